@@ -1,0 +1,3 @@
+from fedids.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The command line. Each module imports its work inside the command, so that `--help` stays quick."""

@@ -1,0 +1,32 @@
+"""The table of commands, and the one place where errors become messages and exit statuses."""
+
+import sys
+
+import typer
+
+from fedids.errors import FedidsError
+
+app = typer.Typer(
+    help="Federated network intrusion detection: train one detector together, without pooling traffic.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def _root() -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedids")
+    except FedidsError as error:
+        print(f"fedids: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        print(f"fedids: {subject}{error.strerror or error}", file=sys.stderr)
+        sys.exit(2)

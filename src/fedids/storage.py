@@ -1,0 +1,43 @@
+"""Writing files so that a crash or a full disk leaves the old content whole."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from fedids.errors import FedidsError
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
+    """A stream whose content replaces `path` durably, and only if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
+    try:
+        with os.fdopen(descriptor, "wb") as stream:
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
+    with replacing(path, private=private) as stream:
+        stream.write(content)
+
+
+def check_format_version(what: Path | str, found: int, supported: int) -> None:
+    if found > supported:
+        raise FedidsError(
+            f"{what} has format version {found}, and this fedids reads up to {supported}. Upgrade fedids."
+        )
