@@ -1,0 +1,1 @@
+"""The roles of a federation, their messages and the round loop."""

@@ -1,0 +1,1 @@
+"""Identities, masking, screening, and the ledger with its contracts."""
