@@ -1,0 +1,148 @@
+"""Which columns of a flow table are features, and how each becomes model inputs.
+
+No encoding depends on the data: sites agree on inputs without revealing a value or a category name.
+"""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Integers = NDArray[np.integer]
+
+# A category without a fixed vocabulary sets this many of its buckets, so that two values rarely coincide.
+_HASHES = 3
+_BUCKETS = 24
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A number (one input), a category with fixed `values` (one input each), or one hashed into `buckets`."""
+
+    name: str
+    values: tuple[str, ...] = ()
+    buckets: int = 0
+
+    @property
+    def width(self) -> int:
+        return len(self.values) or self.buckets or 1
+
+    @property
+    def is_number(self) -> bool:
+        return not self.values and not self.buckets
+
+    @property
+    def column(self) -> str:
+        """The flow table's column that holds it."""
+        return "dst_port" if self.name == "service" else self.name
+
+
+_SERVICES = {
+    "ftp": (20, 21),
+    "ssh": (22,),
+    "telnet": (23, 2323),
+    "mail": (25, 110, 143, 465, 587, 993, 995),
+    "dns": (53,),
+    "http": (80,),
+    "https": (443,),
+    "http-alt": (8000, 8008, 8080, 8443, 8888),
+    "directory": (88, 389, 464, 636, 3268),
+    "windows": (135, 139, 445),
+    "discovery": (67, 68, 137, 138, 546, 547, 1900, 5353, 5355),
+    "management": (123, 161, 162, 514),
+    "database": (1433, 1521, 3306, 5432, 6379, 27017),
+    "desktop": (3389, 5900),
+    "irc": (6660, 6665, 6666, 6667, 6668, 6669, 6697),
+}
+_PORT_RANGES = {"system": 0, "registered": 1024, "ephemeral": 32768}
+
+_COMMON = (
+    Feature("duration"),
+    Feature("src_packets"),
+    Feature("dst_packets"),
+    Feature("src_bytes"),
+    Feature("dst_bytes"),
+    Feature("protocol", values=("1", "6", "17", "58")),
+    Feature("dst_port"),
+    Feature("service", values=(*_SERVICES, *_PORT_RANGES)),
+    Feature("state", values=("unanswered", "rejected", "reset", "closed", "open")),
+)
+
+
+def features_of(table: pl.DataFrame) -> tuple[Feature, ...]:
+    """The common record's features that the table has, then its dotted columns by name."""
+    common = [feature for feature in _COMMON if feature.column in table.columns]
+    dotted = [
+        Feature(name, buckets=_BUCKETS if kind == pl.String else 0)
+        for name, kind in sorted(table.schema.items())
+        if "." in name
+    ]
+    return (*common, *dotted)
+
+
+def union(feature_sets: Iterable[Sequence[Feature]]) -> tuple[Feature, ...]:
+    """Every feature once, in the order that `features_of` uses."""
+    rank = {feature.name: position for position, feature in enumerate(_COMMON)}
+    distinct = {feature for features in feature_sets for feature in features}
+    return tuple(sorted(distinct, key=lambda f: (rank.get(f.name, len(rank)), f.name, f.width)))
+
+
+def spans(features: Sequence[Feature]) -> dict[str, slice]:
+    """Where each feature's inputs lie in an encoded row."""
+    ends = np.cumsum([feature.width for feature in features]).tolist()
+    return {f.name: slice(end - f.width, end) for f, end in zip(features, ends, strict=True)}
+
+
+def positions(features: Sequence[Feature], among: Sequence[Feature]) -> NDArray[np.intp]:
+    """The inputs of `features` as indices into the inputs of `among`."""
+    where = spans(among)
+    return np.array([i for f in features for i in range(where[f.name].start, where[f.name].stop)], np.intp)
+
+
+def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
+    """Unscaled inputs, a row for each flow. A missing value gives zeros."""
+    # Filled input by input, because the table is columnar; the transpose costs nothing.
+    inputs = np.zeros((sum(feature.width for feature in features), table.height), np.float32)
+    for feature, span in zip(features, spans(features).values(), strict=True):
+        column = table[feature.column]
+        if feature.is_number:
+            inputs[span.start] = column.cast(pl.Float32, strict=False).fill_null(0).to_numpy()
+        elif feature.buckets:
+            _set_buckets(inputs[span], column.cast(pl.String))
+        else:
+            inputs[span] = _value_codes(feature, column) == np.arange(feature.width, dtype=np.int8)[:, None]
+    return inputs.T
+
+
+def _value_codes(feature: Feature, column: pl.Series) -> Integers:
+    if feature.name == "service":
+        return _service_of_port()[column.fill_null(-1).to_numpy()]
+    values = pl.Series(feature.values).cast(column.dtype)
+    return column.replace_strict(values, range(len(values)), default=-1, return_dtype=pl.Int8).to_numpy()
+
+
+@cache
+def _service_of_port() -> NDArray[np.int8]:
+    codes = np.empty(65537, np.int8)
+    for code, first in enumerate(_PORT_RANGES.values(), len(_SERVICES)):
+        codes[first:] = code
+    for code, ports in enumerate(_SERVICES.values()):
+        codes[list(ports)] = code
+    codes[-1] = -1
+    return codes
+
+
+def _set_buckets(inputs: Floats, column: pl.Series) -> None:
+    values = column.drop_nulls().unique()
+    patterns = np.zeros((len(inputs), len(values) + 1), np.float32)
+    for code, value in enumerate(values):
+        digest = hashlib.blake2s(value.lower().encode()).digest()
+        chosen = list(dict.fromkeys(byte % len(inputs) for byte in digest))[:_HASHES]
+        patterns[chosen, code] = 1
+    codes = column.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(len(values)).to_numpy()
+    np.take(patterns, codes, axis=1, out=inputs, mode="clip")

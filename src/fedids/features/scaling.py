@@ -1,0 +1,52 @@
+"""Bringing encoded inputs to the range that a network learns from."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fedids.features.inputs import Floats, Integers
+
+# Keeps a value far outside the fitted range from overflowing the network.
+_LIMIT = 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """`(squash(x) - shift) * scale`, then an optional projection on principal components.
+
+    `squash` is the signed logarithm for the inputs marked in `log`, and nothing for the others.
+    """
+
+    log: Floats
+    shift: Floats
+    scale: Floats
+    projection: Floats | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.shift) if self.projection is None else self.projection.shape[1]
+
+    def of(self, inputs: Integers) -> Self:
+        """The scaling of some inputs only."""
+        projection = None if self.projection is None else self.projection[inputs]
+        return replace(
+            self,
+            log=self.log[inputs],
+            shift=self.shift[inputs],
+            scale=self.scale[inputs],
+            projection=projection,
+        )
+
+    def apply(self, encoded: Floats) -> Floats:
+        """Scaled inputs. Overwrites `encoded`."""
+        for values, log, shift, scale in zip(encoded.T, self.log, self.shift, self.scale, strict=True):
+            if log:
+                np.copysign(np.log1p(np.abs(values)), values, out=values)
+            if shift:
+                values -= shift
+            if scale != 1:
+                values *= scale
+            if not log and (shift or scale != 1):
+                np.clip(values, -_LIMIT, _LIMIT, out=values)
+        return encoded if self.projection is None else encoded @ self.projection

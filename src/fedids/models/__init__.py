@@ -1,0 +1,1 @@
+"""The networks, the model file, and scoring. Nothing here imports JAX."""

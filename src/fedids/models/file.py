@@ -1,0 +1,64 @@
+"""The model file: one safetensors file whose metadata describes the model."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from fedids.errors import FedidsError
+from fedids.features.inputs import Feature
+from fedids.features.scaling import Scaling
+from fedids.models.model import Model
+from fedids.models.networks import Architecture
+from fedids.storage import check_format_version, write_file
+
+FORMAT_VERSION = 1
+
+
+def save_model(model: Model, path: Path | str) -> None:
+    header = {"format_version": FORMAT_VERSION, "sha256": model.hash, **model.description()}
+    # One key, because safetensors writes several in a random order and equal models should be equal files.
+    write_file(Path(path), save(model.tensors(), {"fedids": json.dumps(header, sort_keys=True)}))
+
+
+def load_model(path: Path | str) -> Model:
+    if not Path(path).is_file():
+        cause = "is a folder; name the model.safetensors in it" if Path(path).is_dir() else "does not exist"
+        raise FedidsError(f"the model file {path} {cause}")
+    try:
+        return _read(path)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise FedidsError(f"{path} is damaged, or is not a fedids model ({error})") from error
+
+
+def _read(path: Path | str) -> Model:
+    with safe_open(path, "numpy") as file:
+        if "fedids" not in (file.metadata() or {}):
+            raise ValueError("it has no fedids header")
+        header = json.loads(file.metadata()["fedids"])
+        check_format_version(path, header["format_version"], FORMAT_VERSION)
+        tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+
+    def group(prefix: str) -> dict[str, np.ndarray]:
+        return {name.removeprefix(prefix): a for name, a in tensors.items() if name.startswith(prefix)}
+
+    described = header["architecture"]
+    architecture = Architecture(**{**described, "hidden": tuple(described["hidden"])})
+    model = Model(
+        features=tuple(Feature(f["name"], tuple(f["values"]), f["buckets"]) for f in header["features"]),
+        sensors=tuple(map(tuple, header["sensors"])),
+        classes=tuple(header["classes"]),
+        labels=header["labels"],
+        architecture=architecture,
+        scaling=Scaling(**group("scaling.")),
+        weights=architecture.flatten(tensors),
+        notes=header["notes"],
+        extras=group("extras."),
+    )
+    if model.hash != header["sha256"]:
+        raise ValueError("its content does not match its checksum")
+    if not np.isfinite(model.weights).all():
+        raise ValueError("some weights are not numbers")
+    return model

@@ -1,0 +1,125 @@
+"""A trained detector: everything that scoring needs."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.features.families import family_of
+from fedids.features.inputs import Feature, Floats, Integers, positions
+from fedids.features.scaling import Scaling
+from fedids.features.sequences import gather
+from fedids.models.networks import Architecture
+
+BENIGN = "benign"
+Labels = Literal["family", "binary", "own"]
+
+# Rows a pass: few enough that the activations stay in the processor's cache.
+_PASS_ROWS = 2048
+
+
+def class_of(label: str, labels: Labels) -> str | None:
+    """The class that a data set's label trains, or None where the row counts as unlabelled."""
+    family = family_of(label)
+    if family is None or family == BENIGN or labels == "family":
+        return family
+    return "attack" if labels == "binary" else label
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`classes[0]` is benign. `sensors` lists the feature names of each kind of site that trained it.
+
+    `notes` (JSON) and `extras` (arrays) carry provenance and a site's calibration.
+    """
+
+    features: tuple[Feature, ...]
+    sensors: tuple[tuple[str, ...], ...]
+    classes: tuple[str, ...]
+    labels: Labels
+    architecture: Architecture
+    scaling: Scaling
+    weights: Floats
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "features": [asdict(feature) for feature in self.features],
+            "sensors": self.sensors,
+            "classes": self.classes,
+            "labels": self.labels,
+            "architecture": asdict(self.architecture),
+            "notes": self.notes,
+        }
+
+    def tensors(self) -> dict[str, NDArray[Any]]:
+        tensors = {
+            **self.architecture.unflatten(self.weights),
+            **{f"scaling.{name}": array for name, array in vars(self.scaling).items() if array is not None},
+            **{f"extras.{name}": array for name, array in self.extras.items()},
+        }
+        return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
+
+    @cached_property
+    def hash(self) -> str:
+        """SHA-256 of all that the model holds, calibration included."""
+        digest = hashlib.sha256(json.dumps(self.description(), sort_keys=True).encode())
+        for name, array in sorted(self.tensors().items()):
+            digest.update(name.encode() + array.tobytes())
+        return digest.hexdigest()
+
+    def with_notes(self, **notes: Any) -> Self:
+        return replace(self, notes={**self.notes, **notes})
+
+    def view(self, features: Sequence[Feature]) -> "View":
+        """The model for a sensor that has only `features`."""
+        inputs = positions(features, self.features)
+        scaling = self.scaling.of(inputs)
+        if scaling.projection is not None:
+            inputs = np.arange(scaling.width)
+        return View(tuple(features), scaling, Predictor(self.architecture, self.weights, inputs))
+
+
+class Predictor:
+    """A network that multiplies only the given inputs."""
+
+    def __init__(self, architecture: Architecture, weights: Floats, inputs: Integers) -> None:
+        self.architecture = architecture
+        self.weights = architecture.unflatten(weights)
+        self.weights["input.weight"] = self.weights["input.weight"][inputs]
+        self.step_of_input = architecture.step_of_input[inputs]
+
+    def probabilities(self, inputs: Floats, rows: Integers | None = None) -> Floats:
+        """[rows, classes] from scaled inputs: of all of them, or of `rows` (row numbers or sequences)."""
+        count = len(inputs if rows is None else rows)
+        logits = np.empty((self.architecture.classes, count), np.float32)
+        for start in range(0, count, _PASS_ROWS):
+            part = slice(start, start + _PASS_ROWS)
+            batch = inputs[part] if rows is None else gather(inputs, rows[part])
+            logits[:, part] = self.architecture.logits(np, self.weights, batch, self.step_of_input).T
+        logits -= logits.max(axis=0)
+        np.exp(logits, out=logits)
+        logits /= logits.sum(axis=0)
+        return logits.T
+
+
+@dataclass(frozen=True)
+class View:
+    features: tuple[Feature, ...]
+    scaling: Scaling
+    predictor: Predictor
+
+
+def decide(probabilities: Floats) -> tuple[Floats, NDArray[np.intp]]:
+    """Each flow's attack score and class: benign up to a score of one half, else the likeliest attack."""
+    score = 1 - probabilities[:, 0]
+    classes = np.zeros(len(score), np.intp)
+    flagged = np.flatnonzero(score > 0.5)
+    classes[flagged] = 1 + probabilities[flagged, 1:].argmax(axis=1)
+    return score, classes

@@ -1,0 +1,141 @@
+"""The networks' forward passes, written once for NumPy and JAX.
+
+In every network the tensor `input.weight` comes first and has one row for each input. A site that lacks some
+inputs runs the same network on the rows that it has.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from fedids.features.inputs import Floats
+
+Array = Any  # a NumPy or a JAX array
+Weights = Mapping[str, Array]
+Shapes = dict[str, tuple[int, ...]]
+
+KERNEL = 3
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """`hidden` is the MLP's layer widths, or the CNN-LSTM's convolution channels and LSTM units.
+
+    The CNN-LSTM takes `steps` steps along `axis`: a host's flows, or groups of one flow's inputs.
+    """
+
+    kind: Literal["mlp", "cnn-lstm"]
+    inputs: int
+    hidden: tuple[int, ...]
+    classes: int
+    steps: int = 1
+    axis: Literal["flows", "features"] = "features"
+
+    @property
+    def reads_sequences(self) -> bool:
+        return self.axis == "flows"
+
+    @property
+    def shapes(self) -> Shapes:
+        layers = NETWORKS[self.kind].layers(self)
+        return {
+            f"{name}.{part}": shape
+            for name, (rows, columns) in layers.items()
+            for part, shape in (("weight", (rows, columns)), ("bias", (columns,)))
+        }
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes.values())
+
+    @property
+    def step_of_input(self) -> Floats:
+        """One-hot, [inputs, steps]: which step reads each input on the feature axis."""
+        return np.eye(self.steps, dtype=np.float32)[np.arange(self.inputs) * self.steps // self.inputs]
+
+    def unflatten(self, vector: Array) -> dict[str, Array]:
+        """Named views of a flat weight vector."""
+        weights, start = {}, 0
+        for name, shape in self.shapes.items():
+            weights[name] = vector[start : start + math.prod(shape)].reshape(shape)
+            start += math.prod(shape)
+        return weights
+
+    def flatten(self, weights: Weights) -> Floats:
+        return np.concatenate([np.ravel(weights[name]) for name in self.shapes], dtype=np.float32)
+
+    def logits(self, xp: ModuleType, weights: Weights, inputs: Array, step_of_input: Array) -> Array:
+        """`inputs` is [rows, inputs], or [rows, steps, inputs] for a network that reads sequences."""
+        return NETWORKS[self.kind].logits(xp, self, weights, inputs, step_of_input)
+
+
+def _dense(weights: Weights, layer: str, values: Array) -> Array:
+    return values @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+
+
+def _relu(xp: ModuleType, values: Array) -> Array:
+    # NumPy is fastest with maximum; JAX's gradient of it is slower than that of where.
+    return np.maximum(values, 0, out=values) if xp is np else xp.where(values > 0, values, 0)
+
+
+def _mlp_layers(network: Architecture) -> dict[str, tuple[int, int]]:
+    widths = (network.inputs, *network.hidden, network.classes)
+    names = ("input", *(f"hidden{n}" for n in range(1, len(network.hidden))), "output")
+    return {name: (widths[n], widths[n + 1]) for n, name in enumerate(names)}
+
+
+def _mlp(xp: ModuleType, network: Architecture, weights: Weights, values: Array, _: Array) -> Array:
+    *hidden, output = _mlp_layers(network)
+    for layer in hidden:
+        values = _relu(xp, _dense(weights, layer, values))
+    return _dense(weights, output, values)
+
+
+def _cnn_lstm_layers(network: Architecture) -> dict[str, tuple[int, int]]:
+    channels, units = network.hidden
+    return {
+        "input": (network.inputs, channels),
+        "convolution": (KERNEL * channels, channels),
+        "lstm": (channels + units, 4 * units),
+        "output": (units, network.classes),
+    }
+
+
+def _cnn_lstm(
+    xp: ModuleType, network: Architecture, weights: Weights, inputs: Array, step_of_input: Array
+) -> Array:
+    channels, units = network.hidden
+    rows, steps = len(inputs), network.steps
+    if network.reads_sequences:
+        embedded = inputs.reshape(rows * steps, -1) @ weights["input.weight"]
+    else:
+        spread = step_of_input[:, :, None] * weights["input.weight"][:, None, :]
+        embedded = inputs @ spread.reshape(-1, steps * channels)
+    embedded = _relu(xp, embedded.reshape(rows, steps, channels) + weights["input.bias"])
+
+    # A causal convolution: each step sees itself and the steps before it.
+    padded = xp.pad(embedded, ((0, 0), (KERNEL - 1, 0), (0, 0)))
+    windows = xp.concatenate([padded[:, n : n + steps] for n in range(KERNEL)], axis=2)
+    convolved = _relu(xp, _dense(weights, "convolution", windows.reshape(rows * steps, -1)))
+    convolved = convolved.reshape(rows, steps, channels)
+
+    hidden = cell = xp.zeros((rows, units), xp.float32)
+    for step in range(steps):
+        gates = _dense(weights, "lstm", xp.concatenate([convolved[:, step], hidden], axis=1))
+        write, keep, show = xp.split(0.5 + 0.5 * xp.tanh(0.5 * gates[:, : 3 * units]), 3, axis=1)
+        cell = keep * cell + write * xp.tanh(gates[:, 3 * units :])
+        hidden = show * xp.tanh(cell)
+    return _dense(weights, "output", hidden)
+
+
+@dataclass(frozen=True)
+class Network:
+    layers: Callable[[Architecture], dict[str, tuple[int, int]]]
+    logits: Callable[[ModuleType, Architecture, Weights, Array, Array], Array]
+
+
+NETWORKS = {"mlp": Network(_mlp_layers, _mlp), "cnn-lstm": Network(_cnn_lstm_layers, _cnn_lstm)}
