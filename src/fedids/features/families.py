@@ -1,0 +1,67 @@
+"""Every data set's labels, mapped to one set of families."""
+
+import re
+from functools import lru_cache
+
+from fedids.flows.labels import BENIGN_WORDS, PLAIN_ATTACK_WORDS, UNLABELLED
+
+FAMILIES = (
+    "benign",
+    "dos",
+    "scan",
+    "brute-force",
+    "web-attack",
+    "botnet",
+    "exploit",
+    "infiltration",
+    "other",
+)
+
+# Names that say nothing by their words. NSL-KDD's DoS, Probe, R2L and U2R each get a family to themselves.
+_NAMES = {
+    "benign": " ".join(BENIGN_WORDS),
+    "dos": "back land neptune pod smurf teardrop apache2 mailbomb processtable udpstorm",
+    "scan": "ipsweep nmap portsweep satan mscan saint",
+    "brute-force": "r2l ftpwrite guesspasswd imap multihop phf spy warezclient warezmaster named sendmail "
+    "snmpgetattack snmpguess xlock xsnoop worm remoteaccess",
+    "exploit": "u2r bufferoverflow loadmodule perl rootkit ps sqlattack xterm httptunnel",
+    "other": "other generic fuzzers analysis mitm ransomware " + " ".join(PLAIN_ATTACK_WORDS),
+}
+_BY_NAME = {name: family for family, names in _NAMES.items() for name in names.split()}
+
+# The first match wins: "Web Attack - Brute Force" is a web attack, and "Infiltration - Portscan" a scan.
+_BY_WORDS = (
+    # The authors of the corrected CICIDS editions advise counting attempts that sent no payload as benign.
+    ("benign", r"^((from|to) )?(benign|normal)( (?!to malicious)|$)|. attempted$"),
+    ("web-attack", r"\bweb\b|webattack|xss|sql ?i|injection"),
+    ("dos", r"\b(d|dr)?dos\b|denial of service|flood|slowloris|slowhttp|hulk|goldeneye"),
+    ("scan", r"scan|\bprob(e|ing)|\brecon|sweep|information leak"),
+    ("brute-force", r"brute|patator|password|dictionary"),
+    (
+        "botnet",
+        r"\bbots?\b|botnet|backdoor|\bc ?c\b|\bc2\b|\bcnc\b|command (and )?control|beacon|trojan|malware"
+        r"|\bworms\b|mirai|okiru|torii|filedownload",
+    ),
+    ("exploit", r"exploit|shellcode|heartbleed|privilege|overflow"),
+    ("infiltration", r"infilte?ration|exfiltration|theft|keylog"),
+)
+
+
+def family_of(label: str | None) -> str | None:
+    """The label's family, or None if it means unlabelled. An unknown name is an attack of family `other`."""
+    if label is None or re.search(UNLABELLED, label.strip()):
+        return None
+    return _match(label) or "other"
+
+
+def is_known(label: str) -> bool:
+    """False for a label that counts as an attack only because nothing recognises it."""
+    return family_of(label) is None or _match(label) is not None
+
+
+@lru_cache(maxsize=4096)
+def _match(label: str) -> str | None:
+    words = " ".join(re.findall(r"[^\W_]+", label.lower()))
+    if label.strip() != "-1" and (family := _BY_NAME.get(words.replace(" ", ""))):
+        return family
+    return next((family for family, pattern in _BY_WORDS if re.search(pattern, words)), None)

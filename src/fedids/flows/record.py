@@ -1,0 +1,82 @@
+"""The common record, and what every reader takes and returns."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import polars as pl
+
+STATES = ("unanswered", "rejected", "reset", "closed", "open")
+
+RECORD: Mapping[str, pl.DataType] = {
+    "start": pl.Datetime("us", "UTC"),
+    "duration": pl.Float64(),
+    "src_ip": pl.String(),
+    "src_port": pl.Int32(),
+    "dst_ip": pl.String(),
+    "dst_port": pl.Int32(),
+    "protocol": pl.Int32(),
+    "src_packets": pl.Float64(),
+    "dst_packets": pl.Float64(),
+    "src_bytes": pl.Float64(),
+    "dst_bytes": pl.Float64(),
+}
+COMMON: Mapping[str, pl.DataType] = {**RECORD, "state": pl.String(), "uid": pl.String(), "label": pl.String()}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    label_column: str | None = None
+    """The column that holds the labels, where it is not the format's own or `label`."""
+    label_file: Path | None = None
+    """A CSV of time ranges, addresses and families, which overrides the data's own labels."""
+    alert_labels: bool = False
+    """Label a Suricata log's flows by the alerts in the same log."""
+    timezone: str = "UTC"
+    """The zone of times that are written without one."""
+    day_first: bool | None = None
+    """Whether 01/02/2024 is in February. Needed only where neither the format nor the values tell."""
+    categorical: Mapping[str, bool] = field(default_factory=dict)
+    """For columns of a generic table, such as `table.flag`: category or number. Others go by their values."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What became of an input's records."""
+
+    rows: int = 0
+    reasons: Mapping[str, int] = field(default_factory=dict)
+    """How many records were rejected, by cause."""
+    missing: int = 0
+    """Times and measurements, in the rows kept, that were empty, not finite or impossible."""
+    raw_bytes: int = 0
+    """The size of the input once decompressed."""
+
+    @property
+    def rejected(self) -> int:
+        return sum(self.reasons.values())
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(
+            self.rows + other.rows,
+            dict(Counter(self.reasons) + Counter(other.reasons)),
+            self.missing + other.missing,
+            self.raw_bytes + other.raw_bytes,
+        )
+
+    def describe_rejected(self) -> str:
+        return ", ".join(f"{why}: {count:,}" for why, count in Counter(self.reasons).most_common())
+
+
+@dataclass(frozen=True)
+class Flows:
+    """A table of flows: `row`, the columns of `COMMON` that the format has, and `<format>.<name>` columns.
+
+    `row` is a flow's position in the input. Rejected records have a position too, so the gaps show them.
+    """
+
+    table: pl.DataFrame
+    format: str
+    source: str
+    tally: Tally
