@@ -1,0 +1,56 @@
+"""What the site role needs from whatever holds a site's rows."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.errors import FedidsError
+from fedids.features.inputs import Floats
+from fedids.learning.plan import Offer, Plan
+from fedids.learning.settings import Training
+from fedids.learning.state import State
+
+
+class BudgetSpent(FedidsError):
+    """Another round would take the site past its epsilon."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """`vector` is the change of the weights, zero outside the site's shared blocks.
+
+    `counts` is the rows, summed loss and correct answers of the round's starting model on the site's
+    validation rows, and `quality` is the trained model's accuracy there. Under differential privacy the
+    counts are zero and the quality is 1.
+    """
+
+    vector: Floats
+    counts: NDArray[np.float64]
+    quality: float = 1.0
+
+
+class Learner(Protocol):
+    def offer(self, training: Training) -> Offer:
+        """Begins a run. Under differential privacy this spends budget, so store a snapshot before sending."""
+
+    def statistics(self, plan: Plan) -> NDArray[np.int64]:
+        """`plan.statistics_size` integers of at most 40 bits, to be summed exactly for `plan.fitted`."""
+
+    def train(self, plan: Plan, state: State) -> Update:
+        """Raises `BudgetSpent` or `Diverged`. An earlier update that was never settled counts as refused."""
+
+    def settle(self, credit: float, round_number: int) -> None:
+        """The last update went into the state of `round_number`, at `credit` times the site's usual weight.
+
+        A credit of zero means that it was not summed. Settling again changes nothing.
+        """
+
+    def spent(self) -> float | None:
+        """Epsilon so far, or None without differential privacy."""
+
+    def snapshot(self) -> bytes:
+        """All that the learner remembers, apart from its rows."""
+
+    def restore(self, snapshot: bytes) -> None: ...

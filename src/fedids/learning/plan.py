@@ -1,0 +1,303 @@
+"""The plan of a run: its inputs, classes and network, and which sites hold which weights."""
+
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field
+
+from fedids.errors import FedidsError
+from fedids.features.families import FAMILIES
+from fedids.features.inputs import Feature, Floats, positions, union
+from fedids.features.scaling import Scaling
+from fedids.learning import statistics
+from fedids.learning.settings import Training
+from fedids.models.model import BENIGN, Model
+from fedids.models.networks import Architecture
+
+MOST_INPUTS = 20_000
+MOST_CLASSES = 200
+_FEWEST_STEPS = 100
+
+
+class Offer(BaseModel):
+    """What a site brings. With no labelled rows it takes the model without training it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    features: tuple[Feature, ...] = Field(max_length=MOST_INPUTS)
+    rows: int = Field(ge=0)
+    sequences: bool = False
+    labels: tuple[Annotated[str, Field(max_length=200)], ...] = Field((), max_length=MOST_CLASSES)
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Entries of a vector that only `holders` contribute to."""
+
+    indices: NDArray[np.intp]
+    holders: frozenset[str]
+
+
+class Plan(BaseModel):
+    """`sensors` are the distinct feature sets; each training site has one, and a claimed number of rows."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    training: Training
+    features: tuple[Feature, ...]
+    sensors: tuple[tuple[str, ...], ...]
+    sensor_of: dict[str, int]
+    rows: dict[str, int]
+    classes: tuple[str, ...]
+    sequences: bool
+    smallest_block: int
+    inherited: tuple[str, ...] = ()
+    sums: tuple[float, ...] = ()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Plan) and self.digest == other.digest
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    @cached_property
+    def sites(self) -> tuple[str, ...]:
+        return tuple(sorted(self.rows))
+
+    @cached_property
+    def width(self) -> int:
+        """Encoded inputs, before any projection."""
+        return sum(feature.width for feature in self.features)
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        training = self.training
+        recurrent = training.model == "cnn-lstm"
+        return Architecture(
+            kind=training.model,
+            inputs=training.pca or self.width,
+            hidden=training.hidden,
+            classes=len(self.classes),
+            steps=training.sequence_steps if recurrent else 1,
+            axis="flows" if recurrent and self.sequences else "features",
+        )
+
+    @cached_property
+    def size(self) -> int:
+        return self.architecture.size
+
+    def features_at(self, sensor: int) -> tuple[Feature, ...]:
+        names = set(self.sensors[sensor])
+        return tuple(feature for feature in self.features if feature.name in names)
+
+    def inputs_of(self, features: Sequence[Feature]) -> NDArray[np.intp]:
+        """The network's inputs that a site with these features multiplies."""
+        return np.arange(self.training.pca) if self.training.pca else positions(features, self.features)
+
+    @cached_property
+    def widest_site(self) -> int:
+        return max(len(self.inputs_of(self.features_at(sensor))) for sensor in set(self.sensor_of.values()))
+
+    def steps_at(self, site: str) -> int:
+        """Local steps a round. Control variates are read from the summed update, so they need equal steps."""
+        training = self.training
+        if training.local_steps:
+            return training.local_steps
+        if training.local_epochs is None:
+            return max(_FEWEST_STEPS, self._typical_rows // (2 * training.batch_size))
+        rows = self._typical_rows if training.rule.control_variates else self.rows[site]
+        return math.ceil(training.local_epochs * math.ceil(rows / training.batch_size))
+
+    @cached_property
+    def _typical_rows(self) -> int:
+        # The median, so that one site's claim cannot lengthen everyone's round.
+        return sorted(self.rows.values())[(len(self.rows) - 1) // 2]
+
+    @cached_property
+    def _input_groups(self) -> dict[frozenset[str], list[int]]:
+        """The encoded inputs that enough sites hold, by their holders. The first group is everyone's."""
+        sensors_of_input: list[tuple[int, ...]] = [() for _ in range(self.width)]
+        for sensor in range(len(self.sensors)):
+            for position in positions(self.features_at(sensor), self.features):
+                sensors_of_input[position] += (sensor,)
+        groups: dict[frozenset[str], list[int]] = {frozenset(self.sites): []}
+        for sensors in dict.fromkeys(sensors_of_input):
+            holders = frozenset(site for site in self.sites if self.sensor_of[site] in sensors)
+            if len(holders) >= self.smallest_block:
+                groups.setdefault(holders, []).extend(
+                    i for i, s in enumerate(sensors_of_input) if s == sensors
+                )
+        return groups
+
+    @cached_property
+    def blocks(self) -> tuple[Block, ...]:
+        """The shared weights. The first block is held by every site; weights in no block stay at the sites."""
+        index = self.architecture.unflatten(np.arange(self.size))
+        by_input = index.pop("input.weight")
+        if self.training.personalisation == "fedper":
+            del index["output.weight"], index["output.bias"]
+        groups = (
+            {frozenset(self.sites): list(range(len(by_input)))} if self.training.pca else self._input_groups
+        )
+        upper = [tensor.ravel() for tensor in index.values()]
+        return tuple(
+            Block(np.sort(np.concatenate([by_input[inputs].ravel(), *(upper if n == 0 else [])])), holders)
+            for n, (holders, inputs) in enumerate(groups.items())
+        )
+
+    @cached_property
+    def shared(self) -> NDArray[np.bool_]:
+        mask = np.zeros(self.size, bool)
+        for block in self.blocks:
+            mask[block.indices] = True
+        return mask
+
+    @cached_property
+    def probes(self) -> NDArray[np.int8]:
+        """Fixed sketch rows, [probes, weights]. The one probe is the push towards calling flows benign."""
+        probes = np.zeros((1, self.size), np.int8)
+        weights = self.architecture.unflatten(probes[0])
+        weights["output.weight"][:, 0] = weights["output.bias"][0] = 1
+        return probes * self.shared
+
+    @cached_property
+    def statistics_blocks(self) -> tuple[Block, ...]:
+        """The entries of `Learner.statistics` that may be summed, by holders. None under differential privacy."""
+        if self.training.epsilon is not None:
+            return ()
+        index = np.arange(self.statistics_size).reshape(-1, statistics.DIGITS)
+        marks, by_input, products = self.split_sums(index)
+        if self.training.scaling != "standard":
+            return (Block(marks.ravel(), frozenset(self.sites)),)
+        everyone = [marks.ravel(), products.ravel()]
+        return tuple(
+            Block(np.sort(np.concatenate([by_input[inputs].ravel(), *(everyone if n == 0 else [])])), holders)
+            for n, (holders, inputs) in enumerate(self._input_groups.items())
+        )
+
+    @property
+    def statistics_size(self) -> int:
+        per_input = 3 * self.width if self.training.scaling == "standard" else 0
+        products = self.width * (self.width + 1) // 2 if self.training.pca else 0
+        return (len(self.classes) + per_input + products) * statistics.DIGITS
+
+    def split_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Views of the class marks, the inputs' moments and their products."""
+        per_input = 3 * self.width if self.training.scaling == "standard" else 0
+        marks, by_input, products = np.split(sums, [len(self.classes), len(self.classes) + per_input])
+        return marks, by_input.reshape(per_input // 3, 3, *sums.shape[1:]), products
+
+    def fitted(self, total: NDArray[np.integer]) -> Self:
+        """The plan with the sites' summed statistics (zeros for a block that was not summed)."""
+        return type(self)(**{**dict(self._fields()), "sums": tuple(statistics.from_digits(total).tolist())})
+
+    def _fields(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
+    @property
+    def known_classes(self) -> tuple[str, ...]:
+        """The classes that the model has been trained on; all of them, where privacy withholds that."""
+        marks = self.sums[: len(self.classes)] or [1.0] * len(self.classes)
+        return tuple(
+            c for c, mark in zip(self.classes, marks, strict=True) if mark > 0 or c in self.inherited
+        )
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        """The scaling that all sites share. An input that only its holders can fit is left as it is."""
+        if self.training.scaling == "signed-log":
+            return statistics.signed_log(self.features)
+        if self.training.scaling == "min-max":
+            return statistics.min_max(np.zeros(self.width, np.float32), np.ones(self.width, np.float32))
+        _, by_input, products = self.split_sums(np.array(self.sums))
+        return statistics.standard(by_input, products, self.training.pca)
+
+    def model(self, weights: Floats, scaling: Scaling | None = None) -> Model:
+        return Model(
+            features=self.features,
+            sensors=self.sensors,
+            classes=self.classes,
+            labels=self.training.labels,
+            architecture=self.architecture,
+            scaling=scaling or self.scaling,
+            weights=weights,
+            notes={"known_classes": list(self.known_classes)},
+        )
+
+    def model_hash(self, weights: Floats) -> str:
+        """What the ledger records: the plan and the shared weights, without those that stay at the sites."""
+        return hashlib.sha256(self.digest.encode() + weights[self.shared].astype("<f4").tobytes()).hexdigest()
+
+    def describes(self, model: Model) -> bool:
+        """Whether a model file reads flows and names classes as this plan does."""
+        layout = (model.features, model.classes, model.labels, model.architecture)
+        if layout != (self.features, self.classes, self.training.labels, self.architecture):
+            return False
+        if self.training.scaling == "min-max":
+            return not model.scaling.log.any()
+        fitted = np.arange(self.width)
+        if self.training.scaling == "standard":
+            fitted = np.flatnonzero(self.split_sums(np.array(self.sums))[1][:, 0])
+        ours, theirs = vars(self.scaling.of(fitted)), vars(model.scaling.of(fitted))
+        return all(
+            np.shape(ours[part]) == np.shape(theirs[part])
+            and (ours[part] is None or np.allclose(ours[part], theirs[part], rtol=1e-4, atol=1e-6))
+            for part in ours
+        )
+
+
+def make_plan(
+    training: Training, offers: Mapping[str, Offer], smallest_block: int, earlier: Model | None = None
+) -> Plan:
+    """The plan for these sites, going on from an `earlier` model if there is one."""
+    offers = {site: offers[site] for site in sorted(offers) if offers[site].rows}
+    if not offers:
+        raise FedidsError("no site has labelled rows, so there is nothing to train on")
+    features = union([*(offer.features for offer in offers.values()), earlier.features if earlier else ()])
+    names = {site: tuple(f.name for f in union([offer.features])) for site, offer in offers.items()}
+    sensors = sorted({*names.values(), *(earlier.sensors if earlier else ())})
+    plan = Plan(
+        training=training,
+        features=features,
+        sensors=tuple(sensors),
+        sensor_of={site: sensors.index(names[site]) for site in offers},
+        rows={site: offer.rows for site, offer in offers.items()},
+        classes=_classes(training, offers, earlier),
+        sequences=all(offer.sequences for offer in offers.values()),
+        smallest_block=smallest_block,
+        inherited=tuple(earlier.notes.get("known_classes", ())) if earlier else (),
+    )
+    _check(plan)
+    return plan
+
+
+def _classes(training: Training, offers: Mapping[str, Offer], earlier: Model | None) -> tuple[str, ...]:
+    # Every family has an output whether or not a site has seen it, so no site has to name what it saw.
+    fixed = {"family": FAMILIES, "binary": (BENIGN, "attack"), "own": (BENIGN,)}[training.labels]
+    named = sorted({label for offer in offers.values() for label in offer.labels})
+    return tuple(dict.fromkeys([*(earlier.classes if earlier else ()), *fixed, *named]))
+
+
+def _check(plan: Plan) -> None:
+    names = [feature.name for feature in plan.features]
+    if len(set(names)) < len(names):
+        clash = next(name for name in names if names.count(name) > 1)
+        raise FedidsError(
+            f"the column {clash} holds numbers at one site and text at another; make them agree"
+        )
+    if plan.width > MOST_INPUTS or len(plan.classes) > MOST_CLASSES:
+        raise FedidsError(
+            f"the sites' data gives {plan.width:,} inputs and {len(plan.classes):,} classes; "
+            f"the limits are {MOST_INPUTS:,} and {MOST_CLASSES}"
+        )
+    if plan.training.pca and len(plan.sensors) > 1:
+        raise FedidsError("pca mixes all inputs, so every site must have the same features; these differ")
+    if plan.training.pca and plan.training.pca > plan.width:
+        raise FedidsError(f"pca asks for {plan.training.pca} components, but there are {plan.width} inputs")

@@ -1,0 +1,76 @@
+"""Scalings, and the sums that they are fitted from.
+
+The sums are laid out as: one mark for each class; then, when standardising, the count, sum and sum of squares
+of each input; then, for PCA, the upper triangle of the inputs' products.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.features.inputs import Feature, Floats
+from fedids.features.scaling import Scaling
+
+Doubles = NDArray[np.float64]
+
+# Sums of squared byte rates span 10^-6 to 10^80, so each travels as digits that add up exactly as integers.
+DIGITS = 9
+_PLACES = 2.0 ** (40 * np.arange(DIGITS) - 60)
+
+_LOG_SCALE = 0.25
+
+
+def to_digits(sums: Doubles) -> NDArray[np.int64]:
+    remainders = np.fmod(sums[:, None], _PLACES * 2.0**40)
+    return np.trunc(remainders / _PLACES).astype(np.int64).ravel()
+
+
+def from_digits(digits: NDArray[np.integer]) -> Doubles:
+    sums = np.zeros(len(digits) // DIGITS)
+    for digit, place in zip(digits.reshape(-1, DIGITS).T, _PLACES, strict=True):
+        sums += digit * place
+    return sums
+
+
+def signed_log(features: Sequence[Feature]) -> Scaling:
+    """The default, which needs no statistics."""
+    is_number = np.array([f.is_number for f in features for _ in range(f.width)], np.float32)
+    scale = np.where(is_number, _LOG_SCALE, 1).astype(np.float32)
+    return Scaling(log=is_number, shift=np.zeros_like(scale), scale=scale)
+
+
+def min_max(low: Floats, high: Floats) -> Scaling:
+    spread = high.astype(np.float64) - low
+    return Scaling(np.zeros_like(low), low, (1 / np.where(spread > 0, spread, 1)).astype(np.float32))
+
+
+def moments(batches: Iterable[Floats], inputs: int, products: bool) -> tuple[Doubles, Doubles]:
+    """Each input's count, sum and sum of squares as [inputs, 3], and the upper triangle of their products."""
+    sums, crossed = np.zeros((inputs, 3)), np.zeros((inputs, inputs) if products else (0, 0))
+    for batch in batches:
+        values = batch.astype(np.float64)
+        sums += np.column_stack([np.full(inputs, len(values)), values.sum(0), np.square(values).sum(0)])
+        if products:
+            crossed += values.T @ values
+    return sums, crossed[np.triu_indices(len(crossed))]
+
+
+def standard(sums: Doubles, products: Doubles, components: int | None) -> Scaling:
+    """Standardisation, and PCA on the standardised inputs, from `moments`."""
+    count = np.maximum(sums[:, 0], 1)
+    mean = sums[:, 1] / count
+    variance = sums[:, 2] / count - mean**2
+    scale = 1 / np.sqrt(np.where(variance > 1e-12 * mean**2, variance, 1))
+    projection = None
+    if components:
+        crossed = np.zeros((len(mean), len(mean)))
+        crossed[np.triu_indices(len(mean))] = products
+        covariance = (crossed + np.triu(crossed, 1).T) / count - np.outer(mean, mean)
+        axes = np.linalg.eigh(covariance * np.outer(scale, scale))[1][:, ::-1][:, :components]
+        # An axis's sign is arbitrary; fixing it lets every site derive the same projection.
+        signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(components)])
+        projection = (axes * signs).astype(np.float32)
+    return Scaling(
+        np.zeros(len(mean), np.float32), mean.astype(np.float32), scale.astype(np.float32), projection
+    )
