@@ -7,6 +7,7 @@ inputs runs the same network on the rows that it has.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from types import ModuleType
 from typing import Any, Literal
 
@@ -88,11 +89,18 @@ def _mlp_layers(network: Architecture) -> dict[str, tuple[int, int]]:
     return {name: (widths[n], widths[n + 1]) for n, name in enumerate(names)}
 
 
+def mlp_activations(
+    xp: ModuleType, network: Architecture, weights: Weights, values: Array
+) -> dict[str, Array]:
+    """What enters each layer."""
+    entering = {"input": values}
+    for layer, following in pairwise(_mlp_layers(network)):
+        entering[following] = _relu(xp, _dense(weights, layer, entering[layer]))
+    return entering
+
+
 def _mlp(xp: ModuleType, network: Architecture, weights: Weights, values: Array, _: Array) -> Array:
-    *hidden, output = _mlp_layers(network)
-    for layer in hidden:
-        values = _relu(xp, _dense(weights, layer, values))
-    return _dense(weights, output, values)
+    return _dense(weights, "output", mlp_activations(xp, network, weights, values)["output"])
 
 
 def _cnn_lstm_layers(network: Architecture) -> dict[str, tuple[int, int]]:

@@ -1,0 +1,32 @@
+"""Training without a federation: the local and centralised baselines, and a site's tuning."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedids.features.inputs import Floats
+from fedids.learning.batches import shuffled
+from fedids.learning.examples import Examples
+from fedids.learning.loop import Descent
+from fedids.learning.plan import Plan
+from fedids.learning.rounds import Diverged
+
+RATE = 0.005
+
+
+def train_alone(
+    plan: Plan, pool: Sequence[Examples], weights: Floats, steps: int, seed: Sequence[int], rate: float = RATE
+) -> Floats:
+    """Adam on the pooled rows, with a short warm-up and a rate that falls to zero."""
+    inputs = np.unique(np.concatenate([examples.positions for examples in pool]))
+    descent = Descent(
+        plan.architecture, inputs, max(len(inputs), plan.widest_site), "adam", plan.training.batch_size
+    )
+    progress = (np.arange(steps) + 0.5) / steps
+    rates = (rate * np.minimum(20 * progress, 1 - progress)).astype(np.float32)
+    trained = descent.run(
+        weights, shuffled(pool, inputs, descent.width, descent.batch_size, steps, seed), rates
+    )
+    if not np.isfinite(trained).all():
+        raise Diverged("outside the federation")
+    return trained

@@ -1,0 +1,87 @@
+"""Drawing batches of examples into the fixed-shape chunks that the compiled loop takes."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.features.inputs import Floats, Integers
+from fedids.features.sequences import gather
+from fedids.learning.examples import Examples
+
+_CHUNK_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Batches along the first axis, of which `steps` are filled. A row of zero targets adds no gradient."""
+
+    inputs: Floats
+    targets: Floats
+    steps: int
+    noise: Floats | None = None
+
+
+def empty_chunk(examples: Examples, steps: int, rows: int, width: int) -> tuple[Floats, Floats]:
+    sequence = () if examples.sequences is None else examples.sequences.shape[1:]
+    return _aligned((steps, rows, *sequence, width)), _aligned((steps, rows, examples.class_count))
+
+
+def _aligned(shape: tuple[int, ...]) -> Floats:
+    """Zeros on a 64-byte boundary, which JAX reads in place."""
+    memory = np.zeros(math.prod(shape) + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + math.prod(shape)].reshape(shape)
+
+
+def inputs_of(examples: Examples, rows: Integers) -> Floats:
+    if examples.sequences is None:
+        return np.take(examples.inputs, rows, axis=0)
+    return gather(examples.inputs, examples.sequences[rows])
+
+
+def shuffled(
+    pool: Sequence[Examples],
+    inputs: NDArray[np.intp],
+    width: int,
+    batch_size: int,
+    steps: int,
+    seed: Sequence[int],
+) -> Iterator[Chunk]:
+    """`steps` batches from shuffled passes over the pool's training rows, laid out on the network's `inputs`.
+
+    Each chunk reuses the memory of the one before.
+    """
+    generator = np.random.default_rng(seed)
+    chunk_steps = max(1, _CHUNK_ROWS // batch_size)
+    batches, targets = empty_chunk(pool[0], chunk_steps, batch_size, width)
+    flat, flat_targets = (array.reshape(-1, *array.shape[2:]) for array in (batches, targets))
+    ends = np.cumsum([len(examples.training) for examples in pool])
+    stretches = [_stretches(np.searchsorted(inputs, examples.positions)) for examples in pool]
+    waiting = np.empty(0, np.int64)
+    for done in range(0, steps, chunk_steps):
+        filled = min(chunk_steps, steps - done)
+        count = filled * batch_size
+        while len(waiting) < count:
+            waiting = np.concatenate([waiting, generator.permutation(ends[-1])])
+        drawn, waiting = waiting[:count], waiting[count:]
+        owner = np.searchsorted(ends, drawn, side="right")
+        if len(pool) > 1:
+            flat[:] = 0
+        for number, examples in enumerate(pool):
+            slots = np.flatnonzero(owner == number) if len(pool) > 1 else slice(count)
+            rows = examples.training[drawn[slots] - ends[number]]
+            values = inputs_of(examples, rows)
+            for source, target in stretches[number]:
+                flat[slots, ..., target] = values[..., source]
+            flat_targets[slots] = examples.targets(rows)
+        yield Chunk(batches, targets, filled)
+
+
+def _stretches(columns: NDArray[np.intp]) -> list[tuple[slice, slice]]:
+    """Ascending column numbers as runs of neighbours, because slices copy far faster than indices."""
+    starts = [0, *(np.flatnonzero(np.diff(columns) != 1) + 1)]
+    stops = [*starts[1:], len(columns)]
+    return [(slice(a, b), slice(columns[a], columns[b - 1] + 1)) for a, b in zip(starts, stops, strict=True)]

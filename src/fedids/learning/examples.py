@@ -1,0 +1,78 @@
+"""A site's flows as arrays to train and validate on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.features.inputs import Feature, Floats, Integers, encode
+from fedids.features.scaling import Scaling
+from fedids.models.model import Labels, Predictor, class_of
+from fedids.models.networks import Architecture
+
+UNLABELLED = -1
+_SLICE_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Scaled `inputs` for every flow, which feed the network's inputs at `positions`.
+
+    `training` and `validation` are row numbers. `soft_targets`, where given, are learned instead of `classes`.
+    """
+
+    inputs: Floats
+    positions: NDArray[np.intp]
+    classes: NDArray[np.int16]
+    class_count: int
+    training: NDArray[np.intp]
+    validation: NDArray[np.intp]
+    sequences: NDArray[np.int32] | None = None
+    soft_targets: Floats | None = None
+
+    def targets(self, rows: Integers) -> Floats:
+        if self.soft_targets is not None:
+            return self.soft_targets[rows]
+        return np.take(np.eye(self.class_count, dtype=np.float32), self.classes[rows], axis=0)
+
+    def probabilities(self, architecture: Architecture, weights: Floats, rows: Integers) -> Floats:
+        predictor = Predictor(architecture, weights, self.positions)
+        return predictor.probabilities(self.inputs, rows if self.sequences is None else self.sequences[rows])
+
+    def counts(self, architecture: Architecture, weights: Floats, rows: Integers) -> NDArray[np.float64]:
+        """The number of rows, their summed cross-entropy and the number classed correctly."""
+        probabilities, truth = self.probabilities(architecture, weights, rows), self.classes[rows]
+        losses = -np.log(np.maximum(probabilities[np.arange(len(rows)), truth], 1e-12))
+        return np.array([len(rows), losses.sum(dtype=np.float64), (probabilities.argmax(1) == truth).sum()])
+
+    def seen_classes(self) -> NDArray[np.bool_]:
+        return np.bincount(self.classes[self.training], minlength=self.class_count) > 0
+
+
+def class_names(labels: pl.Series, kind: Labels) -> pl.Series:
+    """Each row's class, null where it is unlabelled."""
+    names = {label: class_of(label, kind) for label in labels.drop_nulls().unique()}
+    return labels.replace_strict(names, default=None, return_dtype=pl.String)
+
+
+def class_numbers(labels: pl.Series, kind: Labels, classes: Sequence[str]) -> NDArray[np.int16]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    return (
+        class_names(labels, kind)
+        .replace_strict(numbers, default=UNLABELLED, return_dtype=pl.Int16)
+        .to_numpy()
+    )
+
+
+def encoded_slices(features: Sequence[Feature], table: pl.DataFrame) -> Iterator[Floats]:
+    return (encode(features, part) for part in table.iter_slices(_SLICE_ROWS))
+
+
+def scaled_inputs(features: Sequence[Feature], scaling: Scaling, table: pl.DataFrame) -> Floats:
+    """Row-major, for drawing batches, and built slice by slice so that only one full copy ever exists."""
+    inputs = np.empty((table.height, scaling.width), np.float32)
+    for number, part in enumerate(encoded_slices(features, table)):
+        inputs[number * _SLICE_ROWS :][: len(part)] = scaling.apply(part)
+    return inputs

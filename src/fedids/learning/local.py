@@ -1,0 +1,160 @@
+"""A site's part of a federated run: the `Learner` that trains on real rows."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.features.inputs import Floats
+from fedids.learning import statistics
+from fedids.learning.accounting import Release
+from fedids.learning.batches import shuffled
+from fedids.learning.examples import Examples
+from fedids.learning.learner import Update
+from fedids.learning.loop import Descent
+from fedids.learning.memory import Memory
+from fedids.learning.noise import gaussian, private_batches
+from fedids.learning.plan import Offer, Plan
+from fedids.learning.rounds import Diverged, control_change, move
+from fedids.learning.settings import Training
+from fedids.learning.site_data import SiteData
+from fedids.learning.state import State
+from fedids.models.model import Model
+
+# The standard deviation, in rows, of a private site's claimed size. It costs an epsilon of about 0.03.
+_COUNT_NOISE = 100.0
+_MOST_COUNTED_ROWS = 10_000
+
+
+class LocalLearner:
+    def __init__(self, data: SiteData) -> None:
+        self.data = data
+        self._memory = Memory()
+
+    def examples(self, plan: Plan) -> Examples:
+        return self.data.examples(plan)
+
+    def offer(self, training: Training) -> Offer:
+        rows, account, delta = len(self.data.training), self._memory.account, self._memory.delta
+        if training.epsilon is not None and rows:
+            delta = training.delta
+            account = account.spend(Release(1.0, _COUNT_NOISE, 1), training.epsilon, delta)
+            rows = max(1, round(rows + _COUNT_NOISE * float(gaussian(1)[0])))
+        self._memory = Memory(account, delta, claimed_rows=rows)
+        labels = self.data.own_labels() if training.labels == "own" else ()
+        return Offer(features=self.data.features, rows=rows, sequences=self.data.has_sequences, labels=labels)
+
+    def statistics(self, plan: Plan) -> NDArray[np.int64]:
+        shared = np.zeros(plan.statistics_size, np.int64)
+        digits = statistics.to_digits(self.data.sums(plan))
+        for block in plan.statistics_blocks:
+            shared[block.indices] = digits[block.indices]
+        return shared
+
+    def train(self, plan: Plan, state: State) -> Update:
+        examples, memory = self.examples(plan), self._caught_up(plan, state)
+        before = self.weights(plan, state)
+        after = self._descend(plan, state, examples, before)
+        if not np.isfinite(after).all():
+            raise Diverged(f"at site {self.data.name} in round {state.round + 1}")
+        memory.sent, memory.sent_control, memory.credit = after - before, state.control, 0.0
+        vector = np.where(plan.shared, memory.sent, 0).astype(np.float32)
+        if plan.training.epsilon is not None:
+            return Update(vector, np.zeros(3))
+        rows, _, correct = self._counts(plan, after)
+        return Update(vector, self._counts(plan, before), float(correct / rows) if rows else 1.0)
+
+    def settle(self, credit: float, round_number: int) -> None:
+        self._memory.credit, self._memory.summed_in = credit, round_number
+
+    def spent(self) -> float | None:
+        delta = self._memory.delta
+        return None if delta is None else self._memory.account.epsilon(delta)
+
+    def snapshot(self) -> bytes:
+        return self._memory.to_bytes()
+
+    def restore(self, snapshot: bytes) -> None:
+        self._memory = Memory.from_bytes(snapshot)
+
+    def weights(self, plan: Plan, state: State) -> Floats:
+        """The shared weights together with those that stay at this site."""
+        own = self._caught_up(plan, state).own_weights
+        return np.where(plan.shared, state.weights, own) if len(own) else state.weights
+
+    def model(self, plan: Plan, weights: Floats) -> Model:
+        """A model for this site: it scores only sensors whose weights the site has."""
+        by_input = plan.architecture.unflatten(plan.shared)["input.weight"][:, 0]
+        own = {feature.name for feature in self.data.features}
+        held = {f.name for f in plan.features if f.name in own or by_input[plan.inputs_of([f])].all()}
+        sensors = tuple(sensor for sensor in plan.sensors if held.issuperset(sensor))
+        return replace(plan.model(weights, self.data.scaling(plan)), sensors=sensors or plan.sensors)
+
+    def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
+        return self._counts(plan, self.weights(plan, state))
+
+    def _counts(self, plan: Plan, weights: Floats) -> NDArray[np.float64]:
+        examples = self.examples(plan)
+        rows = examples.validation[:: 1 + len(examples.validation) // _MOST_COUNTED_ROWS]
+        return examples.counts(plan.architecture, weights, rows)
+
+    def _caught_up(self, plan: Plan, state: State) -> Memory:
+        """The memory, after taking in the settled update and any reset of the control variates."""
+        memory = self._memory
+        if memory.plan != plan.digest:
+            memory = self._memory = Memory(memory.account, memory.delta, memory.claimed_rows, plan.digest)
+            memory.control = np.zeros_like(state.control)
+            if not plan.shared.all():
+                memory.own_weights, memory.own_moments = state.weights, np.zeros_like(state.moments)
+        if plan.training.rule.control_variates:
+            change = memory.credit and control_change(
+                plan, memory.sent, memory.sent_control, memory.summed_in
+            )
+            for block, reset in zip(plan.blocks, state.resets, strict=True):
+                if reset > memory.round:
+                    memory.control[block.indices] = 0
+                if memory.credit and memory.summed_in > reset and self.data.name in block.holders:
+                    memory.control[block.indices] += memory.credit * np.asarray(change)[block.indices]
+        if memory.credit and len(memory.own_weights):
+            own = replace(state, weights=memory.own_weights, moments=memory.own_moments)
+            own = move(plan.training, own, np.where(plan.shared, 0, memory.sent))
+            memory.own_weights, memory.own_moments = own.weights, own.moments
+        if memory.credit:
+            memory.sent = memory.sent_control = np.zeros(0, np.float32)
+        memory.round, memory.credit = max(memory.round, state.round), 0.0
+        return memory
+
+    def _descend(self, plan: Plan, state: State, examples: Examples, weights: Floats) -> Floats:
+        training, steps = plan.training, plan.steps_at(self.data.name)
+        pull = -training.proximal * weights if training.proximal or training.weight_decay else None
+        if training.rule.control_variates:
+            pull = state.control - self._memory.control + (0 if pull is None else pull)
+        descent = Descent(
+            plan.architecture,
+            examples.positions,
+            plan.widest_site,
+            training.optimiser,
+            training.batch_size,
+            training.gradient_clip,
+            pull,
+            training.proximal + training.weight_decay,
+        )
+        rates = np.full(steps, training.rate_after(state.round), np.float32)
+        if training.epsilon is None:
+            seed = (*self.data.seed, state.round)
+            chunks = shuffled([examples], descent.inputs, descent.width, training.batch_size, steps, seed)
+            return descent.run(weights, chunks, rates)
+        # The site's own noisy count sets the sampling rate, whatever the plan says of it.
+        batch_size = min(training.batch_size, self._memory.claimed_rows)
+        release = self._spend(training, training.epsilon, batch_size / self._memory.claimed_rows, steps)
+        descent = replace(descent, batch_size=batch_size, row_clip=training.row_clip)
+        chunks = private_batches(examples, release, training.batch_size, descent.width, descent.network.size)
+        return descent.run(weights, chunks, rates)
+
+    def _spend(self, training: Training, epsilon: float, rate: float, steps: int) -> Release:
+        memory = self._memory
+        if not memory.noise:
+            memory.noise = memory.account.noise_for(rate, steps * training.rounds, epsilon, training.delta)
+        release = Release(rate, memory.noise, steps)
+        memory.account = memory.account.spend(release, epsilon, training.delta)
+        return release

@@ -1,0 +1,95 @@
+"""A site's flows, and how a plan turns them into examples."""
+
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.features.inputs import features_of, positions
+from fedids.features.scaling import Scaling
+from fedids.features.sequences import has_sequences, recent_flows
+from fedids.learning import statistics
+from fedids.learning.examples import Examples, class_names, class_numbers, encoded_slices, scaled_inputs
+from fedids.learning.plan import Plan
+from fedids.learning.splits import hold_out
+
+VALIDATION_SHARE = 0.1
+
+
+class SiteData:
+    """`table` holds the flows in arrival order, with their host context. Unlabelled ones are never trained on."""
+
+    def __init__(self, name: str, table: pl.DataFrame, seed: int) -> None:
+        self.name = name
+        self.seed = (seed, zlib.crc32(name.encode()))
+        self.features = features_of(table)
+        if not self.features:
+            raise FedidsError(f"the data of site {name} has no column that can serve as a feature")
+        self.table = with_usable_labels(table)
+        held = hold_out(self.table, VALIDATION_SHARE, self.seed)
+        self.validation = np.flatnonzero(held)
+        self.training = np.flatnonzero(self.table["label"].is_not_null().to_numpy() & ~held)
+        self._prepared: tuple[Plan, Examples] | None = None
+
+    @property
+    def has_sequences(self) -> bool:
+        return has_sequences(self.table)
+
+    def own_labels(self) -> tuple[str, ...]:
+        return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())
+
+    def sums(self, plan: Plan) -> statistics.Doubles:
+        """This site's part of the plan's statistics, from its training rows."""
+        sums = np.zeros(plan.statistics_size // statistics.DIGITS)
+        marks, by_input, products = plan.split_sums(sums)
+        marks[
+            class_numbers(self.table["label"].gather(self.training), plan.training.labels, plan.classes)
+        ] = 1
+        if plan.training.scaling == "standard":
+            own = positions(self.features, plan.features)
+            slices = encoded_slices(self.features, self.table[self.training])
+            by_input[own], products[:] = statistics.moments(slices, len(own), bool(plan.training.pca))
+        return sums
+
+    def scaling(self, plan: Plan) -> Scaling:
+        """The plan's scaling, with what this site has to fit for itself."""
+        own = positions(self.features, plan.features)
+        if plan.training.scaling == "signed-log" or not len(self.training):
+            return plan.scaling
+        if plan.training.scaling == "min-max":
+            low, high = np.zeros(plan.width, np.float32), np.ones(plan.width, np.float32)
+            ranges = [(x.min(0), x.max(0)) for x in encoded_slices(self.features, self.table[self.training])]
+            low[own], high[own] = np.min(ranges, axis=(0, 1)), np.max(ranges, axis=(0, 1))
+            return statistics.min_max(low, high)
+        _, shared, products = plan.split_sums(np.array(plan.sums))
+        if shared[own, 0].all():
+            return plan.scaling
+        alone = plan.split_sums(self.sums(plan))[1]
+        return statistics.standard(np.where(shared[:, :1] > 0, shared, alone), products, plan.training.pca)
+
+    def examples(self, plan: Plan) -> Examples:
+        if self._prepared is None or self._prepared[0] != plan:
+            self._prepared = None
+            scaling = self.scaling(plan).of(positions(self.features, plan.features))
+            examples = Examples(
+                inputs=scaled_inputs(self.features, scaling, self.table),
+                positions=plan.inputs_of(self.features),
+                classes=class_numbers(self.table["label"], plan.training.labels, plan.classes),
+                class_count=len(plan.classes),
+                training=self.training,
+                validation=self.validation,
+            )
+            if plan.architecture.reads_sequences:
+                examples = replace(examples, sequences=recent_flows(self.table, plan.architecture.steps))
+            self._prepared = (plan, examples)
+        return self._prepared[1]
+
+
+def with_usable_labels(table: pl.DataFrame) -> pl.DataFrame:
+    """The table with a `label` column that is null wherever the row counts as unlabelled."""
+    if "label" not in table.columns:
+        return table.with_columns(label=pl.lit(None, pl.String))
+    labelled = class_names(table["label"], "binary").is_not_null()
+    return table.with_columns(label=pl.when(labelled).then("label"))

@@ -1,0 +1,31 @@
+"""Holding rows out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.features.inputs import features_of
+
+
+def hold_out(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[np.bool_]:
+    """Marks about `share` of each label's rows, keeping rows with identical features on one side.
+
+    Host context does not count as a difference: a repeated flow would otherwise be learned and then tested.
+    """
+    columns = {feature.column for feature in features_of(table) if not feature.name.startswith("host.")}
+    rows = table.select("label").with_columns(twin=table.select(sorted(columns)).hash_rows())
+    rows = rows.with_row_index().filter(pl.col("label").is_not_null())
+    # Groups are drawn by position, so the choice depends neither on the hash function nor on the values.
+    groups = rows.group_by("twin", maintain_order=True).agg(pl.col("label").first(), size=pl.len())
+    quota = share * pl.col("size").sum().over("label")
+    held = (
+        groups[np.random.default_rng(seed).permutation(groups.height)]
+        .with_columns(quota=quota)
+        .filter(pl.col("size") <= (1.5 * pl.col("quota")).ceil())
+        .filter(pl.col("size").cum_sum().over("label") - pl.col("size") / 2 <= pl.col("quota"))
+    )
+    marks = np.zeros(table.height, bool)
+    marks[rows.join(held, on="twin", how="semi")["index"].to_numpy()] = True
+    return marks
