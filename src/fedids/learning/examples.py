@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedids.features.inputs import Feature, Floats, Integers, encode
 from fedids.features.scaling import Scaling
-from fedids.models.model import Labels, Predictor, class_of
+from fedids.models.model import Labels, Predictor, class_names
 from fedids.models.networks import Architecture
 
 UNLABELLED = -1
@@ -49,12 +49,6 @@ class Examples:
 
     def seen_classes(self) -> NDArray[np.bool_]:
         return np.bincount(self.classes[self.training], minlength=self.class_count) > 0
-
-
-def class_names(labels: pl.Series, kind: Labels) -> pl.Series:
-    """Each row's class, null where it is unlabelled."""
-    names = {label: class_of(label, kind) for label in labels.drop_nulls().unique()}
-    return labels.replace_strict(names, default=None, return_dtype=pl.String)
 
 
 def class_numbers(labels: pl.Series, kind: Labels, classes: Sequence[str]) -> NDArray[np.int16]:

@@ -65,7 +65,8 @@ class LocalLearner:
         return Update(vector, self._counts(plan, before), float(correct / rows) if rows else 1.0)
 
     def settle(self, credit: float, round_number: int) -> None:
-        self._memory.credit, self._memory.summed_in = credit, round_number
+        if credit and round_number > max(self._memory.round, self._memory.summed_in):
+            self._memory.credit, self._memory.summed_in = credit, round_number
 
     def spent(self) -> float | None:
         delta = self._memory.delta

@@ -11,9 +11,10 @@ from fedids.features.inputs import features_of, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows
 from fedids.learning import statistics
-from fedids.learning.examples import Examples, class_names, class_numbers, encoded_slices, scaled_inputs
+from fedids.learning.examples import Examples, class_numbers, encoded_slices, scaled_inputs
 from fedids.learning.plan import Plan
 from fedids.learning.splits import hold_out
+from fedids.models.model import class_names
 
 VALIDATION_SHARE = 0.1
 

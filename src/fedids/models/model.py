@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from fedids.features.families import family_of
@@ -23,12 +24,18 @@ Labels = Literal["family", "binary", "own"]
 _PASS_ROWS = 2048
 
 
-def class_of(label: str, labels: Labels) -> str | None:
+def _class_of(label: str, labels: Labels) -> str | None:
     """The class that a data set's label trains, or None where the row counts as unlabelled."""
     family = family_of(label)
     if family is None or family == BENIGN or labels == "family":
         return family
     return "attack" if labels == "binary" else label
+
+
+def class_names(labels: pl.Series, kind: Labels) -> pl.Series:
+    """Each row's class, null where it is unlabelled."""
+    names = {label: _class_of(label, kind) for label in labels.drop_nulls().unique()}
+    return labels.replace_strict(names, default=None, return_dtype=pl.String)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""Simulated federations: partitions, attackers, baselines, the papers' set-ups and demo traffic."""
