@@ -1,0 +1,136 @@
+"""Cells of text to typed values.
+
+A format asks for `number("dur")` or `time("ts")`. These are columns named for their kind, which
+`convert_cells` provides from whatever the input holds: text, JSON values or a data frame's own types.
+"""
+
+import ipaddress
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import polars as pl
+
+from fedids.flows import labels
+from fedids.flows.numbers import parse_numbers
+from fedids.flows.times import parse_times
+
+EMPTY = ["", "-", "(empty)"]
+
+_PROTOCOLS = {
+    "icmp": 1,
+    "igmp": 2,
+    "ipip": 4,
+    "tcp": 6,
+    "egp": 8,
+    "udp": 17,
+    "rtp": 17,  # Argus names what it recognises inside UDP.
+    "rtcp": 17,
+    "udt": 17,
+    "ipv6": 41,
+    "rsvp": 46,
+    "gre": 47,
+    "esp": 50,
+    "ah": 51,
+    "icmp6": 58,
+    "icmpv6": 58,
+    "ipv6-icmp": 58,
+    "eigrp": 88,
+    "ospf": 89,
+    "ospfigp": 89,
+    "pim": 103,
+    "vrrp": 112,
+    "l2tp": 115,
+    "sctp": 132,
+}
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one input writes its numbers and times."""
+
+    decimal_comma: bool = False
+    day_first: bool | None = None
+    timezone: str = "UTC"
+
+
+def text(name: str) -> pl.Expr:
+    return pl.col(f"text:{name}")
+
+
+def number(name: str) -> pl.Expr:
+    return pl.col(f"number:{name}")
+
+
+def time(name: str) -> pl.Expr:
+    return pl.col(f"time:{name}")
+
+
+def address(name: str) -> pl.Expr:
+    return pl.col(f"address:{name}")
+
+
+def protocol(name: str) -> pl.Expr:
+    return pl.col(f"protocol:{name}")
+
+
+def label(name: str) -> pl.Expr:
+    return pl.col(f"label:{name}")
+
+
+def inputs_of(expressions: Iterable[pl.Expr]) -> list[tuple[str, str]]:
+    """The (kind, column) pairs that these expressions read."""
+    names = dict.fromkeys(name for expression in expressions for name in expression.meta.root_names())
+    return [(kind, column) for kind, _, column in (name.partition(":") for name in names)]
+
+
+def convert_cells(cells: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling) -> pl.DataFrame:
+    converters: dict[str, Callable[[pl.Series], pl.Series]] = {
+        "time": lambda values: parse_times(values, spelling.day_first, spelling.timezone),
+        "address": lambda values: _addresses(trimmed(values)),
+        "protocol": lambda values: _by_value(values, _protocol),
+        "label": lambda values: _by_value(values, labels.tidy),
+        "text": trimmed,
+    }
+    numeric = cells.select(column for kind, column in inputs if kind == "number")
+    columns = [
+        values.alias(f"number:{values.name}") for values in parse_numbers(numeric, spelling.decimal_comma)
+    ]
+    columns += [
+        converters[kind](cells[column]).alias(f"{kind}:{column}")
+        for kind, column in inputs
+        if kind != "number"
+    ]
+    return pl.DataFrame(columns)
+
+
+def trimmed(values: pl.Series) -> pl.Series:
+    cell = pl.first().cast(pl.String).str.strip_chars()
+    return values.to_frame().select(pl.when(~cell.is_in(EMPTY)).then(cell)).to_series()
+
+
+def _by_value(values: pl.Series, convert: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
+    """For columns with few distinct values, where converting each row would cost more than parsing it."""
+    values = values.cast(pl.String)
+    distinct = values.unique()
+    converted = distinct.to_frame().select(convert(pl.first())).to_series()
+    return values.replace_strict(distinct, converted, default=None, return_dtype=converted.dtype)
+
+
+def _protocol(cell: pl.Expr) -> pl.Expr:
+    name = cell.str.strip_chars().str.to_lowercase()
+    return name.replace_strict(
+        _PROTOCOLS, default=name.cast(pl.Float64, strict=False), return_dtype=pl.Float64
+    )
+
+
+def _addresses(values: pl.Series) -> pl.Series:
+    """IPv6 in its shortest form, so that one host is one string whichever tool wrote it."""
+    long = values.filter(values.str.contains(r":0|^0.*:|[A-F]")).unique()
+    return values.replace(long, [_shortest(value) for value in long]) if len(long) else values
+
+
+def _shortest(value: str) -> str:
+    try:
+        return str(ipaddress.ip_address(value))
+    except ValueError:
+        return value

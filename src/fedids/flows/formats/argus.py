@@ -1,0 +1,75 @@
+"""Argus, as `ra` prints it, and the Stratosphere Laboratory's binetflow files."""
+
+import polars as pl
+
+from fedids.flows.cells import address, number, protocol, text, time
+from fedids.flows.format import (
+    Columns,
+    Format,
+    Header,
+    connection_state,
+    flag_mask,
+    ip_bytes,
+    own,
+    ports,
+    tcp_state,
+)
+from fedids.flows.record import ReadOptions
+
+_STATES = {"RST": "reset", "FIN": "closed", "CLO": "closed", "CON": "open", "ACC": "open", "EST": "open"}
+_NOT_IP = ["arp", "rarp", "llc", "lldp", "stp", "ipx/spx", "loop", "decrc", "pppoe"]
+
+
+def _recognises(header: Header) -> bool:
+    return header.has("srcaddr", "dstaddr", "proto") and (header.has("totpkts") or header.has("srcpkts"))
+
+
+def _columns(header: Header, options: ReadOptions) -> Columns:
+    sent, received = _sides(header, "pkts")
+    sent_frames, received_frames = _sides(header, "bytes")
+    packets = number("totpkts") if header.has("totpkts") else sent + received
+    frames = number("totbytes") if header.has("totbytes") else sent_frames + received_frames
+    name, state = text("proto").str.to_lowercase(), text("state")
+    by_flags = tcp_state(*(flag_mask(state.str.extract(side)) for side in (r"^(\w*)_", r"_(\w*)$")))
+    by_name = state.replace_strict(_STATES, default=by_flags, return_dtype=pl.String)
+    # Without a count for each side, the state and the arrow still show whether anything came back.
+    silent = state.str.contains(r"_$|^(INT|REQ)$") | ((protocol("proto") != 6) & (text("dir") == "->"))
+    answered = received if header.has("srcpkts") else (~silent).cast(pl.Int8)
+    icmp = number("sport")
+    return {
+        "ignore": name == "man",
+        "reject": pl.when(name.is_in(_NOT_IP) | text("srcaddr").str.contains(r"^(\w\w:){5}\w\w$")).then(
+            pl.lit("not IP traffic")
+        ),
+        "start": time("starttime"),
+        "duration": number("dur"),
+        "src_ip": address("srcaddr"),
+        "dst_ip": address("dstaddr"),
+        **ports(protocol("proto"), number("sport"), number("dport"), icmp % 256, icmp // 256),
+        "protocol": protocol("proto"),
+        "src_packets": sent,
+        "dst_packets": received,
+        "src_bytes": ip_bytes(sent_frames, sent),
+        "dst_bytes": ip_bytes(received_frames, received),
+        "state": connection_state(protocol("proto"), answered, by_name),
+        **own(
+            "argus",
+            {
+                "state": state,
+                "direction": text("dir"),
+                "packets": packets,
+                "frame_bytes": frames,
+                "src_frame_bytes": sent_frames,
+                "src_payload": number("sappbytes"),
+                "dst_payload": number("dappbytes"),
+            },
+        ),
+    }
+
+
+def _sides(header: Header, unit: str) -> tuple[pl.Expr, pl.Expr]:
+    sent = number(f"src{unit}")
+    return sent, number(f"dst{unit}") if header.has(f"dst{unit}") else number(f"tot{unit}") - sent
+
+
+FORMAT = Format("argus", _recognises, _columns, categories=("state", "direction"))

@@ -1,0 +1,169 @@
+"""CICFlowMeter: the Java tool behind CICIDS2017 and 2018 in all its spellings, and the Python rewrite.
+
+The two share their columns' names but not their meanings (payload against whole frames, microseconds
+against seconds), so each is a format of its own.
+"""
+
+import re
+
+import polars as pl
+
+from fedids.flows.cells import address, number, protocol, time
+from fedids.flows.format import Columns, Format, Header, ip_bytes, own
+from fedids.flows.record import ReadOptions
+
+_SHORT = {
+    "pkts": "packets",
+    "pkt": "packets",
+    "packet": "packets",
+    "byts": "bytes",
+    "tot": "total",
+    "totlen": "total length",
+    "len": "length",
+    "var": "variance",
+    "cnt": "count",
+    "average": "avg",
+    "segment": "seg",
+    "b": "bulk",
+    "blk": "bulk",
+    "cwe": "cwr",
+    "forward": "fwd",
+    "backward": "bwd",
+    "source": "src",
+    "destination": "dst",
+    "of": "",
+}
+_SPREAD = ("max", "min", "mean", "std")
+_EACH_WAY = (
+    "total_length_{}_packets",
+    *(f"{{}}_packet_length_{statistic}" for statistic in _SPREAD),
+    *(f"{{}}_iat_{statistic}" for statistic in ("total", *_SPREAD)),
+    *(f"{{}}_{flag}_flags" for flag in ("psh", "urg", "rst")),
+    "{}_header_length",
+    "{}_packets_s",
+    "{}_seg_size_avg",
+    "{}_bytes_bulk_avg",
+    "{}_packets_bulk_avg",
+    "{}_bulk_rate_avg",
+    "subflow_{}_packets",
+    "subflow_{}_bytes",
+    "init_{}_win_bytes",
+)
+_FEATURES = (
+    "flow_duration",
+    "flow_bytes_s",
+    "flow_packets_s",
+    *(
+        f"{what}_{statistic}"
+        for what in ("flow_iat", "packet_length", "active", "idle")
+        for statistic in _SPREAD
+    ),
+    *(name.format(side) for name in _EACH_WAY for side in ("fwd", "bwd")),
+    *(f"{flag}_flag_count" for flag in ("fin", "syn", "rst", "psh", "ack", "urg", "cwr", "ece")),
+    "packet_length_variance",
+    "down_up_ratio",
+    "packet_size_avg",
+    "fwd_act_data_packets",
+    "fwd_seg_size_min",
+    "icmp_type",
+    "icmp_code",
+    "total_tcp_flow_time",
+)
+# Here -1 says that the flow had none, which is a fact about it. Anywhere else a negative number is a fault.
+_MAY_BE_NEGATIVE = re.compile(r"init_|icmp_")
+_TIMED = re.compile(r"flow_duration|_iat_|active_|idle_")
+
+
+def _words(key: str) -> frozenset[str]:
+    """What all spellings of a column have in common: `Avg Fwd Segment Size` and `Fwd Seg Size Avg`."""
+    return frozenset(" ".join(_SHORT.get(word, word) for word in key.split("_")).split())
+
+
+class _Columns:
+    def __init__(self, header: Header) -> None:
+        self._keys = {_words(key): key for key in reversed(list(header.written))}
+
+    def __contains__(self, name: str) -> bool:
+        return _words(name) in self._keys
+
+    def __getitem__(self, name: str) -> str:
+        return self._keys.get(_words(name), name)
+
+
+def _recognises(header: Header) -> bool:
+    return header.has("flow_duration") and all(
+        name in _Columns(header) for name in ("total_fwd_packets", "total_length_fwd_packets")
+    )
+
+
+def _recognises_python(header: Header) -> bool:
+    names = list(header.written.values())
+    return (
+        "flow_byts_s" in names
+        and "tot_fwd_pkts" in names
+        and names.index("flow_byts_s") < names.index("tot_fwd_pkts")
+        and _recognises(header)
+    )
+
+
+def _shared(key: _Columns) -> Columns:
+    return {
+        "start": time("timestamp"),
+        "src_ip": address(key["src_ip"]),
+        "src_port": number(key["src_port"]),
+        "dst_ip": address(key["dst_ip"]),
+        "dst_port": number(key["dst_port"]),
+        # The Java tool writes 0 for anything but TCP and UDP.
+        "protocol": pl.when(protocol("protocol") > 0).then(protocol("protocol")),
+        "src_packets": number(key["total_fwd_packets"]),
+        "dst_packets": number(key["total_bwd_packets"]),
+    }
+
+
+def _features(key: _Columns) -> Columns:
+    values = {name: number(key[name]) for name in _FEATURES}
+    return {n: v if _MAY_BE_NEGATIVE.match(n) else pl.when(v >= 0).then(v) for n, v in values.items()}
+
+
+def _java_columns(header: Header, options: ReadOptions) -> Columns:
+    key = _Columns(header)
+    return {
+        **_shared(key),
+        "duration": number("flow_duration") / 1e6,
+        "src_bytes": _estimate_ip_bytes(key, "fwd"),
+        "dst_bytes": _estimate_ip_bytes(key, "bwd"),
+        **own(JAVA.name, _features(key)),
+    }
+
+
+def _estimate_ip_bytes(key: _Columns, side: str) -> pl.Expr:
+    """Payload, plus the transport headers where their column is plausible, plus 20 bytes of IPv4 a packet."""
+    packets, payload = number(key[f"total_{side}_packets"]), number(key[f"total_length_{side}_packets"])
+    transport = 20 * packets
+    if f"{side}_header_length" in key:
+        counted = number(key[f"{side}_header_length"])
+        transport = pl.when(counted.is_between(8 * packets, 60 * packets)).then(counted).otherwise(transport)
+    return pl.when(payload >= 0).then(payload + transport + 20 * packets)
+
+
+def _python_columns(header: Header, options: ReadOptions) -> Columns:
+    key = _Columns(header)
+    columns = _shared(key)
+    sent, received = columns["src_packets"], columns["dst_packets"]
+    # Early releases wrote microseconds. The packet rate is per second in all, so each row shows its unit.
+    in_microseconds = number("flow_duration") * number(key["flow_packets_s"]) > 1000 * (sent + received)
+    unit = pl.when(in_microseconds).then(1e-6).otherwise(1.0)
+    features = {
+        name: value * unit if _TIMED.search(name) else value for name, value in _features(key).items()
+    }
+    return {
+        **columns,
+        "duration": features.pop("flow_duration"),
+        "src_bytes": ip_bytes(number(key["total_length_fwd_packets"]), sent),
+        "dst_bytes": ip_bytes(number(key["total_length_bwd_packets"]), received),
+        **own(PYTHON.name, features),
+    }
+
+
+JAVA = Format("cicflowmeter", _recognises, _java_columns, day_first=True)
+PYTHON = Format("cicflowmeter-python", _recognises_python, _python_columns)

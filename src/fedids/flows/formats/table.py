@@ -1,0 +1,85 @@
+"""Any other table. Its columns are features, except those that only identify a row or repeat its label."""
+
+import re
+from collections.abc import Iterable
+
+import polars as pl
+
+from fedids.flows.cells import label, number, text, trimmed
+from fedids.flows.format import Columns, Format, Header, NotFlowsError, key_of
+from fedids.flows.labels import most_specific
+from fedids.flows.numbers import parse_numbers
+from fedids.flows.record import ReadOptions
+
+NAME = "table"
+
+_DETAILS = (
+    "attack_cat",
+    "attack_type",
+    "attack_category",
+    "attack_name",
+    "family",
+    "detailed_label",
+    "attack",
+)
+_SECOND_LABEL = (
+    r"(^|_)(labels?|attack|attacks|malicious|difficulty|verdict)(_|$)|label$"
+    r"|^(class|target|y|type|family|(sub_?)?category|dataset|anomaly|is_anomaly|outcome|ground_truth|split|fold)$"
+)
+_IDENTITY = (
+    r"(^|_)(id|uid|uuid|guid|index|idx)$|^id_|^(row|rownum|row_number|no|nr|seq|pkseqid|flowid|unnamed(_\d+)?)$"
+    r"|(^|_)(ip|ipv4|ipv6|addr|address|mac|oui|host|hostname)$|^(src|dst|s|d|source|dest)(ip|addr|mac)$|^ip_(src|dst)"
+    r"|^(ts|time|date|datetime|[sl]time|start|end)$|timestamp|(^|_)(date|epoch|(first|last)_seen)(_|$)"
+    r"|^(flow_|frame_|event_)?(start|end|first|last)_?time$|^(frame|event)_time$|_at$"
+    r"|(^|_)(src|source|orig|client|s)_?(port|p)$|^port_(src|source)$"
+)
+_NEVER_INPUT = re.compile(f"{_SECOND_LABEL}|{_IDENTITY}")
+_IDENTIFYING_VALUE = (
+    r"^\d{1,3}(\.\d{1,3}){3}\b|^[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){2,7}(\.\d+)?$"
+    r"|^\d{4}[-/.]\d\d?[-/.]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}|^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-"
+)
+_NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
+
+
+def features(header: Header, options: ReadOptions, keys: Iterable[str]) -> Columns:
+    columns = {}
+    for key in keys:
+        name = f"{NAME}.{key}"
+        if _NEVER_INPUT.search(key_of(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header.written[key])) or key):
+            continue
+        categorical = (
+            options.categorical[name] if name in options.categorical else is_text(header.sample[key])
+        )
+        if name in options.categorical or not _identifies(header.sample[key]):
+            columns[name] = text(key) if categorical else number(key)
+    return columns
+
+
+def is_text(sample: pl.Series) -> bool:
+    """A few stray words do not make a column of numbers a category."""
+    cells = trimmed(sample).drop_nulls()
+    cells = cells.filter(~cells.str.to_lowercase().is_in(_NO_VALUE))
+    words = min(parse_numbers(cells.to_frame(), comma)[0].null_count() for comma in (False, True))
+    return words > max(len(cells) / 10, 0 if len(cells) < 3 else 1)
+
+
+def _identifies(sample: pl.Series) -> bool:
+    """Addresses and times under a name that does not give them away."""
+    cells = trimmed(sample).drop_nulls()
+    return sample.dtype.is_temporal() or 2 * cells.str.contains(_IDENTIFYING_VALUE).sum() > len(cells)
+
+
+def labelled(header: Header) -> Columns:
+    detail = header.first(*_DETAILS, "type", "category")
+    return {"label": most_specific(label("label"), label(detail))} if header.has(detail) else {}
+
+
+def _columns(header: Header, options: ReadOptions) -> Columns:
+    chosen = key_of(options.label_column or "")
+    columns = features(header, options, (key for key in header.written if key != chosen))
+    if not columns:
+        raise NotFlowsError("this is no known flow format, and none of its columns can be a feature.")
+    return columns | labelled(header)
+
+
+FORMAT = Format(NAME, lambda header: True, _columns)

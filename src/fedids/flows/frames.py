@@ -1,0 +1,72 @@
+"""Tables that are already typed: data frames and Parquet files."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.flows.format import Header
+from fedids.flows.limits import check_columns
+from fedids.flows.mapping import Cells
+from fedids.flows.parser import Assembler
+from fedids.flows.record import Flows, ReadOptions, Tally
+
+BATCH_ROWS = 50_000
+
+
+def as_polars(frame: Any) -> pl.DataFrame:
+    """A Polars frame as it is, and a pandas frame converted without needing pyarrow."""
+    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+        return frame.lazy().collect()
+    if not hasattr(frame, "iloc"):
+        raise FedidsError(f"expected a Polars or pandas data frame, not {type(frame).__name__}.")
+    columns = []
+    for key, (name, values) in zip(Header.of(map(str, frame.columns)).written, frame.items(), strict=True):
+        unique_name = str(name) if list(frame.columns).count(name) == 1 else key
+        if values.dtype.kind in "iuf":
+            columns.append(
+                pl.Series(unique_name, values.to_numpy("float64", na_value=float("nan")), nan_to_null=True)
+            )
+        else:
+            written = values.astype("string").to_numpy(object, na_value=None)
+            columns.append(pl.Series(unique_name, written.tolist(), pl.String))
+    return pl.DataFrame(columns)
+
+
+def parquet_batches(path: Path) -> Iterator[pl.DataFrame]:
+    try:
+        table = pl.scan_parquet(path, glob=False)
+        yield table.head(BATCH_ROWS).collect()
+        yield from table.slice(BATCH_ROWS).collect_batches(chunk_size=BATCH_ROWS)
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        cause = str(error).partition("\n")[0]
+        raise FedidsError(f"the Parquet file is cut off or damaged ({cause}). Copy it again.") from None
+
+
+def assemble(batches: Iterable[pl.DataFrame], options: ReadOptions, source: str) -> Iterator[Flows]:
+    assembler = None
+    for batch in batches:
+        check_columns(batch.width)
+        plain = pl.DataFrame([values for values in batch if _is_plain(values.dtype)])
+        header = Header.of(plain.columns)
+        cells = pl.DataFrame(
+            [_cells(values).alias(key) for key, values in zip(header.written, plain, strict=True)]
+        )
+        assembler = assembler or Assembler(replace(header, sample=cells.head(5_000)), options, source)
+        flows = assembler.add(Cells.sound(cells))
+        yield replace(flows, tally=flows.tally + Tally(raw_bytes=int(batch.estimated_size())))
+    if assembler and assembler.held:
+        yield assembler.flush()
+
+
+def _is_plain(dtype: pl.DataType) -> bool:
+    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object)
+
+
+def _cells(values: pl.Series) -> pl.Series:
+    if isinstance(values.dtype, pl.Duration):
+        return values.dt.total_microseconds() / 1e6
+    return values if values.dtype.is_numeric() or values.dtype.is_temporal() else values.cast(pl.String)

@@ -1,0 +1,30 @@
+"""Limits on input, far above any real log, so that a wrong or hostile file is refused quickly."""
+
+from fedids.errors import FedidsError
+
+LONGEST_LINE = 1 << 20
+MOST_COLUMNS = 2_000
+LARGEST_EXPANSION = 200
+EXPANSION_CHECKED_FROM = 64 << 20
+
+
+def check_columns(count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise FedidsError(f"the table has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
+def check_lines(chunk: bytes) -> None:
+    start = 0
+    while len(chunk) - start > LONGEST_LINE:
+        end = chunk.rfind(b"\n", start, start + LONGEST_LINE + 1)
+        if end < 0:
+            raise FedidsError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB.")
+        start = end + 1
+
+
+def check_expansion(decompressed: int, compressed: int) -> None:
+    if decompressed > max(EXPANSION_CHECKED_FROM, LARGEST_EXPANSION * compressed):
+        raise FedidsError(
+            f"it expands to more than the limit of {LARGEST_EXPANSION} times its size. "
+            "If it really is a flow log, decompress it first."
+        )

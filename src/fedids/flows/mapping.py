@@ -1,0 +1,124 @@
+"""Applies a format to cells: the part of reading that files, streams and data frames share."""
+
+from dataclasses import dataclass
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.flows.cells import Spelling, convert_cells, inputs_of, label
+from fedids.flows.format import Columns, Format, Header, key_of
+from fedids.flows.numbers import has_decimal_commas
+from fedids.flows.record import COMMON, ReadOptions, Tally
+from fedids.flows.times import check_timezone, find_day_first
+
+LONGEST_DURATION = 30 * 86_400
+_LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535, "protocol": 255}
+_LARGEST_COUNT = 1e15
+_NO_RECORD = "no record"
+_VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A batch of records cut into cells."""
+
+    table: pl.DataFrame
+    """The sound records, a column for each key of the header."""
+    faults: pl.Series
+    """For every record, in order: null if it is in the table, or else why it is not."""
+
+    @staticmethod
+    def sound(table: pl.DataFrame) -> "Cells":
+        return Cells(table, pl.Series(dtype=pl.String).extend_constant(None, table.height))
+
+
+class Mapper:
+    def __init__(self, format: Format, header: Header, options: ReadOptions, separator: str = ",") -> None:
+        self.format = format
+        columns = _available(format, header, options)
+        self._inputs = inputs_of(columns.values())
+        self._spelling = _spelling(format, header, options, self._inputs, separator)
+        ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
+        self._reject = _rejection(ignore, reject, self._inputs)
+        self._typed = [_typed(name, column) for name, column in columns.items()]
+
+    def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally]:
+        """The usable flows, numbered from `first_row`."""
+        values = convert_cells(cells.table, self._inputs, self._spelling)
+        mapped = values.lazy().select(*self._typed, reject=self._reject).collect(engine="in-memory")
+        sound = cells.faults.is_null().arg_true()
+        faults = cells.faults.clone().scatter(sound, mapped["reject"])
+        table = mapped.filter(pl.col("reject").is_null()).drop("reject")
+        faults = faults.filter(faults.ne_missing(_NO_RECORD))
+        row = (faults.is_null().arg_true().cast(pl.UInt64) + first_row).alias("row")
+        table = table.with_columns(_checks(table.schema)).insert_column(0, row)
+        reasons = dict(faults.drop_nulls().value_counts().iter_rows())
+        missing = sum(values.null_count() for values in table if _is_measured(values))
+        return table, Tally(table.height, reasons, missing)
+
+
+def _rejection(ignore: pl.Expr, reject: pl.Expr, inputs: list[tuple[str, str]]) -> pl.Expr:
+    measured = [pair for pair in inputs if pair[0] == "number"] or inputs
+    nothing = pl.all_horizontal(pl.col(f"{kind}:{key}").is_null() for kind, key in measured)
+    return (
+        pl.when(ignore)
+        .then(pl.lit(_NO_RECORD))
+        .when(nothing)
+        .then(pl.lit("no measurements"))
+        .otherwise(reject)
+    )
+
+
+def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
+    columns = {"label": label("label"), **format.columns(header, options)}
+    if options.label_column is not None:
+        key = key_of(options.label_column)
+        if not header.has(key):
+            names = ", ".join(header.written.values())
+            raise FedidsError(f"there is no column {options.label_column!r}. The columns are: {names[:600]}")
+        # A label must not also be an input.
+        columns = {name: c for name, c in columns.items() if key not in {k for _, k in inputs_of([c])}}
+        columns["label"] = label(key)
+    present = [name for name, c in columns.items() if header.has(*(key for _, key in inputs_of([c])))]
+    return {name: columns[name] for name in [*(n for n in COMMON if n in present), *present]}
+
+
+def _spelling(
+    format: Format, header: Header, options: ReadOptions, inputs: list[tuple[str, str]], separator: str
+) -> Spelling:
+    check_timezone(options.timezone)
+    shown = [find_day_first(header.sample[key]) for kind, key in inputs if kind == "time"]
+    day_first = next((o for o in (options.day_first, *shown, format.day_first) if o is not None), None)
+    numbers = header.sample.select(key for kind, key in inputs if kind == "number")
+    return Spelling(has_decimal_commas(numbers, separator), day_first, options.timezone)
+
+
+def _typed(name: str, column: pl.Expr) -> pl.Expr:
+    """A common column in its own type, with null for values out of range."""
+    if name in _LARGEST or name in _VOLUMES:
+        column = pl.when(column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))).then(column)
+    return (column.cast(COMMON[name]) if name in COMMON else column).alias(name)
+
+
+def _checks(schema: pl.Schema) -> list[pl.Expr]:
+    """Turns what cannot be into null: numbers beyond Float32, and packets and bytes that contradict each other."""
+    checks = []
+    for name, dtype in schema.items():
+        if "." in name and dtype != pl.String:
+            single = pl.col(name).cast(pl.Float32)
+            checks.append(pl.when(single.is_finite()).then(single))
+    if all(name in schema for name in _VOLUMES):
+        nothing = (pl.col("src_packets") == 0) & (pl.col("dst_packets") == 0)
+        for side in ("src", "dst"):
+            packets, size = pl.col(f"{side}_packets"), pl.col(f"{side}_bytes")
+            no_packets = nothing | ((packets == 0) & (size > 0))
+            checks.append(pl.when(no_packets).then(None).otherwise(packets).alias(f"{side}_packets"))
+            no_size = nothing | ((packets > 0) & (size == 0))
+            checks.append(pl.when(no_size).then(None).otherwise(size).alias(f"{side}_bytes"))
+        if "state" in schema:
+            checks.append(pl.when(nothing).then(None).otherwise(pl.col("state")).alias("state"))
+    return checks
+
+
+def _is_measured(values: pl.Series) -> bool:
+    return values.dtype.is_float() or values.dtype.is_temporal()

@@ -1,0 +1,62 @@
+"""Numbers as tools and spreadsheets write them."""
+
+import polars as pl
+
+from fedids.errors import FedidsError
+
+_COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
+_POINT_GROUPS = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"
+_TRUTH = {"true": 1.0, "false": 0.0}
+
+
+def parse_numbers(cells: pl.DataFrame, decimal_comma: bool) -> list[pl.Series]:
+    """Every column as Float64, with null for what is no number."""
+    plain = cells.select(pl.all().cast(pl.Float64, strict=False))
+    return [
+        _parse_spelled(written, decimal_comma)
+        if written.dtype == pl.String and (decimal_comma or parsed.null_count() > written.null_count())
+        else parsed
+        for written, parsed in zip(cells, plain, strict=True)
+    ]
+
+
+def _parse_spelled(written: pl.Series, decimal_comma: bool) -> pl.Series:
+    cell = pl.first()
+    groups, mark = (_POINT_GROUPS, ".") if decimal_comma else (_COMMA_GROUPS, ",")
+    ungrouped = pl.when(cell.str.contains(groups)).then(cell.str.replace_all(mark, "", literal=True))
+    return (
+        written.str.replace_all(r"[\s'’]", "")  # noqa: RUF001
+        .str.replace("\u2212", "-", literal=True)
+        .str.to_lowercase()
+        .to_frame()
+        .select(
+            pl.coalesce(
+                ungrouped.otherwise(cell).str.replace(",", ".", literal=True).cast(pl.Float64, strict=False),
+                cell.str.extract(r"^0x([0-9a-f]+)$").str.to_integer(base=16, strict=False),
+                cell.replace_strict(_TRUTH, default=None, return_dtype=pl.Float64),
+            ).alias(written.name)
+        )
+        .to_series()
+    )
+
+
+def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
+    """Whether these cells write one and a half as 1,5."""
+    columns = [values for values in sample if values.dtype == pl.String]
+    if not columns:
+        return False
+    cells = pl.concat(columns).str.strip_chars()
+    commas = cells.filter(cells.str.contains(r"^[-+]?[\d.\s]*\d,\d+([eE][-+]?\d+)?$"))
+    if commas.is_empty():
+        return False
+    points = cells.filter(cells.str.contains(r"^[-+]?[\d,\s]*\d\.\d+([eE][-+]?\d+)?$"))
+    if not points.str.contains(_POINT_GROUPS).all():
+        return False
+    if not commas.str.contains(_COMMA_GROUPS).all():
+        return True
+    if separator != ",":
+        raise FedidsError(
+            f"the comma in {commas[0]!r} may mark decimals or thousands. "
+            "Save the table with decimal points and no thousands separators."
+        )
+    return False

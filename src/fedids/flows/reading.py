@@ -1,0 +1,151 @@
+"""Paths to flows."""
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.flows import pcap
+from fedids.flows.format import NotFlowsError
+from fedids.flows.formats import table as plain_table
+from fedids.flows.frames import as_polars, assemble, parquet_batches
+from fedids.flows.parser import join, naming, open_parser
+from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.sources import Content, Source, opened, sources_of
+
+Paths = str | Path | Sequence[str | Path]
+
+_PARQUET = b"PAR1"
+# Zeek packages log connections that are still open. They appear again in conn.log when they end.
+_OPEN_CONNECTIONS = re.compile(r"(open_conn|conn_long)[^/]*$")
+_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|arff|parquet)(\.(gz|bz2|xz))?$")
+
+_log = logging.getLogger("fedids")
+
+
+def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[Flows]:
+    """Batches of some tens of thousands of flows, in the order of the input. Some may be empty."""
+    options = options or ReadOptions()
+    paths = [paths] if isinstance(paths, str | Path) else list(paths)
+    if not paths:
+        raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
+    position = 0
+    for path in paths:
+        tally, last = Tally(), None
+        for source in flow_sources(path):
+            first = position
+            for flows in _read(source, options):
+                tally, last = tally + flows.tally, flows
+                position += flows.tally.rows + flows.tally.rejected
+                yield (
+                    replace(flows, table=flows.table.with_columns(pl.col("row") + first)) if first else flows
+                )
+            if last:
+                options = _keeping_types(options, last)
+        _require_rows(str(path), tally, last)
+
+
+def read_flows(paths: Paths, options: ReadOptions | None = None) -> Flows:
+    """Every flow in one table. Where formats are mixed, a column is null in the rows of those that lack it."""
+    flows = join(list(stream_flows(paths, options)))
+    return replace(flows, source=str(paths) if isinstance(paths, str | Path) else ", ".join(map(str, paths)))
+
+
+def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
+    """A Polars or pandas data frame, recognised by its columns as a file would be."""
+    source = "the data frame"
+    with naming(source):
+        flows = join(list(assemble([as_polars(frame)], options or ReadOptions(), source)))
+    _require_rows(source, flows.tally, flows)
+    return flows
+
+
+def flow_sources(path: str | Path) -> Iterator[Source]:
+    """The file itself, or those in a folder or archive that hold flows.
+
+    Tables of no known format count only where nothing else does: beside logs they are notes or labels.
+    """
+    with sources_of(path) as (sources, several):
+        if several:
+            formats = [_format_in(source) for source in sources]
+            known = [
+                s for s, name in zip(sources, formats, strict=True) if name not in (None, plain_table.NAME)
+            ]
+            tables = [source for source in sources if _TABLE_NAME.search(source.name)]
+            plain = [s for s, name in zip(sources, formats, strict=True) if name and s in tables]
+            sources = known or plain
+            if not sources:
+                raise FedidsError(f"{path}: none of its files is a flow log or a table.")
+            for source in tables:
+                if source not in sources:
+                    _log.warning("Passing over %s, which is in no known flow format.", source.name)
+        yield from sources
+
+
+def _format_in(source: Source) -> str | None:
+    if _OPEN_CONNECTIONS.search(source.name):
+        return None
+    try:
+        with naming(source.name), opened(source) as content:
+            if content.head.startswith(pcap.MAGIC):
+                return "pcap"
+            if content.head.startswith(_PARQUET):
+                with closing(_read_content(content, ReadOptions(), source.name)) as batches:
+                    return next(batches).format
+            if not _TABLE_NAME.search(source.name) and content.head.startswith((b"\xff\xfe", b"\xfe\xff")):
+                return None
+            parser = open_parser(content.head + b"\n", ReadOptions(day_first=True), source.name)
+            return parser.format if parser else None
+    except NotFlowsError:
+        return None
+
+
+def _read(source: Source, options: ReadOptions) -> Iterator[Flows]:
+    with naming(source.name), opened(source) as content:
+        yield from _read_content(content, options, source.name)
+
+
+def _read_content(content: Content, options: ReadOptions, name: str) -> Iterator[Flows]:
+    if content.head.startswith(_PARQUET):
+        yield from assemble(parquet_batches(content.as_file()), options, name)
+    elif content.head.startswith(pcap.MAGIC):
+        file = content.as_file()
+        size = file.stat().st_size
+        for flows in assemble(pcap.pcap_batches(file), options, name):
+            yield replace(flows, format="pcap", tally=replace(flows.tally, raw_bytes=size))
+            size = 0
+    else:
+        chunks = content.chunks()
+        first = next(chunks, b"")
+        parser = open_parser(first if first.endswith(b"\n") else first + b"\n", options, name)
+        if parser is None:
+            raise FedidsError("the file ends inside its header." if first.strip() else "the file is empty.")
+        yield from map(parser.parse, chain([first], chunks))
+        rest = parser.flush()
+        if rest.tally != Tally():
+            yield rest
+
+
+def _keeping_types(options: ReadOptions, flows: Flows) -> ReadOptions:
+    """Later files of a generic table get the column types of the first."""
+    types = {name: dtype == pl.String for name, dtype in flows.table.schema.items() if "." in name}
+    return replace(options, categorical={**types, **options.categorical})
+
+
+def _require_rows(name: str, tally: Tally, last: Flows | None) -> None:
+    if tally.rows:
+        return
+    if tally.rejected:
+        why = f"every record was rejected ({tally.describe_rejected()})"
+    elif last and last.format == "suricata":
+        why = "it has no events of type flow. Add 'flow' to the eve-log types in suricata.yaml"
+    else:
+        why = "it has a header but no records"
+    raise FedidsError(f"{name}: no usable rows: {why}.")
