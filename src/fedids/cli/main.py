@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from fedids.cli import convert, data, inspect
 from fedids.errors import FedidsError
 
 app = typer.Typer(
@@ -13,6 +14,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
+
+app.command()(inspect.inspect)
+app.command()(convert.convert)
+app.add_typer(data.app, name="data")
 
 
 @app.callback()

@@ -31,8 +31,7 @@ _BY_NAME = {name: family for family, names in _NAMES.items() for name in names.s
 
 # The first match wins: "Web Attack - Brute Force" is a web attack, and "Infiltration - Portscan" a scan.
 _BY_WORDS = (
-    # The authors of the corrected CICIDS editions advise counting attempts that sent no payload as benign.
-    ("benign", r"^((from|to) )?(benign|normal)( (?!to malicious)|$)|. attempted$"),
+    ("benign", r"^((from|to) )?(benign|normal)( (?!to malicious)|$)"),
     ("web-attack", r"\bweb\b|webattack|xss|sql ?i|injection"),
     ("dos", r"\b(d|dr)?dos\b|denial of service|flood|slowloris|slowhttp|hulk|goldeneye"),
     ("scan", r"scan|\bprob(e|ing)|\brecon|sweep|information leak"),
@@ -61,6 +60,9 @@ def is_known(label: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _match(label: str) -> str | None:
+    if label.endswith(" - Attempted"):
+        # The corrected CICIDS editions mark attempts that sent no payload. Their authors count them benign.
+        return "benign"
     words = " ".join(re.findall(r"[^\W_]+", label.lower()))
     if label.strip() != "-1" and (family := _BY_NAME.get(words.replace(" ", ""))):
         return family

@@ -36,7 +36,7 @@ class Delimited:
         return self._without_fillers(cells)
 
     def _read(self, chunk: bytes) -> pl.DataFrame:
-        # The keys as first line fix the width, and keep Polars from taking a record's start for a compressed file.
+        # A first line of our own fixes the width, and keeps Polars from taking text for compressed data.
         keys = self.separator.join(f"c{position}" for position in range(len(self.header.written)))
         return pl.read_csv(
             keys.encode() + b"\n" + chunk,

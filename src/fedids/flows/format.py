@@ -61,7 +61,7 @@ class Format:
     columns: Callable[[Header, ReadOptions], Columns]
     """The table's columns. One that reads a column which the input lacks is left out.
 
-    Two names are special. `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
+    The name `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
     One-way formats give `src_flags`, a TCP flag mask, in place of `state`.
     """
     categories: Sequence[str] = ()

@@ -4,7 +4,22 @@ from collections.abc import Callable
 
 import polars as pl
 
+from fedids.errors import FedidsError
+from fedids.flows.format import NotFlowsError
 from fedids.flows.mapping import Cells
+
+
+def check_text(content: bytes) -> None:
+    start = content[:4096]
+    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise FedidsError("the text is UTF-16. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8').")
+    if b"\0" in start[:512]:
+        raise NotFlowsError(
+            "this is binary data, or text that is not UTF-8. Export a collector's own files as CSV or JSON "
+            "(nfdump -o csv, ra -c ,), and save a spreadsheet as 'CSV UTF-8'."
+        )
+    if start.count(b"\r") > 1 and b"\n" not in start.rstrip():
+        raise FedidsError("its lines end in a bare carriage return (old Mac style). Save it as 'CSV UTF-8'.")
 
 
 def count_lines(chunk: bytes) -> int:

@@ -101,8 +101,8 @@ def _typed(name: str, column: pl.Expr) -> pl.Expr:
 
 
 def _checks(schema: pl.Schema) -> list[pl.Expr]:
-    """Turns what cannot be into null: numbers beyond Float32, and packets and bytes that contradict each other."""
-    checks = []
+    """Null for numbers beyond Float32, and for packets and bytes that contradict each other."""
+    checks: list[pl.Expr] = []
     for name, dtype in schema.items():
         if "." in name and dtype != pl.String:
             single = pl.col(name).cast(pl.Float32)

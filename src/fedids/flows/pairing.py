@@ -1,7 +1,8 @@
 """Joins NetFlow's one-way records into connections.
 
 A record is the reply to the one before it with the same two endpoints, if that one runs the other way, is
-near in time and in the input, and is not itself a reply. This looks only backwards, so batching cannot change it.
+near in time and in the input, and is not itself a reply. This looks only backwards, so the size of
+batches cannot change it.
 """
 
 import polars as pl

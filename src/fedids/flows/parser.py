@@ -14,6 +14,7 @@ from fedids.flows.format import Header, NotFlowsError
 from fedids.flows.formats import FORMATS, format_of
 from fedids.flows.json_lines import JsonLines, array_as_lines, find_json
 from fedids.flows.limits import LONGEST_LINE
+from fedids.flows.lines import check_text
 from fedids.flows.mapping import Cells, Mapper
 from fedids.flows.pairing import Pairer
 from fedids.flows.record import Flows, ReadOptions, Tally
@@ -36,7 +37,7 @@ def naming(source: str) -> Iterator[None]:
 
 
 class Assembler:
-    """Cells to flows, with the state that runs through an input: positions, and records waiting for replies."""
+    """Cells to flows, keeping count of positions and of the records that wait for replies."""
 
     def __init__(self, header: Header, options: ReadOptions, source: str, separator: str = ",") -> None:
         self.source = source
@@ -148,7 +149,7 @@ def open_parser(
     if not isinstance(head, bytes):
         head = b"".join(line if line.endswith(b"\n") else line + b"\n" for line in head)
     with naming(source):
-        _check_text(head[:4096])
+        check_text(head)
         head = head[: head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1 or head.find(b"\n") + 1]
         layout = _find_layout(head)
         return None if layout is None else Parser(layout, head, options or ReadOptions(), source)
@@ -164,18 +165,6 @@ def join(batches: list[Flows]) -> Flows:
         ", ".join(dict.fromkeys(batch.source for batch in batches)),
         sum((batch.tally for batch in batches), Tally()),
     )
-
-
-def _check_text(start: bytes) -> None:
-    if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise FedidsError("the text is UTF-16. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8').")
-    if b"\0" in start[:512]:
-        raise NotFlowsError(
-            "this is binary data, or text that is not UTF-8. Export a collector's own files as CSV or JSON "
-            "(nfdump -o csv, ra -c ,), and save a spreadsheet as 'CSV UTF-8'."
-        )
-    if start.count(b"\r") > 1 and b"\n" not in start.rstrip():
-        raise FedidsError("its lines end in a bare carriage return (old Mac style). Save it as 'CSV UTF-8'.")
 
 
 def _find_layout(head: bytes) -> Delimited | JsonLines | None:

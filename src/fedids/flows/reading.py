@@ -2,8 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -13,9 +12,11 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.flows import pcap
+from fedids.flows.alert_labels import AlertLabels
 from fedids.flows.format import NotFlowsError
 from fedids.flows.formats import table as plain_table
 from fedids.flows.frames import as_polars, assemble, parquet_batches
+from fedids.flows.label_file import LabelFile
 from fedids.flows.parser import join, naming, open_parser
 from fedids.flows.record import Flows, ReadOptions, Tally
 from fedids.flows.sources import Content, Source, opened, sources_of
@@ -36,6 +37,14 @@ def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[F
     paths = [paths] if isinstance(paths, str | Path) else list(paths)
     if not paths:
         raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
+    alerts = _read_alerts(paths) if options.alert_labels else None
+    batches = _stream(paths, options)
+    if alerts:
+        batches = (replace(f, table=alerts.apply(f.table, f.format, f.source)) for f in batches)
+    yield from _with_label_file(batches, options)
+
+
+def _stream(paths: list[str | Path], options: ReadOptions) -> Iterator[Flows]:
     position = 0
     for path in paths:
         tally, last = Tally(), None
@@ -53,18 +62,52 @@ def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[F
 
 
 def read_flows(paths: Paths, options: ReadOptions | None = None) -> Flows:
-    """Every flow in one table. Where formats are mixed, a column is null in the rows of those that lack it."""
+    """Every flow in one table. With mixed formats, a column is null in the rows of those that lack it."""
     flows = join(list(stream_flows(paths, options)))
     return replace(flows, source=str(paths) if isinstance(paths, str | Path) else ", ".join(map(str, paths)))
 
 
 def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
     """A Polars or pandas data frame, recognised by its columns as a file would be."""
-    source = "the data frame"
+    source, options = "the data frame", options or ReadOptions()
+    if options.alert_labels:
+        raise FedidsError("labels from alerts need Suricata's log itself, not a data frame.")
     with naming(source):
-        flows = join(list(assemble([as_polars(frame)], options or ReadOptions(), source)))
+        flows = join(list(assemble([as_polars(frame)], options, source)))
     _require_rows(source, flows.tally, flows)
-    return flows
+    return join(list(_with_label_file([flows], options)))
+
+
+def _with_label_file(batches: Iterable[Flows], options: ReadOptions) -> Iterator[Flows]:
+    if options.label_file is None:
+        yield from batches
+        return
+    labels = LabelFile(Path(options.label_file), options)
+    for flows in batches:
+        yield replace(flows, table=labels.apply(flows.table, flows.source))
+    if labels.unused_lines:
+        _log.warning(
+            "%s: no flow matches line %s. Times without a zone were taken as %s.",
+            options.label_file,
+            ", ".join(map(str, sorted(labels.unused_lines)[:20])),
+            options.timezone,
+        )
+
+
+def _read_alerts(paths: list[str | Path]) -> AlertLabels:
+    """In a pass of its own, as an alert may lie in another file than its flow."""
+
+    def chunks(path: str | Path) -> Iterator[bytes]:
+        for source in flow_sources(path):
+            with naming(source.name), opened(source) as content:
+                if not source.stored_size and not source.path:
+                    raise FedidsError("labels from alerts need two passes. Save the log to a file first.")
+                yield from content.chunks()
+
+    alerts = AlertLabels(chain.from_iterable(map(chunks, paths)))
+    if not alerts:
+        raise FedidsError(f"{', '.join(map(str, paths))}: there are no Suricata alerts to take labels from.")
+    return alerts
 
 
 def flow_sources(path: str | Path) -> Iterator[Source]:
@@ -97,8 +140,7 @@ def _format_in(source: Source) -> str | None:
             if content.head.startswith(pcap.MAGIC):
                 return "pcap"
             if content.head.startswith(_PARQUET):
-                with closing(_read_content(content, ReadOptions(), source.name)) as batches:
-                    return next(batches).format
+                return next(_read_content(content, ReadOptions(day_first=True), source.name)).format
             if not _TABLE_NAME.search(source.name) and content.head.startswith((b"\xff\xfe", b"\xfe\xff")):
                 return None
             parser = open_parser(content.head + b"\n", ReadOptions(day_first=True), source.name)

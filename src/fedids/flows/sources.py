@@ -80,7 +80,7 @@ class Content:
         return copy
 
     def chunks(self) -> Iterator[bytes]:
-        """Whole lines. Empty lines at the very end are no records, so such lines wait for what follows them."""
+        """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
         rest = self.head
         while block := self._read(BLOCK):
             rest += block
@@ -129,7 +129,7 @@ def sources_of(path: str | Path) -> Iterator[tuple[list[Source], bool]]:
 
 
 def _file(path: Path) -> Source:
-    return Source(str(path), partial(path.open, "rb"), path.stat().st_size, path)
+    return Source(str(path), lambda: path.open("rb"), path.stat().st_size, path)
 
 
 def _is_zip(path: Path) -> bool:
@@ -176,7 +176,7 @@ def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]
 
 
 def _walk(folder: Path) -> list[Path]:
-    """Files in the order of their names. Links are followed, as Zeek's `current` is one, but none is read twice."""
+    """Files by name, each once. Links are followed, since Zeek's `current` is one."""
     files: dict[Path, Path] = {}
     seen = {folder.resolve()}
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=_fail):

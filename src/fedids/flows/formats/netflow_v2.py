@@ -24,7 +24,7 @@ def _recognises(header: Header) -> bool:
 
 
 def _columns(header: Header, options: ReadOptions) -> Columns:
-    # The published rows hold a negated duration that wrapped at 32 bits: 4,294,951 beside a DURATION_IN of 16.
+    # Published rows hold a negated duration, wrapped at 32 bits: 4,294,951 beside a DURATION_IN of 16.
     written = number("flow_duration_milliseconds")
     unwrapped = _WRAP_MILLISECONDS - written
     milliseconds = pl.when(unwrapped.is_between(0, _LONGEST_WRAPPED)).then(unwrapped).otherwise(written)
@@ -50,7 +50,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     return columns | own(
         "netflow-v2",
         {
-            # Through a number, so that 7, 7.0 and a Float32's 7.1779999 name the same applications as 7.0 and 7.178.
+            # Through a number, so that 7 and 7.0 are one application, as are 7.1779999 and 7.178.
             "l7_proto": number("l7_proto").round(3).cast(pl.String),
             "flow_duration_milliseconds": pl.when(milliseconds >= 0).then(milliseconds),
             **{name: number(name) for name in _NUMBERS.split()},

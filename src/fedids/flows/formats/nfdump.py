@@ -6,7 +6,10 @@ from fedids.flows.cells import address, number, protocol, text, time
 from fedids.flows.format import Columns, Format, Header, flag_mask, ports
 from fedids.flows.record import ReadOptions
 
-_JSON_FIELDS = "src4_addr dst4_addr src6_addr dst6_addr src_port dst_port icmp_type icmp_code tcp_flags out_packets out_bytes"
+_JSON_FIELDS = (
+    "src4_addr dst4_addr src6_addr dst6_addr src_port dst_port icmp_type icmp_code tcp_flags out_packets "
+    "out_bytes"
+)
 _FOOTER = r"^(Summary|flows\Wbytes\W.*|\d+(\W\d+){5}|No matching flows)\W*$"
 
 

@@ -7,8 +7,8 @@ from fedids.flows.format import Columns, Format, Header, connection_state, ip_by
 from fedids.flows.record import ReadOptions
 
 _FIELDS = (
-    "event_type flow_id src_ip src_port dest_ip dest_port proto icmp_type icmp_code app_proto flow/start flow/end "
-    "flow/pkts_toserver flow/pkts_toclient flow/bytes_toserver flow/bytes_toclient flow/state "
+    "event_type flow_id src_ip src_port dest_ip dest_port proto icmp_type icmp_code app_proto flow/start "
+    "flow/end flow/pkts_toserver flow/pkts_toclient flow/bytes_toserver flow/bytes_toclient flow/state "
     "tcp/tcp_flags_ts tcp/tcp_flags_tc"
 )
 

@@ -1,0 +1,31 @@
+"""`fedids convert`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+from fedids.errors import FedidsError
+
+
+def convert(
+    paths: Paths,
+    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="A .csv or .parquet file.")],
+    label_column: LabelColumn = None,
+    label_file: LabelFile = None,
+    alert_labels: AlertLabels = False,
+    timezone: Timezone = "UTC",
+    day_first: DayFirst = None,
+) -> None:
+    """Write flows of any format as the common record."""
+    from fedids.flows import ReadOptions, stream_flows
+    from fedids.flows.writing import write_flows
+
+    if out.exists() and any(path and path.exists() and path.samefile(out) for path in [*paths, label_file]):
+        raise FedidsError(f"{out} is also an input. Give --out another name.")
+    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
+    tally = write_flows(stream_flows(paths, options), out)
+    rejected = f" Rejected {tally.rejected:,} ({tally.describe_rejected()})." if tally.rejected else ""
+    print(f"Wrote {tally.rows:,} flow{'s' * (tally.rows != 1)} to {out}.{rejected}", file=sys.stderr)

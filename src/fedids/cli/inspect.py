@@ -1,0 +1,80 @@
+"""`fedids inspect`."""
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+
+if TYPE_CHECKING:
+    from fedids.features.inventory import Inventory
+
+_SHOWN = 8
+
+
+def inspect(
+    paths: Paths,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with every list in full.")] = False,
+    label_column: LabelColumn = None,
+    label_file: LabelFile = None,
+    alert_labels: AlertLabels = False,
+    timezone: Timezone = "UTC",
+    day_first: DayFirst = None,
+) -> None:
+    """Show what fedids understands of flow logs or tables."""
+    from fedids.features.inventory import take_inventory
+    from fedids.flows import ReadOptions, stream_flows
+
+    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
+    found = take_inventory(stream_flows(paths, options))
+    print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else _describe(found))
+
+
+def _describe(found: "Inventory") -> str:
+    own = [name.partition(".")[2] for name in found.own_columns]
+    lines = [
+        ("Format", found.format + (f", in {len(found.files)} files" if len(found.files) > 1 else "")),
+        ("Rows", f"{found.rows:,} usable, {found.rejected:,} rejected"),
+        ("Rejected", _counts(found.reasons)),
+        ("Time", f"{found.first} to {found.last}" if found.first else ""),
+        ("Common record", ", ".join(found.common_columns)),
+        ("Own columns", f"{len(own)}: {_some(own)}" if own else ""),
+        ("Missing", _counts(found.missing)),
+        (
+            "Labels",
+            f"{found.rows - found.unlabelled:,} rows labelled, {found.unlabelled:,} not"
+            if found.labels
+            else "none. To train on this, pass --label-column, --label-file or --alert-labels",
+        ),
+        *(
+            (f"  {family}", f"{rows:,} ({_counts(found.names[family])})")
+            for family, rows in found.labels.items()
+        ),
+        (
+            "Unknown labels",
+            f"{_some(found.unknown_labels)}: counted as attacks" if found.unknown_labels else "",
+        ),
+    ]
+    # Labels are users' text, and must not be able to drive the terminal.
+    printable = [(name, "".join(c if c.isprintable() else "?" for c in text)) for name, text in lines if text]
+    return "\n".join(
+        textwrap.fill(
+            text, 100, initial_indent=f"{name:<16}", subsequent_indent=" " * 16, break_on_hyphens=False
+        )
+        for name, text in printable
+    )
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return _some(f"{name}: {count:,}" for name, count in sorted(counts.items(), key=lambda item: -item[1]))
+
+
+def _some(items: Iterable[str]) -> str:
+    listed = list(items)
+    return ", ".join(listed[:_SHOWN]) + (
+        f" and {len(listed) - _SHOWN:,} more" if len(listed) > _SHOWN else ""
+    )

@@ -1,0 +1,37 @@
+"""The argument and options of every command that reads flows. They map one to one onto `ReadOptions`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Paths = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="PATH...", help="Files, compressed files, zips, folders, or - for standard input."
+    ),
+]
+LabelColumn = Annotated[
+    str | None,
+    typer.Option("--label-column", metavar="NAME", help="The column of labels, if it is not 'label'."),
+]
+LabelFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--label-file", metavar="CSV", help="Label flows by a table of start, end, address, family."
+    ),
+]
+AlertLabels = Annotated[
+    bool, typer.Option("--alert-labels", help="Label a Suricata log's flows by the alerts in it.")
+]
+Timezone = Annotated[
+    str, typer.Option("--timezone", metavar="ZONE", help="The zone of times that are written without one.")
+]
+DayFirst = Annotated[
+    bool | None,
+    typer.Option(
+        "--day-first/--month-first",
+        show_default=False,
+        help="How to read 01/02/2024, where nothing else tells.",
+    ),
+]

@@ -1,0 +1,190 @@
+"""Labels from what a SOC already has: a small table of time ranges, addresses and families."""
+
+import ipaddress
+import re
+import socket
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.flows.cells import trimmed
+from fedids.flows.delimited import find_delimited
+from fedids.flows.labels import tidy
+from fedids.flows.limits import LARGEST_LABEL_FILE
+from fedids.flows.lines import check_text
+from fedids.flows.record import ReadOptions
+from fedids.flows.times import check_timezone, find_day_first, parse_times
+
+_SPELLINGS = {
+    "start": "start start_time from begin",
+    "end": "end end_time to until stop",
+    "address": "address addresses ip host",
+    "src_ip": "src_ip src source source_ip attacker",
+    "dst_ip": "dst_ip dst destination destination_ip dest_ip victim target",
+    "dst_port": "dst_port port dest_port destination_port",
+    "family": "family label attack",
+    "note": "note notes comment description reason ticket",
+}
+_COLUMN_OF = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_SIDES = {"address": ("src_ip", "dst_ip"), "src_ip": ("src_ip",), "dst_ip": ("dst_ip",)}
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+
+@dataclass(frozen=True)
+class Rule:
+    line: int
+    label: str | None
+    start: datetime | None
+    end: datetime | None
+    networks: dict[str, list[Network]]
+    dst_port: int | None
+
+    def narrowness(self) -> tuple[int, int, float]:
+        sizes = [sum(network.num_addresses for network in networks) for networks in self.networks.values()]
+        seconds = (self.end - self.start).total_seconds() if self.start and self.end else float("inf")
+        return len(sizes) + (self.dst_port is not None), -sum(sizes), -seconds
+
+    def matches(self) -> pl.Expr:
+        """For a table whose addresses are packed."""
+        conditions = [pl.lit(True)]
+        conditions += [pl.col("start") >= self.start] if self.start else []
+        conditions += [pl.col("start") <= self.end] if self.end else []
+        conditions += [pl.col("dst_port") == self.dst_port] if self.dst_port is not None else []
+        for column, networks in self.networks.items():
+            ranges = [(_packed(str(network[0])), _packed(str(network[-1]))) for network in networks]
+            conditions.append(
+                pl.any_horizontal(
+                    pl.col(side).is_between(pl.lit(low), pl.lit(high))
+                    for side in _SIDES[column]
+                    for low, high in ranges
+                )
+            )
+        return pl.all_horizontal(conditions)
+
+
+class LabelFile:
+    """Where rules overlap the narrowest wins. A flow that none matches keeps its label, or else is benign."""
+
+    def __init__(self, path: Path, options: ReadOptions) -> None:
+        self._path = path
+        try:
+            rules = sorted(_read_rules(path, options), key=Rule.narrowness)
+        except FedidsError as error:
+            raise FedidsError(f"{path}: {error}") from None
+        except OSError as error:
+            raise FedidsError(f"{path}: cannot be read: {error.strerror}.") from None
+        self._rules = [(rule, rule.matches()) for rule in rules]
+        self._needed = sorted({name for _, matches in self._rules for name in matches.meta.root_names()})
+        self.unused_lines = {rule.line for rule in rules}
+
+    def apply(self, table: pl.DataFrame, source: str) -> pl.DataFrame:
+        if lacking := [name for name in self._needed if name not in table]:
+            raise FedidsError(f"{self._path} labels by {', '.join(lacking)}, which {source} does not have.")
+        keys = table.select("row", *self._needed)
+        keys = keys.with_columns(_pack(keys[side]) for side in ("src_ip", "dst_ip") if side in keys)
+        # A flow without a time cannot be placed outside the ranges either.
+        timed = keys["start"].is_not_null() if "start" in keys else pl.repeat(True, table.height, eager=True)
+        labels = (
+            table["label"]
+            if "label" in table
+            else pl.select(pl.when(timed).then(pl.lit("benign"))).to_series()
+        )
+        for rule, matches in self._rules:
+            rows = keys.with_columns(hit=matches)["hit"].arg_true()
+            if len(rows):
+                labels = labels.clone().scatter(rows, rule.label)
+                self.unused_lines.discard(rule.line)
+        return table.with_columns(label=labels)
+
+
+def _packed(address: str) -> bytes | None:
+    try:
+        return socket.inet_pton(socket.AF_INET6, address if ":" in address else f"::ffff:{address}")
+    except (OSError, ValueError):
+        return None
+
+
+def _pack(addresses: pl.Series) -> pl.Series:
+    distinct = addresses.drop_nulls().unique()
+    packed = pl.Series([_packed(address) for address in distinct], dtype=pl.Binary)
+    return addresses.replace_strict(distinct, packed, default=None, return_dtype=pl.Binary).cast(pl.Binary)
+
+
+def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
+    with path.open("rb") as stream:
+        content = stream.read(LARGEST_LABEL_FILE + 1)
+    if len(content) > LARGEST_LABEL_FILE:
+        raise FedidsError(f"a label file may have {LARGEST_LABEL_FILE >> 20} MiB at most.")
+    check_text(content)
+    table = _read_table(content + b"\n")
+    check_timezone(options.timezone)
+    times = [column for column in ("start", "end") if column in table]
+    day_first = options.day_first
+    if times and day_first is None:
+        day_first = find_day_first(pl.concat(table[column] for column in times))
+    table = table.with_columns(
+        *(
+            parse_times(table[column], day_first, options.timezone).alias(f"{column}_time")
+            for column in times
+        ),
+        label=tidy(pl.col("family")),
+    )
+    rules = [_rule(row) for row in table.iter_rows(named=True)]
+    if not rules:
+        raise FedidsError("the label file has a header but no rows.")
+    return rules
+
+
+def _read_table(content: bytes) -> pl.DataFrame:
+    layout = find_delimited(content, formats=())
+    first_line = layout.preamble.count(b"\n") + 1
+    cells = layout.cut(content.removeprefix(layout.preamble))
+    for line, fault in enumerate(cells.faults, first_line):
+        if fault not in (None, "blank row", "repeated header"):
+            raise FedidsError(f"line {line}: {fault}.")
+    columns = {"line": cells.faults.is_null().arg_true() + first_line}
+    for key, name in layout.header.written.items():
+        # A mistyped column must not be passed over: its rules would then match every flow.
+        if name and key not in _COLUMN_OF:
+            raise FedidsError(f"unknown column {name!r}. A label file may have: {', '.join(_SPELLINGS)}.")
+        if name and _COLUMN_OF[key] != "note":
+            if _COLUMN_OF[key] in columns:
+                raise FedidsError(f"two columns mean {_COLUMN_OF[key]!r}. Remove one.")
+            columns[_COLUMN_OF[key]] = trimmed(cells.table[key])
+    if "family" not in columns:
+        raise FedidsError("a label file needs a column 'family'.")
+    return pl.DataFrame(columns)
+
+
+def _rule(row: dict[str, Any]) -> Rule:
+    def fail(cause: str) -> FedidsError:
+        return FedidsError(f"line {row['line']}: {cause}.")
+
+    if row["family"] is None:
+        raise fail("the family is empty. Write 'unknown' to leave these flows unlabelled")
+    for column in ("start", "end"):
+        if row.get(column) and not row[f"{column}_time"]:
+            raise fail(f"{row[column]!r} is not a time. Write it as 2024-04-19 13:05:00")
+    start, end = row.get("start_time"), row.get("end_time")
+    if end and not re.search(r":|^[\d]+([.,]\d+)?$", row["end"]):
+        end += timedelta(days=1, microseconds=-1)
+    if start and end and end < start:
+        raise fail("the range ends before it starts")
+    try:
+        listed = {column: re.findall(r"[^\s,;|]+", row.get(column) or "") for column in _SIDES}
+        networks = {
+            column: [ipaddress.ip_network(address, strict=False) for address in addresses]
+            for column, addresses in listed.items()
+            if addresses and addresses[0].lower() not in ("*", "any")
+        }
+    except ValueError as error:
+        raise fail(str(error)) from None
+    port = re.fullmatch(r"(\d{1,5})([.,]0+)?|\*|any|", row.get("dst_port") or "")
+    if not port:
+        raise fail(f"{row['dst_port']!r} is not a port")
+    return Rule(row["line"], row["label"], start, end, networks, int(port[1]) if port[1] else None)
