@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedids.cli import convert, data, inspect
+from fedids.cli import convert, data, detect, inspect, suppress
 from fedids.errors import FedidsError
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
 
 app.command()(inspect.inspect)
 app.command()(convert.convert)
+app.command()(detect.calibrate)
+app.command()(detect.detect)
+app.add_typer(suppress.app, name="suppress")
 app.add_typer(data.app, name="data")
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from fedids.features.inputs import Floats, Integers
 
 # Keeps a value far outside the fitted range from overflowing the network.
-_LIMIT = 1e4
+LIMIT = 1e4
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,5 +48,5 @@ class Scaling:
             if scale != 1:
                 values *= scale
             if not log and (shift or scale != 1):
-                np.clip(values, -_LIMIT, _LIMIT, out=values)
+                np.clip(values, -LIMIT, LIMIT, out=values)
         return encoded if self.projection is None else encoded @ self.projection

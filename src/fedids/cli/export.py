@@ -1,0 +1,26 @@
+"""`fedids model export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.cli.detect import ModelFile
+from fedids.errors import FedidsError
+
+
+def export(
+    model: ModelFile,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Default: beside the model, as .onnx.")
+    ] = None,
+) -> None:
+    """Write a model as ONNX, from encoded inputs to class probabilities."""
+    from fedids.models.file import load_model
+    from fedids.models.onnx_export import export_onnx
+
+    loaded, out = load_model(model), out or model.with_suffix(".onnx")
+    if out.exists() and (out.is_dir() or out.samefile(model)):
+        raise FedidsError(f"--out {out} is a folder or the model itself. Name a file such as model.onnx")
+    export_onnx(loaded, out)
+    print(f"Wrote {out}")

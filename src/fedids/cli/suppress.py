@@ -1,0 +1,76 @@
+"""`fedids suppress`."""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.errors import FedidsError
+
+app = typer.Typer(help="Keep explained traffic from opening incidents, for a time.", no_args_is_help=True)
+
+State = Annotated[Path, typer.Argument(metavar="STATE", help="The folder given to detect as --state.")]
+
+
+@app.command()
+def add(
+    state: State,
+    reason: Annotated[str, typer.Option(help="Why this traffic is harmless.")],
+    days: Annotated[float, typer.Option(help="How long until it expires, at most 3,650.")] = 30,
+    incident: Annotated[str | None, typer.Option(metavar="ID", help="Take its host and family.")] = None,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The source, or its network.")] = None,
+    peer: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="The destination, or its network.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="The destination port.")] = None,
+    family: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Such as scan, botnet or anomaly.")
+    ] = None,
+) -> None:
+    """Suppress flagged flows that match all that is given. A running detector obeys at once."""
+    from dataclasses import replace
+
+    from fedids.detection.store import Store
+    from fedids.detection.suppressions import Suppression
+
+    if not 0 < days <= 3650:
+        raise FedidsError("--days must be above 0 and at most 3,650")
+    expires, family = datetime.now(UTC) + timedelta(days=days), family and family.lower()
+    with Store(state) as store:
+        if incident is None:
+            rule = Suppression(reason, expires, host, peer, port, family)
+        elif found := store.incident(incident):
+            rule = Suppression.of(found, reason, expires)
+            rule = replace(
+                rule, host=host or rule.host, peer=peer or rule.peer, port=port, family=family or rule.family
+            )
+        else:
+            raise FedidsError(f"{state} has no incident {incident}")
+        print(f"Suppression {store.suppress(rule)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
+
+
+@app.command("list")
+def list_all(state: State) -> None:
+    """Show the suppressions, and how many flows each has matched."""
+    from fedids.detection.alerts.text import printable
+    from fedids.detection.store import Store
+
+    with Store(state) as store:
+        rules = store.suppressions()
+    for rule in rules:
+        given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family")}
+        matches = ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
+        until = f"{'expired' if rule.expired else 'until'} {rule.expires:%Y-%m-%d %H:%M}"
+        print(printable(f"{rule.id}  {matches}  {until}  {rule.flows:,} flows  {rule.reason}"))
+    if not rules:
+        typer.echo("There are no suppressions.", err=True)
+
+
+@app.command()
+def remove(state: State, number: Annotated[int, typer.Argument(min=1, max=2**62, help="As listed.")]) -> None:
+    """Remove a suppression."""
+    from fedids.detection.store import Store
+
+    with Store(state) as store:
+        store.unsuppress(number)

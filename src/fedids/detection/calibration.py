@@ -1,0 +1,159 @@
+"""Fitting a model's thresholds to a budget of incidents a day, from a site's unlabelled logs.
+
+The logs need not be clean. The budget counts incidents, so an attack in them costs a few whatever its size;
+each family has its own threshold, so constant scanning cannot silence the rest; and normal ranges come
+from unflagged flows, sampled evenly over sources and time.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from fedids.detection.flagging import EVEN_ODDS, Calibration, flag
+from fedids.detection.grouping import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Grouper, cells_of
+from fedids.detection.incidents import ANOMALY
+from fedids.detection.normal import Normal
+from fedids.detection.sampling import Sampler
+from fedids.errors import FedidsError
+from fedids.features.inputs import Feature
+from fedids.flows import ReadOptions, stream_flows
+from fedids.flows.reading import Paths
+from fedids.models.model import Model
+from fedids.models.scoring import Scored, Scorer
+
+__all__ = ["Calibration", "calibrate", "incidents_per_day"]
+
+# An anomaly is weaker evidence than a known attack, so it never gets more of the budget than this.
+_ANOMALY_SHARE = 1 / 3
+# A flow that scores less is barely outside the normal ranges, however much budget is left.
+_LEAST_ANOMALY = 4.0
+_CELLS_A_FAMILY = 200_000
+_SAMPLED_DAYS = 14
+_DEFAULTS = ReadOptions()
+
+
+class _Pass:
+    """One reading of the logs: their flows, the time that they cover, and the strongest flagged cells."""
+
+    def __init__(self, model: Model, paths: Paths, options: ReadOptions) -> None:
+        self._batches = stream_flows(paths, options)
+        self._scorer = Scorer(model)
+        self._periods: set[int] = set()
+        self._cells = pl.DataFrame()
+        self.flows = 0
+
+    def __iter__(self) -> Iterator[Scored]:
+        for flows in self._batches:
+            if "start" not in flows.table.columns:
+                raise FedidsError(
+                    f"{flows.source}: {flows.format} flows have no times, so incidents a day cannot be "
+                    "counted. Use a sensor's own logs."
+                )
+            timed = flows.table.drop_nulls("start")
+            if timed.height:
+                self.flows += timed.height
+                self._periods.update((timed["start"].dt.epoch("us") // PERIOD).unique())
+                yield self._scorer.score(replace(flows, table=timed))
+        if not self.flows:
+            raise FedidsError(
+                "no flow in these logs has a date and time, so incidents a day cannot be counted"
+            )
+
+    @property
+    def days(self) -> float:
+        """The time that the sensor was running: a pause of over an hour, or a stray date, adds nothing."""
+        steps = np.diff(sorted(self._periods))
+        return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
+
+    def keep(self, flagged: pl.DataFrame) -> None:
+        cells = pl.concat([self._cells, cells_of(flagged).drop("rows")], how="diagonal")
+        place = pl.col("strength").rank("ordinal", descending=True).over("family")
+        self._cells = cells.filter(place <= _CELLS_A_FAMILY) if cells.height > _CELLS_A_FAMILY else cells
+
+    def openings(self, most: int) -> dict[str, list[float]]:
+        """For each family, the strengths at which a falling threshold opens one incident after another."""
+        openings: dict[str, list[float]] = {}
+        for (family,), cells in self._cells.sort("strength", descending=True).group_by("family"):
+            grouper, strengths = Grouper(), openings.setdefault(str(family), [])
+            for *cell, strength in cells.iter_rows():
+                grouper.place(*cell)
+                if grouper.opened > len(strengths):
+                    strengths.append(strength)
+                    if len(strengths) > most:
+                        break
+        return openings
+
+
+def calibrate(
+    model: Model, paths: Paths, incidents_per_day: float = 10.0, options: ReadOptions = _DEFAULTS
+) -> Model:
+    """The model with thresholds that give at most that many incidents a day on these logs."""
+    if not 0 < incidents_per_day < math.inf:
+        raise FedidsError(f"incidents a day must be a number above zero, not {incidents_per_day:g}")
+    if "-" in map(str, [paths] if isinstance(paths, str | Path) else paths):
+        raise FedidsError("calibration reads its logs more than once, so name files and not standard input")
+
+    first = _Pass(model, paths, options)
+    normal = _learn_normal(first)
+    allowed = max(1, math.floor(incidents_per_day * first.days))
+    openings = first.openings(allowed)
+    for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
+    granted = _share_out(openings, allowed - for_anomalies)
+    thresholds = {family: _threshold(openings[family], granted[family], EVEN_ODDS) for family in openings}
+    draft = Calibration(
+        incidents_per_day, first.days, first.flows, {**thresholds, ANOMALY: _LEAST_ANOMALY}, normal, {}
+    )
+
+    # The anomaly score needs the normal ranges, and so a second reading.
+    second = _Pass(model, paths, options)
+    for scored in second:
+        second.keep(flag(scored, draft).filter(family=ANOMALY))
+    anomalies = second.openings(for_anomalies).get(ANOMALY, [])
+    thresholds[ANOMALY] = _threshold(anomalies, for_anomalies, _LEAST_ANOMALY)
+    incidents = {
+        family: sum(strength > thresholds[family] for strength in strengths)
+        for family, strengths in sorted({**openings, ANOMALY: anomalies}.items())
+    }
+    return model.with_notes(calibration=replace(draft, thresholds=thresholds, incidents=incidents).notes())
+
+
+def _learn_normal(reading: _Pass) -> Normal:
+    everything, unflagged = Sampler(PERIODS_A_DAY), Sampler(_SAMPLED_DAYS * PERIODS_A_DAY)
+    features: dict[Feature, None] = {}
+    for scored in reading:
+        reading.keep(flag(scored, None))
+        unflagged.add(scored.table.filter(~scored.attack))
+        everything.add(scored.table)
+        features.update(dict.fromkeys(scored.view.features))
+    # A model that flags nearly everything here says nothing about what is normal.
+    trusted = unflagged if unflagged.table.height * 10 >= everything.table.height else everything
+    return Normal.of(list(features), trusted.table)
+
+
+def _share_out(openings: dict[str, list[float]], allowed: int) -> Counter[str]:
+    """Each family's first incident, strongest first, then each one's second, until the budget is spent."""
+    turns = sorted(
+        (turn, -strength, family)
+        for family, strengths in openings.items()
+        for turn, strength in enumerate(strengths)
+    )
+    return Counter(family for _, _, family in turns[:allowed])
+
+
+def _threshold(openings: list[float], granted: int, least: float) -> float:
+    # The margin keeps rounding, which differs between processors, from letting the refused incident in.
+    return openings[granted] * 1.001 if granted < len(openings) else least
+
+
+def incidents_per_day(model: Model, paths: Paths, options: ReadOptions = _DEFAULTS) -> float:
+    """How many incidents a day `detect` would raise on these logs, before suppressions."""
+    calibration, grouper, reading = Calibration.of(model), Grouper(), _Pass(model, paths, options)
+    for scored in reading:
+        for cell in cells_of(flag(scored, calibration)).drop("strength", "rows").iter_rows():
+            grouper.place(*cell)
+    return grouper.opened / reading.days

@@ -1,0 +1,87 @@
+"""The few features that drove a flow's verdict, observed against normal."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from fedids.detection.incidents import Driver
+from fedids.detection.normal import Normal, values_of
+from fedids.features import context
+from fedids.features.inputs import Feature, Floats, encode
+from fedids.models.model import View
+
+_DRIVERS = 3
+_FLOWS_A_PASS = 256
+_DESCRIPTIONS = {
+    "duration": "duration in seconds",
+    "src_packets": "packets sent",
+    "dst_packets": "packets received",
+    "src_bytes": "bytes sent",
+    "dst_bytes": "bytes received",
+    "protocol": "IP protocol",
+    "dst_port": "destination port",
+    "service": "kind of port",
+    "state": "connection state",
+    **context.DESCRIPTIONS,
+}
+
+
+def contributions(view: View, normal: Normal, table: pl.DataFrame) -> Floats:
+    """[rows, features]: what each feature adds to the classifier's log-odds of an attack.
+
+    It is the mean of two effects: of making that feature ordinary in this flow, and of giving it this flow's
+    value in an ordinary flow. The first alone would miss evidence that several features repeat.
+    """
+    widths = [feature.width for feature in view.features]
+    own = np.repeat(np.eye(len(widths), dtype=bool), widths, axis=1)
+    from_flow = np.concatenate([own, ~own, [own.any(axis=0), ~own.any(axis=0)]])
+    typical, parts = normal.typical(view.features), []
+    for flows in table.iter_slices(_FLOWS_A_PASS):
+        mixed = np.where(from_flow, encode(view.features, flows)[:, np.newaxis], typical)
+        odds = _log_odds(view, mixed.reshape(-1, len(typical))).reshape(flows.height, -1)
+        alone, without, flow, ordinary = np.split(odds, [len(own), 2 * len(own), -1], axis=1)
+        parts.append((alone - ordinary + flow - without) / 2)
+    return np.concatenate(parts)
+
+
+def _log_odds(view: View, encoded: Floats) -> Floats:
+    network = view.predictor.architecture
+    # A network that reads a host's recent flows is asked about a host that repeats this one.
+    rows = (
+        np.arange(len(encoded))[:, np.newaxis].repeat(network.steps, 1) if network.reads_sequences else None
+    )
+    probabilities = view.predictor.probabilities(view.scaling.apply(encoded), rows) + np.float32(1e-37)
+    return np.asarray(np.log(probabilities[:, 1:].sum(axis=1)) - np.log(probabilities[:, 0]))
+
+
+def drivers(
+    features: Sequence[Feature], normal: Normal, table: pl.DataFrame, weights: Floats
+) -> list[tuple[Driver, ...]]:
+    """For each row, the features of the greatest `weights` [rows, features], put into words."""
+    ranked = np.argsort(-weights, axis=1, kind="stable")[:, :_DRIVERS]
+    values = {at: values_of(features[at], table).to_list() for at in np.unique(ranked)}
+    return [
+        tuple(_driver(features[at], values[at][row], normal) for at in best if weights[row, at] > 0)
+        for row, best in enumerate(ranked)
+    ]
+
+
+def _driver(feature: Feature, value: float | str | None, normal: Normal) -> Driver:
+    usual = "not known yet"
+    if span := normal.ranges.get(feature.name):
+        usual = " to ".join(dict.fromkeys(_text(feature, edge) for edge in (span.low, span.high)))
+    elif shares := normal.shares.get(feature.name):
+        commonest = max(shares, key=shares.__getitem__)
+        usual = f"{commonest} in {shares[commonest]:.0%} of flows"
+        if isinstance(value, str) and value != commonest:
+            usual += f", this in {shares.get(value, 0):.1%}"
+    return Driver(feature.name, _DESCRIPTIONS.get(feature.name, feature.name), _text(feature, value), usual)
+
+
+def _text(feature: Feature, value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return "none" if value is None else value[:64]
+    if feature.name == "dst_port":
+        return f"{value:.0f}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,0 +1,123 @@
+"""The detector's own condition, and one alert when it goes wrong."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+
+from fedids.detection.grouping import PERIODS_A_DAY, PERIODS_AN_HOUR
+from fedids.detection.incidents import HEALTH, KINDS, Incident
+from fedids.detection.normal import Normal
+from fedids.detection.sampling import Sampler
+from fedids.models.scoring import Scored
+
+# A problem is raised at the first figure and cleared at the second, so that it cannot flap.
+_DRIFT = (0.5, 0.35)
+_ONE_WAY = (0.9, 0.5)
+_LEAST_FLOWS = 200
+_LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
+_ROWS_A_BATCH = 2048
+_REALERT = timedelta(days=1)
+
+
+@dataclass
+class Status:
+    """Totals over the life of a state folder. `lag` is the seconds that the input waited to be scored."""
+
+    updated: datetime | None = None
+    model: str = ""
+    calibrated: bool = False
+    rows_read: int = 0
+    rows_rejected: int = 0
+    rows_scored: int = 0
+    flows_suppressed: int = 0
+    incidents: int = 0
+    lag: float = 0.0
+    drift: float | None = None
+    drifts: dict[str, float] = field(default_factory=dict)
+    waiting: int = 0
+    problems: dict[str, str] = field(default_factory=dict)
+    alerted: dict[str, float] = field(default_factory=dict)
+    """When each kind of problem last gave an alert, in Unix time."""
+
+
+class Health:
+    """Watches a sample of the last day's traffic, and keeps `status.problems`."""
+
+    def __init__(self, status: Status) -> None:
+        self.status = status
+        self.alerts: list[Incident] = []
+        self._recent = Sampler(PERIODS_A_DAY)
+        self._pending: list[pl.DataFrame] = []
+        self._last: Scored | None = None
+
+    def observe(self, scored: Scored) -> None:
+        every = 1 + scored.table.height // _ROWS_A_BATCH
+        self._pending.append(scored.table.gather_every(every).with_columns(attack=scored.attack[::every]))
+        self._last = scored
+        if len(self._pending) >= 64:
+            self._sample()
+
+    def _sample(self) -> pl.DataFrame:
+        if self._pending:
+            self._recent.add(pl.concat(self._pending, how="diagonal_relaxed"))
+            self._pending = []
+        return self._recent.table
+
+    def review(self, normal: Normal | None) -> None:
+        """Update drift and look for a one-way sensor."""
+        if self._last is None:
+            return
+        sample = self._sample()
+        self._review_directions(sample)
+        unflagged = sample.remove("attack")
+        compared = unflagged if unflagged.height * 10 >= sample.height else sample
+        if normal is None or compared.height < _LEAST_FLOWS:
+            return
+        self.status.drifts = drifts = normal.drifts(self._last.view.features, compared)
+        worst = sorted(drifts, key=drifts.__getitem__)[-3:]
+        self.status.drift = drift = sum(drifts[name] for name in worst) / 3
+        if self._recent.periods >= _LEAST_DRIFT_PERIODS:
+            message = (
+                f"Traffic has drifted from its calibration by {drift:.2f} of 1, most in "
+                f"{', '.join(worst[::-1])}. If the network has changed, calibrate again."
+            )
+            self._judge("drift", drift, _DRIFT, message)
+
+    def _review_directions(self, sample: pl.DataFrame) -> None:
+        if not {"protocol", "src_packets", "dst_packets"} <= set(sample.columns):
+            return
+        # A scan is unanswered too, but no TCP connection goes on for eight packets without a reply.
+        packets = (
+            sample.filter(protocol=6).select(pl.col("src_packets", "dst_packets").fill_null(0)).to_numpy()
+        )
+        long = packets[packets.max(axis=1, initial=0) >= 8]
+        if len(long) >= 30:
+            share = float((long.min(axis=1) == 0).mean())
+            message = (
+                f"The sensor seems to see one direction only: {share:.0%} of long TCP flows have no "
+                "packets the other way. Check the mirror port or tap."
+            )
+            self._judge("one-way", share, _ONE_WAY, message)
+
+    def _judge(self, kind: str, value: float, limits: tuple[float, float], message: str) -> None:
+        if value >= limits[0]:
+            self.report(kind, message)
+        elif value < limits[1]:
+            self.clear(kind)
+
+    def clear(self, kind: str) -> None:
+        self.status.problems.pop(kind, None)
+
+    def report(self, kind: str, message: str) -> None:
+        """Note a problem. It gives an alert when it begins, and at most one a day if it comes and goes."""
+        now, begins = datetime.now(UTC), kind not in self.status.problems
+        self.status.problems[kind] = message
+        if begins and now.timestamp() - self.status.alerted.get(kind, 0) >= _REALERT.total_seconds():
+            self.status.alerted[kind] = now.timestamp()
+            name = hashlib.sha256(f"{kind} {now}".encode()).hexdigest()[:32]
+            severity, model = KINDS[HEALTH].severity, self.status.model
+            self.alerts.append(
+                Incident(name, HEALTH, None, "source", severity, 0, now, now, 1.0, model, notes=(message,))
+            )

@@ -1,0 +1,172 @@
+"""An incident: the flagged flows of one host and one family that lie close together in time."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, Self
+
+ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
+SEVERITIES = ("low", "medium", "high", "critical")
+
+Role = Literal["source", "target", "many"]
+
+
+@dataclass(frozen=True)
+class Technique:
+    """An entry of MITRE ATT&CK Enterprise."""
+
+    id: str
+    name: str
+    tactic_id: str
+    tactic: str
+
+
+@dataclass(frozen=True)
+class Kind:
+    """How a family's incidents are presented. `number` is its signature id in a SIEM: never reuse one."""
+
+    number: int
+    title: str
+    severity: str
+    technique: Technique | None = None
+
+
+_DENIAL = Technique("T1498", "Network Denial of Service", "TA0040", "Impact")
+_DISCOVERY = Technique("T1046", "Network Service Discovery", "TA0007", "Discovery")
+_GUESSING = Technique("T1110", "Brute Force", "TA0006", "Credential Access")
+_PUBLIC_EXPLOIT = Technique("T1190", "Exploit Public-Facing Application", "TA0001", "Initial Access")
+_CONTROL = Technique("T1071", "Application Layer Protocol", "TA0011", "Command and Control")
+_REMOTE_EXPLOIT = Technique("T1210", "Exploitation of Remote Services", "TA0008", "Lateral Movement")
+
+KINDS = {
+    "dos": Kind(1_900_001, "Denial of service", "medium", _DENIAL),
+    "scan": Kind(1_900_002, "Scan", "low", _DISCOVERY),
+    "brute-force": Kind(1_900_003, "Brute force", "medium", _GUESSING),
+    "web-attack": Kind(1_900_004, "Web attack", "medium", _PUBLIC_EXPLOIT),
+    "botnet": Kind(1_900_005, "Botnet traffic", "high", _CONTROL),
+    "exploit": Kind(1_900_006, "Exploit", "high", _REMOTE_EXPLOIT),
+    "infiltration": Kind(1_900_007, "Infiltration", "high"),
+    "other": Kind(1_900_008, "Attack traffic", "medium"),
+    ANOMALY: Kind(1_900_009, "Unusual traffic", "low"),
+    INDICATOR: Kind(1_900_010, "Traffic with a listed address", "medium"),
+    HEALTH: Kind(1_900_011, "Detector health", "medium"),
+}
+
+
+@dataclass(frozen=True)
+class Driver:
+    """A feature that drove an incident, with its value in the strongest flow and the site's usual values."""
+
+    feature: str
+    description: str
+    observed: str
+    normal: str
+
+    def __str__(self) -> str:
+        return f"{self.description}: {self.observed} (normal: {self.normal})"
+
+
+@dataclass(frozen=True)
+class Sample:
+    start: datetime | None = None
+    src_ip: str | None = None
+    src_port: int | None = None
+    dst_ip: str | None = None
+    dst_port: int | None = None
+    protocol: int | None = None
+    uid: str | None = None
+    community_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Incident:
+    """`host` is the flows' source, or the target of many sources, or None. A health alert has no flows."""
+
+    id: str
+    family: str
+    host: str | None
+    role: Role
+    severity: str
+    count: int
+    first: datetime
+    last: datetime
+    score: float
+    model: str
+    drivers: tuple[Driver, ...] = ()
+    notes: tuple[str, ...] = ()
+    samples: tuple[Sample, ...] = ()
+    peers: Mapping[str, int] = field(default_factory=dict)
+    """Flows by the address at the other end, for the busiest few."""
+    strength: float = 0.0
+    """The strongest flow's evidence, which goes on rising where `score` has reached 1."""
+    revision: int = 1
+    """1 until the first alert is delivered, then one more for each."""
+    verdict: str | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.family]
+
+    @property
+    def technique(self) -> Technique | None:
+        return self.kind.technique
+
+    @property
+    def title(self) -> str:
+        if self.role == "many":
+            return f"{self.kind.title} from many hosts"
+        if self.host is None:
+            return self.kind.title
+        return f"{self.kind.title} {'from' if self.role == 'source' else 'from many hosts to'} {self.host}"
+
+    @property
+    def summary(self) -> str:
+        """The title, the count and the reasons, as one paragraph."""
+        flows = f": {self.count:,} flow{'' if self.count == 1 else 's'}" if self.count else ""
+        parts = [self.title + flows, *self.notes, *map(str, self.drivers)]
+        return " ".join(part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts)
+
+    def to_json(self) -> str:
+        return json.dumps(self, default=plain)
+
+    @classmethod
+    def from_json(cls, text: str, **overrides: Any) -> Self:
+        fields = json.loads(text)
+        for sample in fields["samples"]:
+            sample["start"] = sample["start"] and datetime.fromisoformat(sample["start"])
+        fields.update(
+            first=datetime.fromisoformat(fields["first"]),
+            last=datetime.fromisoformat(fields["last"]),
+            drivers=tuple(Driver(**driver) for driver in fields["drivers"]),
+            notes=tuple(fields["notes"]),
+            samples=tuple(Sample(**sample) for sample in fields["samples"]),
+            **overrides,
+        )
+        return cls(**fields)
+
+
+def plain(value: object) -> Any:
+    """The `default` of `json.dumps` for times and dataclasses."""
+    return value.isoformat() if isinstance(value, datetime) else vars(value)
+
+
+def severity_of(family: str, count: int, score: float, listed: bool) -> str:
+    """The family's severity, lower for a few doubtful flows, higher for many flows or a listed address."""
+    rank = SEVERITIES.index(KINDS[family].severity)
+    if count >= 100:
+        rank += 1
+    elif count < 3 and score < 0.9:
+        rank = max(rank - 1, 0)
+    if listed and family != INDICATOR:
+        rank = max(rank, SEVERITIES.index(KINDS[INDICATOR].severity)) + 1
+    return SEVERITIES[min(rank, len(SEVERITIES) - 1)]
+
+
+def is_news(before: Incident | None, after: Incident) -> bool:
+    """Whether to alert: on a new incident, a new severity or first listing, and at 100, 10,000... flows."""
+
+    def level(incident: Incident) -> tuple[str, bool, int]:
+        return incident.severity, bool(incident.notes), (len(str(incident.count)) - 1) // 2
+
+    return before is None or level(before) != level(after)

@@ -1,0 +1,117 @@
+"""What a restart must remember besides incidents: the host context, and which rows were read."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+import safetensors.numpy
+
+from fedids.detection.store import Store
+from fedids.features.context import HostContext, context_inputs
+from fedids.flows import COMMON
+
+_JOURNAL_ROWS = 500_000
+_JOURNAL_ENTRIES = 5_000
+_ROWS_A_MARK = 1024
+
+
+class ContextJournal:
+    """The context as a snapshot (entry 0) and the flows since, as a snapshot a batch is too slow."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.context = HostContext()
+        self._rows = self._entries = 0
+        tables = []
+        for number, rows, content in store.run("SELECT * FROM context ORDER BY number"):
+            if number == 0:
+                self.context.restore(safetensors.numpy.load(content))
+                continue
+            tables.append(pl.read_ipc(content))
+            self._rows, self._entries = self._rows + rows, number
+        if len({tuple(table.columns) for table in tables}) == 1:
+            tables = [pl.concat(tables)]
+        for table in tables:
+            self.context.extend(table)
+
+    def add(self, tables: Sequence[pl.DataFrame]) -> None:
+        """Note all the flows that the context has seen since the last call."""
+        for table in map(context_inputs, tables):
+            if "src_ip" in table.columns:
+                self._rows, self._entries = self._rows + table.height, self._entries + 1
+                content = table.write_ipc(None, compression="lz4").getvalue()
+                self._store.run("INSERT INTO context VALUES (?, ?, ?)", self._entries, table.height, content)
+        if self._rows > _JOURNAL_ROWS or self._entries > _JOURNAL_ENTRIES:
+            self._store.run("DELETE FROM context")
+            self._store.run(
+                "INSERT INTO context VALUES (0, 0, ?)", safetensors.numpy.save(self.context.snapshot())
+            )
+            self._rows = self._entries = 0
+
+
+@dataclass
+class Chain:
+    """A running checksum of one log's rows. `log` is the first row's."""
+
+    log: int = 0
+    total: int = 0
+    rows: int = 0
+
+
+class Seen:
+    """Skips the rows of a log that an earlier run has read, whatever the file is called by now.
+
+    A mark is the running checksum at every 1,024th row and at the last one read. A log that grew is known up
+    to its last mark, and another log that merely begins alike only as far as it is alike.
+    """
+
+    def __init__(self, store: Store, chain: Chain | None = None) -> None:
+        self._store = store
+        self.chain = chain or Chain()
+        self.skipped = 0
+        self._known = np.empty(0, np.int64)
+        self._unsaved: list[int] = []
+        self._end = self.chain.total
+        self._held: list[pl.DataFrame] = []
+
+    @property
+    def holding(self) -> bool:
+        return bool(self._held)
+
+    def fresh(self, table: pl.DataFrame, *, more: bool) -> pl.DataFrame:
+        """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
+        chain = self.chain
+        if table.height:
+            common = [name for name in table.columns if name in COMMON and name != "label"]
+            hashes = table.select(common if "start" in common else pl.exclude("row", "label")).hash_rows()
+            totals = np.cumsum(hashes.to_numpy().view(np.int64)) + np.int64(chain.total)
+            if chain.rows == 0:
+                chain.log = int(totals[0])
+                self._known = np.array(
+                    self._store.run("SELECT mark FROM marks WHERE log = ?", chain.log)
+                ).ravel()
+            known = np.flatnonzero(np.isin(totals, self._known))
+            self._unsaved += totals[(-chain.rows - 1) % _ROWS_A_MARK :: _ROWS_A_MARK].tolist()
+            chain.total, chain.rows = int(totals[-1]), chain.rows + table.height
+            if len(known):
+                self.skipped += sum(map(len, self._held)) + int(known[-1]) + 1
+                self._held, table = [], table[int(known[-1]) + 1 :]
+        tables = [*self._held, table]
+        if more and len(self._known) and sum(map(len, tables)) < _ROWS_A_MARK:
+            self._held = tables
+            return table.clear()
+        self._held, self._known = [], np.empty(0, np.int64)
+        return pl.concat(tables, how="diagonal_relaxed")
+
+    def save(self) -> None:
+        """Mark what `fresh` has given out, in the transaction that records its incidents."""
+        if self.holding or self._end == self.chain.total:
+            return
+        log = self.chain.log
+        self._store.run("DELETE FROM marks WHERE log = ? AND mark = ? AND is_end", log, self._end)
+        for mark in self._unsaved:
+            self._store.run("REPLACE INTO marks VALUES (?, ?, ?, 0)", log, mark, time.time())
+        self._store.run("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, 1)", log, self.chain.total, time.time())
+        self._unsaved, self._end = [], self.chain.total

@@ -1,0 +1,125 @@
+"""What is normal at a site, and how far from it a flow is (the anomaly score) or a day (drift)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from fedids.features.inputs import Feature, Floats, encode
+
+_QUANTILES = (0.05, 0.5, 0.95)
+_LISTED_VALUES = 30
+# Added to a feature's spread, in natural logarithms, so that a constant feature is not infinitely surprising.
+_LEAST_SPREAD = 0.25
+# A high port number or a long pause is no evidence of anything.
+_UNORDERED = ("dst_port", "host.pair_gap")
+
+
+@dataclass(frozen=True)
+class Range:
+    """A number's 5th, 50th and 95th percentiles, and the share of flows at or below each."""
+
+    low: float
+    median: float
+    high: float
+    shares: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Normal:
+    """`ranges` for numbers; for categories, the `shares` of the commonest values."""
+
+    ranges: Mapping[str, Range]
+    shares: Mapping[str, Mapping[str, float]]
+    rows: int
+
+    @classmethod
+    def of(cls, features: Sequence[Feature], sample: pl.DataFrame) -> Self:
+        ranges, shares = {}, {}
+        for feature, values in _present(features, sample):
+            if feature.is_number:
+                numbers = values.cast(pl.Float32).to_numpy()
+                edges = np.quantile(numbers, _QUANTILES, method="nearest").tolist()
+                ranges[feature.name] = Range(edges[0], edges[1], edges[2], _shares_below(numbers, edges))
+            else:
+                shares[feature.name] = dict(list(_shares_of(values).items())[:_LISTED_VALUES])
+        return cls(ranges, shares, sample.height)
+
+    @classmethod
+    def from_notes(cls, notes: Mapping[str, Any]) -> Self:
+        return cls({name: Range(**r) for name, r in notes["ranges"].items()}, notes["shares"], notes["rows"])
+
+    def typical(self, features: Sequence[Feature]) -> Floats:
+        """The encoded inputs of a flow that is ordinary in every feature."""
+        inputs: list[float] = []
+        for feature in features:
+            shares = self.shares.get(feature.name, {})
+            if feature.name in self.ranges:
+                inputs.append(self.ranges[feature.name].median)
+            elif feature.values:
+                inputs.extend(shares.get(value, 0) for value in feature.values)
+            elif shares:
+                patterns = encode([feature], pl.DataFrame({feature.column: list(shares)}))
+                inputs.extend(np.array(list(shares.values())) @ patterns)
+            else:
+                inputs.extend([0] * feature.width)
+        return np.array(inputs, np.float32)
+
+    def surprises(self, features: Sequence[Feature], table: pl.DataFrame) -> Floats:
+        """[features, rows]: each feature's part of the anomaly score, which is their sum.
+
+        A number counts by how far it lies above its range, and a category by its rarity. A missing value
+        counts for nothing, and so does a low one: too few flows or bytes is no attack.
+        """
+        parts = np.zeros((len(features), table.height), np.float32)
+        for part, feature in zip(parts, features, strict=True):
+            if feature.name in self.ranges and feature.name not in _UNORDERED:
+                usual = self.ranges[feature.name]
+                median, high = np.log1p(np.maximum([usual.median, usual.high], 0)).tolist()
+                np.log1p(np.maximum(encode([feature], table)[:, 0], max(usual.high, 0)), out=part)
+                part -= high
+                part *= 1 / (high - median + _LEAST_SPREAD)
+                part *= part
+            elif feature.values and feature.name in self.shares:
+                shares = np.array([self.shares[feature.name].get(value, 0) for value in feature.values])
+                rarity = np.maximum(-np.log10(shares + 1 / self.rows) - 1, 0).astype(np.float32)
+                np.matmul(encode([feature], table), rarity, out=part)
+        return parts
+
+    def drifts(self, features: Sequence[Feature], sample: pl.DataFrame) -> dict[str, float]:
+        """For each feature, the largest change in the share of flows below a percentile or with a value."""
+        drifts = {}
+        for feature, values in _present(features, sample):
+            if usual := self.ranges.get(feature.name):
+                now = _shares_below(values.cast(pl.Float32).to_numpy(), [usual.low, usual.median, usual.high])
+                drifts[feature.name] = float(np.abs(np.subtract(now, usual.shares)).max())
+            elif before := self.shares.get(feature.name):
+                shares = _shares_of(values)
+                drifts[feature.name] = max(abs(shares.get(v, 0) - share) for v, share in before.items())
+        return drifts
+
+
+def values_of(feature: Feature, table: pl.DataFrame) -> pl.Series:
+    """A feature's values as people know them: a service by its name and not its port."""
+    if feature.is_number:
+        return table[feature.column]
+    if not feature.values:
+        return table[feature.column].cast(pl.String)
+    inputs = encode([feature], table)
+    return pl.Series([*feature.values, None]).gather(np.where(inputs.any(axis=1), inputs.argmax(axis=1), -1))
+
+
+def _present(features: Sequence[Feature], sample: pl.DataFrame) -> list[tuple[Feature, pl.Series]]:
+    columns = [(f, values_of(f, sample).drop_nulls()) for f in features if f.column in sample.columns]
+    return [(feature, values) for feature, values in columns if len(values)]
+
+
+def _shares_below(numbers: Floats, edges: Sequence[float]) -> list[float]:
+    return [float((numbers <= edge).mean()) for edge in edges]
+
+
+def _shares_of(values: pl.Series) -> dict[str, float]:
+    counted = values.rename("value").value_counts(normalize=True, name="share")
+    return dict(counted.sort("share", "value", descending=True).iter_rows())

@@ -1,0 +1,266 @@
+"""The state folder's database: incidents and their flows, suppressions, the outbox and the detector's place.
+
+One detector writes, while any number of other programs read incidents, give verdicts and add suppressions.
+"""
+
+import io
+import json
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import polars as pl
+
+from fedids.detection.grouping import REMEMBERED, Span
+from fedids.detection.health import Status
+from fedids.detection.incidents import SEVERITIES, Incident, plain
+from fedids.detection.suppressions import Suppression
+from fedids.errors import FedidsError
+from fedids.flows import Flows, Tally
+from fedids.storage import check_format_version
+
+FORMAT_VERSION = 1
+FILE_NAME = "state.sqlite"
+KEEP_DAYS = 180
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS incidents (
+    id TEXT PRIMARY KEY, change INTEGER, saved REAL, severity INTEGER, last REAL, family TEXT, host TEXT,
+    verdict TEXT, sent INTEGER DEFAULT 0, span TEXT, body TEXT);
+CREATE INDEX IF NOT EXISTS listing ON incidents (severity DESC, last DESC, family, host, verdict);
+CREATE INDEX IF NOT EXISTS changes ON incidents (change, saved);
+CREATE TABLE IF NOT EXISTS layouts (id INTEGER PRIMARY KEY, format TEXT, empty BLOB, UNIQUE (format, empty));
+CREATE TABLE IF NOT EXISTS flows (
+    incident TEXT REFERENCES incidents ON DELETE CASCADE, layout INTEGER, row TEXT);
+CREATE INDEX IF NOT EXISTS flows_of ON flows (incident);
+CREATE TABLE IF NOT EXISTS outbox (
+    ticket INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, body TEXT, not_before REAL DEFAULT 0);
+CREATE TABLE IF NOT EXISTS suppressions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT, expires REAL, host TEXT, peer TEXT, port INTEGER,
+    family TEXT, flows INTEGER DEFAULT 0);
+CREATE TABLE IF NOT EXISTS context (number INTEGER PRIMARY KEY, rows INTEGER, content BLOB);
+CREATE TABLE IF NOT EXISTS marks (
+    log INTEGER, mark INTEGER, saved REAL, is_end INTEGER, PRIMARY KEY (log, mark)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+_INCIDENT = "body, sent, verdict"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """`verdict` is "true", "false", or "open" for none yet. `since` applies to an incident's last flow."""
+
+    severity: str | None = None
+    family: str | None = None
+    host: str | None = None
+    verdict: str | None = None
+    since: datetime | None = None
+
+    def where(self) -> tuple[str, list[object]]:
+        if self.severity not in (None, *SEVERITIES):
+            raise FedidsError(f"there is no severity '{self.severity}'. Choose from: {', '.join(SEVERITIES)}")
+        tests = {
+            "severity = ?": self.severity and SEVERITIES.index(self.severity),
+            "family = ?": self.family,
+            "host = ?": self.host,
+            "coalesce(verdict, 'open') = ?": self.verdict,
+            "last >= ?": self.since and self.since.timestamp(),
+        }
+        given = {test: value for test, value in tests.items() if value is not None}
+        return " AND ".join(given) or "1", list(given.values())
+
+
+_ALL = Filter()
+
+
+class Store:
+    """One connection, for one thread."""
+
+    def __init__(self, folder: Path | str, *, create: bool = False) -> None:
+        self.folder = Path(folder)
+        self._path = self.folder / FILE_NAME
+        if create:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._path.touch(mode=0o600)
+        elif not self._path.is_file():
+            raise FedidsError(f"{folder} holds no detector state. Run: fedids detect ... --state {folder}")
+        self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+        version = self.run("PRAGMA user_version")[0][0]
+        check_format_version(self._path, version, FORMAT_VERSION)
+        if version == 0:
+            self.run("PRAGMA journal_mode = WAL")
+            self._db.executescript(_SCHEMA)
+        # A power cut may undo the last commits, but whole: the position goes back with the incidents.
+        self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def run(self, statement: str, *values: object) -> list[Any]:
+        try:
+            return self._db.execute(statement, values).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise FedidsError(f"{self._path}: {error}. Check its disk; nothing committed is lost.") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.run("BEGIN IMMEDIATE")
+        try:
+            yield
+            self.run("COMMIT")
+        finally:
+            self._db.rollback()
+
+    def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
+        """The most severe first, and among those the latest. A negative limit gives all."""
+        where, values = which.where()
+        query = f"SELECT {_INCIDENT} FROM incidents WHERE {where} ORDER BY severity DESC, last DESC"
+        return [_incident(*row) for row in self.run(f"{query} LIMIT ? OFFSET ?", *values, limit, offset)]
+
+    def count(self, which: Filter = _ALL) -> int:
+        return sum(self.counts("severity", which).values())
+
+    def counts(self, by: Literal["severity", "family"], which: Filter = _ALL) -> dict[str, int]:
+        where, values = which.where()
+        column = "severity" if by == "severity" else "family"
+        rows = self.run(f"SELECT {column}, count(*) FROM incidents WHERE {where} GROUP BY 1", *values)
+        return {SEVERITIES[value] if by == "severity" else value: count for value, count in rows}
+
+    def incident(self, id: str) -> Incident | None:
+        rows = self.run(f"SELECT {_INCIDENT} FROM incidents WHERE id = ?", id)
+        return _incident(*rows[0]) if rows else None
+
+    def changed_since(self, cursor: int, limit: int = 1000) -> tuple[list[Incident], int]:
+        """Incidents that opened or grew after `cursor` (0 at first), and the cursor for the next call."""
+        query = f"SELECT change, {_INCIDENT} FROM incidents WHERE change > ? ORDER BY change LIMIT ?"
+        rows = self.run(query, cursor, limit)
+        return [_incident(*row[1:]) for row in rows], rows[-1][0] if rows else cursor
+
+    @property
+    def cursor(self) -> int:
+        return int(self.run("SELECT coalesce(max(change), 0) FROM incidents")[0][0])
+
+    def save(self, incident: Incident, span: Span | None = None) -> None:
+        """Add or update an incident. Its verdict is left as it is."""
+        self.run(
+            """INSERT INTO incidents (id, change, saved, severity, last, family, host, span, body)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
+            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = ?8, body = ?9""",
+            *(incident.id, self.cursor + 1, time.time(), SEVERITIES.index(incident.severity)),
+            *(incident.last.timestamp(), incident.family, incident.host),
+            *(span and json.dumps(vars(span)), incident.to_json()),
+        )
+
+    def spans(self) -> list[Span]:
+        rows = self.run(
+            "SELECT span FROM incidents WHERE span NOTNULL ORDER BY change DESC LIMIT ?", REMEMBERED
+        )
+        return [Span(**json.loads(span)) for (span,) in reversed(rows)]
+
+    def set_verdict(self, id: str, verdict: Literal["true", "false"] | None) -> None:
+        if not self.run("UPDATE incidents SET verdict = ? WHERE id = ? RETURNING id", verdict, id):
+            raise FedidsError(f"{self.folder} has no incident {id}")
+
+    def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
+        """Keep each row of the table with the incident beside it."""
+        empty = table.clear().write_ipc(None).getvalue()
+        self.run("INSERT OR IGNORE INTO layouts (format, empty) VALUES (?, ?)", format, empty)
+        layout = self.run("SELECT id FROM layouts WHERE format = ? AND empty = ?", format, empty)[0][0]
+        rows = table.select(pl.struct(pl.all().to_physical()).struct.json_encode()).to_series()
+        for incident, row in zip(incidents, rows, strict=True):
+            self.run("INSERT INTO flows VALUES (?, ?, ?)", incident, layout, row)
+
+    def flows(self, id: str) -> list[Flows]:
+        """A bounded sample of an incident's flows, whole and with their host context, by format."""
+        query = """SELECT format, empty, group_concat(row, char(10)) FROM flows
+            JOIN layouts ON layout = layouts.id WHERE incident = ? GROUP BY layout"""
+        found = []
+        for format, empty, lines in self.run(query, id):
+            layout = pl.read_ipc(empty)
+            physical = layout.select(pl.all().to_physical()).schema
+            table = pl.read_ndjson(io.StringIO(lines), schema=physical).cast(layout.schema)
+            found.append(Flows(table, format, f"incident {id}", Tally(table.height)))
+        return found
+
+    def suppress(self, rule: Suppression) -> int:
+        if rule.expired:
+            raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
+        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0) RETURNING id"
+        return int(self.run(query, rule.reason, rule.expires.timestamp(), *astuple(rule)[2:6])[0][0])
+
+    def suppressions(self) -> list[Suppression]:
+        rows = self.run("SELECT reason, expires, host, peer, port, family, id, flows FROM suppressions")
+        return [Suppression(reason, datetime.fromtimestamp(end, UTC), *rest) for reason, end, *rest in rows]
+
+    def unsuppress(self, id: int) -> None:
+        if not self.run("DELETE FROM suppressions WHERE id = ? RETURNING id", id):
+            raise FedidsError(f"{self.folder} has no suppression {id}")
+
+    def count_suppressed(self, taken: Mapping[int, int]) -> None:
+        for id, flows in taken.items():
+            self.run("UPDATE suppressions SET flows = flows + ? WHERE id = ?", flows, id)
+
+    def post(self, alert: Incident) -> None:
+        """Queue an alert. If one for the incident is still waiting, the two become one."""
+        self.run("REPLACE INTO outbox (id, body) VALUES (?, ?)", alert.id, alert.to_json())
+
+    def waiting(self, limit: int) -> dict[int, Incident]:
+        """The oldest alerts by ticket, each as its incident now stands."""
+        query = """SELECT ticket, coalesce(incidents.body, outbox.body), coalesce(sent, 0), verdict
+            FROM outbox LEFT JOIN incidents USING (id) WHERE not_before <= ? ORDER BY ticket LIMIT ?"""
+        return {ticket: _incident(*rest) for ticket, *rest in self.run(query, time.time(), limit)}
+
+    def delivered(self, alerts: Mapping[int, Incident]) -> None:
+        with self.transaction():
+            for ticket, alert in alerts.items():
+                self.run("DELETE FROM outbox WHERE ticket = ?", ticket)
+                self.run("UPDATE incidents SET sent = sent + 1 WHERE id = ?", alert.id)
+
+    def postpone(self, tickets: Sequence[int], seconds: float) -> None:
+        for ticket in tickets:
+            self.run("UPDATE outbox SET not_before = ? WHERE ticket = ?", time.time() + seconds, ticket)
+
+    def hasten(self) -> None:
+        """Make postponed alerts due: a new run may have another receiver or format."""
+        self.run("UPDATE outbox SET not_before = 0")
+
+    def note(self, name: str) -> Any:
+        rows = self.run("SELECT value FROM notes WHERE name = ?", name)
+        return json.loads(rows[0][0]) if rows else None
+
+    def set_note(self, name: str, value: object) -> None:
+        self.run("REPLACE INTO notes VALUES (?, ?)", name, json.dumps(value, default=plain))
+
+    def status(self) -> Status:
+        status = Status(**(self.note("status") or {}))
+        status.updated = status.updated and datetime.fromisoformat(str(status.updated))
+        status.waiting = self.run("SELECT count(*) FROM outbox")[0][0]
+        status.problems.pop("delivery", None)
+        if status.waiting and (failure := self.note("delivery")):
+            status.problems["delivery"] = failure
+        return status
+
+    def prune(self) -> None:
+        """Forget old incidents, except those that have a verdict or are still to be sent."""
+        before = time.time() - KEEP_DAYS * 86400
+        self.run(
+            """DELETE FROM incidents WHERE change < ?2 AND saved < ?1
+            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox)""",
+            *(before, self.cursor),
+        )
+        self.run("DELETE FROM marks WHERE saved < ?", before)
+
+
+def _incident(body: str, sent: int, verdict: str | None) -> Incident:
+    return Incident.from_json(body, revision=sent + 1, verdict=verdict)

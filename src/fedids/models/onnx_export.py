@@ -1,0 +1,114 @@
+"""A model as an ONNX graph, from encoded inputs to class probabilities, scaling included."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedids.errors import import_extra
+from fedids.features.scaling import LIMIT, Scaling
+from fedids.features.sequences import NO_FLOW
+from fedids.models.model import Model, Predictor
+from fedids.models.networks import KERNEL
+from fedids.storage import write_file
+
+_OPSET, _IR_VERSION = 17, 8
+
+
+class _Graph:
+    """Called with an operator and its inputs (names or constants), it adds a node and names its output."""
+
+    def __init__(self) -> None:
+        self.onnx = import_extra("onnx", "onnx")
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def __call__(self, operator: str, *inputs: Any, outputs: tuple[str, ...] = (), **attributes: Any) -> str:
+        names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        outputs = outputs or (f"{operator}{len(self.nodes)}",)
+        self.nodes.append(self.onnx.helper.make_node(operator, names, outputs, **attributes))
+        return outputs[-1]
+
+    def _constant(self, value: Any) -> str:
+        name = f"constant{len(self.constants)}"
+        self.constants.append(self.onnx.numpy_helper.from_array(np.asarray(value), name))
+        return name
+
+
+def export_onnx(model: Model, path: Path | str) -> None:
+    view = model.view(model.features)
+    graph, network = _Graph(), model.architecture
+    helper, tensor = graph.onnx.helper, graph.onnx.TensorProto
+    width = sum(feature.width for feature in view.features)
+    inputs = [helper.make_tensor_value_info("inputs", tensor.FLOAT, ["flows", width])]
+    values, rows = _scale(graph, view.scaling, "inputs"), "flows"
+    if network.reads_sequences:
+        rows = "scored"
+        inputs.append(helper.make_tensor_value_info("sequences", tensor.INT64, [rows, network.steps]))
+        # A row of zeros goes last, which is where the index of no flow points.
+        values = graph("Gather", graph("Pad", values, [0, 0, -NO_FLOW, 0]), "sequences")
+    graph("Softmax", _NETWORKS[network.kind](graph, view.predictor, values), outputs=("probabilities",))
+
+    output = helper.make_tensor_value_info("probabilities", tensor.FLOAT, [rows, len(model.classes)])
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, "fedids", inputs, [output], graph.constants),
+        producer_name="fedids",
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+    )
+    features = json.dumps([asdict(feature) for feature in view.features])
+    helper.set_model_props(
+        exported, {"features": features, "classes": json.dumps(model.classes), "sha256": model.hash}
+    )
+    graph.onnx.checker.check_model(exported, full_check=True)
+    write_file(Path(path), exported.SerializeToString())
+
+
+def _scale(graph: _Graph, scaling: Scaling, values: str) -> str:
+    logged = graph(
+        "Mul", graph("Sign", values), graph("Log", graph("Add", graph("Abs", values), np.float32(1)))
+    )
+    values = graph("Where", scaling.log.astype(bool), logged, values)
+    values = graph("Mul", graph("Sub", values, scaling.shift), scaling.scale)
+    fitted = (scaling.log == 0) & ((scaling.shift != 0) | (scaling.scale != 1))
+    limits = np.where(fitted, LIMIT, np.inf).astype(np.float32)
+    values = graph("Max", graph("Min", values, limits), -limits)
+    return values if scaling.projection is None else graph("MatMul", values, scaling.projection)
+
+
+def _dense(graph: _Graph, predictor: Predictor, layer: str, values: str) -> str:
+    weights = predictor.weights
+    return graph("Add", graph("MatMul", values, weights[f"{layer}.weight"]), weights[f"{layer}.bias"])
+
+
+def _mlp(graph: _Graph, predictor: Predictor, values: str) -> str:
+    *hidden, output = dict.fromkeys(name.partition(".")[0] for name in predictor.architecture.shapes)
+    for layer in hidden:
+        values = graph("Relu", _dense(graph, predictor, layer, values))
+    return _dense(graph, predictor, output, values)
+
+
+def _cnn_lstm(graph: _Graph, predictor: Predictor, values: str) -> str:
+    network, weights = predictor.architecture, predictor.weights
+    channels, units = network.hidden
+    if not network.reads_sequences:
+        values = graph("Mul", graph("Unsqueeze", values, [1]), predictor.step_of_input.T)
+    embedded = graph("Transpose", graph("Relu", _dense(graph, predictor, "input", values)), perm=[0, 2, 1])
+    kernel = weights["convolution.weight"].reshape(KERNEL, channels, channels).transpose(2, 1, 0)
+    convolved = graph(
+        "Relu", graph("Conv", embedded, kernel, weights["convolution.bias"], pads=[KERNEL - 1, 0])
+    )
+
+    # Ours are in the order write, keep, show, candidate; ONNX wants write, show, keep, candidate.
+    order = np.arange(4 * units).reshape(4, units)[[0, 2, 1, 3]].ravel()
+    from_input, from_hidden = np.split(weights["lstm.weight"].T[np.newaxis, order], [channels], axis=2)
+    bias = np.pad(weights["lstm.bias"][order], (0, 4 * units))[np.newaxis]
+    steps = graph("Transpose", convolved, perm=[2, 0, 1])
+    hidden = graph("LSTM", steps, from_input, from_hidden, bias, outputs=("", "hidden"), hidden_size=units)
+    return _dense(graph, predictor, "output", graph("Squeeze", hidden, [0]))
+
+
+_NETWORKS: dict[str, Callable[[_Graph, Predictor, str], str]] = {"mlp": _mlp, "cnn-lstm": _cnn_lstm}
