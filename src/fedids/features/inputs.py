@@ -5,7 +5,7 @@ No encoding depends on the data: sites agree on inputs without revealing a value
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -22,15 +22,20 @@ _BUCKETS = 24
 
 @dataclass(frozen=True)
 class Feature:
-    """A number (one input), a category with fixed `values` (one input each), or one hashed into `buckets`."""
+    """A number, a category with fixed `values` (one input each), or a category hashed into `buckets`.
+
+    A number with a `wave` has a second input: the sine of twice its signed logarithm. That spreads both rates
+    below 1 and byte counts in the millions over [-1, 1], which standardising would need statistics to do.
+    """
 
     name: str
     values: tuple[str, ...] = ()
     buckets: int = 0
+    wave: bool = False
 
     @property
     def width(self) -> int:
-        return len(self.values) or self.buckets or 1
+        return len(self.values) or self.buckets or 1 + self.wave
 
     @property
     def is_number(self) -> bool:
@@ -85,6 +90,14 @@ def features_of(table: pl.DataFrame) -> tuple[Feature, ...]:
     return (*common, *dotted)
 
 
+def with_waves(features: Iterable[Feature]) -> tuple[Feature, ...]:
+    return tuple(replace(feature, wave=feature.is_number) for feature in features)
+
+
+def signed_log(values: Floats) -> Floats:
+    return np.copysign(np.log1p(np.abs(values)), values)
+
+
 def union(feature_sets: Iterable[Sequence[Feature]]) -> tuple[Feature, ...]:
     """Every feature once, in the order that `features_of` uses."""
     rank = {feature.name: position for position, feature in enumerate(_COMMON)}
@@ -112,6 +125,8 @@ def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
         column = table[feature.column]
         if feature.is_number:
             inputs[span.start] = column.cast(pl.Float32, strict=False).fill_null(0).to_numpy()
+            if feature.wave:
+                np.sin(2 * signed_log(inputs[span.start]), out=inputs[span.start + 1])
         elif feature.buckets:
             _set_buckets(inputs[span], column.cast(pl.String))
         else:

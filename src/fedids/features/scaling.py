@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from fedids.features.inputs import Floats, Integers
+from fedids.features.inputs import Floats, Integers, signed_log
 
 # Keeps a value far outside the fitted range from overflowing the network.
 LIMIT = 1e4
@@ -42,7 +42,7 @@ class Scaling:
         """Scaled inputs. Overwrites `encoded`."""
         for values, log, shift, scale in zip(encoded.T, self.log, self.shift, self.scale, strict=True):
             if log:
-                np.copysign(np.log1p(np.abs(values)), values, out=values)
+                values[:] = signed_log(values)
             if shift:
                 values -= shift
             if scale != 1:

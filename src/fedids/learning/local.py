@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.features.inputs import Floats
+from fedids.features.inputs import Floats, with_waves
 from fedids.learning import statistics
 from fedids.learning.accounting import Release
 from fedids.learning.batches import shuffled
@@ -42,7 +42,8 @@ class LocalLearner:
             rows = max(1, round(rows + _COUNT_NOISE * float(gaussian(1)[0])))
         self._memory = Memory(account, delta, claimed_rows=rows)
         labels = self.data.own_labels() if training.labels == "own" else ()
-        return Offer(features=self.data.features, rows=rows, sequences=self.data.has_sequences, labels=labels)
+        features = with_waves(self.data.features) if training.scaling == "signed-log" else self.data.features
+        return Offer(features=features, rows=rows, sequences=self.data.has_sequences, labels=labels)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
         shared = np.zeros(plan.statistics_size, np.int64)

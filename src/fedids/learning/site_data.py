@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.features.inputs import features_of, positions
+from fedids.features.inputs import Feature, features_of, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows
 from fedids.learning import statistics
@@ -41,6 +41,10 @@ class SiteData:
     def own_labels(self) -> tuple[str, ...]:
         return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())
 
+    def features_in(self, plan: Plan) -> tuple[Feature, ...]:
+        names = {feature.name for feature in self.features}
+        return tuple(feature for feature in plan.features if feature.name in names)
+
     def sums(self, plan: Plan) -> statistics.Doubles:
         """This site's part of the plan's statistics, from its training rows."""
         sums = np.zeros(plan.statistics_size // statistics.DIGITS)
@@ -49,19 +53,22 @@ class SiteData:
             class_numbers(self.table["label"].gather(self.training), plan.training.labels, plan.classes)
         ] = 1
         if plan.training.scaling == "standard":
-            own = positions(self.features, plan.features)
-            slices = encoded_slices(self.features, self.table[self.training])
+            own = positions(self.features_in(plan), plan.features)
+            slices = encoded_slices(self.features_in(plan), self.table[self.training])
             by_input[own], products[:] = statistics.moments(slices, len(own), bool(plan.training.pca))
         return sums
 
     def scaling(self, plan: Plan) -> Scaling:
         """The plan's scaling, with what this site has to fit for itself."""
-        own = positions(self.features, plan.features)
+        own = positions(self.features_in(plan), plan.features)
         if plan.training.scaling == "signed-log" or not len(self.training):
             return plan.scaling
         if plan.training.scaling == "min-max":
             low, high = np.zeros(plan.width, np.float32), np.ones(plan.width, np.float32)
-            ranges = [(x.min(0), x.max(0)) for x in encoded_slices(self.features, self.table[self.training])]
+            ranges = [
+                (x.min(0), x.max(0))
+                for x in encoded_slices(self.features_in(plan), self.table[self.training])
+            ]
             low[own], high[own] = np.min(ranges, axis=(0, 1)), np.max(ranges, axis=(0, 1))
             return statistics.min_max(low, high)
         _, shared, products = plan.split_sums(np.array(plan.sums))
@@ -73,10 +80,10 @@ class SiteData:
     def examples(self, plan: Plan) -> Examples:
         if self._prepared is None or self._prepared[0] != plan:
             self._prepared = None
-            scaling = self.scaling(plan).of(positions(self.features, plan.features))
+            scaling = self.scaling(plan).of(positions(self.features_in(plan), plan.features))
             examples = Examples(
-                inputs=scaled_inputs(self.features, scaling, self.table),
-                positions=plan.inputs_of(self.features),
+                inputs=scaled_inputs(self.features_in(plan), scaling, self.table),
+                positions=plan.inputs_of(self.features_in(plan)),
                 classes=class_numbers(self.table["label"], plan.training.labels, plan.classes),
                 class_count=len(plan.classes),
                 training=self.training,

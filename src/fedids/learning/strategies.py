@@ -38,7 +38,7 @@ def adam_step(update: Floats, moments: Floats, rate: float, momentum: float) -> 
 
 
 _ADAM = {"optimiser": "adam", "learning_rate": 0.003}
-_SGD = {"optimiser": "sgd", "learning_rate": 0.1}
+_SGD = {"optimiser": "sgd", "learning_rate": 0.2}
 
 STRATEGIES: dict[str, Strategy] = {
     "scaffold": Strategy(momentum_step, 1, {**_SGD, "server_momentum": 0.7}, control_variates=True),

@@ -47,7 +47,7 @@ def _read(path: Path | str) -> Model:
     described = header["architecture"]
     architecture = Architecture(**{**described, "hidden": tuple(described["hidden"])})
     model = Model(
-        features=tuple(Feature(f["name"], tuple(f["values"]), f["buckets"]) for f in header["features"]),
+        features=tuple(Feature(**{**f, "values": tuple(f["values"])}) for f in header["features"]),
         sensors=tuple(map(tuple, header["sensors"])),
         classes=tuple(header["classes"]),
         labels=header["labels"],
