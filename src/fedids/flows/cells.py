@@ -14,7 +14,7 @@ from fedids.flows import labels
 from fedids.flows.numbers import parse_numbers
 from fedids.flows.times import parse_times
 
-EMPTY = ["", "-", "(empty)"]
+EMPTY = ["", "-"]
 
 _PROTOCOLS = {
     "icmp": 1,
@@ -83,13 +83,18 @@ def inputs_of(expressions: Iterable[pl.Expr]) -> list[tuple[str, str]]:
     return [(kind, column) for kind, _, column in (name.partition(":") for name in names)]
 
 
-def convert_cells(cells: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling) -> pl.DataFrame:
+def convert_cells(
+    cells: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling, is_trimmed: bool
+) -> pl.DataFrame:
+    def plain(values: pl.Series) -> pl.Series:
+        return values if is_trimmed else trimmed(values)
+
     converters: dict[str, Callable[[pl.Series], pl.Series]] = {
         "time": lambda values: parse_times(values, spelling.day_first, spelling.timezone),
-        "address": lambda values: _addresses(trimmed(values)),
+        "address": lambda values: _addresses(plain(values)),
         "protocol": lambda values: _by_value(values, _protocol),
         "label": lambda values: _by_value(values, labels.tidy),
-        "text": trimmed,
+        "text": plain,
     }
     numeric = cells.select(column for kind, column in inputs if kind == "number")
     columns = [

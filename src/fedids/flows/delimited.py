@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from fedids.flows.cells import EMPTY
 from fedids.flows.format import Format, Header, NotFlowsError
 from fedids.flows.limits import check_columns
-from fedids.flows.lines import count_lines, lines_of, parse_around_faults
+from fedids.flows.lines import count_byte, lines_of, parse_around_faults
 from fedids.flows.mapping import Cells
 
 _SEPARATORS = ",\t;|"
@@ -31,35 +31,33 @@ class Delimited:
     notes: str | None = None
     """A pattern for lines that are no records."""
 
-    def cut(self, chunk: bytes) -> Cells:
-        cells = self._cut_regular(chunk) or self._cut_carefully(chunk)
-        return self._without_fillers(cells)
+    def cut(self, chunk: bytes, numeric: Collection[str] = ()) -> Cells:
+        """Cells as text. In a chunk without surprises, the `numeric` columns come as numbers at once."""
+        return self._without_fillers(self._cut_regular(chunk, numeric) or self._cut_carefully(chunk))
 
-    def _read(self, chunk: bytes) -> pl.DataFrame:
+    def _read(self, chunk: bytes, numeric: Collection[str] = ()) -> pl.DataFrame:
         # A first line of our own fixes the width, and keeps Polars from taking text for compressed data.
-        keys = self.separator.join(f"c{position}" for position in range(len(self.header.written)))
         return pl.read_csv(
-            keys.encode() + b"\n" + chunk,
+            self.separator.join(self.header.written).encode() + b"\n" + chunk,
+            schema={key: pl.Float64 if key in numeric else pl.String for key in self.header.written},
             separator=self.separator,
             quote_char=self.quote,
-            infer_schema=False,
             null_values=EMPTY[1],
-            encoding="utf8-lossy",
-            new_columns=list(self.header.written),
+            encoding="utf8" if chunk.isascii() else "utf8-lossy",
         )
 
-    def _cut_regular(self, chunk: bytes) -> Cells | None:
-        """Polars refuses a line with too many cells, so if the total is right, none has too few."""
-        if self.quote and self.quote.encode() in chunk:
-            return None
-        lines = count_lines(chunk)
-        if chunk.count(self.separator.encode()) != lines * (len(self.header.written) - 1):
+    def _cut_regular(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
+        if self.notes or (self.quote and self.quote.encode() in chunk):
             return None
         try:
-            table = self._read(chunk)
+            table = self._read(chunk, numeric)
         except pl.exceptions.PolarsError:
             return None
-        return Cells.sound(table) if table.height == lines and not self.notes else None
+        # Polars refuses a line with too many cells, so if the total is right, none has too few.
+        if count_byte(chunk, self.separator) != table.height * (table.width - 1):
+            return None
+        padded = b" " in chunk or (self.separator != "\t" and b"\t" in chunk)
+        return replace(Cells.sound(table), trimmed=not padded)
 
     def _cut_carefully(self, chunk: bytes) -> Cells:
         lines, line = lines_of(chunk), pl.first()
@@ -91,14 +89,16 @@ class Delimited:
         """Rows of empty cells, and headers repeated where files were joined."""
         table = cells.table
         named = [(key, name) for key, name in self.header.written.items() if name][-2:]
-        repeated = pl.all_horizontal(pl.col(key).str.contains(name, literal=True) for key, name in named)
+        repeated = pl.lit(False)
+        if all(dtype == pl.String for dtype in table.dtypes):
+            repeated = pl.all_horizontal(pl.col(k).str.strip_chars('\ufeff" ') == name for k, name in named)
         blank = pl.all_horizontal(pl.all().is_null()) if all(c.has_nulls() for c in table) else False
         fault = pl.when(blank).then(pl.lit("blank row")).when(repeated).then(pl.lit("repeated header"))
         found = table.select(fault).to_series()
         if found.null_count() == len(found):
             return cells
         faults = cells.faults.clone().scatter(cells.faults.is_null().arg_true(), found)
-        return Cells(table.filter(found.is_null()), faults)
+        return Cells(table.filter(found.is_null()), faults, cells.trimmed)
 
 
 def find_delimited(head: bytes, formats: Sequence[Format]) -> Delimited:

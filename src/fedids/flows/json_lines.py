@@ -2,14 +2,14 @@
 
 import contextlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from fedids.flows.format import Format, Header, key_of
 from fedids.flows.limits import check_columns
-from fedids.flows.lines import count_lines, lines_of, parse_around_faults
+from fedids.flows.lines import count_byte, lines_of, parse_around_faults
 from fedids.flows.mapping import Cells
 
 _SAMPLED_RECORDS = 100
@@ -23,11 +23,11 @@ class JsonLines:
     separator: str = ","
     preamble: bytes = b""
 
-    def cut(self, chunk: bytes) -> Cells:
+    def cut(self, chunk: bytes, numeric: Collection[str] = ()) -> Cells:
         if chunk.startswith(b"{") and b"[[[[" not in chunk:
             with contextlib.suppress(pl.exceptions.PolarsError):
                 table = self._read(chunk)
-                if table.height == count_lines(chunk):
+                if table.height == count_byte(chunk, "\n"):
                     return Cells.sound(table)
         lines, line = lines_of(chunk).str.strip_chars("\ufeff \t"), pl.first()
         shallow = line.str.count_matches(r"[\[{]") <= _MOST_BRACKETS

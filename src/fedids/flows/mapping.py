@@ -27,6 +27,9 @@ class Cells:
     faults: pl.Series
     """For every record, in order: null if it is in the table, or else why it is not."""
 
+    trimmed: bool = False
+    """Whether text is known to have no padding, and empty cells are null already."""
+
     @staticmethod
     def sound(table: pl.DataFrame) -> "Cells":
         return Cells(table, pl.Series(dtype=pl.String).extend_constant(None, table.height))
@@ -38,20 +41,25 @@ class Mapper:
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
         self._spelling = _spelling(format, header, options, self._inputs, separator)
+        textual = {key for kind, key in self._inputs if kind != "number"}
+        self.numeric = set() if self._spelling.decimal_comma else {key for _, key in self._inputs} - textual
+        """The columns whose text is not needed where it is a plain number."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
         self._reject = _rejection(ignore, reject, self._inputs)
         self._typed = [_typed(name, column) for name, column in columns.items()]
 
     def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally]:
         """The usable flows, numbered from `first_row`."""
-        values = convert_cells(cells.table, self._inputs, self._spelling)
+        values = convert_cells(cells.table, self._inputs, self._spelling, cells.trimmed)
         mapped = values.lazy().select(*self._typed, reject=self._reject).collect(engine="in-memory")
-        sound = cells.faults.is_null().arg_true()
-        faults = cells.faults.clone().scatter(sound, mapped["reject"])
-        table = mapped.filter(pl.col("reject").is_null()).drop("reject")
-        faults = faults.filter(faults.ne_missing(_NO_RECORD))
+        faults, table = cells.faults, mapped.drop("reject")
+        if mapped["reject"].count():
+            faults = faults.clone().scatter(faults.is_null().arg_true(), mapped["reject"])
+            faults = faults.filter(faults.ne_missing(_NO_RECORD))
+            table = table.filter(mapped["reject"].is_null())
         row = (faults.is_null().arg_true().cast(pl.UInt64) + first_row).alias("row")
-        table = table.with_columns(_checks(table.schema)).insert_column(0, row)
+        table = table.lazy().with_columns(_checks(table.schema)).collect(engine="in-memory")
+        table.insert_column(0, row)
         reasons = dict(faults.drop_nulls().value_counts().iter_rows())
         missing = sum(values.null_count() for values in table if _is_measured(values))
         return table, Tally(table.height, reasons, missing)

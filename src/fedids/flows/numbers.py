@@ -42,10 +42,12 @@ def _parse_spelled(written: pl.Series, decimal_comma: bool) -> pl.Series:
 
 def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
     """Whether these cells write one and a half as 1,5."""
-    columns = [values for values in sample if values.dtype == pl.String]
-    if not columns:
+    cells = pl.concat(
+        [pl.Series(dtype=pl.String), *(values for values in sample if values.dtype == pl.String)]
+    )
+    if not cells.str.contains(",", literal=True).any():
         return False
-    cells = pl.concat(columns).str.strip_chars()
+    cells = cells.str.strip_chars()
     commas = cells.filter(cells.str.contains(r"^[-+]?[\d.\s]*\d,\d+([eE][-+]?\d+)?$"))
     if commas.is_empty():
         return False

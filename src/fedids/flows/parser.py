@@ -49,14 +49,14 @@ class Assembler:
 
     def change_header(self, header: Header, separator: str) -> None:
         self.format = format_of(header)
-        self._mapper = Mapper(self.format, header, self._options, separator)
+        self.mapper = Mapper(self.format, header, self._options, separator)
 
     @property
     def held(self) -> int:
         return self._pairer.held if self._pairer else 0
 
     def add(self, cells: Cells) -> Flows:
-        table, tally = self._mapper.map(cells, self._records)
+        table, tally = self.mapper.map(cells, self._records)
         self._records += tally.rows + tally.rejected
         if self._pairer:
             table = self._pairer.add(table)
@@ -126,12 +126,12 @@ class Parser:
         if self._array:
             chunk, self._partial = array_as_lines(self._partial[-LONGEST_LINE:] + chunk)
         if not self._zeek:
-            yield self._layout.cut(chunk)
+            yield self._layout.cut(chunk, self._assembler.mapper.numeric)
             return
         for section in zeek_tsv.sections(chunk):
             assert isinstance(self._layout, Delimited)
             if isinstance(section, bytes):
-                yield self._layout.cut(zeek_tsv.mend(section, self._layout))
+                yield self._layout.cut(zeek_tsv.mend(section, self._layout), self._assembler.mapper.numeric)
             elif section.preamble != self._layout.preamble:
                 self._layout = section
                 self._assembler.change_header(

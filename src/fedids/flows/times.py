@@ -32,12 +32,11 @@ def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.
         zoned = getattr(values.dtype, "time_zone", None)
         moment = cell.dt.convert_time_zone("UTC") if zoned else _localise(cell.cast(pl.Datetime), timezone)
         return frame.select(moment.cast(_UTC)).to_series()
-    if values.dtype.is_numeric():
-        return frame.select(_from_epoch(cell)).to_series()
-    frame = frame.cast(pl.String)
-    times = frame.select(_from_epoch(cell)).to_series()
+    if not values.dtype.is_numeric():
+        frame = frame.cast(pl.String)
+    times = _from_epoch(frame.to_series())
     for spelling in ("%Y-%m-%dT%H:%M:%S%.f%#z", None):
-        if times.null_count() == values.null_count():
+        if times.null_count() == values.null_count() or values.dtype.is_numeric():
             break
         rest = frame.select(pl.when(times.is_null()).then(cell.str.strip_chars()))
         if spelling:
@@ -60,11 +59,11 @@ def from_epoch_units(value: pl.Expr, per_second: float | pl.Expr) -> pl.Expr:
     return pl.when(micro.is_between(0, _YEAR_3000 * 1e6)).then(micro).cast(pl.Int64).cast(_UTC)
 
 
-def _from_epoch(cell: pl.Expr) -> pl.Expr:
+def _from_epoch(values: pl.Series) -> pl.Series:
     """Seconds, or milli-, micro- or nanoseconds where the larger unit would lie beyond the year 3000."""
-    value = cell.cast(pl.Float64, strict=False)
+    numbers, value = values.cast(pl.Float64, strict=False).to_frame(), pl.first()
     per_second = pl.when(value < 1e11).then(1.0).when(value < 1e14).then(1e3).when(value < 1e17).then(1e6)
-    return from_epoch_units(value, per_second.otherwise(1e9))
+    return numbers.select(from_epoch_units(value, per_second.otherwise(1e9))).to_series()
 
 
 def _localise(naive: pl.Expr, timezone: str) -> pl.Expr:
@@ -104,7 +103,7 @@ def _from_parts(written: pl.Series, day_first: bool | None, timezone: str) -> pl
     ).otherwise(1)
     naive = date.cast(pl.Datetime("us")) + pl.duration(microseconds=(seconds * 1e6).round().cast(pl.Int64))
     zoned = (naive - pl.duration(minutes=east.cast(pl.Int64))).dt.replace_time_zone("UTC")
-    in_comma_seconds = _from_epoch(pl.lit(written).str.replace(",", "."))
+    in_comma_seconds = _from_epoch(written.str.replace(",", "."))
     return parts.select(
         pl.when(pl.col("utc").is_null() & pl.col("sign").is_null())
         .then(_localise(naive, timezone))
