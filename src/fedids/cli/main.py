@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedids.cli import convert, data, detect, inspect, suppress
+from fedids.cli import convert, data, detect, inspect, model, score, suppress
 from fedids.errors import FedidsError
 
 app = typer.Typer(
@@ -17,8 +17,11 @@ app = typer.Typer(
 
 app.command()(inspect.inspect)
 app.command()(convert.convert)
+app.command()(score.score)
+app.command()(score.evaluate)
 app.command()(detect.calibrate)
 app.command()(detect.detect)
+app.add_typer(model.app, name="model")
 app.add_typer(suppress.app, name="suppress")
 app.add_typer(data.app, name="data")
 

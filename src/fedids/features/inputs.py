@@ -42,6 +42,12 @@ class Feature:
         return not self.values and not self.buckets
 
     @property
+    def format(self) -> str | None:
+        """The one format that has it, or None for the common record and host context."""
+        prefix, dot, _ = self.name.partition(".")
+        return prefix if dot and prefix != "host" else None
+
+    @property
     def column(self) -> str:
         """The flow table's column that holds it."""
         return "dst_port" if self.name == "service" else self.name

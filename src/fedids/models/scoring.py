@@ -1,6 +1,7 @@
 """Scoring a stream of flows on NumPy."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,11 +11,13 @@ from fedids.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.features.sequences import History
-from fedids.flows import Flows
+from fedids.flows import Flows, ReadOptions
 from fedids.models.model import Model, View, decide
 
 # Below this share of a training sensor's features, the model would be guessing.
-_LEAST_SHARE = 0.7
+LEAST_SHARE = 0.7
+
+_log = logging.getLogger("fedids")
 
 
 @dataclass(frozen=True)
@@ -67,16 +70,38 @@ def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) ->
     The network has only seen inputs in the combinations that its sites had, so no others are mixed in.
     """
     names = {feature.name for feature in offered}
-    sensor = max(
-        model.sensors, key=lambda s: (len(names & set(s)) / len(s) >= _LEAST_SHARE, len(names & set(s)))
-    )
-    missing = [name for name in sensor if name not in names]
-    if len(missing) > (1 - _LEAST_SHARE) * len(sensor):
-        formats = sorted({name.split(".")[0] for s in model.sensors for name in s if "." in name} - {"host"})
+    sensors = [kind for sensor in model.sensors for kind in _by_format(model, sensor)]
+
+    def fit(sensor: list[Feature]) -> tuple[bool, int, float]:
+        shared = sum(feature.name in names for feature in sensor)
+        return shared / len(sensor) >= LEAST_SHARE, shared, shared / len(sensor)
+
+    sensor = max(sensors, key=fit)
+    enough, shared, _ = fit(sensor)
+    missing = [feature.name for feature in sensor if feature.name not in names]
+    listed = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
+    if not enough:
+        formats = sorted({feature.format for kind in sensors for feature in kind if feature.format})
         raise FedidsError(
-            f"{flows.source}: the model cannot score this {flows.format} input, which has only "
-            f"{len(sensor) - len(missing)} of the {len(sensor)} features that it learned from "
-            f"(missing: {', '.join(missing[:4])}{', ...' if len(missing) > 4 else ''}). It was trained on "
-            f"{', '.join(formats) or 'the common record'}; train with a site that has this format."
+            f"{flows.source}: the model cannot score this {flows.format} input, which has only {shared} of the "
+            f"{len(sensor)} features that it needs (missing: {listed}). The model knows "
+            f"{', '.join(formats) or 'the common record'}; train it with a site that has this format."
         )
-    return tuple(feature for feature in model.features if feature.name in names and feature.name in sensor)
+    if missing:
+        _log.warning(
+            "%s is scored without %d of the model's features: %s", flows.source, len(missing), listed
+        )
+    return tuple(feature for feature in sensor if feature.name in names)
+
+
+def _by_format(model: Model, sensor: tuple[str, ...]) -> list[list[Feature]]:
+    """A site that trained on several formats saw each one's columns apart."""
+    features = [feature for feature in model.features if feature.name in sensor]
+    formats = sorted({feature.format for feature in features if feature.format})
+    return [[f for f in features if f.format in (None, name)] for name in formats] or [features]
+
+
+def reading_options(model: Model, options: ReadOptions | None = None) -> ReadOptions:
+    """Options under which a plain table's columns get the types that they had in training."""
+    types = {feature.name: not feature.is_number for feature in model.features}
+    return replace(options or ReadOptions(), categorical=types)

@@ -1,0 +1,61 @@
+"""`fedids score` and `fedids evaluate`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.cli.detect import ModelFile
+from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+from fedids.errors import FedidsError
+
+
+def score(
+    model: ModelFile,
+    paths: Paths,
+    out: Annotated[Path, typer.Option("--out", metavar="FILE", help="A .csv or .parquet file.")],
+    label_column: LabelColumn = None,
+    timezone: Timezone = "UTC",
+    day_first: DayFirst = None,
+) -> None:
+    """Write a score, attack (0/1) and family for each input row, in order."""
+    from fedids.flows import ReadOptions, stream_flows
+    from fedids.models.evaluation import score_rows, write_scores
+    from fedids.models.file import load_model
+    from fedids.models.scoring import reading_options
+
+    loaded = load_model(model)
+    if out.is_dir() or (
+        out.exists() and any(path.exists() and path.samefile(out) for path in [model, *paths])
+    ):
+        raise FedidsError(f"{out} is a folder or one of the inputs. Give --out another name.")
+    options = reading_options(loaded, ReadOptions(label_column, timezone=timezone, day_first=day_first))
+    rows, attacks = write_scores(score_rows(loaded, stream_flows(paths, options)), out)
+    print(f"Wrote {rows:,} rows to {out}; {attacks:,} are flagged as attacks.", file=sys.stderr)
+
+
+def evaluate(
+    model: ModelFile,
+    paths: Paths,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    label_column: LabelColumn = None,
+    label_file: LabelFile = None,
+    alert_labels: AlertLabels = False,
+    timezone: Timezone = "UTC",
+    day_first: DayFirst = None,
+) -> None:
+    """Measure a model on labelled flows."""
+    from fedids.flows import ReadOptions, stream_flows
+    from fedids.models.evaluation import evaluate_flows
+    from fedids.models.file import load_model
+    from fedids.models.scoring import reading_options
+    from fedids.reports.evaluation import describe_evaluation
+
+    loaded = load_model(model)
+    options = reading_options(
+        loaded, ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
+    )
+    figures = evaluate_flows(loaded, stream_flows(paths, options))
+    print(json.dumps(figures, indent=2) if as_json else describe_evaluation(figures))

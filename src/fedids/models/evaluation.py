@@ -1,0 +1,94 @@
+"""Scoring and evaluating whole inputs, a batch at a time."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.features.families import is_known
+from fedids.flows import Flows, Tally
+from fedids.flows.formats.common import FORMULA_START
+from fedids.models.metrics import Outcomes
+from fedids.models.model import Model, class_names
+from fedids.models.scoring import Scored, Scorer
+from fedids.storage import replacing
+
+_log = logging.getLogger("fedids")
+
+
+def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]:
+    """`score`, `attack` and `family` for each input record, in order. A rejected record's are null."""
+    scorer, tally, written = Scorer(model), Tally(), 0
+    for flows in batches:
+        tally += flows.tally
+        scored = scorer.score(flows)
+        rows = pl.DataFrame(
+            {"score": scored.score, "attack": scored.attack.astype(np.int8), "family": scored.family}
+        )
+        count = flows.tally.rows + flows.tally.rejected
+        if count > rows.height:
+            places = pl.DataFrame(
+                {"row": pl.int_range(written, written + count, dtype=pl.UInt64, eager=True)}
+            )
+            rows = places.join(
+                rows.with_columns(flows.table["row"]), "row", "left", maintain_order="left"
+            ).drop("row")
+        written += count
+        yield rows
+    if tally.rejected:
+        _log.warning(
+            "%s records could not be read and have no score (%s).", tally.rejected, tally.describe_rejected()
+        )
+
+
+def write_scores(scores: Iterable[pl.DataFrame], path: Path) -> tuple[int, int]:
+    """Writes CSV, or Parquet if the name ends so. Returns the rows written and how many are attacks."""
+    rows = attacks = 0
+    parquet: list[pl.DataFrame] = []
+    with replacing(path) as stream:
+        for number, batch in enumerate(scores):
+            rows, attacks = rows + batch.height, attacks + int(batch["attack"].sum())
+            if path.suffix.lower() == ".parquet":
+                parquet.append(batch)
+            else:
+                # A data set's own label must not run as a formula in a spreadsheet.
+                as_text = pl.col("family").str.replace(f"^({FORMULA_START})", "'$1")
+                batch.with_columns(as_text).write_csv(stream, include_header=number == 0, float_precision=6)
+        if parquet:
+            pl.concat(parquet, rechunk=False).write_parquet(stream)
+    return rows, attacks
+
+
+def outcomes_of(model: Model, scored: Scored) -> Outcomes:
+    if "label" not in scored.table.columns:
+        return Outcomes()
+    truth = class_names(scored.table["label"], model.labels)
+    return Outcomes.of(truth, model.classes, scored.predicted, scored.score)
+
+
+def evaluate_flows(model: Model, batches: Iterable[Flows]) -> dict[str, Any]:
+    """The metrics on the labelled rows, with the confusion counts and what was left out."""
+    scorer, outcomes, tally = Scorer(model), Outcomes(), Tally()
+    sources: dict[str, None] = {}
+    labels: set[str] = set()
+    for flows in batches:
+        tally += flows.tally
+        sources[flows.source] = None
+        outcomes += outcomes_of(model, scorer.score(flows))
+        labels.update(flows.table.get_column("label", default=pl.Series()).drop_nulls().unique())
+    if not outcomes.rows:
+        raise FedidsError(
+            f"{', '.join(sources)}: no row has a label, so there is nothing to compare with. "
+            "Name the labels with --label-column or --label-file, or use `fedids score`."
+        )
+    return {
+        **outcomes.metrics(),
+        "confusion": outcomes.confusion(),
+        "unlabelled": tally.rows - outcomes.rows,
+        "rejected": tally.rejected,
+        "unknown_labels": sorted(label for label in labels if not is_known(label)),
+    }
