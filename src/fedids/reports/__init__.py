@@ -1,1 +1,1 @@
-"""What people read: the run report, charts and terminal tables."""
+"""What people read after a run: the report, its charts and the closing table."""

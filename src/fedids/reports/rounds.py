@@ -1,0 +1,77 @@
+"""What a list of round records shows. The report and the console draw from the same one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+
+from fedids.reports import charts
+from fedids.reports.charts import Chart, Line
+from fedids.reports.wording import Metrics
+
+_MOST_TRUST_LINES = 7
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    site: str
+    rounds: Sequence[int]
+    last_reason: str
+
+    @property
+    def when(self) -> str:
+        """Such as "3-7, 12"."""
+        runs = np.split(self.rounds, np.flatnonzero(np.diff(self.rounds) != 1) + 1)
+        return ", ".join(f"{run[0]}\N{EN DASH}{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+
+
+def curve(rounds: Sequence[Metrics], key: str, title: str, *, fractions: bool = False) -> Chart | None:
+    """None if no round has a value, as under differential privacy, which withholds loss and accuracy."""
+    known = {entry["round"]: entry[key] for entry in rounds if entry.get(key) is not None}
+    if not known:
+        return None
+    line = Line(key, charts.PALETTE[0], tuple(known), tuple(known.values()))
+    return charts.over_rounds(title, (line,), fractions=fractions)
+
+
+def convergence(rounds: Sequence[Metrics]) -> list[Chart]:
+    drawn = (
+        curve(rounds, "loss", "Loss on the sites' validation rows"),
+        curve(rounds, "accuracy", "Accuracy on the sites' validation rows", fractions=True),
+    )
+    return [chart for chart in drawn if chart]
+
+
+def trust(rounds: Sequence[Metrics]) -> Chart | None:
+    """A line for each of the least trusted sites, and one for the median of the rest."""
+    history: dict[str, dict[int, float]] = defaultdict(dict)
+    for entry in rounds:
+        for site, value in (entry.get("trust") or {}).items():
+            history[site][entry["round"]] = value
+    if not history:
+        return None
+    ranked = sorted(history, key=lambda site: (min(history[site].values()), site))
+    shown = len(ranked) if len(ranked) <= len(charts.PALETTE) else _MOST_TRUST_LINES
+    lines = [
+        Line(site, colour, tuple(history[site]), tuple(history[site].values()))
+        for site, colour in zip(ranked[:shown], cycle(charts.PALETTE))
+    ]
+    if rest := [history[site] for site in ranked[shown:]]:
+        numbers = sorted({number for values in rest for number in values})
+        medians = (float(np.median([values[n] for values in rest if n in values])) for n in numbers)
+        lines.append(
+            Line(f"median of the other {len(rest):,}", charts.NEUTRAL, tuple(numbers), tuple(medians))
+        )
+    return charts.over_rounds("Trust", tuple(lines))
+
+
+def exclusions(rounds: Sequence[Metrics]) -> list[Exclusion]:
+    """The most often excluded sites first."""
+    reasons: dict[str, dict[int, str]] = defaultdict(dict)
+    for entry in rounds:
+        for site in entry["excluded"]:
+            reasons[site][entry["round"]] = (entry.get("reasons") or {}).get(site, "")
+    found = (Exclusion(site, list(why), why[max(why)]) for site, why in reasons.items())
+    return sorted(found, key=lambda exclusion: (-len(exclusion.rounds), exclusion.site))

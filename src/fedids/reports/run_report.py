@@ -1,0 +1,76 @@
+"""report.html: everything that a run measured, in one file that needs no network."""
+
+import json
+from pathlib import Path
+
+from fedids.reports import charts, rounds
+from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
+from fedids.reports.pages import environment
+from fedids.reports.sites import comparison, kinds_at, site_results, worst_off
+from fedids.reports.wording import KINDS, Metrics, in_family_order, kinds_in
+from fedids.storage import write_file
+
+_MOST_ROWS = 40
+
+
+def write_report(run_folder: Path | str) -> Path:
+    """Writes RUN/report.html from RUN/metrics.json."""
+    folder = Path(run_folder)
+    metrics = json.loads((folder / "metrics.json").read_bytes())
+    path = folder / "report.html"
+    write_file(path, render_report(metrics, folder.resolve().name).encode())
+    return path
+
+
+def render_report(metrics: Metrics, name: str) -> str:
+    overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
+    families = in_family_order(family for model in overall.values() for family in model["family_recall"])
+    sites, history = site_results(metrics), metrics["rounds"]
+    traffic = {
+        "raw data": sum(entry["raw_bytes"] for entry in metrics["data"]),
+        "sent by sites": sum(entry["bytes_up"] for entry in history),
+        "sent to sites": sum(entry["bytes_down"] for entry in history),
+    }
+    page = environment().get_template("report.html")
+    return page.render(
+        metrics,
+        name=name,
+        most_rows=_MOST_ROWS,
+        meanings=KINDS,
+        colours=KIND_COLOURS,
+        overall=overall,
+        families=families,
+        all_sites=sites,
+        shown_sites=worst_off(sites, _MOST_ROWS),
+        site_kinds=kinds_at(sites),
+        site_charts=[comparison(sites, "accuracy", "Accuracy"), comparison(sites, "macro_f1", "Macro F1")],
+        error_charts=[_family_recall(overall, families), _precision_recall(metrics["precision_recall"])],
+        convergence=rounds.convergence(history),
+        safety_charts=[rounds.trust(history), rounds.curve(history, "epsilon", "Epsilon spent")],
+        exclusions=rounds.exclusions(history),
+        traffic=traffic,
+        traffic_chart=charts.sizes(
+            "Bytes, over all sites and rounds", traffic, (charts.NEUTRAL, *charts.PALETTE)
+        ),
+    )
+
+
+def _family_recall(overall: dict[str, Metrics], families: list[str]) -> Chart | None:
+    series = [
+        Series(kind, KIND_COLOURS[kind], [model["family_recall"].get(family) for family in families])
+        for kind, model in overall.items()
+    ]
+    return charts.bars("Recall by family", families, series) if families else None
+
+
+def _precision_recall(curves: Metrics) -> Chart | None:
+    lines = [
+        Line(kind, colour, tuple(curves[kind]["recall"]), tuple(curves[kind]["precision"]))
+        for kind, colour in KIND_COLOURS.items()
+        if curves.get(kind, {}).get("recall")
+    ]
+    return (
+        charts.precision_against_recall("Precision against recall, attack or benign", lines)
+        if lines
+        else None
+    )

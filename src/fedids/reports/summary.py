@@ -1,0 +1,77 @@
+"""The table that ends a run."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fedids.reports import rounds
+from fedids.reports.sites import kinds_at, site_results, worst_off
+from fedids.reports.wording import MISSING, Metrics, counted, decimal, kinds_in, percent, sentence
+
+_MOST_SITES = 12
+
+
+def print_summary(metrics: Metrics, console: Console) -> None:
+    if kinds_in(metrics):
+        console.print(_models(metrics))
+    if metrics["setup"]["test"] == "per-site" and len(metrics["sites"]) > 1:
+        console.print(_sites(metrics))
+    for note in _notes(metrics):
+        console.print(Text(note))
+
+
+def plain_table(title: str, first: str, *figures: str) -> Table:
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.add_column(first, overflow="fold")
+    for heading in figures:
+        table.add_column(heading, justify="right")
+    return table
+
+
+def _models(metrics: Metrics) -> Table:
+    headings = ("accuracy", "F1", "false\npositives", "family\naccuracy", "macro F1")
+    table = plain_table("On held-out test rows", "model", *headings)
+    for kind in kinds_in(metrics):
+        model = metrics["models"][kind]["all"]
+        table.add_row(
+            kind,
+            percent(model["accuracy"]),
+            decimal(model["f1"]),
+            percent(model["false_positive_rate"]),
+            percent(model["family_accuracy"]),
+            decimal(model["macro_f1"]),
+        )
+    return table
+
+
+def _sites(metrics: Metrics) -> Table:
+    sites = site_results(metrics)
+    title = "Accuracy at each site" if len(sites) <= _MOST_SITES else "Accuracy where joining gained least"
+    kinds = kinds_at(sites)
+    table = plain_table(title, "site", *kinds, "keeps")
+    for site in worst_off(sites, _MOST_SITES):
+        figures = (percent(site.figure(kind)) for kind in kinds)
+        table.add_row(Text(site.name), *figures, site.details["kept"] or MISSING)
+    return table
+
+
+def _notes(metrics: Metrics) -> list[str]:
+    history, notes = metrics["rounds"], []
+    if excluded := rounds.exclusions(history):
+        named = [f"{entry.site} ({counted(len(entry.rounds), 'round')})" for entry in excluded[:_MOST_SITES]]
+        more = f" and {len(excluded) - len(named):,} more" if len(excluded) > len(named) else ""
+        notes.append(f"Excluded: {', '.join(named)}{more}.")
+    if void := [entry["void"] for entry in history if entry["void"]]:
+        notes.append(sentence(f"{len(void)} of {counted(len(history), 'round')} void. The last: {void[-1]}"))
+    if metrics["backdoor_success"] is not None:
+        notes.append(
+            f"The backdoor succeeds on {percent(metrics['backdoor_success'], 1)} of triggered flows."
+        )
+    if privacy := metrics["privacy"]:
+        notes.append(
+            f"Privacy spent by the shared model: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}."
+        )
+    if metrics["setup"]["synthetic"]:
+        notes.append("This traffic is synthetic: the figures say nothing of quality on a real network.")
+    return notes
