@@ -1,0 +1,1 @@
+"""Running the roles as services on separate machines: their folders, joining, and a site's models."""

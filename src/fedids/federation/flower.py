@@ -1,0 +1,77 @@
+"""The transport for researchers who run Flower: bytes over its Message API, from inside a ServerApp."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+
+from flwr.app import ConfigRecord, Context, Message, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid
+
+from fedids.federation.transport import Party
+
+_POLL_SECONDS = 0.2
+_INTRODUCTION_SECONDS = 120
+
+
+class FlowerTransport:
+    def __init__(self, grid: Grid) -> None:
+        self._grid = grid
+        self._names: dict[int, str | None] = {}
+
+    def connected(self) -> set[str]:
+        return set(self._nodes())
+
+    def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
+        nodes = {node: name for name, node in self._nodes().items() if name in requests}
+        answers = self._ask("query", {node: requests[name] for node, name in nodes.items()}, timeout)
+        return {nodes[node]: answer for node, answer in answers.items()}
+
+    def _nodes(self) -> dict[str, int]:
+        """Flower numbers its nodes, so a new one is asked for its name. A false name has no keys to sign."""
+        online = set(self._grid.get_node_ids())
+        new = dict.fromkeys(online - self._names.keys(), b"")
+        answers = self._ask("query.name", new, _INTRODUCTION_SECONDS)
+        self._names |= {
+            node: answers[node].decode(errors="replace") if node in answers else None for node in new
+        }
+        return {name: node for node, name in self._names.items() if name and node in online}
+
+    def _ask(self, kind: str, requests: Mapping[int, bytes], timeout: float | None) -> dict[int, bytes]:
+        if not requests:
+            return {}
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        messages = [Message(_content(request), node, kind) for node, request in requests.items()]
+        waiting = set(self._grid.push_messages(messages))
+        answers = {}
+        while waiting and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            for reply in self._grid.pull_messages(waiting):
+                waiting.discard(reply.metadata.reply_to_message_id)
+                if not reply.has_error() and (answer := _bytes_of(reply)) is not None:
+                    answers[reply.metadata.src_node_id] = answer
+        return answers
+
+
+def client_app(name_of: Callable[[Context], str], party_of: Callable[[Context], Party]) -> ClientApp:
+    """Flower starts a new process for every message, so `party_of` must find the party's state on disk."""
+    app = ClientApp()
+
+    @app.query("name")
+    def introduce(message: Message, context: Context) -> Message:
+        return Message(_content(name_of(context).encode()), reply_to=message)
+
+    @app.query()
+    def answer(message: Message, context: Context) -> Message:
+        return Message(_content(party_of(context).handle(_bytes_of(message) or b"")), reply_to=message)
+
+    return app
+
+
+def _content(payload: bytes) -> RecordDict:
+    return RecordDict({"fedids": ConfigRecord({"bytes": payload})})
+
+
+def _bytes_of(message: Message) -> bytes | None:
+    payload = message.content.config_records.get("fedids", ConfigRecord()).get("bytes")
+    return payload if isinstance(payload, bytes) else None

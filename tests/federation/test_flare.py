@@ -1,0 +1,136 @@
+"""Whom a real FLARE server and its clients turn away. The tests share one network and run in order."""
+
+import json
+import socket
+import ssl
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from fedids.deployment.certificates import credentials_of, issue, signing_request
+from fedids.errors import FedidsError
+from fedids.federation import flare
+from fedids.storage import write_file
+from tests.federation.ends import on_flare, provision
+
+SUBMIT = """
+import os, sys
+from nvflare.fuel.flare_api.flare_api import new_secure_session
+from nvflare.private.fed import authenticator
+authenticator._get_client_ip = lambda: "127.0.0.1"
+try:
+    new_secure_session("admin@example.org", sys.argv[1], timeout=4).submit_job(sys.argv[1])
+except Exception as error:
+    print("refused:", type(error).__name__, error, flush=True)
+os._exit(0)
+"""
+
+
+@pytest.fixture(scope="module")
+def network(tmp_path_factory):
+    with on_flare(tmp_path_factory.mktemp("flare")) as started:
+        yield started
+
+
+def is_served(network, credentials, version=ssl.TLSVersion.TLSv1_3):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False
+    context.maximum_version = version
+    context.load_verify_locations(credentials_of(network.folder / "north").root)
+    if credentials:
+        context.load_cert_chain(credentials.certificate, credentials.key)
+    plain = socket.create_connection((network.address.host, network.address.port), 120)
+    try:
+        with context.wrap_socket(plain) as secured:
+            secured.sendall(b"GET / HTTP/1.1\r\nHost: coordinator\r\n\r\n")
+            return secured.recv(4) == b"HTTP"
+    except (ssl.SSLError, ConnectionError):
+        return False
+
+
+def test_a_member_is_served(network):
+    assert is_served(network, credentials_of(network.folder / "north"))
+
+
+def test_tls_1_2_is_refused(network):
+    assert not is_served(network, credentials_of(network.folder / "north"), ssl.TLSVersion.TLSv1_2)
+
+
+def test_no_certificate_is_refused(network):
+    assert not is_served(network, None)
+
+
+def test_another_federations_certificate_is_refused(network, tmp_path):
+    provision(tmp_path, ["north"])
+    assert not is_served(network, credentials_of(tmp_path / "north"))
+
+
+def test_the_coordinator_has_one_port_and_parties_have_none(network):
+    listening = {
+        name: [tuple(c.laddr) for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
+        for name, process in network.processes.running.items()
+    }
+    assert listening == {"coordinator": [("127.0.0.1", network.address.port)], "north": [], "south": []}
+
+
+def test_a_party_runs_no_command_for_the_coordinator(network, tmp_path):
+    (tmp_path / "rows").write_text("private")
+    assert network.call("command", "north", "sys.shell", f"cat {tmp_path / 'rows'}") is None
+    assert (network.folder / "north/flare/audit.log").read_text() == ""
+
+
+def test_a_job_cannot_be_submitted_even_with_an_administrators_certificate(network, tmp_path):
+    kit = tmp_path / "kit"
+    request = signing_request(kit, "admin@example.org")
+    credentials_of(kit).certificate.write_bytes(
+        issue(network.folder / "coordinator", "admin@example.org", request)
+    )
+    admin = {
+        "project_name": "fedids",
+        "server_identity": "coordinator",
+        "scheme": "http",
+        "host": network.address.host,
+        "port": network.address.port,
+        "connection_security": "mtls",
+        "with_file_transfer": True,
+        "upload_dir": "transfer",
+        "download_dir": "transfer",
+        "authenticate_msg_timeout": 3,
+        "client_key": str(credentials_of(kit).key),
+        "client_cert": str(credentials_of(kit).certificate),
+        "ca_cert": str(credentials_of(network.folder / "north").root),
+    }
+    write_file(kit / "startup/fed_admin.json", json.dumps({"format_version": 1, "admin": admin}).encode())
+    write_file(kit / "local/resources.json", b'{"format_version": 1, "admin": {}}')
+    done = subprocess.run([sys.executable, "-c", SUBMIT, kit], capture_output=True, text=True, check=False)
+    assert "refused: FLCommunicationError" in done.stdout, done.stdout + done.stderr
+    log = network.folder / "coordinator/flare/flare.log"
+    network.processes.wait_for(
+        "it is logged", lambda: "only connect through an admin listener" in log.read_text(), 20
+    )
+
+
+def test_a_party_that_dies_is_absent_at_once_and_is_back_after_a_restart(network):
+    assert network.exchange({"north": b"die", "south": b"!"}, None) == {"south": b"south!"}
+    network.start_party("north")
+    network.wait_for("north")
+    assert network.exchange({"north": b"!"}, None) == {"north": b"north!"}
+
+
+def test_a_barred_party_is_not_asked_and_learns_why(network):
+    network.call("bar", ["south"])
+    assert network.exchange({"north": b"!", "south": b"!"}, None) == {"north": b"north!"}
+    network.processes.wait_for("south ends", lambda: "it has been revoked" in network.processes.log("south"))
+
+
+def test_a_port_in_use_is_named(network, tmp_path):
+    with pytest.raises(FedidsError, match=f"port {network.address.port} is in use"):
+        flare.listen(tmp_path, network.address, credentials_of(network.folder / "coordinator"))
+
+
+def test_another_release_of_flare_is_refused(network, tmp_path, monkeypatch):
+    monkeypatch.setattr("nvflare.__version__", "3.0.0")
+    with pytest.raises(FedidsError, match=r"pip install nvflare==2\.9\.0"):
+        flare.listen(tmp_path, network.address, credentials_of(tmp_path))
