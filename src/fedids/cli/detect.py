@@ -13,6 +13,7 @@ from fedids.cli.reading import DayFirst, Paths, Timezone
 from fedids.errors import FedidsError
 
 if TYPE_CHECKING:
+    from fedids.detection.incidents import Incident
     from fedids.detection.run import Summary
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
@@ -81,7 +82,7 @@ def detect(
             options=options,
         )
         if sys.stdout.isatty() and (for_people or destination.to != "-"):
-            _show(summary)
+            show_incidents(summary.incidents)
         _report(summary, state)
         return
 
@@ -107,7 +108,7 @@ def detect(
         print(f"fedids: stopped; {_count(status.waiting, 'alert')} {fate}", file=sys.stderr)
 
 
-def _show(summary: "Summary") -> None:
+def show_incidents(incidents: list["Incident"]) -> None:
     from rich.box import SIMPLE_HEAD
     from rich.console import Console
     from rich.table import Column, Table
@@ -115,11 +116,11 @@ def _show(summary: "Summary") -> None:
 
     from fedids.detection.alerts.text import printable
 
-    if not summary.incidents:
+    if not incidents:
         return
     columns = Column("severity", no_wrap=True), Column("flows", justify="right", no_wrap=True)
     table = Table(*columns, Column("first, last (UTC)", no_wrap=True), "incident", box=SIMPLE_HEAD, leading=1)
-    for incident in summary.incidents[:_TABLE_ROWS]:
+    for incident in incidents[:_TABLE_ROWS]:
         technique = f" ({incident.technique.id})" if incident.technique else ""
         story = Text(printable(incident.title + technique), "bold")
         for reason in (*incident.notes, *incident.drivers):
@@ -130,7 +131,7 @@ def _show(summary: "Summary") -> None:
             Text(incident.severity, _COLOURS[incident.severity]), f"{incident.count:,}", times, story
         )
     Console().print(table)
-    if len(summary.incidents) > _TABLE_ROWS:
+    if len(incidents) > _TABLE_ROWS:
         print(f"These are the {_TABLE_ROWS} most severe. --format text lists all.")
 
 

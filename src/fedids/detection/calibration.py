@@ -24,7 +24,7 @@ from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.model import Model
-from fedids.models.scoring import Scored, Scorer
+from fedids.models.scoring import Scored, Scorer, reading_options
 
 __all__ = ["Calibration", "calibrate", "incidents_per_day"]
 
@@ -34,14 +34,13 @@ _ANOMALY_SHARE = 1 / 3
 _LEAST_ANOMALY = 4.0
 _CELLS_A_FAMILY = 200_000
 _SAMPLED_DAYS = 14
-_DEFAULTS = ReadOptions()
 
 
 class _Pass:
     """One reading of the logs: their flows, the time that they cover, and the strongest flagged cells."""
 
-    def __init__(self, model: Model, paths: Paths, options: ReadOptions) -> None:
-        self._batches = stream_flows(paths, options)
+    def __init__(self, model: Model, paths: Paths, options: ReadOptions | None) -> None:
+        self._batches = stream_flows(paths, reading_options(model, options))
         self._scorer = Scorer(model)
         self._periods: set[int] = set()
         self._cells = pl.DataFrame()
@@ -90,7 +89,7 @@ class _Pass:
 
 
 def calibrate(
-    model: Model, paths: Paths, incidents_per_day: float = 10.0, options: ReadOptions = _DEFAULTS
+    model: Model, paths: Paths, incidents_per_day: float = 10.0, options: ReadOptions | None = None
 ) -> Model:
     """The model with thresholds that give at most that many incidents a day on these logs."""
     if not 0 < incidents_per_day < math.inf:
@@ -150,7 +149,7 @@ def _threshold(openings: list[float], granted: int, least: float) -> float:
     return openings[granted] * 1.001 if granted < len(openings) else least
 
 
-def incidents_per_day(model: Model, paths: Paths, options: ReadOptions = _DEFAULTS) -> float:
+def incidents_per_day(model: Model, paths: Paths, options: ReadOptions | None = None) -> float:
     """How many incidents a day `detect` would raise on these logs, before suppressions."""
     calibration, grouper, reading = Calibration.of(model), Grouper(), _Pass(model, paths, options)
     for scored in reading:

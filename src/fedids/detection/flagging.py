@@ -20,7 +20,7 @@ from fedids.models.scoring import Scored
 from fedids.storage import check_format_version
 
 FORMAT_VERSION = 1
-FAMILY = pl.Enum(KINDS)
+FAMILY = pl.Enum(list(KINDS))
 # Strength is minus the logarithm of the probability of benign, which still ranks flows that all score 1.
 EVEN_ODDS = math.log(2)
 _ANOMALY_ROWS = 16_384

@@ -40,7 +40,7 @@ class Normal:
         ranges, shares = {}, {}
         for feature, values in _present(features, sample):
             if feature.is_number:
-                numbers = values.cast(pl.Float32).to_numpy()
+                numbers = values.to_numpy()
                 edges = np.quantile(numbers, _QUANTILES, method="nearest").tolist()
                 ranges[feature.name] = Range(edges[0], edges[1], edges[2], _shares_below(numbers, edges))
             else:
@@ -57,7 +57,8 @@ class Normal:
         for feature in features:
             shares = self.shares.get(feature.name, {})
             if feature.name in self.ranges:
-                inputs.append(self.ranges[feature.name].median)
+                median = pl.DataFrame({feature.column: [self.ranges[feature.name].median]})
+                inputs.extend(encode([feature], median)[0])
             elif feature.values:
                 inputs.extend(shares.get(value, 0) for value in feature.values)
             elif shares:
@@ -78,7 +79,8 @@ class Normal:
             if feature.name in self.ranges and feature.name not in _UNORDERED:
                 usual = self.ranges[feature.name]
                 median, high = np.log1p(np.maximum([usual.median, usual.high], 0)).tolist()
-                np.log1p(np.maximum(encode([feature], table)[:, 0], max(usual.high, 0)), out=part)
+                values = values_of(feature, table).to_numpy()
+                np.log1p(np.fmax(values, max(usual.high, 0)), out=part)
                 part -= high
                 part *= 1 / (high - median + _LEAST_SPREAD)
                 part *= part
@@ -93,7 +95,7 @@ class Normal:
         drifts = {}
         for feature, values in _present(features, sample):
             if usual := self.ranges.get(feature.name):
-                now = _shares_below(values.cast(pl.Float32).to_numpy(), [usual.low, usual.median, usual.high])
+                now = _shares_below(values.to_numpy(), [usual.low, usual.median, usual.high])
                 drifts[feature.name] = float(np.abs(np.subtract(now, usual.shares)).max())
             elif before := self.shares.get(feature.name):
                 shares = _shares_of(values)
@@ -104,7 +106,7 @@ class Normal:
 def values_of(feature: Feature, table: pl.DataFrame) -> pl.Series:
     """A feature's values as people know them: a service by its name and not its port."""
     if feature.is_number:
-        return table[feature.column]
+        return table[feature.column].cast(pl.Float32, strict=False)
     if not feature.values:
         return table[feature.column].cast(pl.String)
     inputs = encode([feature], table)

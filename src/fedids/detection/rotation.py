@@ -133,7 +133,7 @@ class Tail:
         if self._file and self._is_live(self._file):
             return None
         with ExitStack() as opened:
-            successor, start = self._successor(opened)
+            successor, start = self._successor(opened, unfinished=bool(rest))
             if successor is None:
                 return None
             # The sensor may write to the old file right up to the moment when it turns to the new one.
@@ -181,7 +181,7 @@ class Tail:
         self._require_unchanged(rotated)
         return None, None
 
-    def _successor(self, opened: ExitStack) -> tuple[_File | None, bytes]:
+    def _successor(self, opened: ExitStack, unfinished: bool) -> tuple[_File | None, bytes]:
         """The oldest unread file that has a record, and its first bytes."""
         live, start = None, b""
         # Read before the listing, so that whatever was rotated ahead of these bytes is in it.
@@ -194,14 +194,14 @@ class Tail:
                 first = file.read(0, _HEAD)
                 # A copy of the file just read may lack lines that were read before it was truncated.
                 own = head and (first.startswith(head) or head.startswith(first))
-                if own or file.fingerprint() in self.position.done or not _has_record(first):
+                if own or file.fingerprint() in self.position.done or not _has_record(first, unfinished):
                     continue
             opened.close()
             live = opened.enter_context(closing(_File(path)))
             start = live.read(0, CHUNK)
             break
         else:
-            if len(start) < CHUNK and not _has_record(start[: start.rfind(b"\n") + 1]):
+            if len(start) < CHUNK and not _has_record(start[: start.rfind(b"\n") + 1], unfinished):
                 start = b""
         self._require_unchanged(rotated)
         return (live if start else None), start
@@ -244,5 +244,7 @@ class Tail:
             raise _Unsettled
 
 
-def _has_record(start: bytes) -> bool:
-    return len(start) >= _HEAD or bool(_RECORD.search(start))
+def _has_record(start: bytes, unfinished: bool) -> bool:
+    """Or the rest of one, where the last file ended in an `unfinished` line."""
+    rest = unfinished and b"\n" in start and not start.startswith(b"#")
+    return rest or len(start) >= _HEAD or bool(_RECORD.search(start))

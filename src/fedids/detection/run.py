@@ -26,11 +26,11 @@ from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.file import load_model
 from fedids.models.model import Model
+from fedids.models.scoring import reading_options
 
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at an idle log, reviews of health, and prunings of old incidents.
 _POLL, _REVIEW, _PRUNE = 0.2, 10.0, 3600.0
-_DEFAULTS = ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -53,14 +53,14 @@ def detect(
     to: Destination | Path | str | None = None,
     format: str = "ecs",
     watchlist: Watchlist | None = None,
-    options: ReadOptions = _DEFAULTS,
+    options: ReadOptions | None = None,
 ) -> Summary:
     """Find the incidents in logs, then send one alert for each, if `to` says where."""
     model = model if isinstance(model, Model) else load_model(model)
     courier = None if to is None else _courier(to, format)
     with _own_store(state) as store:
         detector, cursor = Detector(model, store, watchlist, durable=state is not None), store.cursor
-        batches, tally, skipped = stream_flows(paths, options), Tally(), 0
+        batches, tally, skipped = stream_flows(paths, reading_options(model, options)), Tally(), 0
         suppressed = detector.status.flows_suppressed
         for flows, seen in _unread(batches, store) if state else ((flows, None) for flows in batches):
             detector.process([flows], seen.save if seen else None)
@@ -95,12 +95,13 @@ def follow(
     to: Destination | Path | str = "-",
     format: str = "ecs",
     watchlist: Watchlist | None = None,
-    options: ReadOptions = _DEFAULTS,
+    options: ReadOptions | None = None,
     metrics: str | None = None,
     silence: float = 900.0,
 ) -> Status:
     """Detect on live logs until `stop` is set. `silence` is the seconds without a flow that give an alert."""
     model_file, courier = _ModelFile(Path(model)), _courier(to, format)
+    options = reading_options(model_file.model, options)
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
         detector = Detector(model_file.model, store, watchlist, durable=state is not None)

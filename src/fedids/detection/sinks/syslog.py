@@ -10,6 +10,7 @@ from fedids.detection.incidents import Incident
 from fedids.detection.sinks.sink import TIMEOUT, Alerts, Destination
 
 _LOCAL4 = 20
+_REFUSAL_WAIT = 0.3
 _SEVERITY = {"low": 5, "medium": 4, "high": 3, "critical": 2}
 
 
@@ -39,9 +40,19 @@ class SyslogSink:
                 return
             with self._tls.wrap_socket(connection, server_hostname=self._address[0]) as secured:
                 secured.sendall(frames)
+                _require_open(secured)
                 # Many servers answer the closing notice by just closing the connection.
                 with suppress(ssl.SSLEOFError):
                     secured.unwrap()
+
+
+def _require_open(secured: ssl.SSLSocket) -> None:
+    """Under TLS 1.3 a server turns a client's certificate down only after the handshake seems done."""
+    secured.settimeout(_REFUSAL_WAIT)
+    with suppress(TimeoutError):
+        if not secured.recv(4096):
+            raise ConnectionError("it closed the connection. Does it want another --client-cert?")
+    secured.settimeout(TIMEOUT)
 
 
 def _frame(incident: Incident, line: str) -> bytes:

@@ -1,0 +1,86 @@
+from dataclasses import replace
+
+import pytest
+
+from fedids.detection.calibration import Calibration, calibrate, incidents_per_day
+from fedids.detection.run import detect
+from fedids.errors import FedidsError
+from fedids.models.file import load_model, save_model
+from tests.detection.support import HOUR, chat, flow, ordinary, scan, write_log
+
+
+@pytest.fixture(scope="module")
+def noisy(tmp_path_factory):
+    """A day with forty scanners of growing size, and a bot."""
+    scans = [scan(n * 2000, f"10.0.9.{n}", hosts=35 + n) for n in range(40)]
+    return write_log(tmp_path_factory.mktemp("noisy") / "conn.log", ordinary(24), *scans, [chat(HOUR)])
+
+
+@pytest.fixture(scope="module")
+def quiet(model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quiet")
+    save_model(calibrate(model, write_log(folder / "conn.log", ordinary(24, seed=1))), folder / "site")
+    return load_model(folder / "site")
+
+
+@pytest.mark.parametrize("budget", [3, 12])
+def test_the_budget_is_kept_and_spent_on_the_strongest_of_each_family(budget, model, noisy):
+    site = calibrate(model, noisy, budget)
+    found = detect(site, noisy).incidents
+    assert budget * 2 / 3 <= len(found) <= budget
+    assert incidents_per_day(site, noisy) == len(found) == sum(Calibration.of(site).incidents.values())
+    scanners = {i.host for i in found if i.family == "scan"}
+    assert scanners == {f"10.0.9.{39 - n}" for n in range(len(scanners))} != set()
+    assert "botnet" in [incident.family for incident in found]
+
+
+def test_without_calibration_every_scanner_counts(model, noisy):
+    assert incidents_per_day(model, noisy) == 41
+
+
+def test_an_attack_that_is_most_of_the_baseline_does_not_become_normal(model, tmp_path):
+    flood = [flow(HOUR + n / 100, "10.0.6.6", size=10**7, packets=(9000, 9)) for n in range(20_000)]
+    site = calibrate(model, write_log(tmp_path / "conn.log", ordinary(24), flood))
+    assert Calibration.of(site).normal.ranges["src_bytes"].high < 4000
+    assert "10.0.6.6" in [incident.host for incident in detect(site, tmp_path / "conn.log").incidents]
+
+
+def test_an_attack_that_nobody_trained_on_is_an_explained_anomaly(model, quiet, tmp_path):
+    log = write_log(tmp_path / "conn.log", ordinary(1), [flow(99, "10.0.5.5", size=10**9)])
+    assert detect(model, log).incidents == []
+    (found,) = (incident for incident in detect(quiet, log).incidents if incident.host == "10.0.5.5")
+    assert (found.family, found.drivers[0].feature) == ("anomaly", "src_bytes")
+    assert found.drivers[0].observed == "1,000,000,000"
+
+
+def test_impossible_values_are_missing_and_never_anomalies(quiet, tmp_path):
+    odd = [{"duration": -5}, {"duration": 1e12}, {"size": -1}, {"size": 1e30}, {"packets": (0, 0)}]
+    log = write_log(
+        tmp_path / "conn.log", [flow(99 * n, f"10.0.5.{n}", **cells) for n, cells in enumerate(odd)]
+    )
+    summary = detect(quiet, log)
+    assert (summary.tally.rows, summary.incidents) == (5, [])
+
+
+def test_drift_is_reported_when_traffic_changes_and_not_before(quiet, tmp_path):
+    same = detect(quiet, write_log(tmp_path / "a.log", ordinary(8, seed=2))).status
+    other = detect(quiet, write_log(tmp_path / "b.log", ordinary(8, size=90, port=80))).status
+    assert (same.drift < 0.1, same.problems) == (True, {})
+    assert "src_bytes" in other.problems["drift"]
+
+
+def test_a_stray_date_does_not_stretch_the_baseline(model, tmp_path):
+    site = calibrate(model, write_log(tmp_path / "conn.log", ordinary(12), [flow(-1e9), flow(1e9)]))
+    assert Calibration.of(site).days == pytest.approx(0.5, abs=0.02)
+
+
+@pytest.mark.parametrize("budget", [0, -1, float("nan"), float("inf")])
+def test_a_senseless_budget_is_refused(budget, model, noisy):
+    with pytest.raises(FedidsError, match="above zero"):
+        calibrate(model, noisy, budget)
+
+
+def test_a_newer_calibration_is_refused(quiet):
+    newer = replace(quiet, notes={"calibration": {**quiet.notes["calibration"], "format_version": 99}})
+    with pytest.raises(FedidsError, match="Upgrade fedids"):
+        Calibration.of(newer)
