@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import matplotlib
 from markupsafe import Markup
@@ -26,7 +27,7 @@ ALARM, NEUTRAL = "#e5484d", "#8a8fa3"
 
 _WIDTH, _HEIGHT = 5.6, 2.7
 _LONGEST_LABEL = 22
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "fedids",
     "text.parse_math": False,
@@ -180,5 +181,5 @@ def _chart(
     return Chart(title, Markup(svg[svg.index("<svg") :]), {entry.name: entry.colour for entry in legend})
 
 
-def _as_percent(value: float, _position: int) -> str:
+def _as_percent(value: float, _position: float) -> str:
     return f"{round(100 * value, 4):g}%"

@@ -69,9 +69,7 @@ def _notes(metrics: Metrics) -> list[str]:
             f"The backdoor succeeds on {percent(metrics['backdoor_success'], 1)} of triggered flows."
         )
     if privacy := metrics["privacy"]:
-        notes.append(
-            f"Privacy spent by the shared model: epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}."
-        )
+        notes.append(f"The shared model spent epsilon {privacy['epsilon']:.3g}, delta {privacy['delta']:g}.")
     if metrics["setup"]["synthetic"]:
         notes.append("This traffic is synthetic: the figures say nothing of quality on a real network.")
     return notes
