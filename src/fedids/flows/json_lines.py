@@ -24,7 +24,7 @@ class JsonLines:
     preamble: bytes = b""
 
     def cut(self, chunk: bytes, numeric: Collection[str] = ()) -> Cells:
-        if chunk.startswith(b"{") and b"[[[[" not in chunk:
+        if chunk.startswith(b"{"):
             with contextlib.suppress(pl.exceptions.PolarsError):
                 table = self._read(chunk)
                 if table.height == count_byte(chunk, "\n"):

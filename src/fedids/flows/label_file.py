@@ -12,7 +12,7 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.flows.cells import trimmed
-from fedids.flows.delimited import find_delimited
+from fedids.flows.header_search import find_delimited
 from fedids.flows.labels import tidy
 from fedids.flows.limits import LARGEST_LABEL_FILE
 from fedids.flows.lines import check_text
@@ -27,7 +27,7 @@ _SPELLINGS = {
     "dst_ip": "dst_ip dst destination destination_ip dest_ip victim target",
     "dst_port": "dst_port port dest_port destination_port",
     "family": "family label attack",
-    "note": "note notes comment description reason ticket",
+    "note": "note notes comment comments remark remarks description reason ticket",
 }
 _COLUMN_OF = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _SIDES = {"address": ("src_ip", "dst_ip"), "src_ip": ("src_ip",), "dst_ip": ("dst_ip",)}

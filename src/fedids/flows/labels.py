@@ -43,6 +43,7 @@ def tidy(label: pl.Expr) -> pl.Expr:
     """One spelling for each label, and null for a placeholder."""
     text = (
         label.str.replace_all(r"\s*(ï¿½|Â?[\x{96}\x{2013}\x{2014}]|\x{fffd})+\s*", " - ")
+        .str.normalize("NFKC")
         .str.replace_all(r"\s+", " ")
         .str.strip_chars(" '")
         .str.replace(r"^(-?\d+)[.,]0+$|^(\w+)\.$|^flow=", "$1$2")

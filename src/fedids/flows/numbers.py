@@ -25,7 +25,8 @@ def _parse_spelled(written: pl.Series, decimal_comma: bool) -> pl.Series:
     groups, mark = (_POINT_GROUPS, ".") if decimal_comma else (_COMMA_GROUPS, ",")
     ungrouped = pl.when(cell.str.contains(groups)).then(cell.str.replace_all(mark, "", literal=True))
     return (
-        written.str.replace_all(r"[\s'’]", "")  # noqa: RUF001
+        written.str.normalize("NFKC")
+        .str.replace_all(r"[\s'’]", "")  # noqa: RUF001
         .str.replace("\u2212", "-", literal=True)
         .str.to_lowercase()
         .to_frame()

@@ -9,9 +9,10 @@ import polars as pl
 
 from fedids.errors import FedidsError
 from fedids.flows import zeek_tsv
-from fedids.flows.delimited import Delimited, find_delimited
+from fedids.flows.delimited import Delimited
 from fedids.flows.format import Header, NotFlowsError
 from fedids.flows.formats import FORMATS, format_of
+from fedids.flows.header_search import find_delimited
 from fedids.flows.json_lines import JsonLines, array_as_lines, find_json
 from fedids.flows.limits import LONGEST_LINE
 from fedids.flows.lines import check_text

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import polars as pl
 
 from fedids.flows.cells import address, number, protocol, text, time
-from fedids.flows.format import Columns, Format, Header
+from fedids.flows.format import Columns, Format, Header, key_of
 from fedids.flows.formats import table
 from fedids.flows.record import COMMON, STATES, ReadOptions
 
@@ -17,12 +17,9 @@ def reading_columns_of(formats: Sequence[Format]) -> Format:
     categories = {format.name: format.categories for format in formats}
 
     def own_columns(header: Header) -> dict[str, str]:
-        names = {key: name.lower() for key, name in header.written.items()}
-        return {
-            key: name
-            for key, name in names.items()
-            if name.partition(".")[0] in [*categories, table.NAME] and "." in name
-        }
+        parts = {key: name.lower().partition(".") for key, name in header.written.items()}
+        known = [*categories, table.NAME]
+        return {key: f"{of}.{key_of(name)}" for key, (of, _, name) in parts.items() if name and of in known}
 
     def recognises(header: Header) -> bool:
         if header.has("duration", "src_packets", "dst_packets", "src_bytes", "dst_bytes"):

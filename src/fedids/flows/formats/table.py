@@ -37,7 +37,9 @@ _NEVER_INPUT = re.compile(f"{_SECOND_LABEL}|{_IDENTITY}")
 _IDENTIFYING_VALUE = (
     r"^\d{1,3}(\.\d{1,3}){3}\b|^[0-9a-fA-F]{0,4}(:[0-9a-fA-F]{0,4}){2,7}(\.\d+)?$"
     r"|^\d{4}[-/.]\d\d?[-/.]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}|^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-"
+    r"|\d[ T]\d\d?:\d\d|^\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|^[A-Za-z]{3,9} \d\d?, \d{4}"
 )
+_ENOUGH_TO_JUDGE = 100
 _NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
 
 
@@ -64,9 +66,13 @@ def is_text(sample: pl.Series) -> bool:
 
 
 def _identifies(sample: pl.Series) -> bool:
-    """Addresses and times under a name that does not give them away."""
+    """Addresses, times, row numbers and ids under a name that does not give them away."""
     cells = trimmed(sample).drop_nulls()
-    return sample.dtype.is_temporal() or 2 * cells.str.contains(_IDENTIFYING_VALUE).sum() > len(cells)
+    if sample.dtype.is_temporal() or 2 * cells.str.contains(_IDENTIFYING_VALUE).sum() > len(cells):
+        return True
+    if len(cells) < _ENOUGH_TO_JUDGE or cells.n_unique() < len(cells):
+        return False
+    return is_text(cells) or (cells.cast(pl.Float64, strict=False).diff() == 1).sum() == len(cells) - 1
 
 
 def labelled(header: Header) -> Columns:

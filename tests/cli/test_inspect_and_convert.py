@@ -1,0 +1,37 @@
+import csv
+import json
+
+from fedids.flows import RECORD, read_flows
+from tests.flows.samples import KDD, zeek
+
+
+def test_inspect_reads_standard_input(fedids):
+    content = KDD + KDD.replace("neptune", "zeus") + KDD[:20] + "\n" + KDD.replace("neptune", "unknown")
+    found = json.loads(fedids("inspect", "-", "--json", input=content).stdout)
+    assert (found["format"], found["rows"], found["rejected"], found["unlabelled"]) == ("nsl-kdd", 3, 1, 1)
+    assert (found["labels"], found["unknown_labels"]) == ({"dos": 1, "other": 1}, ["zeus"])
+
+
+def test_inspect_keeps_labels_from_driving_the_terminal(fedids):
+    shown = fedids("inspect", "-", input=KDD.replace("neptune", "\x1b[2Jzeus")).stdout
+    assert "?[2Jzeus: counted as attacks" in shown
+
+
+def test_convert_keeps_text_as_text(fedids, tmp_path):
+    (tmp_path / "conn.log").write_text(zeek({"uid": "=1+1", "service": "@SUM(A1)", "label": "+cmd"}))
+    fedids("convert", tmp_path / "conn.log", "--out", tmp_path / "out.csv")
+    (row,) = csv.DictReader((tmp_path / "out.csv").read_text().splitlines())
+    assert list(row)[:11] == list(RECORD)
+    assert (row["start"], row["src_bytes"]) == ("2024-04-19T10:00:00.000000Z", "900")
+    assert (row["uid"], row["zeek.service"], row["label"]) == ("'=1+1", "'@SUM(A1)", "'+cmd")
+    assert read_flows(tmp_path / "out.csv").table.equals(read_flows(tmp_path / "conn.log").table)
+
+
+def test_a_failed_convert_loses_nothing(fedids, tmp_path):
+    out = tmp_path / "out.csv"
+    out.write_text(KDD)
+    assert "also an input" in fedids("convert", out, "--out", out, status=2).stderr
+    assert (
+        "missing: there is no such" in fedids("convert", tmp_path / "missing", "--out", out, status=2).stderr
+    )
+    assert (out.read_text(), list(tmp_path.iterdir())) == (KDD, [out])

@@ -1,0 +1,82 @@
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
+
+from fedids.flows import open_parser, pairing
+from fedids.flows.parser import join
+from tests.flows.samples import CLIENT, line, nfdump_record, nfdump_reply, read, table
+
+HEADER = line(nfdump_record()).encode()
+
+
+def lines(*records):
+    return "".join(line(record.values()) for record in records).encode()
+
+
+@pytest.mark.parametrize(
+    ("request_flags", "reply_flags", "state"),
+    [
+        ("......S.", "...A.R..", "rejected"),
+        ("...APRS.", "...A..S.", "reset"),
+        ("...A....", "...A....", "open"),
+    ],
+)
+def test_the_state_comes_from_both_sides_flags(tmp_path, request_flags, reply_flags, state):
+    flows = read(tmp_path, table(nfdump_reply(flg=reply_flags), nfdump_record(flg=request_flags)))
+    assert flows.table.select("src_ip", "dst_port", "state").rows() == [(CLIENT, 80, state)]
+
+
+def test_a_ping_pairs_with_its_echo(tmp_path):
+    flows = read(
+        tmp_path, table(nfdump_reply(pr="ICMP", sp=0, dp=0), nfdump_record(pr="ICMP", sp=0, dp="8.0"))
+    )
+    assert flows.table.select("src_ip", "src_port", "dst_port", "dst_packets").rows() == [(CLIENT, 8, 0, 5)]
+
+
+def test_records_far_apart_in_time_stay_apart(tmp_path):
+    flows = read(tmp_path, table(nfdump_record(), nfdump_reply(ts="2024-04-19 10:05:00")))
+    assert flows.table["state"].to_list() == ["unanswered", "unanswered"]
+
+
+def test_a_live_flush_spares_records_that_have_only_just_arrived():
+    parser = open_parser(HEADER)
+    assert parser.parse(HEADER + lines(nfdump_record(sp=1))).tally.rows == 0
+    assert parser.flush(keep_recent=True).tally.rows == 0
+    parser.parse(lines(nfdump_record()))
+    assert parser.flush(keep_recent=True).table["src_port"].to_list() == [1]
+    assert parser.held == 1
+    assert parser.parse(lines(nfdump_reply())).table["dst_bytes"].to_list() == [4200]
+
+
+@settings(max_examples=15)
+@given(
+    st.lists(st.tuples(st.integers(50000, 50002), st.booleans()), min_size=8, max_size=24), st.integers(2, 9)
+)
+def test_any_batching_gives_the_pairs_of_a_plain_loop(records, size):
+    reach = 4
+    expected, last = [], {}
+    for position, (port, back) in enumerate(records):
+        earlier = last.pop(port, None)
+        if earlier and earlier[1] != back and position - earlier[0] <= reach:
+            expected[earlier[2]] = (port, 11)
+        else:
+            last[port] = (position, back, len(expected))
+            expected.append((port, 5 if back else 6))
+    written = [nfdump_reply(dp=port) if back else nfdump_record(sp=port) for port, back in records]
+
+    def stream(size):
+        parser, batches = open_parser(HEADER), []
+        for start in range(0, len(written), size):
+            batches.append(parser.parse(lines(*written[start : start + size])))
+            assert parser.held <= reach
+        return join([*batches, parser.flush()]).table
+
+    with mock.patch.object(pairing, "RECORDS_APART", reach):
+        streamed = stream(size)
+        assert_frame_equal(streamed, stream(len(written)))
+    rows = streamed.select("src_port", "dst_port", "src_packets", "dst_packets").rows()
+    assert [(max(src, dst), sent + received) for src, dst, sent, received in rows] == expected
+    assert streamed["row"].to_list() == list(range(len(expected)))

@@ -1,0 +1,115 @@
+import bz2
+import gzip
+import io
+import lzma
+import zipfile
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from fedids.errors import FedidsError
+from fedids.flows import limits, read_flows, sources, stream_flows
+from tests.flows.samples import CIC, KDD, json_lines, read, zeek
+
+LOG = zeek(*({"uid": f"C{number}"} for number in range(300))).encode()
+
+
+def zipped(members):
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return content.getvalue()
+
+
+PACKERS = {
+    "gzip": gzip.compress,
+    "bzip2": lambda content: bz2.compress(content, 5),
+    "xz": lzma.compress,
+    "zip": lambda content: zipped(
+        {"a/conn.log.gz": gzip.compress(content), "__MACOSX/._x": b"\0", "README": "Hi"}
+    ),
+}
+
+
+@pytest.mark.parametrize("pack", PACKERS.values(), ids=PACKERS)
+def test_packed_content_is_recognised_and_a_cut_one_is_refused(tmp_path, pack):
+    flows, plain = read(tmp_path, pack(LOG)), read(tmp_path, LOG)
+    assert_frame_equal(flows.table, plain.table)
+    assert flows.tally == plain.tally
+    with pytest.raises(FedidsError, match=r"cut\.bin: .*cut off"):
+        read(tmp_path, pack(LOG)[:-20], name="cut.bin")
+
+
+def test_a_cut_parquet_file_is_refused(tmp_path):
+    content = io.BytesIO()
+    pl.DataFrame({"size": [1, 2], "label": [0, 1]}).write_parquet(content)
+    assert read(tmp_path, content.getvalue()).table["label"].to_list() == ["0", "1"]
+    with pytest.raises(FedidsError, match=r"input: .*cut off"):
+        read(tmp_path, content.getvalue()[:-9])
+
+
+def test_a_workbook_is_refused_by_name(tmp_path):
+    with pytest.raises(FedidsError, match="CSV UTF-8"):
+        read(tmp_path, zipped({"xl/workbook.xml": "<x/>"}))
+
+
+def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "EXPANSION_CHECKED_FROM", 100_000)
+    with pytest.raises(FedidsError, match="200 times"):
+        read(tmp_path, gzip.compress(KDD.encode() * 9_000))
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
+    header, record = CIC.splitlines()
+    whole = read(tmp_path, ending.join([header, *[record, "", record] * 40, "", ""]))
+    monkeypatch.setattr(sources, "BLOCK", 1_999)
+    monkeypatch.setattr(sources, "LONGEST_LINE", 500)
+    batches = list(stream_flows(tmp_path / "input"))
+    assert max(batch.table.height for batch in batches) < 30
+    assert_frame_equal(pl.concat(batch.table for batch in batches), whole.table)
+    assert sum(batch.tally.rejected for batch in batches) == whole.tally.rejected == 40
+
+
+def test_a_log_folder_is_read_as_it_lies(tmp_path):
+    logs, spool = tmp_path / "logs", tmp_path / "spool"
+    files = {
+        logs / "day2/conn.log.gz": gzip.compress(zeek({"uid": "first"}).encode()),
+        logs / "day10/conn.log": zeek({"uid": "second"}).encode(),
+        logs / "day10/open_conn.log": LOG,
+        logs / "day10/conn-summary.log": b">== Total === 2024\n - Connections 1.8k\n | Ports | Sources |\n",
+        logs / "day10/dns.log": b"#separator \\x09\n#fields\tts\tquery\n1\tx\n",
+        logs / "day10/http.log": json_lines({"ts": 1, "id.orig_h": "192.0.2.1", "status_code": 200}).encode(),
+        logs / "day10/stderr.log": b"",
+        logs / "labels.csv": b"start,family\n2024-01-01,dos\n",
+        spool / "conn.log": zeek({"uid": "third"}).encode(),
+    }
+    for path, content in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+    (logs / "now").symlink_to(spool)
+    (spool / "loop").symlink_to(logs)
+    assert read_flows(logs).table.select("row", "uid").rows() == [(0, "first"), (1, "second"), (2, "third")]
+
+
+def test_later_tables_take_the_column_types_of_the_first(tmp_path):
+    (tmp_path / "1.csv").write_text("size,kind,label\n1,web,0\n")
+    (tmp_path / "2.csv").write_text("size,kind,label\n2,7,1\n")
+    assert read_flows(tmp_path).table["table.kind"].to_list() == ["web", "7"]
+
+
+def test_mixed_formats_concatenate(tmp_path):
+    (tmp_path / "a").write_text(KDD)
+    (tmp_path / "b").write_text(zeek())
+    flows = read_flows([tmp_path / "a", tmp_path / "b"])
+    assert flows.format == "nsl-kdd+zeek"
+    assert flows.table.select("row", "nsl-kdd.flag", "src_bytes").rows() == [(0, "SF", None), (1, None, 900)]
+
+
+def test_missing_and_empty_places_are_named(tmp_path):
+    with pytest.raises(FedidsError, match="nowhere: there is no such"):
+        read_flows(tmp_path / "nowhere")
+    with pytest.raises(FedidsError, match="none of its files"):
+        read_flows(tmp_path)
