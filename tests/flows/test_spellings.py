@@ -134,12 +134,9 @@ def test_damage_after_the_start_never_raises_or_gives_a_value_that_is_not_finite
         assert all(values.is_finite().all() for values in flows.table if values.dtype.is_float())
 
 
-@given(
-    st.datetimes(datetime(1971, 1, 1), datetime(2068, 1, 1)).map(
-        lambda t: t.replace(microsecond=0, tzinfo=UTC)
-    ),
-)
-def test_times_in_any_spelling(moment):
+@given(st.integers(10**8, 3 * 10**9))
+def test_times_in_any_spelling(seconds):
+    moment = datetime.fromtimestamp(seconds, UTC)
     spellings = ["%Y-%m-%d %H:%M:%S", "%Y/%m/%d %H:%M:%S.%f", "%d.%m.%Y %H:%M:%S", "%d/%m/%y %I:%M:%S %p"]
     spellings += ["%d-%b-%Y %H:%M:%S", "%a, %d %B %Y %H:%M:%S GMT", "%b %d, %Y %H:%M:%S", "%FT%TZ", "%FT%T%z"]
     written = [moment.strftime(spelling) for spelling in spellings] + [str(moment.timestamp())]

@@ -41,7 +41,7 @@ class Delimited:
         )
 
     def _cut_regular(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
-        if self.notes or (self.quote and self.quote.encode() in chunk):
+        if self.quote and self.quote.encode() in chunk:
             return None
         try:
             table = self._read(chunk, numeric)
@@ -54,7 +54,8 @@ class Delimited:
         return replace(Cells.sound(table), trimmed=not padded)
 
     def _cut_carefully(self, chunk: bytes) -> Cells:
-        separator, width, quote = re.escape(self.separator), len(self.header.written), self.quote
+        separator, width = re.escape(self.separator), len(self.header.written)
+        quote = self.quote if self.quote and self.quote.encode() in chunk else None
         lines = lines_of(chunk)
         if quote and (lines.str.count_matches(quote, literal=True) % 2 == 1).any():
             lines = lines_of(_without_breaks_in_cells(chunk, separator, quote))
@@ -107,7 +108,8 @@ class Delimited:
 
 
 def _without_breaks_in_cells(chunk: bytes, separator: str, quote: str) -> bytes:
-    """Puts a record back on one line. A quoted cell may span only a few, so a stray quote cannot swallow the file."""
+    """Puts records back on one line. A cell may span only a few, so a stray quote cannot swallow a file."""
     part = f"(?:[^{quote}\n]|{quote}{quote})*+"
-    cell = f"(?m)(?<![^{separator}\n]){quote}{part}(?:\n{part}){{0,{_LINES_IN_CELL}}}+{quote}(?={separator}|\r?$)"
+    text = f"{part}(?:\n{part}){{0,{_LINES_IN_CELL}}}+"
+    cell = f"(?m)(?<![^{separator}\n]){quote}{text}{quote}(?={separator}|\r?$)"
     return re.sub(cell.encode(), lambda found: found[0].replace(b"\r", b"").replace(b"\n", b" "), chunk)

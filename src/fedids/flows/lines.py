@@ -19,7 +19,7 @@ def check_text(content: bytes) -> None:
             "this is binary data, or text that is not UTF-8. Export a collector's own files as CSV or JSON "
             "(nfdump -o csv, ra -c ,), and save a spreadsheet as 'CSV UTF-8'."
         )
-    if start.count(b"\r") > 1 and b"\n" not in start.rstrip():
+    if b"\r" in start.rstrip() and b"\n" not in start.rstrip():
         raise FedidsError("its lines end in a bare carriage return (old Mac style). Save it as 'CSV UTF-8'.")
 
 

@@ -45,7 +45,7 @@ class Mapper:
         self.numeric = set() if self._spelling.decimal_comma else {key for _, key in self._inputs} - textual
         """The columns whose text is not needed where it is a plain number."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
-        self._reject = _rejection(ignore, reject, self._inputs)
+        self._reject = _rejection(ignore, reject, columns)
         self._typed = [_typed(name, column) for name, column in columns.items()]
 
     def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally]:
@@ -65,9 +65,13 @@ class Mapper:
         return table, Tally(table.height, reasons, missing)
 
 
-def _rejection(ignore: pl.Expr, reject: pl.Expr, inputs: list[tuple[str, str]]) -> pl.Expr:
-    measured = [pair for pair in inputs if pair[0] == "number"] or inputs
-    nothing = pl.all_horizontal(pl.col(f"{kind}:{key}").is_null() for kind, key in measured)
+def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
+    measured = [(kind, key) for kind, key in inputs_of(columns.values()) if kind == "number"]
+    # Of a generic table nothing more is known, so there a category is a measurement too.
+    measured += inputs_of(column for name, column in columns.items() if name.startswith("table."))
+    nothing = pl.all_horizontal(
+        *(pl.col(f"{kind}:{key}").is_null() for kind, key in measured), bool(measured)
+    )
     return (
         pl.when(ignore)
         .then(pl.lit(_NO_RECORD))

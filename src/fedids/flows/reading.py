@@ -186,7 +186,9 @@ def _require_rows(name: str, tally: Tally, last: Flows | None) -> None:
         return
     if tally.rejected:
         why = f"every record was rejected ({tally.describe_rejected()})"
-    elif last and last.format == "suricata":
+    elif last is None:
+        why = "the capture has no IP packets"
+    elif last.format == "suricata":
         why = "it has no events of type flow. Add 'flow' to the eve-log types in suricata.yaml"
     else:
         why = "it has a header but no records"
