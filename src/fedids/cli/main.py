@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedids.cli import convert, data, detect, inspect, model, score, suppress
+from fedids.cli import convert, data, detect, federation, inspect, model, score, services, suppress
 from fedids.errors import FedidsError
 
 app = typer.Typer(
@@ -21,6 +21,10 @@ app.command()(score.score)
 app.command()(score.evaluate)
 app.command()(detect.calibrate)
 app.command()(detect.detect)
+app.add_typer(federation.app, name="federation")
+app.command()(services.coordinator)
+app.command()(services.keeper)
+app.command()(services.site)
 app.add_typer(model.app, name="model")
 app.add_typer(suppress.app, name="suppress")
 app.add_typer(data.app, name="data")

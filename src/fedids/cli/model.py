@@ -7,6 +7,7 @@ import typer
 
 from fedids.cli.detect import ModelFile
 from fedids.cli.export import export
+from fedids.cli.site_models import list_models, promote, rollback
 
 app = typer.Typer(
     help="Look at, export, promote and roll back models.", no_args_is_help=True, rich_markup_mode=None
@@ -27,3 +28,6 @@ def show(
 
 
 app.command()(export)
+app.command("list")(list_models)
+app.command()(promote)
+app.command()(rollback)

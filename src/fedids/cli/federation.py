@@ -1,0 +1,140 @@
+"""`fedids federation`: setting a federation up, and changing its members."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.errors import FedidsError
+
+app = typer.Typer(
+    help="Set up a federation of machines, and change its members.",
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+
+Folder = Annotated[Path, typer.Argument(metavar="DIR", help="This party's folder.")]
+CoordinatorFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
+
+
+def _tell(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+@app.command()
+def init(
+    file: Annotated[
+        Path, typer.Argument(metavar="FEDERATION.toml", help="The address, parties and settings.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the folders go.")] = Path(),
+) -> None:
+    """Make a folder for each party. Folders that exist are left as they are."""
+    from fedids.deployment.folders import init
+
+    made = init(file, out)
+    for folder in made:
+        print(folder)
+    _tell(
+        "Give each keeper and site its folder. Its operator then runs `fedids federation join DIR`."
+        if made
+        else f"Every party has a folder in {out} already."
+    )
+
+
+@app.command()
+def join(
+    folder: Folder,
+    welcome: Annotated[
+        Path | None, typer.Argument(metavar="[WELCOME]", help="The coordinator's answer.")
+    ] = None,
+) -> None:
+    """Make this party's keys and its request to join or renew; or accept the answer."""
+    from fedids.deployment.folders import role_of
+    from fedids.deployment.joining import accept_welcome, request_to_join
+    from fedids.trust.identity import Identity
+
+    if welcome is None:
+        print(request_to_join(folder))
+        _tell(f"Fingerprint: {Identity.load(folder).card.fingerprint}")
+        _tell("Send this request to the coordinator's operator. It holds no secret.")
+        return
+    foundation = accept_welcome(folder, welcome)
+    for role, cards in (("keeper", foundation.charter.keepers), ("founder", foundation.founders)):
+        for card in cards:
+            print(f"{card.fingerprint}  {role} {card.name}")
+    print(f"{foundation.charter.id}  the federation")
+    _tell(
+        "Confirm these fingerprints with their owners, not through the coordinator. "
+        f"Then run: fedids {role_of(folder)} {folder}"
+    )
+
+
+@app.command()
+def approve(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A keeper's folder.")],
+    request: Annotated[Path | None, typer.Argument(metavar="[REQUEST]", help="A new site's request.")] = None,
+    revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
+) -> None:
+    """As a keeper's operator, approve a site's enrolment or revocation."""
+    from fedids.deployment.membership import approve_enrolment, approve_revocation
+
+    if request and not revoke:
+        card, path = approve_enrolment(folder, request)
+    elif revoke and not request:
+        card, path = approve_revocation(folder, revoke)
+    else:
+        raise FedidsError("name either a site's request, or a site to revoke with --revoke")
+    print(path)
+    _tell(f"If {card.name}'s fingerprint is {card.fingerprint}, send this to the coordinator's operator.")
+
+
+@app.command()
+def enrol(
+    folder: CoordinatorFolder,
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Requests, and .approval files.")],
+) -> None:
+    """Answer requests: all the founders' at once, later a new site's with the keepers' approvals."""
+    from fedids.deployment.membership import enrol
+
+    approvals = [path for path in files if path.suffix == ".approval"]
+    requests = [path for path in files if path not in approvals]
+    if not requests:
+        raise FedidsError("these are all approvals. Name the site's request too.")
+    for welcome in enrol(folder, requests, approvals):
+        print(welcome)
+    _tell("Send each party its welcome. Its operator then runs `fedids federation join DIR WELCOME`.")
+
+
+@app.command()
+def revoke(
+    folder: CoordinatorFolder,
+    site: Annotated[str, typer.Argument(metavar="SITE")],
+    approvals: Annotated[list[Path] | None, typer.Argument(metavar="APPROVAL...")] = None,
+) -> None:
+    """Remove a site for good, with the keepers' approvals."""
+    from fedids.deployment.membership import revoke
+
+    revoke(folder, site, approvals or ())
+    _tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
+
+
+@app.command()
+def train(folder: CoordinatorFolder) -> None:
+    """Ask the coordinator for another training, outside its schedule."""
+    from fedids.deployment.timetable import request_training
+
+    request_training(folder)
+    _tell("The coordinator begins a training as soon as it is running and idle.")
+
+
+@app.command()
+def status(
+    folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False
+) -> None:
+    """Show who is connected, the round and the last error."""
+    from fedids.deployment.status import read_status
+    from fedids.reports.deployment import describe_status
+
+    found = read_status(folder)
+    print(found.model_dump_json(indent=2) if as_json else describe_status(found))

@@ -1,0 +1,52 @@
+"""`fedids model list`, `promote` and `rollback`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from fedids.deployment.model_store import ModelStore
+
+SiteFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A site's folder.")]
+
+
+def _store(folder: Path) -> "ModelStore":
+    from fedids.deployment.folders import require_role
+    from fedids.deployment.model_store import ModelStore
+
+    require_role(folder, "site")
+    return ModelStore(folder)
+
+
+def list_models(
+    folder: SiteFolder = Path(),
+    as_json: Annotated[bool, typer.Option("--json", help="Print them as JSON.")] = False,
+) -> None:
+    """List a site's models, each beside the one that was active when it arrived."""
+    from fedids.reports.deployment import describe_models
+
+    entries = _store(folder).entries()
+    print(
+        json.dumps([e.model_dump(mode="json") for e in entries], indent=2)
+        if as_json
+        else describe_models(entries)
+    )
+
+
+def promote(
+    folder: SiteFolder = Path(),
+    number: Annotated[
+        int | None, typer.Argument(metavar="[NUMBER]", help="Unless given, the newest.")
+    ] = None,
+) -> None:
+    """Make a model the one that the site detects with."""
+    store = _store(folder)
+    print(f"Model {store.promote(number).number} is active, as {store.active_path}.")
+
+
+def rollback(folder: SiteFolder = Path()) -> None:
+    """Go back to the model that was active before."""
+    store = _store(folder)
+    print(f"Model {store.rollback().number} is active again, as {store.active_path}.")

@@ -1,0 +1,83 @@
+"""A folder for each party, made from the federation's file. Only the coordinator's comes with keys."""
+
+from pathlib import Path
+from typing import Literal, get_args
+
+from fedids.deployment import certificates
+from fedids.deployment.settings import FORMAT_VERSION, FederationSettings, read_settings
+from fedids.errors import FedidsError
+from fedids.federation.flare.workspace import SERVER_IDENTITY as COORDINATOR
+from fedids.storage import write_file
+from fedids.trust.identity import Identity
+
+Role = Literal["coordinator", "keeper", "site"]
+
+_PARTY = """\
+version = {version}
+name = "{name}"
+address = "{address}"  # the coordinator's
+"""
+_SITE = """
+[data]
+paths = ["logs"]  # files, folders or patterns, read anew for every training
+# days = 30  # only those that changed within this many days of the newest
+# label_file = "labels.csv"
+
+[privacy]  # the weakest that this site accepts
+# epsilon = {epsilon}  # no default: a number, or "off". This is what the coordinator will ask for.
+secure = true
+defence = true
+smallest_cohort = 3
+
+[models]
+# recent = ["/opt/zeek/logs/2*"]  # the traffic to compare and calibrate a new model on
+# incidents_per_day = 10
+promote = "manually"  # or "if-no-worse", or "always"
+"""
+
+
+def role_of(folder: Path) -> Role | None:
+    roles: tuple[Role, ...] = get_args(Role)
+    return next((role for role in roles if (folder / f"{role}.toml").is_file()), None)
+
+
+def require_role(folder: Path, *roles: Role) -> Role:
+    """The folder's role, which must be one of these."""
+    found = role_of(folder)
+    if found not in roles:
+        cause = f"is a {found}'s folder" if found else f"has no {' or '.join(f'{r}.toml' for r in roles)}"
+        raise FedidsError(
+            f"{folder} {cause}. Name the folder that `fedids federation init` made for the {' or '.join(roles)}."
+        )
+    assert found
+    return found
+
+
+def settings_file(folder: Path, *roles: Role) -> Path:
+    return folder / f"{require_role(folder, *roles)}.toml"
+
+
+def init(federation_file: Path, out: Path) -> list[Path]:
+    """Make the folders that `out` lacks, and return them. Running it again with a new site adds that one."""
+    settings = read_settings(federation_file, FederationSettings)
+    made, centre = [], out / COORDINATOR
+    if not role_of(centre):
+        Identity.create(centre, COORDINATOR)
+        certificates.create_authority(centre, f"fedids {Identity.load(centre).card.fingerprint[:16]}")
+        request = certificates.signing_request(centre, COORDINATOR)
+        # The authority's key lies beside this one, so a shorter life would protect nothing.
+        certificates.install(
+            centre, certificates.issue(centre, COORDINATOR, request, certificates.ROOT_LIFETIME)
+        )
+        write_file(centre / "coordinator.toml", federation_file.read_bytes())
+        made.append(centre)
+    root = certificates.credentials_of(centre).root.read_bytes()
+    site_part = _SITE.format(epsilon=settings.epsilon or '"off"')
+    for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, site_part)):
+        for name in names:
+            if not role_of(out / name):
+                text = _PARTY.format(version=FORMAT_VERSION, name=name, address=settings.address) + rest
+                write_file(certificates.credentials_of(out / name).root, root)
+                write_file(out / name / f"{role}.toml", text.encode())
+                made.append(out / name)
+    return made

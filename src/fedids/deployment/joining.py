@@ -1,0 +1,68 @@
+"""Joining, as a site's or keeper's operator sees it: ask, then check and accept the answer."""
+
+from pathlib import Path
+
+import tomli_w
+
+from fedids.deployment import certificates
+from fedids.deployment.folders import require_role, settings_file
+from fedids.deployment.papers import FOUNDATION_FILE, Foundation, Request, Welcome, foundation_of, read_paper
+from fedids.deployment.settings import KeeperSettings, SiteSettings, read_settings
+from fedids.errors import FedidsError
+from fedids.storage import write_file
+from fedids.trust.charter import Charter, digest_of
+from fedids.trust.identity import Identity
+
+
+def party_settings(folder: Path) -> KeeperSettings:
+    path = settings_file(folder, "site", "keeper")
+    return read_settings(path, SiteSettings if path.stem == "site" else KeeperSettings)
+
+
+def request_to_join(folder: Path) -> Path:
+    """Make this party's keys unless it has them, and write the request for the coordinator's operator."""
+    name = party_settings(folder).name
+    request = Request.make(
+        Identity.create(folder, name),
+        "site" if require_role(folder, "site", "keeper") == "site" else "keeper",
+        certificates.signing_request(folder, name),
+        certificates.credentials_of(folder).root.read_bytes(),
+    )
+    return request.write(folder / f"{name}.request")
+
+
+def accept_welcome(folder: Path, path: Path) -> Foundation:
+    """Keep the charter and the certificate. A site that names no keepers yet trusts the charter's from now on."""
+    settings, welcome = party_settings(folder), read_paper(path, Welcome)
+    charter = welcome.foundation.charter
+    if digest_of(welcome.foundation.founders) != charter.founders:
+        raise FedidsError(f"{path} lists other founding sites than its charter does")
+    if (folder / FOUNDATION_FILE).exists() and foundation_of(folder).charter != charter:
+        raise FedidsError(f"{path} has another charter than the one that {folder} joined")
+    if not certificates.credentials_of(folder).key.exists():
+        raise FedidsError(f"{folder} has no keys. Name the folder that the request was made in.")
+    if not isinstance(settings, SiteSettings):
+        if Identity.load(folder).card not in charter.keepers:
+            raise FedidsError(f"the charter in {path} does not list this keeper's keys")
+    elif settings.keepers:
+        check_keepers(folder, settings, charter)
+    certificates.install(folder, welcome.certificate.encode())
+    if isinstance(settings, SiteSettings) and "keepers" not in settings.model_fields_set:
+        own = settings_file(folder, "site")
+        pinned = tomli_w.dumps({"keepers": _fingerprints(charter)})
+        write_file(own, own.read_bytes() + f"\n# The keepers that this site trusts.\n{pinned}".encode())
+    welcome.foundation.write(folder / FOUNDATION_FILE)
+    return welcome.foundation
+
+
+def check_keepers(folder: Path, settings: SiteSettings, charter: Charter) -> None:
+    trusted, named = {name: text.lower() for name, text in settings.keepers.items()}, _fingerprints(charter)
+    if differing := sorted(name for name in trusted | named if trusted.get(name) != named.get(name)):
+        raise FedidsError(
+            f"the federation's keepers are not those under [keepers] in {folder / 'site.toml'}: they differ in "
+            f"{', '.join(differing)}. Ask the keepers' operators for their fingerprints."
+        )
+
+
+def _fingerprints(charter: Charter) -> dict[str, str]:
+    return {card.name: card.fingerprint for card in charter.keepers}

@@ -1,0 +1,182 @@
+"""A site's models: each as it arrived, which one is active, and the way back."""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from fedids.errors import FedidsError
+from fedids.models.file import load_model, save_model
+from fedids.models.model import Model
+from fedids.storage import check_format_version, write_file
+from fedids.trust.records import Record, Refused
+
+FORMAT_VERSION = 1
+ACTIVE_FILE = "active.safetensors"
+
+Standing = Literal["active", "candidate", "earlier"]
+
+
+class Figures(Record):
+    """Quality on `rows` labelled rows that were held out of training, and incidents a day on recent traffic
+    before any calibration. What the site's data cannot give is None."""
+
+    rows: int = 0
+    f1: float | None = None
+    recall: float | None = None
+    false_positive_rate: float | None = None
+    incidents_per_day: float | None = None
+
+
+class Comparison(Record):
+    """A model beside the one that was active when it arrived, on the same traffic."""
+
+    candidate: Figures
+    active: Figures | None = None
+
+    @property
+    def no_worse(self) -> bool:
+        new, old = self.candidate, self.active
+        if old is None:
+            return True
+        if new.f1 is not None and old.f1 is not None:
+            return new.f1 >= old.f1
+        if new.incidents_per_day is None or old.incidents_per_day is None:
+            return False
+        # Without labels, a model that falls silent is as suspect as a noisy one.
+        return old.incidents_per_day / 2 <= new.incidents_per_day <= old.incidents_per_day
+
+
+class _Stored(Record):
+    number: int
+    received: datetime
+    block: int
+    sha256: str
+    comparison: Comparison
+
+
+class Entry(_Stored):
+    standing: Standing
+
+
+class _Index(Record):
+    version: int = FORMAT_VERSION
+    models: tuple[_Stored, ...] = ()
+    promoted: tuple[int, ...] = ()  # in order, less those rolled back
+
+
+class ModelStore:
+    """The link `active.safetensors` alone says which model is active, so a crash cannot leave two answers."""
+
+    def __init__(self, folder: Path) -> None:
+        self.active_path = folder / ACTIVE_FILE
+        self._shelf = folder / "models"
+
+    def path(self, number: int) -> Path:
+        return self._shelf / f"{number}.safetensors"
+
+    def entries(self) -> list[Entry]:
+        models, active = self._read().models, self._active_number()
+        standings: dict[int | None, Standing] = {len(models): "candidate", active: "active"}
+        return [Entry(**dict(model), standing=standings.get(model.number, "earlier")) for model in models]
+
+    def active(self) -> Entry | None:
+        return next((entry for entry in self.entries() if entry.standing == "active"), None)
+
+    def candidate(self) -> Entry | None:
+        return next((entry for entry in self.entries() if entry.standing == "candidate"), None)
+
+    def add(self, model: Model, block: int, comparison: Comparison) -> Entry:
+        """Store the model of a ledger block as the candidate."""
+        with self._locked() as index:
+            if index.models and block <= index.models[-1].block:
+                raise FedidsError(f"the model of block {block} is no newer than one that {self._shelf} holds")
+            number = len(index.models) + 1
+            save_model(model, self.path(number))
+            stored = _Stored(
+                number=number,
+                received=datetime.now(UTC),
+                block=block,
+                sha256=model.hash,
+                comparison=comparison,
+            )
+            self._write(index, models=(*index.models, stored))
+            return self.entries()[-1]
+
+    def promote(self, number: int | None = None) -> Entry:
+        """Make the candidate, or the model with this number, the active one."""
+        with self._locked() as index:
+            if not index.models:
+                raise FedidsError(
+                    f"no model has reached {self._shelf.parent} yet. One comes when a training ends."
+                )
+            number = len(index.models) if number is None else number
+            if not 1 <= number <= len(index.models):
+                raise FedidsError(f"there is no model {number}; this site has 1 to {len(index.models)}")
+            if number == self._active_number():
+                raise FedidsError(f"model {number} is active already")
+            self._check(index.models[number - 1])
+            self._write(index, promoted=(*index.promoted, number))
+            return self._activate(number)
+
+    def rollback(self) -> Entry:
+        """Go back to the model that was active before this one."""
+        with self._locked() as index:
+            if len(index.promoted) < 2:
+                raise FedidsError("no other model was active before this one, so there is none to go back to")
+            self._check(index.models[index.promoted[-2] - 1])
+            return self._activate(index.promoted[-2])
+
+    @contextmanager
+    def _locked(self) -> Iterator[_Index]:
+        self._shelf.mkdir(exist_ok=True)
+        with (self._shelf / "lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            index, active = self._read(), self._active_number()
+            promoted = index.promoted
+            while promoted and promoted[-1] != active:
+                promoted = promoted[:-1]
+            if promoted != index.promoted:
+                self._write(index, promoted=promoted)
+            yield index.model_copy(update={"promoted": promoted})
+
+    def _check(self, stored: _Stored) -> None:
+        if load_model(self.path(stored.number)).hash != stored.sha256:
+            raise FedidsError(
+                f"{self.path(stored.number)} is not the model that arrived. Restore it from a backup."
+            )
+
+    def _activate(self, number: int) -> Entry:
+        if self.active_path.exists() and not self.active_path.is_symlink():
+            raise FedidsError(f"{self.active_path} was put there by hand. Move it away first.")
+        draft = self._shelf / "next"
+        draft.unlink(missing_ok=True)
+        draft.symlink_to(self.path(number).relative_to(self.active_path.parent))
+        draft.replace(self.active_path)
+        folder = os.open(self.active_path.parent, os.O_RDONLY)
+        os.fsync(folder)
+        os.close(folder)
+        return self.entries()[number - 1]
+
+    def _active_number(self) -> int | None:
+        stem = self.active_path.readlink().stem if self.active_path.is_symlink() else ""
+        return int(stem) if stem.isdecimal() else None
+
+    def _read(self) -> _Index:
+        path = self._shelf / "store.json"
+        if not path.exists():
+            return _Index()
+        try:
+            check_format_version(path, json.loads(content := path.read_bytes())["version"], FORMAT_VERSION)
+            return _Index.from_bytes(content)
+        except (ValueError, KeyError, TypeError, Refused):
+            raise FedidsError(f"{path} is damaged. Restore it from a backup.") from None
+
+    def _write(self, index: _Index, **changes: object) -> None:
+        write_file(
+            self._shelf / "store.json", index.model_copy(update=changes).model_dump_json(indent=1).encode()
+        )

@@ -1,0 +1,108 @@
+"""A site or a keeper as its folder describes it, and running one on FLARE."""
+
+import logging
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from fedids.deployment.audit import AuditLog
+from fedids.deployment.certificates import credentials_of
+from fedids.deployment.folders import require_role
+from fedids.deployment.joining import check_keepers, party_settings
+from fedids.deployment.papers import foundation_of
+from fedids.deployment.settings import SiteSettings
+from fedids.deployment.status import Reporter, describe
+from fedids.errors import FedidsError
+from fedids.federation import flare, messages
+from fedids.federation.keeper import Keeper
+from fedids.federation.messages import Declined, Message
+from fedids.federation.site import Site
+from fedids.trust.charter import Charter
+
+_UNREACHABLE_SECONDS = 30
+_LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has the details")
+
+
+class DeployedParty:
+    """Answers as the role does. It keeps the status and a site's audit log, and keeps failures' causes at home."""
+
+    def __init__(self, folder: Path) -> None:
+        self.settings = party_settings(folder)
+        charter = foundation_of(folder).charter
+        self.reporter = Reporter(folder, require_role(folder, "site", "keeper"), self.settings.name)
+        self._role: Site | Keeper
+        self._audit: AuditLog | None = None
+        if isinstance(self.settings, SiteSettings):
+            self._role, self._audit = _site(folder, self.settings, charter), AuditLog(folder)
+        else:
+            self._role = Keeper(folder, charter)
+
+    def handle(self, message: bytes) -> bytes:
+        try:
+            answer = self._role.handle(message)
+            self._note(answer)
+        except Exception as error:
+            self._fail(error)
+            answer = messages.reply(self._role.identity, self._role.charter, 0, _LOCAL_PROBLEM)
+        try:
+            if self._audit:
+                self._audit.record(answer)
+        except OSError as error:
+            self._fail(error)
+            raise
+        return answer
+
+    def _note(self, answer: bytes) -> None:
+        signed = Message.from_bytes(answer).signed
+        if signed.kind == Declined.__name__:
+            self.reporter.fail(f"declined a request: {signed.read(Declined).reason}")
+        elif signed.round:
+            self.reporter.report(round=signed.round)
+
+    def _fail(self, error: Exception) -> None:
+        if not isinstance(error, FedidsError | OSError):
+            logging.getLogger("fedids").error("a fault in fedids", exc_info=error)
+        self.reporter.fail(describe(error))
+
+
+def serve_party(folder: Path) -> NoReturn:
+    """Answer the coordinator, and dial it again whenever it is gone."""
+    party = DeployedParty(folder)
+    reporter, address = party.reporter, party.settings.address
+    reporter.warn_of_expiry()
+    link = flare.dial(folder / "flare", address, credentials_of(folder), party.settings.name, party)
+    heard = time.monotonic()
+    try:
+        while True:
+            if link.connected():
+                heard = time.monotonic()
+                reporter.report(activity=f"connected to {address}", connected=("coordinator",), missing=())
+            else:
+                reporter.report(activity=f"dialling {address}", connected=(), missing=("coordinator",))
+            if time.monotonic() - heard > _UNREACHABLE_SECONDS:
+                reporter.fail(
+                    f"the coordinator at {address} does not answer; still trying. Check that it runs, that the "
+                    "port is open, and that both clocks are right. Detection goes on with the active model."
+                )
+            reporter.warn_of_expiry()
+            time.sleep(1)
+    except FedidsError as error:
+        reporter.report(last_error=str(error))
+        raise
+
+
+def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
+    # Here, so that a keeper never loads JAX.
+    from fedids.deployment.candidates import receive
+    from fedids.deployment.site_rows import LogLearner, latest
+
+    check_keepers(folder, settings, charter)
+    latest(folder, (*settings.data.paths, *settings.models.recent), None)
+    learner = LogLearner(folder, settings.name, settings.data, charter.seed or 0)
+    return Site(
+        folder,
+        charter,
+        learner,
+        settings.privacy.policy(),
+        on_model=lambda delivery: receive(folder, settings, learner.local, delivery),
+    )

@@ -1,0 +1,174 @@
+"""The TOML files: one that describes a federation, and one in each party's folder."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from fedids.errors import FedidsError
+from fedids.federation.flare import Address
+from fedids.federation.site import Policy
+from fedids.learning.settings import Training
+from fedids.storage import check_format_version
+from fedids.trust.charter import SECURE_COHORT, Rules, Schedule
+
+FORMAT_VERSION = 1
+
+_NO_EPSILON = (
+    "epsilon has no default. Write a number, such as `epsilon = 3.0`, for differential privacy, "
+    'or `epsilon = "off"` to train without it'
+)
+
+
+def check_name(name: str) -> str:
+    # FLARE reads a dot as a path, and a name must be safe as a folder's.
+    if not (name.isascii() and name[:1].isalnum() and name.replace("-", "").isalnum() and len(name) <= 63):
+        raise ValueError(f"{name!r} cannot be a name; use up to 63 letters, digits and dashes")
+    if name.lower() in ("server", "coordinator"):
+        raise ValueError(f"the name {name!r} is taken; choose another")
+    return name
+
+
+def _read_epsilon(given: object) -> object:
+    if isinstance(given, bool) or (isinstance(given, str) and given.lower() != "off"):
+        raise ValueError('write a number without quotes, or "off"')
+    return None if isinstance(given, str) else given
+
+
+PartyName = Annotated[str, AfterValidator(check_name)]
+Epsilon = Annotated[Annotated[float, Field(gt=0)] | None, BeforeValidator(_read_epsilon)]
+Positive = Annotated[float, Field(gt=0)]
+HostPort = Annotated[Address, BeforeValidator(lambda text: Address.parse(str(text)))]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Timing(Section):
+    every_hours: Positive | None = None  # from the end of a training to the next; unset, only on request
+    start_seconds: Positive = 3600  # how long a training that could start waits for missing sites
+    grace_seconds: Positive = 120  # how long a round waits for a site that has just dropped out
+    answer_seconds: Positive = 900  # for any answer but an update, which has the schedule's deadline
+    check_seconds: Positive = 30  # between the chores of an idle coordinator
+
+
+class FederationSettings(Section):
+    """What `federation init` reads, and the coordinator's own file."""
+
+    version: int = FORMAT_VERSION
+    address: HostPort
+    keepers: tuple[PartyName, ...] = Field(min_length=3, max_length=16)
+    sites: tuple[PartyName, ...] = Field(min_length=1)
+    epsilon: Epsilon
+    seed: int | None = Field(default=None, ge=0)
+    training: Training
+    schedule: Schedule
+    rules: Rules = Rules()
+    timing: Timing = Timing()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
+        training, schedule = given.get("training", {}), given.get("schedule", {})
+        if not isinstance(training, dict) or not isinstance(schedule, dict):
+            return given
+        if "epsilon" in training:
+            raise ValueError("write epsilon at the top of the file, not under [training]")
+        epsilon = given.get("epsilon")
+        private = {"epsilon": epsilon} if isinstance(epsilon, int | float) else {}
+        # Without a deadline, one frozen site would stop the federation.
+        return given | {"training": training | private, "schedule": {"deadline": 900} | schedule}
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> Self:
+        names = [name.lower() for name in (*self.keepers, *self.sites)]
+        if twice := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"two parties are named {twice[0]}; rename one")
+        if len(self.sites) < self.rules.cohort:
+            raise ValueError(
+                f"a round needs {self.rules.cohort} sites. With fewer than {SECURE_COHORT}, the sum gives a "
+                "site's update away: add sites, or write `secure = false` under [rules]"
+            )
+        try:
+            self.schedule.check(self.rules, self.training)
+        except FedidsError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+
+class KeeperSettings(Section):
+    version: int = FORMAT_VERSION
+    name: PartyName
+    address: HostPort
+
+
+class Data(Section):
+    """`paths` are files, folders or patterns, relative to the site's folder."""
+
+    paths: tuple[str, ...] = Field(min_length=1)
+    days: Positive | None = None
+    label_column: str | None = None
+    label_file: str | None = None
+    alert_labels: bool = False
+    timezone: str = "UTC"
+    day_first: bool | None = None
+
+
+class Privacy(Section):
+    epsilon: Epsilon
+    delta: Positive = 1e-5
+    secure: bool = True
+    defence: bool = True
+    smallest_cohort: int = Field(default=SECURE_COHORT, ge=1)
+
+    def policy(self) -> Policy:
+        return Policy(**self.model_dump())
+
+
+class Models(Section):
+    recent: tuple[str, ...] = ()  # the logs to compare and calibrate on; unset, the training data
+    recent_days: Positive = 7
+    incidents_per_day: Positive | None = None
+    promote: Literal["manually", "if-no-worse", "always"] = "manually"
+
+
+class SiteSettings(KeeperSettings):
+    data: Data
+    privacy: Privacy
+    models: Models = Models()
+    keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts
+
+
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def read_settings(path: Path, kind: type[Settings]) -> Settings:
+    try:
+        given = tomllib.loads(path.read_text("utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise FedidsError(f"{path} is not a TOML file in UTF-8: {error}") from None
+    if isinstance(version := given.get("version"), int):
+        check_format_version(path, version, FORMAT_VERSION)
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise FedidsError(f"{path}: " + "; ".join(map(_explain, error.errors()))) from None
+
+
+def _explain(error: Any) -> str:
+    place = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return _NO_EPSILON if place.endswith(("epsilon", "privacy")) else f"{place} is missing"
+    if error["type"] == "extra_forbidden":
+        return f"there is no setting {place}"
+    return f"{place}: ".removeprefix(": ") + str(error["msg"]).removeprefix("Value error, ")

@@ -1,0 +1,108 @@
+"""A deployed site's rows: read from its latest logs when a training begins, and kept until the next begins."""
+
+import glob
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.deployment.settings import Data
+from fedids.errors import FedidsError
+from fedids.features.context import HostContext
+from fedids.flows import ReadOptions, stream_flows
+from fedids.learning.learner import Update
+from fedids.learning.local import LocalLearner
+from fedids.learning.memory import Memory
+from fedids.learning.plan import Offer, Plan
+from fedids.learning.settings import Training
+from fedids.learning.site_data import SiteData, with_usable_labels
+from fedids.learning.state import State
+from fedids.storage import replacing
+
+LABELLED_FOLDER = "labelled"
+
+_ROWS_FILE = "training.parquet"
+_DAY = 86_400
+
+
+def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Path]:
+    """What the patterns match, less what last changed over `days` before the newest match did."""
+    paths: list[Path] = []
+    for pattern in patterns:
+        path = folder / Path(pattern).expanduser()
+        found = [path] if path.exists() else sorted(glob.glob(pattern, root_dir=folder))  # noqa: PTH207
+        if not found:
+            raise FedidsError(f"nothing matches {path}. Correct the path in {folder / 'site.toml'}.")
+        paths += (folder / match for match in found)
+    changed = {path: path.stat().st_mtime for path in paths}
+    oldest = max(changed.values()) - days * _DAY if days else -np.inf
+    return [path for path, at in changed.items() if at >= oldest]
+
+
+def reading(folder: Path, data: Data) -> ReadOptions:
+    label_file = folder / data.label_file if data.label_file else None
+    return ReadOptions(data.label_column, label_file, data.alert_labels, data.timezone, data.day_first)
+
+
+def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
+    """The logs' flows with their host context, then the rows that analysts' verdicts labelled.
+
+    Most of a sensor's flows have no label. They shape the host context, but only a sequence model needs them kept.
+    """
+    context, tables = HostContext(), []
+    for flows in stream_flows(latest(folder, data.paths, data.days), reading(folder, data)):
+        table = with_usable_labels(context.extend(flows.table))
+        tables.append(table if unlabelled else table.drop_nulls("label"))
+    tables += map(pl.read_parquet, sorted((folder / LABELLED_FOLDER).glob("*.parquet")))
+    return pl.concat(tables, how="diagonal_relaxed")
+
+
+class LogLearner:
+    """A `Learner` whose rows outlast log rotation and restarts, so that every round of a training sees the same."""
+
+    def __init__(self, folder: Path, name: str, data: Data, seed: int) -> None:
+        self._folder, self._name, self._data, self._seed = folder, name, data, seed
+        self._local: LocalLearner | None = None
+        self._unloaded = Memory().to_bytes()
+
+    @property
+    def local(self) -> LocalLearner:
+        if self._local is None:
+            kept = self._folder / _ROWS_FILE
+            self._local = self._take(pl.read_parquet(kept)) if kept.exists() else self._read(unlabelled=False)
+        return self._local
+
+    def offer(self, training: Training) -> Offer:
+        self._local = self._read(unlabelled=training.model == "cnn-lstm")
+        return self._local.offer(training)
+
+    def statistics(self, plan: Plan) -> NDArray[np.int64]:
+        return self.local.statistics(plan)
+
+    def train(self, plan: Plan, state: State) -> Update:
+        return self.local.train(plan, state)
+
+    def settle(self, credit: float, round_number: int) -> None:
+        self.local.settle(credit, round_number)
+
+    def spent(self) -> float | None:
+        return self.local.spent()
+
+    def snapshot(self) -> bytes:
+        return self._local.snapshot() if self._local else self._unloaded
+
+    def restore(self, snapshot: bytes) -> None:
+        self._local, self._unloaded = None, snapshot
+
+    def _read(self, *, unlabelled: bool) -> LocalLearner:
+        table = read_rows(self._folder, self._data, unlabelled=unlabelled)
+        with replacing(self._folder / _ROWS_FILE, private=True) as stream:
+            table.write_parquet(stream)
+        return self._take(table)
+
+    def _take(self, table: pl.DataFrame) -> LocalLearner:
+        learner = LocalLearner(SiteData(self._name, table, self._seed))
+        learner.restore(self.snapshot())
+        return learner

@@ -1,0 +1,141 @@
+"""What a running party tells its own operator: a small file in its folder, and lines on standard error."""
+
+import errno
+import fcntl
+import json
+import logging
+import os
+import threading
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from fedids.deployment.certificates import credentials_of, expiry_warnings
+from fedids.deployment.folders import Role, require_role
+from fedids.errors import FedidsError
+from fedids.storage import check_format_version, write_file
+
+FORMAT_VERSION = 1
+
+_STATUS_FILE = "status.json"
+_LOCK_FILE = "running.lock"
+_DAY = 86_400
+_log = logging.getLogger("fedids")
+
+
+class Status(BaseModel):
+    """`connected` and `missing` are parties. A site or keeper sees only the coordinator."""
+
+    model_config = ConfigDict(frozen=True)
+
+    version: int = FORMAT_VERSION
+    role: Role
+    name: str
+    running: bool = False
+    updated: datetime | None = None
+    activity: str = "has not run yet"
+    connected: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    training: int = 0
+    round: int = 0
+    rounds: int | None = None
+    last_error: str | None = None
+    last_error_at: datetime | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def read_status(folder: Path) -> Status:
+    role = require_role(folder, "coordinator", "keeper", "site")
+    status = _stored(folder) or Status(role=role, name=folder.resolve().name)
+    try:
+        warnings = tuple(expiry_warnings(folder)) if credentials_of(folder).certificate.exists() else ()
+    except FedidsError as error:
+        warnings = (str(error),)
+    if _is_running(folder):
+        return status.model_copy(update={"running": True, "warnings": warnings})
+    return status.model_copy(update={"running": False, "connected": (), "missing": (), "warnings": warnings})
+
+
+def describe(error: Exception) -> str:
+    """A failure in the operator's words."""
+    if not isinstance(error, OSError):
+        return str(error)
+    full = ". Free some space: nothing is lost, and the work goes on." if error.errno == errno.ENOSPC else ""
+    return f"{error.filename or 'a file'}: {error.strerror or error}{full}"
+
+
+class Reporter:
+    """A party's status. Whoever holds one is the only process that works in the folder."""
+
+    def __init__(self, folder: Path, role: Role, name: str) -> None:
+        self._folder, self._lock = folder, threading.Lock()
+        self._claim = os.open(folder / _LOCK_FILE, os.O_CREAT | os.O_RDWR, 0o644)
+        for _ in range(20):
+            if _try_lock(self._claim, fcntl.LOCK_EX):
+                break
+            time.sleep(0.1)  # a reader of the status holds the lock for an instant
+        else:
+            os.close(self._claim)
+            raise FedidsError(f"another process is running {folder}. Stop it first.")
+        self.status = self._written = _stored(folder) or Status(role=role, name=name)
+        self._warned = -float("inf")
+
+    def close(self) -> None:
+        os.close(self._claim)
+
+    def report(self, **changes: Any) -> None:
+        with self._lock:
+            if changes.get("activity", self.status.activity) != self.status.activity:
+                _log.info("%s", changes["activity"])
+            self.status = self.status.model_copy(update=changes)
+            if self.status != self._written:
+                self._write()
+
+    def fail(self, problem: str) -> None:
+        if problem != self.status.last_error:
+            _log.error("%s", problem)
+        self.report(last_error=problem, last_error_at=datetime.now(UTC))
+
+    def warn_of_expiry(self) -> None:
+        if time.monotonic() - self._warned > _DAY:
+            self._warned = time.monotonic()
+            for warning in expiry_warnings(self._folder):
+                _log.warning("%s", warning)
+
+    def _write(self) -> None:
+        self.status = self.status.model_copy(update={"updated": datetime.now(UTC)})
+        try:
+            write_file(self._folder / _STATUS_FILE, self.status.model_dump_json(indent=1).encode())
+        except OSError:
+            return  # the next report tries again; the work must not stop for its own status
+        self._written = self.status
+
+
+def _stored(folder: Path) -> Status | None:
+    path = folder / _STATUS_FILE
+    if not path.exists():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        check_format_version(path, content["version"], FORMAT_VERSION)
+        return Status.model_validate(content)
+    except (ValueError, KeyError, TypeError):
+        raise FedidsError(f"{path} is damaged. Delete it: it holds nothing that is needed.") from None
+
+
+def _is_running(folder: Path) -> bool:
+    if not (folder / _LOCK_FILE).exists():
+        return False
+    with (folder / _LOCK_FILE).open() as lock:
+        return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

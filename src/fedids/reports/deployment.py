@@ -1,0 +1,45 @@
+"""A party's status and a site's models, as text for a terminal."""
+
+from collections.abc import Sequence
+
+from fedids.deployment.model_store import Entry, Figures
+from fedids.deployment.status import Status
+
+_MODEL_ROW = "{:<6} {:<12} {:<17} {:>6} {:>6} {:>7} {:>7} {:>7} {:>14}"
+
+
+def describe_status(status: Status) -> str:
+    rounds = f"{status.round} of {status.rounds}" if status.rounds else str(status.round)
+    failed = f" ({status.last_error_at:%Y-%m-%d %H:%M:%S} UTC)" if status.last_error_at else ""
+    stopped = f"not running (last: {status.activity})" if status.updated else "not running"
+    lines = [
+        (status.role, status.name),
+        ("state", status.activity if status.running else stopped),
+        ("connected", ", ".join(status.connected) or "nobody"),
+        *([("missing", ", ".join(status.missing))] if status.missing else []),
+        ("round", rounds + (f", in training {status.training}" if status.training else "")),
+        ("last error", f"{status.last_error}{failed}" if status.last_error else "none"),
+        *(("warning", warning) for warning in status.warnings),
+    ]
+    return "\n".join(f"{label:<12} {text}" for label, text in lines)
+
+
+def describe_models(entries: Sequence[Entry]) -> str:
+    if not entries:
+        return "No model has reached this site yet. One comes when a training ends."
+    titles = ("model", "standing", "received (UTC)", "block", "rows", "F1", "recall", "FPR", "incidents/day")
+    lines = [_MODEL_ROW.format(*titles)]
+    for entry in entries:
+        facts = (entry.number, entry.standing, f"{entry.received:%Y-%m-%d %H:%M}", entry.block)
+        lines.append(_MODEL_ROW.format(*facts, *_cells(entry.comparison.candidate)))
+        if entry.comparison.active:
+            lines.append(_MODEL_ROW.format("", "then active", "", "", *_cells(entry.comparison.active)))
+    return "\n".join(
+        [*lines, "Quality is on held-out labelled rows. Incidents a day are before calibration."]
+    )
+
+
+def _cells(figures: Figures) -> list[str]:
+    shares = (figures.f1, figures.recall, figures.false_positive_rate)
+    count = "-" if figures.incidents_per_day is None else f"{figures.incidents_per_day:.1f}"
+    return [str(figures.rows), *("-" if share is None else f"{share:.2%}" for share in shares), count]
