@@ -54,9 +54,10 @@ def join(parts: Iterable[bytes]) -> bytes:
     return b"".join(piece for part in parts for piece in (_LENGTH.pack(len(part)), part))
 
 
-def split(joined: bytes) -> list[bytes]:
-    parts, at = [], 0
-    while at < len(joined):
+def split(joined: bytes, most: int | None = None) -> list[bytes]:
+    parts: list[bytes] = []
+    at = 0
+    while at < len(joined) and len(parts) != most:
         start = at + _LENGTH.size
         at = start + int.from_bytes(joined[at:start])
         require(at <= len(joined), "the bytes are cut short")

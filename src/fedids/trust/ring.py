@@ -22,10 +22,8 @@ MODULUS_MASK = np.uint64((1 << BITS) - 1)
 SKETCH_LIMIT = 1 << 31
 WEIGHT_LIMIT = 1 << 15
 
-# Statistics and counts need more range and precision than one word has, so each takes several.
-WIDE_WORDS = 4
-_WIDE_SCALES = 2.0 ** np.array([44, 12, -20, -52])
-_WIDE_LIMIT = 2.0**75
+# Statistics and counts need more range than one word has, so each travels as two halves.
+WIDE_WORDS = 2
 
 
 def encode(values: NDArray[np.floating]) -> Words:
@@ -40,22 +38,13 @@ def signed(words: Words) -> Integers:
     return (words << np.uint64(spare)).view(np.int64) >> spare
 
 
-def encode_wide(values: NDArray[np.floating]) -> Words:
-    rest = values.astype(np.float64).ravel()
-    require((np.abs(rest) < _WIDE_LIMIT).all(), "a statistic is not finite, or too large to encode")
-    digits = np.empty((len(rest), WIDE_WORDS), np.int64)
-    for place, scale in enumerate(_WIDE_SCALES):
-        digits[:, place] = np.rint(rest / scale)
-        rest = rest - digits[:, place] * scale
-    return digits.ravel().view(np.uint64)
+def encode_wide(values: Integers) -> Words:
+    return np.column_stack([values & 0xFFFFFFFF, values >> 32]).ravel().view(np.uint64)
 
 
-def decode_wide(words: Words) -> NDArray[np.float64]:
-    digits = signed(words).reshape(-1, WIDE_WORDS)
-    values = np.zeros(len(digits))
-    for place, scale in enumerate(_WIDE_SCALES):
-        values += digits[:, place] * scale
-    return values
+def decode_wide(words: Words) -> Integers:
+    low, high = signed(words).reshape(-1, WIDE_WORDS).T
+    return np.asarray(low + (high << 32))
 
 
 def pack(words: Words) -> bytes:

@@ -1,0 +1,88 @@
+"""A whole federation in one process: the same roles, keys and ledger as across machines."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedids.errors import FedidsError
+from fedids.federation.coordinator import Coordinator, Observer, Result
+from fedids.federation.inprocess import Conditions, InProcess
+from fedids.federation.keeper import Keeper
+from fedids.federation.site import Extension, Site
+from fedids.learning.learner import Learner
+from fedids.learning.settings import Training
+from fedids.models.model import Model
+from fedids.trust.charter import Charter, Rules, Schedule
+from fedids.trust.identity import Identity
+from fedids.trust.records import Record
+from fedids.trust.store import LEDGER_FILE
+
+COORDINATOR = "coordinator"
+KEEPERS = ("keeper-core", "keeper-edge", "keeper-cable")
+
+
+@dataclass(frozen=True)
+class Federation:
+    charter: Charter
+    coordinator: Coordinator
+    keepers: dict[str, Keeper]
+    sites: dict[str, Site]
+    transport: InProcess
+
+    def run(
+        self,
+        training: Training,
+        schedule: Schedule | None = None,
+        earlier: Model | None = None,
+        observer: Observer | None = None,
+    ) -> Result:
+        """The federation's one training: begun, resumed, or read back if it has finished."""
+        coordinator = self.coordinator
+        if coordinator.chain.training and not coordinator.under_way:
+            coordinator.deliver()
+            return coordinator.result()
+        return coordinator.train(training, schedule or Schedule(), earlier, observer)
+
+
+@contextmanager
+def federate(
+    learners: Mapping[str, Learner],
+    folder: Path,
+    rules: Rules | None = None,
+    *,
+    seed: int | None = None,
+    keepers: int = len(KEEPERS),
+    conditions: Conditions | None = None,
+    workers: int | None = None,
+    extensions: Mapping[type[Record], Extension] | None = None,
+) -> Iterator[Federation]:
+    """Found a federation in `folder`, or reopen the one that is there, restoring each learner's memory.
+
+    The coordinator's ledger is folder/ledger.sqlite, and each party's own state is under folder/parties.
+    """
+    rules = rules or Rules()
+    rules.check_site_count(len(learners))
+    keeper_names = [*KEEPERS, *(f"keeper-{number + 1}" for number in range(len(KEEPERS), keepers))][:keepers]
+    names = [COORDINATOR, *keeper_names, *sorted(learners)]
+    homes = {name: folder / "parties" / name for name in names}
+    if taken := learners.keys() & {COORDINATOR, *keeper_names}:
+        raise FedidsError(f"a site cannot be named {min(taken)}, which is another party's name")
+    cards = {name: Identity.create(homes[name], name).card for name in names}
+    founders = [cards[name] for name in sorted(learners)]
+    charter = Charter.draw_up(
+        cards[COORDINATOR], (cards[name] for name in keeper_names), founders, rules, seed
+    )
+    with ExitStack() as stack:
+        transport = InProcess({}, conditions, workers)
+        coordinator = Coordinator(homes[COORDINATOR], charter, transport, ledger=folder / LEDGER_FILE)
+        stack.callback(coordinator.close)
+        keeping = {}
+        for name in keeper_names:
+            keeping[name] = Keeper(homes[name], charter)
+            stack.callback(keeping[name].close)
+        stack.callback(transport.close)
+        sites = {name: Site(homes[name], charter, learners[name], extensions=extensions) for name in learners}
+        transport.parties |= {**keeping, **sites}
+        coordinator.found(founders)
+        yield Federation(charter, coordinator, keeping, sites, transport)

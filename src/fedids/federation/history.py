@@ -1,0 +1,38 @@
+"""What happened in each round, read from the coordinator's ledger."""
+
+from contextlib import closing
+from pathlib import Path
+
+from fedids.trust.entries import Head, Outcome, Summary
+from fedids.trust.records import Record
+from fedids.trust.store import Store
+
+
+class Measures(Record):
+    """The coordinator's own readings, which no keeper signs. `bytes_up` and `bytes_down` are of all sites."""
+
+    seconds: float = 0.0
+    bytes_up: int = 0
+    bytes_down: int = 0
+    largest_upload: int = 0
+    keeper_bytes: int = 0
+
+
+class RoundRecord(Summary, Measures):
+    training: int
+
+
+def record_of(training: int, summary: Summary, measures: Measures) -> RoundRecord:
+    return RoundRecord(training=training, **dict(summary), **dict(measures))
+
+
+def read_rounds(ledger: Path) -> list[RoundRecord]:
+    """Every round of every training, without the statistics' round 0. A running coordinator is not disturbed."""
+    records = []
+    with closing(Store(ledger, writable=False)) as store:
+        for head, outcome, measured in store.outcomes():
+            summary = Outcome.from_bytes(outcome).summary
+            if summary and summary.round:
+                measures = Measures.from_bytes(measured) if measured else Measures()
+                records.append(record_of(Head.from_bytes(head).training, summary, measures))
+    return records

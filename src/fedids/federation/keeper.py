@@ -1,0 +1,250 @@
+"""The keeper role. It answers only from its own ledger, so a repeated request gets the same answer."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedids.federation import messages, uploads
+from fedids.federation.messages import Behind, Done, Message, Shares
+from fedids.trust import contracts, masks, ring, round_contracts
+from fedids.trust.charter import Charter
+from fedids.trust.entries import Aggregation, Block, Commitments, Entry, Upload, Verdicts
+from fedids.trust.identity import Identity
+from fedids.trust.ledger import Ledger
+from fedids.trust.notes import Checkpoint
+from fedids.trust.records import Record, Refused, digest, require, split
+from fedids.trust.robust import RULES
+from fedids.trust.signed import Signed
+from fedids.trust.sketches import joint_key
+from fedids.trust.store import LEDGER_FILE
+
+Reply = tuple[Record, *tuple[bytes, ...]]
+
+
+class _Lacking(Exception):
+    """The coordinator must first send blocks or uploads that this keeper missed."""
+
+
+@dataclass(frozen=True)
+class _Held:
+    message: Message
+    context: bytes
+    seeds: dict[int, bytes]
+
+
+@dataclass(frozen=True)
+class _Images:
+    """A linear map of the uploads, and of the masks from each seed held, at one size of the ledger."""
+
+    size: int
+    uploads: ring.Words
+    masks: dict[int, ring.Words]
+
+
+class Keeper:
+    def __init__(self, folder: Path, charter: Charter) -> None:
+        """`folder` holds the keeper's keys."""
+        self.folder, self.charter = folder, charter
+        self.identity = Identity.load(folder)
+        require(
+            self.identity.card in charter.keepers, f"the keys in {folder} are not a keeper's in the charter"
+        )
+        self._own = charter.keepers.index(self.identity.card)
+        self.ledger = Ledger(folder / LEDGER_FILE, charter)
+        self._lock = threading.Lock()
+        # A cache for the open round only: the coordinator delivers again whatever is missing or damaged.
+        self._shelf = folder / "uploads"
+        self._shelf.mkdir(exist_ok=True)
+        self._held: dict[str, _Held] = {}
+        self._images: _Images | None = None
+
+    def handle(self, message: bytes) -> bytes:
+        return messages.answer(message, self.identity, self.charter, self._respond)
+
+    def close(self) -> None:
+        with self._lock:
+            self.ledger.store.close()
+
+    def _respond(self, request: Message) -> bytes:
+        require(request.signed.kind in _STEPS, f"a keeper does not take {request.signed.kind} messages")
+        kind, step = _STEPS[request.signed.kind]
+        body = request.signed.read(kind)
+        with self._lock:
+            try:
+                self._follow(body.note, request.attachments if kind is messages.CatchUp else ())
+                answer = step(self, body, request.attachments)
+            except _Lacking:
+                answer = (Behind(size=len(self.ledger)),)
+            return messages.reply(self.identity, self.charter, self.ledger.chain.round, *answer)
+
+    def _follow(self, note: str, blocks: tuple[bytes, ...]) -> None:
+        """Bring the ledger up to the coordinator's checkpoint."""
+        ledger, size = self.ledger, len(self.ledger)
+        for parts in map(split, blocks):
+            require(len(parts) == 5, "a block is malformed")
+            agreed = parts[4].decode(errors="replace")
+            if Checkpoint.of(agreed).size > len(ledger):
+                ledger.adopt(Block(*parts[:4]), agreed)
+        theirs = Checkpoint.of(note) if note else Checkpoint(self.charter.origin, 0, ledger.tree.root(0))
+        if ledger.promised and ledger.promised.checkpoint == theirs:
+            ledger.agree(note)
+        if len(ledger) > size and ledger.chain.phase not in ("committed", "judged"):
+            self._held, self._images = {}, None
+            for path in self._shelf.iterdir():
+                path.unlink()
+        if theirs.size > len(ledger):
+            raise _Lacking
+        require(
+            (theirs.size, theirs.root) == (len(ledger), ledger.root),
+            f"the coordinator's ledger of {theirs.size} blocks is not this keeper's, which has {len(ledger)}",
+        )
+
+    def _caught_up(self, _: messages.CatchUp, __: tuple[bytes, ...]) -> Reply:
+        return (Done(),)
+
+    def _take_uploads(self, _: messages.Deliver, attachments: tuple[bytes, ...]) -> Reply:
+        chain, refused = self.ledger.chain, {}
+        require(chain.phase in ("open", "committed", "judged"), "no round is open")
+        for content in attachments:
+            message = Message.from_bytes(content)
+            try:
+                if chain.phase == "open":
+                    round_contracts.admit(chain, message.signed)
+                else:
+                    require(message.signed in chain.progress.entry.uploads, "the update was not committed")
+                self._hold(message)
+                (self._shelf / digest(message.signed.sender.encode())).write_bytes(content)
+            except Refused as error:
+                refused[message.signed.sender] = str(error)
+        return (messages.Receipt(refused=refused, pledge=digest(self.identity.draw(len(self.ledger)))),)
+
+    def _hold(self, message: Message) -> None:
+        signed, upload = message.signed, message.signed.read(Upload)
+        uploads.check_shape(self.ledger.chain, message)
+        require(digest(message.attachments[0]) == upload.vector, "the vector is not the one that was signed")
+        context, seeds = masks.context_of(self.charter.id, signed.round, upload.model, signed.sender), {}
+        if self.charter.rules.secure:
+            sealed = message.attachments[1 + self._own]
+            seeds = masks.open_seeds(self.identity, self._own, sealed, upload.seeds, context)
+        self._held[signed.sender] = _Held(message, context, seeds)
+
+    def _find(self, committed: Signed) -> _Held:
+        site = committed.sender
+        if site not in self._held:
+            with suppress(FileNotFoundError, Refused):
+                self._hold(Message.from_bytes((self._shelf / digest(site.encode())).read_bytes()))
+        if site not in self._held or self._held[site].message.signed != committed:
+            raise _Lacking
+        return self._held[site]
+
+    def _cosign(self, proposal: messages.Propose, attachments: tuple[bytes, ...]) -> Reply:
+        require(len(attachments) == 2, "a proposal has an entry and its data")
+        entry, data = contracts.read_entry(proposal.kind, attachments[0]), attachments[1]
+        draft = self.ledger.draft(entry, data)
+        draft.checkpoint.check_signature(proposal.signature, self.charter.coordinator)
+        self._check_evidence(entry, data, proposal.shares)
+        self.ledger.promise(draft)
+        return (messages.Cosigned(line=draft.checkpoint.cosign(self.identity, int(time.time()))),)
+
+    def _check_evidence(self, entry: Entry, data: bytes, shares: tuple[Signed, ...]) -> None:
+        """What the contracts cannot check, since it takes the uploads and this keeper's secrets."""
+        if isinstance(entry, Commitments):
+            mine = digest(self.identity.draw(len(self.ledger)))
+            require(entry.pledges.get(self.identity.name, mine) == mine, "the pledge is not this keeper's")
+            for committed in entry.uploads:
+                self._find(committed)
+        elif isinstance(entry, Verdicts):
+            self._check_unmasking(self._sketches(entry.draws), data, shares)
+        elif isinstance(entry, Aggregation):
+            chain = self.ledger.chain
+            if self.charter.rules.defence not in RULES or not chain.round:
+                self._check_unmasking(self._sums(), data, shares)
+
+    def _check_unmasking(self, images: _Images, data: bytes, shares: tuple[Signed, ...]) -> None:
+        """What remains, once the claimed result and this keeper's shares are taken off, must be the share of
+        its own seed, as two other keepers signed it."""
+        rest = images.uploads - ring.unpack(data)
+        for share in images.masks.values():
+            rest -= share
+        if not self.charter.rules.secure:
+            require(not ring.signed(rest).any(), "the block's data does not follow from the uploads")
+            return
+        wanted, witnesses = (self.ledger.root.hex(), digest(ring.pack(rest))), set()
+        for signed in shares:
+            card = self.charter.keeper_cards.get(signed.sender)
+            if card and card.name != self.identity.name:
+                answer = signed.read(Shares)
+                if (answer.root, answer.hashes.get(self._own)) == wanted:
+                    signed.verify(card, self.charter.id)
+                    witnesses.add(card.name)
+        require(
+            len(witnesses) >= 2, "the block's data does not follow from the uploads and the keepers' shares"
+        )
+
+    def _reveal(self, _: messages.Reveal, __: tuple[bytes, ...]) -> Reply:
+        size = len(self.ledger)
+        require(not size or self.ledger.chain.phase == "committed", "a draw follows agreed commitments")
+        return (messages.Drawn(draw=self.identity.draw(max(0, size - 1))),)
+
+    def _measure(self, request: messages.Measure, _: tuple[bytes, ...]) -> Reply:
+        return self._shares(self._sketches(request.draws))
+
+    def _release(self, _: messages.Release, __: tuple[bytes, ...]) -> Reply:
+        return self._shares(self._sums())
+
+    def _attest(self, request: messages.Attest, _: tuple[bytes, ...]) -> Reply:
+        return (messages.Attested(root=self.ledger.root.hex(), challenges=request.challenges),)
+
+    def _shares(self, images: _Images) -> Reply:
+        packed = {seed: ring.pack(share) for seed, share in images.masks.items()}
+        hashes = {seed: digest(share) for seed, share in packed.items()}
+        return (Shares(root=self.ledger.root.hex(), hashes=hashes), *packed.values())
+
+    def _sketches(self, draws: dict[str, bytes]) -> _Images:
+        chain = self.ledger.chain
+        require(chain.phase == "committed", "only agreed commitments are sketched")
+        round_contracts.check_draws(chain, draws)
+        if self._images is None or self._images.size != chain.size:
+            held = [self._find(committed) for committed in chain.progress.entry.uploads]
+            seeds = list(held[0].seeds)
+            vectors = (vector for seed in (None, *seeds) for vector in self._vectors(held, seed))
+            rows = chain.run.layout.sketch(vectors, joint_key(self.ledger.root, draws))
+            first, *others = np.split(rows.ravel(), 1 + len(seeds))
+            self._images = _Images(chain.size, first, dict(zip(seeds, others, strict=True)))
+        return self._images
+
+    def _sums(self) -> _Images:
+        chain = self.ledger.chain
+        require(chain.phase == "judged", "only a set that a quorum has signed is summed")
+        if self._images is None or self._images.size != chain.size:
+            weights, add_up = chain.progress.weights, chain.run.layout.add_up
+            held = [self._find(signed) for signed in chain.progress.entry.uploads if signed.sender in weights]
+            shares = {seed: add_up(self._vectors(held, seed), weights) for seed in held[0].seeds}
+            self._images = _Images(chain.size, add_up(self._vectors(held, None), weights), shares)
+        return self._images
+
+    def _vectors(self, held: list[_Held], seed: int | None) -> Iterator[tuple[str, ring.Words]]:
+        """The masked uploads, or the masks that grow from one of their seeds."""
+        for upload in held:
+            site, length = upload.message.signed.sender, len(upload.message.attachments[0]) // ring.WORD_BYTES
+            if seed is None:
+                yield site, uploads.vector_of(upload.message)
+            else:
+                yield site, masks.expand(upload.seeds[seed], upload.context, length)
+
+
+_STEPS: dict[str, tuple[type[messages.KeeperRequest], Callable[[Keeper, Any, tuple[bytes, ...]], Reply]]] = {
+    "CatchUp": (messages.CatchUp, Keeper._caught_up),
+    "Deliver": (messages.Deliver, Keeper._take_uploads),
+    "Propose": (messages.Propose, Keeper._cosign),
+    "Reveal": (messages.Reveal, Keeper._reveal),
+    "Measure": (messages.Measure, Keeper._measure),
+    "Release": (messages.Release, Keeper._release),
+    "Attest": (messages.Attest, Keeper._attest),
+}

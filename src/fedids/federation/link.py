@@ -1,0 +1,118 @@
+"""The coordinator's end of the wire: it signs requests, checks answers and counts bytes."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from fedids.federation.background import Background
+from fedids.federation.messages import Declined, Message
+from fedids.federation.transport import TimedTransport, Transport
+from fedids.trust.identity import Identity
+from fedids.trust.ledger import Ledger
+from fedids.trust.records import Record, Refused, require
+from fedids.trust.signed import Body, Signed
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Some parties have not answered. Unless `essential`, the work can go on without them."""
+
+    step: str
+    missing: tuple[str, ...]
+    essential: bool
+    attempts: int
+
+
+# Whether to ask again. It does its own sleeping, and may raise to stop the coordinator.
+Patience = Callable[[Wait], bool]
+
+
+def three_attempts(wait: Wait) -> bool:
+    return wait.attempts < 3
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Checked answers, and why other parties gave none that can be used. Silent parties are in neither."""
+
+    messages: dict[str, Message]
+    refusals: dict[str, Declined]
+
+    def of(self, kind: type[Body]) -> dict[str, Body]:
+        """The answers of one kind. A malformed one becomes a refusal."""
+        bodies = {}
+        for name, message in list(self.messages.items()):
+            if message.signed.kind == kind.__name__:
+                try:
+                    bodies[name] = message.signed.read(kind)
+                except Refused as error:
+                    self.refuse(name, error)
+        return bodies
+
+    def refuse(self, name: str, error: Refused) -> None:
+        self.messages.pop(name, None)
+        self.refusals[name] = Declined(reason=str(error)[:1000])
+
+    def update(self, later: "Answers") -> None:
+        for name in later.messages.keys() | later.refusals.keys():
+            self.messages.pop(name, None)
+            self.refusals.pop(name, None)
+        self.messages.update(later.messages)
+        self.refusals.update(later.refusals)
+
+    def explain(self, asked: Iterable[str]) -> str:
+        """Why some of those asked are missing, with like reasons put together."""
+        groups: dict[str, list[str]] = {}
+        for name in asked:
+            if name not in self.messages:
+                reason = self.refusals[name].reason if name in self.refusals else "no answer"
+                groups.setdefault(reason, []).append(name)
+        listed = (
+            f"{', '.join(names[:5])}{f' and {len(names) - 5} more' if len(names) > 5 else ''}: {reason}"
+            for reason, names in groups.items()
+        )
+        return "; ".join(listed)[:1500]
+
+
+class Link:
+    def __init__(self, identity: Identity, ledger: Ledger, transport: Transport, patience: Patience) -> None:
+        self.identity, self.ledger, self.patience = identity, ledger, patience
+        self.transport = transport if isinstance(transport, TimedTransport) else Background(transport)
+        self.sent: Counter[str] = Counter()
+        self.received: Counter[str] = Counter()
+        self.began = time.perf_counter()
+
+    def reset_meters(self) -> None:
+        self.sent.clear()
+        self.received.clear()
+        self.began = time.perf_counter()
+
+    def request(self, name: str, body: Record, *attachments: bytes) -> bytes:
+        chain = self.ledger.chain
+        signed = Signed.make(self.identity, chain.charter.id, name, chain.round, body)
+        content = Message(signed, attachments).to_bytes()
+        self.sent[name] += len(content)
+        return content
+
+    def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> Answers:
+        return self.read(self.transport.exchange(requests, timeout) if requests else {})
+
+    def read(self, replies: Mapping[str, bytes | None]) -> Answers:
+        chain, answers = self.ledger.chain, Answers({}, {})
+        for name in sorted(replies):
+            if (content := replies[name]) is None:
+                continue
+            self.received[name] += len(content)
+            try:
+                message = Message.from_bytes(content)
+                sender = chain.charter.keeper_cards.get(name) or chain.members.card(name)
+                message.signed.verify(sender, chain.charter.id)
+                require(message.signed.recipient == self.identity.name, "the answer is for someone else")
+                answers.messages[name] = message
+            except Refused as error:
+                answers.refuse(name, error)
+        for name, declined in answers.of(Declined).items():
+            del answers.messages[name]
+            answers.refusals[name] = declined
+        return answers
