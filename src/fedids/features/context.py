@@ -36,6 +36,7 @@ _FAILED_STATES = ["unanswered", "rejected"]
 # A slot and a row's place in its chunk fit one 32-bit word, which NumPy sorts fastest.
 _SLOT_BITS, _ROW_BITS = 18, 14
 _SLOTS, _CHUNK = 1 << _SLOT_BITS, 1 << _ROW_BITS
+_PLACES = np.arange(_CHUNK, dtype=np.uint32)
 
 Array = NDArray[Any]
 
@@ -45,77 +46,84 @@ class _Runs:
 
     def __init__(self, keys: Array, stored_keys: Array) -> None:
         self.words = keys.astype(np.uint32) << _ROW_BITS
-        self.words |= np.arange(len(keys), dtype=np.uint32)
+        self.words |= _PLACES[: len(keys)]
         self.words.sort()
         self.order = (self.words & (_CHUNK - 1)).astype(np.intp)
         self.keys = keys.take(self.order)
         edges = np.flatnonzero(np.concatenate(([True], self.keys[1:] != self.keys[:-1], [True])))
-        self.first, self.last, self.length = edges[:-1], edges[1:] - 1, np.diff(edges)
+        self.first, self.last, self.length = edges[:-1], edges[1:] - 1, edges[1:] - edges[:-1]
         self.run_keys = self.keys.take(self.first)
-        self.slots = (self.run_keys & (_SLOTS - 1)).astype(np.intp)
+        self.slots = (self.run_keys & (_SLOTS - 1)).view(np.int64)
         changes = self.slots[1:] != self.slots[:-1]
         self.resumes = np.concatenate(([True], changes)) & (stored_keys.take(self.slots) == self.run_keys)
-        self.survivors = np.flatnonzero(np.concatenate((changes, [True])))
+        survivors = np.flatnonzero(np.concatenate((changes, [True])))
+        self.kept_slots, self.kept_rows = self.slots.take(survivors), self.last.take(survivors)
 
     def unsorted(self, values: Array) -> Array:
-        """Back in arrival order, along the last axis."""
-        places = np.empty_like(self.order)
-        places[self.order] = np.arange(len(places))
-        return values.take(places, axis=-1)
+        arrived = np.empty_like(values)
+        arrived[self.order] = values
+        return arrived
+
+    def latest_in_slot_before(self) -> tuple[Array, Array]:
+        """The rows that arrived after a row of the slot before theirs, and for each the latest such row."""
+        wanted = self.words - np.uint32(_CHUNK)
+        # Nearly always that is the row just ahead of the run. Only late rows and evictions need a search.
+        latest = np.repeat(self.first - 1, self.length)
+        found = self.words.take(latest)
+        unsure = np.flatnonzero((found > wanted) | (wanted > self.words))
+        latest[unsure] = np.searchsorted(self.words, wanted.take(unsure)) - 1
+        found[unsure] = self.words.take(latest.take(unsure))
+        rows = np.flatnonzero(((found ^ wanted) < _CHUNK) & (found < wanted))
+        return rows, latest.take(rows)
 
 
 class _Table:
-    def __init__(self, width: int, dtype: type) -> None:
+    def __init__(self, lanes: int, dtype: type) -> None:
         self.keys = np.zeros(_SLOTS, np.uint64)
-        self.values: Array = np.zeros((width, _SLOTS), dtype)
+        self.values: Array = np.zeros((lanes, _SLOTS), dtype)
 
-    def count(self, keys: Array, *flags: Array) -> tuple[Array, Array]:
-        """For each row, the rows and flags so far under its key, and under the key before it.
+    def count(self, keys: Array, *flags: Array) -> list[tuple[Array, Array]]:
+        """For the rows and then each flag: the count so far under a row's key, and under the key before it.
 
         A key is a hash plus a window's number, so the key before is the same subject's previous window.
         """
         runs = _Runs(keys, self.keys)
-        now = np.ones((1 + len(flags), len(keys)), np.int32)
-        for counter, flag in zip(now[1:], flags, strict=True):
-            counter[:] = flag.take(runs.order)
-        own = now.take(runs.first, axis=1)
-        np.cumsum(now, axis=1, out=now)
-        stored = self.values.take(runs.slots, axis=1) * runs.resumes
-        now += np.repeat(stored + own - now.take(runs.first, axis=1), runs.length, axis=1)
-
         # The previous window's slot holds what its latest earlier row left, or else what the table has.
-        slots = (runs.slots - 1) & (_SLOTS - 1)
-        stored = self.values.take(slots, axis=1) * (self.keys.take(slots) == runs.run_keys - 1)
-        before = np.repeat(stored, runs.length, axis=1)
-        wanted = runs.words - np.uint32(_CHUNK)
-        latest = np.searchsorted(runs.words, wanted) - 1
-        found = runs.words.take(latest)
-        touched = np.flatnonzero(((found ^ wanted) < _CHUNK) & (found < wanted))
-        latest = latest.take(touched)
-        before[:, touched] = now.take(latest, axis=1) * (
-            runs.keys.take(latest) == runs.keys.take(touched) - 1
-        )
+        slots_before = (runs.slots - 1) & (_SLOTS - 1)
+        stored_before = self.keys.take(slots_before) == runs.run_keys - 1
+        touched, latest = runs.latest_in_slot_before()
+        still_there = runs.keys.take(latest) == runs.keys.take(touched) - 1
 
-        self._keep(runs, now)
-        both = runs.unsorted(np.concatenate((now, before)))
-        return both[: len(now)], both[len(now) :]
+        # Two 32-bit counters share each 64-bit lane, which halves the work.
+        added = np.zeros((len(self.values), len(keys), 2), np.uint32)
+        for number, flag in enumerate((1, *flags)):
+            added[number // 2, :, number % 2] = flag
+        counts = []
+        for stored, lane in zip(self.values, added.view(np.uint64)[..., 0], strict=True):
+            own = lane.take(runs.order)
+            now = own.cumsum()
+            carried = stored.take(runs.slots) * runs.resumes + own.take(runs.first) - now.take(runs.first)
+            now += np.repeat(carried, runs.length)
+            before = np.repeat(stored.take(slots_before) * stored_before, runs.length)
+            before[touched] = now.take(latest) * still_there
+            stored[runs.kept_slots] = now.take(runs.kept_rows)
+            now, before = runs.unsorted(now).view(np.uint32), runs.unsorted(before).view(np.uint32)
+            counts += [(now[0::2], before[0::2]), (now[1::2], before[1::2])]
+        self.keys[runs.kept_slots] = runs.keys.take(runs.kept_rows)
+        return counts[: 1 + len(flags)]
 
-    def earlier(self, keys: Array, times: Array) -> Array:
+    def earlier(self, keys: Array, times: Array) -> list[Array]:
         """For each row, the times of the last few rows with its key, latest first, or NaN."""
         runs = _Runs(keys, self.keys)
-        recent = np.empty((len(self.values) + 1, len(keys)))
-        recent[0] = times.take(runs.order)
-        for age, stored in enumerate(self.values):
-            recent[age + 1, 1:] = recent[age, :-1]
-            recent[age + 1, runs.first] = np.where(runs.resumes, stored.take(runs.slots), np.nan)
-        self._keep(runs, recent[:-1])
-        return runs.unsorted(recent[1:])
-
-    def _keep(self, runs: _Runs, values: Array) -> None:
-        slots, rows = runs.slots.take(runs.survivors), runs.last.take(runs.survivors)
-        self.keys[slots] = runs.keys.take(rows)
-        for stored, new in zip(self.values, values, strict=True):
-            stored[slots] = new.take(rows)
+        newer, found = times.take(runs.order), []
+        for stored in self.values:
+            older = np.roll(newer, 1)
+            older[runs.first] = np.where(runs.resumes, stored.take(runs.slots), np.nan)
+            stored[runs.kept_slots] = newer.take(runs.kept_rows)
+            found.append(runs.unsorted(older))
+            newer = older
+        self.keys[runs.kept_slots] = runs.keys.take(runs.kept_rows)
+        return found
 
 
 def _mix(first: Array, second: Array) -> Array:
@@ -141,8 +149,8 @@ class HostContext:
     """The memory of recent flows. One instance follows one stream of flows."""
 
     def __init__(self) -> None:
-        widths = {"source": 4, "destination": 3, "pair": 1, "port": 1, "novelty": 2}
-        self._tables = {name: _Table(width, np.int32) for name, width in widths.items()}
+        lanes = {"source": 2, "destination": 2, "pair": 1, "port": 1, "novelty": 1}
+        self._tables = {name: _Table(count, np.uint64) for name, count in lanes.items()}
         self._tables["service"] = _Table(3, np.float64)
 
     def extend(self, table: pl.DataFrame) -> pl.DataFrame:
@@ -182,30 +190,30 @@ class HostContext:
 
         times = start.astype(np.float64)
         earlier = tables["service"].earlier(_mix(pair, port), times)
-        gaps = np.abs(np.diff(earlier, axis=0, prepend=times[np.newaxis]))
+        gaps = np.abs(np.diff([times, *earlier], axis=0))
         gaps[gaps > _DAY] = np.nan
-        novelty = tables["novelty"].count(source + hour, ~(gaps[0] <= _HOUR))
+        _, new_services = tables["novelty"].count(source + hour, ~(gaps[0] <= _HOUR))
 
-        pairs = tables["pair"].count(pair + minute)
-        ports = tables["port"].count(_mix(source, port) + minute)
-        new_pair, new_port = pairs[0][0] == 1, ports[0][0] == 1
-        sent = tables["source"].count(source + minute, failed, new_pair, new_port)
-        received = tables["destination"].count(destination + minute, failed, new_pair)
-        most_sent, most_received = np.maximum(*sent), np.maximum(*received)
-        all_sent, all_received = np.add(*sent), np.add(*received)
+        (to_host,) = tables["pair"].count(pair + minute)
+        (to_port,) = tables["port"].count(_mix(source, port) + minute)
+        new_pair, new_port = to_host[0] == 1, to_port[0] == 1
+        sent, sent_failed, hosts, ports = tables["source"].count(source + minute, failed, new_pair, new_port)
+        received, received_failed, sources = tables["destination"].count(
+            destination + minute, failed, new_pair
+        )
         return {
-            "host.src_flows": most_sent[0],
-            "host.src_hosts": most_sent[2],
-            "host.src_ports": most_sent[3],
-            "host.src_failed": all_sent[1] / all_sent[0],
-            "host.src_new": np.maximum(*novelty)[1],
-            "host.port_flows": np.maximum(*ports)[0],
-            "host.pair_flows": np.maximum(*pairs)[0],
+            "host.src_flows": np.maximum(*sent),
+            "host.src_hosts": np.maximum(*hosts),
+            "host.src_ports": np.maximum(*ports),
+            "host.src_failed": np.add(*sent_failed) / np.add(*sent),
+            "host.src_new": np.maximum(*new_services),
+            "host.port_flows": np.maximum(*to_port),
+            "host.pair_flows": np.maximum(*to_host),
             "host.pair_gap": gaps[0] / 1e6,
             "host.pair_regularity": gaps.min(axis=0) / np.maximum(gaps.max(axis=0), 1),
-            "host.dst_flows": most_received[0],
-            "host.dst_sources": most_received[2],
-            "host.dst_failed": all_received[1] / all_received[0],
+            "host.dst_flows": np.maximum(*received),
+            "host.dst_sources": np.maximum(*sources),
+            "host.dst_failed": np.add(*received_failed) / np.add(*received),
         }
 
     def snapshot(self) -> dict[str, Array]:

@@ -1,0 +1,112 @@
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from fedids.detection.calibration import Calibration
+from fedids.detection.health import Health, Status
+from fedids.detection.run import detect
+from fedids.detection.store import FILE_NAME, Filter, Store
+from fedids.detection.suppressions import Suppression
+from fedids.errors import FedidsError
+from fedids.models.file import load_model
+from tests.detection.support import HOUR, chat, write_log
+
+STORED = Path(__file__).parents[1] / "stored"
+TOMORROW = datetime.now(UTC) + timedelta(days=1)
+
+
+@pytest.fixture
+def store(incidents, tmp_path):
+    with Store(tmp_path / "state", create=True) as store:
+        for incident in incidents:
+            store.save(incident)
+        yield store
+
+
+def test_filters_pages_and_counts(store, incidents):
+    bot, scanner = incidents
+    store.set_verdict(scanner.id, "false")
+    store.save(scanner)
+    judged = replace(scanner, verdict="false")
+    assert store.incidents() == [bot, judged]
+    assert store.incidents(limit=1, offset=1) == store.incidents(Filter(verdict="false")) == [judged]
+    assert store.incidents(Filter(verdict="open")) == store.incidents(Filter(host=bot.host)) == [bot]
+    assert store.count(Filter(severity="low")) == store.count(Filter(host="' OR 1 --")) == 0
+    assert store.counts("family", Filter(since=scanner.last)) == {"scan": 1}
+
+
+def test_the_cursor_gives_each_change_once(store, incidents):
+    seen, cursor = store.changed_since(0)
+    assert (seen, store.changed_since(cursor)) == (incidents, ([], cursor))
+    store.save(grown := replace(incidents[0], count=99))
+    assert store.changed_since(cursor)[0] == [grown]
+
+
+def test_an_alert_posted_during_a_delivery_is_not_taken_for_delivered(store, incidents):
+    store.post(incidents[0])
+    sending = store.waiting(10)
+    store.post(incidents[0])
+    store.delivered(sending)
+    assert [alert.revision for alert in store.waiting(10).values()] == [2]
+
+
+def test_pruning_keeps_verdicts_unsent_alerts_and_the_cursor(store, incidents):
+    bot, scanner = incidents
+    for name in ("old", "latest"):
+        store.save(replace(bot, id=name))
+    store.set_verdict(bot.id, "true")
+    store.post(scanner)
+    store.run("UPDATE incidents SET saved = 0")
+    store.prune()
+    assert {incident.id for incident in store.incidents()} == {bot.id, scanner.id, "latest"}
+
+
+def test_a_problem_that_comes_and_goes_gives_one_alert_a_day():
+    health = Health(Status())
+    for _ in range(5):
+        health.report("silent", "nothing")
+        health.clear("silent")
+    assert len(health.alerts) == 1
+    health.status.alerted["silent"] -= 86400
+    health.report("silent", "nothing")
+    assert len(health.alerts) == 2
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        ({}, "needs a host"),
+        ({"host": "printer"}, "not an address"),
+        ({"family": "scans"}, "no family"),
+        ({"port": 70000}, "not a port"),
+    ],
+)
+def test_a_suppression_that_could_not_work_is_refused(rule, cause):
+    with pytest.raises(FedidsError, match=cause):
+        Suppression("why", TOMORROW, **rule)
+
+
+def test_state_is_private_and_a_missing_damaged_or_newer_one_is_refused(store, tmp_path):
+    assert (store.folder / FILE_NAME).stat().st_mode & 0o077 == 0
+    with pytest.raises(FedidsError, match="no detector state"):
+        Store(tmp_path)
+    (tmp_path / FILE_NAME).write_text("something else" * 100)
+    with pytest.raises(FedidsError, match="not a database"):
+        Store(tmp_path)
+    store.run("PRAGMA user_version = 99")
+    with pytest.raises(FedidsError, match="Upgrade fedids"):
+        Store(store.folder)
+
+
+def test_a_stored_state_and_calibration_of_format_1_carry_on(tmp_path):
+    site = load_model(STORED / "calibrated-1.safetensors")
+    assert Calibration.of(site).incidents_per_day == 10
+    state = shutil.copytree(STORED / "state-1", tmp_path / "state")
+    log = write_log(tmp_path / "conn.log", [chat(HOUR + 3600)])
+    (grown,) = detect(site, log, state=state).incidents
+    with Store(state) as store:
+        assert (grown.count, store.suppressions()[0].reason) == (13, "our own scanner")
+        assert store.flows(grown.id)[0].table["dst_port"].unique().to_list() == [6667]
