@@ -2,12 +2,18 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test lint
+.PHONY: install demo cluster chaos test lint
 
 install: .venv/installed
 
 demo: .venv/installed
 	$(BIN)/fedids demo
+
+cluster: .venv/installed-flare
+	$(BIN)/python -m fedids.experiments.cluster
+
+chaos: .venv/installed-test
+	$(BIN)/pytest -s tests/deployment/long_chaos.py
 
 test: .venv/installed-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -24,6 +30,10 @@ $(BIN)/python:
 	$(PIP) --editable ".[console]"
 	touch $@
 
+.venv/installed-flare: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[flare]"
+	touch $@
+
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[test]"
-	touch $@ .venv/installed
+	touch $@ .venv/installed .venv/installed-flare
