@@ -39,7 +39,7 @@ def site(folder: Folder) -> None:
 
 
 def _serve(service: Callable[[Path], NoReturn], folder: Path) -> NoReturn:
-    """FLARE's threads never end, so the process is ended under them. Every role is safe to stop at any point."""
+    """FLARE's threads never end, so the process ends under them. A role is safe to stop at any point."""
     from fedids.deployment.status import describe
 
     log = logging.getLogger("fedids")

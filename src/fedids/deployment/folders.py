@@ -1,16 +1,16 @@
 """A folder for each party, made from the federation's file. Only the coordinator's comes with keys."""
 
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Final, Literal, get_args
 
 from fedids.deployment import certificates
 from fedids.deployment.settings import FORMAT_VERSION, FederationSettings, read_settings
 from fedids.errors import FedidsError
-from fedids.federation.flare.workspace import SERVER_IDENTITY as COORDINATOR
 from fedids.storage import write_file
 from fedids.trust.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
+COORDINATOR: Final = "coordinator"
 
 _PARTY = """\
 version = {version}
@@ -47,7 +47,7 @@ def require_role(folder: Path, *roles: Role) -> Role:
     if found not in roles:
         cause = f"is a {found}'s folder" if found else f"has no {' or '.join(f'{r}.toml' for r in roles)}"
         raise FedidsError(
-            f"{folder} {cause}. Name the folder that `fedids federation init` made for the {' or '.join(roles)}."
+            f"{folder} {cause}. Name the {' or '.join(roles)}'s folder from `fedids federation init`."
         )
     assert found
     return found

@@ -32,7 +32,7 @@ def request_to_join(folder: Path) -> Path:
 
 
 def accept_welcome(folder: Path, path: Path) -> Foundation:
-    """Keep the charter and the certificate. A site that names no keepers yet trusts the charter's from now on."""
+    """Keep the charter and the certificate. A site that names no keepers yet pins the charter's."""
     settings, welcome = party_settings(folder), read_paper(path, Welcome)
     charter = welcome.foundation.charter
     if digest_of(welcome.foundation.founders) != charter.founders:
@@ -59,8 +59,8 @@ def check_keepers(folder: Path, settings: SiteSettings, charter: Charter) -> Non
     trusted, named = {name: text.lower() for name, text in settings.keepers.items()}, _fingerprints(charter)
     if differing := sorted(name for name in trusted | named if trusted.get(name) != named.get(name)):
         raise FedidsError(
-            f"the federation's keepers are not those under [keepers] in {folder / 'site.toml'}: they differ in "
-            f"{', '.join(differing)}. Ask the keepers' operators for their fingerprints."
+            f"the federation's keepers are not those under [keepers] in {folder / 'site.toml'}: they "
+            f"differ in {', '.join(differing)}. Ask the keepers' operators for their fingerprints."
         )
 
 

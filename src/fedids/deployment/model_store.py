@@ -66,7 +66,7 @@ class Entry(_Stored):
 class _Index(Record):
     version: int = FORMAT_VERSION
     models: tuple[_Stored, ...] = ()
-    promoted: tuple[int, ...] = ()  # in order, less those rolled back
+    promoted: tuple[int, ...] = ()
 
 
 class ModelStore:
@@ -89,6 +89,11 @@ class ModelStore:
 
     def candidate(self) -> Entry | None:
         return next((entry for entry in self.entries() if entry.standing == "candidate"), None)
+
+    def previous(self) -> Entry | None:
+        """The model that `rollback` would make active."""
+        promoted = self._in_force(self._read().promoted)
+        return self.entries()[promoted[-2] - 1] if len(promoted) > 1 else None
 
     def add(self, model: Model, block: int, comparison: Comparison) -> Entry:
         """Store the model of a ledger block as the candidate."""
@@ -136,13 +141,18 @@ class ModelStore:
         self._shelf.mkdir(exist_ok=True)
         with (self._shelf / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            index, active = self._read(), self._active_number()
-            promoted = index.promoted
-            while promoted and promoted[-1] != active:
-                promoted = promoted[:-1]
+            index = self._read()
+            promoted = self._in_force(index.promoted)
             if promoted != index.promoted:
                 self._write(index, promoted=promoted)
             yield index.model_copy(update={"promoted": promoted})
+
+    def _in_force(self, promoted: tuple[int, ...]) -> tuple[int, ...]:
+        """The promotions, less any last ones that were rolled back or cut short."""
+        active = self._active_number()
+        while promoted and promoted[-1] != active:
+            promoted = promoted[:-1]
+        return promoted
 
     def _check(self, stored: _Stored) -> None:
         if load_model(self.path(stored.number)).hash != stored.sha256:

@@ -24,7 +24,7 @@ _LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has 
 
 
 class DeployedParty:
-    """Answers as the role does. It keeps the status and a site's audit log, and keeps failures' causes at home."""
+    """Answers as the role does, keeps the status and a site's audit log, and sends no failure's cause."""
 
     def __init__(self, folder: Path) -> None:
         self.settings = party_settings(folder)
@@ -81,8 +81,8 @@ def serve_party(folder: Path) -> NoReturn:
                 reporter.report(activity=f"dialling {address}", connected=(), missing=("coordinator",))
             if time.monotonic() - heard > _UNREACHABLE_SECONDS:
                 reporter.fail(
-                    f"the coordinator at {address} does not answer; still trying. Check that it runs, that the "
-                    "port is open, and that both clocks are right. Detection goes on with the active model."
+                    f"the coordinator at {address} does not answer; still trying. Check that it runs, "
+                    "that its port is open, and that both clocks are right."
                 )
             reporter.warn_of_expiry()
             time.sleep(1)

@@ -71,6 +71,7 @@ class FederationSettings(Section):
     sites: tuple[PartyName, ...] = Field(min_length=1)
     epsilon: Epsilon
     seed: int | None = Field(default=None, ge=0)
+    from_scratch: bool = False  # otherwise a training goes on from the last one's model
     training: Training
     schedule: Schedule
     rules: Rules = Rules()

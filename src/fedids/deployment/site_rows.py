@@ -1,4 +1,4 @@
-"""A deployed site's rows: read from its latest logs when a training begins, and kept until the next begins."""
+"""A deployed site's rows: read from its latest logs when a training begins, and kept until the next."""
 
 import glob
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def reading(folder: Path, data: Data) -> ReadOptions:
 def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
     """The logs' flows with their host context, then the rows that analysts' verdicts labelled.
 
-    Most of a sensor's flows have no label. They shape the host context, but only a sequence model needs them kept.
+    Most of a sensor's flows have no label. They shape the host context, and only a sequence model keeps them.
     """
     context, tables = HostContext(), []
     for flows in stream_flows(latest(folder, data.paths, data.days), reading(folder, data)):
@@ -60,7 +60,7 @@ def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
 
 
 class LogLearner:
-    """A `Learner` whose rows outlast log rotation and restarts, so that every round of a training sees the same."""
+    """A `Learner` whose rows outlast log rotation and restarts, so that every round sees the same."""
 
     def __init__(self, folder: Path, name: str, data: Data, seed: int) -> None:
         self._folder, self._name, self._data, self._seed = folder, name, data, seed

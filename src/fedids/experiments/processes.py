@@ -47,6 +47,12 @@ class Processes:
                 start_new_session=True,
             )
 
+    def call(self, command: Sequence[object]) -> None:
+        """Run a command to its end, with this process's output."""
+        words = [str(word) for word in command]
+        if subprocess.run(words, env=self.environment, check=False).returncode:
+            raise FedidsError(f"{' '.join(words)} failed")
+
     def log(self, name: str) -> str:
         return (self._logs / f"{name}.log").read_text(errors="replace")
 

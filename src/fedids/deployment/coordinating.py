@@ -1,0 +1,209 @@
+"""The coordinator as its folder describes it, and running it on FLARE."""
+
+import threading
+import time
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NoReturn, Protocol
+
+from fedids.deployment.certificates import credentials_of
+from fedids.deployment.folders import COORDINATOR, settings_file
+from fedids.deployment.membership import pending_changes, roll_of
+from fedids.deployment.papers import Change, foundation_of, read_paper
+from fedids.deployment.patience import Grace
+from fedids.deployment.settings import FederationSettings, read_settings
+from fedids.deployment.status import Reporter, describe
+from fedids.deployment.timetable import next_training
+from fedids.errors import FedidsError
+from fedids.federation import flare
+from fedids.federation.coordinator import Coordinator
+from fedids.federation.history import RoundRecord
+from fedids.federation.transport import Transport
+from fedids.models.file import save_model
+from fedids.trust.records import Refused
+
+MODEL_FILE = "model.safetensors"
+
+_REDELIVERY_CHECKS = 10
+
+
+class Network(Transport, Protocol):
+    def connected(self) -> set[str]:
+        """The parties that could be asked now."""
+
+
+class DeployedCoordinator:
+    """Founds the ledger, changes members, trains when due and hands models out, from where it stopped."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.settings = read_settings(settings_file(folder, COORDINATOR), FederationSettings)
+        self._foundation = foundation_of(folder)
+        charter = self._foundation.charter
+        if (self.settings.rules, self.settings.seed) != (charter.rules, charter.seed):
+            raise FedidsError(
+                f"{folder / 'coordinator.toml'}: [rules] and seed were fixed at the founding. "
+                "Restore them from charter.json, or found another federation."
+            )
+        self.reporter = Reporter(folder, COORDINATOR, COORDINATOR)
+        self.parties = {card.name for card in (*charter.keepers, *self._foundation.founders)}
+        self._due_since: float | None = None
+        self._published = 0
+        self._offer_after: dict[str, float] = {}
+        self._chores_after = 0.0
+
+    def attach(self, network: Network, bar: Callable[[Collection[str]], None] = lambda _: None) -> None:
+        """`bar` shuts revoked sites out of the network. The ledger refuses them with or without it."""
+        self._network, self._bar, timing = network, bar, self.settings.timing
+        self._grace = Grace(network.connected, self.reporter, timing.grace_seconds)
+        self.role = Coordinator(
+            self.folder,
+            self._foundation.charter,
+            network,
+            patience=self._grace,
+            keeper_timeout=timing.answer_seconds,
+            site_timeout=timing.answer_seconds,
+        )
+        self._note_members()
+
+    def attend(self) -> bool:
+        """Do whatever can be done now. Returns whether the coordinator is idle, with no training due."""
+        charter, role = self._foundation.charter, self.role
+        self._do_chores()
+        if len(charter.keeper_cards.keys() & self._network.connected()) < charter.quorum:
+            return self._wait_for(charter.keeper_cards)
+        role.found(self._foundation.founders)
+        while role.ledger.promised or role.chain.phase in ("committed", "judged", "stopped"):
+            role.step(self._after_round)
+        self._change_members()
+        if role.under_way:
+            self._train()
+        self._hand_out()
+        due = next_training(self.folder, role.ledger, self.settings.timing.every_hours)
+        if due is None or due > time.time():
+            plan = f"at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" if due else "on request"
+            self.reporter.report(activity=f"idle; the next training begins {plan}")
+            return True
+        if not self._sites_are_in():
+            return self._wait_for(role.chain.members.cards)
+        self._train()
+        return False
+
+    def _sites_are_in(self) -> bool:
+        """A site that misses a training's start is out of all of it, so the start waits for a while."""
+        members, now = self.role.chain.members.cards.keys(), time.monotonic()
+        self._due_since = self._due_since or now
+        present = len(members & self._network.connected())
+        overdue = now - self._due_since > self.settings.timing.start_seconds
+        return present == len(members) or (overdue and present >= self.role.charter.rules.cohort)
+
+    def _wait_for(self, names: Collection[str]) -> bool:
+        self.reporter.report(
+            activity=f"waiting for {', '.join(sorted(set(names) - self._network.connected()))}"
+        )
+        return False
+
+    def _train(self) -> None:
+        role, settings = self.role, self.settings
+        if role.under_way:
+            self._report_round()
+        else:
+            self.reporter.report(activity="opening a training", round=0, rounds=settings.training.rounds)
+        earlier = None if settings.from_scratch or role.under_way else role.continuation()
+        role.train(settings.training, settings.schedule, earlier, self._after_round)
+        self._due_since = None
+
+    def _after_round(self, record: RoundRecord) -> None:
+        if record.void:
+            self.reporter.fail(f"round {record.round} was void: {record.void}")
+        elif record.refused:
+            reasons = "; ".join(f"{site}: {why}" for site, why in record.refused.items())
+            self.reporter.fail(f"round {record.round} went without {reasons}")
+        self._report_round()
+        self._change_members()
+        self._do_chores()
+
+    def _report_round(self) -> None:
+        chain = self.role.chain
+        self.reporter.report(
+            activity="training",
+            training=chain.training,
+            round=chain.round,
+            rounds=chain.run.plan.training.rounds,
+        )
+
+    def _do_chores(self) -> None:
+        self._grace.notice_returns()
+        if len(self.role.ledger) and time.monotonic() > self._chores_after:
+            self._chores_after = time.monotonic() + self.settings.timing.check_seconds
+            self._chores()
+
+    def _chores(self) -> None:
+        self.reporter.warn_of_expiry()
+
+    def _change_members(self) -> None:
+        for path in pending_changes(self.folder):
+            change, members = read_paper(path, Change).entry, self.role.chain.members
+            enrolled = change.action == "enrol" and change.card in members.cards.values()
+            if not enrolled and change.card.signing not in members.revoked:
+                try:
+                    self.role.ledger.draft(change, b"")
+                except Refused as error:
+                    self.reporter.fail(f"{change.card.name}'s change of membership was dropped: {error}")
+                else:
+                    self.role.change(change.action, change.card, change.approvals)
+            path.unlink()
+            self._note_members()
+
+    def _note_members(self) -> None:
+        roll = roll_of(self.folder)
+        self.parties = {*self.role.charter.keeper_cards, *roll.chain.members.cards}
+        self._bar(roll.revoked)
+
+    def _hand_out(self) -> None:
+        """Keep the finished model, and offer it to each site that connects without it."""
+        role, now = self.role, time.monotonic()
+        if role.chain.phase != "closed":
+            return
+        if self._published != role.chain.training:
+            result = role.result()
+            if result.usable:
+                save_model(result.plan.model(result.state.weights), self.folder / MODEL_FILE)
+            else:
+                self.reporter.fail(f"training {role.chain.training} gave no model: {result.message}")
+            self.reporter.report(training=role.chain.training, round=role.chain.round)
+            self._published, self._offer_after = role.chain.training, {}
+        connected, members = self._network.connected(), role.chain.members.cards.keys()
+        if any(self._offer_after.get(site, 0) <= now for site in members & connected):
+            lacking = set(role.deliver())
+            self._offer_after = dict.fromkeys(members - lacking, float("inf"))
+            if failed := sorted(lacking & connected & self._network.connected()):
+                pause = _REDELIVERY_CHECKS * self.settings.timing.check_seconds
+                self._offer_after |= dict.fromkeys(failed, now + pause)
+                self.reporter.fail(f"{', '.join(failed)} did not take the model. Each one's status says why.")
+
+
+def serve_coordinator(folder: Path) -> NoReturn:
+    coordinator = DeployedCoordinator(folder)
+    reporter = coordinator.reporter
+    reporter.warn_of_expiry()
+    transport = flare.listen(folder / "flare", coordinator.settings.address, credentials_of(folder))
+    coordinator.attach(transport, transport.bar)
+
+    def watch() -> NoReturn:
+        while True:
+            connected, parties = transport.connected(), coordinator.parties
+            reporter.report(
+                connected=tuple(sorted(parties & connected)), missing=tuple(sorted(parties - connected))
+            )
+            time.sleep(0.5)
+
+    threading.Thread(target=watch, daemon=True).start()
+    while True:
+        try:
+            coordinator.attend()
+            time.sleep(0.5)
+        except (FedidsError, OSError) as error:
+            reporter.fail(describe(error))
+            time.sleep(coordinator.settings.timing.check_seconds)
