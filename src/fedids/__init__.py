@@ -1,1 +1,19 @@
 """Federated network intrusion detection."""
+
+from typing import TYPE_CHECKING, Any
+
+from fedids.errors import FedidsError
+
+if TYPE_CHECKING:
+    from fedids.api import evaluate, load, score, train
+
+__all__ = ["FedidsError", "evaluate", "load", "score", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the command line starts without NumPy and Polars.
+    if name in __all__:
+        from fedids import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'fedids' has no attribute {name!r}")

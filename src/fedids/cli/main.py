@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from fedids.cli import convert, data, detect, federation, inspect, model, score, services, suppress
+from fedids.cli import convert, data, detect, federation, inspect, model, score, services, simulate, suppress
 from fedids.errors import FedidsError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 
 app.command()(inspect.inspect)
 app.command()(convert.convert)
+app.command()(simulate.simulate)
 app.command()(score.score)
 app.command()(score.evaluate)
 app.command()(detect.calibrate)

@@ -9,9 +9,20 @@ from fedids.learning.batches import shuffled
 from fedids.learning.examples import Examples
 from fedids.learning.loop import Descent
 from fedids.learning.plan import Plan
-from fedids.learning.rounds import Diverged
+from fedids.learning.rounds import Diverged, start
+from fedids.learning.site_data import SiteData
 
 RATE = 0.005
+
+
+def train_local(plan: Plan, data: SiteData) -> Floats:
+    """What the site would have without the federation, from as many steps as it spends on it."""
+    weights = start(plan, data.seed[0]).weights
+    return train_alone(plan, [data.examples(plan)], weights, budget(plan, data.name), data.seed)
+
+
+def budget(plan: Plan, site: str) -> int:
+    return plan.training.rounds * plan.steps_at(site)
 
 
 def train_alone(

@@ -60,6 +60,11 @@ class LocalLearner:
             raise Diverged(f"at site {self.data.name} in round {state.round + 1}")
         memory.sent, memory.sent_control, memory.credit = after - before, state.control, 0.0
         vector = np.where(plan.shared, memory.sent, 0).astype(np.float32)
+        if len(memory.own_weights):
+            own = replace(state, weights=memory.own_weights, moments=memory.own_moments)
+            momentum = np.full(plan.size, plan.training.momentum_for(1), np.float32)
+            own = move(plan.training, own, memory.sent - vector, momentum)
+            memory.own_weights, memory.own_moments = own.weights, own.moments
         if plan.training.epsilon is not None:
             return Update(vector, np.zeros(3))
         rows, _, correct = self._counts(plan, after)
@@ -81,8 +86,10 @@ class LocalLearner:
 
     def weights(self, plan: Plan, state: State) -> Floats:
         """The shared weights together with those that stay at this site."""
-        own = self._caught_up(plan, state).own_weights
-        return np.where(plan.shared, state.weights, own) if len(own) else state.weights
+        own = self._memory.own_weights
+        if self._memory.plan != plan.digest or not len(own):
+            return state.weights
+        return np.where(plan.shared, state.weights, own)
 
     def model(self, plan: Plan, weights: Floats) -> Model:
         """A model for this site: it scores only sensors whose weights the site has."""
@@ -117,10 +124,6 @@ class LocalLearner:
                     memory.control[block.indices] = 0
                 if memory.credit and memory.summed_in > reset and self.data.name in block.holders:
                     memory.control[block.indices] += memory.credit * np.asarray(change)[block.indices]
-        if memory.credit and len(memory.own_weights):
-            own = replace(state, weights=memory.own_weights, moments=memory.own_moments)
-            own = move(plan.training, own, np.where(plan.shared, 0, memory.sent))
-            memory.own_weights, memory.own_moments = own.weights, own.moments
         if memory.credit:
             memory.sent = memory.sent_control = np.zeros(0, np.float32)
         memory.round, memory.credit = max(memory.round, state.round), 0.0

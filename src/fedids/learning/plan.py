@@ -22,7 +22,7 @@ from fedids.models.networks import Architecture
 
 MOST_INPUTS = 20_000
 MOST_CLASSES = 200
-_FEWEST_STEPS = 100
+_FEWEST_STEPS = 40
 
 
 class Offer(BaseModel):
@@ -111,7 +111,7 @@ class Plan(BaseModel):
         if training.local_steps:
             return training.local_steps
         if training.local_epochs is None:
-            return max(_FEWEST_STEPS, self._typical_rows // (2 * training.batch_size))
+            return max(_FEWEST_STEPS, self._typical_rows // (5 * training.batch_size))
         rows = self._typical_rows if training.rule.control_variates else self.rows[site]
         return math.ceil(training.local_epochs * math.ceil(rows / training.batch_size))
 

@@ -84,11 +84,9 @@ def _inherit(plan: Plan, tensors: dict[str, Floats], earlier: Model) -> None:
         tensors[name][..., : tensor.shape[-1]] = tensor
 
 
-def move(training: Training, state: State, update: Floats) -> State:
+def move(training: Training, state: State, update: Floats, momentum: Floats) -> State:
     """The state after the strategy's server step."""
-    step, moments = training.rule.server_step(
-        update, state.moments, training.server_rate, training.server_momentum
-    )
+    step, moments = training.rule.server_step(update, state.moments, training.server_rate, momentum)
     weights = (state.weights + step).astype(np.float32)
     if not (np.abs(weights) < _LARGEST_WEIGHT).all():
         raise Diverged(f"in round {state.round + 1}")
@@ -109,11 +107,14 @@ def advance(
     standing, in the contributions' units; a site's usual weight must not change during a run.
     """
     mean = np.where(plan.shared, mean, 0).astype(np.float32)
+    present = {contribution.site for contribution in contributions}
+    momentum = np.zeros(plan.size, np.float32)
+    for block in plan.blocks:
+        momentum[block.indices] = plan.training.momentum_for(max(1, len(present & block.holders)))
     if not plan.training.rule.control_variates:
-        return move(plan.training, state, mean)
+        return move(plan.training, state, mean, momentum)
 
     turns = _PATIENCE * len(members) / len(contributions)
-    present = {contribution.site for contribution in contributions}
     counted = {
         site: seen for site, seen in zip(plan.sites, state.last_seen.tolist(), strict=True) if seen != NEVER
     }
@@ -135,7 +136,7 @@ def advance(
     )
     # The round after a reset only gathers control variates: its uncorrected updates would undo earlier rounds.
     gathering = state.round > 0 and not counted
-    return move(plan.training, after, np.zeros_like(mean) if gathering else mean)
+    return move(plan.training, after, np.zeros_like(mean) if gathering else mean, momentum)
 
 
 def _with_control(

@@ -12,6 +12,8 @@ _MODEL_DEFAULTS: dict[str, dict[str, Any]] = {"mlp": {}, "cnn-lstm": {"hidden": 
 _PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "local_steps": 10}
 _PRIVATE_RATES = {"sgd": 1.0, "adam": 0.01}
 
+_MOST_MOMENTUM = 0.85
+
 
 class Training(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -23,10 +25,10 @@ class Training(BaseModel):
     scaling: Literal["signed-log", "min-max", "standard"] = "signed-log"
     pca: int | None = Field(None, ge=1)
 
-    rounds: int = Field(50, ge=1, le=100_000)
+    rounds: int = Field(100, ge=1, le=100_000)
     strategy: str = "scaffold"
     server_rate: float = Field(1.0, gt=0)
-    server_momentum: float = Field(0.0, ge=0, lt=1)
+    server_momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.0
 
     optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = Field(0.1, gt=0)
@@ -91,6 +93,16 @@ class Training(BaseModel):
     @property
     def rule(self) -> Strategy:
         return STRATEGIES[self.strategy]
+
+    def momentum_for(self, sites: float) -> float:
+        """The server momentum of weights that are averaged over so many sites.
+
+        Averaging dilutes what one site alone knows, and momentum restores it. With few sites there is little
+        to restore, and momentum only amplifies their noise.
+        """
+        if self.server_momentum != "auto":
+            return self.server_momentum
+        return min(_MOST_MOMENTUM, max(0.0, 1 - 1.5 / sites))
 
     def rate_after(self, rounds_done: int) -> float:
         """The local learning rate: under "decay", steady for half of the rounds and then falling."""

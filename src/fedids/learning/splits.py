@@ -9,13 +9,18 @@ from numpy.typing import NDArray
 from fedids.features.inputs import features_of
 
 
-def hold_out(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[np.bool_]:
-    """Marks about `share` of each label's rows, keeping rows with identical features on one side.
+def twins(table: pl.DataFrame) -> pl.Series:
+    """A number that rows with identical features share.
 
     Host context does not count as a difference: a repeated flow would otherwise be learned and then tested.
     """
     columns = {feature.column for feature in features_of(table) if not feature.name.startswith("host.")}
-    rows = table.select("label").with_columns(twin=table.select(sorted(columns)).hash_rows())
+    return table.select(sorted(columns)).hash_rows()
+
+
+def hold_out(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[np.bool_]:
+    """Marks about `share` of each label's rows, keeping twins on one side."""
+    rows = table.select("label").with_columns(twin=twins(table))
     rows = rows.with_row_index().filter(pl.col("label").is_not_null())
     # Groups are drawn by position, so the choice depends neither on the hash function nor on the values.
     groups = rows.group_by("twin", maintain_order=True).agg(pl.col("label").first(), size=pl.len())

@@ -1,32 +1,40 @@
 """Scoring a stream of flows on NumPy."""
 
 import logging
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from fedids.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.features.sequences import History
 from fedids.flows import Flows, ReadOptions
+from fedids.models.folded import FoldedMlp
 from fedids.models.model import Model, View, decide
 
 # Below this share of a training sensor's features, the model would be guessing.
 LEAST_SHARE = 0.7
 
+_THREADS = ThreadpoolController()
 _log = logging.getLogger("fedids")
+
+
+class UnfitInput(FedidsError):
+    """The input lacks too many of the model's features."""
 
 
 @dataclass(frozen=True)
 class Scored:
-    """A batch with its host context, the `view` of the model that scored it, and that view's scaled inputs."""
+    """A batch with its host context, and the `view` of the model that scored it."""
 
     table: pl.DataFrame
     view: View
-    inputs: Floats
     probabilities: Floats
     score: Floats
     predicted: NDArray[np.intp]
@@ -51,17 +59,37 @@ class Scorer:
         self._views: dict[tuple[Feature, ...], View] = {}
 
     def score(self, flows: Flows) -> Scored:
-        table = self.context.extend(flows.table)
+        return self.score_in_context(replace(flows, table=self.context.extend(flows.table)))
+
+    def score_in_context(self, flows: Flows) -> Scored:
+        """For flows that have their host context already."""
+        table = flows.table
         offered = features_of(table)
         if offered not in self._views:
             self._views[offered] = self.model.view(usable_features(self.model, offered, flows))
         view = self._views[offered]
+        # These products are too small to share out, and idle BLAS threads spin on the reader's cores.
+        with _THREADS.limit(limits=1, user_api="blas"):
+            probabilities = self._probabilities(view, table)
+        return Scored(table, view, probabilities, *decide(probabilities), self.model.classes)
+
+    def _probabilities(self, view: View, table: pl.DataFrame) -> Floats:
+        if FoldedMlp.fits(view):
+            return FoldedMlp(view).probabilities(table)
         inputs = view.scaling.apply(encode(view.features, table))
         if self.model.architecture.reads_sequences:
-            probabilities = view.predictor.probabilities(*self._history.extend(table, inputs))
-        else:
-            probabilities = view.predictor.probabilities(inputs)
-        return Scored(table, view, inputs, probabilities, *decide(probabilities), self.model.classes)
+            return view.predictor.probabilities(*self._history.extend(table, inputs))
+        return view.predictor.probabilities(inputs)
+
+
+def read_ahead(batches: Iterable[Flows]) -> Iterator[Flows]:
+    """The same batches, each read while the caller works on the one before."""
+    source = iter(batches)
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, source, None)
+        while (flows := coming.result()) is not None:
+            coming = reader.submit(next, source, None)
+            yield flows
 
 
 def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) -> tuple[Feature, ...]:
@@ -82,7 +110,7 @@ def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) ->
     listed = ", ".join(missing[:4]) + (", ..." if len(missing) > 4 else "")
     if not enough:
         formats = sorted({feature.format for kind in sensors for feature in kind if feature.format})
-        raise FedidsError(
+        raise UnfitInput(
             f"{flows.source}: the model cannot score this {flows.format} input, which has only {shared} of the "
             f"{len(sensor)} features that it needs (missing: {listed}). The model knows "
             f"{', '.join(formats) or 'the common record'}; train it with a site that has this format."

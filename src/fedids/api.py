@@ -1,0 +1,81 @@
+"""fedids in Python: train, load, score and evaluate, from paths or from Polars or pandas data frames."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from fedids.errors import FedidsError
+from fedids.flows import Flows, ReadOptions, frame_flows, stream_flows
+from fedids.models.evaluation import evaluate_flows, score_rows
+from fedids.models.file import load_model as load
+from fedids.models.model import Model
+from fedids.models.scoring import reading_options
+
+if TYPE_CHECKING:
+    from fedids.experiments.config import Config
+    from fedids.experiments.simulate import Progress, Run
+
+__all__ = ["evaluate", "load", "score", "train"]
+
+
+def train(
+    config: "Config | Path | str | None" = None,
+    out: Path | str = "run",
+    *,
+    sites: Mapping[str, Any] | int | None = None,
+    data: Any = None,
+    resume: bool = False,
+    progress: "Progress" = lambda step: None,
+    **settings: Any,
+) -> "Run":
+    """Run a simulated federation into the folder `out`, as `fedids simulate` does.
+
+    Either `sites` maps each site's name to its flows, or `data` is dealt out to that number of `sites`.
+    Other keywords are settings, such as `rounds=20` or `partition="label"`, on top of the `config` file.
+    """
+    from fedids.experiments.config import Config, make_config
+    from fedids.experiments.simulate import simulate
+    from fedids.reports.run_report import write_report
+
+    sources: dict[str | None, Any] = {} if data is None else {None: data}
+    if isinstance(sites, Mapping):
+        sources.update(sites.items())
+        if data is not None:
+            raise FedidsError("give each site its own flows in `sites`, or deal `data` out; not both")
+        # A data frame is no file, so the config names its site without any.
+        settings["data.site"] = {site: flows if _is_paths(flows) else [] for site, flows in sites.items()}
+    elif sites is not None:
+        settings["data.sites"] = sites
+    if _is_paths(data):
+        settings["data.pool"] = data
+    if not isinstance(config, Config):
+        config = make_config(None if config is None else Path(config), settings)
+    elif settings:
+        raise FedidsError("a Config is complete; pass settings with a file or on their own")
+    frames = {name: source for name, source in sources.items() if not _is_paths(source)}
+    run = simulate(config, Path(out), resume=resume, progress=progress, frames=frames)
+    write_report(run.folder)
+    return run
+
+
+def score(model: Model | Path | str, flows: Any, **reading: Any) -> pl.DataFrame:
+    """`score`, `attack` and `family` for each row. Keywords are those of `ReadOptions`."""
+    model = model if isinstance(model, Model) else load(model)
+    return pl.concat(score_rows(model, _batches(model, flows, reading)))
+
+
+def evaluate(model: Model | Path | str, flows: Any, **reading: Any) -> dict[str, Any]:
+    """The figures of `fedids evaluate --json`. Keywords are those of `ReadOptions`."""
+    model = model if isinstance(model, Model) else load(model)
+    return evaluate_flows(model, _batches(model, flows, reading))
+
+
+def _is_paths(source: Any) -> bool:
+    return isinstance(source, str | Path | Sequence)
+
+
+def _batches(model: Model, flows: Any, reading: dict[str, Any]) -> Iterator[Flows]:
+    options = reading_options(model, ReadOptions(**reading))
+    return stream_flows(flows, options) if _is_paths(flows) else iter([frame_flows(flows, options)])

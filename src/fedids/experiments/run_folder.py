@@ -1,0 +1,65 @@
+"""A run's folder: claiming it, and recognising the run that it holds."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedids.errors import FedidsError
+from fedids.experiments.config import Config, make_config
+from fedids.experiments.scenario import Scenario
+from fedids.storage import write_file
+
+CONFIG_FILE = "config.toml"
+METRICS_FILE = "metrics.json"
+MODEL_FILE = "model.safetensors"
+_INPUTS_FILE = "parties/.inputs.json"
+
+
+def check_folder(folder: Path, config: Config, resume: bool) -> None:
+    """Refuse a folder that holds anything but the run to resume."""
+    if folder.exists() and not folder.is_dir():
+        raise FedidsError(f"{folder} is a file. Give --out the name of a folder.")
+    if not folder.exists() or not any(folder.iterdir()):
+        return
+    if not resume:
+        raise FedidsError(
+            f"{folder} already exists. Choose another --out, or add --resume to go on with its run."
+        )
+    ours, theirs = (settings.model_dump() for settings in (config, stored_config(folder)))
+    for section, value in ours.items():
+        if value != theirs[section]:
+            names = (
+                [f"{section}.{k}" for k in value if value[k] != theirs[section][k]]
+                if isinstance(value, dict)
+                else []
+            )
+            raise FedidsError(
+                f"the run in {folder} began with another {', '.join(names) or section}. Resume it as it was, or "
+                f"train further in a new folder with --from {folder / MODEL_FILE}."
+            )
+
+
+def stored_config(folder: Path) -> Config:
+    if not (folder / CONFIG_FILE).is_file():
+        raise FedidsError(f"{folder} holds no run to resume: it has no {CONFIG_FILE}.")
+    return make_config(folder / CONFIG_FILE)
+
+
+@contextmanager
+def claimed(folder: Path, config: Config, scenario: Scenario) -> Iterator[None]:
+    """Record the run's settings and inputs, or check them against the record, and keep other processes out."""
+    if not (folder / CONFIG_FILE).exists():
+        write_file(folder / CONFIG_FILE, config.to_toml().encode())
+    with (folder / CONFIG_FILE).open("rb") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise FedidsError(f"another fedids is running in {folder}.") from None
+        if not (folder / _INPUTS_FILE).exists():
+            write_file(folder / _INPUTS_FILE, json.dumps(scenario.inputs).encode())
+        for then, now in zip(json.loads((folder / _INPUTS_FILE).read_bytes()), scenario.inputs, strict=False):
+            if any(then[fact] != now[fact] for fact in ("rows", "raw_bytes", "families")):
+                raise FedidsError(f"{', '.join(now['paths'])} has changed since the run in {folder} began.")
+        yield

@@ -1,0 +1,95 @@
+"""The models of a finished federation: the shared one, each site's own, and the baselines."""
+
+import os
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fedids.features.inputs import Floats, positions
+from fedids.features.scaling import Scaling
+from fedids.learning import alone
+from fedids.learning.local import LocalLearner
+from fedids.learning.personalise import Choice, local_model, personalise
+from fedids.learning.plan import Plan
+from fedids.learning.rounds import start
+from fedids.learning.state import State
+from fedids.models.model import Model
+
+
+@dataclass(frozen=True)
+class Trained:
+    shared: Model
+    choices: dict[str, Choice]
+    local: dict[str, Model]
+    centralised: Model | None
+
+
+def shared_model(plan: Plan, state: State, learners: Mapping[str, LocalLearner]) -> Model:
+    """The signed weights, with the holders' mean for whatever the sites kept to themselves."""
+    if plan.shared.all():
+        return plan.model(state.weights, _scaling(plan, learners))
+    total, holders = np.zeros(plan.size), np.zeros(plan.size)
+    for site in plan.sites:
+        change = learners[site].weights(plan, state) - state.weights
+        total += plan.rows[site] * change.astype(np.float64)
+        holders += plan.rows[site] * (change != 0)
+    weights = np.where(plan.shared, state.weights, state.weights + total / np.maximum(holders, 1))
+    return plan.model(weights.astype(np.float32), _scaling(plan, learners))
+
+
+def _scaling(plan: Plan, learners: Mapping[str, LocalLearner]) -> Scaling:
+    if plan.training.scaling == "signed-log":
+        return plan.scaling
+    shift, spread, holders = np.zeros((3, plan.width))
+    for site in plan.sites:
+        data = learners[site].data
+        inputs, own = positions(data.features_in(plan), plan.features), data.scaling(plan)
+        shift[inputs] += own.shift[inputs]
+        spread[inputs] += 1 / own.scale[inputs].astype(np.float64)
+        holders[inputs] += 1
+    return replace(
+        plan.scaling, shift=(shift / holders).astype(np.float32), scale=(holders / spread).astype(np.float32)
+    )
+
+
+def finish(
+    plan: Plan,
+    state: State,
+    shared: Model,
+    learners: Mapping[str, LocalLearner],
+    baselines: bool,
+    seed: int,
+    done: Callable[[], None],
+) -> Trained:
+    """Personalise at every site and train the baselines, side by side. Calls `done` after each model."""
+    local: dict[str, Model] = {}
+
+    def at_site(site: str) -> Choice:
+        learner = learners[site]
+        weights = alone.train_local(plan, learner.data) if baselines and site in plan.rows else None
+        if weights is not None:
+            local[site] = local_model(learner, plan, weights)
+        choice = personalise(learner, plan, state, weights)
+        done()
+        # A site that did not train has no weights of its own to keep back.
+        return choice if site in plan.rows else replace(choice, model=shared)
+
+    def at_centre() -> Floats:
+        pool = [learners[site].data.examples(plan) for site in plan.sites]
+        steps = sum(alone.budget(plan, site) for site in plan.sites)
+        weights = alone.train_alone(plan, pool, start(plan, seed).weights, steps, [seed])
+        done()
+        return weights
+
+    for site in plan.sites:  # before the threads, which would each build them
+        learners[site].data.examples(plan)
+    workers = ThreadPoolExecutor(os.cpu_count())
+    try:
+        central = workers.submit(at_centre) if baselines else None
+        choices = dict(zip(learners, workers.map(at_site, learners), strict=True))
+        centralised = replace(shared, weights=central.result()) if central else None
+    finally:
+        workers.shutdown(wait=False, cancel_futures=True)
+    return Trained(shared, choices, dict(sorted(local.items())), centralised)
