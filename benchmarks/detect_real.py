@@ -13,8 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.detect_logs import FILES, real_log, train, write_log
 from fedids.detection.calibration import Calibration, calibrate, incidents_per_day
-from fedids.detection.flagging import anomaly_scores, flag
+from fedids.detection.flagging import flag
 from fedids.detection.run import detect
+from fedids.features.inputs import encode
 from fedids.flows import read_flows
 from fedids.models.model import class_names
 from fedids.models.scoring import Scorer
@@ -70,8 +71,15 @@ def anomaly_quality(site, baseline, mixed):
     """The label-free score alone, beside an isolation forest fitted on the same baseline."""
     scored, attack = judged(site, mixed)
     known = attack.is_not_null().to_numpy()
-    forest = IsolationForest(random_state=0).fit(Scorer(site).score(read_flows(baseline)).inputs)
-    ours, theirs = anomaly_scores(scored, Calibration.of(site).normal), -forest.score_samples(scored.inputs)
+    fitted, tested = (
+        scored.view.scaling.apply(encode(scored.view.features, table))
+        for table in (judged(site, baseline)[0].table, scored.table)
+    )
+    forest = IsolationForest(random_state=0).fit(fitted)
+    ours, theirs = (
+        Calibration.of(site).normal.anomaly_scores(scored.view.features, scored.table),
+        -forest.score_samples(tested),
+    )
     return [roc_auc_score(attack.drop_nulls(), scores[known]) for scores in (ours, theirs)]
 
 

@@ -24,7 +24,7 @@ from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.model import Model
-from fedids.models.scoring import Scored, Scorer, reading_options
+from fedids.models.scoring import Scored, Scorer, read_ahead, reading_options
 
 __all__ = ["Calibration", "calibrate", "incidents_per_day"]
 
@@ -47,7 +47,7 @@ class _Pass:
         self.flows = 0
 
     def __iter__(self) -> Iterator[Scored]:
-        for flows in self._batches:
+        for flows in read_ahead(self._batches):
             if "start" not in flows.table.columns:
                 raise FedidsError(
                     f"{flows.source}: {flows.format} flows have no times, so incidents a day cannot be "

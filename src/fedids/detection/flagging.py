@@ -23,7 +23,6 @@ FORMAT_VERSION = 1
 FAMILY = pl.Enum(list(KINDS))
 # Strength is minus the logarithm of the probability of benign, which still ranks flows that all score 1.
 EVEN_ODDS = math.log(2)
-_ANOMALY_ROWS = 16_384
 
 
 @dataclass(frozen=True)
@@ -50,11 +49,6 @@ class Calibration:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 
 
-def anomaly_scores(scored: Scored, normal: Normal) -> Floats:
-    parts = scored.table.iter_slices(_ANOMALY_ROWS)
-    return np.concatenate([normal.surprises(scored.view.features, part).sum(axis=0) for part in parts])
-
-
 def flag(
     scored: Scored, calibration: Calibration | None, listed: NDArray[np.bool_] | None = None
 ) -> pl.DataFrame:
@@ -78,7 +72,8 @@ def flag(
     if listed is not None:
         add(listed, INDICATOR, np.ones_like(score), np.ones_like(score))
     if calibration and ANOMALY in thresholds:
-        unusual, limit = anomaly_scores(scored, calibration.normal), thresholds[ANOMALY]
+        unusual = calibration.normal.anomaly_scores(scored.view.features, scored.table)
+        limit = thresholds[ANOMALY]
         add(unusual > limit, ANOMALY, unusual, unusual / (unusual + limit))
 
     at = np.flatnonzero(flagged)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from fedids.features.inputs import Feature, Floats, encode
+from fedids.features.inputs import Feature, Floats, encode, value_codes
 
 _QUANTILES = (0.05, 0.5, 0.95)
 _LISTED_VALUES = 30
@@ -68,27 +68,29 @@ class Normal:
                 inputs.extend([0] * feature.width)
         return np.array(inputs, np.float32)
 
-    def surprises(self, features: Sequence[Feature], table: pl.DataFrame) -> Floats:
-        """[features, rows]: each feature's part of the anomaly score, which is their sum.
+    def anomaly_scores(self, features: Sequence[Feature], table: pl.DataFrame) -> Floats:
+        scores = np.zeros(table.height, np.float32)
+        for feature in features:
+            scores += self.surprise(feature, table)
+        return scores
+
+    def surprise(self, feature: Feature, table: pl.DataFrame) -> Floats:
+        """A feature's part of each flow's anomaly score.
 
         A number counts by how far it lies above its range, and a category by its rarity. A missing value
         counts for nothing, and so does a low one: too few flows or bytes is no attack.
         """
-        parts = np.zeros((len(features), table.height), np.float32)
-        for part, feature in zip(parts, features, strict=True):
-            if feature.name in self.ranges and feature.name not in _UNORDERED:
-                usual = self.ranges[feature.name]
-                median, high = np.log1p(np.maximum([usual.median, usual.high], 0)).tolist()
-                values = values_of(feature, table).to_numpy()
-                np.log1p(np.fmax(values, max(usual.high, 0)), out=part)
-                part -= high
-                part *= 1 / (high - median + _LEAST_SPREAD)
-                part *= part
-            elif feature.values and feature.name in self.shares:
-                shares = np.array([self.shares[feature.name].get(value, 0) for value in feature.values])
-                rarity = np.maximum(-np.log10(shares + 1 / self.rows) - 1, 0).astype(np.float32)
-                np.matmul(encode([feature], table), rarity, out=part)
-        return parts
+        if feature.values and feature.name in self.shares:
+            shares = np.array([self.shares[feature.name].get(value, 0) for value in feature.values] + [1])
+            rarity = np.maximum(-np.log10(shares + 1 / self.rows) - 1, 0).astype(np.float32)
+            return rarity.take(value_codes(feature, table[feature.column]))
+        part = np.zeros(table.height, np.float32)
+        if feature.name in self.ranges and feature.name not in _UNORDERED:
+            usual, values = self.ranges[feature.name], values_of(feature, table).to_numpy()
+            median, high = np.log1p(np.maximum([usual.median, usual.high], 0)).tolist()
+            above = np.flatnonzero(values > max(usual.high, 0))
+            part[above] = ((np.log1p(values.take(above)) - high) / (high - median + _LEAST_SPREAD)) ** 2
+        return part
 
     def drifts(self, features: Sequence[Feature], sample: pl.DataFrame) -> dict[str, float]:
         """For each feature, the largest change in the share of flows below a percentile or with a value."""
@@ -109,8 +111,9 @@ def values_of(feature: Feature, table: pl.DataFrame) -> pl.Series:
         return table[feature.column].cast(pl.Float32, strict=False)
     if not feature.values:
         return table[feature.column].cast(pl.String)
-    inputs = encode([feature], table)
-    return pl.Series([*feature.values, None]).gather(np.where(inputs.any(axis=1), inputs.argmax(axis=1), -1))
+    return pl.Series([*feature.values, None]).gather(
+        value_codes(feature, table[feature.column]).astype(np.intp)
+    )
 
 
 def _present(features: Sequence[Feature], sample: pl.DataFrame) -> list[tuple[Feature, pl.Series]]:

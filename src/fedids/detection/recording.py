@@ -131,7 +131,7 @@ def _explain(
     for numbers in filter(None, (anomalies, attacks)):
         table, usual = scored.table[[rows[number] for number in numbers]], normal()
         if numbers is anomalies:
-            weights = usual.surprises(features, table).T
+            weights = np.column_stack([usual.surprise(feature, table) for feature in features])
         else:
             weights = contributions(scored.view, usual, table)
         explained.update(zip(numbers, drivers(features, usual, table, weights), strict=True))

@@ -26,7 +26,7 @@ from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.file import load_model
 from fedids.models.model import Model
-from fedids.models.scoring import reading_options
+from fedids.models.scoring import read_ahead, reading_options
 
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at an idle log, reviews of health, and prunings of old incidents.
@@ -60,7 +60,7 @@ def detect(
     courier = None if to is None else _courier(to, format)
     with _own_store(state) as store:
         detector, cursor = Detector(model, store, watchlist, durable=state is not None), store.cursor
-        batches, tally, skipped = stream_flows(paths, reading_options(model, options)), Tally(), 0
+        batches, tally, skipped = read_ahead(stream_flows(paths, reading_options(model, options))), Tally(), 0
         suppressed = detector.status.flows_suppressed
         for flows, seen in _unread(batches, store) if state else ((flows, None) for flows in batches):
             detector.process([flows], seen.save if seen else None)

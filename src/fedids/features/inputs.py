@@ -6,7 +6,7 @@ No encoding depends on the data: sites agree on inputs without revealing a value
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import polars as pl
@@ -136,15 +136,18 @@ def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
         elif feature.buckets:
             _set_buckets(inputs[span], column.cast(pl.String))
         else:
-            inputs[span] = _value_codes(feature, column) == np.arange(feature.width, dtype=np.int8)[:, None]
+            inputs[span] = value_codes(feature, column) == np.arange(feature.width, dtype=np.int8)[:, None]
     return inputs.T
 
 
-def _value_codes(feature: Feature, column: pl.Series) -> Integers:
+def value_codes(feature: Feature, column: pl.Series) -> Integers:
+    """Each row's place among the feature's fixed values, or -1."""
     if feature.name == "service":
         return _service_of_port()[column.fill_null(-1).to_numpy()]
-    values = pl.Series(feature.values).cast(column.dtype)
-    return column.replace_strict(values, range(len(values)), default=-1, return_dtype=pl.Int8).to_numpy()
+    codes = np.full(len(column), -1, np.int8)
+    for code, value in enumerate(pl.Series(feature.values).cast(column.dtype), 1):
+        codes += column.eq_missing(value).to_numpy() * np.int8(code)
+    return codes
 
 
 @cache
@@ -158,12 +161,16 @@ def _service_of_port() -> NDArray[np.int8]:
     return codes
 
 
+@lru_cache(maxsize=16_384)
+def _buckets_of(value: str, buckets: int) -> list[int]:
+    digest = hashlib.blake2s(value.lower().encode()).digest()
+    return list(dict.fromkeys(byte % buckets for byte in digest))[:_HASHES]
+
+
 def _set_buckets(inputs: Floats, column: pl.Series) -> None:
     values = column.drop_nulls().unique()
     patterns = np.zeros((len(inputs), len(values) + 1), np.float32)
     for code, value in enumerate(values):
-        digest = hashlib.blake2s(value.lower().encode()).digest()
-        chosen = list(dict.fromkeys(byte % len(inputs) for byte in digest))[:_HASHES]
-        patterns[chosen, code] = 1
+        patterns[_buckets_of(value, len(inputs)), code] = 1
     codes = column.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(len(values)).to_numpy()
     np.take(patterns, codes, axis=1, out=inputs, mode="clip")

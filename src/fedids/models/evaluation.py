@@ -14,7 +14,7 @@ from fedids.flows import Flows, Tally
 from fedids.flows.formats.common import FORMULA_START
 from fedids.models.metrics import Outcomes
 from fedids.models.model import Model, class_names
-from fedids.models.scoring import Scored, Scorer
+from fedids.models.scoring import Scored, Scorer, read_ahead
 from fedids.storage import replacing
 
 _log = logging.getLogger("fedids")
@@ -23,7 +23,7 @@ _log = logging.getLogger("fedids")
 def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]:
     """`score`, `attack` and `family` for each input record, in order. A rejected record's are null."""
     scorer, tally, written = Scorer(model), Tally(), 0
-    for flows in batches:
+    for flows in read_ahead(batches):
         tally += flows.tally
         scored = scorer.score(flows)
         rows = pl.DataFrame(
@@ -75,7 +75,7 @@ def evaluate_flows(model: Model, batches: Iterable[Flows]) -> dict[str, Any]:
     scorer, outcomes, tally = Scorer(model), Outcomes(), Tally()
     sources: dict[str, None] = {}
     labels: set[str] = set()
-    for flows in batches:
+    for flows in read_ahead(batches):
         tally += flows.tally
         sources[flows.source] = None
         outcomes += outcomes_of(model, scorer.score(flows))

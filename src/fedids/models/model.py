@@ -110,10 +110,15 @@ class Predictor:
             part = slice(start, start + _PASS_ROWS)
             batch = inputs[part] if rows is None else gather(inputs, rows[part])
             logits[:, part] = self.architecture.logits(np, self.weights, batch, self.step_of_input).T
-        logits -= logits.max(axis=0)
-        np.exp(logits, out=logits)
-        logits /= logits.sum(axis=0)
-        return logits.T
+        return softmax(logits)
+
+
+def softmax(logits: Floats) -> Floats:
+    """[rows, classes] from [classes, rows], which it overwrites."""
+    logits -= logits.max(axis=0)
+    np.exp(logits, out=logits)
+    logits /= logits.sum(axis=0)
+    return logits.T
 
 
 @dataclass(frozen=True)
