@@ -4,7 +4,20 @@ import sys
 
 import typer
 
-from fedids.cli import convert, data, detect, federation, inspect, model, score, services, simulate, suppress
+from fedids.cli import (
+    console,
+    convert,
+    data,
+    demo,
+    detect,
+    federation,
+    inspect,
+    model,
+    score,
+    services,
+    simulate,
+    suppress,
+)
 from fedids.errors import FedidsError
 
 app = typer.Typer(
@@ -15,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.command()(convert.convert)
 app.command()(simulate.simulate)
@@ -22,6 +36,7 @@ app.command()(score.score)
 app.command()(score.evaluate)
 app.command()(detect.calibrate)
 app.command()(detect.detect)
+app.command()(console.console)
 app.add_typer(federation.app, name="federation")
 app.command()(services.coordinator)
 app.command()(services.keeper)

@@ -19,6 +19,7 @@ from fedids.storage import replacing
 START = datetime(2026, 3, 2, 8, tzinfo=UTC)
 SCANNER = "203.0.113.66"
 
+_LIVE_START = START + timedelta(days=7)
 _ATTACK_SHARE = 0.15
 _EPISODE_FLOWS = 150
 _ZEEK_TYPES = {"ts": "time", "duration": "interval", "proto": "enum"}
@@ -120,7 +121,7 @@ def write_labelled_logs(
 
 
 def write_live_logs(
-    folder: Path, flows: int = FLOWS_AN_HOUR, *, seed: int = 0, start: datetime = START + timedelta(days=7)
+    folder: Path, flows: int = FLOWS_AN_HOUR, *, seed: int = 0, start: datetime = _LIVE_START
 ) -> dict[str, LiveLogs]:
     """Writes three unlabelled logs of about `flows` rows in FOLDER/SITE for each region.
 
@@ -136,7 +137,9 @@ def write_live_logs(
         for index, (name, episodes) in enumerate(
             {"quiet": [], "attacked": [news, *sweep], "later": probes}.items()
         ):
-            table = site_traffic(site, flows, episodes, seed=seed, start=start + index * _span(flows))
+            table = site_traffic(site, flows, episodes, seed=seed, start=_LIVE_START + index * _span(flows))
+            # Moved afterwards, so that a seed gives the same traffic whenever it starts.
+            table = table.with_columns(pl.col("ts") + (start - _LIVE_START).total_seconds())
             paths.append(write_conn_log(table, folder / site / f"conn.{index}-{name}.log", labelled=False))
         logs[site] = LiveLogs(*paths)
     return logs

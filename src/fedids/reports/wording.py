@@ -50,7 +50,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def size(byte_count: float) -> str:
+def size(byte_count: float | None) -> str:
+    if byte_count is None:
+        return MISSING
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
         if byte_count >= scale:
             return f"{byte_count / scale:,.1f} {unit}"

@@ -1,0 +1,35 @@
+"""`fedids console`."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.errors import import_extra
+
+
+def console(
+    folder: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR", help="A run, a site, a keeper, a coordinator, or a detector's --state."
+        ),
+    ],
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, metavar="N", help="On 127.0.0.1. 0 takes a free one.")
+    ] = 0,
+) -> None:
+    """Open the web console: incidents, models, the federation and its ledger. Prints its address."""
+    for module in ("fastapi", "python_multipart", "uvicorn"):
+        import_extra(module, "console")
+    from fedids.console.app import serve
+
+    def announce(address: str) -> None:
+        typer.echo(
+            "Open this address in a browser, and keep it to yourself. Ctrl-C stops the console.", err=True
+        )
+        typer.echo(address)
+
+    with suppress(KeyboardInterrupt):
+        serve(folder, port, announce)

@@ -1,0 +1,84 @@
+"""Whose folder the console is open on, and so what it may show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from fedids.deployment.folders import Role, role_of
+from fedids.deployment.model_store import ModelStore
+from fedids.detection.store import FILE_NAME
+from fedids.errors import FedidsError
+from fedids.intelligence.verdicts import LABELLED_FOLDER
+from fedids.trust.store import LEDGER_FILE
+
+
+@dataclass(frozen=True)
+class SiteFolder:
+    """`state` is its detector's. `folder` has its models, and is None for a detector outside a federation."""
+
+    name: str
+    state: Path
+    folder: Path | None
+
+    @property
+    def has_detected(self) -> bool:
+        return (self.state / FILE_NAME).is_file()
+
+    @property
+    def labelled(self) -> Path:
+        return self.state / LABELLED_FOLDER
+
+    @property
+    def model_file(self) -> Path | None:
+        return self.folder and ModelStore(self.folder).active_path
+
+
+@dataclass(frozen=True)
+class Party:
+    role: Role | Literal["run", "detector"]
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def keeps_ledger(self) -> bool:
+        return self.role in ("run", "coordinator", "keeper")
+
+    @property
+    def ledger(self) -> Path:
+        return self.folder / LEDGER_FILE
+
+    @property
+    def report(self) -> Path | None:
+        path = self.folder / "report.html"
+        return path if self.role == "run" and path.is_file() else None
+
+    @property
+    def sites(self) -> Mapping[str, SiteFolder]:
+        """Only a simulated run holds several sites: those of its sites that have run a detector."""
+        if self.role == "detector":
+            return {self.name: SiteFolder(self.name, self.folder, None)}
+        if self.role == "site":
+            return {self.name: SiteFolder(self.name, self.folder / "state", self.folder)}
+        states = sorted(self.folder.glob("sites/*/state")) if self.role == "run" else []
+        return {state.parent.name: SiteFolder(state.parent.name, state, state.parent) for state in states}
+
+
+def party_in(folder: Path) -> Party:
+    if not folder.is_dir():
+        cause = "is not a folder" if folder.exists() else "does not exist"
+    elif role := role_of(folder):
+        return Party(role, folder.resolve())
+    elif (folder / LEDGER_FILE).is_file():
+        return Party("run", folder.resolve())
+    elif (folder / FILE_NAME).is_file():
+        return Party("detector", folder.resolve())
+    else:
+        cause = "has nothing to show"
+    raise FedidsError(
+        f"{folder} {cause}. Name a run folder, the folder of a site, keeper or coordinator, or a detector's "
+        "--state folder. `fedids demo` makes a run to look at."
+    )
