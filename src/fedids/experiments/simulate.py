@@ -20,6 +20,7 @@ from fedids.federation.coordinator import Result
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
 from fedids.federation.inprocess import Conditions
+from fedids.learning.descent import side_by_side
 from fedids.learning.learner import Learner
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
@@ -132,6 +133,12 @@ def _federate(
 
     progress(Step("Round", 0, rounds))
     with federate(
-        learners, out, rules, seed=config.seed, keepers=simulation.keepers, conditions=conditions
+        learners,
+        out,
+        rules,
+        seed=config.seed,
+        keepers=simulation.keepers,
+        conditions=conditions,
+        workers=side_by_side(),
     ) as federation:
         return federation.run(config.training, config.schedule, earlier, observe)

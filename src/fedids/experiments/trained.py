@@ -1,6 +1,5 @@
 """The models of a finished federation: the shared one, each site's own, and the baselines."""
 
-import os
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ import numpy as np
 from fedids.features.inputs import Floats, positions
 from fedids.features.scaling import Scaling
 from fedids.learning import alone
+from fedids.learning.descent import side_by_side
 from fedids.learning.local import LocalLearner
 from fedids.learning.personalise import Choice, local_model, personalise
 from fedids.learning.plan import Plan
@@ -85,7 +85,7 @@ def finish(
 
     for site in plan.sites:  # before the threads, which would each build them
         learners[site].data.examples(plan)
-    workers = ThreadPoolExecutor(os.cpu_count())
+    workers = ThreadPoolExecutor(side_by_side())
     try:
         central = workers.submit(at_centre) if baselines else None
         choices = dict(zip(learners, workers.map(at_site, learners), strict=True))

@@ -1,1 +1,1 @@
-"""Local training, strategies, privacy and personalisation. Only `loop` and what calls it import JAX."""
+"""Local training, strategies, privacy and personalisation. Only `loop`, `descent` and their callers import JAX."""

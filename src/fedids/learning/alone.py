@@ -6,8 +6,8 @@ import numpy as np
 
 from fedids.features.inputs import Floats
 from fedids.learning.batches import shuffled
+from fedids.learning.descent import Descent
 from fedids.learning.examples import Examples
-from fedids.learning.loop import Descent
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged, start
 from fedids.learning.site_data import SiteData

@@ -9,9 +9,9 @@ from fedids.features.inputs import Floats, with_waves
 from fedids.learning import statistics
 from fedids.learning.accounting import Release
 from fedids.learning.batches import shuffled
+from fedids.learning.descent import Descent
 from fedids.learning.examples import Examples
 from fedids.learning.learner import Update
-from fedids.learning.loop import Descent
 from fedids.learning.memory import Memory
 from fedids.learning.noise import gaussian, private_batches
 from fedids.learning.plan import Offer, Plan
