@@ -1,5 +1,6 @@
 """The coordinator role, and the round loop. The ledger says which step is next, so any start is a resumption."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -242,12 +243,7 @@ class Coordinator:
             pledges = chain.progress.entry.pledges
             draws = self.council.draws(pledges)
             require(draws.keys() == pledges.keys(), f"{', '.join(pledges.keys() - draws)} revealed no draw")
-            masked = chain.run.layout.sketch(
-                self._vectors(chain.progress.uploads), joint_key(self.ledger.root, draws)
-            )
-            sketches, shares = self.council.unmask(
-                messages.Measure(note=self.ledger.note, draws=draws), masked
-            )
+            sketches, shares = self._sketches(draws)
         except Refused as error:
             if self.ledger.promised:
                 raise Stalled(f"round {chain.round} cannot be judged: {error}") from None
@@ -255,10 +251,30 @@ class Coordinator:
         else:
             self.council.agree(entries.Verdicts(draws=draws), sketches, shares)
 
+    def _sketches(self, draws: dict[str, bytes]) -> tuple[bytes, list[Signed]]:
+        layout, sites = self.chain.run.layout, self.chain.progress.uploads
+        if self.charter.rules.secure:
+            measure = messages.Measure(note=self.ledger.note, draws=draws)
+            return self.council.unmask(measure, len(sites) * math.prod(layout.sketch_shape))
+        return ring.pack(layout.sketch(self._vectors(sites), joint_key(self.ledger.root, draws))), []
+
     def _aggregate(self) -> None:
         """Steps 5 and 6: the keepers release the masks' sum, check the result, and cosign the new model."""
-        chain, rules = self.chain, self.charter.rules
-        layout, weights = chain.run.layout, chain.progress.weights
+        chain = self.chain
+        if not self.charter.rules.secure:
+            self.council.agree(entries.Aggregation(), ring.pack(self._plain_sum()))
+            return
+        try:
+            release = messages.Release(note=self.ledger.note)
+            total, shares = self.council.unmask(release, chain.run.layout.sum_length)
+        except Refused as error:
+            raise Stalled(
+                f"round {chain.round} cannot be completed: {error}. Mend it and start again."
+            ) from None
+        self.council.agree(entries.Aggregation(), total, shares)
+
+    def _plain_sum(self) -> ring.Words:
+        rules, layout, weights = self.charter.rules, self.chain.run.layout, self.chain.progress.weights
         total = layout.add_up(self._vectors(weights), weights)
         if rules.defence in RULES:
             for number, weight in enumerate(layout.weight_totals(weights)[: len(layout.blocks)]):
@@ -267,13 +283,7 @@ class Coordinator:
                     layout.set_block(
                         total, number, RULES[rules.defence](rows, rules.assumed_attackers), weight
                     )
-        try:
-            data, shares = self.council.unmask(messages.Release(note=self.ledger.note), total)
-        except Refused as error:
-            raise Stalled(
-                f"round {chain.round} cannot be completed: {error}. Mend it and start again."
-            ) from None
-        self.council.agree(entries.Aggregation(), data, shares)
+        return total
 
     def _close(self) -> None:
         run, accounts = self.chain.run, []

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+
 from fedids.errors import FedidsError
 from fedids.federation import messages
 from fedids.federation.link import Answers, Link, Wait
@@ -111,7 +113,9 @@ class Council:
         """Hand a round's uploads over. Returns the keepers' pledges, and the uploads that any of them refused."""
         contents = [message.to_bytes() for message in uploads.values()]
         write_file(self._shelf, join(contents))
-        self.uploads, refused, receipts = {}, {}, {}
+        self.uploads = {}
+        refused: dict[str, str] = {}
+        receipts = {}
         for batch in _batches(iter(contents)):
             receipts = self.ask(messages.Deliver(note=self._ledger.note), messages.Receipt, batch).of(
                 messages.Receipt
@@ -135,10 +139,8 @@ class Council:
             name: answer.draw for name, answer in sorted(drawn.of(messages.Drawn).items()) if name in pledges
         }
 
-    def unmask(self, request: Record, masked: ring.Words) -> tuple[bytes, list[Signed]]:
-        """Take the keepers' shares off an image of the uploads. Raises `Refused` if holders disagree."""
-        if not self._charter.rules.secure:
-            return ring.pack(masked), []
+    def unmask(self, request: Record, length: int) -> tuple[bytes, list[Signed]]:
+        """Add up one share for each seed, and return the answers behind them. Refused if holders disagree."""
         keepers = list(self._charter.keeper_cards)
 
         def check(name: str, answer: Shares, message: Message) -> None:
@@ -146,12 +148,12 @@ class Council:
             sizes = [len(share) for share in message.attachments]
             require(
                 (answer.root, list(answer.hashes)) == (self._ledger.root.hex(), held)
-                and sizes == [masked.size * ring.WORD_BYTES] * len(held),
+                and sizes == [length * ring.WORD_BYTES] * len(held),
                 "its shares are malformed",
             )
 
         answers = self.ask(request, Shares, (), check)
-        claims, rest = answers.of(Shares), masked.ravel()
+        claims, total = answers.of(Shares), np.zeros(length, np.uint64)
         for seed in range(len(keepers)):
             holders = {name: claim.hashes[seed] for name, claim in claims.items() if seed in claim.hashes}
             agreed, votes = Counter(holders.values()).most_common(1)[0]
@@ -159,8 +161,8 @@ class Council:
             share = next((copy for copy in copies if digest(copy) == agreed), None)
             if votes < 2 or share is None:
                 raise Refused(f"{' and '.join(holders)} gave different shares, so one of them is false")
-            rest = rest - ring.unpack(share)
-        return ring.pack(rest), [message.signed for message in answers.messages.values()]
+            total += ring.unpack(share)
+        return ring.pack(total), [message.signed for message in answers.messages.values()]
 
     def _send(self, names: Sequence[str], request: Record, attachments: Sequence[bytes]) -> Answers:
         requests = {name: self._link.request(name, request, *attachments) for name in names}

@@ -5,9 +5,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from fedids.errors import FedidsError
 from fedids.federation.coordinator import Coordinator, Observer, Result
-from fedids.federation.inprocess import Conditions, InProcess
+from fedids.federation.inprocess import Conditions, InProcess, VirtualClock
 from fedids.federation.keeper import Keeper
 from fedids.federation.site import Extension, Site
 from fedids.learning.learner import Learner
@@ -74,8 +76,11 @@ def federate(
         cards[COORDINATOR], (cards[name] for name in keeper_names), founders, rules, seed
     )
     with ExitStack() as stack:
-        transport = InProcess({}, conditions, workers)
-        coordinator = Coordinator(homes[COORDINATOR], charter, transport, ledger=folder / LEDGER_FILE)
+        # The parties already fill the cores, and idle BLAS threads would spin against them.
+        stack.enter_context(threadpool_limits(1, "blas"))
+        transport = InProcess({}, workers, on_fault=_raise)
+        clock = VirtualClock(transport, conditions or Conditions())
+        coordinator = Coordinator(homes[COORDINATOR], charter, clock, ledger=folder / LEDGER_FILE)
         stack.callback(coordinator.close)
         keeping = {}
         for name in keeper_names:
@@ -86,3 +91,8 @@ def federate(
         transport.parties |= {**keeping, **sites}
         coordinator.found(founders)
         yield Federation(charter, coordinator, keeping, sites, transport)
+
+
+def _raise(name: str, fault: BaseException) -> None:
+    """Here one user owns every party, so a party's fault is that user's to see."""
+    raise fault

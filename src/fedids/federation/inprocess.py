@@ -1,14 +1,50 @@
-"""The embedded transport: parties in this process, side by side in threads, on a virtual clock."""
+"""The embedded transport: parties in this process, side by side in threads, and a virtual clock for it."""
 
+import logging
 import os
 import random
 from collections import Counter
-from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from fedids.federation.messages import kind_of, peek
-from fedids.federation.transport import Party
+from fedids.federation.transport import Party, Transport
+
+
+def _log_fault(name: str, fault: BaseException) -> None:
+    logging.getLogger(__name__).error("%s failed: %s", name, fault)
+
+
+class InProcess:
+    """A name that is not in `parties` is a party that is down."""
+
+    def __init__(
+        self,
+        parties: Mapping[str, Party],
+        workers: int | None = None,
+        on_fault: Callable[[str, BaseException], None] = _log_fault,
+    ) -> None:
+        self.parties, self._on_fault = dict(parties), on_fault
+        self._pool = ThreadPoolExecutor(workers or _cores(), thread_name_prefix="fedids-party")
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
+        calls = {
+            name: self._pool.submit(self.parties[name].handle, request)
+            for name, request in requests.items()
+            if name in self.parties
+        }
+        ended, answers = wait(calls.values(), timeout).done, {}
+        for name, call in calls.items():
+            if call in ended:
+                if fault := call.exception():
+                    self._on_fault(name, fault)
+                else:
+                    answers[name] = call.result()
+        return answers
 
 
 @dataclass(frozen=True)
@@ -21,21 +57,14 @@ class Conditions:
     seed: int = 0
 
 
-class InProcess:
-    """An exception in a party reaches the caller. A name that is not in `parties` is a party that is down."""
+class VirtualClock:
+    """Has every request answered at once, and holds each answer back until its time on the clock."""
 
-    def __init__(
-        self, parties: Mapping[str, Party], conditions: Conditions | None = None, workers: int | None = None
-    ) -> None:
-        self.parties = dict(parties)
-        self._conditions = conditions or Conditions()
-        self._pool = ThreadPoolExecutor(workers or _cores(), thread_name_prefix="fedids-party")
+    def __init__(self, transport: Transport, conditions: Conditions) -> None:
+        self._transport, self._conditions = transport, conditions
         self._now = 0.0
         self._tries: Counter[tuple[str, int]] = Counter()
         self._in_flight: dict[str, tuple[float, bytes | None]] = {}
-
-    def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
 
     def now(self) -> float:
         return self._now
@@ -57,21 +86,23 @@ class InProcess:
         self._now = max(self._now, moment if timeout is None else min(moment, self._now + timeout))
 
     def _carry(self, requests: Mapping[str, bytes]) -> dict[str, tuple[float, bytes | None]]:
-        return dict(zip(requests, self._pool.map(self._call, requests, requests.values()), strict=True))
+        """When each request ends, and its answer."""
+        failing = {name for name, request in requests.items() if self._fails(name, request)}
+        replies = self._transport.exchange({n: r for n, r in requests.items() if n not in failing}, None)
+        flights = {}
+        for name in requests:
+            trained = name in failing or (name in replies and _round_of(replies[name], "Upload"))
+            seconds = self._conditions.seconds.get(name, 1.0) if trained else 0.0
+            flights[name] = (self._now + seconds, replies.get(name))
+        return flights
 
-    def _call(self, name: str, request: bytes) -> tuple[float, bytes | None]:
-        """When the answer arrives, and the answer."""
-        party, conditions = self.parties.get(name), self._conditions
-        if party is None:
-            return self._now, None
-        trained = self._now + conditions.seconds.get(name, 1.0)
-        if conditions.failure and (number := _round_of(request, "Train")):
-            self._tries[name, number] += 1
-            draw = random.Random(f"{conditions.seed} {name} {number} {self._tries[name, number]}").random()
-            if draw < conditions.failure:
-                return trained, None
-        reply = party.handle(request)
-        return trained if _round_of(reply, "Upload") else self._now, reply
+    def _fails(self, name: str, request: bytes) -> bool:
+        number = _round_of(request, "Train") if self._conditions.failure else 0
+        if not number:
+            return False
+        self._tries[name, number] += 1
+        draw = random.Random(f"{self._conditions.seed} {name} {number} {self._tries[name, number]}")
+        return draw.random() < self._conditions.failure
 
 
 def _round_of(message: bytes, kind: str) -> int:

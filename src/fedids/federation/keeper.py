@@ -26,6 +26,10 @@ from fedids.trust.store import LEDGER_FILE
 
 Reply = tuple[Record, *tuple[bytes, ...]]
 
+# A linear map of each seed's masks, by the seed's number. Seed 0's part also takes in the uploads themselves,
+# so that the parts of all the seeds add up to the same map of the updates.
+_Parts = dict[int, ring.Words]
+
 
 class _Lacking(Exception):
     """The coordinator must first send blocks or uploads that this keeper missed."""
@@ -38,15 +42,6 @@ class _Held:
     seeds: dict[int, bytes]
 
 
-@dataclass(frozen=True)
-class _Images:
-    """A linear map of the uploads, and of the masks from each seed held, at one size of the ledger."""
-
-    size: int
-    uploads: ring.Words
-    masks: dict[int, ring.Words]
-
-
 class Keeper:
     def __init__(self, folder: Path, charter: Charter) -> None:
         """`folder` holds the keeper's keys."""
@@ -56,13 +51,15 @@ class Keeper:
             self.identity.card in charter.keepers, f"the keys in {folder} are not a keeper's in the charter"
         )
         self._own = charter.keepers.index(self.identity.card)
+        others = [number for number in range(len(charter.keepers)) if number != self._own]
+        self._seeds = others if charter.rules.secure else [0]
         self.ledger = Ledger(folder / LEDGER_FILE, charter)
         self._lock = threading.Lock()
         # A cache for the open round only: the coordinator delivers again whatever is missing or damaged.
         self._shelf = folder / "uploads"
         self._shelf.mkdir(exist_ok=True)
         self._held: dict[str, _Held] = {}
-        self._images: _Images | None = None
+        self._computed: tuple[int, _Parts] = (0, {})  # the last shares, and the ledger's size then
 
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
@@ -95,7 +92,7 @@ class Keeper:
         if ledger.promised and ledger.promised.checkpoint == theirs:
             ledger.agree(note)
         if len(ledger) > size and ledger.chain.phase not in ("committed", "judged"):
-            self._held, self._images = {}, None
+            self._held = {}
             for path in self._shelf.iterdir():
                 path.unlink()
         if theirs.size > len(ledger):
@@ -166,12 +163,11 @@ class Keeper:
             if self.charter.rules.defence not in RULES or not chain.round:
                 self._check_unmasking(self._sums(), data, shares)
 
-    def _check_unmasking(self, images: _Images, data: bytes, shares: tuple[Signed, ...]) -> None:
-        """What remains, once the claimed result and this keeper's shares are taken off, must be the share of
-        its own seed, as two other keepers signed it."""
-        rest = images.uploads - ring.unpack(data)
-        for share in images.masks.values():
-            rest -= share
+    def _check_unmasking(self, parts: _Parts, data: bytes, shares: tuple[Signed, ...]) -> None:
+        """The claimed result less this keeper's parts must be its own seed's part, as two others signed it."""
+        rest = ring.unpack(data)
+        for part in parts.values():
+            rest -= part
         if not self.charter.rules.secure:
             require(not ring.signed(rest).any(), "the block's data does not follow from the uploads")
             return
@@ -201,42 +197,42 @@ class Keeper:
     def _attest(self, request: messages.Attest, _: tuple[bytes, ...]) -> Reply:
         return (messages.Attested(root=self.ledger.root.hex(), challenges=request.challenges),)
 
-    def _shares(self, images: _Images) -> Reply:
-        packed = {seed: ring.pack(share) for seed, share in images.masks.items()}
+    def _shares(self, parts: _Parts) -> Reply:
+        packed = {seed: ring.pack(part) for seed, part in parts.items()}
         hashes = {seed: digest(share) for seed, share in packed.items()}
         return (Shares(root=self.ledger.root.hex(), hashes=hashes), *packed.values())
 
-    def _sketches(self, draws: dict[str, bytes]) -> _Images:
+    def _sketches(self, draws: dict[str, bytes]) -> _Parts:
         chain = self.ledger.chain
         require(chain.phase == "committed", "only agreed commitments are sketched")
         round_contracts.check_draws(chain, draws)
-        if self._images is None or self._images.size != chain.size:
+        if self._computed[0] != chain.size:
             held = [self._find(committed) for committed in chain.progress.entry.uploads]
-            seeds = list(held[0].seeds)
-            vectors = (vector for seed in (None, *seeds) for vector in self._vectors(held, seed))
-            rows = chain.run.layout.sketch(vectors, joint_key(self.ledger.root, draws))
-            first, *others = np.split(rows.ravel(), 1 + len(seeds))
-            self._images = _Images(chain.size, first, dict(zip(seeds, others, strict=True)))
-        return self._images
+            vectors = (vector for seed in self._seeds for vector in _vectors(held, seed))
+            rows = chain.run.layout.sketch(vectors, joint_key(self.ledger.root, draws)).ravel()
+            self._computed = chain.size, dict(zip(self._seeds, np.split(rows, len(self._seeds)), strict=True))
+        return self._computed[1]
 
-    def _sums(self) -> _Images:
+    def _sums(self) -> _Parts:
         chain = self.ledger.chain
         require(chain.phase == "judged", "only a set that a quorum has signed is summed")
-        if self._images is None or self._images.size != chain.size:
+        if self._computed[0] != chain.size:
             weights, add_up = chain.progress.weights, chain.run.layout.add_up
             held = [self._find(signed) for signed in chain.progress.entry.uploads if signed.sender in weights]
-            shares = {seed: add_up(self._vectors(held, seed), weights) for seed in held[0].seeds}
-            self._images = _Images(chain.size, add_up(self._vectors(held, None), weights), shares)
-        return self._images
+            self._computed = chain.size, {seed: add_up(_vectors(held, seed), weights) for seed in self._seeds}
+        return self._computed[1]
 
-    def _vectors(self, held: list[_Held], seed: int | None) -> Iterator[tuple[str, ring.Words]]:
-        """The masked uploads, or the masks that grow from one of their seeds."""
-        for upload in held:
-            site, length = upload.message.signed.sender, len(upload.message.attachments[0]) // ring.WORD_BYTES
-            if seed is None:
-                yield site, uploads.vector_of(upload.message)
-            else:
-                yield site, masks.expand(upload.seeds[seed], upload.context, length)
+
+def _vectors(held: list[_Held], seed: int) -> Iterator[tuple[str, ring.Words]]:
+    for upload in held:
+        if seed:
+            length = len(upload.message.attachments[0]) // ring.WORD_BYTES
+            vector = masks.expand(upload.seeds[seed], upload.context, length)
+        else:
+            vector = uploads.vector_of(upload.message)
+            if upload.seeds:
+                vector += masks.expand(upload.seeds[0], upload.context, len(vector))
+        yield upload.message.signed.sender, vector
 
 
 _STEPS: dict[str, tuple[type[messages.KeeperRequest], Callable[[Keeper, Any, tuple[bytes, ...]], Reply]]] = {

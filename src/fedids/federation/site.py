@@ -1,5 +1,6 @@
 """The site role. It trains only from a cosigned round, and stores what it will send before it sends it."""
 
+import json
 import secrets
 import threading
 from collections.abc import Callable, Mapping
@@ -94,7 +95,7 @@ class Site:
         self._plan: Plan | None = None
         if (folder / _PLAN_FILE).exists():
             self._plan = Plan.model_validate_json((folder / _PLAN_FILE).read_bytes())
-        self._recall()
+        self._memory, self._answer = self._recall()
 
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
@@ -129,15 +130,18 @@ class Site:
     def _offer(self, invite: messages.Invite, head: Head, _: tuple[bytes, ...]) -> bytes:
         require(head.phase in ("idle", "closed"), "a training is under way")
         self._policy.check(self.charter, invite.settings)
-        settings = digest(invite.settings.model_dump_json().encode())
+        number, settings = head.training + 1, digest(invite.settings.model_dump_json().encode())
 
         def offer() -> bytes:
             brought, spent = self.learner.offer(invite.settings), self.learner.spent()
-            return self._reply(
-                0, Offered(training=head.training + 1, settings=settings, offer=brought, spent=spent)
-            )
+            return self._reply(0, Offered(training=number, settings=settings, offer=brought, spent=spent))
 
-        return self._once(f"offer {head.training + 1} {settings}", offer)
+        # The site's data may have changed since it was last invited. Only an offer that cost budget is repeated.
+        if self._answer:
+            last = messages.peek(self._answer)
+            if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).offer.rows:
+                self._remember(question="")
+        return self._once(f"offer {number} {settings}", offer)
 
     def _train(self, request: messages.Train, head: Head, attachments: tuple[bytes, ...]) -> bytes:
         require(head.phase == "open", "no round is open")
@@ -239,21 +243,24 @@ class Site:
         """The stored answer to a question, or a new one that is stored with the learner's memory first."""
         if self._memory.question != question:
             try:
-                try:
-                    answer = work()
-                except BudgetSpent:
-                    answer = self._reply(0, Declined(reason="its privacy budget is spent", cause="budget"))
-                except Diverged:
-                    answer = self._reply(0, Declined(reason="its training diverged; lower learning_rate"))
-                except Refused as error:
-                    answer = self._reply(0, Declined(reason=str(error)))
+                self._answer = self._or_decline(work)
                 self._remember(question=question)
-                self._answer = answer
                 self._store()
             except BaseException:
-                self._recall()
+                self._memory, self._answer = self._recall()
                 raise
         return self._answer
+
+    def _or_decline(self, work: Callable[[], bytes]) -> bytes:
+        """The learner's own words stay at the site, since they may quote its data."""
+        try:
+            return work()
+        except BudgetSpent:
+            return self._reply(0, Declined(reason="its privacy budget is spent", cause="budget"))
+        except Diverged:
+            return self._reply(0, Declined(reason="its training diverged; lower learning_rate"))
+        except Refused as error:
+            return self._reply(0, Declined(reason=str(error)))
 
     def _remember(self, **changes: object) -> None:
         self._memory = self._memory.model_copy(update=changes)
@@ -262,19 +269,18 @@ class Site:
         parts = [self._memory.to_bytes(), self._answer, self.learner.snapshot()]
         write_file(self.folder / STATE_FILE, join(parts), private=True)
 
-    def _recall(self) -> None:
-        self._memory, self._answer = _Memory(), b""
+    def _recall(self) -> tuple[_Memory, bytes]:
         path = self.folder / STATE_FILE
-        if path.exists():
-            try:
-                memory, self._answer, snapshot = split(path.read_bytes())
-                self._memory = _Memory.from_bytes(memory)
-            except (Refused, ValueError):
-                raise FedidsError(
-                    f"{path} is damaged. It holds the privacy spent: restore a backup."
-                ) from None
-            check_format_version(path, self._memory.version, FORMAT_VERSION)
-            self.learner.restore(snapshot)
+        if not path.exists():
+            return _Memory(), b""
+        try:
+            stored, answer, snapshot = split(path.read_bytes())
+            check_format_version(path, json.loads(stored)["version"], FORMAT_VERSION)
+            memory = _Memory.from_bytes(stored)
+        except (Refused, ValueError, KeyError):
+            raise FedidsError(f"{path} is damaged. It holds the privacy spent: restore a backup.") from None
+        self.learner.restore(snapshot)
+        return memory, answer
 
     def _behind(self, head: Head) -> bytes:
         plan = self._plan.digest if self._plan else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedids.errors import FedidsError
 from fedids.models.file import load_model
-from fedids.storage import check_format_version
+from fedids.storage import check_format_version, write_file
 from fedids.trust import contracts
 from fedids.trust.chain import Chain
 from fedids.trust.entries import Block, Founding
@@ -128,3 +128,10 @@ def _notes_of(held: Path) -> list[str]:
     if is_ledger:
         return [audited.note for audited in walk(path)]
     return [path.read_text(encoding="utf-8", errors="replace")]
+
+
+def save_checkpoint(audit: Audit, path: Path) -> None:
+    """Only an earlier checkpoint of the same federation is overwritten."""
+    if path.exists() and not path.read_bytes().startswith(audit.chain.charter.origin.encode()):
+        raise FedidsError(f"{path} exists and is not a checkpoint of this federation. Choose another name.")
+    write_file(path, audit.note.encode())

@@ -183,6 +183,7 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
         "model": run.snapshot.model_hash,
         "roster": chain.roster.root().hex() if chain.phase == "open" else None,
         "weighs_quality": run.schedule.weights == "quality",
+        "barred": tuple(sorted(run.barred)),
         "stop": run.stop,
         "usable": chain.phase == "closed" and run.summed and run.stop not in ("diverged", "void"),
     }

@@ -192,6 +192,7 @@ class Head(Record):
     state: Digest | None = None  # weights, control variate and server moments
     model: Digest | None = None  # Plan.model_hash
     roster: Digest | None = None  # the root of a tree of the open round's seats
+    barred: tuple[Name, ...] = ()  # members that the defence holds not to be in good standing
     weighs_quality: bool = False  # otherwise sites keep their validation quality to themselves
     stop: Stop | None = None
     usable: bool = False  # whether a closed training ended with a model to use

@@ -3,7 +3,7 @@
 import hmac
 import re
 import secrets
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -14,12 +14,22 @@ from pydantic import Field
 
 from fedids.errors import FedidsError
 from fedids.storage import check_format_version, write_file
-from fedids.trust.records import FORMAT_VERSION, NAME_PATTERN, Digest, Name, Record, Refused, digest
+from fedids.trust.records import FORMAT_VERSION, NAME_PATTERN, Digest, Name, Record, Refused, digest, require
 
 KEY_FILE = "identity.key"
 
 _SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
 _MLKEM_BYTES = 1184
+
+
+# A cosignature is checked when it arrives and again in its checkpoint, an upload again in its block.
+@lru_cache(maxsize=128)
+def _is_signed(key: bytes, signature: bytes, content: bytes) -> bool:
+    try:
+        ed25519.Ed25519PublicKey.from_public_bytes(key).verify(signature, content)
+    except InvalidSignature:
+        return False
+    return True
 
 
 class Card(Record):
@@ -35,10 +45,7 @@ class Card(Record):
         return digest(self.to_bytes())
 
     def verify(self, signature: bytes, content: bytes) -> None:
-        try:
-            ed25519.Ed25519PublicKey.from_public_bytes(self.signing).verify(signature, content)
-        except InvalidSignature:
-            raise Refused(f"the signature is not {self.name}'s") from None
+        require(_is_signed(self.signing, signature, content), f"the signature is not {self.name}'s")
 
     def seal(self, secret: bytes, context: bytes) -> bytes:
         """Encrypt so that only this party can read, and only under the same context."""

@@ -53,7 +53,7 @@ class Layout:
 
     @property
     def sum_length(self) -> int:
-        return self._spans[-1].stop
+        return sum(length for length, _ in self._parts)
 
     @property
     def sketch_shape(self) -> tuple[int, int]:

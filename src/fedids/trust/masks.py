@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from numpy.typing import NDArray
 
 from fedids.trust import ring
 from fedids.trust.identity import Card, Identity
@@ -26,13 +27,15 @@ class Masked:
     sealed: tuple[bytes, ...]  # for each keeper, the seeds of all the others
 
 
-def keystream(key: bytes, length: int) -> bytes:
+def keystream(key: bytes, length: int) -> NDArray[np.uint8]:
     """AES-256 in counter mode. Each key is used for one purpose, so the counter starts at zero."""
-    return Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update(bytes(length))
+    stream = np.zeros(length, np.uint8)
+    Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update_into(stream.data, stream.data)
+    return stream
 
 
 def expand(seed: bytes, context: bytes, length: int) -> ring.Words:
-    return np.frombuffer(keystream(hashlib.sha256(seed + context).digest(), 8 * length), "<u8")
+    return keystream(hashlib.sha256(seed + context).digest(), 8 * length).view("<u8")
 
 
 def context_of(federation: str, round: int, model: str, site: str) -> bytes:
@@ -41,10 +44,10 @@ def context_of(federation: str, round: int, model: str, site: str) -> bytes:
 
 
 def mask(words: ring.Words, keepers: Sequence[Card], context: bytes) -> Masked:
-    """With no keepers, which is how plain rounds call it, the vector is sent as it is."""
+    """Subtracts the masks, so that unmasking only adds. Plain rounds pass no keepers, and so no masks."""
     seeds = [secrets.token_bytes(_SEED_BYTES) for _ in keepers]
     for seed in seeds:
-        words = words + expand(seed, context, len(words))
+        words = words - expand(seed, context, len(words))
     sealed = (
         card.seal(b"".join(seeds[:own] + seeds[own + 1 :]), context) for own, card in enumerate(keepers)
     )

@@ -34,7 +34,7 @@ def project(vectors: Sequence[Words], key: bytes, block: int, probes: NDArray[np
     """[vectors, ROWS + probes]: the products with the block's random rows, and then with its fixed ones."""
     size = probes.shape[1]
     stream = keystream(hashlib.sha256(key + block.to_bytes(4)).digest(), size * _BYTES_A_COLUMN)
-    random = np.frombuffer(stream, np.uint8).reshape(size, _BYTES_A_COLUMN)
+    random = stream.reshape(size, _BYTES_A_COLUMN)
     words = [vector.view("<u4").reshape(size, 2).T for vector in vectors]
     halves = np.empty((len(vectors), 2, _COLUMNS_A_PASS))
     total = np.zeros((2 * len(vectors), ROWS + len(probes)), np.int64)

@@ -1,7 +1,7 @@
 """A party's copy of the ledger, in SQLite. A block without a checkpoint has been signed but not agreed."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -101,7 +101,7 @@ class Store:
     def _run(self, statement: str, *values: object) -> None:
         list(self._rows(statement, *values))
 
-    def _rows(self, statement: str, *values: object) -> Iterator[Sequence[Any] | Any]:
+    def _rows(self, statement: str, *values: object) -> Iterator[tuple[Any, ...]]:
         try:
             yield from self._db.execute(statement, values)
         except sqlite3.Error as error:

@@ -1,0 +1,55 @@
+"""`fedids ledger`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(help="Audit or read a federation's ledger.", no_args_is_help=True)
+
+Run = Annotated[
+    Path, typer.Argument(metavar="RUN", help="A run folder, a coordinator's or keeper's folder, or a ledger.")
+]
+
+
+@app.command()
+def verify(
+    run: Run,
+    model: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A model to tie to its block. Default: the run's own.")
+    ] = None,
+    checkpoint: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="A checkpoint saved earlier, or another party's copy of the ledger."
+        ),
+    ] = None,
+    federation: Annotated[
+        str | None, typer.Option(metavar="ID", help="The federation that the ledger must belong to.")
+    ] = None,
+    save_checkpoint: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Keep the last checkpoint, for a later audit.")
+    ] = None,
+) -> None:
+    """Check every signature and rerun every contract, offline. Names the first bad block."""
+    from fedids.trust import audit
+    from fedids.trust.describe import describe_audit
+
+    passed = audit.verify(run, model=model, against=checkpoint, federation=federation)
+    if save_checkpoint:
+        audit.save_checkpoint(passed, save_checkpoint)
+    print(describe_audit(passed))
+
+
+@app.command()
+def show(
+    run: Run,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line, in full.")] = False,
+) -> None:
+    """List the blocks, without checking them."""
+    from fedids.trust.audit import ledger_in
+    from fedids.trust.describe import listing
+
+    for block in listing(ledger_in(run)):
+        print(json.dumps(block) if as_json else f"{block['number']:5}  {block['description']}")
