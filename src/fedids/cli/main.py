@@ -12,6 +12,8 @@ from fedids.cli import (
     detect,
     federation,
     inspect,
+    ledger,
+    intelligence,
     model,
     score,
     services,
@@ -41,7 +43,11 @@ app.add_typer(federation.app, name="federation")
 app.command()(services.coordinator)
 app.command()(services.keeper)
 app.command()(services.site)
+app.add_typer(ledger.app, name="ledger")
 app.add_typer(model.app, name="model")
+app.add_typer(intelligence.incidents, name="incidents")
+app.add_typer(intelligence.indicators, name="indicators")
+app.command()(intelligence.campaigns)
 app.add_typer(suppress.app, name="suppress")
 app.add_typer(data.app, name="data")
 
