@@ -66,6 +66,13 @@ class Rules(Record):
             raise FedidsError(
                 f"{mode} needs at least {self.cohort} sites with labelled rows, and has {count}. {advice}"
             )
+        if self.defence in RULES and count < (
+            fewest := RULES[self.defence].fewest_sites(self.assumed_attackers)
+        ):
+            raise FedidsError(
+                f"the defence {self.defence!r} needs at least {fewest} sites with labelled rows when "
+                f"assumed_attackers is {self.assumed_attackers}, and has {count}. Add sites, or assume fewer."
+            )
 
 
 class Schedule(Record):

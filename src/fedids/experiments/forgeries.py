@@ -1,0 +1,74 @@
+"""What each simulated attacker sends in place of its honest update.
+
+Attackers know their own rows and all that is published, but not the other sites' masked updates.
+ALIE: Baruch et al. 2019. IPM: Xie et al. 2020. The backdoor's scaling: Bagdasaryan et al. 2020.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedids.features.inputs import Floats
+from fedids.learning.plan import Plan
+from fedids.learning.state import State
+
+_ALIE_REPEATS = 2
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An attacker's round. `retrain(n)` gives the honest update again, from the nth other draw of batches."""
+
+    plan: Plan
+    state: State
+    honest: Floats
+    strength: float
+    generator: np.random.Generator
+    retrain: Callable[[int], Floats]
+
+
+Forgery = Callable[[Turn], Floats]
+
+
+def resized(vector: Floats, size: float) -> Floats:
+    return vector * np.float32(size / (np.linalg.norm(vector) or 1))
+
+
+def sign_flip(turn: Turn) -> Floats:
+    return -turn.strength * turn.honest
+
+
+def scale(turn: Turn) -> Floats:
+    return turn.strength * turn.honest
+
+
+def noise(turn: Turn) -> Floats:
+    drawn = turn.generator.standard_normal(turn.plan.size, np.float32) * turn.plan.shared
+    return resized(drawn, turn.strength * float(np.linalg.norm(turn.honest)))
+
+
+def alie(turn: Turn) -> Floats:
+    """Every weight is shifted by a few of its own standard deviations, always the same way."""
+    updates = np.stack([turn.honest, *(turn.retrain(n) for n in range(_ALIE_REPEATS))])
+    return np.asarray(updates.mean(0) - turn.strength * updates.std(0, ddof=1))
+
+
+def ipm(turn: Turn) -> Floats:
+    """Against the way that the federation has been moving."""
+    heading = turn.state.moments[0] if turn.state.moments[0].any() else turn.honest
+    return resized(-heading, turn.strength * float(np.linalg.norm(turn.honest)))
+
+
+def free_ride(turn: Turn) -> Floats:
+    """The federation's own recent mean update, handed back."""
+    momentum = turn.plan.training.momentum_for(len(turn.plan.sites))
+    return np.asarray(turn.strength * (1 - momentum) * turn.state.moments[0])
+
+
+def not_a_number(turn: Turn) -> Floats:
+    return np.full_like(turn.honest, np.nan)
+
+
+def sleep_then_flip(turn: Turn) -> Floats:
+    return turn.honest if 2 * turn.state.round < turn.plan.training.rounds else sign_flip(turn)
