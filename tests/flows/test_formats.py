@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from fedids.flows import COMMON, open_parser, read_flows, stream_flows
+from fedids.flows import COMMON, frame_flows, open_parser, read_flows, stream_flows
 from fedids.flows.formats import FORMATS
 from fedids.flows.parser import join
 from fedids.flows.writing import write_flows
@@ -50,6 +50,13 @@ def test_a_line_at_a_time_equals_the_whole_file(tmp_path, format, content):
     whole = read(tmp_path, content)
     assert_frame_equal(streamed.table, whole.table)
     assert streamed.tally == whole.tally
+
+
+@pytest.mark.parametrize("sample", ["nfdump-csv", "argus", "netflow-v2"])
+def test_any_one_column_may_be_absent(sample):
+    frame = pl.read_csv(SAMPLES[sample][1].encode())
+    for name in frame.columns:
+        assert frame_flows(frame.drop(name)).tally.rows, name
 
 
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])

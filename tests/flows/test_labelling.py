@@ -70,6 +70,11 @@ def test_mistakes_in_the_label_file(tmp_path, rules, cause):
         labels(tmp_path, rules)
 
 
+def test_an_unknown_time_zone_is_refused(tmp_path):
+    with pytest.raises(FedidsError, match="'Prague' is not a time zone"):
+        read(tmp_path, LOG, ReadOptions(timezone="Prague"))
+
+
 def test_rules_need_the_columns_that_they_name(tmp_path):
     with pytest.raises(FedidsError, match="labels by src_ip"):
         labels(tmp_path, "src_ip,family\n192.0.2.1,dos\n", KDD)

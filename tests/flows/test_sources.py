@@ -55,10 +55,11 @@ def test_a_workbook_is_refused_by_name(tmp_path):
         read(tmp_path, zipped({"xl/workbook.xml": "<x/>"}))
 
 
-def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "EXPANSION_CHECKED_FROM", 100_000)
-    with pytest.raises(FedidsError, match="200 times"):
-        read(tmp_path, gzip.compress(KDD.encode() * 9_000))
+@pytest.mark.parametrize("pack", [gzip.compress, lambda content: zipped({"conn.log": content})])
+def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
+    monkeypatch.setattr(sources, "BLOCK", 70 << 20)
+    with pytest.raises(FedidsError, match="500 times"):
+        read(tmp_path, pack(LOG + b"\n" * (70 << 20)))
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])

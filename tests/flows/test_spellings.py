@@ -176,6 +176,11 @@ def test_a_generic_table_has_no_ids_addresses_times_or_second_labels_as_inputs(t
     assert_frame_equal(unlabelled.table, flows.table.drop("label"))
 
 
+def test_a_header_of_its_own_outweighs_a_likeness_to_a_known_format(tmp_path):
+    assert read(tmp_path, line(f"c{n}" for n in range(43)) + KDD).format == "table"
+    assert read(tmp_path, line(range(43)) + KDD).tally.rows == 1
+
+
 def test_a_counter_under_any_name_is_no_input():
     frame = pl.DataFrame({"k": range(200), "size": [n % 7 for n in range(200)], "label": [True, False] * 100})
     table = frame_flows(frame).table

@@ -1,6 +1,7 @@
 """What a format must say about itself, and the facts that several formats share."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -34,12 +35,12 @@ class Header:
     @staticmethod
     def of(names: Iterable[str]) -> "Header":
         written: dict[str, str] = {}
+        copies: Counter[str] = Counter()
         for position, name in enumerate(names):
             key = stem = key_of(name) or f"unnamed_{position}"
-            copies = 0
             while key in written:
-                copies += 1
-                key = f"{stem}_{copies}"
+                copies[stem] += 1
+                key = f"{stem}_{copies[stem]}"
             written[key] = name.strip()
         return Header(written)
 

@@ -25,7 +25,7 @@ def as_polars(frame: Any) -> pl.DataFrame:
         raise FedidsError(f"expected a Polars or pandas data frame, not {type(frame).__name__}.")
     columns = []
     for key, (name, values) in zip(Header.of(map(str, frame.columns)).written, frame.items(), strict=True):
-        unique_name = str(name) if list(frame.columns).count(name) == 1 else key
+        unique_name = str(name) if str(name) and list(frame.columns).count(name) == 1 else key
         if values.dtype.kind in "iuf":
             columns.append(
                 pl.Series(unique_name, values.to_numpy("float64", na_value=float("nan")), nan_to_null=True)
@@ -50,8 +50,8 @@ def assemble(batches: Iterable[pl.DataFrame], options: ReadOptions, source: str)
     assembler = None
     for batch in batches:
         check_columns(batch.width)
-        plain = pl.DataFrame([values for values in batch if _is_plain(values.dtype)])
-        header = Header.of(plain.columns)
+        plain = [values for values in batch if _is_plain(values.dtype)]
+        header = Header.of(values.name for values in plain)
         cells = pl.DataFrame(
             [_cells(values).alias(key) for key, values in zip(header.written, plain, strict=True)]
         )

@@ -32,7 +32,8 @@ def find_delimited(head: bytes, formats: Sequence[Format]) -> Delimited:
         for separator, table in rows.items():
             row = table[number]
             check_columns(len(row))
-            if len(row) > 1 and any(format.recognises(Header.of(row)) for format in formats):
+            header = Header.of([] if _is_numeric(row) else row)
+            if any(format.recognises(header) for format in formats):
                 return _layout(row, separator, head[: starts[number + 1]], formats)
             if unnamed := _names_without_header(table, number, formats):
                 # Damaged records before this one are not a title: they must be counted.
@@ -48,14 +49,14 @@ def _names_without_header(
     row = [cell.strip() for cell in table[number]]
     if not _is_record(row):
         return None
-    if any(
-        len(above) == len(row) and _filled(above) > len(row) / 2 and not _is_numeric(above)
-        for above in table[:number]
-    ):
-        return None
     while not row[-1]:
         row.pop()
-    return next((names for format in formats if format.unnamed and (names := format.unnamed(row))), None)
+    names = next((names for format in formats if format.unnamed and (names := format.unnamed(row))), None)
+    # Under a header of its own, a row that merely looks like a known format is a generic table's.
+    alike = (above for above in table[:number] if len(above) == len(table[number]))
+    if names and any(_filled(above) > len(above) / 2 and not _is_numeric(above) for above in alike):
+        return None
+    return names
 
 
 def _filled(row: list[str]) -> int:

@@ -65,7 +65,7 @@ def find_json(head: bytes, formats: Sequence[Format]) -> JsonLines | None:
     names: dict[str, None] = {}
     for line in head.split(b"\n", _SAMPLED_RECORDS)[:-1]:
         with contextlib.suppress(ValueError, RecursionError):
-            if isinstance(record := json.loads(line), dict):
+            if isinstance(record := json.loads(line.decode("utf-8-sig", errors="replace")), dict):
                 names |= {name: None for name, value in record.items() if _is_plain(name, value)}
     if not names:
         return None

@@ -5,8 +5,8 @@ from fedids.errors import FedidsError
 LONGEST_LINE = 1 << 20
 MOST_COLUMNS = 2_000
 LARGEST_LABEL_FILE = 1 << 20
-LARGEST_EXPANSION = 200
-EXPANSION_CHECKED_FROM = 64 << 20
+LARGEST_EXPANSION = 500
+EXPANSION_CHECKED_FROM = 8 << 20
 
 
 def check_columns(count: int) -> None:

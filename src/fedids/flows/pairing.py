@@ -8,11 +8,12 @@ batches cannot change it.
 import polars as pl
 
 from fedids.flows.format import ICMP, SYN, TCP, connection_state, tcp_state
-from fedids.flows.record import COMMON
+from fedids.flows.record import COMMON, RECORD
 
 RECORDS_APART = 50_000
 SECONDS_APART = 60
 
+_NEEDED = {**RECORD, "src_flags": pl.Int64(), "dst_flags": pl.Int64()}
 _ENDS = ("ip", "port", "packets", "bytes", "flags")
 
 
@@ -31,8 +32,10 @@ class Pairer:
     def add(self, records: pl.DataFrame) -> pl.DataFrame:
         """The connections that no later record can change."""
         self._newest = records["row"][-1] if records.height else self._newest
+        lacking = {name: dtype for name, dtype in _NEEDED.items() if name not in records}
+        records = records.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in lacking.items())
         records = records.with_columns(
-            dst_flags=pl.lit(None, pl.Int64), whole=(pl.col("dst_packets") > 0).fill_null(False)
+            whole=(pl.col("dst_packets") > 0).fill_null(False)
         )
         self._held, replies = _pair(records if self._held is None else pl.concat([self._held, records]))
         self._replies = pl.concat([self._replies, replies]).sort()

@@ -100,7 +100,7 @@ def _read_alerts(paths: list[str | Path]) -> AlertLabels:
     def chunks(path: str | Path) -> Iterator[bytes]:
         for source in flow_sources(path):
             with naming(source.name), opened(source) as content:
-                if not source.stored_size and not source.path:
+                if source.is_pipe:
                     raise FedidsError("labels from alerts need two passes. Save the log to a file first.")
                 yield from content.chunks()
 

@@ -21,8 +21,11 @@ from typing import IO, Any
 from fedids.errors import FedidsError
 from fedids.flows.format import NotFlowsError
 from fedids.flows.limits import LONGEST_LINE, check_expansion, check_lines
+from fedids.flows.lines import count_byte
 
 BLOCK = 8 << 20
+_MOST_LINES = 100_000
+_BLANK_TAIL = 4096
 
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
@@ -37,10 +40,9 @@ _DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMA
 class Source:
     name: str
     open: Callable[[], AbstractContextManager[IO[bytes]]]
-    stored_size: int
-    """Bytes on disk, compressed. Zero for a pipe."""
     path: Path | None = None
     """The file itself, unless it is a pipe or lies in an archive."""
+    is_pipe: bool = False
 
 
 class Content:
@@ -48,24 +50,21 @@ class Content:
 
     def __init__(self, source: Source, stack: ExitStack) -> None:
         self._stack = stack
-        self._path, self._stored = source.path, source.stored_size
+        self._path = source.path
+        self._packed: IO[bytes] | None = None
         self._stream = stack.enter_context(source.open())
-        self._size = 0
         self.head = self._stream.read(8)
         decompress = next((d for magic, d in _DECOMPRESSORS.items() if self.head.startswith(magic)), None)
         if decompress:
-            packed = self.as_file()
-            self._stored = self._stored or packed.stat().st_size
-            self._stream = stack.enter_context(decompress(stack.enter_context(packed.open("rb"))))
+            self._packed = stack.enter_context(self.as_file().open("rb"))
+            self._stream = stack.enter_context(decompress(self._packed))
             self._path, self.head = None, b""
-        self._size = len(self.head)
         self.head += self._read(LONGEST_LINE)
 
     def _read(self, size: int) -> bytes:
         block = self._stream.read(size)
-        self._size += len(block)
-        if self._stored:
-            check_expansion(self._size, self._stored)
+        if self._packed:
+            check_expansion(self._stream.tell(), self._packed.tell())
         return block
 
     def as_file(self) -> Path:
@@ -86,15 +85,24 @@ class Content:
             rest += block
             check_lines(rest)
             end = rest.rfind(b"\n") + 1
-            filled = (
-                rest.find(b"\n", len(rest[max(0, end - 4096) : end].rstrip(b"\r\n")) + max(0, end - 4096)) + 1
-            )
-            yield rest[:filled]
-            rest = rest[filled:]
+            tail = rest[max(0, end - _BLANK_TAIL) : end]
+            end = rest.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
+            yield from _in_batches(rest[:end])
+            rest = rest[end:]
         check_lines(rest)
         if last := rest.rstrip(b"\r\n\x1a"):
             ending = rest[len(last) :]
-            yield last + ending[: ending.find(b"\n") + 1]
+            yield from _in_batches(last + ending[: ending.find(b"\n") + 1])
+
+
+def _in_batches(chunk: bytes) -> Iterator[bytes]:
+    """Very short lines would make a block too many rows."""
+    if count_byte(chunk, "\n") <= _MOST_LINES:
+        yield chunk
+        return
+    middle = chunk.rfind(b"\n", 0, len(chunk) // 2) + 1 or chunk.index(b"\n") + 1
+    yield from _in_batches(chunk[:middle])
+    yield from _in_batches(chunk[middle:])
 
 
 @contextmanager
@@ -129,7 +137,7 @@ def sources_of(path: str | Path) -> Iterator[tuple[list[Source], bool]]:
 
 
 def _file(path: Path) -> Source:
-    return Source(str(path), lambda: path.open("rb"), path.stat().st_size, path)
+    return Source(str(path), lambda: path.open("rb"), path)
 
 
 def _is_zip(path: Path) -> bool:
@@ -142,7 +150,7 @@ def _piped(name: str, stream: IO[bytes], stack: ExitStack) -> tuple[list[Source]
         copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         shutil.copyfileobj(stream, copy)
         return _members(name, copy, stack), True
-    return [Source(name, lambda: nullcontext(stream), 0)], False
+    return [Source(name, lambda: nullcontext(stream), is_pipe=True)], False
 
 
 def _in_folder(path: Path, stack: ExitStack) -> list[Source]:
@@ -162,13 +170,14 @@ def _members(name: str, file: Path | IO[bytes], stack: ExitStack) -> list[Source
     members = [m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)\.[^./]", m.filename)]
     return [
         Source(
-            f"{name}/{member.filename}", partial(_open_member, archive, member), max(1, member.compress_size)
+            f"{name}/{member.filename}", partial(_open_member, archive, member)
         )
         for member in sorted(members, key=lambda member: _in_order(member.filename))
     ]
 
 
 def _open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> IO[bytes]:
+    check_expansion(member.file_size, member.compress_size)
     try:
         return archive.open(member)
     except RuntimeError:

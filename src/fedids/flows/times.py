@@ -1,7 +1,5 @@
 """Times as tools and spreadsheets write them, in UTC."""
 
-import zoneinfo
-
 import polars as pl
 
 from fedids.errors import FedidsError
@@ -20,8 +18,8 @@ _WRITTEN = (
 
 def check_timezone(name: str) -> None:
     try:
-        zoneinfo.ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+        pl.Series(dtype=pl.Datetime).dt.replace_time_zone(name)
+    except pl.exceptions.PolarsError:
         raise FedidsError(f"{name!r} is not a time zone. Use a name such as UTC or Europe/Prague.") from None
 
 

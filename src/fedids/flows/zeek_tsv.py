@@ -9,7 +9,7 @@ from fedids.flows.limits import check_columns
 # IoT-23 appended its label columns with three spaces where a tab belongs.
 _FALSE_TAB = b"   "
 _FIELDS = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?#fields([\t,;|])(.*?)\r?\n")
-_COMMENT = re.compile(rb"(?:\xef\xbb\xbf)?#.*\n")
+_COMMENTS = re.compile(rb"(?:(?:\xef\xbb\xbf)?#.*\n)++")
 
 
 def is_zeek_tsv(head: bytes) -> bool:
@@ -43,9 +43,10 @@ def sections(chunk: bytes) -> list[bytes | Delimited]:
     while mark >= 0:
         line_start = chunk.rfind(b"\n", 0, mark) + 1
         line_end = chunk.index(b"\n", mark) + 1
-        if _COMMENT.match(chunk, line_start):
+        if comments := _COMMENTS.match(chunk, line_start):
+            line_end = comments.end()
             parts.append(chunk[start:line_start])
-            parts.append(find_fields(chunk[line_start:line_end]) or b"")
+            parts.append(find_fields(comments[0][max(0, comments[0].rfind(b"#fields")) :]) or b"")
             start = line_end
         mark = chunk.find(b"#", line_end)
     parts.append(chunk[start:])

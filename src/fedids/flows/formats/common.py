@@ -36,7 +36,7 @@ def reading_columns_of(formats: Sequence[Format]) -> Format:
             if format_name != table.NAME:
                 categorical = column in categories[format_name]
             else:
-                categorical = options.categorical.get(name, table.is_text(header.sample[key]))
+                categorical = table.is_category(name, header.sample[key], options)
             columns[name] = _unescaped(text(key)) if categorical else number(key)
         others = [key for key in header.written if key not in own and key not in COMMON]
         return columns | table.features(header, options, others) | table.labelled(header)

@@ -49,16 +49,25 @@ def features(header: Header, options: ReadOptions, keys: Iterable[str]) -> Colum
         name = f"{NAME}.{key}"
         if _NEVER_INPUT.search(key_of(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header.written[key])) or key):
             continue
-        categorical = (
-            options.categorical[name] if name in options.categorical else is_text(header.sample[key])
-        )
         if name in options.categorical or not _identifies(header.sample[key]):
-            columns[name] = text(key) if categorical else number(key)
+            columns[name] = text(key) if is_category(name, header.sample[key], options) else number(key)
     return columns
 
 
-def is_text(sample: pl.Series) -> bool:
+def is_category(name: str, sample: pl.Series, options: ReadOptions) -> bool:
+    return options.categorical[name] if name in options.categorical else _is_text(sample)
+
+
+def _plain_numbers(sample: pl.Series) -> pl.Series | None:
+    """Most columns hold nothing else, and need no closer look."""
+    numbers = sample.cast(pl.Float64, strict=False)
+    return numbers if numbers.null_count() == sample.null_count() else None
+
+
+def _is_text(sample: pl.Series) -> bool:
     """A few stray words do not make a column of numbers a category."""
+    if _plain_numbers(sample) is not None:
+        return False
     cells = trimmed(sample).drop_nulls()
     cells = cells.filter(~cells.str.to_lowercase().is_in(_NO_VALUE))
     words = min(parse_numbers(cells.to_frame(), comma)[0].null_count() for comma in (False, True))
@@ -67,12 +76,13 @@ def is_text(sample: pl.Series) -> bool:
 
 def _identifies(sample: pl.Series) -> bool:
     """Addresses, times, row numbers and ids under a name that does not give them away."""
-    cells = trimmed(sample).drop_nulls()
-    if sample.dtype.is_temporal() or 2 * cells.str.contains(_IDENTIFYING_VALUE).sum() > len(cells):
+    if sample.dtype.is_temporal():
         return True
-    if len(cells) < _ENOUGH_TO_JUDGE or cells.n_unique() < len(cells):
-        return False
-    return is_text(cells) or (cells.cast(pl.Float64, strict=False).diff() == 1).sum() == len(cells) - 1
+    all_differ = len(sample) >= _ENOUGH_TO_JUDGE and sample.n_unique() == len(sample)
+    if (numbers := _plain_numbers(sample)) is not None:
+        return all_differ and (numbers.diff() == 1).sum() == len(numbers) - 1
+    cells = trimmed(sample).drop_nulls()
+    return 2 * cells.str.contains(_IDENTIFYING_VALUE).sum() > len(cells) or (all_differ and _is_text(cells))
 
 
 def labelled(header: Header) -> Columns:
