@@ -1,8 +1,13 @@
 """What the detection benchmarks share: the real labelled Zeek logs, cut and spliced, and models of them."""
 
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import polars as pl
+
+from fedids.models.file import load_model
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared/formats/zeek-labelled"
 FILES = {
@@ -46,43 +51,34 @@ def real_log(name):
     )
 
 
-def write_log(path, *tables, labelled=False):
+def write_log(path, tables, labelled=False):
+    """From one table, or from slices one after another."""
     with path.open("wb") as file:
         fields = FIELDS if labelled else FIELDS[:-2]
         file.write(("#separator \\x09\n#path\tconn\n#fields\t" + "\t".join(fields) + "\n").encode())
-        for table in tables:
+        for table in [tables] if isinstance(tables, pl.DataFrame) else tables:
             table.select(fields).write_csv(
                 file, separator="\t", include_header=False, float_precision=6, quote_style="never"
             )
     return path
 
 
-def train(folder, sites, seed=0):
-    from fedids.features.context import HostContext
-    from fedids.flows import read_flows
-    from fedids.learning.alone import train_alone
-    from fedids.learning.local import LocalLearner
-    from fedids.learning.plan import make_plan
-    from fedids.learning.rounds import start
-    from fedids.learning.settings import Training
-    from fedids.learning.site_data import SiteData
+def simulate(folder, *arguments):
+    """The shared model of a federated run with default settings, without masks, which change no result."""
+    run = tempfile.mkdtemp(dir=folder)
+    options = ("--out", run, "--no-secure", "--no-baselines", *arguments)
+    subprocess.run(
+        [sys.executable, "-m", "fedids", "simulate", *map(str, options)], check=True, capture_output=True
+    )
+    return load_model(Path(run, "model.safetensors"))
 
-    folder.mkdir(exist_ok=True, parents=True)
-    t = Training()
-    L = {
-        n: LocalLearner(
-            SiteData(
-                n,
-                HostContext().extend(read_flows(write_log(folder / f"{n}.log", x, labelled=True)).table),
-                seed,
-            )
-        )
-        for n, x in sites.items()
-    }
-    plan = make_plan(t, {n: l.offer(t) for n, l in L.items()}, 1)
-    plan = plan.fitted(sum(l.statistics(plan) for l in L.values()))
-    w = train_alone(plan, [l.examples(plan) for l in L.values()], start(plan, seed).weights, 1000, (seed,))
-    return plan.model(w)
+
+def train(folder, sites, seed=0):
+    logs = [
+        f"--site={name}={write_log(folder / f'{name}.log', log, labelled=True)}"
+        for name, log in sites.items()
+    ]
+    return simulate(folder, "--seed", seed, *logs)
 
 
 def busy_site(flows):

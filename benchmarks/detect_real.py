@@ -48,7 +48,7 @@ def budget_and_attack(folder, by, seed):
     (benign_early, benign_late), (iot_early, iot_late) = (
         halves(real_log(n), by) for n in ("benign", "iot23")
     )
-    model = train(folder / "run", {"benign": benign_early, "iot23": iot_early}, seed)
+    model = train(folder, {"benign": benign_early, "iot23": iot_early}, seed)
     baseline = write_log(folder / "early.log", benign_early)
     site = calibrate(model, baseline, BUDGET)
     late = write_log(folder / "late.log", benign_late)
@@ -59,10 +59,13 @@ def budget_and_attack(folder, by, seed):
     scored, attack = judged(site, mixed)
     caught = attack.gather(flag(scored, Calibration.of(site))["at"]).sum() / attack.sum()
     alone = len(detect(site, late).incidents)
+    dirty = calibrate(model, write_log(folder / "dirty.log", spliced(benign_early, iot_early)), BUDGET)
+    still = attack.gather(flag(scored, Calibration.of(dirty))["at"]).sum() / attack.sum()
     print(
         f"| {by} | {seed} | {len(detect(model, late).incidents) / days:.1f} | {alone / days:.1f} ({alone}) "
         f"| {(len(found) - infected.total()) / days:.1f} "
-        f"| {', '.join(f'{count} {family}' for family, count in infected.most_common())} | {caught:.1%} |"
+        f"| {', '.join(f'{count} {family}' for family, count in infected.most_common())} | {caught:.1%} "
+        f"| {still:.1%} |"
     )
     return site, baseline, mixed
 
@@ -88,7 +91,7 @@ def transfer(folder):
         "\n| trained on | run on | recall | false positives | incidents a day | calibrated: a day, recall |"
     )
     for source in ("iot23", "botnet"):
-        model = train(folder / "run", {source: real_log(source)})
+        model = train(folder, {source: real_log(source)})
         for target in (name for name in FILES if name != source):
             early, late = halves(real_log(target), "rows")
             log = write_log(folder / "late.log", late, labelled=True)
@@ -111,7 +114,9 @@ def main():
     print(
         "| cut | seed | benign a day, uncalibrated | calibrated (incidents) | with IoT-23 spliced in ", end=""
     )
-    print("| incidents of the infected host | malicious flows in them |")
+    print(
+        "| incidents of the infected host | malicious flows in them | if calibrated with IoT-23 in the baseline |"
+    )
     with tempfile.TemporaryDirectory() as name:
         for by in ("clock", "rows"):
             for seed in SEEDS:

@@ -84,7 +84,7 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
         outages += outage
         with detecting(*arguments, stderr=subprocess.PIPE) as process:
             if kill == 0 or dice.random() < 0.9:
-                assert "following" in process.stderr.readline()
+                assert "following" in process.stderr.readline(), process.communicate(timeout=10)
             for _ in range(dice.randrange(1, 5)):
                 act()
                 time.sleep(dice.random() * 0.25)

@@ -45,6 +45,16 @@ def test_an_attack_that_is_most_of_the_baseline_does_not_become_normal(model, tm
     assert "10.0.6.6" in [incident.host for incident in detect(site, tmp_path / "conn.log").incidents]
 
 
+def test_a_scan_that_runs_through_the_baseline_costs_one_incident_and_is_not_silenced(model, tmp_path):
+    sweeps = [scan(n * 1800, hosts=35 + 7 * n % 40) for n in range(40)]
+    log = write_log(tmp_path / "conn.log", ordinary(24), *sweeps)
+    counts = [
+        [i.count for i in detect(m, log).incidents if i.family == "scan"]
+        for m in (model, calibrate(model, log, 2))
+    ]
+    assert counts[0] == counts[1] == [sum(len(sweep) - 30 for sweep in sweeps)]
+
+
 def test_an_attack_that_nobody_trained_on_is_an_explained_anomaly(model, quiet, tmp_path):
     log = write_log(tmp_path / "conn.log", ordinary(1), [flow(99, "10.0.5.5", size=10**9)])
     assert detect(model, log).incidents == []

@@ -65,6 +65,7 @@ def detect(
     from fedids.detection import run
     from fedids.detection.sinks.sink import Destination
     from fedids.flows import ReadOptions
+    from fedids.intelligence.watchlist import Watchlist
 
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")
@@ -72,6 +73,7 @@ def detect(
     for_people = sys.stdout.isatty() and format is None and to is None
     destination = Destination(to or "-", ca_file, client_cert)
     options = ReadOptions(timezone=timezone, day_first=day_first)
+    watchlist = Watchlist(state) if state else None
     if not follow:
         summary = run.detect(
             model,
@@ -79,6 +81,7 @@ def detect(
             state=state,
             to=None if for_people else destination,
             format=format or "ecs",
+            watchlist=watchlist,
             options=options,
         )
         if sys.stdout.isatty() and (for_people or destination.to != "-"):
@@ -99,6 +102,7 @@ def detect(
         state=state,
         to=destination,
         format=format or ("text" if for_people else "ecs"),
+        watchlist=watchlist,
         options=options,
         metrics=metrics,
         silence=silence,

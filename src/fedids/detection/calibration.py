@@ -6,6 +6,7 @@ from unflagged flows, sampled evenly over sources and time.
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -74,18 +75,9 @@ class _Pass:
         place = pl.col("strength").rank("ordinal", descending=True).over("family")
         self._cells = cells.filter(place <= _CELLS_A_FAMILY) if cells.height > _CELLS_A_FAMILY else cells
 
-    def openings(self, most: int) -> dict[str, list[float]]:
-        """For each family, the strengths at which a falling threshold opens one incident after another."""
-        openings: dict[str, list[float]] = {}
-        for (family,), cells in self._cells.sort("strength", descending=True).group_by("family"):
-            grouper, strengths = Grouper(), openings.setdefault(str(family), [])
-            for *cell, strength in cells.iter_rows():
-                grouper.place(*cell)
-                if grouper.opened > len(strengths):
-                    strengths.append(strength)
-                    if len(strengths) > most:
-                        break
-        return openings
+    def cells(self) -> dict[str, pl.DataFrame]:
+        """By family, in order of arrival."""
+        return {str(family): cells for (family,), cells in self._cells.group_by("family")}
 
 
 def calibrate(
@@ -100,24 +92,21 @@ def calibrate(
     first = _Pass(model, paths, options)
     normal = _learn_normal(first)
     allowed = max(1, math.floor(incidents_per_day * first.days))
-    openings = first.openings(allowed)
     for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
-    granted = _share_out(openings, allowed - for_anomalies)
-    thresholds = {family: _threshold(openings[family], granted[family], EVEN_ODDS) for family in openings}
-    draft = Calibration(
-        incidents_per_day, first.days, first.flows, {**thresholds, ANOMALY: _LEAST_ANOMALY}, normal, {}
-    )
+    cells = first.cells()
+    granted = _share_out(cells, allowed - for_anomalies)
+    thresholds = {family: _threshold(cells[family], granted[family], EVEN_ODDS) for family in cells}
+    thresholds[ANOMALY] = _LEAST_ANOMALY
+    draft = Calibration(incidents_per_day, first.days, first.flows, thresholds, normal, {})
 
     # The anomaly score needs the normal ranges, and so a second reading.
     second = _Pass(model, paths, options)
     for scored in second:
         second.keep(flag(scored, draft).filter(family=ANOMALY))
-    anomalies = second.openings(for_anomalies).get(ANOMALY, [])
-    thresholds[ANOMALY] = _threshold(anomalies, for_anomalies, _LEAST_ANOMALY)
-    incidents = {
-        family: sum(strength > thresholds[family] for strength in strengths)
-        for family, strengths in sorted({**openings, ANOMALY: anomalies}.items())
-    }
+    cells |= second.cells()
+    if ANOMALY in cells:
+        thresholds[ANOMALY] = _threshold(cells[ANOMALY], for_anomalies, _LEAST_ANOMALY)
+    incidents = {family: _count(cells[family], thresholds[family], allowed) for family in sorted(cells)}
     return model.with_notes(calibration=replace(draft, thresholds=thresholds, incidents=incidents).notes())
 
 
@@ -134,19 +123,34 @@ def _learn_normal(reading: _Pass) -> Normal:
     return Normal.of(list(features), trusted.table)
 
 
-def _share_out(openings: dict[str, list[float]], allowed: int) -> Counter[str]:
+def _count(cells: pl.DataFrame, threshold: float, most: int) -> int:
+    """The incidents that a threshold gives, counted no further than one over `most`."""
+    grouper = Grouper()
+    for cell in cells.filter(pl.col("strength") > threshold).drop("strength").iter_rows():
+        grouper.place(*cell)
+        if grouper.opened > most:
+            break
+    return grouper.opened
+
+
+def _share_out(cells: dict[str, pl.DataFrame], allowed: int) -> Counter[str]:
     """Each family's first incident, strongest first, then each one's second, until the budget is spent."""
     turns = sorted(
-        (turn, -strength, family)
-        for family, strengths in openings.items()
-        for turn, strength in enumerate(strengths)
+        (turn, -strongest, family)
+        for family, strongest in ((family, own["strength"].to_numpy().max()) for family, own in cells.items())
+        for turn in range(_count(cells[family], EVEN_ODDS, allowed))
     )
     return Counter(family for _, _, family in turns[:allowed])
 
 
-def _threshold(openings: list[float], granted: int, least: float) -> float:
-    # The margin keeps rounding, which differs between processors, from letting the refused incident in.
-    return openings[granted] * 1.001 if granted < len(openings) else least
+def _threshold(cells: pl.DataFrame, granted: int, least: float) -> float:
+    """A threshold that gives at most `granted` incidents, where the next lower one would give more."""
+    # Tried first because a higher one can give more, by cutting one long attack into pieces.
+    if _count(cells, least, granted) <= granted:
+        return least
+    # The margin keeps rounding, which differs between processors, from letting a refused cell in.
+    choices = (np.unique(cells["strength"]) * 1.001).tolist()
+    return float(choices[bisect_left(choices, True, key=lambda c: _count(cells, c, granted) <= granted)])
 
 
 def incidents_per_day(model: Model, paths: Paths, options: ReadOptions | None = None) -> float:

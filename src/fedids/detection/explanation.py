@@ -12,6 +12,8 @@ from fedids.features.inputs import Feature, Floats, encode
 from fedids.models.model import View
 
 _DRIVERS = 3
+_LEAST_SHARE, _COMMON = 0.05, 0.2
+_PROTOCOLS = {"1": "ICMP", "6": "TCP", "17": "UDP", "58": "ICMPv6"}
 _FLOWS_A_PASS = 256
 _DESCRIPTIONS = {
     "duration": "duration in seconds",
@@ -19,7 +21,7 @@ _DESCRIPTIONS = {
     "dst_packets": "packets received",
     "src_bytes": "bytes sent",
     "dst_bytes": "bytes received",
-    "protocol": "IP protocol",
+    "protocol": "protocol",
     "dst_port": "destination port",
     "service": "kind of port",
     "state": "connection state",
@@ -59,12 +61,27 @@ def drivers(
     features: Sequence[Feature], normal: Normal, table: pl.DataFrame, weights: Floats
 ) -> list[tuple[Driver, ...]]:
     """For each row, the features of the greatest `weights` [rows, features], put into words."""
-    ranked = np.argsort(-weights, axis=1, kind="stable")[:, :_DRIVERS]
+    ranked = np.argsort(-weights, axis=1, kind="stable")[:, : 2 * _DRIVERS]
     values = {at: values_of(features[at], table).to_list() for at in np.unique(ranked)}
-    return [
-        tuple(_driver(features[at], values[at][row], normal) for at in best if weights[row, at] > 0)
-        for row, best in enumerate(ranked)
-    ]
+    found = []
+    for row, (strongest, *others) in enumerate(ranked):
+        # After the strongest, a feature tells something only if it matters and is out of the ordinary.
+        least = weights[row, strongest] * _LEAST_SHARE
+        telling = [
+            at
+            for at in others
+            if weights[row, at] > least and not _usual(features[at], values[at][row], normal)
+        ]
+        chosen = [strongest, *telling][:_DRIVERS] if least > 0 else []
+        found.append(tuple(_driver(features[at], values[at][row], normal) for at in chosen))
+    return found
+
+
+def _usual(feature: Feature, value: float | str | None, normal: Normal) -> bool:
+    if isinstance(value, str):
+        return normal.shares.get(feature.name, {}).get(value, 0) >= _COMMON
+    span = normal.ranges.get(feature.name)
+    return value is None or (span is not None and span.low <= value <= span.high)
 
 
 def _driver(feature: Feature, value: float | str | None, normal: Normal) -> Driver:
@@ -73,15 +90,18 @@ def _driver(feature: Feature, value: float | str | None, normal: Normal) -> Driv
         usual = " to ".join(dict.fromkeys(_text(feature, edge) for edge in (span.low, span.high)))
     elif shares := normal.shares.get(feature.name):
         commonest = max(shares, key=shares.__getitem__)
-        usual = f"{commonest} in {shares[commonest]:.0%} of flows"
+        usual = f"{_text(feature, commonest)} in {shares[commonest]:.0%} of flows"
         if isinstance(value, str) and value != commonest:
             usual += f", this in {shares.get(value, 0):.1%}"
-    return Driver(feature.name, _DESCRIPTIONS.get(feature.name, feature.name), _text(feature, value), usual)
+    description = _DESCRIPTIONS.get(feature.name, feature.name.replace(".", " ", 1))
+    return Driver(feature.name, description, _text(feature, value), usual)
 
 
 def _text(feature: Feature, value: float | str | None) -> str:
-    if value is None or isinstance(value, str):
-        return "none" if value is None else value[:64]
+    if value is None:
+        return "none"
+    if isinstance(value, str):
+        return _PROTOCOLS[value] if feature.name == "protocol" else value[:64]
     if feature.name == "dst_port":
         return f"{value:.0f}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -1,16 +1,18 @@
 """What a restart must remember besides incidents: the host context, and which rows were read."""
 
 import time
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from fedids.detection.store import Store
 from fedids.features.context import HostContext, context_inputs
-from fedids.flows import COMMON
+from fedids.flows import RECORD
 
 _JOURNAL_ROWS = 500_000
 _JOURNAL_ENTRIES = 5_000
@@ -84,9 +86,7 @@ class Seen:
         """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
         chain = self.chain
         if table.height:
-            common = [name for name in table.columns if name in COMMON and name != "label"]
-            hashes = table.select(common if "start" in common else pl.exclude("row", "label")).hash_rows()
-            totals = np.cumsum(hashes.to_numpy().view(np.int64)) + np.int64(chain.total)
+            totals = np.cumsum(_checksums(table)) + np.int64(chain.total)
             if chain.rows == 0:
                 chain.log = int(totals[0])
                 self._known = np.array(
@@ -115,3 +115,20 @@ class Seen:
             self._store.run("REPLACE INTO marks VALUES (?, ?, ?, 0)", log, mark, time.time())
         self._store.run("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, 1)", log, self.chain.total, time.time())
         self._unsaved, self._end = [], self.chain.total
+
+
+def _checksums(table: pl.DataFrame) -> NDArray[np.int64]:
+    """One for each row. Polars' own hash may change with its version, and marks outlive upgrades."""
+    names = [
+        name for name in table.columns if name in RECORD or ("start" not in table.columns and "." in name)
+    ]
+    sums = np.zeros(table.height, np.uint64)
+    for column in table.select(sorted(names)):
+        if column.dtype == pl.String:
+            texts = column.drop_nulls().unique()
+            codes = [zlib.crc32(text.encode()) for text in texts.to_list()]
+            column = column.replace_strict(texts, codes, default=None, return_dtype=pl.Float64)
+        sums += column.to_physical().cast(pl.Float64).fill_null(-1).to_numpy().view(np.uint64)
+        sums ^= sums >> 32
+        sums *= np.uint64(0x9E3779B97F4A7C15)
+    return sums.view(np.int64)

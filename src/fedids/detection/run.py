@@ -110,8 +110,8 @@ def follow(
         if metrics:
             stack.enter_context(serving_metrics(metrics, store.folder))
         store.hasten()
+        _LOG.info("following %s", ", ".join(feed.name for feed in feeds))
         with courier.in_background(store.folder) as delivery:
-            _LOG.info("following %s", ", ".join(feed.name for feed in feeds))
             started = pruned = time.monotonic()
             reviewed = started - _REVIEW
             while not (stop.is_set() or delivery.done() or all(feed.ended for feed in feeds)):
