@@ -14,6 +14,7 @@ from fedids.deployment.papers import foundation_of
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.status import read_status
 from fedids.errors import FedidsError
+from tests.deployment.checks import edit
 
 KEEPERS, SITES = ("core", "edge", "cable"), ("north", "east", "south")
 FEDERATION = f"""
@@ -29,12 +30,7 @@ def set_up(folder, text=FEDERATION):
     (folder / "federation.toml").write_text(text)
     for made in init(folder / "federation.toml", folder):
         if (made / "site.toml").exists():
-            edit(made / "site.toml", "# epsilon =", "epsilon =")
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new))
+            edit(made / "site.toml", ("# epsilon =", "epsilon ="))
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +75,7 @@ def test_keys_are_their_owners_alone_and_are_in_nothing_that_is_sent(home):
         ('"off"', "false", 'write a number without quotes, or "off"'),
         ('"off"', '"off"\n[training]\nepsilon = 3', "write epsilon at the top"),
         ('"off"', '"off"\nround = 3', "there is no setting round"),
-        ('"off"', '"off"\nversion = 2', "Upgrade fedids"),
+        ('"off"', '"off"\nformat_version = 2', "Upgrade fedids"),
         ('"off"', "3\n[schedule]\ntolerance = 0.1", "sites withhold under differential privacy"),
         (":8002", "", "a host name or IPv4 address and a port"),
         ("'north', ", "", "a round needs 3 sites"),
@@ -101,7 +97,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
 
 
 def test_a_sites_operator_must_choose_its_epsilon(home):
-    edit(home / "west/site.toml", "epsilon =", "# epsilon =")
+    edit(home / "west/site.toml", ("epsilon =", "# epsilon ="))
     with pytest.raises(FedidsError, match="epsilon has no default"):
         request_to_join(home / "west")
 
@@ -145,7 +141,7 @@ def test_a_revoked_name_does_not_return(home):
 
 def test_a_site_refuses_keepers_that_its_own_file_does_not_name(home):
     core = foundation_of(home / "north").charter.keeper_cards["core"].fingerprint
-    edit(home / "north/site.toml", core, "0" * 64)
+    edit(home / "north/site.toml", (core, "0" * 64))
     with pytest.raises(FedidsError, match="they differ in core"):
         accept_welcome(home / "north", home / "coordinator/welcomes/north.welcome")
     with pytest.raises(FedidsError, match="they differ in core"):

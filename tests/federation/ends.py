@@ -5,16 +5,14 @@ import os
 import socket
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedids.deployment import certificates
 from fedids.experiments.flower_network import run_on_flower
 from fedids.experiments.processes import Processes, free_port
 from fedids.federation import flare
-from fedids.federation.inprocess import Conditions, InProcess
-from fedids.federation.messages import Message
-from fedids.trust.signed import Signed
+from fedids.federation.inprocess import InProcess
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = ("north", "south")
@@ -48,8 +46,6 @@ class Obedient:
             raise RuntimeError("as told")
         if message == b"die":
             os._exit(0)
-        if message.startswith(b"say "):
-            return message[4:]
         if message.startswith(b"meet "):
             mine, other = map(Path, json.loads(message[5:]))
             mine.touch()
@@ -79,27 +75,7 @@ def relay(transport, port, **extras):
             print(json.dumps(calls[name](*arguments)), file=stream, flush=True)
 
 
-class Embedded(InProcess):
-    """Its clock is virtual, so a party is late or fails when the conditions say so, and only in training."""
-
-    def __init__(self):
-        super().__init__({name: Obedient(name) for name in NAMES}, Conditions(failure=1.0), len(NAMES))
-        self.failing = self._message("Train")
-
-    def slow(self, _):
-        return b"say " + self._message("Upload")
-
-    def _message(self, kind):
-        fields = {"federation": "0" * 64, "sender": "a", "recipient": "b", "body": "", "signature": b""}
-        return Message(Signed(round=1, kind=kind, **fields)).to_bytes()
-
-
 class Relayed:
-    failing = b"fail"
-
-    def slow(self, until):
-        return meet(until.with_suffix(".asked"), until)
-
     def __init__(self, processes, folder):
         self.processes, self.folder = processes, folder
         self.listener = socket.create_server(("127.0.0.1", 0))
@@ -132,6 +108,10 @@ def provision(folder, names):
         request = certificates.signing_request(folder / name, name)
         certificates.credentials_of(folder / name).root.write_bytes(root)
         certificates.install(folder / name, certificates.issue(folder / "coordinator", name, request))
+
+
+def in_process(_):
+    return closing(InProcess({name: Obedient(name) for name in NAMES}, workers=4))
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """What every transport promises. A new one needs a line in TRANSPORTS."""
 
 import random
-from contextlib import closing
 
 import pytest
 
-from tests.federation.ends import Embedded, meet, on_flare, on_flower
+from tests.federation.ends import in_process, meet, on_flare, on_flower
 
-TRANSPORTS = {"in-process": lambda _: closing(Embedded()), "flare": on_flare, "flower": on_flower}
+TRANSPORTS = {"in-process": in_process, "flare": on_flare, "flower": on_flower}
 PATIENCE = 300
 
 
@@ -35,8 +34,6 @@ def test_parties_work_side_by_side(transport, tmp_path):
 def test_late_and_failing_parties_are_absent_and_a_late_answer_is_never_taken_for_the_next(
     transport, tmp_path
 ):
-    assert transport.exchange({"north": transport.slow(tmp_path / "go")}, 0.5) == {}
+    assert transport.exchange({"north": meet(tmp_path / "n", tmp_path / "go")}, 0.5) == {}
     (tmp_path / "go").touch()
-    assert transport.exchange({"north": b" again", "south": transport.failing}, None) == {
-        "north": b"north again"
-    }
+    assert transport.exchange({"north": b" again", "south": b"fail"}, None) == {"north": b"north again"}

@@ -68,7 +68,9 @@ def receive(folder: Path, settings: SiteSettings, learner: LocalLearner, deliver
 
 def _own_model(learner: LocalLearner, delivery: Delivery) -> Model:
     if learner.data.name in delivery.plan.sites:
-        return personalise(learner, delivery.plan, delivery.state)
+        choice = personalise(learner, delivery.plan, delivery.state)
+        _log.info("keeping the %s model. %s", choice.kept, choice.reason)
+        return choice.model
     return delivery.plan.model(delivery.state.weights)
 
 

@@ -20,6 +20,7 @@ from fedids.federation import flare
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
 from fedids.federation.transport import Transport
+from fedids.intelligence.hub import exchange
 from fedids.models.file import save_model
 from fedids.trust.records import Refused
 
@@ -51,7 +52,7 @@ class DeployedCoordinator:
         self._due_since: float | None = None
         self._published = 0
         self._offer_after: dict[str, float] = {}
-        self._chores_after = 0.0
+        self._chores_after = self._sightings_after = 0.0
 
     def attach(self, network: Network, bar: Callable[[Collection[str]], None] = lambda _: None) -> None:
         """`bar` shuts revoked sites out of the network. The ledger refuses them with or without it."""
@@ -141,6 +142,13 @@ class DeployedCoordinator:
 
     def _chores(self) -> None:
         self.reporter.warn_of_expiry()
+        present = self.role.chain.members.cards.keys() & self._network.connected()
+        if present and time.monotonic() > self._sightings_after:
+            try:
+                exchange(self.role, self.folder, present)
+            except (FedidsError, OSError) as error:
+                self.reporter.fail(f"sightings were not exchanged: {describe(error)}")
+            self._sightings_after = time.monotonic() + self.settings.timing.sightings_seconds
 
     def _change_members(self) -> None:
         for path in pending_changes(self.folder):

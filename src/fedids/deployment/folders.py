@@ -11,9 +11,10 @@ from fedids.trust.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
 COORDINATOR: Final = "coordinator"
+STATE_FOLDER = "state"  # a site's detector keeps its incidents here
 
 _PARTY = """\
-version = {version}
+format_version = {version}
 name = "{name}"
 address = "{address}"  # the coordinator's
 """
@@ -33,6 +34,10 @@ smallest_cohort = 3
 # recent = ["/opt/zeek/logs/2*"]  # the traffic to compare and calibrate a new model on
 # incidents_per_day = 10
 promote = "manually"  # or "if-no-worse", or "always"
+
+[intelligence]  # indicators from other sites arrive in any case
+share = false  # true reports sightings: keyed tokens of outside attackers' addresses
+own = []  # this site's public ranges, such as "198.51.100.0/24". Like private ones, they are never reported.
 """
 
 

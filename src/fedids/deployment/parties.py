@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from fedids.deployment.audit import AuditLog
 from fedids.deployment.certificates import credentials_of
-from fedids.deployment.folders import require_role
+from fedids.deployment.folders import STATE_FOLDER, require_role
 from fedids.deployment.joining import check_keepers, party_settings
 from fedids.deployment.papers import foundation_of
 from fedids.deployment.settings import SiteSettings
@@ -17,6 +17,7 @@ from fedids.federation import flare, messages
 from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
 from fedids.federation.site import Site
+from fedids.intelligence.reporter import Informant
 from fedids.trust.charter import Charter
 
 _UNREACHABLE_SECONDS = 30
@@ -105,4 +106,5 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
         learner,
         settings.privacy.policy(),
         on_model=lambda delivery: receive(folder, settings, learner.local, delivery),
+        extensions=Informant(lambda _: folder / STATE_FOLDER, settings.intelligence).extensions,
     )

@@ -17,6 +17,7 @@ from pydantic import (
 from fedids.errors import FedidsError
 from fedids.federation.flare import Address
 from fedids.federation.site import Policy
+from fedids.intelligence.reporter import Sharing
 from fedids.learning.settings import Training
 from fedids.storage import check_format_version
 from fedids.trust.charter import SECURE_COHORT, Rules, Schedule
@@ -60,12 +61,13 @@ class Timing(Section):
     grace_seconds: Positive = 120  # how long a round waits for a site that has just dropped out
     answer_seconds: Positive = 900  # for any answer but an update, which has the schedule's deadline
     check_seconds: Positive = 30  # between the chores of an idle coordinator
+    sightings_seconds: Positive = 300  # between exchanges of sightings and indicators
 
 
 class FederationSettings(Section):
     """What `federation init` reads, and the coordinator's own file."""
 
-    version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     address: HostPort
     keepers: tuple[PartyName, ...] = Field(min_length=3, max_length=16)
     sites: tuple[PartyName, ...] = Field(min_length=1)
@@ -108,7 +110,7 @@ class FederationSettings(Section):
 
 
 class KeeperSettings(Section):
-    version: int = FORMAT_VERSION
+    format_version: int = FORMAT_VERSION
     name: PartyName
     address: HostPort
 
@@ -147,6 +149,7 @@ class SiteSettings(KeeperSettings):
     data: Data
     privacy: Privacy
     models: Models = Models()
+    intelligence: Sharing = Sharing()
     keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts
 
 
@@ -158,7 +161,7 @@ def read_settings(path: Path, kind: type[Settings]) -> Settings:
         given = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise FedidsError(f"{path} is not a TOML file in UTF-8: {error}") from None
-    if isinstance(version := given.get("version"), int):
+    if isinstance(version := given.get("format_version"), int):
         check_format_version(path, version, FORMAT_VERSION)
     try:
         return kind.model_validate(given)

@@ -8,10 +8,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.settings import Data
 from fedids.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.flows import ReadOptions, stream_flows
+from fedids.intelligence.verdicts import with_verdicts
 from fedids.learning.learner import Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
@@ -20,8 +22,6 @@ from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData, with_usable_labels
 from fedids.learning.state import State
 from fedids.storage import replacing
-
-LABELLED_FOLDER = "labelled"
 
 _ROWS_FILE = "training.parquet"
 _DAY = 86_400
@@ -55,8 +55,7 @@ def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
     for flows in stream_flows(latest(folder, data.paths, data.days), reading(folder, data)):
         table = with_usable_labels(context.extend(flows.table))
         tables.append(table if unlabelled else table.drop_nulls("label"))
-    tables += map(pl.read_parquet, sorted((folder / LABELLED_FOLDER).glob("*.parquet")))
-    return pl.concat(tables, how="diagonal_relaxed")
+    return with_verdicts(pl.concat(tables, how="diagonal_relaxed"), folder / STATE_FOLDER)
 
 
 class LogLearner:

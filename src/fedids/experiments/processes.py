@@ -44,7 +44,7 @@ class Processes:
                 stdout=log,
                 stderr=log,
                 env=self.environment,
-                start_new_session=True,
+                process_group=0,
             )
 
     def call(self, command: Sequence[object]) -> None:

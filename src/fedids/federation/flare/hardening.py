@@ -5,6 +5,7 @@ to, both ends accept TLS 1.2 and listen on a second port without TLS, and a clie
 certificate authorities and tells the server its inside address.
 """
 
+import logging
 import ssl
 import time
 from collections.abc import Callable
@@ -56,6 +57,7 @@ class _PatientLogin(authenticator.Authenticator):  # type: ignore[misc]
     """FLARE's client gives up for good if the server stalls or restarts during the login."""
 
     def authenticate(self, *arguments: Any) -> Any:
+        self.logger = logging.getLogger(authenticator.__name__)  # its notes belong in FLARE's log
         while True:
             try:
                 return super().authenticate(*arguments)

@@ -1,0 +1,100 @@
+"""The real command line, with traps that stop a party at a chosen step, and a copy of every message.
+
+A trap is an empty file, traps/PARTY/WHEN STEP. It is sprung once: "before" and "after" are `kill -9` before
+the step's work and after it but before its answer is used, and "frozen" is SIGSTOP.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from fedids.federation.messages import Message
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = (sys.executable, __file__)
+ROUND = (
+    *("Train", "Deliver", "Propose Commitments", "Reveal", "Measure"),
+    *("Propose Verdicts", "Release", "Propose Aggregation"),
+)
+
+
+def set_traps(cluster, party, *traps):
+    (cluster.folder / "traps" / party).mkdir(parents=True, exist_ok=True)
+    for trap in traps:
+        (cluster.folder / "traps" / party / trap).touch()
+
+
+def unsprung(cluster):
+    return sorted(f"{path.parent.name}: {path.name}" for path in cluster.folder.glob("traps/*/*"))
+
+
+def finish_despite_kills(cluster, training, meanwhile=lambda: None):
+    """Restart whatever is killed until the training has ended. Returns those that were."""
+    killed, deadline = [], time.monotonic() + 3000
+    while not cluster.has_finished(training):
+        assert time.monotonic() < deadline, cluster.status()
+        for name, process in list(cluster.running.items()):
+            if process.poll() is not None:
+                assert process.returncode == -signal.SIGKILL, cluster.log(name)
+                killed.append(name)
+                cluster.run(name)
+        meanwhile()
+        time.sleep(0.2)
+    return killed
+
+
+def step_of(request):
+    signed = Message.from_bytes(request).signed
+    step = f"Propose {json.loads(signed.body)['kind']}" if signed.kind == "Propose" else signed.kind
+    return f"{step} of statistics" if step in ROUND and not signed.round else step
+
+
+def _spring(folder, when, request):
+    trap = folder.parent / "traps" / folder.name / f"{when} {step_of(request)}"
+    if trap.exists():
+        trap.unlink()
+        os.kill(os.getpid(), signal.SIGSTOP if when == "frozen" else signal.SIGKILL)
+
+
+def _trap_party(folder):
+    from fedids.deployment.parties import DeployedParty
+
+    handle, wire = DeployedParty.handle, folder.parent / "wire" / folder.name
+    wire.mkdir(parents=True, exist_ok=True)
+
+    def trapped(party, request):
+        _spring(folder, "frozen", request)
+        _spring(folder, "before", request)
+        answer = handle(party, request)
+        stem = f"{time.time_ns()} {step_of(request)}"
+        (wire / f"{stem}.in").write_bytes(request)
+        (wire / f"{stem}.out").write_bytes(answer)
+        _spring(folder, "after", request)
+        return answer
+
+    DeployedParty.handle = trapped
+
+
+def _trap_coordinator(folder):
+    from fedids.federation.flare.server import FlareTransport
+
+    exchange = FlareTransport.exchange
+
+    def trapped(transport, requests, timeout):
+        request = next(iter(requests.values()))
+        _spring(folder, "before", request)
+        answers = exchange(transport, requests, timeout)
+        _spring(folder, "after", request)
+        return answers
+
+    FlareTransport.exchange = trapped
+
+
+if __name__ == "__main__":
+    from fedids.cli.main import main
+
+    (_trap_coordinator if sys.argv[1] == "coordinator" else _trap_party)(Path(sys.argv[2]))
+    main()
