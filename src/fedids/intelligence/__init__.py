@@ -1,0 +1,1 @@
+"""What is learned from incidents: sightings, campaigns, indicators and analysts' verdicts."""

@@ -1,0 +1,64 @@
+"""Which addresses may be spoken of, and the tokens that stand for them."""
+
+import hmac
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, collapse_addresses, ip_network
+
+from fedids.detection.suppressions import address_of
+
+Address = IPv4Address | IPv6Address
+Network = IPv4Network | IPv6Network
+
+# Not `is_private`, which also takes in the documentation ranges and changes between Python releases.
+NEVER_OUTSIDE = (
+    *(
+        "10.0.0.0/8",
+        "172.16.0.0/12",
+        "192.168.0.0/16",
+        "100.64.0.0/10",
+        "fc00::/7",
+    ),  # private and carrier NAT
+    *("127.0.0.0/8", "::1/128", "169.254.0.0/16", "fe80::/10"),  # loopback and link-local
+    *("0.0.0.0/8", "::/128", "224.0.0.0/3", "ff00::/8"),  # unspecified, multicast, reserved and broadcast
+)
+_TOKEN_BYTES = 16
+
+
+def parse(text: str | None) -> Address | None:
+    """One value for every spelling of an address, and None for whatever else a log has in its place."""
+    address = address_of(text and text.partition("%")[0])
+    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+
+
+def network_of(text: str) -> Network:
+    """Raises ValueError, which says what to write."""
+    try:
+        network = ip_network(text.strip(), strict=False)
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address, or a network like 198.51.100.0/24") from None
+    if isinstance(network, IPv6Network) and (mapped := network.network_address.ipv4_mapped):
+        return IPv4Network((mapped, network.prefixlen - 96))
+    return network
+
+
+def token_of(key: bytes, address: str) -> str:
+    """`address` is spelt as `parse` gives it."""
+    return hmac.digest(key, address.encode(), "sha256")[:_TOKEN_BYTES].hex()
+
+
+@dataclass(frozen=True)
+class Exempt:
+    """The addresses that a site neither reports nor matches: its own, and those on its allowlist."""
+
+    networks: tuple[Network, ...]
+
+    @classmethod
+    def of(cls, own: Iterable[str], allowed: Iterable[Network] = ()) -> "Exempt":
+        networks = [*map(network_of, (*NEVER_OUTSIDE, *own)), *allowed]
+        fours = collapse_addresses(network for network in networks if isinstance(network, IPv4Network))
+        sixes = collapse_addresses(network for network in networks if isinstance(network, IPv6Network))
+        return cls((*fours, *sixes))
+
+    def __contains__(self, address: Address) -> bool:
+        return any(address in network for network in self.networks)

@@ -1,0 +1,199 @@
+"""Campaigns: one token at several sites, or one family surging at several at once."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from fedids.detection.incidents import KINDS
+from fedids.intelligence.files import Stored, load
+from fedids.intelligence.messages import (
+    FEWEST_WITNESSES,
+    MOST_INDICATORS,
+    MOST_WITNESSES,
+    WINDOW_HOURS,
+    Family,
+    Indicator,
+    Sighting,
+    Sightings,
+    Token,
+    Witness,
+    moment_of,
+)
+from fedids.trust.records import Digest, Name, Record
+
+CAMPAIGNS_FILE = "campaigns.json"
+
+# A site surges in an hour with this many flows of a family, and this many times its other hours' mean.
+_SURGE_FLOWS, _SURGE_RATIO = 100, 5
+# Among many sites a few surge in any hour by chance, so a campaign takes a share of them too.
+_SURGE_SITES, _SURGE_SHARE = 3, 0.1
+_KEPT = timedelta(days=30)
+_MOST_KEPT = 5000
+
+Joined = Mapping[str, Mapping[str, Sighting]]  # by token, then by site
+
+
+class Campaign(Record):
+    """`sites` has each site's flows. `first` and `last` are whole hours around them. A surge has no token."""
+
+    families: tuple[Family, ...]
+    sites: dict[Name, int]
+    first: datetime
+    last: datetime
+    token: Token | None = None
+    key: Digest | None = None
+    listed_until: datetime | None = None
+
+    @property
+    def flows(self) -> int:
+        return sum(self.sites.values())
+
+    @property
+    def title(self) -> str:
+        what = " and ".join(KINDS[family].title.lower() for family in self.families)
+        how = "from one outside address" if self.token else "surging"
+        return f"{what.capitalize()} {how} at {len(self.sites)} sites"
+
+
+class Campaigns(Stored):
+    campaigns: tuple[Campaign, ...] = ()
+
+
+def read_campaigns(folder: Path | str) -> list[Campaign]:
+    """The last month's, latest first, from a coordinator's folder."""
+    now, stored = datetime.now(UTC), load(Path(folder) / CAMPAIGNS_FILE, Campaigns) or Campaigns()
+    return [_unlisted(one) if (one.listed_until or now) < now else one for one in stored.campaigns]
+
+
+def join(reports: Mapping[str, Sightings]) -> Joined:
+    """The tokens that enough sites have seen."""
+    by_token: dict[str, dict[str, Sighting]] = defaultdict(dict)
+    for site, report in sorted(reports.items()):
+        for sighting in report.sightings:
+            by_token[sighting.token][site] = sighting
+    return {token: seen for token, seen in by_token.items() if len(seen) >= FEWEST_WITNESSES}
+
+
+def indicators_of(joined: Joined) -> tuple[Indicator, ...]:
+    """Each with its latest witnesses. If there are too many, those that most sites have seen."""
+    indicators = []
+    for token in sorted(joined, key=lambda token: (-len(joined[token]), token))[:MOST_INDICATORS]:
+        witnesses = [
+            Witness(site=site, family=seen.family, hour=max(seen.flows), signature=seen.signature)
+            for site, seen in joined[token].items()
+        ]
+        witnesses.sort(key=lambda witness: -witness.hour)
+        indicators.append(Indicator(token=token, witnesses=tuple(witnesses[:MOST_WITNESSES])))
+    return tuple(indicators)
+
+
+def campaigns_of(reports: Mapping[str, Sightings], joined: Joined, key: str) -> list[Campaign]:
+    expiries = {indicator.token: indicator.expires for indicator in indicators_of(joined)}
+    campaigns = []
+    for token, seen in joined.items():
+        hours = [hour for sighting in seen.values() for hour in sighting.flows]
+        campaigns.append(
+            Campaign(
+                families=tuple(sorted({sighting.family for sighting in seen.values()})),
+                sites={site: sum(sighting.flows.values()) for site, sighting in seen.items()},
+                first=moment_of(min(hours)),
+                last=moment_of(max(hours) + 1),
+                token=token,
+                key=key,
+                listed_until=expiries.get(token),
+            )
+        )
+    return [*campaigns, *_surges(reports, joined)]
+
+
+def _surges(reports: Mapping[str, Sightings], joined: Joined) -> Iterator[Campaign]:
+    peaks: dict[Family, dict[int, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
+    for site, report in sorted(reports.items()):
+        for family, flows in _unexplained(report, joined).items():
+            for hour, count in flows.items():
+                if count >= max(_SURGE_FLOWS, _SURGE_RATIO * (flows.total() - count) / (WINDOW_HOURS - 1)):
+                    peaks[family][hour][site] = count
+    needed = max(_SURGE_SITES, math.ceil(_SURGE_SHARE * len(reports)))
+    for family, by_hour in sorted(peaks.items()):
+        # Neighbouring hours count together, since an attack pays no heed to the clock.
+        pairs = ([hour for hour in (start, start + 1) if hour in by_hour] for start in by_hour)
+        busy = {hour for pair in pairs if len(_added(by_hour[h] for h in pair)) >= needed for hour in pair}
+        for run in _runs(sorted(busy)):
+            sites = dict(sorted(_added(by_hour[hour] for hour in run).items()))
+            yield Campaign(
+                families=(family,), sites=sites, first=moment_of(run[0]), last=moment_of(run[-1] + 1)
+            )
+
+
+def _unexplained(report: Sightings, joined: Joined) -> dict[Family, Counter[int]]:
+    """A site's flows by family and hour, less those of any token that is a campaign of its own."""
+    flows: dict[Family, Counter[int]] = defaultdict(Counter)
+    for family, by_hour in report.unattributed.items():
+        flows[family].update(by_hour)
+    for sighting in report.sightings:
+        if sighting.token not in joined:
+            flows[sighting.family].update(sighting.flows)
+    return flows
+
+
+def _added(counts: Iterable[Counter[str]]) -> Counter[str]:
+    return sum(counts, Counter())
+
+
+def _runs(hours: Sequence[int]) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for hour in hours:
+        if not runs or hour > runs[-1][-1] + 1:
+            runs.append([])
+        runs[-1].append(hour)
+    return runs
+
+
+def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: datetime) -> list[Campaign]:
+    """The current campaigns with what has slid out of their window, and the earlier ones that have ended."""
+    left = dict(enumerate(earlier))
+    by_token = {one.token: number for number, one in left.items() if one.token}
+    # Only a campaign that was live at the last exchange can have changed its token since.
+    open_ended = [n for n, one in left.items() if one.token is None or one.listed_until]
+    campaigns = []
+    for campaign in current:
+        number = by_token.get(campaign.token or "")
+        if number is None:
+            alike = (n for n in open_ended if n in left and _may_continue(left[n], campaign))
+            number = min(alike, key=lambda n: _distance(left[n], campaign), default=None)
+        campaigns.append(campaign if number not in left else _merged(left.pop(number), campaign))
+    campaigns += (_unlisted(one) for one in left.values() if one.last > now - _KEPT)
+    campaigns.sort(key=lambda one: (one.last, len(one.sites), one.flows), reverse=True)
+    return campaigns[:_MOST_KEPT]
+
+
+def _may_continue(old: Campaign, new: Campaign) -> bool:
+    """A new key changes every token, and then only a campaign's shape says that it is the same one."""
+    return (
+        (old.token is None) == (new.token is None)
+        and (old.key != new.key or old.token is None)
+        and old.first <= new.first < old.last
+        and set(new.families) <= set(old.families)
+        and len(old.sites.keys() & new.sites.keys()) >= FEWEST_WITNESSES
+    )
+
+
+def _distance(old: Campaign, new: Campaign) -> int:
+    return sum(abs(flows - old.sites.get(site, 0)) for site, flows in new.sites.items())
+
+
+def _merged(old: Campaign, new: Campaign) -> Campaign:
+    return new.model_copy(
+        update={
+            "families": tuple(sorted({*old.families, *new.families})),
+            "sites": dict(sorted((Counter(old.sites) | Counter(new.sites)).items())),
+            "first": min(old.first, new.first),
+            "last": max(old.last, new.last),
+        }
+    )
+
+
+def _unlisted(campaign: Campaign) -> Campaign:
+    return campaign.model_copy(update={"listed_until": None})

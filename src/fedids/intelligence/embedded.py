@@ -1,0 +1,49 @@
+"""One exchange of sightings in one process, among the same roles that a deployment runs."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import cast
+
+from fedids.federation.embedded import federate
+from fedids.intelligence.campaigns import Campaign
+from fedids.intelligence.hub import exchange
+from fedids.intelligence.reporter import Informant, Sharing
+from fedids.learning.learner import Learner
+from fedids.trust.charter import Charter
+from fedids.trust.entries import Founding
+from fedids.trust.store import LEDGER_FILE, Store
+
+
+class _Resting:
+    """In place of the learner of a site that will not be asked to train."""
+
+    def restore(self, snapshot: bytes) -> None:
+        pass
+
+
+def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Sharing) -> list[Campaign]:
+    """`states` has every site's state folder. The federation is the one in `folder`, or is founded there."""
+    charter, informant = _charter_in(folder), Informant(lambda site: states[site.identity.name], sharing)
+    learners = dict.fromkeys(states, cast(Learner, _Resting()))
+    with (
+        federate(
+            learners,
+            folder,
+            charter.rules,
+            seed=charter.seed,
+            keepers=len(charter.keepers),
+            extensions=informant.extensions,
+        )
+        if charter
+        else federate(learners, folder, extensions=informant.extensions)
+    ) as federation:
+        return exchange(federation.coordinator, folder)
+
+
+def _charter_in(folder: Path) -> Charter | None:
+    if not (folder / LEDGER_FILE).exists():
+        return None
+    with closing(Store(folder / LEDGER_FILE, writable=False)) as store:
+        block = store.block(0)
+    return Founding.from_bytes(block.entry).charter if block else None

@@ -1,0 +1,61 @@
+"""Indicators in the forms that other tools load. Each must have its address."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from fedids.detection.incidents import KINDS
+from fedids.intelligence.indicators import Listed
+
+_NAMESPACE = uuid.UUID("5b0f6f0e-3c1d-4b53-9a57-8e6f2d7c41a9")
+
+
+def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
+    """A STIX 2.1 bundle. A listing keeps its id, so that a platform that polls does not store it twice."""
+    from stix2 import v21
+
+    objects = []
+    for listed in indicators:
+        kind = "ipv6-addr" if ":" in str(listed.address) else "ipv4-addr"
+        name = uuid.uuid5(_NAMESPACE, f"{listed.address} {listed.seen} {listed.expires} {listed.why}")
+        techniques = sorted({t.id for family in listed.families if (t := KINDS[family].technique)})
+        objects.append(
+            v21.Indicator(
+                # The standard asks for version 4 here.
+                id=f"indicator--{uuid.UUID(bytes=name.bytes, version=4)}",
+                created=listed.seen,
+                modified=listed.seen,
+                name=f"{listed.address}, seen at {len(listed.sites)} sites",
+                description=listed.why,
+                indicator_types=["malicious-activity"],
+                labels=list(listed.families),
+                pattern=f"[{kind}:value = '{listed.address}']",
+                pattern_type="stix",
+                valid_from=listed.seen,
+                valid_until=listed.expires,
+                external_references=[{"source_name": "mitre-attack", "external_id": id} for id in techniques],
+                object_marking_refs=[v21.TLP_AMBER.id],
+            )
+        )
+    return f"{v21.Bundle(objects=[v21.TLP_AMBER, *objects]).serialize(indent=2)}\n"
+
+
+def to_nftables(indicators: Sequence[Listed], now: datetime) -> str:
+    """Two sets and no rule. Loading it replaces the sets' elements, and leaves the table's rules alone."""
+    lines = [
+        f"# Listed addresses at {now:%Y-%m-%d %H:%M} UTC. Load this at once: timeouts count from loading.",
+        "# It blocks nothing until a rule of yours names a set.",
+        "add table inet fedids",
+    ]
+    for version in (4, 6):
+        name = f"inet fedids listed{version}"
+        lines += [f"add set {name} {{ type ipv{version}_addr; flags timeout; }}", f"flush set {name}"]
+        for listed in indicators:
+            # To nftables a timeout of zero is none at all.
+            seconds = int((listed.expires - now).total_seconds())
+            if seconds > 0 and (":" in str(listed.address)) == (version == 6):
+                lines.append(f"add element {name} {{ {listed.address} timeout {seconds}s }}")
+    return "\n".join([*lines, ""])
+
+
+EXPORTS: dict[str, Callable[[Sequence[Listed], datetime], str]] = {"stix": to_stix, "nftables": to_nftables}

@@ -1,0 +1,36 @@
+"""Records that are kept as files, each with a format version."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from fedids.errors import FedidsError
+from fedids.storage import check_format_version
+from fedids.trust.records import Record, Refused
+
+FORMAT_VERSION = 1
+
+
+class Stored(Record):
+    version: int = FORMAT_VERSION
+
+
+class _AnyVersion(BaseModel):
+    version: int
+
+
+Kind = TypeVar("Kind", bound=Stored)
+
+
+def load(path: Path, kind: type[Kind]) -> Kind | None:
+    if not path.exists():
+        return None
+    content = path.read_bytes()
+    try:
+        check_format_version(path, _AnyVersion.model_validate_json(content).version, FORMAT_VERSION)
+        return kind.from_bytes(content)
+    except (ValidationError, Refused):
+        raise FedidsError(
+            f"{path} is damaged. Remove it: the next exchange of sightings makes another."
+        ) from None

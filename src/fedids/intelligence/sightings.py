@@ -1,0 +1,92 @@
+"""What a site's recent incidents say about outside addresses. This is in the clear, and stays at the site."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast, get_args
+
+from fedids.detection import store
+from fedids.detection.incidents import ANOMALY, Incident
+from fedids.intelligence.addresses import Exempt, parse
+from fedids.intelligence.messages import MOST_TOKENS, WINDOW_HOURS, Family, hour_of, moment_of
+
+_FEWEST_FLOWS = 3
+# In these families the far end of an inside host's flows is the attacker. In the others it is a victim.
+_CALLS_HOME = ("botnet", "infiltration")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """Flows by hour: for the busiest addresses, each under its main family, and for the rest by family."""
+
+    addresses: dict[tuple[str, Family], Counter[int]]
+    unattributed: dict[Family, Counter[int]]
+
+
+def incidents_since(state: Path, hour: int) -> list[Incident]:
+    if not (state / store.FILE_NAME).exists():
+        return []
+    with store.Store(state) as opened:
+        return opened.incidents(store.Filter(since=moment_of(hour)), limit=-1)
+
+
+def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range) -> Seen:
+    """`exempt` is the site's `own` ranges and its allowlist."""
+    found: dict[tuple[str | None, Family], Counter[int]] = defaultdict(Counter)
+    confirmed = set()
+    for incident in filter(_is_evidence, incidents):
+        for address, flows in _outsiders(incident, own, exempt):
+            if spread := _spread(incident, flows, hours):
+                found[address, cast(Family, incident.family)] += spread
+                if incident.verdict == "true":
+                    confirmed.add(address)
+    seen, named = Seen({}, defaultdict(Counter)), set[str]()
+    for address, family in sorted(
+        found, key=lambda at: (at[0] not in confirmed, -found[at].total(), str(at))
+    ):
+        by_hour = found[address, family]
+        enough = by_hour.total() >= _FEWEST_FLOWS or address in confirmed
+        if address and enough and address not in named and len(named) < MOST_TOKENS:
+            named.add(address)
+            seen.addresses[address, family] = by_hour
+        else:
+            seen.unattributed[family] += by_hour
+    return seen
+
+
+def _is_evidence(incident: Incident) -> bool:
+    """An incident that an indicator opened is none, or a listing would keep itself alive."""
+    if incident.family == ANOMALY:
+        return incident.verdict == "true"
+    return incident.family in get_args(Family) and incident.verdict != "false"
+
+
+def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tuple[str | None, int]]:
+    """The incident's flows by attacking outside address, under None where no address can be blamed."""
+    host = parse(incident.host)
+    if incident.role != "source":
+        # A flood from many sources is most often a flood from forged ones.
+        suspects = {} if incident.family == "dos" else incident.peers
+        yield None, incident.count - sum(suspects.values())
+    elif host is None:
+        suspects = {}
+    elif host not in own:
+        suspects = {str(host): incident.count}
+    else:
+        suspects = incident.peers if incident.family in _CALLS_HOME else {}
+    for text, flows in suspects.items():
+        address = parse(text)
+        if address is not None and address not in exempt:
+            yield str(address), flows
+
+
+def _spread(incident: Incident, flows: int, hours: range) -> Counter[int]:
+    """An incident has only its first and last times, so its flows are taken to lie evenly between them."""
+    first, last = (hour_of(time.timestamp()) for time in (incident.first, incident.last))
+    if last >= hours.stop + WINDOW_HOURS:
+        return Counter()
+    # A sensor's clock or time zone may be some hours ahead.
+    first, last = min(first, hours[-1]), min(last, hours[-1])
+    share, extra = divmod(flows, last - first + 1)
+    return +Counter({hour: share + (last - hour < extra) for hour in hours if first <= hour <= last})

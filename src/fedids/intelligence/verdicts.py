@@ -1,0 +1,76 @@
+"""Analysts' verdicts, which turn an incident's flows into labelled rows for the site's next training."""
+
+from pathlib import Path
+from typing import Literal
+
+import polars as pl
+
+from fedids.detection.store import Store
+from fedids.errors import FedidsError
+from fedids.features.families import FAMILIES
+from fedids.intelligence.files import FORMAT_VERSION
+from fedids.storage import check_format_version, replacing
+
+LABELLED_FOLDER = "labelled"
+
+_VERSION_KEY = "fedids.format_version"
+_SAME_FLOW = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
+
+
+def give_verdict(
+    state: Path | str, incident_id: str, verdict: Literal["true", "false"] | None, family: str | None = None
+) -> int:
+    """Mark an incident, or with None take the mark back. Returns how many rows that labels.
+
+    A true incident's rows get its own family, unless `family` corrects it.
+    """
+    if family is not None and verdict != "true":
+        raise FedidsError("only a true incident can be given a family")
+    if family not in (None, *FAMILIES[1:]):
+        raise FedidsError(f"there is no family of attack '{family}'. Choose from: {', '.join(FAMILIES[1:])}")
+    # The store's lock keeps two analysts' verdicts and rows from crossing.
+    with Store(state) as store, store.transaction():
+        incident = store.incident(incident_id)
+        if incident is None:
+            raise FedidsError(f"{state} has no incident {incident_id}")
+        store.set_verdict(incident.id, verdict)
+        path = store.folder / LABELLED_FOLDER / f"{incident.id}.parquet"
+        tables = [flows.table for flows in store.flows(incident.id)]
+        if verdict is None or not tables:
+            path.unlink(missing_ok=True)
+            return 0
+        attack = family or (incident.family if incident.family in FAMILIES else "other")
+        rows = pl.concat(tables, how="diagonal_relaxed")
+        rows = rows.with_columns(label=pl.lit(attack if verdict == "true" else "benign"))
+        with replacing(path, private=True) as stream:
+            rows.write_parquet(stream, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+        return rows.height
+
+
+def with_verdicts(table: pl.DataFrame, state: Path) -> pl.DataFrame:
+    """A site's rows, which have their host context, and after them the rows that its analysts labelled.
+
+    Where a flow is in both, the analyst's label stands and the log's goes.
+    """
+    paths = sorted((state / LABELLED_FOLDER).glob("*.parquet"))
+    if not paths:
+        return table
+    judged = pl.concat(map(_read, paths), how="diagonal_relaxed")
+    if {*_SAME_FLOW, "label"} <= {*table.columns} & {*judged.columns}:
+        marks = judged.select(_SAME_FLOW).drop_nulls("start").unique().with_columns(judged=True)
+        found = table.select(_SAME_FLOW).join(
+            marks, _SAME_FLOW, "left", nulls_equal=True, maintain_order="left"
+        )
+        table = table.with_columns(label=pl.when(found["judged"].is_null()).then("label"))
+    return pl.concat([table, judged], how="diagonal_relaxed")
+
+
+def _read(path: Path) -> pl.DataFrame:
+    try:
+        content = path.read_bytes()
+        check_format_version(path, int(pl.read_parquet_metadata(content)[_VERSION_KEY]), FORMAT_VERSION)
+        return pl.read_parquet(content)
+    except (pl.exceptions.PolarsError, KeyError, ValueError):
+        raise FedidsError(
+            f"{path} does not hold a verdict's rows. Remove it, or mark the incident again."
+        ) from None

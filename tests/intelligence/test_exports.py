@@ -1,0 +1,104 @@
+"""Against the OASIS validator and the real nft, in a network namespace of its own."""
+
+import json
+import shutil
+import socket
+import subprocess
+from datetime import UTC, datetime, timedelta
+
+import pytest
+import stix2validator
+
+from fedids.intelligence.exports import to_nftables, to_stix
+from fedids.intelligence.indicators import Listed
+
+NOW = datetime(2026, 3, 9, 12, 30, tzinfo=UTC)
+LISTED = [
+    Listed(
+        "0" * 32,
+        families,
+        ("east", "north"),
+        NOW - timedelta(hours=1),
+        NOW + timedelta(seconds=left),
+        address,
+    )
+    for address, families, left in (
+        ("203.0.113.66", ("brute-force", "scan"), 7200),
+        ("2001:db8::1", ("other",), 600),
+        ("203.0.113.1", ("botnet",), 0.5),
+    )
+]
+
+
+@pytest.fixture
+def validate(monkeypatch):
+    attempts = []
+
+    def refuse(*arguments, **_):
+        attempts.append(arguments)
+        raise OSError("this test uses no network")
+
+    monkeypatch.setattr(socket, "getaddrinfo", refuse)
+    monkeypatch.setattr(socket.socket, "connect", refuse)
+    options = stix2validator.ValidationOptions(version="2.1", strict=True, strict_types=True)
+    yield lambda text: stix2validator.validate_string(text, options)
+    assert attempts == []
+
+
+@pytest.mark.parametrize("listed", [LISTED, []], ids=["some", "none"])
+def test_stix_passes_the_validators_strict_checks(validate, listed):
+    result = validate(to_stix(listed, NOW))
+    assert (result.is_valid, result.errors, result.warnings) == (True, [], [])
+
+
+def test_the_validator_can_fail(validate):
+    assert not validate(to_stix(LISTED, NOW).replace("valid_from", "valid_since")).is_valid
+
+
+def test_stix_has_the_pattern_and_expiry_and_the_same_objects_when_exported_again():
+    objects = json.loads(to_stix(LISTED[:2], NOW))["objects"]
+    assert [(one["pattern"], one["valid_until"]) for one in objects if one["type"] == "indicator"] == [
+        ("[ipv4-addr:value = '203.0.113.66']", "2026-03-09T14:30:00Z"),
+        ("[ipv6-addr:value = '2001:db8::1']", "2026-03-09T12:40:00Z"),
+    ]
+    assert json.loads(to_stix(LISTED[:2], NOW + timedelta(minutes=5)))["objects"] == objects
+
+
+@pytest.fixture
+def nft(tmp_path):
+    def run(script):
+        command = ["unshare", "--map-root-user", "--net", "sh", "-ec", script]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    if not (shutil.which("nft") and shutil.which("unshare")):
+        pytest.skip("needs nft and unshare")
+    if failure := run("nft list ruleset").stderr:
+        pytest.skip(f"nft cannot work in a new network namespace here: {failure.strip()}")
+    for name, listed in (("all", LISTED), ("fewer", LISTED[1:]), ("none", [])):
+        (tmp_path / name).write_text(to_nftables(listed, NOW))
+    return run
+
+
+def test_nft_accepts_the_sets(nft):
+    assert nft("nft -c -f all; nft -c -f none").returncode == 0
+    assert nft("sed -i s/ipv6_addr/ipv4_addr/ all; nft -c -f all").returncode != 0
+
+
+def test_loading_adds_no_rule_and_loading_again_replaces_the_elements_and_keeps_the_operators_rule(nft):
+    def loaded(script):
+        done = nft(f"{script}; nft --json list ruleset")
+        assert done.returncode == 0, done.stderr
+        items = json.loads(done.stdout)["nftables"]
+        elements = [one["elem"] for item in items for one in item.get("set", {}).get("elem", [])]
+        return {one["val"]: one["timeout"] for one in elements}, sum("rule" in item for item in items)
+
+    assert loaded("nft -f all") == ({"203.0.113.66": 7200, "2001:db8::1": 600}, 0)
+    rule = "nft add chain inet fedids mine; nft add rule inet fedids mine ip saddr @listed4 drop"
+    assert loaded(f"nft -f all; {rule}; nft -f fewer") == ({"2001:db8::1": 600}, 1)
+
+
+def test_an_address_about_to_expire_is_left_out_and_not_listed_for_ever():
+    assert [line for line in to_nftables(LISTED, NOW).splitlines() if "element" in line] == [
+        "add element inet fedids listed4 { 203.0.113.66 timeout 7200s }",
+        "add element inet fedids listed6 { 2001:db8::1 timeout 600s }",
+    ]

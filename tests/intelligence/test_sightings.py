@@ -1,0 +1,76 @@
+from dataclasses import replace
+from ipaddress import IPv6Address
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedids.intelligence.addresses import Exempt, network_of, parse
+from fedids.intelligence.messages import hour_of, window
+from fedids.intelligence.sightings import seen_in
+from tests.intelligence.support import HOUR, NOON, SCANNER, incident
+
+OWN = Exempt.of(["198.51.100.0/24"])
+PEERS = {"192.0.2.1": 100, "10.0.0.2": 30, "198.51.100.1": 10}
+
+
+def seen(*incidents):
+    return seen_in(incidents, OWN, Exempt.of(["198.51.100.0/24"], [network_of("192.0.2.99")]), window(NOON))
+
+
+@pytest.mark.parametrize(
+    ("one", "reported"),
+    [
+        (incident(peers=PEERS), [SCANNER]),
+        (incident("2001:DB8:0::1"), ["2001:db8::1"]),
+        (incident(f"::ffff:{SCANNER}"), [SCANNER]),
+        (incident("10.0.0.1", "botnet", peers=PEERS), ["192.0.2.1"]),
+        (incident("198.51.100.7", "infiltration", peers=PEERS), ["192.0.2.1"]),
+        (incident("10.0.0.1", "brute-force", role="target", peers=PEERS), ["192.0.2.1"]),
+        (incident(family="anomaly", verdict="true"), [SCANNER]),
+        (incident(count=1, verdict="true"), [SCANNER]),
+        (incident(last=NOON + 9 * HOUR), [SCANNER]),
+        (incident("10.0.0.1", "scan", peers=PEERS), []),
+        (incident("10.0.0.1", "dos", role="target", peers=PEERS), []),
+        (incident("192.0.2.99", "botnet", peers=PEERS), []),
+        (incident(None, "botnet", peers=PEERS), []),
+        (incident(family="anomaly"), []),
+        (incident(family="indicator", verdict="true"), []),
+        (incident(verdict="false"), []),
+        (incident(count=2), []),
+        (incident(last=NOON - 24 * HOUR), []),
+        (incident(last=NOON + 400 * HOUR), []),
+        (incident("00:1b:44:11:3a:b7"), []),
+    ],
+)
+def test_which_address_an_incident_blames(one, reported):
+    assert [address for address, _ in seen(one).addresses] == reported
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        *("10.9.8.7", "172.31.0.1", "192.168.1.1", "100.64.0.1", "127.0.0.1", "169.254.1.1", "0.0.0.0"),
+        *("224.0.0.251", "255.255.255.255", "::1", "::", "fe80::1%eth0", "fd12::1", "ff02::fb"),
+        *("::ffff:10.0.0.1", "::ffff:198.51.100.3", "198.51.100.3"),
+    ],
+)
+def test_own_addresses_are_never_reported_from_either_end(address):
+    inside = incident("10.0.0.1", "botnet", peers={address: 150})
+    assert seen(incident(address), inside, replace(inside, role="target")).addresses == {}
+
+
+@given(st.integers(1, 10**9), st.integers(0, 23))
+def test_an_incidents_flows_are_all_counted_once_and_reach_its_last_hour(count, hours):
+    found = seen(incident(count=count, hours=hours))
+    (flows,) = [*found.addresses.values(), *found.unattributed.values()]
+    assert (flows.total(), max(flows)) == (count, hour_of(NOON))
+
+
+@given(st.ip_addresses())
+def test_every_spelling_of_an_address_is_one_address(address):
+    spelt = [str(address), address.exploded.upper()]
+    if address.version == 4:
+        spelt += [f"::ffff:{address}", IPv6Address(f"::ffff:{address}").exploded]
+    (one,) = set(map(parse, spelt))
+    assert all(one in network_of(text) for text in spelt)
