@@ -78,7 +78,7 @@ def simulate(
     from rich.console import Console
 
     from fedids.experiments.config import make_config, parse_setting
-    from fedids.experiments.run_folder import CONFIG_FILE
+    from fedids.experiments.run_folder import CONFIG_FILE, config_file
     from fedids.reports.summary import print_summary
 
     options = {
@@ -108,7 +108,7 @@ def simulate(
     changes = {key: value for key, value in options.items() if value is not None}
     changes.update(map(parse_setting, settings or []))
     if resume and config is None and ((out / CONFIG_FILE).exists() or not (site or data)):
-        config = out / CONFIG_FILE
+        config = config_file(out)
     run = train_with_progress(make_config(config, changes), out, resume)
     print_summary(run.metrics, Console())
     print(f"Model: {out / 'model.safetensors'}\nReport: {out / 'report.html'}", file=sys.stderr)

@@ -27,7 +27,7 @@ def check_folder(folder: Path, config: Config, resume: bool) -> None:
         raise FedidsError(
             f"{folder} already exists. Choose another --out, or add --resume to go on with its run."
         )
-    ours, theirs = (settings.model_dump() for settings in (config, stored_config(folder)))
+    ours, theirs = (settings.model_dump() for settings in (config, make_config(config_file(folder))))
     for section, value in ours.items():
         if value != theirs[section]:
             names = (
@@ -41,10 +41,10 @@ def check_folder(folder: Path, config: Config, resume: bool) -> None:
             )
 
 
-def stored_config(folder: Path) -> Config:
+def config_file(folder: Path) -> Path:
     if not (folder / CONFIG_FILE).is_file():
         raise FedidsError(f"{folder} holds no run to resume: it has no {CONFIG_FILE}.")
-    return make_config(folder / CONFIG_FILE)
+    return folder / CONFIG_FILE
 
 
 @contextmanager

@@ -1,0 +1,104 @@
+"""DP-SGD, measured on real updates."""
+
+import dp_accounting
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+
+from fedids.learning import noise
+from fedids.learning.accounting import Account, Release
+from fedids.learning.batches import Chunk
+from fedids.learning.descent import Descent
+from fedids.learning.learner import BudgetSpent
+from fedids.learning.local import LocalLearner
+from fedids.learning.memory import Memory
+from fedids.models.networks import Architecture
+from tests.learning.tables import accuracy, play, prepare, table, trained
+
+PRIVATE = {"epsilon": 2.0, "batch_size": 256, "local_steps": 1, "schedule": "constant", "strategy": "fedavg"}
+PRIVATE |= {"optimiser": "sgd", "learning_rate": 0.5}
+
+
+def releases(learner):
+    return Memory.from_bytes(learner.snapshot()).account.releases
+
+
+def test_epsilon_agrees_with_the_privacy_loss_distribution_accountant():
+    learners, plan, state = prepare({"a": table(rows=4000)}, **PRIVATE)
+    for _ in range(plan.training.rounds):
+        state = play(learners, plan, state)
+    second = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+    for release in releases(learners["a"]):
+        second.compose(release.event())
+    assert sum(release.steps for release in releases(learners["a"])) == 1 + plan.training.rounds
+    assert 1.99 < learners["a"].spent() <= 2.0
+    # Rényi accounting is an upper bound, and a little loose.
+    assert 0.8 * 2.0 < second.get_epsilon(1e-5) <= learners["a"].spent()
+
+
+def test_the_noise_in_an_update_has_the_accounted_variance():
+    learners, plan, state = prepare({"a": table(rows=4000)}, **PRIVATE, hidden=(256,), row_clip=0.7)
+    first, second = (learners["a"].train(plan, state).vector for _ in range(2))
+    expected = 0.5 * 0.7 * releases(learners["a"])[-1].noise / 256
+    # The two samples of rows add a little variance of their own.
+    assert np.std(first - second) / np.sqrt(2) == pytest.approx(expected, rel=0.08)
+
+
+@pytest.mark.parametrize(
+    "network", [Architecture("mlp", 6, (8, 5), 3), Architecture("cnn-lstm", 6, (4, 4), 3, steps=2)]
+)
+def test_one_row_moves_an_update_by_at_most_the_clip(network):
+    generator = np.random.default_rng(0)
+    weights = generator.normal(0, 1, network.size).astype(np.float32)
+    inputs = generator.normal(size=(1, 16, 6)).astype(np.float32)
+    targets = np.eye(3, dtype=np.float32)[generator.integers(3, size=(1, 16))]
+    job = Descent(network, np.arange(6), 6, "sgd", batch_size=1, row_clip=0.01)
+
+    def update(targets):
+        return job.run(weights, [Chunk(inputs, targets, 1, np.zeros((1, network.size), np.float32))], np.float32([1]))
+
+    influence = [np.linalg.norm(update(targets) - update(targets * (np.arange(16) != n)[:, None])) for n in range(16)]
+    assert max(influence) == pytest.approx(0.01, rel=1e-3)
+
+
+def test_samples_are_poisson_and_noise_is_gaussian():
+    learners, plan, _ = prepare({"a": table(rows=1000)})
+    examples = learners["a"].data.examples(plan)
+    sizes = [chunk.targets.sum() for chunk in noise.private_batches(examples, Release(0.1, 1, 1000), 90, 6, 1)]
+    rows = len(examples.training)
+    assert np.mean(sizes) == pytest.approx(0.1 * rows, rel=0.03)
+    assert np.var(sizes) == pytest.approx(0.09 * rows, rel=0.3)
+    assert stats.kstest(noise.gaussian(100_000), "norm").pvalue > 1e-6
+
+
+def test_a_spent_budget_survives_a_restart_and_stops_the_site():
+    learners, plan, state = trained({"a": table(rows=2000)}, **PRIVATE, rounds=2)
+    restarted = LocalLearner(learners["a"].data)
+    restarted.restore(learners["a"].snapshot())
+    assert restarted.spent() == learners["a"].spent()
+    with pytest.raises(BudgetSpent, match="used up"):
+        restarted.train(plan, state)
+    assert restarted.spent() <= 2.0
+
+
+def test_a_later_run_gets_only_what_is_left():
+    spent = Account().plus(Release(0.1, 2.0, 50))
+    assert spent.noise_for(0.1, 50, 3.0, 1e-5) > Account().noise_for(0.1, 50, 3.0, 1e-5)
+    with pytest.raises(BudgetSpent):
+        spent.noise_for(0.1, 50, 1.0, 1e-5)
+
+
+def test_nothing_but_the_noised_update_and_count_depends_on_the_rows():
+    rows = table(rows=3000).with_columns(pl.lit("secret-service").alias("table.kind"))
+    learners, plan, state = prepare({"a": rows}, **PRIVATE)
+    update = learners["a"].train(plan, state)
+    assert (update.counts.tolist(), update.quality, plan.statistics_blocks) == ([0, 0, 0], 1.0, ())
+    assert "secret" not in plan.model_dump_json()
+    assert len({LocalLearner(learners["a"].data).offer(plan.training).rows for _ in range(6)}) > 1
+
+
+def test_private_training_learns_with_the_default_strategy():
+    tables = {f"s{n}": table(rows=4000, seed=n) for n in range(3)}
+    learners, plan, state = trained(tables, epsilon=3.0, batch_size=256, local_steps=5)
+    assert accuracy(learners, plan, state.weights) > 0.93
