@@ -38,7 +38,7 @@ def simulate(
     ] = None,
     test: Annotated[list[Path] | None, _option("--test", "PATH", "Test on this, not on a 20% split.")] = None,
     seed: Annotated[int | None, _option("--seed", "N", "The same seed gives the same model.")] = None,
-    rounds: Annotated[int | None, _option("--rounds", "N", "Default: 100.")] = None,
+    rounds: Annotated[int | None, _option("--rounds", "N", "Default: 60.")] = None,
     model: Annotated[str | None, _option("--model", "NAME", "mlp (default) or cnn-lstm.")] = None,
     labels: Annotated[str | None, _option("--labels", "KIND", "family (default), binary or own.")] = None,
     strategy: Annotated[

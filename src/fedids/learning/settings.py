@@ -25,7 +25,7 @@ class Training(BaseModel):
     scaling: Literal["signed-log", "min-max", "standard"] = "signed-log"
     pca: int | None = Field(None, ge=1)
 
-    rounds: int = Field(100, ge=1, le=100_000)
+    rounds: int = Field(60, ge=1, le=100_000)
     strategy: str = "scaffold"
     server_rate: float = Field(1.0, gt=0)
     server_momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.0
@@ -36,7 +36,7 @@ class Training(BaseModel):
     batch_size: int = Field(128, ge=1, le=16_384)
     local_steps: int | None = Field(None, ge=1, le=10_000_000)
     local_epochs: float | None = Field(None, gt=0, le=1000)
-    gradient_clip: float = Field(2.0, gt=0)
+    gradient_clip: float = Field(4.0, gt=0)
     proximal: float = Field(0.0, ge=0)
     weight_decay: float = Field(0.0, ge=0)
 
