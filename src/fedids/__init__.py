@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from fedids.errors import FedidsError
 
 if TYPE_CHECKING:
-    from fedids.api import evaluate, load, score, train
+    from fedids.api import evaluate, load, reproduce, score, train
 
-__all__ = ["FedidsError", "evaluate", "load", "score", "train"]
+__all__ = ["FedidsError", "evaluate", "load", "reproduce", "score", "train"]
 
 
 def __getattr__(name: str) -> Any:

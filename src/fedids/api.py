@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fedids.experiments.config import Config
     from fedids.experiments.simulate import Progress, Run
 
-__all__ = ["evaluate", "load", "score", "train"]
+__all__ = ["evaluate", "load", "reproduce", "score", "train"]
 
 
 def train(
@@ -58,6 +58,27 @@ def train(
     run = simulate(config, Path(out), resume=resume, progress=progress, frames=frames)
     write_report(run.folder)
     return run
+
+
+def reproduce(
+    paper: str,
+    out: Path | str,
+    data_dir: Path | str | None = None,
+    seeds: Sequence[int] = (0,),
+    quick: bool = False,
+    resume: bool = False,
+    progress: "Progress" = lambda step: None,
+) -> dict[str, Any]:
+    """Run a paper's experiments into the folder `out`, as `fedids reproduce` does, and return the tables."""
+    from fedids.experiments.papers import PAPERS, study
+    from fedids.reports.reproduction import write_reproduction
+
+    if paper not in PAPERS:
+        raise FedidsError(f"there is no paper {paper!r}; choose from {', '.join(PAPERS)}")
+    folder = None if data_dir is None else Path(data_dir)
+    results = study.reproduce(PAPERS[paper], Path(out), folder, seeds, quick, resume, progress)
+    write_reproduction(results, Path(out))
+    return results
 
 
 def score(model: Model | Path | str, flows: Any, **reading: Any) -> pl.DataFrame:

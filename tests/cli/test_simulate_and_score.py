@@ -30,7 +30,10 @@ def test_a_run_folder_has_what_the_manual_says(folder, fedids):
     assert metrics["rounds"][-1]["loss"] < metrics["rounds"][0]["loss"]
     assert metrics["rounds"][-1]["bytes_up"] > 3 * 4 * metrics["setup"]["weights"]
     fedids("ledger", "verify", folder / "run")
-    assert "table.a" in json.loads(fedids("model", "show", folder / "run/model.safetensors", "--json").stdout)["features"]
+    assert (
+        "table.a"
+        in json.loads(fedids("model", "show", folder / "run/model.safetensors", "--json").stdout)["features"]
+    )
 
 
 def test_score_keeps_a_row_for_each_record_and_agrees_with_evaluate(folder, fedids, tmp_path):
@@ -90,7 +93,17 @@ def test_a_mistake_gets_one_message_and_writes_nothing(folder, fedids, command, 
 
 
 def test_ctrl_c_leaves_a_run_that_resumes(folder, fedids):
-    arguments = ["simulate", "--data", "flows.csv", "--out", "cut", "--rounds", "60", "--no-baselines", *QUICK]
+    arguments = [
+        "simulate",
+        "--data",
+        "flows.csv",
+        "--out",
+        "cut",
+        "--rounds",
+        "60",
+        "--no-baselines",
+        *QUICK,
+    ]
     with subprocess.Popen(
         [sys.executable, "-m", "fedids", *arguments],
         cwd=folder,

@@ -8,14 +8,18 @@ from fedids.experiments.config import Config, make_config, parse_setting, settin
 
 
 def test_a_resolved_config_reads_back_equal(tmp_path):
-    config = make_config(None, {"data.site": {"a.b": "x.csv"}, "epsilon": 2, "slow.north": 3, "strategy": "fedprox"})
+    config = make_config(
+        None, {"data.site": {"a.b": "x.csv"}, "epsilon": 2, "slow.north": 3, "strategy": "fedprox"}
+    )
     (tmp_path / "config.toml").write_text(config.to_toml())
     assert make_config(tmp_path / "config.toml") == config
 
 
 def test_options_beat_the_file_and_its_paths_are_its_own(tmp_path):
     (tmp_path / "c.toml").write_bytes(b'\xef\xbb\xbf[data]\r\npool = "a.csv"\r\n[training]\r\nrounds = 3\r\n')
-    config = make_config(tmp_path / "c.toml", dict(map(parse_setting, ["rounds=4", "labels=own", "hidden=[8, 4]"])))
+    config = make_config(
+        tmp_path / "c.toml", dict(map(parse_setting, ["rounds=4", "labels=own", "hidden=[8, 4]"]))
+    )
     assert config.data.pool == (tmp_path / "a.csv",)
     assert (config.training.rounds, config.training.labels, config.training.hidden) == (4, "own", (8, 4))
 

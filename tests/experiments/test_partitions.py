@@ -26,9 +26,15 @@ def test_iid_is_stratified():
 
 def test_label_gives_benign_and_one_family_or_more_where_sites_are_few():
     assert [set(site) - {"normal"} for site in counts("label", 4)] == [
-        {"neptune", "smurf"}, {"satan"}, {"perl"}, {"neptune", "smurf"}
+        {"neptune", "smurf"},
+        {"satan"},
+        {"perl"},
+        {"neptune", "smurf"},
     ]
-    assert [set(site) for site in counts("label", 2)] == [{"normal", "neptune", "smurf", "perl"}, {"normal", "satan"}]
+    assert [set(site) for site in counts("label", 2)] == [
+        {"normal", "neptune", "smurf", "perl"},
+        {"normal", "satan"},
+    ]
 
 
 def test_a_smaller_alpha_skews_more():

@@ -11,13 +11,13 @@ from fedids.errors import FedidsError
 from fedids.experiments.config import make_config
 from fedids.experiments.simulate import simulate
 from fedids.experiments.traffic import write_labelled_logs
+from fedids.federation.embedded import federate
+from fedids.flows import read_flows
 from fedids.learning.learner import Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.rounds import start
-from fedids.learning.site_data import SiteData
-from fedids.federation.embedded import federate
 from fedids.learning.settings import Training
-from fedids.flows import read_flows
+from fedids.learning.site_data import SiteData
 from fedids.learning.splits import hold_out
 from fedids.trust.charter import Rules
 from tests.learning.tables import CENTRES, table
@@ -40,11 +40,20 @@ def test_fedavg_equals_the_mean_worked_out_by_hand(tmp_path):
     class Steady(LocalLearner):
         def train(self, plan, state):
             vector = np.zeros(plan.size, np.float32)
-            tensors, step = plan.architecture.unflatten(vector), {"a": 0.1, "b": 0.4, "c": -0.2}[self.data.name]
-            tensors["input.weight"][plan.inputs_of(self.data.features_in(plan))] = tensors["output.bias"][:] = step
+            tensors, step = (
+                plan.architecture.unflatten(vector),
+                {"a": 0.1, "b": 0.4, "c": -0.2}[self.data.name],
+            )
+            tensors["input.weight"][plan.inputs_of(self.data.features_in(plan))] = tensors["output.bias"][
+                :
+            ] = step
             return Update(vector, np.zeros(3))
 
-    tables = {"a": table(("dos",), 100), "b": table(("dos",), 200, columns="abx"), "c": table(("dos",), 100, columns="ayz")}
+    tables = {
+        "a": table(("dos",), 100),
+        "b": table(("dos",), 200, columns="abx"),
+        "c": table(("dos",), 100, columns="ayz"),
+    }
     learners = {site: Steady(SiteData(site, rows, 0)) for site, rows in tables.items()}
     with federate(learners, tmp_path, Rules(secure=False, defence="none"), seed=0) as federation:
         result = federation.run(Training(strategy="fedavg", rounds=1, hidden=(2,), scaling="min-max"))
@@ -99,7 +108,10 @@ def test_different_sensors_and_an_unlabelled_site(tmp_path):
     assert set(federated["sites"]) == {"a", "b", "c"}
     assert min(site["family_accuracy"] for site in federated["sites"].values()) > 0.9
     assert federated["all"]["rows"] == sum(site["rows"] for site in federated["sites"].values())
-    assert fedids.evaluate(tmp_path / "sites/new/model.safetensors", frame(seed=3, columns="xyz"))["accuracy"] > 0.9
+    assert (
+        fedids.evaluate(tmp_path / "sites/new/model.safetensors", frame(seed=3, columns="xyz"))["accuracy"]
+        > 0.9
+    )
     with pytest.raises(FedidsError, match="cannot score"):
         fedids.score(tmp_path / "sites/a/model.safetensors", frames["b"])
     assert set(result.metrics["heterogeneity"]["gaps"]) == {"a", "b", "c"}
@@ -142,14 +154,24 @@ def test_a_loss_tolerance_stops_early(tmp_path):
 
 def test_a_diverging_run_says_so_and_keeps_its_last_good_model(tmp_path):
     with pytest.raises(FedidsError, match="last good model"):
-        run(tmp_path, server_rate=3000.0, strategy="fedavg", learning_rate=0.1, rounds=50, defence="none", **BARE)
+        run(
+            tmp_path,
+            server_rate=3000.0,
+            strategy="fedavg",
+            learning_rate=0.1,
+            rounds=50,
+            defence="none",
+            **BARE,
+        )
     assert np.isfinite(fedids.load(tmp_path / "model.safetensors").weights).all()
 
 
 def test_continual_training_learns_a_new_family_and_shows_what_was_forgotten(tmp_path):
     run(tmp_path / "old", {None: frame(("benign", "dos", "scan"))}, rounds=12, **BARE)
     new = frame(("benign", "dos", "botnet"), seed=1)
-    result = run(tmp_path / "new", {None: new}, start_from=tmp_path / "old/model.safetensors", rounds=12, **BARE)
+    result = run(
+        tmp_path / "new", {None: new}, start_from=tmp_path / "old/model.safetensors", rounds=12, **BARE
+    )
     forgetting = result.metrics["forgetting"]
     assert forgetting["before"]["family_recall"]["botnet"] == 0
     assert forgetting["after"]["family_recall"]["botnet"] > 0.9
@@ -158,7 +180,12 @@ def test_continual_training_learns_a_new_family_and_shows_what_was_forgotten(tmp
 
 def test_label_skew_on_real_data(shared, tmp_path):
     """A small version of the label-partition benchmark, which plain FedAvg fails."""
-    changes = {"pool": shared / "data/nsl-kdd/KDDTest+.txt.gz", "partition": "label", "data.sites": 8, "rounds": 30}
+    changes = {
+        "pool": shared / "data/nsl-kdd/KDDTest+.txt.gz",
+        "partition": "label",
+        "data.sites": 8,
+        "rounds": 30,
+    }
     config = make_config(None, {**changes, "hidden": [64, 32], "batch_size": 64, "baselines": False})
     models = simulate(config, tmp_path).metrics["models"]
     assert models["federated"]["all"]["family_accuracy"] > 0.955

@@ -20,7 +20,12 @@ def test_addresses_times_ids_source_ports_and_labels_are_never_inputs():
 
 def test_a_flow_is_encoded_as_documented():
     table = pl.DataFrame(
-        {"duration": [math.e - 1, None], "protocol": [17, 47], "dst_port": [22, None], "x.kind": ["Web", None]}
+        {
+            "duration": [math.e - 1, None],
+            "protocol": [17, 47],
+            "dst_port": [22, None],
+            "x.kind": ["Web", None],
+        }
     )
     features = with_waves(features_of(table))
     inputs, where = signed_log(features).apply(encode(features, table)), spans(features)
@@ -36,7 +41,9 @@ def test_a_flow_is_encoded_as_documented():
 def test_a_categorys_inputs_do_not_depend_on_the_other_rows(values):
     feature = [Feature("x.kind", buckets=24)]
     together = encode(feature, pl.DataFrame({"x.kind": values}))
-    assert np.array_equal(together, np.vstack([encode(feature, pl.DataFrame({"x.kind": [v]})) for v in values]))
+    assert np.array_equal(
+        together, np.vstack([encode(feature, pl.DataFrame({"x.kind": [v]})) for v in values])
+    )
 
 
 @given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
@@ -48,20 +55,34 @@ def test_no_finite_value_becomes_an_infinite_input(values):
 
 def flows(arrivals):
     start = [datetime(2026, 1, 1, tzinfo=UTC) + timedelta(seconds=second) for _, second in arrivals]
-    return pl.DataFrame({"src_ip": [host for host, _ in arrivals], "start": start}, {"src_ip": pl.String, "start": COMMON["start"]})
+    return pl.DataFrame(
+        {"src_ip": [host for host, _ in arrivals], "start": start},
+        {"src_ip": pl.String, "start": COMMON["start"]},
+    )
 
 
 def test_a_sequence_is_a_hosts_recent_flows_in_time_order():
     table = flows([("a", 5), ("b", 1), ("a", 3), (None, 4), ("a", 9), (None, 9)])
     none = NO_FLOW
     assert recent_flows(table, 3).tolist() == [
-        [none, none, 0], [none, none, 1], [none, 0, 2], [none, none, 3], [2, 0, 4], [none, none, 5]
+        [none, none, 0],
+        [none, none, 1],
+        [none, 0, 2],
+        [none, none, 3],
+        [2, 0, 4],
+        [none, none, 5],
     ]
 
 
-@given(st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 9)), min_size=1, max_size=30), st.integers(1, 7))
+@given(
+    st.lists(st.tuples(st.sampled_from(["a", "b", None]), st.integers(0, 9)), min_size=1, max_size=30),
+    st.integers(1, 7),
+)
 def test_streamed_sequences_equal_whole_ones(arrivals, batch):
     table, inputs = flows(arrivals), np.arange(1, len(arrivals) + 1, dtype=np.float32)[:, None]
     history = History(4)
-    parts = [gather(*history.extend(table[n : n + batch], inputs[n : n + batch])) for n in range(0, len(inputs), batch)]
+    parts = [
+        gather(*history.extend(table[n : n + batch], inputs[n : n + batch]))
+        for n in range(0, len(inputs), batch)
+    ]
     assert np.array_equal(np.concatenate(parts), gather(inputs, recent_flows(table, 4)))

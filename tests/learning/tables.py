@@ -61,5 +61,7 @@ def trained(tables, **settings):
 
 def accuracy(learners, plan, weights):
     every = [learner.data.examples(plan) for learner in learners.values()]
-    rows, _, correct = sum(examples.counts(plan.architecture, weights, examples.validation) for examples in every)
+    rows, _, correct = sum(
+        examples.counts(plan.architecture, weights, examples.validation) for examples in every
+    )
     return correct / rows

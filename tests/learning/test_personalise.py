@@ -40,7 +40,9 @@ def test_a_site_stays_at_home_when_the_shared_model_is_beyond_mending():
 
 def test_fedper_keeps_the_last_layer_at_the_site():
     learners, plan, state = trained(skewed(), personalisation="fedper")
-    first, second = (plan.architecture.unflatten(learners[site].weights(plan, state)) for site in ("s0", "s1"))
+    first, second = (
+        plan.architecture.unflatten(learners[site].weights(plan, state)) for site in ("s0", "s1")
+    )
     assert np.array_equal(first["input.weight"], second["input.weight"])
     assert not np.allclose(first["output.weight"], second["output.weight"])
     assert not plan.architecture.unflatten(plan.shared)["output.weight"].any()
@@ -53,7 +55,11 @@ def test_continuing_starts_from_the_same_answers_with_new_inputs_and_classes():
     learners, grown, begun = prepare(later, earlier=earlier, labels="own")
     assert grown.classes == (*plan.classes, "botnet")
     before = examples.probabilities(plan.architecture, state.weights, examples.validation)
-    after = learners["s0"].data.examples(grown).probabilities(grown.architecture, begun.weights, examples.validation)
+    after = (
+        learners["s0"]
+        .data.examples(grown)
+        .probabilities(grown.architecture, begun.weights, examples.validation)
+    )
     np.testing.assert_allclose(after[:, :-1] / after[:, :-1].sum(1, keepdims=True), before, atol=1e-5)
     with pytest.raises(FedidsError, match="only with the same"):
         prepare(later, earlier=earlier, labels="own", hidden=(9,))

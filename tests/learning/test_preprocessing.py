@@ -26,7 +26,9 @@ def test_standardising_from_sums_equals_scikit_learn_on_pooled_rows(pca):
     extremes = [(pl.col("table.a") * 1e30).alias("table.huge"), pl.lit(7.0, pl.Float32).alias("table.same")]
     tables = {site: rows.with_columns(extremes) for site, rows in skewed().items()}
     learners, plan, _ = prepare(tables, scaling="standard", pca=pca)
-    expected = StandardScaler().fit_transform(np.vstack([raw_training_rows(each) for each in learners.values()]))
+    expected = StandardScaler().fit_transform(
+        np.vstack([raw_training_rows(each) for each in learners.values()])
+    )
     if pca:
         expected = PCA(pca, svd_solver="full").fit_transform(expected)
     ours = np.vstack([scaled_training_rows(learner, plan) for learner in learners.values()])
@@ -69,5 +71,7 @@ def test_held_out_rows_are_stratified_and_never_have_a_twin_left_behind(seed):
     rows = rows.with_columns(held=hold_out(rows, 0.2, [seed]))
     labelled = rows.drop_nulls("label")
     assert labelled.group_by("table.a").agg(pl.col("held").n_unique())["held"].max() == 1
-    assert labelled.group_by("label").agg(pl.col("held").mean())["held"].to_list() == pytest.approx([0.2, 0.2], abs=0.01)
+    assert labelled.group_by("label").agg(pl.col("held").mean())["held"].to_list() == pytest.approx(
+        [0.2, 0.2], abs=0.01
+    )
     assert rows["held"].sum() == labelled["held"].sum()

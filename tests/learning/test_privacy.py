@@ -56,16 +56,22 @@ def test_one_row_moves_an_update_by_at_most_the_clip(network):
     job = Descent(network, np.arange(6), 6, "sgd", batch_size=1, row_clip=0.01)
 
     def update(targets):
-        return job.run(weights, [Chunk(inputs, targets, 1, np.zeros((1, network.size), np.float32))], np.float32([1]))
+        return job.run(
+            weights, [Chunk(inputs, targets, 1, np.zeros((1, network.size), np.float32))], np.float32([1])
+        )
 
-    influence = [np.linalg.norm(update(targets) - update(targets * (np.arange(16) != n)[:, None])) for n in range(16)]
+    influence = [
+        np.linalg.norm(update(targets) - update(targets * (np.arange(16) != n)[:, None])) for n in range(16)
+    ]
     assert max(influence) == pytest.approx(0.01, rel=1e-3)
 
 
 def test_samples_are_poisson_and_noise_is_gaussian():
     learners, plan, _ = prepare({"a": table(rows=1000)})
     examples = learners["a"].data.examples(plan)
-    sizes = [chunk.targets.sum() for chunk in noise.private_batches(examples, Release(0.1, 1, 1000), 90, 6, 1)]
+    sizes = [
+        chunk.targets.sum() for chunk in noise.private_batches(examples, Release(0.1, 1, 1000), 90, 6, 1)
+    ]
     rows = len(examples.training)
     assert np.mean(sizes) == pytest.approx(0.1 * rows, rel=0.03)
     assert np.var(sizes) == pytest.approx(0.09 * rows, rel=0.3)

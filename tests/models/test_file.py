@@ -25,7 +25,11 @@ def saved(tmp_path_factory):
 def test_a_model_comes_back_whole(saved):
     model, path = saved
     loaded = load_model(path)
-    assert (loaded.features, loaded.architecture, loaded.hash) == (model.features, model.architecture, model.hash)
+    assert (loaded.features, loaded.architecture, loaded.hash) == (
+        model.features,
+        model.architecture,
+        model.hash,
+    )
     assert np.array_equal(loaded.scaling.projection, model.scaling.projection)
 
 
@@ -44,7 +48,9 @@ def test_any_damage_is_noticed_and_named(saved, place, cut):
 def test_a_newer_format_is_refused(saved, tmp_path):
     with safe_open(saved[1], "numpy") as file:
         header = json.loads(file.metadata()["fedids"])
-    save_file(load_file(saved[1]), tmp_path / "newer", {"fedids": json.dumps({**header, "format_version": 99})})
+    save_file(
+        load_file(saved[1]), tmp_path / "newer", {"fedids": json.dumps({**header, "format_version": 99})}
+    )
     with pytest.raises(FedidsError, match="Upgrade fedids"):
         load_model(tmp_path / "newer")
 

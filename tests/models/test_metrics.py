@@ -17,7 +17,9 @@ def test_metrics_equal_scikit_learns_however_the_rows_are_batched(seed, rows, pr
     truth = generator.choice(present, rows)
     score, predicted = decide(generator.dirichlet([2, 1, 1, 0.2], rows).astype(np.float32))
     halves = [slice(rows // 2), slice(rows // 2, None)]
-    outcomes = sum((Outcomes.of(pl.Series(truth[h]), CLASSES, predicted[h], score[h]) for h in halves), Outcomes())
+    outcomes = sum(
+        (Outcomes.of(pl.Series(truth[h]), CLASSES, predicted[h], score[h]) for h in halves), Outcomes()
+    )
     ours, said = outcomes.metrics(), np.array(CLASSES)[predicted]
     attack, flagged = truth != "benign", predicted > 0
     expected = {

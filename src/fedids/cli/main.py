@@ -12,9 +12,10 @@ from fedids.cli import (
     detect,
     federation,
     inspect,
-    ledger,
     intelligence,
+    ledger,
     model,
+    reproduce,
     score,
     services,
     simulate,
@@ -34,6 +35,7 @@ app.command()(demo.demo)
 app.command()(inspect.inspect)
 app.command()(convert.convert)
 app.command()(simulate.simulate)
+app.command()(reproduce.reproduce)
 app.command()(score.score)
 app.command()(score.evaluate)
 app.command()(detect.calibrate)

@@ -32,6 +32,7 @@ class Data(Record):
     alpha: float = Field(default=0.5, gt=0)
     test: Paths = ()
     test_share: float = Field(default=0.2, ge=0, le=0.9)
+    most_rows: int | None = Field(default=None, ge=100)
     label_column: str | None = None
     label_file: Path | None = None
     alert_labels: bool = False

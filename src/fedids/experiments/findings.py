@@ -41,6 +41,7 @@ def findings(
         if result.epsilon is None
         else {"epsilon": result.epsilon, "delta": plan.training.delta},
         "stopped": result.message,
+        "baseline_seconds": trained.seconds,
         "setup": _setup(config, scenario, plan),
         "data": scenario.inputs,
         "sites": {

@@ -37,7 +37,7 @@ class Scenario:
 
 
 def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None) -> Scenario:
-    """`frames` stand in for files: a site's by its name, and the pool under the key None."""
+    """`frames`, data frames or `Flows`, stand in for files: a site's by its name, and the pool under None."""
     data = config.data
     sources: dict[str | None, Any] = {None: data.pool} if data.pool else {}
     for name, source in [*data.site.items(), *(frames or {}).items()]:
@@ -49,6 +49,7 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
     scenario, options = Scenario({}, {}, []), data.reading
     for name, source in sources.items():
         flows = _read(source, options, name or "data", scenario)
+        flows = replace(flows, table=_sampled(flows.table, config))
         options = _keeping_types(options, features_of(flows.table))
         table, tests = _split(flows, config)
         del flows
@@ -67,7 +68,10 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
 
 
 def _read(source: Sequence[Path] | Any, options: ReadOptions, name: str, scenario: Scenario) -> Flows:
-    flows = read_flows(source, options) if isinstance(source, list | tuple) else frame_flows(source, options)
+    if isinstance(source, list | tuple):
+        flows = read_flows(source, options)
+    else:
+        flows = source if isinstance(source, Flows) else frame_flows(source, options)
     table, tally = with_usable_labels(flows.table), flows.tally
     if not features_of(table):
         raise FedidsError(f"{flows.source}: no column can serve as a feature.")
@@ -104,6 +108,13 @@ def _keeping_types(options: ReadOptions, features: Sequence[Feature]) -> ReadOpt
     """A plain table's column has one type at every site and in the test set."""
     types = {feature.name: not feature.is_number for feature in features}
     return replace(options, categorical={**types, **options.categorical})
+
+
+def _sampled(table: pl.DataFrame, config: Config) -> pl.DataFrame:
+    most = config.data.most_rows
+    if most is None or table.height <= most:
+        return table
+    return table[np.sort(np.random.default_rng(config.seed).choice(table.height, most, replace=False))]
 
 
 def _split(flows: Flows, config: Config) -> tuple[pl.DataFrame, list[Flows]]:

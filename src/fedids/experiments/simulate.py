@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,10 @@ from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
 from fedids.models.scoring import usable_features
 from fedids.storage import write_file
+
+
+class Stopped(FedidsError):
+    """Training ended without a model to use."""
 
 
 @dataclass(frozen=True)
@@ -81,23 +86,15 @@ def simulate(
             save_model(shared, out / run_folder.MODEL_FILE)
         if not result.usable:
             kept = f" The last good model is {out / run_folder.MODEL_FILE}." if result.state.round else ""
-            raise FedidsError(f"the run stopped: {result.message.rstrip('.')}.{kept}")
+            raise Stopped(f"the run stopped: {result.message.rstrip('.')}.{kept}")
 
-        steps = (
-            Step("Site models and baselines", n, len(learners) + config.baselines)
-            for n in range(len(learners) + 2)
-        )
-        pending = iter(list(steps))
-        progress(next(pending))
-        trained = finish(
-            plan,
-            result.state,
-            shared,
-            learners,
-            config.baselines,
-            config.seed,
-            lambda: progress(next(pending)),
-        )
+        finished = count()
+
+        def tick() -> None:
+            progress(Step("Site models and baselines", next(finished), len(learners) + config.baselines))
+
+        tick()
+        trained = finish(plan, result.state, shared, learners, config.baselines, config.seed, tick)
         site_models = {site: choice.model for site, choice in trained.choices.items()}
         for site, model in site_models.items():
             save_model(model, out / "sites" / site / run_folder.MODEL_FILE)

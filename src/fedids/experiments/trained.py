@@ -1,5 +1,6 @@
 """The models of a finished federation: the shared one, each site's own, and the baselines."""
 
+import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -24,6 +25,7 @@ class Trained:
     choices: dict[str, Choice]
     local: dict[str, Model]
     centralised: Model | None
+    seconds: dict[str, float]  # spent on each baseline; for the local one, summed over the sites
 
 
 def shared_model(plan: Plan, state: State, learners: Mapping[str, LocalLearner]) -> Model:
@@ -65,11 +67,14 @@ def finish(
 ) -> Trained:
     """Personalise at every site and train the baselines, side by side. Calls `done` after each model."""
     local: dict[str, Model] = {}
+    seconds: dict[str, list[float]] = {"local": [], "centralised": []}
 
     def at_site(site: str) -> Choice:
         learner = learners[site]
+        began = time.perf_counter()
         weights = alone.train_local(plan, learner.data) if baselines and site in plan.rows else None
         if weights is not None:
+            seconds["local"].append(time.perf_counter() - began)
             local[site] = local_model(learner, plan, weights)
         choice = personalise(learner, plan, state, weights)
         done()
@@ -79,7 +84,9 @@ def finish(
     def at_centre() -> Floats:
         pool = [learners[site].data.examples(plan) for site in plan.sites]
         steps = sum(alone.budget(plan, site) for site in plan.sites)
+        began = time.perf_counter()
         weights = alone.train_alone(plan, pool, start(plan, seed).weights, steps, [seed])
+        seconds["centralised"].append(time.perf_counter() - began)
         done()
         return weights
 
@@ -92,4 +99,5 @@ def finish(
         centralised = replace(shared, weights=central.result()) if central else None
     finally:
         workers.shutdown(wait=False, cancel_futures=True)
-    return Trained(shared, choices, dict(sorted(local.items())), centralised)
+    spent = {kind: sum(times) for kind, times in seconds.items() if times}
+    return Trained(shared, choices, dict(sorted(local.items())), centralised, spent)

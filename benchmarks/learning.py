@@ -1,0 +1,154 @@
+"""Quality on real data, with every default on: secure aggregation, the defence and the ledger.
+
+    python -m benchmarks.learning [TOPIC...] [--seeds 0 1 2] [--keep FOLDER] [--workers N]
+
+`--keep` stores each run's metrics, so that a later call goes on where this one stopped.
+"""
+
+import argparse
+import json
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+
+from benchmarks.common import files, table, three_sites
+from fedids.experiments.config import make_config
+from fedids.experiments.simulate import simulate
+
+POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
+KINDS = ("local", "federated", "personalised", "centralised")
+SHARED_ONLY = {"baselines": False, "personalisation": "off"}
+SLOW = {"slow": {"site-01": 10}, **SHARED_ONLY}
+
+
+def pooled(**variants):
+    return {
+        f"{name}, {variant}": {"pool": files(data), **settings}
+        for name, data in POOLS.items()
+        for variant, settings in variants.items()
+    }
+
+
+def networks():
+    return {path.name.split("-")[1]: path for path in files("netflow-v2")}
+
+
+def transfer():
+    training, test = files("nsl-kdd")
+    cases = {"KDDTrain+ to KDDTest+": {"pool": [training], "data.test": [test]}}
+    for name, path in networks().items():
+        others = {other: paths for other, paths in networks().items() if other != name}
+        cases[f"{name} left out"] = {"site": others, "data.test": [path]}
+    return {name: {**settings, **SHARED_ONLY} for name, settings in cases.items()}
+
+
+def mean(runs, kind, figure, site=None):
+    models = [run["models"][kind] for run in runs]
+    return fmean((model["sites"][site] if site else model["all"])[figure] for model in models)
+
+
+def by_kind(results):
+    def cell(runs, kind):
+        if kind not in runs[0]["models"]:
+            return ""
+        return f"{mean(runs, kind, 'family_accuracy'):.2%} / {mean(runs, kind, 'macro_f1'):.3f}"
+
+    kinds = [kind for kind in KINDS if any(kind in runs[0]["models"] for runs in results.values())]
+    rows = [[name, *(cell(runs, kind) for kind in kinds)] for name, runs in results.items()]
+    table(["family accuracy / macro F1", *kinds], rows)
+
+
+def by_site(figure, style, results):
+    for name, runs in results.items():
+        rows = [
+            [site or "all rows", *(format(mean(runs, kind, figure, site), style) for kind in KINDS)]
+            for site in (*runs[0]["sites"], None)
+        ]
+        table([f"{name}: {figure}", *KINDS], rows)
+
+
+def detection(results):
+    figures = ("accuracy", "recall", "false_positive_rate", "f1")
+    rows = [[name, *(f"{mean(runs, 'federated', f):.1%}" for f in figures)] for name, runs in results.items()]
+    table(["shared model", *figures], rows)
+
+
+def virtual_time(results):
+    by_kind(results)
+    table(
+        ["", "rounds", "virtual seconds"],
+        [
+            [
+                name,
+                len(runs[0]["rounds"]),
+                f"{fmean(run['rounds'][-1]['virtual_seconds'] for run in runs):.0f}",
+            ]
+            for name, runs in results.items()
+        ],
+    )
+
+
+def topics():
+    skewed = {"partition": "label", **SHARED_ONLY}
+    strategies = {name: {"strategy": name, **skewed} for name in ("fedavg", "fedprox", "fedadam")}
+    return {
+        "partitions": (pooled(label={"partition": "label"}, iid={}), by_kind),
+        "three": ({"three data sets": {"site": three_sites()}}, partial(by_site, "accuracy", ".2%")),
+        "netflow": ({"four networks": {"site": networks()}}, partial(by_site, "f1", ".4f")),
+        "missing": (pooled(missing={"failure": 0.3, **skewed}), by_kind),
+        "slow": (pooled(synchronous=SLOW, asynchronous={"buffer": 9, "rounds": 80, **SLOW}), virtual_time),
+        "privacy": (
+            {
+                f"NSL-KDD, epsilon {e}": {"pool": files("nsl-kdd"), "epsilon": e, **SHARED_ONLY}
+                for e in (3, 1)
+            },
+            by_kind,
+        ),
+        "cnn-lstm": (pooled(**{"cnn-lstm": {"model": "cnn-lstm", **SHARED_ONLY}}), by_kind),
+        "transfer": (transfer(), detection),
+        "strategies": (pooled(**strategies), by_kind),
+    }
+
+
+def run(settings, seed, path):
+    if not path.exists():
+        with tempfile.TemporaryDirectory() as folder:
+            metrics = simulate(make_config(None, {**settings, "seed": seed}), Path(folder)).metrics
+        path.write_text(json.dumps(metrics))
+    return json.loads(path.read_text())
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    known = topics()
+    parser.add_argument("topics", nargs="*", default=list(known), help=", ".join(known))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--keep", type=Path)
+    parser.add_argument("--workers", type=int, default=1)
+    options = parser.parse_args()
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        ProcessPoolExecutor(options.workers, multiprocessing.get_context("spawn")) as pool,
+    ):
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        pending = {
+            (name, seed): pool.submit(run, settings, seed, folder / f"{name} {seed}.json")
+            for topic in options.topics
+            for name, settings in known[topic][0].items()
+            for seed in options.seeds
+        }
+        for topic in options.topics:
+            cases, show = known[topic]
+            results = {name: [pending[name, seed].result() for seed in options.seeds] for name in cases}
+            rounds = [entry for runs in results.values() for metrics in runs for entry in metrics["rounds"]]
+            void, excluded = sum(bool(r["void"]) for r in rounds), sum(len(r["excluded"]) for r in rounds)
+            print(f"## {topic}\n\n{len(rounds):,} rounds, {void} void, {excluded} exclusions\n")
+            show(results)
+
+
+if __name__ == "__main__":
+    main()
