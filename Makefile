@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo cluster chaos test lint
+.PHONY: install demo cluster chaos test lint wheel bench constraints
 
 install: .venv/installed
 
@@ -23,6 +23,24 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Installs the built wheel into a clean environment, and runs the demo outside the checkout.
+wheel: | $(BIN)/python
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$folder" .; \
+	$(PYTHON) -m venv "$$folder/venv"; \
+	"$$folder/venv/bin/pip" install --quiet --no-compile --constraint constraints.txt "$$folder"/*.whl; \
+	cd "$$folder"; venv/bin/fedids demo
+
+bench: .venv-bench/installed
+	taskset -c 0 .venv-bench/bin/python -m benchmarks.training_speed
+	.venv-bench/bin/python -m benchmarks.race
+	.venv-bench/bin/python -m benchmarks.trees
+
+constraints: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra test --no-header --no-annotate \
+		--output-file constraints.txt pyproject.toml
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
@@ -37,3 +55,9 @@ $(BIN)/python:
 .venv/installed-test: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[test]"
 	touch $@ .venv/installed .venv/installed-flare
+
+.venv-bench/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/pip install --quiet torch==2.13.0
+	.venv-bench/bin/pip install --quiet --constraint constraints.txt --editable ".[flower]" lightgbm pandas
+	touch $@

@@ -42,7 +42,7 @@ class Cost:
 
 
 def cost_of(commands, **options):
-    """Runs the commands side by side. Memory is their peak proportional set size, so shared pages count once."""
+    """Runs the commands side by side. Memory is their peak proportional set size: shared pages count once."""
     began, peak = time.perf_counter(), 0
     processes = [subprocess.Popen(list(map(str, command)), **options) for command in commands]
     try:

@@ -7,6 +7,7 @@
 
 import argparse
 import json
+import math
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -21,7 +22,6 @@ from fedids.experiments.simulate import simulate
 POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
 KINDS = ("local", "federated", "personalised", "centralised")
 SHARED_ONLY = {"baselines": False, "personalisation": "off"}
-SLOW = {"slow": {"site-01": 10}, **SHARED_ONLY}
 
 
 def pooled(**variants):
@@ -29,6 +29,15 @@ def pooled(**variants):
         f"{name}, {variant}": {"pool": files(data), **settings}
         for name, data in POOLS.items()
         for variant, settings in variants.items()
+    }
+
+
+def slow_site():
+    slow = {"pool": files("nsl-kdd"), "slow": {"site-01": 10}, **SHARED_ONLY}
+    return {
+        f"NSL-KDD, {partition}, {mode}": {**slow, "partition": partition, **settings}
+        for partition in ("iid", "label")
+        for mode, settings in (("synchronous", {}), ("asynchronous", {"buffer": 9, "rounds": 100}))
     }
 
 
@@ -77,18 +86,24 @@ def detection(results):
 
 
 def virtual_time(results):
+    """The goal is a tenth of a point below the validation accuracy that the synchronous run ends with."""
+
+    def to_goal(metrics, synchronous):
+        goal = synchronous["rounds"][-1]["accuracy"] - 0.001
+        return next(
+            (r["virtual_seconds"] for r in metrics["rounds"] if (r["accuracy"] or 0) >= goal), math.inf
+        )
+
     by_kind(results)
-    table(
-        ["", "rounds", "virtual seconds"],
+    rows = [
         [
-            [
-                name,
-                len(runs[0]["rounds"]),
-                f"{fmean(run['rounds'][-1]['virtual_seconds'] for run in runs):.0f}",
-            ]
-            for name, runs in results.items()
-        ],
-    )
+            name,
+            f"{fmean(metrics['rounds'][-1]['virtual_seconds'] for metrics in runs):.0f}",
+            f"{fmean(map(to_goal, runs, results[name.replace('asynchronous', 'synchronous')])):.0f}",
+        ]
+        for name, runs in results.items()
+    ]
+    table(["virtual seconds", "in all", "to the goal"], rows)
 
 
 def topics():
@@ -99,7 +114,7 @@ def topics():
         "three": ({"three data sets": {"site": three_sites()}}, partial(by_site, "accuracy", ".2%")),
         "netflow": ({"four networks": {"site": networks()}}, partial(by_site, "f1", ".4f")),
         "missing": (pooled(missing={"failure": 0.3, **skewed}), by_kind),
-        "slow": (pooled(synchronous=SLOW, asynchronous={"buffer": 9, "rounds": 80, **SLOW}), virtual_time),
+        "slow": (slow_site(), virtual_time),
         "privacy": (
             {
                 f"NSL-KDD, epsilon {e}": {"pool": files("nsl-kdd"), "epsilon": e, **SHARED_ONLY}

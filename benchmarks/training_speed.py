@@ -1,12 +1,9 @@
 """Rows trained a second on one core, beside PyTorch with the same MLP, inputs and Adam.
 
-.venv-bench/bin/python -m benchmarks.training_speed
+taskset -c 0 .venv-bench/bin/python -m benchmarks.training_speed
 """
 
 import os
-
-os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # before any library counts the cores
-
 import time
 from itertools import pairwise
 
@@ -30,7 +27,8 @@ def timed(work):
 
 
 def main():
-    torch.set_num_threads(1)
+    if len(os.sched_getaffinity(0)) > 1:
+        raise SystemExit("Start it with taskset -c 0, so that every library has one core.")
     plan, scenario = prepared(pool=files("nsl-kdd"), sites=1)
     examples = scenario.sites["site-1"].examples(plan)
     steps, network = len(examples.training) // BATCH, plan.architecture

@@ -58,7 +58,8 @@ def test_score_keeps_a_row_for_each_record_and_agrees_with_evaluate(folder, fedi
 
 
 def test_scoring_never_imports_jax(folder):
-    script = "import sys, fedids; fedids.evaluate('run/model.safetensors', 'flows.csv'); print('jax' in sys.modules)"
+    script = "import sys, fedids; fedids.evaluate('run/model.safetensors', 'flows.csv')"
+    script += "; print('jax' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=folder, text=True) == "False\n"
 
 

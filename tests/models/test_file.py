@@ -35,7 +35,7 @@ def test_a_model_comes_back_whole(saved):
 
 @given(place=st.floats(0, 0.999), cut=st.booleans())
 def test_any_damage_is_noticed_and_named(saved, place, cut):
-    model, path = saved
+    _, path = saved
     content = bytearray(path.read_bytes())
     position = int(place * len(content))
     content[position] ^= 0x04

@@ -55,7 +55,7 @@ class Data(Record):
 
 
 class Simulation(Record):
-    """What a deployment gets from its machines. Training takes a site 1 virtual second, unless it is `slow`."""
+    """What a deployment gets from its machines. A site trains in 1 virtual second, unless it is `slow`."""
 
     keepers: int = Field(default=3, ge=3, le=16)
     failure: float = Field(default=0.0, ge=0, lt=1)
@@ -178,5 +178,6 @@ def _explain(error: ValidationError, file: Path | None) -> str:
     if problem["type"] == "value_error":
         return where + str(problem["ctx"]["error"])
     if problem["type"] == "string_pattern_mismatch":
-        return f"{where}{problem['input']!r} cannot be a name. Use up to 64 letters, digits, dots, dashes and underscores."
+        allowed = "up to 64 letters, digits, dots, dashes and underscores"
+        return f"{where}{problem['input']!r} cannot be a name. Use {allowed}."
     return f"{where}{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"

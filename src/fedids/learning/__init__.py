@@ -1,1 +1,1 @@
-"""Local training, strategies, privacy and personalisation. Only `loop`, `descent` and their callers import JAX."""
+"""Local training, strategies, DP-SGD and personalisation. Only `descent` and its users import JAX."""

@@ -48,9 +48,9 @@ def side_by_side() -> int:
 class Descent:
     """One stretch of training on the network's `inputs`, padded to `width` so that sites share a shape.
 
-    Each step follows the batch's gradient, cut to `gradient_clip` under SGD, plus `pull + stiffness * weights`:
-    that one term expresses a control variate, a proximal term and weight decay. With `row_clip`, each row's
-    gradient is cut to that norm instead, and the chunk's noise is added.
+    Each step follows the batch's gradient, cut to `gradient_clip` under SGD, plus the one term that expresses
+    a control variate, a proximal term and weight decay: `pull + stiffness * weights`. With `row_clip`, each
+    row's gradient is cut to that norm instead, and the chunk's noise is added.
     """
 
     architecture: Architecture

@@ -20,7 +20,7 @@ _SLICE_ROWS = 8192
 class Examples:
     """Scaled `inputs` for every flow, which feed the network's inputs at `positions`.
 
-    `training` and `validation` are row numbers. `soft_targets`, where given, are learned instead of `classes`.
+    `training` and `validation` are row numbers. `soft_targets`, where given, stand in for `classes`.
     """
 
     inputs: Floats

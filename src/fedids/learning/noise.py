@@ -1,4 +1,4 @@
-"""Poisson samples and Gaussian noise for DP-SGD, from the operating system's randomness and never from a seed."""
+"""Poisson samples and Gaussian noise for DP-SGD, from the operating system and never from a seed."""
 
 import math
 import os

@@ -92,7 +92,8 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
             best = min(best, tuned(1.0, alone.RATE), key=lambda candidate: candidate.cost)
 
     rows, own = len(examples.validation), [plan.classes[n] for n in np.flatnonzero(examples.seen_classes())]
-    tally = f"{best.mistakes[1].sum():,} of {rows:,} validation rows wrong, against {at_home.mistakes[1].sum():,} alone"
+    wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
+    tally = f"{wrong:,} of {rows:,} validation rows wrong, against {wrong_alone:,} alone"
     if at_home.beats(best, _PROOF):
         model = local_model(learner, plan, at_home.weights)
         return Choice(model, "local", f"The federation's model got {tally}: beyond sampling error.")

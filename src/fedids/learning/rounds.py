@@ -134,7 +134,7 @@ def advance(
     after = _with_control(
         plan, state, mean, contributions, {site: members[site] for site in {*counted, *present}}
     )
-    # The round after a reset only gathers control variates: its uncorrected updates would undo earlier rounds.
+    # The round after a reset only gathers control variates: uncorrected updates would undo earlier rounds.
     gathering = state.round > 0 and not counted
     return move(plan.training, after, np.zeros_like(mean) if gathering else mean, momentum)
 
@@ -146,7 +146,7 @@ def _with_control(
     contributions: Sequence[Contribution],
     counted: Mapping[str, float],
 ) -> State:
-    """Keeps `control` equal to the weighted mean of the counted sites' own variates (see `control_change`)."""
+    """Keeps `control` the weighted mean of the counted sites' own variates (see `control_change`)."""
     control, resets, last_seen = state.control.copy(), state.resets.copy(), state.last_seen.copy()
     earlier = {site for site, seen in zip(plan.sites, last_seen.tolist(), strict=True) if seen != NEVER}
     for number, block in enumerate(plan.blocks):

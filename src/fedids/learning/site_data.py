@@ -22,7 +22,7 @@ _BLANKED_EVERY = 6
 
 
 class SiteData:
-    """`table` holds the flows in arrival order, with their host context. Unlabelled ones are never trained on."""
+    """`table` holds the flows in arrival order, with host context. Unlabelled ones are not trained on."""
 
     def __init__(self, name: str, table: pl.DataFrame, seed: int) -> None:
         self.name = name

@@ -1,6 +1,7 @@
 """Strategies: how sites train in a round, and how the mean update moves the model.
 
-FedAvg: McMahan et al. 2017. FedProx: Li et al. 2020. FedAdam: Reddi et al. 2021. SCAFFOLD: Karimireddy et al. 2020.
+FedAvg: McMahan et al. 2017. FedProx: Li et al. 2020. FedAdam: Reddi et al. 2021.
+SCAFFOLD: Karimireddy et al. 2020.
 """
 
 from collections.abc import Callable, Mapping

@@ -45,7 +45,7 @@ class Outcomes:
         return self.pairs.total()
 
     def metrics(self) -> dict[str, Any]:
-        """Fractions. One whose denominator is zero is 0, and macro F1 covers the classes present or predicted."""
+        """Fractions, 0 where the denominator is. Macro F1 covers the classes present or predicted."""
         true: Counter[str] = Counter()
         said: Counter[str] = Counter()
         for (truth, prediction), count in self.pairs.items():

@@ -72,11 +72,12 @@ PAPER = Paper(
     },
     curves={"sites": "Three data sets", "iid": "IID baseline"},
     choices=(
-        "The paper does not say how it projects to a common width. Here the inputs are the union of the sites' "
-        "columns, and each input's weights are averaged over the sites that have it.",
+        "The paper does not say how it projects to a common width. Here the inputs are the union of the "
+        "sites' columns, and each input's weights are averaged over the sites that have it.",
         "It names no data set for the IID baseline, and gives no loss tolerance. We use NSL-KDD and 0.0001.",
-        "Nominal columns are hashed into 24 inputs each, not one-hot, so that no site lists its values. A NaN or "
-        "infinite cell counts as missing, and its row is kept. The sigmoid is a softmax over two classes.",
+        "Nominal columns are hashed into 24 inputs each, not one-hot, so that no site lists its values. A "
+        "NaN or infinite cell counts as missing, and its row is kept. The sigmoid is a softmax over two "
+        "classes.",
         "A tenth of each site's training rows is kept for validation, and gives the convergence curves.",
         "Local and centralised models get as many steps as the federation, with Adam on a falling rate.",
         "The paper's local CICIDS2017 row is inconsistent: precision 69% and recall 75% cannot give F1 89%.",

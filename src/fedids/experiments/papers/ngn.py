@@ -96,17 +96,20 @@ PAPER = Paper(
         f"{data}-{case}": f"{_DATA[data]}, {_TITLES[case]}" for data in _DATA for case in ("iid", "label")
     },
     choices=(
-        "The paper does not say which case its tables show, so they stand beside both the IID and the skewed one.",
+        "The paper does not say which case its tables show, so they stand beside both the IID and the "
+        "skewed one.",
         "Accuracy is over attack families. Precision, recall and F1 are for benign against attack.",
         "It names no split of NSL-KDD. KDDTrain+ and KDDTest+ are pooled and split at random.",
-        "It gives no layer sizes. The CNN-LSTM has 32 channels, 32 units and 8 steps, on 32 principal components. "
-        "These tables have no addresses or times, so it runs along the feature axis.",
-        "It gives no noise level, so neither column adds noise. Set epsilon in a copy of the config to add it.",
+        "It gives no layer sizes. The CNN-LSTM has 32 channels, 32 units and 8 steps, on 32 principal "
+        "components. These tables have no addresses or times, so it runs along the feature axis.",
+        "It gives no noise level, so neither column adds noise. Set epsilon in a copy of the config to add "
+        "it.",
         "With class skew, each site has benign traffic and one attack family.",
-        "It names no attack and no contract rules. One IID site flips and enlarges its update, and both columns "
-        "use our secure aggregation, screening and ledger.",
-        "Local and centralised models get as many steps as the federation, with Adam on a falling rate. Their "
-        "seconds are for a round's share of those steps, in one thread, and local ones are summed over the sites.",
+        "It names no attack and no contract rules. One IID site flips and enlarges its update, and both "
+        "columns use our secure aggregation, screening and ledger.",
+        "Local and centralised models get as many steps as the federation, with Adam on a falling rate. "
+        "Their seconds are for a round's share of those steps, in one thread, and local ones are summed "
+        "over the sites.",
         "MB a round counts what all sites send and receive. Centralised training sends the raw files once.",
     ),
     quick_rounds=4,

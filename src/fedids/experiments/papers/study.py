@@ -27,7 +27,7 @@ Runs = Mapping[str, Metrics]
 
 @dataclass(frozen=True)
 class Case:
-    """`data` names a data set to deal out, or several that are a site each. `settings` hold in both columns."""
+    """`data` is a data set to deal out, or several that are a site each. `settings` hold in both columns."""
 
     data: tuple[str, ...]
     settings: Mapping[str, Any] = field(default_factory=dict)
