@@ -11,28 +11,33 @@ from fedids.errors import FedidsError
 
 
 @contextmanager
-def replacing(path: Path, *, private: bool = False) -> Iterator[BinaryIO]:
-    """A stream whose content replaces `path` durably, and only if the block ends without an error."""
+def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
+    """A stream whose content replaces `path`, and only if the block ends without an error.
+
+    Unless `durable` it does not wait for the disk, so the file survives a killed process but not a power cut.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666)
     try:
         with os.fdopen(descriptor, "wb") as stream:
             yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                stream.flush()
+                os.fsync(stream.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    if durable:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
-def write_file(path: Path, content: bytes, *, private: bool = False) -> None:
-    with replacing(path, private=private) as stream:
+def write_file(path: Path, content: bytes, *, private: bool = False, durable: bool = True) -> None:
+    with replacing(path, private=private, durable=durable) as stream:
         stream.write(content)
 
 

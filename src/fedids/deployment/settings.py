@@ -16,7 +16,7 @@ from pydantic import (
 
 from fedids.errors import FedidsError
 from fedids.federation.flare import Address
-from fedids.federation.site import Policy
+from fedids.federation.policy import Policy
 from fedids.intelligence.reporter import Sharing
 from fedids.learning.settings import Training
 from fedids.storage import check_format_version

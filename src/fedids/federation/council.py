@@ -1,7 +1,8 @@
-"""The coordinator's dealings with the keepers: agreeing blocks, and collecting shares that two keepers vouch for."""
+"""The coordinator's dealings with the keepers: agreeing blocks, and collecting shares that two vouch for."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -26,13 +27,13 @@ class Stalled(FedidsError):
 
 
 class Council:
-    def __init__(self, link: Link, folder: Path, timeout: float) -> None:
+    def __init__(self, link: Link, folder: Path, timeout: float, durable: bool) -> None:
         self._link, self._ledger, self._timeout = link, link.ledger, timeout
         self._charter = link.ledger.chain.charter
-        self._shelf = folder / "uploads"
+        self._shelf, self._durable = folder / "uploads", durable
         self._away: set[str] = set()
         self.uploads: dict[str, Message] = {}
-        if self._shelf.exists():
+        with suppress(FileNotFoundError, Refused):  # the keepers have copies, so it may never be missed
             shelved = map(Message.from_bytes, split(self._shelf.read_bytes()))
             self.uploads = {message.signed.sender: message for message in shelved}
 
@@ -110,9 +111,9 @@ class Council:
         self.ask(messages.CatchUp(note=self._ledger.note), messages.Done)
 
     def deliver(self, uploads: Mapping[str, Message]) -> tuple[dict[str, str], dict[str, str]]:
-        """Hand a round's uploads over. Returns the keepers' pledges, and the uploads that any of them refused."""
+        """Hand a round's uploads over. Returns the keepers' pledges, and the uploads that any refused."""
         contents = [message.to_bytes() for message in uploads.values()]
-        write_file(self._shelf, join(contents))
+        write_file(self._shelf, join(contents), durable=self._durable)
         self.uploads = {}
         refused: dict[str, str] = {}
         receipts = {}

@@ -58,10 +58,13 @@ def federate(
     conditions: Conditions | None = None,
     workers: int | None = None,
     extensions: Mapping[type[Record], Extension] | None = None,
+    durable: bool = False,
 ) -> Iterator[Federation]:
     """Found a federation in `folder`, or reopen the one that is there, restoring each learner's memory.
 
     The coordinator's ledger is folder/ledger.sqlite, and each party's own state is under folder/parties.
+    Unless `durable`, only a privacy budget waits for the disk: a killed run resumes, but one that lost power
+    may not.
     """
     rules = rules or Rules()
     rules.check_site_count(len(learners))
@@ -80,14 +83,19 @@ def federate(
         stack.enter_context(threadpool_limits(1, "blas"))
         transport = InProcess({}, workers, on_fault=_raise)
         clock = VirtualClock(transport, conditions or Conditions())
-        coordinator = Coordinator(homes[COORDINATOR], charter, clock, ledger=folder / LEDGER_FILE)
+        coordinator = Coordinator(
+            homes[COORDINATOR], charter, clock, ledger=folder / LEDGER_FILE, durable=durable
+        )
         stack.callback(coordinator.close)
         keeping = {}
         for name in keeper_names:
-            keeping[name] = Keeper(homes[name], charter)
+            keeping[name] = Keeper(homes[name], charter, durable=durable)
             stack.callback(keeping[name].close)
         stack.callback(transport.close)
-        sites = {name: Site(homes[name], charter, learners[name], extensions=extensions) for name in learners}
+        sites = {
+            name: Site(homes[name], charter, learners[name], extensions=extensions, durable=durable)
+            for name in learners
+        }
         transport.parties |= {**keeping, **sites}
         coordinator.found(founders)
         yield Federation(charter, coordinator, keeping, sites, transport)

@@ -27,7 +27,7 @@ def record_of(training: int, summary: Summary, measures: Measures) -> RoundRecor
 
 
 def read_rounds(ledger: Path) -> list[RoundRecord]:
-    """Every round of every training, without the statistics' round 0. A running coordinator is not disturbed."""
+    """Every training's rounds, without the statistics' round 0. A running coordinator is not disturbed."""
     records = []
     with closing(Store(ledger, writable=False)) as store:
         for head, outcome, measured in store.outcomes():

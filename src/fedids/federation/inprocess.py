@@ -11,6 +11,9 @@ from dataclasses import dataclass, field
 from fedids.federation.messages import kind_of, peek
 from fedids.federation.transport import Party, Transport
 
+# So few parties all run at once. Three keepers taking turns on two cores would leave one core idle.
+_FEW = 4
+
 
 def _log_fault(name: str, fault: BaseException) -> None:
     logging.getLogger(__name__).error("%s failed: %s", name, fault)
@@ -27,13 +30,16 @@ class InProcess:
     ) -> None:
         self.parties, self._on_fault = dict(parties), on_fault
         self._pool = ThreadPoolExecutor(workers or _cores(), thread_name_prefix="fedids-party")
+        self._few = ThreadPoolExecutor(_FEW, thread_name_prefix="fedids-party")
 
     def close(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        for pool in (self._pool, self._few):
+            pool.shutdown(cancel_futures=True)
 
     def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
+        pool = self._few if len(requests) <= _FEW else self._pool
         calls = {
-            name: self._pool.submit(self.parties[name].handle, request)
+            name: pool.submit(self.parties[name].handle, request)
             for name, request in requests.items()
             if name in self.parties
         }

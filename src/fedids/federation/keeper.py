@@ -43,7 +43,7 @@ class _Held:
 
 
 class Keeper:
-    def __init__(self, folder: Path, charter: Charter) -> None:
+    def __init__(self, folder: Path, charter: Charter, *, durable: bool = True) -> None:
         """`folder` holds the keeper's keys."""
         self.folder, self.charter = folder, charter
         self.identity = Identity.load(folder)
@@ -53,10 +53,11 @@ class Keeper:
         self._own = charter.keepers.index(self.identity.card)
         others = [number for number in range(len(charter.keepers)) if number != self._own]
         self._seeds = others if charter.rules.secure else [0]
-        self.ledger = Ledger(folder / LEDGER_FILE, charter)
+        self.ledger = Ledger(folder / LEDGER_FILE, charter, durable=durable)
         self._lock = threading.Lock()
-        # A cache for the open round only: the coordinator delivers again whatever is missing or damaged.
-        self._shelf = folder / "uploads"
+        # A cache for the open round only, so that a new process can answer the next message. The coordinator
+        # delivers again whatever is missing or damaged.
+        self._shelf, self._shelves = folder / "uploads", durable
         self._shelf.mkdir(exist_ok=True)
         self._held: dict[str, _Held] = {}
         self._computed: tuple[int, _Parts] = (0, {})  # the last shares, and the ledger's size then
@@ -116,7 +117,8 @@ class Keeper:
                 else:
                     require(message.signed in chain.progress.entry.uploads, "the update was not committed")
                 self._hold(message)
-                (self._shelf / digest(message.signed.sender.encode())).write_bytes(content)
+                if self._shelves:
+                    (self._shelf / digest(message.signed.sender.encode())).write_bytes(content)
             except Refused as error:
                 refused[message.signed.sender] = str(error)
         return (messages.Receipt(refused=refused, pledge=digest(self.identity.draw(len(self.ledger)))),)
@@ -164,7 +166,7 @@ class Keeper:
                 self._check_unmasking(self._sums(), data, shares)
 
     def _check_unmasking(self, parts: _Parts, data: bytes, shares: tuple[Signed, ...]) -> None:
-        """The claimed result less this keeper's parts must be its own seed's part, as two others signed it."""
+        """The result less this keeper's parts must be its own seed's part, as two others signed it."""
         rest = ring.unpack(data)
         for part in parts.values():
             rest -= part

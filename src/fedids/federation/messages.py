@@ -17,6 +17,8 @@ from fedids.trust.records import FORMAT_VERSION, Digest, Name, Record, Refused, 
 from fedids.trust.signed import Signed
 
 _PROTOCOL = b"fedids/"
+# More than any batch holds. Without a limit, a run of zeros would be read as millions of empty attachments.
+_MOST_PARTS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,9 @@ class Message:
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         """This does not check the signature."""
-        return cls(peek(content), tuple(split(content)[2:]))
+        signed, parts = peek(content), split(content, most=_MOST_PARTS)
+        require(len(parts) < _MOST_PARTS, "the message has too many attachments")
+        return cls(signed, tuple(parts[2:]))
 
 
 def peek(content: bytes) -> Signed:
@@ -120,7 +124,7 @@ class Challenge(Record):
 
 
 class Finish(SiteRequest):
-    """With the state and the plan, and the keepers' word, given after the challenge, that nothing is newer."""
+    """With the state, the plan, and the keepers' word, given after the challenge, that nothing is newer."""
 
     attestations: tuple[Signed, ...]
     place: Inclusion
@@ -155,7 +159,7 @@ class Receipt(Record):
 
 
 class Propose(KeeperRequest):
-    """With a block's entry and data. `shares` are the keepers' answers behind the data. Answered by Cosigned."""
+    """With a block's entry and data. `shares` are the answers behind the data. Answered by Cosigned."""
 
     kind: str
     signature: str

@@ -1,6 +1,5 @@
 """The site role. It trains only from a cosigned round, and stores what it will send before it sends it."""
 
-import json
 import secrets
 import threading
 from collections.abc import Callable, Mapping
@@ -8,48 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from fedids.errors import FedidsError
 from fedids.federation import messages
+from fedids.federation.desk import Desk
 from fedids.federation.messages import Behind, Credential, Declined, Done, Message
+from fedids.federation.policy import Policy
 from fedids.learning.learner import BudgetSpent, Learner
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged
-from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.storage import check_format_version, write_file
 from fedids.trust import masks, merkle
 from fedids.trust.charter import Charter
 from fedids.trust.entries import Head, Offered, Spent, Upload
 from fedids.trust.identity import Card, Identity
 from fedids.trust.layout import Layout
 from fedids.trust.proofs import HeadProof
-from fedids.trust.records import FORMAT_VERSION, Record, Refused, digest, join, require, split
-
-STATE_FILE = "site.state"
-_PLAN_FILE = "plan.json"
-
-
-class Policy(Record):
-    """The least that a site accepts. The keepers that it trusts are those of the charter that it holds."""
-
-    secure: bool = False
-    defence: bool = False
-    smallest_cohort: int = 1
-    epsilon: float | None = None
-    delta: float = 1e-5
-
-    def check(self, charter: Charter, training: Training) -> None:
-        rules, wants = charter.rules, "this site's policy requires"
-        require(rules.secure or not self.secure, f"{wants} secure aggregation")
-        require(rules.defence != "none" or not self.defence, f"{wants} a defence against poisoning")
-        require(rules.cohort >= self.smallest_cohort, f"{wants} sums of {self.smallest_cohort} sites or more")
-        if self.epsilon is not None:
-            require(
-                training.epsilon is not None
-                and training.epsilon <= self.epsilon
-                and training.delta <= self.delta,
-                f"{wants} an epsilon of at most {self.epsilon} and a delta of at most {self.delta}",
-            )
+from fedids.trust.records import Record, Refused, digest, require
 
 
 @dataclass(frozen=True)
@@ -66,16 +38,6 @@ class Delivery:
 Extension = Callable[["Site", Any], Record]
 
 
-class _Memory(Record):
-    version: int = FORMAT_VERSION
-    size: int = 0  # of the longest ledger seen, and its root
-    root: bytes = b""
-    question: str = ""  # what the stored answer answers
-    unsettled: tuple[int, int] | None = None  # the training and round of the last update
-    challenge: str | None = None
-    delivered: int = 0
-
-
 class Site:
     def __init__(
         self,
@@ -85,6 +47,8 @@ class Site:
         policy: Policy | None = None,
         on_model: Callable[[Delivery], None] | None = None,
         extensions: Mapping[type[Record], Extension] | None = None,
+        *,
+        durable: bool = True,
     ) -> None:
         """`folder` holds the site's keys. `on_model` may be called again for the same model after a crash."""
         self.folder, self.charter, self.learner = folder, charter, learner
@@ -92,10 +56,7 @@ class Site:
         self._policy, self._on_model = policy or Policy(), on_model
         self._extensions = {kind.__name__: (kind, handler) for kind, handler in (extensions or {}).items()}
         self._lock = threading.Lock()
-        self._plan: Plan | None = None
-        if (folder / _PLAN_FILE).exists():
-            self._plan = Plan.model_validate_json((folder / _PLAN_FILE).read_bytes())
-        self._memory, self._answer = self._recall()
+        self._desk = Desk(folder, learner, durable)
 
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
@@ -103,7 +64,9 @@ class Site:
     def member(self, credential: Credential) -> Card:
         """Another site's card, if a ledger no older than any seen here lists it."""
         head, checkpoint, _ = credential.proof.verify(self.charter)
-        require(checkpoint.size >= self._memory.size, "the credential is older than the ledger seen before")
+        require(
+            checkpoint.size >= self._desk.memory.size, "the credential is older than the ledger seen before"
+        )
         credential.place.verify(credential.card.to_bytes(), head.members)
         return credential.card
 
@@ -117,14 +80,14 @@ class Site:
         body = signed.read(kind)
         head, checkpoint, _ = body.proof.verify(self.charter)
         with self._lock:
-            seen = self._memory
+            seen = self._desk.memory
             require(checkpoint.size >= seen.size, "the request is older than the ledger seen before")
             if seen.size:
                 if body.proof.since != seen.size and checkpoint.size > seen.size:
                     return self._behind(head)
                 path = body.proof.consistency if checkpoint.size > seen.size else ()
                 merkle.verify_consistency(seen.size, checkpoint.size, path, seen.root, checkpoint.root)
-            self._remember(size=checkpoint.size, root=checkpoint.root)
+            self._desk.remember(size=checkpoint.size, root=checkpoint.root)
             return step(self, body, head, request.attachments)
 
     def _offer(self, invite: messages.Invite, head: Head, _: tuple[bytes, ...]) -> bytes:
@@ -136,11 +99,11 @@ class Site:
             brought, spent = self.learner.offer(invite.settings), self.learner.spent()
             return self._reply(0, Offered(training=number, settings=settings, offer=brought, spent=spent))
 
-        # The site's data may have changed since it was last invited. Only an offer that cost budget is repeated.
-        if self._answer:
-            last = messages.peek(self._answer)
+        # The site's data may have changed since the last invitation. Only offers that cost budget repeat.
+        if self._desk.answer:
+            last = messages.peek(self._desk.answer)
             if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).offer.rows:
-                self._remember(question="")
+                self._desk.remember(question="")
         return self._once(f"offer {number} {settings}", offer)
 
     def _train(self, request: messages.Train, head: Head, attachments: tuple[bytes, ...]) -> bytes:
@@ -162,12 +125,12 @@ class Site:
             words = layout.encode_statistics(name, self.learner.statistics(plan))
         else:
             seat = request.seat
-            if self._memory.unsettled:
-                summed = self._memory.unsettled == (head.training, seat.trained_in)
+            if self._desk.memory.unsettled:
+                summed = self._desk.memory.unsettled == (head.training, seat.trained_in)
                 self.learner.settle(
                     seat.credit if summed else 0.0, seat.summed_into if summed else state.round
                 )
-            self._remember(unsettled=(head.training, head.round))
+            self._desk.remember(unsettled=(head.training, head.round))
             update = self.learner.train(plan, state)
             words = layout.encode_update(name, update)
             if head.weighs_quality:
@@ -190,16 +153,16 @@ class Site:
 
     def _challenge(self, _: messages.Announce, head: Head, __: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")
-        if self._memory.delivered >= head.training:
+        if self._desk.memory.delivered >= head.training:
             return self._reply(head.round, Done())
         nonce = secrets.token_hex(32)
-        self._remember(challenge=nonce)
-        self._store()
+        self._desk.remember(challenge=nonce)
+        self._desk.store()
         return self._reply(head.round, messages.Challenge(nonce=nonce))
 
     def _take_model(self, finish: messages.Finish, head: Head, attachments: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")
-        if self._memory.delivered < head.training:
+        if self._desk.memory.delivered < head.training:
             self._check_newest(finish)
             received = self._receive(head, attachments)
             if received is None:
@@ -208,21 +171,22 @@ class Site:
                 self._on_model(
                     Delivery(*received, head, self.charter.verify(finish.proof.note)[1], finish.proof)
                 )
-            self._remember(delivered=head.training, challenge=None)
-            self._store()
+            self._desk.remember(delivered=head.training, challenge=None)
+            self._desk.store()
         return self._reply(head.round, Done())
 
     def _check_newest(self, finish: messages.Finish) -> None:
-        require(self._memory.challenge, "the model was not announced")
+        require(self._desk.memory.challenge, "the model was not announced")
         keepers = self.charter.keeper_cards
         for signed in finish.attestations:
             require(signed.sender in keepers, f"{signed.sender} is not a keeper")
             signed.verify(keepers[signed.sender], self.charter.id)
             attested = signed.read(messages.Attested)
             require(
-                attested.root == self._memory.root.hex(), "the keepers have a newer ledger than this model's"
+                attested.root == self._desk.memory.root.hex(),
+                "the keepers have a newer ledger than this model's",
             )
-            finish.place.verify((self._memory.challenge or "").encode(), attested.challenges)
+            finish.place.verify((self._desk.memory.challenge or "").encode(), attested.challenges)
         require(
             len({signed.sender for signed in finish.attestations}) >= self.charter.quorum,
             "too few keepers confirm that this model is the newest",
@@ -231,25 +195,16 @@ class Site:
     def _receive(self, head: Head, attachments: tuple[bytes, ...]) -> tuple[Plan, State] | None:
         """The cosigned plan and state, or None if the plan is neither held nor attached."""
         require(attachments and digest(attachments[0]) == head.state, "the model is not the cosigned one")
-        if self._plan is None or self._plan.digest != head.plan:
+        plan = self._desk.plan
+        if plan is None or plan.digest != head.plan:
             if len(attachments) < 2:
                 return None
             require(digest(attachments[1]) == head.plan, "the plan is not the cosigned one")
-            write_file(self.folder / _PLAN_FILE, attachments[1])
-            self._plan = Plan.model_validate_json(attachments[1])
-        return self._plan, State.from_bytes(attachments[0])
+            plan = self._desk.keep_plan(attachments[1])
+        return plan, State.from_bytes(attachments[0])
 
     def _once(self, question: str, work: Callable[[], bytes]) -> bytes:
-        """The stored answer to a question, or a new one that is stored with the learner's memory first."""
-        if self._memory.question != question:
-            try:
-                self._answer = self._or_decline(work)
-                self._remember(question=question)
-                self._store()
-            except BaseException:
-                self._memory, self._answer = self._recall()
-                raise
-        return self._answer
+        return self._desk.once(question, lambda: self._or_decline(work))
 
     def _or_decline(self, work: Callable[[], bytes]) -> bytes:
         """The learner's own words stay at the site, since they may quote its data."""
@@ -262,29 +217,9 @@ class Site:
         except Refused as error:
             return self._reply(0, Declined(reason=str(error)))
 
-    def _remember(self, **changes: object) -> None:
-        self._memory = self._memory.model_copy(update=changes)
-
-    def _store(self) -> None:
-        parts = [self._memory.to_bytes(), self._answer, self.learner.snapshot()]
-        write_file(self.folder / STATE_FILE, join(parts), private=True)
-
-    def _recall(self) -> tuple[_Memory, bytes]:
-        path = self.folder / STATE_FILE
-        if not path.exists():
-            return _Memory(), b""
-        try:
-            stored, answer, snapshot = split(path.read_bytes())
-            check_format_version(path, json.loads(stored)["version"], FORMAT_VERSION)
-            memory = _Memory.from_bytes(stored)
-        except (Refused, ValueError, KeyError):
-            raise FedidsError(f"{path} is damaged. It holds the privacy spent: restore a backup.") from None
-        self.learner.restore(snapshot)
-        return memory, answer
-
     def _behind(self, head: Head) -> bytes:
-        plan = self._plan.digest if self._plan else None
-        return self._reply(head.round, Behind(size=self._memory.size, plan=plan))
+        plan = self._desk.plan.digest if self._desk.plan else None
+        return self._reply(head.round, Behind(size=self._desk.memory.size, plan=plan))
 
     def _reply(self, round: int, body: Record, *attachments: bytes) -> bytes:
         return messages.reply(self.identity, self.charter, round, body, *attachments)

@@ -58,19 +58,20 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
                 block, note = store.block(number), store.note(number)
                 if block is None or note is None:
                     raise Refused("it is missing" if block is None else "its checkpoint is missing")
-                chain = contracts.replay(chain, block)
                 tree.append(block.head)
                 checkpoint, signed_at = chain.charter.verify(note)
                 require(
                     (checkpoint.size, checkpoint.root) == (len(tree), tree.root()),
                     "it is not the cosigned one",
                 )
+                chain = contracts.replay(chain, block)
                 if pinned and pinned.size == len(tree):
                     require(
                         pinned == checkpoint, "the ledger has forked from the held checkpoint, here or before"
                     )
                 yield Audited(block, chain, note, signed_at)
             number = size
+            require(not store.has_strays(), "there are records outside the numbered blocks")
             if pinned:
                 require(pinned.size <= size, f"it is missing: the held checkpoint has {pinned.size} blocks")
         except Refused as error:
@@ -117,6 +118,9 @@ def verify(
                 model_block = number
     assert last is not None  # walk refuses an empty ledger
     if model and model_block is None:
+        if last.chain.phase != "closed":
+            reason = f"it is missing: the ledger ends before any training closed with the model {model}"
+            raise AuditFailed(ledger, last.chain.size, reason)
         raise FedidsError(f"{model} is not the model of any training that closed on the ledger {ledger}")
     return Audit(last.chain, last.note, model, model_block)
 

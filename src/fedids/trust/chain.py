@@ -82,24 +82,28 @@ class Run:
     snapshot: Snapshot
     usual: Mapping[str, int]
     spent: Mapping[str, float]
-    inherited: bytes | None  # the starting weights, if they were an earlier model's
+    initial: bytes  # the starting weights
     round: int
     starts: Mapping[int, Start] = field(default_factory=dict)  # of the rounds within the staleness limit
     progress: Progress | None = None
     committed_in: Mapping[str, int] = field(default_factory=dict)
+    summed_from: Mapping[str, str] = field(default_factory=dict)  # the state of a site's last summed update
     seats: Mapping[str, Seat] = field(default_factory=dict)
     standing: Standing = field(default_factory=dict)
     barred: frozenset[str] = frozenset()
     evaluated: tuple[str, float] | None = None  # the last model whose loss is known, and that loss
     voids: int = 0
     clock: float = 0.0
-    summed: bool = False
     stop: Stop | None = None
     message: str = ""
 
     @property
     def plan(self) -> Plan:
         return self.snapshot.plan
+
+    @property
+    def summed(self) -> bool:
+        return bool(self.summed_from)
 
     @property
     def epsilon(self) -> float | None:

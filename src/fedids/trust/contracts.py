@@ -11,6 +11,7 @@ from typing import Any
 from fedids.errors import FedidsError
 from fedids.learning.plan import make_plan
 from fedids.learning.rounds import start
+from fedids.learning.settings import Training
 from fedids.trust import entries, round_contracts, weights
 from fedids.trust.chain import Chain, Members, Run, Snapshot, fingerprint
 from fedids.trust.charter import check_distinct, digest_of
@@ -83,7 +84,7 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
         raise Refused(str(error)) from None
     buffer = entry.schedule.buffer or 0
     require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
-    spent = {site: offered.spent for site, offered in offers.items() if offered.spent is not None}
+    spent = round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()})
     run = Run(
         schedule=entry.schedule,
         seed=seed,
@@ -91,7 +92,7 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
         snapshot=Snapshot(plan, state),
         usual=weights.usual_weights(rules, entry.schedule, plan.rows),
         spent=spent,
-        inherited=state.weights.tobytes() if earlier else None,
+        initial=state.weights.tobytes(),
         round=0 if plan.statistics_blocks else 1,
     )
     opened = round_contracts.open_round(replace(chain, training=number, continuation=None), run)
@@ -99,15 +100,19 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
 
 
 def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
-    wanted = (chain.training + 1, digest(entry.settings.model_dump_json().encode()))
     offers = {}
     for signed in entry.offers:
         site = signed.sender
         signed.verify(chain.members.card(site), chain.charter.id)
         require(site not in offers, f"{site} has two offers")
-        offers[site] = offered = signed.read(Offered)
-        require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
+        offers[site] = signed.read(Offered)
+        check_offer(chain, entry.settings, site, offers[site])
     return offers
+
+
+def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -> None:
+    wanted = (chain.training + 1, digest(settings.model_dump_json().encode()))
+    require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
 
 
 def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
@@ -121,12 +126,13 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
         signed.verify(chain.members.card(signed.sender), chain.charter.id)
         account = signed.read(Spent)
         require(account.training == chain.training, f"{signed.sender}'s account is of another training")
-        if account.spent is not None:
-            spent[signed.sender] = max(account.spent, spent.get(signed.sender, 0))
+        for site, epsilon in round_contracts.declared(run.plan, {signed.sender: account.spent}).items():
+            spent[site] = max(epsilon, spent.get(site, 0))
     run = replace(run, spent=spent, starts={})
     learned = run.snapshot.state.weights
-    # Starting twice from weights that have been summed over would rerun that round.
-    stuck = run.summed and learned.tobytes() == run.inherited
+    # Sites have answered from these weights already. Going on from them would rerun that round, for a sum
+    # without one site, or for ever more sketches of the same updates.
+    stuck = run.stop == "diverged" or (run.committed_in and learned.tobytes() == run.initial)
     continuation = None if stuck else fingerprint(*Earlier.of(run.plan.model(learned)))
     return replace(chain, phase="closed", latest=run, continuation=continuation), Outcome(spent=spent or None)
 

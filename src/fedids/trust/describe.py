@@ -48,8 +48,8 @@ def listing(ledger: Path) -> Iterator[dict[str, Any]]:
 def describe_audit(audit: Audit) -> str:
     chain = audit.chain
     lines = [
-        f"The ledger is sound: {_count(chain.size, 'block')}, each signed by at least {chain.charter.quorum} of "
-        f"{len(chain.charter.keepers)} keepers and true to its contract.",
+        f"The ledger is sound: {_count(chain.size, 'block')}, each signed by at least "
+        f"{chain.charter.quorum} of {len(chain.charter.keepers)} keepers and true to its contract.",
         f"Federation: {chain.charter.id}",
     ]
     if chain.phase not in ("idle", "closed"):

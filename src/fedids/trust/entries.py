@@ -1,10 +1,11 @@
 """What a block holds: an entry that the coordinator proposes, the contracts' outcome, and a short head."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, StringConstraints
+from pydantic import AfterValidator, Field, StringConstraints
 
 from fedids.features.inputs import Feature
 from fedids.learning import statistics
@@ -18,7 +19,12 @@ from fedids.trust.records import Digest, Name, Record, require
 from fedids.trust.screening import Standing, Verdict
 from fedids.trust.signed import Signed
 
-Reason = Annotated[str, StringConstraints(max_length=2000)]
+# Reasons reach terminals and logs. The list is fixed, since `isprintable` differs between Python releases.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+Reason = Annotated[
+    str, StringConstraints(max_length=2000), AfterValidator(lambda text: _CONTROLS.sub("?", text))
+]
 Epsilon = Annotated[float, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0)]
 Phase = Literal["idle", "open", "committed", "judged", "stopped", "closed"]
@@ -177,7 +183,7 @@ class Outcome(Record):
 
 
 class Head(Record):
-    """A leaf of the Merkle tree. It is all that a site needs to see of a block, however many sites there are."""
+    """A leaf of the Merkle tree. It is all that a site sees of a block, however many sites there are."""
 
     number: int
     kind: str

@@ -32,6 +32,14 @@ def _is_signed(key: bytes, signature: bytes, content: bytes) -> bool:
     return True
 
 
+@lru_cache(maxsize=16)
+def _sealing_key(content: bytes) -> hpke.MLKEM768X25519PublicKey:
+    return hpke.MLKEM768X25519PublicKey(
+        mlkem.MLKEM768PublicKey.from_public_bytes(content[:_MLKEM_BYTES]),
+        x25519.X25519PublicKey.from_public_bytes(content[_MLKEM_BYTES:]),
+    )
+
+
 class Card(Record):
     """The public half of an identity."""
 
@@ -49,11 +57,10 @@ class Card(Record):
 
     def seal(self, secret: bytes, context: bytes) -> bytes:
         """Encrypt so that only this party can read, and only under the same context."""
-        key = hpke.MLKEM768X25519PublicKey(
-            mlkem.MLKEM768PublicKey.from_public_bytes(self.sealing[:_MLKEM_BYTES]),
-            x25519.X25519PublicKey.from_public_bytes(self.sealing[_MLKEM_BYTES:]),
-        )
-        return _SUITE.encrypt(secret, key, info=context)
+        try:
+            return _SUITE.encrypt(secret, _sealing_key(self.sealing), info=context)
+        except ValueError:
+            raise Refused(f"the sealing key of {self.name} is malformed") from None
 
 
 class _KeyFile(Record):

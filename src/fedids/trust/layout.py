@@ -20,7 +20,7 @@ from fedids.trust.ring import Integers, Words
 from fedids.trust.screening import Sketch
 
 _COUNTS = 3
-_SKETCH_BATCH = 96
+_SKETCH_BATCH = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,10 @@ class Layout:
         """Where each part lies in a sum."""
         ends = list(accumulate(length for length, _ in self._parts))
         return [slice(end - length, end) for end, (length, _) in zip(ends, self._parts, strict=True)]
+
+    @cached_property
+    def _probes(self) -> list[NDArray[np.int8]]:
+        return [self.plan.probes[:, block.indices] for block in self.blocks]
 
     @property
     def sum_length(self) -> int:
@@ -128,9 +132,8 @@ class Layout:
         remaining, done = iter(vectors), []
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:
             rows = np.zeros((len(batch), *self.sketch_shape), np.uint64)
-            for number, block in enumerate(self.blocks):
+            for number, probes in enumerate(self._probes):
                 holding = [at for at, parts in enumerate(batch) if number in parts]
-                probes = self.plan.probes[:, block.indices]
                 parts = [batch[at][number] for at in holding]
                 rows[holding, number] = sketches.project(parts, key, number, probes)
             done.append(sketches.fold(rows, [len(block.indices) for block in self.blocks]))

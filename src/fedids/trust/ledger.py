@@ -25,8 +25,8 @@ class Draft:
 
 
 class Ledger:
-    def __init__(self, path: Path, charter: Charter) -> None:
-        self.store = Store(path, writable=True)
+    def __init__(self, path: Path, charter: Charter, *, durable: bool = True) -> None:
+        self.store = Store(path, writable=True, durable=durable)
         heads = self.store.heads()
         self.tree = Tree(heads)
         last = self.store.block(len(heads) - 1)
@@ -107,7 +107,7 @@ class Ledger:
         self.chain, self.note, self.promised = draft.chain, note, None
 
     def _recover(self, charter: Charter, heads: list[Head]) -> Chain:
-        """Replay the members' changes and the last training. Earlier trainings leave only what a head holds."""
+        """Replay the members' changes and the last training. Earlier ones leave only what a head holds."""
         last = max((head.number for head in heads if head.kind == "Opening"), default=0)
         chain = Chain(charter)
         for head in heads[:last]:

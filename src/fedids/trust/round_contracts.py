@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from fedids.learning.plan import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
 from fedids.trust import ring, weights
 from fedids.trust.chain import Chain, Progress, Run, Snapshot, Start
@@ -32,6 +33,12 @@ def open_round(chain: Chain, run: Run) -> Chain:
     return replace(chain, phase="open", latest=replace(run, starts=starts))
 
 
+def declared(plan: Plan, spent: Mapping[str, float | None]) -> dict[str, float]:
+    """The sites' epsilons. What they spent in earlier trainings says nothing of one that is not private."""
+    private = plan.training.epsilon is not None
+    return {site: epsilon for site, epsilon in spent.items() if private and epsilon is not None}
+
+
 def check_spent(run: Run, site: str, spent: float | None) -> None:
     budget = run.plan.training.epsilon
     if budget is not None:
@@ -53,6 +60,8 @@ def admit(chain: Chain, signed: Signed) -> Upload:
         signed.round > run.committed_in.get(site, -1),
         f"{site} already has an update from round {signed.round} or later on the ledger",
     )
+    # A void round reopens with the same state, and in asynchronous rounds both answers to it stay admissible.
+    require(upload.model != run.summed_from.get(site), f"{site}'s answer to this model has been summed")
     require(len(upload.seeds) == len(chain.charter.seed_holders), f"{site} used the wrong number of masks")
     check_spent(run, site, upload.spent)
     return upload
@@ -76,7 +85,7 @@ def commit(chain: Chain, entry: Commitments, data: bytes) -> Step:
         signed.verify(chain.members.card(signed.sender), charter.id)
         uploads[signed.sender] = admit(chain, signed)
     trained_in = {signed.sender: signed.round for signed in entry.uploads}
-    spent = {site: upload.spent for site, upload in uploads.items() if upload.spent is not None}
+    spent = declared(run.plan, {site: upload.spent for site, upload in uploads.items()})
     run = replace(
         run,
         progress=Progress(entry, uploads, trained_in),
@@ -138,7 +147,7 @@ def _screen(chain: Chain, data: bytes) -> Screened:
 
 
 def in_range(rows: ring.Integers) -> bool:
-    """Whether an update is small enough that no sum with it wraps the modulus. This holds under any defence."""
+    """Whether an update is so small that no sum with it wraps the modulus. This holds under any defence."""
     return bool((np.abs(rows) <= ring.SKETCH_LIMIT).all())
 
 
@@ -158,7 +167,9 @@ def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
 
 
 def _learn(chain: Chain, total: ring.Words) -> Run:
-    run, progress = replace(chain.run, summed=True), chain.progress
+    progress = chain.progress
+    summed_from = {site: progress.uploads[site].model for site in progress.weights}
+    run = replace(chain.run, summed_from={**chain.run.summed_from, **summed_from})
     contributions = [
         Contribution(site, weight, run.starts[progress.trained_in[site]].snapshot.state)
         for site, weight in progress.weights.items()

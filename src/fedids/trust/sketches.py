@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fedids.trust import ring
 from fedids.trust.masks import keystream
 from fedids.trust.ring import Words
 
@@ -16,8 +17,9 @@ ROWS = 64
 _ENTRIES_OF_BYTE = np.array([0.0, 1.0, -1.0, 0.0])[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
 _BYTES_A_COLUMN = ROWS // 4
 
-# Sums of this many 32-bit halves are exact in float64 in any order, so BLAS gives the same on any machine.
-_COLUMNS_A_PASS = 1024
+# Sums of this many signed words are exact in float64 in any order, so BLAS gives the same on any machine.
+_EXACT_TERMS = 1 << (53 - (ring.BITS - 1))
+_COLUMNS_A_PASS = 1024  # few enough for the processor's cache
 
 
 def joint_key(purpose: bytes, draws: Mapping[str, bytes]) -> bytes:
@@ -33,21 +35,29 @@ def rows_for(size: int) -> int:
 def project(vectors: Sequence[Words], key: bytes, block: int, probes: NDArray[np.int8]) -> Words:
     """[vectors, ROWS + probes]: the products with the block's random rows, and then with its fixed ones."""
     size = probes.shape[1]
-    stream = keystream(hashlib.sha256(key + block.to_bytes(4)).digest(), size * _BYTES_A_COLUMN)
-    random = stream.reshape(size, _BYTES_A_COLUMN)
-    words = [vector.view("<u4").reshape(size, 2).T for vector in vectors]
-    halves = np.empty((len(vectors), 2, _COLUMNS_A_PASS))
-    total = np.zeros((2 * len(vectors), ROWS + len(probes)), np.int64)
-    for start in range(0, size if vectors else 0, _COLUMNS_A_PASS):
-        columns = slice(start, min(size, start + _COLUMNS_A_PASS))
-        width = columns.stop - start
-        for half, word in zip(halves, words, strict=True):
-            half[:, :width] = word[:, columns]
-        flat = halves.reshape(-1, _COLUMNS_A_PASS)[:, :width]
-        rows = _ENTRIES_OF_BYTE.take(random[columns], axis=0).reshape(width, ROWS)
-        total[:, :ROWS] += (flat @ rows).astype(np.int64)
-        total[:, ROWS:] += (flat @ probes[:, columns].T.astype(np.float64)).astype(np.int64)
-    return (total[0::2] + (total[1::2] << 32)).view(np.uint64)
+    values = np.zeros((len(vectors), size + -size % _COLUMNS_A_PASS))
+    for row, vector in zip(values, vectors, strict=True):
+        row[:size] = ring.signed(vector)
+    total = np.zeros((len(vectors), ROWS + len(probes)), np.int64)
+
+    stream = keystream(hashlib.sha256(key + block.to_bytes(4)).digest(), values.shape[1] * _BYTES_A_COLUMN)
+    for number, random in enumerate(stream.reshape(-1, _COLUMNS_A_PASS * _BYTES_A_COLUMN)):
+        columns = slice(number * _COLUMNS_A_PASS, (number + 1) * _COLUMNS_A_PASS)
+        total[:, :ROWS] += _times(values[:, columns], _ENTRIES_OF_BYTE.take(random, axis=0).reshape(-1, ROWS))
+
+    probed = np.flatnonzero(probes.any(axis=0))
+    padding = ((0, 0), (0, -len(probed) % _EXACT_TERMS))
+    fixed = np.pad(probes[:, probed], padding).T.astype(np.float64)
+    total[:, ROWS:] = _times(np.pad(values[:, probed], padding), fixed)
+    return total.view(np.uint64)
+
+
+def _times(values: NDArray[np.float64], entries: NDArray[np.float64]) -> ring.Integers:
+    """The matrix product modulo 2**64, for entries of -1, 0 and 1."""
+    groups = len(entries) // _EXACT_TERMS
+    left = values.reshape(len(values), groups, _EXACT_TERMS).transpose(1, 0, 2)
+    products = left @ entries.reshape(groups, _EXACT_TERMS, entries.shape[1])
+    return np.asarray(products.astype(np.int64).sum(axis=0))
 
 
 def fold(sketches: Words, sizes: Sequence[int]) -> Words:

@@ -31,7 +31,7 @@ _BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
 
 
 class Store:
-    def __init__(self, path: Path, *, writable: bool) -> None:
+    def __init__(self, path: Path, *, writable: bool, durable: bool = True) -> None:
         self.path, self._writable = path, writable
         if not writable and not path.is_file():
             raise FedidsError(f"there is no ledger at {path}. Name a run folder, or a {LEDGER_FILE} file.")
@@ -42,13 +42,14 @@ class Store:
             check_format_version(path, version, FORMAT_VERSION)
             if writable:
                 self._db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
-                self._db.executescript("PRAGMA synchronous = FULL;" + ("" if version else _SCHEMA))
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._db.executescript("" if version else _SCHEMA)
         except sqlite3.Error as error:
             raise self._failure(error) from None
 
     def close(self) -> None:
         if self._writable:
-            # One self-contained file is easier to hand to an auditor. A reader that is still open prevents it.
+            # One self-contained file is easier to hand to an auditor. An open reader prevents it.
             with suppress(sqlite3.Error):
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
@@ -59,6 +60,11 @@ class Store:
 
     def stored(self) -> int:
         return int(next(self._rows("SELECT coalesce(max(number) + 1, 0) FROM blocks"))[0])
+
+    def has_strays(self) -> bool:
+        """Whether a table has more rows than places: one numbered below zero, or two in one place."""
+        extra = "SELECT count(*) > max(number) + 1 FROM"
+        return any(next(self._rows(f"SELECT ({extra} blocks), ({extra} checkpoints)")))
 
     def block(self, number: int) -> Block | None:
         rows = list(self._rows(f"SELECT {_BLOCK} FROM blocks WHERE number = ?", number))

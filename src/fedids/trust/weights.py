@@ -24,7 +24,7 @@ def sample(sites: Sequence[str], size: int, seed: int, round: int) -> frozenset[
 
 
 def usual_weights(rules: Rules, schedule: Schedule, rows: Mapping[str, int]) -> dict[str, int]:
-    """Claimed rows are held within the pinned ratio, around the median so that no one claim moves the rest."""
+    """Claimed rows are held within the pinned ratio, around the median so that no claim moves the rest."""
     most = len(rows) if schedule.buffer else sample_size(rules, schedule, len(rows))
     require(
         most <= MOST_SITES_A_ROUND,

@@ -1,0 +1,82 @@
+"""What a site keeps between messages: its place in the ledger, its last answer, its learner's memory."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedids.errors import FedidsError
+from fedids.learning.learner import Learner
+from fedids.learning.plan import Plan
+from fedids.storage import check_format_version, write_file
+from fedids.trust.records import FORMAT_VERSION, Record, Refused, join, split
+
+STATE_FILE = "site.state"
+_PLAN_FILE = "plan.json"
+
+
+class _Memory(Record):
+    version: int = FORMAT_VERSION
+    size: int = 0  # of the longest ledger seen, and its root
+    root: bytes = b""
+    question: str = ""  # what the stored answer answers
+    unsettled: tuple[int, int] | None = None  # the training and round of the last update
+    challenge: str | None = None
+    delivered: int = 0
+
+
+# A plan lists every site, so a copy for each of many sites in one process would grow with their square.
+@lru_cache(maxsize=2)
+def _read_plan(content: bytes) -> Plan:
+    return Plan.model_validate_json(content)
+
+
+class Desk:
+    def __init__(self, folder: Path, learner: Learner, durable: bool) -> None:
+        self._folder, self._learner, self._durable = folder, learner, durable
+        self.plan: Plan | None = None
+        with suppress(FileNotFoundError, ValidationError):  # the coordinator sends it again
+            self.plan = _read_plan((folder / _PLAN_FILE).read_bytes())
+        self.memory, self.answer = self._recall()
+
+    def keep_plan(self, content: bytes) -> Plan:
+        write_file(self._folder / _PLAN_FILE, content, durable=False)
+        self.plan = _read_plan(content)
+        return self.plan
+
+    def once(self, question: str, work: Callable[[], bytes]) -> bytes:
+        """The stored answer to a question, or a new one that is stored with the learner's memory first."""
+        if self.memory.question != question:
+            try:
+                self.answer = work()
+                self.remember(question=question)
+                self.store()
+            except BaseException:
+                self.memory, self.answer = self._recall()
+                raise
+        return self.answer
+
+    def remember(self, **changes: object) -> None:
+        """In memory only, until the next `store`."""
+        self.memory = self.memory.model_copy(update=changes)
+
+    def store(self) -> None:
+        parts = [self.memory.to_bytes(), self.answer, self._learner.snapshot()]
+        durable = self._durable or self._learner.spent() is not None
+        write_file(self._folder / STATE_FILE, join(parts), private=True, durable=durable)
+
+    def _recall(self) -> tuple[_Memory, bytes]:
+        path = self._folder / STATE_FILE
+        if not path.exists():
+            return _Memory(), b""
+        try:
+            stored, answer, snapshot = split(path.read_bytes())
+            check_format_version(path, json.loads(stored)["version"], FORMAT_VERSION)
+            memory = _Memory.from_bytes(stored)
+        except (Refused, ValueError, KeyError, TypeError):
+            raise FedidsError(f"{path} is damaged. It holds the privacy spent: restore a backup.") from None
+        self._learner.restore(snapshot)
+        return memory, answer

@@ -1,0 +1,126 @@
+"""The steps of a training, each of which ends in one agreed block. The ledger's phase says which is next."""
+
+import math
+from collections.abc import Iterable
+
+from fedids.federation import messages
+from fedids.federation.council import Council, Stalled
+from fedids.federation.gathering import Gatherer
+from fedids.federation.uploads import vector_of
+from fedids.trust import entries, ring
+from fedids.trust.chain import Chain
+from fedids.trust.ledger import Ledger
+from fedids.trust.records import Refused, require
+from fedids.trust.robust import RULES
+from fedids.trust.signed import Signed
+from fedids.trust.sketches import joint_key
+
+
+class Steps:
+    def __init__(self, ledger: Ledger, council: Council, gatherer: Gatherer) -> None:
+        self._ledger, self._council, self._gatherer = ledger, council, gatherer
+        self._rules = ledger.chain.charter.rules
+
+    @property
+    def _chain(self) -> Chain:
+        return self._ledger.chain
+
+    def take_next(self) -> None:
+        steps = {"open": self._commit, "committed": self._judge, "judged": self._aggregate}
+        steps.get(self._chain.phase, self._close)()
+
+    def _commit(self) -> None:
+        """Steps 1 and 2: sites train from the cosigned round, and their commitments go on the ledger."""
+        chain, gathered = self._chain, self._gatherer.gather()
+        answers, pledges = gathered.answers, dict[str, str]()
+        if len(answers.messages) >= chain.needed:
+            pledges, unfit = self._council.deliver(answers.messages)
+            for site, reason in unfit.items():
+                answers.refuse(site, Refused(reason))
+        refused = {site: declined.reason[:300] for site, declined in sorted(answers.refusals.items())}
+        spent = {site for site, declined in answers.refusals.items() if declined.cause == "budget"}
+        if len(answers.messages) >= chain.needed:
+            uploads = tuple(answers.messages[site].signed for site in sorted(answers.messages))
+            entry = entries.Commitments(
+                uploads=uploads, pledges=pledges, waited=gathered.waited, refused=refused
+            )
+            self._council.agree(entry)
+        elif chain.run.plan.training.epsilon and spent and len(chain.sample.keys() - spent) < chain.needed:
+            self._close()
+        else:
+            reason = f"{len(answers.messages)} of the {chain.needed} updates needed came in"
+            if missing := answers.explain(chain.sample):
+                reason += f" ({missing})"
+            self._council.agree(entries.Void(reason=reason, waited=gathered.waited, refused=refused))
+
+    def _judge(self) -> None:
+        """Steps 3 and 4: the keepers draw a projection and unmask the sketches, for the contract."""
+        chain = self._chain
+        try:
+            draws = self._draws()
+            sketches, shares = self._sketches(draws)
+        except Refused as error:
+            if self._ledger.promised:
+                raise Stalled(f"round {chain.round} cannot be judged: {error}") from None
+            self._council.agree(entries.Void(reason=str(error)))
+        else:
+            self._council.agree(entries.Verdicts(draws=draws), sketches, shares)
+
+    def _draws(self) -> dict[str, bytes]:
+        if promised := self._ledger.promised:  # before a restart, and a keeper may have gone down since
+            return entries.Verdicts.from_bytes(promised.block.entry).draws
+        pledges = self._chain.progress.entry.pledges
+        draws = self._council.draws(pledges)
+        require(draws.keys() == pledges.keys(), f"{', '.join(pledges.keys() - draws)} revealed no draw")
+        return draws
+
+    def _sketches(self, draws: dict[str, bytes]) -> tuple[bytes, list[Signed]]:
+        layout, sites = self._chain.run.layout, self._chain.progress.uploads
+        if self._rules.secure:
+            measure = messages.Measure(note=self._ledger.note, draws=draws)
+            return self._council.unmask(measure, len(sites) * math.prod(layout.sketch_shape))
+        return ring.pack(layout.sketch(self._vectors(sites), joint_key(self._ledger.root, draws))), []
+
+    def _aggregate(self) -> None:
+        """Steps 5 and 6: the keepers release the masks' sum, check the result, and cosign the new model."""
+        chain = self._chain
+        if not self._rules.secure:
+            self._council.agree(entries.Aggregation(), ring.pack(self._plain_sum()))
+            return
+        try:
+            release = messages.Release(note=self._ledger.note)
+            total, shares = self._council.unmask(release, chain.run.layout.sum_length)
+        except Refused as error:
+            raise Stalled(
+                f"round {chain.round} cannot be completed: {error}. Mend it and start again."
+            ) from None
+        self._council.agree(entries.Aggregation(), total, shares)
+
+    def _plain_sum(self) -> ring.Words:
+        rules, layout, weights = self._rules, self._chain.run.layout, self._chain.progress.weights
+        total = layout.add_up(self._vectors(weights), weights)
+        if rules.defence in RULES:
+            for number, weight in enumerate(layout.weight_totals(weights)[: len(layout.blocks)]):
+                if weight:
+                    rows = layout.block_rows(self._vectors(weights), number)
+                    layout.set_block(
+                        total, number, RULES[rules.defence](rows, rules.assumed_attackers), weight
+                    )
+        return total
+
+    def _close(self) -> None:
+        run, accounts = self._chain.run, []
+        if run.plan.training.epsilon is not None:
+            # An update that came too late for its round has still spent budget.
+            sites = [site for site in run.plan.sites if site in self._chain.members.cards]
+            answers = self._gatherer.ask(sites, lambda _, proof: messages.Account(proof=proof))
+            current = (
+                s
+                for s, account in answers.of(entries.Spent).items()
+                if account.training == self._chain.training
+            )
+            accounts = [answers.messages[site].signed for site in current]
+        self._council.agree(entries.Closing(spent=tuple(accounts)))
+
+    def _vectors(self, sites: Iterable[str]) -> Iterable[tuple[str, ring.Words]]:
+        return ((site, vector_of(self._council.upload(site))) for site in sites)
