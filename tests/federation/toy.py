@@ -24,6 +24,7 @@ class Toy:
     def __init__(self, name, rows=100, features=COMMON, cost=0.1, scale=1.0):
         self.name, self.rows, self.features, self.cost, self.scale = name, rows, features, cost, scale
         self.trained, self.budget, self.settled, self.updates = 0, None, [], []
+        self.target = 0
 
     def offer(self, training):
         self.budget = training.epsilon
@@ -37,7 +38,7 @@ class Toy:
             raise BudgetSpent("out of budget")
         self.trained += 1
         own = np.random.default_rng(zlib.crc32(self.name.encode())).normal(0, 0.02, plan.size)
-        gap = np.random.default_rng(0).normal(0, 0.1, plan.size) + own - state.weights
+        gap = np.random.default_rng(self.target).normal(0, 0.1, plan.size) + own - state.weights
         held = np.zeros(plan.size, bool)
         for block in plan.blocks:
             held[block.indices] |= self.name in block.holders

@@ -1,0 +1,178 @@
+"""Keepers that are down or lie, and the quorum that changes the members."""
+
+import pytest
+
+from fedids.errors import FedidsError
+from fedids.federation import messages
+from fedids.federation.council import Stalled
+from fedids.federation.embedded import federate
+from fedids.federation.keeper import Keeper
+from fedids.federation.site import Site
+from fedids.trust import entries
+from fedids.trust.audit import verify
+from fedids.trust.charter import Schedule
+from fedids.trust.identity import Identity
+from fedids.trust.records import digest
+from tests.federation.rig import UNSCREENED, begin, finish_round, rewrite, silence, weights_of
+from tests.federation.toy import Toy, toys, training
+
+KEEPER = "keeper-core"
+
+
+def federation_of(folder, keepers=3, sites=3):
+    return federate(toys(sites), folder, UNSCREENED, seed=0, keepers=keepers)
+
+
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    """The weights after one undisturbed round."""
+    with federation_of(tmp_path_factory.mktemp("undisturbed")) as federation:
+        return federation.run(training(rounds=1)).state.weights.tobytes()
+
+
+def lie(federation, lying):
+    """False shares, with hashes to match, in the phases that are in `lying`."""
+
+    def change(body, shares):
+        if federation.coordinator.chain.phase in lying:
+            shares = [share[::-1] for share in shares]
+        return body.model_copy(
+            update={"hashes": dict(zip(body.hashes, map(digest, shares), strict=True))}
+        ), shares
+
+    rewrite(federation, KEEPER, messages.Shares, change)
+
+
+@pytest.mark.parametrize("answered", range(7))
+def test_one_of_four_keepers_may_go_down_at_any_step_and_catches_up(tmp_path, expected, answered):
+    asked, down = [], [True]
+    with federation_of(tmp_path, keepers=4) as federation:
+        begin(federation)
+        silence(federation, KEEPER, lambda request: asked.append(request) or (down and len(asked) > answered))
+        record = finish_round(federation)
+        # Between its pledge and its draw it takes the projection with it, and that is never drawn again.
+        assert record.void == (f"{KEEPER} revealed no draw" if answered in (1, 2) else None)
+        if record.void:
+            assert finish_round(federation).void is None
+        assert weights_of(federation).tobytes() == expected
+        down.clear()
+        federation.coordinator.council.inform()
+        assert federation.keepers[KEEPER].ledger.root == federation.coordinator.ledger.root
+
+
+def test_a_keeper_that_missed_the_uploads_can_stand_in_for_another(tmp_path, expected):
+    with federation_of(tmp_path, keepers=4) as federation:
+        begin(federation)
+        parties, coordinator = federation.transport.parties, federation.coordinator
+        away = parties.pop(KEEPER)
+        coordinator.step()
+        coordinator.step()
+        parties[KEEPER] = away
+        del parties["keeper-edge"]
+        finish_round(federation)
+        assert weights_of(federation).tobytes() == expected
+
+
+def test_verdicts_that_were_proposed_are_agreed_though_a_keeper_that_drew_is_gone(tmp_path, expected):
+    with federation_of(tmp_path, keepers=4) as federation:
+        begin(federation)
+        federation.coordinator.step()
+        for name in federation.keepers:
+            silence(federation, name, lambda request: request.kind == "Propose", heard=True)
+        with pytest.raises(Stalled):
+            federation.coordinator.step()
+    with federation_of(tmp_path, keepers=4) as federation:
+        del federation.transport.parties[KEEPER]
+        finish_round(federation)
+        assert weights_of(federation).tobytes() == expected
+
+
+@pytest.mark.parametrize(("keepers", "down"), [(3, [KEEPER]), (4, [KEEPER, "keeper-4"])])
+def test_without_a_quorum_the_run_waits_and_loses_nothing(tmp_path, expected, keepers, down):
+    with federation_of(tmp_path, keepers) as federation:
+        begin(federation)
+        away = {name: federation.transport.parties.pop(name) for name in down}
+        with pytest.raises(Stalled, match=f"needs 3 keepers .{KEEPER}.*no answer"):
+            finish_round(federation)
+        federation.transport.parties |= away
+        finish_round(federation)
+        assert weights_of(federation).tobytes() == expected
+
+
+def test_false_shares_from_one_of_three_keepers_never_reach_the_model(tmp_path, expected):
+    lying = {"committed"}
+    with federation_of(tmp_path) as federation:
+        begin(federation)
+        lie(federation, lying)
+        assert "gave different shares" in finish_round(federation).void
+        lying ^= {"committed", "judged"}
+        with pytest.raises(Stalled, match=f"cannot be completed: .*{KEEPER}.* gave different shares"):
+            finish_round(federation)
+        lying.clear()
+        finish_round(federation)
+        assert weights_of(federation).tobytes() == expected
+
+
+def test_false_shares_from_one_of_four_keepers_are_outvoted(tmp_path, expected):
+    with federation_of(tmp_path, keepers=4) as federation:
+        begin(federation)
+        lie(federation, {"committed", "judged"})
+        finish_round(federation)
+        assert weights_of(federation).tobytes() == expected
+
+
+def test_a_keeper_cannot_change_its_draw_once_it_has_seen_the_others(tmp_path):
+    with federation_of(tmp_path) as federation:
+        begin(federation)
+        rewrite(federation, KEEPER, messages.Drawn, lambda *_: (messages.Drawn(draw=b"chosen"), []))
+        with pytest.raises(Stalled, match="its draw is not the pledged one"):
+            finish_round(federation)
+
+
+def test_a_keeper_signs_one_block_in_a_place_even_across_a_restart(tmp_path):
+    with federation_of(tmp_path) as federation:
+        begin(federation)
+        coordinator, keeper = federation.coordinator, federation.keepers[KEEPER]
+        coordinator.council.inform()
+
+        def propose(reason):
+            entry = entries.Void(reason=reason)
+            signature = coordinator.ledger.draft(entry, b"").checkpoint.sign(coordinator.identity)
+            body = messages.Propose(note=coordinator.ledger.note, kind="Void", signature=signature, shares=())
+            request = coordinator.link.request(KEEPER, body, entry.to_bytes(), b"")
+            return coordinator.link.read({KEEPER: keeper.handle(request)})
+
+        assert propose("one").of(messages.Cosigned)
+        keeper.close()
+        keeper = Keeper(keeper.folder, federation.charter)
+        assert "already signed in this place" in propose("another").refusals[KEEPER].reason
+        assert propose("one").of(messages.Cosigned)
+        keeper.close()
+
+
+def change(federation, action, card, approvers=3):
+    keepers = list(federation.keepers.values())[:approvers]
+    approvals = [entries.approve(keeper.identity, federation.charter, action, card) for keeper in keepers]
+    federation.coordinator.change(action, card, approvals)
+
+
+def test_a_revoked_site_is_out_at_once_and_an_enrolled_one_joins_the_next_training(tmp_path):
+    with federation_of(tmp_path / "run", sites=4) as federation:
+        coordinator, leaver = federation.coordinator, federation.sites["site0"].identity.card
+        joiner = Identity.create(tmp_path / "new", "new").card
+        federation.transport.parties["new"] = Site(tmp_path / "new", federation.charter, Toy("new"))
+        begin(federation, rounds=1)
+        with pytest.raises(FedidsError, match="takes the approval of 3 keepers, and has 2"):
+            change(federation, "revoke", leaver, approvers=2)
+        change(federation, "revoke", leaver)
+        change(federation, "enrol", joiner)
+        with pytest.raises(FedidsError, match="were revoked"):
+            change(federation, "enrol", leaver)
+        first = coordinator.train(training(), Schedule())
+        assert first.rounds[0].accepted == ("site1", "site2", "site3")
+        second = coordinator.train(training(rounds=1), Schedule(), coordinator.continuation())
+        assert second.rounds[0].accepted == ("new", "site1", "site2", "site3")
+        assert second.rounds[0].loss < first.rounds[0].loss / 2
+    with federation_of(tmp_path / "run", sites=4) as federation:
+        assert sorted(federation.coordinator.chain.members.cards) == ["new", "site1", "site2", "site3"]
+    assert verify(tmp_path / "run" / "parties" / KEEPER).chain.training == 2
