@@ -39,7 +39,7 @@ def adam_step(update: Floats, moments: Floats, rate: float, momentum: Floats) ->
 
 
 _ADAM = {"optimiser": "adam", "learning_rate": 0.003}
-_SGD = {"optimiser": "sgd", "learning_rate": 0.12}
+_SGD = {"optimiser": "sgd", "learning_rate": 0.15}
 
 STRATEGIES: dict[str, Strategy] = {
     "scaffold": Strategy(momentum_step, 1, {**_SGD, "server_momentum": "auto"}, control_variates=True),
