@@ -8,33 +8,39 @@ from fedids.federation.council import Stalled
 from fedids.federation.link import Wait
 
 _LONGEST_PAUSE = 3.0
+_TRIES_WHEN_CONNECTED = 2
 
 
 class Grace:
-    """Waits out a restart, but does not wait again in every round for a party that stays away."""
+    """Waits out a restart, but does not wait again in every round for a party that stays away or fails.
+
+    Rounds can be far shorter than a restart, so without it a site would miss much of a training.
+    """
 
     def __init__(self, connected: Callable[[], set[str]], reporter: Reporter, seconds: float) -> None:
         self._connected, self._reporter, self._seconds = connected, reporter, seconds
         self._gone_since: dict[str, float] = {}
-        self._began = 0.0
+        self._began, self._tries = 0.0, 0
 
     def __call__(self, wait: Wait) -> bool:
         now, connected = time.monotonic(), self.notice_returns()
         if wait.attempts <= 1:
-            self._began = now
+            self._began, self._tries = now, 0
         if wait.step == "Announce":
             return False  # the model is offered again when the site is back
         since = [self._gone_since.setdefault(name, now) for name in wait.missing if name not in connected]
-        if len(since) == len(wait.missing) and not wait.essential and now - max(since) > self._seconds:
-            return False
-        if now - self._began < self._seconds:
+        expected = any(now - at < self._seconds for at in since)
+        self._tries = 0 if expected else self._tries + 1
+        worth_a_try = len(since) < len(wait.missing) and self._tries <= _TRIES_WHEN_CONNECTED
+        if (wait.essential or expected or worth_a_try) and now - self._began < self._seconds:
             self._reporter.report(activity=f"waiting for {', '.join(wait.missing)}")
             time.sleep(min(0.25 * wait.attempts, _LONGEST_PAUSE))
             return True
         if wait.essential and wait.step == "Train":
             # Giving up would make the round void, and a few void rounds would end the training.
             raise Stalled(
-                f"the round needs more sites, and {', '.join(wait.missing)} do not answer. It waits."
+                f"the round needs more sites, and has no answer from {', '.join(wait.missing)}. "
+                "It waits: see `fedids federation status` at those sites."
             )
         return False
 

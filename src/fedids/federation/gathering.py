@@ -67,9 +67,10 @@ class Gatherer:
             else:
                 self._take(answers, self._exchange(idle, self._train, True, left()))
             silent = tuple(_silent(chain.sample, answers))
-            if not silent or left() == 0 or (short() <= 0 and chain.round):
+            essential, filled = len(answers.messages) < chain.needed, short() <= 0 < chain.round
+            if not silent or left() == 0 or (filled and buffer):
                 break
-            if not self._link.patience(Wait("Train", silent, len(answers.messages) < chain.needed, attempt)):
+            if not self._link.patience(Wait("Train", silent, essential, attempt, filled)):
                 break
         waited = clock() - began
         return Gathered(answers, min(waited, schedule.deadline or waited))

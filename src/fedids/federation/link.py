@@ -22,6 +22,7 @@ class Wait:
     missing: tuple[str, ...]
     essential: bool
     attempts: int
+    filled: bool = False  # the round has enough updates that count
 
 
 # Whether to ask again. It does its own sleeping, and may raise to stop the coordinator.
@@ -29,7 +30,7 @@ Patience = Callable[[Wait], bool]
 
 
 def three_attempts(wait: Wait) -> bool:
-    return wait.attempts < 3
+    return wait.attempts < 3 and not wait.filled
 
 
 @dataclass(frozen=True)
