@@ -111,7 +111,7 @@ def _setup(config: Config, scenario: Scenario, plan: Plan) -> dict[str, Any]:
     return {
         "synthetic": config.synthetic,
         "test": "common" if None in scenario.tests else "per-site",
-        "split": f"Tested on {', '.join(path.name for path in data.test)}." if data.test else held,
+        "split": f"Tested on {', '.join(dict.fromkeys(p.name for p in data.test))}." if data.test else held,
         "seed": config.seed,
         "model": training.model,
         "axis": plan.architecture.axis if training.model == "cnn-lstm" else None,
