@@ -10,7 +10,7 @@ from fedids.federation.site import Site
 from fedids.trust.audit import verify
 from fedids.trust.charter import Rules, Schedule
 from fedids.trust.entries import Upload
-from tests.federation.rig import UNSCREENED, begin, finish_round, meddle, rewrite
+from tests.federation.rig import UNSCREENED, begin, finish_round, meddle, rewrite, silence
 from tests.federation.toy import Toy, toys, training
 
 
@@ -83,6 +83,21 @@ def test_a_spent_budget_survives_a_restart_and_stops_the_site(tmp_path):
     assert [record.refused for record in result.rounds[2:]] == [{"site0": "its privacy budget is spent"}] * 2
     assert (result.stop, result.usable, result.epsilon) == ("budget", True, 1.0)
     assert verify(tmp_path).chain.run.spent == dict.fromkeys(fresh, 1.0)
+
+
+def test_an_update_that_was_lost_has_still_spent_budget(tmp_path):
+    with federate(toys(3) | {"lost": Toy("lost", cost=0.5)}, tmp_path, UNSCREENED, seed=0) as federation:
+        silence(federation, "lost", lambda asked: asked.kind == "Train", heard=True)
+        begin(federation, epsilon=1.0, rounds=1)
+        assert finish_round(federation).epsilon == 0.1
+        restarting = federation.transport.parties.pop("lost")
+
+        def wait_for_it(wait):
+            federation.transport.parties["lost"] = restarting
+            return wait.attempts == 1
+
+        federation.coordinator.link.patience = wait_for_it
+        assert federation.run(training()).epsilon == 0.5
 
 
 @pytest.mark.parametrize(

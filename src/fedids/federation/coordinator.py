@@ -115,8 +115,8 @@ class Coordinator:
         self.deliver()
         return self.result()
 
-    def begin(self, training: Training, schedule: Schedule, earlier: Model | None = None) -> None:
-        """Collect the sites' offers, and agree the block that opens a training."""
+    def begin(self, training: Training, schedule: Schedule, earlier: Model | None = None) -> str:
+        """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why."""
         rules, members = self.charter.rules, self.chain.members.cards
         schedule.check(rules, training)
         rules.check_site_count(len(members))
@@ -144,6 +144,7 @@ class Coordinator:
         if earlier:
             start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record
         self.council.propose(draft)
+        return answers.explain(members)
 
     def step(self, observer: Observer | None = None) -> None:
         """Agree the next block of the training that is under way."""

@@ -112,14 +112,14 @@ class Steps:
         run, accounts = self._chain.run, []
         if run.plan.training.epsilon is not None:
             # An update that came too late for its round has still spent budget.
-            sites = [site for site in run.plan.sites if site in self._chain.members.cards]
-            answers = self._gatherer.ask(sites, lambda _, proof: messages.Account(proof=proof))
-            current = (
-                s
-                for s, account in answers.of(entries.Spent).items()
-                if account.training == self._chain.training
+            answers = self._gatherer.ask_all(
+                "Account", lambda _, proof: messages.Account(proof=proof), lambda _: True
             )
-            accounts = [answers.messages[site].signed for site in current]
+            accounts = [
+                answers.messages[site].signed
+                for site, account in answers.of(entries.Spent).items()
+                if site in run.plan.rows and account.training == self._chain.training
+            ]
         self._council.agree(entries.Closing(spent=tuple(accounts)))
 
     def _vectors(self, sites: Iterable[str]) -> Iterable[tuple[str, ring.Words]]:
