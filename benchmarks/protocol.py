@@ -7,7 +7,6 @@ The overhead workload is ten sites with 10,078 random rows each, five epochs at 
 """
 
 import argparse
-import os
 import resource
 import statistics
 import tempfile
@@ -21,6 +20,7 @@ import polars as pl
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
 from fedids.flows import read_flows
+from fedids.learning.compiled import side_by_side
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
 from fedids.learning.rounds import move, start
@@ -36,10 +36,12 @@ def learners(table: pl.DataFrame, sites: int, rows: int) -> dict[str, LocalLearn
     return {name: LocalLearner(SiteData(name, table.sample(rows, seed=n), 0)) for n, name in enumerate(names)}
 
 
-def overhead(table: pl.DataFrame, rounds: int) -> None:
+def overhead(table: pl.DataFrame, rounds: int, durable: bool) -> None:
     """Bare and protected rounds alternate, so that both meet the same load."""
     rows = round(10_078 / (1 - VALIDATION_SHARE))
-    training = Training(strategy="fedavg", local_epochs=5, batch_size=64, rounds=WARM_UP + rounds)
+    training = Training(
+        strategy="fedavg", optimiser="adam", local_epochs=5, batch_size=64, rounds=WARM_UP + rounds
+    )
     bare = learners(table, 10, rows)
     plan = make_plan(training, {name: learner.offer(training) for name, learner in bare.items()}, 3)
     state, bare_seconds = start(plan, 0), []
@@ -48,15 +50,16 @@ def overhead(table: pl.DataFrame, rounds: int) -> None:
         nonlocal state
         began = time.perf_counter()
         updates = list(pool.map(lambda learner: learner.train(plan, state).vector, bare.values()))
-        state = move(training, state, np.mean(updates, axis=0))
+        state = move(training, state, np.mean(updates, axis=0), np.zeros(plan.size, np.float32))
         bare_seconds.append(time.perf_counter() - began)
 
     with (
-        ThreadPoolExecutor(os.cpu_count()) as pool,
+        ThreadPoolExecutor(side_by_side()) as pool,
         tempfile.TemporaryDirectory() as folder,
-        federate(learners(table, 10, rows), Path(folder), seed=0) as federation,
+        federate(learners(table, 10, rows), Path(folder), seed=0, durable=durable) as federation,
     ):
         records = federation.run(training, observer=bare_round).rounds[WARM_UP:]
+    assert not any(record.void for record in records)
     pairs = list(zip(bare_seconds[WARM_UP:], (record.seconds for record in records), strict=True))
     low, middle, high = statistics.quantiles(100 * (full / plain - 1) for plain, full in pairs)
     print(f"{plan.size:,} weights, median of {rounds} rounds")
@@ -69,18 +72,19 @@ def overhead(table: pl.DataFrame, rounds: int) -> None:
 
 
 def scale(table: pl.DataFrame, counts: list[int]) -> None:
-    """Default settings but for ten local steps, on 125 rows a site. The second round of each run is timed."""
+    """Default settings, on 125 rows a site. The second round of each run is timed."""
     print("sites  seconds  ms a site  MB up a site  MB down a site  accepted  peak GB")
     for sites in counts:
         with (
             tempfile.TemporaryDirectory() as folder,
             federate(learners(table, sites, 125), Path(folder), seed=0) as federation,
         ):
-            last = federation.run(Training(rounds=2, local_steps=10)).rounds[-1]
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            last = federation.run(Training(rounds=2)).rounds[-1]
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+        milliseconds, up, down = 1e3 * last.seconds / sites, last.bytes_up / 1e6, last.bytes_down / 1e6
         print(
-            f"{sites:5}  {last.seconds:7.2f}  {1000 * last.seconds / sites:9.1f}  {last.bytes_up / sites / 1e6:12.3f}"
-            f"  {last.bytes_down / sites / 1e6:14.3f}  {len(last.accepted):8}  {peak:7.2f}",
+            f"{sites:5}  {last.seconds:7.2f}  {milliseconds:9.1f}  {up / sites:12.3f}  {down / sites:14.3f}"
+            f"  {len(last.accepted):8}  {peak:7.2f}",
             flush=True,
         )
 
@@ -90,11 +94,12 @@ def main() -> None:
     parser.add_argument("topic", choices=["overhead", "scale"])
     parser.add_argument("--data", type=Path, default=DATA, help="NSL-KDD's training file")
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--durable", action="store_true", help="wait for the disk, as a deployment does")
     parser.add_argument("--sites", type=int, nargs="+", default=[250, 500, 1000])
     options = parser.parse_args()
     table = read_flows([options.data]).table
     if options.topic == "overhead":
-        overhead(table, options.rounds)
+        overhead(table, options.rounds, options.durable)
     else:
         scale(table, options.sites)
 
