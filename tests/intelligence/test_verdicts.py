@@ -87,6 +87,15 @@ def test_a_verdict_can_be_changed_and_taken_back(tmp_path, found):
         assert {one.family: one.verdict for one in store.incidents()} == {"scan": None, "botnet": "true"}
 
 
+def test_a_site_without_labels_gets_rows_to_train_on(tmp_path):
+    log = write_log(tmp_path / "conn.log", ordinary(1), scan(100), [chat(200), chat(300)])
+    learner = LogLearner(tmp_path, "north", Data(paths=[str(log)]), seed=0)
+    assert learner.offer(Training()).rows == 0
+    for one in detect(rule_model(), log, state=tmp_path / "state").incidents:
+        give_verdict(tmp_path / "state", one.id, "true" if one.family == "scan" else "false")
+    assert learner.offer(Training()).rows > 20
+
+
 def test_a_verdicts_rows_are_the_logs_own_and_overrule_its_labels(tmp_path, found):
     table = HostContext().extend(read_flows(tmp_path / "conn.log").table).with_columns(label=pl.lit("botnet"))
     give_verdict(tmp_path, found["botnet"], "false")

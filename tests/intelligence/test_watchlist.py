@@ -32,6 +32,17 @@ def test_it_follows_the_list_and_says_why_until_the_expiry(world, watchlist):
     assert watchlist.lookup(BATCH) == {}
 
 
+def test_a_match_resolves_the_token_for_good_and_over_a_restart(world, watchlist):
+    def resolved():
+        return {one.address for one in world.listed()}
+
+    assert resolved() == {None}
+    watchlist.lookup(BATCH[:1])
+    assert resolved() == {SCANNER, None}
+    Watchlist(world.state("west"), lambda: world.now).lookup(BATCH[2:])
+    assert resolved() == {SCANNER, "2001:db8::1"}
+
+
 def test_a_listed_address_raises_an_incidents_severity(world, watchlist, tmp_path):
     log = write_log(tmp_path / "conn.log", scan(0, SCANNER, 60))
     (plain,) = detect(rule_model(), log).incidents

@@ -27,6 +27,7 @@ def one_round(number, names):
         "bytes_up": 100_000 * len(names),
         "bytes_down": 150_000 * len(names),
         "excluded": excluded,
+        "accepted": len(names) - len(excluded),
         "void": "too few sites answered" if number == 2 else None,
         "trust": {name: 1 / number if name in excluded else 1.0 for name in names},
         "reasons": dict.fromkeys(excluded, "its update points against the others"),

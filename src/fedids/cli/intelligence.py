@@ -183,7 +183,6 @@ def _state_of(folder: Path) -> Path:
 
     if role_of(folder):
         require_role(folder, "site")
-        (folder / STATE_FOLDER).mkdir(mode=0o700, exist_ok=True)
         return folder / STATE_FOLDER
     for state in (folder, folder / STATE_FOLDER):
         if (state / FILE_NAME).exists() or (state / INDICATORS_FILE).exists():

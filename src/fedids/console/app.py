@@ -16,15 +16,15 @@ from fedids.console.view import View, Viewing
 from fedids.errors import FedidsError
 
 _LOOPBACK = "127.0.0.1"
+_PLAIN = {"Not Found": "there is no such page in this console"}
 
 _router = APIRouter()
 
 
 @_router.get("/")
-def home(view: Viewing) -> Response:
-    if view.party.keeps_ledger:
-        return view.redirect("federation")
-    return view.redirect("sites", view.party.name, "incidents")
+def home(view: Viewing, request: Request) -> Response:
+    first = ("federation",) if view.party.keeps_ledger else ("sites", view.party.name, "incidents")
+    return view.redirect(*first, query=request.url.query and f"?{request.url.query}")
 
 
 @_router.get("/console.css")
@@ -48,7 +48,7 @@ def build(folder: Path, guard: Guard) -> FastAPI:
     def explain(request: Request, error: Exception) -> Response:
         status, message = 409, str(error)
         if isinstance(error, HTTPException):
-            status, message = error.status_code, error.detail
+            status, message = error.status_code, _PLAIN.get(error.detail, error.detail)
         elif isinstance(error, RequestValidationError):
             status, message = 400, "; ".join(f"{e['loc'][-1]}: {e['msg'].lower()}" for e in error.errors())
         return view.page("error.html", status, message=message, changing=request.method == "POST")
@@ -69,7 +69,7 @@ def serve(folder: Path, port: int, announce: Callable[[str], None]) -> None:
             f"port {port} cannot be used: {error.strerror}. Give another --port, or none."
         ) from None
     with listener:
-        announce(f"http://{_LOOPBACK}:{listener.getsockname()[1]}/?token={guard.token}")
+        announce(f"http://{_LOOPBACK}:{listener.getsockname()[1]}{guard.entrance}")
         # An access log would hold the token.
         config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False, ws="none")
         uvicorn.Server(config).run([listener])

@@ -24,7 +24,7 @@ router = APIRouter(prefix="/ledger")
 
 @dataclass(frozen=True)
 class ShownBlock:
-    """`signed` has each keeper's time, or None. `fault` is why the block cannot be read or its checkpoint is bad."""
+    """`signed` has each keeper's time, or None. `fault` is what is wrong with the block or its checkpoint."""
 
     number: int
     note: str

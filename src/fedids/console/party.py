@@ -1,11 +1,12 @@
 """Whose folder the console is open on, and so what it may show."""
 
+import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fedids.deployment.folders import Role, role_of
+from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
 from fedids.detection.store import FILE_NAME
 from fedids.errors import FedidsError
@@ -57,13 +58,24 @@ class Party:
         return path if self.role == "run" and path.is_file() else None
 
     @property
+    def sees_campaigns(self) -> bool:
+        return self.role in ("run", "coordinator")
+
+    @property
+    def is_synthetic(self) -> bool:
+        try:
+            return tomllib.loads((self.folder / "config.toml").read_text()).get("synthetic") is True
+        except (OSError, ValueError):
+            return False
+
+    @property
     def sites(self) -> Mapping[str, SiteFolder]:
         """Only a simulated run holds several sites: those of its sites that have run a detector."""
-        if self.role == "detector":
+        if self.role == "detector" and (self.folder / FILE_NAME).is_file():
             return {self.name: SiteFolder(self.name, self.folder, None)}
-        if self.role == "site":
-            return {self.name: SiteFolder(self.name, self.folder / "state", self.folder)}
-        states = sorted(self.folder.glob("sites/*/state")) if self.role == "run" else []
+        if self.role in ("site", "detector"):
+            return {self.name: SiteFolder(self.name, self.folder / STATE_FOLDER, self.folder)}
+        states = sorted(self.folder.glob(f"sites/*/{STATE_FOLDER}")) if self.role == "run" else []
         return {state.parent.name: SiteFolder(state.parent.name, state, state.parent) for state in states}
 
 
@@ -74,7 +86,7 @@ def party_in(folder: Path) -> Party:
         return Party(role, folder.resolve())
     elif (folder / LEDGER_FILE).is_file():
         return Party("run", folder.resolve())
-    elif (folder / FILE_NAME).is_file():
+    elif any((state / FILE_NAME).is_file() for state in (folder, folder / STATE_FOLDER)):
         return Party("detector", folder.resolve())
     else:
         cause = "has nothing to show"

@@ -10,10 +10,11 @@ from pydantic import BaseModel, Field
 
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
-from fedids.detection.incidents import KINDS, SEVERITIES, Incident
+from fedids.detection.incidents import HEALTH, KINDS, SEVERITIES, Incident
 from fedids.detection.store import Filter, Store
 from fedids.detection.suppressions import Suppression, address_of
-from fedids.intelligence.verdicts import give_verdict
+from fedids.features.families import FAMILIES
+from fedids.intelligence.verdicts import give_verdict, label_of
 
 router = APIRouter(prefix="/sites/{name}")
 
@@ -63,7 +64,7 @@ def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
             listing=listing,
             paging=paging,
             counts={severity: counts.get(severity, 0) for severity in reversed(SEVERITIES)},
-            kinds=KINDS,
+            families=[(name, kind.title) for name, kind in KINDS.items() if name != HEALTH],
             incidents=store.incidents(listing.filter, paging.size, paging.offset),
             status=store.status(),
         )
@@ -85,6 +86,8 @@ def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
             incident=found,
             following=queue[0] if queue else None,
             flows=[row for flows in store.flows(id) for row in flows.table.iter_rows(named=True)],
+            label=label_of(site.state, found.id) if found.verdict else None,
+            attacks=FAMILIES[1:],
             suppressible=own is not None,
             suppressions=[
                 rule for rule in store.suppressions() if _matched(rule) == own and not rule.expired
@@ -99,8 +102,10 @@ def judge(
     id: str,
     listing: Listed,
     mark: Annotated[Literal["true", "false", "open"], Form()],
+    really: Annotated[str | None, Form()] = None,
 ) -> Response:
-    give_verdict(site.state, id, None if mark == "open" else mark)
+    """`really` corrects a true incident's family."""
+    give_verdict(site.state, id, None if mark == "open" else mark, really)
     return view.redirect("sites", site.name, "incidents", id, query=listing.query())
 
 

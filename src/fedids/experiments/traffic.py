@@ -61,11 +61,12 @@ class Episode:
 
 @dataclass(frozen=True)
 class LiveLogs:
-    """A site's unlabelled logs, one after another in time."""
+    """A site's unlabelled logs, one after another in time, and the attacks that are in the second."""
 
     quiet: Path
     attacked: Path
     later: Path
+    planted: tuple[Episode, ...]
 
 
 def site_traffic(
@@ -121,27 +122,28 @@ def write_labelled_logs(
 
 
 def write_live_logs(
-    folder: Path, flows: int = FLOWS_AN_HOUR, *, seed: int = 0, start: datetime = _LIVE_START
+    folder: Path, flows: int = FLOWS_AN_HOUR, *, seed: int = 0, start: datetime = _LIVE_START, calm: int = 1
 ) -> dict[str, LiveLogs]:
     """Writes three unlabelled logs of about `flows` rows in FOLDER/SITE for each region.
 
-    Nothing happens in `quiet`. In `attacked` each site meets a family that only another had seen, and
-    SCANNER sweeps three sites. In `later` it sends a fourth site three probes.
+    Nothing happens in `quiet`, which is `calm` times as long. In `attacked` each site meets a family that
+    only another had seen, and SCANNER sweeps three sites. In `later` it sends a fourth site three probes.
     """
     logs = {}
     for site, region in REGIONS.items():
         news = Episode(region.meets, f"203.0.113.{10 + region.number}", max(min(flows // 25, 150), 20))
         sweep = [Episode("scan", SCANNER)] if site in SCANNED_FIRST else []
         probes = [Episode("scan", SCANNER, 3)] if site == SCANNED_LATER else []
-        paths = []
-        for index, (name, episodes) in enumerate(
-            {"quiet": [], "attacked": [news, *sweep], "later": probes}.items()
-        ):
-            table = site_traffic(site, flows, episodes, seed=seed, start=_LIVE_START + index * _span(flows))
+        stages = (("0-quiet", calm, []), ("1-attacked", 1, [news, *sweep]), ("2-later", 1, probes))
+        paths, begins = [], _LIVE_START
+        for name, length, episodes in stages:
+            table = site_traffic(site, length * flows, episodes, seed=seed, start=begins)
+            begins += length * _span(flows)
             # Moved afterwards, so that a seed gives the same traffic whenever it starts.
             table = table.with_columns(pl.col("ts") + (start - _LIVE_START).total_seconds())
-            paths.append(write_conn_log(table, folder / site / f"conn.{index}-{name}.log", labelled=False))
-        logs[site] = LiveLogs(*paths)
+            paths.append(write_conn_log(table, folder / site / f"conn.{name}.log", labelled=False))
+        quiet, attacked, later = paths
+        logs[site] = LiveLogs(quiet, attacked, later, (news, *sweep))
     return logs
 
 

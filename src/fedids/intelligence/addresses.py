@@ -12,13 +12,8 @@ Network = IPv4Network | IPv6Network
 
 # Not `is_private`, which also takes in the documentation ranges and changes between Python releases.
 NEVER_OUTSIDE = (
-    *(
-        "10.0.0.0/8",
-        "172.16.0.0/12",
-        "192.168.0.0/16",
-        "100.64.0.0/10",
-        "fc00::/7",
-    ),  # private and carrier NAT
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),  # private
+    "100.64.0.0/10",  # carrier NAT
     *("127.0.0.0/8", "::1/128", "169.254.0.0/16", "fe80::/10"),  # loopback and link-local
     *("0.0.0.0/8", "::/128", "224.0.0.0/3", "ff00::/8"),  # unspecified, multicast, reserved and broadcast
 )

@@ -31,6 +31,7 @@ def allow(state: Path, text: str, reason: str = "") -> Network:
     if network not in read_allowlist(state):
         line = f"{network}  # {' '.join(reason.split())}" if reason.strip() else str(network)
         lines = [*(_lines(state) or [_HEADING]), line, ""]
+        state.mkdir(mode=0o700, exist_ok=True)
         write_file(state / ALLOWLIST_FILE, "\n".join(lines).encode(errors="replace"))
     return network
 

@@ -31,6 +31,4 @@ def load(path: Path, kind: type[Kind]) -> Kind | None:
         check_format_version(path, _AnyVersion.model_validate_json(content).version, FORMAT_VERSION)
         return kind.from_bytes(content)
     except (ValidationError, Refused):
-        raise FedidsError(
-            f"{path} is damaged. Remove it: the next exchange of sightings makes another."
-        ) from None
+        raise FedidsError(f"{path} is damaged. Remove it: another is made when needed.") from None

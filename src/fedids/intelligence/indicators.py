@@ -21,20 +21,30 @@ from fedids.intelligence.messages import (
     testimony,
 )
 from fedids.intelligence.sightings import incidents_since
-from fedids.trust.records import Digest, require
+from fedids.trust.records import require
 
 INDICATORS_FILE = "indicators.json"
+MATCHES_FILE = "matches.json"
 
 _RESOLVING_HOURS = 7 * 24
 
 
 class Held(Stored):
-    """A checked bulletin, with what a detector needs to match it."""
+    """A checked bulletin, with what a detector needs to match it.
 
-    federation: Digest
+    `met` has the listed addresses that were in the site's incidents when the bulletin came.
+    """
+
     secret: bytes
     own: tuple[str, ...]
     bulletin: Bulletin
+    met: tuple[str, ...]
+
+
+class Matches(Stored):
+    """The listed addresses that the detector has found in its traffic."""
+
+    addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,19 +100,24 @@ def check_bulletin(
             cards[site].verify(witness.signature, said)
 
 
-def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]:
-    """Those that have not expired, latest first, less any that is known to be exempt here.
+def met_lately(state: Path, bulletin: Bulletin, secret: bytes, now: float) -> tuple[str, ...]:
+    """The bulletin's addresses that are in an incident of the last week."""
+    tokens = {indicator.token for indicator in bulletin.indicators}
+    incidents = incidents_since(state, hour_of(now) - _RESOLVING_HOURS) if tokens else []
+    texts = {text for incident in incidents for text in (incident.host, *incident.peers)}
+    addresses = {str(address) for address in map(parse, texts) if address}
+    return tuple(sorted(address for address in addresses if token_of(secret, address) in tokens))
 
-    A token gets its address if that appears in an incident of the last week.
-    """
+
+def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]:
+    """Those that have not expired, latest first, less any that is known to be exempt here."""
     state, now = Path(state), time.time() if now is None else now
     held, allowed = load(state / INDICATORS_FILE, Held), read_allowlist(state)
     if held is None:
         return []
     live = [Listed.of(one) for one in held.bulletin.indicators if one.expires.timestamp() > now]
-    incidents = incidents_since(state, hour_of(now) - _RESOLVING_HOURS) if live else []
-    texts = {text for incident in incidents for text in (incident.host, *incident.peers)}
-    texts |= {str(network.network_address) for network in allowed}
+    matched = (load(state / MATCHES_FILE, Matches) or Matches()).addresses
+    texts = {*held.met, *matched, *(str(network.network_address) for network in allowed)}
     met = {token_of(held.secret, str(address)): address for address in filter(None, map(parse, texts))}
     exempt = Exempt.of(held.own, allowed)
     listed = [

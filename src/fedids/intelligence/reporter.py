@@ -14,7 +14,7 @@ from fedids.intelligence import keys
 from fedids.intelligence.addresses import Exempt, network_of, token_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.files import Stored, load
-from fedids.intelligence.indicators import INDICATORS_FILE, Held, check_bulletin
+from fedids.intelligence.indicators import INDICATORS_FILE, Held, check_bulletin, met_lately
 from fedids.intelligence.keys import HeldKey
 from fedids.intelligence.messages import (
     AskSightings,
@@ -97,11 +97,11 @@ class Informant:
             raise Refused("this site holds no key for sightings")
         key.check(head, self.clock())
         check_bulletin(request.bulletin, key, site.charter.id, head.barred, self.clock())
-        held = Held(
-            federation=site.charter.id, secret=key.secret, own=self.sharing.own, bulletin=request.bulletin
-        )
-        self.state_of(site).mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_file(self.state_of(site) / INDICATORS_FILE, held.to_bytes(), private=True)
+        state, bulletin = self.state_of(site), request.bulletin
+        met = met_lately(state, bulletin, key.secret, self.clock())
+        held = Held(secret=key.secret, own=self.sharing.own, bulletin=bulletin, met=met)
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_file(state / INDICATORS_FILE, held.to_bytes(), private=True)
         return Done()
 
 

@@ -34,7 +34,7 @@ def give_verdict(
         if incident is None:
             raise FedidsError(f"{state} has no incident {incident_id}")
         store.set_verdict(incident.id, verdict)
-        path = store.folder / LABELLED_FOLDER / f"{incident.id}.parquet"
+        path = _rows_file(store.folder, incident.id)
         tables = [flows.table for flows in store.flows(incident.id)]
         if verdict is None or not tables:
             path.unlink(missing_ok=True)
@@ -45,6 +45,12 @@ def give_verdict(
         with replacing(path, private=True) as stream:
             rows.write_parquet(stream, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
         return rows.height
+
+
+def label_of(state: Path, incident_id: str) -> str | None:
+    """The label that a verdict gave an incident's rows, if it has any."""
+    path = _rows_file(state, incident_id)
+    return str(_read(path)["label"][0]) if path.exists() else None
 
 
 def with_verdicts(table: pl.DataFrame, state: Path) -> pl.DataFrame:
@@ -63,6 +69,10 @@ def with_verdicts(table: pl.DataFrame, state: Path) -> pl.DataFrame:
         )
         table = table.with_columns(label=pl.when(found["judged"].is_null()).then("label"))
     return pl.concat([table, judged], how="diagonal_relaxed")
+
+
+def _rows_file(state: Path, incident_id: str) -> Path:
+    return state / LABELLED_FOLDER / f"{incident_id}.parquet"
 
 
 def _read(path: Path) -> pl.DataFrame:

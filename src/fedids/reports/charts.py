@@ -25,7 +25,7 @@ KIND_COLOURS = {
 PALETTE = ("#2f7de1", "#1aa179", "#8f63e8", "#d98324", "#19a7c4", "#c7569f", "#7f9b2a", "#a9745b")
 ALARM, NEUTRAL = "#e5484d", "#8a8fa3"
 
-_WIDTH, _HEIGHT = 5.6, 2.7
+_WIDTH, _HEIGHT = 5.2, 2.5
 _LONGEST_LABEL = 22
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -80,17 +80,19 @@ def over_rounds(title: str, lines: tuple[Line, ...], *, fractions: bool = False)
             axes.yaxis.set_major_formatter(_as_percent)
             axes.set_ylim(top=min(axes.get_ylim()[1], 1.005))
         else:
-            axes.set_ylim(
-                min(0, *(min(line.y) for line in lines)), 1.06 * max(1e-3, *(max(line.y) for line in lines))
-            )
+            values = [value for line in lines for value in line.y]
+            counts = all(isinstance(value, int) for value in values)
+            axes.yaxis.set_major_locator(MaxNLocator(6, integer=counts, steps=[1, 2, 5, 10]))
+            axes.set_ylim(min(0, *values), 1.06 * max(1e-3, *values))
 
     return _chart(title, draw, lines if len(lines) > 1 else ())
 
 
 def precision_against_recall(title: str, lines: Sequence[Line]) -> Chart:
     def draw(axes: Axes) -> None:
+        # In steps, since a straight line between two points would claim precision that no threshold has.
         for line in lines:
-            axes.plot(line.x, line.y, color=line.colour, linewidth=1.8, marker="o", markersize=1.8)
+            axes.plot(line.x, line.y, color=line.colour, linewidth=1.8, drawstyle="steps-post")
         _fraction_axes(axes, "recall", "precision")
 
     return _chart(title, draw, lines)

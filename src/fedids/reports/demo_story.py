@@ -1,14 +1,11 @@
 """What the demo found, told on the terminal. Every line comes from its results."""
 
-from collections.abc import Mapping
-
 from rich.console import Console
 from rich.text import Text
 
-from fedids.detection.incidents import Incident
 from fedids.experiments.demo import Live
 from fedids.reports.summary import plain_table
-from fedids.reports.wording import Metrics, counted, percent
+from fedids.reports.wording import MISSING, Metrics, counted, percent
 
 
 def print_gains(metrics: Metrics, console: Console) -> None:
@@ -24,34 +21,40 @@ def print_gains(metrics: Metrics, console: Console) -> None:
 
 
 def print_live(live: Live, metrics: Metrics, console: Console) -> None:
-    _print_incidents("Incidents in new, unlabelled traffic", live.incidents, metrics, console)
+    _print_attacks(live, metrics, console)
+    alarms = live.false_alarms
+    console.print(
+        f"There {'was' if len(alarms) == 1 else 'were'} also {counted(len(alarms), 'false alarm')}, "
+        f"on {sum(one.count for one in alarms):,} of the sites' {live.flows:,} flows.\n"
+    )
     console.print("Then the sites compared sightings, as keyed tokens and never as addresses.")
     for campaign in live.campaigns:
         sites = ", ".join(campaign.sites)
         console.print(Text.assemble(("Campaign: ", "bold"), f"{campaign.title} ({sites})."))
     if not live.campaigns:
         console.print("They found no campaign.")
-    for site, incidents in live.later.items():
-        for incident in incidents:
-            if incident.notes:
-                flows = counted(incident.count, "flow")
-                warning = f"{incident.title}, {flows}, {incident.severity}. {' '.join(incident.notes)}"
-                console.print(Text.assemble((f"Later, at {site}: ", "bold"), warning))
+    for site, run in live.after.items():
+        if warned := [one for one in run.incidents if one.notes]:
+            flows = counted(sum(one.count for one in warned), "flow")
+            warning = f"{flows} raised an incident of {warned[0].severity} severity.\n  {warned[0].notes[0]}"
+            console.print(Text.assemble((f"Later, at {site}: ", "bold"), warning))
 
 
-def _print_incidents(
-    title: str, incidents: Mapping[str, list[Incident]], metrics: Metrics, console: Console
-) -> None:
-    table = plain_table(title, "site", "flows")
+def _print_attacks(live: Live, metrics: Metrics, console: Console) -> None:
+    """A row for each attack that was put in, so that one that was missed shows too."""
+    table = plain_table("Incidents in new, unlabelled traffic", "site", "flows")
     for heading in ("severity", "incident", "learned from"):
         table.add_column(heading)
-    for site, found in incidents.items():
-        for incident in found:
-            teachers = [other for other in metrics["sites"] if incident.family in _attacks_at(metrics, other)]
-            source = Text("its own logs" if site in teachers else ", ".join(teachers) or "calibration")
-            if teachers and site not in teachers:
-                source.stylize("bold green")
-            table.add_row(site, f"{incident.count:,}", incident.severity, incident.title, source)
+    for site, attacks in live.planted.items():
+        for attack in attacks:
+            found = max(live.incidents_of(site, attack), key=lambda one: one.count, default=None)
+            if found is None:
+                table.add_row(site, "0", MISSING, Text(f"missed: {attack.family}", "bold red"), MISSING)
+                continue
+            teachers = [other for other in metrics["sites"] if found.family in _attacks_at(metrics, other)]
+            others = Text(", ".join(teachers), "bold green") if teachers else "calibration"
+            source = "its own logs" if site in teachers else others
+            table.add_row(site, f"{found.count:,}", found.severity, found.title, source)
     console.print(table)
 
 

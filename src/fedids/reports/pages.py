@@ -6,6 +6,7 @@ from fedids.reports import wording
 
 _FILTERS = (
     wording.whole,
+    wording.capital,
     wording.counted,
     wording.decimal,
     wording.in_family_order,

@@ -44,7 +44,13 @@ def convergence(rounds: Sequence[Metrics]) -> list[Chart]:
     return [chart for chart in drawn if chart]
 
 
-def trust(rounds: Sequence[Metrics]) -> Chart | None:
+def safety(rounds: Sequence[Metrics]) -> list[Chart]:
+    """Trust, and beside it the privacy spent, or without a budget how many sites each sum had."""
+    beside = curve(rounds, "epsilon", "Epsilon spent") or curve(rounds, "accepted", "Sites in the sum")
+    return [chart for chart in (_trust(rounds), beside) if chart]
+
+
+def _trust(rounds: Sequence[Metrics]) -> Chart | None:
     """A line for each of the least trusted sites, and one for the median of the rest."""
     history: dict[str, dict[int, float]] = defaultdict(dict)
     for entry in rounds:

@@ -46,7 +46,7 @@ def render_report(metrics: Metrics, name: str) -> str:
         site_charts=[comparison(sites, "accuracy", "Accuracy"), comparison(sites, "macro_f1", "Macro F1")],
         error_charts=[_family_recall(overall, families), _precision_recall(metrics["precision_recall"])],
         convergence=rounds.convergence(history),
-        safety_charts=[rounds.trust(history), rounds.curve(history, "epsilon", "Epsilon spent")],
+        safety_charts=rounds.safety(history),
         exclusions=rounds.exclusions(history),
         traffic=traffic,
         traffic_chart=charts.sizes(

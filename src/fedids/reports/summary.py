@@ -23,6 +23,7 @@ def print_summary(metrics: Metrics, console: Console) -> None:
 
 def plain_table(title: str, first: str, *figures: str) -> Table:
     table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    table.min_width = len(title)
     table.add_column(first, overflow="fold")
     for heading in figures:
         table.add_column(heading, justify="right")

@@ -68,5 +68,9 @@ def span(seconds: float | None) -> str:
     return f"{seconds:.{0 if seconds >= 10 else 1}f} s"
 
 
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith(".") else ".")
+    return capital(text) + ("" if text.endswith(".") else ".")

@@ -1,6 +1,11 @@
 // Every page works without this: it adds keyboard shortcuts, and keeps live parts fresh.
 const REFRESH_MILLISECONDS = 3000;
 
+// The cookie has the token by now, so it need not stay on the screen.
+const address = new URL(location);
+address.searchParams.delete("token");
+history.replaceState(null, "", address);
+
 document.addEventListener("keydown", (event) => {
   if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, select")) return;
   document.querySelector(`[data-key="${CSS.escape(event.key)}"]`)?.click();

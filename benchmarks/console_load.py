@@ -1,0 +1,123 @@
+"""How long the console's pages take with many incidents, while a detector keeps writing more.
+
+python -m benchmarks.console_load [--incidents 100000] [--repeats 10]
+
+The detector and the console are the real commands. The traffic is synthetic: each incident is one host's
+flow to an IRC port, which the model flags. The first 2,000 hosts are on the site's list of indicators.
+"""
+
+import argparse
+import secrets
+import statistics
+import tempfile
+import threading
+import time
+from ipaddress import ip_address
+from pathlib import Path
+
+import httpx
+
+from fedids.detection.run import detect
+from fedids.detection.store import Store
+from fedids.intelligence.addresses import token_of
+from fedids.intelligence.indicators import INDICATORS_FILE, Held
+from fedids.intelligence.messages import MOST_INDICATORS, Bulletin, Indicator, Witness, hour_of
+from fedids.intelligence.watchlist import Watchlist
+from fedids.models.file import save_model
+from tests.console.support import console_on
+from tests.detection.support import DAY, chat, detecting, ordinary, rule_model, until, write_log
+
+WEEK = 7 * 86_400
+NEW_A_SECOND = 50
+
+
+def host(number):
+    return str(ip_address("198.18.0.0") + number)
+
+
+def fill(folder, count):
+    state, secret, now = folder / "state", secrets.token_bytes(32), time.time()
+    state.mkdir()
+    witnesses = [Witness(site=s, family="botnet", hour=hour_of(now), signature=bytes(64)) for s in "ab"]
+    listed = [Indicator(token=token_of(secret, host(n)), witnesses=witnesses) for n in range(MOST_INDICATORS)]
+    held = Held(secret=secret, own=(), met=(), bulletin=Bulletin(key="0" * 64, indicators=listed))
+    (state / INDICATORS_FILE).write_bytes(held.to_bytes())
+    flows = [chat(now - DAY - WEEK * (1 - n / count), host(n)) for n in range(count)]
+    log = write_log(folder / "week.log", flows)
+    detect(rule_model(), log, state=state, to=folder / "alerts.jsonl", watchlist=Watchlist(state))
+    return state
+
+
+def keep_writing(log, first, stop):
+    with log.open("a") as sensor:
+        while not stop.wait(0.1):
+            now = time.time() - DAY
+            hosts = range(first, first := first + NEW_A_SECOND // 10)
+            sensor.writelines([*ordinary(1, now, an_hour=1) * 200, *(chat(now, host(n)) for n in hosts)])
+            sensor.flush()
+
+
+def count_in(state):
+    with Store(state) as store:
+        return store.count()
+
+
+def measure(address, state, repeats):
+    with Store(state) as store:
+        ids = [one.id for one in store.incidents(limit=repeats, offset=500)]
+    pages = {
+        "incidents, first page": "incidents",
+        "incidents, last page": "incidents?page=1000000",
+        "one family, last day": "incidents?family=botnet&hours=24",
+        "one host": f"incidents?verdict=all&host={host(77_777)}",
+        "a filter that matches nothing": "incidents?verdict=true&family=scan",
+        "one incident": "incidents/{id}",
+        "a verdict, and the page after it": "incidents/{id}/verdict",
+        "indicators": "indicators",
+        "health": "health",
+    }
+    with httpx.Client(follow_redirects=True, timeout=120, trust_env=False) as client:
+        began = time.perf_counter()
+        first = client.get(address).raise_for_status()
+        print(f"| the first page after starting | {1000 * (time.perf_counter() - began):.0f} | |")
+        origin = {"Origin": address.partition("/?")[0]}
+        for name, path in pages.items():
+            times = []
+            for id in ids:
+                url, began = first.url.join(path.format(id=id)), time.perf_counter()
+                judging = path.endswith("verdict")
+                answer = (
+                    client.post(url, data={"mark": "true"}, headers=origin) if judging else client.get(url)
+                )
+                answer.raise_for_status()
+                times.append(1000 * (time.perf_counter() - began))
+            print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
+
+
+def run(folder, state, repeats):
+    save_model(rule_model(), folder / "model.safetensors")
+    log, stop, before = write_log(folder / "conn.log"), threading.Event(), count_in(state)
+    options = ("--state", state, "--to", folder / "alerts.jsonl")
+    with detecting(folder / "model.safetensors", log, *options) as detector, console_on(state) as address:
+        threading.Thread(target=keep_writing, args=(log, before, stop), daemon=True).start()
+        until(lambda: count_in(state) > before)
+        print("| page | median, ms | slowest, ms |\n|---|---|---|")
+        began, before = time.perf_counter(), count_in(state)
+        measure(address, state, repeats)
+        written, seconds = count_in(state) - before, time.perf_counter() - began
+        stop.set()
+        assert detector.poll() is None, "the detector stopped"
+    print(f"\n{before:,} incidents at first. The detector wrote {written:,} more in those {seconds:.0f} s.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--incidents", type=int, default=100_000)
+    parser.add_argument("--repeats", type=int, default=10)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        run(Path(folder), fill(Path(folder), arguments.incidents), arguments.repeats)
+
+
+if __name__ == "__main__":
+    main()

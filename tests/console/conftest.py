@@ -1,0 +1,79 @@
+"""The folders of a small federation, filled by the real roles, detector and model store."""
+
+import shutil
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from fedids.deployment.folders import init
+from fedids.deployment.model_store import Comparison, Figures, ModelStore
+from fedids.detection.run import detect
+from tests.console.support import HOSTILE
+from tests.detection.support import DAY, chat, ordinary, rule_model, scan, write_log
+from tests.federation.toy import Toy, training
+from tests.intelligence.support import SCANNER, SITES, world_in
+
+FEDERATION = """
+address = "127.0.0.1:8002"
+keepers = ["core", "edge", "cable"]
+sites = ["north", "east", "south", "west", "central"]
+epsilon = 1.0
+"""
+
+
+@pytest.fixture(scope="session")
+def made(tmp_path_factory):
+    """South poisons a private training, and north and east meet one scanner."""
+    folder = tmp_path_factory.mktemp("console")
+    (folder / "federation.toml").write_text(FEDERATION)
+    init(folder / "federation.toml", folder)
+    began = time.time() - DAY - 7200
+    chats = [chat(began + 200), chat(began + 300, HOSTILE, uid=HOSTILE)]
+    log = write_log(folder / "conn.log", ordinary(1, began), scan(began + 100, SCANNER), chats)
+    learners = {name: Toy(name, scale=-30 if name == "south" else 1) for name in (*SITES, "central")}
+    with world_in(folder, learners) as world:
+        world.now, world.centre = time.time(), folder / "coordinator"
+        world.state = lambda site: folder / site / "state"
+        world.federation.run(training(rounds=3, epsilon=1.0))
+        for site in ("north", "east"):
+            detect(rule_model(), log, state=world.state(site))
+        world.exchange()
+    for party in ("coordinator", "core"):
+        shutil.copy(folder / "run/ledger.sqlite", folder / party)
+
+    store, first = ModelStore(folder / "north"), Figures(rows=900, f1=0.912, false_positive_rate=0.0123)
+    store.add(rule_model(), 5, Comparison(candidate=first))
+    store.promote()
+    store.add(rule_model((2, 2)), 9, Comparison(candidate=Figures(rows=900, f1=0.987), active=first))
+    return SimpleNamespace(folder=folder, coordinator=folder / "coordinator", north=folder / "north")
+
+
+@pytest.fixture
+def site(made, tmp_path):
+    """A copy of north's folder, to change."""
+    return shutil.copytree(made.north, tmp_path / "north", symlinks=True)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Debian's chromium, which .ci/run installs")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=120_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, timeout=300_000)
+
+
+@pytest.fixture
+def tab(browser):
+    """A script's error, or anything that the content security policy refuses, fails the test."""
+    faults = []
+    with browser.new_context() as context:
+        context.set_default_timeout(120_000)
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        yield page
+    assert faults == []

@@ -1,0 +1,85 @@
+"""The console as a client meets it: through HTTP, in this process or as the real command."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from html.parser import HTMLParser
+from urllib.parse import urljoin, urlsplit
+
+from fastapi.testclient import TestClient
+
+from fedids.console.app import build
+from fedids.console.guard import Guard
+from fedids.detection.store import Store
+
+ORIGIN = "http://127.0.0.1:8000"
+HOSTILE = "<img/src=x/onerror=\"document.title='run'\">{{7*7}}"
+
+
+class Page(HTMLParser):
+    def __init__(self, response):
+        super().__init__()
+        self.url, self.status, self.tags, self.links, pieces = (
+            str(response.url),
+            response.status_code,
+            [],
+            [],
+            [],
+        )
+        self.handle_data = pieces.append
+        self.feed(response.text)
+        self.text = " ".join(" ".join(pieces).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [urljoin(self.url, value) for name, value in attributes if name in ("href", "src")]
+
+
+class Visitor:
+    """Someone who has opened the printed address."""
+
+    def __init__(self, folder):
+        self.guard = Guard()
+        self.app = build(folder, self.guard)
+        self.client = self.stranger()
+        self.first = Page(self.client.get(self.guard.entrance))
+
+    def stranger(self):
+        return TestClient(self.app, ORIGIN)
+
+    def get(self, path, **query):
+        return Page(self.client.get(f"{self.guard.root}/{path}", params=query))
+
+    def post(self, path, **form):
+        return Page(self.client.post(f"{self.guard.root}/{path}", data=form, headers={"Origin": ORIGIN}))
+
+    def tour(self):
+        """Every page that links lead to, by path. Of those that differ only in their query, the first."""
+        pages, waiting = {}, [self.first.url]
+        while waiting:
+            address = waiting.pop()
+            path = urlsplit(address).path.removeprefix(self.guard.root)
+            if path not in pages and not address.startswith("data:"):
+                assert address.startswith(ORIGIN), "the console loads and links to nothing outside"
+                pages[path] = Page(self.client.get(address))
+                waiting += pages[path].links
+        return pages
+
+
+@contextmanager
+def serving(*command, **options):
+    """Runs a `fedids console` command, and gives the address that it prints."""
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
+
+
+def console_on(folder):
+    return serving(sys.executable, "-m", "fedids", "console", folder)
+
+
+def incidents_in(site):
+    with Store(site / "state") as store:
+        return {one.host: one for one in store.incidents()}

@@ -1,0 +1,128 @@
+"""What each party's console shows, and what it does not."""
+
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from fedids.deployment.status import Reporter
+from fedids.federation.history import read_rounds
+from tests.console.support import HOSTILE, Visitor, incidents_in
+from tests.intelligence.support import SCANNER
+
+
+@pytest.fixture
+def coordinator(made, tmp_path):
+    return shutil.copytree(made.coordinator, tmp_path / "coordinator")
+
+
+def tour(folder):
+    pages = Visitor(folder).tour()
+    assert {path: page.status for path, page in pages.items() if page.status != 200} == {}
+    return pages
+
+
+def test_a_coordinator_sees_standing_privacy_and_campaigns_and_no_address(made):
+    pages, last = tour(made.coordinator), read_rounds(made.coordinator / "ledger.sqlite")[-1]
+    overview = pages["/federation"].text
+    for fact in (
+        "This coordinator is not running",
+        "3 of 3 rounds finished",
+        f"Round 3: {last.excluded['south']}",
+        f"south excluded {last.trust['south']:.2f}",
+        "Privacy spent ε 0.30 of 1",
+        "Campaign: Scan from one outside address at 2 sites",
+    ):
+        assert fact in overview
+    assert "east 270 flows north 270 flows" in pages["/campaigns"].text
+    assert "The ledger passes" in pages["/ledger/verification"].text
+    assert "keeper-edge" in pages["/ledger/0"].text
+    assert not any(path.startswith("/sites") or SCANNER in page.text for path, page in pages.items())
+    assert Visitor(made.coordinator).get("sites/north/incidents").status == 404
+
+
+def test_a_keeper_sees_the_ledger_and_no_campaign(made):
+    keeper = Visitor(made.folder / "core")
+    assert "Campaign" not in keeper.first.text
+    assert "closes with a model" in keeper.get("ledger").text
+    assert keeper.get("campaigns").status == 404
+
+
+def test_a_site_sees_only_itself(made):
+    pages, visitor = tour(made.north), Visitor(made.north)
+    assert all(path.startswith(("/sites/north/", "/console.")) for path in pages)
+    for path in ("sites/east/incidents", "sites/..%2Feast/incidents", "federation", "ledger", "campaigns"):
+        assert visitor.get(path).status == 404
+    assert f"{SCANNER} timeout" in pages["/sites/north/indicators/nftables"].text
+    assert f"[ipv4-addr:value = '{SCANNER}']" in pages["/sites/north/indicators/stix"].text
+    assert "F1 0.912 0.987" in pages["/sites/north/models"].text
+    assert "Flows scored 502" in pages["/sites/north/health"].text
+
+    found = incidents_in(made.north)[SCANNER]
+    shown = pages[f"/sites/north/incidents/{found.id}"].text
+    for fact in (found.drivers[0].observed, found.samples[0].uid, found.samples[0].community_id, "T1046"):
+        assert fact in shown
+
+
+def test_a_bare_state_folder_has_incidents_and_no_models(made):
+    pages = tour(made.north / "state")
+    assert SCANNER in pages["/sites/state/incidents"].text
+    assert "/sites/state/models" not in pages
+
+
+def test_empty_pages_say_what_to_do_next(made):
+    site, keeper = tour(made.folder / "west"), tour(made.folder / "edge")
+    assert f"conn.log --follow --state {made.folder / 'west/state'}" in site["/sites/west/incidents"].text
+    assert "One arrives when a training ends" in site["/sites/west/models"].text
+    assert "not met here yet" in site["/sites/west/indicators"].text
+    assert f"Start it with fedids keeper {made.folder / 'edge'}" in keeper["/federation"].text
+    assert "no blocks yet" in keeper["/ledger"].text
+
+
+def test_a_running_coordinators_trouble_shows_as_text(coordinator):
+    with closing(Reporter(coordinator, "coordinator", "coordinator")) as reporter:
+        reporter.report(activity="waiting for sites", missing=("west",))
+        reporter.fail(HOSTILE)
+        page = Visitor(coordinator).first
+    assert "The coordinator is running. Waiting for sites. Not connected: west." in page.text
+    assert HOSTILE in page.text
+    assert "img" not in page.tags
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE blocks SET outcome = replace(outcome, 'south', 'north') WHERE number = 6",
+        "UPDATE blocks SET head = 'x' WHERE number = 6",
+        "UPDATE blocks SET entry = '{}' WHERE number = 6",
+        "DELETE FROM checkpoints WHERE number = 6",
+        "DELETE FROM blocks WHERE number = 6",
+    ],
+)
+def test_a_changed_ledger_fails_verification_at_its_block_and_can_still_be_read(coordinator, damage):
+    with closing(sqlite3.connect(coordinator / "ledger.sqlite")) as ledger, ledger:
+        ledger.execute(damage)
+    visitor = Visitor(coordinator)
+    assert re.search(
+        "The audit failed.*Trust nothing from block 6 on", visitor.get("ledger/verification").text
+    )
+    assert [visitor.get(path).status for path in ("ledger", "ledger/6")] == [200, 200]
+
+
+@pytest.mark.parametrize(
+    ("party", "file", "path"),
+    [
+        ("coordinator", "ledger.sqlite", "ledger"),
+        ("coordinator", "campaigns.json", "campaigns"),
+        ("north", "state/state.sqlite", "sites/north/incidents"),
+        ("north", "state/indicators.json", "sites/north/indicators"),
+        ("north", "models/store.json", "sites/north/models"),
+    ],
+)
+def test_a_damaged_file_is_named(made, tmp_path, party, file, path):
+    folder = shutil.copytree(made.folder / party, tmp_path / party, symlinks=True)
+    (folder / file).write_text("damaged" * 100)
+    page = Visitor(folder).get(path)
+    assert (page.status, str(folder / file) in page.text) == (409, True)

@@ -1,0 +1,67 @@
+import json
+import time
+
+import pytest
+
+from fedids.cli.main import app
+from fedids.detection.store import Store
+from fedids.errors import FedidsError
+from tests.intelligence.support import SCANNER, incident
+
+
+@pytest.fixture
+def run(capsys):
+    def call(*arguments):
+        app(list(map(str, arguments)), standalone_mode=False)
+        return capsys.readouterr().out
+
+    return call
+
+
+@pytest.fixture
+def north(world):
+    world.now, world.centre = time.time(), world.folder / "run"
+    world.see("north east")
+    world.exchange()
+    return world.state("north")
+
+
+def test_campaigns_and_indicators_are_listed_exported_and_allowed(world, north, run, tmp_path):
+    assert "flows: east 150, north 150" in run("campaigns", world.centre)
+    assert json.loads(run("campaigns", world.centre, "--json"))[0]["sites"] == {"east": 150, "north": 150}
+    assert SCANNER in run("indicators", "list", north)
+    assert [
+        one["address"] for one in json.loads(run("indicators", "list", world.state("west"), "--json"))
+    ] == [None]
+    assert SCANNER in json.loads(run("indicators", "export", north))["objects"][-1]["pattern"]
+    run("indicators", "export", north, "--format", "nftables", "--out", tmp_path / "listed.nft")
+    assert f"{SCANNER} timeout" in (tmp_path / "listed.nft").read_text()
+
+    run("indicators", "allow", north, "203.0.113.64/30", "--reason", "our auditors")
+    for format in ("stix", "nftables"):
+        assert SCANNER not in run("indicators", "export", north, "--format", format)
+
+
+def test_incidents_are_listed_as_plain_text_and_marked(world, north, run):
+    world.see("north", odd := incident("\x1b[2J", "dos"))
+    assert "\x1b" not in run("incidents", "list", north)
+    run("incidents", "mark", north, odd.id.upper(), "False")
+    with Store(north) as store:
+        assert store.incident(odd.id).verdict == "false"
+    assert [
+        one["host"] for one in json.loads(run("incidents", "list", north, "--verdict=open", "--json"))
+    ] == [SCANNER]
+
+
+def test_a_mistake_is_explained(north, run, tmp_path):
+    for cause, arguments in {
+        "has no coordinator.toml": ("campaigns", north),
+        "neither a site's folder": ("indicators", "list", tmp_path / "absent"),
+        "Choose from: stix, nftables": ("indicators", "export", north, "--format", "csv"),
+        "is a folder": ("indicators", "export", north, "--out", tmp_path),
+        "is not an address": ("indicators", "allow", north, "example.org"),
+        "there is no severity": ("incidents", "list", north, "--severity", "grave"),
+        "there is no family": ("incidents", "list", north, "--family", "worm"),
+    }.items():
+        with pytest.raises(FedidsError, match=cause):
+            run(*arguments)
