@@ -16,6 +16,7 @@ chaos: .venv/installed-test
 	$(BIN)/pytest -s tests/deployment/long_chaos.py
 
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-test
@@ -46,6 +47,7 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[console]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/installed-flare: pyproject.toml constraints.txt | $(BIN)/python

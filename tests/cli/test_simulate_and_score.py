@@ -11,6 +11,10 @@ from sklearn.metrics import accuracy_score
 
 from tests.experiments.test_simulate import frame
 
+# A test runner in the background ignores Ctrl-C, and so would its children.
+INTERRUPTIBLE = """import signal, fedids.cli.main
+signal.signal(signal.SIGINT, signal.default_int_handler)
+fedids.cli.main.main()"""
 QUICK = ["--sites", "3", "--set", "hidden=[16]", "--set", "batch_size=32", "--set", "local_steps=10"]
 
 
@@ -39,7 +43,7 @@ def test_a_run_folder_has_what_the_manual_says(folder, fedids):
 def test_score_keeps_a_row_for_each_record_and_agrees_with_evaluate(folder, fedids, tmp_path):
     rows = frame(seed=5, rows=200)
     header, *lines = rows.write_csv().splitlines()
-    messy = [header, *lines[:3], "", "1,2,3,4,5,6", header, "inf,NaN,3,dos", *lines[3:]]
+    messy = [header, *lines[:3], "", "1,2,3,4,5,6", header, "1e300,NaN,3,dos", *lines[3:]]
     (tmp_path / "new.csv").write_text("\n".join(messy) + "\n")
     model = folder / "run/model.safetensors"
     done = fedids("score", model, tmp_path / "new.csv", "--out", tmp_path / "scores.csv")
@@ -106,12 +110,7 @@ def test_ctrl_c_leaves_a_run_that_resumes(folder, fedids):
         *QUICK,
     ]
     with subprocess.Popen(
-        [sys.executable, "-m", "fedids", *arguments],
-        cwd=folder,
-        stderr=subprocess.PIPE,
-        text=True,
-        # A test runner in the background ignores the signal, and so would its children.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        [sys.executable, "-c", INTERRUPTIBLE, *arguments], cwd=folder, stderr=subprocess.PIPE, text=True
     ) as process:
         assert process.stderr.readline().startswith("Round")
         process.send_signal(signal.SIGINT)

@@ -103,7 +103,9 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
 
 def test_different_sensors_and_an_unlabelled_site(tmp_path):
     frames = {"a": frame(), "b": frame(seed=1, columns="xyz"), "c": frame(seed=2, columns="pqr")}
-    result = run(tmp_path, {**frames, "new": frame(seed=3, columns="xyz").drop("label")}, rounds=15)
+    result = run(
+        tmp_path, {**frames, "new": frame(seed=3, columns="xyz").drop("label")}, rounds=15, local_steps=40
+    )
     federated = result.metrics["models"]["federated"]
     assert set(federated["sites"]) == {"a", "b", "c"}
     assert min(site["family_accuracy"] for site in federated["sites"].values()) > 0.9

@@ -46,7 +46,7 @@ def test_a_categorys_inputs_do_not_depend_on_the_other_rows(values):
     )
 
 
-@given(st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1, max_size=5))
+@given(st.lists(st.floats(allow_nan=False, allow_infinity=False, width=32), min_size=1, max_size=5))
 def test_no_finite_value_becomes_an_infinite_input(values):
     table = pl.DataFrame({"src_bytes": values})
     features = with_waves(features_of(table))

@@ -9,13 +9,13 @@ from fedids.learning.rounds import Contribution, advance, start
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
 
-CENTRES = {"benign": (2, 2, 2), "dos": (5, 2, 1), "scan": (1, 5, 2), "botnet": (2, 1, 5)}
+CENTRES = {"benign": (0, 0, 0), "dos": (2, 0, 0), "scan": (0, 2, 0), "botnet": (0, 0, 2)}
 
 
 def table(labels=("benign", "dos"), rows=300, seed=0, columns="abc"):
     generator = np.random.default_rng(seed)
     names = generator.choice(labels, rows)
-    values = np.exp(np.array([CENTRES[name] for name in names]) + generator.normal(0, 0.5, (rows, 3)))
+    values = np.exp(np.array([CENTRES[name] for name in names]) + generator.normal(0, 0.3, (rows, 3)))
     return pl.DataFrame(values.astype(np.float32), schema=[f"table.{c}" for c in columns]).with_columns(
         label=pl.Series(names)
     )

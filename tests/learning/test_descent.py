@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from fedids.learning import descent
+from fedids.learning import compiled
 from fedids.learning.batches import Chunk, shuffled
 from fedids.learning.descent import Descent
 from fedids.learning.lockstep import Lockstep
@@ -46,9 +46,9 @@ def test_the_loop_matches_backpropagation_by_hand_across_chunks(optimiser):
 def test_one_compilation_serves_sites_of_every_size_and_sensor():
     tables = {"a": table(rows=50), "b": table(rows=700, columns="xyz"), "c": table(rows=90).drop("table.a")}
     learners, plan, state = prepare(tables, hidden=(7,), strategy="fedavg", local_steps=None, local_epochs=9)
-    before = descent.compilations()
+    before = compiled.compilations()
     play(learners, plan, play(learners, plan, state))
-    assert descent.compilations() == before + 1
+    assert compiled.compilations() == before + 1
 
 
 def test_a_pass_over_a_pool_draws_each_training_row_once_in_its_own_columns():
@@ -70,7 +70,7 @@ def test_training_all_sites_at_once_equals_training_each(monkeypatch):
             return list(threads.map(lambda learner: learner.train(plan, state).vector, learners.values()))
 
     apart = updates()
-    monkeypatch.setattr(descent, "on_accelerator", lambda: True)
+    monkeypatch.setattr(compiled, "on_accelerator", lambda: True)
     np.testing.assert_allclose(updates(), apart, atol=1e-5)
 
 

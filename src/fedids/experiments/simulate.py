@@ -21,7 +21,6 @@ from fedids.federation.coordinator import Result
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
 from fedids.federation.inprocess import Conditions
-from fedids.learning.descent import side_by_side
 from fedids.learning.learner import Learner
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
@@ -121,6 +120,8 @@ def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None
 def _federate(
     config: Config, out: Path, learners: Mapping[str, Learner], earlier: Model | None, progress: Progress
 ) -> Result:
+    from fedids.learning.compiled import side_by_side
+
     simulation, rounds = config.simulation, config.training.rounds
     rules = config.rules.model_copy(update={"outside_models": True}) if earlier else config.rules
     conditions = Conditions(simulation.slow, simulation.failure, config.seed)

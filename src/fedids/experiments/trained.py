@@ -10,7 +10,6 @@ import numpy as np
 from fedids.features.inputs import Floats, positions
 from fedids.features.scaling import Scaling
 from fedids.learning import alone
-from fedids.learning.descent import side_by_side
 from fedids.learning.local import LocalLearner
 from fedids.learning.personalise import Choice, local_model, personalise
 from fedids.learning.plan import Plan
@@ -66,6 +65,8 @@ def finish(
     done: Callable[[], None],
 ) -> Trained:
     """Personalise at every site and train the baselines, side by side. Calls `done` after each model."""
+    from fedids.learning.compiled import side_by_side
+
     local: dict[str, Model] = {}
     seconds: dict[str, list[float]] = {"local": [], "centralised": []}
 

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 from fedids.learning.learner import BudgetSpent
 
-_ORDERS = (1.25, 1.5, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24, 32, 48, 64, 128)
+# Whole orders only: dp-accounting sums a slow series for the others, and logs whenever that fails.
+_ORDERS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24, 32, 48, 64, 128)
 _MOST_NOISE = 1000.0
 
 
