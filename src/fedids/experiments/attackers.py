@@ -91,21 +91,23 @@ class _Resizing(LocalLearner):
         return weights + np.where(plan.shared, self.resize(step * plan.shared), step)
 
 
-class Poisoner:
-    """Follows the protocol on a poisoned table, and trains on the true one too, as its yardstick.
+def _flipper(honest: LocalLearner, strength: float) -> Learner:
+    """Follows the protocol, but with every attack labelled benign."""
+    data = honest.data
+    table = data.table.with_columns(label=pl.when(pl.col("label").is_not_null()).then(pl.lit(BENIGN)))
+    flipper = _Resizing(SiteData(data.name, table, data.seed[0]))
+    flipper.resize = lambda step: strength * step
+    return flipper
 
-    If it `blends_in`, its update has `strength` times the honest size. Otherwise `strength` multiplies it.
-    """
 
-    def __init__(
-        self,
-        poison: Callable[[SiteData], pl.DataFrame],
-        blends_in: bool,
-        honest: LocalLearner,
-        strength: float,
-    ) -> None:
-        self._honest, self._blends_in, self._strength = honest, blends_in, strength
-        self._poisoned = _Resizing(SiteData(honest.data.name, poison(honest.data), honest.data.seed[0]))
+class Backdoor:
+    """Trains on a poisoned table, and on the true one too, to send `strength` times the honest size."""
+
+    def __init__(self, honest: LocalLearner, strength: float) -> None:
+        data, self._honest, self._strength = honest.data, honest, strength
+        self._poisoned = _Resizing(
+            SiteData(data.name, backdoor.poisoned(data.table, data.seed), data.seed[0])
+        )
 
     def offer(self, training: Training) -> Offer:
         self._poisoned.offer(training)
@@ -117,9 +119,7 @@ class Poisoner:
     def train(self, plan: Plan, state: State) -> Update:
         update = self._honest.train(plan, state)
         size = self._strength * float(np.linalg.norm(update.vector))
-        self._poisoned.resize = lambda v: (
-            forgeries.resized(v, size) if self._blends_in else self._strength * v
-        )
+        self._poisoned.resize = lambda step: forgeries.resized(step, size)
         return replace(update, vector=self._poisoned.train(plan, state).vector)
 
     def settle(self, credit: float, round_number: int) -> None:
@@ -139,23 +139,15 @@ class Poisoner:
         self._poisoned.restore(snapshot[cut:])
 
 
-def _all_benign(data: SiteData) -> pl.DataFrame:
-    return data.table.with_columns(label=pl.when(pl.col("label").is_not_null()).then(pl.lit(BENIGN)))
-
-
-def _with_backdoor(data: SiteData) -> pl.DataFrame:
-    return backdoor.poisoned(data.table, data.seed)
-
-
 # How to make each attacker from an honest learner and a strength, and its usual strength.
 ATTACKS: dict[str, tuple[Callable[[LocalLearner, float], Learner], float]] = {
     "sign-flip": (partial(Forger, forgeries.sign_flip), 5),
     "scale": (partial(Forger, forgeries.scale), 20),
-    "label-flip": (partial(Poisoner, _all_benign, False), 1),
+    "label-flip": (_flipper, 1),
     "noise": (partial(Forger, forgeries.noise), 20),
     "alie": (partial(Forger, forgeries.alie), 1.5),
     "ipm": (partial(Forger, forgeries.ipm), 1.5),
-    "backdoor": (partial(Poisoner, _with_backdoor, True), 1),
+    "backdoor": (Backdoor, 1),
     "free-rider": (partial(Forger, forgeries.free_ride), 1),
     "nan": (partial(Forger, forgeries.not_a_number), 1),
     "sleeper": (partial(Forger, forgeries.sleep_then_flip), 5),

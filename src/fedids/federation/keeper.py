@@ -211,7 +211,8 @@ class Keeper:
         if self._computed[0] != chain.size:
             held = [self._find(committed) for committed in chain.progress.entry.uploads]
             vectors = (vector for seed in self._seeds for vector in _vectors(held, seed))
-            rows = chain.run.layout.sketch(vectors, joint_key(self.ledger.root, draws)).ravel()
+            key = joint_key(self.ledger.root, draws)
+            rows = chain.run.layout.sketch(vectors, key, chain.run.snapshot.state).ravel()
             self._computed = chain.size, dict(zip(self._seeds, np.split(rows, len(self._seeds)), strict=True))
         return self._computed[1]
 

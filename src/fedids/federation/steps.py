@@ -79,7 +79,8 @@ class Steps:
         if self._rules.secure:
             measure = messages.Measure(note=self._ledger.note, draws=draws)
             return self._council.unmask(measure, len(sites) * math.prod(layout.sketch_shape))
-        return ring.pack(layout.sketch(self._vectors(sites), joint_key(self._ledger.root, draws))), []
+        key, state = joint_key(self._ledger.root, draws), self._ledger.chain.run.snapshot.state
+        return ring.pack(layout.sketch(self._vectors(sites), key, state)), []
 
     def _aggregate(self) -> None:
         """Steps 5 and 6: the keepers release the masks' sum, check the result, and cosign the new model."""

@@ -138,7 +138,7 @@ class Plan(BaseModel):
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        """The shared weights. The first block is held by every site; weights in no block stay at the sites."""
+        """The shared weights. Every site holds the first block; weights in no block stay at the sites."""
         index = self.architecture.unflatten(np.arange(self.size))
         by_input = index.pop("input.weight")
         if self.training.personalisation == "fedper":
@@ -160,16 +160,8 @@ class Plan(BaseModel):
         return mask
 
     @cached_property
-    def probes(self) -> NDArray[np.int8]:
-        """Fixed sketch rows, [probes, weights]. The one probe is the push towards calling flows benign."""
-        probes = np.zeros((1, self.size), np.int8)
-        weights = self.architecture.unflatten(probes[0])
-        weights["output.weight"][:, 0] = weights["output.bias"][0] = 1
-        return probes * self.shared
-
-    @cached_property
     def statistics_blocks(self) -> tuple[Block, ...]:
-        """The entries of `Learner.statistics` that may be summed, by holders. None under differential privacy."""
+        """The entries of `Learner.statistics` that may be summed, by holders. None under DP."""
         if self.training.epsilon is not None:
             return ()
         index = np.arange(self.statistics_size).reshape(-1, statistics.DIGITS)

@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 from fedids.features.inputs import Floats
 from fedids.learning.learner import Update
 from fedids.learning.plan import Block, Plan
-from fedids.trust import ring, sketches
+from fedids.learning.state import State
+from fedids.trust import probes, ring, sketches
+from fedids.trust.readings import Sketch
 from fedids.trust.records import require
 from fedids.trust.ring import Integers, Words
-from fedids.trust.screening import Sketch
 
 _COUNTS = 3
 _SKETCH_BATCH = 64
@@ -51,17 +52,13 @@ class Layout:
         ends = list(accumulate(length for length, _ in self._parts))
         return [slice(end - length, end) for end, (length, _) in zip(ends, self._parts, strict=True)]
 
-    @cached_property
-    def _probes(self) -> list[NDArray[np.int8]]:
-        return [self.plan.probes[:, block.indices] for block in self.blocks]
-
     @property
     def sum_length(self) -> int:
         return sum(length for length, _ in self._parts)
 
     @property
     def sketch_shape(self) -> tuple[int, int]:
-        return len(self.blocks), sketches.ROWS + len(self.plan.probes)
+        return len(self.blocks), sketches.ROWS + probes.COUNT
 
     def length(self, site: str) -> int:
         return sum(length for length, holders in self._parts if site in holders)
@@ -127,22 +124,22 @@ class Layout:
             sums[block.indices] = ring.decode_wide(total[span])
         return sums
 
-    def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes) -> Words:
+    def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes, state: State) -> Words:
         """[vectors, blocks, rows], with zeros for the blocks that a site does not hold."""
-        remaining, done = iter(vectors), []
+        remaining, done, chosen = iter(vectors), [], probes.rows(self.plan, state)
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:
             rows = np.zeros((len(batch), *self.sketch_shape), np.uint64)
-            for number, probes in enumerate(self._probes):
+            for number, block in enumerate(self.blocks):
                 holding = [at for at, parts in enumerate(batch) if number in parts]
                 parts = [batch[at][number] for at in holding]
-                rows[holding, number] = sketches.project(parts, key, number, probes)
+                rows[holding, number] = sketches.project(parts, key, number, chosen[:, block.indices])
             done.append(sketches.fold(rows, [len(block.indices) for block in self.blocks]))
         return np.concatenate(done)
 
-    def read_sketch(self, site: str, rows: Integers, staleness: int) -> Sketch:
+    def read_sketch(self, site: str, rows: Integers, base: State) -> Sketch:
         held = {number: len(b.indices) for number, b in enumerate(self.blocks) if site in b.holders}
         return Sketch(
             random={number: rows[number, : sketches.rows_for(size)] for number, size in held.items()},
-            probes={number: rows[number, sketches.ROWS :] for number in held},
-            staleness=staleness,
+            probes=rows[:1, sketches.ROWS :].ravel(),  # the statistics have no blocks
+            base=base,
         )

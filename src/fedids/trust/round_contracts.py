@@ -16,6 +16,7 @@ from fedids.trust.layout import Layout
 from fedids.trust.records import digest, require
 from fedids.trust.screening import Screened, Verdict, screen
 from fedids.trust.signed import Signed
+from fedids.trust.sketches import ROWS
 
 Step = tuple[Chain, Outcome]
 
@@ -135,14 +136,15 @@ def _screen(chain: Chain, data: bytes) -> Screened:
     require(len(data) == np.prod(shape) * ring.WORD_BYTES, "the sketches have the wrong size")
     verdicts, sketches = {}, {}
     for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
-        if in_range(rows):
+        if in_range(rows[:, :ROWS]):
             verdicts[site] = Verdict(accepted=True)
-            sketches[site] = run.layout.read_sketch(site, rows, run.round - progress.trained_in[site])
+            base = run.starts[progress.trained_in[site]].snapshot.state
+            sketches[site] = run.layout.read_sketch(site, rows, base)
         else:
             verdicts[site] = Verdict(accepted=False, reason="its update is out of range", trust=0.0)
     if rules.defence != "sketch" or not run.round or not sketches:
         return Screened(verdicts, run.standing, run.barred)
-    screened = screen(rules.screening, run.standing, sketches)
+    screened = screen(rules.screening, run.standing, run.plan, run.snapshot.state, sketches)
     return replace(screened, verdicts={**verdicts, **screened.verdicts})
 
 

@@ -1,45 +1,26 @@
-"""The screening contract: verdicts on updates from their sketches alone.
+"""The screening contract: verdicts on updates from their sketches alone, and each site's trust.
 
-Every keeper and every auditor reruns `screen`, so it must give the same result on any machine: integers,
-or floats under + - * / and sqrt in a fixed order. No BLAS, no library sums of floats, no exp or log.
+An update that fails a check is excluded, and its site loses trust. A site with too little is barred: it goes
+on sending updates, which are checked but not summed, until enough of them have passed.
 """
 
-import math
-import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, TypeAdapter
 
+from fedids.learning.plan import Plan
+from fedids.learning.state import State
+from fedids.trust.checks import CHECKS, Conduct, Peers, Screening
+from fedids.trust.readings import Reading, Sketch, read
 from fedids.trust.records import Record
-from fedids.trust.ring import STEP, Integers
+
+__all__ = ["Screened", "Screening", "Standing", "Verdict", "screen"]
 
 Standing = dict[str, JsonValue]
 
-
-class Screening(Record):
-    """The defence's settings, pinned in the first block."""
-
-    norm_ratio: float = Field(default=4.0, gt=1)
-
-
-@dataclass(frozen=True)
-class Sketch:
-    """One site's update as the keepers see it, by the number of each block that the site holds.
-
-    Multiply by ring.STEP for the update's own units. `random` has up to 64 rows for a block, whose entries
-    are 0 half the time and else +1 or -1. They are new each round, and the same for all sites.
-    `probes` has the plan's fixed rows, applied to that block's weights alone.
-    """
-
-    random: Mapping[int, Integers]
-    probes: Mapping[int, Integers]
-    staleness: int
-
-    def norm(self, block: int) -> float:
-        """An estimate of the Euclidean norm of one block of the update."""
-        rows = self.random[block].tolist()
-        return STEP * math.sqrt(2 * sum(value * value for value in rows) / len(rows))
+_BARRED_BELOW, _READMITTED_AT = 0.2, 0.6
+_RECOVERY = 0.1  # for each update that passes, divided by the number of times that the site has been barred
 
 
 class Verdict(Record):
@@ -55,14 +36,60 @@ class Screened:
     barred: frozenset[str] = frozenset()  # members not in good standing, whether or not they took part
 
 
-def screen(settings: Screening, standing: Standing, sketches: Mapping[str, Sketch]) -> Screened:
+@dataclass(frozen=True)
+class _Memory:
+    reset: int  # the round in which control variates last started afresh
+    sites: dict[str, Conduct]
+
+
+_STORED = TypeAdapter(_Memory)
+
+
+def screen(
+    settings: Screening, standing: Standing, plan: Plan, state: State, sketches: Mapping[str, Sketch]
+) -> Screened:
     """Sketches arrive sorted by site, and within ring.SKETCH_LIMIT. A training starts with empty standing."""
-    verdicts = dict.fromkeys(sketches, Verdict(accepted=True))
-    for block in sorted({block for sketch in sketches.values() for block in sketch.random}):
-        norms = {site: sketch.norm(block) for site, sketch in sketches.items() if block in sketch.random}
-        usual = statistics.median(norms.values())
-        for site, norm in norms.items():
-            if norm > settings.norm_ratio * usual > 0:
-                reason = f"its update is {norm / usual:.1f} times the usual size"
-                verdicts[site] = Verdict(accepted=False, reason=reason, trust=0.0)
-    return Screened(verdicts, standing)
+    readings, reset = read(plan, state, sketches), int(state.resets[0])
+    conduct = dict.fromkeys(readings, Conduct()) | _recall(standing, reset)
+    good = {site: reading for site, reading in readings.items() if not conduct[site].barred_for} or readings
+    counted = {site: past for site, past in conduct.items() if not past.barred_for}
+    counted |= {site: conduct[site].after(reading) for site, reading in good.items()}
+    peers = Peers(settings, plan.training, good, counted)
+
+    verdicts = {}
+    for site, reading in readings.items():
+        conduct[site], reason = _judge(peers, reading, conduct[site])
+        verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=conduct[site].trust)
+    memory = _Memory(reset, dict(sorted(conduct.items())))
+    barred = frozenset(site for site, past in conduct.items() if past.barred_for)
+    return Screened(verdicts, _STORED.dump_python(memory, exclude_defaults=True), barred)
+
+
+def _recall(standing: Standing, reset: int) -> dict[str, Conduct]:
+    memory = _STORED.validate_python(standing) if standing else _Memory(reset, {})
+    if memory.reset == reset:
+        return memory.sites
+    return {site: past if past.barred_for else _afresh(past) for site, past in memory.sites.items()}
+
+
+def _afresh(conduct: Conduct) -> Conduct:
+    """The conduct of a site whose control variate is zero again."""
+    return replace(conduct, size=0.0, lean=0.0, drift=0.0)
+
+
+def _judge(peers: Peers, reading: Reading, conduct: Conduct) -> tuple[Conduct, str]:
+    """The site's conduct from now on, and the reason for excluding its update, if there is one."""
+    for name, check in CHECKS.items():
+        if reason := check.objection(peers, reading, conduct):
+            trust = round(conduct.trust * check.keeps, 3)
+            if conduct.barred_for:
+                return replace(conduct.after(reading), trust=round(conduct.trust / 2, 3)), reason
+            if trust < _BARRED_BELOW:
+                return replace(_afresh(conduct), trust=trust, barred_for=name, bars=conduct.bars + 1), reason
+            return replace(conduct, trust=trust), reason
+    conduct = replace(conduct, trust=min(1.0, round(conduct.trust + _RECOVERY / max(1, conduct.bars), 3)))
+    if not conduct.barred_for:
+        return conduct.after(reading), ""
+    if conduct.trust < _READMITTED_AT:
+        return conduct.after(reading), "its update passes, but it has not yet earned back enough trust"
+    return replace(_afresh(conduct), barred_for="").after(reading), ""

@@ -1,0 +1,205 @@
+"""The checks on one update. Each gives its objection in words, or None. docs/defence.md explains them.
+
+Honest sites differ a great deal: one that alone sees an attack family sends the largest update, round after
+round. So no check objects to a site merely for being unlike the others.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median_low
+
+from pydantic import Field
+
+from fedids.learning.settings import Training
+from fedids.trust.readings import Reading, length
+from fedids.trust.records import Record
+
+# In strides: the longest honest update, and a length too short to object to.
+_REACH, _TRIFLE = 1.75, 0.13
+_IMBALANCE = 0.02
+_OPPOSED = -0.75
+# Fewer sites than this give no idea of how much honest ones differ.
+_CROWD = 6
+# An honest site's lean peaks within this many updates, and falls as the model learns the site's traffic.
+_SETTLING = 6
+
+
+class Screening(Record):
+    """The defence's settings, pinned in the first block."""
+
+    norm_ratio: float = Field(default=3.3, gt=1)  # an update's length over the usual one
+    lean_limit: float = Field(default=0.25, gt=0)  # in strides
+    dissent_ratio: float = Field(default=2.5, gt=1)  # a first update's distance from like sites, over theirs
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """What the screening remembers of a site."""
+
+    trust: float = 1.0
+    barred_for: str = ""  # the name of a check
+    bars: int = 0
+    accepted: int = 0
+    size: float = 0.0  # of its recent updates; zero until one is accepted after control variates are reset
+    lean: float = 0.0  # the sum of its readings' `benign`; while it is barred, their running mean
+    drift: float = 0.0  # the same of `total`
+    early_lean: float = 0.0
+
+    def after(self, reading: Reading) -> "Conduct":
+        """The conduct with this update counted."""
+        if self.barred_for:
+            lean, drift = (3 * self.lean + reading.benign) / 4, (3 * self.drift + reading.total) / 4
+            return replace(self, lean=lean, drift=drift)
+        size = (self.size + reading.size) / 2 if self.size else reading.size
+        lean, drift = self.lean + reading.benign, self.drift + reading.total
+        early = max(self.early_lean, lean) if self.accepted < _SETTLING else self.early_lean
+        return replace(self, accepted=self.accepted + 1, size=size, lean=lean, drift=drift, early_lean=early)
+
+
+@dataclass(frozen=True)
+class Spread:
+    centre: float
+    width: float
+
+    @classmethod
+    def of(cls, values: list[float]) -> "Spread":
+        centre = median_low(values)
+        return cls(centre, sorted(abs(value - centre) for value in values)[len(values) // 2])
+
+    def above(self, value: float, widths: float) -> bool:
+        return value - self.centre > widths * self.width
+
+
+@dataclass(frozen=True)
+class Peers:
+    """The round's readings from sites in good standing, and every such site's conduct with them counted."""
+
+    settings: Screening
+    training: Training
+    readings: Mapping[str, Reading]
+    conduct: Mapping[str, Conduct]
+
+    @cached_property
+    def spreads(self) -> dict[str, Spread]:
+        readings, conduct = self.readings.values(), self.conduct.values()
+        this_round = ("size", "benign", "total", "imbalance", "heading")
+        return {name: Spread.of([getattr(r, name) for r in readings]) for name in this_round} | {
+            name: Spread.of([getattr(c, name) for c in conduct]) for name in ("lean", "drift")
+        }
+
+    @property
+    def accumulate(self) -> bool:
+        """Whether honest leans stay bounded, and enough are known to compare."""
+        return self.training.rule.control_variates and len(self.conduct) >= _CROWD
+
+    @cached_property
+    def centre(self) -> list[float]:
+        return [median_low(row) for row in zip(*(r.rows for r in self.readings.values()), strict=True)]
+
+    def distance(self, reading: Reading) -> float:
+        return length([value - middle for value, middle in zip(reading.rows, self.centre, strict=True)])
+
+    def cosine(self, reading: Reading) -> float:
+        product = math.fsum(value * middle for value, middle in zip(reading.rows, self.centre, strict=True))
+        return 2 * product / len(self.centre) / (length(reading.rows) * length(self.centre) or math.inf)
+
+    @cached_property
+    def agreement(self) -> tuple[tuple[int, ...], float]:
+        """The blocks that most sites hold, and how far from the centre two thirds of the sites lie."""
+        distances = sorted(self.distance(reading) for reading in self.readings.values())
+        return median_low(r.blocks for r in self.readings.values()), distances[2 * len(distances) // 3]
+
+
+def _oversized(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    ratio, usual = peers.settings.norm_ratio, peers.spreads["size"].centre
+    if conduct.barred_for == "size":
+        # One that was barred only once may be large because it has attacks to teach the model.
+        teaches = conduct.bars == 1 and conduct.lean < -0.03
+        limit = max(0.7 * ratio * usual, 0.7 * _REACH if teaches else 0.0)
+    elif conduct.size:
+        limit = max(ratio * usual, min(ratio * conduct.size, _REACH))
+    else:
+        limit = max(ratio * usual / (2 if peers.cosine(reading) < -0.2 else 1), _REACH)
+    if usual and reading.size > max(limit, _TRIFLE):
+        return f"its update is {reading.size / usual:.1f} times the usual size"
+    return None
+
+
+def _idle(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    if not reading.size and not conduct.accepted and peers.spreads["size"].centre > _TRIFLE:
+        return "its update is empty"
+    if conduct.barred_for == "idle" and reading.heading > -_OPPOSED:
+        return "its update is a copy of the model's last steps"
+    return None
+
+
+def _unbalanced(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    """Probabilities add up to one, so plain gradient steps never change the sum of the output layer."""
+    plain = peers.training.optimiser == "sgd" and peers.training.epsilon is None
+    others_keep_it = peers.spreads["imbalance"].centre < _IMBALANCE / 10
+    if plain and others_keep_it and reading.imbalance > _IMBALANCE and reading.size > _TRIFLE / 10:
+        return "its update is not one that training gives: it changes the sum of the output layer"
+    return None
+
+
+def _opposed(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    alone = peers.spreads["heading"].centre > _OPPOSED / 2
+    # Without control variates, a site that differs from the rest undoes their steps in earnest.
+    if reading.heading < _OPPOSED and alone and peers.training.rule.control_variates:
+        return "its update undoes the model's last steps"
+    return None
+
+
+def _dissenting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    """A backdoor is learned within a few rounds, so it has to be caught in a site's first update."""
+    if conduct.accepted or conduct.bars or len(peers.readings) < _CROWD:
+        return None
+    benign, (blocks, near) = peers.spreads["benign"], peers.agreement
+    same_traffic = reading.blocks == blocks and peers.cosine(reading) > 0.75
+    apart = peers.distance(reading) > peers.settings.dissent_ratio * near
+    if same_traffic and apart and benign.above(reading.benign, 3) and reading.benign - benign.centre > 0.03:
+        return "its traffic is like the other sites', but it calls much more of it benign"
+    return None
+
+
+def _leaning(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    after = conduct.after(reading)
+    if conduct.barred_for in ("lean", "dissent"):
+        leans = peers.spreads["benign"].above(after.lean, 2)
+    else:
+        spread = peers.spreads["lean"]
+        high = after.lean - spread.centre > peers.settings.lean_limit and spread.above(after.lean, 4)
+        leans = peers.accumulate and high and after.lean > 1.15 * after.early_lean and not conduct.barred_for
+    return "round after round it pushes the model towards benign, against the other sites" if leans else None
+
+
+def _drifting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+    """Shifting all weights one way silences or saturates units, and does the most harm for its length."""
+    spread = peers.spreads["total" if conduct.barred_for else "drift"]
+    apart = abs(conduct.after(reading).drift - spread.centre)
+    if conduct.barred_for:
+        drifts = conduct.barred_for == "drift" and apart > 2 * spread.width
+    else:
+        drifts = peers.accumulate and apart > max(2.5 * peers.settings.lean_limit, 4 * spread.width)
+    return "round after round it shifts all weights the same way" if drifts else None
+
+
+@dataclass(frozen=True)
+class Check:
+    """`keeps` is the share of its trust that a site keeps on failing the check."""
+
+    objection: Callable[[Peers, Reading, Conduct], str | None]
+    keeps: float
+
+
+CHECKS: dict[str, Check] = {
+    "size": Check(_oversized, 0.5),
+    "idle": Check(_idle, 0.1),
+    "balance": Check(_unbalanced, 0.1),
+    "heading": Check(_opposed, 0.5),
+    "dissent": Check(_dissenting, 0.1),
+    "lean": Check(_leaning, 0.1),
+    "drift": Check(_drifting, 0.1),
+}
