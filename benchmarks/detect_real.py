@@ -49,7 +49,7 @@ def budget_and_attack(folder, by, seed):
         halves(real_log(n), by) for n in ("benign", "iot23")
     )
     model = train(folder, {"benign": benign_early, "iot23": iot_early}, seed)
-    baseline = write_log(folder / "early.log", benign_early)
+    baseline = write_log(folder / "early.log", benign_early, labelled=True)
     site = calibrate(model, baseline, BUDGET)
     late = write_log(folder / "late.log", benign_late)
     days = (benign_late["ts"].max() - benign_late["ts"].min()) / 86400

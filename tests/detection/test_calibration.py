@@ -63,6 +63,26 @@ def test_an_attack_that_nobody_trained_on_is_an_explained_anomaly(model, quiet, 
     assert found.drivers[0].observed == "1,000,000,000"
 
 
+def test_a_host_that_is_always_a_little_odd_does_not_make_every_oddity_an_anomaly(model, tmp_path):
+    odd = [flow(n * 600, "10.0.4.4", size=40_000) for n in range(144)]
+    site = calibrate(model, write_log(tmp_path / "conn.log", ordinary(24), odd))
+    log = write_log(
+        tmp_path / "next.log", [flow(0, "10.0.5.1", size=30_000), flow(0, "10.0.5.2", size=10**8)]
+    )
+    assert [incident.host for incident in detect(site, log).incidents] == ["10.0.5.2"]
+
+
+def test_the_real_benign_day_keeps_its_budget_after_an_idle_night(model, shared, tmp_path):
+    text = (shared / "formats/zeek-labelled/ctu-2023-02-20-benign.conn.log.labeled").read_text()
+    header = [line for line in text.splitlines(True) if line.startswith("#fields")]
+    times = {line: float(line.split("\t")[0]) for line in text.splitlines(True) if line[0] != "#"}
+    noon = (min(times.values()) + max(times.values())) / 2
+    for name, late in (("night", False), ("day", True)):
+        (tmp_path / name).write_text("".join(header + [x for x, at in times.items() if (at > noon) == late]))
+    found = detect(calibrate(model, tmp_path / "night"), tmp_path / "day").incidents
+    assert [incident.host for incident in found if incident.family == "anomaly"] == ["192.168.1.109"]
+
+
 def test_impossible_values_are_missing_and_never_anomalies(quiet, tmp_path):
     odd = [{"duration": -5}, {"duration": 1e12}, {"size": -1}, {"size": 1e30}, {"packets": (0, 0)}]
     log = write_log(

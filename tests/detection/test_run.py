@@ -55,8 +55,8 @@ def test_streaming_with_restarts_gives_the_incidents_of_the_whole_file(
     ]
 
 
-def test_incidents_part_at_a_quiet_hour_or_after_a_day_and_take_late_rows(model, tmp_path):
-    twice = [chat(at, "10.0.0.2") for at in (0, 50 * 60, 3 * HOUR)]
+def test_incidents_part_at_two_quiet_hours_or_after_a_day_and_take_late_rows(model, tmp_path):
+    twice = [chat(at, "10.0.0.2") for at in (0, 110 * 60, 5 * HOUR)]
     always = [chat(at * 1800, "10.0.0.3") for at in range(60)]
     log = write_log(tmp_path / "conn.log", twice, always)
     with log.open("a") as file:
@@ -64,6 +64,11 @@ def test_incidents_part_at_a_quiet_hour_or_after_a_day_and_take_late_rows(model,
     found = detect(model, log).incidents
     assert sorted(i.count for i in found if i.host == "10.0.0.2") == [1, 3]
     assert sorted(i.count for i in found if i.host == "10.0.0.3") == [1, 13, 48]
+
+
+def test_a_long_connection_is_no_pause(model, tmp_path):
+    log = write_log(tmp_path / "conn.log", [chat(0), chat(60, duration=5 * HOUR), chat(6 * HOUR)])
+    assert [incident.count for incident in detect(model, log).incidents] == [3]
 
 
 def test_a_storm_of_sources_gives_few_incidents_and_loses_no_flow(model, tmp_path):

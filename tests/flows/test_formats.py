@@ -79,6 +79,7 @@ def test_what_convert_writes_reads_back(tmp_path, sample, suffix):
         ({"missed_bytes": 1e39}, {"zeek.missed_bytes"}),
         ({"orig_bytes": 901}, {"zeek.orig_bytes"}),
         ({"id.resp_p": 70000}, {"dst_port"}),
+        ({"id.resp_p": 57.086}, {"dst_port"}),
         ({"orig_pkts": 0}, {"src_packets"}),
         ({"orig_pkts": 0, "resp_pkts": 0}, {"src_packets", "dst_packets", "src_bytes", "dst_bytes", "state"}),
         ({"ts": "1e300"}, {"start"}),

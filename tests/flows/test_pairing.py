@@ -1,12 +1,16 @@
+from dataclasses import replace
 from unittest import mock
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from fedids.flows import open_parser, pairing
+from fedids.flows import open_parser, pairing, stream_flows
 from fedids.flows.parser import join
+from fedids.models.evaluation import score_rows
+from tests.detection.support import rule_model
 from tests.flows.samples import CLIENT, line, nfdump_record, nfdump_reply, read, table
 
 HEADER = line(nfdump_record()).encode()
@@ -57,14 +61,16 @@ def test_a_live_flush_spares_records_that_have_only_just_arrived():
 )
 def test_any_batching_gives_the_pairs_of_a_plain_loop(records, size):
     reach = 4
-    expected, last = [], {}
+    expected, last, requests, replies = [], {}, [], []
     for position, (port, back) in enumerate(records):
         earlier = last.pop(port, None)
         if earlier and earlier[1] != back and position - earlier[0] <= reach:
             expected[earlier[2]] = (port, 11)
+            replies.append((earlier[0], position))
         else:
             last[port] = (position, back, len(expected))
             expected.append((port, 5 if back else 6))
+            requests.append(position)
     written = [nfdump_reply(dp=port) if back else nfdump_record(sp=port) for port, back in records]
 
     def stream(size):
@@ -72,11 +78,23 @@ def test_any_batching_gives_the_pairs_of_a_plain_loop(records, size):
         for start in range(0, len(written), size):
             batches.append(parser.parse(lines(*written[start : start + size])))
             assert parser.held <= reach
-        return join([*batches, parser.flush()]).table
+        return join([*batches, parser.flush()])
 
     with mock.patch.object(pairing, "RECORDS_APART", reach):
         streamed = stream(size)
-        assert_frame_equal(streamed, stream(len(written)))
-    rows = streamed.select("src_port", "dst_port", "src_packets", "dst_packets").rows()
+        assert_frame_equal(streamed.table, stream(len(written)).table)
+    rows = streamed.table.select("src_port", "dst_port", "src_packets", "dst_packets").rows()
     assert [(max(src, dst), sent + received) for src, dst, sent, received in rows] == expected
-    assert streamed["row"].to_list() == list(range(len(expected)))
+    assert (streamed.table["row"].to_list(), streamed.replies.rows()) == (requests, sorted(replies))
+
+
+@pytest.mark.parametrize("reach", [3, 1000])
+def test_score_gives_each_record_its_connections_verdict_in_its_own_place(tmp_path, reach):
+    bot, bots_reply = nfdump_record(dp=6667), nfdump_reply(sp=6667)
+    content = lines(bot, nfdump_record()) + b"cut off\n" + lines(bots_reply, nfdump_reply(), bot) + b"1,2\n"
+    (tmp_path / "flows.csv").write_bytes(HEADER + content)
+    model = rule_model()
+    model = replace(model, sensors=(tuple(f.name for f in model.features if not f.format),))
+    with mock.patch.object(pairing, "RECORDS_APART", reach):
+        scores = pl.concat(score_rows(model, stream_flows([tmp_path / "flows.csv"] * 2)))
+    assert scores["attack"].to_list() == [1, 0, None, 1, 0, 1, None] * 2

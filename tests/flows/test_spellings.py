@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -14,7 +15,7 @@ from polars.testing import assert_frame_equal
 from fedids.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows, open_parser
 from fedids.flows.times import parse_times
-from tests.flows.samples import CIC, KDD, SAMPLES, ZEEK_FIELDS, json_lines, line, read
+from tests.flows.samples import CIC, KDD, SAMPLES, ZEEK_FIELDS, eve_flow, json_lines, line, read
 
 HEADER, RECORD = CIC.splitlines(keepends=True)
 
@@ -79,6 +80,33 @@ def test_without_a_header_a_damaged_first_row_is_counted(tmp_path):
     assert (flows.format, flows.table["row"].to_list(), flows.tally.rejected) == ("nsl-kdd", [1], 1)
 
 
+@pytest.mark.parametrize(
+    "written",
+    [json.dumps, lambda r: json.dumps(r, indent=2), lambda r: "\n".join(json.dumps(x, indent=2) for x in r)],
+)
+def test_nested_records_as_jq_prints_them_equal_the_log(tmp_path, written):
+    records = [eve_flow(number) for number in range(3)]
+    flows = read(tmp_path, written(records))
+    assert flows.tally.rejected == 0
+    assert_frame_equal(flows.table, read(tmp_path, json_lines(*records)).table)
+
+
+def test_a_cell_that_is_no_number_is_missing_and_named_once(tmp_path, caplog):
+    flows = read(tmp_path, CIC + RECORD.replace("3106.67", "n/a") + RECORD.replace("1500000", "1.5 s") * 2)
+    assert flows.table["duration"].to_list() == [1.5, 1.5, None, None]
+    (message,) = caplog.messages
+    assert message.endswith(
+        "'1.5 s' in column 'Flow Duration' is not a number. Such values count as missing."
+    )
+
+
+@pytest.mark.parametrize("sample", ["cicflowmeter", "cicflowmeter-python-seconds"])
+def test_the_two_cicflowmeters_stay_apart_in_any_case_and_order(tmp_path, sample):
+    format, content = SAMPLES[sample]
+    rows = [row[::-1] for row in csv.reader(content.upper().splitlines())]
+    assert read(tmp_path, "".join(map(line, rows))).format == format
+
+
 def test_bad_json_lines_are_counted(tmp_path):
     good = json_lines(ZEEK_FIELDS)
     deep = '{"a":' * 50_000 + "1" + "}" * 50_000 + "\n"
@@ -102,6 +130,8 @@ def test_bad_json_lines_are_counted(tmp_path):
         ("#separator \\x09\n#fields\tts\tquery\n1\tx\n", "not a connection log"),
         ("#separator \\x09\n#path\tco", "ends inside its header"),
         ("size;label\n1,234;a\n", "decimals or thousands"),
+        ("a;b;label\n" + "1,5;2.25;x\n" * 6, "both decimal commas"),
+        (CIC.replace("19/04/2024 10:00:00 AM", "45401.41667"), "spreadsheet's day number"),
         (SAMPLES["common"][1].replace("2024-04-19T", "01/02/2024 "), "day or its month first"),
         (CIC + "x" * 2**20 + "x\n" + RECORD, "longer than the limit"),
         (line(f"c{n}" for n in range(2001)), "2,001 columns"),

@@ -33,6 +33,9 @@ __all__ = ["Calibration", "calibrate", "incidents_per_day"]
 _ANOMALY_SHARE = 1 / 3
 # A flow that scores less is barely outside the normal ranges, however much budget is left.
 _LEAST_ANOMALY = 4.0
+# Nor is a flow an anomaly unless it outscores this share of ordinary ones. Without that, one host that is
+# always a little odd would fit the budget as one endless incident, and leave the threshold at its lowest.
+_ORDINARY_SHARE = 0.99
 _CELLS_A_FAMILY = 200_000
 _SAMPLED_DAYS = 14
 
@@ -90,13 +93,13 @@ def calibrate(
         raise FedidsError("calibration reads its logs more than once, so name files and not standard input")
 
     first = _Pass(model, paths, options)
-    normal = _learn_normal(first)
+    normal, least_anomaly = _learn_normal(first)
     allowed = max(1, math.floor(incidents_per_day * first.days))
     for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
     cells = first.cells()
     granted = _share_out(cells, allowed - for_anomalies)
     thresholds = {family: _threshold(cells[family], granted[family], EVEN_ODDS) for family in cells}
-    thresholds[ANOMALY] = _LEAST_ANOMALY
+    thresholds[ANOMALY] = least_anomaly
     draft = Calibration(incidents_per_day, first.days, first.flows, thresholds, normal, {})
 
     # The anomaly score needs the normal ranges, and so a second reading.
@@ -105,12 +108,13 @@ def calibrate(
         second.keep(flag(scored, draft).filter(family=ANOMALY))
     cells |= second.cells()
     if ANOMALY in cells:
-        thresholds[ANOMALY] = _threshold(cells[ANOMALY], for_anomalies, _LEAST_ANOMALY)
+        thresholds[ANOMALY] = _threshold(cells[ANOMALY], for_anomalies, least_anomaly)
     incidents = {family: _count(cells[family], thresholds[family], allowed) for family in sorted(cells)}
     return model.with_notes(calibration=replace(draft, thresholds=thresholds, incidents=incidents).notes())
 
 
-def _learn_normal(reading: _Pass) -> Normal:
+def _learn_normal(reading: _Pass) -> tuple[Normal, float]:
+    """The normal ranges, and the lowest threshold for anomalies."""
     everything, unflagged = Sampler(PERIODS_A_DAY), Sampler(_SAMPLED_DAYS * PERIODS_A_DAY)
     features: dict[Feature, None] = {}
     for scored in reading:
@@ -120,7 +124,9 @@ def _learn_normal(reading: _Pass) -> Normal:
         features.update(dict.fromkeys(scored.view.features))
     # A model that flags nearly everything here says nothing about what is normal.
     trusted = unflagged if unflagged.table.height * 10 >= everything.table.height else everything
-    return Normal.of(list(features), trusted.table)
+    normal = Normal.of(list(features), trusted.table)
+    scores = normal.anomaly_scores([f for f in features if f.column in trusted.table], trusted.table)
+    return normal, max(_LEAST_ANOMALY, float(np.quantile(scores, _ORDINARY_SHARE)))
 
 
 def _count(cells: pl.DataFrame, threshold: float, most: int) -> int:

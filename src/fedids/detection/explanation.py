@@ -15,7 +15,7 @@ _DRIVERS = 3
 _LEAST_SHARE, _COMMON = 0.05, 0.2
 _PROTOCOLS = {"1": "ICMP", "6": "TCP", "17": "UDP", "58": "ICMPv6"}
 _FLOWS_A_PASS = 256
-_DESCRIPTIONS = {
+DESCRIPTIONS = {
     "duration": "duration in seconds",
     "src_packets": "packets sent",
     "dst_packets": "packets received",
@@ -61,18 +61,15 @@ def drivers(
     features: Sequence[Feature], normal: Normal, table: pl.DataFrame, weights: Floats
 ) -> list[tuple[Driver, ...]]:
     """For each row, the features of the greatest `weights` [rows, features], put into words."""
-    ranked = np.argsort(-weights, axis=1, kind="stable")[:, : 2 * _DRIVERS]
+    ranked = np.argsort(-weights, axis=1, kind="stable")[:, : 4 * _DRIVERS]
     values = {at: values_of(features[at], table).to_list() for at in np.unique(ranked)}
     found = []
-    for row, (strongest, *others) in enumerate(ranked):
-        # After the strongest, a feature tells something only if it matters and is out of the ordinary.
-        least = weights[row, strongest] * _LEAST_SHARE
-        telling = [
-            at
-            for at in others
-            if weights[row, at] > least and not _usual(features[at], values[at][row], normal)
-        ]
-        chosen = [strongest, *telling][:_DRIVERS] if least > 0 else []
+    for row, order in enumerate(ranked):
+        least = max(weights[row, order[0]], 0) * _LEAST_SHARE
+        strong = [at for at in order if weights[row, at] > least]
+        # A value inside its normal range tells an analyst little, so it stands only where nothing else does.
+        telling = [at for at in strong if not _usual(features[at], values[at][row], normal)]
+        chosen = telling[:_DRIVERS] or strong[:1]
         found.append(tuple(_driver(features[at], values[at][row], normal) for at in chosen))
     return found
 
@@ -93,7 +90,7 @@ def _driver(feature: Feature, value: float | str | None, normal: Normal) -> Driv
         usual = f"{_text(feature, commonest)} in {shares[commonest]:.0%} of flows"
         if isinstance(value, str) and value != commonest:
             usual += f", this in {shares.get(value, 0):.1%}"
-    description = _DESCRIPTIONS.get(feature.name, feature.name.replace(".", " ", 1))
+    description = DESCRIPTIONS.get(feature.name, feature.name.replace(".", " ", 1))
     return Driver(feature.name, description, _text(feature, value), usual)
 
 

@@ -95,4 +95,4 @@ def _places(table: pl.DataFrame, at: NDArray[np.intp]) -> pl.DataFrame:
     )[at]
     # Sensors write a flow when it ends, so ends arrive nearly in order where starts do not.
     end = pl.col("start") + (pl.col("duration").fill_null(0) * 1e6).cast(pl.Int64)
-    return places.with_columns(end=end, period=end // PERIOD)
+    return places.with_columns(end=end, began=pl.col("start") // PERIOD, period=end // PERIOD)

@@ -1,7 +1,8 @@
 """Deciding which incident a flagged flow belongs to.
 
-Flows are placed a cell at a time: those of one source and family in one ten-minute period. A cell joins the
-nearest incident of its source and family within an hour, earlier or later, so late rows find their incident.
+Flows are placed a cell at a time: those of one source and family that end in one ten-minute period, and began
+in one. A cell joins the nearest incident of its source and family within two hours, earlier or later, so late
+rows find their incident. The time that a long connection was open counts as no pause.
 """
 
 from bisect import bisect_right, insort
@@ -18,6 +19,8 @@ PERIOD = 600_000_000  # microseconds
 PERIODS_AN_HOUR = 6
 PERIODS_A_DAY = 144
 REMEMBERED = 50_000
+# Well over an hour, or an hourly job or beacon that runs a little late would open a new incident each time.
+_LONGEST_PAUSE = 2 * PERIODS_AN_HOUR
 
 # A flood from spoofed sources must not become a flood of incidents. Past these numbers in an hour, a family's
 # further sources share one incident: that of their common target, or else that of "many hosts".
@@ -43,11 +46,11 @@ class Span:
 
 def cells_of(flagged: pl.DataFrame) -> pl.DataFrame:
     """A row for each cell, in order of arrival. `peer` is the destination, if all its flows share one."""
-    peer = pl.col("dst_ip")
+    peer, times = pl.col("dst_ip"), ("began", "period")
     return (
-        flagged.group_by("family", "src_ip", "period", maintain_order=True)
+        flagged.group_by("family", "src_ip", *times, maintain_order=True)
         .agg(pl.col("strength").max(), peer=peer.min(), other=peer.max(), rows=pl.col("at"))
-        .select("family", "src_ip", pl.when(peer=pl.col("other")).then("peer"), "period", "strength", "rows")
+        .select("family", "src_ip", pl.when(peer=pl.col("other")).then("peer"), *times, "strength", "rows")
     )
 
 
@@ -56,17 +59,17 @@ class Grouper:
         self.opened = 0
         self._remember(spans)
 
-    def place(self, family: str, source: str | None, peer: str | None, period: int) -> Span:
+    def place(self, family: str, source: str | None, peer: str | None, began: int, period: int) -> Span:
         """The span that takes this cell: a new one has no id yet."""
         hour = period // PERIODS_AN_HOUR
         role: Role = "source"
         host = source
-        span = self._join(family, role, host, period)
+        span = self._join(family, role, host, began, period)
         if span is None and peer is not None:
-            span = self._join(family, "target", peer, period)
+            span = self._join(family, "target", peer, began, period)
         if span is None and self._sources[family, hour] >= _SOURCES_A_FAMILY:
             role, host = "many", None
-            span = self._join(family, role, host, period)
+            span = self._join(family, role, host, began, period)
         elif span is None and peer is not None and self._sources[family, hour, peer] >= _SOURCES_A_TARGET:
             role, host = "target", peer
         if span is None:
@@ -79,18 +82,19 @@ class Grouper:
             self._remember(list(self._recent)[-REMEMBERED:])
         return span
 
-    def _join(self, family: str, role: Role, host: str | None, period: int) -> Span | None:
+    def _join(self, family: str, role: Role, host: str | None, began: int, period: int) -> Span | None:
         spans = self._spans.get((family, role, host))
         if spans is None:
             return None
         after = bisect_right(spans, period, key=_FIRST)
-        span = min(spans[max(after - 1, 0) : after + 1], key=lambda s: max(s.first - period, period - s.last))
-        first, last = min(span.first, period), max(span.last, period)
-        # An incident ends after a day at most, so that a host that never goes quiet is reported again.
-        if max(span.first - period, period - span.last) > PERIODS_AN_HOUR or last - first >= PERIODS_A_DAY:
-            return None
-        span.first, span.last = first, last
-        return span
+        neighbours = spans[max(after - 1, 0) : after + 1]
+        for span in sorted(neighbours, key=lambda s: max(s.first - period, period - s.last)):
+            first, last = min(span.first, period), max(span.last, period)
+            # An incident ends after a day at most, so that a host that never goes quiet is reported again.
+            if max(span.first - period, began - span.last) <= _LONGEST_PAUSE and last - first < PERIODS_A_DAY:
+                span.first, span.last = first, last
+                return span
+        return None
 
     def _add(self, span: Span) -> None:
         insort(self._spans.setdefault((span.family, span.role, span.host), []), span, key=_FIRST)

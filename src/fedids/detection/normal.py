@@ -13,8 +13,8 @@ _QUANTILES = (0.05, 0.5, 0.95)
 _LISTED_VALUES = 30
 # Added to a feature's spread, in natural logarithms, so that a constant feature is not infinitely surprising.
 _LEAST_SPREAD = 0.25
-# A high port number or a long pause is no evidence of anything.
-_UNORDERED = ("dst_port", "host.pair_gap")
+# A high port number, a long pause, or packets that the sensor missed are no evidence of anything.
+_NO_EVIDENCE = ("dst_port", "host.pair_gap", "zeek.missed_bytes")
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Normal:
             rarity = np.maximum(-np.log10(shares + 1 / self.rows) - 1, 0).astype(np.float32)
             return rarity.take(value_codes(feature, table[feature.column]))
         part = np.zeros(table.height, np.float32)
-        if feature.name in self.ranges and feature.name not in _UNORDERED:
+        if feature.name in self.ranges and feature.name not in _NO_EVIDENCE:
             usual, values = self.ranges[feature.name], values_of(feature, table).to_numpy()
             median, high = np.log1p(np.maximum([usual.median, usual.high], 0)).tolist()
             above = np.flatnonzero(values > max(usual.high, 0))

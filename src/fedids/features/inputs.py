@@ -4,6 +4,7 @@ No encoding depends on the data: sites agree on inputs without revealing a value
 """
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
@@ -163,7 +164,7 @@ def _service_of_port() -> NDArray[np.int8]:
 
 @lru_cache(maxsize=16_384)
 def _buckets_of(value: str, buckets: int) -> list[int]:
-    digest = hashlib.blake2s(value.lower().encode()).digest()
+    digest = hashlib.blake2s(unicodedata.normalize("NFKC", value).lower().encode()).digest()
     return list(dict.fromkeys(byte % buckets for byte in digest))[:_HASHES]
 
 

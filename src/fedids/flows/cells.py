@@ -15,6 +15,7 @@ from fedids.flows.numbers import parse_numbers
 from fedids.flows.times import parse_times
 
 EMPTY = ["", "-"]
+NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
 
 _PROTOCOLS = {
     "icmp": 1,
@@ -108,6 +109,16 @@ def convert_cells(
     return pl.DataFrame(columns)
 
 
+def describe_unreadable(written: pl.Series, values: pl.Series, name: str) -> str | None:
+    """Names a cell that holds something, but gave no value."""
+    if written.dtype != pl.String or values.null_count() == written.null_count():
+        return None
+    lost = trimmed(written.filter(values.is_null())).drop_nulls()
+    lost = lost.filter(~lost.str.to_lowercase().is_in(NO_VALUE))
+    kind = "date and time" if values.dtype.is_temporal() else "number"
+    return f"{lost[0][:40]!r} in column {name!r} is not a {kind}" if len(lost) else None
+
+
 def trimmed(values: pl.Series) -> pl.Series:
     cell = pl.first().cast(pl.String).str.strip_chars()
     return values.to_frame().select(pl.when(~cell.is_in(EMPTY)).then(cell)).to_series()
@@ -122,7 +133,7 @@ def _by_value(values: pl.Series, convert: Callable[[pl.Expr], pl.Expr]) -> pl.Se
 
 
 def _protocol(cell: pl.Expr) -> pl.Expr:
-    name = cell.str.strip_chars().str.to_lowercase()
+    name = cell.str.normalize("NFKC").str.strip_chars().str.strip_suffix(".").str.to_lowercase()
     return name.replace_strict(
         _PROTOCOLS, default=name.cast(pl.Float64, strict=False), return_dtype=pl.Float64
     )

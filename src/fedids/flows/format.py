@@ -74,6 +74,8 @@ class Format:
     footer: str | None = None
     """A pattern for lines that the tool writes after its records."""
     day_first: bool | None = None
+    clock_from_zero: bool = False
+    """Whether a time may be seconds since a capture began, which can look like a spreadsheet's date."""
     one_way: bool = False
 
 

@@ -1,7 +1,8 @@
-"""JSON records, one a line or as one array of flat objects."""
+"""JSON records, one a line or as one array."""
 
 import contextlib
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from fedids.flows.mapping import Cells
 
 _SAMPLED_RECORDS = 100
 _MOST_BRACKETS = 1_000
+# A nested object is followed by a key or a brace, and a record by another record or the array's end.
+_RECORD_END = re.compile(rb"\}(?:[\s,\]\[]*+(?=\{)|[\s,]*+\]\s*+\Z)|\n\}")
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,6 @@ def _is_plain(name: str, value: object) -> bool:
 
 def array_as_lines(text: bytes) -> tuple[bytes, bytes]:
     """The complete objects in part of a JSON array, one a line, and the rest."""
-    end = text.rfind(b"}") + 1
-    objects = text[:end].translate(None, b"\r\n").lstrip(b"\xef\xbb\xbf[], \t")
-    lines = objects.replace(b"}][", b"},").replace(b"},", b"}\n")
-    return lines + b"\n" if lines else b"", text[end:]
+    *objects, rest = _RECORD_END.split(text)
+    lines = (part.translate(None, b"\r\n").lstrip(b"\xef\xbb\xbf[], \t") + b"}\n" for part in objects)
+    return b"".join(lines), rest

@@ -17,7 +17,7 @@ from fedids.flows.labels import tidy
 from fedids.flows.limits import LARGEST_LABEL_FILE
 from fedids.flows.lines import check_text
 from fedids.flows.record import ReadOptions
-from fedids.flows.times import check_timezone, find_day_first, parse_times
+from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first, parse_times
 
 _SPELLINGS = {
     "start": "start start_time from begin",
@@ -124,6 +124,7 @@ def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
     table = _read_table(content + b"\n")
     check_timezone(options.timezone)
     times = [column for column in ("start", "end") if column in table]
+    check_not_day_numbers(table[column] for column in times)
     day_first = options.day_first
     if times and day_first is None:
         day_first = find_day_first(pl.concat(table[column] for column in times))

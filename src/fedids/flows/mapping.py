@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import polars as pl
 
 from fedids.errors import FedidsError
-from fedids.flows.cells import Spelling, convert_cells, inputs_of, label
+from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.format import Columns, Format, Header, key_of
 from fedids.flows.numbers import has_decimal_commas
 from fedids.flows.record import COMMON, ReadOptions, Tally
-from fedids.flows.times import check_timezone, find_day_first
+from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first
 
 LONGEST_DURATION = 30 * 86_400
 _LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535, "protocol": 255}
@@ -37,7 +37,7 @@ class Cells:
 
 class Mapper:
     def __init__(self, format: Format, header: Header, options: ReadOptions, separator: str = ",") -> None:
-        self.format = format
+        self.format, self._names = format, header.written
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
         self._spelling = _spelling(format, header, options, self._inputs, separator)
@@ -48,21 +48,26 @@ class Mapper:
         self._reject = _rejection(ignore, reject, columns)
         self._typed = [_typed(name, column) for name, column in columns.items()]
 
-    def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally]:
-        """The usable flows, numbered from `first_row`."""
+    def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally, list[str]]:
+        """The usable flows, numbered from `first_row`, and examples of their cells that made no sense."""
         values = convert_cells(cells.table, self._inputs, self._spelling, cells.trimmed)
         mapped = values.lazy().select(*self._typed, reject=self._reject).collect(engine="in-memory")
-        faults, table = cells.faults, mapped.drop("reject")
+        faults, table, written = cells.faults, mapped.drop("reject"), cells.table
         if mapped["reject"].count():
             faults = faults.clone().scatter(faults.is_null().arg_true(), mapped["reject"])
             faults = faults.filter(faults.ne_missing(_NO_RECORD))
-            table = table.filter(mapped["reject"].is_null())
+            table, values, written = (t.filter(mapped["reject"].is_null()) for t in (table, values, written))
         row = (faults.is_null().arg_true().cast(pl.UInt64) + first_row).alias("row")
         table = table.lazy().with_columns(_checks(table.schema)).collect(engine="in-memory")
         table.insert_column(0, row)
         reasons = dict(faults.drop_nulls().value_counts().iter_rows())
         missing = sum(values.null_count() for values in table if _is_measured(values))
-        return table, Tally(table.height, reasons, missing)
+        unreadable = (
+            describe_unreadable(written[key], values[f"{kind}:{key}"], self._names[key])
+            for kind, key in self._inputs
+            if kind in ("number", "time")
+        )
+        return table, Tally(table.height, reasons, missing), list(filter(None, unreadable))
 
 
 def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
@@ -99,7 +104,10 @@ def _spelling(
     format: Format, header: Header, options: ReadOptions, inputs: list[tuple[str, str]], separator: str
 ) -> Spelling:
     check_timezone(options.timezone)
-    shown = [find_day_first(header.sample[key]) for kind, key in inputs if kind == "time"]
+    times = [header.sample[key] for kind, key in inputs if kind == "time"]
+    if not format.clock_from_zero:
+        check_not_day_numbers(times)
+    shown = map(find_day_first, times)
     day_first = next((o for o in (options.day_first, *shown, format.day_first) if o is not None), None)
     numbers = header.sample.select(key for kind, key in inputs if kind == "number")
     return Spelling(has_decimal_commas(numbers, separator), day_first, options.timezone)
@@ -109,6 +117,8 @@ def _typed(name: str, column: pl.Expr) -> pl.Expr:
     """A common column in its own type, with null for values out of range."""
     if name in _LARGEST or name in _VOLUMES:
         column = pl.when(column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))).then(column)
+    if name in COMMON and COMMON[name].is_integer():
+        column = pl.when(column % 1 == 0).then(column)
     return (column.cast(COMMON[name]) if name in COMMON else column).alias(name)
 
 

@@ -6,6 +6,7 @@ from fedids.errors import FedidsError
 
 _COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _POINT_GROUPS = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"
+_STRAY_CELLS = 5
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
@@ -53,10 +54,15 @@ def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
     if commas.is_empty():
         return False
     points = cells.filter(cells.str.contains(r"^[-+]?[\d,\s]*\d\.\d+([eE][-+]?\d+)?$"))
-    if not points.str.contains(_POINT_GROUPS).all():
-        return False
-    if not commas.str.contains(_COMMA_GROUPS).all():
-        return True
+    sure_commas = commas.filter(~commas.str.contains(_COMMA_GROUPS))
+    sure_points = points.filter(~points.str.contains(_POINT_GROUPS))
+    if min(len(sure_commas), len(sure_points)) > _STRAY_CELLS:
+        raise FedidsError(
+            f"it has both decimal commas ({sure_commas[0]!r}) and decimal points ({sure_points[0]!r}), so a "
+            "spreadsheet may have changed its numbers. Use the original file, or one decimal mark throughout."
+        )
+    if len(sure_commas) or len(sure_points):
+        return len(sure_commas) > len(sure_points)
     if separator != ",":
         raise FedidsError(
             f"the comma in {commas[0]!r} may mark decimals or thousands. "

@@ -13,15 +13,13 @@ from fedids.flows.record import COMMON, RECORD
 RECORDS_APART = 50_000
 SECONDS_APART = 60
 
-_NEEDED = {**RECORD, "src_flags": pl.Int64(), "dst_flags": pl.Int64()}
+_NEEDED = {**RECORD, "src_flags": pl.Int64(), "dst_flags": pl.Int64(), "reply": pl.UInt64()}
 _ENDS = ("ip", "port", "packets", "bytes", "flags")
 
 
 class Pairer:
     def __init__(self) -> None:
         self._held: pl.DataFrame | None = None
-        self._replies = pl.Series("row", [], pl.UInt64)
-        self._replies_passed = 0
         self._newest = 0
         self._newest_at_flush = -1
 
@@ -30,15 +28,12 @@ class Pairer:
         return 0 if self._held is None else self._held.height
 
     def add(self, records: pl.DataFrame) -> pl.DataFrame:
-        """The connections that no later record can change."""
+        """The connections that no later record can change, each with the position of its `reply`."""
         self._newest = records["row"][-1] if records.height else self._newest
         lacking = {name: dtype for name, dtype in _NEEDED.items() if name not in records}
         records = records.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in lacking.items())
-        records = records.with_columns(
-            whole=(pl.col("dst_packets") > 0).fill_null(False)
-        )
-        self._held, replies = _pair(records if self._held is None else pl.concat([self._held, records]))
-        self._replies = pl.concat([self._replies, replies]).sort()
+        records = records.with_columns(whole=(pl.col("dst_packets") > 0).fill_null(False))
+        self._held = _pair(records if self._held is None else pl.concat([self._held, records]))
         return self._release(self._newest - RECORDS_APART)
 
     def flush(self, keep_recent: bool) -> pl.DataFrame:
@@ -52,21 +47,15 @@ class Pairer:
         waiting = (~self._held["whole"] & (self._held["row"].cast(pl.Int64) > given_up)).arg_true()
         count = waiting[0] if len(waiting) else self._held.height
         ready, self._held = self._held[:count], self._held[count:]
-        # A reply takes no position of its own, so that positions count connections and rejected records.
-        before = self._replies.search_sorted(ready["row"]).cast(pl.UInt64)
-        rows = ready["row"] - before - self._replies_passed
-        passed = before[-1] if count else 0
-        self._replies = self._replies[passed:]
-        self._replies_passed += passed
         by_flags = tcp_state(pl.col("src_flags"), pl.col("dst_flags"))
         ready = ready.with_columns(
-            rows, state=connection_state(pl.col("protocol"), pl.col("dst_packets"), by_flags)
+            state=connection_state(pl.col("protocol"), pl.col("dst_packets"), by_flags)
         )
-        return ready.select("row", *(name for name in COMMON if name in ready))
+        return ready.select("row", "reply", *(name for name in COMMON if name in ready))
 
 
-def _pair(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
-    """The records with each reply folded into its request, and the replies' positions."""
+def _pair(records: pl.DataFrame) -> pl.DataFrame:
+    """The records with each reply folded into its request."""
     has_ports = ~pl.col("protocol").is_in(ICMP)
     src, dst = (
         pl.concat_str(f"{side}_ip", pl.when(has_ports).then(f"{side}_port").fill_null(0), separator=" ")
@@ -99,7 +88,7 @@ def _pair(records: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
     request = reply.shift(-1, fill_value=False)
     ordered = ordered.select(records.columns)
     merged = _merge(ordered.filter(request), ordered.filter(reply))
-    return pl.concat([ordered.filter(~request & ~reply), merged]).sort("row"), ordered["row"].filter(reply)
+    return pl.concat([ordered.filter(~request & ~reply), merged]).sort("row")
 
 
 def _merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
@@ -125,5 +114,9 @@ def _merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
     if "label" in first:
         columns["label"] = pl.coalesce(of(True, "label"), of(False, "label"))
     return both.with_columns(
-        **columns, start=pl.min_horizontal("start", "other_start"), duration=duration.round(6), whole=True
+        **columns,
+        start=pl.min_horizontal("start", "other_start"),
+        duration=duration.round(6),
+        whole=True,
+        reply="other_row",
     ).select(first.columns)

@@ -1,5 +1,6 @@
 """Lines of text to flows. Files and live logs go through the same parser."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,9 +22,12 @@ from fedids.flows.pairing import Pairer
 from fedids.flows.record import Flows, ReadOptions, Tally
 
 _SAMPLE_BYTES = 1 << 20
-_JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*\[\s*(\{|$)")
+# An array of records, or records that jq has spread over several lines each.
+_JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\[\s*(\{|$)|\{\r?\n)")
 _JSON_LINE = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?\s*\{\s*"')
 _ARFF_WITHOUT_DATA = re.compile(rb"(?ims)^@relation(?!.*^@data)")
+
+_log = logging.getLogger("fedids")
 
 
 @contextmanager
@@ -46,6 +50,7 @@ class Assembler:
         self.change_header(header, separator)
         self._records = 0
         self._pairer = Pairer() if self.format.one_way else None
+        self._warned = False
         self._none = self.add(Cells.sound(header.sample.clear())).table
 
     def change_header(self, header: Header, separator: str) -> None:
@@ -57,15 +62,23 @@ class Assembler:
         return self._pairer.held if self._pairer else 0
 
     def add(self, cells: Cells) -> Flows:
-        table, tally = self.mapper.map(cells, self._records)
+        table, tally, unreadable = self.mapper.map(cells, self._records)
         self._records += tally.rows + tally.rejected
+        if unreadable and not self._warned:
+            self._warned = True
+            _log.warning("%s: %s. Such values count as missing.", self.source, "; ".join(unreadable[:3]))
         if self._pairer:
-            table = self._pairer.add(table)
-        return Flows(table, self.format.name, self.source, replace(tally, rows=table.height))
+            return self._paired(self._pairer.add(table), tally)
+        return Flows(table, self.format.name, self.source, tally)
 
     def flush(self, keep_recent: bool = False) -> Flows:
-        table = self._pairer.flush(keep_recent) if self._pairer else self._none
-        return Flows(table, self.format.name, self.source, Tally(table.height))
+        if self._pairer:
+            return self._paired(self._pairer.flush(keep_recent), Tally())
+        return Flows(self._none, self.format.name, self.source, Tally())
+
+    def _paired(self, table: pl.DataFrame, tally: Tally) -> Flows:
+        replies, tally = table.select("row", "reply").drop_nulls(), replace(tally, rows=table.height)
+        return Flows(table.drop("reply"), self.format.name, self.source, tally, replies)
 
 
 class Parser:
@@ -165,6 +178,7 @@ def join(batches: list[Flows]) -> Flows:
         "+".join(dict.fromkeys(batch.format for batch in batches)),
         ", ".join(dict.fromkeys(batch.source for batch in batches)),
         sum((batch.tally for batch in batches), Tally()),
+        pl.concat(batch.replies for batch in batches),
     )
 
 

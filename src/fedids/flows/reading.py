@@ -52,10 +52,9 @@ def _stream(paths: list[str | Path], options: ReadOptions) -> Iterator[Flows]:
             first = position
             for flows in _read(source, options):
                 tally, last = tally + flows.tally, flows
-                position += flows.tally.rows + flows.tally.rejected
-                yield (
-                    replace(flows, table=flows.table.with_columns(pl.col("row") + first)) if first else flows
-                )
+                position += flows.tally.rows + flows.tally.rejected + flows.replies.height
+                table = flows.table.with_columns(pl.col("row") + first)
+                yield replace(flows, table=table, replies=flows.replies.select(pl.all() + first))
             if last:
                 options = _keeping_types(options, last)
         _require_rows(str(path), tally, last)

@@ -23,6 +23,7 @@ RECORD: Mapping[str, pl.DataType] = {
     "dst_bytes": pl.Float64(),
 }
 COMMON: Mapping[str, pl.DataType] = {**RECORD, "state": pl.String(), "uid": pl.String(), "label": pl.String()}
+NO_REPLIES = pl.DataFrame(schema={"row": pl.UInt64, "reply": pl.UInt64})
 
 
 @dataclass(frozen=True)
@@ -80,3 +81,5 @@ class Flows:
     format: str
     source: str
     tally: Tally
+    replies: pl.DataFrame = field(default_factory=NO_REPLIES.clone)
+    """One-way records that were folded into another: each one's position `reply`, and that flow's `row`."""

@@ -169,9 +169,7 @@ def _members(name: str, file: Path | IO[bytes], stack: ExitStack) -> list[Source
         raise NotFlowsError(f"{name}: this is a spreadsheet's workbook. Save the sheet as 'CSV UTF-8'.")
     members = [m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)\.[^./]", m.filename)]
     return [
-        Source(
-            f"{name}/{member.filename}", partial(_open_member, archive, member)
-        )
+        Source(f"{name}/{member.filename}", partial(_open_member, archive, member))
         for member in sorted(members, key=lambda member: _in_order(member.filename))
     ]
 

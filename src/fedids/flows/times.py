@@ -1,11 +1,14 @@
 """Times as tools and spreadsheets write them, in UTC."""
 
+from collections.abc import Iterable
+
 import polars as pl
 
 from fedids.errors import FedidsError
 
 _UTC = pl.Datetime("us", "UTC")
 _YEAR_3000 = 32_503_680_000
+_DAY_NUMBERS = (32_874, 54_789)  # 1990 to 2050, as a spreadsheet counts days
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})\b"
 _WRITTEN = (
@@ -21,6 +24,18 @@ def check_timezone(name: str) -> None:
         pl.Series(dtype=pl.Datetime).dt.replace_time_zone(name)
     except pl.exceptions.PolarsError:
         raise FedidsError(f"{name!r} is not a time zone. Use a name such as UTC or Europe/Prague.") from None
+
+
+def check_not_day_numbers(columns: Iterable[pl.Series]) -> None:
+    """A spreadsheet's date that lost its cell format would be read as some hours into 1970."""
+    for column in columns:
+        written = column.drop_nulls().cast(pl.String).str.strip_chars()
+        numbers = written.str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
+        if 2 * len(numbers) > len(written) and numbers.is_between(*_DAY_NUMBERS).all():
+            raise FedidsError(
+                f"the time {numbers[0]} looks like a spreadsheet's day number. "
+                "Give that column the format yyyy-mm-dd hh:mm:ss, and save it again."
+            )
 
 
 def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.Series:

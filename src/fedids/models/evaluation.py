@@ -17,32 +17,41 @@ from fedids.models.model import Model, class_names
 from fedids.models.scoring import Scored, Scorer, read_ahead
 from fedids.storage import replacing
 
+_SCORES = pl.Schema({"row": pl.UInt64, "score": pl.Float32, "attack": pl.Int8, "family": pl.String})
+
 _log = logging.getLogger("fedids")
 
 
 def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]:
-    """`score`, `attack` and `family` for each input record, in order. A rejected record's are null."""
-    scorer, tally, written = Scorer(model), Tally(), 0
+    """`score`, `attack` and `family` for each input record, in order. A rejected record's are null.
+
+    The two one-way records of a connection both get its score.
+    """
+    scorer, tally, replies, written = Scorer(model), Tally(), 0, 0
+    waiting = pl.DataFrame(schema=_SCORES)
     for flows in read_ahead(batches):
-        tally += flows.tally
+        tally, replies = tally + flows.tally, replies + flows.replies.height
         scored = scorer.score(flows)
-        rows = pl.DataFrame(
-            {"score": scored.score, "attack": scored.attack.astype(np.int8), "family": scored.family}
+        rows = flows.table.select(
+            "row", score=scored.score, attack=scored.attack.astype(np.int8), family=scored.family
         )
-        count = flows.tally.rows + flows.tally.rejected
-        if count > rows.height:
-            places = pl.DataFrame(
-                {"row": pl.int_range(written, written + count, dtype=pl.UInt64, eager=True)}
-            )
-            rows = places.join(
-                rows.with_columns(flows.table["row"]), "row", "left", maintain_order="left"
-            ).drop("row")
-        written += count
-        yield rows
+        end = rows["row"][-1] + 1 if rows.height else written
+        answers = flows.replies.join(rows, "row").drop("row").rename({"reply": "row"})
+        waiting = pl.concat([waiting, rows, answers])
+        yield _in_place(waiting, written, end)
+        waiting, written = waiting.filter(pl.col("row") >= end), end
+    yield _in_place(waiting, written, tally.rows + tally.rejected + replies)
     if tally.rejected:
         _log.warning(
             "%s records could not be read and have no score (%s).", tally.rejected, tally.describe_rejected()
         )
+
+
+def _in_place(scores: pl.DataFrame, start: int, end: int) -> pl.DataFrame:
+    places = pl.int_range(start, end, dtype=pl.UInt64, eager=True).alias("row")
+    if not places.equals(scores["row"]):
+        scores = places.to_frame().join(scores, "row", "left", maintain_order="left")
+    return scores.drop("row")
 
 
 def write_scores(scores: Iterable[pl.DataFrame], path: Path) -> tuple[int, int]:

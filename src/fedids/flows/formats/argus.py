@@ -72,4 +72,4 @@ def _sides(header: Header, unit: str) -> tuple[pl.Expr, pl.Expr]:
     return sent, number(f"dst{unit}") if header.has(f"dst{unit}") else number(f"tot{unit}") - sent
 
 
-FORMAT = Format("argus", _recognises, _columns, categories=("state", "direction"))
+FORMAT = Format("argus", _recognises, _columns, categories=("state", "direction"), clock_from_zero=True)

@@ -97,13 +97,12 @@ def _recognises(header: Header) -> bool:
 
 
 def _recognises_python(header: Header) -> bool:
-    names = list(header.written.values())
-    return (
-        "flow_byts_s" in names
-        and "tot_fwd_pkts" in names
-        and names.index("flow_byts_s") < names.index("tot_fwd_pkts")
-        and _recognises(header)
-    )
+    """Java's short names are the same, but it has another order of columns, and packets of no length."""
+    if not (header.has("flow_byts_s", "tot_fwd_pkts") and _recognises(header)):
+        return False
+    keys = list(header.written)
+    shortest = header.sample.get_column("pkt_len_min", default=pl.Series()).cast(pl.Float64, strict=False)
+    return abs(keys.index("tot_fwd_pkts") - keys.index("flow_duration")) > 1 and not (shortest == 0).any()
 
 
 def _shared(key: _Columns) -> Columns:

@@ -10,7 +10,7 @@ _JSON_FIELDS = (
     "src4_addr dst4_addr src6_addr dst6_addr src_port dst_port icmp_type icmp_code tcp_flags out_packets "
     "out_bytes"
 )
-_FOOTER = r"^(Summary|flows\Wbytes\W.*|\d+(\W\d+){5}|No matching flows)\W*$"
+_FOOTER = r"^\W*(Summary|flows\W+bytes\W.*|\d+(\W+\d+){5}|No matching flows)\W*$"
 
 
 def _is_json(header: Header) -> bool:
@@ -57,6 +57,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         )
     ]
     return {
+        # The closing summary, where a spreadsheet has moved its cells.
+        "ignore": ~end_point("src", "sa").str.contains("[.:]"),
         "start": start,
         "duration": number(length) if header.has(length) else (end - start).dt.total_microseconds() / 1e6,
         "src_ip": end_point("src", "sa"),

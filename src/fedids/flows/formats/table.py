@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from fedids.flows.cells import label, number, text, trimmed
+from fedids.flows.cells import NO_VALUE, label, number, text, trimmed
 from fedids.flows.format import Columns, Format, Header, NotFlowsError, key_of
 from fedids.flows.labels import most_specific
 from fedids.flows.numbers import parse_numbers
@@ -25,11 +25,12 @@ _DETAILS = (
 _SECOND_LABEL = (
     r"(^|_)(labels?|attack|attacks|malicious|difficulty|verdict)(_|$)|label$"
     r"|^(class|target|y|type|family|(sub_?)?category|dataset|anomaly|is_anomaly|outcome|ground_truth|split|fold)$"
+    r"|^(note|comment|remark)s?$"
 )
 _IDENTITY = (
     r"(^|_)(id|uid|uuid|guid|index|idx)$|^id_|^(row|rownum|row_number|no|nr|seq|pkseqid|flowid|unnamed(_\d+)?)$"
     r"|(^|_)(ip|ipv4|ipv6|addr|address|mac|oui|host|hostname)$|^(src|dst|s|d|source|dest)(ip|addr|mac)$|^ip_(src|dst)"
-    r"|^(ts|time|date|datetime|[sl]time|start|end)$|timestamp|(^|_)(date|epoch|(first|last)_seen)(_|$)"
+    r"|^(ts|when|time|date|datetime|[sl]time|start|end)$|timestamp|(^|_)(date|epoch|(first|last)_seen)(_|$)"
     r"|^(flow_|frame_|event_)?(start|end|first|last)_?time$|^(frame|event)_time$|_at$"
     r"|(^|_)(src|source|orig|client|s)_?(port|p)$|^port_(src|source)$"
 )
@@ -40,7 +41,6 @@ _IDENTIFYING_VALUE = (
     r"|\d[ T]\d\d?:\d\d|^\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|^[A-Za-z]{3,9} \d\d?, \d{4}"
 )
 _ENOUGH_TO_JUDGE = 100
-_NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
 
 
 def features(header: Header, options: ReadOptions, keys: Iterable[str]) -> Columns:
@@ -69,7 +69,7 @@ def _is_text(sample: pl.Series) -> bool:
     if _plain_numbers(sample) is not None:
         return False
     cells = trimmed(sample).drop_nulls()
-    cells = cells.filter(~cells.str.to_lowercase().is_in(_NO_VALUE))
+    cells = cells.filter(~cells.str.to_lowercase().is_in(NO_VALUE))
     words = min(parse_numbers(cells.to_frame(), comma)[0].null_count() for comma in (False, True))
     return words > max(len(cells) / 10, 0 if len(cells) < 3 else 1)
 

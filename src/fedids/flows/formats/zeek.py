@@ -78,4 +78,5 @@ FORMAT = Format(
     _columns,
     categories=("service", "conn_state", "history"),
     json_fields=_FIELDS.split(),
+    clock_from_zero=True,
 )
