@@ -16,6 +16,7 @@ from fedids.learning.state import State
 from fedids.models.model import Model, decide
 
 _GENTLE_RATE = 0.001
+_HARD_ATTEMPTS = 3
 # The shared model may be wrong on a row, so its belief in other sites' families never outweighs the label.
 _MOST_FOREIGN_BELIEF = 0.3
 # Two-sided sign-test levels: a hint that tuning has further to go, and proof that the local model is better.
@@ -79,17 +80,20 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         truth = examples.classes[examples.validation]
         return _Candidate(weights, np.stack([(predicted > 0) != (truth > 0), predicted != truth]))
 
-    def tuned(share: float, rate: float) -> _Candidate:
-        steps = math.ceil(share * alone.budget(plan, data.name))
-        return tested(alone.train_alone(plan, [rehearsing], weights, steps, (*data.seed, 1), rate))
+    def tuned(before: _Candidate, share: float, rate: float, attempt: int) -> _Candidate:
+        steps, seed = math.ceil(share * alone.budget(plan, data.name)), (*data.seed, attempt)
+        return tested(alone.train_alone(plan, [rehearsing], before.weights, steps, seed, rate))
 
     at_home = tested(alone.train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
-        best = min(shared, tuned(0.25, _GENTLE_RATE), key=lambda candidate: candidate.cost)
+        best = min(shared, tuned(shared, 0.25, _GENTLE_RATE, 1), key=lambda candidate: candidate.cost)
         # Tuning harder fits the site better and keeps less of the others, so it needs a reason.
-        if at_home.beats(best, _HINT):
-            best = min(best, tuned(1.0, alone.RATE), key=lambda candidate: candidate.cost)
+        latest = shared
+        for attempt in range(1, 1 + _HARD_ATTEMPTS):
+            if at_home.beats(best, _HINT):
+                latest = tuned(latest, 1.0, alone.RATE, attempt)
+                best = min(best, latest, key=lambda candidate: candidate.cost)
 
     rows, own = len(examples.validation), [plan.classes[n] for n in np.flatnonzero(examples.seen_classes())]
     wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
