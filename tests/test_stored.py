@@ -1,0 +1,29 @@
+"""Models and a config as format version 1 wrote them, from synthetic traffic. Never remake these files."""
+
+import tomllib
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import fedids
+from fedids.experiments.config import make_config
+
+RUN = Path(__file__).parent / "stored/run-1"
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn-lstm", "pca"])
+def test_a_stored_model_gives_the_scores_that_it_gave(name):
+    scores = fedids.score(RUN / f"{name}.safetensors", RUN / "conn.log")["score"]
+    assert scores.to_list() == pytest.approx(pl.read_csv(RUN / "scores.csv")[name].to_list(), abs=1e-3)
+
+
+def test_a_stored_config_keeps_every_setting():
+    def kept(then, now):
+        if not isinstance(then, dict):
+            return then == now
+        return all(kept(value, now[key]) for key, value in then.items() if key != "site")
+
+    config = make_config(RUN / "config.toml")
+    assert kept(tomllib.loads((RUN / "config.toml").read_text()), tomllib.loads(config.to_toml()))
+    assert config.data.site["north"] == (RUN / "conn.log",)
