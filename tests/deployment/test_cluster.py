@@ -1,30 +1,25 @@
-"""Five sites, three keepers and a coordinator as real processes on FLARE, through two trainings.
-
-In the first, a site, a keeper and the coordinator are killed. Then one site is revoked and another enrolled.
-The second is private, and in it one site is killed and one frozen. Every test looks at what they left.
-"""
+"""Five sites, three keepers and a coordinator as real processes on FLARE, after what story.py tells."""
 
 import base64
 import json
+import re
 import shutil
-import signal
 from collections import Counter
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
 
 from fedids.deployment import membership
-from fedids.deployment.folders import init
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.papers import foundation_of
 from fedids.deployment.parties import DeployedParty
-from fedids.experiments import traffic
-from fedids.experiments.cluster import KEEPERS, Cluster, configure_site, set_up
+from fedids.experiments.cluster import KEEPERS
+from fedids.experiments.traffic import SCANNER
 from fedids.federation.history import read_rounds
 from fedids.federation.messages import Announce, Declined, Message
+from fedids.flows import read_flows
+from fedids.intelligence.messages import Sightings
 from fedids.models.file import load_model
 from fedids.trust.identity import Identity
 from fedids.trust.records import digest
@@ -35,91 +30,17 @@ from tests.deployment.checks import (
     assert_rounds_count_once,
     edit,
 )
-from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps, unsprung
-
-MARKER, MARKED_ADDRESS = "Zq7markerXv9planted", "198.51.100.213"
-SEED, TRAINING = 7, {"rounds": 3, "hidden": [16], "local_steps": 20}
-PATIENT = {"grace_seconds": 900, "check_seconds": 2}
-
-
-@dataclass
-class Story:
-    folder: Path
-    logs: dict
-    killed: list
-    connected: dict
-    revoked_said: str
-    exits: dict
-
-
-def write_logs(folder):
-    logs = traffic.write_labelled_logs(folder, flows=600)
-    table = traffic.site_traffic("north", 500, [traffic.Episode("dos", MARKED_ADDRESS, 100)])
-    marked = (pl.when(pl.col("label") == "Malicious").then(pl.lit(MARKER)).otherwise(name).alias(name)
-        for name in ("uid", "service", "history", "detailed-label"))  # fmt: skip
-    traffic.write_conn_log(table.with_columns(marked), logs["north"])
-    return logs
-
-
-def replace_a_site(cluster, log, fedids):
-    """Revoke central and enrol coast on the running federation, each command on its own operator's folder."""
-    folder, centre = cluster.folder, cluster.folder / "coordinator"
-    edit(folder / "federation.toml", ('"central"', '"coast"'))
-    init(folder / "federation.toml", folder)
-    configure_site(folder / "coast", log)
-    edit(
-        folder / "coast/site.toml",
-        ('"manually"', '"if-no-worse"'),
-        ("# incidents_per_day", "incidents_per_day"),
-    )
-    request = fedids("federation", "join", folder / "coast").stdout.strip()
-    approvals = [membership.approve_enrolment(folder / keeper, Path(request))[1] for keeper in KEEPERS[1:]]
-    approvals += [fedids("federation", "approve", folder / KEEPERS[0], request).stdout.strip()]
-    welcome = fedids("federation", "enrol", centre, request, *approvals).stdout.strip()
-    fedids("federation", "join", folder / "coast", welcome)
-    cluster.run("coast")
-    approvals = [membership.approve_revocation(folder / keeper, "central")[1] for keeper in KEEPERS]
-    fedids("federation", "revoke", centre, "central", *approvals)
-    assert cluster.running.pop("central").wait(600) == 2
-    return cluster.log("central")
-
-
-def train_privately(cluster, fedids):
-    centre = cluster.folder / "coordinator"
-    cluster.stop(["coordinator"])
-    edit(centre / "coordinator.toml", ('"off"', "8"), ("rounds = 3", "rounds = 6"), ("= 3000", "= 6"))
-    set_traps(cluster, "east", "after Train")
-    set_traps(cluster, "west", "frozen Train")
-    fedids("federation", "train", centre)
-    cluster.run("coordinator")
-
-    def thaw():
-        if any(record.training == 2 and not record.void for record in read_rounds(centre / "ledger.sqlite")):
-            cluster.running["west"].send_signal(signal.SIGCONT)
-
-    return finish_despite_kills(cluster, 2, thaw)
+from tests.deployment.story import DEADLINE, LATER_SITES, MARKED_ADDRESS, MARKER, SEED, TRAINING, tell
+from tests.intelligence.support import files_in, leaked
 
 
 @pytest.fixture(scope="module")
 def story(tmp_path_factory, fedids):
-    folder = tmp_path_factory.mktemp("cluster")
-    logs = write_logs(folder / "traffic")
-    settings = {"schedule": {"deadline": 3000}, "rules": {"void_limit": 100}, "timing": PATIENT}
-    set_up(folder, logs, seed=SEED, training=TRAINING, **settings)
-    with Cluster(folder, PROGRAM) as cluster:
-        set_traps(cluster, "south", "after Train")
-        set_traps(cluster, "edge", "after Propose Verdicts")
-        set_traps(cluster, "coordinator", "after Release")
-        cluster.run()
-        killed = finish_despite_kills(cluster, 1)
-        shutil.copy(folder / "coordinator/model.safetensors", folder / "first.safetensors")
-        ModelStore(folder / "north").promote()
-        said = replace_a_site(cluster, logs["central"], fedids)
-        killed += train_privately(cluster, fedids)
-        cluster.wait_for("west has the model", lambda: len(ModelStore(folder / "west").entries()) == 2)
-        connected = json.loads(fedids("federation", "status", folder / "coordinator", "--json").stdout)
-        assert unsprung(cluster) == []
-        return Story(folder, logs, killed, connected, said, cluster.stop(list(cluster.running)))
+    return tell(tmp_path_factory.mktemp("cluster"), fedids)
+
+
+def second_training(story):
+    return [record for record in read_rounds(story.folder / "core/ledger.sqlite") if record.training == 2]
 
 
 def sent(story, party, pattern):
@@ -143,29 +64,64 @@ def test_the_model_is_the_one_that_simulate_gives_although_three_parties_were_ki
 
 
 def test_every_copy_of_the_ledger_verifies_and_no_round_counts_twice(story):
-    assert_rounds_count_once(story.folder, {1: 3, 2: 6})
+    assert_rounds_count_once(story.folder, {1: 3, 2: 4})
 
 
 def test_no_privacy_is_spent_without_being_recorded(story):
     assert story.killed[3:] == ["east"]
-    assert_budget_is_recorded(story.folder, ["north", "east", "south", "west", "coast"], training=2)
+    assert_budget_is_recorded(story.folder, LATER_SITES, training=2)
 
 
 def test_a_frozen_site_misses_the_deadline_and_rejoins(story):
-    rounds = [
-        r for r in read_rounds(story.folder / "coordinator/ledger.sqlite") if r.training == 2 and not r.void
-    ]
-    took_part = ["west" in (*record.accepted, *record.excluded) for record in rounds]
-    assert not took_part[0]
-    assert any(took_part)
+    rounds = second_training(story)
+    assert ["west" in (*record.accepted, *record.excluded) for record in rounds] == [False, True, True, True]
+    assert rounds[0].clock == DEADLINE
+    assert rounds[0].void is None
 
 
 def test_a_revoked_site_is_out_and_an_enrolled_one_is_in(story):
-    assert "it has been revoked" in story.revoked_said
-    assert story.connected["connected"] == sorted([*KEEPERS, "north", "east", "south", "west", "coast"])
-    rounds = [r for r in read_rounds(story.folder / "core/ledger.sqlite") if r.training == 2]
-    assert {site for record in rounds for site in record.accepted} >= {"coast"}
+    assert "it has been revoked" in (story.folder / "output/central.log").read_text()
+    assert story.status["connected"] == sorted([*KEEPERS, *LATER_SITES])
+    took_part = {site for record in second_training(story) for site in (*record.accepted, *record.excluded)}
+    assert took_part == set(LATER_SITES)
     assert membership.roll_of(story.folder / "core").revoked == {"central"}
+
+
+def test_a_scanner_at_three_sites_is_one_campaign(story):
+    (campaign,) = story.campaigns
+    assert campaign.title == "Scan from one outside address at 3 sites"
+    assert list(campaign.sites) == ["east", "north", "south"]
+
+
+def test_the_fourth_site_flags_the_scanners_first_flow_although_the_coordinator_is_down(story):
+    first_probe = read_flows(story.live["west"].later).table.filter(src_ip=SCANNER)["uid"][0]
+    assert any(
+        first_probe in alert and "east, north and south reported it" in alert for alert in story.alerts
+    )
+
+
+def test_only_the_sites_that_opted_in_report_sightings(story):
+    answers = (Message.from_bytes(path.read_bytes()).signed for path in story.folder.glob("wire/*/*.out"))
+    reports = [(signed.sender, signed.read(Sightings)) for signed in answers if signed.kind == "Sightings"]
+    assert {site for site, _ in reports} >= {"north", "east", "south", "west", "central"}
+    assert {site for site, report in reports if report.sightings} == {"north", "east", "south"}
+
+
+def test_no_address_is_in_anything_that_the_coordinator_receives_or_stores(story):
+    table = read_flows([logs.attacked for logs in story.live.values()]).table
+    addresses = {*table["src_ip"], *table["dst_ip"]}
+    received = [path.read_bytes() for path in story.folder.glob("wire/*/*.out")]
+    stored = [*files_in(story.folder / "coordinator"), (story.folder / "output/coordinator.log").read_bytes()]
+    dotted = re.findall(rb"\b\d{1,3}(?:\.\d{1,3}){3}", b"\n".join(received + stored))
+    assert not {address.encode() for address in addresses} & set(dotted)
+    assert leaked([SCANNER, table.filter(src_ip=SCANNER)["dst_ip"][0]], received + stored) == []
+    assert leaked([SCANNER], files_in(story.folder / "north/state")) == [SCANNER]
+
+
+def test_an_analysts_verdict_is_in_the_sites_next_training(story):
+    assert SCANNER not in read_flows(story.logs["east"]).table["src_ip"]
+    trained_on = pl.read_parquet(story.folder / "east/training.parquet").filter(src_ip=SCANNER)
+    assert set(trained_on["label"]) == {"scan"}
 
 
 def test_every_process_stops_cleanly(story):
@@ -187,7 +143,9 @@ def test_a_marker_in_a_sites_rows_is_in_no_message_and_no_file_of_another_party(
 def test_the_audit_log_lists_every_message_that_left(story):
     lines = [json.loads(line) for line in (story.folder / "south/audit.jsonl").read_text().splitlines()]
     left = [(Message.from_bytes(m).signed.kind, len(m), digest(m)) for m in sent(story, "south", "*.out")]
-    assert Counter((line["kind"], line["bytes"], line["sha256"]) for line in lines) == Counter(left)
+    listed = Counter((line["kind"], line["bytes"], line["sha256"]) for line in lines)
+    assert listed >= Counter(left)
+    assert len(lines) <= len(left) + 1  # the site may have been stopped between a line and its message
 
 
 def test_a_new_model_is_a_candidate_beside_the_active_one_unless_the_site_chose_otherwise(story):
@@ -225,7 +183,7 @@ def test_a_model_without_a_quorum_of_keepers_is_refused(story, forgetful_site):
 def test_a_site_refuses_less_privacy_than_its_own_file_asks_for(story, forgetful_site):
     edit(forgetful_site / "site.toml", ('epsilon = "off"', "epsilon = 3"))
     site = DeployedParty(forgetful_site)
-    for invite in sent(story, "north", "*Invite.in")[:1] + sent(story, "north", "*Train.in")[:1]:
+    for invite in sent(story, "north", "*Invite.in")[:1] + sent(story, "north", "*Train of statistics.in")[:1]:
         assert "requires an epsilon of at most 3" in refusal(site, invite)
 
 

@@ -1,7 +1,9 @@
 """The real command line, with traps that stop a party at a chosen step, and a copy of every message.
 
-A trap is an empty file, traps/PARTY/WHEN STEP. It is sprung once: "before" and "after" are `kill -9` before
-the step's work and after it but before its answer is used, and "frozen" is SIGSTOP.
+A trap is an empty file, traps/PARTY/WHEN STEP, with or without a round's number after it. It is sprung once:
+"before" and "after" are `kill -9` before the step's work and after it but before its answer is used, and
+"frozen" is SIGSTOP. The coordinator's "overdue" moves its clock to the deadline once only frozen sites are
+still to answer, since no real deadline is both short and long enough on a loaded machine.
 """
 
 import json
@@ -52,9 +54,14 @@ def step_of(request):
     return f"{step} of statistics" if step in ROUND and not signed.round else step
 
 
+def _trap(folder, when, request):
+    name, number = f"{when} {step_of(request)}", Message.from_bytes(request).signed.round
+    traps = (folder.parent / "traps" / folder.name / name for name in (name, f"{name} {number}"))
+    return next((trap for trap in traps if trap.exists()), None)
+
+
 def _spring(folder, when, request):
-    trap = folder.parent / "traps" / folder.name / f"{when} {step_of(request)}"
-    if trap.exists():
+    if trap := _trap(folder, when, request):
         trap.unlink()
         os.kill(os.getpid(), signal.SIGSTOP if when == "frozen" else signal.SIGKILL)
 
@@ -79,14 +86,23 @@ def _trap_party(folder):
 
 
 def _trap_coordinator(folder):
+    from fedids.federation.background import Background
     from fedids.federation.flare.server import FlareTransport
 
-    exchange = FlareTransport.exchange
+    exchange, leaps = FlareTransport.exchange, []
+    Background.now = lambda _: time.monotonic() + sum(leaps)
 
     def trapped(transport, requests, timeout):
         request = next(iter(requests.values()))
         _spring(folder, "before", request)
-        answers = exchange(transport, requests, timeout)
+        if overdue := _trap(folder, "overdue", request):
+            overdue.unlink()
+            late = {name: r for name, r in requests.items() if _trap(folder.with_name(name), "frozen", r)}
+            answers = exchange(transport, {name: requests[name] for name in requests.keys() - late}, timeout)
+            answers |= exchange(transport, late, 2)
+            leaps.append(timeout)
+        else:
+            answers = exchange(transport, requests, timeout)
         _spring(folder, "after", request)
         return answers
 

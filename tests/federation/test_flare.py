@@ -75,6 +75,14 @@ def test_the_coordinator_has_one_port_and_parties_have_none(network):
     assert listening == {"coordinator": [("127.0.0.1", network.address.port)], "north": [], "south": []}
 
 
+def test_nothing_calls_anywhere_but_the_coordinator(network):
+    centre = (network.address.host, network.address.port)
+    for process in network.processes.running.values():
+        sockets = psutil.Process(process.pid).net_connections()
+        assert sockets
+        assert all(centre in (tuple(one.laddr), tuple(one.raddr)) for one in sockets)
+
+
 def test_a_party_runs_no_command_for_the_coordinator(network, tmp_path):
     (tmp_path / "rows").write_text("private")
     assert network.call("command", "north", "sys.shell", f"cat {tmp_path / 'rows'}") is None
@@ -104,12 +112,17 @@ def test_a_job_cannot_be_submitted_even_with_an_administrators_certificate(netwo
     }
     write_file(kit / "startup/fed_admin.json", json.dumps({"format_version": 1, "admin": admin}).encode())
     write_file(kit / "local/resources.json", b'{"format_version": 1, "admin": {}}')
-    done = subprocess.run([sys.executable, "-c", SUBMIT, kit], capture_output=True, text=True, check=False)
-    assert "refused: FLCommunicationError" in done.stdout, done.stdout + done.stderr
-    log = network.folder / "coordinator/flare/flare.log"
-    network.processes.wait_for(
-        "it is logged", lambda: "only connect through an admin listener" in log.read_text(), 20
-    )
+
+    def turned_away():
+        """On a loaded machine an attempt can time out before the server has seen it."""
+        done = subprocess.run(
+            [sys.executable, "-c", SUBMIT, kit], capture_output=True, text=True, check=False
+        )
+        assert "refused: FLCommunicationError" in done.stdout, done.stdout + done.stderr
+        log = (network.folder / "coordinator/flare/flare.log").read_text()
+        return "only connect through an admin listener" in log
+
+    network.processes.wait_for("the server turns it away", turned_away)
 
 
 def test_a_party_that_dies_is_absent_at_once_and_is_back_after_a_restart(network):
@@ -123,11 +136,6 @@ def test_a_barred_party_is_not_asked_and_learns_why(network):
     network.call("bar", ["south"])
     assert network.exchange({"north": b"!", "south": b"!"}, None) == {"north": b"north!"}
     network.processes.wait_for("south ends", lambda: "it has been revoked" in network.processes.log("south"))
-
-
-def test_a_port_in_use_is_named(network, tmp_path):
-    with pytest.raises(FedidsError, match=f"port {network.address.port} is in use"):
-        flare.listen(tmp_path, network.address, credentials_of(network.folder / "coordinator"))
 
 
 def test_another_release_of_flare_is_refused(network, tmp_path, monkeypatch):

@@ -4,6 +4,8 @@ import random
 
 import pytest
 
+from fedids.errors import FedidsError
+from fedids.federation.flower import FlowerTransport
 from tests.federation.ends import in_process, meet, on_flare, on_flower
 
 TRANSPORTS = {"in-process": in_process, "flare": on_flare, "flower": on_flower}
@@ -37,3 +39,9 @@ def test_late_and_failing_parties_are_absent_and_a_late_answer_is_never_taken_fo
     assert transport.exchange({"north": meet(tmp_path / "n", tmp_path / "go")}, 0.5) == {}
     (tmp_path / "go").touch()
     assert transport.exchange({"north": b" again", "south": b"fail"}, None) == {"north": b"north again"}
+
+
+def test_flower_is_refused_while_its_telemetry_is_on(monkeypatch):
+    monkeypatch.delenv("FLWR_TELEMETRY_ENABLED", raising=False)
+    with pytest.raises(FedidsError, match="FLWR_TELEMETRY_ENABLED=0"):
+        FlowerTransport(None)

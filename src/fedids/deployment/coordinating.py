@@ -107,12 +107,13 @@ class DeployedCoordinator:
 
     def _train(self) -> None:
         role, settings = self.role, self.settings
-        if role.under_way:
-            self._report_round()
-        else:
+        if not role.under_way:
             self.reporter.report(activity="opening a training", round=0, rounds=settings.training.rounds)
-        earlier = None if settings.from_scratch or role.under_way else role.continuation()
-        role.train(settings.training, settings.schedule, earlier, self._after_round)
+            earlier = None if settings.from_scratch else role.continuation()
+            if left_out := role.begin(settings.training, settings.schedule, earlier):
+                self.reporter.fail(f"training {role.chain.training} goes without {left_out}")
+        self._report_round()
+        role.train(settings.training, settings.schedule, observer=self._after_round)
         self._due_since = None
 
     def _after_round(self, record: RoundRecord) -> None:
@@ -126,12 +127,12 @@ class DeployedCoordinator:
         self._do_chores()
 
     def _report_round(self) -> None:
-        chain = self.role.chain
+        chain, rounds = self.role.chain, self.role.chain.run.plan.training.rounds
         self.reporter.report(
             activity="training",
             training=chain.training,
-            round=chain.round,
-            rounds=chain.run.plan.training.rounds,
+            round=min(chain.round, rounds),
+            rounds=rounds,
         )
 
     def _do_chores(self) -> None:

@@ -11,7 +11,7 @@ from fedids.deployment.folders import STATE_FOLDER, require_role
 from fedids.deployment.joining import check_keepers, party_settings
 from fedids.deployment.papers import foundation_of
 from fedids.deployment.settings import SiteSettings
-from fedids.deployment.status import Reporter, describe
+from fedids.deployment.status import Reporter, describe, is_full_disk
 from fedids.errors import FedidsError
 from fedids.federation import flare, messages
 from fedids.federation.keeper import Keeper
@@ -20,7 +20,7 @@ from fedids.federation.site import Site
 from fedids.intelligence.reporter import Informant
 from fedids.trust.charter import Charter
 
-_UNREACHABLE_SECONDS = 30
+_PROBE_SECONDS = 30
 _LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has the details")
 
 
@@ -44,6 +44,8 @@ class DeployedParty:
             self._note(answer)
         except Exception as error:
             self._fail(error)
+            if is_full_disk(error):
+                raise  # the coordinator waits for a silent party, but a refusal could make the round void
             answer = messages.reply(self._role.identity, self._role.charter, 0, _LOCAL_PROBLEM)
         try:
             if self._audit:
@@ -69,22 +71,20 @@ class DeployedParty:
 def serve_party(folder: Path) -> NoReturn:
     """Answer the coordinator, and dial it again whenever it is gone."""
     party = DeployedParty(folder)
-    reporter, address = party.reporter, party.settings.address
+    reporter, address, credentials = party.reporter, party.settings.address, credentials_of(folder)
     reporter.warn_of_expiry()
-    link = flare.dial(folder / "flare", address, credentials_of(folder), party.settings.name, party)
-    heard = time.monotonic()
+    link = flare.dial(folder / "flare", address, credentials, party.settings.name, party)
+    probe_after = 0.0
     try:
         while True:
             if link.connected():
-                heard = time.monotonic()
                 reporter.report(activity=f"connected to {address}", connected=("coordinator",), missing=())
             else:
                 reporter.report(activity=f"dialling {address}", connected=(), missing=("coordinator",))
-            if time.monotonic() - heard > _UNREACHABLE_SECONDS:
-                reporter.fail(
-                    f"the coordinator at {address} does not answer; still trying. Check that it runs, "
-                    "that its port is open, and that both clocks are right."
-                )
+                if time.monotonic() > probe_after:
+                    if obstacle := flare.obstacle(address, credentials):
+                        reporter.fail(f"the coordinator at {address} cannot be reached: {obstacle}")
+                    probe_after = time.monotonic() + _PROBE_SECONDS
             reporter.warn_of_expiry()
             time.sleep(1)
     except FedidsError as error:

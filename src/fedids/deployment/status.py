@@ -5,6 +5,7 @@ import fcntl
 import json
 import logging
 import os
+import shutil
 import threading
 import time
 from datetime import UTC, datetime
@@ -22,7 +23,9 @@ FORMAT_VERSION = 1
 
 _STATUS_FILE = "status.json"
 _LOCK_FILE = "running.lock"
+_LITTLE_ROOM = 2**24
 _DAY = 86_400
+_REPEAT_SECONDS = 600
 _log = logging.getLogger("fedids")
 
 
@@ -54,6 +57,8 @@ def read_status(folder: Path) -> Status:
         warnings = tuple(expiry_warnings(folder)) if credentials_of(folder).certificate.exists() else ()
     except FedidsError as error:
         warnings = (str(error),)
+    if shutil.disk_usage(folder).free < _LITTLE_ROOM:  # a party cannot write that into its status
+        warnings += (f"the disk of {folder} is full, or nearly. Free some space: nothing is lost.",)
     if _is_running(folder):
         return status.model_copy(update={"running": True, "warnings": warnings})
     return status.model_copy(update={"running": False, "connected": (), "missing": (), "warnings": warnings})
@@ -63,8 +68,13 @@ def describe(error: Exception) -> str:
     """A failure in the operator's words."""
     if not isinstance(error, OSError):
         return str(error)
-    full = ". Free some space: nothing is lost, and the work goes on." if error.errno == errno.ENOSPC else ""
-    return f"{error.filename or 'a file'}: {error.strerror or error}{full}"
+    if is_full_disk(error):
+        return f"the disk is full ({error.strerror}). Free some space: nothing is lost."
+    return f"{error.filename or 'a file'}: {error.strerror or error}"
+
+
+def is_full_disk(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 class Reporter:
@@ -81,7 +91,7 @@ class Reporter:
             os.close(self._claim)
             raise FedidsError(f"another process is running {folder}. Stop it first.")
         self.status = self._written = _stored(folder) or Status(role=role, name=name)
-        self._warned = -float("inf")
+        self._warned, self._logged = -float("inf"), ("", 0.0)
 
     def close(self) -> None:
         os.close(self._claim)
@@ -95,7 +105,9 @@ class Reporter:
                 self._write()
 
     def fail(self, problem: str) -> None:
-        if problem != self.status.last_error:
+        logged, at = self._logged
+        if problem != logged or time.monotonic() - at > _REPEAT_SECONDS:
+            self._logged = (problem, time.monotonic())
             _log.error("%s", problem)
         self.report(last_error=problem, last_error_at=datetime.now(UTC))
 

@@ -4,6 +4,7 @@ Only here are all the parties' keys made in one place.
 """
 
 import argparse
+import signal
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -50,7 +51,8 @@ class Cluster(Processes):
     """The parties whose folders lie in `folder`, each run by `program ROLE DIR`."""
 
     def __init__(self, folder: Path, program: Sequence[object] = FEDIDS) -> None:
-        super().__init__(folder / "output")
+        # The parties share this machine's cores, and idle BLAS threads would spin against them.
+        super().__init__(folder / "output", {"OPENBLAS_NUM_THREADS": "1"})
         self.folder, self._program = folder, program
 
     def run(self, *names: str) -> None:
@@ -75,15 +77,17 @@ def demonstrate(folder: Path, rounds: int) -> None:
     print(f"Starting a coordinator, {len(KEEPERS)} keepers and {len(logs)} sites, on synthetic traffic.")
     with Cluster(folder) as cluster:
         cluster.run()
-        cluster.wait_for("the training begins", lambda: cluster.status().activity.startswith("opening"))
+        cluster.wait_for("the training begins", lambda: cluster.status().rounds)
         print(f"All are connected. Training for {rounds} rounds.")
         cluster.wait_for("the training ends", lambda: cluster.has_finished(1), 1800)
         north = folder / "north"
+        outputs = ("--state", north / "state", "--to", north / "alerts.jsonl")
         for words in (
             ("federation", "status", folder / COORDINATOR),
             ("model", "promote", north),
             ("model", "list", north),
-            ("detect", ModelStore(north).active_path, live.attacked, "--state", north / "state"),
+            ("detect", ModelStore(north).active_path, live.attacked, *outputs),
+            ("incidents", "list", north),
             ("ledger", "verify", folder / "core"),
         ):
             print(f"\n$ fedids {' '.join(map(str, words))}", flush=True)
@@ -98,6 +102,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs"), help="where its new folder goes")
     parser.add_argument("--rounds", type=int, default=20)
     arguments = parser.parse_args()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: sys.exit(1))  # so that the parties are ended too
     arguments.out.mkdir(parents=True, exist_ok=True)
     try:
         demonstrate(Path(tempfile.mkdtemp(prefix="cluster-", dir=arguments.out)), arguments.rounds)

@@ -19,6 +19,7 @@ def run_on_flower(
     processes.environment |= {
         "FLWR_TELEMETRY_ENABLED": "0",
         "FLWR_DISABLE_UPDATE_CHECK": "1",
+        "OPENBLAS_NUM_THREADS": "1",
         "FLWR_HOME": str(home),
         "PATH": f"{_PROGRAMS}:{processes.environment['PATH']}",
     }

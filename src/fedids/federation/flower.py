@@ -1,6 +1,7 @@
 """The transport for researchers who run Flower: bytes over its Message API, from inside a ServerApp."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping
 
@@ -8,6 +9,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
+from fedids.errors import FedidsError
 from fedids.federation.transport import Party
 
 _POLL_SECONDS = 0.2
@@ -16,6 +18,7 @@ _INTRODUCTION_SECONDS = 120
 
 class FlowerTransport:
     def __init__(self, grid: Grid) -> None:
+        _refuse_telemetry()
         self._grid = grid
         self._names: dict[int, str | None] = {}
 
@@ -59,6 +62,7 @@ def client_app(name_of: Callable[[Context], str], party_of: Callable[[Context], 
 
     @app.query("name")
     def introduce(message: Message, context: Context) -> Message:
+        _refuse_telemetry()
         return Message(_content(name_of(context).encode()), reply_to=message)
 
     @app.query()
@@ -66,6 +70,14 @@ def client_app(name_of: Callable[[Context], str], party_of: Callable[[Context], 
         return Message(_content(party_of(context).handle(_bytes_of(message) or b"")), reply_to=message)
 
     return app
+
+
+def _refuse_telemetry() -> None:
+    """Flower reads this switch before it loads an app, so the app cannot turn it off itself."""
+    if os.environ.get("FLWR_TELEMETRY_ENABLED", "1") == "1":
+        raise FedidsError(
+            "Flower's telemetry is on. Start the SuperLink and each SuperNode with FLWR_TELEMETRY_ENABLED=0."
+        )
 
 
 def _content(payload: bytes) -> RecordDict:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedids.errors import FedidsError, import_extra
+from fedids.federation.flare.tls import obstacle
 from fedids.federation.flare.workspace import Address, Credentials
 from fedids.federation.transport import Party
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from fedids.federation.flare.client import Link
     from fedids.federation.flare.server import FlareTransport
 
-__all__ = ["Address", "Credentials", "dial", "listen"]
+__all__ = ["Address", "Credentials", "dial", "listen", "obstacle"]
 
 FLARE_VERSION = "2.9.0"
 

@@ -9,6 +9,7 @@ from typing import ClassVar, Self
 
 from nvflare.apis.event_type import EventType
 from nvflare.apis.fl_component import FLComponent
+from nvflare.apis.fl_constant import FLContextKey
 from nvflare.apis.fl_context import FLContext
 from nvflare.fuel.f3.cellnet.defs import CellChannel, MessageHeaderKey, MessageType, ReturnCode
 from nvflare.fuel.f3.cellnet.fqcn import FQCN
@@ -78,6 +79,8 @@ class Link:
             client_train.main(arguments)
         except Exception as error:
             self._end(FedidsError(f"the login to the coordinator failed ({error}). Start this party again."))
+        else:
+            self._end(FedidsError("FLARE's client has stopped: see flare/flare.log. Start this party again."))
 
     def _end(self, error: FedidsError) -> None:
         if not self._ended.done():
@@ -91,3 +94,6 @@ class PartyComponent(FLComponent):  # type: ignore[misc]
         if event_type == EventType.SYSTEM_BOOTSTRAP:
             cell = fl_ctx.get_engine().get_cell()
             cell.register_request_cb(channel=CHANNEL, topic=TOPIC, cb=self.link._answer)
+            # The login comes next, and gives up for good if a busy machine takes 15 s to start the cell.
+            while not fl_ctx.get_prop(FLContextKey.SITE_OBJ).communicator.cell:
+                time.sleep(0.05)

@@ -6,7 +6,6 @@ certificate authorities and tells the server its inside address.
 """
 
 import logging
-import ssl
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -23,6 +22,7 @@ from nvflare.private.fed import authenticator
 from nvflare.private.fed.client import communicator, fed_client_base
 from nvflare.private.fed.server import fed_server
 
+from fedids.federation.flare.tls import tls_context
 from fedids.federation.flare.workspace import Credentials
 
 CHANNEL = "fedids"
@@ -63,16 +63,6 @@ class _PatientLogin(authenticator.Authenticator):  # type: ignore[misc]
                 return super().authenticate(*arguments)
             except FLCommunicationError:
                 time.sleep(self.retry_interval)
-
-
-def tls_context(credentials: Credentials, serving: bool) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if serving else ssl.PROTOCOL_TLS_CLIENT)
-    context.minimum_version = ssl.TLSVersion.TLSv1_3
-    context.check_hostname = False  # FLARE compares the certificate's common name with the party's instead
-    context.verify_mode = ssl.CERT_REQUIRED
-    context.load_verify_locations(credentials.root)
-    context.load_cert_chain(credentials.certificate, credentials.key)
-    return context
 
 
 def streams_bytes(message: Message, channel: str) -> bool:

@@ -1,0 +1,191 @@
+"""The deployed coordinator, keepers and sites in this process: the timetable, and failures that pass."""
+
+import errno
+import os
+import shutil
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from fedids.deployment.coordinating import DeployedCoordinator
+from fedids.deployment.model_store import ModelStore
+from fedids.deployment.parties import DeployedParty
+from fedids.deployment.status import describe, read_status
+from fedids.deployment.timetable import request_training
+from fedids.detection.run import detect
+from fedids.errors import FedidsError
+from fedids.experiments import traffic
+from fedids.experiments.cluster import KEEPERS, set_up
+from fedids.federation.history import read_rounds
+from fedids.federation.inprocess import InProcess
+from fedids.federation.messages import kind_of
+from fedids.intelligence.verdicts import give_verdict
+from fedids.trust import audit
+from tests.deployment.checks import edit
+from tests.detection.support import rule_model
+
+LABELLED, SITES = ("north", "east", "south"), ("north", "east", "south", "west")
+TRAINING = {"rounds": 2, "hidden": [4], "local_steps": 2, "personalisation": "off"}
+
+
+class Network(InProcess):
+    def connected(self):
+        return set(self.parties)
+
+
+class Meddled:
+    """A party whose messages pass through `before` and `after`."""
+
+    def __init__(self, party, before, after=lambda answer: answer):
+        self.handle = lambda request: after(party.handle(before(request)))
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """West has no labels."""
+    folder = tmp_path_factory.mktemp("federation")
+    logs = traffic.write_labelled_logs(folder / "traffic", 200)
+    logs["west"] = traffic.write_live_logs(folder / "traffic", 200)["north"].attacked
+    settings = {"training": TRAINING, "rules": {"defence": "none"}, "timing": {"grace_seconds": 0.1}}
+    set_up(folder, {site: logs[site] for site in SITES}, seed=1, **settings)
+    for site in SITES:
+        (folder / site / "logs").mkdir()
+        shutil.copy(logs[site], folder / site / "logs/conn.log")
+        edit(
+            folder / site / "site.toml",
+            (str(logs[site]), "logs/*.log"),
+            ("defence = true", "defence = false"),
+        )
+    return folder
+
+
+@pytest.fixture
+def home(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "copy")
+
+
+@pytest.fixture
+def start(home):
+    def started():
+        network = Network({name: DeployedParty(home / name) for name in (*KEEPERS, *SITES)})
+        coordinator = DeployedCoordinator(home / "coordinator")
+        coordinator.attach(network)
+        for party in (coordinator, *network.parties.values()):
+            stack.callback(party.reporter.close)
+        stack.callback(coordinator.role.close)
+        stack.callback(network.close)
+        return coordinator, network.parties
+
+    with ExitStack() as stack:
+        yield started
+
+
+def until_idle(coordinator):
+    assert any(coordinator.attend() for _ in range(3))
+    return coordinator.role.chain
+
+
+def assert_nothing_was_lost(home):
+    assert [(r.round, r.void) for r in read_rounds(home / "coordinator/ledger.sqlite")] == [
+        (1, None),
+        (2, None),
+    ]
+    assert audit.verify(home / "coordinator", against=home / "core").model_block
+    assert [ModelStore(home / site).candidate().number for site in SITES] == [1, 1, 1, 1]
+
+
+def test_the_schedule_trains_again_from_the_latest_logs_and_verdicts(home, start, monkeypatch):
+    edit(home / "coordinator/coordinator.toml", ("[timing]", "[timing]\nevery_hours = 24"))
+    coordinator, _ = start()
+    first = until_idle(coordinator).run.plan.rows
+    assert first.keys() == set(LABELLED)
+    assert ModelStore(home / "west").candidate().comparison.candidate.incidents_per_day is not None
+    assert "the next training begins at" in read_status(home / "coordinator").activity
+
+    traffic.write_conn_log(traffic.site_traffic("north", 200, seed=1), home / "north/logs/later.log")
+    scan = detect(rule_model(), home / "west/logs/conn.log", state=home / "west/state").incidents[0]
+    judged = give_verdict(home / "west/state", scan.id, "true")
+    assert until_idle(coordinator).training == 1
+    tomorrow = time.time() + 24 * 3600 + 1
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", lambda: tomorrow)
+        coordinator.attend()
+    second = until_idle(coordinator)
+    assert second.training == 2
+    assert second.run.plan.rows["north"] > first["north"] + 100
+    assert second.run.plan.rows["east"] == first["east"]
+    assert judged / 2 < second.run.plan.rows["west"] <= judged
+
+
+def test_a_request_for_a_training_is_granted_once(home, start):
+    coordinator, _ = start()
+    until_idle(coordinator)
+    request_training(home / "coordinator")
+    assert [until_idle(coordinator).training for _ in range(2)] == [2, 2]
+
+
+def of_another_release(party):
+    def relabelled(message):
+        return message.replace(b"fedids/1", b"fedids/2", 1)
+
+    return Meddled(party, relabelled, relabelled)
+
+
+def test_a_keeper_of_another_release_is_named_and_the_training_waits_for_it(home, start):
+    coordinator, parties = start()
+    edge, parties["edge"] = parties["edge"], of_another_release(parties["edge"])
+    with pytest.raises(FedidsError, match=r"edge: version mismatch.*Install the same fedids release"):
+        coordinator.attend()
+    assert "version mismatch" in read_status(home / "edge").last_error
+    parties["edge"] = edge
+    until_idle(coordinator)
+    assert_nothing_was_lost(home)
+
+
+def test_a_site_of_another_release_is_named_and_the_others_train(home, start):
+    coordinator, parties = start()
+    parties["west"] = of_another_release(parties["west"])
+    coordinator.attend()
+    assert "training 1 goes without west: version mismatch" in read_status(home / "coordinator").last_error
+    assert coordinator.role.result().usable
+
+
+@pytest.mark.parametrize("name", ["north", "coordinator"])
+def test_a_round_waits_until_a_full_disk_has_room(home, start, monkeypatch, name):
+    coordinator, parties = start()
+    fsync = os.fsync
+
+    def failing(descriptor):
+        path = Path(f"/proc/self/fd/{descriptor}").readlink()
+        if path.is_relative_to(home / name) and path.name != "audit.jsonl":  # whose last block has room
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fsync(descriptor)
+
+    def fill_at_the_first_round(request):
+        if kind_of(request) == "Train":
+            patch.setattr("os.fsync", failing)
+        return request
+
+    north, parties["north"] = parties["north"], Meddled(parties["north"], fill_at_the_first_round)
+    with monkeypatch.context() as patch, pytest.raises((FedidsError, OSError)) as raised:
+        coordinator.attend()
+    told = north.reporter.status.last_error if name == "north" else describe(raised.value)
+    assert "the disk is full" in told
+    assert "Free some space" in told
+    parties["north"] = north
+    until_idle(coordinator)
+    assert_nothing_was_lost(home)
+
+
+def test_a_round_waits_until_a_keepers_ledger_has_room(home, start):
+    coordinator, parties = start()
+    database = parties["edge"]._role.ledger.store._db
+    database.execute("PRAGMA max_page_count = 6")
+    with pytest.raises(FedidsError, match="edge: it has a problem of its own"):
+        coordinator.attend()
+    assert "Free some disk space" in read_status(home / "edge").last_error
+    database.execute("PRAGMA max_page_count = 100000")
+    until_idle(coordinator)
+    assert_nothing_was_lost(home)
