@@ -45,10 +45,9 @@ def project(vectors: Sequence[Words], key: bytes, block: int, probes: NDArray[np
         columns = slice(number * _COLUMNS_A_PASS, (number + 1) * _COLUMNS_A_PASS)
         total[:, :ROWS] += _times(values[:, columns], _ENTRIES_OF_BYTE.take(random, axis=0).reshape(-1, ROWS))
 
-    probed = np.flatnonzero(probes.any(axis=0))
-    padding = ((0, 0), (0, -len(probed) % _EXACT_TERMS))
-    fixed = np.pad(probes[:, probed], padding).T.astype(np.float64)
-    total[:, ROWS:] = _times(np.pad(values[:, probed], padding), fixed)
+    fixed = np.zeros((len(probes), values.shape[1]))
+    fixed[:, :size] = probes
+    total[:, ROWS:] = _times(values, fixed.T)
     return total.view(np.uint64)
 
 
