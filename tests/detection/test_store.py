@@ -3,16 +3,16 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from fedids.detection.calibration import Calibration
+from fedids.detection.detector import Detector
 from fedids.detection.health import Health, Status
-from fedids.detection.run import detect
 from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.detection.suppressions import Suppression
 from fedids.errors import FedidsError
 from fedids.models.file import load_model
-from tests.detection.support import HOUR, chat, write_log
 
 STORED = Path(__file__).parents[1] / "stored"
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
@@ -105,8 +105,17 @@ def test_a_stored_state_and_calibration_of_format_1_carry_on(tmp_path):
     site = load_model(STORED / "calibrated-1.safetensors")
     assert Calibration.of(site).incidents_per_day == 10
     state = shutil.copytree(STORED / "state-1", tmp_path / "state")
-    log = write_log(tmp_path / "conn.log", [chat(HOUR + 3600)])
-    (grown,) = detect(site, log, state=state).incidents
     with Store(state) as store:
-        assert (grown.count, store.suppressions()[0].reason) == (13, "our own scanner")
-        assert store.flows(grown.id)[0].table["dst_port"].unique().to_list() == [6667]
+        (sweep,) = store.incidents(Filter(family="scan"))
+        assert (sweep.host, sweep.count, sweep.verdict, sweep.model) == (
+            "203.0.113.66",
+            147,
+            "true",
+            site.hash,
+        )
+        assert store.suppressions()[0].reason == "our own scanner"
+        (kept,) = store.flows(sweep.id)
+        again = kept.table.select(pl.exclude(r"^host\..*$"))
+        Detector(site, store).process([replace(kept, table=again)])
+        grown = store.incident(sweep.id)
+        assert (grown.count, grown.samples) == (147 + again.height, sweep.samples)
