@@ -7,7 +7,6 @@ and in it one site is frozen and one killed. Last, a site detects with the coord
 
 import json
 import shutil
-import signal
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -21,17 +20,15 @@ from fedids.deployment.timetable import request_training
 from fedids.detection.run import detect
 from fedids.experiments import traffic
 from fedids.experiments.cluster import KEEPERS, Cluster, configure_site, set_up
-from fedids.federation.history import read_rounds
 from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.verdicts import give_verdict
 from tests.deployment.checks import edit
-from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps, unsprung
+from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps
 from tests.detection.support import rule_model
 
 MARKER, MARKED_ADDRESS = "Zq7markerXv9planted", "198.51.100.213"
 SEED, DEADLINE, TRAINING = 7, 3000, {"rounds": 3, "hidden": [16], "local_steps": 20}
-LATER_SITES = ("north", "east", "south", "west", "coast")
 
 _SETTINGS = {
     "schedule": {"deadline": DEADLINE},
@@ -79,7 +76,6 @@ def tell(folder, fedids):
         killed += _train_privately(cluster)
         cluster.wait_for("the fourth site is warned under the new members' key", west_is_warned)
         status = json.loads(fedids("federation", "status", centre, "--json").stdout)
-        assert unsprung(cluster) == []
         exits = cluster.stop(["coordinator"])
         detected = fedids(
             "detect", west / "active.safetensors", live["west"].later, "--state", west / "state"
@@ -105,7 +101,7 @@ def _train_in_the_clear(cluster):
     cluster.run()
     cluster.wait_for("the coordinator has read its file", lambda: cluster.status().running)
     # It reads this when it restarts, and must still finish the training as it began it.
-    edit(centre / "coordinator.toml", ('"off"', "8"), ("rounds = 3", "rounds = 4"))
+    edit(centre / "coordinator.toml", ('"off"', "8"), ("rounds = 3", 'rounds = 4\npersonalisation = "off"'))
     killed = finish_despite_kills(cluster, 1)
     shutil.copy(centre / "model.safetensors", cluster.folder / "first.safetensors")
     return killed
@@ -132,17 +128,8 @@ def _replace_a_site(cluster, log, fedids):
 
 
 def _train_privately(cluster):
-    centre = cluster.folder / "coordinator"
     set_traps(cluster, "west", "frozen Train")
     set_traps(cluster, "coordinator", "overdue Train")
     set_traps(cluster, "east", "after Train 2")
-    request_training(centre)
-
-    def thaw():
-        if any(record.training == 2 for record in read_rounds(centre / "ledger.sqlite")):
-            cluster.running["west"].send_signal(signal.SIGCONT)
-
-    killed = finish_despite_kills(cluster, 2, thaw)
-    stores = [ModelStore(cluster.folder / site) for site in LATER_SITES]
-    cluster.wait_for("all have the second model", lambda: all(len(s.entries()) == 2 for s in stores))
-    return killed
+    request_training(cluster.folder / "coordinator")
+    return finish_despite_kills(cluster, 2)

@@ -30,8 +30,10 @@ from tests.deployment.checks import (
     assert_rounds_count_once,
     edit,
 )
-from tests.deployment.story import DEADLINE, LATER_SITES, MARKED_ADDRESS, MARKER, SEED, TRAINING, tell
+from tests.deployment.story import DEADLINE, MARKED_ADDRESS, MARKER, SEED, TRAINING, tell
 from tests.intelligence.support import files_in, leaked
+
+LATER_SITES = ("north", "east", "south", "west", "coast")
 
 
 @pytest.fixture(scope="module")
@@ -183,7 +185,9 @@ def test_a_model_without_a_quorum_of_keepers_is_refused(story, forgetful_site):
 def test_a_site_refuses_less_privacy_than_its_own_file_asks_for(story, forgetful_site):
     edit(forgetful_site / "site.toml", ('epsilon = "off"', "epsilon = 3"))
     site = DeployedParty(forgetful_site)
-    for invite in sent(story, "north", "*Invite.in")[:1] + sent(story, "north", "*Train of statistics.in")[:1]:
+    for invite in (
+        sent(story, "north", "*Invite.in")[:1] + sent(story, "north", "*Train of statistics.in")[:1]
+    ):
         assert "requires an epsilon of at most 3" in refusal(site, invite)
 
 

@@ -13,6 +13,8 @@ import sys
 import time
 from pathlib import Path
 
+from fedids.deployment.model_store import ModelStore
+from fedids.federation.history import read_rounds
 from fedids.federation.messages import Message
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -29,23 +31,29 @@ def set_traps(cluster, party, *traps):
         (cluster.folder / "traps" / party / trap).touch()
 
 
-def unsprung(cluster):
-    return sorted(f"{path.parent.name}: {path.name}" for path in cluster.folder.glob("traps/*/*"))
+def finish_despite_kills(cluster, training):
+    """Restart whatever is killed, until every trap is sprung and every site has the training's model.
 
-
-def finish_despite_kills(cluster, training, meanwhile=lambda: None):
-    """Restart whatever is killed until the training has ended. Returns those that were."""
-    killed, deadline = [], time.monotonic() + 3000
-    while not cluster.has_finished(training):
-        assert time.monotonic() < deadline, cluster.status()
+    A frozen site is thawed once a round has closed without it. Returns those that were killed.
+    """
+    killed, deadline, ledger = [], time.monotonic() + 3000, cluster.folder / "coordinator/ledger.sqlite"
+    sites = [name for name in cluster.running if (cluster.folder / name / "site.toml").exists()]
+    frozen = [path.parent.name for path in cluster.folder.glob("traps/*/frozen *")]
+    while True:
+        unsprung = list(cluster.folder.glob("traps/*/*"))
+        finished = not unsprung and cluster.has_finished(training)
+        if frozen and (rounds := [r for r in read_rounds(ledger) if r.training == training]):
+            for name in set(frozen) - {*rounds[-1].accepted, *rounds[-1].excluded}:
+                cluster.running[name].send_signal(signal.SIGCONT)
+        time.sleep(0.3)
         for name, process in list(cluster.running.items()):
             if process.poll() is not None:
                 assert process.returncode == -signal.SIGKILL, cluster.log(name)
                 killed.append(name)
                 cluster.run(name)
-        meanwhile()
-        time.sleep(0.2)
-    return killed
+        if finished and all(len(ModelStore(cluster.folder / site).entries()) == training for site in sites):
+            return killed
+        assert time.monotonic() < deadline, (cluster.status(), unsprung)
 
 
 def step_of(request):

@@ -76,11 +76,11 @@ def test_the_coordinator_has_one_port_and_parties_have_none(network):
 
 
 def test_nothing_calls_anywhere_but_the_coordinator(network):
-    centre = (network.address.host, network.address.port)
+    known = {("127.0.0.1", network.address.port), ("127.0.0.1", network.port)}  # the second is this test's
     for process in network.processes.running.values():
         sockets = psutil.Process(process.pid).net_connections()
         assert sockets
-        assert all(centre in (tuple(one.laddr), tuple(one.raddr)) for one in sockets)
+        assert all(known & {tuple(one.laddr), tuple(one.raddr)} for one in sockets)
 
 
 def test_a_party_runs_no_command_for_the_coordinator(network, tmp_path):

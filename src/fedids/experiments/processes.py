@@ -20,6 +20,15 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
+def _children_of(pid: int) -> list[int]:
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == pid:
+                children.append(int(stat.parent.name))
+    return children
+
+
 class Processes:
     """Each process has a name, and writes its output to `logs`/NAME.log."""
 
@@ -59,8 +68,10 @@ class Processes:
     def kill(self, name: str) -> None:
         """`kill -9`, of the process and of those that it started."""
         process = self.running.pop(name)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        # Flower's SuperLink gives its child a process group of its own.
+        for group in (process.pid, *(_children_of(process.pid) if process.poll() is None else ())):
+            with suppress(ProcessLookupError):
+                os.killpg(group, signal.SIGKILL)
         process.wait()
 
     def stop(self, names: Sequence[str]) -> dict[str, int]:
