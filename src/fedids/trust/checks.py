@@ -22,16 +22,18 @@ _IMBALANCE = 0.02
 _OPPOSED = -0.75
 # Fewer sites than this give no idea of how much honest ones differ.
 _CROWD = 6
-# An honest site's lean peaks within this many updates, and falls as the model learns the site's traffic.
-_SETTLING = 6
+# First updates with this cosine to the centre come from much the same traffic.
+_ALIKE = 0.77
+# After this many updates the model fits an honest site's benign traffic, and the site's updates are short.
+_SETTLING, _SETTLED_SIZE = 17, 0.27
 
 
 class Screening(Record):
     """The defence's settings, pinned in the first block."""
 
     norm_ratio: float = Field(default=3.3, gt=1)  # an update's length over the usual one
-    lean_limit: float = Field(default=0.25, gt=0)  # in strides
-    dissent_ratio: float = Field(default=2.5, gt=1)  # a first update's distance from like sites, over theirs
+    lean_limit: float = Field(default=0.4, gt=0)  # in strides
+    dissent_ratio: float = Field(default=1.7, gt=1)  # a first update's distance from like sites, over theirs
 
 
 @dataclass(frozen=True)
@@ -41,21 +43,29 @@ class Conduct:
     trust: float = 1.0
     barred_for: str = ""  # the name of a check
     bars: int = 0
+    likeness: float | None = None  # the cosine of its first update to that round's centre
+    # The rest covers the updates accepted since the site's control variate was last zero.
     accepted: int = 0
-    size: float = 0.0  # of its recent updates; zero until one is accepted after control variates are reset
-    lean: float = 0.0  # the sum of its readings' `benign`; while it is barred, their running mean
+    size: float = 0.0  # a running mean; while the site is barred, of the updates that fail
+    lean: float = 0.0  # the sum of the readings' `benign`; while the site is barred, their running mean
     drift: float = 0.0  # the same of `total`
-    early_lean: float = 0.0
+
+    def afresh(self) -> "Conduct":
+        return replace(self, accepted=0, size=0.0, lean=0.0, drift=0.0)
+
+    def failing(self, reading: Reading) -> "Conduct":
+        """The conduct of a barred site with one more objection to it."""
+        size = (self.size + reading.size) / 2 if self.size else reading.size
+        return replace(self.after(reading), size=size)
 
     def after(self, reading: Reading) -> "Conduct":
         """The conduct with this update counted."""
         if self.barred_for:
             lean, drift = (3 * self.lean + reading.benign) / 4, (3 * self.drift + reading.total) / 4
             return replace(self, lean=lean, drift=drift)
-        size = (self.size + reading.size) / 2 if self.size else reading.size
+        size = (2 * self.size + reading.size) / 3 if self.accepted else reading.size
         lean, drift = self.lean + reading.benign, self.drift + reading.total
-        early = max(self.early_lean, lean) if self.accepted < _SETTLING else self.early_lean
-        return replace(self, accepted=self.accepted + 1, size=size, lean=lean, drift=drift, early_lean=early)
+        return replace(self, accepted=self.accepted + 1, size=size, lean=lean, drift=drift)
 
 
 @dataclass(frozen=True)
@@ -95,6 +105,10 @@ class Peers:
         return self.training.rule.control_variates and len(self.conduct) >= _CROWD
 
     @cached_property
+    def quiet_size(self) -> float:
+        return sorted(conduct.size for conduct in self.conduct.values())[len(self.conduct) // 4]
+
+    @cached_property
     def centre(self) -> list[float]:
         return [median_low(row) for row in zip(*(r.rows for r in self.readings.values()), strict=True)]
 
@@ -115,20 +129,21 @@ class Peers:
 def _oversized(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     ratio, usual = peers.settings.norm_ratio, peers.spreads["size"].centre
     if conduct.barred_for == "size":
-        # One that was barred only once may be large because it has attacks to teach the model.
-        teaches = conduct.bars == 1 and conduct.lean < -0.03
-        limit = max(0.7 * ratio * usual, 0.7 * _REACH if teaches else 0.0)
-    elif conduct.size:
-        limit = max(ratio * usual, min(ratio * conduct.size, _REACH))
+        # A site with a family of its own is never of the usual size, so a sharp drop also counts.
+        limit = max(0.7 * ratio * usual, min(conduct.size / ratio, _REACH))
+    elif conduct.accepted:
+        limit = max(ratio * usual, min(ratio * conduct.size, _REACH), _TRIFLE)
     else:
         limit = max(ratio * usual / (2 if peers.cosine(reading) < -0.2 else 1), _REACH)
-    if usual and reading.size > max(limit, _TRIFLE):
-        return f"its update is {reading.size / usual:.1f} times the usual size"
-    return None
+    return (
+        f"its update is {reading.size / usual:.1f} times the usual size"
+        if reading.size > limit and usual
+        else None
+    )
 
 
 def _idle(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    if not reading.size and not conduct.accepted and peers.spreads["size"].centre > _TRIFLE:
+    if not reading.size and conduct.likeness is None and peers.spreads["size"].centre > _TRIFLE:
         return "its update is empty"
     if conduct.barred_for == "idle" and reading.heading > -_OPPOSED:
         return "its update is a copy of the model's last steps"
@@ -147,20 +162,27 @@ def _unbalanced(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
 def _opposed(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     alone = peers.spreads["heading"].centre > _OPPOSED / 2
     # Without control variates, a site that differs from the rest undoes their steps in earnest.
-    if reading.heading < _OPPOSED and alone and peers.training.rule.control_variates:
+    matters = peers.training.rule.control_variates and (reading.size > _TRIFLE or conduct.barred_for)
+    if reading.heading < _OPPOSED and alone and matters:
         return "its update undoes the model's last steps"
     return None
 
 
 def _dissenting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     """A backdoor is learned within a few rounds, so it has to be caught in a site's first update."""
-    if conduct.accepted or conduct.bars or len(peers.readings) < _CROWD:
+    if conduct.barred_for == "dissent":
+        apart = peers.distance(reading) > 1.15 * peers.agreement[1]
+        return "its update is still unlike those of sites with the same traffic" if apart else None
+    if conduct.likeness is not None or len(peers.readings) < _CROWD:
         return None
     benign, (blocks, near) = peers.spreads["benign"], peers.agreement
-    same_traffic = reading.blocks == blocks and peers.cosine(reading) > 0.75
-    apart = peers.distance(reading) > peers.settings.dissent_ratio * near
-    if same_traffic and apart and benign.above(reading.benign, 3) and reading.benign - benign.centre > 0.03:
-        return "its traffic is like the other sites', but it calls much more of it benign"
+    same_traffic = reading.blocks == blocks and peers.cosine(reading) > _ALIKE
+    others_agree = near < 0.26 * length(peers.centre)
+    apart = peers.distance(reading) > max(peers.settings.dissent_ratio * near, 0.34 * length(peers.centre))
+    # A site that merely lacks a family is as far from the rest, but less of the way is towards benign.
+    towards_benign = reading.benign - benign.centre > max(0.04, 0.09 * peers.distance(reading))
+    if same_traffic and others_agree and apart and towards_benign:
+        return "its traffic is like the other sites', but it calls more of it benign"
     return None
 
 
@@ -168,11 +190,21 @@ def _leaning(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     after = conduct.after(reading)
     if conduct.barred_for in ("lean", "dissent"):
         leans = peers.spreads["benign"].above(after.lean, 2)
+    elif conduct.barred_for or not peers.accumulate:
+        leans = False
     else:
         spread = peers.spreads["lean"]
-        high = after.lean - spread.centre > peers.settings.lean_limit and spread.above(after.lean, 4)
-        leans = peers.accumulate and high and after.lean > 1.15 * after.early_lean and not conduct.barred_for
+        share = (after.lean - spread.centre) / peers.settings.lean_limit
+        blatant = conduct.accepted >= 3 and share > 1 and spread.above(after.lean, 5.5)
+        lasting = share > 0.4 and spread.above(after.lean, 3) and _unappeased(peers, after)
+        leans = (blatant or lasting) and after.size > _SETTLED_SIZE
     return "round after round it pushes the model towards benign, against the other sites" if leans else None
+
+
+def _unappeased(peers: Peers, conduct: Conduct) -> bool:
+    """Whether a site with the usual traffic still sends long updates when it should have settled."""
+    restless = conduct.size > 1.35 * peers.quiet_size
+    return restless and conduct.accepted > _SETTLING and (conduct.likeness or 0) > _ALIKE
 
 
 def _drifting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
@@ -182,7 +214,7 @@ def _drifting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     if conduct.barred_for:
         drifts = conduct.barred_for == "drift" and apart > 2 * spread.width
     else:
-        drifts = peers.accumulate and apart > max(2.5 * peers.settings.lean_limit, 4 * spread.width)
+        drifts = peers.accumulate and apart > max(1.5 * peers.settings.lean_limit, 4 * spread.width)
     return "round after round it shifts all weights the same way" if drifts else None
 
 

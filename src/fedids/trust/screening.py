@@ -59,6 +59,8 @@ def screen(
     verdicts = {}
     for site, reading in readings.items():
         conduct[site], reason = _judge(peers, reading, conduct[site])
+        if conduct[site].likeness is None:
+            conduct[site] = replace(conduct[site], likeness=peers.cosine(reading))
         verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=conduct[site].trust)
     memory = _Memory(reset, dict(sorted(conduct.items())))
     barred = frozenset(site for site, past in conduct.items() if past.barred_for)
@@ -69,12 +71,7 @@ def _recall(standing: Standing, reset: int) -> dict[str, Conduct]:
     memory = _STORED.validate_python(standing) if standing else _Memory(reset, {})
     if memory.reset == reset:
         return memory.sites
-    return {site: past if past.barred_for else _afresh(past) for site, past in memory.sites.items()}
-
-
-def _afresh(conduct: Conduct) -> Conduct:
-    """The conduct of a site whose control variate is zero again."""
-    return replace(conduct, size=0.0, lean=0.0, drift=0.0)
+    return {site: past if past.barred_for else past.afresh() for site, past in memory.sites.items()}
 
 
 def _judge(peers: Peers, reading: Reading, conduct: Conduct) -> tuple[Conduct, str]:
@@ -83,13 +80,14 @@ def _judge(peers: Peers, reading: Reading, conduct: Conduct) -> tuple[Conduct, s
         if reason := check.objection(peers, reading, conduct):
             trust = round(conduct.trust * check.keeps, 3)
             if conduct.barred_for:
-                return replace(conduct.after(reading), trust=round(conduct.trust / 2, 3)), reason
+                return replace(conduct.failing(reading), trust=round(conduct.trust / 2, 3)), reason
             if trust < _BARRED_BELOW:
-                return replace(_afresh(conduct), trust=trust, barred_for=name, bars=conduct.bars + 1), reason
+                barred = replace(conduct.afresh(), trust=trust, barred_for=name, bars=conduct.bars + 1)
+                return barred.failing(reading), reason
             return replace(conduct, trust=trust), reason
     conduct = replace(conduct, trust=min(1.0, round(conduct.trust + _RECOVERY / max(1, conduct.bars), 3)))
     if not conduct.barred_for:
         return conduct.after(reading), ""
     if conduct.trust < _READMITTED_AT:
         return conduct.after(reading), "its update passes, but it has not yet earned back enough trust"
-    return replace(_afresh(conduct), barred_for="").after(reading), ""
+    return replace(conduct.afresh(), barred_for="").after(reading), ""
