@@ -87,8 +87,12 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     at_home = tested(alone.train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
-        best = min(shared, tuned(shared, 0.25, _GENTLE_RATE, 1), key=lambda candidate: candidate.cost)
-        # Tuning harder fits the site better and keeps less of the others, so it needs a reason.
+        gentle = tuned(shared, 0.25, _GENTLE_RATE, 1)
+        # Halfway to the tuned weights lies most of the gain, and little of the forgetting.
+        best = min(shared, tested((weights + gentle.weights) / 2), key=lambda candidate: candidate.cost)
+        # Going further fits the site better and keeps less of the others, so it needs a reason.
+        if at_home.beats(best, _HINT) or gentle.beats(best, _PROOF):
+            best = min(best, gentle, key=lambda candidate: candidate.cost)
         latest = shared
         for attempt in range(1, 1 + _HARD_ATTEMPTS):
             if at_home.beats(best, _HINT):
