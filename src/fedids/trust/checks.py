@@ -43,6 +43,7 @@ class Conduct:
     trust: float = 1.0
     barred_for: str = ""  # the name of a check
     bars: int = 0
+    seen: int = 0  # the last round in which it was screened
     likeness: float | None = None  # the cosine of its first update to that round's centre
     # The rest covers the updates accepted since the site's control variate was last zero.
     accepted: int = 0
@@ -88,6 +89,7 @@ class Peers:
 
     settings: Screening
     training: Training
+    round: int
     readings: Mapping[str, Reading]
     conduct: Mapping[str, Conduct]
 
@@ -98,6 +100,11 @@ class Peers:
         return {name: Spread.of([getattr(r, name) for r in readings]) for name in this_round} | {
             name: Spread.of([getattr(c, name) for c in conduct]) for name in ("lean", "drift")
         }
+
+    @property
+    def can_spare_one(self) -> bool:
+        """Among three sites an exclusion voids the round, and the site then sends the same update again."""
+        return len(self.readings) > 3
 
     @property
     def accumulate(self) -> bool:
@@ -131,15 +138,15 @@ def _oversized(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     if conduct.barred_for == "size":
         # A site with a family of its own is never of the usual size, so a sharp drop also counts.
         limit = max(0.7 * ratio * usual, min(conduct.size / ratio, _REACH))
-    elif conduct.accepted:
-        limit = max(ratio * usual, min(ratio * conduct.size, _REACH), _TRIFLE)
+    elif conduct.accepted and peers.can_spare_one:
+        # A site has more to correct for each round that it has missed.
+        own = conduct.size * max(1, peers.round - conduct.seen)
+        limit = max(ratio * usual, min(ratio * own, _REACH), _TRIFLE)
     else:
         limit = max(ratio * usual / (2 if peers.cosine(reading) < -0.2 else 1), _REACH)
-    return (
-        f"its update is {reading.size / usual:.1f} times the usual size"
-        if reading.size > limit and usual
-        else None
-    )
+    if usual and reading.size > limit:
+        return f"its update is {reading.size / usual:.1f} times the usual size"
+    return None
 
 
 def _idle(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
@@ -160,7 +167,7 @@ def _unbalanced(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
 
 
 def _opposed(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    alone = peers.spreads["heading"].centre > _OPPOSED / 2
+    alone = peers.can_spare_one and peers.spreads["heading"].centre > _OPPOSED / 2
     # Without control variates, a site that differs from the rest undoes their steps in earnest.
     matters = peers.training.rule.control_variates and (reading.size > _TRIFLE or conduct.barred_for)
     if reading.heading < _OPPOSED and alone and matters:

@@ -61,7 +61,7 @@ def length(rows: list[float]) -> float:
 def read(plan: Plan, state: State, sketches: Mapping[str, Sketch]) -> dict[str, Reading]:
     rows = probes.rows(plan, state)
     spans = [math.sqrt(max(1, count)) for count in np.count_nonzero(rows, axis=1).tolist()]
-    heading = _whole(state.moments[0][plan.blocks[0].indices], 2**20)
+    heading = _whole(state.moments[0][plan.blocks[0].indices], 2**15)
     along = int(heading @ rows[probes.HEADING, plan.blocks[0].indices])
     to_heading = math.sqrt(int(heading @ heading)) / along if along else 0.0
     bases = {sketch.base.round: sketch.base for sketch in sketches.values()}

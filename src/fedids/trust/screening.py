@@ -54,14 +54,14 @@ def screen(
     good = {site: reading for site, reading in readings.items() if not conduct[site].barred_for} or readings
     counted = {site: past for site, past in conduct.items() if not past.barred_for}
     counted |= {site: conduct[site].after(reading) for site, reading in good.items()}
-    peers = Peers(settings, plan.training, good, counted)
+    peers = Peers(settings, plan.training, state.round, good, counted)
 
     verdicts = {}
     for site, reading in readings.items():
-        conduct[site], reason = _judge(peers, reading, conduct[site])
-        if conduct[site].likeness is None:
-            conduct[site] = replace(conduct[site], likeness=peers.cosine(reading))
-        verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=conduct[site].trust)
+        now, reason = _judge(peers, reading, conduct[site])
+        likeness = peers.cosine(reading) if now.likeness is None else now.likeness
+        conduct[site] = replace(now, seen=state.round, likeness=likeness)
+        verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=now.trust)
     memory = _Memory(reset, dict(sorted(conduct.items())))
     barred = frozenset(site for site, past in conduct.items() if past.barred_for)
     return Screened(verdicts, _STORED.dump_python(memory, exclude_defaults=True), barred)
