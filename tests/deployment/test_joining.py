@@ -59,6 +59,12 @@ def test_init_makes_no_keys_but_the_coordinators(tmp_path):
     assert {path.relative_to(tmp_path).parts[0] for path in tmp_path.rglob("*.key")} == {"coordinator"}
 
 
+def test_init_makes_no_second_folder_for_a_member_that_took_its_own_away(home):
+    for name in ("north", "core", "west"):
+        shutil.rmtree(home / name)
+    assert init(home / "federation.toml", home) == [home / "west"]
+
+
 def test_keys_are_their_owners_alone_and_are_in_nothing_that_is_sent(home):
     keys = list(home.rglob("*.key"))
     assert len(keys) == 3 + 2 * 7

@@ -82,7 +82,10 @@ def test_an_operators_own_file_is_not_overwritten(store):
     ("candidate", "active", "no_worse"),
     [
         (Figures(), None, True),
-        (Figures(f1=0.9, incidents_per_day=90), Figures(f1=0.8, incidents_per_day=9), True),
+        (Figures(f1=0.9, incidents_per_day=18), Figures(f1=0.8, incidents_per_day=9), True),
+        (Figures(f1=1, incidents_per_day=2016), Figures(f1=1, incidents_per_day=144), False),
+        (Figures(f1=0.7, incidents_per_day=9), Figures(f1=0.8, incidents_per_day=9), False),
+        (Figures(f1=0.8), Figures(f1=0.8), True),
         (Figures(f1=0.7), Figures(f1=0.8), False),
         (Figures(incidents_per_day=8), Figures(incidents_per_day=10), True),
         (Figures(incidents_per_day=11), Figures(incidents_per_day=10), False),

@@ -29,7 +29,7 @@ def init(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the folders go.")] = Path(),
 ) -> None:
-    """Make a folder for each party. Folders that exist are left as they are."""
+    """Make a folder for each party that has none yet."""
     from fedids.deployment.folders import init
 
     made = init(file, out)
@@ -38,7 +38,7 @@ def init(
     _tell(
         "Give each keeper and site its folder. Its operator then runs `fedids federation join DIR`."
         if made
-        else f"Every party has a folder in {out} already."
+        else f"Every party has joined, or has a folder in {out} already."
     )
 
 

@@ -62,8 +62,12 @@ def settings_file(folder: Path, *roles: Role) -> Path:
     return folder / f"{require_role(folder, *roles)}.toml"
 
 
+def welcome_path(centre: Path, name: str) -> Path:
+    return centre / f"welcomes/{name}.welcome"
+
+
 def init(federation_file: Path, out: Path) -> list[Path]:
-    """Make the folders that `out` lacks, and return them. Running it again with a new site adds that one."""
+    """Make a folder for each party that has none in `out` and has not joined yet, and return them."""
     settings = read_settings(federation_file, FederationSettings)
     made, centre = [], out / COORDINATOR
     if not role_of(centre):
@@ -80,7 +84,7 @@ def init(federation_file: Path, out: Path) -> list[Path]:
     site_part = _SITE.format(epsilon=settings.epsilon or '"off"')
     for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, site_part)):
         for name in names:
-            if not role_of(out / name):
+            if not role_of(out / name) and not welcome_path(centre, name).exists():
                 text = _PARTY.format(version=FORMAT_VERSION, name=name, address=settings.address) + rest
                 write_file(certificates.credentials_of(out / name).root, root)
                 write_file(out / name / f"{role}.toml", text.encode())

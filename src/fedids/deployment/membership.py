@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from fedids.deployment import certificates
-from fedids.deployment.folders import require_role, settings_file
+from fedids.deployment.folders import require_role, settings_file, welcome_path
 from fedids.deployment.papers import (
     FOUNDATION_FILE,
     Change,
@@ -90,9 +90,7 @@ def enrol(folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = ()
     for change in changes:
         _submit(folder, change)
     return [
-        Welcome(foundation=foundation, certificate=pem.decode()).write(
-            folder / f"welcomes/{r.card.name}.welcome"
-        )
+        Welcome(foundation=foundation, certificate=pem.decode()).write(welcome_path(folder, r.card.name))
         for r, pem in zip(asking, issued, strict=True)
     ]
 

@@ -43,10 +43,11 @@ class Comparison(Record):
         new, old = self.candidate, self.active
         if old is None:
             return True
-        if new.f1 is not None and old.f1 is not None:
-            return new.f1 >= old.f1
         if new.incidents_per_day is None or old.incidents_per_day is None:
-            return False
+            return new.f1 is not None and old.f1 is not None and new.f1 >= old.f1
+        if new.f1 is not None and old.f1 is not None:
+            # A few labelled rows can hide a flood of false incidents.
+            return new.f1 >= old.f1 and new.incidents_per_day <= 2 * old.incidents_per_day
         # Without labels, a model that falls silent is as suspect as a noisy one.
         return old.incidents_per_day / 2 <= new.incidents_per_day <= old.incidents_per_day
 

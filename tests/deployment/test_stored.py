@@ -1,0 +1,72 @@
+"""Folders that format 1 wrote, less their keys, must go on opening."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from fedids.deployment.joining import party_settings
+from fedids.deployment.model_store import ModelStore
+from fedids.deployment.papers import Consent, Request, read_paper
+from fedids.deployment.settings import FederationSettings, read_settings
+from fedids.deployment.status import read_status
+from fedids.deployment.timetable import Wish
+from fedids.errors import FedidsError
+from fedids.trust.entries import Approval
+from tests.deployment.checks import edit
+
+STORED = Path(__file__).parents[1] / "stored/federation-1"
+READERS = {
+    "coordinator/coordinator.toml": lambda path: read_settings(path, FederationSettings),
+    "coordinator/status.json": lambda path: read_status(path.parent),
+    "coordinator/wanted.json": lambda path: read_paper(path, Wish),
+    "core/keeper.toml": lambda path: party_settings(path.parent),
+    "core/coast.request": lambda path: read_paper(path, Request),
+    "core/enrol-coast-by-core.approval": lambda path: read_paper(path, Consent),
+    "north/site.toml": lambda path: party_settings(path.parent),
+    "north/models/store.json": lambda path: ModelStore(path.parents[1]).entries(),
+}
+
+
+def stored(name):
+    return READERS[name](STORED / name)
+
+
+def test_the_coordinators_files_open():
+    settings, status = stored("coordinator/coordinator.toml"), stored("coordinator/status.json")
+    assert (settings.training.epsilon, settings.schedule.deadline, settings.timing.every_hours) == (
+        8,
+        600,
+        168,
+    )
+    assert (status.running, status.training, status.round) == (False, 2, 4)
+    assert stored("coordinator/wanted.json").training == 2
+
+
+def test_a_keepers_and_a_sites_file_open():
+    keeper, site = stored("core/keeper.toml"), stored("north/site.toml")
+    assert (keeper.name, str(keeper.address)) == ("core", "ops.example.net:8002")
+    assert (site.data.paths, site.privacy.epsilon, site.intelligence.share) == (("logs",), None, True)
+    assert site.keepers.keys() == {"core", "edge", "cable"}
+
+
+def test_a_request_still_verifies_and_its_approval_still_names_it():
+    request = stored("core/coast.request")
+    request.verify((STORED / "core/root.pem").read_bytes())
+    approval = stored("core/enrol-coast-by-core.approval").approval.read(Approval)
+    assert approval == Approval(action="enrol", card=request.card.fingerprint)
+
+
+def test_the_index_of_a_sites_models_opens():
+    first, second = stored("north/models/store.json")
+    assert (first.number, second.standing) == (1, "candidate")
+    assert second.comparison.active == first.comparison.candidate
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_newer_format_is_refused(name, tmp_path):
+    path = shutil.copytree(STORED, tmp_path / "copy") / name
+    version = "format_version = " if path.suffix == ".toml" else '"version": '
+    edit(path, (f"{version}1", f"{version}2"))
+    with pytest.raises(FedidsError, match="Upgrade fedids"):
+        READERS[name](path)
