@@ -1,9 +1,10 @@
 """How long the console's pages take with many incidents, while a detector keeps writing more.
 
-python -m benchmarks.console_load [--incidents 100000] [--repeats 10]
+python -m benchmarks.console_load [--incidents 100000] [--repeats 10] [--keep FOLDER]
 
 The detector and the console are the real commands. The traffic is synthetic: each incident is one host's
 flow to an IRC port, which the model flags. The first 2,000 hosts are on the site's list of indicators.
+`--keep` reuses the incidents between runs.
 """
 
 import argparse
@@ -24,36 +25,42 @@ from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.messages import MOST_INDICATORS, Bulletin, Indicator, Witness, hour_of
 from fedids.intelligence.watchlist import Watchlist
 from fedids.models.file import save_model
-from tests.console.support import console_on
+from tests.console.command import console_on
 from tests.detection.support import DAY, chat, detecting, ordinary, rule_model, until, write_log
 
-WEEK = 7 * 86_400
-NEW_A_SECOND = 50
+# Seconds of log between two hosts. Past 100 in an hour, the detector would put them in one incident.
+GAP = 40
 
 
 def host(number):
     return str(ip_address("198.18.0.0") + number)
 
 
+def flagged(at, number):
+    return chat(at - DAY, host(number), f"10.7.0.{number % 250}")
+
+
 def fill(folder, count):
     state, secret, now = folder / "state", secrets.token_bytes(32), time.time()
-    state.mkdir()
+    state.mkdir(parents=True)
     witnesses = [Witness(site=s, family="botnet", hour=hour_of(now), signature=bytes(64)) for s in "ab"]
     listed = [Indicator(token=token_of(secret, host(n)), witnesses=witnesses) for n in range(MOST_INDICATORS)]
     held = Held(secret=secret, own=(), met=(), bulletin=Bulletin(key="0" * 64, indicators=listed))
     (state / INDICATORS_FILE).write_bytes(held.to_bytes())
-    flows = [chat(now - DAY - WEEK * (1 - n / count), host(n)) for n in range(count)]
-    log = write_log(folder / "week.log", flows)
+    flows = [flagged(now - 3 * 86_400 - GAP * (count - n), n) for n in range(count)]
+    log = write_log(folder / "earlier.log", flows)
     detect(rule_model(), log, state=state, to=folder / "alerts.jsonl", watchlist=Watchlist(state))
-    return state
 
 
-def keep_writing(log, first, stop):
+def keep_writing(log, state, stop):
+    """Goes on from the last incident, at up to 50 new ones and 2,000 ordinary flows a second."""
+    with Store(state) as store:
+        number, ((at,),) = store.count(), store.run("SELECT max(last) FROM incidents")
     with log.open("a") as sensor:
-        while not stop.wait(0.1):
-            now = time.time() - DAY
-            hosts = range(first, first := first + NEW_A_SECOND // 10)
-            sensor.writelines([*ordinary(1, now, an_hour=1) * 200, *(chat(now, host(n)) for n in hosts)])
+        while not stop.wait(0.02):
+            number, at = number + 1, at + GAP
+            flows = ordinary(GAP / 3600, at - DAY, seed=number, an_hour=3600)
+            sensor.writelines([flagged(at, number), *flows])
             sensor.flush()
 
 
@@ -68,7 +75,7 @@ def measure(address, state, repeats):
     pages = {
         "incidents, first page": "incidents",
         "incidents, last page": "incidents?page=1000000",
-        "one family, last day": "incidents?family=botnet&hours=24",
+        "one family, last week": "incidents?family=botnet&hours=168",
         "one host": f"incidents?verdict=all&host={host(77_777)}",
         "a filter that matches nothing": "incidents?verdict=true&family=scan",
         "one incident": "incidents/{id}",
@@ -94,12 +101,13 @@ def measure(address, state, repeats):
             print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
 
 
-def run(folder, state, repeats):
+def run(folder, repeats):
+    state = folder / "state"
     save_model(rule_model(), folder / "model.safetensors")
     log, stop, before = write_log(folder / "conn.log"), threading.Event(), count_in(state)
     options = ("--state", state, "--to", folder / "alerts.jsonl")
     with detecting(folder / "model.safetensors", log, *options) as detector, console_on(state) as address:
-        threading.Thread(target=keep_writing, args=(log, before, stop), daemon=True).start()
+        threading.Thread(target=keep_writing, args=(log, state, stop), daemon=True).start()
         until(lambda: count_in(state) > before)
         print("| page | median, ms | slowest, ms |\n|---|---|---|")
         began, before = time.perf_counter(), count_in(state)
@@ -114,9 +122,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--incidents", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=10)
+    parser.add_argument("--keep", type=Path)
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        run(Path(folder), fill(Path(folder), arguments.incidents), arguments.repeats)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = arguments.keep or Path(scratch)
+        if not (folder / "state").exists():
+            fill(folder, arguments.incidents)
+        run(folder, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,5 @@
-"""The console as a client meets it: through HTTP, in this process or as the real command."""
+"""The console as a client meets it, through HTTP in this process."""
 
-import subprocess
-import sys
-from contextlib import contextmanager
 from html.parser import HTMLParser
 from urllib.parse import urljoin, urlsplit
 
@@ -64,20 +61,6 @@ class Visitor:
                 pages[path] = Page(self.client.get(address))
                 waiting += pages[path].links
         return pages
-
-
-@contextmanager
-def serving(*command, **options):
-    """Runs a `fedids console` command, and gives the address that it prints."""
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield process.stdout.readline().strip()
-        finally:
-            process.kill()
-
-
-def console_on(folder):
-    return serving(sys.executable, "-m", "fedids", "console", folder)
 
 
 def incidents_in(site):

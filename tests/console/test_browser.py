@@ -12,7 +12,8 @@ from fedids.deployment.model_store import ModelStore
 from fedids.detection.run import detect
 from fedids.intelligence.verdicts import label_of
 from fedids.models.file import load_model
-from tests.console.support import HOSTILE, console_on, incidents_in
+from tests.console.command import console_on
+from tests.console.support import HOSTILE, incidents_in
 from tests.detection.support import DAY, chat, rule_model, write_log
 from tests.intelligence.support import SCANNER
 

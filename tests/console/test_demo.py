@@ -15,7 +15,7 @@ from fedids.detection.store import Store
 from fedids.errors import FedidsError
 from fedids.experiments.demo import prepare
 from fedids.experiments.traffic import REGIONS, SCANNER
-from tests.console.support import serving
+from tests.console.command import serving
 
 # As on a plain install, without extras and without a network.
 BARE = """

@@ -54,7 +54,8 @@ def test_the_report_is_one_offline_file_that_shows_what_the_run_measured(tmp_pat
         "This traffic is synthetic",
         "0% → 91% *",
         "Heterogeneity is 0.0321",
-        "0.0456 personalised it knows more families",
+        "0.0456 personalised",
+        "east it knows more families",
         "along the feature axis",
         "also knew exploit",
         "dos · 4,321",
@@ -113,6 +114,13 @@ def test_the_closing_table_compares_the_four_models():
 def test_rounding_claims_neither_perfection_nor_nothing():
     shown = [wording.percent(value) for value in (0, 1e-7, 0.5, 0.9999999, 1)]
     assert shown == ["0.00%", "0.01%", "50.00%", "99.99%", "100.00%"]
+
+
+def test_sites_with_one_history_of_trust_share_a_line():
+    history = made_up_metrics([f"site-{number}" for number in range(6)])["rounds"]
+    assert list(rounds.safety(history)[0].legend) == ["site-0", "site-1 and 4 others"]
+    history[0]["trust"] = {f"site-{number}": number / 20 for number in range(20)}
+    assert list(rounds.safety(history)[0].legend)[-2:] == ["site-6", "median of the other 13"]
 
 
 def test_excluded_rounds_are_written_as_ranges():

@@ -9,9 +9,9 @@ from fedids.console.party import SiteFolder
 from fedids.console.view import AtSite, Viewing
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
+from fedids.detection.explanation import DESCRIPTIONS
 from fedids.detection.store import Store
 from fedids.errors import FedidsError
-from fedids.features.context import DESCRIPTIONS
 
 # A following detector reports every ten seconds.
 _LONGEST_SILENCE = timedelta(minutes=1)

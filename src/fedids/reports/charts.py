@@ -72,8 +72,8 @@ class Series:
 def over_rounds(title: str, lines: tuple[Line, ...], *, fractions: bool = False) -> Chart:
     def draw(axes: Axes) -> None:
         for line in lines:
-            marker = "o" if len(line.x) < 15 else None
-            axes.plot(line.x, line.y, color=line.colour, linewidth=1.8, marker=marker, markersize=3)
+            style = "o-" if len(line.x) < 15 else "-"
+            axes.plot(line.x, line.y, style, color=line.colour, linewidth=1.8, markersize=3, clip_on=False)
         axes.set_xlabel("round")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         if fractions:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import cycle
 
 import numpy as np
 
@@ -58,19 +57,27 @@ def _trust(rounds: Sequence[Metrics]) -> Chart | None:
             history[site][entry["round"]] = value
     if not history:
         return None
-    ranked = sorted(history, key=lambda site: (min(history[site].values()), site))
-    shown = len(ranked) if len(ranked) <= len(charts.PALETTE) else _MOST_TRUST_LINES
+    # Sites with one history share a line, since theirs would hide one another.
+    alike: dict[tuple[tuple[int, float], ...], list[str]] = defaultdict(list)
+    for site in sorted(history, key=lambda site: (min(history[site].values()), site)):
+        alike[tuple(history[site].items())].append(site)
+    groups = list(alike.values())
+    shown = len(groups) if len(groups) <= len(charts.PALETTE) else _MOST_TRUST_LINES
     lines = [
-        Line(site, colour, tuple(history[site]), tuple(history[site].values()))
-        for site, colour in zip(ranked[:shown], cycle(charts.PALETTE))
+        Line(_named(sites), colour, tuple(history[sites[0]]), tuple(history[sites[0]].values()))
+        for sites, colour in zip(groups[:shown], charts.PALETTE, strict=False)
     ]
-    if rest := [history[site] for site in ranked[shown:]]:
+    if rest := [history[site] for sites in groups[shown:] for site in sites]:
         numbers = sorted({number for values in rest for number in values})
         medians = (float(np.median([values[n] for values in rest if n in values])) for n in numbers)
         lines.append(
             Line(f"median of the other {len(rest):,}", charts.NEUTRAL, tuple(numbers), tuple(medians))
         )
     return charts.over_rounds("Trust", tuple(lines))
+
+
+def _named(sites: Sequence[str]) -> str:
+    return ", ".join(sites) if len(sites) <= 3 else f"{sites[0]} and {len(sites) - 1:,} others"
 
 
 def exclusions(rounds: Sequence[Metrics]) -> list[Exclusion]:
