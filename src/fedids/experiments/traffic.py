@@ -134,6 +134,7 @@ def write_live_logs(
         news = Episode(region.meets, f"203.0.113.{10 + region.number}", max(min(flows // 25, 150), 20))
         sweep = [Episode("scan", SCANNER)] if site in SCANNED_FIRST else []
         probes = [Episode("scan", SCANNER, 3)] if site == SCANNED_LATER else []
+        stages: tuple[tuple[str, int, list[Episode]], ...]
         stages = (("0-quiet", calm, []), ("1-attacked", 1, [news, *sweep]), ("2-later", 1, probes))
         paths, begins = [], _LIVE_START
         for name, length, episodes in stages:
