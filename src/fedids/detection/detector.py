@@ -57,9 +57,18 @@ class Detector:
         self._scorer = Scorer(model, self._context)
         self.status.model, self.status.calibrated = model.hash, self.calibration is not None
 
-    def process(self, batches: Sequence[Flows], save_position: Callable[[], None] | None = None) -> None:
-        """Record the batches' incidents and the input's position in one transaction: both, or neither."""
-        found = [(flows.format, *self._judge(flows)) for flows in batches if flows.table.height]
+    def process(
+        self,
+        batches: Sequence[Flows],
+        save_position: Callable[[], None] | None = None,
+        *,
+        in_context: bool = False,
+    ) -> None:
+        """Record the batches' incidents and the input's position in one transaction: both, or neither.
+
+        `in_context` says that they have their host context already, so the detector keeps none of them.
+        """
+        found = [(flows.format, *self._judge(flows, in_context)) for flows in batches if flows.table.height]
         for flows in batches:
             self.status.rows_read += flows.table.height + flows.tally.rejected
             self.status.rows_rejected += flows.tally.rejected
@@ -74,8 +83,8 @@ class Detector:
                 save_position()
             self._save_status()
 
-    def _judge(self, flows: Flows) -> tuple[Scored, pl.DataFrame, Mapping[str, str]]:
-        scored = self._scorer.score(flows)
+    def _judge(self, flows: Flows, in_context: bool) -> tuple[Scored, pl.DataFrame, Mapping[str, str]]:
+        scored = self._scorer.score_in_context(flows) if in_context else self._scorer.score(flows)
         self._last = replace(flows, table=flows.table.head(1))
         listed, on_list = self._look_up(flows.table)
         return scored, flag(scored, self.calibration, on_list), listed

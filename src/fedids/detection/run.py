@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from itertools import repeat
 from pathlib import Path
 
 from fedids.detection.alerts import FORMATS
@@ -26,7 +27,7 @@ from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.file import load_model
 from fedids.models.model import Model
-from fedids.models.scoring import read_ahead, reading_options
+from fedids.models.scoring import read_ahead, reading_options, with_context
 
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at an idle log, reviews of health, and prunings of old incidents.
@@ -60,10 +61,12 @@ def detect(
     courier = None if to is None else _courier(to, format)
     with _own_store(state) as store:
         detector, cursor = Detector(model, store, watchlist, durable=state is not None), store.cursor
-        batches, tally, skipped = read_ahead(stream_flows(paths, reading_options(model, options))), Tally(), 0
+        batches, tally, skipped = stream_flows(paths, reading_options(model, options)), Tally(), 0
         suppressed = detector.status.flows_suppressed
-        for flows, seen in _unread(batches, store) if state else ((flows, None) for flows in batches):
-            detector.process([flows], seen.save if seen else None)
+        # A stored host context must be in step with the stored position, so it cannot run ahead.
+        steps = _unread(read_ahead(batches), store) if state else zip(with_context(batches), repeat(None))
+        for flows, seen in steps:
+            detector.process([flows], seen.save if seen else None, in_context=not state)
             tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
         detector.review()
         store.prune()

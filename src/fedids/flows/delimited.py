@@ -30,9 +30,17 @@ class Delimited:
         return self._without_fillers(self._cut_regular(chunk, numeric) or self._cut_carefully(chunk))
 
     def _read(self, chunk: bytes, numeric: Collection[str] = ()) -> pl.DataFrame:
-        # A first line of our own fixes the width, and keeps Polars from taking text for compressed data.
+        # A first line of our own keeps Polars from taking text for compressed data or skipping blank lines.
+        # It costs a copy, which a chunk can do without if it starts with a digit and a whole record.
+        first = chunk[: chunk.find(b"\n") + 1]
+        plain = (
+            first[:1].isdigit()
+            and b'"' not in first
+            and first.count(self.separator.encode()) + 1 == len(self.header.written)
+        )
         return pl.read_csv(
-            self.separator.join(self.header.written).encode() + b"\n" + chunk,
+            chunk if plain else self.separator.join(self.header.written).encode() + b"\n" + chunk,
+            has_header=not plain,
             schema={key: pl.Float64 if key in numeric else pl.String for key in self.header.written},
             separator=self.separator,
             quote_char=self.quote,

@@ -41,17 +41,22 @@ class Mapper:
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
         self._spelling = _spelling(format, header, options, self._inputs, separator)
-        textual = {key for kind, key in self._inputs if kind != "number"}
+        textual = {
+            key
+            for kind, key in self._inputs
+            if kind != "number" and not _is_epoch(kind, header.sample[key], format)
+        }
         self.numeric = set() if self._spelling.decimal_comma else {key for _, key in self._inputs} - textual
         """The columns whose text is not needed where it is a plain number."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
         self._reject = _rejection(ignore, reject, columns)
-        self._typed = [_typed(name, column) for name, column in columns.items()]
+        self._columns, self._typed = columns, [_typed(name) for name in columns]
 
     def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally, list[str]]:
         """The usable flows, numbered from `first_row`, and examples of their cells that made no sense."""
         values = convert_cells(cells.table, self._inputs, self._spelling, cells.trimmed)
-        mapped = values.lazy().select(*self._typed, reject=self._reject).collect(engine="in-memory")
+        mapped = values.lazy().select(**self._columns, reject=self._reject).collect(engine="in-memory")
+        mapped = mapped.with_columns(self._typed)
         faults, table, written = cells.faults, mapped.drop("reject"), cells.table
         if mapped["reject"].count():
             faults = faults.clone().scatter(faults.is_null().arg_true(), mapped["reject"])
@@ -68,6 +73,12 @@ class Mapper:
             if kind in ("number", "time")
         )
         return table, Tally(table.height, reasons, missing), list(filter(None, unreadable))
+
+
+def _is_epoch(kind: str, sample: pl.Series, format: Format) -> bool:
+    if kind != "time" or not format.clock_from_zero:
+        return False
+    return sample.cast(pl.Float64, strict=False).null_count() == sample.null_count()
 
 
 def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
@@ -113,13 +124,15 @@ def _spelling(
     return Spelling(has_decimal_commas(numbers, separator), day_first, options.timezone)
 
 
-def _typed(name: str, column: pl.Expr) -> pl.Expr:
-    """A common column in its own type, with null for values out of range."""
+def _typed(name: str) -> pl.Expr:
+    """A common column in its own type, with null for values out of range and for a port such as 57.086."""
+    column = pl.col(name)
     if name in _LARGEST or name in _VOLUMES:
-        column = pl.when(column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))).then(column)
-    if name in COMMON and COMMON[name].is_integer():
-        column = pl.when(column % 1 == 0).then(column)
-    return (column.cast(COMMON[name]) if name in COMMON else column).alias(name)
+        possible = column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))
+        column = pl.when(possible if COMMON[name].is_float() else possible & (column.floor() == column)).then(
+            column
+        )
+    return column.cast(COMMON[name]) if name in COMMON else column
 
 
 def _checks(schema: pl.Schema) -> list[pl.Expr]:

@@ -142,15 +142,23 @@ class Parser:
         if not self._zeek:
             yield self._layout.cut(chunk, self._assembler.mapper.numeric)
             return
+        # Joined logs repeat their header, and cutting each piece alone would be slow.
+        records: list[bytes] = []
         for section in zeek_tsv.sections(chunk):
-            assert isinstance(self._layout, Delimited)
             if isinstance(section, bytes):
-                yield self._layout.cut(zeek_tsv.mend(section, self._layout), self._assembler.mapper.numeric)
+                records.append(section)
             elif section.preamble != self._layout.preamble:
-                self._layout = section
+                yield from self._cut_zeek(b"".join(records))
+                self._layout, records = section, []
                 self._assembler.change_header(
                     replace(section.header, sample=self._sample(b"")), section.separator
                 )
+        yield from self._cut_zeek(b"".join(records))
+
+    def _cut_zeek(self, records: bytes) -> Iterator[Cells]:
+        assert isinstance(self._layout, Delimited)
+        if records:
+            yield self._layout.cut(zeek_tsv.mend(records, self._layout), self._assembler.mapper.numeric)
 
 
 def open_parser(

@@ -82,13 +82,15 @@ class Content:
         """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
         rest = self.head
         while block := self._read(BLOCK):
-            rest += block
+            end = block.rfind(b"\n") + 1
+            tail = block[max(0, end - _BLANK_TAIL) : end]
+            end = block.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
+            # Each copy of a block costs a tenth of parsing it, so this makes only one.
+            lines, rest = (rest + memoryview(block)[:end], block[end:]) if end else (b"", rest + block)
+            check_lines(lines)
             check_lines(rest)
-            end = rest.rfind(b"\n") + 1
-            tail = rest[max(0, end - _BLANK_TAIL) : end]
-            end = rest.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
-            yield from _in_batches(rest[:end])
-            rest = rest[end:]
+            if lines:
+                yield from _in_batches(lines)
         check_lines(rest)
         if last := rest.rstrip(b"\r\n\x1a"):
             ending = rest[len(last) :]

@@ -12,7 +12,7 @@ from fedids.features.inputs import Floats, encode, positions, value_codes
 from fedids.models.model import View, softmax
 
 # Few enough rows that a pass stays in the processor's cache.
-_PASS_ROWS = 512
+_PASS_ROWS = 1024
 
 
 class FoldedMlp:

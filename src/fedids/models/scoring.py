@@ -1,6 +1,7 @@
 """Scoring a stream of flows on NumPy."""
 
 import logging
+from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -83,13 +84,19 @@ class Scorer:
 
 
 def read_ahead(batches: Iterable[Flows]) -> Iterator[Flows]:
-    """The same batches, each read while the caller works on the one before."""
+    """The same batches, read up to two ahead of the one that the caller works on."""
     source = iter(batches)
     with ThreadPoolExecutor(1) as reader:
-        coming = reader.submit(next, source, None)
-        while (flows := coming.result()) is not None:
-            coming = reader.submit(next, source, None)
+        coming = deque(reader.submit(next, source, None) for _ in range(2))
+        while (flows := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, source, None))
             yield flows
+
+
+def with_context(batches: Iterable[Flows]) -> Iterator[Flows]:
+    """The batches with their host context, which is worked out ahead too, to share the work evenly."""
+    context = HostContext()
+    return read_ahead(replace(flows, table=context.extend(flows.table)) for flows in batches)
 
 
 def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) -> tuple[Feature, ...]:
