@@ -64,7 +64,8 @@ class Conduct:
         if self.barred_for:
             lean, drift = (3 * self.lean + reading.benign) / 4, (3 * self.drift + reading.total) / 4
             return replace(self, lean=lean, drift=drift)
-        size = (2 * self.size + reading.size) / 3 if self.accepted else reading.size
+        # One short update says little of the next, so the mean starts high.
+        size = (2 * self.size + reading.size) / 3 if self.accepted else max(reading.size, _SETTLED_SIZE)
         lean, drift = self.lean + reading.benign, self.drift + reading.total
         return replace(self, accepted=self.accepted + 1, size=size, lean=lean, drift=drift)
 
