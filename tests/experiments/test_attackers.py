@@ -35,7 +35,7 @@ def flows(seed, labels=FAMILIES):
 
 
 def train(tables, attack=None, screened=True):
-    """The share of honest validation rows misjudged, the model, the attackers, and each round's excluded sites."""
+    """The error rate on honest validation rows, the model, the attackers, and each round's exclusions."""
     honest, plan, state = prepare(tables, **SETTINGS)
     attackers = corrupt(honest, Attack(name=attack, attackers=ATTACKERS), 0)
     learners, screener, excluded = honest | attackers, Screener(plan), []
