@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from fedids.errors import FedidsError
 
+# Records are hashed as this code writes them. Any change to their fields, even a new one with a default,
+# renames every federation and fails its audit, so it needs a new version.
 FORMAT_VERSION = 1
 
 NAME_PATTERN = r"^\w[\w.-]{0,63}$"
