@@ -144,7 +144,7 @@ def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
 def value_codes(feature: Feature, column: pl.Series) -> Integers:
     """Each row's place among the feature's fixed values, or -1."""
     if feature.name == "service":
-        return _service_of_port()[column.fill_null(-1).to_numpy()]
+        return np.asarray(_service_of_port()[column.fill_null(-1).to_numpy()])
     codes = np.full(len(column), -1, np.int8)
     for code, value in enumerate(pl.Series(feature.values).cast(column.dtype), 1):
         codes += column.eq_missing(value).to_numpy() * np.int8(code)

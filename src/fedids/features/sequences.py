@@ -39,7 +39,7 @@ def recent_flows(table: pl.DataFrame, steps: int) -> NDArray[np.int32]:
 
 def gather(inputs: Floats, rows: NDArray[np.integer]) -> Floats:
     """`inputs[rows]`, with zeros for `NO_FLOW`."""
-    gathered = inputs[rows]
+    gathered: Floats = inputs[rows]
     gathered[rows == NO_FLOW] = 0
     return gathered
 

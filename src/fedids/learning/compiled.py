@@ -23,7 +23,10 @@ jax.config.update("jax_cpu_enable_async_dispatch", False)
 # These networks need megabytes, and JAX would otherwise reserve most of a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+_CPU_OPTIONS: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 _GROUP = 16
 _compiling = threading.Lock()
 

@@ -46,4 +46,4 @@ class Memory:
         arrays = load(content)
         rest = json.loads(arrays.pop("rest").tobytes())
         rest["account"] = Account(tuple(Release(**release) for release in rest["account"]))
-        return cls(**rest, **arrays)
+        return cls(**(rest | arrays))

@@ -1,7 +1,9 @@
 """Tuning the shared model at a site, and keeping it only if it is no worse than staying at home."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -15,10 +17,7 @@ from fedids.learning.plan import Plan
 from fedids.learning.state import State
 from fedids.models.model import Model, decide
 
-_GENTLE_RATE = 0.001
 _HARD_ATTEMPTS = 3
-# The shared model may be wrong on a row, so its belief in other sites' families never outweighs the label.
-_MOST_FOREIGN_BELIEF = 0.3
 # Two-sided sign-test levels: a hint that tuning has further to go, and proof that the local model is better.
 _HINT = 0.2
 _PROOF = 0.01
@@ -31,6 +30,18 @@ class Choice:
     model: Model
     kept: Literal["personalised", "local", "shared"]
     reason: str
+
+
+@dataclass(frozen=True)
+class _Effort:
+    share: float  # of the site's training budget
+    rate: float
+    # The most of a row's target that the shared model may give to other sites' families. It can be wrong,
+    # and where it fits the site badly, much of that would tip ambiguous rows.
+    belief: float
+
+
+_GENTLE, _HARD = _Effort(0.25, 0.001, 0.3), _Effort(1.0, alone.RATE, 0.03)
 
 
 @dataclass(frozen=True)
@@ -73,31 +84,21 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         )
 
     examples = data.examples(plan)
-    rehearsing = _rehearsing(plan, examples, weights)
 
     def tested(weights: Floats) -> _Candidate:
         predicted = decide(examples.probabilities(plan.architecture, weights, examples.validation))[1]
         truth = examples.classes[examples.validation]
         return _Candidate(weights, np.stack([(predicted > 0) != (truth > 0), predicted != truth]))
 
-    def tuned(before: _Candidate, share: float, rate: float, attempt: int) -> _Candidate:
-        steps, seed = math.ceil(share * alone.budget(plan, data.name)), (*data.seed, attempt)
-        return tested(alone.train_alone(plan, [rehearsing], before.weights, steps, seed, rate))
+    def tuned(before: _Candidate, effort: _Effort, attempt: int) -> _Candidate:
+        steps, seed = math.ceil(effort.share * alone.budget(plan, data.name)), (*data.seed, attempt)
+        rehearsing = _rehearsing(plan, examples, weights, effort.belief)
+        return tested(alone.train_alone(plan, [rehearsing], before.weights, steps, seed, effort.rate))
 
     at_home = tested(alone.train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
-        gentle = tuned(shared, 0.25, _GENTLE_RATE, 1)
-        # Halfway to the tuned weights lies most of the gain, and little of the forgetting.
-        best = min(shared, tested((weights + gentle.weights) / 2), key=lambda candidate: candidate.cost)
-        # Going further fits the site better and keeps less of the others, so it needs a reason.
-        if at_home.beats(best, _HINT) or gentle.beats(best, _PROOF):
-            best = min(best, gentle, key=lambda candidate: candidate.cost)
-        latest = shared
-        for attempt in range(1, 1 + _HARD_ATTEMPTS):
-            if at_home.beats(best, _HINT):
-                latest = tuned(latest, 1.0, alone.RATE, attempt)
-                best = min(best, latest, key=lambda candidate: candidate.cost)
+        best = _tune(shared, at_home, tested, tuned)
 
     rows, own = len(examples.validation), [plan.classes[n] for n in np.flatnonzero(examples.seen_classes())]
     wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
@@ -107,7 +108,8 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         return Choice(model, "local", f"The federation's model got {tally}: beyond sampling error.")
     if best.beats(at_home, _PROOF):
         verdict = "better beyond sampling error"
-    elif learned := [name for name in plan.known_classes if name not in own]:
+    # Under differential privacy there are no sums, and nobody knows which families the others have.
+    elif plan.sums and (learned := [name for name in plan.known_classes if name not in own]):
         verdict = f"within sampling error, and it also knows {', '.join(learned[:8])}"
     else:
         verdict = "within sampling error, and it has learned from more rows"
@@ -119,6 +121,33 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     )
 
 
+def _tune(
+    shared: _Candidate,
+    at_home: _Candidate,
+    tested: Callable[[Floats], _Candidate],
+    tuned: Callable[[_Candidate, _Effort, int], _Candidate],
+) -> _Candidate:
+    """Each step fits the site better and keeps less of the others, so each needs a reason."""
+    gentle = tuned(shared, _GENTLE, 1)
+    # Halfway to the tuned weights lies most of the gain, and little of the forgetting.
+    best = min(shared, tested((shared.weights + gentle.weights) / 2), key=attrgetter("cost"))
+    unlike_the_others = at_home.beats(shared, _PROOF) or gentle.beats(shared, _PROOF)
+
+    def falls_short() -> bool:
+        if unlike_the_others:
+            return bool((best.mistakes.sum(1) >= at_home.mistakes.sum(1)).any() and best.cost)
+        return at_home.beats(best, _HINT)
+
+    if falls_short():
+        best = min(best, gentle, key=attrgetter("cost"))
+    latest = shared
+    for attempt in range(1, 1 + _HARD_ATTEMPTS):
+        if falls_short():
+            latest = tuned(latest, _HARD, attempt)
+            best = min(best, latest, key=attrgetter("cost"))
+    return best
+
+
 def local_model(learner: LocalLearner, plan: Plan, weights: Floats) -> Model:
     """A model that knows only the site's own sensor and families."""
     seen = np.flatnonzero(learner.data.examples(plan).seen_classes())
@@ -126,14 +155,14 @@ def local_model(learner: LocalLearner, plan: Plan, weights: Floats) -> Model:
     return model.with_notes(known_classes=[plan.classes[number] for number in seen])
 
 
-def _rehearsing(plan: Plan, examples: Examples, shared: Floats) -> Examples:
+def _rehearsing(plan: Plan, examples: Examples, shared: Floats, most: float) -> Examples:
     """The examples, with targets that keep the shared model's belief in the families that the site lacks.
 
     Hard labels would say of every row that it is none of them, and the model would unlearn them.
     """
     rows = examples.training
     foreign = examples.probabilities(plan.architecture, shared, rows) * ~examples.seen_classes()
-    foreign *= _MOST_FOREIGN_BELIEF / np.maximum(foreign.sum(1, keepdims=True), _MOST_FOREIGN_BELIEF)
+    foreign *= most / np.maximum(foreign.sum(1, keepdims=True), most)
     targets = np.zeros((len(examples.inputs), examples.class_count), np.float32)
     targets[rows] = foreign
     targets[rows, examples.classes[rows]] = 1 - foreign.sum(1)

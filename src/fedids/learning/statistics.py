@@ -22,8 +22,8 @@ _LOG_SCALE = 0.125
 
 
 def to_digits(sums: Doubles) -> NDArray[np.int64]:
-    remainders = np.fmod(sums[:, None], _PLACES * 2.0**40)
-    return np.trunc(remainders / _PLACES).astype(np.int64).ravel()
+    remainders: Doubles = np.fmod(sums[:, None], _PLACES * 2.0**40)
+    return np.asarray(np.trunc(remainders / _PLACES), np.int64).ravel()
 
 
 def from_digits(digits: NDArray[np.integer]) -> Doubles:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from statistics import fmean
+from typing import Any
 
 from fedids.experiments.papers.study import Case, Paper, Row, Runs, figure
 
 _DATA = {"cicids2017": "CICIDS2017", "nsl-kdd": "NSL-KDD"}
 _POISONED = {"attack.name": "sign-flip", "baselines": False, "personalisation": "off"}
-_CASES = {
+_CASES: dict[str, dict[str, Any]] = {
     "iid": {},
     "label": {"partition": "label"},
     "poisoned": _POISONED,
