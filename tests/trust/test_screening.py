@@ -177,12 +177,13 @@ def test_a_free_rider_stays_barred_while_it_copies_the_model_s_steps():
 
 @pytest.mark.parametrize(
     ("sites", "own", "towards_benign", "caught"),
-    [(8, 0.1, 0.1, True), (8, 0.1, -0.1, False), (8, 0.5, 0.1, False), (5, 0.1, 0.1, False)],
+    [(8, 0.1, 0.06, True), (8, 0.1, 0.01, False), (8, 0.5, 0.1, False), (5, 0.1, 0.1, False)],
 )
 def test_dissent_counts_only_towards_benign_among_many_like_sites(sites, own, towards_benign, caught):
     bench = Bench(sites)
-    odd = bench.honest(1, 0.45) + towards_benign * bench.probe(probes.BENIGN)
-    assert bench.play(1, own, s0=odd).keys() == ({"s0"} if caught else set())
+    push = towards_benign * bench.probe(probes.BENIGN)
+    assert not bench.play(1, own, s0=bench.honest(1, 0.45) + push)
+    assert bench.play(own=0.1, s0=bench.honest(own=0.1) + push).keys() == ({"s0"} if caught else set())
 
 
 @pytest.mark.parametrize(

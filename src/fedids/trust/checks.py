@@ -45,6 +45,7 @@ class Conduct:
     bars: int = 0
     seen: int = 0  # the last round in which it was screened
     likeness: float | None = None  # the cosine of its first update to that round's centre
+    stands_out: bool = False  # whether that update lay apart from many that nearly coincide
     # The rest covers the updates accepted since the site's control variate was last zero.
     accepted: int = 0
     size: float = 0.0  # a running mean; while the site is barred, of the updates that fail
@@ -176,20 +177,23 @@ def _opposed(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     return None
 
 
+def first_impression(peers: Peers, reading: Reading, conduct: Conduct) -> Conduct:
+    """Notes how a site's first update lies among the others. Later ones say little about its traffic."""
+    likeness, (blocks, near), whole = peers.cosine(reading), peers.agreement, length(peers.centre)
+    others_agree = len(peers.readings) >= _CROWD and near < 0.26 * whole
+    same_traffic = reading.blocks == blocks and likeness > _ALIKE
+    apart = peers.distance(reading) > max(peers.settings.dissent_ratio * near, 0.34 * whole)
+    return replace(conduct, likeness=likeness, stands_out=others_agree and same_traffic and apart)
+
+
 def _dissenting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    """A backdoor is learned within a few rounds, so it has to be caught in a site's first update."""
+    """A backdoor is learned within a few rounds, and from then on its site looks like any other."""
     if conduct.barred_for == "dissent":
         apart = peers.distance(reading) > 1.15 * peers.agreement[1]
         return "its update is still unlike those of sites with the same traffic" if apart else None
-    if conduct.likeness is not None or len(peers.readings) < _CROWD:
-        return None
-    benign, (blocks, near) = peers.spreads["benign"], peers.agreement
-    same_traffic = reading.blocks == blocks and peers.cosine(reading) > _ALIKE
-    others_agree = near < 0.26 * length(peers.centre)
-    apart = peers.distance(reading) > max(peers.settings.dissent_ratio * near, 0.34 * length(peers.centre))
-    # A site that merely lacks a family is as far from the rest, but less of the way is towards benign.
-    towards_benign = reading.benign - benign.centre > max(0.04, 0.09 * peers.distance(reading))
-    if same_traffic and others_agree and apart and towards_benign:
+    # A site that merely lacks a family stands out too, but its control variate makes up for that at once.
+    second = peers.accumulate and conduct.stands_out and conduct.accepted == 1
+    if second and conduct.after(reading).lean - peers.spreads["lean"].centre > 0.075:
         return "its traffic is like the other sites', but it calls more of it benign"
     return None
 

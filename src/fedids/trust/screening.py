@@ -11,7 +11,7 @@ from pydantic import Field, JsonValue, TypeAdapter
 
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
-from fedids.trust.checks import CHECKS, Conduct, Peers, Screening
+from fedids.trust.checks import CHECKS, Conduct, Peers, Screening, first_impression
 from fedids.trust.readings import Reading, Sketch, read
 from fedids.trust.records import Record
 
@@ -59,8 +59,9 @@ def screen(
     verdicts = {}
     for site, reading in readings.items():
         now, reason = _judge(peers, reading, conduct[site])
-        likeness = peers.cosine(reading) if now.likeness is None else now.likeness
-        conduct[site] = replace(now, seen=state.round, likeness=likeness)
+        if now.likeness is None:
+            now = first_impression(peers, reading, now)
+        conduct[site] = replace(now, seen=state.round)
         verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=now.trust)
     memory = _Memory(reset, dict(sorted(conduct.items())))
     barred = frozenset(site for site, past in conduct.items() if past.barred_for)
