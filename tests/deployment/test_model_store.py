@@ -21,7 +21,6 @@ def model_of(value):
 
 @pytest.fixture
 def store(tmp_path):
-    (tmp_path / "site.toml").touch()
     store = ModelStore(tmp_path)
     for number in (1, 2, 3):
         store.add(model_of(number), 10 * number, NOTHING_KNOWN)

@@ -1,6 +1,5 @@
 """`fedids coordinator`, `keeper` and `site`, which run until they are stopped."""
 
-import logging
 import os
 import signal
 import sys
@@ -40,13 +39,9 @@ def site(folder: Folder) -> None:
 
 def _serve(service: Callable[[Path], NoReturn], folder: Path) -> NoReturn:
     """FLARE's threads never end, so the process ends under them. A role is safe to stop at any point."""
-    from fedids.deployment.status import describe
+    from fedids.deployment.status import describe, log_to_stderr
 
-    log = logging.getLogger("fedids")
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("fedids: %(message)s"))
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
+    log_to_stderr()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: os._exit(0))
     try:

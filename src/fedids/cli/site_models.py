@@ -16,7 +16,8 @@ def _store(folder: Path) -> "ModelStore":
     from fedids.deployment.folders import require_role
     from fedids.deployment.model_store import ModelStore
 
-    require_role(folder, "site")
+    if not (folder / "models/store.json").exists():  # a demo's site has models and no site.toml
+        require_role(folder, "site")
     return ModelStore(folder)
 
 

@@ -9,6 +9,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from fedids.deployment.joining import party_settings
 from fedids.deployment.parties import DeployedParty
+from fedids.deployment.status import log_to_stderr
 from fedids.federation.flower import FlowerTransport, client_app
 
 server = ServerApp()
@@ -19,6 +20,7 @@ def _coordinate(grid: Grid, context: Context) -> None:
     """Finish the training that is under way or due, hand the model out, and end."""
     from fedids.deployment.coordinating import DeployedCoordinator
 
+    log_to_stderr()
     coordinator = DeployedCoordinator(Path(str(context.run_config["folder"])))
     coordinator.attach(FlowerTransport(grid))
     with closing(coordinator.role):

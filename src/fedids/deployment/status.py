@@ -64,6 +64,13 @@ def read_status(folder: Path) -> Status:
     return status.model_copy(update={"running": False, "connected": (), "missing": (), "warnings": warnings})
 
 
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("fedids: %(message)s"))
+    _log.addHandler(handler)
+    _log.setLevel(logging.INFO)
+
+
 def describe(error: Exception) -> str:
     """A failure in the operator's words."""
     if not isinstance(error, OSError):

@@ -20,7 +20,7 @@ class FlowerTransport:
     def __init__(self, grid: Grid) -> None:
         _refuse_telemetry()
         self._grid = grid
-        self._names: dict[int, str | None] = {}
+        self._names: dict[int, str] = {}
 
     def connected(self) -> set[str]:
         return set(self._nodes())
@@ -28,19 +28,18 @@ class FlowerTransport:
     def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
         nodes = {node: name for name, node in self._nodes().items() if name in requests}
         answers = self._ask("query", {node: requests[name] for node, name in nodes.items()}, timeout)
-        return {nodes[node]: answer for node, answer in answers.items()}
+        return {nodes[node]: answer for node, answer in answers.items() if answer is not None}
 
     def _nodes(self) -> dict[str, int]:
         """Flower numbers its nodes, so a new one is asked for its name. A false name has no keys to sign."""
         online = set(self._grid.get_node_ids())
         new = dict.fromkeys(online - self._names.keys(), b"")
         answers = self._ask("query.name", new, _INTRODUCTION_SECONDS)
-        self._names |= {
-            node: answers[node].decode(errors="replace") if node in answers else None for node in new
-        }
+        self._names |= {node: (answer or b"").decode(errors="replace") for node, answer in answers.items()}
         return {name: node for node, name in self._names.items() if name and node in online}
 
-    def _ask(self, kind: str, requests: Mapping[int, bytes], timeout: float | None) -> dict[int, bytes]:
+    def _ask(self, kind: str, requests: Mapping[int, bytes], timeout: float | None) -> dict[int, bytes | None]:
+        """None stands for a node that failed. One that is late is absent."""
         if not requests:
             return {}
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -51,8 +50,7 @@ class FlowerTransport:
             time.sleep(_POLL_SECONDS)
             for reply in self._grid.pull_messages(waiting):
                 waiting.discard(reply.metadata.reply_to_message_id)
-                if not reply.has_error() and (answer := _bytes_of(reply)) is not None:
-                    answers[reply.metadata.src_node_id] = answer
+                answers[reply.metadata.src_node_id] = None if reply.has_error() else _bytes_of(reply)
         return answers
 
 
