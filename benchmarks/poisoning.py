@@ -101,16 +101,17 @@ def run(case):
 def cases(seeds):
     """One seed of everything comes first, and then the other seeds' defended runs."""
 
-    def batch(seed, defence):
-        attacks = [ABSENT, *ATTACKS] if defence == "sketch" else ATTACKS
+    def defended(seed):
         for setting in SETTINGS:
-            if defence == "sketch":
-                yield from ((*setting, seed, NOBODY, 0, either) for either in ("sketch", "none"))
-            yield from ((*setting, seed, attack, n, defence) for n in MOST_COST for attack in attacks)
+            yield from ((*setting, seed, NOBODY, 0, defence) for defence in ("sketch", "none"))
+            yield from ((*setting, seed, a, n, "sketch") for n, a in product(MOST_COST, [ABSENT, *ATTACKS]))
+
+    def undefended(seed):
+        return ((*setting, seed, a, n, "none") for n, setting, a in product((3, 1), SETTINGS, ATTACKS))
 
     first, *others = seeds
-    order = [(first, "sketch"), (first, "none"), *((s, d) for d in ("sketch", "none") for s in others)]
-    return [case for seed, defence in order for case in batch(seed, defence)]
+    batches = [defended(first), undefended(first), *map(defended, others), *map(undefended, others)]
+    return [case for batch in batches for case in batch]
 
 
 def run_in_time(deadline, case):
