@@ -62,7 +62,7 @@ def _row_norms(network: Architecture, loss: Any, weights: Weights, inputs: Array
     """The norm of each row's gradient."""
     if network.kind != "mlp":
         by_row = jax.vmap(lambda x, t: optax.tree.norm(jax.grad(loss)(weights, x[None], t[None])))
-        return by_row(inputs, targets)
+        return by_row(inputs, targets)  # type: ignore[no-untyped-call]
     # A dense layer's gradient for one row is an outer product, whose norm is the product of two norms. Giving
     # each row its own bias yields the second factor without ever forming a row's gradient.
     biases = {

@@ -18,6 +18,8 @@ from fedids.learning.state import State
 from fedids.models.model import Model, decide
 
 _HARD_ATTEMPTS = 3
+# A site can teach itself a family that it has this many rows of.
+_FAMILIAR_ROWS = 20
 # Two-sided sign-test levels: a hint that tuning has further to go, and proof that the local model is better.
 _HINT = 0.2
 _PROOF = 0.01
@@ -41,7 +43,9 @@ class _Effort:
     belief: float
 
 
-_GENTLE, _HARD = _Effort(0.25, 0.001, 0.3), _Effort(1.0, alone.RATE, 0.03)
+_GENTLE = _Effort(0.25, 0.001, 0.3)
+_GUARDED = _Effort(1.0, 0.001, 0.3)
+_HARD = _Effort(1.0, alone.RATE, 0.03)
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,9 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     at_home = tested(alone.train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
-        best = _tune(shared, at_home, tested, tuned)
+        familiar = np.bincount(examples.classes[examples.training]) >= _FAMILIAR_ROWS
+        little_to_forget = 2 * int(familiar[1:].sum()) >= len(plan.known_classes) - 1
+        best = _tune(shared, at_home, tested, tuned, little_to_forget)
 
     rows, own = len(examples.validation), [plan.classes[n] for n in np.flatnonzero(examples.seen_classes())]
     wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
@@ -126,6 +132,7 @@ def _tune(
     at_home: _Candidate,
     tested: Callable[[Floats], _Candidate],
     tuned: Callable[[_Candidate, _Effort, int], _Candidate],
+    little_to_forget: bool,
 ) -> _Candidate:
     """Each step fits the site better and keeps less of the others, so each needs a reason."""
     gentle = tuned(shared, _GENTLE, 1)
@@ -134,16 +141,16 @@ def _tune(
     unlike_the_others = at_home.beats(shared, _PROOF) or gentle.beats(shared, _PROOF)
 
     def falls_short() -> bool:
-        if unlike_the_others:
+        if unlike_the_others and little_to_forget:
             return bool((best.mistakes.sum(1) >= at_home.mistakes.sum(1)).any() and best.cost)
-        return at_home.beats(best, _HINT)
+        return at_home.beats(best, _HINT if little_to_forget else _PROOF)
 
-    if falls_short():
+    if falls_short() or gentle.beats(best, _PROOF):
         best = min(best, gentle, key=attrgetter("cost"))
-    latest = shared
+    latest, effort = shared, _HARD if little_to_forget else _GUARDED
     for attempt in range(1, 1 + _HARD_ATTEMPTS):
         if falls_short():
-            latest = tuned(latest, _HARD, attempt)
+            latest = tuned(latest, effort, attempt)
             best = min(best, latest, key=attrgetter("cost"))
     return best
 
