@@ -67,8 +67,8 @@ def network(loss: int) -> Iterator[None]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loss", type=int, default=5, help="percent, each way")
-    parser.add_argument("--cut", type=float, default=90, help="seconds that each partition lasts")
-    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--cut", type=float, default=75, help="seconds that each partition lasts")
+    parser.add_argument("--rounds", type=int, default=24)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, network(arguments.loss), Cluster(Path(name)) as cluster:
         folder, began = Path(name), time.monotonic()
@@ -76,7 +76,7 @@ def main() -> None:
             site: log for site, log in write_labelled_logs(folder / "traffic", 1000).items() if site in SITES
         }
         settings = {
-            "training": {"rounds": arguments.rounds},
+            "training": {"rounds": arguments.rounds, "personalisation": "off"},
             "timing": {"grace_seconds": 10, "check_seconds": 2},
         }
         set_up(folder, logs, address=f"{HUB}:8002", **settings)

@@ -43,7 +43,10 @@ def with_secaggplus(folder: Path, rounds: int, size: int) -> list[float]:
     with Processes(folder / "output") as processes:
         config = f'sites={SITES} rounds={rounds} size={size} out="{result}"'
         run_on_flower(processes, folder / "home", Path(__file__).parent / "secaggplus", nodes, config)
-        processes.wait_for("the run ends", lambda: processes.running["run"].poll() == 0, 1800)
+        # An error inside Flower's workflow leaves a thread running, so the run itself would never end.
+        processes.wait_for(
+            "the run ends", lambda: result.exists() or "Traceback" in processes.log("run"), 1800
+        )
         assert result.exists(), processes.log("run")
     return list(json.loads(result.read_text()))
 
@@ -59,7 +62,7 @@ def show(name: str, seconds: list[float]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--flower-rounds", type=int, default=2)
+    parser.add_argument("--flower-rounds", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         ours, size = on_flare(Path(folder, "flare"), arguments.rounds)

@@ -14,6 +14,8 @@ from flwr.server.strategy import FedAvg
 from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 from flwr.serverapp import ServerApp
 
+from fedids.storage import write_file
+
 STEP = 0.1
 
 
@@ -53,4 +55,4 @@ def _main(grid, context):
         grid, LegacyContext(context, ServerConfig(config["rounds"]), strategy)
     )
     assert np.allclose(parameters_to_ndarrays(strategy.latest)[0], STEP * config["rounds"], atol=1e-2)
-    Path(config["out"]).write_text(json.dumps(seconds))
+    write_file(Path(config["out"]), json.dumps(seconds).encode())

@@ -4,7 +4,7 @@ import errno
 import os
 import shutil
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -68,12 +68,13 @@ def home(original, tmp_path):
 
 @pytest.fixture
 def start(home):
-    def started():
-        network = Network({name: DeployedParty(home / name) for name in (*KEEPERS, *SITES)})
+    def started(party_in=DeployedParty):
+        network = Network({name: party_in(home / name) for name in (*KEEPERS, *SITES)})
         coordinator = DeployedCoordinator(home / "coordinator")
         coordinator.attach(network)
         for party in (coordinator, *network.parties.values()):
-            stack.callback(party.reporter.close)
+            if not isinstance(party, Forgetful):
+                stack.callback(party.reporter.close)
         stack.callback(coordinator.role.close)
         stack.callback(network.close)
         return coordinator, network.parties
@@ -124,6 +125,24 @@ def test_a_request_for_a_training_is_granted_once(home, start):
     until_idle(coordinator)
     request_training(home / "coordinator")
     assert [until_idle(coordinator).training for _ in range(2)] == [2, 2]
+
+
+class Forgetful:
+    """A party that is made anew for every message, as under Flower."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def handle(self, request):
+        party = DeployedParty(self.folder)
+        with closing(party.reporter):
+            return party.handle(request)
+
+
+def test_a_party_needs_nothing_but_its_folder_between_two_messages(home, start):
+    coordinator, _ = start(Forgetful)
+    until_idle(coordinator)
+    assert_nothing_was_lost(home)
 
 
 def of_another_release(party):

@@ -38,7 +38,9 @@ class FlowerTransport:
         self._names |= {node: (answer or b"").decode(errors="replace") for node, answer in answers.items()}
         return {name: node for node, name in self._names.items() if name and node in online}
 
-    def _ask(self, kind: str, requests: Mapping[int, bytes], timeout: float | None) -> dict[int, bytes | None]:
+    def _ask(
+        self, kind: str, requests: Mapping[int, bytes], timeout: float | None
+    ) -> dict[int, bytes | None]:
         """None stands for a node that failed. One that is late is absent."""
         if not requests:
             return {}
