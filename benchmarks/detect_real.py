@@ -112,10 +112,8 @@ def transfer(folder):
 
 def main():
     print(
-        "| cut | seed | benign a day, uncalibrated | calibrated (incidents) | with IoT-23 spliced in ", end=""
-    )
-    print(
-        "| incidents of the infected host | malicious flows in them | if calibrated with IoT-23 in the baseline |"
+        "| cut | seed | benign a day, uncalibrated | calibrated (incidents) | with IoT-23 spliced in "
+        "| incidents of the infected host | malicious flows in them | if IoT-23 is in the baseline too |"
     )
     with tempfile.TemporaryDirectory() as name:
         for by in ("clock", "rows"):

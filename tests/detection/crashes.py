@@ -79,12 +79,21 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
             sensor.rotate(Sensor.WAYS[rotations % len(Sensor.WAYS)])
             rotations += 1
 
+    def get_going():
+        with Store(folder / "state") as store:
+            before = store.status().rows_read
+            act()
+            until(lambda: store.status().rows_read > before)
+
     for kill in range(kills):
         outage = kill % 3 == 1
         outages += outage
         with detecting(*arguments, stderr=subprocess.PIPE) as process:
             if kill == 0 or dice.random() < 0.9:
                 assert "following" in process.stderr.readline(), process.communicate(timeout=10)
+                if dice.random() < 0.7:
+                    # Or on a slow machine every kill would fall in the first batch.
+                    get_going()
             for _ in range(dice.randrange(1, 5)):
                 act()
                 time.sleep(dice.random() * 0.25)
@@ -101,7 +110,10 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
     (folder / "whole.log").write_text(HEADER + "".join(traffic))
     whole = detect(model_file, folder / "whole.log")
     with detecting(*arguments, stderr=subprocess.DEVNULL), Store(folder / "state") as store:
-        until(lambda: (status := store.status()).rows_read >= whole.tally.rows and not status.waiting)
+        # The backlog may be long, so only a standstill is a failure.
+        while (read := store.status().rows_read) < whole.tally.rows:
+            until(lambda: store.status().rows_read > read)
+        until(lambda: not store.status().waiting)
         stored = {incident.id: incident.count for incident in store.incidents(limit=-1)}
     time.sleep(0.2)
     received = defaultdict(list)

@@ -9,13 +9,13 @@ from fedids.detection.run import detect
 from fedids.detection.sinks import SINKS, open_sink, syslog
 from fedids.detection.sinks.sink import Destination
 from fedids.errors import FedidsError
-from tests.detection.receivers import RSYSLOGD, Rsyslog, certificate, http_receiver
+from tests.detection.receivers import RSYSLOG_HAS_TLS, RSYSLOGD, Rsyslog, certificate, http_receiver
 from tests.detection.support import alerts_in, until
 from tests.detection.test_alerts import AWKWARD, with_text
 
 
 def rsyslog(folder, pem=None):
-    if RSYSLOGD is None:
+    if RSYSLOGD is None or (pem and not RSYSLOG_HAS_TLS):
         pytest.skip("needs rsyslog and rsyslog-openssl, which .ci/run installs")
     return Rsyslog(folder, pem)
 

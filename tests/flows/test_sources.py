@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from fedids.errors import FedidsError
-from fedids.flows import limits, read_flows, sources, stream_flows
+from fedids.flows import read_flows, sources, stream_flows
 from tests.flows.samples import CIC, KDD, json_lines, read, zeek
 
 LOG = zeek(*({"uid": f"C{number}"} for number in range(300))).encode()

@@ -19,7 +19,7 @@ from fedids.detection.flagging import EVEN_ODDS, Calibration, flag
 from fedids.detection.grouping import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Grouper, cells_of
 from fedids.detection.incidents import ANOMALY
 from fedids.detection.normal import Normal
-from fedids.detection.sampling import Sampler
+from fedids.detection.sampling import Sampler, detached
 from fedids.errors import FedidsError
 from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
@@ -74,7 +74,7 @@ class _Pass:
         return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
 
     def keep(self, flagged: pl.DataFrame) -> None:
-        cells = pl.concat([self._cells, cells_of(flagged).drop("rows")], how="diagonal")
+        cells = pl.concat([self._cells, detached(cells_of(flagged).drop("rows"))], how="diagonal")
         place = pl.col("strength").rank("ordinal", descending=True).over("family")
         self._cells = cells.filter(place <= _CELLS_A_FAMILY) if cells.height > _CELLS_A_FAMILY else cells
 

@@ -9,7 +9,7 @@ import polars as pl
 from fedids.detection.grouping import PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.incidents import HEALTH, KINDS, Incident
 from fedids.detection.normal import Normal
-from fedids.detection.sampling import Sampler
+from fedids.detection.sampling import Sampler, detached
 from fedids.models.scoring import Scored
 
 # A problem is raised at the first figure and cleared at the second, so that it cannot flap.
@@ -54,7 +54,8 @@ class Health:
 
     def observe(self, scored: Scored) -> None:
         every = 1 + scored.table.height // _ROWS_A_BATCH
-        self._pending.append(scored.table.gather_every(every).with_columns(attack=scored.attack[::every]))
+        rows = scored.table.gather_every(every).with_columns(attack=scored.attack[::every])
+        self._pending.append(detached(rows))
         self._last = scored
         if len(self._pending) >= 64:
             self._sample()

@@ -83,7 +83,7 @@ class Normal:
         if feature.values and feature.name in self.shares:
             shares = np.array([self.shares[feature.name].get(value, 0) for value in feature.values] + [1])
             rarity = np.maximum(-np.log10(shares + 1 / self.rows) - 1, 0).astype(np.float32)
-            return rarity.take(value_codes(feature, table[feature.column]))
+            return np.asarray(rarity.take(value_codes(feature, table[feature.column])))
         part = np.zeros(table.height, np.float32)
         if feature.name in self.ranges and feature.name not in _NO_EVIDENCE:
             usual, values = self.ranges[feature.name], values_of(feature, table).to_numpy()

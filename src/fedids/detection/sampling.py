@@ -30,9 +30,14 @@ class Sampler:
             period=period.fill_null((lot % 64).cast(pl.Int64)),
             source=pl.col("src_ip").hash() if "src_ip" in marks else lot,
         )
-        table = pl.concat([self.table, _thin(table)], how="diagonal_relaxed")
+        table = pl.concat([self.table, detached(_thin(table))], how="diagonal_relaxed")
         latest = table["period"].unique(maintain_order=True).tail(self._periods)
         self.table = _thin(table.filter(pl.col("period").is_in(latest.implode()))).rechunk()
+
+
+def detached(rows: pl.DataFrame) -> pl.DataFrame:
+    """With their own copy of their text. Polars would keep a whole batch's text alive for one row of it."""
+    return rows.with_columns(pl.col(pl.String) + "")
 
 
 def _thin(table: pl.DataFrame) -> pl.DataFrame:

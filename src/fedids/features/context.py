@@ -96,7 +96,7 @@ class _Table:
 
         # Two 32-bit counters share each 64-bit lane, which halves the work.
         added = np.zeros((len(self.values), len(keys), 2), np.uint32)
-        for number, flag in enumerate((1, *flags)):
+        for number, flag in enumerate((np.ones(1, bool), *flags)):
             added[number // 2, :, number % 2] = flag
         counts = []
         for stored, lane in zip(self.values, added.view(np.uint64)[..., 0], strict=True):

@@ -14,7 +14,7 @@ from fedids.flows import Flows, Tally
 from fedids.flows.formats.common import FORMULA_START
 from fedids.models.metrics import Outcomes
 from fedids.models.model import Model, class_names
-from fedids.models.scoring import Scored, Scorer, read_ahead
+from fedids.models.scoring import Scored, Scorer, with_context
 from fedids.storage import replacing
 
 _SCORES = pl.Schema({"row": pl.UInt64, "score": pl.Float32, "attack": pl.Int8, "family": pl.String})
@@ -29,9 +29,9 @@ def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]
     """
     scorer, tally, replies, written = Scorer(model), Tally(), 0, 0
     waiting = pl.DataFrame(schema=_SCORES)
-    for flows in read_ahead(batches):
+    for flows in with_context(batches):
         tally, replies = tally + flows.tally, replies + flows.replies.height
-        scored = scorer.score(flows)
+        scored = scorer.score_in_context(flows)
         rows = flows.table.select(
             "row", score=scored.score, attack=scored.attack.astype(np.int8), family=scored.family
         )
@@ -84,10 +84,10 @@ def evaluate_flows(model: Model, batches: Iterable[Flows]) -> dict[str, Any]:
     scorer, outcomes, tally = Scorer(model), Outcomes(), Tally()
     sources: dict[str, None] = {}
     labels: set[str] = set()
-    for flows in read_ahead(batches):
+    for flows in with_context(batches):
         tally += flows.tally
         sources[flows.source] = None
-        outcomes += outcomes_of(model, scorer.score(flows))
+        outcomes += outcomes_of(model, scorer.score_in_context(flows))
         labels.update(flows.table.get_column("label", default=pl.Series()).drop_nulls().unique())
     if not outcomes.rows:
         raise FedidsError(

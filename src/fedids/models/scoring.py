@@ -118,8 +118,8 @@ def usable_features(model: Model, offered: tuple[Feature, ...], flows: Flows) ->
     if not enough:
         formats = sorted({feature.format for kind in sensors for feature in kind if feature.format})
         raise UnfitInput(
-            f"{flows.source}: the model cannot score this {flows.format} input, which has only {shared} of the "
-            f"{len(sensor)} features that it needs (missing: {listed}). The model knows "
+            f"{flows.source}: the model cannot score this {flows.format} input, which has only {shared} of "
+            f"the {len(sensor)} features that it needs (missing: {listed}). The model knows "
             f"{', '.join(formats) or 'the common record'}; train it with a site that has this format."
         )
     if missing:
