@@ -1,7 +1,7 @@
 """What masking, screening and the ledger cost.
 
     python -m benchmarks.protocol overhead   # ten sites on NSL-KDD, beside bare training and averaging
-    python -m benchmarks.protocol scale      # 250 to 1,000 sites
+    python -m benchmarks.protocol scale      # 100 to 1,000 sites
 
 The overhead workload is ten sites with 10,078 random rows each, five epochs at batch 64, Adam and FedAvg.
 """
@@ -95,7 +95,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DATA, help="NSL-KDD's training file")
     parser.add_argument("--rounds", type=int, default=20)
     parser.add_argument("--durable", action="store_true", help="wait for the disk, as a deployment does")
-    parser.add_argument("--sites", type=int, nargs="+", default=[250, 500, 1000])
+    parser.add_argument("--sites", type=int, nargs="+", default=[100, 300, 1000])
     options = parser.parse_args()
     table = read_flows([options.data]).table
     if options.topic == "overhead":
