@@ -133,6 +133,15 @@ def test_lines_read_between_the_copy_and_the_truncation_are_not_read_again(reade
     assert reader.read() == ["1", "2", "3"]
 
 
+@pytest.mark.parametrize("cut", [3, 12, 40, -2, -1])
+def test_a_line_that_truncation_cuts_in_two_is_read_whole(reader, cut):
+    reader.log.write_text(HEADER + lines(1) + lines(2)[:cut])
+    reader.read()
+    reader.log.with_name("conn.log.1").write_bytes(reader.log.read_bytes())
+    reader.log.write_text(lines(2)[cut:] + lines(3))
+    assert (reader.read(), reader.rejected) == (["1", "2", "3"], 0)
+
+
 def test_a_changed_header_is_followed_within_a_file_across_a_restart_and_into_json(reader):
     reader.log.write_text(HEADER + lines(1) + HEADER.replace("ts\t", "node\tts\t", 1) + "a\t" + lines(2))
     reader.read()

@@ -168,8 +168,11 @@ class Feed:
         return bool(parser and parser.parse(line).tally.rows + parser.held)
 
     def _continues(self, cut: bytes, first: bytes) -> bool:
-        """Whether truncation fell in the middle of a line, so that the new file starts with its rest."""
-        return not first.startswith(b"#") and not self._accepts(first) and self._accepts(cut + first)
+        """Whether truncation fell in the middle of a line, so that the new file starts with its rest.
+
+        The rest alone may pass for a flow too, if the cut fell inside the first field.
+        """
+        return not first.startswith(b"#") and self._accepts(cut + first)
 
     def _fresh(self, flows: Flows) -> Flows:
         return replace(flows, table=self._seen.fresh(flows.table, more=True))
