@@ -102,6 +102,7 @@ def main() -> None:
         cluster.wait_for(
             "all have the model", lambda: all(ModelStore(folder / s).candidate() for s in SITES), 1800
         )
+        cluster.wait_for("the coordinator has stored it", lambda: cluster.has_finished(1))
         cluster.stop(list(cluster.running))
         for record in read_rounds(folder / COORDINATOR / "ledger.sqlite"):
             absent = sorted(set(SITES) - {*record.accepted, *record.excluded})

@@ -69,6 +69,7 @@ def log_to_stderr() -> None:
     handler.setFormatter(logging.Formatter("fedids: %(message)s"))
     _log.addHandler(handler)
     _log.setLevel(logging.INFO)
+    logging.raiseExceptions = False  # on a full disk, each line for FLARE's log would print a traceback
 
 
 def describe(error: Exception) -> str:
