@@ -50,9 +50,10 @@ class Link:
     def _answer(self, request: Message) -> Message:
         try:
             return make_reply(ReturnCode.OK, body=self._party.handle(bytes(request.payload or b"")))
-        except Exception:
+        except Exception as error:
             # The cause stays in this party's own log: it could quote a row.
-            logging.getLogger(__name__).exception("a message could not be answered")
+            if not isinstance(error, OSError):  # such as a full disk, which the party has reported
+                logging.getLogger(__name__).exception("a message could not be answered")
             return make_reply(ReturnCode.PROCESS_EXCEPTION)
 
     def _admits(self, message: Message) -> bool:
