@@ -36,8 +36,8 @@ def check_folder(folder: Path, config: Config, resume: bool) -> None:
                 else []
             )
             raise FedidsError(
-                f"the run in {folder} began with another {', '.join(names) or section}. Resume it as it was, or "
-                f"train further in a new folder with --from {folder / MODEL_FILE}."
+                f"the run in {folder} began with another {', '.join(names) or section}. Resume it as it "
+                f"was, or train further in a new folder with --from {folder / MODEL_FILE}."
             )
 
 
@@ -49,7 +49,7 @@ def config_file(folder: Path) -> Path:
 
 @contextmanager
 def claimed(folder: Path, config: Config, scenario: Scenario) -> Iterator[None]:
-    """Record the run's settings and inputs, or check them against the record, and keep other processes out."""
+    """Record the run's settings and inputs, or check them against the record, and lock the folder."""
     if not (folder / CONFIG_FILE).exists():
         write_file(folder / CONFIG_FILE, config.to_toml().encode())
     with (folder / CONFIG_FILE).open("rb") as lock:

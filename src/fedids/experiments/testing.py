@@ -33,7 +33,7 @@ def outcomes_on(model: Model, tests: Sequence[Flows]) -> Outcomes:
 
 
 def measure(scenario: Scenario, models: Mapping[str, Model], overall: Model | None = None) -> Tested | None:
-    """Each site's model on the common test set or else on its own. `overall` is the one that they all share."""
+    """Each site's model on the common test set or else on its own. `overall` is the one that all share."""
     common = scenario.tests.get(None)
     by_model: dict[int, Outcomes] = {}
     by_site: dict[str, Outcomes] = {}
