@@ -1,7 +1,9 @@
 """LightGBM on the rows that our runs train and test on: how much accuracy is there to be had.
 
-.venv-bench/bin/python -m benchmarks.trees
+.venv-bench/bin/python -m benchmarks.trees [SEED...]
 """
+
+import sys
 
 import lightgbm
 import numpy as np
@@ -10,8 +12,6 @@ import polars as pl
 from benchmarks.common import files, prepared, table, three_sites
 from fedids.features.inputs import encode
 from fedids.learning.examples import class_numbers
-
-SEEDS = (0, 1, 2)
 
 
 def outcomes(plan, data, tests):
@@ -40,6 +40,7 @@ def accuracies(settings, seed):
 
 
 def main():
+    seeds = list(map(int, sys.argv[1:])) or [0, 1, 2]
     training, test = files("nsl-kdd")
     cases = {
         "three data sets, a model each, binary": {"site": three_sites(), "labels": "binary"},
@@ -47,7 +48,7 @@ def main():
         "CICIDS2017, pooled": {"pool": files("cicids2017"), "sites": 1},
         "KDDTrain+ to KDDTest+": {"pool": [training], "data.test": [test], "sites": 1},
     }
-    means = {name: np.mean([accuracies(case, seed) for seed in SEEDS], 0) for name, case in cases.items()}
+    means = {name: np.mean([accuracies(case, seed) for seed in seeds], 0) for name, case in cases.items()}
     table(
         ["LightGBM", "accuracy", "class accuracy"],
         [[name, *(f"{value:.2%}" for value in values)] for name, values in means.items()],
