@@ -136,6 +136,15 @@ def report(results, seeds):
     def each(rows, figure, form):
         return " / ".join(format(row[figure] or 0, form) for row in rows)
 
+    for seed in seeds:
+        planned = cases([seed])
+        done, of = (Counter(case[-1] for case in planned if case in within) for within in (results, planned))
+        counts = (
+            f"{done['sketch']} of {of['sketch']} defended runs, {done['none']} of {of['none']} undefended"
+        )
+        print(f"- Seed {seed}: {counts}.")
+    print()
+
     for setting in SETTINGS:
         rows = []
         for attackers, attack in product(MOST_COST, ATTACKS):
@@ -162,6 +171,7 @@ def report(results, seeds):
         rows.append(
             [", ".join(setting), attackers, *(each(found(setting, *r), "backdoor", ".1%") for r in runs)]
         )
+    print("### Backdoors\n")
     table(["backdoor success", "attackers", "honest sites alone", "undefended", "defended"], rows)
 
     rows = []
@@ -170,6 +180,7 @@ def report(results, seeds):
         attacked = [row for n, attack in product(MOST_COST, ATTACKS) for row in found(setting, attack, n)]
         accuracies = [each(runs, "accuracy", ".2%") for runs in (bare, peace)]
         rows.append([", ".join(setting), *accuracies, exclusions(peace), exclusions(attacked)])
+    print("### No attacker\n")
     table(["no attacker", "undefended", "defended", "honest exclusions", "the same, under attack"], rows)
 
     rows = [
@@ -177,6 +188,7 @@ def report(results, seeds):
         for setting, n in product(SETTINGS, MOST_COST)
         if setting[1] == "label"
     ]
+    print("### Who attacks\n")
     table(["the attackers' families", "attackers", "by seed"], rows)
 
 
