@@ -52,14 +52,14 @@ def test_fedavg_equals_the_mean_worked_out_by_hand(tmp_path):
     tables = {
         "a": table(("dos",), 100),
         "b": table(("dos",), 200, columns="abx"),
-        "c": table(("dos",), 100, columns="ayz"),
+        "c": table(("dos",), 100, columns="auv"),
     }
     learners = {site: Steady(SiteData(site, rows, 0)) for site, rows in tables.items()}
     with federate(learners, tmp_path, Rules(secure=False, defence="none"), seed=0) as federation:
         result = federation.run(Training(strategy="fedavg", rounds=1, hidden=(2,), scaling="min-max"))
     moved = result.plan.architecture.unflatten(result.state.weights - start(result.plan, 0).weights)
-    # The sites weigh 1:2:1. Column a is everyone's, b is a's and b's, and c, x, y and z have one holder each.
-    assert moved["input.weight"][:, 0] == pytest.approx([0.175, 0.3, 0.1, 0.4, -0.2, -0.2], abs=1e-4)
+    # The sites weigh 1:2:1. Column a is everyone's, b is a's and b's, and c, u, v and x have one holder each.
+    assert moved["input.weight"][:, 0] == pytest.approx([0.175, 0.3, 0.1, -0.2, -0.2, 0.4], abs=1e-4)
     assert moved["output.bias"] == pytest.approx([0.175] * 9, abs=1e-4)
 
 
@@ -102,16 +102,14 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
 
 
 def test_different_sensors_and_an_unlabelled_site(tmp_path):
-    frames = {"a": frame(), "b": frame(seed=1, columns="xyz"), "c": frame(seed=2, columns="pqr")}
-    result = run(
-        tmp_path, {**frames, "new": frame(seed=3, columns="xyz").drop("label")}, rounds=15, local_steps=40
-    )
+    frames = {"a": frame(), "b": frame(seed=1, columns="uvw"), "c": frame(seed=2, columns="pqr")}
+    result = run(tmp_path, {**frames, "new": frame(seed=3, columns="uvw").drop("label")}, rounds=15)
     federated = result.metrics["models"]["federated"]
     assert set(federated["sites"]) == {"a", "b", "c"}
     assert min(site["family_accuracy"] for site in federated["sites"].values()) > 0.9
     assert federated["all"]["rows"] == sum(site["rows"] for site in federated["sites"].values())
     assert (
-        fedids.evaluate(tmp_path / "sites/new/model.safetensors", frame(seed=3, columns="xyz"))["accuracy"]
+        fedids.evaluate(tmp_path / "sites/new/model.safetensors", frame(seed=3, columns="uvw"))["accuracy"]
         > 0.9
     )
     with pytest.raises(FedidsError, match="cannot score"):
