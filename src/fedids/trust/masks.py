@@ -29,8 +29,8 @@ class Masked:
 
 def keystream(key: bytes, length: int) -> NDArray[np.uint8]:
     """AES-256 in counter mode. Each key is used for one purpose, so the counter starts at zero."""
-    stream = np.zeros(length, np.uint8)
-    Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update_into(stream.data, stream.data)
+    stream = np.empty(length, np.uint8)
+    Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor().update_into(bytes(length), stream.data)
     return stream
 
 
