@@ -17,3 +17,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"this needs the '{extra}' extra ({error.name} is not installed). "
             f"In the fedids checkout, run: pip install '.[{extra}]'"
         ) from error
+
+
+def printable(text: str) -> str:
+    """Names and reasons come from users' files and from other parties, and must not steer a terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+from fedids.errors import printable
 
 if TYPE_CHECKING:
     from fedids.features.inventory import Inventory
@@ -59,13 +60,12 @@ def _describe(found: "Inventory") -> str:
             f"{_some(found.unknown_labels)}: counted as attacks" if found.unknown_labels else "",
         ),
     ]
-    # Labels are users' text, and must not be able to drive the terminal.
-    printable = [(name, "".join(c if c.isprintable() else "?" for c in text)) for name, text in lines if text]
+    shown = [(name, printable(text)) for name, text in lines if text]
     return "\n".join(
         textwrap.fill(
             text, 100, initial_indent=f"{name:<16}", subsequent_indent=" " * 16, break_on_hyphens=False
         )
-        for name, text in printable
+        for name, text in shown
     )
 
 

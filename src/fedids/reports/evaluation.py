@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedids.errors import printable
 from fedids.models.model import Model
 
 _FIGURES = {
@@ -14,11 +15,6 @@ _FIGURES = {
     "family_accuracy": "family accuracy",
     "macro_f1": "macro F1",
 }
-
-
-def _plain(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def describe_evaluation(figures: Mapping[str, Any]) -> str:
@@ -34,12 +30,12 @@ def describe_evaluation(figures: Mapping[str, Any]) -> str:
         answers = figures["confusion"][family]
         rows = sum(answers.values())
         lines.append(
-            f"{_plain(family):<21}{rows:>9,}{recall:>9.1%}{1 - answers.get('benign', 0) / rows:>9.1%}"
+            f"{printable(family):<21}{rows:>9,}{recall:>9.1%}{1 - answers.get('benign', 0) / rows:>9.1%}"
         )
     if figures["unknown_labels"]:
         lines += [
             "",
-            "Unknown labels, counted as attacks: " + _plain(", ".join(figures["unknown_labels"][:20])),
+            "Unknown labels, counted as attacks: " + printable(", ".join(figures["unknown_labels"][:20])),
         ]
     return "\n".join(lines)
 
@@ -67,4 +63,4 @@ def describe_model(model: Model) -> str:
         name: ", ".join(map(str, fact)) if isinstance(fact, list) else str(fact)
         for name, fact in facts.items()
     }
-    return "\n".join(f"{name.replace('_', ' '):<12}{_plain(fact)}" for name, fact in shown.items())
+    return "\n".join(f"{name.replace('_', ' '):<12}{printable(fact)}" for name, fact in shown.items())

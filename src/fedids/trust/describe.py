@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, assert_never
 
+from fedids.errors import printable
 from fedids.trust import entries
 from fedids.trust.audit import Audit
 from fedids.trust.contracts import read_entry
@@ -25,7 +26,7 @@ def describe(block: Block) -> str:
     """One line about one block. Parties chose some of its words, so control characters are replaced."""
     head = Head.from_bytes(block.head)
     text = _describe(head, read_entry(head.kind, block.entry), Outcome.from_bytes(block.outcome))
-    return "".join(character if character.isprintable() else "?" for character in text)
+    return printable(text)
 
 
 def listing(ledger: Path) -> Iterator[dict[str, Any]]:
