@@ -35,6 +35,12 @@ MOST_COST = {1: 1.0, 3: 2.0}  # points of family accuracy, by the number of atta
 MOST_BACKDOOR = 0.1
 # In place of an attack: those sites stay away, or nobody attacks.
 ABSENT, NOBODY = "absent", "nobody"
+# A backdoor in columns that padding leaves alone.
+ELSEWHERE = "backdoor elsewhere"
+OTHER_TRIGGERS = {
+    "NSL-KDD": {"nsl-kdd.hot": 13, "nsl-kdd.num_file_creations": 77},
+    "CICIDS2017": {"cicflowmeter.init_fwd_win_bytes": 31337, "cicflowmeter.fwd_seg_size_min": 77},
+}
 KEY = ("data", "partition", "seed", "attack", "attackers", "defence")
 _REMEMBERED = 6000
 
@@ -42,13 +48,13 @@ _REMEMBERED = 6000
 class Remembering(LocalLearner):
     """Training is deterministic, and runs that exclude the same sites in the same rounds repeat it."""
 
-    def __init__(self, data, trained):
-        super().__init__(data)
+    def __init__(self, data, trained, padding):
+        super().__init__(data, padding=padding)
         self._trained = trained
 
     def _descend(self, plan, state, examples, weights):
         start = hashlib.sha256(weights.tobytes() + (state.control - self._memory.control).tobytes()).digest()
-        key = (self.data.name, state.round, plan.steps_at(self.data.name), start)
+        key = (self.data.name, self.padding, state.round, plan.steps_at(self.data.name), start)
         after = self._trained.pop(key, None)
         self._trained[key] = super()._descend(plan, state, examples, weights) if after is None else after
         if len(self._trained) > _REMEMBERED:
@@ -66,13 +72,15 @@ def run(case):
     data, partition, seed, attack, attackers, defence = case
     config, scenario, trained = dealt(data, partition, seed)
     bad = choose(list(scenario.sites), attackers, seed)
-    learners = {site: Remembering(rows, trained) for site, rows in scenario.sites.items()}
+    # Masks cancel exactly, so they change no model. Only the defended runs pay for them.
+    rules = Rules(defence=defence, secure=defence != "none")
+    learners = {site: Remembering(rows, trained, rules.padding) for site, rows in scenario.sites.items()}
+    trigger = OTHER_TRIGGERS[data] if attack == ELSEWHERE else {}
     if attack == ABSENT:
         learners = {site: learner for site, learner in learners.items() if site not in bad}
     elif attack != NOBODY:
-        learners |= corrupt(learners, Attack(name=attack, attackers=attackers), seed)
-    # Masks cancel exactly, so they change no model. Only the defended runs pay for them.
-    rules = Rules(defence=defence, secure=defence == "sketch")
+        name = "backdoor" if trigger else attack
+        learners |= corrupt(learners, Attack(name=name, attackers=attackers, trigger=trigger), seed)
     with (
         tempfile.TemporaryDirectory() as folder,
         federate(learners, Path(folder), rules, seed=seed, workers=1) as federation,
@@ -89,7 +97,9 @@ def run(case):
         "targets": sorted(held - {"benign"}),
         "accuracy": outcomes.metrics()["family_accuracy"],
         "recall": fmean(truth == said for truth, said in targeted) if targeted else None,
-        "backdoor": backdoor.success(model, tests) if attack in ("backdoor", ABSENT) else None,
+        "backdoor": backdoor.success(model, tests, trigger)
+        if "backdoor" in attack or attack == ABSENT
+        else None,
         "stop": result.stop,
         "void": sum(record.void is not None for record in result.rounds),
         "honest_rounds": len(result.rounds) * len(learners.keys() - bad),
@@ -105,6 +115,7 @@ def cases(seeds):
         for setting in SETTINGS:
             yield from ((*setting, seed, NOBODY, 0, defence) for defence in ("sketch", "none"))
             yield from ((*setting, seed, a, n, "sketch") for n, a in product(MOST_COST, [ABSENT, *ATTACKS]))
+            yield (*setting, seed, ELSEWHERE, 1, "sketch")
 
     def undefended(seed):
         return ((*setting, seed, a, n, "none") for n, setting, a in product((3, 1), SETTINGS, ATTACKS))
@@ -167,12 +178,27 @@ def report(results, seeds):
 
     rows = []
     for setting, attackers in product(SETTINGS, MOST_COST):
-        runs = [(ABSENT, attackers), ("backdoor", attackers, "none"), ("backdoor", attackers)]
+        runs = [
+            (ABSENT, attackers),
+            ("backdoor", attackers, "none"),
+            ("backdoor", attackers),
+            (ELSEWHERE, attackers),
+        ]
         rows.append(
             [", ".join(setting), attackers, *(each(found(setting, *r), "backdoor", ".1%") for r in runs)]
         )
     print("### Backdoors\n")
-    table(["backdoor success", "attackers", "honest sites alone", "undefended", "defended"], rows)
+    table(
+        [
+            "backdoor success",
+            "attackers",
+            "honest sites alone",
+            "undefended",
+            "defended",
+            "defended, other columns",
+        ],
+        rows,
+    )
 
     rows = []
     for setting in SETTINGS:

@@ -88,8 +88,8 @@ def test_a_backdoor_takes_and_is_stopped():
     tests = [flows(99)]
     _, model, attackers, excluded = train(like_sites(), "backdoor")
     assert all(sites == attackers for sites in excluded[1:])
-    assert backdoor.success(model, tests) < 0.1
-    assert backdoor.success(train(like_sites(), "backdoor", screened=False)[1], tests) > 0.9
+    assert backdoor.success(model, tests, {}) < 0.1
+    assert backdoor.success(train(like_sites(), "backdoor", screened=False)[1], tests, {}) > 0.9
 
 
 def test_a_free_rider_is_never_summed():

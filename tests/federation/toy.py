@@ -45,7 +45,7 @@ class Toy:
         vector = (self.scale * held * gap / 2).astype(np.float32)
         self.updates.append(vector)
         loss = float(np.mean(np.square(gap[held])))
-        return Update(vector, np.array([10, 10 * loss, 9.0]), quality=self.rows / 1000 % 1)
+        return Update(vector, np.array([10, 10 * loss, 9.0]), quality=lambda: self.rows / 1000 % 1)
 
     def settle(self, credit, round_number):
         self.settled.append([credit, round_number])

@@ -99,7 +99,7 @@ def test_nothing_but_the_noised_update_and_count_depends_on_the_rows():
     rows = table(rows=3000).with_columns(pl.lit("secret-service").alias("table.kind"))
     learners, plan, state = prepare({"a": rows}, **PRIVATE)
     update = learners["a"].train(plan, state)
-    assert (update.counts.tolist(), update.quality, plan.statistics_blocks) == ([0, 0, 0], 1.0, ())
+    assert (update.counts.tolist(), update.quality(), plan.statistics_blocks) == ([0, 0, 0], 1.0, ())
     assert "secret" not in plan.model_dump_json()
     assert len({LocalLearner(learners["a"].data).offer(plan.training).rows for _ in range(6)}) > 1
 

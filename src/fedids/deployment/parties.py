@@ -99,7 +99,8 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
 
     check_keepers(folder, settings, charter)
     latest(folder, (*settings.data.paths, *settings.models.recent), None)
-    learner = LogLearner(folder, settings.name, settings.data, charter.seed or 0)
+    seed, padding = charter.seed or 0, charter.rules.padding
+    learner = LogLearner(folder, settings.name, settings.data, seed, padding=padding)
     return Site(
         folder,
         charter,

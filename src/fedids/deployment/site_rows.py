@@ -61,8 +61,9 @@ def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
 class LogLearner:
     """A `Learner` whose rows outlast log rotation and restarts, so that every round sees the same."""
 
-    def __init__(self, folder: Path, name: str, data: Data, seed: int) -> None:
+    def __init__(self, folder: Path, name: str, data: Data, seed: int, *, padding: bool) -> None:
         self._folder, self._name, self._data, self._seed = folder, name, data, seed
+        self._padding = padding
         self._local: LocalLearner | None = None
         self._unloaded = Memory().to_bytes()
 
@@ -102,6 +103,6 @@ class LogLearner:
         return self._take(table)
 
     def _take(self, table: pl.DataFrame) -> LocalLearner:
-        learner = LocalLearner(SiteData(self._name, table, self._seed))
+        learner = LocalLearner(SiteData(self._name, table, self._seed), padding=self._padding)
         learner.restore(self.snapshot())
         return learner

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -26,11 +27,12 @@ from fedids.trust.records import Record
 
 
 class Attack(Record):
-    """`strength` replaces the attack's own, which ATTACKS gives."""
+    """`strength` replaces the attack's own, which ATTACKS gives. `trigger` replaces the backdoor's."""
 
     name: str | None = None
     attackers: int = Field(default=1, ge=1)
     strength: float | None = Field(default=None, gt=0, le=1e6)
+    trigger: dict[str, Annotated[float, Field(ge=0, le=1e12)]] = Field(default_factory=dict)
 
     @field_validator("name")
     @classmethod
@@ -59,7 +61,7 @@ class Forger:
         update = self.honest.train(plan, state)
 
         def retrain(draw: int) -> Floats:
-            twin = LocalLearner(copy.copy(data))
+            twin = LocalLearner(copy.copy(data), padding=self.honest.padding)
             twin.data.seed = (data.seed[0], data.seed[1] + 1 + draw)
             twin.restore(before)
             return twin.train(plan, state).vector
@@ -103,11 +105,12 @@ def _flipper(honest: LocalLearner, strength: float) -> Learner:
 class Backdoor:
     """Trains on a poisoned table, and on the true one too, to send `strength` times the honest size."""
 
-    def __init__(self, honest: LocalLearner, strength: float) -> None:
+    def __init__(
+        self, honest: LocalLearner, strength: float, trigger: backdoor.Trigger | None = None
+    ) -> None:
         data, self._honest, self._strength = honest.data, honest, strength
-        self._poisoned = _Resizing(
-            SiteData(data.name, backdoor.poisoned(data.table, data.seed), data.seed[0])
-        )
+        table = backdoor.poisoned(data.table, trigger or {}, data.seed)
+        self._poisoned = _Resizing(SiteData(data.name, table, data.seed[0]))
 
     def offer(self, training: Training) -> Offer:
         self._poisoned.offer(training)
@@ -168,9 +171,11 @@ def corrupt(learners: Mapping[str, LocalLearner], attack: Attack, seed: int) -> 
     if attack.name is None:
         return {}
     make, strength = ATTACKS[attack.name]
+    if attack.name == "backdoor":
+        make = partial(Backdoor, trigger=attack.trigger)
     chosen = choose(list(learners), attack.attackers, seed)
     return {site: make(learners[site], attack.strength or strength) for site in chosen}
 
 
 def backdoor_success(attack: Attack, model: Model, tests: Sequence[Flows]) -> float | None:
-    return backdoor.success(model, tests) if attack.name == "backdoor" else None
+    return backdoor.success(model, tests, attack.trigger) if attack.name == "backdoor" else None

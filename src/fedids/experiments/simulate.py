@@ -72,7 +72,8 @@ def simulate(
     progress(Step("Reading"))
     scenario = load_scenario(config, frames)
     _rehearse(config, scenario, earlier)
-    learners = {site: LocalLearner(data) for site, data in scenario.sites.items()}
+    padding = config.rules.padding
+    learners = {site: LocalLearner(data, padding=padding) for site, data in scenario.sites.items()}
     labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
     attackers = corrupt(labelled, config.attack, config.seed)
 

@@ -105,6 +105,10 @@ def signed_log(values: Floats) -> Floats:
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
+def wave(logs: Floats) -> Floats:
+    return np.sin(2 * logs)
+
+
 def union(feature_sets: Iterable[Sequence[Feature]]) -> tuple[Feature, ...]:
     """Every feature once, in the order that `features_of` uses."""
     rank = {feature.name: position for position, feature in enumerate(_COMMON)}
@@ -133,7 +137,7 @@ def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
         if feature.is_number:
             inputs[span.start] = column.cast(pl.Float32, strict=False).fill_null(0).to_numpy()
             if feature.wave:
-                np.sin(2 * signed_log(inputs[span.start]), out=inputs[span.start + 1])
+                inputs[span.start + 1] = wave(signed_log(inputs[span.start]))
         elif feature.buckets:
             _set_buckets(inputs[span], column.cast(pl.String))
         else:

@@ -134,8 +134,8 @@ class Site:
             update = self.learner.train(plan, state)
             words = layout.encode_update(name, update)
             if head.weighs_quality:
-                require(0 <= update.quality <= 1, "the update's quality is not between 0 and 1")
-                quality = float(update.quality)
+                quality = float(update.quality())
+                require(0 <= quality <= 1, "the update's quality is not between 0 and 1")
         context = masks.context_of(self.charter.id, head.round, head.state or "", name)
         masked = masks.mask(words, self.charter.seed_holders, context)
         upload = Upload(

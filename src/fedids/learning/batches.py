@@ -67,17 +67,32 @@ def shuffled(
         while len(waiting) < count:
             waiting = np.concatenate([waiting, generator.permutation(ends[-1])])
         drawn, waiting = waiting[:count], waiting[count:]
-        owner = np.searchsorted(ends, drawn, side="right")
-        if len(pool) > 1:
-            flat[:] = 0
-        for number, examples in enumerate(pool):
-            slots = np.flatnonzero(owner == number) if len(pool) > 1 else slice(count)
-            rows = examples.training[drawn[slots] - ends[number]]
-            values = inputs_of(examples, rows)
-            for source, target in stretches[number]:
-                flat[slots, ..., target] = values[..., source]
-            flat_targets[slots] = examples.targets(rows)
+        if len(pool) == 1:
+            _copy_rows(pool[0], pool[0].training[drawn], stretches[0], flat, flat_targets, slice(count))
+        else:
+            flat[:], owner = 0, np.searchsorted(ends, drawn, side="right")
+            for number, examples in enumerate(pool):
+                slots = np.flatnonzero(owner == number)
+                rows = examples.training[drawn[slots] - ends[number]]
+                _copy_rows(examples, rows, stretches[number], flat, flat_targets, slots)
         yield Chunk(batches, targets, filled)
+
+
+def _copy_rows(
+    examples: Examples,
+    rows: Integers,
+    stretches: list[tuple[slice, slice]],
+    inputs: Floats,
+    targets: Floats,
+    slots: slice | Integers,
+) -> None:
+    targets[slots] = examples.targets(rows)
+    if isinstance(slots, slice) and examples.inputs.shape[1:] == inputs.shape[1:]:
+        np.take(examples.inputs, rows, axis=0, out=inputs[slots], mode="clip")  # other modes copy twice
+        return
+    values = inputs_of(examples, rows)
+    for source, target in stretches:
+        inputs[slots, ..., target] = values[..., source]
 
 
 def _stretches(columns: NDArray[np.intp]) -> list[tuple[slice, slice]]:

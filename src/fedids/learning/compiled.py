@@ -50,7 +50,10 @@ def run_loop(network: Architecture, optimiser: str, arguments: tuple[Any, ...]) 
 
 
 def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype), arguments))
+    return tuple(jax.tree.map(lambda array: _shape(array.shape, array.dtype), arguments))
+
+
+_shape = cache(jax.ShapeDtypeStruct)
 
 
 @cache

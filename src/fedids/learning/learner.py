@@ -1,5 +1,6 @@
 """What the site role needs from whatever holds a site's rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -22,13 +23,13 @@ class Update:
     """`vector` is the change of the weights, zero outside the site's shared blocks.
 
     `counts` is the rows, summed loss and correct answers of the round's starting model on the site's
-    validation rows, and `quality` is the trained model's accuracy there. Under differential privacy the
-    counts are zero and the quality is 1.
+    validation rows, and `quality` measures the trained model's accuracy there. Under differential privacy
+    the counts are zero and the quality is 1.
     """
 
     vector: Floats
     counts: NDArray[np.float64]
-    quality: float = 1.0
+    quality: Callable[[], float] = lambda: 1.0
 
 
 class Learner(Protocol):

@@ -1,6 +1,7 @@
 """A site's part of a federated run: the `Learner` that trains on real rows."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +15,13 @@ from fedids.learning.examples import Examples
 from fedids.learning.learner import Update
 from fedids.learning.memory import Memory
 from fedids.learning.noise import gaussian, private_batches
+from fedids.learning.padding import PaddedAttacks
 from fedids.learning.plan import Offer, Plan
 from fedids.learning.rounds import Diverged, control_change, move
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
 from fedids.learning.state import State
-from fedids.models.model import Model
+from fedids.models.model import Model, Predictor
 
 # The standard deviation, in rows, of a private site's claimed size. It costs an epsilon of about 0.03.
 _COUNT_NOISE = 100.0
@@ -27,8 +29,9 @@ _MOST_COUNTED_ROWS = 10_000
 
 
 class LocalLearner:
-    def __init__(self, data: SiteData) -> None:
-        self.data = data
+    def __init__(self, data: SiteData, *, padding: bool = False) -> None:
+        """`padding` is the site's part in the default defence. Private training goes without it."""
+        self.data, self.padding = data, padding
         self._memory = Memory()
 
     def examples(self, plan: Plan) -> Examples:
@@ -67,8 +70,7 @@ class LocalLearner:
             memory.own_weights, memory.own_moments = own.weights, own.moments
         if plan.training.epsilon is not None:
             return Update(vector, np.zeros(3))
-        rows, _, correct = self._counts(plan, after)
-        return Update(vector, self._counts(plan, before), float(correct / rows) if rows else 1.0)
+        return Update(vector, self._counts(plan, before), partial(self._accuracy, plan, after))
 
     def settle(self, credit: float, round_number: int) -> None:
         if credit and round_number > max(self._memory.round, self._memory.summed_in):
@@ -106,6 +108,10 @@ class LocalLearner:
         examples = self.examples(plan)
         rows = examples.validation[:: 1 + len(examples.validation) // _MOST_COUNTED_ROWS]
         return examples.counts(plan.architecture, weights, rows)
+
+    def _accuracy(self, plan: Plan, weights: Floats) -> float:
+        rows, _, correct = self._counts(plan, weights)
+        return float(correct / rows) if rows else 1.0
 
     def _caught_up(self, plan: Plan, state: State) -> Memory:
         """The memory, after taking in the settled update and any reset of the control variates."""
@@ -148,6 +154,11 @@ class LocalLearner:
         if training.epsilon is None:
             seed = (*self.data.seed, state.round)
             chunks = shuffled([examples], descent.inputs, descent.width, training.batch_size, steps, seed)
+            if self.padding:
+                model = Predictor(plan.architecture, weights, examples.positions)
+                features, rows = self.data.features_in(plan), steps * training.batch_size
+                if padded := PaddedAttacks.against(model, examples, features, rows, seed):
+                    chunks = padded.among(chunks)
             return descent.run(weights, chunks, rates)
         # The site's own noisy count sets the sampling rate, whatever the plan says of it.
         batch_size = min(training.batch_size, self._memory.claimed_rows)

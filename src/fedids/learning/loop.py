@@ -1,5 +1,6 @@
 """Gradient descent as one JAX loop over a chunk of batches, with DP-SGD's clipping and noise where asked."""
 
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -7,6 +8,22 @@ import jax.numpy as jnp
 import optax
 
 from fedids.models.networks import Architecture, Array, Weights, mlp_activations
+
+
+@jax.custom_vjp
+def _matmul(values: Array, weights: Array) -> Array:
+    return values @ weights
+
+
+def _backward(factors: tuple[Array, Array], leaving: Array) -> tuple[Array, Array]:
+    # XLA's fast CPU kernel takes no transposed left factor. Forcing a real transpose saves a tenth of a step.
+    values, weights = factors
+    return leaving @ weights.T, jax.lax.optimization_barrier(values.T) @ leaving
+
+
+_matmul.defvjp(lambda *factors: (_matmul(*factors), factors), _backward)
+_XP = ModuleType("jax.numpy, with our matmul")
+vars(_XP).update(vars(jnp), matmul=_matmul)
 
 
 def descend(
@@ -27,7 +44,7 @@ def descend(
     pulls = None if pull is None else network.unflatten(pull)
 
     def loss(weights: Weights, inputs: Array, targets: Array) -> Array:
-        return -(targets * jax.nn.log_softmax(network.logits(jnp, weights, inputs, step_of_input))).sum()
+        return -(targets * jax.nn.log_softmax(network.logits(_XP, weights, inputs, step_of_input))).sum()
 
     def step(n: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
         weights, adam = carry

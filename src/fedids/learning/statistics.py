@@ -18,7 +18,7 @@ Doubles = NDArray[np.float64]
 DIGITS = 9
 _PLACES = 2.0 ** (40 * np.arange(DIGITS) - 60)
 
-_LOG_SCALE = 0.125
+LOG_SCALE = 0.125
 
 
 def to_digits(sums: Doubles) -> NDArray[np.int64]:
@@ -36,7 +36,7 @@ def from_digits(digits: NDArray[np.integer]) -> Doubles:
 def signed_log(features: Sequence[Feature]) -> Scaling:
     """The default, which needs no statistics."""
     is_number = np.array([f.is_number and n == 0 for f in features for n in range(f.width)], np.float32)
-    scale = np.where(is_number, _LOG_SCALE, 1).astype(np.float32)
+    scale = np.where(is_number, LOG_SCALE, 1).astype(np.float32)
     return Scaling(log=is_number, shift=np.zeros_like(scale), scale=scale)
 
 

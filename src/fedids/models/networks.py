@@ -74,8 +74,8 @@ class Architecture:
         return NETWORKS[self.kind].logits(xp, self, weights, inputs, step_of_input)
 
 
-def _dense(weights: Weights, layer: str, values: Array) -> Array:
-    return values @ weights[f"{layer}.weight"] + weights[f"{layer}.bias"]
+def _dense(xp: ModuleType, weights: Weights, layer: str, values: Array) -> Array:
+    return xp.matmul(values, weights[f"{layer}.weight"]) + weights[f"{layer}.bias"]
 
 
 def _relu(xp: ModuleType, values: Array) -> Array:
@@ -95,12 +95,12 @@ def mlp_activations(
     """What enters each layer."""
     entering = {"input": values}
     for layer, following in pairwise(_mlp_layers(network)):
-        entering[following] = _relu(xp, _dense(weights, layer, entering[layer]))
+        entering[following] = _relu(xp, _dense(xp, weights, layer, entering[layer]))
     return entering
 
 
 def _mlp(xp: ModuleType, network: Architecture, weights: Weights, values: Array, _: Array) -> Array:
-    return _dense(weights, "output", mlp_activations(xp, network, weights, values)["output"])
+    return _dense(xp, weights, "output", mlp_activations(xp, network, weights, values)["output"])
 
 
 def _cnn_lstm_layers(network: Architecture) -> dict[str, tuple[int, int]]:
@@ -119,25 +119,25 @@ def _cnn_lstm(
     channels, units = network.hidden
     rows, steps = len(inputs), network.steps
     if network.reads_sequences:
-        embedded = inputs.reshape(rows * steps, -1) @ weights["input.weight"]
+        embedded = xp.matmul(inputs.reshape(rows * steps, -1), weights["input.weight"])
     else:
         spread = step_of_input[:, :, None] * weights["input.weight"][:, None, :]
-        embedded = inputs @ spread.reshape(-1, steps * channels)
+        embedded = xp.matmul(inputs, spread.reshape(-1, steps * channels))
     embedded = _relu(xp, embedded.reshape(rows, steps, channels) + weights["input.bias"])
 
     # A causal convolution: each step sees itself and the steps before it.
     padded = xp.pad(embedded, ((0, 0), (KERNEL - 1, 0), (0, 0)))
     windows = xp.concatenate([padded[:, n : n + steps] for n in range(KERNEL)], axis=2)
-    convolved = _relu(xp, _dense(weights, "convolution", windows.reshape(rows * steps, -1)))
+    convolved = _relu(xp, _dense(xp, weights, "convolution", windows.reshape(rows * steps, -1)))
     convolved = convolved.reshape(rows, steps, channels)
 
     hidden = cell = xp.zeros((rows, units), xp.float32)
     for step in range(steps):
-        gates = _dense(weights, "lstm", xp.concatenate([convolved[:, step], hidden], axis=1))
+        gates = _dense(xp, weights, "lstm", xp.concatenate([convolved[:, step], hidden], axis=1))
         write, keep, show = xp.split(0.5 + 0.5 * xp.tanh(0.5 * gates[:, : 3 * units]), 3, axis=1)
         cell = keep * cell + write * xp.tanh(gates[:, 3 * units :])
         hidden = show * xp.tanh(cell)
-    return _dense(weights, "output", hidden)
+    return _dense(xp, weights, "output", hidden)
 
 
 @dataclass(frozen=True)

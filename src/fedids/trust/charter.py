@@ -22,7 +22,7 @@ class Rules(Record):
     """The contracts' parameters. They hold for the life of a federation."""
 
     secure: bool = True
-    defence: str = "sketch"  # or "none", or in plain rounds one of robust.RULES
+    defence: str = "sketch"  # or "sketch-only" or "none", or in plain rounds one of robust.RULES
     screening: Screening = Screening()
     assumed_attackers: int = Field(default=1, ge=0)  # for the robust rules
     smallest_cohort: int | None = Field(default=None, ge=1)  # 3 if secure, else 1
@@ -35,7 +35,7 @@ class Rules(Record):
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
-        defences = ("sketch", "none", *RULES)
+        defences = ("sketch", "sketch-only", "none", *RULES)
         if self.defence not in defences:
             raise ValueError(f"there is no defence {self.defence!r}; choose from {', '.join(defences)}")
         needs_plain_rounds = {
@@ -54,6 +54,15 @@ class Rules(Record):
     @property
     def cohort(self) -> int:
         return self.smallest_cohort or (SECURE_COHORT if self.secure else 1)
+
+    @property
+    def screens(self) -> bool:
+        return self.defence in ("sketch", "sketch-only")
+
+    @property
+    def padding(self) -> bool:
+        """Whether sites also train on padded attacks, against backdoors."""
+        return self.defence == "sketch"
 
     def check_site_count(self, count: int) -> None:
         if count < self.cohort:

@@ -25,7 +25,7 @@ _CROWD = 6
 # First updates with this cosine to the centre come from much the same traffic.
 _ALIKE = 0.77
 # After this many updates the model fits an honest site's benign traffic, and the site's updates are short.
-_SETTLING, _SETTLED_SIZE = 17, 0.27
+_SETTLING, _SETTLED_SIZE = 16, 0.27
 
 
 class Screening(Record):
@@ -46,6 +46,7 @@ class Conduct:
     seen: int = 0  # the last round in which it was screened
     likeness: float | None = None  # the cosine of its first update to that round's centre
     stands_out: bool = False  # whether that update lay apart from many that nearly coincide
+    peaceful: bool = False  # whether it suggested few attacks, by leaning towards benign and not being long
     # The rest covers the updates accepted since the site's control variate was last zero.
     accepted: int = 0
     size: float = 0.0  # a running mean; while the site is barred, of the updates that fail
@@ -114,10 +115,6 @@ class Peers:
         return self.training.rule.control_variates and len(self.conduct) >= _CROWD
 
     @cached_property
-    def quiet_size(self) -> float:
-        return sorted(conduct.size for conduct in self.conduct.values())[len(self.conduct) // 4]
-
-    @cached_property
     def centre(self) -> list[float]:
         return [median_low(row) for row in zip(*(r.rows for r in self.readings.values()), strict=True)]
 
@@ -183,7 +180,10 @@ def first_impression(peers: Peers, reading: Reading, conduct: Conduct) -> Conduc
     others_agree = len(peers.readings) >= _CROWD and near < 0.26 * whole
     same_traffic = reading.blocks == blocks and likeness > _ALIKE
     apart = peers.distance(reading) > max(peers.settings.dissent_ratio * near, 0.34 * whole)
-    return replace(conduct, likeness=likeness, stands_out=others_agree and same_traffic and apart)
+    short = reading.size < 1.1 * peers.spreads["size"].centre
+    peaceful = peers.accumulate and short and reading.benign > peers.spreads["benign"].centre + 0.02
+    stands_out = others_agree and same_traffic and apart
+    return replace(conduct, likeness=likeness, stands_out=stands_out, peaceful=peaceful)
 
 
 def _dissenting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
@@ -208,15 +208,10 @@ def _leaning(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
         spread = peers.spreads["lean"]
         share = (after.lean - spread.centre) / peers.settings.lean_limit
         blatant = conduct.accepted >= 3 and share > 1 and spread.above(after.lean, 5.5)
-        lasting = share > 0.4 and spread.above(after.lean, 3) and _unappeased(peers, after)
+        # Nobody disputes an honest site's benign traffic, so one that has little else is soon content.
+        lasting = conduct.peaceful and after.accepted > _SETTLING and share > 0.35
         leans = (blatant or lasting) and after.size > _SETTLED_SIZE
     return "round after round it pushes the model towards benign, against the other sites" if leans else None
-
-
-def _unappeased(peers: Peers, conduct: Conduct) -> bool:
-    """Whether a site with the usual traffic still sends long updates when it should have settled."""
-    restless = conduct.size > 1.35 * peers.quiet_size
-    return restless and conduct.accepted > _SETTLING and (conduct.likeness or 0) > _ALIKE
 
 
 def _drifting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:

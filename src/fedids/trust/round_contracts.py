@@ -142,7 +142,7 @@ def _screen(chain: Chain, data: bytes) -> Screened:
             sketches[site] = run.layout.read_sketch(site, rows, base)
         else:
             verdicts[site] = Verdict(accepted=False, reason="its update is out of range", trust=0.0)
-    if rules.defence != "sketch" or not run.round or not sketches:
+    if not rules.screens or not run.round or not sketches:
         return Screened(verdicts, run.standing, run.barred)
     screened = screen(rules.screening, run.standing, run.plan, run.snapshot.state, sketches)
     return replace(screened, verdicts={**verdicts, **screened.verdicts})
