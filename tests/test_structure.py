@@ -9,18 +9,9 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/fedids"
 LAYERS = (
-    *("errors", "storage", "flows", "features", "models", "learning", "trust", "federation", "detection"),
-    *(
-        "intelligence",
-        "deployment",
-        "experiments",
-        "reports",
-        "api",
-        "__init__",
-        "console",
-        "cli",
-        "__main__",
-    ),
+    *("errors", "machine", "storage", "flows", "features", "models", "learning", "trust", "federation"),
+    *("detection", "intelligence", "deployment", "experiments", "reports", "api", "__init__", "console"),
+    *("cli", "__main__"),
 )
 
 

@@ -20,5 +20,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def printable(text: str) -> str:
-    """Names and reasons come from users' files and from other parties, and must not steer a terminal."""
-    return "".join(character if character.isprintable() else "?" for character in text)
+    """Text from a log, a file or another party must not steer a terminal, or forge a line."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in text)

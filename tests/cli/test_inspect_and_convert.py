@@ -14,7 +14,12 @@ def test_inspect_reads_standard_input(fedids):
 
 def test_inspect_keeps_labels_from_driving_the_terminal(fedids):
     shown = fedids("inspect", "-", input=KDD.replace("neptune", "\x1b[2Jzeus")).stdout
-    assert "?[2Jzeus: counted as attacks" in shown
+    assert "\ufffd[2Jzeus: counted as attacks" in shown
+
+
+def test_a_refusal_keeps_a_header_from_driving_the_terminal(fedids):
+    refused = fedids("inspect", "-", "--label-column", "x", input="a,\x1b[2Jb\n1,2\n", status=2)
+    assert "The columns are: a, \ufffd[2Jb" in refused.stderr
 
 
 def test_convert_keeps_text_as_text(fedids, tmp_path):

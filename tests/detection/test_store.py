@@ -26,6 +26,11 @@ def store(incidents, tmp_path):
         yield store
 
 
+def test_a_host_is_found_by_any_spelling_of_its_address(store, incidents):
+    store.save(replace(incidents[0], id="six", host="2001:db8::1"))
+    assert [incident.id for incident in store.incidents(Filter(host=" 2001:DB8:0::0001"))] == ["six"]
+
+
 def test_filters_pages_and_counts(store, incidents):
     bot, scanner = incidents
     store.set_verdict(scanner.id, "false")

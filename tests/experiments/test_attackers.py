@@ -134,3 +134,25 @@ def test_the_attackers_vary_with_the_seed():
         choose(sites, 11, 0)
     with pytest.raises(ValueError, match=", ".join(ATTACKS)):
         Attack(name="flip")
+
+
+def test_a_trigger_of_one_s_own_sets_only_its_columns_and_a_mistyped_one_is_refused():
+    table = flows(0).table
+    added = backdoor.poisoned(table, {"table.column_5": 4242}, (0,))[table.height :]
+    assert added["table.column_5"].unique().to_list() == [4242]
+    assert added["table.column_0"].is_in(table["table.column_0"].to_list()).all()
+    with pytest.raises(FedidsError, match=r"names column_5, but .* table\.column_5"):
+        backdoor.poisoned(table, {"column_5": 4242}, (0,))
+
+
+def test_only_the_whole_default_defence_pads_attacks(tmp_path):
+    def weights(defence):
+        frames = {f"s{n}": frame(n).rename({"column_0": "duration"}) for n in range(3)}
+        sized = {
+            s: f.with_columns(src_packets=1, dst_packets=1, src_bytes=40, dst_bytes=40)
+            for s, f in frames.items()
+        }
+        settings = SETTINGS | {"rounds": 2, "baselines": False, "personalisation": "off", "defence": defence}
+        return simulate(make_config(None, settings), tmp_path / defence, frames=sized).model.weights
+
+    assert weights("sketch-only").tolist() == weights("none").tolist() != weights("sketch").tolist()

@@ -203,6 +203,25 @@ def test_small_pushes_add_up(row, push, strategy, words):
     assert not words or words in rounds[-1]["s0"]
 
 
+@pytest.mark.parametrize(
+    ("first_size", "later_size", "caught"),
+    [(0.6, 0.4, True), (0.6, 0.15, False), (1.3, 0.4, False)],
+    ids=["a label flipper", "a site without attacks", "a site with other traffic"],
+)
+def test_a_site_that_saw_few_attacks_must_settle(first_size, later_size, caught):
+    bench = Bench()
+    push = bench.probe(probes.BENIGN)
+
+    def play(size, own_size, lean):
+        updates = {site: bench.honest(own_size if site == "s0" else size) for site in bench.plan.sites}
+        level = {site: update - push * (update @ push) / (push @ push) for site, update in updates.items()}
+        return bench.play(**level | {"s0": level["s0"] + lean * push})
+
+    rounds = [play(0.8, first_size, 0.25), *(play(0.3, later_size, 0) for _ in range(20))]
+    assert not any(rounds[:16])
+    assert bench.last.barred == ({"s0"} if caught else set())
+
+
 def standing_after_a_few_rounds():
     bench = Bench(wide=range(4))
     bench.head(bench.generator.integers(-99, 99, bench.plan.size) / 64)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedids.cli.reading import DayFirst, Paths, Timezone
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, printable
 
 if TYPE_CHECKING:
     from fedids.detection.incidents import Incident
@@ -117,8 +117,6 @@ def show_incidents(incidents: list["Incident"]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
-
-    from fedids.detection.alerts.text import printable
 
     if not incidents:
         return

@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, printable
 
 indicators = typer.Typer(help="The addresses that several sites have reported.", no_args_is_help=True)
 incidents = typer.Typer(
@@ -191,8 +191,6 @@ def _state_of(folder: Path) -> Path:
 
 
 def _print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    from fedids.detection.alerts.text import printable
-
     lines = [[printable(cell) for cell in row] for row in (heading, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -206,6 +204,4 @@ def _print_json(value: object) -> None:
 
 
 def _say(text: str) -> None:
-    from fedids.detection.alerts.text import printable
-
     typer.echo(printable(text), err=True)

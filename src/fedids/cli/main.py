@@ -1,6 +1,7 @@
 """The table of commands, and the one place where errors become messages and exit statuses."""
 
 import sys
+from typing import NoReturn
 
 import typer
 
@@ -21,7 +22,7 @@ from fedids.cli import (
     simulate,
     suppress,
 )
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, printable
 
 app = typer.Typer(
     help="Federated network intrusion detection: train one detector together, without pooling traffic.",
@@ -63,9 +64,13 @@ def main() -> None:
     try:
         app(prog_name="fedids")
     except FedidsError as error:
-        print(f"fedids: {error}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(str(error))
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
-        print(f"fedids: {subject}{error.strerror or error}", file=sys.stderr)
-        sys.exit(2)
+        _refuse(f"{subject}{error.strerror or error}")
+
+
+def _refuse(message: str) -> NoReturn:
+    """Messages quote file names, headers and other parties' reasons."""
+    print("fedids:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    sys.exit(2)

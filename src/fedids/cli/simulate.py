@@ -55,7 +55,8 @@ def simulate(
         _option(
             "--defence",
             "NAME",
-            "sketch (default) or none. With --no-secure: median, trimmed-mean, krum, multi-krum, bulyan.",
+            "sketch (default), sketch-only or none. "
+            "With --no-secure: median, trimmed-mean, krum, multi-krum, bulyan.",
         ),
     ] = None,
     epsilon: Annotated[float | None, _option("--epsilon", "E", "Train with differential privacy.")] = None,

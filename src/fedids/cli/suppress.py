@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import FedidsError
+from fedids.errors import FedidsError, printable
 
 app = typer.Typer(help="Keep explained traffic from opening incidents, for a time.", no_args_is_help=True)
 
@@ -53,7 +53,6 @@ def add(
 @app.command("list")
 def list_all(state: State) -> None:
     """Show the suppressions, and how many flows each has matched."""
-    from fedids.detection.alerts.text import printable
     from fedids.detection.store import Store
 
     with Store(state) as store:

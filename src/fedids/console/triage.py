@@ -31,11 +31,10 @@ class Listing(BaseModel):
 
     @property
     def filter(self) -> Filter:
-        host = self.host.strip()
         return Filter(
             severity=self.severity or None,
             family=self.family or None,
-            host=str(address_of(host) or host) or None,
+            host=self.host.strip() or None,
             verdict=None if self.verdict == "all" else self.verdict,
             since=datetime.now(UTC) - timedelta(hours=self.hours) if self.hours else None,
         )

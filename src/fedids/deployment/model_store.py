@@ -2,7 +2,6 @@
 
 import fcntl
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -12,7 +11,7 @@ from typing import Literal
 from fedids.errors import FedidsError
 from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
-from fedids.storage import check_format_version, write_file
+from fedids.storage import check_format_version, sync_folder, write_file
 from fedids.trust.records import Record, Refused
 
 FORMAT_VERSION = 1
@@ -168,9 +167,7 @@ class ModelStore:
         draft.unlink(missing_ok=True)
         draft.symlink_to(self.path(number).relative_to(self.active_path.parent))
         draft.replace(self.active_path)
-        folder = os.open(self.active_path.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
+        sync_folder(self.active_path.parent)
         return self.entries()[number - 1]
 
     def _active_number(self) -> int | None:

@@ -1,7 +1,6 @@
 """What a running party tells its own operator: a small file in its folder, and lines on standard error."""
 
 import errno
-import fcntl
 import json
 import logging
 import os
@@ -17,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from fedids.deployment.certificates import credentials_of, expiry_warnings
 from fedids.deployment.folders import Role, require_role
 from fedids.errors import FedidsError
+from fedids.machine import try_lock
 from fedids.storage import check_format_version, write_file
 
 FORMAT_VERSION = 1
@@ -92,7 +92,7 @@ class Reporter:
         self._folder, self._lock = folder, threading.Lock()
         self._claim = os.open(folder / _LOCK_FILE, os.O_CREAT | os.O_RDWR, 0o644)
         for _ in range(20):
-            if _try_lock(self._claim, fcntl.LOCK_EX):
+            if try_lock(self._claim):
                 break
             time.sleep(0.1)  # a reader of the status holds the lock for an instant
         else:
@@ -150,12 +150,4 @@ def _is_running(folder: Path) -> bool:
     if not (folder / _LOCK_FILE).exists():
         return False
     with (folder / _LOCK_FILE).open() as lock:
-        return not _try_lock(lock.fileno(), fcntl.LOCK_SH)
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+        return not try_lock(lock, shared=True)

@@ -1,6 +1,5 @@
 """Detection from end to end: over logs that are complete, or following live ones."""
 
-import fcntl
 import logging
 import tempfile
 import threading
@@ -25,6 +24,7 @@ from fedids.detection.store import Store
 from fedids.errors import FedidsError
 from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths
+from fedids.machine import try_lock
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.models.scoring import read_ahead, reading_options, with_context
@@ -196,12 +196,6 @@ def _own_store(state: Path | str | None) -> Iterator[Store]:
     with ExitStack() as stack:
         folder = state or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-"))
         store = stack.enter_context(Store(folder, create=True))
-        try:
-            fcntl.flock(
-                stack.enter_context((store.folder / "detect.lock").open("w")), fcntl.LOCK_EX | fcntl.LOCK_NB
-            )
-        except BlockingIOError:
-            raise FedidsError(
-                f"another detector is using {folder}. Stop it, or give another --state."
-            ) from None
+        if not try_lock(stack.enter_context((store.folder / "detect.lock").open("w"))):
+            raise FedidsError(f"another detector is using {folder}. Stop it, or give another --state.")
         yield store

@@ -19,7 +19,7 @@ import polars as pl
 from fedids.detection.grouping import REMEMBERED, Span
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
-from fedids.detection.suppressions import Suppression
+from fedids.detection.suppressions import Suppression, address_of
 from fedids.errors import FedidsError
 from fedids.flows import Flows, Tally
 from fedids.storage import check_format_version
@@ -70,7 +70,7 @@ class Filter:
         tests = {
             "severity = ?": self.severity and SEVERITIES.index(self.severity),
             "family = ?": self.family,
-            "host = ?": self.host,
+            "host = ?": self.host and str(address_of(self.host.strip()) or self.host),
             "coalesce(verdict, 'open') = ?": self.verdict,
             "last >= ?": self.since and self.since.timestamp(),
         }

@@ -1,6 +1,5 @@
 """A run's folder: claiming it, and recognising the run that it holds."""
 
-import fcntl
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +8,7 @@ from pathlib import Path
 from fedids.errors import FedidsError
 from fedids.experiments.config import Config, make_config
 from fedids.experiments.scenario import Scenario
+from fedids.machine import try_lock
 from fedids.storage import write_file
 
 CONFIG_FILE = "config.toml"
@@ -53,10 +53,8 @@ def claimed(folder: Path, config: Config, scenario: Scenario) -> Iterator[None]:
     if not (folder / CONFIG_FILE).exists():
         write_file(folder / CONFIG_FILE, config.to_toml().encode())
     with (folder / CONFIG_FILE).open("rb") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise FedidsError(f"another fedids is running in {folder}.") from None
+        if not try_lock(lock):
+            raise FedidsError(f"another fedids is running in {folder}.")
         if not (folder / _INPUTS_FILE).exists():
             write_file(folder / _INPUTS_FILE, json.dumps(scenario.inputs).encode())
         for then, now in zip(json.loads((folder / _INPUTS_FILE).read_bytes()), scenario.inputs, strict=False):

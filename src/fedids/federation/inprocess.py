@@ -1,7 +1,6 @@
 """The embedded transport: parties in this process, side by side in threads, and a virtual clock for it."""
 
 import logging
-import os
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -10,6 +9,7 @@ from dataclasses import dataclass, field
 
 from fedids.federation.messages import kind_of, peek
 from fedids.federation.transport import Party, Transport
+from fedids.machine import cores
 
 # So few parties all run at once. Three keepers taking turns on two cores would leave one core idle.
 _FEW = 4
@@ -29,7 +29,7 @@ class InProcess:
         on_fault: Callable[[str, BaseException], None] = _log_fault,
     ) -> None:
         self.parties, self._on_fault = dict(parties), on_fault
-        self._pool = ThreadPoolExecutor(workers or _cores(), thread_name_prefix="fedids-party")
+        self._pool = ThreadPoolExecutor(workers or cores(), thread_name_prefix="fedids-party")
         self._few = ThreadPoolExecutor(_FEW, thread_name_prefix="fedids-party")
 
     def close(self) -> None:
@@ -114,7 +114,3 @@ class VirtualClock:
 def _round_of(message: bytes, kind: str) -> int:
     """The round of a message of that kind. Zero for any other, as for the statistics, which take no time."""
     return peek(message).round if kind_of(message) == kind else 0
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

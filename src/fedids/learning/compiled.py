@@ -16,6 +16,7 @@ import jax.numpy as jnp
 
 from fedids.learning.lockstep import Lockstep
 from fedids.learning.loop import descend
+from fedids.machine import cores
 from fedids.models.networks import Architecture
 
 # Run in the caller's thread, which owns the chunk's buffers and is one of only as many as there are cores.
@@ -37,9 +38,7 @@ def on_accelerator() -> bool:
 
 def side_by_side() -> int:
     """How many sites to train at once."""
-    if on_accelerator():
-        return _GROUP
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _GROUP if on_accelerator() else cores()
 
 
 def run_loop(network: Architecture, optimiser: str, arguments: tuple[Any, ...]) -> Any:

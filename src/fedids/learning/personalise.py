@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Literal
 
@@ -88,6 +89,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         )
 
     examples = data.examples(plan)
+    rehearsing = lru_cache(maxsize=1)(partial(_rehearsing, plan, examples, weights))
 
     def tested(weights: Floats) -> _Candidate:
         predicted = decide(examples.probabilities(plan.architecture, weights, examples.validation))[1]
@@ -96,8 +98,9 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
 
     def tuned(before: _Candidate, effort: _Effort, attempt: int) -> _Candidate:
         steps, seed = math.ceil(effort.share * alone.budget(plan, data.name)), (*data.seed, attempt)
-        rehearsing = _rehearsing(plan, examples, weights, effort.belief)
-        return tested(alone.train_alone(plan, [rehearsing], before.weights, steps, seed, effort.rate))
+        return tested(
+            alone.train_alone(plan, [rehearsing(effort.belief)], before.weights, steps, seed, effort.rate)
+        )
 
     at_home = tested(alone.train_local(plan, data) if local is None else local)
     best = shared = tested(weights)

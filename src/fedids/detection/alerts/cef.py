@@ -1,8 +1,8 @@
 """ArcSight's Common Event Format."""
 
 from fedids.detection.alerts import fields
-from fedids.detection.alerts.text import printable
 from fedids.detection.incidents import Incident
+from fedids.errors import printable
 
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})
