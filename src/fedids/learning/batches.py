@@ -11,7 +11,7 @@ from fedids.features.inputs import Floats, Integers
 from fedids.features.sequences import gather
 from fedids.learning.examples import Examples
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 8192
 
 
 @dataclass(frozen=True)
