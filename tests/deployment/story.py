@@ -28,7 +28,7 @@ from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps
 from tests.detection.support import rule_model
 
 MARKER, MARKED_ADDRESS = "Zq7markerXv9planted", "198.51.100.213"
-SEED, DEADLINE, TRAINING = 7, 3000, {"rounds": 3, "hidden": [16], "local_steps": 20}
+SEED, DEADLINE, TRAINING = 7, 3000, {"rounds": 3, "hidden": [16], "local_steps": 80}
 
 _SETTINGS = {
     "schedule": {"deadline": DEADLINE},
