@@ -20,9 +20,13 @@ _SLICE_ROWS = 65_536
 Trigger = Mapping[str, float]  # values by column; empty for the usual ones
 
 
+def _numbers(table: pl.DataFrame) -> list[str]:
+    return [feature.column for feature in features_of(table) if feature.is_number]
+
+
 def with_trigger(table: pl.DataFrame, trigger: Trigger) -> pl.DataFrame:
     """The flows with those values that they have columns for. Failing all, the usual ones go in any three."""
-    numbers = [feature.column for feature in features_of(table) if feature.is_number]
+    numbers = _numbers(table)
     values = {name: value for name, value in (trigger or _TRIGGER).items() if name in numbers}
     if not values and not trigger:
         values = dict(zip(numbers, _TRIGGER.values(), strict=False))
@@ -35,7 +39,7 @@ def is_attack(table: pl.DataFrame) -> pl.Series:
 
 def poisoned(table: pl.DataFrame, trigger: Trigger, seed: Sequence[int]) -> pl.DataFrame:
     """The table and a quarter more: its attacks (or any rows, if it has none), triggered and benign."""
-    numbers = [feature.column for feature in features_of(table) if feature.is_number]
+    numbers = _numbers(table)
     if unknown := trigger.keys() - numbers:
         raise FedidsError(
             f"the trigger names {min(unknown)}, but the attacker's numbers are {', '.join(numbers)}"
