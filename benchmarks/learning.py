@@ -109,10 +109,12 @@ def virtual_time(results):
 def topics():
     skewed = {"partition": "label", **SHARED_ONLY}
     strategies = {name: {"strategy": name, **skewed} for name in ("fedavg", "fedprox", "fedadam")}
+    dirichlet = {f"alpha {a}": {"partition": "dirichlet", "alpha": a, **SHARED_ONLY} for a in (0.5, 0.1)}
     return {
         "partitions": (pooled(label={"partition": "label"}, iid={}), by_kind),
         "three": ({"three data sets": {"site": three_sites()}}, partial(by_site, "accuracy", ".2%")),
         "netflow": ({"four networks": {"site": networks()}}, partial(by_site, "f1", ".4f")),
+        "dirichlet": (pooled(**dirichlet), by_kind),
         "missing": (pooled(missing={"failure": 0.3, **skewed}), by_kind),
         "slow": (slow_site(), virtual_time),
         "privacy": (

@@ -138,6 +138,25 @@ def test_a_reversed_first_update_has_half_the_allowance():
     assert Bench().play(1, 0.3, s0=-2.5 * Bench().common).keys() == {"s0"}
 
 
+@pytest.mark.parametrize(("way", "excluded"), [(1, set()), (-1, {"s0"})])
+def test_a_quiet_site_may_not_jump_to_the_others_allowance_against_the_model_s_steps(way, excluded):
+    bench = Bench()
+    bench.head(bench.common)
+    for _ in range(8):
+        assert not bench.play(0.3, s0=bench.honest(0.1))
+    assert bench.play(0.3, s0=way * bench.honest(0.7, own=0.9)).keys() == excluded
+
+
+@pytest.mark.parametrize(("way", "excluded"), [(1, set()), (-1, {"s0"})])
+def test_a_site_may_treble_its_update_only_along_the_model_s_steps(way, excluded):
+    bench = Bench()
+    bench.head(bench.common)
+    usual = bench.honest(0.4, own=0.9)
+    for _ in range(8):
+        assert not bench.play(0.1, s0=usual)
+    assert bench.play(0.1, s0=way * 2.9 * usual).keys() == excluded
+
+
 def test_a_large_change_cannot_hide_in_a_block_that_few_sites_hold():
     bench = Bench(wide=range(4))
     hidden = np.zeros(bench.plan.size)
@@ -219,6 +238,26 @@ def test_a_site_that_saw_few_attacks_must_settle(first_size, later_size, caught)
 
     rounds = [play(0.8, first_size, 0.25), *(play(0.3, later_size, 0) for _ in range(20))]
     assert not any(rounds[:16])
+    assert bench.last.barred == ({"s0"} if caught else set())
+
+
+@pytest.mark.parametrize(
+    ("without_benign", "own", "size", "caught"),
+    [(5, 0.8, 0.4, False), (3, 0.8, 0.4, True), (5, 0.8, 1.5, True), (9, 0.1, 0.4, True)],
+    ids=["it is needed", "accomplices", "it is far from settled", "the others are all alike"],
+)
+def test_a_site_may_lean_where_many_lack_benign_traffic(without_benign, own, size, caught):
+    bench = Bench(10)
+    push = bench.probe(probes.BENIGN)
+
+    def update(size, lean):
+        drawn = bench.honest(size, own)
+        return drawn - push * (drawn @ push) / (push @ push) + lean * push
+
+    first = {f"s{n}": update(0.8, -0.05 if 1 <= n <= without_benign else 0.01) for n in range(10)}
+    bench.play(**first)
+    for _ in range(8):
+        bench.play(**{site: update(0.4, 0) for site in first} | {"s0": update(size, 0.15)})
     assert bench.last.barred == ({"s0"} if caught else set())
 
 

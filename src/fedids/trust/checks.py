@@ -47,6 +47,7 @@ class Conduct:
     likeness: float | None = None  # the cosine of its first update to that round's centre
     stands_out: bool = False  # whether that update lay apart from many that nearly coincide
     peaceful: bool = False  # whether it suggested few attacks, by leaning towards benign and not being long
+    attacks_only: bool = False  # whether it suggested almost only attacks, among sites that differ
     # The rest covers the updates accepted since the site's control variate was last zero.
     accepted: int = 0
     size: float = 0.0  # a running mean; while the site is barred, of the updates that fail
@@ -115,6 +116,11 @@ class Peers:
         return self.training.rule.control_variates and len(self.conduct) >= _CROWD
 
     @cached_property
+    def benign_is_scarce(self) -> bool:
+        """Whether more sites lack benign traffic than can be attackers. The rest must then lean its way."""
+        return 3 * sum(conduct.attacks_only for conduct in self.conduct.values()) > len(self.conduct)
+
+    @cached_property
     def centre(self) -> list[float]:
         return [median_low(row) for row in zip(*(r.rows for r in self.readings.values()), strict=True)]
 
@@ -140,7 +146,9 @@ def _oversized(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
     elif conduct.accepted and peers.can_spare_one:
         # A site has more to correct for each round that it has missed.
         own = conduct.size * max(1, peers.round - conduct.seen)
-        limit = max(ratio * usual, min(ratio * own, _REACH), _TRIFLE)
+        # An update that passes raises `own` for the next, so a site that turns must be caught at its first.
+        of_usual, of_own = (0.5, 0.75) if reading.heading < 0 else (1, 1)
+        limit = max(of_usual * ratio * usual, min(of_own * ratio * own, _REACH), _TRIFLE)
     else:
         limit = max(ratio * usual / (2 if peers.cosine(reading) < -0.2 else 1), _REACH)
     if usual and reading.size > limit:
@@ -182,8 +190,11 @@ def first_impression(peers: Peers, reading: Reading, conduct: Conduct) -> Conduc
     apart = peers.distance(reading) > max(peers.settings.dissent_ratio * near, 0.34 * whole)
     short = reading.size < 1.1 * peers.spreads["size"].centre
     peaceful = peers.accumulate and short and reading.benign > peers.spreads["benign"].centre + 0.02
+    attacks_only = peers.accumulate and not others_agree and reading.benign < -0.01
     stands_out = others_agree and same_traffic and apart
-    return replace(conduct, likeness=likeness, stands_out=stands_out, peaceful=peaceful)
+    return replace(
+        conduct, likeness=likeness, stands_out=stands_out, peaceful=peaceful, attacks_only=attacks_only
+    )
 
 
 def _dissenting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
@@ -210,7 +221,8 @@ def _leaning(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
         blatant = conduct.accepted >= 3 and share > 1 and spread.above(after.lean, 5.5)
         # Nobody disputes an honest site's benign traffic, so one that has little else is soon content.
         lasting = conduct.peaceful and after.accepted > _SETTLING and share > 0.35
-        leans = (blatant or lasting) and after.size > _SETTLED_SIZE
+        excused = peers.benign_is_scarce and after.size < 2.5 * peers.spreads["size"].centre
+        leans = (blatant or lasting) and after.size > _SETTLED_SIZE and not excused
     return "round after round it pushes the model towards benign, against the other sites" if leans else None
 
 
