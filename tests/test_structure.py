@@ -9,7 +9,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/fedids"
 LAYERS = (
-    *("errors", "machine", "storage", "flows", "features", "models", "learning", "trust", "federation"),
+    *("errors", "text", "machine", "storage"),
+    *("flows", "features", "models", "learning", "trust", "federation"),
     *("detection", "intelligence", "deployment", "experiments", "reports", "api", "__init__", "console"),
     *("cli", "__main__"),
 )

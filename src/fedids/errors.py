@@ -17,8 +17,3 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"this needs the '{extra}' extra ({error.name} is not installed). "
             f"In the fedids checkout, run: pip install '.[{extra}]'"
         ) from error
-
-
-def printable(text: str) -> str:
-    """Text from a log, a file or another party must not steer a terminal, or forge a line."""
-    return "".join(character if character.isprintable() else "\ufffd" for character in text)

@@ -32,10 +32,23 @@ def test_convert_keeps_text_as_text(fedids, tmp_path):
     assert read_flows(tmp_path / "out.csv").table.equals(read_flows(tmp_path / "conn.log").table)
 
 
+def test_an_output_in_a_folder_of_inputs_is_neither_read_back_nor_written_over(fedids, tmp_path):
+    (tmp_path / "north.csv").write_text(KDD)
+    fedids("convert", tmp_path, "--out", tmp_path / "all.csv")
+    before = {path: path.read_text() for path in tmp_path.iterdir()}
+    for path in before:
+        assert "one of the inputs" in fedids("convert", tmp_path, "--out", path, status=2).stderr
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == before
+
+    (tmp_path / "all.csv").write_text("score,attack\n0.5,1\n")
+    fedids("convert", tmp_path, "--out", tmp_path / "all.csv")
+    assert (tmp_path / "all.csv").read_text() == before[tmp_path / "all.csv"]
+
+
 def test_a_failed_convert_loses_nothing(fedids, tmp_path):
     out = tmp_path / "out.csv"
     out.write_text(KDD)
-    assert "also an input" in fedids("convert", out, "--out", out, status=2).stderr
+    assert "one of the inputs" in fedids("convert", out, "--out", out, status=2).stderr
     assert (
         "missing: there is no such" in fedids("convert", tmp_path / "missing", "--out", out, status=2).stderr
     )

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from fedids.cli.outputs import check_output
 from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
-from fedids.errors import FedidsError
+from fedids.text import counted
 
 
 def convert(
@@ -23,9 +24,8 @@ def convert(
     from fedids.flows import ReadOptions, stream_flows
     from fedids.flows.writing import write_flows
 
-    if out.exists() and any(path and path.exists() and path.samefile(out) for path in [*paths, label_file]):
-        raise FedidsError(f"{out} is also an input. Give --out another name.")
+    check_output("--out", out, [*paths, label_file])
     options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
     tally = write_flows(stream_flows(paths, options), out)
     rejected = f" Rejected {tally.rejected:,} ({tally.describe_rejected()})." if tally.rejected else ""
-    print(f"Wrote {tally.rows:,} flow{'s' * (tally.rows != 1)} to {out}.{rejected}", file=sys.stderr)
+    print(f"Wrote {counted(tally.rows, 'flow')} to {out}.{rejected}", file=sys.stderr)

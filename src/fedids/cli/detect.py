@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedids.cli.outputs import check_output
 from fedids.cli.reading import DayFirst, Paths, Timezone
-from fedids.errors import FedidsError, printable
+from fedids.errors import FedidsError
+from fedids.text import counted, printable
 
 if TYPE_CHECKING:
     from fedids.detection.incidents import Incident
@@ -69,7 +71,8 @@ def detect(
 
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")
-    _refuse_overwriting(Path(to or "-"), [model, *paths], "--to")
+    if to:  # alerts are only appended, so they may lie in a folder of logs
+        check_output("--to", Path(to), [model, *(path for path in paths if not path.is_dir())])
     for_people = sys.stdout.isatty() and format is None and to is None
     destination = Destination(to or "-", ca_file, client_cert)
     options = ReadOptions(timezone=timezone, day_first=day_first)
@@ -109,7 +112,7 @@ def detect(
     )
     if status.waiting:
         fate = f"wait in {state}" if state else "were never delivered, and without --state they are not kept"
-        print(f"fedids: stopped; {_count(status.waiting, 'alert')} {fate}", file=sys.stderr)
+        print(f"fedids: stopped; {counted(status.waiting, 'alert')} {fate}", file=sys.stderr)
 
 
 def show_incidents(incidents: list["Incident"]) -> None:
@@ -140,23 +143,23 @@ def show_incidents(incidents: list["Incident"]) -> None:
 def _report(summary: "Summary", state: Path | None) -> None:
     tally, status = summary.tally, summary.status
     lines = [
-        f"{_count(len(summary.incidents), 'incident')} in {_count(tally.rows - summary.skipped, 'flow')}."
+        f"{counted(len(summary.incidents), 'incident')} in {counted(tally.rows - summary.skipped, 'flow')}."
     ]
     if summary.skipped:
         lines.append(
-            f"Skipped {_count(summary.skipped, 'flow')} that an earlier run with this state has read."
+            f"Skipped {counted(summary.skipped, 'flow')} that an earlier run with this state has read."
         )
     if summary.suppressed:
-        lines.append(f"Suppressed {_count(summary.suppressed, 'flagged flow')}.")
+        lines.append(f"Suppressed {counted(summary.suppressed, 'flagged flow')}.")
     if tally.rejected:
-        lines.append(f"Rejected {_count(tally.rejected, 'record')} ({tally.describe_rejected()}).")
+        lines.append(f"Rejected {counted(tally.rejected, 'record')} ({tally.describe_rejected()}).")
     lines += [problem for kind, problem in status.problems.items() if kind != "delivery"]
     if not status.calibrated:
         lines.append("The model is not calibrated for this site. See: fedids calibrate --help")
     print("\n".join(lines), file=sys.stderr)
     if summary.undelivered:
         advice = f"wait in {state} for the next run" if state else "were not sent. Run again, or use --state"
-        raise FedidsError(f"{summary.undelivered}. {_count(status.waiting, 'alert')} {advice}.")
+        raise FedidsError(f"{summary.undelivered}. {counted(status.waiting, 'alert')} {advice}.")
 
 
 def calibrate(
@@ -174,25 +177,14 @@ def calibrate(
     from fedids.flows import ReadOptions
     from fedids.models.file import load_model, save_model
 
-    _refuse_overwriting(out, paths, "--out")
-    if out.is_dir():
-        raise FedidsError(f"--out {out} is a folder. Name a file, such as {out / 'site.safetensors'}")
+    check_output("--out", out, paths)
     options = ReadOptions(timezone=timezone, day_first=day_first)
     calibrated = calibration.calibrate(load_model(model), paths, incidents_per_day, options)
     save_model(calibrated, out)
     found = calibration.Calibration.of(calibrated)
     assert found is not None
-    print(f"Calibrated on {_count(found.flows, 'flow')} over {24 * found.days:,.1f} hours. Wrote {out}")
+    print(f"Calibrated on {counted(found.flows, 'flow')} over {24 * found.days:,.1f} hours. Wrote {out}")
     for family, count in found.incidents.items():
-        print(f"  {family:<13} {_count(count, 'incident')} in these logs, {count / found.days:.1f} a day")
+        print(f"  {family:<13} {counted(count, 'incident')} in these logs, {count / found.days:.1f} a day")
     if found.days < 1:
         print("These logs cover less than a day. A week gives steadier thresholds.", file=sys.stderr)
-
-
-def _refuse_overwriting(output: Path, inputs: list[Path], option: str) -> None:
-    if output.is_file() and any(path.is_file() and path.samefile(output) for path in inputs):
-        raise FedidsError(f"{option} {output} is one of the inputs. Name another file.")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fedids.cli.detect import ModelFile
-from fedids.errors import FedidsError
+from fedids.cli.outputs import check_output
 
 
 def export(
@@ -20,7 +20,6 @@ def export(
     from fedids.models.onnx_export import export_onnx
 
     loaded, out = load_model(model), out or model.with_suffix(".onnx")
-    if out.exists() and (out.is_dir() or out.samefile(model)):
-        raise FedidsError(f"--out {out} is a folder or the model itself. Name a file such as model.onnx")
+    check_output("--out", out, [model])
     export_onnx(loaded, out)
     print(f"Wrote {out}")

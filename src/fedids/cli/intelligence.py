@@ -10,7 +10,9 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import FedidsError, printable
+from fedids.cli.outputs import check_output
+from fedids.errors import FedidsError
+from fedids.text import printable
 
 indicators = typer.Typer(help="The addresses that several sites have reported.", no_args_is_help=True)
 incidents = typer.Typer(
@@ -93,8 +95,8 @@ def export(
 
     if format.lower() not in EXPORTS:
         raise FedidsError(f"there is no format '{format}'. Choose from: {', '.join(EXPORTS)}")
-    if out and out.is_dir():
-        raise FedidsError(f"--out {out} is a folder. Name a file.")
+    if out:
+        check_output("--out", out)
     found = read_indicators(_state_of(folder))
     resolved = [one for one in found if one.address]
     text = EXPORTS[format.lower()](resolved, datetime.now(UTC))

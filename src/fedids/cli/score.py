@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from fedids.cli.detect import ModelFile
+from fedids.cli.outputs import check_output
 from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
-from fedids.errors import FedidsError
 
 
 def score(
@@ -27,10 +27,7 @@ def score(
     from fedids.models.scoring import reading_options
 
     loaded = load_model(model)
-    if out.is_dir() or (
-        out.exists() and any(path.exists() and path.samefile(out) for path in [model, *paths])
-    ):
-        raise FedidsError(f"{out} is a folder or one of the inputs. Give --out another name.")
+    check_output("--out", out, [model, *paths])
     options = reading_options(loaded, ReadOptions(label_column, timezone=timezone, day_first=day_first))
     rows, attacks = write_scores(score_rows(loaded, stream_flows(paths, options)), out)
     print(f"Wrote {rows:,} rows to {out}; {attacks:,} are flagged as attacks.", file=sys.stderr)

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import FedidsError, printable
+from fedids.errors import FedidsError
+from fedids.text import printable
 
 app = typer.Typer(help="Keep explained traffic from opening incidents, for a time.", no_args_is_help=True)
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
+from fedids.text import counted
+
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
 SEVERITIES = ("low", "medium", "high", "critical")
 
@@ -123,7 +125,7 @@ class Incident:
     @property
     def summary(self) -> str:
         """The title, the count and the reasons, as one paragraph."""
-        flows = f": {self.count:,} flow{'' if self.count == 1 else 's'}" if self.count else ""
+        flows = f": {counted(self.count, 'flow')}" if self.count else ""
         parts = [self.title + flows, *self.notes, *map(str, self.drivers)]
         return " ".join(part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts)
 

@@ -110,25 +110,31 @@ def _read_alerts(paths: list[str | Path]) -> AlertLabels:
 
 
 def flow_sources(path: str | Path) -> Iterator[Source]:
-    """The file itself, or those in a folder or archive that hold flows.
-
-    Tables of no known format count only where nothing else does: beside logs they are notes or labels.
-    """
+    """The file itself, or those in a folder or archive that hold flows."""
     with sources_of(path) as (sources, several):
-        if several:
-            formats = [_format_in(source) for source in sources]
-            known = [
-                s for s, name in zip(sources, formats, strict=True) if name not in (None, plain_table.NAME)
-            ]
-            tables = [source for source in sources if _TABLE_NAME.search(source.name)]
-            plain = [s for s, name in zip(sources, formats, strict=True) if name and s in tables]
-            sources = known or plain
-            if not sources:
-                raise FedidsError(f"{path}: none of its files is a flow log or a table.")
-            for source in tables:
-                if source not in sources:
-                    _log.warning("Passing over %s, which is in no known flow format.", source.name)
-        yield from sources
+        chosen = _with_flows(sources) if several else sources
+        if not chosen:
+            raise FedidsError(f"{path}: none of its files is a flow log or a table.")
+        for source in sources:
+            if _TABLE_NAME.search(source.name) and source not in chosen:
+                _log.warning("Passing over %s, which is in no known flow format.", source.name)
+        yield from chosen
+
+
+def is_read(file: Path, path: Path) -> bool:
+    """Whether `path` is the file, or a folder whose flows would come from it too."""
+    if not path.is_dir():
+        return path.is_file() and path.samefile(file)
+    with sources_of(path) as (sources, _):
+        same = [source for source in sources if source.path and source.path.samefile(file)]
+        return bool(same) and same[0] in _with_flows(sources)
+
+
+def _with_flows(sources: list[Source]) -> list[Source]:
+    """Tables of no known format count only where nothing else does: beside logs they are notes or labels."""
+    formats = [(source, _format_in(source)) for source in sources]
+    known = [source for source, name in formats if name not in (None, plain_table.NAME)]
+    return known or [source for source, name in formats if name and _TABLE_NAME.search(source.name)]
 
 
 def _format_in(source: Source) -> str | None:

@@ -5,7 +5,8 @@ from rich.text import Text
 
 from fedids.experiments.demo import Live
 from fedids.reports.summary import plain_table
-from fedids.reports.wording import MISSING, Metrics, counted, percent
+from fedids.reports.wording import MISSING, Metrics, percent
+from fedids.text import counted
 
 
 def print_gains(metrics: Metrics, console: Console) -> None:

@@ -3,11 +3,12 @@
 import jinja2
 
 from fedids.reports import wording
+from fedids.text import counted
 
 _FILTERS = (
     wording.whole,
     wording.capital,
-    wording.counted,
+    counted,
     wording.decimal,
     wording.in_family_order,
     wording.percent,

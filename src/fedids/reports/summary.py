@@ -7,7 +7,8 @@ from rich.text import Text
 
 from fedids.reports import rounds
 from fedids.reports.sites import kinds_at, site_results, worst_off
-from fedids.reports.wording import MISSING, Metrics, counted, decimal, kinds_in, percent, sentence
+from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
+from fedids.text import counted
 
 _MOST_SITES = 12
 

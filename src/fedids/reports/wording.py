@@ -46,10 +46,6 @@ def whole(value: float | None) -> str:
     return decimal(value, 0)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def size(byte_count: float | None) -> str:
     if byte_count is None:
         return MISSING

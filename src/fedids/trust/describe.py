@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, assert_never
 
-from fedids.errors import printable
+from fedids.text import counted, printable
 from fedids.trust import entries
 from fedids.trust.audit import Audit
 from fedids.trust.contracts import read_entry
@@ -49,7 +49,7 @@ def listing(ledger: Path) -> Iterator[dict[str, Any]]:
 def describe_audit(audit: Audit) -> str:
     chain = audit.chain
     lines = [
-        f"The ledger is sound: {_count(chain.size, 'block')}, each signed by at least "
+        f"The ledger is sound: {counted(chain.size, 'block')}, each signed by at least "
         f"{chain.charter.quorum} of {len(chain.charter.keepers)} keepers and true to its contract.",
         f"Federation: {chain.charter.id}",
     ]
@@ -79,11 +79,11 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
             privacy = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
             return (
                 f"Training {head.training} opened{' from an earlier model' if entry.earlier else ''} with "
-                f"{_count(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
-                f"up to {_count(settings.rounds, 'round')}, {privacy}"
+                f"{counted(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
+                f"up to {counted(settings.rounds, 'round')}, {privacy}"
             )
         case entries.Commitments():
-            return f"{_round(head.round)}: {_count(len(entry.uploads), 'site')} committed"
+            return f"{_round(head.round)}: {counted(len(entry.uploads), 'site')} committed"
         case entries.Closing():
             spent = f"; epsilon spent {max(outcome.spent.values()):.3f}" if outcome.spent else ""
             ended = _ENDINGS[head.stop or "rounds"]
@@ -110,10 +110,6 @@ def _round(number: int) -> str:
     return f"Round {number}" if number else "Statistics"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _names(names: Collection[str], noun: str) -> str:
     listed = f" ({', '.join(sorted(names))})" if 0 < len(names) <= 10 else ""
-    return _count(len(names), noun) + listed
+    return counted(len(names), noun) + listed

@@ -2,7 +2,7 @@
 
 from fedids.detection.alerts import fields
 from fedids.detection.incidents import Incident
-from fedids.errors import printable
+from fedids.text import printable
 
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})

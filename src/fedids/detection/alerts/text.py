@@ -1,7 +1,7 @@
 """A line for people."""
 
 from fedids.detection.incidents import Incident
-from fedids.errors import printable
+from fedids.text import printable
 
 
 def render(incident: Incident) -> str:
