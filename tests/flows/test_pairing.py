@@ -98,3 +98,11 @@ def test_score_gives_each_record_its_connections_verdict_in_its_own_place(tmp_pa
     with mock.patch.object(pairing, "RECORDS_APART", reach):
         scores = pl.concat(score_rows(model, stream_flows([tmp_path / "flows.csv"] * 2)))
     assert scores["attack"].to_list() == [1, 0, None, 1, 0, 1, None] * 2
+
+
+def test_a_summary_that_a_spreadsheet_padded_is_dropped_but_no_flow_with_an_odd_source(tmp_path):
+    width = len(nfdump_record())
+    summary = ["flows,bytes,packets,avg_bps,avg_pps,avg_bpp", "2,1800,12,9600,8,150"]
+    padded = "".join(row + ",0" * (width - 1 - row.count(",")) + "\n" for row in summary)
+    flows = read(tmp_path, table(nfdump_record(), nfdump_record(sa="gateway")) + padded)
+    assert (flows.table["src_ip"].to_list(), flows.tally.rejected) == ([CLIENT, "gateway"], 0)

@@ -58,7 +58,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     ]
     return {
         # The closing summary, where a spreadsheet has moved its cells.
-        "ignore": ~end_point("src", "sa").str.contains("[.:]"),
+        "ignore": ~(end_point("src", "sa") + end_point("dst", "da")).str.contains("[.:]"),
         "start": start,
         "duration": number(length) if header.has(length) else (end - start).dt.total_microseconds() / 1e6,
         "src_ip": end_point("src", "sa"),
