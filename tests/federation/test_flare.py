@@ -1,6 +1,7 @@
 """Whom a real FLARE server and its clients turn away. The tests share one network and run in order."""
 
 import json
+import re
 import socket
 import ssl
 import subprocess
@@ -118,7 +119,8 @@ def test_a_job_cannot_be_submitted_even_with_an_administrators_certificate(netwo
         done = subprocess.run(
             [sys.executable, "-c", SUBMIT, kit], capture_output=True, text=True, check=False
         )
-        assert "refused: FLCommunicationError" in done.stdout, done.stdout + done.stderr
+        # Which of the two the client raises depends on when it notices the closed connection.
+        assert re.search("refused: (FLCommunicationError|NoConnection)", done.stdout), done
         log = (network.folder / "coordinator/flare/flare.log").read_text()
         return "only connect through an admin listener" in log
 
