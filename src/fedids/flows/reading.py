@@ -115,8 +115,9 @@ def flow_sources(path: str | Path) -> Iterator[Source]:
         chosen = _with_flows(sources) if several else sources
         if not chosen:
             raise FedidsError(f"{path}: none of its files is a flow log or a table.")
+        kept = set(chosen)
         for source in sources:
-            if _TABLE_NAME.search(source.name) and source not in chosen:
+            if _TABLE_NAME.search(source.name) and source not in kept:
                 _log.warning("Passing over %s, which is in no known flow format.", source.name)
         yield from chosen
 
