@@ -8,11 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedids.experiments.config import make_config
-from fedids.experiments.datasets import find_data_set
-from fedids.experiments.scenario import load_scenario
+from fedids.datasets.catalogue import find_data_set
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
+from fedids.simulation.config import make_config
+from fedids.simulation.scenario import load_scenario
 
 DATA = Path(os.environ.get("FEDIDS_DATA", Path(__file__).resolve().parents[2] / "shared/data"))
 FEDIDS = [sys.executable, "-m", "fedids"]

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from fedids.models.file import save_model
 from tests.detection.crashes import survive
-from tests.detection.receivers import Rsyslog
 from tests.detection.support import rule_model
+from tests.outputs.receivers import Rsyslog
 
 
 def main(kills=100):

@@ -16,8 +16,8 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.common import files, table, three_sites
-from fedids.experiments.config import make_config
-from fedids.experiments.simulate import simulate
+from fedids.simulation.config import make_config
+from fedids.simulation.simulate import simulate
 
 POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
 KINDS = ("local", "federated", "personalised", "centralised")

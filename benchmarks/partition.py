@@ -15,10 +15,10 @@ from pathlib import Path
 
 from fedids.deployment.folders import COORDINATOR, role_of
 from fedids.deployment.model_store import ModelStore
-from fedids.experiments.cluster import FEDIDS, KEEPERS, Cluster, set_up
-from fedids.experiments.traffic import write_labelled_logs
 from fedids.federation.history import read_rounds
-from fedids.trust import audit
+from fedids.ledger import audit
+from fedids.simulation.cluster import FEDIDS, KEEPERS, Cluster, set_up
+from fedids.simulation.traffic import write_labelled_logs
 
 SITES = ("north", "east", "south", "west")
 PARTIES = (*KEEPERS, *SITES)

@@ -20,14 +20,14 @@ from pathlib import Path
 from statistics import fmean
 
 from benchmarks.common import files, table
-from fedids.experiments import backdoor
-from fedids.experiments.attackers import ATTACKS, Attack, choose, corrupt
-from fedids.experiments.config import make_config
-from fedids.experiments.scenario import family_counts, load_scenario
-from fedids.experiments.testing import outcomes_on
 from fedids.federation.embedded import federate
 from fedids.learning.local import LocalLearner
-from fedids.trust.charter import Rules
+from fedids.ledger.charter import Rules
+from fedids.simulation import backdoor
+from fedids.simulation.attackers import ATTACKS, Attack, choose, corrupt
+from fedids.simulation.config import make_config
+from fedids.simulation.scenario import family_counts, load_scenario
+from fedids.simulation.testing import outcomes_on
 
 POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
 SETTINGS = list(product(POOLS, ("iid", "label")))

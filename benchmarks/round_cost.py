@@ -10,12 +10,12 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from fedids.experiments.cluster import Cluster, set_up
-from fedids.experiments.flower_network import run_on_flower
-from fedids.experiments.processes import Processes
-from fedids.experiments.traffic import write_labelled_logs
 from fedids.federation.history import read_rounds
 from fedids.models.file import load_model
+from fedids.simulation.cluster import Cluster, set_up
+from fedids.simulation.flower_network import run_on_flower
+from fedids.simulation.processes import Processes
+from fedids.simulation.traffic import write_labelled_logs
 
 SITES = 10
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.experiments.test_simulate import frame
+from tests.simulation.test_simulate import frame
 
 
 @pytest.mark.parametrize("name", ["train_and_score.py", "own_strategy.py"])

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import fedids
-from fedids.experiments.config import make_config
+from fedids.simulation.config import make_config
 
 RUN = Path(__file__).parent / "stored/run-1"
 

@@ -9,11 +9,16 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/fedids"
 LAYERS = (
-    *("errors", "text", "machine", "storage"),
-    *("flows", "features", "models", "learning", "trust", "federation"),
-    *("detection", "intelligence", "deployment", "experiments", "reports", "api", "__init__", "console"),
-    *("cli", "__main__"),
+    *("core", "flows", "features", "models", "learning", "secagg", "defence", "ledger", "federation"),
+    # `detection.run` is the documented entry that joins detection to its outputs.
+    *("detection", "outputs", "detection.run", "intelligence", "deployment", "datasets", "simulation"),
+    *("reports", "api", "__init__", "console", "cli", "__main__"),
 )
+
+
+def layer(module):
+    parts = module.split(".")
+    return LAYERS.index(".".join(parts[:2]) if ".".join(parts[:2]) in LAYERS else parts[0])
 
 
 def imports(path):
@@ -30,8 +35,7 @@ def test_a_package_imports_only_those_below_it():
         for path in SOURCE.rglob("*.py")
         for name in imports(path)
         if name.startswith("fedids.")
-        and LAYERS.index(name.split(".")[1])
-        > LAYERS.index(path.relative_to(SOURCE).parts[0].removesuffix(".py"))
+        and layer(name.removeprefix("fedids.")) > layer(".".join(path.relative_to(SOURCE).parts))
     ]
     assert upward == []
 

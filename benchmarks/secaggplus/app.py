@@ -14,7 +14,7 @@ from flwr.server.strategy import FedAvg
 from flwr.server.workflow import DefaultWorkflow, SecAggPlusWorkflow
 from flwr.serverapp import ServerApp
 
-from fedids.storage import write_file
+from fedids.core.storage import write_file
 
 STEP = 0.1
 

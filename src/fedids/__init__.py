@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 if TYPE_CHECKING:
     from fedids.api import evaluate, load, reproduce, score, train

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows import Flows, ReadOptions, frame_flows, stream_flows
 from fedids.models.evaluation import evaluate_flows, score_rows
 from fedids.models.file import load_model as load
@@ -14,8 +14,8 @@ from fedids.models.model import Model
 from fedids.models.scoring import reading_options
 
 if TYPE_CHECKING:
-    from fedids.experiments.config import Config
-    from fedids.experiments.simulate import Progress, Run
+    from fedids.simulation.config import Config
+    from fedids.simulation.simulate import Progress, Run
 
 __all__ = ["evaluate", "load", "reproduce", "score", "train"]
 
@@ -35,9 +35,9 @@ def train(
     Either `sites` maps each site's name to its flows, or `data` is dealt out to that number of `sites`.
     Other keywords are settings, such as `rounds=20` or `partition="label"`, on top of the `config` file.
     """
-    from fedids.experiments.config import Config, make_config
-    from fedids.experiments.simulate import simulate
     from fedids.reports.run_report import write_report
+    from fedids.simulation.config import Config, make_config
+    from fedids.simulation.simulate import simulate
 
     sources: dict[str | None, Any] = {} if data is None else {None: data}
     if isinstance(sites, Mapping):
@@ -70,8 +70,8 @@ def reproduce(
     progress: "Progress" = lambda step: None,
 ) -> dict[str, Any]:
     """Run a paper's experiments into the folder `out`, as `fedids reproduce` does, and return the tables."""
-    from fedids.experiments.papers import PAPERS, study
     from fedids.reports.reproduction import write_reproduction
+    from fedids.simulation.papers import PAPERS, study
 
     if paper not in PAPERS:
         raise FedidsError(f"there is no paper {paper!r}; choose from {', '.join(PAPERS)}")

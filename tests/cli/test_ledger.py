@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import digest
 from fedids.federation.embedded import federate
+from fedids.ledger import audit, entries
 from fedids.models.file import load_model, save_model
-from fedids.trust import audit, entries
-from fedids.trust.records import digest
 from tests.federation.rig import UNSCREENED, begin, finish_round
 from tests.federation.toy import toys, training
 

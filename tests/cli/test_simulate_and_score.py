@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import accuracy_score
 
-from tests.experiments.test_simulate import frame
+from tests.simulation.test_simulate import frame
 
 # A test runner in the background ignores Ctrl-C, and so would its children.
 INTERRUPTIBLE = """import signal, fedids.cli.main

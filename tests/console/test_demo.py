@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
-from fedids.experiments.demo import prepare
-from fedids.experiments.traffic import REGIONS, SCANNER
+from fedids.simulation.demo import prepare
+from fedids.simulation.traffic import REGIONS, SCANNER
 from tests.console.command import serving
 
 # As on a plain install, without extras and without a network.

@@ -4,14 +4,15 @@ import json
 
 import numpy as np
 
-from fedids.experiments.cluster import KEEPERS
-from fedids.experiments.config import make_config
-from fedids.experiments.simulate import simulate
+from fedids.core.records import split
 from fedids.federation.history import read_rounds
 from fedids.learning.memory import Memory
+from fedids.ledger import audit
 from fedids.models.file import load_model
-from fedids.trust import audit, ring
-from fedids.trust.records import split
+from fedids.secagg import ring
+from fedids.simulation.cluster import KEEPERS
+from fedids.simulation.config import make_config
+from fedids.simulation.simulate import simulate
 
 
 def edit(path, *replacements):

@@ -7,9 +7,9 @@ import shutil
 from collections import Counter
 
 from fedids.deployment.timetable import request_training
-from fedids.experiments.cluster import Cluster, set_up
-from fedids.experiments.traffic import write_labelled_logs
 from fedids.federation.history import read_rounds
+from fedids.simulation.cluster import Cluster, set_up
+from fedids.simulation.traffic import write_labelled_logs
 from tests.deployment import checks
 from tests.deployment.trapped import PROGRAM, ROUND, finish_despite_kills, set_traps
 

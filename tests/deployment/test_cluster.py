@@ -10,20 +10,20 @@ import numpy as np
 import polars as pl
 import pytest
 
+from fedids.core.records import digest
 from fedids.deployment import membership
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.papers import foundation_of
 from fedids.deployment.parties import DeployedParty
-from fedids.experiments.cluster import KEEPERS
-from fedids.experiments.traffic import SCANNER
 from fedids.federation.history import read_rounds
 from fedids.federation.messages import Announce, Declined, Message
 from fedids.flows import read_flows
 from fedids.intelligence.messages import Sightings
 from fedids.models.file import load_model
-from fedids.trust.identity import Identity
-from fedids.trust.records import digest
-from fedids.trust.signed import Signed
+from fedids.secagg.identity import Identity
+from fedids.secagg.signed import Signed
+from fedids.simulation.cluster import KEEPERS
+from fedids.simulation.traffic import SCANNER
 from tests.deployment.checks import (
     assert_budget_is_recorded,
     assert_model_is_simulates,

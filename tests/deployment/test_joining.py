@@ -7,13 +7,13 @@ from datetime import timedelta
 
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.deployment import certificates, membership
 from fedids.deployment.folders import init
 from fedids.deployment.joining import accept_welcome, request_to_join
 from fedids.deployment.papers import foundation_of
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.status import read_status
-from fedids.errors import FedidsError
 from tests.deployment.checks import edit
 
 KEEPERS, SITES = ("core", "edge", "cable"), ("north", "east", "south")

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
-from fedids.errors import FedidsError
 from fedids.features.inputs import Feature
 from fedids.learning.plan import Offer, make_plan
 from fedids.learning.settings import Training

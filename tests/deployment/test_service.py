@@ -9,20 +9,20 @@ from pathlib import Path
 
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.deployment.coordinating import DeployedCoordinator
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.status import describe, read_status
 from fedids.deployment.timetable import request_training
 from fedids.detection.run import detect
-from fedids.errors import FedidsError
-from fedids.experiments import traffic
-from fedids.experiments.cluster import KEEPERS, set_up
 from fedids.federation.history import read_rounds
 from fedids.federation.inprocess import InProcess
 from fedids.federation.messages import kind_of
 from fedids.intelligence.verdicts import give_verdict
-from fedids.trust import audit
+from fedids.ledger import audit
+from fedids.simulation import traffic
+from fedids.simulation.cluster import KEEPERS, set_up
 from tests.deployment.checks import edit
 from tests.detection.support import rule_model
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.deployment.joining import party_settings
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.papers import Consent, Request, read_paper
 from fedids.deployment.settings import FederationSettings, read_settings
 from fedids.deployment.status import read_status
 from fedids.deployment.timetable import Wish
-from fedids.errors import FedidsError
-from fedids.trust.entries import Approval
+from fedids.ledger.entries import Approval
 from tests.deployment.checks import edit
 
 STORED = Path(__file__).parents[1] / "stored/federation-1"

@@ -12,8 +12,8 @@ from fedids.detection import flagging, store
 from fedids.detection.calibration import calibrate
 from fedids.detection.run import detect
 from fedids.detection.suppressions import Suppression
-from fedids.experiments import traffic
 from fedids.models.file import load_model, save_model
+from fedids.simulation import traffic
 
 STORED = Path(__file__).parents[1] / "stored"
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.detection.calibration import Calibration, calibrate, incidents_per_day
 from fedids.detection.run import detect
-from fedids.errors import FedidsError
 from fedids.models.file import load_model, save_model
 from tests.detection.support import HOUR, chat, flow, ordinary, scan, write_log
 

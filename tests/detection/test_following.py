@@ -12,15 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
+from fedids.core.errors import FedidsError
 from fedids.detection.following import Feed
 from fedids.detection.run import detect
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
 from fedids.flows import ReadOptions, read_flows
 from fedids.models.file import save_model
 from tests.detection.crashes import Sensor, survive
-from tests.detection.receivers import http_receiver
 from tests.detection.support import FIELDS, HEADER, alerts_in, chat, detecting, flow, until
+from tests.outputs.receivers import http_receiver
 
 
 class Reader:

@@ -10,12 +10,12 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.detection.calibration import incidents_per_day
 from fedids.detection.detector import Detector
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.detection.suppressions import Suppression
-from fedids.errors import FedidsError
 from fedids.flows import read_flows
 from tests.detection.support import DAY, HEADER, HOUR, alerts_in, chat, flow, ordinary, scan, write_log
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import polars as pl
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.detection.calibration import Calibration
 from fedids.detection.detector import Detector
 from fedids.detection.health import Health, Status
 from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.detection.suppressions import Suppression
-from fedids.errors import FedidsError
 from fedids.models.file import load_model
 
 STORED = Path(__file__).parents[1] / "stored"

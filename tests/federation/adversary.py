@@ -14,16 +14,17 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
+from fedids.core import records
 from fedids.federation import messages
 from fedids.federation.council import Stalled
 from fedids.federation.embedded import COORDINATOR, KEEPERS, federate
 from fedids.federation.messages import Message, Shares
 from fedids.learning.learner import Update
 from fedids.learning.state import State
-from fedids.trust import masks, records, ring
-from fedids.trust.entries import Commitments, Upload
-from fedids.trust.identity import Identity
-from fedids.trust.sketches import joint_key
+from fedids.ledger.entries import Commitments, Upload
+from fedids.secagg import masks, ring
+from fedids.secagg.identity import Identity
+from fedids.secagg.sketches import joint_key
 from tests.federation.rig import UNSCREENED, meddle
 from tests.federation.toy import Toy
 

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedids.deployment import certificates
-from fedids.experiments.flower_network import run_on_flower
-from fedids.experiments.processes import Processes, free_port
 from fedids.federation import flare
 from fedids.federation.inprocess import InProcess
+from fedids.simulation.flower_network import run_on_flower
+from fedids.simulation.processes import Processes, free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = ("north", "south")

@@ -4,8 +4,8 @@ import numpy as np
 
 from fedids.federation.history import RoundRecord
 from fedids.federation.messages import Declined, Message, kind_of, peek, reply
-from fedids.trust import ring
-from fedids.trust.charter import Rules, Schedule
+from fedids.ledger.charter import Rules, Schedule
+from fedids.secagg import ring
 from tests.federation.toy import training
 
 # Masks, keepers and the range check, without the verdicts of the defence, which vary with the projection.

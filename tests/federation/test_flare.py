@@ -10,10 +10,10 @@ import sys
 import psutil
 import pytest
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.deployment.certificates import credentials_of, issue, signing_request
-from fedids.errors import FedidsError
 from fedids.federation import flare
-from fedids.storage import write_file
 from tests.federation.ends import on_flare, provision
 
 SUBMIT = """

@@ -2,17 +2,17 @@
 
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import digest
 from fedids.federation import messages
 from fedids.federation.council import Stalled
 from fedids.federation.embedded import federate
 from fedids.federation.keeper import Keeper
 from fedids.federation.site import Site
-from fedids.trust import entries
-from fedids.trust.audit import verify
-from fedids.trust.charter import Schedule
-from fedids.trust.identity import Identity
-from fedids.trust.records import digest
+from fedids.ledger import entries
+from fedids.ledger.audit import verify
+from fedids.ledger.charter import Schedule
+from fedids.secagg.identity import Identity
 from tests.federation.rig import UNSCREENED, begin, finish_round, rewrite, silence, weights_of
 from tests.federation.toy import Toy, toys, training
 

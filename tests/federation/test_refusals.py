@@ -7,15 +7,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedids.core.records import Record, digest, join
 from fedids.federation import messages
 from fedids.federation.council import Stalled
 from fedids.federation.messages import Message, kind_of
-from fedids.trust import entries, masks, ring, round_contracts
-from fedids.trust.audit import verify
-from fedids.trust.entries import Commitments, Offered, Upload
-from fedids.trust.identity import Identity
-from fedids.trust.records import Record, digest, join
-from fedids.trust.signed import Signed
+from fedids.ledger import entries, round_contracts
+from fedids.ledger.audit import verify
+from fedids.ledger.entries import Commitments, Offered, Upload
+from fedids.secagg import masks, ring
+from fedids.secagg.identity import Identity
+from fedids.secagg.signed import Signed
 from tests.federation.adversary import HONEST, OTHERS, VICTIM, Adversary
 from tests.federation.rig import assert_moved_by, begin, finish_round, meddle, reason_of, rewrite, weights_of
 

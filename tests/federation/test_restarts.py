@@ -2,14 +2,14 @@
 
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.embedded import federate
 from fedids.federation.messages import kind_of, peek
 from fedids.federation.policy import Policy
 from fedids.federation.site import Site
-from fedids.trust.audit import verify
-from fedids.trust.charter import Rules, Schedule
-from fedids.trust.entries import Upload
+from fedids.ledger.audit import verify
+from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.entries import Upload
 from tests.federation.rig import UNSCREENED, begin, finish_round, meddle, rewrite, silence
 from tests.federation.toy import Toy, toys, training
 

@@ -3,13 +3,13 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.embedded import federate
 from fedids.federation.inprocess import Conditions
 from fedids.learning.rounds import start
-from fedids.trust import ring
-from fedids.trust.audit import verify
-from fedids.trust.charter import Rules, Schedule
+from fedids.ledger.audit import verify
+from fedids.ledger.charter import Rules, Schedule
+from fedids.secagg import ring
 from tests.federation.rig import UNSCREENED, assert_moved_by, begin, finish_round, silence, weights_of
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training
 

@@ -11,11 +11,12 @@ from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Message
 from fedids.federation.site import Site
 from fedids.learning.state import State
-from fedids.trust import entries, ring, weights
-from fedids.trust.chain import Chain
-from fedids.trust.charter import Rules, Schedule
-from fedids.trust.identity import Identity
-from fedids.trust.layout import Layout
+from fedids.ledger import entries, weights
+from fedids.ledger.chain import Chain
+from fedids.ledger.charter import Rules, Schedule
+from fedids.secagg import ring
+from fedids.secagg.identity import Identity
+from fedids.secagg.layout import Layout
 from tests.federation.adversary import CORRUPT, HONEST, OTHERS, VICTIM, Adversary, Secretive
 from tests.federation.rig import begin, finish_round, meddle, weights_of
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.flower import FlowerTransport
 from tests.federation.ends import in_process, meet, on_flare, on_flower
 

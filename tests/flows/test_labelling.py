@@ -1,6 +1,6 @@
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions
 from tests.flows.samples import CLIENT, EPOCH, KDD, SERVER, eve_flow, json_lines, read, zeek
 

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.inventory import take_inventory
 from fedids.flows import read_flows, stream_flows
 

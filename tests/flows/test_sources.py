@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows import read_flows, sources, stream_flows
 from tests.flows.samples import CIC, KDD, json_lines, read, zeek
 

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows, open_parser
 from fedids.flows.times import parse_times
 from tests.flows.samples import CIC, KDD, SAMPLES, ZEEK_FIELDS, eve_flow, json_lines, line, read

@@ -4,8 +4,8 @@ import time
 import pytest
 
 from fedids.cli.main import app
+from fedids.core.errors import FedidsError
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
 from tests.intelligence.support import SCANNER, incident
 
 

@@ -12,7 +12,7 @@ from fedids.intelligence.files import load
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.reporter import KEY_FILE, Sharing
 from fedids.intelligence.verdicts import give_verdict
-from fedids.trust.entries import approve
+from fedids.ledger.entries import approve
 from tests.intelligence.support import DAY, HOUR, NOON, SCANNER, SITES, files_in, incident, spellings
 
 

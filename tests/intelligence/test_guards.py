@@ -5,6 +5,7 @@ from ipaddress import ip_address
 
 import pytest
 
+from fedids.core.records import digest
 from fedids.federation.messages import Done
 from fedids.intelligence import messages
 from fedids.intelligence.addresses import token_of
@@ -25,10 +26,9 @@ from fedids.intelligence.messages import (
     Witness,
     hour_of,
 )
-from fedids.trust.entries import approve
-from fedids.trust.identity import Identity
-from fedids.trust.records import digest
-from fedids.trust.signed import Signed
+from fedids.ledger.entries import approve
+from fedids.secagg.identity import Identity
+from fedids.secagg.signed import Signed
 from tests.federation.toy import Toy, training
 from tests.intelligence.support import HOUR, NOON, SCANNER, SITES, incident, world_in
 

@@ -6,7 +6,6 @@ import polars as pl
 import pytest
 
 from fedids.detection.run import detect
-from fedids.experiments.traffic import SCANNER, write_live_logs
 from fedids.federation.inprocess import InProcess
 from fedids.federation.messages import kind_of
 from fedids.flows import read_flows
@@ -15,6 +14,7 @@ from fedids.intelligence.embedded import exchange_in_process
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.reporter import Sharing
 from fedids.intelligence.watchlist import Watchlist
+from fedids.simulation.traffic import SCANNER, write_live_logs
 from tests.detection.support import rule_model
 from tests.intelligence.support import SITES, files_in, leaked
 

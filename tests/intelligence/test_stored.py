@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.intelligence import hub, reporter
 from fedids.intelligence.campaigns import Campaigns, read_campaigns
 from fedids.intelligence.files import load

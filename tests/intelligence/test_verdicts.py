@@ -4,20 +4,20 @@ import numpy as np
 import polars as pl
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.deployment.settings import Data
 from fedids.deployment.site_rows import LogLearner
 from fedids.detection.run import detect
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
-from fedids.experiments.traffic import START, Episode, site_traffic, write_conn_log, write_labelled_logs
-from fedids.experiments.traffic_shapes import connections
 from fedids.features.context import HostContext
 from fedids.federation.embedded import federate
 from fedids.flows import read_flows
 from fedids.intelligence.verdicts import LABELLED_FOLDER, give_verdict, with_verdicts
 from fedids.learning.personalise import personalise
 from fedids.learning.settings import Training
-from fedids.trust.charter import Schedule
+from fedids.ledger.charter import Schedule
+from fedids.simulation.traffic import START, Episode, site_traffic, write_conn_log, write_labelled_logs
+from fedids.simulation.traffic_shapes import connections
 from tests.detection.support import chat, ordinary, rule_model, scan, write_log
 
 INVENTORY = "10.1.0.200"

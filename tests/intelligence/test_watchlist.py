@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
+from fedids.core.errors import FedidsError
 from fedids.detection.run import detect
-from fedids.errors import FedidsError
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, read_allowlist
 from fedids.intelligence.indicators import INDICATORS_FILE
 from fedids.intelligence.reporter import Sharing

@@ -4,14 +4,14 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fedids.experiments import backdoor
-from fedids.experiments.attackers import Attack, corrupt
 from fedids.features.inputs import encode, spans
 from fedids.flows import Flows, Tally
 from fedids.learning.batches import shuffled
 from fedids.learning.padding import PaddedAttacks
 from fedids.learning.statistics import LOG_SCALE
 from fedids.models.model import Predictor
+from fedids.simulation import backdoor
+from fedids.simulation.attackers import Attack, corrupt
 from tests.learning.tables import accuracy, play, prepare, table
 
 PADDED = ("duration", "src_bytes")

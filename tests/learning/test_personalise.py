@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.learning import alone
 from fedids.learning.personalise import personalise, sign_test
 from tests.learning.tables import accuracy, prepare, skewed, table, trained

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.learning import statistics
 from fedids.learning.splits import hold_out
 from tests.learning.tables import prepare, skewed, table

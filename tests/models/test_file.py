@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.models.file import load_model, save_model
 from fedids.models.networks import Architecture
 from tests.learning.tables import prepare, skewed

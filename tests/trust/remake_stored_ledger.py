@@ -9,8 +9,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from fedids.experiments.traffic import write_labelled_logs
-from fedids.trust.records import FORMAT_VERSION
+from fedids.core.records import FORMAT_VERSION
+from fedids.simulation.traffic import write_labelled_logs
 
 OPTIONS = "--rounds 4 --no-baselines --set training.hidden=[8] --set training.personalisation=off"
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from fedids.defence.screening import Screening, screen
 from fedids.learning.learner import Update
-from fedids.trust import ring
-from fedids.trust.layout import Layout
-from fedids.trust.screening import Screening, screen
+from fedids.secagg import ring
+from fedids.secagg.layout import Layout
 
 
 class Screener:

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedids.trust import ring, sketches, weights
-from fedids.trust.charter import Rules, Schedule
-from fedids.trust.records import Refused
+from fedids.core.records import Refused
+from fedids.ledger import weights
+from fedids.ledger.charter import Rules, Schedule
+from fedids.secagg import ring, sketches
 
 MODULUS = 2**48
 

@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from fedids.errors import FedidsError
-from fedids.trust import masks, ring
-from fedids.trust.entries import Spent
-from fedids.trust.identity import KEY_FILE, Identity
-from fedids.trust.notes import Checkpoint
-from fedids.trust.records import Refused
-from fedids.trust.signed import Signed
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
+from fedids.ledger.entries import Spent
+from fedids.ledger.notes import Checkpoint
+from fedids.secagg import masks, ring
+from fedids.secagg.identity import KEY_FILE, Identity
+from fedids.secagg.signed import Signed
 
 FEDERATION = "f" * 64
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from fedids.trust import merkle
-from fedids.trust.records import Refused
+from fedids.core.records import Refused
+from fedids.ledger import merkle
 
 LEAVES = [str(number).encode() for number in range(33)]
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from fedids.errors import FedidsError
-from fedids.trust.charter import Rules
-from fedids.trust.robust import RULES
+from fedids.core.errors import FedidsError
+from fedids.defence.robust import RULES
+from fedids.ledger.charter import Rules
 
 
 def by_flower(name, updates, attackers):

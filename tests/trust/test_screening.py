@@ -12,8 +12,8 @@ import pytest
 
 from fedids.learning.plan import Offer, make_plan
 from fedids.learning.rounds import start
-from fedids.trust import probes
-from fedids.trust.readings import read
+from fedids.secagg import probes
+from fedids.secagg.readings import read
 from tests.federation.toy import COMMON, EXTRA, training
 from tests.trust.screener import Screener
 

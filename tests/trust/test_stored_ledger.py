@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.history import read_rounds
-from fedids.trust.audit import verify
-from fedids.trust.describe import listing
+from fedids.ledger.audit import verify
+from fedids.ledger.describe import listing
 
 STORED = Path(__file__).parents[1] / "stored/ledger-1"
 

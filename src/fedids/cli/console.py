@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import import_extra
+from fedids.core.errors import import_extra
 
 
 def console(

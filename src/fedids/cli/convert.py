@@ -8,7 +8,7 @@ import typer
 
 from fedids.cli.outputs import check_output
 from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
-from fedids.text import counted
+from fedids.core.text import counted
 
 
 def convert(

@@ -17,7 +17,7 @@ DataDir = Annotated[
 @app.command("list")
 def list_(data_dir: DataDir = None) -> None:
     """Show the data sets, their terms, and which are here."""
-    from fedids.experiments.datasets import DATA_SETS, cache_folder, look_for
+    from fedids.datasets.catalogue import DATA_SETS, cache_folder, look_for
 
     for name, data_set in DATA_SETS.items():
         if found := look_for(name, data_dir):
@@ -45,7 +45,7 @@ def get(
     from rich.console import Console
     from rich.progress import DownloadColumn, Progress
 
-    from fedids.experiments.datasets import data_set_named, download
+    from fedids.datasets.catalogue import data_set_named, download
 
     data_set = data_set_named(name)
     print(f"{data_set.summary}\n{_credit(data_set.name)}", file=sys.stderr)
@@ -60,7 +60,7 @@ def get(
 
 
 def _credit(name: str) -> str:
-    from fedids.experiments.datasets import DATA_SETS
+    from fedids.datasets.catalogue import DATA_SETS
 
     data_set = DATA_SETS[name]
     return f"  Terms: {data_set.terms}. Confirm them at {data_set.page}\n  Cite: {data_set.citation}"

@@ -23,9 +23,9 @@ def demo(
     """See it all work in a minute, on synthetic traffic: training, incidents and a campaign."""
     from rich.console import Console
 
-    from fedids.experiments.demo import go_live, prepare, unused_folder
     from fedids.reports.demo_story import print_gains, print_live
     from fedids.reports.summary import print_summary
+    from fedids.simulation.demo import go_live, prepare, unused_folder
 
     out, console = out or unused_folder(), Console(highlight=False)
     config = prepare(out, seed)

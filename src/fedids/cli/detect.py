@@ -11,8 +11,8 @@ import typer
 
 from fedids.cli.outputs import check_output
 from fedids.cli.reading import DayFirst, Paths, Timezone
-from fedids.errors import FedidsError
-from fedids.text import counted, printable
+from fedids.core.errors import FedidsError
+from fedids.core.text import counted, printable
 
 if TYPE_CHECKING:
     from fedids.detection.incidents import Incident
@@ -65,9 +65,9 @@ def detect(
 ) -> None:
     """Turn logs into a few explained incidents, and send an alert for each."""
     from fedids.detection import run
-    from fedids.detection.sinks.sink import Destination
     from fedids.flows import ReadOptions
     from fedids.intelligence.watchlist import Watchlist
+    from fedids.outputs.sinks.sink import Destination
 
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 app = typer.Typer(
     help="Set up a federation of machines, and change its members.",
@@ -52,7 +52,7 @@ def join(
     """Make this party's keys and its request to join or renew; or accept the answer."""
     from fedids.deployment.folders import role_of
     from fedids.deployment.joining import accept_welcome, request_to_join
-    from fedids.trust.identity import Identity
+    from fedids.secagg.identity import Identity
 
     if welcome is None:
         print(request_to_join(folder))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
-from fedids.text import printable
+from fedids.core.text import printable
 
 if TYPE_CHECKING:
     from fedids.features.inventory import Inventory

@@ -11,8 +11,8 @@ from typing import Annotated
 import typer
 
 from fedids.cli.outputs import check_output
-from fedids.errors import FedidsError
-from fedids.text import printable
+from fedids.core.errors import FedidsError
+from fedids.core.text import printable
 
 indicators = typer.Typer(help="The addresses that several sites have reported.", no_args_is_help=True)
 incidents = typer.Typer(
@@ -41,7 +41,7 @@ def campaigns(
     from fedids.deployment.folders import require_role, role_of
     from fedids.intelligence.campaigns import read_campaigns
     from fedids.intelligence.hub import read_notices
-    from fedids.trust.store import LEDGER_FILE
+    from fedids.ledger.store import LEDGER_FILE
 
     if role_of(folder) or not (folder / LEDGER_FILE).exists():
         require_role(folder, "coordinator")
@@ -89,9 +89,9 @@ def export(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
 ) -> None:
     """Write the indicators whose address this site has met. This blocks nothing."""
+    from fedids.core.storage import write_file
     from fedids.intelligence.exports import EXPORTS
     from fedids.intelligence.indicators import read_indicators
-    from fedids.storage import write_file
 
     if format.lower() not in EXPORTS:
         raise FedidsError(f"there is no format '{format}'. Choose from: {', '.join(EXPORTS)}")

@@ -33,8 +33,8 @@ def verify(
     ] = None,
 ) -> None:
     """Check every signature and rerun every contract, offline. Names the first bad block."""
-    from fedids.trust import audit
-    from fedids.trust.describe import describe_audit
+    from fedids.ledger import audit
+    from fedids.ledger.describe import describe_audit
 
     passed = audit.verify(run, model=model, against=checkpoint, federation=federation)
     if save_checkpoint:
@@ -48,8 +48,8 @@ def show(
     as_json: Annotated[bool, typer.Option("--json", help="One JSON object a line, in full.")] = False,
 ) -> None:
     """List the blocks, without checking them."""
-    from fedids.trust.audit import ledger_in
-    from fedids.trust.describe import listing
+    from fedids.ledger.audit import ledger_in
+    from fedids.ledger.describe import listing
 
     for block in listing(ledger_in(run)):
         print(json.dumps(block) if as_json else f"{block['number']:5}  {block['description']}")

@@ -22,8 +22,8 @@ from fedids.cli import (
     simulate,
     suppress,
 )
-from fedids.errors import FedidsError
-from fedids.text import printable
+from fedids.core.errors import FedidsError
+from fedids.core.text import printable
 
 app = typer.Typer(
     help="Federated network intrusion detection: train one detector together, without pooling traffic.",

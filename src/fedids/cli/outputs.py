@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 
 def check_output(option: str, out: Path, inputs: Iterable[Path | None] = ()) -> None:

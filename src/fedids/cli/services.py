@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedids.cli.federation import CoordinatorFolder, Folder
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 
 def coordinator(folder: CoordinatorFolder) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fedids.cli.reading import DayFirst, LabelColumn, LabelFile
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 if TYPE_CHECKING:
-    from fedids.experiments.config import Config
-    from fedids.experiments.simulate import Progress, Run, Step
+    from fedids.simulation.config import Config
+    from fedids.simulation.simulate import Progress, Run, Step
 
 
 def _option(names: str, metavar: str | None, text: str) -> Any:
@@ -78,9 +78,9 @@ def simulate(
     """Train a federation on this machine, and compare it with training alone and with pooling."""
     from rich.console import Console
 
-    from fedids.experiments.config import make_config, parse_setting
-    from fedids.experiments.run_folder import CONFIG_FILE, config_file
     from fedids.reports.summary import print_summary
+    from fedids.simulation.config import make_config, parse_setting
+    from fedids.simulation.run_folder import CONFIG_FILE, config_file
 
     options = {
         "data.site": _site_paths(site or []) or None,

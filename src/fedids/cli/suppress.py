@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from fedids.errors import FedidsError
-from fedids.text import printable
+from fedids.core.errors import FedidsError
+from fedids.core.text import printable
 
 app = typer.Typer(help="Keep explained traffic from opening incidents, for a time.", no_args_is_help=True)
 

@@ -13,7 +13,7 @@ from fedids.console import federation_pages, intelligence_pages, ledger_pages, s
 from fedids.console.guard import Guard
 from fedids.console.party import party_in
 from fedids.console.view import View, Viewing
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 _LOOPBACK = "127.0.0.1"
 _PLAIN = {"Not Found": "there is no such page in this console"}

@@ -10,14 +10,14 @@ from fastapi import APIRouter, HTTPException, Path, Response
 from fedids.console.overview import charter_of
 from fedids.console.paging import Paging
 from fedids.console.view import Viewing
-from fedids.errors import FedidsError
-from fedids.trust import audit
-from fedids.trust.charter import Charter
-from fedids.trust.contracts import read_entry
-from fedids.trust.entries import Entry, Head, Outcome
-from fedids.trust.notes import Checkpoint
-from fedids.trust.records import Refused
-from fedids.trust.store import Store
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
+from fedids.ledger import audit
+from fedids.ledger.charter import Charter
+from fedids.ledger.contracts import read_entry
+from fedids.ledger.entries import Entry, Head, Outcome
+from fedids.ledger.notes import Checkpoint
+from fedids.ledger.store import Store
 
 router = APIRouter(prefix="/ledger")
 

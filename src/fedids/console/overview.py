@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from fedids.core.records import Refused
 from fedids.federation.history import Measures, RoundRecord, record_of
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Founding, Head, Membership, Opening, Outcome
-from fedids.trust.records import Refused
-from fedids.trust.store import Store
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Founding, Head, Membership, Opening, Outcome
+from fedids.ledger.store import Store
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fedids.core.errors import FedidsError
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
 from fedids.detection.store import FILE_NAME
-from fedids.errors import FedidsError
 from fedids.intelligence.verdicts import LABELLED_FOLDER
-from fedids.trust.store import LEDGER_FILE
+from fedids.ledger.store import LEDGER_FILE
 
 
 @dataclass(frozen=True)

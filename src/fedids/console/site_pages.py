@@ -7,11 +7,11 @@ from fastapi import APIRouter, Form, HTTPException, Response
 
 from fedids.console.party import SiteFolder
 from fedids.console.view import AtSite, Viewing
+from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
 from fedids.detection.explanation import DESCRIPTIONS
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
 
 # A following detector reports every ten seconds.
 _LONGEST_SILENCE = timedelta(minutes=1)

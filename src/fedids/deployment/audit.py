@@ -6,8 +6,8 @@ import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
+from fedids.core.records import digest
 from fedids.federation.messages import Message
-from fedids.trust.records import digest
 
 FORMAT_VERSION = 1
 AUDIT_FILE = "audit.jsonl"

@@ -7,11 +7,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.deployment.settings import SiteSettings
 from fedids.deployment.site_rows import latest, reading
 from fedids.detection.calibration import calibrate, incidents_per_day
-from fedids.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.federation.site import Delivery
 from fedids.flows import Flows, Tally
@@ -22,7 +23,6 @@ from fedids.models.evaluation import outcomes_of
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.models.scoring import Scorer
-from fedids.storage import write_file
 
 _log = logging.getLogger("fedids")
 

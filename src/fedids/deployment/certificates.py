@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes as PrivateKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.federation.flare.workspace import SERVER_IDENTITY, Credentials
-from fedids.storage import write_file
 
 PARTY_LIFETIME = timedelta(days=730)
 ROOT_LIFETIME = timedelta(days=3650)

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn, Protocol
 
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.folders import COORDINATOR, settings_file
 from fedids.deployment.membership import pending_changes, roll_of
@@ -15,14 +17,12 @@ from fedids.deployment.patience import Grace
 from fedids.deployment.settings import FederationSettings, read_settings
 from fedids.deployment.status import Reporter, describe
 from fedids.deployment.timetable import next_training
-from fedids.errors import FedidsError
 from fedids.federation import flare
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
 from fedids.federation.transport import Transport
 from fedids.intelligence.hub import exchange
 from fedids.models.file import save_model
-from fedids.trust.records import Refused
 
 MODEL_FILE = "model.safetensors"
 

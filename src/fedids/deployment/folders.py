@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Final, Literal, get_args
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.deployment import certificates
 from fedids.deployment.settings import FORMAT_VERSION, FederationSettings, read_settings
-from fedids.errors import FedidsError
-from fedids.storage import write_file
-from fedids.trust.identity import Identity
+from fedids.secagg.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
 COORDINATOR: Final = "coordinator"

@@ -4,14 +4,14 @@ from pathlib import Path
 
 import tomli_w
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.deployment import certificates
 from fedids.deployment.folders import require_role, settings_file
 from fedids.deployment.papers import FOUNDATION_FILE, Foundation, Request, Welcome, foundation_of, read_paper
 from fedids.deployment.settings import KeeperSettings, SiteSettings, read_settings
-from fedids.errors import FedidsError
-from fedids.storage import write_file
-from fedids.trust.charter import Charter, digest_of
-from fedids.trust.identity import Identity
+from fedids.ledger.charter import Charter, digest_of
+from fedids.secagg.identity import Identity
 
 
 def party_settings(folder: Path) -> KeeperSettings:

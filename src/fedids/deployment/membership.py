@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from fedids.core.errors import FedidsError
 from fedids.deployment import certificates
 from fedids.deployment.folders import require_role, settings_file, welcome_path
 from fedids.deployment.papers import (
@@ -23,13 +24,12 @@ from fedids.deployment.papers import (
     read_paper,
 )
 from fedids.deployment.settings import FederationSettings, check_name, read_settings
-from fedids.errors import FedidsError
-from fedids.trust import contracts, entries
-from fedids.trust.chain import Chain, Members
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Approval, Head, Membership
-from fedids.trust.identity import Card, Identity
-from fedids.trust.store import LEDGER_FILE, Store
+from fedids.ledger import contracts, entries
+from fedids.ledger.chain import Chain, Members
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Approval, Head, Membership
+from fedids.ledger.store import LEDGER_FILE, Store
+from fedids.secagg.identity import Card, Identity
 
 
 @dataclass(frozen=True)

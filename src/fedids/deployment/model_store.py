@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import Record, Refused
+from fedids.core.storage import check_format_version, sync_folder, write_file
 from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
-from fedids.storage import check_format_version, sync_folder, write_file
-from fedids.trust.records import Record, Refused
 
 FORMAT_VERSION = 1
 ACTIVE_FILE = "active.safetensors"

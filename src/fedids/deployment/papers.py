@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
-from fedids.errors import FedidsError
-from fedids.storage import check_format_version, write_file
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Membership
-from fedids.trust.identity import Card, Identity
-from fedids.trust.records import FORMAT_VERSION, Record, Refused, join
-from fedids.trust.signed import Signed
+from fedids.core.errors import FedidsError
+from fedids.core.records import FORMAT_VERSION, Record, Refused, join
+from fedids.core.storage import check_format_version, write_file
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Membership
+from fedids.secagg.identity import Card, Identity
+from fedids.secagg.signed import Signed
 
 FOUNDATION_FILE = "charter.json"
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
+from fedids.core.errors import FedidsError
 from fedids.deployment.audit import AuditLog
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.folders import STATE_FOLDER, require_role
@@ -12,13 +13,12 @@ from fedids.deployment.joining import check_keepers, party_settings
 from fedids.deployment.papers import foundation_of
 from fedids.deployment.settings import SiteSettings
 from fedids.deployment.status import Reporter, describe, is_full_disk
-from fedids.errors import FedidsError
 from fedids.federation import flare, messages
 from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
 from fedids.federation.site import Site
 from fedids.intelligence.reporter import Informant
-from fedids.trust.charter import Charter
+from fedids.ledger.charter import Charter
 
 _PROBE_SECONDS = 30
 _LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has the details")

@@ -14,13 +14,13 @@ from pydantic import (
     model_validator,
 )
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import check_format_version
 from fedids.federation.flare import Address
 from fedids.federation.policy import Policy
 from fedids.intelligence.reporter import Sharing
 from fedids.learning.settings import Training
-from fedids.storage import check_format_version
-from fedids.trust.charter import SECURE_COHORT, Rules, Schedule
+from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule
 
 FORMAT_VERSION = 1
 

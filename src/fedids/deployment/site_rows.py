@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import replacing
 from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.settings import Data
-from fedids.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.flows import ReadOptions, stream_flows
 from fedids.intelligence.verdicts import with_verdicts
@@ -21,7 +22,6 @@ from fedids.learning.plan import Offer, Plan
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData, with_usable_labels
 from fedids.learning.state import State
-from fedids.storage import replacing
 
 _ROWS_FILE = "training.parquet"
 _DAY = 86_400

@@ -13,11 +13,11 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from fedids.core.errors import FedidsError
+from fedids.core.machine import try_lock
+from fedids.core.storage import check_format_version, write_file
 from fedids.deployment.certificates import credentials_of, expiry_warnings
 from fedids.deployment.folders import Role, require_role
-from fedids.errors import FedidsError
-from fedids.machine import try_lock
-from fedids.storage import check_format_version, write_file
 
 FORMAT_VERSION = 1
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from fedids.deployment.folders import require_role
 from fedids.deployment.papers import Paper, read_paper
-from fedids.trust.entries import Closing, Head
-from fedids.trust.ledger import Ledger
-from fedids.trust.store import LEDGER_FILE, Store
+from fedids.ledger.entries import Closing, Head
+from fedids.ledger.ledger import Ledger
+from fedids.ledger.store import LEDGER_FILE, Store
 
 _REQUEST_FILE = "wanted.json"
 

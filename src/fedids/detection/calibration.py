@@ -15,12 +15,12 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from fedids.core.errors import FedidsError
 from fedids.detection.flagging import EVEN_ODDS, Calibration, flag
 from fedids.detection.grouping import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Grouper, cells_of
 from fedids.detection.incidents import ANOMALY
 from fedids.detection.normal import Normal
 from fedids.detection.sampling import Sampler, detached
-from fedids.errors import FedidsError
 from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.reading import Paths

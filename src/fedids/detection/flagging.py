@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.storage import check_format_version
 from fedids.detection.grouping import PERIOD
 from fedids.detection.incidents import ANOMALY, INDICATOR, KINDS
 from fedids.detection.normal import Normal
@@ -17,7 +18,6 @@ from fedids.features.families import family_of
 from fedids.features.inputs import Floats
 from fedids.models.model import Model
 from fedids.models.scoring import Scored
-from fedids.storage import check_format_version
 
 FORMAT_VERSION = 1
 FAMILY = pl.Enum(list(KINDS))

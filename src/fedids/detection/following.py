@@ -10,11 +10,11 @@ from pathlib import Path
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
 from fedids.detection.memory import Chain, Seen
-from fedids.detection.rotation import CHUNK, Chunk, Position, Tail
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
 from fedids.flows import Flows, Parser, ReadOptions, Tally, open_parser
+from fedids.flows.rotation import CHUNK, Chunk, Position, Tail
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
 _PRIMER_BYTES = 16 << 10

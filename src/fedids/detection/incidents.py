@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from fedids.text import counted
+from fedids.core.text import counted
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
 SEVERITIES = ("low", "medium", "high", "critical")
@@ -70,6 +70,30 @@ class Driver:
 
 
 @dataclass(frozen=True)
+class Evidence:
+    """What one detector found about a host, or about its traffic with one peer, in words and numbers."""
+
+    detector: str
+    title: str
+    text: str
+    strength: float
+    count: int
+    first: datetime
+    last: datetime
+    peer: str | None = None
+    port: int | None = None
+    name: str | None = None
+    """The peer's name, from DNS or TLS."""
+    users: int = 0
+    """How many other home hosts use the peer."""
+    completed: bool = False
+    """Whether a TCP handshake was completed, so that the flows' source cannot have been forged."""
+    numbers: Mapping[str, float] = field(default_factory=dict)
+    times: tuple[float, ...] = ()
+    """When the latest flows began, in Unix time: enough to draw them."""
+
+
+@dataclass(frozen=True)
 class Sample:
     start: datetime | None = None
     src_ip: str | None = None
@@ -105,6 +129,11 @@ class Incident:
     revision: int = 1
     """1 until the first alert is delivered, then one more for each."""
     verdict: str | None = None
+    evidence: tuple[Evidence, ...] = ()
+    """The strongest first. Incidents of the first release have none."""
+    home: bool | None = None
+    """Whether `host` is in the site's own networks, where that is known."""
+    sensors: tuple[str, ...] = ()
 
     @property
     def kind(self) -> Kind:
@@ -137,7 +166,12 @@ class Incident:
         fields = json.loads(text)
         for sample in fields["samples"]:
             sample["start"] = sample["start"] and datetime.fromisoformat(sample["start"])
+        for item in fields.get("evidence", ()):
+            item.update({end: datetime.fromisoformat(item[end]) for end in ("first", "last")})
+            item["times"] = tuple(item["times"])
         fields.update(
+            evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
+            sensors=tuple(fields.get("sensors", ())),
             first=datetime.fromisoformat(fields["first"]),
             last=datetime.fromisoformat(fields["last"]),
             drivers=tuple(Driver(**driver) for driver in fields["drivers"]),

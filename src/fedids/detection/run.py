@@ -10,24 +10,24 @@ from dataclasses import dataclass, replace
 from itertools import repeat
 from pathlib import Path
 
-from fedids.detection.alerts import FORMATS
-from fedids.detection.delivery import Courier
+from fedids.core.errors import FedidsError
+from fedids.core.machine import try_lock
 from fedids.detection.detector import Detector, Watchlist
 from fedids.detection.following import Feed
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.memory import Seen
-from fedids.detection.metrics import serving_metrics
-from fedids.detection.sinks import open_sink
-from fedids.detection.sinks.sink import Destination
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
 from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths
-from fedids.machine import try_lock
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.models.scoring import read_ahead, reading_options, with_context
+from fedids.outputs.alerts import FORMATS
+from fedids.outputs.delivery import Courier
+from fedids.outputs.metrics import serving_metrics
+from fedids.outputs.sinks import open_sink
+from fedids.outputs.sinks.sink import Destination
 
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at an idle log, reviews of health, and prunings of old incidents.

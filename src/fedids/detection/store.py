@@ -16,13 +16,13 @@ from typing import Any, Literal, Self
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import check_format_version
 from fedids.detection.grouping import REMEMBERED, Span
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
 from fedids.detection.suppressions import Suppression, address_of
-from fedids.errors import FedidsError
 from fedids.flows import Flows, Tally
-from fedids.storage import check_format_version
 
 FORMAT_VERSION = 1
 FILE_NAME = "state.sqlite"

@@ -8,8 +8,8 @@ from typing import Self
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS, Incident
-from fedids.errors import FedidsError
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import Record, Refused, require
 from fedids.federation import messages
 from fedids.federation.council import Council
 from fedids.federation.gathering import Gatherer
@@ -18,18 +19,17 @@ from fedids.learning.plan import Plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.state import State
+from fedids.ledger import contracts, entries
+from fedids.ledger.chain import Chain
+from fedids.ledger.charter import Charter, Schedule
+from fedids.ledger.entries import Head, Offered, Outcome, Stop
+from fedids.ledger.ledger import Ledger
+from fedids.ledger.merkle import Tree
+from fedids.ledger.proofs import Inclusion
+from fedids.ledger.store import LEDGER_FILE
 from fedids.models.model import Model
-from fedids.trust import contracts, entries
-from fedids.trust.chain import Chain
-from fedids.trust.charter import Charter, Schedule
-from fedids.trust.entries import Head, Offered, Outcome, Stop
-from fedids.trust.identity import Card, Identity
-from fedids.trust.ledger import Ledger
-from fedids.trust.merkle import Tree
-from fedids.trust.proofs import Inclusion
-from fedids.trust.records import Record, Refused, require
-from fedids.trust.signed import Signed
-from fedids.trust.store import LEDGER_FILE
+from fedids.secagg.identity import Card, Identity
+from fedids.secagg.signed import Signed
 
 Observer = Callable[[RoundRecord], None]
 

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import Record, Refused, digest, join, require, split
+from fedids.core.storage import write_file
 from fedids.federation import messages
 from fedids.federation.link import Answers, Link, Wait
 from fedids.federation.messages import Behind, Message, Shares
-from fedids.storage import write_file
-from fedids.trust import ring
-from fedids.trust.entries import Entry, Head
-from fedids.trust.ledger import Draft
-from fedids.trust.records import Record, Refused, digest, join, require, split
-from fedids.trust.signed import Body, Signed
+from fedids.ledger.entries import Entry, Head
+from fedids.ledger.ledger import Draft
+from fedids.secagg import ring
+from fedids.secagg.signed import Body, Signed
 
 _BATCH_BYTES = 16 << 20
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import FORMAT_VERSION, Record, Refused, join, split
+from fedids.core.storage import check_format_version, write_file
 from fedids.learning.learner import Learner
 from fedids.learning.plan import Plan
-from fedids.storage import check_format_version, write_file
-from fedids.trust.records import FORMAT_VERSION, Record, Refused, join, split
 
 STATE_FILE = "site.state"
 _PLAN_FILE = "plan.json"

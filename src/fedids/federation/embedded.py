@@ -7,18 +7,18 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.records import Record
 from fedids.federation.coordinator import Coordinator, Observer, Result
 from fedids.federation.inprocess import Conditions, InProcess, VirtualClock
 from fedids.federation.keeper import Keeper
 from fedids.federation.site import Extension, Site
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
+from fedids.ledger.charter import Charter, Rules, Schedule
+from fedids.ledger.store import LEDGER_FILE
 from fedids.models.model import Model
-from fedids.trust.charter import Charter, Rules, Schedule
-from fedids.trust.identity import Identity
-from fedids.trust.records import Record
-from fedids.trust.store import LEDGER_FILE
+from fedids.secagg.identity import Identity
 
 COORDINATOR = "coordinator"
 KEEPERS = ("keeper-core", "keeper-edge", "keeper-cable")

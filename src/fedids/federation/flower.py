@@ -9,7 +9,7 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.transport import Party
 
 _POLL_SECONDS = 0.2

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import count
 
+from fedids.core.records import Record, Refused
 from fedids.federation import messages, uploads
 from fedids.federation.link import Answers, Link, Wait
 from fedids.federation.messages import Behind, Message
-from fedids.trust import round_contracts
-from fedids.trust.proofs import HeadProof, Inclusion
-from fedids.trust.records import Record, Refused
+from fedids.ledger import round_contracts
+from fedids.ledger.proofs import HeadProof, Inclusion
 
 MakeRequest = Callable[[str, HeadProof], Record]
 

@@ -3,9 +3,9 @@
 from contextlib import closing
 from pathlib import Path
 
-from fedids.trust.entries import Head, Outcome, Summary
-from fedids.trust.records import Record
-from fedids.trust.store import Store
+from fedids.core.records import Record
+from fedids.ledger.entries import Head, Outcome, Summary
+from fedids.ledger.store import Store
 
 
 class Measures(Record):

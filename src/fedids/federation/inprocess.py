@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
+from fedids.core.machine import cores
 from fedids.federation.messages import kind_of, peek
 from fedids.federation.transport import Party, Transport
-from fedids.machine import cores
 
 # So few parties all run at once. Three keepers taking turns on two cores would leave one core idle.
 _FEW = 4

@@ -10,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
+from fedids.core.records import Record, Refused, digest, require, split
+from fedids.defence.robust import RULES
 from fedids.federation import messages, uploads
 from fedids.federation.messages import Behind, Done, Message, Shares
-from fedids.trust import contracts, masks, ring, round_contracts
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Aggregation, Block, Commitments, Entry, Upload, Verdicts
-from fedids.trust.identity import Identity
-from fedids.trust.ledger import Ledger
-from fedids.trust.notes import Checkpoint
-from fedids.trust.records import Record, Refused, digest, require, split
-from fedids.trust.robust import RULES
-from fedids.trust.signed import Signed
-from fedids.trust.sketches import joint_key
-from fedids.trust.store import LEDGER_FILE
+from fedids.ledger import contracts, round_contracts
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Aggregation, Block, Commitments, Entry, Upload, Verdicts
+from fedids.ledger.ledger import Ledger
+from fedids.ledger.notes import Checkpoint
+from fedids.ledger.store import LEDGER_FILE
+from fedids.secagg import masks, ring
+from fedids.secagg.identity import Identity
+from fedids.secagg.signed import Signed
+from fedids.secagg.sketches import joint_key
 
 Reply = tuple[Record, *tuple[bytes, ...]]
 

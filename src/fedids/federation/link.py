@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
+from fedids.core.records import Record, Refused, require
 from fedids.federation.background import Background
 from fedids.federation.messages import Declined, Message
 from fedids.federation.transport import TimedTransport, Transport
-from fedids.trust.identity import Identity
-from fedids.trust.ledger import Ledger
-from fedids.trust.records import Record, Refused, require
-from fedids.trust.signed import Body, Signed
+from fedids.ledger.ledger import Ledger
+from fedids.secagg.identity import Identity
+from fedids.secagg.signed import Body, Signed
 
 
 @dataclass(frozen=True)

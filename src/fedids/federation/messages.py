@@ -8,13 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
+from fedids.core.records import FORMAT_VERSION, Digest, Name, Record, Refused, join, require, split
 from fedids.learning.settings import Training
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Reason, Seat
-from fedids.trust.identity import Card, Identity
-from fedids.trust.proofs import HeadProof, Inclusion
-from fedids.trust.records import FORMAT_VERSION, Digest, Name, Record, Refused, join, require, split
-from fedids.trust.signed import Signed
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Reason, Seat
+from fedids.ledger.proofs import HeadProof, Inclusion
+from fedids.secagg.identity import Card, Identity
+from fedids.secagg.signed import Signed
 
 _PROTOCOL = b"fedids/"
 # More than any batch holds. Without a limit, a run of zeros would be read as millions of empty attachments.

@@ -1,8 +1,8 @@
 """A site's own conditions for taking part, which no coordinator can relax."""
 
+from fedids.core.records import Record, require
 from fedids.learning.settings import Training
-from fedids.trust.charter import Charter
-from fedids.trust.records import Record, require
+from fedids.ledger.charter import Charter
 
 
 class Policy(Record):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from fedids.core.records import Record, Refused, digest, require
 from fedids.federation import messages
 from fedids.federation.desk import Desk
 from fedids.federation.messages import Behind, Credential, Declined, Done, Message
@@ -15,13 +16,13 @@ from fedids.learning.learner import BudgetSpent, Learner
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged
 from fedids.learning.state import State
-from fedids.trust import masks, merkle
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Head, Offered, Spent, Upload
-from fedids.trust.identity import Card, Identity
-from fedids.trust.layout import Layout
-from fedids.trust.proofs import HeadProof
-from fedids.trust.records import Record, Refused, digest, require
+from fedids.ledger import merkle
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Head, Offered, Spent, Upload
+from fedids.ledger.proofs import HeadProof
+from fedids.secagg import masks
+from fedids.secagg.identity import Card, Identity
+from fedids.secagg.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,18 @@
 import math
 from collections.abc import Iterable
 
+from fedids.core.records import Refused, require
+from fedids.defence.robust import RULES
 from fedids.federation import messages
 from fedids.federation.council import Council, Stalled
 from fedids.federation.gathering import Gatherer
 from fedids.federation.uploads import vector_of
-from fedids.trust import entries, ring
-from fedids.trust.chain import Chain
-from fedids.trust.ledger import Ledger
-from fedids.trust.records import Refused, require
-from fedids.trust.robust import RULES
-from fedids.trust.signed import Signed
-from fedids.trust.sketches import joint_key
+from fedids.ledger import entries
+from fedids.ledger.chain import Chain
+from fedids.ledger.ledger import Ledger
+from fedids.secagg import ring
+from fedids.secagg.signed import Signed
+from fedids.secagg.sketches import joint_key
 
 
 class Steps:

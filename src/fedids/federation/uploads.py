@@ -1,10 +1,10 @@
 """The checks on an upload's attachments, which the coordinator and the keepers both make."""
 
+from fedids.core.records import require
 from fedids.federation.messages import Message
-from fedids.trust import ring
-from fedids.trust.chain import Chain
-from fedids.trust.entries import Upload
-from fedids.trust.records import require
+from fedids.ledger.chain import Chain
+from fedids.ledger.entries import Upload
+from fedids.secagg import ring
 
 # A hybrid encapsulation and a tag take 1,136 bytes, and sixteen keepers' seeds 480 more.
 _LONGEST_SEAL = 2048

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows.format import Header
 from fedids.flows.json_lines import JsonLines
 

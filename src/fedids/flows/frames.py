@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows.format import Header
 from fedids.flows.limits import check_columns
 from fedids.flows.mapping import Cells

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows.cells import trimmed
 from fedids.flows.header_search import find_delimited
 from fedids.flows.labels import tidy

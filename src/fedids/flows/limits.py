@@ -1,6 +1,6 @@
 """Limits on input, far above any real log, so that a wrong or hostile file is refused quickly."""
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 LONGEST_LINE = 1 << 20
 MOST_COLUMNS = 2_000

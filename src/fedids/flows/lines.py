@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows.format import NotFlowsError
 from fedids.flows.mapping import Cells
 

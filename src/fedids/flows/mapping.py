@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.format import Columns, Format, Header, key_of
 from fedids.flows.numbers import has_decimal_commas

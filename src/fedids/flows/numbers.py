@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 _COMMA_GROUPS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?$"
 _POINT_GROUPS = r"^[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?$"

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows import zeek_tsv
 from fedids.flows.delimited import Delimited
 from fedids.flows.format import Header, NotFlowsError

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from fedids.errors import FedidsError, import_extra
+from fedids.core.errors import FedidsError, import_extra
 from fedids.flows.format import ETHERNET_HEADER
 from fedids.flows.formats.nfstream import COLUMNS, SIZES
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows import pcap
 from fedids.flows.alert_labels import AlertLabels
 from fedids.flows.format import NotFlowsError

@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.flows.format import NotFlowsError
 from fedids.flows.limits import LONGEST_LINE, check_expansion, check_lines
 from fedids.flows.lines import count_byte

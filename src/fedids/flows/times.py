@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 
 _UTC = pl.Datetime("us", "UTC")
 _YEAR_3000 = 32_503_680_000

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import replacing
 from fedids.flows.formats.common import FORMULA_START
 from fedids.flows.record import COMMON, RECORD, Flows, Tally
-from fedids.storage import replacing
 
 
 def write_flows(batches: Iterable[Flows], path: Path) -> Tally:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.intelligence.addresses import Network, network_of
-from fedids.storage import write_file
 
 ALLOWLIST_FILE = "allowlist.txt"
 

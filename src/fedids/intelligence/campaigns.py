@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from fedids.core.records import Digest, Name, Record
 from fedids.detection.incidents import KINDS
 from fedids.intelligence.files import Stored, load
 from fedids.intelligence.messages import (
@@ -21,7 +22,6 @@ from fedids.intelligence.messages import (
     Witness,
     moment_of,
 )
-from fedids.trust.records import Digest, Name, Record
 
 CAMPAIGNS_FILE = "campaigns.json"
 

@@ -10,9 +10,9 @@ from fedids.intelligence.campaigns import Campaign
 from fedids.intelligence.hub import exchange
 from fedids.intelligence.reporter import Informant, Sharing
 from fedids.learning.learner import Learner
-from fedids.trust.charter import Charter
-from fedids.trust.entries import Founding
-from fedids.trust.store import LEDGER_FILE, Store
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Founding
+from fedids.ledger.store import LEDGER_FILE, Store
 
 
 class _Resting:

@@ -5,9 +5,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from fedids.errors import FedidsError
-from fedids.storage import check_format_version
-from fedids.trust.records import Record, Refused
+from fedids.core.errors import FedidsError
+from fedids.core.records import Record, Refused
+from fedids.core.storage import check_format_version
 
 FORMAT_VERSION = 1
 

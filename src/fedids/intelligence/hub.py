@@ -13,6 +13,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from fedids.core.records import Name, Record, Refused, require
+from fedids.core.storage import write_file
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.link import Answers
 from fedids.intelligence import campaigns
@@ -34,10 +36,8 @@ from fedids.intelligence.messages import (
     counts_at,
     testimony,
 )
-from fedids.storage import write_file
-from fedids.trust.entries import Head
-from fedids.trust.records import Name, Record, Refused, require
-from fedids.trust.signed import Signed
+from fedids.ledger.entries import Head
+from fedids.secagg.signed import Signed
 
 SIGHTINGS_FILE = "sightings.json"
 NOTICES_FILE = "notices.json"

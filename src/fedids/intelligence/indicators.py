@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from fedids.core.records import require
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.files import Stored, load
@@ -21,7 +22,6 @@ from fedids.intelligence.messages import (
     testimony,
 )
 from fedids.intelligence.sightings import incidents_since
-from fedids.trust.records import require
 
 INDICATORS_FILE = "indicators.json"
 MATCHES_FILE = "matches.json"

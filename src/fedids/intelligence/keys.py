@@ -3,13 +3,13 @@
 import secrets
 from collections.abc import Sequence
 
+from fedids.core.records import Digest, digest, require
 from fedids.federation.site import Site
 from fedids.intelligence.files import Stored
 from fedids.intelligence.messages import CLOCK_SKEW, KEY_SECONDS, DrawKey, Grant, KeyDeal
-from fedids.trust.entries import Head
-from fedids.trust.identity import Card
-from fedids.trust.merkle import Tree
-from fedids.trust.records import Digest, digest, require
+from fedids.ledger.entries import Head
+from fedids.ledger.merkle import Tree
+from fedids.secagg.identity import Card
 
 
 class HeldKey(Stored):

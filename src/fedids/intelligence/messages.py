@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
+from fedids.core.records import Digest, Name, Record, digest
 from fedids.federation.messages import Credential
-from fedids.trust.identity import Card
-from fedids.trust.records import Digest, Name, Record, digest
-from fedids.trust.signed import Signed
+from fedids.secagg.identity import Card
+from fedids.secagg.signed import Signed
 
 HOUR = 3600
 WINDOW_HOURS = 24  # how far back a report goes, and so how long a sighting counts

@@ -8,6 +8,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from fedids.core.records import Record, Refused, require
+from fedids.core.storage import write_file
 from fedids.federation.messages import Credential, Done
 from fedids.federation.site import Extension, Site
 from fedids.intelligence import keys
@@ -28,9 +30,7 @@ from fedids.intelligence.messages import (
     window,
 )
 from fedids.intelligence.sightings import incidents_since, seen_in
-from fedids.storage import write_file
-from fedids.trust.entries import Head
-from fedids.trust.records import Record, Refused, require
+from fedids.ledger.entries import Head
 
 KEY_FILE = "sightings.key"
 

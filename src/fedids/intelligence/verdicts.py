@@ -5,11 +5,11 @@ from typing import Literal
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
+from fedids.core.storage import check_format_version, replacing
 from fedids.detection.store import Store
-from fedids.errors import FedidsError
 from fedids.features.families import FAMILIES
 from fedids.intelligence.files import FORMAT_VERSION
-from fedids.storage import check_format_version, replacing
 
 LABELLED_FOLDER = "labelled"
 

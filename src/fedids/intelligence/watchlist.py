@@ -9,12 +9,12 @@ from pathlib import Path
 
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, read_allowlist
 from fedids.intelligence.files import load
 from fedids.intelligence.indicators import INDICATORS_FILE, MATCHES_FILE, Held, Listed, Matches
-from fedids.storage import write_file
 
 _REMEMBERED = 200_000
 _log = logging.getLogger("fedids")

@@ -14,9 +14,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from fedids.core.machine import cores
 from fedids.learning.lockstep import Lockstep
 from fedids.learning.loop import descend
-from fedids.machine import cores
 from fedids.models.networks import Architecture
 
 # Run in the caller's thread, which owns the chunk's buffers and is one of only as many as there are cores.

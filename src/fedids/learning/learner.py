@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
 from fedids.learning.plan import Offer, Plan
 from fedids.learning.settings import Training

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.families import FAMILIES
 from fedids.features.inputs import Feature, Floats, positions, union
 from fedids.features.scaling import Scaling

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats, positions
 from fedids.learning.plan import Plan
 from fedids.learning.settings import Training

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.inputs import Feature, features_of, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows

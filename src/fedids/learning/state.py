@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
 
 NEVER = -1

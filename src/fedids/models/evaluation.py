@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import replacing
 from fedids.features.families import is_known
 from fedids.flows import Flows, Tally
 from fedids.flows.formats.common import FORMULA_START
 from fedids.models.metrics import Outcomes
 from fedids.models.model import Model, class_names
 from fedids.models.scoring import Scored, Scorer, with_context
-from fedids.storage import replacing
 
 _SCORES = pl.Schema({"row": pl.UInt64, "score": pl.Float32, "attack": pl.Int8, "family": pl.String})
 

@@ -7,12 +7,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
+from fedids.core.storage import check_format_version, write_file
 from fedids.features.inputs import Feature
 from fedids.features.scaling import Scaling
 from fedids.models.model import Model
 from fedids.models.networks import Architecture
-from fedids.storage import check_format_version, write_file
 
 FORMAT_VERSION = 1
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from fedids.errors import import_extra
+from fedids.core.errors import import_extra
+from fedids.core.storage import write_file
 from fedids.features.scaling import LIMIT, Scaling
 from fedids.features.sequences import NO_FLOW
 from fedids.models.model import Model, Predictor
 from fedids.models.networks import KERNEL
-from fedids.storage import write_file
 
 _OPSET, _IR_VERSION = 17, 8
 

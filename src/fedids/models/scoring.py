@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.features.sequences import History

@@ -3,10 +3,10 @@
 from rich.console import Console
 from rich.text import Text
 
-from fedids.experiments.demo import Live
+from fedids.core.text import counted
 from fedids.reports.summary import plain_table
 from fedids.reports.wording import MISSING, Metrics, percent
-from fedids.text import counted
+from fedids.simulation.demo import Live
 
 
 def print_gains(metrics: Metrics, console: Console) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedids.core.text import printable
 from fedids.models.model import Model
-from fedids.text import printable
 
 _FIGURES = {
     "accuracy": "accuracy (benign or attack)",

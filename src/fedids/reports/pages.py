@@ -2,8 +2,8 @@
 
 import jinja2
 
+from fedids.core.text import counted
 from fedids.reports import wording
-from fedids.text import counted
 
 _FILTERS = (
     wording.whole,

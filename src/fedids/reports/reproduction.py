@@ -7,10 +7,10 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from fedids.core.storage import write_file
 from fedids.reports import charts, pages
 from fedids.reports.summary import plain_table
 from fedids.reports.wording import MISSING, decimal, percent, whole
-from fedids.storage import write_file
 
 Results = Mapping[str, Any]
 

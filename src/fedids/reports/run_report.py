@@ -3,12 +3,12 @@
 import json
 from pathlib import Path
 
+from fedids.core.storage import write_file
 from fedids.reports import charts, rounds
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
 from fedids.reports.pages import environment
 from fedids.reports.sites import comparison, kinds_at, site_results, worst_off
 from fedids.reports.wording import KINDS, Metrics, in_family_order, kinds_in
-from fedids.storage import write_file
 
 _MOST_ROWS = 40
 

@@ -5,10 +5,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from fedids.core.text import counted
 from fedids.reports import rounds
 from fedids.reports.sites import kinds_at, site_results, worst_off
 from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
-from fedids.text import counted
 
 _MOST_SITES = 12
 

@@ -6,7 +6,7 @@ FLARE keeps its state in module globals, so a process can hold one end only, and
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fedids.errors import FedidsError, import_extra
+from fedids.core.errors import FedidsError, import_extra
 from fedids.federation.flare.tls import obstacle
 from fedids.federation.flare.workspace import Address, Credentials
 from fedids.federation.transport import Party

@@ -17,7 +17,7 @@ from nvflare.fuel.f3.cellnet.utils import make_reply
 from nvflare.fuel.f3.message import Message
 from nvflare.private.fed.app.client import client_train
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.flare.hardening import CHANNEL, TOPIC, harden, streams_bytes
 from fedids.federation.flare.workspace import Address, Credentials, write_client
 from fedids.federation.transport import Party

@@ -24,7 +24,7 @@ from nvflare.fuel.f3.cellnet.fqcn import FQCN
 from nvflare.fuel.f3.message import Message
 from nvflare.private.fed.app.server import server_train
 
-from fedids.errors import FedidsError
+from fedids.core.errors import FedidsError
 from fedids.federation.flare.hardening import CHANNEL, TOPIC, harden, streams_bytes
 from fedids.federation.flare.workspace import Address, Credentials, write_server
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from fedids.storage import write_file
+from fedids.core.storage import write_file
 
 SERVER_IDENTITY = "coordinator"
 HEARTBEAT_SECONDS = 2

@@ -1,0 +1,1 @@
+"""Errors, canonical records and stored files, for every other package."""

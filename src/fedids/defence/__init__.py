@@ -1,0 +1,1 @@
+"""The defence against poisoning: checks, reputation and robust rules."""

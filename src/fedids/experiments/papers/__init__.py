@@ -1,5 +1,0 @@
-"""The two papers' experiments. Each has a module, and its recipe as an ordinary config file beside it."""
-
-from fedids.experiments.papers import heterogeneous, ngn
-
-PAPERS = {paper.name: paper for paper in (heterogeneous.PAPER, ngn.PAPER)}

@@ -1,0 +1,1 @@
+"""The jointly kept ledger: blocks, contracts, the Merkle tree and the audit."""

@@ -1,0 +1,164 @@
+"""What the blocks so far have established. Contracts read one of these and return the next."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from fedids.core.records import Refused, digest
+from fedids.defence.screening import Standing, Verdict
+from fedids.learning.plan import Plan
+from fedids.learning.state import State
+from fedids.ledger.charter import Charter, Schedule
+from fedids.ledger.entries import Commitments, Earlier, Phase, Seat, Stop, Upload
+from fedids.ledger.merkle import Tree
+from fedids.secagg.identity import Card
+from fedids.secagg.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Members:
+    cards: Mapping[str, Card] = field(default_factory=dict)
+    revoked: frozenset[bytes] = frozenset()  # these keys never return, so no approval can be used twice
+
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree(card.to_bytes() for card in self.cards.values())
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {site: place for place, site in enumerate(self.cards)}
+
+    def card(self, site: str) -> Card:
+        if site not in self.cards:
+            raise Refused(f"{site} is not a member")
+        return self.cards[site]
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    plan: Plan
+    state: State
+
+    @cached_property
+    def content(self) -> bytes:
+        return self.state.to_bytes()
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.content)
+
+    @cached_property
+    def model_hash(self) -> str:
+        return self.plan.model_hash(self.state.weights)
+
+
+@dataclass(frozen=True)
+class Start:
+    """What a round opened with."""
+
+    snapshot: Snapshot
+    sample: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """A round from its commitments on. `uploads` is sorted by site."""
+
+    entry: Commitments
+    uploads: Mapping[str, Upload]
+    trained_in: Mapping[str, int]
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)
+    weights: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One training."""
+
+    schedule: Schedule
+    seed: int
+    layout: Layout
+    snapshot: Snapshot
+    usual: Mapping[str, int]
+    spent: Mapping[str, float]
+    initial: bytes  # the starting weights
+    round: int
+    starts: Mapping[int, Start] = field(default_factory=dict)  # of the rounds within the staleness limit
+    progress: Progress | None = None
+    committed_in: Mapping[str, int] = field(default_factory=dict)
+    summed_from: Mapping[str, str] = field(default_factory=dict)  # the state of a site's last summed update
+    seats: Mapping[str, Seat] = field(default_factory=dict)
+    standing: Standing = field(default_factory=dict)
+    barred: frozenset[str] = frozenset()
+    evaluated: tuple[str, float] | None = None  # the last model whose loss is known, and that loss
+    voids: int = 0
+    clock: float = 0.0
+    stop: Stop | None = None
+    message: str = ""
+
+    @property
+    def plan(self) -> Plan:
+        return self.snapshot.plan
+
+    @property
+    def summed(self) -> bool:
+        return bool(self.summed_from)
+
+    @property
+    def epsilon(self) -> float | None:
+        return max(self.spent.values(), default=None)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    charter: Charter
+    size: int = 0
+    seed: int = 0
+    members: Members = field(default_factory=Members)
+    phase: Phase = "idle"
+    training: int = 0
+    continuation: str | None = None
+    latest: Run | None = None
+
+    @property
+    def run(self) -> Run:
+        if self.latest is None:
+            raise Refused("no training has begun")
+        return self.latest
+
+    @property
+    def progress(self) -> Progress:
+        if self.run.progress is None:
+            raise Refused("no round has commitments")
+        return self.run.progress
+
+    @property
+    def round(self) -> int:
+        return self.latest.round if self.latest else 0
+
+    @cached_property
+    def sample(self) -> dict[str, int]:
+        """The sites asked in the open round, each with its place in the roster."""
+        sites = sorted(self.run.starts[self.round].sample & self.members.cards.keys())
+        return {site: place for place, site in enumerate(sites)}
+
+    def seat(self, site: str) -> Seat:
+        return self.run.seats.get(site) or Seat(site=site)
+
+    @cached_property
+    def roster(self) -> Tree:
+        return Tree(self.seat(site).to_bytes() for site in self.sample)
+
+    @cached_property
+    def needed(self) -> int:
+        """The fewest updates that the open round may sum."""
+        rules = self.charter.rules
+        if self.run.schedule.buffer and self.round:
+            return rules.cohort
+        eligible = len(self.sample.keys() - self.run.barred)
+        return max(rules.cohort, min(eligible, math.floor(rules.quorum * eligible) + 1))
+
+
+def fingerprint(earlier: Earlier, weights: bytes) -> str:
+    return digest(earlier.to_bytes() + weights)

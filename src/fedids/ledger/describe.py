@@ -1,0 +1,115 @@
+"""A ledger in words. Nothing here checks a signature or a contract; `audit` does."""
+
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any, assert_never
+
+from fedids.core.records import Refused
+from fedids.core.text import counted, printable
+from fedids.ledger import entries
+from fedids.ledger.audit import Audit
+from fedids.ledger.contracts import read_entry
+from fedids.ledger.entries import Block, Head, Outcome, Summary
+from fedids.ledger.store import Store
+
+_ENDINGS = {
+    "rounds": "at the round limit",
+    "tolerance": "when the loss settled",
+    "budget": "when the privacy budget ran out",
+    "diverged": "because it diverged",
+    "void": "because its rounds were void",
+}
+
+
+def describe(block: Block) -> str:
+    """One line about one block. Parties chose some of its words, so control characters are replaced."""
+    head = Head.from_bytes(block.head)
+    text = _describe(head, read_entry(head.kind, block.entry), Outcome.from_bytes(block.outcome))
+    return printable(text)
+
+
+def listing(ledger: Path) -> Iterator[dict[str, Any]]:
+    """Every agreed block, as JSON values."""
+    with closing(Store(ledger, writable=False)) as store:
+        for number in range(store.agreed()):
+            block = store.block(number)
+            try:
+                if block is None:
+                    raise Refused("it is missing")
+                yield {
+                    **Head.from_bytes(block.head).model_dump(mode="json"),
+                    "description": describe(block),
+                    "concluded": Outcome.from_bytes(block.outcome).model_dump(mode="json", exclude_none=True),
+                }
+            except Refused as error:
+                raise Refused(f"{ledger}: block {number} cannot be read: {error}") from None
+
+
+def describe_audit(audit: Audit) -> str:
+    chain = audit.chain
+    lines = [
+        f"The ledger is sound: {counted(chain.size, 'block')}, each signed by at least "
+        f"{chain.charter.quorum} of {len(chain.charter.keepers)} keepers and true to its contract.",
+        f"Federation: {chain.charter.id}",
+    ]
+    if chain.phase not in ("idle", "closed"):
+        lines.append(f"Training {chain.training} has not closed; the ledger ends in round {chain.round}.")
+    if audit.model:
+        lines.append(f"{audit.model} holds the shared weights of block {audit.model_block}.")
+    return "\n".join(lines)
+
+
+def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
+    if outcome.summary:
+        return _ending(head, outcome.summary)
+    match entry:
+        case entries.Founding(charter=charter):
+            mode = "secure aggregation" if charter.rules.secure else "plain aggregation"
+            return (
+                f"Founded by {_names([card.name for card in entry.sites], 'site')} and "
+                f"{_names(charter.keeper_cards, 'keeper')}, with {mode}, defence {charter.rules.defence} "
+                f"and seed {outcome.seed}"
+            )
+        case entries.Membership():
+            approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
+            done = "Enrolled" if entry.action == "enrol" else "Revoked"
+            return f"{done} {entry.card.name} (key {entry.card.fingerprint[:12]}), approved by {approvers}"
+        case entries.Opening(settings=settings):
+            privacy = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
+            return (
+                f"Training {head.training} opened{' from an earlier model' if entry.earlier else ''} with "
+                f"{counted(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
+                f"up to {counted(settings.rounds, 'round')}, {privacy}"
+            )
+        case entries.Commitments():
+            return f"{_round(head.round)}: {counted(len(entry.uploads), 'site')} committed"
+        case entries.Closing():
+            spent = f"; epsilon spent {max(outcome.spent.values()):.3f}" if outcome.spent else ""
+            ended = _ENDINGS[head.stop or "rounds"]
+            return f"Training {head.training} closed {ended}, with model {(head.model or '')[:12]}{spent}"
+        case entries.Verdicts() | entries.Aggregation() | entries.Void():
+            verdicts = (outcome.verdicts or {}).items()
+            excluded = "".join(f"; excluded {site}: {v.reason}" for site, v in verdicts if not v.accepted)
+            return f"{_round(head.round)}: {len(outcome.weights or ())} accepted{excluded}"
+    assert_never(entry)
+
+
+def _ending(head: Head, summary: Summary) -> str:
+    if summary.void is not None:
+        return f"{_round(summary.round)}: void, since {summary.void}"
+    text = f"{_round(summary.round)}: summed {len(summary.accepted)}"
+    if summary.round:
+        text += f" into model {(head.model or '')[:12]}"
+    if summary.loss is not None:
+        text += f"; loss before {summary.loss:.4f}"
+    return text + (f"; epsilon spent {summary.epsilon:.3f}" if summary.epsilon is not None else "")
+
+
+def _round(number: int) -> str:
+    return f"Round {number}" if number else "Statistics"
+
+
+def _names(names: Collection[str], noun: str) -> str:
+    listed = f" ({', '.join(sorted(names))})" if 0 < len(names) <= 10 else ""
+    return counted(len(names), noun) + listed

@@ -1,0 +1,122 @@
+"""The ledger of the coordinator or a keeper: the stored blocks, and what the contracts made of them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused, require
+from fedids.ledger import contracts
+from fedids.ledger.chain import Chain
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Block, Entry, Head
+from fedids.ledger.merkle import Tree
+from fedids.ledger.notes import Checkpoint
+from fedids.ledger.proofs import HeadProof
+from fedids.ledger.store import Store
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A block that has passed its contract."""
+
+    block: Block
+    chain: Chain
+    checkpoint: Checkpoint
+
+
+class Ledger:
+    def __init__(self, path: Path, charter: Charter, *, durable: bool = True) -> None:
+        self.store = Store(path, writable=True, durable=durable)
+        heads = self.store.heads()
+        self.tree = Tree(heads)
+        last = self.store.block(len(heads) - 1)
+        self.head, self.outcome = (last.head, last.outcome) if last else (b"", b"")
+        self.note = self.store.note(len(heads) - 1) or ""
+        try:
+            if heads:
+                checkpoint = Checkpoint.of(self.note)
+                require(checkpoint.origin == charter.origin, "it was begun with other parties, rules or seed")
+                require(charter.verify(self.note)[0].root == self.root, "its blocks have been changed")
+            self.chain = self._recover(charter, [Head.from_bytes(head) for head in heads])
+            signed = self.store.block(len(heads))
+            self.promised = self._drafted(signed, contracts.replay(self.chain, signed)) if signed else None
+        except Refused as error:
+            self.store.close()
+            raise FedidsError(f"the ledger {path} cannot be resumed: {error}") from None
+
+    def __len__(self) -> int:
+        return self.chain.size
+
+    @property
+    def root(self) -> bytes:
+        return self.tree.root()
+
+    def draft(self, entry: Entry, data: bytes) -> Draft:
+        chain, block = contracts.extend(self.chain, entry, data)
+        return self._drafted(block, chain)
+
+    def promise(self, draft: Draft) -> None:
+        """Store a block before signing it. A party signs one block in each place, whatever restarts it."""
+        if self.promised is None:
+            self.store.add_block(len(self), draft.block)
+            self.promised = draft
+        require(
+            self.promised.block.head == draft.block.head, "another block was already signed in this place"
+        )
+
+    def agree(self, note: str) -> None:
+        """Append the promised block, which a quorum has cosigned."""
+        checkpoint, _ = self.chain.charter.verify(note)
+        if self.promised is None or checkpoint != self.promised.checkpoint:
+            raise Refused("the checkpoint is not of the block that was signed")
+        self.store.add_note(len(self), note)
+        self._append(self.promised, note)
+
+    def adopt(self, block: Block, note: str) -> None:
+        """Append a block that a quorum agreed while this party was away."""
+        checkpoint, _ = self.chain.charter.verify(note)
+        require(checkpoint.root == self.tree.root_with(block.head), "the block is not the cosigned one")
+        draft = self._drafted(block, contracts.replay(self.chain, block))
+        self.store.add_agreed(len(self), block, note)
+        self._append(draft, note)
+
+    def prove(self, since: int) -> HeadProof:
+        since = min(since, len(self))
+        return HeadProof(
+            note=self.note,
+            head=self.head.decode(),
+            inclusion=tuple(self.tree.inclusion(len(self) - 1)),
+            since=since,
+            consistency=tuple(self.tree.consistency(since)) if since > 0 else (),
+        )
+
+    def agreed_block(self, number: int) -> Block:
+        block = self.store.block(number)
+        if block is None:
+            raise Refused(f"block {number} is missing")
+        return block
+
+    def _drafted(self, block: Block, chain: Chain) -> Draft:
+        return Draft(
+            block, chain, Checkpoint(chain.charter.origin, chain.size, self.tree.root_with(block.head))
+        )
+
+    def _append(self, draft: Draft, note: str) -> None:
+        self.tree.append(draft.block.head)
+        self.head, self.outcome = draft.block.head, draft.block.outcome
+        self.chain, self.note, self.promised = draft.chain, note, None
+
+    def _recover(self, charter: Charter, heads: list[Head]) -> Chain:
+        """Replay the members' changes and the last training. Earlier ones leave only what a head holds."""
+        last = max((head.number for head in heads if head.kind == "Opening"), default=0)
+        chain = Chain(charter)
+        for head in heads[:last]:
+            if head.kind in ("Founding", "Membership"):
+                entry = contracts.read_entry(head.kind, self.agreed_block(head.number).entry)
+                chain, _ = contracts.extend(chain, entry, b"")
+        if last:
+            before = heads[last - 1]
+            chain = replace(chain, size=last, training=before.training, continuation=before.continuation)
+        for head in heads[last:]:
+            chain = contracts.replay(chain, self.agreed_block(head.number))
+        return chain

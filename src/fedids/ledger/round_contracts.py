@@ -1,0 +1,252 @@
+"""The contracts of one round: commitments, then verdicts, then the aggregation. Until it has verdicts, a
+round can be declared void. After that it can only be completed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedids.core.records import digest, require
+from fedids.defence.screening import Screened, Verdict, screen
+from fedids.learning.plan import Plan
+from fedids.learning.rounds import Contribution, Diverged, advance
+from fedids.ledger import weights
+from fedids.ledger.chain import Chain, Progress, Run, Snapshot, Start
+from fedids.ledger.entries import Aggregation, Commitments, Outcome, Seat, Summary, Upload, Verdicts, Void
+from fedids.secagg import ring
+from fedids.secagg.layout import Layout
+from fedids.secagg.signed import Signed
+from fedids.secagg.sketches import ROWS
+
+Step = tuple[Chain, Outcome]
+
+# Accountants round, so a budget that is used up exactly may read a hair over.
+_EPSILON_SLACK = 1 + 1e-6
+
+
+def open_round(chain: Chain, run: Run) -> Chain:
+    rules = chain.charter.rules
+    sites = [site for site in run.plan.sites if site in chain.members.cards]
+    size = weights.sample_size(rules, run.schedule, len(sites)) if run.round else len(sites)
+    oldest = max(1, run.round - (rules.staleness_limit if run.schedule.buffer else 0))
+    starts = {number: start for number, start in run.starts.items() if number >= oldest}
+    starts[run.round] = Start(run.snapshot, weights.sample(sites, size, run.seed, run.round))
+    return replace(chain, phase="open", latest=replace(run, starts=starts))
+
+
+def declared(plan: Plan, spent: Mapping[str, float | None]) -> dict[str, float]:
+    """The sites' epsilons. What they spent in earlier trainings says nothing of one that is not private."""
+    private = plan.training.epsilon is not None
+    return {site: epsilon for site, epsilon in spent.items() if private and epsilon is not None}
+
+
+def check_spent(run: Run, site: str, spent: float | None) -> None:
+    budget = run.plan.training.epsilon
+    if budget is not None:
+        require(spent is not None, f"{site} did not say how much privacy it has spent")
+        require((spent or 0) <= budget * _EPSILON_SLACK, f"{site} has spent more than epsilon {budget}")
+        require((spent or 0) >= run.spent.get(site, 0), f"{site} reports less privacy spent than before")
+
+
+def admit(chain: Chain, signed: Signed) -> Upload:
+    """The upload, if the open round may take it. The signature is checked apart."""
+    run, site, upload = chain.run, signed.sender, signed.read(Upload)
+    chain.members.card(site)
+    require(upload.training == chain.training, f"{site}'s update is from another training")
+    require(signed.round in run.starts, f"{site}'s update is from round {signed.round}, which has closed")
+    start = run.starts[signed.round]
+    require(site in start.sample, f"{site} was not sampled in round {signed.round}")
+    require(upload.model == start.snapshot.digest, f"{site} trained on a model that was not cosigned")
+    require(
+        signed.round > run.committed_in.get(site, -1),
+        f"{site} already has an update from round {signed.round} or later on the ledger",
+    )
+    # A void round reopens with the same state, and in asynchronous rounds both answers to it stay admissible.
+    require(upload.model != run.summed_from.get(site), f"{site}'s answer to this model has been summed")
+    require(len(upload.seeds) == len(chain.charter.seed_holders), f"{site} used the wrong number of masks")
+    check_spent(run, site, upload.spent)
+    return upload
+
+
+def commit(chain: Chain, entry: Commitments, data: bytes) -> Step:
+    require(chain.phase == "open", "no round is open")
+    run, charter = chain.run, chain.charter
+    sites = [signed.sender for signed in entry.uploads]
+    require(sites == sorted(set(sites)), "each site may have one update in a round, in the order of names")
+    require(len(sites) >= chain.needed, f"{len(sites)} updates are too few; the round needs {chain.needed}")
+    require(
+        entry.waited <= (run.schedule.deadline or entry.waited), "the round stayed open past its deadline"
+    )
+    require(
+        len(entry.pledges) >= charter.quorum and entry.pledges.keys() <= charter.keeper_cards.keys(),
+        "the projection needs the pledges of a quorum of keepers",
+    )
+    uploads = {}
+    for signed in entry.uploads:
+        signed.verify(chain.members.card(signed.sender), charter.id)
+        uploads[signed.sender] = admit(chain, signed)
+    trained_in = {signed.sender: signed.round for signed in entry.uploads}
+    spent = declared(run.plan, {site: upload.spent for site, upload in uploads.items()})
+    run = replace(
+        run,
+        progress=Progress(entry, uploads, trained_in),
+        # Statistics are not sketched, so after a void round 0 the same uploads may be offered again.
+        committed_in={**run.committed_in, **trained_in} if run.round else {},
+        spent={**run.spent, **spent},
+        clock=run.clock + entry.waited,
+    )
+    return replace(chain, phase="committed", latest=run), Outcome(spent=spent or None)
+
+
+def check_draws(chain: Chain, draws: Mapping[str, bytes]) -> None:
+    revealed = {keeper: digest(draw) for keeper, draw in draws.items()}
+    require(revealed == chain.progress.entry.pledges, "the draws are not the ones that the keepers pledged")
+
+
+def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
+    require(chain.phase == "committed", "no round awaits verdicts")
+    check_draws(chain, entry.draws)
+    run, progress = chain.run, chain.progress
+    screened = _screen(chain, data)
+    verdicts = {site: screened.verdicts[site] for site in progress.uploads}
+    accepted = [site for site, verdict in verdicts.items() if verdict.accepted]
+    run = replace(
+        run, standing=screened.standing, barred=screened.barred, progress=replace(progress, verdicts=verdicts)
+    )
+    outcome = Outcome(verdicts=verdicts, standing=screened.standing)
+    if len(accepted) < chain.needed:
+        excluded = "; ".join(f"{site}: {v.reason}" for site, v in verdicts.items() if not v.accepted)
+        reason = f"too few sites to exclude any: {len(accepted)} of the {chain.needed} needed would remain"
+        after, summary = _end_round(chain, run, void=f"{reason} ({excluded[:500]})")
+        return after, outcome.model_copy(update={"summary": summary})
+    by_quality = run.schedule.weights == "quality"
+    used = weights.round_weights(
+        chain.charter.rules,
+        run.usual,
+        {site: progress.uploads[site].quality if by_quality else 1.0 for site in accepted},
+        {site: run.round - progress.trained_in[site] for site in accepted},
+    )
+    run = replace(run, progress=replace(progress, verdicts=verdicts, weights=used))
+    return replace(chain, phase="judged", latest=run), outcome.model_copy(update={"weights": used})
+
+
+def _screen(chain: Chain, data: bytes) -> Screened:
+    run, progress, rules = chain.run, chain.progress, chain.charter.rules
+    shape = (len(progress.uploads), *run.layout.sketch_shape)
+    require(len(data) == np.prod(shape) * ring.WORD_BYTES, "the sketches have the wrong size")
+    verdicts, sketches = {}, {}
+    for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
+        if in_range(rows[:, :ROWS]):
+            verdicts[site] = Verdict(accepted=True)
+            base = run.starts[progress.trained_in[site]].snapshot.state
+            sketches[site] = run.layout.read_sketch(site, rows, base)
+        else:
+            verdicts[site] = Verdict(accepted=False, reason="its update is out of range", trust=0.0)
+    if not rules.screens or not run.round or not sketches:
+        return Screened(verdicts, run.standing, run.barred)
+    screened = screen(rules.screening, run.standing, run.plan, run.snapshot.state, sketches)
+    return replace(screened, verdicts={**verdicts, **screened.verdicts})
+
+
+def in_range(rows: ring.Integers) -> bool:
+    """Whether an update is so small that no sum with it wraps the modulus. This holds under any defence."""
+    return bool((np.abs(rows) <= ring.SKETCH_LIMIT).all())
+
+
+def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
+    require(chain.phase == "judged", "no round awaits its sum")
+    run = chain.run
+    require(len(data) == run.layout.sum_length * ring.WORD_BYTES, "the sum has the wrong size")
+    total = ring.unpack(data)
+    if run.round:
+        run, counts = _evaluate(chain, _learn(chain, total), total)
+    else:
+        plan = run.plan.fitted(run.layout.sums(total))
+        snapshot = Snapshot(plan, run.snapshot.state)
+        run, counts = replace(run, snapshot=snapshot, layout=Layout(plan, statistics=False)), {}
+    after, summary = _end_round(chain, run, **counts)
+    return after, Outcome(summary=summary)
+
+
+def _learn(chain: Chain, total: ring.Words) -> Run:
+    progress = chain.progress
+    summed_from = {site: progress.uploads[site].model for site in progress.weights}
+    run = replace(chain.run, summed_from={**chain.run.summed_from, **summed_from})
+    contributions = [
+        Contribution(site, weight, run.starts[progress.trained_in[site]].snapshot.state)
+        for site, weight in progress.weights.items()
+    ]
+    members = {
+        site: usual
+        for site, usual in run.usual.items()
+        if site in progress.weights or (site in chain.members.cards and site not in run.barred)
+    }
+    mean = run.layout.mean(total, progress.weights)
+    try:
+        state = advance(run.plan, run.snapshot.state, mean, contributions, members)
+    except Diverged as error:
+        return replace(run, stop="diverged", message=str(error))
+    seats = {
+        site: Seat(
+            site=site,
+            trained_in=progress.trained_in[site],
+            credit=weight / run.usual[site],
+            summed_into=state.round,
+        )
+        for site, weight in progress.weights.items()
+    }
+    return replace(run, snapshot=Snapshot(run.plan, state), seats={**run.seats, **seats})
+
+
+def _evaluate(chain: Chain, run: Run, total: ring.Words) -> tuple[Run, dict[str, Any]]:
+    rows, summed_loss, correct = run.layout.counts(total)
+    if rows < 1 or summed_loss < 0 or not 0 <= correct <= rows:
+        return run, {}
+    loss, model = summed_loss / rows, chain.run.snapshot.model_hash
+    # A round that only gathers control variates leaves the weights as they were, which is not convergence.
+    moved = run.evaluated is not None and run.evaluated[0] != model
+    if (
+        run.evaluated
+        and moved
+        and not run.stop
+        and abs(loss - run.evaluated[1]) < (run.schedule.tolerance or 0)
+    ):
+        run = replace(
+            run, stop="tolerance", message=f"the loss changed by less than {run.schedule.tolerance}"
+        )
+    counts = {"rows": round(rows), "loss": loss, "accuracy": correct / rows}
+    return replace(run, evaluated=(model, loss)), counts
+
+
+def void(chain: Chain, entry: Void, data: bytes) -> Step:
+    require(chain.phase != "judged", "a round with verdicts can only be completed")
+    require(chain.phase in ("open", "committed"), "no round is open")
+    run = replace(chain.run, clock=chain.run.clock + entry.waited)
+    after, summary = _end_round(chain, run, void=entry.reason, refused=entry.refused)
+    return after, Outcome(summary=summary)
+
+
+def _end_round(chain: Chain, run: Run, void: str | None = None, **more: Any) -> tuple[Chain, Summary]:
+    verdicts = run.progress.verdicts if run.progress else {}
+    summary = Summary(
+        round=run.round,
+        accepted=() if void is not None else tuple(chain.progress.weights),
+        excluded={site: verdict.reason for site, verdict in verdicts.items() if not verdict.accepted},
+        trust={site: verdict.trust for site, verdict in verdicts.items()},
+        void=void,
+        clock=run.clock,
+        epsilon=run.epsilon,
+        **(more | ({"refused": run.progress.entry.refused} if run.progress else {})),
+    )
+    run = replace(run, progress=None, voids=0 if void is None else run.voids + 1)
+    if run.voids >= chain.charter.rules.void_limit:
+        run = replace(run, stop="void", message=f"{run.voids} rounds in a row were void; the last: {void}")
+    elif not run.stop and run.round >= run.plan.training.rounds:
+        run = replace(run, stop="rounds", message="the round limit was reached")
+        if not run.summed:
+            run = replace(run, stop="void", message=f"every round was void; the last: {void}")
+    if run.stop:
+        return replace(chain, phase="stopped", latest=run), summary
+    repeat = void is not None and not run.round
+    return open_round(chain, replace(run, round=run.round if repeat else run.round + 1)), summary

@@ -1,0 +1,121 @@
+"""A party's copy of the ledger, in SQLite. A block without a checkpoint has been signed but not agreed."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import FORMAT_VERSION
+from fedids.core.storage import check_format_version
+from fedids.ledger.entries import Block
+
+LEDGER_FILE = "ledger.sqlite"
+
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE blocks (number INTEGER PRIMARY KEY, head TEXT, outcome TEXT, entry TEXT, data BLOB);
+CREATE TABLE checkpoints (number INTEGER PRIMARY KEY, note TEXT);
+CREATE TABLE measures (number INTEGER PRIMARY KEY, content TEXT);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+def _bytes(column: str) -> str:
+    return f"CAST(coalesce({column}, '') AS BLOB)"
+
+
+_BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
+
+
+class Store:
+    def __init__(self, path: Path, *, writable: bool, durable: bool = True) -> None:
+        self.path, self._writable = path, writable
+        if not writable and not path.is_file():
+            raise FedidsError(f"there is no ledger at {path}. Name a run folder, or a {LEDGER_FILE} file.")
+        try:
+            address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
+            self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            check_format_version(path, version, FORMAT_VERSION)
+            if writable:
+                self._db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._db.executescript("" if version else _SCHEMA)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    def close(self) -> None:
+        if self._writable:
+            # One self-contained file is easier to hand to an auditor. An open reader prevents it.
+            with suppress(sqlite3.Error):
+                self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
+        self._db.close()
+
+    def agreed(self) -> int:
+        """One more than the last block that has a checkpoint."""
+        return int(next(self._rows("SELECT coalesce(max(number) + 1, 0) FROM checkpoints"))[0])
+
+    def stored(self) -> int:
+        return int(next(self._rows("SELECT coalesce(max(number) + 1, 0) FROM blocks"))[0])
+
+    def has_strays(self) -> bool:
+        """Whether a table has more rows than places: one numbered below zero, or two in one place."""
+        extra = "SELECT count(*) > max(number) + 1 FROM"
+        return any(next(self._rows(f"SELECT ({extra} blocks), ({extra} checkpoints)")))
+
+    def block(self, number: int) -> Block | None:
+        rows = list(self._rows(f"SELECT {_BLOCK} FROM blocks WHERE number = ?", number))
+        return Block(*rows[0]) if rows else None
+
+    def note(self, number: int) -> str | None:
+        rows = list(self._rows(f"SELECT {_bytes('note')} FROM checkpoints WHERE number = ?", number))
+        return rows[0][0].decode(errors="replace") if rows else None
+
+    def heads(self) -> list[bytes]:
+        query = f"SELECT {_bytes('head')} FROM blocks JOIN checkpoints USING (number) ORDER BY number"
+        return [head for (head,) in self._rows(query)]
+
+    def outcomes(self) -> Iterator[tuple[Any, ...]]:
+        """Each agreed block's head, outcome, and the coordinator's measures of its round if there are any."""
+        return self._rows(
+            "SELECT head, outcome, content FROM blocks JOIN checkpoints USING (number) "
+            "LEFT JOIN measures USING (number) ORDER BY number"
+        )
+
+    def add_block(self, number: int, block: Block) -> None:
+        """Fails if the place is taken, even by another process."""
+        parts = (block.head.decode(), block.outcome.decode(), block.entry.decode(), block.data)
+        self._run("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", number, *parts)
+
+    def add_note(self, number: int, note: str) -> None:
+        self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
+
+    def add_agreed(self, number: int, block: Block, note: str) -> None:
+        """An agreed block, in place of one that only this party may have signed."""
+        with self._db:
+            self._run("BEGIN")
+            self._run("DELETE FROM blocks WHERE number = ?", number)
+            self.add_block(number, block)
+            self.add_note(number, note)
+
+    def set_measures(self, number: int, content: bytes) -> None:
+        self._run("REPLACE INTO measures VALUES (?, ?)", number, content.decode())
+
+    def _run(self, statement: str, *values: object) -> None:
+        list(self._rows(statement, *values))
+
+    def _rows(self, statement: str, *values: object) -> Iterator[tuple[Any, ...]]:
+        try:
+            yield from self._db.execute(statement, values)
+        except sqlite3.Error as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: sqlite3.Error) -> FedidsError:
+        advice = {
+            sqlite3.SQLITE_FULL: "Free some disk space and start again; nothing is lost.",
+            sqlite3.SQLITE_CONSTRAINT: "Another process is using this folder; stop one of them.",
+        }.get(error.sqlite_errorcode & 0xFF, "Check that it is a fedids ledger, on a disk that has room.")
+        return FedidsError(f"the ledger {self.path} cannot be used: {error}. {advice}")

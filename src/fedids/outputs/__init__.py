@@ -1,0 +1,1 @@
+"""Where incidents go: alert formats, sinks and metrics."""

@@ -1,0 +1,16 @@
+"""Alert formats. Each turns an incident into one line, in which text from logs stays text."""
+
+from collections.abc import Callable
+
+from fedids.detection.incidents import Incident
+from fedids.outputs.alerts import cef, ecs, eve, ocsf, text
+
+Format = Callable[[Incident], str]
+
+FORMATS: dict[str, Format] = {
+    "ecs": ecs.render,
+    "ocsf": ocsf.render,
+    "eve": eve.render,
+    "cef": cef.render,
+    "text": text.render,
+}

@@ -1,0 +1,56 @@
+"""ArcSight's Common Event Format."""
+
+from fedids.core.text import printable
+from fedids.detection.incidents import Incident
+from fedids.outputs.alerts import fields
+
+_SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
+_ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})
+# With these the whole line stays within the 2,048 bytes that any syslog receiver should take.
+_MESSAGE_BYTES, _VALUE_BYTES = 700, 160
+
+
+def render(incident: Incident) -> str:
+    flow, technique = fields.first_flow(incident), incident.technique
+    extension: dict[str, object] = {
+        "externalId": incident.id,
+        "rt": fields.milliseconds(incident.last),
+        "start": fields.milliseconds(incident.first),
+        "end": fields.milliseconds(incident.last),
+        "cat": incident.family,
+        "cnt": incident.count or None,
+        "dvchost": fields.SENSOR,
+        "spt": flow.src_port,
+        "dpt": flow.dst_port,
+        "proto": (fields.protocol_name(flow) or "").upper(),
+    }
+    custom = {
+        "cs1": ("model", incident.model),
+        "cs2": ("communityId", flow.community_id),
+        "cs3": ("zeekUids", ",".join(sample.uid for sample in incident.samples if sample.uid)),
+        "cs4": ("mitreTechnique", technique and technique.id),
+        "cn1": ("revision", incident.revision),
+        "cfp1": ("score", incident.score),
+    }
+    ends = (("src", "c6a2", "Source", flow.src_ip), ("dst", "c6a3", "Destination", flow.dst_ip))
+    for key, key6, end, address in ends:
+        if ":" in (fields.ip(address) or ""):
+            custom[key6] = (f"{end} IPv6 Address", address)
+        else:
+            extension[key] = fields.ip(address)
+    for key, (label, value) in custom.items():
+        if value:
+            extension |= {f"{key}Label": label, key: value}
+    pairs = [f"{key}={_escaped(str(v), _VALUE_BYTES)}" for key, v in extension.items() if v not in (None, "")]
+    # The header holds nothing from a log, and so nothing to escape.
+    product, kind = fields.PRODUCT, incident.kind
+    header = f"CEF:0|{product}|{product}|{fields.VERSION}|{kind.number}|{kind.title}"
+    message = _escaped(incident.summary, _MESSAGE_BYTES)
+    return f"{header}|{_SEVERITY[incident.severity]}|{' '.join(pairs)} msg={message}"
+
+
+def _escaped(text: str, most: int) -> str:
+    text = text[:most]
+    while len((escaped := printable(text.translate(_ESCAPES))).encode()) > most:
+        text = text[: len(text) * 9 // 10]
+    return escaped

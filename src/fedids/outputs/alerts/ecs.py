@@ -1,0 +1,59 @@
+"""Elastic Common Schema 9.4."""
+
+from fedids.detection.incidents import HEALTH, Incident
+from fedids.outputs.alerts import fields
+
+# The numbers that Elastic Security gives its own four severities.
+_SEVERITY = {"low": 21, "medium": 47, "high": 73, "critical": 99}
+
+
+def render(incident: Incident) -> str:
+    flow, technique = fields.first_flow(incident), incident.technique
+    addresses = dict.fromkeys([incident.host, *incident.peers])
+    document = {
+        "@timestamp": incident.last,
+        "ecs": {"version": "9.4.0"},
+        "message": incident.title,
+        "event": {
+            "kind": "alert",
+            "category": ["host"] if incident.family == HEALTH else ["intrusion_detection", "network"],
+            "type": ["info"],
+            "module": fields.PRODUCT,
+            "dataset": f"{fields.PRODUCT}.{HEALTH if incident.family == HEALTH else 'incident'}",
+            "id": incident.id,
+            "sequence": incident.revision,
+            "severity": _SEVERITY[incident.severity],
+            "risk_score": round(100 * incident.score, 2),
+            "reason": incident.summary,
+            "start": incident.first,
+            "end": incident.last,
+        },
+        "rule": {
+            "id": str(incident.kind.number),
+            "name": incident.kind.title,
+            "category": incident.family,
+            "version": incident.model,
+        },
+        "source": {"address": flow.src_ip, "ip": fields.ip(flow.src_ip), "port": flow.src_port},
+        "destination": {"address": flow.dst_ip, "ip": fields.ip(flow.dst_ip), "port": flow.dst_port},
+        "network": {
+            "transport": fields.protocol_name(flow),
+            "iana_number": None if flow.protocol is None else str(flow.protocol),
+            "community_id": flow.community_id,
+        },
+        "related": {"ip": [fields.ip(address) for address in addresses]},
+        "observer": {
+            "type": "ids",
+            "product": fields.PRODUCT,
+            "version": fields.VERSION,
+            "hostname": fields.SENSOR,
+        },
+        "threat": technique
+        and {
+            "framework": "MITRE ATT&CK",
+            "technique": {"id": [technique.id], "name": [technique.name]},
+            "tactic": {"id": [technique.tactic_id], "name": [technique.tactic]},
+        },
+        fields.PRODUCT: fields.details(incident),
+    }
+    return fields.json_line(document)

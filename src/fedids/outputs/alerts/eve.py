@@ -1,0 +1,54 @@
+"""Suricata's EVE alert, for tools that already read it."""
+
+from datetime import datetime
+
+from fedids.detection.incidents import Incident
+from fedids.outputs.alerts import fields
+
+_SEVERITY = {"low": 3, "medium": 2, "high": 1, "critical": 1}
+
+
+def render(incident: Incident) -> str:
+    flow, technique, protocol = fields.first_flow(incident), incident.technique, None
+    if flow.protocol is not None:
+        protocol = (fields.protocol_name(flow) or str(flow.protocol)).upper().replace("IPV6", "IPv6")
+    # Suricata writes every metadata value as a list of strings.
+    metadata = {
+        "incident_id": [incident.id],
+        **{name: [v] for name, v in fields.details(incident).items() if not isinstance(v, list)},
+        "reason": [*incident.notes, *incident.drivers],
+        "zeek_uid": [sample.uid for sample in incident.samples],
+        "community_id": [sample.community_id for sample in incident.samples],
+        "mitre_technique_id": [technique and technique.id],
+        "mitre_tactic_id": [technique and technique.tactic_id],
+    }
+    document = {
+        "timestamp": _time(incident.last),
+        "event_type": "alert",
+        "host": fields.SENSOR,
+        "flow_id": int(incident.id[:12], 16),
+        "src_ip": fields.ip(flow.src_ip),
+        "src_port": flow.src_port,
+        "dest_ip": fields.ip(flow.dst_ip),
+        "dest_port": flow.dst_port,
+        "proto": protocol,
+        "community_id": flow.community_id,
+        "flow": {"start": _time(incident.first), "end": _time(incident.last)},
+        "alert": {
+            "action": "allowed",
+            "gid": 1,
+            "signature_id": incident.kind.number,
+            "rev": 1,
+            "signature": f"FEDIDS {incident.kind.title}",
+            "category": incident.family,
+            "severity": _SEVERITY[incident.severity],
+            "metadata": {
+                name: [str(v) for v in values if v is not None] for name, values in metadata.items()
+            },
+        },
+    }
+    return fields.json_line(document)
+
+
+def _time(time: datetime) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S.%f%z")

@@ -1,0 +1,73 @@
+"""OCSF 1.8.0, class Detection Finding."""
+
+from typing import Any
+
+from fedids.detection.incidents import ANOMALY, HEALTH, INDICATOR, SEVERITIES, Incident, Sample
+from fedids.outputs.alerts import fields
+
+_CLASS = 2004
+_CREATE, _UPDATE = 1, 2
+_RULE, _STATISTICAL, _LEARNING = 1, 3, 4
+_ANALYTIC = {HEALTH: _RULE, INDICATOR: _RULE, ANOMALY: _STATISTICAL}
+
+
+def render(incident: Incident) -> str:
+    activity, technique = _CREATE if incident.revision == 1 else _UPDATE, incident.technique
+    attack = technique and {
+        "technique": {"uid": technique.id, "name": technique.name},
+        "tactic": {"uid": technique.tactic_id, "name": technique.tactic},
+    }
+    document = {
+        "category_uid": 2,
+        "class_uid": _CLASS,
+        "activity_id": activity,
+        "type_uid": _CLASS * 100 + activity,
+        "severity_id": 2 + SEVERITIES.index(incident.severity),
+        "severity": incident.severity.title(),
+        "time": fields.milliseconds(incident.last),
+        "count": incident.count or None,
+        "is_alert": True,
+        "confidence_score": round(100 * incident.score),
+        "message": incident.title,
+        "metadata": {
+            "version": "1.8.0",
+            "product": {"name": fields.PRODUCT, "version": fields.VERSION},
+            "source": fields.SENSOR,
+        },
+        "finding_info": {
+            "uid": incident.id,
+            "title": incident.title,
+            "desc": incident.summary,
+            "types": [incident.family],
+            "first_seen_time": fields.milliseconds(incident.first),
+            "last_seen_time": fields.milliseconds(incident.last),
+            "analytic": {
+                "type_id": _ANALYTIC.get(incident.family, _LEARNING),
+                "uid": str(incident.kind.number),
+                "name": incident.kind.title,
+                "version": incident.model,
+            },
+            "attacks": [attack],
+        },
+        "evidences": [_evidence(flow) for flow in incident.samples],
+        "unmapped": {**fields.details(incident), "samples": None},
+    }
+    return fields.json_line(document)
+
+
+def _evidence(flow: Sample) -> dict[str, Any]:
+    return {
+        "src_endpoint": _endpoint(flow.src_ip, flow.src_port),
+        "dst_endpoint": _endpoint(flow.dst_ip, flow.dst_port),
+        "connection_info": {
+            "direction_id": 0,
+            "uid": flow.uid,
+            "community_uid": flow.community_id,
+            "protocol_num": flow.protocol,
+            "protocol_name": fields.protocol_name(flow),
+        },
+    }
+
+
+def _endpoint(address: str | None, port: int | None) -> dict[str, Any] | None:
+    return None if address is None else {"ip" if fields.ip(address) else "name": address, "port": port}

@@ -1,0 +1,10 @@
+"""A line for people."""
+
+from fedids.core.text import printable
+from fedids.detection.incidents import Incident
+
+
+def render(incident: Incident) -> str:
+    return printable(
+        f"{incident.last:%Y-%m-%d %H:%M:%S}Z {incident.severity:<8} {incident.id} {incident.summary}"
+    )

@@ -1,0 +1,64 @@
+"""What a sink is given, and what it promises."""
+
+import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import SplitResult, urlsplit
+
+from fedids.core.errors import FedidsError
+from fedids.detection.incidents import Incident
+
+TIMEOUT = 10.0
+
+Alerts = Sequence[tuple[Incident, str]]
+
+
+class Refused(OSError):
+    """The receiver works, but will not take this alert."""
+
+
+class Sink(Protocol):
+    name: str
+    batch: int
+
+    def send(self, alerts: Alerts) -> None:
+        """Return only once the receiver has all of them (at most `batch`); otherwise raise OSError."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    """`to` is "-", a file or a URL. Without `ca_file`, TLS trusts the system's authorities."""
+
+    to: str = "-"
+    ca_file: Path | None = None
+    client_cert: Path | None = None
+
+    def url(self) -> SplitResult:
+        try:
+            url = urlsplit(self.to)
+            if url.port == 0 or not (url.hostname or "").encode("idna"):
+                raise ValueError("it needs a host, and a port other than 0")
+        except ValueError as error:
+            raise FedidsError(f"the address for alerts is not a valid URL ({error})") from error
+        if url.username is not None:
+            raise FedidsError(
+                "every user of this machine can read a password in a command's URL. "
+                "Put the whole header value in FEDIDS_HTTP_AUTHORIZATION instead."
+            )
+        return url
+
+    def tls(self, wanted: bool) -> ssl.SSLContext | None:
+        if not wanted:
+            if self.ca_file or self.client_cert:
+                raise FedidsError("a certificate was given, but the URL is not syslog+tls:// or https://")
+            return None
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+            if self.client_cert:
+                context.load_cert_chain(self.client_cert)
+        except OSError as error:
+            files = " or ".join(str(file) for file in (self.ca_file, self.client_cert) if file)
+            raise FedidsError(f"cannot load {files} as PEM: {error.strerror}") from error
+        return context

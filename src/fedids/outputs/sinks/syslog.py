@@ -1,0 +1,61 @@
+"""RFC 5424 syslog over TCP (RFC 6587) or TLS (RFC 5425), framed by octet counts."""
+
+import socket
+import ssl
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from fedids.detection.incidents import Incident
+from fedids.outputs.alerts.fields import PRODUCT, SENSOR
+from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination
+
+_LOCAL4 = 20
+_REFUSAL_WAIT = 0.3
+_SEVERITY = {"low": 5, "medium": 4, "high": 3, "critical": 2}
+
+
+class SyslogSink:
+    """Syslog has no acknowledgement, and a write to a dead server can succeed.
+
+    So each batch gets its own connection, and counts as delivered when the server, having read to the end,
+    closes its side in good order.
+    """
+
+    batch = 100
+
+    def __init__(self, destination: Destination) -> None:
+        url = destination.url()
+        self._tls = destination.tls(url.scheme.endswith("tls"))
+        self._address = (str(url.hostname), url.port or (6514 if self._tls else 514))
+        self.name = f"{url.scheme}://{url.netloc}"
+
+    def send(self, alerts: Alerts) -> None:
+        frames = b"".join(_frame(*alert) for alert in alerts)
+        with socket.create_connection(self._address, TIMEOUT) as connection:
+            if self._tls is None:
+                connection.sendall(frames)
+                connection.shutdown(socket.SHUT_WR)
+                while connection.recv(4096):
+                    pass
+                return
+            with self._tls.wrap_socket(connection, server_hostname=self._address[0]) as secured:
+                secured.sendall(frames)
+                _require_open(secured)
+                # Many servers answer the closing notice by just closing the connection.
+                with suppress(ssl.SSLEOFError):
+                    secured.unwrap()
+
+
+def _require_open(secured: ssl.SSLSocket) -> None:
+    """Under TLS 1.3 a server turns a client's certificate down only after the handshake seems done."""
+    secured.settimeout(_REFUSAL_WAIT)
+    with suppress(TimeoutError):
+        if not secured.recv(4096):
+            raise ConnectionError("it closed the connection. Does it want another --client-cert?")
+    secured.settimeout(TIMEOUT)
+
+
+def _frame(incident: Incident, line: str) -> bytes:
+    priority = _LOCAL4 * 8 + _SEVERITY[incident.severity]
+    message = f"<{priority}>1 {datetime.now(UTC).isoformat()} {SENSOR} {PRODUCT} - {incident.family} - {line}"
+    return b"%d %s" % (len(message.encode()), message.encode())

@@ -1,0 +1,1 @@
+"""Secure aggregation: identities, masks, the ring, the upload's layout and sketches."""

@@ -1,0 +1,131 @@
+"""A party's keys: Ed25519 to sign, and HPKE over X25519 with ML-KEM-768 to receive sealed secrets."""
+
+import hmac
+import re
+import secrets
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Annotated, Self
+
+from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.hazmat.primitives import hpke
+from cryptography.hazmat.primitives.asymmetric import ed25519, mlkem, x25519
+from pydantic import Field
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import FORMAT_VERSION, NAME_PATTERN, Digest, Name, Record, Refused, digest, require
+from fedids.core.storage import check_format_version, write_file
+
+KEY_FILE = "identity.key"
+
+_SUITE = hpke.Suite(hpke.KEM.MLKEM768_X25519, hpke.KDF.HKDF_SHA256, hpke.AEAD.AES_256_GCM)
+_MLKEM_BYTES = 1184
+
+
+# A cosignature is checked when it arrives and again in its checkpoint, an upload again in its block.
+@lru_cache(maxsize=128)
+def _is_signed(key: bytes, signature: bytes, content: bytes) -> bool:
+    try:
+        ed25519.Ed25519PublicKey.from_public_bytes(key).verify(signature, content)
+    except InvalidSignature:
+        return False
+    return True
+
+
+@lru_cache(maxsize=16)
+def _sealing_key(content: bytes) -> hpke.MLKEM768X25519PublicKey:
+    return hpke.MLKEM768X25519PublicKey(
+        mlkem.MLKEM768PublicKey.from_public_bytes(content[:_MLKEM_BYTES]),
+        x25519.X25519PublicKey.from_public_bytes(content[_MLKEM_BYTES:]),
+    )
+
+
+class Card(Record):
+    """The public half of an identity."""
+
+    name: Name
+    signing: Annotated[bytes, Field(min_length=32, max_length=32)]
+    sealing: Annotated[bytes, Field(min_length=_MLKEM_BYTES + 32, max_length=_MLKEM_BYTES + 32)]
+    pledge: Digest  # fixes a keeper's part of the federation's seed before it can see the others'
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(self.to_bytes())
+
+    def verify(self, signature: bytes, content: bytes) -> None:
+        require(_is_signed(self.signing, signature, content), f"the signature is not {self.name}'s")
+
+    def seal(self, secret: bytes, context: bytes) -> bytes:
+        """Encrypt so that only this party can read, and only under the same context."""
+        try:
+            return _SUITE.encrypt(secret, _sealing_key(self.sealing), info=context)
+        except ValueError:
+            raise Refused(f"the sealing key of {self.name} is malformed") from None
+
+
+class _KeyFile(Record):
+    version: int
+    name: Name
+    secret: Annotated[bytes, Field(min_length=32, max_length=32)]
+
+
+class Identity:
+    """Private keys, all derived from one secret that the operating system drew."""
+
+    def __init__(self, name: str, secret: bytes) -> None:
+        self.name = name
+        self._secret = secret
+        self._signing = ed25519.Ed25519PrivateKey.from_private_bytes(self._derive("signing"))
+        self._mlkem = mlkem.MLKEM768PrivateKey.from_seed_bytes(self._derive("ml-kem", "sha512"))
+        self._x25519 = x25519.X25519PrivateKey.from_private_bytes(self._derive("x25519"))
+
+    @classmethod
+    def create(cls, folder: Path, name: str) -> Self:
+        """Make keys in `folder`, readable by their owner alone. Keys that are there already are kept."""
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise FedidsError(
+                f"{name!r} cannot be a name. Use up to 64 letters, digits, dots, dashes and underscores."
+            )
+        if not (folder / KEY_FILE).exists():
+            keys = _KeyFile(version=FORMAT_VERSION, name=name, secret=secrets.token_bytes(32))
+            write_file(folder / KEY_FILE, keys.to_bytes(), private=True)
+        identity = cls.load(folder)
+        if identity.name != name:
+            raise FedidsError(f"{folder} holds the keys of {identity.name}. Give {name} its own folder.")
+        return identity
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        path = folder / KEY_FILE
+        try:
+            keys = _KeyFile.from_bytes(path.read_bytes())
+        except Refused:
+            raise FedidsError(f"{path} is damaged. Restore it from a backup, or enrol new keys.") from None
+        check_format_version(path, keys.version, FORMAT_VERSION)
+        return cls(keys.name, keys.secret)
+
+    @cached_property
+    def card(self) -> Card:
+        return Card(
+            name=self.name,
+            signing=self._signing.public_key().public_bytes_raw(),
+            sealing=b"".join(key.public_key().public_bytes_raw() for key in (self._mlkem, self._x25519)),
+            pledge=digest(self.draw(0)),
+        )
+
+    def sign(self, content: bytes) -> bytes:
+        return self._signing.sign(content)
+
+    def unseal(self, sealed: bytes, context: bytes) -> bytes:
+        key = hpke.MLKEM768X25519PrivateKey(self._mlkem, self._x25519)
+        try:
+            return _SUITE.decrypt(sealed, key, info=context)
+        except (InvalidTag, ValueError):
+            raise Refused(f"{self.name} cannot open what was sealed for it") from None
+
+    def draw(self, block: int) -> bytes:
+        """This party's secret part of the joint randomness of one block. It cannot be drawn again."""
+        return self._derive(f"draw {block}")
+
+    def _derive(self, purpose: str, algorithm: str = "sha256") -> bytes:
+        return hmac.digest(self._secret, f"fedids {purpose}".encode(), algorithm)

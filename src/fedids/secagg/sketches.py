@@ -1,0 +1,72 @@
+"""The random projection that keepers unmask in place of an update."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.secagg import ring
+from fedids.secagg.masks import keystream
+from fedids.secagg.ring import Words
+
+ROWS = 64
+
+# Two random bits an entry. Zero half the time, because with only +1 and -1, two entries of half the
+# modulus would cancel in every row.
+_ENTRIES_OF_BYTE = np.array([0.0, 1.0, -1.0, 0.0])[(np.arange(256)[:, None] >> np.arange(0, 8, 2)) & 3]
+_BYTES_A_COLUMN = ROWS // 4
+
+# Sums of this many signed words are exact in float64 in any order, so BLAS gives the same on any machine.
+_EXACT_TERMS = 1 << (53 - (ring.BITS - 1))
+_COLUMNS_A_PASS = 1024  # few enough for the processor's cache
+
+
+def joint_key(purpose: bytes, draws: Mapping[str, bytes]) -> bytes:
+    """Randomness that no keeper could foresee or steer, as long as one of these is honest."""
+    return hashlib.sha256(purpose + b"".join(draws[keeper] for keeper in sorted(draws))).digest()
+
+
+def rows_for(size: int) -> int:
+    """How many rows of a block are unmasked. A small block gets fewer, lest they determine it."""
+    return max(1, min(ROWS, size // 8))
+
+
+def project(vectors: Sequence[Words], key: bytes, block: int, probes: NDArray[np.int8]) -> Words:
+    """[vectors, ROWS + probes]: the products with the block's random rows, and then with its fixed ones."""
+    size = probes.shape[1]
+    values = np.zeros((len(vectors), size + -size % _COLUMNS_A_PASS))
+    for row, vector in zip(values, vectors, strict=True):
+        row[:size] = ring.signed(vector)
+    total = np.zeros((len(vectors), ROWS + len(probes)), np.int64)
+
+    stream = keystream(hashlib.sha256(key + block.to_bytes(4)).digest(), values.shape[1] * _BYTES_A_COLUMN)
+    for number, random in enumerate(stream.reshape(-1, _COLUMNS_A_PASS * _BYTES_A_COLUMN)):
+        columns = slice(number * _COLUMNS_A_PASS, (number + 1) * _COLUMNS_A_PASS)
+        total[:, :ROWS] += _times(values[:, columns], _ENTRIES_OF_BYTE.take(random, axis=0).reshape(-1, ROWS))
+
+    fixed = np.zeros((len(probes), values.shape[1]))
+    fixed[:, :size] = probes
+    total[:, ROWS:] = _times(values, fixed.T)
+    return total.view(np.uint64)
+
+
+def _times(values: NDArray[np.float64], entries: NDArray[np.float64]) -> ring.Integers:
+    """The matrix product modulo 2**64, for entries of -1, 0 and 1."""
+    groups = len(entries) // _EXACT_TERMS
+    left = values.reshape(len(values), groups, _EXACT_TERMS).transpose(1, 0, 2)
+    products = left @ entries.reshape(groups, _EXACT_TERMS, entries.shape[1])
+    return np.asarray(products.astype(np.int64).sum(axis=0))
+
+
+def fold(sketches: Words, sizes: Sequence[int]) -> Words:
+    """Add the rows that a small block keeps hidden to the first block's, which every site holds.
+
+    Every weight then still meets all of the first block's rows, on which the range check relies.
+    """
+    for block, size in reversed(list(enumerate(sizes))):
+        hidden = slice(rows_for(size), ROWS)
+        if block:
+            sketches[:, 0, hidden] += sketches[:, block, hidden]
+        sketches[:, block, hidden] = 0
+    return sketches

@@ -1,0 +1,181 @@
+"""Simulated attackers. Each wraps an honest site's learner and speaks the real protocol."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from pydantic import Field, field_validator
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Record
+from fedids.features.inputs import Floats
+from fedids.flows import Flows
+from fedids.learning.examples import Examples
+from fedids.learning.learner import Learner, Update
+from fedids.learning.local import LocalLearner
+from fedids.learning.plan import Offer, Plan
+from fedids.learning.settings import Training
+from fedids.learning.site_data import SiteData
+from fedids.learning.state import State
+from fedids.models.model import BENIGN, Model
+from fedids.simulation import backdoor, forgeries
+
+
+class Attack(Record):
+    """`strength` replaces the attack's own, which ATTACKS gives. `trigger` replaces the backdoor's."""
+
+    name: str | None = None
+    attackers: int = Field(default=1, ge=1)
+    strength: float | None = Field(default=None, gt=0, le=1e6)
+    trigger: dict[str, Annotated[float, Field(ge=0, le=1e12)]] = Field(default_factory=dict)
+
+    @field_validator("name")
+    @classmethod
+    def _known(cls, name: str | None) -> str | None:
+        if name is not None and name not in ATTACKS:
+            raise ValueError(f"there is no attack {name!r}; choose from {', '.join(ATTACKS)}")
+        return name
+
+
+@dataclass(frozen=True)
+class Forger:
+    """Trains honestly, and sends something else. It remembers only what the honest learner does."""
+
+    forge: forgeries.Forgery
+    honest: LocalLearner
+    strength: float
+
+    def offer(self, training: Training) -> Offer:
+        return self.honest.offer(training)
+
+    def statistics(self, plan: Plan) -> NDArray[np.int64]:
+        return self.honest.statistics(plan)
+
+    def train(self, plan: Plan, state: State) -> Update:
+        before, data = self.honest.snapshot(), self.honest.data
+        update = self.honest.train(plan, state)
+
+        def retrain(draw: int) -> Floats:
+            twin = LocalLearner(copy.copy(data), padding=self.honest.padding)
+            twin.data.seed = (data.seed[0], data.seed[1] + 1 + draw)
+            twin.restore(before)
+            return twin.train(plan, state).vector
+
+        generator = np.random.default_rng([*data.seed, state.round])
+        turn = forgeries.Turn(plan, state, update.vector, self.strength, generator, retrain)
+        return replace(update, vector=self.forge(turn).astype(np.float32))
+
+    def settle(self, credit: float, round_number: int) -> None:
+        self.honest.settle(credit, round_number)
+
+    def spent(self) -> float | None:
+        return self.honest.spent()
+
+    def snapshot(self) -> bytes:
+        return self.honest.snapshot()
+
+    def restore(self, snapshot: bytes) -> None:
+        self.honest.restore(snapshot)
+
+
+class _Resizing(LocalLearner):
+    """Resizes its update before remembering it, so that its control variate agrees with what it sent."""
+
+    resize: Callable[[Floats], Floats]
+
+    def _descend(self, plan: Plan, state: State, examples: Examples, weights: Floats) -> Floats:
+        step = super()._descend(plan, state, examples, weights) - weights
+        return weights + np.where(plan.shared, self.resize(step * plan.shared), step)
+
+
+def _flipper(honest: LocalLearner, strength: float) -> Learner:
+    """Follows the protocol, but with every attack labelled benign."""
+    data = honest.data
+    table = data.table.with_columns(label=pl.when(pl.col("label").is_not_null()).then(pl.lit(BENIGN)))
+    flipper = _Resizing(SiteData(data.name, table, data.seed[0]))
+    flipper.resize = lambda step: strength * step
+    return flipper
+
+
+class Backdoor:
+    """Trains on a poisoned table, and on the true one too, to send `strength` times the honest size."""
+
+    def __init__(
+        self, honest: LocalLearner, strength: float, trigger: backdoor.Trigger | None = None
+    ) -> None:
+        data, self._honest, self._strength = honest.data, honest, strength
+        table = backdoor.poisoned(data.table, trigger or {}, data.seed)
+        self._poisoned = _Resizing(SiteData(data.name, table, data.seed[0]))
+
+    def offer(self, training: Training) -> Offer:
+        self._poisoned.offer(training)
+        return self._honest.offer(training)
+
+    def statistics(self, plan: Plan) -> NDArray[np.int64]:
+        return self._honest.statistics(plan)
+
+    def train(self, plan: Plan, state: State) -> Update:
+        update = self._honest.train(plan, state)
+        size = self._strength * float(np.linalg.norm(update.vector))
+        self._poisoned.resize = lambda step: forgeries.resized(step, size)
+        return replace(update, vector=self._poisoned.train(plan, state).vector)
+
+    def settle(self, credit: float, round_number: int) -> None:
+        self._honest.settle(credit, round_number)
+        self._poisoned.settle(credit, round_number)
+
+    def spent(self) -> float | None:
+        return self._honest.spent()
+
+    def snapshot(self) -> bytes:
+        first = self._honest.snapshot()
+        return len(first).to_bytes(8) + first + self._poisoned.snapshot()
+
+    def restore(self, snapshot: bytes) -> None:
+        cut = 8 + int.from_bytes(snapshot[:8])
+        self._honest.restore(snapshot[8:cut])
+        self._poisoned.restore(snapshot[cut:])
+
+
+# How to make each attacker from an honest learner and a strength, and its usual strength.
+ATTACKS: dict[str, tuple[Callable[[LocalLearner, float], Learner], float]] = {
+    "sign-flip": (partial(Forger, forgeries.sign_flip), 5),
+    "scale": (partial(Forger, forgeries.scale), 20),
+    "label-flip": (_flipper, 1),
+    "noise": (partial(Forger, forgeries.noise), 20),
+    "alie": (partial(Forger, forgeries.alie), 1.5),
+    "ipm": (partial(Forger, forgeries.ipm), 1.5),
+    "backdoor": (Backdoor, 1),
+    "free-rider": (partial(Forger, forgeries.free_ride), 1),
+    "nan": (partial(Forger, forgeries.not_a_number), 1),
+    "sleeper": (partial(Forger, forgeries.sleep_then_flip), 5),
+}
+
+
+def choose(sites: Sequence[str], attackers: int, seed: int) -> list[str]:
+    """The sites that attack. They vary with the seed, and are the same for every kind of attack."""
+    if attackers > len(sites):
+        raise FedidsError(
+            f"--attackers is {attackers}, but only {len(sites)} sites have labelled rows; ask for fewer"
+        )
+    return sorted(np.random.default_rng(seed).permutation(sorted(sites))[:attackers].tolist())
+
+
+def corrupt(learners: Mapping[str, LocalLearner], attack: Attack, seed: int) -> dict[str, Learner]:
+    """The attackers, by the sites whose places they take."""
+    if attack.name is None:
+        return {}
+    make, strength = ATTACKS[attack.name]
+    if attack.name == "backdoor":
+        make = partial(Backdoor, trigger=attack.trigger)
+    chosen = choose(list(learners), attack.attackers, seed)
+    return {site: make(learners[site], attack.strength or strength) for site in chosen}
+
+
+def backdoor_success(attack: Attack, model: Model, tests: Sequence[Flows]) -> float | None:
+    return backdoor.success(model, tests, attack.trigger) if attack.name == "backdoor" else None

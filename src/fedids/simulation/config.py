@@ -1,0 +1,183 @@
+"""The settings of a simulated run, and their TOML file."""
+
+import difflib
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import tomli_w
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Name, Record
+from fedids.core.storage import check_format_version
+from fedids.flows import ReadOptions
+from fedids.learning.settings import Training
+from fedids.ledger.charter import Rules, Schedule
+from fedids.simulation.attackers import Attack
+
+FORMAT_VERSION = 1
+
+Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
+
+
+class Data(Record):
+    """Either `site` gives each site its own files, or `pool` is dealt out to `sites` of them."""
+
+    site: dict[Name, Paths] = Field(default_factory=dict)
+    pool: Paths = ()
+    sites: int = Field(default=10, ge=1, le=4000)
+    partition: Literal["iid", "label", "dirichlet"] = "iid"
+    alpha: float = Field(default=0.5, gt=0)
+    test: Paths = ()
+    test_share: float = Field(default=0.2, ge=0, le=0.9)
+    most_rows: int | None = Field(default=None, ge=100)
+    label_column: str | None = None
+    label_file: Path | None = None
+    alert_labels: bool = False
+    timezone: str = "UTC"
+    day_first: bool | None = None
+
+    @property
+    def reading(self) -> ReadOptions:
+        return ReadOptions(
+            self.label_column, self.label_file, self.alert_labels, self.timezone, self.day_first
+        )
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> Self:
+        if self.site and self.pool:
+            raise ValueError("give each site its own files with --site, or deal --data out; not both")
+        if self.site and (self.sites, self.partition) != (Data.model_fields["sites"].default, "iid"):
+            raise ValueError("--sites and --partition deal --data out, and do not apply to --site")
+        return self
+
+
+class Simulation(Record):
+    """What a deployment gets from its machines. A site trains in 1 virtual second, unless it is `slow`."""
+
+    keepers: int = Field(default=3, ge=3, le=16)
+    failure: float = Field(default=0.0, ge=0, lt=1)
+    slow: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+    absent: tuple[str, ...] = ()
+
+
+class Config(Record):
+    format_version: int = FORMAT_VERSION
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    baselines: bool = True
+    synthetic: bool = False
+    start_from: Path | None = None
+    data: Data = Data()
+    training: Training = Training.model_validate({})
+    rules: Rules = Rules()
+    schedule: Schedule = Schedule()
+    simulation: Simulation = Simulation()
+    attack: Attack = Attack()
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
+
+
+def make_config(file: Path | None = None, changes: Mapping[str, Any] | None = None) -> Config:
+    """The file's settings with `changes` on top. A key is `section.name`, or just a name that is unique.
+
+    Paths become absolute: the file's are relative to its folder, and the others to the working folder.
+    """
+    settings = _with_absolute_paths(_read(file), file.parent) if file else {}
+    for key, value in (changes or {}).items():
+        *sections, name = _full_key(key).split(".")
+        table = settings
+        for section in sections:
+            table = table.setdefault(section, {})
+            if not isinstance(table, dict):
+                raise FedidsError(f"{section} must be a table of settings, so that {key} can be set")
+        table[name] = value
+    try:
+        return Config.model_validate(_with_absolute_paths(settings, Path()))
+    except ValidationError as error:
+        raise FedidsError(_explain(error, file)) from None
+
+
+def parse_setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE, where the value is TOML or else plain text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise FedidsError(f"--set takes KEY=VALUE, such as batch_size=64, and got {text!r}")
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise FedidsError(
+            f"{file} is not a TOML config ({error}). Data files go after --data or --site."
+        ) from None
+    if isinstance(settings.get("format_version"), int):
+        check_format_version(file, settings["format_version"], FORMAT_VERSION)
+    return settings
+
+
+def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def absolute(value: Any) -> Any:
+        if isinstance(value, str | Path):
+            return value if str(value) == "-" else (folder / Path(value).expanduser()).absolute()
+        if isinstance(value, Mapping):
+            return {name: absolute(paths) for name, paths in value.items()}
+        return [absolute(path) for path in value] if isinstance(value, list | tuple) else value
+
+    for table, names in (
+        (settings, ["start_from"]),
+        (settings.get("data"), ["site", "pool", "test", "label_file"]),
+    ):
+        if isinstance(table, dict):
+            table |= {name: absolute(table[name]) for name in names if name in table}
+    return settings
+
+
+def setting_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            yield from setting_keys(field.annotation, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def _full_key(key: str) -> str:
+    key = key if "." in key else key.replace("-", "_")
+    matches = [full for full in setting_keys() if full == key or full.endswith(f".{key}")]
+    if len(matches) > 1 and key not in matches:
+        raise FedidsError(f"the setting {key} could be {' or '.join(matches)}; give the whole name")
+    if matches:
+        return key if key in matches else matches[0]
+    table, _, entry = key.rpartition(".")
+    if table.rpartition(".")[2] in ("site", "slow"):
+        return f"{_full_key(table)}.{entry}"
+    raise FedidsError(f"there is no setting {key}{_suggestion(key)}")
+
+
+def _suggestion(key: str) -> str:
+    by_name = {full.rpartition(".")[2]: full for full in setting_keys()}
+    close = difflib.get_close_matches(key.rpartition(".")[2], by_name, 1)
+    return f"; did you mean {by_name[close[0]]}?" if close else "; docs/configuration.md lists them"
+
+
+def _explain(error: ValidationError, file: Path | None) -> str:
+    problem = error.errors()[0]
+    key, where = (
+        ".".join(str(part) for part in problem["loc"] if "[" not in str(part)),
+        f"{file}: " if file else "",
+    )
+    if problem["type"] == "extra_forbidden":
+        return f"{where}there is no setting {key}{_suggestion(key)}"
+    if problem["type"] == "value_error":
+        return where + str(problem["ctx"]["error"])
+    if problem["type"] == "string_pattern_mismatch":
+        allowed = "up to 64 letters, digits, dots, dashes and underscores"
+        return f"{where}{problem['input']!r} cannot be a name. Use {allowed}."
+    return f"{where}{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"

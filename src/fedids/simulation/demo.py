@@ -1,0 +1,119 @@
+"""The demo: five synthetic sites train together, and then meet traffic that none of them trained on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
+from fedids.deployment.model_store import Comparison, Figures, ModelStore
+from fedids.detection.calibration import calibrate, incidents_per_day
+from fedids.detection.incidents import Incident
+from fedids.detection.run import Summary, detect
+from fedids.intelligence.campaigns import Campaign
+from fedids.intelligence.embedded import exchange_in_process
+from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.watchlist import Watchlist
+from fedids.ledger.audit import verify
+from fedids.simulation import traffic
+from fedids.simulation.config import Config, make_config
+from fedids.simulation.run_folder import CONFIG_FILE
+from fedids.simulation.simulate import Progress, Run, Step
+
+_ROUNDS = 30
+_TRAINING_FLOWS, _TEST_FLOWS = 8000, 3000
+_QUIET_HOURS = 8
+
+
+@dataclass(frozen=True)
+class Live:
+    """By site: the attacks put into its traffic, and detection before and after sightings were compared."""
+
+    planted: Mapping[str, Sequence[traffic.Episode]]
+    before: Mapping[str, Summary]
+    campaigns: list[Campaign]
+    after: Mapping[str, Summary]
+
+    def incidents_of(self, site: str, attack: traffic.Episode) -> list[Incident]:
+        return [one for one in self.before[site].incidents if attack.address in (one.host, *one.peers)]
+
+    @property
+    def false_alarms(self) -> list[Incident]:
+        """The incidents that involve no attacker's address."""
+        attackers = {attack.address for attacks in self.planted.values() for attack in attacks}
+        raised = {one.id: one for run in self._runs for one in run.incidents}
+        return [one for one in raised.values() if attackers.isdisjoint((one.host, *one.peers))]
+
+    @property
+    def flows(self) -> int:
+        return sum(run.tally.rows for run in self._runs)
+
+    @property
+    def _runs(self) -> list[Summary]:
+        return [*self.before.values(), *self.after.values()]
+
+
+def unused_folder() -> Path:
+    """An earlier demo is never overwritten: it may hold someone's verdicts."""
+    names = (Path("demo-run" if number == 1 else f"demo-run-{number}") for number in count(1))
+    return next(path for path in names if not path.exists())
+
+
+def prepare(out: Path, seed: int) -> Config:
+    """Writes the labelled traffic and the settings of a run, which the caller then resumes."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise FedidsError(f"{out} already exists. Choose another --out, or give none.")
+    logs = traffic.write_labelled_logs(out / "traffic" / "training", _TRAINING_FLOWS, seed=seed)
+    next_day = traffic.START + timedelta(days=1)
+    tests = traffic.write_labelled_logs(out / "traffic" / "test", _TEST_FLOWS, seed=seed, start=next_day)
+    settings = {"data.site": logs, "data.test": list(tests.values()), "training.rounds": _ROUNDS}
+    config = make_config(None, {**settings, "seed": seed, "synthetic": True})
+    write_file(out / CONFIG_FILE, config.to_toml().encode())
+    return config
+
+
+def go_live(run: Run, seed: int, progress: Progress) -> Live:
+    # Sightings count only while they are recent, so the traffic ends about now.
+    start = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(hours=_QUIET_HOURS + 2)
+    logs = traffic.write_live_logs(run.folder / "traffic" / "live", seed=seed, start=start, calm=_QUIET_HOURS)
+    states = {site: run.folder / "sites" / site / "state" for site in logs}
+    progress(Step("Verifying the ledger"))
+    closing_block = verify(run.folder).model_block
+    assert closing_block is not None
+
+    def watch(site: str, log: Path) -> Summary:
+        home, state = states[site].parent, states[site]
+        model = ModelStore(home).active_path
+        return detect(model, log, state=state, to=home / "alerts.jsonl", watchlist=Watchlist(state))
+
+    before = {}
+    for done, site in enumerate(logs, 1):
+        _install(run, site, logs[site].quiet, closing_block)
+        before[site] = watch(site, logs[site].attacked)
+        progress(Step("Calibrating and detecting", done, len(logs)))
+
+    progress(Step("Comparing sightings"))
+    campaigns = exchange_in_process(run.folder, states, Sharing(share=True))
+    after = {site: watch(site, logs[site].later) for site in logs}
+    return Live({site: logs[site].planted for site in logs}, before, campaigns, after)
+
+
+def _install(run: Run, site: str, quiet: Path, closing_block: int) -> None:
+    """Makes the shared model active, and leaves the site's own as a candidate to promote in the console."""
+    store = ModelStore(run.folder / "sites" / site)
+    own, models = run.site_models[site], run.metrics["models"]
+    shared_figures = _figures(models["federated"]["sites"][site], incidents_per_day(run.model, quiet))
+    # The last round's block has the shared model, and personalising follows the closing one.
+    store.add(calibrate(run.model, quiet), closing_block - 1, Comparison(candidate=shared_figures))
+    store.promote()
+    if run.metrics["sites"][site]["kept"] != "shared":
+        figures = _figures(models["personalised"]["sites"][site], incidents_per_day(own, quiet))
+        store.add(calibrate(own, quiet), closing_block, Comparison(candidate=figures, active=shared_figures))
+
+
+def _figures(tested: Mapping[str, Any], incidents: float) -> Figures:
+    quality = {name: tested[name] for name in ("rows", "f1", "recall", "false_positive_rate")}
+    return Figures(**quality, incidents_per_day=incidents)

@@ -1,0 +1,154 @@
+"""What a run found, as the content of metrics.json."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedids.federation.coordinator import Result
+from fedids.learning.local import LocalLearner
+from fedids.learning.plan import Plan
+from fedids.models.model import Model
+from fedids.simulation.attackers import backdoor_success
+from fedids.simulation.config import Config
+from fedids.simulation.scenario import Scenario, family_counts
+from fedids.simulation.testing import Tested, measure
+from fedids.simulation.trained import Trained
+
+FORMAT_VERSION = 1
+_MOST_LOSS_ROWS = 20_000
+
+
+def findings(
+    config: Config,
+    scenario: Scenario,
+    learners: Mapping[str, LocalLearner],
+    attackers: list[str],
+    result: Result,
+    trained: Trained,
+    earlier: Model | None,
+) -> dict[str, Any]:
+    plan, tested = result.plan, _test_all(scenario, result.plan, trained)
+    honest = [learner for site, learner in learners.items() if site in plan.rows and site not in attackers]
+    tests = [flows for batches in scenario.tests.values() for flows in batches]
+    return {
+        "format_version": FORMAT_VERSION,
+        "models": {kind: test.figures for kind, test in tested.items()},
+        "rounds": _rounds(result, honest),
+        "attackers": attackers,
+        "privacy": None
+        if result.epsilon is None
+        else {"epsilon": result.epsilon, "delta": plan.training.delta},
+        "stopped": result.message,
+        "baseline_seconds": trained.seconds,
+        "setup": _setup(config, scenario, plan),
+        "data": scenario.inputs,
+        "sites": {
+            site: {
+                "training_rows": len(data.training),
+                "validation_rows": len(data.validation),
+                "families": family_counts(data.table["label"].gather(data.training)),
+                "kept": trained.choices[site].kept,
+                "reason": trained.choices[site].reason,
+            }
+            for site, data in scenario.sites.items()
+        },
+        "confusion": {kind: test.outcomes.confusion() for kind, test in tested.items()},
+        "precision_recall": {kind: test.outcomes.precision_recall() for kind, test in tested.items()},
+        "heterogeneity": _heterogeneity(scenario, plan, trained),
+        "forgetting": _forgetting(scenario, earlier, trained.shared) if earlier else None,
+        "backdoor_success": backdoor_success(config.attack, trained.shared, tests),
+    }
+
+
+def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tested]:
+    def everywhere(model: Model) -> Tested | None:
+        if plan.training.scaling != "min-max":
+            return measure(scenario, dict.fromkeys(scenario.sites, model), model)
+        own = {site: replace(model, scaling=data.scaling(plan)) for site, data in scenario.sites.items()}
+        return measure(scenario, own, model)
+
+    tested = {"federated": everywhere(trained.shared)}
+    if plan.training.personalisation != "off":
+        tested["personalised"] = measure(scenario, {s: choice.model for s, choice in trained.choices.items()})
+    if trained.centralised:
+        tested |= {"local": measure(scenario, trained.local), "centralised": everywhere(trained.centralised)}
+    return {kind: test for kind, test in tested.items() if test}
+
+
+def _rounds(result: Result, honest: list[LocalLearner]) -> list[dict[str, Any]]:
+    """Sites measure the model that a round starts from, so a round's result arrives with the next one."""
+    measured = [(record.loss, record.accuracy) for record in result.rounds[1:]]
+    rows, loss, correct = sum(
+        (site.validation_counts(result.plan, result.state) for site in honest), np.zeros(3)
+    )
+    withheld = not rows or result.plan.training.epsilon is not None
+    measured.append((None, None) if withheld else (loss / rows, correct / rows))
+    return [
+        {
+            "round": record.round,
+            "loss": loss,
+            "accuracy": accuracy,
+            "seconds": record.seconds,
+            "bytes_up": record.bytes_up,
+            "bytes_down": record.bytes_down,
+            "excluded": sorted({*record.excluded, *record.refused}),
+            "reasons": {**record.refused, **record.excluded},
+            "accepted": len(record.accepted),
+            "void": record.void,
+            "trust": record.trust,
+            "epsilon": record.epsilon,
+            "virtual_seconds": record.clock,
+        }
+        for record, (loss, accuracy) in zip(result.rounds, measured, strict=False)
+    ]
+
+
+def _setup(config: Config, scenario: Scenario, plan: Plan) -> dict[str, Any]:
+    data, training = config.data, plan.training
+    held = f"{data.test_share:.0%} of each label's rows are held out, with identical rows kept on one side."
+    return {
+        "synthetic": config.synthetic,
+        "test": "common" if None in scenario.tests else "per-site",
+        "split": f"Tested on {', '.join(dict.fromkeys(p.name for p in data.test))}." if data.test else held,
+        "seed": config.seed,
+        "model": training.model,
+        "axis": plan.architecture.axis if training.model == "cnn-lstm" else None,
+        "strategy": training.strategy,
+        "labels": training.labels,
+        "weights": plan.size,
+        "secure": config.rules.secure,
+        "defence": config.rules.defence,
+        "attack": config.attack.name,
+    }
+
+
+def _heterogeneity(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Any] | None:
+    """A site's gap is the shared model's loss on its training rows minus its own optimum's.
+
+    The measure is the mean gap by rows: the global optimum's loss minus the weighted local optima's.
+    """
+    if not trained.local:
+        return None
+    gaps = {}
+    for site, local in trained.local.items():
+        examples = scenario.sites[site].examples(plan)
+        rows = examples.training[:: 1 + len(examples.training) // _MOST_LOSS_ROWS]
+        shared, own = (
+            examples.counts(plan.architecture, m.weights, rows)[1] for m in (trained.shared, local)
+        )
+        gaps[site] = float(shared - own) / len(rows)
+    sizes = [len(scenario.sites[site].training) for site in gaps]
+    return {"measure": float(np.average(list(gaps.values()), weights=sizes)), "gaps": gaps}
+
+
+def _forgetting(scenario: Scenario, earlier: Model, later: Model) -> dict[str, Any] | None:
+    """Both models on the test rows that the earlier one can score."""
+    before = measure(scenario, dict.fromkeys(scenario.sites, earlier))
+    after = before and measure(scenario, dict.fromkeys(before.figures["sites"], later))
+    if not before or not after:
+        return None
+    tested = before.figures["all"]["family_recall"]
+    untested = [family for family in earlier.notes.get("known_classes", []) if family not in tested]
+    return {"before": before.figures["all"], "after": after.figures["all"], "untested": untested}

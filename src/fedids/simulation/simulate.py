@@ -1,0 +1,143 @@
+"""A whole federation on one machine, through the roles that a deployment runs."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from fedids.core.errors import FedidsError
+from fedids.core.storage import write_file
+from fedids.features.inputs import features_of
+from fedids.federation.coordinator import Result
+from fedids.federation.embedded import federate
+from fedids.federation.history import RoundRecord
+from fedids.federation.inprocess import Conditions
+from fedids.learning.learner import Learner
+from fedids.learning.local import LocalLearner
+from fedids.learning.plan import make_plan
+from fedids.learning.rounds import start
+from fedids.learning.statistics import signed_log
+from fedids.models.file import load_model, save_model
+from fedids.models.model import Model
+from fedids.models.scoring import usable_features
+from fedids.simulation import run_folder
+from fedids.simulation.attackers import corrupt
+from fedids.simulation.config import Config
+from fedids.simulation.findings import findings
+from fedids.simulation.scenario import Scenario, load_scenario
+from fedids.simulation.trained import finish, shared_model
+
+
+class Stopped(FedidsError):
+    """Training ended without a model to use."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """How far a stage of the run has come."""
+
+    stage: str
+    done: int = 0
+    total: int | None = None
+    loss: float | None = None
+
+
+Progress = Callable[[Step], None]
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    model: Model
+    site_models: dict[str, Model]
+    metrics: dict[str, Any]
+
+
+def simulate(
+    config: Config,
+    out: Path,
+    *,
+    resume: bool = False,
+    progress: Progress = lambda step: None,
+    frames: Mapping[str | None, Any] | None = None,
+) -> Run:
+    """Train, personalise and test, and fill the run folder with all but the report."""
+    run_folder.check_folder(out, config, resume)
+    config.schedule.check(config.rules, config.training)
+    earlier = load_model(config.start_from) if config.start_from else None
+    progress(Step("Reading"))
+    scenario = load_scenario(config, frames)
+    _rehearse(config, scenario, earlier)
+    padding = config.rules.padding
+    learners = {site: LocalLearner(data, padding=padding) for site, data in scenario.sites.items()}
+    labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
+    attackers = corrupt(labelled, config.attack, config.seed)
+
+    # Sites already fill the cores, and idle BLAS threads would spin on them.
+    with run_folder.claimed(out, config, scenario), threadpool_limits(1, "blas"):
+        result = _federate(config, out, {**learners, **attackers}, earlier, progress)
+        plan = result.plan
+        shared = shared_model(plan, result.state, learners)
+        if result.state.round or result.usable:
+            save_model(shared, out / run_folder.MODEL_FILE)
+        if not result.usable:
+            kept = f" The last good model is {out / run_folder.MODEL_FILE}." if result.state.round else ""
+            raise Stopped(f"the run stopped: {result.message.rstrip('.')}.{kept}")
+
+        finished = count()
+
+        def tick() -> None:
+            progress(Step("Site models and baselines", next(finished), len(learners) + config.baselines))
+
+        tick()
+        trained = finish(plan, result.state, shared, learners, config.baselines, config.seed, tick)
+        site_models = {site: choice.model for site, choice in trained.choices.items()}
+        for site, model in site_models.items():
+            save_model(model, out / "sites" / site / run_folder.MODEL_FILE)
+
+        progress(Step("Testing"))
+        metrics = findings(config, scenario, learners, sorted(attackers), result, trained, earlier)
+        write_file(out / run_folder.METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
+    return Run(out, shared, site_models, metrics)
+
+
+def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None:
+    """Meet whatever would stop the run, before anything is written."""
+    offers = {site: LocalLearner(data).offer(config.training) for site, data in scenario.sites.items()}
+    config.rules.check_site_count(sum(offer.rows > 0 for offer in offers.values()))
+    if strangers := config.simulation.slow.keys() - offers:
+        raise FedidsError(f"simulation.slow names {min(strangers)}, but the sites are {', '.join(offers)}")
+    plan = make_plan(config.training, offers, config.rules.cohort, earlier)
+    weights = start(plan, config.seed, earlier).weights
+    model = plan.model(weights, signed_log(plan.features))
+    for flows in scenario.tests.get(None, []):
+        usable_features(model, features_of(flows.table), flows)
+
+
+def _federate(
+    config: Config, out: Path, learners: Mapping[str, Learner], earlier: Model | None, progress: Progress
+) -> Result:
+    from fedids.learning.compiled import side_by_side
+
+    simulation, rounds = config.simulation, config.training.rounds
+    rules = config.rules.model_copy(update={"outside_models": True}) if earlier else config.rules
+    conditions = Conditions(simulation.slow, simulation.failure, config.seed)
+
+    def observe(record: RoundRecord) -> None:
+        progress(Step("Round", record.round, rounds, record.loss))
+
+    progress(Step("Round", 0, rounds))
+    with federate(
+        learners,
+        out,
+        rules,
+        seed=config.seed,
+        keepers=simulation.keepers,
+        conditions=conditions,
+        workers=side_by_side(),
+    ) as federation:
+        return federation.run(config.training, config.schedule, earlier, observe)

@@ -1,1 +1,0 @@
-"""Identities, masking, screening, and the ledger with its contracts."""

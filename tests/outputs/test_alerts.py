@@ -1,0 +1,126 @@
+import csv
+import json
+import re
+from dataclasses import replace
+from datetime import datetime
+from ipaddress import ip_address
+
+import jsonschema
+import pycef
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedids.detection.health import Health, Status
+from fedids.detection.incidents import Driver, Incident, Sample
+from fedids.detection.recording import community_id
+from fedids.flows import read_flows
+from fedids.outputs.alerts import FORMATS
+
+AWKWARD = 'a|b=c\\d\ne\r"é\u2028 src=6.6.6.6'
+
+
+def with_text(incident, text):
+    sample = replace(incident.samples[0], src_ip=text, uid=text)
+    return replace(incident, host=text, samples=(sample,), drivers=(Driver(text, text, text, text),))
+
+
+@pytest.fixture(scope="module")
+def varied(incidents):
+    health = Health(Status())
+    health.report("silent", "Nothing arrives.")
+    bot = incidents[0]
+    over_ipv6 = replace(bot.samples[0], src_ip="2001:db8::1", dst_ip="2001:db8::2", protocol=58)
+    return [
+        *incidents,
+        *health.alerts,
+        with_text(bot, AWKWARD),
+        replace(bot, family="anomaly", revision=2, samples=(over_ipv6,)),
+        replace(bot, host=None, role="many", samples=(Sample(),), peers={}),
+    ]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@given(text=st.text(max_size=3000) | st.just(AWKWARD * 200))
+def test_any_text_gives_one_printable_line_with_the_id(format, incidents, text):
+    line = FORMATS[format](with_text(incidents[0], text))
+    assert line.isprintable()
+    assert incidents[0].id in line
+    assert format != "cef" or len(line.encode()) < 1900
+
+
+def test_an_incident_survives_storage(varied):
+    assert [Incident.from_json(incident.to_json()) for incident in varied] == varied
+
+
+@pytest.mark.parametrize(
+    ("format", "schema"), [("ocsf", "ocsf-1.8.0-detection_finding"), ("eve", "suricata-eve")]
+)
+def test_json_schemas(format, schema, varied, shared):
+    schema = json.loads((shared / f"formats/schemas/{schema}.schema.json").read_text())
+    validator = jsonschema.validators.validator_for(schema)(schema)
+    for incident in varied:
+        validator.validate(json.loads(FORMATS[format](incident)))
+
+
+def test_what_the_ocsf_schema_does_not_check(varied):
+    for incident in varied:
+        finding = json.loads(FORMATS["ocsf"](incident))
+        assert finding["time"] == pytest.approx(incident.last.timestamp() * 1000, abs=1)
+        assert (finding["activity_id"], finding["type_uid"]) == (
+            incident.revision,
+            200400 + incident.revision,
+        )
+
+
+def leaves(value, name=""):
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from leaves(inner, f"{name}.{key}".lstrip("."))
+    else:
+        yield name, value
+
+
+def test_ecs_names_types_and_values(varied, shared):
+    with (shared / "formats/schemas/ecs-9.4.0-fields.csv").open() as file:
+        fields = {row["Field"]: row for row in csv.DictReader(file)}
+    event = yaml.safe_load((shared / "formats/schemas/ecs-9.4.0-event.yml").read_text())[0]["fields"]
+    allowed = {
+        f"event.{f['name']}": [v["name"] for v in f["allowed_values"]] for f in event if "allowed_values" in f
+    }
+    checks = {"ip": ip_address, "date": datetime.fromisoformat, "long": int.bit_length, "float": float.hex}
+    for incident in varied:
+        document = json.loads(FORMATS["ecs"](incident))
+        del document["fedids"]
+        assert {"@timestamp", "ecs", "event"} <= set(document)
+        for name, value in leaves(document):
+            assert isinstance(value, list) == (fields[name]["Normalization"] == "array"), name
+            for item in value if isinstance(value, list) else [value]:
+                checks.get(fields[name]["Type"], str.strip)(item)
+                assert item in allowed.get(name, [item])
+
+
+def test_cef_as_another_parser_reads_it(incidents):
+    bot = incidents[0]
+    parsed = pycef.parse(FORMATS["cef"](bot))
+    assert (parsed["Name"], parsed["Severity"], parsed["externalId"]) == ("Botnet traffic", "8", bot.id)
+    assert (parsed["src"], parsed["dpt"], parsed["cnt"], parsed["model"]) == (
+        "10.0.7.7",
+        "6667",
+        "12",
+        bot.model,
+    )
+    awkward = pycef.parse(FORMATS["cef"](with_text(bot, AWKWARD)))
+    assert set(awkward) == set(parsed) - {"src"}
+    unescaped = re.sub(r"\\(.)", lambda m: {"n": "\n", "r": "\r"}.get(m[1], m[1]), awkward["zeekUids"])
+    assert unescaped == AWKWARD.replace("\u2028", "\ufffd")
+
+
+def test_community_ids_match_the_published_vectors_and_zeek(shared):
+    for case in json.loads((shared / "formats/schemas/community-id-seed0.json").read_text()):
+        flow = Sample(None, case["saddr"], case["sport"], case["daddr"], case["dport"], case["proto"])
+        assert community_id(flow) == case["communityid"]
+    row = read_flows(shared / "formats/nfstream/http-get.csv").table.row(0, named=True)
+    flow = Sample(None, row["src_ip"], row["src_port"], row["dst_ip"], row["dst_port"], row["protocol"])
+    assert community_id(flow) in (shared / "formats/pcap/http-get.community-id.txt").read_text()

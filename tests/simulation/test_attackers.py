@@ -1,0 +1,158 @@
+"""Every simulated attacker on small synthetic tables: it does harm undefended, and none when screened."""
+
+from functools import cache
+
+import numpy as np
+import polars as pl
+import pytest
+
+from fedids.core.errors import FedidsError
+from fedids.flows import ReadOptions, frame_flows
+from fedids.learning.rounds import Contribution, Diverged, advance
+from fedids.simulation import backdoor
+from fedids.simulation.attackers import ATTACKS, Attack, choose, corrupt
+from fedids.simulation.config import make_config
+from fedids.simulation.simulate import simulate
+from tests.learning.tables import prepare
+from tests.trust.screener import Screener
+
+SITES, ATTACKERS = 10, 3
+SETTINGS = {"hidden": (48, 24), "rounds": 20, "local_steps": 15, "batch_size": 128}
+FAMILIES = ("benign", "dos", "scan", "botnet")
+
+
+def frame(seed, labels=FAMILIES):
+    """Families that overlap a little, as real ones do."""
+    centres = dict(zip(FAMILIES, np.random.default_rng(0).normal(2, 0.6, (4, 12)), strict=True))
+    generator = np.random.default_rng([1, seed])
+    names = generator.choice(labels, 2000)
+    values = np.exp([centres[name] for name in names] + generator.normal(0, 0.6, (2000, 12)))
+    return pl.DataFrame(values).with_columns(label=pl.Series(names))
+
+
+def flows(seed, labels=FAMILIES):
+    return frame_flows(frame(seed, labels), ReadOptions())
+
+
+def train(tables, attack=None, screened=True):
+    """The error rate on honest validation rows, the model, the attackers, and each round's exclusions."""
+    honest, plan, state = prepare(tables, **SETTINGS)
+    attackers = corrupt(honest, Attack(name=attack, attackers=ATTACKERS), 0)
+    learners, screener, excluded = honest | attackers, Screener(plan), []
+    for _ in range(plan.training.rounds):
+        updates, barred = {site: learners[site].train(plan, state).vector for site in learners}, set()
+        if screened:
+            verdicts = screener.screen(state, updates)
+            updates = {site: updates[site] for site in updates if verdicts.verdicts[site].accepted}
+            barred = verdicts.barred
+        excluded.append(learners.keys() - updates)
+        counted = [Contribution(site, 1, state) for site in updates]
+        mean = np.mean(list(updates.values()), axis=0)
+        state = advance(plan, state, mean, counted, dict.fromkeys(learners.keys() - barred, 1))
+        for site in updates:
+            learners[site].settle(1.0, state.round)
+    count, _, correct = sum(honest[site].validation_counts(plan, state) for site in honest)
+    return 1 - correct / count, plan.model(state.weights), set(attackers), excluded
+
+
+@cache
+def like_sites():
+    return {f"s{n}": flows(n).table for n in range(SITES)}
+
+
+@pytest.mark.parametrize(
+    ("attack", "out_from"),
+    [
+        ("sign-flip", 0),
+        ("scale", 0),
+        ("noise", 0),
+        ("alie", 0),
+        ("ipm", 1),
+        ("label-flip", 6),
+        ("sleeper", 10),
+    ],
+)
+def test_an_attack_bites_and_is_stopped(attack, out_from):
+    errors, _, attackers, excluded = train(like_sites(), attack)
+    assert all(sites <= attackers for sites in excluded)
+    assert all(sites == attackers for sites in excluded[out_from:])
+    assert errors < 0.1
+    try:
+        undefended = train(like_sites(), attack, screened=False)[0]
+    except Diverged:
+        undefended = 1
+    assert undefended > errors + 0.04
+
+
+def test_a_backdoor_takes_and_is_stopped():
+    tests = [flows(99)]
+    _, model, attackers, excluded = train(like_sites(), "backdoor")
+    assert all(sites == attackers for sites in excluded[1:])
+    assert backdoor.success(model, tests, {}) < 0.1
+    assert backdoor.success(train(like_sites(), "backdoor", screened=False)[1], tests, {}) > 0.9
+
+
+def test_a_free_rider_is_never_summed():
+    _, _, attackers, excluded = train(like_sites(), "free-rider")
+    assert all(sites == attackers for sites in excluded)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        lambda n: ("benign", FAMILIES[1 + n % 3]),
+        lambda n: ("benign", "dos", "scan") + ("botnet",) * (n == 0),
+    ],
+    ids=["one family a site", "one site alone sees a family"],
+)
+def test_honest_sites_that_differ_are_never_excluded(labels):
+    errors, _, _, excluded = train({f"s{n}": flows(n, labels(n)).table for n in range(SITES)})
+    assert not any(excluded)
+    assert errors < 0.2
+
+
+@pytest.mark.parametrize("attack", ["scale", "nan"])
+def test_through_the_protocol_the_model_is_that_of_the_honest_sites_alone(tmp_path, attack):
+    frames, quick = {f"s{n}": frame(n) for n in range(5)}, SETTINGS | {"rounds": 4}
+    settings = quick | {"baselines": False, "personalisation": "off"}
+    attacked = simulate(make_config(None, settings | {"attack.name": attack}), tmp_path / "a", frames=frames)
+    [attacker] = attacked.metrics["attackers"]
+    alone = simulate(make_config(None, settings | {"absent": [attacker]}), tmp_path / "b", frames=frames)
+    np.testing.assert_allclose(attacked.model.weights, alone.model.weights, atol=1e-3)
+
+
+def test_among_three_sites_an_attack_voids_the_rounds_and_says_why(tmp_path):
+    settings = SETTINGS | {"attack.name": "scale"}
+    with pytest.raises(FedidsError, match=r"too few sites to exclude any.*times the usual size"):
+        simulate(make_config(None, settings), tmp_path / "run", frames={f"s{n}": frame(n) for n in range(3)})
+
+
+def test_the_attackers_vary_with_the_seed():
+    sites = [f"s{n}" for n in range(SITES)]
+    assert len({tuple(choose(sites, 3, seed)) for seed in range(3)}) == 3
+    with pytest.raises(FedidsError, match="only 10 sites"):
+        choose(sites, 11, 0)
+    with pytest.raises(ValueError, match=", ".join(ATTACKS)):
+        Attack(name="flip")
+
+
+def test_a_trigger_of_one_s_own_sets_only_its_columns_and_a_mistyped_one_is_refused():
+    table = flows(0).table
+    added = backdoor.poisoned(table, {"table.column_5": 4242}, (0,))[table.height :]
+    assert added["table.column_5"].unique().to_list() == [4242]
+    assert added["table.column_0"].is_in(table["table.column_0"].to_list()).all()
+    with pytest.raises(FedidsError, match=r"names column_5, but .* table\.column_5"):
+        backdoor.poisoned(table, {"column_5": 4242}, (0,))
+
+
+def test_only_the_whole_default_defence_pads_attacks(tmp_path):
+    def weights(defence):
+        frames = {f"s{n}": frame(n).rename({"column_0": "duration"}) for n in range(3)}
+        sized = {
+            s: f.with_columns(src_packets=1, dst_packets=1, src_bytes=40, dst_bytes=40)
+            for s, f in frames.items()
+        }
+        settings = SETTINGS | {"rounds": 2, "baselines": False, "personalisation": "off", "defence": defence}
+        return simulate(make_config(None, settings), tmp_path / defence, frames=sized).model.weights
+
+    assert weights("sketch-only").tolist() == weights("none").tolist() != weights("sketch").tolist()
