@@ -1,7 +1,7 @@
 """The table of commands, and the one place where errors become messages and exit statuses."""
 
 import sys
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -17,10 +17,12 @@ from fedids.cli import (
     ledger,
     model,
     reproduce,
+    response,
     score,
     services,
     simulate,
     suppress,
+    users,
 )
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
@@ -53,11 +55,25 @@ app.add_typer(intelligence.incidents, name="incidents")
 app.add_typer(intelligence.indicators, name="indicators")
 app.command()(intelligence.campaigns)
 app.add_typer(suppress.app, name="suppress")
+app.add_typer(response.app, name="response")
+app.add_typer(users.app, name="users")
 app.add_typer(data.app, name="data")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print("fedids", version("fedids"))
+        raise typer.Exit
+
+
 @app.callback()
-def _root() -> None:
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
     pass
 
 
