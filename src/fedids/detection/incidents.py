@@ -134,6 +134,8 @@ class Incident:
     home: bool | None = None
     """Whether `host` is in the site's own networks, where that is known."""
     sensors: tuple[str, ...] = ()
+    weight: float = 0.0
+    """All the evidence against the host on that day, added up. It ranks hosts of one severity."""
 
     @property
     def kind(self) -> Kind:

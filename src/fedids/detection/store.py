@@ -24,33 +24,41 @@ from fedids.detection.incidents import SEVERITIES, Incident, plain
 from fedids.detection.suppressions import Suppression, address_of
 from fedids.flows import Flows, Tally
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE_NAME = "state.sqlite"
 KEEP_DAYS = 180
 
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS incidents (
+# The statements that lead to each version from the one before it.
+_VERSIONS = (
+    """
+CREATE TABLE incidents (
     id TEXT PRIMARY KEY, change INTEGER, saved REAL, severity INTEGER, last REAL, family TEXT, host TEXT,
     verdict TEXT, sent INTEGER DEFAULT 0, span TEXT, body TEXT);
-CREATE INDEX IF NOT EXISTS listing ON incidents (severity DESC, last DESC, family, host, verdict);
-CREATE INDEX IF NOT EXISTS changes ON incidents (change, saved);
-CREATE TABLE IF NOT EXISTS layouts (id INTEGER PRIMARY KEY, format TEXT, empty BLOB, UNIQUE (format, empty));
-CREATE TABLE IF NOT EXISTS flows (
+CREATE INDEX listing ON incidents (severity DESC, last DESC, family, host, verdict);
+CREATE INDEX changes ON incidents (change, saved);
+CREATE TABLE layouts (id INTEGER PRIMARY KEY, format TEXT, empty BLOB, UNIQUE (format, empty));
+CREATE TABLE flows (
     incident TEXT REFERENCES incidents ON DELETE CASCADE, layout INTEGER, row TEXT);
-CREATE INDEX IF NOT EXISTS flows_of ON flows (incident);
-CREATE TABLE IF NOT EXISTS outbox (
+CREATE INDEX flows_of ON flows (incident);
+CREATE TABLE outbox (
     ticket INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, body TEXT, not_before REAL DEFAULT 0);
-CREATE TABLE IF NOT EXISTS suppressions (
+CREATE TABLE suppressions (
     id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT, expires REAL, host TEXT, peer TEXT, port INTEGER,
     family TEXT, flows INTEGER DEFAULT 0);
-CREATE TABLE IF NOT EXISTS context (number INTEGER PRIMARY KEY, rows INTEGER, content BLOB);
-CREATE TABLE IF NOT EXISTS marks (
+CREATE TABLE context (number INTEGER PRIMARY KEY, rows INTEGER, content BLOB);
+CREATE TABLE marks (
     log INTEGER, mark INTEGER, saved REAL, is_end INTEGER, PRIMARY KEY (log, mark)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT);
-PRAGMA user_version = {FORMAT_VERSION};
-COMMIT;
-"""
+CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
+""",
+    """
+ALTER TABLE incidents ADD COLUMN judged TEXT;
+ALTER TABLE incidents ADD COLUMN home INTEGER;
+ALTER TABLE incidents ADD COLUMN weight REAL DEFAULT 0;
+UPDATE incidents SET judged = body WHERE verdict NOTNULL;
+CREATE INDEX of_host ON incidents (host, last, verdict, home, severity, weight, family);
+CREATE TABLE journal (name TEXT, number INTEGER, content BLOB, PRIMARY KEY (name, number));
+""",
+)
 _INCIDENT = "body, sent, verdict"
 
 
@@ -93,13 +101,22 @@ class Store:
         elif not self._path.is_file():
             raise FedidsError(f"{folder} holds no detector state. Run: fedids detect ... --state {folder}")
         self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None)
-        version = self.run("PRAGMA user_version")[0][0]
-        check_format_version(self._path, version, FORMAT_VERSION)
-        if version == 0:
-            self.run("PRAGMA journal_mode = WAL")
-            self._db.executescript(_SCHEMA)
+        if self._version() < FORMAT_VERSION:
+            self._migrate()
         # A power cut may undo the last commits, but whole: the position goes back with the incidents.
         self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+
+    def _version(self) -> int:
+        version = int(self.run("PRAGMA user_version")[0][0])
+        check_format_version(self._path, version, FORMAT_VERSION)
+        return version
+
+    def _migrate(self) -> None:
+        self.run("PRAGMA journal_mode = WAL")
+        with self.transaction():  # another program may have got here first
+            for statement in "".join(_VERSIONS[self._version() :]).split(";"):
+                self.run(statement)
+            self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def __enter__(self) -> Self:
         return self
@@ -154,12 +171,13 @@ class Store:
     def save(self, incident: Incident, span: Span | None = None) -> None:
         """Add or update an incident. Its verdict is left as it is."""
         self.run(
-            """INSERT INTO incidents (id, change, saved, severity, last, family, host, span, body)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9) ON CONFLICT DO UPDATE
-            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = ?8, body = ?9""",
+            """INSERT INTO incidents
+            (id, change, saved, severity, last, family, host, span, body, home, weight)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE
+            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = ?8, body = ?9, weight = ?11""",
             *(incident.id, self.cursor + 1, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
-            *(span and json.dumps(vars(span)), incident.to_json()),
+            *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
         )
 
     def spans(self) -> list[Span]:
@@ -169,8 +187,31 @@ class Store:
         return [Span(**json.loads(span)) for (span,) in reversed(rows)]
 
     def set_verdict(self, id: str, verdict: Literal["true", "false"] | None) -> None:
-        if not self.run("UPDATE incidents SET verdict = ? WHERE id = ? RETURNING id", verdict, id):
+        query = "UPDATE incidents SET verdict = ?1, judged = iif(?1 NOTNULL, body, NULL) WHERE id = ?2"
+        if not self.run(f"{query} RETURNING id", verdict, id):
             raise FedidsError(f"{self.folder} has no incident {id}")
+
+    def as_judged(self, id: str) -> Incident | None:
+        """The incident as it stood when it was given its verdict."""
+        rows = self.run("SELECT judged, sent, verdict FROM incidents WHERE id = ? AND judged NOTNULL", id)
+        return _incident(*rows[0]) if rows else None
+
+    def inherit_verdict(self, id: str, earlier: str) -> None:
+        """The traffic of an incident that was marked false goes on in a new one."""
+        query = (
+            "UPDATE incidents SET (verdict, judged) = (SELECT verdict, judged FROM incidents WHERE id = ?)"
+        )
+        self.run(f"{query} WHERE id = ?", earlier, id)
+
+    def reopen(self, id: str) -> None:
+        """An incident that was marked false has changed, and needs a new verdict."""
+        self.set_verdict(id, None)
+
+    def of_host(self, host: str, since: datetime) -> list[Incident]:
+        """The incidents in which the host does the harm, latest first."""
+        query = f"SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? ORDER BY last DESC LIMIT 200"
+        found = [_incident(*row) for row in self.run(query, host, since.timestamp())]
+        return [incident for incident in found if incident.role == "source"]
 
     def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
         """Keep each row of the table with the incident beside it."""
