@@ -2,10 +2,11 @@
 
 from fedids.flows.parser import Parser, open_parser
 from fedids.flows.reading import frame_flows, read_flows, stream_flows
-from fedids.flows.record import COMMON, RECORD, STATES, Flows, ReadOptions, Tally
+from fedids.flows.record import COMMON, NAMES, RECORD, STATES, Flows, ReadOptions, Tally
 
 __all__ = [
     "COMMON",
+    "NAMES",
     "RECORD",
     "STATES",
     "Flows",

@@ -31,6 +31,8 @@ class Header:
     """Each column's key, in order, and its name as the input writes it."""
     sample: pl.DataFrame = field(default_factory=pl.DataFrame)
     """The first rows' cells, by key."""
+    title: str = ""
+    """What the input calls itself: Zeek's `#path`, or else the file's name."""
 
     @staticmethod
     def of(names: Iterable[str]) -> "Header":
@@ -64,6 +66,7 @@ class Format:
 
     The name `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
     One-way formats give `src_flags`, a TCP flag mask, in place of `state`.
+    `ongoing` marks connections that are still open, and `sensor` says which device saw a flow.
     """
     categories: Sequence[str] = ()
     """Which of the format's own columns hold text."""
@@ -77,6 +80,13 @@ class Format:
     clock_from_zero: bool = False
     """Whether a time may be seconds since a capture began, which can look like a spreadsheet's date."""
     one_way: bool = False
+    names: Callable[[Header], Columns] | None = None
+    """The columns of `NAMES`, with a null `kind` for other records. Cells that the input lacks are null.
+
+    Where a query and its answer are two records, they share a `transaction`, and `is_answer` tells which.
+    """
+    name_fields: Sequence[str] = ()
+    """The JSON fields that only `names` reads."""
 
 
 def own(format_name: str, columns: Columns) -> Columns:

@@ -63,7 +63,7 @@ def _schema(paths: Iterable[tuple[str, str, str]]) -> Mapping[str, pl.DataType]:
     }
 
 
-def find_json(head: bytes, formats: Sequence[Format]) -> JsonLines | None:
+def find_json(head: bytes, formats: Sequence[Format], activity: bool = False) -> JsonLines | None:
     """The fields of the first records, and those that their format may leave out."""
     names: dict[str, None] = {}
     for line in head.split(b"\n", _SAMPLED_RECORDS)[:-1]:
@@ -74,7 +74,8 @@ def find_json(head: bytes, formats: Sequence[Format]) -> JsonLines | None:
         return None
     check_columns(len(names))
     header = Header.of(names)
-    expected = next((f.json_fields for f in formats if f.json_fields and f.recognises(header)), ())
+    format = next((f for f in formats if f.json_fields and f.recognises(header)), None)
+    expected = [*format.json_fields, *(format.name_fields if activity else ())] if format else []
     parents = {path.partition("/")[0] for path in expected if "/" in path}
     seen = [name for name in names if name not in parents]
     return JsonLines(Header.of([*seen, *(path for path in expected if not header.has(key_of(path)))]))

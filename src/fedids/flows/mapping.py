@@ -8,7 +8,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.format import Columns, Format, Header, key_of
 from fedids.flows.numbers import has_decimal_commas
-from fedids.flows.record import COMMON, ReadOptions, Tally
+from fedids.flows.record import COMMON, NO_FLOWS, ReadOptions, Tally
 from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first
 
 LONGEST_DURATION = 30 * 86_400
@@ -40,23 +40,33 @@ class Mapper:
         self.format, self._names = format, header.written
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
-        self._spelling = _spelling(format, header, options, self._inputs, separator)
+        self.spelling = _spelling(format, header, options, self._inputs, separator)
         textual = {
             key
             for kind, key in self._inputs
             if kind != "number" and not _is_epoch(kind, header.sample[key], format)
         }
-        self.numeric = set() if self._spelling.decimal_comma else {key for _, key in self._inputs} - textual
+        self.numeric = set() if self.spelling.decimal_comma else {key for _, key in self._inputs} - textual
         """The columns whose text is not needed where it is a plain number."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
+        self._ongoing = "ongoing" in columns
         self._reject = _rejection(ignore, reject, columns)
         self._columns, self._typed = columns, [_typed(name) for name in columns]
 
-    def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, Tally, list[str]]:
-        """The usable flows, numbered from `first_row`, and examples of their cells that made no sense."""
-        values = convert_cells(cells.table, self._inputs, self._spelling, cells.trimmed)
+    def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, pl.DataFrame, Tally, list[str]]:
+        """The usable flows, numbered from `first_row`, the ongoing ones, and cells that made no sense."""
+        values = convert_cells(cells.table, self._inputs, self.spelling, cells.trimmed)
         mapped = values.lazy().select(**self._columns, reject=self._reject).collect(engine="in-memory")
         mapped = mapped.with_columns(self._typed)
+        ongoing = NO_FLOWS
+        if self._ongoing:
+            is_open = pl.col("ongoing").fill_null(False)
+            found = mapped.filter(is_open & pl.col("reject").is_null())
+            ongoing = pl.concat(
+                [NO_FLOWS, found.select(n for n in NO_FLOWS.columns if n in found)], how="diagonal"
+            )
+            reject = pl.when(is_open).then(pl.lit(_NO_RECORD)).otherwise("reject")
+            mapped = mapped.with_columns(reject=reject).drop("ongoing")
         faults, table, written = cells.faults, mapped.drop("reject"), cells.table
         if mapped["reject"].count():
             faults = faults.clone().scatter(faults.is_null().arg_true(), mapped["reject"])
@@ -72,7 +82,7 @@ class Mapper:
             for kind, key in self._inputs
             if kind in ("number", "time")
         )
-        return table, Tally(table.height, reasons, missing), list(filter(None, unreadable))
+        return table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable))
 
 
 def _is_epoch(kind: str, sample: pl.Series, format: Format) -> bool:
@@ -99,6 +109,8 @@ def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
 
 def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
     columns = {"label": label("label"), **format.columns(header, options)}
+    if not options.activity:
+        columns = {name: column for name, column in columns.items() if name not in ("sensor", "ongoing")}
     if options.label_column is not None:
         key = key_of(options.label_column)
         if not header.has(key):

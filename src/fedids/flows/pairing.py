@@ -51,7 +51,7 @@ class Pairer:
         ready = ready.with_columns(
             state=connection_state(pl.col("protocol"), pl.col("dst_packets"), by_flags)
         )
-        return ready.select("row", "reply", *(name for name in COMMON if name in ready))
+        return ready.select("row", "reply", *(name for name in (*COMMON, "sensor") if name in ready))
 
 
 def _pair(records: pl.DataFrame) -> pl.DataFrame:

@@ -18,8 +18,9 @@ from fedids.flows.json_lines import JsonLines, array_as_lines, find_json
 from fedids.flows.limits import LONGEST_LINE
 from fedids.flows.lines import check_text
 from fedids.flows.mapping import Cells, Mapper
+from fedids.flows.names import NameReader
 from fedids.flows.pairing import Pairer
-from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.record import NO_NAMES, Flows, ReadOptions, Tally
 
 _SAMPLE_BYTES = 1 << 20
 # An array of records, or records that jq has spread over several lines each.
@@ -51,30 +52,35 @@ class Assembler:
         self._records = 0
         self._pairer = Pairer() if self.format.one_way else None
         self._warned = False
+        self._names = NameReader()
         self._none = self.add(Cells.sound(header.sample.clear())).table
 
     def change_header(self, header: Header, separator: str) -> None:
+        header = replace(header, title=header.title or self.source.rpartition("/")[2])
         self.format = format_of(header)
         self.mapper = Mapper(self.format, header, self._options, separator)
+        self._name_columns = self.format.names(header) if self.format.names and self._options.activity else {}
 
     @property
     def held(self) -> int:
         return self._pairer.held if self._pairer else 0
 
     def add(self, cells: Cells) -> Flows:
-        table, tally, unreadable = self.mapper.map(cells, self._records)
+        table, ongoing, tally, unreadable = self.mapper.map(cells, self._records)
         self._records += tally.rows + tally.rejected
         if unreadable and not self._warned:
             self._warned = True
             _log.warning("%s: %s. Such values count as missing.", self.source, "; ".join(unreadable[:3]))
+        names = self._names.add(cells.table, self._name_columns, self.mapper.spelling)
         if self._pairer:
-            return self._paired(self._pairer.add(table), tally)
-        return Flows(table, self.format.name, self.source, tally)
+            return replace(self._paired(self._pairer.add(table), tally), names=names)
+        return Flows(table, self.format.name, self.source, tally, names=names, ongoing=ongoing)
 
     def flush(self, keep_recent: bool = False) -> Flows:
+        names = NO_NAMES if keep_recent else self._names.flush()
         if self._pairer:
-            return self._paired(self._pairer.flush(keep_recent), Tally())
-        return Flows(self._none, self.format.name, self.source, Tally())
+            return replace(self._paired(self._pairer.flush(keep_recent), Tally()), names=names)
+        return Flows(self._none, self.format.name, self.source, Tally(), names=names)
 
     def _paired(self, table: pl.DataFrame, tally: Tally) -> Flows:
         replies, tally = table.select("row", "reply").drop_nulls(), replace(tally, rows=table.height)
@@ -147,7 +153,10 @@ class Parser:
         for section in zeek_tsv.sections(chunk):
             if isinstance(section, bytes):
                 records.append(section)
-            elif section.preamble != self._layout.preamble:
+            elif (section.preamble, section.header.title) != (
+                self._layout.preamble,
+                self._layout.header.title,
+            ):
                 yield from self._cut_zeek(b"".join(records))
                 self._layout, records = section, []
                 self._assembler.change_header(
@@ -173,7 +182,7 @@ def open_parser(
     with naming(source):
         check_text(head)
         head = head[: head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1 or head.find(b"\n") + 1]
-        layout = _find_layout(head)
+        layout = _find_layout(head, bool(options and options.activity))
         return None if layout is None else Parser(layout, head, options or ReadOptions(), source)
 
 
@@ -187,10 +196,12 @@ def join(batches: list[Flows]) -> Flows:
         ", ".join(dict.fromkeys(batch.source for batch in batches)),
         sum((batch.tally for batch in batches), Tally()),
         pl.concat(batch.replies for batch in batches),
+        pl.concat(batch.names for batch in batches),
+        pl.concat(batch.ongoing for batch in batches),
     )
 
 
-def _find_layout(head: bytes) -> Delimited | JsonLines | None:
+def _find_layout(head: bytes, activity: bool) -> Delimited | JsonLines | None:
     start = head[: 1 << 16]
     if not head.strip(b"\xef\xbb\xbf \t\r\n") or _ARFF_WITHOUT_DATA.search(
         head if b"@" in start[:4096] else b""
@@ -202,7 +213,7 @@ def _find_layout(head: bytes) -> Delimited | JsonLines | None:
             raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
         return layout
     if _JSON_ARRAY.match(head):
-        return find_json(array_as_lines(head)[0], FORMATS)
-    if _JSON_LINE.search(start[:4096]) and (records := find_json(head, FORMATS)):
+        return find_json(array_as_lines(head)[0], FORMATS, activity)
+    if _JSON_LINE.search(start[:4096]) and (records := find_json(head, FORMATS, activity)):
         return records
     return find_delimited(head, FORMATS)

@@ -15,6 +15,7 @@ from fedids.flows import pcap
 from fedids.flows.alert_labels import AlertLabels
 from fedids.flows.format import NotFlowsError
 from fedids.flows.formats import table as plain_table
+from fedids.flows.formats import zeek
 from fedids.flows.frames import as_polars, assemble, parquet_batches
 from fedids.flows.label_file import LabelFile
 from fedids.flows.parser import join, naming, open_parser
@@ -24,8 +25,7 @@ from fedids.flows.sources import Content, Source, opened, sources_of
 Paths = str | Path | Sequence[str | Path]
 
 _PARQUET = b"PAR1"
-# Zeek packages log connections that are still open. They appear again in conn.log when they end.
-_OPEN_CONNECTIONS = re.compile(r"(open_conn|conn_long)[^/]*$")
+_OPEN_CONNECTIONS = re.compile(f"({zeek.OPEN_CONNECTIONS})[^/]*$")
 _TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|arff|parquet)(\.(gz|bz2|xz))?$")
 
 _log = logging.getLogger("fedids")
@@ -47,17 +47,19 @@ def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[F
 def _stream(paths: list[str | Path], options: ReadOptions) -> Iterator[Flows]:
     position = 0
     for path in paths:
-        tally, last = Tally(), None
-        for source in flow_sources(path):
+        tally, last, active = Tally(), None, False
+        for source in flow_sources(path, options.activity):
             first = position
             for flows in _read(source, options):
                 tally, last = tally + flows.tally, flows
+                active |= flows.names.height + flows.ongoing.height > 0
                 position += flows.tally.rows + flows.tally.rejected + flows.replies.height
                 table = flows.table.with_columns(pl.col("row") + first)
                 yield replace(flows, table=table, replies=flows.replies.select(pl.all() + first))
             if last:
                 options = _keeping_types(options, last)
-        _require_rows(str(path), tally, last)
+        if not active:
+            _require_rows(str(path), tally, last)
 
 
 def read_flows(paths: Paths, options: ReadOptions | None = None) -> Flows:
@@ -109,10 +111,10 @@ def _read_alerts(paths: list[str | Path]) -> AlertLabels:
     return alerts
 
 
-def flow_sources(path: str | Path) -> Iterator[Source]:
+def flow_sources(path: str | Path, activity: bool = False) -> Iterator[Source]:
     """The file itself, or those in a folder or archive that hold flows."""
     with sources_of(path) as (sources, several):
-        chosen = _with_flows(sources) if several else sources
+        chosen = _with_flows(sources, activity) if several else sources
         if not chosen:
             raise FedidsError(f"{path}: none of its files is a flow log or a table.")
         kept = set(chosen)
@@ -128,18 +130,18 @@ def is_read(file: Path, path: Path) -> bool:
         return path.is_file() and path.samefile(file)
     with sources_of(path) as (sources, _):
         same = [source for source in sources if source.path and source.path.samefile(file)]
-        return bool(same) and same[0] in _with_flows(sources)
+        return bool(same) and same[0] in _with_flows(sources, activity=True)
 
 
-def _with_flows(sources: list[Source]) -> list[Source]:
+def _with_flows(sources: list[Source], activity: bool) -> list[Source]:
     """Tables of no known format count only where nothing else does: beside logs they are notes or labels."""
-    formats = [(source, _format_in(source)) for source in sources]
+    formats = [(source, _format_in(source, activity)) for source in sources]
     known = [source for source, name in formats if name not in (None, plain_table.NAME)]
     return known or [source for source, name in formats if name and _TABLE_NAME.search(source.name)]
 
 
-def _format_in(source: Source) -> str | None:
-    if _OPEN_CONNECTIONS.search(source.name):
+def _format_in(source: Source, activity: bool) -> str | None:
+    if _OPEN_CONNECTIONS.search(source.name) and not activity:
         return None
     try:
         with naming(source.name), opened(source) as content:
@@ -149,7 +151,9 @@ def _format_in(source: Source) -> str | None:
                 return next(_read_content(content, ReadOptions(day_first=True), source.name)).format
             if not _TABLE_NAME.search(source.name) and content.head.startswith((b"\xff\xfe", b"\xfe\xff")):
                 return None
-            parser = open_parser(content.head + b"\n", ReadOptions(day_first=True), source.name)
+            parser = open_parser(
+                content.head + b"\n", ReadOptions(day_first=True, activity=activity), source.name
+            )
             return parser.format if parser else None
     except NotFlowsError:
         return None
@@ -177,7 +181,7 @@ def _read_content(content: Content, options: ReadOptions, name: str) -> Iterator
             raise FedidsError("the file ends inside its header." if first.strip() else "the file is empty.")
         yield from map(parser.parse, chain([first], chunks))
         rest = parser.flush()
-        if rest.tally != Tally():
+        if rest.tally != Tally() or rest.names.height:
             yield rest
 
 

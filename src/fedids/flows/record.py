@@ -23,6 +23,14 @@ RECORD: Mapping[str, pl.DataType] = {
     "dst_bytes": pl.Float64(),
 }
 COMMON: Mapping[str, pl.DataType] = {**RECORD, "state": pl.String(), "uid": pl.String(), "label": pl.String()}
+NAMES: Mapping[str, pl.DataType] = {
+    **{name: RECORD[name] for name in ("start", "src_ip", "dst_ip", "dst_port")},
+    **dict.fromkeys(("kind", "name", "query_type", "response"), pl.String()),
+    "answers": pl.List(pl.String),
+}
+"""A DNS transaction (`kind` "dns") or a TLS server name ("tls"). `src_ip` is the client."""
+NO_NAMES = pl.DataFrame(schema=NAMES)
+NO_FLOWS = pl.DataFrame(schema={name: dtype for name, dtype in COMMON.items() if name != "label"})
 NO_REPLIES = pl.DataFrame(schema={"row": pl.UInt64, "reply": pl.UInt64})
 
 
@@ -40,6 +48,8 @@ class ReadOptions:
     """Whether 01/02/2024 is in February. Needed only where neither the format nor the values tell."""
     categorical: Mapping[str, bool] = field(default_factory=dict)
     """For columns of a generic table, such as `table.flag`: category or number. Others go by their values."""
+    activity: bool = False
+    """Also read `Flows.names`, `Flows.ongoing`, and the column `sensor` where a log names its sensor."""
 
 
 @dataclass(frozen=True)
@@ -83,3 +93,7 @@ class Flows:
     tally: Tally
     replies: pl.DataFrame = field(default_factory=NO_REPLIES.clone)
     """One-way records that were folded into another: each one's position `reply`, and that flow's `row`."""
+    names: pl.DataFrame = field(default_factory=NO_NAMES.clone)
+    """The names that hosts asked for, in the columns of `NAMES`."""
+    ongoing: pl.DataFrame = field(default_factory=NO_FLOWS.clone)
+    """Connections that were still open when logged. They come again in `table` when they end."""

@@ -1,6 +1,7 @@
 """Zeek's own tab-separated layout, whose header lines may change in the middle of a stream."""
 
 import re
+from dataclasses import replace
 
 from fedids.flows.delimited import Delimited
 from fedids.flows.format import Header
@@ -9,6 +10,7 @@ from fedids.flows.limits import check_columns
 # IoT-23 appended its label columns with three spaces where a tab belongs.
 _FALSE_TAB = b"   "
 _FIELDS = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?#fields([\t,;|])(.*?)\r?\n")
+_PATH = re.compile(rb"(?m)^#path\W(\w+)")
 _COMMENTS = re.compile(rb"(?:(?:\xef\xbb\xbf)?#.*\n)++")
 
 
@@ -26,7 +28,9 @@ def find_fields(comments: bytes) -> Delimited | None:
     separator = found[1].decode()
     names = found[2].replace(_FALSE_TAB, found[1]).decode(errors="replace").split(separator)
     check_columns(len(names))
-    return Delimited(Header.of(names), separator, found[0], quote=None)
+    path = _PATH.search(comments)
+    header = replace(Header.of(names), title=path[1].decode() if path else "")
+    return Delimited(header, separator, found[0], quote=None)
 
 
 def mend(records: bytes, layout: Delimited) -> bytes:
@@ -46,7 +50,8 @@ def sections(chunk: bytes) -> list[bytes | Delimited]:
         if comments := _COMMENTS.match(chunk, line_start):
             line_end = comments.end()
             parts.append(chunk[start:line_start])
-            parts.append(find_fields(comments[0][max(0, comments[0].rfind(b"#fields")) :]) or b"")
+            last = comments[0][max(0, comments[0].rfind(b"#path")) :]
+            parts.append(find_fields(last) or b"")
             start = line_end
         mark = chunk.find(b"#", line_end)
     parts.append(chunk[start:])

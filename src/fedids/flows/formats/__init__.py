@@ -18,6 +18,7 @@ from fedids.flows.formats import (
 
 _TOOLS = (
     zeek.FORMAT,
+    zeek.NAMES_FORMAT,
     suricata.FORMAT,
     argus.FORMAT,
     nfdump.FORMAT,

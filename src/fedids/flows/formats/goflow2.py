@@ -38,6 +38,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "dst_packets": pl.lit(0.0),
         "src_bytes": size * rate,
         "dst_bytes": pl.lit(0.0),
+        "sensor": address("sampler_address"),
         "src_flags": number("tcp_flags").cast(pl.Int64, strict=False),
     }
 

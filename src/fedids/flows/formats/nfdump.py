@@ -69,6 +69,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "dst_packets": back("opkt", "outpackets", "out_packets"),
         "src_bytes": number(header.first("ibyt", "bytes", "in_bytes")),
         "dst_bytes": back("obyt", "outbytes", "out_bytes"),
+        "sensor": address(header.first("ra", "ip4_router", "routerip")),
         "src_flags": flag_mask(text(flags)) if header.has(flags) else pl.lit(None, pl.Int64),
     }
 

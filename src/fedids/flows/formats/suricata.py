@@ -11,6 +11,9 @@ _FIELDS = (
     "flow/end flow/pkts_toserver flow/pkts_toclient flow/bytes_toserver flow/bytes_toclient flow/state "
     "tcp/tcp_flags_ts tcp/tcp_flags_tc"
 )
+_NAME_FIELDS = (
+    "dns/type dns/id dns/rrname dns/rrtype dns/rcode dns/rdata dns/queries dns/answers dns/grouped tls/sni"
+)
 
 
 def _recognises(header: Header) -> bool:
@@ -42,6 +45,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "dst_bytes": ip_bytes(number("flow_bytes_toclient"), received),
         "state": connection_state(protocol("proto"), received, tcp_state(*flags)),
         "uid": text("flow_id"),
+        "sensor": text("host"),
         **own(
             "suricata",
             {
@@ -52,6 +56,36 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     }
 
 
+def _names(header: Header) -> Columns:
+    is_answer = text("dns_type").is_in(["answer", "response"])
+    # Some versions write an answer from the server to the client, and others as its flow runs.
+    backwards = is_answer & (number("src_port") < number("dest_port"))
+
+    def asked(field: str) -> pl.Expr:
+        """Version 3 lists the queries, and version 2 has the one query's fields beside the others."""
+        return pl.coalesce(text(f"dns_{field}"), text("dns_queries").str.json_path_match(f"$[0].{field}"))
+
+    return {
+        "start": time("timestamp"),
+        "src_ip": pl.when(backwards).then(address("dest_ip")).otherwise(address("src_ip")),
+        "dst_ip": pl.when(backwards).then(address("src_ip")).otherwise(address("dest_ip")),
+        "dst_port": pl.when(backwards).then(number("src_port")).otherwise(number("dest_port")),
+        "kind": pl.when(text("event_type").is_in(["dns", "tls"])).then(text("event_type")),
+        "name": pl.coalesce(asked("rrname"), text("tls_sni")),
+        "query_type": asked("rrtype"),
+        "response": pl.when(is_answer).then(text("dns_rcode")),
+        "answers": pl.coalesce(text("dns_answers"), text("dns_grouped"), text("dns_rdata")),
+        "transaction": pl.concat_str(text("flow_id").fill_null(""), text("dns_id"), separator=" "),
+        "is_answer": is_answer,
+    }
+
+
 FORMAT = Format(
-    "suricata", _recognises, _columns, categories=("app_proto", "state"), json_fields=_FIELDS.split()
+    "suricata",
+    _recognises,
+    _columns,
+    categories=("app_proto", "state"),
+    json_fields=_FIELDS.split(),
+    names=_names,
+    name_fields=_NAME_FIELDS.split(),
 )

@@ -1,11 +1,13 @@
 """Zeek's and Bro's conn.log, as TSV or JSON, with or without the Stratosphere Laboratory's labels."""
 
+from dataclasses import replace
+
 import polars as pl
 
-from fedids.flows.cells import label, number, protocol, text, time
-from fedids.flows.format import Columns, Format, Header, connection_state, own
+from fedids.flows.cells import address, label, number, protocol, text, time
+from fedids.flows.format import Columns, Format, Header, NotFlowsError, connection_state, own
 from fedids.flows.labels import most_specific
-from fedids.flows.record import ReadOptions
+from fedids.flows.record import NO_FLOWS, ReadOptions
 
 TCP_STATES = {
     **dict.fromkeys(["S0", "SH", "RSTOS0"], "unanswered"),
@@ -14,6 +16,9 @@ TCP_STATES = {
     "SF": "closed",
     **dict.fromkeys(["S1", "S2", "S3", "SHR", "OTH"], "open"),
 }
+# Zeek packages log connections that are still open. They appear again in conn.log when they end.
+OPEN_CONNECTIONS = "open_conn|conn_long"
+_NAME_FIELDS = "query qtype_name rcode_name answers server_name"
 _FIELDS = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes conn_state "
     "missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
@@ -21,7 +26,30 @@ _FIELDS = (
 
 
 def _recognises(header: Header) -> bool:
-    return header.has("id_orig_h", "id_resp_h", "proto", "conn_state")
+    return header.has("id_orig_h", "id_resp_h", "proto", "conn_state") and not _recognises_names(header)
+
+
+def _recognises_names(header: Header) -> bool:
+    """dns.log and ssl.log."""
+    marks = ("trans_id", "qtype_name", "established", "resumed", "cipher")
+    return header.has("id_orig_h") and any(map(header.has, marks))
+
+
+def _names(header: Header) -> Columns:
+    if header.title.startswith("open_") or not (header.has("query") or header.has("server_name")):
+        return {}
+    kind = pl.when(text("query").is_not_null()).then(pl.lit("dns")).otherwise(pl.lit("tls"))
+    return {
+        "start": time(header.first("ts", "time")),
+        "src_ip": address("id_orig_h"),
+        "dst_ip": address("id_resp_h"),
+        "dst_port": number("id_resp_p"),
+        "kind": pl.when(text("path").str.contains(r"^(dns|ssl)(_red)?$").fill_null(True)).then(kind),
+        "name": pl.coalesce(text("query"), text("server_name")).replace("(empty)", None),
+        "query_type": text("qtype_name"),
+        "response": text("rcode_name"),
+        "answers": text("answers"),
+    }
 
 
 def _columns(header: Header, options: ReadOptions) -> Columns:
@@ -31,6 +59,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         pl.when((named == 1) & text("id_orig_h").str.contains(":", literal=True)).then(58).otherwise(named)
     )
     state = text("conn_state").replace_strict(TCP_STATES, default=None, return_dtype=pl.String)
+    log = text("path") if header.has("path") else pl.lit(header.title)
+    ongoing = log.str.contains(OPEN_CONNECTIONS)
     columns = {
         "start": time("ts"),
         "duration": number("duration"),
@@ -47,7 +77,9 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         if header.has("resp_pkts")
         else state,
         "uid": text("uid"),
-        "ignore": ~text("path").str.contains(r"^conn(_red)?$"),
+        "sensor": text("system_name"),
+        "ignore": ~(text("path").str.contains(r"^conn(_red)?$") | (ongoing & options.activity)),
+        "ongoing": ongoing,
     }
     detail = header.first("detailed_label", "detailedlabel", "det_label")
     if header.has(detail):
@@ -65,6 +97,16 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     )
 
 
+def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
+    if header.has("conn_state") and (header.has("path") or header.sample["conn_state"].count()):
+        # A stream of all logs, which began with these.
+        return _columns(header, options)
+    if not options.activity:
+        raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
+    empty = {name: pl.lit(None, dtype) for name, dtype in NO_FLOWS.schema.items()}
+    return empty | {"ignore": text("id_orig_h").is_null() | True}
+
+
 def _payload(header: Header, side: str) -> pl.Expr:
     """Zeek works payload out from TCP sequence numbers, which can claim more than was ever sent."""
     payload = number(f"{side}_bytes")
@@ -79,4 +121,7 @@ FORMAT = Format(
     categories=("service", "conn_state", "history"),
     json_fields=_FIELDS.split(),
     clock_from_zero=True,
+    names=_names,
+    name_fields=_NAME_FIELDS.split(),
 )
+NAMES_FORMAT = replace(FORMAT, recognises=_recognises_names, columns=_columns_beside_names)

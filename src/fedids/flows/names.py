@@ -1,0 +1,63 @@
+"""The names that hosts ask for: DNS transactions and TLS server names."""
+
+from datetime import timedelta
+
+import polars as pl
+
+from fedids.flows.cells import Spelling, convert_cells, inputs_of
+from fedids.flows.format import Columns
+from fedids.flows.record import NAMES, NO_NAMES
+
+ANSWER_WITHIN = timedelta(seconds=30)
+_MOST_WAITING = 100_000
+_KEY = ["transaction", "name", "query_type"]
+_ADDRESS = r"^(\d{1,3}(\.\d{1,3}){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7})$"
+
+
+class NameReader:
+    """Where a query and its answer are two records, the query waits, so that the two make one row."""
+
+    def __init__(self) -> None:
+        self._waiting: list[pl.DataFrame] = []
+
+    def add(self, cells: pl.DataFrame, columns: Columns, spelling: Spelling) -> pl.DataFrame:
+        if not columns or cells.is_empty():
+            return NO_NAMES
+        rows = _rows(cells, columns, spelling)
+        return self._answered(rows) if "transaction" in rows else rows.select(*NAMES)
+
+    def flush(self) -> pl.DataFrame:
+        """The queries that have had no answer."""
+        waiting, self._waiting = self._waiting, []
+        return waiting[0].select(*NAMES) if waiting else NO_NAMES
+
+    def _answered(self, rows: pl.DataFrame) -> pl.DataFrame:
+        # The nth answer of a transaction belongs to its nth query, since ids are used again.
+        is_query = (pl.col("kind") == "dns") & ~pl.col("is_answer").fill_null(False)
+        rows = pl.concat([*self._waiting, rows]).with_columns(is_query=is_query)
+        rows = rows.with_columns(nth=pl.int_range(pl.len()).over(*_KEY, "is_query"))
+        queries, done, key = rows.filter("is_query"), rows.filter(~pl.col("is_query")), [*_KEY, "nth"]
+        done = done.update(queries.select(*key, "start", "src_ip", "dst_ip", "dst_port"), on=key)
+        queries = queries.join(done, key, "anti", maintain_order="left")
+        recent = (pl.col("start") >= pl.lit(rows["start"]).last() - ANSWER_WITHIN).fill_null(False)
+        recent &= pl.int_range(pl.len()) >= pl.len().cast(pl.Int64) - _MOST_WAITING
+        self._waiting = [queries.filter(recent).drop("is_query", "nth")]
+        return pl.concat([queries.filter(~recent), done]).select(*NAMES).sort("start", maintain_order=True)
+
+
+def _rows(cells: pl.DataFrame, columns: Columns, spelling: Spelling) -> pl.DataFrame:
+    def select(cells: pl.DataFrame, chosen: Columns) -> pl.DataFrame:
+        inputs = inputs_of(chosen.values())
+        lacking = {key: pl.lit(None, pl.String) for _, key in inputs if key not in cells}
+        return convert_cells(cells.with_columns(**lacking), inputs, spelling, False).select(**chosen)
+
+    named = select(cells, {name: columns[name] for name in ("kind", "name")})
+    rows = select(cells.filter(named["kind"].is_not_null() & named["name"].is_not_null()), columns)
+    port, words = pl.col("dst_port"), pl.col("answers").str.to_lowercase().str.extract_all(r'[^,"\[\]{}]+')
+    return rows.with_columns(
+        pl.col("name").str.to_lowercase().str.strip_chars_end("."),
+        pl.when(port.is_between(0, 65_535)).then(port).cast(pl.Int32),
+        words.list.eval(pl.element().str.strip_chars())
+        .list.filter(pl.element().str.contains(_ADDRESS))
+        .fill_null([]),
+    )

@@ -1,0 +1,117 @@
+"""Names, open connections and sensors, which are read only for detection."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from fedids.core.errors import FedidsError
+from fedids.flows import NAMES, ReadOptions, open_parser, read_flows
+from fedids.flows.parser import join
+from tests.flows.samples import (
+    CLIENT,
+    EPOCH,
+    SERVER,
+    ZEEK_FIELDS,
+    eve_flow,
+    goflow2,
+    json_lines,
+    read,
+    table,
+    zeek,
+)
+
+ACTIVITY = ReadOptions(activity=True)
+START = datetime(2024, 4, 19, 10, tzinfo=UTC)
+ENDS = {"ts": EPOCH, "uid": "C1", "id.orig_h": CLIENT, "id.orig_p": 40000, "id.resp_h": SERVER}
+DNS = ENDS | {"id.resp_p": 53, "proto": "udp", "trans_id": 7, "query": "Www.Example.org.", "qtype_name": "A"}
+DNS |= {"rcode_name": "NOERROR", "answers": ["cdn.example.org", "203.0.113.5", "2001:db8::5"]}
+SSL = ENDS | {"id.resp_p": 443, "server_name": "Example.org", "established": "T"}
+ASKED = (START, CLIENT, SERVER, 53, "dns", "www.example.org", "A", "NOERROR", ["203.0.113.5", "2001:db8::5"])
+SHOWN = (START, CLIENT, SERVER, 443, "tls", "example.org", None, None, [])
+
+
+def tsv(path, record):
+    record = {name: ",".join(value) if name == "answers" else value for name, value in record.items()}
+    return f"#separator \\x09\n#path\t{path}\n#fields\t" + table(record, separator="\t")
+
+
+def eve(kind, fields, back=False):
+    ends = [(CLIENT, 40000), (SERVER, 53 if kind == "dns" else 443)][:: -1 if back else 1]
+    event = {"timestamp": "2024-04-19T10:00:00.000000+0000", "flow_id": 5, "event_type": kind, kind: fields}
+    return event | dict(zip(("src_ip", "src_port", "dest_ip", "dest_port"), ends[0] + ends[1], strict=True))
+
+
+@pytest.mark.parametrize("write", [tsv, lambda path, record: json_lines(record)])
+def test_a_zeek_folder_gives_flows_names_and_open_connections(tmp_path, write):
+    logs = {"conn": ZEEK_FIELDS, "conn_long": ZEEK_FIELDS | {"uid": "long"}, "dns": DNS, "ssl": SSL}
+    for path, record in (logs | {"open_ssl": SSL}).items():
+        (tmp_path / f"{path}.log").write_text(write(path, record))
+    flows, plain = read_flows(tmp_path, ACTIVITY), read_flows(tmp_path)
+    assert (flows.names.schema, flows.names.rows()) == (NAMES, [ASKED, SHOWN])
+    assert flows.ongoing.select("uid", "src_bytes").rows() == [("long", 900)]
+    assert flows.table.equals(plain.table)
+    assert flows.tally.rows == 1
+    assert plain.names.is_empty()
+    assert plain.ongoing.is_empty()
+    assert read_flows(tmp_path / "dns.log", ACTIVITY).table.is_empty()
+    with pytest.raises(FedidsError, match="not a connection log"):
+        read_flows(tmp_path / "dns.log")
+
+
+def test_one_stream_of_all_zeek_logs(tmp_path):
+    logs = {"dns": DNS, "conn": ZEEK_FIELDS, "conn_long": ZEEK_FIELDS, "ssl": SSL, "quic": SSL}
+    flows = read(
+        tmp_path, json_lines(*({"_path": p, "_system_name": "s1"} | r for p, r in logs.items())), ACTIVITY
+    )
+    assert (flows.table["sensor"].to_list(), flows.ongoing.height) == (["s1"], 1)
+    assert flows.names.rows() == [ASKED, SHOWN]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_eve_query_and_its_answer_are_one_row_in_any_batching(version):
+    def dns(kind, name, **more):
+        query = {"rrname": name, "rrtype": "A"}
+        fields = {"type": kind, "id": 7, **more} | ({"queries": [query]} if version == 3 else query)
+        return eve("dns", fields, back=kind == "response")
+
+    query, answer = ("request", "response") if version == 3 else ("query", "answer")
+    answers = [{"rrname": "a.example.org", "ttl": 5, "rdata": rdata} for rdata in DNS["answers"]]
+    lines = json_lines(
+        dns(query, "www.example.org", rcode="NOERROR"),
+        dns(query, "lost.example.org", rcode="NOERROR"),
+        dns(answer, "www.example.org", rcode="NOERROR", answers=answers),
+        eve("tls", {"sni": "example.org"}),
+        eve_flow(),
+    ).encode()
+    for chunks in ([lines], lines.splitlines(keepends=True)):
+        parser = open_parser(chunks[0], ACTIVITY)
+        flows = join([*map(parser.parse, chunks), parser.flush()])
+        assert flows.names.rows() == [ASKED, SHOWN, (*ASKED[:5], "lost.example.org", "A", None, [])]
+        assert (flows.tally.rows, flows.tally.rejected) == (1, 0)
+
+
+def test_a_real_eve_log_has_a_row_for_each_request(shared):
+    path = shared / "formats/suricata/eve-2026-lab.json"
+    events = [
+        event for event in map(json.loads, path.read_text().splitlines()) if event["event_type"] == "dns"
+    ]
+    asked = [
+        (e["src_ip"], e["dns"]["queries"][0]["rrname"].lower())
+        for e in events
+        if e["dns"]["type"] == "request"
+    ]
+    assert sorted(read_flows(path, ACTIVITY).names.select("src_ip", "name").rows()) == sorted(asked)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        zeek({"_system_name": "192.0.2.1"}),
+        json_lines(eve_flow() | {"host": "192.0.2.1"}),
+        json_lines(goflow2(sampler_address="192.0.2.1")),
+    ],
+)
+def test_the_sensor_is_named_only_on_request(tmp_path, content):
+    assert read(tmp_path, content, ACTIVITY).table["sensor"].to_list() == ["192.0.2.1"]
+    assert "sensor" not in read(tmp_path, content).table
