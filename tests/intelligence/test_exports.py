@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 import subprocess
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,6 +12,7 @@ import stix2validator
 
 from fedids.intelligence.exports import to_nftables, to_stix
 from fedids.intelligence.indicators import Listed
+from fedids.intelligence.messages import Indicator, Witness, hour_of
 
 NOW = datetime(2026, 3, 9, 12, 30, tzinfo=UTC)
 LISTED = [
@@ -62,6 +64,30 @@ def test_stix_has_the_pattern_and_expiry_and_the_same_objects_when_exported_agai
         ("[ipv6-addr:value = '2001:db8::1']", "2026-03-09T12:40:00Z"),
     ]
     assert json.loads(to_stix(LISTED[:2], NOW + timedelta(minutes=5)))["objects"] == objects
+
+
+def test_a_renewal_is_a_later_version_of_the_same_object():
+    hour, first = timedelta(hours=1), LISTED[0]
+    versions = [
+        first,
+        replace(first, sites=("east", "north", "west")),
+        replace(first, expires=first.expires + hour),
+        replace(first, seen=first.seen + hour, expires=first.expires + hour, families=("botnet",)),
+    ]
+    objects = [json.loads(to_stix([listed], NOW))["objects"][1] for listed in versions]
+    assert len({(one["id"], one["created"]) for one in objects}) == 1
+    modified = [datetime.fromisoformat(one["modified"]) for one in objects]
+    assert modified == sorted(set(modified))
+
+
+@pytest.mark.parametrize("hours", [23, 24, 25])
+def test_sightings_a_day_apart_give_a_valid_bundle(validate, hours):
+    witnesses = [
+        Witness(site=site, family="scan", hour=hour_of(NOW.timestamp()) + ahead, signature=bytes(64))
+        for site, ahead in (("east", -23), ("north", hours - 23))
+    ]
+    listed = replace(Listed.of(Indicator(token="0" * 32, witnesses=witnesses)), address="203.0.113.66")
+    assert validate(to_stix([listed], NOW)).is_valid
 
 
 @pytest.fixture

@@ -43,13 +43,16 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         size = int(self.headers["Content-Length"])
         body = self.rfile.read(size).decode()
-        status = self.server.answer(body)
+        answer = self.server.answer(body)
+        status, reply, headers = (*answer, {})[:3] if isinstance(answer, tuple) else (answer, "", {})
         if status == 200 and len(body.encode()) == size:
             self.server.bodies.append(body)
         self.server.requests.append((self.path, self.headers))
         self.send_response(status)
-        self.send_header("Location", "/elsewhere")
+        for name, value in {"Location": "/elsewhere", **headers}.items():
+            self.send_header(name, value)
         self.end_headers()
+        self.wfile.write((reply if isinstance(reply, str) else json.dumps(reply)).encode())
 
     def log_message(self, *_):
         pass
@@ -57,7 +60,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def http_receiver(pem=None):
-    """Set `answer` to choose each request's status. `bodies` holds those that got 200."""
+    """`answer` gives a request's status, or its status, body and headers. `bodies` are those that got 200."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.answer, server.bodies, server.requests = lambda _: 200, [], []
         server.handle_error = lambda *_: None  # senders are killed in mid-request on purpose

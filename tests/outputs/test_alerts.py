@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.detection.health import Health, Status
-from fedids.detection.incidents import Driver, Incident, Sample
+from fedids.detection.incidents import Driver, Evidence, Incident, Sample
 from fedids.detection.recording import community_id
 from fedids.flows import read_flows
 from fedids.outputs.alerts import FORMATS
@@ -23,7 +23,25 @@ AWKWARD = 'a|b=c\\d\ne\r"é\u2028 src=6.6.6.6'
 
 def with_text(incident, text):
     sample = replace(incident.samples[0], src_ip=text, uid=text)
-    return replace(incident, host=text, samples=(sample,), drivers=(Driver(text, text, text, text),))
+    evidence = Evidence(
+        "beacon", "Beacon", text, 1, 1, incident.first, incident.last, sample.dst_ip, name=text
+    )
+    drivers = (Driver(text, text, text, text),)
+    return replace(
+        incident, host=text, samples=(sample,), drivers=drivers, evidence=(evidence,), sensors=(text,)
+    )
+
+
+def beaconing(incident, **changes):
+    """As the behaviours find it: without a model, and with a peer that is in no sample flow."""
+    evidence = Evidence(
+        *("beacon", "Beacon", "123 calls, every 24 s", 2, 123, incident.first, incident.last),
+        *("203.0.113.13", 443, "c2.example.org"),
+        numbers={"period": 24, "jitter": float("nan")},
+        times=(1234567.5,),
+    )
+    fields = {"model": "", "evidence": (evidence,), "home": True, "sensors": ("tap-1",)}
+    return replace(incident, **fields | changes)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +54,8 @@ def varied(incidents):
         *incidents,
         *health.alerts,
         with_text(bot, AWKWARD),
+        beaconing(bot),
+        beaconing(bot, role="target", samples=(), home=False),
         replace(bot, family="anomaly", revision=2, samples=(over_ipv6,)),
         replace(bot, host=None, role="many", samples=(Sample(),), peers={}),
     ]
@@ -51,7 +71,31 @@ def test_any_text_gives_one_printable_line_with_the_id(format, incidents, text):
 
 
 def test_an_incident_survives_storage(varied):
-    assert [Incident.from_json(incident.to_json()) for incident in varied] == varied
+    stored = [incident.to_json() for incident in varied]
+    assert [Incident.from_json(text).to_json() for text in stored] == stored
+    assert Incident.from_json(stored[0]) == varied[0]
+
+
+def test_the_peer_its_port_and_its_name_are_in_each_standards_own_fields(incidents):
+    lines = {name: render(beaconing(incidents[0])) for name, render in FORMATS.items()}
+    ecs, ocsf, eve = (json.loads(lines[name]) for name in ("ecs", "ocsf", "eve"))
+    cef, endpoint = pycef.parse(lines["cef"]), ocsf["evidences"][0]["dst_endpoint"]
+    assert {
+        (ecs["destination"]["ip"], ecs["destination"]["port"], ecs["destination"]["domain"]),
+        (endpoint["ip"], endpoint["port"], endpoint["hostname"]),
+        (eve["dest_ip"], eve["dest_port"], *eve["alert"]["metadata"]["peer_name"]),
+        (cef["dst"], int(cef["dpt"]), cef["dhost"]),
+    } == {("203.0.113.13", 443, "c2.example.org")}
+    assert {ecs["source"]["ip"], eve["src_ip"], cef["src"]} == {incidents[0].host}
+    assert {"host", "role", "family", "severity", "count", "home", "evidence"} <= set(ecs["fedids"])
+    assert "version" not in ecs["rule"]
+    assert all("tap-1" in lines[name] for name in ("ecs", "ocsf", "eve", "cef"))
+    assert not [line for line in lines.values() if "1234567.5" in line or "NaN" in line]
+
+
+def test_the_peer_of_a_target_is_the_source(incidents):
+    ecs = json.loads(FORMATS["ecs"](beaconing(incidents[0], role="target")))
+    assert (ecs["source"]["domain"], ecs["destination"]["ip"]) == ("c2.example.org", incidents[0].host)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +156,8 @@ def test_cef_as_another_parser_reads_it(incidents):
         bot.model,
     )
     awkward = pycef.parse(FORMATS["cef"](with_text(bot, AWKWARD)))
-    assert set(awkward) == set(parsed) - {"src"}
+    assert "src" not in awkward
+    assert set(awkward) - set(parsed) <= {"dhost", "deviceExternalId", "detectors"}
     unescaped = re.sub(r"\\(.)", lambda m: {"n": "\n", "r": "\r"}.get(m[1], m[1]), awkward["zeekUids"])
     assert unescaped == AWKWARD.replace("\u2028", "\ufffd")
 

@@ -1,5 +1,6 @@
 import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -88,11 +89,19 @@ def test_alerts_wait_out_a_failing_endpoint(status, model, attacked, tmp_path, m
     }
 
 
-def test_one_refused_alert_is_kept_and_holds_up_no_other(model, attacked, tmp_path):
-    with http_receiver() as server:
-        server.answer = lambda body: 400 if "botnet" in body else 200
-        summary = detect(model, attacked, state=tmp_path, to=server.url)
-    assert (len(server.bodies), summary.status.waiting, list(summary.status.problems)) == (1, 1, ["delivery"])
+def test_newline_framing_gives_a_line_for_each_alert(incidents, tmp_path):
+    incident = with_text(incidents[0], AWKWARD)
+    alerts = [(incident, render(incident)) for render in FORMATS.values()]
+    with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as thread:
+        url = f"syslog://127.0.0.1:{server.getsockname()[1]}?framing=newline"
+        sent = thread.submit(open_sink(Destination(url)).send, alerts)
+        with server.accept()[0] as connection, connection.makefile() as stream:
+            lines = stream.readlines()
+        assert sent.result() == {}
+    assert [line.split(" ", 7)[7] for line in lines] == [f"{line}\n" for _, line in alerts]
+    with rsyslog(tmp_path) as server:
+        open_sink(Destination(f"{server.url}?framing=newline")).send(alerts)
+        until(lambda: server.bodies == [line for _, line in alerts])
 
 
 def test_a_receiver_that_is_down_is_an_error_that_says_where_the_alerts_are(
@@ -116,6 +125,7 @@ def test_half_a_line_in_the_file_spoils_no_alert(model, attacked, tmp_path):
     ("to", "cause"),
     [
         ("udp://127.0.0.1", "cannot be sent to udp"),
+        ("syslog://127.0.0.1?framing=lf", "framing=newline"),
         ("syslog://", "not a valid URL"),
         ("http://127.0.0.1:port", "not a valid URL"),
         ("https://user:word@127.0.0.1", "FEDIDS_HTTP_AUTHORIZATION"),

@@ -2,42 +2,52 @@
 
 import uuid
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from fedids.detection.incidents import KINDS
 from fedids.intelligence.indicators import Listed
+from fedids.intelligence.messages import WINDOW_HOURS
 
 _NAMESPACE = uuid.UUID("5b0f6f0e-3c1d-4b53-9a57-8e6f2d7c41a9")
+# All versions of a STIX object must share one `created`, and a site does not keep when a listing began.
+_CREATED = datetime(1970, 1, 1, tzinfo=UTC)
+_WINDOW = timedelta(hours=WINDOW_HOURS)
 
 
 def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
-    """A STIX 2.1 bundle. A listing keeps its id, so that a platform that polls does not store it twice."""
+    """A STIX 2.1 bundle. An address keeps its id, so a platform takes a renewal as a new version."""
     from stix2 import v21
 
     objects = []
     for listed in indicators:
         kind = "ipv6-addr" if ":" in str(listed.address) else "ipv4-addr"
-        name = uuid.uuid5(_NAMESPACE, f"{listed.address} {listed.seen} {listed.expires} {listed.why}")
+        name = uuid.uuid5(_NAMESPACE, str(listed.address))
         techniques = sorted({t.id for family in listed.families if (t := KINDS[family].technique)})
         objects.append(
             v21.Indicator(
                 # The standard asks for version 4 here.
                 id=f"indicator--{uuid.UUID(bytes=name.bytes, version=4)}",
-                created=listed.seen,
-                modified=listed.seen,
+                created=_CREATED,
+                modified=_version(listed),
                 name=f"{listed.address}, seen at {len(listed.sites)} sites",
                 description=listed.why,
                 indicator_types=["malicious-activity"],
                 labels=list(listed.families),
                 pattern=f"[{kind}:value = '{listed.address}']",
                 pattern_type="stix",
-                valid_from=listed.seen,
+                valid_from=listed.expires - _WINDOW,
                 valid_until=listed.expires,
                 external_references=[{"source_name": "mitre-attack", "external_id": id} for id in techniques],
                 object_marking_refs=[v21.TLP_AMBER.id],
             )
         )
     return f"{v21.Bundle(objects=[v21.TLP_AMBER, *objects]).serialize(indent=2)}\n"
+
+
+def _version(listed: Listed) -> datetime:
+    """The hour of the latest sighting. Within it, a later expiry adds seconds and a witness a millisecond."""
+    renewed = (listed.expires + _WINDOW - listed.seen) // timedelta(hours=1)
+    return listed.seen + timedelta(seconds=renewed, milliseconds=len(listed.sites))
 
 
 def to_nftables(indicators: Sequence[Listed], now: datetime) -> str:

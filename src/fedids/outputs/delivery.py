@@ -2,46 +2,54 @@
 
 import logging
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+from fedids.core.errors import FedidsError
 from fedids.detection.store import Store
-from fedids.outputs.alerts import Format
+from fedids.outputs.alerts import FORMATS, Format
+from fedids.outputs.sinks import open_sink
 from fedids.outputs.sinks.files import StandardOutput
-from fedids.outputs.sinks.sink import Refused, Sink
+from fedids.outputs.sinks.sink import Busy, Destination, Refused, Sink
 
 _LOG = logging.getLogger("fedids")
-_POLL, _LONGEST_PAUSE, _AFTER_REFUSAL = 0.05, 5.0, 3600.0
+# Seconds between looks at the outbox, and at most between tries of a receiver that fails.
+_POLL, _LONGEST_PAUSE = 0.05, 5.0
+# Seconds until a refused alert is tried again: doubling between the first two, or the last if it is blamed.
+_FIRST_RETRY, _LONGEST_RETRY, _BLAMED_RETRY = 2.0, 300.0, 3600.0
+# The most seconds that a run which is ending waits for a busy receiver.
+_PATIENCE = 30.0
 
 
-@dataclass(frozen=True)
-class Courier:
-    sink: Sink
-    render: Format
+class Dispatcher:
+    def __init__(self, sink: Sink, render: Format) -> None:
+        self._sink, self._render = sink, render
+        self._retries: dict[str, float] = {}
+        self._busy_until = 0.0
 
-    def deliver(self, store: Store, stop: threading.Event | None = None) -> str | None:
-        """Send what is waiting. Returns what went wrong, if anything did."""
-        failure = None
-        while not (stop and stop.is_set()) and (alerts := store.waiting(self.sink.batch)):
-            try:
-                self.sink.send([(alert, self.render(alert)) for alert in alerts.values()])
-            except Refused as error:
-                # Set aside, so that one alert cannot hold up all the others.
-                store.postpone(list(alerts), _AFTER_REFUSAL)
-                failure = f"{self.sink.name} refused an alert: {error}"
-            except OSError as error:
-                if isinstance(self.sink, StandardOutput):
-                    raise
-                failure = f"cannot send alerts to {self.sink.name}: {error.strerror or error}"
+    @classmethod
+    def to(cls, to: Destination | Path | str, format: str) -> Self:
+        if format.lower() not in FORMATS:
+            raise FedidsError(f"there is no alert format '{format}'. Choose from: {', '.join(FORMATS)}")
+        return cls(
+            open_sink(to if isinstance(to, Destination) else Destination(str(to))), FORMATS[format.lower()]
+        )
+
+    def deliver(self, store: Store) -> str | None:
+        """Try every waiting alert, before a run ends. Returns why some still wait, if any do."""
+        deadline = time.monotonic() + _PATIENCE
+        while self._busy_until < deadline:
+            time.sleep(max(0, self._busy_until - time.monotonic()))
+            store.hasten()
+            asked = self._busy_until
+            self._send_due(store, threading.Event())
+            if self._busy_until == asked:
                 break
-            else:
-                store.delivered(alerts)
-        if failure:
-            store.set_note("delivery", failure)
-        return failure
+        return store.status().problems.get("delivery")
 
     @contextmanager
     def in_background(self, folder: Path) -> Iterator[Future[None]]:
@@ -54,13 +62,50 @@ class Courier:
                 stop.set()
 
     def _keep_delivering(self, folder: Path, stop: threading.Event) -> None:
-        pause, before = _POLL, None
+        pause, failing = _POLL, False
         with Store(folder) as store:
-            while not stop.wait(pause):
-                failure = self.deliver(store, stop)
-                if failure and not before:
+            while not stop.wait(max(pause, self._busy_until - time.monotonic())):
+                failure = self._send_due(store, stop)
+                if failure and not failing:
                     _LOG.warning("%s. Alerts wait in the outbox until it takes them.", failure)
-                elif before and not failure and not store.status().waiting:
-                    _LOG.warning("%s takes alerts again", self.sink.name)
+                    failing = True
+                elif failing and not store.status().waiting:
+                    _LOG.warning("%s takes alerts again", self._sink.name)
                     store.set_note("delivery", None)
-                pause, before = min(2 * pause, _LONGEST_PAUSE) if failure else _POLL, failure
+                    failing = False
+                pause = min(2 * pause, _LONGEST_PAUSE) if failure else _POLL
+
+    def _send_due(self, store: Store, stop: threading.Event) -> str | None:
+        """Try each due alert once, unless the receiver itself fails. Returns the last failure."""
+        failure, retries = None, {}
+        while not stop.is_set() and (alerts := store.waiting(self._sink.batch)):
+            try:
+                refusals = self._sink.send([(alert, self._render(alert)) for alert in alerts.values()])
+            except OSError as error:
+                if isinstance(self._sink, StandardOutput):
+                    raise
+                if isinstance(error, Busy):
+                    self._busy_until = time.monotonic() + error.seconds
+                failure = f"cannot send alerts to {self._sink.name}: {error.strerror or error}"
+                break
+            store.delivered({ticket: alert for ticket, alert in alerts.items() if alert.id not in refusals})
+            for ticket, alert in alerts.items():
+                if refusal := refusals.get(alert.id):
+                    # Out of the way until all the others have had their turn.
+                    store.postpone([ticket], _BLAMED_RETRY)
+                    retries[ticket] = self._next_retry(alert.id, refusal)
+                    failure = f"{self._sink.name} refused an alert: {refusal}"
+                else:
+                    self._retries.pop(alert.id, None)
+        for ticket, seconds in retries.items():
+            store.postpone([ticket], seconds)
+        if failure:
+            store.set_note("delivery", failure)
+        return failure
+
+    def _next_retry(self, id: str, refusal: Refused) -> float:
+        self._retries[id] = min(2 * self._retries.get(id, _FIRST_RETRY / 2), _LONGEST_RETRY)
+        return _BLAMED_RETRY if refusal.lasting else self._retries[id]
+
+
+Courier = Dispatcher

@@ -6,12 +6,14 @@ from fedids.outputs.alerts import fields
 
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})
-# With these the whole line stays within the 2,048 bytes that any syslog receiver should take.
-_MESSAGE_BYTES, _VALUE_BYTES = 700, 160
+# With its syslog header, a line stays within the 2,048 bytes that any receiver should take.
+_LINE_BYTES, _VALUE_BYTES = 1890, 255
+_NETWORK = {True: "home", False: "outside", None: None}
 
 
 def render(incident: Incident) -> str:
-    flow, technique = fields.first_flow(incident), incident.technique
+    flow, technique = fields.main_flow(incident), incident.technique
+    names = fields.names(incident)
     extension: dict[str, object] = {
         "externalId": incident.id,
         "rt": fields.milliseconds(incident.last),
@@ -20,6 +22,9 @@ def render(incident: Incident) -> str:
         "cat": incident.family,
         "cnt": incident.count or None,
         "dvchost": fields.SENSOR,
+        "deviceExternalId": ",".join(incident.sensors),
+        "shost": names.get(flow.src_ip),
+        "dhost": names.get(flow.dst_ip),
         "spt": flow.src_port,
         "dpt": flow.dst_port,
         "proto": (fields.protocol_name(flow) or "").upper(),
@@ -29,6 +34,8 @@ def render(incident: Incident) -> str:
         "cs2": ("communityId", flow.community_id),
         "cs3": ("zeekUids", ",".join(sample.uid for sample in incident.samples if sample.uid)),
         "cs4": ("mitreTechnique", technique and technique.id),
+        "cs5": ("detectors", ",".join(dict.fromkeys(one.detector for one in incident.evidence))),
+        "cs6": ("hostNetwork", _NETWORK[incident.home]),
         "cn1": ("revision", incident.revision),
         "cfp1": ("score", incident.score),
     }
@@ -45,8 +52,9 @@ def render(incident: Incident) -> str:
     # The header holds nothing from a log, and so nothing to escape.
     product, kind = fields.PRODUCT, incident.kind
     header = f"CEF:0|{product}|{product}|{fields.VERSION}|{kind.number}|{kind.title}"
-    message = _escaped(incident.summary, _MESSAGE_BYTES)
-    return f"{header}|{_SEVERITY[incident.severity]}|{' '.join(pairs)} msg={message}"
+    line = f"{header}|{_SEVERITY[incident.severity]}|{' '.join(pairs)} msg="
+    # ArcSight keeps 1,023 characters of a message.
+    return line + _escaped(incident.summary, min(1023, max(0, _LINE_BYTES - len(line.encode()))))
 
 
 def _escaped(text: str, most: int) -> str:

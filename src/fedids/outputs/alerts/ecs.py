@@ -8,8 +8,13 @@ _SEVERITY = {"low": 21, "medium": 47, "high": 73, "critical": 99}
 
 
 def render(incident: Incident) -> str:
-    flow, technique = fields.first_flow(incident), incident.technique
-    addresses = dict.fromkeys([incident.host, *incident.peers])
+    flow, technique = fields.main_flow(incident), incident.technique
+    addresses = dict.fromkeys([incident.host, *(one.peer for one in incident.evidence), *incident.peers])
+    names = fields.names(incident)
+
+    def end(address: str | None, port: int | None) -> dict[str, object]:
+        return {"address": address, "ip": fields.ip(address), "port": port, "domain": names.get(address)}
+
     document = {
         "@timestamp": incident.last,
         "ecs": {"version": "9.4.0"},
@@ -32,21 +37,25 @@ def render(incident: Incident) -> str:
             "id": str(incident.kind.number),
             "name": incident.kind.title,
             "category": incident.family,
-            "version": incident.model,
+            "version": incident.model or None,
         },
-        "source": {"address": flow.src_ip, "ip": fields.ip(flow.src_ip), "port": flow.src_port},
-        "destination": {"address": flow.dst_ip, "ip": fields.ip(flow.dst_ip), "port": flow.dst_port},
+        "source": end(flow.src_ip, flow.src_port),
+        "destination": end(flow.dst_ip, flow.dst_port),
         "network": {
             "transport": fields.protocol_name(flow),
             "iana_number": None if flow.protocol is None else str(flow.protocol),
             "community_id": flow.community_id,
         },
-        "related": {"ip": [fields.ip(address) for address in addresses]},
+        "related": {
+            "ip": [fields.ip(address) for address in addresses],
+            "hosts": list(dict.fromkeys(one.name for one in incident.evidence)),
+        },
         "observer": {
             "type": "ids",
             "product": fields.PRODUCT,
             "version": fields.VERSION,
             "hostname": fields.SENSOR,
+            "name": ", ".join(incident.sensors) or None,
         },
         "threat": technique
         and {

@@ -9,14 +9,18 @@ _SEVERITY = {"low": 3, "medium": 2, "high": 1, "critical": 1}
 
 
 def render(incident: Incident) -> str:
-    flow, technique, protocol = fields.first_flow(incident), incident.technique, None
+    flow, technique, protocol = fields.main_flow(incident), incident.technique, None
     if flow.protocol is not None:
         protocol = (fields.protocol_name(flow) or str(flow.protocol)).upper().replace("IPV6", "IPv6")
     # Suricata writes every metadata value as a list of strings.
     metadata = {
         "incident_id": [incident.id],
         **{name: [v] for name, v in fields.details(incident).items() if not isinstance(v, list)},
-        "reason": [*incident.notes, *incident.drivers],
+        "reason": [*(one.text for one in incident.evidence), *incident.notes, *incident.drivers],
+        "detector": list(dict.fromkeys(one.detector for one in incident.evidence)),
+        "peer": list(dict.fromkeys(one.peer for one in incident.evidence)),
+        "peer_name": list(dict.fromkeys(one.name for one in incident.evidence)),
+        "sensor": list(incident.sensors),
         "zeek_uid": [sample.uid for sample in incident.samples],
         "community_id": [sample.community_id for sample in incident.samples],
         "mitre_technique_id": [technique and technique.id],
@@ -43,11 +47,15 @@ def render(incident: Incident) -> str:
             "category": incident.family,
             "severity": _SEVERITY[incident.severity],
             "metadata": {
-                name: [str(v) for v in values if v is not None] for name, values in metadata.items()
+                name: [_text(v) for v in values if v is not None] for name, values in metadata.items()
             },
         },
     }
     return fields.json_line(document)
+
+
+def _text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _time(time: datetime) -> str:

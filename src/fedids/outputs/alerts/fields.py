@@ -1,12 +1,13 @@
 """What the alert formats share."""
 
 import json
+import math
 import socket
 from datetime import datetime
 from importlib.metadata import version
 from typing import Any
 
-from fedids.detection.incidents import Incident, Sample, plain
+from fedids.detection.incidents import Evidence, Incident, Sample, plain
 from fedids.detection.suppressions import address_of
 
 PRODUCT = "fedids"
@@ -16,8 +17,27 @@ SENSOR = socket.gethostname()
 _PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "ipv6-icmp", 132: "sctp"}
 
 
-def first_flow(incident: Incident) -> Sample:
+def main_flow(incident: Incident) -> Sample:
+    """The flow for a format's one pair of addresses: with the strongest evidence's peer, if it has one."""
+    for evidence in incident.evidence[:1]:
+        if evidence.peer or not incident.samples:
+            return flow_of(incident, evidence)
     return incident.samples[0] if incident.samples else Sample()
+
+
+def flow_of(incident: Incident, evidence: Evidence) -> Sample:
+    """A sample flow between the host and the evidence's peer, or else just their addresses and the port."""
+    ends = (incident.host, evidence.peer)
+    for flow in incident.samples:
+        if {flow.src_ip, flow.dst_ip} == set(ends) and evidence.port in (None, flow.dst_port):
+            return flow
+    source, destination = ends if incident.role == "source" else ends[::-1]
+    return Sample(src_ip=source, dst_ip=destination, dst_port=evidence.port)
+
+
+def names(incident: Incident) -> dict[str | None, str]:
+    """The peers' names by address, from the strongest evidence that has one."""
+    return {one.peer: one.name for one in reversed(incident.evidence) if one.peer and one.name}
 
 
 def protocol_name(flow: Sample) -> str | None:
@@ -41,13 +61,22 @@ def details(incident: Incident) -> dict[str, Any]:
         "host": incident.host,
         "role": incident.role if incident.count else None,
         "count": incident.count,
-        "score": incident.score,
-        "model": incident.model,
+        "score": float(incident.score),
+        "model": incident.model or None,
+        "home": incident.home,
+        "sensors": list(incident.sensors),
         "revision": incident.revision,
         "notes": list(incident.notes),
+        "evidence": [evidence_details(one) for one in incident.evidence],
         "drivers": [vars(driver) for driver in incident.drivers],
         "samples": [vars(sample) for sample in incident.samples],
     }
+
+
+def evidence_details(evidence: Evidence) -> dict[str, Any]:
+    # Always floats, because an index takes a field's type from the first value that it sees.
+    numbers = {name: float(value) for name, value in evidence.numbers.items() if math.isfinite(value)}
+    return {**vars(evidence), "strength": float(evidence.strength), "numbers": numbers, "times": None}
 
 
 def json_line(document: dict[str, Any]) -> str:

@@ -1,13 +1,14 @@
 """OCSF 1.8.0, class Detection Finding."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from fedids.detection.incidents import ANOMALY, HEALTH, INDICATOR, SEVERITIES, Incident, Sample
+from fedids.detection.incidents import ANOMALY, HEALTH, INDICATOR, SEVERITIES, Evidence, Incident, Sample
 from fedids.outputs.alerts import fields
 
 _CLASS = 2004
 _CREATE, _UPDATE = 1, 2
-_RULE, _STATISTICAL, _LEARNING = 1, 3, 4
+_RULE, _BEHAVIOURAL, _STATISTICAL, _LEARNING = 1, 2, 3, 4
 _ANALYTIC = {HEALTH: _RULE, INDICATOR: _RULE, ANOMALY: _STATISTICAL}
 
 
@@ -42,23 +43,32 @@ def render(incident: Incident) -> str:
             "first_seen_time": fields.milliseconds(incident.first),
             "last_seen_time": fields.milliseconds(incident.last),
             "analytic": {
-                "type_id": _ANALYTIC.get(incident.family, _LEARNING),
+                "type_id": _ANALYTIC.get(incident.family, _LEARNING if incident.model else _BEHAVIOURAL),
                 "uid": str(incident.kind.number),
                 "name": incident.kind.title,
-                "version": incident.model,
+                "version": incident.model or None,
             },
             "attacks": [attack],
+            "data_sources": list(incident.sensors),
         },
-        "evidences": [_evidence(flow) for flow in incident.samples],
-        "unmapped": {**fields.details(incident), "samples": None},
+        "evidences": [
+            *(_evidence(incident, one) for one in incident.evidence),
+            *(_flow(flow, fields.names(incident)) for flow in incident.samples),
+        ],
+        "unmapped": {**fields.details(incident), "samples": None, "evidence": None},
     }
     return fields.json_line(document)
 
 
-def _evidence(flow: Sample) -> dict[str, Any]:
+def _evidence(incident: Incident, evidence: Evidence) -> dict[str, Any]:
+    flow = _flow(fields.flow_of(incident, evidence), fields.names(incident))
+    return {"name": evidence.title, **flow, "data": fields.evidence_details(evidence)}
+
+
+def _flow(flow: Sample, names: Mapping[str | None, str]) -> dict[str, Any]:
     return {
-        "src_endpoint": _endpoint(flow.src_ip, flow.src_port),
-        "dst_endpoint": _endpoint(flow.dst_ip, flow.dst_port),
+        "src_endpoint": _endpoint(flow.src_ip, flow.src_port, names),
+        "dst_endpoint": _endpoint(flow.dst_ip, flow.dst_port, names),
         "connection_info": {
             "direction_id": 0,
             "uid": flow.uid,
@@ -69,5 +79,9 @@ def _evidence(flow: Sample) -> dict[str, Any]:
     }
 
 
-def _endpoint(address: str | None, port: int | None) -> dict[str, Any] | None:
-    return None if address is None else {"ip" if fields.ip(address) else "name": address, "port": port}
+def _endpoint(
+    address: str | None, port: int | None, names: Mapping[str | None, str]
+) -> dict[str, Any] | None:
+    if address is None:
+        return None
+    return {"ip" if fields.ip(address) else "name": address, "port": port, "hostname": names.get(address)}

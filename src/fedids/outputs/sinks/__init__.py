@@ -1,20 +1,34 @@
-"""Where alerts go. The scheme of `--to` chooses the sink."""
+"""Where alerts go. The scheme of `--to` chooses the sink, and for HTTP so does the path."""
 
+import re
 from collections.abc import Callable
 
 from fedids.core.errors import FedidsError
+from fedids.outputs.sinks.bulk import BulkSink
 from fedids.outputs.sinks.files import FileSink, StandardOutput
 from fedids.outputs.sinks.http import HttpSink
 from fedids.outputs.sinks.sink import Destination, Sink
+from fedids.outputs.sinks.splunk import SplunkSink
 from fedids.outputs.sinks.syslog import SyslogSink
+
+_HTTP_APIS: dict[str, Callable[[Destination], Sink]] = {
+    r"/_bulk/?$": BulkSink,
+    r"/services/collector(/event(/1\.0)?)?/?$": SplunkSink,
+}
+
+
+def _http_sink(destination: Destination) -> Sink:
+    path = destination.url().path
+    return next((sink for end, sink in _HTTP_APIS.items() if re.search(end, path)), HttpSink)(destination)
+
 
 SINKS: dict[str, Callable[[Destination], Sink]] = {
     "syslog": SyslogSink,
     "syslog+tls": SyslogSink,
     "tcp": SyslogSink,
     "tls": SyslogSink,
-    "http": HttpSink,
-    "https": HttpSink,
+    "http": _http_sink,
+    "https": _http_sink,
 }
 
 

@@ -4,15 +4,16 @@ import os
 import sys
 from pathlib import Path
 
-from fedids.outputs.sinks.sink import Alerts, Destination
+from fedids.outputs.sinks.sink import Alerts, Destination, Refused
 
 
 class StandardOutput:
     name, batch = "standard output", 500
 
-    def send(self, alerts: Alerts) -> None:
+    def send(self, alerts: Alerts) -> dict[str, Refused]:
         sys.stdout.writelines(f"{line}\n" for _, line in alerts)
         sys.stdout.flush()
+        return {}
 
 
 class FileSink:
@@ -26,7 +27,7 @@ class FileSink:
         if not self._path.is_fifo():
             self._path.open("ab").close()
 
-    def send(self, alerts: Alerts) -> None:
+    def send(self, alerts: Alerts) -> dict[str, Refused]:
         with self._path.open("ab") as file:
             regular = self._path.is_file()
             # A crash or a full disk may have left half a line, which must not spoil the next one.
@@ -36,6 +37,7 @@ class FileSink:
             file.flush()
             if regular:
                 os.fsync(file.fileno())
+        return {}
 
     def _ends_line(self) -> bool:
         with self._path.open("rb") as file:

@@ -1,7 +1,7 @@
 """What a sink is given, and what it promises."""
 
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -16,15 +16,30 @@ Alerts = Sequence[tuple[Incident, str]]
 
 
 class Refused(OSError):
-    """The receiver works, but will not take this alert."""
+    """The receiver would not take this alert, and may take others. If `lasting`, it blames the alert."""
+
+    def __init__(self, reason: str, *, lasting: bool = False) -> None:
+        super().__init__(reason)
+        self.lasting = lasting
+
+
+class Busy(OSError):
+    """The receiver asks to be left alone for some seconds."""
+
+    def __init__(self, reason: str, seconds: float) -> None:
+        super().__init__(reason)
+        self.seconds = seconds
 
 
 class Sink(Protocol):
     name: str
     batch: int
 
-    def send(self, alerts: Alerts) -> None:
-        """Return only once the receiver has all of them (at most `batch`); otherwise raise OSError."""
+    def send(self, alerts: Alerts) -> Mapping[str, Refused]:
+        """Send at most `batch` alerts. Returns the refused ones by id, once the receiver has all the others.
+
+        Raises OSError if the receiver itself fails.
+        """
 
 
 @dataclass(frozen=True)
@@ -41,7 +56,7 @@ class Destination:
             if url.port == 0 or not (url.hostname or "").encode("idna"):
                 raise ValueError("it needs a host, and a port other than 0")
         except ValueError as error:
-            raise FedidsError(f"the address for alerts is not a valid URL ({error})") from error
+            raise FedidsError(f"the address to send to is not a valid URL ({error})") from error
         if url.username is not None:
             raise FedidsError(
                 "every user of this machine can read a password in a command's URL. "

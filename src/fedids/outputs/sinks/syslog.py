@@ -1,17 +1,23 @@
-"""RFC 5424 syslog over TCP (RFC 6587) or TLS (RFC 5425), framed by octet counts."""
+"""RFC 5424 syslog over TCP (RFC 6587) or TLS (RFC 5425), framed by octet counts or by newlines."""
 
 import socket
 import ssl
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.outputs.alerts.fields import PRODUCT, SENSOR
-from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination
+from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination, Refused
 
 _LOCAL4 = 20
 _REFUSAL_WAIT = 0.3
 _SEVERITY = {"low": 5, "medium": 4, "high": 3, "critical": 2}
+_FRAMINGS: dict[str, Callable[[bytes], bytes]] = {
+    "framing=octets": lambda message: b"%d %s" % (len(message), message),
+    "framing=newline": lambda message: message + b"\n",
+}
 
 
 class SyslogSink:
@@ -28,9 +34,16 @@ class SyslogSink:
         self._tls = destination.tls(url.scheme.endswith("tls"))
         self._address = (str(url.hostname), url.port or (6514 if self._tls else 514))
         self.name = f"{url.scheme}://{url.netloc}"
+        framing = url.query.lower() or "framing=octets"
+        if framing not in _FRAMINGS:
+            raise FedidsError(f"a syslog URL may end in ?{' or ?'.join(_FRAMINGS)}, and not in ?{url.query}")
+        self._frame = _FRAMINGS[framing]
 
-    def send(self, alerts: Alerts) -> None:
-        frames = b"".join(_frame(*alert) for alert in alerts)
+    def send(self, alerts: Alerts) -> dict[str, Refused]:
+        self._write(b"".join(self._frame(_message(*alert)) for alert in alerts))
+        return {}
+
+    def _write(self, frames: bytes) -> None:
         with socket.create_connection(self._address, TIMEOUT) as connection:
             if self._tls is None:
                 connection.sendall(frames)
@@ -55,7 +68,7 @@ def _require_open(secured: ssl.SSLSocket) -> None:
     secured.settimeout(TIMEOUT)
 
 
-def _frame(incident: Incident, line: str) -> bytes:
+def _message(incident: Incident, line: str) -> bytes:
     priority = _LOCAL4 * 8 + _SEVERITY[incident.severity]
     message = f"<{priority}>1 {datetime.now(UTC).isoformat()} {SENSOR} {PRODUCT} - {incident.family} - {line}"
-    return b"%d %s" % (len(message.encode()), message.encode())
+    return message.encode()

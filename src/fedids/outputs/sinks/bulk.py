@@ -1,0 +1,55 @@
+"""The bulk API of Elasticsearch and OpenSearch."""
+
+import hashlib
+import json
+from typing import Any
+
+from fedids.detection.incidents import Incident
+from fedids.outputs.sinks.endpoint import Endpoint
+from fedids.outputs.sinks.sink import Alerts, Destination, Refused
+
+_DEFAULT_INDEX = "fedids-alerts"
+
+
+class BulkSink:
+    """`create` suits both indices and data streams. An id from the content makes a repeat harmless."""
+
+    batch = 100
+
+    def __init__(self, destination: Destination) -> None:
+        self._endpoint = Endpoint(destination)
+        self.name = self._endpoint.name
+        self._index = {"_index": _DEFAULT_INDEX} if destination.url().path.strip("/") == "_bulk" else {}
+
+    def send(self, alerts: Alerts) -> dict[str, Refused]:
+        body = "".join(self._operation(*alert) for alert in alerts)
+        try:
+            answer = self._endpoint.post(body, {"Content-Type": "application/x-ndjson"})
+        except Refused as refusal:
+            if len(alerts) == 1:
+                return {alerts[0][0].id: refusal}
+            # The request may be too large, or a proxy may object to one alert in it.
+            half = len(alerts) // 2
+            return self.send(alerts[:half]) | self.send(alerts[half:])
+        if answer.get("errors") is False:
+            return {}
+        try:
+            results = zip(alerts, answer["items"], strict=True)
+            refusals = {incident.id: self._refusal(*item.values()) for (incident, _), item in results}
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise OSError(
+                f"its answer lacks a result for each alert ({self._endpoint.reason(answer)})"
+            ) from None
+        return {id: refusal for id, refusal in refusals.items() if refusal}
+
+    def _operation(self, incident: Incident, line: str) -> str:
+        id = f"{incident.id}-{hashlib.sha256(line.encode()).hexdigest()[:16]}"
+        document = json.loads(line) if line.startswith("{") else {"message": line}
+        document.setdefault("@timestamp", incident.last.isoformat())
+        return f"{json.dumps({'create': {**self._index, '_id': id}})}\n{json.dumps(document)}\n"
+
+    def _refusal(self, result: Any) -> Refused | None:
+        status = int(result["status"])
+        if 200 <= status < 300 or status == 409:  # a conflict means that the index has this very alert
+            return None
+        return Refused(f"status {status} ({self._endpoint.reason(result)})", lasting=status == 400)

@@ -1,0 +1,97 @@
+"""Posting to an HTTP endpoint. No redirect or proxy is followed, so data and the token go only where told."""
+
+import json
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+import httpx
+
+from fedids.core.errors import FedidsError
+from fedids.core.text import printable
+from fedids.outputs.sinks.sink import TIMEOUT, Busy, Destination, Refused
+
+_BLAMES_THE_REQUEST = (400, 409, 413, 422)
+# Like a redirect, these would meet the next request too. Any other status may be due to this one's content.
+_OUTAGES = (401, 408, 429, 502, 503, 504)
+_ANSWER_BYTES, _REASON_CHARACTERS, _LONGEST_WAIT = 1 << 20, 300, 3600.0
+
+
+class Endpoint:
+    """`variable` names the environment variable that holds the Authorization header, if one is to be sent."""
+
+    def __init__(self, destination: Destination, variable: str | None = "FEDIDS_HTTP_AUTHORIZATION") -> None:
+        url = destination.url()
+        try:
+            self._url = httpx.URL(destination.to)
+        except httpx.InvalidURL as error:
+            raise FedidsError(f"the address to send to is not a valid URL ({error})") from error
+        self._tls = destination.tls(url.scheme == "https")
+        # Without the path, which is the secret of many a webhook.
+        self.name = f"{url.scheme}://{url.netloc}"
+        authorization = os.environ.get(variable or "", "").strip()
+        if not (authorization.isascii() and authorization.isprintable()):
+            raise FedidsError(f"{variable} must be one line of ASCII, such as 'Bearer TOKEN'")
+        self._headers = {"Accept-Encoding": "identity"}
+        if authorization:
+            self._headers["Authorization"] = authorization
+        self._secrets = [s for s in (authorization.rpartition(" ")[2], url.path, url.query) if len(s) > 1]
+
+    def post(self, body: str, headers: Mapping[str, str]) -> dict[str, Any]:
+        """The JSON object of a 2xx answer, or an empty one. Otherwise raises Refused, Busy or OSError."""
+        response, text = self._exchange(body, headers)
+        status, answer = response.status_code, None
+        with suppress(ValueError, RecursionError):
+            answer = json.loads(text)
+        if response.is_success:
+            return answer if isinstance(answer, dict) else {}
+        reason = f"HTTP status {status}" + (f" ({said})" if (said := self.reason(answer or text)) else "")
+        if seconds := _seconds(response.headers.get("Retry-After", "")):
+            raise Busy(reason, seconds)
+        if status < 400 or status in _OUTAGES:
+            raise OSError(reason)
+        raise Refused(reason, lasting=status in _BLAMES_THE_REQUEST)
+
+    def deliver(self, body: str, headers: Mapping[str, str]) -> None:
+        """Post to a receiver of unknown make, many of which report a failure in an answer of status 200."""
+        answer = self.post(body, headers)
+        if answer.get("errors") or answer.get("error") or False in (answer.get("ok"), answer.get("success")):
+            raise Refused(f"its answer reports an error ({self.reason(answer)})")
+
+    def reason(self, answer: Any) -> str:
+        """What the server said, on one short line, less any secret of ours that it repeats."""
+        for key in ("error", "reason", "text", "message"):
+            if isinstance(answer, dict) and isinstance(answer.get(key), dict | str):
+                answer = answer[key]
+        text = answer if isinstance(answer, str) else json.dumps(answer)
+        for secret in self._secrets:
+            text = text.replace(secret, "...")
+        return printable(" ".join(text.split())[:_REASON_CHARACTERS])
+
+    def _exchange(self, body: str, headers: Mapping[str, str]) -> tuple[httpx.Response, str]:
+        content, deadline = b"", time.monotonic() + 3 * TIMEOUT
+        try:
+            with (
+                httpx.Client(verify=self._tls or False, trust_env=False, timeout=TIMEOUT) as client,
+                client.stream("POST", self._url, content=body, headers={**self._headers, **headers}) as reply,
+            ):
+                for block in reply.iter_raw():
+                    content += block
+                    if len(content) > _ANSWER_BYTES:
+                        break
+                    if time.monotonic() > deadline:
+                        raise TimeoutError("its answer does not end")
+        except httpx.HTTPError as error:
+            raise OSError(self.reason(str(error)) or type(error).__name__) from error
+        return reply, content.decode(errors="replace")
+
+
+def _seconds(retry_after: str) -> float:
+    """Retry-After is a number of seconds, or a date."""
+    with suppress(ValueError, OverflowError):
+        date = parsedate_tz(retry_after)
+        return max(0.0, min(mktime_tz(date) - time.time() if date else int(retry_after), _LONGEST_WAIT))
+    return 0.0
