@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/fedids demo
 
 cluster: .venv/installed-flare
-	$(BIN)/python -m fedids.simulation.cluster
+	$(BIN)/python -m harness.cluster
 
 chaos: .venv/installed-test
 	$(BIN)/pytest -s tests/deployment/long_chaos.py

@@ -22,7 +22,7 @@ from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.intelligence.addresses import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
-from fedids.intelligence.messages import MOST_INDICATORS, Bulletin, Indicator, Witness, hour_of
+from fedids.intelligence.messages import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
 from fedids.intelligence.watchlist import Watchlist
 from fedids.models.file import save_model
 from tests.console.command import console_on
@@ -45,7 +45,7 @@ def fill(folder, count):
     state.mkdir(parents=True)
     witnesses = [Witness(site=s, family="botnet", hour=hour_of(now), signature=bytes(64)) for s in "ab"]
     listed = [Indicator(token=token_of(secret, host(n)), witnesses=witnesses) for n in range(MOST_INDICATORS)]
-    held = Held(secret=secret, own=(), met=(), bulletin=Bulletin(key="0" * 64, indicators=listed))
+    held = Held(secret=secret, own=(), met=(), feed=IndicatorFeed(key="0" * 64, indicators=listed))
     (state / INDICATORS_FILE).write_bytes(held.to_bytes())
     flows = [flagged(now - 3 * 86_400 - GAP * (count - n), n) for n in range(count)]
     log = write_log(folder / "earlier.log", flows)

@@ -17,8 +17,8 @@ from fedids.deployment.folders import COORDINATOR, role_of
 from fedids.deployment.model_store import ModelStore
 from fedids.federation.history import read_rounds
 from fedids.ledger import audit
-from fedids.simulation.cluster import FEDIDS, KEEPERS, Cluster, set_up
 from fedids.simulation.traffic import write_labelled_logs
+from harness.cluster import FEDIDS, KEEPERS, Cluster, set_up
 
 SITES = ("north", "east", "south", "west")
 PARTIES = (*KEEPERS, *SITES)

@@ -24,7 +24,7 @@ from fedids.federation.embedded import federate
 from fedids.learning.local import LocalLearner
 from fedids.ledger.charter import Rules
 from fedids.simulation import backdoor
-from fedids.simulation.attackers import ATTACKS, Attack, choose, corrupt
+from fedids.simulation.attackers import ATTACKS, AttackSettings, choose, corrupt
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import family_counts, load_scenario
 from fedids.simulation.testing import outcomes_on
@@ -48,13 +48,13 @@ _REMEMBERED = 6000
 class Remembering(LocalLearner):
     """Training is deterministic, and runs that exclude the same sites in the same rounds repeat it."""
 
-    def __init__(self, data, trained, padding):
-        super().__init__(data, padding=padding)
+    def __init__(self, data, trained, adversarial):
+        super().__init__(data, adversarial=adversarial)
         self._trained = trained
 
     def _descend(self, plan, state, examples, weights):
         start = hashlib.sha256(weights.tobytes() + (state.control - self._memory.control).tobytes()).digest()
-        key = (self.data.name, self.padding, state.round, plan.steps_at(self.data.name), start)
+        key = (self.data.name, self.adversarial, state.round, plan.steps_at(self.data.name), start)
         after = self._trained.pop(key, None)
         self._trained[key] = super()._descend(plan, state, examples, weights) if after is None else after
         if len(self._trained) > _REMEMBERED:
@@ -74,13 +74,13 @@ def run(case):
     bad = choose(list(scenario.sites), attackers, seed)
     # Masks cancel exactly, so they change no model. Only the defended runs pay for them.
     rules = Rules(defence=defence, secure=defence != "none")
-    learners = {site: Remembering(rows, trained, rules.padding) for site, rows in scenario.sites.items()}
+    learners = {site: Remembering(rows, trained, rules.adversarial) for site, rows in scenario.sites.items()}
     trigger = OTHER_TRIGGERS[data] if attack == ELSEWHERE else {}
     if attack == ABSENT:
         learners = {site: learner for site, learner in learners.items() if site not in bad}
     elif attack != NOBODY:
         name = "backdoor" if trigger else attack
-        learners |= corrupt(learners, Attack(name=name, attackers=attackers, trigger=trigger), seed)
+        learners |= corrupt(learners, AttackSettings(name=name, attackers=attackers, trigger=trigger), seed)
     with (
         tempfile.TemporaryDirectory() as folder,
         federate(learners, Path(folder), rules, seed=seed, workers=1) as federation,

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from fedids.federation.history import read_rounds
 from fedids.models.file import load_model
-from fedids.simulation.cluster import Cluster, set_up
-from fedids.simulation.flower_network import run_on_flower
-from fedids.simulation.processes import Processes
 from fedids.simulation.traffic import write_labelled_logs
+from harness.cluster import Cluster, set_up
+from harness.flower_network import run_on_flower
+from harness.processes import Processes
 
 SITES = 10
 

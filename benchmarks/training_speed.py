@@ -13,8 +13,8 @@ import torch
 from benchmarks import torch_peer
 from benchmarks.common import files, prepared, table
 from fedids.learning.batches import shuffled
-from fedids.learning.descent import Descent
 from fedids.learning.rounds import start
+from fedids.learning.trainer import Trainer
 
 BATCH = 64
 TURNS = 5
@@ -38,9 +38,9 @@ def main():
     weights, square = start(plan, 0).weights, np.ones((2048, 2048), np.float32)
 
     def ours(optimiser, rate):
-        descent = Descent(network, examples.positions, plan.width, optimiser, BATCH)
+        trainer = Trainer(network, examples.positions, plan.width, optimiser, BATCH)
         chunks = shuffled([examples], examples.positions, plan.width, BATCH, steps, [0])
-        descent.run(weights, chunks, np.full(steps, rate, np.float32))
+        trainer.run(weights, chunks, np.full(steps, rate, np.float32))
 
     works = {
         "PyTorch, the paper's recipe": lambda: torch_peer.recipe(

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from fedids.deployment.status import Reporter
+from fedids.deployment.status import StatusWriter
 from fedids.federation.history import read_rounds
 from tests.console.support import HOSTILE, Visitor, incidents_in
 from tests.intelligence.support import SCANNER
@@ -82,7 +82,7 @@ def test_empty_pages_say_what_to_do_next(made):
 
 
 def test_a_running_coordinators_trouble_shows_as_text(coordinator):
-    with closing(Reporter(coordinator, "coordinator", "coordinator")) as reporter:
+    with closing(StatusWriter(coordinator, "coordinator", "coordinator")) as reporter:
         reporter.report(activity="waiting for sites", missing=("west",))
         reporter.fail(HOSTILE)
         page = Visitor(coordinator).first

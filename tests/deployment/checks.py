@@ -10,9 +10,9 @@ from fedids.learning.memory import Memory
 from fedids.ledger import audit
 from fedids.models.file import load_model
 from fedids.secagg import ring
-from fedids.simulation.cluster import KEEPERS
 from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
+from harness.cluster import KEEPERS
 
 
 def edit(path, *replacements):
@@ -60,6 +60,6 @@ def assert_budget_is_recorded(folder, sites, training):
         began = max(at for at, line in enumerate(lines) if line["kind"] == "Offered")
         updates = {line["sha256"] for line in lines[began:] if line["kind"] == "Upload" and line["round"]}
         account = Memory.from_bytes(split((folder / site / "site.state").read_bytes())[2]).account
-        count, descent = account.releases
-        assert (count.steps, descent.steps) == (1, len(updates) * chain.run.plan.steps_at(site)), site
+        count, trainer = account.releases
+        assert (count.steps, trainer.steps) == (1, len(updates) * chain.run.plan.steps_at(site)), site
         assert 0 < account.epsilon(settings.delta) == chain.run.spent[site] <= settings.epsilon, site

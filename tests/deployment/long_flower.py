@@ -1,10 +1,10 @@
 """A secure round of the real roles under `flwr run`. Flower starts a process for each of some 90 messages."""
 
 from fedids.deployment.model_store import ModelStore
-from fedids.simulation.cluster import KEEPERS, set_up
-from fedids.simulation.flower_network import run_on_flower
-from fedids.simulation.processes import Processes
 from fedids.simulation.traffic import write_labelled_logs
+from harness.cluster import KEEPERS, set_up
+from harness.flower_network import run_on_flower
+from harness.processes import Processes
 from tests.deployment import checks
 from tests.deployment.trapped import ROOT
 

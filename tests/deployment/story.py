@@ -16,13 +16,13 @@ import polars as pl
 from fedids.deployment import membership
 from fedids.deployment.folders import init
 from fedids.deployment.model_store import ModelStore
-from fedids.deployment.timetable import request_training
+from fedids.deployment.scheduler import request_training
 from fedids.detection.run import detect
 from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.verdicts import give_verdict
 from fedids.simulation import traffic
-from fedids.simulation.cluster import KEEPERS, Cluster, configure_site, set_up
+from harness.cluster import KEEPERS, Cluster, configure_site, set_up
 from tests.deployment.checks import edit
 from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps
 from tests.detection.support import rule_model

@@ -12,8 +12,8 @@ import pytest
 
 from fedids.core.records import digest
 from fedids.deployment import membership
+from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.model_store import ModelStore
-from fedids.deployment.papers import foundation_of
 from fedids.deployment.parties import DeployedParty
 from fedids.federation.history import read_rounds
 from fedids.federation.messages import Announce, Declined, Message
@@ -22,8 +22,8 @@ from fedids.intelligence.messages import Sightings
 from fedids.models.file import load_model
 from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Signed
-from fedids.simulation.cluster import KEEPERS
 from fedids.simulation.traffic import SCANNER
+from harness.cluster import KEEPERS
 from tests.deployment.checks import (
     assert_budget_is_recorded,
     assert_model_is_simulates,
@@ -86,7 +86,7 @@ def test_a_revoked_site_is_out_and_an_enrolled_one_is_in(story):
     assert story.status["connected"] == sorted([*KEEPERS, *LATER_SITES])
     took_part = {site for record in second_training(story) for site in (*record.accepted, *record.excluded)}
     assert took_part == set(LATER_SITES)
-    assert membership.roll_of(story.folder / "core").revoked == {"central"}
+    assert membership.members_of(story.folder / "core").revoked == {"central"}
 
 
 def test_a_scanner_at_three_sites_is_one_campaign(story):
@@ -175,7 +175,7 @@ def test_an_older_model_passed_off_as_the_newest_is_refused(story, forgetful_sit
 def test_a_model_without_a_quorum_of_keepers_is_refused(story, forgetful_site):
     proof = Message.from_bytes(sent(story, "north", "*Announce.in")[-1]).signed.read(Announce).proof
     short = proof.model_copy(update={"note": "".join(proof.note.splitlines(keepends=True)[:-1])})
-    coordinator, charter = Identity.load(story.folder / "coordinator"), foundation_of(forgetful_site).charter
+    coordinator, charter = Identity.load(story.folder / "coordinator"), genesis_of(forgetful_site).charter
     request = Message(Signed.make(coordinator, charter.id, "north", 0, Announce(proof=short))).to_bytes()
     assert "2 keepers cosigned the checkpoint, and a quorum is 3" in refusal(
         DeployedParty(forgetful_site), request
@@ -196,7 +196,7 @@ def test_the_cause_of_a_failure_stays_at_the_site(story, forgetful_site):
     edit(forgetful_site / "site.toml", (str(story.logs["north"]), "bad.log"))
     site = DeployedParty(forgetful_site)
     assert refusal(site, sent(story, "north", "*Invite.in")[0]).startswith("it has a problem of its own")
-    assert "bad.log" in site.reporter.status.last_error
+    assert "bad.log" in site.status_writer.status.last_error
 
 
 def test_on_a_full_disk_nothing_leaves_a_site_until_there_is_room(story, forgetful_site):
@@ -205,6 +205,6 @@ def test_on_a_full_disk_nothing_leaves_a_site_until_there_is_room(story, forgetf
     (forgetful_site / "audit.jsonl").symlink_to("/dev/full")
     with pytest.raises(OSError, match="No space"):
         site.handle(invite)
-    assert "Free some space" in site.reporter.status.last_error
+    assert "Free some space" in site.status_writer.status.last_error
     (forgetful_site / "audit.jsonl").unlink()
     assert Message.from_bytes(site.handle(invite)).signed.kind == "Offered"

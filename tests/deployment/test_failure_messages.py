@@ -12,9 +12,9 @@ import pytest
 
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.joining import party_settings
-from fedids.federation import flare
-from fedids.federation.flare.tls import tls_context
-from fedids.simulation.cluster import Cluster, set_up
+from fedids.federation.transports import flare
+from fedids.federation.transports.flare.tls import tls_context
+from harness.cluster import Cluster, set_up
 from tests.federation.ends import provision
 
 WITHOUT_FLARE = "import sys; sys.modules['nvflare'] = None; from fedids.cli.main import main; main()"

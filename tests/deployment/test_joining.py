@@ -9,9 +9,9 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.deployment import certificates, membership
+from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.folders import init
 from fedids.deployment.joining import accept_welcome, request_to_join
-from fedids.deployment.papers import foundation_of
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.status import read_status
 from tests.deployment.checks import edit
@@ -131,8 +131,8 @@ def test_enrolment_takes_a_quorum_of_keepers(home):
         membership.enrol(centre, [request], [*approvals[:2], approvals[0]])
     assert not (centre / "welcomes/west.welcome").exists()
     accept_welcome(home / "west", *membership.enrol(centre, [request], approvals))
-    assert foundation_of(home / "west") == foundation_of(centre)
-    assert "west" in membership.roll_of(centre).chain.members.cards
+    assert genesis_of(home / "west") == genesis_of(centre)
+    assert "west" in membership.members_of(centre).chain.members.sites
 
 
 def test_a_revoked_name_does_not_return(home):
@@ -146,7 +146,7 @@ def test_a_revoked_name_does_not_return(home):
 
 
 def test_a_site_refuses_keepers_that_its_own_file_does_not_name(home):
-    core = foundation_of(home / "north").charter.keeper_cards["core"].fingerprint
+    core = genesis_of(home / "north").charter.keepers_by_name["core"].fingerprint
     edit(home / "north/site.toml", (core, "0" * 64))
     with pytest.raises(FedidsError, match="they differ in core"):
         accept_welcome(home / "north", home / "coordinator/welcomes/north.welcome")
@@ -176,5 +176,5 @@ def test_one_process_runs_a_folder(home):
     assert read_status(home / "core").running
     with pytest.raises(FedidsError, match="another process is running"):
         DeployedParty(home / "core")
-    running.reporter.close()
+    running.status_writer.close()
     assert not read_status(home / "core").running

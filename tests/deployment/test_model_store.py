@@ -7,7 +7,7 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.features.inputs import Feature
-from fedids.learning.plan import Offer, make_plan
+from fedids.learning.plan import Schema, make_plan
 from fedids.learning.settings import Training
 from fedids.models.file import load_model, save_model
 
@@ -15,7 +15,7 @@ NOTHING_KNOWN = Comparison(candidate=Figures())
 
 
 def model_of(value):
-    plan = make_plan(Training(hidden=(2,)), {"a": Offer(features=(Feature("duration"),), rows=9)}, 1)
+    plan = make_plan(Training(hidden=(2,)), {"a": Schema(features=(Feature("duration"),), rows=9)}, 1)
     return plan.model(np.full(plan.size, value, np.float32))
 
 

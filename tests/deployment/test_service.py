@@ -13,16 +13,16 @@ from fedids.core.errors import FedidsError
 from fedids.deployment.coordinating import DeployedCoordinator
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
+from fedids.deployment.scheduler import request_training
 from fedids.deployment.status import describe, read_status
-from fedids.deployment.timetable import request_training
 from fedids.detection.run import detect
 from fedids.federation.history import read_rounds
-from fedids.federation.inprocess import InProcess
 from fedids.federation.messages import kind_of
+from fedids.federation.transports.inprocess import InProcess
 from fedids.intelligence.verdicts import give_verdict
 from fedids.ledger import audit
 from fedids.simulation import traffic
-from fedids.simulation.cluster import KEEPERS, set_up
+from harness.cluster import KEEPERS, set_up
 from tests.deployment.checks import edit
 from tests.detection.support import rule_model
 
@@ -74,7 +74,7 @@ def start(home):
         coordinator.attach(network)
         for party in (coordinator, *network.parties.values()):
             if not isinstance(party, Forgetful):
-                stack.callback(party.reporter.close)
+                stack.callback(party.status_writer.close)
         stack.callback(coordinator.role.close)
         stack.callback(network.close)
         return coordinator, network.parties
@@ -135,7 +135,7 @@ class Forgetful:
 
     def handle(self, request):
         party = DeployedParty(self.folder)
-        with closing(party.reporter):
+        with closing(party.status_writer):
             return party.handle(request)
 
 
@@ -190,7 +190,7 @@ def test_a_round_waits_until_a_full_disk_has_room(home, start, monkeypatch, name
     north, parties["north"] = parties["north"], Meddled(parties["north"], fill_at_the_first_round)
     with monkeypatch.context() as patch, pytest.raises((FedidsError, OSError)) as raised:
         coordinator.attend()
-    told = north.reporter.status.last_error if name == "north" else describe(raised.value)
+    told = north.status_writer.status.last_error if name == "north" else describe(raised.value)
     assert "the disk is full" in told
     assert "Free some space" in told
     parties["north"] = north

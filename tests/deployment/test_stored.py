@@ -6,12 +6,13 @@ from pathlib import Path
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.core.settings import read_settings
+from fedids.deployment.enrolment import Request, SignedApproval, read_file
 from fedids.deployment.joining import party_settings
 from fedids.deployment.model_store import ModelStore
-from fedids.deployment.papers import Consent, Request, read_paper
-from fedids.deployment.settings import FederationSettings, read_settings
+from fedids.deployment.scheduler import TrainingRequest
+from fedids.deployment.settings import FederationSettings
 from fedids.deployment.status import read_status
-from fedids.deployment.timetable import Wish
 from fedids.ledger.entries import Approval
 from tests.deployment.checks import edit
 
@@ -19,10 +20,10 @@ STORED = Path(__file__).parents[1] / "stored/federation-1"
 READERS = {
     "coordinator/coordinator.toml": lambda path: read_settings(path, FederationSettings),
     "coordinator/status.json": lambda path: read_status(path.parent),
-    "coordinator/wanted.json": lambda path: read_paper(path, Wish),
+    "coordinator/wanted.json": lambda path: read_file(path, TrainingRequest),
     "core/keeper.toml": lambda path: party_settings(path.parent),
-    "core/coast.request": lambda path: read_paper(path, Request),
-    "core/enrol-coast-by-core.approval": lambda path: read_paper(path, Consent),
+    "core/coast.request": lambda path: read_file(path, Request),
+    "core/enrol-coast-by-core.approval": lambda path: read_file(path, SignedApproval),
     "north/site.toml": lambda path: party_settings(path.parent),
     "north/models/store.json": lambda path: ModelStore(path.parents[1]).entries(),
 }
@@ -54,7 +55,7 @@ def test_a_request_still_verifies_and_its_approval_still_names_it():
     request = stored("core/coast.request")
     request.verify((STORED / "core/root.pem").read_bytes())
     approval = stored("core/enrol-coast-by-core.approval").approval.read(Approval)
-    assert approval == Approval(action="enrol", card=request.card.fingerprint)
+    assert approval == Approval(action="enrol", subject=request.party.fingerprint)
 
 
 def test_the_index_of_a_sites_models_opens():

@@ -94,8 +94,8 @@ def _trap_party(folder):
 
 
 def _trap_coordinator(folder):
-    from fedids.federation.background import Background
-    from fedids.federation.flare.server import FlareTransport
+    from fedids.federation.transports.background import Background
+    from fedids.federation.transports.flare.server import FlareTransport
 
     exchange, leaps = FlareTransport.exchange, []
     Background.now = lambda _: time.monotonic() + sum(leaps)

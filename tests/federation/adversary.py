@@ -16,8 +16,8 @@ import numpy as np
 
 from fedids.core import records
 from fedids.federation import messages
-from fedids.federation.council import Stalled
 from fedids.federation.embedded import COORDINATOR, KEEPERS, federate
+from fedids.federation.keeper_client import Stalled
 from fedids.federation.messages import Message, Shares
 from fedids.learning.learner import Update
 from fedids.learning.state import State
@@ -115,13 +115,16 @@ class Adversary:
     # Moves.
 
     def gather(self):
-        return self.coordinator.gatherer.gather().answers.messages
+        return self.coordinator.collector.collect().answers.messages
 
     def commit(self, uploads):
-        council, uploads = self.coordinator.council, sorted(uploads, key=lambda upload: upload.signed.sender)
-        pledges, _ = council.deliver({upload.signed.sender: upload for upload in uploads})
+        keeper_client, uploads = (
+            self.coordinator.keeper_client,
+            sorted(uploads, key=lambda upload: upload.signed.sender),
+        )
+        commitments, _ = keeper_client.deliver({upload.signed.sender: upload for upload in uploads})
         signed = tuple(upload.signed for upload in uploads)
-        council.agree(Commitments(uploads=signed, pledges=pledges, waited=0, refused={}))
+        keeper_client.agree(Commitments(uploads=signed, commitments=commitments, waited=0, refused={}))
 
     def release(self):
         """Have the open round judged, and take the keepers' shares of its sum, without completing it."""
@@ -129,7 +132,7 @@ class Adversary:
         while coordinator.chain.phase != "judged":
             coordinator.step()
         request = messages.Release(note=coordinator.ledger.note)
-        return coordinator.council.unmask(request, coordinator.chain.run.layout.sum_length)
+        return coordinator.keeper_client.unmask(request, coordinator.chain.run.layout.sum_length)
 
     def forge(self, name, words=None, identity=None):
         """An upload to the open round, of zeros and under a stranger's keys unless they are given."""
@@ -190,7 +193,7 @@ class Adversary:
             terms = {self._unknown.get(uploads[site].vector): weight for site, weight in weights.items()}
             self._sums.append((terms, _numbers(total)[:size]))
         elif VICTIM in uploads:
-            key = joint_key(self.coordinator.ledger.root, request.read(messages.Measure).draws)
+            key = joint_key(self.coordinator.ledger.root, request.read(messages.Measure).reveals)
             state = chain.run.snapshot.state
             rows = layout.sketch(bare.items(), key, state).reshape(len(bare), -1)
             rows += share.reshape(len(bare), -1)

@@ -9,10 +9,10 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fedids.deployment import certificates
-from fedids.federation import flare
-from fedids.federation.inprocess import InProcess
-from fedids.simulation.flower_network import run_on_flower
-from fedids.simulation.processes import Processes, free_port
+from fedids.federation.transports import flare
+from fedids.federation.transports.inprocess import InProcess
+from harness.flower_network import run_on_flower
+from harness.processes import Processes, free_port
 
 ROOT = Path(__file__).resolve().parents[2]
 NAMES = ("north", "south")
@@ -28,7 +28,7 @@ config = { port = 0 }
 """
 FLOWER_APP = """
 from flwr.serverapp import ServerApp
-from fedids.federation.flower import FlowerTransport, client_app
+from fedids.federation.transports.flower import FlowerTransport, client_app
 from tests.federation.ends import Obedient, relay
 
 server = ServerApp()
@@ -117,7 +117,7 @@ def in_process(_):
 @contextmanager
 def on_flare(folder):
     provision(folder, ["coordinator", *NAMES])
-    with Processes(folder, {"PYTHONPATH": str(ROOT)}) as processes:
+    with Processes(folder, {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT}"}) as processes:
         relayed = Relayed(processes, folder)
         relayed.address = flare.Address("127.0.0.1", free_port())
         processes.start(
@@ -135,7 +135,7 @@ def on_flower(folder):
     (folder / "app").mkdir()
     (folder / "app/pyproject.toml").write_text(FLOWER_PROJECT)
     (folder / "app/app.py").write_text(FLOWER_APP)
-    with Processes(folder, {"PYTHONPATH": str(ROOT)}) as processes:
+    with Processes(folder, {"PYTHONPATH": f"{ROOT / 'src'}:{ROOT}"}) as processes:
         relayed = Relayed(processes, folder)
         nodes = {name: f'name="{name}"' for name in NAMES}
         run_on_flower(processes, folder / "home", folder / "app", nodes, f"port={relayed.port}")

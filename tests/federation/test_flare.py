@@ -13,7 +13,7 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.deployment.certificates import credentials_of, issue, signing_request
-from fedids.federation import flare
+from fedids.federation.transports import flare
 from tests.federation.ends import on_flare, provision
 
 SUBMIT = """

@@ -5,9 +5,9 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.core.records import digest
 from fedids.federation import messages
-from fedids.federation.council import Stalled
 from fedids.federation.embedded import federate
 from fedids.federation.keeper import Keeper
+from fedids.federation.keeper_client import Stalled
 from fedids.federation.site import Site
 from fedids.ledger import entries
 from fedids.ledger.audit import verify
@@ -50,13 +50,13 @@ def test_one_of_four_keepers_may_go_down_at_any_step_and_catches_up(tmp_path, ex
         begin(federation)
         silence(federation, KEEPER, lambda request: asked.append(request) or (down and len(asked) > answered))
         record = finish_round(federation)
-        # Between its pledge and its draw it takes the projection with it, and that is never drawn again.
-        assert record.void == (f"{KEEPER} revealed no draw" if answered in (1, 2) else None)
+        # Between its commitment and its draw it takes the projection with it, and that is never drawn again.
+        assert record.void == (f"{KEEPER} withheld its reveal" if answered in (1, 2) else None)
         if record.void:
             assert finish_round(federation).void is None
         assert weights_of(federation).tobytes() == expected
         down.clear()
-        federation.coordinator.council.inform()
+        federation.coordinator.keeper_client.inform()
         assert federation.keepers[KEEPER].ledger.root == federation.coordinator.ledger.root
 
 
@@ -124,8 +124,8 @@ def test_false_shares_from_one_of_four_keepers_are_outvoted(tmp_path, expected):
 def test_a_keeper_cannot_change_its_draw_once_it_has_seen_the_others(tmp_path):
     with federation_of(tmp_path) as federation:
         begin(federation)
-        rewrite(federation, KEEPER, messages.Drawn, lambda *_: (messages.Drawn(draw=b"chosen"), []))
-        with pytest.raises(Stalled, match="its draw is not the pledged one"):
+        rewrite(federation, KEEPER, messages.Revealed, lambda *_: (messages.Revealed(reveal=b"chosen"), []))
+        with pytest.raises(Stalled, match="its reveal is not the one that it committed to"):
             finish_round(federation)
 
 
@@ -133,7 +133,7 @@ def test_a_keeper_signs_one_block_in_a_place_even_across_a_restart(tmp_path):
     with federation_of(tmp_path) as federation:
         begin(federation)
         coordinator, keeper = federation.coordinator, federation.keepers[KEEPER]
-        coordinator.council.inform()
+        coordinator.keeper_client.inform()
 
         def propose(reason):
             entry = entries.Void(reason=reason)
@@ -150,16 +150,16 @@ def test_a_keeper_signs_one_block_in_a_place_even_across_a_restart(tmp_path):
         keeper.close()
 
 
-def change(federation, action, card, approvers=3):
+def change(federation, action, party, approvers=3):
     keepers = list(federation.keepers.values())[:approvers]
-    approvals = [entries.approve(keeper.identity, federation.charter, action, card) for keeper in keepers]
-    federation.coordinator.change(action, card, approvals)
+    approvals = [entries.approve(keeper.identity, federation.charter, action, party) for keeper in keepers]
+    federation.coordinator.change(action, party, approvals)
 
 
 def test_a_revoked_site_is_out_at_once_and_an_enrolled_one_joins_the_next_training(tmp_path):
     with federation_of(tmp_path / "run", sites=4) as federation:
-        coordinator, leaver = federation.coordinator, federation.sites["site0"].identity.card
-        joiner = Identity.create(tmp_path / "new", "new").card
+        coordinator, leaver = federation.coordinator, federation.sites["site0"].identity.public
+        joiner = Identity.create(tmp_path / "new", "new").public
         federation.transport.parties["new"] = Site(tmp_path / "new", federation.charter, Toy("new"))
         begin(federation, rounds=1)
         with pytest.raises(FedidsError, match="takes the approval of 3 keepers, and has 2"):
@@ -174,5 +174,5 @@ def test_a_revoked_site_is_out_at_once_and_an_enrolled_one_joins_the_next_traini
         assert second.rounds[0].accepted == ("new", "site1", "site2", "site3")
         assert second.rounds[0].loss < first.rounds[0].loss / 2
     with federation_of(tmp_path / "run", sites=4) as federation:
-        assert sorted(federation.coordinator.chain.members.cards) == ["new", "site1", "site2", "site3"]
+        assert sorted(federation.coordinator.chain.members.sites) == ["new", "site1", "site2", "site3"]
     assert verify(tmp_path / "run" / "parties" / KEEPER).chain.training == 2

@@ -9,7 +9,7 @@ import pytest
 
 from fedids.core.records import Record, digest, join
 from fedids.federation import messages
-from fedids.federation.council import Stalled
+from fedids.federation.keeper_client import Stalled
 from fedids.federation.messages import Message, kind_of
 from fedids.ledger import entries, round_contracts
 from fedids.ledger.audit import verify
@@ -126,14 +126,14 @@ def test_keepers_refuse_what_the_coordinator_lets_through(league):
     old = league.gather()
     finish_round(league.federation)
     new, note = league.gather(), coordinator.ledger.note
-    pledges, _ = coordinator.council.deliver(new)
+    commitments, _ = coordinator.keeper_client.deliver(new)
     good = [new[site] for site in (VICTIM, *OTHERS[:2])]
 
     def refusal(request, *attachments):
         return league.ask(keeper, request, *attachments).refusals[keeper].reason
 
     def committing(uploads, **changes):
-        fields = {"uploads": [upload.signed for upload in uploads], "pledges": pledges, "waited": 0}
+        fields = {"uploads": [upload.signed for upload in uploads], "commitments": commitments, "waited": 0}
         entry = Commitments(**fields | changes, refused={})
         signature = (
             coordinator.ledger.draft(entry, b"").checkpoint.sign(coordinator.identity) if changes else ""
@@ -145,13 +145,15 @@ def test_keepers_refuse_what_the_coordinator_lets_through(league):
     assert "which has closed" in committing([*good, old[ROGUE]])
     assert "one update in a round" in committing([new[VICTIM]] * 3)
     assert "too few" in committing(good[:2])
-    assert "pledge is not this keeper's" in committing(good, pledges=pledges | {keeper: digest(b"chosen")})
+    assert "commitment is not this keeper's" in committing(
+        good, commitments=commitments | {keeper: digest(b"chosen")}
+    )
     for change in (lambda words: words[1:], lambda words: np.tile(words, 100)):
         answers = league.ask(keeper, messages.Deliver(note=note), forged(league, change).to_bytes())
         assert "wrong size or shape" in answers.of(messages.Receipt)[keeper].refused[ROGUE]
 
     assert "follows agreed commitments" in refusal(messages.Reveal(note=note))
-    assert "only agreed commitments" in refusal(messages.Measure(note=note, draws={}))
+    assert "only agreed commitments" in refusal(messages.Measure(note=note, reveals={}))
     coordinator.step()
     assert "a set that a quorum has signed" in refusal(messages.Release(note=coordinator.ledger.note))
     assert "is not this keeper's" in refusal(messages.Release(note=note))
@@ -170,15 +172,15 @@ def test_sketches_cannot_be_doctored_to_choose_who_is_summed(league):
     coordinator = league.coordinator
     begin(league.federation)
     coordinator.step()
-    draws = coordinator.council.draws(coordinator.chain.progress.entry.pledges)
+    reveals = coordinator.keeper_client.reveals(coordinator.chain.progress.entry.commitments)
     length = 5 * np.prod(coordinator.chain.run.layout.sketch_shape)
-    sketches, shares = coordinator.council.unmask(
-        messages.Measure(note=coordinator.ledger.note, draws=draws), length
+    sketches, shares = coordinator.keeper_client.unmask(
+        messages.Measure(note=coordinator.ledger.note, reveals=reveals), length
     )
     doctored = ring.unpack(sketches)
     doctored[0] = 2**40
     with pytest.raises(Stalled, match="does not follow from the uploads"):
-        coordinator.council.agree(entries.Verdicts(draws=draws), ring.pack(doctored), shares)
+        coordinator.keeper_client.agree(entries.Verdicts(reveals=reveals), ring.pack(doctored), shares)
 
 
 def test_a_site_answers_only_the_coordinator_and_only_for_the_newest_cosigned_round(league):
@@ -203,8 +205,8 @@ def test_a_site_answers_only_the_coordinator_and_only_for_the_newest_cosigned_ro
     assert "is for site1" in ask(train, recipient="site1")
     assert "a quorum is 3" in ask(with_proof(note="".join(train.proof.note.splitlines(True)[:-1])))
     assert "inclusion fails" in ask(with_proof(head=train.proof.head.replace('"round":2', '"round":3')))
-    richer = train.seat.model_copy(update={"credit": 2.0})
-    assert "inclusion fails" in ask(train.model_copy(update={"seat": richer}))
+    richer = train.assignment.model_copy(update={"credit": 2.0})
+    assert "inclusion fails" in ask(train.model_copy(update={"assignment": richer}))
     assert site.handle(last.to_bytes()) == site.handle(last.to_bytes())
     assert len(league.learners[VICTIM].updates) == 2
 

@@ -96,7 +96,7 @@ def test_an_update_that_was_lost_has_still_spent_budget(tmp_path):
             federation.transport.parties["lost"] = restarting
             return wait.attempts == 1
 
-        federation.coordinator.link.patience = wait_for_it
+        federation.coordinator.link.retry = wait_for_it
         assert federation.run(training()).epsilon == 0.5
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fedids.core.errors import FedidsError
 from fedids.federation.embedded import federate
-from fedids.federation.inprocess import Conditions
+from fedids.federation.transports.inprocess import Conditions
 from fedids.learning.rounds import start
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
@@ -106,7 +106,7 @@ def test_secrets_do_not_come_from_the_seed(tmp_path):
     for name in ("first", "again"):
         with federate(toys(3), tmp_path / name, UNSCREENED, seed=0) as federation:
             begin(federation)
-            upload = federation.coordinator.gatherer.gather().answers.messages["site0"]
+            upload = federation.coordinator.collector.collect().answers.messages["site0"]
             sent.append(ring.signed(ring.unpack(upload.attachments[0])))
     assert (sent[0] != sent[1]).all()
     assert np.abs(sent[0]).mean() == pytest.approx(2**46, rel=0.2)  # spread over the whole ring

@@ -69,11 +69,11 @@ def test_the_league_cannot_invent_sites(league, tmp_path):
     league.ignore("takes the approval")
     with league.attack("takes the approval of 3 keepers, and has 1"):
         for name in ("ghost0", "ghost1"):
-            card, charter = Identity.create(tmp_path / name, name).card, federation.charter
+            party, charter = Identity.create(tmp_path / name, name).public, federation.charter
             federation.transport.parties[name] = Site(tmp_path / name, charter, Secretive(name, scale=0))
             league.watch(name, honest=False)
-            approval = entries.approve(federation.keepers[CORRUPT].identity, charter, "enrol", card)
-            league.coordinator.change("enrol", card, [approval] * 3)
+            approval = entries.approve(federation.keepers[CORRUPT].identity, charter, "enrol", party)
+            league.coordinator.change("enrol", party, [approval] * 3)
         league.drop(*OTHERS)
         begin(federation)
         finish_round(federation)
@@ -136,7 +136,7 @@ def test_a_round_cannot_be_aborted_and_rerun_without_one_site(league):
     league.release()
     league.ignore("can only be completed|no round is open")
     with league.attack("a round with verdicts can only be completed"):
-        league.coordinator.council.agree(entries.Void(reason="never mind"))
+        league.coordinator.keeper_client.agree(entries.Void(reason="never mind"))
         league.drop(VICTIM)
         finish_round(league.federation)
 
@@ -144,7 +144,7 @@ def test_a_round_cannot_be_aborted_and_rerun_without_one_site(league):
 def test_two_answers_to_one_model_cannot_both_be_summed(league):
     begin(league.start(), ASYNCHRONOUS, rounds=3)
     first = league.gather()
-    league.coordinator.council.agree(entries.Void(reason="ask them all again"))
+    league.coordinator.keeper_client.agree(entries.Void(reason="ask them all again"))
     second = league.gather()
     league.commit(first.values())
     finish_round(league.federation)
@@ -182,9 +182,11 @@ def test_void_rounds_cannot_pile_up_sketches_of_one_update(league):
             begin(federation, earlier=model, rounds=5)
             while league.coordinator.chain.phase == "open":
                 league.coordinator.step()
-                draws = league.coordinator.council.draws(league.coordinator.chain.progress.entry.pledges)
-                league.ask(HONEST[0], messages.Measure(note=league.coordinator.ledger.note, draws=draws))
-                league.coordinator.council.agree(entries.Void(reason="a keeper revealed no draw"))
+                reveals = league.coordinator.keeper_client.reveals(
+                    league.coordinator.chain.progress.entry.commitments
+                )
+                league.ask(HONEST[0], messages.Measure(note=league.coordinator.ledger.note, reveals=reveals))
+                league.coordinator.keeper_client.agree(entries.Void(reason="a keeper withheld its reveal"))
             model = close(league)
 
 
@@ -205,13 +207,13 @@ def test_a_restarted_keeper_gives_no_second_sketch(league):
     uploads = [upload.to_bytes() for upload in league.gather().values()]
     league.coordinator.step()
     note, folder = league.coordinator.ledger.note, federation.keepers[name].folder
-    league.ignore("the draws are not")
-    with league.attack("the draws are not the ones that the keepers pledged"):
+    league.ignore("the reveals are not")
+    with league.attack("the reveals are not the ones that the keepers committed to"):
         for _ in range(12):
             federation.transport.parties[name] = keeper = Keeper(folder, federation.charter)
             league.watch(name)
             league.ask(name, messages.Deliver(note=note), *uploads)
-            league.ask(name, messages.Measure(note=note, draws={CORRUPT: secrets.token_bytes(32)}))
+            league.ask(name, messages.Measure(note=note, reveals={CORRUPT: secrets.token_bytes(32)}))
             keeper.close()
 
 
@@ -220,7 +222,9 @@ def test_false_shares_cannot_hold_the_model_still_for_a_rerun(league):
     total, shares = league.release()
     league.ignore("does not follow from the uploads")
     with league.attack("does not follow from the uploads and the keepers' shares"):
-        league.coordinator.council.agree(entries.Aggregation(), ring.pack(ring.unpack(total) * 0), shares)
+        league.coordinator.keeper_client.agree(
+            entries.Aggregation(), ring.pack(ring.unpack(total) * 0), shares
+        )
         league.drop(VICTIM)
         finish_round(league.federation)
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.federation.flower import FlowerTransport
+from fedids.federation.transports.flower import FlowerTransport
 from tests.federation.ends import in_process, meet, on_flare, on_flower
 
 TRANSPORTS = {"in-process": in_process, "flare": on_flare, "flower": on_flower}

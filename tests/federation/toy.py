@@ -8,7 +8,7 @@ import numpy as np
 from fedids.features.inputs import Feature
 from fedids.learning import statistics
 from fedids.learning.learner import BudgetSpent, Update
-from fedids.learning.plan import Offer
+from fedids.learning.plan import Schema
 from fedids.learning.settings import Training
 
 COMMON = tuple(Feature(f"toy.common{number}") for number in range(24))
@@ -28,7 +28,7 @@ class Toy:
 
     def offer(self, training):
         self.budget = training.epsilon
-        return Offer(features=self.features, rows=self.rows)
+        return Schema(features=self.features, rows=self.rows)
 
     def statistics(self, plan):
         return statistics.to_digits(np.ones(plan.statistics_size // statistics.DIGITS))

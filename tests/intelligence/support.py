@@ -9,9 +9,9 @@ from ipaddress import ip_address
 from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
 from fedids.federation.embedded import federate
-from fedids.intelligence.hub import exchange, read_notices
+from fedids.intelligence.correlator import exchange, read_notices
 from fedids.intelligence.indicators import read_indicators
-from fedids.intelligence.reporter import Informant, Sharing
+from fedids.intelligence.reporter import Reporter, Sharing
 from tests.detection.support import DAY, HOUR
 from tests.federation.toy import Toy
 
@@ -52,12 +52,12 @@ class World:
     def state(self, site):
         return self.folder / "states" / site
 
-    def informant(self, name):
-        return Informant(lambda _: self.state(name), self.sharing[name], lambda: self.now)
+    def reporter(self, name):
+        return Reporter(lambda _: self.state(name), self.sharing[name], lambda: self.now)
 
     def answer(self, site, request):
         name = site.identity.name
-        honest = self.informant(name).extensions[type(request)](site, request)
+        honest = self.reporter(name).extensions[type(request)](site, request)
         return self.lies.get((name, type(honest)), lambda _, answer: answer)(site, honest)
 
     def see(self, sites, *incidents):
@@ -79,7 +79,7 @@ class World:
 def world_in(folder, learners=None):
     learners = learners or {name: Toy(name) for name in SITES}
     world = World(folder, learners)
-    extensions = dict.fromkeys(world.informant(next(iter(learners))).extensions, world.answer)
+    extensions = dict.fromkeys(world.reporter(next(iter(learners))).extensions, world.answer)
     with federate(learners, folder / "run", seed=0, extensions=extensions) as world.federation:
         world.taps = {name: Tapped(site) for name, site in world.federation.sites.items()}
         world.federation.transport.parties |= world.taps

@@ -157,9 +157,11 @@ def test_a_revoked_site_loses_the_key_and_its_sightings_stop_counting(world):
     world.see("north east")
     world.exchange()
     federation = world.federation
-    card = federation.sites["east"].identity.card
-    approvals = [approve(k.identity, federation.charter, "revoke", card) for k in federation.keepers.values()]
-    federation.coordinator.change("revoke", card, approvals)
+    party = federation.sites["east"].identity.public
+    approvals = [
+        approve(k.identity, federation.charter, "revoke", party) for k in federation.keepers.values()
+    ]
+    federation.coordinator.change("revoke", party, approvals)
     world.exchange()
     assert key_of(world, "north") == key_of(world, "west") != key_of(world, "east")
     assert world.listed() == []

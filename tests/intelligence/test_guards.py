@@ -15,10 +15,10 @@ from fedids.intelligence.messages import (
     MOST_TOKENS,
     MOST_TOKENS_A_KEY,
     AskSightings,
-    Bulletin,
     DrawKey,
     Grant,
     Indicator,
+    IndicatorFeed,
     KeyDeal,
     Publish,
     Sighting,
@@ -40,9 +40,7 @@ def held(world, site="west"):
 
 
 def witness(world, site, token, signer=None, hour=NOW):
-    said = messages.testimony(
-        world.federation.charter.id, held(world).bulletin.key, site, token, "scan", hour
-    )
+    said = messages.testimony(world.federation.charter.id, held(world).feed.key, site, token, "scan", hour)
     signer = signer or world.federation.sites[site].identity
     return Witness(site=site, family="scan", hour=hour, signature=signer.sign(said))
 
@@ -57,8 +55,8 @@ def refusal(world, kind, credential=None, **fields):
 
 def publishing(world, token, *witnesses, **options):
     indicator = Indicator.model_construct(token=token, witnesses=witnesses)
-    bulletin = Bulletin.model_construct(key=held(world).bulletin.key, indicators=(indicator,))
-    return refusal(world, Publish, bulletin=bulletin, **options)
+    feed = IndicatorFeed.model_construct(key=held(world).feed.key, indicators=(indicator,))
+    return refusal(world, Publish, feed=feed, **options)
 
 
 def test_the_coordinator_cannot_list_an_address_alone_or_with_one_site(world):
@@ -83,36 +81,38 @@ def test_the_coordinator_cannot_list_an_address_alone_or_with_one_site(world):
 
 def test_the_coordinator_cannot_choose_the_key_or_have_it_sealed_to_itself(world, tmp_path):
     federation, secret = world.federation, secrets.token_bytes(32)
-    cards, members = (
-        tuple(federation.coordinator.chain.members.cards.values()),
+    parties, members = (
+        tuple(federation.coordinator.chain.members.sites.values()),
         federation.coordinator.chain.members,
     )
     context = f"fedids sighting key {federation.charter.id} west".encode()
-    sealed = {"west": members.card("west").seal(secret, context)}
+    sealed = {"west": members.keys_of("west").seal(secret, context)}
     deal = KeyDeal(key=digest(secret), members=members.tree.root().hex(), made=NOON, sealed=sealed)
     impostor = Identity.create(tmp_path / "impostor", "north")
-    swapped = tuple(impostor.card if card.name == "north" else card for card in cards)
+    swapped = tuple(impostor.public if party.name == "north" else party for party in parties)
     for reason, dealer, listed in (
-        ("coordinator, which is not a member", federation.coordinator.identity, cards),
-        ("the signature is not north's", impostor, cards),
+        ("coordinator, which is not a member", federation.coordinator.identity, parties),
+        ("the signature is not north's", impostor, parties),
         ("not the ledger's", impostor, swapped),
     ):
         grant = Grant(deal=Signed.make(dealer, federation.charter.id, "coordinator", 0, deal), members=listed)
         assert reason in refusal(world, AskSightings, key=deal.key, grant=grant)
     assert "not the ledger's" in refusal(
-        world, DrawKey, members=(*cards, federation.charter.coordinator), made=NOON
+        world, DrawKey, members=(*parties, federation.charter.coordinator), made=NOON
     )
 
 
 def test_the_coordinator_cannot_keep_a_key_in_use_past_its_day_or_a_revocation(world):
     world.exchange()
-    federation, key = world.federation, held(world).bulletin.key
+    federation, key = world.federation, held(world).feed.key
     world.now += 26 * HOUR
     assert "has expired" in refusal(world, AskSightings, key=key)
     world.now = NOON
-    before, card = federation.coordinator.credential("west"), federation.sites["east"].identity.card
-    approvals = [approve(k.identity, federation.charter, "revoke", card) for k in federation.keepers.values()]
-    federation.coordinator.change("revoke", card, approvals)
+    before, party = federation.coordinator.credential("west"), federation.sites["east"].identity.public
+    approvals = [
+        approve(k.identity, federation.charter, "revoke", party) for k in federation.keepers.values()
+    ]
+    federation.coordinator.change("revoke", party, approvals)
     assert "members have changed" in refusal(world, AskSightings, key=key)
     assert "older than the ledger" in refusal(world, AskSightings, before, key=key)
 
@@ -122,7 +122,7 @@ def test_a_site_that_the_screening_has_barred_is_no_witness(tmp_path):
     with world_in(tmp_path, learners) as world:
         world.see("north east")
         world.exchange()
-        (indicator,) = held(world).bulletin.indicators
+        (indicator,) = held(world).feed.indicators
         world.federation.run(training(rounds=5))
         assert world.federation.coordinator.chain.run.barred == {"east"}
         world.exchange()

@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 
 from fedids.detection.run import detect
-from fedids.federation.inprocess import InProcess
 from fedids.federation.messages import kind_of
+from fedids.federation.transports.inprocess import InProcess
 from fedids.flows import read_flows
 from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.embedded import exchange_in_process

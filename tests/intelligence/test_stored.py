@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.intelligence import hub, reporter
+from fedids.intelligence import correlator, reporter
 from fedids.intelligence.campaigns import Campaigns, read_campaigns
 from fedids.intelligence.files import load
 from fedids.intelligence.indicators import Held, Matches, read_indicators
@@ -19,8 +19,8 @@ KINDS = {
     "campaigns.json": Campaigns,
     "indicators.json": Held,
     "matches.json": Matches,
-    "notices.json": hub._Notices,
-    "sightings.json": hub._Period,
+    "notices.json": correlator._Notices,
+    "sightings.json": correlator._Period,
     "sightings.key": reporter._Memory,
 }
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.settings import Data
+from fedids.deployment.settings import DataSettings
 from fedids.deployment.site_rows import LogLearner
 from fedids.detection.run import detect
 from fedids.detection.store import Store
@@ -44,7 +44,9 @@ def main_incidents(model, log, **options):
 def test_a_false_verdict_and_a_new_training_remove_a_recurring_incident_and_the_true_ones_stay(tmp_path):
     logs = write_labelled_logs(tmp_path / "logs", flows=2000)
     learners = {
-        site: LogLearner(tmp_path / site, site, Data(paths=[str(logs[site])]), seed=0, padding=True)
+        site: LogLearner(
+            tmp_path / site, site, DataSettings(paths=[str(logs[site])]), seed=0, adversarial=True
+        )
         for site in ("north", "east", "south")
     }
     state, later = tmp_path / "north/state", day_at_north(tmp_path, 2)
@@ -89,7 +91,7 @@ def test_a_verdict_can_be_changed_and_taken_back(tmp_path, found):
 
 def test_a_site_without_labels_gets_rows_to_train_on(tmp_path):
     log = write_log(tmp_path / "conn.log", ordinary(1), scan(100), [chat(200), chat(300)])
-    learner = LogLearner(tmp_path, "north", Data(paths=[str(log)]), seed=0, padding=True)
+    learner = LogLearner(tmp_path, "north", DataSettings(paths=[str(log)]), seed=0, adversarial=True)
     assert learner.offer(Training()).rows == 0
     for one in detect(rule_model(), log, state=tmp_path / "state").incidents:
         give_verdict(tmp_path / "state", one.id, "true" if one.family == "scan" else "false")

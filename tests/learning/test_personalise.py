@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from fedids.core.errors import FedidsError
-from fedids.learning import alone
+from fedids.learning.baselines import train_local
 from fedids.learning.personalise import personalise, sign_test
 from tests.learning.tables import accuracy, prepare, skewed, table, trained
 
@@ -20,7 +20,7 @@ def test_a_site_keeps_the_families_that_only_others_have():
     choice = personalise(learners["s0"], plan, state)
     assert "also knows scan, botnet" in choice.reason
     assert accuracy(learners, plan, choice.model.weights) > 0.95
-    assert accuracy(learners, plan, alone.train_local(plan, learners["s0"].data)) < 0.75
+    assert accuracy(learners, plan, train_local(plan, learners["s0"].data)) < 0.75
 
 
 def test_tuning_mends_a_shared_model_that_does_not_fit_the_site():

@@ -7,12 +7,12 @@ import pytest
 from scipy import stats
 
 from fedids.learning import noise
-from fedids.learning.accounting import Account, Release
-from fedids.learning.batches import Chunk
-from fedids.learning.descent import Descent
+from fedids.learning.accounting import GaussianRelease, PrivacyAccount
+from fedids.learning.batches import Batches
 from fedids.learning.learner import BudgetSpent
 from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
+from fedids.learning.trainer import Trainer
 from fedids.models.networks import Architecture
 from tests.learning.tables import accuracy, play, prepare, table, trained
 
@@ -53,11 +53,11 @@ def test_one_row_moves_an_update_by_at_most_the_clip(network):
     weights = generator.normal(0, 1, network.size).astype(np.float32)
     inputs = generator.normal(size=(1, 16, 6)).astype(np.float32)
     targets = np.eye(3, dtype=np.float32)[generator.integers(3, size=(1, 16))]
-    job = Descent(network, np.arange(6), 6, "sgd", batch_size=1, row_clip=0.01)
+    job = Trainer(network, np.arange(6), 6, "sgd", batch_size=1, row_clip=0.01)
 
     def update(targets):
         return job.run(
-            weights, [Chunk(inputs, targets, 1, np.zeros((1, network.size), np.float32))], np.float32([1])
+            weights, [Batches(inputs, targets, 1, np.zeros((1, network.size), np.float32))], np.float32([1])
         )
 
     influence = [
@@ -70,7 +70,8 @@ def test_samples_are_poisson_and_noise_is_gaussian():
     learners, plan, _ = prepare({"a": table(rows=1000)})
     examples = learners["a"].data.examples(plan)
     sizes = [
-        chunk.targets.sum() for chunk in noise.private_batches(examples, Release(0.1, 1, 1000), 90, 6, 1)
+        chunk.targets.sum()
+        for chunk in noise.private_batches(examples, GaussianRelease(0.1, 1, 1000), 90, 6, 1)
     ]
     rows = len(examples.training)
     assert np.mean(sizes) == pytest.approx(0.1 * rows, rel=0.03)
@@ -89,8 +90,8 @@ def test_a_spent_budget_survives_a_restart_and_stops_the_site():
 
 
 def test_a_later_run_gets_only_what_is_left():
-    spent = Account().plus(Release(0.1, 2.0, 50))
-    assert spent.noise_for(0.1, 50, 3.0, 1e-5) > Account().noise_for(0.1, 50, 3.0, 1e-5)
+    spent = PrivacyAccount().plus(GaussianRelease(0.1, 2.0, 50))
+    assert spent.noise_for(0.1, 50, 3.0, 1e-5) > PrivacyAccount().noise_for(0.1, 50, 3.0, 1e-5)
     with pytest.raises(BudgetSpent):
         spent.noise_for(0.1, 50, 1.0, 1e-5)
 

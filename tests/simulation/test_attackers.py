@@ -10,11 +10,11 @@ from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows
 from fedids.learning.rounds import Contribution, Diverged, advance
 from fedids.simulation import backdoor
-from fedids.simulation.attackers import ATTACKS, Attack, choose, corrupt
+from fedids.simulation.attackers import ATTACKS, AttackSettings, choose, corrupt
 from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
+from tests.defence.screener import Screener
 from tests.learning.tables import prepare
-from tests.trust.screener import Screener
 
 SITES, ATTACKERS = 10, 3
 SETTINGS = {"hidden": (48, 24), "rounds": 20, "local_steps": 15, "batch_size": 128}
@@ -37,7 +37,7 @@ def flows(seed, labels=FAMILIES):
 def train(tables, attack=None, screened=True):
     """The error rate on honest validation rows, the model, the attackers, and each round's exclusions."""
     honest, plan, state = prepare(tables, **SETTINGS)
-    attackers = corrupt(honest, Attack(name=attack, attackers=ATTACKERS), 0)
+    attackers = corrupt(honest, AttackSettings(name=attack, attackers=ATTACKERS), 0)
     learners, screener, excluded = honest | attackers, Screener(plan), []
     for _ in range(plan.training.rounds):
         updates, barred = {site: learners[site].train(plan, state).vector for site in learners}, set()
@@ -133,7 +133,7 @@ def test_the_attackers_vary_with_the_seed():
     with pytest.raises(FedidsError, match="only 10 sites"):
         choose(sites, 11, 0)
     with pytest.raises(ValueError, match=", ".join(ATTACKS)):
-        Attack(name="flip")
+        AttackSettings(name="flip")
 
 
 def test_a_trigger_of_one_s_own_sets_only_its_columns_and_a_mistyped_one_is_refused():

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.simulation.config import Config, make_config, parse_setting, setting_keys
+from fedids.core.settings import setting_keys
+from fedids.simulation.config import Config, make_config, parse_setting
 
 
 def test_a_resolved_config_reads_back_equal(tmp_path):
@@ -35,7 +36,7 @@ def test_options_beat_the_file_and_its_paths_are_its_own(tmp_path):
         ("[data.site]\n'../up' = 'x'", "cannot be a name"),
         ("training = 3", "training is 3"),
         ("format_version = 2", "Upgrade fedids"),
-        ("a,b\n1,2", "not a TOML config"),
+        ("a,b\n1,2", "not a TOML file"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, message):

@@ -56,14 +56,14 @@ def join(
 
     if welcome is None:
         print(request_to_join(folder))
-        _tell(f"Fingerprint: {Identity.load(folder).card.fingerprint}")
+        _tell(f"Fingerprint: {Identity.load(folder).public.fingerprint}")
         _tell("Send this request to the coordinator's operator. It holds no secret.")
         return
-    foundation = accept_welcome(folder, welcome)
-    for role, cards in (("keeper", foundation.charter.keepers), ("founder", foundation.founders)):
-        for card in cards:
-            print(f"{card.fingerprint}  {role} {card.name}")
-    print(f"{foundation.charter.id}  the federation")
+    genesis = accept_welcome(folder, welcome)
+    for role, parties in (("keeper", genesis.charter.keepers), ("founder", genesis.founders)):
+        for party in parties:
+            print(f"{party.fingerprint}  {role} {party.name}")
+    print(f"{genesis.charter.id}  the federation")
     _tell(
         "Confirm these fingerprints with their owners, not through the coordinator. "
         f"Then run: fedids {role_of(folder)} {folder}"
@@ -80,13 +80,13 @@ def approve(
     from fedids.deployment.membership import approve_enrolment, approve_revocation
 
     if request and not revoke:
-        card, path = approve_enrolment(folder, request)
+        party, path = approve_enrolment(folder, request)
     elif revoke and not request:
-        card, path = approve_revocation(folder, revoke)
+        party, path = approve_revocation(folder, revoke)
     else:
         raise FedidsError("name either a site's request, or a site to revoke with --revoke")
     print(path)
-    _tell(f"If {card.name}'s fingerprint is {card.fingerprint}, send this to the coordinator's operator.")
+    _tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
 
 
 @app.command()
@@ -122,7 +122,7 @@ def revoke(
 @app.command()
 def train(folder: CoordinatorFolder) -> None:
     """Ask the coordinator for another training, outside its schedule."""
-    from fedids.deployment.timetable import request_training
+    from fedids.deployment.scheduler import request_training
 
     request_training(folder)
     _tell("The coordinator begins a training as soon as it is running and idle.")

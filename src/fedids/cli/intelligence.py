@@ -40,7 +40,7 @@ def campaigns(
     """Show the attacks that several sites have seen in the last 30 days."""
     from fedids.deployment.folders import require_role, role_of
     from fedids.intelligence.campaigns import read_campaigns
-    from fedids.intelligence.hub import read_notices
+    from fedids.intelligence.correlator import read_notices
     from fedids.ledger.store import LEDGER_FILE
 
     if role_of(folder) or not (folder / LEDGER_FILE).exists():

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from fedids.console import federation_pages, intelligence_pages, ledger_pages, site_pages, triage
 from fedids.console.guard import Guard
 from fedids.console.party import party_in
-from fedids.console.view import View, Viewing
+from fedids.console.view import RequestView, Viewing
 from fedids.core.errors import FedidsError
 
 _LOOPBACK = "127.0.0.1"
@@ -39,7 +39,7 @@ def script(view: Viewing) -> Response:
 
 def build(folder: Path, guard: Guard) -> FastAPI:
     app = FastAPI(openapi_url=None)
-    view = app.state.view = View(party_in(folder), guard.root)
+    view = app.state.view = RequestView(party_in(folder), guard.root)
     app.middleware("http")(guard)
     routers = [_router, triage.router, site_pages.router, intelligence_pages.router]
     for router in routers + [federation_pages.router, ledger_pages.router] * view.party.keeps_ledger:

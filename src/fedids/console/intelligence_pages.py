@@ -9,8 +9,8 @@ from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, read_allowlist
 from fedids.intelligence.campaigns import read_campaigns
+from fedids.intelligence.correlator import read_notices
 from fedids.intelligence.exports import EXPORTS
-from fedids.intelligence.hub import read_notices
 from fedids.intelligence.indicators import read_indicators
 
 _FILE_NAMES = {"stix": "indicators.stix.json", "nftables": "indicators.nft"}

@@ -17,7 +17,7 @@ from fedids.ledger.charter import Charter
 from fedids.ledger.contracts import read_entry
 from fedids.ledger.entries import Entry, Head, Outcome
 from fedids.ledger.notes import Checkpoint
-from fedids.ledger.store import Store
+from fedids.ledger.store import BlockStore
 
 router = APIRouter(prefix="/ledger")
 
@@ -43,7 +43,7 @@ class ShownBlock:
 def blocks(view: Viewing, page: int = 1) -> Response:
     shown, paging, charter = [], Paging(0, page), None
     if view.party.ledger.is_file():
-        with closing(Store(view.party.ledger, writable=False)) as store:
+        with closing(BlockStore(view.party.ledger, writable=False)) as store:
             paging = Paging(store.agreed(), page)
             if numbers := paging.of(range(paging.total)[::-1]):
                 charter = charter_of(store)
@@ -62,20 +62,20 @@ def verification(view: Viewing) -> Response:
 
 @router.get("/{number}")
 def block(view: Viewing, number: Annotated[int, Path(ge=0)]) -> Response:
-    with closing(Store(view.party.ledger, writable=False)) as store:
+    with closing(BlockStore(view.party.ledger, writable=False)) as store:
         if number >= (total := store.agreed()):
             raise HTTPException(404, f"There is no block {number}: the ledger has {total}, counted from 0")
         charter = charter_of(store)
         return view.page("block.html", shown=_show(store, charter, number), charter=charter, total=total)
 
 
-def _show(store: Store, charter: Charter, number: int) -> ShownBlock:
+def _show(store: BlockStore, charter: Charter, number: int) -> ShownBlock:
     block, note = store.block(number), store.note(number) or ""
     try:
         if block is None:
             raise Refused("it is missing")
         charter.verify(note)
-        times = {card.name: Checkpoint.of(note).cosigned_at(note, card) for card in charter.keepers}
+        times = {party.name: Checkpoint.of(note).cosigned_at(note, party) for party in charter.keepers}
         signed = {name: None if at is None else datetime.fromtimestamp(at, UTC) for name, at in times.items()}
         head = Head.from_bytes(block.head)
         entry, outcome = read_entry(head.kind, block.entry), Outcome.from_bytes(block.outcome)

@@ -11,7 +11,7 @@ from fedids.core.records import Refused
 from fedids.federation.history import Measures, RoundRecord, record_of
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Founding, Head, Membership, Opening, Outcome
-from fedids.ledger.store import Store
+from fedids.ledger.store import BlockStore
 
 
 @dataclass(frozen=True)
@@ -40,27 +40,27 @@ def read_overview(ledger: Path) -> Overview | None:
     """None until the federation is founded."""
     if not ledger.is_file():
         return None
-    with closing(Store(ledger, writable=False)) as store:
+    with closing(BlockStore(ledger, writable=False)) as store:
         checkpoint = store.note(store.agreed() - 1)
     return _overview(ledger, checkpoint) if checkpoint else None
 
 
-def charter_of(store: Store) -> Charter:
+def charter_of(store: BlockStore) -> Charter:
     return Founding.from_bytes(_entry(store, 0)).charter
 
 
 # A live page asks every few seconds, and the answer changes only with the latest checkpoint.
 @lru_cache(maxsize=1)
 def _overview(ledger: Path, _checkpoint: str) -> Overview:
-    with closing(Store(ledger, writable=False)) as store:
+    with closing(BlockStore(ledger, writable=False)) as store:
         founding = Founding.from_bytes(_entry(store, 0))
-        revoked = {card.name: False for card in founding.sites}
+        revoked = {party.name: False for party in founding.sites}
         latest: list[tuple[Head, str, str | None]] = []
         for content, outcome, measures in store.outcomes():
             head = Head.from_bytes(content)
             if head.kind == "Membership":
                 change = Membership.from_bytes(_entry(store, head.number))
-                revoked[change.card.name] = change.action == "revoke"
+                revoked[change.party.name] = change.action == "revoke"
             elif head.kind == "Opening":
                 latest.clear()
             latest.append((head, outcome, measures))
@@ -102,7 +102,7 @@ def reasons_in(record: RoundRecord) -> dict[str, str]:
     return {**record.refused, **record.excluded}
 
 
-def _entry(store: Store, number: int) -> bytes:
+def _entry(store: BlockStore, number: int) -> bytes:
     if block := store.block(number):
         return block.entry
     raise Refused(f"block {number} of {store.path} is missing. Run `fedids ledger verify` on its folder.")

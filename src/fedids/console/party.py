@@ -1,12 +1,13 @@
 """Whose folder the console is open on, and so what it may show."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from fedids.core.errors import FedidsError
+from fedids.core.records import Record
+from fedids.core.settings import read_toml
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
 from fedids.detection.store import FILE_NAME
@@ -64,8 +65,8 @@ class Party:
     @property
     def is_synthetic(self) -> bool:
         try:
-            return tomllib.loads((self.folder / "config.toml").read_text()).get("synthetic") is True
-        except (OSError, ValueError):
+            return read_toml(self.folder / "config.toml", Record).get("synthetic") is True
+        except (OSError, FedidsError):
             return False
 
     @property

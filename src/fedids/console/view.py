@@ -41,7 +41,7 @@ _TEMPLATES.filters.update(
 
 
 @dataclass(frozen=True)
-class View:
+class RequestView:
     party: Party
     root: str
 
@@ -59,12 +59,12 @@ class View:
         return RedirectResponse(self.url(*parts) + query, 303)
 
 
-def _view(request: Request) -> View:
-    view: View = request.app.state.view
+def _view(request: Request) -> RequestView:
+    view: RequestView = request.app.state.view
     return view
 
 
-Viewing = Annotated[View, Depends(_view)]
+Viewing = Annotated[RequestView, Depends(_view)]
 
 
 def _site(view: Viewing, name: str) -> SiteFolder:

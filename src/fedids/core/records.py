@@ -3,9 +3,9 @@
 import hashlib
 import struct
 from collections.abc import Iterable
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
 
 from fedids.core.errors import FedidsError
 
@@ -14,6 +14,7 @@ from fedids.core.errors import FedidsError
 FORMAT_VERSION = 1
 
 NAME_PATTERN = r"^\w[\w.-]{0,63}$"
+NAME_ADVICE = "Use up to 64 letters, digits, dots, dashes and underscores."
 Name = Annotated[str, StringConstraints(pattern=NAME_PATTERN)]
 Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
@@ -31,7 +32,13 @@ def require(condition: object, reason: str) -> None:
 
 class Record(BaseModel):
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        ser_json_bytes="base64",
+        val_json_bytes="base64",
+        validate_by_name=True,
+        serialize_by_alias=True,
     )
 
     def to_bytes(self) -> bytes:
@@ -45,6 +52,11 @@ class Record(BaseModel):
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             raise Refused(f"malformed {cls.__name__}: {place} {first['msg']}") from None
+
+
+def formerly(key: str) -> Any:
+    """Annotates a field that format version 1 stored under another key."""
+    return Field(validation_alias=key)
 
 
 def digest(content: bytes) -> str:

@@ -14,7 +14,7 @@ Doubles = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Rule:
+class RobustRule:
     """To withstand f attackers, `combine` needs the updates of `per_attacker * f + spare` sites."""
 
     combine: Callable[[Doubles, int], Doubles]
@@ -73,10 +73,10 @@ def _most_central(distances: Doubles, attackers: int) -> NDArray[np.intp]:
     return np.argsort(np.sort(distances, axis=1)[:, 1 : neighbours + 1].sum(1), kind="stable")
 
 
-RULES: dict[str, Rule] = {
-    "median": Rule(median, 2, 1),
-    "trimmed-mean": Rule(trimmed_mean, 2, 1),
-    "krum": Rule(krum, 2, 3),
-    "multi-krum": Rule(multi_krum, 2, 3),
-    "bulyan": Rule(bulyan, 4, 3),
+RULES: dict[str, RobustRule] = {
+    "median": RobustRule(median, 2, 1),
+    "trimmed-mean": RobustRule(trimmed_mean, 2, 1),
+    "krum": RobustRule(krum, 2, 3),
+    "multi-krum": RobustRule(multi_krum, 2, 3),
+    "bulyan": RobustRule(bulyan, 4, 3),
 }

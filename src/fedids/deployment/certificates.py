@@ -13,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
-from fedids.federation.flare.workspace import SERVER_IDENTITY, Credentials
+from fedids.federation.transports.flare.workspace import SERVER_IDENTITY, Credentials
 
 PARTY_LIFETIME = timedelta(days=730)
 ROOT_LIFETIME = timedelta(days=3650)

@@ -9,19 +9,19 @@ from typing import NoReturn, Protocol
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
+from fedids.core.settings import read_settings
 from fedids.deployment.certificates import credentials_of
+from fedids.deployment.enrolment import Change, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
-from fedids.deployment.membership import pending_changes, roll_of
-from fedids.deployment.papers import Change, foundation_of, read_paper
-from fedids.deployment.patience import Grace
-from fedids.deployment.settings import FederationSettings, read_settings
-from fedids.deployment.status import Reporter, describe
-from fedids.deployment.timetable import next_training
-from fedids.federation import flare
+from fedids.deployment.membership import members_of, pending_changes
+from fedids.deployment.retry import GracePeriod
+from fedids.deployment.scheduler import next_training
+from fedids.deployment.settings import FederationSettings
+from fedids.deployment.status import StatusWriter, describe
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
-from fedids.federation.transport import Transport
-from fedids.intelligence.hub import exchange
+from fedids.federation.transports import Transport, flare
+from fedids.intelligence.correlator import exchange
 from fedids.models.file import save_model
 
 MODEL_FILE = "model.safetensors"
@@ -29,7 +29,7 @@ MODEL_FILE = "model.safetensors"
 _REDELIVERY_CHECKS = 10
 
 
-class Network(Transport, Protocol):
+class ConnectedTransport(Transport, Protocol):
     def connected(self) -> set[str]:
         """The parties that could be asked now."""
 
@@ -40,29 +40,31 @@ class DeployedCoordinator:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.settings = read_settings(settings_file(folder, COORDINATOR), FederationSettings)
-        self._foundation = foundation_of(folder)
-        charter = self._foundation.charter
+        self._genesis = genesis_of(folder)
+        charter = self._genesis.charter
         if (self.settings.rules, self.settings.seed) != (charter.rules, charter.seed):
             raise FedidsError(
                 f"{folder / 'coordinator.toml'}: [rules] and seed were fixed at the founding. "
                 "Restore them from charter.json, or found another federation."
             )
-        self.reporter = Reporter(folder, COORDINATOR, COORDINATOR)
-        self.parties = {card.name for card in (*charter.keepers, *self._foundation.founders)}
+        self.status_writer = StatusWriter(folder, COORDINATOR, COORDINATOR)
+        self.parties = {party.name for party in (*charter.keepers, *self._genesis.founders)}
         self._due_since: float | None = None
         self._published = 0
         self._offer_after: dict[str, float] = {}
         self._chores_after = self._sightings_after = 0.0
 
-    def attach(self, network: Network, bar: Callable[[Collection[str]], None] = lambda _: None) -> None:
+    def attach(
+        self, network: ConnectedTransport, bar: Callable[[Collection[str]], None] = lambda _: None
+    ) -> None:
         """`bar` shuts revoked sites out of the network. The ledger refuses them with or without it."""
         self._network, self._bar, timing = network, bar, self.settings.timing
-        self._grace = Grace(network.connected, self.reporter, timing.grace_seconds)
+        self._grace = GracePeriod(network.connected, self.status_writer, timing.grace_seconds)
         self.role = Coordinator(
             self.folder,
-            self._foundation.charter,
+            self._genesis.charter,
             network,
-            patience=self._grace,
+            retry=self._grace,
             keeper_timeout=timing.answer_seconds,
             site_timeout=timing.answer_seconds,
         )
@@ -70,11 +72,11 @@ class DeployedCoordinator:
 
     def attend(self) -> bool:
         """Do whatever can be done now. Returns whether the coordinator is idle, with no training due."""
-        charter, role = self._foundation.charter, self.role
+        charter, role = self._genesis.charter, self.role
         self._do_chores()
-        if len(charter.keeper_cards.keys() & self._network.connected()) < charter.quorum:
-            return self._wait_for(charter.keeper_cards)
-        role.found(self._foundation.founders)
+        if len(charter.keepers_by_name.keys() & self._network.connected()) < charter.quorum:
+            return self._wait_for(charter.keepers_by_name)
+        role.found(self._genesis.founders)
         while role.ledger.promised or role.chain.phase in ("committed", "judged", "stopped"):
             role.step(self._after_round)
         self._change_members()
@@ -84,23 +86,23 @@ class DeployedCoordinator:
         due = next_training(self.folder, role.ledger, self.settings.timing.every_hours)
         if due is None or due > time.time():
             plan = f"at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" if due else "on request"
-            self.reporter.report(activity=f"idle; the next training begins {plan}")
+            self.status_writer.report(activity=f"idle; the next training begins {plan}")
             return True
         if not self._sites_are_in():
-            return self._wait_for(role.chain.members.cards)
+            return self._wait_for(role.chain.members.sites)
         self._train()
         return False
 
     def _sites_are_in(self) -> bool:
         """A site that misses a training's start is out of all of it, so the start waits for a while."""
-        members, now = self.role.chain.members.cards.keys(), time.monotonic()
+        members, now = self.role.chain.members.sites.keys(), time.monotonic()
         self._due_since = self._due_since or now
         present = len(members & self._network.connected())
         overdue = now - self._due_since > self.settings.timing.start_seconds
         return present == len(members) or (overdue and present >= self.role.charter.rules.cohort)
 
     def _wait_for(self, names: Collection[str]) -> bool:
-        self.reporter.report(
+        self.status_writer.report(
             activity=f"waiting for {', '.join(sorted(set(names) - self._network.connected()))}"
         )
         return False
@@ -108,27 +110,27 @@ class DeployedCoordinator:
     def _train(self) -> None:
         role, settings = self.role, self.settings
         if not role.under_way:
-            self.reporter.report(activity="opening a training", round=0, rounds=settings.training.rounds)
+            self.status_writer.report(activity="opening a training", round=0, rounds=settings.training.rounds)
             earlier = None if settings.from_scratch else role.continuation()
             if left_out := role.begin(settings.training, settings.schedule, earlier):
-                self.reporter.fail(f"training {role.chain.training} goes without {left_out}")
+                self.status_writer.fail(f"training {role.chain.training} goes without {left_out}")
         self._report_round()
         role.train(settings.training, settings.schedule, observer=self._after_round)
         self._due_since = None
 
     def _after_round(self, record: RoundRecord) -> None:
         if record.void:
-            self.reporter.fail(f"round {record.round} was void: {record.void}")
+            self.status_writer.fail(f"round {record.round} was void: {record.void}")
         elif record.refused:
             reasons = "; ".join(f"{site}: {why}" for site, why in record.refused.items())
-            self.reporter.fail(f"round {record.round} went without {reasons}")
+            self.status_writer.fail(f"round {record.round} went without {reasons}")
         self._report_round()
         self._change_members()
         self._do_chores()
 
     def _report_round(self) -> None:
         chain, rounds = self.role.chain, self.role.chain.run.plan.training.rounds
-        self.reporter.report(
+        self.status_writer.report(
             activity="training",
             training=chain.training,
             round=min(chain.round, rounds),
@@ -142,33 +144,35 @@ class DeployedCoordinator:
             self._chores()
 
     def _chores(self) -> None:
-        self.reporter.warn_of_expiry()
-        present = self.role.chain.members.cards.keys() & self._network.connected()
+        self.status_writer.warn_of_expiry()
+        present = self.role.chain.members.sites.keys() & self._network.connected()
         if present and time.monotonic() > self._sightings_after:
             try:
                 exchange(self.role, self.folder, present)
             except (FedidsError, OSError) as error:
-                self.reporter.fail(f"sightings were not exchanged: {describe(error)}")
+                self.status_writer.fail(f"sightings were not exchanged: {describe(error)}")
             self._sightings_after = time.monotonic() + self.settings.timing.sightings_seconds
 
     def _change_members(self) -> None:
         for path in pending_changes(self.folder):
-            change, members = read_paper(path, Change).entry, self.role.chain.members
-            enrolled = change.action == "enrol" and change.card in members.cards.values()
-            if not enrolled and change.card.signing not in members.revoked:
+            change, members = read_file(path, Change).entry, self.role.chain.members
+            enrolled = change.action == "enrol" and change.party in members.sites.values()
+            if not enrolled and change.party.signing not in members.revoked:
                 try:
                     self.role.ledger.draft(change, b"")
                 except Refused as error:
-                    self.reporter.fail(f"{change.card.name}'s change of membership was dropped: {error}")
+                    self.status_writer.fail(
+                        f"{change.party.name}'s change of membership was dropped: {error}"
+                    )
                 else:
-                    self.role.change(change.action, change.card, change.approvals)
+                    self.role.change(change.action, change.party, change.approvals)
             path.unlink()
             self._note_members()
 
     def _note_members(self) -> None:
-        roll = roll_of(self.folder)
-        self.parties = {*self.role.charter.keeper_cards, *roll.chain.members.cards}
-        self._bar(roll.revoked)
+        members = members_of(self.folder)
+        self.parties = {*self.role.charter.keepers_by_name, *members.chain.members.sites}
+        self._bar(members.revoked)
 
     def _hand_out(self) -> None:
         """Keep the finished model, and offer it to each site that connects without it."""
@@ -180,30 +184,32 @@ class DeployedCoordinator:
             if result.usable:
                 save_model(result.plan.model(result.state.weights), self.folder / MODEL_FILE)
             else:
-                self.reporter.fail(f"training {role.chain.training} gave no model: {result.message}")
-            self.reporter.report(training=role.chain.training, round=role.chain.round)
+                self.status_writer.fail(f"training {role.chain.training} gave no model: {result.message}")
+            self.status_writer.report(training=role.chain.training, round=role.chain.round)
             self._published, self._offer_after = role.chain.training, {}
-        connected, members = self._network.connected(), role.chain.members.cards.keys()
+        connected, members = self._network.connected(), role.chain.members.sites.keys()
         if any(self._offer_after.get(site, 0) <= now for site in members & connected):
             lacking = set(role.deliver())
             self._offer_after = dict.fromkeys(members - lacking, float("inf"))
             if failed := sorted(lacking & connected & self._network.connected()):
                 pause = _REDELIVERY_CHECKS * self.settings.timing.check_seconds
                 self._offer_after |= dict.fromkeys(failed, now + pause)
-                self.reporter.fail(f"{', '.join(failed)} did not take the model. Each one's status says why.")
+                self.status_writer.fail(
+                    f"{', '.join(failed)} did not take the model. Each one's status says why."
+                )
 
 
 def serve_coordinator(folder: Path) -> NoReturn:
     coordinator = DeployedCoordinator(folder)
-    reporter = coordinator.reporter
-    reporter.warn_of_expiry()
+    status_writer = coordinator.status_writer
+    status_writer.warn_of_expiry()
     transport = flare.listen(folder / "flare", coordinator.settings.address, credentials_of(folder))
     coordinator.attach(transport, transport.bar)
 
     def watch() -> NoReturn:
         while True:
             connected, parties = transport.connected(), coordinator.parties
-            reporter.report(
+            status_writer.report(
                 connected=tuple(sorted(parties & connected)), missing=tuple(sorted(parties - connected))
             )
             time.sleep(0.5)
@@ -214,5 +220,5 @@ def serve_coordinator(folder: Path) -> NoReturn:
             coordinator.attend()
             time.sleep(0.5)
         except (FedidsError, OSError) as error:
-            reporter.fail(describe(error))
+            status_writer.fail(describe(error))
             time.sleep(coordinator.settings.timing.check_seconds)

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 from fedids.deployment.joining import party_settings
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.status import log_to_stderr
-from fedids.federation.flower import FlowerTransport, client_app
+from fedids.federation.transports.flower import FlowerTransport, client_app
 
 server = ServerApp()
 

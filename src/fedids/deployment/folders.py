@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Final, Literal, get_args
 
 from fedids.core.errors import FedidsError
+from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
 from fedids.deployment import certificates
-from fedids.deployment.settings import FORMAT_VERSION, FederationSettings, read_settings
+from fedids.deployment.settings import FORMAT_VERSION, FederationSettings
 from fedids.secagg.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
@@ -72,7 +73,7 @@ def init(federation_file: Path, out: Path) -> list[Path]:
     made, centre = [], out / COORDINATOR
     if not role_of(centre):
         Identity.create(centre, COORDINATOR)
-        certificates.create_authority(centre, f"fedids {Identity.load(centre).card.fingerprint[:16]}")
+        certificates.create_authority(centre, f"fedids {Identity.load(centre).public.fingerprint[:16]}")
         request = certificates.signing_request(centre, COORDINATOR)
         # The authority's key lies beside this one, so a shorter life would protect nothing.
         certificates.install(

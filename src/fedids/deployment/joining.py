@@ -5,11 +5,12 @@ from pathlib import Path
 import tomli_w
 
 from fedids.core.errors import FedidsError
+from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
 from fedids.deployment import certificates
+from fedids.deployment.enrolment import GENESIS_FILE, Genesis, Request, Welcome, genesis_of, read_file
 from fedids.deployment.folders import require_role, settings_file
-from fedids.deployment.papers import FOUNDATION_FILE, Foundation, Request, Welcome, foundation_of, read_paper
-from fedids.deployment.settings import KeeperSettings, SiteSettings, read_settings
+from fedids.deployment.settings import KeeperSettings, SiteSettings
 from fedids.ledger.charter import Charter, digest_of
 from fedids.secagg.identity import Identity
 
@@ -31,18 +32,18 @@ def request_to_join(folder: Path) -> Path:
     return request.write(folder / f"{name}.request")
 
 
-def accept_welcome(folder: Path, path: Path) -> Foundation:
+def accept_welcome(folder: Path, path: Path) -> Genesis:
     """Keep the charter and the certificate. A site that names no keepers yet pins the charter's."""
-    settings, welcome = party_settings(folder), read_paper(path, Welcome)
-    charter = welcome.foundation.charter
-    if digest_of(welcome.foundation.founders) != charter.founders:
+    settings, welcome = party_settings(folder), read_file(path, Welcome)
+    charter = welcome.genesis.charter
+    if digest_of(welcome.genesis.founders) != charter.founders:
         raise FedidsError(f"{path} lists other founding sites than its charter does")
-    if (folder / FOUNDATION_FILE).exists() and foundation_of(folder).charter != charter:
+    if (folder / GENESIS_FILE).exists() and genesis_of(folder).charter != charter:
         raise FedidsError(f"{path} has another charter than the one that {folder} joined")
     if not certificates.credentials_of(folder).key.exists():
         raise FedidsError(f"{folder} has no keys. Name the folder that the request was made in.")
     if not isinstance(settings, SiteSettings):
-        if Identity.load(folder).card not in charter.keepers:
+        if Identity.load(folder).public not in charter.keepers:
             raise FedidsError(f"the charter in {path} does not list this keeper's keys")
     elif settings.keepers:
         check_keepers(folder, settings, charter)
@@ -51,8 +52,8 @@ def accept_welcome(folder: Path, path: Path) -> Foundation:
         own = settings_file(folder, "site")
         pinned = tomli_w.dumps({"keepers": _fingerprints(charter)})
         write_file(own, own.read_bytes() + f"\n# The keepers that this site trusts.\n{pinned}".encode())
-    welcome.foundation.write(folder / FOUNDATION_FILE)
-    return welcome.foundation
+    welcome.genesis.write(folder / GENESIS_FILE)
+    return welcome.genesis
 
 
 def check_keepers(folder: Path, settings: SiteSettings, charter: Charter) -> None:
@@ -65,4 +66,4 @@ def check_keepers(folder: Path, settings: SiteSettings, charter: Charter) -> Non
 
 
 def _fingerprints(charter: Charter) -> dict[str, str]:
-    return {card.name: card.fingerprint for card in charter.keepers}
+    return {party.name: party.fingerprint for party in charter.keepers}

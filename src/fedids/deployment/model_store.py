@@ -1,7 +1,6 @@
 """A site's models: each as it arrived, which one is active, and the way back."""
 
 import fcntl
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -9,12 +8,12 @@ from pathlib import Path
 from typing import Literal
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import Record, Refused
-from fedids.core.storage import check_format_version, sync_folder, write_file
+from fedids.core.records import Record
+from fedids.core.storage import sync_folder
+from fedids.core.versioned import Versioned, read_versioned
 from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
 
-FORMAT_VERSION = 1
 ACTIVE_FILE = "active.safetensors"
 
 Standing = Literal["active", "candidate", "earlier"]
@@ -63,8 +62,7 @@ class Entry(_Stored):
     standing: Standing
 
 
-class _Index(Record):
-    version: int = FORMAT_VERSION
+class _Index(Versioned):
     models: tuple[_Stored, ...] = ()
     promoted: tuple[int, ...] = ()
 
@@ -176,15 +174,7 @@ class ModelStore:
 
     def _read(self) -> _Index:
         path = self._shelf / "store.json"
-        if not path.exists():
-            return _Index()
-        try:
-            check_format_version(path, json.loads(content := path.read_bytes())["version"], FORMAT_VERSION)
-            return _Index.from_bytes(content)
-        except (ValueError, KeyError, TypeError, Refused):
-            raise FedidsError(f"{path} is damaged. Restore it from a backup.") from None
+        return read_versioned(path, _Index, "Restore it from a backup.") if path.exists() else _Index()
 
     def _write(self, index: _Index, **changes: object) -> None:
-        write_file(
-            self._shelf / "store.json", index.model_copy(update=changes).model_dump_json(indent=1).encode()
-        )
+        index.model_copy(update=changes).write(self._shelf / "store.json")

@@ -8,16 +8,17 @@ from typing import NoReturn
 from fedids.core.errors import FedidsError
 from fedids.deployment.audit import AuditLog
 from fedids.deployment.certificates import credentials_of
+from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.folders import STATE_FOLDER, require_role
 from fedids.deployment.joining import check_keepers, party_settings
-from fedids.deployment.papers import foundation_of
 from fedids.deployment.settings import SiteSettings
-from fedids.deployment.status import Reporter, describe, is_full_disk
-from fedids.federation import flare, messages
+from fedids.deployment.status import StatusWriter, describe, is_full_disk
+from fedids.federation import messages
 from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
 from fedids.federation.site import Site
-from fedids.intelligence.reporter import Informant
+from fedids.federation.transports import flare
+from fedids.intelligence.reporter import Reporter
 from fedids.ledger.charter import Charter
 
 _PROBE_SECONDS = 30
@@ -29,8 +30,8 @@ class DeployedParty:
 
     def __init__(self, folder: Path) -> None:
         self.settings = party_settings(folder)
-        charter = foundation_of(folder).charter
-        self.reporter = Reporter(folder, require_role(folder, "site", "keeper"), self.settings.name)
+        charter = genesis_of(folder).charter
+        self.status_writer = StatusWriter(folder, require_role(folder, "site", "keeper"), self.settings.name)
         self._role: Site | Keeper
         self._audit: AuditLog | None = None
         if isinstance(self.settings, SiteSettings):
@@ -58,37 +59,39 @@ class DeployedParty:
     def _note(self, answer: bytes) -> None:
         signed = Message.from_bytes(answer).signed
         if signed.kind == Declined.__name__:
-            self.reporter.fail(f"declined a request: {signed.read(Declined).reason}")
+            self.status_writer.fail(f"declined a request: {signed.read(Declined).reason}")
         elif signed.round:
-            self.reporter.report(round=signed.round)
+            self.status_writer.report(round=signed.round)
 
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, FedidsError | OSError):
             logging.getLogger("fedids").error("a fault in fedids", exc_info=error)
-        self.reporter.fail(describe(error))
+        self.status_writer.fail(describe(error))
 
 
 def serve_party(folder: Path) -> NoReturn:
     """Answer the coordinator, and dial it again whenever it is gone."""
     party = DeployedParty(folder)
-    reporter, address, credentials = party.reporter, party.settings.address, credentials_of(folder)
-    reporter.warn_of_expiry()
+    status_writer, address, credentials = party.status_writer, party.settings.address, credentials_of(folder)
+    status_writer.warn_of_expiry()
     link = flare.dial(folder / "flare", address, credentials, party.settings.name, party)
     probe_after = 0.0
     try:
         while True:
             if link.connected():
-                reporter.report(activity=f"connected to {address}", connected=("coordinator",), missing=())
+                status_writer.report(
+                    activity=f"connected to {address}", connected=("coordinator",), missing=()
+                )
             else:
-                reporter.report(activity=f"dialling {address}", connected=(), missing=("coordinator",))
+                status_writer.report(activity=f"dialling {address}", connected=(), missing=("coordinator",))
                 if time.monotonic() > probe_after:
                     if obstacle := flare.obstacle(address, credentials):
-                        reporter.fail(f"the coordinator at {address} cannot be reached: {obstacle}")
+                        status_writer.fail(f"the coordinator at {address} cannot be reached: {obstacle}")
                     probe_after = time.monotonic() + _PROBE_SECONDS
-            reporter.warn_of_expiry()
+            status_writer.warn_of_expiry()
             time.sleep(1)
     except FedidsError as error:
-        reporter.report(last_error=str(error))
+        status_writer.report(last_error=str(error))
         raise
 
 
@@ -99,13 +102,13 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
 
     check_keepers(folder, settings, charter)
     latest(folder, (*settings.data.paths, *settings.models.recent), None)
-    seed, padding = charter.seed or 0, charter.rules.padding
-    learner = LogLearner(folder, settings.name, settings.data, seed, padding=padding)
+    seed, adversarial = charter.seed or 0, charter.rules.adversarial
+    learner = LogLearner(folder, settings.name, settings.data, seed, adversarial=adversarial)
     return Site(
         folder,
         charter,
         learner,
         settings.privacy.policy(),
         on_model=lambda delivery: receive(folder, settings, learner.local, delivery),
-        extensions=Informant(lambda _: folder / STATE_FOLDER, settings.intelligence).extensions,
+        extensions=Reporter(lambda _: folder / STATE_FOLDER, settings.intelligence).extensions,
     )

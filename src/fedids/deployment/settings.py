@@ -1,23 +1,18 @@
 """The TOML files: one that describes a federation, and one in each party's folder."""
 
-import tomllib
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    ValidationError,
     model_validator,
 )
 
 from fedids.core.errors import FedidsError
-from fedids.core.storage import check_format_version
-from fedids.federation.flare import Address
+from fedids.core.records import Record
 from fedids.federation.policy import Policy
+from fedids.federation.transports.flare import Address
 from fedids.intelligence.reporter import Sharing
 from fedids.learning.settings import Training
 from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule
@@ -51,11 +46,13 @@ Positive = Annotated[float, Field(gt=0)]
 HostPort = Annotated[Address, BeforeValidator(lambda text: Address.parse(str(text)))]
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+def _has_epsilon(given: Any) -> Any:
+    if isinstance(given, dict) and "epsilon" not in given:
+        raise ValueError(_NO_EPSILON)
+    return given
 
 
-class Timing(Section):
+class Timing(Record):
     every_hours: Positive | None = None  # from the end of a training to the next; unset, only on request
     start_seconds: Positive = 3600  # how long a training that could start waits for missing sites
     grace_seconds: Positive = 120  # how long a round waits for a site that has just dropped out
@@ -64,7 +61,7 @@ class Timing(Section):
     sightings_seconds: Positive = 300  # between exchanges of sightings and indicators
 
 
-class FederationSettings(Section):
+class FederationSettings(Record):
     """What `federation init` reads, and the coordinator's own file."""
 
     format_version: int = FORMAT_VERSION
@@ -87,7 +84,7 @@ class FederationSettings(Section):
             return given
         if "epsilon" in training:
             raise ValueError("write epsilon at the top of the file, not under [training]")
-        epsilon = given.get("epsilon")
+        epsilon = _has_epsilon(given)["epsilon"]
         private = {"epsilon": epsilon} if isinstance(epsilon, int | float) else {}
         # Without a deadline, one frozen site would stop the federation.
         return given | {"training": training | private, "schedule": {"deadline": 900} | schedule}
@@ -109,13 +106,13 @@ class FederationSettings(Section):
         return self
 
 
-class KeeperSettings(Section):
+class KeeperSettings(Record):
     format_version: int = FORMAT_VERSION
     name: PartyName
     address: HostPort
 
 
-class Data(Section):
+class DataSettings(Record):
     """`paths` are files, folders or patterns, relative to the site's folder."""
 
     paths: tuple[str, ...] = Field(min_length=1)
@@ -127,7 +124,7 @@ class Data(Section):
     day_first: bool | None = None
 
 
-class Privacy(Section):
+class Privacy(Record):
     epsilon: Epsilon
     delta: Positive = 1e-5
     secure: bool = True
@@ -138,7 +135,7 @@ class Privacy(Section):
         return Policy(**self.model_dump())
 
 
-class Models(Section):
+class Models(Record):
     recent: tuple[str, ...] = ()  # the logs to compare and calibrate on; unset, the training data
     recent_days: Positive = 7
     incidents_per_day: Positive | None = None
@@ -146,33 +143,8 @@ class Models(Section):
 
 
 class SiteSettings(KeeperSettings):
-    data: Data
-    privacy: Privacy
+    data: DataSettings
+    privacy: Annotated[Privacy, BeforeValidator(_has_epsilon)] = Field({}, validate_default=True)
     models: Models = Models()
     intelligence: Sharing = Sharing()
     keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts
-
-
-Settings = TypeVar("Settings", bound=BaseModel)
-
-
-def read_settings(path: Path, kind: type[Settings]) -> Settings:
-    try:
-        given = tomllib.loads(path.read_text("utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise FedidsError(f"{path} is not a TOML file in UTF-8: {error}") from None
-    if isinstance(version := given.get("format_version"), int):
-        check_format_version(path, version, FORMAT_VERSION)
-    try:
-        return kind.model_validate(given)
-    except ValidationError as error:
-        raise FedidsError(f"{path}: " + "; ".join(map(_explain, error.errors()))) from None
-
-
-def _explain(error: Any) -> str:
-    place = ".".join(map(str, error["loc"]))
-    if error["type"] == "missing":
-        return _NO_EPSILON if place.endswith(("epsilon", "privacy")) else f"{place} is missing"
-    if error["type"] == "extra_forbidden":
-        return f"there is no setting {place}"
-    return f"{place}: ".removeprefix(": ") + str(error["msg"]).removeprefix("Value error, ")

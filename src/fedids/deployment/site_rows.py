@@ -11,14 +11,14 @@ from numpy.typing import NDArray
 from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.deployment.folders import STATE_FOLDER
-from fedids.deployment.settings import Data
+from fedids.deployment.settings import DataSettings
 from fedids.features.context import HostContext
 from fedids.flows import ReadOptions, stream_flows
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.learning.learner import Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
-from fedids.learning.plan import Offer, Plan
+from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData, with_usable_labels
 from fedids.learning.state import State
@@ -41,12 +41,12 @@ def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Pa
     return [path for path, at in changed.items() if at >= oldest]
 
 
-def reading(folder: Path, data: Data) -> ReadOptions:
+def reading(folder: Path, data: DataSettings) -> ReadOptions:
     label_file = folder / data.label_file if data.label_file else None
     return ReadOptions(data.label_column, label_file, data.alert_labels, data.timezone, data.day_first)
 
 
-def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
+def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool) -> pl.DataFrame:
     """The logs' flows with their host context, then the rows that analysts' verdicts labelled.
 
     Most of a sensor's flows have no label. They shape the host context, and only a sequence model keeps them.
@@ -61,9 +61,9 @@ def read_rows(folder: Path, data: Data, *, unlabelled: bool) -> pl.DataFrame:
 class LogLearner:
     """A `Learner` whose rows outlast log rotation and restarts, so that every round sees the same."""
 
-    def __init__(self, folder: Path, name: str, data: Data, seed: int, *, padding: bool) -> None:
+    def __init__(self, folder: Path, name: str, data: DataSettings, seed: int, *, adversarial: bool) -> None:
         self._folder, self._name, self._data, self._seed = folder, name, data, seed
-        self._padding = padding
+        self._adversarial = adversarial
         self._local: LocalLearner | None = None
         self._unloaded = Memory().to_bytes()
 
@@ -74,7 +74,7 @@ class LogLearner:
             self._local = self._take(pl.read_parquet(kept)) if kept.exists() else self._read(unlabelled=False)
         return self._local
 
-    def offer(self, training: Training) -> Offer:
+    def offer(self, training: Training) -> Schema:
         self._local = self._read(unlabelled=training.model == "cnn-lstm")
         return self._local.offer(training)
 
@@ -103,6 +103,6 @@ class LogLearner:
         return self._take(table)
 
     def _take(self, table: pl.DataFrame) -> LocalLearner:
-        learner = LocalLearner(SiteData(self._name, table, self._seed), padding=self._padding)
+        learner = LocalLearner(SiteData(self._name, table, self._seed), adversarial=self._adversarial)
         learner.restore(self.snapshot())
         return learner

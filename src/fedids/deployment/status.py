@@ -1,7 +1,6 @@
 """What a running party tells its own operator: a small file in its folder, and lines on standard error."""
 
 import errno
-import json
 import logging
 import os
 import shutil
@@ -15,11 +14,10 @@ from pydantic import BaseModel, ConfigDict
 
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
-from fedids.core.storage import check_format_version, write_file
+from fedids.core.storage import write_file
+from fedids.core.versioned import read_versioned
 from fedids.deployment.certificates import credentials_of, expiry_warnings
 from fedids.deployment.folders import Role, require_role
-
-FORMAT_VERSION = 1
 
 _STATUS_FILE = "status.json"
 _LOCK_FILE = "running.lock"
@@ -29,12 +27,12 @@ _REPEAT_SECONDS = 600
 _log = logging.getLogger("fedids")
 
 
-class Status(BaseModel):
+class PartyStatus(BaseModel):
     """`connected` and `missing` are parties. A site or keeper sees only the coordinator."""
 
     model_config = ConfigDict(frozen=True)
 
-    version: int = FORMAT_VERSION
+    version: int = 1
     role: Role
     name: str
     running: bool = False
@@ -50,9 +48,9 @@ class Status(BaseModel):
     warnings: tuple[str, ...] = ()
 
 
-def read_status(folder: Path) -> Status:
+def read_status(folder: Path) -> PartyStatus:
     role = require_role(folder, "coordinator", "keeper", "site")
-    status = _stored(folder) or Status(role=role, name=folder.resolve().name)
+    status = _stored(folder) or PartyStatus(role=role, name=folder.resolve().name)
     try:
         warnings = tuple(expiry_warnings(folder)) if credentials_of(folder).certificate.exists() else ()
     except FedidsError as error:
@@ -85,7 +83,7 @@ def is_full_disk(error: Exception) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-class Reporter:
+class StatusWriter:
     """A party's status. Whoever holds one is the only process that works in the folder."""
 
     def __init__(self, folder: Path, role: Role, name: str) -> None:
@@ -98,7 +96,7 @@ class Reporter:
         else:
             os.close(self._claim)
             raise FedidsError(f"another process is running {folder}. Stop it first.")
-        self.status = self._written = _stored(folder) or Status(role=role, name=name)
+        self.status = self._written = _stored(folder) or PartyStatus(role=role, name=name)
         self._warned, self._logged = -float("inf"), ("", 0.0)
 
     def close(self) -> None:
@@ -134,16 +132,10 @@ class Reporter:
         self._written = self.status
 
 
-def _stored(folder: Path) -> Status | None:
+def _stored(folder: Path) -> PartyStatus | None:
     path = folder / _STATUS_FILE
-    if not path.exists():
-        return None
-    try:
-        content = json.loads(path.read_bytes())
-        check_format_version(path, content["version"], FORMAT_VERSION)
-        return Status.model_validate(content)
-    except (ValueError, KeyError, TypeError):
-        raise FedidsError(f"{path} is damaged. Delete it: it holds nothing that is needed.") from None
+    advice = "Delete it: it holds nothing that is needed."
+    return read_versioned(path, PartyStatus, advice) if path.exists() else None
 
 
 def _is_running(folder: Path) -> bool:

@@ -9,12 +9,12 @@ from typing import Literal
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record, Refused, require
 from fedids.federation import messages
-from fedids.federation.council import Council
-from fedids.federation.gathering import Gatherer
+from fedids.federation.collection import Collector
 from fedids.federation.history import Measures, RoundRecord, read_rounds, record_of
-from fedids.federation.link import Answers, Link, Patience, three_attempts
+from fedids.federation.keeper_client import KeeperClient
+from fedids.federation.link import Answers, Link, RetryPolicy, three_attempts
 from fedids.federation.steps import Steps
-from fedids.federation.transport import Transport
+from fedids.federation.transports import Transport
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
@@ -28,7 +28,7 @@ from fedids.ledger.merkle import Tree
 from fedids.ledger.proofs import Inclusion
 from fedids.ledger.store import LEDGER_FILE
 from fedids.models.model import Model
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
 Observer = Callable[[RoundRecord], None]
@@ -57,19 +57,21 @@ class Coordinator:
         transport: Transport,
         *,
         ledger: Path | None = None,
-        patience: Patience = three_attempts,
+        retry: RetryPolicy = three_attempts,
         keeper_timeout: float = 60,
         site_timeout: float = 600,
         durable: bool = True,
     ) -> None:
         """`folder` holds the coordinator's keys. `site_timeout` is for everything but training."""
         self.charter, self.identity = charter, Identity.load(folder)
-        require(self.identity.card == charter.coordinator, f"the keys in {folder} are not the coordinator's")
+        require(
+            self.identity.public == charter.coordinator, f"the keys in {folder} are not the coordinator's"
+        )
         self.ledger = Ledger(ledger or folder / LEDGER_FILE, charter, durable=durable)
-        self.link = Link(self.identity, self.ledger, transport, patience)
-        self.council = Council(self.link, folder, keeper_timeout, durable)
-        self.gatherer = Gatherer(self.link, site_timeout)
-        self._steps = Steps(self.ledger, self.council, self.gatherer)
+        self.link = Link(self.identity, self.ledger, transport, retry)
+        self.keeper_client = KeeperClient(self.link, folder, keeper_timeout, durable)
+        self.collector = Collector(self.link, site_timeout)
+        self._steps = Steps(self.ledger, self.keeper_client, self.collector)
         self._site_timeout = site_timeout
 
     @property
@@ -85,18 +87,22 @@ class Coordinator:
     def close(self) -> None:
         self.ledger.store.close()
 
-    def found(self, sites: Iterable[Card]) -> None:
+    def found(self, sites: Iterable[PublicKeys]) -> None:
         """Agree the first block, unless that has been done."""
         if not len(self.ledger) and not self._propose_again():
-            pledges = {card.name: card.pledge for card in self.charter.keepers}
-            draws = self.council.draws(pledges) if self.charter.seed is None else {}
-            self.council.agree(entries.Founding(charter=self.charter, sites=tuple(sites), draws=draws))
+            commitments = {party.name: party.commitment for party in self.charter.keepers}
+            reveals = self.keeper_client.reveals(commitments) if self.charter.seed is None else {}
+            self.keeper_client.agree(
+                entries.Founding(charter=self.charter, sites=tuple(sites), reveals=reveals)
+            )
 
-    def change(self, action: Literal["enrol", "revoke"], card: Card, approvals: Iterable[Signed]) -> None:
+    def change(
+        self, action: Literal["enrol", "revoke"], party: PublicKeys, approvals: Iterable[Signed]
+    ) -> None:
         """A revoked site is out from the next round. An enrolled one takes part from the next training."""
         self._propose_again()
-        self.council.agree(entries.Membership(action=action, card=card, approvals=tuple(approvals)))
-        self.council.inform()
+        self.keeper_client.agree(entries.Membership(action=action, party=party, approvals=tuple(approvals)))
+        self.keeper_client.inform()
 
     def train(
         self,
@@ -117,7 +123,7 @@ class Coordinator:
 
     def begin(self, training: Training, schedule: Schedule, earlier: Model | None = None) -> str:
         """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why."""
-        rules, members = self.charter.rules, self.chain.members.cards
+        rules, members = self.charter.rules, self.chain.members.sites
         schedule.check(rules, training)
         rules.check_site_count(len(members))
 
@@ -130,7 +136,7 @@ class Coordinator:
                     answers.refuse(site, error)
             return sum(offered.offer.rows > 0 for offered in answers.of(Offered).values()) >= rules.cohort
 
-        answers = self.gatherer.ask_all(
+        answers = self.collector.ask_all(
             "Invite", lambda _, proof: messages.Invite(proof=proof, settings=training), enough
         )
         if not enough(answers) and len(answers.messages) < len(members):
@@ -138,12 +144,12 @@ class Coordinator:
                 f"training needs {rules.cohort} sites, and too few joined ({answers.explain(members)})"
             )
         offers = tuple(answers.messages[site].signed for site in sorted(answers.of(Offered)))
-        described, weights = entries.Earlier.of(earlier) if earlier else (None, b"")
+        described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
         opening = entries.Opening(settings=training, schedule=schedule, offers=offers, earlier=described)
         draft = self.ledger.draft(opening, weights)
         if earlier:
             start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record
-        self.council.propose(draft)
+        self.keeper_client.propose(draft)
         return answers.explain(members)
 
     def step(self, observer: Observer | None = None) -> None:
@@ -178,24 +184,26 @@ class Coordinator:
 
     def deliver(self) -> list[str]:
         """Send the finished model to every member that lacks it. Returns those that still do."""
-        self.council.inform()
+        self.keeper_client.inform()
         if not Head.from_bytes(self.ledger.head).usable:
             return []
-        answers = self.gatherer.ask_all(
+        answers = self.collector.ask_all(
             "Announce", lambda _, proof: messages.Announce(proof=proof), lambda _: True
         )
         if challenges := answers.of(messages.Challenge):
             tree = Tree(challenge.nonce.encode() for challenge in challenges.values())
             places = {site: Inclusion.of(tree, at) for at, site in enumerate(challenges)}
             attest = messages.Attest(note=self.ledger.note, challenges=tree.root().hex())
-            attested = tuple(m.signed for m in self.council.ask(attest, messages.Attested).messages.values())
-            finished = self.gatherer.ask(
+            attested = tuple(
+                m.signed for m in self.keeper_client.ask(attest, messages.Attested).messages.values()
+            )
+            finished = self.collector.ask(
                 challenges,
                 lambda site, proof: messages.Finish(proof=proof, attestations=attested, place=places[site]),
                 with_model=True,
             )
             answers.update(finished)
-        return sorted(self.chain.members.cards.keys() - answers.of(messages.Done).keys())
+        return sorted(self.chain.members.sites.keys() - answers.of(messages.Done).keys())
 
     def ask(self, requests: Mapping[str, Record]) -> Answers:
         """Send sites messages that their extensions handle."""
@@ -204,9 +212,9 @@ class Coordinator:
 
     def credential(self, site: str) -> messages.Credential:
         members = self.chain.members
-        card = members.card(site)
+        party = members.keys_of(site)
         return messages.Credential(
-            proof=self.ledger.prove(0), card=card, place=Inclusion.of(members.tree, members.places[site])
+            proof=self.ledger.prove(0), party=party, place=Inclusion.of(members.tree, members.places[site])
         )
 
     def _propose_again(self) -> bool:
@@ -215,11 +223,11 @@ class Coordinator:
         # Verdicts and sums need the keepers' shares again, and their own steps come to the same block.
         if promised is None or Head.from_bytes(promised.block.head).kind in ("Verdicts", "Aggregation"):
             return False
-        self.council.propose(promised)
+        self.keeper_client.propose(promised)
         return True
 
     def _measures(self) -> Measures:
-        keepers, link = self.charter.keeper_cards, self.link
+        keepers, link = self.charter.keepers_by_name, self.link
         up = [size for name, size in link.received.items() if name not in keepers]
         return Measures(
             seconds=time.perf_counter() - link.began,

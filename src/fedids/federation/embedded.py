@@ -10,9 +10,9 @@ from threadpoolctl import threadpool_limits
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
 from fedids.federation.coordinator import Coordinator, Observer, Result
-from fedids.federation.inprocess import Conditions, InProcess, VirtualClock
 from fedids.federation.keeper import Keeper
 from fedids.federation.site import Extension, Site
+from fedids.federation.transports.inprocess import Conditions, InProcess, VirtualClock
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Charter, Rules, Schedule
@@ -73,10 +73,10 @@ def federate(
     homes = {name: folder / "parties" / name for name in names}
     if taken := learners.keys() & {COORDINATOR, *keeper_names}:
         raise FedidsError(f"a site cannot be named {min(taken)}, which is another party's name")
-    cards = {name: Identity.create(homes[name], name).card for name in names}
-    founders = [cards[name] for name in sorted(learners)]
+    parties = {name: Identity.create(homes[name], name).public for name in names}
+    founders = [parties[name] for name in sorted(learners)]
     charter = Charter.draw_up(
-        cards[COORDINATOR], (cards[name] for name in keeper_names), founders, rules, seed
+        parties[COORDINATOR], (parties[name] for name in keeper_names), founders, rules, seed
     )
     with ExitStack() as stack:
         # The parties already fill the cores, and idle BLAS threads would spin against them.

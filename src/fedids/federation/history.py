@@ -4,8 +4,8 @@ from contextlib import closing
 from pathlib import Path
 
 from fedids.core.records import Record
-from fedids.ledger.entries import Head, Outcome, Summary
-from fedids.ledger.store import Store
+from fedids.ledger.entries import Head, Outcome, RoundSummary
+from fedids.ledger.store import BlockStore
 
 
 class Measures(Record):
@@ -18,18 +18,18 @@ class Measures(Record):
     keeper_bytes: int = 0
 
 
-class RoundRecord(Summary, Measures):
+class RoundRecord(RoundSummary, Measures):
     training: int
 
 
-def record_of(training: int, summary: Summary, measures: Measures) -> RoundRecord:
+def record_of(training: int, summary: RoundSummary, measures: Measures) -> RoundRecord:
     return RoundRecord(training=training, **dict(summary), **dict(measures))
 
 
 def read_rounds(ledger: Path) -> list[RoundRecord]:
     """Every training's rounds, without the statistics' round 0. A running coordinator is not disturbed."""
     records = []
-    with closing(Store(ledger, writable=False)) as store:
+    with closing(BlockStore(ledger, writable=False)) as store:
         for head, outcome, measured in store.outcomes():
             summary = Outcome.from_bytes(outcome).summary
             if summary and summary.round:

@@ -49,9 +49,9 @@ class Keeper:
         self.folder, self.charter = folder, charter
         self.identity = Identity.load(folder)
         require(
-            self.identity.card in charter.keepers, f"the keys in {folder} are not a keeper's in the charter"
+            self.identity.public in charter.keepers, f"the keys in {folder} are not a keeper's in the charter"
         )
-        self._own = charter.keepers.index(self.identity.card)
+        self._own = charter.keepers.index(self.identity.public)
         others = [number for number in range(len(charter.keepers)) if number != self._own]
         self._seeds = others if charter.rules.secure else [0]
         self.ledger = Ledger(folder / LEDGER_FILE, charter, durable=durable)
@@ -122,7 +122,7 @@ class Keeper:
                     (self._shelf / digest(message.signed.sender.encode())).write_bytes(content)
             except Refused as error:
                 refused[message.signed.sender] = str(error)
-        return (messages.Receipt(refused=refused, pledge=digest(self.identity.draw(len(self.ledger)))),)
+        return (messages.Receipt(refused=refused, commitment=digest(self.identity.reveal(len(self.ledger)))),)
 
     def _hold(self, message: Message) -> None:
         signed, upload = message.signed, message.signed.read(Upload)
@@ -155,12 +155,14 @@ class Keeper:
     def _check_evidence(self, entry: Entry, data: bytes, shares: tuple[Signed, ...]) -> None:
         """What the contracts cannot check, since it takes the uploads and this keeper's secrets."""
         if isinstance(entry, Commitments):
-            mine = digest(self.identity.draw(len(self.ledger)))
-            require(entry.pledges.get(self.identity.name, mine) == mine, "the pledge is not this keeper's")
+            mine = digest(self.identity.reveal(len(self.ledger)))
+            require(
+                entry.commitments.get(self.identity.name, mine) == mine, "the commitment is not this keeper's"
+            )
             for committed in entry.uploads:
                 self._find(committed)
         elif isinstance(entry, Verdicts):
-            self._check_unmasking(self._sketches(entry.draws), data, shares)
+            self._check_unmasking(self._sketches(entry.reveals), data, shares)
         elif isinstance(entry, Aggregation):
             chain = self.ledger.chain
             if self.charter.rules.defence not in RULES or not chain.round:
@@ -176,23 +178,23 @@ class Keeper:
             return
         wanted, witnesses = (self.ledger.root.hex(), digest(ring.pack(rest))), set()
         for signed in shares:
-            card = self.charter.keeper_cards.get(signed.sender)
-            if card and card.name != self.identity.name:
+            party = self.charter.keepers_by_name.get(signed.sender)
+            if party and party.name != self.identity.name:
                 answer = signed.read(Shares)
                 if (answer.root, answer.hashes.get(self._own)) == wanted:
-                    signed.verify(card, self.charter.id)
-                    witnesses.add(card.name)
+                    signed.verify(party, self.charter.id)
+                    witnesses.add(party.name)
         require(
             len(witnesses) >= 2, "the block's data does not follow from the uploads and the keepers' shares"
         )
 
     def _reveal(self, _: messages.Reveal, __: tuple[bytes, ...]) -> Reply:
         size = len(self.ledger)
-        require(not size or self.ledger.chain.phase == "committed", "a draw follows agreed commitments")
-        return (messages.Drawn(draw=self.identity.draw(max(0, size - 1))),)
+        require(not size or self.ledger.chain.phase == "committed", "a reveal follows agreed commitments")
+        return (messages.Revealed(reveal=self.identity.reveal(max(0, size - 1))),)
 
     def _measure(self, request: messages.Measure, _: tuple[bytes, ...]) -> Reply:
-        return self._shares(self._sketches(request.draws))
+        return self._shares(self._sketches(request.reveals))
 
     def _release(self, _: messages.Release, __: tuple[bytes, ...]) -> Reply:
         return self._shares(self._sums())
@@ -205,14 +207,14 @@ class Keeper:
         hashes = {seed: digest(share) for seed, share in packed.items()}
         return (Shares(root=self.ledger.root.hex(), hashes=hashes), *packed.values())
 
-    def _sketches(self, draws: dict[str, bytes]) -> _Parts:
+    def _sketches(self, reveals: dict[str, bytes]) -> _Parts:
         chain = self.ledger.chain
         require(chain.phase == "committed", "only agreed commitments are sketched")
-        round_contracts.check_draws(chain, draws)
+        round_contracts.check_reveals(chain, reveals)
         if self._computed[0] != chain.size:
             held = [self._find(committed) for committed in chain.progress.entry.uploads]
             vectors = (vector for seed in self._seeds for vector in _vectors(held, seed))
-            key = joint_key(self.ledger.root, draws)
+            key = joint_key(self.ledger.root, reveals)
             rows = chain.run.layout.sketch(vectors, key, chain.run.snapshot.state).ravel()
             self._computed = chain.size, dict(zip(self._seeds, np.split(rows, len(self._seeds)), strict=True))
         return self._computed[1]

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from fedids.core.records import Record, Refused, require
-from fedids.federation.background import Background
 from fedids.federation.messages import Declined, Message
-from fedids.federation.transport import TimedTransport, Transport
+from fedids.federation.transports import TimedTransport, Transport
+from fedids.federation.transports.background import Background
 from fedids.ledger.ledger import Ledger
 from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Body, Signed
@@ -26,7 +26,7 @@ class Wait:
 
 
 # Whether to ask again. It does its own sleeping, and may raise to stop the coordinator.
-Patience = Callable[[Wait], bool]
+RetryPolicy = Callable[[Wait], bool]
 
 
 def three_attempts(wait: Wait) -> bool:
@@ -77,8 +77,8 @@ class Answers:
 
 
 class Link:
-    def __init__(self, identity: Identity, ledger: Ledger, transport: Transport, patience: Patience) -> None:
-        self.identity, self.ledger, self.patience = identity, ledger, patience
+    def __init__(self, identity: Identity, ledger: Ledger, transport: Transport, retry: RetryPolicy) -> None:
+        self.identity, self.ledger, self.retry = identity, ledger, retry
         self.transport = transport if isinstance(transport, TimedTransport) else Background(transport)
         self.sent: Counter[str] = Counter()
         self.received: Counter[str] = Counter()
@@ -107,7 +107,7 @@ class Link:
             self.received[name] += len(content)
             try:
                 message = Message.from_bytes(content)
-                sender = chain.charter.keeper_cards.get(name) or chain.members.card(name)
+                sender = chain.charter.keepers_by_name.get(name) or chain.members.keys_of(name)
                 message.signed.verify(sender, chain.charter.id)
                 require(message.signed.recipient == self.identity.name, "the answer is for someone else")
                 answers.messages[name] = message

@@ -11,9 +11,9 @@ from typing import Literal, Self
 from fedids.core.records import FORMAT_VERSION, Digest, Name, Record, Refused, join, require, split
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Reason, Seat
+from fedids.ledger.entries import Assignment, Reason
 from fedids.ledger.proofs import HeadProof, Inclusion
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
 _PROTOCOL = b"fedids/"
@@ -107,7 +107,7 @@ class Train(SiteRequest):
     """With the state and, if the site lacks it, the plan. Answered by Upload, with the masked vector and the
     seeds sealed for each keeper."""
 
-    seat: Seat
+    assignment: Assignment
     place: Inclusion
 
 
@@ -131,10 +131,10 @@ class Finish(SiteRequest):
 
 
 class Credential(Record):
-    """That a card is a member's. One site can check another's with it."""
+    """That public keys are a member's. One site can check another's with it."""
 
     proof: HeadProof
-    card: Card
+    party: PublicKeys
     place: Inclusion
 
 
@@ -155,7 +155,7 @@ class Deliver(KeeperRequest):
 
 class Receipt(Record):
     refused: dict[Name, Reason]
-    pledge: Digest
+    commitment: Digest
 
 
 class Propose(KeeperRequest):
@@ -171,17 +171,17 @@ class Cosigned(Record):
 
 
 class Reveal(KeeperRequest):
-    """Answered by Drawn."""
+    """Answered by Revealed."""
 
 
-class Drawn(Record):
-    draw: bytes
+class Revealed(Record):
+    reveal: bytes
 
 
 class Measure(KeeperRequest):
     """Answered by Shares: the sketches of the committed uploads' masks."""
 
-    draws: dict[Name, bytes]
+    reveals: dict[Name, bytes]
 
 
 class Release(KeeperRequest):

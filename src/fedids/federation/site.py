@@ -9,9 +9,9 @@ from typing import Any
 
 from fedids.core.records import Record, Refused, digest, require
 from fedids.federation import messages
-from fedids.federation.desk import Desk
 from fedids.federation.messages import Behind, Credential, Declined, Done, Message
 from fedids.federation.policy import Policy
+from fedids.federation.site_state import SiteState
 from fedids.learning.learner import BudgetSpent, Learner
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged
@@ -21,7 +21,7 @@ from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Head, Offered, Spent, Upload
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import masks
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.layout import Layout
 
 
@@ -57,19 +57,19 @@ class Site:
         self._policy, self._on_model = policy or Policy(), on_model
         self._extensions = {kind.__name__: (kind, handler) for kind, handler in (extensions or {}).items()}
         self._lock = threading.Lock()
-        self._desk = Desk(folder, learner, durable)
+        self._state = SiteState(folder, learner, durable)
 
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
 
-    def member(self, credential: Credential) -> Card:
-        """Another site's card, if a ledger no older than any seen here lists it."""
+    def member(self, credential: Credential) -> PublicKeys:
+        """Another site's public keys, if a ledger no older than any seen here lists it."""
         head, checkpoint, _ = credential.proof.verify(self.charter)
         require(
-            checkpoint.size >= self._desk.memory.size, "the credential is older than the ledger seen before"
+            checkpoint.size >= self._state.memory.size, "the credential is older than the ledger seen before"
         )
-        credential.place.verify(credential.card.to_bytes(), head.members)
-        return credential.card
+        credential.place.verify(credential.party.to_bytes(), head.members)
+        return credential.party
 
     def _respond(self, request: Message) -> bytes:
         signed = request.signed
@@ -81,14 +81,14 @@ class Site:
         body = signed.read(kind)
         head, checkpoint, _ = body.proof.verify(self.charter)
         with self._lock:
-            seen = self._desk.memory
+            seen = self._state.memory
             require(checkpoint.size >= seen.size, "the request is older than the ledger seen before")
             if seen.size:
                 if body.proof.since != seen.size and checkpoint.size > seen.size:
                     return self._behind(head)
                 path = body.proof.consistency if checkpoint.size > seen.size else ()
                 merkle.verify_consistency(seen.size, checkpoint.size, path, seen.root, checkpoint.root)
-            self._desk.remember(size=checkpoint.size, root=checkpoint.root)
+            self._state.remember(size=checkpoint.size, root=checkpoint.root)
             return step(self, body, head, request.attachments)
 
     def _offer(self, invite: messages.Invite, head: Head, _: tuple[bytes, ...]) -> bytes:
@@ -101,16 +101,16 @@ class Site:
             return self._reply(0, Offered(training=number, settings=settings, offer=brought, spent=spent))
 
         # The site's data may have changed since the last invitation. Only offers that cost budget repeat.
-        if self._desk.answer:
-            last = messages.peek(self._desk.answer)
+        if self._state.answer:
+            last = messages.peek(self._state.answer)
             if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).offer.rows:
-                self._desk.remember(question="")
+                self._state.remember(question="")
         return self._once(f"offer {number} {settings}", offer)
 
     def _train(self, request: messages.Train, head: Head, attachments: tuple[bytes, ...]) -> bytes:
         require(head.phase == "open", "no round is open")
-        require(request.seat.site == self.identity.name, "the seat is another site's")
-        request.place.verify(request.seat.to_bytes(), head.roster)
+        require(request.assignment.site == self.identity.name, "the assignment is another site's")
+        request.place.verify(request.assignment.to_bytes(), head.roster)
         received = self._receive(head, attachments)
         if received is None:
             return self._behind(head)
@@ -125,13 +125,13 @@ class Site:
         if layout.statistics:
             words = layout.encode_statistics(name, self.learner.statistics(plan))
         else:
-            seat = request.seat
-            if self._desk.memory.unsettled:
-                summed = self._desk.memory.unsettled == (head.training, seat.trained_in)
+            assignment = request.assignment
+            if self._state.memory.unsettled:
+                summed = self._state.memory.unsettled == (head.training, assignment.trained_in)
                 self.learner.settle(
-                    seat.credit if summed else 0.0, seat.summed_into if summed else state.round
+                    assignment.credit if summed else 0.0, assignment.summed_into if summed else state.round
                 )
-            self._desk.remember(unsettled=(head.training, head.round))
+            self._state.remember(unsettled=(head.training, head.round))
             update = self.learner.train(plan, state)
             words = layout.encode_update(name, update)
             if head.weighs_quality:
@@ -154,16 +154,16 @@ class Site:
 
     def _challenge(self, _: messages.Announce, head: Head, __: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")
-        if self._desk.memory.delivered >= head.training:
+        if self._state.memory.delivered >= head.training:
             return self._reply(head.round, Done())
         nonce = secrets.token_hex(32)
-        self._desk.remember(challenge=nonce)
-        self._desk.store()
+        self._state.remember(challenge=nonce)
+        self._state.store()
         return self._reply(head.round, messages.Challenge(nonce=nonce))
 
     def _take_model(self, finish: messages.Finish, head: Head, attachments: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")
-        if self._desk.memory.delivered < head.training:
+        if self._state.memory.delivered < head.training:
             self._check_newest(finish)
             received = self._receive(head, attachments)
             if received is None:
@@ -172,22 +172,22 @@ class Site:
                 self._on_model(
                     Delivery(*received, head, self.charter.verify(finish.proof.note)[1], finish.proof)
                 )
-            self._desk.remember(delivered=head.training, challenge=None)
-            self._desk.store()
+            self._state.remember(delivered=head.training, challenge=None)
+            self._state.store()
         return self._reply(head.round, Done())
 
     def _check_newest(self, finish: messages.Finish) -> None:
-        require(self._desk.memory.challenge, "the model was not announced")
-        keepers = self.charter.keeper_cards
+        require(self._state.memory.challenge, "the model was not announced")
+        keepers = self.charter.keepers_by_name
         for signed in finish.attestations:
             require(signed.sender in keepers, f"{signed.sender} is not a keeper")
             signed.verify(keepers[signed.sender], self.charter.id)
             attested = signed.read(messages.Attested)
             require(
-                attested.root == self._desk.memory.root.hex(),
+                attested.root == self._state.memory.root.hex(),
                 "the keepers have a newer ledger than this model's",
             )
-            finish.place.verify((self._desk.memory.challenge or "").encode(), attested.challenges)
+            finish.place.verify((self._state.memory.challenge or "").encode(), attested.challenges)
         require(
             len({signed.sender for signed in finish.attestations}) >= self.charter.quorum,
             "too few keepers confirm that this model is the newest",
@@ -196,16 +196,16 @@ class Site:
     def _receive(self, head: Head, attachments: tuple[bytes, ...]) -> tuple[Plan, State] | None:
         """The cosigned plan and state, or None if the plan is neither held nor attached."""
         require(attachments and digest(attachments[0]) == head.state, "the model is not the cosigned one")
-        plan = self._desk.plan
+        plan = self._state.plan
         if plan is None or plan.digest != head.plan:
             if len(attachments) < 2:
                 return None
             require(digest(attachments[1]) == head.plan, "the plan is not the cosigned one")
-            plan = self._desk.keep_plan(attachments[1])
+            plan = self._state.keep_plan(attachments[1])
         return plan, State.from_bytes(attachments[0])
 
     def _once(self, question: str, work: Callable[[], bytes]) -> bytes:
-        return self._desk.once(question, lambda: self._or_decline(work))
+        return self._state.once(question, lambda: self._or_decline(work))
 
     def _or_decline(self, work: Callable[[], bytes]) -> bytes:
         """The learner's own words stay at the site, since they may quote its data."""
@@ -219,8 +219,8 @@ class Site:
             return self._reply(0, Declined(reason=str(error)))
 
     def _behind(self, head: Head) -> bytes:
-        plan = self._desk.plan.digest if self._desk.plan else None
-        return self._reply(head.round, Behind(size=self._desk.memory.size, plan=plan))
+        plan = self._state.plan.digest if self._state.plan else None
+        return self._reply(head.round, Behind(size=self._state.memory.size, plan=plan))
 
     def _reply(self, round: int, body: Record, *attachments: bytes) -> bytes:
         return messages.reply(self.identity, self.charter, round, body, *attachments)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from fedids.core.records import Refused, require
 from fedids.defence.robust import RULES
 from fedids.federation import messages
-from fedids.federation.council import Council, Stalled
-from fedids.federation.gathering import Gatherer
+from fedids.federation.collection import Collector
+from fedids.federation.keeper_client import KeeperClient, Stalled
 from fedids.federation.uploads import vector_of
 from fedids.ledger import entries
 from fedids.ledger.chain import Chain
@@ -18,8 +18,8 @@ from fedids.secagg.sketches import joint_key
 
 
 class Steps:
-    def __init__(self, ledger: Ledger, council: Council, gatherer: Gatherer) -> None:
-        self._ledger, self._council, self._gatherer = ledger, council, gatherer
+    def __init__(self, ledger: Ledger, keeper_client: KeeperClient, collector: Collector) -> None:
+        self._ledger, self._keeper_client, self._collector = ledger, keeper_client, collector
         self._rules = ledger.chain.charter.rules
 
     @property
@@ -32,10 +32,10 @@ class Steps:
 
     def _commit(self) -> None:
         """Steps 1 and 2: sites train from the cosigned round, and their commitments go on the ledger."""
-        chain, gathered = self._chain, self._gatherer.gather()
-        answers, pledges = gathered.answers, dict[str, str]()
+        chain, collected = self._chain, self._collector.collect()
+        answers, commitments = collected.answers, dict[str, str]()
         if len(answers.messages) >= chain.needed:
-            pledges, unfit = self._council.deliver(answers.messages)
+            commitments, unfit = self._keeper_client.deliver(answers.messages)
             for site, reason in unfit.items():
                 answers.refuse(site, Refused(reason))
         refused = {site: declined.reason[:300] for site, declined in sorted(answers.refusals.items())}
@@ -43,60 +43,63 @@ class Steps:
         if len(answers.messages) >= chain.needed:
             uploads = tuple(answers.messages[site].signed for site in sorted(answers.messages))
             entry = entries.Commitments(
-                uploads=uploads, pledges=pledges, waited=gathered.waited, refused=refused
+                uploads=uploads, commitments=commitments, waited=collected.waited, refused=refused
             )
-            self._council.agree(entry)
+            self._keeper_client.agree(entry)
         elif chain.run.plan.training.epsilon and spent and len(chain.sample.keys() - spent) < chain.needed:
             self._close()
         else:
             reason = f"{len(answers.messages)} of the {chain.needed} updates needed came in"
             if missing := answers.explain(chain.sample):
                 reason += f" ({missing})"
-            self._council.agree(entries.Void(reason=reason, waited=gathered.waited, refused=refused))
+            self._keeper_client.agree(entries.Void(reason=reason, waited=collected.waited, refused=refused))
 
     def _judge(self) -> None:
         """Steps 3 and 4: the keepers draw a projection and unmask the sketches, for the contract."""
         chain = self._chain
         try:
-            draws = self._draws()
-            sketches, shares = self._sketches(draws)
+            reveals = self._reveals()
+            sketches, shares = self._sketches(reveals)
         except Refused as error:
             if self._ledger.promised:
                 raise Stalled(f"round {chain.round} cannot be judged: {error}") from None
-            self._council.agree(entries.Void(reason=str(error)))
+            self._keeper_client.agree(entries.Void(reason=str(error)))
         else:
-            self._council.agree(entries.Verdicts(draws=draws), sketches, shares)
+            self._keeper_client.agree(entries.Verdicts(reveals=reveals), sketches, shares)
 
-    def _draws(self) -> dict[str, bytes]:
+    def _reveals(self) -> dict[str, bytes]:
         if promised := self._ledger.promised:  # before a restart, and a keeper may have gone down since
-            return entries.Verdicts.from_bytes(promised.block.entry).draws
-        pledges = self._chain.progress.entry.pledges
-        draws = self._council.draws(pledges)
-        require(draws.keys() == pledges.keys(), f"{', '.join(pledges.keys() - draws)} revealed no draw")
-        return draws
+            return entries.Verdicts.from_bytes(promised.block.entry).reveals
+        commitments = self._chain.progress.entry.commitments
+        reveals = self._keeper_client.reveals(commitments)
+        require(
+            reveals.keys() == commitments.keys(),
+            f"{', '.join(commitments.keys() - reveals)} withheld its reveal",
+        )
+        return reveals
 
-    def _sketches(self, draws: dict[str, bytes]) -> tuple[bytes, list[Signed]]:
+    def _sketches(self, reveals: dict[str, bytes]) -> tuple[bytes, list[Signed]]:
         layout, sites = self._chain.run.layout, self._chain.progress.uploads
         if self._rules.secure:
-            measure = messages.Measure(note=self._ledger.note, draws=draws)
-            return self._council.unmask(measure, len(sites) * math.prod(layout.sketch_shape))
-        key, state = joint_key(self._ledger.root, draws), self._ledger.chain.run.snapshot.state
+            measure = messages.Measure(note=self._ledger.note, reveals=reveals)
+            return self._keeper_client.unmask(measure, len(sites) * math.prod(layout.sketch_shape))
+        key, state = joint_key(self._ledger.root, reveals), self._ledger.chain.run.snapshot.state
         return ring.pack(layout.sketch(self._vectors(sites), key, state)), []
 
     def _aggregate(self) -> None:
         """Steps 5 and 6: the keepers release the masks' sum, check the result, and cosign the new model."""
         chain = self._chain
         if not self._rules.secure:
-            self._council.agree(entries.Aggregation(), ring.pack(self._plain_sum()))
+            self._keeper_client.agree(entries.Aggregation(), ring.pack(self._plain_sum()))
             return
         try:
             release = messages.Release(note=self._ledger.note)
-            total, shares = self._council.unmask(release, chain.run.layout.sum_length)
+            total, shares = self._keeper_client.unmask(release, chain.run.layout.sum_length)
         except Refused as error:
             raise Stalled(
                 f"round {chain.round} cannot be completed: {error}. Mend it and start again."
             ) from None
-        self._council.agree(entries.Aggregation(), total, shares)
+        self._keeper_client.agree(entries.Aggregation(), total, shares)
 
     def _plain_sum(self) -> ring.Words:
         rules, layout, weights = self._rules, self._chain.run.layout, self._chain.progress.weights
@@ -114,7 +117,7 @@ class Steps:
         run, accounts = self._chain.run, []
         if run.plan.training.epsilon is not None:
             # An update that came too late for its round has still spent budget.
-            answers = self._gatherer.ask_all(
+            answers = self._collector.ask_all(
                 "Account", lambda _, proof: messages.Account(proof=proof), lambda _: True
             )
             accounts = [
@@ -122,7 +125,7 @@ class Steps:
                 for site, account in answers.of(entries.Spent).items()
                 if site in run.plan.rows and account.training == self._chain.training
             ]
-        self._council.agree(entries.Closing(spent=tuple(accounts)))
+        self._keeper_client.agree(entries.Closing(spent=tuple(accounts)))
 
     def _vectors(self, sites: Iterable[str]) -> Iterable[tuple[str, ring.Words]]:
-        return ((site, vector_of(self._council.upload(site))) for site in sites)
+        return ((site, vector_of(self._keeper_client.upload(site))) for site in sites)

@@ -7,8 +7,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from fedids.core.records import Digest, Name, Record
+from fedids.core.versioned import Versioned
 from fedids.detection.incidents import KINDS
-from fedids.intelligence.files import Stored, load
+from fedids.intelligence.files import load
 from fedids.intelligence.messages import (
     FEWEST_WITNESSES,
     MOST_INDICATORS,
@@ -57,7 +58,7 @@ class Campaign(Record):
         return f"{what.capitalize()} {how} at {len(self.sites)} sites"
 
 
-class Campaigns(Stored):
+class Campaigns(Versioned):
     campaigns: tuple[Campaign, ...] = ()
 
 

@@ -7,12 +7,12 @@ from typing import cast
 
 from fedids.federation.embedded import federate
 from fedids.intelligence.campaigns import Campaign
-from fedids.intelligence.hub import exchange
-from fedids.intelligence.reporter import Informant, Sharing
+from fedids.intelligence.correlator import exchange
+from fedids.intelligence.reporter import Reporter, Sharing
 from fedids.learning.learner import Learner
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Founding
-from fedids.ledger.store import LEDGER_FILE, Store
+from fedids.ledger.store import LEDGER_FILE, BlockStore
 
 
 class _Resting:
@@ -24,7 +24,7 @@ class _Resting:
 
 def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Sharing) -> list[Campaign]:
     """`states` has every site's state folder. The federation is the one in `folder`, or is founded there."""
-    charter, informant = _charter_in(folder), Informant(lambda site: states[site.identity.name], sharing)
+    charter, reporter = _charter_in(folder), Reporter(lambda site: states[site.identity.name], sharing)
     learners = dict.fromkeys(states, cast(Learner, _Resting()))
     with (
         federate(
@@ -33,10 +33,10 @@ def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Shari
             charter.rules,
             seed=charter.seed,
             keepers=len(charter.keepers),
-            extensions=informant.extensions,
+            extensions=reporter.extensions,
         )
         if charter
-        else federate(learners, folder, extensions=informant.extensions)
+        else federate(learners, folder, extensions=reporter.extensions)
     ) as federation:
         return exchange(federation.coordinator, folder)
 
@@ -44,6 +44,6 @@ def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Shari
 def _charter_in(folder: Path) -> Charter | None:
     if not (folder / LEDGER_FILE).exists():
         return None
-    with closing(Store(folder / LEDGER_FILE, writable=False)) as store:
+    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
         block = store.block(0)
     return Founding.from_bytes(block.entry).charter if block else None

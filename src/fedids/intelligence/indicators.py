@@ -1,4 +1,4 @@
-"""A site's indicators: checking a bulletin, keeping it, and finding the addresses behind its tokens."""
+"""A site's indicators: checking a feed, keeping it, and finding the addresses behind its tokens."""
 
 import time
 from collections import Counter
@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
+from pydantic import Field
+
 from fedids.core.records import require
+from fedids.core.versioned import Versioned
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.files import Stored, load
+from fedids.intelligence.files import load
 from fedids.intelligence.keys import HeldKey
 from fedids.intelligence.messages import (
     CLOCK_SKEW,
     MOST_TOKENS,
-    Bulletin,
     Indicator,
+    IndicatorFeed,
     hour_of,
     moment_of,
     testimony,
@@ -29,19 +32,19 @@ MATCHES_FILE = "matches.json"
 _RESOLVING_HOURS = 7 * 24
 
 
-class Held(Stored):
-    """A checked bulletin, with what a detector needs to match it.
+class Held(Versioned):
+    """A checked feed, with what a detector needs to match it.
 
-    `met` has the listed addresses that were in the site's incidents when the bulletin came.
+    `met` has the listed addresses that were in the site's incidents when the feed came.
     """
 
     secret: bytes
     own: tuple[str, ...]
-    bulletin: Bulletin
+    feed: IndicatorFeed = Field(alias="bulletin")
     met: tuple[str, ...]
 
 
-class Matches(Stored):
+class Matches(Versioned):
     """The listed addresses that the detector has found in its traffic."""
 
     addresses: tuple[str, ...] = ()
@@ -78,31 +81,31 @@ class Listed:
         )
 
 
-def check_bulletin(
-    bulletin: Bulletin, key: HeldKey, federation: str, barred: Collection[str], now: float
+def check_feed(
+    feed: IndicatorFeed, key: HeldKey, federation: str, barred: Collection[str], now: float
 ) -> None:
     """Each indicator needs the signed sightings of different members in good standing."""
-    require(bulletin.key == key.id, "the bulletin is under a key that this site does not hold")
-    cards, backed = {card.name: card for card in key.members}, Counter[str]()
-    for indicator in bulletin.indicators:
+    require(feed.key == key.id, "the feed is under a key that this site does not hold")
+    parties, backed = {party.name: party for party in key.members}, Counter[str]()
+    for indicator in feed.indicators:
         sites = [witness.site for witness in indicator.witnesses]
         require(len(set(sites)) == len(sites), "an indicator counts one site twice")
         for witness in indicator.witnesses:
             site = witness.site
             backed[site] += 1
-            require(site in cards, f"an indicator rests on {site}, which is not a member")
+            require(site in parties, f"an indicator rests on {site}, which is not a member")
             require(site not in barred, f"an indicator rests on {site}, which is not in good standing")
             require(backed[site] <= MOST_TOKENS, f"{site} backs more than {MOST_TOKENS} indicators")
             require(
                 witness.hour <= hour_of(now + 2 * CLOCK_SKEW), f"a sighting of {site}'s lies in the future"
             )
             said = testimony(federation, key.id, site, indicator.token, witness.family, witness.hour)
-            cards[site].verify(witness.signature, said)
+            parties[site].verify(witness.signature, said)
 
 
-def met_lately(state: Path, bulletin: Bulletin, secret: bytes, now: float) -> tuple[str, ...]:
-    """The bulletin's addresses that are in an incident of the last week."""
-    tokens = {indicator.token for indicator in bulletin.indicators}
+def met_lately(state: Path, feed: IndicatorFeed, secret: bytes, now: float) -> tuple[str, ...]:
+    """The feed's addresses that are in an incident of the last week."""
+    tokens = {indicator.token for indicator in feed.indicators}
     incidents = incidents_since(state, hour_of(now) - _RESOLVING_HOURS) if tokens else []
     texts = {text for incident in incidents for text in (incident.host, *incident.peers)}
     addresses = {str(address) for address in map(parse, texts) if address}
@@ -115,7 +118,7 @@ def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]
     held, allowed = load(state / INDICATORS_FILE, Held), read_allowlist(state)
     if held is None:
         return []
-    live = [Listed.of(one) for one in held.bulletin.indicators if one.expires.timestamp() > now]
+    live = [Listed.of(one) for one in held.feed.indicators if one.expires.timestamp() > now]
     matched = (load(state / MATCHES_FILE, Matches) or Matches()).addresses
     texts = {*held.met, *matched, *(str(network.network_address) for network in allowed)}
     met = {token_of(held.secret, str(address)): address for address in filter(None, map(parse, texts))}

@@ -4,21 +4,21 @@ import secrets
 from collections.abc import Sequence
 
 from fedids.core.records import Digest, digest, require
+from fedids.core.versioned import Versioned
 from fedids.federation.site import Site
-from fedids.intelligence.files import Stored
 from fedids.intelligence.messages import CLOCK_SKEW, KEY_SECONDS, DrawKey, Grant, KeyDeal
 from fedids.ledger.entries import Head
 from fedids.ledger.merkle import Tree
-from fedids.secagg.identity import Card
+from fedids.secagg.identity import PublicKeys
 
 
-class HeldKey(Stored):
-    """A key, with the members that it was dealt to. `root` is the ledger's root of their cards."""
+class HeldKey(Versioned):
+    """A key, with the members that it was dealt to. `root` is the ledger's root of their public keys."""
 
     secret: bytes
     made: int
     root: Digest
-    members: tuple[Card, ...]
+    members: tuple[PublicKeys, ...]
 
     @property
     def id(self) -> str:
@@ -37,15 +37,19 @@ def deal(site: Site, request: DrawKey, head: Head, now: float) -> KeyDeal:
     _check_members(request.members, head)
     require(abs(now - request.made) <= CLOCK_SKEW, "its clock and the coordinator's are over an hour apart")
     secret = secrets.token_bytes(32)
-    sealed = {card.name: card.seal(secret, _context(site, card.name)) for card in request.members}
+    sealed = {party.name: party.seal(secret, _context(site, party.name)) for party in request.members}
     return KeyDeal(key=digest(secret), members=head.members, made=request.made, sealed=sealed)
 
 
 def accept(site: Site, grant: Grant, head: Head) -> HeldKey:
     _check_members(grant.members, head)
-    cards, dealer, name = {card.name: card for card in grant.members}, grant.deal.sender, site.identity.name
-    require(dealer in cards, f"the key was dealt by {dealer}, which is not a member")
-    grant.deal.verify(cards[dealer], site.charter.id)
+    parties, dealer, name = (
+        {party.name: party for party in grant.members},
+        grant.deal.sender,
+        site.identity.name,
+    )
+    require(dealer in parties, f"the key was dealt by {dealer}, which is not a member")
+    grant.deal.verify(parties[dealer], site.charter.id)
     dealt = grant.deal.read(KeyDeal)
     require(dealt.members == head.members, "the key was dealt to other members")
     secret = site.identity.unseal(dealt.sealed.get(name, b""), _context(site, name))
@@ -53,8 +57,8 @@ def accept(site: Site, grant: Grant, head: Head) -> HeldKey:
     return HeldKey(secret=secret, made=dealt.made, root=dealt.members, members=grant.members)
 
 
-def _check_members(cards: Sequence[Card], head: Head) -> None:
-    root = Tree(card.to_bytes() for card in cards).root().hex()
+def _check_members(parties: Sequence[PublicKeys], head: Head) -> None:
+    root = Tree(party.to_bytes() for party in parties).root().hex()
     require(root == head.members, "the list of members is not the ledger's")
 
 

@@ -10,7 +10,7 @@ from pydantic import Field, StringConstraints
 
 from fedids.core.records import Digest, Name, Record, digest
 from fedids.federation.messages import Credential
-from fedids.secagg.identity import Card
+from fedids.secagg.identity import PublicKeys
 from fedids.secagg.signed import Signed
 
 HOUR = 3600
@@ -57,12 +57,12 @@ class DrawKey(Record):
     """Asks one site for a new key for all of `members`. Answered by KeyDeal."""
 
     credential: Credential
-    members: tuple[Card, ...]
+    members: tuple[PublicKeys, ...]
     made: int
 
 
 class KeyDeal(Record):
-    """`key` is the hash of the key, and `members` the root of the members' cards."""
+    """`key` is the hash of the key, and `members` the root of the members' public keys."""
 
     key: Digest
     members: Digest
@@ -71,10 +71,10 @@ class KeyDeal(Record):
 
 
 class Grant(Record):
-    """A KeyDeal as its dealer signed it, with the cards to check it by."""
+    """A KeyDeal as its dealer signed it, with the public keys to check it by."""
 
     deal: Signed
-    members: tuple[Card, ...]
+    members: tuple[PublicKeys, ...]
 
 
 class AskSightings(Record):
@@ -101,7 +101,7 @@ class Sighting(Record):
 class Sightings(Record):
     """All that a site has to say of the window, which replaces its last report.
 
-    `unattributed` counts the flows that no sighting does. `holds` is the digest of the site's last bulletin.
+    `unattributed` counts the flows that no sighting does. `holds` is the digest of the site's last feed.
     """
 
     key: Digest
@@ -127,7 +127,7 @@ class Indicator(Record):
         return moment_of(sorted(witness.hour for witness in self.witnesses)[-FEWEST_WITNESSES] + WINDOW_HOURS)
 
 
-class Bulletin(Record):
+class IndicatorFeed(Record):
     key: Digest
     indicators: tuple[Indicator, ...] = Field(max_length=MOST_INDICATORS)
 
@@ -137,10 +137,10 @@ class Bulletin(Record):
 
 
 class Publish(Record):
-    """The bulletin replaces the site's last one. Answered by Done."""
+    """The feed replaces the site's last one. Answered by Done."""
 
     credential: Credential
-    bulletin: Bulletin
+    feed: IndicatorFeed
 
 
 def testimony(federation: str, key: str, site: str, token: str, family: str, hour: int) -> bytes:

@@ -10,13 +10,14 @@ from pydantic import AfterValidator
 
 from fedids.core.records import Record, Refused, require
 from fedids.core.storage import write_file
+from fedids.core.versioned import Versioned
 from fedids.federation.messages import Credential, Done
 from fedids.federation.site import Extension, Site
 from fedids.intelligence import keys
 from fedids.intelligence.addresses import Exempt, network_of, token_of
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.files import Stored, load
-from fedids.intelligence.indicators import INDICATORS_FILE, Held, check_bulletin, met_lately
+from fedids.intelligence.files import load
+from fedids.intelligence.indicators import INDICATORS_FILE, Held, check_feed, met_lately
 from fedids.intelligence.keys import HeldKey
 from fedids.intelligence.messages import (
     AskSightings,
@@ -42,13 +43,13 @@ class Sharing(Record):
     own: tuple[Annotated[str, AfterValidator(lambda text: str(network_of(text)))], ...] = ()
 
 
-class _Memory(Stored):
+class _Memory(Versioned):
     block: int = 0  # the ledger's latest that an exchange has shown
     key: HeldKey | None = None
 
 
 @dataclass(frozen=True)
-class Informant:
+class Reporter:
     """`state_of` gives the folder of a site's detector."""
 
     state_of: Callable[[Site], Path]
@@ -72,8 +73,8 @@ class Informant:
             return KeyWanted()
         key.check(head, self.clock())
         held = load(self.state_of(site) / INDICATORS_FILE, Held)
-        # A change of the site's own ranges reaches its detector with the next bulletin, so it asks for one.
-        holds = held.bulletin.digest if held and held.own == self.sharing.own else None
+        # A change of the site's own ranges reaches its detector with the next feed, so it asks for one.
+        holds = held.feed.digest if held and held.own == self.sharing.own else None
         return self._sightings(site, key, holds) if self.sharing.share else Sightings(key=key.id, holds=holds)
 
     def _sightings(self, site: Site, key: HeldKey, holds: str | None) -> Sightings:
@@ -96,10 +97,10 @@ class Informant:
         if key is None:
             raise Refused("this site holds no key for sightings")
         key.check(head, self.clock())
-        check_bulletin(request.bulletin, key, site.charter.id, head.barred, self.clock())
-        state, bulletin = self.state_of(site), request.bulletin
-        met = met_lately(state, bulletin, key.secret, self.clock())
-        held = Held(secret=key.secret, own=self.sharing.own, bulletin=bulletin, met=met)
+        check_feed(request.feed, key, site.charter.id, head.barred, self.clock())
+        state, feed = self.state_of(site), request.feed
+        met = met_lately(state, feed, key.secret, self.clock())
+        held = Held(secret=key.secret, own=self.sharing.own, feed=feed, met=met)
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(state / INDICATORS_FILE, held.to_bytes(), private=True)
         return Done()
@@ -107,7 +108,7 @@ class Informant:
 
 def _recall(site: Site, credential: Credential) -> tuple[Head, HeldKey | None]:
     """The ledger's cosigned head, and the site's key. An older head could bring a revoked site back."""
-    require(site.member(credential) == site.identity.card, "the credential is another site's")
+    require(site.member(credential) == site.identity.public, "the credential is another site's")
     head, memory = (
         credential.proof.verify(site.charter)[0],
         load(site.folder / KEY_FILE, _Memory) or _Memory(),

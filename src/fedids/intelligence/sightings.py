@@ -17,7 +17,7 @@ _CALLS_HOME = ("botnet", "infiltration")
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observations:
     """Flows by hour: for the busiest addresses, each under its main family, and for the rest by family."""
 
     addresses: dict[tuple[str, Family], Counter[int]]
@@ -31,7 +31,7 @@ def incidents_since(state: Path, hour: int) -> list[Incident]:
         return opened.incidents(store.Filter(since=moment_of(hour)), limit=-1)
 
 
-def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range) -> Seen:
+def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range) -> Observations:
     """`exempt` is the site's `own` ranges and its allowlist."""
     found: dict[tuple[str | None, Family], Counter[int]] = defaultdict(Counter)
     confirmed = set()
@@ -41,7 +41,7 @@ def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: r
                 found[address, cast(Family, incident.family)] += spread
                 if incident.verdict == "true":
                     confirmed.add(address)
-    seen, named = Seen({}, defaultdict(Counter)), set[str]()
+    seen, named = Observations({}, defaultdict(Counter)), set[str]()
     for address, family in sorted(
         found, key=lambda at: (at[0] not in confirmed, -found[at].total(), str(at))
     ):

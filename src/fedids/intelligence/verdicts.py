@@ -9,10 +9,10 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
 from fedids.detection.store import Store
 from fedids.features.families import FAMILIES
-from fedids.intelligence.files import FORMAT_VERSION
 
 LABELLED_FOLDER = "labelled"
 
+FORMAT_VERSION = 1
 _VERSION_KEY = "fedids.format_version"
 _SAME_FLOW = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 

@@ -83,7 +83,7 @@ class Watchlist:
         try:
             if held := load(self._state / INDICATORS_FILE, Held):
                 self._secret, self._exempt = held.secret, Exempt.of(held.own, read_allowlist(self._state))
-                self._by_token = {one.token: Listed.of(one) for one in held.bulletin.indicators}
+                self._by_token = {one.token: Listed.of(one) for one in held.feed.indicators}
         except (FedidsError, OSError) as error:
             _log.warning("no indicator is matched until this is mended: %s", error)
         for text in self._kept:

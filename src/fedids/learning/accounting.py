@@ -12,7 +12,7 @@ _MOST_NOISE = 1000.0
 
 
 @dataclass(frozen=True)
-class Release:
+class GaussianRelease:
     """`steps` Gaussian releases with `noise` times the sensitivity, each on a Poisson sample at `rate`."""
 
     rate: float
@@ -27,12 +27,12 @@ class Release:
 
 
 @dataclass(frozen=True)
-class Account:
+class PrivacyAccount:
     """Everything that a site has ever released about its rows, over all runs."""
 
-    releases: tuple[Release, ...] = ()
+    releases: tuple[GaussianRelease, ...] = ()
 
-    def plus(self, release: Release) -> Self:
+    def plus(self, release: GaussianRelease) -> Self:
         if self.releases and replace(self.releases[-1], steps=release.steps) == release:
             merged = replace(release, steps=release.steps + self.releases[-1].steps)
             return replace(self, releases=(*self.releases[:-1], merged))
@@ -41,7 +41,7 @@ class Account:
     def epsilon(self, delta: float) -> float:
         return _epsilon(self.releases, delta)
 
-    def spend(self, release: Release, epsilon: float, delta: float) -> Self:
+    def spend(self, release: GaussianRelease, epsilon: float, delta: float) -> Self:
         after = self.plus(release)
         if after.epsilon(delta) > epsilon:
             raise self._spent(epsilon, delta)
@@ -50,10 +50,10 @@ class Account:
     def noise_for(self, rate: float, steps: int, epsilon: float, delta: float) -> float:
         """The least noise, to a part in a thousand, with which `steps` more steps stay within `epsilon`."""
         low, high = 0.1, _MOST_NOISE
-        self.spend(Release(rate, high, steps), epsilon, delta)
+        self.spend(GaussianRelease(rate, high, steps), epsilon, delta)
         while high / low > 1.001:
             middle = (low * high) ** 0.5
-            fits = self.plus(Release(rate, middle, steps)).epsilon(delta) <= epsilon
+            fits = self.plus(GaussianRelease(rate, middle, steps)).epsilon(delta) <= epsilon
             low, high = (low, middle) if fits else (middle, high)
         return high
 
@@ -65,7 +65,7 @@ class Account:
 
 
 @cache
-def _epsilon(releases: tuple[Release, ...], delta: float) -> float:
+def _epsilon(releases: tuple[GaussianRelease, ...], delta: float) -> float:
     import dp_accounting
 
     accountant = dp_accounting.rdp.RdpAccountant(_ORDERS)

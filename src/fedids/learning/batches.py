@@ -15,7 +15,7 @@ _CHUNK_ROWS = 8192
 
 
 @dataclass(frozen=True)
-class Chunk:
+class Batches:
     """Batches along the first axis, of which `steps` are filled. A row of zero targets adds no gradient."""
 
     inputs: Floats
@@ -49,7 +49,7 @@ def shuffled(
     batch_size: int,
     steps: int,
     seed: Sequence[int],
-) -> Iterator[Chunk]:
+) -> Iterator[Batches]:
     """`steps` batches from shuffled passes over the pool's training rows, laid out on the network's `inputs`.
 
     Each chunk reuses the memory of the one before.
@@ -75,7 +75,7 @@ def shuffled(
                 slots = np.flatnonzero(owner == number)
                 rows = examples.training[drawn[slots] - ends[number]]
                 _copy_rows(examples, rows, stretches[number], flat, flat_targets, slots)
-        yield Chunk(batches, targets, filled)
+        yield Batches(batches, targets, filled)
 
 
 def _copy_rows(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
-from fedids.learning.plan import Offer, Plan
+from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 
@@ -33,7 +33,7 @@ class Update:
 
 
 class Learner(Protocol):
-    def offer(self, training: Training) -> Offer:
+    def offer(self, training: Training) -> Schema:
         """Begins a run. Under differential privacy this spends budget, so store a snapshot before sending."""
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:

@@ -8,19 +8,19 @@ from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats, with_waves
 from fedids.learning import statistics
-from fedids.learning.accounting import Release
+from fedids.learning.accounting import GaussianRelease
+from fedids.learning.adversarial import AdversarialExamples
 from fedids.learning.batches import shuffled
-from fedids.learning.descent import Descent
 from fedids.learning.examples import Examples
 from fedids.learning.learner import Update
 from fedids.learning.memory import Memory
 from fedids.learning.noise import gaussian, private_batches
-from fedids.learning.padding import PaddedAttacks
-from fedids.learning.plan import Offer, Plan
+from fedids.learning.plan import Plan, Schema
 from fedids.learning.rounds import Diverged, control_change, move
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
 from fedids.learning.state import State
+from fedids.learning.trainer import Trainer
 from fedids.models.model import Model, Predictor
 
 # The standard deviation, in rows, of a private site's claimed size. It costs an epsilon of about 0.03.
@@ -29,24 +29,24 @@ _MOST_COUNTED_ROWS = 10_000
 
 
 class LocalLearner:
-    def __init__(self, data: SiteData, *, padding: bool = False) -> None:
-        """`padding` is the site's part in the default defence. Private training goes without it."""
-        self.data, self.padding = data, padding
+    def __init__(self, data: SiteData, *, adversarial: bool = False) -> None:
+        """`adversarial` is the site's part in the default defence. Private training goes without it."""
+        self.data, self.adversarial = data, adversarial
         self._memory = Memory()
 
     def examples(self, plan: Plan) -> Examples:
         return self.data.examples(plan)
 
-    def offer(self, training: Training) -> Offer:
+    def offer(self, training: Training) -> Schema:
         rows, account, delta = len(self.data.training), self._memory.account, self._memory.delta
         if training.epsilon is not None and rows:
             delta = training.delta
-            account = account.spend(Release(1.0, _COUNT_NOISE, 1), training.epsilon, delta)
+            account = account.spend(GaussianRelease(1.0, _COUNT_NOISE, 1), training.epsilon, delta)
             rows = max(1, round(rows + _COUNT_NOISE * float(gaussian(1)[0])))
         self._memory = Memory(account, delta, claimed_rows=rows)
         labels = self.data.own_labels() if training.labels == "own" else ()
         features = with_waves(self.data.features) if training.scaling == "signed-log" else self.data.features
-        return Offer(features=features, rows=rows, sequences=self.data.has_sequences, labels=labels)
+        return Schema(features=features, rows=rows, sequences=self.data.has_sequences, labels=labels)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
         shared = np.zeros(plan.statistics_size, np.int64)
@@ -140,7 +140,7 @@ class LocalLearner:
         pull = -training.proximal * weights if training.proximal or training.weight_decay else None
         if training.rule.control_variates:
             pull = state.control - self._memory.control + (0 if pull is None else pull)
-        descent = Descent(
+        trainer = Trainer(
             plan.architecture,
             examples.positions,
             plan.widest_site,
@@ -153,24 +153,24 @@ class LocalLearner:
         rates = np.full(steps, training.rate_after(state.round), np.float32)
         if training.epsilon is None:
             seed = (*self.data.seed, state.round)
-            chunks = shuffled([examples], descent.inputs, descent.width, training.batch_size, steps, seed)
-            if self.padding:
+            chunks = shuffled([examples], trainer.inputs, trainer.width, training.batch_size, steps, seed)
+            if self.adversarial:
                 model = Predictor(plan.architecture, weights, examples.positions)
                 features, rows = self.data.features_in(plan), steps * training.batch_size
-                if padded := PaddedAttacks.against(model, examples, features, rows, seed):
+                if padded := AdversarialExamples.against(model, examples, features, rows, seed):
                     chunks = padded.among(chunks)
-            return descent.run(weights, chunks, rates)
+            return trainer.run(weights, chunks, rates)
         # The site's own noisy count sets the sampling rate, whatever the plan says of it.
         batch_size = min(training.batch_size, self._memory.claimed_rows)
         release = self._spend(training, training.epsilon, batch_size / self._memory.claimed_rows, steps)
-        descent = replace(descent, batch_size=batch_size, row_clip=training.row_clip)
-        chunks = private_batches(examples, release, training.batch_size, descent.width, descent.network.size)
-        return descent.run(weights, chunks, rates)
+        trainer = replace(trainer, batch_size=batch_size, row_clip=training.row_clip)
+        chunks = private_batches(examples, release, training.batch_size, trainer.width, trainer.network.size)
+        return trainer.run(weights, chunks, rates)
 
-    def _spend(self, training: Training, epsilon: float, rate: float, steps: int) -> Release:
+    def _spend(self, training: Training, epsilon: float, rate: float, steps: int) -> GaussianRelease:
         memory = self._memory
         if not memory.noise:
             memory.noise = memory.account.noise_for(rate, steps * training.rounds, epsilon, training.delta)
-        release = Release(rate, memory.noise, steps)
+        release = GaussianRelease(rate, memory.noise, steps)
         memory.account = memory.account.spend(release, epsilon, training.delta)
         return release

@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from fedids.features.inputs import Floats
-from fedids.learning.accounting import Account, Release
+from fedids.learning.accounting import GaussianRelease, PrivacyAccount
 
 
 def _nothing() -> Floats:
@@ -21,7 +21,7 @@ class Memory:
     cover the weights that stay at the site. `sent` is the last update and `sent_control` the mean control
     variate that it used; they wait for the `credit` that the update got in round `summed_in`."""
 
-    account: Account = field(default_factory=Account)
+    account: PrivacyAccount = field(default_factory=PrivacyAccount)
     delta: float | None = None
     claimed_rows: int = 0
     plan: str = ""
@@ -45,5 +45,5 @@ class Memory:
     def from_bytes(cls, content: bytes) -> Self:
         arrays = load(content)
         rest = json.loads(arrays.pop("rest").tobytes())
-        rest["account"] = Account(tuple(Release(**release) for release in rest["account"]))
+        rest["account"] = PrivacyAccount(tuple(GaussianRelease(**release) for release in rest["account"]))
         return cls(**(rest | arrays))

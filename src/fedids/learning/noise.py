@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.learning.accounting import Release
-from fedids.learning.batches import Chunk, empty_chunk, inputs_of
+from fedids.learning.accounting import GaussianRelease
+from fedids.learning.batches import Batches, empty_chunk, inputs_of
 from fedids.learning.examples import Examples
 
 
@@ -25,8 +25,8 @@ def gaussian(count: int) -> NDArray[np.float64]:
 
 
 def private_batches(
-    examples: Examples, release: Release, batch_size: int, width: int, size: int
-) -> Iterator[Chunk]:
+    examples: Examples, release: GaussianRelease, batch_size: int, width: int, size: int
+) -> Iterator[Batches]:
     """One chunk a step: each training row with probability `release.rate`, and noise for `size` weights."""
     for _ in range(release.steps):
         rows = examples.training[_uniform(len(examples.training)) < release.rate]
@@ -35,4 +35,4 @@ def private_batches(
         inputs, targets = empty_chunk(examples, 1, capacity, width)
         inputs[0, : len(rows), ..., : len(examples.positions)] = inputs_of(examples, rows)
         targets[0, : len(rows)] = examples.targets(rows)
-        yield Chunk(inputs, targets, 1, (release.noise * gaussian(size)).astype(np.float32)[None])
+        yield Batches(inputs, targets, 1, (release.noise * gaussian(size)).astype(np.float32)[None])

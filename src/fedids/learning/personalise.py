@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
-from fedids.learning import alone
+from fedids.learning.baselines import RATE, budget, train_local, train_pooled
 from fedids.learning.examples import Examples
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
@@ -46,7 +46,7 @@ class _Effort:
 
 _GENTLE = _Effort(0.25, 0.001, 0.3)
 _GUARDED = _Effort(1.0, 0.001, 0.3)
-_HARD = _Effort(1.0, alone.RATE, 0.03)
+_HARD = _Effort(1.0, RATE, 0.03)
 
 
 @dataclass(frozen=True)
@@ -97,12 +97,12 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         return _Candidate(weights, np.stack([(predicted > 0) != (truth > 0), predicted != truth]))
 
     def tuned(before: _Candidate, effort: _Effort, attempt: int) -> _Candidate:
-        steps, seed = math.ceil(effort.share * alone.budget(plan, data.name)), (*data.seed, attempt)
+        steps, seed = math.ceil(effort.share * budget(plan, data.name)), (*data.seed, attempt)
         return tested(
-            alone.train_alone(plan, [rehearsing(effort.belief)], before.weights, steps, seed, effort.rate)
+            train_pooled(plan, [rehearsing(effort.belief)], before.weights, steps, seed, effort.rate)
         )
 
-    at_home = tested(alone.train_local(plan, data) if local is None else local)
+    at_home = tested(train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
         familiar = np.bincount(examples.classes[examples.training]) >= _FAMILIAR_ROWS

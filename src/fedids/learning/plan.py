@@ -25,7 +25,7 @@ MOST_CLASSES = 200
 _FEWEST_STEPS = 40
 
 
-class Offer(BaseModel):
+class Schema(BaseModel):
     """What a site brings. With no labelled rows it takes the model without training it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -37,7 +37,7 @@ class Offer(BaseModel):
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Segment:
     """Entries of a vector that only `holders` contribute to."""
 
     indices: NDArray[np.intp]
@@ -137,7 +137,7 @@ class Plan(BaseModel):
         return groups
 
     @cached_property
-    def blocks(self) -> tuple[Block, ...]:
+    def blocks(self) -> tuple[Segment, ...]:
         """The shared weights. Every site holds the first block; weights in no block stay at the sites."""
         index = self.architecture.unflatten(np.arange(self.size))
         by_input = index.pop("input.weight")
@@ -148,7 +148,7 @@ class Plan(BaseModel):
         )
         upper = [tensor.ravel() for tensor in index.values()]
         return tuple(
-            Block(np.sort(np.concatenate([by_input[inputs].ravel(), *(upper if n == 0 else [])])), holders)
+            Segment(np.sort(np.concatenate([by_input[inputs].ravel(), *(upper if n == 0 else [])])), holders)
             for n, (holders, inputs) in enumerate(groups.items())
         )
 
@@ -160,17 +160,19 @@ class Plan(BaseModel):
         return mask
 
     @cached_property
-    def statistics_blocks(self) -> tuple[Block, ...]:
+    def statistics_blocks(self) -> tuple[Segment, ...]:
         """The entries of `Learner.statistics` that may be summed, by holders. None under DP."""
         if self.training.epsilon is not None:
             return ()
         index = np.arange(self.statistics_size).reshape(-1, statistics.DIGITS)
         marks, by_input, products = self.split_sums(index)
         if self.training.scaling != "standard":
-            return (Block(marks.ravel(), frozenset(self.sites)),)
+            return (Segment(marks.ravel(), frozenset(self.sites)),)
         everyone = [marks.ravel(), products.ravel()]
         return tuple(
-            Block(np.sort(np.concatenate([by_input[inputs].ravel(), *(everyone if n == 0 else [])])), holders)
+            Segment(
+                np.sort(np.concatenate([by_input[inputs].ravel(), *(everyone if n == 0 else [])])), holders
+            )
             for n, (holders, inputs) in enumerate(self._input_groups.items())
         )
 
@@ -246,7 +248,7 @@ class Plan(BaseModel):
 
 
 def make_plan(
-    training: Training, offers: Mapping[str, Offer], smallest_block: int, earlier: Model | None = None
+    training: Training, offers: Mapping[str, Schema], smallest_block: int, earlier: Model | None = None
 ) -> Plan:
     """The plan for these sites, going on from an `earlier` model if there is one."""
     offers = {site: offers[site] for site in sorted(offers) if offers[site].rows}
@@ -270,7 +272,7 @@ def make_plan(
     return plan
 
 
-def _classes(training: Training, offers: Mapping[str, Offer], earlier: Model | None) -> tuple[str, ...]:
+def _classes(training: Training, offers: Mapping[str, Schema], earlier: Model | None) -> tuple[str, ...]:
     # Every family has an output whether or not a site has seen it, so no site has to name what it saw.
     fixed = {"family": FAMILIES, "binary": (BENIGN, "attack"), "own": (BENIGN,)}[training.labels]
     named = sorted({label for offer in offers.values() for label in offer.labels})

@@ -13,7 +13,7 @@ from fedids.ledger.chain import Chain
 from fedids.ledger.entries import Block, Founding
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
-from fedids.ledger.store import LEDGER_FILE, Store
+from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.models.file import load_model
 
 _MODEL_FILE = "model.safetensors"
@@ -49,7 +49,7 @@ def ledger_in(run: Path) -> Path:
 
 def walk(ledger: Path, held: str | None = None, federation: str | None = None) -> Iterator[Audited]:
     """Check every signature and rerun every contract. `held` is a checkpoint that the ledger must contain."""
-    with closing(Store(ledger, writable=False)) as store:
+    with closing(BlockStore(ledger, writable=False)) as store:
         size, tree, number = max(1, store.agreed(), store.stored() - 1), Tree(), 0
         try:
             chain = _first_chain(store, federation)
@@ -78,7 +78,7 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
             raise AuditFailed(ledger, number, error) from None
 
 
-def _first_chain(store: Store, federation: str | None) -> Chain:
+def _first_chain(store: BlockStore, federation: str | None) -> Chain:
     first = store.block(0)
     if first is None:
         raise Refused("it is missing")

@@ -10,29 +10,29 @@ from fedids.defence.screening import Standing, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
 from fedids.ledger.charter import Charter, Schedule
-from fedids.ledger.entries import Commitments, Earlier, Phase, Seat, Stop, Upload
+from fedids.ledger.entries import Assignment, Commitments, Phase, Stop, Upload, WarmStart
 from fedids.ledger.merkle import Tree
-from fedids.secagg.identity import Card
+from fedids.secagg.identity import PublicKeys
 from fedids.secagg.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
 class Members:
-    cards: Mapping[str, Card] = field(default_factory=dict)
+    sites: Mapping[str, PublicKeys] = field(default_factory=dict)
     revoked: frozenset[bytes] = frozenset()  # these keys never return, so no approval can be used twice
 
     @cached_property
     def tree(self) -> Tree:
-        return Tree(card.to_bytes() for card in self.cards.values())
+        return Tree(party.to_bytes() for party in self.sites.values())
 
     @cached_property
     def places(self) -> dict[str, int]:
-        return {site: place for place, site in enumerate(self.cards)}
+        return {site: place for place, site in enumerate(self.sites)}
 
-    def card(self, site: str) -> Card:
-        if site not in self.cards:
+    def keys_of(self, site: str) -> PublicKeys:
+        if site not in self.sites:
             raise Refused(f"{site} is not a member")
-        return self.cards[site]
+        return self.sites[site]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Progress:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class TrainingState:
     """One training."""
 
     schedule: Schedule
@@ -88,7 +88,7 @@ class Run:
     progress: Progress | None = None
     committed_in: Mapping[str, int] = field(default_factory=dict)
     summed_from: Mapping[str, str] = field(default_factory=dict)  # the state of a site's last summed update
-    seats: Mapping[str, Seat] = field(default_factory=dict)
+    assignments: Mapping[str, Assignment] = field(default_factory=dict)
     standing: Standing = field(default_factory=dict)
     barred: frozenset[str] = frozenset()
     evaluated: tuple[str, float] | None = None  # the last model whose loss is known, and that loss
@@ -119,10 +119,10 @@ class Chain:
     phase: Phase = "idle"
     training: int = 0
     continuation: str | None = None
-    latest: Run | None = None
+    latest: TrainingState | None = None
 
     @property
-    def run(self) -> Run:
+    def run(self) -> TrainingState:
         if self.latest is None:
             raise Refused("no training has begun")
         return self.latest
@@ -140,15 +140,15 @@ class Chain:
     @cached_property
     def sample(self) -> dict[str, int]:
         """The sites asked in the open round, each with its place in the roster."""
-        sites = sorted(self.run.starts[self.round].sample & self.members.cards.keys())
+        sites = sorted(self.run.starts[self.round].sample & self.members.sites.keys())
         return {site: place for place, site in enumerate(sites)}
 
-    def seat(self, site: str) -> Seat:
-        return self.run.seats.get(site) or Seat(site=site)
+    def assignment(self, site: str) -> Assignment:
+        return self.run.assignments.get(site) or Assignment(site=site)
 
     @cached_property
     def roster(self) -> Tree:
-        return Tree(self.seat(site).to_bytes() for site in self.sample)
+        return Tree(self.assignment(site).to_bytes() for site in self.sample)
 
     @cached_property
     def needed(self) -> int:
@@ -157,8 +157,8 @@ class Chain:
         if self.run.schedule.buffer and self.round:
             return rules.cohort
         eligible = len(self.sample.keys() - self.run.barred)
-        return max(rules.cohort, min(eligible, math.floor(rules.quorum * eligible) + 1))
+        return max(rules.cohort, min(eligible, math.floor(rules.participation * eligible) + 1))
 
 
-def fingerprint(earlier: Earlier, weights: bytes) -> str:
+def fingerprint(earlier: WarmStart, weights: bytes) -> str:
     return digest(earlier.to_bytes() + weights)

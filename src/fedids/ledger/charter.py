@@ -12,7 +12,7 @@ from fedids.defence.robust import RULES
 from fedids.defence.screening import Screening
 from fedids.learning.settings import Training
 from fedids.ledger.notes import Checkpoint
-from fedids.secagg.identity import Card
+from fedids.secagg.identity import PublicKeys
 
 SECURE_COHORT = 3
 _SECURE_RATIO = 10
@@ -26,7 +26,8 @@ class Rules(Record):
     screening: Screening = Screening()
     assumed_attackers: int = Field(default=1, ge=0)  # for the robust rules
     smallest_cohort: int | None = Field(default=None, ge=1)  # 3 if secure, else 1
-    quorum: float = Field(default=0.5, ge=0, le=1)  # more than this share of a sample must be accepted
+    # More than this share of a sample must be accepted.
+    participation: float = Field(default=0.5, ge=0, le=1, alias="quorum")
     weight_ratio: float = Field(default=4.0, ge=1)  # the heaviest update over the lightest
     staleness_limit: int = Field(default=16, ge=0, le=256)  # in asynchronous rounds
     void_limit: int = Field(default=5, ge=1)  # void rounds in a row that end a training
@@ -42,7 +43,7 @@ class Rules(Record):
             f"the defence {self.defence!r} reads each site's update": self.defence in RULES,
             f"a smallest_cohort below {SECURE_COHORT} would reveal a site's update": self.cohort
             < SECURE_COHORT,
-            "a quorum below 0.5 would let the coordinator pick a few sites": self.quorum < 0.5,
+            "a quorum below 0.5 would let the coordinator pick a few sites": self.participation < 0.5,
             f"a weight_ratio above {_SECURE_RATIO} would single a site out": self.weight_ratio
             > _SECURE_RATIO,
         }
@@ -60,7 +61,7 @@ class Rules(Record):
         return self.defence in ("sketch", "sketch-only")
 
     @property
-    def padding(self) -> bool:
+    def adversarial(self) -> bool:
         """Whether sites also train on padded attacks, against backdoors."""
         return self.defence == "sketch"
 
@@ -114,18 +115,18 @@ class Charter(Record):
     """All that a party needs to trust a ledger. Its hash names the federation."""
 
     version: int = FORMAT_VERSION
-    coordinator: Card
-    keepers: tuple[Card, ...] = Field(min_length=3, max_length=16)
-    founders: Digest  # of the first sites' cards, which the first block lists
+    coordinator: PublicKeys
+    keepers: tuple[PublicKeys, ...] = Field(min_length=3, max_length=16)
+    founders: Digest  # of the first sites' public keys, which the first block lists
     rules: Rules
     seed: int | None = Field(default=None, ge=0)  # None: the keepers draw it
 
     @classmethod
     def draw_up(
         cls,
-        coordinator: Card,
-        keepers: Iterable[Card],
-        sites: Iterable[Card],
+        coordinator: PublicKeys,
+        keepers: Iterable[PublicKeys],
+        sites: Iterable[PublicKeys],
         rules: Rules,
         seed: int | None = None,
     ) -> Self:
@@ -151,11 +152,11 @@ class Charter(Record):
         return (len(self.keepers) + 3) // 2
 
     @cached_property
-    def keeper_cards(self) -> dict[str, Card]:
-        return {card.name: card for card in self.keepers}
+    def keepers_by_name(self) -> dict[str, PublicKeys]:
+        return {party.name: party for party in self.keepers}
 
     @property
-    def seed_holders(self) -> tuple[Card, ...]:
+    def seed_holders(self) -> tuple[PublicKeys, ...]:
         """The keepers that masks are shared among: none in plain rounds."""
         return self.keepers if self.rules.secure else ()
 
@@ -164,7 +165,7 @@ class Charter(Record):
         checkpoint = Checkpoint.of(note)
         require(checkpoint.origin == self.origin, "the checkpoint is another federation's")
         checkpoint.check_signature(note, self.coordinator)
-        times = [time for card in self.keepers if (time := checkpoint.cosigned_at(note, card)) is not None]
+        times = [time for party in self.keepers if (time := checkpoint.cosigned_at(note, party)) is not None]
         require(
             len(times) >= self.quorum,
             f"{len(times)} keepers cosigned the checkpoint, and a quorum is {self.quorum}",
@@ -172,15 +173,15 @@ class Charter(Record):
         return checkpoint, max(times)
 
 
-def digest_of(cards: Iterable[Card]) -> str:
-    return digest("".join(sorted(card.fingerprint for card in cards)).encode())
+def digest_of(parties: Iterable[PublicKeys]) -> str:
+    return digest("".join(sorted(party.fingerprint for party in parties)).encode())
 
 
-def check_distinct(cards: Iterable[Card]) -> None:
+def check_distinct(parties: Iterable[PublicKeys]) -> None:
     names: set[str] = set()
     keys: set[bytes] = set()
-    for card in cards:
-        require(card.name not in names, f"two parties are named {card.name}; rename one")
-        require(card.signing not in keys, f"{card.name} has another party's key; each makes its own")
-        names.add(card.name)
-        keys.add(card.signing)
+    for party in parties:
+        require(party.name not in names, f"two parties are named {party.name}; rename one")
+        require(party.signing not in keys, f"{party.name} has another party's key; each makes its own")
+        names.add(party.name)
+        keys.add(party.signing)

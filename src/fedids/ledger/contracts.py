@@ -14,9 +14,9 @@ from fedids.learning.plan import make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.ledger import entries, round_contracts, weights
-from fedids.ledger.chain import Chain, Members, Run, Snapshot, fingerprint
+from fedids.ledger.chain import Chain, Members, Snapshot, TrainingState, fingerprint
 from fedids.ledger.charter import check_distinct, digest_of
-from fedids.ledger.entries import Approval, Block, Earlier, Entry, Head, Offered, Outcome, Spent
+from fedids.ledger.entries import Approval, Block, Entry, Head, Offered, Outcome, Spent, WarmStart
 from fedids.ledger.round_contracts import Step
 from fedids.secagg.layout import Layout
 from fedids.secagg.sketches import joint_key
@@ -29,37 +29,42 @@ def found(chain: Chain, entry: entries.Founding, data: bytes) -> Step:
     check_distinct([charter.coordinator, *charter.keepers, *entry.sites])
     seed = charter.seed
     if seed is None:
-        pledged = {(card.name, card.pledge) for card in charter.keepers}
-        drawn = {(keeper, digest(draw)) for keeper, draw in entry.draws.items()}
-        require(drawn <= pledged and len(drawn) >= charter.quorum, "the seed needs a quorum's pledged draws")
-        seed = int.from_bytes(joint_key(charter.id.encode(), entry.draws)[:6])
-    members = Members({card.name: card for card in entry.sites})
+        committed = {(party.name, party.commitment) for party in charter.keepers}
+        revealed = {(keeper, digest(reveal)) for keeper, reveal in entry.reveals.items()}
+        require(
+            revealed <= committed and len(revealed) >= charter.quorum,
+            "the seed needs a quorum's committed reveals",
+        )
+        seed = int.from_bytes(joint_key(charter.id.encode(), entry.reveals)[:6])
+    members = Members({party.name: party for party in entry.sites})
     return replace(chain, seed=seed, members=members), Outcome(seed=seed)
 
 
 def change_members(chain: Chain, entry: entries.Membership, data: bytes) -> Step:
     require(chain.phase not in ("committed", "judged"), "members change only between rounds")
-    charter, card, cards = chain.charter, entry.card, dict(chain.members.cards)
-    wanted = Approval(action=entry.action, card=card.fingerprint)
+    charter, party, parties = chain.charter, entry.party, dict(chain.members.sites)
+    wanted = Approval(action=entry.action, subject=party.fingerprint)
     for approval in entry.approvals:
-        require(approval.sender in charter.keeper_cards, f"{approval.sender} is not a keeper")
-        approval.verify(charter.keeper_cards[approval.sender], charter.id)
+        require(approval.sender in charter.keepers_by_name, f"{approval.sender} is not a keeper")
+        approval.verify(charter.keepers_by_name[approval.sender], charter.id)
         require(approval.read(Approval) == wanted, f"{approval.sender} approved something else")
     approvers = len({approval.sender for approval in entry.approvals})
     require(
         approvers >= charter.quorum,
-        f"to {entry.action} {card.name} takes the approval of {charter.quorum} keepers, and has {approvers}",
+        f"to {entry.action} {party.name} takes the approval of {charter.quorum} keepers, and has {approvers}",
     )
     revoked = chain.members.revoked
     if entry.action == "enrol":
-        require(card.signing not in revoked, f"these keys of {card.name} were revoked; it must make new ones")
-        require(card.name not in cards, f"{card.name} is a member already")
-        check_distinct([charter.coordinator, *charter.keepers, *cards.values(), card])
-        cards[card.name] = card
+        require(
+            party.signing not in revoked, f"these keys of {party.name} were revoked; it must make new ones"
+        )
+        require(party.name not in parties, f"{party.name} is a member already")
+        check_distinct([charter.coordinator, *charter.keepers, *parties.values(), party])
+        parties[party.name] = party
     else:
-        require(cards.pop(card.name, None) == card, f"{card.name} is not a member with these keys")
-        revoked |= {card.signing}
-    return replace(chain, members=Members(cards, revoked)), Outcome()
+        require(parties.pop(party.name, None) == party, f"{party.name} is not a member with these keys")
+        revoked |= {party.signing}
+    return replace(chain, members=Members(parties, revoked)), Outcome()
 
 
 def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
@@ -85,7 +90,7 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     buffer = entry.schedule.buffer or 0
     require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
     spent = round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()})
-    run = Run(
+    run = TrainingState(
         schedule=entry.schedule,
         seed=seed,
         layout=Layout(plan, statistics=bool(plan.statistics_blocks)),
@@ -103,7 +108,7 @@ def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
     offers = {}
     for signed in entry.offers:
         site = signed.sender
-        signed.verify(chain.members.card(site), chain.charter.id)
+        signed.verify(chain.members.keys_of(site), chain.charter.id)
         require(site not in offers, f"{site} has two offers")
         offers[site] = signed.read(Offered)
         check_offer(chain, entry.settings, site, offers[site])
@@ -123,7 +128,7 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
         run = replace(run, stop="budget", message="too few sites have privacy budget left")
     spent = dict(run.spent)
     for signed in entry.spent:
-        signed.verify(chain.members.card(signed.sender), chain.charter.id)
+        signed.verify(chain.members.keys_of(signed.sender), chain.charter.id)
         account = signed.read(Spent)
         require(account.training == chain.training, f"{signed.sender}'s account is of another training")
         for site, epsilon in round_contracts.declared(run.plan, {signed.sender: account.spent}).items():
@@ -133,7 +138,7 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     # Sites have answered from these weights already. Going on from them would rerun that round, for a sum
     # without one site, or for ever more sketches of the same updates.
     stuck = run.stop == "diverged" or (run.committed_in and learned.tobytes() == run.initial)
-    continuation = None if stuck else fingerprint(*Earlier.of(run.plan.model(learned)))
+    continuation = None if stuck else fingerprint(*WarmStart.of(run.plan.model(learned)))
     return replace(chain, phase="closed", latest=run, continuation=continuation), Outcome(spent=spent or None)
 
 
@@ -155,14 +160,14 @@ def read_entry(kind: str, content: bytes | str) -> Entry:
     return _KINDS[kind].from_bytes(content)
 
 
-def extend(chain: Chain, entry: Entry, data: bytes) -> tuple[Chain, Block]:
+def extend(chain: Chain, entry: Entry, data: bytes, content: bytes = b"") -> tuple[Chain, Block]:
     """Run an entry's contract, and make the block that records it."""
     require(
         isinstance(entry, entries.Founding) == (chain.size == 0), "only the first block founds a federation"
     )
     after, outcome = _CONTRACTS[type(entry)](chain, entry, data)
     after = replace(after, size=chain.size + 1)
-    content, concluded = entry.to_bytes(), outcome.model_dump_json(exclude_defaults=True).encode()
+    content, concluded = content or entry.to_bytes(), outcome.model_dump_json(exclude_defaults=True).encode()
     head = Head(
         number=chain.size,
         kind=type(entry).__name__,
@@ -201,6 +206,6 @@ def replay(chain: Chain, block: Block) -> Chain:
     require(head.number == chain.size, f"it is numbered {head.number}, so it is out of place")
     for part in ("entry", "data", "outcome"):
         require(digest(getattr(block, part)) == getattr(head, part), f"its {part} has been changed")
-    after, made = extend(chain, read_entry(head.kind, block.entry), block.data)
+    after, made = extend(chain, read_entry(head.kind, block.entry), block.data, block.entry)
     require(made.head == block.head, "it does not follow from the blocks before it")
     return after

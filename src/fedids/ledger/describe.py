@@ -10,8 +10,8 @@ from fedids.core.text import counted, printable
 from fedids.ledger import entries
 from fedids.ledger.audit import Audit
 from fedids.ledger.contracts import read_entry
-from fedids.ledger.entries import Block, Head, Outcome, Summary
-from fedids.ledger.store import Store
+from fedids.ledger.entries import Block, Head, Outcome, RoundSummary
+from fedids.ledger.store import BlockStore
 
 _ENDINGS = {
     "rounds": "at the round limit",
@@ -31,7 +31,7 @@ def describe(block: Block) -> str:
 
 def listing(ledger: Path) -> Iterator[dict[str, Any]]:
     """Every agreed block, as JSON values."""
-    with closing(Store(ledger, writable=False)) as store:
+    with closing(BlockStore(ledger, writable=False)) as store:
         for number in range(store.agreed()):
             block = store.block(number)
             try:
@@ -67,14 +67,14 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
         case entries.Founding(charter=charter):
             mode = "secure aggregation" if charter.rules.secure else "plain aggregation"
             return (
-                f"Founded by {_names([card.name for card in entry.sites], 'site')} and "
-                f"{_names(charter.keeper_cards, 'keeper')}, with {mode}, defence {charter.rules.defence} "
+                f"Founded by {_names([party.name for party in entry.sites], 'site')} and "
+                f"{_names(charter.keepers_by_name, 'keeper')}, with {mode}, defence {charter.rules.defence} "
                 f"and seed {outcome.seed}"
             )
         case entries.Membership():
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
             done = "Enrolled" if entry.action == "enrol" else "Revoked"
-            return f"{done} {entry.card.name} (key {entry.card.fingerprint[:12]}), approved by {approvers}"
+            return f"{done} {entry.party.name} (key {entry.party.fingerprint[:12]}), approved by {approvers}"
         case entries.Opening(settings=settings):
             privacy = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
             return (
@@ -95,7 +95,7 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
     assert_never(entry)
 
 
-def _ending(head: Head, summary: Summary) -> str:
+def _ending(head: Head, summary: RoundSummary) -> str:
     if summary.void is not None:
         return f"{_round(summary.round)}: void, since {summary.void}"
     text = f"{_round(summary.round)}: summed {len(summary.accepted)}"

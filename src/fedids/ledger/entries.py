@@ -7,16 +7,16 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, StringConstraints
 
-from fedids.core.records import Digest, Name, Record, require
+from fedids.core.records import Digest, Name, Record, formerly, require
 from fedids.defence.screening import Standing, Verdict
 from fedids.features.inputs import Feature
 from fedids.learning import statistics
-from fedids.learning.plan import Offer
+from fedids.learning.plan import Schema
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Charter, Schedule
 from fedids.models.model import Labels, Model
 from fedids.models.networks import Architecture
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
 # Reasons reach terminals and logs. The list is fixed, since `isprintable` differs between Python releases.
@@ -35,13 +35,13 @@ Stop = Literal["rounds", "tolerance", "budget", "diverged", "void"]
 
 class Approval(Record):
     action: Literal["enrol", "revoke"]
-    card: Digest
+    subject: Annotated[Digest, formerly("card")]
 
 
 class Offered(Record):
     training: int
     settings: Digest
-    offer: Offer
+    offer: Schema
     spent: Epsilon | None
 
 
@@ -66,23 +66,25 @@ class Spent(Record):
 
 class Founding(Record):
     charter: Charter
-    sites: tuple[Card, ...]
-    draws: dict[Name, bytes]
+    sites: tuple[PublicKeys, ...]
+    reveals: Annotated[dict[Name, bytes], formerly("draws")]
 
 
 class Membership(Record):
     action: Literal["enrol", "revoke"]
-    card: Card
+    party: Annotated[PublicKeys, formerly("card")]
     approvals: tuple[Signed, ...]
 
 
-def approve(keeper: Identity, charter: Charter, action: Literal["enrol", "revoke"], card: Card) -> Signed:
+def approve(
+    keeper: Identity, charter: Charter, action: Literal["enrol", "revoke"], party: PublicKeys
+) -> Signed:
     """A keeper's operator's consent. No message makes a keeper sign one."""
-    approval = Approval(action=action, card=card.fingerprint)
+    approval = Approval(action=action, subject=party.fingerprint)
     return Signed.make(keeper, charter.id, charter.coordinator.name, 0, approval)
 
 
-class Earlier(Record):
+class WarmStart(Record):
     """The model that a training starts from. Its weights are the block's data."""
 
     features: tuple[Feature, ...]
@@ -116,12 +118,13 @@ class Opening(Record):
     settings: Training
     schedule: Schedule
     offers: tuple[Signed, ...]
-    earlier: Earlier | None
+    earlier: WarmStart | None
 
 
 class Commitments(Record):
     uploads: tuple[Signed, ...]
-    pledges: dict[Name, Digest]  # hashes of the keepers' draws for this round's projection
+    # Hashes of the keepers' reveals for this round's projection.
+    commitments: Annotated[dict[Name, Digest], formerly("pledges")]
     waited: Seconds
     refused: dict[Name, Reason]  # why other sites' answers are not here, in the coordinator's words
 
@@ -129,7 +132,7 @@ class Commitments(Record):
 class Verdicts(Record):
     """The block's data is the sketches."""
 
-    draws: dict[Name, bytes]
+    reveals: Annotated[dict[Name, bytes], formerly("draws")]
 
 
 class Aggregation(Record):
@@ -151,7 +154,7 @@ Entry = Founding | Membership | Opening | Commitments | Verdicts | Aggregation |
 # Outcomes.
 
 
-class Summary(Record):
+class RoundSummary(Record):
     """How a round ended. Round 0 sums the statistics.
 
     `rows`, `loss` and `accuracy` are of the round's starting model, on the accepted sites' validation rows.
@@ -178,7 +181,7 @@ class Outcome(Record):
     verdicts: dict[str, Verdict] | None = None
     weights: dict[str, int] | None = None
     standing: Standing | None = None
-    summary: Summary | None = None
+    summary: RoundSummary | None = None
     spent: dict[str, float] | None = None
 
 
@@ -190,14 +193,14 @@ class Head(Record):
     entry: Digest
     data: Digest
     outcome: Digest
-    members: Digest  # the root of a tree of the sites' cards
+    members: Digest  # the root of a tree of the sites' public keys
     phase: Phase
     training: int
     round: int = 0
     plan: Digest | None = None
     state: Digest | None = None  # weights, control variate and server moments
     model: Digest | None = None  # Plan.model_hash
-    roster: Digest | None = None  # the root of a tree of the open round's seats
+    roster: Digest | None = None  # the root of a tree of the open round's assignments
     barred: tuple[Name, ...] = ()  # members that the defence holds not to be in good standing
     weighs_quality: bool = False  # otherwise sites keep their validation quality to themselves
     stop: Stop | None = None
@@ -205,7 +208,7 @@ class Head(Record):
     continuation: Digest | None = None  # the model that the next training may start from
 
 
-class Seat(Record):
+class Assignment(Record):
     """A site's place in a round, and what became of its last update that was summed."""
 
     site: Name

@@ -12,7 +12,7 @@ from fedids.ledger.entries import Block, Entry, Head
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.proofs import HeadProof
-from fedids.ledger.store import Store
+from fedids.ledger.store import BlockStore
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Draft:
 
 class Ledger:
     def __init__(self, path: Path, charter: Charter, *, durable: bool = True) -> None:
-        self.store = Store(path, writable=True, durable=durable)
+        self.store = BlockStore(path, writable=True, durable=durable)
         heads = self.store.heads()
         self.tree = Tree(heads)
         last = self.store.block(len(heads) - 1)

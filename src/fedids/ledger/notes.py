@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fedids.core.records import Refused
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 
 _LOG_KEY, _COSIGNER_KEY = b"\x01", b"\x04"
 _DASH = "\N{EM DASH}"
@@ -42,18 +42,20 @@ class Checkpoint:
 
     def sign(self, log: Identity) -> str:
         """The signature line of the party that orders the blocks. Its key is named after the origin."""
-        return _line(self.origin, _LOG_KEY, log.card, log.sign(self.text.encode()))
+        return _line(self.origin, _LOG_KEY, log.public, log.sign(self.text.encode()))
 
     def cosign(self, keeper: Identity, time: int) -> str:
-        return _line(keeper.name, _COSIGNER_KEY, keeper.card, time.to_bytes(8) + keeper.sign(self._at(time)))
+        return _line(
+            keeper.name, _COSIGNER_KEY, keeper.public, time.to_bytes(8) + keeper.sign(self._at(time))
+        )
 
-    def check_signature(self, note: str, log: Card) -> None:
+    def check_signature(self, note: str, log: PublicKeys) -> None:
         signature = _find(note, self.origin, _LOG_KEY, log)
         if signature is None:
             raise Refused(f"{log.name} has not signed the checkpoint")
         log.verify(signature, self.text.encode())
 
-    def cosigned_at(self, note: str, keeper: Card) -> int | None:
+    def cosigned_at(self, note: str, keeper: PublicKeys) -> int | None:
         """When this keeper cosigned, or None if it has not. A false cosignature is refused."""
         found = _find(note, keeper.name, _COSIGNER_KEY, keeper)
         if found is None:
@@ -66,16 +68,16 @@ class Checkpoint:
         return f"cosignature/v1\ntime {time}\n{self.text}".encode()
 
 
-def _key_id(name: str, key_type: bytes, card: Card) -> bytes:
-    return hashlib.sha256(name.encode() + b"\n" + key_type + card.signing).digest()[:4]
+def _key_id(name: str, key_type: bytes, party: PublicKeys) -> bytes:
+    return hashlib.sha256(name.encode() + b"\n" + key_type + party.signing).digest()[:4]
 
 
-def _line(name: str, key_type: bytes, card: Card, signature: bytes) -> str:
-    return f"{_DASH} {name} {base64.b64encode(_key_id(name, key_type, card) + signature).decode()}\n"
+def _line(name: str, key_type: bytes, party: PublicKeys, signature: bytes) -> str:
+    return f"{_DASH} {name} {base64.b64encode(_key_id(name, key_type, party) + signature).decode()}\n"
 
 
-def _find(note: str, name: str, key_type: bytes, card: Card) -> bytes | None:
-    prefix, key_id = f"{_DASH} {name} ", _key_id(name, key_type, card)
+def _find(note: str, name: str, key_type: bytes, party: PublicKeys) -> bytes | None:
+    prefix, key_id = f"{_DASH} {name} ", _key_id(name, key_type, party)
     for line in note.split("\n"):
         if line.startswith(prefix):
             try:

@@ -12,8 +12,17 @@ from fedids.defence.screening import Screened, Verdict, screen
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
 from fedids.ledger import weights
-from fedids.ledger.chain import Chain, Progress, Run, Snapshot, Start
-from fedids.ledger.entries import Aggregation, Commitments, Outcome, Seat, Summary, Upload, Verdicts, Void
+from fedids.ledger.chain import Chain, Progress, Snapshot, Start, TrainingState
+from fedids.ledger.entries import (
+    Aggregation,
+    Assignment,
+    Commitments,
+    Outcome,
+    RoundSummary,
+    Upload,
+    Verdicts,
+    Void,
+)
 from fedids.secagg import ring
 from fedids.secagg.layout import Layout
 from fedids.secagg.signed import Signed
@@ -25,9 +34,9 @@ Step = tuple[Chain, Outcome]
 _EPSILON_SLACK = 1 + 1e-6
 
 
-def open_round(chain: Chain, run: Run) -> Chain:
+def open_round(chain: Chain, run: TrainingState) -> Chain:
     rules = chain.charter.rules
-    sites = [site for site in run.plan.sites if site in chain.members.cards]
+    sites = [site for site in run.plan.sites if site in chain.members.sites]
     size = weights.sample_size(rules, run.schedule, len(sites)) if run.round else len(sites)
     oldest = max(1, run.round - (rules.staleness_limit if run.schedule.buffer else 0))
     starts = {number: start for number, start in run.starts.items() if number >= oldest}
@@ -41,7 +50,7 @@ def declared(plan: Plan, spent: Mapping[str, float | None]) -> dict[str, float]:
     return {site: epsilon for site, epsilon in spent.items() if private and epsilon is not None}
 
 
-def check_spent(run: Run, site: str, spent: float | None) -> None:
+def check_spent(run: TrainingState, site: str, spent: float | None) -> None:
     budget = run.plan.training.epsilon
     if budget is not None:
         require(spent is not None, f"{site} did not say how much privacy it has spent")
@@ -52,7 +61,7 @@ def check_spent(run: Run, site: str, spent: float | None) -> None:
 def admit(chain: Chain, signed: Signed) -> Upload:
     """The upload, if the open round may take it. The signature is checked apart."""
     run, site, upload = chain.run, signed.sender, signed.read(Upload)
-    chain.members.card(site)
+    chain.members.keys_of(site)
     require(upload.training == chain.training, f"{site}'s update is from another training")
     require(signed.round in run.starts, f"{site}'s update is from round {signed.round}, which has closed")
     start = run.starts[signed.round]
@@ -79,12 +88,13 @@ def commit(chain: Chain, entry: Commitments, data: bytes) -> Step:
         entry.waited <= (run.schedule.deadline or entry.waited), "the round stayed open past its deadline"
     )
     require(
-        len(entry.pledges) >= charter.quorum and entry.pledges.keys() <= charter.keeper_cards.keys(),
-        "the projection needs the pledges of a quorum of keepers",
+        len(entry.commitments) >= charter.quorum
+        and entry.commitments.keys() <= charter.keepers_by_name.keys(),
+        "the projection needs the commitments of a quorum of keepers",
     )
     uploads = {}
     for signed in entry.uploads:
-        signed.verify(chain.members.card(signed.sender), charter.id)
+        signed.verify(chain.members.keys_of(signed.sender), charter.id)
         uploads[signed.sender] = admit(chain, signed)
     trained_in = {signed.sender: signed.round for signed in entry.uploads}
     spent = declared(run.plan, {site: upload.spent for site, upload in uploads.items()})
@@ -99,14 +109,17 @@ def commit(chain: Chain, entry: Commitments, data: bytes) -> Step:
     return replace(chain, phase="committed", latest=run), Outcome(spent=spent or None)
 
 
-def check_draws(chain: Chain, draws: Mapping[str, bytes]) -> None:
-    revealed = {keeper: digest(draw) for keeper, draw in draws.items()}
-    require(revealed == chain.progress.entry.pledges, "the draws are not the ones that the keepers pledged")
+def check_reveals(chain: Chain, reveals: Mapping[str, bytes]) -> None:
+    revealed = {keeper: digest(reveal) for keeper, reveal in reveals.items()}
+    require(
+        revealed == chain.progress.entry.commitments,
+        "the reveals are not the ones that the keepers committed to",
+    )
 
 
 def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     require(chain.phase == "committed", "no round awaits verdicts")
-    check_draws(chain, entry.draws)
+    check_reveals(chain, entry.reveals)
     run, progress = chain.run, chain.progress
     screened = _screen(chain, data)
     verdicts = {site: screened.verdicts[site] for site in progress.uploads}
@@ -169,7 +182,7 @@ def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
     return after, Outcome(summary=summary)
 
 
-def _learn(chain: Chain, total: ring.Words) -> Run:
+def _learn(chain: Chain, total: ring.Words) -> TrainingState:
     progress = chain.progress
     summed_from = {site: progress.uploads[site].model for site in progress.weights}
     run = replace(chain.run, summed_from={**chain.run.summed_from, **summed_from})
@@ -180,15 +193,15 @@ def _learn(chain: Chain, total: ring.Words) -> Run:
     members = {
         site: usual
         for site, usual in run.usual.items()
-        if site in progress.weights or (site in chain.members.cards and site not in run.barred)
+        if site in progress.weights or (site in chain.members.sites and site not in run.barred)
     }
     mean = run.layout.mean(total, progress.weights)
     try:
         state = advance(run.plan, run.snapshot.state, mean, contributions, members)
     except Diverged as error:
         return replace(run, stop="diverged", message=str(error))
-    seats = {
-        site: Seat(
+    assignments = {
+        site: Assignment(
             site=site,
             trained_in=progress.trained_in[site],
             credit=weight / run.usual[site],
@@ -196,10 +209,10 @@ def _learn(chain: Chain, total: ring.Words) -> Run:
         )
         for site, weight in progress.weights.items()
     }
-    return replace(run, snapshot=Snapshot(run.plan, state), seats={**run.seats, **seats})
+    return replace(run, snapshot=Snapshot(run.plan, state), assignments={**run.assignments, **assignments})
 
 
-def _evaluate(chain: Chain, run: Run, total: ring.Words) -> tuple[Run, dict[str, Any]]:
+def _evaluate(chain: Chain, run: TrainingState, total: ring.Words) -> tuple[TrainingState, dict[str, Any]]:
     rows, summed_loss, correct = run.layout.counts(total)
     if rows < 1 or summed_loss < 0 or not 0 <= correct <= rows:
         return run, {}
@@ -227,9 +240,11 @@ def void(chain: Chain, entry: Void, data: bytes) -> Step:
     return after, Outcome(summary=summary)
 
 
-def _end_round(chain: Chain, run: Run, void: str | None = None, **more: Any) -> tuple[Chain, Summary]:
+def _end_round(
+    chain: Chain, run: TrainingState, void: str | None = None, **more: Any
+) -> tuple[Chain, RoundSummary]:
     verdicts = run.progress.verdicts if run.progress else {}
-    summary = Summary(
+    summary = RoundSummary(
         round=run.round,
         accepted=() if void is not None else tuple(chain.progress.weights),
         excluded={site: verdict.reason for site, verdict in verdicts.items() if not verdict.accepted},

@@ -30,7 +30,7 @@ def _bytes(column: str) -> str:
 _BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
 
 
-class Store:
+class BlockStore:
     def __init__(self, path: Path, *, writable: bool, durable: bool = True) -> None:
         self.path, self._writable = path, writable
         if not writable and not path.is_file():

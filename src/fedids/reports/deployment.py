@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from fedids.deployment.model_store import Entry, Figures
-from fedids.deployment.status import Status
+from fedids.deployment.status import PartyStatus
 
 _MODEL_ROW = "{:<6} {:<12} {:<17} {:>6} {:>6} {:>7} {:>7} {:>7} {:>14}"
 
 
-def describe_status(status: Status) -> str:
+def describe_status(status: PartyStatus) -> str:
     rounds = f"{status.round} of {status.rounds}" if status.rounds else str(status.round)
     failed = f" ({status.last_error_at:%Y-%m-%d %H:%M:%S} UTC)" if status.last_error_at else ""
     stopped = f"not running (last: {status.activity})" if status.updated else "not running"

@@ -13,8 +13,9 @@ from cryptography.hazmat.primitives.asymmetric import ed25519, mlkem, x25519
 from pydantic import Field
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import FORMAT_VERSION, NAME_PATTERN, Digest, Name, Record, Refused, digest, require
-from fedids.core.storage import check_format_version, write_file
+from fedids.core.records import NAME_ADVICE, NAME_PATTERN, Digest, Name, Record, Refused, digest, require
+from fedids.core.storage import write_file
+from fedids.core.versioned import Versioned, read_versioned
 
 KEY_FILE = "identity.key"
 
@@ -40,13 +41,14 @@ def _sealing_key(content: bytes) -> hpke.MLKEM768X25519PublicKey:
     )
 
 
-class Card(Record):
-    """The public half of an identity."""
+class PublicKeys(Record):
+    """The public half of an identity. Operators pin the hash of its JSON, so that never changes."""
 
     name: Name
     signing: Annotated[bytes, Field(min_length=32, max_length=32)]
     sealing: Annotated[bytes, Field(min_length=_MLKEM_BYTES + 32, max_length=_MLKEM_BYTES + 32)]
-    pledge: Digest  # fixes a keeper's part of the federation's seed before it can see the others'
+    # Fixes a keeper's part of the federation's seed before it can see the others'.
+    commitment: Digest = Field(alias="pledge")
 
     @property
     def fingerprint(self) -> str:
@@ -63,8 +65,7 @@ class Card(Record):
             raise Refused(f"the sealing key of {self.name} is malformed") from None
 
 
-class _KeyFile(Record):
-    version: int
+class _KeyFile(Versioned):
     name: Name
     secret: Annotated[bytes, Field(min_length=32, max_length=32)]
 
@@ -83,11 +84,9 @@ class Identity:
     def create(cls, folder: Path, name: str) -> Self:
         """Make keys in `folder`, readable by their owner alone. Keys that are there already are kept."""
         if not re.fullmatch(NAME_PATTERN, name):
-            raise FedidsError(
-                f"{name!r} cannot be a name. Use up to 64 letters, digits, dots, dashes and underscores."
-            )
+            raise FedidsError(f"{name!r} cannot be a name. {NAME_ADVICE}")
         if not (folder / KEY_FILE).exists():
-            keys = _KeyFile(version=FORMAT_VERSION, name=name, secret=secrets.token_bytes(32))
+            keys = _KeyFile(name=name, secret=secrets.token_bytes(32))
             write_file(folder / KEY_FILE, keys.to_bytes(), private=True)
         identity = cls.load(folder)
         if identity.name != name:
@@ -96,21 +95,16 @@ class Identity:
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        path = folder / KEY_FILE
-        try:
-            keys = _KeyFile.from_bytes(path.read_bytes())
-        except Refused:
-            raise FedidsError(f"{path} is damaged. Restore it from a backup, or enrol new keys.") from None
-        check_format_version(path, keys.version, FORMAT_VERSION)
+        keys = read_versioned(folder / KEY_FILE, _KeyFile, "Restore it from a backup, or enrol new keys.")
         return cls(keys.name, keys.secret)
 
     @cached_property
-    def card(self) -> Card:
-        return Card(
+    def public(self) -> PublicKeys:
+        return PublicKeys(
             name=self.name,
             signing=self._signing.public_key().public_bytes_raw(),
             sealing=b"".join(key.public_key().public_bytes_raw() for key in (self._mlkem, self._x25519)),
-            pledge=digest(self.draw(0)),
+            commitment=digest(self.reveal(0)),
         )
 
     def sign(self, content: bytes) -> bytes:
@@ -123,7 +117,7 @@ class Identity:
         except (InvalidTag, ValueError):
             raise Refused(f"{self.name} cannot open what was sealed for it") from None
 
-    def draw(self, block: int) -> bytes:
+    def reveal(self, block: int) -> bytes:
         """This party's secret part of the joint randomness of one block. It cannot be drawn again."""
         return self._derive(f"draw {block}")
 

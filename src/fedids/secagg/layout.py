@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fedids.core.records import require
 from fedids.features.inputs import Floats
 from fedids.learning.learner import Update
-from fedids.learning.plan import Block, Plan
+from fedids.learning.plan import Plan, Segment
 from fedids.learning.state import State
 from fedids.secagg import probes, ring, sketches
 from fedids.secagg.readings import Sketch
@@ -36,7 +36,7 @@ class Layout:
     statistics: bool
 
     @property
-    def blocks(self) -> tuple[Block, ...]:
+    def blocks(self) -> tuple[Segment, ...]:
         return () if self.statistics else self.plan.blocks
 
     @cached_property

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedids.core.records import digest, require
 from fedids.secagg import ring
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 
 _SEED_BYTES = 32
 
@@ -43,13 +43,13 @@ def context_of(federation: str, round: int, model: str, site: str) -> bytes:
     return f"fedids mask\n{federation}\n{round}\n{model}\n{site}".encode()
 
 
-def mask(words: ring.Words, keepers: Sequence[Card], context: bytes) -> Masked:
+def mask(words: ring.Words, keepers: Sequence[PublicKeys], context: bytes) -> Masked:
     """Subtracts the masks, so that unmasking only adds. Plain rounds pass no keepers, and so no masks."""
     seeds = [secrets.token_bytes(_SEED_BYTES) for _ in keepers]
     for seed in seeds:
         words = words - expand(seed, context, len(words))
     sealed = (
-        card.seal(b"".join(seeds[:own] + seeds[own + 1 :]), context) for own, card in enumerate(keepers)
+        party.seal(b"".join(seeds[:own] + seeds[own + 1 :]), context) for own, party in enumerate(keepers)
     )
     return Masked(ring.pack(words), tuple(map(digest, seeds)), tuple(sealed))
 

@@ -5,7 +5,7 @@ from typing import Annotated, Self, TypeVar
 from pydantic import Field
 
 from fedids.core.records import FORMAT_VERSION, Digest, Name, Record, require
-from fedids.secagg.identity import Card, Identity
+from fedids.secagg.identity import Identity, PublicKeys
 
 Body = TypeVar("Body", bound=Record)
 
@@ -32,7 +32,7 @@ class Signed(Record):
         )
         return unsigned.model_copy(update={"signature": sender.sign(unsigned._text())})
 
-    def verify(self, sender: Card, federation: str) -> None:
+    def verify(self, sender: PublicKeys, federation: str) -> None:
         require(self.federation == federation, f"{self.sender} spoke for another federation")
         require(self.sender == sender.name, f"the message is from {self.sender}, not {sender.name}")
         sender.verify(self.signature, self._text())

@@ -22,9 +22,9 @@ _EXACT_TERMS = 1 << (53 - (ring.BITS - 1))
 _COLUMNS_A_PASS = 1024  # few enough for the processor's cache
 
 
-def joint_key(purpose: bytes, draws: Mapping[str, bytes]) -> bytes:
+def joint_key(purpose: bytes, reveals: Mapping[str, bytes]) -> bytes:
     """Randomness that no keeper could foresee or steer, as long as one of these is honest."""
-    return hashlib.sha256(purpose + b"".join(draws[keeper] for keeper in sorted(draws))).digest()
+    return hashlib.sha256(purpose + b"".join(reveals[keeper] for keeper in sorted(reveals))).digest()
 
 
 def rows_for(size: int) -> int:

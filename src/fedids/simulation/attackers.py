@@ -18,7 +18,7 @@ from fedids.flows import Flows
 from fedids.learning.examples import Examples
 from fedids.learning.learner import Learner, Update
 from fedids.learning.local import LocalLearner
-from fedids.learning.plan import Offer, Plan
+from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
 from fedids.learning.state import State
@@ -26,7 +26,7 @@ from fedids.models.model import BENIGN, Model
 from fedids.simulation import backdoor, forgeries
 
 
-class Attack(Record):
+class AttackSettings(Record):
     """`strength` replaces the attack's own, which ATTACKS gives. `trigger` replaces the backdoor's."""
 
     name: str | None = None
@@ -50,7 +50,7 @@ class Forger:
     honest: LocalLearner
     strength: float
 
-    def offer(self, training: Training) -> Offer:
+    def offer(self, training: Training) -> Schema:
         return self.honest.offer(training)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
@@ -61,7 +61,7 @@ class Forger:
         update = self.honest.train(plan, state)
 
         def retrain(draw: int) -> Floats:
-            twin = LocalLearner(copy.copy(data), padding=self.honest.padding)
+            twin = LocalLearner(copy.copy(data), adversarial=self.honest.adversarial)
             twin.data.seed = (data.seed[0], data.seed[1] + 1 + draw)
             twin.restore(before)
             return twin.train(plan, state).vector
@@ -112,7 +112,7 @@ class Backdoor:
         table = backdoor.poisoned(data.table, trigger or {}, data.seed)
         self._poisoned = _Resizing(SiteData(data.name, table, data.seed[0]))
 
-    def offer(self, training: Training) -> Offer:
+    def offer(self, training: Training) -> Schema:
         self._poisoned.offer(training)
         return self._honest.offer(training)
 
@@ -166,7 +166,7 @@ def choose(sites: Sequence[str], attackers: int, seed: int) -> list[str]:
     return sorted(np.random.default_rng(seed).permutation(sorted(sites))[:attackers].tolist())
 
 
-def corrupt(learners: Mapping[str, LocalLearner], attack: Attack, seed: int) -> dict[str, Learner]:
+def corrupt(learners: Mapping[str, LocalLearner], attack: AttackSettings, seed: int) -> dict[str, Learner]:
     """The attackers, by the sites whose places they take."""
     if attack.name is None:
         return {}
@@ -177,5 +177,5 @@ def corrupt(learners: Mapping[str, LocalLearner], attack: Attack, seed: int) -> 
     return {site: make(learners[site], attack.strength or strength) for site in chosen}
 
 
-def backdoor_success(attack: Attack, model: Model, tests: Sequence[Flows]) -> float | None:
+def backdoor_success(attack: AttackSettings, model: Model, tests: Sequence[Flows]) -> float | None:
     return backdoor.success(model, tests, attack.trigger) if attack.name == "backdoor" else None

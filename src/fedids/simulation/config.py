@@ -1,21 +1,20 @@
 """The settings of a simulated run, and their TOML file."""
 
-import difflib
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Name, Record
-from fedids.core.storage import check_format_version
+from fedids.core.settings import check_settings, no_such_setting, read_toml, setting_keys
 from fedids.flows import ReadOptions
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Rules, Schedule
-from fedids.simulation.attackers import Attack
+from fedids.simulation.attackers import AttackSettings
 
 FORMAT_VERSION = 1
 
@@ -74,7 +73,7 @@ class Config(Record):
     rules: Rules = Rules()
     schedule: Schedule = Schedule()
     simulation: Simulation = Simulation()
-    attack: Attack = Attack()
+    attack: AttackSettings = AttackSettings()
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
@@ -85,7 +84,8 @@ def make_config(file: Path | None = None, changes: Mapping[str, Any] | None = No
 
     Paths become absolute: the file's are relative to its folder, and the others to the working folder.
     """
-    settings = _with_absolute_paths(_read(file), file.parent) if file else {}
+    advice = "Data files go after --data or --site."
+    settings = _with_absolute_paths(read_toml(file, Config, advice), file.parent) if file else {}
     for key, value in (changes or {}).items():
         *sections, name = _full_key(key).split(".")
         table = settings
@@ -94,10 +94,7 @@ def make_config(file: Path | None = None, changes: Mapping[str, Any] | None = No
             if not isinstance(table, dict):
                 raise FedidsError(f"{section} must be a table of settings, so that {key} can be set")
         table[name] = value
-    try:
-        return Config.model_validate(_with_absolute_paths(settings, Path()))
-    except ValidationError as error:
-        raise FedidsError(_explain(error, file)) from None
+    return check_settings(_with_absolute_paths(settings, Path()), Config, file)
 
 
 def parse_setting(text: str) -> tuple[str, Any]:
@@ -109,18 +106,6 @@ def parse_setting(text: str) -> tuple[str, Any]:
         return key, tomllib.loads(f"value = {value}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        settings = tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise FedidsError(
-            f"{file} is not a TOML config ({error}). Data files go after --data or --site."
-        ) from None
-    if isinstance(settings.get("format_version"), int):
-        check_format_version(file, settings["format_version"], FORMAT_VERSION)
-    return settings
 
 
 def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -140,17 +125,9 @@ def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, An
     return settings
 
 
-def setting_keys(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            yield from setting_keys(field.annotation, f"{prefix}{name}.")
-        else:
-            yield prefix + name
-
-
 def _full_key(key: str) -> str:
     key = key if "." in key else key.replace("-", "_")
-    matches = [full for full in setting_keys() if full == key or full.endswith(f".{key}")]
+    matches = [full for full in setting_keys(Config) if full == key or full.endswith(f".{key}")]
     if len(matches) > 1 and key not in matches:
         raise FedidsError(f"the setting {key} could be {' or '.join(matches)}; give the whole name")
     if matches:
@@ -158,26 +135,4 @@ def _full_key(key: str) -> str:
     table, _, entry = key.rpartition(".")
     if table.rpartition(".")[2] in ("site", "slow"):
         return f"{_full_key(table)}.{entry}"
-    raise FedidsError(f"there is no setting {key}{_suggestion(key)}")
-
-
-def _suggestion(key: str) -> str:
-    by_name = {full.rpartition(".")[2]: full for full in setting_keys()}
-    close = difflib.get_close_matches(key.rpartition(".")[2], by_name, 1)
-    return f"; did you mean {by_name[close[0]]}?" if close else "; docs/configuration.md lists them"
-
-
-def _explain(error: ValidationError, file: Path | None) -> str:
-    problem = error.errors()[0]
-    key, where = (
-        ".".join(str(part) for part in problem["loc"] if "[" not in str(part)),
-        f"{file}: " if file else "",
-    )
-    if problem["type"] == "extra_forbidden":
-        return f"{where}there is no setting {key}{_suggestion(key)}"
-    if problem["type"] == "value_error":
-        return where + str(problem["ctx"]["error"])
-    if problem["type"] == "string_pattern_mismatch":
-        allowed = "up to 64 letters, digits, dots, dashes and underscores"
-        return f"{where}{problem['input']!r} cannot be a name. Use {allowed}."
-    return f"{where}{key} is {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+    raise FedidsError(no_such_setting(key, Config))

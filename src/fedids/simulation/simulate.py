@@ -15,7 +15,7 @@ from fedids.features.inputs import features_of
 from fedids.federation.coordinator import Result
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
-from fedids.federation.inprocess import Conditions
+from fedids.federation.transports.inprocess import Conditions
 from fedids.learning.learner import Learner
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
@@ -72,8 +72,8 @@ def simulate(
     progress(Step("Reading"))
     scenario = load_scenario(config, frames)
     _rehearse(config, scenario, earlier)
-    padding = config.rules.padding
-    learners = {site: LocalLearner(data, padding=padding) for site, data in scenario.sites.items()}
+    adversarial = config.rules.adversarial
+    learners = {site: LocalLearner(data, adversarial=adversarial) for site, data in scenario.sites.items()}
     labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
     attackers = corrupt(labelled, config.attack, config.seed)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedids.features.inputs import Floats, positions
 from fedids.features.scaling import Scaling
-from fedids.learning import alone
+from fedids.learning.baselines import budget, train_local, train_pooled
 from fedids.learning.local import LocalLearner
 from fedids.learning.personalise import Choice, local_model, personalise
 from fedids.learning.plan import Plan
@@ -73,7 +73,7 @@ def finish(
     def at_site(site: str) -> Choice:
         learner = learners[site]
         began = time.perf_counter()
-        weights = alone.train_local(plan, learner.data) if baselines and site in plan.rows else None
+        weights = train_local(plan, learner.data) if baselines and site in plan.rows else None
         if weights is not None:
             seconds["local"].append(time.perf_counter() - began)
             local[site] = local_model(learner, plan, weights)
@@ -84,9 +84,9 @@ def finish(
 
     def at_centre() -> Floats:
         pool = [learners[site].data.examples(plan) for site in plan.sites]
-        steps = sum(alone.budget(plan, site) for site in plan.sites)
+        steps = sum(budget(plan, site) for site in plan.sites)
         began = time.perf_counter()
-        weights = alone.train_alone(plan, pool, start(plan, seed).weights, steps, [seed])
+        weights = train_pooled(plan, pool, start(plan, seed).weights, steps, [seed])
         seconds["centralised"].append(time.perf_counter() - began)
         done()
         return weights

@@ -1,0 +1,89 @@
+"""The files that operators pass to one another, and the charter that each keeps. None holds a secret."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import Field
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused, formerly, join
+from fedids.core.versioned import Versioned, read_versioned
+from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Membership
+from fedids.secagg.identity import Identity, PublicKeys
+from fedids.secagg.signed import Signed
+
+GENESIS_FILE = "charter.json"
+
+
+class Request(Versioned):
+    """A party asks to join, or for a new certificate. Its signature ties its TLS key to its public keys."""
+
+    role: Literal["keeper", "site"]
+    party: PublicKeys = Field(alias="card")
+    certificate_request: str
+    signature: bytes
+
+    @classmethod
+    def make(
+        cls, identity: Identity, role: Literal["keeper", "site"], tls_request: bytes, root: bytes
+    ) -> Self:
+        unsigned = cls(
+            role=role, party=identity.public, certificate_request=tls_request.decode(), signature=b""
+        )
+        return unsigned.model_copy(update={"signature": identity.sign(unsigned._text(root))})
+
+    def verify(self, root: bytes) -> None:
+        """`root` is the federation's root certificate."""
+        try:
+            self.party.verify(self.signature, self._text(root))
+        except Refused:
+            raise FedidsError(
+                f"the request of {self.party.name} was changed on its way, or made for another federation"
+            ) from None
+
+    def _text(self, root: bytes) -> bytes:
+        parts = (self.role.encode(), self.party.to_bytes(), self.certificate_request.encode(), root)
+        return b"fedids request\n" + join(parts)
+
+
+class Genesis(Versioned):
+    """What the first block pins. Every party keeps a copy."""
+
+    charter: Charter
+    founders: tuple[PublicKeys, ...]
+
+
+class Welcome(Versioned):
+    genesis: Annotated[Genesis, formerly("foundation")]
+    certificate: str
+
+
+class SignedApproval(Versioned):
+    """A keeper's operator's approval of an enrolment or a revocation."""
+
+    approval: Signed
+
+
+class Change(Versioned):
+    """An approved change of members that is not on the ledger yet."""
+
+    entry: Membership
+
+
+Kind = TypeVar("Kind", bound=Versioned)
+
+
+def read_file(path: Path, kind: type[Kind]) -> Kind:
+    return read_versioned(
+        path, kind, f"Name a {kind.__name__.removeprefix('Signed').lower()} that fedids wrote."
+    )
+
+
+def genesis_of(folder: Path) -> Genesis:
+    if not (folder / GENESIS_FILE).exists():
+        raise FedidsError(
+            f"{folder} is in no federation yet. Each keeper and site runs `fedids federation join`, the "
+            "coordinator `fedids federation enrol` on their requests, and each then joins with its welcome."
+        )
+    return read_file(folder / GENESIS_FILE, Genesis)

@@ -1,0 +1,81 @@
+"""What a site keeps between messages: its place in the ledger, its last answer, its learner's memory."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused, join, split
+from fedids.core.storage import write_file
+from fedids.core.versioned import Versioned, read_versioned
+from fedids.learning.learner import Learner
+from fedids.learning.plan import Plan
+
+STATE_FILE = "site.state"
+_PLAN_FILE = "plan.json"
+
+
+class _Position(Versioned):
+    size: int = 0  # of the longest ledger seen, and its root
+    root: bytes = b""
+    question: str = ""  # what the stored answer answers
+    unsettled: tuple[int, int] | None = None  # the training and round of the last update
+    challenge: str | None = None
+    delivered: int = 0
+
+
+# A plan lists every site, so a copy for each of many sites in one process would grow with their square.
+@lru_cache(maxsize=2)
+def _read_plan(content: bytes) -> Plan:
+    return Plan.model_validate_json(content)
+
+
+class SiteState:
+    def __init__(self, folder: Path, learner: Learner, durable: bool) -> None:
+        self._folder, self._learner, self._durable = folder, learner, durable
+        self.plan: Plan | None = None
+        with suppress(FileNotFoundError, ValidationError):  # the coordinator sends it again
+            self.plan = _read_plan((folder / _PLAN_FILE).read_bytes())
+        self.memory, self.answer = self._recall()
+
+    def keep_plan(self, content: bytes) -> Plan:
+        write_file(self._folder / _PLAN_FILE, content, durable=False)
+        self.plan = _read_plan(content)
+        return self.plan
+
+    def once(self, question: str, work: Callable[[], bytes]) -> bytes:
+        """The stored answer to a question, or a new one that is stored with the learner's memory first."""
+        if self.memory.question != question:
+            try:
+                self.answer = work()
+                self.remember(question=question)
+                self.store()
+            except BaseException:
+                self.memory, self.answer = self._recall()
+                raise
+        return self.answer
+
+    def remember(self, **changes: object) -> None:
+        """In memory only, until the next `store`."""
+        self.memory = self.memory.model_copy(update=changes)
+
+    def store(self) -> None:
+        parts = [self.memory.to_bytes(), self.answer, self._learner.snapshot()]
+        durable = self._durable or self._learner.spent() is not None
+        write_file(self._folder / STATE_FILE, join(parts), private=True, durable=durable)
+
+    def _recall(self) -> tuple[_Position, bytes]:
+        path = self._folder / STATE_FILE
+        if not path.exists():
+            return _Position(), b""
+        advice = "It holds the privacy spent: restore a backup."
+        try:
+            stored, answer, snapshot = split(path.read_bytes())
+        except (Refused, ValueError):
+            raise FedidsError(f"{path} is damaged. {advice}") from None
+        memory = read_versioned(path, _Position, advice, stored)
+        self._learner.restore(snapshot)
+        return memory, answer

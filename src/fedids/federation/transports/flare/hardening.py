@@ -1,0 +1,78 @@
+"""What FLARE has no setting for.
+
+As shipped, a client checks its policy on a job or a file-reading command only if the server's message asks it
+to, both ends accept TLS 1.2 and listen on a second port without TLS, and a client trusts the system's
+certificate authorities and tells the server its inside address.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from nvflare.apis.fl_exception import FLCommunicationError
+from nvflare.fuel.f3.cellnet.cell import Cell
+from nvflare.fuel.f3.cellnet.defs import Encoding, MessageHeaderKey, ReturnCode
+from nvflare.fuel.f3.cellnet.utils import make_reply
+from nvflare.fuel.f3.drivers import net_utils
+from nvflare.fuel.f3.message import Message
+from nvflare.fuel.f3.streaming.stream_const import STREAM_CHANNEL, STREAM_DATA_TOPIC, StreamHeaderKey
+from nvflare.private.fed import authenticator
+from nvflare.private.fed.client import communicator, fed_client_base
+from nvflare.private.fed.server import fed_server
+
+from fedids.federation.transports.flare.tls import tls_context
+from fedids.federation.transports.flare.workspace import Credentials
+
+CHANNEL = "fedids"
+TOPIC = "message"
+
+
+def harden(name: str, credentials: Credentials, admits: Callable[[Message], bool]) -> None:
+    """From its first byte, this end speaks TLS 1.3, relays nothing, and drops what `admits` does not pass."""
+
+    def guard(message: Message) -> Message | None:
+        header = message.get_header
+        direct = header(MessageHeaderKey.ORIGIN) == header(MessageHeaderKey.FROM_CELL)
+        mine = direct and header(MessageHeaderKey.DESTINATION) == name
+        return None if mine and admits(message) else make_reply(ReturnCode.UNAUTHENTICATED)
+
+    def guarded_cell(**options: Any) -> Cell:
+        urls = options["root_url"]
+        if isinstance(urls, list):  # the server's, whose query would open its port to administrators
+            urls = [url.partition("?")[0] for url in urls]
+        cell = Cell(**options | {"root_url": urls, "create_internal_listener": False})
+        cell.core_cell.add_incoming_filter("*", "*", guard)
+        return cell
+
+    fed_client_base.Cell = fed_server.Cell = guarded_cell
+    net_utils.get_ssl_context = lambda _, serving: tls_context(credentials, serving)
+    authenticator._get_client_ip = lambda: "withheld"
+    authenticator.traceback = SimpleNamespace(print_exc=lambda: None)  # it raises the error as well
+    communicator.Authenticator = _PatientLogin
+
+
+class _PatientLogin(authenticator.Authenticator):  # type: ignore[misc]
+    """FLARE's client gives up for good if the server stalls or restarts during the login."""
+
+    def authenticate(self, *arguments: Any) -> Any:
+        self.logger = logging.getLogger(authenticator.__name__)  # its notes belong in FLARE's log
+        while True:
+            try:
+                return super().authenticate(*arguments)
+            except FLCommunicationError:
+                time.sleep(self.retry_interval)
+
+
+def streams_bytes(message: Message, channel: str) -> bool:
+    """Whether this is part of a stream of plain bytes on `channel`, or the acknowledgement of a stream."""
+    header = message.get_header
+    if header(MessageHeaderKey.CHANNEL) != STREAM_CHANNEL:
+        return False
+    if header(MessageHeaderKey.PAYLOAD_ENCODING) not in (Encoding.BYTES, Encoding.NONE):
+        return False
+    if header(MessageHeaderKey.TOPIC) != STREAM_DATA_TOPIC or header(StreamHeaderKey.SEQUENCE):
+        return True  # only a stream's first chunk says where the stream goes and how it is decoded
+    plain = header(StreamHeaderKey.PAYLOAD_ENCODING) in (Encoding.BYTES, Encoding.NONE)
+    return plain and header(StreamHeaderKey.CHANNEL) == channel

@@ -1,0 +1,116 @@
+"""The embedded transport: parties in this process, side by side in threads, and a virtual clock for it."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+
+from fedids.core.machine import cores
+from fedids.federation.messages import kind_of, peek
+from fedids.federation.transports import Endpoint, Transport
+
+# So few parties all run at once. Three keepers taking turns on two cores would leave one core idle.
+_FEW = 4
+
+
+def _log_fault(name: str, fault: BaseException) -> None:
+    logging.getLogger(__name__).error("%s failed: %s", name, fault)
+
+
+class InProcess:
+    """A name that is not in `parties` is a party that is down."""
+
+    def __init__(
+        self,
+        parties: Mapping[str, Endpoint],
+        workers: int | None = None,
+        on_fault: Callable[[str, BaseException], None] = _log_fault,
+    ) -> None:
+        self.parties, self._on_fault = dict(parties), on_fault
+        self._pool = ThreadPoolExecutor(workers or cores(), thread_name_prefix="fedids-party")
+        self._few = ThreadPoolExecutor(_FEW, thread_name_prefix="fedids-party")
+
+    def close(self) -> None:
+        for pool in (self._pool, self._few):
+            pool.shutdown(cancel_futures=True)
+
+    def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
+        pool = self._few if len(requests) <= _FEW else self._pool
+        calls = {
+            name: pool.submit(self.parties[name].handle, request)
+            for name, request in requests.items()
+            if name in self.parties
+        }
+        ended, answers = wait(calls.values(), timeout).done, {}
+        for name, call in calls.items():
+            if call in ended:
+                if fault := call.exception():
+                    self._on_fault(name, fault)
+                else:
+                    answers[name] = call.result()
+        return answers
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """How long each site's training takes, in virtual seconds (1 unless given), and the chance that a site
+    fails when it is asked to train. Nothing else takes time or fails."""
+
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    failure: float = 0.0
+    seed: int = 0
+
+
+class VirtualClock:
+    """Has every request answered at once, and holds each answer back until its time on the clock."""
+
+    def __init__(self, transport: Transport, conditions: Conditions) -> None:
+        self._transport, self._conditions = transport, conditions
+        self._now = 0.0
+        self._tries: Counter[tuple[str, int]] = Counter()
+        self._in_flight: dict[str, tuple[float, bytes | None]] = {}
+
+    def now(self) -> float:
+        return self._now
+
+    def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
+        flights = self._carry(requests)
+        self._wait_until(max((end for end, _ in flights.values()), default=self._now), timeout)
+        return {name: reply for name, (end, reply) in flights.items() if reply and end <= self._now}
+
+    def send(self, requests: Mapping[str, bytes]) -> None:
+        self._in_flight |= self._carry(requests)
+
+    def receive(self, count: int, timeout: float | None) -> dict[str, bytes | None]:
+        self._wait_until(sorted(end for end, _ in self._in_flight.values())[count - 1], timeout)
+        ended = [name for name, (end, _) in self._in_flight.items() if end <= self._now]
+        return {name: self._in_flight.pop(name)[1] for name in ended}
+
+    def _wait_until(self, moment: float, timeout: float | None) -> None:
+        self._now = max(self._now, moment if timeout is None else min(moment, self._now + timeout))
+
+    def _carry(self, requests: Mapping[str, bytes]) -> dict[str, tuple[float, bytes | None]]:
+        """When each request ends, and its answer."""
+        failing = {name for name, request in requests.items() if self._fails(name, request)}
+        replies = self._transport.exchange({n: r for n, r in requests.items() if n not in failing}, None)
+        flights = {}
+        for name in requests:
+            trained = name in failing or (name in replies and _round_of(replies[name], "Upload"))
+            seconds = self._conditions.seconds.get(name, 1.0) if trained else 0.0
+            flights[name] = (self._now + seconds, replies.get(name))
+        return flights
+
+    def _fails(self, name: str, request: bytes) -> bool:
+        number = _round_of(request, "Train") if self._conditions.failure else 0
+        if not number:
+            return False
+        self._tries[name, number] += 1
+        draw = random.Random(f"{self._conditions.seed} {name} {number} {self._tries[name, number]}")
+        return draw.random() < self._conditions.failure
+
+
+def _round_of(message: bytes, kind: str) -> int:
+    """The round of a message of that kind. Zero for any other, as for the statistics, which take no time."""
+    return peek(message).round if kind_of(message) == kind else 0

@@ -1,0 +1,69 @@
+"""One stretch of training: from the whole network to a site's part of it, through the loop, and back."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.features.inputs import Floats
+from fedids.learning.batches import Batches
+from fedids.models.networks import Architecture
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """One stretch of training on the network's `inputs`, padded to `width` so that sites share a shape.
+
+    Each step follows the batch's gradient, cut to `gradient_clip` under SGD, plus the one term that expresses
+    a control variate, a proximal term and weight decay: `pull + stiffness * weights`. With `row_clip`, each
+    row's gradient is cut to that norm instead, and the chunk's noise is added.
+    """
+
+    architecture: Architecture
+    inputs: NDArray[np.intp]
+    width: int
+    optimiser: Literal["sgd", "adam"]
+    batch_size: int
+    gradient_clip: float = 1.0
+    pull: Floats | None = None
+    stiffness: float = 0.0
+    row_clip: float | None = None
+
+    @property
+    def network(self) -> Architecture:
+        return replace(self.architecture, inputs=self.width)
+
+    def run(self, weights: Floats, chunks: Iterable[Batches], rates: Floats) -> Floats:
+        """The weights after a step at each of `rates`. Those of inputs that the site lacks are unchanged."""
+        from fedids.learning.compiled import run_loop  # only now, so that refusals need not wait for JAX
+
+        step_of_input = np.zeros((self.width, self.architecture.steps), np.float32)
+        step_of_input[: len(self.inputs)] = self.architecture.step_of_input[self.inputs]
+        pull = None if self.pull is None else self._narrow(self.pull)
+        scalars = np.array(
+            [self.batch_size, self.gradient_clip, self.stiffness, self.row_clip or 0], np.float32
+        )
+        carried: Any = (self._narrow(weights), np.zeros((2, self.network.size), np.float32), np.int32(0))
+        done = 0
+        for chunk in chunks:
+            chunk_rates = np.resize(rates[done : done + chunk.steps], len(chunk.inputs))
+            batches = (chunk.inputs, chunk.targets, chunk.noise, chunk_rates, np.int32(chunk.steps))
+            arguments = (carried, *batches, pull, step_of_input, scalars)
+            carried = run_loop(self.network, self.optimiser, arguments)
+            done += chunk.steps
+        return self._widen(np.asarray(carried[0]), weights)
+
+    def _narrow(self, vector: Floats) -> Floats:
+        tensors = self.architecture.unflatten(vector)
+        padding = ((0, self.width - len(self.inputs)), (0, 0))
+        return self.network.flatten(
+            {**tensors, "input.weight": np.pad(tensors["input.weight"][self.inputs], padding)}
+        )
+
+    def _widen(self, vector: Floats, others: Floats) -> Floats:
+        tensors = self.network.unflatten(vector)
+        by_input = self.architecture.unflatten(others)["input.weight"].copy()
+        by_input[self.inputs] = tensors["input.weight"][: len(self.inputs)]
+        return self.architecture.flatten({**tensors, "input.weight": by_input})
