@@ -6,7 +6,7 @@ import pytest
 
 from fedids.outputs import delivery
 from fedids.outputs.delivery import Dispatcher
-from fedids.outputs.sinks.endpoint import Endpoint
+from fedids.outputs.sinks.endpoint import HttpEndpoint
 from fedids.outputs.sinks.sink import Busy, Destination
 from tests.detection.support import until
 from tests.outputs.receivers import http_receiver
@@ -70,7 +70,7 @@ def test_retry_after_may_be_a_date_and_is_bounded(server):
     for value, seconds in ((formatdate(time.time() + 900, usegmt=True), 900), ("9" * 400, 3600)):
         server.answer = lambda _, value=value: (429, "", {"Retry-After": value})
         with pytest.raises(Busy) as busy:
-            Endpoint(Destination(server.url)).post("", {})
+            HttpEndpoint(Destination(server.url)).post("", {})
         assert busy.value.seconds == pytest.approx(seconds, abs=60)
 
 

@@ -14,7 +14,7 @@ from fedids.detection.store import Store
 from fedids.outputs.alerts import FORMATS, Format
 from fedids.outputs.sinks import open_sink
 from fedids.outputs.sinks.files import StandardOutput
-from fedids.outputs.sinks.sink import Busy, Destination, Refused, Sink
+from fedids.outputs.sinks.sink import Busy, Destination, Rejection, Sink
 
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at the outbox, and at most between tries of a receiver that fails.
@@ -103,7 +103,7 @@ class Dispatcher:
             store.set_note("delivery", failure)
         return failure
 
-    def _next_retry(self, id: str, refusal: Refused) -> float:
+    def _next_retry(self, id: str, refusal: Rejection) -> float:
         self._retries[id] = min(2 * self._retries.get(id, _FIRST_RETRY / 2), _LONGEST_RETRY)
         return _BLAMED_RETRY if refusal.lasting else self._retries[id]
 

@@ -1,16 +1,14 @@
 """Prometheus metrics, read from the state folder at each scrape."""
 
-import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from prometheus_client import CollectorRegistry, Metric, start_http_server
+from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
-from fedids.core.errors import FedidsError
 from fedids.detection.store import Store
+from fedids.outputs.listening import listen
 
 _COUNTERS = {
     "rows_read": "Records read from the logs",
@@ -47,24 +45,7 @@ class _Collector:
         yield InfoMetricFamily("fedids_model", "The model in use", {"sha256": status.model})
 
 
-@contextmanager
-def serving_metrics(address: str, folder: Path) -> Iterator[None]:
-    """`address` is PORT, which listens on loopback, or HOST:PORT."""
+def serving_metrics(address: str, folder: Path) -> AbstractContextManager[int]:
     registry = CollectorRegistry()
     registry.register(_Collector(folder))
-    try:
-        url = urlsplit(f"//{address}" if ":" in address else f"//:{address}")
-        if url.port is None:
-            raise ValueError("it has no port")
-        host = url.hostname or "127.0.0.1"
-        server, _ = start_http_server(url.port, host, registry)
-    except (OSError, ValueError) as error:
-        raise FedidsError(
-            f"cannot serve metrics on '{address}' ({error}). Give a free PORT or HOST:PORT."
-        ) from error
-    logging.getLogger("fedids").info("metrics are on %s port %d", host, server.server_port)
-    try:
-        yield
-    finally:
-        server.shutdown()
-        server.server_close()
+    return listen(address, "metrics", make_wsgi_app(registry))

@@ -1,4 +1,4 @@
-"""ArcSight's Common Event Format."""
+"""ArcSight's Common ActionEvent Format."""
 
 from fedids.core.text import printable
 from fedids.detection.incidents import Incident

@@ -5,8 +5,8 @@ import json
 from typing import Any
 
 from fedids.detection.incidents import Incident
-from fedids.outputs.sinks.endpoint import Endpoint
-from fedids.outputs.sinks.sink import Alerts, Destination, Refused
+from fedids.outputs.sinks.endpoint import HttpEndpoint
+from fedids.outputs.sinks.sink import Alerts, Destination, Rejection
 
 _DEFAULT_INDEX = "fedids-alerts"
 
@@ -17,15 +17,15 @@ class BulkSink:
     batch = 100
 
     def __init__(self, destination: Destination) -> None:
-        self._endpoint = Endpoint(destination)
+        self._endpoint = HttpEndpoint(destination)
         self.name = self._endpoint.name
         self._index = {"_index": _DEFAULT_INDEX} if destination.url().path.strip("/") == "_bulk" else {}
 
-    def send(self, alerts: Alerts) -> dict[str, Refused]:
+    def send(self, alerts: Alerts) -> dict[str, Rejection]:
         body = "".join(self._operation(*alert) for alert in alerts)
         try:
             answer = self._endpoint.post(body, {"Content-Type": "application/x-ndjson"})
-        except Refused as refusal:
+        except Rejection as refusal:
             if len(alerts) == 1:
                 return {alerts[0][0].id: refusal}
             # The request may be too large, or a proxy may object to one alert in it.
@@ -48,8 +48,8 @@ class BulkSink:
         document.setdefault("@timestamp", incident.last.isoformat())
         return f"{json.dumps({'create': {**self._index, '_id': id}})}\n{json.dumps(document)}\n"
 
-    def _refusal(self, result: Any) -> Refused | None:
+    def _refusal(self, result: Any) -> Rejection | None:
         status = int(result["status"])
         if 200 <= status < 300 or status == 409:  # a conflict means that the index has this very alert
             return None
-        return Refused(f"status {status} ({self._endpoint.reason(result)})", lasting=status == 400)
+        return Rejection(f"status {status} ({self._endpoint.reason(result)})", lasting=status == 400)

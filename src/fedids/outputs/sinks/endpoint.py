@@ -12,7 +12,7 @@ import httpx
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.outputs.sinks.sink import TIMEOUT, Busy, Destination, Refused
+from fedids.outputs.sinks.sink import TIMEOUT, Busy, Destination, Rejection
 
 _BLAMES_THE_REQUEST = (400, 409, 413, 422)
 # Like a redirect, these would meet the next request too. Any other status may be due to this one's content.
@@ -20,10 +20,10 @@ _OUTAGES = (401, 408, 429, 502, 503, 504)
 _ANSWER_BYTES, _REASON_CHARACTERS, _LONGEST_WAIT = 1 << 20, 300, 3600.0
 
 
-class Endpoint:
-    """`variable` names the environment variable that holds the Authorization header, if one is to be sent."""
+class HttpEndpoint:
+    """`variable` names the environment variable that holds the Authorization header."""
 
-    def __init__(self, destination: Destination, variable: str | None = "FEDIDS_HTTP_AUTHORIZATION") -> None:
+    def __init__(self, destination: Destination, variable: str = "FEDIDS_HTTP_AUTHORIZATION") -> None:
         url = destination.url()
         try:
             self._url = httpx.URL(destination.to)
@@ -32,7 +32,7 @@ class Endpoint:
         self._tls = destination.tls(url.scheme == "https")
         # Without the path, which is the secret of many a webhook.
         self.name = f"{url.scheme}://{url.netloc}"
-        authorization = os.environ.get(variable or "", "").strip()
+        authorization = os.environ.get(variable, "").strip()
         if not (authorization.isascii() and authorization.isprintable()):
             raise FedidsError(f"{variable} must be one line of ASCII, such as 'Bearer TOKEN'")
         self._headers = {"Accept-Encoding": "identity"}
@@ -41,7 +41,7 @@ class Endpoint:
         self._secrets = [s for s in (authorization.rpartition(" ")[2], url.path, url.query) if len(s) > 1]
 
     def post(self, body: str, headers: Mapping[str, str]) -> dict[str, Any]:
-        """The JSON object of a 2xx answer, or an empty one. Otherwise raises Refused, Busy or OSError."""
+        """The JSON object of a 2xx answer, or an empty one. Otherwise raises Rejection, Busy or OSError."""
         response, text = self._exchange(body, headers)
         status, answer = response.status_code, None
         with suppress(ValueError, RecursionError):
@@ -53,13 +53,13 @@ class Endpoint:
             raise Busy(reason, seconds)
         if status < 400 or status in _OUTAGES:
             raise OSError(reason)
-        raise Refused(reason, lasting=status in _BLAMES_THE_REQUEST)
+        raise Rejection(reason, lasting=status in _BLAMES_THE_REQUEST)
 
     def deliver(self, body: str, headers: Mapping[str, str]) -> None:
         """Post to a receiver of unknown make, many of which report a failure in an answer of status 200."""
         answer = self.post(body, headers)
         if answer.get("errors") or answer.get("error") or False in (answer.get("ok"), answer.get("success")):
-            raise Refused(f"its answer reports an error ({self.reason(answer)})")
+            raise Rejection(f"its answer reports an error ({self.reason(answer)})")
 
     def reason(self, answer: Any) -> str:
         """What the server said, on one short line, less any secret of ours that it repeats."""

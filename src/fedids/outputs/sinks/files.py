@@ -4,13 +4,13 @@ import os
 import sys
 from pathlib import Path
 
-from fedids.outputs.sinks.sink import Alerts, Destination, Refused
+from fedids.outputs.sinks.sink import Alerts, Destination, Rejection
 
 
 class StandardOutput:
     name, batch = "standard output", 500
 
-    def send(self, alerts: Alerts) -> dict[str, Refused]:
+    def send(self, alerts: Alerts) -> dict[str, Rejection]:
         sys.stdout.writelines(f"{line}\n" for _, line in alerts)
         sys.stdout.flush()
         return {}
@@ -27,7 +27,7 @@ class FileSink:
         if not self._path.is_fifo():
             self._path.open("ab").close()
 
-    def send(self, alerts: Alerts) -> dict[str, Refused]:
+    def send(self, alerts: Alerts) -> dict[str, Rejection]:
         with self._path.open("ab") as file:
             regular = self._path.is_file()
             # A crash or a full disk may have left half a line, which must not spoil the next one.

@@ -1,21 +1,21 @@
 """One POST for each alert, with the alert as its body."""
 
-from fedids.outputs.sinks.endpoint import Endpoint
-from fedids.outputs.sinks.sink import Alerts, Destination, Refused
+from fedids.outputs.sinks.endpoint import HttpEndpoint
+from fedids.outputs.sinks.sink import Alerts, Destination, Rejection
 
 
 class HttpSink:
     batch = 1
 
     def __init__(self, destination: Destination) -> None:
-        self._endpoint = Endpoint(destination)
+        self._endpoint = HttpEndpoint(destination)
         self.name = self._endpoint.name
 
-    def send(self, alerts: Alerts) -> dict[str, Refused]:
+    def send(self, alerts: Alerts) -> dict[str, Rejection]:
         [(incident, line)] = alerts
         kind = "application/json" if line.startswith("{") else "text/plain; charset=utf-8"
         try:
             self._endpoint.deliver(line, {"Content-Type": kind, "X-Incident-Id": incident.id})
-        except Refused as refusal:
+        except Rejection as refusal:
             return {incident.id: refusal}
         return {}

@@ -15,7 +15,7 @@ TIMEOUT = 10.0
 Alerts = Sequence[tuple[Incident, str]]
 
 
-class Refused(OSError):
+class Rejection(OSError):
     """The receiver would not take this alert, and may take others. If `lasting`, it blames the alert."""
 
     def __init__(self, reason: str, *, lasting: bool = False) -> None:
@@ -35,7 +35,7 @@ class Sink(Protocol):
     name: str
     batch: int
 
-    def send(self, alerts: Alerts) -> Mapping[str, Refused]:
+    def send(self, alerts: Alerts) -> Mapping[str, Rejection]:
         """Send at most `batch` alerts. Returns the refused ones by id, once the receiver has all the others.
 
         Raises OSError if the receiver itself fails.

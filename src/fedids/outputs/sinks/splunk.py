@@ -4,8 +4,8 @@ import json
 from urllib.parse import parse_qsl
 
 from fedids.outputs.alerts.fields import PRODUCT, SENSOR
-from fedids.outputs.sinks.endpoint import Endpoint
-from fedids.outputs.sinks.sink import Alerts, Destination, Refused
+from fedids.outputs.sinks.endpoint import HttpEndpoint
+from fedids.outputs.sinks.sink import Alerts, Destination, Rejection
 
 
 class SplunkSink:
@@ -13,23 +13,21 @@ class SplunkSink:
     batch = 1
 
     def __init__(self, destination: Destination) -> None:
-        self._endpoint = Endpoint(destination)
+        self._endpoint = HttpEndpoint(destination)
         self.name = self._endpoint.name
         given = parse_qsl(destination.url().query)
         self._metadata = {"host": SENSOR, "source": PRODUCT, "sourcetype": f"{PRODUCT}:alert"} | {
             name: value for name, value in given if name in ("host", "source", "sourcetype", "index")
         }
 
-    def send(self, alerts: Alerts) -> dict[str, Refused]:
+    def send(self, alerts: Alerts) -> dict[str, Rejection]:
         [(incident, line)] = alerts
         event = json.loads(line) if line.startswith("{") else line
         body = json.dumps({"time": round(incident.last.timestamp(), 3), **self._metadata, "event": event})
         try:
             answer = self._endpoint.post(body, {"Content-Type": "application/json"})
-        except Refused as refusal:
+        except Rejection as refusal:
             return {incident.id: refusal}
         if answer.get("code") != 0:
-            return {
-                incident.id: Refused(f"its answer is not Splunk's success ({self._endpoint.reason(answer)})")
-            }
+            return {incident.id: Rejection(f"Splunk reports no success ({self._endpoint.reason(answer)})")}
         return {}

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.outputs.alerts.fields import PRODUCT, SENSOR
-from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination, Refused
+from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination, Rejection
 
 _LOCAL4 = 20
 _REFUSAL_WAIT = 0.3
@@ -39,7 +39,7 @@ class SyslogSink:
             raise FedidsError(f"a syslog URL may end in ?{' or ?'.join(_FRAMINGS)}, and not in ?{url.query}")
         self._frame = _FRAMINGS[framing]
 
-    def send(self, alerts: Alerts) -> dict[str, Refused]:
+    def send(self, alerts: Alerts) -> dict[str, Rejection]:
         self._write(b"".join(self._frame(_message(*alert)) for alert in alerts))
         return {}
 

@@ -1,0 +1,47 @@
+"""What the commands share that show a detector's state."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.core.errors import FedidsError
+from fedids.core.text import printable
+
+Folder = Annotated[
+    Path, typer.Argument(metavar="DIR", help="A site's folder, or the folder given to detect as --state.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def state_of(folder: Path) -> Path:
+    from fedids.deployment.folders import STATE_FOLDER, require_role, role_of
+    from fedids.detection.store import FILE_NAME
+    from fedids.intelligence.indicators import INDICATORS_FILE
+
+    if role_of(folder):
+        require_role(folder, "site")
+        return folder / STATE_FOLDER
+    for state in (folder, folder / STATE_FOLDER):
+        if (state / FILE_NAME).exists() or (state / INDICATORS_FILE).exists():
+            return state
+    raise FedidsError(f"{folder} is neither a site's folder nor one that was given to detect as --state")
+
+
+def print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    lines = [[printable(cell) for cell in row] for row in (heading, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def print_json(value: object) -> None:
+    from fedids.detection.incidents import plain
+
+    print(json.dumps(value, indent=2, default=plain))
+
+
+def say(text: str) -> None:
+    typer.echo(printable(text), err=True)

@@ -1,0 +1,50 @@
+"""A responder that knows the site's allowlist, its listed addresses and its coordinator."""
+
+import socket
+import time
+from functools import lru_cache, partial
+from pathlib import Path
+
+from fedids.core.settings import read_settings
+from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
+from fedids.intelligence.allowlist import read_allowlist
+from fedids.intelligence.indicators import read_indicators
+from fedids.outputs.response.guards import Networks, SiteAddresses
+from fedids.outputs.response.responder import Responder
+
+_RESOLVE_SECONDS = 300
+
+
+def open_responder(state: Path | str) -> Responder:
+    return Responder(Path(state), partial(_site_of, Path(state)))
+
+
+def _site_of(state: Path) -> SiteAddresses:
+    own: tuple[str, ...] = ()
+    parties: Networks = ()
+    doubt = None
+    if (path := state.absolute().parent / "site.toml").is_file():
+        from fedids.deployment.settings import (
+            SiteSettings,  # a sensor that is in no federation loads none of it
+        )
+
+        settings = read_settings(path, SiteSettings)
+        own, host = settings.intelligence.own, settings.address.host
+        if not (parties := _resolve(host, time.time() // _RESOLVE_SECONDS)):
+            doubt = f"The coordinator's name, {host}, does not resolve, so the policy approves nothing."
+    return SiteAddresses(
+        internal=tuple(map(network_of, (*NEVER_OUTSIDE, *own))),
+        allowed=tuple(read_allowlist(state)),
+        parties=parties,
+        witnesses={one.address: len(one.sites) for one in read_indicators(state) if one.address},
+        doubt=doubt,
+    )
+
+
+@lru_cache(maxsize=1)
+def _resolve(host: str, period: float) -> Networks:
+    try:
+        found = socket.getaddrinfo(host, None)
+    except (OSError, UnicodeError):
+        return ()
+    return tuple(map(network_of, sorted({str(address[0]).partition("%")[0] for *_, address in found})))

@@ -1,0 +1,1 @@
+"""From incidents to blocks that expire: proposals, guards, decisions and enforcers."""

@@ -1,0 +1,72 @@
+"""Keeping the actions up to date, and each enforcer in step with them."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from fedids.outputs.response.enforcers import Enforcer
+from fedids.outputs.response.responder import Responder
+from fedids.outputs.sinks.sink import Busy
+
+_LOG = logging.getLogger("fedids")
+# Seconds between looks at the state, between tries after a failure, and between repeats of an unchanged set.
+# A repeat puts back what a reload of the firewall has flushed.
+_POLL, _RETRY, _REPEAT = 1.0, 5.0, 20.0
+
+
+def enforce(responder: Responder, enforcer: Enforcer) -> None:
+    """Once. Raises OSError if the enforcer fails."""
+    try:
+        enforcer.apply(responder.actions("active"), responder.clock())
+    except OSError as error:
+        responder.report(enforcer.name, str(error))
+        raise
+    responder.report(enforcer.name, None)
+
+
+def keep_enforcing(responder: Responder, enforcer: Enforcer, stop: threading.Event) -> None:
+    failure: str | None = None
+    applied, due = None, 0.0
+    while not stop.is_set():
+        active = {action.id for action in responder.actions("active")}
+        if time.monotonic() >= due or (active != applied and not failure):
+            before, applied, failure, pause = failure, active, None, _REPEAT
+            try:
+                enforce(responder, enforcer)
+            except OSError as error:
+                failure, pause = str(error), error.seconds if isinstance(error, Busy) else _RETRY
+            if bool(failure) != bool(before):
+                _LOG.warning("%s: %s", enforcer.name, failure or "it works again")
+            due = time.monotonic() + pause
+        stop.wait(_POLL / 4)
+
+
+def keep_refreshing(responder: Responder, stop: threading.Event, pause: float = _POLL) -> None:
+    before = None
+    while not stop.is_set():
+        if (problem := responder.refresh()) and problem != before:
+            _LOG.warning("%s", problem)
+        before = problem
+        stop.wait(pause)
+
+
+Opening = Callable[[Responder], Enforcer]
+
+
+def run(open_responder: Callable[[], Responder], enforcers: Sequence[Opening], stop: threading.Event) -> None:
+    """Until `stop` is set. Each has a thread, so that a slow orchestrator never delays the firewall."""
+
+    def work(opening: Opening | None) -> None:
+        try:
+            with open_responder() as responder:
+                if opening:
+                    keep_enforcing(responder, opening(responder), stop)
+                else:
+                    keep_refreshing(responder, stop)
+        finally:
+            stop.set()
+
+    with ThreadPoolExecutor(1 + len(enforcers)) as threads:
+        list(threads.map(work, [None, *enforcers]))

@@ -1,0 +1,66 @@
+"""The policy file: which blocks need no person's approval."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from fedids.core.records import Record
+from fedids.core.settings import read_settings
+from fedids.detection.incidents import HEALTH, KINDS, SEVERITIES
+from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS
+from fedids.outputs.response.proposals import Proposal
+
+POLICY_FILE = "response.toml"
+
+
+def _one_of(*choices: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if name.lower() not in choices:
+            raise ValueError(f"there is no '{name}'. Choose from: {', '.join(choices)}")
+        return name.lower()
+
+    return AfterValidator(check)
+
+
+Family = Annotated[str, _one_of(*(family for family in KINDS if family != HEALTH))]
+
+
+class ApprovalRule(Record):
+    """`severity` and `witnesses` are the least that it takes."""
+
+    families: tuple[Family, ...] = Field(min_length=1)
+    severity: Annotated[str, _one_of(*SEVERITIES)] = "high"
+    witnesses: int = Field(default=0, ge=0)
+    hours: float = Field(default=DEFAULT_HOURS, gt=0, le=MOST_HOURS)
+
+    def matches(self, proposal: Proposal) -> bool:
+        return (
+            proposal.kind == "block"
+            and proposal.incident is not None
+            and proposal.incident.family in self.families
+            and SEVERITIES.index(proposal.incident.severity) >= SEVERITIES.index(self.severity)
+            and proposal.witnesses >= self.witnesses
+        )
+
+    def __str__(self) -> str:
+        witnesses = f", with {self.witnesses} witnesses or more" if self.witnesses else ""
+        return f"{' or '.join(self.families)} of severity {self.severity} or above{witnesses}"
+
+
+class ResponsePolicy(Record):
+    format_version: int = 1
+    blocks_per_hour: int = Field(default=10, ge=0)
+    approve: tuple[ApprovalRule, ...] = ()
+
+    def rule_for(self, proposal: Proposal) -> ApprovalRule | None:
+        return next((rule for rule in self.approve if rule.matches(proposal)), None)
+
+
+def read_policy(state: Path) -> ResponsePolicy:
+    """Without a file, the policy approves nothing."""
+    return (
+        read_settings(state / POLICY_FILE, ResponsePolicy)
+        if (state / POLICY_FILE).exists()
+        else ResponsePolicy()
+    )

@@ -1,0 +1,92 @@
+"""Which actions an incident calls for, and what should make a person think twice."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from fedids.core.text import counted
+from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
+from fedids.outputs.response.actions import Kind
+from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
+
+MANY_USERS = 3
+# In these families a flow's destination is the victim, and blocking it would finish the attacker's job.
+_ATTACKS_ON_THE_PEER = ("scan", "dos", "brute-force", "web-attack", "exploit")
+_FEW_PEERS = 5
+_DNS_PORTS = (53, 853)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A policy approves none that has a caution."""
+
+    kind: Kind
+    address: str
+    reason: str
+    incident: Incident | None
+    cautions: tuple[str, ...]
+    witnesses: int = 0
+
+
+def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[Proposal]:
+    host = plain_address(incident.host)
+    severe = SEVERITIES.index(incident.severity) >= SEVERITIES.index("high")
+    peers = _peers(incident)
+    ends = [host, *peers] if host else peers
+    sources = [host] if incident.role == "source" else peers
+    inside = [address for address in ends if site.is_home(address)]
+    for address in dict.fromkeys(ends):
+        if severe and address in sources and not site.protects("isolate", address):
+            caution = "It cuts off a home host, and whoever depends on that host."
+            yield Proposal("isolate", str(address), incident.summary, incident, (caution,))
+        hostile = severe and (address in sources or incident.family not in _ATTACKS_ON_THE_PEER)
+        if (hostile or _is_listed(incident, address, site)) and not site.protects("block", address):
+            yield _block(incident, address, site, len(inside))
+
+
+def proposals_of_listings(site: SiteAddresses) -> Iterator[Proposal]:
+    """An address is often listed only after its incidents here are over."""
+    for text, witnesses in site.witnesses.items():
+        if (address := plain_address(text)) and not site.protects("block", address):
+            reason = f"{address} is listed: {counted(witnesses, 'site')} reported it."
+            caution = "It rests on the listing alone."
+            yield Proposal("block", str(address), reason, None, (caution,), witnesses)
+
+
+def popular_in(incident: Incident) -> set[str]:
+    """The addresses that the incident shows many hosts to use."""
+    texts = [one.peer for one in incident.evidence if one.users >= MANY_USERS]
+    texts += [incident.host] if incident.role == "target" else []
+    return {str(address) for address in map(plain_address, texts) if address}
+
+
+def _peers(incident: Incident) -> list[Address]:
+    """The peers that the evidence names, or else the busiest, unless the host merely sprayed many."""
+    texts = [evidence.peer for evidence in incident.evidence if evidence.peer]
+    if not texts and (incident.role != "source" or len(incident.peers) <= _FEW_PEERS):
+        texts = sorted(incident.peers, key=lambda peer: -incident.peers[peer])[:_FEW_PEERS]
+    return list(dict.fromkeys(filter(None, map(plain_address, texts))))
+
+
+def _about(incident: Incident, address: Address) -> list[Evidence]:
+    return [e for e in incident.evidence if address in (plain_address(incident.host), plain_address(e.peer))]
+
+
+def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> bool:
+    detectors = [evidence.detector for evidence in _about(incident, address)]
+    return str(address) in site.witnesses or INDICATOR in (incident.family, *detectors)
+
+
+def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts: int) -> Proposal:
+    evidence, is_host = _about(incident, address), address == plain_address(incident.host)
+    has_home_end = home_hosts or any(map(site.is_home, filter(None, map(plain_address, incident.peers))))
+    cautions = {
+        "No completed handshake shows that the traffic was not forged.": not (
+            evidence and evidence[0].completed
+        ),
+        "It may be a name server that only relays.": not is_host
+        and any(e.port in _DNS_PORTS for e in evidence),
+        "Neither end is known to be a home host. Is --home right?": not has_home_end,
+    }
+    given = tuple(caution for caution, holds in cautions.items() if holds)
+    witnesses = site.witnesses.get(str(address), 0)
+    return Proposal("block", str(address), incident.summary, incident, given, witnesses)

@@ -1,0 +1,41 @@
+"""What a policy would have done to past incidents. Nothing is stored or enforced."""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import dataclass
+
+from fedids.detection.incidents import Incident
+from fedids.outputs.response import decisions
+from fedids.outputs.response.guards import SiteAddresses
+from fedids.outputs.response.policy import ResponsePolicy
+from fedids.outputs.response.proposals import proposals_of
+from fedids.outputs.response.store import ActionStore
+
+
+@dataclass(frozen=True)
+class RuleMatch:
+    """A rule matched. The address would have been blocked, unless there is an `obstacle`."""
+
+    address: str
+    incident: Incident
+    obstacle: str | None
+
+    def to_dict(self) -> dict[str, object]:
+        incident = self.incident
+        about = {"time": incident.last.isoformat(), "incident": incident.id, "verdict": incident.verdict}
+        return {"address": self.address, "blocked": not self.obstacle, "obstacle": self.obstacle, **about}
+
+
+def replay(policy: ResponsePolicy, incidents: Iterable[Incident], site: SiteAddresses) -> list[RuleMatch]:
+    """Each incident is met as it stood at its last flow, and before it had a verdict."""
+    outcomes = []
+    with closing(ActionStore(None)) as store:
+        for incident in sorted(incidents, key=lambda incident: (incident.last, incident.id)):
+            decisions.expire(store, incident.last)
+            decisions.note_popular(store, incident, site)
+            for proposal in proposals_of(incident, site):
+                was_active = store.actions("active", proposal.address)
+                obstacle = decisions.consider(store, proposal, site, policy, incident.last)
+                if obstacle or (store.actions("active", proposal.address) and not was_active):
+                    outcomes.append(RuleMatch(proposal.address, incident, obstacle))
+    return outcomes

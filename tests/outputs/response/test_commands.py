@@ -1,0 +1,56 @@
+import json
+import os
+import shutil
+from dataclasses import astuple
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from fedids.deployment.response import open_responder
+from tests.outputs.made_up import incident
+
+STORED = Path(__file__).parents[2] / "stored"
+
+
+@pytest.mark.slow
+def test_from_a_log_to_a_block_and_back(fedids, model_file, attacked, tmp_path):
+    def states():
+        actions = json.loads(fedids("response", "list", tmp_path, "--json").stdout)
+        return {action["address"]: action for action in actions}
+
+    fedids("detect", model_file, attacked, "--state", tmp_path)
+    before = states()
+    assert {before[address]["state"] for address in ("10.0.7.7", "198.51.100.7")} == {"proposed"}
+    id, as_ana = before["198.51.100.7"]["id"], {**os.environ, "SUDO_USER": "ana"}
+    done = fedids("response", "approve", tmp_path, id, "--reason", "IRC", env=as_ana)
+    assert "nothing is blocked yet" in done.stderr
+    assert states()["198.51.100.7"]["state"] == "active"
+    fedids("response", "undo", tmp_path, id)
+    assert states()["198.51.100.7"]["state"] == "ended"
+    assert "approved by ana: IRC" in fedids("response", "show", tmp_path, id).stdout
+    assert "no action" in fedids("response", "undo", tmp_path, "f00", status=2).stderr
+
+
+def test_a_replay_names_the_wrong_blocks_and_changes_nothing(fedids, rig, tmp_path):
+    found = [incident("10.0.7.7"), incident("10.0.7.7", "203.0.113.14", users=9)]
+    for one in found:
+        rig.store.save(one)
+    rig.store.set_verdict(found[0].id, "false")
+    (tmp_path / "trial.toml").write_text('[[approve]]\nfamilies = ["botnet"]')
+    done = fedids("response", "replay", rig.folder, tmp_path / "trial.toml")
+    assert "1 block, of which 1 for incidents marked false" in done.stderr
+    assert "left to a person: Many hosts use it" in done.stdout
+    assert rig.responder.actions() == []
+
+
+def test_actions_of_format_version_1_open_whole(tmp_path):
+    for example in ("state-1", "response-1"):
+        shutil.copytree(STORED / example, tmp_path, dirs_exist_ok=True)
+    with open_responder(tmp_path) as responder:
+        responder.clock = lambda: datetime(2026, 3, 10, tzinfo=UTC)
+        assert responder.refresh() is None
+        assert [(one.title, one.state, *astuple(one.history[-1])[1:]) for one in responder.actions()] == [
+            ("Block 203.0.113.11", "active", "approved", "ana", "confirmed"),
+            ("Block 203.0.113.66", "ended", "declined", "ben", "our auditor"),
+        ]
