@@ -8,12 +8,12 @@ from collections import Counter
 from pathlib import Path
 
 import polars as pl
+from fedids.detection.flagging import flag
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.detect_logs import FILES, real_log, train, write_log
 from fedids.detection.calibration import Calibration, calibrate, incidents_per_day
-from fedids.detection.flagging import flag
 from fedids.detection.run import detect
 from fedids.features.inputs import encode
 from fedids.flows import read_flows

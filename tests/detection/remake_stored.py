@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.cli.main import app
-from fedids.detection import flagging, store
+from fedids.detection import store, thresholds
 from fedids.detection.calibration import calibrate
 from fedids.detection.run import detect
 from fedids.detection.suppressions import Suppression
@@ -24,7 +24,7 @@ def main(folder):
     app(["simulate", f"--out={folder / 'run'}", *quick, *sites], standalone_mode=False)
     logs = traffic.write_live_logs(folder / "live", 400, calm=10)["north"]
     site = calibrate(load_model(folder / "run/model.safetensors"), logs.quiet, 10)
-    save_model(site, STORED / f"calibrated-{flagging.FORMAT_VERSION}.safetensors")
+    save_model(site, STORED / f"calibrated-{thresholds.FORMAT_VERSION}.safetensors")
     with store.Store(STORED / f"state-{store.FORMAT_VERSION}", create=True) as state:
         state.suppress(Suppression("our own scanner", datetime(2100, 1, 1, tzinfo=UTC), "192.0.2.99"))
         for incident in detect(site, logs.attacked, state=state.folder).incidents:

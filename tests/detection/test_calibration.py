@@ -11,8 +11,10 @@ from tests.detection.support import HOUR, chat, flow, ordinary, scan, write_log
 
 @pytest.fixture(scope="module")
 def noisy(tmp_path_factory):
-    """A day with forty scanners of growing size, and a bot."""
-    scans = [scan(n * 2000, f"10.0.9.{n}", hosts=35 + n) for n in range(40)]
+    """A day with twenty busy hosts that the model takes for scanners, ever more surely, and a bot."""
+    scans = [
+        [flow(n * 3600 + k / 100, f"10.0.9.{n}", f"10.8.0.{k}") for k in range(35 + n)] for n in range(20)
+    ]
     return write_log(tmp_path_factory.mktemp("noisy") / "conn.log", ordinary(24), *scans, [chat(HOUR)])
 
 
@@ -30,12 +32,35 @@ def test_the_budget_is_kept_and_spent_on_the_strongest_of_each_family(budget, mo
     assert budget * 2 / 3 <= len(found) <= budget
     assert incidents_per_day(site, noisy) == len(found) == sum(Calibration.of(site).incidents.values())
     scanners = {i.host for i in found if i.family == "scan"}
-    assert scanners == {f"10.0.9.{39 - n}" for n in range(len(scanners))} != set()
+    assert scanners == {f"10.0.9.{19 - n}" for n in range(len(scanners))} != set()
     assert "botnet" in [incident.family for incident in found]
 
 
 def test_without_calibration_every_scanner_counts(model, noisy):
-    assert incidents_per_day(model, noisy) == 41
+    assert incidents_per_day(model, noisy) == 21
+
+
+def bots(hosts):
+    return [chat(HOUR + n * n, f"10.0.7.{host}") for host in range(hosts) for n in range(50)]
+
+
+def test_attacks_in_the_calibration_logs_do_not_hide_the_next(fedids, model_file, model, tmp_path):
+    spoofed = [flow(n / 50, f"203.{n % 200}.{n // 200}.9", "10.0.0.80", packets=(1, 0)) for n in range(4000)]
+    week = write_log(tmp_path / "week.log", ordinary(24), bots(6), spoofed)
+    done = fedids("calibrate", model_file, week, "--incidents-per-day", 2, "--out", tmp_path / "site")
+    assert "over the budget" in done.stdout
+    assert done.stdout.count("Botnet traffic from 10.0.7.") == 6
+    assert "Flood from many hosts to 10.0.0.80: 4,000 flows" in done.stdout
+    later = write_log(tmp_path / "later.log", ordinary(2), bots(1), spoofed)
+    found = detect(tmp_path / "site", later).incidents
+    assert {(i.family, i.count) for i in found} >= {("botnet", 50), ("dos", 4000)}
+
+
+def test_thresholds_of_an_earlier_calibration_do_not_silence_strong_evidence_either(quiet, tmp_path):
+    notes = {**quiet.notes["calibration"], "thresholds": {"botnet": 80.0, "anomaly": 1e9}}
+    log = write_log(tmp_path / "conn.log", bots(1), [flow(99, "10.0.5.5", "10.0.5.6", size=10**9)])
+    found = detect(quiet.with_notes(calibration=notes), log).incidents
+    assert [(i.family, i.count) for i in found] == [("botnet", 50), ("anomaly", 1)]
 
 
 def test_an_attack_that_is_most_of_the_baseline_does_not_become_normal(model, tmp_path):
@@ -52,7 +77,7 @@ def test_a_scan_that_runs_through_the_baseline_costs_one_incident_and_is_not_sil
         [i.count for i in detect(m, log).incidents if i.family == "scan"]
         for m in (model, calibrate(model, log, 2))
     ]
-    assert counts[0] == counts[1] == [sum(len(sweep) - 30 for sweep in sweeps)]
+    assert counts[0] == counts[1] == [sum(map(len, sweeps))]
 
 
 def test_an_attack_that_nobody_trained_on_is_an_explained_anomaly(model, quiet, tmp_path):
@@ -69,7 +94,7 @@ def test_a_host_that_is_always_a_little_odd_does_not_make_every_oddity_an_anomal
     log = write_log(
         tmp_path / "next.log", [flow(0, "10.0.5.1", size=30_000), flow(0, "10.0.5.2", size=10**8)]
     )
-    assert [incident.host for incident in detect(site, log).incidents] == ["10.0.5.2"]
+    assert [i.host for i in detect(site, log).incidents if i.family == "anomaly"] == ["10.0.5.2"]
 
 
 def test_the_real_benign_day_keeps_its_budget_after_an_idle_night(model, shared, tmp_path):

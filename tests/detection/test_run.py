@@ -7,15 +7,19 @@ import sys
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import numpy as np
 import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.detection.baseline import Baseline
 from fedids.detection.calibration import incidents_per_day
-from fedids.detection.detector import Detector
+from fedids.detection.engine import Engine
+from fedids.detection.explanation import drivers
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.detection.suppressions import Suppression
+from fedids.features.context import HostContext
 from fedids.flows import read_flows
 from tests.detection.support import DAY, HEADER, HOUR, alerts_in, chat, flow, ordinary, scan, write_log
 
@@ -28,14 +32,19 @@ def outline(incidents):
 
 def test_an_incident_tells_who_when_and_why(incidents, model):
     bot, scanner = incidents
-    assert (bot.family, bot.host, bot.count, bot.severity) == ("botnet", "10.0.7.7", 12, "high")
+    assert (bot.family, bot.host, bot.count, bot.severity) == ("botnet", "10.0.7.7", 12, "critical")
     assert (bot.first.timestamp(), bot.last.timestamp()) == (DAY + HOUR, DAY + HOUR + 3300.5)
     assert (bot.model, bot.technique.id, bot.peers) == (model.hash, "T1071", {"198.51.100.7": 12})
     assert [str(driver) for driver in bot.drivers] == [
         "kind of port: irc (normal: https in 97% of flows, this in 0.0%)"
     ]
+    assert [item.text for item in bot.evidence] == [
+        "12 flows to 198.51.100.7:6667 that the model takes for botnet traffic",
+        "12 calls to 198.51.100.7:6667 in 55 minutes, every 5 minutes, all about 900 bytes; "
+        "no other host here uses it",
+    ]
     assert bot.samples[0].uid == "C3600.000-10.0.7.7-198.51.100.7"
-    assert (scanner.family, scanner.count, scanner.severity) == ("scan", 270, "medium")
+    assert (scanner.family, scanner.count, scanner.severity) == ("scan", 300, "high")
     assert [(d.feature, d.observed, d.normal) for d in scanner.drivers] == [
         ("host.src_hosts", "300", "1 to 2")
     ]
@@ -48,11 +57,15 @@ def test_streaming_with_restarts_gives_the_incidents_of_the_whole_file(
     flows = read_flows(attacked)
     for part in flows.table.iter_slices(size):
         with Store(tmp_path, create=True) as store:
-            Detector(model, store).process([replace(flows, table=part)])
+            engine = Engine(model, store)
+            engine.process([replace(flows, table=part)])
+            engine.look_back()
             streamed = store.incidents()
-    assert [replace(i, drivers=(), peers={}) for i in streamed] == [
-        replace(i, drivers=(), peers={}) for i in incidents
-    ]
+
+    def essence(i):
+        return i.id, i.severity, i.count, i.first, i.last, i.weight, [e.text for e in i.evidence]
+
+    assert list(map(essence, streamed)) == list(map(essence, incidents))
 
 
 def test_incidents_part_at_two_quiet_hours_or_after_a_day_and_take_late_rows(model, tmp_path):
@@ -72,13 +85,38 @@ def test_a_long_connection_is_no_pause(model, tmp_path):
 
 
 def test_a_storm_of_sources_gives_few_incidents_and_loses_no_flow(model, tmp_path):
-    sources = [f"172.16.{n // 250}.{n % 250}" for n in range(3000)]
+    sources = [f"198.18.{n // 250}.{n % 250}" for n in range(3000)]
     at_one = write_log(tmp_path / "a.log", [chat(n / 10, src) for n, src in enumerate(sources)])
     found = outline(detect(model, at_one).incidents)
-    assert (len(found), found[-1]) == (6, ("botnet", "target", "198.51.100.7", 2995))
+    assert (len(found), found[-1]) == (8, ("botnet", "target", "198.51.100.7", 2993))
     spread = write_log(tmp_path / "b.log", [chat(n / 10, src, sources[-n]) for n, src in enumerate(sources)])
     found = outline(detect(model, spread).incidents)
     assert (len(found), found[0]) == (101, ("botnet", "many", "", 2900))
+
+
+def test_a_home_host_has_its_own_incident_beside_a_storm_unless_it_may_be_forged(model, tmp_path):
+    outside = [chat(n, f"198.18.0.{n}", "10.0.0.22") for n in range(50)]
+    forged = [chat(n, f"10.9.0.{n}", "10.0.0.22", packets=(1, 0)) for n in range(60, 200)]
+    log = write_log(tmp_path / "conn.log", outside, forged, [chat(300, "10.0.0.7", "10.0.0.22")])
+    assert [i.host for i in detect(model, log).incidents if i.role == "source" and i.home] == ["10.0.0.7"]
+
+
+@pytest.mark.parametrize(("flows", "severity"), [(1, "low"), (4, "low"), (5, "high"), (100, "critical")])
+def test_the_models_findings_add_up(flows, severity, model, tmp_path):
+    log = write_log(tmp_path / "conn.log", [chat(n / 10) for n in range(flows)])
+    assert [incident.severity for incident in detect(model, log).incidents] == [severity]
+
+
+def test_no_reason_is_a_normal_value_a_raw_name_or_a_range_of_ports(model, attacked):
+    table = HostContext().extend(read_flows(attacked).table)
+    usual = Baseline.of(model.features, table.remove(src_ip="10.0.9.9"))
+    rows = table.filter(src_ip="10.0.7.7").head(1).with_columns(pl.lit("Sr").alias("zeek.history"))
+    names = [feature.name for feature in model.features]
+    weights = np.float32([[name in ("dst_port", "src_packets", "zeek.history") for name in names]])
+    assert list(map(str, drivers(model.features, usual, rows, weights)[0])) == [
+        "destination port: 6667 (normal: https in 98% of flows, this in 2.0%)",
+        "order of TCP flags: Sr (normal: Sh in 100% of flows, this in 0.0%)",
+    ]
 
 
 def test_a_state_folder_reads_each_row_once_however_the_log_grows_or_is_renamed(model, tmp_path):
@@ -133,7 +171,7 @@ def test_suppressed_flows_are_counted_and_open_nothing(rule, left, model, attack
         assert (
             store.suppressions()[0].flows
             == summary.suppressed
-            == 282 - sum(i.count for i in summary.incidents)
+            == 312 - sum(i.count for i in summary.incidents)
         )
 
 
@@ -152,7 +190,7 @@ def test_a_listed_address_raises_severity_and_flags_even_ordinary_flows(model, t
     log = write_log(tmp_path / "conn.log", ordinary(1), [chat(5), flow(9, "203.0.113.5", "10.0.0.1")])
     found = detect(model, log, watchlist=Listed()).incidents
     assert [(i.family, i.severity, i.notes) for i in found] == [
-        ("botnet", "critical", ("198.51.100.7 is listed",)),
+        ("botnet", "high", ("198.51.100.7 is listed",)),
         ("indicator", "medium", ("203.0.113.5 is listed",)),
     ]
 
@@ -194,8 +232,8 @@ def test_the_commands_from_calibration_to_suppression(fedids, model_file, attack
     assert "one of the inputs" in fedids("detect", site, attacked, "--to", site, status=2).stderr
 
 
-def test_a_terminal_gets_a_table_by_severity_in_which_text_stays_text(model_file, tmp_path):
-    log = write_log(tmp_path / "conn.log", scan(0), [chat(60, "[red]\x1b]0;x")])
+def test_a_terminal_gets_the_hosts_in_order_in_which_text_stays_text(model_file, tmp_path):
+    log = write_log(tmp_path / "conn.log", scan(0), [chat(n, "[red]\x1b]0;x") for n in range(100)])
     screen, terminal = pty.openpty()
     script = (
         "import sys; from fedids.cli.main import main\ntry: main()\nfinally: assert 'jax' not in sys.modules"
@@ -203,4 +241,4 @@ def test_a_terminal_gets_a_table_by_severity_in_which_text_stays_text(model_file
     subprocess.run([sys.executable, "-c", script, "detect", model_file, log], stdout=terminal, check=True)
     shown = os.read(screen, 1 << 16).decode()
     os.close(screen), os.close(terminal)
-    assert shown.index("Botnet traffic from [red]\ufffd]0;x") < shown.index("Scan from 10.0.9.9 (T1046)")
+    assert shown.index("1. [red]\ufffd]0;x") < shown.index("2. 10.0.9.9") < shown.index("tried port 22 on")

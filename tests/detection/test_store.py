@@ -8,7 +8,7 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.detection.calibration import Calibration
-from fedids.detection.detector import Detector
+from fedids.detection.engine import Engine
 from fedids.detection.health import Health, Status
 from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.detection.suppressions import Suppression
@@ -121,6 +121,6 @@ def test_a_stored_state_and_calibration_of_format_1_carry_on(tmp_path):
         assert store.suppressions()[0].reason == "our own scanner"
         (kept,) = store.flows(sweep.id)
         again = kept.table.select(pl.exclude(r"^host\..*$"))
-        Detector(site, store).process([replace(kept, table=again)])
+        Engine(site, store).process([replace(kept, table=again)])
         grown = store.incident(sweep.id)
         assert (grown.count, grown.samples) == (147 + again.height, sweep.samples)

@@ -36,8 +36,9 @@ def day_at_north(folder, day):
 
 
 def main_incidents(model, log, **options):
-    """By host, without the few stray flows of a briefly trained model."""
+    """The model's, by host, without the few stray flows of a briefly trained model."""
     incidents = sorted(detect(model, log, **options).incidents, key=lambda incident: incident.count)
+    incidents = [one for one in incidents if one.model]
     return {one.host: one for one in incidents if one.host == INVENTORY or one.count >= 20}
 
 

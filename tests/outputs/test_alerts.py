@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from fedids.detection.health import Health, Status
 from fedids.detection.incidents import Driver, Evidence, Incident, Sample
-from fedids.detection.recording import community_id
+from fedids.detection.samples import community_id
 from fedids.flows import read_flows
 from fedids.outputs.alerts import FORMATS
 
@@ -148,7 +148,7 @@ def test_ecs_names_types_and_values(varied, shared):
 def test_cef_as_another_parser_reads_it(incidents):
     bot = incidents[0]
     parsed = pycef.parse(FORMATS["cef"](bot))
-    assert (parsed["Name"], parsed["Severity"], parsed["externalId"]) == ("Botnet traffic", "8", bot.id)
+    assert (parsed["Name"], parsed["Severity"], parsed["externalId"]) == ("Botnet traffic", "10", bot.id)
     assert (parsed["src"], parsed["dpt"], parsed["cnt"], parsed["model"]) == (
         "10.0.7.7",
         "6667",

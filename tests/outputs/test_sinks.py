@@ -46,7 +46,7 @@ def test_rsyslog_reads_the_header_as_rfc_5424(incidents, tmp_path):
         until(lambda: len(server.records) == 2)
     assert server.records[0] == {
         "protocol-version": "1",
-        "pri": "163",
+        "pri": "162",
         "app-name": "fedids",
         "msgid": "botnet",
         "msg": "one",

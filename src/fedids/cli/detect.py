@@ -15,18 +15,32 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
 
 if TYPE_CHECKING:
-    from fedids.detection.incidents import Incident
     from fedids.detection.run import Summary
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
+Home = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CIDR", help="One of the site's own networks. Repeat it. Default: the private ones."
+    ),
+]
 
-_TABLE_ROWS = 50
-_COLOURS = {"low": "dim", "medium": "yellow", "high": "red", "critical": "bold red"}
+_ATTACKS = 20
 
 
 def detect(
-    model: ModelFile,
-    paths: Paths,
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[MODEL] PATH...",
+            help="Logs, folders of them, or - for standard input. Without a model, the behaviours run alone.",
+        ),
+    ],
+    home: Home = None,
+    indicators: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Addresses to watch for: a list, CSV, STIX or MISP. Repeat it."),
+    ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep reading as the logs grow and rotate.")
     ] = False,
@@ -63,20 +77,22 @@ def detect(
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
 ) -> None:
-    """Turn logs into a few explained incidents, and send an alert for each."""
+    """Find the compromised hosts in logs, and send an alert for each explained incident."""
     from fedids.detection import run
     from fedids.flows import ReadOptions
-    from fedids.intelligence.watchlist import Watchlist
+    from fedids.intelligence.feeds import Watchlists
     from fedids.outputs.sinks.sink import Destination
+    from fedids.reports.hosts import print_hosts
 
+    model, paths = _model_and_logs(inputs)
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")
     if to:  # alerts are only appended, so they may lie in a folder of logs
-        check_output("--to", Path(to), [model, *(path for path in paths if not path.is_dir())])
+        check_output("--to", Path(to), [path for path in (*inputs, *(indicators or ())) if not path.is_dir()])
     for_people = sys.stdout.isatty() and format is None and to is None
     destination = Destination(to or "-", ca_file, client_cert)
     options = ReadOptions(timezone=timezone, day_first=day_first)
-    watchlist = Watchlist(state) if state else None
+    watchlist = Watchlists(indicators or (), state)
     if not follow:
         summary = run.detect(
             model,
@@ -86,9 +102,10 @@ def detect(
             format=format or "ecs",
             watchlist=watchlist,
             options=options,
+            home=home or (),
         )
         if sys.stdout.isatty() and (for_people or destination.to != "-"):
-            show_incidents(summary.incidents)
+            print_hosts(summary.incidents)
         _report(summary, state)
         return
 
@@ -107,6 +124,7 @@ def detect(
         format=format or ("text" if for_people else "ecs"),
         watchlist=watchlist,
         options=options,
+        home=home or (),
         metrics=metrics,
         silence=silence,
     )
@@ -115,29 +133,21 @@ def detect(
         print(f"fedids: stopped; {counted(status.waiting, 'alert')} {fate}", file=sys.stderr)
 
 
-def show_incidents(incidents: list["Incident"]) -> None:
-    from rich.box import SIMPLE_HEAD
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
+def _model_and_logs(inputs: list[Path]) -> tuple[Path | None, list[Path]]:
+    models = [path for path in inputs if _is_model(path)]
+    if len(models) > 1:
+        raise FedidsError(f"{models[0]} and {models[1]} are both models. Name one.")
+    if len(models) == len(inputs):
+        raise FedidsError(f"{models[0]} is a model. Name the logs after it.")
+    return next(iter(models), None), [path for path in inputs if path not in models]
 
-    if not incidents:
-        return
-    columns = Column("severity", no_wrap=True), Column("flows", justify="right", no_wrap=True)
-    table = Table(*columns, Column("first, last (UTC)", no_wrap=True), "incident", box=SIMPLE_HEAD, leading=1)
-    for incident in incidents[:_TABLE_ROWS]:
-        technique = f" ({incident.technique.id})" if incident.technique else ""
-        story = Text(printable(incident.title + technique), "bold")
-        for reason in (*incident.notes, *incident.drivers):
-            story.append(f"\n{printable(str(reason))}", "not bold")
-        story.append(f"\n{incident.id}", "dim not bold")
-        times = "\n".join(f"{time:%Y-%m-%d %H:%M}" for time in (incident.first, incident.last))
-        table.add_row(
-            Text(incident.severity, _COLOURS[incident.severity]), f"{incident.count:,}", times, story
-        )
-    Console().print(table)
-    if len(incidents) > _TABLE_ROWS:
-        print(f"These are the {_TABLE_ROWS} most severe. --format text lists all.")
+
+def _is_model(path: Path) -> bool:
+    """A safetensors file starts with its header's length in eight bytes, and then that JSON object."""
+    if not path.is_file():
+        return path.suffix == ".safetensors"
+    with path.open("rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{" or path.suffix == ".safetensors"
 
 
 def _report(summary: "Summary", state: Path | None) -> None:
@@ -149,12 +159,16 @@ def _report(summary: "Summary", state: Path | None) -> None:
         lines.append(
             f"Skipped {counted(summary.skipped, 'flow')} that an earlier run with this state has read."
         )
+    if summary.repeated:
+        lines.append(f"Counted once {counted(summary.repeated, 'flow')} that two sensors saw.")
+    if tally.rows > summary.skipped + summary.repeated and not summary.home_flows and not status.model:
+        lines.append("No flow has a home address at either end. Name the site's networks with --home.")
     if summary.suppressed:
         lines.append(f"Suppressed {counted(summary.suppressed, 'flagged flow')}.")
     if tally.rejected:
         lines.append(f"Rejected {counted(tally.rejected, 'record')} ({tally.describe_rejected()}).")
     lines += [problem for kind, problem in status.problems.items() if kind != "delivery"]
-    if not status.calibrated:
+    if status.model and not status.calibrated:
         lines.append("The model is not calibrated for this site. See: fedids calibrate --help")
     print("\n".join(lines), file=sys.stderr)
     if summary.undelivered:
@@ -169,22 +183,31 @@ def calibrate(
     incidents_per_day: Annotated[
         float, typer.Option(metavar="N", help="How many your team can look at.")
     ] = 10,
+    home: Home = None,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
 ) -> None:
     """Fit a model's thresholds and normal ranges to a site's recent logs, which need no labels."""
-    from fedids.detection import calibration
+    from fedids.detection import calibration, run
     from fedids.flows import ReadOptions
     from fedids.models.file import load_model, save_model
 
     check_output("--out", out, paths)
     options = ReadOptions(timezone=timezone, day_first=day_first)
-    calibrated = calibration.calibrate(load_model(model), paths, incidents_per_day, options)
+    calibrated = calibration.calibrate(load_model(model), paths, incidents_per_day, options, home or ())
     save_model(calibrated, out)
     found = calibration.Calibration.of(calibrated)
     assert found is not None
     print(f"Calibrated on {counted(found.flows, 'flow')} over {24 * found.days:,.1f} hours. Wrote {out}")
     for family, count in found.incidents.items():
         print(f"  {family:<13} {counted(count, 'incident')} in these logs, {count / found.days:.1f} a day")
+    if sum(found.incidents.values()) > max(1, incidents_per_day * found.days):
+        print("That is over the budget, which never silences strong evidence.")
+    met = run.detect(calibrated, paths, options=options, home=home or ()).incidents
+    if attacks := [incident for incident in met if incident.severity != "low"]:
+        print(f"These logs seem to hold {counted(len(attacks), 'attack')}, which will still be reported:")
+        for incident in attacks[:_ATTACKS]:
+            print(printable(f"  {incident.severity:<9} {incident.title}: {counted(incident.count, 'flow')}"))
+        print("  For all of them and their reasons, run fedids detect on these logs.")
     if found.days < 1:
         print("These logs cover less than a day. A week gives steadier thresholds.", file=sys.stderr)

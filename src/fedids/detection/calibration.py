@@ -1,14 +1,14 @@
 """Fitting a model's thresholds to a budget of incidents a day, from a site's unlabelled logs.
 
-The logs need not be clean. The budget counts incidents, so an attack in them costs a few whatever its size;
-each family has its own threshold, so constant scanning cannot silence the rest; and normal ranges come
-from unflagged flows, sampled evenly over sources and time.
+The logs need not be clean. The budget trims weak findings and never strong ones, so an attack in them cannot
+hide the next; each family has its own threshold, so constant scanning cannot silence the rest; and normal
+ranges come from unflagged flows, sampled evenly over sources and time. Behaviours need no calibration.
 """
 
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,11 +16,16 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.flagging import EVEN_ODDS, Calibration, flag
-from fedids.detection.grouping import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Grouper, cells_of
+from fedids.detection.addresses import Home
+from fedids.detection.baseline import Baseline
+from fedids.detection.contacts import contacts_of
+from fedids.detection.detector import Batch
+from fedids.detection.detectors import findings_in
+from fedids.detection.grouping import Grouper, cells_of, flows_of
 from fedids.detection.incidents import ANOMALY
-from fedids.detection.normal import Normal
+from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.sampling import Sampler, detached
+from fedids.detection.thresholds import EVEN_ODDS, Calibration, highest_threshold
 from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.reading import Paths
@@ -43,7 +48,8 @@ _SAMPLED_DAYS = 14
 class _Pass:
     """One reading of the logs: their flows, the time that they cover, and the strongest flagged cells."""
 
-    def __init__(self, model: Model, paths: Paths, options: ReadOptions | None) -> None:
+    def __init__(self, model: Model, paths: Paths, options: ReadOptions | None, home: Sequence[str]) -> None:
+        self._home = Home(home)
         self._batches = stream_flows(paths, reading_options(model, options))
         self._scorer = Scorer(model)
         self._periods: set[int] = set()
@@ -60,7 +66,7 @@ class _Pass:
             timed = flows.table.drop_nulls("start")
             if timed.height:
                 self.flows += timed.height
-                self._periods.update((timed["start"].dt.epoch("us") // PERIOD).unique())
+                self._periods.update((timed["start"].dt.epoch("s") // PERIOD).unique())
                 yield self._scorer.score(replace(flows, table=timed))
         if not self.flows:
             raise FedidsError(
@@ -73,26 +79,37 @@ class _Pass:
         steps = np.diff(sorted(self._periods))
         return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
 
-    def keep(self, flagged: pl.DataFrame) -> None:
-        cells = pl.concat([self._cells, detached(cells_of(flagged).drop("rows"))], how="diagonal")
-        place = pl.col("strength").rank("ordinal", descending=True).over("family")
+    def flagged(self, scored: Scored, calibration: Calibration | None) -> pl.DataFrame:
+        """The cells of the model's findings, without their rows."""
+        batch = Batch(contacts_of(scored.table, self._home, ""), scored.table, scored, calibration)
+        findings = findings_in(batch)
+        return cells_of(flows_of(findings)).drop("rows") if findings else pl.DataFrame()
+
+    def keep(self, scored: Scored, calibration: Calibration | None) -> None:
+        cells = pl.concat([self._cells, detached(self.flagged(scored, calibration))], how="diagonal")
+        place = pl.col("rank").rank("ordinal", descending=True).over("family")
         self._cells = cells.filter(place <= _CELLS_A_FAMILY) if cells.height > _CELLS_A_FAMILY else cells
 
     def cells(self) -> dict[str, pl.DataFrame]:
         """By family, in order of arrival."""
-        return {str(family): cells for (family,), cells in self._cells.group_by("family")}
+        groups = self._cells.group_by("family") if self._cells.height else ()
+        return {str(family): cells for (family,), cells in groups}
 
 
 def calibrate(
-    model: Model, paths: Paths, incidents_per_day: float = 10.0, options: ReadOptions | None = None
+    model: Model,
+    paths: Paths,
+    incidents_per_day: float = 10.0,
+    options: ReadOptions | None = None,
+    home: Sequence[str] = (),
 ) -> Model:
-    """The model with thresholds that give at most that many incidents a day on these logs."""
+    """The model with thresholds for that many incidents a day on these logs, or more if they are strong."""
     if not 0 < incidents_per_day < math.inf:
         raise FedidsError(f"incidents a day must be a number above zero, not {incidents_per_day:g}")
     if "-" in map(str, [paths] if isinstance(paths, str | Path) else paths):
         raise FedidsError("calibration reads its logs more than once, so name files and not standard input")
 
-    first = _Pass(model, paths, options)
+    first = _Pass(model, paths, options, home)
     normal, least_anomaly = _learn_normal(first)
     allowed = max(1, math.floor(incidents_per_day * first.days))
     for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
@@ -103,36 +120,37 @@ def calibrate(
     draft = Calibration(incidents_per_day, first.days, first.flows, thresholds, normal, {})
 
     # The anomaly score needs the normal ranges, and so a second reading.
-    second = _Pass(model, paths, options)
+    second = _Pass(model, paths, options, home)
     for scored in second:
-        second.keep(flag(scored, draft).filter(family=ANOMALY))
-    cells |= second.cells()
+        second.keep(scored, draft)
+    cells |= {family: own for family, own in second.cells().items() if family == ANOMALY}
     if ANOMALY in cells:
         thresholds[ANOMALY] = _threshold(cells[ANOMALY], for_anomalies, least_anomaly)
-    incidents = {family: _count(cells[family], thresholds[family], allowed) for family in sorted(cells)}
+    incidents = {family: _count(cells[family], thresholds[family]) for family in sorted(cells)}
     return model.with_notes(calibration=replace(draft, thresholds=thresholds, incidents=incidents).notes())
 
 
-def _learn_normal(reading: _Pass) -> tuple[Normal, float]:
+def _learn_normal(reading: _Pass) -> tuple[Baseline, float]:
     """The normal ranges, and the lowest threshold for anomalies."""
     everything, unflagged = Sampler(PERIODS_A_DAY), Sampler(_SAMPLED_DAYS * PERIODS_A_DAY)
     features: dict[Feature, None] = {}
     for scored in reading:
-        reading.keep(flag(scored, None))
+        reading.keep(scored, None)
         unflagged.add(scored.table.filter(~scored.attack))
         everything.add(scored.table)
         features.update(dict.fromkeys(scored.view.features))
     # A model that flags nearly everything here says nothing about what is normal.
     trusted = unflagged if unflagged.table.height * 10 >= everything.table.height else everything
-    normal = Normal.of(list(features), trusted.table)
+    normal = Baseline.of(list(features), trusted.table)
     scores = normal.anomaly_scores([f for f in features if f.column in trusted.table], trusted.table)
-    return normal, max(_LEAST_ANOMALY, float(np.quantile(scores, _ORDINARY_SHARE)))
+    least = max(_LEAST_ANOMALY, float(np.quantile(scores, _ORDINARY_SHARE)))
+    return normal, min(least, highest_threshold(ANOMALY))
 
 
-def _count(cells: pl.DataFrame, threshold: float, most: int) -> int:
+def _count(cells: pl.DataFrame, threshold: float, most: float = math.inf) -> int:
     """The incidents that a threshold gives, counted no further than one over `most`."""
     grouper = Grouper()
-    for cell in cells.filter(pl.col("strength") > threshold).drop("strength").iter_rows():
+    for cell in cells.filter(pl.col("rank") > threshold).drop("rank").iter_rows():
         grouper.place(*cell)
         if grouper.opened > most:
             break
@@ -143,26 +161,32 @@ def _share_out(cells: dict[str, pl.DataFrame], allowed: int) -> Counter[str]:
     """Each family's first incident, strongest first, then each one's second, until the budget is spent."""
     turns = sorted(
         (turn, -strongest, family)
-        for family, strongest in ((family, own["strength"].to_numpy().max()) for family, own in cells.items())
+        for family, strongest in ((family, own["rank"].to_numpy().max()) for family, own in cells.items())
         for turn in range(_count(cells[family], EVEN_ODDS, allowed))
     )
     return Counter(family for _, _, family in turns[:allowed])
 
 
 def _threshold(cells: pl.DataFrame, granted: int, least: float) -> float:
-    """A threshold that gives at most `granted` incidents, where the next lower one would give more."""
+    """A threshold that gives at most `granted` incidents, where the next lower one would give more.
+
+    It stops short of strong evidence, however many incidents that leaves.
+    """
     # Tried first because a higher one can give more, by cutting one long attack into pieces.
     if _count(cells, least, granted) <= granted:
         return least
     # The margin keeps rounding, which differs between processors, from letting a refused cell in.
-    choices = (np.unique(cells["strength"]) * 1.001).tolist()
-    return float(choices[bisect_left(choices, True, key=lambda c: _count(cells, c, granted) <= granted)])
+    choices = (np.unique(cells["rank"]) * 1.001).tolist()
+    fitting = choices[bisect_left(choices, True, key=lambda c: _count(cells, c, granted) <= granted)]
+    return min(float(fitting), highest_threshold(cells["family"][0]))
 
 
-def incidents_per_day(model: Model, paths: Paths, options: ReadOptions | None = None) -> float:
-    """How many incidents a day `detect` would raise on these logs, before suppressions."""
-    calibration, grouper, reading = Calibration.of(model), Grouper(), _Pass(model, paths, options)
+def incidents_per_day(
+    model: Model, paths: Paths, options: ReadOptions | None = None, home: Sequence[str] = ()
+) -> float:
+    """How many incidents a day the model would raise on these logs, before suppressions."""
+    calibration, grouper, reading = Calibration.of(model), Grouper(), _Pass(model, paths, options, home)
     for scored in reading:
-        for cell in cells_of(flag(scored, calibration)).drop("strength", "rows").iter_rows():
+        for cell in reading.flagged(scored, calibration).drop("rank", strict=False).iter_rows():
             grouper.place(*cell)
     return grouper.opened / reading.days

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from fedids.detection.baseline import Baseline, values_of
 from fedids.detection.incidents import Driver
-from fedids.detection.normal import Normal, values_of
 from fedids.features import context
-from fedids.features.inputs import Feature, Floats, encode
+from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.models.model import View
 
 _DRIVERS = 3
@@ -27,9 +27,20 @@ DESCRIPTIONS = {
     "state": "connection state",
     **context.DESCRIPTIONS,
 }
+_FIELDS = {
+    "service": "application protocol",
+    "app_proto": "application protocol",
+    "conn_state": "how the connection ended",
+    "state": "how the connection ended",
+    "history": "order of TCP flags",
+    "orig_bytes": "payload bytes sent",
+    "resp_bytes": "payload bytes received",
+    "missed_bytes": "bytes that the sensor missed",
+}
+_KIND_OF_PORT = next(f for f in features_of(pl.DataFrame({"dst_port": [0]})) if f.name == "service")
 
 
-def contributions(view: View, normal: Normal, table: pl.DataFrame) -> Floats:
+def contributions(view: View, normal: Baseline, table: pl.DataFrame) -> Floats:
     """[rows, features]: what each feature adds to the classifier's log-odds of an attack.
 
     It is the mean of two effects: of making that feature ordinary in this flow, and of giving it this flow's
@@ -58,7 +69,7 @@ def _log_odds(view: View, encoded: Floats) -> Floats:
 
 
 def drivers(
-    features: Sequence[Feature], normal: Normal, table: pl.DataFrame, weights: Floats
+    features: Sequence[Feature], normal: Baseline, table: pl.DataFrame, weights: Floats
 ) -> list[tuple[Driver, ...]]:
     """For each row, the features of the greatest `weights` [rows, features], put into words."""
     ranked = np.argsort(-weights, axis=1, kind="stable")[:, : 4 * _DRIVERS]
@@ -67,31 +78,53 @@ def drivers(
     for row, order in enumerate(ranked):
         least = max(weights[row, order[0]], 0) * _LEAST_SHARE
         strong = [at for at in order if weights[row, at] > least]
-        # A value inside its normal range tells an analyst little, so it stands only where nothing else does.
+        # A value inside its normal range tells an analyst nothing.
         telling = [at for at in strong if not _usual(features[at], values[at][row], normal)]
-        chosen = telling[:_DRIVERS] or strong[:1]
+        chosen = telling[:_DRIVERS]
         found.append(tuple(_driver(features[at], values[at][row], normal) for at in chosen))
     return found
 
 
-def _usual(feature: Feature, value: float | str | None, normal: Normal) -> bool:
+def _usual(feature: Feature, value: float | str | None, normal: Baseline) -> bool:
     if isinstance(value, str):
         return normal.shares.get(feature.name, {}).get(value, 0) >= _COMMON
+    if feature.name == "dst_port":
+        return value is None or _usual(_KIND_OF_PORT, _kind_of_port(value), normal)
     span = normal.ranges.get(feature.name)
     return value is None or (span is not None and span.low <= value <= span.high)
 
 
-def _driver(feature: Feature, value: float | str | None, normal: Normal) -> Driver:
+def _driver(feature: Feature, value: float | str | None, normal: Baseline) -> Driver:
     usual = "not known yet"
-    if span := normal.ranges.get(feature.name):
+    if feature.name == "dst_port":  # ports are names, and lie in no range
+        usual = _driver(_KIND_OF_PORT, _kind_of_port(value), normal).normal
+    elif span := normal.ranges.get(feature.name):
         usual = " to ".join(dict.fromkeys(_text(feature, edge) for edge in (span.low, span.high)))
     elif shares := normal.shares.get(feature.name):
         commonest = max(shares, key=shares.__getitem__)
         usual = f"{_text(feature, commonest)} in {shares[commonest]:.0%} of flows"
         if isinstance(value, str) and value != commonest:
             usual += f", this in {shares.get(value, 0):.1%}"
-    description = DESCRIPTIONS.get(feature.name, feature.name.replace(".", " ", 1))
-    return Driver(feature.name, description, _text(feature, value), usual)
+    return Driver(feature.name, describe(feature.name), _text(feature, value), usual)
+
+
+def describe(feature: str) -> str:
+    """A feature in words. A sensor's own field that has none here is named as that sensor's."""
+    sensor, _, field = feature.rpartition(".")
+    words = DESCRIPTIONS.get(feature) or _FIELDS.get(field)
+    return words or f'the {sensor} field "{field.replace("_", " ")}"'
+
+
+def rows_of(table: pl.DataFrame, contacts: pl.DataFrame, serials: Sequence[int]) -> pl.DataFrame:
+    """The rows of a batch's table that have these serial numbers, in their order."""
+    places = contacts.select("serial").with_row_index().unique("serial")
+    wanted = pl.Series("serial", serials, pl.UInt64).to_frame()
+    return table[wanted.join(places, "serial", maintain_order="left")["index"]]
+
+
+def _kind_of_port(port: float | str | None) -> str | None:
+    kind = values_of(_KIND_OF_PORT, pl.DataFrame({"dst_port": [port]}).cast(pl.Int32))[0]
+    return kind and str(kind)
 
 
 def _text(feature: Feature, value: float | str | None) -> str:

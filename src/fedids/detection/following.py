@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.memory import Chain, Seen
+from fedids.detection.seen import Chain, Seen
 from fedids.detection.store import Store
 from fedids.flows import Flows, Parser, ReadOptions, Tally, open_parser
 from fedids.flows.rotation import CHUNK, Chunk, Position, Tail

@@ -1,56 +1,94 @@
-"""Deciding which incident a flagged flow belongs to.
+"""Deciding which incident a finding's flows belong to.
 
 Flows are placed a cell at a time: those of one source and family that end in one ten-minute period, and began
 in one. A cell joins the nearest incident of its source and family within two hours, earlier or later, so late
-rows find their incident. The time that a long connection was open counts as no pause.
+rows find their incident. The time that a long connection was open counts as no pause, and nor does the time
+between two flows of one behaviour.
 """
 
 from bisect import bisect_right, insort
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
 import polars as pl
 
+from fedids.detection.detector import Finding, Grouping
 from fedids.detection.incidents import Role
+from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, REMEMBERED, Span
 
-PERIOD = 600_000_000  # microseconds
-PERIODS_AN_HOUR = 6
-PERIODS_A_DAY = 144
-REMEMBERED = 50_000
 # Well over an hour, or an hourly job or beacon that runs a little late would open a new incident each time.
 _LONGEST_PAUSE = 2 * PERIODS_AN_HOUR
 
-# A flood from spoofed sources must not become a flood of incidents. Past these numbers in an hour, a family's
-# further sources share one incident: that of their common target, or else that of "many hosts".
-_SOURCES_A_TARGET = 5
-_SOURCES_A_FAMILY = 100
+# Many outside sources must not make many incidents. Past these numbers in 24 hours, a family's further
+# sources share one incident: that of their common target, or else that of "many hosts". Places are kept free
+# for the sources of strong findings.
+_SOURCES_A_TARGET, _STRONG_SOURCES_A_TARGET, _STRONG = 3, 7, 2.0
+_SOURCES_A_FAMILY, _SCANNERS = 100, 5
+# A source with fewer flows than this in a cell, and none of them answered, may be forged.
+_REAL_SOURCE = 3
 
 _FIRST = attrgetter("first")
+_FLOW = ("serial", "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor")
+_STATE = ("answered", "packets_sent", "from_home", "to_home")
 
 
-@dataclass(eq=False)
-class Span:
-    """An incident's place in time, in periods. `peer` and `hour` are those of the cell that opened it."""
+def flows_of(findings: Sequence[Finding]) -> pl.DataFrame:
+    """All the findings' flows, each with the number of its `finding`, and the periods that place it."""
 
-    family: str
-    role: Role
-    host: str | None
-    peer: str | None
-    hour: int
-    first: int
-    last: int
-    id: str = ""
+    def own(number: int, finding: Finding) -> pl.DataFrame:
+        flows, began = finding.flows, pl.col("start")
+        if finding.least_flows is None:
+            flows, began = flows.sort("end"), pl.min_horizontal("start", pl.col("end").shift())
+        return flows.select(
+            *_FLOW,
+            *_STATE,
+            *(
+                pl.lit(1.0, pl.Float32).alias(c) if c not in flows else pl.col(c).cast(pl.Float32)
+                for c in ("score", "rank")
+            ),
+            new="new" if "new" in flows else pl.lit(True),
+            # Sensors write a flow when it ends, so ends arrive nearly in order where starts do not.
+            began=(began // PERIOD).cast(pl.Int64),
+            period=(pl.col("end") // PERIOD).cast(pl.Int64),
+            finding=pl.lit(number, pl.UInt32),
+            family=pl.lit(finding.family),
+            grouping=pl.lit(finding.grouping),
+            strong=pl.lit(finding.strength >= _STRONG),
+            alone=pl.lit(finding.least_flows is not None),
+        )
+
+    return pl.concat(own(number, finding) for number, finding in enumerate(findings))
 
 
-def cells_of(flagged: pl.DataFrame) -> pl.DataFrame:
-    """A row for each cell, in order of arrival. `peer` is the destination, if all its flows share one."""
-    peer, times = pl.col("dst_ip"), ("began", "period")
+def cells_of(flows: pl.DataFrame) -> pl.DataFrame:
+    """A row for each cell: the arguments of `Grouper.place`, its highest `rank`, and its `rows`."""
+    peer, grouping = pl.col("dst_ip"), pl.col("grouping")
+    source = pl.when(grouping.is_in(["usual", "own"])).then("src_ip")
+    real = pl.col("answered").any() | (pl.len() >= _REAL_SOURCE) | ~pl.col("alone").all()
     return (
-        flagged.group_by("family", "src_ip", *times, maintain_order=True)
-        .agg(pl.col("strength").max(), peer=peer.min(), other=peer.max(), rows=pl.col("at"))
-        .select("family", "src_ip", pl.when(peer=pl.col("other")).then("peer"), *times, "strength", "rows")
+        flows.with_row_index("rows")
+        .group_by("family", source, "began", "period", "grouping", "strong", maintain_order=True)
+        .agg(
+            "rows",
+            pl.col("rank").max(),
+            peer=peer.min(),
+            other=peer.max(),
+            own=pl.col("from_home").any() & real,
+        )
+        .select(
+            "family",
+            "src_ip",
+            pl.when(peer=pl.col("other")).then("peer"),
+            "began",
+            "period",
+            pl.when(pl.col("own") & (grouping == "usual"))
+            .then(pl.lit("own"))
+            .otherwise(grouping)
+            .alias("grouping"),
+            "strong",
+            "rank",
+            "rows",
+        )
     )
 
 
@@ -59,28 +97,48 @@ class Grouper:
         self.opened = 0
         self._remember(spans)
 
-    def place(self, family: str, source: str | None, peer: str | None, began: int, period: int) -> Span:
+    def place(
+        self,
+        family: str,
+        source: str | None,
+        peer: str | None,
+        began: int,
+        period: int,
+        grouping: Grouping,
+        strong: bool,
+    ) -> Span:
         """The span that takes this cell: a new one has no id yet."""
-        hour = period // PERIODS_AN_HOUR
-        role: Role = "source"
-        host = source
-        span = self._join(family, role, host, began, period)
-        if span is None and peer is not None:
-            span = self._join(family, "target", peer, began, period)
-        if span is None and self._sources[family, hour] >= _SOURCES_A_FAMILY:
-            role, host = "many", None
-            span = self._join(family, role, host, began, period)
-        elif span is None and peer is not None and self._sources[family, hour, peer] >= _SOURCES_A_TARGET:
-            role, host = "target", peer
+        span = self._join(family, "source", source, began, period) if grouping in ("usual", "own") else None
         if span is None:
-            span = Span(family, role, host, peer, hour, period, period)
-            self._add(span)
-            self.opened += 1
+            role = self._role(family, peer, period // PERIODS_AN_HOUR, grouping, strong)
+            host = {"source": source, "target": peer, "many": None}[role]
+            # A shared incident lasts through its day, whatever the pauses.
+            span = self._join(family, role, host, began - PERIODS_A_DAY, period) if role != "source" else None
+            if span is None:
+                span = Span(
+                    family, role, host, peer, period // PERIODS_AN_HOUR, period, period, own=grouping == "own"
+                )
+                self._add(span)
+                self.opened += 1
         self._recent.pop(span, None)
         self._recent[span] = None
         if len(self._recent) > 2 * REMEMBERED:
             self._remember(list(self._recent)[-REMEMBERED:])
         return span
+
+    def _role(self, family: str, peer: str | None, hour: int, grouping: Grouping, strong: bool) -> Role:
+        if grouping != "usual":
+            return "source" if grouping == "own" else "target" if grouping == "target" and peer else "many"
+
+        def sources(*key: str | None) -> int:
+            hours = self._hours.get(key, [])
+            return bisect_right(hours, hour + 23) - bisect_right(hours, hour - 24)
+
+        if family == "scan":
+            return "many" if sources(family) >= _SCANNERS else "source"
+        if peer and sources(family, peer) >= (_STRONG_SOURCES_A_TARGET if strong else _SOURCES_A_TARGET):
+            return "target"
+        return "many" if sources(family) >= _SOURCES_A_FAMILY else "source"
 
     def _join(self, family: str, role: Role, host: str | None, began: int, period: int) -> Span | None:
         spans = self._spans.get((family, role, host))
@@ -90,8 +148,9 @@ class Grouper:
         neighbours = spans[max(after - 1, 0) : after + 1]
         for span in sorted(neighbours, key=lambda s: max(s.first - period, period - s.last)):
             first, last = min(span.first, period), max(span.last, period)
+            early = span.first - period if role == "source" else 0
             # An incident ends after a day at most, so that a host that never goes quiet is reported again.
-            if max(span.first - period, began - span.last) <= _LONGEST_PAUSE and last - first < PERIODS_A_DAY:
+            if max(early, began - span.last) <= _LONGEST_PAUSE and last - first < PERIODS_A_DAY:
                 span.first, span.last = first, last
                 return span
         return None
@@ -99,11 +158,13 @@ class Grouper:
     def _add(self, span: Span) -> None:
         insort(self._spans.setdefault((span.family, span.role, span.host), []), span, key=_FIRST)
         self._recent[span] = None
-        self._sources.update([(span.family, span.hour), (span.family, span.hour, span.peer)])
+        if span.role == "source" and not span.own:
+            for key in ((span.family,), (span.family, span.peer)):
+                insort(self._hours.setdefault(key, []), span.hour)
 
     def _remember(self, spans: Iterable[Span]) -> None:
         self._spans: dict[tuple[str, Role, str | None], list[Span]] = {}
         self._recent: dict[Span, None] = {}
-        self._sources: Counter[tuple[object, ...]] = Counter()
+        self._hours: dict[tuple[str | None, ...], list[int]] = {}
         for span in spans:
             self._add(span)

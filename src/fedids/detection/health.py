@@ -1,20 +1,20 @@
 """The detector's own condition, and one alert when it goes wrong."""
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
-from fedids.detection.grouping import PERIODS_A_DAY, PERIODS_AN_HOUR
+from fedids.detection.baseline import Baseline
 from fedids.detection.incidents import HEALTH, KINDS, Incident
-from fedids.detection.normal import Normal
+from fedids.detection.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.sampling import Sampler, detached
 from fedids.models.scoring import Scored
 
 # A problem is raised at the first figure and cleared at the second, so that it cannot flap.
 _DRIFT = (0.5, 0.35)
-_ONE_WAY = (0.9, 0.5)
 _LEAST_FLOWS = 200
 _LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
 _ROWS_A_BATCH = 2048
@@ -31,6 +31,8 @@ class Status:
     rows_read: int = 0
     rows_rejected: int = 0
     rows_scored: int = 0
+    rows_repeated: int = 0
+    """Flows that a second sensor reported as well."""
     flows_suppressed: int = 0
     incidents: int = 0
     lag: float = 0.0
@@ -66,12 +68,11 @@ class Health:
             self._pending = []
         return self._recent.table
 
-    def review(self, normal: Normal | None) -> None:
-        """Update drift and look for a one-way sensor."""
+    def review(self, normal: Baseline | None) -> None:
+        """Update drift."""
         if self._last is None:
             return
         sample = self._sample()
-        self._review_directions(sample)
         unflagged = sample.remove("attack")
         compared = unflagged if unflagged.height * 10 >= sample.height else sample
         if normal is None or compared.height < _LEAST_FLOWS:
@@ -86,21 +87,16 @@ class Health:
             )
             self._judge("drift", drift, _DRIFT, message)
 
-    def _review_directions(self, sample: pl.DataFrame) -> None:
-        if not {"protocol", "src_packets", "dst_packets"} <= set(sample.columns):
-            return
-        # A scan is unanswered too, but no TCP connection goes on for eight packets without a reply.
-        packets = (
-            sample.filter(protocol=6).select(pl.col("src_packets", "dst_packets").fill_null(0)).to_numpy()
-        )
-        long = packets[packets.max(axis=1, initial=0) >= 8]
-        if len(long) >= 30:
-            share = float((long.min(axis=1) == 0).mean())
-            message = (
-                f"The sensor seems to see one direction only: {share:.0%} of long TCP flows have no "
-                "packets the other way. Check the mirror port or tap."
+    def judge_directions(self, one_way: Collection[str]) -> None:
+        if one_way:
+            self.report(
+                "one-way",
+                f"The sensor {' and '.join(sorted(one_way)[:3])} seems to see one direction only: its "
+                "long TCP flows have no packets the other way. Findings that depend on replies are held "
+                "back, and so are the model's. Check the mirror port or tap.",
             )
-            self._judge("one-way", share, _ONE_WAY, message)
+        else:
+            self.clear("one-way")
 
     def _judge(self, kind: str, value: float, limits: tuple[float, float], message: str) -> None:
         if value >= limits[0]:

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from fedids.detection.incidents import SEVERITIES, Incident
+
+_GOES_ON = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Event:
     last: datetime
     title: str
     text: str
+    strength: float
     incident: Incident
 
 
@@ -38,17 +41,26 @@ class Host:
 
     @property
     def timeline(self) -> list[Event]:
-        events = [
-            Event(item.first, item.last, item.title, item.text, incident)
-            for incident in self.incidents
-            for item in incident.evidence
-        ]
-        events += [
-            Event(incident.first, incident.last, incident.kind.title, incident.summary, incident)
-            for incident in self.incidents
-            if not incident.evidence
-        ]
-        return sorted(events, key=lambda event: event.first)
+        return timeline_of(self.incidents)
+
+
+def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
+    """In order of time. A behaviour that goes on for days is one event, in its latest words."""
+    events: dict[object, Event] = {}
+    for incident in sorted(incidents, key=lambda one: one.last):
+        if not incident.evidence:
+            text = " ".join(incident.reasons)
+            events[incident.id] = Event(incident.first, incident.last, incident.title, text, 0.0, incident)
+        for item in incident.evidence:
+            key = item.detector, item.title, item.subject
+            before = events.get(key)
+            if before and item.first > before.last + _GOES_ON:
+                events[key, before.first], before = before, None
+            first, strength = (min(before.first, item.first), before.strength) if before else (item.first, 0)
+            events[key] = Event(
+                first, item.last, item.title, item.text, max(strength, item.strength), incident
+            )
+    return sorted(events.values(), key=lambda event: event.first)
 
 
 def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:

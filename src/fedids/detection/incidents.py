@@ -1,4 +1,4 @@
-"""An incident: the flagged flows of one host and one family that lie close together in time."""
+"""An incident: the findings on one host, of one family, that lie close together in time."""
 
 import json
 from collections.abc import Mapping
@@ -40,6 +40,18 @@ _GUESSING = Technique("T1110", "Brute Force", "TA0006", "Credential Access")
 _PUBLIC_EXPLOIT = Technique("T1190", "Exploit Public-Facing Application", "TA0001", "Initial Access")
 _CONTROL = Technique("T1071", "Application Layer Protocol", "TA0011", "Command and Control")
 _REMOTE_EXPLOIT = Technique("T1210", "Exploitation of Remote Services", "TA0008", "Lateral Movement")
+
+# For the behaviours whose technique is not their family's.
+_TECHNIQUES = {
+    "background": Technique("T1595", "Active Scanning", "TA0043", "Reconnaissance"),
+    "bulk-mail": Technique("T1496", "Resource Hijacking", "TA0040", "Impact"),
+    "dns-tunnel": Technique("T1048", "Exfiltration Over Alternative Protocol", "TA0010", "Exfiltration"),
+    "generated-names": Technique("T1568", "Dynamic Resolution", "TA0011", "Command and Control"),
+    "lateral-movement": Technique("T1021", "Remote Services", "TA0008", "Lateral Movement"),
+    "rotation": Technique("T1008", "Fallback Channels", "TA0011", "Command and Control"),
+    "upload": Technique("T1041", "Exfiltration Over C2 Channel", "TA0010", "Exfiltration"),
+}
+_REASONS = 4
 
 KINDS = {
     "dos": Kind(1_900_001, "Denial of service", "medium", _DENIAL),
@@ -92,6 +104,10 @@ class Evidence:
     times: tuple[float, ...] = ()
     """When the latest flows began, in Unix time: enough to draw them."""
 
+    @property
+    def subject(self) -> tuple[str | None, int | None, str | None]:
+        return self.peer, self.port, None if self.peer else self.name
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -136,6 +152,8 @@ class Incident:
     sensors: tuple[str, ...] = ()
     weight: float = 0.0
     """All the evidence against the host on that day, added up. It ranks hosts of one severity."""
+    reopened: str | None = None
+    """Why a false verdict no longer holds."""
 
     @property
     def kind(self) -> Kind:
@@ -143,22 +161,36 @@ class Incident:
 
     @property
     def technique(self) -> Technique | None:
-        return self.kind.technique
+        leading = self.evidence[0].detector if self.evidence else ""
+        return _TECHNIQUES.get(leading, self.kind.technique)
+
+    @property
+    def strongest(self) -> float:
+        return self.evidence[0].strength if self.evidence else 0.0
+
+    @property
+    def reasons(self) -> list[str]:
+        """In sentences, the most telling first."""
+        texts = [item.text for item in self.evidence[:_REASONS]]
+        if more := len(self.evidence) - len(texts):
+            texts.append(f"and {more} more like these")
+        parts = [*filter(None, [self.reopened]), *self.notes, *texts, *map(str, self.drivers)]
+        return [part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts]
 
     @property
     def title(self) -> str:
+        title = self.evidence[0].title if self.evidence else self.kind.title
         if self.role == "many":
-            return f"{self.kind.title} from many hosts"
+            return f"{title} from many hosts"
         if self.host is None:
-            return self.kind.title
-        return f"{self.kind.title} {'from' if self.role == 'source' else 'from many hosts to'} {self.host}"
+            return title
+        return f"{title} {'from' if self.role == 'source' else 'from many hosts to'} {self.host}"
 
     @property
     def summary(self) -> str:
         """The title, the count and the reasons, as one paragraph."""
         flows = f": {counted(self.count, 'flow')}" if self.count else ""
-        parts = [self.title + flows, *self.notes, *map(str, self.drivers)]
-        return " ".join(part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts)
+        return " ".join([f"{self.title}{flows}.", *self.reasons])
 
     def to_json(self) -> str:
         return json.dumps(self, default=plain)
@@ -189,22 +221,10 @@ def plain(value: object) -> Any:
     return value.isoformat() if isinstance(value, datetime) else vars(value)
 
 
-def severity_of(family: str, count: int, score: float, listed: bool) -> str:
-    """The family's severity, lower for a few doubtful flows, higher for many flows or a listed address."""
-    rank = SEVERITIES.index(KINDS[family].severity)
-    if count >= 100:
-        rank += 1
-    elif count < 3 and score < 0.9:
-        rank = max(rank - 1, 0)
-    if listed and family != INDICATOR:
-        rank = max(rank, SEVERITIES.index(KINDS[INDICATOR].severity)) + 1
-    return SEVERITIES[min(rank, len(SEVERITIES) - 1)]
-
-
 def is_news(before: Incident | None, after: Incident) -> bool:
-    """Whether to alert: on a new incident, a new severity or first listing, and at 100, 10,000... flows."""
+    """An incident is news when new or reopened, at a new severity or listing, and at 100, 10,000... flows."""
 
-    def level(incident: Incident) -> tuple[str, bool, int]:
-        return incident.severity, bool(incident.notes), (len(str(incident.count)) - 1) // 2
+    def level(incident: Incident) -> tuple[object, ...]:
+        return incident.verdict, incident.severity, bool(incident.notes), (len(str(incident.count)) - 1) // 2
 
     return before is None or level(before) != level(after)

@@ -1,194 +1,224 @@
-"""Turning a batch's flagged flows into new and grown incidents in the store."""
+"""Turning findings into new and grown incidents in the store."""
 
 import hashlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from dataclasses import astuple, replace
+from datetime import timedelta
 
-import communityid
 import numpy as np
 import polars as pl
 
-from fedids.detection.explanation import contributions, drivers
-from fedids.detection.grouping import Grouper, Span, cells_of
-from fedids.detection.incidents import ANOMALY, INDICATOR, Driver, Incident, Sample, is_news, severity_of
-from fedids.detection.normal import Normal
+from fedids.detection.detector import Finding
+from fedids.detection.grouping import Grouper, cells_of, flows_of
+from fedids.detection.growth import Growth, grown, growths_of
+from fedids.detection.health import Status
+from fedids.detection.history import History
+from fedids.detection.incidents import Driver, Incident, is_news
+from fedids.detection.peer_names import PeerNames
+from fedids.detection.periods import Span
+from fedids.detection.reopening import change_since, continues
+from fedids.detection.samples import kept, moment, sample_of
+from fedids.detection.severity import severity_of, weight_of
 from fedids.detection.store import Store
-from fedids.models.scoring import Scored
+from fedids.detection.suppressions import suppress
 
-_SAMPLES = 5
-_PEERS = 20
-_NOTES = 3
-# An incident keeps its first dozen flows, then this many for each doubling: 140 or so out of a million.
-_FLOWS_A_DOUBLING = 8
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SAMPLE_COLUMNS = [field.name for field in fields(Sample)]
+# A host's evidence adds up over this long, and traffic that was marked false is known again for that long.
+_ADDS_UP, _VERDICT_LASTS = timedelta(days=1), timedelta(days=30)
+_UNNAMED = 2000
+
+Whole = Sequence[tuple[str, pl.DataFrame]]
+"""Tables as they were read, each after its format, with the `serial` number of each flow."""
 
 
 class Recorder:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    """Writes in the caller's transaction, and keeps the counts of `status`."""
+
+    def __init__(self, store: Store, history: History, names: PeerNames, status: Status) -> None:
+        self._store, self._history, self._names, self._status = store, history, names, status
         self._grouper = Grouper(store.spans())
+        self._unnamed: dict[str, Span] = {}
 
     def record(
-        self,
-        scored: Scored,
-        flagged: pl.DataFrame,
-        *,
-        format: str,
-        model: str,
-        normal: Callable[[], Normal],
-        listed: Mapping[str, str],
-    ) -> int:
-        """Write the incidents, their flows and their alerts, in the caller's transaction. Counts new ones."""
-        spans, flagged = self._place(scored.table, flagged)
+        self, findings: Sequence[Finding], whole: Whole, look_up: Callable[[pl.DataFrame], Mapping[str, str]]
+    ) -> None:
+        # A flow that two findings share is counted for the stronger.
+        findings = sorted((f for f in findings if f.flows.height), key=lambda finding: -finding.strength)
+        flows = self._unsuppressed(self._unrecorded(findings)) if findings else pl.DataFrame()
+        if flows.is_empty():
+            return
+        spans, flows = self._place(flows, whole)
+        growths = growths_of(flows, len(spans), look_up(flows))
         before = [self._store.incident(span.id) for span in spans]
-        totals = flagged.group_by("incident").agg(
-            count=pl.len(),
-            first=pl.col("start").min(),
-            last=pl.col("end").max(),
-            score=pl.col("score").max(),
-            strength=pl.col("strength").max(),
-            strongest=pl.col("at").get(pl.col("strength").arg_max()),
-        )
-        growths = totals.sort("incident").to_dicts()
-        stronger = {
-            number: growth["strongest"]
-            for number, (old, growth) in enumerate(zip(before, growths, strict=True))
-            if old is None or growth["strength"] > old.strength
-        }
-        explained = _explain(scored, spans, stronger, normal)
-        kept = _kept(flagged, [old.count if old else 0 for old in before])
-        samples = _samples(scored.table, kept.filter(pl.col("place") <= _SAMPLES))
-        peers, notes = _peers(flagged, spans), _notes(flagged, listed)
-
+        explained = _explained(findings, growths, before)
         for number, (span, old, growth) in enumerate(zip(spans, before, growths, strict=True)):
-            incident = _grown(span, old, growth, samples[number], peers[number], notes[number])
-            if number in stronger:
-                incident = replace(incident, drivers=explained.get(number, ()), model=model)
-            self._store.save(incident, span)
-            if is_news(old, incident):
-                self._store.post(incident)
-        if kept.height:
-            self._store.add_flows([spans[n].id for n in kept["incident"]], scored.table[kept["at"]], format)
-        return before.count(None)
+            incident = grown(old or _opened(span, growth), growth, findings)
+            if number in explained:
+                strength, drivers = explained[number]
+                incident = replace(incident, strength=strength, drivers=drivers, model=self._status.model)
+            self._save(old, self._names.named(incident), span)
+        self._keep(flows.filter("fresh"), spans, [old.count if old else 0 for old in before], whole)
 
-    def _place(self, table: pl.DataFrame, flagged: pl.DataFrame) -> tuple[list[Span], pl.DataFrame]:
+    def name_peers(self) -> None:
+        """A DNS log may be read after the flows that it explains."""
+        for id, span in list(self._unnamed.items()):
+            if (old := self._store.incident(id)) and (incident := self._names.named(old)) != old:
+                self._store.save(incident, span)
+
+    def _unrecorded(self, findings: Sequence[Finding]) -> pl.DataFrame:
+        """The flows that are new, or `fresh`: in no incident of their family yet."""
+        flows = flows_of(findings)
+        fresh = pl.struct("serial", "family").is_first_distinct()
+        if not flows["alone"].all():
+            fresh &= self._history.uncounted(flows)
+        flows = flows.with_columns(fresh=fresh).filter(pl.col("new") | pl.col("fresh"))
+        self._history.count(flows.filter("fresh"))
+        return flows
+
+    def _unsuppressed(self, flows: pl.DataFrame) -> pl.DataFrame:
+        if rules := self._store.suppressions():
+            taken = suppress(flows.filter("fresh"), rules)[1]
+            self._store.count_suppressed(taken)
+            self._status.flows_suppressed += sum(taken.values())
+        return suppress(flows, rules)[0]
+
+    def _place(self, flows: pl.DataFrame, whole: Whole) -> tuple[list[Span], pl.DataFrame]:
         """The incidents that the flows fall in, and the flows with the number of theirs in that list."""
-        cells = cells_of(flagged)
+        if not flows["alone"].all():
+            flows = flows.sort("end", maintain_order=True)
+        cells = cells_of(flows)
         numbers: dict[Span, int] = {}
         of_cell = []
-        for *cell, at in cells.drop("strength").with_columns(pl.col("rows").list.first()).iter_rows():
+        for *cell, row in cells.drop("rank").with_columns(pl.col("rows").list.first()).iter_rows():
             span = self._grouper.place(*cell)
-            span.id = span.id or _name(span, table.row(at, named=True))
+            span.id = span.id or _name(span, flows[row], whole)
             of_cell.append(numbers.setdefault(span, len(numbers)))
-        of_row = np.zeros(table.height, np.uint32)
+        of_row = np.zeros(flows.height, np.uint32)
         of_row[cells["rows"].explode().to_numpy()] = np.repeat(of_cell, cells["rows"].list.len().to_numpy())
-        return list(numbers), flagged.with_columns(incident=of_row[flagged["at"].to_numpy()])
+        by_source = pl.Series([span.role == "source" for span in numbers]).gather(of_row)
+        other = pl.when(by_source).then("dst_ip").otherwise("src_ip")
+        return list(numbers), flows.with_columns(incident=of_row, other=other)
+
+    def _save(self, old: Incident | None, incident: Incident, span: Span) -> None:
+        alone = incident.role == "source" and incident.host
+        earlier = (
+            self._store.of_host(incident.host, incident.first - _VERDICT_LASTS)
+            if alone and incident.host
+            else []
+        )
+        others = [one for one in earlier if one.id != incident.id]
+        incident, precedent = self._with_verdict(old, incident, others)
+        that_day = [
+            one
+            for one in others
+            if one.verdict != "false"
+            and one.first - _ADDS_UP <= incident.last
+            and incident.first - _ADDS_UP <= one.last
+        ]
+        incident = replace(
+            incident, severity=severity_of(incident, incident.strongest), weight=incident.strongest
+        )
+        if incident.verdict != "false" and alone:
+            # The host's total raises its strongest incident alone, to give one alert and not several.
+            weight = weight_of(item for one in (incident, *that_day) for item in one.evidence)
+            leading = max((incident, *that_day), key=lambda one: one.strongest)
+            raised = replace(
+                leading, severity=severity_of(leading, weight), weight=max(weight, leading.weight)
+            )
+            if leading is incident:
+                incident = raised
+            elif raised != leading:
+                self._write(leading, raised, None)
+        self._write(old, incident, span)
+        if precedent:
+            self._store.inherit_verdict(incident.id, precedent.id)
+        if any(item.peer and not item.name for item in incident.evidence):
+            self._unnamed[incident.id] = span
+            if len(self._unnamed) > _UNNAMED:
+                del self._unnamed[next(iter(self._unnamed))]
+
+    def _with_verdict(
+        self, old: Incident | None, incident: Incident, others: Sequence[Incident]
+    ) -> tuple[Incident, Incident | None]:
+        """A false verdict holds while the traffic stays the same. Also gives an inherited one's incident."""
+        if old is None:
+            for other in others:
+                judged = self._store.as_judged(other.id) if other.verdict == "false" else None
+                if judged and continues(judged, incident):
+                    return replace(incident, verdict="false"), other
+        elif (
+            old.verdict == "false"
+            and (judged := self._store.as_judged(old.id))
+            and (change := change_since(judged, incident))
+        ):
+            self._store.reopen(old.id)
+            return replace(incident, verdict=None, reopened=f"it was marked false, but {change}"), None
+        return incident, None
+
+    def _write(self, old: Incident | None, incident: Incident, span: Span | None) -> None:
+        self._store.save(incident, span)
+        self._status.incidents += old is None
+        if incident.verdict != "false" and is_news(old, incident):
+            self._store.post(incident)
+
+    def _keep(self, flows: pl.DataFrame, spans: Sequence[Span], counts: Sequence[int], whole: Whole) -> None:
+        at_hand = [table["serial"] for _, table in whole]
+        if at_hand and not flows["alone"].all():
+            flows = flows.filter(pl.col("serial").is_in(pl.concat(at_hand).implode()))
+        chosen = kept(flows.select("incident", "serial"), counts)
+        for format, table in whole:
+            rows = table.join(chosen, "serial", maintain_order="left")
+            if rows.height:
+                self._store.add_flows(
+                    [spans[n].id for n in rows["incident"]], rows.drop("serial", "incident"), format
+                )
 
 
-def _name(span: Span, flow: Mapping[str, Any]) -> str:
+def _opened(span: Span, growth: Growth) -> Incident:
+    part = growth.parts[0]
+    home = {"source": part["from_home"], "target": part["to_home"], "many": None}[span.role]
+    time = moment(part["first"])
+    return Incident(
+        span.id,
+        span.family,
+        span.host,
+        span.role,
+        "low",
+        0,
+        time,
+        time,
+        0.0,
+        "",
+        home=home if span.host else None,
+    )
+
+
+def _name(span: Span, flow: pl.DataFrame, whole: Whole) -> str:
     """An id from the incident's first flow, so that the same traffic gives the same id on any run."""
-    marks = [flow.get(name) for name in _SAMPLE_COLUMNS] if flow.get("start") else list(flow.values())
+    marks = [*astuple(sample_of(flow.row(0, named=True)))[:-1], None]
+    for _, table in whole:
+        if (
+            ("start" not in table or table["start"].has_nulls())
+            and (row := table.join(flow, "serial", "semi")).height
+            and ("start" not in row or row["start"].has_nulls())
+        ):
+            marks = list(row.drop("serial").row(0))
     return hashlib.sha256(" ".join(map(str, [span.family, span.role, *marks])).encode()).hexdigest()[:32]
 
 
-def _grown(
-    span: Span,
-    old: Incident | None,
-    growth: Mapping[str, Any],
-    samples: Sequence[Sample],
-    peers: Counter[str],
-    notes: Sequence[str],
-) -> Incident:
-    first, last = (_EPOCH + timedelta(microseconds=growth[end]) for end in ("first", "last"))
-    old = old or Incident(span.id, span.family, span.host, span.role, "low", 0, first, last, 0.0, "")
-    count, score = old.count + growth["count"], max(old.score, round(growth["score"], 4))
-    notes = tuple(dict.fromkeys([*old.notes, *notes]))[:_NOTES]
-    return replace(
-        old,
-        severity=severity_of(span.family, count, score, bool(notes)),
-        count=count,
-        first=min(old.first, first),
-        last=max(old.last, last),
-        score=score,
-        strength=max(old.strength, growth["strength"]),
-        notes=notes,
-        samples=(*old.samples, *samples),
-        peers=dict((Counter(old.peers) + peers).most_common(_PEERS)),
-    )
-
-
-def _explain(
-    scored: Scored, spans: Sequence[Span], rows: Mapping[int, int], normal: Callable[[], Normal]
-) -> dict[int, tuple[Driver, ...]]:
-    explained: dict[int, tuple[Driver, ...]] = {}
-    anomalies = [number for number in rows if spans[number].family == ANOMALY]
-    attacks = [number for number in rows if spans[number].family not in (ANOMALY, INDICATOR)]
-    features = scored.view.features
-    for numbers in filter(None, (anomalies, attacks)):
-        table, usual = scored.table[[rows[number] for number in numbers]], normal()
-        if numbers is anomalies:
-            weights = np.column_stack([usual.surprise(feature, table) for feature in features])
-        else:
-            weights = contributions(scored.view, usual, table)
-        explained.update(zip(numbers, drivers(features, usual, table, weights), strict=True))
+def _explained(
+    findings: Sequence[Finding], growths: Sequence[Growth], before: Sequence[Incident | None]
+) -> dict[int, tuple[float, tuple[Driver, ...]]]:
+    """For each incident that has a new strongest flow: that flow's rank and its drivers."""
+    wanted = defaultdict(list)
+    for old, growth in zip(before, growths, strict=True):
+        for part in growth.parts:
+            if findings[part["finding"]].explain and (old is None or part["rank"] > old.strength):
+                wanted[part["finding"]].append(part)
+    explained = {}
+    for number, parts in wanted.items():
+        explain = findings[number].explain
+        assert explain is not None
+        for part, drivers in zip(parts, explain([part["strongest"] for part in parts]), strict=True):
+            explained[part["incident"]] = part["rank"], drivers
     return explained
-
-
-def _kept(flagged: pl.DataFrame, counts: Sequence[int]) -> pl.DataFrame:
-    """The flows to store, each with its `place` among all the flows of its incident."""
-    earlier = pl.Series(counts, dtype=pl.Int64).gather(flagged["incident"])
-    placed = flagged.select("incident", "at", place=pl.col("at").cum_count().over("incident") + earlier)
-    places = placed["place"].to_numpy()
-    step, previous = (np.floor(_FLOWS_A_DOUBLING * np.log2(places + half)) for half in (0.5, -0.5))
-    return placed.filter(step > previous)
-
-
-def _samples(table: pl.DataFrame, chosen: pl.DataFrame) -> dict[int, list[Sample]]:
-    samples = defaultdict(list)
-    flows = table[chosen["at"]].iter_rows(named=True)
-    for number, flow in zip(chosen["incident"], flows, strict=True):
-        sample = Sample(**{name: flow.get(name) for name in _SAMPLE_COLUMNS})
-        samples[number].append(replace(sample, community_id=community_id(sample)))
-    return samples
-
-
-def community_id(flow: Sample) -> str | None:
-    """The flow's Community ID (version 1, seed 0), if the log gives all that it is made of."""
-    ports = (flow.src_port, flow.dst_port) if flow.protocol in communityid.algo.PORT_PROTOS else ()
-    try:
-        return str(
-            communityid.CommunityID().calc(
-                communityid.FlowTuple(flow.protocol, flow.src_ip, flow.dst_ip, *ports)
-            )
-        )
-    except communityid.FlowTupleError:
-        return None
-
-
-def _peers(flagged: pl.DataFrame, spans: Sequence[Span]) -> dict[int, Counter[str]]:
-    by_source = pl.Series([span.role == "source" for span in spans]).gather(flagged["incident"])
-    busiest = (
-        flagged.group_by("incident", peer=pl.when(by_source).then("dst_ip").otherwise("src_ip"))
-        .len()
-        .drop_nulls()
-        .sort("len", "peer", descending=(True, False))
-        .group_by("incident")
-        .head(_PEERS)
-    )
-    peers: dict[int, Counter[str]] = defaultdict(Counter)
-    for number, peer, flows in busiest.iter_rows():
-        peers[number][peer] = flows
-    return peers
-
-
-def _notes(flagged: pl.DataFrame, listed: Mapping[str, str]) -> dict[int, list[str]]:
-    notes = defaultdict(list)
-    for column in ("src_ip", "dst_ip") if listed else ():
-        matches = flagged.filter(pl.col(column).is_in(list(listed))).select("incident", column)
-        for number, address in matches.unique(maintain_order=True).iter_rows():
-            notes[number].append(listed[address])
-    return notes

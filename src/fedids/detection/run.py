@@ -7,22 +7,20 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
-from itertools import repeat
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
-from fedids.detection.detector import Detector, Watchlist
+from fedids.detection.engine import Engine, Watchlist
 from fedids.detection.following import Feed
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
-from fedids.detection.memory import Seen
+from fedids.detection.reading import reading_options_for, unread
 from fedids.detection.store import Store
-from fedids.flows import Flows, ReadOptions, Tally, stream_flows
+from fedids.flows import ReadOptions, Tally
 from fedids.flows.reading import Paths
 from fedids.models.file import load_model
 from fedids.models.model import Model
-from fedids.models.scoring import read_ahead, reading_options, with_context
 from fedids.outputs.alerts import FORMATS
 from fedids.outputs.delivery import Courier
 from fedids.outputs.metrics import serving_metrics
@@ -44,10 +42,14 @@ class Summary:
     skipped: int
     suppressed: int
     undelivered: str | None
+    repeated: int = 0
+    """Flows that a second sensor reported as well."""
+    home_flows: int = 0
+    """Flows with a home address at either end."""
 
 
 def detect(
-    model: Model | Path | str,
+    model: Model | Path | str | None,
     paths: Paths,
     *,
     state: Path | str | None = None,
@@ -55,20 +57,22 @@ def detect(
     format: str = "ecs",
     watchlist: Watchlist | None = None,
     options: ReadOptions | None = None,
+    home: Sequence[str] = (),
 ) -> Summary:
-    """Find the incidents in logs, then send one alert for each, if `to` says where."""
-    model = model if isinstance(model, Model) else load_model(model)
+    """Find the incidents in logs, then send one alert for each, if `to` says where.
+
+    Without a model the behaviours run alone. `home` lists the site's own networks.
+    """
+    model = load_model(model) if isinstance(model, Path | str) else model
     courier = None if to is None else _courier(to, format)
     with _own_store(state) as store:
-        detector, cursor = Detector(model, store, watchlist, durable=state is not None), store.cursor
-        batches, tally, skipped = stream_flows(paths, reading_options(model, options)), Tally(), 0
-        suppressed = detector.status.flows_suppressed
-        # A stored host context must be in step with the stored position, so it cannot run ahead.
-        steps = _unread(read_ahead(batches), store) if state else zip(with_context(batches), repeat(None))
-        for flows, seen in steps:
-            detector.process([flows], seen.save if seen else None, in_context=not state)
+        engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
+        tally, skipped, before = Tally(), 0, replace(engine.status)
+        for flows, seen in unread(paths, reading_options_for(model, options), store if state else None):
+            engine.process([flows], seen.save if seen else None)
             tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
-        detector.review()
+        engine.look_back()
+        engine.review()
         store.prune()
         incidents = store.changed_since(cursor, limit=-1)[0]
         incidents.sort(
@@ -76,21 +80,15 @@ def detect(
         )
         store.hasten()
         failure = courier.deliver(store) if courier else None
-        suppressed = detector.status.flows_suppressed - suppressed
-        return Summary(incidents, store.status(), tally, skipped, suppressed, failure)
-
-
-def _unread(batches: Iterator[Flows], store: Store) -> Iterator[tuple[Flows, Seen]]:
-    flows, seen = next(batches, None), Seen(store)
-    while flows:
-        following = next(batches, None)
-        more = following is not None and following.source == flows.source
-        yield replace(flows, table=seen.fresh(flows.table, more=more)), seen
-        flows, seen = following, seen if more else Seen(store)
+        suppressed = engine.status.flows_suppressed - before.flows_suppressed
+        repeated = engine.status.rows_repeated - before.rows_repeated
+        return Summary(
+            incidents, store.status(), tally, skipped, suppressed, failure, repeated, engine.home_flows
+        )
 
 
 def follow(
-    model: Path | str,
+    model: Path | str | None,
     paths: Sequence[Path | str],
     stop: threading.Event,
     *,
@@ -99,16 +97,18 @@ def follow(
     format: str = "ecs",
     watchlist: Watchlist | None = None,
     options: ReadOptions | None = None,
+    home: Sequence[str] = (),
     metrics: str | None = None,
     silence: float = 900.0,
 ) -> Status:
     """Detect on live logs until `stop` is set. `silence` is the seconds without a flow that give an alert."""
-    model_file, courier = _ModelFile(Path(model)), _courier(to, format)
-    options = reading_options(model_file.model, options)
+    model_file, courier = _ModelFile(Path(model)) if model else None, _courier(to, format)
+    first_model = model_file.model if model_file else None
+    options = reading_options_for(first_model, options)
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
-        detector = Detector(model_file.model, store, watchlist, durable=state is not None)
-        detector.health.clear("model")
+        engine = Engine(first_model, store, watchlist, state is not None, home)
+        engine.health.clear("model")
         feeds = [stack.enter_context(closing(Feed(path, store, options))) for path in dict.fromkeys(paths)]
         if metrics:
             stack.enter_context(serving_metrics(metrics, store.folder))
@@ -118,35 +118,39 @@ def follow(
             started = pruned = time.monotonic()
             reviewed = started - _REVIEW
             while not (stop.is_set() or delivery.done() or all(feed.ended for feed in feeds)):
-                model_file.refresh(detector)
+                if model_file:
+                    model_file.refresh(engine)
                 for feed in feeds:
                     if batches := feed.poll():
-                        detector.status.lag = max(feed.lag for feed in feeds)
-                        detector.process(batches, feed.save)
+                        engine.status.lag = max(feed.lag for feed in feeds)
+                        engine.process(batches, feed.save)
+                if not any(feed.more for feed in feeds):
+                    engine.look_back(only_if_due=True)
                 now = time.monotonic()
                 if now - reviewed >= min(_REVIEW, silence / 2):
-                    _review(detector, feeds, silence, started)
+                    _review(engine, feeds, silence, started)
                     reviewed = now
                 if now - pruned >= _PRUNE:
                     store.prune()
                     pruned = now
                 stop.wait(0 if any(feed.more for feed in feeds) else _POLL)
-            _review(detector, feeds, silence, started)
+            engine.look_back()
+            _review(engine, feeds, silence, started)
         delivery.result()
         courier.deliver(store)
         return store.status()
 
 
-def _review(detector: Detector, feeds: Sequence[Feed], silence: float, started: float) -> None:
+def _review(engine: Engine, feeds: Sequence[Feed], silence: float, started: float) -> None:
     if silent := [feed.name for feed in feeds if time.monotonic() - feed.last_flow >= silence]:
         message = (
             f"No usable flow has come from {', '.join(silent)} for {silence:g} seconds. Check the sensor."
         )
-        detector.health.report("silent", message)
+        engine.health.report("silent", message)
     elif all(feed.last_flow > started for feed in feeds):
-        detector.health.clear("silent")
-    detector.status.lag = max(feed.lag for feed in feeds)
-    detector.review()
+        engine.health.clear("silent")
+    engine.status.lag = max(feed.lag for feed in feeds)
+    engine.review()
 
 
 class _ModelFile:
@@ -164,22 +168,20 @@ class _ModelFile:
             return ()
         return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
-    def refresh(self, detector: Detector) -> None:
+    def refresh(self, engine: Engine) -> None:
         before, self._seen = self._seen, self._stamp()
         # A file that changed since the last look may be half copied.
         if self._seen == self._tried or self._seen != before:
             return
         self._tried = self._seen
         try:
-            detector.use(load_model(self._path))
+            engine.use(load_model(self._path))
         except (FedidsError, OSError) as error:
-            detector.health.report(
-                "model", f"The new model was not taken up, and the old one goes on: {error}"
-            )
+            engine.health.report("model", f"The new model was not taken up, and the old one goes on: {error}")
         else:
-            detector.health.clear("model")
-            _LOG.info("now detecting with model %s", detector.status.model[:12])
-        detector.review()
+            engine.health.clear("model")
+            _LOG.info("now detecting with model %s", engine.status.model[:12])
+        engine.review()
 
 
 def _courier(to: Destination | Path | str, format: str) -> Courier:

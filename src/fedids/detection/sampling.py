@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.detection.grouping import PERIOD
+from fedids.detection.periods import PERIOD
 
 _FLOWS_A_SOURCE = 16
 _FLOWS_A_PERIOD = 96
@@ -25,7 +25,7 @@ class Sampler:
         marks = [name for name in ("start", "src_ip", "src_port", "dst_ip") if name in table.columns]
         table = table.with_columns(lot=table.select(*marks, "row").hash_rows())
         lot = pl.col("lot")
-        period = pl.col("start").dt.epoch("us") // PERIOD if "start" in marks else pl.lit(None, pl.Int64)
+        period = pl.col("start").dt.epoch("s") // PERIOD if "start" in marks else pl.lit(None, pl.Int64)
         table = table.with_columns(
             period=period.fill_null((lot % 64).cast(pl.Int64)),
             source=pl.col("src_ip").hash() if "src_ip" in marks else lot,

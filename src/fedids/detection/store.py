@@ -18,9 +18,9 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
-from fedids.detection.grouping import REMEMBERED, Span
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
+from fedids.detection.periods import REMEMBERED, Span
 from fedids.detection.suppressions import Suppression, address_of
 from fedids.flows import Flows, Tally
 
@@ -174,7 +174,8 @@ class Store:
             """INSERT INTO incidents
             (id, change, saved, severity, last, family, host, span, body, home, weight)
             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE
-            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = ?8, body = ?9, weight = ?11""",
+            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = coalesce(?8, span),
+            body = ?9, weight = ?11""",
             *(incident.id, self.cursor + 1, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),

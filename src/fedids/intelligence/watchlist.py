@@ -75,7 +75,7 @@ class Watchlist:
                 _log.warning("exports will lack the latest listed addresses: %s", error)
 
     def _refresh(self) -> None:
-        versions = [_version(self._state / name) for name in (INDICATORS_FILE, ALLOWLIST_FILE)]
+        versions = [file_version(self._state / name) for name in (INDICATORS_FILE, ALLOWLIST_FILE)]
         if versions == self._versions:
             return
         self._versions, self._by_token, self._matches = versions, {}, {}
@@ -90,7 +90,7 @@ class Watchlist:
             self._match(text)
 
 
-def _version(path: Path) -> tuple[int, int, int] | None:
+def file_version(path: Path) -> tuple[int, int, int] | None:
     try:
         status = path.stat()
     except OSError:

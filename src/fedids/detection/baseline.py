@@ -28,7 +28,7 @@ class Range:
 
 
 @dataclass(frozen=True)
-class Normal:
+class Baseline:
     """`ranges` for numbers; for categories, the `shares` of the commonest values."""
 
     ranges: Mapping[str, Range]

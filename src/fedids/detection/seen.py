@@ -1,56 +1,17 @@
-"""What a restart must remember besides incidents: the host context, and which rows were read."""
+"""Which rows of a log an earlier run has read."""
 
 import time
 import zlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-import safetensors.numpy
 from numpy.typing import NDArray
 
 from fedids.detection.store import Store
-from fedids.features.context import HostContext, context_inputs
 from fedids.flows import RECORD
 
-_JOURNAL_ROWS = 500_000
-_JOURNAL_ENTRIES = 5_000
 _ROWS_A_MARK = 1024
-
-
-class ContextJournal:
-    """The context as a snapshot (entry 0) and the flows since, as a snapshot a batch is too slow."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.context = HostContext()
-        self._rows = self._entries = 0
-        tables = []
-        for number, rows, content in store.run("SELECT * FROM context ORDER BY number"):
-            if number == 0:
-                self.context.restore(safetensors.numpy.load(content))
-                continue
-            tables.append(pl.read_ipc(content))
-            self._rows, self._entries = self._rows + rows, number
-        if len({tuple(table.columns) for table in tables}) == 1:
-            tables = [pl.concat(tables)]
-        for table in tables:
-            self.context.extend(table)
-
-    def add(self, tables: Sequence[pl.DataFrame]) -> None:
-        """Note all the flows that the context has seen since the last call."""
-        for table in map(context_inputs, tables):
-            if "src_ip" in table.columns:
-                self._rows, self._entries = self._rows + table.height, self._entries + 1
-                content = table.write_ipc(None, compression="lz4").getvalue()
-                self._store.run("INSERT INTO context VALUES (?, ?, ?)", self._entries, table.height, content)
-        if self._rows > _JOURNAL_ROWS or self._entries > _JOURNAL_ENTRIES:
-            self._store.run("DELETE FROM context")
-            self._store.run(
-                "INSERT INTO context VALUES (0, 0, ?)", safetensors.numpy.save(self.context.snapshot())
-            )
-            self._rows = self._entries = 0
 
 
 @dataclass

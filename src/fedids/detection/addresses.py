@@ -1,0 +1,126 @@
+"""Addresses as numbers, so that a column of them is matched against a million networks at once."""
+
+import hashlib
+import socket
+from collections.abc import Iterable
+from functools import lru_cache
+from ipaddress import ip_network
+from typing import Self
+
+import polars as pl
+
+from fedids.core.errors import FedidsError
+
+PRIVATE = (
+    *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
+    *("169.254.0.0/16", "fe80::/10", "fc00::/7"),
+)
+# IPv4 lies in its mapped range of IPv6, ::ffff:0:0/96.
+IPV4 = 0xFFFF << 32
+_OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_DOTTED = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
+
+
+def numbers_of(addresses: pl.Series) -> pl.Series:
+    """Each address as a 128-bit number, and null for what is no address."""
+    text = pl.col("text")
+    octets = text.str.split_exact(".", 3).struct
+    value = pl.sum_horizontal(octets[n].cast(pl.UInt64, strict=False) * 256 ** (3 - n) for n in range(4))
+    frame = addresses.to_frame("text").with_columns(
+        number=pl.when(text.str.contains(_DOTTED)).then(value + IPV4).cast(pl.UInt128)
+    )
+    sixes = frame.select(pl.arg_where(text.str.contains(":", literal=True))).to_series()
+    if sixes.is_empty():
+        return frame["number"]
+    parsed = pl.Series([_ipv6(one) for one in addresses.gather(sixes)], dtype=pl.UInt128)
+    return frame["number"].scatter(sixes, parsed)
+
+
+def _ipv6(text: str) -> int | None:
+    try:
+        return int.from_bytes(socket.inet_pton(socket.AF_INET6, text.partition("%")[0]))
+    except (OSError, ValueError):
+        return None
+
+
+def ranges_of(networks: pl.Series) -> pl.DataFrame:
+    """The `low` and `high` number of each address or network, and nulls for any other text."""
+    parts = networks.str.splitn("/", 2).struct.rename_fields(["address", "length"]).struct.unnest()
+    width = pl.when(pl.col("address").str.contains(":", literal=True)).then(128).otherwise(32)
+    free = (
+        pl.when(pl.col("length").is_null())
+        .then(0)
+        .otherwise(width - pl.col("length").cast(int, strict=False))
+    )
+    masks = pl.lit(pl.Series([(1 << bits) - 1 for bits in range(129)], dtype=pl.UInt128))
+    mask = masks.gather(pl.when(free.is_between(0, width)).then(free))
+    high = pl.col("number") | mask
+    return parts.with_columns(number=numbers_of(parts["address"])).select(low=high - mask, high=high)
+
+
+class Networks:
+    def __init__(self, ranges: pl.DataFrame) -> None:
+        ranges = ranges.drop_nulls(["low", "high"]).sort("low", pl.col("high"), descending=(False, True))
+        # Two networks are either apart or one is inside the other, so the outermost ones are enough.
+        self.ranges = ranges.filter((pl.col("high") > pl.col("high").cum_max().shift()).fill_null(True))
+
+    @classmethod
+    def of(cls, networks: Iterable[str]) -> Self:
+        return cls(ranges_of(pl.Series(list(networks), dtype=pl.String)))
+
+    def find(self, numbers: pl.Series) -> pl.Series:
+        """For each number, the row of `ranges` that holds it, or null."""
+        if self.ranges.is_empty():
+            return pl.Series([None] * len(numbers), dtype=pl.Int64)
+        at = self.ranges["low"].search_sorted(numbers.fill_null(0), side="right").cast(pl.Int64) - 1
+        inside = (at >= 0) & (numbers <= self.ranges["high"].gather(at.clip(0)))
+        return pl.select(pl.when(inside).then(at)).to_series()
+
+    def contain(self, numbers: pl.Series) -> pl.Series:
+        return self.find(numbers).is_not_null()
+
+
+class Home:
+    """The site's own networks. Without any, they are the private ones."""
+
+    def __init__(self, networks: Iterable[str] = ()) -> None:
+        given = [part.strip() for text in networks for part in text.split(",") if part.strip()]
+        self.texts = tuple(map(_checked, given)) or PRIVATE
+        self._networks = Networks.of(self.texts)
+
+    def describe(self, addresses: pl.Series) -> pl.DataFrame:
+        """For distinct addresses: `home`, `unicast`, and 64-bit keys of the `host` and of its `network`.
+
+        A service outside often moves within its /24 or /48, so that is its network. At home it is the host.
+        """
+        numbers = numbers_of(addresses)
+        home = self._networks.contain(numbers)
+        if numbers.has_nulls():  # some exports give a pseudonym in place of an address
+            missing = numbers.is_null().arg_true()
+            keys = [_pseudonym(text) for text in addresses.gather(missing)]
+            numbers = numbers.scatter(missing, pl.Series(keys, dtype=pl.UInt128))
+        number, half = pl.col("number"), pl.lit(1 << 64, pl.UInt128)
+        top, bottom = (number // half).cast(pl.UInt64), (number % half).cast(pl.UInt64)
+        host = top * pl.lit(0x9E3779B97F4A7C15, pl.UInt64) + bottom
+        network = pl.when(home).then(host).when(top == 0).then(bottom // 256).otherwise(top // 65536 * 65536)
+        broadcast = (top == 0) & (bottom % 256 == 255) & home
+        return pl.DataFrame({"number": numbers}).select(
+            home=home, unicast=~(_special().contain(numbers) | broadcast), host=host, network=network
+        )
+
+
+@lru_cache
+def _special() -> Networks:
+    return Networks.of(["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8"])
+
+
+def _pseudonym(text: str | None) -> int:
+    """A number in 100::/8, which is never routed."""
+    return 1 << 120 | int.from_bytes(hashlib.sha256((text or "").encode()).digest()[:15])
+
+
+def _checked(text: str) -> str:
+    try:
+        return str(ip_network(text, strict=False))
+    except ValueError:
+        raise FedidsError(f"--home: '{text}' is not an address, or a network like 10.1.0.0/16") from None

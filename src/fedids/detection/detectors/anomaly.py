@@ -1,0 +1,36 @@
+"""Flows far from the site's calibrated baseline, which no model needs to have been trained on."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedids.detection.detector import Batch, Finding
+from fedids.detection.explanation import drivers, rows_of
+from fedids.detection.incidents import ANOMALY, KINDS, Driver
+from fedids.detection.severity import FLOWS_TO_A_PEER, strength_of
+
+
+def detect(batch: Batch) -> Iterator[Finding]:
+    if batch.scored is None or batch.calibration is None or ANOMALY not in batch.calibration.thresholds:
+        return
+    usual, limit = batch.calibration.normal, batch.calibration.thresholds[ANOMALY]
+    features = batch.scored.view.features
+    scores = usual.anomaly_scores(features, batch.table)
+    flagged = np.flatnonzero(
+        (scores > limit) & ~(batch.contacts["found"] | batch.contacts["one_way"]).to_numpy()
+    )
+    rank = scores[flagged]
+
+    def explain(serials: Sequence[int]) -> list[tuple[Driver, ...]]:
+        table = rows_of(batch.table, batch.contacts, serials)
+        return drivers(features, usual, table, np.column_stack([usual.surprise(f, table) for f in features]))
+
+    yield Finding(
+        ANOMALY,
+        KINDS[ANOMALY].title,
+        "far from this site's normal traffic",
+        strength_of(KINDS[ANOMALY].severity),
+        batch.contacts[flagged].with_columns(score=rank / (rank + limit), rank=rank),
+        least_flows=FLOWS_TO_A_PEER,
+        explain=explain,
+    )

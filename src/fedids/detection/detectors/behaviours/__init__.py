@@ -1,0 +1,51 @@
+"""What compromised hosts do, found with no model. A behaviour looks back over the last days' traffic."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from fedids.detection.detector import Batch, Finding
+from fedids.detection.detectors.behaviours import (
+    background,
+    beacon,
+    bulk_mail,
+    dead_server,
+    dns_tunnel,
+    dns_volume,
+    flood,
+    generated_names,
+    guessing,
+    lateral_movement,
+    long_connection,
+    port_scan,
+    rotation,
+    sweep,
+    upload,
+)
+from fedids.detection.limits import LEAST_STRENGTH
+from fedids.detection.traffic import Traffic
+
+BEHAVIOURS: Mapping[str, Callable[[Traffic], Iterable[Finding]]] = {
+    "beacon": beacon.find,
+    "dead-server": dead_server.find,
+    "rotation": rotation.find,
+    "background": background.find,
+    "sweep": sweep.find,
+    "port-scan": port_scan.find,
+    "guessing": guessing.find,
+    "flood": flood.find,
+    "bulk-mail": bulk_mail.find,
+    "upload": upload.find,
+    "long-connection": long_connection.find,
+    "lateral-movement": lateral_movement.find,
+    "dns-tunnel": dns_tunnel.find,
+    "generated-names": generated_names.find,
+    "dns-volume": dns_volume.find,
+}
+
+
+def behaviours(batch: Batch) -> Iterator[Finding]:
+    for name, find in BEHAVIOURS.items() if batch.recent else ():
+        assert batch.recent
+        for finding in find(batch.recent):
+            if finding.strength >= LEAST_STRENGTH:
+                yield replace(finding, detector=name)

@@ -1,0 +1,84 @@
+"""What the behaviours share: picking groups of contacts, and weighing them by what is ordinary here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedids.core.text import counted
+from fedids.detection import limits, wording
+from fedids.detection.detector import Finding
+from fedids.detection.traffic import Traffic
+
+Row = dict[str, Any]
+START = pl.col("start")
+_DESCRIBING = ("source", "src_ip", "dst_ip", "dst_port", "protocol", "network", "from_home", "to_home")
+
+
+def summarised(contacts: pl.DataFrame, by: Sequence[str], least: int = 1, **figures: pl.Expr) -> pl.DataFrame:
+    """A row for each group that has something new and `least` contacts, with these figures and the usual."""
+    if least > 1:
+        contacts = contacts.filter(pl.len().over(by) >= least)
+    return (
+        contacts.group_by(by, maintain_order=True)
+        .agg(
+            *(pl.col(name).first() for name in _DESCRIBING if name not in by),
+            new=pl.col("new").any(),
+            flows=pl.len(),
+            first=START.min(),
+            last=START.max(),
+            **figures,
+        )
+        .filter("new")
+        .with_columns(span=pl.col("last") - pl.col("first"))
+    )
+
+
+def each(
+    chosen: pl.DataFrame, contacts: pl.DataFrame, by: Sequence[str]
+) -> Iterator[tuple[Row, pl.DataFrame]]:
+    """The chosen groups, each with its contacts."""
+    if chosen.height:
+        own = contacts.join(chosen.select(by), by, "semi", nulls_equal=True, maintain_order="left")
+        groups = own.partition_by(by, as_dict=True)
+        for row in chosen.iter_rows(named=True):
+            yield row, groups[tuple(row[name] for name in by)]
+
+
+def most_within(times: pl.Series, seconds: float) -> int:
+    """The most of these times that lie within any stretch of that length."""
+    ordered = times.sort().to_numpy()
+    return int((ordered.searchsorted(ordered + seconds) - np.arange(len(ordered))).max(initial=0))
+
+
+def service_of(row: Row) -> str:
+    return wording.service(row["dst_ip"], row["dst_port"], row["protocol"])
+
+
+def weighed(finding: Finding, row: Row, traffic: Traffic) -> Finding:
+    """The finding in the light of who else uses its service, and since when. See `Traffic.with_standing`."""
+    strength, users, first_used = finding.strength, row["users"], row["first_used"] or row["first"]
+    notes = [f"{counted(users, 'other host')} here also {'uses' if users == 1 else 'use'} it"]
+    if not users:
+        notes = ["no other host here uses it"] if traffic.hosts > 1 else []
+        strength += limits.RARE_BONUS * (traffic.hosts >= limits.RARE_AMONG)
+    age = row["last"] - first_used
+    if age >= limits.ESTABLISHED_AFTER and not row["suspect"]:
+        strength *= limits.ESTABLISHED_SHARE
+        notes.append(f"it has been used here for {wording.span(age)}")
+    elif first_used - traffic.watched_since >= limits.NEW_AFTER and age < limits.ESTABLISHED_AFTER:
+        strength += limits.NEW_BONUS
+        notes.append("it had not been used here before")
+    strength *= limits.step(users, limits.SHARED_SERVICE, 1.0)
+    if row["source"] in traffic.gateways:
+        strength *= limits.GATEWAY_SHARE
+        notes.append("the source acts as a gateway, so look behind it")
+    return replace(finding, strength=strength, users=users, text="; ".join([finding.text, *notes]))
+
+
+def unusual_port(row: Row, traffic: Traffic) -> bool:
+    """For a row with the figure `unusual`. A host that shares files meets any port, but its peers change."""
+    passing = row["source"] in traffic.peer_to_peer and row["span"] < limits.PERSISTENT_SPAN
+    return bool(row["unusual"]) and not passing

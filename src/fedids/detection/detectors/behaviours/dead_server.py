@@ -1,0 +1,58 @@
+"""A host that keeps calling an outside service that never answers, as malware does after a takedown."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from fedids.detection import limits, ports, wording
+from fedids.detection.addresses import Home
+from fedids.detection.contacts import MINUTE
+from fedids.detection.detector import Finding
+from fedids.detection.detectors.behaviours.candidates import (
+    START,
+    each,
+    service_of,
+    summarised,
+    weighed,
+)
+from fedids.detection.traffic import PAIR, Traffic
+
+_FAILED = pl.col("failed")
+_NEVER_ROUTED = Home()
+
+
+def find(traffic: Traffic) -> Iterator[Finding]:
+    # Much UDP expects no answer, and mail servers retry for days by design.
+    calls = traffic.calls.filter(ports.IS_TCP, pl.col("dst_port") != 25).with_columns(
+        period=START // (10 * MINUTE)
+    )
+    # Where several hosts tried and none was answered, it is the site's own link that is down.
+    outage = (_FAILED.all() & (pl.col("source").n_unique() >= 3) & (pl.col("network").n_unique() >= 5)).over(
+        "period"
+    )
+    calls = calls.remove(outage)
+    failing = calls.filter(_FAILED & (_FAILED.mean().over(*PAIR, "period") >= limits.DEAD_SHARE))
+    pairs = summarised(
+        failing, PAIR, limits.DEAD_PERIODS, periods=pl.col("period").n_unique(), unusual=ports.UNUSUAL.first()
+    )
+    hammers = (pl.col("flows") >= limits.DEAD_CALLS) & (pl.col("periods") >= 3)
+    pairs = pairs.filter((pl.col("periods") >= limits.DEAD_PERIODS) | hammers).with_columns(hammers=hammers)
+    tried = calls.join(pairs, PAIR, "semi").group_by(PAIR).agg(tried=pl.col("period").n_unique())
+    pairs = pairs.join(tried, PAIR, maintain_order="left").filter(2 * pl.col("periods") >= pl.col("tried"))
+    for row, flows in each(traffic.with_standing(pairs), failing, PAIR):
+        if row["unusual"] and row["source"] in traffic.peer_to_peer:
+            continue  # its peers come and go
+        if _NEVER_ROUTED.describe(flows["dst_ip"].head(1))["home"][0]:
+            continue  # a setting left over from another network
+        persistent = row["periods"] >= limits.DEAD_FOR_LONG or row["hammers"]
+        strength = 0.5 + persistent * (0.5 + 0.5 * row["unusual"])
+        finding = Finding(
+            "botnet",
+            "Calls to a dead server",
+            f"{row['flows']:,} calls to {service_of(row)} in {wording.span(row['span'])} were not answered",
+            strength,
+            flows,
+            peer=row["dst_ip"],
+            port=row["dst_port"],
+        )
+        yield weighed(finding, row, traffic)

@@ -1,0 +1,46 @@
+"""A host that sends an outside one far more than it gets back."""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from fedids.core.text import counted
+from fedids.detection import limits, ports, wording
+from fedids.detection.contacts import DAY, OUTBOUND
+from fedids.detection.detector import Finding
+from fedids.detection.detectors.behaviours.candidates import each, service_of, summarised, weighed
+from fedids.detection.traffic import PAIR, Traffic
+
+_SENT = pl.col("sent")
+
+
+def find(traffic: Traffic) -> Iterator[Finding]:
+    flows_of = traffic.days.filter(
+        OUTBOUND, ports.ASKS, ~pl.col("failed"), pl.col("end") >= traffic.since - DAY
+    )
+    flows_of = flows_of.filter(_SENT.sum().over(PAIR) >= limits.UPLOADS[-1][0])
+    # An open connection is logged again and again, each time with all its bytes so far.
+    flows_of = flows_of.sort("end").unique("serial", keep="last", maintain_order=True)
+    pairs = summarised(
+        flows_of, PAIR, sent=_SENT.sum(), received=pl.col("received").sum(), end=pl.col("end").max()
+    )
+    pairs = pairs.filter(limits.UPLOAD_RATIO * pl.col("received") <= _SENT)
+    for row, flows in each(traffic.with_standing(pairs), flows_of, PAIR):
+        if row["dst_port"] >= 1024 and row["source"] in traffic.peer_to_peer:
+            continue
+        text = (
+            f"sent {wording.size(row['sent'])} to {service_of(row)} and received "
+            f"{wording.size(row['received'])}, in {counted(row['flows'], 'connection')} "
+            f"over {wording.span(row['end'] - row['first'])}"
+        )
+        finding = Finding(
+            "infiltration",
+            "Large upload",
+            text,
+            limits.step(row["sent"], limits.UPLOADS),
+            flows,
+            peer=row["dst_ip"],
+            port=row["dst_port"],
+            numbers={"bytes": row["sent"]},
+        )
+        yield weighed(finding, row, traffic)

@@ -1,0 +1,46 @@
+"""The flows that the model takes for attacks."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from fedids.detection.detector import Batch, Finding
+from fedids.detection.explanation import contributions, drivers, rows_of
+from fedids.detection.incidents import KINDS, Driver
+from fedids.detection.severity import FLOWS_TO_A_PEER, strength_of
+from fedids.detection.thresholds import EVEN_ODDS
+from fedids.features.families import family_of
+
+
+def detect(batch: Batch) -> Iterator[Finding]:
+    scored, baseline = batch.scored, batch.baseline
+    if scored is None:
+        return
+    thresholds = batch.calibration.thresholds if batch.calibration else {}
+    families = np.array(["benign", *(family_of(name) or "other" for name in scored.classes[1:])])
+    limits = np.array([np.inf, *(thresholds.get(family, EVEN_ODDS) for family in families[1:])], np.float32)
+    rank = -np.log(scored.probabilities[:, 0] + np.float32(1e-37))
+    flagged = np.flatnonzero((rank > limits[scored.predicted]) & ~batch.contacts["one_way"].to_numpy())
+    flows = batch.contacts[flagged].with_columns(
+        score=scored.score[flagged],
+        rank=rank[flagged],
+        family=pl.Series(families).gather(scored.predicted[flagged]),
+    )
+
+    def explain(serials: Sequence[int]) -> list[tuple[Driver, ...]]:
+        assert baseline is not None
+        table, usual = rows_of(batch.table, batch.contacts, serials), baseline()
+        return drivers(scored.view.features, usual, table, contributions(scored.view, usual, table))
+
+    for (family,), own in flows.group_by("family", maintain_order=True):
+        kind = KINDS[family]
+        yield Finding(
+            family,
+            kind.title,
+            f"that the model takes for {kind.title.lower()}",
+            strength_of(kind.severity),
+            own.drop("family"),
+            least_flows=FLOWS_TO_A_PEER,
+            explain=explain,
+        )

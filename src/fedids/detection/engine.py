@@ -1,0 +1,184 @@
+"""Batches of flows in; the detectors' findings, as incidents and alerts in the store, out."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Protocol
+
+import polars as pl
+
+from fedids.core.errors import FedidsError
+from fedids.detection.addresses import Home
+from fedids.detection.contacts import UDP, contacts_of
+from fedids.detection.context_journal import ContextJournal
+from fedids.detection.detector import Batch, Finding
+from fedids.detection.detectors import findings_in
+from fedids.detection.health import Health
+from fedids.detection.history import History
+from fedids.detection.peer_names import PeerNames
+from fedids.detection.recording import Recorder
+from fedids.detection.scoring import SiteScorer
+from fedids.detection.sensors import Sensors, sensor_of
+from fedids.detection.store import Store
+from fedids.features.context import HostContext
+from fedids.flows import Flows
+from fedids.models.model import Model
+
+# The behaviours look back once this many rows wait. On a live log they do so every second, or take at most
+# this share of the time.
+_REVIEW_ROWS, _REVIEW_PAUSE, _REVIEW_SHARE = 300_000, 1.0, 0.15
+_NEEDED = ("start", "src_ip", "dst_ip")
+
+
+class Watchlist(Protocol):
+    def lookup(self, addresses: pl.Series) -> Mapping[str, str]:
+        """Of a batch's distinct addresses, those that are listed, each with a sentence that says why."""
+
+
+class Engine:
+    """`durable` keeps the recent traffic in the store as well, for the next run."""
+
+    def __init__(
+        self,
+        model: Model | None,
+        store: Store,
+        watchlist: Watchlist | None = None,
+        durable: bool = True,
+        home: Sequence[str] = (),
+    ) -> None:
+        self.status = store.status()
+        self.health = Health(self.status)
+        self.home_flows = 0
+        self._store, self._watchlist = store, watchlist
+        # The state remembers the home networks, so that a later run need not repeat them.
+        self._home = Home(home or store.note("home") or ())
+        store.set_note("home", self._home.texts)
+        self._journal = ContextJournal(store) if durable else None
+        self._context = self._journal.context if self._journal else HostContext()
+        self._history, self._names = (
+            History(store if durable else None),
+            PeerNames(store if durable else None),
+        )
+        self._sensors = Sensors(store, self._history)
+        self._recorder = Recorder(store, self._history, self._names, self.status)
+        self._unreviewed: list[tuple[str, pl.DataFrame]] = []
+        self._next_review, self._names_seen = 0.0, 0
+        self._scorer: SiteScorer | None = None
+        self.use(model)
+
+    def use(self, model: Model | None) -> None:
+        """Score with this model from now on. The recent traffic and open incidents carry over."""
+        self._scorer = SiteScorer(model, self._scorer) if model else None
+        self.status.drift, self.status.drifts = None, {}
+        if (model.hash if model else "") != self.status.model:
+            self.health.clear("drift")
+        self.status.model = model.hash if model else ""
+        self.status.calibrated = bool(self._scorer and self._scorer.calibration)
+
+    def process(self, batches: Sequence[Flows], save_position: Callable[[], None] | None = None) -> None:
+        """Record the batches' incidents and the input's position in one transaction: both, or neither."""
+        found = []
+        for flows in batches:
+            self.status.rows_read += flows.table.height + flows.tally.rejected
+            self.status.rows_rejected += flows.tally.rejected
+            self._note_activity(flows)
+            if flows.table.height and (judged := self._judge(flows)):
+                found.append((flows.format, *judged))
+        with self._store.transaction():
+            for format, table, findings in found:
+                self._unreviewed.append((format, table))
+                self._recorder.record(findings, [(format, table)], self._look_up)
+            if self._journal:
+                self._journal.add([table for _, table, _ in found])
+            if save_position:
+                save_position()
+            self._save()
+        if self._history.unreviewed >= _REVIEW_ROWS:
+            self.look_back()
+
+    def look_back(self, *, only_if_due: bool = False) -> None:
+        """Run the detectors that need more than one batch, on all that has been read."""
+        began = time.monotonic()
+        if only_if_due and (began < self._next_review or not (self._history.unreviewed or self._names_seen)):
+            return
+        days = []
+        for recent in self._history.review():
+            days.append(findings_in(Batch(recent=recent)))
+            if reported := [finding.flows for finding in days[-1] if finding.strength >= 1]:
+                self._history.usage.suspect(reported)
+        with self._store.transaction():
+            for findings in days:
+                self._recorder.record(findings, self._unreviewed, self._look_up)
+            if self._names_seen:
+                self._recorder.name_peers()
+            self._history.forget()
+            self._save()
+        self._unreviewed, self._names_seen = [], 0
+        self._next_review = began + max(_REVIEW_PAUSE, (time.monotonic() - began) / _REVIEW_SHARE)
+
+    def review(self) -> None:
+        """Judge the recent traffic's health, and save the status and any health alert."""
+        self.health.review(
+            self._scorer.calibration.normal if self._scorer and self._scorer.calibration else None
+        )
+        with self._store.transaction():
+            self._save()
+
+    def _judge(self, flows: Flows) -> tuple[pl.DataFrame, list[Finding]] | None:
+        """The flows that no other sensor gave first, with their host context, and the findings on them."""
+        placed = all(name in flows.table.columns for name in _NEEDED)
+        if not (placed or self._scorer):
+            raise FedidsError(
+                f"{flows.source}: these {flows.format} flows lack times or addresses, so no host's behaviour "
+                "shows in them. Use a sensor's own logs, or name a model before them."
+            )
+        table, contacts = flows.table, contacts_of(flows.table, self._home, sensor_of(flows.source))
+        if placed and not (first := self._sensors.first_seen(contacts)).all():
+            table, contacts = table.filter(first), contacts.filter(first)
+            self.status.rows_repeated += len(first) - table.height
+        if table.is_empty():
+            return None
+        contacts = self._sensors.with_directions(self._history.numbered(contacts))
+        self.health.judge_directions(self._sensors.one_way)
+        self.home_flows += contacts.select((pl.col("from_home") | pl.col("to_home")).sum()).item()
+        self.status.rows_scored += table.height
+        if placed:
+            known = table.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series()
+            self._history.add(contacts.filter(known))
+        table = self._context.extend(table.drop("sensor", strict=False))
+        batch = Batch(contacts, table, listed=self._look_up(contacts))
+        if self._scorer:
+            batch = self._scorer.score(batch, flows)
+            assert batch.scored is not None
+            self.health.observe(batch.scored)
+        return table.with_columns(serial=contacts["serial"]), findings_in(batch)
+
+    def _note_activity(self, flows: Flows) -> None:
+        """What a log has besides finished flows: open connections, DNS lookups and TLS server names."""
+        sensor = sensor_of(flows.source)
+        if (ongoing := flows.ongoing.drop_nulls(_NEEDED)).height:
+            self._history.add(
+                self._history.numbered(contacts_of(ongoing, self._home, sensor).with_columns(ongoing=True))
+            )
+        if (names := flows.names.drop_nulls([*_NEEDED, "name"])).height:
+            self._names.add(names)
+            self._names_seen += names.height
+            dns = names.filter(kind="dns").with_columns(protocol=UDP)
+            lookups = self._history.numbered(contacts_of(dns, self._home, sensor))
+            self._history.add_lookups(lookups.hstack(dns.select("name", "query_type", "response")))
+
+    def _look_up(self, contacts: pl.DataFrame) -> Mapping[str, str]:
+        """Public lists name the private ranges too, so a home address is never looked up."""
+        if self._watchlist is None:
+            return {}
+        ends = (contacts.remove(home)[end] for end, home in (("src_ip", "from_home"), ("dst_ip", "to_home")))
+        return self._watchlist.lookup(pl.concat(ends).drop_nulls().unique())
+
+    def _save(self) -> None:
+        self._history.save()
+        self._names.journal.save()
+        self._sensors.save()
+        while self.health.alerts:
+            self._store.post(self.health.alerts.pop(0))
+        self.status.updated = datetime.now(UTC)
+        self._store.set_note("status", self.status)

@@ -1,0 +1,25 @@
+"""The ten-minute periods that flows are sampled and grouped by, and an incident's place among them."""
+
+from dataclasses import dataclass
+
+from fedids.detection.incidents import Role
+
+PERIOD = 600  # seconds
+PERIODS_AN_HOUR = 6
+PERIODS_A_DAY = 144
+REMEMBERED = 50_000
+
+
+@dataclass(eq=False)
+class Span:
+    """An incident's place in time, in periods. `peer`, `hour` and `own` are its first cell's."""
+
+    family: str
+    role: Role
+    host: str | None
+    peer: str | None
+    hour: int
+    first: int
+    last: int
+    id: str = ""
+    own: bool = False

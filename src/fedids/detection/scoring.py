@@ -1,0 +1,46 @@
+"""A model at a site: its scores, its calibration, and the baseline that explains its findings."""
+
+from dataclasses import replace
+from typing import Self
+
+from fedids.detection.baseline import Baseline
+from fedids.detection.detector import Batch
+from fedids.detection.periods import PERIODS_A_DAY
+from fedids.detection.sampling import Sampler
+from fedids.detection.thresholds import Calibration
+from fedids.flows import Flows
+from fedids.models.model import Model
+from fedids.models.scoring import Scorer
+
+_STAND_IN_ROWS = 4096
+
+
+class SiteScorer:
+    def __init__(self, model: Model, before: Self | None = None) -> None:
+        """Refuses a model that cannot score what the one `before` it was given."""
+        self._last: Flows | None = before._last if before else None
+        if self._last:
+            Scorer(model).score_in_context(self._last)
+        self.calibration = Calibration.of(model)
+        self._scorer = Scorer(model)
+        self._unflagged, self._unflagged_rows = Sampler(PERIODS_A_DAY), 0
+        self._stand_in: Baseline | None = None
+
+    def score(self, batch: Batch, flows: Flows) -> Batch:
+        """The batch, which was read as `flows`, with the model's scores."""
+        scored = self._scorer.score_in_context(replace(flows, table=batch.table))
+        self._last = replace(flows, table=batch.table.head(1))
+        # Without a calibration, explanations compare with the first unflagged flows of this run.
+        if self.calibration is None and self._unflagged_rows < _STAND_IN_ROWS:
+            unflagged = scored.table.filter(~scored.attack)
+            self._unflagged.add(unflagged.gather_every(1 + unflagged.height // (4 * _STAND_IN_ROWS)))
+            self._unflagged_rows += unflagged.height
+            self._stand_in = None
+
+        def baseline() -> Baseline:
+            if self.calibration:
+                return self.calibration.normal
+            self._stand_in = self._stand_in or Baseline.of(scored.view.features, self._unflagged.table)
+            return self._stand_in
+
+        return replace(batch, scored=scored, calibration=self.calibration, baseline=baseline)

@@ -1,0 +1,114 @@
+"""Telling sensors apart: counting once what two of them see, and noticing one that sees one direction."""
+
+import re
+from collections import defaultdict
+
+import polars as pl
+
+from fedids.detection.contacts import TCP
+from fedids.detection.history import History
+from fedids.detection.store import Store
+
+# Two sensors' clocks, and their ideas of when a flow began, may differ by this many seconds.
+_SAME_FLOW = 3.0
+# No TCP connection goes on for this many packets without a reply. A scan's are unanswered too, but short.
+_LONG = 8
+_PAIRS, _LEAST_PAIRS, _LEAST_TARGETS, _MOST_SENSORS = 64, 6, 3, 1000
+# A sensor is taken for one-way at the first share of pairs and cleared at the second, so that it cannot flap.
+_ONE_WAY = (0.9, 0.5)
+_ROTATION = re.compile(
+    r"(?<=/)current/|[-._]?\d{4}-?\d\d-?\d\d(?:[-_T:.]?\d\d)*/?|[._]\d\d[:_]\d\d[:_]\d\d-\d\d[:_]\d\d[:_]\d\d(?:[-+]\d{4})?"
+    r"|(?:\.\d+)?(?:\.(?:gz|bz2|xz|zst))?$"
+)
+
+
+def sensor_of(source: str) -> str:
+    """For a log that does not name its sensor: its path, less what rotation has added."""
+    return _ROTATION.sub("", source) or source
+
+
+class Sensors:
+    def __init__(self, store: Store, history: History) -> None:
+        self._store, self._history = store, history
+        saved = store.note("sensors") or {}
+        self._names = set(saved.get("names", ()))
+        self.one_way = set[str](saved.get("one_way", ()))
+        # By sensor, the latest pairs of hosts that show either way whether it sees replies.
+        self._pairs: dict[str, dict[tuple[int, int], bool]] = defaultdict(dict)
+        self._changed = False
+
+    def first_seen(self, contacts: pl.DataFrame) -> pl.Series:
+        """For each flow, whether no other sensor has reported it already."""
+        names = set(contacts["sensor"].unique())
+        if len(self._names) < _MOST_SENSORS and not names <= self._names:
+            self._names, self._changed = self._names | names, True
+        if len(self._names) < 2:
+            return pl.repeat(True, contacts.height, eager=True)
+        start, own = pl.col("start"), contacts["start"]
+        near = start.is_between(pl.lit(own.min()) - _SAME_FLOW, pl.lit(own.max()) + _SAME_FLOW)
+        flow = pl.struct("source", "target", "src_port", "dst_port", "protocol").hash()
+        earlier, these = (
+            table.lazy().filter(near, ~pl.col("ongoing")).select("start", "sensor", flow=flow).collect()
+            for table in (self._history.contacts, contacts)
+        )
+        both = pl.concat([earlier, these]).with_row_index()
+        if both["sensor"].n_unique() < 2:
+            return pl.repeat(True, contacts.height, eager=True)
+        apart = ((pl.col("flow") != pl.col("flow").shift()) | (start.diff() > _SAME_FLOW)).fill_null(True)
+        both = both.sort("flow", "start").with_columns(group=apart.cum_sum())
+        both = both.with_columns(
+            first=pl.col("sensor") == pl.col("sensor").get(pl.col("index").arg_min()).over("group")
+        )
+        seen = pl.when("first").then(start)
+        distance = pl.min_horizontal(start - seen.forward_fill(), seen.backward_fill() - start).over("group")
+        # Pings and the like repeat with the same ports, so a match must be nearer than the next repeat.
+        repeat = pl.min_horizontal(start.diff(), -start.diff(-1)).over("group", "sensor")
+        again = distance <= pl.min_horizontal(repeat / 2, _SAME_FLOW)
+        judged = both.select("index", first=pl.col("first") | ~again)
+        return judged.sort("index")["first"].tail(contacts.height)
+
+    def with_directions(self, contacts: pl.DataFrame) -> pl.DataFrame:
+        """With `one_way`. At such a sensor a missing reply means nothing, so no flow counts as failed."""
+        packets = pl.col("packets_sent", "packets_received")
+        silent = (
+            (pl.col("protocol") == TCP)
+            & (pl.max_horizontal(packets) >= _LONG)
+            & (pl.min_horizontal(packets) == 0)
+        )
+        telling = contacts.select(
+            "sensor", "source", "target", silent=silent, both=pl.min_horizontal(packets) > 0
+        )
+        telling = telling.filter(pl.col("silent") | pl.col("both")).group_by("sensor").tail(50 * _PAIRS)
+        latest = telling.unique(["sensor", "source", "target"], keep="last", maintain_order=True)
+        for (sensor,), pairs in latest.group_by("sensor"):
+            self._judge(
+                sensor, pairs.select("source", "target", pl.col("silent").fill_null(False)).tail(_PAIRS)
+            )
+        blind = pl.col("sensor").cast(pl.String).is_in(list(self.one_way))
+        if not self.one_way:
+            return contacts
+        return contacts.with_columns(
+            pl.when(~blind).then(pl.col("received", "packets_received")),
+            failed=pl.col("failed") & ~blind,
+            one_way=blind,
+        )
+
+    def _judge(self, sensor: str, latest: pl.DataFrame) -> None:
+        pairs = self._pairs[sensor]
+        for source, target, silent in latest.iter_rows():
+            pairs.pop((source, target), None)
+            pairs[source, target] = silent
+        self._pairs[sensor] = pairs = dict(list(pairs.items())[-_PAIRS:])
+        if len(pairs) < _LEAST_PAIRS:
+            return
+        share, before = sum(pairs.values()) / len(pairs), len(self.one_way)
+        if share >= _ONE_WAY[0] and len({target for _, target in pairs}) >= _LEAST_TARGETS:
+            self.one_way.add(sensor)
+        elif share < _ONE_WAY[1]:
+            self.one_way.discard(sensor)
+        self._changed |= before != len(self.one_way)
+
+    def save(self) -> None:
+        if self._changed:
+            self._store.set_note("sensors", {"names": sorted(self._names), "one_way": sorted(self.one_way)})
+            self._changed = False

@@ -1,0 +1,46 @@
+"""How evidence adds up. A strength under 1 is low, and from 1, 2 and 3 it is medium, high and critical."""
+
+from collections.abc import Iterable
+
+from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
+from fedids.detection.limits import step
+
+# A model errs on single flows all day, so its findings count in full only from this many to one peer.
+FLOWS_TO_A_PEER = 5
+MANY_FLOWS = 100
+_FEW_FLOWS_STRENGTH = 0.25
+# What a further behaviour adds to a host's strongest, from each strength on. Ordinary hosts show weak signs.
+_ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
+# Calls in rotation are often a beacon to each server as well.
+_SAME_SIGN = {"rotation": "beacon"}
+
+
+def strength_of(severity: str) -> float:
+    return max(SEVERITIES.index(severity), 0.5)
+
+
+def added_up(strength: float, least: int, flows: int, most_to_a_peer: int) -> float:
+    """The strength of flows that were each judged alone. `strength` is that of `least` flows to one peer."""
+    if flows >= MANY_FLOWS:
+        return strength and strength + 1
+    return strength if most_to_a_peer >= least else min(strength, _FEW_FLOWS_STRENGTH)
+
+
+def weight_of(evidence: Iterable[Evidence]) -> float:
+    """All the evidence against a host. Each detector counts once, with its strongest finding."""
+    strongest: dict[str, float] = {}
+    for item in evidence:
+        sign = _SAME_SIGN.get(item.detector, item.detector)
+        strongest[sign] = max(strongest.get(sign, 0), item.strength)
+    first, *others = sorted(strongest.values(), reverse=True) or [0.0]
+    return round(first + sum(step(other, _ADDS) for other in others), 2)
+
+
+def severity_of(incident: Incident, strength: float) -> str:
+    """It never falls, and a listed address makes it at least high."""
+    level = int(strength)
+    if incident.role == "many" and incident.family == "scan":
+        return SEVERITIES[0]
+    if incident.notes and incident.family != INDICATOR:
+        level = max(level, 1) + 1
+    return SEVERITIES[min(max(level, SEVERITIES.index(incident.severity)), len(SEVERITIES) - 1)]

@@ -1,0 +1,67 @@
+"""Which of the site's hosts use each service, and since when. A service is a network, port and protocol."""
+
+from collections.abc import Iterable, Mapping
+
+import polars as pl
+
+from fedids.detection.contacts import DAY, INBOUND
+from fedids.detection.journal import Journal
+from fedids.detection.store import Store
+
+SERVICE = ("network", "dst_port", "protocol")
+_MOST_ROWS, _HOSTS_A_SERVICE = 600_000, 32
+_SCHEMA: Mapping[str, pl.DataType] = {
+    "network": pl.UInt64(),
+    "dst_port": pl.Int32(),
+    "protocol": pl.Int32(),
+    "source": pl.UInt64(),
+    "first": pl.Float64(),
+    "last": pl.Float64(),
+    "suspect": pl.Boolean(),
+}
+_USE = (*SERVICE, "source")
+_MERGED = (pl.col("first").min(), pl.col("last").max(), pl.col("suspect").any())
+
+
+class Usage:
+    """A use may have several rows in the journal, which readers merge."""
+
+    def __init__(self, store: Store | None) -> None:
+        self.journal = Journal(store, "usage", _SCHEMA)
+
+    def add(self, contacts: pl.DataFrame) -> None:
+        start = pl.col("start")
+        uses = (
+            contacts.remove(INBOUND)
+            .group_by(_USE)
+            .agg(first=start.min(), last=start.max(), real=~pl.col("failed").all() | (pl.len() >= 5))
+            .filter("real")
+            .select(*_USE, "first", "last", suspect=False)
+        )
+        known = self.of(uses.select(SERVICE).unique())
+        same = uses.join(known, _USE, suffix="_known").filter(
+            pl.col("first") >= pl.col("first_known"), pl.col("last") < pl.col("last_known") + DAY
+        )
+        self.journal.append(uses.join(same, _USE, "anti"))
+        if self.journal.height > _MOST_ROWS:
+            merged = self.journal.table.group_by(_USE).agg(_MERGED)
+            merged = merged.filter(pl.col("first").rank("ordinal").over(SERVICE) <= _HOSTS_A_SERVICE)
+            # What is used on more than one day is worth a month more than what was used once.
+            lasting = (pl.col("last") - pl.col("first") >= DAY) | pl.col("suspect")
+            self.journal.replace(merged.top_k(_MOST_ROWS * 2 // 3, by=pl.col("last") + lasting * 30 * DAY))
+
+    def suspect(self, reported: Iterable[pl.DataFrame]) -> None:
+        """These flows were reported, so going on for long must not make their service an established one."""
+        contacts = pl.concat(flows.select(_USE) for flows in reported).unique()
+        uses = self.of(contacts).join(contacts, _USE, "semi")
+        self.journal.append(uses.remove("suspect").with_columns(suspect=True))
+
+    def of(self, services: pl.DataFrame) -> pl.DataFrame:
+        return self.journal.table.join(services, SERVICE, "semi").group_by(_USE).agg(_MERGED)
+
+    def with_popular(self, contacts: pl.DataFrame) -> pl.DataFrame:
+        """With `popular`, for the contacts with a service of many hosts."""
+        users = self.journal.table.group_by(SERVICE).agg(popular=pl.col("source").n_unique() >= 8)
+        return contacts.join(users, SERVICE, "left", maintain_order="left").with_columns(
+            pl.col("popular").fill_null(False)
+        )

@@ -1,0 +1,39 @@
+"""Numbers as an analyst would say them."""
+
+from fedids.detection.contacts import DAY, HOUR, ICMP, ICMPV6, MINUTE, UDP
+
+_LIMITS = ((2 * DAY, DAY, "days"), (2 * HOUR, HOUR, "hours"), (2 * MINUTE, MINUTE, "minutes"))
+
+
+def span(seconds: float) -> str:
+    value, unit = next(
+        ((seconds / one, name) for least, one, name in _LIMITS if seconds >= least), (seconds, "s")
+    )
+    return f"{value:,.0f} {unit}" if value >= 10 else f"{max(value, 0.1):.2g} {unit}"
+
+
+def size(count: float) -> str:
+    for one, unit in ((1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= one:
+            return f"{count / one:,.0f} {unit}" if count >= 10 * one else f"{count / one:.1f} {unit}"
+    return f"{count:.0f} bytes"
+
+
+def service(address: str, port: int | None = None, protocol: int | None = None) -> str:
+    if protocol in (ICMP, ICMPV6):
+        return f"{address} (ICMP)"
+    if port is None:
+        return address
+    return f"{f'[{address}]' if ':' in address else address}:{port}{'/udp' if protocol == UDP else ''}"
+
+
+def port(number: int | None, protocol: int | None) -> str:
+    if protocol in (ICMP, ICMPV6) or number is None:
+        return "ICMP"
+    return f"{'UDP ' if protocol == UDP else ''}port {number}"
+
+
+def listed(items: list[str], most: int = 3) -> str:
+    if len(items) > most:
+        return f"{', '.join(items[:most])} and {len(items) - most:,} more"
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

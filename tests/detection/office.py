@@ -1,0 +1,96 @@
+"""Synthetic traffic for the behaviours: an office of twenty people, and what is planted in it."""
+
+import json
+import random
+from collections import namedtuple
+from itertools import count
+
+from fedids.detection.run import detect
+from tests.detection.support import DAY, HEADER, HOUR
+
+HOST = "10.0.0.7"
+Conn = namedtuple(
+    "Conn", "at src dst port sent received state duration proto", defaults=(443, 900, 4000, "SF", 0.5, "tcp")
+)
+_SERIAL = count()
+
+
+def line(conn):
+    serial = next(_SERIAL)
+    packets = [1, 0] if conn.state == "S0" else [1, 1] if conn.state == "REJ" else None
+    packets = packets or [4 + conn.sent // 1000, 4 + conn.received // 1000]
+    sizes = [60, 0] if conn.state == "S0" else [conn.sent, conn.received]
+    cells = [f"{DAY + conn.at:.6f}", f"C{serial}", conn.src, 32768 + serial % 28000, conn.dst, conn.port]
+    cells += [
+        conn.proto,
+        "-",
+        conn.duration,
+        0,
+        0,
+        conn.state,
+        0,
+        "Sh",
+        packets[0],
+        sizes[0],
+        packets[1],
+        sizes[1],
+    ]
+    return "\t".join(map(str, cells)) + "\n"
+
+
+def write_conns(path, conns):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(HEADER + "".join(map(line, sorted(conns, key=lambda conn: conn.at + conn.duration))))
+    return path
+
+
+def write_lookups(path, lookups):
+    """Each is a time, a client, a name and a response, and perhaps the addresses in the answer."""
+    with path.open("w") as file:
+        for at, src, name, response, *answers in lookups:
+            ends = {"id.orig_h": src, "id.orig_p": 40000, "id.resp_h": "10.0.0.53", "id.resp_p": 53}
+            asked = {"query": name, "qtype_name": "A", "rcode_name": response, "answers": answers}
+            print(
+                json.dumps({"ts": DAY + at, "uid": "D", **ends, "proto": "udp", "trans_id": 1, **asked}),
+                file=file,
+            )
+    return path
+
+
+def browsing(hours=24, seed=0):
+    dice = random.Random(seed)
+    return [
+        Conn(
+            dice.uniform(0, hours * HOUR),
+            f"10.0.0.{dice.randrange(1, 21)}",
+            f"198.18.{int(dice.paretovariate(0.6)) % 250}.1",
+            sent=round(dice.lognormvariate(7.5, 1)),
+            received=round(dice.lognormvariate(9, 1.5)),
+        )
+        for _ in range(round(hours * 60))
+    ]
+
+
+def clock(period, hours=24, jitter=0.0, start=0.0, seed=1):
+    dice, at = random.Random(seed), start
+    while at < start + hours * HOUR:
+        yield at
+        at += period * dice.uniform(1 - jitter, 1 + jitter)
+
+
+def at_random(period, hours=24, seed=1):
+    dice = random.Random(seed)
+    return sorted(dice.uniform(0, hours * HOUR) for _ in range(round(hours * HOUR / period)))
+
+
+def found_in(folder, conns, lookups=(), hours=24, **options):
+    write_conns(folder / "conn.log", [*browsing(hours), *conns])
+    if lookups:
+        write_lookups(folder / "dns.log", lookups)
+    return detect(None, folder, **options).incidents
+
+
+def named(incidents):
+    """The hosts at medium or above, with their strongest behaviour."""
+    loud = [one for one in reversed(incidents) if one.severity != "low"]
+    return {one.host: one.evidence[0].detector for one in loud}
