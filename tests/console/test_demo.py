@@ -59,6 +59,13 @@ def test_it_says_that_the_traffic_is_synthetic(demo):
     assert "This traffic is synthetic" in (demo.run / "report.html").read_text()
 
 
+def test_it_starts_with_a_site_alone_and_shows_what_joining_adds(demo):
+    assert (
+        demo.text.index("no labels and no model") < demo.text.index("Beacon: ") < demo.text.index("train one")
+    )
+    assert re.search(r"east web-attack not named \w+, \d+ flows west", demo.text)
+
+
 def test_each_site_catches_an_attack_that_only_another_had_seen(demo):
     metrics = json.loads((demo.run / "metrics.json").read_text())
     assert metrics["setup"]["secure"]
@@ -70,10 +77,10 @@ def test_each_site_catches_an_attack_that_only_another_had_seen(demo):
         with Store(demo.run / "sites" / site / "state") as store:
             caught = [one for one in store.incidents() if one.family == region.meets and one.count > 75]
             assert store.status().waiting == 0
-        assert f"{site} {caught[0].count} {caught[0].severity}" in demo.text
+        assert f"{caught[0].severity}, {caught[0].count} flows" in demo.text
         assert caught[0].id in (demo.run / "sites" / site / "alerts.jsonl").read_text()
     assert "missed" not in demo.text
-    assert int(re.search(r"(\d+) false alarm", demo.text)[1]) < 30
+    assert int(re.search(r"(\d+) false alarm", demo.text)[1]) < 10
 
 
 def test_the_fourth_site_is_warned(demo):

@@ -36,7 +36,7 @@ def test_a_coordinator_sees_standing_privacy_and_campaigns_and_no_address(made):
         "Campaign: Scan from one outside address at 2 sites",
     ):
         assert fact in overview
-    assert "east 270 flows north 270 flows" in pages["/campaigns"].text
+    assert "east 300 flows north 300 flows" in pages["/campaigns"].text
     assert "The ledger passes" in pages["/ledger/verification"].text
     assert "keeper-edge" in pages["/ledger/0"].text
     assert not any(path.startswith("/sites") or SCANNER in page.text for path, page in pages.items())

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from fedids.intelligence.addresses import Exempt, network_of, parse
 from fedids.intelligence.messages import hour_of, window
 from fedids.intelligence.sightings import seen_in
+from tests.detection.office import HOST, Conn, clock, found_in
 from tests.intelligence.support import HOUR, NOON, SCANNER, incident
 
 OWN = Exempt.of(["198.51.100.0/24"])
@@ -74,3 +75,14 @@ def test_every_spelling_of_an_address_is_one_address(address):
         spelt += [f"::ffff:{address}", IPv6Address(f"::ffff:{address}").exploded]
     (one,) = set(map(parse, spelt))
     assert all(one in network_of(text) for text in spelt)
+
+
+def test_only_strong_evidence_blames_a_home_hosts_peer(tmp_path):
+    poller = [Conn(at, "10.0.0.2", "203.0.113.1") for at in clock(600, 8, 0.3)]
+    bot = [Conn(at, HOST, "203.0.113.2", 4444) for at in clock(100, 8, 0.3)]
+    spam = [Conn(n, HOST, f"100.200.{n}.1", 25) for n in range(60) for _ in range(9)]
+    probes = [Conn(n, f"198.51.100.{n % 20}", HOST, n, state="REJ") for n in range(400)]
+    found = found_in(tmp_path, [*poller, *bot, *spam, *probes])
+    first = int(found[0].first.timestamp()) // 3600
+    seen = seen_in(found, Exempt.of(()), Exempt.of(()), range(first, first + 24))
+    assert (len(found), list(seen.addresses)) == (3, [("203.0.113.2", "botnet")])

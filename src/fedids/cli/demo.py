@@ -20,17 +20,20 @@ def demo(
         int, typer.Option(min=0, max=2**32, metavar="N", help="For the traffic and the model.")
     ] = 0,
 ) -> None:
-    """See it all work in a minute, on synthetic traffic: training, incidents and a campaign."""
+    """See it all work in a minute, on synthetic traffic: a site alone, training, and a campaign."""
     from rich.console import Console
 
-    from fedids.reports.demo_story import print_gains, print_live
+    from fedids.reports.demo_story import print_alone, print_gains, print_live
     from fedids.reports.summary import print_summary
-    from fedids.simulation.demo import go_live, prepare, unused_folder
+    from fedids.simulation.demo import detect_alone, go_live, prepare, unused_folder, write_live_logs
 
     out, console = out or unused_folder(), Console(highlight=False)
     config = prepare(out, seed)
+    logs = write_live_logs(out, seed)
+    alone = detect_alone(logs)
+    print_alone(alone, console)
     console.print(
-        "Five sites, each with synthetic Zeek logs that hold a different attack, train one detector. "
+        "Now five sites, each with synthetic Zeek logs that hold a different attack, train one detector. "
         "No flow leaves its site, and updates are masked, screened and recorded on a ledger.\n"
     )
     run = train_with_progress(config, out, resume=True)
@@ -38,7 +41,7 @@ def demo(
     console.print()
     print_gains(run.metrics, console)
     with progress_bar() as progress:
-        live = go_live(run, seed, progress)
+        live = go_live(run, logs, alone, progress)
     print_live(live, run.metrics, console)
     print(f"\nReport: {out / 'report.html'}\nTo explore the incidents, the campaign and the ledger:\n")
     print(f"    {shlex.join([*_own_command(), 'console', str(out)])}")

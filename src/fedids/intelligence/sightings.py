@@ -1,13 +1,14 @@
 """What a site's recent incidents say about outside addresses. This is in the clear, and stays at the site."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast, get_args
 
 from fedids.detection import store
 from fedids.detection.incidents import ANOMALY, Incident
+from fedids.detection.severity import strength_of
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.messages import MOST_TOKENS, WINDOW_HOURS, Family, hour_of, moment_of
 
@@ -67,18 +68,32 @@ def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tupl
     host = parse(incident.host)
     if incident.role != "source":
         # A flood from many sources is most often a flood from forged ones.
-        suspects = {} if incident.family == "dos" else incident.peers
+        # Every site is reached by the same background scanners, which is no campaign.
+        background = [item.detector for item in incident.evidence] == ["background"]
+        suspects = {} if incident.family == "dos" or background else incident.peers
         yield None, incident.count - sum(suspects.values())
     elif host is None:
         suspects = {}
     elif host not in own:
         suspects = {str(host): incident.count}
     else:
-        suspects = incident.peers if incident.family in _CALLS_HOME else {}
+        suspects = _controllers(incident) if incident.family in _CALLS_HOME else {}
     for text, flows in suspects.items():
         address = parse(text)
         if address is not None and address not in exempt:
             yield str(address), flows
+
+
+def _controllers(incident: Incident) -> Mapping[str, int]:
+    """The peers of a home host that there is strong evidence against, or an analyst's word.
+
+    Several sites may well use one poller or backup service, and a spam bot's peers are its victims.
+    """
+    least = min(incident.strongest, 1) if incident.verdict == "true" else strength_of("high")
+    strong = [item for item in incident.evidence if item.strength >= least]
+    if all(item.detector == "classifier" for item in incident.evidence):
+        return incident.peers if strong or not incident.evidence else {}
+    return {item.peer: item.count for item in strong if item.peer}
 
 
 def _spread(incident: Incident, flows: int, hours: range) -> Counter[int]:

@@ -1,12 +1,27 @@
 """What the demo found, told on the terminal. Every line comes from its results."""
 
+from collections.abc import Mapping
+
 from rich.console import Console
 from rich.text import Text
 
 from fedids.core.text import counted
+from fedids.detection.run import Summary
+from fedids.reports.hosts import print_hosts
 from fedids.reports.summary import plain_table
 from fedids.reports.wording import MISSING, Metrics, percent
-from fedids.simulation.demo import Live
+from fedids.simulation.demo import Live, incident_of
+
+_FIRST_SITE = "south"
+
+
+def print_alone(alone: Mapping[str, Summary], console: Console) -> None:
+    run = alone[_FIRST_SITE]
+    console.print(
+        f"One site, {_FIRST_SITE}, starts alone, with no labels and no model. This is what "
+        f"`fedids detect` finds in its {run.tally.rows:,} synthetic flows:\n"
+    )
+    print_hosts(run.incidents, console)
 
 
 def print_gains(metrics: Metrics, console: Console) -> None:
@@ -25,8 +40,9 @@ def print_live(live: Live, metrics: Metrics, console: Console) -> None:
     _print_attacks(live, metrics, console)
     alarms = live.false_alarms
     console.print(
-        f"There {'was' if len(alarms) == 1 else 'were'} also {counted(len(alarms), 'false alarm')}, "
-        f"on {sum(one.count for one in alarms):,} of the sites' {live.flows:,} flows.\n"
+        f"There {'was' if len(alarms) == 1 else 'were'} also {counted(len(alarms), 'false alarm')} "
+        f"of medium severity or above, on {sum(one.count for one in alarms):,} of the sites' "
+        f"{live.flows:,} flows.\n"
     )
     console.print("Then the sites compared sightings, as keyed tokens and never as addresses.")
     for campaign in live.campaigns:
@@ -43,19 +59,23 @@ def print_live(live: Live, metrics: Metrics, console: Console) -> None:
 
 def _print_attacks(live: Live, metrics: Metrics, console: Console) -> None:
     """A row for each attack that was put in, so that one that was missed shows too."""
-    table = plain_table("Incidents in new, unlabelled traffic", "site", "flows")
-    for heading in ("severity", "incident", "learned from"):
+    table = plain_table("Attacks in unlabelled traffic, and the severity of their incidents", "site")
+    for heading in ("attack", "alone, no model", "with the shared model", "learned from"):
         table.add_column(heading)
     for site, attacks in live.planted.items():
         for attack in attacks:
-            found = max(live.incidents_of(site, attack), key=lambda one: one.count, default=None)
-            if found is None:
-                table.add_row(site, "0", MISSING, Text(f"missed: {attack.family}", "bold red"), MISSING)
-                continue
-            teachers = [other for other in metrics["sites"] if found.family in _attacks_at(metrics, other)]
-            others = Text(", ".join(teachers), "bold green") if teachers else "calibration"
-            source = "its own logs" if site in teachers else others
-            table.add_row(site, f"{found.count:,}", found.severity, found.title, source)
+            alone, joined = (incident_of(attack, runs[site]) for runs in (live.alone, live.before))
+            teachers = [other for other in metrics["sites"] if attack.family in _attacks_at(metrics, other)]
+            source = "its own logs" if site in teachers else Text(", ".join(teachers), "bold green")
+            table.add_row(
+                site,
+                attack.family,
+                alone.severity if alone else "not named",
+                f"{joined.severity}, {counted(joined.count, 'flow')}"
+                if joined
+                else Text("missed", "bold red"),
+                source if joined and joined.model else MISSING,
+            )
     console.print(table)
 
 

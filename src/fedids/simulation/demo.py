@@ -1,4 +1,4 @@
-"""The demo: five synthetic sites train together, and then meet traffic that none of them trained on."""
+"""The demo: five synthetic sites detect alone, then train together, and read the same traffic again."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,21 +30,20 @@ _QUIET_HOURS = 8
 
 @dataclass(frozen=True)
 class Live:
-    """By site: the attacks put into its traffic, and detection before and after sightings were compared."""
+    """By site: the attacks put into its traffic, detection alone with no model, and then with the shared
+    model before and after sightings were compared."""
 
     planted: Mapping[str, Sequence[traffic.Episode]]
+    alone: Mapping[str, Summary]
     before: Mapping[str, Summary]
     campaigns: list[Campaign]
     after: Mapping[str, Summary]
 
-    def incidents_of(self, site: str, attack: traffic.Episode) -> list[Incident]:
-        return [one for one in self.before[site].incidents if attack.address in (one.host, *one.peers)]
-
     @property
     def false_alarms(self) -> list[Incident]:
-        """The incidents that involve no attacker's address."""
+        """The incidents of medium severity or above that involve no attacker's address."""
         attackers = {attack.address for attacks in self.planted.values() for attack in attacks}
-        raised = {one.id: one for run in self._runs for one in run.incidents}
+        raised = {one.id: one for run in self._runs for one in run.incidents if one.severity != "low"}
         return [one for one in raised.values() if attackers.isdisjoint((one.host, *one.peers))]
 
     @property
@@ -54,6 +53,12 @@ class Live:
     @property
     def _runs(self) -> list[Summary]:
         return [*self.before.values(), *self.after.values()]
+
+
+def incident_of(attack: traffic.Episode, run: Summary) -> Incident | None:
+    """The largest that is about the attacker. The line for background scanning is about nobody."""
+    found = [one for one in run.incidents if one.role != "many" and attack.address in (one.host, *one.peers)]
+    return max(found, key=lambda one: one.count, default=None)
 
 
 def unused_folder() -> Path:
@@ -75,10 +80,19 @@ def prepare(out: Path, seed: int) -> Config:
     return config
 
 
-def go_live(run: Run, seed: int, progress: Progress) -> Live:
+def write_live_logs(out: Path, seed: int) -> dict[str, traffic.LiveLogs]:
     # Sightings count only while they are recent, so the traffic ends about now.
     start = datetime.now(UTC).replace(minute=0, second=0, microsecond=0) - timedelta(hours=_QUIET_HOURS + 2)
-    logs = traffic.write_live_logs(run.folder / "traffic" / "live", seed=seed, start=start, calm=_QUIET_HOURS)
+    return traffic.write_live_logs(out / "traffic" / "live", seed=seed, start=start, calm=_QUIET_HOURS)
+
+
+def detect_alone(logs: Mapping[str, traffic.LiveLogs]) -> dict[str, Summary]:
+    return {site: detect(None, [own.quiet, own.attacked]) for site, own in logs.items()}
+
+
+def go_live(
+    run: Run, logs: Mapping[str, traffic.LiveLogs], alone: Mapping[str, Summary], progress: Progress
+) -> Live:
     states = {site: run.folder / "sites" / site / "state" for site in logs}
     progress(Step("Verifying the ledger"))
     closing_block = verify(run.folder).model_block
@@ -98,7 +112,7 @@ def go_live(run: Run, seed: int, progress: Progress) -> Live:
     progress(Step("Comparing sightings"))
     campaigns = exchange_in_process(run.folder, states, Sharing(share=True))
     after = {site: watch(site, logs[site].later) for site in logs}
-    return Live({site: logs[site].planted for site in logs}, before, campaigns, after)
+    return Live({site: logs[site].planted for site in logs}, alone, before, campaigns, after)
 
 
 def _install(run: Run, site: str, quiet: Path, closing_block: int) -> None:

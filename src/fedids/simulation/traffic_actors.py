@@ -75,8 +75,8 @@ def everyday(scene: Scene) -> pl.DataFrame:
         ("mail", 90, 1.2, _VISITORS, np.array([scene.server("mail")])),
         ("shell", 50, 1.2, _VISITORS[:12], np.array([scene.server("shell")])),
         ("failed login", 20, 1.5, _VISITORS[:12], np.array([scene.server("shell")])),
-        ("unreachable", 70, 2, scene.hosts(1, 20, 60), _SERVICES[::-1]),
-        ("backup", 6, 1, np.array([scene.server("files")]), _SERVICES[-2:]),
+        ("unreachable", 70, 2, scene.hosts(1, 20, 60), _SERVICES[-12:]),
+        ("backup", 6, 1, np.array([scene.server("files")]), scene.hosts(2, 10, 2)),
     ):
         times, burst = scene.bursts(an_hour, size, 3.0)
         sources, destinations = (scene.popular(side, len(times))[burst] for side in (clients, servers))

@@ -31,6 +31,6 @@ def detect(batch: Batch) -> Iterator[Finding]:
         "from a listed address, and not accepted",
         0.0,
         flows.filter(knocks),
-        detector="indicator-refused",
+        detector="refused-indicator",
         least_flows=1,
     )
