@@ -152,6 +152,138 @@ SAMPLES = {
     ),
 }
 
+_ENDS = [(CLIENT, SERVER, 50000, 80, 6, 900), (SERVER, CLIENT, 80, 50000, 5, 4200)]
+_START, _END = "2024-04-19T10:00:00", "2024-04-19T10:00:01.500"
+
+
+def each_way(template):
+    return "".join(template.format(*ends) + "\n" for ends in _ENDS)
+
+
+def azure(*tuples):
+    groups = [{"aclID": "a", "flowGroups": [{"rule": "any", "flowTuples": list(tuples)}]}]
+    return json.dumps({"records": [{"time": _END, "flowRecords": {"flows": groups}}]})
+
+
+def gcp(src, dst, src_port, dst_port, packets, size, reporter="SRC"):
+    ends = {"src_ip": src, "dest_ip": dst, "src_port": src_port, "dest_port": dst_port, "protocol": 6}
+    counts = {"packets_sent": str(packets), "bytes_sent": str(size - 40 * packets), "reporter": reporter}
+    return {"jsonPayload": {"connection": ends, "start_time": _START + "Z", "end_time": _END + "Z", **counts}}
+
+
+def eve_netflow(src, dst, src_port, dst_port, packets, size):
+    counts = {"pkts": packets, "bytes": size + 14 * packets, "start": _START + "Z", "end": _END + "Z"}
+    ends = {"src_ip": src, "src_port": src_port, "dest_ip": dst, "dest_port": dst_port, "proto": "TCP"}
+    return {"timestamp": _END, "flow_id": 1, "event_type": "netflow", **ends, "netflow": counts}
+
+
+def pan_os(kind="TRAFFIC", subtype="end", more=""):
+    when = "2024/04/19 10:00:00"
+    return (
+        f'1,{when},0070,{kind},{subtype},1,{when},{CLIENT},{SERVER},,,"a, b",,,web,vsys1,in,out,e1,e2,log,'
+        f"{when},7,1,50000,80,0,0,0x0,tcp,allow,5100,900,4200,11,{when},1.5,,0,1,0x0,,,0,6,5,tcp-fin{more}\n"
+    )
+
+
+FORTIGATE = (
+    f'date=2024-04-19 time=12:00:01 eventtime={EPOCH + 1}500000000 tz="+0200" logid="0000000013" '
+    f'type="traffic" subtype="forward" msg="a srcip=203.0.113.9" srcip={CLIENT} srcport=50000 '
+    f"dstip={SERVER} dstport=80 proto=6 "
+    'action="close" duration=1.5 sentbyte=900 rcvdbyte=4200 sentpkt=6 rcvdpkt=5\n'
+)
+ECS = {
+    "@timestamp": _START + "Z",
+    "event": {"dataset": "zeek.connection", "duration": 1_500_000_000},
+    "source": {"ip": CLIENT, "port": 50000, "packets": 6, "bytes": 900},
+    "destination": {"ip": SERVER, "port": 80, "packets": 5, "bytes": 4200},
+    "network": {"transport": "tcp"},
+}
+_SECURITY_ONION = ECS | {
+    "event": {"dataset": "zeek.conn", "duration": 1.5},
+    **{"source": {"ip": CLIENT, "port": 50000}, "destination": {"ip": SERVER, "port": 80}},
+    "client": {"packets": 6, "bytes": 660, "ip_bytes": 900},
+    "server": {"packets": 5, "bytes": 4000, "ip_bytes": 4200},
+    "connection": {"state": "SF"},
+}
+AWS = each_way(f"2 111122223333 eni-1 {{}} {{}} {{}} {{}} 6 {{}} {{}} {EPOCH} {EPOCH + 1}500 ACCEPT OK")
+SAMPLES |= {
+    "aws-default": ("aws-vpc", AWS),
+    "aws-custom": (
+        "aws-vpc",
+        "srcaddr pkt-srcaddr dstaddr srcport dstport packets bytes protocol tcp-flags start end\n"
+        + each_way(f"10.0.0.1 {{}} {{}} {{}} {{}} {{}} {{}} 6 19 {EPOCH} {EPOCH + 1}.5"),
+    ),
+    "azure-vnet": (
+        "azure",
+        azure(
+            f"{EPOCH}000,{CLIENT},{SERVER},50000,80,6,O,B,NX,0,0,0,0",
+            f"{EPOCH + 1}000,{CLIENT},{SERVER},50000,80,6,O,C,NX,4,800,4,4000",
+            f"{EPOCH + 1}500,{CLIENT},{SERVER},50000,80,6,O,E,NX,2,100,1,200",
+        ),
+    ),
+    "azure-nsg": (
+        "azure",
+        azure(
+            f"{EPOCH},{CLIENT},{SERVER},50000,80,T,O,A,B,,,,",
+            f"{EPOCH + 1}500,{CLIENT},{SERVER},50000,80,T,O,A,E,6,900,5,4200",
+        ),
+    ),
+    "gcp": ("gcp-vpc", json_lines(*(gcp(*ends, reporter) for ends in _ENDS for reporter in ("SRC", "DEST")))),
+    "eve-netflow": ("suricata", json_lines(*(eve_netflow(*ends) for ends in _ENDS))),
+    "ecs": ("ecs", json_lines(ECS)),
+    "security-onion": ("security-onion", json_lines(_SECURITY_ONION)),
+    "splunk-cim": (
+        "splunk-cim",
+        "_time,src,src_port,dest,dest_port,transport,duration,packets_out,packets_in,bytes_out,bytes_in\n"
+        f"{_START}.000+0000,{CLIENT},50000,{SERVER},80,tcp,1.5,6,5,900,4200\n",
+    ),
+    "fortigate": ("fortigate", FORTIGATE),
+    "pan-os": (
+        "pan-os",
+        pan_os("THREAT", "url", ",x" * 70) + pan_os(subtype="start") + pan_os(more=",0" * 60),
+    ),
+    "goflow2-1": (
+        "goflow2",
+        each_way(
+            f'{{{{"Type":"IPFIX","TimeFlowStart":{EPOCH},"TimeFlowEndMs":{EPOCH + 1}500,"Proto":6,'
+            '"SrcAddr":"{}","DstAddr":"{}","SrcPort":{},"DstPort":{},"Packets":{},"Bytes":{}}}'
+        ),
+    ),
+    "nprobe": (
+        "nprobe",
+        "IPV4_SRC_ADDR|IPV4_DST_ADDR|L4_SRC_PORT|L4_DST_PORT|IN_PKTS|IN_BYTES|PROTOCOL|"
+        "FIRST_SWITCHED|LAST_SWITCHED\n" + each_way(f"{{}}|{{}}|{{}}|{{}}|{{}}|{{}}|6|{EPOCH}|{EPOCH + 1}.5"),
+    ),
+    "pmacct": (
+        "pmacct",
+        "SRC_IP   DST_IP   SRC_PORT  DST_PORT  PACKETS  BYTES  PROTOCOL  TIMESTAMP_START  TIMESTAMP_END\n"
+        + each_way("{}  {}  {}  {}  {}  {}  tcp  2024-04-19 10:00:00.000000  2024-04-19 10:00:01.500000")
+        + "For a total of: 2 entries\n",
+    ),
+    "silk": (
+        "silk",
+        "  sIP|  dIP|sPort|dPort|pro| packets| bytes| flags| sTime| duration|\n"
+        + each_way("  {}|  {}|{}|{}|  6|  {}|  {}|FS PA  |2024/04/19T10:00:00.000|  1.500|"),
+    ),
+    "nfdump-text": (
+        "nfdump",
+        "Date first seen  Duration Proto Src IP Addr:Port Dst IP Addr:Port Flags Tos Packets Bytes Flows\n"
+        + each_way("2024-04-19 10:00:00.000  00:00:01.500 TCP  {0}:{2} ->  {1}:{3}  ...AP.SF  0  {4}  {5}  1")
+        + "Summary: total flows: 2\nTime window: 2024-04-19 10:00:00 - 2024-04-19 10:00:01\n",
+    ),
+    "cidds": (
+        "cidds",
+        "Date first seen,Duration,Proto,Src IP Addr,Dst IP Addr,Src Pt,Dst Pt,Packets,Bytes,class,attackType\n"
+        + each_way("2024-04-19 10:00:00.000,  1.500,TCP  ,{},{},{},{}.0,  {},  {},normal,---"),
+    ),
+    "ton-iot": (
+        "ton-iot",
+        "ts,src_ip,src_port,dst_ip,dst_port,proto,duration,src_bytes,src_pkts,src_ip_bytes,"
+        "dst_pkts,dst_ip_bytes\n"
+        f"{EPOCH},{CLIENT},50000,{SERVER},80,tcp,1.5,660,6,900,5,4200\n",
+    ),
+}
+
 
 def read(folder, content, options=None, name="input"):
     path = folder / name

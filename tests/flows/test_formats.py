@@ -7,7 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from fedids.flows import COMMON, frame_flows, open_parser, read_flows, stream_flows
-from fedids.flows.formats import FORMATS
+from fedids.flows.formats import BUILT_IN
 from fedids.flows.parser import join
 from fedids.flows.writing import write_flows
 from tests.flows.samples import CIC, CLIENT, SAMPLES, SERVER, ZEEK_FIELDS, goflow2, json_lines, read, zeek
@@ -22,7 +22,7 @@ each_sample = pytest.mark.parametrize(("format", "content"), SAMPLES.values(), i
 
 
 def test_every_format_has_a_sample():
-    assert {format.name for format in FORMATS} == {format for format, _ in SAMPLES.values()}
+    assert {format.name for format in BUILT_IN} == {format for format, _ in SAMPLES.values()}
 
 
 @each_sample
@@ -34,7 +34,7 @@ def test_one_connection_reads_the_same_from_every_tool(tmp_path, format, content
     expected = {name: value for name, value in CONNECTION.items() if name not in LACKING.get(format, ())}
     assert {name: row[name] for name in CONNECTION if name in row} == expected
     assert row.get("state") in ("closed", None)
-    categories = next(known.categories for known in FORMATS if known.name == format)
+    categories = next(known.categories for known in BUILT_IN if known.name == format)
     for name, dtype in flows.table.drop("row").schema.items():
         own = name.removeprefix(f"{format}.")
         assert dtype == (COMMON[name] if own == name else pl.String if own in categories else pl.Float32), (
@@ -110,9 +110,14 @@ def test_json_fields_that_the_first_record_leaves_out_are_still_read(tmp_path):
     assert parser.parse(json_lines(bare, ZEEK_FIELDS).encode()).table["duration"].to_list() == [None, 1.5]
 
 
-def test_goflow2_is_scaled_by_its_sampling_rate(tmp_path):
-    flows = read(tmp_path, json_lines(goflow2(type="SFLOW_5", sampling_rate=100, packets=1, bytes=114)))
-    assert flows.table.select("src_packets", "src_bytes", "state").row(0) == (100, 10_000, "unanswered")
+def test_a_sampled_packet_is_scaled_and_is_no_unanswered_flow(tmp_path):
+    sample = {"type": "SFLOW_5", "sampling_rate": 100, "packets": 1, "bytes": 114}
+    columns = ("src_ip", "src_packets", "src_bytes", "dst_packets", "state")
+    sent, received = (
+        read(tmp_path, json_lines(goflow2(back=back, **sample))).table for back in (False, True)
+    )
+    assert sent.select(columns).row(0) == (CLIENT, 100, 10_000, None, None)
+    assert received.select(columns).row(0) == (CLIENT, None, None, 100, None)
 
 
 @pytest.mark.parametrize(

@@ -45,14 +45,15 @@ def test_records_far_apart_in_time_stay_apart(tmp_path):
     assert flows.table["state"].to_list() == ["unanswered", "unanswered"]
 
 
-def test_a_live_flush_spares_records_that_have_only_just_arrived():
+def test_a_record_waits_for_its_reply_across_a_restart_until_it_is_given_up():
     parser = open_parser(HEADER)
-    assert parser.parse(HEADER + lines(nfdump_record(sp=1))).tally.rows == 0
-    assert parser.flush(keep_recent=True).tally.rows == 0
-    parser.parse(lines(nfdump_record()))
-    assert parser.flush(keep_recent=True).table["src_port"].to_list() == [1]
-    assert parser.held == 1
-    assert parser.parse(lines(nfdump_reply())).table["dst_bytes"].to_list() == [4200]
+    assert parser.parse(HEADER + lines(nfdump_record(sp=1), nfdump_record())).tally.rows == 0
+    assert parser.give_up(0).table["src_port"].to_list() == [1]
+    restarted = open_parser(HEADER)
+    restarted.resume(parser.waiting)
+    assert restarted.held == 1
+    flows = restarted.parse(lines(nfdump_reply()))
+    assert (flows.table["dst_bytes"].to_list(), flows.replies.rows()) == ([4200], [(1, 2)])
 
 
 @settings(max_examples=15)

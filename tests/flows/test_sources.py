@@ -2,14 +2,21 @@ import bz2
 import gzip
 import io
 import lzma
+import os
+import re
+import subprocess
+import sys
+import tarfile
 import zipfile
 
 import polars as pl
 import pytest
+import zstandard
 from polars.testing import assert_frame_equal
 
 from fedids.core.errors import FedidsError
-from fedids.flows import read_flows, sources, stream_flows
+from fedids.flows import ReadOptions, read_flows, stream_flows
+from fedids.flows import content as file_content
 from tests.flows.samples import CIC, KDD, json_lines, read, zeek
 
 LOG = zeek(*({"uid": f"C{number}"} for number in range(300))).encode()
@@ -23,7 +30,19 @@ def zipped(members):
     return content.getvalue()
 
 
+def tarred(content):
+    archive, member = io.BytesIO(), tarfile.TarInfo("./a/conn.log")
+    member.size = len(content)
+    with tarfile.open(fileobj=archive, mode="w") as tar:
+        tar.addfile(member, io.BytesIO(content))
+    # Without the padding, so that a cut at the end cuts something.
+    return archive.getvalue()[: -(-len(content) // 512) * 512 + 1024]
+
+
 PACKERS = {
+    "zstd": lambda content: zstandard.compress(content[:1000]) + zstandard.compress(content[1000:]),
+    "tar": tarred,
+    "tar.gz": lambda content: gzip.compress(tarred(content)),
     "gzip": gzip.compress,
     "bzip2": lambda content: bz2.compress(content, 5),
     "xz": lzma.compress,
@@ -55,9 +74,12 @@ def test_a_workbook_is_refused_by_name(tmp_path):
         read(tmp_path, zipped({"xl/workbook.xml": "<x/>"}))
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, lambda content: zipped({"conn.log": content})])
+@pytest.mark.parametrize(
+    "pack",
+    [gzip.compress, zstandard.compress, PACKERS["tar.gz"], lambda content: zipped({"conn.log": content})],
+)
 def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(sources, "BLOCK", 70 << 20)
+    monkeypatch.setattr(file_content, "BLOCK", 70 << 20)
     with pytest.raises(FedidsError, match="500 times"):
         read(tmp_path, pack(LOG + b"\n" * (70 << 20)))
 
@@ -66,8 +88,8 @@ def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
 def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
     header, record = CIC.splitlines()
     whole = read(tmp_path, ending.join([header, *[record, "", record] * 40, "", ""]))
-    monkeypatch.setattr(sources, "BLOCK", 1_999)
-    monkeypatch.setattr(sources, "LONGEST_LINE", 500)
+    monkeypatch.setattr(file_content, "BLOCK", 1_999)
+    monkeypatch.setattr(file_content, "LONGEST_LINE", 500)
     batches = list(stream_flows(tmp_path / "input"))
     assert max(batch.table.height for batch in batches) < 30
     assert_frame_equal(pl.concat(batch.table for batch in batches), whole.table)
@@ -114,3 +136,56 @@ def test_missing_and_empty_places_are_named(tmp_path):
         read_flows(tmp_path / "nowhere")
     with pytest.raises(FedidsError, match="none of its files"):
         read_flows(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["gzip", "xz", "zstd", "tar", "tar.gz"])
+def test_a_cut_file_gives_what_it_can_and_later_files_are_read(tmp_path, name):
+    log = zeek(*({"uid": f"C{number * 7919}"} for number in range(20_000))).encode()
+    packed = PACKERS[name](log)
+    (tmp_path / "conn.1.log.z").write_bytes(packed[: len(packed) * 9 // 10])
+    (tmp_path / "conn.2.log").write_bytes(b"")
+    (tmp_path / "conn.3.log").write_text(zeek({"uid": "last"}))
+    flows = read_flows(tmp_path, ReadOptions(salvage=True))
+    *salvaged, last = flows.table["uid"]
+    assert (salvaged, last) == ([f"C{number * 7919}" for number in range(len(salvaged))], "last")
+    assert len(salvaged) > 5_000
+    assert flows.tally.rejected == 0
+    assert re.search(r"conn.1.log.z.*cut off", flows.tally.damaged[0])
+    assert flows.tally.damaged[-1].endswith("conn.2.log: the file is empty.")
+    with pytest.raises(FedidsError, match="cut off"):
+        read_flows(tmp_path)
+
+
+def test_a_command_delivers_and_then_names_the_damaged_file(tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "conn.1.log.gz").write_bytes(gzip.compress(LOG)[:12])
+    (logs / "conn.2.log").write_bytes(LOG.decode().encode("utf-16"))
+    (logs / "notes.bin").write_bytes(bytes(100))
+    command = [sys.executable, "-m", "fedids", "convert", logs, "--out", tmp_path / "out.csv"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, pl.read_csv(tmp_path / "out.csv").height) == (2, 300)
+    assert re.search(r"(?s)notes\.bin.*Wrote 300 flows.*conn\.1\.log\.gz: .*cut off", done.stderr)
+
+
+def test_a_log_beside_its_own_packed_copy_counts_once(tmp_path):
+    plain, packed = tmp_path / "conn.log", tmp_path / "conn.log.gz"
+    half = LOG[: LOG.index(b"\n", len(LOG) // 2) + 1]
+    for text, content in [
+        (LOG, gzip.compress(LOG)),
+        (LOG, gzip.compress(LOG)[:-99]),
+        (half, gzip.compress(LOG)),
+    ]:
+        plain.write_bytes(text)
+        packed.write_bytes(content)
+        assert read_flows(tmp_path).tally.rows == read_flows([plain, packed]).tally.rows == 300
+    plain.write_text(zeek({"uid": "another"}))
+    assert read_flows(tmp_path).tally.rows == 301
+
+
+def test_detection_leaves_a_last_field_that_may_be_half_written(tmp_path):
+    path, options = tmp_path / "conn.log", ReadOptions(activity=True)
+    path.write_text(zeek({}, {})[:-2])
+    assert read_flows(path, options).table["dst_bytes"].to_list() == [4200]
+    os.utime(path, (0, 0))
+    assert read_flows(path, options).tally.rows == 2
+    assert read(tmp_path, CIC.rstrip(), options).tally.rows == 1

@@ -36,6 +36,8 @@ def european(cell):
     [
         "\ufeff" + saved(),
         saved("\t"),
+        saved("\t").encode("utf-16"),
+        ("\ufeff" + saved()).encode("utf-16-be"),
         saved(";", european),
         saved(change=lambda cell: "4,000" if cell == "4000" else cell),
         saved(quoting=csv.QUOTE_ALL),
@@ -122,7 +124,6 @@ def test_bad_json_lines_are_counted(tmp_path):
         (b"", "is empty"),
         (HEADER, "header but no records"),
         (HEADER + "1,2\n", r"every record was rejected \(too few fields: 1\)"),
-        (CIC.encode("utf-16"), "UTF-16"),
         (CIC.replace("\n", "\r"), "carriage return"),
         (bytes(range(256)), "binary"),
         ("1,2,3\n4,5,6\n", "no header"),

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedids.cli.outputs import check_output
-from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, MappingFile, Paths, Timezone
 from fedids.core.text import counted
 
 
@@ -19,13 +19,15 @@ def convert(
     alert_labels: AlertLabels = False,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
+    mapping: MappingFile = None,
 ) -> None:
     """Write flows of any format as the common record."""
-    from fedids.flows import ReadOptions, stream_flows
+    from fedids.flows import ReadOptions, salvaged_flows
     from fedids.flows.writing import write_flows
 
-    check_output("--out", out, [*paths, label_file])
-    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
-    tally = write_flows(stream_flows(paths, options), out)
-    rejected = f" Rejected {tally.rejected:,} ({tally.describe_rejected()})." if tally.rejected else ""
-    print(f"Wrote {counted(tally.rows, 'flow')} to {out}.{rejected}", file=sys.stderr)
+    check_output("--out", out, [*paths, label_file, mapping])
+    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first, mapping=mapping)
+    with salvaged_flows(paths, options) as flows:
+        tally = write_flows(flows, out)
+        rejected = f" Rejected {tally.rejected:,} ({tally.describe_rejected()})." if tally.rejected else ""
+        print(f"Wrote {counted(tally.rows, 'flow')} to {out}.{rejected}", file=sys.stderr)

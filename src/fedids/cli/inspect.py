@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, MappingFile, Paths, Timezone
 from fedids.core.text import printable
 
 if TYPE_CHECKING:
@@ -25,14 +25,16 @@ def inspect(
     alert_labels: AlertLabels = False,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
+    mapping: MappingFile = None,
 ) -> None:
     """Show what fedids understands of flow logs or tables."""
     from fedids.features.inventory import take_inventory
-    from fedids.flows import ReadOptions, stream_flows
+    from fedids.flows import ReadOptions, salvaged_flows
 
-    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
-    found = take_inventory(stream_flows(paths, options))
-    print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else _describe(found))
+    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first, mapping=mapping)
+    with salvaged_flows(paths, options) as flows:
+        found = take_inventory(flows)
+        print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else _describe(found))
 
 
 def _describe(found: "Inventory") -> str:

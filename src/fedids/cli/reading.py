@@ -8,7 +8,7 @@ import typer
 Paths = Annotated[
     list[Path],
     typer.Argument(
-        metavar="PATH...", help="Files, compressed files, zips, folders, or - for standard input."
+        metavar="PATH...", help="Files, compressed files, archives, folders, or - for standard input."
     ),
 ]
 LabelColumn = Annotated[
@@ -23,6 +23,12 @@ LabelFile = Annotated[
 ]
 AlertLabels = Annotated[
     bool, typer.Option("--alert-labels", help="Label a Suricata log's flows by the alerts in it.")
+]
+MappingFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--mapping", metavar="TOML", help="Names the fields of a log that no built-in format reads."
+    ),
 ]
 Timezone = Annotated[
     str, typer.Option("--timezone", metavar="ZONE", help="The zone of times that are written without one.")

@@ -9,7 +9,7 @@ import typer
 
 from fedids.cli.detect import ModelFile
 from fedids.cli.outputs import check_output
-from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, Paths, Timezone
+from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, MappingFile, Paths, Timezone
 
 
 def score(
@@ -19,18 +19,20 @@ def score(
     label_column: LabelColumn = None,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
+    mapping: MappingFile = None,
 ) -> None:
     """Write a score, attack (0/1) and family for each input row, in order."""
-    from fedids.flows import ReadOptions, stream_flows
+    from fedids.flows import ReadOptions, salvaged_flows
     from fedids.models.evaluation import score_rows, write_scores
     from fedids.models.file import load_model
     from fedids.models.scoring import reading_options
 
     loaded = load_model(model)
-    check_output("--out", out, [model, *paths])
-    options = reading_options(loaded, ReadOptions(label_column, timezone=timezone, day_first=day_first))
-    rows, attacks = write_scores(score_rows(loaded, stream_flows(paths, options)), out)
-    print(f"Wrote {rows:,} rows to {out}; {attacks:,} are flagged as attacks.", file=sys.stderr)
+    check_output("--out", out, [model, *paths, mapping])
+    options = ReadOptions(label_column, timezone=timezone, day_first=day_first, mapping=mapping)
+    with salvaged_flows(paths, reading_options(loaded, options)) as flows:
+        rows, attacks = write_scores(score_rows(loaded, flows), out)
+        print(f"Wrote {rows:,} rows to {out}; {attacks:,} are flagged as attacks.", file=sys.stderr)
 
 
 def evaluate(
@@ -42,17 +44,17 @@ def evaluate(
     alert_labels: AlertLabels = False,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
+    mapping: MappingFile = None,
 ) -> None:
     """Measure a model on labelled flows."""
-    from fedids.flows import ReadOptions, stream_flows
+    from fedids.flows import ReadOptions, salvaged_flows
     from fedids.models.evaluation import evaluate_flows
     from fedids.models.file import load_model
     from fedids.models.scoring import reading_options
     from fedids.reports.evaluation import describe_evaluation
 
     loaded = load_model(model)
-    options = reading_options(
-        loaded, ReadOptions(label_column, label_file, alert_labels, timezone, day_first)
-    )
-    figures = evaluate_flows(loaded, stream_flows(paths, options))
-    print(json.dumps(figures, indent=2) if as_json else describe_evaluation(figures))
+    options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first, mapping=mapping)
+    with salvaged_flows(paths, reading_options(loaded, options)) as flows:
+        figures = evaluate_flows(loaded, flows)
+        print(json.dumps(figures, indent=2) if as_json else describe_evaluation(figures))

@@ -25,14 +25,16 @@ _NAMES = {
     "brute-force": "r2l ftpwrite guesspasswd imap multihop phf spy warezclient warezmaster named sendmail "
     "snmpgetattack snmpguess xlock xsnoop worm remoteaccess",
     "exploit": "u2r bufferoverflow loadmodule perl rootkit ps sqlattack xterm httptunnel",
-    "other": "other generic fuzzers analysis mitm ransomware " + " ".join(PLAIN_ATTACK_WORDS),
+    "other": "other generic fuzzers analysis mitm ransomware dnsspoofing mitmarpspoofing suspicious "
+    + " ".join(PLAIN_ATTACK_WORDS),
 }
 _BY_NAME = {name: family for family, names in _NAMES.items() for name in names.split()}
 
 # The first match wins: "Web Attack - Brute Force" is a web attack, and "Infiltration - Portscan" a scan.
 _BY_WORDS = (
     ("benign", r"^((from|to) )?(benign|normal)( (?!to malicious)|$)"),
-    ("web-attack", r"\bweb\b|webattack|xss|sql ?i|injection"),
+    ("web-attack", r"\bweb\b|webattack|xss|sql ?i|injection|browser ?hijack|uploading"),
+    ("botnet", r"^mirai"),
     ("dos", r"\b(d|dr)?dos\b|denial of service|flood|slowloris|slowhttp|hulk|goldeneye"),
     ("scan", r"scan|\bprob(e|ing)|\brecon|sweep|information leak"),
     ("brute-force", r"brute|patator|password|dictionary"),

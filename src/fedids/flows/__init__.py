@@ -1,8 +1,10 @@
 """Files and streams to one flow table."""
 
+from fedids.flows.field_map import mapped
+from fedids.flows.format import Format
 from fedids.flows.parser import Parser, open_parser
-from fedids.flows.reading import frame_flows, read_flows, stream_flows
-from fedids.flows.record import COMMON, NAMES, RECORD, STATES, Flows, ReadOptions, Tally
+from fedids.flows.reading import frame_flows, read_flows, salvaged_flows, stream_flows
+from fedids.flows.record import COMMON, NAMES, RECORD, STATES, Flows, ReadOptions, Tally, raise_if_damaged
 
 __all__ = [
     "COMMON",
@@ -10,11 +12,15 @@ __all__ = [
     "RECORD",
     "STATES",
     "Flows",
+    "Format",
     "Parser",
     "ReadOptions",
     "Tally",
     "frame_flows",
+    "mapped",
     "open_parser",
+    "raise_if_damaged",
     "read_flows",
+    "salvaged_flows",
     "stream_flows",
 ]

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.format import Header
-from fedids.flows.json_lines import JsonLines
+from fedids.flows.shapes.json_lines import JsonLines
+from fedids.flows.shapes.shape import Header
 
-_EVENTS = JsonLines(
-    Header.of(["event_type", "flow_id", "alert/signature", "alert/category", "alert/severity"])
+_EVENTS = JsonLines(Header({}), {}).expecting(
+    ["event_type", "flow_id", "alert.signature", "alert.category", "alert.severity"]
 )
 # Rules of these classes report oddities and policy, and say nothing on whether a flow is an attack.
 _INFORMATIVE = ["Not Suspicious Traffic", "Unknown Traffic", "Generic Protocol Command Decode"]

@@ -5,6 +5,7 @@ A format asks for `number("dur")` or `time("ts")`. These are columns named for t
 """
 
 import ipaddress
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -12,9 +13,9 @@ import polars as pl
 
 from fedids.flows import labels
 from fedids.flows.numbers import parse_numbers
+from fedids.flows.shapes.shape import EMPTY
 from fedids.flows.times import parse_times
 
-EMPTY = ["", "-"]
 NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
 
 _PROTOCOLS = {
@@ -33,6 +34,7 @@ _PROTOCOLS = {
     "esp": 50,
     "ah": 51,
     "icmp6": 58,
+    "ipv6_icmp": 58,
     "icmpv6": 58,
     "ipv6-icmp": 58,
     "eigrp": 88,
@@ -74,6 +76,10 @@ def protocol(name: str) -> pl.Expr:
     return pl.col(f"protocol:{name}")
 
 
+def flags(name: str) -> pl.Expr:
+    return pl.col(f"flags:{name}")
+
+
 def label(name: str) -> pl.Expr:
     return pl.col(f"label:{name}")
 
@@ -94,6 +100,7 @@ def convert_cells(
         "time": lambda values: parse_times(values, spelling.day_first, spelling.timezone),
         "address": lambda values: _addresses(plain(values)),
         "protocol": lambda values: _by_value(values, _protocol),
+        "flags": lambda values: _by_value(values, flag_mask),
         "label": lambda values: _by_value(values, labels.tidy),
         "text": plain,
     }
@@ -114,9 +121,21 @@ def describe_unreadable(written: pl.Series, values: pl.Series, name: str) -> str
     if written.dtype != pl.String or values.null_count() == written.null_count():
         return None
     lost = trimmed(written.filter(values.is_null())).drop_nulls()
-    lost = lost.filter(~lost.str.to_lowercase().is_in(NO_VALUE))
+    lost = lost.filter(~lost.str.to_lowercase().is_in(NO_VALUE) & ~lost.str.starts_with("0000-00-00"))
     kind = "date and time" if values.dtype.is_temporal() else "number"
     return f"{lost[0][:40]!r} in column {name!r} is not a {kind}" if len(lost) else None
+
+
+def flag_mask(cell: pl.Expr) -> pl.Expr:
+    """TCP flags written as a number, as letters (`...AP.SF`) or as words (`SYN,ACK`)."""
+    upper = cell.str.strip_chars().str.to_uppercase()
+    letters = upper.str.replace_all("(F)IN|(S)YN|(R)ST|(P)SH|(A)CK|URG|CWR", "$1$2$3$4$5")
+    seen = [letters.str.contains(letter).cast(pl.Int64) * (1 << bit) for bit, letter in enumerate("FSRPA")]
+    return pl.coalesce(
+        upper.cast(pl.Float64, strict=False).cast(pl.Int64, strict=False),
+        upper.str.extract("^0X([0-9A-F]+)$").str.to_integer(base=16, strict=False),
+        pl.sum_horizontal(seen, ignore_nulls=False),
+    )
 
 
 def trimmed(values: pl.Series) -> pl.Series:
@@ -140,13 +159,15 @@ def _protocol(cell: pl.Expr) -> pl.Expr:
 
 
 def _addresses(values: pl.Series) -> pl.Series:
-    """IPv6 in its shortest form, so that one host is one string whichever tool wrote it."""
-    long = values.filter(values.str.contains(r":0|^0.*:|[A-F]")).unique()
+    """Each address in its shortest form, so that one host is one string whichever tool wrote it."""
+    long = values.filter(values.str.contains(r"(^|[:.])0\w|:0|^0:|[A-F]|^\d{8,10}$")).unique()
     return values.replace(long, [_shortest(value) for value in long]) if len(long) else values
 
 
 def _shortest(value: str) -> str:
     try:
-        return str(ipaddress.ip_address(value))
+        if value.isdigit():
+            return str(ipaddress.IPv4Address(int(value)))
+        return str(ipaddress.ip_address(value if ":" in value else re.sub(r"\b0+\B", "", value)))
     except ValueError:
         return value

@@ -1,92 +1,73 @@
 """What a format must say about itself, and the facts that several formats share."""
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
 import polars as pl
 
-from fedids.core.errors import FedidsError
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import Header
 
-FIN, SYN, RST = 1, 2, 4
+FIN, SYN, RST, ACK = 1, 2, 4, 16
 TCP, UDP = 6, 17
 ICMP = [1, 58]
 ETHERNET_HEADER = 14
 
-
-class NotFlowsError(FedidsError):
-    """The content is something else than flows. In a folder such a file is passed over."""
-
-
-def key_of(name: str) -> str:
-    """A column's name without regard to case, spaces and punctuation."""
-    return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
-
-
-@dataclass(frozen=True)
-class Header:
-    written: Mapping[str, str]
-    """Each column's key, in order, and its name as the input writes it."""
-    sample: pl.DataFrame = field(default_factory=pl.DataFrame)
-    """The first rows' cells, by key."""
-    title: str = ""
-    """What the input calls itself: Zeek's `#path`, or else the file's name."""
-
-    @staticmethod
-    def of(names: Iterable[str]) -> "Header":
-        written: dict[str, str] = {}
-        copies: Counter[str] = Counter()
-        for position, name in enumerate(names):
-            key = stem = key_of(name) or f"unnamed_{position}"
-            while key in written:
-                copies[stem] += 1
-                key = f"{stem}_{copies[stem]}"
-            written[key] = name.strip()
-        return Header(written)
-
-    def has(self, *keys: str) -> bool:
-        return all(key in self.written for key in keys)
-
-    def first(self, *keys: str) -> str:
-        """The first of these spellings that is present, or else the first of all."""
-        return next((key for key in keys if key in self.written), keys[0])
-
-
 Columns = dict[str, pl.Expr]
+Client = Literal["time", "port", "order"]
 
 
 @dataclass(frozen=True)
 class Format:
+    """How one tool's cells become the common record, in whatever shape they were written."""
+
     name: str
     recognises: Callable[[Header], bool]
     columns: Callable[[Header, ReadOptions], Columns]
     """The table's columns. One that reads a column which the input lacks is left out.
 
-    The name `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
-    One-way formats give `src_flags`, a TCP flag mask, in place of `state`.
-    `ongoing` marks connections that are still open, and `sensor` says which device saw a flow.
+    These names are not kept, but steer the reading:
+    - `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
+    - `ongoing` marks connections that are still open, and `sensor` names the device that saw a flow.
+    - `src_flags`, a TCP flag mask in place of `state`, marks one-way records, which are then paired.
+      `sampled` says that a record's reply may have gone unseen.
+    - `phase` marks records that tell a connection in parts: B begins it, C continues, E ends, D denies.
+    - `observer` tells apart the places that may each report the same packets.
     """
     categories: Sequence[str] = ()
     """Which of the format's own columns hold text."""
     unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None = None
     """For files without a header: the columns' names, if this row is of the format."""
-    json_fields: Sequence[str] = ()
-    """Fields that a JSON record may leave out, as `parent/child` where nested."""
+    fields: Sequence[str] = ()
+    """The fields that a record in JSON or key=value may leave out, as `parent.child` where nested."""
+    titles: Sequence[str] = ()
+    """The names that have spaces in them, even where spaces separate the columns."""
     footer: str | None = None
     """A pattern for lines that the tool writes after its records."""
+    respelled: Callable[[Header], Columns] | None = None
+    """Cells made from the input's `cell`s before any is converted, such as a port from `host:port`."""
     day_first: bool | None = None
     clock_from_zero: bool = False
     """Whether a time may be seconds since a capture began, which can look like a spreadsheet's date."""
-    one_way: bool = False
+    client: Client = "time"
+    """Which of two one-way records is the client's: the earlier, the higher port's, or the first written."""
     names: Callable[[Header], Columns] | None = None
     """The columns of `NAMES`, with a null `kind` for other records. Cells that the input lacks are null.
 
     Where a query and its answer are two records, they share a `transaction`, and `is_answer` tells which.
     """
     name_fields: Sequence[str] = ()
-    """The JSON fields that only `names` reads."""
+    """The fields that only `names` reads."""
+    edition: Callable[[Header], str] | None = None
+    """Which build of the tool wrote this, where builds give one column different meanings."""
+    warning: Callable[[Header], str | None] | None = None
+    """What the user should know about this input."""
+
+
+def cell(key: str) -> pl.Expr:
+    """For `Format.respelled`."""
+    return pl.col(key).cast(pl.String).str.strip_chars()
 
 
 def own(format_name: str, columns: Columns) -> Columns:
@@ -123,16 +104,6 @@ def tcp_state(src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
         .when(src | dst > 0)
         .then(pl.lit("open"))
     )
-
-
-def flag_mask(letters: pl.Expr) -> pl.Expr:
-    """TCP flags written as letters, such as `...AP.SF`."""
-    upper = letters.str.to_uppercase()
-    seen = [
-        upper.str.contains(letter, literal=True).cast(pl.Int64) * (1 << bit)
-        for bit, letter in enumerate("FSRPA")
-    ]
-    return pl.sum_horizontal(seen, ignore_nulls=False)
 
 
 def ports(

@@ -8,12 +8,13 @@ from typing import Any
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.format import Header
+from fedids.flows.assembler import Assembler
+from fedids.flows.formats import Catalogue
 from fedids.flows.limits import check_columns
-from fedids.flows.mapping import Cells
-from fedids.flows.parser import Assembler
 from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.shapes.shape import Cells, Header, unwrapped
 
+PARQUET = b"PAR1"
 BATCH_ROWS = 50_000
 
 
@@ -47,23 +48,28 @@ def parquet_batches(path: Path) -> Iterator[pl.DataFrame]:
 
 
 def assemble(batches: Iterable[pl.DataFrame], options: ReadOptions, source: str) -> Iterator[Flows]:
-    assembler = None
+    assembler, formats = None, Catalogue(options.mapping)
     for batch in batches:
         check_columns(batch.width)
-        plain = [values for values in batch if _is_plain(values.dtype)]
-        header = Header.of(values.name for values in plain)
+        plain = list(_plain_columns(batch))
+        _, header = unwrapped([values.name for values in plain], formats.known)
         cells = pl.DataFrame(
             [_cells(values).alias(key) for key, values in zip(header.written, plain, strict=True)]
         )
-        assembler = assembler or Assembler(replace(header, sample=cells.head(5_000)), options, source)
+        header = replace(header, sample=cells.head(5_000))
+        assembler = assembler or Assembler(formats.format_of(header), header, options, source)
         flows = assembler.add(Cells.sound(cells))
         yield replace(flows, tally=flows.tally + Tally(raw_bytes=int(batch.estimated_size())))
     if assembler and assembler.held:
         yield assembler.flush()
 
 
-def _is_plain(dtype: pl.DataType) -> bool:
-    return not dtype.is_nested() and dtype not in (pl.Binary, pl.Object)
+def _plain_columns(batch: pl.DataFrame, above: str = "") -> Iterator[pl.Series]:
+    for values in batch:
+        if isinstance(values.dtype, pl.Struct):
+            yield from _plain_columns(values.struct.unnest(), f"{above}{values.name}.")
+        elif not values.dtype.is_nested() and values.dtype not in (pl.Binary, pl.Object):
+            yield values.alias(above + values.name)
 
 
 def _cells(values: pl.Series) -> pl.Series:

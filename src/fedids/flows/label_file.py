@@ -5,6 +5,7 @@ import re
 import socket
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +13,21 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.flows.cells import trimmed
-from fedids.flows.header_search import find_delimited
 from fedids.flows.labels import tidy
 from fedids.flows.limits import LARGEST_LABEL_FILE
-from fedids.flows.lines import check_text
 from fedids.flows.record import ReadOptions
-from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first, parse_times
+from fedids.flows.shapes.header_search import find_table
+from fedids.flows.shapes.lines import check_text
+from fedids.flows.shapes.search import records_in
+from fedids.flows.shapes.shape import Known
+from fedids.flows.sources import opened_file
+from fedids.flows.times import (
+    check_not_day_numbers,
+    check_timezone,
+    find_day_first,
+    is_ambiguous,
+    parse_times,
+)
 
 _SPELLINGS = {
     "start": "start start_time from begin",
@@ -31,6 +41,7 @@ _SPELLINGS = {
 }
 _COLUMN_OF = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _SIDES = {"address": ("src_ip", "dst_ip"), "src_ip": ("src_ip",), "dst_ip": ("dst_ip",)}
+_LAST_SYSTEM_PORT = 1023
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -49,17 +60,28 @@ class Rule:
         seconds = (self.end - self.start).total_seconds() if self.start and self.end else float("inf")
         return len(sizes) + (self.dst_port is not None), -sum(sizes), -seconds
 
-    def matches(self) -> pl.Expr:
+    def matches(self, has_source_ports: bool = False) -> pl.Expr:
         """For a table whose addresses are packed."""
+        if self.dst_port is None or not has_source_ports:
+            return self._matches({})
+        # A sensor that missed a connection's first packet may take its server for its client.
+        turned = {"src_ip": "dst_ip", "dst_ip": "src_ip", "dst_port": "src_port"}
+        from_client_port = pl.col("dst_port") > max(self.dst_port, _LAST_SYSTEM_PORT)
+        return self._matches({}) | (from_client_port & self._matches(turned))
+
+    def _matches(self, turned: dict[str, str]) -> pl.Expr:
+        def col(name: str) -> pl.Expr:
+            return pl.col(turned.get(name, name))
+
         conditions = [pl.lit(True)]
         conditions += [pl.col("start") >= self.start] if self.start else []
         conditions += [pl.col("start") <= self.end] if self.end else []
-        conditions += [pl.col("dst_port") == self.dst_port] if self.dst_port is not None else []
+        conditions += [col("dst_port") == self.dst_port] if self.dst_port is not None else []
         for column, networks in self.networks.items():
             ranges = [(_packed(str(network[0])), _packed(str(network[-1]))) for network in networks]
             conditions.append(
                 pl.any_horizontal(
-                    pl.col(side).is_between(pl.lit(low), pl.lit(high))
+                    col(side).is_between(pl.lit(low), pl.lit(high))
                     for side in _SIDES[column]
                     for low, high in ranges
                 )
@@ -76,16 +98,17 @@ class LabelFile:
             rules = sorted(_read_rules(path, options), key=Rule.narrowness)
         except FedidsError as error:
             raise FedidsError(f"{path}: {error}") from None
-        except OSError as error:
-            raise FedidsError(f"{path}: cannot be read: {error.strerror}.") from None
-        self._rules = [(rule, rule.matches()) for rule in rules]
-        self._needed = sorted({name for _, matches in self._rules for name in matches.meta.root_names()})
+        self._rules = rules
+        self._needed = sorted({name for rule in rules for name in rule.matches().meta.root_names()})
+        self._matches = cache(lambda has_source_ports: [rule.matches(has_source_ports) for rule in rules])
         self.unused_lines = {rule.line for rule in rules}
 
     def apply(self, table: pl.DataFrame, source: str) -> pl.DataFrame:
         if lacking := [name for name in self._needed if name not in table]:
             raise FedidsError(f"{self._path} labels by {', '.join(lacking)}, which {source} does not have.")
-        keys = table.select("row", *self._needed)
+        ends = {"src_ip", "dst_ip", "src_port"}
+        can_turn = "dst_port" in self._needed and ends <= set(table.columns)
+        keys = table.select("row", *{*self._needed, *(ends if can_turn else ())})
         keys = keys.with_columns(_pack(keys[side]) for side in ("src_ip", "dst_ip") if side in keys)
         # A flow without a time cannot be placed outside the ranges either.
         timed = keys["start"].is_not_null() if "start" in keys else pl.repeat(True, table.height, eager=True)
@@ -94,7 +117,7 @@ class LabelFile:
             if "label" in table
             else pl.select(pl.when(timed).then(pl.lit("benign"))).to_series()
         )
-        for rule, matches in self._rules:
+        for rule, matches in zip(self._rules, self._matches(can_turn), strict=True):
             rows = keys.with_columns(hit=matches)["hit"].arg_true()
             if len(rows):
                 labels = labels.clone().scatter(rows, rule.label)
@@ -116,8 +139,9 @@ def _pack(addresses: pl.Series) -> pl.Series:
 
 
 def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
-    with path.open("rb") as stream:
-        content = stream.read(LARGEST_LABEL_FILE + 1)
+    with opened_file(path) as file:
+        content = file.head
+        file.check()
     if len(content) > LARGEST_LABEL_FILE:
         raise FedidsError(f"a label file may have {LARGEST_LABEL_FILE >> 20} MiB at most.")
     check_text(content)
@@ -127,7 +151,13 @@ def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
     check_not_day_numbers(table[column] for column in times)
     day_first = options.day_first
     if times and day_first is None:
-        day_first = find_day_first(pl.concat(table[column] for column in times))
+        dates = pl.concat(table[column] for column in times)
+        day_first = find_day_first(dates)
+        if day_first is None and len(unclear := dates.filter(is_ambiguous(dates))):
+            raise FedidsError(
+                f"the date {unclear[0]!r} may have its day or its month first. "
+                "Write dates as 2024-02-01, or pass --day-first or --month-first."
+            )
     table = table.with_columns(
         *(
             parse_times(table[column], day_first, options.timezone).alias(f"{column}_time")
@@ -142,9 +172,10 @@ def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
 
 
 def _read_table(content: bytes) -> pl.DataFrame:
-    layout = find_delimited(content, formats=())
-    first_line = layout.preamble.count(b"\n") + 1
-    cells = layout.cut(content.removeprefix(layout.preamble))
+    envelopes, layout = find_table(content, Known(lambda header: False, lambda row: None, ()))
+    records = records_in(content, envelopes)
+    first_line = content.count(b"\n") - records.count(b"\n") + 1
+    cells = layout.cut(records)
     for line, fault in enumerate(cells.faults, first_line):
         if fault not in (None, "blank row", "repeated header"):
             raise FedidsError(f"line {line}: {fault}.")

@@ -1,17 +1,22 @@
 """Applies a format to cells: the part of reading that files, streams and data frames share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
-from fedids.flows.format import Columns, Format, Header, key_of
+from fedids.flows.format import Columns, Format
 from fedids.flows.numbers import has_decimal_commas
 from fedids.flows.record import COMMON, NO_FLOWS, ReadOptions, Tally
-from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first
+from fedids.flows.repeats import Repeats
+from fedids.flows.shapes.shape import Cells, Header, key_of
+from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first, is_ambiguous
 
+AMBIGUOUS_DATE = "ambiguous date (pass --day-first or --month-first)"
 LONGEST_DURATION = 30 * 86_400
+_POSSIBLE_TIMES = (datetime(1969, 12, 31, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC))
 _LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535, "protocol": 255}
 _LARGEST_COUNT = 1e15
 _NO_RECORD = "no record"
@@ -19,55 +24,47 @@ _VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 
 
 @dataclass(frozen=True)
-class Cells:
-    """A batch of records cut into cells."""
-
+class Mapped:
     table: pl.DataFrame
-    """The sound records, a column for each key of the header."""
-    faults: pl.Series
-    """For every record, in order: null if it is in the table, or else why it is not."""
-
-    trimmed: bool = False
-    """Whether text is known to have no padding, and empty cells are null already."""
-
-    @staticmethod
-    def sound(table: pl.DataFrame) -> "Cells":
-        return Cells(table, pl.Series(dtype=pl.String).extend_constant(None, table.height))
+    ongoing: pl.DataFrame
+    tally: Tally
+    unreadable: list[str]
+    """Examples of cells that made no sense."""
 
 
 class Mapper:
     def __init__(self, format: Format, header: Header, options: ReadOptions, separator: str = ",") -> None:
-        self.format, self._names = format, header.written
+        self._respelled = format.respelled(header) if format.respelled else {}
+        written = {key: header.written.get(key, key) for key in (*header.written, *self._respelled)}
+        header = replace(header, written=written, sample=header.sample.with_columns(**self._respelled))
+        self._names, self._activity, self._repeats = header.written, options.activity, Repeats()
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
         self.spelling = _spelling(format, header, options, self._inputs, separator)
         textual = {
             key
             for kind, key in self._inputs
-            if kind != "number" and not _is_epoch(kind, header.sample[key], format)
+            if self.spelling.decimal_comma
+            or (kind != "number" and not _is_epoch(kind, header.sample[key], format))
         }
-        self.numeric = set() if self.spelling.decimal_comma else {key for _, key in self._inputs} - textual
-        """The columns whose text is not needed where it is a plain number."""
+        respelled = {key for column in self._respelled.values() for key in column.meta.root_names()}
+        self.needs = {key: key not in textual for _, key in self._inputs} | dict.fromkeys(respelled, False)
+        self.measured = respelled | {
+            key for _, key in inputs_of(c for n, c in columns.items() if n != "label")
+        }
+        """The cells that a flow's values come from, its label aside."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
-        self._ongoing = "ongoing" in columns
         self._reject = _rejection(ignore, reject, columns)
-        self._columns, self._typed = columns, [_typed(name) for name in columns]
+        self.columns, self._typed = columns, [_typed(name) for name in columns]
 
-    def map(self, cells: Cells, first_row: int) -> tuple[pl.DataFrame, pl.DataFrame, Tally, list[str]]:
-        """The usable flows, numbered from `first_row`, the ongoing ones, and cells that made no sense."""
-        values = convert_cells(cells.table, self._inputs, self.spelling, cells.trimmed)
-        mapped = values.lazy().select(**self._columns, reject=self._reject).collect(engine="in-memory")
-        mapped = mapped.with_columns(self._typed)
-        ongoing = NO_FLOWS
-        if self._ongoing:
-            is_open = pl.col("ongoing").fill_null(False)
-            found = mapped.filter(is_open & pl.col("reject").is_null())
-            ongoing = pl.concat(
-                [NO_FLOWS, found.select(n for n in NO_FLOWS.columns if n in found)], how="diagonal"
-            )
-            reject = pl.when(is_open).then(pl.lit(_NO_RECORD)).otherwise("reject")
-            mapped = mapped.with_columns(reject=reject).drop("ongoing")
-        faults, table, written = cells.faults, mapped.drop("reject"), cells.table
+    def map(self, cells: Cells, first_row: int) -> Mapped:
+        """The usable flows, numbered from `first_row`."""
+        written = cells.table.with_columns(**self._respelled)
+        ambiguous = self._ambiguous(written)
+        values = convert_cells(written, self._inputs, self.spelling, cells.trimmed)
+        mapped = values.lazy().select(**self.columns, reject=self._reject).collect(engine="in-memory")
+        mapped, ongoing = self._sorted_out(mapped.with_columns(self._typed), ambiguous)
+        faults, table = cells.faults, mapped.drop("reject")
         if mapped["reject"].count():
             faults = faults.clone().scatter(faults.is_null().arg_true(), mapped["reject"])
             faults = faults.filter(faults.ne_missing(_NO_RECORD))
@@ -82,7 +79,38 @@ class Mapper:
             for kind, key in self._inputs
             if kind in ("number", "time")
         )
-        return table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable))
+        return Mapped(table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable)))
+
+    def _ambiguous(self, cells: pl.DataFrame) -> pl.Series | None:
+        """The rows whose date could be read two ways. Once a date has shown the order, it holds for all."""
+        dates = [cells[key] for kind, key in self._inputs if kind == "time" and cells[key].dtype == pl.String]
+        if self.spelling.day_first is not None or not dates:
+            return None
+        shown = next((order for order in map(find_day_first, dates) if order is not None), None)
+        self.spelling = replace(self.spelling, day_first=shown)
+        return pl.select(pl.any_horizontal(map(is_ambiguous, dates))).to_series() if shown is None else None
+
+    def _sorted_out(
+        self, mapped: pl.DataFrame, ambiguous: pl.Series | None
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The records with each reason to leave one out, and the connections that are still open."""
+
+        def rejecting(rows: pl.Expr | pl.Series, why: str) -> pl.DataFrame:
+            return mapped.with_columns(pl.col("reject").fill_null(pl.when(rows).then(pl.lit(why))))
+
+        ongoing = NO_FLOWS
+        if "start" in mapped:
+            possible = mapped["start"].is_between(*_POSSIBLE_TIMES)
+            mapped = mapped if possible.all() else rejecting(~possible, "impossible date")
+        if ambiguous is not None and ambiguous.any():
+            mapped = rejecting(ambiguous, AMBIGUOUS_DATE)
+        if "ongoing" in mapped:
+            found = mapped.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
+            ongoing = pl.concat([NO_FLOWS, found], how="diagonal").select(NO_FLOWS.columns)
+            mapped = rejecting(pl.col("ongoing"), _NO_RECORD).drop("ongoing")
+        if "observer" in mapped:
+            mapped = rejecting(self._repeats.among(mapped), _NO_RECORD).drop("observer")
+        return mapped, ongoing
 
 
 def _is_epoch(kind: str, sample: pl.Series, format: Format) -> bool:
@@ -110,7 +138,7 @@ def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
 def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
     columns = {"label": label("label"), **format.columns(header, options)}
     if not options.activity:
-        columns = {name: column for name, column in columns.items() if name not in ("sensor", "ongoing")}
+        columns = {name: column for name, column in columns.items() if name != "sensor"}
     if options.label_column is not None:
         key = key_of(options.label_column)
         if not header.has(key):

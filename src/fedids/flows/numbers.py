@@ -10,6 +10,12 @@ _STRAY_CELLS = 5
 _TRUTH = {"true": 1.0, "false": 0.0}
 
 
+# nfdump shortens large counts to 1.2 M, and it and pandas write durations as a clock does.
+_SCALED = r"^\s*(\d+\.\d) ?([MGT])\s*$"
+_SCALES = {"M": 1e6, "G": 1e9, "T": 1e12}
+_CLOCK = r"^\s*(?:(\d+) ?d(?:ays?)?,? +)?(\d+):(\d\d):(\d\d(?:\.\d+)?)\s*$"
+
+
 def parse_numbers(cells: pl.DataFrame, decimal_comma: bool) -> list[pl.Series]:
     """Every column as Float64, with null for what is no number."""
     plain = cells.select(pl.all().cast(pl.Float64, strict=False))
@@ -25,7 +31,7 @@ def _parse_spelled(written: pl.Series, decimal_comma: bool) -> pl.Series:
     cell = pl.first()
     groups, mark = (_POINT_GROUPS, ".") if decimal_comma else (_COMMA_GROUPS, ",")
     ungrouped = pl.when(cell.str.contains(groups)).then(cell.str.replace_all(mark, "", literal=True))
-    return (
+    parsed = (
         written.str.normalize("NFKC")
         .str.replace_all(r"[\s'’]", "")  # noqa: RUF001
         .str.replace("\u2212", "-", literal=True)
@@ -40,6 +46,16 @@ def _parse_spelled(written: pl.Series, decimal_comma: bool) -> pl.Series:
         )
         .to_series()
     )
+    return parsed if parsed.null_count() == written.null_count() else parsed.fill_null(_with_units(written))
+
+
+def _with_units(written: pl.Series) -> pl.Series:
+    scaled, clock = (pl.first().str.extract_groups(pattern).struct for pattern in (_SCALED, _CLOCK))
+    days, hours, minutes, seconds = (clock[part].cast(pl.Float64, strict=False) for part in range(4))
+    scale = scaled[1].replace_strict(_SCALES, default=None, return_dtype=pl.Float64)
+    count = (scaled[0].cast(pl.Float64, strict=False) * scale).round()
+    span = ((days.fill_null(0) * 24 + hours) * 60 + minutes) * 60 + seconds
+    return written.to_frame().select(pl.coalesce(count, span)).to_series()
 
 
 def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:

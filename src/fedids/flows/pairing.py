@@ -2,59 +2,109 @@
 
 A record is the reply to the one before it with the same two endpoints, if that one runs the other way, is
 near in time and in the input, and is not itself a reply. This looks only backwards, so the size of
-batches cannot change it.
+batches cannot change it. Azure's records, which each tell a part of a connection's life, are joined here too.
 """
 
 import polars as pl
 
-from fedids.flows.format import ICMP, SYN, TCP, connection_state, tcp_state
+from fedids.flows.format import ACK, ICMP, SYN, TCP, Client, connection_state, tcp_state
 from fedids.flows.record import COMMON, RECORD
 
 RECORDS_APART = 50_000
 SECONDS_APART = 60
 
-_NEEDED = {**RECORD, "src_flags": pl.Int64(), "dst_flags": pl.Int64(), "reply": pl.UInt64()}
+ENDPOINTS = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol")
+
+_NEEDED = {**RECORD, "src_flags": pl.Int64(), "dst_flags": pl.Int64(), "sampled": pl.Boolean()}
+_NEEDED["reply"] = pl.List(pl.UInt64)
+_COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
+_REPLIES = pl.coalesce("dst_packets", "dst_bytes")
+_SYSTEM_PORTS = 1024
 _ENDS = ("ip", "port", "packets", "bytes", "flags")
 
 
 class Pairer:
-    def __init__(self) -> None:
-        self._held: pl.DataFrame | None = None
+    def __init__(self, client: Client, waiting: pl.DataFrame | None = None) -> None:
+        self._client, self.waiting = client, waiting
         self._newest = 0
-        self._newest_at_flush = -1
 
     @property
     def held(self) -> int:
-        return 0 if self._held is None else self._held.height
+        return 0 if self.waiting is None else self.waiting.height
 
     def add(self, records: pl.DataFrame) -> pl.DataFrame:
-        """The connections that no later record can change, each with the position of its `reply`."""
+        """The connections that no later record can change, each with the positions of its `reply` records."""
         self._newest = records["row"][-1] if records.height else self._newest
         lacking = {name: dtype for name, dtype in _NEEDED.items() if name not in records}
         records = records.with_columns(pl.lit(None, dtype).alias(name) for name, dtype in lacking.items())
-        records = records.with_columns(whole=(pl.col("dst_packets") > 0).fill_null(False))
-        self._held = _pair(records if self._held is None else pl.concat([self._held, records]))
-        return self._release(self._newest - RECORDS_APART)
+        in_parts = "phase" in records
+        whole = pl.col("phase").is_in(["E", "D"]) if in_parts else _REPLIES > 0
+        records = records.with_columns(whole=whole.fill_null(False))
+        records = records if self.waiting is None else pl.concat([self.waiting, records], how="diagonal")
+        self.waiting = _stitch(records) if in_parts else _pair(records, self._client)
+        return self.release(self._newest - RECORDS_APART)
 
-    def flush(self, keep_recent: bool) -> pl.DataFrame:
-        given_up = self._newest_at_flush if keep_recent else self._newest
-        self._newest_at_flush = self._newest
-        return self._release(given_up)
-
-    def _release(self, given_up: int) -> pl.DataFrame:
+    def release(self, given_up: int) -> pl.DataFrame:
         """All that comes before the first record which is later than `given_up` and may still get a reply."""
-        assert self._held is not None
-        waiting = (~self._held["whole"] & (self._held["row"].cast(pl.Int64) > given_up)).arg_true()
-        count = waiting[0] if len(waiting) else self._held.height
-        ready, self._held = self._held[:count], self._held[count:]
-        by_flags = tcp_state(pl.col("src_flags"), pl.col("dst_flags"))
-        ready = ready.with_columns(
-            state=connection_state(pl.col("protocol"), pl.col("dst_packets"), by_flags)
-        )
+        assert self.waiting is not None
+        waiting = (~self.waiting["whole"] & (self.waiting["row"].cast(pl.Int64) > given_up)).arg_true()
+        count = waiting[0] if len(waiting) else self.waiting.height
+        ready, self.waiting = self.waiting[:count], self.waiting[count:]
+        ready = _with_state_of_parts(ready) if "phase" in ready else _with_state(ready)
         return ready.select("row", "reply", *(name for name in (*COMMON, "sensor") if name in ready))
 
 
-def _pair(records: pl.DataFrame) -> pl.DataFrame:
+def _with_state(flows: pl.DataFrame) -> pl.DataFrame:
+    """A lone sample does not show that nobody answered, nor that its sender opened the connection."""
+    lone = pl.col("sampled").fill_null(False) & ~pl.col("whole")
+    by_flags = tcp_state(pl.col("src_flags"), pl.when("whole").then("dst_flags"))
+    from_server = (pl.col("src_port") < _SYSTEM_PORTS) & (pl.col("dst_port") >= _SYSTEM_PORTS)
+    turn = lone & from_server & ~pl.col("protocol").is_in(ICMP) & ~_opens("src_flags")
+    turned = {
+        f"{side}_{name}": pl.when(turn).then(f"{other}_{name}").otherwise(f"{side}_{name}")
+        for side, other in (("src", "dst"), ("dst", "src"))
+        for name in _ENDS
+    }
+    return flows.with_columns(
+        **turned, state=pl.when(~lone).then(connection_state(pl.col("protocol"), _REPLIES, by_flags))
+    )
+
+
+def _opens(flags: str, mask: int = SYN) -> pl.Expr:
+    return (pl.col(flags) & (SYN | ACK) == mask).fill_null(False)
+
+
+def _with_state_of_parts(flows: pl.DataFrame) -> pl.DataFrame:
+    denied = pl.col("phase") == "D"
+    ended = pl.when(pl.col("src_packets").is_not_null()).then(
+        pl.when("whole").then(pl.lit("closed")).otherwise(pl.lit("open"))
+    )
+    flows = flows.with_columns(
+        pl.when(denied).then(0.0).otherwise(name).alias(name)
+        for name in ("duration", "dst_packets", "dst_bytes")
+    )
+    return flows.with_columns(state=connection_state(pl.col("protocol"), _REPLIES, ended))
+
+
+def _stitch(records: pl.DataFrame) -> pl.DataFrame:
+    """The parts of each connection as one record, which has their sums and the phase of the last."""
+    ordered = records.sort(*ENDPOINTS, "row")
+    same = pl.all_horizontal(pl.col(name).eq_missing(pl.col(name).shift()) for name in ENDPOINTS)
+    goes_on = (same & ~pl.col("whole").shift() & pl.col("phase").is_in(["C", "E"])).fill_null(False)
+    end = pl.col("start").dt.epoch("us") / 1e6 + pl.col("duration").fill_null(0)
+    length = (end.max() - pl.col("start").min().dt.epoch("us") / 1e6).round(6)
+    joined = ordered.group_by(part=(~goes_on).cum_sum()).agg(
+        pl.col("row", *ENDPOINTS).first(),
+        pl.col("start").min(),
+        pl.col("whole", "phase").last(),
+        *(pl.when(pl.col(name).count() > 0).then(pl.sum(name)).alias(name) for name in _COUNTS),
+        duration=pl.when(pl.len() > 1).then(length).otherwise(pl.first("duration")),
+        reply=pl.col("reply").explode().drop_nulls().append(pl.col("row").slice(1)),
+    )
+    return joined.drop("part").sort("row")
+
+
+def _pair(records: pl.DataFrame, client: Client) -> pl.DataFrame:
     """The records with each reply folded into its request."""
     has_ports = ~pl.col("protocol").is_in(ICMP)
     src, dst = (
@@ -87,18 +137,26 @@ def _pair(records: pl.DataFrame) -> pl.DataFrame:
     reply = ordered.select((index - chain_start) % 2 == 1).to_series()
     request = reply.shift(-1, fill_value=False)
     ordered = ordered.select(records.columns)
-    merged = _merge(ordered.filter(request), ordered.filter(reply))
+    merged = _merge(ordered.filter(request), ordered.filter(reply), client)
     return pl.concat([ordered.filter(~request & ~reply), merged]).sort("row")
 
 
-def _merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+def _merge(first: pl.DataFrame, second: pl.DataFrame, client: Client) -> pl.DataFrame:
     both = first.hstack(second.select(pl.all().name.prefix("other_")))
     later = (pl.col("other_start") - pl.col("start")).dt.total_microseconds() / 1e6
-    # The first sender opened the connection, unless this is the middle of one or the clock is too coarse
-    # to tell. Then the client is the side with the higher port.
+    # A SYN alone shows the client. Else the first sender opened the connection, unless this is the
+    # middle of one or the clock is too coarse to tell. Then the client is the side with the higher port.
     midway = (pl.col("protocol") == TCP) & (pl.col("src_flags") & SYN == 0)
-    by_port = (later == 0).fill_null(True) | midway.fill_null(False)
-    swap = pl.when(by_port).then(pl.col("other_src_port") > pl.col("src_port")).otherwise(later < 0)
+    by_port = (later == 0).fill_null(True) | midway.fill_null(False) | (client == "port")
+    swap = (
+        pl.when(_opens("src_flags", SYN | ACK) & _opens("other_src_flags"))
+        .then(True)
+        .when((_opens("src_flags") & _opens("other_src_flags", SYN | ACK)) | (client == "order"))
+        .then(False)
+        .when(by_port)
+        .then(pl.col("other_src_port") > pl.col("src_port"))
+        .otherwise(later < 0)
+    )
 
     def of(initiator: bool, name: str) -> pl.Expr:
         return pl.when(swap.fill_null(False) == initiator).then(f"other_{name}").otherwise(name)
@@ -118,5 +176,5 @@ def _merge(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
         start=pl.min_horizontal("start", "other_start"),
         duration=duration.round(6),
         whole=True,
-        reply="other_row",
+        reply=pl.concat_list("other_row"),
     ).select(first.columns)

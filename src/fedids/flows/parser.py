@@ -1,7 +1,9 @@
-"""Lines of text to flows. Files and live logs go through the same parser."""
+"""Text to flows. Files and live logs go through the same parser.
 
-import logging
-import re
+Reading runs one way. Envelopes turn bytes into records, a shape cuts records into cells, and a format turns
+cells into the values of the common record.
+"""
+
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,26 +11,25 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows import zeek_tsv
-from fedids.flows.delimited import Delimited
-from fedids.flows.format import Header, NotFlowsError
-from fedids.flows.formats import FORMATS, format_of
-from fedids.flows.header_search import find_delimited
-from fedids.flows.json_lines import JsonLines, array_as_lines, find_json
-from fedids.flows.limits import LONGEST_LINE
-from fedids.flows.lines import check_text
-from fedids.flows.mapping import Cells, Mapper
-from fedids.flows.names import NameReader
-from fedids.flows.pairing import Pairer
-from fedids.flows.record import NO_NAMES, Flows, ReadOptions, Tally
+from fedids.flows.assembler import Assembler
+from fedids.flows.format import Format
+from fedids.flows.formats import Catalogue
+from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.shapes.delimited import Delimited
+from fedids.flows.shapes.json_lines import JsonLines
+from fedids.flows.shapes.lines import check_text
+from fedids.flows.shapes.search import (
+    Layout,
+    find_again,
+    find_layout,
+    is_document,
+    names_its_fields,
+    records_in,
+)
+from fedids.flows.shapes.shape import Header, NotFlowsError, Shape
+from fedids.flows.shapes.zeek_tsv import ZeekTsv
 
 _SAMPLE_BYTES = 1 << 20
-# An array of records, or records that jq has spread over several lines each.
-_JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\[\s*(\{|$)|\{\r?\n)")
-_JSON_LINE = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?\s*\{\s*"')
-_ARFF_WITHOUT_DATA = re.compile(rb"(?ims)^@relation(?!.*^@data)")
-
-_log = logging.getLogger("fedids")
 
 
 @contextmanager
@@ -42,62 +43,16 @@ def naming(source: str) -> Iterator[None]:
         raise type(error)(f"{source}: {error}") from None
 
 
-class Assembler:
-    """Cells to flows, keeping count of positions and of the records that wait for replies."""
-
-    def __init__(self, header: Header, options: ReadOptions, source: str, separator: str = ",") -> None:
-        self.source = source
-        self._options = options
-        self.change_header(header, separator)
-        self._records = 0
-        self._pairer = Pairer() if self.format.one_way else None
-        self._warned = False
-        self._names = NameReader()
-        self._none = self.add(Cells.sound(header.sample.clear())).table
-
-    def change_header(self, header: Header, separator: str) -> None:
-        header = replace(header, title=header.title or self.source.rpartition("/")[2])
-        self.format = format_of(header)
-        self.mapper = Mapper(self.format, header, self._options, separator)
-        self._name_columns = self.format.names(header) if self.format.names and self._options.activity else {}
-
-    @property
-    def held(self) -> int:
-        return self._pairer.held if self._pairer else 0
-
-    def add(self, cells: Cells) -> Flows:
-        table, ongoing, tally, unreadable = self.mapper.map(cells, self._records)
-        self._records += tally.rows + tally.rejected
-        if unreadable and not self._warned:
-            self._warned = True
-            _log.warning("%s: %s. Such values count as missing.", self.source, "; ".join(unreadable[:3]))
-        names = self._names.add(cells.table, self._name_columns, self.mapper.spelling)
-        if self._pairer:
-            return replace(self._paired(self._pairer.add(table), tally), names=names)
-        return Flows(table, self.format.name, self.source, tally, names=names, ongoing=ongoing)
-
-    def flush(self, keep_recent: bool = False) -> Flows:
-        names = NO_NAMES if keep_recent else self._names.flush()
-        if self._pairer:
-            return replace(self._paired(self._pairer.flush(keep_recent), Tally()), names=names)
-        return Flows(self._none, self.format.name, self.source, Tally(), names=names)
-
-    def _paired(self, table: pl.DataFrame, tally: Tally) -> Flows:
-        replies, tally = table.select("row", "reply").drop_nulls(), replace(tally, rows=table.height)
-        return Flows(table.drop("reply"), self.format.name, self.source, tally, replies)
-
-
 class Parser:
     """Takes an input's lines in order, in chunks of any size. See `open_parser`."""
 
-    def __init__(self, layout: Delimited | JsonLines, head: bytes, options: ReadOptions, source: str) -> None:
-        self._layout = layout
-        self._zeek = isinstance(layout, Delimited) and layout.quote is None
-        self._array = bool(_JSON_ARRAY.match(head))
-        self._preamble = b"" if self._zeek else layout.preamble
-        self._partial = b""
-        header = replace(layout.header, sample=self._sample(head))
-        self._assembler = Assembler(header, options, source, layout.separator)
+    def __init__(
+        self, layout: Layout, head: bytes, formats: Catalogue, options: ReadOptions, source: str
+    ) -> None:
+        self._envelopes, self._formats, self._activity = layout.envelopes, formats, options.activity
+        self._in_lines = not is_document(head)
+        self._shape, format, header = self._fitted(layout.shape, records_in(head, layout.envelopes))
+        self._assembler = Assembler(format, header, options, source, self._shape.separator)
 
     @property
     def format(self) -> str:
@@ -108,66 +63,75 @@ class Parser:
         """How many flows were parsed but not yet returned, because one of them waits for its reply."""
         return self._assembler.held
 
+    @property
+    def ends_in_a_value(self) -> bool:
+        """Whether a line that is cut inside its last field could pass for another flow."""
+        if isinstance(self._shape, Delimited):
+            return list(self._shape.header.written)[-1] in self._assembler.mapper.measured
+        return not isinstance(self._shape, JsonLines)
+
     def parse(self, chunk: bytes) -> Flows:
         """The flows in these whole lines. A bad line is counted in the tally, and raises nothing."""
-        size = len(chunk)
-        if chunk and not chunk.endswith(b"\n"):
-            chunk += b"\n"
+        records = chunk + b"\n" if chunk and self._in_lines and not chunk.endswith(b"\n") else chunk
         with naming(self._assembler.source):
-            flows = join([self._assembler.add(cells) for cells in self._cut(chunk)] or [self._nothing()])
-        return replace(flows, tally=replace(flows.tally, raw_bytes=size))
+            for envelope in self._envelopes:
+                records = envelope.unwrap(records)
+            flows = self._assemble(records)
+        return replace(flows, tally=replace(flows.tally, raw_bytes=len(chunk)))
 
-    def flush(self, keep_recent: bool = False) -> Flows:
-        """The flows still held. With `keep_recent`, only those that were already held at the last call."""
-        flows = self._assembler.flush(keep_recent)
-        if b"{" in self._partial and not keep_recent:
-            self._partial = b""
-            return replace(flows, tally=flows.tally + Tally(reasons={"not valid JSON": 1}))
-        return flows
+    def flush(self) -> Flows:
+        """All that is still held, as at the end of the input."""
+        rest = b""
+        for envelope in self._envelopes:
+            rest = envelope.unwrap(rest) + envelope.finish()
+        return join([*([self._assemble(rest)] if rest else []), self._assembler.flush()])
 
-    def _nothing(self) -> Flows:
-        return self._assembler.add(self._layout.cut(b""))
+    def give_up(self, row: int) -> Flows:
+        """Stops waiting for the replies to the records up to this `row`."""
+        return self._assembler.give_up(row)
 
-    def _sample(self, head: bytes) -> pl.DataFrame:
-        records = head.removeprefix(self._preamble)
-        if self._array:
-            records, _ = array_as_lines(records)
-        elif self._zeek and isinstance(self._layout, Delimited):
+    @property
+    def waiting(self) -> pl.DataFrame | None:
+        """The held records in order, each with its `row`, to be stored and given to `resume`."""
+        return self._assembler.waiting
+
+    def resume(self, waiting: pl.DataFrame) -> None:
+        """Holds what an earlier parser of this input held."""
+        self._assembler.resume(waiting)
+
+    def _assemble(self, records: bytes) -> Flows:
+        batches = []
+        for shape, part in self._sections(records):
+            if shape is not self._shape:
+                self._shape, format, header = self._fitted(shape, part)
+                self._assembler.change_header(format, header, shape.separator)
+            batches.append(self._assembler.add(self._shape.cut(part, self._assembler.needs)))
+        return join(batches)
+
+    def _sections(self, records: bytes) -> Iterable[tuple[Shape, bytes]]:
+        if isinstance(self._shape, ZeekTsv):
+            return self._shape.sections(records)
+        # A log of several kinds of record may show its flows' fields only after it has begun.
+        if names_its_fields(self._shape) and not self._assembler.rows:
+            found, header = find_again(self._shape, records, self._formats.known), self._shape.header
+            if found and not all(map(header.shows, found.header.written)):
+                return [(found, records)]
+        return [(self._shape, records)]
+
+    def _fitted(self, shape: Shape, records: bytes) -> tuple[Shape, Format, Header]:
+        """The shape's format, and the shape and the header with what that format expects."""
+        if isinstance(shape, ZeekTsv):
             # Zeek has one spelling of numbers and times, so there is nothing to learn from its rows.
-            records = b""
-        return self._layout.cut(records).table
-
-    def _cut(self, chunk: bytes) -> Iterator[Cells]:
-        if self._preamble and chunk:
-            within = self._preamble.startswith(chunk)
-            self._preamble, chunk = (
-                (self._preamble[len(chunk) :], b"") if within else (b"", chunk.removeprefix(self._preamble))
-            )
-        if self._array:
-            chunk, self._partial = array_as_lines(self._partial[-LONGEST_LINE:] + chunk)
-        if not self._zeek:
-            yield self._layout.cut(chunk, self._assembler.mapper.numeric)
-            return
-        # Joined logs repeat their header, and cutting each piece alone would be slow.
-        records: list[bytes] = []
-        for section in zeek_tsv.sections(chunk):
-            if isinstance(section, bytes):
-                records.append(section)
-            elif (section.preamble, section.header.title) != (
-                self._layout.preamble,
-                self._layout.header.title,
-            ):
-                yield from self._cut_zeek(b"".join(records))
-                self._layout, records = section, []
-                self._assembler.change_header(
-                    replace(section.header, sample=self._sample(b"")), section.separator
-                )
-        yield from self._cut_zeek(b"".join(records))
-
-    def _cut_zeek(self, records: bytes) -> Iterator[Cells]:
-        assert isinstance(self._layout, Delimited)
-        if records:
-            yield self._layout.cut(zeek_tsv.mend(records, self._layout), self._assembler.mapper.numeric)
+            header = replace(shape.header, sample=shape.cut(b"").table)
+            return shape, self._formats.format_of(header), header
+        records = records[: records.rfind(b"\n", 0, _SAMPLE_BYTES) + 1]
+        sample = shape.cut(records).table
+        format = self._formats.format_of(replace(shape.header, sample=sample))
+        fitted = shape.expecting(
+            [*format.fields, *(format.name_fields if self._activity else ())], format.footer
+        )
+        unseen = {key: pl.lit(None, pl.String) for key in fitted.header.unseen}
+        return fitted, format, replace(fitted.header, sample=sample.with_columns(**unseen))
 
 
 def open_parser(
@@ -179,11 +143,16 @@ def open_parser(
     """
     if not isinstance(head, bytes):
         head = b"".join(line if line.endswith(b"\n") else line + b"\n" for line in head)
+    options = options or ReadOptions()
+    formats = Catalogue(options.mapping)
     with naming(source):
         check_text(head)
-        head = head[: head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1 or head.find(b"\n") + 1]
-        layout = _find_layout(head, bool(options and options.activity))
-        return None if layout is None else Parser(layout, head, options or ReadOptions(), source)
+        end = _SAMPLE_BYTES if is_document(head) else head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1
+        head = head[: end or head.find(b"\n") + 1]
+        layout = find_layout(head, formats.known)
+        if layout and isinstance(layout.shape, ZeekTsv) and not formats.known.header(layout.shape.header):
+            raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
+        return Parser(layout, head, formats, options, source) if layout else None
 
 
 def join(batches: list[Flows]) -> Flows:
@@ -198,22 +167,5 @@ def join(batches: list[Flows]) -> Flows:
         pl.concat(batch.replies for batch in batches),
         pl.concat(batch.names for batch in batches),
         pl.concat(batch.ongoing for batch in batches),
+        "+".join(dict.fromkeys(batch.edition for batch in batches if batch.edition)) or None,
     )
-
-
-def _find_layout(head: bytes, activity: bool) -> Delimited | JsonLines | None:
-    start = head[: 1 << 16]
-    if not head.strip(b"\xef\xbb\xbf \t\r\n") or _ARFF_WITHOUT_DATA.search(
-        head if b"@" in start[:4096] else b""
-    ):
-        return None
-    if zeek_tsv.is_zeek_tsv(start):
-        layout = zeek_tsv.find_fields(head)
-        if layout and not any(format.recognises(layout.header) for format in FORMATS):
-            raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
-        return layout
-    if _JSON_ARRAY.match(head):
-        return find_json(array_as_lines(head)[0], FORMATS, activity)
-    if _JSON_LINE.search(start[:4096]) and (records := find_json(head, FORMATS, activity)):
-        return records
-    return find_delimited(head, FORMATS)

@@ -1,8 +1,9 @@
 """Paths to flows."""
 
 import logging
-import re
+import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -13,20 +14,22 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.flows import pcap
 from fedids.flows.alert_labels import AlertLabels
-from fedids.flows.format import NotFlowsError
-from fedids.flows.formats import table as plain_table
-from fedids.flows.formats import zeek
-from fedids.flows.frames import as_polars, assemble, parquet_batches
+from fedids.flows.content import Content
+from fedids.flows.formats import Catalogue
+from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
 from fedids.flows.label_file import LabelFile
-from fedids.flows.parser import join, naming, open_parser
-from fedids.flows.record import Flows, ReadOptions, Tally
-from fedids.flows.sources import Content, Source, opened, sources_of
+from fedids.flows.mapping import AMBIGUOUS_DATE
+from fedids.flows.parser import Parser, join, naming, open_parser
+from fedids.flows.record import Flows, ReadOptions, Tally, raise_if_damaged
+from fedids.flows.selection import flow_sources
+from fedids.flows.selection import is_read as is_read
+from fedids.flows.shapes.search import is_document
+from fedids.flows.shapes.shape import NotFlowsError
+from fedids.flows.sources import Source
 
 Paths = str | Path | Sequence[str | Path]
 
-_PARQUET = b"PAR1"
-_OPEN_CONNECTIONS = re.compile(f"({zeek.OPEN_CONNECTIONS})[^/]*$")
-_TABLE_NAME = re.compile(r"(?i)\.(csv|tsv|arff|parquet)(\.(gz|bz2|xz))?$")
+_SECONDS_UNTIL_FINISHED = 3600
 
 _log = logging.getLogger("fedids")
 
@@ -37,29 +40,67 @@ def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[F
     paths = [paths] if isinstance(paths, str | Path) else list(paths)
     if not paths:
         raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
-    alerts = _read_alerts(paths) if options.alert_labels else None
-    batches = _stream(paths, options)
-    if alerts:
-        batches = (replace(f, table=alerts.apply(f.table, f.format, f.source)) for f in batches)
-    yield from _with_label_file(batches, options)
+    # A mistake in the mapping is no fault of any file.
+    Catalogue(options.mapping)
+    with ExitStack() as stack:
+        sources = flow_sources(paths, options, stack)
+        alerts = _read_alerts(paths, chain.from_iterable(sources), options) if options.alert_labels else None
+        batches = _stream(paths, sources, options)
+        if alerts:
+            batches = (replace(f, table=alerts.apply(f.table, f.format, f.source)) for f in batches)
+        yield from _with_label_file(batches, options)
 
 
-def _stream(paths: list[str | Path], options: ReadOptions) -> Iterator[Flows]:
-    position = 0
-    for path in paths:
-        tally, last, active = Tally(), None, False
-        for source in flow_sources(path, options.activity):
+@contextmanager
+def salvaged_flows(paths: Paths, options: ReadOptions) -> Iterator[Iterator[Flows]]:
+    """The flows that can be read. Damaged files are an error only after the block has given its result."""
+    tally = Tally()
+
+    def batches() -> Iterator[Flows]:
+        nonlocal tally
+        for flows in stream_flows(paths, replace(options, salvage=True)):
+            tally += flows.tally
+            yield flows
+
+    yield batches()
+    raise_if_damaged(tally)
+
+
+def _stream(paths: list[str | Path], sources: list[list[Source]], options: ReadOptions) -> Iterator[Flows]:
+    position, faults, last_useful = 0, list[FedidsError](), None
+    for path, files in zip(paths, sources, strict=True):
+        tally, last, useful, known_faults = Tally(), None, not files, len(faults)
+        for source in files:
             first = position
-            for flows in _read(source, options):
-                tally, last = tally + flows.tally, flows
-                active |= flows.names.height + flows.ongoing.height > 0
-                position += flows.tally.rows + flows.tally.rejected + flows.replies.height
-                table = flows.table.with_columns(pl.col("row") + first)
-                yield replace(flows, table=table, replies=flows.replies.select(pl.all() + first))
+            try:
+                for flows in _read(source, options):
+                    tally, last = tally + flows.tally, flows
+                    if flows.tally.rows or flows.names.height or flows.ongoing.height:
+                        useful, last_useful = True, flows
+                    position += flows.tally.rows + flows.tally.rejected + flows.replies.height
+                    table = flows.table.with_columns(pl.col("row") + first)
+                    yield replace(flows, table=table, replies=flows.replies.select(pl.all() + first))
+            except FedidsError as error:
+                _note(error, faults, options)
             if last:
                 options = _keeping_types(options, last)
-        if not active:
-            _require_rows(str(path), tally, last)
+        if not useful and len(faults) == known_faults:
+            _note(_why_no_rows(str(path), tally, last), faults, options)
+    if faults and last_useful is None:
+        raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
+    if faults and last_useful:
+        yield Flows(
+            last_useful.table.clear(),
+            last_useful.format,
+            last_useful.source,
+            Tally(damaged=tuple(map(str, faults))),
+        )
+
+
+def _note(fault: FedidsError, faults: list[FedidsError], options: ReadOptions) -> None:
+    if not options.salvage:
+        raise fault
+    faults.append(fault)
 
 
 def read_flows(paths: Paths, options: ReadOptions | None = None) -> Flows:
@@ -75,7 +116,9 @@ def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
         raise FedidsError("labels from alerts need Suricata's log itself, not a data frame.")
     with naming(source):
         flows = join(list(assemble([as_polars(frame)], options, source)))
-    _require_rows(source, flows.tally, flows)
+    _check_dates(flows)
+    if not flows.tally.rows:
+        raise _why_no_rows(source, flows.tally, flows)
     return join(list(_with_label_file([flows], options)))
 
 
@@ -95,94 +138,80 @@ def _with_label_file(batches: Iterable[Flows], options: ReadOptions) -> Iterator
         )
 
 
-def _read_alerts(paths: list[str | Path]) -> AlertLabels:
+def _read_alerts(paths: list[str | Path], sources: Iterable[Source], options: ReadOptions) -> AlertLabels:
     """In a pass of its own, as an alert may lie in another file than its flow."""
 
-    def chunks(path: str | Path) -> Iterator[bytes]:
-        for source in flow_sources(path):
-            with naming(source.name), opened(source) as content:
-                if source.is_pipe:
-                    raise FedidsError("labels from alerts need two passes. Save the log to a file first.")
+    def chunks(source: Source) -> Iterator[bytes]:
+        if source.is_pipe:
+            raise FedidsError(
+                f"{source.name}: labels from alerts need two passes. Save the log to a file first."
+            )
+        try:
+            with naming(source.name), source.open() as content:
                 yield from content.chunks()
+        except FedidsError as error:
+            # The pass over the flows meets this again, and reports it.
+            _note(error, [], options)
 
-    alerts = AlertLabels(chain.from_iterable(map(chunks, paths)))
+    alerts = AlertLabels(chain.from_iterable(map(chunks, sources)))
     if not alerts:
         raise FedidsError(f"{', '.join(map(str, paths))}: there are no Suricata alerts to take labels from.")
     return alerts
 
 
-def flow_sources(path: str | Path, activity: bool = False) -> Iterator[Source]:
-    """The file itself, or those in a folder or archive that hold flows."""
-    with sources_of(path) as (sources, several):
-        chosen = _with_flows(sources, activity) if several else sources
-        if not chosen:
-            raise FedidsError(f"{path}: none of its files is a flow log or a table.")
-        kept = set(chosen)
-        for source in sources:
-            if _TABLE_NAME.search(source.name) and source not in kept:
-                _log.warning("Passing over %s, which is in no known flow format.", source.name)
-        yield from chosen
-
-
-def is_read(file: Path, path: Path) -> bool:
-    """Whether `path` is the file, or a folder whose flows would come from it too."""
-    if not path.is_dir():
-        return path.is_file() and path.samefile(file)
-    with sources_of(path) as (sources, _):
-        same = [source for source in sources if source.path and source.path.samefile(file)]
-        return bool(same) and same[0] in _with_flows(sources, activity=True)
-
-
-def _with_flows(sources: list[Source], activity: bool) -> list[Source]:
-    """Tables of no known format count only where nothing else does: beside logs they are notes or labels."""
-    formats = [(source, _format_in(source, activity)) for source in sources]
-    known = [source for source, name in formats if name not in (None, plain_table.NAME)]
-    return known or [source for source, name in formats if name and _TABLE_NAME.search(source.name)]
-
-
-def _format_in(source: Source, activity: bool) -> str | None:
-    if _OPEN_CONNECTIONS.search(source.name) and not activity:
-        return None
-    try:
-        with naming(source.name), opened(source) as content:
-            if content.head.startswith(pcap.MAGIC):
-                return "pcap"
-            if content.head.startswith(_PARQUET):
-                return next(_read_content(content, ReadOptions(day_first=True), source.name)).format
-            if not _TABLE_NAME.search(source.name) and content.head.startswith((b"\xff\xfe", b"\xfe\xff")):
-                return None
-            parser = open_parser(
-                content.head + b"\n", ReadOptions(day_first=True, activity=activity), source.name
-            )
-            return parser.format if parser else None
-    except NotFlowsError:
-        return None
-
-
 def _read(source: Source, options: ReadOptions) -> Iterator[Flows]:
-    with naming(source.name), opened(source) as content:
-        yield from _read_content(content, options, source.name)
-
-
-def _read_content(content: Content, options: ReadOptions, name: str) -> Iterator[Flows]:
-    if content.head.startswith(_PARQUET):
-        yield from assemble(parquet_batches(content.as_file()), options, name)
-    elif content.head.startswith(pcap.MAGIC):
+    with naming(source.name), source.open() as content:
+        if not content.start.startswith((PARQUET, *pcap.MAGIC)):
+            yield from _read_text(content, source, options)
+            return
         file = content.as_file()
+        content.check()
+        if content.start.startswith(PARQUET):
+            yield from map(_check_dates, assemble(parquet_batches(file), options, source.name))
+            return
         size = file.stat().st_size
-        for flows in assemble(pcap.pcap_batches(file), options, name):
+        for flows in assemble(pcap.pcap_batches(file), options, source.name):
             yield replace(flows, format="pcap", tally=replace(flows.tally, raw_bytes=size))
             size = 0
-    else:
-        chunks = content.chunks()
-        first = next(chunks, b"")
-        parser = open_parser(first if first.endswith(b"\n") else first + b"\n", options, name)
-        if parser is None:
-            raise FedidsError("the file ends inside its header." if first.strip() else "the file is empty.")
-        yield from map(parser.parse, chain([first], chunks))
-        rest = parser.flush()
-        if rest.tally != Tally() or rest.names.height:
-            yield rest
+
+
+def _read_text(content: Content, source: Source, options: ReadOptions) -> Iterator[Flows]:
+    chunks = content.blocks() if is_document(content.head) else content.chunks()
+    first = next(chunks, b"")
+    parser = open_parser(first if first.endswith(b"\n") else first + b"\n", options, source.name)
+    if parser is None:
+        content.check()
+        raise NotFlowsError("the file ends inside its header." if first.strip() else "the file is empty.")
+    fault = None
+    try:
+        for chunk in chain([first], chunks):
+            unfinished = not chunk.endswith(b"\n") and options.activity and _may_grow(source, parser)
+            if unfinished:
+                _log.warning("%s: its last line has no end yet, and is left for a later run.", source.name)
+            yield _check_dates(parser.parse(chunk[: chunk.rfind(b"\n") + 1] if unfinished else chunk))
+    except FedidsError as error:
+        fault = error
+    rest = parser.flush()
+    if rest.tally != Tally() or rest.names.height:
+        yield rest
+    if fault:
+        raise fault
+
+
+def _may_grow(source: Source, parser: Parser) -> bool:
+    """Whether a last line without its end may yet become another flow than it seems to be."""
+    recent = source.path and time.time() - source.path.stat().st_mtime < _SECONDS_UNTIL_FINISHED
+    return bool(recent) and parser.ends_in_a_value
+
+
+def _check_dates(flows: Flows) -> Flows:
+    """A stray date that could be read two ways is a bad line. If most are so, the user must say which."""
+    if 2 * flows.tally.reasons.get(AMBIGUOUS_DATE, 0) > flows.tally.rows + flows.tally.rejected:
+        raise FedidsError(
+            "a date such as 01/02/2024 may have its day or its month first. "
+            "Write dates as 2024-02-01, or pass --day-first or --month-first."
+        )
+    return flows
 
 
 def _keeping_types(options: ReadOptions, flows: Flows) -> ReadOptions:
@@ -191,9 +220,7 @@ def _keeping_types(options: ReadOptions, flows: Flows) -> ReadOptions:
     return replace(options, categorical={**types, **options.categorical})
 
 
-def _require_rows(name: str, tally: Tally, last: Flows | None) -> None:
-    if tally.rows:
-        return
+def _why_no_rows(name: str, tally: Tally, last: Flows | None) -> FedidsError:
     if tally.rejected:
         why = f"every record was rejected ({tally.describe_rejected()})"
     elif last is None:
@@ -201,5 +228,5 @@ def _require_rows(name: str, tally: Tally, last: Flows | None) -> None:
     elif last.format == "suricata":
         why = "it has no events of type flow. Add 'flow' to the eve-log types in suricata.yaml"
     else:
-        why = "it has a header but no records"
-    raise FedidsError(f"{name}: no usable rows: {why}.")
+        why = "it has a header but no records of flows"
+    return (FedidsError if tally.rejected else NotFlowsError)(f"{name}: no usable rows: {why}.")

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
+
 STATES = ("unanswered", "rejected", "reset", "closed", "open")
 
 RECORD: Mapping[str, pl.DataType] = {
@@ -48,8 +50,15 @@ class ReadOptions:
     """Whether 01/02/2024 is in February. Needed only where neither the format nor the values tell."""
     categorical: Mapping[str, bool] = field(default_factory=dict)
     """For columns of a generic table, such as `table.flag`: category or number. Others go by their values."""
+    mapping: Path | None = None
+    """A TOML file that names the fields of a log which no format reads."""
+    salvage: bool = False
+    """Read on past a damaged file, and list it in `Tally.damaged`. Otherwise it is an error."""
     activity: bool = False
-    """Also read `Flows.names`, `Flows.ongoing`, and the column `sensor` where a log names its sensor."""
+    """Also read `Flows.names`, `Flows.ongoing`, and the column `sensor` where a log names its sensor.
+
+    This is for detection, which comes back to a log, so a last line that may be half written is left.
+    """
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,8 @@ class Tally:
     """Times and measurements, in the rows kept, that were empty, not finite or impossible."""
     raw_bytes: int = 0
     """The size of the input once decompressed."""
+    damaged: tuple[str, ...] = ()
+    """For each file that could be read only in part, or not at all: its name and the cause."""
 
     @property
     def rejected(self) -> int:
@@ -74,6 +85,7 @@ class Tally:
             dict(Counter(self.reasons) + Counter(other.reasons)),
             self.missing + other.missing,
             self.raw_bytes + other.raw_bytes,
+            self.damaged + other.damaged,
         )
 
     def describe_rejected(self) -> str:
@@ -97,3 +109,13 @@ class Flows:
     """The names that hosts asked for, in the columns of `NAMES`."""
     ongoing: pl.DataFrame = field(default_factory=NO_FLOWS.clone)
     """Connections that were still open when logged. They come again in `table` when they end."""
+    edition: str | None = None
+    """Which build of the tool wrote the input, where builds give one column different meanings."""
+
+
+def raise_if_damaged(tally: Tally) -> None:
+    """For a command that has delivered its result, and must still fail."""
+    if tally.damaged:
+        raise FedidsError(
+            "\n".join(["the result lacks what could not be read of these files:", *tally.damaged])
+        )

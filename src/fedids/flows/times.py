@@ -14,9 +14,40 @@ _YEAR_LAST = r"^(\d{1,2})[-/.](\d{1,2})[-/.](?:\d{4}|\d{2})\b"
 _WRITTEN = (
     r"^(?:[a-z]{3,9},? )??(?P<first>\d{1,4}|[a-z]{3,9})[-/. ]+"
     r"(?P<second>\d{1,2}|[a-z]{3,9})[-/., ]+(?P<third>\d{1,4})"
-    r"(?:[t, ]+(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<seconds>\d\d(?:[.,]\d+)?))?\s*(?P<half>[ap]m)?"
-    r"\s*(?P<utc>z|utc|gmt)?(?:(?P<sign>[-+])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
+    r"(?:(?:[t,:@_ -]+|,? at )(?P<hour>\d{1,2})[:.](?P<minute>\d\d)(?:[:.](?P<seconds>\d\d(?:[.,]\d+)?))?"
+    r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>[a-z]{1,5})?\s*"
+    r"(?:(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?: [a-z]{3,5})?)?)?$"
 )
+# What brings other spellings to the one above.
+_RESPELLINGS = {
+    r"^\[|\s*\[.*\]$|\s*\(.*\)$|\]$": "",
+    r"\s+": " ",
+    r"(\d)(?:st|nd|rd|th)\b": "$1",
+    r"^(?:[a-z]{3} )?([a-z]{3} \d\d?) (\d\d:\S+(?: [a-z+-]\w+)?) (\d{4})$": "$1 $3 $2",
+    r"^(\d{4})(\d\d)(\d\d)(?:\.0)?$": "$1-$2-$3",
+    r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d):?(\d\d)(?:\.0)?$": "$1-$2-$3 $4:$5",
+    r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d):?(\d\d):?(\d\d)\.?(\d*)": "$1-$2-$3 $4:$5:$6.${7}0",
+}
+# Minutes east of UTC. Names that several zones share, such as CST and IST, need --timezone.
+_ZONES_BY_HOURS = {
+    0.0: "z ut utc gmt wet",
+    1: "cet west mez",
+    2: "cest eet mesz sast",
+    3: "eest msk",
+    7: "wib",
+}
+_ZONES_BY_HOURS |= {
+    8: "hkt sgt awst",
+    9: "jst kst",
+    9.5: "acst",
+    10: "aest",
+    11: "aedt",
+    12: "nzst",
+    13: "nzdt",
+}
+_ZONES_BY_HOURS |= {-3: "brt", -4: "edt", -5: "est cdt", -6: "mdt", -7: "mst pdt", -8: "pst", -10: "hst"}
+_ZONES = {name: 60 * hours for hours, names in _ZONES_BY_HOURS.items() for name in names.split()}
+_SECONDS_OF_1990 = 631_152_000
 
 
 def check_timezone(name: str) -> None:
@@ -39,7 +70,10 @@ def check_not_day_numbers(columns: Iterable[pl.Series]) -> None:
 
 
 def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.Series:
-    """Epoch numbers, or dates with an optional time and zone. Anything else, such as a bare time, is null."""
+    """Epoch numbers, or dates with an optional time and zone. Anything else, such as a bare time, is null.
+
+    So is a date whose day and month could be swapped, unless `day_first` says which is which.
+    """
     frame, cell = values.to_frame("cell"), pl.col("cell")
     if isinstance(values.dtype, pl.Datetime | pl.Date):
         zoned = getattr(values.dtype, "time_zone", None)
@@ -49,9 +83,9 @@ def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.
         frame = frame.cast(pl.String)
     times = _from_epoch(frame.to_series())
     for spelling in ("%Y-%m-%dT%H:%M:%S%.f%#z", None):
-        if times.null_count() == values.null_count() or values.dtype.is_numeric():
+        if times.null_count() == values.null_count():
             break
-        rest = frame.select(pl.when(times.is_null()).then(cell.str.strip_chars()))
+        rest = frame.select(pl.when(times.is_null()).then(cell.cast(pl.String).str.strip_chars()))
         if spelling:
             found = rest.select(cell.str.to_datetime(spelling, time_unit="us", strict=False, cache=False))
         else:
@@ -72,11 +106,31 @@ def from_epoch_units(value: pl.Expr, per_second: float | pl.Expr) -> pl.Expr:
     return pl.when(micro.is_between(0, _YEAR_3000 * 1e6)).then(micro).cast(pl.Int64).cast(_UTC)
 
 
+def is_ambiguous(values: pl.Series) -> pl.Series:
+    """Which of these dates could have their day or their month first."""
+    parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
+    first, second = (part.cast(pl.Int32, strict=False) for part in parts)
+    return ((first != second) & (first <= 12) & (second <= 12)).fill_null(False)
+
+
 def _from_epoch(values: pl.Series) -> pl.Series:
-    """Seconds, or milli-, micro- or nanoseconds where the larger unit would lie beyond the year 3000."""
-    numbers, value = values.cast(pl.Float64, strict=False).to_frame(), pl.first()
-    per_second = pl.when(value < 1e11).then(1.0).when(value < 1e14).then(1e3).when(value < 1e17).then(1e6)
-    return numbers.select(from_epoch_units(value, per_second.otherwise(1e9))).to_series()
+    """Seconds, or milli-, micro- or nanoseconds since 1990. Digits that spell a date are left as null."""
+    numbers, value = values.cast(pl.Float64, strict=False), pl.first()
+    if numbers.is_between(1e8, 1e10).all():
+        return numbers.to_frame().select(from_epoch_units(value, 1.0)).to_series()
+    per_second = pl.lit(1.0)
+    for unit in (1e3, 1e6, 1e9):
+        per_second = pl.when(value >= _SECONDS_OF_1990 * unit).then(unit).otherwise(per_second)
+    seconds = pl.when(value < 1e19).then(value / per_second)
+    whole = value == value.floor()
+    spells_date = pl.any_horizontal(
+        value.is_between(1990 * 10.0**digits, 2100 * 10.0**digits) & (whole | (digits == 10))
+        for digits in (4, 8, 10, 13)
+    )
+    # A time that is too late stays so, since it marks a damaged record.
+    late = from_epoch_units(pl.when(seconds > _YEAR_3000).then(_YEAR_3000), 1.0)
+    moment = pl.when(~spells_date).then(pl.coalesce(from_epoch_units(value, per_second), late))
+    return numbers.to_frame().select(moment).to_series()
 
 
 def _localise(naive: pl.Expr, timezone: str) -> pl.Expr:
@@ -85,14 +139,19 @@ def _localise(naive: pl.Expr, timezone: str) -> pl.Expr:
 
 
 def _from_parts(written: pl.Series, day_first: bool | None, timezone: str) -> pl.DataFrame:
-    parts = written.str.to_lowercase().str.extract_groups(_WRITTEN).struct.unnest()
     if day_first is None:
-        day_first = _require_order(written)
+        written = written.set(is_ambiguous(written), None)
+    text = written.str.to_lowercase()
+    groups = text.str.extract_groups(_WRITTEN)
+    if groups.struct.field("first").null_count() > text.null_count():
+        for pattern, replacement in _RESPELLINGS.items():
+            text = text.str.replace_all(pattern, replacement)
+        groups = text.str.extract_groups(_WRITTEN)
+    parts = groups.struct.unnest()
     first, second, third = pl.col("first"), pl.col("second"), pl.col("third")
+    day_leads = first.cast(pl.Int32, strict=False) > 12 if day_first is None else pl.lit(day_first)
     year_first = first.str.contains(r"^\d{4}$")
-    month_first = first.str.contains("[a-z]") | (
-        ~year_first & ~second.str.contains("[a-z]") & (not day_first)
-    )
+    month_first = first.str.contains("[a-z]") | (~year_first & ~second.str.contains("[a-z]") & ~day_leads)
     year = pl.when(year_first).then(first).otherwise(third).cast(pl.Int32, strict=False)
     month = pl.when(month_first).then(first).otherwise(second).str.head(3)
     day = pl.when(year_first).then(third).when(month_first).then(second).otherwise(first)
@@ -106,7 +165,7 @@ def _from_parts(written: pl.Series, day_first: bool | None, timezone: str) -> pl
     def value(name: str) -> pl.Expr:
         return pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
 
-    afternoon = pl.col("half") == "pm"
+    afternoon = pl.col("half") == "p"
     hour = pl.coalesce(value("hour") % 12 + 12 * afternoon.cast(pl.Int32), value("hour"))
     seconds = pl.when((hour < 24) & (value("minute") < 60) & (value("seconds") < 61)).then(
         hour * 3600 + value("minute") * 60 + value("seconds")
@@ -114,26 +173,10 @@ def _from_parts(written: pl.Series, day_first: bool | None, timezone: str) -> pl
     east = (value("zone_hours") * 60 + value("zone_minutes")) * pl.when(pl.col("sign") == "-").then(
         -1
     ).otherwise(1)
+    named = pl.col("zone").replace_strict(_ZONES, default=None, return_dtype=pl.Float64)
+    east = pl.when(pl.col("sign").is_null()).then(named).otherwise(east)
     naive = date.cast(pl.Datetime("us")) + pl.duration(microseconds=(seconds * 1e6).round().cast(pl.Int64))
     zoned = (naive - pl.duration(minutes=east.cast(pl.Int64))).dt.replace_time_zone("UTC")
     in_comma_seconds = _from_epoch(written.str.replace(",", "."))
-    return parts.select(
-        pl.when(pl.col("utc").is_null() & pl.col("sign").is_null())
-        .then(_localise(naive, timezone))
-        .otherwise(zoned)
-        .fill_null(in_comma_seconds)
-    )
-
-
-def _require_order(written: pl.Series) -> bool:
-    found = find_day_first(written)
-    if found is not None:
-        return found
-    parts = written.str.extract_groups(_YEAR_LAST).struct.unnest().cast(pl.Int32, strict=False)
-    unclear = written.filter(parts[:, 0] != parts[:, 1])
-    if len(unclear):
-        raise FedidsError(
-            f"the date {unclear[0]!r} may have its day or its month first. "
-            "Write dates as 2024-02-01, or pass --day-first or --month-first."
-        )
-    return True
+    local = pl.when(pl.col("zone").is_null() | (timezone != "UTC")).then(_localise(naive, timezone))
+    return parts.select(pl.coalesce(zoned, local, in_comma_seconds))

@@ -2,21 +2,13 @@
 
 import polars as pl
 
-from fedids.flows.cells import address, number, protocol, text, time
-from fedids.flows.format import (
-    Columns,
-    Format,
-    Header,
-    connection_state,
-    flag_mask,
-    ip_bytes,
-    own,
-    ports,
-    tcp_state,
-)
+from fedids.flows.cells import address, flag_mask, number, protocol, text, time
+from fedids.flows.format import Columns, Format, connection_state, ip_bytes, own, ports, tcp_state
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import Header
 
 _STATES = {"RST": "reset", "FIN": "closed", "CLO": "closed", "CON": "open", "ACC": "open", "EST": "open"}
+_SMALLEST_FRAME, _LARGEST_FRAME = 54, 1514
 _NOT_IP = ["arp", "rarp", "llc", "lldp", "stp", "ipx/spx", "loop", "decrc", "pppoe"]
 
 
@@ -29,12 +21,15 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     sent_frames, received_frames = _sides(header, "bytes")
     packets = number("totpkts") if header.has("totpkts") else sent + received
     frames = number("totbytes") if header.has("totbytes") else sent_frames + received_frames
+    if not header.has("srcpkts"):
+        sent = _estimate_sent(packets, sent_frames, received_frames)
+        received = packets - sent
     name, state = text("proto").str.to_lowercase(), text("state")
     by_flags = tcp_state(*(flag_mask(state.str.extract(side)) for side in (r"^(\w*)_", r"_(\w*)$")))
     by_name = state.replace_strict(_STATES, default=by_flags, return_dtype=pl.String)
     # Without a count for each side, the state and the arrow still show whether anything came back.
     silent = state.str.contains(r"_$|^(INT|REQ)$") | ((protocol("proto") != 6) & (text("dir") == "->"))
-    answered = received if header.has("srcpkts") else (~silent).cast(pl.Int8)
+    answered = received if header.shows("srcpkts", "srcbytes") else (~silent).cast(pl.Int8)
     icmp = number("sport")
     return {
         "ignore": name == "man",
@@ -65,6 +60,23 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
             },
         ),
     }
+
+
+def _estimate_sent(packets: pl.Expr, sent_bytes: pl.Expr, received_bytes: pl.Expr) -> pl.Expr:
+    """CTU-13 has bytes each way, but packets only in all. Half are the source's, as far as sizes allow."""
+    fewest = [(size / _LARGEST_FRAME).ceil() for size in (sent_bytes, received_bytes)]
+    most = [size // _SMALLEST_FRAME for size in (sent_bytes, received_bytes)]
+    # A sensor may see several segments as one large frame, so the smallest size is the firmer bound.
+    half = pl.min_horizontal(pl.max_horizontal((packets / 2).ceil(), fewest[0]), packets - fewest[1])
+    half = pl.min_horizontal(pl.max_horizontal(half, packets - most[1], 1), most[0].clip(1), packets - 1)
+    return (
+        pl.when(received_bytes == 0)
+        .then(packets)
+        .when(sent_bytes == 0)
+        .then(0)
+        .when(sent_bytes > 0)
+        .then(half)
+    )
 
 
 def _sides(header: Header, unit: str) -> tuple[pl.Expr, pl.Expr]:

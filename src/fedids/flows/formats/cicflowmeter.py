@@ -9,8 +9,9 @@ import re
 import polars as pl
 
 from fedids.flows.cells import address, number, protocol, time
-from fedids.flows.format import Columns, Format, Header, ip_bytes, own
+from fedids.flows.format import Columns, Format, cell, ip_bytes, own
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import Header
 
 _SHORT = {
     "pkts": "packets",
@@ -72,6 +73,8 @@ _FEATURES = (
 # Here -1 says that the flow had none, which is a fact about it. Anywhere else a negative number is a fault.
 _MAY_BE_NEGATIVE = re.compile(r"init_|icmp_")
 _TIMED = re.compile(r"flow_duration|_iat_|active_|idle_")
+_BARE_HOUR = r"^[0-9]{1,2}/[0-9]{1,2}/[0-9]{4} ([0-9]{1,2}):[0-9:.]+$"
+_LAST_AFTERNOON_HOUR = 7
 
 
 def _words(key: str) -> frozenset[str]:
@@ -126,13 +129,57 @@ def _features(key: _Columns) -> Columns:
 
 def _java_columns(header: Header, options: ReadOptions) -> Columns:
     key = _Columns(header)
+    unit = 1e6 if _is_in_seconds(header, key) else 1.0
+    features = {
+        name: value * unit if _TIMED.search(name) else value for name, value in _features(key).items()
+    }
     return {
         **_shared(key),
-        "duration": number("flow_duration") / 1e6,
+        "duration": number("flow_duration") / (1e6 / unit),
         "src_bytes": _estimate_ip_bytes(key, "fwd"),
         "dst_bytes": _estimate_ip_bytes(key, "bwd"),
-        **own(JAVA.name, _features(key)),
+        **own(JAVA.name, features),
     }
+
+
+def _is_in_seconds(header: Header, key: _Columns) -> bool:
+    """The Java tool writes whole microseconds. With fractions in the counts too, the table was rescaled."""
+    durations, packets = (
+        header.sample[name].cast(pl.Float64, strict=False)
+        for name in ("flow_duration", key["total_fwd_packets"])
+    )
+    return 2 * (durations % 1 > 0).sum() > (durations > 0).sum() and not (packets % 1 > 0).any()
+
+
+def _has_half_day_clock(header: Header) -> bool:
+    """Older builds write 1 to 12, without AM or PM."""
+    if not header.has("timestamp"):
+        return False
+    hours = header.sample["timestamp"].cast(pl.String).str.strip_chars().str.extract(_BARE_HOUR).cast(pl.Int8)
+    return bool(hours.count() and hours.is_between(1, 12).all())
+
+
+def _afternoons(header: Header) -> Columns:
+    hour = cell("timestamp").str.extract(_BARE_HOUR).cast(pl.Int8)
+    afternoon = hour.is_between(1, _LAST_AFTERNOON_HOUR) & hour.is_between(1, 12).all()
+    marked = pl.when(afternoon).then(cell("timestamp") + " PM").otherwise(cell("timestamp"))
+    return {"timestamp": marked} if _has_half_day_clock(header) else {}
+
+
+def _clock_warning(header: Header) -> str | None:
+    return (
+        "its times have no AM or PM, so they are taken to run from 8 in the morning to 8 in the evening, as "
+        "in CIC's data sets. For other hours, add AM and PM or write dates as 2024-02-01."
+        if _has_half_day_clock(header)
+        else None
+    )
+
+
+def _edition(header: Header) -> str:
+    """The builds count flags, headers and the ends of flows differently, and each has its own names."""
+    if header.shows("total_fwd_packet", "total_bwd_packets"):
+        return "CICFlowMeter 4"
+    return "CICFlowMeter's 2018 build" if header.has("tot_fwd_pkts") else "CICFlowMeter's 2017 build"
 
 
 def _estimate_ip_bytes(key: _Columns, side: str) -> pl.Expr:
@@ -164,5 +211,13 @@ def _python_columns(header: Header, options: ReadOptions) -> Columns:
     }
 
 
-JAVA = Format("cicflowmeter", _recognises, _java_columns, day_first=True)
+JAVA = Format(
+    "cicflowmeter",
+    _recognises,
+    _java_columns,
+    respelled=_afternoons,
+    day_first=True,
+    edition=_edition,
+    warning=_clock_warning,
+)
 PYTHON = Format("cicflowmeter-python", _recognises_python, _python_columns)

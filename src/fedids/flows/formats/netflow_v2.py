@@ -3,9 +3,10 @@
 import polars as pl
 
 from fedids.flows.cells import address, label, number, protocol, time
-from fedids.flows.format import Columns, Format, Header, connection_state, own, tcp_state
+from fedids.flows.format import Columns, Format, connection_state, own, tcp_state
 from fedids.flows.labels import most_specific
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import Header
 
 _NUMBERS = (
     "tcp_flags client_tcp_flags server_tcp_flags duration_in duration_out min_ttl max_ttl longest_flow_pkt "

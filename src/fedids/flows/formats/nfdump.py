@@ -1,79 +1,128 @@
-"""nfdump's CSV and JSON output, in the spellings of versions 1.6 and 1.7."""
+"""nfdump's text, CSV and JSON, from versions 1.6 and 1.7, and the CIDDS data sets made with it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import address, number, protocol, text, time
-from fedids.flows.format import Columns, Format, Header, flag_mask, ports
-from fedids.flows.record import ReadOptions
+from fedids.flows.cells import label, number
+from fedids.flows.field_map import mapped
+from fedids.flows.format import Columns, cell
+from fedids.flows.shapes.shape import Header
 
-_JSON_FIELDS = (
-    "src4_addr dst4_addr src6_addr dst6_addr src_port dst_port icmp_type icmp_code tcp_flags out_packets "
-    "out_bytes"
+_FOOTER = (
+    r"^\W*(Summary|flows\W+bytes\W.*|\d+(\W+\d+){5}|No matching flows)\W*$"
+    r"|^(Summary:|Time\swindow:|Total\s(flows|records)\s|Sys:|No\smatching)"
+    r"|^(Date\s(first|flow)\s\w+\t\w+\t|Event\stime)"
 )
-_FOOTER = r"^\W*(Summary|flows\W+bytes\W.*|\d+(\W+\d+){5}|No matching flows)\W*$"
+# A colon follows an IPv4 address, and a dot an IPv6 one.
+_ADDRESS_AND_PORT = r"^(?:([\d.]+):|(.*:[0-9a-fA-F]*(?:(?:\.\d+){3})?)\.)(\d+(?:\.\d+)?)$"
+_LINE = ["Date first seen", "Duration", "Proto", "Src IP Addr:Port", "Dst IP Addr:Port"]
+_UNREAD_TITLES = [
+    *(
+        f"{nat}{side} {what}"
+        for nat in ("X-", "")
+        for side in ("Src", "Dst")
+        for what in ("IP Addr:Port", "IP Addr")
+    ),
+    *(f"{side} {what}" for side in ("Src", "Dst") for what in ("AS", "Mask", "Vlan")),
+    *("Date flow received", "Next-hop IP"),
+]
 
 
-def _is_json(header: Header) -> bool:
-    return header.has("in_packets", "in_bytes", "proto") and (
-        header.has("src4_addr") or header.has("src6_addr")
-    )
+def _is_sampled(header: Header, record: Columns) -> Columns:
+    """nfdump has multiplied the counts already."""
+    columns = {"sampled": number("sampled") > 0}
+    if {"src_ip", "dst_ip"} <= record.keys():
+        ends = record["src_ip"] + " " + record["dst_ip"]
+        why = pl.lit("shortened IPv6 address (run nfdump with -6)")
+        columns["reject"] = pl.when(ends.str.contains("..", literal=True)).then(why)
+        if header.has("sa"):
+            # The closing summary, where a spreadsheet has moved its cells.
+            columns["ignore"] = ~ends.str.contains("[.:]")
+    return columns
+
+
+def _respelled(header: Header) -> Columns:
+    cells = {}
+    for side in ("src", "dst"):
+        if header.has(key := f"{side}_ip_addr_port"):
+            parts = cell(key).str.extract_groups(_ADDRESS_AND_PORT)
+            cells[f"{side}_ip_addr"] = pl.coalesce(parts.struct[place] for place in range(2))
+            cells[f"{side}_pt"] = parts.struct[2]
+    # The destination port holds ICMP's type and code, packed into two bytes or written as "8.0".
+    port, protocol = header.first("dst_pt", "dp", "dstport"), header.first("pr", "proto")
+    if header.has(protocol) and (port in cells or header.has(port)):
+        written = cells.get(port, cell(port))
+        dotted = written.str.extract_groups(r"^(\d{1,3})\.(\d{1,3})$").struct
+        packed = dotted[0].cast(pl.Int32, strict=False) * 256 + dotted[1].cast(pl.Int32, strict=False)
+        is_icmp = cell(protocol).str.contains(r"(?i)icmp|^(1|58)$")
+        cells[port] = pl.coalesce(pl.when(is_icmp).then(packed).cast(pl.String), written)
+    # Up to 1.6.23 the JSON has milliseconds without leading zeros: .7 is 7 ms.
+    for key in filter(header.has, ("t_first", "t_last")):
+        cells[key] = cell(key).str.replace(r"\.(\d)$", ".0$1").str.replace(r"\.(\d\d)$", ".0$1")
+    return cells
+
+
+def _without_titles(row: Sequence[str]) -> Sequence[str] | None:
+    """`nfdump -q`, with the formats line and long."""
+    rest = {8: [], 10: ["Flags", "Tos"]}.get(len(row))
+    fits = rest is not None and re.match(r"\d{4}-\d\d-\d\d ", row[0]) and re.search(r"[.:].*[.:]\d+$", row[3])
+    return [*_LINE, *(rest or ()), "Packets", "Bytes", "Flows"] if fits and row[-1].isdigit() else None
 
 
 def _recognises(header: Header) -> bool:
     return (
         header.has("ts", "sa", "da", "pr", "ipkt", "ibyt")
         or header.has("firstseen", "srcaddr", "dstaddr", "proto", "packets", "bytes")
-        or _is_json(header)
+        or (header.has("in_packets", "in_bytes", "proto") and header.shows("src4_addr", "src6_addr"))
+        or (header.has("proto") and header.shows("src_ip_addr", "src_ip_addr_port"))
     )
 
 
-def _columns(header: Header, options: ReadOptions) -> Columns:
-    start = time(header.first("ts", "firstseen", "first", "t_first"))
-    end = time(header.first("te", "lastseen", "last", "t_last"))
-    length = header.first("td", "duration")
-    ip_protocol = protocol(header.first("pr", "proto"))
-    src_port = number(header.first("sp", "srcport", "src_port"))
-    dst_key = header.first("dp", "dstport", "dst_port")
-    flags = header.first("flg", "flags", "tcp_flags")
-
-    def back(*spellings: str) -> pl.Expr:
-        key = header.first(*spellings)
-        return number(key).fill_null(0) if header.has(key) else pl.lit(0.0)
-
-    def end_point(side: str, short: str) -> pl.Expr:
-        keys = [short, f"{side}addr", f"{side}4_addr", f"{side}6_addr"]
-        return pl.coalesce(address(key) for key in keys if header.has(key))
-
-    # The destination port holds ICMP's type and code, packed into two bytes or written as "8.0".
-    dotted = text(dst_key).str.extract_groups(r"^(\d+)\.(\d+)$")
-    icmp = [
-        pl.coalesce(
-            *([number(key)] if header.has(key) else []),
-            dotted.struct[part].cast(pl.Float64, strict=False),
-            packed,
-        )
-        for part, (key, packed) in enumerate(
-            {"icmp_type": number(dst_key) // 256, "icmp_code": number(dst_key) % 256}.items()
-        )
-    ]
-    return {
-        # The closing summary, where a spreadsheet has moved its cells.
-        "ignore": ~(end_point("src", "sa") + end_point("dst", "da")).str.contains("[.:]"),
-        "start": start,
-        "duration": number(length) if header.has(length) else (end - start).dt.total_microseconds() / 1e6,
-        "src_ip": end_point("src", "sa"),
-        "dst_ip": end_point("dst", "da"),
-        **ports(ip_protocol, src_port, number(dst_key), *icmp),
-        "protocol": ip_protocol,
-        "src_packets": number(header.first("ipkt", "packets", "in_packets")),
-        "dst_packets": back("opkt", "outpackets", "out_packets"),
-        "src_bytes": number(header.first("ibyt", "bytes", "in_bytes")),
-        "dst_bytes": back("obyt", "outbytes", "out_bytes"),
-        "sensor": address(header.first("ra", "ip4_router", "routerip")),
-        "src_flags": flag_mask(text(flags)) if header.has(flags) else pl.lit(None, pl.Int64),
-    }
+_MAPPED = mapped(
+    "nfdump",
+    start="ts|firstSeen|first|t_first|Date first seen|Date flow start|Event time",
+    end="te|lastSeen|last|t_last|Date last seen|Date flow end",
+    duration="td|duration",
+    src_ip="sa|srcAddr|src4_addr|src6_addr|Src IP Addr",
+    dst_ip="da|dstAddr|dst4_addr|dst6_addr|Dst IP Addr",
+    src_port="sp|srcPort|src_port|Src Pt",
+    dst_port="dp|dstPort|dst_port|Dst Pt",
+    protocol="pr|proto",
+    src_packets="ipkt|packets|in_packets|In Pkt",
+    dst_packets="opkt|outPackets|out_packets|Out Pkt",
+    src_bytes="ibyt|bytes|in_bytes|In Byte",
+    dst_bytes="obyt|outBytes|out_bytes|Out Byte",
+    tcp_flags="flg|flags|tcp_flags",
+    icmp_type="icmp_type",
+    icmp_code="icmp_code",
+    sensor="ra|ip4_router|routerIP|Router IP",
+    one_way=True,
+    refine=_is_sampled,
+)
+FORMAT = replace(
+    _MAPPED,
+    recognises=_recognises,
+    unnamed=_without_titles,
+    titles=[*_MAPPED.titles, *_UNREAD_TITLES],
+    footer=_FOOTER,
+    respelled=_respelled,
+)
 
 
-FORMAT = Format(
-    "nfdump", _recognises, _columns, json_fields=_JSON_FIELDS.split(), footer=_FOOTER, one_way=True
+def _cidds_label(header: Header) -> pl.Expr:
+    """An attack's flows have the class attacker or victim, by their direction."""
+    kind = label(header.first("class", "label"))
+    named = label("attacktype") if header.has("attacktype") else pl.lit(None, pl.String)
+    return pl.when(kind.is_in(["attacker", "victim"])).then(named.fill_null("attack")).otherwise(kind)
+
+
+CIDDS = replace(
+    FORMAT,
+    name="cidds",
+    recognises=lambda header: header.has("src_ip_addr", "src_pt") and header.shows("class", "attacktype"),
+    columns=lambda header, options: FORMAT.columns(header, options) | {"label": _cidds_label(header)},
+    unnamed=None,
 )

@@ -3,8 +3,9 @@
 import polars as pl
 
 from fedids.flows.cells import address, number, protocol
-from fedids.flows.format import Columns, Format, Header, connection_state, ip_bytes, own, ports, tcp_state
+from fedids.flows.format import Columns, Format, connection_state, ip_bytes, own, ports, tcp_state
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import Header
 from fedids.flows.times import from_epoch_units
 
 SIZES = ("min_ps", "mean_ps", "max_ps")

@@ -1,15 +1,17 @@
 """Any other table. Its columns are features, except those that only identify a row or repeat its label."""
 
+import json
 import re
 from collections.abc import Iterable
 
 import polars as pl
 
 from fedids.flows.cells import NO_VALUE, label, number, text, trimmed
-from fedids.flows.format import Columns, Format, Header, NotFlowsError, key_of
+from fedids.flows.format import Columns, Format
 from fedids.flows.labels import most_specific
 from fedids.flows.numbers import parse_numbers
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import Header, NotFlowsError, key_of
 
 NAME = "table"
 
@@ -32,7 +34,9 @@ _IDENTITY = (
     r"|(^|_)(ip|ipv4|ipv6|addr|address|mac|oui|host|hostname)$|^(src|dst|s|d|source|dest)(ip|addr|mac)$|^ip_(src|dst)"
     r"|^(ts|when|time|date|datetime|[sl]time|start|end)$|timestamp|(^|_)(date|epoch|(first|last)_seen)(_|$)"
     r"|^(flow_|frame_|event_)?(start|end|first|last)_?time$|^(frame|event)_time$|_at$"
-    r"|(^|_)(src|source|orig|client|s)_?(port|p)$|^port_(src|source)$"
+    r"|(^|_)(src|source|orig|client|cli|local|s)_?(transport_?)?(port|pt|p)(_?(no|num|number))?$|^port_(src|source)$"
+    r"|^[sel]_?time(_|$)|(first|last)_?switched|(first|last)seen|^time_?(flow|received|generated|logged)|^stamp_"
+    r"|^flow_?(start|end)|(^|_)(start|end|begin|stop|receive|generate)_?(time|ts|sec|ms|ns|us)(_|$)"
 )
 _NEVER_INPUT = re.compile(f"{_SECOND_LABEL}|{_IDENTITY}")
 _IDENTIFYING_VALUE = (
@@ -40,6 +44,7 @@ _IDENTIFYING_VALUE = (
     r"|^\d{4}[-/.]\d\d?[-/.]\d|^\d\d?[-/.]\d\d?[-/.]\d{4}|^[0-9a-fA-F]{8}-[0-9a-fA-F]{4}-"
     r"|\d[ T]\d\d?:\d\d|^\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|^[A-Za-z]{3,9} \d\d?, \d{4}"
 )
+_ADDRESS = r"^\s*(\d{1,3}(\.\d{1,3}){3}\b|[0-9a-fA-F]{4}:[0-9a-fA-F:]*:)"
 _ENOUGH_TO_JUDGE = 100
 
 
@@ -47,7 +52,8 @@ def features(header: Header, options: ReadOptions, keys: Iterable[str]) -> Colum
     columns = {}
     for key in keys:
         name = f"{NAME}.{key}"
-        if _NEVER_INPUT.search(key_of(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header.written[key])) or key):
+        words = key_of(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header.written[key]))
+        if _NEVER_INPUT.search(words) or _NEVER_INPUT.search(key):
             continue
         if name in options.categorical or not _identifies(header.sample[key]):
             columns[name] = text(key) if is_category(name, header.sample[key], options) else number(key)
@@ -80,9 +86,37 @@ def _identifies(sample: pl.Series) -> bool:
         return True
     all_differ = len(sample) >= _ENOUGH_TO_JUDGE and sample.n_unique() == len(sample)
     if (numbers := _plain_numbers(sample)) is not None:
-        return all_differ and (numbers.diff() == 1).sum() == len(numbers) - 1
+        return _are_epochs(numbers) or (all_differ and (numbers.diff() == 1).sum() == len(numbers) - 1)
     cells = trimmed(sample).drop_nulls()
     return 2 * cells.str.contains(_IDENTIFYING_VALUE).sum() > len(cells) or (all_differ and _is_text(cells))
+
+
+def _are_epochs(numbers: pl.Series) -> bool:
+    """Seconds since 1970, or a smaller unit, that lie between 2001 and 2040 and within a few years."""
+    known = numbers.filter(numbers != 0)
+    low, high = known.min(), known.max()
+    if not (isinstance(low, float) and isinstance(high, float)) or 2 * len(known) <= len(numbers):
+        return False
+    return high < 1.1 * low and any(1e9 < low / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
+
+
+def unplaced(header: Header) -> str | None:
+    """For a table with two columns of addresses, which is likely a flow log: how to have it read as one."""
+    columns = (
+        header.sample[key].head(_ENOUGH_TO_JUDGE).cast(pl.String).drop_nulls() for key in header.written
+    )
+    ends = [cells.name for cells in columns if 2 * cells.str.contains(_ADDRESS).sum() > len(cells)]
+    if len(ends) < 2:
+        return None
+    names = [name for name in header.written.values() if name]
+    listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if names[40:] else "")
+    src, dst = (json.dumps(header.written[key], ensure_ascii=False) for key in ends[:2])
+    return (
+        f"this looks like a flow log, but these columns could not be placed in the common record: {listed}. "
+        f"To map them, write a TOML file with lines such as src_ip = {src} and dst_ip = {dst}, and likewise "
+        "start, duration, src_port, dst_port, protocol, src_packets, dst_packets, src_bytes and dst_bytes. "
+        "Pass it as --mapping FILE (see docs/formats.md)."
+    )
 
 
 def labelled(header: Header) -> Columns:
@@ -94,8 +128,9 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     chosen = key_of(options.label_column or "")
     columns = features(header, options, (key for key in header.written if key != chosen))
     if not columns:
-        raise NotFlowsError("this is no known flow format, and none of its columns can be a feature.")
+        why = "this is no known flow format, and none of its columns can be a feature."
+        raise NotFlowsError(unplaced(header) or why)
     return columns | labelled(header)
 
 
-FORMAT = Format(NAME, lambda header: True, _columns)
+FORMAT = Format(NAME, lambda header: True, _columns, warning=unplaced)

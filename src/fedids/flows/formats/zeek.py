@@ -1,13 +1,15 @@
 """Zeek's and Bro's conn.log, as TSV or JSON, with or without the Stratosphere Laboratory's labels."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from fedids.flows.cells import address, label, number, protocol, text, time
-from fedids.flows.format import Columns, Format, Header, NotFlowsError, connection_state, own
+from fedids.flows.format import Columns, Format, cell, connection_state, own
 from fedids.flows.labels import most_specific
 from fedids.flows.record import NO_FLOWS, ReadOptions
+from fedids.flows.shapes.shape import Header, NotFlowsError
 
 TCP_STATES = {
     **dict.fromkeys(["S0", "SH", "RSTOS0"], "unanswered"),
@@ -19,20 +21,22 @@ TCP_STATES = {
 # Zeek packages log connections that are still open. They appear again in conn.log when they end.
 OPEN_CONNECTIONS = "open_conn|conn_long"
 _NAME_FIELDS = "query qtype_name rcode_name answers server_name"
-_FIELDS = (
+_COLUMNS = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes conn_state "
-    "missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
+    "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
+    "tunnel_parents ip_proto"
 )
 
 
 def _recognises(header: Header) -> bool:
-    return header.has("id_orig_h", "id_resp_h", "proto", "conn_state") and not _recognises_names(header)
+    return header.has("id_orig_h", "id_resp_h", "proto", "conn_state")
 
 
 def _recognises_names(header: Header) -> bool:
     """dns.log and ssl.log."""
-    marks = ("trans_id", "qtype_name", "established", "resumed", "cipher")
-    return header.has("id_orig_h") and any(map(header.has, marks))
+    return header.has("id_orig_h") and header.shows(
+        "trans_id", "qtype_name", "established", "resumed", "cipher"
+    )
 
 
 def _names(header: Header) -> Columns:
@@ -40,7 +44,7 @@ def _names(header: Header) -> Columns:
         return {}
     kind = pl.when(text("query").is_not_null()).then(pl.lit("dns")).otherwise(pl.lit("tls"))
     return {
-        "start": time(header.first("ts", "time")),
+        "start": _start(header),
         "src_ip": address("id_orig_h"),
         "dst_ip": address("id_resp_h"),
         "dst_port": number("id_resp_p"),
@@ -62,7 +66,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     log = text("path") if header.has("path") else pl.lit(header.title)
     ongoing = log.str.contains(OPEN_CONNECTIONS)
     columns = {
-        "start": time("ts"),
+        "start": _start(header),
         "duration": number("duration"),
         "src_ip": text("id_orig_h"),
         "src_port": number("id_orig_p"),
@@ -79,8 +83,9 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "uid": text("uid"),
         "sensor": text("system_name"),
         "ignore": ~(text("path").str.contains(r"^conn(_red)?$") | (ongoing & options.activity)),
-        "ongoing": ongoing,
     }
+    if options.activity:
+        columns["ongoing"] = ongoing
     detail = header.first("detailed_label", "detailedlabel", "det_label")
     if header.has(detail):
         columns["label"] = most_specific(label("label"), label(detail))
@@ -98,13 +103,33 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
 
 
 def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
-    if header.has("conn_state") and (header.has("path") or header.sample["conn_state"].count()):
-        # A stream of all logs, which began with these.
-        return _columns(header, options)
     if not options.activity:
         raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
     empty = {name: pl.lit(None, dtype) for name, dtype in NO_FLOWS.schema.items()}
     return empty | {"ignore": text("id_orig_h").is_null() | True}
+
+
+def _start(header: Header) -> pl.Expr:
+    """Splunk and Kibana rename `ts`."""
+    return time(next(filter(header.shows, ("ts", "time", "timestamp")), "ts"))
+
+
+def _unnamed(row: Sequence[str]) -> Sequence[str] | None:
+    """Lines that a collector has kept without their header. Zeek has added two columns over the years."""
+    fits = 20 <= len(row) <= 22 and row[6] in ("tcp", "udp", "icmp") and row[11] in TCP_STATES
+    names = _COLUMNS.split()
+    return (
+        ([name for name in names if name != "local_resp"] if len(row) == 20 else names)[: len(row)]
+        if fits
+        else None
+    )
+
+
+def _split_labels(header: Header) -> Columns:
+    """IoT-23 has spaces between its last three columns, so a table made from it has them as one."""
+    merged = "tunnel_parents_label_detailed_label"
+    words = cell(merged).str.extract_groups(r"(\S+)\s+(\S+)$").struct
+    return {"label": words[0], "detailed_label": words[1]} if header.has(merged) else {}
 
 
 def _payload(header: Header, side: str) -> pl.Expr:
@@ -119,7 +144,9 @@ FORMAT = Format(
     _recognises,
     _columns,
     categories=("service", "conn_state", "history"),
-    json_fields=_FIELDS.split(),
+    unnamed=_unnamed,
+    fields=_COLUMNS.split()[:-1],
+    respelled=_split_labels,
     clock_from_zero=True,
     names=_names,
     name_fields=_NAME_FIELDS.split(),

@@ -1,15 +1,14 @@
 """CSV and its relatives: cutting lines into cells."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import polars as pl
 
-from fedids.flows.cells import EMPTY
-from fedids.flows.format import Header
-from fedids.flows.lines import count_byte, lines_of, parse_around_faults
-from fedids.flows.mapping import Cells
+from fedids.flows.shapes.lines import count_byte, lines_of, parse_around_faults
+from fedids.flows.shapes.shape import EMPTY, Cells, Header, Needs
 
 _LINES_IN_CELL = 20
 _TOTALS = ["Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "SUM"]
@@ -19,15 +18,17 @@ _TOTALS = ["Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "SUM"]
 class Delimited:
     header: Header
     separator: str
-    preamble: bytes
-    """All that comes before the first record."""
     quote: str | None = '"'
     notes: str | None = None
     """A pattern for lines that are no records."""
 
-    def cut(self, chunk: bytes, numeric: Collection[str] = ()) -> Cells:
-        """Cells as text. In a chunk without surprises, the `numeric` columns come as numbers at once."""
-        return self._without_fillers(self._cut_regular(chunk, numeric) or self._cut_carefully(chunk))
+    def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
+        """Cells as text. In a chunk without surprises, the numeric columns come as numbers at once."""
+        numeric = {key for key, is_number in (needs or {}).items() if is_number}
+        return self._without_fillers(self._cut_regular(lines, numeric) or self._cut_carefully(lines))
+
+    def expecting(self, fields: Sequence[str], notes: str | None) -> Self:
+        return replace(self, notes=notes or self.notes)
 
     def _read(self, chunk: bytes, numeric: Collection[str] = ()) -> pl.DataFrame:
         # A first line of our own keeps Polars from taking text for compressed data or skipping blank lines.

@@ -6,14 +6,18 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.format import NotFlowsError
-from fedids.flows.mapping import Cells
+from fedids.flows.shapes.shape import Cells, NotFlowsError
+
+BOM = b"\xef\xbb\xbf"
+_SAMPLED_LINES = 100
 
 
 def check_text(content: bytes) -> None:
     start = content[:4096]
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise FedidsError("the text is UTF-16. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8').")
+        raise FedidsError(
+            "the text is UTF-16, which cannot be followed. Read it whole, or write it as UTF-8."
+        )
     if b"\0" in start[:512]:
         raise NotFlowsError(
             "this is binary data, or text that is not UTF-8. Export a collector's own files as CSV or JSON "
@@ -33,6 +37,16 @@ def lines_of(chunk: bytes) -> pl.Series:
     return whole.str.split("\n").explode().head(-1).str.strip_chars_end("\r").alias("line")
 
 
+def as_lines(lines: pl.Series) -> bytes:
+    return str(lines.str.join("\n").item()).encode() + b"\n" if len(lines) else b""
+
+
+def sample_lines(chunk: bytes) -> list[bytes]:
+    """The first lines, and as many again from all over the rest, since a log may mix kinds of record."""
+    lines = chunk.split(b"\n")[:-1]
+    return lines[:_SAMPLED_LINES] + lines[_SAMPLED_LINES :: len(lines) // _SAMPLED_LINES | 1]
+
+
 def parse_around_faults(
     lines: pl.Series, faults: pl.Series, read: Callable[[bytes], pl.DataFrame], why: str
 ) -> Cells:
@@ -45,7 +59,7 @@ def parse_around_faults(
         if positions.is_empty():
             continue
         try:
-            table = read(lines.gather(positions).str.join("\n").item().encode() + b"\n")
+            table = read(as_lines(lines.gather(positions)))
         except pl.exceptions.PolarsError:
             table = None
         if table is not None and table.height == len(positions):

@@ -1,57 +1,89 @@
-"""Finding the separator and the header of a delimited table."""
+"""Finding the separator and the header of a table."""
 
 import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import accumulate
 
-from fedids.flows.delimited import Delimited
-from fedids.flows.format import Format, Header, NotFlowsError
+import polars as pl
+
 from fedids.flows.limits import check_columns
+from fedids.flows.shapes.delimited import Delimited
+from fedids.flows.shapes.envelopes import Envelope, Preamble, Rewritten
+from fedids.flows.shapes.shape import MORE, Header, Known, NotFlowsError, unwrapped
 
 _SEPARATORS = ",\t;|"
+_SPACES = " "
 _HEADER_WITHIN_LINES = 100
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _ARFF_ATTRIBUTE = re.compile(rb"(?im)^@attribute\s+(?:'([^']*)'|\"([^\"]*)\"|(\S+))")
 _ARFF_DATA = re.compile(rb"(?im)^@data[ \t\r]*\n")
+# Where spaces separate cells, these are one cell still: a date and its time, "2d 01:00:00", and "1.2 M".
+_WORD = r"""\d{4}[-/]\d\d[-/]\d\d +\d\d:\d\d\S*|\d+d \d\d:\d\d\S*|\d+\.\d [MGT]\b|"[^"\t]*"|\S+"""
+_ARROW = r"\s(?:<?->|<-)\s"
+_NO_NAME = re.compile(r'"\s*:')
+_IPV4 = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+
+Table = tuple[list[Envelope], Delimited]
 
 
-def find_delimited(head: bytes, formats: Sequence[Format]) -> Delimited:
-    """The layout of a table that starts with `head`. A title or notes may stand above the header."""
+def find_table(head: bytes, known: Known) -> Table:
+    """The table that starts with `head`. A title or notes may stand above the header."""
     if (data := _ARFF_DATA.search(head)) and (attributes := _ARFF_ATTRIBUTE.findall(head, 0, data.start())):
         names = [b"".join(spellings).decode(errors="replace") for spellings in attributes]
-        return _layout(names, ",", head[: data.end()], formats, quote="'", notes="^%")
+        check_columns(len(names))
+        return [Preamble(head[: data.end()])], Delimited(Header.of(names), ",", quote="'", notes="^%")
     lines = head.split(b"\n", _HEADER_WITHIN_LINES)[:-1]
     texts = [line.decode("utf-8-sig", errors="replace").rstrip("\r") for line in lines]
     rows = {separator: [_cells(text, separator) for text in texts] for separator in _SEPARATORS}
-    starts = [0]
-    for line in lines:
-        starts.append(starts[-1] + len(line) + 1)
+    word = re.compile("|".join([*map(re.escape, sorted(known.titles, key=len, reverse=True)), _WORD]), re.I)
+    spaced = [word.findall(re.sub(_ARROW, " ", text)) for text in texts]
+    starts = [0, *accumulate(len(line) + 1 for line in lines)]
     for number in range(len(lines)):
-        for separator, table in rows.items():
+        for separator, table in (*rows.items(), (_SPACES, spaced)):
             row = table[number]
-            check_columns(len(row))
-            header = Header.of([] if _is_numeric(row) else row)
-            if any(format.recognises(header) for format in formats):
-                return _layout(row, separator, head[: starts[number + 1]], formats)
-            if unnamed := _names_without_header(table, number, formats):
+            if separator != _SPACES:
+                check_columns(len(row))
+            are_names = len(row) > 1 and not _is_numeric(row) and not any(map(_NO_NAME.search, row))
+            if are_names and known.header(Header.of(row)):
+                return _table(row, separator, head[: starts[number + 1]], known)
+            if unnamed := _names_without_header(table, number, known):
                 # Damaged records before this one are not a title: they must be counted.
                 first = next(n for n, above in enumerate(table) if _is_record(above) or n == number)
-                return _layout(unnamed, separator, head[: starts[first]], formats)
+                return _table(unnamed, separator, head[: starts[first]], known)
+    if _is_aligned_log(spaced) and not any(len(table[-1]) > 1 for table in rows.values()):
+        rows = {_SPACES: spaced}
     separator, number = _plain_header(rows)
-    return _layout(rows[separator][number], separator, head[: starts[number + 1]], formats)
+    return _table(rows[separator][number], separator, head[: starts[number + 1]], known)
 
 
-def _names_without_header(
-    table: list[list[str]], number: int, formats: Sequence[Format]
-) -> Sequence[str] | None:
+def _table(names: Sequence[str], separator: str, preamble: bytes, known: Known) -> Table:
+    check_columns(len(names))
+    envelopes: list[Envelope] = [Preamble(preamble)]
+    line = pl.first()
+    if separator == _SPACES:
+        words = line.str.replace_all(_ARROW, " ").str.extract_all(_WORD)
+        envelopes.append(Rewritten(words.list.join(separator := "\t")))
+    if names[-1] == MORE:
+        names, between = names[:-1], re.escape(separator)
+        cell = f'(?:(?:"[^"]*")+|[^{between}]*)'
+        padded = line + separator * len(names)
+        envelopes.append(Rewritten(padded.str.extract(f"^(?:{cell}{between}){{{len(names) - 1}}}{cell}", 0)))
+    return envelopes, Delimited(unwrapped(names, known)[1], separator)
+
+
+def _is_aligned_log(rows: list[list[str]]) -> bool:
+    """Any text has spaces, so they are taken as separators only between addresses."""
+    return 2 * sum(sum(bool(_IPV4.fullmatch(cell)) for cell in row) >= 2 for row in rows) >= len(rows) > 1
+
+
+def _names_without_header(table: list[list[str]], number: int, known: Known) -> Sequence[str] | None:
     row = [cell.strip() for cell in table[number]]
-    if not _is_record(row):
-        return None
-    while not row[-1]:
-        row.pop()
-    names = next((names for format in formats if format.unnamed and (names := format.unnamed(row))), None)
+    names = known.names_of(row) if _filled(row) > 1 else None
+    if not names and _filled(row) > 1 and not row[-1]:
+        row = row[: max(position for position, cell in enumerate(row) if cell) + 1]
+        names = known.names_of(row)
     # Under a header of its own, a row that merely looks like a known format is a generic table's.
     alike = (above for above in table[:number] if len(above) == len(table[number]))
     if names and any(_filled(above) > len(above) / 2 and not _is_numeric(above) for above in alike):
@@ -72,20 +104,6 @@ def _is_record(row: list[str]) -> bool:
     return _is_numeric(row) and (
         len(row) < 3 or row[:-1] != [str(position) for position in range(len(row) - 1)]
     )
-
-
-def _layout(
-    names: Sequence[str],
-    separator: str,
-    preamble: bytes,
-    formats: Sequence[Format],
-    quote: str = '"',
-    notes: str | None = None,
-) -> Delimited:
-    check_columns(len(names))
-    layout = Delimited(Header.of(names), separator, preamble, quote, notes)
-    footers = (f.footer for f in formats if f.footer and f.recognises(layout.header))
-    return replace(layout, notes=next(footers, notes))
 
 
 def _cells(text: str, separator: str) -> list[str]:

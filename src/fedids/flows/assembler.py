@@ -1,0 +1,91 @@
+"""Cells to flows, whether the cells were cut from text or came in a data frame."""
+
+import logging
+from dataclasses import replace
+
+import polars as pl
+
+from fedids.flows.cells import inputs_of
+from fedids.flows.format import Format
+from fedids.flows.mapping import Mapper
+from fedids.flows.names import NameReader
+from fedids.flows.pairing import Pairer
+from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.shapes.shape import Cells, Header, Needs
+
+_log = logging.getLogger("fedids")
+
+
+class Assembler:
+    """Keeps count of positions, and of the records that wait for replies."""
+
+    def __init__(
+        self, format: Format, header: Header, options: ReadOptions, source: str, separator: str = ","
+    ) -> None:
+        self.source, self._options = source, options
+        self.rows = self._records = 0
+        self._pairer: Pairer | None = None
+        self._names = NameReader()
+        self._warned: set[str] = set()
+        self.change_header(format, header, separator)
+
+    def change_header(self, format: Format, header: Header, separator: str) -> None:
+        header = replace(header, title=header.title or self.source.rpartition("/")[2])
+        self.format, self.mapper = format, Mapper(format, header, self._options, separator)
+        self._edition = format.edition(header) if format.edition else None
+        self._warning = format.warning(header) if format.warning else None
+        self._name_columns = format.names(header) if format.names and self._options.activity else {}
+        self.needs: Needs = self.mapper.needs | {
+            key: False for _, key in inputs_of(self._name_columns.values()) if key not in self.mapper.needs
+        }
+        if not self.rows:
+            self._pairer = (
+                Pairer(format.client) if {"src_flags", "phase"} & self.mapper.columns.keys() else None
+            )
+        self._none = self.add(Cells.sound(header.sample.clear())).table
+
+    @property
+    def held(self) -> int:
+        return self._pairer.held if self._pairer else 0
+
+    def add(self, cells: Cells) -> Flows:
+        mapped = self.mapper.map(cells, self._records)
+        self.rows += mapped.tally.rows
+        self._records += mapped.tally.rows + mapped.tally.rejected
+        if mapped.tally.rows and self._warning:
+            self._warn("format", self._warning)
+        if mapped.unreadable:
+            self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
+        flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
+        names = self._names.add(cells.table, self._name_columns, self.mapper.spelling)
+        return replace(flows, names=names, ongoing=mapped.ongoing)
+
+    def flush(self) -> Flows:
+        return replace(self.give_up(self._records), names=self._names.flush())
+
+    def give_up(self, row: int) -> Flows:
+        return self._flows(self._pairer.release(row) if self._pairer else self._none, Tally())
+
+    @property
+    def waiting(self) -> pl.DataFrame | None:
+        return self._pairer.waiting if self._pairer else None
+
+    def resume(self, waiting: pl.DataFrame) -> None:
+        if waiting.height:
+            self._pairer = Pairer(self.format.client, waiting)
+            last = waiting.select(pl.max_horizontal(pl.max("row"), pl.col("reply").list.max().max())).item()
+            self.rows, self._records = self.rows + waiting.height, max(self._records, last + 1)
+
+    def _flows(self, table: pl.DataFrame, tally: Tally) -> Flows:
+        flows = Flows(table, self.format.name, self.source, tally, edition=self._edition)
+        if "reply" not in table:
+            return flows
+        replies = table.select("row", "reply").explode("reply").drop_nulls()
+        return replace(
+            flows, table=table.drop("reply"), tally=replace(tally, rows=table.height), replies=replies
+        )
+
+    def _warn(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            _log.warning("%s: %s", self.source, message)

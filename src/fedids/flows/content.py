@@ -1,0 +1,174 @@
+"""A file's bytes, decompressed and as UTF-8, read once from the start."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+import zstandard
+
+from fedids.core.errors import FedidsError
+from fedids.flows.limits import LONGEST_LINE, check_expansion, check_lines
+from fedids.flows.shapes.lines import count_byte
+
+BLOCK = 8 << 20
+_MOST_LINES = 100_000
+_BLANK_TAIL = 4096
+_START = 512
+
+DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, zstandard.ZstdError)
+DAMAGE_TO_ARCHIVES = (*DAMAGE, tarfile.TarError)
+
+
+class _Zstd(io.RawIOBase):
+    """zstandard's own reader ends without a word where a file is cut off."""
+
+    # A few bytes can expand to megabytes, so they are fed in small steps.
+    _STEP = 256
+
+    def __init__(self, packed: IO[bytes]) -> None:
+        self._packed, self._ready, self._unused = packed, memoryview(b""), b""
+        self._frame: Any = None
+
+    def read1(self, size: int) -> bytes:
+        while not self._ready:
+            step, self._unused = self._unused or self._packed.read(self._STEP), b""
+            if not step:
+                if self._frame:
+                    raise EOFError("it ends inside a frame")
+                break
+            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
+            self._ready = memoryview(self._frame.decompress(step))
+            if self._frame.eof:
+                self._unused, self._frame = self._frame.unused_data, None
+        block, self._ready = self._ready[:size], self._ready[size:]
+        return bytes(block)
+
+
+_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": _Zstd,
+    b"\x50\x2a\x4d\x18": _Zstd,  # pzstd begins with a frame to skip.
+}
+
+
+class Content:
+    """What lies before a damaged place is given first, and the error is raised after it."""
+
+    def __init__(self, stream: IO[bytes], path: Path | None, stack: ExitStack) -> None:
+        self._stream: Any = stream
+        self._path, self._stack = path, stack
+        self._packed: IO[bytes] | None = None
+        self._decoder: codecs.IncrementalDecoder | None = None
+        self._damage: Exception | None = None
+        self._size = 0
+        self.start = self._read(_START)
+        """Enough to tell the kind of file."""
+        if decompress := next(
+            (d for magic, d in _DECOMPRESSORS.items() if self.start.startswith(magic)), None
+        ):
+            self._packed = stack.enter_context(self.as_file().open("rb"))
+            self._stream = stack.enter_context(decompress(self._packed))
+            self._path, self._size = None, 0
+            self.start = self._read(_START)
+        if self.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            self._decoder = codecs.getincrementaldecoder("utf-16")(errors="replace")
+            self.start = self._decoder.decode(self.start).encode()
+
+    @cached_property
+    def head(self) -> bytes:
+        """Enough to tell the format."""
+        return self.start + self._read(LONGEST_LINE)
+
+    def check(self) -> None:
+        """Raises if what was read so far ended at a damaged place."""
+        if self._damage:
+            raise FedidsError(f"the packed data is cut off or damaged ({self._damage}). Copy the file again.")
+
+    def as_file(self) -> Path:
+        """For the readers that need to seek."""
+        if self._path:
+            return self._path
+        copy = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-"))) / "input"
+        with copy.open("wb") as stream:
+            stream.write(vars(self).get("head", self.start))
+            while block := self._read(BLOCK):
+                stream.write(block)
+        return copy
+
+    def blocks(self) -> Iterator[bytes]:
+        """Pieces that may end anywhere."""
+        yield self.head
+        while block := self._read(BLOCK):
+            yield block
+        self.check()
+
+    def chunks(self) -> Iterator[bytes]:
+        """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
+        rest = self.head
+        while block := self._read(BLOCK):
+            end = block.rfind(b"\n") + 1
+            tail = block[max(0, end - _BLANK_TAIL) : end]
+            end = block.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
+            # Each copy of a block costs a tenth of parsing it, so this makes only one.
+            lines, rest = (rest + memoryview(block)[:end], block[end:]) if end else (b"", rest + block)
+            check_lines(lines)
+            check_lines(rest)
+            if lines:
+                yield from _in_batches(lines)
+        check_lines(rest)
+        if self._damage:
+            rest = rest[: rest.rfind(b"\n") + 1]
+        if last := rest.rstrip(b"\r\n\x1a"):
+            ending = rest[len(last) :]
+            yield from _in_batches(last + ending[: ending.find(b"\n") + 1])
+        self.check()
+
+    def shorter_copy(self, other: "Content") -> "Content | None":
+        """If one of the two is the start of the other, that one. Of two equals, the other."""
+        mine, theirs = self.head, other.head
+        while mine and theirs:
+            size = min(len(mine), len(theirs))
+            if mine[:size] != theirs[:size]:
+                return None
+            mine, theirs = mine[size:] or self._read(BLOCK), theirs[size:] or other._read(BLOCK)
+        return self if theirs else other
+
+    def _read(self, size: int) -> bytes:
+        parts: list[bytes] = []
+        # Unlike `read`, `read1` does not lose what it had decompressed when it meets damage.
+        read = self._stream.read1 if self._packed else self._stream.read
+        try:
+            while size > 0 and not self._damage and (part := read(size)):
+                parts.append(part)
+                size, self._size = size - len(part), self._size + len(part)
+        except (*DAMAGE_TO_ARCHIVES, OSError) as error:
+            if getattr(error, "errno", None):
+                raise
+            self._damage = error
+        if self._packed:
+            check_expansion(self._size, self._packed.tell())
+        block = b"".join(parts)
+        return self._decoder.decode(block).encode() if self._decoder else block
+
+
+def _in_batches(chunk: bytes) -> Iterator[bytes]:
+    """Very short lines would make a block too many rows."""
+    if count_byte(chunk, "\n") <= _MOST_LINES:
+        yield chunk
+        return
+    middle = chunk.rfind(b"\n", 0, len(chunk) // 2) + 1 or chunk.index(b"\n") + 1
+    yield from _in_batches(chunk[:middle])
+    yield from _in_batches(chunk[middle:])

@@ -1,0 +1,222 @@
+"""A format that is only a table of names and units. Users write one in TOML, with the same keys."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from fedids.core.errors import FedidsError
+from fedids.flows.cells import address, flags, label, number, protocol, text, time
+from fedids.flows.format import TCP, Columns, Format, connection_state, ip_bytes, ports, tcp_state
+from fedids.flows.record import STATES, ReadOptions
+from fedids.flows.shapes.shape import MORE, Header, key_of
+
+_COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
+_KINDS: Mapping[str, Callable[[str], pl.Expr]] = {
+    **dict.fromkeys(("start", "end"), time),
+    **dict.fromkeys(("src_ip", "dst_ip", "sensor"), address),
+    **dict.fromkeys(("duration", "src_port", "dst_port", *_COUNTS), number),
+    **dict.fromkeys(("icmp_type", "icmp_code", "sampling_rate"), number),
+    **dict.fromkeys(("tcp_flags", "dst_tcp_flags"), flags),
+    **dict.fromkeys(("state", "uid", "observer"), text),
+    "protocol": protocol,
+    "label": label,
+}
+_PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_LAYERS = ("ip", "frames", "payload")
+
+Refinement = Callable[[Header, Columns], Columns]
+
+
+def mapped(
+    name: str,
+    *,
+    duration_unit: Literal["s", "ms", "us", "ns"] = "s",
+    bytes: Literal["ip", "frames", "payload"] = "ip",
+    one_way: bool | None = None,
+    states: Mapping[str, str] | None = None,
+    only: Mapping[str, str] | None = None,
+    columns: Sequence[str] = (),
+    refine: Refinement | None = None,
+    **fields: str,
+) -> Format:
+    """A format from the input's name for each field, such as `src_ip="talker"`. A bar separates alternatives.
+
+    Records are one-way, and paired, if they count only what the source sent. `states` translates the
+    values of `state`, `only` keeps the records with these values, and `columns` stands in for a header.
+    `refine` gives further columns, or better ones, from the header and the columns so far.
+    """
+    _check(fields, duration_unit, bytes, states or {})
+    names = {field: written.split("|") for field, written in fields.items()}
+    keys = {field: list(dict.fromkeys(map(key_of, spellings))) for field, spellings in names.items()}
+    marks = [keys[field] for field in ("src_ip", "dst_ip") if field in keys]
+    marks.append([key for field in (*_COUNTS, "start", "end") for key in keys.get(field, ())])
+    every_name = [*(name for spellings in names.values() for name in spellings), *(only or {})]
+
+    def record(header: Header, options: ReadOptions) -> Columns:
+        present = {field: [key for key in found if header.has(key)] for field, found in keys.items()}
+        values = {field: _first(field, found) for field, found in present.items() if found}
+        sent, received = (
+            any(header.shows(*keys.get(field, ())) for field in _COUNTS[side::2]) for side in (0, 1)
+        )
+        record = _times(values, _PER_SECOND[duration_unit]) | _ends(values) | _counts(values, bytes)
+        paired = (sent and not received) if one_way is None else one_way
+        record |= _one_way(values, record) if paired else _state(values, record, states or {})
+        if only:
+            others = (text(key_of(k)).str.to_lowercase() != v.lower() for k, v in only.items())
+            record["ignore"] = pl.any_horizontal(others)
+        return record | refine(header, record) if refine else record
+
+    def unnamed(row: Sequence[str]) -> Sequence[str] | None:
+        fits = len(row) == len(columns) or (columns[-1] == MORE and len(row) >= len(columns) - 1)
+        ends = [cell for name, cell in zip(columns, row, strict=False) if key_of(name) in marks[0]]
+        return columns if fits and any(cell.count(".") == 3 or cell.count(":") > 1 for cell in ends) else None
+
+    return Format(
+        name,
+        lambda header: all(header.shows(*either) for either in marks if either),
+        record,
+        unnamed=unnamed if columns else None,
+        fields=every_name,
+        titles=[name for name in every_name if " " in name],
+    )
+
+
+def read_mapping(path: Path) -> Format:
+    """A user's mapping. Unlike a built-in one, it expects every field that it names."""
+    import tomllib
+
+    try:
+        table: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig"))
+        name = table.pop("name", "mapped")
+        _check_types({"name": name, **table})
+        format = mapped(name, **table)
+    except OSError as error:
+        raise FedidsError(f"{path}: the mapping cannot be read: {error.strerror}.") from None
+    except (ValueError, RecursionError, FedidsError) as error:
+        raise FedidsError(f"{path}: this is not a valid mapping: {error}") from None
+    wanted = [written.split("|") for field, written in table.items() if field in _KINDS]
+
+    def lacking(header: Header) -> str:
+        return ", ".join(repr(either[0]) for either in wanted if not header.shows(*map(key_of, either)))
+
+    def record(header: Header, options: ReadOptions) -> Columns:
+        if not header.unseen and lacking(header):
+            names = ", ".join(header.written.values())[:600]
+            raise FedidsError(
+                f"it has no column {lacking(header)}, which {path} names. The columns are: {names}"
+            )
+        return format.columns(header, options)
+
+    def warning(header: Header) -> str | None:
+        return (
+            f"the first records have no {lacking(header)}, which {path} names." if lacking(header) else None
+        )
+
+    def recognises(header: Header) -> bool:
+        return 2 * sum(header.shows(*map(key_of, either)) for either in wanted) > len(wanted)
+
+    return replace(format, recognises=recognises, columns=record, warning=warning)
+
+
+def _check_types(table: Mapping[str, Any]) -> None:
+    kinds = {"one_way": bool, "states": dict, "only": dict, "columns": list, "refine": type(None)}
+    words = {bool: "true or false", dict: "a table of strings", list: "a list of strings", str: "a string"}
+    for key, value in table.items():
+        kind = kinds.get(key, str)
+        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if not isinstance(value, kind) or not all(isinstance(part, str) for part in parts):
+            raise FedidsError(f"{key} must be {words.get(kind, 'left out')}.")
+
+
+def _check(fields: Mapping[str, str], unit: str, layer: str, states: Mapping[str, str]) -> None:
+    for field in fields.keys() - _KINDS.keys():
+        like = get_close_matches(field, [*_KINDS, "duration_unit", "bytes", "one_way", "only", "columns"], 1)
+        advice = f"Did you mean {like[0]!r}?" if like else f"The fields are {', '.join(_KINDS)}."
+        raise FedidsError(f"there is no key {field!r}. {advice}")
+    if not {"src_ip", "dst_ip"} <= fields.keys():
+        raise FedidsError("it must name src_ip and dst_ip.")
+    choices = [("duration_unit", unit, _PER_SECOND), ("bytes", layer, _LAYERS)]
+    for key, value, allowed in (*choices, *(("a state", state, STATES) for state in states.values())):
+        if value not in allowed:
+            raise FedidsError(f"{key} is {value!r}, and must be one of {', '.join(allowed)}.")
+
+
+def _first(field: str, keys: Sequence[str]) -> pl.Expr:
+    values = [_KINDS[field](key) for key in keys]
+    # Exporters write 0 for a time that they do not have.
+    return pl.coalesce(pl.when(v.dt.epoch() != 0).then(v) if _KINDS[field] is time else v for v in values)
+
+
+def _times(values: Columns, per_second: float) -> Columns:
+    starts, durations = [], []
+    if "start" in values:
+        starts.append(values["start"])
+    if "duration" in values:
+        durations.append(values["duration"] / per_second)
+    if "end" in values and starts:
+        durations.append((values["end"] - starts[0]).dt.total_microseconds() / 1e6)
+    if "end" in values:
+        length = (
+            pl.when(durations[0].is_between(0, 1e9)).then(durations[0]) if "duration" in values else pl.lit(0)
+        )
+        before = pl.duration(microseconds=(length.fill_null(0) * 1e6).round().cast(pl.Int64))
+        starts.append(values["end"] - before)
+    return {name: pl.coalesce(ways) for name, ways in (("start", starts), ("duration", durations)) if ways}
+
+
+def _ends(values: Columns) -> Columns:
+    kept = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "label", "sensor", "observer")
+    record = {name: values[name] for name in kept if name in values}
+    if {"protocol", "src_port", "dst_port"} <= record.keys():
+        # NetFlow packs ICMP's type and code into the destination port, where it has no fields for them.
+        src, dst = record["src_port"], record["dst_port"]
+        packed = src.fill_null(0) == 0
+        icmp = {"icmp_type": pl.when(packed).then(dst // 256).otherwise(src), "icmp_code": dst % 256}
+        both = (pl.max_horizontal(values.get(name, part), part) for name, part in icmp.items())
+        record |= ports(record["protocol"], src, dst, *both)
+    return record
+
+
+def _counts(values: Columns, layer: str) -> Columns:
+    counts = {name: values[name] for name in _COUNTS if name in values}
+    for size, packets in (("src_bytes", "src_packets"), ("dst_bytes", "dst_packets")):
+        if {size, packets} <= counts.keys() and layer == "frames":
+            counts[size] = ip_bytes(counts[size], counts[packets])
+        elif {size, packets} <= counts.keys() and layer == "payload":
+            network = pl.when(values["src_ip"].str.contains(":", literal=True)).then(40).otherwise(20)
+            transport = pl.when(values.get("protocol", pl.lit(TCP)) == TCP).then(20).otherwise(8)
+            counts[size] = counts[size].fill_null(0) + counts[packets] * (network + transport)
+    # A rate of 0 means that the exporter did not report one.
+    rate = values["sampling_rate"].fill_null(1).clip(1) if "sampling_rate" in values else 1
+    return {name: count * rate for name, count in counts.items()}
+
+
+def _one_way(values: Columns, record: Columns) -> Columns:
+    more = {
+        f"dst_{unit}": record.get(f"dst_{unit}", pl.lit(0.0)).fill_null(0)
+        for unit in ("packets", "bytes")
+        if f"src_{unit}" in record
+    }
+    more["src_flags"] = values.get("tcp_flags", pl.lit(None, pl.Int64))
+    # In a record of both directions, a single set of flags is that of both.
+    more["dst_flags"] = values.get("dst_tcp_flags", more["src_flags"])
+    return more | ({"sampled": values["sampling_rate"] > 1} if "sampling_rate" in values else {})
+
+
+def _state(values: Columns, record: Columns, states: Mapping[str, str]) -> Columns:
+    ways = [pl.lit(None, pl.String)]
+    if "state" in values:
+        table = {written.lower(): state for written, state in ({s: s for s in STATES} | dict(states)).items()}
+        ways.append(
+            values["state"].str.to_lowercase().replace_strict(table, default=None, return_dtype=pl.String)
+        )
+    if "tcp_flags" in values:
+        ways.append(tcp_state(values["tcp_flags"], values.get("dst_tcp_flags", values["tcp_flags"])))
+    replies = [record[name] for name in ("dst_packets", "dst_bytes") if name in record]
+    if not (replies and "protocol" in record):
+        return {"state": pl.coalesce(ways)} if ways[1:] else {}
+    return {"state": connection_state(record["protocol"], pl.coalesce(replies), pl.coalesce(ways))}

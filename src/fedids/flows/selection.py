@@ -1,0 +1,124 @@
+"""Which of the files in folders and archives are read."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+from fedids.flows import pcap
+from fedids.flows.formats import table as plain_table
+from fedids.flows.formats import zeek
+from fedids.flows.frames import PARQUET, assemble, parquet_batches
+from fedids.flows.parser import open_parser
+from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.shape import NotFlowsError
+from fedids.flows.sources import Source, sources_of
+
+_PACKED = r"(\.(gz|bz2|xz|zstd?))?$"
+_OPEN_CONNECTIONS = re.compile(f"({zeek.OPEN_CONNECTIONS})[^/]*$")
+_TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|arff|parquet){_PACKED}")
+_EMPTY, _UNREADABLE = "(empty)", "(unreadable)"
+_MOST_NAMED = 20
+
+_log = logging.getLogger("fedids")
+
+
+def flow_sources(paths: Sequence[str | Path], options: ReadOptions, stack: ExitStack) -> list[list[Source]]:
+    """For each path: the file itself, or those in a folder or archive that hold flows."""
+    chosen = []
+    for path in paths:
+        sources, several = sources_of(path, stack)
+        chosen.append(_with_flows(sources, options) if several else sources)
+        kept = set(chosen[-1])
+        others = [source.name.removeprefix(f"{path}/") for source in sources if source not in kept]
+        if not kept:
+            found = f" ({_listed(others)}). Name a file to see why not" if others else ""
+            raise FedidsError(f"{path}: none of its files is a flow log or a table{found}.")
+        if others:
+            _log.warning("%s: passing over what is in no known flow format: %s", path, _listed(others))
+    copies = _copies([source for sources in chosen for source in sources])
+    if copies:
+        names = _listed(sorted(source.name for source in copies))
+        _log.warning("Passing over what lies beside itself, packed and unpacked: %s", names)
+    return [[source for source in sources if source not in copies] for sources in chosen]
+
+
+def is_read(file: Path, path: Path) -> bool:
+    """Whether `path` is the file, or a folder whose flows would come from it too."""
+    if not path.is_dir():
+        return path.is_file() and path.samefile(file)
+    with ExitStack() as stack:
+        sources, _ = sources_of(path, stack)
+        same = [source for source in sources if source.path and source.path.samefile(file)]
+        return bool(same) and same[0] in _with_flows(sources, ReadOptions(activity=True))
+
+
+def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:
+    """Tables of no known format count only where nothing else does: beside logs they are notes or labels.
+
+    A file that cannot be read is kept, so that its fault is reported. So is an empty one among its like.
+    """
+    probe = ReadOptions(day_first=True, mapping=options.mapping, activity=options.activity)
+    formats = {source: _format_in(source, probe) for source in sources}
+    logs = {
+        source
+        for source, name in formats.items()
+        if name not in (None, _EMPTY, _UNREADABLE, plain_table.NAME)
+    }
+    logs = logs or {source for source, name in formats.items() if name and _TABLE_NAME.search(source.name)}
+    kinds = {_kind(source.name) for source in logs}
+    return [
+        source
+        for source, name in formats.items()
+        if source in logs or name == _UNREADABLE or (name == _EMPTY and _kind(source.name) in kinds)
+    ]
+
+
+def _format_in(source: Source, options: ReadOptions) -> str | None:
+    if _OPEN_CONNECTIONS.search(source.name) and not options.activity:
+        return None
+    try:
+        with source.open() as content:
+            if content.start.startswith(pcap.MAGIC):
+                return "pcap"
+            if content.start.startswith(PARQUET):
+                return next(assemble(parquet_batches(content.as_file()), options, source.name)).format
+            parser = open_parser(content.head + b"\n", options, source.name)
+            if parser is None:
+                content.check()
+            return parser.format if parser else _EMPTY
+    except NotFlowsError:
+        return None
+    except FedidsError:
+        return _UNREADABLE
+
+
+def _copies(sources: list[Source]) -> set[Source]:
+    """Where a log lies beside its own packed copy, the one to leave out. Either may be half written."""
+    by_name = {source.name: source for source in sources if not source.is_pipe}
+    copies = set()
+    for name, packed in by_name.items():
+        if (plain := by_name.get(re.sub(_PACKED, "", name, count=1))) not in (None, packed):
+            assert plain is not None
+            with suppress(FedidsError), plain.open() as first, packed.open() as second:
+                if (shorter := first.shorter_copy(second)) is not None:
+                    copies.add(plain if shorter is first else packed)
+    return copies
+
+
+def _kind(name: str) -> str:
+    """A log's name without the dates and numbers that rotation adds."""
+    return re.split(r"[\d.]", name.rpartition("/")[2])[0].rstrip("-_")
+
+
+def _listed(names: Sequence[str]) -> str:
+    """Every name if they are few, and else one of each kind."""
+    if len(names) <= _MOST_NAMED:
+        return ", ".join(names)
+    counts, first = Counter(map(_kind, names)), {_kind(name): name for name in reversed(names)}
+    return ", ".join(
+        first[kind] + (f" and {count - 1:,} like it" if count > 1 else "") for kind, count in counts.items()
+    )

@@ -1,0 +1,1 @@
+"""Bytes to records, and records to columns of cells. A shape knows nothing of what the cells mean."""

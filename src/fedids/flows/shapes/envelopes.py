@@ -1,0 +1,136 @@
+"""What may lie around records. Each envelope takes an input's bytes in order, and gives one record a line."""
+
+import re
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from fedids.flows.limits import DEEPEST_NESTING, LONGEST_LINE
+from fedids.flows.shapes.lines import BOM, as_lines, lines_of
+from fedids.flows.shapes.shape import Shape
+
+DAMAGED = b"?\n"
+"""Stands for a record that could not be unwrapped. No shape accepts it, so it is counted."""
+
+_ISO_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\S*"
+_BSD_TIME = r"[A-Z][a-z]{2} +\d\d? (?:\d{4} )?\d\d:\d\d:\d\d(?:\.\d+)?"
+_HOST_AND_TAG = r"(?:[\w.:-]*[A-Za-z.:][\w.:-]* +)?(?:[\w./-]+(?:\[\d+\])?: +)?"
+_RFC_5424 = rf"1 (?:{_ISO_TIME}|-) \S+ \S+ \S+ \S+ (?:-|(?:\[(?:[^\]\\]|\\.)*\])+) \x{{feff}}?"
+_PRIORITY = r"(?:\d+ )?<\d{1,3}>"
+_STAMP = rf"(?:{_RFC_5424}|(?:{_BSD_TIME}|{_ISO_TIME})[ \t]+{_HOST_AND_TAG})"
+# A relay puts its own stamp before the sender's.
+SYSLOG_PREFIX = rf"^\x{{feff}}?(?:{_PRIORITY}{_STAMP}?|{_STAMP}){{1,2}}"
+
+_STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
+_OBJECT = rb'\{(?:[^{}"]++|' + _STRING + rb")*+\}"
+for _ in range(DEEPEST_NESTING):
+    _OBJECT = rb'\{(?:[^{}"]++|' + _STRING + rb"|" + _OBJECT + rb")*+\}"
+_RECORD = re.compile(_OBJECT)
+_FIRST_KEY = re.compile(rb"\{\s*+" + _STRING)
+# The start of an answer from Elasticsearch, Splunk, CloudWatch or Azure, up to its list of records.
+LIST_OF_RECORDS = re.compile(
+    rb'\{[^\[]{0,1000}?(?:"(?:messages|fields|subscriptionFilters)"\s*+:\s*+\[[^\[\]]{0,20000}+\][^\[]{0,100}?){0,2}'
+    rb'"(?:hits|results|records|events|logEvents|entries)"\s*+:\s*+\[\s*+(?=\{)'
+)
+_TUPLE = re.compile(rb'"(\d{10,13},[^"\\\n]{0,300})\\?"')
+
+
+class Envelope(Protocol):
+    def unwrap(self, chunk: bytes) -> bytes: ...
+
+    def finish(self) -> bytes:
+        """What is left at the end of the input."""
+        return b""
+
+
+@dataclass
+class Preamble(Envelope):
+    """A title and a header. They are dropped if the input is given from its start."""
+
+    rest: bytes
+
+    def unwrap(self, chunk: bytes) -> bytes:
+        if not chunk:
+            return chunk
+        preamble = self.rest
+        self.rest = preamble[len(chunk) :] if preamble.startswith(chunk) else b""
+        return b"" if preamble.startswith(chunk) else chunk.removeprefix(preamble)
+
+
+@dataclass
+class Rewritten(Envelope):
+    """Lines, each changed by an expression on `pl.first()`."""
+
+    change: pl.Expr
+
+    def unwrap(self, chunk: bytes) -> bytes:
+        return as_lines(lines_of(chunk).to_frame().select(self.change).to_series())
+
+
+@dataclass
+class Field(Envelope):
+    """Records that have the original line in one field, as Splunk's have in `_raw`."""
+
+    shape: Shape
+    key: str
+
+    def unwrap(self, chunk: bytes) -> bytes:
+        cells = self.shape.cut(chunk, {self.key: False})
+        originals = cells.table[self.key].str.strip_chars_end().str.replace_all(r"[\r\n]", " ")
+        lines = pl.repeat(DAMAGED.strip().decode(), len(cells.faults), eager=True)
+        return as_lines(lines.scatter(cells.faults.is_null().arg_true(), originals).drop_nulls())
+
+
+@dataclass
+class JsonDocument(Envelope):
+    """JSON objects without regard to lines: in an array, indented, or listed in a server's answer."""
+
+    _rest: bytes = b""
+    _opening: bytes = b"{"
+
+    def unwrap(self, chunk: bytes, last: bool = False) -> bytes:
+        text, position, lines = self._rest + chunk, 0, []
+        while (position := text.find(b"{", position)) >= 0:
+            if around := LIST_OF_RECORDS.match(text, position):
+                position = around.end()
+            elif record := _RECORD.match(text, position, position + LONGEST_LINE):
+                lines.append(record[0].translate(None, b"\r\n") + b"\n")
+                opening = _FIRST_KEY.match(record[0])
+                position, self._opening = record.end(), opening[0] if opening else b"{"
+            elif last or len(text) - position > LONGEST_LINE or text.find(b"\n{", position) >= 0:
+                # Reading goes on at the next object that begins as the last sound one did.
+                lines.append(DAMAGED)
+                found = text.find(self._opening, position + 1)
+                position = (
+                    found if found >= 0 and self._opening != b"{" else _next_line_of_object(text, position)
+                )
+            else:
+                break
+        self._rest = text[position:] if position >= 0 else b""
+        return b"".join(lines)
+
+    def finish(self) -> bytes:
+        return self.unwrap(b"", last=True)
+
+
+def _next_line_of_object(text: bytes, position: int) -> int:
+    found = re.compile(rb"\n[ \t]{0,4}\{").search(text, position)
+    return found.start() if found else len(text)
+
+
+@dataclass
+class FlowTuples(Envelope):
+    """Azure's records: lines of CSV, listed deep inside a JSON document of any size."""
+
+    _rest: bytes = b""
+
+    def unwrap(self, chunk: bytes) -> bytes:
+        text = self._rest + chunk
+        found = list(_TUPLE.finditer(text))
+        self._rest = text[max(found[-1].end() if found else 0, len(text) - 400) :]
+        return b"".join(match[1] + b"\n" for match in found)
+
+    def finish(self) -> bytes:
+        rest, self._rest = self._rest.strip(BOM + b" \t\r\n"), b""
+        return DAMAGED if rest and not rest.endswith((b"}", b"]")) else b""

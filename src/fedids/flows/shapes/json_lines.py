@@ -1,0 +1,143 @@
+"""JSON records, one a line."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
+from typing import Any, Self
+
+import polars as pl
+
+from fedids.flows.limits import MOST_COLUMNS, check_columns
+from fedids.flows.shapes.lines import count_byte, lines_of, parse_around_faults, sample_lines
+from fedids.flows.shapes.shape import Cells, Header, Known, Needs, key_of, unwrapped
+
+_MOST_BRACKETS = 1_000
+_DEEPEST_FIELD = 6
+# An object with more fields than this is a table of counters, such as Suricata's statistics.
+_MOST_NESTED = 300
+
+Path = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class JsonLines:
+    header: Header
+    paths: Mapping[str, tuple[Path, ...]]
+    """Where each column may lie: `source.ip` is a field of that name, or `ip` inside `source`."""
+    wrapper: Path = ()
+    """The object that holds the record. A line without it is no record."""
+    boxed: frozenset[Path] = frozenset()
+    """Fields that are lists of one value, as Elasticsearch's `fields` are."""
+    separator: str = ","
+
+    def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
+        read = partial(self._read, {k: p for k, p in self.paths.items() if needs is None or k in needs})
+        cells = self._cut_regular(lines, read) or self._cut_carefully(lines, read)
+        if not self.wrapper:
+            return cells
+        wrapped = cells.table[""]
+        is_record = cells.faults.is_not_null().scatter(cells.faults.is_null().arg_true(), wrapped)
+        return Cells(cells.table.filter(wrapped).drop(""), cells.faults.filter(is_record))
+
+    def expecting(self, fields: Sequence[str], notes: str | None = None) -> Self:
+        more = {key_of(name): name for name in fields if not self.header.has(key_of(name))}
+        paths = {
+            key: tuple(dict.fromkeys([(*self.wrapper, *name.split(".")), (*self.wrapper, name)]))
+            for key, name in more.items()
+        }
+        header = Header({**self.header.written, **more}, unseen=frozenset(more))
+        return replace(self, header=header, paths={**self.paths, **paths})
+
+    @staticmethod
+    def _cut_regular(chunk: bytes, read: partial[pl.DataFrame]) -> Cells | None:
+        if chunk.startswith(b"{"):
+            with contextlib.suppress(pl.exceptions.PolarsError):
+                if (table := read(chunk)).height == count_byte(chunk, "\n"):
+                    return Cells.sound(table)
+        return None
+
+    @staticmethod
+    def _cut_carefully(chunk: bytes, read: partial[pl.DataFrame]) -> Cells:
+        lines, line = lines_of(chunk).str.strip_chars("\ufeff \t"), pl.first()
+        shallow = line.str.count_matches(r"[\[{]") <= _MOST_BRACKETS
+        valid = pl.when(line.str.starts_with("{") & shallow).then(line).str.json_path_match("$").is_not_null()
+        fault = pl.when(line == "").then(pl.lit("blank row")).when(~valid).then(pl.lit("not valid JSON"))
+        return parse_around_faults(lines, lines.to_frame().select(fault).to_series(), read, "not valid JSON")
+
+    def _read(self, paths: Mapping[str, tuple[Path, ...]], chunk: bytes) -> pl.DataFrame:
+        schema = _schema([path for places in paths.values() for path in places])
+        records = (
+            pl.read_ndjson(chunk, schema=schema, ignore_errors=True) if chunk else pl.DataFrame(schema=schema)
+        )
+        found = dict(_columns(records, ()))
+        columns = {"": found[self.wrapper].is_not_null()} if self.wrapper in found else {}
+        for key, places in paths.items():
+            values = [
+                self._unboxed(p, found[p]) for p in places if p in found and found[p].dtype == pl.String
+            ]
+            first = values[0] if values else pl.repeat(None, records.height, dtype=pl.String, eager=True)
+            columns[key] = first.fill_null(values[1]) if values[1:] else first
+        if self.wrapper:
+            columns.setdefault("", pl.repeat(True, records.height, eager=True))
+        return pl.DataFrame(columns)
+
+    def _unboxed(self, path: Path, values: pl.Series) -> pl.Series:
+        return values.str.strip_chars('[]"') if path in self.boxed else values
+
+
+def _schema(paths: Sequence[Path]) -> dict[str, pl.DataType]:
+    """Every field as text. Where a name is wanted both as a value and as an object, the first wish counts."""
+    below: dict[str, list[Path]] = {}
+    for path in paths:
+        below.setdefault(path[0], []).append(path[1:])
+    return {
+        name: pl.Struct(_schema([path for path in rest if path])) if rest[0] else pl.String()
+        for name, rest in below.items()
+    }
+
+
+def _columns(records: pl.DataFrame, above: Path) -> Iterator[tuple[Path, pl.Series]]:
+    for values in records:
+        yield (*above, values.name), values
+        if isinstance(values.dtype, pl.Struct):
+            yield from _columns(values.struct.unnest(), (*above, values.name))
+
+
+def find_json(head: bytes, known: Known) -> JsonLines | None:
+    """The fields of these records."""
+    seen: dict[Path, bool] = {}
+    for line in sample_lines(head):
+        with contextlib.suppress(ValueError, RecursionError):
+            if isinstance(record := json.loads(line.decode("utf-8-sig", errors="replace")), dict):
+                check_columns(len(record))
+                seen |= _fields(record, ())
+    if not seen:
+        return None
+    check_columns(sum(len(path) == 1 for path in seen))
+    places: dict[str, list[Path]] = {}
+    for path in islice(seen, MOST_COLUMNS):
+        places.setdefault(".".join(path), []).append(path)
+    prefix, header = unwrapped(list(places), known)
+    above = (path[:depth] for path in seen for depth in range(1, len(path)))
+    wrapper = next((path for path in above if ".".join(path) + "." == prefix), ())
+    paths = dict(zip(header.written, map(tuple, places.values()), strict=True))
+    return JsonLines(header, paths, wrapper, frozenset(path for path, boxed in seen.items() if boxed))
+
+
+def _fields(record: Mapping[str, Any], above: Path) -> dict[Path, bool]:
+    """The paths of single values, and whether each lies in a list."""
+    fields: dict[Path, bool] = {}
+    for name, value in record.items():
+        if not (name and name.isprintable() and name == name.strip()):
+            continue
+        if isinstance(value, dict):
+            nested = _fields(value, (*above, name)) if len(above) < _DEEPEST_FIELD else {}
+            fields |= nested if len(nested) <= _MOST_NESTED else {}
+        elif not isinstance(value, list):
+            fields[*above, name] = False
+        elif above and len(value) == 1 and not isinstance(value[0], dict | list):
+            fields[*above, name] = True
+    return fields

@@ -1,0 +1,111 @@
+"""Finds out from an input's first bytes how it writes its records."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from dataclasses import dataclass
+
+import polars as pl
+
+from fedids.core.errors import FedidsError
+from fedids.flows.limits import DEEPEST_ENVELOPES
+from fedids.flows.shapes import zeek_tsv
+from fedids.flows.shapes.envelopes import (
+    LIST_OF_RECORDS,
+    SYSLOG_PREFIX,
+    Envelope,
+    Field,
+    FlowTuples,
+    JsonDocument,
+    Rewritten,
+)
+from fedids.flows.shapes.header_search import find_table
+from fedids.flows.shapes.json_lines import JsonLines, find_json
+from fedids.flows.shapes.key_values import KeyValues, find_key_values
+from fedids.flows.shapes.lines import BOM, lines_of
+from fedids.flows.shapes.shape import Known, Shape
+
+_SPREAD_JSON = re.compile(rb"\[\s*(\{|$)|\{\r?\n")
+_JSON_LINE = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?\s*\{\s*"')
+_ARFF_WITHOUT_DATA = re.compile(rb"(?ims)^@relation(?!.*^@data)")
+# Where Splunk, Beats, CloudWatch, Fluentd and Wazuh keep the line that they collected.
+_ORIGINAL = re.compile(r"(?i)(^|\.)(_raw|@?message|event\.original|log|full_log|event)$")
+
+
+@dataclass(frozen=True)
+class Layout:
+    envelopes: Sequence[Envelope]
+    """From the outside in."""
+    shape: Shape
+
+
+def records_in(head: bytes, envelopes: Sequence[Envelope]) -> bytes:
+    """The records in an input's first bytes. The envelopes do not remember having seen them."""
+    for envelope in envelopes:
+        head = copy(envelope).unwrap(head)
+    return head
+
+
+def is_document(head: bytes) -> bool:
+    """Whether this is JSON in which the ends of lines mean nothing, so that a line may have any length."""
+    start = head[: 1 << 16].lstrip(BOM + b" \t\r\n")
+    return bool(_SPREAD_JSON.match(start) or LIST_OF_RECORDS.match(start))
+
+
+def find_layout(head: bytes, known: Known, depth: int = 0) -> Layout | None:
+    """None if the bytes end before that can be told."""
+    start = head[: 1 << 16]
+    if not head.strip(BOM + b" \t\r\n") or (b"@" in start[:4096] and _ARFF_WITHOUT_DATA.search(head)):
+        return None
+    if zeek_tsv.is_zeek_tsv(start):
+        fields = zeek_tsv.find_fields(head)
+        return Layout([], fields) if fields else None
+    if start.lstrip(BOM + b" \t\r\n").startswith((b"{", b"[")) and b'"flowTuples' in head:
+        return _inside([FlowTuples()], head, known, depth)
+    if is_document(head):
+        listed = find_json(JsonDocument().unwrap(head), known)
+        return _or_original(Layout([JsonDocument()], listed), head, known, depth) if listed else None
+    if _has_syslog_prefix(start):
+        with suppress(FedidsError):
+            inner = _inside([Rewritten(pl.first().str.replace(SYSLOG_PREFIX, ""))], head, known, depth)
+            if inner and (known.header(inner.shape.header) or names_its_fields(inner.shape)):
+                return inner
+    shape = (find_json(head, known) if _JSON_LINE.search(start[:4096]) else None) or find_key_values(head)
+    return _or_original(Layout([], shape) if shape else Layout(*find_table(head, known)), head, known, depth)
+
+
+def names_its_fields(shape: Shape) -> bool:
+    return isinstance(shape, JsonLines | KeyValues)
+
+
+def find_again(shape: Shape, records: bytes, known: Known) -> Shape | None:
+    """The shape as these later records show it, where each record names its own fields."""
+    with suppress(FedidsError):
+        found = find_json(records, known) if isinstance(shape, JsonLines) else find_key_values(records)
+        return found if found and known.header(found.header) else None
+    return None
+
+
+def _inside(outer: Sequence[Envelope], head: bytes, known: Known, depth: int) -> Layout | None:
+    inner = find_layout(records_in(head, outer), known, depth + 1) if depth < DEEPEST_ENVELOPES else None
+    return inner and Layout([*outer, *inner.envelopes], inner.shape)
+
+
+def _or_original(layout: Layout, head: bytes, known: Known, depth: int) -> Layout:
+    """The layout of the original lines, where a collector has wrapped those of a known format."""
+    header = layout.shape.header
+    for key, name in header.written.items():
+        # Splunk's own fields are taken from `_raw`, and are often only some of them.
+        if name.endswith("_raw") or (_ORIGINAL.search(name) and not known.header(header)):
+            with suppress(FedidsError):
+                outer = [*layout.envelopes, Field(layout.shape, key)]
+                if (inner := _inside(outer, head, known, depth)) and known.header(inner.shape.header):
+                    return inner
+    return layout
+
+
+def _has_syslog_prefix(start: bytes) -> bool:
+    lines = lines_of(start + b"\n").head(20)
+    found = lines.filter(lines != "").str.contains(SYSLOG_PREFIX)
+    return 2 * found.sum() > len(found)
