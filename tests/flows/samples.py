@@ -273,7 +273,8 @@ SAMPLES |= {
     ),
     "cidds": (
         "cidds",
-        "Date first seen,Duration,Proto,Src IP Addr,Dst IP Addr,Src Pt,Dst Pt,Packets,Bytes,class,attackType\n"
+        "Date first seen,Duration,Proto,Src IP Addr,Dst IP Addr,Src Pt,Dst Pt,Packets,Bytes,"
+        "class,attackType\n"
         + each_way("2024-04-19 10:00:00.000,  1.500,TCP  ,{},{},{},{}.0,  {},  {},normal,---"),
     ),
     "ton-iot": (

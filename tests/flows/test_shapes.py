@@ -193,11 +193,11 @@ def test_one_mapping_reads_every_shape(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (MAPPING + "srcport = 'x'", "no key 'srcport'. Did you mean 'src_port'"),
-        (MAPPING + "start = 3", "start must be a string"),
+        (MAPPING + "srcport = 'x'", "no setting srcport; did you mean src_port"),
+        (MAPPING + "start = 3", "start.*string"),
         (MAPPING + "start = 'when'", "no column 'when'.*The columns are: seen, ms"),
-        (MAPPING.replace('"frames"', '"bits"'), "one of ip, frames, payload"),
-        ("start = 'x'", "must name src_ip and dst_ip"),
+        (MAPPING.replace('"frames"', '"bits"'), "'frames' or 'payload'"),
+        ("start = 'x'", "src_ip.*dst_ip"),
         ("start = ", "Invalid value"),
     ],
 )
@@ -225,5 +225,5 @@ def test_a_package_adds_a_format(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(formats, "FORMATS", type(formats.FORMATS)("format", formats.FORMATS.built_in))
     assert read(tmp_path, ACME_CSV).table.select(*CONNECTION).to_dicts() == [CONNECTION]
-    with pytest.raises(FedidsError, match="no key 'source'"):
+    with pytest.raises(FedidsError, match="no setting source"):
         mapped("acme", source="talker")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,8 @@ def inspect(
     with salvaged_flows(paths, options) as flows:
         found = take_inventory(flows)
         print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else _describe(found))
+        for warning in found.warnings:
+            logging.getLogger("fedids").warning("%s", warning)
 
 
 def _describe(found: "Inventory") -> str:

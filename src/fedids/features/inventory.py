@@ -8,6 +8,7 @@ from datetime import datetime
 import polars as pl
 
 from fedids.features.families import FAMILIES, family_of, is_known
+from fedids.features.profile import SensorCheck
 from fedids.flows import COMMON, Flows, Tally
 
 
@@ -34,6 +35,8 @@ class Inventory:
     raw_bytes: int
     files: dict[str, str]
     """Each file's format."""
+    warnings: list[str]
+    """Signs of a fault in the sensor."""
 
 
 def take_inventory(batches: Iterable[Flows]) -> Inventory:
@@ -42,7 +45,9 @@ def take_inventory(batches: Iterable[Flows]) -> Inventory:
     filled: Counter[str] = Counter()
     labels: Counter[str] = Counter()
     times: list[datetime] = []
+    check, warnings = SensorCheck(), list[str]()
     for flows in batches:
+        warnings += check.warnings(flows)
         table = flows.table
         tally += flows.tally
         files[flows.source] = flows.format
@@ -74,4 +79,5 @@ def take_inventory(batches: Iterable[Flows]) -> Inventory:
         last=max(times).isoformat() if times else None,
         raw_bytes=tally.raw_bytes,
         files=files,
+        warnings=warnings,
     )

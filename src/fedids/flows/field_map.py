@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, Literal
 
 import polars as pl
+from pydantic import Field
 
 from fedids.core.errors import FedidsError
+from fedids.core.records import Name, Record
+from fedids.core.settings import check_settings, read_settings
 from fedids.flows.cells import address, flags, label, number, protocol, text, time
 from fedids.flows.format import TCP, Columns, Format, connection_state, ip_bytes, ports, tcp_state
 from fedids.flows.record import STATES, ReadOptions
@@ -26,35 +28,66 @@ _KINDS: Mapping[str, Callable[[str], pl.Expr]] = {
     "label": label,
 }
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
-_LAYERS = ("ip", "frames", "payload")
 
 Refinement = Callable[[Header, Columns], Columns]
 
 
-def mapped(
-    name: str,
-    *,
-    duration_unit: Literal["s", "ms", "us", "ns"] = "s",
-    bytes: Literal["ip", "frames", "payload"] = "ip",
-    one_way: bool | None = None,
-    states: Mapping[str, str] | None = None,
-    only: Mapping[str, str] | None = None,
-    columns: Sequence[str] = (),
-    refine: Refinement | None = None,
-    **fields: str,
-) -> Format:
-    """A format from the input's name for each field, such as `src_ip="talker"`. A bar separates alternatives.
+class FieldMap(Record):
+    """The input's name for each field. Of alternatives, separated by bars, the first with a value counts."""
 
-    Records are one-way, and paired, if they count only what the source sent. `states` translates the
-    values of `state`, `only` keeps the records with these values, and `columns` stands in for a header.
-    `refine` gives further columns, or better ones, from the header and the columns so far.
-    """
-    _check(fields, duration_unit, bytes, states or {})
-    names = {field: written.split("|") for field, written in fields.items()}
+    name: Name = "mapped"
+    src_ip: str
+    dst_ip: str
+    src_port: str = ""
+    dst_port: str = ""
+    protocol: str = ""
+    start: str = ""
+    end: str = ""
+    duration: str = ""
+    duration_unit: Literal["s", "ms", "us", "ns"] = "s"
+    src_packets: str = ""
+    dst_packets: str = ""
+    src_bytes: str = ""
+    dst_bytes: str = ""
+    bytes: Literal["ip", "frames", "payload"] = "ip"
+    sampling_rate: str = ""
+    tcp_flags: str = ""
+    dst_tcp_flags: str = ""
+    icmp_type: str = ""
+    icmp_code: str = ""
+    state: str = ""
+    states: dict[str, Literal["unanswered", "rejected", "reset", "closed", "open"]] = Field(
+        default_factory=dict
+    )
+    """What the values of `state` mean."""
+    uid: str = ""
+    label: str = ""
+    sensor: str = ""
+    observer: str = ""
+    """Where one flow may be reported from several places: the field that tells them apart."""
+    one_way: bool | None = None
+    """Whether records are paired. By default they are if they count only what the source sent."""
+    only: dict[str, str] = Field(default_factory=dict)
+    """Records with other values in these fields are no flows."""
+    columns: tuple[str, ...] = ()
+    """Stands in for a missing header."""
+
+    @property
+    def spellings(self) -> dict[str, list[str]]:
+        return {field: written.split("|") for field in _KINDS if (written := getattr(self, field))}
+
+
+def mapped(name: str, refine: Refinement | None = None, **table: Any) -> Format:
+    """A format from the keys of a `FieldMap`. `refine` gives further columns, or better ones."""
+    return _format(check_settings({"name": name, **table}, FieldMap), refine)
+
+
+def _format(table: FieldMap, refine: Refinement | None = None) -> Format:
+    names, columns, only = table.spellings, table.columns, table.only
     keys = {field: list(dict.fromkeys(map(key_of, spellings))) for field, spellings in names.items()}
     marks = [keys[field] for field in ("src_ip", "dst_ip") if field in keys]
     marks.append([key for field in (*_COUNTS, "start", "end") for key in keys.get(field, ())])
-    every_name = [*(name for spellings in names.values() for name in spellings), *(only or {})]
+    every_name = [*(name for spellings in names.values() for name in spellings), *only]
 
     def record(header: Header, options: ReadOptions) -> Columns:
         present = {field: [key for key in found if header.has(key)] for field, found in keys.items()}
@@ -62,9 +95,11 @@ def mapped(
         sent, received = (
             any(header.shows(*keys.get(field, ())) for field in _COUNTS[side::2]) for side in (0, 1)
         )
-        record = _times(values, _PER_SECOND[duration_unit]) | _ends(values) | _counts(values, bytes)
-        paired = (sent and not received) if one_way is None else one_way
-        record |= _one_way(values, record) if paired else _state(values, record, states or {})
+        record = (
+            _times(values, _PER_SECOND[table.duration_unit]) | _ends(values) | _counts(values, table.bytes)
+        )
+        paired = (sent and not received) if table.one_way is None else table.one_way
+        record |= _one_way(values, record) if paired else _state(values, record, table.states)
         if only:
             others = (text(key_of(k)).str.to_lowercase() != v.lower() for k, v in only.items())
             record["ignore"] = pl.any_horizontal(others)
@@ -76,7 +111,7 @@ def mapped(
         return columns if fits and any(cell.count(".") == 3 or cell.count(":") > 1 for cell in ends) else None
 
     return Format(
-        name,
+        table.name,
         lambda header: all(header.shows(*either) for either in marks if either),
         record,
         unnamed=unnamed if columns else None,
@@ -87,18 +122,11 @@ def mapped(
 
 def read_mapping(path: Path) -> Format:
     """A user's mapping. Unlike a built-in one, it expects every field that it names."""
-    import tomllib
-
     try:
-        table: dict[str, Any] = tomllib.loads(path.read_text("utf-8-sig"))
-        name = table.pop("name", "mapped")
-        _check_types({"name": name, **table})
-        format = mapped(name, **table)
+        table = read_settings(path, FieldMap)
     except OSError as error:
         raise FedidsError(f"{path}: the mapping cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError, FedidsError) as error:
-        raise FedidsError(f"{path}: this is not a valid mapping: {error}") from None
-    wanted = [written.split("|") for field, written in table.items() if field in _KINDS]
+    format, wanted = _format(table), list(table.spellings.values())
 
     def lacking(header: Header) -> str:
         return ", ".join(repr(either[0]) for either in wanted if not header.shows(*map(key_of, either)))
@@ -120,29 +148,6 @@ def read_mapping(path: Path) -> Format:
         return 2 * sum(header.shows(*map(key_of, either)) for either in wanted) > len(wanted)
 
     return replace(format, recognises=recognises, columns=record, warning=warning)
-
-
-def _check_types(table: Mapping[str, Any]) -> None:
-    kinds = {"one_way": bool, "states": dict, "only": dict, "columns": list, "refine": type(None)}
-    words = {bool: "true or false", dict: "a table of strings", list: "a list of strings", str: "a string"}
-    for key, value in table.items():
-        kind = kinds.get(key, str)
-        parts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        if not isinstance(value, kind) or not all(isinstance(part, str) for part in parts):
-            raise FedidsError(f"{key} must be {words.get(kind, 'left out')}.")
-
-
-def _check(fields: Mapping[str, str], unit: str, layer: str, states: Mapping[str, str]) -> None:
-    for field in fields.keys() - _KINDS.keys():
-        like = get_close_matches(field, [*_KINDS, "duration_unit", "bytes", "one_way", "only", "columns"], 1)
-        advice = f"Did you mean {like[0]!r}?" if like else f"The fields are {', '.join(_KINDS)}."
-        raise FedidsError(f"there is no key {field!r}. {advice}")
-    if not {"src_ip", "dst_ip"} <= fields.keys():
-        raise FedidsError("it must name src_ip and dst_ip.")
-    choices = [("duration_unit", unit, _PER_SECOND), ("bytes", layer, _LAYERS)]
-    for key, value, allowed in (*choices, *(("a state", state, STATES) for state in states.values())):
-        if value not in allowed:
-            raise FedidsError(f"{key} is {value!r}, and must be one of {', '.join(allowed)}.")
 
 
 def _first(field: str, keys: Sequence[str]) -> pl.Expr:

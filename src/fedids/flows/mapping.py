@@ -16,7 +16,7 @@ from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_f
 
 AMBIGUOUS_DATE = "ambiguous date (pass --day-first or --month-first)"
 LONGEST_DURATION = 30 * 86_400
-_POSSIBLE_TIMES = (datetime(1969, 12, 31, tzinfo=UTC), datetime(2100, 1, 1, tzinfo=UTC))
+_POSSIBLE_TIMES = (datetime(1969, 12, 31, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC))
 _LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535, "protocol": 255}
 _LARGEST_COUNT = 1e15
 _NO_RECORD = "no record"

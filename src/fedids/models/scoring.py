@@ -14,6 +14,7 @@ from threadpoolctl import ThreadpoolController
 from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.features.inputs import Feature, Floats, encode, features_of
+from fedids.features.profile import SensorCheck
 from fedids.features.sequences import History
 from fedids.flows import Flows, ReadOptions
 from fedids.models.folded import FoldedMlp
@@ -57,6 +58,7 @@ class Scorer:
         self.model = model
         self.context = context or HostContext()
         self._history = History(model.architecture.steps)
+        self._check = SensorCheck(model.notes.get("profile"))
         self._views: dict[tuple[Feature, ...], View] = {}
 
     def score(self, flows: Flows) -> Scored:
@@ -69,6 +71,8 @@ class Scorer:
         if offered not in self._views:
             self._views[offered] = self.model.view(usable_features(self.model, offered, flows))
         view = self._views[offered]
+        for warning in self._check.warnings(flows):
+            _log.warning("%s", warning)
         # These products are too small to share out, and idle BLAS threads spin on the reader's cores.
         with _THREADS.limit(limits=1, user_api="blas"):
             probabilities = self._probabilities(view, table)
