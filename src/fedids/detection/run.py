@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.core.machine import try_lock
 from fedids.detection.engine import Engine, Watchlist
 from fedids.detection.following import Feed
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.reading import reading_options_for, unread
+from fedids.detection.recovery import detector_lock
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, Tally
 from fedids.flows.reading import Paths
@@ -197,7 +197,5 @@ def _own_store(state: Path | str | None) -> Iterator[Store]:
     """The state folder, for this detector alone, or a temporary one."""
     with ExitStack() as stack:
         folder = state or stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-"))
-        store = stack.enter_context(Store(folder, create=True))
-        if not try_lock(stack.enter_context((store.folder / "detect.lock").open("w"))):
-            raise FedidsError(f"another detector is using {folder}. Stop it, or give another --state.")
-        yield store
+        stack.enter_context(detector_lock(Path(folder)))
+        yield stack.enter_context(Store(folder, create=True))

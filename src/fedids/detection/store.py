@@ -8,7 +8,7 @@ import json
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any, Literal, Self
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.core.storage import check_format_version
+from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
 from fedids.detection.periods import REMEMBERED, Span
@@ -27,6 +27,7 @@ from fedids.flows import Flows, Tally
 FORMAT_VERSION = 2
 FILE_NAME = "state.sqlite"
 KEEP_DAYS = 180
+_SMALLEST_DATABASE = 512
 
 # The statements that lead to each version from the one before it.
 _VERSIONS = (
@@ -95,16 +96,20 @@ class Store:
     def __init__(self, folder: Path | str, *, create: bool = False) -> None:
         self.folder = Path(folder)
         self._path = self.folder / FILE_NAME
-        if create:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._path.touch(mode=0o600)
+        if create and not self._path.exists():
+            _create(self._path)
         elif not self._path.is_file():
             raise FedidsError(f"{folder} holds no detector state. Run: fedids detect ... --state {folder}")
+        if self._path.stat().st_size < _SMALLEST_DATABASE:
+            raise FedidsError(
+                f"{self._path} has been emptied. Restore a copy, or run: fedids recover {folder}"
+            )
         self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None)
         if self._version() < FORMAT_VERSION:
             self._migrate()
         # A power cut may undo the last commits, but whole: the position goes back with the incidents.
-        self._db.executescript("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON")
+        self.run("PRAGMA synchronous = NORMAL")
+        self.run("PRAGMA foreign_keys = ON")
 
     def _version(self) -> int:
         version = int(self.run("PRAGMA user_version")[0][0])
@@ -128,7 +133,10 @@ class Store:
         try:
             return self._db.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
-            raise FedidsError(f"{self._path}: {error}. Check its disk; nothing committed is lost.") from error
+            advice = "Check its disk; nothing committed is lost."
+            if type(error) is sqlite3.DatabaseError:  # SQLite's word for a corrupt file
+                advice = f"It is damaged. Restore a copy, or run: fedids recover {self.folder}"
+            raise FedidsError(f"{self._path}: {error}. {advice}") from error
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -302,6 +310,16 @@ class Store:
             *(before, self.cursor),
         )
         self.run("DELETE FROM marks WHERE saved < ?", before)
+
+
+def _create(path: Path) -> None:
+    """The file is never empty, even after a crash, so an empty one has lost its content."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for leftover in ("-wal", "-shm"):
+        Path(f"{path}{leftover}").unlink(missing_ok=True)
+    with closing(sqlite3.connect(":memory:")) as blank:
+        blank.execute("PRAGMA user_version = 0")
+        write_file(path, blank.serialize(), private=True)
 
 
 def _incident(body: str, sent: int, verdict: str | None) -> Incident:
