@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
@@ -16,7 +17,7 @@ from fedids.core.errors import FedidsError
 from fedids.detection.following import Feed
 from fedids.detection.run import detect
 from fedids.detection.store import Store
-from fedids.flows import ReadOptions, read_flows
+from fedids.flows import ReadOptions, live, read_flows, rotation
 from fedids.models.file import save_model
 from tests.detection.crashes import Sensor, survive
 from tests.detection.support import FIELDS, HEADER, alerts_in, chat, detecting, flow, until
@@ -28,25 +29,25 @@ class Reader:
 
     def __init__(self, log, store):
         self.log, self.store, self.uids, self.rows, self.rejected = log, store, [], 0, 0
-        self.feed = Feed(log, store, ReadOptions())
+        self.feed = Feed(log, store, ReadOptions(activity=True))
 
     def restart(self):
         self.close()
-        self.feed = Feed(self.log, self.store, ReadOptions())
+        self.feed = Feed(self.log, self.store, ReadOptions(activity=True))
 
     def close(self):
         self.feed.close()
 
     def read(self):
-        while batches := self.feed.poll():
-            for flows in batches:
-                self.uids.extend(flows.table.get_column("uid", default=[]))
-                self.rows, self.rejected = (
-                    self.rows + flows.table.height,
-                    self.rejected + flows.tally.rejected,
-                )
-            self.feed.save()
+        while (batches := self.feed.poll()) or self.feed.unsaved:
+            self.take(batches)
         return self.uids
+
+    def take(self, batches):
+        for flows in batches:
+            self.uids.extend(flows.table.get_column("uid", default=[]))
+            self.rows, self.rejected = self.rows + flows.table.height, self.rejected + flows.tally.rejected
+        self.feed.save()
 
 
 @pytest.fixture
@@ -173,17 +174,54 @@ def test_following_a_log_after_a_plain_run_over_it_reads_only_the_rest(reader, m
 )
 def test_real_logs_of_other_sensors_are_followed_across_a_restart(name, shared, reader):
     content = (shared / "formats" / name).read_bytes()
-    reader.log.write_bytes(content[: len(content) * 9 // 10 if "nfdump" not in name else None])
+    reader.log.write_bytes(content[: len(content) * 9 // 10])
     reader.read()
     reader.restart()
     reader.log.write_bytes(content)
     reader.read()
+    reader.take(reader.feed.flush())
     assert reader.rows == read_flows(shared / "formats" / name).table.height
 
 
-def test_a_folder_without_a_live_log_is_refused(tmp_path, reader):
-    with pytest.raises(FedidsError, match="Name the log"):
-        Feed(tmp_path, reader.store, ReadOptions())
+def test_replies_are_paired_however_the_records_trickle_in_and_across_crashes(shared, reader):
+    sample = shared / "formats/goflow2/ipfix-router.ndjson"
+    records = sample.read_text().splitlines(keepends=True)
+    for at in range(0, len(records), 25):
+        append(reader.log, "".join(records[at : at + 25]))
+        reader.read()
+        if at % 100 == 0:
+            reader.restart()
+    reader.take(reader.feed.flush())
+    assert reader.rows == read_flows(sample).table.height < len(records)
+
+
+def test_a_record_does_not_wait_for_ever_for_its_reply(shared, reader, monkeypatch):
+    monkeypatch.setattr(live, "REPLY_WAIT", 0.2)
+    sample = shared / "formats/goflow2/ipfix-router.ndjson"
+    reader.log.write_bytes(sample.read_bytes())
+    flows = read_flows(sample).table.height
+    until(lambda: (reader.read(), reader.rows)[1] == flows)
+
+
+def test_a_rotated_file_is_found_in_zstd(reader):
+    reader.log.write_text(HEADER + lines(1))
+    reader.read()
+    reader.restart()
+    reader.log.with_name("conn.log.1.zst").write_bytes(zstandard.compress((HEADER + lines(1, 2)).encode()))
+    reader.log.write_text(HEADER + lines(3))
+    assert (reader.read(), reader.feed.losses) == (["1", "2", "3"], [])
+
+
+@pytest.mark.parametrize("kept", [20, -8], ids=["at its start", "at its end"])
+def test_a_damaged_archive_is_named_once_and_passed(kept, reader, monkeypatch):
+    monkeypatch.setattr(rotation, "_COMPRESSING", 0)
+    reader.log.write_text(HEADER + lines(1))
+    reader.read()
+    reader.log.rename(reader.log.with_name("conn.log.2"))
+    reader.log.with_name("conn.log.1.gz").write_bytes(gzip.compress((HEADER + lines(2)).encode())[:kept])
+    reader.log.write_text(HEADER + lines(3))
+    assert reader.read() == (["1", "3"] if kept > 0 else ["1", "2", "3"])
+    assert ["conn.log.1.gz is damaged" in loss for loss in reader.feed.losses] == [True]
 
 
 def test_a_running_detector_alerts_takes_new_models_and_reports_its_health(model, tmp_path):

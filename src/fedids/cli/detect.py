@@ -1,16 +1,14 @@
 """`fedids detect` and `fedids calibrate`."""
 
-import logging
-import signal
 import sys
-import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedids.cli.outputs import check_output
-from fedids.cli.reading import DayFirst, Paths, Timezone
+from fedids.cli.reading import DayFirst, MappingFile, Paths, Timezone
+from fedids.cli.stopping import until_stopped
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
 
@@ -42,7 +40,7 @@ def detect(
         typer.Option(metavar="FILE", help="Addresses to watch for: a list, CSV, STIX or MISP. Repeat it."),
     ] = None,
     follow: Annotated[
-        bool, typer.Option("--follow", help="Keep reading as the logs grow and rotate.")
+        bool, typer.Option("--follow", help="Keep reading as logs grow and rotate, or files arrive.")
     ] = False,
     format: Annotated[
         str | None,
@@ -74,10 +72,12 @@ def detect(
     client_cert: Annotated[
         Path | None, typer.Option(metavar="PEM", help="A certificate and key to show the TLS receiver.")
     ] = None,
+    mapping: MappingFile = None,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
 ) -> None:
     """Find the compromised hosts in logs, and send an alert for each explained incident."""
+    from fedids.deployment.response import open_responder
     from fedids.detection import run
     from fedids.flows import ReadOptions
     from fedids.intelligence.feeds import Watchlists
@@ -91,7 +91,7 @@ def detect(
         check_output("--to", Path(to), [path for path in (*inputs, *(indicators or ())) if not path.is_dir()])
     for_people = sys.stdout.isatty() and format is None and to is None
     destination = Destination(to or "-", ca_file, client_cert)
-    options = ReadOptions(timezone=timezone, day_first=day_first)
+    options = ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping, salvage=not follow)
     watchlist = Watchlists(indicators or (), state)
     if not follow:
         summary = run.detect(
@@ -109,12 +109,7 @@ def detect(
         _report(summary, state)
         return
 
-    logging.basicConfig(format="fedids: %(message)s")
-    logging.getLogger("fedids").setLevel(logging.INFO)
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # From another thread, because the interrupted one may hold the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    stop = until_stopped()
     status = run.follow(
         model,
         paths,
@@ -127,10 +122,15 @@ def detect(
         home=home or (),
         metrics=metrics,
         silence=silence,
+        responder=open_responder,
     )
     if status.waiting:
         fate = f"wait in {state}" if state else "were never delivered, and without --state they are not kept"
-        print(f"fedids: stopped; {counted(status.waiting, 'alert')} {fate}", file=sys.stderr)
+        message = f"stopped; {counted(status.waiting, 'alert')} {fate}"
+        # A service that is told to stop has lost nothing, if its state keeps them.
+        if not (state and stop.is_set()):
+            raise FedidsError("; ".join(filter(None, [status.problems.get("delivery"), message])))
+        print(f"fedids: {message}", file=sys.stderr)
 
 
 def _model_and_logs(inputs: list[Path]) -> tuple[Path | None, list[Path]]:
@@ -151,6 +151,8 @@ def _is_model(path: Path) -> bool:
 
 
 def _report(summary: "Summary", state: Path | None) -> None:
+    from fedids.flows import raise_if_damaged
+
     tally, status = summary.tally, summary.status
     lines = [
         f"{counted(len(summary.incidents), 'incident')} in {counted(tally.rows - summary.skipped, 'flow')}."
@@ -170,10 +172,30 @@ def _report(summary: "Summary", state: Path | None) -> None:
     lines += [problem for kind, problem in status.problems.items() if kind != "delivery"]
     if status.model and not status.calibrated:
         lines.append("The model is not calibrated for this site. See: fedids calibrate --help")
-    print("\n".join(lines), file=sys.stderr)
+    lines += _respond(state) if state else []
+    print("\n".join(map(printable, lines)), file=sys.stderr)
+    failures = []
     if summary.undelivered:
         advice = f"wait in {state} for the next run" if state else "were not sent. Run again, or use --state"
-        raise FedidsError(f"{summary.undelivered}. {counted(status.waiting, 'alert')} {advice}.")
+        failures.append(f"{summary.undelivered}. {counted(status.waiting, 'alert')} {advice}.")
+    try:
+        raise_if_damaged(tally)
+    except FedidsError as error:
+        failures.append(str(error))
+    if failures:
+        raise FedidsError("\n".join(failures))
+
+
+def _respond(state: Path) -> list[str]:
+    from fedids.deployment.response import open_responder
+
+    try:
+        with open_responder(state) as responder:
+            problem, proposed = responder.refresh(), responder.counts()["proposed"]
+    except FedidsError as error:
+        problem, proposed = str(error), 0
+    lines = [f"{counted(proposed, 'proposed action')}. See: fedids response list {state}"] if proposed else []
+    return lines + ([f"Response: {problem}"] if problem else [])
 
 
 def calibrate(
@@ -184,6 +206,7 @@ def calibrate(
         float, typer.Option(metavar="N", help="How many your team can look at.")
     ] = 10,
     home: Home = None,
+    mapping: MappingFile = None,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
 ) -> None:
@@ -193,7 +216,7 @@ def calibrate(
     from fedids.models.file import load_model, save_model
 
     check_output("--out", out, paths)
-    options = ReadOptions(timezone=timezone, day_first=day_first)
+    options = ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping)
     calibrated = calibration.calibrate(load_model(model), paths, incidents_per_day, options, home or ())
     save_model(calibrated, out)
     found = calibration.Calibration.of(calibrated)

@@ -1,7 +1,8 @@
 """The detector's own condition, and one alert when it goes wrong."""
 
 import hashlib
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -11,11 +12,15 @@ from fedids.detection.baseline import Baseline
 from fedids.detection.incidents import HEALTH, KINDS, Incident
 from fedids.detection.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.sampling import Sampler, detached
+from fedids.flows import Flows, Tally
 from fedids.models.scoring import Scored
 
 # A problem is raised at the first figure and cleared at the second, so that it cannot flap.
 _DRIFT = (0.5, 0.35)
 _LEAST_FLOWS = 200
+# The share and number of a log's records that must be rejected for an alert, and the sound ones that end it.
+_REJECTED_SHARE, _LEAST_REJECTED, _LEAST_SOUND = 0.1, 5, 100
+_LOSS_SECONDS, _LOSSES_NAMED = 3600.0, 3
 _LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
 _ROWS_A_BATCH = 2048
 _REALERT = timedelta(days=1)
@@ -53,6 +58,9 @@ class Health:
         self._recent = Sampler(PERIODS_A_DAY)
         self._pending: list[pl.DataFrame] = []
         self._last: Scored | None = None
+        self._tallies: dict[str, Tally] = {}
+        self._rejecting: set[str] = set()
+        self._lost_until = 0.0
 
     def observe(self, scored: Scored) -> None:
         every = 1 + scored.table.height // _ROWS_A_BATCH
@@ -69,7 +77,9 @@ class Health:
         return self._recent.table
 
     def review(self, normal: Baseline | None) -> None:
-        """Update drift."""
+        """Update drift, and end the notice of an old loss."""
+        if time.monotonic() >= self._lost_until:
+            self.clear("lost")
         if self._last is None:
             return
         sample = self._sample()
@@ -98,6 +108,30 @@ class Health:
         else:
             self.clear("one-way")
 
+    def count_records(self, log: str, tally: Tally) -> None:
+        """Judge a log's records since the last judgement, once they are enough."""
+        tally += self._tallies.pop(log, Tally())
+        share = tally.rejected / max(1, tally.rows + tally.rejected)
+        if tally.rejected >= _LEAST_REJECTED and share >= _REJECTED_SHARE:
+            self._rejecting.add(log)
+            self.report(
+                "rejected",
+                f"{share:.0%} of the latest records in {log} were rejected ({tally.describe_rejected()}), "
+                "so attacks may be missed. See: fedids inspect",
+            )
+        elif tally.rows >= _LEAST_SOUND:
+            self._rejecting.discard(log)
+            if not self._rejecting:
+                self.clear("rejected")
+        else:
+            self._tallies[log] = tally
+
+    def report_losses(self, causes: Sequence[str]) -> None:
+        """Flows that could not be read. The problem stands for an hour."""
+        more = [f"So it is with {len(causes) - _LOSSES_NAMED:,} more."] if causes[_LOSSES_NAMED:] else []
+        self.report("lost", " ".join(["Flows may have been missed.", *causes[:_LOSSES_NAMED], *more]))
+        self._lost_until = time.monotonic() + _LOSS_SECONDS
+
     def _judge(self, kind: str, value: float, limits: tuple[float, float], message: str) -> None:
         if value >= limits[0]:
             self.report(kind, message)
@@ -118,3 +152,8 @@ class Health:
             self.alerts.append(
                 Incident(name, HEALTH, None, "source", severity, 0, now, now, 1.0, model, notes=(message,))
             )
+
+
+def records_in(flows: Flows) -> Tally:
+    """With DNS lookups, TLS names and open connections counted among the usable ones."""
+    return flows.tally + Tally(flows.names.height + flows.ongoing.height)

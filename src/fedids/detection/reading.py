@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from fedids.core.errors import FedidsError
+from fedids.detection.health import records_in
 from fedids.detection.seen import Seen
 from fedids.detection.sensors import sensor_of
 from fedids.detection.store import Store
-from fedids.flows import Flows, ReadOptions, stream_flows
+from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths
+from fedids.flows.record import NO_FLOWS
 from fedids.models.model import Model
 from fedids.models.scoring import read_ahead, reading_options
 
@@ -22,14 +25,34 @@ def reading_options_for(model: Model | None, options: ReadOptions | None) -> Rea
     return replace(reading_options(model, options) if model else options or ReadOptions(), activity=True)
 
 
-def unread(paths: Paths, options: ReadOptions, store: Store | None) -> Iterator[tuple[Flows, Seen | None]]:
-    """Several sensors' logs are read side by side, so that two reports of one flow come close together."""
+def unread(
+    paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
+) -> Iterator[tuple[Flows, Seen | None]]:
+    """Several sensors' logs are read side by side, so that two reports of one flow come close together.
+
+    `tallies` gathers each file's records, read before or not.
+    """
     paths = [paths] if isinstance(paths, str | Path) else list(paths)
     by_sensor = defaultdict(list)
     for path in paths:
         by_sensor[sensor_of(str(path))].append(path)
     groups = list(by_sensor.values()) if 1 < len(by_sensor) <= _LOGS_AT_ONCE else [paths]
-    streams = [read_ahead(stream_flows(group, options)) for group in groups]
+    failed: list[FedidsError] = []
+
+    def salvaged(group: list[str | Path]) -> Iterator[Flows]:
+        try:
+            for flows in read_ahead(stream_flows(group, replace(options, salvage=True))):
+                tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
+                yield flows
+        except FedidsError as error:  # none of one sensor's files can be read, which must not stop the others
+            failed.append(error)
+            if len(failed) == len(groups) or not all(
+                str(path) == "-" or Path(path).exists() for path in group
+            ):
+                raise FedidsError("\n".join(dict.fromkeys(map(str, failed)))) from None
+            yield Flows(NO_FLOWS, "", str(group[0]), Tally(damaged=(str(error),)))
+
+    streams = list(map(salvaged, groups))
     if store is None:
         return ((flows, None) for flows in heapq.merge(*streams, key=_time))
     return _fresh(heapq.merge(*map(_with_more, streams), key=lambda step: _time(step[0])), store)
@@ -55,4 +78,4 @@ def _fresh(steps: Iterator[tuple[Flows, bool]], store: Store) -> Iterator[tuple[
         seen = open_files.pop(flows.source, None) or Seen(store)
         if more:
             open_files[flows.source] = seen
-        yield replace(flows, table=seen.fresh(flows.table, more=more)), seen
+        yield seen.fresh(flows, more=more), seen

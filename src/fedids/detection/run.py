@@ -4,27 +4,29 @@ import logging
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from fedids.core.errors import FedidsError
+from fedids.core.text import printable
 from fedids.detection.engine import Engine, Watchlist
-from fedids.detection.following import Feed
+from fedids.detection.following import Feed, inputs_of
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.model_watch import ModelWatch
 from fedids.detection.reading import reading_options_for, unread
 from fedids.detection.recovery import detector_lock
 from fedids.detection.store import Store
-from fedids.flows import ReadOptions, Tally
+from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths
 from fedids.models.file import load_model
 from fedids.models.model import Model
-from fedids.outputs.alerts import FORMATS
-from fedids.outputs.delivery import Courier
+from fedids.outputs.delivery import Dispatcher
 from fedids.outputs.metrics import serving_metrics
-from fedids.outputs.sinks import open_sink
+from fedids.outputs.response.enforcing import refreshing
+from fedids.outputs.response.responder import Responder
 from fedids.outputs.sinks.sink import Destination
 
 _LOG = logging.getLogger("fedids")
@@ -61,16 +63,22 @@ def detect(
 ) -> Summary:
     """Find the incidents in logs, then send one alert for each, if `to` says where.
 
-    Without a model the behaviours run alone. `home` lists the site's own networks.
+    Without a model the behaviours run alone. `home` lists the site's own networks. A damaged file is
+    an error only once the alerts are sent, and with `options.salvage` it is just listed in the tally.
     """
     model = load_model(model) if isinstance(model, Path | str) else model
-    courier = None if to is None else _courier(to, format)
+    dispatcher = None if to is None else Dispatcher.to(to, format)
     with _own_store(state) as store:
         engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
         tally, skipped, before = Tally(), 0, replace(engine.status)
-        for flows, seen in unread(paths, reading_options_for(model, options), store if state else None):
+        tallies: dict[str, Tally] = {}
+        for flows, seen in unread(
+            paths, reading_options_for(model, options), store if state else None, tallies
+        ):
             engine.process([flows], seen.save if seen else None)
             tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
+        for file, records in tallies.items():
+            engine.health.count_records(file, records)
         engine.look_back()
         engine.review()
         store.prune()
@@ -78,8 +86,9 @@ def detect(
         incidents.sort(
             key=lambda incident: (-SEVERITIES.index(incident.severity), incident.first, incident.id)
         )
-        store.hasten()
-        failure = courier.deliver(store) if courier else None
+        failure = dispatcher.deliver(store) if dispatcher else None
+        if not (options and options.salvage):
+            raise_if_damaged(tally)
         suppressed = engine.status.flows_suppressed - before.flows_suppressed
         repeated = engine.status.rows_repeated - before.rows_repeated
         return Summary(
@@ -100,30 +109,36 @@ def follow(
     home: Sequence[str] = (),
     metrics: str | None = None,
     silence: float = 900.0,
+    responder: Callable[[Path], Responder] | None = None,
 ) -> Status:
     """Detect on live logs until `stop` is set. `silence` is the seconds without a flow that give an alert."""
-    model_file, courier = _ModelFile(Path(model)) if model else None, _courier(to, format)
-    first_model = model_file.model if model_file else None
-    options = reading_options_for(first_model, options)
+    watch, dispatcher = ModelWatch(Path(model)) if model else None, Dispatcher.to(to, format)
+    first_model = watch.model if watch else None
+    options, inputs = reading_options_for(first_model, options), inputs_of(paths)
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
         engine = Engine(first_model, store, watchlist, state is not None, home)
         engine.health.clear("model")
-        feeds = [stack.enter_context(closing(Feed(path, store, options))) for path in dict.fromkeys(paths)]
+        own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]
+        feeds = [
+            stack.enter_context(closing(Feed(path, store, options, own, optional)))
+            for path, optional in inputs.items()
+        ]
         if metrics:
             stack.enter_context(serving_metrics(metrics, store.folder))
+        if responder and state:
+            stack.enter_context(refreshing(partial(responder, store.folder)))
         store.hasten()
         _LOG.info("following %s", ", ".join(feed.name for feed in feeds))
-        with courier.in_background(store.folder) as delivery:
+        with dispatcher.in_background(store.folder) as delivery:
             started = pruned = time.monotonic()
             reviewed = started - _REVIEW
             while not (stop.is_set() or delivery.done() or all(feed.ended for feed in feeds)):
-                if model_file:
-                    model_file.refresh(engine)
+                if watch:
+                    watch.refresh(engine)
+                engine.status.lag = max(feed.lag for feed in feeds)
                 for feed in feeds:
-                    if batches := feed.poll():
-                        engine.status.lag = max(feed.lag for feed in feeds)
-                        engine.process(batches, feed.save)
+                    _take(engine, feed, feed.poll())
                 if not any(feed.more for feed in feeds):
                     engine.look_back(only_if_due=True)
                 now = time.monotonic()
@@ -134,62 +149,39 @@ def follow(
                     store.prune()
                     pruned = now
                 stop.wait(0 if any(feed.more for feed in feeds) else _POLL)
+            for feed in feeds:
+                _take(engine, feed, feed.flush())
             engine.look_back()
             _review(engine, feeds, silence, started)
         delivery.result()
-        courier.deliver(store)
+        dispatcher.deliver(store)
         return store.status()
 
 
+def _take(engine: Engine, feed: Feed, batches: Sequence[Flows]) -> None:
+    """A health alert is recorded together with the position, so a crash cannot hide a loss."""
+    if not (batches or feed.unsaved or feed.losses):
+        return
+    for cause in feed.losses:
+        _LOG.warning("%s", printable(cause))
+    if feed.losses:
+        engine.health.report_losses(feed.losses)
+        feed.losses.clear()
+    engine.health.count_records(feed.name, feed.take_tally())
+    engine.process(batches, feed.save)
+
+
 def _review(engine: Engine, feeds: Sequence[Feed], silence: float, started: float) -> None:
-    if silent := [feed.name for feed in feeds if time.monotonic() - feed.last_flow >= silence]:
+    expected = [feed for feed in feeds if not feed.optional]
+    if silent := [feed.name for feed in expected if time.monotonic() - feed.last_flow >= silence]:
         message = (
             f"No usable flow has come from {', '.join(silent)} for {silence:g} seconds. Check the sensor."
         )
         engine.health.report("silent", message)
-    elif all(feed.last_flow > started for feed in feeds):
+    elif all(feed.last_flow > started for feed in expected):
         engine.health.clear("silent")
     engine.status.lag = max(feed.lag for feed in feeds)
     engine.review()
-
-
-class _ModelFile:
-    """Notices when the model file is replaced. A bad replacement leaves the old model at work."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._tried = self._seen = self._stamp()
-        self.model = load_model(path)
-
-    def _stamp(self) -> tuple[int, ...]:
-        try:
-            stat = self._path.stat()
-        except OSError:
-            return ()
-        return stat.st_ino, stat.st_size, stat.st_mtime_ns
-
-    def refresh(self, engine: Engine) -> None:
-        before, self._seen = self._seen, self._stamp()
-        # A file that changed since the last look may be half copied.
-        if self._seen == self._tried or self._seen != before:
-            return
-        self._tried = self._seen
-        try:
-            engine.use(load_model(self._path))
-        except (FedidsError, OSError) as error:
-            engine.health.report("model", f"The new model was not taken up, and the old one goes on: {error}")
-        else:
-            engine.health.clear("model")
-            _LOG.info("now detecting with model %s", engine.status.model[:12])
-        engine.review()
-
-
-def _courier(to: Destination | Path | str, format: str) -> Courier:
-    if format.lower() not in FORMATS:
-        raise FedidsError(f"there is no alert format '{format}'. Choose from: {', '.join(FORMATS)}")
-    return Courier(
-        open_sink(to if isinstance(to, Destination) else Destination(str(to))), FORMATS[format.lower()]
-    )
 
 
 @contextmanager

@@ -8,7 +8,6 @@ compressed, or copied and truncated, even while nothing ran; and files rotated i
 import bz2
 import gzip
 import hashlib
-import logging
 import lzma
 import os
 import re
@@ -20,16 +19,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import zstandard
+
 CHUNK = 4 << 20
 _HEAD, _ANCHOR = 4096, 256
 _REMEMBERED_FILES = 1000
 # Seconds. A rotated file may be dated a little before the one ahead of it, and take a while to compress.
 _SLACK, _COMPRESSING = 3600, 60
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda raw: zstandard.ZstdDecompressor().stream_reader(
+        raw, read_across_frames=True, closefd=False
+    ),
+}
+PACKED = tuple(_OPENERS)
 # A line with an address or a time in it. Headers have neither, and do not tell one file from the next.
 _RECORD = re.compile(rb"(?m)^(?!#).*?\d[.:,]\d")
-
-_LOG = logging.getLogger("fedids")
 
 
 @dataclass
@@ -60,9 +67,9 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._raw = path.open("rb", buffering=0)
-        opener = _OPENERS.get(path.suffix)
-        self._unpacked = opener(self._raw) if opener else None
-        self._start, self._block, self._damaged = 0, b"", False
+        self._unpacked: Any = None
+        self._start, self._block = 0, b""
+        self.damage: str | None = None
 
     def close(self) -> None:
         self._raw.close()
@@ -71,23 +78,22 @@ class _File:
         return os.fstat(self._raw.fileno())
 
     def read(self, offset: int, size: int) -> bytes:
-        if self._unpacked is None:
+        if self.path.suffix not in PACKED:
             return os.pread(self._raw.fileno(), size, offset)
         # Reads overlap a little, and seeking back would decompress the file from its start each time.
-        follows = self._start <= offset <= self._start + len(self._block)
+        follows = self._unpacked and self._start <= offset <= self._start + len(self._block)
         block = bytearray(self._block[offset - self._start :] if follows else b"")
         try:
             if not follows:
+                self._raw.seek(0)
+                self._unpacked, self.damage = _OPENERS[self.path.suffix](self._raw), None
                 self._unpacked.seek(offset)
-            while (
-                not self._damaged and len(block) < size and (part := self._unpacked.read1(size - len(block)))
-            ):
+            while not self.damage and len(block) < size and (part := self._unpacked.read1(size - len(block))):
                 block += part
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
             if abs(time.time() - self.stat().st_ctime) < _COMPRESSING:
                 raise _Unsettled from error
-            _LOG.warning("%s is damaged (%s), and is read only up to the damage", self.path, error)
-            self._damaged = True
+            self.damage = f"{self.path} is damaged ({error}), and was read only up to the damage."
         self._start, self._block = offset, bytes(block)
         return self._block[:size]
 
@@ -96,9 +102,13 @@ class _File:
 
 
 class Tail:
+    """`losses` gathers messages about lines that could not be read."""
+
     def __init__(self, path: Path, position: Position | None = None) -> None:
         self._path = path
         self._file: _File | None = None
+        self.losses: list[str] = []
+        self._reported: set[str] = set()
         self.position = position or self._begin()
 
     def close(self) -> None:
@@ -194,6 +204,9 @@ class Tail:
                 first = file.read(0, _HEAD)
                 # A copy of the file just read may lack lines that were read before it was truncated.
                 own = head and (first.startswith(head) or head.startswith(first))
+                if file.damage and not _has_record(first, unfinished) and file.damage not in self._reported:
+                    self._reported.add(file.damage)
+                    self.losses.append(file.damage)
                 if own or file.fingerprint() in self.position.done or not _has_record(first, unfinished):
                     continue
             opened.close()
@@ -209,11 +222,13 @@ class Tail:
     def _finish(self) -> None:
         position, head = self.position, self.position.head.encode("latin-1")
         if self._file:
+            self.losses += filter(None, [self._file.damage])
             position.done.append(self._file.fingerprint())
             position.since = max(position.since, min(self._file.stat().st_mtime, time.time()) - _SLACK)
         elif head:
-            _LOG.warning(
-                "%s was replaced, and no copy holds its last lines. Any unread ones are lost.", self._path
+            self.losses.append(
+                f"{self._path} was rotated, and the old file is not beside it, so unread lines were missed. "
+                "If it went to another folder, as with logrotate's olddir, run fedids detect on that folder."
             )
             for path in self._rotated(position.since):
                 with closing(_File(path)) as file:
@@ -226,7 +241,9 @@ class Tail:
         """With inodes, oldest first: conn.log.1, conn.log-DATE.gz, ../DATE/conn.TIME.log and the like."""
         stem, _, extension = map(re.escape, self._path.name.partition("."))
         stamp = r"[-._]\d[\d:._T-]*"
-        name = re.compile(rf"{stem}(\.?{extension}({stamp}|\.old)?|{stamp}\.?{extension})(\.(gz|bz2|xz))?")
+        name = re.compile(
+            rf"{stem}(\.?{extension}({stamp}|\.old)?|{stamp}\.?{extension})(\.(gz|bz2|xz|zst))?"
+        )
         folders = [self._path.parent]
         if self._path.parent.name == "current":
             folders += [

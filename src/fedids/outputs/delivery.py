@@ -106,6 +106,3 @@ class Dispatcher:
     def _next_retry(self, id: str, refusal: Rejection) -> float:
         self._retries[id] = min(2 * self._retries.get(id, _FIRST_RETRY / 2), _LONGEST_RETRY)
         return _BLAMED_RETRY if refusal.lasting else self._retries[id]
-
-
-Courier = Dispatcher

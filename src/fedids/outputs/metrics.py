@@ -17,7 +17,7 @@ _COUNTERS = {
     "flows_suppressed": "Flagged flows that a suppression matched",
     "incidents": "Incidents opened",
 }
-_PROBLEMS = ("silent", "drift", "one-way", "model", "delivery")
+_PROBLEMS = ("silent", "drift", "one-way", "model", "rejected", "lost", "delivery")
 
 
 class _Collector:

@@ -16,7 +16,7 @@ def render(incident: Incident) -> str:
     metadata = {
         "incident_id": [incident.id],
         **{name: [v] for name, v in fields.details(incident).items() if not isinstance(v, list)},
-        "reason": [*(one.text for one in incident.evidence), *incident.notes, *incident.drivers],
+        "reason": list(incident.reasons),
         "detector": list(dict.fromkeys(one.detector for one in incident.evidence)),
         "peer": list(dict.fromkeys(one.peer for one in incident.evidence)),
         "peer_name": list(dict.fromkeys(one.name for one in incident.evidence)),

@@ -66,6 +66,7 @@ def details(incident: Incident) -> dict[str, Any]:
         "home": incident.home,
         "sensors": list(incident.sensors),
         "revision": incident.revision,
+        "reopened": incident.reopened,
         "notes": list(incident.notes),
         "evidence": [evidence_details(one) for one in incident.evidence],
         "drivers": [vars(driver) for driver in incident.drivers],

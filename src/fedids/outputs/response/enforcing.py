@@ -3,9 +3,11 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
+from fedids.core.errors import FedidsError
 from fedids.outputs.response.enforcers import Enforcer
 from fedids.outputs.response.responder import Responder
 from fedids.outputs.sinks.sink import Busy
@@ -43,13 +45,36 @@ def keep_enforcing(responder: Responder, enforcer: Enforcer, stop: threading.Eve
         stop.wait(_POLL / 4)
 
 
-def keep_refreshing(responder: Responder, stop: threading.Event, pause: float = _POLL) -> None:
+def keep_refreshing(responder: Responder, stop: threading.Event) -> None:
     before = None
     while not stop.is_set():
         if (problem := responder.refresh()) and problem != before:
             _LOG.warning("%s", problem)
         before = problem
-        stop.wait(pause)
+        stop.wait(_POLL)
+
+
+@contextmanager
+def refreshing(open_responder: Callable[[], Responder]) -> Iterator[None]:
+    """In a thread beside a detector, which goes on whatever becomes of response."""
+    stop = threading.Event()
+
+    def work() -> None:
+        while not stop.is_set():
+            try:
+                with open_responder() as responder:
+                    keep_refreshing(responder, stop)
+            except (FedidsError, OSError) as error:
+                _LOG.warning("nothing is proposed until this is mended: %s", error)
+                stop.wait(60)
+
+    with ThreadPoolExecutor(1) as thread:
+        working = thread.submit(work)
+        try:
+            yield
+        finally:
+            stop.set()
+    working.result()
 
 
 Opening = Callable[[Responder], Enforcer]
