@@ -15,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fedids.core.errors import FedidsError
 from fedids.detection.following import Feed
+from fedids.detection.lock import is_running
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, live, read_flows, rotation
@@ -238,6 +239,7 @@ def test_a_running_detector_alerts_takes_new_models_and_reports_its_health(model
         until(lambda: any("No usable flow" in reason for reason in reasons()))
         with pytest.raises(FedidsError, match="another detector"):
             detect(model, log, state=state)
+        assert is_running(state)
         site.write_text("damaged")
         until(lambda: any("the old one goes on" in reason for reason in reasons()))
         newer = model.with_notes(version=2)
@@ -249,7 +251,7 @@ def test_a_running_detector_alerts_takes_new_models_and_reports_its_health(model
         with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as page:
             families = text_string_to_metric_families(page.read().decode())
         process.terminate()
-        assert process.wait() == 0
+        assert (process.wait(), is_running(state)) == (0, False)
     assert [alert["rule"]["version"] for alert in alerts_in(out)] == [model.hash] * 3 + [newer.hash]
     values = {sample.name: sample.value for family in families for sample in family.samples}
     assert [values[f"fedids_rows_{name}_total"] for name in ("read", "rejected", "scored")] == [3, 1, 2]

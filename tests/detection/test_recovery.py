@@ -43,12 +43,13 @@ def test_a_lost_state_is_refused_by_all_until_it_is_recovered(content, file, mod
     assert detect(model, attacked, state=file.parent).incidents
 
 
-def test_a_damaged_page_costs_only_the_incidents_on_it(file, model, attacked):
+@pytest.mark.slow
+def test_a_damaged_page_costs_only_the_incidents_on_it(file, fedids, model, attacked):
     content = bytearray(file.read_bytes())
     at = content.rindex(b'"host": "10.1.0.100"') // PAGE * PAGE
     content[at : at + PAGE] = bytes(PAGE)
     file.write_bytes(content)
-    assert "incidents" in recover(file.parent).incomplete
+    assert "any others are lost" in fedids("recover", file.parent).stdout
     with Store(file.parent) as store:
         assert 190 <= sum(one.host.startswith("10.1.") for one in store.incidents(limit=-1)) < 200
         assert (store.incident(incident("10.1.0.199").id).verdict, len(store.suppressions())) == ("true", 1)

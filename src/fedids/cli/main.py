@@ -16,6 +16,7 @@ from fedids.cli import (
     intelligence,
     ledger,
     model,
+    recover,
     reproduce,
     response,
     score,
@@ -44,6 +45,7 @@ app.command()(score.score)
 app.command()(score.evaluate)
 app.command()(detect.calibrate)
 app.command()(detect.detect)
+app.command()(recover.recover)
 app.command()(console.console)
 app.add_typer(federation.app, name="federation")
 app.command()(services.coordinator)

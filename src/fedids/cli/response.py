@@ -1,7 +1,5 @@
 """`fedids response`."""
 
-import getpass
-import os
 from contextlib import ExitStack
 from pathlib import Path
 from textwrap import shorten
@@ -11,6 +9,7 @@ import typer
 
 from fedids.cli.state import AsJson, Folder, print_json, print_table, say, state_of
 from fedids.cli.stopping import until_stopped
+from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
 
@@ -79,7 +78,7 @@ def approve(
 ) -> None:
     """Make a proposed action active."""
     with _responder(folder) as responder:
-        action = responder.approve(id, _user(), reason, hours)
+        action = responder.approve(id, local_user(), reason, hours)
         print(f"{action.title}: active until {action.expires:{_TIME}} UTC.")
         for caution in action.cautions:
             say(f"Caution: {caution}")
@@ -91,7 +90,7 @@ def approve(
 def undo(folder: Folder, id: Id, reason: Reason = "") -> None:
     """End an active action, or decline a proposed one."""
     with _responder(folder) as responder:
-        action = responder.undo(id, _user(), reason)
+        action = responder.undo(id, local_user(), reason)
     print(f"{action.title}: {action.history[-1].event}.")
 
 
@@ -184,10 +183,3 @@ def _responder(folder: Path) -> "Responder":
     from fedids.deployment.response import open_responder
 
     return open_responder(state_of(folder))
-
-
-def _user() -> str:
-    try:
-        return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()}"

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,9 @@ import polars as pl
 import safetensors.numpy
 
 from fedids.core.errors import FedidsError
-from fedids.core.machine import try_lock
 from fedids.core.storage import check_format_version
 from fedids.detection.incidents import Incident
+from fedids.detection.lock import detector_lock
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
 
 # SQLite checks a file's structure, and not what its cells hold.
@@ -41,15 +41,6 @@ class Recovery:
     kept: Mapping[str, int]
     incomplete: list[str]
     backup: Path
-
-
-@contextmanager
-def detector_lock(folder: Path) -> Iterator[None]:
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (folder / "detect.lock").open("w") as lock:
-        if not try_lock(lock):
-            raise FedidsError(f"another detector is using {folder}. Stop it, or give another --state.")
-        yield
 
 
 def recover(folder: Path) -> Recovery | None:

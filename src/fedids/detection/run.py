@@ -15,9 +15,9 @@ from fedids.detection.engine import Engine, Watchlist
 from fedids.detection.following import Feed, inputs_of
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.lock import detector_lock
 from fedids.detection.model_watch import ModelWatch
 from fedids.detection.reading import reading_options_for, unread
-from fedids.detection.recovery import detector_lock
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths

@@ -8,8 +8,8 @@ Kind = Literal["block", "isolate"]
 State = Literal["active", "proposed", "ended"]
 EventName = Literal["proposed", "approved", "declined", "undone", "expired", "withdrawn"]
 
-# The authors that are no people.
-FEDIDS, POLICY = "fedids", "policy"
+# The author of what the policy approves.
+POLICY = "policy"
 
 DEFAULT_HOURS, MOST_HOURS = 24.0, 90 * 24.0
 

@@ -5,8 +5,9 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from ipaddress import ip_address
 
+from fedids.core.authors import PROGRAM
 from fedids.detection.incidents import Incident
-from fedids.outputs.response.actions import FEDIDS, POLICY, Action, ActionEvent, EventName
+from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ApprovalRule, ResponsePolicy
 from fedids.outputs.response.proposals import Proposal, popular_in
@@ -34,7 +35,7 @@ def end(
 
 def expire(store: ActionStore, now: datetime) -> None:
     for action in store.overdue(now):
-        end(store, action, action.expires, "expired", FEDIDS, "")
+        end(store, action, action.expires, "expired", PROGRAM, "")
 
 
 def note_popular(store: ActionStore, incident: Incident, site: SiteAddresses) -> None:
@@ -79,7 +80,7 @@ def _propose(store: ActionStore, proposal: Proposal, number: int, now: datetime)
     action = Action(
         id, kind, address, "proposed", now + _PROPOSAL_LIFE, incident, proposal.reason, proposal.cautions
     )
-    store.save(action, ActionEvent(now, "proposed", FEDIDS, proposal.reason))
+    store.save(action, ActionEvent(now, "proposed", PROGRAM, proposal.reason))
     return action
 
 

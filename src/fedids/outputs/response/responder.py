@@ -9,11 +9,12 @@ from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Self
 
+from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
 from fedids.outputs.response import decisions
-from fedids.outputs.response.actions import DEFAULT_HOURS, FEDIDS, MOST_HOURS, POLICY, Action
+from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS, POLICY, Action
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ResponsePolicy, read_policy
 from fedids.outputs.response.proposals import proposals_of, proposals_of_listings
@@ -158,7 +159,7 @@ class Responder:
         false = {id for (id,) in self.incidents.run("SELECT id FROM incidents WHERE verdict = 'false'")}
         withdrawn = self.store.resting_on(false)
         for action in withdrawn:
-            decisions.end(self.store, action, self.clock(), "withdrawn", FEDIDS, decisions.FALSE_VERDICT)
+            decisions.end(self.store, action, self.clock(), "withdrawn", PROGRAM, decisions.FALSE_VERDICT)
         self._set_aside(incident for action in withdrawn for incident in self.store.grounds(action.id))
         return false
 
@@ -167,7 +168,7 @@ class Responder:
         if guards != self.store.note("guards"):
             for action in (*self.actions("active"), *self.actions("proposed")):
                 if protection := site.protects(action.kind, ip_address(action.address)):
-                    decisions.end(self.store, action, self.clock(), "withdrawn", FEDIDS, protection)
+                    decisions.end(self.store, action, self.clock(), "withdrawn", PROGRAM, protection)
             self.store.set_note("guards", guards)
 
 
@@ -175,4 +176,4 @@ def _person(author: str) -> str:
     """A user who happens to be named like the program must not pass for it."""
     if not author.strip():
         raise FedidsError("a decision needs its author's name")
-    return f"user {author}" if author in (FEDIDS, POLICY) else author
+    return f"user {author}" if author in (PROGRAM, POLICY) else author
