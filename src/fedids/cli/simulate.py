@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedids.cli.reading import DayFirst, LabelColumn, LabelFile
+from fedids.cli.reading import DayFirst, LabelColumn, LabelFile, MappingFile
 from fedids.core.errors import FedidsError
 
 if TYPE_CHECKING:
@@ -74,6 +74,7 @@ def simulate(
     ] = None,
     timezone: Annotated[str | None, _option("--timezone", "ZONE", "The zone of times without one.")] = None,
     day_first: DayFirst = None,
+    mapping: MappingFile = None,
 ) -> None:
     """Train a federation on this machine, and compare it with training alone and with pooling."""
     from rich.console import Console
@@ -105,6 +106,7 @@ def simulate(
         "alert_labels": alert_labels,
         "timezone": timezone,
         "day_first": day_first,
+        "mapping": mapping,
     }
     changes = {key: value for key, value in options.items() if value is not None}
     changes.update(map(parse_setting, settings or []))

@@ -122,6 +122,7 @@ class DataSettings(Record):
     alert_labels: bool = False
     timezone: str = "UTC"
     day_first: bool | None = None
+    mapping: str | None = None
 
 
 class Privacy(Record):

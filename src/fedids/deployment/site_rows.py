@@ -43,7 +43,10 @@ def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Pa
 
 def reading(folder: Path, data: DataSettings) -> ReadOptions:
     label_file = folder / data.label_file if data.label_file else None
-    return ReadOptions(data.label_column, label_file, data.alert_labels, data.timezone, data.day_first)
+    mapping = folder / data.mapping if data.mapping else None
+    return ReadOptions(
+        data.label_column, label_file, data.alert_labels, data.timezone, data.day_first, mapping=mapping
+    )
 
 
 def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool) -> pl.DataFrame:

@@ -92,6 +92,10 @@ class Content:
         """Enough to tell the format."""
         return self.start + self._read(LONGEST_LINE)
 
+    @property
+    def is_packed(self) -> bool:
+        return self._packed is not None
+
     def check(self) -> None:
         """Raises if what was read so far ended at a damaged place."""
         if self._damage:

@@ -185,7 +185,7 @@ def _read_text(content: Content, source: Source, options: ReadOptions) -> Iterat
     fault = None
     try:
         for chunk in chain([first], chunks):
-            unfinished = not chunk.endswith(b"\n") and options.activity and _may_grow(source, parser)
+            unfinished = not chunk.endswith(b"\n") and options.activity and _may_grow(source, content, parser)
             if unfinished:
                 _log.warning("%s: its last line has no end yet, and is left for a later run.", source.name)
             yield _check_dates(parser.parse(chunk[: chunk.rfind(b"\n") + 1] if unfinished else chunk))
@@ -198,9 +198,13 @@ def _read_text(content: Content, source: Source, options: ReadOptions) -> Iterat
         raise fault
 
 
-def _may_grow(source: Source, parser: Parser) -> bool:
+def _may_grow(source: Source, content: Content, parser: Parser) -> bool:
     """Whether a last line without its end may yet become another flow than it seems to be."""
-    recent = source.path and time.time() - source.path.stat().st_mtime < _SECONDS_UNTIL_FINISHED
+    recent = (
+        source.path
+        and not content.is_packed
+        and time.time() - source.path.stat().st_mtime < _SECONDS_UNTIL_FINISHED
+    )
     return bool(recent) and parser.ends_in_a_value
 
 

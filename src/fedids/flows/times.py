@@ -116,7 +116,7 @@ def is_ambiguous(values: pl.Series) -> pl.Series:
 def _from_epoch(values: pl.Series) -> pl.Series:
     """Seconds, or milli-, micro- or nanoseconds since 1990. Digits that spell a date are left as null."""
     numbers, value = values.cast(pl.Float64, strict=False), pl.first()
-    if numbers.is_between(1e8, 1e10).all():
+    if numbers.is_between(1e8, 1e10).all() or numbers.is_between(0, 1e7).all():
         return numbers.to_frame().select(from_epoch_units(value, 1.0)).to_series()
     per_second = pl.lit(1.0)
     for unit in (1e3, 1e6, 1e9):

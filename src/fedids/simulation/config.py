@@ -37,11 +37,17 @@ class Data(Record):
     alert_labels: bool = False
     timezone: str = "UTC"
     day_first: bool | None = None
+    mapping: Path | None = None
 
     @property
     def reading(self) -> ReadOptions:
         return ReadOptions(
-            self.label_column, self.label_file, self.alert_labels, self.timezone, self.day_first
+            self.label_column,
+            self.label_file,
+            self.alert_labels,
+            self.timezone,
+            self.day_first,
+            mapping=self.mapping,
         )
 
     @model_validator(mode="after")
@@ -118,7 +124,7 @@ def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, An
 
     for table, names in (
         (settings, ["start_from"]),
-        (settings.get("data"), ["site", "pool", "test", "label_file"]),
+        (settings.get("data"), ["site", "pool", "test", "label_file", "mapping"]),
     ):
         if isinstance(table, dict):
             table |= {name: absolute(table[name]) for name in names if name in table}

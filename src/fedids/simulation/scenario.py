@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.features.families import is_known
 from fedids.features.inputs import Feature, features_of
+from fedids.features.overlap import TrainingRows
+from fedids.features.profile import Profiler
 from fedids.features.sequences import has_sequences
 from fedids.flows import Flows, ReadOptions, frame_flows, read_flows
 from fedids.learning.site_data import SiteData, with_usable_labels
@@ -34,6 +36,7 @@ class Scenario:
     sites: dict[str, SiteData]
     tests: dict[str | None, list[Flows]]
     inputs: list[dict[str, Any]]
+    profiler: Profiler = field(default_factory=Profiler)
 
 
 def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None) -> Scenario:
@@ -47,8 +50,12 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
             "there is no data. Give each site's with --site NAME=PATH, or one set with --data PATH."
         )
     scenario, options = Scenario({}, {}, []), data.reading
+    training = TrainingRows()
     for name, source in sources.items():
         flows = _read(source, options, name or "data", scenario)
+        if data.test:
+            training.add(flows)
+        scenario.profiler.add(flows)
         flows = replace(flows, table=_sampled(flows.table, config))
         options = _keeping_types(options, features_of(flows.table))
         table, tests = _split(flows, config)
@@ -60,6 +67,7 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
                 scenario.sites[site] = SiteData(site, rows, config.seed)
     for path in data.test:
         flows = _read([path], options, "test", scenario)
+        training.check_held_out(flows)
         if not flows.table["label"].count():
             raise FedidsError(f"{flows.source}: no row has a label, so it cannot serve as a test set.")
         scenario.tests.setdefault(None, []).append(replace(flows, table=HostContext().extend(flows.table)))

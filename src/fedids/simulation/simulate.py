@@ -81,7 +81,8 @@ def simulate(
     with run_folder.claimed(out, config, scenario), threadpool_limits(1, "blas"):
         result = _federate(config, out, {**learners, **attackers}, earlier, progress)
         plan = result.plan
-        shared = shared_model(plan, result.state, learners)
+        profile = scenario.profiler.profile
+        shared = shared_model(plan, result.state, learners).with_notes(profile=profile)
         if result.state.round or result.usable:
             save_model(shared, out / run_folder.MODEL_FILE)
         if not result.usable:
@@ -95,7 +96,9 @@ def simulate(
 
         tick()
         trained = finish(plan, result.state, shared, learners, config.baselines, config.seed, tick)
-        site_models = {site: choice.model for site, choice in trained.choices.items()}
+        site_models = {
+            site: choice.model.with_notes(profile=profile) for site, choice in trained.choices.items()
+        }
         for site, model in site_models.items():
             save_model(model, out / "sites" / site / run_folder.MODEL_FILE)
 
