@@ -52,7 +52,7 @@ def test_a_line_at_a_time_equals_the_whole_file(tmp_path, format, content):
     assert streamed.tally == whole.tally
 
 
-@pytest.mark.parametrize("sample", ["nfdump-csv", "argus", "netflow-v2"])
+@pytest.mark.parametrize("sample", ["nfdump-csv", "argus", "netflow-v2", "cidds", "ton-iot", "splunk-cim"])
 def test_any_one_column_may_be_absent(sample):
     frame = pl.read_csv(SAMPLES[sample][1].encode())
     for name in frame.columns:

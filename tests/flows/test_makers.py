@@ -23,6 +23,7 @@ from tests.flows.samples import (
     json_lines,
     line,
     read,
+    table,
     zeek,
 )
 
@@ -100,9 +101,16 @@ def test_a_line_with_a_bad_date_is_counted_and_skipped_even_as_the_first(written
     assert [reason.split()[0] for reason in flows.tally.reasons] == [why]
 
 
+def test_counts_with_thousands_points_and_times_at_the_start_of_tabbed_lines(tmp_path):
+    common = SAMPLES["common"][1]
+    assert read(tmp_path, common.replace("4200", "4.200")).table.select(COUNTS).row(0) == (6, 5, 900, 4200)
+    tabbed = table(*[ZEEK_FIELDS | {"ts": "2024-04-19T10:00:00Z"}] * 3, separator="\t")
+    assert read(tmp_path, tabbed).table["start"].to_list() == [START] * 3
+
+
 def test_nfdumps_milliseconds_without_leading_zeros(shared):
-    table = read_flows(shared / "cases/nfdump-16-millis.json").table
-    found = table.select(pl.col("start").dt.millisecond(), "duration", "dst_port").rows()
+    flows = read_flows(shared / "cases/nfdump-16-millis.json").table
+    found = flows.select(pl.col("start").dt.millisecond(), "duration", "dst_port").rows()
     assert found == [(95, 0.215, 443), (7, 0.083, 443)]
 
 
@@ -135,8 +143,8 @@ def test_cicflowmeters_clock_without_am_or_pm(tmp_path, times, hours):
 
 
 def test_cicflowmeters_durations_with_fractions_are_seconds(tmp_path):
-    table = read(tmp_path, CIC.replace("1500000", "1.5")).table
-    assert table.select("duration", "cicflowmeter.flow_duration").row(0) == (1.5, 1_500_000)
+    flows = read(tmp_path, CIC.replace("1500000", "1.5")).table
+    assert flows.select("duration", "cicflowmeter.flow_duration").row(0) == (1.5, 1_500_000)
 
 
 def test_binetflow_gives_bytes_each_way_from_its_totals(tmp_path):
@@ -215,5 +223,5 @@ def test_eve_counts_netflow_events_only_where_there_are_no_flow_events(tmp_path)
     "name", ["stime", "eTime", "FIRST_SWITCHED", "TimeFlowStart", "Src Pt", "sp", "sourceTransportPort", "x"]
 )
 def test_times_and_source_ports_are_no_inputs(tmp_path, name):
-    table = read(tmp_path, f"{name},idle_time\n{EPOCH if name == 'x' else 5},1\n").table
-    assert table.columns == ["row", "table.idle_time"]
+    flows = read(tmp_path, f"{name},idle_time\n{EPOCH if name == 'x' else 5},1\n").table
+    assert flows.columns == ["row", "table.idle_time"]

@@ -56,6 +56,7 @@ def test_a_record_waits_for_its_reply_across_a_restart_until_it_is_given_up():
     assert (flows.table["dst_bytes"].to_list(), flows.replies.rows()) == ([4200], [(1, 2)])
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     st.lists(st.tuples(st.integers(50000, 50002), st.booleans()), min_size=8, max_size=24), st.integers(2, 9)

@@ -16,6 +16,7 @@ def letters(label):
     return re.sub(r"[^a-z0-9]", "", label.lower()) or "normal"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "folder", ["nsl-kdd", "unsw-nb15", "cicids2017", "cicids2017-improved", "cse-cic-ids2018", "netflow-v2"]
 )

@@ -56,6 +56,12 @@ AROUND_OBJECTS = {
     "named": lambda records: json_lines(*(x for r in records for x in ({"conn": r}, {"weird": {"a": 1}}))),
     "elasticdump": lambda records: json_lines(*({"_id": "a", "_source": r} for r in records)),
     "array": json.dumps,
+    "run-together": lambda records: "".join(json.dumps({"time": 1, "event": r}) for r in records),
+    "two-answers": lambda records: "".join(
+        json.dumps({"messages": [{"a": 1}], "results": [r], "highlighted": {}}) for r in records
+    ),
+    "cee": lambda records: prefixed("Apr 19 10:00:02 ids sensor[7]: @cee: ")(map(json.dumps, records)),
+    "bare-tag": lambda records: prefixed("Apr 19 10:00:02 ids sensor ")(map(json.dumps, records)),
     "search": lambda records: json.dumps(
         {
             "took": 1,
@@ -100,6 +106,7 @@ JUNK = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(JUNK, min_size=1, max_size=4), st.sampled_from([None, 0, 2]), st.integers(150, 600))
 def test_a_json_document_may_hold_anything_and_be_cut_anywhere(junk, indent, step):

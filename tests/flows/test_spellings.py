@@ -144,6 +144,7 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, content, cause):
         read(tmp_path, content, name="flows.csv")
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(list(SAMPLES.values())),
     st.lists(

@@ -7,8 +7,8 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
-from fedids.flows.format import Columns, Format
-from fedids.flows.numbers import has_decimal_commas
+from fedids.flows.format import Columns, Format, cell
+from fedids.flows.numbers import has_decimal_commas, has_thousands_points
 from fedids.flows.record import COMMON, NO_FLOWS, ReadOptions, Tally
 from fedids.flows.repeats import Repeats
 from fedids.flows.shapes.shape import Cells, Header, key_of
@@ -21,6 +21,7 @@ _LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535
 _LARGEST_COUNT = 1e15
 _NO_RECORD = "no record"
 _VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
+_WHOLE = ("src_port", "dst_port", *_VOLUMES)
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Mapper:
         self._names, self._activity, self._repeats = header.written, options.activity, Repeats()
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
+        for kind, key in inputs_of(columns[name] for name in _WHOLE if name in columns):
+            if kind == "number" and has_thousands_points(header.sample[key]):
+                self._respelled[key] = self._respelled.get(key, cell(key)).str.replace_all(
+                    ".", "", literal=True
+                )
         self.spelling = _spelling(format, header, options, self._inputs, separator)
         textual = {
             key

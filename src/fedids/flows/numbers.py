@@ -58,6 +58,14 @@ def _with_units(written: pl.Series) -> pl.Series:
     return written.to_frame().select(pl.coalesce(count, span)).to_series()
 
 
+def has_thousands_points(counts: pl.Series) -> bool:
+    """Whether a column of whole numbers writes 1800 as 1.800."""
+    if counts.dtype != pl.String:
+        return False
+    dotted = counts.filter(counts.str.contains(".", literal=True)).str.strip_chars()
+    return dotted.str.contains(_POINT_GROUPS).all() and not dotted.str.contains(r"^\d+\.000$").all()
+
+
 def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
     """Whether these cells write one and a half as 1,5."""
     cells = pl.concat(

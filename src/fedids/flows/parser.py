@@ -16,13 +16,13 @@ from fedids.flows.format import Format
 from fedids.flows.formats import Catalogue
 from fedids.flows.record import Flows, ReadOptions, Tally
 from fedids.flows.shapes.delimited import Delimited
+from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.lines import check_text
 from fedids.flows.shapes.search import (
     Layout,
     find_again,
     find_layout,
-    is_document,
     names_its_fields,
     records_in,
 )

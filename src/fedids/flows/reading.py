@@ -23,7 +23,7 @@ from fedids.flows.parser import Parser, join, naming, open_parser
 from fedids.flows.record import Flows, ReadOptions, Tally, raise_if_damaged
 from fedids.flows.selection import flow_sources
 from fedids.flows.selection import is_read as is_read
-from fedids.flows.shapes.search import is_document
+from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
 from fedids.flows.sources import Source
 

@@ -112,6 +112,7 @@ _PMACCT = mapped(
     tcp_flags="tcp_flags",
     sampling_rate="sampling_rate",
     sensor="peer_ip_src|PEER_SRC_IP",
+    refine=lambda header, record: {"ignore": text("event_type").is_in(["purge_init", "purge_close"])},
 )
 
 

@@ -115,7 +115,8 @@ FORMAT = replace(
 def _cidds_label(header: Header) -> pl.Expr:
     """An attack's flows have the class attacker or victim, by their direction."""
     kind = label(header.first("class", "label"))
-    named = label("attacktype") if header.has("attacktype") else pl.lit(None, pl.String)
+    detail = header.first("attacktype", "attack_type")
+    named = label(detail) if header.has(detail) else pl.lit(None, pl.String)
     return pl.when(kind.is_in(["attacker", "victim"])).then(named.fill_null("attack")).otherwise(kind)
 
 

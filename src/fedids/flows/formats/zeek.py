@@ -117,6 +117,7 @@ def _start(header: Header) -> pl.Expr:
 def _unnamed(row: Sequence[str]) -> Sequence[str] | None:
     """Lines that a collector has kept without their header. Zeek has added two columns over the years."""
     fits = 20 <= len(row) <= 22 and row[6] in ("tcp", "udp", "icmp") and row[11] in TCP_STATES
+    fits = fits and '"' not in row[0]
     names = _COLUMNS.split()
     return (
         ([name for name in names if name != "local_resp"] if len(row) == 20 else names)[: len(row)]

@@ -15,12 +15,12 @@ DAMAGED = b"?\n"
 
 _ISO_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\S*"
 _BSD_TIME = r"[A-Z][a-z]{2} +\d\d? (?:\d{4} )?\d\d:\d\d:\d\d(?:\.\d+)?"
-_HOST_AND_TAG = r"(?:[\w.:-]*[A-Za-z.:][\w.:-]* +)?(?:[\w./-]+(?:\[\d+\])?: +)?"
+_HOST_AND_TAG = r"(?:[\w.:-]*[A-Za-z.:][\w.:-]* +)?(?:[@\w./-]+(?:\[\d+\])?: +){0,2}"
 _RFC_5424 = rf"1 (?:{_ISO_TIME}|-) \S+ \S+ \S+ \S+ (?:-|(?:\[(?:[^\]\\]|\\.)*\])+) \x{{feff}}?"
 _PRIORITY = r"(?:\d+ )?<\d{1,3}>"
 _STAMP = rf"(?:{_RFC_5424}|(?:{_BSD_TIME}|{_ISO_TIME})[ \t]+{_HOST_AND_TAG})"
-# A relay puts its own stamp before the sender's.
-SYSLOG_PREFIX = rf"^\x{{feff}}?(?:{_PRIORITY}{_STAMP}?|{_STAMP}){{1,2}}"
+# A relay puts its own stamp before the sender's. Before JSON, a tag may lack its colon.
+SYSLOG_PREFIX = rf"^\x{{feff}}?(?:{_PRIORITY}{_STAMP}?|{_STAMP}){{1,2}}(?:[\w./-]+ +(\{{))?"
 
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _OBJECT = rb'\{(?:[^{}"]++|' + _STRING + rb")*+\}"
@@ -29,10 +29,10 @@ for _ in range(DEEPEST_NESTING):
 _RECORD = re.compile(_OBJECT)
 _FIRST_KEY = re.compile(rb"\{\s*+" + _STRING)
 # The start of an answer from Elasticsearch, Splunk, CloudWatch or Azure, up to its list of records.
-LIST_OF_RECORDS = re.compile(
-    rb'\{[^\[]{0,1000}?(?:"(?:messages|fields|subscriptionFilters)"\s*+:\s*+\[[^\[\]]{0,20000}+\][^\[]{0,100}?){0,2}'
-    rb'"(?:hits|results|records|events|logEvents|entries)"\s*+:\s*+\[\s*+(?=\{)'
-)
+_LIST = rb'"(?:hits|results|records|events|logEvents|entries)"\s*+:\s*+\[\s*+(?=\{)'
+_BEFORE_LIST = rb'"hits"\s*+:\s*+\{|[^{}"]++|' + _STRING + rb"|" + _OBJECT
+_LIST_OF_RECORDS = re.compile(rb"\{(?:(?!" + _LIST + rb")(?:" + _BEFORE_LIST + rb"))*+" + _LIST)
+_SPREAD = re.compile(rb"\[\s*(\{|$)|\{\r?\n")
 _TUPLE = re.compile(rb'"(\d{10,13},[^"\\\n]{0,300})\\?"')
 
 
@@ -92,12 +92,13 @@ class JsonDocument(Envelope):
     def unwrap(self, chunk: bytes, last: bool = False) -> bytes:
         text, position, lines = self._rest + chunk, 0, []
         while (position := text.find(b"{", position)) >= 0:
-            if around := LIST_OF_RECORDS.match(text, position):
+            if around := _LIST_OF_RECORDS.match(text, position, position + LONGEST_LINE):
                 position = around.end()
             elif record := _RECORD.match(text, position, position + LONGEST_LINE):
-                lines.append(record[0].translate(None, b"\r\n") + b"\n")
-                opening = _FIRST_KEY.match(record[0])
-                position, self._opening = record.end(), opening[0] if opening else b"{"
+                position = record.end()
+                if opening := _FIRST_KEY.match(record[0]):
+                    lines.append(record[0].translate(None, b"\r\n") + b"\n")
+                    self._opening = opening[0]
             elif last or len(text) - position > LONGEST_LINE or text.find(b"\n{", position) >= 0:
                 # Reading goes on at the next object that begins as the last sound one did.
                 lines.append(DAMAGED)
@@ -112,6 +113,14 @@ class JsonDocument(Envelope):
 
     def finish(self) -> bytes:
         return self.unwrap(b"", last=True)
+
+
+def is_document(head: bytes) -> bool:
+    """Whether this is JSON in which the ends of lines mean nothing, so that a line may have any length."""
+    start = head[: 1 << 16].lstrip(BOM + b" \t\r\n")
+    first = _RECORD.match(start)
+    run_together = first and start[first.end() :].startswith((b"{", b","))
+    return bool(run_together or _SPREAD.match(start) or _LIST_OF_RECORDS.match(start))
 
 
 def _next_line_of_object(text: bytes, position: int) -> int:

@@ -49,6 +49,7 @@ class KeyValues:
 def find_key_values(head: bytes) -> KeyValues | None:
     """The keys of these lines, if most of them consist of pairs."""
     lines = lines_of(b"\n".join(sample_lines(head)) + b"\n")
+    lines = lines.filter(lines != "")
     pairs = lines.str.extract_all(_PAIR)
     covered = 2 * pairs.list.join("").str.len_bytes() > lines.str.len_bytes()
     pairs = pairs.filter(covered & (pairs.list.len() >= _FEWEST_PAIRS))

@@ -12,13 +12,13 @@ from fedids.core.errors import FedidsError
 from fedids.flows.limits import DEEPEST_ENVELOPES
 from fedids.flows.shapes import zeek_tsv
 from fedids.flows.shapes.envelopes import (
-    LIST_OF_RECORDS,
     SYSLOG_PREFIX,
     Envelope,
     Field,
     FlowTuples,
     JsonDocument,
     Rewritten,
+    is_document,
 )
 from fedids.flows.shapes.header_search import find_table
 from fedids.flows.shapes.json_lines import JsonLines, find_json
@@ -26,7 +26,6 @@ from fedids.flows.shapes.key_values import KeyValues, find_key_values
 from fedids.flows.shapes.lines import BOM, lines_of
 from fedids.flows.shapes.shape import Known, Shape
 
-_SPREAD_JSON = re.compile(rb"\[\s*(\{|$)|\{\r?\n")
 _JSON_LINE = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?\s*\{\s*"')
 _ARFF_WITHOUT_DATA = re.compile(rb"(?ims)^@relation(?!.*^@data)")
 # Where Splunk, Beats, CloudWatch, Fluentd and Wazuh keep the line that they collected.
@@ -47,12 +46,6 @@ def records_in(head: bytes, envelopes: Sequence[Envelope]) -> bytes:
     return head
 
 
-def is_document(head: bytes) -> bool:
-    """Whether this is JSON in which the ends of lines mean nothing, so that a line may have any length."""
-    start = head[: 1 << 16].lstrip(BOM + b" \t\r\n")
-    return bool(_SPREAD_JSON.match(start) or LIST_OF_RECORDS.match(start))
-
-
 def find_layout(head: bytes, known: Known, depth: int = 0) -> Layout | None:
     """None if the bytes end before that can be told."""
     start = head[: 1 << 16]
@@ -68,7 +61,7 @@ def find_layout(head: bytes, known: Known, depth: int = 0) -> Layout | None:
         return _or_original(Layout([JsonDocument()], listed), head, known, depth) if listed else None
     if _has_syslog_prefix(start):
         with suppress(FedidsError):
-            inner = _inside([Rewritten(pl.first().str.replace(SYSLOG_PREFIX, ""))], head, known, depth)
+            inner = _inside([Rewritten(pl.first().str.replace(SYSLOG_PREFIX, "$1"))], head, known, depth)
             if inner and (known.header(inner.shape.header) or names_its_fields(inner.shape)):
                 return inner
     shape = (find_json(head, known) if _JSON_LINE.search(start[:4096]) else None) or find_key_values(head)
@@ -108,4 +101,5 @@ def _or_original(layout: Layout, head: bytes, known: Known, depth: int) -> Layou
 def _has_syslog_prefix(start: bytes) -> bool:
     lines = lines_of(start + b"\n").head(20)
     found = lines.filter(lines != "").str.contains(SYSLOG_PREFIX)
-    return 2 * found.sum() > len(found)
+    # Under a header, a time at the start of each line is a column. A cut first line has numbers in it still.
+    return 2 * found.sum() > len(found) and bool(found[0] or re.search(r"\d[:.]\d", lines[0]))
