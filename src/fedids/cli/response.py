@@ -107,7 +107,7 @@ def replay(
 
     rules = read_settings(policy, ResponsePolicy)
     with _responder(folder) as responder:
-        outcomes = replay.replay(rules, responder.incidents.incidents(limit=-1), responder.site())
+        outcomes = replay.replay(rules, responder.incidents, responder.site())
     if as_json:
         print_json([outcome.to_dict() for outcome in outcomes])
     elif outcomes:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from fedids.core.errors import FedidsError
 from fedids.deployment import response
 from fedids.detection.incidents import KINDS
+from fedids.detection.run import detect
 from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
 from fedids.intelligence.allowlist import allow
 from fedids.intelligence.indicators import Listed
@@ -16,6 +17,7 @@ from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import read_policy
 from fedids.outputs.response.proposals import proposals_of
 from fedids.outputs.response.replay import replay
+from tests.detection.support import flow, write_log
 from tests.outputs.made_up import incident
 
 BOT, SERVER, OUTSIDER = "10.0.7.7", "10.0.0.22", "203.0.113.13"
@@ -189,6 +191,19 @@ def test_what_the_policy_leaves_to_a_person(found, rig):
     assert rig.responder.approve(rig.action(OUTSIDER).id, "policy").history[-1].author == "user policy"
 
 
+def test_the_policy_spares_a_source_that_many_hosts_use_on_another_port(rig, tmp_path):
+    log = write_log(tmp_path / "conn.log", [flow(n, f"10.0.0.{n}", OUTSIDER, 8443) for n in range(1, 5)])
+    detect(None, log, state=rig.folder)
+    rig.policy(POLICY)
+    assert rig.add(guesser(), guesser("192.0.2.1")) == {OUTSIDER: "proposed", "192.0.2.1": "active"}
+    assert rig.action(OUTSIDER).cautions == ("Many hosts use it.",)
+    matches = replay(read_policy(rig.folder), rig.store, rig.responder.site())
+    assert {one.address: one.obstacle for one in matches} == {
+        OUTSIDER: "Many hosts use it.",
+        "192.0.2.1": None,
+    }
+
+
 def test_a_listing_proposes_and_a_rule_may_ask_for_witnesses(rig, listed):
     rig.policy(POLICY + 'witnesses = 3\nseverity = "medium"')
     listed.update({OUTSIDER: 3, "203.0.113.14": 2})
@@ -206,7 +221,7 @@ def test_the_cap_holds_across_restarts_and_edits_and_a_replay_foresees_it(rig):
     many = [guesser(f"203.0.113.{n}") for n in range(5)]
     rig.policy("blocks_per_hour = 2\n" + POLICY)
     rig.add(*many)
-    outcomes = replay(read_policy(rig.folder), many, rig.responder.site())
+    outcomes = replay(read_policy(rig.folder), rig.store, rig.responder.site())
     assert [one.obstacle and "cap" in one.obstacle for one in outcomes] == [None, None, True, True, True]
     rig.policy("blocks_per_hour = 2\n" + POLICY + 'severity = "low"')
     with response.open_responder(rig.folder) as restarted:

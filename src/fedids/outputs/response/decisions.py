@@ -1,16 +1,16 @@
 """How an action changes state. The caller holds the transaction, and gives the time: it may be a replay."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from ipaddress import ip_address
 
 from fedids.core.authors import PROGRAM
-from fedids.detection.incidents import Incident
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ApprovalRule, ResponsePolicy
-from fedids.outputs.response.proposals import Proposal, popular_in
+from fedids.outputs.response.proposals import Proposal
 from fedids.outputs.response.store import ActionStore
 
 _PROPOSAL_LIFE = timedelta(days=7)
@@ -38,9 +38,8 @@ def expire(store: ActionStore, now: datetime) -> None:
         end(store, action, action.expires, "expired", PROGRAM, "")
 
 
-def note_popular(store: ActionStore, incident: Incident, site: SiteAddresses) -> None:
-    """Any incident, however slight, may show that blocking an address would hurt many."""
-    for address in popular_in(incident):
+def note_popular(store: ActionStore, addresses: Iterable[str], site: SiteAddresses) -> None:
+    for address in addresses:
         if not site.protects("block", ip_address(address)):
             store.set_note(f"popular {address}", True)
 

@@ -8,7 +8,6 @@ from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
 from fedids.outputs.response.actions import Kind
 from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
 
-MANY_USERS = 3
 # In these families a flow's destination is the victim, and blocking it would finish the attacker's job.
 _ATTACKS_ON_THE_PEER = ("scan", "dos", "brute-force", "web-attack", "exploit")
 _FEW_PEERS = 5
@@ -50,13 +49,6 @@ def proposals_of_listings(site: SiteAddresses) -> Iterator[Proposal]:
             reason = f"{address} is listed: {counted(witnesses, 'site')} reported it."
             caution = "It rests on the listing alone."
             yield Proposal("block", str(address), reason, None, (caution,), witnesses)
-
-
-def popular_in(incident: Incident) -> set[str]:
-    """The addresses that the incident shows many hosts to use."""
-    texts = [one.peer for one in incident.evidence if one.users >= MANY_USERS]
-    texts += [incident.host] if incident.role == "target" else []
-    return {str(address) for address in map(plain_address, texts) if address}
 
 
 def _peers(incident: Incident) -> list[Address]:

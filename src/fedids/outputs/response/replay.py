@@ -1,13 +1,14 @@
 """What a policy would have done to past incidents. Nothing is stored or enforced."""
 
-from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
 from fedids.detection.incidents import Incident
+from fedids.detection.store import Store
 from fedids.outputs.response import decisions
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ResponsePolicy
+from fedids.outputs.response.popularity import popular_in_incident, popular_in_traffic
 from fedids.outputs.response.proposals import proposals_of
 from fedids.outputs.response.store import ActionStore
 
@@ -26,16 +27,20 @@ class RuleMatch:
         return {"address": self.address, "blocked": not self.obstacle, "obstacle": self.obstacle, **about}
 
 
-def replay(policy: ResponsePolicy, incidents: Iterable[Incident], site: SiteAddresses) -> list[RuleMatch]:
+def replay(policy: ResponsePolicy, incidents: Store, site: SiteAddresses) -> list[RuleMatch]:
     """Each incident is met as it stood at its last flow, and before it had a verdict."""
-    outcomes = []
+    past = sorted(incidents.incidents(limit=-1), key=lambda incident: (incident.last, incident.id))
+    steps = [(incident, list(proposals_of(incident, site))) for incident in past]
+    addresses = {proposal.address for _, proposals in steps for proposal in proposals}
+    matches = []
     with closing(ActionStore(None)) as store:
-        for incident in sorted(incidents, key=lambda incident: (incident.last, incident.id)):
+        decisions.note_popular(store, popular_in_traffic(incidents, addresses), site)
+        for incident, proposals in steps:
             decisions.expire(store, incident.last)
-            decisions.note_popular(store, incident, site)
-            for proposal in proposals_of(incident, site):
+            decisions.note_popular(store, popular_in_incident(incident), site)
+            for proposal in proposals:
                 was_active = store.actions("active", proposal.address)
                 obstacle = decisions.consider(store, proposal, site, policy, incident.last)
                 if obstacle or (store.actions("active", proposal.address) and not was_active):
-                    outcomes.append(RuleMatch(proposal.address, incident, obstacle))
-    return outcomes
+                    matches.append(RuleMatch(proposal.address, incident, obstacle))
+    return matches

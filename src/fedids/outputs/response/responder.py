@@ -17,7 +17,8 @@ from fedids.outputs.response import decisions
 from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS, POLICY, Action
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ResponsePolicy, read_policy
-from fedids.outputs.response.proposals import proposals_of, proposals_of_listings
+from fedids.outputs.response.popularity import popular_in_incident, popular_in_traffic
+from fedids.outputs.response.proposals import Proposal, proposals_of, proposals_of_listings
 from fedids.outputs.response.store import ActionStore
 
 _ENFORCER_SILENCE = timedelta(minutes=1)
@@ -70,9 +71,8 @@ class Responder:
             self._withdraw_protected(site)
             aside = set(self.store.note("aside") or ())
             self.store.set_note("aside", sorted(aside & false))
-            self._consider(filter(None, map(self.incidents.incident, sorted(aside - false))), site, policy)
-            for proposal in proposals_of_listings(site):
-                decisions.consider(self.store, proposal, site, policy, self.clock())
+            reopened = filter(None, map(self.incidents.incident, sorted(aside - false)))
+            self._consider(reopened, site, policy, listings=True)
         return problem
 
     def action(self, id: str) -> Action:
@@ -140,16 +140,32 @@ class Responder:
                 self._consider(changed, site, policy)
                 self.store.set_note("cursor", cursor)
 
-    def _consider(self, incidents: Iterable[Incident], site: SiteAddresses, policy: ResponsePolicy) -> None:
-        false = []
+    def _consider(
+        self,
+        incidents: Iterable[Incident],
+        site: SiteAddresses,
+        policy: ResponsePolicy,
+        listings: bool = False,
+    ) -> None:
+        proposals, false = list[Proposal](), []
         for incident in incidents:
-            decisions.note_popular(self.store, incident, site)
-            for proposal in proposals_of(incident, site):
-                if incident.verdict == "false":
-                    false.append(incident.id)
-                else:
-                    decisions.consider(self.store, proposal, site, policy, self.clock())
+            decisions.note_popular(self.store, popular_in_incident(incident), site)
+            if incident.verdict != "false":
+                proposals += proposals_of(incident, site)
+            elif any(proposals_of(incident, site)):
+                false.append(incident.id)
+        proposals += proposals_of_listings(site) if listings else []
+        undecided = {one.address for one in proposals if self._needs_usage(one, policy)}
+        decisions.note_popular(self.store, popular_in_traffic(self.incidents, undecided), site)
+        for proposal in proposals:
+            decisions.consider(self.store, proposal, site, policy, self.clock())
         self._set_aside(false)
+
+    def _needs_usage(self, proposal: Proposal, policy: ResponsePolicy) -> bool:
+        """Reading the detector's usage is slow, so it waits for a new address or for the policy to act."""
+        latest = self.actions(address=proposal.address, limit=1)
+        may_approve = bool(policy.rule_for(proposal)) and not proposal.cautions
+        return proposal.kind == "block" and (not latest or (may_approve and latest[0].state != "active"))
 
     def _set_aside(self, incidents: Iterable[str]) -> None:
         """These are considered again as soon as they are not marked false."""
