@@ -10,12 +10,15 @@ from fedids.flows import NAMES, ReadOptions, open_parser, read_flows
 from fedids.flows.parser import join
 from tests.flows.samples import (
     CLIENT,
+    ECS,
     EPOCH,
+    FORTIGATE,
     SERVER,
     ZEEK_FIELDS,
     eve_flow,
     goflow2,
     json_lines,
+    pan_os,
     read,
     table,
     zeek,
@@ -109,6 +112,9 @@ def test_a_real_eve_log_has_a_row_for_each_request(shared):
     [
         zeek({"_system_name": "192.0.2.1"}),
         json_lines(eve_flow() | {"host": "192.0.2.1"}),
+        json_lines(ECS | {"observer": {"name": "192.0.2.1"}}),
+        "devname=192.0.2.1 " + FORTIGATE,
+        pan_os(more=",0,0,0,0,,192.0.2.1"),
         json_lines(goflow2(sampler_address="192.0.2.1")),
     ],
 )

@@ -19,11 +19,11 @@ from fedids.flows.shapes.shape import MORE, Header, key_of
 _COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 _KINDS: Mapping[str, Callable[[str], pl.Expr]] = {
     **dict.fromkeys(("start", "end"), time),
-    **dict.fromkeys(("src_ip", "dst_ip", "sensor"), address),
+    **dict.fromkeys(("src_ip", "dst_ip"), address),
     **dict.fromkeys(("duration", "src_port", "dst_port", *_COUNTS), number),
     **dict.fromkeys(("icmp_type", "icmp_code", "sampling_rate"), number),
     **dict.fromkeys(("tcp_flags", "dst_tcp_flags"), flags),
-    **dict.fromkeys(("state", "uid", "observer"), text),
+    **dict.fromkeys(("state", "uid", "sensor", "observer"), text),
     "protocol": protocol,
     "label": label,
 }

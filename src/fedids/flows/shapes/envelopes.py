@@ -13,6 +13,8 @@ from fedids.flows.shapes.shape import Shape
 DAMAGED = b"?\n"
 """Stands for a record that could not be unwrapped. No shape accepts it, so it is counted."""
 
+_MOST_DAMAGED_IN_A_ROW = 200
+
 _ISO_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\S*"
 _BSD_TIME = r"[A-Z][a-z]{2} +\d\d? (?:\d{4} )?\d\d:\d\d:\d\d(?:\.\d+)?"
 _HOST_AND_TAG = r"(?:[\w.:-]*[A-Za-z.:][\w.:-]* +)?(?:[@\w./-]+(?:\[\d+\])?: +){0,2}"
@@ -87,7 +89,7 @@ class JsonDocument(Envelope):
     """JSON objects without regard to lines: in an array, indented, or listed in a server's answer."""
 
     _rest: bytes = b""
-    _opening: bytes = b"{"
+    _opening: bytes = b"\n{"
 
     def unwrap(self, chunk: bytes, last: bool = False) -> bytes:
         text, position, lines = self._rest + chunk, 0, []
@@ -100,12 +102,11 @@ class JsonDocument(Envelope):
                     lines.append(record[0].translate(None, b"\r\n") + b"\n")
                     self._opening = opening[0]
             elif last or len(text) - position > LONGEST_LINE or text.find(b"\n{", position) >= 0:
-                # Reading goes on at the next object that begins as the last sound one did.
+                # Reading goes on at an object that begins a line, or begins as the last sound one did.
                 lines.append(DAMAGED)
-                found = text.find(self._opening, position + 1)
-                position = (
-                    found if found >= 0 and self._opening != b"{" else _next_line_of_object(text, position)
-                )
+                found = re.compile(rb"\n[ \t]{0,2}\{|" + re.escape(self._opening)).search(text, position + 1)
+                is_junk = lines[-_MOST_DAMAGED_IN_A_ROW:].count(DAMAGED) == _MOST_DAMAGED_IN_A_ROW
+                position = found.start() if found and not is_junk else len(text)
             else:
                 break
         self._rest = text[position:] if position >= 0 else b""
@@ -121,11 +122,6 @@ def is_document(head: bytes) -> bool:
     first = _RECORD.match(start)
     run_together = first and start[first.end() :].startswith((b"{", b","))
     return bool(run_together or _SPREAD.match(start) or _LIST_OF_RECORDS.match(start))
-
-
-def _next_line_of_object(text: bytes, position: int) -> int:
-    found = re.compile(rb"\n[ \t]{0,4}\{").search(text, position)
-    return found.start() if found else len(text)
 
 
 @dataclass
