@@ -1,12 +1,13 @@
 """The contract that every format keeps, and what is particular to some."""
 
+import json
 from datetime import UTC, datetime
 
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from fedids.flows import COMMON, frame_flows, open_parser, read_flows, stream_flows
+from fedids.flows import COMMON, ReadOptions, frame_flows, open_parser, read_flows, stream_flows
 from fedids.flows.formats import BUILT_IN
 from fedids.flows.parser import join
 from fedids.flows.writing import write_flows
@@ -40,6 +41,21 @@ def test_one_connection_reads_the_same_from_every_tool(tmp_path, format, content
         assert dtype == (COMMON[name] if own == name else pl.String if own in categories else pl.Float32), (
             name
         )
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SAMPLES["azure-vnet"][1],
+        json.dumps(json.loads(SAMPLES["azure-nsg"][1])["records"][0]),
+        json.dumps([ZEEK_FIELDS]),
+        json.dumps({"events": [{"message": SAMPLES["fortigate"][1]}]}),
+        json.dumps({"message": SAMPLES["fortigate"][1]}),
+    ],
+    ids=["azure", "azure-record", "array", "answer", "wrapped"],
+)
+def test_detection_reads_json_that_has_no_line_end(tmp_path, content):
+    assert read(tmp_path, content, ReadOptions(activity=True)).tally.rows == 1
 
 
 @each_sample

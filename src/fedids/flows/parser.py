@@ -16,7 +16,7 @@ from fedids.flows.format import Format
 from fedids.flows.formats import Catalogue
 from fedids.flows.record import Flows, ReadOptions, Tally
 from fedids.flows.shapes.delimited import Delimited
-from fedids.flows.shapes.envelopes import is_document
+from fedids.flows.shapes.envelopes import Field, is_document
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.lines import check_text
 from fedids.flows.shapes.search import (
@@ -66,6 +66,9 @@ class Parser:
     @property
     def ends_in_a_value(self) -> bool:
         """Whether a line that is cut inside its last field could pass for another flow."""
+        # JSON, and a line quoted inside another record, show for themselves whether they are whole.
+        if not self._in_lines or any(isinstance(envelope, Field) for envelope in self._envelopes):
+            return False
         if isinstance(self._shape, Delimited):
             return list(self._shape.header.written)[-1] in self._assembler.mapper.measured
         return not isinstance(self._shape, JsonLines)

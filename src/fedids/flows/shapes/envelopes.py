@@ -116,12 +116,21 @@ class JsonDocument(Envelope):
         return self.unwrap(b"", last=True)
 
 
+def has_flow_tuples(head: bytes) -> bool:
+    return (
+        head[:4096].lstrip(BOM + b" \t\r\n").startswith((b"{", b"["))
+        and b'"flowTuples' in head[:LONGEST_LINE]
+    )
+
+
 def is_document(head: bytes) -> bool:
     """Whether this is JSON in which the ends of lines mean nothing, so that a line may have any length."""
     start = head[: 1 << 16].lstrip(BOM + b" \t\r\n")
     first = _RECORD.match(start)
     run_together = first and start[first.end() :].startswith((b"{", b","))
-    return bool(run_together or _SPREAD.match(start) or _LIST_OF_RECORDS.match(start))
+    return has_flow_tuples(head) or bool(
+        run_together or _SPREAD.match(start) or _LIST_OF_RECORDS.match(start)
+    )
 
 
 @dataclass

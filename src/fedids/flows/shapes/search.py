@@ -18,6 +18,7 @@ from fedids.flows.shapes.envelopes import (
     FlowTuples,
     JsonDocument,
     Rewritten,
+    has_flow_tuples,
     is_document,
 )
 from fedids.flows.shapes.header_search import find_table
@@ -54,7 +55,7 @@ def find_layout(head: bytes, known: Known, depth: int = 0) -> Layout | None:
     if zeek_tsv.is_zeek_tsv(start):
         fields = zeek_tsv.find_fields(head)
         return Layout([], fields) if fields else None
-    if start.lstrip(BOM + b" \t\r\n").startswith((b"{", b"[")) and b'"flowTuples' in head:
+    if has_flow_tuples(head):
         return _inside([FlowTuples()], head, known, depth)
     if is_document(head):
         listed = find_json(JsonDocument().unwrap(head), known)
