@@ -52,11 +52,11 @@ class Remembering(LocalLearner):
         super().__init__(data, adversarial=adversarial)
         self._trained = trained
 
-    def _descend(self, plan, state, examples, weights):
-        start = hashlib.sha256(weights.tobytes() + (state.control - self._memory.control).tobytes()).digest()
+    def _descend(self, plan, state, weights, pull, rule):
+        start = hashlib.sha256(weights.tobytes() + pull.tobytes()).digest()
         key = (self.data.name, self.adversarial, state.round, plan.steps_at(self.data.name), start)
         after = self._trained.pop(key, None)
-        self._trained[key] = super()._descend(plan, state, examples, weights) if after is None else after
+        self._trained[key] = super()._descend(plan, state, weights, pull, rule) if after is None else after
         if len(self._trained) > _REMEMBERED:
             del self._trained[next(iter(self._trained))]
         return self._trained[key]
@@ -74,7 +74,10 @@ def run(case):
     bad = choose(list(scenario.sites), attackers, seed)
     # Masks cancel exactly, so they change no model. Only the defended runs pay for them.
     rules = Rules(defence=defence, secure=defence != "none")
-    learners = {site: Remembering(rows, trained, rules.adversarial) for site, rows in scenario.sites.items()}
+    learners = {
+        site: Remembering(rows, trained, rules.defender.adversarial_training)
+        for site, rows in scenario.sites.items()
+    }
     trigger = OTHER_TRIGGERS[data] if attack == ELSEWHERE else {}
     if attack == ABSENT:
         learners = {site: learner for site, learner in learners.items() if site not in bad}

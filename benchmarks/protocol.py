@@ -12,6 +12,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,7 +24,7 @@ from fedids.flows import read_flows
 from fedids.learning.compiled import side_by_side
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
-from fedids.learning.rounds import move, start
+from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.site_data import VALIDATION_SHARE, SiteData
 
@@ -50,7 +51,7 @@ def overhead(table: pl.DataFrame, rounds: int, durable: bool) -> None:
         nonlocal state
         began = time.perf_counter()
         updates = list(pool.map(lambda learner: learner.train(plan, state).vector, bare.values()))
-        state = move(training, state, np.mean(updates, axis=0), np.zeros(plan.size, np.float32))
+        state = replace(state, round=state.round + 1, weights=state.weights + np.mean(updates, axis=0))
         bare_seconds.append(time.perf_counter() - began)
 
     with (

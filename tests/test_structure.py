@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/fedids"
 LAYERS = (
-    *("core", "flows", "features", "models", "learning", "secagg", "defence", "ledger", "federation"),
+    *("core", "flows", "features", "models", "secagg", "learning", "defence", "ledger", "federation"),
     # `detection.run` is the documented entry that joins detection to its outputs.
     *("detection", "outputs", "detection.run", "intelligence", "deployment", "datasets", "simulation"),
     *("reports", "api", "__init__", "console", "cli", "__main__"),

@@ -2,26 +2,24 @@
 
 import numpy as np
 
-from fedids.defence.screening import Screening, screen
-from fedids.learning.learner import Update
+from fedids.defence.catalogue import DEFENCES
+from fedids.defence.interface import SketchedRound
+from fedids.defence.thresholds import Screening
 from fedids.secagg import ring
-from fedids.secagg.layout import Layout
 
 
 class Screener:
     def __init__(self, plan):
-        self.plan, self.layout, self.standing = plan, Layout(plan, statistics=False), {}
+        self.plan, self.defence, self.reputations = plan, DEFENCES["sketch"], {}
 
-    def sketches(self, state, updates):
-        words = {
-            s: self.layout.encode_update(s, Update(vector, np.zeros(3))) for s, vector in updates.items()
-        }
-        rows = ring.signed(self.layout.sketch(words.items(), state.round.to_bytes(32), state))
-        return {
-            site: self.layout.read_sketch(site, own, state) for site, own in zip(words, rows, strict=True)
-        }
+    def sketched(self, state, updates):
+        layout, probes = self.plan.layout, self.defence.probes(Screening(), self.plan, state)
+        words = {site: layout.encode_update(site, vector, np.zeros(3)) for site, vector in updates.items()}
+        rows = ring.signed(layout.sketch(words.items(), state.round.to_bytes(32), probes))
+        sketches = {site: layout.read_sketch(site, own) for site, own in zip(words, rows, strict=True)}
+        return SketchedRound(self.plan, state, sketches, dict.fromkeys(sketches, state), self.reputations)
 
     def screen(self, state, updates):
-        screened = screen(Screening(), self.standing, self.plan, state, self.sketches(state, updates))
-        self.standing = screened.standing
+        screened = self.defence.screen(self.sketched(state, updates))
+        self.reputations = screened.reputations
         return screened

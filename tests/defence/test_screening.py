@@ -10,14 +10,19 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from fedids.defence import probes
+from fedids.defence.statistics import statistics_of
+from fedids.defence.thresholds import Screening
 from fedids.learning.plan import Schema, make_plan
 from fedids.learning.rounds import start
-from fedids.secagg import probes
-from fedids.secagg.readings import read
 from tests.defence.screener import Screener
 from tests.federation.toy import COMMON, EXTRA, training
 
-STRIDE = 2 * 0.1 * 5  # twice the learning rate, times the root of the steps
+REFERENCE = 2 * 0.1 * 5  # twice the learning rate, times the root of the steps
+
+
+def carrying(state, **arrays):
+    return replace(state, carried={**state.carried, **arrays})
 
 
 class Bench:
@@ -44,10 +49,10 @@ class Bench:
         for name, tensor in self.plan.architecture.unflatten(vector).items():
             if name.startswith("output"):
                 tensor -= tensor.mean(-1, keepdims=True)
-        return STRIDE * vector / np.linalg.norm(vector)
+        return REFERENCE * vector / np.linalg.norm(vector)
 
     def probe(self, row):
-        return self.direction(probes.rows(self.plan, self.state)[row])
+        return self.direction(probes.rows(Screening(), self.plan, self.state)[row])
 
     def honest(self, size=0.3, own=0.8):
         return size * (np.sqrt(1 - own**2) * self.common + own * self.direction())
@@ -63,27 +68,27 @@ class Bench:
         self.state = replace(self.state, moments=direction[None].astype(np.float32))
 
 
-def test_readings_agree_with_the_plain_update():
+def test_statistics_agree_with_the_plain_update():
     bench = Bench()
     heading = bench.direction()
     bench.head(heading)
     updates = {site: bench.honest(0.5) for site in bench.plan.sites} | {"s0": -2 * heading}
-    readings = read(bench.plan, bench.state, bench.screener.sketches(bench.state, updates))
+    statistics = statistics_of(bench.screener.sketched(bench.state, updates))
     tensors = bench.plan.architecture.unflatten(updates["s1"])
     benign = np.append(tensors["output.weight"][:, 0], tensors["output.bias"][0])
-    assert readings["s1"].benign == pytest.approx(benign.sum() / np.sqrt(33) / STRIDE, abs=1e-5)
-    assert readings["s1"].total == pytest.approx(updates["s1"].sum() / np.sqrt(bench.plan.size), abs=1e-5)
-    assert readings["s1"].imbalance < 1e-4
-    assert readings["s1"].size == pytest.approx(0.5, rel=0.25)
-    assert readings["s0"].heading * readings["s0"].size == pytest.approx(-2, rel=1e-3)
+    assert statistics["s1"].benign == pytest.approx(benign.sum() / np.sqrt(33) / REFERENCE, abs=1e-5)
+    assert statistics["s1"].total == pytest.approx(updates["s1"].sum() / np.sqrt(bench.plan.size), abs=1e-5)
+    assert statistics["s1"].imbalance < 1e-4
+    assert statistics["s1"].norm == pytest.approx(0.5, rel=0.25)
+    assert statistics["s0"].momentum_cosine * statistics["s0"].norm == pytest.approx(-2, rel=1e-3)
 
 
-def test_the_mean_control_variate_is_left_out_of_a_site_s_lean():
+def test_the_mean_control_variate_is_left_out_of_a_site_s_bias():
     bench = Bench()
-    state = replace(bench.state, control=bench.probe(probes.BENIGN).astype(np.float32))
-    only_the_correction = dict.fromkeys(bench.plan.sites, -0.1 * 25 * state.control)
-    reading = read(bench.plan, state, bench.screener.sketches(state, only_the_correction))["s0"]
-    assert reading.size > 2
+    state = carrying(bench.state, control=bench.probe(probes.BENIGN).astype(np.float32))
+    only_the_correction = dict.fromkeys(bench.plan.sites, -0.1 * 25 * state.carried["control"])
+    reading = statistics_of(bench.screener.sketched(state, only_the_correction))["s0"]
+    assert reading.norm > 2
     assert reading.benign == pytest.approx(0, abs=1e-5)
 
 
@@ -129,7 +134,7 @@ def test_a_jump_that_honest_sites_make_is_let_through(excuse):
     for _ in range(3):
         bench.play(0.1, s1=None if excuse == "missed rounds" else bench.honest(0.1))
     if excuse == "a reset":
-        bench.state = replace(bench.state, resets=bench.state.resets + 6)
+        bench.state = carrying(bench.state, resets=bench.state.carried["resets"] + 6)
     assert not bench.play(0.1, s1=bench.honest(0.6))
 
 
@@ -261,26 +266,26 @@ def test_a_site_may_lean_where_many_lack_benign_traffic(without_benign, own, siz
     assert bench.last.barred == ({"s0"} if caught else set())
 
 
-def standing_after_a_few_rounds():
+def reputations_after_a_few_rounds():
     bench = Bench(wide=range(4))
     bench.head(bench.generator.integers(-99, 99, bench.plan.size) / 64)
-    bench.state = replace(bench.state, control=bench.state.moments[0] / 512)
+    bench.state = carrying(bench.state, control=bench.state.moments[0] / 512)
     for _ in range(3):
         updates = {
             site: bench.generator.integers(-99, 99, bench.plan.size) / 4096 for site in bench.plan.sites
         }
         bench.play(**updates)
-    return json.dumps(bench.last.standing)
+    return json.dumps(bench.last.reputations)
 
 
-def test_the_standing_has_the_same_bits_under_another_hash_seed_and_other_processor_kernels():
+def test_the_reputations_has_the_same_bits_under_another_hash_seed_and_other_processor_kernels():
     other = {
         "PYTHONHASHSEED": "7",
         "OPENBLAS_CORETYPE": "Nehalem",
         "NPY_DISABLE_CPU_FEATURES": "AVX2 AVX512F",
     }
-    script = "from tests.defence.test_screening import *; print(standing_after_a_few_rounds())"
+    script = "from tests.defence.test_screening import *; print(reputations_after_a_few_rounds())"
     printed = subprocess.check_output(
         [sys.executable, "-W", "ignore", "-c", script], cwd=Path(__file__).parents[2], env=os.environ | other
     )
-    assert printed.decode().strip() == standing_after_a_few_rounds()
+    assert printed.decode().strip() == reputations_after_a_few_rounds()

@@ -194,11 +194,12 @@ class Adversary:
             self._sums.append((terms, _numbers(total)[:size]))
         elif VICTIM in uploads:
             key = joint_key(self.coordinator.ledger.root, request.read(messages.Measure).reveals)
-            state = chain.run.snapshot.state
-            rows = layout.sketch(bare.items(), key, state).reshape(len(bare), -1)
+            rows = layout.sketch(bare.items(), key, self.coordinator.chain.probes).reshape(len(bare), -1)
             rows += share.reshape(len(bare), -1)
             units = ((VICTIM, unit) for unit in np.eye(size, len(bare[VICTIM]), dtype=np.uint64))
-            projection = ring.signed(layout.sketch(units, key, state)).reshape(size, -1).T
+            projection = (
+                ring.signed(layout.sketch(units, key, self.coordinator.chain.probes)).reshape(size, -1).T
+            )
             sketch = _numbers(rows[list(bare).index(VICTIM)])
             self._sketches.append((self._unknown.get(uploads[VICTIM].vector), projection, sketch))
 

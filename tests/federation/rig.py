@@ -4,6 +4,7 @@ import numpy as np
 
 from fedids.federation.history import RoundRecord
 from fedids.federation.messages import Declined, Message, kind_of, peek, reply
+from fedids.ledger import entries
 from fedids.ledger.charter import Rules, Schedule
 from fedids.secagg import ring
 from tests.federation.toy import training
@@ -68,6 +69,14 @@ def finish_round(federation) -> RoundRecord:
     while not records:
         federation.coordinator.step(records.append)
     return records[0]
+
+
+def approved(federation, action, party, keepers=None):
+    """A change of members, with the approval of these keepers' operators, or of all."""
+    change = entries.Membership(action=action, party=party)
+    keepers = federation.keepers.values() if keepers is None else keepers
+    approvals = tuple(entries.approve(keeper.identity, federation.charter, change) for keeper in keepers)
+    return change.model_copy(update={"approvals": approvals})
 
 
 def weights_of(federation):

@@ -13,7 +13,7 @@ from fedids.ledger import entries
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Schedule
 from fedids.secagg.identity import Identity
-from tests.federation.rig import UNSCREENED, begin, finish_round, rewrite, silence, weights_of
+from tests.federation.rig import UNSCREENED, approved, begin, finish_round, rewrite, silence, weights_of
 from tests.federation.toy import Toy, toys, training
 
 KEEPER = "keeper-core"
@@ -152,8 +152,7 @@ def test_a_keeper_signs_one_block_in_a_place_even_across_a_restart(tmp_path):
 
 def change(federation, action, party, approvers=3):
     keepers = list(federation.keepers.values())[:approvers]
-    approvals = [entries.approve(keeper.identity, federation.charter, action, party) for keeper in keepers]
-    federation.coordinator.change(action, party, approvals)
+    federation.coordinator.amend(approved(federation, action, party, keepers))
 
 
 def test_a_revoked_site_is_out_at_once_and_an_enrolled_one_joins_the_next_training(tmp_path):

@@ -18,7 +18,7 @@ from fedids.secagg import ring
 from fedids.secagg.identity import Identity
 from fedids.secagg.layout import Layout
 from tests.federation.adversary import CORRUPT, HONEST, OTHERS, VICTIM, Adversary, Secretive
-from tests.federation.rig import begin, finish_round, meddle, weights_of
+from tests.federation.rig import approved, begin, finish_round, meddle, weights_of
 
 ASYNCHRONOUS = Schedule(buffer=5)
 LATEST_MODEL = "may go on only from this federation's latest model"
@@ -72,8 +72,7 @@ def test_the_league_cannot_invent_sites(league, tmp_path):
             party, charter = Identity.create(tmp_path / name, name).public, federation.charter
             federation.transport.parties[name] = Site(tmp_path / name, charter, Secretive(name, scale=0))
             league.watch(name, honest=False)
-            approval = entries.approve(federation.keepers[CORRUPT].identity, charter, "enrol", party)
-            league.coordinator.change("enrol", party, [approval] * 3)
+            league.coordinator.amend(approved(federation, "enrol", party, [federation.keepers[CORRUPT]] * 3))
         league.drop(*OTHERS)
         begin(federation)
         finish_round(federation)

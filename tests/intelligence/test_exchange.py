@@ -12,7 +12,7 @@ from fedids.intelligence.files import load
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.reporter import KEY_FILE, Sharing
 from fedids.intelligence.verdicts import give_verdict
-from fedids.ledger.entries import approve
+from tests.federation.rig import approved
 from tests.intelligence.support import DAY, HOUR, NOON, SCANNER, SITES, files_in, incident, spellings
 
 
@@ -158,10 +158,7 @@ def test_a_revoked_site_loses_the_key_and_its_sightings_stop_counting(world):
     world.exchange()
     federation = world.federation
     party = federation.sites["east"].identity.public
-    approvals = [
-        approve(k.identity, federation.charter, "revoke", party) for k in federation.keepers.values()
-    ]
-    federation.coordinator.change("revoke", party, approvals)
+    federation.coordinator.amend(approved(federation, "revoke", party))
     world.exchange()
     assert key_of(world, "north") == key_of(world, "west") != key_of(world, "east")
     assert world.listed() == []

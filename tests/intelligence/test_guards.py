@@ -26,9 +26,9 @@ from fedids.intelligence.messages import (
     Witness,
     hour_of,
 )
-from fedids.ledger.entries import approve
 from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Signed
+from tests.federation.rig import approved
 from tests.federation.toy import Toy, training
 from tests.intelligence.support import HOUR, NOON, SCANNER, SITES, incident, world_in
 
@@ -109,10 +109,7 @@ def test_the_coordinator_cannot_keep_a_key_in_use_past_its_day_or_a_revocation(w
     assert "has expired" in refusal(world, AskSightings, key=key)
     world.now = NOON
     before, party = federation.coordinator.credential("west"), federation.sites["east"].identity.public
-    approvals = [
-        approve(k.identity, federation.charter, "revoke", party) for k in federation.keepers.values()
-    ]
-    federation.coordinator.change("revoke", party, approvals)
+    federation.coordinator.amend(approved(federation, "revoke", party))
     assert "members have changed" in refusal(world, AskSightings, key=key)
     assert "older than the ledger" in refusal(world, AskSightings, before, key=key)
 

@@ -75,16 +75,18 @@ def approve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A keeper's folder.")],
     request: Annotated[Path | None, typer.Argument(metavar="[REQUEST]", help="A new site's request.")] = None,
     revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
+    upgrade: Annotated[bool, typer.Option("--upgrade", help="Approve this release's contracts.")] = False,
 ) -> None:
-    """As a keeper's operator, approve a site's enrolment or revocation."""
-    from fedids.deployment.membership import approve_enrolment, approve_revocation
+    """As a keeper's operator, approve a site's enrolment or revocation, or the ledger's upgrade."""
+    from fedids.deployment.membership import approve_enrolment, approve_revocation, approve_upgrade
 
-    if request and not revoke:
-        party, path = approve_enrolment(folder, request)
-    elif revoke and not request:
-        party, path = approve_revocation(folder, revoke)
-    else:
-        raise FedidsError("name either a site's request, or a site to revoke with --revoke")
+    if bool(request) + bool(revoke) + upgrade != 1:
+        raise FedidsError("name either a site's request, a site to revoke with --revoke, or --upgrade")
+    if upgrade:
+        print(approve_upgrade(folder))
+        _tell("Send this to the coordinator's operator.")
+        return
+    party, path = approve_enrolment(folder, request) if request else approve_revocation(folder, revoke or "")
     print(path)
     _tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
 
@@ -117,6 +119,17 @@ def revoke(
 
     revoke(folder, site, approvals or ())
     _tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
+
+
+@app.command()
+def upgrade(
+    folder: CoordinatorFolder, approvals: Annotated[list[Path], typer.Argument(metavar="APPROVAL...")]
+) -> None:
+    """Move a federation that an earlier fedids founded to this release's contracts."""
+    from fedids.deployment.membership import upgrade
+
+    upgrade(folder, approvals)
+    _tell("The coordinator puts the upgrade on the ledger as soon as it and the keepers are running.")
 
 
 @app.command()

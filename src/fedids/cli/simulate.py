@@ -42,7 +42,7 @@ def simulate(
     model: Annotated[str | None, _option("--model", "NAME", "mlp (default) or cnn-lstm.")] = None,
     labels: Annotated[str | None, _option("--labels", "KIND", "family (default), binary or own.")] = None,
     strategy: Annotated[
-        str | None, _option("--strategy", "NAME", "scaffold (default), fedavg, fedprox or fedadam.")
+        str | None, _option("--strategy", "NAME", "scaffold (default), fedavg, fedprox, fedadam or maml.")
     ] = None,
     baselines: Annotated[
         bool | None, _option("--baselines/--no-baselines", None, "Local and centralised models. Default: on.")

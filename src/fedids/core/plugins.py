@@ -12,8 +12,11 @@ if TYPE_CHECKING:
 Part = TypeVar("Part")
 
 
-class NotInstalled(FedidsError, KeyError):
-    """Neither fedids nor an installed package has a part of this kind and name."""
+class NotInstalled(FedidsError, KeyError, ValueError):
+    """Neither fedids nor an installed package has a part of this kind and name.
+
+    It is a KeyError for the mapping's sake, and a ValueError so that a setting's validator reports it.
+    """
 
     def __init__(self, registry: "Registry[Part]", name: str) -> None:
         super().__init__(

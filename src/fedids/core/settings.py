@@ -39,6 +39,27 @@ def check_settings(given: Mapping[str, Any], kind: type[Settings], path: Path | 
         raise FedidsError(f"{path}: " * bool(path) + "; ".join(reversed(problems.values()))) from None
 
 
+def first_difference(given: BaseModel, other: BaseModel) -> str | None:
+    """A setting that `given` spells out, and that `other` has otherwise."""
+    for name in sorted(given.model_fields_set):
+        ours, theirs = getattr(given, name), getattr(other, name)
+        if isinstance(ours, BaseModel):
+            if inner := first_difference(ours, theirs):
+                return f"{name}.{inner}"
+        elif ours != theirs:
+            return type(given).model_fields[name].alias or name
+    return None
+
+
+def with_options(given: object, defaults: Mapping[str, float], owner: str) -> object:
+    """A plug-in's own settings, with its defaults for the rest."""
+    if not isinstance(given, dict):
+        return given
+    if unknown := given.keys() - defaults.keys():
+        raise ValueError(f"{owner} has no option {min(unknown)}; it has {', '.join(defaults) or 'none'}")
+    return {**defaults, **given}
+
+
 def setting_keys(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
     """Every setting as `section.name`."""
     for name, field in kind.model_fields.items():

@@ -10,67 +10,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median_low
 
-from pydantic import Field
-
-from fedids.core.records import Record
+from fedids.defence.reputation import Reputation
+from fedids.defence.statistics import SketchStatistics
+from fedids.defence.thresholds import Screening
 from fedids.learning.settings import Training
-from fedids.secagg.readings import Reading, length
-
-# In strides: the longest honest update, and a length too short to object to.
-_REACH, _TRIFLE = 1.75, 0.13
-_IMBALANCE = 0.02
-_OPPOSED = -0.75
-# Fewer sites than this give no idea of how much honest ones differ.
-_CROWD = 6
-# First updates with this cosine to the centre come from much the same traffic.
-_ALIKE = 0.77
-# After this many updates the model fits an honest site's benign traffic, and the site's updates are short.
-_SETTLING, _SETTLED_SIZE = 16, 0.27
-
-
-class Screening(Record):
-    """The defence's settings, pinned in the first block."""
-
-    norm_ratio: float = Field(default=3.3, gt=1)  # an update's length over the usual one
-    lean_limit: float = Field(default=0.4, gt=0)  # in strides
-    dissent_ratio: float = Field(default=1.7, gt=1)  # a first update's distance from like sites, over theirs
-
-
-@dataclass(frozen=True)
-class Conduct:
-    """What the screening remembers of a site."""
-
-    trust: float = 1.0
-    barred_for: str = ""  # the name of a check
-    bars: int = 0
-    seen: int = 0  # the last round in which it was screened
-    likeness: float | None = None  # the cosine of its first update to that round's centre
-    stands_out: bool = False  # whether that update lay apart from many that nearly coincide
-    peaceful: bool = False  # whether it suggested few attacks, by leaning towards benign and not being long
-    attacks_only: bool = False  # whether it suggested almost only attacks, among sites that differ
-    # The rest covers the updates accepted since the site's control variate was last zero.
-    accepted: int = 0
-    size: float = 0.0  # a running mean; while the site is barred, of the updates that fail
-    lean: float = 0.0  # the sum of the readings' `benign`; while the site is barred, their running mean
-    drift: float = 0.0  # the same of `total`
-
-    def afresh(self) -> "Conduct":
-        return replace(self, accepted=0, size=0.0, lean=0.0, drift=0.0)
-
-    def failing(self, reading: Reading) -> "Conduct":
-        """The conduct of a barred site with one more objection to it."""
-        size = (self.size + reading.size) / 2 if self.size else reading.size
-        return replace(self.after(reading), size=size)
-
-    def after(self, reading: Reading) -> "Conduct":
-        """The conduct with this update counted."""
-        if self.barred_for:
-            lean, drift = (3 * self.lean + reading.benign) / 4, (3 * self.drift + reading.total) / 4
-            return replace(self, lean=lean, drift=drift)
-        # One short update says little of the next, so the mean starts high.
-        size = (2 * self.size + reading.size) / 3 if self.accepted else max(reading.size, _SETTLED_SIZE)
-        lean, drift = self.lean + reading.benign, self.drift + reading.total
-        return replace(self, accepted=self.accepted + 1, size=size, lean=lean, drift=drift)
+from fedids.secagg.sketches import norm_of
 
 
 @dataclass(frozen=True)
@@ -89,168 +33,194 @@ class Spread:
 
 @dataclass(frozen=True)
 class Peers:
-    """The round's readings from sites in good standing, and every such site's conduct with them counted."""
+    """The round's updates from sites in good standing, and every such site's reputation with them counted."""
 
-    settings: Screening
+    limits: Screening
     training: Training
+    corrected: bool  # whether the algorithm corrects drift, which keeps honest biases bounded
     round: int
-    readings: Mapping[str, Reading]
-    conduct: Mapping[str, Conduct]
+    updates: Mapping[str, SketchStatistics]
+    reputations: Mapping[str, Reputation]
 
     @cached_property
     def spreads(self) -> dict[str, Spread]:
-        readings, conduct = self.readings.values(), self.conduct.values()
-        this_round = ("size", "benign", "total", "imbalance", "heading")
-        return {name: Spread.of([getattr(r, name) for r in readings]) for name in this_round} | {
-            name: Spread.of([getattr(c, name) for c in conduct]) for name in ("lean", "drift")
+        updates, reputations = self.updates.values(), self.reputations.values()
+        this_round = ("norm", "benign", "total", "imbalance", "momentum_cosine")
+        return {name: Spread.of([getattr(u, name) for u in updates]) for name in this_round} | {
+            name: Spread.of([getattr(r, name) for r in reputations]) for name in ("bias", "drift")
         }
 
     @property
     def can_spare_one(self) -> bool:
-        """Among three sites an exclusion voids the round, and the site then sends the same update again."""
-        return len(self.readings) > 3
+        return len(self.updates) >= self.limits.fewest_to_exclude
 
     @property
     def accumulate(self) -> bool:
-        """Whether honest leans stay bounded, and enough are known to compare."""
-        return self.training.rule.control_variates and len(self.conduct) >= _CROWD
+        """Whether honest biases stay bounded, and enough are known to compare."""
+        return self.corrected and len(self.reputations) >= self.limits.fewest_to_compare
 
     @cached_property
     def benign_is_scarce(self) -> bool:
-        """Whether more sites lack benign traffic than can be attackers. The rest must then lean its way."""
-        return 3 * sum(conduct.attacks_only for conduct in self.conduct.values()) > len(self.conduct)
+        """Whether more sites lack benign traffic than can be attackers. The rest must then push its way."""
+        lacking = sum(past.attacks_only for past in self.reputations.values())
+        return self.limits.attacker_one_in * lacking > len(self.reputations)
 
     @cached_property
     def centre(self) -> list[float]:
-        return [median_low(row) for row in zip(*(r.rows for r in self.readings.values()), strict=True)]
+        return [median_low(row) for row in zip(*(u.rows for u in self.updates.values()), strict=True)]
 
-    def distance(self, reading: Reading) -> float:
-        return length([value - middle for value, middle in zip(reading.rows, self.centre, strict=True)])
+    def distance(self, update: SketchStatistics) -> float:
+        return norm_of([value - middle for value, middle in zip(update.rows, self.centre, strict=True)])
 
-    def cosine(self, reading: Reading) -> float:
-        product = math.fsum(value * middle for value, middle in zip(reading.rows, self.centre, strict=True))
-        return 2 * product / len(self.centre) / (length(reading.rows) * length(self.centre) or math.inf)
+    def cosine(self, update: SketchStatistics) -> float:
+        product = math.fsum(value * middle for value, middle in zip(update.rows, self.centre, strict=True))
+        return 2 * product / len(self.centre) / (norm_of(update.rows) * norm_of(self.centre) or math.inf)
 
     @cached_property
     def agreement(self) -> tuple[tuple[int, ...], float]:
-        """The blocks that most sites hold, and how far from the centre two thirds of the sites lie."""
-        distances = sorted(self.distance(reading) for reading in self.readings.values())
-        return median_low(r.blocks for r in self.readings.values()), distances[2 * len(distances) // 3]
+        """The blocks that most sites hold, and how far from the centre as many lie as are assumed honest."""
+        distances = sorted(self.distance(update) for update in self.updates.values())
+        honest = (self.limits.attacker_one_in - 1) * len(distances) // self.limits.attacker_one_in
+        return median_low(u.blocks for u in self.updates.values()), distances[honest]
 
 
-def _oversized(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    ratio, usual = peers.settings.norm_ratio, peers.spreads["size"].centre
-    if conduct.barred_for == "size":
+def _norm(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
+    limits, ratio, usual = peers.limits, peers.limits.norm_ratio, peers.spreads["norm"].centre
+    if past.barred_for == "norm":
         # A site with a family of its own is never of the usual size, so a sharp drop also counts.
-        limit = max(0.7 * ratio * usual, min(conduct.size / ratio, _REACH))
-    elif conduct.accepted and peers.can_spare_one:
+        limit = max(limits.barred_share * ratio * usual, min(past.norm / ratio, limits.largest_norm))
+    elif past.accepted and peers.can_spare_one:
         # A site has more to correct for each round that it has missed.
-        own = conduct.size * max(1, peers.round - conduct.seen)
+        own = past.norm * max(1, peers.round - past.seen)
         # An update that passes raises `own` for the next, so a site that turns must be caught at its first.
-        of_usual, of_own = (0.5, 0.75) if reading.heading < 0 else (1, 1)
-        limit = max(of_usual * ratio * usual, min(of_own * ratio * own, _REACH), _TRIFLE)
+        backwards = update.momentum_cosine < 0
+        of_usual, of_own = (limits.reversed_usual_share, limits.reversed_own_share) if backwards else (1, 1)
+        limit = max(
+            of_usual * ratio * usual, min(of_own * ratio * own, limits.largest_norm), limits.negligible_norm
+        )
     else:
-        limit = max(ratio * usual / (2 if peers.cosine(reading) < -0.2 else 1), _REACH)
-    if usual and reading.size > limit:
-        return f"its update is {reading.size / usual:.1f} times the usual size"
+        share = limits.reversed_usual_share if peers.cosine(update) < limits.reversed_cosine else 1
+        limit = max(share * ratio * usual, limits.largest_norm)
+    if usual and update.norm > limit:
+        return f"its update is {update.norm / usual:.1f} times the usual size"
     return None
 
 
-def _idle(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    if not reading.size and conduct.likeness is None and peers.spreads["size"].centre > _TRIFLE:
+def _free_riding(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
+    others_learn = peers.spreads["norm"].centre > peers.limits.negligible_norm
+    if not update.norm and past.first_cosine is None and others_learn:
         return "its update is empty"
-    if conduct.barred_for == "idle" and reading.heading > -_OPPOSED:
+    if past.barred_for == "free-riding" and update.momentum_cosine > -peers.limits.opposed_cosine:
         return "its update is a copy of the model's last steps"
     return None
 
 
-def _unbalanced(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+def _balance(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
     """Probabilities add up to one, so plain gradient steps never change the sum of the output layer."""
-    plain = peers.training.optimiser == "sgd" and peers.training.epsilon is None
-    others_keep_it = peers.spreads["imbalance"].centre < _IMBALANCE / 10
-    if plain and others_keep_it and reading.imbalance > _IMBALANCE and reading.size > _TRIFLE / 10:
+    limits, plain = peers.limits, peers.training.optimiser == "sgd" and peers.training.epsilon is None
+    others_keep_it = peers.spreads["imbalance"].centre < limits.imbalance_limit / limits.balance_margin
+    measurable = update.norm > limits.negligible_norm / limits.balance_margin
+    if plain and others_keep_it and measurable and update.imbalance > limits.imbalance_limit:
         return "its update is not one that training gives: it changes the sum of the output layer"
     return None
 
 
-def _opposed(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    alone = peers.can_spare_one and peers.spreads["heading"].centre > _OPPOSED / 2
+def _momentum(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
+    opposed = peers.limits.opposed_cosine
+    alone = peers.can_spare_one and peers.spreads["momentum_cosine"].centre > opposed / 2
     # Without control variates, a site that differs from the rest undoes their steps in earnest.
-    matters = peers.training.rule.control_variates and (reading.size > _TRIFLE or conduct.barred_for)
-    if reading.heading < _OPPOSED and alone and matters:
+    matters = peers.corrected and (update.norm > peers.limits.negligible_norm or past.barred_for)
+    if update.momentum_cosine < opposed and alone and matters:
         return "its update undoes the model's last steps"
     return None
 
 
-def first_impression(peers: Peers, reading: Reading, conduct: Conduct) -> Conduct:
+def with_first_update(peers: Peers, update: SketchStatistics, past: Reputation) -> Reputation:
     """Notes how a site's first update lies among the others. Later ones say little about its traffic."""
-    likeness, (blocks, near), whole = peers.cosine(reading), peers.agreement, length(peers.centre)
-    others_agree = len(peers.readings) >= _CROWD and near < 0.26 * whole
-    same_traffic = reading.blocks == blocks and likeness > _ALIKE
-    apart = peers.distance(reading) > max(peers.settings.dissent_ratio * near, 0.34 * whole)
-    short = reading.size < 1.1 * peers.spreads["size"].centre
-    peaceful = peers.accumulate and short and reading.benign > peers.spreads["benign"].centre + 0.02
-    attacks_only = peers.accumulate and not others_agree and reading.benign < -0.01
-    stands_out = others_agree and same_traffic and apart
+    limits, cosine, (blocks, near), whole = (
+        peers.limits,
+        peers.cosine(update),
+        peers.agreement,
+        norm_of(peers.centre),
+    )
+    others_agree = len(peers.updates) >= limits.fewest_to_compare and near < limits.agreement_radius * whole
+    same_traffic = update.blocks == blocks and cosine > limits.alike_cosine
+    apart = peers.distance(update) > max(limits.outlier_ratio * near, limits.outlier_radius * whole)
+    short = update.norm < limits.few_attacks_norm_ratio * peers.spreads["norm"].centre
+    biased = update.benign > peers.spreads["benign"].centre + limits.few_attacks_bias
     return replace(
-        conduct, likeness=likeness, stands_out=stands_out, peaceful=peaceful, attacks_only=attacks_only
+        past,
+        first_cosine=cosine,
+        outlier=others_agree and same_traffic and apart,
+        few_attacks=peers.accumulate and short and biased,
+        attacks_only=peers.accumulate and not others_agree and update.benign < limits.attacks_only_bias,
     )
 
 
-def _dissenting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
+def _outlier(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
     """A backdoor is learned within a few rounds, and from then on its site looks like any other."""
-    if conduct.barred_for == "dissent":
-        apart = peers.distance(reading) > 1.15 * peers.agreement[1]
+    limits = peers.limits
+    if past.barred_for == "outlier":
+        apart = peers.distance(update) > limits.barred_outlier_ratio * peers.agreement[1]
         return "its update is still unlike those of sites with the same traffic" if apart else None
     # A site that merely lacks a family stands out too, but its control variate makes up for that at once.
-    second = peers.accumulate and conduct.stands_out and conduct.accepted == 1
-    if second and conduct.after(reading).lean - peers.spreads["lean"].centre > 0.075:
+    second = peers.accumulate and past.outlier and past.accepted == 1
+    if second and past.after(update, limits).bias - peers.spreads["bias"].centre > limits.outlier_bias:
         return "its traffic is like the other sites', but it calls more of it benign"
     return None
 
 
-def _leaning(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    after = conduct.after(reading)
-    if conduct.barred_for in ("lean", "dissent"):
-        leans = peers.spreads["benign"].above(after.lean, 2)
-    elif conduct.barred_for or not peers.accumulate:
-        leans = False
+def _benign_bias(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
+    limits, after = peers.limits, past.after(update, peers.limits)
+    if past.barred_for in ("benign-bias", "outlier"):
+        biased = peers.spreads["benign"].above(after.bias, limits.barred_spreads)
+    elif past.barred_for or not peers.accumulate:
+        biased = False
     else:
-        spread = peers.spreads["lean"]
-        share = (after.lean - spread.centre) / peers.settings.lean_limit
-        blatant = conduct.accepted >= 3 and share > 1 and spread.above(after.lean, 5.5)
+        spread = peers.spreads["bias"]
+        share = (after.bias - spread.centre) / limits.bias_limit
+        blatant = (
+            past.accepted >= limits.bias_updates
+            and share > 1
+            and spread.above(after.bias, limits.bias_spreads)
+        )
         # Nobody disputes an honest site's benign traffic, so one that has little else is soon content.
-        lasting = conduct.peaceful and after.accepted > _SETTLING and share > 0.35
-        excused = peers.benign_is_scarce and after.size < 2.5 * peers.spreads["size"].centre
-        leans = (blatant or lasting) and after.size > _SETTLED_SIZE and not excused
-    return "round after round it pushes the model towards benign, against the other sites" if leans else None
+        lasting = (
+            past.few_attacks
+            and after.accepted > limits.settling_updates
+            and share > limits.lasting_bias_share
+        )
+        excused = (
+            peers.benign_is_scarce and after.norm < limits.scarce_norm_ratio * peers.spreads["norm"].centre
+        )
+        biased = (blatant or lasting) and after.norm > limits.settled_norm and not excused
+    return "round after round it pushes the model towards benign, against the other sites" if biased else None
 
 
-def _drifting(peers: Peers, reading: Reading, conduct: Conduct) -> str | None:
-    """Shifting all weights one way silences or saturates units, and does the most harm for its length."""
-    spread = peers.spreads["total" if conduct.barred_for else "drift"]
-    apart = abs(conduct.after(reading).drift - spread.centre)
-    if conduct.barred_for:
-        drifts = conduct.barred_for == "drift" and apart > 2 * spread.width
+def _drift(peers: Peers, update: SketchStatistics, past: Reputation) -> str | None:
+    """Shifting all weights one way silences or saturates units, and does the most harm for its norm."""
+    limits, spread = peers.limits, peers.spreads["total" if past.barred_for else "drift"]
+    apart = abs(past.after(update, limits).drift - spread.centre)
+    if past.barred_for:
+        drifts = past.barred_for == "drift" and apart > limits.barred_spreads * spread.width
     else:
-        drifts = peers.accumulate and apart > max(1.5 * peers.settings.lean_limit, 4 * spread.width)
+        limit = max(limits.drift_ratio * limits.bias_limit, limits.drift_spreads * spread.width)
+        drifts = peers.accumulate and apart > limit
     return "round after round it shifts all weights the same way" if drifts else None
 
 
 @dataclass(frozen=True)
 class Check:
-    """`keeps` is the share of its trust that a site keeps on failing the check."""
-
-    objection: Callable[[Peers, Reading, Conduct], str | None]
-    keeps: float
+    objection: Callable[[Peers, SketchStatistics, Reputation], str | None]
+    severe: bool = True
 
 
 CHECKS: dict[str, Check] = {
-    "size": Check(_oversized, 0.5),
-    "idle": Check(_idle, 0.1),
-    "balance": Check(_unbalanced, 0.1),
-    "heading": Check(_opposed, 0.5),
-    "dissent": Check(_dissenting, 0.1),
-    "lean": Check(_leaning, 0.1),
-    "drift": Check(_drifting, 0.1),
+    "norm": Check(_norm, severe=False),
+    "free-riding": Check(_free_riding),
+    "balance": Check(_balance),
+    "momentum": Check(_momentum, severe=False),
+    "outlier": Check(_outlier),
+    "benign-bias": Check(_benign_bias),
+    "drift": Check(_drift),
 }

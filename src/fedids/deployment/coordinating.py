@@ -9,7 +9,7 @@ from typing import NoReturn, Protocol
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
-from fedids.core.settings import read_settings
+from fedids.core.settings import first_difference, read_settings
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.enrolment import Change, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
@@ -22,6 +22,8 @@ from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
 from fedids.federation.transports import Transport, flare
 from fedids.intelligence.correlator import exchange
+from fedids.ledger.charter import VERSION
+from fedids.ledger.entries import Upgrade
 from fedids.models.file import save_model
 
 MODEL_FILE = "model.safetensors"
@@ -42,7 +44,7 @@ class DeployedCoordinator:
         self.settings = read_settings(settings_file(folder, COORDINATOR), FederationSettings)
         self._genesis = genesis_of(folder)
         charter = self._genesis.charter
-        if (self.settings.rules, self.settings.seed) != (charter.rules, charter.seed):
+        if first_difference(self.settings.rules, charter.rules) or self.settings.seed != charter.seed:
             raise FedidsError(
                 f"{folder / 'coordinator.toml'}: [rules] and seed were fixed at the founding. "
                 "Restore them from charter.json, or found another federation."
@@ -77,9 +79,11 @@ class DeployedCoordinator:
         if len(charter.keepers_by_name.keys() & self._network.connected()) < charter.quorum:
             return self._wait_for(charter.keepers_by_name)
         role.found(self._genesis.founders)
+        if role.chain.version < VERSION:
+            self._upgrade()
         while role.ledger.promised or role.chain.phase in ("committed", "judged", "stopped"):
             role.step(self._after_round)
-        self._change_members()
+        self._amend()
         if role.under_way:
             self._train()
         self._hand_out()
@@ -111,7 +115,7 @@ class DeployedCoordinator:
         role, settings = self.role, self.settings
         if not role.under_way:
             self.status_writer.report(activity="opening a training", round=0, rounds=settings.training.rounds)
-            earlier = None if settings.from_scratch else role.continuation()
+            earlier = None if settings.from_scratch else role.continuation(self.folder / MODEL_FILE)
             if left_out := role.begin(settings.training, settings.schedule, earlier):
                 self.status_writer.fail(f"training {role.chain.training} goes without {left_out}")
         self._report_round()
@@ -125,7 +129,7 @@ class DeployedCoordinator:
             reasons = "; ".join(f"{site}: {why}" for site, why in record.refused.items())
             self.status_writer.fail(f"round {record.round} went without {reasons}")
         self._report_round()
-        self._change_members()
+        self._amend()
         self._do_chores()
 
     def _report_round(self) -> None:
@@ -153,19 +157,41 @@ class DeployedCoordinator:
                 self.status_writer.fail(f"sightings were not exchanged: {describe(error)}")
             self._sightings_after = time.monotonic() + self.settings.timing.sightings_seconds
 
-    def _change_members(self) -> None:
+    def _upgrade(self) -> None:
+        """Nothing else can go on the ledger before its upgrade."""
+        promised = self.role.ledger.promised
+        if promised and promised.chain.version < VERSION:
+            raise FedidsError(
+                "the earlier fedids stopped in the middle of a block, which keepers may have signed. Run "
+                "every party with that release until the coordinator is idle, and then upgrade."
+            )
+        if promised:
+            self.role.step()
+        self._amend()
+        if self.role.chain.version < VERSION:
+            raise FedidsError(
+                f"the ledger must be upgraded to version {VERSION}. Each keeper's operator runs `fedids "
+                "federation approve DIR --upgrade`. Then run: "
+                f"fedids federation upgrade {self.folder} APPROVAL..."
+            )
+
+    def _amend(self) -> None:
         for path in pending_changes(self.folder):
-            change, members = read_file(path, Change).entry, self.role.chain.members
-            enrolled = change.action == "enrol" and change.party in members.sites.values()
-            if not enrolled and change.party.signing not in members.revoked:
+            change, chain = read_file(path, Change).entry, self.role.chain
+            if isinstance(change, Upgrade):
+                done = chain.version >= change.version
+            elif chain.version < VERSION:
+                continue
+            else:
+                enrolled = change.action == "enrol" and change.party in chain.members.sites.values()
+                done = enrolled or change.party.signing in chain.members.revoked
+            if not done:
                 try:
                     self.role.ledger.draft(change, b"")
                 except Refused as error:
-                    self.status_writer.fail(
-                        f"{change.party.name}'s change of membership was dropped: {error}"
-                    )
+                    self.status_writer.fail(f"the request to {change.purpose} was dropped: {error}")
                 else:
-                    self.role.change(change.action, change.party, change.approvals)
+                    self.role.amend(change)
             path.unlink()
             self._note_members()
 

@@ -6,10 +6,10 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import Field
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import Refused, formerly, join
+from fedids.core.records import Quoted, Refused, formerly, join
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Membership
+from fedids.ledger.entries import Amendment
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -50,7 +50,8 @@ class Request(Versioned):
 class Genesis(Versioned):
     """What the first block pins. Every party keeps a copy."""
 
-    charter: Charter
+    version: int = 2
+    charter: Annotated[Charter, Quoted]
     founders: tuple[PublicKeys, ...]
 
 
@@ -60,15 +61,15 @@ class Welcome(Versioned):
 
 
 class SignedApproval(Versioned):
-    """A keeper's operator's approval of an enrolment or a revocation."""
+    """A keeper's operator's approval of an amendment."""
 
     approval: Signed
 
 
 class Change(Versioned):
-    """An approved change of members that is not on the ledger yet."""
+    """An approved amendment that is not on the ledger yet."""
 
-    entry: Membership
+    entry: Amendment
 
 
 Kind = TypeVar("Kind", bound=Versioned)

@@ -38,7 +38,7 @@ def accept_welcome(folder: Path, path: Path) -> Genesis:
     charter = welcome.genesis.charter
     if digest_of(welcome.genesis.founders) != charter.founders:
         raise FedidsError(f"{path} lists other founding sites than its charter does")
-    if (folder / GENESIS_FILE).exists() and genesis_of(folder).charter != charter:
+    if (folder / GENESIS_FILE).exists() and genesis_of(folder).charter.id != charter.id:
         raise FedidsError(f"{path} has another charter than the one that {folder} joined")
     if not certificates.credentials_of(folder).key.exists():
         raise FedidsError(f"{folder} has no keys. Name the folder that the request was made in.")

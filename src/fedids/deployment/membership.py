@@ -1,4 +1,4 @@
-"""Who is in the federation: founding it, and enrolling and revoking sites with the keepers' approval.
+"""Who is in the federation: founding it, and amending it with the keepers' approval.
 
 These run beside a live coordinator. They only read its ledger, and leave each approved change in its folder.
 """
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import TypeVar
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
@@ -27,10 +27,12 @@ from fedids.deployment.folders import require_role, settings_file, welcome_path
 from fedids.deployment.settings import FederationSettings, check_name
 from fedids.ledger import contracts, entries
 from fedids.ledger.chain import Chain, Members
-from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Approval, Head, Membership
+from fedids.ledger.charter import VERSION, Charter
+from fedids.ledger.entries import Amendment, Approval, Head, Membership, Upgrade
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.secagg.identity import Identity, PublicKeys
+
+Kind = TypeVar("Kind", Membership, Upgrade)
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,11 @@ def members_of(folder: Path) -> MemberList:
     waiting = []
     for path in pending_changes(folder):
         try:
-            waiting.append(read_file(path, Change).entry)
+            change = read_file(path, Change).entry
+            waiting += [change] if isinstance(change, Membership) else []
         except FileNotFoundError:
             continue  # the coordinator has just put it on the ledger, which is read next
-    for change in (*_recorded_changes(folder), *waiting):
+    for change in (*_recorded(folder, Membership), *waiting):
         if not members.holds(change):
             members = members.after(change)
     return members
@@ -90,7 +93,7 @@ def enrol(folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = ()
             raise FedidsError(
                 f"{party.name} was revoked, and its certificate has that name. Join under a new one."
             )
-        changes.append(_approved("enrol", party, approvals))
+        changes.append(_approved(Membership(action="enrol", party=party), approvals))
         members = members.after(changes[-1])
     for change in changes:
         _submit(folder, change)
@@ -103,25 +106,48 @@ def enrol(folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = ()
 def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> None:
     require_role(folder, "coordinator")
     members = members_of(folder)
-    change = _approved("revoke", members.chain.members.keys_of(site), approvals)
+    change = _approved(Membership(action="revoke", party=members.chain.members.keys_of(site)), approvals)
     members.after(change)
+    _submit(folder, change)
+
+
+def upgrade(folder: Path, approvals: Sequence[Path]) -> None:
+    require_role(folder, "coordinator")
+    change = _approved(_upgrade_for(folder), approvals)
+    contracts.upgrade(Chain(genesis_of(folder).charter), change, b"")
     _submit(folder, change)
 
 
 def approve_enrolment(folder: Path, request: Path) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
-    return _approve(folder, "enrol", _read_request(folder, request).party)
+    site = _read_request(folder, request).party
+    return site, _approve(folder, Membership(action="enrol", party=site), f"enrol-{site.name}")
 
 
-def approve_revocation(folder: Path, site: str) -> tuple[PublicKeys, Path]:
+def approve_revocation(folder: Path, name: str) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
-    return _approve(folder, "revoke", members_of(folder).chain.members.keys_of(site))
+    site = members_of(folder).chain.members.keys_of(name)
+    return site, _approve(folder, Membership(action="revoke", party=site), f"revoke-{name}")
 
 
-def _approve(folder: Path, action: Literal["enrol", "revoke"], party: PublicKeys) -> tuple[PublicKeys, Path]:
+def approve_upgrade(folder: Path) -> Path:
+    require_role(folder, "keeper")
+    return _approve(folder, _upgrade_for(folder), f"upgrade-{VERSION}")
+
+
+def _upgrade_for(folder: Path) -> Upgrade:
+    charter = genesis_of(folder).charter
+    if max([charter.version, *(u.version for u in _recorded(folder, Upgrade))]) >= VERSION:
+        raise FedidsError(
+            f"the federation of {folder} follows version {VERSION} already, and needs no upgrade"
+        )
+    return Upgrade.of(charter)
+
+
+def _approve(folder: Path, amendment: Amendment, name: str) -> Path:
     keeper = Identity.load(folder)
-    approval = SignedApproval(approval=entries.approve(keeper, genesis_of(folder).charter, action, party))
-    return party, approval.write(folder / f"{action}-{party.name}-by-{keeper.name}.approval")
+    approval = SignedApproval(approval=entries.approve(keeper, genesis_of(folder).charter, amendment))
+    return approval.write(folder / f"{name}-by-{keeper.name}.approval")
 
 
 def _read_request(folder: Path, path: Path) -> Request:
@@ -154,22 +180,21 @@ def _found(folder: Path, settings: FederationSettings, requests: Sequence[Reques
     Genesis(charter=charter, founders=sites).write(folder / GENESIS_FILE)
 
 
-def _approved(action: Literal["enrol", "revoke"], party: PublicKeys, paths: Sequence[Path]) -> Membership:
-    wanted = Approval(action=action, subject=party.fingerprint)
+def _approved(amendment: Kind, paths: Sequence[Path]) -> Kind:
     given = [read_file(path, SignedApproval).approval for path in paths]
-    return Membership(
-        action=action, party=party, approvals=tuple(a for a in given if a.read(Approval) == wanted)
+    return amendment.model_copy(
+        update={"approvals": tuple(a for a in given if a.read(Approval) == amendment.approval)}
     )
 
 
-def _submit(folder: Path, change: Membership) -> None:
-    Change(entry=change).write(folder / f"changes/{time.time_ns()}-{change.action}-{change.party.name}.json")
+def _submit(folder: Path, change: Amendment) -> None:
+    Change(entry=change).write(folder / f"changes/{time.time_ns()}-{change.approval.action}.json")
 
 
-def _recorded_changes(folder: Path) -> list[Membership]:
+def _recorded(folder: Path, kind: type[Kind]) -> list[Kind]:
     if not (folder / LEDGER_FILE).exists():
         return []
     with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
         heads = map(Head.from_bytes, store.heads())
-        blocks = [store.block(head.number) for head in heads if head.kind == Membership.__name__]
-    return [Membership.from_bytes(block.entry) for block in blocks if block]
+        blocks = [store.block(head.number) for head in heads if head.kind == kind.__name__]
+    return [kind.from_bytes(block.entry) for block in blocks if block]

@@ -102,7 +102,7 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
 
     check_keepers(folder, settings, charter)
     latest(folder, (*settings.data.paths, *settings.models.recent), None)
-    seed, adversarial = charter.seed or 0, charter.rules.adversarial
+    seed, adversarial = charter.seed or 0, charter.rules.defender.adversarial_training
     learner = LogLearner(folder, settings.name, settings.data, seed, adversarial=adversarial)
     return Site(
         folder,

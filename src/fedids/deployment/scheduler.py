@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.deployment.folders import require_role
-from fedids.ledger.entries import Closing, Head
+from fedids.ledger.entries import Head
 from fedids.ledger.ledger import Ledger
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 
@@ -40,6 +40,8 @@ def next_training(folder: Path, ledger: Ledger, every_hours: float | None) -> fl
     if every_hours is None:
         return None
     heads = (Head.from_bytes(ledger.agreed_block(number).head) for number in reversed(range(len(ledger))))
-    last = next(head.number for head in heads if head.kind == Closing.__name__)
-    _, closed_at = ledger.chain.charter.verify(ledger.store.note(last) or "")
+    last = next(head for head in heads if head.kind in ("Opening", "Closing"))
+    if last.kind == "Opening":  # an upgrade gave that training up
+        return time.time()
+    _, closed_at = ledger.chain.charter.verify(ledger.store.note(last.number) or "")
     return closed_at + 3600 * every_hours

@@ -78,7 +78,7 @@ class LogLearner:
         return self._local
 
     def offer(self, training: Training) -> Schema:
-        self._local = self._read(unlabelled=training.model == "cnn-lstm")
+        self._local = self._read(unlabelled=training.network.recurrent)
         return self._local.offer(training)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:

@@ -130,7 +130,7 @@ class Collector:
         ledger, requests = self._ledger, {}
         proofs: dict[int, HeadProof] = {}
         snapshot = ledger.chain.run.snapshot if with_model else None
-        plan = snapshot.plan.model_dump_json().encode() if snapshot and sites else b""
+        plan = snapshot.plan.to_bytes() if snapshot and sites else b""
         for site in sites:
             known = self._known.get(site, Behind(size=0))
             if known.size not in proofs:

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record, Refused, require
@@ -20,16 +19,16 @@ from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 from fedids.ledger import contracts, entries
-from fedids.ledger.chain import Chain
+from fedids.ledger.chain import Chain, fingerprint
 from fedids.ledger.charter import Charter, Schedule
 from fedids.ledger.entries import Head, Offered, Outcome, Stop
 from fedids.ledger.ledger import Ledger
 from fedids.ledger.merkle import Tree
 from fedids.ledger.proofs import Inclusion
 from fedids.ledger.store import LEDGER_FILE
+from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity, PublicKeys
-from fedids.secagg.signed import Signed
 
 Observer = Callable[[RoundRecord], None]
 
@@ -96,12 +95,10 @@ class Coordinator:
                 entries.Founding(charter=self.charter, sites=tuple(sites), reveals=reveals)
             )
 
-    def change(
-        self, action: Literal["enrol", "revoke"], party: PublicKeys, approvals: Iterable[Signed]
-    ) -> None:
+    def amend(self, entry: entries.Amendment) -> None:
         """A revoked site is out from the next round. An enrolled one takes part from the next training."""
         self._propose_again()
-        self.keeper_client.agree(entries.Membership(action=action, party=party, approvals=tuple(approvals)))
+        self.keeper_client.agree(entry)
         self.keeper_client.inform()
 
     def train(
@@ -123,7 +120,7 @@ class Coordinator:
 
     def begin(self, training: Training, schedule: Schedule, earlier: Model | None = None) -> str:
         """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why."""
-        rules, members = self.charter.rules, self.chain.members.sites
+        rules, members = self.chain.rules, self.chain.members.sites
         schedule.check(rules, training)
         rules.check_site_count(len(members))
 
@@ -134,7 +131,7 @@ class Coordinator:
                     contracts.check_offer(self.chain, training, site, offered)
                 except Refused as error:
                     answers.refuse(site, error)
-            return sum(offered.offer.rows > 0 for offered in answers.of(Offered).values()) >= rules.cohort
+            return sum(offered.data.rows > 0 for offered in answers.of(Offered).values()) >= rules.cohort
 
         answers = self.collector.ask_all(
             "Invite", lambda _, proof: messages.Invite(proof=proof, settings=training), enough
@@ -145,7 +142,7 @@ class Coordinator:
             )
         offers = tuple(answers.messages[site].signed for site in sorted(answers.of(Offered)))
         described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
-        opening = entries.Opening(settings=training, schedule=schedule, offers=offers, earlier=described)
+        opening = entries.Opening(settings=training, schedule=schedule, offers=offers, warm_start=described)
         draft = self.ledger.draft(opening, weights)
         if earlier:
             start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record
@@ -174,13 +171,16 @@ class Coordinator:
         ]
         return Result(run.plan, run.snapshot.state, run.stop, run.message, head.usable, run.epsilon, rounds)
 
-    def continuation(self) -> Model | None:
-        """The model that the next training may start from, as `earlier`."""
-        return (
-            self.chain.run.plan.model(self.chain.run.snapshot.state.weights)
-            if self.chain.continuation
-            else None
-        )
+    def continuation(self, saved: Path | None = None) -> Model | None:
+        """The model that the next training may start from, as `earlier`.
+
+        The ledger gives only the hash of one from before an upgrade, so that is looked for in `saved`.
+        """
+        chain = self.chain
+        if chain.continuation and chain.latest:
+            return chain.latest.plan.model(chain.latest.snapshot.state.weights)
+        model = load_model(saved) if chain.continuation and saved and saved.exists() else None
+        return model if model and fingerprint(*entries.WarmStart.of(model)) == chain.continuation else None
 
     def deliver(self) -> list[str]:
         """Send the finished model to every member that lacks it. Returns those that still do."""

@@ -15,8 +15,8 @@ from fedids.federation.site import Extension, Site
 from fedids.federation.transports.inprocess import Conditions, InProcess, VirtualClock
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
-from fedids.ledger.charter import Charter, Rules, Schedule
-from fedids.ledger.store import LEDGER_FILE
+from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
+from fedids.ledger.store import LEDGER_FILE, charter_in
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity
 
@@ -41,6 +41,11 @@ class Federation:
     ) -> Result:
         """The federation's one training: begun, resumed, or read back if it has finished."""
         coordinator = self.coordinator
+        if coordinator.chain.version < VERSION:
+            raise FedidsError(
+                f"{coordinator.ledger.store.path} was begun by an earlier fedids, whose rounds this one "
+                "cannot continue. Run again in a new folder, with --from to go on from a model."
+            )
         if coordinator.chain.training and not coordinator.under_way:
             coordinator.deliver()
             return coordinator.result()
@@ -78,6 +83,9 @@ def federate(
     charter = Charter.draw_up(
         parties[COORDINATOR], (parties[name] for name in keeper_names), founders, rules, seed
     )
+    stored = charter_in(folder / LEDGER_FILE)
+    if stored and stored.model_copy(update={"version": charter.version}) == charter:
+        charter = stored  # its bytes name the federation, and an earlier release may have written them
     with ExitStack() as stack:
         # The parties already fill the cores, and idle BLAS threads would spin against them.
         stack.enter_context(threadpool_limits(1, "blas"))

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from fedids.core.records import Record, Refused, digest, require, split
-from fedids.defence.robust import RULES
 from fedids.federation import messages, uploads
 from fedids.federation.messages import Behind, Done, Message, Shares
 from fedids.ledger import contracts, round_contracts
@@ -146,7 +145,7 @@ class Keeper:
     def _cosign(self, proposal: messages.Propose, attachments: tuple[bytes, ...]) -> Reply:
         require(len(attachments) == 2, "a proposal has an entry and its data")
         entry, data = contracts.read_entry(proposal.kind, attachments[0]), attachments[1]
-        draft = self.ledger.draft(entry, data)
+        draft = self.ledger.draft(entry, data, attachments[0])
         draft.checkpoint.check_signature(proposal.signature, self.charter.coordinator)
         self._check_evidence(entry, data, proposal.shares)
         self.ledger.promise(draft)
@@ -165,7 +164,7 @@ class Keeper:
             self._check_unmasking(self._sketches(entry.reveals), data, shares)
         elif isinstance(entry, Aggregation):
             chain = self.ledger.chain
-            if self.charter.rules.defence not in RULES or not chain.round:
+            if not chain.rules.defender.robust_rule or not chain.round:
                 self._check_unmasking(self._sums(), data, shares)
 
     def _check_unmasking(self, parts: _Parts, data: bytes, shares: tuple[Signed, ...]) -> None:
@@ -215,7 +214,7 @@ class Keeper:
             held = [self._find(committed) for committed in chain.progress.entry.uploads]
             vectors = (vector for seed in self._seeds for vector in _vectors(held, seed))
             key = joint_key(self.ledger.root, reveals)
-            rows = chain.run.layout.sketch(vectors, key, chain.run.snapshot.state).ravel()
+            rows = chain.run.layout.sketch(vectors, key, chain.probes).ravel()
             self._computed = chain.size, dict(zip(self._seeds, np.split(rows, len(self._seeds)), strict=True))
         return self._computed[1]
 

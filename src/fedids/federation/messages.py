@@ -6,11 +6,12 @@ each against a hash that was signed.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from fedids.core.records import FORMAT_VERSION, Digest, Name, Record, Refused, join, require, split
+from fedids.core.plugins import NotInstalled
+from fedids.core.records import Digest, Name, Quoted, Record, Refused, join, require, split
 from fedids.learning.settings import Training
-from fedids.ledger.charter import Charter
+from fedids.ledger.charter import VERSION, Charter
 from fedids.ledger.entries import Assignment, Reason
 from fedids.ledger.proofs import HeadProof, Inclusion
 from fedids.secagg.identity import Identity, PublicKeys
@@ -27,7 +28,7 @@ class Message:
     attachments: tuple[bytes, ...] = ()
 
     def to_bytes(self) -> bytes:
-        return join([b"%s%d" % (_PROTOCOL, FORMAT_VERSION), self.signed.to_bytes(), *self.attachments])
+        return join([b"%s%d" % (_PROTOCOL, VERSION), self.signed.to_bytes(), *self.attachments])
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -43,8 +44,8 @@ def peek(content: bytes) -> Signed:
     protocol, *rest = split(content, most=2)
     version = protocol.removeprefix(_PROTOCOL)[:8].decode(errors="replace")
     require(
-        version == str(FORMAT_VERSION),
-        f"version mismatch: the other side speaks protocol {version} and this one {FORMAT_VERSION}. "
+        version == str(VERSION),
+        f"version mismatch: the other side speaks protocol {version} and this one {VERSION}. "
         "Install the same fedids release on both.",
     )
     require(rest, "the message is empty")
@@ -66,7 +67,7 @@ def answer(content: bytes, me: Identity, charter: Charter, respond: Callable[[Me
         request.signed.verify(charter.coordinator, charter.id)
         require(request.signed.recipient == me.name, f"the message is for {request.signed.recipient}")
         return respond(request)
-    except Refused as error:
+    except (Refused, NotInstalled) as error:
         return reply(me, charter, 0, Declined(reason=str(error)[:1000]))
 
 
@@ -100,7 +101,7 @@ class SiteRequest(Record):
 class Invite(SiteRequest):
     """Answered by Offered."""
 
-    settings: Training
+    settings: Annotated[Training, Quoted]
 
 
 class Train(SiteRequest):

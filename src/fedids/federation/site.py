@@ -22,7 +22,6 @@ from fedids.ledger.entries import Head, Offered, Spent, Upload
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import masks
 from fedids.secagg.identity import Identity, PublicKeys
-from fedids.secagg.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -94,16 +93,20 @@ class Site:
     def _offer(self, invite: messages.Invite, head: Head, _: tuple[bytes, ...]) -> bytes:
         require(head.phase in ("idle", "closed"), "a training is under way")
         self._policy.check(self.charter, invite.settings)
-        number, settings = head.training + 1, digest(invite.settings.model_dump_json().encode())
+        try:
+            invite.settings.check_parts()
+        except ValueError as error:
+            raise Refused(str(error)) from None
+        number, settings = head.training + 1, invite.settings.digest
 
         def offer() -> bytes:
             brought, spent = self.learner.offer(invite.settings), self.learner.spent()
-            return self._reply(0, Offered(training=number, settings=settings, offer=brought, spent=spent))
+            return self._reply(0, Offered(training=number, settings=settings, data=brought, spent=spent))
 
         # The site's data may have changed since the last invitation. Only offers that cost budget repeat.
         if self._state.answer:
             last = messages.peek(self._state.answer)
-            if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).offer.rows:
+            if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).data.rows:
                 self._state.remember(question="")
         return self._once(f"offer {number} {settings}", offer)
 
@@ -121,7 +124,7 @@ class Site:
         )
 
     def _upload(self, request: messages.Train, head: Head, plan: Plan, state: State) -> bytes:
-        name, layout, quality = self.identity.name, Layout(plan, statistics=head.round == 0), 1.0
+        name, layout, quality = self.identity.name, plan.layout if head.round else plan.statistics_layout, 1.0
         if layout.statistics:
             words = layout.encode_statistics(name, self.learner.statistics(plan))
         else:
@@ -133,7 +136,7 @@ class Site:
                 )
             self._state.remember(unsettled=(head.training, head.round))
             update = self.learner.train(plan, state)
-            words = layout.encode_update(name, update)
+            words = layout.encode_update(name, update.vector, update.counts)
             if head.weighs_quality:
                 quality = float(update.quality())
                 require(0 <= quality <= 1, "the update's quality is not between 0 and 1")

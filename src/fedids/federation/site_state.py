@@ -5,12 +5,11 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused, join, split
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
+from fedids.federation.messages import kind_of
 from fedids.learning.learner import Learner
 from fedids.learning.plan import Plan
 
@@ -30,14 +29,14 @@ class _Position(Versioned):
 # A plan lists every site, so a copy for each of many sites in one process would grow with their square.
 @lru_cache(maxsize=2)
 def _read_plan(content: bytes) -> Plan:
-    return Plan.model_validate_json(content)
+    return Plan.from_bytes(content)
 
 
 class SiteState:
     def __init__(self, folder: Path, learner: Learner, durable: bool) -> None:
         self._folder, self._learner, self._durable = folder, learner, durable
         self.plan: Plan | None = None
-        with suppress(FileNotFoundError, ValidationError):  # the coordinator sends it again
+        with suppress(FileNotFoundError, Refused):  # the coordinator sends it again
             self.plan = _read_plan((folder / _PLAN_FILE).read_bytes())
         self.memory, self.answer = self._recall()
 
@@ -78,4 +77,6 @@ class SiteState:
             raise FedidsError(f"{path} is damaged. {advice}") from None
         memory = read_versioned(path, _Position, advice, stored)
         self._learner.restore(snapshot)
+        if kind_of(answer) == "unreadable":  # nobody would take an answer in an earlier version's protocol
+            return memory.model_copy(update={"question": ""}), b""
         return memory, answer

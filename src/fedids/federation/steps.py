@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 
 from fedids.core.records import Refused, require
-from fedids.defence.robust import RULES
 from fedids.federation import messages
 from fedids.federation.collection import Collector
 from fedids.federation.keeper_client import KeeperClient, Stalled
@@ -20,7 +19,6 @@ from fedids.secagg.sketches import joint_key
 class Steps:
     def __init__(self, ledger: Ledger, keeper_client: KeeperClient, collector: Collector) -> None:
         self._ledger, self._keeper_client, self._collector = ledger, keeper_client, collector
-        self._rules = ledger.chain.charter.rules
 
     @property
     def _chain(self) -> Chain:
@@ -80,16 +78,18 @@ class Steps:
 
     def _sketches(self, reveals: dict[str, bytes]) -> tuple[bytes, list[Signed]]:
         layout, sites = self._chain.run.layout, self._chain.progress.uploads
-        if self._rules.secure:
+        if self._chain.rules.secure:
             measure = messages.Measure(note=self._ledger.note, reveals=reveals)
-            return self._keeper_client.unmask(measure, len(sites) * math.prod(layout.sketch_shape))
-        key, state = joint_key(self._ledger.root, reveals), self._ledger.chain.run.snapshot.state
-        return ring.pack(layout.sketch(self._vectors(sites), key, state)), []
+            return self._keeper_client.unmask(
+                measure, len(sites) * math.prod(layout.sketch_shape(self._chain.probes))
+            )
+        key = joint_key(self._ledger.root, reveals)
+        return ring.pack(layout.sketch(self._vectors(sites), key, self._chain.probes)), []
 
     def _aggregate(self) -> None:
         """Steps 5 and 6: the keepers release the masks' sum, check the result, and cosign the new model."""
         chain = self._chain
-        if not self._rules.secure:
+        if not self._chain.rules.secure:
             self._keeper_client.agree(entries.Aggregation(), ring.pack(self._plain_sum()))
             return
         try:
@@ -102,15 +102,13 @@ class Steps:
         self._keeper_client.agree(entries.Aggregation(), total, shares)
 
     def _plain_sum(self) -> ring.Words:
-        rules, layout, weights = self._rules, self._chain.run.layout, self._chain.progress.weights
+        rules, layout, weights = self._chain.rules, self._chain.run.layout, self._chain.progress.weights
         total = layout.add_up(self._vectors(weights), weights)
-        if rules.defence in RULES:
+        if rule := rules.defender.robust_rule:
             for number, weight in enumerate(layout.weight_totals(weights)[: len(layout.blocks)]):
                 if weight:
                     rows = layout.block_rows(self._vectors(weights), number)
-                    layout.set_block(
-                        total, number, RULES[rules.defence](rows, rules.assumed_attackers), weight
-                    )
+                    layout.set_block(total, number, rule(rows, rules.assumed_attackers), weight)
         return total
 
     def _close(self) -> None:

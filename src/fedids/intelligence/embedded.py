@@ -1,7 +1,6 @@
 """One exchange of sightings in one process, among the same roles that a deployment runs."""
 
 from collections.abc import Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import cast
 
@@ -10,9 +9,7 @@ from fedids.intelligence.campaigns import Campaign
 from fedids.intelligence.correlator import exchange
 from fedids.intelligence.reporter import Reporter, Sharing
 from fedids.learning.learner import Learner
-from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Founding
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, charter_in
 
 
 class _Resting:
@@ -24,7 +21,10 @@ class _Resting:
 
 def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Sharing) -> list[Campaign]:
     """`states` has every site's state folder. The federation is the one in `folder`, or is founded there."""
-    charter, reporter = _charter_in(folder), Reporter(lambda site: states[site.identity.name], sharing)
+    charter, reporter = (
+        charter_in(folder / LEDGER_FILE),
+        Reporter(lambda site: states[site.identity.name], sharing),
+    )
     learners = dict.fromkeys(states, cast(Learner, _Resting()))
     with (
         federate(
@@ -39,11 +39,3 @@ def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Shari
         else federate(learners, folder, extensions=reporter.extensions)
     ) as federation:
         return exchange(federation.coordinator, folder)
-
-
-def _charter_in(folder: Path) -> Charter | None:
-    if not (folder / LEDGER_FILE).exists():
-        return None
-    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
-        block = store.block(0)
-    return Founding.from_bytes(block.entry).charter if block else None

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 from fedids.core.machine import cores
 from fedids.learning.lockstep import Lockstep
 from fedids.learning.loop import descend
+from fedids.learning.trainer import GradientRule
 from fedids.models.networks import Architecture
 
 # Run in the caller's thread, which owns the chunk's buffers and is one of only as many as there are cores.
@@ -41,10 +42,12 @@ def side_by_side() -> int:
     return _GROUP if on_accelerator() else cores()
 
 
-def run_loop(network: Architecture, optimiser: str, arguments: tuple[Any, ...]) -> Any:
+def run_loop(
+    network: Architecture, optimiser: str, rule: GradientRule | None, arguments: tuple[Any, ...]
+) -> Any:
     """`loop.descend`, compiled for the arguments' shapes."""
     with _compiling:
-        loop = _compiled(network, optimiser, _shapes(arguments), on_accelerator())
+        loop = _compiled(network, optimiser, rule, _shapes(arguments), on_accelerator())
     return jax.block_until_ready(loop(*arguments))
 
 
@@ -57,9 +60,9 @@ _shape = cache(jax.ShapeDtypeStruct)
 
 @cache
 def _compiled(
-    network: Architecture, optimiser: str, shapes: tuple[Any, ...], grouped: bool
+    network: Architecture, optimiser: str, rule: GradientRule | None, shapes: tuple[Any, ...], grouped: bool
 ) -> Callable[..., Any]:
-    loop = partial(descend, network, optimiser)
+    loop = partial(descend, network, optimiser, rule)
     if not grouped:
         return jax.jit(loop).lower(*shapes).compile(_CPU_OPTIONS)
 

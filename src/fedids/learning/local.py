@@ -6,21 +6,22 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from fedids.core.records import require
 from fedids.features.inputs import Floats, with_waves
 from fedids.learning import statistics
 from fedids.learning.accounting import GaussianRelease
 from fedids.learning.adversarial import AdversarialExamples
+from fedids.learning.algorithm import Diverged, LocalRound
 from fedids.learning.batches import shuffled
 from fedids.learning.examples import Examples
 from fedids.learning.learner import Update
 from fedids.learning.memory import Memory
 from fedids.learning.noise import gaussian, private_batches
 from fedids.learning.plan import Plan, Schema
-from fedids.learning.rounds import Diverged, control_change, move
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
 from fedids.learning.state import State
-from fedids.learning.trainer import Trainer
+from fedids.learning.trainer import GradientRule, Trainer
 from fedids.models.model import Model, Predictor
 
 # The standard deviation, in rows, of a private site's claimed size. It costs an epsilon of about 0.03.
@@ -56,18 +57,21 @@ class LocalLearner:
         return shared
 
     def train(self, plan: Plan, state: State) -> Update:
-        examples, memory = self.examples(plan), self._caught_up(plan, state)
-        before = self.weights(plan, state)
-        after = self._descend(plan, state, examples, before)
-        if not np.isfinite(after).all():
-            raise Diverged(f"at site {self.data.name} in round {state.round + 1}")
-        memory.sent, memory.sent_control, memory.credit = after - before, state.control, 0.0
-        vector = np.where(plan.shared, memory.sent, 0).astype(np.float32)
-        if len(memory.own_weights):
-            own = replace(state, weights=memory.own_weights, moments=memory.own_moments)
-            momentum = np.full(plan.size, plan.training.momentum_for(1), np.float32)
-            own = move(plan.training, own, memory.sent - vector, momentum)
-            memory.own_weights, memory.own_moments = own.weights, own.moments
+        examples, memory = self.examples(plan), self._memory_for(plan, state)
+        before = after = self.weights(plan, state)
+
+        def train(pull: Floats | None, rule: GradientRule | None) -> Floats:
+            nonlocal after
+            after = self._descend(plan, state, before, pull, rule)
+            if not np.isfinite(after).all():
+                raise Diverged(f"at site {self.data.name} in round {state.round + 1}")
+            return after - before
+
+        try:
+            turn = LocalRound(self.data.name, plan, state, before, examples, memory, train)
+            vector = plan.training.algorithm.update(turn)
+        finally:
+            memory.round, memory.credit = max(memory.round, state.round), 0.0
         if plan.training.epsilon is not None:
             return Update(vector, np.zeros(3))
         return Update(vector, self._counts(plan, before), partial(self._accuracy, plan, after))
@@ -113,33 +117,20 @@ class LocalLearner:
         rows, _, correct = self._counts(plan, weights)
         return float(correct / rows) if rows else 1.0
 
-    def _caught_up(self, plan: Plan, state: State) -> Memory:
-        """The memory, after taking in the settled update and any reset of the control variates."""
+    def _memory_for(self, plan: Plan, state: State) -> Memory:
         memory = self._memory
         if memory.plan != plan.digest:
             memory = self._memory = Memory(memory.account, memory.delta, memory.claimed_rows, plan.digest)
-            memory.control = np.zeros_like(state.control)
             if not plan.shared.all():
                 memory.own_weights, memory.own_moments = state.weights, np.zeros_like(state.moments)
-        if plan.training.rule.control_variates:
-            change = memory.credit and control_change(
-                plan, memory.sent, memory.sent_control, memory.summed_in
-            )
-            for block, reset in zip(plan.blocks, state.resets, strict=True):
-                if reset > memory.round:
-                    memory.control[block.indices] = 0
-                if memory.credit and memory.summed_in > reset and self.data.name in block.holders:
-                    memory.control[block.indices] += memory.credit * np.asarray(change)[block.indices]
-        if memory.credit:
-            memory.sent = memory.sent_control = np.zeros(0, np.float32)
-        memory.round, memory.credit = max(memory.round, state.round), 0.0
         return memory
 
-    def _descend(self, plan: Plan, state: State, examples: Examples, weights: Floats) -> Floats:
-        training, steps = plan.training, plan.steps_at(self.data.name)
-        pull = -training.proximal * weights if training.proximal or training.weight_decay else None
-        if training.rule.control_variates:
-            pull = state.control - self._memory.control + (0 if pull is None else pull)
+    def _descend(
+        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+    ) -> Floats:
+        training, steps, examples = plan.training, plan.steps_at(self.data.name), self.examples(plan)
+        if training.proximal or training.weight_decay:
+            pull = -training.proximal * weights + (0 if pull is None else pull)
         trainer = Trainer(
             plan.architecture,
             examples.positions,
@@ -149,6 +140,7 @@ class LocalLearner:
             training.gradient_clip,
             pull,
             training.proximal + training.weight_decay,
+            rule=rule,
         )
         rates = np.full(steps, training.rate_after(state.round), np.float32)
         if training.epsilon is None:
@@ -160,6 +152,7 @@ class LocalLearner:
                 if padded := AdversarialExamples.against(model, examples, features, rows, seed):
                     chunks = padded.among(chunks)
             return trainer.run(weights, chunks, rates)
+        require(rule is None, "differential privacy covers only the plain gradient")
         # The site's own noisy count sets the sampling rate, whatever the plan says of it.
         batch_size = min(training.batch_size, self._memory.claimed_rows)
         release = self._spend(training, training.epsilon, batch_size / self._memory.claimed_rows, steps)

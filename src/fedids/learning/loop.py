@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from fedids.learning.trainer import GradientRule
 from fedids.models.networks import Architecture, Array, Weights, mlp_activations
 
 
@@ -29,6 +30,7 @@ vars(_XP).update(vars(jnp), matmul=_matmul)
 def descend(
     network: Architecture,
     optimiser: str,
+    rule: GradientRule | None,
     carried: tuple[Array, Array, Array],
     inputs: Array,
     targets: Array,
@@ -46,14 +48,17 @@ def descend(
     def loss(weights: Weights, inputs: Array, targets: Array) -> Array:
         return -(targets * jax.nn.log_softmax(network.logits(_XP, weights, inputs, step_of_input))).sum()
 
+    def gradient_of(weights: Weights, inputs: Array, targets: Array) -> Weights:
+        gradient: Weights = jax.grad(loss)(weights, inputs, targets)
+        if optimiser == "sgd":
+            gradient = optax.tree.scale(jnp.minimum(1, gradient_clip / optax.tree.norm(gradient)), gradient)
+        return gradient
+
     def step(n: Array, carry: tuple[Weights, Any]) -> tuple[Weights, Any]:
         weights, adam = carry
         if noise is None:
-            gradient = jax.grad(loss)(weights, inputs[n], targets[n] / batch_size)
-            if optimiser == "sgd":
-                gradient = optax.tree.scale(
-                    jnp.minimum(1, gradient_clip / optax.tree.norm(gradient)), gradient
-                )
+            batch = (weights, inputs[n], targets[n] / batch_size)
+            gradient = rule(gradient_of, *batch) if rule else gradient_of(*batch)
         else:
             # The gradient is linear in the targets, so scaling a row's targets clips its gradient.
             share = jnp.minimum(1, row_clip / _row_norms(network, loss, weights, inputs[n], targets[n]))

@@ -17,9 +17,10 @@ def _nothing() -> Floats:
 
 @dataclass
 class Memory:
-    """`control` is the site's control variate as of the state of `round`. `own_weights` and `own_moments`
-    cover the weights that stay at the site. `sent` is the last update and `sent_control` the mean control
-    variate that it used; they wait for the `credit` that the update got in round `summed_in`."""
+    """`round` is that of the last state trained from, and `credit` what the update got in round `summed_in`.
+
+    `own_weights` and `own_moments` cover the weights that stay at the site. `carried` is the algorithm's.
+    """
 
     account: PrivacyAccount = field(default_factory=PrivacyAccount)
     delta: float | None = None
@@ -29,21 +30,20 @@ class Memory:
     round: int = 0
     credit: float = 0.0
     summed_in: int = 0
-    control: Floats = field(default_factory=_nothing)
     own_weights: Floats = field(default_factory=_nothing)
     own_moments: Floats = field(default_factory=_nothing)
-    sent: Floats = field(default_factory=_nothing)
-    sent_control: Floats = field(default_factory=_nothing)
+    carried: dict[str, Floats] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        rest = {name: value for name, value in vars(self).items() if name not in arrays}
+        rest = {name: value for name, value in vars(self).items() if name not in (*arrays, "carried")}
         text = json.dumps({**rest, "account": [asdict(release) for release in self.account.releases]})
-        return save({**arrays, "rest": np.frombuffer(text.encode(), np.uint8)})
+        return save({**self.carried, **arrays, "rest": np.frombuffer(text.encode(), np.uint8)})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         arrays = load(content)
         rest = json.loads(arrays.pop("rest").tobytes())
         rest["account"] = PrivacyAccount(tuple(GaussianRelease(**release) for release in rest["account"]))
-        return cls(**(rest | arrays))
+        rest |= {name: arrays.pop(name) for name in ("own_weights", "own_moments")}
+        return cls(**rest, carried=arrays)

@@ -83,6 +83,10 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         return Choice(learner.model(plan, weights), "shared", "It trained on no labelled rows.")
     if plan.training.personalisation == "off":
         return Choice(learner.model(plan, weights), "shared", "Personalisation is off.")
+    if plan.training.personalisation == "adapt":
+        adapted = plan.training.algorithm.adapt(plan, data.examples(plan), weights, data.seed)
+        reason = f"It took the adaptation step that {plan.training.strategy} trained the model for."
+        return Choice(learner.model(plan, adapted), "personalised", reason)
     if not len(data.validation):
         return Choice(
             learner.model(plan, weights), "shared", "It has too few rows to validate a tuned model."

@@ -1,17 +1,16 @@
 """The plan of a run: its inputs, classes and network, and which sites hold which weights."""
 
-import hashlib
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from fedids.core.errors import FedidsError
+from fedids.core.records import Document, Quoted, Record, canonical, digest
 from fedids.features.families import FAMILIES
 from fedids.features.inputs import Feature, Floats, positions, union
 from fedids.features.scaling import Scaling
@@ -19,37 +18,25 @@ from fedids.learning import statistics
 from fedids.learning.settings import Training
 from fedids.models.model import BENIGN, Model
 from fedids.models.networks import Architecture
+from fedids.secagg.layout import Layout, Segment
 
 MOST_INPUTS = 20_000
 MOST_CLASSES = 200
-_FEWEST_STEPS = 40
 
 
-class Schema(BaseModel):
+class Schema(Record):
     """What a site brings. With no labelled rows it takes the model without training it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
     features: tuple[Feature, ...] = Field(max_length=MOST_INPUTS)
-    rows: int = Field(ge=0)
+    rows: int = Field(ge=0, lt=2**53)
     sequences: bool = False
     labels: tuple[Annotated[str, Field(max_length=200)], ...] = Field((), max_length=MOST_CLASSES)
 
 
-@dataclass(frozen=True, eq=False)
-class Segment:
-    """Entries of a vector that only `holders` contribute to."""
-
-    indices: NDArray[np.intp]
-    holders: frozenset[str]
-
-
-class Plan(BaseModel):
+class Plan(Document):
     """`sensors` are the distinct feature sets; each training site has one, and a claimed number of rows."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    training: Training
+    training: Annotated[Training, Quoted]
     features: tuple[Feature, ...]
     sensors: tuple[tuple[str, ...], ...]
     sensor_of: dict[str, int]
@@ -64,8 +51,8 @@ class Plan(BaseModel):
         return isinstance(other, Plan) and self.digest == other.digest
 
     @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+    def content(self) -> bytes:
+        return canonical(self)
 
     @cached_property
     def sites(self) -> tuple[str, ...]:
@@ -79,7 +66,7 @@ class Plan(BaseModel):
     @cached_property
     def architecture(self) -> Architecture:
         training = self.training
-        recurrent = training.model == "cnn-lstm"
+        recurrent = training.network.recurrent
         return Architecture(
             kind=training.model,
             inputs=training.pca or self.width,
@@ -106,13 +93,13 @@ class Plan(BaseModel):
         return max(len(self.inputs_of(self.features_at(sensor))) for sensor in set(self.sensor_of.values()))
 
     def steps_at(self, site: str) -> int:
-        """Local steps a round. Control variates are read from the summed update, so they need equal steps."""
+        """Local steps a round."""
         training = self.training
         if training.local_steps:
             return training.local_steps
         if training.local_epochs is None:
-            return max(_FEWEST_STEPS, self._typical_rows // (5 * training.batch_size))
-        rows = self._typical_rows if training.rule.control_variates else self.rows[site]
+            return max(training.fewest_steps, self._typical_rows // (5 * training.batch_size))
+        rows = self._typical_rows if training.algorithm.equal_steps else self.rows[site]
         return math.ceil(training.local_epochs * math.ceil(rows / training.batch_size))
 
     @cached_property
@@ -142,7 +129,8 @@ class Plan(BaseModel):
         index = self.architecture.unflatten(np.arange(self.size))
         by_input = index.pop("input.weight")
         if self.training.personalisation == "fedper":
-            del index["output.weight"], index["output.bias"]
+            head = self.architecture.output_layer
+            del index[f"{head}.weight"], index[f"{head}.bias"]
         groups = (
             {frozenset(self.sites): list(range(len(by_input)))} if self.training.pca else self._input_groups
         )
@@ -151,6 +139,15 @@ class Plan(BaseModel):
             Segment(np.sort(np.concatenate([by_input[inputs].ravel(), *(upper if n == 0 else [])])), holders)
             for n, (holders, inputs) in enumerate(groups.items())
         )
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Of what a site uploads in a round."""
+        return self.training.algorithm.layout(self)
+
+    @cached_property
+    def statistics_layout(self) -> Layout:
+        return Layout(self.statistics_size, self.statistics_blocks, self.smallest_block, statistics=True)
 
     @cached_property
     def shared(self) -> NDArray[np.bool_]:
@@ -190,10 +187,7 @@ class Plan(BaseModel):
 
     def fitted(self, total: NDArray[np.integer]) -> Self:
         """The plan with the sites' summed statistics (zeros for a block that was not summed)."""
-        return type(self)(**{**dict(self._fields()), "sums": tuple(statistics.from_digits(total).tolist())})
-
-    def _fields(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in type(self).model_fields}
+        return self.model_copy(update={"sums": tuple(statistics.from_digits(total).tolist())})
 
     @property
     def known_classes(self) -> tuple[str, ...]:
@@ -225,9 +219,9 @@ class Plan(BaseModel):
             notes={"known_classes": list(self.known_classes)},
         )
 
-    def model_hash(self, weights: Floats) -> str:
+    def model_hash(self, weights: Floats, plan_digest: str | None = None) -> str:
         """What the ledger records: the plan and the shared weights, without those that stay at the sites."""
-        return hashlib.sha256(self.digest.encode() + weights[self.shared].astype("<f4").tobytes()).hexdigest()
+        return digest((plan_digest or self.digest).encode() + weights[self.shared].astype("<f4").tobytes())
 
     def describes(self, model: Model) -> bool:
         """Whether a model file reads flows and names classes as this plan does."""
@@ -290,6 +284,10 @@ def _check(plan: Plan) -> None:
         raise FedidsError(
             f"the sites' data gives {plan.width:,} inputs and {len(plan.classes):,} classes; "
             f"the limits are {MOST_INPUTS:,} and {MOST_CLASSES}"
+        )
+    if plan.training.personalisation == "fedper" and plan.architecture.output_layer == "input":
+        raise FedidsError(
+            f"fedper keeps the last layer at home, and a {plan.training.model} model has no other"
         )
     if plan.training.pca and len(plan.sensors) > 1:
         raise FedidsError("pca mixes all inputs, so every site must have the same features; these differ")

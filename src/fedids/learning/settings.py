@@ -1,24 +1,30 @@
 """How a federation trains. Every site sees, and the keepers sign, the same settings."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
-from fedids.learning.strategies import STRATEGIES, Strategy
+from fedids.core.records import STORED, Document, Name
+from fedids.core.settings import with_options
 from fedids.models.model import Labels
+from fedids.models.networks import NETWORKS, Network
 
-_MODEL_DEFAULTS: dict[str, dict[str, Any]] = {"mlp": {}, "cnn-lstm": {"hidden": (32, 32)}}
+if TYPE_CHECKING:
+    from fedids.learning.algorithm import Algorithm
+
 # Noise is added once a step, so private training takes few steps on large batches.
 _PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "local_steps": 10}
 _PRIVATE_RATES = {"sgd": 1.0, "adam": 0.01}
 
-_MOST_MOMENTUM = 0.85
+
+def _algorithm(name: str) -> "Algorithm":
+    from fedids.learning.strategies import STRATEGIES  # whose algorithms read these settings
+
+    return STRATEGIES[name]
 
 
-class Training(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    model: Literal["mlp", "cnn-lstm"] = "mlp"
+class Training(Document):
+    model: Name = "mlp"
     hidden: tuple[Annotated[int, Field(ge=1, le=2048)], ...] = Field((128, 64), min_length=1, max_length=8)
     sequence_steps: int = Field(8, ge=2, le=32)
     labels: Labels = "family"
@@ -26,9 +32,15 @@ class Training(BaseModel):
     pca: int | None = Field(None, ge=1)
 
     rounds: int = Field(60, ge=1, le=100_000)
-    strategy: str = "scaffold"
+    strategy: str = Field("scaffold", max_length=64)
+    algorithm_options: dict[Name, float] = Field(default_factory=dict)
     server_rate: float = Field(1.0, gt=0)
     server_momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.0
+    momentum_limit: float = Field(0.85, ge=0, lt=1)  # of "auto"
+    absence_limit: float = Field(
+        6.0, ge=1
+    )  # expected turns that a site may miss and keep its control variate
+    weight_limit: float = Field(1e4, gt=0, le=1e6)  # a weight beyond it means that training has diverged
 
     optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = Field(0.1, gt=0)
@@ -36,11 +48,12 @@ class Training(BaseModel):
     batch_size: int = Field(128, ge=1, le=16_384)
     local_steps: int | None = Field(None, ge=1, le=10_000_000)
     local_epochs: float | None = Field(None, gt=0, le=1000)
+    fewest_steps: int = Field(40, ge=1, le=10_000)  # of a round whose length is not set
     gradient_clip: float = Field(4.0, gt=0)
     proximal: float = Field(0.0, ge=0)
     weight_decay: float = Field(0.0, ge=0)
 
-    personalisation: Literal["tune", "fedper", "off"] = "tune"
+    personalisation: Literal["tune", "adapt", "fedper", "off"] = "tune"
 
     epsilon: float | None = Field(None, ge=0.3, le=1000)
     delta: float = Field(1e-5, ge=1e-10, le=0.01)
@@ -48,13 +61,13 @@ class Training(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_defaults(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
+    def _fill_defaults(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict) or info.context == STORED:
             return given
         strategy = str(given.get("strategy", "scaffold"))
-        if strategy not in STRATEGIES:
-            raise ValueError(f"there is no strategy {strategy!r}; choose from {', '.join(STRATEGIES)}")
-        defaults = {**STRATEGIES[strategy].defaults, **_MODEL_DEFAULTS.get(str(given.get("model")), {})}
+        algorithm = _algorithm(strategy)
+        model = str(given.get("model", algorithm.defaults.get("model", "mlp")))
+        defaults = {**algorithm.defaults, **NETWORKS[model].defaults}
         optimiser = given.get("optimiser", defaults.get("optimiser", "sgd"))
         if optimiser != defaults.get("optimiser", "sgd"):
             defaults["learning_rate"] = 0.003 if optimiser == "adam" else 0.1
@@ -62,20 +75,15 @@ class Training(BaseModel):
             defaults |= {**_PRIVATE_DEFAULTS, "learning_rate": _PRIVATE_RATES.get(str(optimiser), 1.0)}
         if given.get("local_epochs") is not None:
             defaults.pop("local_steps", None)
-        return defaults | given
+        options = with_options(given.get("algorithm_options", {}), algorithm.options, strategy)
+        return defaults | given | {"algorithm_options": options}
 
     @model_validator(mode="after")
-    def _refuse_conflicts(self) -> Self:
+    def _refuse_conflicts(self, info: ValidationInfo) -> Self:
         private = self.epsilon is not None
         conflicts = {
             "local_steps and local_epochs both set the length of a round; give one": self.local_steps
             and self.local_epochs,
-            f"{self.strategy} reads gradients from the updates, which needs optimiser = 'sgd'": (
-                self.rule.control_variates and self.optimiser != "sgd"
-            ),
-            "the CNN-LSTM takes two hidden sizes: convolution channels and LSTM units": (
-                self.model == "cnn-lstm" and len(self.hidden) != 2
-            ),
             "pca works on standardised inputs; set scaling = 'standard'": self.pca
             and self.scaling != "standard",
             f"scaling = '{self.scaling}' uses statistics that epsilon does not cover; use 'signed-log'": (
@@ -88,11 +96,30 @@ class Training(BaseModel):
         for reason, holds in conflicts.items():
             if holds:
                 raise ValueError(reason)
+        if info.context != STORED:
+            self.check_parts()
         return self
 
+    def check_parts(self) -> None:
+        """Raises ValueError unless the model and the algorithm are installed, and can work as set."""
+        sizes = self.network.hidden_sizes
+        if sizes and len(sizes) != len(self.hidden):
+            raise ValueError(f"the {self.model} takes {len(sizes)} hidden sizes: {' and '.join(sizes)}")
+        if self.personalisation == "adapt" and not self.algorithm.adapts:
+            raise ValueError(f"{self.strategy} has no adaptation step; use personalisation = 'tune'")
+        self.algorithm.check(self)
+
     @property
-    def rule(self) -> Strategy:
-        return STRATEGIES[self.strategy]
+    def algorithm(self) -> "Algorithm":
+        return _algorithm(self.strategy)
+
+    @property
+    def network(self) -> Network:
+        return NETWORKS[self.model]
+
+    def option(self, name: str) -> float:
+        """One of the algorithm's own settings."""
+        return self.algorithm_options.get(name, self.algorithm.options[name])
 
     def momentum_for(self, sites: float) -> float:
         """The server momentum of weights that are averaged over so many sites.
@@ -102,7 +129,7 @@ class Training(BaseModel):
         """
         if self.server_momentum != "auto":
             return self.server_momentum
-        return min(_MOST_MOMENTUM, max(0.0, 1 - 1.5 / sites))
+        return min(self.momentum_limit, max(0.0, 1 - 1.5 / sites))
 
     def rate_after(self, rounds_done: int) -> float:
         """The local learning rate: under "decay", steady for half of the rounds and then falling."""

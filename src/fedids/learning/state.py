@@ -1,7 +1,8 @@
 """What a federation has learned so far. Every site and keeper sees the same state."""
 
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,32 +12,28 @@ from safetensors.numpy import load, save
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
 
-NEVER = -1
-
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """The model after `round` updates, with what the strategy carries between rounds.
+    """The model after `round` updates.
 
-    `moments` is [0 to 2, weights]: the server optimiser's. `control` is the mean control variate, or empty.
-    A block's control variates count only the rounds after its entry in `resets`, and `last_seen` gives the
-    round in which each site last added to them.
+    `moments` is [1 or more, weights]: the server optimiser's, with its momentum first. `carried` is whatever
+    else the algorithm keeps between rounds.
     """
 
     round: int
     weights: Floats
     moments: Floats
-    control: Floats
-    resets: NDArray[np.int32]
-    last_seen: NDArray[np.int32]
+    carried: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     def to_bytes(self) -> bytes:
-        return save({name: np.array(value, order="C", copy=None) for name, value in vars(self).items()})
+        arrays = {**self.carried, "round": self.round, "weights": self.weights, "moments": self.moments}
+        return save({name: np.array(value, order="C", copy=None) for name, value in arrays.items()})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         try:
             arrays = load(content)
-            return cls(round=int(arrays.pop("round")), **arrays)
+            return cls(int(arrays.pop("round")), arrays.pop("weights"), arrays.pop("moments"), arrays)
         except (SafetensorError, KeyError, TypeError) as error:
             raise FedidsError(f"a round's state is damaged ({error})") from error

@@ -1,6 +1,6 @@
 """One stretch of training: from the whole network to a site's part of it, through the loop, and back."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
 from fedids.learning.batches import Batches
-from fedids.models.networks import Architecture
+from fedids.models.networks import Architecture, Array, Weights
+
+# (weights, inputs, targets) -> the gradient of the loss. Targets come divided by the batch's size.
+Gradient = Callable[[Weights, Array, Array], Weights]
+# What a step follows in its place. It is traced by JAX, and compiled once for all that are equal.
+GradientRule = Callable[[Gradient, Weights, Array, Array], Weights]
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Trainer:
     pull: Floats | None = None
     stiffness: float = 0.0
     row_clip: float | None = None
+    rule: GradientRule | None = None
 
     @property
     def network(self) -> Architecture:
@@ -51,7 +57,7 @@ class Trainer:
             chunk_rates = np.resize(rates[done : done + chunk.steps], len(chunk.inputs))
             batches = (chunk.inputs, chunk.targets, chunk.noise, chunk_rates, np.int32(chunk.steps))
             arguments = (carried, *batches, pull, step_of_input, scalars)
-            carried = run_loop(self.network, self.optimiser, arguments)
+            carried = run_loop(self.network, self.optimiser, self.rule, arguments)
             done += chunk.steps
         return self._widen(np.asarray(carried[0]), weights)
 

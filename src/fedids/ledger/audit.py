@@ -1,20 +1,26 @@
 """Auditing a ledger offline, from the public keys in its first block."""
 
-from collections.abc import Iterator
-from contextlib import closing
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import FORMAT_VERSION, Refused, require
+from fedids.core.plugins import NotInstalled
+from fedids.core.records import Refused, require
 from fedids.core.storage import check_format_version, write_file
+from fedids.core.text import counted
+from fedids.learning.plan import Plan
 from fedids.ledger import contracts
 from fedids.ledger.chain import Chain
-from fedids.ledger.entries import Block, Founding
+from fedids.ledger.charter import VERSION
+from fedids.ledger.entries import Block, Founding, Head, Opening
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.models.file import load_model
+from fedids.secagg import ring
 
 _MODEL_FILE = "model.safetensors"
 
@@ -27,12 +33,13 @@ class AuditFailed(FedidsError):
 
 @dataclass(frozen=True)
 class Audited:
-    """A block that has passed, the chain after it, and when it was cosigned."""
+    """A block that has passed, the chain after it, when it was cosigned, and any reason not to rerun it."""
 
     block: Block
     chain: Chain
     note: str
     signed_at: int
+    not_rerun: str | None
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,15 @@ class Audit:
     note: str
     model: Path | None
     model_block: int | None  # the block that closed that model's training
+    not_rerun: Mapping[str, Sequence[int]]  # by reason, the blocks with only signatures and hashes checked
+
+    @property
+    def caveats(self) -> list[str]:
+        return [
+            f"The contracts of {counted(len(numbers), 'block')}, from {numbers[0]} to {numbers[-1]}, were "
+            f"not run again: {reason}. Their signatures and hashes are sound."
+            for reason, numbers in self.not_rerun.items()
+        ]
 
 
 def ledger_in(run: Path) -> Path:
@@ -48,9 +64,13 @@ def ledger_in(run: Path) -> Path:
 
 
 def walk(ledger: Path, held: str | None = None, federation: str | None = None) -> Iterator[Audited]:
-    """Check every signature and rerun every contract. `held` is a checkpoint that the ledger must contain."""
+    """Check every signature, and rerun every contract that is here.
+
+    `held` is a checkpoint that the ledger must contain.
+    """
     with closing(BlockStore(ledger, writable=False)) as store:
         size, tree, number = max(1, store.agreed(), store.stored() - 1), Tree(), 0
+        reason = None
         try:
             chain = _first_chain(store, federation)
             pinned = _read_held(chain, held) if held is not None else None
@@ -64,12 +84,12 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
                     (checkpoint.size, checkpoint.root) == (len(tree), tree.root()),
                     "it is not the cosigned one",
                 )
-                chain = contracts.replay(chain, block)
+                chain, reason = _after(chain, block, reason)
                 if pinned and pinned.size == len(tree):
                     require(
                         pinned == checkpoint, "the ledger has forked from the held checkpoint, here or before"
                     )
-                yield Audited(block, chain, note, signed_at)
+                yield Audited(block, chain, note, signed_at, reason)
             number = size
             require(not store.has_strays(), "there are records outside the numbered blocks")
             if pinned:
@@ -78,12 +98,26 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
             raise AuditFailed(ledger, number, error) from None
 
 
+def _after(chain: Chain, block: Block, reason: str | None) -> tuple[Chain, str | None]:
+    """The next chain, and why the block's contract could not be run. `reason` is that of the block before."""
+    head = Head.from_bytes(block.head)
+    if head.version < VERSION:
+        reason = f"they follow version {head.version} of the contracts, and this fedids has version {VERSION}"
+    # Nothing but its head is known of a training that was not replayed, so its later blocks cannot be either.
+    elif not reason or head.kind in ("Opening", "Upgrade"):
+        try:
+            return contracts.replay(chain, block), None
+        except NotInstalled as error:
+            reason = f"the {error.kind} {error.name!r} is not installed"
+    return contracts.follow(chain, block), reason
+
+
 def _first_chain(store: BlockStore, federation: str | None) -> Chain:
     first = store.block(0)
     if first is None:
         raise Refused("it is missing")
     charter = Founding.from_bytes(first.entry).charter
-    check_format_version(store.path, charter.version, FORMAT_VERSION)
+    check_format_version(store.path, charter.version, VERSION)
     require(federation in (None, charter.id), f"it founds the federation {charter.id}, not {federation}")
     return Chain(charter)
 
@@ -103,26 +137,42 @@ def verify(
     `against` is what the auditor holds from before: a checkpoint file, or another copy of the ledger.
     """
     ledger = ledger_in(run)
-    if model is None and (run / _MODEL_FILE).exists():
-        model = run / _MODEL_FILE
     loaded = load_model(model) if model else None
+    if model is None and (run / _MODEL_FILE).exists():
+        with suppress(NotInstalled):  # the blocks of its training will say so
+            model, loaded = run / _MODEL_FILE, load_model(run / _MODEL_FILE)
     copy = _notes_of(against) if against else []
-    model_block, last = None, None
+    model_block, last, not_rerun = None, None, defaultdict[str, list[int]](list)
+    firsts: dict[str, Block] = {}  # of each kind in the training
     for last in walk(ledger, copy[-1] if copy else None, federation):
-        number, run_now = last.chain.size - 1, last.chain.latest
+        head, number = Head.from_bytes(last.block.head), last.chain.size - 1
+        firsts = {} if head.kind == "Opening" else firsts
+        firsts.setdefault(head.kind, last.block)
+        if last.not_rerun:
+            not_rerun[last.not_rerun].append(number)
         if len(copy) > 1 and number < len(copy) and Checkpoint.of(copy[number]) != Checkpoint.of(last.note):
             raise AuditFailed(ledger, number, f"the ledger forks here from {against}")
-        if loaded and run_now and last.chain.phase == "closed" and model_block is None:
-            plan = run_now.plan
-            if plan.describes(loaded) and plan.model_hash(loaded.weights) == run_now.snapshot.model_hash:
-                model_block = number
+        if loaded and head.kind == "Closing" and model_block is None:
+            with suppress(NotInstalled):  # it trained another kind of model
+                plan = last.chain.latest.plan if last.chain.latest else _plan_in(last.chain, firsts)
+                if plan.describes(loaded) and plan.model_hash(loaded.weights, head.plan) == head.model:
+                    model_block = number
     assert last is not None  # walk refuses an empty ledger
     if model and model_block is None:
-        if last.chain.phase != "closed":
+        if "Closing" not in firsts:
             reason = f"it is missing: the ledger ends before any training closed with the model {model}"
             raise AuditFailed(ledger, last.chain.size, reason)
         raise FedidsError(f"{model} is not the model of any training that closed on the ledger {ledger}")
-    return Audit(last.chain, last.note, model, model_block)
+    return Audit(last.chain, last.note, model, model_block, dict(not_rerun))
+
+
+def _plan_in(chain: Chain, firsts: Mapping[str, Block]) -> Plan:
+    """A training's plan, from its opening and its first sum, which is that of the statistics."""
+    opening = firsts["Opening"]
+    plan = contracts.plan_of(chain.rules, Opening.from_bytes(opening.entry), opening.data)
+    if plan.statistics_blocks and "Aggregation" in firsts:
+        return plan.fitted(plan.statistics_layout.sums(ring.unpack(firsts["Aggregation"].data)))
+    return plan
 
 
 def _notes_of(held: Path) -> list[str]:

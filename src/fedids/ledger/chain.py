@@ -5,15 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from fedids.core.records import Refused, digest
-from fedids.defence.screening import Standing, Verdict
+from fedids.defence.interface import Reputations, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
-from fedids.ledger.charter import Charter, Schedule
-from fedids.ledger.entries import Assignment, Commitments, Phase, Stop, Upload, WarmStart
+from fedids.ledger.charter import Charter, Rules, Schedule
+from fedids.ledger.entries import Assignment, Commitments, Membership, Phase, Stop, Upgrade, Upload, WarmStart
 from fedids.ledger.merkle import Tree
 from fedids.secagg.identity import PublicKeys
-from fedids.secagg.layout import Layout
+from fedids.secagg.layout import Layout, Probes
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +30,13 @@ class Members:
     @cached_property
     def places(self) -> dict[str, int]:
         return {site: place for place, site in enumerate(self.sites)}
+
+    def after(self, change: Membership) -> "Members":
+        site = change.party
+        if change.action == "enrol":
+            return Members({**self.sites, site.name: site}, self.revoked)
+        staying = {name: other for name, other in self.sites.items() if name != site.name}
+        return Members(staying, self.revoked | {site.signing})
 
     def keys_of(self, site: str) -> PublicKeys:
         if site not in self.sites:
@@ -78,7 +87,6 @@ class TrainingState:
 
     schedule: Schedule
     seed: int
-    layout: Layout
     snapshot: Snapshot
     usual: Mapping[str, int]
     spent: Mapping[str, float]
@@ -89,7 +97,7 @@ class TrainingState:
     committed_in: Mapping[str, int] = field(default_factory=dict)
     summed_from: Mapping[str, str] = field(default_factory=dict)  # the state of a site's last summed update
     assignments: Mapping[str, Assignment] = field(default_factory=dict)
-    standing: Standing = field(default_factory=dict)
+    reputations: Reputations = field(default_factory=dict)
     barred: frozenset[str] = frozenset()
     evaluated: tuple[str, float] | None = None  # the last model whose loss is known, and that loss
     voids: int = 0
@@ -102,6 +110,10 @@ class TrainingState:
         return self.snapshot.plan
 
     @property
+    def layout(self) -> Layout:
+        return self.plan.layout if self.round else self.plan.statistics_layout
+
+    @property
     def summed(self) -> bool:
         return bool(self.summed_from)
 
@@ -112,14 +124,33 @@ class TrainingState:
 
 @dataclass(frozen=True, eq=False)
 class Chain:
+    """`latest` is None before the first training, and after blocks whose contracts were not run."""
+
     charter: Charter
     size: int = 0
+    upgrade: tuple[int, Upgrade] | None = None  # the last one, with its block's number
     seed: int = 0
     members: Members = field(default_factory=Members)
     phase: Phase = "idle"
     training: int = 0
     continuation: str | None = None
     latest: TrainingState | None = None
+
+    @property
+    def version(self) -> int:
+        return self.upgrade[1].version if self.upgrade else self.charter.version
+
+    @property
+    def rules(self) -> Rules:
+        return self.upgrade[1].rules if self.upgrade else self.charter.rules
+
+    @cached_property
+    def probes(self) -> Probes:
+        """The chosen rows of this round's sketches."""
+        run = self.run
+        if not run.round:
+            return np.zeros((0, 0), np.int8)
+        return self.rules.defender.probes(self.rules.screening, run.plan, run.snapshot.state)
 
     @property
     def run(self) -> TrainingState:
@@ -153,7 +184,7 @@ class Chain:
     @cached_property
     def needed(self) -> int:
         """The fewest updates that the open round may sum."""
-        rules = self.charter.rules
+        rules = self.rules
         if self.run.schedule.buffer and self.round:
             return rules.cohort
         eligible = len(self.sample.keys() - self.run.barred)

@@ -2,27 +2,34 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import FORMAT_VERSION, Digest, Record, digest, require
-from fedids.defence.robust import RULES
-from fedids.defence.screening import Screening
+from fedids.core.records import STORED, Digest, Document, Name, digest, require
+from fedids.core.settings import with_options
+from fedids.defence.catalogue import DEFENCES
+from fedids.defence.interface import Defence
+from fedids.defence.thresholds import Screening
 from fedids.learning.settings import Training
 from fedids.ledger.notes import Checkpoint
 from fedids.secagg.identity import PublicKeys
+
+# Of the contracts, and of the ledger that holds their blocks. Raise it when the same entries would give
+# another outcome. A new setting, threshold or field needs none if its default leaves outcomes as they were.
+VERSION = 2
 
 SECURE_COHORT = 3
 _SECURE_RATIO = 10
 
 
-class Rules(Record):
-    """The contracts' parameters. They hold for the life of a federation."""
+class Rules(Document):
+    """The contracts' parameters. The first block records them all, or the block that upgraded the ledger."""
 
     secure: bool = True
-    defence: str = "sketch"  # or "sketch-only" or "none", or in plain rounds one of robust.RULES
+    defence: Name = "sketch"
+    defence_options: dict[Name, float] = Field(default_factory=dict)
     screening: Screening = Screening()
     assumed_attackers: int = Field(default=1, ge=0)  # for the robust rules
     smallest_cohort: int | None = Field(default=None, ge=1)  # 3 if secure, else 1
@@ -32,15 +39,23 @@ class Rules(Record):
     staleness_limit: int = Field(default=16, ge=0, le=256)  # in asynchronous rounds
     void_limit: int = Field(default=5, ge=1)  # void rounds in a row that end a training
     epsilon_limit: float | None = Field(default=None, gt=0)
+    epsilon_slack: float = Field(default=1e-6, ge=0, le=1e-3)  # accountants round, so may read a hair over
     outside_models: bool = False  # whether a training may start from a model that this ledger did not make
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, given: Any, info: ValidationInfo) -> Any:
+        if not isinstance(given, dict) or info.context == STORED:
+            return given
+        name = str(given.get("defence", "sketch"))
+        options = with_options(given.get("defence_options", {}), DEFENCES[name].options, name)
+        return given | {"defence_options": options} if options != {} else given
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
-        defences = ("sketch", "sketch-only", "none", *RULES)
-        if self.defence not in defences:
-            raise ValueError(f"there is no defence {self.defence!r}; choose from {', '.join(defences)}")
+        robust = self.defence in DEFENCES and self.defender.robust_rule
         needs_plain_rounds = {
-            f"the defence {self.defence!r} reads each site's update": self.defence in RULES,
+            f"the defence {self.defence!r} reads each site's update": robust,
             f"a smallest_cohort below {SECURE_COHORT} would reveal a site's update": self.cohort
             < SECURE_COHORT,
             "a quorum below 0.5 would let the coordinator pick a few sites": self.participation < 0.5,
@@ -57,13 +72,8 @@ class Rules(Record):
         return self.smallest_cohort or (SECURE_COHORT if self.secure else 1)
 
     @property
-    def screens(self) -> bool:
-        return self.defence in ("sketch", "sketch-only")
-
-    @property
-    def adversarial(self) -> bool:
-        """Whether sites also train on padded attacks, against backdoors."""
-        return self.defence == "sketch"
+    def defender(self) -> Defence:
+        return DEFENCES[self.defence]
 
     def check_site_count(self, count: int) -> None:
         if count < self.cohort:
@@ -76,16 +86,15 @@ class Rules(Record):
             raise FedidsError(
                 f"{mode} needs at least {self.cohort} sites with labelled rows, and has {count}. {advice}"
             )
-        if self.defence in RULES and count < (
-            fewest := RULES[self.defence].fewest_sites(self.assumed_attackers)
-        ):
+        rule = self.defender.robust_rule
+        if rule and count < (fewest := rule.fewest_sites(self.assumed_attackers)):
             raise FedidsError(
                 f"the defence {self.defence!r} needs at least {fewest} sites with labelled rows when "
                 f"assumed_attackers is {self.assumed_attackers}, and has {count}. Add sites, or assume fewer."
             )
 
 
-class Schedule(Record):
+class Schedule(Document):
     """How the rounds of one training are run."""
 
     weights: Literal["rows", "equal", "quality"] = "rows"
@@ -111,10 +120,10 @@ class Schedule(Record):
         )
 
 
-class Charter(Record):
+class Charter(Document):
     """All that a party needs to trust a ledger. Its hash names the federation."""
 
-    version: int = FORMAT_VERSION
+    version: int = VERSION
     coordinator: PublicKeys
     keepers: tuple[PublicKeys, ...] = Field(min_length=3, max_length=16)
     founders: Digest  # of the first sites' public keys, which the first block lists
@@ -138,9 +147,9 @@ class Charter(Record):
             coordinator=coordinator, keepers=keepers, founders=digest_of(sites), rules=rules, seed=seed
         )
 
-    @cached_property
+    @property
     def id(self) -> str:
-        return digest(self.to_bytes())
+        return self.digest
 
     @property
     def origin(self) -> str:

@@ -9,16 +9,17 @@ from dataclasses import replace
 from typing import Any
 
 from fedids.core.errors import FedidsError
+from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, digest, require
-from fedids.learning.plan import make_plan
+from fedids.core.settings import first_difference
+from fedids.learning.plan import Plan, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.ledger import entries, round_contracts, weights
 from fedids.ledger.chain import Chain, Members, Snapshot, TrainingState, fingerprint
-from fedids.ledger.charter import check_distinct, digest_of
+from fedids.ledger.charter import VERSION, Rules, check_distinct, digest_of
 from fedids.ledger.entries import Approval, Block, Entry, Head, Offered, Outcome, Spent, WarmStart
 from fedids.ledger.round_contracts import Step
-from fedids.secagg.layout import Layout
 from fedids.secagg.sketches import joint_key
 
 
@@ -40,41 +41,62 @@ def found(chain: Chain, entry: entries.Founding, data: bytes) -> Step:
     return replace(chain, seed=seed, members=members), Outcome(seed=seed)
 
 
-def change_members(chain: Chain, entry: entries.Membership, data: bytes) -> Step:
-    require(chain.phase not in ("committed", "judged"), "members change only between rounds")
-    charter, party, parties = chain.charter, entry.party, dict(chain.members.sites)
-    wanted = Approval(action=entry.action, subject=party.fingerprint)
+def check_approvals(chain: Chain, entry: entries.Amendment) -> None:
+    charter = chain.charter
     for approval in entry.approvals:
         require(approval.sender in charter.keepers_by_name, f"{approval.sender} is not a keeper")
         approval.verify(charter.keepers_by_name[approval.sender], charter.id)
-        require(approval.read(Approval) == wanted, f"{approval.sender} approved something else")
+        require(approval.read(Approval) == entry.approval, f"{approval.sender} approved something else")
     approvers = len({approval.sender for approval in entry.approvals})
     require(
         approvers >= charter.quorum,
-        f"to {entry.action} {party.name} takes the approval of {charter.quorum} keepers, and has {approvers}",
+        f"to {entry.purpose} takes the approval of {charter.quorum} keepers, and has {approvers}",
     )
-    revoked = chain.members.revoked
+
+
+def change_members(chain: Chain, entry: entries.Membership, data: bytes) -> Step:
+    require(chain.phase not in ("committed", "judged"), "members change only between rounds")
+    check_approvals(chain, entry)
+    charter, site, members = chain.charter, entry.party, chain.members
     if entry.action == "enrol":
         require(
-            party.signing not in revoked, f"these keys of {party.name} were revoked; it must make new ones"
+            site.signing not in members.revoked,
+            f"these keys of {site.name} were revoked; it must make new ones",
         )
-        require(party.name not in parties, f"{party.name} is a member already")
-        check_distinct([charter.coordinator, *charter.keepers, *parties.values(), party])
-        parties[party.name] = party
+        require(site.name not in members.sites, f"{site.name} is a member already")
+        check_distinct([charter.coordinator, *charter.keepers, *members.sites.values(), site])
     else:
-        require(parties.pop(party.name, None) == party, f"{party.name} is not a member with these keys")
-        revoked |= {party.signing}
-    return replace(chain, members=Members(parties, revoked)), Outcome()
+        require(members.sites.get(site.name) == site, f"{site.name} is not a member with these keys")
+    return replace(chain, members=members.after(entry)), Outcome()
+
+
+def upgrade(chain: Chain, entry: entries.Upgrade, data: bytes) -> Step:
+    """A training that is under way is given up, since nobody has the contracts that could finish it."""
+    require(chain.version < entry.version, f"the ledger follows version {chain.version} already")
+    require(entry.version == VERSION, f"this fedids upgrades to version {VERSION}, not {entry.version}")
+    changed = first_difference(chain.rules, entry.rules)
+    require(not changed, f"an upgrade may not change the rule {changed}")
+    check_approvals(chain, entry)
+    return replace(chain, upgrade=(chain.size, entry), phase="idle", latest=None), Outcome()
+
+
+def plan_of(rules: Rules, entry: entries.Opening, data: bytes) -> Plan:
+    schemas = {signed.sender: signed.read(Offered).data for signed in entry.offers}
+    return make_plan(
+        entry.settings, schemas, rules.cohort, entry.warm_start.model(data) if entry.warm_start else None
+    )
 
 
 def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     require(chain.phase in ("idle", "closed"), "a training is under way")
-    rules, number = chain.charter.rules, chain.training + 1
+    rules, number = chain.rules, chain.training + 1
     entry.schedule.check(rules, entry.settings)
     offers = _read_offers(chain, entry)
-    earlier = entry.earlier.model(data) if entry.earlier else None
+    earlier = entry.warm_start.model(data) if entry.warm_start else None
     require(
-        not entry.earlier or rules.outside_models or fingerprint(entry.earlier, data) == chain.continuation,
+        not entry.warm_start
+        or rules.outside_models
+        or fingerprint(entry.warm_start, data) == chain.continuation,
         "a training may go on only from this federation's latest model, unless outside_models is set",
     )
     # A later training draws anew, or it would be the first one rerun with other sites.
@@ -82,10 +104,14 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     if number > 1:
         seed = int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:6])
     try:
-        rules.check_site_count(sum(offered.offer.rows > 0 for offered in offers.values()))
-        plan = make_plan(entry.settings, {s: o.offer for s, o in offers.items()}, rules.cohort, earlier)
+        rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
+        entry.settings.check_parts()
+        plan = plan_of(rules, entry, data)
+        rules.defender.check(plan)
         state = start(plan, seed, earlier)
-    except FedidsError as error:
+    except NotInstalled:
+        raise
+    except (FedidsError, ValueError) as error:
         raise Refused(str(error)) from None
     buffer = entry.schedule.buffer or 0
     require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
@@ -93,7 +119,6 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     run = TrainingState(
         schedule=entry.schedule,
         seed=seed,
-        layout=Layout(plan, statistics=bool(plan.statistics_blocks)),
         snapshot=Snapshot(plan, state),
         usual=weights.usual_weights(rules, entry.schedule, plan.rows),
         spent=spent,
@@ -116,7 +141,7 @@ def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
 
 
 def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -> None:
-    wanted = (chain.training + 1, digest(settings.model_dump_json().encode()))
+    wanted = (chain.training + 1, settings.digest)
     require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
 
 
@@ -145,6 +170,7 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
 _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
     entries.Founding: found,
     entries.Membership: change_members,
+    entries.Upgrade: upgrade,
     entries.Opening: open_training,
     entries.Commitments: round_contracts.commit,
     entries.Verdicts: round_contracts.judge,
@@ -161,7 +187,11 @@ def read_entry(kind: str, content: bytes | str) -> Entry:
 
 
 def extend(chain: Chain, entry: Entry, data: bytes, content: bytes = b"") -> tuple[Chain, Block]:
-    """Run an entry's contract, and make the block that records it."""
+    """Run an entry's contract, and make the block that records it. `content` is the entry as it came."""
+    require(
+        chain.version == VERSION or isinstance(entry, entries.Founding | entries.Upgrade),
+        f"the ledger follows version {chain.version} of the contracts, and must be upgraded to {VERSION}",
+    )
     require(
         isinstance(entry, entries.Founding) == (chain.size == 0), "only the first block founds a federation"
     )
@@ -171,6 +201,8 @@ def extend(chain: Chain, entry: Entry, data: bytes, content: bytes = b"") -> tup
     head = Head(
         number=chain.size,
         kind=type(entry).__name__,
+        version=after.version,
+        rules=after.upgrade[0] if after.upgrade else 0,
         entry=digest(content),
         data=digest(data),
         outcome=digest(concluded),
@@ -201,11 +233,60 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
 
 
 def replay(chain: Chain, block: Block) -> Chain:
-    """The chain after a block that another party made, which must be just what the contracts give."""
+    """The chain after a block that another party made, which must be just what the contracts give.
+
+    This release has no contracts for an earlier version's blocks, so those are only followed.
+    """
+    head = _checked_head(chain, block)
+    if head.version < VERSION:
+        return follow(chain, block)
+    after, made = extend(chain, read_entry(head.kind, block.entry), block.data, block.entry)
+    # Values are compared, since another release may spell the same ones otherwise.
+    same = made.head == block.head or (
+        Head.from_bytes(made.head).model_copy(update={"outcome": head.outcome}) == head
+        and Outcome.from_bytes(made.outcome) == Outcome.from_bytes(block.outcome)
+    )
+    require(same, "it does not follow from the blocks before it")
+    return after
+
+
+def follow(chain: Chain, block: Block) -> Chain:
+    """The chain after a cosigned block, with its hashes and signatures checked but no contract run."""
+    head = _checked_head(chain, block)
+    match read_entry(head.kind, block.entry):
+        case entries.Founding(sites=sites):
+            require(digest_of(sites) == chain.charter.founders, "the first sites are not the charter's")
+            members = Members({site.name: site for site in sites})
+            chain = replace(chain, members=members, seed=Outcome.from_bytes(block.outcome).seed or 0)
+        case entries.Membership() as change:
+            check_approvals(chain, change)
+            chain = replace(chain, members=chain.members.after(change))
+        case entries.Upgrade() as upgraded:
+            check_approvals(chain, upgraded)
+            chain = replace(chain, upgrade=(head.number, upgraded))
+        case (
+            entries.Opening(offers=quoted)
+            | entries.Commitments(uploads=quoted)
+            | entries.Closing(spent=quoted)
+        ):
+            for signed in quoted:
+                signed.verify(chain.members.keys_of(signed.sender), chain.charter.id)
+    require(
+        head.version == chain.version, f"it follows version {head.version}, and the ledger {chain.version}"
+    )
+    require(head.members == chain.members.tree.root().hex(), "its members are not the ledger's")
+    return at_head(chain, head)
+
+
+def at_head(chain: Chain, head: Head) -> Chain:
+    """All that a training leaves for the next is in its last head."""
+    facts: dict[str, Any] = {name: getattr(head, name) for name in ("phase", "training", "continuation")}
+    return replace(chain, size=head.number + 1, latest=None, **facts)
+
+
+def _checked_head(chain: Chain, block: Block) -> Head:
     head = Head.from_bytes(block.head)
     require(head.number == chain.size, f"it is numbered {head.number}, so it is out of place")
     for part in ("entry", "data", "outcome"):
         require(digest(getattr(block, part)) == getattr(head, part), f"its {part} has been changed")
-    after, made = extend(chain, read_entry(head.kind, block.entry), block.data, block.entry)
-    require(made.head == block.head, "it does not follow from the blocks before it")
-    return after
+    return head

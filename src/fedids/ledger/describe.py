@@ -47,17 +47,19 @@ def listing(ledger: Path) -> Iterator[dict[str, Any]]:
 
 
 def describe_audit(audit: Audit) -> str:
-    chain = audit.chain
+    chain, rerun = audit.chain, "" if audit.not_rerun else " and true to its contract"
     lines = [
         f"The ledger is sound: {counted(chain.size, 'block')}, each signed by at least "
-        f"{chain.charter.quorum} of {len(chain.charter.keepers)} keepers and true to its contract.",
+        f"{chain.charter.quorum} of {len(chain.charter.keepers)} keepers{rerun}.",
+        *audit.caveats,
         f"Federation: {chain.charter.id}",
     ]
     if chain.phase not in ("idle", "closed"):
-        lines.append(f"Training {chain.training} has not closed; the ledger ends in round {chain.round}.")
+        ends = f"; the ledger ends in round {chain.round}" if chain.latest else ""
+        lines.append(f"Training {chain.training} has not closed{ends}.")
     if audit.model:
         lines.append(f"{audit.model} holds the shared weights of block {audit.model_block}.")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
@@ -75,10 +77,13 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
             done = "Enrolled" if entry.action == "enrol" else "Revoked"
             return f"{done} {entry.party.name} (key {entry.party.fingerprint[:12]}), approved by {approvers}"
+        case entries.Upgrade():
+            approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
+            return f"Upgraded to version {entry.version} of the contracts, approved by {approvers}"
         case entries.Opening(settings=settings):
             privacy = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
             return (
-                f"Training {head.training} opened{' from an earlier model' if entry.earlier else ''} with "
+                f"Training {head.training} opened{' from an earlier model' if entry.warm_start else ''} with "
                 f"{counted(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
                 f"up to {counted(settings.rounds, 'round')}, {privacy}"
             )

@@ -7,13 +7,13 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, StringConstraints
 
-from fedids.core.records import Digest, Name, Record, formerly, require
-from fedids.defence.screening import Standing, Verdict
+from fedids.core.records import Digest, Name, Quoted, Record, canonical, digest, formerly, require
+from fedids.defence.interface import Reputations, Verdict
 from fedids.features.inputs import Feature
 from fedids.learning import statistics
 from fedids.learning.plan import Schema
 from fedids.learning.settings import Training
-from fedids.ledger.charter import Charter, Schedule
+from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
 from fedids.models.model import Labels, Model
 from fedids.models.networks import Architecture
 from fedids.secagg.identity import Identity, PublicKeys
@@ -34,14 +34,16 @@ Stop = Literal["rounds", "tolerance", "budget", "diverged", "void"]
 
 
 class Approval(Record):
-    action: Literal["enrol", "revoke"]
+    """A keeper's operator's word for one amendment, whose hash is `subject`."""
+
+    action: Name
     subject: Annotated[Digest, formerly("card")]
 
 
 class Offered(Record):
     training: int
     settings: Digest
-    offer: Schema
+    data: Annotated[Schema, formerly("offer")]
     spent: Epsilon | None
 
 
@@ -65,7 +67,7 @@ class Spent(Record):
 
 
 class Founding(Record):
-    charter: Charter
+    charter: Annotated[Charter, Quoted]
     sites: tuple[PublicKeys, ...]
     reveals: Annotated[dict[Name, bytes], formerly("draws")]
 
@@ -73,15 +75,45 @@ class Founding(Record):
 class Membership(Record):
     action: Literal["enrol", "revoke"]
     party: Annotated[PublicKeys, formerly("card")]
-    approvals: tuple[Signed, ...]
+    approvals: tuple[Signed, ...] = ()
+
+    @property
+    def approval(self) -> Approval:
+        return Approval(action=self.action, subject=self.party.fingerprint)
+
+    @property
+    def purpose(self) -> str:
+        return f"{self.action} {self.party.name}"
 
 
-def approve(
-    keeper: Identity, charter: Charter, action: Literal["enrol", "revoke"], party: PublicKeys
-) -> Signed:
-    """A keeper's operator's consent. No message makes a keeper sign one."""
-    approval = Approval(action=action, subject=party.fingerprint)
-    return Signed.make(keeper, charter.id, charter.coordinator.name, 0, approval)
+class Upgrade(Record):
+    """From here on the ledger follows a newer version of the contracts, with these thresholds."""
+
+    version: int
+    rules: Annotated[Rules, Quoted]
+    approvals: tuple[Signed, ...] = ()
+
+    @classmethod
+    def of(cls, charter: Charter) -> Self:
+        """To this release's version: the charter's rules, and today's defaults for those that it lacks."""
+        return cls(version=VERSION, rules=charter.rules.model_copy())
+
+    @property
+    def approval(self) -> Approval:
+        return Approval(action="upgrade", subject=digest(b"%d " % self.version + self.rules.content))
+
+    @property
+    def purpose(self) -> str:
+        return f"upgrade the ledger to version {self.version}"
+
+
+# The entries that take the approval of a quorum of the keepers' operators.
+Amendment = Membership | Upgrade
+
+
+def approve(keeper: Identity, charter: Charter, amendment: Amendment) -> Signed:
+    """No message makes a keeper sign one: its operator does."""
+    return Signed.make(keeper, charter.id, charter.coordinator.name, 0, amendment.approval)
 
 
 class WarmStart(Record):
@@ -115,10 +147,10 @@ class WarmStart(Record):
 
 
 class Opening(Record):
-    settings: Training
-    schedule: Schedule
+    settings: Annotated[Training, Quoted]
+    schedule: Annotated[Schedule, Quoted]
     offers: tuple[Signed, ...]
-    earlier: WarmStart | None
+    warm_start: Annotated[WarmStart | None, formerly("earlier")]
 
 
 class Commitments(Record):
@@ -149,7 +181,7 @@ class Closing(Record):
     spent: tuple[Signed, ...]
 
 
-Entry = Founding | Membership | Opening | Commitments | Verdicts | Aggregation | Void | Closing
+Entry = Founding | Membership | Upgrade | Opening | Commitments | Verdicts | Aggregation | Void | Closing
 
 # Outcomes.
 
@@ -180,7 +212,7 @@ class Outcome(Record):
     seed: int | None = None
     verdicts: dict[str, Verdict] | None = None
     weights: dict[str, int] | None = None
-    standing: Standing | None = None
+    reputations: Annotated[Reputations | None, formerly("standing")] = None
     summary: RoundSummary | None = None
     spent: dict[str, float] | None = None
 
@@ -190,6 +222,8 @@ class Head(Record):
 
     number: int
     kind: str
+    version: int = 1  # of the contracts that made it
+    rules: int = 0  # the number of the block that holds their thresholds
     entry: Digest
     data: Digest
     outcome: Digest
@@ -207,6 +241,9 @@ class Head(Record):
     usable: bool = False  # whether a closed training ended with a model to use
     continuation: Digest | None = None  # the model that the next training may start from
 
+    def to_bytes(self) -> bytes:
+        return canonical(self)
+
 
 class Assignment(Record):
     """A site's place in a round, and what became of its last update that was summed."""
@@ -215,6 +252,9 @@ class Assignment(Record):
     trained_in: int | None = None
     credit: float = 0.0
     summed_into: int = 0
+
+    def to_bytes(self) -> bytes:
+        return canonical(self)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 """The ledger of the coordinator or a keeper: the stored blocks, and what the contracts made of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
+from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, require
 from fedids.ledger import contracts
 from fedids.ledger.chain import Chain
@@ -40,7 +41,7 @@ class Ledger:
             self.chain = self._recover(charter, [Head.from_bytes(head) for head in heads])
             signed = self.store.block(len(heads))
             self.promised = self._drafted(signed, contracts.replay(self.chain, signed)) if signed else None
-        except Refused as error:
+        except (Refused, NotInstalled) as error:
             self.store.close()
             raise FedidsError(f"the ledger {path} cannot be resumed: {error}") from None
 
@@ -51,8 +52,8 @@ class Ledger:
     def root(self) -> bytes:
         return self.tree.root()
 
-    def draft(self, entry: Entry, data: bytes) -> Draft:
-        chain, block = contracts.extend(self.chain, entry, data)
+    def draft(self, entry: Entry, data: bytes, content: bytes = b"") -> Draft:
+        chain, block = contracts.extend(self.chain, entry, data, content)
         return self._drafted(block, chain)
 
     def promise(self, draft: Draft) -> None:
@@ -107,16 +108,13 @@ class Ledger:
         self.chain, self.note, self.promised = draft.chain, note, None
 
     def _recover(self, charter: Charter, heads: list[Head]) -> Chain:
-        """Replay the members' changes and the last training. Earlier ones leave only what a head holds."""
+        """Follow the amendments, and replay the last training. Earlier ones leave only what a head holds."""
         last = max((head.number for head in heads if head.kind == "Opening"), default=0)
         chain = Chain(charter)
         for head in heads[:last]:
-            if head.kind in ("Founding", "Membership"):
-                entry = contracts.read_entry(head.kind, self.agreed_block(head.number).entry)
-                chain, _ = contracts.extend(chain, entry, b"")
-        if last:
-            before = heads[last - 1]
-            chain = replace(chain, size=last, training=before.training, continuation=before.continuation)
+            if head.kind in ("Founding", "Membership", "Upgrade"):
+                chain = contracts.follow(chain, self.agreed_block(head.number))
+            chain = contracts.at_head(chain, head)
         for head in heads[last:]:
             chain = contracts.replay(chain, self.agreed_block(head.number))
         return chain

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedids.core.records import digest, require
-from fedids.defence.screening import Screened, Verdict, screen
+from fedids.defence.interface import Screened, SketchedRound, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
 from fedids.ledger import weights
@@ -24,18 +24,14 @@ from fedids.ledger.entries import (
     Void,
 )
 from fedids.secagg import ring
-from fedids.secagg.layout import Layout
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import ROWS
 
 Step = tuple[Chain, Outcome]
 
-# Accountants round, so a budget that is used up exactly may read a hair over.
-_EPSILON_SLACK = 1 + 1e-6
-
 
 def open_round(chain: Chain, run: TrainingState) -> Chain:
-    rules = chain.charter.rules
+    rules = chain.rules
     sites = [site for site in run.plan.sites if site in chain.members.sites]
     size = weights.sample_size(rules, run.schedule, len(sites)) if run.round else len(sites)
     oldest = max(1, run.round - (rules.staleness_limit if run.schedule.buffer else 0))
@@ -50,11 +46,14 @@ def declared(plan: Plan, spent: Mapping[str, float | None]) -> dict[str, float]:
     return {site: epsilon for site, epsilon in spent.items() if private and epsilon is not None}
 
 
-def check_spent(run: TrainingState, site: str, spent: float | None) -> None:
-    budget = run.plan.training.epsilon
+def check_spent(chain: Chain, site: str, spent: float | None) -> None:
+    run, budget = chain.run, chain.run.plan.training.epsilon
     if budget is not None:
         require(spent is not None, f"{site} did not say how much privacy it has spent")
-        require((spent or 0) <= budget * _EPSILON_SLACK, f"{site} has spent more than epsilon {budget}")
+        require(
+            (spent or 0) <= budget * (1 + chain.rules.epsilon_slack),
+            f"{site} has spent more than epsilon {budget}",
+        )
         require((spent or 0) >= run.spent.get(site, 0), f"{site} reports less privacy spent than before")
 
 
@@ -74,7 +73,7 @@ def admit(chain: Chain, signed: Signed) -> Upload:
     # A void round reopens with the same state, and in asynchronous rounds both answers to it stay admissible.
     require(upload.model != run.summed_from.get(site), f"{site}'s answer to this model has been summed")
     require(len(upload.seeds) == len(chain.charter.seed_holders), f"{site} used the wrong number of masks")
-    check_spent(run, site, upload.spent)
+    check_spent(chain, site, upload.spent)
     return upload
 
 
@@ -125,9 +124,12 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     verdicts = {site: screened.verdicts[site] for site in progress.uploads}
     accepted = [site for site, verdict in verdicts.items() if verdict.accepted]
     run = replace(
-        run, standing=screened.standing, barred=screened.barred, progress=replace(progress, verdicts=verdicts)
+        run,
+        reputations=screened.reputations,
+        barred=screened.barred,
+        progress=replace(progress, verdicts=verdicts),
     )
-    outcome = Outcome(verdicts=verdicts, standing=screened.standing)
+    outcome = Outcome(verdicts=verdicts, reputations=screened.reputations)
     if len(accepted) < chain.needed:
         excluded = "; ".join(f"{site}: {v.reason}" for site, v in verdicts.items() if not v.accepted)
         reason = f"too few sites to exclude any: {len(accepted)} of the {chain.needed} needed would remain"
@@ -135,7 +137,7 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
         return after, outcome.model_copy(update={"summary": summary})
     by_quality = run.schedule.weights == "quality"
     used = weights.round_weights(
-        chain.charter.rules,
+        chain.rules,
         run.usual,
         {site: progress.uploads[site].quality if by_quality else 1.0 for site in accepted},
         {site: run.round - progress.trained_in[site] for site in accepted},
@@ -145,21 +147,28 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
 
 
 def _screen(chain: Chain, data: bytes) -> Screened:
-    run, progress, rules = chain.run, chain.progress, chain.charter.rules
-    shape = (len(progress.uploads), *run.layout.sketch_shape)
+    run, progress, rules = chain.run, chain.progress, chain.rules
+    shape = (len(progress.uploads), *run.layout.sketch_shape(chain.probes))
     require(len(data) == np.prod(shape) * ring.WORD_BYTES, "the sketches have the wrong size")
-    verdicts, sketches = {}, {}
+    verdicts, sketches, bases = {}, {}, {}
     for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
         if in_range(rows[:, :ROWS]):
             verdicts[site] = Verdict(accepted=True)
-            base = run.starts[progress.trained_in[site]].snapshot.state
-            sketches[site] = run.layout.read_sketch(site, rows, base)
+            bases[site] = run.starts[progress.trained_in[site]].snapshot.state
+            sketches[site] = run.layout.read_sketch(site, rows)
         else:
             verdicts[site] = Verdict(accepted=False, reason="its update is out of range", trust=0.0)
-    if not rules.screens or not run.round or not sketches:
-        return Screened(verdicts, run.standing, run.barred)
-    screened = screen(rules.screening, run.standing, run.plan, run.snapshot.state, sketches)
-    return replace(screened, verdicts={**verdicts, **screened.verdicts})
+    if not run.round or not sketches:
+        return Screened(verdicts, run.reputations, run.barred)
+    options = {**rules.defender.options, **rules.defence_options}
+    screened = rules.defender.screen(
+        SketchedRound(
+            run.plan, run.snapshot.state, sketches, bases, run.reputations, rules.screening, options
+        )
+    )
+    return replace(
+        screened, verdicts=verdicts | {s: v for s, v in screened.verdicts.items() if s in sketches}
+    )
 
 
 def in_range(rows: ring.Integers) -> bool:
@@ -177,7 +186,7 @@ def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
     else:
         plan = run.plan.fitted(run.layout.sums(total))
         snapshot = Snapshot(plan, run.snapshot.state)
-        run, counts = replace(run, snapshot=snapshot, layout=Layout(plan, statistics=False)), {}
+        run, counts = replace(run, snapshot=snapshot), {}
     after, summary = _end_round(chain, run, **counts)
     return after, Outcome(summary=summary)
 
@@ -255,7 +264,7 @@ def _end_round(
         **(more | ({"refused": run.progress.entry.refused} if run.progress else {})),
     )
     run = replace(run, progress=None, voids=0 if void is None else run.voids + 1)
-    if run.voids >= chain.charter.rules.void_limit:
+    if run.voids >= chain.rules.void_limit:
         run = replace(run, stop="void", message=f"{run.voids} rounds in a row were void; the last: {void}")
     elif not run.stop and run.round >= run.plan.training.rounds:
         run = replace(run, stop="rounds", message="the round limit was reached")

@@ -2,14 +2,14 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import FORMAT_VERSION
 from fedids.core.storage import check_format_version
-from fedids.ledger.entries import Block
+from fedids.ledger.charter import VERSION, Charter
+from fedids.ledger.entries import Block, Founding
 
 LEDGER_FILE = "ledger.sqlite"
 
@@ -18,7 +18,7 @@ BEGIN;
 CREATE TABLE blocks (number INTEGER PRIMARY KEY, head TEXT, outcome TEXT, entry TEXT, data BLOB);
 CREATE TABLE checkpoints (number INTEGER PRIMARY KEY, note TEXT);
 CREATE TABLE measures (number INTEGER PRIMARY KEY, content TEXT);
-PRAGMA user_version = {FORMAT_VERSION};
+PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
@@ -30,6 +30,15 @@ def _bytes(column: str) -> str:
 _BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
 
 
+def charter_in(ledger: Path) -> Charter | None:
+    """What the first block claims, if there is one. Nothing is checked."""
+    if not ledger.exists():
+        return None
+    with closing(BlockStore(ledger, writable=False)) as store:
+        block = store.block(0)
+    return Founding.from_bytes(block.entry).charter if block else None
+
+
 class BlockStore:
     def __init__(self, path: Path, *, writable: bool, durable: bool = True) -> None:
         self.path, self._writable = path, writable
@@ -39,7 +48,8 @@ class BlockStore:
             address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
             self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
-            check_format_version(path, version, FORMAT_VERSION)
+            check_format_version(path, version, VERSION)
+            self._outdated = 0 < version < VERSION
             if writable:
                 self._db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
@@ -87,6 +97,8 @@ class BlockStore:
 
     def add_block(self, number: int, block: Block) -> None:
         """Fails if the place is taken, even by another process."""
+        if self._outdated:  # from here on, an earlier release must leave the file alone
+            self._run(f"PRAGMA user_version = {VERSION}")
         parts = (block.head.decode(), block.outcome.decode(), block.entry.decode(), block.data)
         self._run("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", number, *parts)
 

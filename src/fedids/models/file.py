@@ -8,6 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from fedids.core.errors import FedidsError
+from fedids.core.plugins import NotInstalled
 from fedids.core.storage import check_format_version, write_file
 from fedids.features.inputs import Feature
 from fedids.features.scaling import Scaling
@@ -29,6 +30,9 @@ def load_model(path: Path | str) -> Model:
         raise FedidsError(f"the model file {path} {cause}")
     try:
         return _read(path)
+    except NotInstalled as error:
+        error.args = (f"{path}: {error}",)
+        raise
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise FedidsError(f"{path} is damaged, or is not a fedids model ({error})") from error
 

@@ -6,13 +6,14 @@ inputs runs the same network on the rows that it has.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
+from fedids.core.plugins import Registry
 from fedids.features.inputs import Floats
 
 Array = Any  # a NumPy or a JAX array
@@ -29,7 +30,7 @@ class Architecture:
     The CNN-LSTM takes `steps` steps along `axis`: a host's flows, or groups of one flow's inputs.
     """
 
-    kind: Literal["mlp", "cnn-lstm"]
+    kind: str
     inputs: int
     hidden: tuple[int, ...]
     classes: int
@@ -50,6 +51,10 @@ class Architecture:
         }
 
     @property
+    def output_layer(self) -> str:
+        return list(NETWORKS[self.kind].layers(self))[-1]
+
+    @property
     def size(self) -> int:
         return sum(math.prod(shape) for shape in self.shapes.values())
 
@@ -68,6 +73,20 @@ class Architecture:
 
     def flatten(self, weights: Weights) -> Floats:
         return np.concatenate([np.ravel(weights[name]) for name in self.shapes], dtype=np.float32)
+
+    def initial_weights(self, seed: int, fan_in: int) -> Floats:
+        """He's uniform start. `fan_in` is the number of inputs that a site really has."""
+        weights, network = np.zeros(self.size, np.float32), NETWORKS[self.kind]
+        tensors = self.unflatten(weights)
+        # PCG64's raw stream, unlike NumPy's distributions, is promised never to change.
+        generator = np.random.PCG64(seed)
+        for layer in network.layers(self):
+            tensor = tensors[f"{layer}.weight"]
+            gain = 2.0 if layer == self.output_layer or layer in network.saturating else 6.0
+            uniform = (generator.random_raw(tensor.shape) >> 40) / 2.0**23 - 1
+            tensor[:] = uniform * np.sqrt(gain / (fan_in if layer == "input" else len(tensor)))
+        network.prepare(tensors)
+        return weights
 
     def logits(self, xp: ModuleType, weights: Weights, inputs: Array, step_of_input: Array) -> Array:
         """`inputs` is [rows, inputs], or [rows, steps, inputs] for a network that reads sequences."""
@@ -140,10 +159,40 @@ def _cnn_lstm(
     return _dense(xp, weights, "output", hidden)
 
 
+def _start_by_remembering(weights: Weights) -> None:
+    weights["lstm.bias"].reshape(4, -1)[1] = 1
+
+
 @dataclass(frozen=True)
 class Network:
+    """A kind of model. Training, aggregation, the ledger and the model file know no more of it than this.
+
+    `layers` gives the shape of each layer's `NAME.weight`, which has a `NAME.bias`: first `input`, and last
+    the one with a column for each class. `logits(xp, architecture, weights, inputs, step_of_input)` is the
+    forward pass, with NumPy or JAX as `xp`.
+    """
+
     layers: Callable[[Architecture], dict[str, tuple[int, int]]]
     logits: Callable[[ModuleType, Architecture, Weights, Array, Array], Array]
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # for the training settings
+    hidden_sizes: tuple[str, ...] = ()  # what each number of `hidden` is, where their count is fixed
+    recurrent: bool = False  # whether it reads a host's recent flows, where the data has them
+    saturating: tuple[str, ...] = ()  # layers that feed no ReLU, and so start smaller
+    prepare: Callable[[Weights], None] = lambda weights: None  # changes the initial weights in place
 
 
-NETWORKS = {"mlp": Network(_mlp_layers, _mlp), "cnn-lstm": Network(_cnn_lstm_layers, _cnn_lstm)}
+NETWORKS = Registry(
+    "model",
+    {
+        "mlp": Network(_mlp_layers, _mlp),
+        "cnn-lstm": Network(
+            _cnn_lstm_layers,
+            _cnn_lstm,
+            defaults={"hidden": (32, 32)},
+            hidden_sizes=("convolution channels", "LSTM units"),
+            recurrent=True,
+            saturating=("lstm",),
+            prepare=_start_by_remembering,
+        ),
+    },
+)

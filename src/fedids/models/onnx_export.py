@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedids.core.errors import import_extra
+from fedids.core.errors import FedidsError, import_extra
 from fedids.core.storage import write_file
 from fedids.features.scaling import LIMIT, Scaling
 from fedids.features.sequences import NO_FLOW
@@ -39,6 +39,10 @@ class _Graph:
 
 
 def export_onnx(model: Model, path: Path | str) -> None:
+    if model.architecture.kind not in _NETWORKS:
+        raise FedidsError(
+            f"a {model.architecture.kind} model cannot be exported; only {' and '.join(_NETWORKS)} can"
+        )
     view = model.view(model.features)
     graph, network = _Graph(), model.architecture
     helper, tensor = graph.onnx.helper, graph.onnx.TensorProto

@@ -12,39 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.core.records import require
-from fedids.features.inputs import Floats
-from fedids.learning.learner import Update
-from fedids.learning.plan import Plan, Segment
-from fedids.learning.state import State
-from fedids.secagg import probes, ring, sketches
-from fedids.secagg.readings import Sketch
+from fedids.secagg import ring, sketches
 from fedids.secagg.ring import Integers, Words
+from fedids.secagg.sketches import Sketch
+
+Probes = NDArray[np.int8]  # [rows, size], with entries of -1, 0 and 1. Only the first segment's are read.
 
 _COUNTS = 3
 _SKETCH_BATCH = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """An upload is the parts that its site holds, end to end.
+class Segment:
+    """Entries of a vector that only `holders` contribute to."""
 
-    In round 0 the parts are the statistics' blocks. Later they are the weights' blocks, which are weighted
-    and sketched, and then the evaluation counts.
+    indices: NDArray[np.intp]
+    holders: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """A vector of `size` numbers. An upload is the segments that its site holds, end to end.
+
+    Every site holds the first segment, and a segment's sum is unmasked only over `fewest_holders` or more.
+    An update is weighted and sketched, and the evaluation counts follow it. `statistics` are whole numbers,
+    which are only added.
     """
 
-    plan: Plan
-    statistics: bool
+    size: int
+    segments: tuple[Segment, ...]
+    fewest_holders: int
+    statistics: bool = False
 
     @property
     def blocks(self) -> tuple[Segment, ...]:
-        return () if self.statistics else self.plan.blocks
+        """The segments that are weighted and sketched."""
+        return () if self.statistics else self.segments
 
     @cached_property
     def _parts(self) -> list[tuple[int, frozenset[str]]]:
         if self.statistics:
-            return [(ring.WIDE_WORDS * len(b.indices), b.holders) for b in self.plan.statistics_blocks]
-        counts = (ring.WIDE_WORDS * _COUNTS, self.blocks[0].holders)
-        return [*((len(block.indices), block.holders) for block in self.blocks), counts]
+            return [(ring.WIDE_WORDS * len(s.indices), s.holders) for s in self.segments]
+        counts = (ring.WIDE_WORDS * _COUNTS, self.segments[0].holders)
+        return [*((len(s.indices), s.holders) for s in self.segments), counts]
 
     @cached_property
     def _spans(self) -> list[slice]:
@@ -56,9 +66,8 @@ class Layout:
     def sum_length(self) -> int:
         return sum(length for length, _ in self._parts)
 
-    @property
-    def sketch_shape(self) -> tuple[int, int]:
-        return len(self.blocks), sketches.ROWS + probes.COUNT
+    def sketch_shape(self, probes: Probes) -> tuple[int, int]:
+        return len(self.blocks), sketches.ROWS + len(probes)
 
     def length(self, site: str) -> int:
         return sum(length for length, holders in self._parts if site in holders)
@@ -70,24 +79,23 @@ class Layout:
                 parts[number], at = vector[at : at + length], at + length
         return parts
 
-    def encode_update(self, site: str, update: Update) -> Words:
-        shapes = (update.vector.shape, update.counts.shape)
-        require(shapes == ((self.plan.size,), (_COUNTS,)), "the update has the wrong shape")
-        counts = np.rint(update.counts / ring.STEP)
+    def encode_update(self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64]) -> Words:
+        shapes = (vector.shape, counts.shape)
+        require(shapes == ((self.size,), (_COUNTS,)), "the update has the wrong shape")
+        counts = np.rint(counts / ring.STEP)
         require((np.abs(counts) < 2.0**62).all(), "the evaluation counts are not finite")
-        held = (ring.encode(update.vector[block.indices]) for block in self.blocks if site in block.holders)
+        held = (ring.encode(vector[block.indices]) for block in self.blocks if site in block.holders)
         return np.concatenate([*held, ring.encode_wide(counts.astype(np.int64))])
 
     def encode_statistics(self, site: str, sums: Integers) -> Words:
-        blocks = self.plan.statistics_blocks
-        return np.concatenate([ring.encode_wide(sums[b.indices]) for b in blocks if site in b.holders])
+        return np.concatenate([ring.encode_wide(sums[b.indices]) for b in self.segments if site in b.holders])
 
     def weight_totals(self, weights: Mapping[str, int]) -> list[int]:
         """Each part's total weight: zero where too few of its holders were accepted to unmask it."""
         totals = []
         for _, holders in self._parts:
             held = [weight for site, weight in weights.items() if site in holders]
-            totals.append(sum(held) if len(held) >= self.plan.smallest_block else 0)
+            totals.append(sum(held) if len(held) >= self.fewest_holders else 0)
         return totals
 
     def add_up(self, vectors: Iterable[tuple[str, Words]], weights: Mapping[str, int]) -> Words:
@@ -108,8 +116,8 @@ class Layout:
         parts = (self._cut(site, vector).get(number) for site, vector in vectors)
         return np.stack([ring.signed(part) * ring.STEP for part in parts if part is not None])
 
-    def mean(self, total: Words, weights: Mapping[str, int]) -> Floats:
-        mean = np.zeros(self.plan.size, np.float32)
+    def mean(self, total: Words, weights: Mapping[str, int]) -> NDArray[np.float32]:
+        mean = np.zeros(self.size, np.float32)
         for block, span, weight in zip(self.blocks, self._spans, self.weight_totals(weights), strict=False):
             if weight:
                 mean[block.indices] = ring.signed(total[span]) * ring.STEP / weight
@@ -119,27 +127,28 @@ class Layout:
         return [count * ring.STEP for count in ring.decode_wide(total[self._spans[-1]]).tolist()]
 
     def sums(self, total: Words) -> Integers:
-        sums = np.zeros(self.plan.statistics_size, np.int64)
-        for block, span in zip(self.plan.statistics_blocks, self._spans, strict=True):
+        sums = np.zeros(self.size, np.int64)
+        for block, span in zip(self.segments, self._spans, strict=True):
             sums[block.indices] = ring.decode_wide(total[span])
         return sums
 
-    def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes, state: State) -> Words:
+    def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes, probes: Probes) -> Words:
         """[vectors, blocks, rows], with zeros for the blocks that a site does not hold."""
-        remaining, done, chosen = iter(vectors), [], probes.rows(self.plan, state)
+        remaining, done = iter(vectors), []
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:
-            rows = np.zeros((len(batch), *self.sketch_shape), np.uint64)
+            rows = np.zeros((len(batch), *self.sketch_shape(probes)), np.uint64)
             for number, block in enumerate(self.blocks):
                 holding = [at for at, parts in enumerate(batch) if number in parts]
                 parts = [batch[at][number] for at in holding]
-                rows[holding, number] = sketches.project(parts, key, number, chosen[:, block.indices])
+                rows[holding, number] = sketches.project(
+                    parts, key, number, probes[:, block.indices] * (number == 0)
+                )
             done.append(sketches.fold(rows, [len(block.indices) for block in self.blocks]))
         return np.concatenate(done)
 
-    def read_sketch(self, site: str, rows: Integers, base: State) -> Sketch:
+    def read_sketch(self, site: str, rows: Integers) -> Sketch:
         held = {number: len(b.indices) for number, b in enumerate(self.blocks) if site in b.holders}
         return Sketch(
             random={number: rows[number, : sketches.rows_for(size)] for number, size in held.items()},
             probes=rows[:1, sketches.ROWS :].ravel(),  # the statistics have no blocks
-            base=base,
         )

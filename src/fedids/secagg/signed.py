@@ -4,7 +4,7 @@ from typing import Annotated, Self, TypeVar
 
 from pydantic import Field
 
-from fedids.core.records import FORMAT_VERSION, Digest, Name, Record, require
+from fedids.core.records import Digest, Name, Record, require
 from fedids.secagg.identity import Identity, PublicKeys
 
 Body = TypeVar("Body", bound=Record)
@@ -45,4 +45,4 @@ class Signed(Record):
     def _text(self) -> bytes:
         # The space in the first line keeps this apart from a checkpoint, whose origin has none.
         fields = (self.federation, self.sender, self.recipient, self.round, self.kind, self.body)
-        return "\n".join(map(str, (f"fedids statement {FORMAT_VERSION}", *fields))).encode()
+        return "\n".join(map(str, ("fedids statement 1", *fields))).encode()

@@ -1,7 +1,9 @@
 """The random projection that keepers unmask in place of an update."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,29 @@ _BYTES_A_COLUMN = ROWS // 4
 # Sums of this many signed words are exact in float64 in any order, so BLAS gives the same on any machine.
 _EXACT_TERMS = 1 << (53 - (ring.BITS - 1))
 _COLUMNS_A_PASS = 1024  # few enough for the processor's cache
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """One site's update as the keepers see it. Multiply by ring.STEP for the update's own units.
+
+    `random` has up to ROWS products for each segment that the site holds, with rows whose entries are 0 half
+    the time and else +1 or -1. They are new each round, and the same for all sites. `probes` has the products
+    with the rows that the defence chose.
+    """
+
+    random: Mapping[int, ring.Integers]
+    probes: ring.Integers
+
+    def norm(self) -> float:
+        """An estimate of the update's Euclidean length."""
+        parts = (norm_of((rows * ring.STEP).tolist()) for rows in self.random.values())
+        return math.sqrt(math.fsum(value * value for value in parts))
+
+
+def norm_of(rows: Sequence[float]) -> float:
+    """An estimate of a vector's Euclidean length, from its random rows. Its standard error is about 9%."""
+    return math.sqrt(2 * math.fsum(value * value for value in rows) / len(rows))
 
 
 def joint_key(purpose: bytes, reveals: Mapping[str, bytes]) -> bytes:

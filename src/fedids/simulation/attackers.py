@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -12,16 +12,17 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator
 
 from fedids.core.errors import FedidsError
+from fedids.core.plugins import NotInstalled, Registry
 from fedids.core.records import Record
 from fedids.features.inputs import Floats
 from fedids.flows import Flows
-from fedids.learning.examples import Examples
 from fedids.learning.learner import Learner, Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
 from fedids.learning.state import State
+from fedids.learning.trainer import GradientRule
 from fedids.models.model import BENIGN, Model
 from fedids.simulation import backdoor, forgeries
 
@@ -38,7 +39,7 @@ class AttackSettings(Record):
     @classmethod
     def _known(cls, name: str | None) -> str | None:
         if name is not None and name not in ATTACKS:
-            raise ValueError(f"there is no attack {name!r}; choose from {', '.join(ATTACKS)}")
+            raise NotInstalled(ATTACKS, name)
         return name
 
 
@@ -88,8 +89,10 @@ class _Resizing(LocalLearner):
 
     resize: Callable[[Floats], Floats]
 
-    def _descend(self, plan: Plan, state: State, examples: Examples, weights: Floats) -> Floats:
-        step = super()._descend(plan, state, examples, weights) - weights
+    def _descend(
+        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+    ) -> Floats:
+        step = super()._descend(plan, state, weights, pull, rule) - weights
         return weights + np.where(plan.shared, self.resize(step * plan.shared), step)
 
 
@@ -142,19 +145,33 @@ class Backdoor:
         self._poisoned.restore(snapshot[cut:])
 
 
-# How to make each attacker from an honest learner and a strength, and its usual strength.
-ATTACKS: dict[str, tuple[Callable[[LocalLearner, float], Learner], float]] = {
-    "sign-flip": (partial(Forger, forgeries.sign_flip), 5),
-    "scale": (partial(Forger, forgeries.scale), 20),
-    "label-flip": (_flipper, 1),
-    "noise": (partial(Forger, forgeries.noise), 20),
-    "alie": (partial(Forger, forgeries.alie), 1.5),
-    "ipm": (partial(Forger, forgeries.ipm), 1.5),
-    "backdoor": (Backdoor, 1),
-    "free-rider": (partial(Forger, forgeries.free_ride), 1),
-    "nan": (partial(Forger, forgeries.not_a_number), 1),
-    "sleeper": (partial(Forger, forgeries.sleep_then_flip), 5),
-}
+class Poisoning(NamedTuple):
+    """How to make an attacker from an honest learner and a strength, and its usual strength."""
+
+    make: Callable[[LocalLearner, float], Learner]
+    strength: float
+
+
+def forging(forge: forgeries.Forgery, strength: float = 1) -> Poisoning:
+    """An attacker that trains honestly, and sends what `forge` makes of its turn."""
+    return Poisoning(partial(Forger, forge), strength)
+
+
+ATTACKS = Registry(
+    "attack",
+    {
+        "sign-flip": forging(forgeries.sign_flip, 5),
+        "scale": forging(forgeries.scale, 20),
+        "label-flip": Poisoning(_flipper, 1),
+        "noise": forging(forgeries.noise, 20),
+        "alie": forging(forgeries.alie, 1.5),
+        "ipm": forging(forgeries.ipm, 1.5),
+        "backdoor": Poisoning(Backdoor, 1),
+        "free-rider": forging(forgeries.free_ride),
+        "nan": forging(forgeries.not_a_number),
+        "sleeper": forging(forgeries.sleep_then_flip, 5),
+    },
+)
 
 
 def choose(sites: Sequence[str], attackers: int, seed: int) -> list[str]:

@@ -3,18 +3,20 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 import tomli_w
 from pydantic import BeforeValidator, Field, model_validator
 
 from fedids.core.errors import FedidsError
+from fedids.core.plugins import NotInstalled
 from fedids.core.records import Name, Record
 from fedids.core.settings import check_settings, no_such_setting, read_toml, setting_keys
 from fedids.flows import ReadOptions
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Rules, Schedule
 from fedids.simulation.attackers import AttackSettings
+from fedids.simulation.partitions import PARTITIONS
 
 FORMAT_VERSION = 1
 
@@ -27,7 +29,7 @@ class Data(Record):
     site: dict[Name, Paths] = Field(default_factory=dict)
     pool: Paths = ()
     sites: int = Field(default=10, ge=1, le=4000)
-    partition: Literal["iid", "label", "dirichlet"] = "iid"
+    partition: str = "iid"
     alpha: float = Field(default=0.5, gt=0)
     test: Paths = ()
     test_share: float = Field(default=0.2, ge=0, le=0.9)
@@ -52,6 +54,8 @@ class Data(Record):
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
+        if self.partition not in PARTITIONS:
+            raise NotInstalled(PARTITIONS, self.partition)
         if self.site and self.pool:
             raise ValueError("give each site its own files with --site, or deal --data out; not both")
         if self.site and (self.sites, self.partition) != (Data.model_fields["sites"].default, "iid"):
@@ -139,6 +143,6 @@ def _full_key(key: str) -> str:
     if matches:
         return key if key in matches else matches[0]
     table, _, entry = key.rpartition(".")
-    if table.rpartition(".")[2] in ("site", "slow"):
+    if table.rpartition(".")[2] in ("site", "slow", "trigger", "algorithm_options", "defence_options"):
         return f"{_full_key(table)}.{entry}"
     raise FedidsError(no_such_setting(key, Config))

@@ -114,7 +114,7 @@ def _setup(config: Config, scenario: Scenario, plan: Plan) -> dict[str, Any]:
         "split": f"Tested on {', '.join(dict.fromkeys(p.name for p in data.test))}." if data.test else held,
         "seed": config.seed,
         "model": training.model,
-        "axis": plan.architecture.axis if training.model == "cnn-lstm" else None,
+        "axis": plan.architecture.axis if training.network.recurrent else None,
         "strategy": training.strategy,
         "labels": training.labels,
         "weights": plan.size,

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.plugins import Registry
 from fedids.models.model import BENIGN, class_names
 
 # (rows of each attack family, most common first; sites; Dirichlet alpha; generator) -> [1 + families, sites]
@@ -36,7 +37,7 @@ def _dirichlet(
     return generator.dirichlet(np.full(sites, alpha), 1 + len(families))
 
 
-PARTITIONS: dict[str, Shares] = {"iid": _iid, "label": _label, "dirichlet": _dirichlet}
+PARTITIONS: Registry[Shares] = Registry("partition", {"iid": _iid, "label": _label, "dirichlet": _dirichlet})
 
 
 def deal(labels: pl.Series, partition: str, sites: int, alpha: float, seed: int) -> NDArray[np.intp]:

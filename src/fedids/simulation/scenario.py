@@ -133,7 +133,7 @@ def _split(flows: Flows, config: Config) -> tuple[pl.DataFrame, list[Flows]]:
     held = hold_out(table, config.data.test_share, [config.seed])
     # A test row is scored as it would be live: in the context of every flow before it.
     whole = HostContext().extend(table).with_columns(label=pl.when(pl.Series(held)).then("label"))
-    tests = whole if config.training.model == "cnn-lstm" and has_sequences(table) else whole.filter(held)
+    tests = whole if config.training.network.recurrent and has_sequences(table) else whole.filter(held)
     return HostContext().extend(table.filter(~held)), [replace(flows, table=tests)] if held.any() else []
 
 

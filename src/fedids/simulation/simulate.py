@@ -72,7 +72,7 @@ def simulate(
     progress(Step("Reading"))
     scenario = load_scenario(config, frames)
     _rehearse(config, scenario, earlier)
-    adversarial = config.rules.adversarial
+    adversarial = config.rules.defender.adversarial_training
     learners = {site: LocalLearner(data, adversarial=adversarial) for site, data in scenario.sites.items()}
     labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
     attackers = corrupt(labelled, config.attack, config.seed)

@@ -11,92 +11,74 @@ from statistics import median_low
 
 import numpy as np
 
+from fedids.defence import probes
+from fedids.defence.interface import SketchedRound
 from fedids.features.inputs import Floats
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
-from fedids.secagg import probes
 from fedids.secagg.ring import STEP, Integers
-
-# A block of inputs may move this much further than the first block, if most of its holders move it so.
-_BLOCK_RATIO = 4.0
-# The most that a site's claimed number of rows can excuse.
-_MOST_EXCUSED = 10.0
+from fedids.secagg.sketches import norm_of
 
 
 @dataclass(frozen=True)
-class Sketch:
-    """One site's update as the keepers see it. Multiply by ring.STEP for the update's own units.
-
-    `random` has up to 64 rows for each block that the site holds, whose entries are 0 half the time and else
-    +1 or -1. They are new each round, and the same for all sites. `base` is the state that it trained from.
-    """
-
-    random: Mapping[int, Integers]
-    probes: Integers
-    base: State
-
-
-@dataclass(frozen=True)
-class Reading:
-    """Lengths are in strides: a stride is about what an honest site sends when it has everything to learn.
+class SketchStatistics:
+    """Norms are in reference norms: about what an honest site sends when it has everything to learn.
 
     `benign` and `total` are the lengths along those probes. They leave out the mean control variate's part,
     so their sums over a site's accepted updates measure the site's own control variate.
     """
 
-    size: float
+    norm: float
     benign: float
     total: float
     imbalance: float  # the output layer's sum, over the update's length
-    heading: float  # the cosine to the way that the model has been moving
+    momentum_cosine: float  # to the way that the model has been moving
     rows: list[float]  # the first block's random rows
     blocks: tuple[int, ...]
 
 
-def length(rows: list[float]) -> float:
-    """An estimate of a vector's Euclidean length, from its random rows. Its standard error is about 9%."""
-    return math.sqrt(2 * math.fsum(value * value for value in rows) / len(rows))
-
-
-def read(plan: Plan, state: State, sketches: Mapping[str, Sketch]) -> dict[str, Reading]:
-    rows = probes.rows(plan, state)
+def statistics_of(round: SketchedRound) -> dict[str, SketchStatistics]:
+    plan, state, sketches, thresholds = round.plan, round.state, round.sketches, round.thresholds
+    rows = probes.rows(thresholds, plan, state)
     spans = [math.sqrt(max(1, count)) for count in np.count_nonzero(rows, axis=1).tolist()]
-    heading = _whole(state.moments[0][plan.blocks[0].indices], 2**15)
-    along = int(heading @ rows[probes.HEADING, plan.blocks[0].indices])
-    to_heading = math.sqrt(int(heading @ heading)) / along if along else 0.0
-    bases = {sketch.base.round: sketch.base for sketch in sketches.values()}
+    momentum = _whole(state.moments[0][plan.blocks[0].indices], 2**15)
+    along = int(momentum @ rows[probes.MOMENTUM, plan.blocks[0].indices])
+    to_momentum = math.sqrt(int(momentum @ momentum)) / along if along else 0.0
+    bases = {base.round: base for base in round.bases.values()}
     corrections = {number: _correction(plan, base, rows) for number, base in bases.items()}
     steps = median_low(plan.steps_at(site) for site in plan.sites)
     typical_rows = median_low(plan.rows.values())
 
-    scaled, strides = {}, {}
+    scaled, references = {}, {}
     for site, sketch in sketches.items():
         excuse = math.sqrt(plan.steps_at(site) / steps)
         if plan.training.epsilon is not None:  # a smaller site needs more noise for the same epsilon
             excuse *= typical_rows / plan.rows[site]
-        strides[site] = _stride(plan, steps) * min(max(1.0, excuse), _MOST_EXCUSED)
-        scaled[site] = {n: (values * (STEP / strides[site])).tolist() for n, values in sketch.random.items()}
-    lengths = {site: {n: length(values) for n, values in blocks.items()} for site, blocks in scaled.items()}
-    shares = _block_shares(lengths)
+        references[site] = _reference_norm(plan, steps) * min(max(1.0, excuse), thresholds.most_excused)
+        scaled[site] = {
+            n: (values * (STEP / references[site])).tolist() for n, values in sketch.random.items()
+        }
+    norms = {site: {n: norm_of(values) for n, values in blocks.items()} for site, blocks in scaled.items()}
+    shares = _block_shares(norms, thresholds.block_ratio)
 
-    readings = {}
+    statistics = {}
     for site, sketch in sketches.items():
-        sent = sketch.probes * (STEP / strides[site])
-        own = (sent + corrections[sketch.base.round] / strides[site]).tolist()
-        first = lengths[site][0] or math.inf
-        readings[site] = Reading(
-            size=max(value / shares[n] for n, value in lengths[site].items()),
+        sent = sketch.probes * (STEP / references[site])
+        own = (sent + corrections[round.bases[site].round] / references[site]).tolist()
+        first = norms[site][0] or math.inf
+        statistics[site] = SketchStatistics(
+            norm=max(value / shares[n] for n, value in norms[site].items()),
             benign=own[probes.BENIGN] / spans[probes.BENIGN],
             total=own[probes.TOTAL] / spans[probes.TOTAL],
             imbalance=abs(own[probes.BALANCE]) / first,
-            heading=float(sent[probes.HEADING]) * to_heading / first,
+            momentum_cosine=float(sent[probes.MOMENTUM]) * to_momentum / first,
             rows=scaled[site][0],
             blocks=tuple(sketch.random),
         )
-    return readings
+    return statistics
 
 
-def _stride(plan: Plan, steps: int) -> float:
+def _reference_norm(plan: Plan, steps: int) -> float:
     # Adam moves every weight by about the learning rate, and SGD moves them all together by about that.
     each_step = math.sqrt(plan.size) if plan.training.optimiser == "adam" else 1.0
     return 2 * plan.training.learning_rate * each_step * math.sqrt(steps)
@@ -104,11 +86,11 @@ def _stride(plan: Plan, steps: int) -> float:
 
 def _correction(plan: Plan, base: State, rows: np.ndarray) -> np.ndarray:
     """What the mean control variate took from each probe, which is the same at every site."""
-    if not len(base.control):
+    correction = plan.training.algorithm.correction(plan, base)
+    if correction is None:
         return np.zeros(probes.COUNT)
-    distance = plan.steps_at(plan.sites[0]) * plan.training.rate_after(base.round)
-    largest = float(np.abs(base.control).max())
-    return np.asarray(np.einsum("pw,w->p", rows, _whole(base.control, 2**30)) * (distance * largest / 2**30))
+    unit = correction.distance * float(np.abs(correction.vector).max()) / 2**30
+    return np.asarray(np.einsum("pw,w->p", rows, _whole(correction.vector, 2**30)) * unit)
 
 
 def _whole(vector: Floats, largest: int) -> Integers:
@@ -117,11 +99,11 @@ def _whole(vector: Floats, largest: int) -> Integers:
     return np.rint(vector.astype(np.float64) * scale).astype(np.int64)
 
 
-def _block_shares(lengths: Mapping[str, Mapping[int, float]]) -> dict[int, float]:
+def _block_shares(norms: Mapping[str, Mapping[int, float]], most: float) -> dict[int, float]:
     """How long each block usually is, as a multiple of the first."""
     by_block: dict[int, list[float]] = {}
-    for blocks in lengths.values():
+    for blocks in norms.values():
         for number, value in blocks.items():
             by_block.setdefault(number, []).append(value)
     first = median_low(by_block[0]) or math.inf
-    return {n: min(max(1.0, median_low(values) / first), _BLOCK_RATIO) for n, values in by_block.items()}
+    return {n: min(max(1.0, median_low(values) / first), most) for n, values in by_block.items()}

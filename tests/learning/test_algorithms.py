@@ -3,17 +3,21 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from pydantic import ValidationError
 
+from fedids.learning.algorithms.fedavg import adam_step, momentum_step
+from fedids.learning.algorithms.maml import MetaGradient
 from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
+from fedids.learning.personalise import personalise
 from fedids.learning.rounds import Diverged, State
 from fedids.learning.settings import Training
-from fedids.learning.strategies import STRATEGIES, adam_step, momentum_step
+from fedids.learning.strategies import STRATEGIES
 from tests.learning.tables import accuracy, play, prepare, skewed, table, trained
 
-every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
+every_strategy = pytest.mark.parametrize("strategy", STRATEGIES.built_in)
 
 
 @every_strategy
@@ -64,6 +68,27 @@ def test_server_steps_by_hand():
     assert step == pytest.approx([0.05 / 0.101, -0.1 / 0.201, 0])
 
 
+def test_the_meta_gradient_by_hand():
+    """For the loss (w - x)**2 / 2 at w = 0: the look-ahead on x = 4 reaches 1, where x = 10 pulls by 9."""
+
+    def gradient(weights, inputs, targets):
+        return {"w": (targets * (weights["w"] - inputs)).sum()}
+
+    rule = MetaGradient(inner_rate=0.25)
+    assert rule(gradient, {"w": 0.0}, np.array([4.0, 10.0]), np.array([0.5, 0.5])) == {"w": -9}
+
+
+def test_maml_gives_each_site_a_model_that_one_step_fits_to_it():
+    """The sites give the same traffic opposite names, so no one model can serve both."""
+    tables = {"a": table(("dos", "scan")), "b": table(("dos", "scan"), seed=1)}
+    tables["b"] = tables["b"].with_columns(pl.col("label").replace({"dos": "scan", "scan": "dos"}))
+    settings = {"strategy": "maml", "algorithm_options": {"inner_rate": 0.5}, "rounds": 40}
+    learners, plan, state = trained(tables, **settings)
+    assert accuracy(learners, plan, state.weights) < 0.7
+    for site, learner in learners.items():
+        assert accuracy({site: learner}, plan, personalise(learner, plan, state).model.weights) > 0.9
+
+
 def test_the_proximal_term_keeps_a_site_closer():
     def distance(proximal):
         learners, plan, state = prepare(skewed(), strategy="fedprox", proximal=proximal, local_steps=100)
@@ -78,12 +103,12 @@ def assert_control_is_the_sites_mean(learners, plan, state, sites):
         probe = LocalLearner(learners[site].data)
         probe.restore(learners[site].snapshot())
         probe.train(plan, state)
-        variates[site] = Memory.from_bytes(probe.snapshot()).control
-    assert np.abs(state.control).max() > 1e-3
+        variates[site] = Memory.from_bytes(probe.snapshot()).carried["control"]
+    assert np.abs(state.carried["control"]).max() > 1e-3
     for block in plan.blocks:
         holders = [site for site in sites if site in block.holders]
         mean = np.average([variates[s] for s in holders], axis=0, weights=[plan.rows[s] for s in holders])
-        np.testing.assert_allclose(state.control[block.indices], mean[block.indices], atol=2e-6)
+        np.testing.assert_allclose(state.carried["control"][block.indices], mean[block.indices], atol=2e-6)
 
 
 def test_the_mean_control_variate_survives_dropouts_joins_and_staleness():
@@ -133,11 +158,14 @@ def test_a_failed_step_leaves_the_state_whole():
     [
         ({"strategy": "fedfoo"}, "choose from"),
         ({"optimiser": "adam"}, "needs optimiser = 'sgd'"),
+        ({"strategy": "maml", "epsilon": 1}, "epsilon does not cover"),
+        ({"strategy": "maml", "algorithm_options": {"inner": 1}}, "has no option inner; it has inner_rate"),
+        ({"personalisation": "adapt"}, "no adaptation step"),
         ({"pca": 5}, "scaling = 'standard'"),
         ({"epsilon": 1, "scaling": "standard"}, "epsilon does not cover"),
         ({"epsilon": 1, "labels": "own"}, "epsilon does not cover"),
         ({"local_steps": 5, "local_epochs": 1}, "give one"),
-        ({"model": "cnn-lstm", "hidden": [8]}, "two hidden sizes"),
+        ({"model": "cnn-lstm", "hidden": [8]}, "2 hidden sizes"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(settings, reason):

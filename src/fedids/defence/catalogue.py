@@ -1,0 +1,22 @@
+"""The defences by the names that `defence` takes."""
+
+from fedids.core.plugins import Registry
+from fedids.defence.interface import Defence
+from fedids.defence.robust import RULES, RobustRule
+from fedids.defence.screening import SketchDefence
+
+
+class RobustAggregation(Defence):
+    def __init__(self, rule: RobustRule) -> None:
+        self.robust_rule = rule
+
+
+DEFENCES: Registry[Defence] = Registry(
+    "defence",
+    {
+        "sketch": SketchDefence(adversarial_training=True),
+        "sketch-only": SketchDefence(adversarial_training=False),
+        "none": Defence(),
+        **{name: RobustAggregation(rule) for name, rule in RULES.items()},
+    },
+)

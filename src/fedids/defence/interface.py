@@ -1,0 +1,64 @@
+"""What the protocol asks of a defence against poisoning."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import MappingProxyType
+
+import numpy as np
+from pydantic import Field, JsonValue
+
+from fedids.core.records import Record
+from fedids.defence.robust import RobustRule
+from fedids.defence.thresholds import Screening
+from fedids.learning.plan import Plan
+from fedids.learning.state import State
+from fedids.secagg.layout import Probes
+from fedids.secagg.sketches import Sketch
+
+# What a defence remembers between the rounds of a training. It is on the ledger, and starts empty.
+Reputations = dict[str, JsonValue]
+
+
+class Verdict(Record):
+    accepted: bool
+    reason: str = ""
+    trust: float = Field(default=1.0, ge=0, le=1)
+
+
+@dataclass(frozen=True)
+class SketchedRound:
+    """`sketches` are sorted by site, and within ring.SKETCH_LIMIT. `bases` are the states trained from."""
+
+    plan: Plan
+    state: State
+    sketches: Mapping[str, Sketch]
+    bases: Mapping[str, State]
+    reputations: Reputations = field(default_factory=dict)
+    thresholds: Screening = field(default_factory=Screening)
+    options: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Screened:
+    verdicts: Mapping[str, Verdict]  # a site without one is accepted
+    reputations: Reputations = field(default_factory=dict)
+    barred: frozenset[str] = frozenset()  # members not in good standing, whether or not they took part
+
+
+class Defence:
+    """As it stands this is no defence. Keepers and auditors repeat `probes` and `screen`, and must get the
+    same bits: those may use integers, + - * /, sqrt and math.fsum, but no BLAS, exp or log."""
+
+    options: Mapping[str, float] = MappingProxyType({})  # its own thresholds, which the ledger records
+    adversarial_training = False  # whether sites also train on padded attacks, against backdoors
+    robust_rule: RobustRule | None = None  # in place of the mean. It reads the updates, so rounds are plain.
+
+    def check(self, plan: Plan) -> None:
+        """Raise FedidsError for a training that it cannot screen."""
+
+    def probes(self, thresholds: Screening, plan: Plan, state: State) -> Probes:
+        """Rows to multiply each update by, besides the random ones. Each reveals one more number of it."""
+        return np.zeros((0, plan.layout.size), np.int8)
+
+    def screen(self, round: SketchedRound) -> Screened:
+        return Screened({})

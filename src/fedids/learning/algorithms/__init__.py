@@ -1,0 +1,1 @@
+"""One federated algorithm a file, with its site half and its server half."""

@@ -1,0 +1,143 @@
+"""A federation that version 1 founded goes on after one upgrade block.
+
+founded-1.tar.xz has its parties' folders as that release left them, with keys made for this test: one
+training on synthetic rows, then the revocation of coast, whose checkpoint the keepers were never sent.
+Never remake it.
+"""
+
+import sqlite3
+import tarfile
+import time
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
+from fedids.deployment import membership
+from fedids.deployment.coordinating import DeployedCoordinator
+from fedids.deployment.model_store import ModelStore
+from fedids.deployment.parties import DeployedParty
+from fedids.deployment.scheduler import next_training, request_training
+from fedids.ledger import entries
+from fedids.ledger.audit import verify
+from fedids.ledger.charter import VERSION
+from fedids.ledger.describe import listing
+from fedids.models.file import load_model
+from fedids.secagg.identity import Identity
+from tests.deployment.test_service import Network
+
+FEDERATION = "2117ab37fb32b4c600a59bbf22942bc9b5b175c992f3502b78ea50db31ae98d7"
+KEEPERS, SITES, OLD_BLOCKS = ("core", "edge", "cable"), ("north", "east", "south", "west"), 13
+
+
+@pytest.fixture
+def home(tmp_path):
+    with tarfile.open(Path(__file__).parents[1] / "stored/founded-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+@contextmanager
+def running(home):
+    with ExitStack() as stack:
+        network = stack.enter_context(
+            closing(Network({n: DeployedParty(home / n) for n in (*KEEPERS, *SITES)}))
+        )
+        coordinator = DeployedCoordinator(home / "coordinator")
+        coordinator.attach(network)
+        stack.callback(coordinator.role.close)
+        for party in (coordinator, *network.parties.values()):
+            stack.callback(party.status_writer.close)
+        yield coordinator
+
+
+def approve_and_submit(home):
+    membership.upgrade(
+        home / "coordinator", [membership.approve_upgrade(home / keeper) for keeper in KEEPERS]
+    )
+
+
+def drop(folder, table, since):
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as db, db:
+        db.execute(f"DELETE FROM {table} WHERE number >= {since}")
+
+
+@pytest.mark.slow
+def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
+    centre, before = home / "coordinator", load_model(home / "coordinator/model.safetensors")
+    fedids("ledger", "verify", centre, "--federation", FEDERATION, "--save-checkpoint", home / "held")
+    old_model = ModelStore(home / "north").path(1)
+    for table in ("blocks", "checkpoints"):
+        drop(home / "cable", table, 6)  # a keeper that fell behind under the old contracts
+    request_training(centre)
+    with running(home) as coordinator:
+        with pytest.raises(FedidsError, match="must be upgraded to version 2"):
+            coordinator.attend()
+        approvals = [fedids("federation", "approve", home / k, "--upgrade").stdout.strip() for k in KEEPERS]
+        too_few = fedids("federation", "upgrade", centre, *approvals[:2], approvals[0], status=2).stderr
+        assert "takes the approval of 3 keepers, and has 2" in too_few
+        fedids("federation", "upgrade", centre, *approvals)
+        coordinator.attend()
+        assert coordinator.attend()
+        assert np.array_equal(np.frombuffer(coordinator.role.chain.run.initial, np.float32), before.weights)
+
+    for party in ("coordinator", *KEEPERS):
+        audit = verify(home / party, against=home / "held", federation=FEDERATION, model=old_model)
+        assert list(audit.not_rerun.values()) == [list(range(OLD_BLOCKS))]
+        assert (audit.chain.training, audit.chain.members.sites.keys()) == (2, set(SITES))
+    assert verify(centre).model_block == audit.chain.size - 1
+    blocks = list(listing(centre / "ledger.sqlite"))
+    assert blocks[OLD_BLOCKS]["description"].startswith("Upgraded to version 2")
+    assert (blocks[-1]["version"], blocks[-1]["rules"]) == (VERSION, OLD_BLOCKS)
+    assert all(len(ModelStore(home / site).entries()) == 2 for site in SITES)
+    assert "needs no upgrade" in fedids("federation", "approve", home / "core", "--upgrade", status=2).stderr
+    with running(home) as restarted:
+        assert restarted.attend()
+
+
+def test_a_training_that_the_upgrade_interrupts_is_given_up_and_the_next_is_due(home):
+    for party in ("coordinator", *KEEPERS):
+        for table in ("blocks", "checkpoints"):
+            drop(home / party, table, 6)
+    approve_and_submit(home)
+    with running(home) as coordinator:
+        coordinator._upgrade()
+        chain = coordinator.role.chain
+        assert (chain.version, chain.phase, chain.training, chain.continuation) == (VERSION, "idle", 1, None)
+        assert next_training(home / "coordinator", coordinator.role.ledger, 1e6) <= time.time()
+
+
+def test_no_block_takes_the_place_of_one_that_was_signed_under_the_old_contracts(home):
+    drop(home / "coordinator", "checkpoints", OLD_BLOCKS - 1)
+    approve_and_submit(home)
+    with running(home) as coordinator, pytest.raises(FedidsError, match="in the middle of a block"):
+        coordinator.attend()
+
+
+def test_the_contract_takes_nothing_but_an_approved_upgrade_of_the_same_rules(home):
+    def approved(upgrade):
+        signed = tuple(entries.approve(Identity.load(home / k), charter, upgrade) for k in KEEPERS)
+        return upgrade.model_copy(update={"approvals": signed})
+
+    with running(home) as coordinator:
+        charter, ledger = coordinator.role.charter, coordinator.role.ledger
+        good = approved(entries.Upgrade.of(charter))
+
+        def with_threshold(**change):
+            screening = good.rules.screening.model_copy(update=change)
+            return good.model_copy(update={"rules": good.rules.model_copy(update={"screening": screening})})
+
+        for entry, reason in (
+            (entries.Void(reason=""), "must be upgraded"),
+            (entries.Upgrade.of(charter), "takes the approval of 3 keepers"),
+            (with_threshold(largest_norm=99), "approved something else"),
+            (approved(with_threshold(norm_ratio=99)), "may not change the rule screening.norm_ratio"),
+        ):
+            with pytest.raises(Refused, match=reason):
+                ledger.draft(entry, b"")
+        coordinator.role.amend(good)
+        with pytest.raises(Refused, match="follows version 2 already"):
+            ledger.draft(good, b"")
