@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from fedids.core.errors import FedidsError
 
 if TYPE_CHECKING:
-    from fedids.api import evaluate, load, reproduce, score, train
+    from fedids.api import compare, evaluate, load, reproduce, score, study, train
 
-__all__ = ["FedidsError", "evaluate", "load", "reproduce", "score", "train"]
+__all__ = ["FedidsError", "compare", "evaluate", "load", "reproduce", "score", "study", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from fedids.simulation.config import Config
     from fedids.simulation.simulate import Progress, Run
 
-__all__ = ["evaluate", "load", "reproduce", "score", "train"]
+__all__ = ["compare", "evaluate", "load", "reproduce", "score", "study", "train"]
 
 
 def train(
@@ -39,25 +39,40 @@ def train(
     from fedids.simulation.config import Config, make_config
     from fedids.simulation.simulate import simulate
 
-    sources: dict[str | None, Any] = {} if data is None else {None: data}
-    if isinstance(sites, Mapping):
-        sources.update(sites.items())
-        if data is not None:
-            raise FedidsError("give each site its own flows in `sites`, or deal `data` out; not both")
-        # A data frame is no file, so the config names its site without any.
-        settings["data.site"] = {site: flows if _is_paths(flows) else [] for site, flows in sites.items()}
-    elif sites is not None:
-        settings["data.sites"] = sites
-    if _is_paths(data):
-        settings["data.pool"] = data
+    frames = _take_sources(sites, data, settings)
     if not isinstance(config, Config):
         config = make_config(None if config is None else Path(config), settings)
     elif settings:
         raise FedidsError("a Config is complete; pass settings with a file or on their own")
-    frames = {name: source for name, source in sources.items() if not _is_paths(source)}
     run = simulate(config, Path(out), resume=resume, progress=progress, frames=frames)
     write_report(run.folder)
     return run
+
+
+def study(
+    config: Path | str | None = None,
+    out: Path | str = "study",
+    *,
+    seeds: Sequence[int] = (),
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    sites: Mapping[str, Any] | int | None = None,
+    data: Any = None,
+    resume: bool = False,
+    progress: "Progress" = lambda step: None,
+    **settings: Any,
+) -> pl.DataFrame:
+    """`train` for each seed and each combination of the `grid`'s values. Returns what study.csv holds."""
+    from fedids.simulation.study import run_study
+
+    frames, file = _take_sources(sites, data, settings), None if config is None else Path(config)
+    return run_study(file, settings, Path(out), seeds, grid, resume=resume, progress=progress, frames=frames)
+
+
+def compare(first: Path | str, second: Path | str) -> dict[str, Any]:
+    """What `fedids compare --json` prints of two run folders."""
+    from fedids.simulation.study import compare_runs
+
+    return compare_runs(Path(first), Path(second))
 
 
 def reproduce(
@@ -71,12 +86,12 @@ def reproduce(
 ) -> dict[str, Any]:
     """Run a paper's experiments into the folder `out`, as `fedids reproduce` does, and return the tables."""
     from fedids.reports.reproduction import write_reproduction
-    from fedids.simulation.papers import PAPERS, study
+    from fedids.simulation.papers import PAPERS, reproduction
 
     if paper not in PAPERS:
         raise FedidsError(f"there is no paper {paper!r}; choose from {', '.join(PAPERS)}")
     folder = None if data_dir is None else Path(data_dir)
-    results = study.reproduce(PAPERS[paper], Path(out), folder, seeds, quick, resume, progress)
+    results = reproduction.reproduce(PAPERS[paper], Path(out), folder, seeds, quick, resume, progress)
     write_reproduction(results, Path(out))
     return results
 
@@ -91,6 +106,24 @@ def evaluate(model: Model | Path | str, flows: Any, **reading: Any) -> dict[str,
     """The figures of `fedids evaluate --json`. Keywords are those of `ReadOptions`."""
     model = model if isinstance(model, Model) else load(model)
     return evaluate_flows(model, _batches(model, flows, reading))
+
+
+def _take_sources(
+    sites: Mapping[str, Any] | int | None, data: Any, settings: dict[str, Any]
+) -> dict[str | None, Any]:
+    """Put the paths among the sources into `settings`, and return the data frames."""
+    sources: dict[str | None, Any] = {} if data is None else {None: data}
+    if isinstance(sites, Mapping):
+        sources.update(sites.items())
+        if data is not None:
+            raise FedidsError("give each site its own flows in `sites`, or deal `data` out; not both")
+        # A data frame is no file, so the config names its site without any.
+        settings["data.site"] = {site: flows if _is_paths(flows) else [] for site, flows in sites.items()}
+    elif sites is not None:
+        settings["data.sites"] = sites
+    if _is_paths(data):
+        settings["data.pool"] = data
+    return {name: source for name, source in sources.items() if not _is_paths(source)}
 
 
 def _is_paths(source: Any) -> bool:

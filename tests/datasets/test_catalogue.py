@@ -48,7 +48,7 @@ def test_a_download_tries_the_next_address_shows_progress_and_is_kept(server, tm
 
 def test_a_wrong_hash_leaves_nothing_behind(server, tmp_path):
     (tmp_path / "served/a.csv").write_bytes(CONTENT[1:])
-    with pytest.raises(FedidsError, match="SHA-256"):
+    with pytest.raises(FedidsError, match="SHA256 hash"):
         download(small_set(), tmp_path / "data", mirror=server)
     assert not list((tmp_path / "data/nsl-kdd").iterdir())
 

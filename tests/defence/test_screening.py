@@ -229,8 +229,13 @@ def test_small_pushes_add_up(row, push, strategy, words):
 
 @pytest.mark.parametrize(
     ("first_size", "later_size", "caught"),
-    [(0.6, 0.4, True), (0.6, 0.15, False), (1.3, 0.4, False)],
-    ids=["a label flipper", "a site without attacks", "a site with other traffic"],
+    [(0.6, 0.4, True), (0.6, 0.15, False), (0.6, 0.3, False), (1.3, 0.4, False)],
+    ids=[
+        "a label flipper",
+        "a site without attacks",
+        "a site as slow as the rest",
+        "a site with other traffic",
+    ],
 )
 def test_a_site_that_saw_few_attacks_must_settle(first_size, later_size, caught):
     bench = Bench()

@@ -6,7 +6,7 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.reports.reproduction import write_reproduction
 from fedids.simulation.config import make_config
-from fedids.simulation.papers import PAPERS, study
+from fedids.simulation.papers import PAPERS, reproduction
 
 SMALL = {"most_rows": 1200, "rounds": 2, "local_epochs": 1, "hidden": [4, 4], "sequence_steps": 2}
 
@@ -49,7 +49,7 @@ def test_the_recipes_are_the_papers_settings():
 
 
 def test_every_cell_comes_from_a_run_that_its_config_describes(data_dir, tmp_path):
-    results = study.reproduce(shrunk(PAPERS["heterogeneous"]), tmp_path, data_dir)
+    results = reproduction.reproduce(shrunk(PAPERS["heterogeneous"]), tmp_path, data_dir)
     rows = {row["name"]: row for row in results["tables"]["Global model"]}
     for column, strategy in ("recipe", "fedavg"), ("defaults", "scaffold"):
         folder = tmp_path / f"sites-{column}-seed0"
@@ -57,7 +57,11 @@ def test_every_cell_comes_from_a_run_that_its_config_describes(data_dir, tmp_pat
         assert rows["UNSW-NB15 accuracy"][column] == federated["sites"]["unsw-nb15"]["accuracy"]
         assert make_config(folder / "config.toml").training.strategy == strategy
     empty = [
-        (r["name"], c) for t in results["tables"].values() for r in t for c in study.COLUMNS if r[c] is None
+        (r["name"], c)
+        for t in results["tables"].values()
+        for r in t
+        for c in reproduction.COLUMNS
+        if r[c] is None
     ]
     assert empty == [("weighted accuracy, personalised", "recipe")]
     write_reproduction(results, tmp_path)
@@ -66,15 +70,15 @@ def test_every_cell_comes_from_a_run_that_its_config_describes(data_dir, tmp_pat
     assert "a subset" in page
 
     with pytest.raises(FedidsError, match="--resume"):
-        study.reproduce(PAPERS["heterogeneous"], tmp_path, data_dir)
-    assert study.reproduce(shrunk(PAPERS["heterogeneous"]), tmp_path, data_dir, resume=True) == results
+        reproduction.reproduce(PAPERS["heterogeneous"], tmp_path, data_dir)
+    assert reproduction.reproduce(shrunk(PAPERS["heterogeneous"]), tmp_path, data_dir, resume=True) == results
 
 
 def test_the_second_paper_has_all_three_cases(data_dir, tmp_path):
-    tables = study.reproduce(shrunk(PAPERS["ngn"], "nsl-kdd"), tmp_path, data_dir)["tables"]
+    tables = reproduction.reproduce(shrunk(PAPERS["ngn"], "nsl-kdd"), tmp_path, data_dir)["tables"]
     ours = [rows for title, rows in tables.items() if title.startswith("NSL-KDD")]
     assert len(ours) == 3
-    assert all(row[column] is not None for rows in ours for row in rows for column in study.COLUMNS)
+    assert all(row[column] is not None for rows in ours for row in rows for column in reproduction.COLUMNS)
     assert json.loads((tmp_path / "nsl-kdd-poisoned-recipe-seed0/metrics.json").read_text())["attackers"]
 
 

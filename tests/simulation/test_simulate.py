@@ -179,7 +179,10 @@ def test_continual_training_learns_a_new_family_and_shows_what_was_forgotten(tmp
 
 
 def test_label_skew_on_real_data(shared, tmp_path):
-    """A small version of the label-partition benchmark, which plain FedAvg fails."""
+    """A small version of the label-partition benchmark, which plain FedAvg fails.
+
+    Two sites hold all of a rare family, and look like label flippers. Barring both loses that family.
+    """
     changes = {
         "pool": shared / "data/nsl-kdd/KDDTest+.txt.gz",
         "partition": "label",
@@ -187,7 +190,9 @@ def test_label_skew_on_real_data(shared, tmp_path):
         "rounds": 30,
     }
     config = make_config(None, {**changes, "hidden": [64, 32], "batch_size": 64, "baselines": False})
-    models = simulate(config, tmp_path).metrics["models"]
+    metrics = simulate(config, tmp_path).metrics
+    assert [entry["reasons"] for entry in metrics["rounds"] if entry["reasons"]] == []
+    models = metrics["models"]
     assert models["federated"]["all"]["family_accuracy"] > 0.955
     assert models["federated"]["all"]["macro_f1"] > 0.85
     assert models["personalised"]["all"]["family_accuracy"] > 0.94

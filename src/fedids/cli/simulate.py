@@ -1,5 +1,6 @@
 """`fedids simulate`."""
 
+import json
 import shlex
 import sys
 from collections.abc import Iterator
@@ -67,6 +68,10 @@ def simulate(
     start_from: Annotated[Path | None, _option("--from", "MODEL", "Go on training this model.")] = None,
     resume: Annotated[bool, _option("--resume", None, "Finish the interrupted run in --out.")] = False,
     settings: Annotated[list[str] | None, _option("--set", "KEY=VALUE", "Any setting. Repeatable.")] = None,
+    seeds: Annotated[str | None, _option("--seeds", "N,N...", "A study: one run for each seed.")] = None,
+    grid: Annotated[
+        list[str] | None, _option("--grid", "KEY=VALUE,VALUE...", "A study: try each value. Repeatable.")
+    ] = None,
     label_column: LabelColumn = None,
     label_file: LabelFile = None,
     alert_labels: Annotated[
@@ -110,6 +115,11 @@ def simulate(
     }
     changes = {key: value for key, value in options.items() if value is not None}
     changes.update(map(parse_setting, settings or []))
+    if seeds or grid:
+        if seeds and seed is not None:
+            raise FedidsError("give --seed or --seeds; not both")
+        study_with_progress(config, changes, out, seeds, grid or [], resume)
+        return
     if resume and config is None and ((out / CONFIG_FILE).exists() or not (site or data)):
         config = config_file(out)
     run = train_with_progress(make_config(config, changes), out, resume)
@@ -137,6 +147,44 @@ def train_with_progress(config: "Config", out: Path, resume: bool = False) -> "R
         again = f" Go on with: fedids simulate --out {shlex.quote(str(out))} --resume" if out.exists() else ""
         print(f"Interrupted.{again}", file=sys.stderr)
         raise typer.Exit(130) from None
+
+
+def study_with_progress(
+    file: Path | None, changes: dict[str, Any], out: Path, seeds: str | None, grid: list[str], resume: bool
+) -> None:
+    from rich.console import Console
+
+    from fedids.reports.study import print_study
+    from fedids.simulation.config import parse_values
+    from fedids.simulation.study import TABLE_FILE, run_study
+
+    numbers, axes = parse_values(f"seed={seeds}")[1] if seeds else [], dict(map(parse_values, grid))
+    if not all(type(number) is int for number in numbers):
+        raise FedidsError(f"--seeds takes whole numbers, such as 0,1,2, and got {seeds!r}")
+    if len(axes) < len(grid):
+        raise FedidsError("--grid names a setting twice; give all its values at once, with commas")
+    with progress_bar() as progress:
+        table = run_study(file, changes, out, numbers, axes, resume=resume, progress=progress)
+    print_study(table, Console())
+    print(f"Table: {out / TABLE_FILE}", file=sys.stderr)
+
+
+def compare(
+    first: Annotated[Path, typer.Argument(metavar="RUN")],
+    second: Annotated[Path, typer.Argument(metavar="RUN")],
+    as_json: Annotated[bool, _option("--json", None, "Print it as JSON.")] = False,
+) -> None:
+    """Set two finished runs side by side: the settings that differ, and the figures."""
+    from rich.console import Console
+
+    from fedids.reports.study import print_comparison
+    from fedids.simulation.study import compare_runs
+
+    comparison = compare_runs(first, second)
+    if as_json:
+        print(json.dumps(comparison, indent=2))
+    else:
+        print_comparison(comparison, Console())
 
 
 @contextmanager

@@ -1,18 +1,16 @@
 """The public data sets: whose they are, where to get them, and finding them on disk."""
 
-import hashlib
-import http.client
 import urllib.parse
-import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+import httpx
 import platformdirs
+import pooch
 
 from fedids.core.errors import FedidsError
-from fedids.core.storage import replacing
 
 _LARGEST_DOWNLOAD = 2 << 30
 _TIMEOUT_SECONDS = 30
@@ -237,12 +235,11 @@ def download(
             )
             _fetch_from_any(addresses, file, data_set, path, progress)
             continue
-        with path.open("rb") as stream:
-            if hashlib.file_digest(stream, "sha256").hexdigest() != file.sha256:
-                raise FedidsError(
-                    f"{path} is not the published file: its SHA-256 should be {file.sha256}. "
-                    "Move it away, and run this again."
-                )
+        if pooch.file_hash(str(path)) != file.sha256:
+            raise FedidsError(
+                f"{path} is not the published file: its SHA-256 should be {file.sha256}. "
+                "Move it away, and run this again."
+            )
     return [folder / file.name for file in data_set.files]
 
 
@@ -253,7 +250,7 @@ def _fetch_from_any(
     for address in addresses:
         try:
             return _fetch(address, file, path, progress)
-        except (OSError, ValueError, http.client.HTTPException) as error:
+        except (OSError, ValueError, httpx.HTTPError, httpx.InvalidURL) as error:
             failures.append(f"  {address}: {error}")
     lacking = [other.name for other in data_set.files if not path.with_name(other.name).exists()]
     raise FedidsError(
@@ -269,17 +266,17 @@ def _fetch_from_any(
 
 
 def _fetch(address: str, file: File, path: Path, progress: Progress) -> None:
-    digest, done = hashlib.sha256(), 0
-    with urllib.request.urlopen(address, timeout=_TIMEOUT_SECONDS) as response, replacing(path) as stream:
-        size = response.length
-        while block := response.read(1 << 16):
-            done += len(block)
-            if max(done, size or 0) > _LARGEST_DOWNLOAD:
-                raise ValueError("the answer is far larger than the file")
-            digest.update(block)
-            stream.write(block)
-            progress(file.name, done, size)
-        if size and done < size:
-            raise ValueError(f"the connection ended after {done:,} of {size:,} bytes")
-        if digest.hexdigest() != file.sha256:
-            raise ValueError(f"its SHA-256 hash is {digest.hexdigest()}, and should be {file.sha256}")
+    def stream(address: str, draft: str, _: object) -> None:
+        with httpx.stream("GET", address, timeout=_TIMEOUT_SECONDS, follow_redirects=True) as response:
+            if response.is_error:
+                raise ValueError(f"{response.status_code} {response.reason_phrase}")
+            size = int(response.headers.get("content-length", 0)) or None
+            with Path(draft).open("wb") as out:
+                for block in response.iter_bytes():
+                    out.write(block)
+                    if out.tell() > _LARGEST_DOWNLOAD:
+                        raise ValueError("the answer is far larger than the file")
+                    progress(file.name, response.num_bytes_downloaded, size)
+
+    pooch.get_logger().setLevel("WARNING")
+    pooch.retrieve(address, file.sha256, path.name, path.parent, downloader=stream)

@@ -60,6 +60,10 @@ class Peers:
         return self.corrected and len(self.reputations) >= self.limits.fewest_to_compare
 
     @cached_property
+    def running_norm(self) -> float:
+        return median_low(past.norm for past in self.reputations.values())
+
+    @cached_property
     def benign_is_scarce(self) -> bool:
         """Whether more sites lack benign traffic than can be attackers. The rest must then push its way."""
         lacking = sum(past.attacks_only for past in self.reputations.values())
@@ -184,12 +188,13 @@ def _benign_bias(peers: Peers, update: SketchStatistics, past: Reputation) -> st
             and share > 1
             and spread.above(after.bias, limits.bias_spreads)
         )
-        # Nobody disputes an honest site's benign traffic, so one that has little else is soon content.
-        lasting = (
-            past.few_attacks
-            and after.accepted > limits.settling_updates
-            and share > limits.lasting_bias_share
+        # Nobody disputes an honest site's benign traffic, so one that has little else settles when the others
+        # do. In a slow training none has settled yet, and a long update says nothing.
+        late = (
+            after.accepted > limits.settling_updates
+            and after.norm > limits.lasting_norm_ratio * peers.running_norm
         )
+        lasting = past.few_attacks and late and share > limits.lasting_bias_share
         excused = (
             peers.benign_is_scarce and after.norm < limits.scarce_norm_ratio * peers.spreads["norm"].centre
         )

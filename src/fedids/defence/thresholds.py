@@ -64,6 +64,7 @@ class Screening(Record):
     settling_updates: Count = 16  # after these the model fits an honest site, whose updates are then short
     settled_norm: Positive = 0.27
     lasting_bias_share: Positive = 0.35
+    lasting_norm_ratio: float = Field(default=1.2, ge=0)  # over the median site's running mean
     few_attacks_norm_ratio: Positive = 1.1
     few_attacks_bias: Positive = 0.02
     attacks_only_bias: float = -0.01

@@ -11,6 +11,7 @@ from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.federation.messages import kind_of
 from fedids.learning.learner import Learner
+from fedids.learning.memory import Memory
 from fedids.learning.plan import Plan
 
 STATE_FILE = "site.state"
@@ -30,6 +31,23 @@ class _Position(Versioned):
 @lru_cache(maxsize=2)
 def _read_plan(content: bytes) -> Plan:
     return Plan.from_bytes(content)
+
+
+def _read(path: Path) -> tuple[_Position, bytes, bytes]:
+    """The position, the last answer, and the learner's snapshot."""
+    advice = "It holds the privacy spent: restore a backup."
+    try:
+        stored, answer, snapshot = split(path.read_bytes())
+    except (Refused, ValueError):
+        raise FedidsError(f"{path} is damaged. {advice}") from None
+    return read_versioned(path, _Position, advice, stored), answer, snapshot
+
+
+def privacy_spent(folder: Path) -> float | None:
+    """The epsilon that the site in this folder has spent, or None if it has never trained privately."""
+    if not (folder / STATE_FILE).exists():
+        return None
+    return Memory.from_bytes(_read(folder / STATE_FILE)[2]).spent
 
 
 class SiteState:
@@ -70,12 +88,7 @@ class SiteState:
         path = self._folder / STATE_FILE
         if not path.exists():
             return _Position(), b""
-        advice = "It holds the privacy spent: restore a backup."
-        try:
-            stored, answer, snapshot = split(path.read_bytes())
-        except (Refused, ValueError):
-            raise FedidsError(f"{path} is damaged. {advice}") from None
-        memory = read_versioned(path, _Position, advice, stored)
+        memory, answer, snapshot = _read(path)
         self._learner.restore(snapshot)
         if kind_of(answer) == "unreadable":  # nobody would take an answer in an earlier version's protocol
             return memory.model_copy(update={"question": ""}), b""

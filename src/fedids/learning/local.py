@@ -81,8 +81,7 @@ class LocalLearner:
             self._memory.credit, self._memory.summed_in = credit, round_number
 
     def spent(self) -> float | None:
-        delta = self._memory.delta
-        return None if delta is None else self._memory.account.epsilon(delta)
+        return self._memory.spent
 
     def snapshot(self) -> bytes:
         return self._memory.to_bytes()

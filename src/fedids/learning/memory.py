@@ -34,6 +34,10 @@ class Memory:
     own_moments: Floats = field(default_factory=_nothing)
     carried: dict[str, Floats] = field(default_factory=dict)
 
+    @property
+    def spent(self) -> float | None:
+        return None if self.delta is None else self.account.epsilon(self.delta)
+
     def to_bytes(self) -> bytes:
         arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         rest = {name: value for name, value in vars(self).items() if name not in (*arrays, "carried")}

@@ -118,6 +118,17 @@ def parse_setting(text: str) -> tuple[str, Any]:
         return key, value
 
 
+def parse_values(text: str) -> tuple[str, list[Any]]:
+    """KEY=VALUE,VALUE..., where a value may itself be a TOML list."""
+    key, equals, values = text.partition("=")
+    if not equals or not values.strip():
+        raise FedidsError(f"--grid takes KEY=VALUE,VALUE, such as strategy=scaffold,fedavg, and got {text!r}")
+    key, listed = parse_setting(f"{key}=[{values}]")
+    return key, listed if isinstance(listed, list) else [
+        parse_setting(f"{key}={v}")[1] for v in values.split(",")
+    ]
+
+
 def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
     def absolute(value: Any) -> Any:
         if isinstance(value, str | Path):

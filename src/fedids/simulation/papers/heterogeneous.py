@@ -1,6 +1,6 @@
 """Aiyyer et al.: three different data sets as three sites."""
 
-from fedids.simulation.papers.study import Case, Paper, Row, Runs, figure
+from fedids.simulation.papers.reproduction import Case, Paper, Row, Runs, figure
 
 _SITES = {"cicids2017": "CICIDS2017", "unsw-nb15": "UNSW-NB15", "nsl-kdd": "NSL-KDD"}
 _FIGURES = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1"}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any
 
-from fedids.simulation.papers.study import Case, Paper, Row, Runs, figure
+from fedids.simulation.papers.reproduction import Case, Paper, Row, Runs, figure
 
 _DATA = {"cicids2017": "CICIDS2017", "nsl-kdd": "NSL-KDD"}
 _POISONED = {"attack.name": "sign-flip", "baselines": False, "personalisation": "off"}

@@ -2,25 +2,23 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
-from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.datasets.catalogue import Found, find_data_set
 from fedids.flows import Flows, read_flows
-from fedids.simulation import run_folder
 from fedids.simulation.config import Config, make_config
-from fedids.simulation.simulate import Progress, Step, Stopped, simulate
+from fedids.simulation.simulate import Progress, Step, Stopped
+from fedids.simulation.study import Metrics, check_unused, run_once
 
 FORMAT_VERSION = 1
 RESULTS_FILE = "results.json"
 QUICK_ROWS = 20_000
 COLUMNS = ("recipe", "defaults")
 
-Metrics = Mapping[str, Any]
 # The metrics of one column and seed, by case. A case whose training broke down is missing.
 Runs = Mapping[str, Metrics]
 
@@ -74,8 +72,7 @@ def reproduce(
     progress: Progress = lambda step: None,
 ) -> dict[str, Any]:
     """Fill `out` with a run folder for each case, column and seed, and return what results.json holds."""
-    if out.exists() and not resume and any(out.iterdir()):
-        raise FedidsError(f"{out} already exists. Choose another --out, or add --resume to go on with it.")
+    check_unused(out, resume)
     found = {name: find_data_set(name, data_dir) for case in paper.cases.values() for name in case.data}
     runs: dict[str, dict[int, dict[str, Metrics]]] = {c: {seed: {} for seed in seeds} for c in COLUMNS}
     read: dict[str, Flows] = {}
@@ -88,7 +85,7 @@ def reproduce(
             folder = out / f"{name}-{column}-seed{seed}"
             config = _config(paper, case, column, found, seed, quick)
             try:
-                runs[column][seed][name] = _run(config, folder, frames, progress)
+                runs[column][seed][name] = run_once(config, folder, frames, progress)
             except Stopped as error:
                 stopped[folder.name] = str(error)
     results = {
@@ -123,18 +120,6 @@ def _config(
         if column == "recipe":
             settings["rounds"] = paper.quick_rounds
     return make_config(paper.recipe if column == "recipe" else None, settings)
-
-
-def _run(config: Config, folder: Path, frames: Mapping[str | None, Flows], progress: Progress) -> Metrics:
-    run_folder.check_folder(folder, config, resume=True)
-    if not (folder / run_folder.METRICS_FILE).exists():
-
-        def named(step: Step) -> None:
-            progress(replace(step, stage=f"{folder.name}: {step.stage}"))
-
-        simulate(config, folder, resume=True, progress=named, frames=frames)
-    metrics: Metrics = json.loads((folder / run_folder.METRICS_FILE).read_bytes())
-    return metrics
 
 
 def _filled(row: Row, runs: Mapping[str, Mapping[int, Runs]]) -> dict[str, Any]:

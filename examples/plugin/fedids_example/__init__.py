@@ -1,0 +1,1 @@
+"""One fedids plug-in of each kind. pyproject.toml names them."""
