@@ -45,6 +45,21 @@ def networks():
     return {path.name.split("-")[1]: path for path in files("netflow-v2")}
 
 
+def personalisers():
+    """Per-FedAvg's own step beside tuning, on 20,000 rows of each source."""
+    cases = {
+        "four networks": {"site": networks()},
+        "NSL-KDD, label": {"pool": files("nsl-kdd"), "partition": "label"},
+    }
+    ways = (("scaffold", "tune"), ("maml", "adapt"), ("maml", "tune"))
+    return {
+        f"{name}, {strategy} and {way}": case
+        | {"strategy": strategy, "personalisation": way, "most_rows": 20_000, "baselines": False}
+        for name, case in cases.items()
+        for strategy, way in ways
+    }
+
+
 def transfer():
     training, test = files("nsl-kdd")
     cases = {"KDDTrain+ to KDDTest+": {"pool": [training], "data.test": [test]}}
@@ -126,6 +141,7 @@ def topics():
         ),
         "cnn-lstm": (pooled(**{"cnn-lstm": {"model": "cnn-lstm", **SHARED_ONLY}}), by_kind),
         "transfer": (transfer(), detection),
+        "maml": (personalisers(), by_kind),
         "strategies": (pooled(**strategies), by_kind),
     }
 

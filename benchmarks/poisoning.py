@@ -2,8 +2,8 @@
 
     python -m benchmarks.poisoning RESULTS.jsonl [--seeds 0 1 2] [--workers N] [--minutes N]
 
-Each finished run adds a line to RESULTS.jsonl, so a later call goes on where this one stopped. It prints the
-tables of whatever is there; `--minutes 0` only prints.
+Each finished run adds a line to RESULTS.jsonl, so a later call goes on where this one stopped. It writes
+whatever is there to RESULTS.csv, and prints a summary; `--minutes 0` only prints.
 """
 
 import argparse
@@ -14,10 +14,12 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from itertools import product
 from pathlib import Path
 from statistics import fmean
+
+import polars as pl
 
 from benchmarks.common import files, table
 from fedids.federation.embedded import federate
@@ -31,8 +33,7 @@ from fedids.simulation.testing import outcomes_on
 
 POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
 SETTINGS = list(product(POOLS, ("iid", "label")))
-MOST_COST = {1: 1.0, 3: 2.0}  # points of family accuracy, by the number of attackers
-MOST_BACKDOOR = 0.1
+ATTACKERS = (1, 3)
 # In place of an attack: those sites stay away, or nobody attacks.
 ABSENT, NOBODY = "absent", "nobody"
 # A backdoor in columns that padding leaves alone.
@@ -117,7 +118,7 @@ def cases(seeds):
     def defended(seed):
         for setting in SETTINGS:
             yield from ((*setting, seed, NOBODY, 0, defence) for defence in ("sketch", "none"))
-            yield from ((*setting, seed, a, n, "sketch") for n, a in product(MOST_COST, [ABSENT, *ATTACKS]))
+            yield from ((*setting, seed, a, n, "sketch") for n, a in product(ATTACKERS, [ABSENT, *ATTACKS]))
             yield (*setting, seed, ELSEWHERE, 1, "sketch")
 
     def undefended(seed):
@@ -132,97 +133,48 @@ def run_in_time(deadline, case):
     return run(case) if time.time() < deadline else None
 
 
-def report(results, seeds):
-    @cache
-    def found(setting, attack, attackers, defence="sketch"):
-        keys = ((*setting, seed, attack, attackers, defence) for seed in seeds)
-        return [results[key] for key in keys if key in results]
-
-    def alone(row):
-        return results[row["data"], row["partition"], row["seed"], ABSENT, row["attackers"], "sketch"]
+def report(results, path):
+    """Writes a row for each run, and prints each attack's worst cost."""
 
     def cost(row):
-        return 100 * (alone(row)["accuracy"] - row["accuracy"])
-
-    def fails(row):
-        return cost(row) > MOST_COST[row["attackers"]] or (row["backdoor"] or 0) >= MOST_BACKDOOR
-
-    def each(rows, figure, form):
-        return " / ".join(format(row[figure] or 0, form) for row in rows)
-
-    for seed in seeds:
-        planned = cases([seed])
-        done, of = (Counter(case[-1] for case in planned if case in within) for within in (results, planned))
-        counts = (
-            f"{done['sketch']} of {of['sketch']} defended runs, {done['none']} of {of['none']} undefended"
+        alone = results.get((row["data"], row["partition"], row["seed"], ABSENT, row["attackers"], "sketch"))
+        return (
+            round(100 * (alone["accuracy"] - row["accuracy"]), 2)
+            if alone and row["attack"] in ATTACKS
+            else None
         )
-        print(f"- Seed {seed}: {counts}.")
-    print()
 
-    for setting in SETTINGS:
-        rows = []
-        for attackers, attack in product(MOST_COST, ATTACKS):
-            if defended := found(setting, attack, attackers):
-                bare, worst = found(setting, attack, attackers, "none"), max(defended, key=cost)
-                rows.append(
-                    [
-                        f"`{attack}` x {attackers}",
-                        " / ".join(
-                            f"{cost(row):.1f}{'' if row['stop'] == 'rounds' else '*'}" for row in bare
-                        ),
-                        " / ".join(f"{cost(row):.2f}" for row in defended),
-                        f"{worst['accuracy']:.2%}",
-                        f"{worst['recall']:.1%} ({alone(worst)['recall']:.1%})",
-                        "**fails**" if any(map(fails, defended)) else "",
-                    ]
-                )
-        print(f"### {', '.join(setting)}\n")
-        table(["attack", "undefended cost", "defended cost", "worst accuracy", "targeted recall", ""], rows)
-
-    rows = []
-    for setting, attackers in product(SETTINGS, MOST_COST):
-        runs = [
-            (ABSENT, attackers),
-            ("backdoor", attackers, "none"),
-            ("backdoor", attackers),
-            (ELSEWHERE, attackers),
-        ]
-        rows.append(
-            [", ".join(setting), attackers, *(each(found(setting, *r), "backdoor", ".1%") for r in runs)]
-        )
-    print("### Backdoors\n")
-    table(
+    runs = pl.DataFrame(
         [
-            "backdoor success",
-            "attackers",
-            "honest sites alone",
-            "undefended",
-            "defended",
-            "defended, other columns",
+            {name: row[name] for name in KEY}
+            | {
+                "cost_points": cost(row),
+                "backdoor_percent": row["backdoor"] and round(100 * row["backdoor"], 1),
+                "accuracy_percent": round(100 * row["accuracy"], 2),
+            }
+            for _, row in sorted(results.items())
         ],
-        rows,
+        infer_schema_length=None,
     )
-
-    rows = []
-    for setting in SETTINGS:
-        peace, bare = found(setting, NOBODY, 0), found(setting, NOBODY, 0, "none")
-        attacked = [row for n, attack in product(MOST_COST, ATTACKS) for row in found(setting, attack, n)]
-        accuracies = [each(runs, "accuracy", ".2%") for runs in (bare, peace)]
-        rows.append([", ".join(setting), *accuracies, exclusions(peace), exclusions(attacked)])
-    print("### No attacker\n")
-    table(["no attacker", "undefended", "defended", "honest exclusions", "the same, under attack"], rows)
-
-    rows = [
-        [", ".join(setting), n, " / ".join(", ".join(row["targets"]) for row in found(setting, ABSENT, n))]
-        for setting, n in product(SETTINGS, MOST_COST)
-        if setting[1] == "label"
+    runs.write_csv(path)
+    columns = list(product(ATTACKERS, ("none", "sketch")))
+    worst = [
+        [
+            attack,
+            *(runs.filter(attack=attack, attackers=n, defence=d)["cost_points"].max() for n, d in columns),
+        ]
+        for attack in ATTACKS
     ]
-    print("### Who attacks\n")
-    table(["the attackers' families", "attackers", "by seed"], rows)
-
-
-def exclusions(runs):
-    return f"{sum(run['honest_excluded'] for run in runs)} of {sum(run['honest_rounds'] for run in runs):,}"
+    table(["worst cost", *(f"{n} attacking, {defence}" for n, defence in columns)], worst)
+    for name, attacked in (("Without attackers", False), ("Under attack", True)):
+        chosen = [
+            row
+            for row in results.values()
+            if row["defence"] == "sketch"
+            and (row["attack"] in ATTACKS if attacked else row["attack"] == NOBODY)
+        ]
+        excluded, sent = (sum(row[name] for row in chosen) for name in ("honest_excluded", "honest_rounds"))
+        print(f"{name}, {excluded} of {sent:,} honest updates were excluded.")
 
 
 def main():
@@ -242,7 +194,7 @@ def main():
             results[tuple(row[name] for name in KEY)] = row
             with arguments.results.open("a") as file:
                 print(json.dumps(row), file=file)
-    report(results, arguments.seeds)
+    report(results, arguments.results.with_suffix(".csv"))
 
 
 if __name__ == "__main__":
