@@ -45,7 +45,6 @@ def run(installed, fedids, tmp_path_factory):
     return folder / "run"
 
 
-@pytest.mark.slow
 def test_an_algorithm_model_defence_attack_and_partition_train_together_under_secure_aggregation(run):
     metrics = json.loads((run / "metrics.json").read_text())
     assert metrics["setup"]["secure"]
@@ -57,7 +56,6 @@ def test_an_algorithm_model_defence_attack_and_partition_train_together_under_se
     assert rows[0] == pytest.approx(8 * rows[3], rel=0.05)
 
 
-@pytest.mark.slow
 def test_an_audit_reruns_them_and_one_that_lacks_them_says_so_and_checks_the_rest(
     run, installed, fedids, tmp_path
 ):
@@ -65,7 +63,7 @@ def test_an_audit_reruns_them_and_one_that_lacks_them_says_so_and_checks_the_res
     assert "true to its contract" in said
     assert "holds the shared weights" in said
     said = fedids("ledger", "verify", run).stdout
-    assert "from 1 to 8, were not run again: the model 'linear' is not installed" in said
+    assert "from 1 to 8, were not run again: the algorithm 'centroids' is not installed" in said
     assert "true to its contract" not in said
     assert "linear, centroids" in fedids("ledger", "show", run).stdout
     ledger = shutil.copy(run / "ledger.sqlite", tmp_path)
@@ -74,14 +72,12 @@ def test_an_audit_reruns_them_and_one_that_lacks_them_says_so_and_checks_the_res
     assert "block 6 fails the audit" in fedids("ledger", "verify", ledger, status=2).stderr
 
 
-@pytest.mark.slow
 def test_the_model_scores_only_where_its_package_is(run, installed, fedids):
     command = ("evaluate", run / "model.safetensors", run.with_name("flows.csv"), "--json")
     assert json.loads(fedids(*command, env=installed).stdout)["accuracy"] > 0.95
     assert "there is no model 'linear'" in fedids(*command, status=2).stderr
 
 
-@pytest.mark.slow
 def test_a_detector_finds_something_in_a_format(installed, fedids, tmp_path):
     rows = (f"2024-05-01T10:0{n}:00Z,10.0.0.5,10.0.0.9,23,tcp,20,900,18,2000\n" for n in range(3))
     (tmp_path / "log.csv").write_text("seen,talker,listener,door,kind,sent,size,heard,echo\n" + "".join(rows))

@@ -147,7 +147,7 @@ def test_a_party_needs_nothing_but_its_folder_between_two_messages(home, start):
 
 def of_another_release(party):
     def relabelled(message):
-        return message.replace(b"fedids/1", b"fedids/2", 1)
+        return message.replace(b"fedids/2", b"fedids/1", 1)
 
     return Meddled(party, relabelled, relabelled)
 

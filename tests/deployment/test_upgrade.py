@@ -65,7 +65,6 @@ def drop(folder, table, since):
         db.execute(f"DELETE FROM {table} WHERE number >= {since}")
 
 
-@pytest.mark.slow
 def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
     centre, before = home / "coordinator", load_model(home / "coordinator/model.safetensors")
     fedids("ledger", "verify", centre, "--federation", FEDERATION, "--save-checkpoint", home / "held")

@@ -236,7 +236,7 @@ def test_damaged_requests_are_answered_and_change_nothing(league):
             end, kind = len(Message(message.signed).to_bytes()), message.signed.kind
             at = chance.randrange(end - 8)  # before the signature's last letter, which has spare bits
             flipped = request[:at] + bytes([request[at] ^ 1]) + request[at + 1 :]
-            for content in (b"", request[:at], flipped, join([b"fedids/1"]), chance.randbytes(50)):
+            for content in (b"", request[:at], flipped, join([b"fedids/2"]), chance.randbytes(50)):
                 assert kind_of(party.handle(content)) == "Declined"
             for attachments in ((), (b"",), (b"\xff" * 9,) * 2):
                 if message.attachments:
@@ -257,5 +257,5 @@ def test_damaged_requests_are_answered_and_change_nothing(league):
 
 
 def test_another_version_of_the_protocol_is_named(league):
-    answer = league.federation.sites[VICTIM].handle(join([b"fedids/2", b"{}"]))
-    assert "speaks protocol 2 and this one 1" in reason_of(answer)
+    answer = league.federation.sites[VICTIM].handle(join([b"fedids/1", b"{}"]))
+    assert "speaks protocol 1 and this one 2" in reason_of(answer)

@@ -22,13 +22,14 @@ from fedids.secagg.layout import Layout, Segment
 
 MOST_INPUTS = 20_000
 MOST_CLASSES = 200
+_MOST_ROWS = 2**53 - 1  # the largest whole number of canonical JSON
 
 
 class Schema(Record):
     """What a site brings. With no labelled rows it takes the model without training it."""
 
     features: tuple[Feature, ...] = Field(max_length=MOST_INPUTS)
-    rows: int = Field(ge=0, lt=2**53)
+    rows: int = Field(ge=0)
     sequences: bool = False
     labels: tuple[Annotated[str, Field(max_length=200)], ...] = Field((), max_length=MOST_CLASSES)
 
@@ -256,7 +257,7 @@ def make_plan(
         features=features,
         sensors=tuple(sensors),
         sensor_of={site: sensors.index(names[site]) for site in offers},
-        rows={site: offer.rows for site, offer in offers.items()},
+        rows={site: min(offer.rows, _MOST_ROWS) for site, offer in offers.items()},
         classes=_classes(training, offers, earlier),
         sequences=all(offer.sequences for offer in offers.values()),
         smallest_block=smallest_block,

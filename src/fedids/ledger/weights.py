@@ -33,7 +33,7 @@ def usual_weights(rules: Rules, schedule: Schedule, rows: Mapping[str, int]) -> 
     heaviest = min(_HEAVIEST, (WEIGHT_LIMIT - 1) // most)
     if schedule.weights != "rows":
         return dict.fromkeys(rows, heaviest)
-    claims, ratio = sorted(min(claim, 2**53) for claim in rows.values()), rules.weight_ratio
+    claims, ratio = sorted(rows.values()), rules.weight_ratio
     median = claims[(len(claims) - 1) // 2]
     cap = min(claims[-1], max(median * math.sqrt(ratio), claims[0] * ratio))
     # Small claims are scaled by a whole number, which keeps their proportions exact.
