@@ -6,6 +6,8 @@ import pytest
 
 from tests.simulation.test_simulate import frame
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", ["train_and_score.py", "own_strategy.py"])
 def test_an_example_trains_a_model_that_works(name, tmp_path):

@@ -17,6 +17,8 @@ from tests.console.support import HOSTILE, incidents_in
 from tests.detection.support import DAY, chat, rule_model, write_log
 from tests.intelligence.support import SCANNER
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site(made, tmp_path_factory):

@@ -17,6 +17,8 @@ from fedids.simulation.demo import prepare
 from fedids.simulation.traffic import REGIONS, SCANNER
 from tests.console.command import serving
 
+pytestmark = pytest.mark.slow
+
 # As on a plain install, without extras and without a network.
 BARE = """
 import sys

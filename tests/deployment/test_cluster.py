@@ -33,6 +33,8 @@ from tests.deployment.checks import (
 from tests.deployment.story import DEADLINE, MARKED_ADDRESS, MARKER, SEED, TRAINING, tell
 from tests.intelligence.support import files_in, leaked
 
+pytestmark = pytest.mark.slow
+
 LATER_SITES = ("north", "east", "south", "west", "coast")
 
 

@@ -17,6 +17,8 @@ from fedids.federation.transports.flare.tls import tls_context
 from harness.cluster import Cluster, set_up
 from tests.federation.ends import provision
 
+pytestmark = pytest.mark.slow
+
 WITHOUT_FLARE = "import sys; sys.modules['nvflare'] = None; from fedids.cli.main import main; main()"
 
 

@@ -26,6 +26,8 @@ from harness.cluster import KEEPERS, set_up
 from tests.deployment.checks import edit
 from tests.detection.support import rule_model
 
+pytestmark = pytest.mark.slow
+
 LABELLED, SITES = ("north", "east", "south"), ("north", "east", "south", "west")
 TRAINING = {"rounds": 2, "hidden": [4], "local_steps": 2, "personalisation": "off"}
 

@@ -24,6 +24,8 @@ from tests.detection.crashes import Sensor, survive
 from tests.detection.support import FIELDS, HEADER, alerts_in, chat, detecting, flow, until
 from tests.outputs.receivers import http_receiver
 
+pytestmark = pytest.mark.slow
+
 
 class Reader:
     """Collects the uids that a feed gives, and restarts from nothing but the store."""

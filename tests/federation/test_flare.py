@@ -16,6 +16,8 @@ from fedids.deployment.certificates import credentials_of, issue, signing_reques
 from fedids.federation.transports import flare
 from tests.federation.ends import on_flare, provision
 
+pytestmark = pytest.mark.slow
+
 SUBMIT = """
 import os, sys
 from nvflare.fuel.flare_api.flare_api import new_secure_session

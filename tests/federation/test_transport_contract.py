@@ -8,6 +8,8 @@ from fedids.core.errors import FedidsError
 from fedids.federation.transports.flower import FlowerTransport
 from tests.federation.ends import in_process, meet, on_flare, on_flower
 
+pytestmark = pytest.mark.slow
+
 TRANSPORTS = {"in-process": in_process, "flare": on_flare, "flower": on_flower}
 PATIENCE = 300
 

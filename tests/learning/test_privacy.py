@@ -16,6 +16,8 @@ from fedids.learning.trainer import Trainer
 from fedids.models.networks import Architecture
 from tests.learning.tables import accuracy, play, prepare, table, trained
 
+pytestmark = pytest.mark.slow
+
 PRIVATE = {"epsilon": 2.0, "batch_size": 256, "local_steps": 1, "schedule": "constant", "strategy": "fedavg"}
 PRIVATE |= {"optimiser": "sgd", "learning_rate": 0.5}
 

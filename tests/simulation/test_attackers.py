@@ -16,6 +16,8 @@ from fedids.simulation.simulate import simulate
 from tests.defence.screener import Screener
 from tests.learning.tables import prepare
 
+pytestmark = pytest.mark.slow
+
 SITES, ATTACKERS = 10, 3
 SETTINGS = {"hidden": (48, 24), "rounds": 20, "local_steps": 15, "batch_size": 128}
 FAMILIES = ("benign", "dos", "scan", "botnet")

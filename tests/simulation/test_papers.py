@@ -8,6 +8,8 @@ from fedids.reports.reproduction import write_reproduction
 from fedids.simulation.config import make_config
 from fedids.simulation.papers import PAPERS, reproduction
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"most_rows": 1200, "rounds": 2, "local_epochs": 1, "hidden": [4, 4], "sequence_steps": 2}
 
 

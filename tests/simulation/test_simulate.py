@@ -22,6 +22,8 @@ from fedids.simulation.simulate import simulate
 from fedids.simulation.traffic import write_labelled_logs
 from tests.learning.tables import CENTRES, table
 
+pytestmark = pytest.mark.slow
+
 QUICK = {"rounds": 6, "hidden": [16], "batch_size": 32, "local_steps": 10}
 BARE = {"baselines": False, "personalisation": "off"}
 
