@@ -210,6 +210,12 @@ def test_an_elastic_index_has_other_events_beside_flows(tmp_path):
     assert (flows.table["src_bytes"].to_list(), flows.tally.rejected) == ([900, 900 - 6 * 14], 0)
 
 
+def test_an_export_of_a_few_columns_from_security_onion_has_seconds(tmp_path):
+    text = "@timestamp,source.ip,destination.ip,event.dataset,event.duration\n"
+    text += "".join(line([EPOCH, CLIENT, SERVER, dataset, 1.5]) for dataset in ("zeek.conn", "zeek.dns"))
+    assert read(tmp_path, text).table["duration"].to_list() == [1.5]
+
+
 def test_eve_counts_netflow_events_only_where_there_are_no_flow_events(tmp_path):
     netflow = SAMPLES["eve-netflow"][1]
     assert read(tmp_path, netflow + json_lines(eve_flow())).tally.rows == 1

@@ -11,7 +11,7 @@ from fedids.flows.formats.zeek import TCP_STATES
 from fedids.flows.shapes.shape import Header
 
 _KINDS = "event.dataset data_stream.dataset event.kind event.action suricata.eve.event_type flow.final type"
-_FLOW_DATASETS = r"^(zeek\.conn(ection)?|conn|corelight\.conn|network_traffic\.flow)$"
+_FLOW_DATASETS = r"^(zeek\.connection|corelight\.conn|network_traffic\.flow)$"
 _SENSORS_DATASETS = r"^(zeek|corelight|network_traffic)\."
 
 
@@ -74,10 +74,17 @@ _ECS = mapped(
 )
 ECS = replace(_ECS, recognises=_is_ecs, fields=[*_ECS.fields, *_KINDS.split()])
 
+
+def _is_no_connection(header: Header) -> pl.Expr:
+    if header.shows("event_dataset") and not header.shows("connection_state"):
+        return ~text("event_dataset").is_in(["conn", "zeek.conn"])
+    return text("connection_state").is_null()
+
+
 # Security Onion keeps Zeek's seconds in event.duration, and its payload in client.bytes.
 _SECURITY_ONION = mapped(
     "security-onion",
-    start="@timestamp",
+    start="connection.start|@timestamp",
     duration="event.duration",
     src_ip="source.ip|client.ip",
     dst_ip="destination.ip|server.ip",
@@ -93,14 +100,18 @@ _SECURITY_ONION = mapped(
     uid="log.id.uid",
     sensor="observer.name",
     one_way=False,
-    refine=lambda header, record: {"ignore": text("connection_state").is_null()},
+    refine=lambda header, record: {"ignore": _is_no_connection(header)},
 )
-SECURITY_ONION = replace(
-    _SECURITY_ONION,
-    recognises=lambda header: (
-        _is_ecs(header) and header.shows("client_ip_bytes", "connection_state", "log_id_uid")
-    ),
-)
+
+
+def _is_security_onion(header: Header) -> bool:
+    """By its own fields, or in an export of a few columns by its name for Zeek's conn.log."""
+    datasets = header.sample.get_column("event_dataset", default=pl.Series()).cast(pl.String)
+    marked = header.shows("client_ip_bytes", "connection_state", "log_id_uid")
+    return _is_ecs(header) and (marked or datasets.is_in(["conn", "zeek.conn"]).any())
+
+
+SECURITY_ONION = replace(_SECURITY_ONION, recognises=_is_security_onion)
 
 _SPLUNK_CIM = mapped(
     "splunk-cim",
