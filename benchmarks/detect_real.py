@@ -8,12 +8,15 @@ from collections import Counter
 from pathlib import Path
 
 import polars as pl
-from fedids.detection.flagging import flag
 from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.detect_logs import FILES, real_log, train, write_log
+from fedids.detection.addresses import Home
 from fedids.detection.calibration import Calibration, calibrate, incidents_per_day
+from fedids.detection.contacts import contacts_of
+from fedids.detection.detector import Batch
+from fedids.detection.detectors import findings_in
 from fedids.detection.run import detect
 from fedids.features.inputs import encode
 from fedids.flows import read_flows
@@ -38,10 +41,22 @@ def spliced(host, guest):
     return pl.concat([host, moved]).sort("ts", maintain_order=True)
 
 
+def copied(log):
+    """The infected host at six addresses."""
+    source = pl.col("id.orig_h")
+    return pl.concat(log.with_columns(source.replace(INFECTED, f"192.168.1.{200 + n}")) for n in range(6))
+
+
 def judged(model, path):
     """The scored log, and for each flow whether its label is an attack (null where there is none)."""
     scored = Scorer(model).score(read_flows(path))
     return scored, class_names(scored.table["label"], "binary") == "attack"
+
+
+def flagged(model, scored):
+    """The rows that the model and its anomaly score put into incidents."""
+    batch = Batch(contacts_of(scored.table, Home(), ""), scored.table, scored, Calibration.of(model))
+    return pl.concat(finding.flows["serial"] for finding in findings_in(batch))
 
 
 def budget_and_attack(folder, by, seed):
@@ -57,10 +72,12 @@ def budget_and_attack(folder, by, seed):
     found = detect(site, mixed).incidents
     infected = Counter(incident.family for incident in found if incident.host == INFECTED)
     scored, attack = judged(site, mixed)
-    caught = attack.gather(flag(scored, Calibration.of(site))["at"]).sum() / attack.sum()
+    caught = attack.gather(flagged(site, scored)).sum() / attack.sum()
     alone = len(detect(site, late).incidents)
-    dirty = calibrate(model, write_log(folder / "dirty.log", spliced(benign_early, iot_early)), BUDGET)
-    still = attack.gather(flag(scored, Calibration.of(dirty))["at"]).sum() / attack.sum()
+    dirty = calibrate(
+        model, write_log(folder / "dirty.log", spliced(benign_early, copied(iot_early))), BUDGET
+    )
+    still = attack.gather(flagged(dirty, scored)).sum() / attack.sum()
     print(
         f"| {by} | {seed} | {len(detect(model, late).incidents) / days:.1f} | {alone / days:.1f} ({alone}) "
         f"| {(len(found) - infected.total()) / days:.1f} "
@@ -97,12 +114,12 @@ def transfer(folder):
             log = write_log(folder / "late.log", late, labelled=True)
             site = calibrate(model, write_log(folder / "early.log", early), BUDGET)
             scored, attack = judged(site, log)
-            said, flagged = pl.Series(scored.attack), flag(scored, Calibration.of(site))["at"]
+            said, rows = pl.Series(scored.attack), flagged(site, scored)
             recall, kept = "-", "-"
             if attack.any():
                 recall, kept = (
                     f"{said.filter(attack).mean():.1%}",
-                    f"{attack.gather(flagged).sum() / attack.sum():.1%}",
+                    f"{attack.gather(rows).sum() / attack.sum():.1%}",
                 )
             print(
                 f"| {source} | {target} | {recall} | {said.filter(~attack).mean():.1%} "
@@ -113,7 +130,7 @@ def transfer(folder):
 def main():
     print(
         "| cut | seed | benign a day, uncalibrated | calibrated (incidents) | with IoT-23 spliced in "
-        "| incidents of the infected host | malicious flows in them | if IoT-23 is in the baseline too |"
+        "| incidents of the infected host | malicious flows in them | with six copies of it in the baseline |"
     )
     with tempfile.TemporaryDirectory() as name:
         for by in ("clock", "rows"):

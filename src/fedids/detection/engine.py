@@ -86,14 +86,15 @@ class Engine:
                 found.append((flows.format, *judged))
         with self._store.transaction():
             for format, table, findings in found:
-                self._unreviewed.append((format, table))
+                if all(name in table.columns for name in _NEEDED):
+                    self._unreviewed.append((format, table))
                 self._recorder.record(findings, [(format, table)], self._look_up)
             if self._journal:
                 self._journal.add([table for _, table, _ in found])
             if save_position:
                 save_position()
             self._save()
-        if self._history.unreviewed >= _REVIEW_ROWS:
+        if max(self._history.unreviewed, sum(len(table) for _, table in self._unreviewed)) >= _REVIEW_ROWS:
             self.look_back()
 
     def look_back(self, *, only_if_due: bool = False) -> None:
