@@ -93,20 +93,18 @@ def measure(capture):
             "rita": scores.get(host, 0.0),
         }
     for how, found in (("read whole", incidents), ("followed", followed)):
-        hosts = [one.address for one in ranked_hosts(found) if one.home and one.severity != "low"]
+        ranking = ranked_hosts(found)
         if capture.name == CAMPUS:
-            place = [one.address for one in ranked_hosts(found)].index(capture.malicious[0]) + 1
-            print(f"campus, {how}: {len(hosts)} campus hosts named, the bot in place {place}")
+            named = sum(one.home and one.severity != "low" for one in ranking)
+            place = [one.address for one in ranking].index(capture.malicious[0]) + 1
+            print(f"campus, {how}: {named} campus hosts named, the bot in place {place}")
         if capture.name == SERVER:
-            print(
-                f"server, {how}: {sum(one.severity != 'low' for one in found)} of {len(found)} incidents are medium or above"
-            )
+            loud = sum(one.severity != "low" for one in found)
+            print(f"server, {how}: {loud} of {len(found)} incidents are medium or above")
     if capture.name == CAMPUS:
-        ranking = sorted(scores, key=scores.get, reverse=True)
-        over = [sum(score >= least for score in scores.values()) for least in (rita.LOW, rita.MEDIUM)]
-        print(
-            f"campus, RITA's score: {over} hosts at 0.7 and 0.9, the bot in place {ranking.index(capture.malicious[0]) + 1}"
-        )
+        place = sorted(scores, key=scores.get, reverse=True).index(capture.malicious[0]) + 1
+        low, medium = (sum(score >= least for score in scores.values()) for least in (rita.LOW, rita.MEDIUM))
+        print(f"campus, RITA's score: {low} hosts at 0.7 and {medium} at 0.9, the bot in place {place}")
 
 
 def main(folder):
@@ -114,8 +112,11 @@ def main(folder):
     shown = hosts.filter(pl.col("malicious") | pl.col("named") | pl.col("minutes").is_not_null())
     shown = shown.with_columns(pl.col("minutes").round().cast(int), pl.col("rita").round(2))
     table(shown.columns, shown.rows())
-    # The lowest threshold that names at most one benign host, which no user could know beforehand.
-    best = hosts.remove("malicious")["rita"].sort()[-2] + 1e-9
+    # The threshold that does best on these very hosts, which no user could know beforehand.
+    gain = pl.when("malicious").then(1).otherwise(-1)
+    best = max(
+        hosts["rita"], key=lambda least: hosts.select(gain.filter(pl.col("rita") >= least).sum()).item()
+    )
     ways = {
         "fedids, read whole": pl.col("named"),
         "fedids, followed": pl.col("minutes").is_not_null(),

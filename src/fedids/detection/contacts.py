@@ -29,6 +29,7 @@ CONTACTS: Mapping[str, pl.DataType] = {
     "source": pl.UInt64(),  # keys that group faster than text
     "target": pl.UInt64(),
     "network": pl.UInt64(),
+    "pair": pl.UInt64(),  # the source, target, port and protocol together
     "from_home": pl.Boolean(),
     "to_home": pl.Boolean(),
     "unicast": pl.Boolean(),
@@ -82,7 +83,10 @@ def contacts_of(table: pl.DataFrame, home: Home, sensor: str) -> pl.DataFrame:
         described, "address", "left", nulls_equal=True, maintain_order="left"
     )
     source, target = both.head(known.height), both.tail(known.height)
+    service = (pl.col("dst_port").fill_null(0) * 256 + pl.col("protocol").fill_null(0)).cast(pl.UInt64)
+    odd = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)
     return known.with_columns(
+        pair=(pl.lit(source["host"]) * odd + pl.lit(target["host"])) * odd + service,
         source=source["host"],
         target=target["host"],
         network=target["network"],

@@ -26,11 +26,11 @@ from fedids.models.model import Model
 
 # The behaviours look back once this many rows wait. On a live log they do so every second, or take at most
 # this share of the time.
-_REVIEW_ROWS, _REVIEW_PAUSE, _REVIEW_SHARE = 300_000, 1.0, 0.15
+_REVIEW_ROWS, _REVIEW_PAUSE, _REVIEW_SHARE = 400_000, 1.0, 0.15
 _NEEDED = ("start", "src_ip", "dst_ip")
 
 
-class Watchlist(Protocol):
+class AddressLookup(Protocol):
     def lookup(self, addresses: pl.Series) -> Mapping[str, str]:
         """Of a batch's distinct addresses, those that are listed, each with a sentence that says why."""
 
@@ -42,7 +42,7 @@ class Engine:
         self,
         model: Model | None,
         store: Store,
-        watchlist: Watchlist | None = None,
+        watchlist: AddressLookup | None = None,
         durable: bool = True,
         home: Sequence[str] = (),
     ) -> None:

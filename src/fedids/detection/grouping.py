@@ -10,6 +10,7 @@ from bisect import bisect_right, insort
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 
+import numpy as np
 import polars as pl
 
 from fedids.detection.detector import Finding, Grouping
@@ -28,36 +29,40 @@ _SOURCES_A_FAMILY, _SCANNERS = 100, 5
 _REAL_SOURCE = 3
 
 _FIRST = attrgetter("first")
-_FLOW = ("serial", "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor")
-_STATE = ("answered", "packets_sent", "from_home", "to_home")
+_COLUMNS = (
+    *("serial", "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor"),
+    *("answered", "packets_sent", "from_home", "to_home"),
+)
 
 
 def flows_of(findings: Sequence[Finding]) -> pl.DataFrame:
     """All the findings' flows, each with the number of its `finding`, and the periods that place it."""
 
-    def own(number: int, finding: Finding) -> pl.DataFrame:
-        flows, began = finding.flows, pl.col("start")
-        if finding.least_flows is None:
-            flows, began = flows.sort("end"), pl.min_horizontal("start", pl.col("end").shift())
-        return flows.select(
-            *_FLOW,
-            *_STATE,
-            *(
-                pl.lit(1.0, pl.Float32).alias(c) if c not in flows else pl.col(c).cast(pl.Float32)
-                for c in ("score", "rank")
-            ),
-            new="new" if "new" in flows else pl.lit(True),
-            # Sensors write a flow when it ends, so ends arrive nearly in order where starts do not.
-            began=(began // PERIOD).cast(pl.Int64),
-            period=(pl.col("end") // PERIOD).cast(pl.Int64),
-            finding=pl.lit(number, pl.UInt32),
-            family=pl.lit(finding.family),
-            grouping=pl.lit(finding.grouping),
-            strong=pl.lit(finding.strength >= _STRONG),
-            alone=pl.lit(finding.least_flows is not None),
-        )
-
-    return pl.concat(own(number, finding) for number, finding in enumerate(findings))
+    defaults = {"score": pl.lit(1.0, pl.Float32), "rank": pl.lit(1.0, pl.Float32), "new": pl.lit(True)}
+    tables = [
+        finding.flows[[name for name in (*_COLUMNS, *defaults) if name in finding.flows]]
+        for finding in findings
+    ]
+    flows = pl.concat(tables, how="diagonal_relaxed")
+    about = pl.DataFrame(
+        [
+            (one.family, one.grouping, one.strength >= _STRONG, one.least_flows is not None)
+            for one in findings
+        ],
+        ["family", "grouping", "strong", "alone"],
+        orient="row",
+    ).with_row_index("finding")
+    flows = flows.hstack(about[np.repeat(np.arange(len(tables)), [table.height for table in tables])])
+    start, end = pl.col("start"), pl.col("end")
+    if not about["alone"].all():
+        before = end.shift().over("finding", order_by="end")
+        start = pl.when("alone").then(start).otherwise(pl.min_horizontal(start, before))
+    return flows.with_columns(
+        **{name: pl.coalesce(name, value) if name in flows else value for name, value in defaults.items()},
+        # Sensors write a flow when it ends, so ends arrive nearly in order where starts do not.
+        began=(start // PERIOD).cast(pl.Int64),
+        period=(end // PERIOD).cast(pl.Int64),
+    )
 
 
 def cells_of(flows: pl.DataFrame) -> pl.DataFrame:

@@ -4,15 +4,17 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
-from fedids.detection.contacts import CONTACTS, DAY, DURATION, HOUR, INBOUND
+from fedids.detection.activity import Activity
+from fedids.detection.contacts import CONTACTS, DAY, DURATION, HOUR
+from fedids.detection.eviction import latest_of_each_host, worth_keeping
 from fedids.detection.journal import Journal
+from fedids.detection.roles import Roles
 from fedids.detection.store import Store
 from fedids.detection.traffic import LOOKS_BACK, Traffic
 from fedids.detection.usage import Usage
 
-MOST_CONTACTS, MOST_LOOKUPS = 1_000_000, 300_000
+MOST_CONTACTS, MOST_LOOKUPS = 700_000, 300_000
 _KEPT_DAYS = 8
-_CONTACTS_A_SERVICE = 256
 # Serial numbers from here on are made from the connection itself, so that each report of it has the same.
 _LONG = 1 << 63
 
@@ -29,7 +31,7 @@ class History:
         self._contacts = Journal(store, "contacts", CONTACTS)
         self._lookups = Journal(store, "lookups", LOOKUPS)
         self._counted = Journal(store, "counted", _COUNTED)
-        self.usage = Usage(store)
+        self.usage, self._roles, self._activity = Usage(store), Roles(store), Activity(store)
         # How many serial numbers are given out, and how many rows of each table have been reviewed.
         saved: list[int] = (store.note("history") if store else None) or [0, 0, 0]
         self._serials, self._reviewed = saved[0], saved[1:]
@@ -46,7 +48,7 @@ class History:
         """With serial numbers that no other flow has."""
         first, self._serials = self._serials, self._serials + contacts.height
         counted = pl.int_range(first, self._serials, dtype=pl.UInt64)
-        ends = pl.struct("source", "target", "src_port", "dst_port", "protocol", pl.col("start").round(3))
+        ends = pl.struct("pair", "src_port", pl.col("start").round(3))
         long = contacts.select(((DURATION >= HOUR) | pl.col("ongoing")).arg_true()).to_series()
         serials = pl.select(counted).to_series()
         if len(long):
@@ -54,10 +56,10 @@ class History:
         return contacts.with_columns(serial=serials)
 
     def add(self, contacts: pl.DataFrame) -> None:
-        self._contacts.append(contacts.select(*CONTACTS))
+        self._contacts.append(contacts.select(*CONTACTS).filter("unicast"))
 
     def add_lookups(self, lookups: pl.DataFrame) -> None:
-        self._lookups.append(lookups.select(*LOOKUPS))
+        self._lookups.append(lookups.select(*LOOKUPS).filter("unicast"))
 
     def uncounted(self, flows: pl.DataFrame) -> pl.Series:
         """For each `serial` and `family`, whether no incident of that family has counted the flow yet."""
@@ -72,21 +74,24 @@ class History:
 
     def review(self) -> Iterator[Traffic]:
         """The traffic as it stood at the end of each day that has new rows."""
-        contacts, lookups = (
+        tables = [
             journal.table.with_columns(new=pl.int_range(pl.len()) >= reviewed)
             for journal, reviewed in zip((self._contacts, self._lookups), self._reviewed, strict=True)
-        )
-        starts = pl.concat([table.filter("new").select("start") for table in (contacts, lookups)])
-        days = starts.group_by(day=pl.col("start") // DAY).agg(pl.col("start").min()).sort("day")
+        ]
         start = pl.col("start")
-        for day, first in days.iter_rows():
-            window = start.is_between(first - LOOKS_BACK, (day + 1) * DAY, closed="left") & pl.col("unicast")
-            today = [
-                table.filter(window).with_columns(pl.col("new") & (start >= first))
-                for table in (contacts, lookups)
-            ]
-            self.usage.add(today[0].filter("new"))
-            yield Traffic(today[0], today[1], first, self.usage)
+        starts = pl.concat(table.lazy().filter("new").select(start) for table in tables)
+        for day, first in starts.group_by(day=start // DAY).agg(start.min()).sort("day").collect().rows():
+            window = start.is_between(first - LOOKS_BACK, (day + 1) * DAY, closed="left")
+            contacts, lookups = (
+                table.filter(window).with_columns(pl.col("new") & (start >= first)) for table in tables
+            )
+            traffic = Traffic(contacts, lookups, first, self.usage, self._roles, self._activity)
+            self.usage.add(contacts.lazy().filter("new"))
+            self._activity.add(
+                *(table.lazy().filter("new", ~pl.col("ongoing")) for table in (contacts, lookups))
+            )
+            self._roles.update(traffic.day, first)
+            yield traffic
 
     def forget(self) -> None:
         """After a review, make room for more."""
@@ -94,74 +99,23 @@ class History:
         for journal, most in ((self._contacts, MOST_CONTACTS), (self._lookups, MOST_LOOKUPS)):
             table = journal.table
             # The median, so that a stray date cannot make all the rest look old.
-            now = table["start"].tail(1000).median()
-            if table.select(pl.col("end").min() < pl.lit(now, pl.Float64) - (_KEPT_DAYS + 1) * DAY).item():
-                table = table.filter(pl.col("end") >= pl.lit(now) - _KEPT_DAYS * DAY)
-            if table.height > most:
-                table = (
-                    self._worth_keeping(table, most * 2 // 3)
-                    if journal is self._contacts
-                    else _latest(table, most * 2 // 3)
-                )
+            now = table.select(pl.col("start").tail(1000).median().fill_null(0)).item()
+            if (table["end"] < now - (_KEPT_DAYS + 1) * DAY).any():
+                table = table.filter(pl.col("end") >= now - _KEPT_DAYS * DAY)
+            if table.height > most and journal is self._contacts:
+                table = worth_keeping(table, self.usage.popular(), now, most // 2)
+            elif table.height > most:
+                table = latest_of_each_host(table, most // 2)
             if table.height < journal.height:
                 journal.replace(table)
         if self._contacts.height + self._lookups.height < before or self._counted.height > 2 * MOST_CONTACTS:
-            kept = pl.concat([self.contacts["serial"], self._lookups.table["serial"]])
-            self._counted.replace(self._counted.table.filter(pl.col("serial").is_in(kept.implode())))
+            kept = pl.concat([self.contacts.select("serial"), self._lookups.table.select("serial")])
+            self._counted.replace(self._counted.table.join(kept, "serial", "semi"))
         self._reviewed = [self._contacts.height, self._lookups.height]
 
-    def _worth_keeping(self, contacts: pl.DataFrame, most: int) -> pl.DataFrame:
-        """The rows that a slow behaviour may still need. No one host or service can crowd out the others."""
-        service = pl.struct("source", "target", "dst_port", "protocol").hash()
-        worth = (
-            self.usage.with_popular(
-                contacts.select(
-                    "start",
-                    "source",
-                    "target",
-                    "network",
-                    "dst_port",
-                    "protocol",
-                    "failed",
-                    "from_home",
-                    "to_home",
-                )
-            )
-            .with_row_index()
-            .with_columns(service=service)
-            .with_columns(
-                later=pl.int_range(pl.len(), 0, -1).over("service"),
-                repeated=(pl.col("start").max() - pl.col("start").min()).over("service") >= HOUR / 6,
-            )
-            .with_columns(
-                tier=pl.when((pl.col("later") > _CONTACTS_A_SERVICE) | (pl.col("popular") & ~INBOUND))
-                .then(3)
-                .when(INBOUND & ~pl.col("repeated"))
-                .then(2)
-                .when(pl.col("repeated") | pl.col("failed"))
-                .then(0)
-                .otherwise(1)
-            )
-            .with_columns(age=pl.int_range(pl.len(), 0, -1).over("source", "tier"))
-        )
-        # Each tier is worth a quarter of the one before it, so that none is starved.
-        kept = worth.bottom_k(
-            most,
-            by=[
-                pl.col("age") * pl.lit(4).pow("tier") * pl.when(INBOUND).then(16).otherwise(1),
-                -pl.col("start"),
-            ],
-        )
-        return contacts[kept["index"].sort()]
-
     def save(self) -> None:
-        for journal in (self._contacts, self._lookups, self._counted, self.usage.journal):
+        summaries = (self.usage.journal, self._roles.journal, self._activity.journal)
+        for journal in (self._contacts, self._lookups, self._counted, *summaries):
             journal.save()
         if self._store:
             self._store.set_note("history", [self._serials, *self._reviewed])
-
-
-def _latest(lookups: pl.DataFrame, most: int) -> pl.DataFrame:
-    """The latest lookups of each host, so that a busy resolver cannot crowd out the others."""
-    aged = lookups.select(age=pl.int_range(pl.len(), 0, -1).over("source")).with_row_index()
-    return lookups[aged.bottom_k(most, by="age")["index"].sort()]

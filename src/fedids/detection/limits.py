@@ -8,7 +8,8 @@ from fedids.detection.contacts import DAY, HOUR, MINUTE
 LEAST_STRENGTH = 0.5
 
 # What is ordinary here. With this many other users of a service, a finding keeps that share of its strength.
-SHARED_SERVICE = ((8, 0.25), (2, 0.5))
+POPULAR = 8
+SHARED_SERVICE = ((POPULAR, 0.25), (2, 0.5))
 ESTABLISHED_AFTER, ESTABLISHED_SHARE = 7 * DAY, 0.5
 # A service is new only to a detector that has watched for this long, and rare only among this many hosts.
 NEW_AFTER, NEW_BONUS = DAY, 0.25
@@ -27,7 +28,8 @@ JITTER = 0.35
 # Of gaps at random about this share is on time. A beacon's share lies this many standard errors above it.
 ON_TIME_BY_CHANCE, STANDARD_ERRORS, LEAST_ON_TIME = 0.42, 3.0, 0.6
 BEACON_CALLS, BEACON_SPAN = 8, 20 * MINUTE
-SAME_SIZE = 0.15
+# Sizes are the same if this share of them lies that near their median.
+SAME_SHARE, SAME_SIZE = 0.7, 0.15
 # With this many calls, or over this long, a beacon is more than a passing page in a browser.
 PERSISTENT_CALLS, PERSISTENT_SPAN = 24, 12 * HOUR
 MANY_CALLS = 100

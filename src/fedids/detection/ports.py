@@ -5,7 +5,9 @@ import polars as pl
 from fedids.detection.contacts import ICMP, ICMPV6, TCP, UDP
 
 DNS = 53
-_PORT, _SOURCE_PORT, _PROTOCOL = pl.col("dst_port"), pl.col("src_port"), pl.col("protocol")
+# A flow without a protocol is taken for TCP, and one without a port for ordinary web traffic.
+_PORT, _PROTOCOL = pl.col("dst_port").fill_null(443), pl.col("protocol").fill_null(TCP)
+_SOURCE_PORT = pl.col("src_port")
 IS_TCP, IS_UDP, IS_ICMP = _PROTOCOL == TCP, _PROTOCOL == UDP, _PROTOCOL.is_in([ICMP, ICMPV6])
 
 REMOTE_LOGINS = {21: "FTP", 22: "SSH", 23: "Telnet", 2222: "SSH", 2323: "Telnet", 3389: "RDP", 5900: "VNC"}
@@ -14,6 +16,7 @@ ROUTINE_LOGINS = {
     **{110: "POP3", 995: "POP3", 143: "IMAP", 993: "IMAP", 465: "SMTP", 587: "SMTP", 139: "SMB", 445: "SMB"},
     **{1433: "SQL Server", 1521: "Oracle", 3306: "MySQL", 5432: "PostgreSQL", 5985: "WinRM", 5986: "WinRM"},
 }
+LOGIN = IS_TCP & _PORT.is_in([*REMOTE_LOGINS, *ROUTINE_LOGINS])
 ADMINISTRATION = IS_TCP & _PORT.is_in([22, 23, 135, 139, 445, 3389, 5900, 5985, 5986])
 
 _WEB = (80, 443)

@@ -46,7 +46,7 @@ class Sensors:
             return pl.repeat(True, contacts.height, eager=True)
         start, own = pl.col("start"), contacts["start"]
         near = start.is_between(pl.lit(own.min()) - _SAME_FLOW, pl.lit(own.max()) + _SAME_FLOW)
-        flow = pl.struct("source", "target", "src_port", "dst_port", "protocol").hash()
+        flow = pl.struct("pair", "src_port").hash()
         earlier, these = (
             table.lazy().filter(near, ~pl.col("ongoing")).select("start", "sensor", flow=flow).collect()
             for table in (self._history.contacts, contacts)
@@ -94,6 +94,8 @@ class Sensors:
         )
 
     def _judge(self, sensor: str, latest: pl.DataFrame) -> None:
+        if len(self._pairs) > _MOST_SENSORS:  # files of random names count as a sensor each
+            self._pairs.clear()
         pairs = self._pairs[sensor]
         for source, target, silent in latest.iter_rows():
             pairs.pop((source, target), None)

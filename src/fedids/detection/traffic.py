@@ -5,12 +5,14 @@ from functools import cached_property
 
 import polars as pl
 
-from fedids.detection import limits, ports
-from fedids.detection.contacts import DAY, HOUR, INBOUND, INTERNAL, OUTBOUND, TCP, UDP
+from fedids.detection import ports
+from fedids.detection.activity import Activity
+from fedids.detection.contacts import DAY, INBOUND, OUTBOUND, UDP
+from fedids.detection.roles import Roles
 from fedids.detection.usage import SERVICE, Usage
 
 LOOKS_BACK = 3 * DAY
-PAIR = ("source", "target", "dst_port", "protocol")
+PAIR = ("pair",)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class Traffic:
     all_lookups: pl.DataFrame
     since: float
     usage: Usage
+    roles: Roles
+    activity: Activity
 
     @cached_property
     def day(self) -> pl.DataFrame:
@@ -34,17 +38,31 @@ class Traffic:
 
     @cached_property
     def calls(self) -> pl.DataFrame:
-        """Three days of what hosts asked of the outside, in order, less what every host does by the clock."""
-        calls = self.days.filter(OUTBOUND, ports.ASKS, ~ports.HOUSEKEEPING, ~pl.col("ongoing")).sort("start")
+        """Three days of what hosts asked of outside services more than once, in order of time.
+
+        Left out are ICMP, and what is regular at every host: housekeeping, and mail servers' retries.
+        """
+        asked = self.days.lazy().filter(OUTBOUND, ports.ASKS, ~ports.IS_ICMP, ~pl.col("ongoing"))
         # A client turns to TCP for a long answer from a server that it has asked over UDP.
-        asked = self.days.filter(dst_port=ports.DNS, protocol=UDP).select("source", "target").unique()
-        asked = asked.with_columns(dst_port=pl.lit(ports.DNS, pl.Int32), protocol=pl.lit(TCP, pl.Int32))
-        return calls.join(asked, PAIR, "anti", maintain_order="left")
+        over_udp = asked.filter(dst_port=ports.DNS, protocol=UDP).select("source", "target", "dst_port")
+        calls = asked.remove(ports.HOUSEKEEPING | pl.col("dst_port").eq_missing(25)).filter(
+            pl.len().over("pair") > 1
+        )
+        return (
+            calls.join(over_udp.unique(), ["source", "target", "dst_port"], "anti")
+            .sort("start", "serial")
+            .collect()
+        )
 
     @cached_property
     def hosts(self) -> int:
         """How many of the site's hosts reach the outside."""
-        return self.day.filter(OUTBOUND, "answered")["source"].n_unique()
+        return int(self.day.select(pl.col("source").filter(OUTBOUND, "answered").n_unique()).item())
+
+    @cached_property
+    def failures(self) -> pl.DataFrame:
+        """The day's requests that were not accepted."""
+        return self.day.filter("failed").filter(ports.ASKS, ~ports.TRACEROUTE)
 
     @cached_property
     def watched_since(self) -> float:
@@ -53,33 +71,19 @@ class Traffic:
 
     @cached_property
     def resolvers(self) -> frozenset[int]:
-        """They answer the site's DNS queries, or put their own to many servers."""
-        dns = self.day.filter("answered", dst_port=ports.DNS)
-        return _with(dns.filter(INTERNAL), "target", "source", limits.CLIENTS_OF_A_SERVER) | _with(
-            dns.filter(OUTBOUND), "source", "network", limits.RESOLVER_NETWORKS
-        )
+        return self.roles.of("resolver")
 
     @cached_property
     def mail_servers(self) -> frozenset[int]:
-        """They take mail in, from the site's hosts or from several outside ones."""
-        mail = self.day.filter("answered", "to_home", ports.MAIL, pl.col("sent").fill_null(1e9) >= 1000)
-        return _with(mail.filter("from_home"), "target", "source", 1) | _with(
-            mail, "target", "source", limits.CLIENTS_OF_A_SERVER
-        )
+        return self.roles.of("mail server")
 
     @cached_property
     def gateways(self) -> frozenset[int]:
-        """NAT gateways and proxies, which browse more in an hour than one person can."""
-        web = self.day.filter(OUTBOUND, "answered", ports.WEB)
-        hours = web.group_by("source", pl.col("start") // HOUR).agg(pl.col("network").n_unique())
-        return frozenset(hours.filter(pl.col("network") >= limits.GATEWAY_NETWORKS)["source"])
+        return self.roles.of("gateway")
 
     @cached_property
     def peer_to_peer(self) -> frozenset[int]:
-        """They are answered by many outside hosts, each on a port of its own."""
-        answered = self.day.filter("answered", ports.UNUSUAL, pl.col("dst_port") >= 1024, OUTBOUND)
-        peers = answered.unique(["source", "network"])
-        return _with(peers, "source", "dst_port", limits.PEER_TO_PEER_PORTS)
+        return self.roles.of("peer to peer")
 
     def with_standing(self, candidates: pl.DataFrame) -> pl.DataFrame:
         """Adds, for each source and service: its other `users`, its `first_used` time, and `suspect`."""
@@ -93,10 +97,3 @@ class Traffic:
             .join(own, [*SERVICE, "source"], "left", maintain_order="left")
             .with_columns(users=pl.col("users").fill_null(0) - pl.col("own").fill_null(0))
         )
-
-
-def _with(contacts: pl.DataFrame, subject: str, other: str, least: int) -> frozenset[int]:
-    """The subjects that have at least this many distinct others."""
-    return frozenset(
-        contacts.group_by(subject).agg(pl.col(other).n_unique()).filter(pl.col(other) >= least)[subject]
-    )

@@ -6,10 +6,11 @@ import polars as pl
 
 from fedids.detection.contacts import DAY, INBOUND
 from fedids.detection.journal import Journal
+from fedids.detection.limits import POPULAR
 from fedids.detection.store import Store
 
 SERVICE = ("network", "dst_port", "protocol")
-_MOST_ROWS, _HOSTS_A_SERVICE = 600_000, 32
+_MOST_ROWS, _HOSTS_A_SERVICE = 400_000, 32
 _SCHEMA: Mapping[str, pl.DataType] = {
     "network": pl.UInt64(),
     "dst_port": pl.Int32(),
@@ -29,7 +30,7 @@ class Usage:
     def __init__(self, store: Store | None) -> None:
         self.journal = Journal(store, "usage", _SCHEMA)
 
-    def add(self, contacts: pl.DataFrame) -> None:
+    def add(self, contacts: pl.LazyFrame) -> None:
         start = pl.col("start")
         uses = (
             contacts.remove(INBOUND)
@@ -37,6 +38,7 @@ class Usage:
             .agg(first=start.min(), last=start.max(), real=~pl.col("failed").all() | (pl.len() >= 5))
             .filter("real")
             .select(*_USE, "first", "last", suspect=False)
+            .collect()
         )
         known = self.of(uses.select(SERVICE).unique())
         same = uses.join(known, _USE, suffix="_known").filter(
@@ -59,9 +61,6 @@ class Usage:
     def of(self, services: pl.DataFrame) -> pl.DataFrame:
         return self.journal.table.join(services, SERVICE, "semi").group_by(_USE).agg(_MERGED)
 
-    def with_popular(self, contacts: pl.DataFrame) -> pl.DataFrame:
-        """With `popular`, for the contacts with a service of many hosts."""
-        users = self.journal.table.group_by(SERVICE).agg(popular=pl.col("source").n_unique() >= 8)
-        return contacts.join(users, SERVICE, "left", maintain_order="left").with_columns(
-            pl.col("popular").fill_null(False)
-        )
+    def popular(self) -> pl.DataFrame:
+        users = self.journal.table.group_by(SERVICE).agg(pl.col("source").n_unique())
+        return users.filter(pl.col("source") > POPULAR).drop("source")

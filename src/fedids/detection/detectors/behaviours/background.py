@@ -4,26 +4,24 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
+from fedids.detection import limits, wording
 from fedids.detection.contacts import DAY, INBOUND
 from fedids.detection.detector import Finding
 from fedids.detection.traffic import Traffic
 
-_PROBE = INBOUND & pl.col("failed") & ports.ASKS
-
 
 def probes(traffic: Traffic) -> pl.DataFrame:
-    """The failed contacts that sweeps and port scans are looked for in: all that are not background."""
-    asked = traffic.day.filter(ports.ASKS, ~ports.TRACEROUTE)
-    return asked.remove(INBOUND) if _is_scanned(traffic) else asked
+    """The failures that sweeps and port scans are looked for in: all that are not background."""
+    return traffic.failures.remove(INBOUND) if _is_scanned(traffic) else traffic.failures
 
 
 def _is_scanned(traffic: Traffic) -> bool:
-    return traffic.day.filter(_PROBE)["source"].n_unique() >= limits.BACKGROUND_SOURCES
+    sources = traffic.failures.select(pl.col("source").filter(INBOUND).n_unique()).item()
+    return bool(sources >= limits.BACKGROUND_SOURCES)
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    today = traffic.day.filter(_PROBE, pl.col("start") >= traffic.since // DAY * DAY)
+    today = traffic.failures.filter(INBOUND, pl.col("start") >= traffic.since // DAY * DAY)
     if today["new"].any() and _is_scanned(traffic):
         tried = today.group_by("dst_port", "protocol").len().sort("len", "dst_port", descending=True).head(3)
         most = wording.listed([wording.port(port, protocol) for port, protocol, _ in tried.rows()])

@@ -8,22 +8,27 @@ from fedids.detection import limits, ports, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     each,
+    having,
     service_of,
     summarised,
     unusual_port,
     weighed,
 )
-from fedids.detection.detectors.behaviours.rhythm import Rhythm
+from fedids.detection.detectors.behaviours.rhythm import Rhythm, may_have_rhythm
 from fedids.detection.traffic import PAIR, Traffic
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    # Mail servers retry by the clock, and calls that all fail are a behaviour of their own.
-    calls = traffic.calls.remove(ports.IS_ICMP | (pl.col("dst_port") == 25))
-    pairs = summarised(
-        calls, PAIR, limits.BEACON_CALLS, unusual=ports.UNUSUAL.first(), dead=pl.col("failed").all()
-    )
+    often = (pl.len() >= limits.BEACON_CALLS) & pl.col("new").any()
+    calls = may_have_rhythm(having(traffic.calls, PAIR, often), "pair")
+    if calls.is_empty():
+        return
+    pairs = summarised(calls, PAIR, dead=pl.col("failed").all())
+    # Calls that all fail are a behaviour of their own.
     pairs = traffic.with_standing(pairs.filter(pl.col("span") >= limits.BEACON_SPAN, ~pl.col("dead")))
+    pairs = pairs.with_columns(unusual=ports.UNUSUAL).filter(
+        pl.col("unusual") | (pl.col("users") < limits.POPULAR)
+    )
     for row, flows in each(pairs, calls, PAIR):
         unusual = unusual_port(row, traffic)
         if rhythm := Rhythm.of(flows, unusual):

@@ -14,13 +14,35 @@ from fedids.detection.traffic import Traffic
 
 Row = dict[str, Any]
 START = pl.col("start")
-_DESCRIBING = ("source", "src_ip", "dst_ip", "dst_port", "protocol", "network", "from_home", "to_home")
+_DESCRIBING = (
+    "source",
+    "target",
+    "src_ip",
+    "dst_ip",
+    "dst_port",
+    "protocol",
+    "network",
+    "from_home",
+    "to_home",
+)
+
+
+def having(
+    contacts: pl.DataFrame, by: Sequence[str], condition: pl.Expr, among: pl.DataFrame | None = None
+) -> pl.DataFrame:
+    """The contacts of the groups that meet a condition, in these contacts or `among` others."""
+    groups = (
+        (contacts if among is None else among).lazy().group_by(by).agg(met=condition).filter("met").collect()
+    )
+    if groups.is_empty():
+        return contacts.clear()
+    return contacts.join(groups, by, "semi", nulls_equal=True, maintain_order="left")
 
 
 def summarised(contacts: pl.DataFrame, by: Sequence[str], least: int = 1, **figures: pl.Expr) -> pl.DataFrame:
     """A row for each group that has something new and `least` contacts, with these figures and the usual."""
     if least > 1:
-        contacts = contacts.filter(pl.len().over(by) >= least)
+        contacts = having(contacts, by, pl.len() >= least)
     return (
         contacts.group_by(by, maintain_order=True)
         .agg(
@@ -41,10 +63,14 @@ def each(
 ) -> Iterator[tuple[Row, pl.DataFrame]]:
     """The chosen groups, each with its contacts."""
     if chosen.height:
-        own = contacts.join(chosen.select(by), by, "semi", nulls_equal=True, maintain_order="left")
-        groups = own.partition_by(by, as_dict=True)
-        for row in chosen.iter_rows(named=True):
-            yield row, groups[tuple(row[name] for name in by)]
+        numbers = chosen.select(by).with_row_index("group")
+        own = contacts.join(numbers, by, nulls_equal=True, maintain_order="left").sort(
+            "group", maintain_order=True
+        )
+        ends = own["group"].search_sorted(numbers["group"], side="right").to_list()
+        own = own.drop("group")
+        for row, start, end in zip(chosen.iter_rows(named=True), [0, *ends], ends, strict=False):
+            yield row, own.slice(start, end - start)
 
 
 def most_within(times: pl.Series, seconds: float) -> int:

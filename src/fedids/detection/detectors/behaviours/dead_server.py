@@ -5,12 +5,13 @@ from collections.abc import Iterator
 import polars as pl
 
 from fedids.detection import limits, ports, wording
-from fedids.detection.addresses import Home
+from fedids.detection.addresses import PRIVATE, Networks, numbers_of
 from fedids.detection.contacts import MINUTE
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
     each,
+    having,
     service_of,
     summarised,
     weighed,
@@ -18,19 +19,19 @@ from fedids.detection.detectors.behaviours.candidates import (
 from fedids.detection.traffic import PAIR, Traffic
 
 _FAILED = pl.col("failed")
-_NEVER_ROUTED = Home()
+_NEVER_ROUTED = Networks.of(PRIVATE)
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    # Much UDP expects no answer, and mail servers retry for days by design.
-    calls = traffic.calls.filter(ports.IS_TCP, pl.col("dst_port") != 25).with_columns(
-        period=START // (10 * MINUTE)
-    )
+    # Much UDP expects no answer.
+    tcp, period = traffic.calls.lazy().filter(ports.IS_TCP), START // (10 * MINUTE)
+    calls = having(traffic.calls, PAIR, _FAILED.sum() >= limits.DEAD_PERIODS).filter(ports.IS_TCP)
+    if calls.is_empty():
+        return
     # Where several hosts tried and none was answered, it is the site's own link that is down.
-    outage = (_FAILED.all() & (pl.col("source").n_unique() >= 3) & (pl.col("network").n_unique() >= 5)).over(
-        "period"
-    )
-    calls = calls.remove(outage)
+    outage = _FAILED.all() & (pl.col("source").n_unique() >= 3) & (pl.col("network").n_unique() >= 5)
+    outages = tcp.group_by(period=period).agg(outage=outage).filter("outage").collect()
+    calls = calls.with_columns(period=period).join(outages, "period", "anti", maintain_order="left")
     failing = calls.filter(_FAILED & (_FAILED.mean().over(*PAIR, "period") >= limits.DEAD_SHARE))
     pairs = summarised(
         failing, PAIR, limits.DEAD_PERIODS, periods=pl.col("period").n_unique(), unusual=ports.UNUSUAL.first()
@@ -39,11 +40,11 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     pairs = pairs.filter((pl.col("periods") >= limits.DEAD_PERIODS) | hammers).with_columns(hammers=hammers)
     tried = calls.join(pairs, PAIR, "semi").group_by(PAIR).agg(tried=pl.col("period").n_unique())
     pairs = pairs.join(tried, PAIR, maintain_order="left").filter(2 * pl.col("periods") >= pl.col("tried"))
+    # A private address that is not at home is a setting left over from another network.
+    pairs = pairs.remove(_NEVER_ROUTED.contain(numbers_of(pairs["dst_ip"])))
     for row, flows in each(traffic.with_standing(pairs), failing, PAIR):
         if row["unusual"] and row["source"] in traffic.peer_to_peer:
             continue  # its peers come and go
-        if _NEVER_ROUTED.describe(flows["dst_ip"].head(1))["home"][0]:
-            continue  # a setting left over from another network
         persistent = row["periods"] >= limits.DEAD_FOR_LONG or row["hammers"]
         strength = 0.5 + persistent * (0.5 + 0.5 * row["unusual"])
         finding = Finding(

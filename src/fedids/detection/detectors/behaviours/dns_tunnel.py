@@ -15,6 +15,8 @@ _NAME = pl.col("name")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
+    if traffic.all_lookups.is_empty():
+        return
     lookups = own_lookups(public_lookups(traffic), traffic)
     lookups = lookups.with_columns(
         users=pl.col("source").n_unique().over("domain") - 1,

@@ -7,24 +7,37 @@ import polars as pl
 from fedids.detection import limits, ports, wording
 from fedids.detection.contacts import DURATION, INTERNAL, MINUTE
 from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import START, each, most_within, service_of, summarised
+from fedids.detection.detectors.behaviours.candidates import (
+    START,
+    each,
+    having,
+    most_within,
+    service_of,
+    summarised,
+)
 from fedids.detection.traffic import PAIR, Traffic
 
 _UNANSWERED = pl.col("failed") | (pl.col("packets_received") == 0).fill_null(False)
+# A forged source never completes a connection, even where the target answers it.
+_EMPTY = _UNANSWERED | (ports.IS_TCP & (pl.col("packets_sent") <= 2)).fill_null(False)
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
+    yield from _of_packets(traffic.day)
+    # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
+    served = ~_EMPTY & (INTERNAL | (pl.col("dst_port") == ports.DNS))
+    lately = traffic.day.lazy().filter(traffic.since - MINUTE <= START).remove(served)
     # A minute's flood has at least half its flows in one minute of the clock.
-    busy = traffic.day.with_columns(minute=START // MINUTE).with_columns(
-        rate=pl.len().over("target", "minute")
-    )
-    busy = busy.filter(pl.col("rate").max().over("target") >= limits.FLOOD_FLOWS / 2)
+    rates = lately.group_by("target", START // MINUTE).len().collect()
+    busy = having(traffic.day, ["target"], pl.col("len").max() >= limits.FLOOD_FLOWS / 2, among=rates)
+    if busy.is_empty():
+        return
+    busy = busy.with_columns(minute=START // MINUTE)
     alone = list(_from_one(busy))
     yield from alone
     if alone:
         busy = busy.join(pl.concat(finding.flows.select("serial") for finding in alone), "serial", "anti")
     yield from _from_many(busy)
-    yield from _of_packets(traffic.day)
 
 
 def _from_one(busy: pl.DataFrame) -> Iterator[Finding]:
@@ -34,7 +47,6 @@ def _from_one(busy: pl.DataFrame) -> Iterator[Finding]:
     )
     for row, flows in each(pairs, flows_of, PAIR):
         rate, answered = most_within(flows["start"], MINUTE), row["unanswered"] < 0.5
-        # Servers at home keep one another that busy, and so does a resolver its forwarder.
         if answered and (row["internal"] or row["dst_port"] == ports.DNS):
             continue
         if rate >= (limits.ANSWERED_FLOOD_FLOWS if answered else limits.FLOOD_FLOWS):
@@ -53,10 +65,8 @@ def _from_one(busy: pl.DataFrame) -> Iterator[Finding]:
 
 
 def _from_many(busy: pl.DataFrame) -> Iterator[Finding]:
-    # A forged source never completes a connection, even where the target answers it.
-    empty = _UNANSWERED | (ports.IS_TCP & (pl.col("packets_sent") <= 2)).fill_null(False)
     service = ("target", "dst_port", "protocol")
-    flows_of = busy.filter(empty).filter(pl.len().over(*service, "minute") >= limits.FLOOD_FLOWS / 20)
+    flows_of = busy.filter(_EMPTY).filter(pl.len().over(*service, "minute") >= limits.FLOOD_FLOWS / 20)
     targets = summarised(flows_of, service, limits.FLOOD_FLOWS, sources=pl.col("source").n_unique())
     for row, flows in each(targets.filter(pl.col("sources") > 1), flows_of, service):
         if (rate := most_within(flows["start"], MINUTE)) >= limits.FLOOD_FLOWS:
@@ -86,6 +96,8 @@ def _of_packets(contacts: pl.DataFrame) -> Iterator[Finding]:
         ports.IS_TCP | ports.IS_UDP | ports.IS_ICMP,
         ~INTERNAL,
     )
+    if blasts.is_empty():
+        return
     pairs = summarised(blasts, ("source", "target"), packets=packets.sum(), seconds=DURATION.sum())
     for row, flows in each(
         pairs.filter(pl.col("packets") >= limits.FLOOD_PACKETS), blasts, ("source", "target")

@@ -12,6 +12,8 @@ from fedids.detection.traffic import Traffic
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
+    if traffic.all_lookups.is_empty():
+        return
     lookups = own_lookups(public_lookups(traffic), traffic)
     # A missing name in a domain that exists is a search suffix, a blocklist's answer or a typing mistake.
     missing = lookups.filter(

@@ -11,6 +11,7 @@ from fedids.detection.detectors.behaviours.candidates import (
     START,
     Row,
     each,
+    having,
     most_within,
     service_of,
     summarised,
@@ -28,7 +29,10 @@ _TRY = (
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    logins = traffic.day.filter(ports.IS_TCP, ~pl.col("failed"), pl.col("dst_port").is_in(list(_LOGINS)))
+    logins = traffic.day.filter(ports.LOGIN, ~pl.col("failed"))
+    logins = having(logins, PAIR, (pl.len() >= limits.TRIES_BEFORE_SUCCESS) & pl.col("new").any())
+    if logins.is_empty():
+        return
     # A monitor's check reads the banner and leaves, without sending enough for a password.
     logins = logins.remove(pl.col("sent") < limits.TRY_BYTES[0]).with_columns(is_try=_TRY)
     usual = _BYTES.filter("is_try").median()

@@ -7,14 +7,16 @@ import polars as pl
 from fedids.detection import limits, ports, wording
 from fedids.detection.contacts import INTERNAL
 from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import each, summarised
+from fedids.detection.detectors.behaviours.candidates import each, having, summarised
 from fedids.detection.traffic import Traffic
 from fedids.detection.usage import SERVICE
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
     contacts = traffic.day.filter(INTERNAL, ports.ADMINISTRATION, ~pl.col("failed"))
-    contacts = contacts.filter(pl.col("target").n_unique().over("source") >= limits.ADMINISTERED_HOSTS)
+    contacts = having(contacts, ["source"], pl.col("target").n_unique() >= limits.ADMINISTERED_HOSTS)
+    if contacts.is_empty():
+        return
     uses = traffic.usage.of(contacts.select(SERVICE).unique())
     # File servers and domain controllers have many users, and an administrator comes back to the same hosts.
     begun = contacts.group_by(*SERVICE, "source").agg(begun=pl.col("start").min())

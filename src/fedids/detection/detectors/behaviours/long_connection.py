@@ -26,6 +26,8 @@ def find(traffic: Traffic) -> Iterator[Finding]:
         ports.ASKS,
         ~pl.col("failed"),
     )
+    if long.is_empty():
+        return
     longest = DURATION.arg_max()
     pairs = summarised(
         long,

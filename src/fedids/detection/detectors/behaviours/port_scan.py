@@ -7,7 +7,7 @@ import polars as pl
 from fedids.detection import limits, ports, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.background import probes
-from fedids.detection.detectors.behaviours.candidates import each, summarised
+from fedids.detection.detectors.behaviours.candidates import each, having, summarised
 from fedids.detection.traffic import Traffic
 
 _SCAN = ("source", "target")
@@ -15,8 +15,11 @@ _PORT = pl.col("dst_port")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    contacts = probes(traffic).remove(ports.IS_ICMP)
-    contacts = contacts.filter(pl.col("failed").sum().over(_SCAN) >= limits.SCANNED_PORTS)
+    many = (_PORT.n_unique() >= limits.SCANNED_PORTS) & pl.col("new").any()
+    contacts = having(traffic.day, _SCAN, many, among=probes(traffic))
+    if contacts.is_empty():
+        return
+    contacts = contacts.filter(ports.ASKS, ~ports.IS_ICMP, ~ports.TRACEROUTE)
     closed = _PORT.filter("failed")
     scans = summarised(
         contacts,

@@ -7,29 +7,38 @@ import polars as pl
 from fedids.detection import limits, ports, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.background import probes
-from fedids.detection.detectors.behaviours.candidates import each, summarised
+from fedids.detection.detectors.behaviours.candidates import each, having, summarised
 from fedids.detection.traffic import Traffic
 
 _SWEEP = ("source", "dst_port", "protocol", "to_home")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    contacts = probes(traffic)
-    contacts = contacts.filter(pl.col("failed").sum().over(_SWEEP) >= limits.SWEPT_HOSTS)
+    many = (pl.col("target").n_unique() >= limits.SWEPT_HOSTS) & pl.col("new").any()
+    contacts = having(traffic.day, _SWEEP, many, among=probes(traffic)).filter(ports.ASKS)
+    if contacts.is_empty():
+        return
     # A host that has answered anyone on this port was no guess, however often it fails now.
     alive = traffic.days.join(contacts, ["target", "dst_port"], "semi").filter("answered")
     alive = alive.select("target", "dst_port", "protocol", alive=True).unique()
     contacts = contacts.join(alive, ["target", "dst_port", "protocol"], "left", maintain_order="left")
     silent = pl.col("target").filter(pl.col("alive").is_null() & pl.col("failed")).n_unique()
-    sweeps = summarised(
-        contacts, _SWEEP, hosts=pl.col("target").n_unique(), silent=silent, unusual=ports.UNUSUAL.first()
-    )
+    sweeps = summarised(contacts, _SWEEP, hosts=pl.col("target").n_unique(), silent=silent)
     sweeps = sweeps.filter(
         pl.col("silent") >= limits.SWEPT_HOSTS, pl.col("silent") >= limits.FAILED_SHARE * pl.col("hosts")
     )
     for row, flows in each(sweeps, contacts, _SWEEP):
-        if not row["to_home"] and row["dst_port"] >= 1024 and row["source"] in traffic.peer_to_peer:
+        if not row["to_home"] and (row["dst_port"] or 0) >= 1024 and row["source"] in traffic.peer_to_peer:
             continue  # it looks for peers that have left
+        # Contacts that went well are the first to leave a full history, but their services are remembered.
+        used = traffic.usage.journal.table.filter(
+            pl.col("last") >= row["first"],
+            source=row["source"],
+            dst_port=row["dst_port"],
+            protocol=row["protocol"],
+        )
+        if not row["to_home"] and row["silent"] < used["network"].n_unique() / 2:
+            continue
         inbound = row["to_home"] and not row["from_home"]
         text = (
             f"tried {wording.port(row['dst_port'], row['protocol'])} on {row['hosts']:,} "

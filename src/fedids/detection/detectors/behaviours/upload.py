@@ -8,17 +8,17 @@ from fedids.core.text import counted
 from fedids.detection import limits, ports, wording
 from fedids.detection.contacts import DAY, OUTBOUND
 from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import each, service_of, summarised, weighed
+from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
 from fedids.detection.traffic import PAIR, Traffic
 
 _SENT = pl.col("sent")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    flows_of = traffic.days.filter(
-        OUTBOUND, ports.ASKS, ~pl.col("failed"), pl.col("end") >= traffic.since - DAY
-    )
-    flows_of = flows_of.filter(_SENT.sum().over(PAIR) >= limits.UPLOADS[-1][0])
+    flows_of = having(traffic.days, PAIR, _SENT.sum() >= limits.UPLOADS[-1][0])
+    if flows_of.is_empty():
+        return
+    flows_of = flows_of.filter(OUTBOUND, ports.ASKS, ~pl.col("failed"), pl.col("end") >= traffic.since - DAY)
     # An open connection is logged again and again, each time with all its bytes so far.
     flows_of = flows_of.sort("end").unique("serial", keep="last", maintain_order=True)
     pairs = summarised(
@@ -26,7 +26,7 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     )
     pairs = pairs.filter(limits.UPLOAD_RATIO * pl.col("received") <= _SENT)
     for row, flows in each(traffic.with_standing(pairs), flows_of, PAIR):
-        if row["dst_port"] >= 1024 and row["source"] in traffic.peer_to_peer:
+        if (row["dst_port"] or 0) >= 1024 and row["source"] in traffic.peer_to_peer:
             continue
         text = (
             f"sent {wording.size(row['sent'])} to {service_of(row)} and received "
