@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from fedids.core.text import printable
-from fedids.detection.engine import Engine, Watchlist
+from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.following import Feed, inputs_of
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
@@ -57,7 +57,7 @@ def detect(
     state: Path | str | None = None,
     to: Destination | Path | str | None = None,
     format: str = "ecs",
-    watchlist: Watchlist | None = None,
+    watchlist: AddressLookup | None = None,
     options: ReadOptions | None = None,
     home: Sequence[str] = (),
 ) -> Summary:
@@ -104,7 +104,7 @@ def follow(
     state: Path | str | None = None,
     to: Destination | Path | str = "-",
     format: str = "ecs",
-    watchlist: Watchlist | None = None,
+    watchlist: AddressLookup | None = None,
     options: ReadOptions | None = None,
     home: Sequence[str] = (),
     metrics: str | None = None,
