@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedids.core.authors import local_user
+
 if TYPE_CHECKING:
     from fedids.deployment.model_store import ModelStore
 
@@ -44,10 +46,10 @@ def promote(
 ) -> None:
     """Make a model the one that the site detects with."""
     store = _store(folder)
-    print(f"Model {store.promote(number).number} is active, as {store.active_path}.")
+    print(f"Model {store.promote(number, local_user()).number} is active, as {store.active_path}.")
 
 
 def rollback(folder: SiteFolder = Path()) -> None:
     """Go back to the model that was active before."""
     store = _store(folder)
-    print(f"Model {store.rollback().number} is active again, as {store.active_path}.")
+    print(f"Model {store.rollback(local_user()).number} is active again, as {store.active_path}.")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
 from fedids.core.storage import sync_folder
@@ -62,9 +63,20 @@ class Entry(_Stored):
     standing: Standing
 
 
+class Promotion(Record):
+    time: datetime
+    author: str
+    number: int
+    rollback: bool = False
+
+
 class _Index(Versioned):
+    """Version 2 added `history`."""
+
+    version: int = 2
     models: tuple[_Stored, ...] = ()
     promoted: tuple[int, ...] = ()
+    history: tuple[Promotion, ...] = ()
 
 
 class ModelStore:
@@ -93,6 +105,9 @@ class ModelStore:
         promoted = self._in_force(self._read().promoted)
         return self.entries()[promoted[-2] - 1] if len(promoted) > 1 else None
 
+    def history(self) -> tuple[Promotion, ...]:
+        return self._read().history
+
     def add(self, model: Model, block: int, comparison: Comparison) -> Entry:
         """Store the model of a ledger block as the candidate."""
         with self._locked() as index:
@@ -110,7 +125,7 @@ class ModelStore:
             self._write(index, models=(*index.models, stored))
             return self.entries()[-1]
 
-    def promote(self, number: int | None = None) -> Entry:
+    def promote(self, number: int | None = None, author: str = PROGRAM) -> Entry:
         """Make the candidate, or the model with this number, the active one."""
         with self._locked() as index:
             if not index.models:
@@ -124,15 +139,18 @@ class ModelStore:
                 raise FedidsError(f"model {number} is active already")
             self._check(index.models[number - 1])
             self._write(index, promoted=(*index.promoted, number))
-            return self._activate(number)
+            return self._activate(Promotion(time=datetime.now(UTC), author=author, number=number))
 
-    def rollback(self) -> Entry:
+    def rollback(self, author: str = PROGRAM) -> Entry:
         """Go back to the model that was active before this one."""
         with self._locked() as index:
             if len(index.promoted) < 2:
                 raise FedidsError("no other model was active before this one, so there is none to go back to")
-            self._check(index.models[index.promoted[-2] - 1])
-            return self._activate(index.promoted[-2])
+            number = index.promoted[-2]
+            self._check(index.models[number - 1])
+            return self._activate(
+                Promotion(time=datetime.now(UTC), author=author, number=number, rollback=True)
+            )
 
     @contextmanager
     def _locked(self) -> Iterator[_Index]:
@@ -158,15 +176,17 @@ class ModelStore:
                 f"{self.path(stored.number)} is not the model that arrived. Restore it from a backup."
             )
 
-    def _activate(self, number: int) -> Entry:
+    def _activate(self, promotion: Promotion) -> Entry:
         if self.active_path.exists() and not self.active_path.is_symlink():
             raise FedidsError(f"{self.active_path} was put there by hand. Move it away first.")
         draft = self._shelf / "next"
         draft.unlink(missing_ok=True)
-        draft.symlink_to(self.path(number).relative_to(self.active_path.parent))
+        draft.symlink_to(self.path(promotion.number).relative_to(self.active_path.parent))
         draft.replace(self.active_path)
         sync_folder(self.active_path.parent)
-        return self.entries()[number - 1]
+        index = self._read()
+        self._write(index, history=(*index.history, promotion))
+        return self.entries()[promotion.number - 1]
 
     def _active_number(self) -> int | None:
         stem = self.active_path.readlink().stem if self.active_path.is_symlink() else ""
@@ -177,4 +197,4 @@ class ModelStore:
         return read_versioned(path, _Index, "Restore it from a backup.") if path.exists() else _Index()
 
     def _write(self, index: _Index, **changes: object) -> None:
-        index.model_copy(update=changes).write(self._shelf / "store.json")
+        index.model_copy(update={**changes, "version": _Index().version}).write(self._shelf / "store.json")
