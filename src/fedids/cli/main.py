@@ -4,6 +4,7 @@ import sys
 from typing import Annotated, NoReturn
 
 import typer
+import typer.core
 
 from fedids.cli import (
     console,
@@ -27,6 +28,9 @@ from fedids.cli import (
 )
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+
+# Help is plain text. Typer 0.20, the newest that Flower allows, still escapes it for Rich: "\[required]".
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Federated network intrusion detection: train one detector together, without pooling traffic.",
