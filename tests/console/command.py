@@ -15,5 +15,5 @@ def serving(*command, **options):
             process.kill()
 
 
-def console_on(folder):
-    return serving(sys.executable, "-m", "fedids", "console", folder)
+def console_on(folder, *options):
+    return serving(sys.executable, "-m", "fedids", "console", folder, *options)

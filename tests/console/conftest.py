@@ -1,5 +1,6 @@
 """The folders of a small federation, filled by the real roles, detector and model store."""
 
+import re
 import shutil
 import time
 from types import SimpleNamespace
@@ -10,9 +11,10 @@ from fedids.deployment.folders import init
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.detection.run import detect
 from tests.console.support import HOSTILE
+from tests.detection.office import HOST, Conn, clock, found_in
 from tests.detection.support import DAY, chat, ordinary, rule_model, scan, write_log
 from tests.federation.toy import Toy, training
-from tests.intelligence.support import SCANNER, SITES, world_in
+from tests.intelligence.support import SCANNER, SITES, record, world_in
 
 FEDERATION = """
 address = "127.0.0.1:8002"
@@ -28,6 +30,8 @@ def made(tmp_path_factory):
     folder = tmp_path_factory.mktemp("console")
     (folder / "federation.toml").write_text(FEDERATION)
     init(folder / "federation.toml", folder)
+    for site in folder.glob("*/site.toml"):
+        site.write_text(re.sub(r"(?m)^#? ?epsilon =.*", "epsilon = 1.0", site.read_text(), count=1))
     began = time.time() - DAY - 7200
     chats = [chat(began + 200), chat(began + 300, HOSTILE, uid=HOSTILE)]
     log = write_log(folder / "conn.log", ordinary(1, began), scan(began + 100, SCANNER), chats)
@@ -55,13 +59,31 @@ def site(made, tmp_path):
     return shutil.copytree(made.north, tmp_path / "north", symlinks=True)
 
 
+@pytest.fixture(scope="session")
+def office(tmp_path_factory):
+    """The state of a detector with no model. One host beacons, and an outsider guesses passwords at it."""
+    folder = tmp_path_factory.mktemp("office")
+    calls = [Conn(at, HOST, "203.0.113.13") for at in clock(30, hours=2, jitter=0.1)]
+    guesses = [Conn(at, "198.51.100.9", HOST, 22, 1500, 2000) for at in clock(8, hours=0.5, jitter=0.5)]
+    lookups = [(0, HOST, "cdn.updates.example", "NOERROR", "203.0.113.13")]
+    found_in(folder / "logs", calls + guesses, lookups, hours=2, state=folder / "north")
+    return folder / "north"
+
+
+@pytest.fixture
+def state(tmp_path):
+    """An empty one, named so that its pages lie where the site's do."""
+    record(tmp_path / "north")
+    return tmp_path / "north"
+
+
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Debian's chromium, which .ci/run installs")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=120_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, timeout=300_000)
 
@@ -71,7 +93,7 @@ def tab(browser):
     """A script's error, or anything that the content security policy refuses, fails the test."""
     faults = []
     with browser.new_context() as context:
-        context.set_default_timeout(120_000)
+        context.set_default_timeout(30_000)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))

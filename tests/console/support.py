@@ -1,5 +1,6 @@
 """The console as a client meets it, through HTTP in this process."""
 
+from copy import copy
 from html.parser import HTMLParser
 from urllib.parse import urljoin, urlsplit
 
@@ -8,6 +9,7 @@ from fastapi.testclient import TestClient
 from fedids.console.app import build
 from fedids.console.guard import Guard
 from fedids.detection.store import Store
+from fedids.detection.triage import Triage
 
 ORIGIN = "http://127.0.0.1:8000"
 HOSTILE = "<img/src=x/onerror=\"document.title='run'\">{{7*7}}"
@@ -35,20 +37,31 @@ class Page(HTMLParser):
 class Visitor:
     """Someone who has opened the printed address."""
 
-    def __init__(self, folder):
-        self.guard = Guard()
-        self.app = build(folder, self.guard)
+    def __init__(self, folder, url=None):
+        self.guard = Guard(folder, url)
+        self.origin, self.app = self.guard.origin or ORIGIN, build(folder, self.guard)
         self.client = self.stranger()
         self.first = Page(self.client.get(self.guard.entrance))
 
     def stranger(self):
-        return TestClient(self.app, ORIGIN)
+        return TestClient(self.app, self.origin)
+
+    def signed_in(self, name, password, wanted=""):
+        """Another person at the same console."""
+        other = copy(self)
+        other.client, form = self.stranger(), {"name": name, "password": password, "wanted": wanted}
+        address = f"{self.guard.entrance}sign-in"
+        other.first = Page(other.client.post(address, data=form, headers={"Origin": self.origin}))
+        return other
+
+    def colleague(self, name, role="analyst"):
+        return self.signed_in(name, self.guard.users.add(name, role, "test"))
 
     def get(self, path, **query):
         return Page(self.client.get(f"{self.guard.root}/{path}", params=query))
 
     def post(self, path, **form):
-        return Page(self.client.post(f"{self.guard.root}/{path}", data=form, headers={"Origin": ORIGIN}))
+        return Page(self.client.post(f"{self.guard.root}/{path}", data=form, headers={"Origin": self.origin}))
 
     def tour(self):
         """Every page that links lead to, by path. Of those that differ only in their query, the first."""
@@ -57,7 +70,7 @@ class Visitor:
             address = waiting.pop()
             path = urlsplit(address).path.removeprefix(self.guard.root)
             if path not in pages and not address.startswith("data:"):
-                assert address.startswith(ORIGIN), "the console loads and links to nothing outside"
+                assert address.startswith(self.origin), "the console loads and links to nothing outside"
                 pages[path] = Page(self.client.get(address))
                 waiting += pages[path].links
         return pages
@@ -66,3 +79,9 @@ class Visitor:
 def incidents_in(site):
     with Store(site / "state") as store:
         return {one.host: one for one in store.incidents()}
+
+
+def history_in(state):
+    """The oldest change first."""
+    with Store(state) as store:
+        return Triage(store).history()[::-1]

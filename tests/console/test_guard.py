@@ -1,35 +1,44 @@
 """Without the token, from another origin or under another host name, a request shows and changes nothing."""
 
 import socket
+from collections import Counter
 
 import pytest
 
 from fedids.console.guard import Guard
+from fedids.console.users import ROLES, Users
+from fedids.core.authors import local_user
 from fedids.deployment.model_store import ModelStore
-from fedids.detection.store import Store
-from fedids.intelligence.allowlist import read_allowlist
-from tests.console.support import ORIGIN, Visitor, incidents_in
+from fedids.deployment.response import open_responder
+from fedids.detection.triage import Triage
+from tests.console.support import ORIGIN, Page, Visitor, incidents_in
 from tests.intelligence.support import SCANNER
 
-# In an order in which each can succeed.
+# In an order in which each can succeed, with the role that it needs.
 CHANGES = {
-    "/sites/{name}/incidents/{id}/verdict": {"mark": "false"},
-    "/sites/{name}/incidents/{id}/suppress": {"days": 1, "reason": "ours"},
-    "/sites/{name}/suppressions/remove": {"number": 1},
-    "/sites/{name}/models/promote": {"number": 2},
-    "/sites/{name}/models/rollback": {"number": 2},
-    "/sites/{name}/allowlist": {"address": SCANNER},
+    "/sites/{name}/response/{id}": ("analyst", {"do": "declined"}),
+    "/sites/{name}/incidents/{id}/verdict": ("analyst", {"mark": "false", "seen": "open"}),
+    "/sites/{name}/incidents/{id}/assign": ("analyst", {"assignee": "analyst"}),
+    "/sites/{name}/incidents/{id}/comment": ("analyst", {"text": "ours"}),
+    "/sites/{name}/incidents": ("analyst", {"do": "open", "chosen": "{id}:false"}),
+    "/sites/{name}/incidents/{id}/suppress": ("analyst", {"days": 1, "reason": "ours"}),
+    "/sites/{name}/suppressions": ("analyst", {"days": 1, "reason": "ours", "port": 22}),
+    "/sites/{name}/suppressions/remove": ("analyst", {"number": 1}),
+    "/sites/{name}/models/promote": ("administrator", {"number": 2}),
+    "/sites/{name}/models/rollback": ("administrator", {"number": 1}),
+    "/sites/{name}/allowlist": ("administrator", {"address": SCANNER}),
+    "/sites/{name}/allowlist/remove": ("administrator", {"address": SCANNER}),
+    "/users": ("administrator", {"do": "revoke", "name": "viewer"}),
 }
 
 
-def all_of(site):
-    with Store(site / "state") as store:
-        return (
-            store.incidents(),
-            store.suppressions(),
-            ModelStore(site).active(),
-            read_allowlist(store.folder),
-        )
+def changes_in(site):
+    """The author of every change that has been made."""
+    with open_responder(site / "state") as responder:
+        events = [event for action in responder.actions() for event in action.history]
+        changes = [*events, *Triage(responder.incidents).history(), *ModelStore(site).history()]
+    authors = [change.author for change in changes] + [user.changed_by for user in Users(site).all().values()]
+    return Counter(author for author in authors if author != "fedids")
 
 
 def routes(visitor, method):
@@ -37,39 +46,61 @@ def routes(visitor, method):
     return {path.removeprefix(visitor.guard.root) for path in paths if method in paths[path]}
 
 
-def test_every_change_needs_the_token_and_the_consoles_own_origin(site):
-    visitor = Visitor(site)
-    assert routes(visitor, "post") == CHANGES.keys()
-    cookie, stranger = f"fedids={visitor.guard.token}", visitor.stranger()
+def test_every_change_needs_a_session_the_consoles_own_origin_and_a_role_and_records_its_author(site):
+    console = Visitor(site)
+    people = {role: console.colleague(role, role) for role in ROLES}
+    assert routes(console, "post") == CHANGES.keys()
+    cookie, stranger = f"fedids={people['administrator'].client.cookies['fedids']}", console.stranger()
     refused = [
         (401, {"Origin": ORIGIN}),
         (401, {"Origin": ORIGIN, "Cookie": cookie[:-1]}),
         (401, {"Origin": ORIGIN, "Cookie": "fedids="}),
+        (401, {"Origin": ORIGIN, "Cookie": f"fedids={console.guard.token}"}),
         (403, {"Cookie": cookie}),
         (403, {"Cookie": cookie, "Origin": "null"}),
         (403, {"Cookie": cookie, "Origin": "http://127.0.0.1:8001"}),
         (403, {"Cookie": cookie, "Origin": "http://other.example"}),
         (403, {"Cookie": cookie, "Origin": "http://other.example:8000", "Host": "other.example:8000"}),
     ]
-    for route, form in CHANGES.items():
-        path = visitor.guard.root + route.format(name="north", id=incidents_in(site)[SCANNER].id)
-        before = all_of(site)
+    with open_responder(site / "state") as responder:
+        assert responder.refresh() is None
+        action, incident = responder.actions()[0].id, incidents_in(site)[SCANNER].id
+    for route, (role, form) in CHANGES.items():
+        path = route.format(name="north", id=action if "response" in route else incident)[1:]
+        form, before = {key: str(value).format(id=incident) for key, value in form.items()}, changes_in(site)
         for status, headers in refused:
-            assert stranger.post(path, data=form, headers=headers).status_code == status
-        assert visitor.client.get(path, params=form).status_code in (404, 405)
-        assert all_of(site) == before
-        assert visitor.client.post(path, data=form, headers={"Origin": ORIGIN}).is_success
-        assert all_of(site) != before
+            assert (
+                stranger.post(f"{console.guard.root}/{path}", data=form, headers=headers).status_code
+                == status
+            )
+        assert people[ROLES[ROLES.index(role) - 1]].post(path, **form).status == 403
+        people[role].get(path, **form)
+        assert changes_in(site) == before
+        assert people[role].post(path, **form).status == 200
+        assert changes_in(site) - before == {role: 1}, route
+
+
+def test_without_users_a_change_needs_the_token(site):
+    visitor = Visitor(site)
+    path, headers = f"{visitor.guard.root}/sites/north/models/promote", {"Origin": ORIGIN}
+    assert visitor.stranger().post(path, data={"number": 2}, headers=headers).status_code == 401
+    assert visitor.post("sites/north/models/promote", number=2).status == 200
+    assert changes_in(site) == {local_user(): 1}
+
+
+def test_a_huge_form_is_refused(site):
+    assert Visitor(site).post("sites/north/allowlist", address="1" * 200_000).status == 413
 
 
 def test_no_page_shows_without_the_token(made):
     visitor = Visitor(made.coordinator)
     stranger, root = visitor.stranger(), visitor.guard.root
     for path in ("/", "/docs", "/openapi.json", *(root + route for route in routes(visitor, "get"))):
-        for query in ("", "?token=", "?token=%C3%A9", f"?token={Guard().token}"):
+        for query in ("", "?token=", "?token=%C3%A9", f"?token={Guard(made.coordinator).token}"):
             answer = stranger.get(path + query)
             assert (answer.status_code, root in answer.text) == (401, False)
-    assert "Open the address that `fedids console` printed" in answer.text
+    assert "Open the address that fedids console printed" in Page(answer).text
+    assert {"style", "h1"} <= {*Page(answer).tags}
 
 
 @pytest.mark.parametrize(
@@ -91,6 +122,7 @@ def test_the_cookie_is_out_of_reach_of_scripts_and_of_other_local_servers(made):
     assert "frame-ancestors 'none'" in answer.headers["content-security-policy"]
 
 
+@pytest.mark.slow
 def test_the_command_explains_a_wrong_folder_and_a_port_in_use(made, fedids, tmp_path):
     assert "`fedids demo` makes a run" in fedids("console", tmp_path, status=2).stderr
     with socket.create_server(("127.0.0.1", 0)) as taken:

@@ -52,13 +52,13 @@ def test_a_keeper_sees_the_ledger_and_no_campaign(made):
 
 def test_a_site_sees_only_itself(made):
     pages, visitor = tour(made.north), Visitor(made.north)
-    assert all(path.startswith(("/sites/north/", "/console.")) for path in pages)
+    assert all(path.startswith(("/sites/north/", "/console.", "/users")) for path in pages)
     for path in ("sites/east/incidents", "sites/..%2Feast/incidents", "federation", "ledger", "campaigns"):
         assert visitor.get(path).status == 404
     assert f"{SCANNER} timeout" in pages["/sites/north/indicators/nftables"].text
     assert f"[ipv4-addr:value = '{SCANNER}']" in pages["/sites/north/indicators/stix"].text
-    assert "F1 0.912 0.987" in pages["/sites/north/models"].text
-    assert "Flows scored 502" in pages["/sites/north/health"].text
+    assert "no false alarm 0.912 0.987" in pages["/sites/north/models"].text
+    assert "Flows examined 502" in pages["/sites/north/health"].text
 
     found = incidents_in(made.north)[SCANNER]
     shown = pages[f"/sites/north/incidents/{found.id}"].text

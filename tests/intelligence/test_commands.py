@@ -1,9 +1,12 @@
 import json
 import time
+from dataclasses import replace
 
 import pytest
+from typer.main import get_command
 
 from fedids.cli.main import app
+from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.detection.store import Store
 from tests.intelligence.support import SCANNER, incident
@@ -65,3 +68,32 @@ def test_a_mistake_is_explained(north, run, tmp_path):
     }.items():
         with pytest.raises(FedidsError, match=cause):
             run(*arguments)
+
+
+def test_hosts_are_ranked_and_the_history_names_the_author(world, north, run):
+    world.see("north", worse := replace(incident("10.0.0.7", "dos", last=world.now), severity="high"))
+    assert run("incidents", "hosts", north).startswith("1. 10.0.0.7  high\n")
+    run("incidents", "mark", north, worse.id, "false")
+    assert [host["address"] for host in json.loads(run("incidents", "hosts", north, "--json"))] == [SCANNER]
+    assert local_user() in run("incidents", "history", north).splitlines()[1]
+
+
+def test_a_wide_network_needs_a_yes_and_can_be_taken_off_again(north, run):
+    for arguments in (("indicators", "allow", north), ("suppress", "add", north, "--reason=ours", "--host")):
+        with pytest.raises(FedidsError, match=r"192\.0\.0\.0/2, a wide network.*--yes"):
+            run(*arguments, "203.0.113.66/2")
+        run(*arguments, "203.0.113.66/2", "--yes")
+    assert SCANNER not in run("indicators", "list", north)
+    run("indicators", "disallow", north, "192.0.0.0/2")
+    assert SCANNER in run("indicators", "list", north)
+
+
+def test_no_help_page_shows_an_escaped_bracket(run):
+    def pages(command, *path):
+        yield run(*path, "--help")
+        for name, inner in getattr(command, "commands", {}).items():
+            yield from pages(inner, *path, name)
+
+    texts = list(pages(get_command(app)))
+    assert [text for text in texts if "\\[" in text] == []
+    assert "[required]" in run("incidents", "list", "--help")

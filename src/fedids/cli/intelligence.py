@@ -1,7 +1,5 @@
 """`fedids campaigns`, `fedids indicators` and `fedids incidents`."""
 
-import json
-from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -10,19 +8,20 @@ from typing import Annotated
 
 import typer
 
+from fedids.cli.confirming import Yes, confirming
 from fedids.cli.outputs import check_output
+from fedids.cli.state import AsJson, Folder, print_json, print_table, say, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 
 indicators = typer.Typer(help="The addresses that several sites have reported.", no_args_is_help=True)
 incidents = typer.Typer(
-    help="List a detector's incidents, and mark them true or false.", no_args_is_help=True
+    help="List a detector's incidents and hosts, and give verdicts.",
+    no_args_is_help=True,
 )
 
-Folder = Annotated[
-    Path, typer.Argument(metavar="DIR", help="A site's folder, or the folder given to detect as --state.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Network = Annotated[str, typer.Argument(metavar="ADDRESS", help="An address or a network.")]
+Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")]
 
 _TIME = "%Y-%m-%d %H:%M"
 
@@ -47,7 +46,7 @@ def campaigns(
         require_role(folder, "coordinator")
     found = read_campaigns(folder)
     if as_json:
-        _print_json([{"title": one.title, **dict(one)} for one in found])
+        print_json([{"title": one.title, **dict(one)} for one in found])
     elif found:
         for one in found:
             listed = f", listed until {one.listed_until:{_TIME}}" if one.listed_until else ", not listed now"
@@ -55,9 +54,9 @@ def campaigns(
             print(f"  flows: {', '.join(f'{site} {flows:,}' for site, flows in one.sites.items())}")
             print(f"  token {one.token[:12]}{listed}\n" if one.token else "")
     else:
-        _say("There are no campaigns. Sites opt in with `share = true` under [intelligence] in site.toml.")
+        say("There are no campaigns. Sites opt in with `share = true` under [intelligence] in site.toml.")
     for site, notice in read_notices(folder).items():
-        _say(f"{site}: {notice}")
+        say(f"{site}: {notice}")
 
 
 @indicators.command("list")
@@ -65,9 +64,9 @@ def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
     """Show this site's indicators. One has an address once the site has met it, and until then a token."""
     from fedids.intelligence.indicators import read_indicators
 
-    found = read_indicators(_state_of(folder))
+    found = read_indicators(state_of(folder))
     if as_json:
-        _print_json([asdict(one) for one in found])
+        print_json([asdict(one) for one in found])
     elif found:
         rows = [
             (
@@ -77,9 +76,9 @@ def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
             )
             for one in found
         ]
-        _print_table(("address", "expires (UTC)", "families", "reported by"), rows)
+        print_table(("address", "expires (UTC)", "families", "reported by"), rows)
     else:
-        _say("There are no indicators. An address is listed for a day after two sites have reported it.")
+        say("There are no indicators. An address is listed for a day after two sites have reported it.")
 
 
 @indicators.command()
@@ -97,7 +96,7 @@ def export(
         raise FedidsError(f"there is no format '{format}'. Choose from: {', '.join(EXPORTS)}")
     if out:
         check_output("--out", out)
-    found = read_indicators(_state_of(folder))
+    found = read_indicators(state_of(folder))
     resolved = [one for one in found if one.address]
     text = EXPORTS[format.lower()](resolved, datetime.now(UTC))
     if out:
@@ -105,21 +104,31 @@ def export(
     else:
         print(text, end="")
     unmet = " This site has not met the others' addresses." if len(resolved) < len(found) else ""
-    _say(f"Exported {len(resolved):,} of {len(found):,} indicators.{unmet}")
+    say(f"Exported {len(resolved):,} of {len(found):,} indicators.{unmet}")
 
 
 @indicators.command()
 def allow(
     folder: Folder,
-    network: Annotated[str, typer.Argument(metavar="ADDRESS", help="An address or a network.")],
+    network: Network,
     reason: Annotated[str, typer.Option(help="A comment for the allowlist.")] = "",
+    yes: Yes = False,
 ) -> None:
     """Never report, match or export this address. A running detector obeys at once."""
     from fedids.intelligence import allowlist
 
-    state = _state_of(folder)
-    allowed = allowlist.allow(state, network, reason)
-    print(f"{allowed} is allowed. To undo that, remove its line from {state / allowlist.ALLOWLIST_FILE}")
+    with confirming():
+        allowed = allowlist.allow(state_of(folder), network, reason, confirmed=yes)
+    print(f"{allowed} is allowed. To undo that: fedids indicators disallow {folder} {allowed}")
+
+
+@indicators.command()
+def disallow(folder: Folder, network: Network) -> None:
+    """Take an address or a network off the allowlist."""
+    from fedids.intelligence import allowlist
+
+    if not allowlist.disallow(state_of(folder), network):
+        raise FedidsError(f"the allowlist has no line for {network}")
 
 
 @incidents.command("list")
@@ -129,32 +138,35 @@ def list_incidents(
         str | None, typer.Option(metavar="NAME", help="low, medium, high or critical.")
     ] = None,
     family: Annotated[str | None, typer.Option(metavar="NAME", help="Such as scan or indicator.")] = None,
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The incident's host.")] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="An address, a network or a domain, at either end.")
+    ] = None,
     verdict: Annotated[Mark | None, typer.Option(case_sensitive=False, help="open: not marked yet.")] = None,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """Show incidents, the most severe first."""
-    from fedids.detection.incidents import KINDS
-    from fedids.detection.store import Filter, Store
+    from fedids.detection.search import Filter
+    from fedids.detection.store import Store
+    from fedids.detection.triage import Triage
 
-    if family and family.lower() not in KINDS:
-        raise FedidsError(f"there is no family '{family}'. Choose from: {', '.join(KINDS)}")
     which = Filter(severity and severity.lower(), family and family.lower(), host, verdict)
-    with Store(_state_of(folder)) as store:
-        found, total = store.incidents(which, limit), store.count(which)
+    with Store(state_of(folder)) as store:
+        found, total = Triage(store).cases(store.incidents(which, limit)), store.count(which)
     if as_json:
-        _print_json([{"title": one.title, **vars(one)} for one in found])
+        print_json(
+            [{"title": c.title, **vars(c.incident), "label": c.label, "assignee": c.assignee} for c in found]
+        )
     elif found:
         rows = [
-            (one.id, one.severity, f"{one.last:{_TIME}}", f"{one.count:,}", one.verdict or "open", one.title)
-            for one in found
+            (one.id, one.severity, f"{one.last:{_TIME}}", f"{one.count:,}", one.verdict or "open", title)
+            for one, title in ((case.incident, case.title) for case in found)
         ]
-        _print_table(("id", "severity", "last (UTC)", "flows", "verdict", "incident"), rows)
+        print_table(("id", "severity", "last (UTC)", "flows", "verdict", "incident"), rows)
     else:
-        _say("No incident matches.")
+        say("No incident matches.")
     if total > limit:
-        _say(f"These are {limit:,} of {total:,}. --limit shows more.")
+        say(f"These are {limit:,} of {total:,}. --limit shows more.")
 
 
 @incidents.command()
@@ -169,7 +181,7 @@ def mark(
     """Mark an incident true or false. Its flows become labelled rows for this site's next training."""
     from fedids.intelligence.verdicts import give_verdict
 
-    state, id, family = _state_of(folder), incident.strip().lower(), family and family.lower()
+    state, id, family = state_of(folder), incident.strip().lower(), family and family.lower()
     if verdict is Mark.open:
         give_verdict(state, id, None, family)
         print("The incident is open again, and its rows are out of the next training.")
@@ -178,32 +190,38 @@ def mark(
         print(f"Marked {verdict}. Labelled rows for the next training: {rows:,}.")
 
 
-def _state_of(folder: Path) -> Path:
-    from fedids.deployment.folders import STATE_FOLDER, require_role, role_of
-    from fedids.detection.store import FILE_NAME
-    from fedids.intelligence.indicators import INDICATORS_FILE
+@incidents.command()
+def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
+    """Rank the hosts that incidents accuse, each with its timeline."""
+    from fedids.detection.hosts import Ranking
+    from fedids.detection.store import Store
 
-    if role_of(folder):
-        require_role(folder, "site")
-        return folder / STATE_FOLDER
-    for state in (folder, folder / STATE_FOLDER):
-        if (state / FILE_NAME).exists() or (state / INDICATORS_FILE).exists():
-            return state
-    raise FedidsError(f"{folder} is neither a site's folder nor one that was given to detect as --state")
-
-
-def _print_table(heading: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    lines = [[printable(cell) for cell in row] for row in (heading, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
-
-
-def _print_json(value: object) -> None:
-    from fedids.detection.incidents import plain
-
-    print(json.dumps(value, indent=2, default=plain))
+    with Store(state_of(folder)) as store:
+        ranking = Ranking(store)
+        found, total = ranking.hosts(limit), sum(ranking.counts().values())
+    if as_json:
+        print_json([host.to_dict() for host in found])
+    elif not found:
+        say("No host is accused by an open incident, or by a recent true one.")
+    for place, host in enumerate([] if as_json else found, 1):
+        print(printable(f"{place}. {host.address}{'' if host.home else ', outside'}  {host.severity}"))
+        for event in host.timeline:
+            print(printable(f"   {event.first:{_TIME}}  {event.title}: {event.text}"))
+        print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
+    if total > limit:
+        say(f"These are {limit:,} of {total:,}. --limit shows more.")
 
 
-def _say(text: str) -> None:
-    typer.echo(printable(text), err=True)
+@incidents.command()
+def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
+    """Show who gave which verdict, comment or suppression, the latest first."""
+    from fedids.detection.store import Store
+    from fedids.detection.triage import Triage
+
+    with Store(state_of(folder)) as store:
+        changes = Triage(store).history(limit=limit)
+    if as_json:
+        print_json(changes)
+    else:
+        rows = [(f"{c.time:{_TIME}}", c.author, c.subject, f"{c.words} {c.text}") for c in changes]
+        print_table(("time (UTC)", "author", "subject", "change"), rows)

@@ -1,22 +1,24 @@
 """`fedids suppress`."""
 
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from fedids.cli.confirming import Yes, confirming
+from fedids.cli.state import Folder, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 
-app = typer.Typer(help="Keep explained traffic from opening incidents, for a time.", no_args_is_help=True)
-
-State = Annotated[Path, typer.Argument(metavar="STATE", help="The folder given to detect as --state.")]
+app = typer.Typer(
+    help="Keep explained traffic from opening incidents, for a time.",
+    no_args_is_help=True,
+)
 
 
 @app.command()
 def add(
-    state: State,
+    state: Folder,
     reason: Annotated[str, typer.Option(help="Why this traffic is harmless.")],
     days: Annotated[float, typer.Option(help="How long until it expires, at most 3,650.")] = 30,
     incident: Annotated[str | None, typer.Option(metavar="ID", help="Take its host and family.")] = None,
@@ -28,17 +30,19 @@ def add(
     family: Annotated[
         str | None, typer.Option(metavar="NAME", help="Such as scan, botnet or anomaly.")
     ] = None,
+    yes: Yes = False,
 ) -> None:
     """Suppress flagged flows that match all that is given. A running detector obeys at once."""
     from dataclasses import replace
 
     from fedids.detection.store import Store
     from fedids.detection.suppressions import Suppression
+    from fedids.detection.triage import Triage
 
     if not 0 < days <= 3650:
         raise FedidsError("--days must be above 0 and at most 3,650")
     expires, family = datetime.now(UTC) + timedelta(days=days), family and family.lower()
-    with Store(state) as store:
+    with Store(state_of(state)) as store, store.transaction(), confirming():
         if incident is None:
             rule = Suppression(reason, expires, host, peer, port, family)
         elif found := store.incident(incident):
@@ -48,29 +52,33 @@ def add(
             )
         else:
             raise FedidsError(f"{state} has no incident {incident}")
-        print(f"Suppression {store.suppress(rule)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
+        print(f"Suppression {Triage(store).suppress(rule, yes)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
 
 
 @app.command("list")
-def list_all(state: State) -> None:
+def list_all(state: Folder) -> None:
     """Show the suppressions, and how many flows each has matched."""
     from fedids.detection.store import Store
 
-    with Store(state) as store:
+    with Store(state_of(state)) as store:
         rules = store.suppressions()
     for rule in rules:
         given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family")}
         matches = ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
         until = f"{'expired' if rule.expired else 'until'} {rule.expires:%Y-%m-%d %H:%M}"
-        print(printable(f"{rule.id}  {matches}  {until}  {rule.flows:,} flows  {rule.reason}"))
+        by = f" ({rule.author})" if rule.author else ""
+        print(printable(f"{rule.id}  {matches}  {until}  {rule.flows:,} flows  {rule.reason}{by}"))
     if not rules:
         typer.echo("There are no suppressions.", err=True)
 
 
 @app.command()
-def remove(state: State, number: Annotated[int, typer.Argument(min=1, max=2**62, help="As listed.")]) -> None:
+def remove(
+    state: Folder, number: Annotated[int, typer.Argument(min=1, max=2**62, help="As listed.")]
+) -> None:
     """Remove a suppression."""
     from fedids.detection.store import Store
+    from fedids.detection.triage import Triage
 
-    with Store(state) as store:
-        store.unsuppress(number)
+    with Store(state_of(state)) as store, store.transaction():
+        Triage(store).unsuppress(number)

@@ -5,71 +5,98 @@ from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from fedids.console import federation_pages, intelligence_pages, ledger_pages, site_pages, triage
+from fedids.console import (
+    federation_pages,
+    host_pages,
+    incident_pages,
+    intelligence_pages,
+    ledger_pages,
+    response_pages,
+    site_pages,
+    suppression_pages,
+    triage_forms,
+    user_pages,
+)
 from fedids.console.guard import Guard
 from fedids.console.party import party_in
-from fedids.console.view import RequestView, Viewing
+from fedids.console.rendering import render
+from fedids.console.view import RequestView, Viewing, analysts_change, view_of
 from fedids.core.errors import FedidsError
+from fedids.detection.suppressions import Unconfirmed
 
 _LOOPBACK = "127.0.0.1"
 _PLAIN = {"Not Found": "there is no such page in this console"}
+_PAGES = (
+    host_pages,
+    incident_pages,
+    triage_forms,
+    suppression_pages,
+    response_pages,
+    intelligence_pages,
+    site_pages,
+    user_pages,
+)
 
 _router = APIRouter()
 
 
 @_router.get("/")
 def home(view: Viewing, request: Request) -> Response:
-    first = ("federation",) if view.party.keeps_ledger else ("sites", view.party.name, "incidents")
-    return view.redirect(*first, query=request.url.query and f"?{request.url.query}")
+    first = ("federation",) if view.party.keeps_ledger else ("sites", view.party.name, "hosts")
+    return view.redirect(*first, query=request.url.query)
 
 
 @_router.get("/console.css")
-def style(view: Viewing) -> Response:
-    return view.asset("console.css", "text/css")
+def style() -> Response:
+    return render("console.css", media_type="text/css")
 
 
 @_router.get("/console.js")
-def script(view: Viewing) -> Response:
-    return view.asset("console.js", "text/javascript")
+def script() -> Response:
+    return render("console.js", media_type="text/javascript")
 
 
 def build(folder: Path, guard: Guard) -> FastAPI:
-    app = FastAPI(openapi_url=None)
+    # A redirect for a trailing slash would name this server, and not its proxy.
+    app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(analysts_change)])
     view = app.state.view = RequestView(party_in(folder), guard.root)
     app.middleware("http")(guard)
-    routers = [_router, triage.router, site_pages.router, intelligence_pages.router]
-    for router in routers + [federation_pages.router, ledger_pages.router] * view.party.keeps_ledger:
+    of_ledger = (federation_pages, ledger_pages) if view.party.keeps_ledger else ()
+    for router in (_router, *(pages.router for pages in (*_PAGES, *of_ledger))):
         app.include_router(router, prefix=guard.root)
-
-    def explain(request: Request, error: Exception) -> Response:
-        status, message = 409, str(error)
-        if isinstance(error, HTTPException):
-            status, message = error.status_code, _PLAIN.get(error.detail, error.detail)
-        elif isinstance(error, RequestValidationError):
-            status, message = 400, "; ".join(f"{e['loc'][-1]}: {e['msg'].lower()}" for e in error.errors())
-        return view.page("error.html", status, message=message, changing=request.method == "POST")
-
     for kind in (FedidsError, OSError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, explain)
+        app.add_exception_handler(kind, _explain)
     return app
 
 
-def serve(folder: Path, port: int, announce: Callable[[str], None]) -> None:
-    """Runs until interrupted. `announce` is given the address, with its token, once it can be opened."""
-    guard = Guard()
+async def _explain(request: Request, error: Exception) -> Response:
+    status, message = 409, str(error)
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, _PLAIN.get(error.detail, error.detail)
+    elif isinstance(error, RequestValidationError):
+        status, message = 400, "; ".join(f"{e['loc'][-1]}: {e['msg'].lower()}" for e in error.errors())
+    again = (await request.form()).multi_items() if isinstance(error, Unconfirmed) else None
+    values = {"message": message, "changing": request.method == "POST", "again": again}
+    return view_of(request).page("error.html", status, action=request.url.path, **values)
+
+
+def serve(folder: Path, port: int, url: str | None, announce: Callable[[str], None]) -> None:
+    """Runs until interrupted. `announce` is given the address to open, once it can be."""
+    if url and not port:
+        raise FedidsError("with --url, give the --port that the proxy forwards to")
+    guard = Guard(folder, url)
     app = build(folder, guard)
     try:
         listener = socket.create_server((_LOOPBACK, port))
     except OSError as error:
-        raise FedidsError(
-            f"port {port} cannot be used: {error.strerror}. Give another --port, or none."
-        ) from None
+        raise FedidsError(f"port {port} cannot be used: {error.strerror}. Give another --port.") from None
     with listener:
-        announce(f"http://{_LOOPBACK}:{listener.getsockname()[1]}{guard.entrance}")
+        response_pages.catch_up(app.state.view.party.sites.values())
+        announce((guard.origin or f"http://{_LOOPBACK}:{listener.getsockname()[1]}") + guard.entrance)
         # An access log would hold the token.
         config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False, ws="none")
         uvicorn.Server(config).run([listener])

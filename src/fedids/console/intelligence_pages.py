@@ -6,8 +6,9 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, HTTPException, Response
 
 from fedids.console.paging import Paging
-from fedids.console.view import AtSite, Viewing
-from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, read_allowlist
+from fedids.console.response_pages import refresh_actions
+from fedids.console.view import Administering, AtSite, Viewing
+from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, allowlist_lines, disallow
 from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.correlator import read_notices
 from fedids.intelligence.exports import EXPORTS
@@ -29,13 +30,16 @@ def campaigns(view: Viewing, page: int = 1) -> Response:
 
 @router.get("/sites/{name}/indicators")
 def indicators(view: Viewing, site: AtSite, page: int = 1) -> Response:
-    found = sorted(read_indicators(site.state), key=lambda listed: listed.address is None)
+    allowed = allowlist_lines(site.state)
+    problems = [line.problem for line in allowed if line.problem]
+    found = [] if problems else sorted(read_indicators(site.state), key=lambda listed: listed.address is None)
     return view.page(
         "indicators.html",
         site=site,
         indicators=found,
         paging=Paging(len(found), page),
-        allowed=read_allowlist(site.state),
+        allowed=sorted(allowed, key=lambda line: not line.problem),
+        problems=problems,
         allowlist=site.state / ALLOWLIST_FILE,
     )
 
@@ -48,6 +52,19 @@ def export(site: AtSite, format: Literal["stix", "nftables"]) -> Response:
 
 
 @router.post("/sites/{name}/allowlist")
-def exempt(view: Viewing, site: AtSite, address: Annotated[str, Form()] = "") -> Response:
-    allow(site.state, address)
-    return view.redirect("sites", site.name, "indicators")
+def exempt(
+    view: Administering,
+    site: AtSite,
+    address: Annotated[str, Form()] = "",
+    reason: Annotated[str, Form(max_length=500)] = "",
+    confirmed: Annotated[bool, Form()] = False,
+) -> Response:
+    network = allow(site.state, address, reason, view.user.name, confirmed)
+    refresh_actions(site)
+    return view.redirect("sites", site.name, "indicators", say=f"{network} is allowed.")
+
+
+@router.post("/sites/{name}/allowlist/remove")
+def unexempt(view: Administering, site: AtSite, address: Annotated[str, Form()]) -> Response:
+    disallow(site.state, address, view.user.name)
+    return view.redirect("sites", site.name, "indicators", say=f"{address} is off the allowlist.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -10,9 +11,25 @@ from fedids.core.records import Record
 from fedids.core.settings import read_toml
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
-from fedids.detection.store import FILE_NAME
+from fedids.detection.health import Status
+from fedids.detection.lock import is_running
+from fedids.detection.store import FILE_NAME, Store
 from fedids.intelligence.verdicts import LABELLED_FOLDER
 from fedids.ledger.store import LEDGER_FILE
+
+# A following detector reports every ten seconds.
+_LONGEST_SILENCE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class DetectorState:
+    status: Status
+    running: bool
+
+    @property
+    def stalled(self) -> bool:
+        updated = self.status.updated
+        return self.running and updated is not None and datetime.now(UTC) - updated > _LONGEST_SILENCE
 
 
 @dataclass(frozen=True)
@@ -27,13 +44,18 @@ class SiteFolder:
     def has_detected(self) -> bool:
         return (self.state / FILE_NAME).is_file()
 
+    def detector(self, store: Store) -> DetectorState:
+        return DetectorState(store.status(), is_running(self.state))
+
     @property
     def labelled(self) -> Path:
         return self.state / LABELLED_FOLDER
 
     @property
     def model_file(self) -> Path | None:
-        return self.folder and ModelStore(self.folder).active_path
+        """None while no model is active, and the behaviours run alone."""
+        path = self.folder and ModelStore(self.folder).active_path
+        return path if path and path.exists() else None
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,22 @@
-"""A site's models and its detector's health."""
+"""A site's models, its detector's health, and its history."""
 
-from datetime import UTC, datetime, timedelta
+import threading
+from collections.abc import Callable
 from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response
 
+from fedids.console.paging import Paging
 from fedids.console.party import SiteFolder
-from fedids.console.view import AtSite, Viewing
+from fedids.console.view import Administering, AtSite, RequestView, Viewing
 from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
 from fedids.detection.explanation import DESCRIPTIONS
 from fedids.detection.store import Store
+from fedids.detection.triage import Triage
 
-# A following detector reports every ten seconds.
-_LONGEST_SILENCE = timedelta(minutes=1)
+_ACTIVATING = threading.Lock()
 
 router = APIRouter(prefix="/sites/{name}")
 
@@ -29,24 +31,26 @@ def models(view: Viewing, site: AtSite) -> Response:
         active=store.active(),
         candidate=store.candidate(),
         previous=store.previous(),
+        promotions=store.history(),
         status=read_status(view.party.folder) if view.party.role == "site" else None,
     )
 
 
 @router.post("/models/promote")
-def promote(view: Viewing, site: AtSite, number: Annotated[int, Form()]) -> Response:
-    _models_of(site).promote(number)
-    return view.redirect("sites", site.name, "models")
+def promote(view: Administering, site: AtSite, number: Annotated[int, Form()]) -> Response:
+    return _activate(view, site, number, lambda store: store.promote(number, view.user.name))
 
 
 @router.post("/models/rollback")
-def rollback(view: Viewing, site: AtSite, number: Annotated[int, Form()]) -> Response:
-    """`number` is the model that the page showed as active, so a double click goes back one step, not two."""
-    store = _models_of(site)
-    if (active := store.active()) is None or active.number != number:
-        raise FedidsError(f"model {number} is no longer the active one, so nothing was changed. Look again.")
-    store.rollback()
-    return view.redirect("sites", site.name, "models")
+def rollback(view: Administering, site: AtSite, number: Annotated[int, Form()]) -> Response:
+    """`number` is the model that the page offered to go back to, so two clicks go back one step."""
+
+    def go_back(store: ModelStore) -> None:
+        if (previous := store.previous()) is None or previous.number != number:
+            raise FedidsError(f"model {number} is not the one before the active one, so nothing was changed")
+        store.rollback(view.user.name)
+
+    return _activate(view, site, number, go_back)
 
 
 @router.get("/health")
@@ -54,9 +58,30 @@ def health(view: Viewing, site: AtSite) -> Response:
     if not site.has_detected:
         return view.page("no_detector.html", site=site, section="health")
     with Store(site.state) as store:
-        status = store.status()
-    stopped = status.updated is None or datetime.now(UTC) - status.updated > _LONGEST_SILENCE
-    return view.page("health.html", site=site, status=status, stopped=stopped, descriptions=DESCRIPTIONS)
+        return view.page("health.html", site=site, detector=site.detector(store), descriptions=DESCRIPTIONS)
+
+
+@router.get("/history")
+def history(view: Viewing, site: AtSite, page: int = 1) -> Response:
+    if not site.has_detected:
+        return view.page("no_detector.html", site=site, section="history")
+    with Store(site.state) as store:
+        triage = Triage(store)
+        paging = Paging(triage.history_length(), page)
+        changes = triage.history(limit=paging.size, offset=paging.offset)
+        incidents = filter(None, map(store.incident, {change.subject for change in changes}))
+        titles = {case.incident.id: case.title for case in triage.cases(list(incidents))}
+    return view.page("history.html", site=site, paging=paging, changes=changes, titles=titles)
+
+
+def _activate(
+    view: RequestView, site: SiteFolder, number: int, change: Callable[[ModelStore], object]
+) -> Response:
+    store = _models_of(site)
+    with _ACTIVATING:
+        if (active := store.active()) is None or active.number != number:
+            change(store)
+    return view.redirect("sites", site.name, "models", say=f"Model {number} is now the active one.")
 
 
 def _models_of(site: SiteFolder) -> ModelStore:

@@ -1,70 +1,83 @@
-"""What every page needs: the party, the templates, and addresses under the console's root."""
+"""What every page needs: the party, the user, addresses under the console's root, and a word on a change."""
 
-import shlex
-import socket
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Annotated, Any
+import secrets
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 from fastapi import Depends, HTTPException, Request
-from fastapi.responses import HTMLResponse, RedirectResponse, Response
+from fastapi.responses import RedirectResponse, Response
 
 from fedids.console.party import Party, SiteFolder
-from fedids.reports import wording
-from fedids.reports.pages import environment
+from fedids.console.rendering import render
+from fedids.console.users import User, UserRole, Users
 
-_PROTOCOLS = {
-    socket.IPPROTO_ICMP: "icmp",
-    socket.IPPROTO_TCP: "tcp",
-    socket.IPPROTO_UDP: "udp",
-    socket.IPPROTO_ICMPV6: "icmp6",
-}
+_MOST_NOTICES = 1000
 
 
-def _moment(time: datetime | None) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}" if time else wording.MISSING
+@dataclass(frozen=True)
+class Notice:
+    """What became of a change. It waits on the server, so that no link can put words into a page."""
 
-
-def _ago(time: datetime) -> str:
-    seconds = (datetime.now(UTC) - time).total_seconds()
-    return "just now" if seconds < 10 else f"{wording.span(seconds)} ago"
-
-
-_TEMPLATES = environment("fedids.console")
-_TEMPLATES.filters.update(
-    moment=_moment,
-    ago=_ago,
-    protocol=lambda number: _PROTOCOLS.get(number, number),
-    shell=lambda path: shlex.quote(str(path)),
-)
+    text: str
+    tone: Literal["good", "bad"] = "good"
 
 
 @dataclass(frozen=True)
 class RequestView:
     party: Party
     root: str
+    user: User = field(default_factory=lambda: User(name="", role="viewer"))
+    notice: Notice | None = None
+    waiting: dict[str, Notice] = field(default_factory=dict)
+
+    @property
+    def users(self) -> Users:
+        return Users(self.party.folder)
 
     def url(self, *parts: object) -> str:
         return "/".join([self.root, *(quote(str(part), safe="") for part in parts)])
 
     def page(self, template: str, status_code: int = 200, **values: Any) -> Response:
-        values = {"party": self.party, "url": self.url, "site": None, **values}
-        return HTMLResponse(_TEMPLATES.get_template(template).render(values), status_code)
+        common = {"party": self.party, "url": self.url, "user": self.user, "notice": self.notice}
+        return render(template, status_code, **{**common, "site": None, **values})
 
-    def asset(self, name: str, media_type: str) -> Response:
-        return Response(_TEMPLATES.get_template(name).render(), media_type=media_type)
+    def redirect(self, *parts: object, query: str = "", say: Notice | str | None = None) -> Response:
+        query = query.lstrip("?")
+        if say:
+            for key in list(self.waiting)[:-_MOST_NOTICES]:
+                self.waiting.pop(key, None)
+            self.waiting[key := secrets.token_hex(8)] = Notice(say) if isinstance(say, str) else say
+            query = f"{query}&notice={key}".lstrip("&")
+        return RedirectResponse(self.url(*parts) + (query and f"?{query}"), 303)
 
-    def redirect(self, *parts: object, query: str = "") -> Response:
-        return RedirectResponse(self.url(*parts) + query, 303)
 
-
-def _view(request: Request) -> RequestView:
+def view_of(request: Request) -> RequestView:
     view: RequestView = request.app.state.view
+    notice = view.waiting.pop(request.query_params.get("notice", ""), None)
+    return replace(view, user=request.state.user, notice=notice)
+
+
+Viewing = Annotated[RequestView, Depends(view_of)]
+
+
+def _require(view: RequestView, role: UserRole) -> None:
+    if not view.user.may(role):
+        raise HTTPException(403, f"This needs the role {role}, and yours is {view.user.role}")
+
+
+def analysts_change(view: Viewing, request: Request) -> None:
+    """Every route depends on this, so a new form cannot be left open to viewers."""
+    if request.method not in ("GET", "HEAD"):
+        _require(view, "analyst")
+
+
+def _administering(view: Viewing) -> RequestView:
+    _require(view, "administrator")
     return view
 
 
-Viewing = Annotated[RequestView, Depends(_view)]
+Administering = Annotated[RequestView, Depends(_administering)]
 
 
 def _site(view: Viewing, name: str) -> SiteFolder:

@@ -1,13 +1,17 @@
 """Incidents by the host that does the harm: the ranked list that an analyst starts from."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.incidents import SEVERITIES, Evidence, Incident
+from fedids.detection.store import Store
 
 _GOES_ON = timedelta(hours=2)
+_CONFIRMED_STAYS = timedelta(days=7)
+_INCIDENTS_A_HOST = 40
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,7 @@ class Event:
     text: str
     strength: float
     incident: Incident
+    evidence: Evidence | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,14 @@ class Host:
     def timeline(self) -> list[Event]:
         return timeline_of(self.incidents)
 
+    def to_dict(self) -> dict[str, object]:
+        events = [
+            {"first": e.first, "last": e.last, "title": e.title, "text": e.text, "incident": e.incident.id}
+            for e in self.timeline
+        ]
+        facts = {"home": self.home, "severity": self.severity, "weight": self.weight}
+        return {"address": self.address, **facts, "timeline": events}
+
 
 def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
     """In order of time. A behaviour that goes on for days is one event, in its latest words."""
@@ -58,7 +71,7 @@ def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
                 events[key, before.first], before = before, None
             first, strength = (min(before.first, item.first), before.strength) if before else (item.first, 0)
             events[key] = Event(
-                first, item.last, item.title, item.text, max(strength, item.strength), incident
+                first, item.last, item.title, item.text, max(strength, item.strength), incident, item
             )
     return sorted(events.values(), key=lambda event: event.first)
 
@@ -71,3 +84,35 @@ def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:
             by_address[incident.host].append(incident)
     hosts = [Host(address, tuple(own)) for address, own in sorted(by_address.items())]
     return sorted(hosts, key=lambda h: (SEVERITIES.index(h.severity), h.home, h.weight), reverse=True)
+
+
+class Ranking:
+    """`ranked_hosts` for a whole state folder, a page at a time.
+
+    A host is listed while it has an open incident, or a true one within a week of the latest incident.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        ((latest,),) = store.run("SELECT coalesce(max(last), 0) FROM incidents")
+        since = min(latest, time.time()) - _CONFIRMED_STAYS.total_seconds()
+        self._standing = f"""incidents INDEXED BY of_host WHERE host NOTNULL AND role = 'source'
+            AND (verdict ISNULL OR verdict = 'true' AND last >= {since:f})"""
+
+    def counts(self) -> dict[str, int]:
+        """Hosts by severity, the most severe first."""
+        worst = f"SELECT max(severity) AS worst FROM {self._standing} GROUP BY host"
+        found = dict(self._store.run(f"SELECT worst, count(*) FROM ({worst}) GROUP BY 1"))
+        return {name: found.get(level, 0) for level, name in reversed([*enumerate(SEVERITIES)])}
+
+    def hosts(self, limit: int, offset: int = 0) -> list[Host]:
+        """Each has its most severe incidents, and among those the weightiest."""
+        query = f"""SELECT host FROM {self._standing} GROUP BY host
+            ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(weight) DESC, host LIMIT ? OFFSET ?"""
+        return [self._host(address) for (address,) in self._store.run(query, limit, offset)]
+
+    def _host(self, address: str) -> Host:
+        order = "ORDER BY severity DESC, weight DESC, last DESC"
+        query = f"SELECT id FROM {self._standing} AND host = ? {order} LIMIT {_INCIDENTS_A_HOST}"
+        found = (self._store.incident(id) for (id,) in self._store.run(query, address))
+        return Host(address, tuple(filter(None, found)))

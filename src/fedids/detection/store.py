@@ -9,84 +9,31 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import polars as pl
 
+from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
 from fedids.detection.periods import REMEMBERED, Span
-from fedids.detection.suppressions import Suppression, address_of
+from fedids.detection.schema import VERSIONS
+from fedids.detection.search import Filter, keys_of
+from fedids.detection.suppressions import Suppression
 from fedids.flows import Flows, Tally
 
-FORMAT_VERSION = 2
+__all__ = ["FILE_NAME", "FORMAT_VERSION", "KEEP_DAYS", "Filter", "Store"]
+
+FORMAT_VERSION = len(VERSIONS)
 FILE_NAME = "state.sqlite"
 KEEP_DAYS = 180
 _SMALLEST_DATABASE = 512
 
-# The statements that lead to each version from the one before it.
-_VERSIONS = (
-    """
-CREATE TABLE incidents (
-    id TEXT PRIMARY KEY, change INTEGER, saved REAL, severity INTEGER, last REAL, family TEXT, host TEXT,
-    verdict TEXT, sent INTEGER DEFAULT 0, span TEXT, body TEXT);
-CREATE INDEX listing ON incidents (severity DESC, last DESC, family, host, verdict);
-CREATE INDEX changes ON incidents (change, saved);
-CREATE TABLE layouts (id INTEGER PRIMARY KEY, format TEXT, empty BLOB, UNIQUE (format, empty));
-CREATE TABLE flows (
-    incident TEXT REFERENCES incidents ON DELETE CASCADE, layout INTEGER, row TEXT);
-CREATE INDEX flows_of ON flows (incident);
-CREATE TABLE outbox (
-    ticket INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, body TEXT, not_before REAL DEFAULT 0);
-CREATE TABLE suppressions (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT, expires REAL, host TEXT, peer TEXT, port INTEGER,
-    family TEXT, flows INTEGER DEFAULT 0);
-CREATE TABLE context (number INTEGER PRIMARY KEY, rows INTEGER, content BLOB);
-CREATE TABLE marks (
-    log INTEGER, mark INTEGER, saved REAL, is_end INTEGER, PRIMARY KEY (log, mark)) WITHOUT ROWID;
-CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
-""",
-    """
-ALTER TABLE incidents ADD COLUMN judged TEXT;
-ALTER TABLE incidents ADD COLUMN home INTEGER;
-ALTER TABLE incidents ADD COLUMN weight REAL DEFAULT 0;
-UPDATE incidents SET judged = body WHERE verdict NOTNULL;
-CREATE INDEX of_host ON incidents (host, last, verdict, home, severity, weight, family);
-CREATE TABLE journal (name TEXT, number INTEGER, content BLOB, PRIMARY KEY (name, number));
-""",
-)
 _INCIDENT = "body, sent, verdict"
-
-
-@dataclass(frozen=True)
-class Filter:
-    """`verdict` is "true", "false", or "open" for none yet. `since` applies to an incident's last flow."""
-
-    severity: str | None = None
-    family: str | None = None
-    host: str | None = None
-    verdict: str | None = None
-    since: datetime | None = None
-
-    def where(self) -> tuple[str, list[object]]:
-        if self.severity not in (None, *SEVERITIES):
-            raise FedidsError(f"there is no severity '{self.severity}'. Choose from: {', '.join(SEVERITIES)}")
-        tests = {
-            "severity = ?": self.severity and SEVERITIES.index(self.severity),
-            "family = ?": self.family,
-            "host = ?": self.host and str(address_of(self.host.strip()) or self.host),
-            "coalesce(verdict, 'open') = ?": self.verdict,
-            "last >= ?": self.since and self.since.timestamp(),
-        }
-        given = {test: value for test, value in tests.items() if value is not None}
-        return " AND ".join(given) or "1", list(given.values())
-
-
 _ALL = Filter()
 
 
@@ -119,8 +66,10 @@ class Store:
     def _migrate(self) -> None:
         self.run("PRAGMA journal_mode = WAL")
         with self.transaction():  # another program may have got here first
-            for statement in "".join(_VERSIONS[self._version() :]).split(";"):
+            for statement in "".join(VERSIONS[self._version() :]).split(";"):
                 self.run(statement)
+            for (body,) in self._db.execute("SELECT body FROM incidents"):
+                self._index(Incident.from_json(body))
             self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def __enter__(self) -> Self:
@@ -150,7 +99,7 @@ class Store:
     def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
         """The most severe first, and among those the latest. A negative limit gives all."""
         where, values = which.where()
-        query = f"SELECT {_INCIDENT} FROM incidents WHERE {where} ORDER BY severity DESC, last DESC"
+        query = f"SELECT {_INCIDENT} FROM incidents WHERE {where} ORDER BY severity DESC, last DESC, id"
         return [_incident(*row) for row in self.run(f"{query} LIMIT ? OFFSET ?", *values, limit, offset)]
 
     def count(self, which: Filter = _ALL) -> int:
@@ -180,14 +129,20 @@ class Store:
         """Add or update an incident. Its verdict is left as it is."""
         self.run(
             """INSERT INTO incidents
-            (id, change, saved, severity, last, family, host, span, body, home, weight)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE
+            (id, change, saved, severity, last, family, host, span, body, home, weight, role)
+            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE
             SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = coalesce(?8, span),
             body = ?9, weight = ?11""",
             *(incident.id, self.cursor + 1, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
+            incident.role,
         )
+        self._index(incident)
+
+    def _index(self, incident: Incident) -> None:
+        query = "INSERT OR IGNORE INTO ends SELECT ?, value FROM json_each(?)"
+        self.run(query, incident.id, json.dumps(keys_of(incident)))
 
     def spans(self) -> list[Span]:
         rows = self.run(
@@ -195,9 +150,12 @@ class Store:
         )
         return [Span(**json.loads(span)) for (span,) in reversed(rows)]
 
-    def set_verdict(self, id: str, verdict: Literal["true", "false"] | None) -> None:
-        query = "UPDATE incidents SET verdict = ?1, judged = iif(?1 NOTNULL, body, NULL) WHERE id = ?2"
-        if not self.run(f"{query} RETURNING id", verdict, id):
+    def set_verdict(
+        self, id: str, verdict: Literal["true", "false"] | None, label: str | None = None
+    ) -> None:
+        """`label` is the family that a true incident really was, if not its own."""
+        query = "UPDATE incidents SET verdict = ?1, judged = iif(?1 NOTNULL, body, NULL), label = ?2"
+        if not self.run(f"{query} WHERE id = ?3 RETURNING id", verdict, label, id):
             raise FedidsError(f"{self.folder} has no incident {id}")
 
     def as_judged(self, id: str) -> Incident | None:
@@ -211,10 +169,18 @@ class Store:
             "UPDATE incidents SET (verdict, judged) = (SELECT verdict, judged FROM incidents WHERE id = ?)"
         )
         self.run(f"{query} WHERE id = ?", earlier, id)
+        self.record(PROGRAM, "inherited", id, earlier)
 
     def reopen(self, id: str) -> None:
         """An incident that was marked false has changed, and needs a new verdict."""
         self.set_verdict(id, None)
+        self.record(PROGRAM, "reopened", id)
+
+    def record(self, author: str, event: str, subject: str, text: str = "") -> None:
+        """Add to the history, which `triage` reads."""
+        self.run(
+            "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), author, event, subject, text
+        )
 
     def of_host(self, host: str, since: datetime) -> list[Incident]:
         """The incidents in which the host does the harm, latest first."""
@@ -246,16 +212,14 @@ class Store:
     def suppress(self, rule: Suppression) -> int:
         if rule.expired:
             raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
-        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0) RETURNING id"
-        return int(self.run(query, rule.reason, rule.expires.timestamp(), *astuple(rule)[2:6])[0][0])
+        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?) RETURNING id"
+        return int(self.run(query, rule.reason, rule.expires.timestamp(), *rule.match, rule.author)[0][0])
 
     def suppressions(self) -> list[Suppression]:
-        rows = self.run("SELECT reason, expires, host, peer, port, family, id, flows FROM suppressions")
+        rows = self.run(
+            "SELECT reason, expires, host, peer, port, family, id, flows, author FROM suppressions"
+        )
         return [Suppression(reason, datetime.fromtimestamp(end, UTC), *rest) for reason, end, *rest in rows]
-
-    def unsuppress(self, id: int) -> None:
-        if not self.run("DELETE FROM suppressions WHERE id = ? RETURNING id", id):
-            raise FedidsError(f"{self.folder} has no suppression {id}")
 
     def count_suppressed(self, taken: Mapping[int, int]) -> None:
         for id, flows in taken.items():
@@ -302,11 +266,11 @@ class Store:
         return status
 
     def prune(self) -> None:
-        """Forget old incidents, except those that have a verdict or are still to be sent."""
+        """Forget old incidents, except those that have a verdict or a history, or are still to be sent."""
         before = time.time() - KEEP_DAYS * 86400
         self.run(
             """DELETE FROM incidents WHERE change < ?2 AND saved < ?1
-            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox)""",
+            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox UNION SELECT subject FROM history)""",
             *(before, self.cursor),
         )
         self.run("DELETE FROM marks WHERE saved < ?", before)

@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Self
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS, Incident
+
+# The shortest prefix, by IP version, that needs no confirmation.
+_WIDEST = {4: 16, 6: 32}
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,12 @@ class Suppression:
     family: str | None = None
     id: int = 0
     flows: int = 0
+    author: str | None = None
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
             raise FedidsError("a suppression needs a reason, for whoever finds it later")
-        if (self.host, self.peer, self.port, self.family) == (None,) * 4:
+        if self.match == (None,) * 4:
             raise FedidsError("a suppression needs a host, a peer, a port or a family")
         families = [family for family in KINDS if family != HEALTH]
         if self.family not in (None, *families):
@@ -51,8 +55,44 @@ class Suppression:
         return cls(reason, expires, host=incident.host, family=incident.family)
 
     @property
+    def match(self) -> tuple[str | None, str | None, int | None, str | None]:
+        return self.host, self.peer, self.port, self.family
+
+    @property
+    def scope(self) -> str:
+        """Such as "scan flows from 10.0.0.7 to port 22"."""
+        host, peer = (str(ip_network(t, strict=False)) if t and "/" in t else t for t in self.match[:2])
+        to = " ".join(filter(None, [peer, None if self.port is None else f"port {self.port}"]))
+        parts = [self.family or "all", "flows", host and f"from {host}", to and f"to {to}"]
+        return " ".join(filter(None, parts))
+
+    def covers(self, other: "Suppression") -> bool:
+        """Whether this matches every flow that the other does."""
+        for wide, narrow in zip(self.match[:2], other.match[:2], strict=True):
+            if wide and not (narrow and _within(narrow, wide)):
+                return False
+        return self.port in (None, other.port) and self.family in (None, other.family)
+
+    @property
     def expired(self) -> bool:
         return self.expires <= datetime.now(UTC)
+
+
+class Unconfirmed(FedidsError):
+    """A change that is more often a slip than meant. It can be made again with `confirmed`."""
+
+
+def check_width(network: IPv4Network | IPv6Network, confirmed: bool) -> None:
+    """One wrong digit after the slash can take in a large part of the Internet."""
+    if network.prefixlen < _WIDEST[network.version] and not confirmed:
+        raise Unconfirmed(
+            f"that is {network}, a wide network: every address from {network[0]} to {network[-1]}"
+        )
+
+
+def _within(narrow: str, wide: str) -> bool:
+    inner, outer = ip_network(narrow, strict=False), ip_network(wide, strict=False)
+    return inner[0] in outer and inner[-1] in outer
 
 
 def address_of(text: str | None) -> IPv4Address | IPv6Address | None:

@@ -1,13 +1,13 @@
 """Analysts' verdicts, which turn an incident's flows into labelled rows for the site's next training."""
 
 from pathlib import Path
-from typing import Literal
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
-from fedids.detection.store import Store
+from fedids.detection.store import FILE_NAME, Store
+from fedids.detection.triage import Triage, Verdict
 from fedids.features.families import FAMILIES
 
 LABELLED_FOLDER = "labelled"
@@ -18,11 +18,16 @@ _SAME_FLOW = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 
 
 def give_verdict(
-    state: Path | str, incident_id: str, verdict: Literal["true", "false"] | None, family: str | None = None
+    state: Path | str,
+    incident_id: str,
+    verdict: Verdict,
+    family: str | None = None,
+    author: str | None = None,
+    seen: str | None = None,
 ) -> int:
     """Mark an incident, or with None take the mark back. Returns how many rows that labels.
 
-    A true incident's rows get its own family, unless `family` corrects it.
+    A true incident's rows get its own family, unless `family` corrects it. `seen` is as in `Triage.judge`.
     """
     if family is not None and verdict != "true":
         raise FedidsError("only a true incident can be given a family")
@@ -30,16 +35,13 @@ def give_verdict(
         raise FedidsError(f"there is no family of attack '{family}'. Choose from: {', '.join(FAMILIES[1:])}")
     # The store's lock keeps two analysts' verdicts and rows from crossing.
     with Store(state) as store, store.transaction():
-        incident = store.incident(incident_id)
-        if incident is None:
-            raise FedidsError(f"{state} has no incident {incident_id}")
-        store.set_verdict(incident.id, verdict)
-        path = _rows_file(store.folder, incident.id)
-        tables = [flows.table for flows in store.flows(incident.id)]
+        case = Triage(store, author).judge(incident_id, verdict, family, seen)
+        path = _rows_file(store.folder, case.incident.id)
+        tables = [flows.table for flows in store.flows(case.incident.id)]
         if verdict is None or not tables:
             path.unlink(missing_ok=True)
             return 0
-        attack = family or (incident.family if incident.family in FAMILIES else "other")
+        attack = case.family if case.family in FAMILIES else "other"
         rows = pl.concat(tables, how="diagonal_relaxed")
         rows = rows.with_columns(label=pl.lit(attack if verdict == "true" else "benign"))
         with replacing(path, private=True) as stream:
@@ -59,6 +61,9 @@ def with_verdicts(table: pl.DataFrame, state: Path) -> pl.DataFrame:
     Where a flow is in both, the analyst's label stands and the log's goes.
     """
     paths = sorted((state / LABELLED_FOLDER).glob("*.parquet"))
+    if paths and (state / FILE_NAME).is_file():
+        with Store(state) as store:  # the detector may have reopened an incident since its verdict
+            paths = [path for path in paths if not (one := store.incident(path.stem)) or one.verdict]
     if not paths:
         return table
     judged = pl.concat(map(_read, paths), how="diagonal_relaxed")

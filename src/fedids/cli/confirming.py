@@ -1,0 +1,21 @@
+"""Changes that the command line makes only with --yes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from fedids.core.errors import FedidsError
+
+Yes = Annotated[bool, typer.Option("--yes", help="Accept a network wider than /16, or /32 in IPv6.")]
+
+
+@contextmanager
+def confirming() -> Iterator[None]:
+    from fedids.detection.suppressions import Unconfirmed
+
+    try:
+        yield
+    except Unconfirmed as error:
+        raise FedidsError(f"{error}. If you mean that, add --yes.") from None

@@ -1,0 +1,90 @@
+"""A site's incidents: the list, one incident, and the way through the open ones."""
+
+from dataclasses import replace
+
+from fastapi import APIRouter, HTTPException, Response
+
+from fedids.console.listing import Listed
+from fedids.console.paging import Paging
+from fedids.console.suppression_pages import FAMILY_CHOICES, scopes_of
+from fedids.console.triage_forms import assignees
+from fedids.console.view import AtSite, Viewing
+from fedids.core.text import counted
+from fedids.deployment.response import open_responder
+from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.search import is_address
+from fedids.detection.store import Store
+from fedids.detection.triage import Triage
+from fedids.features.families import FAMILIES
+from fedids.intelligence.verdicts import label_of
+
+router = APIRouter(prefix="/sites/{name}/incidents")
+
+
+@router.get("")
+def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
+    if not site.has_detected:
+        return view.page("no_detector.html", site=site, section="incidents")
+    which = listing.filter(view.user.name)
+    with Store(site.state) as store:
+        which.where()  # refuses an unknown severity, which the counts leave out
+        counts = store.counts("severity", replace(which, severity=None))
+        total = counts.get(listing.severity, 0) if listing.severity else sum(counts.values())
+        paging = Paging(total, listing.page)
+        return view.page(
+            "incidents.html",
+            site=site,
+            listing=listing,
+            paging=paging,
+            counts={severity: counts.get(severity, 0) for severity in reversed(SEVERITIES)},
+            families=FAMILY_CHOICES,
+            cases=Triage(store).cases(store.incidents(which, paging.size, paging.offset) if total else []),
+            elsewhere=0 if total or not which.verdict else store.count(replace(which, verdict=None)),
+            by_name=bool(which.host and not is_address(which.host)),
+            assignees=assignees(view),
+            detector=site.detector(store),
+        )
+
+
+@router.get("/{id}")
+def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
+    with Store(site.state) as store, open_responder(site.state) as responder:
+        found, triage = _find(store, id), Triage(store)
+        scopes, rules = scopes_of(found), [rule for rule in store.suppressions() if not rule.expired]
+        return view.page(
+            "incident.html",
+            site=site,
+            listing=listing,
+            incident=found,
+            case=triage.case(id),
+            history=triage.history(id),
+            judged=triage.last_verdict(id),
+            flows=[row for flows in store.flows(id) for row in flows.table.iter_rows(named=True)],
+            label=label_of(site.state, found.id) if found.verdict else None,
+            attacks=FAMILIES[1:],
+            assignees=assignees(view),
+            scopes=scopes,
+            suppressions=[rule for rule in rules if any(map(rule.covers, scopes.values()))],
+            actions=responder.actions(incident=id, limit=10),
+            enforcers=responder.enforcers(),
+        )
+
+
+@router.get("/{id}/next")
+def following(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
+    """The open incident after this one in the list, whether or not this one is still open."""
+    waiting, here = replace(listing.filter(view.user.name), verdict="open"), ("sites", site.name, "incidents")
+    with Store(site.state) as store:
+        if after := store.incidents(replace(waiting, after=_find(store, id)), 1):
+            return view.redirect(*here, after[0].id, query=listing.query())
+        left = store.count(waiting)
+    word = f"That was the last. Still open further up: {counted(left, 'incident')}."
+    return view.redirect(
+        *here, query=listing.query(verdict="open"), say=word if left else "The queue is done: none is open."
+    )
+
+
+def _find(store: Store, id: str) -> Incident:
+    if found := store.incident(id):
+        return found
+    raise HTTPException(404, f"There is no incident {id} here. Old ones without a verdict are forgotten")

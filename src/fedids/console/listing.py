@@ -1,0 +1,46 @@
+"""The filters of the list of incidents, as they travel in a page's address."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, Literal
+from urllib.parse import urlencode
+
+from fastapi import Query
+from pydantic import BaseModel, Field
+
+from fedids.detection.search import Filter
+
+
+class Listing(BaseModel):
+    """An incident's page carries them, to lead back and on to the next."""
+
+    verdict: Literal["open", "true", "false", "all"] = "open"
+    severity: str = ""
+    family: str = ""
+    host: str = Field("", max_length=300)
+    role: Literal["", "source", "other"] = ""
+    hours: int = Field(0, ge=0, le=24 * 3650)
+    assigned: Literal["", "me", "nobody"] = ""
+    page: int = Field(1, ge=1)
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.model_dump(exclude_defaults=True).keys() - {"verdict", "page"})
+
+    def filter(self, user: str) -> Filter:
+        return Filter(
+            severity=self.severity or None,
+            family=self.family or None,
+            host=self.host.strip() or None,
+            verdict=None if self.verdict == "all" else self.verdict,
+            since=datetime.now(UTC) - timedelta(hours=self.hours) if self.hours else None,
+            assignee={"me": user, "nobody": ""}.get(self.assigned),
+            role=self.role or None,
+        )
+
+    def query(self, **changes: Any) -> str:
+        """A changed filter starts again at the first page."""
+        changed = self.model_copy(update={"page": 1, **changes} if changes else None)
+        return "?" + urlencode(changed.model_dump(exclude_defaults=True))
+
+
+Listed = Annotated[Listing, Query()]

@@ -1,0 +1,68 @@
+"""Where the marks of the evidence's pictures go, in percent of their box, so that they fit any screen."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from statistics import median
+from typing import Self
+
+from fedids.detection.hosts import Event
+
+_FEWEST_FLOWS, _BARS = 4, 40
+# Times are kept to a tenth of a second, so shorter gaps show no rhythm.
+_SHORTEST_GAP, _SHORTEST_RHYTHM = 0.1, 1.0
+_GAPS = {0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 86_400: "1 day"}
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    first: datetime
+    last: datetime
+
+    @classmethod
+    def around(cls, events: Sequence[Event]) -> Self:
+        return cls(min(event.first for event in events), max(event.last for event in events))
+
+    def at(self, time: datetime) -> float:
+        return (
+            round(100 * ((time - self.first) / (self.last - self.first)), 2) if self.last > self.first else 0
+        )
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Flows over time: `dots` for the gap before each, or else `bars` that count them."""
+
+    axis: TimeAxis
+    lines: dict[str, float]
+    dots: Sequence[tuple[float, float]] = ()
+    bars: Sequence[tuple[float, float]] = ()
+    bar_width: float = 100 / _BARS
+
+
+def picture_of(times: Sequence[float]) -> Picture | None:
+    """A beacon's dots lie on a level line. Flows that come too fast for that are counted."""
+    times = sorted(times)
+    if len(times) < _FEWEST_FLOWS or times[0] == times[-1]:
+        return None
+    moments = [datetime.fromtimestamp(time, UTC) for time in times]
+    axis = TimeAxis(moments[0], moments[-1])
+    gaps = [max(later - earlier, _SHORTEST_GAP) for earlier, later in pairwise(times)]
+    if median(gaps) < _SHORTEST_RHYTHM:
+        counts = Counter(min(int(axis.at(moment) * _BARS / 100), _BARS - 1) for moment in moments)
+        most = max(counts.values())
+        bars = [(100 * place / _BARS, round(100 * count / most, 1)) for place, count in counts.items()]
+        return Picture(axis, {"0": 0, f"{most}": 100}, bars=bars)
+    low = max((gap for gap in _GAPS if gap < min(gaps)), default=min(_GAPS))
+    high = min((gap for gap in _GAPS if gap > max(gaps)), default=max(gaps))
+
+    def height(gap: float) -> float:
+        return round(100 * math.log(gap / low) / math.log(high / low), 1)
+
+    lines = {name: height(gap) for gap, name in _GAPS.items() if low <= gap <= high}
+    return Picture(
+        axis, lines, [(axis.at(at), height(gap)) for at, gap in zip(moments[1:], gaps, strict=True)]
+    )

@@ -1,0 +1,46 @@
+"""The console's templates, and the filters that they add to the report's."""
+
+import shlex
+import socket
+from datetime import UTC, datetime
+from typing import Any
+
+from starlette.responses import Response
+
+from fedids.console import pictures
+from fedids.detection.wording import service
+from fedids.reports import wording
+from fedids.reports.pages import environment
+
+_PROTOCOLS = {
+    socket.IPPROTO_ICMP: "icmp",
+    socket.IPPROTO_TCP: "tcp",
+    socket.IPPROTO_UDP: "udp",
+    socket.IPPROTO_ICMPV6: "icmp6",
+}
+
+
+def _moment(time: datetime | None, seconds: bool = True) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M{':%S' * seconds}}" if time else wording.MISSING
+
+
+def _ago(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    return "just now" if seconds < 10 else f"{wording.span(seconds)} ago"
+
+
+_TEMPLATES = environment("fedids.console")
+_TEMPLATES.filters.update(
+    moment=_moment,
+    minute=lambda time: _moment(time, seconds=False),
+    ago=_ago,
+    protocol=lambda number: _PROTOCOLS.get(number, number),
+    service=service,
+    shell=lambda path: shlex.quote(str(path)),
+    picture=pictures.picture_of,
+    axis=pictures.TimeAxis.around,
+)
+
+
+def render(template: str, status_code: int = 200, media_type: str = "text/html", **values: Any) -> Response:
+    return Response(_TEMPLATES.get_template(template).render(values), status_code, media_type=media_type)

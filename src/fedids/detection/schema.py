@@ -1,0 +1,43 @@
+"""The state database's tables: the statements that lead to each format version from the one before it."""
+
+VERSIONS = (
+    """
+CREATE TABLE incidents (
+    id TEXT PRIMARY KEY, change INTEGER, saved REAL, severity INTEGER, last REAL, family TEXT, host TEXT,
+    verdict TEXT, sent INTEGER DEFAULT 0, span TEXT, body TEXT);
+CREATE INDEX listing ON incidents (severity DESC, last DESC, family, host, verdict);
+CREATE INDEX changes ON incidents (change, saved);
+CREATE TABLE layouts (id INTEGER PRIMARY KEY, format TEXT, empty BLOB, UNIQUE (format, empty));
+CREATE TABLE flows (
+    incident TEXT REFERENCES incidents ON DELETE CASCADE, layout INTEGER, row TEXT);
+CREATE INDEX flows_of ON flows (incident);
+CREATE TABLE outbox (
+    ticket INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE, body TEXT, not_before REAL DEFAULT 0);
+CREATE TABLE suppressions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT, expires REAL, host TEXT, peer TEXT, port INTEGER,
+    family TEXT, flows INTEGER DEFAULT 0);
+CREATE TABLE context (number INTEGER PRIMARY KEY, rows INTEGER, content BLOB);
+CREATE TABLE marks (
+    log INTEGER, mark INTEGER, saved REAL, is_end INTEGER, PRIMARY KEY (log, mark)) WITHOUT ROWID;
+CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
+""",
+    """
+ALTER TABLE incidents ADD COLUMN judged TEXT;
+ALTER TABLE incidents ADD COLUMN home INTEGER;
+ALTER TABLE incidents ADD COLUMN weight REAL DEFAULT 0;
+ALTER TABLE incidents ADD COLUMN role TEXT;
+ALTER TABLE incidents ADD COLUMN label TEXT;
+ALTER TABLE incidents ADD COLUMN assignee TEXT;
+UPDATE incidents SET role = json_extract(body, '$.role'), judged = iif(verdict NOTNULL, body, NULL);
+DROP INDEX listing;
+CREATE INDEX listing ON incidents (
+    severity DESC, last DESC, id, family, host, verdict, role, label, assignee);
+CREATE INDEX of_host ON incidents (host, last, verdict, home, severity, weight, role);
+CREATE TABLE ends (incident TEXT REFERENCES incidents ON DELETE CASCADE, key TEXT, UNIQUE (incident, key));
+CREATE INDEX by_end ON ends (key, incident);
+CREATE TABLE history (id INTEGER PRIMARY KEY, time REAL, author TEXT, event TEXT, subject TEXT, text TEXT);
+CREATE INDEX history_of ON history (subject);
+ALTER TABLE suppressions ADD COLUMN author TEXT;
+CREATE TABLE journal (name TEXT, number INTEGER, content BLOB, PRIMARY KEY (name, number));
+""",
+)

@@ -1,0 +1,89 @@
+"""Finding stored incidents, above all by an address, a network or a name at either end."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import lru_cache
+from ipaddress import IPv4Address, IPv6Address, ip_network
+from typing import Literal
+
+from fedids.core.errors import FedidsError
+from fedids.detection.addresses import IPV4
+from fedids.detection.incidents import KINDS, SEVERITIES, Incident
+
+# An index of the ends finds a small network's incidents. For a large one it is quicker to try each incident.
+_SMALL_NETWORK = 256
+_ENDS = "id IN (SELECT incident FROM ends WHERE key BETWEEN ? AND ?)"
+_WIDE_ENDS = "EXISTS (SELECT 1 FROM ends WHERE incident = id AND key BETWEEN ? AND ?)"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """What is None does not matter."""
+
+    severity: str | None = None
+    family: str | None = None
+    """As an analyst corrected it."""
+    host: str | None = None
+    """An address, a network or a domain, at either end."""
+    verdict: str | None = None
+    """"true", "false", or "open" for none yet."""
+    since: datetime | None = None
+    """Of an incident's last flow."""
+    assignee: str | None = None
+    """The empty name is nobody."""
+    role: Literal["source", "other"] | None = None
+    """Whether `host`, or else any single host, is the one that does the harm."""
+    after: Incident | None = None
+    """Only those that follow this one in the list's order."""
+
+    def where(self) -> tuple[str, list[object]]:
+        for what, value, known in (("severity", self.severity, SEVERITIES), ("family", self.family, KINDS)):
+            if value not in (None, *known):
+                raise FedidsError(f"there is no {what} '{value}'. Choose from: {', '.join(known)}")
+        single = {
+            "severity = ?": self.severity and SEVERITIES.index(self.severity),
+            "coalesce(label, family) = ?": self.family,
+            "coalesce(verdict, 'open') = ?": self.verdict,
+            "last >= ?": self.since and self.since.timestamp(),
+            "coalesce(assignee, '') = ?": self.assignee,
+        }
+        tests: dict[str, list[object]] = {test: [v] for test, v in single.items() if v is not None}
+        if self.host:
+            low, high, size = _range_of(self.host)
+            tests[_ENDS if size <= _SMALL_NETWORK else _WIDE_ENDS] = [low, high]
+        if self.role:
+            source = f"(role = 'source' AND host {'IS ?' if self.host else 'NOTNULL'})"
+            tests[source if self.role == "source" else f"NOT {source}"] = [self.host] if self.host else []
+        if after := self.after:
+            place = [-SEVERITIES.index(after.severity), -after.last.timestamp(), after.id]
+            tests["(-severity, -last, id) > (?, ?, ?)"] = [*place]
+        return " AND ".join(tests) or "1", [value for values in tests.values() for value in values]
+
+
+def keys_of(incident: Incident) -> list[str]:
+    """The keys of all the addresses and names that an incident has kept."""
+    texts = {incident.host, *incident.peers}
+    texts.update(text for item in incident.evidence for text in (item.peer, item.name))
+    texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
+    return [_range_of(text)[0] for text in texts if text]
+
+
+def is_address(text: str) -> bool:
+    """An address or a network, and so no name."""
+    return not _range_of(text)[0].startswith("~")
+
+
+@lru_cache(maxsize=4096)
+def _range_of(text: str) -> tuple[str, str, int]:
+    """The first and last key, and how many addresses lie between. A domain's range holds the names in it."""
+    text = text.strip()
+    try:
+        network = ip_network(text.partition("%")[0], strict=False)
+    except ValueError:
+        key = f"~{'.'.join(reversed(text.lower().strip('.').split('.')))}."
+        return key, key + "\U0010ffff", 1
+    return _key(network[0]), _key(network[-1]), network.num_addresses
+
+
+def _key(address: IPv4Address | IPv6Address) -> str:
+    return f"{int(address) + IPV4 * (address.version == 4):032x}"
