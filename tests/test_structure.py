@@ -11,7 +11,16 @@ SOURCE = ROOT / "src/fedids"
 LAYERS = (
     *("core", "flows", "features", "models", "secagg", "learning", "defence", "ledger", "federation"),
     # `detection.run` is the documented entry that joins detection to its outputs.
-    *("detection", "outputs", "detection.run", "intelligence", "deployment", "datasets", "simulation"),
+    *(
+        "detection",
+        "labelling",
+        "outputs",
+        "detection.run",
+        "intelligence",
+        "deployment",
+        "datasets",
+        "simulation",
+    ),
     *("reports", "api", "__init__", "console", "cli", "__main__"),
 )
 

@@ -80,23 +80,50 @@ def test_rules_need_the_columns_that_they_name(tmp_path):
         labels(tmp_path, "src_ip,family\n192.0.2.1,dos\n", KDD)
 
 
-def alert(flow_id, signature, category, severity):
+def alert(signature, category, severity=2, flow_id=77, at="12:00:00", **changes):
     details = {"signature": signature, "category": category, "severity": severity}
-    return eve_flow(flow_id) | {"event_type": "alert", "alert": details}
+    event = {"event_type": "alert", "alert": details, "timestamp": f"2024-04-19T{at}.000000+0200", "flow": {}}
+    return eve_flow(flow_id) | event | changes
 
 
-def test_alerts_label_their_flows_wherever_they_stand(tmp_path):
-    log = json_lines(
-        alert(1, "ET POLICY curl", "Misc activity", 3),
-        alert(3, "SURICATA STREAM odd ack", "Generic Protocol Command Decode", 3),
-        *map(eve_flow, (1, 2, 3)),
-        alert(1, "ET SCAN sweep", "", 1),
-    )
-    flows = read(tmp_path, log, ReadOptions(alert_labels=True))
-    assert flows.table.select("row", "label").rows() == [
-        (0, "alert: ET SCAN sweep"),
-        (1, "benign"),
-        (2, None),
-    ]
+def other_flow(number, at="12:00:00", answered=True, **changes):
+    flow = eve_flow(number) | {"src_port": 50000 + number} | changes
+    times = dict.fromkeys(["start", "end"], f"2024-04-19T{at}.000000+0200")
+    return flow | {"flow": flow["flow"] | times | ({} if answered else {"pkts_toclient": 0})}
+
+
+FLOWS = [
+    other_flow(0),
+    other_flow(1, "12:05:00"),
+    other_flow(2, "20:00:00"),
+    other_flow(3, dest_ip="192.0.2.200", answered=False),
+    other_flow(4, dest_ip="192.0.2.201"),
+    other_flow(5, src_ip="10.9.9.9"),
+]
+
+
+@pytest.mark.parametrize(
+    ("raised", "expected"),
+    [
+        (alert("ET SCAN sweep", "Potentially Bad Traffic"), "AABA?B"),
+        (alert("ET MALWARE check-in", "A Network Trojan was detected"), "AAA??B"),
+        (alert("ET WEB_SERVER injection", "Web Application Attack"), "AAB??B"),
+        (alert("ET POLICY curl", "Attempted Information Leak"), "??BBBB"),
+        (alert("ET DROP Spamhaus listed", "Misc Attack"), "??BBBB"),
+        (alert("Something odd", "Misc activity"), "??BBBB"),
+        (alert("SURICATA STREAM odd ack", "Generic Protocol Command Decode"), "?BBBBB"),
+        (
+            alert("ET MALWARE reply", "", src_ip=SERVER, src_port=80, dest_ip=CLIENT, dest_port=50000),
+            "AAA??B",
+        ),
+        (alert("ET MALWARE domain", "", dest_port=53), "?????B"),
+    ],
+)
+def test_an_alert_spreads_over_its_host_peer_and_time_and_doubt_stays_unlabelled(raised, expected, tmp_path):
+    labels = read(tmp_path, json_lines(*FLOWS, raised), ReadOptions(alert_labels=True)).table["label"]
+    assert "".join(label[0].upper() if label else "?" for label in labels) == expected
+
+
+def test_logs_without_alerts_are_refused(tmp_path):
     with pytest.raises(FedidsError, match="no Suricata alerts"):
         read(tmp_path, json_lines(eve_flow()), ReadOptions(alert_labels=True))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedids.cli.outputs import check_output
-from fedids.cli.reading import DayFirst, MappingFile, Paths, Timezone
+from fedids.cli.reading import DayFirst, Home, MappingFile, Paths, Timezone
 from fedids.cli.stopping import until_stopped
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
@@ -16,13 +16,6 @@ if TYPE_CHECKING:
     from fedids.detection.run import Summary
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
-Home = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="CIDR", help="One of the site's own networks. Repeat it. Default: the private ones."
-    ),
-]
-
 _ATTACKS = 20
 
 

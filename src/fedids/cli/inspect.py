@@ -5,11 +5,21 @@ import json
 import logging
 import textwrap
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, MappingFile, Paths, Timezone
+from fedids.cli.reading import (
+    AlertLabels,
+    DayFirst,
+    Home,
+    LabelColumn,
+    LabelFile,
+    MappingFile,
+    Paths,
+    Timezone,
+)
 from fedids.core.text import printable
 
 if TYPE_CHECKING:
@@ -24,6 +34,7 @@ def inspect(
     label_column: LabelColumn = None,
     label_file: LabelFile = None,
     alert_labels: AlertLabels = False,
+    home: Home = None,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
     mapping: MappingFile = None,
@@ -31,9 +42,10 @@ def inspect(
     """Show what fedids understands of flow logs or tables."""
     from fedids.features.inventory import take_inventory
     from fedids.flows import ReadOptions, salvaged_flows
+    from fedids.labelling.reading import labelled_flows
 
     options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first, mapping=mapping)
-    with salvaged_flows(paths, options) as flows:
+    with salvaged_flows(paths, options, partial(labelled_flows, home=home or ())) as flows:
         found = take_inventory(flows)
         print(json.dumps(dataclasses.asdict(found), indent=2) if as_json else _describe(found))
         for warning in found.warnings:
@@ -54,7 +66,7 @@ def _describe(found: "Inventory") -> str:
             "Labels",
             f"{found.rows - found.unlabelled:,} rows labelled, {found.unlabelled:,} not"
             if found.labels
-            else "none. To train on this, pass --label-column, --label-file or --alert-labels",
+            else "none. A site with times and addresses labels itself; or pass --label-file",
         ),
         *(
             (f"  {family}", f"{rows:,} ({_counts(found.names[family])})")

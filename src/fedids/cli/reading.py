@@ -15,14 +15,22 @@ LabelColumn = Annotated[
     str | None,
     typer.Option("--label-column", metavar="NAME", help="The column of labels, if it is not 'label'."),
 ]
-LabelFile = Annotated[
-    Path | None,
+Home = Annotated[
+    list[str] | None,
     typer.Option(
-        "--label-file", metavar="CSV", help="Label flows by a table of start, end, address, family."
+        "--home", metavar="CIDR", help="One of the site's own networks. Repeat it. Default: the private ones."
+    ),
+]
+LabelFile = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--label-file",
+        metavar="CSV",
+        help="Label flows by a table of start, end, address, family. Repeatable.",
     ),
 ]
 AlertLabels = Annotated[
-    bool, typer.Option("--alert-labels", help="Label a Suricata log's flows by the alerts in it.")
+    bool, typer.Option("--alert-labels", help="Label flows by the Suricata alerts or Zeek notices given.")
 ]
 MappingFile = Annotated[
     Path | None,

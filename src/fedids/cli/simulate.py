@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fedids.cli.reading import DayFirst, LabelColumn, LabelFile, MappingFile
+from fedids.cli.reading import DayFirst, Home, LabelColumn, LabelFile, MappingFile
 from fedids.core.errors import FedidsError
 
 if TYPE_CHECKING:
@@ -75,8 +75,9 @@ def simulate(
     label_column: LabelColumn = None,
     label_file: LabelFile = None,
     alert_labels: Annotated[
-        bool | None, _option("--alert-labels", None, "Label Suricata flows by its alerts.")
+        bool | None, _option("--alert-labels", None, "Label flows by Suricata's alerts or Zeek's notices.")
     ] = None,
+    home: Home = None,
     timezone: Annotated[str | None, _option("--timezone", "ZONE", "The zone of times without one.")] = None,
     day_first: DayFirst = None,
     mapping: MappingFile = None,
@@ -107,7 +108,8 @@ def simulate(
         "attackers": attackers,
         "start_from": start_from,
         "label_column": label_column,
-        "label_file": label_file,
+        "label_file": label_file or None,
+        "home": home or None,
         "alert_labels": alert_labels,
         "timezone": timezone,
         "day_first": day_first,

@@ -24,6 +24,8 @@ _SITE = """
 paths = ["logs"]  # files, folders or patterns, read anew for every training
 # days = 30  # only those that changed within this many days of the newest
 # label_file = "labels.csv"
+self_labels = {self_labels}  # train on what the behaviours find, where people gave no label
+# home = ["10.0.0.0/8", "198.51.100.0/24"]  # the default is the private networks
 
 [privacy]  # the weakest that this site accepts
 # epsilon = {epsilon}  # no default: a number, or "off". This is what the coordinator will ask for.
@@ -82,7 +84,9 @@ def init(federation_file: Path, out: Path) -> list[Path]:
         write_file(centre / "coordinator.toml", federation_file.read_bytes())
         made.append(centre)
     root = certificates.credentials_of(centre).root.read_bytes()
-    site_part = _SITE.format(epsilon=settings.epsilon or '"off"')
+    site_part = _SITE.format(
+        epsilon=settings.epsilon or '"off"', self_labels=str(not settings.epsilon).lower()
+    )
     for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, site_part)):
         for name in names:
             if not role_of(out / name) and not welcome_path(centre, name).exists():

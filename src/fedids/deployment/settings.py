@@ -118,8 +118,10 @@ class DataSettings(Record):
     paths: tuple[str, ...] = Field(min_length=1)
     days: Positive | None = None
     label_column: str | None = None
-    label_file: str | None = None
+    label_file: str | tuple[str, ...] | None = None
     alert_labels: bool = False
+    self_labels: bool = False  # off unless written: a site without labels may count on only receiving
+    home: tuple[str, ...] = ()
     timezone: str = "UTC"
     day_first: bool | None = None
     mapping: str | None = None

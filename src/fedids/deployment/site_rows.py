@@ -2,6 +2,7 @@
 
 import glob
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,14 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.settings import DataSettings
+from fedids.detection.incidents import Incident
+from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.features.context import HostContext
 from fedids.flows import ReadOptions, stream_flows
 from fedids.intelligence.verdicts import with_verdicts
+from fedids.labelling.labels import balanced, refuse_under_privacy, self_labelled
+from fedids.labelling.reading import labelled_flows
+from fedids.labelling.survey import Survey
 from fedids.learning.learner import Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
@@ -42,23 +48,45 @@ def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Pa
 
 
 def reading(folder: Path, data: DataSettings) -> ReadOptions:
-    label_file = folder / data.label_file if data.label_file else None
+    files = [data.label_file] if isinstance(data.label_file, str) else data.label_file or ()
+    label_file = [folder / name for name in files]
     mapping = folder / data.mapping if data.mapping else None
     return ReadOptions(
         data.label_column, label_file, data.alert_labels, data.timezone, data.day_first, mapping=mapping
     )
 
 
-def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool) -> pl.DataFrame:
+def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bool = False) -> pl.DataFrame:
     """The logs' flows with their host context, then the rows that analysts' verdicts labelled.
 
     Most of a sensor's flows have no label. They shape the host context, and only a sequence model keeps them.
     """
-    context, tables = HostContext(), []
-    for flows in stream_flows(latest(folder, data.paths, data.days), reading(folder, data)):
+    if private:
+        refuse_under_privacy(data.self_labels, data.alert_labels)
+    paths, options, state = (
+        latest(folder, data.paths, data.days),
+        reading(folder, data),
+        folder / STATE_FOLDER,
+    )
+    survey = (
+        Survey(stream_flows(paths, replace(options, quiet=True)), data.home) if data.self_labels else None
+    )
+    context, tables, dismissed = HostContext(), [], _dismissed(state) if survey else []
+    for flows in stream_flows(paths, options) if private else labelled_flows(paths, options, data.home):
         table = with_usable_labels(context.extend(flows.table))
+        if survey:
+            table = balanced(self_labelled(table, survey, dismissed))
         tables.append(table if unlabelled else table.drop_nulls("label"))
-    return with_verdicts(pl.concat(tables, how="diagonal_relaxed"), folder / STATE_FOLDER)
+    table = pl.concat(tables, how="diagonal_relaxed")
+    return with_verdicts(balanced(table) if survey else table, state)
+
+
+def _dismissed(state: Path) -> list[Incident]:
+    """The incidents that analysts marked false."""
+    if not (state / FILE_NAME).exists():
+        return []
+    with Store(state) as store:
+        return store.incidents(Filter(verdict="false"), limit=-1)
 
 
 class LogLearner:
@@ -78,7 +106,7 @@ class LogLearner:
         return self._local
 
     def offer(self, training: Training) -> Schema:
-        self._local = self._read(unlabelled=training.network.recurrent)
+        self._local = self._read(unlabelled=training.network.recurrent, private=training.epsilon is not None)
         return self._local.offer(training)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
@@ -99,8 +127,8 @@ class LogLearner:
     def restore(self, snapshot: bytes) -> None:
         self._local, self._unloaded = None, snapshot
 
-    def _read(self, *, unlabelled: bool) -> LocalLearner:
-        table = read_rows(self._folder, self._data, unlabelled=unlabelled)
+    def _read(self, *, unlabelled: bool, private: bool = False) -> LocalLearner:
+        table = read_rows(self._folder, self._data, unlabelled=unlabelled, private=private)
         with replacing(self._folder / _ROWS_FILE, private=True) as stream:
             table.write_parquet(stream)
         return self._take(table)

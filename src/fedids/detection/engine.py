@@ -14,7 +14,7 @@ from fedids.detection.context_journal import ContextJournal
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.detectors import findings_in
 from fedids.detection.health import Health
-from fedids.detection.history import History
+from fedids.detection.history import REVIEW_ROWS, History
 from fedids.detection.peer_names import PeerNames
 from fedids.detection.recording import Recorder
 from fedids.detection.scoring import SiteScorer
@@ -24,9 +24,8 @@ from fedids.features.context import HostContext
 from fedids.flows import Flows
 from fedids.models.model import Model
 
-# The behaviours look back once this many rows wait. On a live log they do so every second, or take at most
-# this share of the time.
-_REVIEW_ROWS, _REVIEW_PAUSE, _REVIEW_SHARE = 400_000, 1.0, 0.15
+# On a live log the behaviours look back every second, or take at most this share of the time.
+_REVIEW_PAUSE, _REVIEW_SHARE = 1.0, 0.15
 _NEEDED = ("start", "src_ip", "dst_ip")
 
 
@@ -94,7 +93,7 @@ class Engine:
             if save_position:
                 save_position()
             self._save()
-        if max(self._history.unreviewed, sum(len(table) for _, table in self._unreviewed)) >= _REVIEW_ROWS:
+        if max(self._history.unreviewed, sum(len(table) for _, table in self._unreviewed)) >= REVIEW_ROWS:
             self.look_back()
 
     def look_back(self, *, only_if_due: bool = False) -> None:

@@ -14,6 +14,8 @@ from fedids.detection.traffic import LOOKS_BACK, Traffic
 from fedids.detection.usage import Usage
 
 MOST_CONTACTS, MOST_LOOKUPS = 700_000, 300_000
+# A review is due once this many rows wait for one.
+REVIEW_ROWS = 400_000
 _KEPT_DAYS = 8
 # Serial numbers from here on are made from the connection itself, so that each report of it has the same.
 _LONG = 1 << 63

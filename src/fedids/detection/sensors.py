@@ -28,9 +28,9 @@ def sensor_of(source: str) -> str:
 
 
 class Sensors:
-    def __init__(self, store: Store, history: History) -> None:
+    def __init__(self, store: Store | None, history: History) -> None:
         self._store, self._history = store, history
-        saved = store.note("sensors") or {}
+        saved = (store.note("sensors") if store else None) or {}
         self._names = set(saved.get("names", ()))
         self.one_way = set[str](saved.get("one_way", ()))
         # By sensor, the latest pairs of hosts that show either way whether it sees replies.
@@ -111,6 +111,6 @@ class Sensors:
         self._changed |= before != len(self.one_way)
 
     def save(self) -> None:
-        if self._changed:
+        if self._store and self._changed:
             self._store.set_note("sensors", {"names": sorted(self._names), "one_way": sorted(self.one_way)})
             self._changed = False

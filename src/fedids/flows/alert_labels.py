@@ -1,52 +1,92 @@
-"""Labels for a Suricata log's flows, from the alerts that share their `flow_id`."""
+"""Labels for any sensor's flows from signature alerts, each spread over its host, its peer and its time.
 
-from collections.abc import Iterable
+Rules fire on a few flows of an attack, so the rest of it must not be taught as benign.
+"""
+
+from datetime import timedelta
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.shapes.json_lines import JsonLines
-from fedids.flows.shapes.shape import Header
 
-_EVENTS = JsonLines(Header({}), {}).expecting(
-    ["event_type", "flow_id", "alert.signature", "alert.category", "alert.severity"]
-)
-# Rules of these classes report oddities and policy, and say nothing on whether a flow is an attack.
-_INFORMATIVE = ["Not Suspicious Traffic", "Unknown Traffic", "Generic Protocol Command Decode"]
+_NEAR, _SAME_ATTACK, _SAME_INFECTION = timedelta(minutes=10), timedelta(hours=1), timedelta(days=1)
+_SCAN = pl.col("label").str.contains(r"(?i)\bscan\b|sweep")
+_INFECTION = pl.col("label").str.contains(r"(?i)malware|trojan|botnet|command and control|\b(cnc|c2)\b")
+_FAILED = pl.col("state").is_in(["unanswered", "rejected"])
+_DNS = 53
+_FLOW = {
+    "start": "time",
+    "src_ip": "client",
+    "dst_ip": "server",
+    "src_port": "client_port",
+    "dst_port": "port",
+}
+_DOUBT = "unknown"
 
 
 class AlertLabels:
-    """A flow takes the name of its most severe alert, and one without alerts is benign."""
+    def __init__(self, alerts: pl.DataFrame) -> None:
+        self._alerts = alerts.sort(pl.col("label").is_null(), "severity", "label", nulls_last=True)
+        attacks = self._alerts.drop_nulls("label")
+        # The server that is asked for a malicious name is only the resolver for all the host's names.
+        direct = attacks.remove(port=_DNS)
+        to_anyone = direct.filter(pl.col("server").is_null())
+        doubt = pl.lit(_DOUBT).alias("label")
+        # The first that reaches a flow labels it: alerts, the columns that must agree, and how far in time.
+        self._rules = [
+            (attacks, ("client", "server", "client_port", "port"), _NEAR),
+            (direct.filter(_INFECTION), ("client", "server", "port"), _SAME_INFECTION),
+            (direct, ("client", "server", "port"), _NEAR),
+            (direct.filter(_SCAN), ("client", "server"), _SAME_ATTACK),
+            (direct.filter(_SCAN).with_columns(failed=True), ("client", "failed"), _SAME_ATTACK),
+            (to_anyone, ("client", "port"), _SAME_ATTACK),
+            (attacks.filter(_INFECTION).with_columns(doubt), ("client",), _SAME_INFECTION),
+            (attacks.with_columns(doubt), ("client",), _SAME_ATTACK),
+            (self._alerts.remove("routine").with_columns(doubt), ("client", "server"), _SAME_ATTACK),
+            (self._alerts.with_columns(doubt), ("client", "server", "client_port", "port"), _NEAR),
+        ]
 
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        alerts = [_alerts(b"")]
-        alerts += [_alerts(chunk.removesuffix(b"\n") + b"\n") for chunk in chunks if b'"alert"' in chunk]
-        self._labels = _most_severe(pl.concat(alerts)).select("uid", "label", alerted=True)
-
-    def __len__(self) -> int:
-        return self._labels.height
-
-    def apply(self, table: pl.DataFrame, format: str, source: str) -> pl.DataFrame:
-        if format != "suricata":
-            raise FedidsError(f"{source}: labels from alerts need Suricata's EVE log, and this is {format}.")
-        found = table.select("uid").join(self._labels, on="uid", how="left", maintain_order="left")
-        label = pl.when("alerted").then("label").otherwise(pl.lit("benign"))
-        return table.with_columns(found.select(label))
-
-
-def _alerts(chunk: bytes) -> pl.DataFrame:
-    category = pl.col("alert_category").fill_null("")
-    label = pl.format("alert: {} ({})", pl.col("alert_signature").fill_null(""), category)
-    events = _EVENTS.cut(chunk).table.filter(pl.col("event_type") == "alert")
-    return _most_severe(
-        events.select(
-            uid="flow_id",
-            label=pl.when(~category.is_in(_INFORMATIVE)).then(label.str.strip_suffix(" ()")),
-            severity=pl.col("alert_severity").cast(pl.Int32, strict=False),
+    def apply(self, table: pl.DataFrame, source: str, unmatched: str) -> pl.DataFrame:
+        if lacking := [name for name in ("start", "src_ip", "dst_ip") if name not in table]:
+            raise FedidsError(
+                f"{source} has no {', '.join(lacking)}, so no alert can be joined to its flows."
+            )
+        flows = table.select(
+            *(
+                (pl.col(old) if old in table else pl.lit(None, pl.Int32)).alias(new)
+                for old, new in _FLOW.items()
+            ),
+            uid="uid" if "uid" in table else pl.lit(None, pl.String),
+            failed=_FAILED if "state" in table else pl.lit(False),
+        ).with_row_index()
+        own = flows.join(
+            self._alerts.unique("uid", keep="first").select("uid", "label", alerted=True),
+            "uid",
+            "left",
+            maintain_order="left",
         )
+        timed = flows.drop_nulls("time").sort("time")
+        turned = timed.rename(
+            {"client": "server", "server": "client", "client_port": "port", "port": "client_port"}
+        )
+        found = [own["label"]]
+        for alerts, keys, reach in self._rules:
+            # A sensor that missed a connection's first packet may take its server for its client.
+            for side in (timed, turned) if "port" in keys and "server" in keys else (timed,):
+                found.append(_nearest(side, alerts, keys, reach, table.height))
+        alerted = pl.when(own["alerted"] | flows["time"].is_null()).then(pl.lit(_DOUBT))
+        label = pl.select(pl.coalesce(*found, alerted, pl.lit(unmatched)).replace(_DOUBT, None)).to_series()
+        return table.with_columns(label=label)
+
+
+def _nearest(
+    flows: pl.DataFrame, alerts: pl.DataFrame, keys: tuple[str, ...], reach: timedelta, height: int
+) -> pl.Series:
+    """For each row of the table, the label of the nearest alert in time that has its keys."""
+    alerts = (
+        alerts.select(*keys, "time", "label").drop_nulls().unique([*keys, "time"], keep="first").sort("time")
     )
-
-
-def _most_severe(alerts: pl.DataFrame) -> pl.DataFrame:
-    ranked = alerts.drop_nulls("uid").sort(pl.col("label").is_null(), "severity", "label", nulls_last=True)
-    return ranked.unique("uid", keep="first")
+    found = flows.join_asof(
+        alerts, on="time", by=keys, strategy="nearest", tolerance=reach, check_sortedness=False
+    )
+    return pl.repeat(None, height, dtype=pl.String, eager=True).scatter(found["index"], found["label"])

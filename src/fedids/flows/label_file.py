@@ -3,9 +3,12 @@
 import ipaddress
 import re
 import socket
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +57,7 @@ class Rule:
     end: datetime | None
     networks: dict[str, list[Network]]
     dst_port: int | None
+    path: Path = Path()
 
     def narrowness(self) -> tuple[int, int, float]:
         sizes = [sum(network.num_addresses for network in networks) for networks in self.networks.values()]
@@ -89,23 +93,28 @@ class Rule:
         return pl.all_horizontal(conditions)
 
 
-class LabelFile:
+class LabelFiles:
     """Where rules overlap the narrowest wins. A flow that none matches keeps its label, or else is benign."""
 
-    def __init__(self, path: Path, options: ReadOptions) -> None:
-        self._path = path
-        try:
-            rules = sorted(_read_rules(path, options), key=Rule.narrowness)
-        except FedidsError as error:
-            raise FedidsError(f"{path}: {error}") from None
-        self._rules = rules
+    def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
+        self._names, self._unmatched = " or ".join(map(str, paths)), options.unmatched
+        rules = []
+        for path in paths:
+            try:
+                rules += [replace(rule, path=path) for rule in _read_rules(path, options)]
+            except FedidsError as error:
+                raise FedidsError(f"{path}: {error}") from None
+        self._rules = rules = sorted(rules, key=Rule.narrowness)
         self._needed = sorted({name for rule in rules for name in rule.matches().meta.root_names()})
         self._matches = cache(lambda has_source_ports: [rule.matches(has_source_ports) for rule in rules])
-        self.unused_lines = {rule.line for rule in rules}
+        self._unused = {(rule.path, rule.line) for rule in rules}
+
+    def unused_lines(self) -> dict[Path, list[int]]:
+        return {path: [line for _, line in own] for path, own in groupby(sorted(self._unused), itemgetter(0))}
 
     def apply(self, table: pl.DataFrame, source: str) -> pl.DataFrame:
         if lacking := [name for name in self._needed if name not in table]:
-            raise FedidsError(f"{self._path} labels by {', '.join(lacking)}, which {source} does not have.")
+            raise FedidsError(f"{self._names} labels by {', '.join(lacking)}, which {source} does not have.")
         ends = {"src_ip", "dst_ip", "src_port"}
         can_turn = "dst_port" in self._needed and ends <= set(table.columns)
         keys = table.select("row", *{*self._needed, *(ends if can_turn else ())})
@@ -115,13 +124,13 @@ class LabelFile:
         labels = (
             table["label"]
             if "label" in table
-            else pl.select(pl.when(timed).then(pl.lit("benign"))).to_series()
+            else pl.select(pl.when(timed).then(pl.lit(self._unmatched))).to_series()
         )
         for rule, matches in zip(self._rules, self._matches(can_turn), strict=True):
             rows = keys.with_columns(hit=matches)["hit"].arg_true()
             if len(rows):
                 labels = labels.clone().scatter(rows, rule.label)
-                self.unused_lines.discard(rule.line)
+                self._unused.discard((rule.path, rule.line))
         return table.with_columns(label=labels)
 
 

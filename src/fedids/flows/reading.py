@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain
@@ -14,10 +14,11 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.flows import pcap
 from fedids.flows.alert_labels import AlertLabels
+from fedids.flows.alerts import alerts_in
 from fedids.flows.content import Content
 from fedids.flows.formats import Catalogue
 from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
-from fedids.flows.label_file import LabelFile
+from fedids.flows.label_file import LabelFiles
 from fedids.flows.mapping import AMBIGUOUS_DATE
 from fedids.flows.parser import Parser, join, naming, open_parser
 from fedids.flows.record import Flows, ReadOptions, Tally, raise_if_damaged
@@ -25,7 +26,7 @@ from fedids.flows.selection import flow_sources
 from fedids.flows.selection import is_read as is_read
 from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
-from fedids.flows.sources import Source
+from fedids.flows.sources import Source, sources_of
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -43,22 +44,25 @@ def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[F
     # A mistake in the mapping is no fault of any file.
     Catalogue(options.mapping)
     with ExitStack() as stack:
-        sources = flow_sources(paths, options, stack)
-        alerts = _read_alerts(paths, chain.from_iterable(sources), options) if options.alert_labels else None
-        batches = _stream(paths, sources, options)
+        alerts = None
+        if options.alert_labels:
+            alerts, paths = _read_alerts(paths, options, stack)
+        batches = _stream(paths, flow_sources(paths, options, stack), options)
         if alerts:
-            batches = (replace(f, table=alerts.apply(f.table, f.format, f.source)) for f in batches)
+            batches = (replace(f, table=alerts.apply(f.table, f.source, options.unmatched)) for f in batches)
         yield from _with_label_file(batches, options)
 
 
 @contextmanager
-def salvaged_flows(paths: Paths, options: ReadOptions) -> Iterator[Iterator[Flows]]:
+def salvaged_flows(
+    paths: Paths, options: ReadOptions, read: Callable[[Paths, ReadOptions], Iterator[Flows]] = stream_flows
+) -> Iterator[Iterator[Flows]]:
     """The flows that can be read. Damaged files are an error only after the block has given its result."""
     tally = Tally()
 
     def batches() -> Iterator[Flows]:
         nonlocal tally
-        for flows in stream_flows(paths, replace(options, salvage=True)):
+        for flows in read(paths, replace(options, salvage=True)):
             tally += flows.tally
             yield flows
 
@@ -113,7 +117,7 @@ def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
     """A Polars or pandas data frame, recognised by its columns as a file would be."""
     source, options = "the data frame", options or ReadOptions()
     if options.alert_labels:
-        raise FedidsError("labels from alerts need Suricata's log itself, not a data frame.")
+        raise FedidsError("labels from alerts need the logs themselves, not a data frame.")
     with naming(source):
         flows = join(list(assemble([as_polars(frame)], options, source)))
     _check_dates(flows)
@@ -123,23 +127,27 @@ def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
 
 
 def _with_label_file(batches: Iterable[Flows], options: ReadOptions) -> Iterator[Flows]:
-    if options.label_file is None:
+    if not options.label_file:
         yield from batches
         return
-    labels = LabelFile(Path(options.label_file), options)
+    given = options.label_file
+    labels = LabelFiles(list(map(Path, [given] if isinstance(given, str | Path) else given)), options)
     for flows in batches:
         yield replace(flows, table=labels.apply(flows.table, flows.source))
-    if labels.unused_lines:
+    for path, lines in {} if options.quiet else labels.unused_lines().items():
+        listed = ", ".join(map(str, lines[:20]))
         _log.warning(
             "%s: no flow matches line %s. Times without a zone were taken as %s.",
-            options.label_file,
-            ", ".join(map(str, sorted(labels.unused_lines)[:20])),
+            path,
+            listed,
             options.timezone,
         )
 
 
-def _read_alerts(paths: list[str | Path], sources: Iterable[Source], options: ReadOptions) -> AlertLabels:
-    """In a pass of its own, as an alert may lie in another file than its flow."""
+def _read_alerts(
+    paths: list[str | Path], options: ReadOptions, stack: ExitStack
+) -> tuple[AlertLabels, list[str | Path]]:
+    """In a pass of its own, as an alert may lie in another file than its flow. Also the paths with flows."""
 
     def chunks(source: Source) -> Iterator[bytes]:
         if source.is_pipe:
@@ -153,10 +161,23 @@ def _read_alerts(paths: list[str | Path], sources: Iterable[Source], options: Re
             # The pass over the flows meets this again, and reports it.
             _note(error, [], options)
 
-    alerts = AlertLabels(chain.from_iterable(map(chunks, sources)))
-    if not alerts:
-        raise FedidsError(f"{', '.join(map(str, paths))}: there are no Suricata alerts to take labels from.")
-    return alerts
+    def has_flows(source: Source) -> bool:
+        try:
+            return any(flows.tally.rows for flows in _read(source, options) if flows.format != "table")
+        except FedidsError:
+            return False
+
+    found, with_flows = [], []
+    for path in paths:
+        sources, several = sources_of(path, stack)
+        found += [alerts_in(chunks(source)) for source in sources]
+        if several or found[-1].is_empty() or has_flows(sources[0]):
+            with_flows.append(path)
+    if not any(map(len, found)):
+        raise FedidsError(
+            f"{', '.join(map(str, paths))}: there are no Suricata alerts or Zeek notices to take labels from."
+        )
+    return AlertLabels(pl.concat(found)), with_flows or paths
 
 
 def _read(source: Source, options: ReadOptions) -> Iterator[Flows]:

@@ -1,7 +1,7 @@
 """The common record, and what every reader takes and returns."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -40,10 +40,10 @@ NO_REPLIES = pl.DataFrame(schema={"row": pl.UInt64, "reply": pl.UInt64})
 class ReadOptions:
     label_column: str | None = None
     """The column that holds the labels, where it is not the format's own or `label`."""
-    label_file: Path | None = None
-    """A CSV of time ranges, addresses and families, which overrides the data's own labels."""
+    label_file: Path | Sequence[Path] | None = None
+    """CSVs of time ranges, addresses and families, which override the data's own labels."""
     alert_labels: bool = False
-    """Label a Suricata log's flows by the alerts in the same log."""
+    """Label flows by the Suricata alerts and Zeek notices among the inputs."""
     timezone: str = "UTC"
     """The zone of times that are written without one."""
     day_first: bool | None = None
@@ -54,6 +54,10 @@ class ReadOptions:
     """A TOML file that names the fields of a log which no format reads."""
     salvage: bool = False
     """Read on past a damaged file, and list it in `Tally.damaged`. Otherwise it is an error."""
+    unmatched: str = field(default="benign", kw_only=True)
+    """The label of a flow that no alert and no row of a label file matches."""
+    quiet: bool = field(default=False, kw_only=True)
+    """Leave out the warnings about files, as another pass over them gives those."""
     activity: bool = False
     """Also read `Flows.names`, `Flows.ongoing`, and the column `sensor` where a log names its sensor.
 

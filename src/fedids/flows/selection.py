@@ -37,10 +37,10 @@ def flow_sources(paths: Sequence[str | Path], options: ReadOptions, stack: ExitS
         if not kept:
             found = f" ({_listed(others)}). Name a file to see why not" if others else ""
             raise FedidsError(f"{path}: none of its files is a flow log or a table{found}.")
-        if others:
+        if others and not options.quiet:
             _log.warning("%s: passing over what is in no known flow format: %s", path, _listed(others))
     copies = _copies([source for sources in chosen for source in sources])
-    if copies:
+    if copies and not options.quiet:
         names = _listed(sorted(source.name for source in copies))
         _log.warning("Passing over what lies beside itself, packed and unpacked: %s", names)
     return [[source for source in sources if source not in copies] for sources in chosen]

@@ -12,13 +12,12 @@ from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows
 from fedids.learning import statistics
 from fedids.learning.examples import Examples, class_numbers, encoded_slices, scaled_inputs
+from fedids.learning.own_columns import blank_own_columns
 from fedids.learning.plan import Plan
 from fedids.learning.splits import hold_out
 from fedids.models.model import class_names
-from fedids.models.scoring import LEAST_SHARE
 
 VALIDATION_SHARE = 0.1
-_BLANKED_EVERY = 6
 
 
 class SiteData:
@@ -91,18 +90,12 @@ class SiteData:
                 training=self.training,
                 validation=self.validation,
             )
-            self._blank_own_columns(plan, examples)
+            if plan.training.scaling == "signed-log":
+                blank_own_columns(self.features_in(plan), examples)
             if plan.architecture.reads_sequences:
                 examples = replace(examples, sequences=recent_flows(self.table, plan.architecture.steps))
             self._prepared = (plan, examples)
         return self._prepared[1]
-
-    def _blank_own_columns(self, plan: Plan, examples: Examples) -> None:
-        """Where the model may score other sensors' flows, some training rows look as those will."""
-        features = self.features_in(plan)
-        own = [feature for feature in features if feature.format]
-        if plan.training.scaling == "signed-log" and len(features) - len(own) >= LEAST_SHARE * len(features):
-            examples.inputs[np.ix_(self.training[::_BLANKED_EVERY], positions(own, features))] = 0
 
 
 def with_usable_labels(table: pl.DataFrame) -> pl.DataFrame:

@@ -22,6 +22,8 @@ FORMAT_VERSION = 1
 
 Paths = Annotated[tuple[Path, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path) else v)]
 
+Strings = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
 
 class Data(Record):
     """Either `site` gives each site its own files, or `pool` is dealt out to `sites` of them."""
@@ -35,8 +37,10 @@ class Data(Record):
     test_share: float = Field(default=0.2, ge=0, le=0.9)
     most_rows: int | None = Field(default=None, ge=100)
     label_column: str | None = None
-    label_file: Path | None = None
+    label_file: Paths | None = None
     alert_labels: bool = False
+    self_labels: bool | None = None  # unset, a site labels itself if it has no label at all
+    home: Strings = ()
     timezone: str = "UTC"
     day_first: bool | None = None
     mapping: Path | None = None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedids.federation.coordinator import Result
+from fedids.labelling.labels import MODEL_LABELLED
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
 from fedids.models.model import Model
@@ -32,10 +33,20 @@ def findings(
     plan, tested = result.plan, _test_all(scenario, result.plan, trained)
     honest = [learner for site, learner in learners.items() if site in plan.rows and site not in attackers]
     tests = [flows for batches in scenario.tests.values() for flows in batches]
+    self_labels = {
+        site: int(data.table[MODEL_LABELLED].sum())
+        for site, data in scenario.sites.items()
+        if MODEL_LABELLED in data.table
+    }
+    model_labelled = any(self_labels.values())
     return {
         "format_version": FORMAT_VERSION,
         "models": {kind: test.figures for kind, test in tested.items()},
-        "rounds": _rounds(result, honest),
+        "model_labelled": model_labelled,
+        # Agreement with the behaviours' labels is no accuracy.
+        "rounds": [
+            entry | {"accuracy": None} if model_labelled else entry for entry in _rounds(result, honest)
+        ],
         "attackers": attackers,
         "privacy": None
         if result.epsilon is None
@@ -49,6 +60,7 @@ def findings(
                 "training_rows": len(data.training),
                 "validation_rows": len(data.validation),
                 "families": family_counts(data.table["label"].gather(data.training)),
+                "model_labelled": self_labels.get(site, 0),
                 "kept": trained.choices[site].kept,
                 "reason": trained.choices[site].reason,
             }

@@ -16,7 +16,11 @@ from fedids.features.inputs import Feature, features_of
 from fedids.features.overlap import TrainingRows
 from fedids.features.profile import Profiler
 from fedids.features.sequences import has_sequences
-from fedids.flows import Flows, ReadOptions, frame_flows, read_flows
+from fedids.flows import Flows, ReadOptions, frame_flows, stream_flows
+from fedids.flows.parser import join
+from fedids.labelling.labels import MODEL_LABELLED, balanced, refuse_under_privacy, self_labelled
+from fedids.labelling.reading import labelled_flows
+from fedids.labelling.survey import PLACED, Survey
 from fedids.learning.site_data import SiteData, with_usable_labels
 from fedids.learning.splits import hold_out, twins
 from fedids.models.model import BENIGN, class_names
@@ -50,15 +54,23 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
             "there is no data. Give each site's with --site NAME=PATH, or one set with --data PATH."
         )
     scenario, options = Scenario({}, {}, []), data.reading
+    private = config.training.epsilon is not None
+    if private:
+        refuse_under_privacy(data.self_labels, data.alert_labels)
     training = TrainingRows()
     for name, source in sources.items():
-        flows = _read(source, options, name or "data", scenario)
+        flows = _read(source, options, name or "data", scenario, None if private else data.home)
+        unlabelled = not flows.table["label"].count() and all(column in flows.table for column in PLACED)
+        labels_itself = unlabelled and not private if data.self_labels is None else data.self_labels
         if data.test:
             training.add(flows)
         scenario.profiler.add(flows)
-        flows = replace(flows, table=_sampled(flows.table, config))
+        if not labels_itself:  # behaviours do not show in a sample
+            flows = replace(flows, table=_sampled(flows.table, config))
         options = _keeping_types(options, features_of(flows.table))
         table, tests = _split(flows, config)
+        if labels_itself:
+            table = _self_labelled(replace(flows, table=table), config, scenario)
         del flows
         if tests:
             scenario.tests[name] = tests
@@ -71,13 +83,21 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
         if not flows.table["label"].count():
             raise FedidsError(f"{flows.source}: no row has a label, so it cannot serve as a test set.")
         scenario.tests.setdefault(None, []).append(replace(flows, table=HostContext().extend(flows.table)))
-    _check_labels(scenario)
+    _check_labels(scenario, private)
     return scenario
 
 
-def _read(source: Sequence[Path] | Any, options: ReadOptions, name: str, scenario: Scenario) -> Flows:
+def _read(
+    source: Sequence[Path] | Any,
+    options: ReadOptions,
+    name: str,
+    scenario: Scenario,
+    home: Sequence[str] | None = None,
+) -> Flows:
+    """With `home`, the behaviours take the label from what only passes for benign."""
     if isinstance(source, list | tuple):
-        flows = read_flows(source, options)
+        batches = stream_flows(source, options) if home is None else labelled_flows(source, options, home)
+        flows = replace(join(list(batches)), source=", ".join(map(str, source)))
     else:
         flows = source if isinstance(source, Flows) else frame_flows(source, options)
     table, tally = with_usable_labels(flows.table), flows.tally
@@ -106,6 +126,16 @@ def _read(source: Sequence[Path] | Any, options: ReadOptions, name: str, scenari
         }
     )
     return replace(flows, table=table)
+
+
+def _self_labelled(flows: Flows, config: Config, scenario: Scenario) -> pl.DataFrame:
+    table = balanced(self_labelled(flows.table, Survey([flows], config.data.home)))
+    if table[MODEL_LABELLED].any():
+        found = family_counts(table["label"])
+        scenario.inputs[-1] |= {"families": found, "model_labelled": table[MODEL_LABELLED].sum()}
+        scenario.inputs[-1]["unlabelled"] = table["label"].null_count()
+    # Unlabelled flows have shaped the host context, and only a sequence model needs them further.
+    return _sampled(table if config.training.network.recurrent else table.drop_nulls("label"), config)
 
 
 def family_counts(labels: pl.Series) -> dict[str, int]:
@@ -145,7 +175,7 @@ def _dealt(table: pl.DataFrame, config: Config) -> dict[str, pl.DataFrame]:
     return {f"site-{n:0{len(str(data.sites))}}": table[rows] for n, rows in enumerate(shares, 1)}
 
 
-def _check_labels(scenario: Scenario) -> None:
+def _check_labels(scenario: Scenario, private: bool) -> None:
     inputs = [
         entry for entry in scenario.inputs if entry["name"] != "test" or entry["name"] in scenario.sites
     ]
@@ -154,6 +184,12 @@ def _check_labels(scenario: Scenario) -> None:
     if not families:
         raise FedidsError(
             f"{files}: no row has a label. Name the labels with --label-column or --label-file."
+            + " Sites cannot label themselves under differential privacy." * private
+        )
+    if families == {BENIGN} and any("model_labelled" in entry for entry in inputs):
+        raise FedidsError(
+            f"{files}: the behaviours found no attack in these logs, so there is nothing to learn yet. "
+            "Add more days or sites, name the home networks with --home, or give a --label-file."
         )
     if BENIGN not in families or len(families) == 1:
         raise FedidsError(
@@ -164,5 +200,7 @@ def _check_labels(scenario: Scenario) -> None:
         files = ", ".join(entry["paths"])
         if not entry["families"]:
             _log.warning("%s: no row has a label, so site %s only receives the model.", files, entry["name"])
-        elif BENIGN not in entry["families"] or len(entry["families"]) == 1:
+        elif "model_labelled" not in entry and (
+            BENIGN not in entry["families"] or len(entry["families"]) == 1
+        ):
             _log.warning("%s: site %s has only one class, and relies on the others.", files, entry["name"])

@@ -1,0 +1,98 @@
+"""Labelling flows by a survey of their logs. The labels that people gave always stand."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from fedids.core.errors import FedidsError
+from fedids.detection.growth import PEERS
+from fedids.detection.incidents import Incident
+from fedids.flows import Flows, ReadOptions
+from fedids.labelling.survey import Survey
+
+MODEL_LABELLED = "model_labelled"
+"""The column that marks the rows whose label came from the behaviours."""
+_UNMATCHED = "\0unmatched"
+# The most rows that a host gives of one family, and of benign traffic.
+_ATTACKS_A_HOST, _BENIGN_A_HOST = 400, 2000
+
+Read = Callable[[ReadOptions], Iterable[Flows]]
+
+
+def refuse_under_privacy(self_labels: bool | None, alert_labels: bool) -> None:
+    """Epsilon bounds what one row can change, and one row can tip a finding or an alert's whole spread."""
+    for wanted, name in ((self_labels, "self_labels"), (alert_labels, "alert_labels")):
+        if wanted:
+            raise FedidsError(
+                f"{name} cannot be used with differential privacy: one flow could change the labels of "
+                "thousands, which epsilon does not cover. Use labels of your own, or train without epsilon."
+            )
+
+
+def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] = ()) -> Iterator[Flows]:
+    """A flow that no ticket or alert matches is benign, unless it is part of a strong finding."""
+    survey, label = Survey(read(replace(options, unmatched=_UNMATCHED, quiet=True)), home), pl.col("label")
+    for flows in read(replace(options, unmatched=_UNMATCHED)):
+        benign = pl.when(survey.judge(flows.table)["family"].is_null()).then(pl.lit(options.unmatched))
+        yield replace(
+            flows,
+            table=flows.table.with_columns(label=pl.when(label == _UNMATCHED).then(benign).otherwise(label)),
+        )
+
+
+def self_labelled(table: pl.DataFrame, survey: Survey, dismissed: Sequence[Incident] = ()) -> pl.DataFrame:
+    """The unlabelled flows of strong findings become attacks, and ordinary ones benign.
+
+    A host's traffic with the peers of an incident that was marked false is no attack, on any day.
+    """
+    judged = survey.judge(table)
+    family = pl.lit(judged["family"])
+    if dismissed and judged["family"].count():
+        pairs = [f"{one.host} {peer}" for one in dismissed for peer in one.peers]
+        # An incident lists only its busiest peers, so one with many stands for all of its family.
+        wide = [f"{one.host} {one.family}" for one in dismissed if len(one.peers) >= PEERS]
+        cleared = pl.format("{} {}", "src_ip", "dst_ip").is_in(pairs) | pl.format(
+            "{} {}", "src_ip", family
+        ).is_in(wide)
+        family = pl.when(~cleared).then(family)
+    own = pl.coalesce(family, pl.when(judged["ordinary"]).then(pl.lit("benign")))
+    given = pl.col("label") if "label" in table else pl.lit(None, pl.String)
+    return table.with_columns(
+        pl.coalesce(given, own).alias("label"), (given.is_null() & own.is_not_null()).alias(MODEL_LABELLED)
+    )
+
+
+def balanced(table: pl.DataFrame) -> pl.DataFrame:
+    """Takes back the self-labels past each host's share, so that no one host or flood outweighs the others.
+
+    A host's share is spread over its ports and peers, and over time.
+    """
+    if not table[MODEL_LABELLED].any():
+        return table
+    port = pl.col("dst_port") if "dst_port" in table else pl.lit(0)
+    rows = (
+        table.select("src_ip", "dst_ip", "label", MODEL_LABELLED, port=port)
+        .with_row_index()
+        .filter(MODEL_LABELLED)
+    )
+    # Multiples of the golden ratio spread evenly, whatever number of them is taken.
+    lot = (pl.col("index") * 0.6180339887498949) % 1
+
+    def turn(*group: str) -> pl.Expr:
+        return pl.col("turn").rank("ordinal").over(group)
+
+    # Forged sources are many, so the flows of one family to one target share a host's allowance too.
+    most = pl.when(pl.col("label") == "benign").then(_BENIGN_A_HOST).otherwise(_ATTACKS_A_HOST)
+    kept = (
+        rows.with_columns(turn=lot)
+        .with_columns(turn=turn("src_ip", "label", "port", "dst_ip") + lot)
+        .with_columns(turn=turn("src_ip", "label", "port") + lot)
+        .with_columns(turn=turn("src_ip", "label") + lot)
+        .filter(pl.col("turn") < most + 1)
+        .filter((pl.col("label") == "benign") | (turn("dst_ip", "label") <= most))
+    )
+    dropped = pl.col(MODEL_LABELLED) & ~pl.int_range(pl.len()).is_in(kept["index"].cast(pl.Int64).implode())
+    return table.with_columns(
+        pl.when(~dropped).then("label").alias("label"), pl.col(MODEL_LABELLED) & ~dropped
+    )

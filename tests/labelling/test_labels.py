@@ -1,0 +1,123 @@
+"""Labels from the behaviours, on synthetic traffic."""
+
+import json
+from collections import Counter
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+from fedids.core.errors import FedidsError
+from fedids.deployment.settings import DataSettings
+from fedids.deployment.site_rows import read_rows
+from fedids.detection.run import detect
+from fedids.features.families import family_of
+from fedids.flows import ReadOptions
+from fedids.intelligence.verdicts import give_verdict
+from fedids.labelling.reading import labelled_flows
+from fedids.simulation.config import make_config
+from fedids.simulation.scenario import load_scenario
+from tests.detection.office import HOST, Conn, at_random, browsing, clock, write_conns
+from tests.detection.support import DAY, HOUR, chat, rule_model
+
+SERVER, QUIET = "203.0.113.13", "10.0.0.8"
+BEACON = [Conn(at, HOST, SERVER) for at in clock(60, 12, 0.3)]
+MISSED = [Conn(at, QUIET, "203.0.113.99", sent=round(at)) for at in at_random(900, 12)]
+SCAN = [Conn(HOUR + n / 10, "10.0.0.66", f"10.0.9.{n % 250}", 20 + n // 250, state="S0") for n in range(1000)]
+
+
+def rows_at(folder, conns, private=False, **data):
+    write_conns(folder / "logs/conn.log", [*browsing(12), *conns])
+    return read_rows(folder, DataSettings(paths=["logs"], **data), unlabelled=True, private=private)
+
+
+def labels(table, **match):
+    return Counter(label and family_of(label) for label in table.filter(**match)["label"])
+
+
+def test_strong_findings_are_attacks_and_only_ordinary_flows_of_clean_hosts_benign(tmp_path):
+    table = rows_at(tmp_path, [*BEACON, *MISSED], self_labels=True)
+    assert labels(table, dst_ip=SERVER) == {"botnet": 400, None: len(BEACON) - 400}
+    assert set(labels(table.remove(dst_ip=SERVER), src_ip=HOST)) == {None}
+    assert set(labels(table, dst_ip="203.0.113.99")) == {None}
+    assert set(labels(table, src_ip=QUIET, dst_ip="198.18.1.1")) == {"benign"}
+
+
+def test_a_flood_from_forged_sources_counts_as_one_host(tmp_path):
+    forged = [
+        Conn(n / 100, f"100.200.{n // 250}.{n % 250}", "10.0.1.80", 80, state="S0") for n in range(5000)
+    ]
+    assert labels(rows_at(tmp_path, forged, self_labels=True), dst_ip="10.0.1.80")["dos"] == 400
+
+
+def test_a_deployed_site_labels_itself_only_when_told_and_never_under_privacy(tmp_path):
+    assert rows_at(tmp_path, BEACON)["label"].count() == 0
+    for setting in ("self_labels", "alert_labels"):
+        with pytest.raises(FedidsError, match=f"{setting} cannot be used with differential privacy"):
+            rows_at(tmp_path, BEACON, private=True, **{setting: True})
+
+
+def test_verdicts_and_tickets_outrank_the_behaviours(tmp_path):
+    (tmp_path / "tickets.csv").write_text("address,family\n203.0.113.99,exploit\n")
+    table = rows_at(tmp_path, [*BEACON, *MISSED], self_labels=True, label_file="tickets.csv")
+    assert (labels(table, dst_ip="203.0.113.99"), labels(table, dst_ip=SERVER)["botnet"]) == (
+        {"exploit": 48},
+        400,
+    )
+    (found,) = detect(None, tmp_path / "logs", state=tmp_path / "state").incidents
+    give_verdict(tmp_path / "state", found.id, "false")
+    assert set(labels(rows_at(tmp_path, BEACON, self_labels=True), dst_ip=SERVER)) == {"benign", None}
+
+
+def test_a_models_own_findings_are_no_labels(tmp_path):
+    log = write_conns(tmp_path / "logs/conn.log", browsing(12))
+    log.write_text(log.read_text() + "".join(chat(n) for n in range(9)))
+    assert detect(rule_model(), log, state=tmp_path / "state").incidents[0].severity == "high"
+    table = read_rows(tmp_path, DataSettings(paths=["logs"], self_labels=True), unlabelled=True)
+    assert set(labels(table, dst_port=6667)) == {None}
+
+
+def test_what_no_ticket_matches_is_benign_unless_it_is_part_of_a_strong_finding(fedids, tmp_path):
+    log = write_conns(tmp_path / "conn.log", [*browsing(12), *BEACON, *MISSED, *SCAN])
+    (tmp_path / "a.csv").write_text("address,family\n203.0.113.99,botnet\n")
+    (tmp_path / "b.csv").write_text("address,family\n10.0.0.66,scan\n192.0.2.1,dos\n")
+    files = ("--label-file", tmp_path / "a.csv", "--label-file", tmp_path / "b.csv")
+    for source in (log, "-"):
+        done = fedids("convert", source, *files, "--out", tmp_path / "out.parquet", input=log.read_text())
+        found = Counter(pl.read_parquet(tmp_path / "out.parquet")["label"])
+        assert found == {"benign": 720, "botnet": 48, "scan": 1000, None: len(BEACON)}
+        assert done.stderr.count("b.csv: no flow matches line 3") == 1
+
+
+@pytest.mark.parametrize("kind", ["eve", "notice", "notice as JSON"])
+def test_a_few_alerts_of_another_sensor_label_all_of_a_scanners_flows(kind, tmp_path):
+    log, notice = write_conns(tmp_path / "conn.log", [*browsing(2), *SCAN]), tmp_path / "alerts.log"
+    event = {"event_type": "alert", "timestamp": datetime.fromtimestamp(DAY + HOUR + 9, UTC).isoformat()}
+    event |= {"src_ip": "10.0.0.66", "src_port": 4, "dest_ip": "10.0.9.1", "dest_port": 22}
+    texts = {
+        "eve": json.dumps(event | {"alert": {"signature": "ET SCAN Potential SSH Scan", "severity": 2}}),
+        "notice": f"#fields\tts\tuid\tnote\tsrc\tp\n{DAY + HOUR}\t-\tScan::Address_Scan\t10.0.0.66\t22",
+        "notice as JSON": json.dumps({"ts": DAY + HOUR, "note": "Scan::Port_Scan", "src": "10.0.0.66"}),
+    }
+    notice.write_text(texts[kind] + "\n")
+    for paths in ([log, notice], [tmp_path]):
+        table = pl.concat(flows.table for flows in labelled_flows(paths, ReadOptions(alert_labels=True)))
+        assert labels(table) == {"scan": 1000, "benign": 120}
+
+
+def test_in_a_simulation_a_site_without_labels_labels_itself_and_has_no_test_rows(tmp_path):
+    sites = {
+        name: [write_conns(tmp_path / f"{name}.log", [*browsing(12, seed), *conns])]
+        for seed, (name, conns) in enumerate({"a": BEACON, "b": SCAN, "c": []}.items())
+    }
+    scenario = load_scenario(make_config(None, {"data.site": sites}))
+    assert [list(entry["families"]) for entry in scenario.inputs] == [
+        ["benign", "botnet"],
+        ["benign", "scan"],
+        ["benign"],
+    ]
+    assert scenario.tests == {}
+    with pytest.raises(FedidsError, match="cannot label themselves under differential privacy"):
+        load_scenario(make_config(None, {"data.site": sites, "epsilon": 3}))
+    with pytest.raises(FedidsError, match="found no attack"):
+        load_scenario(make_config(None, {"data.site": {"c": sites["c"]}}))
