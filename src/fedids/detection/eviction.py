@@ -16,8 +16,8 @@ def worth_keeping(contacts: pl.DataFrame, popular: pl.DataFrame, now: float, mos
     # Only a flood shows in these, and that within a minute.
     served = pl.col("answered") & (INBOUND | INTERNAL) & ~ports.LOGIN & ~ports.ADMINISTRATION & ~ports.MAIL
     routine = served | (pl.col("answered") & ports.HOUSEKEEPING)
-    rows = contacts.lazy().with_row_index().remove(routine & (start < now - 2 * MINUTE))
-    rows = rows.select("index", "pair", "source", "start", "failed", *SERVICE, inbound=INBOUND).collect()
+    needed = contacts.lazy().with_row_index().remove(routine & (start < now - 2 * MINUTE))
+    rows = needed.select("index", "pair", "source", "start", "failed", *SERVICE, inbound=INBOUND).collect()
     if rows.height > most:
         repeated = (start.max() - start.min()).over("pair") >= HOUR / 6
         # Each kind of row is kept for a quarter as long as the one before it, so that none is starved.
