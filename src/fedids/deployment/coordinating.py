@@ -11,7 +11,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.settings import first_difference, read_settings
 from fedids.deployment.certificates import credentials_of
-from fedids.deployment.enrolment import Change, genesis_of, read_file
+from fedids.deployment.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
 from fedids.deployment.membership import members_of, pending_changes
 from fedids.deployment.retry import GracePeriod
@@ -177,7 +177,7 @@ class DeployedCoordinator:
 
     def _amend(self) -> None:
         for path in pending_changes(self.folder):
-            change, chain = read_file(path, Change).entry, self.role.chain
+            change, chain = read_file(path, PendingAmendment).entry, self.role.chain
             if isinstance(change, Upgrade):
                 done = chain.version >= change.version
             elif chain.version < VERSION:

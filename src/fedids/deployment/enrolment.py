@@ -66,7 +66,7 @@ class SignedApproval(Versioned):
     approval: Signed
 
 
-class Change(Versioned):
+class PendingAmendment(Versioned):
     """An approved amendment that is not on the ledger yet."""
 
     entry: Amendment

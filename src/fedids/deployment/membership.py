@@ -15,8 +15,8 @@ from fedids.core.settings import read_settings
 from fedids.deployment import certificates
 from fedids.deployment.enrolment import (
     GENESIS_FILE,
-    Change,
     Genesis,
+    PendingAmendment,
     Request,
     SignedApproval,
     Welcome,
@@ -65,7 +65,7 @@ def members_of(folder: Path) -> MemberList:
     waiting = []
     for path in pending_changes(folder):
         try:
-            change = read_file(path, Change).entry
+            change = read_file(path, PendingAmendment).entry
             waiting += [change] if isinstance(change, Membership) else []
         except FileNotFoundError:
             continue  # the coordinator has just put it on the ledger, which is read next
@@ -188,7 +188,7 @@ def _approved(amendment: Kind, paths: Sequence[Path]) -> Kind:
 
 
 def _submit(folder: Path, change: Amendment) -> None:
-    Change(entry=change).write(folder / f"changes/{time.time_ns()}-{change.approval.action}.json")
+    PendingAmendment(entry=change).write(folder / f"changes/{time.time_ns()}-{change.approval.action}.json")
 
 
 def _recorded(folder: Path, kind: type[Kind]) -> list[Kind]:

@@ -1,6 +1,6 @@
 """Aiyyer et al.: three different data sets as three sites."""
 
-from fedids.simulation.papers.reproduction import Case, Paper, Row, Runs, figure
+from fedids.simulation.papers.reproduction import Experiment, Paper, Row, Runs, figure
 
 _SITES = {"cicids2017": "CICIDS2017", "unsw-nb15": "UNSW-NB15", "nsl-kdd": "NSL-KDD"}
 _FIGURES = {"accuracy": "accuracy", "precision": "precision", "recall": "recall", "f1": "F1"}
@@ -27,7 +27,7 @@ PAPER = Paper(
     name="heterogeneous",
     citation="Aiyyer, Manjula Devi, Chaudhary and Sownesh: Federated Intrusion Detection Framework for "
     "Heterogeneous Network Traffic Using Multi-Client Deep Learning Aggregation",
-    cases={"iid": Case(("nsl-kdd",), {"data.sites": 3}), "sites": Case(tuple(_SITES))},
+    cases={"iid": Experiment(("nsl-kdd",), {"data.sites": 3}), "sites": Experiment(tuple(_SITES))},
     tables={
         "IID baseline: NSL-KDD dealt out to three sites": [
             Row(f"{kind} {label}", None, figure("iid", kind, name))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from statistics import fmean
 from typing import Any
 
-from fedids.simulation.papers.reproduction import Case, Paper, Row, Runs, figure
+from fedids.simulation.papers.reproduction import Experiment, Paper, Row, Runs, figure
 
 _DATA = {"cicids2017": "CICIDS2017", "nsl-kdd": "NSL-KDD"}
 _POISONED = {"attack.name": "sign-flip", "baselines": False, "personalisation": "off"}
@@ -76,7 +76,9 @@ PAPER = Paper(
     name="ngn",
     citation="Kum, Atongnchong, Amaechi, Tonye and Mbarika: Federated Learning for Distributed NGN Security. "
     "Case Study: Camtel NGN Security",
-    cases={f"{data}-{case}": Case((data,), settings) for data in _DATA for case, settings in _CASES.items()},
+    cases={
+        f"{data}-{case}": Experiment((data,), settings) for data in _DATA for case, settings in _CASES.items()
+    },
     tables={
         **{
             f"{_DATA[data]}, {title}": list(_rows(data, case))

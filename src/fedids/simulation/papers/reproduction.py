@@ -24,7 +24,7 @@ Runs = Mapping[str, Metrics]
 
 
 @dataclass(frozen=True)
-class Case:
+class Experiment:
     """`data` is a data set to deal out, or several that are a site each. `settings` hold in both columns."""
 
     data: tuple[str, ...]
@@ -43,7 +43,7 @@ class Row:
 class Paper:
     name: str
     citation: str
-    cases: Mapping[str, Case]
+    cases: Mapping[str, Experiment]
     tables: Mapping[str, Sequence[Row]]
     curves: Mapping[str, str]  # a title for each case whose convergence is plotted
     choices: Sequence[str]
@@ -108,7 +108,7 @@ def reproduce(
 
 
 def _config(
-    paper: Paper, case: Case, column: str, found: Mapping[str, Found], seed: int, quick: bool
+    paper: Paper, case: Experiment, column: str, found: Mapping[str, Found], seed: int, quick: bool
 ) -> Config:
     settings = {"seed": seed, **case.settings}
     if len(case.data) == 1:
