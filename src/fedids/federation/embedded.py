@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
 from fedids.federation.coordinator import Coordinator, Observer, Result
-from fedids.federation.keeper import Keeper
+from fedids.federation.keeper import Keeper, KeeperExtension
+from fedids.federation.messages import KeeperRequest
 from fedids.federation.site import Extension, Site
 from fedids.federation.transports.inprocess import Conditions, InProcess, VirtualClock
 from fedids.learning.learner import Learner
@@ -63,6 +64,7 @@ def federate(
     conditions: Conditions | None = None,
     workers: int | None = None,
     extensions: Mapping[type[Record], Extension] | None = None,
+    keeper_extensions: Mapping[type[KeeperRequest], KeeperExtension] | None = None,
     durable: bool = False,
 ) -> Iterator[Federation]:
     """Found a federation in `folder`, or reopen the one that is there, restoring each learner's memory.
@@ -97,7 +99,7 @@ def federate(
         stack.callback(coordinator.close)
         keeping = {}
         for name in keeper_names:
-            keeping[name] = Keeper(homes[name], charter, durable=durable)
+            keeping[name] = Keeper(homes[name], charter, keeper_extensions, durable=durable)
             stack.callback(keeping[name].close)
         stack.callback(transport.close)
         sites = {

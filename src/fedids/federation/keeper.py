@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +25,8 @@ from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
 
 Reply = tuple[Record, *tuple[bytes, ...]]
+KeeperExtension = Callable[["Keeper", Any], Record]
+_Step = Callable[["Keeper", Any, tuple[bytes, ...]], Reply]
 
 # A linear map of each seed's masks, by the seed's number. Seed 0's part also takes in the uploads themselves,
 # so that the parts of all the seeds add up to the same map of the updates.
@@ -43,7 +45,14 @@ class _Held:
 
 
 class Keeper:
-    def __init__(self, folder: Path, charter: Charter, *, durable: bool = True) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        charter: Charter,
+        extensions: Mapping[type[messages.KeeperRequest], KeeperExtension] | None = None,
+        *,
+        durable: bool = True,
+    ) -> None:
         """`folder` holds the keeper's keys."""
         self.folder, self.charter = folder, charter
         self.identity = Identity.load(folder)
@@ -55,6 +64,9 @@ class Keeper:
         self._seeds = others if charter.rules.secure else [0]
         self.ledger = Ledger(folder / LEDGER_FILE, charter, durable=durable)
         self._lock = threading.Lock()
+        self._steps = _STEPS | {
+            kind.__name__: (kind, _step_of(one)) for kind, one in (extensions or {}).items()
+        }
         # A cache for the open round only, so that a new process can answer the next message. The coordinator
         # delivers again whatever is missing or damaged.
         self._shelf, self._shelves = folder / "uploads", durable
@@ -70,8 +82,8 @@ class Keeper:
             self.ledger.store.close()
 
     def _respond(self, request: Message) -> bytes:
-        require(request.signed.kind in _STEPS, f"a keeper does not take {request.signed.kind} messages")
-        kind, step = _STEPS[request.signed.kind]
+        require(request.signed.kind in self._steps, f"a keeper does not take {request.signed.kind} messages")
+        kind, step = self._steps[request.signed.kind]
         body = request.signed.read(kind)
         with self._lock:
             try:
@@ -228,6 +240,10 @@ class Keeper:
         return self._computed[1]
 
 
+def _step_of(extension: KeeperExtension) -> _Step:
+    return lambda keeper, body, _: (extension(keeper, body),)
+
+
 def _vectors(held: list[_Held], seed: int) -> Iterator[tuple[str, ring.Words]]:
     for upload in held:
         if seed:
@@ -240,7 +256,7 @@ def _vectors(held: list[_Held], seed: int) -> Iterator[tuple[str, ring.Words]]:
         yield upload.message.signed.sender, vector
 
 
-_STEPS: dict[str, tuple[type[messages.KeeperRequest], Callable[[Keeper, Any, tuple[bytes, ...]], Reply]]] = {
+_STEPS: dict[str, tuple[type[messages.KeeperRequest], _Step]] = {
     "CatchUp": (messages.CatchUp, Keeper._caught_up),
     "Deliver": (messages.Deliver, Keeper._take_uploads),
     "Propose": (messages.Propose, Keeper._cosign),

@@ -54,9 +54,7 @@ class KeeperClient:
                 for name in keepers
                 if name not in answers.messages and (attempt or name not in self._away)
             ]
-            new = self._send(asked, request, attachments)
-            behind = [name for name, lag in new.of(Behind).items() if self._catch_up(name, lag.size)]
-            new.update(self._send(behind, request, attachments))
+            new = self.poll(request, self._timeout, asked, attachments)
             bodies = new.of(kind)
             for name, message in list(new.messages.items()):
                 try:
@@ -74,6 +72,20 @@ class KeeperClient:
                     f"{step} needs {self._charter.quorum} keepers ({answers.explain(keepers)}). "
                     "Bring them back and start again; the run resumes where it stopped."
                 )
+        return answers
+
+    def poll(
+        self,
+        request: Record,
+        timeout: float,
+        names: Sequence[str] | None = None,
+        attachments: Sequence[bytes] = (),
+    ) -> Answers:
+        """One try at these keepers, or all, catching up those that are behind. It waits for no quorum."""
+        asked = list(self._charter.keepers_by_name) if names is None else names
+        answers = self._send(asked, request, attachments, timeout)
+        behind = [name for name, lag in answers.of(Behind).items() if self._catch_up(name, lag.size)]
+        answers.update(self._send(behind, request, attachments, timeout))
         return answers
 
     def agree(self, entry: Entry, data: bytes = b"", shares: Sequence[Signed] = ()) -> None:
@@ -170,9 +182,11 @@ class KeeperClient:
             total += ring.unpack(share)
         return ring.pack(total), [message.signed for message in answers.messages.values()]
 
-    def _send(self, names: Sequence[str], request: Record, attachments: Sequence[bytes]) -> Answers:
+    def _send(
+        self, names: Sequence[str], request: Record, attachments: Sequence[bytes], timeout: float
+    ) -> Answers:
         requests = {name: self._link.request(name, request, *attachments) for name in names}
-        return self._link.exchange(requests, self._timeout)
+        return self._link.exchange(requests, timeout)
 
     def _catch_up(self, name: str, size: int) -> bool:
         """Send a keeper the blocks after its `size`, and the open round's uploads."""
@@ -186,7 +200,7 @@ class KeeperClient:
         uploads = (message.to_bytes() for message in self.uploads.values())
         for kind, contents in ((messages.CatchUp, blocks()), (messages.Deliver, uploads)):
             for batch in _batches(contents):
-                if name not in self._send([name], kind(note=ledger.note), batch).messages:
+                if name not in self._send([name], kind(note=ledger.note), batch, self._timeout).messages:
                     return False
         return True
 
