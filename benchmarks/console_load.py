@@ -18,8 +18,9 @@ from pathlib import Path
 
 import httpx
 
+from fedids.deployment.response import open_responder
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store import Filter, Store
 from fedids.intelligence.addresses import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.messages import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
@@ -50,6 +51,8 @@ def fill(folder, count):
     flows = [flagged(now - 3 * 86_400 - GAP * (count - n), n) for n in range(count)]
     log = write_log(folder / "earlier.log", flows)
     detect(rule_model(), log, state=state, to=folder / "alerts.jsonl", watchlist=Watchlist(state))
+    with open_responder(state) as responder:  # as a following detector would have done all along
+        responder.refresh()
 
 
 def keep_writing(log, state, stop):
@@ -71,15 +74,23 @@ def count_in(state):
 
 def measure(address, state, repeats):
     with Store(state) as store:
-        ids = [one.id for one in store.incidents(limit=repeats, offset=500)]
+        ids = [one.id for one in store.incidents(Filter(verdict="open"), repeats, 500)]
     pages = {
+        "hosts, first page": "hosts",
+        "hosts, last page": "hosts?page=1000000",
+        "a host's page": f"host?address={host(77_777)}",
+        "a target of 400 incidents": "host?address=10.7.0.7",
         "incidents, first page": "incidents",
         "incidents, last page": "incidents?page=1000000",
         "one family, last week": "incidents?family=botnet&hours=168",
-        "one host": f"incidents?verdict=all&host={host(77_777)}",
+        "a network in every incident": "incidents?host=10.0.0.0/8",
+        "a network in none": "incidents?host=172.16.0.0/12",
         "a filter that matches nothing": "incidents?verdict=true&family=scan",
         "one incident": "incidents/{id}",
+        "the next open one": "incidents/{id}/next",
         "a verdict, and the page after it": "incidents/{id}/verdict",
+        "response": "response",
+        "history": "history",
         "indicators": "indicators",
         "health": "health",
     }
@@ -94,7 +105,9 @@ def measure(address, state, repeats):
                 url, began = first.url.join(path.format(id=id)), time.perf_counter()
                 judging = path.endswith("verdict")
                 answer = (
-                    client.post(url, data={"mark": "true"}, headers=origin) if judging else client.get(url)
+                    client.post(url, data={"mark": "true", "seen": "open"}, headers=origin)
+                    if judging
+                    else client.get(url)
                 )
                 answer.raise_for_status()
                 times.append(1000 * (time.perf_counter() - began))

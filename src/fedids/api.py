@@ -35,16 +35,20 @@ def train(
     Either `sites` maps each site's name to its flows, or `data` is dealt out to that number of `sites`.
     Other keywords are settings, such as `rounds=20` or `partition="label"`, on top of the `config` file.
     """
-    from fedids.reports.run_report import write_report
+    from fedids.reports.run_report import write_report, write_stopped_report
     from fedids.simulation.config import Config, make_config
-    from fedids.simulation.simulate import simulate
+    from fedids.simulation.simulate import Stopped, simulate
 
     frames = _take_sources(sites, data, settings)
     if not isinstance(config, Config):
         config = make_config(None if config is None else Path(config), settings)
     elif settings:
         raise FedidsError("a Config is complete; pass settings with a file or on their own")
-    run = simulate(config, Path(out), resume=resume, progress=progress, frames=frames)
+    try:
+        run = simulate(config, Path(out), resume=resume, progress=progress, frames=frames)
+    except Stopped:
+        write_stopped_report(out)
+        raise
     write_report(run.folder)
     return run
 

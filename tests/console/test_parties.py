@@ -1,16 +1,21 @@
 """What each party's console shows, and what it does not."""
 
+import json
 import re
 import shutil
 import sqlite3
+import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
 from fedids.deployment.status import StatusWriter
 from fedids.federation.history import read_rounds
-from tests.console.support import HOSTILE, Visitor, incidents_in
-from tests.intelligence.support import SCANNER
+from fedids.ledger.proofs import HeadProof
+from fedids.ledger.store import BlockStore
+from tests.console.support import HOSTILE, Page, Visitor, incidents_in
+from tests.intelligence.support import SCANNER, incident, record
 
 
 @pytest.fixture
@@ -36,17 +41,33 @@ def test_a_coordinator_sees_standing_privacy_and_campaigns_and_no_address(made):
         "Campaign: Scan from one outside address at 2 sites",
     ):
         assert fact in overview
-    assert "east 300 flows north 300 flows" in pages["/campaigns"].text
+    (campaign,) = (page.text for path, page in pages.items() if path.startswith("/campaigns/"))
+    assert re.search("What to do next .* east .* 300 north .* 300", campaign)
     assert "The ledger passes" in pages["/ledger/verification"].text
     assert "keeper-edge" in pages["/ledger/0"].text
     assert not any(path.startswith("/sites") or SCANNER in page.text for path, page in pages.items())
     assert Visitor(made.coordinator).get("sites/north/incidents").status == 404
 
 
+def test_a_runs_campaign_has_each_sites_times_and_incidents_and_a_site_that_met_it_later(made, tmp_path):
+    run = shutil.copytree(made.folder / "run", tmp_path / "run")
+    shutil.copy(made.coordinator / "campaigns.json", run)
+    for name in ("north", "east"):
+        shutil.copytree(made.folder / name / "state", run / "sites" / name / "state", dirs_exist_ok=True)
+    record(run / "sites/west/state", later := incident(last=time.time()))
+    visitor, early = Visitor(run), incidents_in(made.north)[SCANNER]
+    page = Page(visitor.client.get(next(link for link in visitor.first.links if "/campaigns/" in link)))
+    assert re.search(
+        f"north {early.first:%F %R} .* west {later.first:%F %R} .* it met the address", page.text
+    )
+    for name, one in (("north", early), ("west", later)):
+        assert any(link.endswith(f"/sites/{name}/incidents/{one.id}") for link in page.links)
+
+
 def test_a_keeper_sees_the_ledger_and_no_campaign(made):
     keeper = Visitor(made.folder / "core")
     assert "Campaign" not in keeper.first.text
-    assert "closes with a model" in keeper.get("ledger").text
+    assert "closed at the round limit" in keeper.get("ledger").text
     assert keeper.get("campaigns").status == 404
 
 
@@ -94,21 +115,78 @@ def test_a_running_coordinators_trouble_shows_as_text(coordinator):
 @pytest.mark.parametrize(
     "damage",
     [
+        "UPDATE blocks SET outcome = '[' WHERE number = 6",
+        "UPDATE blocks SET head = head || ' ' WHERE number = 6",
         "UPDATE blocks SET outcome = replace(outcome, 'south', 'north') WHERE number = 6",
         "UPDATE blocks SET head = 'x' WHERE number = 6",
-        "UPDATE blocks SET entry = '{}' WHERE number = 6",
         "DELETE FROM checkpoints WHERE number = 6",
         "DELETE FROM blocks WHERE number = 6",
     ],
 )
 def test_a_changed_ledger_fails_verification_at_its_block_and_can_still_be_read(coordinator, damage):
-    with closing(sqlite3.connect(coordinator / "ledger.sqlite")) as ledger, ledger:
-        ledger.execute(damage)
+    change(coordinator, damage)
     visitor = Visitor(coordinator)
     assert re.search(
         "The audit failed.*Trust nothing from block 6 on", visitor.get("ledger/verification").text
     )
-    assert [visitor.get(path).status for path in ("ledger", "ledger/6")] == [200, 200]
+    for path in ("federation", "ledger", "ledger/6", "ledger/7", "ledger/verification"):
+        page = visitor.get(path)
+        assert (page.status, "block 6" in page.text.lower(), "Each keeper holds" in page.text) == (
+            200,
+            True,
+            True,
+        )
+        assert not re.search(r"\bvalid\b|malformed|3 of 3 rounds", page.text)
+    assert "valid" in visitor.get("ledger/5").text
+
+
+def change(folder, *statements):
+    with closing(sqlite3.connect(folder / "ledger.sqlite")) as ledger, ledger:
+        for statement in statements:
+            ledger.execute(statement)
+
+
+def cut(folder, size):
+    change(folder, *(f"DELETE FROM {table} WHERE number >= {size}" for table in ("blocks", "checkpoints")))
+
+
+@pytest.mark.parametrize("number", [0, 1, 6])
+def test_a_changed_entry_is_marked_until_the_ledger_is_repaired(made, coordinator, number):
+    visitor = Visitor(coordinator)
+    change(coordinator, f"UPDATE blocks SET entry = '{{}}' WHERE number = {number}")
+    assert f"Block {number} is damaged: its entry has been changed" in visitor.get(f"ledger/{number}").text
+    assert ("damaged" in visitor.get("ledger").text, visitor.get("federation").status) == (True, 200)
+    shutil.copy(made.coordinator / "ledger.sqlite", coordinator)
+    assert not any(
+        "damaged" in visitor.get(path).text for path in ("federation", "ledger", f"ledger/{number}")
+    )
+
+
+def test_a_ledger_that_ends_early_says_where_and_is_not_under_way(coordinator):
+    cut(coordinator, 8)
+    visitor = Visitor(coordinator)
+    assert "has no block 9. It ends with block 7" in visitor.get("ledger/9").text
+    assert ("was interrupted" in visitor.first.text, "under way" in visitor.first.text) == (True, False)
+    with closing(StatusWriter(coordinator, "coordinator", "coordinator")):
+        assert "The training is under way" in visitor.get("federation").text
+
+
+def test_a_ledger_of_format_1_shows_whole(tmp_path):
+    pages = tour(shutil.copytree(Path(__file__).parents[1] / "stored/ledger-1", tmp_path / "run"))
+    assert not any("damaged" in page.text for page in pages.values())
+    assert "were not run again" in pages["/ledger/verification"].text
+
+
+def test_a_site_sees_its_standing(made, site):
+    assert "Standing not known yet" in Visitor(site).get("sites/north/standing").text
+    with closing(BlockStore(made.coordinator / "ledger.sqlite", writable=False)) as ledger:
+        last = json.loads(ledger.heads()[-1])
+    for barred, words in ((["south"], "Standing good"), (["north"], "This site was barred")):
+        proof = HeadProof(
+            note="", head=json.dumps(last | {"barred": barred}), inclusion=(), since=0, consistency=()
+        )
+        (site / "models/2.proof.json").write_bytes(proof.to_bytes())
+        assert words in Visitor(site).get("sites/north/standing").text
 
 
 @pytest.mark.parametrize(

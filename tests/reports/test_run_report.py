@@ -1,6 +1,7 @@
 import io
 import json
 import re
+from datetime import UTC, datetime
 from html.parser import HTMLParser
 
 import pytest
@@ -59,7 +60,7 @@ def test_the_report_is_one_offline_file_that_shows_what_the_run_measured(tmp_pat
         "along the feature axis",
         "also knew exploit",
         "dos · 4,321",
-        "north attacker 10 3\N{EN DASH}12 its update points against the others",
+        "north simulated attacker 10 3\N{EN DASH}12 its update points against the others",
         "Round 2 too few sites answered",
         "What epsilon covers",
         "Backdoor success 4.3%",
@@ -69,6 +70,55 @@ def test_the_report_is_one_offline_file_that_shows_what_the_run_measured(tmp_pat
         "7,000 17 321",
     ):
         assert fact in page.text
+
+
+def test_the_report_opens_with_its_date_and_the_answer():
+    metrics = made_up_metrics(["north", "east"], rounds=1) | {"attackers": [], "backdoor_success": None}
+    for model in (
+        metrics["models"]["personalised"]["all"],
+        metrics["models"]["personalised"]["sites"]["east"],
+    ):
+        model |= {"recall": 0.9993, "false_positive_rate": 0.0017}
+    metrics["models"]["local"]["sites"]["east"] |= {"recall": 0.25, "false_positive_rate": 0.00004}
+    opening = Page(render_report(metrics, "run", datetime(2026, 3, 4, tzinfo=UTC))).text.partition("Results")[
+        0
+    ]
+    assert re.search(r"4 March 2026.* It worked\. .*catches 99\.9% .* flags 17 in 10,000", opening)
+    assert "east 25.0% → 99.9% 0.4 → 17" in opening
+
+
+@pytest.mark.parametrize(
+    ("kind", "change", "words"),
+    [
+        ("federated", {"recall": 1.0, "false_positive_rate": 0.97}, "It did not work"),
+        ("federated", {"recall": 0.02}, "It did not work"),
+        ("personalised", {"accuracy": 0.5}, "Joining did not pay"),
+        ("personalised", {"recall": 0.6}, "its model is weak"),
+    ],
+)
+def test_a_poor_model_is_not_called_a_success(kind, change, words):
+    metrics = made_up_metrics(["north", "east"])
+    metrics["models"][kind]["all"] |= change
+    assert words in Page(render_report(metrics, "run")).text
+    assert (words in summary_of(metrics)) == ("weak" not in words)
+
+
+def test_test_rows_without_attacks_are_not_counted_as_misses():
+    metrics = made_up_metrics(["north"], kinds=["federated"])
+    metrics["models"]["federated"]["all"] |= {"recall": 0.0, "family_recall": {"benign": 0.99}}
+    text = Page(render_report(metrics, "run")).text
+    assert ("met no attack" in text, "did not work" in text, "are missed." in text) == (True, False, False)
+
+
+def test_a_site_that_was_excluded_is_not_called_honest():
+    text = Page(render_report(made_up_metrics(["north", "east"]) | {"attackers": []}, "run")).text
+    assert ("north excluded 10" in text, "honest" in text) == (True, False)
+    assert "The update of north was left out of 10 of 12 rounds" in text
+
+
+def test_a_run_without_test_figures_still_has_a_report():
+    text = Page(render_report(made_up_metrics(["north"], kinds=[]), "run")).text
+    assert "what the model catches is not known" in text
 
 
 def test_names_from_data_stay_text():
@@ -113,7 +163,8 @@ def test_the_closing_table_compares_the_four_models():
 
 def test_rounding_claims_neither_perfection_nor_nothing():
     shown = [wording.percent(value) for value in (0, 1e-7, 0.5, 0.9999999, 1)]
-    assert shown == ["0.00%", "0.01%", "50.00%", "99.99%", "100.00%"]
+    assert shown == ["0.00%", "<0.01%", "50.00%", ">99.99%", "100.00%"]
+    assert [wording.percent(value, 0) for value in (0.9993, 0.994, 0.004)] == ["99.9%", "99%", "0.4%"]
 
 
 def test_sites_with_one_history_of_trust_share_a_line():

@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fedids.console import (
+    campaign_pages,
     federation_pages,
     host_pages,
     incident_pages,
@@ -17,6 +18,7 @@ from fedids.console import (
     ledger_pages,
     response_pages,
     site_pages,
+    standing_pages,
     suppression_pages,
     triage_forms,
     user_pages,
@@ -38,6 +40,7 @@ _PAGES = (
     response_pages,
     intelligence_pages,
     site_pages,
+    standing_pages,
     user_pages,
 )
 
@@ -65,7 +68,7 @@ def build(folder: Path, guard: Guard) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(analysts_change)])
     view = app.state.view = RequestView(party_in(folder), guard.root)
     app.middleware("http")(guard)
-    of_ledger = (federation_pages, ledger_pages) if view.party.keeps_ledger else ()
+    of_ledger = (federation_pages, campaign_pages, ledger_pages) if view.party.keeps_ledger else ()
     for router in (_router, *(pages.router for pages in (*_PAGES, *of_ledger))):
         app.include_router(router, prefix=guard.root)
     for kind in (FedidsError, OSError, HTTPException, RequestValidationError):

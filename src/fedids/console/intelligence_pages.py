@@ -1,31 +1,20 @@
-"""Campaigns, which the coordinator sees as tokens, and indicators, which a site can resolve to addresses."""
+"""A site's indicators, their exports, and its allowlist."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Form, HTTPException, Response
+from fastapi import APIRouter, Form, Response
 
 from fedids.console.paging import Paging
 from fedids.console.response_pages import refresh_actions
 from fedids.console.view import Administering, AtSite, Viewing
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, allowlist_lines, disallow
-from fedids.intelligence.campaigns import read_campaigns
-from fedids.intelligence.correlator import read_notices
 from fedids.intelligence.exports import EXPORTS
 from fedids.intelligence.indicators import read_indicators
 
 _FILE_NAMES = {"stix": "indicators.stix.json", "nftables": "indicators.nft"}
 
 router = APIRouter()
-
-
-@router.get("/campaigns")
-def campaigns(view: Viewing, page: int = 1) -> Response:
-    if not view.party.sees_campaigns:
-        raise HTTPException(404, "Only the coordinator holds campaigns. Open the console on its folder")
-    found = read_campaigns(view.party.folder)
-    notices = read_notices(view.party.folder)
-    return view.page("campaigns.html", campaigns=found, paging=Paging(len(found), page), notices=notices)
 
 
 @router.get("/sites/{name}/indicators")

@@ -1,37 +1,39 @@
 """The ledger: its blocks, who signed them, and an audit of the whole."""
 
+import re
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated
 
-from fastapi import APIRouter, HTTPException, Path, Response
+from fastapi import APIRouter, Path, Response
 
-from fedids.console.overview import charter_of
 from fedids.console.paging import Paging
+from fedids.console.party import Party
 from fedids.console.view import Viewing
 from fedids.core.errors import FedidsError
-from fedids.core.records import Refused
 from fedids.ledger import audit
-from fedids.ledger.charter import Charter
-from fedids.ledger.contracts import read_entry
-from fedids.ledger.entries import Entry, Head, Outcome
-from fedids.ledger.notes import Checkpoint
+from fedids.ledger.describe import describe
+from fedids.ledger.entries import Head, Outcome
 from fedids.ledger.store import BlockStore
+from fedids.reports.integrity import Integrity, whole_block
+from fedids.reports.overview import read_overview
 
 router = APIRouter(prefix="/ledger")
 
 
 @dataclass(frozen=True)
 class ShownBlock:
-    """`signed` has each keeper's time, or None. `fault` is what is wrong with the block or its checkpoint."""
+    """A block with a `fault` shows nothing else. `signed` has each keeper's time, or None."""
 
     number: int
-    note: str
-    signed: dict[str, datetime | None]
     fault: str | None = None
+    follows_damage: bool = False
+    description: str = ""
+    note: str = ""
+    signed: dict[str, datetime | None] = field(default_factory=dict)
     head: Head | None = None
-    entry: Entry | None = None
     outcome: Outcome | None = None
 
     @property
@@ -41,14 +43,10 @@ class ShownBlock:
 
 @router.get("")
 def blocks(view: Viewing, page: int = 1) -> Response:
-    shown, paging, charter = [], Paging(0, page), None
-    if view.party.ledger.is_file():
-        with closing(BlockStore(view.party.ledger, writable=False)) as store:
-            paging = Paging(store.agreed(), page)
-            if numbers := paging.of(range(paging.total)[::-1]):
-                charter = charter_of(store)
-                shown = [_show(store, charter, number) for number in numbers]
-    return view.page("ledger.html", blocks=shown, paging=paging, charter=charter)
+    integrity = read_overview(view.party.ledger).integrity
+    paging = Paging(integrity.size, page)
+    shown = _shown(view.party, integrity, paging.of(range(integrity.size)[::-1]))
+    return view.page("ledger.html", blocks=shown, paging=paging, integrity=integrity)
 
 
 @router.get("/verification")
@@ -57,28 +55,40 @@ def verification(view: Viewing) -> Response:
         return view.page("verification.html", audit=audit.verify(view.party.folder))
     except FedidsError as error:
         block = error.block if isinstance(error, audit.AuditFailed) else None
-        return view.page("verification.html", audit=None, failure=str(error), bad_block=block)
+        # A parser's own words help nobody.
+        failure = re.sub(r"malformed \w+:.*", "it cannot be read", str(error), flags=re.DOTALL)
+        return view.page("verification.html", audit=None, failure=failure, bad_block=block)
 
 
 @router.get("/{number}")
 def block(view: Viewing, number: Annotated[int, Path(ge=0)]) -> Response:
-    with closing(BlockStore(view.party.ledger, writable=False)) as store:
-        if number >= (total := store.agreed()):
-            raise HTTPException(404, f"There is no block {number}: the ledger has {total}, counted from 0")
-        charter = charter_of(store)
-        return view.page("block.html", shown=_show(store, charter, number), charter=charter, total=total)
+    integrity = read_overview(view.party.ledger).integrity
+    if number >= integrity.size:
+        return view.page("no_block.html", 404, number=number, integrity=integrity)
+    return view.page("block.html", shown=_shown(view.party, integrity, [number])[0], integrity=integrity)
 
 
-def _show(store: BlockStore, charter: Charter, number: int) -> ShownBlock:
-    block, note = store.block(number), store.note(number) or ""
+def _shown(party: Party, integrity: Integrity, numbers: Sequence[int]) -> list[ShownBlock]:
+    if not numbers:
+        return []
+    with closing(BlockStore(party.ledger, writable=False)) as store:
+        return [_show(store, integrity, number) for number in numbers]
+
+
+def _show(store: BlockStore, integrity: Integrity, number: int) -> ShownBlock:
+    damage, charter = integrity.damage, integrity.charter
+    if damage and number >= damage.block:
+        after = number > damage.block
+        return ShownBlock(
+            number, f"it follows the damaged block {damage.block}" if after else damage.reason, after
+        )
+    assert charter
     try:
-        if block is None:
-            raise Refused("it is missing")
-        charter.verify(note)
-        times = {party.name: Checkpoint.of(note).cosigned_at(note, party) for party in charter.keepers}
+        block, note = whole_block(store, number), store.note(number) or ""
+        checkpoint = charter.verify(note)[0]
+        times = {party.name: checkpoint.cosigned_at(note, party) for party in charter.keepers}
         signed = {name: None if at is None else datetime.fromtimestamp(at, UTC) for name, at in times.items()}
-        head = Head.from_bytes(block.head)
-        entry, outcome = read_entry(head.kind, block.entry), Outcome.from_bytes(block.outcome)
-        return ShownBlock(number, note, signed, None, head, entry, outcome)
-    except Refused as error:
-        return ShownBlock(number, note, {}, str(error))
+        head, outcome = Head.from_bytes(block.head), Outcome.from_bytes(block.outcome)
+        return ShownBlock(number, None, False, describe(block), note, signed, head, outcome)
+    except FedidsError as error:
+        return ShownBlock(number, str(error))

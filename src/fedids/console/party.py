@@ -1,21 +1,26 @@
 """Whose folder the console is open on, and so what it may show."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
 from fedids.core.errors import FedidsError
+from fedids.core.machine import try_lock
 from fedids.core.records import Record
 from fedids.core.settings import read_toml
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
+from fedids.deployment.status import read_status
 from fedids.detection.health import Status
 from fedids.detection.lock import is_running
 from fedids.detection.store import FILE_NAME, Store
 from fedids.intelligence.verdicts import LABELLED_FOLDER
 from fedids.ledger.store import LEDGER_FILE
+from fedids.reports.wording import Metrics
 
 # A following detector reports every ten seconds.
 _LONGEST_SILENCE = timedelta(minutes=1)
@@ -79,6 +84,26 @@ class Party:
     def report(self) -> Path | None:
         path = self.folder / "report.html"
         return path if self.role == "run" and path.is_file() else None
+
+    @property
+    def metrics(self) -> Metrics | None:
+        """What a run measured, once it has finished."""
+        path = self.folder / "metrics.json"
+        if self.role != "run" or not path.is_file():
+            return None
+        try:
+            metrics: Metrics = json.loads(path.read_bytes())
+        except ValueError:
+            raise FedidsError(f"{path} is damaged. Remove it, and go on with the run's --resume.") from None
+        return metrics
+
+    @property
+    def is_running(self) -> bool:
+        if self.role != "run":
+            return read_status(self.folder).running
+        with suppress(FileNotFoundError), (self.folder / "config.toml").open("rb") as lock:
+            return not try_lock(lock, shared=True)
+        return False
 
     @property
     def sees_campaigns(self) -> bool:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 
 from fedids.detection.incidents import SEVERITIES, Evidence, Incident
 from fedids.detection.store import Store
@@ -44,7 +45,7 @@ class Host:
     def weight(self) -> float:
         return max(incident.weight for incident in self.incidents)
 
-    @property
+    @cached_property
     def timeline(self) -> list[Event]:
         return timeline_of(self.incidents)
 

@@ -12,6 +12,7 @@ _FILTERS = (
     wording.decimal,
     wording.in_family_order,
     wording.percent,
+    wording.per_10_000,
     wording.points,
     wording.sentence,
     wording.size,
@@ -29,5 +30,5 @@ def environment(*packages: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     pages.filters.update({function.__name__: function for function in _FILTERS})
-    pages.globals["MISSING"] = wording.MISSING
+    pages.globals.update(MISSING=wording.MISSING, TERMS=wording.TERMS)
     return pages

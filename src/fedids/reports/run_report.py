@@ -1,28 +1,53 @@
 """report.html: everything that a run measured, in one file that needs no network."""
 
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.core.storage import write_file
+from fedids.ledger.store import LEDGER_FILE
 from fedids.reports import charts, rounds
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
+from fedids.reports.conclusion import conclusion_of, conclusion_of_training
+from fedids.reports.overview import read_overview
 from fedids.reports.pages import environment
 from fedids.reports.sites import comparison, kinds_at, site_results, worst_off
 from fedids.reports.wording import KINDS, Metrics, in_family_order, kinds_in
 
+REPORT_FILE = "report.html"
 _MOST_ROWS = 40
 
 
 def write_report(run_folder: Path | str) -> Path:
     """Writes RUN/report.html from RUN/metrics.json."""
     folder = Path(run_folder)
-    metrics = json.loads((folder / "metrics.json").read_bytes())
-    path = folder / "report.html"
-    write_file(path, render_report(metrics, folder.resolve().name).encode())
+    source, path = folder / "metrics.json", folder / REPORT_FILE
+    finished = datetime.fromtimestamp(source.stat().st_mtime, UTC)
+    write_file(path, render_report(json.loads(source.read_bytes()), folder.resolve().name, finished).encode())
     return path
 
 
-def render_report(metrics: Metrics, name: str) -> str:
+def write_stopped_report(run_folder: Path | str) -> Path:
+    """For a run that ended without a model to test, from its ledger."""
+    folder = Path(run_folder)
+    overview = read_overview(folder / LEDGER_FILE)
+    history, path = overview.history, folder / REPORT_FILE
+    page = environment().get_template("report_stopped.html")
+    text = page.render(
+        name=folder.resolve().name,
+        finished=datetime.now(UTC),
+        conclusion=conclusion_of_training(overview),
+        rounds=history,
+        most_rows=_MOST_ROWS,
+        attackers=[],
+        exclusions=rounds.exclusions(history),
+        charts=[*rounds.convergence(history), *rounds.safety(history)],
+    )
+    write_file(path, text.encode())
+    return path
+
+
+def render_report(metrics: Metrics, name: str, finished: datetime | None = None) -> str:
     overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
     families = in_family_order(family for model in overall.values() for family in model["family_recall"])
     sites, history = site_results(metrics), metrics["rounds"]
@@ -35,6 +60,8 @@ def render_report(metrics: Metrics, name: str) -> str:
     return page.render(
         metrics,
         name=name,
+        finished=finished or datetime.now(UTC),
+        conclusion=conclusion_of(metrics),
         most_rows=_MOST_ROWS,
         meanings=KINDS,
         colours=KIND_COLOURS,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fedids.models.model import BENIGN
 from fedids.reports import charts
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
 from fedids.reports.wording import Metrics, kinds_in
@@ -22,11 +23,26 @@ class SiteResult:
         recall: float | None = self.models.get(kind, {}).get("family_recall", {}).get(family)
         return recall
 
+    def caught(self, kind: str) -> float | None:
+        return caught_by(self.models.get(kind, {}))
+
+    def false_alarms(self, kind: str) -> float | None:
+        return false_alarms_of(self.models.get(kind, {}))
+
     @property
     def gain(self) -> float | None:
         """The accuracy of the model that the site ends with, less that of training alone."""
         alone, joined = self.figure("local"), self.figure(joined_kind(self.models))
         return None if alone is None or joined is None else joined - alone
+
+
+def caught_by(model: Metrics) -> float | None:
+    """None where the test rows have no attack, for which metrics.json holds 0."""
+    return float(model["recall"]) if model.get("family_recall", {}).keys() - {BENIGN} else None
+
+
+def false_alarms_of(model: Metrics) -> float | None:
+    return float(model["false_positive_rate"]) if BENIGN in model.get("family_recall", {}) else None
 
 
 def joined_kind(models: Metrics) -> str:

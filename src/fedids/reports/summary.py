@@ -7,6 +7,7 @@ from rich.text import Text
 
 from fedids.core.text import counted
 from fedids.reports import rounds
+from fedids.reports.conclusion import conclusion_of
 from fedids.reports.sites import kinds_at, site_results, worst_off
 from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
 
@@ -60,6 +61,8 @@ def _sites(metrics: Metrics) -> Table:
 
 def _notes(metrics: Metrics) -> list[str]:
     history, notes = metrics["rounds"], []
+    if (conclusion := conclusion_of(metrics)).tone == "bad":
+        notes.append(f"{conclusion.headline} {conclusion.facts[0]}")
     if excluded := rounds.exclusions(history):
         named = [f"{entry.site} ({counted(len(entry.rounds), 'round')})" for entry in excluded[:_MOST_SITES]]
         more = f" and {len(excluded) - len(named):,} more" if len(excluded) > len(named) else ""

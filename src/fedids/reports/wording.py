@@ -16,6 +16,28 @@ KINDS = {
     "centralised": "all rows pooled, for reference",
 }
 
+# Each page explains the terms that it uses, beside their first use.
+TERMS = {
+    "Flow": "one connection in a sensor's log",
+    "Round": "every site trains a little on its own flows, and the updates are added up",
+    "Family": "a kind of attack, such as scan or botnet",
+    "Accuracy": "the share of flows rightly called attack or harmless",
+    "Precision": "the share of flagged flows that are attacks",
+    "Recall": "the share of attack flows that are flagged",
+    "Recall of a family": "the share of its flows that are given that very family",
+    "F1": "precision and recall in one figure, where 1 is best",
+    "False positives": "the share of harmless flows that are flagged",
+    "Family accuracy": "the share of flows given the right family, with harmless as one",
+    "Macro F1": "the mean of each family's F1, so a rare family counts as much as a common one",
+    "Loss": "how far the model's answers are from the labels, where lower is better",
+    "Validation rows": "flows that each site keeps out of training, to measure on",
+    "Trust": "how far the defence relies on a site's updates, from 0 to 1",
+    "Excluded": "the site's update was left out of a round, which is no proof of bad intent",
+    "Void round": "one that could not be completed, and left the model as it was",
+    "Secure aggregation": "updates are masked, so that the coordinator sees only their sum",
+    "Epsilon": "the bound of differential privacy on what a model reveals of one row, where lower is safer",
+}
+
 
 def kinds_in(metrics: Metrics) -> list[str]:
     return [kind for kind in KINDS if metrics["models"].get(kind)]
@@ -26,12 +48,19 @@ def in_family_order(names: Iterable[str]) -> list[str]:
 
 
 def percent(fraction: float | None, digits: int = 2) -> str:
-    """Rounding never turns "nearly all" into 100%, or "a few" into 0%."""
+    """It takes more digits where rounding would turn "nearly all" into 100%, or "a few" into 0%."""
     if fraction is None:
         return MISSING
-    step = 10.0**-digits
-    shown = min(max(100 * fraction, step), 100 - step) if 0 < fraction < 1 else 100 * fraction
-    return f"{shown:.{digits}f}%"
+    for places in range(digits, max(digits, 2) + 1):
+        if round(100 * fraction, places) not in (0, 100) or not 0 < fraction < 1:
+            return f"{100 * fraction:.{places}f}%"
+    return "<0.01%" if fraction < 0.5 else ">99.99%"
+
+
+def per_10_000(fraction: float | None) -> str:
+    if fraction is None:
+        return MISSING
+    return f"{10_000 * fraction:.2g}" if fraction < 1e-3 else whole(10_000 * fraction)
 
 
 def points(difference: float) -> str:

@@ -1,17 +1,20 @@
-"""The latest training and its sites, as a ledger records them. Nothing here checks a signature."""
+"""The latest training and its sites, as far as a ledger's sound blocks record them."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from fedids.core.records import Refused
 from fedids.federation.history import Measures, RoundRecord, record_of
-from fedids.ledger.charter import Charter
+from fedids.ledger.contracts import read_entry
 from fedids.ledger.entries import Founding, Head, Membership, Opening, Outcome
 from fedids.ledger.store import BlockStore
+from fedids.reports.integrity import Damage, Integrity, check, version_of, whole_block
 
 
 @dataclass(frozen=True)
@@ -29,43 +32,52 @@ class SiteStanding:
 
 @dataclass(frozen=True)
 class Overview:
-    charter: Charter
-    head: Head
-    opening: Opening | None
-    rounds: Sequence[RoundRecord]
-    sites: Sequence[SiteStanding]
+    """It ends before any `integrity.damage`. `head` is the latest of the training, if there is any."""
+
+    integrity: Integrity
+    head: Head | None = None
+    opening: Opening | None = None
+    rounds: Sequence[RoundRecord] = ()
+    sites: Sequence[SiteStanding] = ()
+
+    @property
+    def history(self) -> list[dict[str, Any]]:
+        """The rounds as metrics.json has them. Each is measured in the next, so the last has no loss."""
+        measured = [(record.loss, record.accuracy) for record in self.rounds[1:]] + [(None, None)]
+        return [
+            dict(record)
+            | {"loss": loss, "accuracy": accuracy, "accepted": len(record.accepted)}
+            | {"excluded": sorted(reasons_in(record)), "reasons": reasons_in(record)}
+            for record, (loss, accuracy) in zip(self.rounds, measured, strict=False)
+        ]
 
 
-def read_overview(ledger: Path) -> Overview | None:
-    """None until the federation is founded."""
-    if not ledger.is_file():
-        return None
-    with closing(BlockStore(ledger, writable=False)) as store:
-        checkpoint = store.note(store.agreed() - 1)
-    return _overview(ledger, checkpoint) if checkpoint else None
+def read_overview(ledger: Path) -> Overview:
+    return _overview(ledger, version_of(ledger)) if ledger.is_file() else Overview(Integrity(0, None, None))
 
 
-def charter_of(store: BlockStore) -> Charter:
-    return Founding.from_bytes(_entry(store, 0)).charter
-
-
-# A live page asks every few seconds, and the answer changes only with the latest checkpoint.
+# A live page asks every few seconds.
 @lru_cache(maxsize=1)
-def _overview(ledger: Path, _checkpoint: str) -> Overview:
+def _overview(ledger: Path, _version: object) -> Overview:
     with closing(BlockStore(ledger, writable=False)) as store:
-        founding = Founding.from_bytes(_entry(store, 0))
-        revoked = {party.name: False for party in founding.sites}
+        integrity, opening = check(store), None
+        revoked: dict[str, bool] = {}
         latest: list[tuple[Head, str, str | None]] = []
-        for content, outcome, measures in store.outcomes():
+        for content, outcome, measures in islice(store.outcomes(), integrity.sound):
             head = Head.from_bytes(content)
-            if head.kind == "Membership":
-                change = Membership.from_bytes(_entry(store, head.number))
-                revoked[change.party.name] = change.action == "revoke"
-            elif head.kind == "Opening":
-                latest.clear()
+            if head.kind in ("Founding", "Membership", "Opening"):
+                try:
+                    entry = read_entry(head.kind, whole_block(store, head.number).entry)
+                except Refused as error:
+                    integrity = replace(integrity, damage=Damage(head.number, str(error)))
+                    break
+                if isinstance(entry, Founding):
+                    revoked = {party.name: False for party in entry.sites}
+                elif isinstance(entry, Membership):
+                    revoked[entry.party.name] = entry.action == "revoke"
+                elif isinstance(entry, Opening):
+                    opening, latest = entry, []
             latest.append((head, outcome, measures))
-        first = latest[0][0]
-        opening = Opening.from_bytes(_entry(store, first.number)) if first.kind == "Opening" else None
 
     rounds, spent = [], dict[str, float]()
     for head, outcome, measures in latest:
@@ -73,7 +85,10 @@ def _overview(ledger: Path, _checkpoint: str) -> Overview:
         spent |= concluded.spent or {}
         if concluded.summary and concluded.summary.round:
             rounds.append(record_of(head.training, concluded.summary, Measures.from_bytes(measures or "{}")))
-    return Overview(founding.charter, latest[-1][0], opening, rounds, _standings(revoked, rounds, spent))
+    # A change of members may follow a training, and says nothing of how that ended.
+    heads = [head for head, _, _ in latest]
+    last = next((head for head in heads if head.kind == "Closing"), heads[-1] if heads else None)
+    return Overview(integrity, last, opening, rounds, _standings(revoked, rounds, spent))
 
 
 def _standings(
@@ -100,9 +115,3 @@ def _standings(
 
 def reasons_in(record: RoundRecord) -> dict[str, str]:
     return {**record.refused, **record.excluded}
-
-
-def _entry(store: BlockStore, number: int) -> bytes:
-    if block := store.block(number):
-        return block.entry
-    raise Refused(f"block {number} of {store.path} is missing. Run `fedids ledger verify` on its folder.")
