@@ -1,15 +1,19 @@
 """What must hold of the folders that a federation's processes leave, whatever happened to them."""
 
 import json
+from unittest import mock
 
 import numpy as np
 
 from fedids.core.records import split
+from fedids.deployment import membership
 from fedids.federation.history import read_rounds
 from fedids.learning.memory import Memory
+from fedids.learning.site_data import SiteData
 from fedids.ledger import audit
 from fedids.models.file import load_model
 from fedids.secagg import ring
+from fedids.secagg.identity import Identity
 from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
 from harness.cluster import KEEPERS
@@ -23,7 +27,14 @@ def edit(path, *replacements):
     path.write_text(text)
 
 
-def assert_model_is_simulates(path, logs, seed, training, out):
+def change_settings(folder):
+    proposal = membership.propose_settings(folder / "coordinator")
+    approvals = [membership.approve_settings(folder / keeper, proposal)[1] for keeper in KEEPERS]
+    membership.adopt_settings(folder / "coordinator", approvals)
+
+
+def assert_model_is_simulates(folder, path, logs, seed, training, out):
+    """Given the secrets that the sites in `folder` draw their batches from."""
     settings = {
         "seed": seed,
         "baselines": False,
@@ -31,7 +42,12 @@ def assert_model_is_simulates(path, logs, seed, training, out):
         "data.site": logs,
         "personalisation": "off",
     }
-    simulated, deployed = simulate(make_config(None, settings | training), out).model, load_model(path)
+
+    def with_secret_seed(name, table, _):
+        return SiteData(name, table, Identity.load(folder / name).seed)
+
+    with mock.patch("fedids.simulation.scenario.SiteData", with_secret_seed):
+        simulated, deployed = simulate(make_config(None, settings | training), out).model, load_model(path)
     assert (deployed.features, deployed.classes) == (simulated.features, simulated.classes)
     difference = np.abs(deployed.weights - simulated.weights).max()
     print(f"largest difference from simulate's weights: {difference}")

@@ -27,6 +27,7 @@ def after(steps):
 def train_again(cluster, training, *replacements):
     cluster.stop(["coordinator"])
     checks.edit(cluster.folder / "coordinator/coordinator.toml", *replacements)
+    checks.change_settings(cluster.folder)
     request_training(cluster.folder / "coordinator")
     cluster.run("coordinator")
     return finish_despite_kills(cluster, training)
@@ -56,7 +57,7 @@ def test_kill_9_at_every_step(tmp_path):
     checks.assert_rounds_count_once(tmp_path, {1: 3, 2: 3, 3: 3})
     checks.assert_budget_is_recorded(tmp_path, SITES, training=3)
     checks.assert_model_is_simulates(
-        tmp_path / "first.safetensors", logs, 3, TRAINING, tmp_path / "simulated"
+        tmp_path, tmp_path / "first.safetensors", logs, 3, TRAINING, tmp_path / "simulated"
     )
     _, missed, rejoined = (r for r in read_rounds(tmp_path / "coordinator/ledger.sqlite") if r.training == 2)
     assert (missed.void, "west" in missed.accepted, "west" in rejoined.accepted) == (None, False, True)

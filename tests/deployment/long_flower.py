@@ -24,4 +24,4 @@ def test_flwr_run_gives_the_model_that_simulate_gives(tmp_path):
     assert [ModelStore(tmp_path / site).candidate().number for site in SITES] == [1, 1, 1]
     checks.assert_rounds_count_once(tmp_path, {1: 1})
     model = tmp_path / "coordinator/model.safetensors"
-    checks.assert_model_is_simulates(model, logs, 3, TRAINING, tmp_path / "simulated")
+    checks.assert_model_is_simulates(tmp_path, model, logs, 3, TRAINING, tmp_path / "simulated")

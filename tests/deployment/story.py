@@ -23,7 +23,7 @@ from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.verdicts import give_verdict
 from fedids.simulation import traffic
 from harness.cluster import KEEPERS, Cluster, configure_site, set_up
-from tests.deployment.checks import edit
+from tests.deployment.checks import change_settings, edit
 from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps
 from tests.detection.support import rule_model
 
@@ -128,6 +128,7 @@ def _replace_a_site(cluster, log, fedids):
 
 
 def _train_privately(cluster):
+    change_settings(cluster.folder)
     set_traps(cluster, "west", "frozen Train")
     set_traps(cluster, "coordinator", "overdue Train")
     set_traps(cluster, "east", "after Train 2")

@@ -64,7 +64,9 @@ def forgetful_site(story, tmp_path):
 
 def test_the_model_is_the_one_that_simulate_gives_although_three_parties_were_killed(story, tmp_path):
     assert story.killed[:3] == ["south", "edge", "coordinator"]
-    assert_model_is_simulates(story.folder / "first.safetensors", story.logs, SEED, TRAINING, tmp_path)
+    assert_model_is_simulates(
+        story.folder, story.folder / "first.safetensors", story.logs, SEED, TRAINING, tmp_path
+    )
 
 
 def test_every_copy_of_the_ledger_verifies_and_no_round_counts_twice(story):

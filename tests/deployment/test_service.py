@@ -122,6 +122,22 @@ def test_the_schedule_trains_again_from_the_latest_logs_and_verdicts(home, start
     assert judged / 2 < second.run.plan.rows["west"] <= judged
 
 
+def test_new_settings_wait_for_the_keepers_approval(home, start, fedids):
+    centre = home / "coordinator"
+    assert "are the pinned ones" in fedids("federation", "propose", centre, status=2).stderr
+    edit(centre / "coordinator.toml", ("rounds = 2", "rounds = 1"))
+    coordinator, _ = start()
+    with pytest.raises(FedidsError, match="have not approved the settings"):
+        coordinator.attend()
+    proposal = fedids("federation", "propose", centre).stdout.strip()
+    given = [fedids("federation", "approve", home / keeper, proposal) for keeper in KEEPERS]
+    assert "rounds = 1," in given[0].stderr
+    approvals = [answer.stdout.strip() for answer in given]
+    assert "and has 2" in fedids("federation", "adopt", centre, *approvals[:2], status=2).stderr
+    fedids("federation", "adopt", centre, *approvals)
+    assert until_idle(coordinator).run.plan.training.rounds == 1
+
+
 def test_a_request_for_a_training_is_granted_once(home, start):
     coordinator, _ = start()
     until_idle(coordinator)

@@ -155,14 +155,12 @@ def test_two_answers_to_one_model_cannot_both_be_summed(league):
 
 @pytest.mark.parametrize("good_rounds", [0, 1])
 def test_a_round_that_was_made_to_diverge_cannot_be_rerun_as_a_new_training(league, good_rounds):
-    def later_updates_explode(_):
-        for learner in league.learners.values():
-            learner.scale = 1000
-
     federation = league.start()
-    begin(federation, server_rate=1e4 if good_rounds else 1e9)
+    begin(federation, weight_limit=5)
     for _ in range(good_rounds):
-        later_updates_explode(finish_round(federation))
+        finish_round(federation)
+    for learner in league.learners.values():
+        learner.scale = 1000
     model = close(league)
     assert league.coordinator.result().stop == "diverged"
     league.ignore(LATEST_MODEL)
@@ -226,14 +224,3 @@ def test_false_shares_cannot_hold_the_model_still_for_a_rerun(league):
         )
         league.drop(VICTIM)
         finish_round(league.federation)
-
-
-def test_settings_that_hold_the_model_still_are_not_defended(tmp_path, monkeypatch):
-    """The limit that docs/threat-model.md states: successive sums leak, and only an epsilon bounds that."""
-    league = Adversary(tmp_path, monkeypatch, guarded=True)
-    begin(league.start(), server_rate=1e-50)
-    finish_round(league.federation)
-    league.drop(VICTIM)
-    finish_round(league.federation)
-    assert league.error() < 0.01
-    league.stop()

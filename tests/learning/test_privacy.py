@@ -111,3 +111,17 @@ def test_private_training_learns_with_the_default_strategy():
     tables = {f"s{n}": table(rows=4000, seed=n) for n in range(3)}
     learners, plan, state = trained(tables, epsilon=3.0, batch_size=256, local_steps=5)
     assert accuracy(learners, plan, state.weights) > 0.93
+
+
+def test_a_row_whose_norm_underflows_is_clipped_all_the_same():
+    network = Architecture("mlp", 1, (1,), 2)
+    weights = np.zeros(network.size, np.float32)
+    tensors = network.unflatten(weights)
+    tensors["input.bias"][:] = 1
+    tensors[f"{network.output_layer}.bias"][:] = (0, -60)  # the other class has a probability of 1e-26
+    batch = Batches(
+        np.ones((1, 1, 1), np.float32), np.float32([[[1, 0]]]), 1, np.zeros((1, network.size), "f")
+    )
+    job = Trainer(network, np.arange(1), 1, "sgd", batch_size=1, row_clip=1e-34)
+    change = (job.run(weights, [batch], np.float32([1e19])) - weights).astype(float)
+    assert np.linalg.norm(change) <= 1e-34 * 1e19

@@ -159,6 +159,7 @@ def test_a_diverging_run_says_so_and_keeps_its_last_good_model(tmp_path):
         run(
             tmp_path,
             server_rate=3000.0,
+            secure=False,
             strategy="fedavg",
             learning_rate=0.1,
             rounds=50,

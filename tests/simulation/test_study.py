@@ -14,6 +14,7 @@ SMALL = {
     "rounds": 2,
     "hidden": [4],
     "local_steps": 2,
+    "secure": False,
     "baselines": False,
     "personalisation": "off",
 }

@@ -64,6 +64,8 @@ def join(
         for party in parties:
             print(f"{party.fingerprint}  {role} {party.name}")
     print(f"{genesis.charter.id}  the federation")
+    if genesis.charter.terms:
+        _tell(f"It was founded with these settings: {genesis.charter.terms}")
     _tell(
         "Confirm these fingerprints with their owners, not through the coordinator. "
         f"Then run: fedids {role_of(folder)} {folder}"
@@ -73,18 +75,33 @@ def join(
 @app.command()
 def approve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A keeper's folder.")],
-    request: Annotated[Path | None, typer.Argument(metavar="[REQUEST]", help="A new site's request.")] = None,
+    request: Annotated[
+        Path | None,
+        typer.Argument(metavar="[REQUEST]", help="A request to join, or a .proposal of settings."),
+    ] = None,
     revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Approve this release's contracts.")] = False,
 ) -> None:
-    """As a keeper's operator, approve a site's enrolment or revocation, or the ledger's upgrade."""
-    from fedids.deployment.membership import approve_enrolment, approve_revocation, approve_upgrade
+    """As a keeper's operator, approve a change of members or settings, or the ledger's upgrade."""
+    from fedids.deployment.membership import (
+        approve_enrolment,
+        approve_revocation,
+        approve_settings,
+        approve_upgrade,
+    )
 
     if bool(request) + bool(revoke) + upgrade != 1:
-        raise FedidsError("name either a site's request, a site to revoke with --revoke, or --upgrade")
+        raise FedidsError(
+            "name either a site's request, a proposal, a site to revoke with --revoke, or --upgrade"
+        )
     if upgrade:
         print(approve_upgrade(folder))
         _tell("Send this to the coordinator's operator.")
+        return
+    if request and request.suffix == ".proposal":
+        terms, path = approve_settings(folder, request)
+        print(path)
+        _tell(f"If you accept these settings, send this to the coordinator's operator: {terms}")
         return
     party, path = approve_enrolment(folder, request) if request else approve_revocation(folder, revoke or "")
     print(path)
@@ -119,6 +136,26 @@ def revoke(
 
     revoke(folder, site, approvals or ())
     _tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
+
+
+@app.command()
+def propose(folder: CoordinatorFolder) -> None:
+    """Ask the keepers to approve the training settings that are now in coordinator.toml."""
+    from fedids.deployment.membership import propose_settings
+
+    print(propose_settings(folder))
+    _tell("Send this to the keepers' operators. Each runs `fedids federation approve DIR settings.proposal`.")
+
+
+@app.command()
+def adopt(
+    folder: CoordinatorFolder, approvals: Annotated[list[Path], typer.Argument(metavar="APPROVAL...")]
+) -> None:
+    """Take the proposed settings for the next training, with the keepers' approvals."""
+    from fedids.deployment.membership import adopt_settings
+
+    adopt_settings(folder, approvals)
+    _tell("Restart the coordinator, unless you have done so since you edited its file.")
 
 
 @app.command()

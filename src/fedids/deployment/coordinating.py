@@ -13,7 +13,7 @@ from fedids.core.settings import first_difference, read_settings
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
-from fedids.deployment.membership import members_of, pending_changes
+from fedids.deployment.membership import approvals_for, members_of, pending_changes
 from fedids.deployment.retry import GracePeriod
 from fedids.deployment.scheduler import next_training
 from fedids.deployment.settings import FederationSettings
@@ -67,6 +67,7 @@ class DeployedCoordinator:
             self._genesis.charter,
             network,
             retry=self._grace,
+            approvals=lambda wanted: approvals_for(self.folder, wanted),
             keeper_timeout=timing.answer_seconds,
             site_timeout=timing.answer_seconds,
         )

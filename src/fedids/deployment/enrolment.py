@@ -9,7 +9,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Quoted, Refused, formerly, join
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Amendment
+from fedids.ledger.entries import Amendment, Proposal
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -70,6 +70,12 @@ class PendingAmendment(Versioned):
     """An approved amendment that is not on the ledger yet."""
 
     entry: Amendment
+
+
+class SettingsProposal(Versioned):
+    """The coordinator's operator asks for new settings. Its own copy gains the approvals."""
+
+    proposal: Proposal
 
 
 Kind = TypeVar("Kind", bound=Versioned)

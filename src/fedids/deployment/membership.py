@@ -18,6 +18,7 @@ from fedids.deployment.enrolment import (
     Genesis,
     PendingAmendment,
     Request,
+    SettingsProposal,
     SignedApproval,
     Welcome,
     genesis_of,
@@ -27,12 +28,15 @@ from fedids.deployment.folders import require_role, settings_file, welcome_path
 from fedids.deployment.settings import FederationSettings, check_name
 from fedids.ledger import contracts, entries
 from fedids.ledger.chain import Chain, Members
-from fedids.ledger.charter import VERSION, Charter
-from fedids.ledger.entries import Amendment, Approval, Head, Membership, Upgrade
+from fedids.ledger.charter import VERSION, Charter, Terms
+from fedids.ledger.entries import Amendment, Approval, Head, Membership, Proposal, Upgrade
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.secagg.identity import Identity, PublicKeys
+from fedids.secagg.signed import Signed
 
-Kind = TypeVar("Kind", Membership, Upgrade)
+PROPOSAL_FILE = "settings.proposal"
+
+Kind = TypeVar("Kind", Membership, Upgrade, Proposal)
 
 
 @dataclass(frozen=True)
@@ -118,6 +122,40 @@ def upgrade(folder: Path, approvals: Sequence[Path]) -> None:
     _submit(folder, change)
 
 
+def propose_settings(folder: Path) -> Path:
+    """Write the settings in coordinator.toml as a proposal, for the keepers' operators."""
+    path = settings_file(folder, "coordinator")
+    proposal = _chain_of(folder).proposal(read_settings(path, FederationSettings).terms)
+    if proposal is None:
+        raise FedidsError(f"the settings in {path} are the pinned ones. Edit it first.")
+    return SettingsProposal(proposal=proposal).write(folder / PROPOSAL_FILE)
+
+
+def adopt_settings(folder: Path, approvals: Sequence[Path]) -> None:
+    require_role(folder, "coordinator")
+    proposal = _approved(read_file(folder / PROPOSAL_FILE, SettingsProposal).proposal, approvals)
+    contracts.check_approvals(_chain_of(folder), proposal)
+    SettingsProposal(proposal=proposal).write(folder / PROPOSAL_FILE)
+
+
+def approvals_for(folder: Path, wanted: Proposal) -> tuple[Signed, ...]:
+    path = folder / PROPOSAL_FILE
+    held = read_file(path, SettingsProposal).proposal if path.exists() else wanted
+    if held.approval != wanted.approval or not held.approvals:
+        raise FedidsError(
+            f"the keepers have not approved the settings in {folder / 'coordinator.toml'}. Restore the "
+            f"earlier ones, or run: fedids federation propose {folder}"
+        )
+    return held.approvals
+
+
+def approve_settings(folder: Path, path: Path) -> tuple[Terms, Path]:
+    require_role(folder, "keeper")
+    proposal = read_file(path, SettingsProposal).proposal
+    proposal.terms.schedule.check(genesis_of(folder).charter.rules, proposal.terms.training)
+    return proposal.terms, _approve(folder, proposal, "settings")
+
+
 def approve_enrolment(folder: Path, request: Path) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
     site = _read_request(folder, request).party
@@ -144,7 +182,7 @@ def _upgrade_for(folder: Path) -> Upgrade:
     return Upgrade.of(charter)
 
 
-def _approve(folder: Path, amendment: Amendment, name: str) -> Path:
+def _approve(folder: Path, amendment: Amendment | Proposal, name: str) -> Path:
     keeper = Identity.load(folder)
     approval = SignedApproval(approval=entries.approve(keeper, genesis_of(folder).charter, amendment))
     return approval.write(folder / f"{name}-by-{keeper.name}.approval")
@@ -176,7 +214,9 @@ def _found(folder: Path, settings: FederationSettings, requests: Sequence[Reques
         )
     keepers = [parties["keeper", name] for name in settings.keepers]
     sites = tuple(parties["site", name] for name in settings.sites)
-    charter = Charter.draw_up(Identity.load(folder).public, keepers, sites, settings.rules, settings.seed)
+    charter = Charter.draw_up(
+        Identity.load(folder).public, keepers, sites, settings.rules, settings.seed, settings.terms
+    )
     Genesis(charter=charter, founders=sites).write(folder / GENESIS_FILE)
 
 
@@ -189,6 +229,14 @@ def _approved(amendment: Kind, paths: Sequence[Path]) -> Kind:
 
 def _submit(folder: Path, change: Amendment) -> None:
     PendingAmendment(entry=change).write(folder / f"changes/{time.time_ns()}-{change.approval.action}.json")
+
+
+def _chain_of(folder: Path) -> Chain:
+    chain = Chain(genesis_of(folder).charter)
+    if not (folder / LEDGER_FILE).exists():
+        return chain
+    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
+        return contracts.skim(chain, map(Head.from_bytes, store.heads()), store.agreed_block)
 
 
 def _recorded(folder: Path, kind: type[Kind]) -> list[Kind]:

@@ -20,6 +20,7 @@ from fedids.federation.site import Site
 from fedids.federation.transports import flare
 from fedids.intelligence.reporter import Reporter
 from fedids.ledger.charter import Charter
+from fedids.secagg.identity import Identity
 
 _PROBE_SECONDS = 30
 _LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has the details")
@@ -102,7 +103,7 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
 
     check_keepers(folder, settings, charter)
     latest(folder, (*settings.data.paths, *settings.models.recent), None)
-    seed, adversarial = charter.seed or 0, charter.rules.defender.adversarial_training
+    seed, adversarial = Identity.load(folder).seed, charter.rules.defender.adversarial_training
     learner = LogLearner(folder, settings.name, settings.data, seed, adversarial=adversarial)
     return Site(
         folder,

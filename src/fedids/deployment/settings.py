@@ -14,8 +14,9 @@ from fedids.core.records import Record
 from fedids.federation.policy import Policy
 from fedids.federation.transports.flare import Address
 from fedids.intelligence.reporter import Sharing
+from fedids.learning.bounds import FEWEST_ROWS
 from fedids.learning.settings import Training
-from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule
+from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule, Terms
 
 FORMAT_VERSION = 1
 
@@ -76,6 +77,10 @@ class FederationSettings(Record):
     rules: Rules = Rules()
     timing: Timing = Timing()
 
+    @property
+    def terms(self) -> Terms:
+        return Terms(training=self.training, schedule=self.schedule)
+
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, given: dict[str, Any]) -> dict[str, Any]:
@@ -133,6 +138,8 @@ class Privacy(Record):
     secure: bool = True
     defence: bool = True
     smallest_cohort: int = Field(default=SECURE_COHORT, ge=1)
+    fewest_rows: int = Field(default=FEWEST_ROWS, ge=FEWEST_ROWS)
+    trainings_per_day: int = Field(default=6, ge=1)
 
     def policy(self) -> Policy:
         return Policy(**self.model_dump())

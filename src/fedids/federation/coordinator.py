@@ -20,7 +20,7 @@ from fedids.learning.settings import Training
 from fedids.learning.state import State
 from fedids.ledger import contracts, entries
 from fedids.ledger.chain import Chain, fingerprint
-from fedids.ledger.charter import Charter, Schedule
+from fedids.ledger.charter import Charter, Schedule, Terms
 from fedids.ledger.entries import Head, Offered, Outcome, Stop
 from fedids.ledger.ledger import Ledger
 from fedids.ledger.merkle import Tree
@@ -29,8 +29,10 @@ from fedids.ledger.store import LEDGER_FILE
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity, PublicKeys
+from fedids.secagg.signed import Signed
 
 Observer = Callable[[RoundRecord], None]
+Approvals = Callable[[entries.Proposal], tuple[Signed, ...]]
 
 
 @dataclass(frozen=True)
@@ -57,11 +59,15 @@ class Coordinator:
         *,
         ledger: Path | None = None,
         retry: RetryPolicy = three_attempts,
+        approvals: Approvals = lambda _: (),
         keeper_timeout: float = 60,
         site_timeout: float = 600,
         durable: bool = True,
     ) -> None:
-        """`folder` holds the coordinator's keys. `site_timeout` is for everything but training."""
+        """`folder` holds the coordinator's keys. `site_timeout` is for everything but training.
+
+        `approvals` finds what the keepers' operators have signed for a change of settings.
+        """
         self.charter, self.identity = charter, Identity.load(folder)
         require(
             self.identity.public == charter.coordinator, f"the keys in {folder} are not the coordinator's"
@@ -71,7 +77,7 @@ class Coordinator:
         self.keeper_client = KeeperClient(self.link, folder, keeper_timeout, durable)
         self.collector = Collector(self.link, site_timeout)
         self._steps = Steps(self.ledger, self.keeper_client, self.collector)
-        self._site_timeout = site_timeout
+        self._site_timeout, self.approvals = site_timeout, approvals
 
     @property
     def chain(self) -> Chain:
@@ -123,6 +129,10 @@ class Coordinator:
         rules, members = self.chain.rules, self.chain.members.sites
         schedule.check(rules, training)
         rules.check_site_count(len(members))
+        terms = Terms(training=training, schedule=schedule)
+        proposal = self.chain.proposal(terms)
+        approvals = self.approvals(proposal) if proposal else ()
+        contracts.check_terms(self.chain, terms, approvals)
 
         def enough(answers: Answers) -> bool:
             """Drops the offers that the contract would refuse, lest one site keep the rest from training."""
@@ -142,7 +152,9 @@ class Coordinator:
             )
         offers = tuple(answers.messages[site].signed for site in sorted(answers.of(Offered)))
         described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
-        opening = entries.Opening(settings=training, schedule=schedule, offers=offers, warm_start=described)
+        opening = entries.Opening(
+            settings=training, schedule=schedule, offers=offers, warm_start=described, approvals=approvals
+        )
         draft = self.ledger.draft(opening, weights)
         if earlier:
             start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record

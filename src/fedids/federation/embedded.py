@@ -17,6 +17,7 @@ from fedids.federation.transports.inprocess import Conditions, InProcess, Virtua
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
 from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
+from fedids.ledger.entries import approve
 from fedids.ledger.store import LEDGER_FILE, charter_in
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity
@@ -92,12 +93,18 @@ def federate(
         # The parties already fill the cores, and idle BLAS threads would spin against them.
         stack.enter_context(threadpool_limits(1, "blas"))
         transport = InProcess({}, workers, on_fault=_raise)
+        keeping: dict[str, Keeper] = {}
         clock = VirtualClock(transport, conditions or Conditions())
         coordinator = Coordinator(
-            homes[COORDINATOR], charter, clock, ledger=folder / LEDGER_FILE, durable=durable
+            homes[COORDINATOR],
+            charter,
+            clock,
+            ledger=folder / LEDGER_FILE,
+            # One user is every keeper's operator here, and chose the settings.
+            approvals=lambda wanted: tuple(approve(k.identity, charter, wanted) for k in keeping.values()),
+            durable=durable,
         )
         stack.callback(coordinator.close)
-        keeping = {}
         for name in keeper_names:
             keeping[name] = Keeper(homes[name], charter, keeper_extensions, durable=durable)
             stack.callback(keeping[name].close)

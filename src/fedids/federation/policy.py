@@ -1,8 +1,12 @@
 """A site's own conditions for taking part, which no coordinator can relax."""
 
+from pydantic import Field
+
 from fedids.core.records import Record, require
+from fedids.learning import bounds
+from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
-from fedids.ledger.charter import Charter
+from fedids.ledger.charter import Charter, Rules
 
 
 class Policy(Record):
@@ -13,12 +17,26 @@ class Policy(Record):
     smallest_cohort: int = 1
     epsilon: float | None = None
     delta: float = 1e-5
+    fewest_rows: int = Field(default=bounds.FEWEST_ROWS, ge=bounds.FEWEST_ROWS)
+    trainings_per_day: int | None = None
+
+    def limited(self, rules: Rules, training: Training, schema: Schema) -> Schema:
+        """An offer without rows, if they are too few to hide behind one another."""
+        exposed = rules.secure and training.epsilon is None and schema.rows < self.fewest_rows
+        return schema.model_copy(update={"rows": 0, "labels": ()}) if exposed else schema
+
+    def check_plan(self, charter: Charter, plan: Plan, site: str) -> None:
+        self.check(charter, plan.training)
+        if charter.rules.secure:
+            bounds.check_round(plan, site)
 
     def check(self, charter: Charter, training: Training) -> None:
         rules, wants = charter.rules, "this site's policy requires"
         require(rules.secure or not self.secure, f"{wants} secure aggregation")
         require(rules.defence != "none" or not self.defence, f"{wants} a defence against poisoning")
         require(rules.cohort >= self.smallest_cohort, f"{wants} sums of {self.smallest_cohort} sites or more")
+        if rules.secure or training.epsilon is not None:
+            bounds.check_settings(training)
         if self.epsilon is not None:
             require(
                 training.epsilon is not None

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,8 @@ from fedids.ledger.entries import Head, Offered, Spent, Upload
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import masks
 from fedids.secagg.identity import Identity, PublicKeys
+
+_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,13 @@ class Site:
         except ValueError as error:
             raise Refused(str(error)) from None
         number, settings = head.training + 1, invite.settings.digest
+        self._check_pace(number)
 
         def offer() -> bytes:
-            brought, spent = self.learner.offer(invite.settings), self.learner.spent()
+            brought = self._policy.limited(
+                self.charter.rules, invite.settings, self.learner.offer(invite.settings)
+            )
+            spent = self.learner.spent()
             return self._reply(0, Offered(training=number, settings=settings, data=brought, spent=spent))
 
         # The site's data may have changed since the last invitation. Only offers that cost budget repeat.
@@ -110,6 +117,13 @@ class Site:
                 self._state.remember(question="")
         return self._once(f"offer {number} {settings}", offer)
 
+    def _check_pace(self, training: int) -> None:
+        now, most = time.time(), self._policy.trainings_per_day
+        joined = {number: at for number, at in self._state.memory.joined if now - at < _DAY}
+        joined[training] = now
+        require(most is None or len(joined) <= most, f"this site's policy allows {most} trainings a day")
+        self._state.remember(joined=tuple(joined.items()))
+
     def _train(self, request: messages.Train, head: Head, attachments: tuple[bytes, ...]) -> bytes:
         require(head.phase == "open", "no round is open")
         require(request.assignment.site == self.identity.name, "the assignment is another site's")
@@ -118,7 +132,7 @@ class Site:
         if received is None:
             return self._behind(head)
         plan, state = received
-        self._policy.check(self.charter, plan.training)
+        self._policy.check_plan(self.charter, plan, self.identity.name)
         return self._once(
             f"train {head.training} {head.round}", lambda: self._upload(request, head, plan, state)
         )

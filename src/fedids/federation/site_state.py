@@ -25,6 +25,7 @@ class _Position(Versioned):
     unsettled: tuple[int, int] | None = None  # the training and round of the last update
     challenge: str | None = None
     delivered: int = 0
+    joined: tuple[tuple[int, float], ...] = ()  # the last day's trainings, each with its Unix time
 
 
 # A plan lists every site, so a copy for each of many sites in one process would grow with their square.

@@ -10,6 +10,9 @@ import optax
 from fedids.learning.trainer import GradientRule
 from fedids.models.networks import Architecture, Array, Weights, mlp_activations
 
+# Squares below this one's underflow, and a row whose norm read zero would go unclipped.
+_LEAST_NORM = 1e-15
+
 
 @jax.custom_vjp
 def _matmul(values: Array, weights: Array) -> Array:
@@ -84,7 +87,7 @@ def _row_norms(network: Architecture, loss: Any, weights: Weights, inputs: Array
     """The norm of each row's gradient."""
     if network.kind != "mlp":
         by_row = jax.vmap(lambda x, t: optax.tree.norm(jax.grad(loss)(weights, x[None], t[None])))
-        return by_row(inputs, targets)  # type: ignore[no-untyped-call]
+        return by_row(inputs, targets) + _LEAST_NORM  # type: ignore[no-untyped-call]
     # A dense layer's gradient for one row is an outer product, whose norm is the product of two norms. Giving
     # each row its own bias yields the second factor without ever forming a row's gradient.
     biases = {
@@ -92,7 +95,7 @@ def _row_norms(network: Architecture, loss: Any, weights: Weights, inputs: Array
     }
     leaving = jax.grad(lambda own: loss({**weights, **own}, inputs, targets))(biases)
     squares = [
-        (jnp.square(entering).sum(1) + 1) * jnp.square(leaving[f"{layer}.bias"]).sum(1)
+        (jnp.square(entering).sum(1) + 1) * (jnp.square(leaving[f"{layer}.bias"]).sum(1) + _LEAST_NORM**2)
         for layer, entering in mlp_activations(jnp, network, weights, inputs).items()
     ]
     return jnp.sqrt(sum(squares))

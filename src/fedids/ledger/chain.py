@@ -11,8 +11,18 @@ from fedids.core.records import Refused, digest
 from fedids.defence.interface import Reputations, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
-from fedids.ledger.charter import Charter, Rules, Schedule
-from fedids.ledger.entries import Assignment, Commitments, Membership, Phase, Stop, Upgrade, Upload, WarmStart
+from fedids.ledger.charter import Charter, Rules, Schedule, Terms
+from fedids.ledger.entries import (
+    Assignment,
+    Commitments,
+    Membership,
+    Phase,
+    Proposal,
+    Stop,
+    Upgrade,
+    Upload,
+    WarmStart,
+)
 from fedids.ledger.merkle import Tree
 from fedids.secagg.identity import PublicKeys
 from fedids.secagg.layout import Layout, Probes
@@ -135,6 +145,14 @@ class Chain:
     training: int = 0
     continuation: str | None = None
     latest: TrainingState | None = None
+    changed_terms: tuple[int, str] | None = (
+        None  # the training that first had the pinned ones, and their hash
+    )
+
+    def proposal(self, terms: Terms) -> Proposal | None:
+        """What the keepers' operators must approve before a training on these terms, if anything."""
+        since, pinned = self.changed_terms or (0, self.charter.terms and self.charter.terms.digest)
+        return None if terms.digest == pinned else Proposal(replaces=since, terms=terms)
 
     @property
     def version(self) -> int:

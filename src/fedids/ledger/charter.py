@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import STORED, Digest, Document, Name, digest, require
+from fedids.core.records import STORED, Digest, Document, Name, Quoted, Record, canonical, digest, require
 from fedids.core.settings import with_options
 from fedids.defence.catalogue import DEFENCES
 from fedids.defence.interface import Defence
 from fedids.defence.thresholds import Screening
+from fedids.learning import bounds
 from fedids.learning.settings import Training
 from fedids.ledger.notes import Checkpoint
 from fedids.secagg.identity import PublicKeys
@@ -106,6 +107,8 @@ class Schedule(Document):
     def check(self, rules: Rules, training: Training) -> None:
         """Refuse settings that cannot work together."""
         private = training.epsilon is not None
+        if rules.secure or private:
+            bounds.check_settings(training)
         withheld = "reads validation results, which sites withhold under differential privacy"
         require(not (private and self.weights == "quality"), f"weights = 'quality' {withheld}")
         require(not (private and self.tolerance), f"a loss tolerance {withheld}")
@@ -120,6 +123,22 @@ class Schedule(Document):
         )
 
 
+class Terms(Record):
+    """The settings of a training, which only a quorum of the keepers' operators can change."""
+
+    training: Annotated[Training, Quoted]
+    schedule: Annotated[Schedule, Quoted]
+
+    @property
+    def digest(self) -> str:
+        """Of the values, however they were written."""
+        return digest(canonical(self.training) + canonical(self.schedule))
+
+    def __str__(self) -> str:
+        values = self.training.model_dump(exclude_none=True) | self.schedule.model_dump(exclude_none=True)
+        return ", ".join(f"{name} = {value}" for name, value in values.items())
+
+
 class Charter(Document):
     """All that a party needs to trust a ledger. Its hash names the federation."""
 
@@ -129,6 +148,7 @@ class Charter(Document):
     founders: Digest  # of the first sites' public keys, which the first block lists
     rules: Rules
     seed: int | None = Field(default=None, ge=0)  # None: the keepers draw it
+    terms: Terms | None = None  # None: the first training needs approvals
 
     @classmethod
     def draw_up(
@@ -138,13 +158,19 @@ class Charter(Document):
         sites: Iterable[PublicKeys],
         rules: Rules,
         seed: int | None = None,
+        terms: Terms | None = None,
     ) -> Self:
         keepers, sites = tuple(keepers), tuple(sites)
         require(len(keepers) >= 3, f"a federation needs at least 3 keepers, and has {len(keepers)}")
         require(seed is None or seed >= 0, f"the seed must not be negative, and is {seed}")
         check_distinct([coordinator, *keepers, *sites])
         return cls(
-            coordinator=coordinator, keepers=keepers, founders=digest_of(sites), rules=rules, seed=seed
+            coordinator=coordinator,
+            keepers=keepers,
+            founders=digest_of(sites),
+            rules=rules,
+            seed=seed,
+            terms=terms,
         )
 
     @property

@@ -4,7 +4,7 @@ Each takes the chain so far, an entry and its data, and returns the next chain o
 """
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,10 @@ from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.ledger import entries, round_contracts, weights
 from fedids.ledger.chain import Chain, Members, Snapshot, TrainingState, fingerprint
-from fedids.ledger.charter import VERSION, Rules, check_distinct, digest_of
+from fedids.ledger.charter import VERSION, Rules, Terms, check_distinct, digest_of
 from fedids.ledger.entries import Approval, Block, Entry, Head, Offered, Outcome, Spent, WarmStart
 from fedids.ledger.round_contracts import Step
+from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
 
 
@@ -41,7 +42,7 @@ def found(chain: Chain, entry: entries.Founding, data: bytes) -> Step:
     return replace(chain, seed=seed, members=members), Outcome(seed=seed)
 
 
-def check_approvals(chain: Chain, entry: entries.Amendment) -> None:
+def check_approvals(chain: Chain, entry: entries.Amendment | entries.Proposal) -> None:
     charter = chain.charter
     for approval in entry.approvals:
         require(approval.sender in charter.keepers_by_name, f"{approval.sender} is not a keeper")
@@ -91,6 +92,7 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     require(chain.phase in ("idle", "closed"), "a training is under way")
     rules, number = chain.rules, chain.training + 1
     entry.schedule.check(rules, entry.settings)
+    check_terms(chain, entry.terms, entry.approvals)
     offers = _read_offers(chain, entry)
     earlier = entry.warm_start.model(data) if entry.warm_start else None
     require(
@@ -125,8 +127,20 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
         initial=state.weights.tobytes(),
         round=0 if plan.statistics_blocks else 1,
     )
-    opened = round_contracts.open_round(replace(chain, training=number, continuation=None), run)
+    opened = round_contracts.open_round(replace(_opened(chain, entry), continuation=None), run)
     return opened, Outcome(seed=seed, weights=dict(run.usual), spent=spent or None)
+
+
+def check_terms(chain: Chain, terms: Terms, approvals: tuple[Signed, ...]) -> None:
+    if proposal := chain.proposal(terms):
+        check_approvals(chain, proposal.model_copy(update={"approvals": approvals}))
+
+
+def _opened(chain: Chain, entry: entries.Opening) -> Chain:
+    """What an opening leaves for later trainings."""
+    if chain.proposal(entry.terms):
+        chain = replace(chain, changed_terms=(chain.training + 1, entry.terms.digest))
+    return replace(chain, training=chain.training + 1)
 
 
 def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
@@ -264,13 +278,11 @@ def follow(chain: Chain, block: Block) -> Chain:
         case entries.Upgrade() as upgraded:
             check_approvals(chain, upgraded)
             chain = replace(chain, upgrade=(head.number, upgraded))
-        case (
-            entries.Opening(offers=quoted)
-            | entries.Commitments(uploads=quoted)
-            | entries.Closing(spent=quoted)
-        ):
-            for signed in quoted:
-                signed.verify(chain.members.keys_of(signed.sender), chain.charter.id)
+        case entries.Opening() as opening:
+            _verify_sites(chain, opening.offers)
+            chain = _opened(chain, opening)
+        case entries.Commitments(uploads=quoted) | entries.Closing(spent=quoted):
+            _verify_sites(chain, quoted)
     require(
         head.version == chain.version, f"it follows version {head.version}, and the ledger {chain.version}"
     )
@@ -278,8 +290,20 @@ def follow(chain: Chain, block: Block) -> Chain:
     return at_head(chain, head)
 
 
+def _verify_sites(chain: Chain, quoted: tuple[Signed, ...]) -> None:
+    for signed in quoted:
+        signed.verify(chain.members.keys_of(signed.sender), chain.charter.id)
+
+
+def skim(chain: Chain, heads: Iterable[Head], block_at: Callable[[int], Block]) -> Chain:
+    """The chain after these agreed blocks, without reading those of rounds, which leave nothing lasting."""
+    for head in heads:
+        in_round = head.kind in ("Commitments", "Verdicts", "Aggregation", "Void")
+        chain = at_head(chain, head) if in_round else follow(chain, block_at(head.number))
+    return chain
+
+
 def at_head(chain: Chain, head: Head) -> Chain:
-    """All that a training leaves for the next is in its last head."""
     facts: dict[str, Any] = {name: getattr(head, name) for name in ("phase", "training", "continuation")}
     return replace(chain, size=head.number + 1, latest=None, **facts)
 

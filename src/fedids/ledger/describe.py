@@ -81,11 +81,13 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
             return f"Upgraded to version {entry.version} of the contracts, approved by {approvers}"
         case entries.Opening(settings=settings):
+            signers = {approval.sender for approval in entry.approvals}
             privacy = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
             return (
                 f"Training {head.training} opened{' from an earlier model' if entry.warm_start else ''} with "
                 f"{counted(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
                 f"up to {counted(settings.rounds, 'round')}, {privacy}"
+                + (f"; new settings, approved by {_names(signers, 'keeper')}" if signers else "")
             )
         case entries.Commitments():
             return f"{_round(head.round)}: {counted(len(entry.uploads), 'site')} committed"

@@ -13,7 +13,7 @@ from fedids.features.inputs import Feature
 from fedids.learning import statistics
 from fedids.learning.plan import Schema
 from fedids.learning.settings import Training
-from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
+from fedids.ledger.charter import VERSION, Charter, Rules, Schedule, Terms
 from fedids.models.model import Labels, Model
 from fedids.models.networks import Architecture
 from fedids.secagg.identity import Identity, PublicKeys
@@ -107,11 +107,27 @@ class Upgrade(Record):
         return f"upgrade the ledger to version {self.version}"
 
 
+class Proposal(Record):
+    """New settings, in place of those that date from the training `replaces`. It is thus good only once."""
+
+    replaces: int
+    terms: Terms
+    approvals: tuple[Signed, ...] = ()
+
+    @property
+    def approval(self) -> Approval:
+        return Approval(action="settings", subject=digest(f"{self.replaces} {self.terms.digest}".encode()))
+
+    @property
+    def purpose(self) -> str:
+        return "change the training's settings"
+
+
 # The entries that take the approval of a quorum of the keepers' operators.
 Amendment = Membership | Upgrade
 
 
-def approve(keeper: Identity, charter: Charter, amendment: Amendment) -> Signed:
+def approve(keeper: Identity, charter: Charter, amendment: Amendment | Proposal) -> Signed:
     """No message makes a keeper sign one: its operator does."""
     return Signed.make(keeper, charter.id, charter.coordinator.name, 0, amendment.approval)
 
@@ -151,6 +167,11 @@ class Opening(Record):
     schedule: Annotated[Schedule, Quoted]
     offers: tuple[Signed, ...]
     warm_start: Annotated[WarmStart | None, formerly("earlier")]
+    approvals: tuple[Signed, ...] = ()  # of the settings, if they are not the pinned ones
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(training=self.settings, schedule=self.schedule)
 
 
 class Commitments(Record):

@@ -92,10 +92,7 @@ class Ledger:
         )
 
     def agreed_block(self, number: int) -> Block:
-        block = self.store.block(number)
-        if block is None:
-            raise Refused(f"block {number} is missing")
-        return block
+        return self.store.agreed_block(number)
 
     def _drafted(self, block: Block, chain: Chain) -> Draft:
         return Draft(
@@ -108,13 +105,9 @@ class Ledger:
         self.chain, self.note, self.promised = draft.chain, note, None
 
     def _recover(self, charter: Charter, heads: list[Head]) -> Chain:
-        """Follow the amendments, and replay the last training. Earlier ones leave only what a head holds."""
+        """Skim the earlier trainings, and replay the last."""
         last = max((head.number for head in heads if head.kind == "Opening"), default=0)
-        chain = Chain(charter)
-        for head in heads[:last]:
-            if head.kind in ("Founding", "Membership", "Upgrade"):
-                chain = contracts.follow(chain, self.agreed_block(head.number))
-            chain = contracts.at_head(chain, head)
+        chain = contracts.skim(Chain(charter), heads[:last], self.agreed_block)
         for head in heads[last:]:
             chain = contracts.replay(chain, self.agreed_block(head.number))
         return chain

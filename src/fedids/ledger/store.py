@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
 from fedids.core.storage import check_format_version
 from fedids.ledger.charter import VERSION, Charter
 from fedids.ledger.entries import Block, Founding
@@ -79,6 +80,12 @@ class BlockStore:
     def block(self, number: int) -> Block | None:
         rows = list(self._rows(f"SELECT {_BLOCK} FROM blocks WHERE number = ?", number))
         return Block(*rows[0]) if rows else None
+
+    def agreed_block(self, number: int) -> Block:
+        block = self.block(number)
+        if block is None:
+            raise Refused(f"block {number} is missing")
+        return block
 
     def note(self, number: int) -> str | None:
         rows = list(self._rows(f"SELECT {_bytes('note')} FROM checkpoints WHERE number = ?", number))

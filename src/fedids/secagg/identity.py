@@ -121,5 +121,10 @@ class Identity:
         """This party's secret part of the joint randomness of one block. It cannot be drawn again."""
         return self._derive(f"draw {block}")
 
+    @property
+    def seed(self) -> int:
+        """For a site's batches and validation rows, which nobody else may be able to repeat."""
+        return int.from_bytes(self._derive("batches")[:8]) >> 1
+
     def _derive(self, purpose: str, algorithm: str = "sha256") -> bytes:
         return hmac.digest(self._secret, f"fedids {purpose}".encode(), algorithm)

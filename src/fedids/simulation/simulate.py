@@ -1,6 +1,7 @@
 """A whole federation on one machine, through the roles that a deployment runs."""
 
 import json
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -15,7 +16,9 @@ from fedids.features.inputs import features_of
 from fedids.federation.coordinator import Result
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
+from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
+from fedids.learning import bounds
 from fedids.learning.learner import Learner
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
@@ -30,6 +33,8 @@ from fedids.simulation.config import Config
 from fedids.simulation.findings import findings
 from fedids.simulation.scenario import Scenario, load_scenario
 from fedids.simulation.trained import finish, shared_model
+
+_log = logging.getLogger("fedids")
 
 
 class Stopped(FedidsError):
@@ -111,10 +116,21 @@ def simulate(
 def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None:
     """Meet whatever would stop the run, before anything is written."""
     offers = {site: LocalLearner(data).offer(config.training) for site, data in scenario.sites.items()}
+    for site, offer in offers.items():
+        offers[site] = Policy().limited(config.rules, config.training, offer)
+        if offer.rows and not offers[site].rows:
+            _log.warning(
+                "site %s has %d rows to train on, and only receives the model: secure aggregation needs %d.",
+                site,
+                offer.rows,
+                bounds.FEWEST_ROWS,
+            )
     config.rules.check_site_count(sum(offer.rows > 0 for offer in offers.values()))
     if strangers := config.simulation.slow.keys() - offers:
         raise FedidsError(f"simulation.slow names {min(strangers)}, but the sites are {', '.join(offers)}")
     plan = make_plan(config.training, offers, config.rules.cohort, earlier)
+    for site in plan.sites if config.rules.secure else ():
+        bounds.check_round(plan, site)
     weights = start(plan, config.seed, earlier).weights
     model = plan.model(weights, signed_log(plan.features))
     for flows in scenario.tests.get(None, []):
