@@ -41,7 +41,7 @@ def test_the_overview_gives_the_answer_in_the_figures_of_metrics_json(good):
     metrics, text = json.loads((good / "metrics.json").read_text()), Visitor(good).first.text
     assert f"catches {percent(metrics['models']['personalised']['all']['recall'], 1)} of attack flows" in text
     last = percent(metrics["rounds"][-1]["accuracy"])
-    assert f"Family accuracy {last} flows given the right family, after round 12" in text
+    assert f"Agreement with labels {last} the sites' own, by family, after round 12" in text
     assert "did not work" not in text
 
 

@@ -121,6 +121,12 @@ def test_a_run_without_test_figures_still_has_a_report():
     assert "what the model catches is not known" in text
 
 
+def test_labels_that_the_detectors_made_give_no_accuracy():
+    metrics = made_up_metrics(["north", "east"], kinds=[]) | {"model_labelled": True, "forgetting": None}
+    for text in (Page(render_report(metrics, "run")).text, summary_of(metrics)):
+        assert ("model-labelled" in text, "Accuracy" in text) == (True, False)
+
+
 def test_names_from_data_stay_text():
     metrics = json.loads(json.dumps(made_up_metrics([HOSTILE])).replace('"dos"', json.dumps(HOSTILE + "2")))
     page = Page(render_report(metrics, HOSTILE))

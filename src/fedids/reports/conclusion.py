@@ -21,7 +21,11 @@ _CLEARLY_WORSE = 0.01
 _LOSS_FACTOR, _LOSS_MARGIN = 1.5, 0.1
 _MOST_SITES = 12
 
-_FAILURES = {"diverged": "The training diverged", "void": "The training was stopped by void rounds"}
+_FAILURES = {
+    "diverged": "The training diverged",
+    "void": "The training was stopped by void rounds",
+    "worse": "The training ended clearly worse than its best",
+}
 
 
 @dataclass(frozen=True)
@@ -42,14 +46,25 @@ def conclusion_of(metrics: Metrics) -> Conclusion:
     overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
     history, kind = metrics["rounds"], joined_kind(overall)
     attention = [*_about_rounds(history), *_about_attack(metrics)]
-    if kind not in overall:
-        return _untested(
-            history, ["No test flows had labels, so what the model catches is not known."], attention
+    if not metrics.get("usable", True):
+        return Conclusion(
+            "bad",
+            "It did not work: the sites were given no model.",
+            [sentence(metrics["stopped"])],
+            attention,
         )
+    if metrics.get("model_labelled"):
+        about = "The sites' rows are model-labelled, by the behaviour detectors, and give no accuracy."
+    else:
+        about = "No test flows had labels, so what the model catches is not known."
+    if kind not in overall:
+        return _untested(history, [about], attention)
     shared, kept = overall.get("federated", overall[kind]), overall[kind]
     sites = [site for site in site_results(metrics) if site.models]
     shown = worst_off(sites, _MOST_SITES)
     facts = [f"On flows kept out of training, {_quality(kept, 'the model that a site ends with')}."]
+    if metrics.get("model_labelled"):
+        facts.append("That is at the sites with labels of their own. The others' rows are model-labelled.")
     if alone := overall.get("local"):
         facts.append(sentence(_quality(alone, "a site's model trained alone")))
     attention = [*_about_quality(kept, metrics["confusion"].get(kind, {}), sites), *attention]
@@ -73,7 +88,7 @@ def conclusion_of_training(overview: Overview) -> Conclusion:
     attention, facts = _about_rounds(history), []
     if last := next((entry for entry in reversed(history) if entry["accuracy"] is not None), None):
         facts.append(
-            f"When last measured, after round {last['round']}, the shared model gave the right family to "
+            f"After round {last['round']}, the last measured, the model agreed with the sites' own labels on "
             f"{percent(last['accuracy'], 1)} of held-out flows, harmless ones included."
         )
     if head and head.stop in _FAILURES:

@@ -38,7 +38,7 @@ def curve(rounds: Sequence[Metrics], key: str, title: str, *, fractions: bool = 
 def convergence(rounds: Sequence[Metrics]) -> list[Chart]:
     drawn = (
         curve(rounds, "loss", "Loss on the sites' validation rows"),
-        curve(rounds, "accuracy", "Family accuracy on the sites' validation rows", fractions=True),
+        curve(rounds, "accuracy", "Agreement with the sites' labels, by family", fractions=True),
     )
     return [chart for chart in drawn if chart]
 

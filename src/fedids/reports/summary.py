@@ -17,7 +17,7 @@ _MOST_SITES = 12
 def print_summary(metrics: Metrics, console: Console) -> None:
     if kinds_in(metrics):
         console.print(_models(metrics))
-    if metrics["setup"]["test"] == "per-site" and len(metrics["sites"]) > 1:
+    if kinds_in(metrics) and metrics["setup"]["test"] == "per-site" and len(metrics["sites"]) > 1:
         console.print(_sites(metrics))
     for note in _notes(metrics):
         console.print(Text(note))
@@ -63,6 +63,8 @@ def _notes(metrics: Metrics) -> list[str]:
     history, notes = metrics["rounds"], []
     if (conclusion := conclusion_of(metrics)).tone == "bad":
         notes.append(f"{conclusion.headline} {conclusion.facts[0]}")
+    if metrics.get("model_labelled"):
+        notes.append("Some rows are model-labelled, by the behaviour detectors, and give no accuracy.")
     if excluded := rounds.exclusions(history):
         named = [f"{entry.site} ({counted(len(entry.rounds), 'round')})" for entry in excluded[:_MOST_SITES]]
         more = f" and {len(excluded) - len(named):,} more" if len(excluded) > len(named) else ""
