@@ -1,39 +1,54 @@
-"""Writes the stored examples of a new format version, from demo traffic.
+"""Writes the stored example of a new format version, from synthetic traffic. One that exists is left alone.
 
 python -m tests.detection.remake_stored
 """
 
 import tempfile
+from contextlib import chdir
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.cli.main import app
 from fedids.detection import store, thresholds
 from fedids.detection.calibration import calibrate
-from fedids.detection.run import detect
 from fedids.detection.suppressions import Suppression
+from fedids.detection.triage import Triage
 from fedids.models.file import load_model, save_model
 from fedids.simulation import traffic
+from tests.detection.office import HOST, Conn, clock, found_in
 
-STORED = Path(__file__).parents[1] / "stored"
+STORED = Path(__file__).resolve().parents[1] / "stored"
 
 
-def main(folder):
-    sites = [f"--site={name}={log}" for name, log in traffic.write_labelled_logs(folder, 2000).items()]
+def write_calibration(path):
+    sites = [f"--site={name}={log}" for name, log in traffic.write_labelled_logs(Path(), 2000).items()]
     quick = ["--no-secure", "--no-baselines", "--rounds=30", "--set=training.hidden=[16]"]
-    app(["simulate", f"--out={folder / 'run'}", *quick, *sites], standalone_mode=False)
-    logs = traffic.write_live_logs(folder / "live", 400, calm=10)["north"]
-    site = calibrate(load_model(folder / "run/model.safetensors"), logs.quiet, 10)
-    save_model(site, STORED / f"calibrated-{thresholds.FORMAT_VERSION}.safetensors")
-    with store.Store(STORED / f"state-{store.FORMAT_VERSION}", create=True) as state:
-        state.suppress(Suppression("our own scanner", datetime(2100, 1, 1, tzinfo=UTC), "192.0.2.99"))
-        for incident in detect(site, logs.attacked, state=state.folder).incidents:
-            state.set_verdict(incident.id, "true")  # which also keeps it from being pruned
-            print(incident.id, incident.summary)
+    app(["simulate", "--out=run", *quick, *sites], standalone_mode=False)
+    logs = traffic.write_live_logs(Path("live"), 400, calm=10)["north"]
+    save_model(calibrate(load_model("run/model.safetensors"), logs.quiet, 10), path)
+
+
+def write_state(folder):
+    calls = [Conn(at, HOST, "203.0.113.13") for at in clock(60, hours=1)]
+    lookups = [(0, HOST, "cdn.updates.example", "NOERROR", "203.0.113.13")]
+    (beacon,) = found_in(Path("logs"), calls, lookups, hours=1, state=folder)
+    with store.Store(folder) as state:
+        triage = Triage(state, "analyst")
+        triage.assign(beacon.id, "analyst")
+        triage.comment(beacon.id, "no such updater is installed")
+        triage.judge(beacon.id, "true", "infiltration")
+        triage.suppress(Suppression("our own scanner", datetime(2100, 1, 1, tzinfo=UTC), "192.0.2.99"))
         state.run("VACUUM")
-    (state.folder / "detect.lock").unlink()
+    for path in folder.iterdir():
+        if path.name != store.FILE_NAME:
+            path.unlink()
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+    for write, name in (
+        (write_calibration, f"calibrated-{thresholds.FORMAT_VERSION}.safetensors"),
+        (write_state, f"state-{store.FORMAT_VERSION}"),
+    ):
+        if not (STORED / name).exists():
+            with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+                write(STORED / name)

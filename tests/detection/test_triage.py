@@ -11,10 +11,12 @@ import pytest
 
 from fedids.detection.hosts import Ranking, ranked_hosts
 from fedids.detection.incidents import SEVERITIES
+from fedids.detection.run import detect
 from fedids.detection.search import Filter
 from fedids.detection.store import Store
 from fedids.detection.triage import Triage
 from fedids.intelligence.verdicts import give_verdict, with_verdicts
+from tests.detection.office import HOST, Conn, clock, write_conns
 from tests.detection.support import DAY
 from tests.intelligence.support import NOON, incident, record
 
@@ -101,3 +103,27 @@ def test_a_state_of_format_1_can_be_searched_and_ranked(tmp_path):
         (sweep,) = store.incidents(Filter(family="scan"))
         assert sweep in store.incidents(Filter(host=next(iter(sweep.peers))))
         assert sweep.host in [host.address for host in Ranking(store).hosts(9)]
+
+
+def test_a_state_of_format_2_opens_whole_and_its_beacon_goes_on(tmp_path):
+    state = shutil.copytree(STORED / "state-2", tmp_path / "state")
+    with Store(state) as store:
+        (case,) = Triage(store).cases(store.incidents(Filter(host="updates.example")))
+        assert (case.title, case.assignee, case.incident.count) == (
+            f"Infiltration from {HOST}",
+            "analyst",
+            60,
+        )
+        assert len(case.incident.evidence[0].times) == 60
+        assert [one.event for one in Triage(store).history()] == [
+            "suppressed",
+            "true",
+            "commented",
+            "assigned",
+        ]
+        assert [(rule.reason, rule.author) for rule in store.suppressions()] == [
+            ("our own scanner", "analyst")
+        ]
+    later = [Conn(at, HOST, "203.0.113.13") for at in clock(60, hours=0.1, start=3600)]
+    (grown,) = detect(None, write_conns(tmp_path / "conn.log", later), state=state).incidents
+    assert (grown.id, grown.count, grown.verdict) == (case.incident.id, 66, "true")
