@@ -2,8 +2,9 @@
 
 python -m benchmarks.console_load [--incidents 100000] [--repeats 10] [--keep FOLDER]
 
-The detector and the console are the real commands. The traffic is synthetic: each incident is one host's
-flow to an IRC port, which the model flags. The first 2,000 hosts are on the site's list of indicators.
+The detector and the console are the real commands, and the traffic is synthetic. The stored incidents are
+copies of one beacon that the detector found, each with a host of its own, and one in a hundred is of high
+severity. The site holds a full list of indicators.
 `--keep` reuses the incidents between runs.
 """
 
@@ -13,44 +14,69 @@ import statistics
 import tempfile
 import threading
 import time
+from dataclasses import replace
+from datetime import UTC, datetime
 from ipaddress import ip_address
 from pathlib import Path
 
 import httpx
 
 from fedids.deployment.response import open_responder
-from fedids.detection.run import detect
+from fedids.detection.incidents import SEVERITIES
 from fedids.detection.store import Filter, Store
 from fedids.intelligence.addresses import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.messages import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
-from fedids.intelligence.watchlist import Watchlist
 from fedids.models.file import save_model
 from tests.console.command import console_on
+from tests.detection.office import HOST, Conn, clock, found_in
 from tests.detection.support import DAY, chat, detecting, ordinary, rule_model, until, write_log
 
-# Seconds of log between two hosts. Past 100 in an hour, the detector would put them in one incident.
-GAP = 40
+GAP = 40  # seconds of log between two incidents
 
 
 def host(number):
+    return str(ip_address("10.16.0.0") + number)
+
+
+def outside(number):
     return str(ip_address("198.18.0.0") + number)
 
 
-def flagged(at, number):
-    return chat(at - DAY, host(number), f"10.7.0.{number % 250}")
+def copy_of(beacon, number, at):
+    peer, last = outside(number % 250), datetime.fromtimestamp(at, UTC)
+    times = {"first": last - (beacon.last - beacon.first), "last": last}
+    return replace(
+        beacon,
+        id=f"{number:032x}",
+        host=host(number),
+        severity="high" if number % 100 == 0 else SEVERITIES[number % 2],
+        weight=number % 97 / 50,
+        peers={peer: beacon.count},
+        evidence=(replace(beacon.evidence[0], peer=peer, **times),),
+        samples=tuple(replace(one, src_ip=host(number), dst_ip=peer) for one in beacon.samples),
+        **times,
+    )
 
 
 def fill(folder, count):
     state, secret, now = folder / "state", secrets.token_bytes(32), time.time()
     state.mkdir(parents=True)
     witnesses = [Witness(site=s, family="botnet", hour=hour_of(now), signature=bytes(64)) for s in "ab"]
-    listed = [Indicator(token=token_of(secret, host(n)), witnesses=witnesses) for n in range(MOST_INDICATORS)]
+    listed = [
+        Indicator(token=token_of(secret, outside(n)), witnesses=witnesses) for n in range(MOST_INDICATORS)
+    ]
     held = Held(secret=secret, own=(), met=(), feed=IndicatorFeed(key="0" * 64, indicators=listed))
     (state / INDICATORS_FILE).write_bytes(held.to_bytes())
-    flows = [flagged(now - 3 * 86_400 - GAP * (count - n), n) for n in range(count)]
-    log = write_log(folder / "earlier.log", flows)
-    detect(rule_model(), log, state=state, to=folder / "alerts.jsonl", watchlist=Watchlist(state))
+    calls = [Conn(at, HOST, outside(0)) for at in clock(30, hours=2, jitter=0.1)]
+    (beacon,) = found_in(folder / "logs", calls, hours=2, state=folder / "example")
+    with Store(folder / "example") as example:
+        (flows,) = example.flows(beacon.id)
+    with Store(state, create=True) as store, store.transaction():
+        for number in range(count):
+            store.save(copy := copy_of(beacon, number, now - 3 * 86_400 - GAP * (count - number)))
+            if number > count - 10_000 and number % 2:  # those that are opened below
+                store.add_flows([copy.id] * flows.table.height, flows.table, flows.format)
     with open_responder(state) as responder:  # as a following detector would have done all along
         responder.refresh()
 
@@ -63,7 +89,7 @@ def keep_writing(log, state, stop):
         while not stop.wait(0.02):
             number, at = number + 1, at + GAP
             flows = ordinary(GAP / 3600, at - DAY, seed=number, an_hour=3600)
-            sensor.writelines([flagged(at, number), *flows])
+            sensor.writelines([chat(at - DAY, host(number), outside(number % 250)), *flows])
             sensor.flush()
 
 
@@ -74,12 +100,12 @@ def count_in(state):
 
 def measure(address, state, repeats):
     with Store(state) as store:
-        ids = [one.id for one in store.incidents(Filter(verdict="open"), repeats, 500)]
+        ids = [one.id for one in store.incidents(Filter("medium", verdict="open"), repeats, 1000)]
     pages = {
         "hosts, first page": "hosts",
         "hosts, last page": "hosts?page=1000000",
         "a host's page": f"host?address={host(77_777)}",
-        "a target of 400 incidents": "host?address=10.7.0.7",
+        "a target of 400 incidents": f"host?address={outside(7)}",
         "incidents, first page": "incidents",
         "incidents, last page": "incidents?page=1000000",
         "one family, last week": "incidents?family=botnet&hours=168",
@@ -88,7 +114,7 @@ def measure(address, state, repeats):
         "a filter that matches nothing": "incidents?verdict=true&family=scan",
         "one incident": "incidents/{id}",
         "the next open one": "incidents/{id}/next",
-        "a verdict, and the page after it": "incidents/{id}/verdict",
+        "a false verdict, and the page after it": "incidents/{id}/verdict",
         "response": "response",
         "history": "history",
         "indicators": "indicators",
@@ -105,7 +131,7 @@ def measure(address, state, repeats):
                 url, began = first.url.join(path.format(id=id)), time.perf_counter()
                 judging = path.endswith("verdict")
                 answer = (
-                    client.post(url, data={"mark": "true", "seen": "open"}, headers=origin)
+                    client.post(url, data={"mark": "false", "seen": "open"}, headers=origin)
                     if judging
                     else client.get(url)
                 )

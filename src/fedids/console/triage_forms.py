@@ -44,7 +44,8 @@ def judge(
         give_verdict(site.state, id, _VERDICTS[mark], really, view.user.name, seen)
     except AlreadyJudged as error:
         notice = Notice(str(error), "bad")
-    refresh_actions(site)
+    if mark == "false":
+        refresh_actions(site)
     return view.redirect("sites", site.name, "incidents", id, query=listing.query(), say=notice)
 
 
@@ -95,6 +96,7 @@ def in_bulk(
                 give_verdict(site.state, id, _VERDICTS[do], really, view.user.name, seen)
             except AlreadyJudged:
                 left += 1
+    if do == "false":
         refresh_actions(site)
     done = {"assign": "Assigned", "suppress": "Suppressed", "open": "Reopened"}.get(do, f"Marked as {do}")
     notice = Notice(f"{done}: {counted(len(marks) - left, 'incident')}.")

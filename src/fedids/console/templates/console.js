@@ -74,6 +74,7 @@ document.addEventListener("click", (event) => {
   typedAt = -Infinity;
   // By a double click's second half, another button may lie under the pointer.
   if (event.detail > 1 && event.target.closest("button, a")) return event.preventDefault();
+  if (!event.target.closest("#notices")) document.querySelector("#notices #problem")?.remove();
   if (event.target.matches("[data-all]")) {
     for (const box of event.target.form.querySelectorAll("[name=chosen]")) box.checked = event.target.checked;
   }
