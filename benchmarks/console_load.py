@@ -109,7 +109,7 @@ def measure(address, state, repeats):
         "incidents, first page": "incidents",
         "incidents, last page": "incidents?page=1000000",
         "one family, last week": "incidents?family=botnet&hours=168",
-        "a network in every incident": "incidents?host=10.0.0.0/8",
+        "a network in every incident": "incidents?host=198.18.0.0/24",
         "a network in none": "incidents?host=172.16.0.0/12",
         "a filter that matches nothing": "incidents?verdict=true&family=scan",
         "one incident": "incidents/{id}",

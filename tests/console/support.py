@@ -26,7 +26,8 @@ class Page(HTMLParser):
             [],
         )
         self.handle_data = pieces.append
-        self.feed(response.text)
+        self.html = response.text
+        self.feed(self.html)
         self.text = " ".join(" ".join(pieces).split())
 
     def handle_starttag(self, tag, attributes):

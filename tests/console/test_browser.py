@@ -1,5 +1,6 @@
 """An analyst's work in headless Chromium, against the real command."""
 
+import re
 import shutil
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +15,7 @@ from fedids.detection.run import detect
 from fedids.intelligence.verdicts import give_verdict, label_of
 from fedids.models.file import load_model
 from tests.console.command import console_on
-from tests.console.support import HOSTILE, history_in, incidents_in
+from tests.console.support import HOSTILE, Visitor, history_in, incidents_in
 from tests.detection.support import DAY, chat, rule_model, write_log
 from tests.intelligence.support import NOON, SCANNER, incident, record
 
@@ -196,3 +197,18 @@ def test_another_local_page_can_link_to_the_console_and_cannot_post_to_it(tab, a
         expect(tab.get_by_text("did not come from the console's own pages")).to_be_visible()
         other.shutdown()
     assert ModelStore(site).active().number == 1
+
+
+@pytest.mark.parametrize("party", ["north", "coordinator"])
+def test_no_page_is_wider_than_a_phone_or_spills_out_of_its_cards(tab, made, party):
+    """The pages are set into the tab, which spares a process."""
+    visitor = Visitor(made.folder / party)
+    style = visitor.client.get(f"{visitor.guard.root}/console.css").text
+    spills = """[document.documentElement, ...document.querySelectorAll(".card:not(.scroll)")]
+        .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent.slice(0, 80))"""
+    for path, page in visitor.tour().items():
+        if "h1" in page.tags:
+            tab.set_content(re.sub("<link.*|<script.*", "", page.html) + f"<style>{style}</style>")
+            for width in (390, 1200):
+                tab.set_viewport_size({"width": width, "height": 800})
+                assert tab.evaluate(spills) == [], (path, width)

@@ -12,7 +12,8 @@ from fedids.detection.incidents import KINDS, SEVERITIES, Incident
 
 # An index of the ends finds a small network's incidents. For a large one it is quicker to try each incident.
 _SMALL_NETWORK = 256
-_ENDS = "id IN (SELECT incident FROM ends WHERE key BETWEEN ? AND ?)"
+# The plus keeps SQLite on the list's own index, which has every column that a filter tests.
+_ENDS = "+id IN (SELECT incident FROM ends WHERE key BETWEEN ? AND ?)"
 _WIDE_ENDS = "EXISTS (SELECT 1 FROM ends WHERE incident = id AND key BETWEEN ? AND ?)"
 
 
