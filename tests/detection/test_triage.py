@@ -55,6 +55,13 @@ def test_a_search_finds_just_the_incidents_with_an_end_in_the_network(crowd, tex
     assert {one.id for one in store.incidents(Filter(host=text), -1)} == inside != set()
 
 
+def test_a_search_with_thousands_of_matches_finds_them_too(tmp_path):
+    peers = {f"198.18.0.{n}": 1 for n in range(20)}
+    record(tmp_path, incident(), *(incident(last=NOON + n, peers=peers) for n in range(1, 301)))
+    with Store(tmp_path) as store:
+        assert store.count(Filter(host="198.18.0.0/24")) == 300
+
+
 def test_the_stores_ranking_is_the_terminals(crowd):
     store, made = crowd
     ranking, expected = Ranking(store), ranked_hosts(made)

@@ -10,11 +10,10 @@ from fedids.core.errors import FedidsError
 from fedids.detection.addresses import IPV4
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
 
-# An index of the ends finds a small network's incidents. For a large one it is quicker to try each incident.
-_SMALL_NETWORK = 256
-# The plus keeps SQLite on the list's own index, which has every column that a filter tests.
-_ENDS = "+id IN (SELECT incident FROM ends WHERE key BETWEEN ? AND ?)"
-_WIDE_ENDS = "EXISTS (SELECT 1 FROM ends WHERE incident = id AND key BETWEEN ? AND ?)"
+# A few matches are quickest to list first. With many it is quicker to try each incident.
+_AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET 5000)
+    THEN id IN (SELECT incident FROM ends WHERE key BETWEEN ? AND ?)
+    ELSE EXISTS (SELECT 1 FROM ends WHERE incident = id AND key BETWEEN ? AND ?) END"""
 
 
 @dataclass(frozen=True)
@@ -50,8 +49,7 @@ class Filter:
         }
         tests: dict[str, list[object]] = {test: [v] for test, v in single.items() if v is not None}
         if self.host:
-            low, high, size = _range_of(self.host)
-            tests[_ENDS if size <= _SMALL_NETWORK else _WIDE_ENDS] = [low, high]
+            tests[_AT_AN_END] = [*_range_of(self.host)] * 3
         if self.role:
             source = f"(role = 'source' AND host {'IS ?' if self.host else 'NOTNULL'})"
             tests[source if self.role == "source" else f"NOT {source}"] = [self.host] if self.host else []
@@ -75,15 +73,15 @@ def is_address(text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _range_of(text: str) -> tuple[str, str, int]:
-    """The first and last key, and how many addresses lie between. A domain's range holds the names in it."""
+def _range_of(text: str) -> tuple[str, str]:
+    """The first and last key. A domain's range holds the names in it."""
     text = text.strip()
     try:
         network = ip_network(text.partition("%")[0], strict=False)
     except ValueError:
         key = f"~{'.'.join(reversed(text.lower().strip('.').split('.')))}."
-        return key, key + "\U0010ffff", 1
-    return _key(network[0]), _key(network[-1]), network.num_addresses
+        return key, key + "\U0010ffff"
+    return _key(network[0]), _key(network[-1])
 
 
 def _key(address: IPv4Address | IPv6Address) -> str:
