@@ -27,6 +27,7 @@ def models(view: Viewing, site: AtSite) -> Response:
     return view.page(
         "models.html",
         site=site,
+        model_file=store.active_path,
         entries=store.entries(),
         active=store.active(),
         candidate=store.candidate(),

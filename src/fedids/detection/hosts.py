@@ -110,7 +110,8 @@ class Ranking:
         """Each has its most severe incidents, and among those the weightiest."""
         query = f"""SELECT host FROM {self._standing} GROUP BY host
             ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(weight) DESC, host LIMIT ? OFFSET ?"""
-        return [self._host(address) for (address,) in self._store.run(query, limit, offset)]
+        found = [self._host(address) for (address,) in self._store.run(query, limit, offset)]
+        return [host for host in found if host.incidents]  # a verdict may have come in between
 
     def _host(self, address: str) -> Host:
         order = "ORDER BY severity DESC, weight DESC, last DESC"
