@@ -31,7 +31,7 @@ _REAL_SOURCE = 3
 _FIRST = attrgetter("first")
 _COLUMNS = (
     *("serial", "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor"),
-    *("answered", "packets_sent", "from_home", "to_home"),
+    *("answered", "packets_sent", "received", "packets_received", "from_home", "to_home"),
 )
 
 

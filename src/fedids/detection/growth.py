@@ -17,8 +17,15 @@ from fedids.detection.severity import added_up
 
 PEERS = 20
 _NOTES, _EVIDENCE, _SENSORS, _TIMES = 3, 12, 8, 200
-# A forged source can be answered, but cannot go on to send more than its first packet's retries.
-_COMPLETED = (pl.col("protocol") == TCP) & pl.col("answered") & (pl.col("packets_sent").fill_null(4) >= 4)
+# Forged packets, however many, get only SYN-ACKs back, which are no longer than this with a frame's header.
+_SYN_ACK_BYTES = pl.when(pl.col("src_ip").str.contains(":", literal=True)).then(100).otherwise(80)
+_SYN_ACKS = 6  # the most that a server sends, for a sensor that does not count packets
+_COMPLETED = (
+    (pl.col("protocol") == TCP)
+    & pl.col("answered")
+    & (pl.col("packets_sent").fill_null(4) >= 4)
+    & (pl.col("received").fill_null(0) > _SYN_ACK_BYTES * pl.col("packets_received").fill_null(_SYN_ACKS))
+)
 
 
 @dataclass
