@@ -10,9 +10,10 @@ import pytest
 from fedids.deployment.folders import init
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.detection.run import detect
+from fedids.intelligence.reporter import Sharing
 from tests.console.support import HOSTILE
 from tests.detection.office import HOST, Conn, clock, found_in
-from tests.detection.support import DAY, chat, ordinary, rule_model, scan, write_log
+from tests.detection.support import DAY, chat, flow, ordinary, rule_model, write_log
 from tests.federation.toy import Toy, training
 from tests.intelligence.support import SCANNER, SITES, record, world_in
 
@@ -34,11 +35,17 @@ def made(tmp_path_factory):
         site.write_text(re.sub(r"(?m)^#? ?epsilon =.*", "epsilon = 1.0", site.read_text(), count=1))
     began = time.time() - DAY - 7200
     chats = [chat(began + 200), chat(began + 300, HOSTILE, uid=HOSTILE)]
-    log = write_log(folder / "conn.log", ordinary(1, began), scan(began + 100, SCANNER), chats)
+    # It completes its connections, without which it would not be listed.
+    sweep = [
+        flow(began + 100 + n / 100, SCANNER, f"10.8.{n // 250}.{n % 250}", 22, packets=(4, 4))
+        for n in range(300)
+    ]
+    log = write_log(folder / "conn.log", ordinary(1, began), sweep, chats)
     learners = {name: Toy(name, scale=-30 if name == "south" else 1) for name in (*SITES, "central")}
     with world_in(folder, learners) as world:
         world.now, world.centre = time.time(), folder / "coordinator"
         world.state = lambda site: folder / site / "state"
+        world.sharing = dict.fromkeys(learners, Sharing(share=True, export_witnesses=2))
         world.federation.run(training(rounds=3, epsilon=1.0))
         for site in ("north", "east"):
             detect(rule_model(), log, state=world.state(site))

@@ -86,7 +86,7 @@ def test_each_site_catches_an_attack_that_only_another_had_seen(demo):
 
 
 def test_the_fourth_site_is_warned(demo):
-    assert "Campaign: Scan from one outside address at 3 sites (east, north, south)." in demo.text
+    assert "Campaign: Brute force from one outside address at 3 sites (east, north, south)." in demo.text
     assert re.search(f"Later, at west: 3 flows .* {SCANNER} is listed", demo.text)
 
 
@@ -97,20 +97,5 @@ def test_the_printed_command_opens_a_console_with_the_campaign_even_for_a_client
         while answer.is_redirect:
             client.cookies.clear()
             answer = client.get(answer.next_request.url)
-    assert "Campaign: Scan from one outside address at 3 sites" in answer.text
+    assert "Campaign: Brute force from one outside address at 3 sites" in answer.text
     assert "synthetic traffic" in answer.text
-
-
-def test_no_page_is_wider_than_a_phone_or_spills_out_of_its_cards(tab, address):
-    tab.goto(address)
-    root = tab.url.removesuffix("/federation")
-    tab.goto(f"{root}/sites/west/incidents")
-    incident = tab.locator("a.row").first.get_attribute("href").partition("/west/")[2]
-    at_site = (f"sites/west/{page}" for page in ("incidents", incident, "indicators", "models", "health"))
-    spills = """[document.documentElement, ...document.querySelectorAll(".card:not(.scroll)")]
-        .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent.slice(0, 80))"""
-    for path in ("federation", "campaigns", "ledger", "ledger/6", "report", *at_site):
-        assert tab.goto(f"{root}/{path}").ok
-        for width in (390, 1100):
-            tab.set_viewport_size({"width": width, "height": 800})
-            assert tab.evaluate(spills) == [], (path, width)

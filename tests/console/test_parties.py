@@ -42,7 +42,7 @@ def test_a_coordinator_sees_standing_privacy_and_campaigns_and_no_address(made):
     ):
         assert fact in overview
     (campaign,) = (page.text for path, page in pages.items() if path.startswith("/campaigns/"))
-    assert re.search("What to do next .* east .* 300 north .* 300", campaign)
+    assert re.search("What to do next .* east .* 270 north .* 270", campaign)
     assert "The ledger passes" in pages["/ledger/verification"].text
     assert "keeper-edge" in pages["/ledger/0"].text
     assert not any(path.startswith("/sites") or SCANNER in page.text for path, page in pages.items())
@@ -97,7 +97,7 @@ def test_empty_pages_say_what_to_do_next(made):
     site, keeper = tour(made.folder / "west"), tour(made.folder / "edge")
     assert f"conn.log --follow --state {made.folder / 'west/state'}" in site["/sites/west/incidents"].text
     assert "One arrives when a training ends" in site["/sites/west/models"].text
-    assert "not met here yet" in site["/sites/west/indicators"].text
+    assert SCANNER in site["/sites/west/indicators"].text
     assert f"Start it with fedids keeper {made.folder / 'edge'}" in keeper["/federation"].text
     assert "no blocks yet" in keeper["/ledger"].text
 

@@ -70,7 +70,7 @@ def tell(folder, fedids):
         campaigns = read_campaigns(centre)
         for site in ("north", "west"):
             ModelStore(folder / site).promote()
-        scan = next(incident for incident in incidents["east"] if incident.host == traffic.SCANNER)
+        scan = next(one for one in incidents["east"] if (one.host, one.family) == (traffic.SCANNER, "scan"))
         give_verdict(folder / "east/state", scan.id, "true")
         _replace_a_site(cluster, logs["central"], fedids)
         killed += _train_privately(cluster)

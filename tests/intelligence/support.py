@@ -3,15 +3,21 @@
 import base64
 import hashlib
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import UTC, datetime
 from ipaddress import ip_address
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents import Evidence, Incident
 from fedids.detection.store import Store
 from fedids.federation.embedded import federate
+from fedids.federation.messages import Done
 from fedids.intelligence.correlator import exchange, read_notices
+from fedids.intelligence.evaluator import Evaluator
+from fedids.intelligence.files import load
 from fedids.intelligence.indicators import read_indicators
-from fedids.intelligence.reporter import Reporter, Sharing
+from fedids.intelligence.messages import Evaluate
+from fedids.intelligence.reporter import KEY_FILE, Reporter, Sharing, _Memory
+from fedids.intelligence.tokens import Tokens
 from tests.detection.support import DAY, HOUR
 from tests.federation.toy import Toy
 
@@ -24,6 +30,16 @@ def incident(host=SCANNER, family="scan", count=150, last=NOON, hours=0, role="s
     id = hashlib.sha256(f"{host} {family} {last}".encode()).hexdigest()[:32]
     first, last = (datetime.fromtimestamp(at, UTC) for at in (last - hours * HOUR, last))
     return Incident(id, family, host, role, "low", count, first, last, 0.99, "", **rest)
+
+
+def attack(*arguments, failed=0, **options):
+    """An incident that a model found, whose connections were all completed but for the `failed` ones."""
+    one = incident(*arguments, **options)
+    completed = {"completed": 2 * failed < one.count, "numbers": {"completed": one.count - failed}}
+    evidence = Evidence(
+        "classifier", one.kind.title, "flagged", 2.0, one.count, one.first, one.last, **completed
+    )
+    return replace(one, evidence=(evidence,))
 
 
 def record(state, *incidents):
@@ -60,9 +76,19 @@ class World:
         honest = self.reporter(name).extensions[type(request)](site, request)
         return self.lies.get((name, type(honest)), lambda _, answer: answer)(site, honest)
 
+    def evaluate(self, keeper, request):
+        honest = Evaluator(lambda: self.now).extensions[Evaluate](keeper, request)
+        return self.lies.get((keeper.identity.name, type(honest)), lambda _, answer: answer)(keeper, honest)
+
+    def key(self, name="west"):
+        return load(self.federation.sites[name].folder / KEY_FILE, _Memory).key
+
+    def openings(self, name):
+        return Tokens(self.federation.sites[name], self.key(name), self.state(name)).openings()
+
     def see(self, sites, *incidents):
         for site in sites.split():
-            record(self.state(site), *(incidents or [incident(last=self.now)]))
+            record(self.state(site), *(incidents or [attack(last=self.now)]))
 
     def exchange(self, present=None):
         return exchange(self.federation.coordinator, self.centre, present, self.now)
@@ -76,14 +102,31 @@ class World:
 
 
 @contextmanager
-def world_in(folder, learners=None):
+def world_in(folder, learners=None, keepers=3):
     learners = learners or {name: Toy(name) for name in SITES}
     world = World(folder, learners)
     extensions = dict.fromkeys(world.reporter(next(iter(learners))).extensions, world.answer)
-    with federate(learners, folder / "run", seed=0, extensions=extensions) as world.federation:
-        world.taps = {name: Tapped(site) for name, site in world.federation.sites.items()}
+    with federate(
+        learners,
+        folder / "run",
+        seed=0,
+        keepers=keepers,
+        extensions=extensions,
+        keeper_extensions={Evaluate: world.evaluate},
+    ) as world.federation:
+        world.taps = {
+            name: Tapped(party) for name, party in (world.federation.sites | world.federation.keepers).items()
+        }
         world.federation.transport.parties |= world.taps
         yield world
+
+
+def refusal(world, kind, credential=None, **fields):
+    """West's reason for refusing a request, or None if it answers with Done."""
+    coordinator = world.federation.coordinator
+    request = kind(credential=credential or coordinator.credential("west"), **fields)
+    answers = coordinator.ask({"west": request})
+    return None if answers.of(Done) else answers.refusals["west"].reason
 
 
 def spellings(secret):

@@ -35,7 +35,10 @@ def test_campaigns_and_indicators_are_listed_exported_and_allowed(world, north, 
     assert SCANNER in run("indicators", "list", north)
     assert [
         one["address"] for one in json.loads(run("indicators", "list", world.state("west"), "--json"))
-    ] == [None]
+    ] == [SCANNER]
+    assert SCANNER not in run("indicators", "export", north), "it has two witnesses"
+    world.see("south")
+    world.exchange()
     assert SCANNER in json.loads(run("indicators", "export", north))["objects"][-1]["pattern"]
     run("indicators", "export", north, "--format", "nftables", "--out", tmp_path / "listed.nft")
     assert f"{SCANNER} timeout" in (tmp_path / "listed.nft").read_text()

@@ -1,19 +1,19 @@
 """Honest parties: what is reported, joined and listed, and for how long."""
 
-import hmac
 import json
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 
 from fedids.federation.messages import Message, kind_of
 from fedids.intelligence.allowlist import allow
-from fedids.intelligence.files import load
-from fedids.intelligence.indicators import INDICATORS_FILE, Held
+from fedids.intelligence.indicators import INDICATORS_FILE, read_exports, read_indicators
 from fedids.intelligence.reporter import KEY_FILE, Sharing
 from fedids.intelligence.verdicts import give_verdict
+from fedids.intelligence.watchlist import Watchlist
 from tests.federation.rig import approved
-from tests.intelligence.support import DAY, HOUR, NOON, SCANNER, SITES, files_in, incident, spellings
+from tests.intelligence.support import DAY, HOUR, NOON, SCANNER, SITES, attack, files_in, spellings
 
 
 def hour(number):
@@ -21,7 +21,7 @@ def hour(number):
 
 
 def key_of(world, site):
-    return load(world.state(site) / INDICATORS_FILE, Held).secret
+    return world.key(site).secret
 
 
 def reports_of(world, site):
@@ -34,22 +34,35 @@ def dealers(world):
 
 
 def test_one_site_lists_nothing_and_a_second_lists_it_for_all(world):
-    world.see("north", incident(), incident(family="brute-force"))
+    world.see("north", attack(), attack(family="brute-force"))
     assert world.exchange() == []
     assert not any(world.listed(site) for site in SITES)
 
-    world.see("east", incident(family="web-attack", count=40, last=NOON - 3 * HOUR))
+    world.see("east", attack(family="web-attack", count=40, last=NOON - 3 * HOUR))
     (campaign,) = world.exchange()
     assert campaign.sites == {"east": 40, "north": 150}
     assert (campaign.first, campaign.last) == (hour(9), hour(13))
-    assert campaign.token == hmac.new(key_of(world, "west"), SCANNER.encode(), "sha256").hexdigest()[:32]
-    assert {site: [one.address for one in world.listed(site)] for site in SITES} == {
-        "north": [SCANNER],
-        "east": [SCANNER],
-        "south": [None],
-        "west": [None],
-    }
+    assert campaign.spans == {"east": (hour(9), hour(10)), "north": (hour(12), hour(13))}
+    assert [[one.address for one in world.listed(site)] for site in SITES] == [[SCANNER]] * 4
     assert world.listed()[0].expires == hour(9 + 24)
+
+
+def test_each_site_sets_its_witnesses_and_exports_need_three(world):
+    def counts(read):
+        return [len(read(world.state(site), world.now)) for site in SITES]
+
+    world.see("north east")
+    world.exchange()
+    assert (counts(read_indicators), counts(read_exports)) == ([1, 1, 1, 1], [0, 0, 0, 0])
+    world.sharing |= {"south": Sharing(share=True, witnesses=3), "west": Sharing(export_witnesses=2)}
+    world.exchange()
+    assert (counts(read_indicators), counts(read_exports)) == ([1, 1, 0, 1], [0, 0, 0, 1])
+    assert Watchlist(world.state("south"), lambda: world.now).lookup(pl.Series([SCANNER])) == {}
+    world.see("south", attack(last=NOON - 5 * HOUR))
+    world.exchange()
+    assert (counts(read_indicators), counts(read_exports)) == ([1, 1, 1, 1], [1, 1, 1, 1])
+    assert read_exports(world.state("north"), world.now)[0].expires == hour(7 + 24)
+    assert world.listed("north")[0].expires == hour(12 + 24)
 
 
 def test_the_key_is_in_nothing_that_the_coordinator_carries_or_keeps(world):
@@ -78,7 +91,7 @@ def test_a_site_that_has_not_opted_in_says_nothing_and_is_still_warned(world):
 
 def test_a_sites_own_and_allowed_addresses_are_not_reported(world):
     world.sharing["north"] = Sharing(share=True, own=["198.51.100.0/24"])
-    world.see("north", *map(incident, ("198.51.100.9", "10.1.2.3", "fd00::1", "192.0.2.1")))
+    world.see("north", *map(attack, ("198.51.100.9", "10.1.2.3", "fd00::1", "192.0.2.1")))
     allow(world.state("north"), "192.0.2.0/28")
     world.exchange()
     assert [(report["sightings"], report["unattributed"]) for report in reports_of(world, "north")] == [
@@ -88,7 +101,7 @@ def test_a_sites_own_and_allowed_addresses_are_not_reported(world):
 
 def test_a_sighting_that_one_site_alone_has_made_reaches_no_other(world):
     world.see("north east")
-    world.see("north", incident("203.0.113.1"))
+    world.see("north", attack("203.0.113.1"))
     (campaign,) = world.exchange()
     (lone,) = {one["token"] for one in reports_of(world, "north")[0]["sightings"]} - {campaign.token}
     heard = b"".join(world.taps["west"].heard)
@@ -100,7 +113,7 @@ def test_a_false_verdict_takes_the_sighting_back(world):
     world.see("north east")
     world.exchange()
     assert world.listed()
-    give_verdict(world.state("east"), incident().id, "false")
+    give_verdict(world.state("east"), attack().id, "false")
     world.exchange()
     assert world.listed() == []
 
@@ -131,7 +144,7 @@ def test_an_absent_sites_report_stands_and_it_catches_up_on_its_return(world):
 def test_an_unchanged_list_is_not_sent_again(world):
     world.see("north east")
     world.exchange()
-    world.see("north", incident(count=900))
+    world.see("north", attack(count=900))
     assert world.exchange()[0].flows == 1050
     assert list(map(kind_of, world.taps["west"].heard)).count("Publish") == 1
 
@@ -141,7 +154,7 @@ def test_another_site_deals_a_new_key_each_day_and_a_campaign_stays_one(world):
     old_key, (first_dealer,) = key_of(world, "west"), dealers(world)
     world.now += 23 * HOUR
     world.see("north east south")
-    world.see("north east", incident("203.0.113.1", count=7, last=world.now))
+    world.see("north east", attack("203.0.113.1", count=7, last=world.now))
     before = world.exchange()
     assert key_of(world, "west") == old_key
     world.now += HOUR
@@ -165,7 +178,7 @@ def test_a_revoked_site_loses_the_key_and_its_sightings_stop_counting(world):
 
 
 def floods(at, count=5000, hours=0):
-    return incident("10.1.0.1", "dos", count, at, hours, "target", peers={"192.0.2.1": 3})
+    return attack("10.1.0.1", "dos", count, at, hours, "target", peers={"192.0.2.1": 3})
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_sightings_a_day_apart_give_a_valid_bundle(validate, hours):
         Witness(site=site, family="scan", hour=hour_of(NOW.timestamp()) + ahead, signature=bytes(64))
         for site, ahead in (("east", -23), ("north", hours - 23))
     ]
-    listed = replace(Listed.of(Indicator(token="0" * 32, witnesses=witnesses)), address="203.0.113.66")
+    listed = Listed.of(Indicator(token="0" * 32, witnesses=witnesses), "203.0.113.66")
     assert validate(to_stix([listed], NOW)).is_valid
 
 

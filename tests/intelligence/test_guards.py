@@ -1,73 +1,65 @@
 """What each side refuses, when one site or the coordinator does not keep to the protocol."""
 
 import secrets
+from dataclasses import replace
 from ipaddress import ip_address
 
 import pytest
 
 from fedids.core.records import digest
-from fedids.federation.messages import Done
 from fedids.intelligence import messages
-from fedids.intelligence.addresses import token_of
-from fedids.intelligence.files import load
-from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.messages import (
     MOST_TOKENS,
-    MOST_TOKENS_A_KEY,
-    AskSightings,
+    AskBlinded,
+    AskSeals,
     DrawKey,
     Grant,
     Indicator,
     IndicatorFeed,
     KeyDeal,
     Publish,
+    Seals,
     Sighting,
     Sightings,
     Witness,
     hour_of,
 )
+from fedids.intelligence.tokens import Opening
 from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Signed
 from tests.federation.rig import approved
 from tests.federation.toy import Toy, training
-from tests.intelligence.support import HOUR, NOON, SCANNER, SITES, incident, world_in
+from tests.intelligence.support import HOUR, NOON, SCANNER, SITES, attack, refusal, world_in
 
 NOW = hour_of(NOON)
 
 
-def held(world, site="west"):
-    return load(world.state(site) / INDICATORS_FILE, Held)
+def witness(world, site, opening, signer=None, hour=NOW):
+    key = world.key()
+    said = messages.testimony(world.federation.charter.id, key.id, site, opening.token, "scan", hour)
+    signature = (signer or world.federation.sites[site].identity).sign(said)
+    shown = {"proof": opening.proof(site), "sealed": opening.sealed(key)}
+    return Witness(site=site, family="scan", hour=hour, signature=signature, **shown)
 
 
-def witness(world, site, token, signer=None, hour=NOW):
-    said = messages.testimony(world.federation.charter.id, held(world).feed.key, site, token, "scan", hour)
-    signer = signer or world.federation.sites[site].identity
-    return Witness(site=site, family="scan", hour=hour, signature=signer.sign(said))
-
-
-def refusal(world, kind, credential=None, **fields):
-    """West's reason for refusing a request, or None if it answers with Done."""
-    coordinator = world.federation.coordinator
-    request = kind(credential=credential or coordinator.credential("west"), **fields)
-    answers = coordinator.ask({"west": request})
-    return None if answers.of(Done) else answers.refusals["west"].reason
-
-
-def publishing(world, token, *witnesses, **options):
+def feed_of(world, token, *witnesses):
     indicator = Indicator.model_construct(token=token, witnesses=witnesses)
-    feed = IndicatorFeed.model_construct(key=held(world).feed.key, indicators=(indicator,))
-    return refusal(world, Publish, feed=feed, **options)
+    return IndicatorFeed.model_construct(key=world.key().id, indicators=(indicator,))
+
+
+def publishing(world, opening, *witnesses):
+    return refusal(world, Publish, feed=feed_of(world, opening.token, *witnesses))
 
 
 def test_the_coordinator_cannot_list_an_address_alone_or_with_one_site(world):
     world.exchange()
-    token, coordinator = token_of(held(world).secret, SCANNER), world.federation.coordinator.identity
+    token, coordinator = Opening(SCANNER, bytes(32)), world.federation.coordinator.identity
     north, east = (witness(world, site, token) for site in ("north", "east"))
     forgeries = {
         "at least 2 items": [north],
         "counts one site twice": [north, witness(world, "north", token, hour=NOW - 1)],
         "the signature is not east's": [north, witness(world, "east", token, coordinator)],
-        "the signature is not south's": [north, witness(world, "south", "0" * 32)],
+        "the signature is not south's": [north, witness(world, "south", Opening("203.0.113.1", bytes(32)))],
         "the signature is not north's": [north.model_copy(update={"hour": NOW + 1}), east],
         "coordinator, which is not a member": [north, witness(world, "coordinator", token, coordinator)],
         "lies in the future": [north, witness(world, "east", token, hour=NOW + 1000)],
@@ -77,6 +69,35 @@ def test_the_coordinator_cannot_list_an_address_alone_or_with_one_site(world):
         assert world.listed() == []
     assert publishing(world, token, north, east) is None
     assert len(world.listed()) == 1
+
+
+def test_a_site_that_copies_a_token_neither_learns_the_address_nor_lists_it(world):
+    """The coordinator shows south what north alone has reported, and south signs for it too."""
+    world.see("north")
+    world.exchange()
+    opening, coordinator = world.openings("north")[SCANNER], world.federation.coordinator
+    north, south, east = (witness(world, site, opening) for site in ("north", "south", "east"))
+    copied = south.model_copy(update={"proof": north.proof})
+
+    def sealed(*witnesses):
+        feed = feed_of(world, opening.token, *witnesses)
+        request = AskSeals(credential=coordinator.credential("north"), feed=feed)
+        return list(coordinator.ask({"north": request}).of(Seals)["north"].sealed)
+
+    assert (sealed(north, copied), sealed(south, east), sealed(north, south)) == ([], [], [opening.token])
+    assert publishing(world, opening, north, copied) is None
+    assert world.listed() == []
+
+
+def test_a_witness_cannot_seal_another_address_in_place_of_the_listed_one(world):
+    def lie(site, honest):
+        other = replace(world.openings("east")[SCANNER], subject="192.0.2.53").sealed(world.key("east"))
+        return Seals(sealed=dict.fromkeys(honest.sealed, other))
+
+    world.lies["east", Seals] = lie
+    world.see("north east")
+    world.exchange()
+    assert [one.address for one in world.listed()] == [SCANNER]
 
 
 def test_the_coordinator_cannot_choose_the_key_or_have_it_sealed_to_itself(world, tmp_path):
@@ -96,7 +117,7 @@ def test_the_coordinator_cannot_choose_the_key_or_have_it_sealed_to_itself(world
         ("not the ledger's", impostor, swapped),
     ):
         grant = Grant(deal=Signed.make(dealer, federation.charter.id, "coordinator", 0, deal), members=listed)
-        assert reason in refusal(world, AskSightings, key=deal.key, grant=grant)
+        assert reason in refusal(world, AskBlinded, keepers={}, key=deal.key, grant=grant)
     assert "not the ledger's" in refusal(
         world, DrawKey, members=(*parties, federation.charter.coordinator), made=NOON
     )
@@ -104,14 +125,14 @@ def test_the_coordinator_cannot_choose_the_key_or_have_it_sealed_to_itself(world
 
 def test_the_coordinator_cannot_keep_a_key_in_use_past_its_day_or_a_revocation(world):
     world.exchange()
-    federation, key = world.federation, held(world).feed.key
+    federation, key = world.federation, world.key().id
     world.now += 26 * HOUR
-    assert "has expired" in refusal(world, AskSightings, key=key)
+    assert "has expired" in refusal(world, AskBlinded, keepers={}, key=key)
     world.now = NOON
     before, party = federation.coordinator.credential("west"), federation.sites["east"].identity.public
     federation.coordinator.amend(approved(federation, "revoke", party))
-    assert "members have changed" in refusal(world, AskSightings, key=key)
-    assert "older than the ledger" in refusal(world, AskSightings, before, key=key)
+    assert "members have changed" in refusal(world, AskBlinded, keepers={}, key=key)
+    assert "older than the ledger" in refusal(world, AskBlinded, before, keepers={}, key=key)
 
 
 def test_a_site_that_the_screening_has_barred_is_no_witness(tmp_path):
@@ -119,58 +140,30 @@ def test_a_site_that_the_screening_has_barred_is_no_witness(tmp_path):
     with world_in(tmp_path, learners) as world:
         world.see("north east")
         world.exchange()
-        (indicator,) = held(world).feed.indicators
+        opening = world.openings("north")[SCANNER]
         world.federation.run(training(rounds=5))
         assert world.federation.coordinator.chain.run.barred == {"east"}
         world.exchange()
         assert world.listed() == []
         assert "not in good standing" in world.notices["east"]
         assert "east, which is not in good standing" in publishing(
-            world, indicator.token, *indicator.witnesses
+            world, opening, *(witness(world, site, opening) for site in ("north", "east"))
         )
 
 
-def flooding(world, tokens):
-    def lie(site, honest):
-        made_up = [
-            Sighting(
-                token=token, family="scan", flows={NOW: 9}, signature=witness(world, "south", token).signature
-            )
-            for token in tokens
-        ]
-        return honest.model_copy(update={"sightings": tuple(made_up)})
-
-    world.lies["south", Sightings] = lie
-
-
-def test_a_site_that_floods_sightings_is_rate_limited(world):
+def test_a_report_that_is_too_long_is_not_taken(world):
+    one = Sighting(token="0" * 32, family="scan", flows={NOW: 9}, signature=bytes(64))
+    world.lies["south", Sightings] = lambda _, honest: honest.model_copy(
+        update={"sightings": (one,) * (MOST_TOKENS + 1)}
+    )
     world.see("north east")
-    world.see("north", incident("203.0.113.1"))
-    world.exchange()
-    guesses = [
-        token_of(held(world).secret, str(ip_address("198.18.0.0") + n)) for n in range(MOST_TOKENS_A_KEY)
-    ]
-    flooding(world, guesses[: MOST_TOKENS + 1])
-    world.exchange()
-    assert world.notices == {"south": "its report was not taken: rate-limited: it has over 500 sightings"}
-
-    for start in range(0, MOST_TOKENS_A_KEY, MOST_TOKENS):
-        flooding(world, guesses[start:][:MOST_TOKENS])
-        world.exchange()
-        assert world.notices == {}
-    flooding(world, [guesses[0], token_of(held(world).secret, "203.0.113.1")])
     assert len(world.exchange()) == 1
-    assert world.notices == {
-        "south": "rate-limited: past 2,000 addresses under one key; sightings dropped: 1"
-    }
-    assert [one.address for one in world.listed("north")] == [SCANNER]
+    assert world.notices == {"south": "its report was not taken: rate-limited: it has over 500 sightings"}
 
 
 def test_an_honest_site_under_a_flood_reports_its_busiest_within_the_limit(world):
     world.see("north east")
-    world.see(
-        "north", *(incident(str(ip_address("198.18.0.0") + n), count=5) for n in range(MOST_TOKENS + 50))
-    )
+    world.see("north", *(attack(str(ip_address("198.18.0.0") + n), count=5) for n in range(MOST_TOKENS + 50)))
     assert len(world.exchange()) == 1
     assert world.notices == {}
 

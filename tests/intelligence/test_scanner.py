@@ -1,4 +1,4 @@
-"""A scanner sweeps three sites, and the fourth is warned before it comes."""
+"""A scanner sweeps three sites and guesses passwords there, and the fourth is warned before it comes."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -13,9 +13,11 @@ from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.embedded import exchange_in_process
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.verdicts import give_verdict
 from fedids.intelligence.watchlist import Watchlist
 from fedids.simulation.traffic import SCANNER, write_live_logs
-from tests.detection.support import rule_model
+from tests.detection.office import HOST, Conn, found_in
+from tests.detection.support import HOUR, rule_model, scan, write_log
 from tests.intelligence.support import SITES, files_in, leaked
 
 
@@ -34,8 +36,8 @@ def meet_the_scanner(logs, folder):
 
 
 def assert_one_campaign(centre):
-    (campaign,) = read_campaigns(centre)
-    assert campaign.title == "Scan from one outside address at 3 sites"
+    (campaign,) = (one for one in read_campaigns(centre) if one.token)
+    assert campaign.title == "Brute force from one outside address at 3 sites"
     assert list(campaign.sites) == ["east", "north", "south"]
     assert campaign.listed_until > datetime.now(UTC) + timedelta(hours=21)
 
@@ -49,6 +51,30 @@ def assert_no_address(logs, contents, folder):
     addresses = pl.concat([table["src_ip"], table["dst_ip"]]).unique().to_list()
     assert leaked(addresses, contents) == []
     assert SCANNER in leaked([SCANNER], files_in(folder / "north/state")), "the search can find one"
+
+
+def test_forged_packets_list_nobody(world, tmp_path):
+    """The same sweep at two sites, which needs no answer and so could come from anyone."""
+    log = write_log(tmp_path / "conn.log", scan(12 * HOUR, SCANNER))
+    for site in ("north", "east"):
+        found = detect(rule_model(), log, state=world.state(site)).incidents
+        assert [(one.host, one.family) for one in found] == [(SCANNER, "scan")]
+        give_verdict(world.state(site), found[0].id, "true")
+    assert world.exchange() == []
+    assert world.listed() == []
+
+
+@pytest.mark.parametrize(("replied", "listed"), [(4 * 60, []), (4 * 60 + 1200, [SCANNER])])
+def test_packets_to_an_open_port_list_their_source_only_if_the_server_sent_data(
+    world, tmp_path, replied, listed
+):
+    """Four packets each way, as forged ones and their SYN-ACKs would be."""
+    tries = [Conn(10 * HOUR + 5 * n, SCANNER, HOST, 22, 900, replied, "S1") for n in range(200)]
+    for site in ("north", "east"):
+        found = found_in(tmp_path, tries, hours=1, state=world.state(site))
+        assert [one.family for one in found] == ["brute-force"]
+    world.exchange()
+    assert [one.address for one in world.listed()] == listed
 
 
 def test_in_one_process(logs, tmp_path, monkeypatch):
@@ -69,7 +95,7 @@ def test_in_one_process(logs, tmp_path, monkeypatch):
     west = states["west"]
     (warned,) = detect(rule_model(), logs["west"].later, state=west, watchlist=Watchlist(west)).incidents
     assert (warned.host, warned.count, warned.samples[0].uid) == (SCANNER, 3, first_probe(logs))
-    assert warned.notes == (f"{SCANNER} is listed: east, north and south reported it (scan).",)
+    assert warned.notes == (f"{SCANNER} is listed: east, north and south reported it (brute-force).",)
     assert [one.address for one in read_indicators(west)] == [SCANNER]
     assert list(map(kind_of, received)).count("Sightings") == 8
     assert_no_address(logs, [*received, *files_in(run)], tmp_path)

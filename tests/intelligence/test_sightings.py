@@ -9,7 +9,7 @@ from fedids.intelligence.addresses import Exempt, network_of, parse
 from fedids.intelligence.messages import hour_of, window
 from fedids.intelligence.sightings import seen_in
 from tests.detection.office import HOST, Conn, clock, found_in
-from tests.intelligence.support import HOUR, NOON, SCANNER, incident
+from tests.intelligence.support import HOUR, NOON, SCANNER, attack, incident
 
 OWN = Exempt.of(["198.51.100.0/24"])
 PEERS = {"192.0.2.1": 100, "10.0.0.2": 30, "198.51.100.1": 10}
@@ -22,26 +22,34 @@ def seen(*incidents):
 @pytest.mark.parametrize(
     ("one", "reported"),
     [
-        (incident(peers=PEERS), [SCANNER]),
-        (incident("2001:DB8:0::1"), ["2001:db8::1"]),
-        (incident(f"::ffff:{SCANNER}"), [SCANNER]),
-        (incident("10.0.0.1", "botnet", peers=PEERS), ["192.0.2.1"]),
-        (incident("198.51.100.7", "infiltration", peers=PEERS), ["192.0.2.1"]),
-        (incident("10.0.0.1", "brute-force", role="target", peers=PEERS), ["192.0.2.1"]),
-        (incident(family="anomaly", verdict="true"), [SCANNER]),
-        (incident(count=1, verdict="true"), [SCANNER]),
-        (incident(last=NOON + 9 * HOUR), [SCANNER]),
-        (incident("10.0.0.1", "scan", peers=PEERS), []),
-        (incident("10.0.0.1", "dos", role="target", peers=PEERS), []),
-        (incident("192.0.2.99", "botnet", peers=PEERS), []),
-        (incident(None, "botnet", peers=PEERS), []),
-        (incident(family="anomaly"), []),
-        (incident(family="indicator", verdict="true"), []),
-        (incident(verdict="false"), []),
-        (incident(count=2), []),
-        (incident(last=NOON - 24 * HOUR), []),
-        (incident(last=NOON + 400 * HOUR), []),
-        (incident("00:1b:44:11:3a:b7"), []),
+        (attack(peers=PEERS), [SCANNER]),
+        (attack("2001:DB8:0::1"), ["2001:db8::1"]),
+        (attack(f"::ffff:{SCANNER}"), [SCANNER]),
+        (attack("10.0.0.1", "botnet", peers=PEERS), ["192.0.2.1"]),
+        (attack("198.51.100.7", "infiltration", peers=PEERS), ["192.0.2.1"]),
+        (attack("10.0.0.1", "brute-force", role="target", peers=PEERS), ["192.0.2.1"]),
+        (attack(family="anomaly", verdict="true"), [SCANNER]),
+        (attack(count=1, verdict="true"), [SCANNER]),
+        (attack(last=NOON + 9 * HOUR), [SCANNER]),
+        (attack("10.0.0.1", "scan", peers=PEERS), []),
+        (attack("10.0.0.1", "dos", role="target", peers=PEERS), []),
+        (attack("192.0.2.99", "botnet", peers=PEERS), []),
+        (attack(None, "botnet", peers=PEERS), []),
+        (attack(family="anomaly"), []),
+        (attack(family="indicator", verdict="true"), []),
+        (attack(verdict="false"), []),
+        (attack(count=2), []),
+        (attack(failed=80), []),
+        (attack(failed=150, verdict="true"), []),
+        (incident(), []),
+        (attack("10.0.0.1", "botnet", peers=PEERS, failed=100), []),
+        (
+            attack("10.0.0.1", "exploit", role="target", peers={SCANNER: 120, "192.0.2.1": 30}, failed=30),
+            [SCANNER],
+        ),
+        (attack(last=NOON - 24 * HOUR), []),
+        (attack(last=NOON + 400 * HOUR), []),
+        (attack("00:1b:44:11:3a:b7"), []),
     ],
 )
 def test_which_address_an_incident_blames(one, reported):
@@ -57,13 +65,13 @@ def test_which_address_an_incident_blames(one, reported):
     ],
 )
 def test_own_addresses_are_never_reported_from_either_end(address):
-    inside = incident("10.0.0.1", "botnet", peers={address: 150})
-    assert seen(incident(address), inside, replace(inside, role="target")).addresses == {}
+    inside = attack("10.0.0.1", "botnet", peers={address: 150})
+    assert seen(attack(address), inside, replace(inside, role="target")).addresses == {}
 
 
 @given(st.integers(1, 10**9), st.integers(0, 23))
 def test_an_incidents_flows_are_all_counted_once_and_reach_its_last_hour(count, hours):
-    found = seen(incident(count=count, hours=hours))
+    found = seen(attack(count=count, hours=hours))
     (flows,) = [*found.addresses.values(), *found.unattributed.values()]
     assert (flows.total(), max(flows)) == (count, hour_of(NOON))
 

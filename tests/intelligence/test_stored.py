@@ -1,5 +1,6 @@
 """Files that format version 1 wrote for the demo's synthetic traffic still open, and newer ones do not."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from fedids.intelligence.campaigns import Campaigns, read_campaigns
 from fedids.intelligence.files import load
 from fedids.intelligence.indicators import Held, Matches, read_indicators
 from fedids.intelligence.verdicts import with_verdicts
-from tests.intelligence.support import SCANNER
+from fedids.intelligence.watchlist import Watchlist
+from tests.intelligence.support import SCANNER, attack
 
 STORED = Path(__file__).parents[1] / "stored/intelligence-1"
 KINDS = {
@@ -33,10 +35,26 @@ def test_the_files_still_tell_of_the_scanner():
     assert set(rows.select("src_ip", "label").iter_rows()) == {(SCANNER, "scan")}
 
 
+def test_a_token_whose_address_the_site_had_not_met_still_matches(tmp_path):
+    held = json.loads((STORED / "indicators.json").read_text())
+    (tmp_path / "indicators.json").write_text(json.dumps(held | {"met": []}))
+    now = read_campaigns(STORED)[0].last.timestamp()
+    assert [one.address for one in read_indicators(tmp_path, now)] == [None]
+    assert list(Watchlist(tmp_path, lambda: now).lookup(pl.Series([SCANNER, "203.0.113.1"]))) == [SCANNER]
+
+
+def test_an_exchange_goes_on_from_them(world):
+    shutil.copytree(STORED, world.centre)
+    shutil.copytree(STORED, world.state("west"))
+    world.see("north east", attack("203.0.113.1"))
+    assert len(world.exchange()) == 2
+    assert [one.address for one in world.listed()] == ["203.0.113.1"]
+
+
 @pytest.mark.parametrize("name", KINDS)
 def test_each_opens_and_a_newer_one_is_refused(tmp_path, name):
     path = Path(shutil.copy(STORED / name, tmp_path))
     assert load(path, KINDS[name]).version == 1
-    path.write_text(path.read_text().replace('"version":1', '"version":2', 1))
+    path.write_text(path.read_text().replace('"version":1', '"version":99', 1))
     with pytest.raises(FedidsError, match="Upgrade fedids"):
         load(path, KINDS[name])

@@ -8,7 +8,7 @@ from fedids.intelligence.indicators import INDICATORS_FILE
 from fedids.intelligence.reporter import Sharing
 from fedids.intelligence.watchlist import Watchlist
 from tests.detection.support import rule_model, scan, write_log
-from tests.intelligence.support import HOUR, SCANNER, incident
+from tests.intelligence.support import HOUR, SCANNER, attack
 
 BATCH = pl.Series([SCANNER, f"::ffff:{SCANNER}", "2001:DB8:0::1", "203.0.113.67", "10.0.0.1", "a:b", ""])
 MATCHED = {SCANNER, f"::ffff:{SCANNER}", "2001:DB8:0::1"}
@@ -18,7 +18,7 @@ MATCHED = {SCANNER, f"::ffff:{SCANNER}", "2001:DB8:0::1"}
 def watchlist(world):
     opened = Watchlist(world.state("west"), lambda: world.now)
     assert opened.lookup(BATCH) == {}
-    world.see("north east south", incident(), incident("2001:db8::1", "exploit"))
+    world.see("north east south", attack(), attack("2001:db8::1", "exploit"))
     world.exchange()
     return opened
 
@@ -30,17 +30,6 @@ def test_it_follows_the_list_and_says_why_until_the_expiry(world, watchlist):
     assert watchlist.lookup(BATCH[3:]) == {}
     world.now += 24 * HOUR
     assert watchlist.lookup(BATCH) == {}
-
-
-def test_a_match_resolves_the_token_for_good_and_over_a_restart(world, watchlist):
-    def resolved():
-        return {one.address for one in world.listed()}
-
-    assert resolved() == {None}
-    watchlist.lookup(BATCH[:1])
-    assert resolved() == {SCANNER, None}
-    Watchlist(world.state("west"), lambda: world.now).lookup(BATCH[2:])
-    assert resolved() == {SCANNER, "2001:db8::1"}
 
 
 def test_a_listed_address_raises_an_incidents_severity(world, watchlist, tmp_path):
@@ -70,9 +59,8 @@ def test_other_sites_cannot_list_this_sites_own_address(world, watchlist):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        (ALLOWLIST_FILE, "\n203.0.113.*", "line 2: '203.0.113.*' is not an address"),
         (INDICATORS_FILE, "{", "is damaged"),
-        (INDICATORS_FILE, '{"version": 2}', "Upgrade fedids"),
+        (INDICATORS_FILE, '{"version": 99}', "Upgrade fedids"),
     ],
 )
 def test_a_broken_file_stops_matching_and_not_detection(world, watchlist, caplog, name, content, cause):
@@ -82,6 +70,12 @@ def test_a_broken_file_stops_matching_and_not_detection(world, watchlist, caplog
     with pytest.raises(FedidsError) as raised:
         world.listed()
     assert cause in str(raised.value)
+
+
+def test_a_bad_line_in_the_allowlist_leaves_the_others_and_matching_at_work(world, watchlist, caplog):
+    (world.state("west") / ALLOWLIST_FILE).write_text("2001:db8::1\n203.0.113.*")
+    assert watchlist.lookup(BATCH).keys() == MATCHED - {"2001:DB8:0::1"}
+    assert "line 2: '203.0.113.*' is not an address" in caplog.text
 
 
 def test_an_allowlist_as_people_type_it(tmp_path):

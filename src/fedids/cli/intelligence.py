@@ -87,24 +87,24 @@ def export(
     format: Annotated[str, typer.Option(metavar="NAME", help="stix or nftables.")] = "stix",
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
 ) -> None:
-    """Write the indicators whose address this site has met. This blocks nothing."""
+    """Write the indicators that enough sites have reported, three by default. This blocks nothing."""
     from fedids.core.storage import write_file
     from fedids.intelligence.exports import EXPORTS
-    from fedids.intelligence.indicators import read_indicators
+    from fedids.intelligence.indicators import read_exports, read_indicators
 
     if format.lower() not in EXPORTS:
         raise FedidsError(f"there is no format '{format}'. Choose from: {', '.join(EXPORTS)}")
     if out:
         check_output("--out", out)
     found = read_indicators(state_of(folder))
-    resolved = [one for one in found if one.address]
-    text = EXPORTS[format.lower()](resolved, datetime.now(UTC))
+    exported = read_exports(state_of(folder))
+    text = EXPORTS[format.lower()](exported, datetime.now(UTC))
     if out:
         write_file(out, text.encode())
     else:
         print(text, end="")
-    unmet = " This site has not met the others' addresses." if len(resolved) < len(found) else ""
-    say(f"Exported {len(resolved):,} of {len(found):,} indicators.{unmet}")
+    rest = " The others have fewer witnesses than export_witnesses." if len(exported) < len(found) else ""
+    say(f"Exported {len(exported):,} of {len(found):,} indicators.{rest}")
 
 
 @indicators.command()

@@ -75,7 +75,7 @@ def _parts(campaign: Campaign, address: str | None, party: Party) -> list[SitePa
     parts, sites = [], party.sites
     for name in dict.fromkeys([*campaign.sites, *(sites if address else ())]):
         cases = _cases_at(sites[name], campaign, address) if name in sites else []
-        first = last = None
+        first, last = campaign.spans.get(name, (None, None))
         if cases:
             first, last = min(c.incident.first for c in cases), max(c.incident.last for c in cases)
         if cases or name in campaign.sites:

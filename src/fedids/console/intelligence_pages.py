@@ -10,7 +10,7 @@ from fedids.console.response_pages import refresh_actions
 from fedids.console.view import Administering, AtSite, Viewing
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, allowlist_lines, disallow
 from fedids.intelligence.exports import EXPORTS
-from fedids.intelligence.indicators import read_indicators
+from fedids.intelligence.indicators import read_exports, read_indicators
 
 _FILE_NAMES = {"stix": "indicators.stix.json", "nftables": "indicators.nft"}
 
@@ -35,7 +35,7 @@ def indicators(view: Viewing, site: AtSite, page: int = 1) -> Response:
 
 @router.get("/sites/{name}/indicators/{format}")
 def export(site: AtSite, format: Literal["stix", "nftables"]) -> Response:
-    text = EXPORTS[format]([one for one in read_indicators(site.state) if one.address], datetime.now(UTC))
+    text = EXPORTS[format](read_exports(site.state), datetime.now(UTC))
     download = {"Content-Disposition": f"attachment; filename={_FILE_NAMES[format]}"}
     return Response(text, headers=download, media_type="text/plain")
 

@@ -39,7 +39,10 @@ smallest_cohort = 3
 promote = "manually"  # or "if-no-worse", or "always"
 
 [intelligence]  # indicators from other sites arrive in any case
-share = false  # true reports sightings: keyed tokens of outside attackers' addresses
+share = false  # true reports outside attackers. The members learn an address once two have reported it.
+vouch = false  # true reports ordinary outside services, in the same way
+witnesses = 2  # the sites that it takes to list an address here
+export_witnesses = 3  # and to export it
 own = []  # this site's public ranges, such as "198.51.100.0/24". Like private ones, they are never reported.
 """
 

@@ -18,6 +18,7 @@ from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
 from fedids.federation.site import Site
 from fedids.federation.transports import flare
+from fedids.intelligence.evaluator import Evaluator
 from fedids.intelligence.reporter import Reporter
 from fedids.ledger.charter import Charter
 from fedids.secagg.identity import Identity
@@ -38,7 +39,7 @@ class DeployedParty:
         if isinstance(self.settings, SiteSettings):
             self._role, self._audit = _site(folder, self.settings, charter), AuditLog(folder)
         else:
-            self._role = Keeper(folder, charter)
+            self._role = Keeper(folder, charter, Evaluator().extensions)
 
     def handle(self, message: bytes) -> bytes:
         try:

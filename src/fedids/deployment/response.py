@@ -5,10 +5,10 @@ import time
 from functools import lru_cache, partial
 from pathlib import Path
 
-from fedids.core.settings import read_settings
+from fedids.core.settings import check_settings, read_toml
 from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.indicators import read_indicators
+from fedids.intelligence.indicators import read_exports
 from fedids.outputs.response.guards import Networks, SiteAddresses
 from fedids.outputs.response.responder import Responder
 
@@ -28,7 +28,10 @@ def _site_of(state: Path) -> SiteAddresses:
             SiteSettings,  # a sensor that is in no federation loads none of it
         )
 
-        settings = read_settings(path, SiteSettings)
+        # A site that only detects has yet to choose its privacy, which has no bearing on this.
+        settings = check_settings(
+            read_toml(path, SiteSettings) | {"privacy": {"epsilon": "off"}}, SiteSettings, path
+        )
         own, host = settings.intelligence.own, settings.address.host
         if not (parties := _resolve(host, time.time() // _RESOLVE_SECONDS)):
             doubt = f"The coordinator's name, {host}, does not resolve, so the policy approves nothing."
@@ -36,7 +39,7 @@ def _site_of(state: Path) -> SiteAddresses:
         internal=tuple(map(network_of, (*NEVER_OUTSIDE, *own))),
         allowed=tuple(read_allowlist(state)),
         parties=parties,
-        witnesses={one.address: len(one.sites) for one in read_indicators(state) if one.address},
+        witnesses={one.address: len(one.sites) for one in read_exports(state) if one.address},
         doubt=doubt,
     )
 

@@ -8,6 +8,7 @@ from fedids.detection.contacts import DAY, INBOUND
 from fedids.detection.journal import Journal
 from fedids.detection.limits import POPULAR
 from fedids.detection.store import Store
+from fedids.detection.vouches import Vouches
 
 SERVICE = ("network", "dst_port", "protocol")
 _MOST_ROWS, _HOSTS_A_SERVICE = 400_000, 32
@@ -25,10 +26,11 @@ _MERGED = (pl.col("first").min(), pl.col("last").max(), pl.col("suspect").any())
 
 
 class Usage:
-    """A use may have several rows in the journal, which readers merge."""
+    """A use may have several rows in the journal, which readers merge. `vouches` is other sites' word."""
 
     def __init__(self, store: Store | None) -> None:
         self.journal = Journal(store, "usage", _SCHEMA)
+        self.vouches = Vouches(store.folder if store else None)
 
     def add(self, contacts: pl.LazyFrame) -> None:
         start = pl.col("start")

@@ -37,9 +37,9 @@ def network_of(text: str) -> Network:
     return network
 
 
-def token_of(key: bytes, address: str) -> str:
-    """`address` is spelt as `parse` gives it."""
-    return hmac.digest(key, address.encode(), "sha256")[:_TOKEN_BYTES].hex()
+def token_of(key: bytes, subject: str) -> str:
+    """An address is spelt as `parse` gives it."""
+    return hmac.digest(key, subject.encode(), "sha256")[:_TOKEN_BYTES].hex()
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+
+from pydantic import Field
 
 from fedids.core.records import Digest, Name, Record
 from fedids.core.versioned import Versioned
@@ -21,6 +23,7 @@ from fedids.intelligence.messages import (
     Sightings,
     Token,
     Witness,
+    expiry_of,
     moment_of,
 )
 
@@ -37,7 +40,8 @@ Joined = Mapping[str, Mapping[str, Sighting]]  # by token, then by site
 
 
 class Campaign(Record):
-    """`sites` has each site's flows. `first` and `last` are whole hours around them. A surge has no token."""
+    """`sites` has each site's flows. `first` and `last` are whole hours around them, as are each site's
+    `spans`, which format version 1 lacks. A surge has no token."""
 
     families: tuple[Family, ...]
     sites: dict[Name, int]
@@ -46,6 +50,7 @@ class Campaign(Record):
     token: Token | None = None
     key: Digest | None = None
     listed_until: datetime | None = None
+    spans: dict[Name, tuple[datetime, datetime]] = Field(default_factory=dict)
 
     @property
     def flows(self) -> int:
@@ -59,6 +64,7 @@ class Campaign(Record):
 
 
 class Campaigns(Versioned):
+    version: int = 2
     campaigns: tuple[Campaign, ...] = ()
 
 
@@ -77,33 +83,35 @@ def join(reports: Mapping[str, Sightings]) -> Joined:
     return {token: seen for token, seen in by_token.items() if len(seen) >= FEWEST_WITNESSES}
 
 
-def indicators_of(joined: Joined) -> tuple[Indicator, ...]:
-    """Each with its latest witnesses. If there are too many, those that most sites have seen."""
-    indicators = []
-    for token in sorted(joined, key=lambda token: (-len(joined[token]), token))[:MOST_INDICATORS]:
-        witnesses = [
-            Witness(site=site, family=seen.family, hour=max(seen.flows), signature=seen.signature)
-            for site, seen in joined[token].items()
-        ]
-        witnesses.sort(key=lambda witness: -witness.hour)
-        indicators.append(Indicator(token=token, witnesses=tuple(witnesses[:MOST_WITNESSES])))
-    return tuple(indicators)
+def indicators_of(witnessed: Mapping[str, Sequence[Witness]]) -> tuple[Indicator, ...]:
+    """The tokens with enough witnesses, each with its latest. If there are too many, those with the most."""
+    tokens = [token for token, witnesses in witnessed.items() if len(witnesses) >= FEWEST_WITNESSES]
+    tokens.sort(key=lambda token: (-len(witnessed[token]), token))
+    latest = {
+        token: sorted(witnessed[token], key=lambda witness: (-witness.hour, witness.site))[:MOST_WITNESSES]
+        for token in tokens[:MOST_INDICATORS]
+    }
+    return tuple(Indicator(token=token, witnesses=tuple(witnesses)) for token, witnesses in latest.items())
 
 
-def campaigns_of(reports: Mapping[str, Sightings], joined: Joined, key: str) -> list[Campaign]:
-    expiries = {indicator.token: indicator.expires for indicator in indicators_of(joined)}
+def campaigns_of(
+    reports: Mapping[str, Sightings], joined: Joined, listed: Iterable[Indicator], key: str
+) -> list[Campaign]:
+    """`key` is any digest that changes when the tokens do."""
+    expiries = {indicator.token: expiry_of(indicator.witnesses) for indicator in listed}
     campaigns = []
     for token, seen in joined.items():
-        hours = [hour for sighting in seen.values() for hour in sighting.flows]
+        first, last = _span([hour for sighting in seen.values() for hour in sighting.flows])
         campaigns.append(
             Campaign(
                 families=tuple(sorted({sighting.family for sighting in seen.values()})),
                 sites={site: sum(sighting.flows.values()) for site, sighting in seen.items()},
-                first=moment_of(min(hours)),
-                last=moment_of(max(hours) + 1),
+                first=first,
+                last=last,
                 token=token,
                 key=key,
                 listed_until=expiries.get(token),
+                spans={site: _span(sighting.flows) for site, sighting in seen.items()},
             )
         )
     return [*campaigns, *_surges(reports, joined)]
@@ -123,9 +131,13 @@ def _surges(reports: Mapping[str, Sightings], joined: Joined) -> Iterator[Campai
         busy = {hour for pair in pairs if len(_added(by_hour[h] for h in pair)) >= needed for hour in pair}
         for run in _runs(sorted(busy)):
             sites = dict(sorted(_added(by_hour[hour] for hour in run).items()))
-            yield Campaign(
-                families=(family,), sites=sites, first=moment_of(run[0]), last=moment_of(run[-1] + 1)
-            )
+            spans = {site: _span([hour for hour in run if site in by_hour[hour]]) for site in sites}
+            first, last = _span(run)
+            yield Campaign(families=(family,), sites=sites, first=first, last=last, spans=spans)
+
+
+def _span(hours: Collection[int]) -> tuple[datetime, datetime]:
+    return moment_of(min(hours)), moment_of(max(hours) + 1)
 
 
 def _unexplained(report: Sightings, joined: Joined) -> dict[Family, Counter[int]]:
@@ -186,12 +198,17 @@ def _distance(old: Campaign, new: Campaign) -> int:
 
 
 def _merged(old: Campaign, new: Campaign) -> Campaign:
+    spans = dict(old.spans)
+    for site, span in new.spans.items():
+        times = (*span, *spans.get(site, ()))
+        spans[site] = min(times), max(times)
     return new.model_copy(
         update={
             "families": tuple(sorted({*old.families, *new.families})),
             "sites": dict(sorted((Counter(old.sites) | Counter(new.sites)).items())),
             "first": min(old.first, new.first),
             "last": max(old.last, new.last),
+            "spans": spans,
         }
     )
 

@@ -1,40 +1,55 @@
 """The coordinator's side of an exchange.
 
-1. If the key is a day old or the members have changed, the next site in turn deals another.
-2. Each site reports its last 24 hours. One that lacks the key is sent the deal first.
-3. The reports of sites in good standing, within their limits, are joined into campaigns.
-4. Each site whose list is out of date is sent the feed, with the signed sightings behind it.
+1. If the members' key is a day old or the members have changed, the next site in turn deals another.
+2. Each site blinds the addresses and services that it has no token for. One that lacks the key is sent it.
+3. The keepers evaluate those, and each site then reports its last 24 hours as tokens.
+4. The reports of sites in good standing are joined into campaigns and listings.
+5. The witnesses of a new listing seal what it stands for to the members.
+6. Each site whose list is out of date is sent the feed, with the signed sightings behind it.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import Field
 
-from fedids.core.records import Name, Record, Refused, require
+from fedids.core.records import Name, Record, Refused, digest, join, require
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.link import Answers
 from fedids.intelligence import campaigns
 from fedids.intelligence.campaigns import CAMPAIGNS_FILE, Campaign, Campaigns
+from fedids.intelligence.committee import Committee
 from fedids.intelligence.files import load
 from fedids.intelligence.messages import (
+    ANSWER_SECONDS,
+    FEWEST_KEEPERS,
     KEY_SECONDS,
     MOST_TOKENS,
-    MOST_TOKENS_A_KEY,
+    QUOTA,
+    AskBlinded,
+    AskSeals,
     AskSightings,
+    Blinded,
     DrawKey,
     Grant,
+    Indicator,
     IndicatorFeed,
     KeyDeal,
     KeyWanted,
+    Point,
     Publish,
+    Sealed,
+    Seals,
     Sightings,
     Token,
+    Witness,
     counts_at,
+    day_of,
     testimony,
 )
 from fedids.ledger.entries import Head
@@ -44,17 +59,18 @@ SIGHTINGS_FILE = "sightings.json"
 NOTICES_FILE = "notices.json"
 
 _MOST_REPORT_BYTES = 1024 * MOST_TOKENS
-# An exchange may run between two rounds, and a frozen site must not hold the training up for long.
-_ANSWER_SECONDS = 30
 
 
 class _Period(Versioned):
-    """All that was said under one key. `tokens` are those that each site has spent its quota on."""
+    """All that was said under one members' key, in the tokens of these `keepers`. `sealed` is by site."""
 
+    version: int = 2
     deal: Signed
     failed: bool = False
+    keepers: dict[Name, Point] = Field(default_factory=dict)
     reports: dict[Name, Sightings] = Field(default_factory=dict)
-    tokens: dict[Name, set[Token]] = Field(default_factory=dict)
+    sealed: dict[Name, dict[Token, Sealed]] = Field(default_factory=dict)
+    tokens: object = Field(default=None, exclude=True)  # format version 1 kept the quota here
 
 
 class _Notices(Versioned):
@@ -62,7 +78,7 @@ class _Notices(Versioned):
 
 
 def read_notices(folder: Path | str) -> dict[str, str]:
-    """What went wrong with each site in the last exchange, if anything did."""
+    """What went wrong with each site or keeper in the last exchange, if anything did."""
     return (load(Path(folder) / NOTICES_FILE, _Notices) or _Notices()).sites
 
 
@@ -77,9 +93,11 @@ def exchange(
     if period is None or _is_spent(period, head, now):
         dealers = _in_turn([site for site in sites if site not in head.barred], period)
         period = _new_period(coordinator, dealers, head, now, notices)
-    if period is not None:
-        _run(coordinator, folder, period, sites, head, now, notices)
-    write_file(folder / NOTICES_FILE, _Notices(sites=dict(sorted(notices.items()))).to_bytes())
+    try:
+        if period is not None:
+            _run(coordinator, folder, period, sites, head, now, notices)
+    finally:
+        write_file(folder / NOTICES_FILE, _Notices(sites=dict(sorted(notices.items()))).to_bytes())
     return campaigns.read_campaigns(folder)
 
 
@@ -92,28 +110,31 @@ def _run(
     now: float,
     notices: dict[str, str],
 ) -> None:
-    key = period.deal.read(KeyDeal).key
-    answers, failed = _collect(coordinator, period.deal, sites)
-    reports = _read_reports(coordinator, answers, key)
+    deal = period.deal.read(KeyDeal)
+    committee = Committee(coordinator, day_of(deal.made), period.keepers, notices)
+    answers, failed = _collect(coordinator, period.deal, committee, sites, notices)
+    if committee.keys != period.keepers:
+        period = _Period(deal=period.deal, keepers=committee.keys)
+    period, reports = (
+        period.model_copy(update={"failed": failed}),
+        _read_reports(coordinator, answers, deal.key),
+    )
+    period.reports.update(reports)
     notices |= {site: f"its report was not taken: {no.reason}" for site, no in answers.refusals.items()}
-    for site, report in reports.items():
-        period.reports[site] = _within_quota(report, period.tokens.setdefault(site, set()))
-        if cut := len(report.sightings) - len(period.reports[site].sightings):
-            notices[site] = (
-                f"rate-limited: past {MOST_TOKENS_A_KEY:,} addresses under one key; sightings dropped: {cut}"
-            )
     notices |= dict.fromkeys(head.barred, "its sightings do not count: it is not in good standing")
-    write_file(folder / SIGHTINGS_FILE, period.model_copy(update={"failed": failed}).to_bytes(), private=True)
-
     counted = {
         site: _fresh(report, now) for site, report in period.reports.items() if site not in head.barred
     }
-    joined = campaigns.join(counted)
-    _record(folder, campaigns.campaigns_of(counted, joined, key), now)
-    feed = IndicatorFeed(key=key, indicators=campaigns.indicators_of(joined))
+    _gather_seals(coordinator, period, _feed_of(counted, period), reports)
+    write_file(folder / SIGHTINGS_FILE, period.to_bytes(), private=True)
+    committee.check()
+
+    feed = _feed_of(counted, period)
+    tokens = digest(join([deal.key.encode(), *sorted(period.keepers.values())]))
+    _record(folder, campaigns.campaigns_of(counted, campaigns.join(counted), feed.indicators, tokens), now)
     # A site whose report was refused is still warned.
-    holds, digest = {site: report.holds for site, report in reports.items()}, feed.digest
-    behind = [site for site in (*reports, *answers.refusals) if holds.get(site) != digest]
+    holds, latest = {site: report.holds for site, report in reports.items()}, feed.digest
+    behind = [site for site in (*reports, *answers.refusals) if holds.get(site) != latest]
     taken = _ask(
         coordinator,
         {site: Publish(credential=coordinator.credential(site), feed=feed) for site in behind},
@@ -122,9 +143,44 @@ def _run(
         notices.setdefault(site, f"it refused the indicators: {refusal.reason}")
 
 
+def _feed_of(reports: Mapping[str, Sightings], period: _Period) -> IndicatorFeed:
+    attacks, vouches = defaultdict[str, list[Witness]](list), defaultdict[str, list[Witness]](list)
+    for site, report in reports.items():
+        sealed = period.sealed.get(site, {})
+        seen = {sighting.token: sighting.witness(site) for sighting in report.sightings}
+        for witnessed, said in ((attacks, seen), (vouches, report.vouches)):
+            for token, witness in said.items():
+                witnessed[token].append(witness.model_copy(update={"sealed": sealed.get(token)}))
+    key = period.deal.read(KeyDeal).key
+    return IndicatorFeed(
+        key=key, indicators=campaigns.indicators_of(attacks), vouched=campaigns.indicators_of(vouches)
+    )
+
+
+def _gather_seals(
+    coordinator: Coordinator, period: _Period, feed: IndicatorFeed, sites: Iterable[str]
+) -> None:
+    """From every witness, since only the members can tell whether a seal is sound."""
+
+    def unsealed(listings: Iterable[Indicator], site: str) -> tuple[Indicator, ...]:
+        return tuple(one for one in listings if any(w.site == site and not w.sealed for w in one.witnesses))
+
+    requests = {}
+    for site in sites:
+        indicators, vouched = unsealed(feed.indicators, site), unsealed(feed.vouched, site)
+        if indicators or vouched:
+            wanted = IndicatorFeed(key=feed.key, indicators=indicators, vouched=vouched)
+            requests[site] = AskSeals(credential=coordinator.credential(site), feed=wanted)
+    for site, seals in _ask(coordinator, requests).of(Seals).items():
+        sealed = period.sealed.get(site, {}) | seals.sealed
+        report = period.reports[site]
+        tokens = {*report.vouches, *(sighting.token for sighting in report.sightings)}
+        period.sealed[site] = {token: sealed[token] for token in tokens & sealed.keys()}
+
+
 def _ask(coordinator: Coordinator, requests: Mapping[str, Record]) -> Answers:
     link = coordinator.link
-    return link.exchange({site: link.request(site, body) for site, body in requests.items()}, _ANSWER_SECONDS)
+    return link.exchange({site: link.request(site, body) for site, body in requests.items()}, ANSWER_SECONDS)
 
 
 def _is_spent(period: _Period, head: Head, now: float) -> bool:
@@ -158,36 +214,42 @@ def _new_period(
     return None
 
 
-def _collect(coordinator: Coordinator, deal: Signed, sites: Iterable[str]) -> tuple[Answers, bool]:
-    """The sites' answers, and whether the deal has failed.
-
-    It takes most of the sites to fail it: one alone could otherwise force new keys, and new quotas with them.
-    """
+def _collect(
+    coordinator: Coordinator,
+    deal: Signed,
+    committee: Committee,
+    sites: Iterable[str],
+    notices: dict[str, str],
+) -> tuple[Answers, bool]:
+    """The sites' reports, and whether the deal has failed, which takes most of the sites and never one."""
     key = deal.read(KeyDeal).key
 
-    def ask(names: Iterable[str], grant: Grant | None) -> Answers:
-        return _ask(
-            coordinator,
-            {
-                site: AskSightings(credential=coordinator.credential(site), key=key, grant=grant)
-                for site in names
-            },
-        )
+    def ask(kind: type[Record], fields: Mapping[str, Mapping[str, object]]) -> Answers:
+        common = {"key": key, "keepers": committee.keys}
+        requests = {
+            site: kind.model_validate({"credential": coordinator.credential(site), **common, **own})
+            for site, own in fields.items()
+        }
+        return _ask(coordinator, requests if len(committee.keys) >= FEWEST_KEEPERS else {})
 
-    answers = ask(sites, None)
-    granted = ask(
-        answers.of(KeyWanted), Grant(deal=deal, members=tuple(coordinator.chain.members.sites.values()))
-    )
+    answers = ask(AskBlinded, {site: {} for site in sites})
+    grant = Grant(deal=deal, members=tuple(coordinator.chain.members.sites.values()))
+    granted = ask(AskBlinded, {site: {"grant": grant} for site in answers.of(KeyWanted)})
     answers.update(granted)
-    return answers, len(granted.refusals) > max(len(answers.messages), 1)
+    failed, blinded = len(granted.refusals) > max(len(answers.messages), 1), answers.of(Blinded)
+    for site, withheld in ((site, one.withheld) for site, one in blinded.items() if one.withheld):
+        notices[site] = f"rate-limited: past {QUOTA:,} addresses and services a day; left out: {withheld}"
+    given = committee.evaluate(
+        {site: answers.messages[site].signed for site in blinded if blinded[site].points}
+    )
+    reports = ask(AskSightings, {site: {"evaluations": given.get(site, ())} for site in blinded})
+    return Answers(reports.messages, answers.refusals | reports.refusals), failed
 
 
 def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[str, Sightings]:
     """The reports that pass every check. The others join the refusals."""
     reports = {}
     for site, message in list(answers.messages.items()):
-        if message.signed.kind == KeyWanted.__name__:
-            continue
         try:
             require(len(message.signed.body) <= _MOST_REPORT_BYTES, "rate-limited: the report is too long")
             report, party = message.signed.read(Sightings), coordinator.chain.members.keys_of(site)
@@ -196,21 +258,15 @@ def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[
             )
             require(report.key == key, "it is under another key")
             # One bad signature in a feed would make every site refuse all of it.
-            for seen in report.sightings:
-                said = testimony(coordinator.charter.id, key, site, seen.token, seen.family, max(seen.flows))
-                party.verify(seen.signature, said)
+            seen = [(sighting.token, sighting.witness(site)) for sighting in report.sightings]
+            for token, witness in (*seen, *report.vouches.items()):
+                require(witness.site == site, "it speaks for another site")
+                said = testimony(coordinator.charter.id, key, site, token, witness.family, witness.hour)
+                party.verify(witness.signature, said)
             reports[site] = report
         except Refused as error:
             answers.refuse(site, error)
     return reports
-
-
-def _within_quota(report: Sightings, spent: set[str]) -> Sightings:
-    """Otherwise a site could try address after address, to list or learn what one other site has seen."""
-    for sighting in report.sightings:
-        if len(spent) < MOST_TOKENS_A_KEY:
-            spent.add(sighting.token)
-    return report.model_copy(update={"sightings": tuple(s for s in report.sightings if s.token in spent)})
 
 
 def _fresh(report: Sightings, now: float) -> Sightings:
@@ -225,7 +281,10 @@ def _fresh(report: Sightings, now: float) -> Sightings:
         if counts_at(now, max(sighting.flows))
     )
     unattributed = {family: counted(flows) for family, flows in report.unattributed.items()}
-    return report.model_copy(update={"sightings": sightings, "unattributed": unattributed})
+    vouches = {token: witness for token, witness in report.vouches.items() if counts_at(now, witness.hour)}
+    return report.model_copy(
+        update={"sightings": sightings, "unattributed": unattributed, "vouches": vouches}
+    )
 
 
 def _record(folder: Path, current: list[Campaign], now: float) -> None:

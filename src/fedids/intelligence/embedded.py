@@ -1,12 +1,14 @@
 """One exchange of sightings in one process, among the same roles that a deployment runs."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import cast
 
 from fedids.federation.embedded import federate
 from fedids.intelligence.campaigns import Campaign
 from fedids.intelligence.correlator import exchange
+from fedids.intelligence.evaluator import Evaluator
 from fedids.intelligence.reporter import Reporter, Sharing
 from fedids.learning.learner import Learner
 from fedids.ledger.store import LEDGER_FILE, charter_in
@@ -26,16 +28,10 @@ def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Shari
         Reporter(lambda site: states[site.identity.name], sharing),
     )
     learners = dict.fromkeys(states, cast(Learner, _Resting()))
+    founded = partial(
+        federate, learners, folder, extensions=reporter.extensions, keeper_extensions=Evaluator().extensions
+    )
     with (
-        federate(
-            learners,
-            folder,
-            charter.rules,
-            seed=charter.seed,
-            keepers=len(charter.keepers),
-            extensions=reporter.extensions,
-        )
-        if charter
-        else federate(learners, folder, extensions=reporter.extensions)
+        founded(charter.rules, seed=charter.seed, keepers=len(charter.keepers)) if charter else founded()
     ) as federation:
         return exchange(federation.coordinator, folder)

@@ -10,7 +10,7 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.addresses import Networks, numbers_of
-from fedids.intelligence.allowlist import ALLOWLIST_FILE, read_allowlist
+from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.feed_files import read_feed
 from fedids.intelligence.watchlist import Watchlist, file_version
 
@@ -72,7 +72,7 @@ class Watchlists:
         if self._state and (version := file_version(self._state / ALLOWLIST_FILE)) != self._version:
             self._version = version
             try:
-                self._allowed = Networks.of(map(str, read_allowlist(self._state)))
+                self._allowed = Networks.of(map(str, usable_allowlist(self._state)))
             except (FedidsError, OSError) as error:
                 _log.warning("the allowlist stays as it was: %s", error)
         return self._allowed

@@ -1,4 +1,4 @@
-"""The key behind the tokens. One site draws it and seals it to each member. The coordinator never has it."""
+"""The members' key. One site draws it and seals it to each member. No coordinator or keeper ever has it."""
 
 import secrets
 from collections.abc import Sequence

@@ -1,15 +1,16 @@
-"""What the coordinator and the sites say in an exchange, and its limits. No field can hold an address.
+"""What the parties say in an exchange, and its limits. No field can hold an address in the clear.
 
 Times are Unix seconds, and an `hour` is a whole number of hours since 1970.
 """
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
 from fedids.core.records import Digest, Name, Record, digest
-from fedids.federation.messages import Credential
+from fedids.federation.messages import Credential, KeeperRequest
 from fedids.secagg.identity import PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -17,26 +18,37 @@ HOUR = 3600
 WINDOW_HOURS = 24  # how far back a report goes, and so how long a sighting counts
 KEY_SECONDS = 24 * HOUR
 CLOCK_SKEW = HOUR
+# An exchange may run between two rounds, and a frozen party must not hold the training up for long.
+ANSWER_SECONDS = 30
 
 FEWEST_WITNESSES = 2
 MOST_WITNESSES = 5
 MOST_TOKENS = 500  # in one report
-MOST_TOKENS_A_KEY = 2000  # in all of one site's reports under one key
+MOST_VOUCHES = 200  # in one report
+QUOTA = 2000  # the addresses and services that a keeper evaluates for one site in a day
+FEWEST_KEEPERS = 2  # so that one is honest
 MOST_INDICATORS = 2000
 
 Family = Literal[
     "dos", "scan", "brute-force", "web-attack", "botnet", "exploit", "infiltration", "other", "anomaly"
 ]
+Standing = Literal["established", "cleared"]
 Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 Hour = Annotated[int, Field(ge=0, lt=2**24)]
 Hours = Annotated[
     dict[Hour, Annotated[int, Field(ge=1, lt=2**48)]], Field(min_length=1, max_length=WINDOW_HOURS)
 ]
 Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
+Point = Annotated[bytes, Field(min_length=32, max_length=32)]
+Sealed = Annotated[bytes, Field(max_length=128)]
 
 
 def hour_of(seconds: float) -> int:
     return int(seconds // HOUR)
+
+
+def day_of(seconds: float) -> int:
+    return int(seconds // KEY_SECONDS)
 
 
 def moment_of(hour: int) -> datetime:
@@ -77,11 +89,15 @@ class Grant(Record):
     members: tuple[PublicKeys, ...]
 
 
-class AskSightings(Record):
-    """Answered by Sightings, or by KeyWanted if the site lacks the key and no grant comes with this."""
+class AskBlinded(Record):
+    """Answered by Blinded, or by KeyWanted if the site lacks the members' key and no grant comes with this.
+
+    `keepers` has the public PRF key of each keeper that has a part in the tokens.
+    """
 
     credential: Credential
     key: Digest
+    keepers: dict[Name, Point]
     grant: Grant | None = None
 
 
@@ -89,13 +105,68 @@ class KeyWanted(Record):
     pass
 
 
+class Blinded(Record):
+    """The subjects that the site has no token for. `withheld` counts those that its quota has no room for."""
+
+    day: int
+    points: tuple[Point, ...] = Field(max_length=MOST_TOKENS + MOST_VOUCHES)
+    withheld: int = 0
+
+
+class Evaluate(KeeperRequest):
+    """With Blinded as sites signed them, so that nobody spends another's quota. Answered by Evaluated."""
+
+    day: int
+    asked: tuple[Signed, ...]
+
+
+class Evaluation(Record):
+    key: Point
+    points: tuple[Point, ...]
+    results: tuple[Point, ...]
+    proof: Annotated[bytes, Field(min_length=64, max_length=64)]
+
+
+class Evaluated(Record):
+    """The keeper's public key for the day, and for each site a signed Evaluation or a reason."""
+
+    key: Point
+    given: dict[Name, Signed]
+    refused: dict[Name, Annotated[str, Field(max_length=500)]]
+
+
+class AskSightings(Record):
+    """With the keepers' evaluations of the site's Blinded. Answered by Sightings."""
+
+    credential: Credential
+    key: Digest
+    keepers: dict[Name, Point]
+    evaluations: tuple[Signed, ...] = ()
+
+
+class Witness(Record):
+    """A site's word on a token. The signature is of `testimony`. See `tokens.Opening` for the rest."""
+
+    site: Name
+    family: Family | Standing
+    hour: Hour
+    signature: Signature
+    proof: Token | None = None
+    sealed: Sealed | None = None
+
+
 class Sighting(Record):
-    """Flows by hour. The signature is of `testimony`, which other sites can check without the counts."""
+    """Flows by hour, with what other sites can check without the counts."""
 
     token: Token
     family: Family
     flows: Hours
     signature: Signature
+    proof: Token | None = None
+
+    def witness(self, site: str) -> Witness:
+        hour = max(self.flows)
+        return Witness(site=site, family=self.family, hour=hour, signature=self.signature, proof=self.proof)
 
 
 class Sightings(Record):
@@ -108,32 +179,40 @@ class Sightings(Record):
     holds: Digest | None = None
     sightings: tuple[Sighting, ...] = ()
     unattributed: dict[Family, Hours] = Field(default_factory=dict)
-
-
-class Witness(Record):
-    site: Name
-    family: Family
-    hour: Hour
-    signature: Signature
+    vouches: dict[Token, Witness] = Field(default_factory=dict, max_length=MOST_VOUCHES)
 
 
 class Indicator(Record):
     token: Token
     witnesses: tuple[Witness, ...] = Field(min_length=FEWEST_WITNESSES, max_length=MOST_WITNESSES)
 
-    @property
-    def expires(self) -> datetime:
-        """When too few sightings are left in the window. The hours are signed, so none can put it off."""
-        return moment_of(sorted(witness.hour for witness in self.witnesses)[-FEWEST_WITNESSES] + WINDOW_HOURS)
+
+def expiry_of(witnesses: Iterable[Witness], needed: int = FEWEST_WITNESSES) -> datetime:
+    """When fewer than `needed` sightings are left in the window. Hours are signed, so none can put it off."""
+    return moment_of(sorted(witness.hour for witness in witnesses)[-needed] + WINDOW_HOURS)
 
 
 class IndicatorFeed(Record):
+    """`indicators` are attackers' addresses, and `vouched` are ordinary services."""
+
     key: Digest
     indicators: tuple[Indicator, ...] = Field(max_length=MOST_INDICATORS)
+    vouched: tuple[Indicator, ...] = Field(default=(), max_length=MOST_INDICATORS)
 
     @property
     def digest(self) -> str:
         return digest(self.to_bytes())
+
+
+class AskSeals(Record):
+    """With the listings that the site is a witness of, and has yet to seal. Answered by Seals."""
+
+    credential: Credential
+    feed: IndicatorFeed
+
+
+class Seals(Record):
+    sealed: dict[Token, Sealed]
 
 
 class Publish(Record):

@@ -6,40 +6,65 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from fedids.core.records import Record, Refused, require
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned
+from fedids.detection.vouches import VOUCHES_FILE
 from fedids.federation.messages import Credential, Done
 from fedids.federation.site import Extension, Site
 from fedids.intelligence import keys
-from fedids.intelligence.addresses import Exempt, network_of, token_of
+from fedids.intelligence.addresses import Exempt, network_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.files import load
-from fedids.intelligence.indicators import INDICATORS_FILE, Held, check_feed, met_lately
+from fedids.intelligence.indicators import (
+    EXPORT_WITNESSES,
+    INDICATORS_FILE,
+    Held,
+    addresses_in,
+    check_feed,
+    services_in,
+)
 from fedids.intelligence.keys import HeldKey
 from fedids.intelligence.messages import (
+    FEWEST_WITNESSES,
+    MOST_WITNESSES,
+    AskBlinded,
+    AskSeals,
     AskSightings,
+    Blinded,
     DrawKey,
+    Family,
+    IndicatorFeed,
     KeyDeal,
     KeyWanted,
     Publish,
+    Seals,
     Sighting,
     Sightings,
+    Standing,
+    Witness,
+    hour_of,
     testimony,
     window,
 )
-from fedids.intelligence.sightings import incidents_since, seen_in
+from fedids.intelligence.services import vouched_here
+from fedids.intelligence.sightings import Observations, incidents_since, seen_in
+from fedids.intelligence.tokens import Tokens
 from fedids.ledger.entries import Head
 
 KEY_FILE = "sightings.key"
 
 
 class Sharing(Record):
-    """A site takes indicators in any case, and reports only with `share`. `own` adds to private ranges."""
+    """A site takes listings in any case. It reports attackers only with `share`, and ordinary services only
+    with `vouch`. `own` adds to the private ranges. A listing with too few witnesses is ignored."""
 
     share: bool = False
+    vouch: bool = False
+    witnesses: int = Field(default=FEWEST_WITNESSES, ge=FEWEST_WITNESSES, le=MOST_WITNESSES)
+    export_witnesses: int = Field(default=EXPORT_WITNESSES, ge=FEWEST_WITNESSES, le=MOST_WITNESSES)
     own: tuple[Annotated[str, AfterValidator(lambda text: str(network_of(text)))], ...] = ()
 
 
@@ -58,12 +83,18 @@ class Reporter:
 
     @property
     def extensions(self) -> dict[type[Record], Extension]:
-        return {DrawKey: self._deal, AskSightings: self._report, Publish: self._take}
+        return {
+            DrawKey: self._deal,
+            AskBlinded: self._blind,
+            AskSightings: self._report,
+            AskSeals: self._seal,
+            Publish: self._take,
+        }
 
     def _deal(self, site: Site, request: DrawKey) -> KeyDeal:
         return keys.deal(site, request, _recall(site, request.credential)[0], self.clock())
 
-    def _report(self, site: Site, request: AskSightings) -> Sightings | KeyWanted:
+    def _blind(self, site: Site, request: AskBlinded) -> Blinded | KeyWanted:
         head, key = _recall(site, request.credential)
         if request.grant:
             key = keys.accept(site, request.grant, head)
@@ -72,38 +103,106 @@ class Reporter:
         if key is None or key.id != request.key:
             return KeyWanted()
         key.check(head, self.clock())
-        held = load(self.state_of(site) / INDICATORS_FILE, Held)
-        # A change of the site's own ranges reaches its detector with the next feed, so it asks for one.
-        holds = held.feed.digest if held and held.own == self.sharing.own else None
-        return self._sightings(site, key, holds) if self.sharing.share else Sightings(key=key.id, holds=holds)
+        seen, services = self._observe(site)
+        subjects = [*(address for address, _ in seen.addresses), *services]
+        return Tokens(site, key, self.state_of(site)).blind(subjects, request.keepers)
 
-    def _sightings(self, site: Site, key: HeldKey, holds: str | None) -> Sightings:
-        state, own, hours = self.state_of(site), self.sharing.own, window(self.clock())
-        exempt = Exempt.of(own, read_allowlist(state))
-        seen, sightings = seen_in(incidents_since(state, hours.start), Exempt.of(own), exempt, hours), []
-        for (address, family), flows in seen.addresses.items():
-            token = token_of(key.secret, address)
-            said = testimony(site.charter.id, key.id, site.identity.name, token, family, max(flows))
-            sightings.append(
-                Sighting(token=token, family=family, flows=flows, signature=site.identity.sign(said))
+    def _report(self, site: Site, request: AskSightings) -> Sightings:
+        key, name = self._key(site, request.credential, request.key)[1], site.identity.name
+        tokens = Tokens(site, key, self.state_of(site))
+        tokens.take(request.keepers, request.evaluations)
+        (seen, services), openings = self._observe(site), tokens.openings()
+
+        def witness(subject: str, family: Family | Standing, hour: int) -> Witness:
+            opening = openings[subject]
+            signature = site.identity.sign(
+                testimony(site.charter.id, key.id, name, opening.token, family, hour)
             )
-        # In the tokens' order, since any other would say something of the addresses.
-        sightings.sort(key=lambda sighting: sighting.token)
-        rest = {family: dict(flows) for family, flows in sorted(seen.unattributed.items())}
-        return Sightings(key=key.id, holds=holds, sightings=tuple(sightings), unattributed=rest)
+            return Witness(
+                site=name, family=family, hour=hour, signature=signature, proof=opening.proof(name)
+            )
+
+        sightings = {}
+        for (address, family), flows in seen.addresses.items():
+            if address in openings:
+                token, said = openings[address].token, witness(address, family, max(flows))
+                sightings[token] = Sighting(
+                    token=token, family=family, flows=flows, signature=said.signature, proof=said.proof
+                )
+            else:
+                seen.unattributed[family] += flows
+        vouches = {
+            openings[service].token: witness(service, standing, hour_of(self.clock()))
+            for service, standing in services.items()
+            if service in openings
+        }
+        # In the tokens' order, since any other would say something of the subjects.
+        return Sightings(
+            key=key.id,
+            holds=self._holds(site),
+            sightings=tuple(sightings[token] for token in sorted(sightings)),
+            unattributed={family: dict(flows) for family, flows in sorted(seen.unattributed.items())},
+            vouches=dict(sorted(vouches.items())),
+        )
+
+    def _observe(self, site: Site) -> tuple[Observations, dict[str, Standing]]:
+        state, own, now = self.state_of(site), Exempt.of(self.sharing.own), self.clock()
+        seen = Observations({}, {})
+        if self.sharing.share:
+            exempt, hours = Exempt.of(self.sharing.own, read_allowlist(state)), window(now)
+            seen = seen_in(incidents_since(state, hours.start), own, exempt, hours)
+        return seen, vouched_here(state, own, now) if self.sharing.vouch else {}
+
+    def _holds(self, site: Site) -> str | None:
+        """A change of the site's settings reaches its detector with the next feed, so it asks for one."""
+        held, sharing = load(self.state_of(site) / INDICATORS_FILE, Held), self.sharing
+        settings = sharing.own, sharing.witnesses, sharing.export_witnesses
+        return held.digest if held and (held.own, held.witnesses, held.export_witnesses) == settings else None
+
+    def _seal(self, site: Site, request: AskSeals) -> Seals:
+        """Only what this site has reported, and another has shown that it knows too."""
+        key, sealed = self._checked(site, request.credential, request.feed), {}
+        openings = {
+            opening.token: opening for opening in Tokens(site, key, self.state_of(site)).openings().values()
+        }
+        for indicator in (*request.feed.indicators, *request.feed.vouched):
+            if opening := openings.get(indicator.token):
+                proven = {witness.site for witness in opening.proven(indicator)}
+                if site.identity.name in proven and len(proven) >= FEWEST_WITNESSES:
+                    sealed[indicator.token] = opening.sealed(key)
+        return Seals(sealed=sealed)
 
     def _take(self, site: Site, request: Publish) -> Done:
-        head, key = _recall(site, request.credential)
-        if key is None:
-            raise Refused("this site holds no key for sightings")
-        key.check(head, self.clock())
-        check_feed(request.feed, key, site.charter.id, head.barred, self.clock())
-        state, feed = self.state_of(site), request.feed
-        met = met_lately(state, feed, key.secret, self.clock())
-        held = Held(secret=key.secret, own=self.sharing.own, feed=feed, met=met)
+        state, feed, sharing = self.state_of(site), request.feed, self.sharing
+        key = self._checked(site, request.credential, feed)
+        listed, vouched = (
+            addresses_in(feed, key),
+            services_in(feed, key, site.identity.name, sharing.witnesses),
+        )
+        held = Held(
+            own=sharing.own,
+            witnesses=sharing.witnesses,
+            export_witnesses=sharing.export_witnesses,
+            feed=IndicatorFeed(key=feed.key, indicators=tuple(listed.values())),
+            digest=feed.digest,
+            addresses={indicator.token: address for address, indicator in listed.items()},
+        )
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_file(state / VOUCHES_FILE, vouched.to_bytes(), private=True)
         write_file(state / INDICATORS_FILE, held.to_bytes(), private=True)
         return Done()
+
+    def _checked(self, site: Site, credential: Credential, feed: IndicatorFeed) -> HeldKey:
+        head, key = self._key(site, credential, feed.key)
+        check_feed(feed, key, site.charter.id, head.barred, self.clock())
+        return key
+
+    def _key(self, site: Site, credential: Credential, id: str) -> tuple[Head, HeldKey]:
+        head, key = _recall(site, credential)
+        if key is None or key.id != id:
+            raise Refused("this site does not hold that key for sightings")
+        key.check(head, self.clock())
+        return head, key
 
 
 def _recall(site: Site, credential: Credential) -> tuple[Head, HeldKey | None]:

@@ -1,13 +1,13 @@
 """What a site's recent incidents say about outside addresses. This is in the clear, and stays at the site."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast, get_args
 
 from fedids.detection import store
-from fedids.detection.incidents import ANOMALY, Incident
+from fedids.detection.incidents import ANOMALY, Evidence, Incident
 from fedids.detection.severity import strength_of
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.messages import MOST_TOKENS, WINDOW_HOURS, Family, hour_of, moment_of
@@ -15,6 +15,8 @@ from fedids.intelligence.messages import MOST_TOKENS, WINDOW_HOURS, Family, hour
 _FEWEST_FLOWS = 3
 # In these families the far end of an inside host's flows is the attacker. In the others it is a victim.
 _CALLS_HOME = ("botnet", "infiltration")
+# Evidence that is strong although it stays just under high severity.
+_STRONG = {"recognised-calls": 1.75}
 
 
 @dataclass(frozen=True)
@@ -64,36 +66,48 @@ def _is_evidence(incident: Incident) -> bool:
 
 
 def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tuple[str | None, int]]:
-    """The incident's flows by attacking outside address, under None where no address can be blamed."""
-    host = parse(incident.host)
+    """The incident's flows by attacking outside address, under None where no address can be blamed.
+
+    Anyone can send packets in another's name, so only completed connections blame an address.
+    """
+    host, suspects = parse(incident.host), dict[str, int]()
     if incident.role != "source":
         # A flood from many sources is most often a flood from forged ones.
-        # Every site is reached by the same background scanners, which is no campaign.
-        background = [item.detector for item in incident.evidence] == ["background"]
-        suspects = {} if incident.family == "dos" or background else incident.peers
+        suspects = {} if incident.family == "dos" else _completed_by_peer(incident, incident.evidence)
         yield None, incident.count - sum(suspects.values())
-    elif host is None:
-        suspects = {}
-    elif host not in own:
-        suspects = {str(host): incident.count}
-    else:
-        suspects = _controllers(incident) if incident.family in _CALLS_HOME else {}
+    elif host is not None and host not in own:
+        if incident.evidence and incident.evidence[0].completed:
+            suspects = {str(host): incident.count}
+        elif host not in exempt:
+            yield None, incident.count
+    elif host is not None and incident.family in _CALLS_HOME:
+        strong = [item for item in incident.evidence if _is_strong(item, incident)]
+        suspects = _completed_by_peer(incident, strong)
     for text, flows in suspects.items():
         address = parse(text)
         if address is not None and address not in exempt:
             yield str(address), flows
 
 
-def _controllers(incident: Incident) -> Mapping[str, int]:
-    """The peers of a home host that there is strong evidence against, or an analyst's word.
+def _is_strong(item: Evidence, incident: Incident) -> bool:
+    """Several sites may well use one poller or backup service, so a home host's peer takes more to blame."""
+    if incident.verdict == "true":
+        return item.strength >= min(incident.strongest, 1)
+    return item.strength >= _STRONG.get(item.detector, strength_of("high"))
 
-    Several sites may well use one poller or backup service, and a spam bot's peers are its victims.
-    """
-    least = min(incident.strongest, 1) if incident.verdict == "true" else strength_of("high")
-    strong = [item for item in incident.evidence if item.strength >= least]
-    if all(item.detector == "classifier" for item in incident.evidence):
-        return incident.peers if strong or not incident.evidence else {}
-    return {item.peer: item.count for item in strong if item.peer}
+
+def _completed_by_peer(incident: Incident, evidence: Iterable[Evidence]) -> dict[str, int]:
+    """The flows of each peer that this evidence shows to have completed its connections."""
+    flows = Counter[str]()
+    for item in evidence:
+        # A model's evidence covers all peers, and any of them may have made all the connections that failed.
+        # Beside a behaviour's it is not taken for all peers, since a spam bot's are its victims.
+        if "completed" in item.numbers and len(incident.evidence) == 1:
+            failed = max(incident.count - int(item.numbers["completed"]), 0)
+            flows |= Counter({peer: count - failed for peer, count in incident.peers.items()})
+        elif item.peer and item.completed:
+            flows |= Counter({item.peer: item.count})
+    return flows
 
 
 def _spread(incident: Incident, flows: int, hours: range) -> Counter[int]:

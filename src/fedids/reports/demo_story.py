@@ -44,7 +44,10 @@ def print_live(live: Live, metrics: Metrics, console: Console) -> None:
         f"of medium severity or above, on {sum(one.count for one in alarms):,} of the sites' "
         f"{live.flows:,} flows.\n"
     )
-    console.print("Then the sites compared sightings, as keyed tokens and never as addresses.")
+    console.print(
+        "Then the sites compared sightings as tokens, which the coordinator cannot read. A scan can be "
+        "forged, so only completed connections count."
+    )
     for campaign in live.campaigns:
         sites = ", ".join(campaign.sites)
         console.print(Text.assemble(("Campaign: ", "bold"), f"{campaign.title} ({sites})."))
@@ -64,7 +67,7 @@ def _print_attacks(live: Live, metrics: Metrics, console: Console) -> None:
         table.add_column(heading)
     for site, attacks in live.planted.items():
         for attack in attacks:
-            alone, joined = (incident_of(attack, runs[site]) for runs in (live.alone, live.before))
+            alone, joined = (incident_of(attack, attacks, runs[site]) for runs in (live.alone, live.before))
             teachers = [other for other in metrics["sites"] if attack.family in _attacks_at(metrics, other)]
             source = "its own logs" if site in teachers else Text(", ".join(teachers), "bold green")
             table.add_row(

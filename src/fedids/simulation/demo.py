@@ -55,10 +55,11 @@ class Live:
         return [*self.before.values(), *self.after.values()]
 
 
-def incident_of(attack: traffic.Episode, run: Summary) -> Incident | None:
-    """The largest that is about the attacker. The line for background scanning is about nobody."""
+def incident_of(attack: traffic.Episode, planted: Sequence[traffic.Episode], run: Summary) -> Incident | None:
+    """The largest about the attacker, less its other attacks'. Background scanning is about nobody."""
+    others = {one.family for one in planted if one.address == attack.address and one != attack}
     found = [one for one in run.incidents if one.role != "many" and attack.address in (one.host, *one.peers)]
-    return max(found, key=lambda one: one.count, default=None)
+    return max((one for one in found if one.family not in others), key=lambda one: one.count, default=None)
 
 
 def unused_folder() -> Path:

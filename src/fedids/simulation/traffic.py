@@ -21,7 +21,7 @@ SCANNER = "203.0.113.66"
 
 _LIVE_START = START + timedelta(days=7)
 _ATTACK_SHARE = 0.15
-_EPISODE_FLOWS = 150
+_EPISODE_FLOWS, _GUESSES = 150, 120
 _ZEEK_TYPES = {"ts": "time", "duration": "interval", "proto": "enum"}
 _ZEEK_TYPES |= {"id.orig_h": "addr", "id.resp_h": "addr", "id.orig_p": "port", "id.resp_p": "port"}
 
@@ -127,15 +127,20 @@ def write_live_logs(
     """Writes three unlabelled logs of about `flows` rows in FOLDER/SITE for each region.
 
     Nothing happens in `quiet`, which is `calm` times as long. In `attacked` each site meets a family that
-    only another had seen, and SCANNER sweeps three sites. In `later` it sends a fourth site three probes.
+    only another had seen, and SCANNER sweeps three sites and guesses passwords there. In `later` it sends a
+    fourth site three probes.
     """
     logs = {}
     for site, region in REGIONS.items():
         news = Episode(region.meets, f"203.0.113.{10 + region.number}", max(min(flows // 25, 150), 20))
-        sweep = [Episode("scan", SCANNER)] if site in SCANNED_FIRST else []
+        campaign = (
+            [Episode("scan", SCANNER), Episode("brute-force", SCANNER, _GUESSES)]
+            if site in SCANNED_FIRST
+            else []
+        )
         probes = [Episode("scan", SCANNER, 3)] if site == SCANNED_LATER else []
         stages: tuple[tuple[str, int, list[Episode]], ...]
-        stages = (("0-quiet", calm, []), ("1-attacked", 1, [news, *sweep]), ("2-later", 1, probes))
+        stages = (("0-quiet", calm, []), ("1-attacked", 1, [news, *campaign]), ("2-later", 1, probes))
         paths, begins = [], _LIVE_START
         for name, length, episodes in stages:
             table = site_traffic(site, length * flows, episodes, seed=seed, start=begins)
@@ -144,7 +149,7 @@ def write_live_logs(
             table = table.with_columns(pl.col("ts") + (start - _LIVE_START).total_seconds())
             paths.append(write_conn_log(table, folder / site / f"conn.{name}.log", labelled=False))
         quiet, attacked, later = paths
-        logs[site] = LiveLogs(quiet, attacked, later, (news, *sweep))
+        logs[site] = LiveLogs(quiet, attacked, later, (news, *campaign))
     return logs
 
 

@@ -40,7 +40,7 @@ def listed(monkeypatch, rig):
             for address, n in sites.items()
         ]
 
-    monkeypatch.setattr(response, "read_indicators", read)
+    monkeypatch.setattr(response, "read_exports", read)
     return sites
 
 
@@ -144,6 +144,14 @@ def test_the_coordinator_and_the_sites_own_ranges_are_never_blocked(rig):
     )
     (rig.folder.parent / "site.toml").write_text(settings)
     assert rig.add(guesser(), guesser("192.0.2.1"), guesser("203.0.113.14")) == {"203.0.113.14": "proposed"}
+
+
+def test_a_site_that_has_not_chosen_its_epsilon_still_proposes(rig, monkeypatch):
+    monkeypatch.setattr(response, "_resolve", lambda *_: (network_of("192.0.2.200"),))
+    lines = [line for line in SITE_TOML.read_text().splitlines() if not line.startswith("epsilon")]
+    assert len(lines) < len(SITE_TOML.read_text().splitlines())
+    (rig.folder.parent / "site.toml").write_text("\n".join(lines))
+    assert rig.add(guesser()) == {OUTSIDER: "proposed"}
 
 
 def test_the_policy_waits_while_the_coordinators_address_is_unknown(rig, monkeypatch):

@@ -12,6 +12,7 @@ from fedids.detection.detectors.behaviours.candidates import (
     service_of,
     summarised,
     unusual_port,
+    vouched_for,
     weighed,
 )
 from fedids.detection.detectors.behaviours.rhythm import Rhythm, may_have_rhythm
@@ -44,4 +45,4 @@ def find(traffic: Traffic) -> Iterator[Finding]:
                 port=row["dst_port"],
                 numbers=rhythm.numbers,
             )
-            yield weighed(finding, row, traffic)
+            yield vouched_for(weighed(finding, row, traffic), row, traffic)

@@ -10,6 +10,7 @@ import polars as pl
 from fedids.core.text import counted
 from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
+from fedids.detection.incidents import SEVERITIES
 from fedids.detection.traffic import Traffic
 
 Row = dict[str, Any]
@@ -102,6 +103,20 @@ def weighed(finding: Finding, row: Row, traffic: Traffic) -> Finding:
         strength *= limits.GATEWAY_SHARE
         notes.append("the source acts as a gateway, so look behind it")
     return replace(finding, strength=strength, users=users, text="; ".join([finding.text, *notes]))
+
+
+def vouched_for(finding: Finding, row: Row, traffic: Traffic) -> Finding:
+    """One step of severity lower if other sites hold its service to be ordinary, but never dropped."""
+    vouch = traffic.usage.vouches.of(row["dst_ip"], row["dst_port"], row["last"])
+    if vouch is None:
+        return finding
+    if finding.strength < 1:
+        return replace(finding, text=f"{finding.text}; {vouch.why}")
+    # As if it had been reported in full. Otherwise a week would make it established, and that would drop it.
+    traffic.usage.suspect([finding.flows])
+    lower = finding.strength - 1 if finding.strength < len(SEVERITIES) else len(SEVERITIES) - 2
+    text = f"{finding.text}; its severity is one step lower because {vouch.why}"
+    return replace(finding, strength=max(lower, limits.LEAST_STRENGTH), text=text)
 
 
 def unusual_port(row: Row, traffic: Traffic) -> bool:
