@@ -46,12 +46,12 @@ def networks():
 
 
 def personalisers():
-    """Per-FedAvg's own step beside tuning, on 20,000 rows of each source."""
+    """Per-FedAvg's own step beside trees and tuning, on 20,000 rows of each source."""
     cases = {
         "four networks": {"site": networks()},
         "NSL-KDD, label": {"pool": files("nsl-kdd"), "partition": "label"},
     }
-    ways = (("scaffold", "tune"), ("maml", "adapt"), ("maml", "tune"))
+    ways = (("scaffold", "trees"), ("scaffold", "tune"), ("maml", "adapt"), ("maml", "tune"))
     return {
         f"{name}, {strategy} and {way}": case
         | {"strategy": strategy, "personalisation": way, "most_rows": 20_000, "baselines": False}

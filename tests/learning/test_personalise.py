@@ -6,7 +6,8 @@ from scipy.stats import binomtest
 
 from fedids.core.errors import FedidsError
 from fedids.learning.baselines import train_local
-from fedids.learning.personalise import personalise, sign_test
+from fedids.learning.personalise import personalise
+from fedids.learning.significance import sign_test
 from tests.learning.tables import accuracy, prepare, skewed, table, trained
 
 
@@ -16,22 +17,21 @@ def test_the_sign_test_equals_scipys(wins, losses):
 
 
 def test_a_site_keeps_the_families_that_only_others_have():
-    learners, plan, state = trained(skewed(), rounds=40)
+    learners, plan, state = trained(skewed(), rounds=40, personalisation="tune")
     choice = personalise(learners["s0"], plan, state)
-    assert "also knows scan, botnet" in choice.reason
     assert accuracy(learners, plan, choice.model.weights) > 0.95
     assert accuracy(learners, plan, train_local(plan, learners["s0"].data)) < 0.75
 
 
 def test_tuning_mends_a_shared_model_that_does_not_fit_the_site():
-    learners, plan, untrained = prepare({"a": table(rows=1000)}, rounds=40)
+    learners, plan, untrained = prepare({"a": table(rows=1000)}, rounds=40, personalisation="tune")
     choice = personalise(learners["a"], plan, untrained)
     assert choice.kept == "personalised"
     assert accuracy(learners, plan, choice.model.weights) > 0.97
 
 
 def test_a_site_stays_at_home_when_the_shared_model_is_beyond_mending():
-    learners, plan, state = prepare({"a": table(rows=1000)}, rounds=40)
+    learners, plan, state = prepare({"a": table(rows=1000)}, rounds=40, personalisation="tune")
     dead = replace(state, weights=np.full(plan.size, -100, np.float32))
     choice = personalise(learners["a"], plan, dead)
     assert (choice.kept, choice.model.notes["known_classes"]) == ("local", ["benign", "dos"])

@@ -10,6 +10,7 @@ from fedids.detection.incidents import Driver
 from fedids.features import context
 from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.models.model import View
+from fedids.models.trees import revised
 
 _DRIVERS = 3
 _LEAST_SHARE, _COMMON = 0.05, 0.2
@@ -64,7 +65,8 @@ def _log_odds(view: View, encoded: Floats) -> Floats:
     rows = (
         np.arange(len(encoded))[:, np.newaxis].repeat(network.steps, 1) if network.reads_sequences else None
     )
-    probabilities = view.predictor.probabilities(view.scaling.apply(encoded), rows) + np.float32(1e-37)
+    probabilities = view.predictor.probabilities(view.scaling.apply(encoded.copy()), rows)
+    probabilities = revised(probabilities, view.trees, encoded.__getitem__) + np.float32(1e-37)
     return np.asarray(np.log(probabilities[:, 1:].sum(axis=1)) - np.log(probabilities[:, 0]))
 
 

@@ -1,4 +1,4 @@
-"""Tuning the shared model at a site, and keeping it only if it is no worse than staying at home."""
+"""Fitting the shared model to a site, with trees or by tuning it, as far as that is a gain."""
 
 import math
 from collections.abc import Callable
@@ -15,15 +15,12 @@ from fedids.learning.baselines import RATE, budget, train_local, train_pooled
 from fedids.learning.examples import Examples
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
+from fedids.learning.significance import FAMILIAR_ROWS, HINT, PROOF, sign_test
+from fedids.learning.site_trees import fit_trees
 from fedids.learning.state import State
 from fedids.models.model import Model, decide
 
 _HARD_ATTEMPTS = 3
-# A site can teach itself a family that it has this many rows of.
-_FAMILIAR_ROWS = 20
-# Two-sided sign-test levels: a hint that tuning has further to go, and proof that the local model is better.
-_HINT = 0.2
-_PROOF = 0.01
 
 
 @dataclass(frozen=True)
@@ -65,19 +62,8 @@ class _Candidate:
         return self.cost < other.cost and chance < level
 
 
-def sign_test(wins: int, losses: int) -> float:
-    """McNemar's exact two-sided p-value, or 1 where the wins are not the majority."""
-    if wins <= losses:
-        return 1.0
-    ways, total = 1, 0
-    for count in range(losses + 1):
-        total += ways
-        ways = ways * (wins + losses - count) // (count + 1)
-    return float(total / 2 ** (wins + losses - 1))
-
-
 def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats | None = None) -> Choice:
-    """`local` is the site's local-only model, which is trained here if it is not given."""
+    """`local` is the site's local-only model, which is trained here if tuning needs it."""
     data, weights = learner.data, learner.weights(plan, state)
     if data.name not in plan.rows:
         return Choice(learner.model(plan, weights), "shared", "It trained on no labelled rows.")
@@ -91,6 +77,8 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         return Choice(
             learner.model(plan, weights), "shared", "It has too few rows to validate a tuned model."
         )
+    if plan.training.personalisation == "trees":
+        return _with_trees(learner, plan, weights)
 
     examples = data.examples(plan)
     rehearsing = lru_cache(maxsize=1)(partial(_rehearsing, plan, examples, weights))
@@ -109,29 +97,35 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     at_home = tested(train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
-        familiar = np.bincount(examples.classes[examples.training]) >= _FAMILIAR_ROWS
+        familiar = np.bincount(examples.classes[examples.training]) >= FAMILIAR_ROWS
         little_to_forget = 2 * int(familiar[1:].sum()) >= len(plan.known_classes) - 1
         best = _tune(shared, at_home, tested, tuned, little_to_forget)
 
-    rows, own = len(examples.validation), [plan.classes[n] for n in np.flatnonzero(examples.seen_classes())]
+    rows = len(examples.validation)
     wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
     tally = f"{wrong:,} of {rows:,} validation rows wrong, against {wrong_alone:,} alone"
-    if at_home.beats(best, _PROOF):
+    if at_home.beats(best, PROOF):
         model = local_model(learner, plan, at_home.weights)
         return Choice(model, "local", f"The federation's model got {tally}: beyond sampling error.")
-    if best.beats(at_home, _PROOF):
+    verdict = "within sampling error, and it has learned from more rows"
+    if best.beats(at_home, PROOF):
         verdict = "better beyond sampling error"
-    # Under differential privacy there are no sums, and nobody knows which families the others have.
-    elif plan.sums and (learned := [name for name in plan.known_classes if name not in own]):
-        verdict = f"within sampling error, and it also knows {', '.join(learned[:8])}"
-    else:
-        verdict = "within sampling error, and it has learned from more rows"
     untouched = best is shared and plan.training.personalisation == "tune"
     return Choice(
         learner.model(plan, best.weights),
         "shared" if untouched else "personalised",
         f"{'Tuning gained nothing. ' if untouched else ''}It got {tally}: {verdict}.",
     )
+
+
+def _with_trees(learner: LocalLearner, plan: Plan, weights: Floats) -> Choice:
+    trees, before, after = fit_trees(plan, learner.data, weights)
+    was, now = ((decide(rows.probabilities)[1] != rows.classes).sum() for rows in (before, after))
+    model = replace(learner.model(plan, weights), trees=trees)
+    tally = f"differs from the labels on {now:,} of {len(after.classes):,} validation rows"
+    if not trees:
+        return Choice(model, "shared", f"Trees were no gain. It {tally}.")
+    return Choice(model, "personalised", f"With trees it {tally}, and without them on {was:,}.")
 
 
 def _tune(
@@ -145,14 +139,14 @@ def _tune(
     gentle = tuned(shared, _GENTLE, 1)
     # Halfway to the tuned weights lies most of the gain, and little of the forgetting.
     best = min(shared, tested((shared.weights + gentle.weights) / 2), key=attrgetter("cost"))
-    unlike_the_others = at_home.beats(shared, _PROOF) or gentle.beats(shared, _PROOF)
+    unlike_the_others = at_home.beats(shared, PROOF) or gentle.beats(shared, PROOF)
 
     def falls_short() -> bool:
         if unlike_the_others and little_to_forget:
             return bool((best.mistakes.sum(1) >= at_home.mistakes.sum(1)).any() and best.cost)
-        return at_home.beats(best, _HINT if little_to_forget else _PROOF)
+        return at_home.beats(best, HINT if little_to_forget else PROOF)
 
-    if falls_short() or gentle.beats(best, _PROOF):
+    if falls_short() or gentle.beats(best, PROOF):
         best = min(best, gentle, key=attrgetter("cost"))
     latest, effort = shared, _HARD if little_to_forget else _GUARDED
     for attempt in range(1, 1 + _HARD_ATTEMPTS):

@@ -53,7 +53,7 @@ class Training(Document):
     proximal: float = Field(0.0, ge=0)
     weight_decay: float = Field(0.0, ge=0)
 
-    personalisation: Literal["tune", "adapt", "fedper", "off"] = "tune"
+    personalisation: Literal["trees", "tune", "adapt", "fedper", "off"] = "trees"
 
     epsilon: float | None = Field(None, ge=0.3, le=1000)
     delta: float = Field(1e-5, ge=1e-10, le=0.01)

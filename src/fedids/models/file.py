@@ -1,6 +1,7 @@
 """The model file: one safetensors file whose metadata describes the model."""
 
 import json
+from itertools import count, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,18 @@ from fedids.features.inputs import Feature
 from fedids.features.scaling import Scaling
 from fedids.models.model import Model
 from fedids.models.networks import Architecture
+from fedids.models.trees import Trees
 
-FORMAT_VERSION = 1
+# Version 2 added trees. A model without them is written as version 1, which every release reads.
+FORMAT_VERSION = 2
 
 
 def save_model(model: Model, path: Path | str) -> None:
-    header = {"format_version": FORMAT_VERSION, "sha256": model.hash, **model.description()}
+    header = {
+        "format_version": FORMAT_VERSION if model.trees else 1,
+        "sha256": model.hash,
+        **model.description(),
+    }
     # One key, because safetensors writes several in a random order and equal models should be equal files.
     write_file(Path(path), save(model.tensors(), {"fedids": json.dumps(header, sort_keys=True)}))
 
@@ -60,9 +67,12 @@ def _read(path: Path | str) -> Model:
         weights=architecture.flatten(tensors),
         notes=header["notes"],
         extras=group("extras."),
+        trees=tuple(map(Trees.from_tensors, takewhile(len, (group(f"trees.{stage}.") for stage in count())))),
     )
     if model.hash != header["sha256"]:
         raise ValueError("its content does not match its checksum")
     if not np.isfinite(model.weights).all():
         raise ValueError("some weights are not numbers")
+    if not all(trees.fits(len(model.scaling.shift), len(model.classes)) for trees in model.trees):
+        raise ValueError("its trees do not fit its network")
     return model

@@ -16,6 +16,7 @@ from fedids.features.inputs import Feature, Floats, Integers, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import gather
 from fedids.models.networks import Architecture
+from fedids.models.trees import Trees
 
 BENIGN = "benign"
 Labels = Literal["family", "binary", "own"]
@@ -42,7 +43,8 @@ def class_names(labels: pl.Series, kind: Labels) -> pl.Series:
 class Model:
     """`classes[0]` is benign. `sensors` lists the feature names of each kind of site that trained it.
 
-    `notes` (JSON) and `extras` (arrays) carry provenance and a site's calibration.
+    `notes` (JSON) and `extras` (arrays) carry provenance and a site's calibration. `trees` are the stages
+    in which a site revises the network's answers.
     """
 
     features: tuple[Feature, ...]
@@ -54,6 +56,7 @@ class Model:
     weights: Floats
     notes: Mapping[str, Any] = field(default_factory=dict)
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    trees: tuple[Trees, ...] = ()
 
     def description(self) -> dict[str, Any]:
         return {
@@ -71,6 +74,8 @@ class Model:
             **{f"scaling.{name}": array for name, array in vars(self.scaling).items() if array is not None},
             **{f"extras.{name}": array for name, array in self.extras.items()},
         }
+        for stage, trees in enumerate(self.trees):
+            tensors |= {f"trees.{stage}.{name}": array for name, array in trees.tensors().items()}
         return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
 
     @cached_property
@@ -88,9 +93,17 @@ class Model:
         """The model for a sensor that has only `features`."""
         inputs = positions(features, self.features)
         scaling = self.scaling.of(inputs)
+        trees = tuple(stage.on(inputs) for stage in self.trees) if self._trees_can_read(features) else ()
         if scaling.projection is not None:
             inputs = np.arange(scaling.width)
-        return View(tuple(features), scaling, Predictor(self.architecture, self.weights, inputs))
+        return View(tuple(features), scaling, Predictor(self.architecture, self.weights, inputs), trees)
+
+    def _trees_can_read(self, features: Sequence[Feature]) -> bool:
+        """Trees know only their site's sensors, so any other's flows are left to the network."""
+        owners = np.repeat(np.arange(len(self.features)), [feature.width for feature in self.features])
+        used = {self.features[owner] for stage in self.trees for owner in owners[stage.forest.used_inputs]}
+        formats = {feature.format for feature in used if feature.format} or {None}
+        return any({f for f in used if f.format in (None, name)} <= set(features) for name in formats)
 
 
 class Predictor:
@@ -126,6 +139,7 @@ class View:
     features: tuple[Feature, ...]
     scaling: Scaling
     predictor: Predictor
+    trees: tuple[Trees, ...]
 
 
 def decide(probabilities: Floats) -> tuple[Floats, NDArray[np.intp]]:

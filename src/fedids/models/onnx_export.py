@@ -1,4 +1,4 @@
-"""A model as an ONNX graph, from encoded inputs to class probabilities, scaling included."""
+"""A model as an ONNX graph, from encoded inputs to class probabilities, scaling and trees included."""
 
 import json
 from collections.abc import Callable
@@ -12,10 +12,12 @@ from fedids.core.errors import FedidsError, import_extra
 from fedids.core.storage import write_file
 from fedids.features.scaling import LIMIT, Scaling
 from fedids.features.sequences import NO_FLOW
+from fedids.models.forest import LEAVES, Forest
 from fedids.models.model import Model, Predictor
 from fedids.models.networks import KERNEL
+from fedids.models.trees import FLOOR, NO_GROUP, TINY, Trees, membership
 
-_OPSET, _IR_VERSION = 17, 8
+_OPSETS, _IR_VERSION = {"": 17, "ai.onnx.ml": 3}, 8
 
 
 class _Graph:
@@ -54,13 +56,21 @@ def export_onnx(model: Model, path: Path | str) -> None:
         inputs.append(helper.make_tensor_value_info("sequences", tensor.INT64, [rows, network.steps]))
         # A row of zeros goes last, which is where the index of no flow points.
         values = graph("Gather", graph("Pad", values, [0, 0, -NO_FLOW, 0]), "sequences")
-    graph("Softmax", _NETWORKS[network.kind](graph, view.predictor, values), outputs=("probabilities",))
+    probabilities = graph("Softmax", _NETWORKS[network.kind](graph, view.predictor, values))
+    flows = "inputs"
+    if view.trees and network.reads_sequences:  # a sequence ends in the flow that is scored
+        flows = graph("Gather", flows, graph("Gather", "sequences", network.steps - 1, axis=1))
+    for trees in view.trees:
+        probabilities = _revise(graph, trees, probabilities, flows)
+    graph("Identity", probabilities, outputs=("probabilities",))
 
     output = helper.make_tensor_value_info("probabilities", tensor.FLOAT, [rows, len(model.classes)])
     exported = helper.make_model(
         helper.make_graph(graph.nodes, "fedids", inputs, [output], graph.constants),
         producer_name="fedids",
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        opset_imports=[
+            helper.make_opsetid(name, _OPSETS[name]) for name in sorted({n.domain for n in graph.nodes})
+        ],
         ir_version=_IR_VERSION,
     )
     features = json.dumps([asdict(feature) for feature in view.features])
@@ -81,6 +91,51 @@ def _scale(graph: _Graph, scaling: Scaling, values: str) -> str:
     limits = np.where(fitted, LIMIT, np.inf).astype(np.float32)
     values = graph("Max", graph("Min", values, limits), -limits)
     return values if scaling.projection is None else graph("MatMul", values, scaling.projection)
+
+
+def _revise(graph: _Graph, trees: Trees, probabilities: str, flows: str) -> str:
+    members, before = membership(trees.groups), graph("Add", probabilities, TINY)
+    old = graph("MatMul", before, members)
+    total = graph("ReduceSum", old, [1])
+    sure = graph("Gather", trees.sure, graph("ArgMax", probabilities, axis=1))
+    unsure = graph("Less", graph("Div", graph("ReduceMax", old, axes=[1]), total), sure)
+    start = graph("Mul", graph("Log", graph("Add", old, FLOOR)), trees.trust)
+    shares = graph("Softmax", graph("Add", start, _forest(graph, trees.forest, flows, members.shape[1])))
+    factors = graph("MatMul", graph("Div", graph("Mul", shares, total), old), members.T)
+    after = graph("Mul", before, graph("Where", trees.groups == NO_GROUP, np.float32(1), factors))
+    return graph("Where", unsure, after, probabilities)
+
+
+def _forest(graph: _Graph, forest: Forest, flows: str, width: int) -> str:
+    nodes: list[tuple[int, int, str, int, float, int, int]] = []
+    leaves: list[tuple[int, int, int, float]] = []
+
+    def number(tree: int, low: int, high: int) -> int:
+        """Of the node whose leaves run from `low` to `high`. Splits come first, and then the leaves."""
+        splits = low + np.flatnonzero(forest.first[tree, low:high] == low)
+        return int(splits[-1]) if len(splits) else LEAVES + low
+
+    def add(tree: int, low: int, high: int) -> None:
+        node = number(tree, low, high)
+        if node >= LEAVES:
+            nodes.append((tree, node, "LEAF", 0, 0.0, 0, 0))
+            leaves.append((tree, node, int(forest.outputs[tree]), float(forest.values[tree, low])))
+            return
+        test = int(forest.inputs[tree, node]), float(forest.thresholds[tree, node])
+        nodes.append((tree, node, "BRANCH_LEQ", *test, number(tree, low, node), number(tree, node + 1, high)))
+        add(tree, low, node)
+        add(tree, node + 1, high)
+
+    for tree in range(len(forest.outputs)):
+        add(tree, 0, LEAVES - 1)
+    of_nodes = ("treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids")
+    of_leaves = ("treeids", "nodeids", "ids", "weights")
+    columns: dict[str, Any] = {
+        f"{kind}_{name}": column
+        for kind, names, rows in (("nodes", of_nodes, nodes), ("target", of_leaves, leaves))
+        for name, column in zip(names, zip(*rows, strict=True), strict=True)
+    }
+    return graph("TreeEnsembleRegressor", flows, domain="ai.onnx.ml", n_targets=width, **columns)
 
 
 def _dense(graph: _Graph, predictor: Predictor, layer: str, values: str) -> str:

@@ -19,6 +19,7 @@ from fedids.features.sequences import History
 from fedids.flows import Flows, ReadOptions
 from fedids.models.folded import FoldedMlp
 from fedids.models.model import Model, View, decide
+from fedids.models.trees import revised
 
 # Below this share of a training sensor's features, the model would be guessing.
 LEAST_SHARE = 0.7
@@ -75,7 +76,9 @@ class Scorer:
             _log.warning("%s", warning)
         # These products are too small to share out, and idle BLAS threads spin on the reader's cores.
         with _THREADS.limit(limits=1, user_api="blas"):
-            probabilities = self._probabilities(view, table)
+            probabilities = revised(
+                self._probabilities(view, table), view.trees, lambda rows: encode(view.features, table[rows])
+            )
         return Scored(table, view, probabilities, *decide(probabilities), self.model.classes)
 
     def _probabilities(self, view: View, table: pl.DataFrame) -> Floats:

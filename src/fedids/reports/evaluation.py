@@ -46,6 +46,7 @@ def model_facts(model: Model) -> dict[str, Any]:
         "network": model.architecture.kind,
         "hidden": list(model.architecture.hidden),
         "weights": model.architecture.size,
+        "trees": sum(len(stage.forest.outputs) for stage in model.trees),
         "labels": model.labels,
         "classes": list(model.classes),
         "trained_on": model.notes.get("known_classes", []),

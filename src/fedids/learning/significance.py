@@ -1,0 +1,17 @@
+"""Whether a site's rows are evidence enough."""
+
+# A site can teach itself a family that it has this many rows of.
+FAMILIAR_ROWS = 20
+# Two-sided sign-test levels: a hint that one model is better than another, and proof.
+HINT, PROOF = 0.2, 0.01
+
+
+def sign_test(wins: int, losses: int) -> float:
+    """McNemar's exact two-sided p-value, or 1 where the wins are not the majority."""
+    if wins <= losses:
+        return 1.0
+    ways, total = 1, 0
+    for count in range(losses + 1):
+        total += ways
+        ways = ways * (wins + losses - count) // (count + 1)
+    return float(total / 2 ** (wins + losses - 1))
