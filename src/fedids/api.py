@@ -37,7 +37,7 @@ def train(
     """
     from fedids.reports.run_report import write_report, write_stopped_report
     from fedids.simulation.config import Config, make_config
-    from fedids.simulation.simulate import Stopped, simulate
+    from fedids.simulation.simulate import Stopped, Worse, simulate
 
     frames = _take_sources(sites, data, settings)
     if not isinstance(config, Config):
@@ -46,6 +46,9 @@ def train(
         raise FedidsError("a Config is complete; pass settings with a file or on their own")
     try:
         run = simulate(config, Path(out), resume=resume, progress=progress, frames=frames)
+    except Worse:
+        write_report(out)
+        raise
     except Stopped:
         write_stopped_report(out)
         raise

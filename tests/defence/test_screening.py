@@ -134,7 +134,7 @@ def test_a_jump_that_honest_sites_make_is_let_through(excuse):
     for _ in range(3):
         bench.play(0.1, s1=None if excuse == "missed rounds" else bench.honest(0.1))
     if excuse == "a reset":
-        bench.state = carrying(bench.state, resets=bench.state.carried["resets"] + 6)
+        bench.state = carrying(bench.state, reset=bench.state.carried["reset"] + 6)
     assert not bench.play(0.1, s1=bench.honest(0.6))
 
 

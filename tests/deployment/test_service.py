@@ -59,6 +59,7 @@ def original(tmp_path_factory):
             folder / site / "site.toml",
             (str(logs[site]), "logs/*.log"),
             ("defence = true", "defence = false"),
+            ("self_labels = true", "self_labels = false"),
         )
     return folder
 

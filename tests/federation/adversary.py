@@ -25,7 +25,7 @@ from fedids.ledger.entries import Commitments, Upload
 from fedids.secagg import masks, ring
 from fedids.secagg.identity import Identity
 from fedids.secagg.sketches import joint_key
-from tests.federation.rig import UNSCREENED, meddle
+from tests.federation.rig import UNSCREENED, meddle, ungroup
 from tests.federation.toy import Toy
 
 VICTIM, *OTHERS = (f"site{number}" for number in range(5))
@@ -51,6 +51,7 @@ class Adversary:
         self.rules, self.league = UNSCREENED, [CORRUPT]
         self.learners = {name: Secretive(name) for name in (VICTIM, *OTHERS)}
         self.refusals = []
+        ungroup(monkeypatch)
         self._uploads, self._sums, self._sketches = {}, [], []
         self._unknown = {}  # for each upload's vector, its site and the weights behind it, unless it is zero
         self._stack, self._thread, self._lock = ExitStack(), threading.local(), threading.Lock()

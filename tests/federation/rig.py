@@ -4,7 +4,7 @@ import numpy as np
 
 from fedids.federation.history import RoundRecord
 from fedids.federation.messages import Declined, Message, kind_of, peek, reply
-from fedids.ledger import entries
+from fedids.ledger import cohorts, entries
 from fedids.ledger.charter import Rules, Schedule
 from fedids.secagg import ring
 from tests.federation.toy import training
@@ -92,3 +92,8 @@ def assert_moved_by(before, after, updates, weights=None):
     mean = np.average(np.array(updates, np.float64), axis=0, weights=weights)
     assert np.abs(mean).max() > 1000 * ring.STEP
     np.testing.assert_allclose(after, before + mean, rtol=0, atol=ring.STEP / 2 + 2.0**-22)
+
+
+def ungroup(monkeypatch):
+    """Any accepted sites may be summed, as under differential privacy, which leaves other guards alone."""
+    monkeypatch.setattr(cohorts, "apply_to", lambda *_: False)

@@ -253,7 +253,7 @@ def test_damaged_requests_are_answered_and_change_nothing(league):
     assert len(finish_round(federation).accepted) == 5
     league.coordinator.step()
     assert league.coordinator.deliver() == []
-    assert len(kinds) == 11
+    assert len(kinds) == 12
 
 
 def test_another_version_of_the_protocol_is_named(league):

@@ -113,6 +113,37 @@ def test_the_ledger_refuses_a_budget_that_is_overrun_or_forgotten(tmp_path, clai
         assert reason in finish_round(federation).refused["site0"]
 
 
+def test_a_site_that_lost_its_state_does_not_get_its_budget_back(tmp_path):
+    with federate(toys(4), tmp_path, UNSCREENED, seed=0) as federation:
+        for _ in range(2):
+            federation.coordinator.train(training(epsilon=1.0), Schedule())
+    (tmp_path / "parties/site0/site.state").unlink()
+    with (
+        pytest.raises(FedidsError, match=r"site\.state is missing"),
+        federate(toys(4), tmp_path, UNSCREENED, seed=0),
+    ):
+        pass
+    (tmp_path / "parties/site0/privacy.spent").unlink()
+    with federate(toys(4), tmp_path, UNSCREENED, seed=0) as federation:
+        assert "site0 has forgotten privacy" in federation.coordinator.begin(
+            training(epsilon=1.0), Schedule()
+        )
+        assert "site0" not in federation.coordinator.chain.run.plan.sites
+
+
+def test_a_private_training_goes_on_only_from_a_private_model(tmp_path):
+    private = training(epsilon=1.0, rounds=1)
+    with federate(toys(3), tmp_path, Rules(defence="none", outside_models=True), seed=0) as federation:
+        coordinator = federation.coordinator
+        coordinator.train(training(rounds=1), Schedule())
+        exposed = coordinator.continuation()
+        for _ in range(2):
+            with pytest.raises(FedidsError, match="epsilon would not cover"):
+                coordinator.begin(private, Schedule(), exposed)
+            coordinator.train(private, Schedule())
+        assert coordinator.train(private, Schedule(), coordinator.continuation()).usable
+
+
 def test_a_training_without_privacy_reports_no_epsilon_from_an_earlier_one(tmp_path):
     learners = toys(3)
     for learner in learners.values():

@@ -10,10 +10,23 @@ from fedids.learning.rounds import start
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
 from fedids.secagg import ring
-from tests.federation.rig import UNSCREENED, assert_moved_by, begin, finish_round, silence, weights_of
+from tests.federation.rig import (
+    UNSCREENED,
+    assert_moved_by,
+    begin,
+    finish_round,
+    silence,
+    ungroup,
+    weights_of,
+)
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training
 
 ROWS = {"site0": 100, "site1": 120, "site2": 150, "site3": 200, "site4": 250, "site5": 256}
+
+
+@pytest.fixture
+def ungrouped(monkeypatch):
+    ungroup(monkeypatch)
 
 
 def run(folder, learners, rules=UNSCREENED, schedule=None, seed=0, conditions=None, **changes):
@@ -21,6 +34,7 @@ def run(folder, learners, rules=UNSCREENED, schedule=None, seed=0, conditions=No
         return federation.run(training(**changes), schedule)
 
 
+@pytest.mark.usefixtures("ungrouped")
 def test_the_unmasked_sum_is_the_plain_sum_for_any_dropout_pattern(tmp_path):
     learners, absent = {site: Toy(site, rows) for site, rows in ROWS.items()}, {}
     rules = Rules(defence="none", void_limit=1000)
@@ -59,7 +73,9 @@ def test_the_unmasked_sum_is_the_plain_sum_for_any_dropout_pattern(tmp_path):
     [
         ("Invite", 0, []),
         ("Train", 0, [1, 2]),
-        ("Train", 1, [2]),
+        ("Train", 1, [3, 4]),
+        ("Train", 2, [1]),
+        ("Account", 2, [1, 2]),
         ("Announce", 2, [1, 2]),
         ("Finish", 2, [1, 2]),
     ],
@@ -71,11 +87,11 @@ def test_a_site_may_drop_out_at_any_step(tmp_path, kind, number, rounds_with_it,
         silence(
             federation, "site3", lambda asked: down and (asked.kind, asked.round) == (kind, number), heard
         )
-        result = federation.run(training())
+        result = federation.run(training(strategy="scaffold"))
         down.clear()
         assert federation.coordinator.deliver() == []
     assert result.usable
-    assert not any(record.void for record in result.rounds)
+    assert not any(record.void and not record.restart for record in result.rounds)
     assert [record.round for record in result.rounds if "site3" in record.accepted] == rounds_with_it
 
 
@@ -141,6 +157,7 @@ def test_a_claimed_row_count_is_capped(tmp_path):
     assert_moved_by(start(result.plan, 0).weights, result.state.weights, updates, [1, 1, 1, 1, 4])
 
 
+@pytest.mark.usefixtures("ungrouped")
 def test_a_round_closes_at_its_deadline_without_the_slow(tmp_path):
     slow = Conditions(seconds={"site0": 100, "site1": 11})
     result = run(tmp_path, toys(5), schedule=Schedule(deadline=10), conditions=slow)
@@ -172,6 +189,7 @@ def test_a_round_is_void_where_too_few_sites_would_remain(tmp_path):
     assert [learner.settled for learner in learners.values()] == [[[0.0, 0]]] * 3
 
 
+@pytest.mark.usefixtures("ungrouped")
 def test_the_sample_follows_the_seed(tmp_path):
     def samples(name):
         result = run(tmp_path / name, toys(8), schedule=Schedule(sample=0.5), rounds=3)
@@ -183,6 +201,7 @@ def test_the_sample_follows_the_seed(tmp_path):
     assert len(set(first)) > 1
 
 
+@pytest.mark.usefixtures("ungrouped")
 def test_asynchronous_rounds_sum_a_stale_update_at_a_lower_weight(tmp_path):
     learners, slow = toys(4), Conditions(seconds={"site3": 4})
     with federate(learners, tmp_path, UNSCREENED, seed=0, conditions=slow) as federation:
@@ -195,6 +214,7 @@ def test_asynchronous_rounds_sum_a_stale_update_at_a_lower_weight(tmp_path):
     verify(tmp_path)
 
 
+@pytest.mark.usefixtures("ungrouped")
 def test_an_update_past_the_staleness_limit_is_refused(tmp_path):
     rules, slow = Rules(defence="none", staleness_limit=1), Conditions(seconds={"site3": 2.5})
     result = run(tmp_path, toys(4), rules, Schedule(buffer=3), conditions=slow, rounds=3)
@@ -212,6 +232,7 @@ def test_the_default_strategy_and_defence_learn_asynchronously_while_sites_fail(
     assert losses[-1] < losses[0] / 4
 
 
+@pytest.mark.usefixtures("ungrouped")
 def test_a_block_of_weights_is_unmasked_only_if_three_accepted_sites_hold_it(tmp_path):
     learners = toys(5) | toys(3, features=COMMON + EXTRA)
     with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:

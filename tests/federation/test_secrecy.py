@@ -83,7 +83,7 @@ def test_updates_cannot_be_replayed_into_a_later_buffer(league):
     uploads = league.gather()
     league.commit(uploads.values())
     finish_round(league.federation)
-    league.ignore("already has an update|has been summed")
+    league.ignore("already has an update|update was summed")
     with league.attack("already has an update"):
         league.commit(uploads[site] for site in OTHERS)
         finish_round(league.federation)
@@ -147,8 +147,8 @@ def test_two_answers_to_one_model_cannot_both_be_summed(league):
     second = league.gather()
     league.commit(first.values())
     finish_round(league.federation)
-    league.ignore("has been summed")
-    with league.attack("answer to this model has been summed"):
+    league.ignore("update was summed")
+    with league.attack("before its last update was summed"):
         league.commit(second[site] for site in OTHERS)
         finish_round(league.federation)
 

@@ -132,7 +132,7 @@ def test_an_excluded_sites_control_variate_does_not_linger():
 def test_a_site_that_never_returns_is_given_up():
     learners, plan, state = prepare(skewed(4))
     state = play(learners, plan, state)
-    for _ in range(15):
+    for _ in range(20):
         state = play(learners, plan, state, ["s0", "s1", "s2"])
     assert_control_is_the_sites_mean(learners, plan, state, ["s0", "s1", "s2"])
 

@@ -1,11 +1,16 @@
 """DP-SGD, measured on real updates."""
 
+from collections import Counter
+
 import dp_accounting
 import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
 
+from fedids.core.errors import FedidsError
+from fedids.features.context import HostContext
+from fedids.flows import read_flows
 from fedids.learning import noise
 from fedids.learning.accounting import GaussianRelease, PrivacyAccount
 from fedids.learning.batches import Batches
@@ -14,6 +19,7 @@ from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
 from fedids.learning.trainer import Trainer
 from fedids.models.networks import Architecture
+from fedids.simulation import traffic
 from tests.learning.tables import accuracy, play, prepare, table, trained
 
 pytestmark = pytest.mark.slow
@@ -125,3 +131,25 @@ def test_a_row_whose_norm_underflows_is_clipped_all_the_same():
     job = Trainer(network, np.arange(1), 1, "sgd", batch_size=1, row_clip=1e-34)
     change = (job.run(weights, [batch], np.float32([1e19])) - weights).astype(float)
     assert np.linalg.norm(change) <= 1e-34 * 1e19
+
+
+@pytest.mark.parametrize("epsilon", [2.0, None], ids=["private", "not private"])
+def test_neighbouring_logs_give_examples_that_differ_in_one_row(tmp_path, epsilon):
+    log = traffic.write_labelled_logs(tmp_path, 600)["north"]
+    flows = read_flows([log]).table.with_columns(pl.lit(1.0).alias("zeek.own"))
+
+    def examples(rows):
+        learners, plan, _ = prepare({"a": HostContext().extend(rows)}, epsilon=epsilon)
+        made = learners["a"].examples(plan)
+        return Counter((made.inputs[row].tobytes(), made.classes[row]) for row in made.training)
+
+    whole = examples(flows)
+    neighbours = [examples(flows.filter(pl.int_range(pl.len()) != row)) for row in (0, 1, 300)]
+    changed = max((whole - other).total() + (other - whole).total() for other in neighbours)
+    assert changed == 1 if epsilon else changed > 20
+
+
+def test_sequences_of_flows_are_refused(tmp_path):
+    flows = read_flows([traffic.write_labelled_logs(tmp_path, 200)["north"]]).table
+    with pytest.raises(FedidsError, match="several examples, which epsilon does not cover"):
+        prepare({"a": flows}, epsilon=2.0, model="cnn-lstm", hidden=(4, 4))

@@ -30,12 +30,12 @@ def main():
         with federate(honest | attackers, Path(folder), seed=0) as federation:
             coordinator = federation.coordinator
             for site in list(honest)[:4]:
-                silence(federation, site, lambda s: coordinator.chain.training == 1 and s.round == 2)
+                silence(federation, site, lambda s: coordinator.chain.training == 1 and s.round == 5)
             coordinator.train(Training(**SMALL, rounds=6), Schedule())
             for site in attackers:
                 coordinator.amend(approved(federation, "revoke", federation.sites[site].identity.public))
             private = Training(**SMALL, rounds=2, epsilon=8)
-            result = coordinator.train(private, Schedule(), coordinator.continuation())
+            result = coordinator.train(private, Schedule())
         STORED.mkdir(exist_ok=True)
         shutil.copyfile(Path(folder, "ledger.sqlite"), STORED / "ledger.sqlite")
         save_model(result.plan.model(result.state.weights), STORED / "model.safetensors")

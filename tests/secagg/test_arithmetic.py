@@ -6,6 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.core.records import Refused
+from fedids.learning.plan import Plan
+from fedids.learning.settings import Training
 from fedids.ledger import weights
 from fedids.ledger.charter import Rules, Schedule
 from fedids.secagg import ring, sketches
@@ -68,7 +70,8 @@ def test_a_projections_entries_are_zero_half_the_time_and_new_for_each_key():
 )
 def test_weights_stay_within_the_ratio_and_their_sum_cannot_wrap(claims, copies, ratio, chance):
     rules, rows = Rules(weight_ratio=ratio), {str(n): claim for n, claim in enumerate(claims * copies)}
-    usual = weights.usual_weights(rules, Schedule(), rows)
+    plan = Plan.model_construct(rows=rows, training=Training())
+    usual = weights.usual_weights(rules, Schedule(), plan)
     quality, staleness = chance.random(), chance.randrange(17)
     used = weights.round_weights(
         rules, usual, {site: quality * (int(site) % 2) for site in rows}, dict.fromkeys(rows, staleness)

@@ -138,7 +138,7 @@ class DeployedCoordinator:
         self.status_writer.report(
             activity="training",
             training=chain.training,
-            round=min(chain.round, rounds),
+            round=min(chain.round - chain.run.began, rounds),
             rounds=rounds,
         )
 

@@ -115,6 +115,9 @@ class LogLearner:
     def train(self, plan: Plan, state: State) -> Update:
         return self.local.train(plan, state)
 
+    def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
+        return self.local.validation_counts(plan, state)
+
     def settle(self, credit: float, round_number: int) -> None:
         self.local.settle(credit, round_number)
 

@@ -31,11 +31,13 @@ class Collector:
     def ask(self, sites: Iterable[str], make: MakeRequest, *, with_model: bool = False) -> Answers:
         return self._exchange(list(sites), make, with_model, self._timeout)
 
-    def ask_all(self, step: str, make: MakeRequest, enough: Callable[[Answers], bool]) -> Answers:
+    def ask_all(
+        self, step: str, make: MakeRequest, enough: Callable[[Answers], bool], *, with_model: bool = False
+    ) -> Answers:
         """Ask every member, and ask the silent ones again for as long as the retry policy says."""
         answers, silent = Answers({}, {}), list(self._ledger.chain.members.sites)
         for attempt in count(1):
-            answers.update(self.ask(silent, make))
+            answers.update(self.ask(silent, make, with_model=with_model))
             silent = _silent(silent, answers)
             if not silent or not self._link.retry(Wait(step, tuple(silent), not enough(answers), attempt)):
                 break
@@ -45,7 +47,7 @@ class Collector:
         """The open round's uploads: all that arrive by the deadline or, if asynchronous, a buffer's worth."""
         chain, clock = self._ledger.chain, self._link.transport.now
         schedule, began = chain.run.schedule, clock()
-        buffer = schedule.buffer if chain.round else None
+        buffer = chain.buffer
         answers, wanted = Answers({}, {}), buffer or chain.needed
         self._corrected.clear()
 
@@ -54,7 +56,8 @@ class Collector:
 
         def short() -> int:
             # A barred site's update would be excluded, so it does not help to fill the round.
-            return wanted - len(answers.messages.keys() - chain.run.barred)
+            present = answers.messages.keys() - chain.run.barred
+            return max(wanted - len(present), min(1, chain.rules.cohort - len(chain.run.summable(present))))
 
         for attempt in count(1):
             idle = [
@@ -70,6 +73,9 @@ class Collector:
             essential, filled = len(answers.messages) < chain.needed, short() <= 0 < chain.round
             if not silent or left() == 0 or (filled and buffer):
                 break
+            # A site is worth waiting for if it would be out of later rounds, or would silence its group.
+            present = answers.messages.keys() & chain.run.in_cohort
+            filled = filled and not chain.founding and len(chain.run.summable(present)) == len(present)
             if not self._link.retry(Wait("Train", silent, essential, attempt, filled)):
                 break
         waited = clock() - began

@@ -1,5 +1,6 @@
 """The coordinator role, and the round loop. The ledger says what is next, so any start is a resumption."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -14,11 +15,12 @@ from fedids.federation.keeper_client import KeeperClient
 from fedids.federation.link import Answers, Link, RetryPolicy, three_attempts
 from fedids.federation.steps import Steps
 from fedids.federation.transports import Transport
-from fedids.learning.plan import Plan
+from fedids.learning.admission import unfit
+from fedids.learning.plan import Plan, Schema, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.ledger import contracts, entries
+from fedids.ledger import cohorts, contracts, entries
 from fedids.ledger.chain import Chain, fingerprint
 from fedids.ledger.charter import Charter, Schedule, Terms
 from fedids.ledger.entries import Head, Offered, Outcome, Stop
@@ -30,6 +32,8 @@ from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
+
+_log = logging.getLogger("fedids")
 
 Observer = Callable[[RoundRecord], None]
 Approvals = Callable[[entries.Proposal], tuple[Signed, ...]]
@@ -125,7 +129,10 @@ class Coordinator:
         return self.result()
 
     def begin(self, training: Training, schedule: Schedule, earlier: Model | None = None) -> str:
-        """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why."""
+        """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why.
+
+        It starts from fresh weights where the federation's `earlier` model cannot be gone on from.
+        """
         rules, members = self.chain.rules, self.chain.members.sites
         schedule.check(rules, training)
         rules.check_site_count(len(members))
@@ -150,7 +157,13 @@ class Coordinator:
             raise FedidsError(
                 f"training needs {rules.cohort} sites, and too few joined ({answers.explain(members)})"
             )
-        offers = tuple(answers.messages[site].signed for site in sorted(answers.of(Offered)))
+        schemas = {site: offered.data for site, offered in answers.of(Offered).items()}
+        for site, reason in unfit(training, schemas, rules.cohort).items():
+            answers.refuse(site, Refused(reason))
+            del schemas[site]
+        if earlier and not rules.outside_models and not self._can_go_on(training, schemas, earlier):
+            earlier = None
+        offers = tuple(answers.messages[site].signed for site in sorted(schemas))
         described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
         opening = entries.Opening(
             settings=training, schedule=schedule, offers=offers, warm_start=described, approvals=approvals
@@ -228,6 +241,27 @@ class Coordinator:
         return messages.Credential(
             proof=self.ledger.prove(0), party=party, place=Inclusion.of(members.tree, members.places[site])
         )
+
+    def _can_go_on(self, training: Training, schemas: Mapping[str, Schema], earlier: Model) -> bool:
+        chain = self.chain
+        try:
+            plan = make_plan(training, schemas, chain.rules.cohort, earlier)
+            start(plan, 0, earlier)
+        except FedidsError as error:
+            obstacle = str(error)
+        else:
+            if training.epsilon is not None and not chain.private:
+                obstacle = "epsilon would not cover what the last model has learned"
+            elif (
+                chain.cohort and cohorts.apply_to(chain.rules, plan) and not cohorts.suits(chain.cohort, plan)
+            ):
+                obstacle = (
+                    "the sites or their features have changed, which the last model's sums would expose"
+                )
+            else:
+                return True
+        _log.warning("training %d starts from fresh weights: %s", chain.training + 1, obstacle)
+        return False
 
     def _propose_again(self) -> bool:
         """Keepers may have signed the block stored before a crash, so no other can take its place."""

@@ -113,7 +113,7 @@ class Train(SiteRequest):
 
 
 class Account(SiteRequest):
-    """Answered by Spent."""
+    """With the final state and, if the site lacks it, the plan. Answered by Spent."""
 
 
 class Announce(SiteRequest):

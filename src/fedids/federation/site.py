@@ -13,13 +13,13 @@ from fedids.federation import messages
 from fedids.federation.messages import Behind, Credential, Declined, Done, Message
 from fedids.federation.policy import Policy
 from fedids.federation.site_state import SiteState
-from fedids.learning.learner import BudgetSpent, Learner
+from fedids.learning.learner import BudgetSpent, Learner, Validating
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged
 from fedids.learning.state import State
-from fedids.ledger import merkle
+from fedids.ledger import cohorts, merkle
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Head, Offered, Spent, Upload
+from fedids.ledger.entries import Assignment, Head, Offered, Spent, Upload
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import masks
 from fedids.secagg.identity import Identity, PublicKeys
@@ -139,17 +139,15 @@ class Site:
 
     def _upload(self, request: messages.Train, head: Head, plan: Plan, state: State) -> bytes:
         name, layout, quality = self.identity.name, plan.layout if head.round else plan.statistics_layout, 1.0
+        steady = False
         if layout.statistics:
             words = layout.encode_statistics(name, self.learner.statistics(plan))
         else:
-            assignment = request.assignment
-            if self._state.memory.unsettled:
-                summed = self._state.memory.unsettled == (head.training, assignment.trained_in)
-                self.learner.settle(
-                    assignment.credit if summed else 0.0, assignment.summed_into if summed else state.round
-                )
-            self._state.remember(unsettled=(head.training, head.round))
+            self._settle(request.assignment, head, plan, state)
             update = self.learner.train(plan, state)
+            validation = self._state.memory.validation.after(head, update.counts)
+            steady = validation.is_steady(self._state.memory.validation, head)
+            self._state.remember(validation=validation)
             words = layout.encode_update(name, update.vector, update.counts)
             if head.weighs_quality:
                 quality = float(update.quality())
@@ -162,12 +160,33 @@ class Site:
             vector=digest(masked.vector),
             seeds=masked.seed_hashes,
             quality=quality,
+            steady=steady,
             spent=self.learner.spent(),
         )
         return self._reply(head.round, upload, masked.vector, *masked.sealed)
 
-    def _account(self, _: messages.Account, head: Head, __: tuple[bytes, ...]) -> bytes:
-        return self._reply(head.round, Spent(training=head.training, spent=self.learner.spent()))
+    def _settle(self, assignment: Assignment, head: Head, plan: Plan, state: State) -> None:
+        memory = self._state.memory
+        last = None if assignment.trained_in is None else (head.training, assignment.trained_in)
+        if last and plan.training.algorithm.running_totals and cohorts.apply_to(self.charter.rules, plan):
+            # Its next change would repeat what the total already holds, and so show it.
+            require(last in (memory.unsettled, memory.settled), "it does not remember its last summed update")
+        if memory.unsettled:
+            summed = memory.unsettled == last
+            self.learner.settle(
+                assignment.credit if summed else 0.0, assignment.summed_into if summed else state.round
+            )
+        self._state.remember(unsettled=(head.training, head.round), settled=last)
+
+    def _account(self, _: messages.Account, head: Head, attachments: tuple[bytes, ...]) -> bytes:
+        received, worse = self._receive(head, attachments), False
+        if received is None:
+            return self._behind(head)
+        validation = self._state.memory.validation
+        # Only once the training has stopped, and so about one model.
+        if head.phase == "stopped" and validation.best(head) and isinstance(self.learner, Validating):
+            worse = validation.is_worse(head, self.learner.validation_counts(*received))
+        return self._reply(head.round, Spent(training=head.training, spent=self.learner.spent(), worse=worse))
 
     def _challenge(self, _: messages.Announce, head: Head, __: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")

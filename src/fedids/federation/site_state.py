@@ -10,11 +10,13 @@ from fedids.core.records import Refused, join, split
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.federation.messages import kind_of
+from fedids.federation.validation import Validation
 from fedids.learning.learner import Learner
 from fedids.learning.memory import Memory
 from fedids.learning.plan import Plan
 
 STATE_FILE = "site.state"
+_SPENT_MARK = "privacy.spent"
 _PLAN_FILE = "plan.json"
 
 
@@ -23,6 +25,8 @@ class _Position(Versioned):
     root: bytes = b""
     question: str = ""  # what the stored answer answers
     unsettled: tuple[int, int] | None = None  # the training and round of the last update
+    settled: tuple[int, int] | None = None  # and of the last that it knows to have been summed
+    validation: Validation = Validation()
     challenge: str | None = None
     delivered: int = 0
     joined: tuple[tuple[int, float], ...] = ()  # the last day's trainings, each with its Unix time
@@ -84,10 +88,16 @@ class SiteState:
         parts = [self.memory.to_bytes(), self.answer, self._learner.snapshot()]
         durable = self._durable or self._learner.spent() is not None
         write_file(self._folder / STATE_FILE, join(parts), private=True, durable=durable)
+        if self._learner.spent() is not None and not (self._folder / _SPENT_MARK).exists():
+            write_file(self._folder / _SPENT_MARK, b"site.state holds how much. Keep both files.\n")
 
     def _recall(self) -> tuple[_Position, bytes]:
         path = self._folder / STATE_FILE
         if not path.exists():
+            if (self._folder / _SPENT_MARK).exists():
+                raise FedidsError(
+                    f"{path} is missing. It holds the privacy spent: restore its latest backup."
+                )
             return _Position(), b""
         memory, answer, snapshot = _read(path)
         self._learner.restore(snapshot)

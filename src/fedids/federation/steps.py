@@ -112,17 +112,15 @@ class Steps:
         return total
 
     def _close(self) -> None:
-        run, accounts = self._chain.run, []
-        if run.plan.training.epsilon is not None:
-            # An update that came too late for its round has still spent budget.
-            answers = self._collector.ask_all(
-                "Account", lambda _, proof: messages.Account(proof=proof), lambda _: True
-            )
-            accounts = [
-                answers.messages[site].signed
-                for site, account in answers.of(entries.Spent).items()
-                if site in run.plan.rows and account.training == self._chain.training
-            ]
+        # Also under privacy, where an update that came too late for its round has still spent budget.
+        answers = self._collector.ask_all(
+            "Account", lambda _, proof: messages.Account(proof=proof), lambda _: True, with_model=True
+        )
+        accounts = [
+            answers.messages[site].signed
+            for site, account in answers.of(entries.Spent).items()
+            if site in self._chain.run.plan.rows and account.training == self._chain.training
+        ]
         self._keeper_client.agree(entries.Closing(spent=tuple(accounts)))
 
     def _vectors(self, sites: Iterable[str]) -> Iterable[tuple[str, ring.Words]]:

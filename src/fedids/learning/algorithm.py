@@ -57,11 +57,15 @@ class Aggregate:
 
     `mean` is their weighted mean, each segment over its accepted holders, and zero in a segment with too few.
     `members` has the usual weight of each site in good standing, which does not change during a training.
+    `withheld` are the segments that stayed masked. With a `fixed_cohort`, what sites have added up must never
+    be started afresh: the protocol restarts the training instead.
     """
 
     mean: Floats
     contributions: Sequence[Contribution]
     members: Mapping[str, float]
+    withheld: frozenset[int] = frozenset()
+    fixed_cohort: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +84,9 @@ class Algorithm(ABC):
     defaults: Mapping[str, Any] = MappingProxyType({})  # for the training settings that the user leaves out
     options: Mapping[str, float] = MappingProxyType({})  # its own settings, read with `Training.option`
     equal_steps = False  # whether all sites must take the same number of local steps
+    # Whether an update, but for public terms, is the change in a value since the site's last summed one.
+    # Then any site may miss a round. Otherwise secure aggregation sums only whole groups of sites.
+    running_totals = False
     adapts = False  # whether it has `adapt`
 
     def check(self, training: Training) -> None:

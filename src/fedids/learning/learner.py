@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,3 +55,11 @@ class Learner(Protocol):
         """All that the learner remembers, apart from its rows."""
 
     def restore(self, snapshot: bytes) -> None: ...
+
+
+@runtime_checkable
+class Validating(Protocol):
+    """A learner that is also this has a say in whether the final model is good enough to hand out."""
+
+    def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
+        """As `Update.counts`."""

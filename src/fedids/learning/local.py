@@ -39,14 +39,19 @@ class LocalLearner:
         return self.data.examples(plan)
 
     def offer(self, training: Training) -> Schema:
-        rows, account, delta = len(self.data.training), self._memory.account, self._memory.delta
+        rows, account, delta = (
+            len(self.data.rows_under(training)[0]),
+            self._memory.account,
+            self._memory.delta,
+        )
         if training.epsilon is not None and rows:
             delta = training.delta
             account = account.spend(GaussianRelease(1.0, _COUNT_NOISE, 1), training.epsilon, delta)
             rows = max(1, round(rows + _COUNT_NOISE * float(gaussian(1)[0])))
         self._memory = Memory(account, delta, claimed_rows=rows)
         labels = self.data.own_labels() if training.labels == "own" else ()
-        features = with_waves(self.data.features) if training.scaling == "signed-log" else self.data.features
+        features = self.data.features_under(training)
+        features = with_waves(features) if training.scaling == "signed-log" else features
         return Schema(features=features, rows=rows, sequences=self.data.has_sequences, labels=labels)
 
     def statistics(self, plan: Plan) -> NDArray[np.int64]:
@@ -152,6 +157,7 @@ class LocalLearner:
                     chunks = padded.among(chunks)
             return trainer.run(weights, chunks, rates)
         require(rule is None, "differential privacy covers only the plain gradient")
+        require(examples.sequences is None, "differential privacy covers only examples of one row")
         # The site's own noisy count sets the sampling rate, whatever the plan says of it.
         batch_size = min(training.batch_size, self._memory.claimed_rows)
         release = self._spend(training, training.epsilon, batch_size / self._memory.claimed_rows, steps)

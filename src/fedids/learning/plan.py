@@ -7,7 +7,7 @@ from typing import Annotated, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Document, Quoted, Record, canonical, digest
@@ -22,6 +22,8 @@ from fedids.secagg.layout import Layout, Segment
 
 MOST_INPUTS = 20_000
 MOST_CLASSES = 200
+_WIDEST_FEATURE = 127
+_MOST_TEXT = 1_000_000
 _MOST_ROWS = 2**53 - 1  # the largest whole number of canonical JSON
 
 
@@ -32,6 +34,20 @@ class Schema(Record):
     rows: int = Field(ge=0)
     sequences: bool = False
     labels: tuple[Annotated[str, Field(max_length=200)], ...] = Field((), max_length=MOST_CLASSES)
+
+    @model_validator(mode="after")
+    def _refuse_malformed(self) -> Self:
+        if (self.rows and not self.features) or len({feature.name for feature in self.features}) < len(
+            self.features
+        ):
+            raise ValueError("an offer needs features, each under a name of its own")
+        if sum(len(f.name) + sum(map(len, f.values)) for f in self.features) > _MOST_TEXT:
+            raise ValueError("the features' names are too long")
+        for feature in self.features:
+            kinds = bool(feature.values) + bool(feature.buckets) + feature.wave
+            if feature.buckets < 0 or kinds > 1 or feature.width > _WIDEST_FEATURE:
+                raise ValueError(f"the feature {feature.name[:100]!r} is malformed")
+        return self
 
 
 class Plan(Document):
@@ -47,6 +63,7 @@ class Plan(Document):
     smallest_block: int
     inherited: tuple[str, ...] = ()
     sums: tuple[float, ...] = ()
+    restarts: int = 0  # how often the training has begun again from fresh weights
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self.digest == other.digest
@@ -194,9 +211,7 @@ class Plan(Document):
     def known_classes(self) -> tuple[str, ...]:
         """The classes that the model has been trained on; all of them, where privacy withholds that."""
         marks = self.sums[: len(self.classes)] or [1.0] * len(self.classes)
-        return tuple(
-            c for c, mark in zip(self.classes, marks, strict=True) if mark > 0 or c in self.inherited
-        )
+        return tuple(c for c, mark in zip(self.classes, marks, strict=True) if mark or c in self.inherited)
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -289,6 +304,11 @@ def _check(plan: Plan) -> None:
     if plan.training.personalisation == "fedper" and plan.architecture.output_layer == "input":
         raise FedidsError(
             f"fedper keeps the last layer at home, and a {plan.training.model} model has no other"
+        )
+    if plan.training.epsilon is not None and plan.architecture.reads_sequences:
+        raise FedidsError(
+            f"a {plan.training.model} reads each flow in several examples, which epsilon does not "
+            "cover; use the mlp"
         )
     if plan.training.pca and len(plan.sensors) > 1:
         raise FedidsError("pca mixes all inputs, so every site must have the same features; these differ")

@@ -29,9 +29,12 @@ def advance(
     mean: Floats,
     contributions: Sequence[Contribution],
     members: Mapping[str, float],
+    withheld: frozenset[int] = frozenset(),
+    fixed_cohort: bool = False,
 ) -> State:
     """The next state. The arguments are those of `Aggregate`."""
-    after = plan.training.algorithm.step(plan, state, Aggregate(mean, contributions, members))
+    aggregate = Aggregate(mean, contributions, members, withheld, fixed_cohort)
+    after = plan.training.algorithm.step(plan, state, aggregate)
     if not (np.abs(after.weights) < plan.training.weight_limit).all():
         raise Diverged(f"in round {state.round + 1}")
     return replace(after, round=state.round + 1)

@@ -37,9 +37,7 @@ class Training(Document):
     server_rate: float = Field(1.0, gt=0)
     server_momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.0
     momentum_limit: float = Field(0.85, ge=0, lt=1)  # of "auto"
-    absence_limit: float = Field(
-        6.0, ge=1
-    )  # expected turns that a site may miss and keep its control variate
+    absence_limit: float = Field(10.0, ge=1)  # turns in a row that a site may miss
     weight_limit: float = Field(1e4, gt=0, le=1e6)  # a weight beyond it means that training has diverged
 
     optimiser: Literal["sgd", "adam"] = "sgd"

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Feature, features_of, positions
@@ -14,7 +15,8 @@ from fedids.learning import statistics
 from fedids.learning.examples import Examples, class_numbers, encoded_slices, scaled_inputs
 from fedids.learning.own_columns import blank_own_columns
 from fedids.learning.plan import Plan
-from fedids.learning.splits import hold_out
+from fedids.learning.settings import Training
+from fedids.learning.splits import hold_out, hold_out_by_row
 from fedids.models.model import class_names
 
 VALIDATION_SHARE = 0.1
@@ -42,17 +44,30 @@ class SiteData:
     def own_labels(self) -> tuple[str, ...]:
         return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())
 
+    def features_under(self, training: Training) -> tuple[Feature, ...]:
+        """Epsilon covers one row, and a flow shapes the host context of many."""
+        private = training.epsilon is not None
+        return tuple(f for f in self.features if not (private and f.name.startswith("host.")))
+
+    def rows_under(self, training: Training) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The training and the validation rows."""
+        if training.epsilon is None:
+            return self.training, self.validation
+        held = hold_out_by_row(self.table, VALIDATION_SHARE, self.seed)
+        return np.flatnonzero(self.table["label"].is_not_null().to_numpy() & ~held), np.flatnonzero(held)
+
     def features_in(self, plan: Plan) -> tuple[Feature, ...]:
-        names = {feature.name for feature in self.features}
+        names = {feature.name for feature in self.features_under(plan.training)}
         return tuple(feature for feature in plan.features if feature.name in names)
 
     def sums(self, plan: Plan) -> statistics.Doubles:
         """This site's part of the plan's statistics, from its training rows."""
         sums = np.zeros(plan.statistics_size // statistics.DIGITS)
         marks, by_input, products = plan.split_sums(sums)
-        marks[
-            class_numbers(self.table["label"].gather(self.training), plan.training.labels, plan.classes)
-        ] = 1
+        seen = class_numbers(self.table["label"].gather(self.training), plan.training.labels, plan.classes)
+        # A secret number, so that no site can cancel the others' marks, nor a sum tell how many made one.
+        secret = np.random.default_rng((*self.seed, int(plan.digest, 16)))
+        marks[seen] = secret.integers(1, 2**30, len(marks))[seen]
         if plan.training.scaling == "standard":
             own = positions(self.features_in(plan), plan.features)
             slices = encoded_slices(self.features_in(plan), self.table[self.training])
@@ -82,15 +97,17 @@ class SiteData:
         if self._prepared is None or self._prepared[0] != plan:
             self._prepared = None
             scaling = self.scaling(plan).of(positions(self.features_in(plan), plan.features))
+            training, validation = self.rows_under(plan.training)
             examples = Examples(
                 inputs=scaled_inputs(self.features_in(plan), scaling, self.table),
                 positions=plan.inputs_of(self.features_in(plan)),
                 classes=class_numbers(self.table["label"], plan.training.labels, plan.classes),
                 class_count=len(plan.classes),
-                training=self.training,
-                validation=self.validation,
+                training=training,
+                validation=validation,
             )
-            if plan.training.scaling == "signed-log":
+            # It picks rows by their places, which one more row would shift.
+            if plan.training.scaling == "signed-log" and plan.training.epsilon is None:
                 blank_own_columns(self.features_in(plan), examples)
             if plan.architecture.reads_sequences:
                 examples = replace(examples, sequences=recent_flows(self.table, plan.architecture.steps))

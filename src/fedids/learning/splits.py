@@ -34,3 +34,10 @@ def hold_out(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[
     marks = np.zeros(table.height, bool)
     marks[rows.join(held, on="twin", how="semi")["index"].to_numpy()] = True
     return marks
+
+
+def hold_out_by_row(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[np.bool_]:
+    """Marks each row by its own features alone, so that no other row's presence can move it."""
+    salt = int(np.random.default_rng(seed).integers(2**63))
+    drawn = (twins(table).hash(salt) / 2.0**64).to_numpy()
+    return np.asarray((drawn < share) & table["label"].is_not_null().to_numpy())

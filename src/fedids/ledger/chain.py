@@ -1,8 +1,8 @@
 """What the blocks so far have established. Contracts read one of these and return the next."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,10 +11,13 @@ from fedids.core.records import Refused, digest
 from fedids.defence.interface import Reputations, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
+from fedids.ledger import cohorts
 from fedids.ledger.charter import Charter, Rules, Schedule, Terms
 from fedids.ledger.entries import (
     Assignment,
+    Cohort,
     Commitments,
+    Group,
     Membership,
     Phase,
     Proposal,
@@ -89,6 +92,7 @@ class Progress:
     trained_in: Mapping[str, int]
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     weights: Mapping[str, int] = field(default_factory=dict)
+    withheld: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,7 +109,16 @@ class TrainingState:
     starts: Mapping[int, Start] = field(default_factory=dict)  # of the rounds within the staleness limit
     progress: Progress | None = None
     committed_in: Mapping[str, int] = field(default_factory=dict)
-    summed_from: Mapping[str, str] = field(default_factory=dict)  # the state of a site's last summed update
+    summed_in: Mapping[str, int] = field(default_factory=dict)  # since the weights were last fresh
+    began: int = 0  # the round that ended in the last restart
+    cohort: Cohort | None = None
+    counted: tuple[frozenset[str], ...] = ()  # for each segment, the sites in its running total
+    missed: Mapping[str, int] = field(default_factory=dict)  # turns in a row
+    blocked: Mapping[str, int] = field(default_factory=dict)  # rounds that were void for want of the site
+    dropped: frozenset[str] = frozenset()  # sites that a restart has left out
+    let_in: frozenset[str] = frozenset()  # and those that one was made for
+    best: tuple[float, int] | None = None  # the highest accuracy so far, and the round that began with it
+    compared_with: tuple[int, ...] = ()  # the first round, if it began with an earlier model
     assignments: Mapping[str, Assignment] = field(default_factory=dict)
     reputations: Reputations = field(default_factory=dict)
     barred: frozenset[str] = frozenset()
@@ -121,11 +134,28 @@ class TrainingState:
 
     @property
     def layout(self) -> Layout:
+        if self.progress and self.progress.withheld:
+            return replace(self.plan.layout, withheld=self.progress.withheld)
         return self.plan.layout if self.round else self.plan.statistics_layout
+
+    @cached_property
+    def groups(self) -> list[Group]:
+        return cohorts.intact(self.cohort, self.plan) if self.cohort else []
+
+    @cached_property
+    def in_cohort(self) -> frozenset[str]:
+        return frozenset().union(*self.groups)
+
+    def summable(self, sites: Set[str]) -> Set[str]:
+        """Those of these sites' updates that one sum could take, were they all accepted."""
+        if not self.cohort or not self.round:
+            return sites
+        counted = self.counted[0] if self.counted else frozenset()
+        return counted.intersection(sites).union(*(group for group in self.groups if group.keys() <= sites))
 
     @property
     def summed(self) -> bool:
-        return bool(self.summed_from)
+        return bool(self.summed_in)
 
     @property
     def epsilon(self) -> float | None:
@@ -145,9 +175,11 @@ class Chain:
     training: int = 0
     continuation: str | None = None
     latest: TrainingState | None = None
-    changed_terms: tuple[int, str] | None = (
-        None  # the training that first had the pinned ones, and their hash
-    )
+    cohort: Cohort | None = None  # of the last training that closed
+    private: bool = False  # whether only private trainings have shaped the latest model
+    spent: Mapping[str, float] = field(default_factory=dict)  # each site's epsilon, as trainings closed
+    # The training that first had the pinned settings, and their hash.
+    changed_terms: tuple[int, str] | None = None
 
     def proposal(self, terms: Terms) -> Proposal | None:
         """What the keepers' operators must approve before a training on these terms, if anything."""
@@ -199,13 +231,28 @@ class Chain:
     def roster(self) -> Tree:
         return Tree(self.assignment(site).to_bytes() for site in self.sample)
 
+    @property
+    def grouped(self) -> bool:
+        """Whether the open round is bound by `cohorts`."""
+        return bool(self.round) and cohorts.apply_to(self.rules, self.run.plan)
+
+    @property
+    def founding(self) -> bool:
+        """Whether the open round is one that no site should miss, since it may be out of the later ones."""
+        return self.grouped and not self.run.summed
+
+    @property
+    def buffer(self) -> int | None:
+        return self.run.schedule.buffer if self.round and not self.founding else None
+
     @cached_property
     def needed(self) -> int:
         """The fewest updates that the open round may sum."""
         rules = self.rules
-        if self.run.schedule.buffer and self.round:
+        if self.buffer:
             return rules.cohort
-        eligible = len(self.sample.keys() - self.run.barred)
+        asked = self.sample.keys() - self.run.barred
+        eligible = len(asked & self.run.in_cohort if self.run.cohort and self.round else asked)
         return max(rules.cohort, min(eligible, math.floor(rules.participation * eligible) + 1))
 
 

@@ -3,7 +3,6 @@
 Each takes the chain so far, an entry and its data, and returns the next chain or raises `Refused`.
 """
 
-import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -15,10 +14,11 @@ from fedids.core.settings import first_difference
 from fedids.learning.plan import Plan, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
-from fedids.ledger import entries, round_contracts, weights
+from fedids.ledger import cohorts, entries, round_contracts, weights
 from fedids.ledger.chain import Chain, Members, Snapshot, TrainingState, fingerprint
 from fedids.ledger.charter import VERSION, Rules, Terms, check_distinct, digest_of
 from fedids.ledger.entries import Approval, Block, Entry, Head, Offered, Outcome, Spent, WarmStart
+from fedids.ledger.restarts import next_seed
 from fedids.ledger.round_contracts import Step
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
@@ -68,6 +68,7 @@ def change_members(chain: Chain, entry: entries.Membership, data: bytes) -> Step
         check_distinct([charter.coordinator, *charter.keepers, *members.sites.values(), site])
     else:
         require(members.sites.get(site.name) == site, f"{site.name} is not a member with these keys")
+        chain = replace(chain, continuation=None)  # whatever it put into the model goes with it
     return replace(chain, members=members.after(entry)), Outcome()
 
 
@@ -95,16 +96,18 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     check_terms(chain, entry.terms, entry.approvals)
     offers = _read_offers(chain, entry)
     earlier = entry.warm_start.model(data) if entry.warm_start else None
+    is_latest = entry.warm_start and fingerprint(entry.warm_start, data) == chain.continuation
     require(
-        not entry.warm_start
-        or rules.outside_models
-        or fingerprint(entry.warm_start, data) == chain.continuation,
+        not earlier or rules.outside_models or is_latest,
         "a training may go on only from this federation's latest model, unless outside_models is set",
     )
+    require(
+        not earlier or entry.settings.epsilon is None or (chain.private and is_latest),
+        "epsilon would not cover what the earlier model has learned, unless this federation trained it "
+        "privately too. Start from fresh weights.",
+    )
     # A later training draws anew, or it would be the first one rerun with other sites.
-    seed = chain.seed
-    if number > 1:
-        seed = int.from_bytes(hashlib.sha256(f"{seed} {number}".encode()).digest()[:6])
+    seed = next_seed(chain.seed, number) if number > 1 else chain.seed
     try:
         rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
         entry.settings.check_parts()
@@ -118,11 +121,16 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     buffer = entry.schedule.buffer or 0
     require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
     spent = round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()})
+    cohort = chain.cohort if earlier and cohorts.apply_to(rules, plan) else None
+    fixed = {site: weight for group in (cohort.groups if cohort else ()) for site, weight in group.items()}
+    usual = weights.usual_weights(rules, entry.schedule, plan)
     run = TrainingState(
         schedule=entry.schedule,
         seed=seed,
         snapshot=Snapshot(plan, state),
-        usual=weights.usual_weights(rules, entry.schedule, plan.rows),
+        usual={site: fixed.get(site, weight) for site, weight in usual.items()},
+        cohort=cohort,
+        compared_with=(1,) if earlier else (),
         spent=spent,
         initial=state.weights.tobytes(),
         round=0 if plan.statistics_blocks else 1,
@@ -140,7 +148,8 @@ def _opened(chain: Chain, entry: entries.Opening) -> Chain:
     """What an opening leaves for later trainings."""
     if chain.proposal(entry.terms):
         chain = replace(chain, changed_terms=(chain.training + 1, entry.terms.digest))
-    return replace(chain, training=chain.training + 1)
+    private = entry.settings.epsilon is not None and (chain.private or not entry.warm_start)
+    return replace(chain, training=chain.training + 1, private=private)
 
 
 def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
@@ -157,6 +166,11 @@ def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
 def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -> None:
     wanted = (chain.training + 1, settings.digest)
     require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
+    if settings.epsilon is not None and offered.data.rows:
+        require(
+            (offered.spent or 0) * (1 + chain.rules.epsilon_slack) >= chain.spent.get(site, 0),
+            f"{site} has forgotten privacy that it spent. Restore its latest site.state.",
+        )
 
 
 def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
@@ -165,20 +179,34 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
         private = run.plan.training.epsilon is not None
         require(chain.phase == "open" and private, "the training has not stopped")
         run = replace(run, stop="budget", message="too few sites have privacy budget left")
-    spent = dict(run.spent)
+    spent, worse = dict(run.spent), set()
     for signed in entry.spent:
         signed.verify(chain.members.keys_of(signed.sender), chain.charter.id)
         account = signed.read(Spent)
         require(account.training == chain.training, f"{signed.sender}'s account is of another training")
+        worse |= {signed.sender} if account.worse else set()
         for site, epsilon in round_contracts.declared(run.plan, {signed.sender: account.spent}).items():
             spent[site] = max(epsilon, spent.get(site, 0))
     run = replace(run, spent=spent, starts={})
+    judges = (run.summed_in.keys() & chain.members.sites.keys()) - run.barred
+    if run.stop in ("rounds", "tolerance") and 2 * len(worse & judges) > len(judges):
+        votes = f"{len(worse & judges)} of {len(judges)} sites"
+        run = replace(
+            run, stop="worse", message=f"{votes} find the final model clearly worse than an earlier one"
+        )
     learned = run.snapshot.state.weights
     # Sites have answered from these weights already. Going on from them would rerun that round, for a sum
     # without one site, or for ever more sketches of the same updates.
-    stuck = run.stop == "diverged" or (run.committed_in and learned.tobytes() == run.initial)
-    continuation = None if stuck else fingerprint(*WarmStart.of(run.plan.model(learned)))
-    return replace(chain, phase="closed", latest=run, continuation=continuation), Outcome(spent=spent or None)
+    stuck = run.stop in ("diverged", "worse") or (run.committed_in and learned.tobytes() == run.initial)
+    revoked = run.plan.rows.keys() - chain.members.sites.keys()
+    continuation = None if stuck or revoked else fingerprint(*WarmStart.of(run.plan.model(learned)))
+    outcome = Outcome(spent=spent or None, cohort=run.cohort)
+    return replace(_closed(chain, outcome), phase="closed", latest=run, continuation=continuation), outcome
+
+
+def _closed(chain: Chain, outcome: Outcome) -> Chain:
+    """What a closing leaves for later trainings."""
+    return replace(chain, cohort=outcome.cohort, spent={**chain.spent, **(outcome.spent or {})})
 
 
 _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
@@ -241,8 +269,10 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
         "roster": chain.roster.root().hex() if chain.phase == "open" else None,
         "weighs_quality": run.schedule.weights == "quality",
         "barred": tuple(sorted(run.barred)),
+        "tolerance": run.schedule.tolerance,
+        "compared_with": (*run.compared_with, *(run.best[1:] if run.best else ())),
         "stop": run.stop,
-        "usable": chain.phase == "closed" and run.summed and run.stop not in ("diverged", "void"),
+        "usable": chain.phase == "closed" and run.summed and run.stop not in ("diverged", "void", "worse"),
     }
 
 
@@ -281,8 +311,11 @@ def follow(chain: Chain, block: Block) -> Chain:
         case entries.Opening() as opening:
             _verify_sites(chain, opening.offers)
             chain = _opened(chain, opening)
-        case entries.Commitments(uploads=quoted) | entries.Closing(spent=quoted):
-            _verify_sites(chain, quoted)
+        case entries.Commitments(uploads=uploads):
+            _verify_sites(chain, uploads)
+        case entries.Closing(spent=accounts):
+            _verify_sites(chain, accounts)
+            chain = _closed(chain, Outcome.from_bytes(block.outcome))
     require(
         head.version == chain.version, f"it follows version {head.version}, and the ledger {chain.version}"
     )

@@ -18,6 +18,7 @@ _ENDINGS = {
     "tolerance": "when the loss settled",
     "budget": "when the privacy budget ran out",
     "diverged": "because it diverged",
+    "worse": "without a model to use, since most sites find it clearly worse than an earlier one",
     "void": "because its rounds were void",
 }
 
@@ -108,6 +109,8 @@ def _ending(head: Head, summary: RoundSummary) -> str:
     text = f"{_round(summary.round)}: summed {len(summary.accepted)}"
     if summary.round:
         text += f" into model {(head.model or '')[:12]}"
+    if summary.waiting:
+        text += f"; {_names(summary.waiting, 'site')} could not be summed without the rest of a group"
     if summary.loss is not None:
         text += f"; loss before {summary.loss:.4f}"
     return text + (f"; epsilon spent {summary.epsilon:.3f}" if summary.epsilon is not None else "")

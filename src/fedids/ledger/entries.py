@@ -28,7 +28,7 @@ Reason = Annotated[
 Epsilon = Annotated[float, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0)]
 Phase = Literal["idle", "open", "committed", "judged", "stopped", "closed"]
-Stop = Literal["rounds", "tolerance", "budget", "diverged", "void"]
+Stop = Literal["rounds", "tolerance", "budget", "diverged", "void", "worse"]
 
 # Statements that sites and keepers' operators sign, and that entries quote.
 
@@ -55,12 +55,16 @@ class Upload(Record):
     vector: Digest
     seeds: tuple[Digest, ...]
     quality: float = Field(ge=0, le=1)
+    steady: bool = False  # whether its own loss has all but stopped changing, if there is a tolerance
     spent: Epsilon | None
 
 
 class Spent(Record):
+    """A site's last word on a training. `worse` compares the final model with the head's `compared_with`."""
+
     training: int
     spent: Epsilon | None
+    worse: bool = False
 
 
 # Entries.
@@ -220,11 +224,24 @@ class RoundSummary(Record):
     refused: dict[str, str]
     trust: dict[str, float]
     void: str | None
+    restart: str | None = None  # why the training begins again, from fresh weights
+    waiting: tuple[str, ...] = ()  # passed the defence, but could not be summed without exposing a site
     rows: int = 0
     loss: float | None = None
     accuracy: float | None = None
     clock: float
     epsilon: float | None
+
+
+Group = dict[str, int]  # its sites, with their weights
+
+
+class Cohort(Record):
+    """The sites that a model is trained by. See `cohorts`."""
+
+    groups: tuple[Group, ...]
+    sensors: dict[str, Digest]  # of each site's features
+    aligned: bool  # whether each group has enough holders of every segment, or none
 
 
 class Outcome(Record):
@@ -236,6 +253,7 @@ class Outcome(Record):
     reputations: Annotated[Reputations | None, formerly("standing")] = None
     summary: RoundSummary | None = None
     spent: dict[str, float] | None = None
+    cohort: Cohort | None = None
 
 
 class Head(Record):
@@ -258,6 +276,8 @@ class Head(Record):
     roster: Digest | None = None  # the root of a tree of the open round's assignments
     barred: tuple[Name, ...] = ()  # members that the defence holds not to be in good standing
     weighs_quality: bool = False  # otherwise sites keep their validation quality to themselves
+    tolerance: float | None = None
+    compared_with: tuple[int, ...] = ()  # the rounds whose starting models the final one must not fall behind
     stop: Stop | None = None
     usable: bool = False  # whether a closed training ended with a model to use
     continuation: Digest | None = None  # the model that the next training may start from

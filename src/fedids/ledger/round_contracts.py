@@ -11,7 +11,7 @@ from fedids.core.records import digest, require
 from fedids.defence.interface import Screened, SketchedRound, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
-from fedids.ledger import weights
+from fedids.ledger import cohorts, restarts, weights
 from fedids.ledger.chain import Chain, Progress, Snapshot, Start, TrainingState
 from fedids.ledger.entries import (
     Aggregation,
@@ -32,12 +32,29 @@ Step = tuple[Chain, Outcome]
 
 def open_round(chain: Chain, run: TrainingState) -> Chain:
     rules = chain.rules
-    sites = [site for site in run.plan.sites if site in chain.members.sites]
-    size = weights.sample_size(rules, run.schedule, len(sites)) if run.round else len(sites)
     oldest = max(1, run.round - (rules.staleness_limit if run.schedule.buffer else 0))
     starts = {number: start for number, start in run.starts.items() if number >= oldest}
-    starts[run.round] = Start(run.snapshot, weights.sample(sites, size, run.seed, run.round))
+    starts[run.round] = Start(run.snapshot, _sample(replace(chain, latest=run)))
     return replace(chain, phase="open", latest=replace(run, starts=starts))
+
+
+def _sample(chain: Chain) -> frozenset[str]:
+    run = chain.run
+    sites = run.plan.rows.keys() & chain.members.sites.keys()
+    units = [[site] for site in sites]
+    joining = set()
+    if chain.grouped:
+        sites -= run.barred | run.dropped
+        if run.cohort:
+            joining = {site for site in sites if restarts.may_join(run, site)}
+            sites &= run.in_cohort
+            counted = run.counted[0] if run.counted else frozenset()
+            whole = [list(group) for group in run.groups if counted.isdisjoint(group)]
+            units = [*([site] for site in counted), *whole]
+    if not run.round or chain.founding:
+        return frozenset(sites | joining)
+    size = weights.sample_size(chain.rules, run.schedule, len(sites))
+    return weights.sample(units, size, run.seed, run.round) & sites | joining
 
 
 def declared(plan: Plan, spent: Mapping[str, float | None]) -> dict[str, float]:
@@ -70,8 +87,10 @@ def admit(chain: Chain, signed: Signed) -> Upload:
         signed.round > run.committed_in.get(site, -1),
         f"{site} already has an update from round {signed.round} or later on the ledger",
     )
-    # A void round reopens with the same state, and in asynchronous rounds both answers to it stay admissible.
-    require(upload.model != run.summed_from.get(site), f"{site}'s answer to this model has been summed")
+    # Or asynchronous rounds could sum two answers to one model, or two changes to one value.
+    require(
+        signed.round > run.summed_in.get(site, -1), f"{site} trained this before its last update was summed"
+    )
     require(len(upload.seeds) == len(chain.charter.seed_holders), f"{site} used the wrong number of masks")
     check_spent(chain, site, upload.spent)
     return upload
@@ -122,15 +141,30 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     run, progress = chain.run, chain.progress
     screened = _screen(chain, data)
     verdicts = {site: screened.verdicts[site] for site in progress.uploads}
-    accepted = [site for site, verdict in verdicts.items() if verdict.accepted]
     run = replace(
         run,
         reputations=screened.reputations,
-        barred=screened.barred,
+        barred=screened.barred | run.barred if chain.grouped else screened.barred,
         progress=replace(progress, verdicts=verdicts),
     )
     outcome = Outcome(verdicts=verdicts, reputations=screened.reputations)
-    if len(accepted) < chain.needed:
+    accepted = [site for site, verdict in verdicts.items() if verdict.accepted]
+    enough = len(accepted) >= chain.needed
+    blocked = enough and run.cohort and len(run.summable(set(accepted))) < chain.rules.cohort
+    if chain.grouped:
+        run = restarts.with_absences(run, chain.sample, accepted)
+        run = restarts.with_blockers(run, chain.sample, accepted) if blocked else run
+        if restarted := restarts.restart(chain, run, accepted):
+            run, reason = restarted
+            after, summary = _end_round(chain, run, f"the training begins again: {reason}", restart=reason)
+            return after, outcome.model_copy(update={"summary": summary})
+    if blocked:
+        lacking = ", ".join(sorted((run.in_cohort & chain.sample.keys()) - set(accepted)))
+        after, summary = _end_round(
+            chain, run, f"only whole groups are summed, and they lack {lacking[:500]}"
+        )
+        return after, outcome.model_copy(update={"summary": summary})
+    if not enough:
         excluded = "; ".join(f"{site}: {v.reason}" for site, v in verdicts.items() if not v.accepted)
         reason = f"too few sites to exclude any: {len(accepted)} of the {chain.needed} needed would remain"
         after, summary = _end_round(chain, run, void=f"{reason} ({excluded[:500]})")
@@ -142,8 +176,16 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
         {site: progress.uploads[site].quality if by_quality else 1.0 for site in accepted},
         {site: run.round - progress.trained_in[site] for site in accepted},
     )
-    run = replace(run, progress=replace(progress, verdicts=verdicts, weights=used))
-    return replace(chain, phase="judged", latest=run), outcome.model_copy(update={"weights": used})
+    chosen = cohorts.Selection(used)
+    if chain.grouped:
+        cohort = run.cohort or cohorts.found(
+            run.plan, {s: run.usual[s] for s in accepted}, chain.rules.cohort
+        )
+        chosen = cohorts.select(chain.rules, run.plan, cohort, run.counted, used)
+        run = replace(run, cohort=cohort, counted=chosen.counted)
+    progress = replace(progress, verdicts=verdicts, weights=chosen.weights, withheld=chosen.withheld)
+    judged = replace(chain, phase="judged", latest=replace(run, progress=progress))
+    return judged, outcome.model_copy(update={"weights": chosen.weights})
 
 
 def _screen(chain: Chain, data: bytes) -> Screened:
@@ -193,8 +235,9 @@ def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
 
 def _learn(chain: Chain, total: ring.Words) -> TrainingState:
     progress = chain.progress
-    summed_from = {site: progress.uploads[site].model for site in progress.weights}
-    run = replace(chain.run, summed_from={**chain.run.summed_from, **summed_from})
+    run = replace(
+        chain.run, summed_in={**chain.run.summed_in, **dict.fromkeys(progress.weights, chain.round)}
+    )
     contributions = [
         Contribution(site, weight, run.starts[progress.trained_in[site]].snapshot.state)
         for site, weight in progress.weights.items()
@@ -202,11 +245,15 @@ def _learn(chain: Chain, total: ring.Words) -> TrainingState:
     members = {
         site: usual
         for site, usual in run.usual.items()
-        if site in progress.weights or (site in chain.members.sites and site not in run.barred)
+        if chain.grouped
+        or site in progress.weights
+        or (site in chain.members.sites and site not in run.barred)
     }
     mean = run.layout.mean(total, progress.weights)
     try:
-        state = advance(run.plan, run.snapshot.state, mean, contributions, members)
+        state = advance(
+            run.plan, run.snapshot.state, mean, contributions, members, progress.withheld, chain.grouped
+        )
     except Diverged as error:
         return replace(run, stop="diverged", message=str(error))
     assignments = {
@@ -228,9 +275,12 @@ def _evaluate(chain: Chain, run: TrainingState, total: ring.Words) -> tuple[Trai
     loss, model = summed_loss / rows, chain.run.snapshot.model_hash
     # A round that only gathers control variates leaves the weights as they were, which is not convergence.
     moved = run.evaluated is not None and run.evaluated[0] != model
+    # Nobody screens the counts, so they decide nothing that most sites do not confirm.
+    uploads = [chain.progress.uploads[site] for site in chain.progress.weights]
     if (
         run.evaluated
         and moved
+        and 2 * sum(upload.steady for upload in uploads) > len(uploads)
         and not run.stop
         and abs(loss - run.evaluated[1]) < (run.schedule.tolerance or 0)
     ):
@@ -238,7 +288,8 @@ def _evaluate(chain: Chain, run: TrainingState, total: ring.Words) -> tuple[Trai
             run, stop="tolerance", message=f"the loss changed by less than {run.schedule.tolerance}"
         )
     counts = {"rows": round(rows), "loss": loss, "accuracy": correct / rows}
-    return replace(run, evaluated=(model, loss)), counts
+    best = max(run.best or (0.0, 0), (correct / rows, run.round))
+    return replace(run, evaluated=(model, loss), best=best), counts
 
 
 def void(chain: Chain, entry: Void, data: bytes) -> Step:
@@ -259,14 +310,19 @@ def _end_round(
         excluded={site: verdict.reason for site, verdict in verdicts.items() if not verdict.accepted},
         trust={site: verdict.trust for site, verdict in verdicts.items()},
         void=void,
+        waiting=tuple(
+            site
+            for site, v in verdicts.items()
+            if void is None and v.accepted and site not in chain.progress.weights
+        ),
         clock=run.clock,
         epsilon=run.epsilon,
         **(more | ({"refused": run.progress.entry.refused} if run.progress else {})),
     )
-    run = replace(run, progress=None, voids=0 if void is None else run.voids + 1)
+    run = replace(run, progress=None, voids=0 if void is None or summary.restart else run.voids + 1)
     if run.voids >= chain.rules.void_limit:
         run = replace(run, stop="void", message=f"{run.voids} rounds in a row were void; the last: {void}")
-    elif not run.stop and run.round >= run.plan.training.rounds:
+    elif not run.stop and run.round - run.began >= run.plan.training.rounds:
         run = replace(run, stop="rounds", message="the round limit was reached")
         if not run.summed:
             run = replace(run, stop="void", message=f"every round was void; the last: {void}")

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping, Sequence
 
 from fedids.core.records import require
+from fedids.learning.plan import Plan
+from fedids.ledger import cohorts
 from fedids.ledger.charter import Rules, Schedule
 from fedids.secagg.ring import WEIGHT_LIMIT
 
@@ -16,19 +18,25 @@ def sample_size(rules: Rules, schedule: Schedule, sites: int) -> int:
     return min(sites, max(rules.cohort, schedule.buffer or 0, round(schedule.sample * sites)))
 
 
-def sample(sites: Sequence[str], size: int, seed: int, round: int) -> frozenset[str]:
-    if size >= len(sites):
-        return frozenset(sites)
-    drawn = sorted(sites, key=lambda site: hashlib.sha256(f"{seed} {round} {site}".encode()).digest())
-    return frozenset(drawn[:size])
+def sample(units: Sequence[Sequence[str]], size: int, seed: int, round: int) -> frozenset[str]:
+    """At least `size` sites, drawn in whole units."""
+    drawn: set[str] = set()
+    for unit in sorted(
+        units, key=lambda unit: hashlib.sha256(f"{seed} {round} {min(unit)}".encode()).digest()
+    ):
+        if len(drawn) < size:
+            drawn.update(unit)
+    return frozenset(drawn)
 
 
-def usual_weights(rules: Rules, schedule: Schedule, rows: Mapping[str, int]) -> dict[str, int]:
+def usual_weights(rules: Rules, schedule: Schedule, plan: Plan) -> dict[str, int]:
     """Claimed rows are held within the pinned ratio, around the median so that no claim moves the rest."""
-    most = len(rows) if schedule.buffer else sample_size(rules, schedule, len(rows))
+    rows, all_at_once = plan.rows, schedule.buffer or cohorts.apply_to(rules, plan)
+    most = len(rows) if all_at_once else sample_size(rules, schedule, len(rows))
     require(
         most <= MOST_SITES_A_ROUND,
-        f"a round can sum up to {MOST_SITES_A_ROUND} sites, not {most}; use synchronous rounds and a sample",
+        f"a round can sum up to {MOST_SITES_A_ROUND} sites, not {most}; sample them, "
+        "in synchronous private or plain rounds",
     )
     heaviest = min(_HEAVIEST, (WEIGHT_LIMIT - 1) // most)
     if schedule.weights != "rows":

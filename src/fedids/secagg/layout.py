@@ -43,6 +43,7 @@ class Layout:
     segments: tuple[Segment, ...]
     fewest_holders: int
     statistics: bool = False
+    withheld: frozenset[int] = frozenset()  # segments that are not unmasked, however many hold them
 
     @property
     def blocks(self) -> tuple[Segment, ...]:
@@ -93,8 +94,8 @@ class Layout:
     def weight_totals(self, weights: Mapping[str, int]) -> list[int]:
         """Each part's total weight: zero where too few of its holders were accepted to unmask it."""
         totals = []
-        for _, holders in self._parts:
-            held = [weight for site, weight in weights.items() if site in holders]
+        for number, (_, holders) in enumerate(self._parts):
+            held = [w for site, w in weights.items() if site in holders and number not in self.withheld]
             totals.append(sum(held) if len(held) >= self.fewest_holders else 0)
         return totals
 

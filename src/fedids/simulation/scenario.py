@@ -22,7 +22,7 @@ from fedids.labelling.labels import MODEL_LABELLED, balanced, refuse_under_priva
 from fedids.labelling.reading import labelled_flows
 from fedids.labelling.survey import PLACED, Survey
 from fedids.learning.site_data import SiteData, with_usable_labels
-from fedids.learning.splits import hold_out, twins
+from fedids.learning.splits import hold_out, hold_out_by_row, twins
 from fedids.models.model import BENIGN, class_names
 from fedids.simulation.config import Config
 from fedids.simulation.partitions import deal
@@ -160,7 +160,8 @@ def _split(flows: Flows, config: Config) -> tuple[pl.DataFrame, list[Flows]]:
     table = flows.table
     if config.data.test or not config.data.test_share:
         return HostContext().extend(table), []
-    held = hold_out(table, config.data.test_share, [config.seed])
+    split = hold_out if config.training.epsilon is None else hold_out_by_row
+    held = split(table, config.data.test_share, [config.seed])
     # A test row is scored as it would be live: in the context of every flow before it.
     whole = HostContext().extend(table).with_columns(label=pl.when(pl.Series(held)).then("label"))
     tests = whole if config.training.network.recurrent and has_sequences(table) else whole.filter(held)

@@ -19,6 +19,7 @@ from fedids.federation.history import RoundRecord
 from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
 from fedids.learning import bounds
+from fedids.learning.admission import unfit
 from fedids.learning.learner import Learner
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
@@ -39,6 +40,10 @@ _log = logging.getLogger("fedids")
 
 class Stopped(FedidsError):
     """Training ended without a model to use."""
+
+
+class Worse(Stopped):
+    """Training ended clearly worse than it had been. The run folder has its figures."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ def simulate(
     run_folder.check_folder(out, config, resume)
     config.schedule.check(config.rules, config.training)
     earlier = load_model(config.start_from) if config.start_from else None
+    if earlier and config.training.epsilon is not None:
+        raise FedidsError("epsilon would not cover what the earlier model has learned. Leave out --from.")
     progress(Step("Reading"))
     scenario = load_scenario(config, frames)
     _rehearse(config, scenario, earlier)
@@ -86,11 +93,12 @@ def simulate(
     with run_folder.claimed(out, config, scenario), threadpool_limits(1, "blas"):
         result = _federate(config, out, {**learners, **attackers}, earlier, progress)
         plan = result.plan
-        profile = scenario.profiler.profile
+        # It describes the rows exactly, which epsilon does not cover.
+        profile = scenario.profiler.profile if config.training.epsilon is None else None
         shared = shared_model(plan, result.state, learners).with_notes(profile=profile)
         if result.state.round or result.usable:
             save_model(shared, out / run_folder.MODEL_FILE)
-        if not result.usable:
+        if not result.usable and result.stop != "worse":
             kept = f" The last good model is {out / run_folder.MODEL_FILE}." if result.state.round else ""
             raise Stopped(f"the run stopped: {result.message.rstrip('.')}.{kept}")
 
@@ -104,12 +112,15 @@ def simulate(
         site_models = {
             site: choice.model.with_notes(profile=profile) for site, choice in trained.choices.items()
         }
-        for site, model in site_models.items():
+        for site, model in site_models.items() if result.usable else ():
             save_model(model, out / "sites" / site / run_folder.MODEL_FILE)
 
         progress(Step("Testing"))
         metrics = findings(config, scenario, learners, sorted(attackers), result, trained, earlier)
+        metrics["usable"] = result.usable
         write_file(out / run_folder.METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
+    if not result.usable:
+        raise Worse(f"the run failed: {result.message}. Its figures are in {out / run_folder.METRICS_FILE}.")
     return Run(out, shared, site_models, metrics)
 
 
@@ -129,6 +140,8 @@ def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None
     if strangers := config.simulation.slow.keys() - offers:
         raise FedidsError(f"simulation.slow names {min(strangers)}, but the sites are {', '.join(offers)}")
     plan = make_plan(config.training, offers, config.rules.cohort, earlier)
+    for site, reason in unfit(config.training, offers, config.rules.cohort).items():
+        _log.warning("site %s only receives the model: %s.", site, reason)
     for site in plan.sites if config.rules.secure else ():
         bounds.check_round(plan, site)
     weights = start(plan, config.seed, earlier).weights
@@ -147,7 +160,9 @@ def _federate(
     conditions = Conditions(simulation.slow, simulation.failure, config.seed)
 
     def observe(record: RoundRecord) -> None:
-        progress(Step("Round", record.round, rounds, record.loss))
+        if record.restart:
+            _log.warning("round %d: the training begins again, since %s.", record.round, record.restart)
+        progress(Step("Round", record.round - federation.coordinator.chain.run.began, rounds, record.loss))
 
     progress(Step("Round", 0, rounds))
     with federate(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +15,7 @@ from fedids.core.settings import read_toml
 from fedids.core.storage import check_format_version, write_file
 from fedids.simulation import findings, run_folder
 from fedids.simulation.config import Config, make_config
-from fedids.simulation.simulate import Progress, Step, Stopped, simulate
+from fedids.simulation.simulate import Progress, Step, Stopped, Worse, simulate
 
 FIGURES = ("accuracy", "f1", "false_positive_rate", "family_accuracy", "macro_f1")
 TABLE_FILE, RUNS_FILE = "study.csv", "runs.csv"
@@ -109,7 +110,8 @@ def run_once(config: Config, folder: Path, frames: Frames | None, progress: Prog
         def named(step: Step) -> None:
             progress(replace(step, stage=f"{folder.name}: {step.stage}"))
 
-        simulate(config, folder, resume=True, progress=named, frames=frames)
+        with suppress(Worse):  # leaving its figures out would flatter the mean
+            simulate(config, folder, resume=True, progress=named, frames=frames)
     return read_metrics(folder)
 
 

@@ -1,11 +1,10 @@
 """SCAFFOLD (Karimireddy et al. 2020): control variates correct each site's drift from the others.
 
 A site's variate changes by a linear function of its update. So the mean variate follows from the masked sum,
-and nothing more is uploaded.
+and nothing more is uploaded. That mean is a running total: it keeps the last variate of a site that is away.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -20,29 +19,33 @@ from fedids.learning.settings import Training
 from fedids.learning.state import State
 
 _NEVER = -1
+_CATCH_UP = 1.2  # times the ordinary change, at most, from a site that has been away
 
 
 class Variates(NamedTuple):
-    """What a state carries. A block's variates count only the rounds after its entry in `resets`."""
+    """What a state carries."""
 
     control: Floats  # the mean control variate
-    resets: NDArray[np.int32]
-    last_seen: NDArray[np.int32]  # the round in which each site last added to it
+    reset: NDArray[np.int32]  # the round in which all variates were last zero
+    last_seen: NDArray[np.int32]  # [sites, blocks]: the round in which each site last added to each block
+    ordinary: Floats  # the norm of one site's change of variate in the last sum, were they independent
 
     @classmethod
     def zero(cls, plan: Plan, round: int) -> "Variates":
-        resets, never = np.full(len(plan.blocks), round, np.int32), np.full(len(plan.sites), _NEVER, np.int32)
-        return cls(np.zeros(plan.size, np.float32), resets, never)
+        never = np.full((len(plan.sites), len(plan.blocks)), _NEVER, np.int32)
+        return cls(
+            np.zeros(plan.size, np.float32), np.array(round, np.int32), never, np.zeros((), np.float32)
+        )
 
-    def counted(self, plan: Plan) -> dict[str, int]:
-        return {
-            s: seen for s, seen in zip(plan.sites, self.last_seen.tolist(), strict=True) if seen != _NEVER
-        }
+    def counted(self, plan: Plan, block: int = 0) -> dict[str, int]:
+        seen = zip(plan.sites, self.last_seen[:, block].tolist(), strict=True)
+        return {site: round for site, round in seen if round != _NEVER}
 
 
 @dataclass(frozen=True)
 class Scaffold(FedAvg):
     equal_steps = True
+    running_totals = True
 
     def check(self, training: Training) -> None:
         if training.optimiser != "sgd":
@@ -55,7 +58,7 @@ class Scaffold(FedAvg):
 
     def local_change(self, site: LocalRound) -> Floats:
         mean = Variates(**site.state.carried).control
-        change = site.train(mean - _own_control(site), None)
+        change = _in_ordinary_steps(site, site.train(mean - _own_control(site), None))
         site.memory.carried |= {"sent": change, "sent_control": mean}
         return change
 
@@ -63,17 +66,15 @@ class Scaffold(FedAvg):
         members, present = aggregate.members, {contribution.site for contribution in aggregate.contributions}
         turns = plan.training.absence_limit * len(members) / len(present)
         counted = Variates(**state.carried).counted(plan)
-        if any(
-            s not in members or (s not in present and state.round - seen > turns)
-            for s, seen in counted.items()
-        ):
-            # The mean control variate holds the share of a site that is gone. Summing the others' again would
-            # reveal that share, so all start afresh, and its push leaves the momentum too.
+        gone = (
+            s not in members or (s not in present and state.round - at > turns) for s, at in counted.items()
+        )
+        if not aggregate.fixed_cohort and any(gone):
+            # The mean control variate holds the share of a site that is gone, which nobody else knows. So all
+            # start afresh, and its push leaves the momentum too.
             fresh = Variates.zero(plan, state.round + 1)
             return replace(state, moments=np.zeros_like(state.moments), carried=fresh._asdict())
-        variates = _next_variates(
-            plan, state, aggregate, {site: members[site] for site in {*counted, *present}}
-        )
+        variates = _next_variates(plan, state, aggregate)
         # The round after a reset only gathers variates: uncorrected updates would undo earlier rounds.
         if state.round > 0 and not counted:
             aggregate = replace(aggregate, mean=np.zeros_like(aggregate.mean))
@@ -81,50 +82,67 @@ class Scaffold(FedAvg):
 
     def correction(self, plan: Plan, state: State) -> Correction:
         variates = Variates(**state.carried)
-        return Correction(variates.control, _distance(plan, state.round), int(variates.resets[0]))
+        since = int(variates.reset) - plan.restarts  # a training has one or the other
+        return Correction(variates.control, _distance(plan, state.round), since)
 
 
 def _own_control(site: LocalRound) -> Floats:
-    """The site's variate, after taking in its last update, if that was summed, and any reset."""
-    plan, memory = site.plan, site.memory
+    """The site's variate, after taking in its last update, where that was summed, and any reset."""
+    plan, memory, variates = site.plan, site.memory, Variates(**site.state.carried)
     control = memory.carried.setdefault("control", np.zeros(plan.size, np.float32))
+    if variates.reset > memory.round:
+        control[:] = 0
     if memory.credit:
         sent = memory.carried.pop("sent"), memory.carried.pop("sent_control")
         change = _control_change(plan, *sent, memory.summed_in)
-    for block, reset in zip(plan.blocks, Variates(**site.state.carried).resets, strict=True):
-        if reset > memory.round:
-            control[block.indices] = 0
-        if memory.credit and memory.summed_in > reset and site.name in block.holders:
-            control[block.indices] += memory.credit * change[block.indices]
+        for block, seen in zip(plan.blocks, variates.last_seen[plan.sites.index(site.name)], strict=True):
+            if seen == memory.summed_in:
+                control[block.indices] += memory.credit * change[block.indices]
     return control
 
 
-def _next_variates(plan: Plan, state: State, aggregate: Aggregate, counted: Mapping[str, float]) -> Variates:
+def _in_ordinary_steps(site: LocalRound, update: Floats) -> Floats:
+    """A site that was away makes up its change over several rounds, or it would stand out of the sum."""
+    plan, state, variates = site.plan, site.state, Variates(**site.state.carried)
+    behind = site.memory.carried.pop("behind", None) is not None
+    seen = variates.counted(plan).get(site.name)
+    if seen is None or (seen == state.round and not behind) or plan.training.epsilon is not None:
+        return update
+    change = np.zeros_like(update)
+    whole = _control_change(plan, update, variates.control, state.round + 1)
+    for block, added in zip(plan.blocks, variates.last_seen[plan.sites.index(site.name)], strict=True):
+        if added != _NEVER:
+            change[block.indices] = whole[block.indices]
+    norm, limit = float(np.linalg.norm(change)), _CATCH_UP * float(variates.ordinary)
+    if norm <= limit:
+        return update
+    site.memory.carried["behind"] = np.ones(1, np.float32)
+    return update + np.float32((1 - limit / norm) * _distance(plan, state.round)) * change
+
+
+def _next_variates(plan: Plan, state: State, aggregate: Aggregate) -> Variates:
     """Keeps `control` the weighted mean of the counted sites' own variates."""
     before, mean = Variates(**state.carried), aggregate.mean.astype(np.float32)
-    control, resets, last_seen = before.control.copy(), before.resets.copy(), before.last_seen.copy()
-    earlier = before.counted(plan)
+    control, last_seen, squares = before.control.copy(), before.last_seen.copy(), []
     for number, block in enumerate(plan.blocks):
         holders = sorted(
             (c for c in aggregate.contributions if c.site in block.holders), key=lambda c: c.site
         )
-        if not holders:
-            continue
-        if len(holders) < plan.smallest_block:
-            control[block.indices], resets[number] = 0, state.round + 1
+        if len(holders) < plan.smallest_block or number in aggregate.withheld:
             continue
         weight_of_base: dict[int, float] = {}
         for holder in holders:
             weight_of_base[holder.base.round] = weight_of_base.get(holder.base.round, 0.0) + holder.weight
         bases = {holder.base.round: Variates(**holder.base.carried).control for holder in holders}
-        sites = sorted(block.holders & counted.keys())
-        total = control[block.indices] * math.fsum(counted[site] for site in sites if site in earlier)
+        added = np.zeros(len(block.indices), np.float32)
         for base, weight in sorted(weight_of_base.items()):
-            total += float(weight) * _control_change(plan, mean, bases[base], state.round + 1)[block.indices]
-        control[block.indices] = total / math.fsum(counted[site] for site in sites)
-    present = {contribution.site for contribution in aggregate.contributions}
-    last_seen[[site in present for site in plan.sites]] = state.round + 1
-    return Variates(control, resets, last_seen)
+            added += float(weight) * _control_change(plan, mean, bases[base], state.round + 1)[block.indices]
+        squares.append(math.fsum((added * added).tolist()) / math.fsum(c.weight * c.weight for c in holders))
+        earlier, present = before.counted(plan, number), {holder.site for holder in holders}
+        total = control[block.indices] * math.fsum(aggregate.members[site] for site in earlier) + added
+        control[block.indices] = total / math.fsum(aggregate.members[site] for site in {*earlier, *present})
+        last_seen[[site in present for site in plan.sites], number] = state.round + 1
+    return Variates(control, before.reset, last_seen, np.array(math.sqrt(math.fsum(squares)), np.float32))
 
 
 def _control_change(plan: Plan, update: Floats, base_control: Floats, summed_in: int) -> Floats:

@@ -1,0 +1,50 @@
+"""What a site saw of a training on its own validation rows, and its two votes: to stop, and to reject.
+
+The summed counts cannot be screened, so one site could make them say anything. Most sites must agree instead.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.core.records import Record
+from fedids.ledger.entries import Head
+
+_STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
+_CLEARLY = 0.03  # of accuracy, beyond two standard errors
+
+
+class Validation(Record):
+    training: int = 0
+    loss: float | None = None
+    accuracies: dict[int, float] = {}  # noqa: RUF012  # of each round's starting model
+
+    def after(self, head: Head, counts: NDArray[np.float64]) -> "Validation":
+        rows, loss, correct = counts.tolist()
+        earlier = self.accuracies if self.training == head.training else {}
+        if not rows or not math.isfinite(loss + correct):
+            return Validation(training=head.training, accuracies=earlier)
+        return Validation(
+            training=head.training, loss=loss / rows, accuracies={**earlier, head.round: correct / rows}
+        )
+
+    def is_steady(self, before: "Validation", head: Head) -> bool:
+        if self.loss is None or before.loss is None or before.training != self.training:
+            return False
+        return abs(self.loss - before.loss) < _STEADY * (head.tolerance or 0)
+
+    def best(self, head: Head) -> float:
+        """Of the rounds that the ledger names, or the next that this site took part in.
+
+        A site's own best round would be one that happened to favour its classes.
+        """
+        seen = self.accuracies if self.training == head.training else {}
+        rounds = (min((r for r in seen if r >= named), default=0) for named in head.compared_with)
+        return max((seen.get(number, 0.0) for number in rounds), default=0.0)
+
+    def is_worse(self, head: Head, counts: NDArray[np.float64]) -> bool:
+        rows, _, correct = counts.tolist()
+        best, now = self.best(head), correct / max(rows, 1)
+        mean = (best + now) / 2
+        return bool(rows and best - now > _CLEARLY + 2 * math.sqrt(2 * mean * (1 - mean) / rows))

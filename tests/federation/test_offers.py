@@ -1,0 +1,108 @@
+"""What one site offers, counts or votes costs the others nothing."""
+
+import numpy as np
+import pytest
+
+from fedids.features.inputs import Feature
+from fedids.federation.embedded import federate
+from fedids.learning import statistics
+from fedids.learning.learner import Update
+from fedids.learning.plan import Schema
+from fedids.ledger.audit import verify
+from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.entries import Offered
+from tests.federation.rig import UNSCREENED, approved, rewrite
+from tests.federation.toy import COMMON, Toy, toys, training
+
+
+def junk(count):
+    return tuple(Feature(f"junk.n{number}") for number in range(count))
+
+
+BAD_OFFERS = {
+    "a clash": {"features": (Feature(COMMON[0].name, buckets=24), *COMMON[1:])},
+    "200 labels": {"labels": tuple(f"label{number}" for number in range(200))},
+    "negative buckets": {"features": (*COMMON, Feature("junk.kind", buckets=-5))},
+    "19,000 inputs": {"features": COMMON + junk(19_000)},
+    "a name twice": {"features": (*COMMON, COMMON[0])},
+    "no features": {"features": ()},
+}
+
+
+@pytest.mark.parametrize("name", BAD_OFFERS)
+def test_a_bad_offer_costs_only_its_site(tmp_path, name):
+    bad = Schema.model_construct(**{"features": COMMON, "rows": 100} | BAD_OFFERS[name])
+    with federate(toys(3) | {"a-rogue": Toy("a-rogue")}, tmp_path, UNSCREENED, seed=0) as federation:
+        rewrite(federation, "a-rogue", Offered, lambda body, _: (body.model_copy(update={"data": bad}), []))
+        assert "a-rogue: " in federation.coordinator.begin(training(rounds=1, labels="own"), Schedule())
+        result = federation.run(training())
+    assert (result.usable, result.plan.sites) == (True, ("site0", "site1", "site2"))
+    assert (set(result.plan.features), result.plan.classes) == (set(COMMON), ("benign",))
+
+
+@pytest.mark.parametrize("rules", [UNSCREENED, Rules(secure=False, defence="none")], ids=["secure", "plain"])
+def test_a_revoked_site_leaves_nothing_in_later_models(tmp_path, rules):
+    with federate(
+        toys(6) | {"rogue": Toy("rogue", features=COMMON + junk(50))}, tmp_path, rules, seed=0
+    ) as federation:
+        coordinator = federation.coordinator
+        assert len(coordinator.train(training(rounds=1), Schedule()).plan.features) == len(COMMON) + 50
+        coordinator.amend(approved(federation, "revoke", federation.sites["rogue"].identity.public))
+        result = coordinator.train(training(rounds=1), Schedule(), coordinator.continuation())
+    assert set(result.plan.features) == set(COMMON)
+
+
+def test_negative_marks_hide_no_class(tmp_path):
+    learners = toys(4)
+    learners["site0"].statistics = lambda plan: statistics.to_digits(np.full(len(plan.classes), -1e12))
+    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
+        plan = federation.run(training(rounds=1)).plan
+    assert plan.known_classes == plan.classes
+
+
+class Scripted(Toy):
+    """Its validation rows give `counts(rounds done)`."""
+
+    def __init__(self, name, counts):
+        super().__init__(name)
+        self.counts = counts
+
+    def train(self, plan, state):
+        return Update(super().train(plan, state).vector, self.validation_counts(plan, state))
+
+    def validation_counts(self, plan, state):
+        return np.array(self.counts(state.round), float)
+
+
+def test_false_counts_cannot_stop_a_training(tmp_path):
+    learners = {f"site{n}": Scripted(f"site{n}", lambda done: (100, 100 / (1 + done), 90)) for n in range(3)}
+    learners["liar"] = Scripted("liar", lambda _: (1e9, 1e9, 1e9))
+    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
+        result = federation.run(training(rounds=4), Schedule(tolerance=1e-4))
+    assert abs(result.rounds[1].loss - result.rounds[0].loss) < 1e-4
+    assert result.stop == "rounds"
+
+
+@pytest.mark.parametrize(("fallen", "stop"), [(2, "rounds"), (3, "worse")])
+def test_a_model_that_most_sites_find_clearly_worse_is_not_handed_out(tmp_path, fallen, stop):
+    def counts(falls):
+        return lambda done: (1000, 100, [500, 980, 970, 880 if falls else 960][done])
+
+    learners = {f"site{n}": Scripted(f"site{n}", counts(n < fallen)) for n in range(4)}
+    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
+        result = federation.run(training(rounds=3))
+        taken = [site._state.memory.delivered for site in federation.sites.values()]
+        assert (federation.coordinator.continuation() is None) == (stop == "worse")
+    assert (result.stop, result.usable, taken) == (stop, stop != "worse", [int(stop != "worse")] * 4)
+    verify(tmp_path)
+
+
+def test_false_counts_cannot_hide_that_the_earlier_model_was_better(tmp_path):
+    learners = {f"site{n}": Scripted(f"site{n}", lambda _: (1000, 100, 990)) for n in range(4)}
+    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
+        coordinator = federation.coordinator
+        coordinator.train(training(), Schedule())
+        for learner in learners.values():
+            learner.counts = lambda done: (1000, 100, 700 if done else 990)
+        learners["site0"].counts = lambda done: (1e6, 100, 1e6 * bool(done))
+        assert coordinator.train(training(), Schedule(), coordinator.continuation()).stop == "worse"
