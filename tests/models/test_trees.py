@@ -82,9 +82,10 @@ def test_trees_that_read_inputs_which_the_model_lacks_are_refused(model, tmp_pat
         load_model(tmp_path / "model")
 
 
-def test_another_sensors_flows_are_left_to_the_network(model):
+def test_another_sensors_flows_are_left_to_the_network(model, caplog):
     rows = table(columns="uvw")
     assert scores(model, rows).equals(scores(replace(model, trees=()), rows))
+    assert caplog.text.count("the network scores it alone") == 1
 
 
 def test_scoring_imports_neither_lightgbm_nor_jax(model, tmp_path):

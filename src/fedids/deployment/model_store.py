@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
@@ -36,6 +36,7 @@ class Comparison(Record):
 
     candidate: Figures
     active: Figures | None = None
+    gain: dict[str, Any] | None = None  # a detection.gain.Gain, on the site's recent logs
 
     @property
     def no_worse(self) -> bool:
@@ -71,7 +72,7 @@ class Promotion(Record):
 
 
 class _Index(Versioned):
-    """Version 2 added `history`."""
+    """Version 2 added `history`, and a comparison's `gain`."""
 
     version: int = 2
     models: tuple[_Stored, ...] = ()

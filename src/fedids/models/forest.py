@@ -41,6 +41,7 @@ class Forest:
         if not (
             self.inputs.shape == self.thresholds.shape == self.first.shape == splits
             and self.values.shape == (len(self.outputs), LEAVES)
+            and self.inputs.dtype == self.first.dtype == self.outputs.dtype == np.int32
             and np.isfinite(self.values).all()
             and ((self.first >= 0) & (self.first <= np.arange(LEAVES - 1))).all()
         ):

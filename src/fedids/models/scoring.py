@@ -71,6 +71,11 @@ class Scorer:
         offered = features_of(table)
         if offered not in self._views:
             self._views[offered] = self.model.view(usable_features(self.model, offered, flows))
+            if self.model.trees and not self._views[offered].trees:
+                _log.warning(
+                    "%s lacks columns that the site's trees need, so the network scores it alone",
+                    flows.source,
+                )
         view = self._views[offered]
         for warning in self._check.warnings(flows):
             _log.warning("%s", warning)
