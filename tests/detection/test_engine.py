@@ -94,7 +94,7 @@ def test_what_two_sensors_see_counts_once(together, model, tmp_path):
         (tmp_path / name).mkdir()
         write_log(tmp_path / name / "conn.log", scan(late), [chat(n + late) for n in range(0, 600, 10)])
     summary = detect(model, tmp_path if together else [tmp_path / "north", tmp_path / "south"])
-    assert ([i.count for i in summary.incidents], summary.repeated) == ([60, 300], 360)
+    assert (sorted(i.count for i in summary.incidents), summary.repeated) == ([60, 300], 360)
     assert summary.incidents[0].sensors == (str(tmp_path / "north/conn.log"),)
 
 
@@ -141,7 +141,7 @@ def test_an_incident_marked_false_reopens_when_it_grows_or_meets_a_new_peer(mode
     assert [i.verdict for i in runs.read(model, [chat(n) for n in range(10, 20)])] == ["false"]
     assert not alerts_in(runs.out)
     (grown,) = runs.read(model, [chat(n) for n in range(20, 150)])
-    assert (grown.verdict, grown.severity, len(alerts_in(runs.out))) == (None, "critical", 1)
+    assert (grown.verdict, grown.severity, len(alerts_in(runs.out))) == (None, "high", 1)
     assert "It was marked false, but it has grown from 6 flows to 146." in grown.summary
     runs.dismiss(grown)
     (moved,) = runs.read(model, [chat(n, dst="192.0.2.66") for n in range(200, 206)])

@@ -38,10 +38,11 @@ def test_an_incident_tells_who_when_and_why(incidents, model):
     assert [str(driver) for driver in bot.drivers] == [
         "kind of port: irc (normal: https in 97% of flows, this in 0.0%)"
     ]
-    assert [item.text for item in bot.evidence] == [
-        "12 flows to 198.51.100.7:6667 that the model takes for botnet traffic",
+    assert bot.reasons[:2] == [
+        "The model recognises 12 of 12 calls to 198.51.100.7:6667 in 55 minutes as a botnet's; "
+        "no other host here uses it.",
         "12 calls to 198.51.100.7:6667 in 55 minutes, every 5 minutes, all about 900 bytes; "
-        "no other host here uses it",
+        "no other host here uses it.",
     ]
     assert bot.samples[0].uid == "C3600.000-10.0.7.7-198.51.100.7"
     assert (scanner.family, scanner.count, scanner.severity) == ("scan", 300, "high")
@@ -101,7 +102,7 @@ def test_a_home_host_has_its_own_incident_beside_a_storm_unless_it_may_be_forged
     assert [i.host for i in detect(model, log).incidents if i.role == "source" and i.home] == ["10.0.0.7"]
 
 
-@pytest.mark.parametrize(("flows", "severity"), [(1, "low"), (4, "low"), (5, "high"), (100, "critical")])
+@pytest.mark.parametrize(("flows", "severity"), [(1, "low"), (4, "low"), (5, "medium"), (100, "high")])
 def test_the_models_findings_add_up(flows, severity, model, tmp_path):
     log = write_log(tmp_path / "conn.log", [chat(n / 10) for n in range(flows)])
     assert [incident.severity for incident in detect(model, log).incidents] == [severity]

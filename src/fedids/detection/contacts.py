@@ -35,6 +35,7 @@ CONTACTS: Mapping[str, pl.DataType] = {
     "unicast": pl.Boolean(),
     "ongoing": pl.Boolean(),  # the connection was still open, and will be logged again
     "one_way": pl.Boolean(),  # its sensor sees one direction only, so a model would misjudge it
+    "recognised": pl.Boolean(),  # the model is sure that it is a botnet's
     "sensor": pl.Categorical(),
 }
 _RENAMED = {
@@ -74,6 +75,7 @@ def contacts_of(table: pl.DataFrame, home: Home, sensor: str) -> pl.DataFrame:
         answered=(~failed).fill_null(False),
         ongoing=False,
         one_way=False,
+        recognised=False,
         sensor=column("sensor").fill_null(pl.lit(sensor)),
     ).cast({"src_ip": pl.String, "dst_ip": pl.String})
     ends = pl.concat([known["src_ip"], known["dst_ip"]]).cast(pl.Categorical(pl.Categories.random()))

@@ -142,15 +142,15 @@ class Engine:
         self.health.judge_directions(self._sensors.one_way)
         self.home_flows += contacts.select((pl.col("from_home") | pl.col("to_home")).sum()).item()
         self.status.rows_scored += table.height
-        if placed:
-            known = table.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series()
-            self._history.add(contacts.filter(known))
         table = self._context.extend(table.drop("sensor", strict=False))
         batch = Batch(contacts, table, listed=self._look_up(contacts))
         if self._scorer:
             batch = self._scorer.score(batch, flows)
             assert batch.scored is not None
             self.health.observe(batch.scored)
+        if placed:
+            known = table.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series()
+            self._history.add(batch.contacts.filter(known))
         return table.with_columns(serial=contacts["serial"]), findings_in(batch)
 
     def _note_activity(self, flows: Flows) -> None:

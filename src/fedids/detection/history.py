@@ -36,7 +36,9 @@ class History:
         self.usage, self._roles, self._activity = Usage(store), Roles(store), Activity(store)
         # How many serial numbers are given out, and how many rows of each table have been reviewed.
         saved: list[int] = (store.note("history") if store else None) or [0, 0, 0]
-        self._serials, self._reviewed = saved[0], saved[1:]
+        self._serials = saved[0]
+        # A recovery may have dropped the tables.
+        self._reviewed = [min(saved[1], self._contacts.height), min(saved[2], self._lookups.height)]
 
     @property
     def contacts(self) -> pl.DataFrame:

@@ -9,6 +9,8 @@ from typing import Any, Literal, Self
 from fedids.core.text import counted
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
+# The detectors whose findings are a model's opinion.
+OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
 SEVERITIES = ("low", "medium", "high", "critical")
 
 Role = Literal["source", "target", "many"]
@@ -171,8 +173,9 @@ class Incident:
     @property
     def reasons(self) -> list[str]:
         """In sentences, the most telling first."""
-        texts = [item.text for item in self.evidence[:_REASONS]]
-        if more := len(self.evidence) - len(texts):
+        telling = [item for item in self.evidence if item.strength] or self.evidence
+        texts = [item.text for item in telling[:_REASONS]]
+        if more := len(telling) - len(texts):
             texts.append(f"and {more} more like these")
         parts = [*filter(None, [self.reopened]), *self.notes, *texts, *map(str, self.drivers)]
         return [part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts]

@@ -37,6 +37,9 @@ MANY_CALLS = 100
 FAST_PERIOD = 2 * MINUTE
 ROTATION_SERVERS = 3
 
+# Calls that the model is sure of: their share of those to one service, and their strength.
+RECOGNISED_SHARE, RECOGNISED_STRENGTH = 0.6, 1.75
+
 # Calls to a dead server, counted in ten-minute periods in which this share of the calls failed.
 DEAD_SHARE = 0.4
 DEAD_PERIODS, DEAD_FOR_LONG, DEAD_CALLS = 6, 24, 200

@@ -212,9 +212,10 @@ def _explained(
     """For each incident that has a new strongest flow: that flow's rank and its drivers."""
     wanted = defaultdict(list)
     for old, growth in zip(before, growths, strict=True):
-        for part in growth.parts:
-            if findings[part["finding"]].explain and (old is None or part["rank"] > old.strength):
-                wanted[part["finding"]].append(part)
+        parts = [part for part in growth.parts if findings[part["finding"]].explain]
+        part = max(parts, key=lambda part: part["rank"], default=None)
+        if part and (old is None or part["rank"] > old.strength):
+            wanted[part["finding"]].append(part)
     explained = {}
     for number, parts in wanted.items():
         explain = findings[number].explain

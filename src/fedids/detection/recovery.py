@@ -108,6 +108,10 @@ def _salvage(old: sqlite3.Connection, new: Store) -> tuple[dict[str, int], list[
             for table in ("context", "journal"):
                 new.run(f"DELETE FROM {table}")
                 kept[table] = 0
+        # Version 1 had no columns for searching by address and ranking hosts, which saving fills.
+        for (id,) in new.run("SELECT id FROM incidents WHERE role ISNULL ORDER BY change"):
+            if incident := new.incident(id):
+                new.save(incident)
     return kept, incomplete
 
 

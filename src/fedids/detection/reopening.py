@@ -1,11 +1,9 @@
 """Whether an incident is still the traffic that an analyst marked false."""
 
 from fedids.detection.growth import PEERS
-from fedids.detection.incidents import ANOMALY, Incident
+from fedids.detection.incidents import OF_THE_MODEL, Incident
 from fedids.detection.severity import FLOWS_TO_A_PEER, MANY_FLOWS
 
-# A new model may call the same flows something else, so its opinion of them is no change.
-_OF_THE_MODEL = ("classifier", ANOMALY)
 _GROWTH = 10
 
 
@@ -15,14 +13,14 @@ def change_since(judged: Incident, now: Incident) -> str | None:
         return "an address in it has been listed"
     known = {item.detector: item.strength for item in reversed(judged.evidence)}
     for item in now.evidence:
-        # A weak sign is not worth a second look.
-        if item.detector not in _OF_THE_MODEL and int(item.strength) > int(known.get(item.detector, 0)):
+        # A new model may call the same flows something else, so its opinion of them is no change.
+        if item.detector not in OF_THE_MODEL and int(item.strength) > int(known.get(item.detector, 0)):
             return f"it has {'stronger' if item.detector in known else 'new'} evidence: {item.title.lower()}"
     if len(judged.peers) < PEERS:
         for peer, flows in now.peers.items():
             if peer not in judged.peers and flows >= FLOWS_TO_A_PEER:
                 return f"it now involves {peer}"
-    by_model = any(item.detector in _OF_THE_MODEL for item in now.evidence)
+    by_model = any(item.detector in OF_THE_MODEL for item in now.evidence)
     crossed = by_model and judged.count < MANY_FLOWS <= now.count and now.count >= 2 * judged.count
     if (
         crossed

@@ -3,8 +3,11 @@
 from dataclasses import replace
 from typing import Self
 
+import polars as pl
+
 from fedids.detection.baseline import Baseline
 from fedids.detection.detector import Batch
+from fedids.detection.detectors.classifier import recognised
 from fedids.detection.periods import PERIODS_A_DAY
 from fedids.detection.sampling import Sampler
 from fedids.detection.thresholds import Calibration
@@ -43,4 +46,7 @@ class SiteScorer:
             self._stand_in = self._stand_in or Baseline.of(scored.view.features, self._unflagged.table)
             return self._stand_in
 
-        return replace(batch, scored=scored, calibration=self.calibration, baseline=baseline)
+        contacts = batch.contacts.with_columns(recognised=pl.Series(recognised(scored)) & ~pl.col("one_way"))
+        return replace(
+            batch, contacts=contacts, scored=scored, calibration=self.calibration, baseline=baseline
+        )

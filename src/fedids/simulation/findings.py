@@ -1,16 +1,19 @@
 """What a run found, as the content of metrics.json."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import polars as pl
 
+from fedids.detection.gain import gain_of, latest_flows
 from fedids.federation.coordinator import Result
 from fedids.labelling.labels import MODEL_LABELLED
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
-from fedids.models.model import Model
+from fedids.models.model import BENIGN, Model, class_names
+from fedids.models.scoring import reading_options
 from fedids.simulation.attackers import backdoor_success
 from fedids.simulation.config import Config
 from fedids.simulation.scenario import Scenario, family_counts
@@ -61,6 +64,7 @@ def findings(
                 "validation_rows": len(data.validation),
                 "families": family_counts(data.table["label"].gather(data.training)),
                 "model_labelled": self_labels.get(site, 0),
+                "gain": _gain(config, site, trained.shared),
                 "kept": trained.choices[site].kept,
                 "reason": trained.choices[site].reason,
             }
@@ -72,6 +76,23 @@ def findings(
         "forgetting": _forgetting(scenario, earlier, trained.shared) if earlier else None,
         "backdoor_success": backdoor_success(config.attack, trained.shared, tests),
     }
+
+
+def _gain(config: Config, site: str, model: Model) -> dict[str, Any] | None:
+    """For a site with logs of its own, in a run that makes comparisons."""
+    paths = config.data.site.get(site)
+    if not (config.baselines and paths and all(path.is_file() or path.is_dir() for path in paths)):
+        return None
+    flows = latest_flows(paths, reading_options(model, config.data.reading))
+    return asdict(gain_of(model, flows, config.data.home, _clean_hosts(flows.table))) if flows else None
+
+
+def _clean_hosts(table: pl.DataFrame) -> list[str] | None:
+    """Those that the site's own labels clear."""
+    if "label" not in table or not table["label"].count():
+        return None
+    hosts = table.select("src_ip", benign=class_names(table["label"], "binary") == BENIGN).drop_nulls()
+    return hosts.filter(pl.col("benign").all().over("src_ip"))["src_ip"].unique().to_list()
 
 
 def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tested]:

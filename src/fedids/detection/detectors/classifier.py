@@ -4,13 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
+from fedids.detection.contacts import OUTBOUND
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.explanation import contributions, drivers, rows_of
 from fedids.detection.incidents import KINDS, Driver
 from fedids.detection.severity import FLOWS_TO_A_PEER, strength_of
-from fedids.detection.thresholds import EVEN_ODDS
+from fedids.detection.thresholds import EVEN_ODDS, SURE
 from fedids.features.families import family_of
+from fedids.models.scoring import Scored
 
 
 def detect(batch: Batch) -> Iterator[Finding]:
@@ -33,14 +36,24 @@ def detect(batch: Batch) -> Iterator[Finding]:
         table, usual = rows_of(batch.table, batch.contacts, serials), baseline()
         return drivers(scored.view.features, usual, table, contributions(scored.view, usual, table))
 
-    for (family,), own in flows.group_by("family", maintain_order=True):
+    # What a home host does outside is judged by the behaviours, which know what is ordinary here.
+    outbound = pl.col("from_home") & OUTBOUND & pl.col("family").is_in(["botnet", "scan"])
+    flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | outbound)
+    for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
         kind = KINDS[family]
         yield Finding(
             family,
             kind.title,
-            f"that the model takes for {kind.title.lower()}",
-            strength_of(kind.severity),
-            own.drop("family"),
+            f"that the model {'suspects of being' if weak else 'takes for'} {kind.title.lower()}",
+            0.0 if weak else strength_of(kind.severity),
+            own.drop("family", "weak"),
+            detector="weak-classifier" if weak else "classifier",
             least_flows=FLOWS_TO_A_PEER,
             explain=explain,
         )
+
+
+def recognised(scored: Scored) -> NDArray[np.bool_]:
+    """The flows that the model is sure are a botnet's."""
+    botnet = np.array([family_of(name) == "botnet" for name in scored.classes])
+    return np.asarray(botnet[scored.predicted] & (scored.probabilities[:, 0] < np.exp(-SURE)))

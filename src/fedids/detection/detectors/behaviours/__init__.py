@@ -1,4 +1,4 @@
-"""What compromised hosts do, found with no model. A behaviour looks back over the last days' traffic."""
+"""What compromised hosts do, by looking back over the last days' traffic. Only one needs a model."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -17,6 +17,7 @@ from fedids.detection.detectors.behaviours import (
     lateral_movement,
     long_connection,
     port_scan,
+    recognised_calls,
     rotation,
     sweep,
     upload,
@@ -28,6 +29,7 @@ BEHAVIOURS: Mapping[str, Callable[[Traffic], Iterable[Finding]]] = {
     "beacon": beacon.find,
     "dead-server": dead_server.find,
     "rotation": rotation.find,
+    "recognised-calls": recognised_calls.find,
     "background": background.find,
     "sweep": sweep.find,
     "port-scan": port_scan.find,
