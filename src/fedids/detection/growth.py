@@ -150,6 +150,8 @@ def _of_flows(
     port = part["low_port"] if part["low_port"] == part["high_port"] else None
     port = None if old and old.port != port else port
     peer, most = max(incident.peers.items(), key=lambda item: item[1], default=(None, count))
+    # The incident's peers are those of all its evidence, of which these flows are a share.
+    own = round(most * min(count / max(incident.count, 1), 1))
     where = ""
     if peer and len(incident.peers) == 1:
         where = f" to {wording.service(peer, port)}" if incident.role == "source" else f" from {peer}"
@@ -161,7 +163,7 @@ def _of_flows(
         finding.detector,
         finding.title,
         f"{counted(count, 'flow')}{where} {finding.text}",
-        added_up(finding.strength, finding.least_flows or 0, count, min(most, count)),
+        added_up(finding.strength, finding.least_flows or 0, count, own),
         count,
         min(first, old.first) if old else first,
         max(last, old.last) if old else last,

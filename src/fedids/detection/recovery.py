@@ -118,7 +118,7 @@ def _salvage(old: sqlite3.Connection, new: Store) -> tuple[dict[str, int], list[
 def _rows(old: sqlite3.Connection, table: str) -> Iterator[dict[str, Any] | None]:
     """None stands for a damaged place. Ever longer steps lead past it."""
     query = f"SELECT rowid AS at_row, * FROM {table} WHERE rowid > ? ORDER BY rowid"
-    after, step = -1, 1
+    after, step, seen = -1, 1, set[int]()
     while step < 2**32:
         try:
             # Marks have no row numbers, so they are read up to the first damage.
@@ -126,7 +126,12 @@ def _rows(old: sqlite3.Connection, table: str) -> Iterator[dict[str, Any] | None
                 old.execute("SELECT * FROM marks") if table == "marks" else old.execute(query, [after])
             ):
                 cells = dict(row)
-                after, step = cells.pop("at_row", after), 1
+                # A damaged page can lead back to rows that were read, and so round in circles.
+                if (number := cells.pop("at_row", None)) in seen:
+                    continue
+                if number is not None:
+                    seen.add(number)
+                    after, step = number, 1
                 yield cells
             return
         except sqlite3.DatabaseError:

@@ -47,7 +47,7 @@ def self_labelled(table: pl.DataFrame, survey: Survey, dismissed: Sequence[Incid
     A host's traffic with the peers of an incident that was marked false is no attack, on any day.
     """
     judged = survey.judge(table)
-    family = pl.lit(judged["family"])
+    family = pl.lit(judged["family"].replace("unknown", None))
     if dismissed and judged["family"].count():
         pairs = [f"{one.host} {peer}" for one in dismissed for peer in one.peers]
         # An incident lists only its busiest peers, so one with many stands for all of its family.

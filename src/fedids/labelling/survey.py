@@ -17,6 +17,8 @@ from fedids.flows import Flows
 
 PLACED = ("start", "src_ip", "dst_ip")
 _FLOW = pl.struct("pair", "src_port", "start").hash().alias("flow")
+# Only their number gives these away. Taught as attacks, they make a model accuse every mail client.
+_ORDINARY_ONE_BY_ONE = ("bulk-mail", "lateral-movement", "dns-volume")
 
 
 class Survey:
@@ -32,7 +34,8 @@ class Survey:
             if self._history.unreviewed >= REVIEW_ROWS:
                 self._review()
         self._review()
-        self._attacks = pl.concat(self._found).sort("strength").unique("flow", keep="last").drop("strength")
+        found = pl.concat(self._found).sort(pl.col("family") != "unknown", "strength")
+        self._attacks = found.unique("flow", keep="last").drop("strength")
 
     def _review(self) -> None:
         for recent in self._history.review():
@@ -42,15 +45,9 @@ class Survey:
                 self._suspects.update(finding.flows["source"].unique())
                 if sure:
                     self._history.usage.suspect([finding.flows])
-                    # A finding on DNS names no peer, and its flows look like anyone's.
-                    flows = finding.flows.drop_nulls("dst_ip")
-                    self._found.append(
-                        flows.select(
-                            _FLOW,
-                            family=pl.lit(finding.family),
-                            strength=pl.lit(finding.strength, pl.Float64),
-                        )
-                    )
+                    family = "unknown" if finding.detector in _ORDINARY_ONE_BY_ONE else finding.family
+                    strength = pl.lit(finding.strength, pl.Float64)
+                    self._found.append(finding.flows.select(_FLOW, family=pl.lit(family), strength=strength))
         self._history.forget()
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:

@@ -36,9 +36,13 @@ def detect(batch: Batch) -> Iterator[Finding]:
         table, usual = rows_of(batch.table, batch.contacts, serials), baseline()
         return drivers(scored.view.features, usual, table, contributions(scored.view, usual, table))
 
-    # What a home host does outside is judged by the behaviours, which know what is ordinary here.
-    outbound = pl.col("from_home") & OUTBOUND & pl.col("family").is_in(["botnet", "scan"])
-    flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | outbound)
+    # What a home host does outside is judged by the behaviours, which know what is ordinary here. And a
+    # botnet's controller is outside, so a flow to a home host is no call to one.
+    kinds = pl.col("family")
+    elsewhere = (pl.col("from_home") & OUTBOUND & kinds.is_in(["botnet", "scan"])) | (
+        pl.col("to_home") & (kinds == "botnet")
+    )
+    flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | elsewhere)
     for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
         kind = KINDS[family]
         yield Finding(

@@ -25,7 +25,8 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     if not calls["recognised"].any():
         return
     mostly = (_SURE.sum() >= FLOWS_TO_A_PEER) & (_SURE.mean() >= limits.RECOGNISED_SHARE)
-    calls = having(calls.filter("from_home"), PAIR, mostly)
+    # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
+    calls = having(calls.filter("from_home", ports.WEB | ports.UNUSUAL), PAIR, mostly)
     # On an unusual port, other hosts whose calls are recognised too are no excuse: they are the same botnet.
     accomplices = calls.filter(ports.UNUSUAL).group_by(SERVICE).agg(others=pl.col("source").n_unique() - 1)
     calls = calls.with_columns(all=pl.len().over(PAIR)).filter(_SURE)
