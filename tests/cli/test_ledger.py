@@ -24,7 +24,7 @@ def runs(tmp_path_factory):
     """A run, and a fork of it that the same keys signed: its second round is without one site."""
     folder = tmp_path_factory.mktemp("runs")
     with federate(toys(4), folder / "run", UNSCREENED, seed=0) as federation:
-        begin(federation)
+        begin(federation, strategy="scaffold")
         finish_round(federation)
     shutil.copytree(folder / "run", folder / "fork")
     for name in ("run", "fork"):

@@ -58,7 +58,7 @@ def refusal(party, request):
 @pytest.fixture
 def forgetful_site(story, tmp_path):
     """A copy of north that has seen no ledger and no model, and so is the easiest to deceive."""
-    gone = shutil.ignore_patterns("site.state", "models", "active.safetensors")
+    gone = shutil.ignore_patterns("site.state", "privacy.spent", "models", "active.safetensors")
     return shutil.copytree(story.folder / "north", tmp_path / "north", ignore=gone)
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.deployment import membership
 from fedids.deployment.coordinating import DeployedCoordinator
+from fedids.deployment.joining import accept_welcome, request_to_join
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.scheduler import request_training
@@ -137,6 +139,37 @@ def test_new_settings_wait_for_the_keepers_approval(home, start, fedids):
     assert "and has 2" in fedids("federation", "adopt", centre, *approvals[:2], status=2).stderr
     fedids("federation", "adopt", centre, *approvals)
     assert until_idle(coordinator).run.plan.training.rounds == 1
+
+
+def test_operators_add_a_keeper_and_replace_a_lost_one(home, start, fedids):
+    centre, (coordinator, parties) = home / "coordinator", start()
+    until_idle(coordinator)
+
+    def admit(name, approvers, *options):
+        edit(home / "federation.toml", ('"core"', f'"core", "{name}"'))
+        said = fedids("federation", "init", home / "federation.toml", "--out", home).stderr
+        request = request_to_join(home / name)
+        approvals = [fedids("federation", "approve", home / approvers[0], request, *options).stdout.strip()]
+        approvals += [membership.approve_enrolment(home / k, request, *options[1:])[1] for k in approvers[1:]]
+        welcome = fedids("federation", "enrol", centre, request, *approvals, *options).stdout.strip()
+        accept_welcome(home / name, Path(welcome))
+        parties[name] = DeployedParty(home / name)
+        until_idle(coordinator)
+        return said
+
+    assert "With 4 keepers, training goes on while 1 is down" in admit("fourth", KEEPERS)
+    del parties["edge"]
+    admit("fifth", ("fourth", "core", "cable"), "--replace", "edge")
+    del parties["core"]
+    request_training(centre)
+    assert until_idle(coordinator).training == 2
+    assert [ModelStore(home / site).candidate().number for site in SITES] == [2] * 4
+    approvals = [membership.approve_revocation(home / k, "west")[1] for k in ("cable", "fourth", "fifth")]
+    assert (
+        "every round needs all of them" in fedids("federation", "revoke", centre, "west", *approvals).stderr
+    )
+    for name in ("fourth", "fifth"):
+        parties[name].status_writer.close()
 
 
 def test_a_request_for_a_training_is_granted_once(home, start):

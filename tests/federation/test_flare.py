@@ -146,3 +146,13 @@ def test_another_release_of_flare_is_refused(network, tmp_path, monkeypatch):
     monkeypatch.setattr("nvflare.__version__", "3.0.0")
     with pytest.raises(FedidsError, match=r"pip install nvflare==2\.9\.0"):
         flare.listen(tmp_path, network.address, credentials_of(tmp_path))
+
+
+def test_flare_allocates_no_more_than_the_largest_message():
+    program = """
+from nvflare.fuel.f3.comm_config import CommConfigurator
+from fedids.federation.transports.flare.hardening import harden
+harden("north", None, None)
+print(CommConfigurator().get_streaming_max_blob_size() >> 20, CommConfigurator().get_max_message_size() >> 20)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["512", "512"]

@@ -1,5 +1,8 @@
 """Keepers that are down or lie, and the quorum that changes the members."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 
 from fedids.core.errors import FedidsError
@@ -12,6 +15,7 @@ from fedids.federation.site import Site
 from fedids.ledger import entries
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Schedule
+from fedids.reports.integrity import check
 from fedids.secagg.identity import Identity
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, rewrite, silence, weights_of
 from tests.federation.toy import Toy, toys, training
@@ -175,3 +179,80 @@ def test_a_revoked_site_is_out_at_once_and_an_enrolled_one_joins_the_next_traini
     with federation_of(tmp_path / "run", sites=4) as federation:
         assert sorted(federation.coordinator.chain.members.sites) == ["new", "site1", "site2", "site3"]
     assert verify(tmp_path / "run" / "parties" / KEEPER).chain.training == 2
+
+
+def refuses_everything(federation):
+    def change(body, _):
+        return body.model_copy(update={"refused": dict.fromkeys(federation.sites, "no")}), []
+
+    rewrite(federation, KEEPER, messages.Receipt, change)
+
+
+FAULTS = {
+    "refuses every upload": refuses_everything,
+    "withholds every reveal": lambda f: silence(f, KEEPER, lambda request: request.kind == "Reveal"),
+    "reveals something else": lambda f: rewrite(
+        f, KEEPER, messages.Revealed, lambda *_: (messages.Revealed(reveal=b"chosen"), [])
+    ),
+    "gives false shares": lambda f: lie(f, {"committed", "judged"}),
+    "is gone": lambda f: f.transport.parties.pop(KEEPER),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_training_finishes_whatever_one_of_four_keepers_does(tmp_path, fault):
+    with federation_of(tmp_path, keepers=4) as federation:
+        FAULTS[fault](federation)
+        result = federation.run(training(rounds=3))
+    assert result.usable
+    assert [len(record.accepted) for record in result.rounds[1:]] == [3, 3]
+
+
+def hand_over(federation, folder, name, leaving=None, approvers=None):
+    charter, joining = federation.coordinator.charter, Identity.create(folder / name, name).public
+    change = entries.Handover.of(charter, joining, leaving)
+    keepers = [federation.keepers[k] for k in charter.keepers_by_name if k != leaving][:approvers]
+    federation.keepers[name] = federation.transport.parties[name] = Keeper(folder / name, federation.charter)
+    approvals = tuple(entries.approve(keeper.identity, charter, change) for keeper in keepers)
+    federation.coordinator.amend(change.model_copy(update={"approvals": approvals}))
+
+
+def test_the_keepers_grow_and_a_lost_one_is_replaced(tmp_path):
+    with federation_of(tmp_path / "run") as federation:
+        coordinator, parties = federation.coordinator, federation.transport.parties
+        coordinator.train(training(rounds=1), Schedule())
+        old = coordinator.credential("site1")
+        with pytest.raises(FedidsError, match="takes the approval of 3 keepers, and has 2"):
+            hand_over(federation, tmp_path, "stranger", approvers=2)
+        hand_over(federation, tmp_path, "fourth")
+        del parties[KEEPER]
+        hand_over(federation, tmp_path, "fifth", leaving=KEEPER)
+        assert coordinator.deliver() == []
+        del parties["keeper-edge"]  # so both of the new ones are needed
+        assert coordinator.train(training(rounds=1), Schedule(), coordinator.continuation()).usable
+        assert coordinator.deliver() == []
+        restarted = Site(tmp_path / "run/parties/site0", federation.charter, Toy("site0"))
+        assert restarted.charter.keepers == coordinator.charter.keepers
+        with pytest.raises(FedidsError, match="older than the keepers seen before"):
+            restarted.member(old)
+        proof = coordinator.ledger.prove(0)
+        for handovers in (proof.handovers[:1], proof.handovers[1:], ()):
+            with pytest.raises(FedidsError, match="keepers"):
+                proof.model_copy(update={"handovers": handovers}).verify(federation.charter)
+        assert check(coordinator.ledger.store).damage is None
+        for name in ("stranger", "fourth", "fifth"):
+            federation.keepers[name].close()
+    assert list(verify(tmp_path / "fifth", against=tmp_path / "run").chain.charter.keepers_by_name)[2:] == [
+        "fourth",
+        "fifth",
+    ]
+    reopened = Keeper(tmp_path / "fifth", federation.charter)
+    assert reopened.ledger.chain.training == 2
+    reopened.close()
+
+
+def test_a_copy_of_the_ledger_file_alone_is_whole_though_its_keeper_never_closed_it(tmp_path):
+    with federation_of(tmp_path / "run") as federation:
+        federation.run(training(rounds=1))
+        copy = shutil.copy(tmp_path / "run/parties" / KEEPER / "ledger.sqlite", tmp_path)
+        assert verify(Path(copy)).chain.size == len(federation.coordinator.ledger)

@@ -1,6 +1,7 @@
 """Whole runs through the real roles, on small synthetic tables."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -101,6 +102,8 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
     resumed = simulate(config, tmp_path / "cut", frames=frames, resume=True)
     assert resumed.model.hash == simulate(config, tmp_path / "whole", frames=frames).model.hash
     assert [entry["round"] for entry in resumed.metrics["rounds"]] == [1, 2, 3, 4, 5, 6]
+    assert not [*tmp_path.rglob("*.key"), *tmp_path.rglob("site.state")]
+    assert simulate(config, tmp_path / "cut", frames=frames, resume=True).model.hash == resumed.model.hash
 
 
 def test_different_sensors_and_an_unlabelled_site(tmp_path):
@@ -167,6 +170,15 @@ def test_a_diverging_run_says_so_and_keeps_its_last_good_model(tmp_path):
             **BARE,
         )
     assert np.isfinite(fedids.load(tmp_path / "model.safetensors").weights).all()
+
+
+def test_what_would_expose_a_site_is_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(FedidsError, match="batch_size must be from 16"):
+        run(tmp_path / "out", batch_size=1)
+    earlier = Path(__file__).parents[1] / "stored/run-1/mlp.safetensors"
+    with pytest.raises(FedidsError, match="epsilon would not cover"):
+        run(tmp_path / "out", epsilon=3, start_from=earlier)
+    assert not list(tmp_path.iterdir())
 
 
 def test_continual_training_learns_a_new_family_and_shows_what_was_forgotten(tmp_path):

@@ -16,6 +16,7 @@ app = typer.Typer(
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="This party's folder.")]
 CoordinatorFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
+Replace = Annotated[str | None, typer.Option(metavar="KEEPER", help="The keeper that a new one replaces.")]
 
 
 def _tell(text: str) -> None:
@@ -30,9 +31,14 @@ def init(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where the folders go.")] = Path(),
 ) -> None:
     """Make a folder for each party that has none yet."""
+    from fedids.core.settings import read_settings
     from fedids.deployment.folders import init
+    from fedids.deployment.margins import describe_keepers, describe_sites
+    from fedids.deployment.settings import FederationSettings
 
-    made = init(file, out)
+    made, settings = init(file, out), read_settings(file, FederationSettings)
+    _tell(describe_keepers(len(settings.keepers)))
+    _tell(describe_sites(len(settings.sites), settings.rules))
     for folder in made:
         print(folder)
     _tell(
@@ -59,8 +65,9 @@ def join(
         _tell(f"Fingerprint: {Identity.load(folder).public.fingerprint}")
         _tell("Send this request to the coordinator's operator. It holds no secret.")
         return
-    genesis = accept_welcome(folder, welcome)
-    for role, parties in (("keeper", genesis.charter.keepers), ("founder", genesis.founders)):
+    accepted = accept_welcome(folder, welcome)
+    genesis = accepted.genesis
+    for role, parties in (("keeper", accepted.charter.keepers), ("founder", genesis.founders)):
         for party in parties:
             print(f"{party.fingerprint}  {role} {party.name}")
     print(f"{genesis.charter.id}  the federation")
@@ -81,6 +88,7 @@ def approve(
     ] = None,
     revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Approve this release's contracts.")] = False,
+    replace: Replace = None,
 ) -> None:
     """As a keeper's operator, approve a change of members or settings, or the ledger's upgrade."""
     from fedids.deployment.membership import (
@@ -103,7 +111,9 @@ def approve(
         print(path)
         _tell(f"If you accept these settings, send this to the coordinator's operator: {terms}")
         return
-    party, path = approve_enrolment(folder, request) if request else approve_revocation(folder, revoke or "")
+    party, path = (
+        approve_enrolment(folder, request, replace) if request else approve_revocation(folder, revoke or "")
+    )
     print(path)
     _tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
 
@@ -112,15 +122,16 @@ def approve(
 def enrol(
     folder: CoordinatorFolder,
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Requests, and .approval files.")],
+    replace: Replace = None,
 ) -> None:
-    """Answer requests: all the founders' at once, later a new site's with the keepers' approvals."""
+    """Answer requests: all the founders' at once, later a new party's with the keepers' approvals."""
     from fedids.deployment.membership import enrol
 
     approvals = [path for path in files if path.suffix == ".approval"]
     requests = [path for path in files if path not in approvals]
     if not requests:
         raise FedidsError("these are all approvals. Name the site's request too.")
-    for welcome in enrol(folder, requests, approvals):
+    for welcome in enrol(folder, requests, approvals, replace):
         print(welcome)
     _tell("Send each party its welcome. Its operator then runs `fedids federation join DIR WELCOME`.")
 
@@ -132,9 +143,12 @@ def revoke(
     approvals: Annotated[list[Path] | None, typer.Argument(metavar="APPROVAL...")] = None,
 ) -> None:
     """Remove a site for good, with the keepers' approvals."""
+    from fedids.deployment.margins import describe_sites
     from fedids.deployment.membership import revoke
 
-    revoke(folder, site, approvals or ())
+    left = revoke(folder, site, approvals or ())
+    if len(left.members.sites) <= left.rules.cohort:
+        _tell(f"Warning: {describe_sites(len(left.members.sites), left.rules)}")
     _tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
 
 

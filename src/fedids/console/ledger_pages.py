@@ -76,7 +76,7 @@ def _shown(party: Party, integrity: Integrity, numbers: Sequence[int]) -> list[S
 
 
 def _show(store: BlockStore, integrity: Integrity, number: int) -> ShownBlock:
-    damage, charter = integrity.damage, integrity.charter
+    damage, charter = integrity.damage, integrity.charter_at(number)
     if damage and number >= damage.block:
         after = number > damage.block
         return ShownBlock(

@@ -23,7 +23,7 @@ from fedids.federation.history import RoundRecord
 from fedids.federation.transports import Transport, flare
 from fedids.intelligence.correlator import exchange
 from fedids.ledger.charter import VERSION
-from fedids.ledger.entries import Upgrade
+from fedids.ledger.entries import Handover, Upgrade
 from fedids.models.file import save_model
 
 MODEL_FILE = "model.safetensors"
@@ -75,7 +75,7 @@ class DeployedCoordinator:
 
     def attend(self) -> bool:
         """Do whatever can be done now. Returns whether the coordinator is idle, with no training due."""
-        charter, role = self._genesis.charter, self.role
+        charter, role = self.role.charter, self.role
         self._do_chores()
         if len(charter.keepers_by_name.keys() & self._network.connected()) < charter.quorum:
             return self._wait_for(charter.keepers_by_name)
@@ -181,8 +181,10 @@ class DeployedCoordinator:
             change, chain = read_file(path, PendingAmendment).entry, self.role.chain
             if isinstance(change, Upgrade):
                 done = chain.version >= change.version
-            elif chain.version < VERSION:
+            elif chain.version < VERSION or (isinstance(change, Handover) and self.role.under_way):
                 continue
+            elif isinstance(change, Handover):
+                done = change.keepers == chain.charter.keepers
             else:
                 enrolled = change.action == "enrol" and change.party in chain.members.sites.values()
                 done = enrolled or change.party.signing in chain.members.revoked
@@ -199,7 +201,7 @@ class DeployedCoordinator:
     def _note_members(self) -> None:
         members = members_of(self.folder)
         self.parties = {*self.role.charter.keepers_by_name, *members.chain.members.sites}
-        self._bar(members.revoked)
+        self._bar(members.revoked - self.parties)  # a keeper that leaves may have to sign its handover
 
     def _hand_out(self) -> None:
         """Keep the finished model, and offer it to each site that connects without it."""

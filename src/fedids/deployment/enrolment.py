@@ -1,5 +1,6 @@
 """The files that operators pass to one another, and the charter that each keeps. None holds a secret."""
 
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -9,7 +10,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Quoted, Refused, formerly, join
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Amendment, Proposal
+from fedids.ledger.entries import Amendment, Handover, Proposal
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -58,6 +59,14 @@ class Genesis(Versioned):
 class Welcome(Versioned):
     genesis: Annotated[Genesis, formerly("foundation")]
     certificate: str
+    handovers: tuple[Handover, ...] = ()
+
+    @property
+    def charter(self) -> Charter:
+        """With the latest keepers."""
+        return reduce(
+            lambda charter, handover: handover.applied_to(charter), self.handovers, self.genesis.charter
+        )
 
 
 class SignedApproval(Versioned):

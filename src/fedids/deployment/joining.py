@@ -8,7 +8,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
 from fedids.deployment import certificates
-from fedids.deployment.enrolment import GENESIS_FILE, Genesis, Request, Welcome, genesis_of, read_file
+from fedids.deployment.enrolment import GENESIS_FILE, Request, Welcome, genesis_of, read_file
 from fedids.deployment.folders import require_role, settings_file
 from fedids.deployment.settings import KeeperSettings, SiteSettings
 from fedids.ledger.charter import Charter, digest_of
@@ -32,7 +32,7 @@ def request_to_join(folder: Path) -> Path:
     return request.write(folder / f"{name}.request")
 
 
-def accept_welcome(folder: Path, path: Path) -> Genesis:
+def accept_welcome(folder: Path, path: Path) -> Welcome:
     """Keep the charter and the certificate. A site that names no keepers yet pins the charter's."""
     settings, welcome = party_settings(folder), read_file(path, Welcome)
     charter = welcome.genesis.charter
@@ -43,7 +43,7 @@ def accept_welcome(folder: Path, path: Path) -> Genesis:
     if not certificates.credentials_of(folder).key.exists():
         raise FedidsError(f"{folder} has no keys. Name the folder that the request was made in.")
     if not isinstance(settings, SiteSettings):
-        if Identity.load(folder).public not in charter.keepers:
+        if Identity.load(folder).public not in welcome.charter.keepers:
             raise FedidsError(f"the charter in {path} does not list this keeper's keys")
     elif settings.keepers:
         check_keepers(folder, settings, charter)
@@ -53,7 +53,7 @@ def accept_welcome(folder: Path, path: Path) -> Genesis:
         pinned = tomli_w.dumps({"keepers": _fingerprints(charter)})
         write_file(own, own.read_bytes() + f"\n# The keepers that this site trusts.\n{pinned}".encode())
     welcome.genesis.write(folder / GENESIS_FILE)
-    return welcome.genesis
+    return welcome
 
 
 def check_keepers(folder: Path, settings: SiteSettings, charter: Charter) -> None:

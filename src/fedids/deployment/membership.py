@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
@@ -28,15 +28,15 @@ from fedids.deployment.folders import require_role, settings_file, welcome_path
 from fedids.deployment.settings import FederationSettings, check_name
 from fedids.ledger import contracts, entries
 from fedids.ledger.chain import Chain, Members
-from fedids.ledger.charter import VERSION, Charter, Terms
-from fedids.ledger.entries import Amendment, Approval, Head, Membership, Proposal, Upgrade
+from fedids.ledger.charter import VERSION, Charter, Terms, digest_of
+from fedids.ledger.entries import Amendment, Approval, Handover, Head, Membership, Proposal, Upgrade
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
 PROPOSAL_FILE = "settings.proposal"
 
-Kind = TypeVar("Kind", Membership, Upgrade, Proposal)
+Kind = TypeVar("Kind", bound=Amendment | Proposal)
 
 
 @dataclass(frozen=True)
@@ -46,13 +46,22 @@ class MemberList:
     chain: Chain
     revoked: frozenset[str] = frozenset()
 
-    def after(self, change: Membership) -> "MemberList":
+    def after(self, change: Membership | Handover) -> "MemberList":
+        if isinstance(change, Handover):
+            chain, _ = contracts.hand_over(self.chain, change, b"")
+            return MemberList(chain, self.revoked | (self.names - MemberList(chain).names))
         chain, _ = contracts.change_members(self.chain, change, b"")
         return MemberList(
             chain, self.revoked | {change.party.name} if change.action == "revoke" else self.revoked
         )
 
-    def holds(self, change: Membership) -> bool:
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset({*self.chain.charter.keepers_by_name, *self.chain.members.sites})
+
+    def holds(self, change: Membership | Handover) -> bool:
+        if isinstance(change, Handover):
+            return change.previous != digest_of(self.chain.charter.keepers)
         gone = change.party.name in self.revoked
         return gone or (change.action == "enrol" and change.party.name in self.chain.members.sites)
 
@@ -66,20 +75,21 @@ def members_of(folder: Path) -> MemberList:
     members = MemberList(
         Chain(genesis.charter, members=Members({party.name: party for party in genesis.founders}))
     )
-    waiting = []
+    waiting: list[entries.Entry] = []
     for path in pending_changes(folder):
         try:
-            change = read_file(path, PendingAmendment).entry
-            waiting += [change] if isinstance(change, Membership) else []
+            waiting.append(read_file(path, PendingAmendment).entry)
         except FileNotFoundError:
             continue  # the coordinator has just put it on the ledger, which is read next
-    for change in (*_recorded(folder, Membership), *waiting):
-        if not members.holds(change):
+    for change in (*_recorded(folder), *waiting):
+        if isinstance(change, Membership | Handover) and not members.holds(change):
             members = members.after(change)
     return members
 
 
-def enrol(folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = ()) -> list[Path]:
+def enrol(
+    folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = (), replacing: str | None = None
+) -> list[Path]:
     """Answer requests with welcomes. The first call founds the federation; a member's request renews it."""
     settings = read_settings(settings_file(folder, "coordinator"), FederationSettings)
     asking = [_read_request(folder, path) for path in requests]
@@ -89,30 +99,33 @@ def enrol(folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = ()
     genesis, members, changes = genesis_of(folder), members_of(folder), []
     for request in asking:
         party = request.party
-        if party in genesis.charter.keepers or party in members.chain.members.sites.values():
+        if party in members.chain.charter.keepers or party in members.chain.members.sites.values():
             continue
-        if request.role == "keeper":
-            raise FedidsError(f"{party.name} is not one of the charter's keepers, which never change")
         if party.name in members.revoked:
             raise FedidsError(
                 f"{party.name} was revoked, and its certificate has that name. Join under a new one."
             )
-        changes.append(_approved(Membership(action="enrol", party=party), approvals))
+        changes.append(_approved(_admission(members.chain.charter, request, replacing), approvals))
         members = members.after(changes[-1])
+    handovers = tuple(handover for _, handover in members.chain.handovers)
     for change in changes:
         _submit(folder, change)
     return [
-        Welcome(genesis=genesis, certificate=pem.decode()).write(welcome_path(folder, r.party.name))
+        Welcome(genesis=genesis, certificate=pem.decode(), handovers=handovers).write(
+            welcome_path(folder, r.party.name)
+        )
         for r, pem in zip(asking, issued, strict=True)
     ]
 
 
-def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> None:
+def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> Chain:
+    """Returns the chain with the members that are left."""
     require_role(folder, "coordinator")
     members = members_of(folder)
     change = _approved(Membership(action="revoke", party=members.chain.members.keys_of(site)), approvals)
-    members.after(change)
+    left = members.after(change).chain
     _submit(folder, change)
+    return left
 
 
 def upgrade(folder: Path, approvals: Sequence[Path]) -> None:
@@ -134,7 +147,7 @@ def propose_settings(folder: Path) -> Path:
 def adopt_settings(folder: Path, approvals: Sequence[Path]) -> None:
     require_role(folder, "coordinator")
     proposal = _approved(read_file(folder / PROPOSAL_FILE, SettingsProposal).proposal, approvals)
-    contracts.check_approvals(_chain_of(folder), proposal)
+    entries.check_approvals(_chain_of(folder).charter, proposal)
     SettingsProposal(proposal=proposal).write(folder / PROPOSAL_FILE)
 
 
@@ -156,10 +169,19 @@ def approve_settings(folder: Path, path: Path) -> tuple[Terms, Path]:
     return proposal.terms, _approve(folder, proposal, "settings")
 
 
-def approve_enrolment(folder: Path, request: Path) -> tuple[PublicKeys, Path]:
+def approve_enrolment(folder: Path, request: Path, replacing: str | None = None) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
-    site = _read_request(folder, request).party
-    return site, _approve(folder, Membership(action="enrol", party=site), f"enrol-{site.name}")
+    asking = _read_request(folder, request)
+    change = _admission(members_of(folder).chain.charter, asking, replacing)
+    return asking.party, _approve(folder, change, f"enrol-{asking.party.name}")
+
+
+def _admission(charter: Charter, request: Request, replacing: str | None) -> Membership | Handover:
+    if request.role == "keeper":
+        return Handover.of(charter, request.party, replacing)
+    if replacing:
+        raise FedidsError(f"{request.party.name} is a site, and --replace is for a keeper")
+    return Membership(action="enrol", party=request.party)
 
 
 def approve_revocation(folder: Path, name: str) -> tuple[PublicKeys, Path]:
@@ -175,7 +197,7 @@ def approve_upgrade(folder: Path) -> Path:
 
 def _upgrade_for(folder: Path) -> Upgrade:
     charter = genesis_of(folder).charter
-    if max([charter.version, *(u.version for u in _recorded(folder, Upgrade))]) >= VERSION:
+    if max([charter.version, *(u.version for u in _recorded(folder) if isinstance(u, Upgrade))]) >= VERSION:
         raise FedidsError(
             f"the federation of {folder} follows version {VERSION} already, and needs no upgrade"
         )
@@ -222,9 +244,8 @@ def _found(folder: Path, settings: FederationSettings, requests: Sequence[Reques
 
 def _approved(amendment: Kind, paths: Sequence[Path]) -> Kind:
     given = [read_file(path, SignedApproval).approval for path in paths]
-    return amendment.model_copy(
-        update={"approvals": tuple(a for a in given if a.read(Approval) == amendment.approval)}
-    )
+    matching = tuple(a for a in given if a.read(Approval) == amendment.approval)
+    return cast(Kind, amendment.model_copy(update={"approvals": matching}))
 
 
 def _submit(folder: Path, change: Amendment) -> None:
@@ -239,10 +260,12 @@ def _chain_of(folder: Path) -> Chain:
         return contracts.skim(chain, map(Head.from_bytes, store.heads()), store.agreed_block)
 
 
-def _recorded(folder: Path, kind: type[Kind]) -> list[Kind]:
+def _recorded(folder: Path) -> list[entries.Entry]:
+    """The ledger's amendments."""
     if not (folder / LEDGER_FILE).exists():
         return []
     with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
-        heads = map(Head.from_bytes, store.heads())
-        blocks = [store.block(head.number) for head in heads if head.kind == kind.__name__]
-    return [kind.from_bytes(block.entry) for block in blocks if block]
+        heads = (
+            h for h in map(Head.from_bytes, store.heads()) if h.kind in ("Membership", "Handover", "Upgrade")
+        )
+        return [contracts.read_entry(head.kind, store.agreed_block(head.number).entry) for head in heads]

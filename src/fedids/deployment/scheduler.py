@@ -43,5 +43,5 @@ def next_training(folder: Path, ledger: Ledger, every_hours: float | None) -> fl
     last = next(head for head in heads if head.kind in ("Opening", "Closing"))
     if last.kind == "Opening":  # an upgrade gave that training up
         return time.time()
-    _, closed_at = ledger.chain.charter.verify(ledger.store.note(last.number) or "")
+    _, closed_at = ledger.chain.charter_at(last.number).verify(ledger.store.note(last.number) or "")
     return closed_at + 3600 * every_hours

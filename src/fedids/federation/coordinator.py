@@ -72,7 +72,7 @@ class Coordinator:
 
         `approvals` finds what the keepers' operators have signed for a change of settings.
         """
-        self.charter, self.identity = charter, Identity.load(folder)
+        self.identity = Identity.load(folder)
         require(
             self.identity.public == charter.coordinator, f"the keys in {folder} are not the coordinator's"
         )
@@ -86,6 +86,10 @@ class Coordinator:
     @property
     def chain(self) -> Chain:
         return self.ledger.chain
+
+    @property
+    def charter(self) -> Charter:
+        return self.chain.charter
 
     @property
     def under_way(self) -> bool:

@@ -53,15 +53,8 @@ class Keeper:
         *,
         durable: bool = True,
     ) -> None:
-        """`folder` holds the keeper's keys."""
-        self.folder, self.charter = folder, charter
-        self.identity = Identity.load(folder)
-        require(
-            self.identity.public in charter.keepers, f"the keys in {folder} are not a keeper's in the charter"
-        )
-        self._own = charter.keepers.index(self.identity.public)
-        others = [number for number in range(len(charter.keepers)) if number != self._own]
-        self._seeds = others if charter.rules.secure else [0]
+        """`folder` holds the keeper's keys. One that joins later first catches up with its handover."""
+        self.folder, self.identity = folder, Identity.load(folder)
         self.ledger = Ledger(folder / LEDGER_FILE, charter, durable=durable)
         self._lock = threading.Lock()
         self._steps = _STEPS | {
@@ -73,6 +66,19 @@ class Keeper:
         self._shelf.mkdir(exist_ok=True)
         self._held: dict[str, _Held] = {}
         self._computed: tuple[int, _Parts] = (0, {})  # the last shares, and the ledger's size then
+
+    @property
+    def charter(self) -> Charter:
+        return self.ledger.chain.charter
+
+    @property
+    def _own(self) -> int:
+        return self.charter.keepers.index(self.identity.public)
+
+    @property
+    def _seeds(self) -> list[int]:
+        others = [number for number in range(len(self.charter.keepers)) if number != self._own]
+        return others if self.charter.rules.secure else [0]
 
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
@@ -88,6 +94,10 @@ class Keeper:
         with self._lock:
             try:
                 self._follow(body.note, request.attachments if kind is messages.CatchUp else ())
+                require(
+                    self.identity.public in self.charter.keepers,
+                    f"these keys of {self.identity.name} are not a keeper's on the ledger",
+                )
                 answer = step(self, body, request.attachments)
             except _Lacking:
                 answer = (Behind(size=len(self.ledger)),)

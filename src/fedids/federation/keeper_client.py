@@ -14,6 +14,7 @@ from fedids.core.storage import write_file
 from fedids.federation import messages
 from fedids.federation.link import Answers, Link, Wait
 from fedids.federation.messages import Behind, Message, Shares
+from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Entry, Head
 from fedids.ledger.ledger import Draft
 from fedids.secagg import ring
@@ -29,13 +30,17 @@ class Stalled(FedidsError):
 class KeeperClient:
     def __init__(self, link: Link, folder: Path, timeout: float, durable: bool) -> None:
         self._link, self._ledger, self._timeout = link, link.ledger, timeout
-        self._charter = link.ledger.chain.charter
         self._shelf, self._durable = folder / "uploads", durable
         self._away: set[str] = set()
+        self._withheld: dict[str, int] = {}  # for each keeper that has withheld a reveal, the last such block
         self.uploads: dict[str, Message] = {}
         with suppress(FileNotFoundError, Refused):  # the keepers have copies, so it may never be missed
             shelved = map(Message.from_bytes, split(self._shelf.read_bytes()))
             self.uploads = {message.signed.sender: message for message in shelved}
+
+    @property
+    def _charter(self) -> Charter:
+        return self._ledger.chain.charter
 
     def ask(
         self,
@@ -123,20 +128,29 @@ class KeeperClient:
         self.ask(messages.CatchUp(note=self._ledger.note), messages.Done)
 
     def deliver(self, uploads: Mapping[str, Message]) -> tuple[dict[str, str], dict[str, str]]:
-        """Hand a round's uploads over. Returns the keepers' commitments, and the uploads that any refused."""
+        """Hand a round's uploads over. Returns the keepers' commitments, and the uploads that cannot be used.
+
+        As many keepers as a quorum can spare are passed over: first those that refuse the most.
+        """
         contents = [message.to_bytes() for message in uploads.values()]
         write_file(self._shelf, join(contents), durable=self._durable)
         self.uploads = {}
-        refused: dict[str, str] = {}
+        objections: dict[str, dict[str, str]] = {name: {} for name in self._charter.keepers_by_name}
         receipts = {}
         for batch in _batches(iter(contents)):
             receipts = self.ask(messages.Deliver(note=self._ledger.note), messages.Receipt, batch).of(
                 messages.Receipt
             )
             for keeper, receipt in receipts.items():
-                refused |= {s: f"{keeper}: {why[:500]}" for s, why in receipt.refused.items() if s in uploads}
+                objections[keeper] |= {site: why for site, why in receipt.refused.items() if site in uploads}
+        ranked = sorted(receipts, key=lambda keeper: len(objections[keeper]))
+        holding = [k for at, k in enumerate(ranked) if at < self._charter.quorum or not objections[k]]
+        refused = {site: f"{k}: {why[:500]}" for k in holding for site, why in objections[k].items()}
         self.uploads = {site: message for site, message in uploads.items() if site not in refused}
-        return {keeper: receipt.commitment for keeper, receipt in receipts.items()}, refused
+        # One withheld reveal makes a round void, so its keeper is asked for no more while others can be.
+        ranked = sorted(receipts, key=lambda keeper: (self._withheld.get(keeper, 0), keeper not in holding))
+        drawing = [k for at, k in enumerate(ranked) if at < self._charter.quorum or k not in self._withheld]
+        return {keeper: receipts[keeper].commitment for keeper in sorted(drawing)}, refused
 
     def reveals(self, commitments: Mapping[str, str]) -> dict[str, bytes]:
         """The committed reveals, as far as their keepers answer."""
@@ -151,6 +165,7 @@ class KeeperClient:
         revealed = self.ask(
             request, messages.Revealed, (), check, lambda got: commitments.keys() <= got.keys()
         )
+        self._withheld |= dict.fromkeys(commitments.keys() - revealed.messages.keys(), len(self._ledger))
         return {
             name: answer.reveal
             for name, answer in sorted(revealed.of(messages.Revealed).items())

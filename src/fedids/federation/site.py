@@ -20,6 +20,7 @@ from fedids.learning.state import State
 from fedids.ledger import cohorts, merkle
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Assignment, Head, Offered, Spent, Upload
+from fedids.ledger.notes import Checkpoint
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import masks
 from fedids.secagg.identity import Identity, PublicKeys
@@ -54,24 +55,43 @@ class Site:
         durable: bool = True,
     ) -> None:
         """`folder` holds the site's keys. `on_model` may be called again for the same model after a crash."""
-        self.folder, self.charter, self.learner = folder, charter, learner
+        self.folder, self._founding, self.learner = folder, charter, learner
         self.identity = Identity.load(folder)
         self._policy, self._on_model = policy or Policy(), on_model
         self._extensions = {kind.__name__: (kind, handler) for kind, handler in (extensions or {}).items()}
         self._lock = threading.Lock()
         self._state = SiteState(folder, learner, durable)
 
+    @property
+    def charter(self) -> Charter:
+        """With the latest keepers that this site has seen."""
+        handovers = self._state.memory.handovers
+        return self._founding.with_keepers(handovers[-1].keepers) if handovers else self._founding
+
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
 
     def member(self, credential: Credential) -> PublicKeys:
         """Another site's public keys, if a ledger no older than any seen here lists it."""
-        head, checkpoint, _ = credential.proof.verify(self.charter)
+        head, checkpoint = self._verify(credential.proof)
         require(
             checkpoint.size >= self._state.memory.size, "the credential is older than the ledger seen before"
         )
         credential.place.verify(credential.party.to_bytes(), head.members)
         return credential.party
+
+    def _verify(self, proof: HeadProof) -> tuple[Head, Checkpoint]:
+        """Keepers that were replaced can never vouch for anything here again."""
+        head, checkpoint, _ = proof.verify(self._founding)
+        with self._lock:
+            known, shown = (
+                [h.digest for h in each] for each in (self._state.memory.handovers, proof.handovers)
+            )
+            require(shown[: len(known)] == known, "the request is older than the keepers seen before")
+            if shown != known:
+                self._state.remember(handovers=proof.handovers)
+                self._state.store()
+        return head, checkpoint
 
     def _respond(self, request: Message) -> bytes:
         signed = request.signed
@@ -81,7 +101,7 @@ class Site:
         require(signed.kind in _STEPS, f"this site does not take {signed.kind} messages")
         kind, step = _STEPS[signed.kind]
         body = signed.read(kind)
-        head, checkpoint, _ = body.proof.verify(self.charter)
+        head, checkpoint = self._verify(body.proof)
         with self._lock:
             seen = self._state.memory
             require(checkpoint.size >= seen.size, "the request is older than the ledger seen before")
@@ -206,7 +226,7 @@ class Site:
                 return self._behind(head)
             if self._on_model:
                 self._on_model(
-                    Delivery(*received, head, self.charter.verify(finish.proof.note)[1], finish.proof)
+                    Delivery(*received, head, finish.proof.verify(self._founding)[2], finish.proof)
                 )
             self._state.remember(delivered=head.training, challenge=None)
             self._state.store()

@@ -14,6 +14,7 @@ from fedids.federation.validation import Validation
 from fedids.learning.learner import Learner
 from fedids.learning.memory import Memory
 from fedids.learning.plan import Plan
+from fedids.ledger.entries import Handover
 
 STATE_FILE = "site.state"
 _SPENT_MARK = "privacy.spent"
@@ -27,6 +28,7 @@ class _Position(Versioned):
     unsettled: tuple[int, int] | None = None  # the training and round of the last update
     settled: tuple[int, int] | None = None  # and of the last that it knows to have been summed
     validation: Validation = Validation()
+    handovers: tuple[Handover, ...] = ()
     challenge: str | None = None
     delivered: int = 0
     joined: tuple[tuple[int, float], ...] = ()  # the last day's trainings, each with its Unix time

@@ -84,11 +84,12 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
                     (checkpoint.size, checkpoint.root) == (len(tree), tree.root()),
                     "it is not the cosigned one",
                 )
-                chain, reason = _after(chain, block, reason)
                 if pinned and pinned.size == len(tree):
+                    chain.charter.verify(held or "")
                     require(
                         pinned == checkpoint, "the ledger has forked from the held checkpoint, here or before"
                     )
+                chain, reason = _after(chain, block, reason)
                 yield Audited(block, chain, note, signed_at, reason)
             number = size
             require(not store.has_strays(), "there are records outside the numbered blocks")
@@ -124,7 +125,11 @@ def _first_chain(store: BlockStore, federation: str | None) -> Chain:
 
 def _read_held(chain: Chain, held: str) -> Checkpoint:
     try:
-        return chain.charter.verify(held)[0]
+        # Keepers change, so theirs are checked only once the audit has come to that block.
+        checkpoint = Checkpoint.of(held)
+        require(checkpoint.origin == chain.charter.origin, "the checkpoint is another federation's")
+        checkpoint.check_signature(held, chain.charter.coordinator)
+        return checkpoint
     except Refused as error:
         raise Refused(f"its keys did not sign the held checkpoint ({error})") from None
 

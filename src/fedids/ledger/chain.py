@@ -18,6 +18,7 @@ from fedids.ledger.entries import (
     Cohort,
     Commitments,
     Group,
+    Handover,
     Membership,
     Phase,
     Proposal,
@@ -169,6 +170,7 @@ class Chain:
     charter: Charter
     size: int = 0
     upgrade: tuple[int, Upgrade] | None = None  # the last one, with its block's number
+    handovers: tuple[tuple[int, Handover], ...] = ()  # likewise. `charter` has the latest keepers.
     seed: int = 0
     members: Members = field(default_factory=Members)
     phase: Phase = "idle"
@@ -180,6 +182,13 @@ class Chain:
     spent: Mapping[str, float] = field(default_factory=dict)  # each site's epsilon, as trainings closed
     # The training that first had the pinned settings, and their hash.
     changed_terms: tuple[int, str] | None = None
+
+    def charter_at(self, block: int) -> Charter:
+        """With the keepers that cosign this block."""
+        earlier = [handover.keepers for number, handover in self.handovers if number < block]
+        if len(earlier) == len(self.handovers):
+            return self.charter
+        return self.charter.with_keepers(earlier[-1]) if earlier else self.charter.as_founded
 
     def proposal(self, terms: Terms) -> Proposal | None:
         """What the keepers' operators must approve before a training on these terms, if anything."""

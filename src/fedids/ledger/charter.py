@@ -177,14 +177,23 @@ class Charter(Document):
     def id(self) -> str:
         return self.digest
 
+    def with_keepers(self, keepers: tuple[PublicKeys, ...]) -> Self:
+        """The charter as it stands after a handover. It keeps the founding bytes, and so the same id."""
+        amended = self.model_copy(update={"keepers": keepers})
+        vars(amended)["content"] = self.content
+        return amended
+
+    @cached_property
+    def as_founded(self) -> "Charter":
+        return Charter.from_bytes(self.content)
+
     @property
     def origin(self) -> str:
         return f"fedids/{self.id}"
 
     @property
     def quorum(self) -> int:
-        """Any two quorums share two keepers, so one bad keeper cannot make two ledgers."""
-        return (len(self.keepers) + 3) // 2
+        return quorum_of(len(self.keepers))
 
     @cached_property
     def keepers_by_name(self) -> dict[str, PublicKeys]:
@@ -206,6 +215,11 @@ class Charter(Document):
             f"{len(times)} keepers cosigned the checkpoint, and a quorum is {self.quorum}",
         )
         return checkpoint, max(times)
+
+
+def quorum_of(keepers: int) -> int:
+    """Any two quorums share two keepers, so one bad keeper cannot make two ledgers."""
+    return (keepers + 3) // 2
 
 
 def digest_of(parties: Iterable[PublicKeys]) -> str:

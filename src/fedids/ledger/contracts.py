@@ -17,7 +17,7 @@ from fedids.learning.settings import Training
 from fedids.ledger import cohorts, entries, round_contracts, weights
 from fedids.ledger.chain import Chain, Members, Snapshot, TrainingState, fingerprint
 from fedids.ledger.charter import VERSION, Rules, Terms, check_distinct, digest_of
-from fedids.ledger.entries import Approval, Block, Entry, Head, Offered, Outcome, Spent, WarmStart
+from fedids.ledger.entries import Block, Entry, Head, Offered, Outcome, Spent, WarmStart
 from fedids.ledger.restarts import next_seed
 from fedids.ledger.round_contracts import Step
 from fedids.secagg.signed import Signed
@@ -42,22 +42,9 @@ def found(chain: Chain, entry: entries.Founding, data: bytes) -> Step:
     return replace(chain, seed=seed, members=members), Outcome(seed=seed)
 
 
-def check_approvals(chain: Chain, entry: entries.Amendment | entries.Proposal) -> None:
-    charter = chain.charter
-    for approval in entry.approvals:
-        require(approval.sender in charter.keepers_by_name, f"{approval.sender} is not a keeper")
-        approval.verify(charter.keepers_by_name[approval.sender], charter.id)
-        require(approval.read(Approval) == entry.approval, f"{approval.sender} approved something else")
-    approvers = len({approval.sender for approval in entry.approvals})
-    require(
-        approvers >= charter.quorum,
-        f"to {entry.purpose} takes the approval of {charter.quorum} keepers, and has {approvers}",
-    )
-
-
 def change_members(chain: Chain, entry: entries.Membership, data: bytes) -> Step:
     require(chain.phase not in ("committed", "judged"), "members change only between rounds")
-    check_approvals(chain, entry)
+    entries.check_approvals(chain.charter, entry)
     charter, site, members = chain.charter, entry.party, chain.members
     if entry.action == "enrol":
         require(
@@ -72,13 +59,29 @@ def change_members(chain: Chain, entry: entries.Membership, data: bytes) -> Step
     return replace(chain, members=members.after(entry)), Outcome()
 
 
+def hand_over(chain: Chain, entry: entries.Handover, data: bytes) -> Step:
+    require(chain.phase in ("idle", "closed"), "keepers change only between trainings")
+    before, members = chain.charter, chain.members
+    check_distinct([before.coordinator, *entry.keepers, *members.sites.values()])
+    for party in entry.keepers:
+        require(party.signing not in members.revoked, f"these keys of {party.name} were revoked")
+        require(before.keepers_by_name.get(party.name, party) == party, f"{party.name} is a keeper already")
+    retired = {party.signing for party in before.keepers if party not in entry.keepers}
+    return replace(
+        chain,
+        charter=entry.applied_to(before),
+        handovers=(*chain.handovers, (chain.size, entry)),
+        members=Members(members.sites, members.revoked | retired),
+    ), Outcome()
+
+
 def upgrade(chain: Chain, entry: entries.Upgrade, data: bytes) -> Step:
     """A training that is under way is given up, since nobody has the contracts that could finish it."""
     require(chain.version < entry.version, f"the ledger follows version {chain.version} already")
     require(entry.version == VERSION, f"this fedids upgrades to version {VERSION}, not {entry.version}")
     changed = first_difference(chain.rules, entry.rules)
     require(not changed, f"an upgrade may not change the rule {changed}")
-    check_approvals(chain, entry)
+    entries.check_approvals(chain.charter, entry)
     return replace(chain, upgrade=(chain.size, entry), phase="idle", latest=None), Outcome()
 
 
@@ -141,7 +144,7 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
 
 def check_terms(chain: Chain, terms: Terms, approvals: tuple[Signed, ...]) -> None:
     if proposal := chain.proposal(terms):
-        check_approvals(chain, proposal.model_copy(update={"approvals": approvals}))
+        entries.check_approvals(chain.charter, proposal.model_copy(update={"approvals": approvals}))
 
 
 def _opened(chain: Chain, entry: entries.Opening) -> Chain:
@@ -213,6 +216,7 @@ _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
     entries.Founding: found,
     entries.Membership: change_members,
     entries.Upgrade: upgrade,
+    entries.Handover: hand_over,
     entries.Opening: open_training,
     entries.Commitments: round_contracts.commit,
     entries.Verdicts: round_contracts.judge,
@@ -249,6 +253,7 @@ def extend(chain: Chain, entry: Entry, data: bytes, content: bytes = b"") -> tup
         data=digest(data),
         outcome=digest(concluded),
         members=after.members.tree.root().hex(),
+        keepers=after.handovers[-1][1].digest if after.handovers else None,
         phase=after.phase,
         training=after.training,
         continuation=after.continuation,
@@ -303,10 +308,12 @@ def follow(chain: Chain, block: Block) -> Chain:
             members = Members({site.name: site for site in sites})
             chain = replace(chain, members=members, seed=Outcome.from_bytes(block.outcome).seed or 0)
         case entries.Membership() as change:
-            check_approvals(chain, change)
+            entries.check_approvals(chain.charter, change)
             chain = replace(chain, members=chain.members.after(change))
+        case entries.Handover() as handover:
+            chain, _ = hand_over(chain, handover, b"")
         case entries.Upgrade() as upgraded:
-            check_approvals(chain, upgraded)
+            entries.check_approvals(chain.charter, upgraded)
             chain = replace(chain, upgrade=(head.number, upgraded))
         case entries.Opening() as opening:
             _verify_sites(chain, opening.offers)

@@ -78,6 +78,11 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
             done = "Enrolled" if entry.action == "enrol" else "Revoked"
             return f"{done} {entry.party.name} (key {entry.party.fingerprint[:12]}), approved by {approvers}"
+        case entries.Handover():
+            approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
+            return (
+                f"Handed over to {_names([k.name for k in entry.keepers], 'keeper')}, approved by {approvers}"
+            )
         case entries.Upgrade():
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
             return f"Upgraded to version {entry.version} of the contracts, approved by {approvers}"

@@ -13,7 +13,7 @@ from fedids.features.inputs import Feature
 from fedids.learning import statistics
 from fedids.learning.plan import Schema
 from fedids.learning.settings import Training
-from fedids.ledger.charter import VERSION, Charter, Rules, Schedule, Terms
+from fedids.ledger.charter import VERSION, Charter, Rules, Schedule, Terms, digest_of
 from fedids.models.model import Labels, Model
 from fedids.models.networks import Architecture
 from fedids.secagg.identity import Identity, PublicKeys
@@ -111,6 +111,38 @@ class Upgrade(Record):
         return f"upgrade the ledger to version {self.version}"
 
 
+class Handover(Record):
+    """From the next block on, these are the keepers. `previous` is the hash of those that approve it."""
+
+    previous: Digest
+    keepers: tuple[PublicKeys, ...] = Field(min_length=3, max_length=16)
+    approvals: tuple[Signed, ...] = ()
+
+    @classmethod
+    def of(cls, charter: Charter, joining: PublicKeys, leaving: str | None = None) -> Self:
+        require(leaving in (None, *charter.keepers_by_name), f"{leaving} is not a keeper")
+        keepers = (*(party for party in charter.keepers if party.name != leaving), joining)
+        require(len(keepers) <= 16, "a federation has at most 16 keepers")
+        return cls(previous=digest_of(charter.keepers), keepers=keepers)
+
+    @property
+    def digest(self) -> str:
+        return digest(b"".join(party.to_bytes() for party in self.keepers))
+
+    @property
+    def approval(self) -> Approval:
+        return Approval(action="handover", subject=digest(f"{self.previous} {self.digest}".encode()))
+
+    @property
+    def purpose(self) -> str:
+        return f"make {', '.join(party.name for party in self.keepers)} the keepers"
+
+    def applied_to(self, charter: Charter) -> Charter:
+        require(self.previous == digest_of(charter.keepers), "the keepers have changed since it was approved")
+        check_approvals(charter, self)
+        return charter.with_keepers(self.keepers)
+
+
 class Proposal(Record):
     """New settings, in place of those that date from the training `replaces`. It is thus good only once."""
 
@@ -128,12 +160,24 @@ class Proposal(Record):
 
 
 # The entries that take the approval of a quorum of the keepers' operators.
-Amendment = Membership | Upgrade
+Amendment = Membership | Upgrade | Handover
 
 
 def approve(keeper: Identity, charter: Charter, amendment: Amendment | Proposal) -> Signed:
     """No message makes a keeper sign one: its operator does."""
     return Signed.make(keeper, charter.id, charter.coordinator.name, 0, amendment.approval)
+
+
+def check_approvals(charter: Charter, entry: Amendment | Proposal) -> None:
+    for approval in entry.approvals:
+        require(approval.sender in charter.keepers_by_name, f"{approval.sender} is not a keeper")
+        approval.verify(charter.keepers_by_name[approval.sender], charter.id)
+        require(approval.read(Approval) == entry.approval, f"{approval.sender} approved something else")
+    approvers = len({approval.sender for approval in entry.approvals})
+    require(
+        approvers >= charter.quorum,
+        f"to {entry.purpose} takes the approval of {charter.quorum} keepers, and has {approvers}",
+    )
 
 
 class WarmStart(Record):
@@ -206,7 +250,7 @@ class Closing(Record):
     spent: tuple[Signed, ...]
 
 
-Entry = Founding | Membership | Upgrade | Opening | Commitments | Verdicts | Aggregation | Void | Closing
+Entry = Founding | Amendment | Opening | Commitments | Verdicts | Aggregation | Void | Closing
 
 # Outcomes.
 
@@ -267,6 +311,7 @@ class Head(Record):
     data: Digest
     outcome: Digest
     members: Digest  # the root of a tree of the sites' public keys
+    keepers: Digest | None = None  # the hash of their public keys, in order, once there has been a handover
     phase: Phase
     training: int
     round: int = 0

@@ -37,8 +37,10 @@ class Ledger:
             if heads:
                 checkpoint = Checkpoint.of(self.note)
                 require(checkpoint.origin == charter.origin, "it was begun with other parties, rules or seed")
-                require(charter.verify(self.note)[0].root == self.root, "its blocks have been changed")
+                require(checkpoint.root == self.root, "its blocks have been changed")
             self.chain = self._recover(charter, [Head.from_bytes(head) for head in heads])
+            if heads:
+                self.chain.charter_at(len(heads) - 1).verify(self.note)
             signed = self.store.block(len(heads))
             self.promised = self._drafted(signed, contracts.replay(self.chain, signed)) if signed else None
         except (Refused, NotInstalled) as error:
@@ -88,6 +90,7 @@ class Ledger:
             head=self.head.decode(),
             inclusion=tuple(self.tree.inclusion(len(self) - 1)),
             since=since,
+            handovers=tuple(handover for _, handover in self.chain.handovers),
             consistency=tuple(self.tree.consistency(since)) if since > 0 else (),
         )
 

@@ -5,7 +5,7 @@ from typing import Self
 from fedids.core.records import Record, require
 from fedids.ledger import merkle
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Head
+from fedids.ledger.entries import Handover, Head
 from fedids.ledger.notes import Checkpoint
 
 
@@ -33,10 +33,16 @@ class HeadProof(Record):
     inclusion: tuple[bytes, ...]
     since: int
     consistency: tuple[bytes, ...]
+    handovers: tuple[Handover, ...] = ()  # all since the founding
 
     def verify(self, charter: Charter) -> tuple[Head, Checkpoint, int]:
         """The head, its checkpoint, and when the keepers signed it. This does not check consistency."""
-        checkpoint, time = charter.verify(self.note)
+        head, charters = Head.from_bytes(self.head), [charter.as_founded]
+        for handover in self.handovers:
+            charters.append(handover.applied_to(charters[-1]))
+        latest = self.handovers[-1].digest if self.handovers else None
+        require(head.keepers == latest, "the proof has other keepers than its block")
+        checkpoint, time = charters[-2 if latest and head.kind == "Handover" else -1].verify(self.note)
         leaf = merkle.leaf_hash(self.head.encode())
         merkle.verify_inclusion(leaf, checkpoint.size - 1, checkpoint.size, self.inclusion, checkpoint.root)
-        return Head.from_bytes(self.head), checkpoint, time
+        return head, checkpoint, time

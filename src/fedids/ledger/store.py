@@ -53,7 +53,10 @@ class BlockStore:
             self._outdated = 0 < version < VERSION
             if writable:
                 self._db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
-                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
+                # Every commit goes on into the main file, so a copy of that alone is whole. The log has
+                # one writer, which keeps clear of the race between checkpoints in SQLite before 3.51.3.
+                self._db.execute("PRAGMA wal_autocheckpoint = 1")
                 self._db.executescript("" if version else _SCHEMA)
         except sqlite3.Error as error:
             raise self._failure(error) from None

@@ -1,12 +1,12 @@
 """Whether a ledger's stored blocks are the ones that were signed. It reruns no contract, so it is quick."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused, digest, require
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Block, Founding, Head
+from fedids.ledger.entries import Block, Founding, Handover, Head
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.store import BlockStore
@@ -25,6 +25,11 @@ class Integrity:
     size: int
     charter: Charter | None
     damage: Damage | None
+    handovers: tuple[tuple[int, Charter], ...] = ()  # each one's block, and the charter after it
+
+    def charter_at(self, block: int) -> Charter | None:
+        """With the keepers that cosign this block."""
+        return next((after for number, after in reversed(self.handovers) if number < block), self.charter)
 
     @property
     def sound(self) -> int:
@@ -48,6 +53,7 @@ def check(store: BlockStore) -> Integrity:
     # The last stored block may still be waiting for its checkpoint.
     stored, agreed = store.stored(), store.agreed()
     size, charter, notes, damage = max(agreed, stored - 1), None, list[str](), None
+    handovers: list[tuple[int, Charter]] = []
     try:
         if size:
             charter, tree = Founding.from_bytes(whole_block(store, 0).entry).charter, Tree()
@@ -59,19 +65,26 @@ def check(store: BlockStore) -> Integrity:
                 require(digest(_bytes(outcome)) == head.outcome, "its outcome has been changed")
                 tree.append(_bytes(content))
                 require(Checkpoint.of(note).root == tree.root(), "it is not the block that was signed")
+                if head.kind == "Handover":
+                    handover = Handover.from_bytes(whole_block(store, head.number).entry)
+                    handovers.append(
+                        (head.number, handover.applied_to(handovers[-1][1] if handovers else charter))
+                    )
                 notes.append(note)
             require(len(notes) == size, "it or its checkpoint is missing")
     except FedidsError as error:
         damage = Damage(len(notes), str(error))
+    found = Integrity(size, charter, damage, tuple(handovers))
     # One signed checkpoint vouches for every block before it.
     for number in reversed(range(len(notes))):
         try:
-            assert charter
-            charter.verify(notes[number])
+            cosigning = found.charter_at(number)
+            assert cosigning
+            cosigning.verify(notes[number])
             break
         except Refused as error:
             damage = Damage(number, str(error))
-    return Integrity(size, charter, damage)
+    return replace(found, damage=damage)
 
 
 def whole_block(store: BlockStore, number: int) -> Block:

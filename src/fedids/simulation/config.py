@@ -74,6 +74,7 @@ class Simulation(Record):
     failure: float = Field(default=0.0, ge=0, lt=1)
     slow: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
     absent: tuple[str, ...] = ()
+    keep_keys: bool = False  # otherwise a run that has ended holds no secret, and can be passed around
 
 
 class Config(Record):

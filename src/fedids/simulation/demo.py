@@ -76,7 +76,7 @@ def prepare(out: Path, seed: int) -> Config:
     next_day = traffic.START + timedelta(days=1)
     tests = traffic.write_labelled_logs(out / "traffic" / "test", _TEST_FLOWS, seed=seed, start=next_day)
     settings = {"data.site": logs, "data.test": list(tests.values()), "training.rounds": _ROUNDS}
-    config = make_config(None, {**settings, "seed": seed, "synthetic": True})
+    config = make_config(None, {**settings, "seed": seed, "synthetic": True, "keep_keys": True})
     write_file(out / CONFIG_FILE, config.to_toml().encode())
     return config
 

@@ -8,12 +8,15 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.core.storage import write_file
+from fedids.federation.site_state import STATE_FILE
+from fedids.secagg.identity import KEY_FILE
 from fedids.simulation.config import Config, make_config
 from fedids.simulation.scenario import Scenario
 
 CONFIG_FILE = "config.toml"
 METRICS_FILE = "metrics.json"
 MODEL_FILE = "model.safetensors"
+_ENDED_FILE = "parties/.ended"
 _INPUTS_FILE = "parties/.inputs.json"
 
 
@@ -61,3 +64,15 @@ def claimed(folder: Path, config: Config, scenario: Scenario) -> Iterator[None]:
             if any(then[fact] != now[fact] for fact in ("rows", "raw_bytes", "families")):
                 raise FedidsError(f"{', '.join(now['paths'])} has changed since the run in {folder} began.")
         yield
+
+
+def remove_secrets(folder: Path) -> None:
+    """Delete the parties' private keys, and the sites' memory of their own updates."""
+    write_file(folder / _ENDED_FILE, b"")
+    for name in (KEY_FILE, STATE_FILE):
+        for path in folder.glob(f"parties/*/{name}"):
+            path.unlink()
+
+
+def has_ended(folder: Path) -> bool:
+    return (folder / _ENDED_FILE).exists()

@@ -77,6 +77,8 @@ def simulate(
 ) -> Run:
     """Train, personalise and test, and fill the run folder with all but the report."""
     run_folder.check_folder(out, config, resume)
+    if run_folder.has_ended(out):
+        return _read_back(out)
     config.schedule.check(config.rules, config.training)
     earlier = load_model(config.start_from) if config.start_from else None
     if earlier and config.training.epsilon is not None:
@@ -100,6 +102,7 @@ def simulate(
             save_model(shared, out / run_folder.MODEL_FILE)
         if not result.usable and result.stop != "worse":
             kept = f" The last good model is {out / run_folder.MODEL_FILE}." if result.state.round else ""
+            _end(config, out)
             raise Stopped(f"the run stopped: {result.message.rstrip('.')}.{kept}")
 
         finished = count()
@@ -119,9 +122,28 @@ def simulate(
         metrics = findings(config, scenario, learners, sorted(attackers), result, trained, earlier)
         metrics["usable"] = result.usable
         write_file(out / run_folder.METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
+        _end(config, out)
     if not result.usable:
         raise Worse(f"the run failed: {result.message}. Its figures are in {out / run_folder.METRICS_FILE}.")
     return Run(out, shared, site_models, metrics)
+
+
+def _end(config: Config, out: Path) -> None:
+    if not config.simulation.keep_keys:
+        run_folder.remove_secrets(out)
+
+
+def _read_back(out: Path) -> Run:
+    path = out / run_folder.METRICS_FILE
+    if not path.exists():
+        raise Stopped(f"the run in {out} has ended without figures. Run again in a new folder.")
+    metrics = json.loads(path.read_bytes())
+    if not metrics["usable"]:
+        raise Worse(f"the run failed: {metrics['stopped']}. Its figures are in {path}.")
+    sites = {
+        file.parent.name: load_model(file) for file in sorted(out.glob(f"sites/*/{run_folder.MODEL_FILE}"))
+    }
+    return Run(out, load_model(out / run_folder.MODEL_FILE), sites, metrics)
 
 
 def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None:

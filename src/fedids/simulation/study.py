@@ -123,7 +123,7 @@ def read_metrics(folder: Path) -> Metrics:
         metrics: Metrics = json.loads(path.read_bytes())
         check_format_version(path, metrics["format_version"], findings.FORMAT_VERSION)
     except (ValueError, KeyError, TypeError):
-        raise FedidsError(f"{path} is damaged. Delete it, and resume the run.") from None
+        raise FedidsError(f"{path} is damaged. Delete its folder, and run again.") from None
     return metrics
 
 

@@ -6,6 +6,7 @@ certificate authorities and tells the server its inside address.
 """
 
 import logging
+import os
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -27,6 +28,8 @@ from fedids.federation.transports.flare.workspace import Credentials
 
 CHANNEL = "fedids"
 TOPIC = "message"
+# Room for the largest model's state. Unset, FLARE allocates up to 4 GiB on a sender's word.
+LARGEST_MESSAGE = 512 << 20
 
 
 def harden(name: str, credentials: Credentials, admits: Callable[[Message], bool]) -> None:
@@ -46,6 +49,9 @@ def harden(name: str, credentials: Credentials, admits: Callable[[Message], bool
         cell.core_cell.add_incoming_filter("*", "*", guard)
         return cell
 
+    os.environ["NVFLARE_STREAMING_MAX_BLOB_SIZE"] = os.environ["NVFLARE_MAX_MESSAGE_SIZE"] = str(
+        LARGEST_MESSAGE
+    )
     fed_client_base.Cell = fed_server.Cell = guarded_cell
     net_utils.get_ssl_context = lambda _, serving: tls_context(credentials, serving)
     authenticator._get_client_ip = lambda: "withheld"
