@@ -123,7 +123,9 @@ def test_a_run_without_test_figures_still_has_a_report():
 
 def test_labels_that_the_detectors_made_give_no_accuracy():
     metrics = made_up_metrics(["north", "east"], kinds=[]) | {"model_labelled": True, "forgetting": None}
+    metrics["sites"]["east"]["gain"] = {"only": [["10.0.0.7", "Botnet"]], "sooner": [], "hosts_alone": 2}
     for text in (Page(render_report(metrics, "run")).text, summary_of(metrics)):
+        assert re.search(r"east.* Only the shared model names 10\.0\.0\.7", text)
         assert ("model-labelled" in text, "Accuracy" in text) == (True, False)
 
 

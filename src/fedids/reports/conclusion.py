@@ -1,7 +1,7 @@
 """What the report and the console open with: whether a training worked, and what needs attention."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from fedids.core.text import counted
@@ -9,7 +9,15 @@ from fedids.detection.wording import listed
 from fedids.models.model import BENIGN
 from fedids.reports import rounds
 from fedids.reports.overview import Overview
-from fedids.reports.sites import SiteResult, caught_by, false_alarms_of, joined_kind, site_results, worst_off
+from fedids.reports.sites import (
+    SiteResult,
+    added_at,
+    caught_by,
+    false_alarms_of,
+    joined_kind,
+    site_results,
+    worst_off,
+)
 from fedids.reports.wording import Metrics, kinds_in, per_10_000, percent, sentence
 
 # Guessing flags attacks and harmless flows equally often. A model this close to that has learned nothing.
@@ -39,10 +47,15 @@ class Conclusion:
     sites: Sequence[SiteResult] = ()
     more_sites: int = 0
     kind: str = "federated"
+    added: Mapping[str, str] = field(default_factory=dict)
 
 
 def conclusion_of(metrics: Metrics) -> Conclusion:
     """Of a finished run."""
+    return replace(_of_figures(metrics), added=added_at(metrics, _MOST_SITES))
+
+
+def _of_figures(metrics: Metrics) -> Conclusion:
     overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
     history, kind = metrics["rounds"], joined_kind(overall)
     attention = [*_about_rounds(history), *_about_attack(metrics)]

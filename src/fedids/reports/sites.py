@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from fedids.detection.gain import Gain
 from fedids.models.model import BENIGN
 from fedids.reports import charts
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
@@ -55,6 +56,12 @@ def site_results(metrics: Metrics) -> list[SiteResult]:
         SiteResult(name, details, {kind: sites[name] for kind, sites in tested.items() if sites.get(name)})
         for name, details in metrics["sites"].items()
     ]
+
+
+def added_at(metrics: Metrics, most: int) -> dict[str, str]:
+    """For each site with logs, what the shared model adds to its behaviour detectors there."""
+    gains = [(name, site["gain"]) for name, site in metrics["sites"].items() if site.get("gain")]
+    return {name: " ".join(Gain(**gain).sentences()) for name, gain in gains[:most]}
 
 
 def worst_off(sites: list[SiteResult], most: int) -> list[SiteResult]:

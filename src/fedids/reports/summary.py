@@ -5,10 +5,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fedids.core.text import counted
+from fedids.core.text import counted, printable
 from fedids.reports import rounds
 from fedids.reports.conclusion import conclusion_of
-from fedids.reports.sites import kinds_at, site_results, worst_off
+from fedids.reports.sites import added_at, kinds_at, site_results, worst_off
 from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
 
 _MOST_SITES = 12
@@ -60,7 +60,8 @@ def _sites(metrics: Metrics) -> Table:
 
 
 def _notes(metrics: Metrics) -> list[str]:
-    history, notes = metrics["rounds"], []
+    history = metrics["rounds"]
+    notes = [printable(f"{name}: {words}") for name, words in added_at(metrics, _MOST_SITES).items()]
     if (conclusion := conclusion_of(metrics)).tone == "bad":
         notes.append(f"{conclusion.headline} {conclusion.facts[0]}")
     if metrics.get("model_labelled"):
