@@ -56,7 +56,10 @@ def made(tmp_path_factory):
     store, first = ModelStore(folder / "north"), Figures(rows=900, f1=0.912, false_positive_rate=0.0123)
     store.add(rule_model(), 5, Comparison(candidate=first))
     store.promote()
-    store.add(rule_model((2, 2)), 9, Comparison(candidate=Figures(rows=900, f1=0.987), active=first))
+    gain = {"only": [["10.0.7.7", "Botnet"]], "sooner": [], "hosts_alone": 1}
+    store.add(
+        rule_model((2, 2)), 9, Comparison(candidate=Figures(rows=900, f1=0.987), active=first, gain=gain)
+    )
     return SimpleNamespace(folder=folder, coordinator=folder / "coordinator", north=folder / "north")
 
 

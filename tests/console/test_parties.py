@@ -79,6 +79,7 @@ def test_a_site_sees_only_itself(made):
     assert f"{SCANNER} timeout" in pages["/sites/north/indicators/nftables"].text
     assert f"[ipv4-addr:value = '{SCANNER}']" in pages["/sites/north/indicators/stix"].text
     assert "no false alarm 0.912 0.987" in pages["/sites/north/models"].text
+    assert "Only the shared model names 10.0.7.7" in pages["/sites/north/models"].text
     assert "Flows examined 502" in pages["/sites/north/health"].text
 
     found = incidents_in(made.north)[SCANNER]

@@ -103,6 +103,14 @@ def test_a_poor_model_is_not_called_a_success(kind, change, words):
     assert (words in summary_of(metrics)) == ("weak" not in words)
 
 
+def test_a_rising_loss_is_a_warning_unless_the_training_began_again():
+    metrics = made_up_metrics(["north"], kinds=[])
+    metrics["rounds"][-1]["loss"] = 0.9
+    assert "its model got worse" in Page(render_report(metrics, "run")).text
+    metrics["rounds"][-2]["restart"] = "a site was barred"
+    assert "its model got worse" not in Page(render_report(metrics, "run")).text
+
+
 def test_test_rows_without_attacks_are_not_counted_as_misses():
     metrics = made_up_metrics(["north"], kinds=["federated"])
     metrics["models"]["federated"]["all"] |= {"recall": 0.0, "family_recall": {"benign": 0.99}}

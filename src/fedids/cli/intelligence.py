@@ -61,7 +61,7 @@ def campaigns(
 
 @indicators.command("list")
 def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
-    """Show this site's indicators. One has an address once the site has met it, and until then a token."""
+    """Show the addresses that are listed at this site."""
     from fedids.intelligence.indicators import read_indicators
 
     found = read_indicators(state_of(folder))

@@ -40,6 +40,7 @@ def federation(view: Viewing, page: int = 1) -> Response:
         overview=overview,
         conclusion=_conclusion(party, overview, metrics, running),
         running=running,
+        done=len(rounds.since_restart(overview.history)),
         measured=next((entry for entry in reversed(history) if entry["accuracy"] is not None), None),
         status=None if party.role == "run" else read_status(party.folder),
         paging=Paging(len(overview.sites), page),

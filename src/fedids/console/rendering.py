@@ -8,9 +8,9 @@ from typing import Any
 from starlette.responses import Response
 
 from fedids.console import pictures
-from fedids.detection.wording import service
 from fedids.reports import wording
 from fedids.reports.pages import environment
+from fedids.reports.sites import gain_in_words
 
 _PROTOCOLS = {
     socket.IPPROTO_ICMP: "icmp",
@@ -35,7 +35,7 @@ _TEMPLATES.filters.update(
     minute=lambda time: _moment(time, seconds=False),
     ago=_ago,
     protocol=lambda number: _PROTOCOLS.get(number, number),
-    service=service,
+    gain_in_words=gain_in_words,
     shell=lambda path: shlex.quote(str(path)),
     picture=pictures.picture_of,
     axis=pictures.TimeAxis.around,

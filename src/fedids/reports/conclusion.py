@@ -157,7 +157,7 @@ def _about_quality(model: Metrics, confusion: Metrics, sites: Sequence[SiteResul
 
 
 def _loss_rose(history: Sequence[Metrics]) -> str | None:
-    losses = [entry["loss"] for entry in history if entry["loss"] is not None]
+    losses = [entry["loss"] for entry in rounds.since_restart(history) if entry["loss"] is not None]
     if losses and losses[-1] > _LOSS_FACTOR * min(losses) + _LOSS_MARGIN:
         return (
             f"The model's error, or loss, rose from {min(losses):.3g} to {losses[-1]:.3g}. "

@@ -104,6 +104,7 @@ def _standings(
     if rounds:
         last = rounds[-1]
         states = dict.fromkeys(revoked, "round void" if last.void else "absent")
+        states |= dict.fromkeys(last.waiting, "held back for privacy")
         states |= dict.fromkeys(last.accepted, "accepted") | dict.fromkeys(reasons_in(last), "excluded")
     states |= {site: "revoked" for site in revoked if revoked[site]}
     standings = (

@@ -35,6 +35,11 @@ def curve(rounds: Sequence[Metrics], key: str, title: str, *, fractions: bool = 
     return charts.over_rounds(title, (line,), fractions=fractions)
 
 
+def since_restart(rounds: Sequence[Metrics]) -> Sequence[Metrics]:
+    """Those after the training last began again from fresh weights."""
+    return rounds[max((place for place, entry in enumerate(rounds, 1) if entry.get("restart")), default=0) :]
+
+
 def convergence(rounds: Sequence[Metrics]) -> list[Chart]:
     drawn = (
         curve(rounds, "loss", "Loss on the sites' validation rows"),

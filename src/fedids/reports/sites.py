@@ -58,10 +58,14 @@ def site_results(metrics: Metrics) -> list[SiteResult]:
     ]
 
 
+def gain_in_words(gain: Metrics) -> str:
+    return " ".join(Gain(**gain).sentences())
+
+
 def added_at(metrics: Metrics, most: int) -> dict[str, str]:
     """For each site with logs, what the shared model adds to its behaviour detectors there."""
     gains = [(name, site["gain"]) for name, site in metrics["sites"].items() if site.get("gain")]
-    return {name: " ".join(Gain(**gain).sentences()) for name, gain in gains[:most]}
+    return {name: gain_in_words(gain) for name, gain in gains[:most]}
 
 
 def worst_off(sites: list[SiteResult], most: int) -> list[SiteResult]:
