@@ -24,7 +24,9 @@ AT = "sites/north"
 
 def test_the_console_opens_with_ranked_hosts_and_every_page_works_without_a_model(office):
     visitor = Visitor(office)
-    assert re.search(f"1 {GUESSER} high outside .* 2 {HOST} medium .* Beacon \\d+ calls", visitor.first.text)
+    assert re.search(
+        f"1 {GUESSER} high outside .* 2 {HOST} medium .* Beacon : \\d+ calls", visitor.first.text
+    )
     pages = visitor.tour()
     assert {page.status for page in pages.values()} == {200}
     assert "with no model" in pages[f"/{AT}/health"].text

@@ -88,6 +88,13 @@ def test_a_site_sees_only_itself(made):
         assert fact in shown
 
 
+def test_figures_on_rows_that_a_site_labelled_itself_are_called_so(site):
+    visitor, settings = Visitor(site), site / "site.toml"
+    assert "model-labelled" not in visitor.get("sites/north/models").text
+    settings.write_text(settings.read_text().replace("self_labels = false", "self_labels = true"))
+    assert "model-labelled" in visitor.get("sites/north/models").text
+
+
 def test_a_bare_state_folder_has_incidents_and_no_models(made):
     pages = tour(made.north / "state")
     assert SCANNER in pages["/sites/state/incidents"].text
