@@ -64,5 +64,5 @@ $(BIN)/python:
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet torch==2.13.0
-	.venv-bench/bin/pip install --quiet --constraint constraints.txt --editable ".[flower]" lightgbm pandas
+	.venv-bench/bin/pip install --quiet --constraint constraints.txt --editable ".[flower]" pandas
 	touch $@

@@ -1,18 +1,21 @@
 """What a site does with a verified model: personalise, compare, calibrate, store, and perhaps promote."""
 
 import logging
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
+from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.deployment.settings import SiteSettings
-from fedids.deployment.site_rows import latest, reading
+from fedids.deployment.site_rows import dismissed_incidents, latest, reading
 from fedids.detection.calibration import calibrate, incidents_per_day
+from fedids.detection.gain import gain_of, latest_flows
 from fedids.features.context import HostContext
 from fedids.federation.site import Delivery
 from fedids.flows import Flows, Tally
@@ -22,7 +25,7 @@ from fedids.learning.site_data import SiteData
 from fedids.models.evaluation import outcomes_of
 from fedids.models.file import load_model
 from fedids.models.model import Model
-from fedids.models.scoring import Scorer
+from fedids.models.scoring import Scorer, reading_options
 
 _log = logging.getLogger("fedids")
 
@@ -49,6 +52,7 @@ def receive(folder: Path, settings: SiteSettings, learner: LocalLearner, deliver
         comparison = Comparison(
             candidate=_measure(model, folder, settings, learner.data),
             active=_measure(active, folder, settings, learner.data) if active else None,
+            gain=_gain(model, active, folder, settings),
         )
         if budget := settings.models.incidents_per_day:
             model = calibrate(model, _recent(folder, settings), budget, reading(folder, settings.data))
@@ -76,6 +80,18 @@ def _own_model(learner: LocalLearner, delivery: Delivery) -> Model:
 
 def _recent(folder: Path, settings: SiteSettings) -> list[Path]:
     return latest(folder, settings.models.recent or settings.data.paths, settings.models.recent_days)
+
+
+def _gain(model: Model, active: Model | None, folder: Path, settings: SiteSettings) -> dict[str, Any] | None:
+    try:
+        flows = latest_flows(
+            _recent(folder, settings), reading_options(model, reading(folder, settings.data))
+        )
+        clean = [one.host for one in dismissed_incidents(folder / STATE_FOLDER) if one.host] or None
+        return asdict(gain_of(model, flows, settings.data.home, clean, active)) if flows else None
+    except FedidsError as error:
+        _log.warning("what the model gains is not known: %s", error)
+        return None
 
 
 def _measure(model: Model, folder: Path, settings: SiteSettings, data: SiteData) -> Figures:

@@ -71,7 +71,7 @@ def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bo
     survey = (
         Survey(stream_flows(paths, replace(options, quiet=True)), data.home) if data.self_labels else None
     )
-    context, tables, dismissed = HostContext(), [], _dismissed(state) if survey else []
+    context, tables, dismissed = HostContext(), [], dismissed_incidents(state) if survey else []
     for flows in stream_flows(paths, options) if private else labelled_flows(paths, options, data.home):
         table = with_usable_labels(context.extend(flows.table))
         if survey:
@@ -81,7 +81,7 @@ def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bo
     return with_verdicts(balanced(table) if survey else table, state)
 
 
-def _dismissed(state: Path) -> list[Incident]:
+def dismissed_incidents(state: Path) -> list[Incident]:
     """The incidents that analysts marked false."""
     if not (state / FILE_NAME).exists():
         return []

@@ -8,11 +8,16 @@ from fedids.features.inputs import Feature, positions
 from fedids.learning.examples import Examples
 from fedids.models.scoring import LEAST_SHARE
 
-_BLANKED_EVERY = 6
+_BLANKED_SHARE = 0.5
 
 
 def blank_own_columns(features: Sequence[Feature], examples: Examples) -> None:
-    """Where the model may score other sensors' flows, some training rows look as those will."""
+    """Where the model may score other sensors' flows, half of the training rows look as those will.
+
+    A row's own values decide, so that no row affects another, as differential privacy requires.
+    """
     own = [feature for feature in features if feature.format]
-    if len(features) - len(own) >= LEAST_SHARE * len(features):
-        examples.inputs[np.ix_(examples.training[::_BLANKED_EVERY], positions(own, features))] = 0
+    if own and len(features) - len(own) >= LEAST_SHARE * len(features):
+        lots = examples.inputs.view(np.uint32).sum(axis=1, dtype=np.uint32) * np.uint32(0x9E3779B1)
+        rows = examples.training[lots[examples.training] < _BLANKED_SHARE * 2**32]
+        examples.inputs[np.ix_(rows, positions(own, features))] = 0
