@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -122,3 +123,10 @@ def test_onnxruntime_revises_as_we_do(model, sequences, tmp_path):
     assert np.abs(expected - plain).max() > 0.3
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     np.testing.assert_allclose(session.run(None, feed)[0], expected, atol=2e-5)
+
+
+def test_stored_trees_give_the_scores_that_they_gave():
+    """As format version 2 wrote them, from synthetic traffic. Never remake these files."""
+    stored = Path(__file__).parents[1] / "stored/trees-2"
+    found = fedids.score(stored / "model.safetensors", stored / "conn.log")["score"]
+    np.testing.assert_allclose(found, pl.read_csv(stored / "scores.csv")["score"], atol=1e-3)
