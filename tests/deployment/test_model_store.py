@@ -1,11 +1,12 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
+from fedids.detection.gain import Gain
 from fedids.features.inputs import Feature
 from fedids.learning.plan import Schema, make_plan
 from fedids.learning.settings import Training
@@ -102,3 +103,11 @@ def test_list_promote_and_rollback_are_one_command_each(store, tmp_path, fedids)
     assert "Model 1 is active again" in fedids("model", "rollback", tmp_path).stdout
     listed = json.loads(fedids("model", "list", tmp_path, "--json").stdout)
     assert [entry["standing"] for entry in listed] == ["active", "earlier", "candidate"]
+
+
+def test_the_list_says_what_a_model_gained(store, fedids, tmp_path):
+    gain = asdict(Gain(only=[("10.0.0.7", "Botnet")], sooner=[], hosts_alone=2))
+    store.add(model_of(4), 40, Comparison(candidate=Figures(), gain=gain))
+    assert (
+        fedids("model", "list", tmp_path).stdout.count("Only the shared model names 10.0.0.7 (botnet)") == 1
+    )

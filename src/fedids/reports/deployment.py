@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from fedids.core.text import printable
 from fedids.deployment.model_store import Entry, Figures
 from fedids.deployment.status import PartyStatus
+from fedids.detection.gain import Gain
 
 _MODEL_ROW = "{:<6} {:<12} {:<17} {:>6} {:>6} {:>7} {:>7} {:>7} {:>14}"
 
@@ -34,6 +36,8 @@ def describe_models(entries: Sequence[Entry]) -> str:
         lines.append(_MODEL_ROW.format(*facts, *_cells(entry.comparison.candidate)))
         if entry.comparison.active:
             lines.append(_MODEL_ROW.format("", "then active", "", "", *_cells(entry.comparison.active)))
+        if entry.comparison.gain:
+            lines += [f"{'':<7}{printable(said)}" for said in Gain(**entry.comparison.gain).sentences()]
     return "\n".join(
         [*lines, "Quality is on held-out labelled rows. Incidents a day are before calibration."]
     )
