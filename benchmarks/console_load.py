@@ -9,11 +9,15 @@ severity. The site holds a full list of indicators.
 """
 
 import argparse
+import os
 import secrets
 import statistics
+import subprocess
+import sys
 import tempfile
 import threading
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from ipaddress import ip_address
@@ -28,7 +32,6 @@ from fedids.intelligence.addresses import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.messages import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
 from fedids.models.file import save_model
-from tests.console.command import console_on
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.detection.support import DAY, chat, detecting, ordinary, rule_model, until, write_log
 
@@ -98,7 +101,13 @@ def count_in(state):
         return store.count()
 
 
-def measure(address, state, repeats):
+def processor_seconds(pid):
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def measure(console, state, repeats):
+    address = console.stdout.readline().strip()
     with Store(state) as store:
         ids = [one.id for one in store.incidents(Filter("medium", verdict="open"), repeats, 1000)]
     pages = {
@@ -123,10 +132,10 @@ def measure(address, state, repeats):
     with httpx.Client(follow_redirects=True, timeout=120, trust_env=False) as client:
         began = time.perf_counter()
         first = client.get(address).raise_for_status()
-        print(f"| the first page after starting | {1000 * (time.perf_counter() - began):.0f} | |")
+        print(f"| the first page after starting | {1000 * (time.perf_counter() - began):.0f} | | |")
         origin = {"Origin": address.partition("/?")[0]}
         for name, path in pages.items():
-            times = []
+            times, used = [], processor_seconds(console.pid)
             for id in ids:
                 url, began = first.url.join(path.format(id=id)), time.perf_counter()
                 judging = path.endswith("verdict")
@@ -137,7 +146,8 @@ def measure(address, state, repeats):
                 )
                 answer.raise_for_status()
                 times.append(1000 * (time.perf_counter() - began))
-            print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} |")
+            used = 1000 * (processor_seconds(console.pid) - used) / len(times)
+            print(f"| {name} | {statistics.median(times):.0f} | {max(times):.0f} | {used:.0f} |")
 
 
 def run(folder, repeats):
@@ -145,12 +155,15 @@ def run(folder, repeats):
     save_model(rule_model(), folder / "model.safetensors")
     log, stop, before = write_log(folder / "conn.log"), threading.Event(), count_in(state)
     options = ("--state", state, "--to", folder / "alerts.jsonl")
-    with detecting(folder / "model.safetensors", log, *options) as detector, console_on(state) as address:
+    command = [sys.executable, "-m", "fedids", "console", state]
+    with detecting(folder / "model.safetensors", log, *options) as detector, ExitStack() as stack:
+        console = stack.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        stack.callback(console.kill)
         threading.Thread(target=keep_writing, args=(log, state, stop), daemon=True).start()
         until(lambda: count_in(state) > before)
-        print("| page | median, ms | slowest, ms |\n|---|---|---|")
+        print("| page | median, ms | slowest, ms | processor, ms |\n|---|---|---|---|")
         began, before = time.perf_counter(), count_in(state)
-        measure(address, state, repeats)
+        measure(console, state, repeats)
         written, seconds = count_in(state) - before, time.perf_counter() - began
         stop.set()
         assert detector.poll() is None, "the detector stopped"

@@ -52,20 +52,22 @@ class Conclusion:
 
 def conclusion_of(metrics: Metrics) -> Conclusion:
     """Of a finished run."""
-    return replace(_of_figures(metrics), added=added_at(metrics, _MOST_SITES))
+    found = replace(_of_figures(metrics), added=added_at(metrics, _MOST_SITES))
+    if not metrics.get("usable", True):
+        headline = "It did not work: the sites were given no model."
+        found = replace(
+            found, tone="bad", headline=headline, facts=[sentence(metrics["stopped"]), *found.facts]
+        )
+    if found.tone == "bad" and metrics["setup"]["defence"] == "none":
+        undefended = "The defence was off, so a single site could ruin the model."
+        found = replace(found, attention=[*found.attention, undefended])
+    return found
 
 
 def _of_figures(metrics: Metrics) -> Conclusion:
     overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
     history, kind = metrics["rounds"], joined_kind(overall)
     attention = [*_about_rounds(history), *_about_attack(metrics)]
-    if not metrics.get("usable", True):
-        return Conclusion(
-            "bad",
-            "It did not work: the sites were given no model.",
-            [sentence(metrics["stopped"])],
-            attention,
-        )
     if metrics.get("model_labelled"):
         about = "The sites' rows are model-labelled, by the behaviour detectors, and give no accuracy."
     else:
@@ -90,8 +92,6 @@ def _of_figures(metrics: Metrics) -> Conclusion:
         tone, headline = "bad", "Joining did not pay: the sites did better alone."
     elif _weaknesses(kept):
         headline = "The training finished, but its model is weak."
-    if tone == "bad" and metrics["setup"]["defence"] == "none":
-        attention.append("The defence was off, so a single site could ruin the model.")
     return Conclusion(tone, headline, facts, attention, shown, len(sites) - len(shown), kind)
 
 
