@@ -38,6 +38,8 @@ def test_kill_9_at_every_step(tmp_path):
     logs = {site: logs[site] for site in SITES}
     timing = {"grace_seconds": 900, "check_seconds": 2}
     set_up(tmp_path, logs, seed=3, training=TRAINING, schedule={"deadline": 3000}, timing=timing)
+    for site in SITES:  # the last training is private
+        checks.edit(tmp_path / site / "site.toml", ("self_labels = true", "self_labels = false"))
     with Cluster(tmp_path, PROGRAM) as cluster:
         set_traps(cluster, "east", "before Train", *after(SITE_STEPS))
         set_traps(cluster, "edge", *after(KEEPER_STEPS))

@@ -17,6 +17,8 @@ def test_flwr_run_gives_the_model_that_simulate_gives(tmp_path):
     logs = {site: logs[site] for site in SITES}
     set_up(tmp_path, logs, seed=3, training=TRAINING, timing={"sightings_seconds": 3000})
     nodes = {name: f'folder="{tmp_path / name}"' for name in (*KEEPERS, *SITES)}
+    for site in SITES:  # as in the simulation that it is compared with
+        checks.edit(tmp_path / site / "site.toml", ("self_labels = true", "self_labels = false"))
     with Processes(tmp_path / "output") as processes:
         centre = f'folder="{tmp_path / "coordinator"}"'
         run_on_flower(processes, tmp_path / "flower", ROOT / "examples/flower", nodes, centre)

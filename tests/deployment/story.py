@@ -53,6 +53,8 @@ def tell(folder, fedids):
     an_hour_ago = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1)
     live = traffic.write_live_logs(folder / "traffic", flows=400, start=an_hour_ago)
     set_up(folder, logs, seed=SEED, training=TRAINING, **_SETTINGS)
+    for site in logs:  # the second training is private
+        edit(folder / site / "site.toml", ("self_labels = true", "self_labels = false"))
     incidents = {}
     for site in traffic.SCANNED_FIRST:
         edit(folder / site / "site.toml", ("share = false", "share = true"))
@@ -114,6 +116,7 @@ def _replace_a_site(cluster, log, fedids):
     init(folder / "federation.toml", folder)
     configure_site(coast, log)
     edit(coast / "site.toml", ('"manually"', '"if-no-worse"'), ("# incidents_per_day", "incidents_per_day"))
+    edit(coast / "site.toml", ("self_labels = true", "self_labels = false"))
     request = fedids("federation", "join", coast).stdout.strip()
     approvals = [membership.approve_enrolment(folder / keeper, Path(request))[1] for keeper in KEEPERS[1:]]
     approvals += [fedids("federation", "approve", folder / KEEPERS[0], request).stdout.strip()]

@@ -113,6 +113,12 @@ class LogLearner:
         return self.local.statistics(plan)
 
     def train(self, plan: Plan, state: State) -> Update:
+        if (
+            self._local is None
+            and plan.training.epsilon is not None
+            and not (self._folder / _ROWS_FILE).exists()
+        ):
+            self._local = self._read(unlabelled=False, private=True)
         return self.local.train(plan, state)
 
     def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:

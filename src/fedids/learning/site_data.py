@@ -106,8 +106,7 @@ class SiteData:
                 training=training,
                 validation=validation,
             )
-            # It picks rows by their places, which one more row would shift.
-            if plan.training.scaling == "signed-log" and plan.training.epsilon is None:
+            if plan.training.scaling == "signed-log":
                 blank_own_columns(self.features_in(plan), examples)
             if plan.architecture.reads_sequences:
                 examples = replace(examples, sequences=recent_flows(self.table, plan.architecture.steps))
