@@ -10,7 +10,6 @@ severity. The site holds a full list of indicators.
 
 import argparse
 import os
-import secrets
 import statistics
 import subprocess
 import sys
@@ -28,7 +27,6 @@ import httpx
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES
 from fedids.detection.store import Filter, Store
-from fedids.intelligence.addresses import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.messages import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
 from fedids.models.file import save_model
@@ -62,15 +60,20 @@ def copy_of(beacon, number, at):
     )
 
 
+def list_addresses(state):
+    hour = hour_of(time.time())
+    witnesses = [Witness(site=site, family="botnet", hour=hour, signature=bytes(64)) for site in "ab"]
+    addresses = {f"{number:032x}": outside(1000 + number) for number in range(MOST_INDICATORS)}
+    feed = IndicatorFeed(
+        key="0" * 64, indicators=[Indicator(token=t, witnesses=witnesses) for t in addresses]
+    )
+    (state / INDICATORS_FILE).write_bytes(Held(own=(), feed=feed, addresses=addresses).to_bytes())
+    with open_responder(state) as responder:  # as a following detector would have done all along
+        responder.refresh()
+
+
 def fill(folder, count):
-    state, secret, now = folder / "state", secrets.token_bytes(32), time.time()
-    state.mkdir(parents=True)
-    witnesses = [Witness(site=s, family="botnet", hour=hour_of(now), signature=bytes(64)) for s in "ab"]
-    listed = [
-        Indicator(token=token_of(secret, outside(n)), witnesses=witnesses) for n in range(MOST_INDICATORS)
-    ]
-    held = Held(secret=secret, own=(), met=(), feed=IndicatorFeed(key="0" * 64, indicators=listed))
-    (state / INDICATORS_FILE).write_bytes(held.to_bytes())
+    state, now = folder / "state", time.time()
     calls = [Conn(at, HOST, outside(0)) for at in clock(30, hours=2, jitter=0.1)]
     (beacon,) = found_in(folder / "logs", calls, hours=2, state=folder / "example")
     with Store(folder / "example") as example:
@@ -80,8 +83,6 @@ def fill(folder, count):
             store.save(copy := copy_of(beacon, number, now - 3 * 86_400 - GAP * (count - number)))
             if number > count - 10_000 and number % 2:  # those that are opened below
                 store.add_flows([copy.id] * flows.table.height, flows.table, flows.format)
-    with open_responder(state) as responder:  # as a following detector would have done all along
-        responder.refresh()
 
 
 def keep_writing(log, state, stop):
@@ -152,6 +153,7 @@ def measure(console, state, repeats):
 
 def run(folder, repeats):
     state = folder / "state"
+    list_addresses(state)
     save_model(rule_model(), folder / "model.safetensors")
     log, stop, before = write_log(folder / "conn.log"), threading.Event(), count_in(state)
     options = ("--state", state, "--to", folder / "alerts.jsonl")
