@@ -65,7 +65,7 @@ def _log_odds(view: View, encoded: Floats) -> Floats:
     rows = (
         np.arange(len(encoded))[:, np.newaxis].repeat(network.steps, 1) if network.reads_sequences else None
     )
-    probabilities = view.predictor.probabilities(view.scaling.apply(encoded.copy()), rows)
+    probabilities = view.probabilities(view.scaling.apply(encoded.copy()), rows)
     probabilities = revised(probabilities, view.trees, encoded.__getitem__) + np.float32(1e-37)
     return np.asarray(np.log(probabilities[:, 1:].sum(axis=1)) - np.log(probabilities[:, 0]))
 

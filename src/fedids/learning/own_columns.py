@@ -6,7 +6,7 @@ import numpy as np
 
 from fedids.features.inputs import Feature, positions
 from fedids.learning.examples import Examples
-from fedids.models.scoring import LEAST_SHARE
+from fedids.models.model import LEAST_SHARE
 
 _BLANKED_SHARE = 0.5
 

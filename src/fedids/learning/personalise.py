@@ -119,13 +119,14 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
 
 
 def _with_trees(learner: LocalLearner, plan: Plan, weights: Floats) -> Choice:
-    trees, before, after = fit_trees(plan, learner.data, weights)
+    model = learner.model(plan, weights)
+    trees, before, after = fit_trees(plan, learner.data, model)
     was, now = ((decide(rows.probabilities)[1] != rows.classes).sum() for rows in (before, after))
-    model = replace(learner.model(plan, weights), trees=trees)
     tally = f"differs from the labels on {now:,} of {len(after.classes):,} validation rows"
     if not trees:
         return Choice(model, "shared", f"Trees were no gain. It {tally}.")
-    return Choice(model, "personalised", f"With trees it {tally}, and without them on {was:,}.")
+    reason = f"With trees it {tally}, and without them on {was:,}."
+    return Choice(replace(model, trees=trees), "personalised", reason)
 
 
 def _tune(

@@ -9,13 +9,14 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.features.inputs import Floats, Integers, encode, positions, spans
+from fedids.features.inputs import Integers, encode, spans
 from fedids.learning.boosting import Answered, boost
 from fedids.learning.examples import scaled_inputs
 from fedids.learning.plan import Plan
 from fedids.learning.significance import FAMILIAR_ROWS, HINT, sign_test
 from fedids.learning.site_data import SiteData
 from fedids.models.forest import Indices
+from fedids.models.model import Model
 from fedids.models.trees import NO_GROUP, Trees
 
 # A site can judge a family that it has this many rows of, or that is the wrong answer to this share of all.
@@ -25,12 +26,12 @@ _FEWEST_MISTAKES, _LEAST_GAIN = 3, 0.05
 _MOST_ROWS = 500_000
 
 
-def fit_trees(plan: Plan, data: SiteData, weights: Floats) -> tuple[tuple[Trees, ...], Answered, Answered]:
+def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ...], Answered, Answered]:
     """The stages that are worth keeping, and the validation rows' answers before and after them.
 
     The first stage tells benign from attack, and the second one family from another.
     """
-    training, validation = _answered(plan, data, weights)
+    training, validation = _answered(plan, data, model)
     before, count = validation, len(plan.classes)
     rows, answers = np.bincount(training.classes, minlength=count), training.probabilities.argmax(axis=1)
     if min(rows[0], rows[1:].sum()) < FAMILIAR_ROWS:
@@ -66,18 +67,20 @@ def _worth_keeping(
     return None if worse or after.loss(groups) > (1 - _LEAST_GAIN) * validation.loss(groups) else trees
 
 
-def _answered(plan: Plan, data: SiteData, weights: Floats) -> tuple[Answered, Answered]:
+def _answered(plan: Plan, data: SiteData, model: Model) -> tuple[Answered, Answered]:
     """The training and the validation rows as they will be scored, with none of their columns blanked."""
     features, examples = data.features_in(plan), data.examples(plan)
-    scaling = data.scaling(plan).of(positions(features, plan.features))
-    examples = replace(examples, inputs=scaled_inputs(features, scaling, data.table))
+    view = model.view(features)
+    inputs = scaled_inputs(features, view.scaling, data.table)
     # A wave tells a tree nothing that its number does not.
     plain = [replace(feature, wave=False) for feature in features]
     guessed = data.table.get_column("model_labelled", default=None)
 
     def part(rows: Integers) -> Answered:
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
-        probabilities = examples.probabilities(plan.architecture, weights, rows)
+        probabilities = view.probabilities(
+            inputs, rows if examples.sequences is None else examples.sequences[rows]
+        )
         if guessed is not None:
             # Behaviours miss infections and guess at families, so they never contradict a flagged flow.
             answers = probabilities.argmax(axis=1)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -21,6 +22,8 @@ from fedids.models.trees import Trees
 BENIGN = "benign"
 Labels = Literal["family", "binary", "own"]
 
+# Below this share of a training sensor's features, the model would be guessing.
+LEAST_SHARE = 0.7
 # Rows a pass: few enough that the activations stay in the processor's cache.
 _PASS_ROWS = 2048
 
@@ -96,7 +99,29 @@ class Model:
         trees = tuple(stage.on(inputs) for stage in self.trees) if self._trees_can_read(features) else ()
         if scaling.projection is not None:
             inputs = np.arange(scaling.width)
-        return View(tuple(features), scaling, Predictor(self.architecture, self.weights, inputs), trees)
+        common = self._common(features)
+        return View(
+            tuple(features),
+            scaling,
+            Predictor(self.architecture, self.weights, inputs),
+            trees,
+            replace(self, trees=()).view(common) if len(common) < len(features) else None,
+        )
+
+    def _common(self, features: Sequence[Feature]) -> Sequence[Feature]:
+        """The features without the columns of each format that the network has also learned to do without.
+
+        Where the sites had several sensors, a format's columns tell the network which site a flow is from.
+        That can pass for a sign that it is benign, and hide what was learned at another sensor.
+        """
+        formats = {feature.name: feature.format for feature in self.features}
+        bare = any(not any(map(formats.get, sensor)) for sensor in self.sensors)
+        if len(set(formats.values()) - {None}) + bare < 2 or not self.scaling.log.any():
+            return features
+        count = Counter(feature.format for feature in features)
+        return [
+            f for f in features if not f.format or count[None] < LEAST_SHARE * (count[None] + count[f.format])
+        ]
 
     def _trees_can_read(self, features: Sequence[Feature]) -> bool:
         """Trees know only their site's sensors, so any other's flows are left to the network."""
@@ -136,10 +161,26 @@ def softmax(logits: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class View:
+    """`common` is a second view without the format's own columns, which may add an alarm but not veto one."""
+
     features: tuple[Feature, ...]
     scaling: Scaling
     predictor: Predictor
     trees: tuple[Trees, ...]
+    common: "View | None"
+
+    def probabilities(self, inputs: Floats, rows: Integers | None = None) -> Floats:
+        """The network's, before any trees. The arguments are those of `Predictor.probabilities`."""
+        whole = self.predictor.probabilities(inputs, rows)
+        if self.common is None:
+            return whole
+        fewer = inputs[:, positions(self.common.features, self.features)]
+        return less_benign(whole, self.common.probabilities(fewer, rows))
+
+
+def less_benign(first: Floats, second: Floats) -> Floats:
+    """For each flow, the probabilities that leave less to benign."""
+    return np.where(second[:, 0] < first[:, 0], second.T, first.T).T
 
 
 def decide(probabilities: Floats) -> tuple[Floats, NDArray[np.intp]]:

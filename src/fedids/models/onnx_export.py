@@ -10,6 +10,7 @@ import numpy as np
 
 from fedids.core.errors import FedidsError, import_extra
 from fedids.core.storage import write_file
+from fedids.features.inputs import positions
 from fedids.features.scaling import LIMIT, Scaling
 from fedids.features.sequences import NO_FLOW
 from fedids.models.forest import LEAVES, Forest
@@ -57,6 +58,11 @@ def export_onnx(model: Model, path: Path | str) -> None:
         # A row of zeros goes last, which is where the index of no flow points.
         values = graph("Gather", graph("Pad", values, [0, 0, -NO_FLOW, 0]), "sequences")
     probabilities = graph("Softmax", _NETWORKS[network.kind](graph, view.predictor, values))
+    if view.common:
+        fewer = graph("Gather", values, positions(view.common.features, view.features), axis=-1)
+        second = graph("Softmax", _NETWORKS[network.kind](graph, view.common.predictor, fewer))
+        lower = graph("Less", *(graph("Gather", answer, [0], axis=1) for answer in (second, probabilities)))
+        probabilities = graph("Where", lower, second, probabilities)
     flows = "inputs"
     if view.trees and network.reads_sequences:  # a sequence ends in the flow that is scored
         flows = graph("Gather", flows, graph("Gather", "sequences", network.steps - 1, axis=1))
@@ -166,7 +172,8 @@ def _cnn_lstm(graph: _Graph, predictor: Predictor, values: str) -> str:
     from_input, from_hidden = np.split(weights["lstm.weight"].T[np.newaxis, order], [channels], axis=2)
     bias = np.pad(weights["lstm.bias"][order], (0, 4 * units))[np.newaxis]
     steps = graph("Transpose", convolved, perm=[2, 0, 1])
-    hidden = graph("LSTM", steps, from_input, from_hidden, bias, outputs=("", "hidden"), hidden_size=units)
+    outputs = ("", f"hidden{len(graph.nodes)}")
+    hidden = graph("LSTM", steps, from_input, from_hidden, bias, outputs=outputs, hidden_size=units)
     return _dense(graph, predictor, "output", graph("Squeeze", hidden, [0]))
 
 

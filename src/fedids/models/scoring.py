@@ -18,11 +18,8 @@ from fedids.features.profile import SensorCheck
 from fedids.features.sequences import History
 from fedids.flows import Flows, ReadOptions
 from fedids.models.folded import FoldedMlp
-from fedids.models.model import Model, View, decide
+from fedids.models.model import LEAST_SHARE, Model, View, decide, less_benign
 from fedids.models.trees import revised
-
-# Below this share of a training sensor's features, the model would be guessing.
-LEAST_SHARE = 0.7
 
 _THREADS = ThreadpoolController()
 _log = logging.getLogger("fedids")
@@ -88,11 +85,12 @@ class Scorer:
 
     def _probabilities(self, view: View, table: pl.DataFrame) -> Floats:
         if FoldedMlp.fits(view):
-            return FoldedMlp(view).probabilities(table)
+            whole = FoldedMlp(view).probabilities(table)
+            return less_benign(whole, FoldedMlp(view.common).probabilities(table)) if view.common else whole
         inputs = view.scaling.apply(encode(view.features, table))
         if self.model.architecture.reads_sequences:
-            return view.predictor.probabilities(*self._history.extend(table, inputs))
-        return view.predictor.probabilities(inputs)
+            return view.probabilities(*self._history.extend(table, inputs))
+        return view.probabilities(inputs)
 
 
 def read_ahead(batches: Iterable[Flows]) -> Iterator[Flows]:
