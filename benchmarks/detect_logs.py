@@ -7,6 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
+from fedids.flows import read_flows
 from fedids.models.file import load_model
 
 FOLDER = Path(__file__).resolve().parents[2] / "shared/formats/zeek-labelled"
@@ -58,7 +59,12 @@ def write_log(path, tables, labelled=False):
         file.write(("#separator \\x09\n#path\tconn\n#fields\t" + "\t".join(fields) + "\n").encode())
         for table in [tables] if isinstance(tables, pl.DataFrame) else tables:
             table.select(fields).write_csv(
-                file, separator="\t", include_header=False, float_precision=6, quote_style="never"
+                file,
+                separator="\t",
+                include_header=False,
+                float_precision=6,
+                quote_style="never",
+                null_value="-",
             )
     return path
 
@@ -81,16 +87,22 @@ def train(folder, sites, seed=0):
     return simulate(folder, "--seed", seed, *logs)
 
 
-def busy_site(flows):
-    """Slices of a big log: the real benign day at hundreds of hosts, and the IoT-23 day at one in forty."""
-    logs = [real_log("benign").sort("ts"), real_log("iot23").sort("ts")]
-    logs = [log.with_columns(pl.col("ts") - log["ts"].min()) for log in logs]
-    hosts = flows // logs[0].height + 1
-    # Each host starts its day at another hour, so that the site is busy around the clock.
-    for hour in range(24):
-        parts = []
-        for host in range(hosts):
-            log = logs[host % 40 == 39]
-            part = log.with_columns((pl.col("ts") + host * 7919) % 86400).filter(pl.col("ts") // 3600 == hour)
-            parts.append(part.with_columns(pl.lit(f"10.1.{host // 250}.{host % 250}").alias("id.orig_h")))
-        yield pl.concat(parts).sort("ts").with_columns(pl.col("ts") + 1_700_006_400)
+def campus(flows):
+    """Slices of a big Zeek log: the real campus capture, with its 72,000 sources, repeated in time."""
+    table, c = read_flows(FOLDER.parents[1] / "captures/ctu13-6-menti.binetflow.gz").table, pl.col
+    states = {"unanswered": "S0", "rejected": "REJ", "reset": "RSTO", "closed": "SF", "open": "S1"}
+    names = {"src_ip": "id.orig_h", "src_port": "id.orig_p", "dst_ip": "id.resp_h", "dst_port": "id.resp_p"}
+    for side, zeek in (("src", "orig"), ("dst", "resp")):
+        names |= {f"{side}_packets": f"{zeek}_pkts", f"{side}_bytes": f"{zeek}_ip_bytes"}
+    log = table.filter(c("protocol").is_in([1, 6, 17])).select(
+        *((c(old) if old.endswith("ip") else c(old).cast(int)).alias(new) for old, new in names.items()),
+        ts=c("start").dt.epoch("us") / 1e6,
+        duration="duration",
+        proto=c("protocol").replace_strict({1: "icmp", 6: "tcp", 17: "udp"}),
+        conn_state=c("state").replace_strict(states, default="OTH"),
+    )
+    log = log.with_columns(pl.lit("-").alias(name) for name in FIELDS if name not in log)
+    length = log["ts"].max() - log["ts"].min()
+    for turn in range(-(-flows // log.height)):
+        uid = pl.format("C{}x{}", pl.lit(turn), pl.int_range(10**14, 10**14 + log.height))
+        yield log.with_columns(c("ts") + turn * length, uid=uid)

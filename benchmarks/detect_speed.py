@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.detect_logs import FIELDS, FOLDER, busy_site, real_log, simulate, train, write_log
+from benchmarks.detect_logs import FIELDS, FOLDER, campus, real_log, simulate, train, write_log
 from fedids.detection.calibration import calibrate
 from fedids.detection.run import detect
 from fedids.flows import stream_flows
@@ -26,7 +26,7 @@ from fedids.models.scoring import reading_options
 from tests.detection.support import alerts_in, detecting, until
 
 TORCH_PYTHON = Path(__file__).parents[1] / ".venv-bench/bin/python"
-MILLION = 1_000_000
+MILLION, HOME = 1_000_000, ["147.32.0.0/16"]
 # The peak is read by the process itself: its parent's memory would count in wait4's figure.
 PEAK = "from fedids.cli.main import main\ntry: main()\nfinally: print(open('/proc/self/status').read())"
 
@@ -43,7 +43,8 @@ def prepare(folder):
     model = train(folder, {name: real_log(name) for name in ("benign", "iot23")})
     save_model(model, folder / "model.safetensors")
     save_model(
-        calibrate(model, write_log(folder / "conn.log", busy_site(MILLION))), folder / "site.safetensors"
+        calibrate(model, write_log(folder / "conn.log", campus(2 * MILLION)), home=HOME),
+        folder / "site.safetensors",
     )
 
 
@@ -67,13 +68,16 @@ def rates(folder):
     schema |= {"ts": pl.Float64, "duration": pl.Float64}
     works = {
         "Polars alone": lambda: pl.read_csv(log, skip_rows=3, schema=schema, **plain),
-        "detect": lambda: detect(site, log, to=folder / "alerts.jsonl"),
-        "detect --state": lambda: detect(
-            site, log, to=folder / "alerts.jsonl", state=tempfile.mkdtemp(dir=folder)
-        ),
+        "behaviours alone": lambda: detect(None, log, to=folder / "alerts.jsonl", home=HOME),
+        **{
+            name: lambda model=model: detect(
+                model, log, to=folder / "alerts.jsonl", state=tempfile.mkdtemp(dir=folder), home=HOME
+            )
+            for name, model in (("behaviours, --state", None), ("with a model, --state", site))
+        },
     }
     rows = works["Polars alone"]().height
-    best = best_of({name: lambda work=work: seconds(work) for name, work in works.items()})
+    best = best_of({name: lambda work=work: seconds(work) for name, work in works.items()}, turns=2)
     for name, took in best.items():
         print(f"{name}: {rows / took:,.0f} flows a second, {best['Polars alone'] / took:.2f} of Polars")
 
@@ -114,12 +118,13 @@ def many_sources():
 
 
 def memory(folder):
-    logs = {"ten million flows": busy_site(10 * MILLION), "a million sources": many_sources()}
+    logs = {"ten million flows": campus(10 * MILLION), "a million sources": many_sources()}
     for name, slices in logs.items():
         log, out = folder / "big.log", Path(tempfile.mkdtemp(dir=folder), "alerts.jsonl")
         write_log(log, slices)
-        for model in ("site.safetensors", "model.safetensors")[: 1 + ("sources" in name)]:
-            arguments = (folder / model, log, "--state", tempfile.mkdtemp(dir=folder), "--to", out)
+        for model in ([], [folder / "site.safetensors"]):
+            home = ["--home", HOME[0]] * ("flows" in name)
+            arguments = (*model, log, *home, "--state", tempfile.mkdtemp(dir=folder), "--to", out)
             done = subprocess.run(
                 [sys.executable, "-c", PEAK, "detect", *arguments],
                 capture_output=True,
@@ -127,7 +132,9 @@ def memory(folder):
                 check=True,
             )
             peak = int(done.stdout.split("VmHWM:")[1].split()[0]) * 1024
-            print(f"{name}, {model}: {peak / 1e6:,.0f} MB; {done.stderr.splitlines()[0]}")
+            print(
+                f"{name}, {'with' if model else 'no'} model: {peak / 1e6:,.0f} MB; {done.stderr.splitlines()[0]}"
+            )
         log.unlink()
 
 

@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fedids.detection.history import History
+from fedids.detection.history import TrafficHistory
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from tests.detection.support import HEADER, chat, detecting, ordinary, scan, until
@@ -115,7 +115,7 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
         while (read := store.status().rows_read) < whole.tally.rows:
             until(lambda: store.status().rows_read > read)
         # The behaviours look back a moment after the rows are read.
-        until(lambda: not History(store).unreviewed)
+        until(lambda: not TrafficHistory(store).unreviewed)
         until(lambda: not store.status().waiting)
         stored = {incident.id: incident.count for incident in store.incidents(limit=-1)}
     time.sleep(0.2)

@@ -64,7 +64,7 @@ def test_memory_is_bounded_and_a_slow_beacon_outlasts_the_traffic_around_it(monk
             engine = Engine(None, store)
             engine.process([replace(flows, table=part)])
             engine.look_back()
-            assert history.History(store).contacts.height <= 1500
+            assert history.TrafficHistory(store).contacts.height <= 1500
             found = store.incidents()
     assert named(found) == {HOST: "beacon"}
 

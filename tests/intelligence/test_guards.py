@@ -24,7 +24,7 @@ from fedids.intelligence.messages import (
     Witness,
     hour_of,
 )
-from fedids.intelligence.tokens import Opening
+from fedids.intelligence.tokens import TokenOpening
 from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Signed
 from tests.federation.rig import approved
@@ -53,13 +53,16 @@ def publishing(world, opening, *witnesses):
 
 def test_the_coordinator_cannot_list_an_address_alone_or_with_one_site(world):
     world.exchange()
-    token, coordinator = Opening(SCANNER, bytes(32)), world.federation.coordinator.identity
+    token, coordinator = TokenOpening(SCANNER, bytes(32)), world.federation.coordinator.identity
     north, east = (witness(world, site, token) for site in ("north", "east"))
     forgeries = {
         "at least 2 items": [north],
         "counts one site twice": [north, witness(world, "north", token, hour=NOW - 1)],
         "the signature is not east's": [north, witness(world, "east", token, coordinator)],
-        "the signature is not south's": [north, witness(world, "south", Opening("203.0.113.1", bytes(32)))],
+        "the signature is not south's": [
+            north,
+            witness(world, "south", TokenOpening("203.0.113.1", bytes(32))),
+        ],
         "the signature is not north's": [north.model_copy(update={"hour": NOW + 1}), east],
         "coordinator, which is not a member": [north, witness(world, "coordinator", token, coordinator)],
         "lies in the future": [north, witness(world, "east", token, hour=NOW + 1000)],

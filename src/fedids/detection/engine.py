@@ -14,7 +14,7 @@ from fedids.detection.context_journal import ContextJournal
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.detectors import findings_in
 from fedids.detection.health import Health
-from fedids.detection.history import REVIEW_ROWS, History
+from fedids.detection.history import REVIEW_ROWS, TrafficHistory
 from fedids.detection.peer_names import PeerNames
 from fedids.detection.recording import Recorder
 from fedids.detection.scoring import SiteScorer
@@ -55,7 +55,7 @@ class Engine:
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
         self._history, self._names = (
-            History(store if durable else None),
+            TrafficHistory(store if durable else None),
             PeerNames(store if durable else None),
         )
         self._sensors = Sensors(store, self._history)

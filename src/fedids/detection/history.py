@@ -27,7 +27,7 @@ LOOKUPS: Mapping[str, pl.DataType] = {
 _COUNTED: Mapping[str, pl.DataType] = {"serial": pl.UInt64(), "family": pl.Categorical()}
 
 
-class History:
+class TrafficHistory:
     def __init__(self, store: Store | None) -> None:
         self._store = store
         self._contacts = Journal(store, "contacts", CONTACTS)

@@ -13,7 +13,7 @@ from fedids.detection.detector import Finding
 from fedids.detection.grouping import Grouper, cells_of, flows_of
 from fedids.detection.growth import Growth, grown, growths_of
 from fedids.detection.health import Status
-from fedids.detection.history import History
+from fedids.detection.history import TrafficHistory
 from fedids.detection.incidents import Driver, Incident, is_news
 from fedids.detection.peer_names import PeerNames
 from fedids.detection.periods import Span
@@ -34,7 +34,7 @@ Whole = Sequence[tuple[str, pl.DataFrame]]
 class Recorder:
     """Writes in the caller's transaction, and keeps the counts of `status`."""
 
-    def __init__(self, store: Store, history: History, names: PeerNames, status: Status) -> None:
+    def __init__(self, store: Store, history: TrafficHistory, names: PeerNames, status: Status) -> None:
         self._store, self._history, self._names, self._status = store, history, names, status
         self._grouper = Grouper(store.spans())
         self._unnamed: dict[str, Span] = {}

@@ -6,7 +6,7 @@ from collections import defaultdict
 import polars as pl
 
 from fedids.detection.contacts import TCP
-from fedids.detection.history import History
+from fedids.detection.history import TrafficHistory
 from fedids.detection.store import Store
 
 # Two sensors' clocks, and their ideas of when a flow began, may differ by this many seconds.
@@ -28,7 +28,7 @@ def sensor_of(source: str) -> str:
 
 
 class Sensors:
-    def __init__(self, store: Store | None, history: History) -> None:
+    def __init__(self, store: Store | None, history: TrafficHistory) -> None:
         self._store, self._history = store, history
         saved = (store.note("sensors") if store else None) or {}
         self._names = set(saved.get("names", ()))

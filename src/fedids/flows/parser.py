@@ -20,7 +20,7 @@ from fedids.flows.shapes.envelopes import Field, is_document
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.lines import check_text
 from fedids.flows.shapes.search import (
-    Layout,
+    RecordLayout,
     find_again,
     find_layout,
     names_its_fields,
@@ -47,7 +47,7 @@ class Parser:
     """Takes an input's lines in order, in chunks of any size. See `open_parser`."""
 
     def __init__(
-        self, layout: Layout, head: bytes, formats: Catalogue, options: ReadOptions, source: str
+        self, layout: RecordLayout, head: bytes, formats: Catalogue, options: ReadOptions, source: str
     ) -> None:
         self._envelopes, self._formats, self._activity = layout.envelopes, formats, options.activity
         self._in_lines = not is_document(head)

@@ -28,7 +28,7 @@ from fedids.secagg.signed import Signed
 QUOTA_FILE = "sightings-quota.json"
 
 
-class _Day(Versioned):
+class _KeyOfTheDay(Versioned):
     """The key is stored with the points that it was spent on, so a lost file gives no quota back."""
 
     day: int
@@ -45,14 +45,18 @@ class Evaluator:
         return {Evaluate: self._evaluate}
 
     def _evaluate(self, keeper: Keeper, request: Evaluate) -> Evaluated:
-        now, stored = self.clock(), load(keeper.folder / QUOTA_FILE, _Day)
+        now, stored = self.clock(), load(keeper.folder / QUOTA_FILE, _KeyOfTheDay)
         # The members' key, whose day this is, may have been dealt yesterday.
         require(
             day_of(now - KEY_SECONDS - CLOCK_SKEW) <= request.day <= day_of(now + CLOCK_SKEW),
             "the day is not this one, or a clock is wrong",
         )
         require(stored is None or stored.day <= request.day, "that day's key is gone")
-        today = stored if stored and stored.day == request.day else _Day(day=request.day, key=oprf.new_key())
+        today = (
+            stored
+            if stored and stored.day == request.day
+            else _KeyOfTheDay(day=request.day, key=oprf.new_key())
+        )
         spent, public, given, refused = dict(today.spent), oprf.public_key(today.key), {}, {}
         for signed in request.asked:
             site = signed.sender
@@ -72,6 +76,6 @@ class Evaluator:
                 Signed.make(keeper.identity, keeper.charter.id, site, 0, evaluation),
             )
         if today is not stored or spent != today.spent:
-            content = _Day(day=today.day, key=today.key, spent=spent).to_bytes()
+            content = _KeyOfTheDay(day=today.day, key=today.key, spent=spent).to_bytes()
             write_file(keeper.folder / QUOTA_FILE, content, private=True)
         return Evaluated(key=public, given=given, refused=refused)

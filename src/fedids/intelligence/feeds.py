@@ -17,7 +17,7 @@ from fedids.intelligence.watchlist import Watchlist, file_version
 _log = logging.getLogger("fedids")
 
 
-class Feed:
+class FeedFile:
     """Follows one file. A new version that cannot be read leaves the old entries at work."""
 
     def __init__(self, path: Path) -> None:
@@ -54,7 +54,7 @@ class Watchlists:
     """All that a detector watches for. The state folder's allowlist outranks every feed."""
 
     def __init__(self, files: Iterable[Path | str] = (), state: Path | str | None = None) -> None:
-        self._feeds = [Feed(Path(file)) for file in files]
+        self._feeds = [FeedFile(Path(file)) for file in files]
         self._state = Path(state) if state else None
         self._federation = Watchlist(state) if state else None
         self._allowed, self._version = Networks.of(()), object()

@@ -145,7 +145,7 @@ class AskSightings(Record):
 
 
 class Witness(Record):
-    """A site's word on a token. The signature is of `testimony`. See `tokens.Opening` for the rest."""
+    """A site's word on a token. The signature is of `testimony`. See `tokens.TokenOpening` for the rest."""
 
     site: Name
     family: Family | Standing

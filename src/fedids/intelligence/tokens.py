@@ -41,7 +41,7 @@ _SUBJECT_BYTES = 48  # all are padded to this, since a length says something of 
 
 
 @dataclass(frozen=True)
-class Opening:
+class TokenOpening:
     """A subject and its key. Whoever has them can check the token and its witnesses' proofs, and no more."""
 
     subject: str
@@ -63,12 +63,12 @@ class Opening:
         return nonce + _cipher(members).encrypt(nonce, self.key + content, None)
 
 
-def opening_of(indicator: Indicator, members: HeldKey) -> Opening | None:
+def opening_of(indicator: Indicator, members: HeldKey) -> TokenOpening | None:
     """From the first witness whose seal holds what the token stands for."""
     for sealed in filter(None, (witness.sealed for witness in indicator.witnesses)):
         with suppress(InvalidTag, ValueError):
             content = _cipher(members).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
-            opening = Opening(content[_KEY_BYTES:].decode().rstrip(), content[:_KEY_BYTES])
+            opening = TokenOpening(content[_KEY_BYTES:].decode().rstrip(), content[:_KEY_BYTES])
             if opening.token == indicator.token:
                 return opening
     return None
@@ -127,11 +127,11 @@ class Tokens:
                     outputs[signed.sender][subject] = oprf.finalize(self._day.blinding, subject, result)
         self._keep(self._day.asked, keepers, outputs)
 
-    def openings(self) -> dict[str, Opening]:
+    def openings(self) -> dict[str, TokenOpening]:
         """By subject, for those that every keeper has evaluated."""
         outputs = [known for _, known in sorted(self._day.outputs.items())]
         return {
-            subject: Opening(
+            subject: TokenOpening(
                 subject,
                 hmac.digest(self._members.secret, join(known[subject] for known in outputs), "sha256"),
             )

@@ -9,7 +9,7 @@ from fedids.detection.addresses import Home
 from fedids.detection.contacts import CONTACTS, INBOUND, contacts_of
 from fedids.detection.detector import Batch
 from fedids.detection.detectors.behaviours import behaviours
-from fedids.detection.history import REVIEW_ROWS, History
+from fedids.detection.history import REVIEW_ROWS, TrafficHistory
 from fedids.detection.sensors import Sensors, sensor_of
 from fedids.detection.severity import strength_of
 from fedids.detection.usage import SERVICE
@@ -23,7 +23,7 @@ _ORDINARY_ONE_BY_ONE = ("bulk-mail", "lateral-movement", "dns-volume")
 
 class Survey:
     def __init__(self, batches: Iterable[Flows], home: Sequence[str] = ()) -> None:
-        self._home, self._history = Home(home), History(None)
+        self._home, self._history = Home(home), TrafficHistory(None)
         self._sensors = Sensors(None, self._history)
         self._found = [pl.DataFrame(schema=CONTACTS).select(_FLOW, family=pl.lit(""), strength=0.0)]
         self._suspects: set[int] = set()

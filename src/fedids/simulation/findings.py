@@ -130,6 +130,7 @@ def _rounds(result: Result, honest: list[LocalLearner]) -> list[dict[str, Any]]:
             "reasons": {**record.refused, **record.excluded},
             "accepted": len(record.accepted),
             "void": record.void,
+            "restart": record.restart,
             "trust": record.trust,
             "epsilon": record.epsilon,
             "virtual_seconds": record.clock,

@@ -13,7 +13,7 @@ _SEGMENT = 1448
 
 
 @dataclass(frozen=True)
-class Shape:
+class ConnectionShape:
     """Typical payload bytes each way and seconds, which vary log-normally by `spread`."""
 
     port: int
@@ -29,22 +29,24 @@ class Shape:
 _ANSWERED = (("SF", 0.98), ("S0", 0.02))
 
 SHAPES = {
-    "dns": Shape(53, "dns", 42, 120, 0.02, 0.4, "udp", _ANSWERED),
-    "ntp": Shape(123, "ntp", 48, 48, 0.015, 0.0, "udp", _ANSWERED),
-    "browsing": Shape(443, "ssl", 1800, 24_000, 4.0, 1.4),
-    "page": Shape(80, "http", 480, 7000, 0.6, 1.1),
-    "heartbeat": Shape(443, "ssl", 1100, 4300, 0.4, 0.25),
-    "shell": Shape(22, "ssh", 9000, 40_000, 120.0, 1.3),
-    "mail": Shape(25, "smtp", 14_000, 600, 1.5, 1.2),
-    "files": Shape(445, "smb", 30_000, 200_000, 20.0, 1.8),
-    "backup": Shape(873, None, 40_000_000, 90_000, 200.0),
-    "poll": Shape(9100, "http", 210, 15_000, 0.05, 0.3, endings=(("SF", 0.85), ("REJ", 0.1), ("S0", 0.05))),
-    "unreachable": Shape(8443, None, 0, 0, 1.0, endings=(("S0", 0.6), ("REJ", 0.4))),
-    "failed login": Shape(22, "ssh", 1500, 2300, 4.0, 0.25),
-    "flood": Shape(80, None, 0, 0, 0.01, endings=(("S0", 0.75), ("REJ", 0.1), ("RSTO", 0.15))),
-    "probe": Shape(0, None, 0, 0, 0.002, endings=(("S0", 0.45), ("REJ", 0.5), ("RSTO", 0.05))),
-    "injection": Shape(80, "http", 1300, 700, 0.12, 0.6),
-    "beacon": Shape(443, "ssl", 620, 1500, 0.25, 0.15),
+    "dns": ConnectionShape(53, "dns", 42, 120, 0.02, 0.4, "udp", _ANSWERED),
+    "ntp": ConnectionShape(123, "ntp", 48, 48, 0.015, 0.0, "udp", _ANSWERED),
+    "browsing": ConnectionShape(443, "ssl", 1800, 24_000, 4.0, 1.4),
+    "page": ConnectionShape(80, "http", 480, 7000, 0.6, 1.1),
+    "heartbeat": ConnectionShape(443, "ssl", 1100, 4300, 0.4, 0.25),
+    "shell": ConnectionShape(22, "ssh", 9000, 40_000, 120.0, 1.3),
+    "mail": ConnectionShape(25, "smtp", 14_000, 600, 1.5, 1.2),
+    "files": ConnectionShape(445, "smb", 30_000, 200_000, 20.0, 1.8),
+    "backup": ConnectionShape(873, None, 40_000_000, 90_000, 200.0),
+    "poll": ConnectionShape(
+        9100, "http", 210, 15_000, 0.05, 0.3, endings=(("SF", 0.85), ("REJ", 0.1), ("S0", 0.05))
+    ),
+    "unreachable": ConnectionShape(8443, None, 0, 0, 1.0, endings=(("S0", 0.6), ("REJ", 0.4))),
+    "failed login": ConnectionShape(22, "ssh", 1500, 2300, 4.0, 0.25),
+    "flood": ConnectionShape(80, None, 0, 0, 0.01, endings=(("S0", 0.75), ("REJ", 0.1), ("RSTO", 0.15))),
+    "probe": ConnectionShape(0, None, 0, 0, 0.002, endings=(("S0", 0.45), ("REJ", 0.5), ("RSTO", 0.05))),
+    "injection": ConnectionShape(80, "http", 1300, 700, 0.12, 0.6),
+    "beacon": ConnectionShape(443, "ssl", 620, 1500, 0.25, 0.15),
 }
 
 # Zeek's history of a TCP connection by how it ended: without payload, and with.

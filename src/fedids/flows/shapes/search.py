@@ -34,7 +34,7 @@ _ORIGINAL = re.compile(r"(?i)(^|\.)(_raw|@?message|event\.original|log|full_log|
 
 
 @dataclass(frozen=True)
-class Layout:
+class RecordLayout:
     envelopes: Sequence[Envelope]
     """From the outside in."""
     shape: Shape
@@ -47,26 +47,28 @@ def records_in(head: bytes, envelopes: Sequence[Envelope]) -> bytes:
     return head
 
 
-def find_layout(head: bytes, known: Known, depth: int = 0) -> Layout | None:
+def find_layout(head: bytes, known: Known, depth: int = 0) -> RecordLayout | None:
     """None if the bytes end before that can be told."""
     start = head[: 1 << 16]
     if not head.strip(BOM + b" \t\r\n") or (b"@" in start[:4096] and _ARFF_WITHOUT_DATA.search(head)):
         return None
     if zeek_tsv.is_zeek_tsv(start):
         fields = zeek_tsv.find_fields(head)
-        return Layout([], fields) if fields else None
+        return RecordLayout([], fields) if fields else None
     if has_flow_tuples(head):
         return _inside([FlowTuples()], head, known, depth)
     if is_document(head):
         listed = find_json(JsonDocument().unwrap(head), known)
-        return _or_original(Layout([JsonDocument()], listed), head, known, depth) if listed else None
+        return _or_original(RecordLayout([JsonDocument()], listed), head, known, depth) if listed else None
     if _has_syslog_prefix(start):
         with suppress(FedidsError):
             inner = _inside([Rewritten(pl.first().str.replace(SYSLOG_PREFIX, "$1"))], head, known, depth)
             if inner and (known.header(inner.shape.header) or names_its_fields(inner.shape)):
                 return inner
     shape = (find_json(head, known) if _JSON_LINE.search(start[:4096]) else None) or find_key_values(head)
-    return _or_original(Layout([], shape) if shape else Layout(*find_table(head, known)), head, known, depth)
+    return _or_original(
+        RecordLayout([], shape) if shape else RecordLayout(*find_table(head, known)), head, known, depth
+    )
 
 
 def names_its_fields(shape: Shape) -> bool:
@@ -81,12 +83,12 @@ def find_again(shape: Shape, records: bytes, known: Known) -> Shape | None:
     return None
 
 
-def _inside(outer: Sequence[Envelope], head: bytes, known: Known, depth: int) -> Layout | None:
+def _inside(outer: Sequence[Envelope], head: bytes, known: Known, depth: int) -> RecordLayout | None:
     inner = find_layout(records_in(head, outer), known, depth + 1) if depth < DEEPEST_ENVELOPES else None
-    return inner and Layout([*outer, *inner.envelopes], inner.shape)
+    return inner and RecordLayout([*outer, *inner.envelopes], inner.shape)
 
 
-def _or_original(layout: Layout, head: bytes, known: Known, depth: int) -> Layout:
+def _or_original(layout: RecordLayout, head: bytes, known: Known, depth: int) -> RecordLayout:
     """The layout of the original lines, where a collector has wrapped those of a known format."""
     header = layout.shape.header
     for key, name in header.written.items():

@@ -10,7 +10,7 @@ from fedids.core.authors import PROGRAM
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ApprovalRule, ResponsePolicy
-from fedids.outputs.response.proposals import Proposal
+from fedids.outputs.response.proposals import ProposedAction
 from fedids.outputs.response.store import ActionStore
 
 _PROPOSAL_LIFE = timedelta(days=7)
@@ -45,7 +45,7 @@ def note_popular(store: ActionStore, addresses: Iterable[str], site: SiteAddress
 
 
 def consider(
-    store: ActionStore, proposal: Proposal, site: SiteAddresses, policy: ResponsePolicy, now: datetime
+    store: ActionStore, proposal: ProposedAction, site: SiteAddresses, policy: ResponsePolicy, now: datetime
 ) -> str | None:
     """Record the proposal, and let the policy approve it. Returns why not, if a rule matched in vain."""
     earlier = [action for action in store.actions(address=proposal.address) if action.kind == proposal.kind]
@@ -72,7 +72,7 @@ def consider(
     return obstacle
 
 
-def _propose(store: ActionStore, proposal: Proposal, number: int, now: datetime) -> Action:
+def _propose(store: ActionStore, proposal: ProposedAction, number: int, now: datetime) -> Action:
     kind, address = proposal.kind, proposal.address
     incident = proposal.incident.id if proposal.incident else None
     id = hashlib.sha256(f"{kind} {address} {incident} {number}".encode()).hexdigest()[:12]
@@ -83,7 +83,7 @@ def _propose(store: ActionStore, proposal: Proposal, number: int, now: datetime)
     return action
 
 
-def _settles(store: ActionStore, ended: Action, proposal: Proposal, now: datetime) -> bool:
+def _settles(store: ActionStore, ended: Action, proposal: ProposedAction, now: datetime) -> bool:
     """Whether an action that has ended has dealt with this already."""
     if proposal.incident is None:
         return now - ended.expires < _PROPOSAL_LIFE
@@ -95,7 +95,7 @@ def _settles(store: ActionStore, ended: Action, proposal: Proposal, now: datetim
 
 def _obstacle(
     store: ActionStore,
-    proposal: Proposal,
+    proposal: ProposedAction,
     rule: ApprovalRule,
     earlier: list[Action],
     policy: ResponsePolicy,

@@ -9,7 +9,7 @@ from fedids.core.records import Record
 from fedids.core.settings import read_settings
 from fedids.detection.incidents import HEALTH, KINDS, SEVERITIES
 from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS
-from fedids.outputs.response.proposals import Proposal
+from fedids.outputs.response.proposals import ProposedAction
 
 POLICY_FILE = "response.toml"
 
@@ -34,7 +34,7 @@ class ApprovalRule(Record):
     witnesses: int = Field(default=0, ge=0)
     hours: float = Field(default=DEFAULT_HOURS, gt=0, le=MOST_HOURS)
 
-    def matches(self, proposal: Proposal) -> bool:
+    def matches(self, proposal: ProposedAction) -> bool:
         return (
             proposal.kind == "block"
             and proposal.incident is not None
@@ -53,7 +53,7 @@ class ResponsePolicy(Record):
     blocks_per_hour: int = Field(default=10, ge=0)
     approve: tuple[ApprovalRule, ...] = ()
 
-    def rule_for(self, proposal: Proposal) -> ApprovalRule | None:
+    def rule_for(self, proposal: ProposedAction) -> ApprovalRule | None:
         return next((rule for rule in self.approve if rule.matches(proposal)), None)
 
 

@@ -15,7 +15,7 @@ _DNS_PORTS = (53, 853)
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ProposedAction:
     """A policy approves none that has a caution."""
 
     kind: Kind
@@ -26,7 +26,7 @@ class Proposal:
     witnesses: int = 0
 
 
-def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[Proposal]:
+def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAction]:
     host = plain_address(incident.host)
     severe = SEVERITIES.index(incident.severity) >= SEVERITIES.index("high")
     peers = _peers(incident)
@@ -36,19 +36,19 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[Proposal]:
     for address in dict.fromkeys(ends):
         if severe and address in sources and not site.protects("isolate", address):
             caution = "It cuts off a home host, and whoever depends on that host."
-            yield Proposal("isolate", str(address), incident.summary, incident, (caution,))
+            yield ProposedAction("isolate", str(address), incident.summary, incident, (caution,))
         hostile = severe and (address in sources or incident.family not in _ATTACKS_ON_THE_PEER)
         if (hostile or _is_listed(incident, address, site)) and not site.protects("block", address):
             yield _block(incident, address, site, len(inside))
 
 
-def proposals_of_listings(site: SiteAddresses) -> Iterator[Proposal]:
+def proposals_of_listings(site: SiteAddresses) -> Iterator[ProposedAction]:
     """An address is often listed only after its incidents here are over."""
     for text, witnesses in site.witnesses.items():
         if (address := plain_address(text)) and not site.protects("block", address):
             reason = f"{address} is listed: {counted(witnesses, 'site')} reported it."
             caution = "It rests on the listing alone."
-            yield Proposal("block", str(address), reason, None, (caution,), witnesses)
+            yield ProposedAction("block", str(address), reason, None, (caution,), witnesses)
 
 
 def _peers(incident: Incident) -> list[Address]:
@@ -68,7 +68,7 @@ def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> boo
     return str(address) in site.witnesses or INDICATOR in (incident.family, *detectors)
 
 
-def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts: int) -> Proposal:
+def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts: int) -> ProposedAction:
     evidence, is_host = _about(incident, address), address == plain_address(incident.host)
     has_home_end = home_hosts or any(map(site.is_home, filter(None, map(plain_address, incident.peers))))
     cautions = {
@@ -81,4 +81,4 @@ def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts
     }
     given = tuple(caution for caution, holds in cautions.items() if holds)
     witnesses = site.witnesses.get(str(address), 0)
-    return Proposal("block", str(address), incident.summary, incident, given, witnesses)
+    return ProposedAction("block", str(address), incident.summary, incident, given, witnesses)

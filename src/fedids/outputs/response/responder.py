@@ -18,7 +18,7 @@ from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS, POLICY, A
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ResponsePolicy, read_policy
 from fedids.outputs.response.popularity import popular_in_incident, popular_in_traffic
-from fedids.outputs.response.proposals import Proposal, proposals_of, proposals_of_listings
+from fedids.outputs.response.proposals import ProposedAction, proposals_of, proposals_of_listings
 from fedids.outputs.response.store import ActionStore
 
 _ENFORCER_SILENCE = timedelta(minutes=1)
@@ -147,7 +147,7 @@ class Responder:
         policy: ResponsePolicy,
         listings: bool = False,
     ) -> None:
-        proposals, false = list[Proposal](), []
+        proposals, false = list[ProposedAction](), []
         for incident in incidents:
             decisions.note_popular(self.store, popular_in_incident(incident), site)
             if incident.verdict != "false":
@@ -161,7 +161,7 @@ class Responder:
             decisions.consider(self.store, proposal, site, policy, self.clock())
         self._set_aside(false)
 
-    def _needs_usage(self, proposal: Proposal, policy: ResponsePolicy) -> bool:
+    def _needs_usage(self, proposal: ProposedAction, policy: ResponsePolicy) -> bool:
         """Reading the detector's usage is slow, so it waits for a new address or for the policy to act."""
         latest = self.actions(address=proposal.address, limit=1)
         may_approve = bool(policy.rule_for(proposal)) and not proposal.cautions
