@@ -132,9 +132,7 @@ def memory(folder):
                 check=True,
             )
             peak = int(done.stdout.split("VmHWM:")[1].split()[0]) * 1024
-            print(
-                f"{name}, {'with' if model else 'no'} model: {peak / 1e6:,.0f} MB; {done.stderr.splitlines()[0]}"
-            )
+            print(f"{name}, {len(model)} model: {peak / 1e6:,.0f} MB; {done.stderr.splitlines()[0]}")
         log.unlink()
 
 
