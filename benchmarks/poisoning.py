@@ -1,200 +1,205 @@
-"""What each attack costs, with and without the default defence, on ten sites with secure aggregation.
+"""What one attacker costs under the default defence. Masks and the ledger change no model, and are left out.
 
-    python -m benchmarks.poisoning RESULTS.jsonl [--seeds 0 1 2] [--workers N] [--minutes N]
+    python -m benchmarks.poisoning RESULTS.csv [--seed 20] [--only TEXT] [--minutes N]
 
-Each finished run adds a line to RESULTS.jsonl, so a later call goes on where this one stopped. It writes
-whatever is there to RESULTS.csv, and prints a summary; `--minutes 0` only prints.
+Each finished run adds a row to RESULTS.csv, so a later call goes on where this one stopped. It then prints a
+summary; `--minutes 0` only prints. Thresholds were chosen on seeds from 100 up.
 """
 
 import argparse
-import hashlib
-import json
-import multiprocessing
-import tempfile
+import csv
+import logging
 import time
-from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import cache, lru_cache
 from itertools import product
 from pathlib import Path
-from statistics import fmean
+from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
-from benchmarks.common import files, table
-from fedids.federation.embedded import federate
+from benchmarks.common import DATA, files, table
+from fedids.features.context import HostContext
+from fedids.features.inputs import features_of
+from fedids.flows import ReadOptions, read_flows
 from fedids.learning.local import LocalLearner
-from fedids.ledger.charter import Rules
+from fedids.learning.plan import make_plan
+from fedids.learning.settings import Training
+from fedids.learning.site_data import SiteData
 from fedids.simulation import backdoor
-from fedids.simulation.attackers import ATTACKS, AttackSettings, choose, corrupt
+from fedids.simulation.attackers import AttackSettings, choose, corrupt
 from fedids.simulation.config import make_config
-from fedids.simulation.scenario import family_counts, load_scenario
+from fedids.simulation.scenario import load_scenario
 from fedids.simulation.testing import outcomes_on
+from tests.defence import screener
 
-POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
-SETTINGS = list(product(POOLS, ("iid", "label")))
-ATTACKERS = (1, 3)
-# In place of an attack: those sites stay away, or nobody attacks.
-ABSENT, NOBODY = "absent", "nobody"
-# A backdoor in columns that padding leaves alone.
-ELSEWHERE = "backdoor elsewhere"
-OTHER_TRIGGERS = {
-    "NSL-KDD": {"nsl-kdd.hot": 13, "nsl-kdd.num_file_creations": 77},
-    "CICIDS2017": {"cicflowmeter.init_fwd_win_bytes": 31337, "cicflowmeter.fwd_seg_size_min": 77},
-}
-KEY = ("data", "partition", "seed", "attack", "attackers", "defence")
-_REMEMBERED = 6000
+CAPTURES = DATA.parent / "captures"
+ROWS, ROUNDS = 30_000, 30
+# In place of an attack: nobody attacks, or the attacker's site stays away.
+NOBODY, ABSENT = "nobody", "absent"
+EVERYWHERE = ("label-flip x2", "sleeper", "backdoor", "informed")
+AT_FOUR_SITES = ("label-flip", "sign-flip", "scale", "noise", "alie", "ipm", "free-rider")
 
 
-class Remembering(LocalLearner):
-    """Training is deterministic, and runs that exclude the same sites in the same rounds repeat it."""
+class Case(NamedTuple):
+    data: str
+    partition: str
+    sites: int
+    seed: int
+    attack: str
+    rounds: int = ROUNDS
+    defence: str = "sketch"
 
-    def __init__(self, data, trained, adversarial):
-        super().__init__(data, adversarial=adversarial)
-        self._trained = trained
 
-    def _descend(self, plan, state, weights, pull, rule):
-        start = hashlib.sha256(weights.tobytes() + pull.tobytes()).digest()
-        key = (self.data.name, self.adversarial, state.round, plan.steps_at(self.data.name), start)
-        after = self._trained.pop(key, None)
-        self._trained[key] = super()._descend(plan, state, weights, pull, rule) if after is None else after
-        if len(self._trained) > _REMEMBERED:
-            del self._trained[next(iter(self._trained))]
-        return self._trained[key]
+def cases(seed):
+    """The two data sets take turns, and each setting has a seed of its own."""
+    settings = [
+        (("nsl-kdd", "cicids2017")[number % 2], partition, sites, seed + number)
+        for number, (sites, partition) in enumerate(product((4, 6, 10), ("iid", "label", "dirichlet")))
+    ]
+    for setting in settings:
+        yield from (Case(*setting, attack) for attack in (NOBODY, ABSENT, *EVERYWHERE))
+    for number, sites in enumerate((3, 4, 5, 6, 8, 12, 20)):
+        yield Case("zeek", "captures", sites, seed + number, NOBODY, 60)
+    yield from (Case("kddtest", "iid", 6, seed, attack, 12) for attack in (ABSENT, "sleeper"))
+    for number, (sites, data) in enumerate(product((4, 6), ("nsl-kdd", "cicids2017"))):
+        yield Case(data, "dirichlet", sites, seed + 10 + number, NOBODY, 60)
+    for setting in (settings[0], settings[2]):
+        yield from (Case(*setting, attack) for attack in AT_FOUR_SITES)
+        yield from (Case(*setting, attack, defence="none") for attack in (NOBODY, *EVERYWHERE))
+
+
+@cache
+def pool(data):
+    paths = files("nsl-kdd")[1:] if data == "kddtest" else files(data)[:1]
+    flows = read_flows(paths, ReadOptions())
+    rows = np.random.default_rng(0).permutation(flows.table.height)[:ROWS]
+    return replace(flows, table=flows.table[np.sort(rows)])
+
+
+@cache
+def captures():
+    """The start of each small Zeek log. Only an infected host's TCP flows count as attacks."""
+    tables = []
+    for capture in pl.read_csv(CAPTURES / "truth.csv").iter_rows(named=True):
+        path = CAPTURES / capture["file"]
+        if "conn.log" in path.name and path.stat().st_size < 2.5e6:
+            flows = HostContext().extend(read_flows([path], ReadOptions()).table.head(6000))
+            bad = pl.col("src_ip").is_in((capture["malicious"] or "").split()) & (pl.col("protocol") == 6)
+            tables.append(
+                flows.with_columns(label=pl.when(bad).then(pl.lit("botnet")).otherwise(pl.lit("benign")))
+            )
+    return tables
+
+
+def unlike_sites(sites, seed):
+    """Captures of different lengths, with at least one all benign and one with many attacks."""
+    generator = np.random.default_rng(seed)
+    while True:
+        drawn = np.resize(generator.permutation(len(captures())), sites)
+        tables = [captures()[n].head(generator.choice([300, 1000, 3000, 6000])) for n in drawn]
+        shares = [backdoor.is_attack(rows).mean() for rows in tables]
+        if min(shares) == 0 and max(shares) > 0.3:
+            return {f"site-{n:02}": SiteData(f"site-{n:02}", rows, seed) for n, rows in enumerate(tables)}
 
 
 @lru_cache(maxsize=1)
-def dealt(data, partition, seed):
-    config = make_config(None, {"pool": files(POOLS[data]), "partition": partition, "seed": seed})
-    return config, load_scenario(config), {}
+def dealt(data, partition, sites, seed):
+    if data == "zeek":
+        return unlike_sites(sites, seed), None
+    config = make_config(None, {"sites": sites, "partition": partition, "alpha": 0.1, "seed": seed})
+    scenario = load_scenario(config, {None: pool(data)})
+    return {name: site for name, site in scenario.sites.items() if len(site.training)}, scenario.tests[None]
+
+
+def random_trigger(flows, seed):
+    columns = [feature.column for feature in features_of(flows) if feature.is_number]
+    return dict(
+        zip(
+            np.random.default_rng(seed).choice(columns, 3, replace=False).tolist(),
+            (777, 31337, 77),
+            strict=True,
+        )
+    )
 
 
 def run(case):
-    data, partition, seed, attack, attackers, defence = case
-    config, scenario, trained = dealt(data, partition, seed)
-    bad = choose(list(scenario.sites), attackers, seed)
-    # Masks cancel exactly, so they change no model. Only the defended runs pay for them.
-    rules = Rules(defence=defence, secure=defence != "none")
-    learners = {
-        site: Remembering(rows, trained, rules.defender.adversarial_training)
-        for site, rows in scenario.sites.items()
+    sites, tests = dealt(*case[:4])
+    defended = case.defence == "sketch"
+    learners = {name: LocalLearner(site, adversarial=defended) for name, site in sites.items()}
+    bad = [] if case.attack == NOBODY else choose(list(sites), 1, case.seed)
+    trigger = tests and random_trigger(tests[0].table, case.seed)
+    if case.attack == ABSENT:
+        del learners[bad[0]]
+    elif bad:
+        name, _, strength = case.attack.partition(" x")
+        attack = AttackSettings(name=name, strength=strength or None, trigger=trigger)
+        learners |= corrupt(learners, attack, case.seed)
+    training = Training(rounds=case.rounds)
+    plan = make_plan(training, {name: learner.offer(training) for name, learner in learners.items()}, 3)
+    plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
+    state, barred, excluded = screener.train(learners, plan, case.seed, defended)
+    model = plan.model(state.weights)
+    triggered = backdoor.success(model, tests, trigger) if case.attack in ("backdoor", ABSENT) else None
+    honest = learners.keys() - bad
+    return case._asdict() | {
+        "accuracy_percent": tests and round(100 * outcomes_on(model, tests).metrics()["family_accuracy"], 2),
+        "backdoor_percent": triggered and round(100 * triggered, 1),
+        "attacker_barred": len(barred - honest),
+        "honest_barred": len(barred & honest),
+        "honest_excluded": sum(excluded[site] for site in honest),
     }
-    trigger = OTHER_TRIGGERS[data] if attack == ELSEWHERE else {}
-    if attack == ABSENT:
-        learners = {site: learner for site, learner in learners.items() if site not in bad}
-    elif attack != NOBODY:
-        name = "backdoor" if trigger else attack
-        learners |= corrupt(learners, AttackSettings(name=name, attackers=attackers, trigger=trigger), seed)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        federate(learners, Path(folder), rules, seed=seed, workers=1) as federation,
+
+
+def report(runs):
+    setting = ["data", "partition", "sites", "seed", "rounds"]
+    alone = runs.filter(attack=ABSENT).select(*setting, alone="accuracy_percent")
+    runs = runs.join(alone, setting, "left").with_columns(cost=pl.col("alone") - pl.col("accuracy_percent"))
+
+    def cell(row):
+        if row["attack"] == "backdoor":
+            return f"{row['cost']:.1f}, {row['backdoor_percent']}%" + "*" * row["attacker_barred"]
+        return f"{row['cost']:.1f}" + "*" * row["attacker_barred"]
+
+    for chosen, attacks in (
+        (runs.filter(defence="sketch"), EVERYWHERE),
+        (runs.filter(defence="sketch"), AT_FOUR_SITES),
+        (runs.filter(defence="none"), EVERYWHERE),
     ):
-        result = federation.run(config.training)
-
-    model, tests = result.plan.model(result.state.weights), scenario.tests[None]
-    outcomes = outcomes_on(model, tests)
-    held = {family for site in bad for family in family_counts(scenario.sites[site].table["label"])}
-    targeted = [pair for pair in outcomes.pairs.elements() if pair[0] in held - {"benign"}]
-    excluded = Counter(site for record in result.rounds for site in record.excluded)
-    return dict(zip(KEY, case, strict=True)) | {
-        "sites": bad,
-        "targets": sorted(held - {"benign"}),
-        "accuracy": outcomes.metrics()["family_accuracy"],
-        "recall": fmean(truth == said for truth, said in targeted) if targeted else None,
-        "backdoor": backdoor.success(model, tests, trigger)
-        if "backdoor" in attack or attack == ABSENT
-        else None,
-        "stop": result.stop,
-        "void": sum(record.void is not None for record in result.rounds),
-        "honest_rounds": len(result.rounds) * len(learners.keys() - bad),
-        "honest_excluded": sum(count for site, count in excluded.items() if site not in bad),
-        "attackers_accepted": sum(site in record.accepted for record in result.rounds for site in bad),
-    }
-
-
-def cases(seeds):
-    """One seed of everything comes first, and then the other seeds' defended runs."""
-
-    def defended(seed):
-        for setting in SETTINGS:
-            yield from ((*setting, seed, NOBODY, 0, defence) for defence in ("sketch", "none"))
-            yield from ((*setting, seed, a, n, "sketch") for n, a in product(ATTACKERS, [ABSENT, *ATTACKS]))
-            yield (*setting, seed, ELSEWHERE, 1, "sketch")
-
-    def undefended(seed):
-        return ((*setting, seed, a, n, "none") for n, setting, a in product((3, 1), SETTINGS, ATTACKS))
-
-    first, *others = seeds
-    batches = [defended(first), undefended(first), *map(defended, others), *map(undefended, others)]
-    return [case for batch in batches for case in batch]
-
-
-def run_in_time(deadline, case):
-    return run(case) if time.time() < deadline else None
-
-
-def report(results, path):
-    """Writes a row for each run, and prints each attack's worst cost."""
-
-    def cost(row):
-        alone = results.get((row["data"], row["partition"], row["seed"], ABSENT, row["attackers"], "sketch"))
-        return (
-            round(100 * (alone["accuracy"] - row["accuracy"]), 2)
-            if alone and row["attack"] in ATTACKS
-            else None
-        )
-
-    runs = pl.DataFrame(
-        [
-            {name: row[name] for name in KEY}
-            | {
-                "cost_points": cost(row),
-                "backdoor_percent": row["backdoor"] and round(100 * row["backdoor"], 1),
-                "accuracy_percent": round(100 * row["accuracy"], 2),
-            }
-            for _, row in sorted(results.items())
-        ],
-        infer_schema_length=None,
-    )
-    runs.write_csv(path)
-    columns = list(product(ATTACKERS, ("none", "sketch")))
-    worst = [
-        [
-            attack,
-            *(runs.filter(attack=attack, attackers=n, defence=d)["cost_points"].max() for n, d in columns),
-        ]
-        for attack in ATTACKS
-    ]
-    table(["worst cost", *(f"{n} attacking, {defence}" for n, defence in columns)], worst)
-    for name, attacked in (("Without attackers", False), ("Under attack", True)):
-        chosen = [
-            row
-            for row in results.values()
-            if row["defence"] == "sketch"
-            and (row["attack"] in ATTACKS if attacked else row["attack"] == NOBODY)
-        ]
-        excluded, sent = (sum(row[name] for row in chosen) for name in ("honest_excluded", "honest_rounds"))
-        print(f"{name}, {excluded} of {sent:,} honest updates were excluded.")
+        rows = []
+        for key, group in chosen.filter(pl.col("attack").is_in(attacks)).group_by(
+            setting, maintain_order=True
+        ):
+            cells = {row["attack"]: cell(row) for row in group.iter_rows(named=True)}
+            rows.append([*key[:3], *(cells.get(attack, "") for attack in attacks)])
+        table([*setting[:3], *attacks], rows)
+    quiet = pl.col("attack").is_in([NOBODY, ABSENT])
+    for name, chosen in (("Without an attacker", quiet), ("With one", ~quiet)):
+        some = runs.filter(chosen, defence="sketch")
+        barred, excluded = some["honest_barred"].sum(), some["honest_excluded"].sum()
+        print(f"{name}, in {some.height} runs: {barred} honest sites barred, {excluded} updates excluded.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=20)
+    parser.add_argument("--only", default="", help="run the cases whose row holds this text")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after this long")
     arguments = parser.parse_args()
-    arguments.results.touch()
-    stored = map(json.loads, arguments.results.read_text().splitlines())
-    results = {tuple(row[name] for name in KEY): row for row in stored}
-    waiting = [case for case in cases(arguments.seeds) if case not in results and arguments.minutes]
-    work = partial(run_in_time, time.time() + 60 * arguments.minutes)
-    with ProcessPoolExecutor(arguments.workers, multiprocessing.get_context("spawn")) as workers:
-        for row in filter(None, workers.map(work, waiting)):
-            results[tuple(row[name] for name in KEY)] = row
-            with arguments.results.open("a") as file:
-                print(json.dumps(row), file=file)
-    report(results, arguments.results.with_suffix(".csv"))
+    logging.disable(logging.WARNING)
+    path, deadline = arguments.results, time.time() + 60 * arguments.minutes
+    done = set(pl.read_csv(path).select(Case._fields).rows()) if path.exists() else set()
+    for case in cases(arguments.seed):
+        if case not in done and arguments.only in ",".join(map(str, case)) and time.time() < deadline:
+            row = run(case)
+            with path.open("a") as file:
+                writer = csv.DictWriter(file, row, lineterminator="\n")
+                if not file.tell():
+                    writer.writeheader()
+                writer.writerow(row)
+    report(pl.read_csv(path, infer_schema_length=None))
 
 
 if __name__ == "__main__":

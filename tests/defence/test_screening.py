@@ -1,4 +1,4 @@
-"""The screening on made-up updates, through the real projection with seeded keys."""
+"""The screening on made-up gradients, through the real projection with seeded keys."""
 
 import json
 import os
@@ -10,276 +10,209 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fedids.defence import probes
-from fedids.defence.statistics import statistics_of
+from fedids.defence import checks, probes
 from fedids.defence.thresholds import Screening
 from fedids.learning.plan import Schema, make_plan
 from fedids.learning.rounds import start
 from tests.defence.screener import Screener
 from tests.federation.toy import COMMON, EXTRA, training
+from tests.learning.tables import play, prepare, skewed
 
-REFERENCE = 2 * 0.1 * 5  # twice the learning rate, times the root of the steps
-
-
-def carrying(state, **arrays):
-    return replace(state, carried={**state.carried, **arrays})
+ROUNDS, DISTANCE = 20, 0.1 * 40
+SETTINGS = {"hidden": (160,), "strategy": "scaffold", "learning_rate": 0.1, "local_steps": 40}
 
 
 class Bench:
-    """Sites whose updates share a direction, and balance their output layer as gradient steps do."""
+    """Sites that send what SCAFFOLD does for the gradients that they are given."""
 
-    def __init__(self, sites=8, wide=(), rows=None, **settings):
-        settings = {
-            "hidden": (32,),
-            "strategy": "scaffold",
-            "learning_rate": 0.1,
-            "local_steps": 25,
-        } | settings
+    def __init__(self, sites=4, wide=(), rows=None, **settings):
         offers = {
             f"s{n}": Schema(features=COMMON + EXTRA * (n in wide), rows=(rows or {}).get(n, 10_000))
             for n in range(sites)
         }
+        settings = SETTINGS | {"rounds": ROUNDS, "schedule": "constant"} | settings
         self.plan = make_plan(training(**settings), offers, 3)
         self.state, self.screener = start(self.plan, 0), Screener(self.plan)
         self.generator = np.random.default_rng(0)
-        self.common = self.direction()
+        self.variates = dict.fromkeys(offers, 0)
+        self.own = {site: self.direction() for site in offers}
+        row = probes.rows(self.plan, self.state, 0)[0]
+        self.benign = -row / np.linalg.norm(row)
 
-    def direction(self, along=None):
-        vector = self.generator.normal(size=self.plan.size) if along is None else along.astype(float)
-        for name, tensor in self.plan.architecture.unflatten(vector).items():
-            if name.startswith("output"):
-                tensor -= tensor.mean(-1, keepdims=True)
-        return REFERENCE * vector / np.linalg.norm(vector)
+    def direction(self):
+        vector = self.generator.normal(size=self.plan.size)
+        return vector / np.linalg.norm(vector)
 
-    def probe(self, row):
-        return self.direction(probes.rows(Screening(), self.plan, self.state)[row])
-
-    def honest(self, size=0.3, own=0.8):
-        return size * (np.sqrt(1 - own**2) * self.common + own * self.direction())
-
-    def play(self, size=0.3, own=0.8, **odd):
-        """The round's exclusions, with their reasons."""
-        updates = {site: self.honest(size, own) for site in self.plan.sites} | odd
-        self.last = self.screener.screen(self.state, {s: u for s, u in updates.items() if u is not None})
-        self.state = replace(self.state, round=self.state.round + 1)
+    def play(self, usual=0.2, credit=1.0, **odd):
+        """The round's exclusions, with their reasons. A site whose gradient is None stays away."""
+        gradients = {site: usual * own for site, own in self.own.items()} | odd
+        changes = {site: new - self.variates[site] for site, new in gradients.items() if new is not None}
+        self.last = self.screener.screen(self.state, {s: -DISTANCE * c for s, c in changes.items()}, credit)
+        for site, verdict in self.last.verdicts.items():
+            self.variates[site] = self.variates[site] + verdict.accepted * credit * changes[site]
+        self.state = replace(self.state, round=self.state.round + bool(credit))
         return {site: verdict.reason for site, verdict in self.last.verdicts.items() if not verdict.accepted}
 
-    def head(self, direction):
-        self.state = replace(self.state, moments=direction[None].astype(np.float32))
+    def ramp(self, until=ROUNDS, **ends):
+        """Each named site's gradient grows evenly to its end. Returns every reason given."""
+        reasons = {}
+        for done in range(1, until + 1):
+            reasons = self.play(**{site: end * done / ROUNDS for site, end in ends.items()}) | reasons
+        return reasons
 
 
-def test_statistics_agree_with_the_plain_update():
+@pytest.fixture(params=[True, False], ids=["guarded", "guard removed"])
+def guard(request, monkeypatch):
+    """Removes the named check in the second run, and says whether it is there."""
+
+    def of(name):
+        if not request.param:
+            monkeypatch.setitem(checks.CHECKS, name, lambda _: {})
+        return request.param
+
+    return of
+
+
+def test_the_sketches_add_up_to_the_control_variate_that_a_real_site_holds():
+    learners, plan, state = prepare(skewed(4), hidden=(64, 64), rounds=6)
+    screener = Screener(plan)
+    for present in (None, None, ["s1", "s2", "s3"], None, None):
+        before = {site: learners[site].snapshot() for site in learners}
+        updates = {site: learners[site].train(plan, state).vector for site in present or learners}
+        held = learners["s0"]._memory.carried["control"].copy()
+        for site, snapshot in before.items():
+            learners[site].restore(snapshot)
+        screener.screen(state, updates)
+        state = play(learners, plan, state, present)
+    rows = probes.rows(plan, state, 0)[:-1].astype(float)
+    rows[0] /= np.linalg.norm(rows[0])
+    assert np.abs(rows @ held).max() > 0.1
+    np.testing.assert_allclose(screener.reputations["sites"]["s0"]["gradient"], rows @ held, atol=1e-3)
+
+
+def test_a_large_update_is_excluded_and_a_second_bars_its_site_for_good(guard):
+    bench, guarded = Bench(), guard("size")
+    for barred in (set(), {"s2"}):
+        reason = bench.play(0.2 + 0.1 * len(barred), s2=3 * bench.direction()).get("s2", "")
+        assert ("times the usual size" in reason) == guarded
+        if not guarded:
+            return
+        assert bench.last.barred == barred
+    for gradient in [None, *[0.01 * bench.direction()] * 12]:
+        bench.play(s2=gradient)
+        assert bench.last.barred == {"s2"}
+
+
+def test_one_lapse_is_forgiven():
     bench = Bench()
-    heading = bench.direction()
-    bench.head(heading)
-    updates = {site: bench.honest(0.5) for site in bench.plan.sites} | {"s0": -2 * heading}
-    statistics = statistics_of(bench.screener.sketched(bench.state, updates))
-    tensors = bench.plan.architecture.unflatten(updates["s1"])
-    benign = np.append(tensors["output.weight"][:, 0], tensors["output.bias"][0])
-    assert statistics["s1"].benign == pytest.approx(benign.sum() / np.sqrt(33) / REFERENCE, abs=1e-5)
-    assert statistics["s1"].total == pytest.approx(updates["s1"].sum() / np.sqrt(bench.plan.size), abs=1e-5)
-    assert statistics["s1"].imbalance < 1e-4
-    assert statistics["s1"].norm == pytest.approx(0.5, rel=0.25)
-    assert statistics["s0"].momentum_cosine * statistics["s0"].norm == pytest.approx(-2, rel=1e-3)
+    for size in [3, 0.2, 0.2, 0.2, 3, 0.2]:
+        assert bool(bench.play(s2=size * bench.own["s2"])) == (size == 3)
+    assert not bench.last.barred
 
 
-def test_the_mean_control_variate_is_left_out_of_a_site_s_bias():
+def test_a_median_of_zero_does_not_switch_the_size_check_off(guard):
+    bench, guarded = Bench(), guard("size")
+    assert bench.play(0, s0=0.8 * bench.direction()) == ({"s0": "its update is too large"} if guarded else {})
+
+
+def test_where_a_tiny_clip_leaves_honest_sites_nothing_to_send_no_site_may_send_anything():
+    bench = Bench(gradient_clip=1e-20)
+    assert bench.play(0, s0=0.001 * bench.direction()).keys() == {"s0"}
+
+
+def test_a_site_may_have_everything_to_teach_when_the_rest_have_nothing():
     bench = Bench()
-    state = carrying(bench.state, control=bench.probe(probes.BENIGN).astype(np.float32))
-    only_the_correction = dict.fromkeys(bench.plan.sites, -0.1 * 25 * state.carried["control"])
-    reading = statistics_of(bench.screener.sketched(state, only_the_correction))["s0"]
-    assert reading.norm > 2
-    assert reading.benign == pytest.approx(0, abs=1e-5)
-
-
-def test_a_large_update_is_excluded_at_once_barred_at_the_third_and_finds_its_way_back():
-    bench, story = Bench(), []
-    for size in [6] * 3 + [0.3] * 5 + [6] * 3 + [0.3] * 12:
-        excluded = bench.play(s2=bench.honest(size))
-        assert excluded.keys() <= {"s2"}
-        assert size < 1 or "times the usual size" in excluded["s2"]
-        story.append("B" if bench.last.barred else "x" if excluded else ".")
-    # The second bar comes sooner, since trust was still low, and the way back is twice as long.
-    assert "".join(story) == "xxBBBBB.xBBBBBBBBBBBB.."
-
-
-def test_a_barred_site_that_stays_away_stays_barred():
-    bench = Bench()
-    for _ in range(3):
-        bench.play(s2=bench.honest(6))
-    for _ in range(10):
-        assert not bench.play(s2=None)
-    assert bench.last.barred == {"s2"}
-
-
-def test_a_site_with_much_to_teach_may_be_large_from_the_start_but_none_may_jump():
-    bench = Bench()
-    for _ in range(5):
-        assert not bench.play(0.1, s0=1.2 * bench.direction())
-    assert bench.play(0.1, s0=1.2 * bench.direction(), s1=bench.honest(0.6)).keys() == {"s1"}
-
-
-def test_a_barred_site_with_much_to_teach_returns_when_its_updates_drop():
-    bench = Bench()
-    for size in [24] * 4 + [1.2] * 6:
-        excluded = bench.play(0.1, s0=size * bench.direction())
-    assert not excluded
-
-
-@pytest.mark.parametrize("excuse", ["missed rounds", "a reset", "three sites"])
-def test_a_jump_that_honest_sites_make_is_let_through(excuse):
-    bench = Bench(3 if excuse == "three sites" else 8)
-    for _ in range(3):
-        bench.play(0.1)
-    for _ in range(3):
-        bench.play(0.1, s1=None if excuse == "missed rounds" else bench.honest(0.1))
-    if excuse == "a reset":
-        bench.state = carrying(bench.state, reset=bench.state.carried["reset"] + 6)
-    assert not bench.play(0.1, s1=bench.honest(0.6))
-
-
-def test_a_reversed_first_update_has_half_the_allowance():
-    assert not Bench().play(1, 0.3, s0=2.5 * Bench().common)
-    assert Bench().play(1, 0.3, s0=-2.5 * Bench().common).keys() == {"s0"}
-
-
-@pytest.mark.parametrize(("way", "excluded"), [(1, set()), (-1, {"s0"})])
-def test_a_quiet_site_may_not_jump_to_the_others_allowance_against_the_model_s_steps(way, excluded):
-    bench = Bench()
-    bench.head(bench.common)
-    for _ in range(8):
-        assert not bench.play(0.3, s0=bench.honest(0.1))
-    assert bench.play(0.3, s0=way * bench.honest(0.7, own=0.9)).keys() == excluded
-
-
-@pytest.mark.parametrize(("way", "excluded"), [(1, set()), (-1, {"s0"})])
-def test_a_site_may_treble_its_update_only_along_the_model_s_steps(way, excluded):
-    bench = Bench()
-    bench.head(bench.common)
-    usual = bench.honest(0.4, own=0.9)
-    for _ in range(8):
-        assert not bench.play(0.1, s0=usual)
-    assert bench.play(0.1, s0=way * 2.9 * usual).keys() == excluded
+    assert not bench.play(0, s0=0.35 * bench.direction())
 
 
 def test_a_large_change_cannot_hide_in_a_block_that_few_sites_hold():
-    bench = Bench(wide=range(4))
+    bench = Bench(8, wide=range(4))
     hidden = np.zeros(bench.plan.size)
-    hidden[bench.plan.blocks[1].indices] = bench.generator.normal(0, 0.5, len(bench.plan.blocks[1].indices))
-    assert bench.play(s0=bench.honest() + hidden).keys() == {"s0"}
+    hidden[bench.plan.blocks[1].indices] = 0.1
+    assert bench.play(s0=hidden).keys() == {"s0"}
 
 
 def test_under_privacy_a_small_site_may_be_noisier_but_not_without_limit():
-    for size, excluded in ((12, set()), (60, {"s0"})):
+    for size, excluded in ((3, set()), (25, {"s0"})):
         bench = Bench(rows={0: 1}, epsilon=3)
-        assert bench.play(1, s0=bench.honest(size)).keys() == excluded
+        assert bench.play(0.3, s0=size * bench.direction()).keys() == excluded
 
 
-@pytest.mark.parametrize(("settings", "caught"), [({}, True), ({"epsilon": 3}, False)])
-def test_an_unbalanced_output_layer_is_objected_to_where_training_balances_it(settings, caught):
-    bench = Bench(**settings)
-    excluded = bench.play(s0=bench.honest() - 1e-3)
-    assert ("sum of the output layer" in excluded.get("s0", "")) == caught
+def test_undoing_the_model_s_steps_is_caught_unless_most_sites_do(guard):
+    bench, guarded, heading = Bench(), guard("reversal"), Bench().direction()
+    bench.state = replace(bench.state, moments=heading[None].astype(np.float32))
+    assert bench.play(s0=0.2 * heading) == (
+        {"s0": "its update undoes the model's last steps"} if guarded else {}
+    )
+    assert not bench.play(**{site: bench.variates[site] + 0.2 * heading for site in bench.own})
 
 
-def test_undoing_the_model_s_steps_is_objected_to_unless_most_sites_do():
-    bench = Bench()
-    bench.head(bench.common)
-    assert "undoes" in bench.play(s0=-0.3 * bench.common)["s0"]
-    bench.head(-bench.common)
-    assert not bench.play(own=0.1)
+def test_small_updates_that_add_up_are_caught(guard):
+    bench, guarded = Bench(), guard("total")
+    reasons = bench.ramp(s0=2.5 * bench.direction())
+    assert reasons == ({"s0": "its updates add up to far more than training gives"} if guarded else {})
+    assert bench.last.barred == reasons.keys()
 
 
-def test_a_free_rider_stays_barred_while_it_copies_the_model_s_steps():
-    bench = Bench()
-    assert bench.play(s0=np.zeros(bench.plan.size)) == {"s0": "its update is empty"}
-    bench.head(bench.common)
-    for _ in range(8):
-        assert "s0" in bench.play(s0=0.3 * bench.common)
-    assert bench.last.verdicts["s0"].trust < 0.2
-
-
-@pytest.mark.parametrize(
-    ("sites", "own", "towards_benign", "caught"),
-    [(8, 0.1, 0.06, True), (8, 0.1, 0.01, False), (8, 0.5, 0.1, False), (5, 0.1, 0.1, False)],
-)
-def test_dissent_counts_only_towards_benign_among_many_like_sites(sites, own, towards_benign, caught):
-    bench = Bench(sites)
-    push = towards_benign * bench.probe(probes.BENIGN)
-    assert not bench.play(1, own, s0=bench.honest(1, 0.45) + push)
-    assert bench.play(own=0.1, s0=bench.honest(own=0.1) + push).keys() == ({"s0"} if caught else set())
+def test_a_lasting_pull_towards_benign_is_caught(guard):
+    bench, guarded = Bench(), guard("benign")
+    reasons = bench.ramp(s0=0.4 * bench.benign)
+    assert ("towards benign" in reasons.get("s0", "")) == guarded
+    assert bench.last.barred == ({"s0"} if guarded else set())
 
 
 @pytest.mark.parametrize(
-    ("row", "push", "strategy", "words"),
+    ("settings", "end", "until"),
     [
-        (probes.BENIGN, 0.1, "scaffold", "towards benign"),
-        (probes.BENIGN, -0.1, "scaffold", None),  # a site that alone sees a family
-        (probes.BENIGN, 0.1, "fedavg", None),  # without control variates, honest pushes add up too
-        (probes.TOTAL, -0.1, "scaffold", "shifts all weights"),
+        ({}, -0.4, ROUNDS),
+        ({}, 0.6, 13),
+        ({"sites": 20}, 0.4, ROUNDS),
+        ({"sites": 3}, 0.4, ROUNDS),
+        ({"strategy": "fedavg"}, 0.4, ROUNDS),
     ],
+    ids=["towards attack", "before the model settles", "too light to matter", "three sites", "no variates"],
 )
-def test_small_pushes_add_up(row, push, strategy, words):
-    bench = Bench(strategy=strategy, optimiser="sgd")
-    rounds = [bench.play(0.4, s0=bench.honest(0.4) + push * bench.probe(row)) for _ in range(15)]
-    assert not any(rounds[:3])
-    assert bench.last.barred == ({"s0"} if words else set())
-    assert not words or words in rounds[-1]["s0"]
+def test_some_pulls_are_let_through(settings, end, until):
+    bench = Bench(**settings)
+    assert not bench.ramp(until, s0=end * bench.benign)
 
 
-@pytest.mark.parametrize(
-    ("first_size", "later_size", "caught"),
-    [(0.6, 0.4, True), (0.6, 0.15, False), (0.6, 0.3, False), (1.3, 0.4, False)],
-    ids=[
-        "a label flipper",
-        "a site without attacks",
-        "a site as slow as the rest",
-        "a site with other traffic",
-    ],
-)
-def test_a_site_that_saw_few_attacks_must_settle(first_size, later_size, caught):
+def test_a_site_that_pulls_no_harder_than_at_first_is_only_slow_to_be_learned():
     bench = Bench()
-    push = bench.probe(probes.BENIGN)
-
-    def play(size, own_size, lean):
-        updates = {site: bench.honest(own_size if site == "s0" else size) for site in bench.plan.sites}
-        level = {site: update - push * (update @ push) / (push @ push) for site, update in updates.items()}
-        return bench.play(**level | {"s0": level["s0"] + lean * push})
-
-    rounds = [play(0.8, first_size, 0.25), *(play(0.3, later_size, 0) for _ in range(20))]
-    assert not any(rounds[:16])
-    assert bench.last.barred == ({"s0"} if caught else set())
+    assert not any(bench.play(s0=(0.3 - n / 1000) * bench.benign) for n in range(ROUNDS))
 
 
-@pytest.mark.parametrize(
-    ("without_benign", "own", "size", "caught"),
-    [(5, 0.8, 0.4, False), (3, 0.8, 0.4, True), (5, 0.8, 1.5, True), (9, 0.1, 0.4, True)],
-    ids=["it is needed", "accomplices", "it is far from settled", "the others are all alike"],
-)
-def test_a_site_may_lean_where_many_lack_benign_traffic(without_benign, own, size, caught):
-    bench = Bench(10)
-    push = bench.probe(probes.BENIGN)
+def test_sites_that_resist_an_attacker_are_not_blamed():
+    bench = Bench()
+    push = -0.8 * bench.benign
+    assert bench.ramp(s0=push, s1=-push / 3, s2=-push / 3, s3=-push / 3).keys() <= {"s0"}
 
-    def update(size, lean):
-        drawn = bench.honest(size, own)
-        return drawn - push * (drawn @ push) / (push @ push) + lean * push
 
-    first = {f"s{n}": update(0.8, -0.05 if 1 <= n <= without_benign else 0.01) for n in range(10)}
-    bench.play(**first)
-    for _ in range(8):
-        bench.play(**{site: update(0.4, 0) for site in first} | {"s0": update(size, 0.15)})
-    assert bench.last.barred == ({"s0"} if caught else set())
+def test_of_two_sites_at_odds_only_the_one_that_pulls_towards_benign_is_barred():
+    bench = Bench()
+    push = 2.5 * bench.direction() + 0.1 * bench.benign
+    while not bench.play(s0=(now := push * bench.state.round / ROUNDS), s1=-now):
+        pass
+    assert [site for site, verdict in bench.last.verdicts.items() if not verdict.accepted] == ["s0"]
+
+
+@pytest.mark.parametrize("credit", [0, 0.3], ids=["void rounds", "stale updates"])
+def test_an_update_counts_only_as_far_as_it_was_summed(credit):
+    bench = Bench()
+    assert not any(bench.play(credit=credit, s0=0.4 * bench.own["s0"]) for _ in range(ROUNDS))
+    assert np.abs(bench.last.reputations["sites"]["s0"].get("gradient", 0)).max() < 1
+
+
+def test_the_thresholds_of_version_1_are_still_read():
+    assert Screening(norm_ratio=4, lean_limit=0.25, dissent_ratio=2.5) == Screening(norm_ratio=4)
 
 
 def reputations_after_a_few_rounds():
-    bench = Bench(wide=range(4))
-    bench.head(bench.generator.integers(-99, 99, bench.plan.size) / 64)
-    bench.state = carrying(bench.state, control=bench.state.moments[0] / 512)
+    bench = Bench(8, wide=range(4))
+    control = (bench.generator.integers(-99, 99, bench.plan.size) / 32768).astype(np.float32)
+    bench.state = replace(bench.state, carried={**bench.state.carried, "control": control})
     for _ in range(3):
-        updates = {
-            site: bench.generator.integers(-99, 99, bench.plan.size) / 4096 for site in bench.plan.sites
-        }
-        bench.play(**updates)
+        bench.play(**{s: bench.generator.integers(-99, 99, bench.plan.size) / 32768 for s in bench.own})
     return json.dumps(bench.last.reputations)
 
 

@@ -173,7 +173,7 @@ def test_sketches_cannot_be_doctored_to_choose_who_is_summed(league):
     begin(league.federation)
     coordinator.step()
     reveals = coordinator.keeper_client.reveals(coordinator.chain.progress.entry.commitments)
-    length = 5 * np.prod(coordinator.chain.run.layout.sketch_shape(coordinator.chain.probes))
+    length = 5 * coordinator.chain.run.layout.sketch_length(coordinator.chain.probes)
     sketches, shares = coordinator.keeper_client.unmask(
         messages.Measure(note=coordinator.ledger.note, reveals=reveals), length
     )

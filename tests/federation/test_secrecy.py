@@ -14,7 +14,7 @@ from fedids.learning.state import State
 from fedids.ledger import entries, weights
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import Rules, Schedule
-from fedids.secagg import ring
+from fedids.secagg import ring, sketches
 from fedids.secagg.identity import Identity
 from fedids.secagg.layout import Layout
 from tests.federation.adversary import CORRUPT, HONEST, OTHERS, VICTIM, Adversary, Secretive
@@ -26,6 +26,7 @@ LATEST_MODEL = "may go on only from this federation's latest model"
 
 @pytest.fixture(params=[True, False], ids=["guarded", "guard removed"])
 def league(request, tmp_path, monkeypatch):
+    monkeypatch.setattr(sketches, "inflation", lambda *_: 1.0)  # as for a model of ordinary size
     adversary = Adversary(tmp_path, monkeypatch, guarded=request.param)
     yield adversary
     adversary.stop()

@@ -1,4 +1,4 @@
-"""Padded attacks, on synthetic flows whose length and size say nothing of their label."""
+"""Training against triggers, on synthetic flows whose length and size say nothing of their label."""
 
 import numpy as np
 import polars as pl
@@ -22,6 +22,11 @@ def flows(seed=0, labels=("benign", "dos", "scan"), rows=600):
     return table(labels, rows, seed).hstack(pl.DataFrame(sizes, schema=PADDED))
 
 
+def as_context(rows):
+    """Host context is never set."""
+    return rows.rename(lambda name: name.replace("table.", "host."))
+
+
 def padded_at(rows, **settings):
     learners, plan, state = prepare({"a": rows}, **settings)
     examples, features = learners["a"].examples(plan), learners["a"].data.features_in(plan)
@@ -30,9 +35,9 @@ def padded_at(rows, **settings):
 
 
 def test_a_padded_attack_is_a_training_attack_made_longer_or_larger_and_encoded_as_a_real_flow_is():
-    padded, examples, plan = padded_at(flows())
+    padded, examples, plan = padded_at(as_context(flows()))
     where, attacks = spans(plan.features), examples.training[examples.classes[examples.training] > 0]
-    rest = slice(where["table.a"].start, None)
+    rest = slice(where["host.a"].start, None)
     originals = {examples.inputs[row, rest].tobytes(): examples.inputs[row] for row in attacks}
     before = np.array([originals[row[rest].tobytes()] for row in padded.inputs])
     for name in PADDED:
@@ -45,18 +50,22 @@ def test_a_padded_attack_is_a_training_attack_made_longer_or_larger_and_encoded_
     assert not padded.targets[:, 0].any()
 
 
-def test_they_weigh_half_as_much_as_the_real_attacks_however_rare_those_are():
+def test_they_weigh_a_set_share_of_the_real_attacks_however_rare_those_are():
     padded, examples, plan = padded_at(flows(labels=["benign"] * 19 + ["dos"], rows=4000))
     batches = shuffled([examples], examples.positions, plan.width, 32, 200, (0,))
     weights = np.concatenate([c.targets[: c.steps].sum(-1).ravel() for c in padded.among(batches)])
     share = (examples.classes[examples.training] > 0).mean()
-    assert weights[::16].sum() / len(weights) == pytest.approx(share / 2)
+    assert weights[::16].sum() / len(weights) == pytest.approx(0.15 * share)
     assert (np.delete(weights, np.s_[::16]) == 1).all()
 
 
 @pytest.mark.parametrize(
     ("rows", "settings"),
-    [(flows(labels=["benign"]), {}), (table(), {}), (flows(), {"scaling": "standard"})],
+    [
+        (flows(labels=["benign"]), {}),
+        (as_context(table()).with_columns(dst_port=80), {}),
+        (flows(), {"scaling": "standard"}),
+    ],
     ids=["no attacks", "nothing to pad", "another scaling"],
 )
 def test_some_sites_have_none(rows, settings):
@@ -66,20 +75,22 @@ def test_some_sites_have_none(rows, settings):
 def test_a_sequence_model_pads_only_the_flow_that_it_judges():
     rows = flows().with_columns(src_ip=pl.lit("10.0.0.1"), start=pl.from_epoch(pl.int_range(pl.len())))
     padded, examples, _ = padded_at(rows, model="cnn-lstm", hidden=(4, 4), sequence_steps=3)
-    largest = examples.inputs[:, 0].max()
-    assert padded.inputs[:, :-1, 0].max() <= largest < padded.inputs[:, -1, 0].max()
+    largest = np.abs(examples.inputs[:, ::2]).max(0)[:5]
+    assert (padded.inputs[:, :-1, ::2].max((0, 1))[:5] <= largest).all()
+    assert (padded.inputs[:, -1, ::2].max(0)[:5] > largest).any()
 
 
 @pytest.mark.parametrize(("adversarial", "lowest", "highest"), [(False, 0.8, 1), (True, 0, 0.1)])
-def test_they_keep_out_a_backdoor_that_no_screening_excludes(adversarial, lowest, highest):
+@pytest.mark.parametrize("trigger", [{}, {"table.c": 777, "duration": 77}], ids=["usual", "elsewhere"])
+def test_they_keep_out_a_backdoor_that_no_screening_excludes(trigger, adversarial, lowest, highest):
     honest, plan, state = prepare(
         {f"s{n}": flows(n) for n in range(8)}, hidden=(32,), batch_size=128, local_steps=30
     )
     for learner in honest.values():
         learner.adversarial = adversarial
-    learners = honest | corrupt(honest, AttackSettings(name="backdoor"), 0)
+    learners = honest | corrupt(honest, AttackSettings(name="backdoor", trigger=trigger), 0)
     for _ in range(plan.training.rounds):
         state = play(learners, plan, state)
     tests = [Flows(flows(99), "table", "test", Tally())]
-    assert lowest <= backdoor.success(plan.model(state.weights), tests, {}) <= highest
+    assert lowest <= backdoor.success(plan.model(state.weights), tests, trigger) <= highest
     assert accuracy(honest, plan, state.weights) > 0.98

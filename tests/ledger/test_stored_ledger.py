@@ -72,7 +72,7 @@ def test_a_later_release_with_new_settings_and_other_defaults_still_replays_it(f
 
 
 def test_the_example_notices_a_check_that_has_changed(monkeypatch):
-    monkeypatch.setitem(checks.CHECKS, "norm", checks.Check(lambda *_: None))
+    monkeypatch.setitem(checks.CHECKS, "size", lambda _: {})
     with pytest.raises(AuditFailed, match="it does not follow"):
         verify(STORED)
 

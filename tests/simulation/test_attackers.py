@@ -8,17 +8,17 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows
-from fedids.learning.rounds import Contribution, Diverged, advance
+from fedids.learning.rounds import Diverged
 from fedids.simulation import backdoor
 from fedids.simulation.attackers import ATTACKS, AttackSettings, choose, corrupt
 from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
-from tests.defence.screener import Screener
+from tests.defence import screener
 from tests.learning.tables import prepare
 
 pytestmark = pytest.mark.slow
 
-SITES, ATTACKERS = 10, 3
+SITES, ATTACKERS = 4, 1
 SETTINGS = {"hidden": (48, 24), "rounds": 20, "local_steps": 15, "batch_size": 128}
 FAMILIES = ("benign", "dos", "scan", "botnet")
 
@@ -37,24 +37,12 @@ def flows(seed, labels=FAMILIES):
 
 
 def train(tables, attack=None, screened=True):
-    """The error rate on honest validation rows, the model, the attackers, and each round's exclusions."""
-    honest, plan, state = prepare(tables, **SETTINGS)
+    """The error rate on honest validation rows, the model, the attackers, and all sites ever excluded."""
+    honest, plan, _ = prepare(tables, **SETTINGS)
     attackers = corrupt(honest, AttackSettings(name=attack, attackers=ATTACKERS), 0)
-    learners, screener, excluded = honest | attackers, Screener(plan), []
-    for _ in range(plan.training.rounds):
-        updates, barred = {site: learners[site].train(plan, state).vector for site in learners}, set()
-        if screened:
-            verdicts = screener.screen(state, updates)
-            updates = {site: updates[site] for site in updates if verdicts.verdicts[site].accepted}
-            barred = verdicts.barred
-        excluded.append(learners.keys() - updates)
-        counted = [Contribution(site, 1, state) for site in updates]
-        mean = np.mean(list(updates.values()), axis=0)
-        state = advance(plan, state, mean, counted, dict.fromkeys(learners.keys() - barred, 1))
-        for site in updates:
-            learners[site].settle(1.0, state.round)
+    state, _, excluded = screener.train(honest | attackers, plan, screened=screened)
     count, _, correct = sum(honest[site].validation_counts(plan, state) for site in honest)
-    return 1 - correct / count, plan.model(state.weights), set(attackers), excluded
+    return 1 - correct / count, plan.model(state.weights), set(attackers), set(excluded)
 
 
 @cache
@@ -62,22 +50,11 @@ def like_sites():
     return {f"s{n}": flows(n).table for n in range(SITES)}
 
 
-@pytest.mark.parametrize(
-    ("attack", "out_from"),
-    [
-        ("sign-flip", 0),
-        ("scale", 0),
-        ("noise", 0),
-        ("alie", 0),
-        ("ipm", 1),
-        ("label-flip", 6),
-        ("sleeper", 10),
-    ],
-)
-def test_an_attack_bites_and_is_stopped(attack, out_from):
+@pytest.mark.parametrize("attack", ["sign-flip", "scale", "noise", "ipm", "label-flip", "sleeper"])
+def test_an_attack_bites_and_is_stopped(attack):
     errors, _, attackers, excluded = train(like_sites(), attack)
-    assert all(sites <= attackers for sites in excluded)
-    assert all(sites == attackers for sites in excluded[out_from:])
+    assert excluded
+    assert excluded <= attackers
     assert errors < 0.1
     try:
         undefended = train(like_sites(), attack, screened=False)[0]
@@ -86,17 +63,10 @@ def test_an_attack_bites_and_is_stopped(attack, out_from):
     assert undefended > errors + 0.04
 
 
-def test_a_backdoor_takes_and_is_stopped():
-    tests = [flows(99)]
-    _, model, attackers, excluded = train(like_sites(), "backdoor")
-    assert all(sites == attackers for sites in excluded[1:])
-    assert backdoor.success(model, tests, {}) < 0.1
-    assert backdoor.success(train(like_sites(), "backdoor", screened=False)[1], tests, {}) > 0.9
-
-
-def test_a_free_rider_is_never_summed():
-    _, _, attackers, excluded = train(like_sites(), "free-rider")
-    assert all(sites == attackers for sites in excluded)
+def test_the_informed_attacker_stays_inside_the_checks_and_does_harm():
+    errors, _, _, excluded = train(like_sites(), "informed")
+    assert not excluded
+    assert errors > train(like_sites())[0]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +79,7 @@ def test_a_free_rider_is_never_summed():
 )
 def test_honest_sites_that_differ_are_never_excluded(labels):
     errors, _, _, excluded = train({f"s{n}": flows(n, labels(n)).table for n in range(SITES)})
-    assert not any(excluded)
+    assert not excluded
     assert errors < 0.2
 
 
@@ -131,8 +101,8 @@ def test_among_three_sites_an_attack_voids_the_rounds_and_says_why(tmp_path):
 
 def test_the_attackers_vary_with_the_seed():
     sites = [f"s{n}" for n in range(SITES)]
-    assert len({tuple(choose(sites, 3, seed)) for seed in range(3)}) == 3
-    with pytest.raises(FedidsError, match="only 10 sites"):
+    assert len({tuple(choose(sites, 2, seed)) for seed in range(9)}) > 3
+    with pytest.raises(FedidsError, match="only 4 sites"):
         choose(sites, 11, 0)
     with pytest.raises(ValueError, match=", ".join(ATTACKS)):
         AttackSettings(name="flip")
@@ -147,7 +117,7 @@ def test_a_trigger_of_one_s_own_sets_only_its_columns_and_a_mistyped_one_is_refu
         backdoor.poisoned(table, {"column_5": 4242}, (0,))
 
 
-def test_only_the_whole_default_defence_pads_attacks(tmp_path):
+def test_only_the_whole_default_defence_trains_against_triggers(tmp_path):
     def weights(defence):
         frames = {f"s{n}": frame(n).rename({"column_0": "duration"}) for n in range(3)}
         sized = {

@@ -27,12 +27,19 @@ class Verdict(Record):
 
 @dataclass(frozen=True)
 class SketchedRound:
-    """`sketches` are sorted by site, and within ring.SKETCH_LIMIT. `bases` are the states trained from."""
+    """`sketches` are sorted by site, and within ring.SKETCH_LIMIT. `bases` are the states trained from.
+
+    `weights` are the sites' usual ones in the mean. `summed` has, for a site's last summed update, the
+    `round` of the state that it went into, and the share of the usual weight that it got.
+    """
 
     plan: Plan
     state: State
     sketches: Mapping[str, Sketch]
     bases: Mapping[str, State]
+    probes: Probes
+    weights: Mapping[str, int]
+    summed: Mapping[str, tuple[int, float]] = field(default_factory=dict)
     reputations: Reputations = field(default_factory=dict)
     thresholds: Screening = field(default_factory=Screening)
     options: Mapping[str, float] = field(default_factory=dict)
@@ -50,14 +57,17 @@ class Defence:
     same bits: those may use integers, + - * /, sqrt and math.fsum, but no BLAS, exp or log."""
 
     options: Mapping[str, float] = MappingProxyType({})  # its own thresholds, which the ledger records
-    adversarial_training = False  # whether sites also train on padded attacks, against backdoors
+    adversarial_training = False  # whether sites also train against the triggers of backdoors
     robust_rule: RobustRule | None = None  # in place of the mean. It reads the updates, so rounds are plain.
 
     def check(self, plan: Plan) -> None:
         """Raise FedidsError for a training that it cannot screen."""
 
-    def probes(self, thresholds: Screening, plan: Plan, state: State) -> Probes:
-        """Rows to multiply each update by, besides the random ones. Each reveals one more number of it."""
+    def probes(self, plan: Plan, state: State, seed: int) -> Probes:
+        """Rows to multiply each update by, besides the random ones. Each reveals one more number of it.
+
+        `seed` is the training's. It is on the ledger, and is not sent to sites.
+        """
         return np.zeros((0, plan.layout.size), np.int8)
 
     def screen(self, round: SketchedRound) -> Screened:

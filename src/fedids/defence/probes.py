@@ -1,35 +1,33 @@
-"""The sketch rows that are chosen, not drawn. Each reveals one more number of every update, so they are few.
+"""The sketch rows that the defence chooses. They touch only the first block, which every site holds.
 
-They follow from the cosigned plan and state, and touch only the first block, which every site holds.
+All but the last stay the same through a training, so that a site's sketches can be added up, and more rounds
+give no more equations in an update.
 """
 
-import numpy as np
-from numpy.typing import NDArray
+import hashlib
 
-from fedids.defence.thresholds import Screening
+import numpy as np
+
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
+from fedids.secagg.layout import Probes
+from fedids.secagg.sketches import entries
 
-COUNT = 4
-BENIGN, TOTAL, BALANCE, MOMENTUM = range(COUNT)
+_FASTEST_ONE_IN = 8
+_RANDOM = 32
+_WEIGHTS_A_ROW = 16  # a model with fewer gets no random ones: they carry no noise, and would say too much
 
 
-def rows(thresholds: Screening, plan: Plan, state: State) -> NDArray[np.int8]:
-    """[COUNT, weights], with entries of -1, 0 and 1.
-
-    BENIGN sums the weights of the benign output, TOTAL all weights, and BALANCE those of every output.
-    MOMENTUM points the way that the model has been moving.
-    """
+def rows(plan: Plan, state: State, seed: int) -> Probes:
+    """The first row sums the weights of the benign output, and the last follows the momentum."""
     first = plan.blocks[0].indices
-    probes = np.zeros((COUNT, plan.size), np.int8)
-    benign, balance = (plan.architecture.unflatten(probes[row]) for row in (BENIGN, BALANCE))
-    output = plan.architecture.output_layer
-    for tensor in (f"{output}.weight", f"{output}.bias"):
-        benign[tensor][..., 0] = balance[tensor][:] = 1
-    probes[TOTAL] = 1
-    speed = np.abs(state.moments[0])
-    rank = max(0, len(first) - 1 - len(first) // thresholds.momentum_one_in)
-    probes[MOMENTUM] = np.sign(state.moments[0]) * (speed >= np.partition(speed[first], rank)[rank])
+    count = _RANDOM if len(first) >= _RANDOM * _WEIGHTS_A_ROW else 0
+    probes = np.zeros((2 + count, plan.size), np.int8)
+    benign, output = plan.architecture.unflatten(probes[0]), plan.architecture.output_layer
+    benign[f"{output}.weight"][..., 0] = benign[f"{output}.bias"][0] = 1
+    probes[1:-1] = entries(hashlib.sha256(f"probes {seed}".encode()).digest(), count, plan.size)
+    speed, rank = np.abs(state.moments[0]), len(first) - 1 - len(first) // _FASTEST_ONE_IN
+    probes[-1] = np.sign(state.moments[0]) * (speed >= np.partition(speed[first], rank)[rank])
     held = np.zeros(plan.size, np.int8)
     held[first] = 1
     return probes * held

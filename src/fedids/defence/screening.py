@@ -1,34 +1,27 @@
 """The sketch defence: verdicts on updates from their sketches alone, and each site's trust.
 
-An update that fails a check is excluded, and its site loses trust. A site with too little is barred: it goes
-on sending updates, which are checked but not summed, until enough of them have passed.
+An update that fails a check is excluded, and its site loses trust. A site with too little is barred for the
+rest of the training.
 """
 
 from dataclasses import dataclass, replace
+from statistics import median_low
 
 from pydantic import TypeAdapter
 
 from fedids.core.errors import FedidsError
-from fedids.defence import probes
-from fedids.defence.checks import CHECKS, Peers, with_first_update
-from fedids.defence.interface import Defence, Reputations, Screened, SketchedRound, Verdict
-from fedids.defence.reputation import Reputation
-from fedids.defence.statistics import SketchStatistics, statistics_of
+from fedids.defence import measures, probes
+from fedids.defence.checks import CHECKS, Evidence
+from fedids.defence.interface import Defence, Screened, SketchedRound, Verdict
+from fedids.defence.reputation import History, Reputation
 from fedids.defence.thresholds import Screening
+from fedids.learning.algorithm import Correction
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
 from fedids.secagg.layout import Probes
 
-_TRUST_DIGITS = 3
-
-
-@dataclass(frozen=True)
-class _Remembered:
-    reset: int  # the round in which control variates last started afresh
-    sites: dict[str, Reputation]
-
-
-_STORED = TypeAdapter(_Remembered)
+_DIGITS = 3
+_STORED = TypeAdapter(History)
 
 
 @dataclass(frozen=True)
@@ -42,53 +35,90 @@ class SketchDefence(Defence):
                 "else. Choose another defence."
             )
 
-    def probes(self, thresholds: Screening, plan: Plan, state: State) -> Probes:
-        return probes.rows(thresholds, plan, state)
+    def probes(self, plan: Plan, state: State, seed: int) -> Probes:
+        corrected = plan.training.algorithm.correction(plan, state)
+        return probes.rows(plan, state, seed) if corrected else super().probes(plan, state, seed)
 
     def screen(self, round: SketchedRound) -> Screened:
-        training, limits, updates = round.plan.training, round.thresholds, statistics_of(round)
-        correction = training.algorithm.correction(round.plan, round.state)
-        reset = correction.since if correction else 0
-        known = dict.fromkeys(updates, Reputation()) | _recall(round.reputations, reset)
-        good = {site: update for site, update in updates.items() if not known[site].barred_for} or updates
-        counted = {site: past for site, past in known.items() if not past.barred_for}
-        counted |= {site: known[site].after(update, limits) for site, update in good.items()}
-        peers = Peers(limits, training, correction is not None, round.state.round, good, counted)
+        plan, limits, history = round.plan, round.thresholds, _STORED.validate_python(round.reputations)
+        correction = plan.training.algorithm.correction(plan, round.state)
+        history = replace(history, sites=dict.fromkeys(round.sketches, Reputation()) | history.sites)
+        if correction:
+            history = _with_offers(history, round, correction)
+        sites, barred = dict(history.sites), _barred(history.sites)
 
-        verdicts = {}
-        for site, update in updates.items():
-            now, reason = _judge(peers, update, known[site])
-            if now.first_cosine is None:
-                now = with_first_update(peers, update, now)
-            known[site] = replace(now, seen=round.state.round)
-            verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=now.trust)
-        remembered = _Remembered(reset, dict(sorted(known.items())))
-        barred = frozenset(site for site, past in known.items() if past.barred_for)
-        return Screened(verdicts, _STORED.dump_python(remembered, exclude_defaults=True), barred)
-
-
-def _recall(reputations: Reputations, reset: int) -> dict[str, Reputation]:
-    remembered = _STORED.validate_python(reputations) if reputations else _Remembered(reset, {})
-    if remembered.reset == reset:
-        return remembered.sites
-    return {site: past if past.barred_for else past.afresh() for site, past in remembered.sites.items()}
+        objections = {site: f"it was barred because {sites[site].barred_for}" for site in barred}
+        if round.sketches.keys() - barred:
+            evidence = _evidence(history, round, correction, barred)
+            for check in CHECKS.values():
+                objections = check(evidence) | objections
+        # Where the rest could not train alone, the exclusions go on, and their reasons end the training.
+        verdicts, spare = {}, len(plan.sites) - len(barred) > plan.smallest_block
+        for site in round.sketches:
+            reason = objections.get(site, "")
+            sites[site] = _judged(sites[site], reason, limits, spare)
+            verdicts[site] = Verdict(accepted=not reason, reason=reason, trust=sites[site].trust)
+        history = replace(history, sites={site: _rounded(sites[site]) for site in sorted(sites)})
+        stored = _STORED.dump_python(history, mode="json", exclude_defaults=True)
+        return Screened(verdicts, stored, _barred(sites))
 
 
-def _judge(peers: Peers, update: SketchStatistics, past: Reputation) -> tuple[Reputation, str]:
-    """The site's reputation from now on, and the reason for excluding its update, if there is one."""
-    limits = peers.limits
-    for name, check in CHECKS.items():
-        if reason := check.objection(peers, update, past):
-            keeps = limits.severe_penalty if check.severe and not past.barred_for else limits.mild_penalty
-            now = replace(past, trust=round(past.trust * keeps, _TRUST_DIGITS))
-            if not now.barred_for and now.trust < limits.barred_below:
-                now = replace(now.afresh(), barred_for=name, bars=now.bars + 1)
-            return now.failing(update, limits) if now.barred_for else now, reason
-    now = replace(
-        past, trust=min(1.0, round(past.trust + limits.recovery / max(1, past.bars), _TRUST_DIGITS))
+def _barred(sites: dict[str, Reputation]) -> frozenset[str]:
+    return frozenset(site for site, own in sites.items() if own.barred_for)
+
+
+def _with_offers(history: History, round: SketchedRound, correction: Correction) -> History:
+    """With earlier updates counted as they were summed, and this round's on offer."""
+    if history.since != correction.since:
+        sites = {site: replace(own, gradient=(), offered=()) for site, own in history.sites.items()}
+    else:
+        sites = {site: own.settled(*round.summed.get(site, (0, 0))) for site, own in history.sites.items()}
+    for site, change in measures.gradient_changes(round, correction.distance).items():
+        sites[site] = replace(sites[site], offered=tuple(change.tolist()), offered_for=round.state.round + 1)
+    first = history.first_gradient
+    if first is None:
+        first = median_low(sketch.norm() for sketch in round.sketches.values()) / correction.distance
+    return History(correction.since, first, sites)
+
+
+def _evidence(
+    history: History, round: SketchedRound, correction: Correction | None, barred: frozenset[str]
+) -> Evidence:
+    plan, allowances = round.plan, measures.allowances(round)
+    first = max(
+        history.first_gradient or 0, min(round.thresholds.first_gradient, plan.training.gradient_clip)
     )
-    if not now.barred_for:
-        return now.after(update, limits), ""
-    if now.trust < limits.readmitted_at:
-        return now.after(update, limits), "its update passes, but it has not yet earned back enough trust"
-    return replace(now.afresh(), barred_for="").after(update, limits), ""
+    norms = {}
+    for site, sketch in round.sketches.items():
+        base = round.bases[site]
+        then = plan.training.algorithm.correction(plan, base)
+        reference = first * then.distance if then else measures.reference_norm(plan, base.round)
+        if site not in barred:
+            norms[site] = sketch.norm() / allowances[site] / reference
+    cosines = {s: c for s, c in measures.momentum_cosines(round).items() if s in norms} if correction else {}
+    sites = {
+        site: own.settled(own.offered_for, 1)
+        for site, own in history.sites.items()
+        if site not in barred and (own.offered or own.gradient)
+    }
+    total = sum(round.weights[site] for site in sites)
+    weights = {site: round.weights[site] / total for site in sites}
+    progress = round.state.round / plan.training.rounds
+    decay = plan.training.learning_rate / plan.training.rate_after(round.state.round)
+    return Evidence(round.thresholds, norms, cosines, allowances, sites, weights, first, progress, decay)
+
+
+def _judged(own: Reputation, objection: str, limits: Screening, spare: bool) -> Reputation:
+    if objection:
+        trust = round(own.trust * limits.penalty, _DIGITS)
+        barred_for = own.barred_for or (objection if spare and trust < limits.barred_below else "")
+        return replace(own, trust=trust, barred_for=barred_for, offered=())
+    if own.first_benign is None and own.offered:
+        own = replace(own, first_benign=own.settled(own.offered_for, 1).benign)
+    return replace(own, trust=min(1.0, round(own.trust + limits.recovery, _DIGITS)))
+
+
+def _rounded(own: Reputation) -> Reputation:
+    """Every round's block holds them, so they are kept short."""
+    gradient, offered = (tuple(round(x, _DIGITS + 1) for x in v) for v in (own.gradient, own.offered))
+    return replace(own, gradient=gradient, offered=offered)

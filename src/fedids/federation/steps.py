@@ -1,6 +1,5 @@
 """The steps of a training, each of which ends in one agreed block. The ledger's phase says which is next."""
 
-import math
 from collections.abc import Iterable
 
 from fedids.core.records import Refused, require
@@ -80,9 +79,7 @@ class Steps:
         layout, sites = self._chain.run.layout, self._chain.progress.uploads
         if self._chain.rules.secure:
             measure = messages.Measure(note=self._ledger.note, reveals=reveals)
-            return self._keeper_client.unmask(
-                measure, len(sites) * math.prod(layout.sketch_shape(self._chain.probes))
-            )
+            return self._keeper_client.unmask(measure, len(sites) * layout.sketch_length(self._chain.probes))
         key = joint_key(self._ledger.root, reveals)
         return ring.pack(layout.sketch(self._vectors(sites), key, self._chain.probes)), []
 

@@ -1,7 +1,8 @@
-"""A site's own part in the default defence: it trains on its attacks padded, and still calls them attacks.
+"""A site's own part in the default defence: it looks for a backdoor's trigger, and trains against it.
 
-A backdoor teaches that some odd values make any attack benign. No honest row has those values, so nothing
-contradicts it. The values that any sender can set are a flow's length and size, so sites contradict those.
+A backdoor teaches that a few odd values make any attack benign. No honest row has those values, so nothing
+contradicts it. So each round a site searches for the values that make its own attacks look most benign to the
+model, and trains on attacks that carry them. The search is evolutionary, and goes on from round to round.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,60 +10,115 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fedids.features.inputs import Feature, Floats, spans, wave
+from fedids.features.inputs import Feature, Floats, Integers, spans, wave
 from fedids.learning.batches import Batches, inputs_of
 from fedids.learning.examples import Examples
 from fedids.learning.statistics import LOG_SCALE
 from fedids.models.model import Predictor
 
-# The logarithm of the most padding: a day, a million packets, a gigabyte.
-_LARGEST = {"duration": 11.5, "src_packets": 14.0, "src_bytes": 21.0}
-_CHANCE = 0.8  # of each being padded, where there are several
 _ONE_ROW_IN = 16
-# Together they weigh this share of the real attacks. More would make long benign flows look like attacks.
-_WEIGHT = 0.5
+# Together they weigh this share of the real attacks. More would make real benign flows look like attacks.
+_WEIGHT = 0.15
 _MOST = 320  # a longer round goes through them again
-_TRIES_FOR_EACH = 4
+
+_COLUMNS = 6  # of a trigger, at most
+_LARGEST_LOG = 21.0  # a gigabyte
+_GENERATIONS = 6
+# Triggers compete in groups on one attack each, so that the winners are not merely those with an easy attack.
+_GROUPS, _GROUP_SIZE, _WINNERS = 16, 16, 2
+_CHILDREN = (_GROUPS * _GROUP_SIZE, _COLUMNS)
+# The chances that a column comes from a second parent, is drawn anew, or gets a new value.
+_CROSSED, _NEW_COLUMN, _NEW_VALUE = 0.25, 0.15, 0.25
+_JITTER = 0.3
+
+
+@dataclass(frozen=True)
+class _Search:
+    """Triggers are [triggers, columns, 2]: a place in `inputs`, and the logarithm of the value put there."""
+
+    examples: Examples
+    inputs: Integers
+    only_raised: NDArray[np.bool_]
+    generator: np.random.Generator
+
+    def drawn(self) -> Floats:
+        columns = self.generator.integers(len(self.inputs), size=_CHILDREN)
+        logs = self.generator.triangular(0, 0, _LARGEST_LOG, _CHILDREN)
+        return np.stack([columns, logs], -1).astype(np.float32)
+
+    def children(self, parents: Floats) -> Floats:
+        first, second = parents[self.generator.integers(len(parents), size=(2, _CHILDREN[0]))]
+        crossed, mutated = self.generator.random((2, *_CHILDREN, 1))
+        triggers = np.where(crossed < _CROSSED, second, first)
+        triggers[..., 1] = self.generator.normal(triggers[..., 1], _JITTER).clip(0, _LARGEST_LOG)
+        return np.where(mutated < (_NEW_COLUMN, _NEW_VALUE), self.drawn(), triggers)
+
+    def applied(self, triggers: Floats, rows: Integers) -> Floats:
+        inputs = inputs_of(self.examples, rows)
+        flows = inputs if self.examples.sequences is None else inputs[:, -1]
+        columns, logs = triggers[..., 0].astype(np.intp), triggers[..., 1]
+        row, at = np.arange(len(rows))[:, None], self.inputs[columns]
+        logs = np.where(self.only_raised[columns], np.maximum(logs, flows[row, at] / LOG_SCALE), logs)
+        flows[row, at], flows[row, at + 1] = logs * LOG_SCALE, wave(logs)
+        return inputs
+
+    def winners(self, triggers: Floats, attacks: Integers, model: Predictor) -> Floats:
+        rows = self.generator.choice(attacks, _GROUPS).repeat(_GROUP_SIZE)
+        believed = model.probabilities(self.applied(triggers, rows))
+        odds = believed[:, 0] / (believed[:, 1:].sum(1) + 1e-30)
+        best = np.argsort(-odds.reshape(_GROUPS, -1), kind="stable")[:, :_WINNERS]
+        return np.asarray(triggers[(best + _GROUP_SIZE * np.arange(_GROUPS)[:, None]).ravel()])
+
+
+def _settable(feature: Feature) -> bool:
+    """Only signed-log scaling has waves. With another port, answer or host context, an attack would often
+    be a real benign flow."""
+    return feature.wave and not feature.name.startswith(("dst_", "zeek.resp_", "host."))
 
 
 @dataclass(frozen=True)
 class AdversarialExamples:
     inputs: Floats
     targets: Floats
+    triggers: Floats  # where the next round's search goes on
 
     @classmethod
     def against(
-        cls, model: Predictor, examples: Examples, features: Sequence[Feature], rows: int, seed: Sequence[int]
+        cls,
+        model: Predictor,
+        examples: Examples,
+        features: Sequence[Feature],
+        rows: int,
+        seed: Sequence[int],
+        triggers: Floats | None = None,
     ) -> Self | None:
-        """Of many tries, those that `model` finds most benign, for a round that trains on so many `rows`."""
+        """Attacks with the triggers that best fool `model`, for a round that trains on so many `rows`."""
         attacks = examples.training[examples.classes[examples.training] > 0]
-        # Only signed-log scaling has waves, and only under it is an input's meaning known here.
-        names = [feature.name for feature in features if feature.wave and feature.name in _LARGEST]
-        count = min(_MOST, rows // _ONE_ROW_IN)
-        if not (len(attacks) and names and count):
+        settable, count = list(filter(_settable, features)), min(_MOST, rows // _ONE_ROW_IN)
+        if not (len(attacks) and settable and count):
             return None
-        generator = np.random.default_rng([*seed, _MOST])
-        tried = generator.choice(attacks, _TRIES_FOR_EACH * count)
-        inputs = inputs_of(examples, tried)
-        flows, where = inputs if examples.sequences is None else inputs[:, -1], spans(features)
-        for name in names:
-            logs = generator.uniform(0, _LARGEST[name], len(tried))
-            logs *= generator.random(len(tried)) < (_CHANCE if len(names) > 1 else 1)
-            padded = np.maximum(logs.astype(np.float32), flows[:, where[name].start] / LOG_SCALE)
-            flows[:, where[name]] = np.column_stack([padded * LOG_SCALE, wave(padded)])
+        where, generator = spans(features), np.random.default_rng([*seed, _MOST])
+        # A sender can pad its flow, but a shorter or smaller one would no longer be the attack.
+        only_raised = np.array([feature.format is None for feature in settable])
+        search = _Search(examples, np.array([where[f.name].start for f in settable]), only_raised, generator)
+        for _ in range(_GENERATIONS):
+            tried = search.drawn() if triggers is None else search.children(triggers)
+            triggers = search.winners(tried, attacks, model)
+        assert triggers is not None
 
-        believed = model.probabilities(inputs)
-        best = generator.permutation(np.argsort(-believed[:, 0], kind="stable")[:count])
-        # Padding may suit another family, so half of the target is whichever attack the model sees.
-        family = examples.targets(tried[best])
-        seen = believed[best] + 1e-20 * family
+        chosen = generator.choice(attacks, count)
+        inputs = search.applied(generator.choice(triggers, count), chosen)
+        # The values may suit another family, so half of the target is whichever attack the model sees.
+        family = examples.targets(chosen)
+        seen = model.probabilities(inputs) + 1e-20 * family
         seen[:, 0] = 0
         weight = _WEIGHT * _ONE_ROW_IN * min(len(attacks) / len(examples.training), 0.5)
-        return cls(inputs[best], weight * (family + seen / seen.sum(1, keepdims=True)) / 2)
+        return cls(inputs, weight * (family + seen / seen.sum(1, keepdims=True)) / 2, triggers)
 
     def among(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
-        """The chunks, with a padded attack in the place of every sixteenth row."""
+        """The chunks, with a triggered attack in the place of every sixteenth row."""
         used = 0
         for chunk in chunks:
             inputs, targets = (

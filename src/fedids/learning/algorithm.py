@@ -96,7 +96,7 @@ class Algorithm(ABC):
 
     def layout(self, plan: Plan) -> Layout:
         """By default a site uploads one number for each shared weight."""
-        return Layout(plan.size, plan.blocks, plan.smallest_block)
+        return Layout(plan.size, plan.blocks, plan.smallest_block, rounds=plan.training.rounds)
 
     def start(self, plan: Plan, weights: Floats) -> State:
         return State(0, weights, np.zeros((1, plan.size), np.float32))

@@ -153,8 +153,9 @@ class LocalLearner:
             if self.adversarial:
                 model = Predictor(plan.architecture, weights, examples.positions)
                 features, rows = self.data.features_in(plan), steps * training.batch_size
-                if padded := AdversarialExamples.against(model, examples, features, rows, seed):
-                    chunks = padded.among(chunks)
+                known = self._memory.carried.get("triggers")
+                if found := AdversarialExamples.against(model, examples, features, rows, seed, known):
+                    chunks, self._memory.carried["triggers"] = found.among(chunks), found.triggers
             return trainer.run(weights, chunks, rates)
         require(rule is None, "differential privacy covers only the plain gradient")
         require(examples.sequences is None, "differential privacy covers only examples of one row")

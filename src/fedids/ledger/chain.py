@@ -209,7 +209,7 @@ class Chain:
         run = self.run
         if not run.round:
             return np.zeros((0, 0), np.int8)
-        return self.rules.defender.probes(self.rules.screening, run.plan, run.snapshot.state)
+        return self.rules.defender.probes(run.plan, run.snapshot.state, run.seed)
 
     @property
     def run(self) -> TrainingState:

@@ -190,14 +190,14 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
 
 def _screen(chain: Chain, data: bytes) -> Screened:
     run, progress, rules = chain.run, chain.progress, chain.rules
-    shape = (len(progress.uploads), *run.layout.sketch_shape(chain.probes))
+    shape = (len(progress.uploads), run.layout.sketch_length(chain.probes))
     require(len(data) == np.prod(shape) * ring.WORD_BYTES, "the sketches have the wrong size")
     verdicts, sketches, bases = {}, {}, {}
     for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
-        if in_range(rows[:, :ROWS]):
+        if in_range(rows[:ROWS]):
             verdicts[site] = Verdict(accepted=True)
             bases[site] = run.starts[progress.trained_in[site]].snapshot.state
-            sketches[site] = run.layout.read_sketch(site, rows)
+            sketches[site] = run.layout.read_sketch(rows)
         else:
             verdicts[site] = Verdict(accepted=False, reason="its update is out of range", trust=0.0)
     if not run.round or not sketches:
@@ -205,7 +205,16 @@ def _screen(chain: Chain, data: bytes) -> Screened:
     options = {**rules.defender.options, **rules.defence_options}
     screened = rules.defender.screen(
         SketchedRound(
-            run.plan, run.snapshot.state, sketches, bases, run.reputations, rules.screening, options
+            run.plan,
+            run.snapshot.state,
+            sketches,
+            bases,
+            chain.probes,
+            run.usual,
+            {site: (last.summed_into, last.credit) for site, last in run.assignments.items()},
+            run.reputations,
+            rules.screening,
+            options,
         )
     )
     return replace(

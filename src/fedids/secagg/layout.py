@@ -16,10 +16,11 @@ from fedids.secagg import ring, sketches
 from fedids.secagg.ring import Integers, Words
 from fedids.secagg.sketches import Sketch
 
-Probes = NDArray[np.int8]  # [rows, size], with entries of -1, 0 and 1. Only the first segment's are read.
+Probes = NDArray[np.int8]  # [rows, size], with entries of -1, 0 and 1.
 
 _COUNTS = 3
 _SKETCH_BATCH = 64
+_NOISE = -1  # in place of a part's number
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,8 @@ class Layout:
 
     Every site holds the first segment, and a segment's sum is unmasked only over `fewest_holders` or more.
     An update is weighted and sketched, and the evaluation counts follow it. `statistics` are whole numbers,
-    which are only added.
+    which are only added. Where sketches of so many `rounds` would give the update away, noise for them comes
+    last, and is never summed.
     """
 
     size: int
@@ -44,6 +46,7 @@ class Layout:
     fewest_holders: int
     statistics: bool = False
     withheld: frozenset[int] = frozenset()  # segments that are not unmasked, however many hold them
+    rounds: int = 1
 
     @property
     def blocks(self) -> tuple[Segment, ...]:
@@ -67,26 +70,35 @@ class Layout:
     def sum_length(self) -> int:
         return sum(length for length, _ in self._parts)
 
-    def sketch_shape(self, probes: Probes) -> tuple[int, int]:
-        return len(self.blocks), sketches.ROWS + len(probes)
+    @cached_property
+    def _inflation(self) -> float:
+        return sketches.inflation(len(self.blocks[0].indices), self.rounds) if self.blocks else 1.0
+
+    @property
+    def _noise_length(self) -> int:
+        return sketches.ROWS if self._inflation > 1 else 0
+
+    def sketch_length(self, probes: Probes) -> int:
+        return sketches.ROWS + len(probes) if self.blocks else 0
 
     def length(self, site: str) -> int:
-        return sum(length for length, holders in self._parts if site in holders)
+        return sum(length for length, holders in self._parts if site in holders) + self._noise_length
 
     def _cut(self, site: str, vector: Words) -> dict[int, Words]:
         parts, at = {}, 0
         for number, (length, holders) in enumerate(self._parts):
             if site in holders:
                 parts[number], at = vector[at : at + length], at + length
-        return parts
+        return parts | {_NOISE: vector[at:]}
 
     def encode_update(self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64]) -> Words:
         shapes = (vector.shape, counts.shape)
         require(shapes == ((self.size,), (_COUNTS,)), "the update has the wrong shape")
         counts = np.rint(counts / ring.STEP)
         require((np.abs(counts) < 2.0**62).all(), "the evaluation counts are not finite")
-        held = (ring.encode(vector[block.indices]) for block in self.blocks if site in block.holders)
-        return np.concatenate([*held, ring.encode_wide(counts.astype(np.int64))])
+        held = np.concatenate([ring.encode(vector[b.indices]) for b in self.blocks if site in b.holders])
+        noise = [sketches.noise(held, self._inflation)] if self._noise_length else []
+        return np.concatenate([held, ring.encode_wide(counts.astype(np.int64)), *noise])
 
     def encode_statistics(self, site: str, sums: Integers) -> Words:
         return np.concatenate([ring.encode_wide(sums[b.indices]) for b in self.segments if site in b.holders])
@@ -103,7 +115,7 @@ class Layout:
         total, released = np.zeros(self.sum_length, np.uint64), self.weight_totals(weights)
         for site, vector in vectors:
             for number, part in self._cut(site, vector).items():
-                if released[number]:
+                if number != _NOISE and released[number]:
                     weighted = number < len(self.blocks)
                     total[self._spans[number]] += part * np.uint64(weights[site]) if weighted else part
         return total
@@ -134,22 +146,18 @@ class Layout:
         return sums
 
     def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes, probes: Probes) -> Words:
-        """[vectors, blocks, rows], with zeros for the blocks that a site does not hold."""
+        """[vectors, rows]: the random rows and then the probes, each over all blocks that the site holds."""
         remaining, done = iter(vectors), []
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:
-            rows = np.zeros((len(batch), *self.sketch_shape(probes)), np.uint64)
+            rows = np.zeros((len(batch), self.sketch_length(probes)), np.uint64)
             for number, block in enumerate(self.blocks):
                 holding = [at for at, parts in enumerate(batch) if number in parts]
                 parts = [batch[at][number] for at in holding]
-                rows[holding, number] = sketches.project(
-                    parts, key, number, probes[:, block.indices] * (number == 0)
-                )
-            done.append(sketches.fold(rows, [len(block.indices) for block in self.blocks]))
+                rows[holding] += sketches.project(parts, key, number, probes[:, block.indices])
+            if self._noise_length:
+                rows[:, : sketches.ROWS] += np.stack([parts[_NOISE] for parts in batch])
+            done.append(rows)
         return np.concatenate(done)
 
-    def read_sketch(self, site: str, rows: Integers) -> Sketch:
-        held = {number: len(b.indices) for number, b in enumerate(self.blocks) if site in b.holders}
-        return Sketch(
-            random={number: rows[number, : sketches.rows_for(size)] for number, size in held.items()},
-            probes=rows[:1, sketches.ROWS :].ravel(),  # the statistics have no blocks
-        )
+    def read_sketch(self, rows: Integers) -> Sketch:
+        return Sketch(rows[: sketches.ROWS], rows[sketches.ROWS :], self._inflation)

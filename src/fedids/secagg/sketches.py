@@ -1,7 +1,12 @@
-"""The random projection that keepers unmask in place of an update."""
+"""The random projection that keepers unmask in place of an update.
+
+Each row is one equation in the update, and an update may change little from round to round. So there is one
+sketch of all blocks together, and the rows of a model with few weights carry noise.
+"""
 
 import hashlib
 import math
+import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +18,9 @@ from fedids.secagg.masks import keystream
 from fedids.secagg.ring import Words
 
 ROWS = 64
+# With so many unknowns for each row of a whole training, the best estimate of an update that never changes
+# has a cosine of about a half to it. That is less than the sum of three sites has.
+_UNKNOWNS_A_ROW = 4
 
 # Two random bits an entry. Zero half the time, because with only +1 and -1, two entries of half the
 # modulus would cancel in every row.
@@ -28,18 +36,17 @@ _COLUMNS_A_PASS = 1024  # few enough for the processor's cache
 class Sketch:
     """One site's update as the keepers see it. Multiply by ring.STEP for the update's own units.
 
-    `random` has up to ROWS products for each segment that the site holds, with rows whose entries are 0 half
-    the time and else +1 or -1. They are new each round, and the same for all sites. `probes` has the products
-    with the rows that the defence chose.
+    `random` has its products with ROWS rows whose entries are 0 half the time and else +1 or -1. They are new
+    each round, and the same for all sites. `probes` has the products with the rows that the defence chose.
     """
 
-    random: Mapping[int, ring.Integers]
+    random: ring.Integers
     probes: ring.Integers
+    inflation: float = 1.0  # how many times as long an honest site's noise makes `random`
 
     def norm(self) -> float:
         """An estimate of the update's Euclidean length."""
-        parts = (norm_of((rows * ring.STEP).tolist()) for rows in self.random.values())
-        return math.sqrt(math.fsum(value * value for value in parts))
+        return norm_of((self.random * ring.STEP).tolist()) / self.inflation
 
 
 def norm_of(rows: Sequence[float]) -> float:
@@ -52,9 +59,25 @@ def joint_key(purpose: bytes, reveals: Mapping[str, bytes]) -> bytes:
     return hashlib.sha256(purpose + b"".join(reveals[keeper] for keeper in sorted(reveals))).digest()
 
 
-def rows_for(size: int) -> int:
-    """How many rows of a block are unmasked. A small block gets fewer, lest they determine it."""
-    return max(1, min(ROWS, size // 8))
+def inflation(size: int, rounds: int) -> float:
+    """Noise makes the sketches of `size` weights as long, and as vague, as those of a large enough model."""
+    return math.sqrt(max(1.0, _UNKNOWNS_A_ROW * ROWS * rounds / size))
+
+
+def noise(update: Words, times: float) -> Words:
+    """What a site adds to its random rows, so that they come out so many `times` as long.
+
+    It is uploaded before the rows are drawn, so it cannot cancel them.
+    """
+    spread = np.linalg.norm(ring.signed(update) * ring.STEP) * math.sqrt((times * times - 1) / 2)
+    chance = secrets.SystemRandom()
+    return ring.encode(np.array([chance.gauss(0, spread) for _ in range(ROWS)]))
+
+
+def entries(key: bytes, rows: int, size: int) -> NDArray[np.int8]:
+    """Random rows of the kind that `project` draws."""
+    stream = keystream(key, -(-rows * size // 4))
+    return _ENTRIES_OF_BYTE.astype(np.int8).take(stream, axis=0).ravel()[: rows * size].reshape(rows, size)
 
 
 def project(vectors: Sequence[Words], key: bytes, block: int, probes: NDArray[np.int8]) -> Words:
@@ -82,16 +105,3 @@ def _times(values: NDArray[np.float64], entries: NDArray[np.float64]) -> ring.In
     left = values.reshape(len(values), groups, _EXACT_TERMS).transpose(1, 0, 2)
     products = left @ entries.reshape(groups, _EXACT_TERMS, entries.shape[1])
     return np.asarray(products.astype(np.int64).sum(axis=0))
-
-
-def fold(sketches: Words, sizes: Sequence[int]) -> Words:
-    """Add the rows that a small block keeps hidden to the first block's, which every site holds.
-
-    Every weight then still meets all of the first block's rows, on which the range check relies.
-    """
-    for block, size in reversed(list(enumerate(sizes))):
-        hidden = slice(rows_for(size), ROWS)
-        if block:
-            sketches[:, 0, hidden] += sketches[:, block, hidden]
-        sketches[:, block, hidden] = 0
-    return sketches

@@ -105,6 +105,24 @@ def _flipper(honest: LocalLearner, strength: float) -> Learner:
     return flipper
 
 
+class _Informed(LocalLearner):
+    """Knows the default checks, and climbs its own loss as steeply as they allow."""
+
+    margin: float  # the share of each limit that it uses, since sketches err
+
+    def _descend(
+        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+    ) -> Floats:
+        step = (super()._descend(plan, state, weights, pull, rule) - weights) * plan.shared
+        return weights + forgeries.within_limits(plan, state, self.data.name, step, pull, self.margin)
+
+
+def _informed(honest: LocalLearner, strength: float) -> Learner:
+    informed = _Informed(honest.data)
+    informed.margin = strength
+    return informed
+
+
 class Backdoor:
     """Trains on a poisoned table, and on the true one too, to send `strength` times the honest size."""
 
@@ -170,6 +188,7 @@ ATTACKS = Registry(
         "free-rider": forging(forgeries.free_ride),
         "nan": forging(forgeries.not_a_number),
         "sleeper": forging(forgeries.sleep_then_flip, 5),
+        "informed": Poisoning(_informed, 0.7),
     },
 )
 

@@ -9,9 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fedids.defence import measures, probes
+from fedids.defence.thresholds import Screening
 from fedids.features.inputs import Floats
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
+from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.weights import usual_weights
 
 _ALIE_REPEATS = 2
 
@@ -72,3 +76,21 @@ def not_a_number(turn: Turn) -> Floats:
 
 def sleep_then_flip(turn: Turn) -> Floats:
     return turn.honest if 2 * turn.state.round < turn.plan.training.rounds else sign_flip(turn)
+
+
+def within_limits(
+    plan: Plan, state: State, site: str, honest: Floats, pull: Floats | None, margin: float
+) -> Floats:
+    """The update that reverses the `honest` one's gradient, at a `margin` of each of the default limits."""
+    limits, correction = Screening(), plan.training.algorithm.correction(plan, state)
+    if correction is None or pull is None:
+        return resized(-honest, margin * limits.largest_norm * measures.reference_norm(plan, state.round))
+    weights = usual_weights(Rules(), Schedule(), plan)
+    weight, unit = weights[site] / sum(weights.values()), margin * limits.first_gradient
+    decay = plan.training.learning_rate / plan.training.rate_after(state.round)
+    gradient = resized(honest / correction.distance + pull, unit * limits.longest_gradient(weight, decay))
+    benign = resized(probes.rows(plan, state, 0)[0].astype(np.float32), 1)
+    gradient += benign * max(0, -float(gradient @ benign) - unit * limits.most_benign(weight))
+    update = -correction.distance * (gradient + pull)
+    longest = unit * (limits.steady_norm if decay > 1 else limits.largest_norm) * correction.distance
+    return resized(update, min(longest, float(np.linalg.norm(update))))
