@@ -80,3 +80,14 @@ def test_the_same_seed_gives_the_same_trees():
     first, second = (personalised(rows)[0].model for _ in range(2))
     assert first.trees
     assert first.hash == second.hash
+
+
+def test_a_site_with_many_families_clears_unsure_answers_of_another_and_never_sure_ones():
+    own = [rows_like("botnet", name, 120, seed) for seed, name in enumerate(("dos", "botnet", "exploit"))]
+    rows = pl.concat([table(("benign",), 2000), *own])
+    unsure = table(("benign",), 200, 9).with_columns(pl.lit(3.3, pl.Float32).alias("table.b"))
+    choice, shared = personalised(rows)
+    assert (scores(shared, unsure) > 0.5).all()
+    assert (scores(choice.model, unsure) > 0.5).mean() < 0.1
+    others = table(("scan",), seed=8)
+    assert (scores(choice.model, others)[scores(shared, others) > 0.96] > 0.95).all()

@@ -23,7 +23,10 @@ from fedids.models.trees import NO_GROUP, Trees
 _JUDGING_ROWS, _FLOOD = 100, 0.01
 # Trees need this many mistakes on the validation rows to show what they can do, and must save this much loss.
 _FEWEST_MISTAKES, _LEAST_GAIN = 3, 0.05
+# With people's labels for this many families, and half of all, it can also judge any unsure answer.
+_MANY_FAMILIES, _SURE = 3, 0.95
 _MOST_ROWS = 500_000
+_GUESSED = "model_labelled"
 
 
 def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ...], Answered, Answered]:
@@ -42,9 +45,16 @@ def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ..
     families = attack & (judged | (rows >= FAMILIAR_ROWS))
     by_family = np.where(families, np.cumsum(families) - 1, NO_GROUP)
 
+    own = int((rows[1:] >= FAMILIAR_ROWS).sum())
+    broad = own >= max(_MANY_FAMILIES, (len(plan.known_classes) - 1) / 2)
+    broad = broad and not (_GUESSED in data.table and data.table[_GUESSED].any())
+
     kept = []
-    for groups, revisable in (attack, judged | ~attack), (by_family, judged & attack):
-        trees = _worth_keeping(training, validation, groups.astype(np.int32), revisable, data.seed[0])
+    for groups, revisable, least in (
+        (attack, judged | ~attack, _SURE * broad),
+        (by_family, judged & attack, 0),
+    ):
+        trees = _worth_keeping(training, validation, groups.astype(np.int32), revisable, least, data.seed[0])
         if trees:
             training, validation = training.revised(trees), validation.revised(trees)
             kept.append(
@@ -54,13 +64,19 @@ def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ..
 
 
 def _worth_keeping(
-    training: Answered, validation: Answered, groups: Indices, revisable: NDArray[np.bool_], seed: int
+    training: Answered,
+    validation: Answered,
+    groups: Indices,
+    revisable: NDArray[np.bool_],
+    least: float,
+    seed: int,
 ) -> Trees | None:
     if groups.max() < 1 or (wrong := validation.mistakes(groups)).sum() < _FEWEST_MISTAKES:
         return None
     trees = boost(training, validation, groups, revisable, seed)
     if trees is None:
         return None
+    trees = replace(trees, sure=np.maximum(trees.sure, np.float32(least)))
     after = validation.revised(trees)
     still = after.mistakes(groups)
     worse = sign_test(int((still & ~wrong).sum()), int((wrong & ~still).sum())) < HINT
@@ -74,7 +90,7 @@ def _answered(plan: Plan, data: SiteData, model: Model) -> tuple[Answered, Answe
     inputs = scaled_inputs(features, view.scaling, data.table)
     # A wave tells a tree nothing that its number does not.
     plain = [replace(feature, wave=False) for feature in features]
-    guessed = data.table.get_column("model_labelled", default=None)
+    guessed = data.table.get_column(_GUESSED, default=None)
 
     def part(rows: Integers) -> Answered:
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
