@@ -63,7 +63,7 @@ def test_an_audit_reruns_them_and_one_that_lacks_them_says_so_and_checks_the_res
     assert "true to its contract" in said
     assert "holds the shared weights" in said
     said = fedids("ledger", "verify", run).stdout
-    assert "from 1 to 8, were not run again: the algorithm 'centroids' is not installed" in said
+    assert "from 1 to 8, were not run again: the defence 'norm-cap' is not installed" in said
     assert "true to its contract" not in said
     assert "linear, centroids" in fedids("ledger", "show", run).stdout
     ledger = shutil.copy(run / "ledger.sqlite", tmp_path)

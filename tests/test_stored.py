@@ -19,10 +19,12 @@ def test_a_stored_model_gives_the_scores_that_it_gave(name):
 
 
 def test_a_stored_config_keeps_every_setting():
+    apart = ("site", "lean_limit", "dissent_ratio")  # the last two are migrated
+
     def kept(then, now):
         if not isinstance(then, dict):
             return then == now
-        return all(kept(value, now[key]) for key, value in then.items() if key != "site")
+        return all(kept(value, now[key]) for key, value in then.items() if key not in apart)
 
     config = make_config(RUN / "config.toml")
     assert kept(tomllib.loads((RUN / "config.toml").read_text()), tomllib.loads(config.to_toml()))

@@ -205,6 +205,7 @@ def test_an_update_counts_only_as_far_as_it_was_summed(credit):
 
 def test_the_thresholds_of_version_1_are_still_read():
     assert Screening(norm_ratio=4, lean_limit=0.25, dissent_ratio=2.5) == Screening(norm_ratio=4)
+    assert Screening(lean_limit=0.8).benign_limit == 2 * Screening().benign_limit
 
 
 def reputations_after_a_few_rounds():

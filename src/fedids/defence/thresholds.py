@@ -10,7 +10,7 @@ from fedids.core.records import Record
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(gt=0, le=1)]
 
-_ONLY_IN_VERSION_1 = ("lean_limit", "dissent_ratio")  # its ledgers and settings files spell them out
+_LEAN_LIMIT = 0.4  # the default of format version 1
 
 
 class Screening(Record):
@@ -53,6 +53,10 @@ class Screening(Record):
     @model_validator(mode="before")
     @classmethod
     def _from_version_1(cls, given: Any) -> Any:
+        """Its dissent check is gone, and a raised `lean_limit` raises `benign_limit` as many times."""
         if not isinstance(given, dict):
             return given
-        return {name: value for name, value in given.items() if name not in _ONLY_IN_VERSION_1}
+        kept = {name: value for name, value in given.items() if name not in ("lean_limit", "dissent_ratio")}
+        if isinstance(lean := given.get("lean_limit"), int | float) and lean > _LEAN_LIMIT:
+            kept.setdefault("benign_limit", cls.model_fields["benign_limit"].default * (lean / _LEAN_LIMIT))
+        return kept

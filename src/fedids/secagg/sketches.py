@@ -77,7 +77,7 @@ def noise(update: Words, times: float) -> Words:
 def entries(key: bytes, rows: int, size: int) -> NDArray[np.int8]:
     """Random rows of the kind that `project` draws."""
     stream = keystream(key, -(-rows * size // 4))
-    return _ENTRIES_OF_BYTE.astype(np.int8).take(stream, axis=0).ravel()[: rows * size].reshape(rows, size)
+    return np.resize(_ENTRIES_OF_BYTE.astype(np.int8).take(stream, axis=0), (rows, size))
 
 
 def project(vectors: Sequence[Words], key: bytes, block: int, probes: NDArray[np.int8]) -> Words:
