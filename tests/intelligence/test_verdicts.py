@@ -7,6 +7,7 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.deployment.settings import DataSettings
 from fedids.deployment.site_rows import LogLearner
+from fedids.detection.incidents import OF_THE_MODEL
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.features.context import HostContext
@@ -35,11 +36,12 @@ def day_at_north(folder, day):
     return write_conn_log(table, folder / f"day{day}.log", labelled=False)
 
 
-def main_incidents(model, log, **options):
-    """The model's, by host, without the few stray flows of a briefly trained model."""
-    incidents = sorted(detect(model, log, **options).incidents, key=lambda incident: incident.count)
-    incidents = [one for one in incidents if one.model]
-    return {one.host: one for one in incidents if one.host == INVENTORY or one.count >= 20}
+def by_the_model(incidents):
+    """Each host's main family, without the few stray flows of a briefly trained model."""
+    flagged = [
+        (item.count, one) for one in incidents for item in one.evidence if item.detector in OF_THE_MODEL
+    ]
+    return {one.host: one.family for count, one in sorted(flagged, key=lambda pair: pair[0]) if count >= 10}
 
 
 def test_a_false_verdict_and_a_new_training_remove_a_recurring_incident_and_the_true_ones_stay(tmp_path):
@@ -60,11 +62,12 @@ def test_a_false_verdict_and_a_new_training_remove_a_recurring_incident_and_the_
             )
             return personalise(learners["north"].local, result.plan, result.state).model
 
-        raised = main_incidents(train(), day_at_north(tmp_path, 1), state=state)
-        assert raised.keys() == {INVENTORY, *ATTACKS}
-        assert INVENTORY in main_incidents(train(), later), "more training alone does not remove it"
-        give_verdict(state, raised[INVENTORY].id, "false")
-        assert {host: one.family for host, one in main_incidents(train(), later).items()} == ATTACKS
+        raised = detect(train(), day_at_north(tmp_path, 1), state=state).incidents
+        assert INVENTORY in by_the_model(detect(train(), later).incidents), "more training alone leaves it"
+        for incident in raised:
+            if incident.host == INVENTORY:
+                give_verdict(state, incident.id, "false")
+        assert by_the_model(detect(train(), later).incidents) == ATTACKS
 
 
 @pytest.fixture

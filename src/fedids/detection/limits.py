@@ -30,8 +30,8 @@ ON_TIME_BY_CHANCE, STANDARD_ERRORS, LEAST_ON_TIME = 0.42, 3.0, 0.6
 BEACON_CALLS, BEACON_SPAN = 8, 20 * MINUTE
 # Sizes are the same if this share of them lies that near their median.
 SAME_SHARE, SAME_SIZE = 0.7, 0.15
-# With this many calls, or over this long, a beacon is more than a passing page in a browser.
-PERSISTENT_CALLS, PERSISTENT_SPAN = 24, 12 * HOUR
+# A page in a browser polls for a while. A beacon persists past that with this many calls, or for this long.
+A_WHILE, PERSISTENT_CALLS, PERSISTENT_SPAN = 40 * MINUTE, 24, 12 * HOUR
 MANY_CALLS = 100
 # Software that checks for mail or updates seldom does so more often.
 FAST_PERIOD = 2 * MINUTE

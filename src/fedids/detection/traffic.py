@@ -45,8 +45,12 @@ class Traffic:
         asked = self.days.lazy().filter(OUTBOUND, ports.ASKS, ~ports.IS_ICMP, ~pl.col("ongoing"))
         # A client turns to TCP for a long answer from a server that it has asked over UDP.
         over_udp = asked.filter(dst_port=ports.DNS, protocol=UDP).select("source", "target", "dst_port")
-        calls = asked.remove(ports.HOUSEKEEPING | pl.col("dst_port").eq_missing(25)).filter(
-            pl.len().over("pair") > 1
+        # Where a log has ports, a flow without one is a fragment or the tail of another.
+        whole = pl.col("dst_port").is_not_null() | pl.col("dst_port").is_null().all()
+        calls = (
+            asked.filter(whole)
+            .remove(ports.HOUSEKEEPING | pl.col("dst_port").eq_missing(25))
+            .filter(pl.len().over("pair") > 1)
         )
         return (
             calls.join(over_udp.unique(), ["source", "target", "dst_port"], "anti")

@@ -62,6 +62,7 @@ class Rhythm:
     def strength(self, unusual_port: bool) -> float:
         """Most software that calls by the clock is harmless, so several signs must come together."""
         persistent = self.calls >= limits.PERSISTENT_CALLS or self.span >= limits.PERSISTENT_SPAN
+        persistent &= self.span >= limits.A_WHILE
         many, same = self.calls >= limits.MANY_CALLS, self.size is not None
         signs = (
             (0.25, True),
@@ -69,7 +70,7 @@ class Rhythm:
             (0.75 if persistent else 0.25, unusual_port),
             (0.5, persistent and same and not self.timer),
             (0.25, many),
-            (0.25, many and same and self.period <= limits.FAST_PERIOD),
+            (0.25, persistent and many and same and self.period <= limits.FAST_PERIOD),
         )
         return sum(weight for weight, seen in signs if seen)
 
