@@ -162,7 +162,9 @@ def test_a_new_model_is_a_candidate_beside_the_active_one_unless_the_site_chose_
     assert first.comparison.candidate.f1 > 0.5
     assert first.comparison.candidate.incidents_per_day > 0
     shared = load_model(story.folder / "first.safetensors")
-    assert not np.array_equal(load_model(store.path(1)).weights, shared.weights)
+    own = load_model(store.path(1))
+    assert np.array_equal(own.weights, shared.weights)
+    assert own.trees is not None
     assert "calibration" in load_model(story.folder / "coast/active.safetensors").notes
 
 
