@@ -25,6 +25,8 @@ from fedids.models.scoring import Scorer
 
 INFECTED = ("ctu-238-1-trickbot", "ctu-128-1-miuref", "ctu-246-1-dridex")
 PARTNERS = ("m57-11-18", "ctu-normal-20")
+# Rebuilt from synthetic packets, ctu-normal-20 gives next to no benign labels.
+PCAP_PARTNERS = ("m57-11-18", "ctu-sme-benign")
 PAIRS = (*permutations(("zeek", "suricata", "netflow"), 2), *permutations(("nfstream", "nfdump")))
 START = datetime(2026, 1, 5, tzinfo=UTC)
 
@@ -64,13 +66,18 @@ def main():
             return logs[names, day, sensor]
 
         for learned, read in arguments.pairs:
-            sites = {"infected": log(INFECTED, 0, learned), **{one: log((one,), 0, read) for one in PARTNERS}}
-            run = fedids.train(
-                sites=sites, out=folder / f"{learned}-{read}", seed=arguments.seed, baselines=False
-            )
+            partners = PCAP_PARTNERS if read in ("nfstream", "nfdump") else PARTNERS
+            sites = {"infected": log(INFECTED, 0, learned), **{one: log((one,), 0, read) for one in partners}}
+            try:
+                run = fedids.train(
+                    sites=sites, out=folder / f"{learned}-{read}", seed=arguments.seed, baselines=False
+                )
+            except fedids.FedidsError as error:
+                print(f"{learned}:{read} did not train: {error}", flush=True)
+                continue
             own = recall(run.model, log(INFECTED, 1, learned))
             shared, partner = (
-                recall(one, log(INFECTED, 1, read)) for one in (run.model, run.site_models[PARTNERS[0]])
+                recall(one, log(INFECTED, 1, read)) for one in (run.model, run.site_models[partners[0]])
             )
             rows.append(
                 [
