@@ -5,10 +5,11 @@ import onnxruntime
 import polars as pl
 import pytest
 
-from fedids.features.inputs import encode, features_of, with_waves
+from fedids.features.inputs import Feature, encode, features_of, with_waves
 from fedids.flows import Flows, Tally
 from fedids.learning.plan import Schema, make_plan
 from fedids.learning.settings import Training
+from fedids.models.model import can_do_without
 from fedids.models.onnx_export import export_onnx
 from fedids.models.scoring import Scorer
 
@@ -54,3 +55,9 @@ def test_with_several_sensors_the_higher_score_stands_in_onnx_too(kind, other, t
 def test_with_one_sensor_its_columns_count_both_ways():
     model = random_model("mlp", ["zeek.own"])
     np.testing.assert_allclose(scores(model, ZEEK), plain(model, ZEEK), atol=1e-5)
+
+
+def test_a_sensor_with_host_context_can_do_without_its_columns_however_many():
+    wide = [*map(Feature, COMMON), *(Feature(f"nfstream.column{n}") for n in range(50))]
+    assert not can_do_without("nfstream", wide)
+    assert can_do_without("nfstream", [*wide, Feature("host.src_new")])

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -118,10 +117,8 @@ class Model:
         bare = any(not any(map(formats.get, sensor)) for sensor in self.sensors)
         if len(set(formats.values()) - {None}) + bare < 2 or not self.scaling.log.any():
             return features
-        count = Counter(feature.format for feature in features)
-        return [
-            f for f in features if not f.format or count[None] < LEAST_SHARE * (count[None] + count[f.format])
-        ]
+        optional = {name for name in set(formats.values()) if name and can_do_without(name, features)}
+        return [feature for feature in features if feature.format not in optional]
 
     def _trees_can_read(self, features: Sequence[Feature]) -> bool:
         """Trees know only their site's sensors, so any other's flows are left to the network."""
@@ -129,6 +126,15 @@ class Model:
         used = {self.features[owner] for stage in self.trees for owner in owners[stage.forest.used_inputs]}
         formats = {feature.format for feature in used if feature.format} or {None}
         return any({f for f in used if f.format in (None, name)} <= set(features) for name in formats)
+
+
+def can_do_without(format_name: str, features: Sequence[Feature]) -> bool:
+    """Whether a format's own columns only refine: the rest has host context, or is most of the features."""
+    common = [feature.name for feature in features if not feature.format]
+    own = sum(feature.format == format_name for feature in features)
+    return any(name.startswith("host.") for name in common) or len(common) >= LEAST_SHARE * (
+        len(common) + own
+    )
 
 
 class Predictor:
