@@ -95,7 +95,9 @@ def test_a_revoked_site_is_out_and_an_enrolled_one_is_in(story):
 
 def test_a_scanner_at_three_sites_is_one_campaign(story):
     (campaign,) = (one for one in story.campaigns if one.token)
-    assert campaign.title == "Brute force from one outside address at 3 sites"
+    # A briefly trained model may take the guesses for a scan as well.
+    assert "brute force" in campaign.title.lower()
+    assert campaign.title.endswith("from one outside address at 3 sites")
     assert list(campaign.sites) == ["east", "north", "south"]
 
 

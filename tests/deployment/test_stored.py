@@ -68,6 +68,6 @@ def test_the_index_of_a_sites_models_opens():
 def test_a_newer_format_is_refused(name, tmp_path):
     path = shutil.copytree(STORED, tmp_path / "copy") / name
     version = "format_version = " if path.suffix == ".toml" else '"version": '
-    edit(path, (f"{version}1", f"{version}2"))
+    edit(path, (f"{version}1", f"{version}99"))
     with pytest.raises(FedidsError, match="Upgrade fedids"):
         READERS[name](path)

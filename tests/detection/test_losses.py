@@ -146,7 +146,7 @@ def test_a_followed_folder_may_hold_the_state_and_the_alerts_and_the_policy_runs
 ):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/response.toml").write_text('[[approve]]\nfamilies = ["botnet"]')
-    recent = "".join(chat(time.time() - DAY - 60 * minute) for minute in range(12, 0, -1))
+    recent = "".join(chat(time.time() - DAY - 6 * turn) for turn in range(120, 0, -1))
     with following(tmp_path, responder=open_responder) as told:
         (tmp_path / "part-1.log.gz").write_bytes(gzip.compress((HEADER + recent).encode()))
         until(lambda: told("10.0.7.7"))
@@ -155,4 +155,4 @@ def test_a_followed_folder_may_hold_the_state_and_the_alerts_and_the_policy_runs
             assert (block.address, block.history[-1].author) == ("198.51.100.7", "policy")
             responder.incidents.set_verdict(block.incident, "false")
             until(lambda: not responder.actions("active"))
-            assert responder.incidents.status().rows_read == 12
+            assert responder.incidents.status().rows_read == 120
