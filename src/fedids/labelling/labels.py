@@ -15,7 +15,7 @@ MODEL_LABELLED = "model_labelled"
 """The column that marks the rows whose label came from the behaviours."""
 _UNMATCHED = "\0unmatched"
 # The most rows that a host gives of one family, and of benign traffic.
-_ATTACKS_A_HOST, _BENIGN_A_HOST = 400, 2000
+_ATTACKS_A_HOST, _BENIGN_A_HOST = 400, 600
 
 Read = Callable[[ReadOptions], Iterable[Flows]]
 

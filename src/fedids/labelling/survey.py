@@ -40,10 +40,8 @@ class Survey:
     def _review(self) -> None:
         for recent in self._history.review():
             for finding in behaviours(Batch(recent=recent)):
-                # The Internet's probes are weak as a finding, but there is no doubt what they are.
-                sure = finding.strength >= strength_of("medium") or finding.detector == "background"
                 self._suspects.update(finding.flows["source"].unique())
-                if sure:
+                if finding.strength >= strength_of("medium"):
                     self._history.usage.suspect([finding.flows])
                     family = "unknown" if finding.detector in _ORDINARY_ONE_BY_ONE else finding.family
                     strength = pl.lit(finding.strength, pl.Float64)
