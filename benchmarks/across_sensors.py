@@ -25,8 +25,8 @@ from fedids.models.scoring import Scorer
 
 INFECTED = ("ctu-238-1-trickbot", "ctu-128-1-miuref", "ctu-246-1-dridex")
 PARTNERS = ("m57-11-18", "ctu-normal-20")
-# Rebuilt from synthetic packets, ctu-normal-20 gives next to no benign labels.
-PCAP_PARTNERS = ("m57-11-18", "ctu-sme-benign")
+# Rebuilt from synthetic packets, the one host of ctu-normal-20 has a weak finding, and so no benign labels.
+PCAP_PARTNERS = ("m57-11-18", "ctu-normal-7-bittorrent")
 PAIRS = (*permutations(("zeek", "suricata", "netflow"), 2), *permutations(("nfstream", "nfdump")))
 START = datetime(2026, 1, 5, tzinfo=UTC)
 
