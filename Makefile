@@ -27,13 +27,18 @@ lint: .venv/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# Installs the built wheel into a clean environment, and runs the demo outside the checkout.
+# Installs each built wheel into a clean environment, and runs it outside the checkout.
 wheel: | $(BIN)/python
 	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
-	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$folder" .; \
-	$(PYTHON) -m venv "$$folder/venv"; \
-	"$$folder/venv/bin/pip" install --quiet --no-compile --constraint constraints.txt "$$folder"/*.whl; \
-	cd "$$folder"; venv/bin/fedids demo
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir "$$folder" . ./sensor; \
+	$(PYTHON) -m venv "$$folder/venv"; cd "$$folder"; \
+	install="venv/bin/pip install --quiet --no-compile --constraint $(CURDIR)/constraints.txt"; \
+	$$install fedids_sensor-*.whl; \
+	venv/bin/fedids detect $(CURDIR)/tests/stored/run-1/mlp.safetensors $(CURDIR)/tests/stored/run-1/conn.log \
+		--state state --to alerts.jsonl; test -s alerts.jsonl; \
+	venv/bin/fedids demo 2>&1 | grep "only detects"; \
+	venv/bin/pip uninstall --quiet --yes fedids-sensor; $$install fedids-*.whl; \
+	venv/bin/fedids demo
 
 bench: .venv-bench/installed
 	taskset -c 0 .venv-bench/bin/python -m benchmarks.training_speed

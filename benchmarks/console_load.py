@@ -28,7 +28,7 @@ from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES
 from fedids.detection.store import Filter, Store
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
-from fedids.intelligence.messages import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
+from fedids.intelligence.listings import MOST_INDICATORS, Indicator, IndicatorFeed, Witness, hour_of
 from fedids.models.file import save_model
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.detection.support import DAY, chat, detecting, ordinary, rule_model, until, write_log

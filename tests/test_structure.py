@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -53,6 +54,26 @@ def test_help_imports_nothing_heavy():
     script = "import sys, fedids.cli.main; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "polars", "jax", "pydantic", "cryptography"} & set(loaded)
+
+
+def test_the_sensor_asks_for_the_same_versions_and_no_training_library():
+    whole, sensor = (
+        set(tomllib.loads((folder / "pyproject.toml").read_text())["project"]["dependencies"])
+        for folder in (ROOT, ROOT / "sensor")
+    )
+    assert sensor < whole
+    assert not [name for name in sensor if name.startswith(("jax", "optax", "lightgbm", "scipy"))]
+
+
+def test_a_detector_imports_only_what_it_uses(tmp_path):
+    script = "import sys, fedids.cli.main as cli\ntry: cli.main()\nfinally: print(*sys.modules)"
+    run = ROOT / "tests/stored/run-1"
+    arguments = ["detect", run / "mlp.safetensors", "-", "--follow", "--state", tmp_path, "--to", "alerts"]
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", script, *arguments], input=(run / "conn.log").read_bytes(), cwd=tmp_path
+    )
+    assert (tmp_path / "alerts").read_text()
+    assert not {"jax", "cryptography", "httpx", "rich", "prometheus_client"} & set(loaded.decode().split())
 
 
 def test_links_between_pages_lead_somewhere():

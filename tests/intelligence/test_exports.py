@@ -12,7 +12,7 @@ import stix2validator
 
 from fedids.intelligence.exports import to_nftables, to_stix
 from fedids.intelligence.indicators import Listed
-from fedids.intelligence.messages import Indicator, Witness, hour_of
+from fedids.intelligence.listings import Indicator, Witness, hour_of
 
 NOW = datetime(2026, 3, 9, 12, 30, tzinfo=UTC)
 LISTED = [

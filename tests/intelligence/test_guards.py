@@ -8,21 +8,18 @@ import pytest
 
 from fedids.core.records import digest
 from fedids.intelligence import messages
+from fedids.intelligence.listings import Indicator, IndicatorFeed, Witness, hour_of
 from fedids.intelligence.messages import (
     MOST_TOKENS,
     AskBlinded,
     AskSeals,
     DrawKey,
     Grant,
-    Indicator,
-    IndicatorFeed,
     KeyDeal,
     Publish,
     Seals,
     Sighting,
     Sightings,
-    Witness,
-    hour_of,
 )
 from fedids.intelligence.tokens import TokenOpening
 from fedids.secagg.identity import Identity

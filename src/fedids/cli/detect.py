@@ -75,7 +75,6 @@ def detect(
     from fedids.flows import ReadOptions
     from fedids.intelligence.feeds import Watchlists
     from fedids.outputs.sinks.sink import Destination
-    from fedids.reports.hosts import print_hosts
 
     model, paths = _model_and_logs(inputs)
     if metrics and not follow:
@@ -98,6 +97,8 @@ def detect(
             home=home or (),
         )
         if sys.stdout.isatty() and (for_people or destination.to != "-"):
+            from fedids.reports.hosts import print_hosts
+
             print_hosts(summary.incidents)
         _report(summary, state)
         return

@@ -27,6 +27,7 @@ from fedids.cli import (
     users,
 )
 from fedids.core.errors import FedidsError
+from fedids.core.release import VERSION
 from fedids.core.text import printable
 
 # Help is plain text. Typer 0.20, the newest that Flower allows, still escapes it for Rich: "\[required]".
@@ -69,9 +70,7 @@ app.add_typer(data.app, name="data")
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        print("fedids", version("fedids"))
+        print("fedids", VERSION)
         raise typer.Exit
 
 
@@ -89,9 +88,22 @@ def main() -> None:
         app(prog_name="fedids")
     except FedidsError as error:
         _refuse(str(error))
+    except ModuleNotFoundError as error:
+        if not _is_sensor():
+            raise
+        _refuse(
+            f"fedids-sensor only detects, and this needs all of fedids ({error.name} is not installed). "
+            "In the fedids checkout, run: pip uninstall fedids-sensor && pip install ."
+        )
     except OSError as error:
         subject = f"{error.filename}: " if error.filename else ""
         _refuse(f"{subject}{error.strerror or error}")
+
+
+def _is_sensor() -> bool:
+    from importlib.metadata import distributions
+
+    return any(True for _ in distributions(name="fedids-sensor"))
 
 
 def _refuse(message: str) -> NoReturn:

@@ -24,7 +24,6 @@ from fedids.flows.reading import Paths
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.outputs.delivery import Dispatcher
-from fedids.outputs.metrics import serving_metrics
 from fedids.outputs.response.enforcing import refreshing
 from fedids.outputs.response.responder import Responder
 from fedids.outputs.sinks.sink import Destination
@@ -125,6 +124,8 @@ def follow(
             for path, optional in inputs.items()
         ]
         if metrics:
+            from fedids.outputs.metrics import serving_metrics
+
             stack.enter_context(serving_metrics(metrics, store.folder))
         if responder and state:
             stack.enter_context(refreshing(partial(responder, store.folder)))

@@ -12,20 +12,19 @@ from fedids.core.records import Digest, Name, Record
 from fedids.core.versioned import Versioned
 from fedids.detection.incidents import KINDS
 from fedids.intelligence.files import load
-from fedids.intelligence.messages import (
+from fedids.intelligence.listings import (
     FEWEST_WITNESSES,
     MOST_INDICATORS,
     MOST_WITNESSES,
     WINDOW_HOURS,
     Family,
     Indicator,
-    Sighting,
-    Sightings,
     Token,
     Witness,
     expiry_of,
     moment_of,
 )
+from fedids.intelligence.messages import Sighting, Sightings
 
 CAMPAIGNS_FILE = "campaigns.json"
 

@@ -25,6 +25,7 @@ from fedids.intelligence import campaigns
 from fedids.intelligence.campaigns import CAMPAIGNS_FILE, Campaign, Campaigns
 from fedids.intelligence.committee import Committee
 from fedids.intelligence.files import load
+from fedids.intelligence.listings import Indicator, IndicatorFeed, Sealed, Token, Witness
 from fedids.intelligence.messages import (
     ANSWER_SECONDS,
     FEWEST_KEEPERS,
@@ -37,17 +38,12 @@ from fedids.intelligence.messages import (
     Blinded,
     DrawKey,
     Grant,
-    Indicator,
-    IndicatorFeed,
     KeyDeal,
     KeyWanted,
     Point,
     Publish,
-    Sealed,
     Seals,
     Sightings,
-    Token,
-    Witness,
     counts_at,
     day_of,
     testimony,

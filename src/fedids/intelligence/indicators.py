@@ -1,39 +1,25 @@
-"""A site's indicators: checking a feed, opening its tokens, and keeping it."""
+"""A site's indicators, as its state folder keeps them."""
 
 import time
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import get_args
 
 from pydantic import Field
 
-from fedids.core.records import Digest, require
+from fedids.core.records import Digest
 from fedids.core.versioned import Versioned
-from fedids.detection.vouches import Vouch, Vouched
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.files import load
-from fedids.intelligence.keys import HeldKey
-from fedids.intelligence.messages import (
-    CLOCK_SKEW,
+from fedids.intelligence.listings import (
     FEWEST_WITNESSES,
-    MOST_TOKENS,
-    MOST_VOUCHES,
-    Family,
     Indicator,
     IndicatorFeed,
-    Standing,
     Token,
     expiry_of,
-    hour_of,
     moment_of,
-    testimony,
 )
-from fedids.intelligence.services import service_in
-from fedids.intelligence.tokens import opening_of
 
 INDICATORS_FILE = "indicators.json"
 MATCHES_FILE = "matches.json"
@@ -96,61 +82,6 @@ class Listed:
         """It names no time, so that an incident's notes do not repeat it as the listing is renewed."""
         sites = f"{', '.join(self.sites[:-1])} and {self.sites[-1]}"
         return f"{self.address} is listed: {sites} reported it ({', '.join(self.families)})."
-
-
-def check_feed(
-    feed: IndicatorFeed, key: HeldKey, federation: str, barred: Collection[str], now: float
-) -> None:
-    """Each indicator needs the signed sightings of different members in good standing."""
-    parties, backed = {party.name: party for party in key.members}, Counter[str]()
-    for indicator in (*feed.indicators, *feed.vouched):
-        sites = [witness.site for witness in indicator.witnesses]
-        require(len(set(sites)) == len(sites), "an indicator counts one site twice")
-        for witness in indicator.witnesses:
-            site = witness.site
-            backed[site] += 1
-            require(site in parties, f"an indicator rests on {site}, which is not a member")
-            require(site not in barred, f"an indicator rests on {site}, which is not in good standing")
-            require(backed[site] <= MOST_TOKENS + MOST_VOUCHES, f"{site} backs more than a report can hold")
-            require(
-                witness.hour <= hour_of(now + 2 * CLOCK_SKEW), f"a sighting of {site}'s lies in the future"
-            )
-            said = testimony(federation, key.id, site, indicator.token, witness.family, witness.hour)
-            parties[site].verify(witness.signature, said)
-
-
-def addresses_in(feed: IndicatorFeed, key: HeldKey) -> dict[str, Indicator]:
-    opened = _opened(feed.indicators, key, get_args(Family))
-    return {subject: indicator for subject, indicator in opened if subject == str(parse(subject))}
-
-
-def services_in(feed: IndicatorFeed, key: HeldKey, site: str, needed: int) -> Vouched:
-    """Those that `needed` other sites vouch for. What this site knows of a service counts already."""
-    services = []
-    for subject, indicator in _opened(feed.vouched, key, get_args(Standing)):
-        others = [witness for witness in indicator.witnesses if witness.site != site]
-        if len(others) >= needed and (service := service_in(subject)):
-            established, cleared = (
-                tuple(sorted(one.site for one in others if one.family == standing))
-                for standing in ("established", "cleared")
-            )
-            (address, port), expires = service, expiry_of(others, needed)
-            services.append(
-                Vouch(address=address, port=port, established=established, cleared=cleared, expires=expires)
-            )
-    return Vouched(services=tuple(services))
-
-
-def _opened(
-    listings: Iterable[Indicator], key: HeldKey, families: Collection[str]
-) -> Iterator[tuple[str, Indicator]]:
-    """Each subject with the witnesses that prove that they know it, if those are enough."""
-    for indicator in listings:
-        if opening := opening_of(indicator, key):
-            proven = [one for one in opening.proven(indicator) if one.family in families]
-            if len(proven) >= FEWEST_WITNESSES:
-                witnesses = tuple(one.model_copy(update={"proof": None, "sealed": None}) for one in proven)
-                yield opening.subject, Indicator(token=indicator.token, witnesses=witnesses)
 
 
 def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]:

@@ -1,58 +1,44 @@
-"""What the parties say in an exchange, and its limits. No field can hold an address in the clear.
+"""What the parties say in an exchange, and its limits. No field can hold an address in the clear."""
 
-Times are Unix seconds, and an `hour` is a whole number of hours since 1970.
-"""
+from typing import Annotated
 
-from collections.abc import Iterable
-from datetime import UTC, datetime
-from typing import Annotated, Literal
+from pydantic import Field
 
-from pydantic import Field, StringConstraints
-
-from fedids.core.records import Digest, Name, Record, digest
+from fedids.core.records import Digest, Name, Record
 from fedids.federation.messages import Credential, KeeperRequest
+from fedids.intelligence.listings import (
+    HOUR,
+    WINDOW_HOURS,
+    Family,
+    Hour,
+    IndicatorFeed,
+    Sealed,
+    Signature,
+    Token,
+    Witness,
+    hour_of,
+)
 from fedids.secagg.identity import PublicKeys
 from fedids.secagg.signed import Signed
 
-HOUR = 3600
-WINDOW_HOURS = 24  # how far back a report goes, and so how long a sighting counts
 KEY_SECONDS = 24 * HOUR
 CLOCK_SKEW = HOUR
 # An exchange may run between two rounds, and a frozen party must not hold the training up for long.
 ANSWER_SECONDS = 30
 
-FEWEST_WITNESSES = 2
-MOST_WITNESSES = 5
 MOST_TOKENS = 500  # in one report
 MOST_VOUCHES = 200  # in one report
 QUOTA = 2000  # the addresses and services that a keeper evaluates for one site in a day
 FEWEST_KEEPERS = 2  # so that one is honest
-MOST_INDICATORS = 2000
 
-Family = Literal[
-    "dos", "scan", "brute-force", "web-attack", "botnet", "exploit", "infiltration", "other", "anomaly"
-]
-Standing = Literal["established", "cleared"]
-Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
-Hour = Annotated[int, Field(ge=0, lt=2**24)]
 Hours = Annotated[
     dict[Hour, Annotated[int, Field(ge=1, lt=2**48)]], Field(min_length=1, max_length=WINDOW_HOURS)
 ]
-Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
 Point = Annotated[bytes, Field(min_length=32, max_length=32)]
-Sealed = Annotated[bytes, Field(max_length=128)]
-
-
-def hour_of(seconds: float) -> int:
-    return int(seconds // HOUR)
 
 
 def day_of(seconds: float) -> int:
     return int(seconds // KEY_SECONDS)
-
-
-def moment_of(hour: int) -> datetime:
-    return datetime.fromtimestamp(hour * HOUR, UTC)
 
 
 def window(now: float) -> range:
@@ -144,17 +130,6 @@ class AskSightings(Record):
     evaluations: tuple[Signed, ...] = ()
 
 
-class Witness(Record):
-    """A site's word on a token. The signature is of `testimony`. See `tokens.TokenOpening` for the rest."""
-
-    site: Name
-    family: Family | Standing
-    hour: Hour
-    signature: Signature
-    proof: Token | None = None
-    sealed: Sealed | None = None
-
-
 class Sighting(Record):
     """Flows by hour, with what other sites can check without the counts."""
 
@@ -180,28 +155,6 @@ class Sightings(Record):
     sightings: tuple[Sighting, ...] = ()
     unattributed: dict[Family, Hours] = Field(default_factory=dict)
     vouches: dict[Token, Witness] = Field(default_factory=dict, max_length=MOST_VOUCHES)
-
-
-class Indicator(Record):
-    token: Token
-    witnesses: tuple[Witness, ...] = Field(min_length=FEWEST_WITNESSES, max_length=MOST_WITNESSES)
-
-
-def expiry_of(witnesses: Iterable[Witness], needed: int = FEWEST_WITNESSES) -> datetime:
-    """When fewer than `needed` sightings are left in the window. Hours are signed, so none can put it off."""
-    return moment_of(sorted(witness.hour for witness in witnesses)[-needed] + WINDOW_HOURS)
-
-
-class IndicatorFeed(Record):
-    """`indicators` are attackers' addresses, and `vouched` are ordinary services."""
-
-    key: Digest
-    indicators: tuple[Indicator, ...] = Field(max_length=MOST_INDICATORS)
-    vouched: tuple[Indicator, ...] = Field(default=(), max_length=MOST_INDICATORS)
-
-    @property
-    def digest(self) -> str:
-        return digest(self.to_bytes())
 
 
 class AskSeals(Record):

@@ -17,35 +17,31 @@ from fedids.federation.site import Extension, Site
 from fedids.intelligence import keys
 from fedids.intelligence.addresses import Exempt, network_of
 from fedids.intelligence.allowlist import read_allowlist
+from fedids.intelligence.feed_checks import addresses_in, check_feed, services_in
 from fedids.intelligence.files import load
-from fedids.intelligence.indicators import (
-    EXPORT_WITNESSES,
-    INDICATORS_FILE,
-    Held,
-    addresses_in,
-    check_feed,
-    services_in,
-)
+from fedids.intelligence.indicators import EXPORT_WITNESSES, INDICATORS_FILE, Held
 from fedids.intelligence.keys import HeldKey
-from fedids.intelligence.messages import (
+from fedids.intelligence.listings import (
     FEWEST_WITNESSES,
     MOST_WITNESSES,
+    Family,
+    IndicatorFeed,
+    Standing,
+    Witness,
+    hour_of,
+)
+from fedids.intelligence.messages import (
     AskBlinded,
     AskSeals,
     AskSightings,
     Blinded,
     DrawKey,
-    Family,
-    IndicatorFeed,
     KeyDeal,
     KeyWanted,
     Publish,
     Seals,
     Sighting,
     Sightings,
-    Standing,
-    Witness,
-    hour_of,
     testimony,
     window,
 )

@@ -13,7 +13,8 @@ from fedids.detection.journal import Journal
 from fedids.detection.limits import ESTABLISHED_AFTER
 from fedids.detection.usage import SERVICE, Usage
 from fedids.intelligence.addresses import Exempt, parse
-from fedids.intelligence.messages import MOST_VOUCHES, Standing
+from fedids.intelligence.listings import Standing
+from fedids.intelligence.messages import MOST_VOUCHES
 
 _REGULAR_HOURS = 12  # of the last 24
 _VERDICT_LASTS = 30 * DAY

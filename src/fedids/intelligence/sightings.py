@@ -10,7 +10,8 @@ from fedids.detection import store
 from fedids.detection.incidents import ANOMALY, Evidence, Incident
 from fedids.detection.severity import strength_of
 from fedids.intelligence.addresses import Exempt, parse
-from fedids.intelligence.messages import MOST_TOKENS, WINDOW_HOURS, Family, hour_of, moment_of
+from fedids.intelligence.listings import WINDOW_HOURS, Family, hour_of, moment_of
+from fedids.intelligence.messages import MOST_TOKENS
 
 _FEWEST_FLOWS = 3
 # In these families the far end of an inside host's flows is the attacker. In the others it is a victim.

@@ -23,15 +23,8 @@ from fedids.intelligence import oprf
 from fedids.intelligence.addresses import token_of
 from fedids.intelligence.files import load
 from fedids.intelligence.keys import HeldKey
-from fedids.intelligence.messages import (
-    FEWEST_KEEPERS,
-    QUOTA,
-    Blinded,
-    Evaluation,
-    Indicator,
-    Witness,
-    day_of,
-)
+from fedids.intelligence.listings import Indicator, Witness
+from fedids.intelligence.messages import FEWEST_KEEPERS, QUOTA, Blinded, Evaluation, day_of
 from fedids.secagg.signed import Signed
 
 TOKENS_FILE = "sightings-tokens.json"

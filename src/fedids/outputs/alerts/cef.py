@@ -1,5 +1,6 @@
 """ArcSight's Common ActionEvent Format."""
 
+from fedids.core.release import VERSION
 from fedids.core.text import printable
 from fedids.detection.incidents import Incident
 from fedids.outputs.alerts import fields
@@ -51,7 +52,7 @@ def render(incident: Incident) -> str:
     pairs = [f"{key}={_escaped(str(v), _VALUE_BYTES)}" for key, v in extension.items() if v not in (None, "")]
     # The header holds nothing from a log, and so nothing to escape.
     product, kind = fields.PRODUCT, incident.kind
-    header = f"CEF:0|{product}|{product}|{fields.VERSION}|{kind.number}|{kind.title}"
+    header = f"CEF:0|{product}|{product}|{VERSION}|{kind.number}|{kind.title}"
     line = f"{header}|{_SEVERITY[incident.severity]}|{' '.join(pairs)} msg="
     # ArcSight keeps 1,023 characters of a message.
     return line + _escaped(incident.summary, min(1023, max(0, _LINE_BYTES - len(line.encode()))))

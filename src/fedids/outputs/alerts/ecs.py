@@ -1,5 +1,6 @@
 """Elastic Common Schema 9.4."""
 
+from fedids.core.release import VERSION
 from fedids.detection.incidents import HEALTH, Incident
 from fedids.outputs.alerts import fields
 
@@ -53,7 +54,7 @@ def render(incident: Incident) -> str:
         "observer": {
             "type": "ids",
             "product": fields.PRODUCT,
-            "version": fields.VERSION,
+            "version": VERSION,
             "hostname": fields.SENSOR,
             "name": ", ".join(incident.sensors) or None,
         },

@@ -4,14 +4,12 @@ import json
 import math
 import socket
 from datetime import datetime
-from importlib.metadata import version
 from typing import Any
 
 from fedids.detection.incidents import Evidence, Incident, Sample, plain
 from fedids.detection.suppressions import address_of
 
 PRODUCT = "fedids"
-VERSION = version(PRODUCT)
 SENSOR = socket.gethostname()
 
 _PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "ipv6-icmp", 132: "sctp"}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedids.core.release import VERSION
 from fedids.detection.incidents import ANOMALY, HEALTH, INDICATOR, SEVERITIES, Evidence, Incident, Sample
 from fedids.outputs.alerts import fields
 
@@ -32,7 +33,7 @@ def render(incident: Incident) -> str:
         "message": incident.title,
         "metadata": {
             "version": "1.8.0",
-            "product": {"name": fields.PRODUCT, "version": fields.VERSION},
+            "product": {"name": fields.PRODUCT, "version": VERSION},
             "source": fields.SENSOR,
         },
         "finding_info": {

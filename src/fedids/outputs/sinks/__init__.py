@@ -4,22 +4,21 @@ import re
 from collections.abc import Callable
 
 from fedids.core.errors import FedidsError
-from fedids.outputs.sinks.bulk import BulkSink
 from fedids.outputs.sinks.files import FileSink, StandardOutput
-from fedids.outputs.sinks.http import HttpSink
 from fedids.outputs.sinks.sink import Destination, Sink
-from fedids.outputs.sinks.splunk import SplunkSink
 from fedids.outputs.sinks.syslog import SyslogSink
-
-_HTTP_APIS: dict[str, Callable[[Destination], Sink]] = {
-    r"/_bulk/?$": BulkSink,
-    r"/services/collector(/event(/1\.0)?)?/?$": SplunkSink,
-}
 
 
 def _http_sink(destination: Destination) -> Sink:
+    # Imported here, since the HTTP client is 6 MB that a small sensor may need.
+    from fedids.outputs.sinks import bulk, http, splunk
+
     path = destination.url().path
-    return next((sink for end, sink in _HTTP_APIS.items() if re.search(end, path)), HttpSink)(destination)
+    if re.search(r"/_bulk/?$", path):
+        return bulk.BulkSink(destination)
+    if re.search(r"/services/collector(/event(/1\.0)?)?/?$", path):
+        return splunk.SplunkSink(destination)
+    return http.HttpSink(destination)
 
 
 SINKS: dict[str, Callable[[Destination], Sink]] = {

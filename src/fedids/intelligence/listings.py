@@ -1,0 +1,64 @@
+"""An indicator feed and its witnesses, as sites store it. An `hour` is a whole number of hours since 1970."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from fedids.core.records import Digest, Name, Record, digest
+
+HOUR = 3600
+WINDOW_HOURS = 24  # how far back a report goes, and so how long a sighting counts
+FEWEST_WITNESSES = 2
+MOST_WITNESSES = 5
+MOST_INDICATORS = 2000
+Family = Literal[
+    "dos", "scan", "brute-force", "web-attack", "botnet", "exploit", "infiltration", "other", "anomaly"
+]
+Standing = Literal["established", "cleared"]
+Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
+Hour = Annotated[int, Field(ge=0, lt=2**24)]
+Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
+Sealed = Annotated[bytes, Field(max_length=128)]
+
+
+def hour_of(seconds: float) -> int:
+    return int(seconds // HOUR)
+
+
+def moment_of(hour: int) -> datetime:
+    return datetime.fromtimestamp(hour * HOUR, UTC)
+
+
+class Witness(Record):
+    """A site's word on a token. The signature is of `testimony`. See `tokens.TokenOpening` for the rest."""
+
+    site: Name
+    family: Family | Standing
+    hour: Hour
+    signature: Signature
+    proof: Token | None = None
+    sealed: Sealed | None = None
+
+
+class Indicator(Record):
+    token: Token
+    witnesses: tuple[Witness, ...] = Field(min_length=FEWEST_WITNESSES, max_length=MOST_WITNESSES)
+
+
+def expiry_of(witnesses: Iterable[Witness], needed: int = FEWEST_WITNESSES) -> datetime:
+    """When fewer than `needed` sightings are left in the window. Hours are signed, so none can put it off."""
+    return moment_of(sorted(witness.hour for witness in witnesses)[-needed] + WINDOW_HOURS)
+
+
+class IndicatorFeed(Record):
+    """`indicators` are attackers' addresses, and `vouched` are ordinary services."""
+
+    key: Digest
+    indicators: tuple[Indicator, ...] = Field(max_length=MOST_INDICATORS)
+    vouched: tuple[Indicator, ...] = Field(default=(), max_length=MOST_INDICATORS)
+
+    @property
+    def digest(self) -> str:
+        return digest(self.to_bytes())
