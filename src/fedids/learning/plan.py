@@ -1,7 +1,7 @@
 """The plan of a run: its inputs, classes and network, and which sites hold which weights."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -27,6 +27,16 @@ _MOST_TEXT = 1_000_000
 _MOST_ROWS = 2**53 - 1  # the largest whole number of canonical JSON
 
 
+class Region(Record):
+    """What a region says of its sites. `shared` are the features that enough of them have to be summed."""
+
+    sites: int = Field(ge=1, le=_MOST_ROWS)
+    typical_rows: int = Field(ge=1, le=_MOST_ROWS)
+    sensors: tuple[tuple[str, ...], ...]
+    shared: tuple[str, ...] = Field(min_length=1)
+    afresh: bool = False  # its sites have changed, which only a training from fresh weights can take in
+
+
 class Schema(Record):
     """What a site brings. With no labelled rows it takes the model without training it."""
 
@@ -34,6 +44,7 @@ class Schema(Record):
     rows: int = Field(ge=0)
     sequences: bool = False
     labels: tuple[Annotated[str, Field(max_length=200)], ...] = Field((), max_length=MOST_CLASSES)
+    region: Region | None = None
 
     @model_validator(mode="after")
     def _refuse_malformed(self) -> Self:
@@ -43,6 +54,12 @@ class Schema(Record):
             raise ValueError("an offer needs features, each under a name of its own")
         if sum(len(f.name) + sum(map(len, f.values)) for f in self.features) > _MOST_TEXT:
             raise ValueError("the features' names are too long")
+        if self.region:
+            named = [name for names in (self.region.shared, *self.region.sensors) for name in names]
+            if len(named) > _MOST_TEXT or not all(self.region.sensors):
+                raise ValueError("the region's sensors are malformed")
+            if not {feature.name for feature in self.features}.issuperset(named):
+                raise ValueError("the region's sensors name features that it does not offer")
         for feature in self.features:
             kinds = bool(feature.values) + bool(feature.buckets) + feature.wave
             if feature.buckets < 0 or kinds > 1 or feature.width > _WIDEST_FEATURE:
@@ -64,6 +81,11 @@ class Plan(Document):
     inherited: tuple[str, ...] = ()
     sums: tuple[float, ...] = ()
     restarts: int = 0  # how often the training has begun again from fresh weights
+    # A federation of regions has each one's number of sites and their typical rows, and says whether it goes
+    # on from an earlier model. A region's own plan has the bytes of its parent's.
+    regions: dict[str, tuple[int, int]] = Field(default_factory=dict)
+    continued: bool = False
+    parent: str | None = None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self.digest == other.digest
@@ -75,6 +97,16 @@ class Plan(Document):
     @cached_property
     def sites(self) -> tuple[str, ...]:
         return tuple(sorted(self.rows))
+
+    @cached_property
+    def parent_plan(self) -> "Plan | None":
+        return Plan.from_bytes(self.parent) if self.parent else None
+
+    def sites_behind(self, members: Iterable[str]) -> int:
+        return sum(self.regions[name][0] if self.regions else 1 for name in members)
+
+    def _rows_a_site(self, member: str) -> int:
+        return self.regions[member][1] if self.regions else self.rows[member]
 
     @cached_property
     def width(self) -> int:
@@ -117,13 +149,15 @@ class Plan(Document):
             return training.local_steps
         if training.local_epochs is None:
             return max(training.fewest_steps, self._typical_rows // (5 * training.batch_size))
-        rows = self._typical_rows if training.algorithm.equal_steps else self.rows[site]
+        rows = self._typical_rows if training.algorithm.equal_steps else self._rows_a_site(site)
         return math.ceil(training.local_epochs * math.ceil(rows / training.batch_size))
 
     @cached_property
     def _typical_rows(self) -> int:
+        if self.parent_plan:
+            return self.parent_plan._typical_rows
         # The median, so that one site's claim cannot lengthen everyone's round.
-        return sorted(self.rows.values())[(len(self.rows) - 1) // 2]
+        return sorted(map(self._rows_a_site, self.rows))[(len(self.rows) - 1) // 2]
 
     @cached_property
     def _input_groups(self) -> dict[frozenset[str], list[int]]:
@@ -266,7 +300,10 @@ def make_plan(
         raise FedidsError("no site has labelled rows, so there is nothing to train on")
     features = union([*(offer.features for offer in offers.values()), earlier.features if earlier else ()])
     names = {site: tuple(f.name for f in union([offer.features])) for site, offer in offers.items()}
-    sensors = sorted({*names.values(), *(earlier.sensors if earlier else ())})
+    regions = {site: offer.region for site, offer in offers.items() if offer.region}
+    names |= {site: region.shared for site, region in regions.items()}
+    within = (sensor for region in regions.values() for sensor in region.sensors)
+    sensors = sorted({*names.values(), *within, *(earlier.sensors if earlier else ())})
     plan = Plan(
         training=training,
         features=features,
@@ -277,6 +314,8 @@ def make_plan(
         sequences=all(offer.sequences for offer in offers.values()),
         smallest_block=smallest_block,
         inherited=tuple(earlier.notes.get("known_classes", ())) if earlier else (),
+        regions={site: (region.sites, region.typical_rows) for site, region in regions.items()},
+        continued=bool(regions and earlier),
     )
     _check(plan)
     return plan

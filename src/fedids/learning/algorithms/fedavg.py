@@ -63,7 +63,8 @@ class FedAvg(Algorithm):
         present = {contribution.site for contribution in aggregate.contributions}
         momentum = np.zeros(plan.size, np.float32)
         for block in plan.blocks:
-            momentum[block.indices] = plan.training.momentum_for(max(1, len(present & block.holders)))
+            sites = plan.sites_behind(present & block.holders)
+            momentum[block.indices] = plan.training.momentum_for(max(1, sites))
         mean = np.where(plan.shared, aggregate.mean, 0).astype(np.float32)
         return self._move(plan.training, state, mean, momentum)
 
