@@ -15,6 +15,7 @@ from fedids.features.families import family_of
 from fedids.flows import ReadOptions
 from fedids.intelligence.verdicts import give_verdict
 from fedids.labelling.reading import labelled_flows
+from fedids.labelling.sample import RowSample
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
 from tests.detection.office import HOST, Conn, at_random, browsing, clock, write_conns
@@ -55,6 +56,37 @@ def test_a_deployed_site_labels_itself_only_when_told_and_never_under_privacy(tm
     for setting in ("self_labels", "alert_labels"):
         with pytest.raises(FedidsError, match=f"{setting} cannot be used with differential privacy"):
             rows_at(tmp_path, BEACON, private=True, **{setting: True})
+
+
+def test_a_sample_is_bounded_whatever_the_batches_and_keeps_rare_labels():
+    labels = pl.Series(["benign", "dos"] * 10_000).scatter(range(7, 20_000, 1000), "exploit")
+    table, samples = pl.DataFrame({"label": labels}).with_row_index(), []
+    for size in (20_000, 333):
+        samples.append(RowSample(1000, [1]))
+        for part in table.iter_slices(size):
+            samples[-1].add(part)
+    whole, batched = (sample.table for sample in samples)
+    assert whole.equals(batched)
+    assert (whole.height, whole["index"].is_sorted(), Counter(whole["label"])["exploit"]) == (1000, True, 20)
+    assert 450 < whole.filter(pl.col("index") < 10_000).height < 550
+
+
+def test_sampled_rows_have_the_context_of_the_whole_log_and_are_refused_under_privacy(tmp_path):
+    def scans(table):
+        return table.filter(src_ip="10.0.0.66", label="scan").select("start", "host.src_flows")
+
+    deployed = rows_at(tmp_path, SCAN, self_labels=True, most_rows=100)
+    settings = {"data.site": {"a": [tmp_path / "logs"]}, "most_rows": 100}
+    simulated = load_scenario(make_config(None, settings)).sites["a"].table
+    whole = scans(rows_at(tmp_path, SCAN, self_labels=True))
+    for sample in deployed, simulated:
+        assert sample.height == 100
+        assert scans(sample).height >= 5
+        assert scans(sample).join(whole, whole.columns, "anti").is_empty()
+    with pytest.raises(FedidsError, match="most_rows cannot be used with differential privacy"):
+        rows_at(tmp_path, SCAN, private=True, most_rows=100)
+    with pytest.raises(FedidsError, match="most_rows cannot be used with differential privacy"):
+        load_scenario(make_config(None, settings | {"epsilon": 3}))
 
 
 def test_verdicts_and_tickets_outrank_the_behaviours(tmp_path):

@@ -122,6 +122,7 @@ class DataSettings(Record):
 
     paths: tuple[str, ...] = Field(min_length=1)
     days: Positive | None = None
+    most_rows: int | None = Field(default=None, ge=100)
     label_column: str | None = None
     label_file: str | tuple[str, ...] | None = None
     alert_labels: bool = False

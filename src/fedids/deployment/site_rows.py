@@ -20,6 +20,7 @@ from fedids.flows import ReadOptions, stream_flows
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.labelling.labels import balanced, refuse_under_privacy, self_labelled
 from fedids.labelling.reading import labelled_flows
+from fedids.labelling.sample import RowSample
 from fedids.labelling.survey import Survey
 from fedids.learning.learner import Update
 from fedids.learning.local import LocalLearner
@@ -31,6 +32,7 @@ from fedids.learning.state import State
 
 _ROWS_FILE = "training.parquet"
 _DAY = 86_400
+_MOST_ROWS = 2_000_000
 
 
 def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Path]:
@@ -57,12 +59,12 @@ def reading(folder: Path, data: DataSettings) -> ReadOptions:
 
 
 def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bool = False) -> pl.DataFrame:
-    """The logs' flows with their host context, then the rows that analysts' verdicts labelled.
+    """A sample of the logs' flows with their host context, then the rows that analysts' verdicts labelled.
 
     Most of a sensor's flows have no label. They shape the host context, and only a sequence model keeps them.
     """
     if private:
-        refuse_under_privacy(data.self_labels, data.alert_labels)
+        refuse_under_privacy(data.self_labels, data.alert_labels, data.most_rows)
     paths, options, state = (
         latest(folder, data.paths, data.days),
         reading(folder, data),
@@ -71,14 +73,14 @@ def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bo
     survey = (
         Survey(stream_flows(paths, replace(options, quiet=True)), data.home) if data.self_labels else None
     )
-    context, tables, dismissed = HostContext(), [], dismissed_incidents(state) if survey else []
-    for flows in stream_flows(paths, options) if private else labelled_flows(paths, options, data.home):
+    context, dismissed = HostContext(), dismissed_incidents(state) if survey else []
+    sample = RowSample(None if private else data.most_rows or _MOST_ROWS, [0])
+    for flows in labelled_flows(paths, options, None if private else data.home):
         table = with_usable_labels(context.extend(flows.table))
         if survey:
             table = balanced(self_labelled(table, survey, dismissed))
-        tables.append(table if unlabelled else table.drop_nulls("label"))
-    table = pl.concat(tables, how="diagonal_relaxed")
-    return with_verdicts(balanced(table) if survey else table, state)
+        sample.add(table if unlabelled else table.drop_nulls("label"))
+    return with_verdicts(balanced(sample.table) if survey else sample.table, state)
 
 
 def dismissed_incidents(state: Path) -> list[Incident]:

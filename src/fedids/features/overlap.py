@@ -22,7 +22,7 @@ class TrainingRows:
         self._rows: dict[str, pl.Series] = {}
 
     def add(self, training: Flows) -> None:
-        self._rows[training.source] = _hashes(training.table)
+        self._rows.setdefault(training.source, pl.Series(dtype=pl.UInt64)).append(_hashes(training.table))
 
     def check_held_out(self, test: Flows) -> None:
         rows = _hashes(test.table)

@@ -20,14 +20,19 @@ _ATTACKS_A_HOST, _BENIGN_A_HOST = 400, 600
 Read = Callable[[ReadOptions], Iterable[Flows]]
 
 
-def refuse_under_privacy(self_labels: bool | None, alert_labels: bool) -> None:
-    """Epsilon bounds what one row can change, and one row can tip a finding or an alert's whole spread."""
+def refuse_under_privacy(self_labels: bool | None, alert_labels: bool, most_rows: int | None) -> None:
+    """Epsilon bounds what one row can change. One row can tip a finding or an alert, or displace another."""
     for wanted, name in ((self_labels, "self_labels"), (alert_labels, "alert_labels")):
         if wanted:
             raise FedidsError(
                 f"{name} cannot be used with differential privacy: one flow could change the labels of "
                 "thousands, which epsilon does not cover. Use labels of your own, or train without epsilon."
             )
+    if most_rows:
+        raise FedidsError(
+            "most_rows cannot be used with differential privacy: one flow could change which others are in "
+            "the sample, which epsilon does not cover. Give the site fewer logs instead."
+        )
 
 
 def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] = ()) -> Iterator[Flows]:

@@ -8,20 +8,23 @@ from fedids.flows import Flows, ReadOptions, stream_flows
 from fedids.flows.reading import Paths
 
 
-def labelled_flows(paths: Paths, options: ReadOptions, home: Sequence[str] = ()) -> Iterator[Flows]:
-    if not (options.label_file or options.alert_labels):
+def can_be_read_twice(paths: Paths) -> bool:
+    """A pipe cannot."""
+    named = [paths] if isinstance(paths, str | Path) else paths
+    return all(Path(path).is_file() or Path(path).is_dir() for path in named)
+
+
+def labelled_flows(paths: Paths, options: ReadOptions, home: Sequence[str] | None = ()) -> Iterator[Flows]:
+    """Unless `home` is None, the behaviours take the label from what only passes for benign."""
+    if home is None or not (options.label_file or options.alert_labels):
         return stream_flows(paths, options)
     from fedids.labelling.labels import with_doubt_unlabelled  # slow to import, and seldom needed
 
     kept: list[Flows] = []
 
     def read(options: ReadOptions) -> Iterable[Flows]:
-        if all(
-            Path(path).is_file() or Path(path).is_dir()
-            for path in ([paths] if isinstance(paths, str | Path) else paths)
-        ):
+        if can_be_read_twice(paths):
             return stream_flows(paths, options)
-        # A pipe cannot be read twice.
         kept.extend(() if kept else stream_flows(paths, replace(options, quiet=False)))
         return kept
 

@@ -6,7 +6,7 @@ import polars as pl
 
 from fedids.detection import limits, ports
 from fedids.detection.addresses import Home
-from fedids.detection.contacts import CONTACTS, INBOUND, contacts_of
+from fedids.detection.contacts import INBOUND, contacts_of
 from fedids.detection.detector import Batch
 from fedids.detection.detectors.behaviours import behaviours
 from fedids.detection.history import REVIEW_ROWS, TrafficHistory
@@ -17,6 +17,7 @@ from fedids.flows import Flows
 
 PLACED = ("start", "src_ip", "dst_ip")
 _FLOW = pl.struct("pair", "src_port", "start").hash().alias("flow")
+_FOUND = pl.Schema({"flow": pl.UInt64(), "family": pl.Categorical(), "strength": pl.Float32()})
 # Only their number gives these away. Taught as attacks, they make a model accuse every mail client.
 _ORDINARY_ONE_BY_ONE = ("bulk-mail", "lateral-movement", "dns-volume")
 
@@ -25,7 +26,7 @@ class Survey:
     def __init__(self, batches: Iterable[Flows], home: Sequence[str] = ()) -> None:
         self._home, self._history = Home(home), TrafficHistory(None)
         self._sensors = Sensors(None, self._history)
-        self._found = [pl.DataFrame(schema=CONTACTS).select(_FLOW, family=pl.lit(""), strength=0.0)]
+        self._found = [pl.DataFrame(schema=_FOUND)]
         self._suspects: set[int] = set()
         for flows in batches:
             if all(name in flows.table for name in PLACED):
@@ -34,8 +35,21 @@ class Survey:
             if self._history.unreviewed >= REVIEW_ROWS:
                 self._review()
         self._review()
-        found = pl.concat(self._found).sort(pl.col("family") != "unknown", "strength")
-        self._attacks = found.unique("flow", keep="last").drop("strength")
+        uses = self._history.usage.journal.table
+        self._attacks, self._hosts = self._merged().drop("strength"), uses["source"].n_unique()
+        self._services = uses.group_by(SERVICE).agg(
+            users=pl.col("source").n_unique(),
+            lasted=pl.col("last").max() - pl.col("first").min(),
+            suspect=pl.col("suspect").any(),
+        )
+        del self._history, self._sensors, self._found
+
+    def _merged(self) -> pl.DataFrame:
+        """Each flow once, with the family of its strongest finding, in the order of `flow`."""
+        found = pl.concat(self._found).sort(
+            "flow", pl.col("family") != "unknown", "strength", maintain_order=True
+        )
+        return found.filter(pl.col("flow").ne_missing(pl.col("flow").shift(-1)))
 
     def _review(self) -> None:
         for recent in self._history.review():
@@ -44,8 +58,11 @@ class Survey:
                 if finding.strength >= strength_of("medium"):
                     self._history.usage.suspect([finding.flows])
                     family = "unknown" if finding.detector in _ORDINARY_ONE_BY_ONE else finding.family
-                    strength = pl.lit(finding.strength, pl.Float64)
-                    self._found.append(finding.flows.select(_FLOW, family=pl.lit(family), strength=strength))
+                    found = finding.flows.select(_FLOW, family=pl.lit(family), strength=finding.strength)
+                    self._found.append(found.cast(_FOUND))
+        # A finding comes again at each review. Merging only when the list has doubled keeps the work linear.
+        if sum(map(len, self._found)) > 2 * len(self._found[0]):
+            self._found = [self._merged()]
         self._history.forget()
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
@@ -55,12 +72,6 @@ class Survey:
                 {"family": [None] * table.height, "ordinary": False},
                 {"family": pl.String, "ordinary": pl.Boolean},
             )
-        uses = self._history.usage.journal.table
-        services = uses.group_by(SERVICE).agg(
-            users=pl.col("source").n_unique(),
-            lasted=pl.col("last").max() - pl.col("first").min(),
-            suspect=pl.col("suspect").any(),
-        )
         ordinary = (
             (pl.col("users") > limits.SHARED_SERVICE[-1][0])
             | (pl.col("lasted") >= limits.ESTABLISHED_AFTER)
@@ -68,14 +79,15 @@ class Survey:
             | ~pl.col("unicast")
             | (INBOUND & pl.col("answered") & ~ports.LOGIN)
         )
-        if uses["source"].n_unique() < limits.RARE_AMONG:  # among so few hosts, every service is rare
+        if self._hosts < limits.RARE_AMONG:  # among so few hosts, every service is rare
             ordinary |= ~ports.UNUSUAL | (pl.col("to_home") & pl.col("answered") & ~INBOUND)
         innocent = ~pl.col("source").is_in(pl.Series(list(self._suspects), dtype=pl.UInt64).implode())
+        contacts = contacts_of(table, self._home, "").with_columns(_FLOW)
+        near = self._attacks["flow"].search_sorted(contacts["flow"]).unique()
+        attacks = self._attacks[near.filter(near < self._attacks.height)].cast({"family": pl.String})
         return (
-            contacts_of(table, self._home, "")
-            .with_columns(_FLOW)
-            .join(self._attacks, "flow", "left", maintain_order="left")
-            .join(services, SERVICE, "left", maintain_order="left")
+            contacts.join(attacks, "flow", "left", maintain_order="left")
+            .join(self._services, SERVICE, "left", maintain_order="left")
             .select(
                 "family",
                 ordinary=(innocent & ordinary & ~pl.col("suspect").fill_null(False)).fill_null(False),

@@ -16,7 +16,8 @@ from fedids.models.model import BENIGN, Model, class_names
 from fedids.models.scoring import reading_options
 from fedids.simulation.attackers import backdoor_success
 from fedids.simulation.config import Config
-from fedids.simulation.scenario import Scenario, family_counts
+from fedids.simulation.scenario import Scenario
+from fedids.simulation.sources import family_counts
 from fedids.simulation.testing import Tested, measure
 from fedids.simulation.trained import Trained
 

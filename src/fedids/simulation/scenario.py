@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,16 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
-from fedids.features.families import is_known
 from fedids.features.inputs import Feature, features_of
 from fedids.features.overlap import TrainingRows
 from fedids.features.profile import Profiler
-from fedids.features.sequences import has_sequences
-from fedids.flows import Flows, ReadOptions, frame_flows, stream_flows
-from fedids.flows.parser import join
-from fedids.labelling.labels import MODEL_LABELLED, balanced, refuse_under_privacy, self_labelled
-from fedids.labelling.reading import labelled_flows
-from fedids.labelling.survey import PLACED, Survey
-from fedids.learning.site_data import SiteData, with_usable_labels
-from fedids.learning.splits import hold_out, hold_out_by_row, twins
-from fedids.models.model import BENIGN, class_names
+from fedids.flows import Flows, ReadOptions
+from fedids.labelling.labels import refuse_under_privacy
+from fedids.learning.site_data import SiteData
+from fedids.models.model import BENIGN
 from fedids.simulation.config import Config
 from fedids.simulation.partitions import deal
+from fedids.simulation.sources import read_source, read_test_set
 
 _log = logging.getLogger("fedids")
 
@@ -55,117 +49,33 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
         )
     scenario, options = Scenario({}, {}, []), data.reading
     private = config.training.epsilon is not None
-    if private:
-        refuse_under_privacy(data.self_labels, data.alert_labels)
+    if private:  # a pool's sample is no site's: it is the population that is dealt out
+        refuse_under_privacy(data.self_labels, data.alert_labels, None if None in sources else data.most_rows)
     training = TrainingRows()
     for name, source in sources.items():
-        flows = _read(source, options, name or "data", scenario, None if private else data.home)
-        unlabelled = not flows.table["label"].count() and all(column in flows.table for column in PLACED)
-        labels_itself = unlabelled and not private if data.self_labels is None else data.self_labels
-        if data.test:
-            training.add(flows)
-        scenario.profiler.add(flows)
-        if not labels_itself:  # behaviours do not show in a sample
-            flows = replace(flows, table=_sampled(flows.table, config))
-        options = _keeping_types(options, features_of(flows.table))
-        table, tests = _split(flows, config)
-        if labels_itself:
-            table = _self_labelled(replace(flows, table=table), config, scenario)
-        del flows
+        table, tests, entry = read_source(
+            source, options, config, scenario.profiler, training if data.test else None
+        )
+        options = _keeping_types(options, features_of(table))
+        scenario.inputs.append({"name": name or "data", **entry})
         if tests:
             scenario.tests[name] = tests
         for site, rows in ({name: table} if name else _dealt(table, config)).items():
             if site not in config.simulation.absent:
                 scenario.sites[site] = SiteData(site, rows, config.seed)
     for path in data.test:
-        flows = _read([path], options, "test", scenario)
+        flows, entry = read_test_set(path, options)
+        scenario.inputs.append({"name": "test", **entry})
         training.check_held_out(flows)
-        if not flows.table["label"].count():
-            raise FedidsError(f"{flows.source}: no row has a label, so it cannot serve as a test set.")
         scenario.tests.setdefault(None, []).append(replace(flows, table=HostContext().extend(flows.table)))
     _check_labels(scenario, private)
     return scenario
-
-
-def _read(
-    source: Sequence[Path] | Any,
-    options: ReadOptions,
-    name: str,
-    scenario: Scenario,
-    home: Sequence[str] | None = None,
-) -> Flows:
-    """With `home`, the behaviours take the label from what only passes for benign."""
-    if isinstance(source, list | tuple):
-        batches = stream_flows(source, options) if home is None else labelled_flows(source, options, home)
-        flows = replace(join(list(batches)), source=", ".join(map(str, source)))
-    else:
-        flows = source if isinstance(source, Flows) else frame_flows(source, options)
-    table, tally = with_usable_labels(flows.table), flows.tally
-    if not features_of(table):
-        raise FedidsError(f"{flows.source}: no column can serve as a feature.")
-    unknown = sorted(label for label in table["label"].drop_nulls().unique() if not is_known(label))
-    if tally.rejected:
-        _log.warning(
-            "%s: dropped %s rows (%s).", flows.source, f"{tally.rejected:,}", tally.describe_rejected()
-        )
-    if unknown:
-        _log.warning("%s: unknown labels count as attacks: %s", flows.source, ascii(unknown[:10])[1:-1])
-    scenario.inputs.append(
-        {
-            "name": name,
-            "paths": [str(path) for path in source] if isinstance(source, list | tuple) else [flows.source],
-            "format": flows.format,
-            "rows": tally.rows,
-            "rejected": dict(tally.reasons),
-            "missing_cells": tally.missing,
-            "unlabelled": table["label"].null_count(),
-            "duplicates": table.height - twins(table).n_unique(),
-            "raw_bytes": tally.raw_bytes,
-            "unknown_labels": unknown[:100],
-            "families": family_counts(table["label"]),
-        }
-    )
-    return replace(flows, table=table)
-
-
-def _self_labelled(flows: Flows, config: Config, scenario: Scenario) -> pl.DataFrame:
-    table = balanced(self_labelled(flows.table, Survey([flows], config.data.home)))
-    if table[MODEL_LABELLED].any():
-        found = family_counts(table["label"])
-        scenario.inputs[-1] |= {"families": found, "model_labelled": table[MODEL_LABELLED].sum()}
-        scenario.inputs[-1]["unlabelled"] = table["label"].null_count()
-    # Unlabelled flows have shaped the host context, and only a sequence model needs them further.
-    return _sampled(table if config.training.network.recurrent else table.drop_nulls("label"), config)
-
-
-def family_counts(labels: pl.Series) -> dict[str, int]:
-    return dict(sorted(class_names(labels, "family").drop_nulls().value_counts().iter_rows()))
 
 
 def _keeping_types(options: ReadOptions, features: Sequence[Feature]) -> ReadOptions:
     """A plain table's column has one type at every site and in the test set."""
     types = {feature.name: not feature.is_number for feature in features}
     return replace(options, categorical={**types, **options.categorical})
-
-
-def _sampled(table: pl.DataFrame, config: Config) -> pl.DataFrame:
-    most = config.data.most_rows
-    if most is None or table.height <= most:
-        return table
-    return table[np.sort(np.random.default_rng(config.seed).choice(table.height, most, replace=False))]
-
-
-def _split(flows: Flows, config: Config) -> tuple[pl.DataFrame, list[Flows]]:
-    """The rows to learn from, whose host context never includes a test row, and the test rows."""
-    table = flows.table
-    if config.data.test or not config.data.test_share:
-        return HostContext().extend(table), []
-    split = hold_out if config.training.epsilon is None else hold_out_by_row
-    held = split(table, config.data.test_share, [config.seed])
-    # A test row is scored as it would be live: in the context of every flow before it.
-    whole = HostContext().extend(table).with_columns(label=pl.when(pl.Series(held)).then("label"))
-    tests = whole if config.training.network.recurrent and has_sequences(table) else whole.filter(held)
-    return HostContext().extend(table.filter(~held)), [replace(flows, table=tests)] if held.any() else []
 
 
 def _dealt(table: pl.DataFrame, config: Config) -> dict[str, pl.DataFrame]:
