@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection import history
 from fedids.detection.engine import Engine
 from fedids.detection.run import detect
@@ -56,7 +57,7 @@ def test_a_beacon_is_found_when_following_although_the_detector_is_killed(tmp_pa
 
 
 def test_memory_is_bounded_and_a_slow_beacon_outlasts_the_traffic_around_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(history, "MOST_CONTACTS", 1500)
+    monkeypatch.setattr(BOUNDS, "contacts", 1500)
     noisy = [Conn(n * 9, "10.0.0.99", f"100.{128 + n % 100}.{n // 100}.1", sent=n) for n in range(9000)]
     flows = read_flows(write_conns(tmp_path / "conn.log", [*browsing(), *noisy, *beacon(24, period=HOUR)]))
     for part in flows.table.iter_slices(700):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from fedids.core.bounds import BOUNDS
 from fedids.features.context import DESCRIPTIONS, HostContext, context_inputs
 
 
@@ -96,3 +97,15 @@ def test_columns_depend_on_what_the_format_has():
     assert HostContext().extend(table.drop("src_ip")).equals(table.drop("src_ip"))
     columns = HostContext().extend(table.drop("state", "dst_port")).columns
     assert set(DESCRIPTIONS) - set(columns) == {"host.src_failed", "host.dst_failed"}
+
+
+def test_fewer_slots_count_too_little_at_worst_and_take_a_larger_snapshot(monkeypatch):
+    table, large = traffic(600, hosts=20, seconds=400), HostContext()
+    whole = large.extend(table)["host.src_flows"]
+    monkeypatch.setattr(BOUNDS, "context_slots", 300)
+    small = HostContext()
+    counted = small.extend(table)["host.src_flows"]
+    assert (counted <= whole).all()
+    assert 0.5 < (counted == whole).mean() < 1
+    small.restore(large.snapshot())
+    assert 0 < len(small.snapshot()["source.keys"]) <= 256

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
-from fedids.flows import ReadOptions, content, formats, mapped, open_parser
+from fedids.flows import ReadOptions, formats, mapped, open_parser
 from fedids.flows.parser import join
 from tests.flows.samples import (
     CLIENT,
@@ -136,7 +137,7 @@ def test_a_damaged_object_costs_only_itself(tmp_path):
 
 @pytest.mark.parametrize("kind", ["azure", "array"])
 def test_a_document_on_one_line_may_be_longer_than_a_line(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr(content, "BLOCK", 100_003)
+    monkeypatch.setattr(BOUNDS, "block_bytes", 100_003)
     tuples = (f"{EPOCH},{CLIENT},{SERVER},{port},80,T,I,D,B,,,," for port in range(25_000))
     text, rows = (azure(*tuples), 25_000) if kind == "azure" else (json.dumps([ZEEK_FIELDS] * 4_000), 4_000)
     assert len(text) > 1.3 * 2**20

@@ -14,6 +14,7 @@ import pytest
 import zstandard
 from polars.testing import assert_frame_equal
 
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, read_flows, stream_flows
 from fedids.flows import content as file_content
@@ -79,7 +80,7 @@ def test_a_workbook_is_refused_by_name(tmp_path):
     [gzip.compress, zstandard.compress, PACKERS["tar.gz"], lambda content: zipped({"conn.log": content})],
 )
 def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
-    monkeypatch.setattr(file_content, "BLOCK", 70 << 20)
+    monkeypatch.setattr(BOUNDS, "block_bytes", 70 << 20)
     with pytest.raises(FedidsError, match="500 times"):
         read(tmp_path, pack(LOG + b"\n" * (70 << 20)))
 
@@ -88,7 +89,7 @@ def test_a_decompression_bomb_is_refused(tmp_path, monkeypatch, pack):
 def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
     header, record = CIC.splitlines()
     whole = read(tmp_path, ending.join([header, *[record, "", record] * 40, "", ""]))
-    monkeypatch.setattr(file_content, "BLOCK", 1_999)
+    monkeypatch.setattr(BOUNDS, "block_bytes", 1_999)
     monkeypatch.setattr(file_content, "LONGEST_LINE", 500)
     batches = list(stream_flows(tmp_path / "input"))
     assert max(batch.table.height for batch in batches) < 30

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection import ports
 from fedids.detection.contacts import HOUR, INBOUND
 from fedids.detection.journal import Journal
@@ -15,7 +16,6 @@ _SCHEMA: Mapping[str, pl.DataType] = {
     "hour": pl.Float64(),
     **dict.fromkeys(_COUNTS, pl.Int64()),
 }
-_MOST_ROWS = 300_000
 
 
 class Activity:
@@ -31,9 +31,9 @@ class Activity:
             lookups.remove(INBOUND).group_by("source", hour=hour).agg(logged=pl.len()),
         )
         self.journal.append(_merged(pl.concat(parts, how="diagonal_relaxed")))
-        if self.journal.height > _MOST_ROWS:
+        if self.journal.height > BOUNDS.host_hours:
             self.journal.replace(
-                _merged(self.journal.table.lazy()).top_k(_MOST_ROWS // 2, by=["hour", "flows"])
+                _merged(self.journal.table.lazy()).top_k(BOUNDS.host_hours // 2, by=["hour", "flows"])
             )
 
     def between(self, first: float, last: float) -> pl.DataFrame:

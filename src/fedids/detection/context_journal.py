@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 import safetensors.numpy
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.store import Store
 from fedids.features.context import HostContext, context_inputs
 
-_JOURNAL_ROWS = 500_000
 _JOURNAL_ENTRIES = 5_000
 
 
@@ -38,7 +38,7 @@ class ContextJournal:
                 self._rows, self._entries = self._rows + table.height, self._entries + 1
                 content = table.write_ipc(None, compression="lz4").getvalue()
                 self._store.run("INSERT INTO context VALUES (?, ?, ?)", self._entries, table.height, content)
-        if self._rows > _JOURNAL_ROWS or self._entries > _JOURNAL_ENTRIES:
+        if self._rows > BOUNDS.context_journal or self._entries > _JOURNAL_ENTRIES:
             self._store.run("DELETE FROM context")
             self._store.run(
                 "INSERT INTO context VALUES (0, 0, ?)", safetensors.numpy.save(self.context.snapshot())

@@ -7,6 +7,7 @@ from typing import Protocol
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.detection.addresses import Home
 from fedids.detection.contacts import UDP, contacts_of
@@ -14,7 +15,7 @@ from fedids.detection.context_journal import ContextJournal
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.detectors import findings_in
 from fedids.detection.health import Health
-from fedids.detection.history import REVIEW_ROWS, TrafficHistory
+from fedids.detection.history import TrafficHistory
 from fedids.detection.peer_names import PeerNames
 from fedids.detection.recording import Recorder
 from fedids.detection.scoring import SiteScorer
@@ -93,7 +94,7 @@ class Engine:
             if save_position:
                 save_position()
             self._save()
-        if max(self._history.unreviewed, sum(len(table) for _, table in self._unreviewed)) >= REVIEW_ROWS:
+        if max(self._history.unreviewed, sum(len(table) for _, table in self._unreviewed)) >= BOUNDS.review:
             self.look_back()
 
     def look_back(self, *, only_if_due: bool = False) -> None:

@@ -13,9 +13,10 @@ from operator import attrgetter
 import numpy as np
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Finding, Grouping
 from fedids.detection.incidents import Role
-from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, REMEMBERED, Span
+from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
 
 # Well over an hour, or an hourly job or beacon that runs a little late would open a new incident each time.
 _LONGEST_PAUSE = 2 * PERIODS_AN_HOUR
@@ -127,8 +128,8 @@ class Grouper:
                 self.opened += 1
         self._recent.pop(span, None)
         self._recent[span] = None
-        if len(self._recent) > 2 * REMEMBERED:
-            self._remember(list(self._recent)[-REMEMBERED:])
+        if len(self._recent) > 2 * BOUNDS.spans:
+            self._remember(list(self._recent)[-BOUNDS.spans :])
         return span
 
     def _role(self, family: str, peer: str | None, hour: int, grouping: Grouping, strong: bool) -> Role:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.activity import Activity
 from fedids.detection.contacts import CONTACTS, DAY, DURATION, HOUR
 from fedids.detection.eviction import latest_of_each_host, worth_keeping
@@ -13,9 +14,6 @@ from fedids.detection.store import Store
 from fedids.detection.traffic import LOOKS_BACK, Traffic
 from fedids.detection.usage import Usage
 
-MOST_CONTACTS, MOST_LOOKUPS = 700_000, 300_000
-# A review is due once this many rows wait for one.
-REVIEW_ROWS = 400_000
 _KEPT_DAYS = 8
 # Serial numbers from here on are made from the connection itself, so that each report of it has the same.
 _LONG = 1 << 63
@@ -100,7 +98,7 @@ class TrafficHistory:
     def forget(self) -> None:
         """After a review, make room for more."""
         before = self._contacts.height + self._lookups.height
-        for journal, most in ((self._contacts, MOST_CONTACTS), (self._lookups, MOST_LOOKUPS)):
+        for journal, most in ((self._contacts, BOUNDS.contacts), (self._lookups, BOUNDS.lookups)):
             table = journal.table
             # The median, so that a stray date cannot make all the rest look old.
             now = table.select(pl.col("start").tail(1000).median().fill_null(0)).item()
@@ -112,7 +110,10 @@ class TrafficHistory:
                 table = latest_of_each_host(table, most // 2)
             if table.height < journal.height:
                 journal.replace(table)
-        if self._contacts.height + self._lookups.height < before or self._counted.height > 2 * MOST_CONTACTS:
+        if (
+            self._contacts.height + self._lookups.height < before
+            or self._counted.height > 2 * BOUNDS.contacts
+        ):
             kept = pl.concat([self.contacts.select("serial"), self._lookups.table.select("serial")])
             self._counted.replace(self._counted.table.join(kept, "serial", "semi"))
         self._reviewed = [self._contacts.height, self._lookups.height]

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.incidents import Evidence, Incident
 from fedids.detection.journal import Journal
 from fedids.detection.store import Store
 from fedids.detection.wording import service
 
-_MOST = 400_000
 _SCHEMA: Mapping[str, pl.DataType] = dict.fromkeys(("host", "peer", "name"), pl.String())
 
 
@@ -22,8 +22,8 @@ class PeerNames:
         peers = pl.when(pl.col("kind") == "tls").then(pl.concat_list("dst_ip")).otherwise("answers")
         found = names.select(host="src_ip", peer=peers, name=pl.col("name").str.head(253)).explode("peer")
         self.journal.append(_latest(found.drop_nulls()))
-        if self.journal.height > _MOST:
-            self.journal.replace(_latest(self.journal.table).tail(_MOST // 2))
+        if self.journal.height > BOUNDS.peer_names:
+            self.journal.replace(_latest(self.journal.table).tail(BOUNDS.peer_names // 2))
 
     def named(self, incident: Incident) -> Incident:
         peers = [item.peer for item in incident.evidence if item.peer and not item.name]

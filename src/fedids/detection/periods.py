@@ -7,7 +7,6 @@ from fedids.detection.incidents import Role
 PERIOD = 600  # seconds
 PERIODS_AN_HOUR = 6
 PERIODS_A_DAY = 144
-REMEMBERED = 50_000
 
 
 @dataclass(eq=False)

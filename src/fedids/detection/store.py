@@ -16,11 +16,12 @@ from typing import Any, Literal, Self
 import polars as pl
 
 from fedids.core.authors import PROGRAM
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
-from fedids.detection.periods import REMEMBERED, Span
+from fedids.detection.periods import Span
 from fedids.detection.schema import VERSIONS
 from fedids.detection.search import Filter, keys_of
 from fedids.detection.suppressions import Suppression
@@ -146,7 +147,7 @@ class Store:
 
     def spans(self) -> list[Span]:
         rows = self.run(
-            "SELECT span FROM incidents WHERE span NOTNULL ORDER BY change DESC LIMIT ?", REMEMBERED
+            "SELECT span FROM incidents WHERE span NOTNULL ORDER BY change DESC LIMIT ?", BOUNDS.spans
         )
         return [Span(**json.loads(span)) for (span,) in reversed(rows)]
 

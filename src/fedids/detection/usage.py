@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.contacts import DAY, INBOUND
 from fedids.detection.journal import Journal
 from fedids.detection.limits import POPULAR
@@ -11,7 +12,7 @@ from fedids.detection.store import Store
 from fedids.detection.vouches import Vouches
 
 SERVICE = ("network", "dst_port", "protocol")
-_MOST_ROWS, _HOSTS_A_SERVICE = 400_000, 32
+_HOSTS_A_SERVICE = 32
 _SCHEMA: Mapping[str, pl.DataType] = {
     "network": pl.UInt64(),
     "dst_port": pl.Int32(),
@@ -47,12 +48,12 @@ class Usage:
             pl.col("first") >= pl.col("first_known"), pl.col("last") < pl.col("last_known") + DAY
         )
         self.journal.append(uses.join(same, _USE, "anti"))
-        if self.journal.height > _MOST_ROWS:
+        if self.journal.height > BOUNDS.uses:
             merged = self.journal.table.group_by(_USE).agg(_MERGED)
             merged = merged.filter(pl.col("first").rank("ordinal").over(SERVICE) <= _HOSTS_A_SERVICE)
             # What is used on more than one day is worth a month more than what was used once.
             lasting = (pl.col("last") - pl.col("first") >= DAY) | pl.col("suspect")
-            self.journal.replace(merged.top_k(_MOST_ROWS * 2 // 3, by=pl.col("last") + lasting * 30 * DAY))
+            self.journal.replace(merged.top_k(BOUNDS.uses * 2 // 3, by=pl.col("last") + lasting * 30 * DAY))
 
     def suspect(self, reported: Iterable[pl.DataFrame]) -> None:
         """These flows were reported, so going on for long must not make their service an established one."""

@@ -15,6 +15,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.bounds import BOUNDS
+
 DESCRIPTIONS = {
     "host.src_flows": "flows a minute from the source",
     "host.src_hosts": "hosts a minute that the source contacted",
@@ -34,8 +36,7 @@ _MINUTE, _HOUR, _DAY = 60_000_000, 3_600_000_000, 86_400_000_000
 _FAILED_STATES = ["unanswered", "rejected"]
 
 # A slot and a row's place in its chunk fit one 32-bit word, which NumPy sorts fastest.
-_SLOT_BITS, _ROW_BITS = 18, 14
-_SLOTS, _CHUNK = 1 << _SLOT_BITS, 1 << _ROW_BITS
+_MOST_SLOT_BITS, _CHUNK = 18, 1 << 14
 _PLACES = np.arange(_CHUNK, dtype=np.uint32)
 
 Array = NDArray[Any]
@@ -45,7 +46,8 @@ class _Runs:
     """A chunk's rows sorted by slot and then arrival. A run is a stretch with one key and no eviction."""
 
     def __init__(self, keys: Array, stored_keys: Array) -> None:
-        self.words = keys.astype(np.uint32) << _ROW_BITS
+        self._step = (1 << 32) // len(stored_keys)  # from a word to that of the next slot
+        self.words = keys.astype(np.uint32) * np.uint32(self._step)
         self.words |= _PLACES[: len(keys)]
         self.words.sort()
         self.order = (self.words & (_CHUNK - 1)).astype(np.intp)
@@ -53,7 +55,7 @@ class _Runs:
         edges = np.flatnonzero(np.concatenate(([True], self.keys[1:] != self.keys[:-1], [True])))
         self.first, self.last, self.length = edges[:-1], edges[1:] - 1, edges[1:] - edges[:-1]
         self.run_keys = self.keys.take(self.first)
-        self.slots = (self.run_keys & (_SLOTS - 1)).view(np.int64)
+        self.slots = (self.run_keys & (len(stored_keys) - 1)).view(np.int64)
         changes = self.slots[1:] != self.slots[:-1]
         self.resumes = np.concatenate(([True], changes)) & (stored_keys.take(self.slots) == self.run_keys)
         survivors = np.flatnonzero(np.concatenate((changes, [True])))
@@ -66,21 +68,22 @@ class _Runs:
 
     def latest_in_slot_before(self) -> tuple[Array, Array]:
         """The rows that arrived after a row of the slot before theirs, and for each the latest such row."""
-        wanted = self.words - np.uint32(_CHUNK)
+        wanted = self.words - np.uint32(self._step)
         # Nearly always that is the row just ahead of the run. Only late rows and evictions need a search.
         latest = np.repeat(self.first - 1, self.length)
         found = self.words.take(latest)
         unsure = np.flatnonzero((found > wanted) | (wanted > self.words))
         latest[unsure] = np.searchsorted(self.words, wanted.take(unsure)) - 1
         found[unsure] = self.words.take(latest.take(unsure))
-        rows = np.flatnonzero(((found ^ wanted) < _CHUNK) & (found < wanted))
+        rows = np.flatnonzero(((found ^ wanted) < self._step) & (found < wanted))
         return rows, latest.take(rows)
 
 
 class _Table:
     def __init__(self, lanes: int, dtype: type) -> None:
-        self.keys = np.zeros(_SLOTS, np.uint64)
-        self.values: Array = np.zeros((lanes, _SLOTS), dtype)
+        slots = 1 << min(max(BOUNDS.context_slots.bit_length() - 1, 1), _MOST_SLOT_BITS)
+        self.keys = np.zeros(slots, np.uint64)
+        self.values: Array = np.zeros((lanes, slots), dtype)
 
     def count(self, keys: Array, *flags: Array) -> list[tuple[Array, Array]]:
         """For the rows and then each flag: the count so far under a row's key, and under the key before it.
@@ -89,7 +92,7 @@ class _Table:
         """
         runs = _Runs(keys, self.keys)
         # The previous window's slot holds what its latest earlier row left, or else what the table has.
-        slots_before = (runs.slots - 1) & (_SLOTS - 1)
+        slots_before = (runs.slots - 1) & (len(self.keys) - 1)
         stored_before = self.keys.take(slots_before) == runs.run_keys - 1
         touched, latest = runs.latest_in_slot_before()
         still_there = runs.keys.take(latest) == runs.keys.take(touched) - 1
@@ -228,7 +231,7 @@ class HostContext:
     def restore(self, arrays: Mapping[str, Array]) -> None:
         for name, table in self._tables.items():
             keys = arrays[f"{name}.keys"]
-            slots = (keys & (_SLOTS - 1)).astype(np.intp)
+            slots = (keys & (len(table.keys) - 1)).astype(np.intp)
             table.keys[:] = 0
             table.keys[slots] = keys
             table.values[:, slots] = arrays[f"{name}.values"]

@@ -6,11 +6,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.bounds import BOUNDS
 from fedids.features.inputs import Floats
 
 NO_FLOW = -1
-# A stream remembers this many flows; the hosts that have been quiet longest are forgotten first.
-_REMEMBERED_FLOWS = 400_000
 
 
 def has_sequences(table: pl.DataFrame) -> bool:
@@ -46,7 +45,10 @@ def gather(inputs: Floats, rows: NDArray[np.integer]) -> Floats:
 
 @dataclass
 class History:
-    """Carries each source's last flows from one batch of a stream to the next."""
+    """Carries each source's last flows from one batch of a stream to the next.
+
+    When it is full, the hosts that have been quiet longest are forgotten first.
+    """
 
     steps: int
     _keys: pl.DataFrame = field(default_factory=pl.DataFrame)
@@ -61,6 +63,6 @@ class History:
             keys, inputs = pl.concat([self._keys, keys]), np.concatenate([self._inputs, inputs])
         sequences = recent_flows(keys, self.steps)[keys.height - table.height :]
         from_end = pl.int_range(pl.len()).reverse().over("src_ip")
-        kept = keys.with_row_index().filter(from_end < self.steps - 1).tail(_REMEMBERED_FLOWS)
+        kept = keys.with_row_index().filter(from_end < self.steps - 1).tail(BOUNDS.sequence_flows)
         self._keys, self._inputs = kept.drop("index"), inputs[kept["index"].to_numpy()]
         return inputs, sequences

@@ -17,11 +17,11 @@ from typing import IO, Any
 
 import zstandard
 
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.flows.limits import LONGEST_LINE, check_expansion, check_lines
 from fedids.flows.shapes.lines import count_byte
 
-BLOCK = 8 << 20
 _MOST_LINES = 100_000
 _BLANK_TAIL = 4096
 _START = 512
@@ -108,21 +108,21 @@ class Content:
         copy = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-"))) / "input"
         with copy.open("wb") as stream:
             stream.write(vars(self).get("head", self.start))
-            while block := self._read(BLOCK):
+            while block := self._read(BOUNDS.block_bytes):
                 stream.write(block)
         return copy
 
     def blocks(self) -> Iterator[bytes]:
         """Pieces that may end anywhere."""
         yield self.head
-        while block := self._read(BLOCK):
+        while block := self._read(BOUNDS.block_bytes):
             yield block
         self.check()
 
     def chunks(self) -> Iterator[bytes]:
         """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
         rest = self.head
-        while block := self._read(BLOCK):
+        while block := self._read(BOUNDS.block_bytes):
             end = block.rfind(b"\n") + 1
             tail = block[max(0, end - _BLANK_TAIL) : end]
             end = block.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
@@ -147,7 +147,10 @@ class Content:
             size = min(len(mine), len(theirs))
             if mine[:size] != theirs[:size]:
                 return None
-            mine, theirs = mine[size:] or self._read(BLOCK), theirs[size:] or other._read(BLOCK)
+            mine, theirs = (
+                mine[size:] or self._read(BOUNDS.block_bytes),
+                theirs[size:] or other._read(BOUNDS.block_bytes),
+            )
         return self if theirs else other
 
     def _read(self, size: int) -> bytes:

@@ -13,10 +13,11 @@ from typing import Any
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.flows.parser import Parser, open_parser
 from fedids.flows.record import Flows, ReadOptions
-from fedids.flows.rotation import CHUNK, Chunk, Position, Tail
+from fedids.flows.rotation import Chunk, Position, Tail
 
 Batches = list[Flows | None]
 """None stands where one file ends and the next begins."""
@@ -42,10 +43,14 @@ class _Pipe:
         pass
 
     def read(self) -> Chunk | None:
-        while not self.ended and len(self._rest) < CHUNK and select.select([sys.stdin], [], [], 0)[0]:
-            block = os.read(sys.stdin.fileno(), CHUNK)
+        while (
+            not self.ended
+            and len(self._rest) < BOUNDS.chunk_bytes
+            and select.select([sys.stdin], [], [], 0)[0]
+        ):
+            block = os.read(sys.stdin.fileno(), BOUNDS.chunk_bytes)
             self._rest, self.ended = self._rest + block, not block
-        full = len(self._rest) >= CHUNK
+        full = len(self._rest) >= BOUNDS.chunk_bytes
         end = len(self._rest) if self.ended else self._rest.rfind(b"\n") + 1 or full * len(self._rest)
         if not end:
             return None
@@ -138,7 +143,7 @@ class LiveLog:
                 self._reopen(lines)
         elif self._parser is None:
             self._adopt(lines)
-            self._unparsed = b"" if self._parser else lines[-CHUNK:]
+            self._unparsed = b"" if self._parser else lines[-BOUNDS.chunk_bytes :]
         if self._parser:
             batches.append(self._parser.parse(lines))
             if b"#fields" in lines and (fields := _FIELDS.findall(lines)):

@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.flows.cells import Spelling, convert_cells, inputs_of
 from fedids.flows.format import Columns
 from fedids.flows.record import NAMES, NO_NAMES
 
 ANSWER_WITHIN = timedelta(seconds=30)
-_MOST_WAITING = 100_000
 _KEY = ["transaction", "name", "query_type"]
 _ADDRESS = r"^(\d{1,3}(\.\d{1,3}){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7})$"
 
@@ -40,7 +40,7 @@ class NameReader:
         done = done.update(queries.select(*key, "start", "src_ip", "dst_ip", "dst_port"), on=key)
         queries = queries.join(done, key, "anti", maintain_order="left")
         recent = (pl.col("start") >= pl.lit(rows["start"]).last() - ANSWER_WITHIN).fill_null(False)
-        recent &= pl.int_range(pl.len()) >= pl.len().cast(pl.Int64) - _MOST_WAITING
+        recent &= pl.int_range(pl.len()) >= pl.len().cast(pl.Int64) - BOUNDS.waiting_queries
         self._waiting = [queries.filter(recent).drop("is_query", "nth")]
         return pl.concat([queries.filter(~recent), done]).select(*NAMES).sort("start", maintain_order=True)
 

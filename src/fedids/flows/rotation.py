@@ -21,7 +21,8 @@ from typing import Any
 
 import zstandard
 
-CHUNK = 4 << 20
+from fedids.core.bounds import BOUNDS
+
 _HEAD, _ANCHOR = 4096, 256
 _REMEMBERED_FILES = 1000
 # Seconds. A rotated file may be dated a little before the one ahead of it, and take a while to compress.
@@ -156,7 +157,7 @@ class Tail:
         return self._take(start, cut=rest or b"")
 
     def _take(self, data: bytes, cut: bytes | None = None) -> Chunk | None:
-        position, full = self.position, len(data) == CHUNK
+        position, full = self.position, len(data) == BOUNDS.chunk_bytes
         lines = data[: data.rfind(b"\n") + 1] or (data if full or cut is not None else b"")
         if not lines:
             return None
@@ -168,7 +169,7 @@ class Tail:
     def _rest(self, file: _File) -> bytes | None:
         """What follows the position, or None if this is not the file that the position is in."""
         anchor = self.position.anchor.encode("latin-1")
-        data = file.read(self.position.offset - len(anchor), len(anchor) + CHUNK)
+        data = file.read(self.position.offset - len(anchor), len(anchor) + BOUNDS.chunk_bytes)
         return data[len(anchor) :] if data.startswith(anchor) else None
 
     def _is_live(self, file: _File) -> bool:
@@ -197,7 +198,7 @@ class Tail:
         # Read before the listing, so that whatever was rotated ahead of these bytes is in it.
         with suppress(FileNotFoundError):
             live = opened.enter_context(closing(_File(self._path)))
-            start = live.read(0, CHUNK)
+            start = live.read(0, BOUNDS.chunk_bytes)
         rotated, head = self._rotated(self.position.since), self.position.head.encode("latin-1")
         for path in rotated:
             with closing(_File(path)) as file:
@@ -211,10 +212,12 @@ class Tail:
                     continue
             opened.close()
             live = opened.enter_context(closing(_File(path)))
-            start = live.read(0, CHUNK)
+            start = live.read(0, BOUNDS.chunk_bytes)
             break
         else:
-            if len(start) < CHUNK and not _has_record(start[: start.rfind(b"\n") + 1], unfinished):
+            if len(start) < BOUNDS.chunk_bytes and not _has_record(
+                start[: start.rfind(b"\n") + 1], unfinished
+            ):
                 start = b""
         self._require_unchanged(rotated)
         return (live if start else None), start

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection import limits, ports
 from fedids.detection.addresses import Home
 from fedids.detection.contacts import INBOUND, contacts_of
 from fedids.detection.detector import Batch
 from fedids.detection.detectors.behaviours import behaviours
-from fedids.detection.history import REVIEW_ROWS, TrafficHistory
+from fedids.detection.history import TrafficHistory
 from fedids.detection.sensors import Sensors, sensor_of
 from fedids.detection.severity import strength_of
 from fedids.detection.usage import SERVICE
@@ -32,7 +33,7 @@ class Survey:
             if all(name in flows.table for name in PLACED):
                 contacts = contacts_of(flows.table.drop_nulls(PLACED), self._home, sensor_of(flows.source))
                 self._history.add(self._sensors.with_directions(self._history.numbered(contacts)))
-            if self._history.unreviewed >= REVIEW_ROWS:
+            if self._history.unreviewed >= BOUNDS.review:
                 self._review()
         self._review()
         uses = self._history.usage.journal.table
