@@ -2,8 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
-from fedids.learning import compiled
+from fedids.learning import compiled, xla
 from fedids.learning.batches import Batches, shuffled
 from fedids.learning.lockstep import Lockstep
 from fedids.learning.trainer import Trainer
@@ -12,29 +13,50 @@ from tests.learning.tables import play, prepare, skewed, table
 
 
 def gradient_by_hand(network, vector, inputs, targets):
-    weights = network.unflatten(vector.astype(np.float64))
-    hidden = np.maximum(inputs @ weights["input.weight"] + weights["input.bias"], 0)
-    exponentials = np.exp(hidden @ weights["output.weight"] + weights["output.bias"])
-    error = (exponentials / exponentials.sum(1, keepdims=True) - targets) / len(inputs)
-    back = error @ weights["output.weight"].T * (hidden > 0)
-    return np.concatenate([(inputs.T @ back).ravel(), back.sum(0), (hidden.T @ error).ravel(), error.sum(0)])
+    tensors = list(network.unflatten(vector).values())
+    layers, entering, parts = list(zip(tensors[::2], tensors[1::2], strict=True)), [inputs], []
+    for weight, bias in layers:
+        logits = entering[-1] @ weight + bias
+        entering.append(np.maximum(logits, 0))
+    error = (softmax(logits, axis=1) * targets.sum(1, keepdims=True) - targets) / len(inputs)
+    for (weight, _), values in reversed(list(zip(layers, entering, strict=False))):
+        parts = [(values.T @ error).ravel(), error.sum(0), *parts]
+        error = error @ weight.T * (values > 0)
+    return np.concatenate(parts)
 
 
-@pytest.mark.parametrize("optimiser", ["sgd", "adam"])
-def test_the_loop_matches_backpropagation_by_hand_across_chunks(optimiser):
-    generator, network = np.random.default_rng(0), Architecture("mlp", 3, (5,), 2)
-    weights, pull = generator.normal(0, 0.5, (2, network.size)).astype(np.float32)
-    inputs = generator.normal(size=(3, 8, 3)).astype(np.float32)
-    targets = np.eye(2, dtype=np.float32)[generator.integers(2, size=(3, 8))]
+def plain(gradient, *batch):
+    """Any rule sends the training to JAX."""
+    return gradient(*batch)
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "rule", "widths", "rows", "clip"),
+    [
+        ("sgd", plain, (3, 5, 2), 8, 0.3),
+        ("adam", plain, (3, 5, 2), 8, 0.3),
+        ("sgd", None, (1, 1, 2), 1, 0.3),
+        ("sgd", None, (133, 128, 64, 9), 64, 100),
+        ("sgd", None, (64, 150, 17, 33, 70), 75, 0.3),
+        ("adam", None, (20, 13, 3), 8, 0.3),
+    ],
+)
+def test_both_loops_match_backpropagation_by_hand_across_chunks(optimiser, rule, widths, rows, clip):
+    generator, network = np.random.default_rng(0), Architecture("mlp", widths[0], widths[1:-1], widths[-1])
+    weights, pull = generator.normal(0, 0.2, (2, network.size)).astype(np.float32)
+    inputs = generator.normal(size=(3, rows, network.inputs)).astype(np.float32)
+    inputs *= generator.random(inputs.shape) < 0.4
+    # Adversarial rows have soft targets of any weight, and padding has none.
+    targets = generator.random((3, rows, network.classes), np.float32) ** 8 * (np.arange(rows) != 2)[:, None]
     rates = np.float32([0.1, 0.05, 0.02, 0.03, 0.01])
-    job = Trainer(network, np.arange(3), 3, optimiser, 8, gradient_clip=0.3, pull=pull, stiffness=0.2)
+    job = Trainer(network, np.arange(widths[0]), widths[0], optimiser, rows, clip, pull, 0.2, rule=rule)
     result = job.run(weights, [Batches(inputs, targets, 3), Batches(inputs, targets, 2)], rates)
 
     expected, mean, square = weights.astype(np.float64), 0, 0
     for count, (batch, rate) in enumerate(zip([0, 1, 2, 0, 1], rates, strict=True), 1):
         gradient = gradient_by_hand(network, expected, inputs[batch], targets[batch])
         if optimiser == "sgd":
-            gradient *= min(1, 0.3 / np.linalg.norm(gradient))
+            gradient *= min(1, clip / np.linalg.norm(gradient))
         gradient += pull + 0.2 * expected
         if optimiser == "adam":
             mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
@@ -43,12 +65,29 @@ def test_the_loop_matches_backpropagation_by_hand_across_chunks(optimiser):
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
-def test_one_compilation_serves_sites_of_every_size_and_sensor():
+def two_classes(first_logit):
+    """A step's change of the output's bias, where the row is of the second class."""
+    network = Architecture("mlp", 1, (1,), 2)
+    weights, batch = np.zeros(network.size, np.float32), np.float32([[[0, 1]]])
+    weights[-2] = first_logit
+    job = Trainer(network, np.arange(1), 1, "sgd", 1, gradient_clip=4)
+    return (job.run(weights, [Batches(batch[..., :1], batch, 1)], np.float32([1])) - weights)[-2:]
+
+
+def test_extreme_logits_give_the_right_step_and_a_diverged_weight_is_not_hidden():
+    np.testing.assert_allclose(two_classes(1e4), [-1, 1])
+    np.testing.assert_allclose(two_classes(-1e4), [0, 0])
+    assert np.isnan(two_classes(np.nan)).all()
+
+
+@pytest.mark.parametrize(("model", "kind"), [("mlp", compiled._sparse_loop), ("cnn-lstm", xla._compiled)])
+def test_one_compilation_serves_sites_of_every_size_and_sensor(model, kind):
     tables = {"a": table(rows=50), "b": table(rows=700, columns="xyz"), "c": table(rows=90).drop("table.a")}
-    learners, plan, state = prepare(tables, hidden=(7,), strategy="fedavg", local_steps=None, local_epochs=9)
-    before = compiled.compilations()
+    settings = {"strategy": "fedavg", "local_steps": None, "local_epochs": 9, "sequence_steps": 2}
+    learners, plan, state = prepare(tables, model=model, hidden=(7, 3), **settings)
+    before = kind.cache_info().currsize
     play(learners, plan, play(learners, plan, state))
-    assert compiled.compilations() == before + 1
+    assert kind.cache_info().currsize == before + 1
 
 
 def test_a_pass_over_a_pool_draws_each_training_row_once_in_its_own_columns():

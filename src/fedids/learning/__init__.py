@@ -1,1 +1,1 @@
-"""Local training, strategies, DP-SGD and personalisation. Only `compiled` and `loop` import JAX."""
+"""Local training, strategies, DP-SGD and personalisation. Only `xla` and `loop` import JAX."""

@@ -26,10 +26,10 @@ class Batches:
 
 def empty_chunk(examples: Examples, steps: int, rows: int, width: int) -> tuple[Floats, Floats]:
     sequence = () if examples.sequences is None else examples.sequences.shape[1:]
-    return _aligned((steps, rows, *sequence, width)), _aligned((steps, rows, examples.class_count))
+    return aligned((steps, rows, *sequence, width)), aligned((steps, rows, examples.class_count))
 
 
-def _aligned(shape: tuple[int, ...]) -> Floats:
+def aligned(shape: tuple[int, ...]) -> Floats:
     """Zeros on a 64-byte boundary, which JAX reads in place."""
     memory = np.zeros(math.prod(shape) + 16, np.float32)
     start = -memory.ctypes.data % 64 // 4

@@ -1,39 +1,36 @@
-"""Compiling the loop, for a CPU or a GPU.
+"""Which compiled loop trains a network, and on what.
 
-Every array has a fixed shape and the number of steps is a run-time value, so one compilation serves all sites
-and all rounds. The loop releases the interpreter's lock: sites in different threads train side by side, on a
-core each or all at once on a GPU.
+Both loops release the interpreter's lock: sites in different threads train side by side, on a core each or
+all at once on a GPU. They are imported late, since JAX takes a second and the default run has no use for it.
 """
 
 import os
 import threading
 from collections.abc import Callable
-from functools import cache, partial
-from typing import Any
-
-import jax
-import jax.numpy as jnp
+from functools import cache
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from fedids.core.machine import cores
-from fedids.learning.lockstep import Lockstep
-from fedids.learning.loop import descend
-from fedids.learning.trainer import GradientRule
+from fedids.features.inputs import Floats
 from fedids.models.networks import Architecture
 
-# Run in the caller's thread, which owns the chunk's buffers and is one of only as many as there are cores.
-jax.config.update("jax_cpu_enable_async_dispatch", False)
+if TYPE_CHECKING:
+    from fedids.learning.trainer import Trainer
+
 # These networks need megabytes, and JAX would otherwise reserve most of a GPU.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 _GROUP = 16
 _compiling = threading.Lock()
 
 
+@cache
 def on_accelerator() -> bool:
+    if not find_spec("jax_plugins"):  # where JAX's GPU backends install themselves
+        return False
+    import jax
+
     return jax.default_backend() != "cpu"
 
 
@@ -42,45 +39,20 @@ def side_by_side() -> int:
     return _GROUP if on_accelerator() else cores()
 
 
-def run_loop(
-    network: Architecture, optimiser: str, rule: GradientRule | None, arguments: tuple[Any, ...]
-) -> Any:
-    """`loop.descend`, compiled for the arguments' shapes."""
-    with _compiling:
-        loop = _compiled(network, optimiser, rule, _shapes(arguments), on_accelerator())
-    return jax.block_until_ready(loop(*arguments))
+def loop_for(trainer: "Trainer") -> Callable[..., Floats]:
+    """The sparse loop where it applies: to an MLP on a CPU, with the plain gradient."""
+    network, plain = trainer.network, trainer.rule is None and trainer.row_clip is None
+    if network.kind == "mlp" and plain and not on_accelerator():
+        with _compiling:
+            return _sparse_loop(network, trainer.optimiser, trainer.batch_size)
+    from fedids.learning.xla import XlaLoop
 
-
-def _shapes(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(jax.tree.map(lambda array: _shape(array.shape, array.dtype), arguments))
-
-
-_shape = cache(jax.ShapeDtypeStruct)
+    group = _GROUP if on_accelerator() else None
+    return XlaLoop(network, trainer.optimiser, trainer.rule, group, trainer.step_of_input)
 
 
 @cache
-def _compiled(
-    network: Architecture, optimiser: str, rule: GradientRule | None, shapes: tuple[Any, ...], grouped: bool
-) -> Callable[..., Any]:
-    loop = partial(descend, network, optimiser, rule)
-    if not grouped:
-        return jax.jit(loop).lower(*shapes).compile(_CPU_OPTIONS)
+def _sparse_loop(network: Architecture, optimiser: str, rows: int) -> Callable[..., Floats]:
+    from fedids.learning.sparse_loop import SparseLoop
 
-    def all_at_once(calls: list[Any]) -> list[Any]:
-        results = jax.vmap(loop)(*jax.tree.map(lambda *arrays: jnp.stack(arrays), *calls))
-        return [jax.tree.map(lambda array, n=n: array[n], results) for n in range(_GROUP)]
-
-    # A GPU would otherwise round products to ten bits, and drift from what a CPU site computes.
-    with jax.default_matmul_precision("highest"):
-        compiled = jax.jit(all_at_once).lower([shapes] * _GROUP).compile()
-
-    def run_group(calls: list[Any]) -> Any:
-        # Padding to one size needs one compilation, and makes a site's result independent of its company.
-        placed = jax.device_put(calls)
-        return compiled(placed + placed[:1] * (_GROUP - len(calls)))[: len(calls)]
-
-    return Lockstep(run_group, _GROUP)
-
-
-def compilations() -> int:
-    return _compiled.cache_info().currsize
+    return SparseLoop(network, optimiser, rows)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
 from fedids.learning.batches import Batches
+from fedids.learning.compiled import loop_for
 from fedids.models.networks import Architecture, Array, Weights
 
 # (weights, inputs, targets) -> the gradient of the loss. Targets come divided by the batch's size.
@@ -41,32 +42,26 @@ class Trainer:
     def network(self) -> Architecture:
         return replace(self.architecture, inputs=self.width)
 
+    @property
+    def step_of_input(self) -> Floats:
+        return self._padded(self.architecture.step_of_input)
+
     def run(self, weights: Floats, chunks: Iterable[Batches], rates: Floats) -> Floats:
         """The weights after a step at each of `rates`. Those of inputs that the site lacks are unchanged."""
-        from fedids.learning.compiled import run_loop  # only now, so that refusals need not wait for JAX
-
-        step_of_input = np.zeros((self.width, self.architecture.steps), np.float32)
-        step_of_input[: len(self.inputs)] = self.architecture.step_of_input[self.inputs]
         pull = None if self.pull is None else self._narrow(self.pull)
         scalars = np.array(
             [self.batch_size, self.gradient_clip, self.stiffness, self.row_clip or 0], np.float32
         )
-        carried: Any = (self._narrow(weights), np.zeros((2, self.network.size), np.float32), np.int32(0))
-        done = 0
-        for chunk in chunks:
-            chunk_rates = np.resize(rates[done : done + chunk.steps], len(chunk.inputs))
-            batches = (chunk.inputs, chunk.targets, chunk.noise, chunk_rates, np.int32(chunk.steps))
-            arguments = (carried, *batches, pull, step_of_input, scalars)
-            carried = run_loop(self.network, self.optimiser, self.rule, arguments)
-            done += chunk.steps
-        return self._widen(np.asarray(carried[0]), weights)
+        return self._widen(loop_for(self)(self._narrow(weights), chunks, rates, pull, scalars), weights)
+
+    def _padded(self, by_input: Floats) -> Floats:
+        own = np.zeros((self.width, by_input.shape[1]), np.float32)
+        own[: len(self.inputs)] = by_input[self.inputs]
+        return own
 
     def _narrow(self, vector: Floats) -> Floats:
         tensors = self.architecture.unflatten(vector)
-        padding = ((0, self.width - len(self.inputs)), (0, 0))
-        return self.network.flatten(
-            {**tensors, "input.weight": np.pad(tensors["input.weight"][self.inputs], padding)}
-        )
+        return self.network.flatten({**tensors, "input.weight": self._padded(tensors["input.weight"])})
 
     def _widen(self, vector: Floats, others: Floats) -> Floats:
         tensors = self.network.unflatten(vector)
