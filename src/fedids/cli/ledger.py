@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-app = typer.Typer(help="Audit or read a federation's ledger.", no_args_is_help=True)
+app = typer.Typer(help="Audit, read or prune a federation's ledger.", no_args_is_help=True)
 
 Run = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, a coordinator's or keeper's folder, or a ledger.")
@@ -31,15 +31,36 @@ def verify(
     save_checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the last checkpoint, for a later audit.")
     ] = None,
+    complete: Annotated[
+        bool, typer.Option("--complete", help="Fail if any contract cannot be rerun, as after pruning.")
+    ] = False,
 ) -> None:
     """Check every signature and rerun every contract, offline. Names the first bad block."""
     from fedids.ledger import audit
     from fedids.ledger.describe import describe_audit
 
-    passed = audit.verify(run, model=model, against=checkpoint, federation=federation)
+    passed = audit.verify(run, model=model, against=checkpoint, federation=federation, complete=complete)
     if save_checkpoint:
         audit.save_checkpoint(passed, save_checkpoint)
     print(describe_audit(passed))
+
+
+@app.command()
+def prune(
+    run: Annotated[
+        Path,
+        typer.Argument(
+            metavar="DIR", help="A coordinator's, keeper's or organisation's folder, or a ledger."
+        ),
+    ],
+    keep: Annotated[int, typer.Option(metavar="N", min=1, help="The latest trainings to keep whole.")] = 1,
+) -> None:
+    """Audit the ledger, then drop older trainings' sums and sketches. The party may be running."""
+    from fedids.deployment.contents import ledgers_in
+    from fedids.ledger import pruning
+
+    for ledger in ledgers_in(run):
+        print(pruning.prune(ledger, keep))
 
 
 @app.command()

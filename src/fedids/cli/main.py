@@ -24,6 +24,7 @@ from fedids.cli import (
     services,
     simulate,
     suppress,
+    upkeep,
     users,
 )
 from fedids.core.errors import FedidsError
@@ -57,6 +58,8 @@ app.add_typer(federation.app, name="federation")
 app.command()(services.coordinator)
 app.command()(services.keeper)
 app.command()(services.site)
+app.command()(upkeep.backup)
+app.command()(upkeep.restore)
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(model.app, name="model")
 app.add_typer(intelligence.incidents, name="incidents")

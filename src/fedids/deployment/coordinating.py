@@ -79,7 +79,10 @@ class DeployedCoordinator:
         self._do_chores()
         if len(charter.keepers_by_name.keys() & self._network.connected()) < charter.quorum:
             return self._wait_for(charter.keepers_by_name)
+        size = len(role.ledger)
         role.found(self._genesis.founders)
+        if len(role.ledger) > size:  # a restored coordinator may have caught up with changes of members
+            self._note_members()
         if role.chain.version < VERSION:
             self._upgrade()
         while role.ledger.promised or role.chain.phase in ("committed", "judged", "stopped"):

@@ -13,6 +13,7 @@ from fedids.federation.collection import Collector
 from fedids.federation.history import Measures, RoundRecord, read_rounds, record_of
 from fedids.federation.keeper_client import KeeperClient
 from fedids.federation.link import Answers, Link, RetryPolicy, three_attempts
+from fedids.federation.restored.coordinator import Restorer
 from fedids.federation.steps import Steps
 from fedids.federation.transports import Transport
 from fedids.learning.admission import unfit
@@ -79,6 +80,8 @@ class Coordinator:
         self.ledger = Ledger(ledger or folder / LEDGER_FILE, charter, durable=durable)
         self.link = Link(self.identity, self.ledger, transport, retry)
         self.keeper_client = KeeperClient(self.link, folder, keeper_timeout, durable)
+        self._restorer = Restorer(folder, self.link, self.keeper_client)
+        self.link.resume = self._restorer.resume
         self.collector = Collector(self.link, site_timeout)
         self._steps = Steps(self.ledger, self.keeper_client, self.collector)
         self._site_timeout, self.approvals = site_timeout, approvals
@@ -101,7 +104,8 @@ class Coordinator:
         self.ledger.store.close()
 
     def found(self, sites: Iterable[PublicKeys]) -> None:
-        """Agree the first block, unless that has been done."""
+        """Agree the first block, unless that has been done. After a restore, first catch up."""
+        self._restorer.catch_up()
         if not len(self.ledger) and not self._propose_again():
             commitments = {party.name: party.commitment for party in self.charter.keepers}
             reveals = self.keeper_client.reveals(commitments) if self.charter.seed is None else {}

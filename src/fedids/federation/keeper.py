@@ -10,13 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from fedids.core.records import Record, Refused, digest, require, split
+from fedids.core.records import Record, Refused, digest, require
 from fedids.federation import messages, uploads
 from fedids.federation.messages import Behind, Done, Message, Shares
+from fedids.federation.restored import keeper as restored
+from fedids.federation.restored.messages import Confirm, Fetch, ResumeKeeper
 from fedids.ledger import contracts, round_contracts
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Aggregation, Block, Commitments, Entry, Upload, Verdicts
-from fedids.ledger.ledger import Ledger
+from fedids.ledger.entries import Aggregation, Commitments, Entry, Upload, Verdicts
+from fedids.ledger.ledger import Ledger, unpack_block
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.store import LEDGER_FILE
 from fedids.secagg import masks, ring
@@ -56,6 +58,7 @@ class Keeper:
         """`folder` holds the keeper's keys. One that joins later first catches up with its handover."""
         self.folder, self.identity = folder, Identity.load(folder)
         self.ledger = Ledger(folder / LEDGER_FILE, charter, durable=durable)
+        self.restoration = restored.KeeperRestoration(folder, self.identity.name, self.ledger)
         self._lock = threading.Lock()
         self._steps = _STEPS | {
             kind.__name__: (kind, _step_of(one)) for kind, one in (extensions or {}).items()
@@ -93,12 +96,14 @@ class Keeper:
         body = request.signed.read(kind)
         with self._lock:
             try:
-                self._follow(body.note, request.attachments if kind is messages.CatchUp else ())
+                if kind is not Fetch:  # whose sender is behind
+                    self._follow(body.note, request.attachments if kind is messages.CatchUp else ())
                 require(
                     self.identity.public in self.charter.keepers,
                     f"these keys of {self.identity.name} are not a keeper's on the ledger",
                 )
                 answer = step(self, body, request.attachments)
+                answer = self.restoration.withholds(body) or answer
             except _Lacking:
                 answer = (Behind(size=len(self.ledger)),)
             return messages.reply(self.identity, self.charter, self.ledger.chain.round, *answer)
@@ -106,11 +111,9 @@ class Keeper:
     def _follow(self, note: str, blocks: tuple[bytes, ...]) -> None:
         """Bring the ledger up to the coordinator's checkpoint."""
         ledger, size = self.ledger, len(self.ledger)
-        for parts in map(split, blocks):
-            require(len(parts) == 5, "a block is malformed")
-            agreed = parts[4].decode(errors="replace")
+        for block, agreed in map(unpack_block, blocks):
             if Checkpoint.of(agreed).size > len(ledger):
-                ledger.adopt(Block(*parts[:4]), agreed)
+                ledger.adopt(block, agreed)
         theirs = Checkpoint.of(note) if note else Checkpoint(self.charter.origin, 0, ledger.tree.root(0))
         if ledger.promised and ledger.promised.checkpoint == theirs:
             ledger.agree(note)
@@ -274,4 +277,7 @@ _STEPS: dict[str, tuple[type[messages.KeeperRequest], _Step]] = {
     "Measure": (messages.Measure, Keeper._measure),
     "Release": (messages.Release, Keeper._release),
     "Attest": (messages.Attest, Keeper._attest),
+    "Confirm": (Confirm, lambda keeper, body, _: (restored.confirm(keeper.ledger, body),)),
+    "ResumeKeeper": (ResumeKeeper, lambda keeper, body, _: (keeper.restoration.resume(body),)),
+    "Fetch": (Fetch, lambda keeper, body, _: restored.fetch(keeper.ledger, body, keeper._shelf.iterdir())),
 }

@@ -206,14 +206,9 @@ class KeeperClient:
     def _catch_up(self, name: str, size: int) -> bool:
         """Send a keeper the blocks after its `size`, and the open round's uploads."""
         ledger = self._ledger
-
-        def blocks() -> Iterator[bytes]:
-            for number in range(max(0, size), len(ledger)):
-                block, note = ledger.agreed_block(number), ledger.store.note(number) or ""
-                yield join([block.head, block.entry, block.data, block.outcome, note.encode()])
-
+        blocks = map(ledger.packed, range(max(0, size), len(ledger)))
         uploads = (message.to_bytes() for message in self.uploads.values())
-        for kind, contents in ((messages.CatchUp, blocks()), (messages.Deliver, uploads)):
+        for kind, contents in ((messages.CatchUp, blocks), (messages.Deliver, uploads)):
             for batch in _batches(contents):
                 if name not in self._send([name], kind(note=ledger.note), batch, self._timeout).messages:
                     return False

@@ -83,6 +83,8 @@ class Link:
         self.sent: Counter[str] = Counter()
         self.received: Counter[str] = Counter()
         self.began = time.perf_counter()
+        # Deals with parties that were restored from a backup, and may ask them again.
+        self.resume: Callable[[Answers, Callable[[Iterable[str]], Answers]], None] = lambda *_: None
 
     def reset_meters(self) -> None:
         self.sent.clear()
@@ -97,7 +99,9 @@ class Link:
         return content
 
     def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> Answers:
-        return self.read(self.transport.exchange(requests, timeout) if requests else {})
+        answers = self.read(self.transport.exchange(requests, timeout) if requests else {})
+        self.resume(answers, lambda names: self.exchange({name: requests[name] for name in names}, timeout))
+        return answers
 
     def read(self, replies: Mapping[str, bytes | None]) -> Answers:
         chain, answers = self.ledger.chain, Answers({}, {})

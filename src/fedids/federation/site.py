@@ -12,6 +12,9 @@ from fedids.core.records import Record, Refused, digest, require
 from fedids.federation import messages
 from fedids.federation.messages import Behind, Credential, Declined, Done, Message
 from fedids.federation.policy import Policy
+from fedids.federation.restored import site as restored
+from fedids.federation.restored.mark import Restoration
+from fedids.federation.restored.messages import Restored, ResumeSite
 from fedids.federation.site_state import SiteState
 from fedids.learning.learner import BudgetSpent, Learner, Validating
 from fedids.learning.plan import Plan
@@ -61,6 +64,7 @@ class Site:
         self._extensions = {kind.__name__: (kind, handler) for kind, handler in (extensions or {}).items()}
         self._lock = threading.Lock()
         self._state = SiteState(folder, learner, durable)
+        self._restoration = Restoration(folder)
 
     @property
     def charter(self) -> Charter:
@@ -95,6 +99,8 @@ class Site:
 
     def _respond(self, request: Message) -> bytes:
         signed = request.signed
+        if self._restoration.pending and signed.kind != ResumeSite.__name__:
+            return self._reply(0, Restored(nonce=self._restoration.nonce, size=self._state.memory.size))
         if signed.kind in self._extensions:
             extension, handler = self._extensions[signed.kind]
             return self._reply(signed.round, handler(self, signed.read(extension)))
@@ -112,6 +118,12 @@ class Site:
                 merkle.verify_consistency(seen.size, checkpoint.size, path, seen.root, checkpoint.root)
             self._state.remember(size=checkpoint.size, root=checkpoint.root)
             return step(self, body, head, request.attachments)
+
+    def _resume(self, request: ResumeSite, head: Head, _: tuple[bytes, ...]) -> bytes:
+        restored.resume(
+            self._restoration, request, self.charter, self.identity.name, self._state, self.learner
+        )
+        return self._reply(head.round, Done())
 
     def _offer(self, invite: messages.Invite, head: Head, _: tuple[bytes, ...]) -> bytes:
         require(head.phase in ("idle", "closed"), "a training is under way")
@@ -290,4 +302,5 @@ _STEPS: dict[
     "Account": (messages.Account, Site._account),
     "Announce": (messages.Announce, Site._challenge),
     "Finish": (messages.Finish, Site._take_model),
+    "ResumeSite": (ResumeSite, Site._resume),
 }

@@ -51,6 +51,11 @@ class Evaluator:
             day_of(now - KEY_SECONDS - CLOCK_SKEW) <= request.day <= day_of(now + CLOCK_SKEW),
             "the day is not this one, or a clock is wrong",
         )
+        mark = keeper.restoration.mark
+        require(
+            mark is None or request.day > day_of(mark.at + CLOCK_SKEW),
+            "it was restored from a backup, and cannot know how much of that day's quotas is spent",
+        )
         require(stored is None or stored.day <= request.day, "that day's key is gone")
         today = (
             stored

@@ -13,6 +13,7 @@ from fedids.core.storage import check_format_version, write_file
 from fedids.core.text import counted
 from fedids.learning.plan import Plan
 from fedids.ledger import contracts
+from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION
 from fedids.ledger.entries import Block, Founding, Head, Opening
@@ -21,6 +22,8 @@ from fedids.ledger.notes import Checkpoint
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.models.file import load_model
 from fedids.secagg import ring
+
+PRUNED = "their rounds' sums and sketches were pruned, so only a copy that has them can show them right"
 
 _MODEL_FILE = "model.safetensors"
 
@@ -70,7 +73,7 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
     """
     with closing(BlockStore(ledger, writable=False)) as store:
         size, tree, number = max(1, store.agreed(), store.stored() - 1), Tree(), 0
-        reason = None
+        reason, pruned = None, None  # the first pruned block since the last opening
         try:
             chain = _first_chain(store, federation)
             pinned = _read_held(chain, held) if held is not None else None
@@ -90,7 +93,15 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
                         pinned == checkpoint, "the ledger has forked from the held checkpoint, here or before"
                     )
                 chain, reason = _after(chain, block, reason)
+                opens = Head.from_bytes(block.head).kind == "Opening"
+                pruned = None if opens else pruned or (number if block.pruned else None)
                 yield Audited(block, chain, note, signed_at, reason)
+            if pruned:
+                number = pruned
+                raise Refused(
+                    "its data is missing, and the latest training is never pruned. If this copy is still "
+                    "catching up, audit it afterwards"
+                )
             number = size
             require(not store.has_strays(), "there are records outside the numbered blocks")
             if pinned:
@@ -102,7 +113,10 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
 def _after(chain: Chain, block: Block, reason: str | None) -> tuple[Chain, str | None]:
     """The next chain, and why the block's contract could not be run. `reason` is that of the block before."""
     head = Head.from_bytes(block.head)
-    if head.version < VERSION:
+    if block.pruned:
+        require(is_bulk(block), "its data is missing, and is not of a kind that is pruned")
+        reason = PRUNED
+    elif head.version < VERSION:
         reason = f"they follow version {head.version} of the contracts, and this fedids has version {VERSION}"
     # Nothing but its head is known of a training that was not replayed, so its later blocks cannot be either.
     elif not reason or head.kind in ("Opening", "Upgrade"):
@@ -135,11 +149,17 @@ def _read_held(chain: Chain, held: str) -> Checkpoint:
 
 
 def verify(
-    run: Path, *, model: Path | None = None, against: Path | None = None, federation: str | None = None
+    run: Path,
+    *,
+    model: Path | None = None,
+    against: Path | None = None,
+    federation: str | None = None,
+    complete: bool = False,
 ) -> Audit:
     """Audit a ledger, and tie a model file to it: `model`, or else the run folder's own.
 
     `against` is what the auditor holds from before: a checkpoint file, or another copy of the ledger.
+    If `complete`, a block whose contract cannot be run again fails.
     """
     ledger = ledger_in(run)
     loaded = load_model(model) if model else None
@@ -153,6 +173,10 @@ def verify(
         head, number = Head.from_bytes(last.block.head), last.chain.size - 1
         firsts = {} if head.kind == "Opening" else firsts
         firsts.setdefault(head.kind, last.block)
+        if last.not_rerun and complete:
+            raise AuditFailed(
+                ledger, number, f"the contracts from here cannot be run again: {last.not_rerun}"
+            )
         if last.not_rerun:
             not_rerun[last.not_rerun].append(number)
         if len(copy) > 1 and number < len(copy) and Checkpoint.of(copy[number]) != Checkpoint.of(last.note):

@@ -351,6 +351,6 @@ def at_head(chain: Chain, head: Head) -> Chain:
 def _checked_head(chain: Chain, block: Block) -> Head:
     head = Head.from_bytes(block.head)
     require(head.number == chain.size, f"it is numbered {head.number}, so it is out of place")
-    for part in ("entry", "data", "outcome"):
+    for part in block.parts:
         require(digest(getattr(block, part)) == getattr(head, part), f"its {part} has been changed")
     return head

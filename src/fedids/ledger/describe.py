@@ -41,6 +41,7 @@ def listing(ledger: Path) -> Iterator[dict[str, Any]]:
                 yield {
                     **Head.from_bytes(block.head).model_dump(mode="json"),
                     "description": describe(block),
+                    "pruned": block.pruned,
                     "concluded": Outcome.from_bytes(block.outcome).model_dump(mode="json", exclude_none=True),
                 }
             except Refused as error:

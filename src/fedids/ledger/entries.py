@@ -351,3 +351,9 @@ class Block:
     entry: bytes
     data: bytes
     outcome: bytes
+    pruned: bool = False  # this copy no longer has the data, and `data` is empty
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """Those that are here, of the parts whose hashes the head holds."""
+        return ("entry", "outcome") if self.pruned else ("entry", "data", "outcome")

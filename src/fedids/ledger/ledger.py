@@ -5,15 +5,18 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
-from fedids.core.records import Refused, require
+from fedids.core.records import Refused, join, require, split
 from fedids.ledger import contracts
+from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
-from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Block, Entry, Head
+from fedids.ledger.charter import VERSION, Charter
+from fedids.ledger.entries import Block, Entry, Head, Opening
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.proofs import HeadProof
 from fedids.ledger.store import BlockStore
+
+_PRUNED = b"pruned"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,14 @@ class Draft:
     block: Block
     chain: Chain
     checkpoint: Checkpoint
+
+
+def unpack_block(content: bytes) -> tuple[Block, str]:
+    """The block and checkpoint that `Ledger.packed` made. Neither is checked."""
+    parts = split(content, most=7)
+    pruned = parts[5:] == [_PRUNED] and not parts[2]
+    require(len(parts) == 5 or pruned, "a block is malformed")
+    return Block(parts[0], parts[1], parts[2], parts[3], pruned), parts[4].decode(errors="replace")
 
 
 class Ledger:
@@ -55,6 +66,10 @@ class Ledger:
         return self.tree.root()
 
     def draft(self, entry: Entry, data: bytes, content: bytes = b"") -> Draft:
+        require(
+            not _is_pruned(self.chain) or isinstance(entry, Opening) or self.chain.version < VERSION,
+            "this copy of the ledger ends in a training that was pruned",
+        )
         chain, block = contracts.extend(self.chain, entry, data, content)
         return self._drafted(block, chain)
 
@@ -79,7 +94,7 @@ class Ledger:
         """Append a block that a quorum agreed while this party was away."""
         checkpoint, _ = self.chain.charter.verify(note)
         require(checkpoint.root == self.tree.root_with(block.head), "the block is not the cosigned one")
-        draft = self._drafted(block, contracts.replay(self.chain, block))
+        draft = self._drafted(block, _after_agreed(self.chain, block))
         self.store.add_agreed(len(self), block, note)
         self._append(draft, note)
 
@@ -97,6 +112,13 @@ class Ledger:
     def agreed_block(self, number: int) -> Block:
         return self.store.agreed_block(number)
 
+    def packed(self, number: int) -> bytes:
+        """A stored block and its checkpoint, if it has one yet, for another party."""
+        block, note = self.agreed_block(number), self.store.note(number) or ""
+        return join(
+            [block.head, block.entry, block.data, block.outcome, note.encode(), *[_PRUNED] * block.pruned]
+        )
+
     def _drafted(self, block: Block, chain: Chain) -> Draft:
         return Draft(
             block, chain, Checkpoint(chain.charter.origin, chain.size, self.tree.root_with(block.head))
@@ -112,5 +134,18 @@ class Ledger:
         last = max((head.number for head in heads if head.kind == "Opening"), default=0)
         chain = contracts.skim(Chain(charter), heads[:last], self.agreed_block)
         for head in heads[last:]:
-            chain = contracts.replay(chain, self.agreed_block(head.number))
+            chain = _after_agreed(chain, self.agreed_block(head.number))
         return chain
+
+
+def _is_pruned(chain: Chain) -> bool:
+    """Whether only the heads of the last training are known, as for a party part way through catching up."""
+    return chain.latest is None and chain.phase != "idle"
+
+
+def _after_agreed(chain: Chain, block: Block) -> Chain:
+    """From a pruned block until the next training, the quorum's signatures stand in for the contracts."""
+    require(not block.pruned or is_bulk(block), "its data is missing")
+    if block.pruned or (_is_pruned(chain) and Head.from_bytes(block.head).kind not in ("Opening", "Upgrade")):
+        return contracts.follow(chain, block)
+    return contracts.replay(chain, block)

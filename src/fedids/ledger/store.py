@@ -1,8 +1,10 @@
 """A party's copy of the ledger, in SQLite. A block without a checkpoint has been signed but not agreed."""
 
+import fcntl
+import os
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,7 @@ def _bytes(column: str) -> str:
 
 
 _BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
+_PRUNED = "pruned"  # stands, as text, in place of a block's data, which is always a blob
 
 
 def charter_in(ledger: Path) -> Charter | None:
@@ -42,7 +45,7 @@ def charter_in(ledger: Path) -> Charter | None:
 
 class BlockStore:
     def __init__(self, path: Path, *, writable: bool, durable: bool = True) -> None:
-        self.path, self._writable = path, writable
+        self.path, self._folder, self._writable = path, path.resolve().parent, writable
         if not writable and not path.is_file():
             raise FedidsError(f"there is no ledger at {path}. Name a run folder, or a {LEDGER_FILE} file.")
         try:
@@ -54,8 +57,7 @@ class BlockStore:
             if writable:
                 self._db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
-                # Every commit goes on into the main file, so a copy of that alone is whole. The log has
-                # one writer, which keeps clear of the race between checkpoints in SQLite before 3.51.3.
+                # Every commit goes on into the main file, so a copy of that alone is whole.
                 self._db.execute("PRAGMA wal_autocheckpoint = 1")
                 self._db.executescript("" if version else _SCHEMA)
         except sqlite3.Error as error:
@@ -64,7 +66,7 @@ class BlockStore:
     def close(self) -> None:
         if self._writable:
             # One self-contained file is easier to hand to an auditor. An open reader prevents it.
-            with suppress(sqlite3.Error):
+            with suppress(sqlite3.Error, OSError), self._writing():
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
 
@@ -81,8 +83,11 @@ class BlockStore:
         return any(next(self._rows(f"SELECT ({extra} blocks), ({extra} checkpoints)")))
 
     def block(self, number: int) -> Block | None:
-        rows = list(self._rows(f"SELECT {_BLOCK} FROM blocks WHERE number = ?", number))
-        return Block(*rows[0]) if rows else None
+        rows = list(self._rows(f"SELECT {_BLOCK}, data IS ? FROM blocks WHERE number = ?", _PRUNED, number))
+        if not rows:
+            return None
+        head, entry, data, outcome, pruned = rows[0]
+        return Block(head, entry, b"" if pruned else data, outcome, bool(pruned))
 
     def agreed_block(self, number: int) -> Block:
         block = self.block(number)
@@ -107,24 +112,64 @@ class BlockStore:
 
     def add_block(self, number: int, block: Block) -> None:
         """Fails if the place is taken, even by another process."""
-        if self._outdated:  # from here on, an earlier release must leave the file alone
-            self._run(f"PRAGMA user_version = {VERSION}")
-        parts = (block.head.decode(), block.outcome.decode(), block.entry.decode(), block.data)
-        self._run("INSERT INTO blocks VALUES (?, ?, ?, ?, ?)", number, *parts)
+        with self._writing():
+            self._insert(number, block)
 
     def add_note(self, number: int, note: str) -> None:
-        self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
+        with self._writing():
+            self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
 
     def add_agreed(self, number: int, block: Block, note: str) -> None:
         """An agreed block, in place of one that only this party may have signed."""
-        with self._db:
+        with self._writing(), self._db:
             self._run("BEGIN")
             self._run("DELETE FROM blocks WHERE number = ?", number)
-            self.add_block(number, block)
-            self.add_note(number, note)
+            self._insert(number, block)
+            self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
 
     def set_measures(self, number: int, content: bytes) -> None:
-        self._run("REPLACE INTO measures VALUES (?, ?)", number, content.decode())
+        with self._writing():
+            self._run("REPLACE INTO measures VALUES (?, ?)", number, content.decode())
+
+    def prune(self, numbers: Iterable[int]) -> None:
+        """Drop these blocks' data, and give the room back to the disk. A running party waits meanwhile."""
+        with self._writing():
+            self._run("PRAGMA secure_delete = OFF")  # or all that is dropped is first written to the log
+            self._run("BEGIN")
+            for number in numbers:
+                self._mark_version()
+                self._run("UPDATE blocks SET data = ? WHERE number = ?", _PRUNED, number)
+            self._run("COMMIT")
+            if next(self._rows("PRAGMA freelist_count"))[0] or self._db.total_changes:
+                self._run("VACUUM")
+            self._run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _insert(self, number: int, block: Block) -> None:
+        self._mark_version()
+        texts = (block.head.decode(), block.outcome.decode(), block.entry.decode())
+        self._run(
+            "INSERT INTO blocks VALUES (?, ?, ?, ?, ?)",
+            number,
+            *texts,
+            _PRUNED if block.pruned else block.data,
+        )
+
+    def _mark_version(self) -> None:
+        if self._outdated:  # from here on, an earlier release must leave the file alone
+            self._run(f"PRAGMA user_version = {VERSION}")
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """One writer at a time, which keeps clear of the race between checkpoints in SQLite before 3.51.3.
+
+        The lock is on the folder, since closing a descriptor of the file would drop SQLite's own locks.
+        """
+        folder = os.open(self._folder, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(folder)
 
     def _run(self, statement: str, *values: object) -> None:
         list(self._rows(statement, *values))

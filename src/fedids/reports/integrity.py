@@ -92,7 +92,7 @@ def whole_block(store: BlockStore, number: int) -> Block:
     if (block := store.block(number)) is None:
         raise Refused("it is missing")
     head = _head(block.head)
-    for part in ("entry", "data", "outcome"):
+    for part in block.parts:
         require(digest(getattr(block, part)) == getattr(head, part), f"its {part} has been changed")
     return block
 

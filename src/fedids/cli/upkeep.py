@@ -1,0 +1,49 @@
+"""`fedids backup`, `restore` and `doctor`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedids.cli.state import say
+from fedids.core.errors import FedidsError
+
+Folder = Annotated[
+    Path,
+    typer.Argument(metavar="DIR", help="A party's or an organisation's folder, or a detector's --state."),
+]
+
+
+def backup(
+    folder: Folder,
+    archive: Annotated[Path, typer.Argument(metavar="FILE", help="A new .tar.gz, or - for standard output.")],
+) -> None:
+    """Copy a folder into one file, private keys included. What is in it may be running."""
+    from fedids.deployment.backup import back_up, write_backup
+
+    if str(archive) != "-":
+        left_out = back_up(folder, archive)
+        say(f"Wrote {archive}, which only its owner can read. Keep it as secret as the folder.")
+    elif sys.stdout.isatty():
+        raise FedidsError("a backup is not written to a terminal. Name a file, or pipe it to a program.")
+    else:
+        left_out = write_backup(folder, sys.stdout.buffer)
+    for link in left_out:
+        say(f"Left out {link}, a link that leads out of its folder. Make it again after a restore.")
+
+
+def restore(
+    archive: Annotated[Path, typer.Argument(metavar="FILE", help="A backup, or - for standard input.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+) -> None:
+    """Unpack a backup. A restored party catches up by itself when it is started."""
+    from fedids.deployment import restore as restoring
+
+    if str(archive) == "-":
+        manifest = restoring.restore(sys.stdin.buffer, folder, "standard input")
+    else:
+        with archive.open("rb") as stream:
+            manifest = restoring.restore(stream, folder, str(archive))
+    say(f"Restored {folder} as it was at {manifest.made:%Y-%m-%d %H:%M} UTC.")
+    say(f"Stop the original for good, with any `fedids up` that runs it. Then run: fedids doctor {folder}")
