@@ -235,7 +235,7 @@ def serve_coordinator(folder: Path) -> NoReturn:
     coordinator = DeployedCoordinator(folder)
     status_writer = coordinator.status_writer
     status_writer.warn_of_expiry()
-    transport = flare.listen(folder / "flare", coordinator.settings.address, credentials_of(folder))
+    transport = flare.listen(folder / "flare", coordinator.settings.binding, credentials_of(folder))
     coordinator.attach(transport, transport.bar)
 
     def watch() -> NoReturn:

@@ -64,6 +64,23 @@ def require_role(folder: Path, *roles: Role) -> Role:
     return found
 
 
+def parties_in(folder: Path) -> list[Path]:
+    """A party's own folder, or those that lie in an organisation's."""
+    found = [folder] if role_of(folder) else [path for path in sorted(folder.glob("*")) if role_of(path)]
+    if not found:
+        raise FedidsError(
+            f"{folder} holds no coordinator, keeper or site. Name the folder that `fedids federation init` "
+            "or `join` made."
+        )
+    return found
+
+
+def party_in(folder: Path, role: Role) -> Path:
+    """The party of that role in an organisation's folder. Any other folder is returned as it is."""
+    found = [] if role_of(folder) else [path for path in folder.glob("*") if role_of(path) == role]
+    return found[0] if len(found) == 1 else folder
+
+
 def settings_file(folder: Path, *roles: Role) -> Path:
     return folder / f"{require_role(folder, *roles)}.toml"
 

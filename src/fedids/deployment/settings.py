@@ -1,5 +1,6 @@
 """The TOML files: one that describes a federation, and one in each party's folder."""
 
+import socket
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
+from fedids.core.settings import check_settings
 from fedids.federation.policy import Policy
 from fedids.federation.transports.flare import Address
 from fedids.intelligence.reporter import Sharing
@@ -19,6 +21,7 @@ from fedids.learning.settings import Training
 from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule, Terms
 
 FORMAT_VERSION = 1
+EVERY_INTERFACE = "0.0.0.0"
 
 _NO_EPSILON = (
     "epsilon has no default. Write a number, such as `epsilon = 3.0`, for differential privacy, "
@@ -62,11 +65,42 @@ class Timing(Record):
     sightings_seconds: Positive = 300  # between exchanges of sightings and indicators
 
 
+class Console(Record):
+    """How `fedids up` runs this party's console."""
+
+    enabled: bool | None = None  # unset, a site and the coordinator have one, and a keeper has none
+    port: int = Field(default=0, ge=0, le=65_535)
+    url: str | None = None
+
+
+class Organisation(Record):
+    """What one organisation holds. It has one keeper at most, since two could read every update."""
+
+    coordinator: bool = False
+    keeper: PartyName | None = None
+    site: PartyName | None = None
+
+    @property
+    def parties(self) -> dict[Literal["site", "keeper"], str]:
+        """The site comes first: the keepers that approve it are those before the new keeper's handover."""
+        held: dict[Literal["site", "keeper"], str | None] = {"site": self.site, "keeper": self.keeper}
+        return {role: name for role, name in held.items() if name}
+
+    def __str__(self) -> str:
+        return " and ".join(f"{role} {name}" for role, name in self.parties.items())
+
+
+class _Organisations(Record):
+    organisations: dict[PartyName, Organisation]
+
+
 class FederationSettings(Record):
     """What `federation init` reads, and the coordinator's own file."""
 
     format_version: int = FORMAT_VERSION
     address: HostPort
+    listen: HostPort | None = None
+    organisations: dict[PartyName, Organisation] = Field(default_factory=dict)
     keepers: tuple[PartyName, ...] = Field(min_length=3, max_length=16)
     sites: tuple[PartyName, ...] = Field(min_length=1)
     epsilon: Epsilon
@@ -76,10 +110,56 @@ class FederationSettings(Record):
     schedule: Schedule
     rules: Rules = Rules()
     timing: Timing = Timing()
+    console: Console = Console()
+
+    @property
+    def binding(self) -> Address:
+        """Where the coordinator listens. A file without `organisations` has always meant every interface."""
+        if self.listen or self.address.is_loopback:
+            return self.listen or self.address
+        if not self.organisations:
+            return Address(EVERY_INTERFACE, self.address.port)
+        advice = (
+            f'Write `listen = "ADDRESS"` in coordinator.toml, or "{EVERY_INTERFACE}" for every interface.'
+        )
+        try:
+            found = Address(socket.gethostbyname(self.address.host), self.address.port)
+        except (OSError, UnicodeError):
+            raise FedidsError(f"the name {self.address.host} is unknown here. {advice}") from None
+        if found.is_loopback:  # as /etc/hosts often has a machine's own name
+            raise FedidsError(
+                f"here {self.address.host} is {found.host}, which nobody else reaches. {advice}"
+            )
+        return found
 
     @property
     def terms(self) -> Terms:
         return Terms(training=self.training, schedule=self.schedule)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _listen_on_the_same_port(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if ":" in str(given.get("listen", ":")):
+            return given
+        return given | {"listen": f"{given['listen']}:{str(given.get('address')).rpartition(':')[2]}"}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_the_parties(cls, given: dict[str, Any]) -> dict[str, Any]:
+        if "organisations" not in given:
+            return given
+        if given.keys() & {"keepers", "sites"}:
+            raise ValueError("name the keepers and sites under [organisations], or in lists, but not in both")
+        try:
+            held = check_settings({"organisations": given["organisations"]}, _Organisations).organisations
+        except FedidsError as error:
+            raise ValueError(str(error)) from None
+        if sum(one.coordinator for one in held.values()) != 1:
+            raise ValueError("write `coordinator = true` for exactly one of the organisations")
+        if idle := [name for name, one in held.items() if not (one.coordinator or one.parties)]:
+            raise ValueError(f"{idle[0]} holds nothing; give it a keeper or a site")
+        keepers, sites = [one.keeper for one in held.values()], [one.site for one in held.values()]
+        return given | {"keepers": list(filter(None, keepers)), "sites": list(filter(None, sites))}
 
     @model_validator(mode="before")
     @classmethod
@@ -115,6 +195,7 @@ class KeeperSettings(Record):
     format_version: int = FORMAT_VERSION
     name: PartyName
     address: HostPort
+    console: Console = Console()
 
 
 class DataSettings(Record):
@@ -153,9 +234,19 @@ class Models(Record):
     promote: Literal["manually", "if-no-worse", "always"] = "manually"
 
 
+class Detector(Record):
+    """How `fedids up` runs this site's detector."""
+
+    enabled: bool = True
+    paths: tuple[str, ...] = ()  # unset, the training data
+    to: str = "alerts.jsonl"
+    options: tuple[str, ...] = ()  # further words for `fedids detect`
+
+
 class SiteSettings(KeeperSettings):
     data: DataSettings
     privacy: Annotated[Privacy, BeforeValidator(_has_epsilon)] = Field({}, validate_default=True)
     models: Models = Models()
+    detector: Detector = Detector()
     intelligence: Sharing = Sharing()
     keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts

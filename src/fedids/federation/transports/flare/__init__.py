@@ -21,7 +21,7 @@ FLARE_VERSION = "2.9.0"
 
 
 def listen(workspace: Path, address: Address, credentials: Credentials) -> "FlareTransport":
-    """Start the coordinator's end."""
+    """Start the coordinator's end, on exactly that address."""
     _require_flare()
     from fedids.federation.transports.flare.server import FlareTransport
 

@@ -24,7 +24,7 @@ from nvflare.private.fed.client import communicator, fed_client_base
 from nvflare.private.fed.server import fed_server
 
 from fedids.federation.transports.flare.tls import tls_context
-from fedids.federation.transports.flare.workspace import Credentials
+from fedids.federation.transports.flare.workspace import Address, Credentials
 
 CHANNEL = "fedids"
 TOPIC = "message"
@@ -32,7 +32,9 @@ TOPIC = "message"
 LARGEST_MESSAGE = 512 << 20
 
 
-def harden(name: str, credentials: Credentials, admits: Callable[[Message], bool]) -> None:
+def harden(
+    name: str, credentials: Credentials, admits: Callable[[Message], bool], binding: Address | None = None
+) -> None:
     """From its first byte, this end speaks TLS 1.3, relays nothing, and drops what `admits` does not pass."""
 
     def guard(message: Message) -> Message | None:
@@ -42,9 +44,8 @@ def harden(name: str, credentials: Credentials, admits: Callable[[Message], bool
         return None if mine and admits(message) else make_reply(ReturnCode.UNAUTHENTICATED)
 
     def guarded_cell(**options: Any) -> Cell:
-        urls = options["root_url"]
-        if isinstance(urls, list):  # the server's, whose query would open its port to administrators
-            urls = [url.partition("?")[0] for url in urls]
+        # The server's own would be every interface, with a query that opens the port to administrators.
+        urls = [f"http://{binding}"] if binding else options["root_url"]
         cell = Cell(**options | {"root_url": urls, "create_internal_listener": False})
         cell.core_cell.add_incoming_filter("*", "*", guard)
         return cell

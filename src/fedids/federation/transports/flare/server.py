@@ -43,9 +43,9 @@ class FlareTransport:
 
     @classmethod
     def start(cls, workspace: Path, address: Address, credentials: Credentials) -> Self:
-        _check_port(address)
+        address = _bindable(address)
         transport = CoordinatorComponent.transport = cls()
-        harden(FQCN.ROOT_SERVER, credentials, transport._admits)
+        harden(FQCN.ROOT_SERVER, credentials, transport._admits, address)
         arguments = write_server(workspace, address, credentials, CoordinatorComponent)
         threading.Thread(target=transport._serve, args=[arguments], daemon=True).start()
         transport.cell.core_cell.set_cell_disconnected_cb(lambda agent: transport._drop(agent.get_fqcn()))
@@ -139,12 +139,17 @@ class CoordinatorComponent(FLComponent):  # type: ignore[misc]
             self.transport._engine.set_result(fl_ctx.get_engine())
 
 
-def _check_port(address: Address) -> None:
-    """FLARE would only log a port in use, and try again for ever."""
-    loopback = address.host == "localhost" or address.host.startswith("127.")
+def _bindable(address: Address) -> Address:
+    """With its host as a number. FLARE would only log a port in use, and try again for ever."""
     try:
-        socket.create_server((address.host if loopback else "", address.port)).close()
+        with socket.create_server((address.host, address.port)) as server:
+            return Address(*server.getsockname())
     except OSError as error:
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            raise FedidsError(
+                f"{address.host} is no address of this machine. In coordinator.toml, write `listen` with one "
+                'that is, or `listen = "0.0.0.0"` for every interface.'
+            ) from error
         cause = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
         raise FedidsError(
             f"port {address.port} {cause}. Stop what holds it, or give every party another `address`."

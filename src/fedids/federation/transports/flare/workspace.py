@@ -27,6 +27,10 @@ class Address:
             raise ValueError("write a host name or IPv4 address and a port, as in ops.example.net:8002")
         return cls(match[1], int(match[2]))
 
+    @property
+    def is_loopback(self) -> bool:
+        return bool(re.fullmatch(r"(?i)localhost\.?|127(\.[0-9]+){3}", self.host))
+
     def __str__(self) -> str:
         return f"{self.host}:{self.port}"
 
