@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/fedids demo
 
 cluster: .venv/installed-flare
-	$(BIN)/python -m harness.cluster
+	$(BIN)/python -m harness.organisations
 
 chaos: .venv/installed-test
 	$(BIN)/pytest -s tests/deployment/long_chaos.py

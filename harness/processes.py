@@ -45,11 +45,12 @@ class Processes:
         for name in list(self.running):
             self.kill(name)
 
-    def start(self, name: str, command: Sequence[object]) -> None:
+    def start(self, name: str, command: Sequence[object], *, answered: bool = False) -> None:
+        """If `answered`, its standard input is a pipe."""
         with (self._logs / f"{name}.log").open("ab") as log:
             self.running[name] = subprocess.Popen(
                 [str(word) for word in command],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE if answered else subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=self.environment,
@@ -72,7 +73,7 @@ class Processes:
         for group in (process.pid, *(_children_of(process.pid) if process.poll() is None else ())):
             with suppress(ProcessLookupError):
                 os.killpg(group, signal.SIGKILL)
-        process.wait()
+        process.communicate()
 
     def stop(self, names: Sequence[str]) -> dict[str, int]:
         """Ask processes to end, as a service manager does, and give their exit statuses."""

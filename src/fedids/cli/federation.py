@@ -1,12 +1,15 @@
 """`fedids federation`: setting a federation up, and changing its members."""
 
-import sys
+import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
+from fedids.cli.invitations import approve_applicants, join_by_invitation, site_choices, tell
+from fedids.cli.reading import Home
 from fedids.core.errors import FedidsError
+from fedids.core.text import counted
 
 app = typer.Typer(
     help="Set up a federation of machines, and change its members.",
@@ -17,10 +20,16 @@ app = typer.Typer(
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="This party's folder.")]
 CoordinatorFolder = Annotated[Path, typer.Argument(metavar="DIR", help="The coordinator's folder.")]
 Replace = Annotated[str | None, typer.Option(metavar="KEEPER", help="The keeper that a new one replaces.")]
+Fingerprint = Annotated[
+    str | None,
+    typer.Option(metavar="HEX", help="The fingerprint that you were told, in place of the question."),
+]
 
 
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr)
+def _party(folder: Path, role: Literal["coordinator", "keeper"]) -> Path:
+    from fedids.deployment.folders import party_in
+
+    return party_in(folder, role)
 
 
 @app.command()
@@ -28,20 +37,33 @@ def init(
     file: Annotated[
         Path, typer.Argument(metavar="FEDERATION.toml", help="The address, parties and settings.")
     ],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the folders go.")] = Path(),
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the folders and invitations go.")] = Path(),
 ) -> None:
-    """Make a folder for each party that has none yet."""
+    """Make the coordinator's folder, and an invitation for each organisation that has none yet."""
     from fedids.core.settings import read_settings
     from fedids.deployment.folders import init
+    from fedids.deployment.invitations import DAYS, init_organisations
     from fedids.deployment.margins import describe_keepers, describe_sites
     from fedids.deployment.settings import FederationSettings
 
-    made, settings = init(file, out), read_settings(file, FederationSettings)
-    _tell(describe_keepers(len(settings.keepers)))
-    _tell(describe_sites(len(settings.sites), settings.rules))
+    settings = read_settings(file, FederationSettings)
+    tell(describe_keepers(len(settings.keepers)))
+    tell(describe_sites(len(settings.sites), settings.rules))
+    if settings.organisations:
+        centre, invitations = init_organisations(file, out)
+        for path in invitations:
+            print(path)
+        tell(
+            f"Send each organisation its invitation, in private. It works once, within {DAYS} days."
+            if invitations
+            else "Every organisation has been invited. `fedids federation invite` makes a new invitation."
+        )
+        tell(f"Unless it is running already, run: fedids up {centre.parent}")
+        return
+    made = init(file, out)
     for folder in made:
         print(folder)
-    _tell(
+    tell(
         "Give each keeper and site its folder. Its operator then runs `fedids federation join DIR`."
         if made
         else f"Every party has joined, or has a folder in {out} already."
@@ -49,21 +71,61 @@ def init(
 
 
 @app.command()
+def invite(
+    folder: CoordinatorFolder,
+    organisation: Annotated[str, typer.Argument(metavar="ORGANISATION")],
+    site: Annotated[str | None, typer.Option(metavar="NAME", help="The site that it will hold.")] = None,
+    keeper: Annotated[str | None, typer.Option(metavar="NAME", help="The keeper that it will hold.")] = None,
+    replace: Replace = None,
+    days: Annotated[int, typer.Option(min=1, max=90, metavar="N", help="Until it expires.")] = 7,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the invitation goes.")] = Path(),
+) -> None:
+    """Invite a later member, or cancel an organisation's invitation with a new one."""
+    from fedids.core.settings import check_settings
+    from fedids.deployment.invitations import invite
+    from fedids.deployment.settings import Organisation
+
+    holds = check_settings({"site": site, "keeper": keeper}, Organisation) if site or keeper else None
+    print(invite(_party(folder, "coordinator"), organisation, out, holds, replace, days))
+    tell(f"Send it in private. It works once, within {counted(days, 'day')}.")
+    tell("When a new member has used it, each keeper's operator runs `fedids federation approve DIR`.")
+
+
+@app.command()
 def join(
-    folder: Folder,
+    folder: Annotated[
+        Path, typer.Argument(metavar="INVITATION|DIR", help="An invitation, or a party's folder from `init`.")
+    ],
     welcome: Annotated[
-        Path | None, typer.Argument(metavar="[WELCOME]", help="The coordinator's answer.")
+        Path | None, typer.Argument(metavar="[WELCOME]", help="The coordinator's answer, for DIR.")
+    ] = None,
+    logs: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="PATH", help="A site's logs: a file, folder or pattern. Repeat it."),
+    ] = None,
+    epsilon: Annotated[
+        str | None, typer.Option(metavar="N|off", help="The largest epsilon that the site accepts.")
+    ] = None,
+    home: Home = None,
+    fingerprint: Fingerprint = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The organisation's folder. Default: its name.")
     ] = None,
 ) -> None:
-    """Make this party's keys and its request to join or renew; or accept the answer."""
+    """Join with an invitation. With DIR, write a request to pass by hand, or accept its answer."""
     from fedids.deployment.folders import role_of
     from fedids.deployment.joining import accept_welcome, request_to_join
     from fedids.secagg.identity import Identity
 
+    if not folder.is_dir() and welcome is None:
+        join_by_invitation(folder, out, site_choices(logs, epsilon, home), fingerprint)
+        return
+    if logs or epsilon or home or fingerprint or out:
+        raise FedidsError("those options are for an invitation. Name only its file.")
     if welcome is None:
         print(request_to_join(folder))
-        _tell(f"Fingerprint: {Identity.load(folder).public.fingerprint}")
-        _tell("Send this request to the coordinator's operator. It holds no secret.")
+        tell(f"Fingerprint: {Identity.load(folder).public.fingerprint}")
+        tell("Send this request to the coordinator's operator. It holds no secret.")
         return
     accepted = accept_welcome(folder, welcome)
     genesis = accepted.genesis
@@ -72,8 +134,8 @@ def join(
             print(f"{party.fingerprint}  {role} {party.name}")
     print(f"{genesis.charter.id}  the federation")
     if genesis.charter.terms:
-        _tell(f"It was founded with these settings: {genesis.charter.terms}")
-    _tell(
+        tell(f"It was founded with these settings: {genesis.charter.terms}")
+    tell(
         "Confirm these fingerprints with their owners, not through the coordinator. "
         f"Then run: fedids {role_of(folder)} {folder}"
     )
@@ -84,13 +146,14 @@ def approve(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A keeper's folder.")],
     request: Annotated[
         Path | None,
-        typer.Argument(metavar="[REQUEST]", help="A request to join, or a .proposal of settings."),
+        typer.Argument(metavar="[REQUEST]", help="A .proposal of settings, or a request that came by hand."),
     ] = None,
     revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Approve this release's contracts.")] = False,
     replace: Replace = None,
+    fingerprint: Fingerprint = None,
 ) -> None:
-    """As a keeper's operator, approve a change of members or settings, or the ledger's upgrade."""
+    """As a keeper's operator, approve those who ask to join, or another change that you name."""
     from fedids.deployment.membership import (
         approve_enrolment,
         approve_revocation,
@@ -98,24 +161,26 @@ def approve(
         approve_upgrade,
     )
 
-    if bool(request) + bool(revoke) + upgrade != 1:
-        raise FedidsError(
-            "name either a site's request, a proposal, a site to revoke with --revoke, or --upgrade"
-        )
+    folder = _party(folder, "keeper")
+    if not (request or revoke or upgrade):
+        approve_applicants(folder, replace, fingerprint)
+        return
+    if bool(request) + bool(revoke) + upgrade + bool(fingerprint) > 1:
+        raise FedidsError("give only one of a request, a proposal, --revoke, --upgrade and --fingerprint")
     if upgrade:
         print(approve_upgrade(folder))
-        _tell("Send this to the coordinator's operator.")
+        tell("Send this to the coordinator's operator.")
         return
     if request and request.suffix == ".proposal":
         terms, path = approve_settings(folder, request)
         print(path)
-        _tell(f"If you accept these settings, send this to the coordinator's operator: {terms}")
+        tell(f"If you accept these settings, send this to the coordinator's operator: {terms}")
         return
     party, path = (
         approve_enrolment(folder, request, replace) if request else approve_revocation(folder, revoke or "")
     )
     print(path)
-    _tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
+    tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
 
 
 @app.command()
@@ -131,9 +196,9 @@ def enrol(
     requests = [path for path in files if path not in approvals]
     if not requests:
         raise FedidsError("these are all approvals. Name the site's request too.")
-    for welcome in enrol(folder, requests, approvals, replace):
+    for welcome in enrol(_party(folder, "coordinator"), requests, approvals, replace):
         print(welcome)
-    _tell("Send each party its welcome. Its operator then runs `fedids federation join DIR WELCOME`.")
+    tell("Send each party its welcome. Its operator then runs `fedids federation join DIR WELCOME`.")
 
 
 @app.command()
@@ -146,10 +211,10 @@ def revoke(
     from fedids.deployment.margins import describe_sites
     from fedids.deployment.membership import revoke
 
-    left = revoke(folder, site, approvals or ())
+    left = revoke(_party(folder, "coordinator"), site, approvals or ())
     if len(left.members.sites) <= left.rules.cohort:
-        _tell(f"Warning: {describe_sites(len(left.members.sites), left.rules)}")
-    _tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
+        tell(f"Warning: {describe_sites(len(left.members.sites), left.rules)}")
+    tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
 
 
 @app.command()
@@ -157,8 +222,8 @@ def propose(folder: CoordinatorFolder) -> None:
     """Ask the keepers to approve the training settings that are now in coordinator.toml."""
     from fedids.deployment.membership import propose_settings
 
-    print(propose_settings(folder))
-    _tell("Send this to the keepers' operators. Each runs `fedids federation approve DIR settings.proposal`.")
+    print(propose_settings(_party(folder, "coordinator")))
+    tell("Send this to the keepers' operators. Each runs `fedids federation approve DIR settings.proposal`.")
 
 
 @app.command()
@@ -168,8 +233,8 @@ def adopt(
     """Take the proposed settings for the next training, with the keepers' approvals."""
     from fedids.deployment.membership import adopt_settings
 
-    adopt_settings(folder, approvals)
-    _tell("Restart the coordinator, unless you have done so since you edited its file.")
+    adopt_settings(_party(folder, "coordinator"), approvals)
+    tell("Restart the coordinator, unless you have done so since you edited its file.")
 
 
 @app.command()
@@ -179,8 +244,8 @@ def upgrade(
     """Move a federation that an earlier fedids founded to this release's contracts."""
     from fedids.deployment.membership import upgrade
 
-    upgrade(folder, approvals)
-    _tell("The coordinator puts the upgrade on the ledger as soon as it and the keepers are running.")
+    upgrade(_party(folder, "coordinator"), approvals)
+    tell("The coordinator puts the upgrade on the ledger as soon as it and the keepers are running.")
 
 
 @app.command()
@@ -188,17 +253,23 @@ def train(folder: CoordinatorFolder) -> None:
     """Ask the coordinator for another training, outside its schedule."""
     from fedids.deployment.scheduler import request_training
 
-    request_training(folder)
-    _tell("The coordinator begins a training as soon as it is running and idle.")
+    request_training(_party(folder, "coordinator"))
+    tell("The coordinator begins a training as soon as it is running and idle.")
 
 
 @app.command()
 def status(
-    folder: Folder, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON.")] = False
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An organisation's folder, or a party's.")],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON: a list, for an organisation.")] = False,
 ) -> None:
     """Show who is connected, the round and the last error."""
-    from fedids.deployment.status import read_status
+    from fedids.deployment.folders import parties_in, role_of
+    from fedids.deployment.status import facts_of, read_status
     from fedids.reports.deployment import describe_status
 
-    found = read_status(folder)
-    print(found.model_dump_json(indent=2) if as_json else describe_status(found))
+    parties = parties_in(folder)
+    if as_json:
+        found = [read_status(party).model_dump(mode="json") for party in parties]
+        print(json.dumps(found[0] if role_of(folder) else found, indent=2))
+    else:
+        print("\n\n".join(describe_status(read_status(party), facts_of(party)) for party in parties))

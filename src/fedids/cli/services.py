@@ -1,4 +1,4 @@
-"""`fedids coordinator`, `keeper` and `site`, which run until they are stopped."""
+"""`fedids up`, and the `coordinator`, `keeper` and `site` that it starts. They run until they are stopped."""
 
 import os
 import signal
@@ -6,10 +6,38 @@ import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Annotated, NoReturn
+
+import typer
 
 from fedids.cli.federation import CoordinatorFolder, Folder
+from fedids.cli.invitations import tell
 from fedids.core.errors import FedidsError
+
+
+def up(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="An organisation's folder, or a party's.")],
+    systemd: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Run nothing, and write a unit here, such as /etc/systemd/system."),
+    ] = None,
+) -> None:
+    """Run all that an organisation holds: coordinator, keeper, site, detector and console."""
+    from fedids.deployment.status import log_to_stderr
+    from fedids.deployment.supervisor import supervise
+    from fedids.deployment.systemd import write_unit
+
+    if systemd:
+        unit = write_unit(folder, systemd)
+        print(unit)
+        tell(f"It runs as {folder.owner()}, who owns {folder} and must be able to read the logs.")
+        tell(f"Start it with: systemctl enable --now {unit.absolute()}")
+        return
+    log_to_stderr()
+    received: list[int] = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: received.append(number))
+    supervise(folder, lambda: bool(received))
 
 
 def coordinator(folder: CoordinatorFolder) -> None:

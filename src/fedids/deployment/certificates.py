@@ -5,18 +5,21 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.asymmetric.types import CertificateIssuerPrivateKeyTypes as PrivateKey
+from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKeyTypes as PublicKey
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
 from fedids.core.storage import write_file
 from fedids.federation.transports.flare.workspace import SERVER_IDENTITY, Credentials
 
 PARTY_LIFETIME = timedelta(days=730)
 ROOT_LIFETIME = timedelta(days=3650)
+RENEWAL_PERIOD = PARTY_LIFETIME / 2  # so a party may be away for a year
 WARNING_PERIOD = timedelta(days=60)
 
 _PEM = serialization.Encoding.PEM
@@ -57,13 +60,32 @@ def signing_request(folder: Path, name: str) -> bytes:
 
 def issue(folder: Path, name: str, request: bytes, lifetime: timedelta = PARTY_LIFETIME) -> bytes:
     """A certificate for `name`. Only the key comes from the request, and only the coordinator may serve."""
+    return _certify(folder, name, requested_key(name, request), lifetime).public_bytes(_PEM)
+
+
+def requested_key(name: str, request: bytes) -> rsa.RSAPublicKey:
     try:
         parsed = x509.load_pem_x509_csr(request)
-    except ValueError as error:
-        raise FedidsError(f"the certificate request of {name} is damaged. Ask for a new one.") from error
-    key = parsed.public_key()
+        key = parsed.public_key()
+    except (ValueError, UnsupportedAlgorithm) as error:
+        raise Refused(f"the certificate request of {name} is damaged. Ask for a new one.") from error
     if not (parsed.is_signature_valid and isinstance(key, rsa.RSAPublicKey) and key.key_size >= 2048):
-        raise FedidsError(f"the certificate request of {name} was not made by `fedids federation join`")
+        raise Refused(f"the certificate request of {name} was not made by `fedids federation join`")
+    return key
+
+
+def issue_for_secret(folder: Path, name: str, secret: bytes, lifetime: timedelta) -> tuple[bytes, int]:
+    """A certificate that whoever knows `secret` can use, and its serial number."""
+    key = ed25519.Ed25519PrivateKey.from_private_bytes(secret)
+    certificate = _certify(folder, name, key.public_key(), lifetime)
+    return certificate.public_bytes(_PEM), certificate.serial_number
+
+
+def save_key_for_secret(path: Path, secret: bytes) -> None:
+    _save_key(path, ed25519.Ed25519PrivateKey.from_private_bytes(secret))
+
+
+def _certify(folder: Path, name: str, key: PublicKey, lifetime: timedelta) -> x509.Certificate:
     root, authority = _load(credentials_of(folder).root), _load_key(folder / "tls/authority.key")
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if name == SERVER_IDENTITY else ExtendedKeyUsageOID.CLIENT_AUTH
     return (
@@ -72,7 +94,6 @@ def issue(folder: Path, name: str, request: bytes, lifetime: timedelta = PARTY_L
         .add_extension(x509.ExtendedKeyUsage([purpose]), critical=False)
         .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
         .sign(authority, hashes.SHA256())
-        .public_bytes(_PEM)
     )
 
 
@@ -91,11 +112,16 @@ def install(folder: Path, certificate: bytes) -> None:
     write_file(credentials.certificate, certificate)
 
 
+def is_due(folder: Path) -> bool:
+    return _load(credentials_of(folder).certificate).not_valid_after_utc < datetime.now(UTC) + RENEWAL_PERIOD
+
+
 def expiry_warnings(folder: Path) -> Iterator[str]:
     """A sentence for each certificate that ends soon. Raises if one has ended."""
     credentials = credentials_of(folder)
     remedies = {
-        credentials.certificate: "Renew it with `fedids federation join`.",
+        credentials.certificate: "It renews itself while it is valid and the party is connected. After that, "
+        "ask for a new invitation, and run `fedids federation join` with it.",
         credentials.root: "The federation needs a new authority.",
     }
     for path, remedy in remedies.items():
@@ -113,7 +139,7 @@ def _subject(name: str) -> x509.Name:
 def _draft(
     subject: x509.Name,
     issuer: x509.Name,
-    key: rsa.RSAPublicKey | ec.EllipticCurvePublicKey,
+    key: PublicKey,
     lifetime: timedelta,
 ) -> x509.CertificateBuilder:
     now = datetime.now(UTC)

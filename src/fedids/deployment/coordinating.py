@@ -10,17 +10,17 @@ from typing import NoReturn, Protocol
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.settings import first_difference, read_settings
-from fedids.deployment.certificates import credentials_of
 from fedids.deployment.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
 from fedids.deployment.membership import approvals_for, members_of, pending_changes
+from fedids.deployment.registrar import open_to_members
 from fedids.deployment.retry import GracePeriod
 from fedids.deployment.scheduler import next_training
 from fedids.deployment.settings import FederationSettings
 from fedids.deployment.status import StatusWriter, describe
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
-from fedids.federation.transports import Transport, flare
+from fedids.federation.transports import Transport
 from fedids.intelligence.correlator import exchange
 from fedids.ledger.charter import VERSION
 from fedids.ledger.entries import Handover, Upgrade
@@ -232,10 +232,9 @@ class DeployedCoordinator:
 
 
 def serve_coordinator(folder: Path) -> NoReturn:
+    transport = open_to_members(folder)
     coordinator = DeployedCoordinator(folder)
     status_writer = coordinator.status_writer
-    status_writer.warn_of_expiry()
-    transport = flare.listen(folder / "flare", coordinator.settings.binding, credentials_of(folder))
     coordinator.attach(transport, transport.bar)
 
     def watch() -> NoReturn:

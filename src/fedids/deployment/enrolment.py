@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import Field
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import Quoted, Refused, formerly, join
+from fedids.core.records import Name, Quoted, Refused, digest, formerly, join
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Amendment, Handover, Proposal
@@ -39,7 +39,7 @@ class Request(Versioned):
         try:
             self.party.verify(self.signature, self._text(root))
         except Refused:
-            raise FedidsError(
+            raise Refused(
                 f"the request of {self.party.name} was changed on its way, or made for another federation"
             ) from None
 
@@ -67,6 +67,45 @@ class Welcome(Versioned):
         return reduce(
             lambda charter, handover: handover.applied_to(charter), self.handovers, self.genesis.charter
         )
+
+
+class Application(Versioned):
+    """An organisation's requests, which it hands in with its invitation."""
+
+    requests: tuple[Request, ...] = Field(min_length=1, max_length=2)
+
+    @property
+    def fingerprint(self) -> str:
+        return digest("\n".join(f"{r.role} {r.party.fingerprint}" for r in self.requests).encode())
+
+
+class Reply(Versioned):
+    """What an application still waits for, or else a welcome for each request."""
+
+    waiting: str | None = Field(default=None, max_length=1 << 20)
+    welcomes: tuple[Welcome, ...] = ()
+
+
+class Applicant(Application):
+    organisation: Name
+    replacing: Name | None = None
+
+    def __str__(self) -> str:
+        parties = " and ".join(f"{request.role} {request.party.name}" for request in self.requests)
+        return f"{self.organisation}, with {parties}" + f" in place of {self.replacing}" * bool(
+            self.replacing
+        )
+
+
+class Applicants(Versioned):
+    applicants: tuple[Applicant, ...]
+
+
+class Approvals(Versioned):
+    """One keeper's approval of each of an applicant's requests."""
+
+    organisation: Name
+    approvals: tuple[Signed, ...]
 
 
 class SignedApproval(Versioned):
@@ -99,7 +138,7 @@ def read_file(path: Path, kind: type[Kind]) -> Kind:
 def genesis_of(folder: Path) -> Genesis:
     if not (folder / GENESIS_FILE).exists():
         raise FedidsError(
-            f"{folder} is in no federation yet. Each keeper and site runs `fedids federation join`, the "
-            "coordinator `fedids federation enrol` on their requests, and each then joins with its welcome."
+            f"{folder} is in no federation yet. Finish `fedids federation join`, with an invitation or with "
+            "the welcome from the coordinator's `fedids federation enrol`."
         )
     return read_file(folder / GENESIS_FILE, Genesis)

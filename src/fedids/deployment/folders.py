@@ -1,5 +1,7 @@
 """A folder for each party, made from the federation's file. Only the coordinator's comes with keys."""
 
+import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Final, Literal, get_args
 
@@ -8,10 +10,12 @@ from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
 from fedids.deployment import certificates
 from fedids.deployment.settings import FORMAT_VERSION, FederationSettings
+from fedids.federation.transports.flare import Address
 from fedids.secagg.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
 COORDINATOR: Final = "coordinator"
+ACTIVE_FILE = "active.safetensors"  # a link to the model that a site has promoted
 STATE_FOLDER = "state"  # a site's detector keeps its incidents here
 
 _PARTY = """\
@@ -19,16 +23,17 @@ format_version = {version}
 name = "{name}"
 address = "{address}"  # the coordinator's
 """
+_NO_HOME = '# home = ["10.0.0.0/8", "198.51.100.0/24"]'
 _SITE = """
 [data]
-paths = ["logs"]  # files, folders or patterns, read anew for every training
+{paths}  # files, folders or patterns, read anew for every training
 # days = 30  # only those that changed within this many days of the newest
 # label_file = "labels.csv"
 self_labels = {self_labels}  # train on what the behaviours find, where people gave no label
-# home = ["10.0.0.0/8", "198.51.100.0/24"]  # the default is the private networks
+{home}  # the default is the private networks
 
 [privacy]  # the weakest that this site accepts
-# epsilon = {epsilon}  # no default: a number, or "off". This is what the coordinator will ask for.
+{epsilon}  # no default: a number, or "off". The coordinator will ask for {asked}.
 secure = true
 defence = true
 smallest_cohort = 3
@@ -38,6 +43,11 @@ smallest_cohort = 3
 # incidents_per_day = 10
 promote = "manually"  # or "if-no-worse", or "always"
 
+[detector]  # as `fedids up` runs it
+# paths = ["/opt/zeek/logs/current"]  # the default is the paths under [data]
+to = "alerts.jsonl"  # a file, or a SIEM such as "syslog+tls://siem.example.org"
+# options = ["--format", "cef", "--metrics", "9464"]  # any others of `fedids detect`
+
 [intelligence]  # indicators from other sites arrive in any case
 share = false  # true reports outside attackers. The members learn an address once two have reported it.
 vouch = false  # true reports ordinary outside services, in the same way
@@ -45,6 +55,15 @@ witnesses = 2  # the sites that it takes to list an address here
 export_witnesses = 3  # and to export it
 own = []  # this site's public ranges, such as "198.51.100.0/24". Like private ones, they are never reported.
 """
+
+
+@dataclass(frozen=True)
+class SiteChoices:
+    """What a site's operator must decide for itself. An `epsilon` of None is "off"."""
+
+    logs: tuple[str, ...]
+    epsilon: float | None
+    home: tuple[str, ...] = ()
 
 
 def role_of(folder: Path) -> Role | None:
@@ -94,24 +113,44 @@ def init(federation_file: Path, out: Path) -> list[Path]:
     settings = read_settings(federation_file, FederationSettings)
     made, centre = [], out / COORDINATOR
     if not role_of(centre):
-        Identity.create(centre, COORDINATOR)
-        certificates.create_authority(centre, f"fedids {Identity.load(centre).public.fingerprint[:16]}")
-        request = certificates.signing_request(centre, COORDINATOR)
-        # The authority's key lies beside this one, so a shorter life would protect nothing.
-        certificates.install(
-            centre, certificates.issue(centre, COORDINATOR, request, certificates.ROOT_LIFETIME)
-        )
-        write_file(centre / "coordinator.toml", federation_file.read_bytes())
+        create_coordinator(centre, federation_file)
         made.append(centre)
     root = certificates.credentials_of(centre).root.read_bytes()
-    site_part = _SITE.format(
-        epsilon=settings.epsilon or '"off"', self_labels=str(not settings.epsilon).lower()
-    )
-    for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, site_part)):
+    tables = site_tables(settings.epsilon)
+    for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, tables)):
         for name in names:
             if not role_of(out / name) and not welcome_path(centre, name).exists():
-                text = _PARTY.format(version=FORMAT_VERSION, name=name, address=settings.address) + rest
-                write_file(certificates.credentials_of(out / name).root, root)
-                write_file(out / name / f"{role}.toml", text.encode())
+                create_party(out / name, role, name, settings.address, root, rest)
                 made.append(out / name)
     return made
+
+
+def create_coordinator(folder: Path, federation_file: Path) -> None:
+    Identity.create(folder, COORDINATOR)
+    certificates.create_authority(folder, f"fedids {Identity.load(folder).public.fingerprint[:16]}")
+    request = certificates.signing_request(folder, COORDINATOR)
+    # The authority's key lies beside this one, so a shorter life would protect nothing.
+    certificates.install(folder, certificates.issue(folder, COORDINATOR, request, certificates.ROOT_LIFETIME))
+    write_file(folder / "coordinator.toml", federation_file.read_bytes())
+
+
+def create_party(folder: Path, role: str, name: str, address: Address, root: bytes, tables: str) -> None:
+    write_file(certificates.credentials_of(folder).root, root)
+    text = _PARTY.format(version=FORMAT_VERSION, name=name, address=address) + tables
+    write_file(folder / f"{role}.toml", text.encode())
+
+
+def site_tables(asked: float | None, choices: SiteChoices | None = None) -> str:
+    """`asked` is the federation's epsilon. Without `choices`, the site's operator fills them in."""
+    lines = {
+        "paths": _line("paths", list(choices.logs) if choices else ["logs"]),
+        "epsilon": _line("epsilon", choices.epsilon or "off")
+        if choices
+        else "# " + _line("epsilon", asked or "off"),
+        "home": _line("home", list(choices.home)) if choices and choices.home else _NO_HOME,
+    }
+    return _SITE.format(**lines, asked=asked or "off", self_labels=str(not asked).lower())
+
+
+def _line(key: str, value: object) -> str:
+    return f"{key} = {json.dumps(value, ensure_ascii=False)}"  # these values are spelt alike in TOML

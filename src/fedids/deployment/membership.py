@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from fedids.core.errors import FedidsError
+from fedids.core.records import Refused, require
 from fedids.core.settings import read_settings
 from fedids.deployment import certificates
 from fedids.deployment.enrolment import (
@@ -59,6 +60,9 @@ class MemberList:
     def names(self) -> frozenset[str]:
         return frozenset({*self.chain.charter.keepers_by_name, *self.chain.members.sites})
 
+    def __contains__(self, party: PublicKeys) -> bool:
+        return party in self.chain.charter.keepers or party == self.chain.members.sites.get(party.name)
+
     def holds(self, change: Membership | Handover) -> bool:
         if isinstance(change, Handover):
             return change.previous != digest_of(self.chain.charter.keepers)
@@ -91,38 +95,62 @@ def enrol(
     folder: Path, requests: Sequence[Path], approvals: Sequence[Path] = (), replacing: str | None = None
 ) -> list[Path]:
     """Answer requests with welcomes. The first call founds the federation; a member's request renews it."""
-    settings = read_settings(settings_file(folder, "coordinator"), FederationSettings)
+    require_role(folder, "coordinator")
     asking = [_read_request(folder, path) for path in requests]
-    issued = [certificates.issue(folder, r.party.name, r.certificate_request.encode()) for r in asking]
     if not (folder / GENESIS_FILE).exists():
-        _found(folder, settings, asking)
-    genesis, members, changes = genesis_of(folder), members_of(folder), []
-    for request in asking:
-        party = request.party
-        if party in members.chain.charter.keepers or party in members.chain.members.sites.values():
-            continue
-        if party.name in members.revoked:
-            raise FedidsError(
-                f"{party.name} was revoked, and its certificate has that name. Join under a new one."
-            )
-        changes.append(_approved(_admission(members.chain.charter, request, replacing), approvals))
-        members = members.after(changes[-1])
-    handovers = tuple(handover for _, handover in members.chain.handovers)
+        found(folder, asking)
+    if not any(request.role == "keeper" for request in asking):
+        _refuse_replacing(asking[0], replacing)
+    welcomes = admit(folder, asking, _read_approvals(approvals), replacing)
+    return [one.write(welcome_path(folder, r.party.name)) for r, one in zip(asking, welcomes, strict=True)]
+
+
+def admit(
+    folder: Path, requests: Sequence[Request], approvals: Sequence[Signed] = (), replacing: str | None = None
+) -> tuple[Welcome, ...]:
+    """A welcome for each checked request. Only those that are not members yet need approvals."""
+    members = members_of(folder)
+    changes = [_approved(change, approvals) for change in _admissions(members, requests, replacing)]
+    for change in changes:
+        members = members.after(change)
+    issued = [certificates.issue(folder, r.party.name, r.certificate_request.encode()) for r in requests]
     for change in changes:
         _submit(folder, change)
-    return [
-        Welcome(genesis=genesis, certificate=pem.decode(), handovers=handovers).write(
-            welcome_path(folder, r.party.name)
+    genesis, handovers = genesis_of(folder), tuple(handover for _, handover in members.chain.handovers)
+    return tuple(Welcome(genesis=genesis, certificate=pem.decode(), handovers=handovers) for pem in issued)
+
+
+def admissions(
+    folder: Path, requests: Sequence[Request], replacing: str | None
+) -> list[Membership | Handover]:
+    """What the keepers have to approve before these requests are answered."""
+    return _admissions(members_of(folder), requests, replacing)
+
+
+def _admissions(
+    members: MemberList, requests: Sequence[Request], replacing: str | None
+) -> list[Membership | Handover]:
+    changes: list[Membership | Handover] = []
+    for request in (request for request in requests if request.party not in members):
+        name = request.party.name
+        require(
+            name not in members.revoked,
+            f"{name} was revoked, and its certificate has that name. Join under a new one.",
         )
-        for r, pem in zip(asking, issued, strict=True)
-    ]
+        require(
+            name not in members.names, f"{name} is a member already, with other keys. Choose another name."
+        )
+        changes.append(_admission(members.chain.charter, request, replacing))
+    return changes
 
 
 def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> Chain:
     """Returns the chain with the members that are left."""
     require_role(folder, "coordinator")
     members = members_of(folder)
-    change = _approved(Membership(action="revoke", party=members.chain.members.keys_of(site)), approvals)
+    change = _approved(
+        Membership(action="revoke", party=members.chain.members.keys_of(site)), _read_approvals(approvals)
+    )
     left = members.after(change).chain
     _submit(folder, change)
     return left
@@ -130,7 +158,7 @@ def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> Chain:
 
 def upgrade(folder: Path, approvals: Sequence[Path]) -> None:
     require_role(folder, "coordinator")
-    change = _approved(_upgrade_for(folder), approvals)
+    change = _approved(_upgrade_for(folder), _read_approvals(approvals))
     contracts.upgrade(Chain(genesis_of(folder).charter), change, b"")
     _submit(folder, change)
 
@@ -146,7 +174,9 @@ def propose_settings(folder: Path) -> Path:
 
 def adopt_settings(folder: Path, approvals: Sequence[Path]) -> None:
     require_role(folder, "coordinator")
-    proposal = _approved(read_file(folder / PROPOSAL_FILE, SettingsProposal).proposal, approvals)
+    proposal = _approved(
+        read_file(folder / PROPOSAL_FILE, SettingsProposal).proposal, _read_approvals(approvals)
+    )
     entries.check_approvals(_chain_of(folder).charter, proposal)
     SettingsProposal(proposal=proposal).write(folder / PROPOSAL_FILE)
 
@@ -172,6 +202,8 @@ def approve_settings(folder: Path, path: Path) -> tuple[Terms, Path]:
 def approve_enrolment(folder: Path, request: Path, replacing: str | None = None) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
     asking = _read_request(folder, request)
+    if asking.role == "site":
+        _refuse_replacing(asking, replacing)
     change = _admission(members_of(folder).chain.charter, asking, replacing)
     return asking.party, _approve(folder, change, f"enrol-{asking.party.name}")
 
@@ -179,9 +211,12 @@ def approve_enrolment(folder: Path, request: Path, replacing: str | None = None)
 def _admission(charter: Charter, request: Request, replacing: str | None) -> Membership | Handover:
     if request.role == "keeper":
         return Handover.of(charter, request.party, replacing)
-    if replacing:
-        raise FedidsError(f"{request.party.name} is a site, and --replace is for a keeper")
     return Membership(action="enrol", party=request.party)
+
+
+def _refuse_replacing(site: Request, replacing: str | None) -> None:
+    if replacing:
+        raise FedidsError(f"{site.party.name} is a site, and --replace is for a keeper")
 
 
 def approve_revocation(folder: Path, name: str) -> tuple[PublicKeys, Path]:
@@ -212,15 +247,21 @@ def _approve(folder: Path, amendment: Amendment | Proposal, name: str) -> Path:
 
 def _read_request(folder: Path, path: Path) -> Request:
     request = read_file(path, Request)
+    check_request(folder, request)
+    return request
+
+
+def check_request(folder: Path, request: Request) -> None:
     request.verify(certificates.credentials_of(folder).root.read_bytes())
     try:
         check_name(request.party.name)
     except ValueError as error:
-        raise FedidsError(f"{path}: {error}") from None
-    return request
+        raise Refused(str(error)) from None
+    certificates.requested_key(request.party.name, request.certificate_request.encode())
 
 
-def _found(folder: Path, settings: FederationSettings, requests: Sequence[Request]) -> None:
+def found(folder: Path, requests: Sequence[Request]) -> None:
+    settings = read_settings(settings_file(folder, "coordinator"), FederationSettings)
     parties = {(request.role, request.party.name): request.party for request in requests}
     named = [("keeper", name) for name in settings.keepers] + [("site", name) for name in settings.sites]
     missing, strangers = (
@@ -242,8 +283,11 @@ def _found(folder: Path, settings: FederationSettings, requests: Sequence[Reques
     Genesis(charter=charter, founders=sites).write(folder / GENESIS_FILE)
 
 
-def _approved(amendment: Kind, paths: Sequence[Path]) -> Kind:
-    given = [read_file(path, SignedApproval).approval for path in paths]
+def _read_approvals(paths: Sequence[Path]) -> list[Signed]:
+    return [read_file(path, SignedApproval).approval for path in paths]
+
+
+def _approved(amendment: Kind, given: Sequence[Signed]) -> Kind:
     matching = tuple(a for a in given if a.read(Approval) == amendment.approval)
     return cast(Kind, amendment.model_copy(update={"approvals": matching}))
 

@@ -12,10 +12,9 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Record
 from fedids.core.storage import sync_folder
 from fedids.core.versioned import Versioned, read_versioned
+from fedids.deployment.folders import ACTIVE_FILE
 from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
-
-ACTIVE_FILE = "active.safetensors"
 
 Standing = Literal["active", "candidate", "earlier"]
 

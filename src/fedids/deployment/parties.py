@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedids.core.errors import FedidsError
+from fedids.core.text import printable
+from fedids.deployment.applying import renew_if_due
 from fedids.deployment.audit import AuditLog
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.enrolment import genesis_of
@@ -24,6 +26,7 @@ from fedids.ledger.charter import Charter
 from fedids.secagg.identity import Identity
 
 _PROBE_SECONDS = 30
+_RENEWAL_SECONDS = 3600
 _LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has the details")
 
 
@@ -77,13 +80,16 @@ def serve_party(folder: Path) -> NoReturn:
     status_writer, address, credentials = party.status_writer, party.settings.address, credentials_of(folder)
     status_writer.warn_of_expiry()
     link = flare.dial(folder / "flare", address, credentials, party.settings.name, party)
-    probe_after = 0.0
+    probe_after = renew_after = 0.0
     try:
         while True:
             if link.connected():
                 status_writer.report(
                     activity=f"connected to {address}", connected=("coordinator",), missing=()
                 )
+                if time.monotonic() > renew_after:
+                    _renew(folder, status_writer)
+                    renew_after = time.monotonic() + _RENEWAL_SECONDS
             else:
                 status_writer.report(activity=f"dialling {address}", connected=(), missing=("coordinator",))
                 if time.monotonic() > probe_after:
@@ -95,6 +101,14 @@ def serve_party(folder: Path) -> NoReturn:
     except FedidsError as error:
         status_writer.report(last_error=str(error))
         raise
+
+
+def _renew(folder: Path, status_writer: StatusWriter) -> None:
+    try:
+        if renew_if_due(folder):
+            logging.getLogger("fedids").info("renewed its certificate")
+    except (FedidsError, OSError) as error:
+        status_writer.fail(printable(f"its certificate was not renewed: {describe(error)}"))
 
 
 def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:

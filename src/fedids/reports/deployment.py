@@ -10,7 +10,7 @@ from fedids.detection.gain import Gain
 _MODEL_ROW = "{:<6} {:<12} {:<17} {:>6} {:>6} {:>7} {:>7} {:>7} {:>14}"
 
 
-def describe_status(status: PartyStatus) -> str:
+def describe_status(status: PartyStatus, facts: Sequence[tuple[str, str]] = ()) -> str:
     rounds = f"{status.round} of {status.rounds}" if status.rounds else str(status.round)
     failed = f" ({status.last_error_at:%Y-%m-%d %H:%M:%S} UTC)" if status.last_error_at else ""
     stopped = f"not running (last: {status.activity})" if status.updated else "not running"
@@ -21,6 +21,7 @@ def describe_status(status: PartyStatus) -> str:
         *([("missing", ", ".join(status.missing))] if status.missing else []),
         ("round", rounds + (f", in training {status.training}" if status.training else "")),
         ("last error", f"{status.last_error}{failed}" if status.last_error else "none"),
+        *facts,
         *(("warning", warning) for warning in status.warnings),
     ]
     return "\n".join(f"{label:<12} {text}" for label, text in lines)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from fedids.core.errors import FedidsError, import_extra
 from fedids.federation.transports import Endpoint
+from fedids.federation.transports.flare.posts import Answerer
 from fedids.federation.transports.flare.tls import obstacle
 from fedids.federation.transports.flare.workspace import Address, Credentials
 
@@ -20,12 +21,14 @@ __all__ = ["Address", "Credentials", "dial", "listen", "obstacle"]
 FLARE_VERSION = "2.9.0"
 
 
-def listen(workspace: Path, address: Address, credentials: Credentials) -> "FlareTransport":
+def listen(
+    workspace: Path, address: Address, credentials: Credentials, answer: Answerer | None = None
+) -> "FlareTransport":
     """Start the coordinator's end, on exactly that address."""
     _require_flare()
     from fedids.federation.transports.flare.server import FlareTransport
 
-    return FlareTransport.start(workspace, address, credentials)
+    return FlareTransport.start(workspace, address, credentials, answer)
 
 
 def dial(

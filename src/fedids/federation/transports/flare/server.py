@@ -26,6 +26,8 @@ from nvflare.private.fed.app.server import server_train
 
 from fedids.core.errors import FedidsError
 from fedids.federation.transports.flare.hardening import CHANNEL, TOPIC, harden, streams_bytes
+from fedids.federation.transports.flare.posts import Answerer
+from fedids.federation.transports.flare.routing import route_posts
 from fedids.federation.transports.flare.workspace import Address, Credentials, write_server
 
 _SILENCE_SECONDS = 60
@@ -42,10 +44,13 @@ class FlareTransport:
         self._barred: frozenset[str] = frozenset()
 
     @classmethod
-    def start(cls, workspace: Path, address: Address, credentials: Credentials) -> Self:
+    def start(
+        cls, workspace: Path, address: Address, credentials: Credentials, answer: Answerer | None
+    ) -> Self:
         address = _bindable(address)
         transport = CoordinatorComponent.transport = cls()
         harden(FQCN.ROOT_SERVER, credentials, transport._admits, address)
+        route_posts(answer)
         arguments = write_server(workspace, address, credentials, CoordinatorComponent)
         threading.Thread(target=transport._serve, args=[arguments], daemon=True).start()
         transport.cell.core_cell.set_cell_disconnected_cb(lambda agent: transport._drop(agent.get_fqcn()))

@@ -24,19 +24,21 @@ def obstacle(address: Address, credentials: Credentials) -> str | None:
     try:
         with socket.create_connection((address.host, address.port), _PROBE_SECONDS) as plain:
             context.wrap_socket(plain).close()
-    except socket.gaierror:
+    except OSError as error:
+        return explain(error)
+    return None
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, socket.gaierror):
         return "its name is unknown here. Correct `address`, or the DNS."
-    except ConnectionRefusedError:
+    if isinstance(error, ConnectionRefusedError):
         return "nothing listens there. Start the coordinator, or correct `address`."
-    except ssl.SSLCertVerificationError as error:
+    if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"its certificate is not valid for this federation ({error.verify_message}). "
             "Check `address` and both clocks."
         )
-    except ssl.SSLError:
+    if isinstance(error, ssl.SSLError) or not isinstance(error, OSError):
         return "what listens there is not a fedids coordinator. Correct `address`."
-    except OSError as error:
-        return (
-            f"{error.strerror or 'no answer'}. Check `address`, and that the firewalls let its port through."
-        )
-    return None
+    return f"{error.strerror or 'no answer'}. Check `address`, and that the firewalls let its port through."
