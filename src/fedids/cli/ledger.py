@@ -28,6 +28,9 @@ def verify(
     federation: Annotated[
         str | None, typer.Option(metavar="ID", help="The federation that the ledger must belong to.")
     ] = None,
+    parent: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="For a region or its site: the parent's ledger.")
+    ] = None,
     save_checkpoint: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Keep the last checkpoint, for a later audit.")
     ] = None,
@@ -36,13 +39,18 @@ def verify(
     ] = False,
 ) -> None:
     """Check every signature and rerun every contract, offline. Names the first bad block."""
+    from fedids.cli import provenance
     from fedids.ledger import audit
     from fedids.ledger.describe import describe_audit
 
+    if (run / "site.toml").exists():
+        provenance.of_site(run, parent, federation, others=(model, checkpoint, save_checkpoint))
+        return
     passed = audit.verify(run, model=model, against=checkpoint, federation=federation, complete=complete)
     if save_checkpoint:
         audit.save_checkpoint(passed, save_checkpoint)
     print(describe_audit(passed))
+    provenance.of_ledger(run, passed, parent)
 
 
 @app.command()

@@ -37,6 +37,9 @@ def simulate(
     partition: Annotated[
         str | None, _option("--partition", "NAME", "iid (default), label or dirichlet.")
     ] = None,
+    regions: Annotated[
+        int | None, _option("--regions", "N", "Deal the sites into regions, each a federation of its own.")
+    ] = None,
     test: Annotated[list[Path] | None, _option("--test", "PATH", "Test on this, not on a 20% split.")] = None,
     seed: Annotated[int | None, _option("--seed", "N", "The same seed gives the same model.")] = None,
     rounds: Annotated[int | None, _option("--rounds", "N", "Default: 60.")] = None,
@@ -94,6 +97,7 @@ def simulate(
         "data.pool": data or None,
         "data.sites": sites,
         "partition": partition,
+        "regions": regions,
         "data.test": test or None,
         "seed": seed,
         "training.rounds": rounds,

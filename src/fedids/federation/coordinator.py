@@ -141,13 +141,38 @@ class Coordinator:
 
         It starts from fresh weights where the federation's `earlier` model cannot be gone on from.
         """
-        rules, members = self.chain.rules, self.chain.members.sites
-        schedule.check(rules, training)
-        rules.check_site_count(len(members))
+        approvals = self.approvals_of(training, schedule)
+        offers, left_out = self.invite(training)
+        schemas = {signed.sender: signed.read(Offered).data for signed in offers}
+        if (
+            earlier
+            and not self.chain.rules.outside_models
+            and not self._can_go_on(training, schemas, earlier)
+        ):
+            earlier = None
+        described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
+        opening = entries.Opening(
+            settings=training, schedule=schedule, offers=offers, warm_start=described, approvals=approvals
+        )
+        draft = self.ledger.draft(opening, weights)
+        if earlier:
+            start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record
+        self.keeper_client.propose(draft)
+        return left_out
+
+    def approvals_of(self, training: Training, schedule: Schedule) -> tuple[Signed, ...]:
+        """What an opening with these settings must quote. Raises unless the keepers would take them."""
+        schedule.check(self.chain.rules, training)
         terms = Terms(training=training, schedule=schedule)
         proposal = self.chain.proposal(terms)
         approvals = self.approvals(proposal) if proposal else ()
         contracts.check_terms(self.chain, terms, approvals)
+        return approvals
+
+    def invite(self, training: Training) -> tuple[tuple[Signed, ...], str]:
+        """The offers that the next training can take, and who is out, and why."""
+        rules, members = self.chain.rules, self.chain.members.sites
+        rules.check_site_count(len(members))
 
         def enough(answers: Answers) -> bool:
             """Drops the offers that the contract would refuse, lest one site keep the rest from training."""
@@ -162,25 +187,13 @@ class Coordinator:
             "Invite", lambda _, proof: messages.Invite(proof=proof, settings=training), enough
         )
         if not enough(answers) and len(answers.messages) < len(members):
-            raise FedidsError(
-                f"training needs {rules.cohort} sites, and too few joined ({answers.explain(members)})"
-            )
+            needed = f"{rules.cohort} {'regions' if rules.regions else 'sites'}"
+            raise FedidsError(f"training needs {needed}, and too few joined ({answers.explain(members)})")
         schemas = {site: offered.data for site, offered in answers.of(Offered).items()}
         for site, reason in unfit(training, schemas, rules.cohort).items():
             answers.refuse(site, Refused(reason))
             del schemas[site]
-        if earlier and not rules.outside_models and not self._can_go_on(training, schemas, earlier):
-            earlier = None
-        offers = tuple(answers.messages[site].signed for site in sorted(schemas))
-        described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
-        opening = entries.Opening(
-            settings=training, schedule=schedule, offers=offers, warm_start=described, approvals=approvals
-        )
-        draft = self.ledger.draft(opening, weights)
-        if earlier:
-            start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record
-        self.keeper_client.propose(draft)
-        return answers.explain(members)
+        return tuple(answers.messages[site].signed for site in sorted(schemas)), answers.explain(members)
 
     def step(self, observer: Observer | None = None) -> None:
         """Agree the next block of the training that is under way."""
@@ -260,6 +273,8 @@ class Coordinator:
         else:
             if training.epsilon is not None and not chain.private:
                 obstacle = "epsilon would not cover what the last model has learned"
+            elif changed := [name for name, offer in schemas.items() if offer.region and offer.region.afresh]:
+                obstacle = f"the sites of {changed[0]} have changed"
             elif (
                 chain.cohort and cohorts.apply_to(chain.rules, plan) and not cohorts.suits(chain.cohort, plan)
             ):

@@ -1,6 +1,6 @@
 """A whole federation in one process: the same roles, keys and ledger as across machines."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,18 +12,21 @@ from fedids.core.records import Record
 from fedids.federation.coordinator import Coordinator, Observer, Result
 from fedids.federation.keeper import Keeper, KeeperExtension
 from fedids.federation.messages import KeeperRequest
+from fedids.federation.region import RegionSite
 from fedids.federation.site import Extension, Site
-from fedids.federation.transports.inprocess import Conditions, InProcess, VirtualClock
+from fedids.federation.transports.inprocess import Conditions, InProcess, Threads, VirtualClock
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
 from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
 from fedids.ledger.entries import approve
 from fedids.ledger.store import LEDGER_FILE, charter_in
+from fedids.ledger.tiers import REGIONS
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity
 
 COORDINATOR = "coordinator"
 KEEPERS = ("keeper-core", "keeper-edge", "keeper-cable")
+_REGIONS_AT_ONCE = 2  # so that one's sites train while the other's keepers agree a block
 
 
 @dataclass(frozen=True)
@@ -74,48 +77,110 @@ def federate(
     Unless `durable`, only a privacy budget waits for the disk: a killed run resumes, but one that lost power
     may not.
     """
-    rules = rules or Rules()
-    rules.check_site_count(len(learners))
-    keeper_names = [*KEEPERS, *(f"keeper-{number + 1}" for number in range(len(KEEPERS), keepers))][:keepers]
-    names = [COORDINATOR, *keeper_names, *sorted(learners)]
-    homes = {name: folder / "parties" / name for name in names}
-    if taken := learners.keys() & {COORDINATOR, *keeper_names}:
-        raise FedidsError(f"a site cannot be named {min(taken)}, which is another party's name")
-    parties = {name: Identity.create(homes[name], name).public for name in names}
-    founders = [parties[name] for name in sorted(learners)]
-    charter = Charter.draw_up(
-        parties[COORDINATOR], (parties[name] for name in keeper_names), founders, rules, seed
-    )
-    stored = charter_in(folder / LEDGER_FILE)
-    if stored and stored.model_copy(update={"version": charter.version}) == charter:
-        charter = stored  # its bytes name the federation, and an earlier release may have written them
-    with ExitStack() as stack:
-        # The parties already fill the cores, and idle BLAS threads would spin against them.
-        stack.enter_context(threadpool_limits(1, "blas"))
-        transport = InProcess({}, workers, on_fault=_raise)
+
+    def site(name: str, home: Path, charter: Charter) -> Site:
+        return Site(home, charter, learners[name], extensions=extensions, durable=durable)
+
+    with ExitStack() as stack, Threads(workers) as threads:
+        hosting = Hosting(stack, threads, seed, keepers, keeper_extensions, durable)
+        yield hosting.found(folder, learners, site, rules or Rules(), conditions or Conditions())
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """What the federations of one process share. `stack` closes them."""
+
+    stack: ExitStack
+    threads: Threads
+    seed: int | None
+    keepers: int
+    keeper_extensions: Mapping[type[KeeperRequest], KeeperExtension] | None = None
+    durable: bool = False
+
+    def found(
+        self,
+        folder: Path,
+        members: Collection[str],
+        site: Callable[[str, Path, Charter], Site],
+        rules: Rules,
+        conditions: Conditions,
+        parent: Charter | None = None,
+    ) -> Federation:
+        """`site` makes a member's role from its name, its folder and the charter."""
+        rules.check_site_count(len(members))
+        more = (f"keeper-{number + 1}" for number in range(len(KEEPERS), self.keepers))
+        keeper_names = [*KEEPERS, *more][: self.keepers]
+        if taken := {COORDINATOR, *keeper_names}.intersection(members):
+            raise FedidsError(f"a site cannot be named {min(taken)}, which is another party's name")
+        homes = {name: folder / "parties" / name for name in (COORDINATOR, *keeper_names, *sorted(members))}
+        parties = {name: Identity.create(home, name).public for name, home in homes.items()}
+        founders, keepers = ([parties[name] for name in names] for names in (sorted(members), keeper_names))
+        charter = Charter.draw_up(parties[COORDINATOR], keepers, founders, rules, self.seed, parent=parent)
+        stored = charter_in(folder / LEDGER_FILE)
+        if stored and stored.model_copy(update={"version": charter.version}) == charter:
+            charter = stored  # its bytes name the federation, and an earlier release may have written them
+        if not parent:  # the parties already fill the cores, and idle BLAS threads would spin against them
+            self.stack.enter_context(threadpool_limits(1, "blas"))
+        transport = InProcess({}, on_fault=_raise, threads=self.threads)
         keeping: dict[str, Keeper] = {}
-        clock = VirtualClock(transport, conditions or Conditions())
         coordinator = Coordinator(
             homes[COORDINATOR],
             charter,
-            clock,
+            VirtualClock(transport, conditions),
             ledger=folder / LEDGER_FILE,
             # One user is every keeper's operator here, and chose the settings.
             approvals=lambda wanted: tuple(approve(k.identity, charter, wanted) for k in keeping.values()),
-            durable=durable,
+            durable=self.durable,
         )
-        stack.callback(coordinator.close)
+        self.stack.callback(coordinator.close)
         for name in keeper_names:
-            keeping[name] = Keeper(homes[name], charter, keeper_extensions, durable=durable)
-            stack.callback(keeping[name].close)
-        stack.callback(transport.close)
-        sites = {
-            name: Site(homes[name], charter, learners[name], extensions=extensions, durable=durable)
-            for name in learners
-        }
+            keeping[name] = Keeper(homes[name], charter, self.keeper_extensions, durable=self.durable)
+            self.stack.callback(keeping[name].close)
+        sites = {name: site(name, homes[name], charter) for name in members}
         transport.parties |= {**keeping, **sites}
         coordinator.found(founders)
-        yield Federation(charter, coordinator, keeping, sites, transport)
+        return Federation(charter, coordinator, keeping, sites, transport)
+
+
+@contextmanager
+def federate_regions(
+    regions: Mapping[str, Mapping[str, Learner]],
+    folder: Path,
+    rules: Rules | None = None,
+    schedule: Schedule | None = None,
+    *,
+    seed: int | None = None,
+    keepers: int = len(KEEPERS),
+    conditions: Conditions | None = None,
+    workers: int | None = None,
+) -> Iterator[tuple[Federation, dict[str, Federation]]]:
+    """The parent in `folder`, and each region's federation in folder/regions/NAME.
+
+    `rules` hold at both tiers, but for `smallest_cohort`, which counts sites. `schedule` is the regions'.
+    """
+    rules, conditions, federations = rules or Rules(), conditions or Conditions(), dict[str, Federation]()
+    # A region waits for its sites, so the two tiers cannot share threads.
+    with ExitStack() as stack, Threads(workers) as lower, Threads(_REGIONS_AT_ONCE) as upper:
+        below, above = (Hosting(stack, threads, seed, keepers) for threads in (lower, upper))
+
+        def region(name: str, seat: Path, parent: Charter) -> Site:
+            def site(site: str, home: Path, charter: Charter) -> Site:
+                return Site(home, charter, regions[name][site], durable=False)
+
+            federations[name] = below.found(
+                folder / REGIONS / name, regions[name], site, rules, conditions, parent
+            )
+            coordinator = federations[name].coordinator
+            return RegionSite(
+                seat, coordinator, schedule or Schedule(), on_model=coordinator.deliver, durable=False
+            )
+
+        cut_off = Conditions(cut_off=conditions.cut_off)
+        yield above.found(folder, regions, region, parent_rules(rules), cut_off), federations
+
+
+def parent_rules(rules: Rules) -> Rules:
+    return rules.model_copy(update={"regions": True, "smallest_cohort": None})
 
 
 def _raise(name: str, fault: BaseException) -> None:

@@ -19,6 +19,7 @@ class Policy(Record):
     delta: float = 1e-5
     fewest_rows: int = Field(default=bounds.FEWEST_ROWS, ge=bounds.FEWEST_ROWS)
     trainings_per_day: int | None = None
+    region: bool = False  # whether this site is a whole region
 
     def limited(self, rules: Rules, training: Training, schema: Schema) -> Schema:
         """An offer without rows, if they are too few to hide behind one another."""
@@ -32,6 +33,7 @@ class Policy(Record):
 
     def check(self, charter: Charter, training: Training) -> None:
         rules, wants = charter.rules, "this site's policy requires"
+        require(self.region or not rules.regions, "this federation's members are regions; join one of those")
         require(rules.secure or not self.secure, f"{wants} secure aggregation")
         require(rules.defence != "none" or not self.defence, f"{wants} a defence against poisoning")
         require(rules.cohort >= self.smallest_cohort, f"{wants} sums of {self.smallest_cohort} sites or more")

@@ -16,7 +16,7 @@ from fedids.federation.restored import site as restored
 from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import Restored, ResumeSite
 from fedids.federation.site_state import SiteState
-from fedids.learning.learner import BudgetSpent, Learner, Validating
+from fedids.learning.learner import BudgetSpent, Learner, Update, Validating
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged
 from fedids.learning.state import State
@@ -160,7 +160,7 @@ class Site:
         require(head.phase == "open", "no round is open")
         require(request.assignment.site == self.identity.name, "the assignment is another site's")
         request.place.verify(request.assignment.to_bytes(), head.roster)
-        received = self._receive(head, attachments)
+        received = self._receive(request.proof, head, attachments)
         if received is None:
             return self._behind(head)
         plan, state = received
@@ -177,9 +177,7 @@ class Site:
         else:
             self._settle(request.assignment, head, plan, state)
             update = self.learner.train(plan, state)
-            validation = self._state.memory.validation.after(head, update.counts)
-            steady = validation.is_steady(self._state.memory.validation, head)
-            self._state.remember(validation=validation)
+            steady = self._is_steady(head, update)
             words = layout.encode_update(name, update.vector, update.counts)
             if head.weighs_quality:
                 quality = float(update.quality())
@@ -197,6 +195,11 @@ class Site:
         )
         return self._reply(head.round, upload, masked.vector, *masked.sealed)
 
+    def _is_steady(self, head: Head, update: Update) -> bool:
+        before = self._state.memory.validation
+        self._state.remember(validation=before.after(head, update.counts))
+        return self._state.memory.validation.is_steady(before, head)
+
     def _settle(self, assignment: Assignment, head: Head, plan: Plan, state: State) -> None:
         memory = self._state.memory
         last = None if assignment.trained_in is None else (head.training, assignment.trained_in)
@@ -210,15 +213,19 @@ class Site:
             )
         self._state.remember(unsettled=(head.training, head.round), settled=last)
 
-    def _account(self, _: messages.Account, head: Head, attachments: tuple[bytes, ...]) -> bytes:
-        received, worse = self._receive(head, attachments), False
+    def _account(self, request: messages.Account, head: Head, attachments: tuple[bytes, ...]) -> bytes:
+        received = self._receive(request.proof, head, attachments)
         if received is None:
             return self._behind(head)
+        worse = self._is_worse(request.proof, head, *received)
+        return self._reply(head.round, Spent(training=head.training, spent=self.learner.spent(), worse=worse))
+
+    def _is_worse(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
         validation = self._state.memory.validation
         # Only once the training has stopped, and so about one model.
         if head.phase == "stopped" and validation.best(head) and isinstance(self.learner, Validating):
-            worse = validation.is_worse(head, self.learner.validation_counts(*received))
-        return self._reply(head.round, Spent(training=head.training, spent=self.learner.spent(), worse=worse))
+            return validation.is_worse(head, self.learner.validation_counts(plan, state))
+        return False
 
     def _challenge(self, _: messages.Announce, head: Head, __: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")
@@ -233,13 +240,14 @@ class Site:
         require(head.usable, "no finished model is on the ledger")
         if self._state.memory.delivered < head.training:
             self._check_newest(finish)
-            received = self._receive(head, attachments)
+            received = self._receive(finish.proof, head, attachments)
             if received is None:
                 return self._behind(head)
             if self._on_model:
-                self._on_model(
-                    Delivery(*received, head, finish.proof.verify(self._founding)[2], finish.proof)
-                )
+                signed_at = (
+                    finish.proof.verify_parent(self._founding) or finish.proof.verify(self._founding)
+                )[2]
+                self._on_model(Delivery(*received, head, signed_at, finish.proof))
             self._state.remember(delivered=head.training, challenge=None)
             self._state.store()
         return self._reply(head.round, Done())
@@ -261,7 +269,9 @@ class Site:
             "too few keepers confirm that this model is the newest",
         )
 
-    def _receive(self, head: Head, attachments: tuple[bytes, ...]) -> tuple[Plan, State] | None:
+    def _receive(
+        self, proof: HeadProof, head: Head, attachments: tuple[bytes, ...]
+    ) -> tuple[Plan, State] | None:
         """The cosigned plan and state, or None if the plan is neither held nor attached."""
         require(attachments and digest(attachments[0]) == head.state, "the model is not the cosigned one")
         plan = self._state.plan
@@ -270,7 +280,12 @@ class Site:
                 return None
             require(digest(attachments[1]) == head.plan, "the plan is not the cosigned one")
             plan = self._state.keep_plan(attachments[1])
-        return plan, State.from_bytes(attachments[0])
+        state = State.from_bytes(attachments[0])
+        if above := proof.verify_parent(self._founding):
+            # The region's keepers have checked this, and a site need not take their word.
+            top = plan.parent_plan or plan
+            require(top.model_hash(state.weights) == above[0].model, "the weights are not the parent's")
+        return plan, state
 
     def _once(self, question: str, work: Callable[[], bytes]) -> bytes:
         return self._state.once(question, lambda: self._or_decline(work))

@@ -203,7 +203,7 @@ class Plan(Document):
 
     @cached_property
     def shared(self) -> NDArray[np.bool_]:
-        mask = np.zeros(self.size, bool)
+        mask = self.parent_plan.shared.copy() if self.parent_plan else np.zeros(self.size, bool)
         for block in self.blocks:
             mask[block.indices] = True
         return mask

@@ -181,7 +181,7 @@ def verify(
             not_rerun[last.not_rerun].append(number)
         if len(copy) > 1 and number < len(copy) and Checkpoint.of(copy[number]) != Checkpoint.of(last.note):
             raise AuditFailed(ledger, number, f"the ledger forks here from {against}")
-        if loaded and not loaded.trees and head.kind == "Closing" and model_block is None:
+        if loaded and not loaded.trees and (head.kind == "Closing" or head.usable) and model_block is None:
             with suppress(NotInstalled):  # it trained another kind of model
                 plan = last.chain.latest.plan if last.chain.latest else _plan_in(last.chain, firsts)
                 if plan.describes(loaded) and plan.model_hash(loaded.weights, head.plan) == head.model:

@@ -17,8 +17,10 @@ from fedids.ledger.entries import (
     Assignment,
     Cohort,
     Commitments,
+    Followed,
     Group,
     Handover,
+    Head,
     Membership,
     Phase,
     Proposal,
@@ -28,6 +30,7 @@ from fedids.ledger.entries import (
     WarmStart,
 )
 from fedids.ledger.merkle import Tree
+from fedids.ledger.proofs import HeadProof
 from fedids.secagg.identity import PublicKeys
 from fedids.secagg.layout import Layout, Probes
 
@@ -97,6 +100,30 @@ class Progress:
 
 
 @dataclass(frozen=True, eq=False)
+class RegionSum:
+    """A region's accepted sum, which answers the parent's `head`, and what its sites said with it."""
+
+    head: Head
+    total: bytes
+    weights: Mapping[str, int]
+    withheld: frozenset[int]
+    quality: float
+    steady: bool
+    reset: bool  # whether it made the sites' running totals start afresh
+
+
+@dataclass(frozen=True, eq=False)
+class Following:
+    """A region's place in its parent's training. `own` is the state with the region's own running totals."""
+
+    proof: HeadProof
+    head: Head
+    plan: Plan
+    own: State
+    last_sum: RegionSum | None = None
+
+
+@dataclass(frozen=True, eq=False)
 class TrainingState:
     """One training."""
 
@@ -128,6 +155,7 @@ class TrainingState:
     clock: float = 0.0
     stop: Stop | None = None
     message: str = ""
+    following: Following | None = None
 
     @property
     def plan(self) -> Plan:
@@ -182,6 +210,7 @@ class Chain:
     spent: Mapping[str, float] = field(default_factory=dict)  # each site's epsilon, as trainings closed
     # The training that first had the pinned settings, and their hash.
     changed_terms: tuple[int, str] | None = None
+    followed: Followed | None = None
 
     def charter_at(self, block: int) -> Charter:
         """With the keepers that cosign this block."""
@@ -222,6 +251,16 @@ class Chain:
         if self.run.progress is None:
             raise Refused("no round has commitments")
         return self.run.progress
+
+    @property
+    def following(self) -> Following:
+        if self.run.following is None:
+            raise Refused("this federation has no parent")
+        return self.run.following
+
+    @property
+    def parent_proof(self) -> HeadProof | None:
+        return self.latest.following.proof if self.latest and self.latest.following else None
 
     @property
     def round(self) -> int:

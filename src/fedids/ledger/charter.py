@@ -22,6 +22,7 @@ from fedids.secagg.identity import PublicKeys
 VERSION = 2
 
 SECURE_COHORT = 3
+FEWEST_REGIONS = 2  # in a secure sum. Each one's upload is a sum of sites already.
 _SECURE_RATIO = 10
 
 
@@ -33,7 +34,7 @@ class Rules(Document):
     defence_options: dict[Name, float] = Field(default_factory=dict)
     screening: Screening = Screening()
     assumed_attackers: int = Field(default=1, ge=0)  # for the robust rules
-    smallest_cohort: int | None = Field(default=None, ge=1)  # 3 if secure, else 1
+    smallest_cohort: int | None = Field(default=None, ge=1)  # if secure, 3 sites or 2 regions; else 1
     # More than this share of a sample must be accepted.
     participation: float = Field(default=0.5, ge=0, le=1, alias="quorum")
     weight_ratio: float = Field(default=4.0, ge=1)  # the heaviest update over the lightest
@@ -42,6 +43,7 @@ class Rules(Document):
     epsilon_limit: float | None = Field(default=None, gt=0)
     epsilon_slack: float = Field(default=1e-6, ge=0, le=1e-3)  # accountants round, so may read a hair over
     outside_models: bool = False  # whether a training may start from a model that this ledger did not make
+    regions: bool = False  # whether the members are regions, and not sites
 
     @model_validator(mode="before")
     @classmethod
@@ -57,8 +59,8 @@ class Rules(Document):
         robust = self.defence in DEFENCES and self.defender.robust_rule
         needs_plain_rounds = {
             f"the defence {self.defence!r} reads each site's update": robust,
-            f"a smallest_cohort below {SECURE_COHORT} would reveal a site's update": self.cohort
-            < SECURE_COHORT,
+            f"a smallest_cohort below {self._fewest} would reveal a site's update": self.cohort
+            < self._fewest,
             "a quorum below 0.5 would let the coordinator pick a few sites": self.participation < 0.5,
             f"a weight_ratio above {_SECURE_RATIO} would single a site out": self.weight_ratio
             > _SECURE_RATIO,
@@ -70,28 +72,49 @@ class Rules(Document):
 
     @property
     def cohort(self) -> int:
-        return self.smallest_cohort or (SECURE_COHORT if self.secure else 1)
+        return self.smallest_cohort or (self._fewest if self.secure else 1)
+
+    @property
+    def _fewest(self) -> int:
+        return FEWEST_REGIONS if self.regions else SECURE_COHORT
+
+    def check_parent(self, parent: "Rules") -> None:
+        """A region's sites train on the parent's weights, so its rules must guard those no less."""
+        require(parent.regions, "the parent's members are sites; it needs `regions = true` under [rules]")
+        require(not self.regions, "a region's members must be sites: there are only two tiers")
+        require(parent.secure or not self.secure, "a region with secure aggregation needs a parent with it")
+        require(
+            parent.defence != "none" or self.defence == "none",
+            "a region with a defence needs a parent with one",
+        )
+        require(
+            self.outside_models or not parent.outside_models,
+            "the parent allows outside_models, so its regions must allow them too",
+        )
 
     @property
     def defender(self) -> Defence:
         return DEFENCES[self.defence]
 
     def check_site_count(self, count: int) -> None:
+        sites = "regions" if self.regions else "sites"
         if count < self.cohort:
             advice = (
-                "With fewer, the sum would give a site's update away. Add sites, or pass --no-secure."
+                f"With fewer, the sum would give a {sites[:-1]}'s update away. "
+                f"Add {sites}, or pass --no-secure."
                 if self.secure
-                else "Add sites, or lower smallest_cohort."
+                else f"Add {sites}, or lower smallest_cohort."
             )
             mode = "secure aggregation" if self.secure else "this federation"
             raise FedidsError(
-                f"{mode} needs at least {self.cohort} sites with labelled rows, and has {count}. {advice}"
+                f"{mode} needs at least {self.cohort} {sites} with labelled rows, and has {count}. {advice}"
             )
         rule = self.defender.robust_rule
         if rule and count < (fewest := rule.fewest_sites(self.assumed_attackers)):
             raise FedidsError(
-                f"the defence {self.defence!r} needs at least {fewest} sites with labelled rows when "
-                f"assumed_attackers is {self.assumed_attackers}, and has {count}. Add sites, or assume fewer."
+                f"the defence {self.defence!r} needs at least {fewest} {sites} with labelled rows when "
+                f"assumed_attackers is {self.assumed_attackers}, and has {count}. "
+                f"Add {sites}, or assume fewer."
             )
 
 
@@ -103,6 +126,10 @@ class Schedule(Document):
     deadline: float | None = Field(default=None, gt=0)  # seconds
     buffer: int | None = Field(default=None, ge=1)  # asynchronous: a round closes at this many updates
     tolerance: float | None = Field(default=None, gt=0)  # stop when the loss changes by less
+
+    def check_in_region(self) -> None:
+        require(not self.buffer, "a region's rounds follow its parent's, so they cannot have a buffer")
+        require(not self.tolerance, "only the parent can end a training, so set the tolerance there")
 
     def check(self, rules: Rules, training: Training) -> None:
         """Refuse settings that cannot work together."""
@@ -149,6 +176,7 @@ class Charter(Document):
     rules: Rules
     seed: int | None = Field(default=None, ge=0)  # None: the keepers draw it
     terms: Terms | None = None  # None: the first training needs approvals
+    parent: str | None = None  # the charter of the federation that this one is a region of
 
     @classmethod
     def draw_up(
@@ -159,7 +187,10 @@ class Charter(Document):
         rules: Rules,
         seed: int | None = None,
         terms: Terms | None = None,
+        parent: "Charter | None" = None,
     ) -> Self:
+        if parent:
+            rules.check_parent(parent.rules)
         keepers, sites = tuple(keepers), tuple(sites)
         require(len(keepers) >= 3, f"a federation needs at least 3 keepers, and has {len(keepers)}")
         require(seed is None or seed >= 0, f"the seed must not be negative, and is {seed}")
@@ -171,7 +202,12 @@ class Charter(Document):
             rules=rules,
             seed=seed,
             terms=terms,
+            parent=parent.content.decode() if parent else None,
         )
+
+    @cached_property
+    def parent_charter(self) -> "Charter | None":
+        return Charter.from_bytes(self.parent) if self.parent else None
 
     @property
     def id(self) -> str:

@@ -3,19 +3,20 @@
 Each takes the chain so far, an entry and its data, and returns the next chain or raises `Refused`.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
-from fedids.core.records import Refused, digest, require
+from fedids.core.records import Refused, canonical, digest, require
 from fedids.core.settings import first_difference
 from fedids.learning.plan import Plan, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
-from fedids.ledger import cohorts, entries, round_contracts, weights
-from fedids.ledger.chain import Chain, Members, Snapshot, TrainingState, fingerprint
+from fedids.ledger import cohorts, entries, regions, round_contracts, weights
+from fedids.ledger.chain import Chain, Following, Members, Snapshot, TrainingState, fingerprint
 from fedids.ledger.charter import VERSION, Rules, Terms, check_distinct, digest_of
 from fedids.ledger.entries import Block, Entry, Head, Offered, Outcome, Spent, WarmStart
 from fedids.ledger.restarts import next_seed
@@ -29,6 +30,8 @@ def found(chain: Chain, entry: entries.Founding, data: bytes) -> Step:
     require(entry.charter.id == charter.id, "the first block pins another charter")
     require(digest_of(entry.sites) == charter.founders, "the first sites are not the charter's")
     check_distinct([charter.coordinator, *charter.keepers, *entry.sites])
+    if charter.parent_charter:
+        charter.rules.check_parent(charter.parent_charter.rules)
     seed = charter.seed
     if seed is None:
         committed = {(party.name, party.commitment) for party in charter.keepers}
@@ -87,6 +90,9 @@ def upgrade(chain: Chain, entry: entries.Upgrade, data: bytes) -> Step:
 
 def plan_of(rules: Rules, entry: entries.Opening, data: bytes) -> Plan:
     schemas = {signed.sender: signed.read(Offered).data for signed in entry.offers}
+    if entry.parent:
+        parent = regions.plan_in(data)
+        return regions.plan_under(parent, schemas, rules.cohort) if schemas else parent
     return make_plan(
         entry.settings, schemas, rules.cohort, entry.warm_start.model(data) if entry.warm_start else None
     )
@@ -98,6 +104,8 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     entry.schedule.check(rules, entry.settings)
     check_terms(chain, entry.terms, entry.approvals)
     offers = _read_offers(chain, entry)
+    if chain.charter.parent or entry.parent:
+        return _open_in_region(chain, entry, data, offers)
     earlier = entry.warm_start.model(data) if entry.warm_start else None
     is_latest = entry.warm_start and fingerprint(entry.warm_start, data) == chain.continuation
     require(
@@ -111,35 +119,108 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     )
     # A later training draws anew, or it would be the first one rerun with other sites.
     seed = next_seed(chain.seed, number) if number > 1 else chain.seed
-    try:
-        rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
-        entry.settings.check_parts()
-        plan = plan_of(rules, entry, data)
-        rules.defender.check(plan)
+    with _refusing():
+        plan = _checked_plan(rules, entry, data, offers)
         state = start(plan, seed, earlier)
+    buffer = entry.schedule.buffer or 0
+    require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
+    run = _first_run(chain, entry, offers, Snapshot(plan, state), seed, continued=bool(earlier))
+    opened = round_contracts.open_round(replace(_opened(chain, entry), continuation=None), run)
+    return opened, Outcome(seed=seed, weights=dict(run.usual), spent=dict(run.spent) or None)
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
     except NotInstalled:
         raise
     except (FedidsError, ValueError) as error:
         raise Refused(str(error)) from None
-    buffer = entry.schedule.buffer or 0
-    require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
-    spent = round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()})
-    cohort = chain.cohort if earlier and cohorts.apply_to(rules, plan) else None
+
+
+def _checked_plan(rules: Rules, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Plan:
+    rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
+    entry.settings.check_parts()
+    plan = plan_of(rules, entry, data)
+    rules.defender.check(plan)
+    if rules.regions:
+        regions.check_algorithm(plan)
+    return plan
+
+
+def _first_run(
+    chain: Chain,
+    entry: entries.Opening,
+    offers: Mapping[str, Offered],
+    snapshot: Snapshot,
+    seed: int,
+    continued: bool,
+) -> TrainingState:
+    rules, plan = chain.rules, snapshot.plan
+    cohort = chain.cohort if continued and cohorts.apply_to(rules, plan) else None
     fixed = {site: weight for group in (cohort.groups if cohort else ()) for site, weight in group.items()}
     usual = weights.usual_weights(rules, entry.schedule, plan)
-    run = TrainingState(
+    return TrainingState(
         schedule=entry.schedule,
         seed=seed,
-        snapshot=Snapshot(plan, state),
+        snapshot=snapshot,
         usual={site: fixed.get(site, weight) for site, weight in usual.items()},
         cohort=cohort,
-        compared_with=(1,) if earlier else (),
-        spent=spent,
-        initial=state.weights.tobytes(),
+        compared_with=(1,) if continued else (),
+        spent=round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()}),
+        initial=snapshot.state.weights.tobytes(),
         round=0 if plan.statistics_blocks else 1,
     )
-    opened = round_contracts.open_round(replace(_opened(chain, entry), continuation=None), run)
-    return opened, Outcome(seed=seed, weights=dict(run.usual), spent=spent or None)
+
+
+def _open_in_region(chain: Chain, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Step:
+    """A region that has missed a training opens it without offers, only to hand its model out."""
+    require(entry.parent and not entry.warm_start, "a region trains only on its parent's weights")
+    entry.schedule.check_in_region()
+    proof, head, parent, state = regions.read_parent(chain, entry.parent or "", data)
+    require(
+        not chain.followed or head.training > chain.followed.training,
+        "the region has had its part in this training of the parent's",
+    )
+    require(canonical(entry.settings) == canonical(parent.training), "the settings are not the parent's")
+    seed = next_seed(chain.seed, chain.training + 1)
+    opened = replace(_opened(chain, entry), followed=regions.followed(proof, head))
+    if head.phase != "open":
+        require(head.usable and not offers, "the parent has no round open")
+        run = TrainingState(entry.schedule, seed, Snapshot(parent, state), {}, {}, b"", head.round)
+        run = replace(run, stop=head.stop, following=Following(proof, head, parent, state))
+        return replace(opened, phase="closed", latest=run), Outcome()
+    with _refusing():
+        plan = _checked_plan(chain.rules, entry, data, offers)
+    own = regions.first_state(plan, state)
+    # The cohort lasts as long as the parent's weights do.
+    continued = parent.continued and not parent.restarts
+    run = _first_run(chain, entry, offers, Snapshot(plan, own), seed, continued)
+    run = regions.take_over(run, own, proof, head, parent, state)
+    outcome = Outcome(seed=seed, weights=dict(run.usual), spent=dict(run.spent) or None)
+    return round_contracts.open_round(replace(opened, continuation=None), run), outcome
+
+
+def relay(chain: Chain, entry: entries.Relay, data: bytes) -> Step:
+    """A region opens its parent's round, has its sites vote on the final model, or hands that out."""
+    proof, head, parent, state = regions.read_parent(chain, entry.parent, data)
+    before = chain.following
+    require(head.training == before.head.training, "the parent has gone on to another training")
+    require(
+        chain.phase == ("closed" if head.usable else "waiting") and not before.head.usable,
+        "the region is not ready for the parent's block",
+    )
+    run, own = regions.with_parent_plan(chain, parent, head, state)
+    if head.phase == "open":
+        # Two sums from one model could be subtracted, whatever the parent did with the first.
+        again = head.round <= chain.round or state.round < own.round
+        require(not (again if head.round else before.last_sum), "the region has answered this model already")
+    run = regions.take_over(run, own, proof, head, parent, state)
+    chain = replace(chain, followed=regions.followed(proof, head))
+    if head.phase == "open":
+        return round_contracts.open_round(chain, run), Outcome()
+    return replace(chain, phase=head.phase, latest=run), Outcome()
 
 
 def check_terms(chain: Chain, terms: Terms, approvals: tuple[Signed, ...]) -> None:
@@ -169,6 +250,13 @@ def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
 def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -> None:
     wanted = (chain.training + 1, settings.digest)
     require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
+    # Regions' sums are on their ledgers, and taking them from a sum could leave one site's update.
+    require(
+        bool(offered.data.region) == chain.rules.regions,
+        f"{site} is a region, and this federation's members are sites"
+        if offered.data.region
+        else f"{site} is a site, and this federation's members are regions",
+    )
     if settings.epsilon is not None and offered.data.rows:
         require(
             (offered.spent or 0) * (1 + chain.rules.epsilon_slack) >= chain.spent.get(site, 0),
@@ -178,7 +266,9 @@ def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -
 
 def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     run = chain.run
-    if chain.phase != "stopped":
+    if chain.phase == "waiting":
+        run = replace(run, stop="void", message="the parent has gone on without this region")
+    elif chain.phase != "stopped":
         private = run.plan.training.epsilon is not None
         require(chain.phase == "open" and private, "the training has not stopped")
         run = replace(run, stop="budget", message="too few sites have privacy budget left")
@@ -201,6 +291,8 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     # Sites have answered from these weights already. Going on from them would rerun that round, for a sum
     # without one site, or for ever more sketches of the same updates.
     stuck = run.stop in ("diverged", "worse") or (run.committed_in and learned.tobytes() == run.initial)
+    if run.following:  # the parent is to start afresh only if a site has left its mark and gone
+        stuck = bool(run.dropped or run.barred)
     revoked = run.plan.rows.keys() - chain.members.sites.keys()
     continuation = None if stuck or revoked else fingerprint(*WarmStart.of(run.plan.model(learned)))
     outcome = Outcome(spent=spent or None, cohort=run.cohort)
@@ -218,6 +310,7 @@ _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
     entries.Upgrade: upgrade,
     entries.Handover: hand_over,
     entries.Opening: open_training,
+    entries.Relay: relay,
     entries.Commitments: round_contracts.commit,
     entries.Verdicts: round_contracts.judge,
     entries.Aggregation: round_contracts.aggregate,
@@ -257,6 +350,7 @@ def extend(chain: Chain, entry: Entry, data: bytes, content: bytes = b"") -> tup
         phase=after.phase,
         training=after.training,
         continuation=after.continuation,
+        followed=after.followed,
         **_describe_run(after),
     )
     return after, Block(head.to_bytes(), content, data, concluded)
@@ -266,7 +360,7 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
     run = chain.latest
     if run is None:
         return {}
-    return {
+    described = {
         "round": run.round,
         "plan": run.plan.digest,
         "state": run.snapshot.digest,
@@ -279,6 +373,10 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
         "stop": run.stop,
         "usable": chain.phase == "closed" and run.summed and run.stop not in ("diverged", "void", "worse"),
     }
+    if run.following:
+        parent = run.following.head
+        described |= {name: getattr(parent, name) for name in ("tolerance", "compared_with", "usable")}
+    return described
 
 
 def replay(chain: Chain, block: Block) -> Chain:
@@ -338,13 +436,15 @@ def _verify_sites(chain: Chain, quoted: tuple[Signed, ...]) -> None:
 def skim(chain: Chain, heads: Iterable[Head], block_at: Callable[[int], Block]) -> Chain:
     """The chain after these agreed blocks, without reading those of rounds, which leave nothing lasting."""
     for head in heads:
-        in_round = head.kind in ("Commitments", "Verdicts", "Aggregation", "Void")
+        in_round = head.kind in ("Relay", "Commitments", "Verdicts", "Aggregation", "Void")
         chain = at_head(chain, head) if in_round else follow(chain, block_at(head.number))
     return chain
 
 
 def at_head(chain: Chain, head: Head) -> Chain:
-    facts: dict[str, Any] = {name: getattr(head, name) for name in ("phase", "training", "continuation")}
+    facts: dict[str, Any] = {
+        name: getattr(head, name) for name in ("phase", "training", "continuation", "followed")
+    }
     return replace(chain, size=head.number + 1, latest=None, **facts)
 
 

@@ -70,10 +70,12 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
     match entry:
         case entries.Founding(charter=charter):
             mode = "secure aggregation" if charter.rules.secure else "plain aggregation"
+            members = "region" if charter.rules.regions else "site"
             return (
-                f"Founded by {_names([party.name for party in entry.sites], 'site')} and "
+                f"Founded by {_names([party.name for party in entry.sites], members)} and "
                 f"{_names(charter.keepers_by_name, 'keeper')}, with {mode}, defence {charter.rules.defence} "
                 f"and seed {outcome.seed}"
+                + (f", as a region of {charter.parent_charter.id[:12]}" if charter.parent_charter else "")
             )
         case entries.Membership():
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
@@ -87,6 +89,10 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
         case entries.Upgrade():
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
             return f"Upgraded to version {entry.version} of the contracts, approved by {approvers}"
+        case entries.Relay() | entries.Opening() if head.followed and (head.kind == "Relay" or head.usable):
+            what = f"{_round(head.round)}: opened" if head.phase == "open" else "Took the final model"
+            use = {"stopped": ", to vote on", "closed": ", to hand out"}.get(head.phase, "")
+            return f"{what} from the parent's block {head.followed.block}{use}"
         case entries.Opening(settings=settings):
             signers = {approval.sender for approval in entry.approvals}
             privacy = f"epsilon {settings.epsilon:g}" if settings.epsilon else "no differential privacy"
@@ -101,8 +107,10 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
         case entries.Closing():
             spent = f"; epsilon spent {max(outcome.spent.values()):.3f}" if outcome.spent else ""
             ended = _ENDINGS[head.stop or "rounds"]
+            if head.followed and head.stop in ("void", "worse"):
+                ended = "with a vote against the model" if head.stop == "worse" else "before the parent's did"
             return f"Training {head.training} closed {ended}, with model {(head.model or '')[:12]}{spent}"
-        case entries.Verdicts() | entries.Aggregation() | entries.Void():
+        case entries.Relay() | entries.Verdicts() | entries.Aggregation() | entries.Void():
             verdicts = (outcome.verdicts or {}).items()
             excluded = "".join(f"; excluded {site}: {v.reason}" for site, v in verdicts if not v.accepted)
             return f"{_round(head.round)}: {len(outcome.weights or ())} accepted{excluded}"
@@ -113,7 +121,7 @@ def _ending(head: Head, summary: RoundSummary) -> str:
     if summary.void is not None:
         return f"{_round(summary.round)}: void, since {summary.void}"
     text = f"{_round(summary.round)}: summed {len(summary.accepted)}"
-    if summary.round:
+    if summary.round and not head.followed:
         text += f" into model {(head.model or '')[:12]}"
     if summary.waiting:
         text += f"; {_names(summary.waiting, 'site')} could not be summed without the rest of a group"

@@ -27,7 +27,7 @@ Reason = Annotated[
 ]
 Epsilon = Annotated[float, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0)]
-Phase = Literal["idle", "open", "committed", "judged", "stopped", "closed"]
+Phase = Literal["idle", "open", "committed", "judged", "waiting", "stopped", "closed"]
 Stop = Literal["rounds", "tolerance", "budget", "diverged", "void", "worse"]
 
 # Statements that sites and keepers' operators sign, and that entries quote.
@@ -216,10 +216,17 @@ class Opening(Record):
     offers: tuple[Signed, ...]
     warm_start: Annotated[WarmStart | None, formerly("earlier")]
     approvals: tuple[Signed, ...] = ()  # of the settings, if they are not the pinned ones
+    parent: str | None = None  # in a region, as in `Relay`
 
     @property
     def terms(self) -> Terms:
         return Terms(training=self.settings, schedule=self.schedule)
+
+
+class Relay(Record):
+    """A region follows the block that `parent` proves. The data is its state, and its plan if new."""
+
+    parent: str
 
 
 class Commitments(Record):
@@ -250,7 +257,7 @@ class Closing(Record):
     spent: tuple[Signed, ...]
 
 
-Entry = Founding | Amendment | Opening | Commitments | Verdicts | Aggregation | Void | Closing
+Entry = Founding | Amendment | Opening | Relay | Commitments | Verdicts | Aggregation | Void | Closing
 
 # Outcomes.
 
@@ -300,6 +307,15 @@ class Outcome(Record):
     cohort: Cohort | None = None
 
 
+class Followed(Record):
+    """The last block of its parent's ledger that a region has followed."""
+
+    block: int
+    root: Digest  # of the parent's ledger up to that block
+    training: int
+    handovers: tuple[Digest, ...] = ()
+
+
 class Head(Record):
     """A leaf of the Merkle tree. It is all that a site sees of a block, however many sites there are."""
 
@@ -326,6 +342,7 @@ class Head(Record):
     stop: Stop | None = None
     usable: bool = False  # whether a closed training ended with a model to use
     continuation: Digest | None = None  # the model that the next training may start from
+    followed: Followed | None = None
 
     def to_bytes(self) -> bytes:
         return canonical(self)

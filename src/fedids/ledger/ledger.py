@@ -107,6 +107,7 @@ class Ledger:
             since=since,
             handovers=tuple(handover for _, handover in self.chain.handovers),
             consistency=tuple(self.tree.consistency(since)) if since > 0 else (),
+            parent=self.chain.parent_proof,
         )
 
     def agreed_block(self, number: int) -> Block:

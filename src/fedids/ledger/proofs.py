@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from fedids.core.records import Record, require
+from fedids.core.records import Record, Refused, require
 from fedids.ledger import merkle
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Handover, Head
@@ -34,6 +34,7 @@ class HeadProof(Record):
     since: int
     consistency: tuple[bytes, ...]
     handovers: tuple[Handover, ...] = ()  # all since the founding
+    parent: "HeadProof | None" = None  # in a region: of the parent's block whose weights the head has
 
     def verify(self, charter: Charter) -> tuple[Head, Checkpoint, int]:
         """The head, its checkpoint, and when the keepers signed it. This does not check consistency."""
@@ -46,3 +47,16 @@ class HeadProof(Record):
         leaf = merkle.leaf_hash(self.head.encode())
         merkle.verify_inclusion(leaf, checkpoint.size - 1, checkpoint.size, self.inclusion, checkpoint.root)
         return head, checkpoint, time
+
+    def verify_parent(self, charter: Charter) -> tuple[Head, Checkpoint, int] | None:
+        """In a region, the same of the parent's block that the head follows."""
+        if not charter.parent_charter:
+            return None
+        if not self.parent:
+            raise Refused("the proof does not reach the region's parent")
+        own, above = Head.from_bytes(self.head), self.parent.verify(charter.parent_charter)
+        require(
+            own.followed and (own.followed.root, own.usable) == (above[1].root.hex(), above[0].usable),
+            "the proof is of another block than the region follows",
+        )
+        return above

@@ -3,6 +3,7 @@ round can be declared void. After that it can only be completed."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ from fedids.core.records import digest, require
 from fedids.defence.interface import Screened, SketchedRound, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
-from fedids.ledger import cohorts, restarts, weights
-from fedids.ledger.chain import Chain, Progress, Snapshot, Start, TrainingState
+from fedids.ledger import cohorts, regions, restarts, weights
+from fedids.ledger.chain import Chain, Progress, RegionSum, Snapshot, Start, TrainingState
 from fedids.ledger.entries import (
     Aggregation,
     Assignment,
@@ -46,7 +47,7 @@ def _sample(chain: Chain) -> frozenset[str]:
     if chain.grouped:
         sites -= run.barred | run.dropped
         if run.cohort:
-            joining = {site for site in sites if restarts.may_join(run, site)}
+            joining = {site for site in sites if not run.following and restarts.may_join(run, site)}
             sites &= run.in_cohort
             counted = run.counted[0] if run.counted else frozenset()
             whole = [list(group) for group in run.groups if counted.isdisjoint(group)]
@@ -154,9 +155,15 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     if chain.grouped:
         run = restarts.with_absences(run, chain.sample, accepted)
         run = restarts.with_blockers(run, chain.sample, accepted) if blocked else run
-        if restarted := restarts.restart(chain, run, accepted):
+        restarted = (
+            regions.without_leavers(chain, run) if run.following else restarts.restart(chain, run, accepted)
+        )
+        if restarted:
             run, reason = restarted
-            after, summary = _end_round(chain, run, f"the training begins again: {reason}", restart=reason)
+            then = (
+                "the region goes on with its whole groups" if run.following else "the training begins again"
+            )
+            after, summary = _end_round(chain, run, f"{then}: {reason}", restart=reason)
             return after, outcome.model_copy(update={"summary": summary})
     if blocked:
         lacking = ", ".join(sorted((run.in_cohort & chain.sample.keys()) - set(accepted)))
@@ -234,12 +241,33 @@ def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
     total = ring.unpack(data)
     if run.round:
         run, counts = _evaluate(chain, _learn(chain, total), total)
+    elif run.following:
+        counts = {}
     else:
         plan = run.plan.fitted(run.layout.sums(total))
         snapshot = Snapshot(plan, run.snapshot.state)
         run, counts = replace(run, snapshot=snapshot), {}
-    after, summary = _end_round(chain, run, **counts)
+    after, summary = _end_round(chain, _with_sum(chain, run, data), **counts)
     return after, Outcome(summary=summary)
+
+
+def _with_sum(chain: Chain, run: TrainingState, total: bytes) -> TrainingState:
+    """A region keeps its sum for the parent."""
+    if not run.following or run.stop:
+        return run
+    progress, algorithm = chain.progress, run.plan.training.algorithm
+    uploads = [progress.uploads[site] for site in progress.weights]
+    before, after = (algorithm.correction(run.plan, each.own) for each in (chain.following, run.following))
+    summed = RegionSum(
+        run.following.head,
+        total,
+        progress.weights,
+        progress.withheld,
+        quality=median_low(upload.quality for upload in uploads),
+        steady=2 * sum(upload.steady for upload in uploads) > len(uploads),
+        reset=bool(before and after and before.since != after.since),
+    )
+    return replace(run, following=replace(run.following, last_sum=summed))
 
 
 def _learn(chain: Chain, total: ring.Words) -> TrainingState:
@@ -259,10 +287,9 @@ def _learn(chain: Chain, total: ring.Words) -> TrainingState:
         or (site in chain.members.sites and site not in run.barred)
     }
     mean = run.layout.mean(total, progress.weights)
+    before = run.following.own if run.following else run.snapshot.state
     try:
-        state = advance(
-            run.plan, run.snapshot.state, mean, contributions, members, progress.withheld, chain.grouped
-        )
+        state = advance(run.plan, before, mean, contributions, members, progress.withheld, chain.grouped)
     except Diverged as error:
         return replace(run, stop="diverged", message=str(error))
     assignments = {
@@ -274,7 +301,10 @@ def _learn(chain: Chain, total: ring.Words) -> TrainingState:
         )
         for site, weight in progress.weights.items()
     }
-    return replace(run, snapshot=Snapshot(run.plan, state), assignments={**run.assignments, **assignments})
+    run = replace(run, assignments={**run.assignments, **assignments})
+    if run.following:  # the next weights are the parent's to give
+        return replace(run, following=replace(run.following, own=state))
+    return replace(run, snapshot=Snapshot(run.plan, state))
 
 
 def _evaluate(chain: Chain, run: TrainingState, total: ring.Words) -> tuple[TrainingState, dict[str, Any]]:
@@ -331,11 +361,13 @@ def _end_round(
     run = replace(run, progress=None, voids=0 if void is None or summary.restart else run.voids + 1)
     if run.voids >= chain.rules.void_limit:
         run = replace(run, stop="void", message=f"{run.voids} rounds in a row were void; the last: {void}")
-    elif not run.stop and run.round - run.began >= run.plan.training.rounds:
+    elif not run.stop and not run.following and run.round - run.began >= run.plan.training.rounds:
         run = replace(run, stop="rounds", message="the round limit was reached")
         if not run.summed:
             run = replace(run, stop="void", message=f"every round was void; the last: {void}")
     if run.stop:
         return replace(chain, phase="stopped", latest=run), summary
+    if run.following:
+        return replace(chain, phase="waiting", latest=run), summary
     repeat = void is not None and not run.round
     return open_round(chain, replace(run, round=run.round if repeat else run.round + 1)), summary

@@ -7,7 +7,7 @@ from typing import Literal
 from fedids.core.text import counted
 from fedids.detection.wording import listed
 from fedids.models.model import BENIGN
-from fedids.reports import rounds
+from fedids.reports import regions, rounds
 from fedids.reports.overview import Overview
 from fedids.reports.sites import (
     SiteResult,
@@ -181,8 +181,8 @@ def _about_rounds(history: Sequence[Metrics]) -> list[str]:
 
 
 def _about_attack(metrics: Metrics) -> list[str]:
-    found, caught = [], {one.site for one in rounds.exclusions(metrics["rounds"])}
-    if missed := [site for site in metrics["attackers"] if site not in caught]:
+    found = []
+    if missed := regions.attackers_never_excluded(metrics):
         found.append(f"The defence never stopped the simulated attack of {listed(missed)}.")
     if success := metrics["backdoor_success"]:
         found.append(f"The backdoor gets {percent(success, 1)} of its flows past the model.")

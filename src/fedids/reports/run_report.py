@@ -6,7 +6,7 @@ from pathlib import Path
 
 from fedids.core.storage import write_file
 from fedids.ledger.store import LEDGER_FILE
-from fedids.reports import charts, rounds
+from fedids.reports import charts, regions, rounds
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
 from fedids.reports.conclusion import conclusion_of, conclusion_of_training
 from fedids.reports.overview import read_overview
@@ -75,6 +75,8 @@ def render_report(metrics: Metrics, name: str, finished: datetime | None = None)
         convergence=rounds.convergence(history),
         safety_charts=rounds.safety(history),
         exclusions=rounds.exclusions(history),
+        regions=regions.standings(metrics),
+        missed=regions.attackers_never_excluded(metrics),
         traffic=traffic,
         traffic_chart=charts.sizes(
             "Bytes, over all sites and rounds", traffic, (charts.NEUTRAL, *charts.PALETTE)

@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedids.core.text import counted, printable
-from fedids.reports import rounds
+from fedids.reports import regions, rounds
 from fedids.reports.conclusion import conclusion_of
 from fedids.reports.sites import added_at, kinds_at, site_results, worst_off
 from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
@@ -66,6 +66,8 @@ def _notes(metrics: Metrics) -> list[str]:
         notes.append(f"{conclusion.headline} {conclusion.facts[0]}")
     if metrics.get("model_labelled"):
         notes.append("Some rows are model-labelled, by the behaviour detectors, and give no accuracy.")
+    if standings := regions.standings(metrics):
+        notes.append(f"The sites trained in {counted(len(standings), 'region')}, each with its own ledger.")
     if excluded := rounds.exclusions(history):
         named = [f"{entry.site} ({counted(len(entry.rounds), 'round')})" for entry in excluded[:_MOST_SITES]]
         more = f" and {len(excluded) - len(named):,} more" if len(excluded) > len(named) else ""

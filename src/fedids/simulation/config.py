@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import tomli_w
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
@@ -15,6 +15,7 @@ from fedids.core.settings import check_settings, no_such_setting, read_toml, set
 from fedids.flows import ReadOptions
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.weights import MOST_SITES_A_ROUND
 from fedids.simulation.attackers import AttackSettings
 from fedids.simulation.partitions import PARTITIONS
 
@@ -30,7 +31,7 @@ class Data(Record):
 
     site: dict[Name, Paths] = Field(default_factory=dict)
     pool: Paths = ()
-    sites: int = Field(default=10, ge=1, le=4000)
+    sites: int = Field(default=10, ge=1, le=100_000)
     partition: str = "iid"
     alpha: float = Field(default=0.5, gt=0)
     test: Paths = ()
@@ -74,6 +75,9 @@ class Simulation(Record):
     failure: float = Field(default=0.0, ge=0, lt=1)
     slow: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
     absent: tuple[str, ...] = ()
+    cut_off: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)  # first and last round
+    regions: int | None = Field(default=None, ge=2, le=200)
+    attacking_regions: int = Field(default=0, ge=0)  # all of their sites attack, in place of `attackers`
     keep_keys: bool = False  # otherwise a run that has ended holds no secret, and can be passed around
 
 
@@ -89,6 +93,17 @@ class Config(Record):
     schedule: Schedule = Schedule()
     simulation: Simulation = Simulation()
     attack: AttackSettings = AttackSettings()
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> Self:
+        regions, attacking = self.simulation.regions, self.simulation.attacking_regions
+        if self.rules.regions:
+            raise ValueError("rules.regions is for a deployment; simulate regions with --regions N")
+        if attacking and not (self.attack.name and attacking <= (regions or 0)):
+            raise ValueError("attacking_regions needs an --attack, and at least as many --regions")
+        if not regions and self.data.sites > MOST_SITES_A_ROUND:
+            raise ValueError(f"more than {MOST_SITES_A_ROUND} sites need --regions")
+        return self
 
     def to_toml(self) -> str:
         return tomli_w.dumps(self.model_dump(mode="json", exclude_none=True))
@@ -153,12 +168,20 @@ def _with_absolute_paths(settings: dict[str, Any], folder: Path) -> dict[str, An
 
 def _full_key(key: str) -> str:
     key = key if "." in key else key.replace("-", "_")
+    key = "simulation.regions" if key == "regions" else key
     matches = [full for full in setting_keys(Config) if full == key or full.endswith(f".{key}")]
     if len(matches) > 1 and key not in matches:
         raise FedidsError(f"the setting {key} could be {' or '.join(matches)}; give the whole name")
     if matches:
         return key if key in matches else matches[0]
     table, _, entry = key.rpartition(".")
-    if table.rpartition(".")[2] in ("site", "slow", "trigger", "algorithm_options", "defence_options"):
+    if table.rpartition(".")[2] in (
+        "site",
+        "slow",
+        "cut_off",
+        "trigger",
+        "algorithm_options",
+        "defence_options",
+    ):
         return f"{_full_key(table)}.{entry}"
     raise FedidsError(no_such_setting(key, Config))

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from fedids.detection.gain import gain_of, latest_flows
-from fedids.federation.coordinator import Result
 from fedids.labelling.labels import MODEL_LABELLED
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
@@ -16,10 +15,11 @@ from fedids.models.model import BENIGN, Model, class_names
 from fedids.models.scoring import reading_options
 from fedids.simulation.attackers import backdoor_success
 from fedids.simulation.config import Config
+from fedids.simulation.regions import deal_regions
 from fedids.simulation.scenario import Scenario
 from fedids.simulation.sources import family_counts
 from fedids.simulation.testing import Tested, measure
-from fedids.simulation.trained import Trained
+from fedids.simulation.trained import Ending, Trained
 
 FORMAT_VERSION = 1
 _MOST_LOSS_ROWS = 20_000
@@ -30,11 +30,11 @@ def findings(
     scenario: Scenario,
     learners: Mapping[str, LocalLearner],
     attackers: list[str],
-    result: Result,
+    ending: Ending,
     trained: Trained,
     earlier: Model | None,
 ) -> dict[str, Any]:
-    plan, tested = result.plan, _test_all(scenario, result.plan, trained)
+    result, plan, tested = ending.result, ending.whole, _test_all(scenario, ending.whole, trained)
     honest = [learner for site, learner in learners.items() if site in plan.rows and site not in attackers]
     tests = [flows for batches in scenario.tests.values() for flows in batches]
     self_labels = {
@@ -49,7 +49,7 @@ def findings(
         "model_labelled": model_labelled,
         # Agreement with the behaviours' labels is no accuracy.
         "rounds": [
-            entry | {"accuracy": None} if model_labelled else entry for entry in _rounds(result, honest)
+            entry | {"accuracy": None} if model_labelled else entry for entry in _rounds(ending, honest)
         ],
         "attackers": attackers,
         "privacy": None
@@ -73,7 +73,7 @@ def findings(
         },
         "confusion": {kind: test.outcomes.confusion() for kind, test in tested.items()},
         "precision_recall": {kind: test.outcomes.precision_recall() for kind, test in tested.items()},
-        "heterogeneity": _heterogeneity(scenario, plan, trained),
+        "heterogeneity": _heterogeneity(scenario, ending, trained),
         "forgetting": _forgetting(scenario, earlier, trained.shared) if earlier else None,
         "backdoor_success": backdoor_success(config.attack, trained.shared, tests),
     }
@@ -111,11 +111,12 @@ def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tes
     return {kind: test for kind, test in tested.items() if test}
 
 
-def _rounds(result: Result, honest: list[LocalLearner]) -> list[dict[str, Any]]:
+def _rounds(ending: Ending, honest: list[LocalLearner]) -> list[dict[str, Any]]:
     """Sites measure the model that a round starts from, so a round's result arrives with the next one."""
+    result = ending.result
     measured = [(record.loss, record.accuracy) for record in result.rounds[1:]]
     rows, loss, correct = sum(
-        (site.validation_counts(result.plan, result.state) for site in honest), np.zeros(3)
+        (site.validation_counts(*ending.held[site.data.name]) for site in honest), np.zeros(3)
     )
     withheld = not rows or result.plan.training.epsilon is not None
     measured.append((None, None) if withheld else (loss / rows, correct / rows))
@@ -156,10 +157,11 @@ def _setup(config: Config, scenario: Scenario, plan: Plan) -> dict[str, Any]:
         "secure": config.rules.secure,
         "defence": config.rules.defence,
         "attack": config.attack.name,
+        "regions": deal_regions(config, scenario) or None,
     }
 
 
-def _heterogeneity(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Any] | None:
+def _heterogeneity(scenario: Scenario, ending: Ending, trained: Trained) -> dict[str, Any] | None:
     """A site's gap is the shared model's loss on its training rows minus its own optimum's.
 
     The measure is the mean gap by rows: the global optimum's loss minus the weighted local optima's.
@@ -168,6 +170,7 @@ def _heterogeneity(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str
         return None
     gaps = {}
     for site, local in trained.local.items():
+        plan = ending.held[site][0]
         examples = scenario.sites[site].examples(plan)
         rows = examples.training[:: 1 + len(examples.training) // _MOST_LOSS_ROWS]
         shared, own = (

@@ -70,7 +70,7 @@ def remove_secrets(folder: Path) -> None:
     """Delete the parties' private keys, and the sites' memory of their own updates."""
     write_file(folder / _ENDED_FILE, b"")
     for name in (KEY_FILE, STATE_FILE):
-        for path in folder.glob(f"parties/*/{name}"):
+        for path in folder.glob(f"**/parties/*/{name}"):
             path.unlink()
 
 

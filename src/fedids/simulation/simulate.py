@@ -13,8 +13,7 @@ from threadpoolctl import threadpool_limits
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.features.inputs import features_of
-from fedids.federation.coordinator import Result
-from fedids.federation.embedded import federate
+from fedids.federation.embedded import federate, federate_regions
 from fedids.federation.history import RoundRecord
 from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
@@ -29,11 +28,12 @@ from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
 from fedids.models.scoring import usable_features
 from fedids.simulation import run_folder
-from fedids.simulation.attackers import corrupt
+from fedids.simulation.attackers import choose, corrupt
 from fedids.simulation.config import Config
 from fedids.simulation.findings import findings
+from fedids.simulation.regions import check_regions, deal_regions, ending_of, schedules
 from fedids.simulation.scenario import Scenario, load_scenario
-from fedids.simulation.trained import finish, shared_model
+from fedids.simulation.trained import Ending, finish, shared_model
 
 _log = logging.getLogger("fedids")
 
@@ -89,15 +89,20 @@ def simulate(
     adversarial = config.rules.defender.adversarial_training
     learners = {site: LocalLearner(data, adversarial=adversarial) for site, data in scenario.sites.items()}
     labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
-    attackers = corrupt(labelled, config.attack, config.seed)
+    regions, attack = deal_regions(config, scenario), config.attack
+    if config.simulation.attacking_regions:
+        chosen = choose(list(regions), config.simulation.attacking_regions, config.seed)
+        labelled = {site: labelled[site] for name in chosen for site in regions[name] if site in labelled}
+        attack = attack.model_copy(update={"attackers": len(labelled)})
+    attackers = corrupt(labelled, attack, config.seed)
 
     # Sites already fill the cores, and idle BLAS threads would spin on them.
     with run_folder.claimed(out, config, scenario), threadpool_limits(1, "blas"):
-        result = _federate(config, out, {**learners, **attackers}, earlier, progress)
-        plan = result.plan
+        ending = _federate(config, out, {**learners, **attackers}, regions, earlier, progress)
+        result = ending.result
         # It describes the rows exactly, which epsilon does not cover.
         profile = scenario.profiler.profile if config.training.epsilon is None else None
-        shared = shared_model(plan, result.state, learners).with_notes(profile=profile)
+        shared = shared_model(ending, learners).with_notes(profile=profile)
         if result.state.round or result.usable:
             save_model(shared, out / run_folder.MODEL_FILE)
         if not result.usable and result.stop != "worse":
@@ -111,7 +116,7 @@ def simulate(
             progress(Step("Site models and baselines", next(finished), len(learners) + config.baselines))
 
         tick()
-        trained = finish(plan, result.state, shared, learners, config.baselines, config.seed, tick)
+        trained = finish(ending, shared, learners, config.baselines, config.seed, tick)
         site_models = {
             site: choice.model.with_notes(profile=profile) for site, choice in trained.choices.items()
         }
@@ -119,7 +124,7 @@ def simulate(
             save_model(model, out / "sites" / site / run_folder.MODEL_FILE)
 
         progress(Step("Testing"))
-        metrics = findings(config, scenario, learners, sorted(attackers), result, trained, earlier)
+        metrics = findings(config, scenario, learners, sorted(attackers), ending, trained, earlier)
         metrics["usable"] = result.usable
         write_file(out / run_folder.METRICS_FILE, json.dumps(metrics, indent=1, allow_nan=False).encode())
         _end(config, out)
@@ -161,7 +166,12 @@ def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None
     config.rules.check_site_count(sum(offer.rows > 0 for offer in offers.values()))
     if strangers := config.simulation.slow.keys() - offers:
         raise FedidsError(f"simulation.slow names {min(strangers)}, but the sites are {', '.join(offers)}")
+    regions = deal_regions(config, scenario)
+    if strangers := config.simulation.cut_off.keys() - offers - regions.keys():
+        raise FedidsError(f"simulation.cut_off names {min(strangers)}, which is neither a site nor a region")
     plan = make_plan(config.training, offers, config.rules.cohort, earlier)
+    if regions:
+        check_regions(config, regions, plan)
     for site, reason in unfit(config.training, offers, config.rules.cohort).items():
         _log.warning("site %s only receives the model: %s.", site, reason)
     for site in plan.sites if config.rules.secure else ():
@@ -173,13 +183,18 @@ def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None
 
 
 def _federate(
-    config: Config, out: Path, learners: Mapping[str, Learner], earlier: Model | None, progress: Progress
-) -> Result:
+    config: Config,
+    out: Path,
+    learners: Mapping[str, Learner],
+    regions: Mapping[str, list[str]],
+    earlier: Model | None,
+    progress: Progress,
+) -> Ending:
     from fedids.learning.compiled import side_by_side
 
     simulation, rounds = config.simulation, config.training.rounds
     rules = config.rules.model_copy(update={"outside_models": True}) if earlier else config.rules
-    conditions = Conditions(simulation.slow, simulation.failure, config.seed)
+    conditions = Conditions(simulation.slow, simulation.failure, config.seed, simulation.cut_off)
 
     def observe(record: RoundRecord) -> None:
         if record.restart:
@@ -187,13 +202,17 @@ def _federate(
         progress(Step("Round", record.round - federation.coordinator.chain.run.began, rounds, record.loss))
 
     progress(Step("Round", 0, rounds))
-    with federate(
-        learners,
-        out,
-        rules,
-        seed=config.seed,
-        keepers=simulation.keepers,
-        conditions=conditions,
-        workers=side_by_side(),
-    ) as federation:
-        return federation.run(config.training, config.schedule, earlier, observe)
+    hosting: dict[str, Any] = {
+        "seed": config.seed,
+        "keepers": simulation.keepers,
+        "conditions": conditions,
+        "workers": side_by_side(),
+    }
+    if not regions:
+        with federate(learners, out, rules, **hosting) as federation:
+            result = federation.run(config.training, config.schedule, earlier, observe)
+        return Ending(result, result.plan, dict.fromkeys(learners, (result.plan, result.state)))
+    dealt = {name: {site: learners[site] for site in sites} for name, sites in regions.items()}
+    above, below = schedules(config.schedule)
+    with federate_regions(dealt, out, rules, below, **hosting) as (federation, federations):
+        return ending_of(federation.run(config.training, above, earlier, observe), federations)

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedids.features.inputs import Floats, positions
 from fedids.features.scaling import Scaling
+from fedids.federation.coordinator import Result
 from fedids.learning.baselines import budget, train_local, train_pooled
 from fedids.learning.local import LocalLearner
 from fedids.learning.personalise import Choice, local_model, personalise
@@ -27,17 +28,30 @@ class Trained:
     seconds: dict[str, float]  # spent on each baseline; for the local one, summed over the sites
 
 
-def shared_model(plan: Plan, state: State, learners: Mapping[str, LocalLearner]) -> Model:
-    """The signed weights, with the holders' mean for whatever the sites kept to themselves."""
+@dataclass(frozen=True)
+class Ending:
+    """A closed training. `held` is the plan and state that each site has: in a region, the region's.
+
+    `whole` is a plan that has every site that trained.
+    """
+
+    result: Result
+    whole: Plan
+    held: Mapping[str, tuple[Plan, State]]
+
+
+def shared_model(ending: Ending, learners: Mapping[str, LocalLearner]) -> Model:
+    """The signed weights, with the holders' mean for whatever sites or regions kept to themselves."""
+    plan, state, scaling = ending.result.plan, ending.result.state, _scaling(ending.whole, learners)
     if plan.shared.all():
-        return plan.model(state.weights, _scaling(plan, learners))
+        return plan.model(state.weights, scaling)
     total, holders = np.zeros(plan.size), np.zeros(plan.size)
-    for site in plan.sites:
-        change = learners[site].weights(plan, state) - state.weights
-        total += plan.rows[site] * change.astype(np.float64)
-        holders += plan.rows[site] * (change != 0)
+    for site, rows in ending.whole.rows.items():
+        change = learners[site].weights(*ending.held[site]) - state.weights
+        total += rows * change.astype(np.float64)
+        holders += rows * (change != 0)
     weights = np.where(plan.shared, state.weights, state.weights + total / np.maximum(holders, 1))
-    return plan.model(weights.astype(np.float32), _scaling(plan, learners))
+    return plan.model(weights.astype(np.float32), scaling)
 
 
 def _scaling(plan: Plan, learners: Mapping[str, LocalLearner]) -> Scaling:
@@ -56,8 +70,7 @@ def _scaling(plan: Plan, learners: Mapping[str, LocalLearner]) -> Scaling:
 
 
 def finish(
-    plan: Plan,
-    state: State,
+    ending: Ending,
     shared: Model,
     learners: Mapping[str, LocalLearner],
     baselines: bool,
@@ -71,7 +84,7 @@ def finish(
     seconds: dict[str, list[float]] = {"local": [], "centralised": []}
 
     def at_site(site: str) -> Choice:
-        learner = learners[site]
+        learner, (plan, state) = learners[site], ending.held[site]
         began = time.perf_counter()
         weights = train_local(plan, learner.data) if baselines and site in plan.rows else None
         if weights is not None:
@@ -83,7 +96,8 @@ def finish(
         return choice if site in plan.rows else replace(choice, model=shared)
 
     def at_centre() -> Floats:
-        pool = [learners[site].data.examples(plan) for site in plan.sites]
+        plan = ending.whole
+        pool = [learners[site].data.examples(ending.held[site][0]) for site in plan.sites]
         steps = sum(budget(plan, site) for site in plan.sites)
         began = time.perf_counter()
         weights = train_pooled(plan, pool, start(plan, seed).weights, steps, [seed])
@@ -91,8 +105,8 @@ def finish(
         done()
         return weights
 
-    for site in plan.sites:  # before the threads, which would each build them
-        learners[site].data.examples(plan)
+    for site in ending.whole.sites:  # before the threads, which would each build them
+        learners[site].data.examples(ending.held[site][0])
     workers = ThreadPoolExecutor(side_by_side())
     try:
         central = workers.submit(at_centre) if baselines else None

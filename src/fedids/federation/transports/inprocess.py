@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import Self
 
 from fedids.core.machine import cores
 from fedids.federation.messages import kind_of, peek
@@ -19,6 +20,24 @@ def _log_fault(name: str, fault: BaseException) -> None:
     logging.getLogger(__name__).error("%s failed: %s", name, fault)
 
 
+class Threads:
+    """Those that parties answer in. Several federations may share them."""
+
+    def __init__(self, workers: int | None = None) -> None:
+        self._many = ThreadPoolExecutor(workers or cores(), thread_name_prefix="fedids-party")
+        self._few = ThreadPoolExecutor(_FEW, thread_name_prefix="fedids-party")
+
+    def pool_for(self, parties: int) -> ThreadPoolExecutor:
+        return self._few if parties <= _FEW else self._many
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for pool in (self._many, self._few):
+            pool.shutdown(cancel_futures=True)
+
+
 class InProcess:
     """A name that is not in `parties` is a party that is down."""
 
@@ -27,17 +46,16 @@ class InProcess:
         parties: Mapping[str, Endpoint],
         workers: int | None = None,
         on_fault: Callable[[str, BaseException], None] = _log_fault,
+        threads: Threads | None = None,
     ) -> None:
         self.parties, self._on_fault = dict(parties), on_fault
-        self._pool = ThreadPoolExecutor(workers or cores(), thread_name_prefix="fedids-party")
-        self._few = ThreadPoolExecutor(_FEW, thread_name_prefix="fedids-party")
+        self._threads = threads or Threads(workers)
 
     def close(self) -> None:
-        for pool in (self._pool, self._few):
-            pool.shutdown(cancel_futures=True)
+        self._threads.__exit__()
 
     def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
-        pool = self._few if len(requests) <= _FEW else self._pool
+        pool = self._threads.pool_for(len(requests))
         calls = {
             name: pool.submit(self.parties[name].handle, request)
             for name, request in requests.items()
@@ -56,11 +74,13 @@ class InProcess:
 @dataclass(frozen=True)
 class Conditions:
     """How long each site's training takes, in virtual seconds (1 unless given), and the chance that a site
-    fails when it is asked to train. Nothing else takes time or fails."""
+    fails when it is asked to train. One that is `cut_off` is not reached from one round to another. Nothing
+    else takes time or fails."""
 
     seconds: Mapping[str, float] = field(default_factory=dict)
     failure: float = 0.0
     seed: int = 0
+    cut_off: Mapping[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class VirtualClock:
@@ -103,9 +123,12 @@ class VirtualClock:
         return flights
 
     def _fails(self, name: str, request: bytes) -> bool:
-        number = _round_of(request, "Train") if self._conditions.failure else 0
+        cut_off = self._conditions.cut_off.get(name)
+        number = _round_of(request, "Train") if self._conditions.failure or cut_off else 0
         if not number:
             return False
+        if cut_off and cut_off[0] <= number <= cut_off[1]:
+            return True
         self._tries[name, number] += 1
         draw = random.Random(f"{self._conditions.seed} {name} {number} {self._tries[name, number]}")
         return draw.random() < self._conditions.failure

@@ -1,0 +1,287 @@
+"""A region: a federation whose coordinator is one site of its parent, and sends the sums that it accepts."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from statistics import median_low
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused, join, require, split
+from fedids.core.storage import write_file
+from fedids.features.inputs import Floats, union
+from fedids.federation import messages
+from fedids.federation.coordinator import Coordinator, Observer
+from fedids.federation.policy import Policy
+from fedids.federation.site import Delivery, Site
+from fedids.learning.algorithm import LocalRound
+from fedids.learning.examples import Examples
+from fedids.learning.learner import BudgetSpent, Update
+from fedids.learning.memory import Memory
+from fedids.learning.plan import Plan, Region, Schema, make_plan
+from fedids.learning.settings import Training
+from fedids.learning.state import State
+from fedids.ledger import cohorts, entries, regions
+from fedids.ledger.chain import Chain, RegionSum
+from fedids.ledger.charter import Schedule
+from fedids.ledger.entries import Head, Offered
+from fedids.ledger.proofs import HeadProof
+from fedids.secagg import ring
+from fedids.secagg.identity import Identity
+from fedids.secagg.signed import Signed
+
+_OFFERS_FILE = "offers"
+_NONE = np.zeros(0, np.intp)
+_NO_ROWS = Examples(np.zeros((0, 0), np.float32), _NONE, np.zeros(0, np.int16), 0, _NONE, _NONE)
+
+
+class RegionLearner:
+    """Runs the region's federation in step with the parent's. Its ledger says how far it has come, so a
+    request that is repeated after a crash goes on from there."""
+
+    def __init__(
+        self, folder: Path, coordinator: Coordinator, schedule: Schedule, observer: Observer | None
+    ) -> None:
+        self.name = Identity.load(folder).name
+        self._offers_file, self._coordinator = folder / _OFFERS_FILE, coordinator
+        self._schedule, self._observer = schedule, observer
+        self._memory = Memory()
+        self._spent: float | None = None
+
+    @property
+    def _chain(self) -> Chain:
+        return self._coordinator.chain
+
+    def offer(self, training: Training) -> Schema:
+        self.close()
+        try:
+            self._schedule.check_in_region()
+            self._coordinator.approvals_of(training, self._schedule)
+            signed, _ = self._coordinator.invite(training)
+            offers = {one.sender: one.read(Offered) for one in signed}
+            schemas = {site: offered.data for site, offered in offers.items() if offered.data.rows}
+            self._chain.rules.check_site_count(len(schemas))
+            plan = make_plan(training, schemas, self._chain.rules.cohort)
+        except FedidsError as error:
+            raise Refused(str(error)) from None
+        write_file(self._offers_file, join(one.to_bytes() for one in signed))
+        self._note_spent(training, [offers[site].spent or 0 for site in schemas])
+        return Schema(
+            features=plan.features,
+            rows=sum(plan.rows.values()),
+            sequences=plan.sequences,
+            labels=tuple(sorted({label for schema in schemas.values() for label in schema.labels})),
+            region=self._describe(plan),
+        )
+
+    def _describe(self, plan: Plan) -> Region:
+        chain, holders = self._chain, dict.fromkeys((f.name for f in union([plan.features])), 0)
+        for sensor in plan.sensor_of.values():
+            for name in plan.sensors[sensor]:
+                holders[name] += 1
+        shared = tuple(name for name, count in holders.items() if count >= plan.smallest_block)
+        require(shared, f"no feature is common to {plan.smallest_block} of its sites")
+        lost_a_site = chain.followed and not chain.continuation
+        unsuited = (
+            chain.cohort and cohorts.apply_to(chain.rules, plan) and not cohorts.suits(chain.cohort, plan)
+        )
+        return Region(
+            sites=len(plan.sites),
+            typical_rows=median_low(plan.rows.values()),
+            sensors=plan.sensors,
+            shared=shared,
+            afresh=bool(lost_a_site or unsuited),
+        )
+
+    def run_round(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> None:
+        """Have a sum that answers the parent's open round, or raise `Refused` with the reason."""
+        self._resume(head)
+        if not self._follows(head):
+            self.close()
+            require(self._offers_file.exists(), "the region has lost its sites' offers")
+            offers = tuple(map(Signed.from_bytes, split(self._offers_file.read_bytes())))
+            self._open(proof, plan, state, offers)
+        elif self._chain.phase == "waiting" and not self._answers(head) and self._is_new(head):
+            self._relay(proof, plan, state)
+        while self._chain.phase not in ("waiting", "closed"):
+            self._coordinator.step(self._observer)
+        run = self._chain.run
+        self._note_spent(plan.training, list(run.spent.values()))
+        if not self._answers(head):
+            if run.stop == "budget":
+                raise BudgetSpent(run.message)
+            summary = entries.Outcome.from_bytes(self._coordinator.ledger.outcome).summary
+            raise Refused(
+                f"the region has no sum: {run.message or (summary and summary.void) or 'it is late'}"
+            )
+
+    def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
+        """Close the training. Returns whether most of the sites find its model worse than an earlier one."""
+        self._resume()
+        if self._follows(head) and self._chain.phase == "waiting" and head.phase == "stopped":
+            self._relay(proof, plan, state)
+        self.close()
+        if not self._follows(head):
+            return False
+        self._note_spent(plan.training, list(self._chain.run.spent.values()))
+        return self._chain.run.stop == "worse"
+
+    def take_model(self, delivery: Delivery) -> None:
+        """Put the parent's finished model on the region's ledger, from where the sites can be given it."""
+        self.close()
+        if not self._follows(delivery.head):
+            self._open(delivery.proof, delivery.plan, delivery.state, ())
+        elif not self._chain.following.head.usable:
+            self._relay(delivery.proof, delivery.plan, delivery.state)
+
+    def close(self) -> None:
+        self._resume()
+        while self._coordinator.under_way:
+            self._coordinator.step(self._observer)
+
+    def _resume(self, wanted: Head | None = None) -> None:
+        """Finish what a crash left half done. An open round is given up, unless it is the `wanted` one."""
+        while self._coordinator.ledger.promised or self._chain.phase in ("committed", "judged"):
+            self._coordinator.step(self._observer)
+        if self._chain.phase == "open" and not (
+            wanted and self._follows(wanted) and self._chain.round == wanted.round
+        ):
+            self._coordinator.keeper_client.agree(entries.Void(reason="the parent has gone on without it"))
+
+    def _follows(self, head: Head) -> bool:
+        return self._chain.followed is not None and self._chain.followed.training == head.training
+
+    def _is_new(self, head: Head) -> bool:
+        """The round of the statistics keeps its number when it is repeated."""
+        return head.round > self._chain.round or (
+            not head.round and head.number > self._chain.following.head.number
+        )
+
+    def _answers(self, head: Head) -> bool:
+        """A parent whose round was void asks again about the same model, and gets the same sum."""
+        summed = self._chain.following.last_sum
+        return summed is not None and (summed.head.plan, summed.head.state) == (head.plan, head.state)
+
+    def _open(self, proof: HeadProof, plan: Plan, state: State, offers: tuple[Signed, ...]) -> None:
+        opening = entries.Opening(
+            settings=plan.training,
+            schedule=self._schedule,
+            offers=offers,
+            warm_start=None,
+            approvals=self._coordinator.approvals_of(plan.training, self._schedule),
+            parent=proof.model_dump_json(),
+        )
+        self._coordinator.link.reset_meters()
+        self._coordinator.keeper_client.agree(opening, regions.pack(plan, state, with_plan=True))
+
+    def _relay(self, proof: HeadProof, plan: Plan, state: State) -> None:
+        data = regions.pack(plan, state, with_plan=plan != self._chain.following.plan)
+        self._coordinator.link.reset_meters()
+        self._coordinator.keeper_client.agree(entries.Relay(parent=proof.model_dump_json()), data)
+
+    @property
+    def last_sum(self) -> RegionSum:
+        summed = self._chain.following.last_sum
+        assert summed  # `run_round` has seen to it
+        return summed
+
+    def statistics(self, plan: Plan) -> NDArray[np.int64]:
+        return self._chain.run.plan.statistics_layout.sums(ring.unpack(self.last_sum.total))
+
+    def train(self, plan: Plan, state: State) -> Update:
+        summed, own = self.last_sum, self._chain.run.plan
+        layout, total = replace(own.layout, withheld=summed.withheld), ring.unpack(summed.total)
+        if plan.training.algorithm.running_totals:
+            vector = self._change_of_total(plan, state)
+        else:
+            vector = layout.mean(total, summed.weights)
+        return Update(vector, np.array(layout.counts(total)), lambda: summed.quality)
+
+    def _change_of_total(self, plan: Plan, state: State) -> Floats:
+        """The update of a site whose gradient is the mean of the sites' control variates.
+
+        That is the mean update when all of them are summed. It also makes up for whatever the parent missed.
+        """
+        algorithm, chain = plan.training.algorithm, self._chain
+        theirs, ours = (
+            algorithm.correction(plan, state),
+            algorithm.correction(chain.run.plan, chain.following.own),
+        )
+        assert theirs  # the parent's contract has checked the algorithm
+        assert ours
+
+        def descend(pull: Floats | None, _: object) -> Floats:
+            # Just after a reset the region has no total, and leaves the parent's as it is.
+            gradient = theirs.vector if self.last_sum.reset or pull is None else ours.vector + pull
+            return np.float32(-theirs.distance) * gradient
+
+        if self._memory.plan != plan.digest:
+            self._memory = Memory(plan=plan.digest)
+        memory = self._memory
+        vector = algorithm.update(
+            LocalRound(self.name, plan, state, state.weights, _NO_ROWS, memory, descend)
+        )
+        memory.round, memory.credit = max(memory.round, state.round), 0.0
+        return vector
+
+    def settle(self, credit: float, round_number: int) -> None:
+        if credit and round_number > max(self._memory.round, self._memory.summed_in):
+            self._memory.credit, self._memory.summed_in = credit, round_number
+
+    def spent(self) -> float | None:
+        """The most that any of its sites has spent."""
+        return self._spent
+
+    def _note_spent(self, training: Training, claims: list[float]) -> None:
+        # An honest site stays within the budget. Another must not get the region refused by claiming more.
+        if training.epsilon is not None:
+            self._spent = max(
+                self._spent or 0, min(training.epsilon, max([0, *claims, *self._chain.spent.values()]))
+            )
+
+    def snapshot(self) -> bytes:
+        spent = {} if self._spent is None else {"spent": np.array([self._spent])}
+        return replace(self._memory, carried={**self._memory.carried, **spent}).to_bytes()
+
+    def restore(self, snapshot: bytes) -> None:
+        self._memory = Memory.from_bytes(snapshot)
+        spent = self._memory.carried.pop("spent", None)
+        self._spent = None if spent is None else float(spent[0])
+
+
+class RegionSite(Site):
+    """The region as its parent sees it. Its votes are those of most of its sites."""
+
+    def __init__(
+        self,
+        folder: Path,
+        coordinator: Coordinator,
+        schedule: Schedule,
+        observer: Observer | None = None,
+        on_model: Callable[[], object] = lambda: None,
+        *,
+        durable: bool = True,
+    ) -> None:
+        """`folder` holds its keys in the parent. `on_model` is called once there is a model to hand out."""
+        parent = coordinator.charter.parent_charter
+        require(parent, "this federation was founded without a parent")
+        assert parent
+        self.region = RegionLearner(folder, coordinator, schedule, observer)
+
+        def take(delivery: Delivery) -> None:
+            self.region.take_model(delivery)
+            on_model()
+
+        super().__init__(folder, parent, self.region, Policy(region=True), take, durable=durable)
+
+    def _upload(self, request: messages.Train, head: Head, plan: Plan, state: State) -> bytes:
+        self.region.run_round(request.proof, head, plan, state)
+        return super()._upload(request, head, plan, state)
+
+    def _is_steady(self, head: Head, update: Update) -> bool:
+        return self.region.last_sum.steady
+
+    def _is_worse(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
+        return self.region.vote(proof, head, plan, state)

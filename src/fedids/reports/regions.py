@@ -1,0 +1,29 @@
+"""A run's regions, and which of them were excluded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedids.reports.rounds import Exclusion, exclusions
+from fedids.reports.wording import Metrics
+
+
+@dataclass(frozen=True)
+class RegionStanding:
+    name: str
+    sites: Sequence[str]
+    exclusion: Exclusion | None
+
+
+def standings(metrics: Metrics) -> list[RegionStanding]:
+    """The excluded ones first. Empty for a run without regions."""
+    excluded = {one.site: one for one in exclusions(metrics["rounds"])}
+    regions = metrics["setup"].get("regions") or {}
+    found = (RegionStanding(name, sites, excluded.get(name)) for name, sites in regions.items())
+    return sorted(found, key=lambda region: not region.exclusion)
+
+
+def attackers_never_excluded(metrics: Metrics) -> list[str]:
+    """Neither by themselves nor with their region."""
+    caught = {one.site for one in exclusions(metrics["rounds"])}
+    caught.update(site for region in standings(metrics) if region.exclusion for site in region.sites)
+    return [site for site in metrics["attackers"] if site not in caught]

@@ -1,0 +1,91 @@
+"""A simulated run in regions: which site is in which, and both tiers' records as those of one run."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from fedids.core.errors import FedidsError
+from fedids.federation.coordinator import Result
+from fedids.federation.embedded import Federation, parent_rules
+from fedids.federation.history import RoundRecord, read_rounds
+from fedids.learning.plan import Plan
+from fedids.learning.state import State
+from fedids.ledger.charter import Schedule
+from fedids.ledger.regions import check_algorithm
+from fedids.simulation.config import Config
+from fedids.simulation.scenario import Scenario
+from fedids.simulation.trained import Ending
+
+
+def deal_regions(config: Config, scenario: Scenario) -> dict[str, list[str]]:
+    """Runs of sites in the order given, as even as can be. None without regions."""
+    sites, count = list(scenario.sites), config.simulation.regions or 0
+    return {
+        f"region-{n + 1:0{len(str(count))}}": sites[n * len(sites) // count : (n + 1) * len(sites) // count]
+        for n in range(count)
+    }
+
+
+def schedules(given: Schedule) -> tuple[Schedule, Schedule]:
+    """The parent's and the regions'. Sampling and deadlines are of sites."""
+    return Schedule(weights=given.weights, tolerance=given.tolerance), given.model_copy(
+        update={"tolerance": None}
+    )
+
+
+def check_regions(config: Config, regions: Mapping[str, Sequence[str]], plan: Plan) -> None:
+    """`plan` is that of all the sites together."""
+    schedules(config.schedule)[1].check_in_region()
+    check_algorithm(plan)
+    parent_rules(config.rules).check_site_count(len(regions))
+    for name, sites in regions.items():
+        try:
+            config.rules.check_site_count(sum(site in plan.rows for site in sites))
+        except FedidsError as error:
+            raise FedidsError(f"{name} is too small, so ask for fewer --regions. In each, {error}") from None
+
+
+def ending_of(result: Result, regions: Mapping[str, Federation]) -> Ending:
+    held: dict[str, tuple[Plan, State]] = {}
+    rows, sensor_of = dict[str, int](), dict[str, int]()
+    for federation in regions.values():
+        run = federation.coordinator.chain.latest
+        trained = run and run.plan.parent
+        held |= dict.fromkeys(
+            federation.sites, (run.plan, run.snapshot.state) if run else (result.plan, result.state)
+        )
+        if run and trained:
+            rows |= run.plan.rows
+            sensor_of |= run.plan.sensor_of
+    whole = result.plan.model_copy(
+        update={"rows": rows, "sensor_of": sensor_of, "regions": {}, "parent": result.plan.content.decode()}
+    )
+    within = {
+        name: {record.round: record for record in read_rounds(federation.coordinator.ledger.store.path)}
+        for name, federation in regions.items()
+    }
+    rounds, clock = [], 0.0
+    for record in result.rounds:
+        clock += max(_waited(records, record.round) for records in within.values())
+        rounds.append(_with_sites(record, within).model_copy(update={"clock": clock}))
+    return Ending(replace(result, rounds=rounds), whole, held)
+
+
+def _waited(records: Mapping[int, RoundRecord], number: int) -> float:
+    before = max((record.clock for record in records.values() if record.round < number), default=0.0)
+    return records[number].clock - before if number in records else 0.0
+
+
+def _with_sites(record: RoundRecord, within: Mapping[str, Mapping[int, RoundRecord]]) -> RoundRecord:
+    """The parent's round, with the sites whose updates it took, and both tiers' verdicts and traffic."""
+    below = [records[record.round] for records in within.values() if record.round in records]
+    # After a void round the parent is sent a region's last sum again.
+    sums = (
+        next(one for one in reversed([*within[name].values()]) if one.round <= record.round and not one.void)
+        for name in record.accepted
+    )
+    changes: dict[str, object] = {"accepted": tuple(site for one in sums for site in one.accepted)}
+    for part in ("excluded", "refused", "trust"):
+        changes[part] = {name: said for one in (record, *below) for name, said in getattr(one, part).items()}
+    for part in ("bytes_up", "bytes_down"):
+        changes[part] = sum(getattr(one, part) for one in (record, *below))
+    return record.model_copy(update=changes)
