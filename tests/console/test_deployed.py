@@ -25,7 +25,8 @@ def test_every_partys_pages_show_during_a_training_and_after_it(home, start):  #
     pages = {name: console.tour() for name, console in consoles.items()}
     assert {page.status for own in pages.values() for page in own.values()} == {200}
     assert all("The training finished" in pages[name]["/federation"].text for name in ("coordinator", "core"))
-    assert "Standing good" in pages["north"]["/sites/north/standing"].text
+    for fact in ("Standing good", "Trust 1.00", "Updates accepted 2 in 2 rounds"):
+        assert fact in pages["north"]["/sites/north/standing"].text
     assert not any(
         "None" in page.text for own in pages.values() for page in own.values() if "h1" in page.tags
     )

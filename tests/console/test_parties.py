@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from fedids.deployment.standing import STANDING_FILE, Standing
 from fedids.deployment.status import StatusWriter
 from fedids.federation.history import read_rounds
 from fedids.ledger.proofs import HeadProof
@@ -183,6 +184,14 @@ def test_a_ledger_of_format_1_shows_whole(tmp_path):
     pages = tour(shutil.copytree(Path(__file__).parents[1] / "stored/ledger-1", tmp_path / "run"))
     assert not any("damaged" in page.text for page in pages.values())
     assert "were not run again" in pages["/ledger/verification"].text
+
+
+def test_a_site_sees_its_trust_and_why_it_was_excluded(made, site):
+    rounds = read_rounds(made.coordinator / "ledger.sqlite")
+    Standing.of("south", 1, rounds).write(site / STANDING_FILE)
+    page = Visitor(site).get("sites/north/standing").text
+    assert f"Trust {rounds[-1].trust['south']:.2f}" in page
+    assert f"3 {rounds[-1].excluded['south']}".lower() in page.lower()
 
 
 def test_a_site_sees_its_standing(made, site):

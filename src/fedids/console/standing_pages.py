@@ -6,6 +6,7 @@ from fedids.console.view import AtSite, Viewing
 from fedids.core.settings import read_settings
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.settings import SiteSettings
+from fedids.deployment.standing import read_standing
 from fedids.deployment.status import read_status
 from fedids.federation.site_state import privacy_spent
 from fedids.ledger.entries import Head
@@ -36,6 +37,7 @@ def standing(view: Viewing, site: AtSite) -> Response:
         site=site,
         status=status,
         latest=latest,
+        own=read_standing(party.folder),
         barred=head and status.name in head.barred,
         spent=privacy_spent(party.folder),
         budget=read_settings(party.folder / "site.toml", SiteSettings).privacy.epsilon,

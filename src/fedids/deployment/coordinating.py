@@ -17,6 +17,7 @@ from fedids.deployment.registrar import open_to_members
 from fedids.deployment.retry import GracePeriod
 from fedids.deployment.scheduler import next_training
 from fedids.deployment.settings import FederationSettings
+from fedids.deployment.standing import StandingReports
 from fedids.deployment.status import StatusWriter, describe
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
@@ -53,6 +54,7 @@ class DeployedCoordinator:
         self.parties = {party.name for party in (*charter.keepers, *self._genesis.founders)}
         self._due_since: float | None = None
         self._published = 0
+        self._standings = StandingReports()
         self._offer_after: dict[str, float] = {}
         self._chores_after = self._sightings_after = 0.0
 
@@ -220,6 +222,7 @@ class DeployedCoordinator:
             self.status_writer.report(training=role.chain.training, round=role.chain.round)
             self._published, self._offer_after = role.chain.training, {}
         connected, members = self._network.connected(), role.chain.members.sites.keys()
+        self._standings.send(role, connected)
         if any(self._offer_after.get(site, 0) <= now for site in members & connected):
             lacking = set(role.deliver())
             self._offer_after = dict.fromkeys(members - lacking, float("inf"))

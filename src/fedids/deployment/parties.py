@@ -14,6 +14,7 @@ from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.folders import STATE_FOLDER, require_role
 from fedids.deployment.joining import check_keepers, party_settings
 from fedids.deployment.settings import SiteSettings
+from fedids.deployment.standing import Standing, keep_standing
 from fedids.deployment.status import StatusWriter, describe, is_full_disk
 from fedids.federation import messages
 from fedids.federation.keeper import Keeper
@@ -126,5 +127,6 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
         learner,
         settings.privacy.policy(),
         on_model=lambda delivery: receive(folder, settings, learner.local, delivery),
-        extensions=Reporter(lambda _: folder / STATE_FOLDER, settings.intelligence).extensions,
+        extensions=Reporter(lambda _: folder / STATE_FOLDER, settings.intelligence).extensions
+        | {Standing: keep_standing},
     )

@@ -1,0 +1,66 @@
+"""What the coordinator tells each site of its own part in a training, since a site holds no ledger.
+
+It is sent once the training has closed, so a poisoner cannot steer by it from round to round.
+"""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from pydantic import Field
+
+from fedids.core.versioned import Versioned, read_versioned
+from fedids.federation.coordinator import Coordinator
+from fedids.federation.history import RoundRecord
+from fedids.federation.messages import Done
+from fedids.federation.site import Site
+from fedids.ledger.entries import Reason
+
+STANDING_FILE = "standing.json"
+_MOST_REASONS = 20
+
+
+class Standing(Versioned):
+    """The coordinator's word. `reasons` has the last rounds that the site was left out of."""
+
+    training: int
+    rounds: int
+    trust: float | None
+    accepted: int
+    excluded: int
+    reasons: dict[int, Reason] = Field(max_length=_MOST_REASONS)
+
+    @classmethod
+    def of(cls, site: str, training: int, rounds: Sequence[RoundRecord]) -> "Standing":
+        reasons = [(r.round, why) for r in rounds if (why := r.excluded.get(site) or r.refused.get(site))]
+        return cls(
+            training=training,
+            rounds=len(rounds),
+            trust=next((record.trust[site] for record in reversed(rounds) if site in record.trust), None),
+            accepted=sum(site in record.accepted for record in rounds),
+            excluded=len(reasons),
+            reasons=dict(reasons[-_MOST_REASONS:]),
+        )
+
+
+def keep_standing(site: Site, standing: Standing) -> Done:
+    standing.write(site.folder / STANDING_FILE)
+    return Done()
+
+
+def read_standing(folder: Path) -> Standing | None:
+    path = folder / STANDING_FILE
+    return read_versioned(path, Standing, "Delete it.") if path.exists() else None
+
+
+class StandingReports:
+    """Each site is told once, when it is connected after the training."""
+
+    def __init__(self) -> None:
+        self._told: dict[str, int] = {}
+
+    def send(self, coordinator: Coordinator, connected: Collection[str]) -> None:
+        training, members = coordinator.chain.training, coordinator.chain.members.sites
+        if sites := [site for site in members if site in connected and self._told.get(site) != training]:
+            rounds = coordinator.result().rounds
+            coordinator.ask({site: Standing.of(site, training, rounds) for site in sites})
+            self._told |= dict.fromkeys(sites, training)
