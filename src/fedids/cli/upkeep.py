@@ -1,18 +1,56 @@
 """`fedids backup`, `restore` and `doctor`."""
 
+import json
 import sys
+from dataclasses import asdict
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedids.cli.state import say
+from fedids.cli.reading import DayFirst, MappingFile, Timezone
+from fedids.cli.state import AsJson, say
 from fedids.core.errors import FedidsError
+from fedids.core.text import counted, printable
 
 Folder = Annotated[
     Path,
     typer.Argument(metavar="DIR", help="A party's or an organisation's folder, or a detector's --state."),
 ]
+
+
+def doctor(
+    folder: Folder,
+    logs: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="[LOG]...", help="What a detector is to read. A site's own are in its settings."
+        ),
+    ] = None,
+    as_json: AsJson = False,
+    timezone: Timezone = "UTC",
+    day_first: DayFirst = None,
+    mapping: MappingFile = None,
+) -> None:
+    """Check a set-up, and say what is wrong and what to do. Exits with 1 if there is a problem."""
+    from fedids.deployment.doctor import examine
+    from fedids.flows import ReadOptions
+
+    results = examine(
+        folder, logs or (), ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping)
+    )
+    problems = sum(result.level == "problem" for result in results)
+    if as_json:
+        print(json.dumps([asdict(result) for result in results], indent=2))
+    else:
+        for held, found in groupby(results, lambda result: result.folder):
+            print(printable(held))
+            for result in found:
+                level = result.level.upper() if result.level == "problem" else result.level
+                print(f"  {level:<9}{result.check:<14}{printable(' '.join(result.text.splitlines()))}")
+        print(f"{counted(problems, 'problem')} found." if problems else "All is well.")
+    raise typer.Exit(1 if problems else 0)
 
 
 def backup(

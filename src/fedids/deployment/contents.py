@@ -1,9 +1,10 @@
 """What a folder that is named to an upkeep command holds: parties, or a detector's state alone."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.folders import STATE_FOLDER, role_of
+from fedids.deployment.folders import STATE_FOLDER, parties_in
 from fedids.detection.store import FILE_NAME
 from fedids.ledger.store import LEDGER_FILE
 
@@ -12,8 +13,9 @@ def holdings_in(folder: Path) -> list[Path]:
     """The folder itself, or the parties' folders in an organisation's, or a detector's state folder."""
     if not folder.is_dir():
         raise FedidsError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}")
-    parties = [folder] if role_of(folder) else [path for path in sorted(folder.iterdir()) if role_of(path)]
-    found = parties or [state for state in (folder, folder / STATE_FOLDER) if (state / FILE_NAME).exists()]
+    with suppress(FedidsError):
+        return parties_in(folder)
+    found = [state for state in (folder, folder / STATE_FOLDER) if (state / FILE_NAME).exists()]
     if not found:
         raise FedidsError(
             f"{folder} holds no party and no detector. Name the folder of a site, keeper, coordinator or "

@@ -52,17 +52,28 @@ def _read(path: Path) -> tuple[_Position, bytes, bytes]:
 
 def privacy_spent(folder: Path) -> float | None:
     """The epsilon that the site in this folder has spent, or None if it has never trained privately."""
-    if not (folder / STATE_FILE).exists():
+    if not _has_state(folder):
         return None
     return Memory.from_bytes(_read(folder / STATE_FILE)[2]).spent
+
+
+def last_plan(folder: Path) -> Plan | None:
+    with suppress(FileNotFoundError, Refused):  # the coordinator sends it again
+        return _read_plan((folder / _PLAN_FILE).read_bytes())
+    return None
+
+
+def _has_state(folder: Path) -> bool:
+    path = folder / STATE_FILE
+    if (folder / _SPENT_MARK).exists() and not path.exists():
+        raise FedidsError(f"{path} is missing. It holds the privacy spent: restore its latest backup.")
+    return path.exists()
 
 
 class SiteState:
     def __init__(self, folder: Path, learner: Learner, durable: bool) -> None:
         self._folder, self._learner, self._durable = folder, learner, durable
-        self.plan: Plan | None = None
-        with suppress(FileNotFoundError, Refused):  # the coordinator sends it again
-            self.plan = _read_plan((folder / _PLAN_FILE).read_bytes())
+        self.plan = last_plan(folder)
         self.memory, self.answer = self._recall()
 
     def keep_plan(self, content: bytes) -> Plan:
@@ -94,14 +105,9 @@ class SiteState:
             write_file(self._folder / _SPENT_MARK, b"site.state holds how much. Keep both files.\n")
 
     def _recall(self) -> tuple[_Position, bytes]:
-        path = self._folder / STATE_FILE
-        if not path.exists():
-            if (self._folder / _SPENT_MARK).exists():
-                raise FedidsError(
-                    f"{path} is missing. It holds the privacy spent: restore its latest backup."
-                )
+        if not _has_state(self._folder):
             return _Position(), b""
-        memory, answer, snapshot = _read(path)
+        memory, answer, snapshot = _read(self._folder / STATE_FILE)
         self._learner.restore(snapshot)
         if kind_of(answer) == "unreadable":  # nobody would take an answer in an earlier version's protocol
             return memory.model_copy(update={"question": ""}), b""

@@ -1,0 +1,32 @@
+"""Checking a folder's set-up. Nothing is changed, and only the folder's own coordinator is dialled."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from fedids.deployment.contents import holdings_in
+from fedids.deployment.doctor import detector, logs, machine
+from fedids.deployment.doctor.results import Check, Result, run
+from fedids.deployment.folders import role_of
+from fedids.flows import ReadOptions
+
+
+def examine(folder: Path, paths: Sequence[Path] = (), options: ReadOptions | None = None) -> list[Result]:
+    """`paths` are logs that a detector is to read. With them, `folder` need not exist yet."""
+    unused = bool(paths) and (not folder.exists() or (folder.is_dir() and not any(folder.iterdir())))
+    results = []
+    for held in [folder] if unused else holdings_in(folder):
+        checks: dict[str, Check] = {
+            "disk": partial(machine.check_disk, held),
+            "permissions": partial(machine.check_permissions, held),
+        }
+        if role_of(held):
+            from fedids.deployment.doctor import party  # which a sensor has no use for
+
+            checks |= party.checks_of(held)
+        else:
+            checks["detector"] = partial(detector.check_state, held)
+        results += run(held, checks)
+    if paths:
+        results += run(folder, {"logs": partial(logs.check_logs, paths, options or ReadOptions())})
+    return results

@@ -1,0 +1,67 @@
+"""Checks of a detector's state folder."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+from fedids.core.storage import check_format_version
+from fedids.deployment.doctor.machine import check_clock
+from fedids.deployment.doctor.results import Said
+from fedids.detection.lock import is_running
+from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
+
+
+def check_state(state: Path) -> Said:
+    path = state / FILE_NAME
+    if not path.exists():
+        yield "note", f"no detector has run with --state {state} yet."
+        return
+    version = _version_if_sound(path, f"Restore a backup, or run: fedids recover {state}")
+    check_format_version(path, version, FORMAT_VERSION)
+    for other in sorted(set(state.glob("*.sqlite")) - {path}):
+        _version_if_sound(other, "Restore a backup.")
+    if 0 < version < FORMAT_VERSION:  # opening it would migrate it
+        yield "note", f"{path} is sound. It has version {version}, and the next run brings it up to date."
+        return
+    with Store(state) as store:
+        status = store.status()
+        followed = [
+            Path(name)
+            for (name,) in store.run("SELECT substr(name, 10) FROM notes WHERE name GLOB 'position /*'")
+        ]
+    running = is_running(state)
+    yield (
+        "ok",
+        f"sound, with {status.rows_read:,} records read, and {'' if running else 'not '}running",
+    )
+    for kind, text in status.problems.items():
+        yield (
+            "problem",
+            f"{'it reports' if running else 'it last reported'} '{kind}': {text}",
+        )
+    # It may have been given another log since, so only the loss of them all is a problem.
+    if followed and not any(os.access(log, os.R_OK) for log in followed):
+        yield (
+            "problem",
+            f"{followed[-1]}, which it follows, is gone or unreadable. Check the sensor and its mode.",
+        )
+    if status.updated:
+        yield from (
+            said for said in check_clock({"the detector last ran": status.updated}) if said[0] != "ok"
+        )
+
+
+def _version_if_sound(path: Path, advice: str) -> int:
+    if not os.access(path, os.R_OK):
+        raise FedidsError(f"this user cannot read {path}. Run this as the user that runs fedids.")
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=60)) as db:
+            if db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
+                return int(db.execute("PRAGMA user_version").fetchone()[0])
+    except sqlite3.OperationalError as error:
+        raise FedidsError(f"{path} cannot be opened: {error}. Check its folder's mode and disk.") from None
+    except sqlite3.DatabaseError:
+        pass
+    raise FedidsError(f"{path} is damaged. {advice}")
