@@ -15,6 +15,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import BinaryIO
 
+from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.core.versioned import Versioned
@@ -126,7 +127,7 @@ class _Writer:
         copy.unlink(missing_ok=True)
         try:
             with (
-                closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=60)) as live,
+                read_only(path) as live,
                 closing(sqlite3.connect(copy)) as still,
             ):
                 live.backup(still)

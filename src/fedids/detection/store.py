@@ -7,8 +7,8 @@ import io
 import json
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,6 +17,7 @@ import polars as pl
 
 from fedids.core.authors import PROGRAM
 from fedids.core.bounds import BOUNDS
+from fedids.core.databases import transaction
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
@@ -88,14 +89,8 @@ class Store:
                 advice = f"It is damaged. Restore a copy, or run: fedids recover {self.folder}"
             raise FedidsError(f"{self._path}: {error}. {advice}") from error
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        self.run("BEGIN IMMEDIATE")
-        try:
-            yield
-            self.run("COMMIT")
-        finally:
-            self._db.rollback()
+    def transaction(self) -> AbstractContextManager[None]:
+        return transaction(self._db, self.run)
 
     def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
         """The most severe first, and among those the latest. A negative limit gives all."""

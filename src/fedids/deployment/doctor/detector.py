@@ -2,9 +2,9 @@
 
 import os
 import sqlite3
-from contextlib import closing
 from pathlib import Path
 
+from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.deployment.doctor.machine import check_clock
@@ -57,7 +57,7 @@ def _version_if_sound(path: Path, advice: str) -> int:
     if not os.access(path, os.R_OK):
         raise FedidsError(f"this user cannot read {path}. Run this as the user that runs fedids.")
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=60)) as db:
+        with read_only(path) as db:
             if db.execute("PRAGMA quick_check(1)").fetchone() == ("ok",):
                 return int(db.execute("PRAGMA user_version").fetchone()[0])
     except sqlite3.OperationalError as error:

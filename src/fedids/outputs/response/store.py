@@ -3,12 +3,13 @@
 import json
 import os
 import sqlite3
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
+from fedids.core.databases import transaction
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, State
@@ -56,14 +57,8 @@ class ActionStore:
     def close(self) -> None:
         self._db.close()
 
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        self._run("BEGIN IMMEDIATE")
-        try:
-            yield
-            self._run("COMMIT")
-        finally:
-            self._db.rollback()
+    def transaction(self) -> AbstractContextManager[None]:
+        return transaction(self._db, self._run)
 
     def action(self, id: str) -> Action | None:
         return next(iter(self._select("id = ?", id)), None)
