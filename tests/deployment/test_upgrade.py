@@ -22,9 +22,10 @@ from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.scheduler import next_training, request_training
 from fedids.ledger import entries
-from fedids.ledger.audit import verify
+from fedids.ledger.audit import PRUNED, verify
 from fedids.ledger.charter import VERSION
 from fedids.ledger.describe import listing
+from fedids.ledger.pruning import prune
 from fedids.models.file import load_model
 from fedids.secagg.identity import Identity
 from tests.deployment.test_service import Network
@@ -93,8 +94,11 @@ def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
     assert (blocks[-1]["version"], blocks[-1]["rules"]) == (VERSION, OLD_BLOCKS)
     assert all(len(ModelStore(home / site).entries()) == 2 for site in SITES)
     assert "needs no upgrade" in fedids("federation", "approve", home / "core", "--upgrade", status=2).stderr
+    assert prune(centre / "ledger.sqlite").blocks
+    (home / "cable/ledger.sqlite").unlink()  # so it catches up across version 1's pruned rounds
     with running(home) as restarted:
         assert restarted.attend()
+    assert PRUNED in verify(home / "cable", against=centre, model=old_model).not_rerun
 
 
 def test_a_training_that_the_upgrade_interrupts_is_given_up_and_the_next_is_due(home):

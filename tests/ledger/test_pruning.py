@@ -22,7 +22,8 @@ from fedids.models.file import save_model
 from fedids.reports.overview import read_overview
 from fedids.secagg.identity import Identity
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round
-from tests.federation.toy import toys, training
+from tests.federation.test_regions import audit_all, dealt, tiers_of
+from tests.federation.toy import Toy, toys, training
 from tests.ledger.test_stored_ledger import FIRST, STORED, changed
 
 SETTINGS = training(strategy="scaffold", scaling="standard", hidden=(256,))
@@ -183,6 +184,20 @@ def test_a_keeper_signs_nothing_more_of_a_training_that_it_was_sent_as_pruned(ru
             )
         with pytest.raises(FedidsError, match="ends in a training that was pruned"):
             ours.draft(entries.Membership.from_bytes(theirs.agreed_block(12).entry), b"")
+
+
+def test_a_regions_ledger_is_pruned_of_its_parents_weights_too(tmp_path):
+    with tiers_of(tmp_path, dealt(Toy, 3, 3)) as (parent, _, got):
+        for name in ("first", "second"):
+            parent.coordinator.train(training(scaling="standard"), Schedule())
+            save_model(got["a0"].plan.model(got["a0"].state.weights), tmp_path / name)
+        tied = verify(tmp_path / "regions/a", model=tmp_path / "first").model_block
+        prune(tmp_path / "regions/a/ledger.sqlite")
+    assert any(
+        block["pruned"] for block in listing(tmp_path / "regions/a/ledger.sqlite") if block["kind"] == "Relay"
+    )
+    assert verify(tmp_path / "regions/a", model=tmp_path / "first").model_block == tied
+    assert PRUNED in audit_all(tmp_path)["a"].not_rerun
 
 
 def test_the_command_prunes_the_stored_examples(tmp_path, fedids):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
-from fedids.core.records import Refused, require
+from fedids.core.records import Refused, require, split
 from fedids.core.storage import check_format_version, write_file
 from fedids.core.text import counted
 from fedids.learning.plan import Plan
@@ -172,7 +172,8 @@ def verify(
     for last in walk(ledger, copy[-1] if copy else None, federation):
         head, number = Head.from_bytes(last.block.head), last.chain.size - 1
         firsts = {} if head.kind == "Opening" else firsts
-        firsts.setdefault(head.kind, last.block)
+        if head.kind != "Relay" or (head.round == 1 and head.phase == "open"):
+            firsts.setdefault(head.kind, last.block)
         if last.not_rerun and complete:
             raise AuditFailed(
                 ledger, number, f"the contracts from here cannot be run again: {last.not_rerun}"
@@ -198,7 +199,11 @@ def verify(
 def _plan_in(chain: Chain, firsts: Mapping[str, Block]) -> Plan:
     """A training's plan, from its opening and its first sum, which is that of the statistics."""
     opening = firsts["Opening"]
-    plan = contracts.plan_of(chain.rules, Opening.from_bytes(opening.entry), opening.data)
+    opening_entry = Opening.from_bytes(opening.entry)
+    plan = contracts.plan_of(chain.rules, opening_entry, opening.data)
+    if opening_entry.parent:
+        relayed = split(firsts["Relay"].data)[1:] if "Relay" in firsts else []
+        return plan.model_copy(update={"sums": Plan.from_bytes(relayed[0]).sums}) if relayed else plan
     if plan.statistics_blocks and "Aggregation" in firsts:
         return plan.fitted(plan.statistics_layout.sums(ring.unpack(firsts["Aggregation"].data)))
     return plan

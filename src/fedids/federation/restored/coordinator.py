@@ -8,7 +8,7 @@ from pathlib import Path
 from fedids.core.records import Record, Refused, digest
 from fedids.federation.keeper_client import KeeperClient, Stalled
 from fedids.federation.link import Answers, Link
-from fedids.federation.messages import Done, Message
+from fedids.federation.messages import CatchUp, Done, Message
 from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import (
     FETCH_BLOCKS,
@@ -86,6 +86,8 @@ class Restorer:
                     break
             if len(ledger) == size:
                 if len(fetched) < charter.quorum:
+                    # For the next try: a keeper that is itself restored may not have its handover yet.
+                    self._keeper_client.poll(CatchUp(note=ledger.note), _ANSWER_SECONDS)
                     raise self._stalled(answers)
                 self._take_promise([parts[0] for said, parts in fetched if said.promised and parts])
                 self._take_uploads(part for said, parts in fetched for part in parts[said.promised :])
