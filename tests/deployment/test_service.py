@@ -12,6 +12,8 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.deployment import membership
 from fedids.deployment.coordinating import DeployedCoordinator
+from fedids.deployment.enrolment import genesis_of
+from fedids.deployment.folders import init
 from fedids.deployment.joining import accept_welcome, request_to_join
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
@@ -170,6 +172,23 @@ def test_operators_add_a_keeper_and_replace_a_lost_one(home, start, fedids):
     )
     for name in ("fourth", "fifth"):
         parties[name].status_writer.close()
+
+
+def test_what_a_new_keeper_approved_waits_with_its_handover_for_the_trainings_end(home, start):
+    centre, (coordinator, parties) = home / "coordinator", start()
+    coordinator.role.found(genesis_of(centre).founders)
+    coordinator.role.begin(coordinator.settings.training, coordinator.settings.schedule, None)
+    edit(home / "federation.toml", ('"core"', '"core", "fourth"'))
+    init(home / "federation.toml", home)
+    request = request_to_join(home / "fourth")
+    approvals = [membership.approve_enrolment(home / keeper, request)[1] for keeper in KEEPERS]
+    accept_welcome(home / "fourth", *membership.enrol(centre, [request], approvals))
+    parties["fourth"] = DeployedParty(home / "fourth")
+    approvals = [membership.approve_revocation(home / k, "west")[1] for k in ("core", "edge", "fourth")]
+    membership.revoke(centre, "west", approvals)
+    until_idle(coordinator)
+    assert "west" not in until_idle(coordinator).members.sites
+    parties["fourth"].status_writer.close()
 
 
 def test_a_request_for_a_training_is_granted_once(home, start):

@@ -182,11 +182,13 @@ class DeployedCoordinator:
             )
 
     def _amend(self) -> None:
+        handover_waits = False
         for path in pending_changes(self.folder):
             change, chain = read_file(path, PendingAmendment).entry, self.role.chain
             if isinstance(change, Upgrade):
                 done = chain.version >= change.version
             elif chain.version < VERSION or (isinstance(change, Handover) and self.role.under_way):
+                handover_waits |= isinstance(change, Handover)
                 continue
             elif isinstance(change, Handover):
                 done = change.keepers == chain.charter.keepers
@@ -197,6 +199,8 @@ class DeployedCoordinator:
                 try:
                     self.role.ledger.draft(change, b"")
                 except Refused as error:
+                    if handover_waits:  # the new keeper may be among those that approved it
+                        continue
                     self.status_writer.fail(f"the request to {change.purpose} was dropped: {error}")
                 else:
                     self.role.amend(change)
