@@ -92,6 +92,19 @@ def test_an_invitation_is_private_and_the_coordinator_keeps_no_copy_of_its_secre
     assert init_organisations(home / "federation.toml", home)[1] == []
 
 
+def test_a_file_corrected_before_the_founding_invites_anew_those_that_it_concerns(tmp_path):
+    file = tmp_path / "federation.toml"
+    file.write_text(FEDERATION.format(port=8002))
+    centre, _ = init_organisations(file, tmp_path)
+    edit(file, ('"cable"', '"fibre"'))
+    assert init_organisations(file, tmp_path)[1] == [tmp_path / "cedar.invitation"]
+    assert "fibre" in Registrar(centre).missing_founders()
+    edit(file, ("8002", "8003"))
+    assert [read_invitation(path).address.port for path in init_organisations(file, tmp_path)[1]] == [
+        8003
+    ] * 3
+
+
 @pytest.mark.parametrize(
     ("logs", "epsilon", "complaint"),
     [
@@ -160,7 +173,7 @@ def test_an_invitation_works_once_and_a_new_one_cancels_it(home, centre, tmp_pat
     assert "cable" in joiner(home, "acme").ask().waiting
 
 
-def test_nobody_joins_until_a_person_has_confirmed_the_fingerprint(home, centre, monkeypatch, capsys):
+def test_nobody_joins_until_a_person_has_confirmed_the_fingerprint(home, centre, acme, monkeypatch, capsys):
     assert joiner(home, "birch").ask().waiting == "cable to join"
     for typed, told in (("", None), ("no\n", None), ("yes\n", "0" * 64)):
         monkeypatch.setattr("sys.stdin", io.StringIO(typed))
@@ -168,6 +181,9 @@ def test_nobody_joins_until_a_person_has_confirmed_the_fingerprint(home, centre,
             join_by_invitation(home / "cedar.invitation", home / "cedar", None, told)
     assert not (home / "cedar/cable/charter.json").exists()
     assert f"{genesis_of(centre).charter.id}  the federation" in capsys.readouterr().out
+    acme.wait_for(
+        "the ledger is open", lambda: read_status(centre).activity == "waiting for cable, core, edge"
+    )
 
 
 @pytest.mark.parametrize(

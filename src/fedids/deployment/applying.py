@@ -59,8 +59,9 @@ class Joiner:
         self.application = Application(requests=tuple(map(make_request, self.folders)))
 
     def ask(self) -> Reply:
-        invitation = self.invitation
-        reply = Reply.from_bytes(post(invitation.address, self._context, "join", self.application.to_bytes()))
+        # The folder's address, which its operator may have corrected.
+        invitation, address = self.invitation, party_settings(self.folders[0]).address
+        reply = Reply.from_bytes(post(address, self._context, "join", self.application.to_bytes()))
         if reply.waiting is None:
             require(len(reply.welcomes) == len(self.folders), "the coordinator's answer is incomplete")
             for folder, welcome in zip(self.folders, reply.welcomes, strict=True):

@@ -36,6 +36,8 @@ class Invited(Versioned):
     holds: Organisation
     replacing: PartyName | None = None
     expires: AwareDatetime
+    address: Annotated[HostPort, PlainSerializer(str)]
+    epsilon: float | None
 
 
 class InvitationRecord(Invited):
@@ -47,10 +49,8 @@ class InvitationRecord(Invited):
 class Invitation(Invited):
     """`root` and `coordinator` pin whom the holder will talk to, and whose charter it will take."""
 
-    address: Annotated[HostPort, PlainSerializer(str)]
     root: str
     coordinator: Digest
-    epsilon: float | None
     certificate: str
     secret: Annotated[bytes, Field(min_length=32, max_length=32)]
 
@@ -71,7 +71,8 @@ def init_organisations(federation_file: Path, out: Path) -> tuple[Path, list[Pat
 
     Until the founding, the file replaces the coordinator's copy. Returns that folder and the invitations.
     """
-    organisations = read_settings(federation_file, FederationSettings).organisations
+    settings = read_settings(federation_file, FederationSettings)
+    organisations = settings.organisations
     centre = out / next(name for name, held in organisations.items() if held.coordinator) / COORDINATOR
     if not role_of(centre):
         create_coordinator(centre, federation_file)
@@ -79,9 +80,14 @@ def init_organisations(federation_file: Path, out: Path) -> tuple[Path, list[Pat
     wanted = {name: held for name, held in organisations.items() if held.parties}
     if not (centre / GENESIS_FILE).exists():
         write_file(centre / "coordinator.toml", federation_file.read_bytes())
-        for name in [name for name, record in records.items() if record.holds != wanted.get(name)]:
-            _record_path(centre, name).unlink()
-            del records[name]
+        for name, old in list(records.items()):
+            if (old.holds, old.address, old.epsilon) != (
+                wanted.get(name),
+                settings.address,
+                settings.epsilon,
+            ):
+                _record_path(centre, name).unlink()
+                del records[name]
     return centre, [invite(centre, name, out, held) for name, held in wanted.items() if name not in records]
 
 
@@ -105,7 +111,8 @@ def invite(
             )
         holds, replacing = records[organisation].holds, replacing or records[organisation].replacing
     lifetime = timedelta(days=days)
-    given = {"organisation": organisation, "holds": holds, "replacing": replacing}
+    given: dict[str, object] = {"organisation": organisation, "holds": holds, "replacing": replacing}
+    given |= {"address": settings.address, "epsilon": settings.epsilon}
     invited = check_settings(given | {"expires": datetime.now(UTC) + lifetime}, Invited)
     _check_names(centre, invited, records)
     secret = secrets.token_bytes(32)
@@ -114,10 +121,8 @@ def invite(
     )
     invitation = Invitation(
         **dict(invited),
-        address=settings.address,
         root=certificates.credentials_of(centre).root.read_text(),
         coordinator=Identity.load(centre).public.fingerprint,
-        epsilon=settings.epsilon,
         certificate=certificate.decode(),
         secret=secret,
     )
