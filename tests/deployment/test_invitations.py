@@ -23,6 +23,7 @@ from fedids.deployment.folders import SiteChoices
 from fedids.deployment.invitations import init_organisations, invite, read_invitation, records_of
 from fedids.deployment.joining import make_request, party_settings
 from fedids.deployment.registrar import Registrar
+from fedids.deployment.services import services_of
 from fedids.deployment.settings import Organisation
 from fedids.deployment.status import read_status
 from fedids.federation.transports.flare.posts import Post, post, post_as
@@ -70,8 +71,9 @@ def centre(home, acme):
 
 
 def joiner(home, name, folder=None):
-    choices = SiteChoices((str(home / "logs"),), None)
-    return Joiner(read_invitation(home / f"{name}.invitation"), folder or home / name, choices)
+    invitation = read_invitation(home / f"{name}.invitation")
+    choices = SiteChoices((str(home / "logs"),), None) if invitation.holds.site else None
+    return Joiner(invitation, folder or home / name, choices)
 
 
 def children_of(acme):
@@ -103,6 +105,16 @@ def test_a_file_corrected_before_the_founding_invites_anew_those_that_it_concern
     assert [read_invitation(path).address.port for path in init_organisations(file, tmp_path)[1]] == [
         8003
     ] * 3
+
+
+def test_a_region_joins_as_a_site_without_logs_detector_or_console(tmp_path):
+    file = tmp_path / "federation.toml"
+    file.write_text(FEDERATION.format(port=8002))
+    edit(file, ("secure = false", "regions = true"), ('"cable"', '"cable", site = "south"'))
+    init_organisations(file, tmp_path)
+    seat, _ = Joiner(read_invitation(tmp_path / "birch.invitation"), tmp_path / "birch").folders
+    (seat / "charter.json").touch()
+    assert [service.name for service in services_of(tmp_path / "birch")] == ["site east"]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ from fedids.deployment.enrolment import (
     Welcome,
     genesis_of,
 )
-from fedids.deployment.folders import SiteChoices, create_party, require_role, role_of, site_tables
+from fedids.deployment.folders import SEAT, SiteChoices, create_party, require_role, role_of, site_tables
 from fedids.deployment.invitations import WAITING_PERIOD, Invitation
 from fedids.deployment.joining import check_welcome, keep_welcome, make_request, party_settings
 from fedids.deployment.settings import SiteSettings
@@ -46,6 +46,8 @@ class Joiner:
         self.folders = [folder if role_of(folder) else folder / name for name in parties.values()]
         if datetime.now(UTC) > invitation.expires + WAITING_PERIOD:
             raise FedidsError(f"this invitation expired on {invitation.expires:%Y-%m-%d}. Ask for a new one.")
+        if choices and (invitation.regions or not invitation.holds.site):
+            raise FedidsError("this invitation is not for a site with logs. Leave out --logs and --epsilon.")
         self._context = _tls_context(invitation)
         root = invitation.root.encode()
         for own, (role, name) in zip(self.folders, parties.items(), strict=True):
@@ -160,6 +162,8 @@ def _tls_context(invitation: Invitation) -> ssl.SSLContext:
 
 
 def _site_tables(invitation: Invitation, choices: SiteChoices | None) -> str:
+    if invitation.regions:
+        return SEAT
     asked = invitation.epsilon or "off"
     if not choices:
         raise FedidsError(
@@ -179,8 +183,10 @@ def _site_tables(invitation: Invitation, choices: SiteChoices | None) -> str:
 
 def _check_unchanged(folder: Path, choices: SiteChoices) -> None:
     settings = party_settings(folder)
-    assert isinstance(settings, SiteSettings)
-    if choices != SiteChoices(settings.data.paths, settings.privacy.epsilon, settings.data.home):
+    if not (
+        isinstance(settings, SiteSettings)
+        and choices == SiteChoices(settings.data.paths, settings.privacy.epsilon, settings.data.home)
+    ):
         raise FedidsError(
             f"{folder / 'site.toml'} says otherwise. Edit it, and join without --logs and --epsilon."
         )

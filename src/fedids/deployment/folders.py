@@ -23,6 +23,7 @@ format_version = {version}
 name = "{name}"
 address = "{address}"  # the coordinator's
 """
+SEAT = "region = true  # this site stands for a whole region, and has no logs of its own\n"
 _NO_HOME = '# home = ["10.0.0.0/8", "198.51.100.0/24"]'
 _SITE = """
 [data]
@@ -116,7 +117,7 @@ def init(federation_file: Path, out: Path) -> list[Path]:
         create_coordinator(centre, federation_file)
         made.append(centre)
     root = certificates.credentials_of(centre).root.read_bytes()
-    tables = site_tables(settings.epsilon)
+    tables = SEAT if settings.rules.regions else site_tables(settings.epsilon)
     for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, tables)):
         for name in names:
             if not role_of(out / name) and not welcome_path(centre, name).exists():

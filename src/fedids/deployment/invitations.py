@@ -38,6 +38,7 @@ class Invited(Versioned):
     expires: AwareDatetime
     address: Annotated[HostPort, PlainSerializer(str)]
     epsilon: float | None
+    regions: bool = False  # whether the federation's sites are regions
 
 
 class InvitationRecord(Invited):
@@ -81,10 +82,8 @@ def init_organisations(federation_file: Path, out: Path) -> tuple[Path, list[Pat
     if not (centre / GENESIS_FILE).exists():
         write_file(centre / "coordinator.toml", federation_file.read_bytes())
         for name, old in list(records.items()):
-            if (old.holds, old.address, old.epsilon) != (
-                wanted.get(name),
-                settings.address,
-                settings.epsilon,
+            if old.holds != wanted.get(name) or any(
+                getattr(old, k) != v for k, v in _terms(settings).items()
             ):
                 _record_path(centre, name).unlink()
                 del records[name]
@@ -112,7 +111,7 @@ def invite(
         holds, replacing = records[organisation].holds, replacing or records[organisation].replacing
     lifetime = timedelta(days=days)
     given: dict[str, object] = {"organisation": organisation, "holds": holds, "replacing": replacing}
-    given |= {"address": settings.address, "epsilon": settings.epsilon}
+    given |= _terms(settings)
     invited = check_settings(given | {"expires": datetime.now(UTC) + lifetime}, Invited)
     _check_names(centre, invited, records)
     secret = secrets.token_bytes(32)
@@ -130,6 +129,10 @@ def invite(
     write_file(path, invitation.model_dump_json(indent=1).encode(), private=True)
     InvitationRecord(**dict(invited), serial=str(serial)).write(_record_path(centre, organisation))
     return path
+
+
+def _terms(settings: FederationSettings) -> dict[str, object]:
+    return {"address": settings.address, "epsilon": settings.epsilon, "regions": settings.rules.regions}
 
 
 def _record_path(centre: Path, organisation: str) -> Path:

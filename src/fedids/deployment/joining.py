@@ -5,19 +5,22 @@ from pathlib import Path
 import tomli_w
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import read_settings
+from fedids.core.settings import check_settings, read_settings, read_toml
 from fedids.core.storage import write_file
 from fedids.deployment import certificates
 from fedids.deployment.enrolment import GENESIS_FILE, Request, Welcome, genesis_of, read_file
 from fedids.deployment.folders import require_role, settings_file
-from fedids.deployment.settings import KeeperSettings, SiteSettings
+from fedids.deployment.settings import KeeperSettings, MemberSettings, SeatSettings, SiteSettings
 from fedids.ledger.charter import Charter, check_distinct, digest_of
 from fedids.secagg.identity import Identity
 
 
 def party_settings(folder: Path) -> KeeperSettings:
     path = settings_file(folder, "site", "keeper")
-    return read_settings(path, SiteSettings if path.stem == "site" else KeeperSettings)
+    if path.stem == "keeper":
+        return read_settings(path, KeeperSettings)
+    given = read_toml(path, SiteSettings)
+    return check_settings(given, SeatSettings if "region" in given else SiteSettings, path)
 
 
 def make_request(folder: Path) -> Request:
@@ -54,7 +57,7 @@ def check_welcome(folder: Path, welcome: Welcome, source: str) -> None:
     if not certificates.credentials_of(folder).key.exists():
         raise FedidsError(f"{folder} has no keys. Name the folder that the request was made in.")
     own = Identity.load(folder).public
-    if not isinstance(settings, SiteSettings):
+    if not isinstance(settings, MemberSettings):
         if own not in welcome.charter.keepers:
             raise FedidsError(f"the charter in {source} does not list this keeper's keys")
     elif any(party.name == own.name and party != own for party in founders):
@@ -67,14 +70,14 @@ def keep_welcome(folder: Path, welcome: Welcome) -> None:
     """Keep the charter and the certificate. A site that names no keepers yet pins the charter's."""
     settings = party_settings(folder)
     certificates.install(folder, welcome.certificate.encode())
-    if isinstance(settings, SiteSettings) and "keepers" not in settings.model_fields_set:
+    if isinstance(settings, MemberSettings) and "keepers" not in settings.model_fields_set:
         own = settings_file(folder, "site")
         pinned = tomli_w.dumps({"keepers": _fingerprints(welcome.genesis.charter)})
         write_file(own, own.read_bytes() + f"\n# The keepers that this site trusts.\n{pinned}".encode())
     welcome.genesis.write(folder / GENESIS_FILE)
 
 
-def check_keepers(folder: Path, settings: SiteSettings, charter: Charter) -> None:
+def check_keepers(folder: Path, settings: MemberSettings, charter: Charter) -> None:
     trusted, named = {name: text.lower() for name, text in settings.keepers.items()}, _fingerprints(charter)
     if differing := sorted(name for name in trusted | named if trusted.get(name) != named.get(name)):
         raise FedidsError(

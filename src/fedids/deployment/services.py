@@ -28,18 +28,18 @@ def services_of(folder: Path) -> list[Service]:
 
 
 def _services_of_party(folder: Path) -> Iterator[Service]:
-    role = role_of(folder)
+    role, usually_shown = role_of(folder), True
     if role == COORDINATOR:
         yield Service(COORDINATOR, folder, (COORDINATOR, str(folder)))
         console = read_settings(folder / "coordinator.toml", FederationSettings).console
     else:
         settings = party_settings(folder)
-        console = settings.console
+        console, usually_shown = settings.console, isinstance(settings, SiteSettings)
         if (folder / GENESIS_FILE).exists():  # its operator has compared the fingerprint
             yield Service(f"{role} {folder.name}", folder, (str(role), str(folder)))
         if isinstance(settings, SiteSettings) and settings.detector.enabled:
             yield _detector(folder, settings)
-    if role != "keeper" if console.enabled is None else console.enabled:
+    if usually_shown if console.enabled is None else console.enabled:
         yield _console(folder, console)
 
 

@@ -243,10 +243,19 @@ class Detector(Record):
     options: tuple[str, ...] = ()  # further words for `fedids detect`
 
 
-class SiteSettings(KeeperSettings):
+class MemberSettings(KeeperSettings):
+    keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts
+
+
+class SeatSettings(MemberSettings):
+    """The site through which a region takes part in its parent federation. It has no logs of its own."""
+
+    region: Literal[True]
+
+
+class SiteSettings(MemberSettings):
     data: DataSettings
     privacy: Annotated[Privacy, BeforeValidator(_has_epsilon)] = Field({}, validate_default=True)
     models: Models = Models()
     detector: Detector = Detector()
     intelligence: Sharing = Sharing()
-    keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts
