@@ -58,7 +58,7 @@ def join_by_invitation(
             raise FedidsError(
                 "the federation's fingerprint is not confirmed, so this organisation has not joined. "
                 "Compare it, and run this again. If the others see another, do not join: the coordinator or "
-                "an invitation is in the wrong hands."
+                "an invitation is in the wrong hands, and the founders must start again in new folders."
             )
     joiner.accept(welcomes)
     tell(f"Joined. Unless it is running already, run: fedids up {folder}")

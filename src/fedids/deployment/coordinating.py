@@ -13,7 +13,7 @@ from fedids.core.settings import first_difference, read_settings
 from fedids.deployment.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
 from fedids.deployment.membership import approvals_for, members_of, pending_changes
-from fedids.deployment.registrar import open_to_members
+from fedids.deployment.registrar import await_founders, listen
 from fedids.deployment.retry import GracePeriod
 from fedids.deployment.scheduler import next_training
 from fedids.deployment.settings import FederationSettings
@@ -239,9 +239,11 @@ class DeployedCoordinator:
 
 
 def serve_coordinator(folder: Path) -> NoReturn:
-    transport = open_to_members(folder)
+    listening = await_founders(folder)
     coordinator = DeployedCoordinator(folder)
     status_writer = coordinator.status_writer
+    status_writer.warn_of_expiry()
+    transport = listening or listen(folder)
     coordinator.attach(transport, transport.bar)
 
     def watch() -> NoReturn:

@@ -194,23 +194,21 @@ class Registrar:
         return read_settings(settings_file(self._folder, COORDINATOR), FederationSettings)
 
 
-def open_to_members(folder: Path) -> "FlareTransport":
-    """Listen, and return once the federation is founded."""
-    settings, registrar = (
-        read_settings(settings_file(folder, COORDINATOR), FederationSettings),
-        Registrar(folder),
-    )
-    if not records_of(folder):
-        genesis_of(folder)  # nobody could join, so this says what to do
+def listen(folder: Path) -> "FlareTransport":
+    binding = read_settings(settings_file(folder, COORDINATOR), FederationSettings).binding
+    transport = flare.listen(folder / "flare", binding, credentials_of(folder), Registrar(folder).answer)
+    _LOG.info("listening on %s", binding)
+    return transport
+
+
+def await_founders(folder: Path) -> "FlareTransport | None":
+    """If founders are invited and have not all joined, listen until they have."""
+    if (folder / GENESIS_FILE).exists() or not records_of(folder):
+        return None
     with closing(StatusWriter(folder, COORDINATOR, COORDINATOR)) as status_writer:
-        status_writer.warn_of_expiry()
-        binding = settings.binding
-        transport = flare.listen(folder / "flare", binding, credentials_of(folder), registrar.answer)
-        _LOG.info("listening on %s", binding)
+        transport = listen(folder)
         while not (folder / GENESIS_FILE).exists():
-            if missing := registrar.missing_founders():
-                status_writer.report(
-                    activity=f"waiting for {', '.join(missing)} to join", missing=tuple(missing)
-                )
+            if missing := tuple(Registrar(folder).missing_founders()):
+                status_writer.report(activity=f"waiting for {', '.join(missing)} to join", missing=missing)
             time.sleep(0.5)
     return transport
