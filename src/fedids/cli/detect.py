@@ -9,6 +9,7 @@ import typer
 from fedids.cli.outputs import check_output
 from fedids.cli.reading import DayFirst, Home, MappingFile, Paths, Timezone
 from fedids.cli.stopping import until_stopped
+from fedids.core.allocators import reuse_freed_memory
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
 
@@ -70,6 +71,8 @@ def detect(
     day_first: DayFirst = None,
 ) -> None:
     """Find the compromised hosts in logs, and send an alert for each explained incident."""
+    if not follow:
+        reuse_freed_memory()
     from fedids.deployment.response import open_responder
     from fedids.detection import run
     from fedids.flows import ReadOptions

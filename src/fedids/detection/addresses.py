@@ -10,6 +10,7 @@ from typing import Self
 import polars as pl
 
 from fedids.core.errors import FedidsError
+from fedids.detection.memo import Memo
 
 PRIVATE = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
@@ -17,6 +18,7 @@ PRIVATE = (
 )
 # IPv4 lies in its mapped range of IPv6, ::ffff:0:0/96.
 IPV4 = 0xFFFF << 32
+_FLAGS = 2 * pl.col("home") + pl.col("unicast")
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _DOTTED = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
 
@@ -87,6 +89,12 @@ class Home:
         given = [part.strip() for text in networks for part in text.split(",") if part.strip()]
         self.texts = tuple(map(_checked, given)) or PRIVATE
         self._networks = Networks.of(self.texts)
+        self._memo = Memo(lambda new: self.describe(new).select("host", "network", flags=_FLAGS), 3)
+
+    def recall(self, addresses: pl.Series) -> pl.DataFrame:
+        """As `describe`, for addresses that repeat."""
+        host, network, flags = self._memo(addresses)
+        return pl.DataFrame({"home": flags >= 2, "unicast": flags & 1 > 0, "host": host, "network": network})
 
     def describe(self, addresses: pl.Series) -> pl.DataFrame:
         """For distinct addresses: `home`, `unicast`, and 64-bit keys of the `host` and of its `network`.

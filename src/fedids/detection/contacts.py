@@ -78,12 +78,7 @@ def contacts_of(table: pl.DataFrame, home: Home, sensor: str) -> pl.DataFrame:
         recognised=False,
         sensor=column("sensor").fill_null(pl.lit(sensor)),
     ).cast({"src_ip": pl.String, "dst_ip": pl.String})
-    ends = pl.concat([known["src_ip"], known["dst_ip"]]).cast(pl.Categorical(pl.Categories.random()))
-    distinct = ends.unique()
-    described = home.describe(distinct.cast(pl.String)).with_columns(address=distinct)
-    both = ends.to_frame("address").join(
-        described, "address", "left", nulls_equal=True, maintain_order="left"
-    )
+    both = home.recall(pl.concat([known["src_ip"], known["dst_ip"]]))
     source, target = both.head(known.height), both.tail(known.height)
     service = (pl.col("dst_port").fill_null(0) * 256 + pl.col("protocol").fill_null(0)).cast(pl.UInt64)
     odd = pl.lit(0x9E3779B97F4A7C15, pl.UInt64)

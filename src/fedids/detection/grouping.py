@@ -8,13 +8,16 @@ between two flows of one behaviour.
 
 from bisect import bisect_right, insort
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from operator import attrgetter
+from typing import get_args
 
 import numpy as np
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Finding, Grouping
+from fedids.detection.groups import Groups
 from fedids.detection.incidents import Role
 from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
 
@@ -29,6 +32,7 @@ _SOURCES_A_FAMILY, _SCANNERS = 100, 5
 # A source with fewer flows than this in a cell, and none of them answered, may be forged.
 _REAL_SOURCE = 3
 
+_GROUPINGS = pl.Enum(get_args(Grouping))
 _FIRST = attrgetter("first")
 _COLUMNS = (
     *("serial", "start", "end", "src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor"),
@@ -38,31 +42,38 @@ _COLUMNS = (
 
 def flows_of(findings: Sequence[Finding]) -> pl.DataFrame:
     """All the findings' flows, each with the number of its `finding`, and the periods that place it."""
-
     defaults = {"score": pl.lit(1.0, pl.Float32), "rank": pl.lit(1.0, pl.Float32), "new": pl.lit(True)}
-    tables = [
-        finding.flows[[name for name in (*_COLUMNS, *defaults) if name in finding.flows]]
-        for finding in findings
-    ]
-    flows = pl.concat(tables, how="diagonal_relaxed")
+
+    def given(finding: Finding) -> list[str]:
+        return [name for name in defaults if name in finding.flows]
+
+    tables = []
+    for names, alike in groupby(findings, given):
+        table = pl.concat([finding.flows[[*_COLUMNS, *names]] for finding in alike], how="vertical_relaxed")
+        tables.append(table.with_columns(**{k: v for k, v in defaults.items() if k not in names}))
+    flows = pl.concat(tables, how="diagonal_relaxed", rechunk=True)
     about = pl.DataFrame(
         [
             (one.family, one.grouping, one.strength >= _STRONG, one.least_flows is not None)
             for one in findings
         ],
-        ["family", "grouping", "strong", "alone"],
+        {"family": pl.Categorical, "grouping": _GROUPINGS, "strong": pl.Boolean, "alone": pl.Boolean},
         orient="row",
     ).with_row_index("finding")
-    flows = flows.hstack(about[np.repeat(np.arange(len(tables)), [table.height for table in tables])])
-    start, end = pl.col("start"), pl.col("end")
+    groups = Groups(np.array([finding.flows.height for finding in findings]))
+    flows = flows.hstack(about[groups.spread(np.arange(len(findings), dtype=np.uint32))])
+    start, end = flows["start"].to_numpy(), flows["end"].to_numpy()
     if not about["alone"].all():
-        before = end.shift().over("finding", order_by="end")
-        start = pl.when("alone").then(start).otherwise(pl.min_horizontal(start, before))
+        order = groups.order(end)
+        before = np.empty_like(end)
+        before[order[1:]] = end.take(order[:-1])
+        before[order[groups.starts[groups.sizes > 0]]] = np.inf
+        start = np.where(flows["alone"].to_numpy(), start, np.minimum(start, before))
     return flows.with_columns(
-        **{name: pl.coalesce(name, value) if name in flows else value for name, value in defaults.items()},
+        **{name: pl.col(name).fill_null(value) for name, value in defaults.items()},
         # Sensors write a flow when it ends, so ends arrive nearly in order where starts do not.
-        began=(start // PERIOD).cast(pl.Int64),
-        period=(end // PERIOD).cast(pl.Int64),
+        began=(pl.lit(pl.Series(start)) // PERIOD).cast(pl.Int64),
+        period=(pl.col("end") // PERIOD).cast(pl.Int64),
     )
 
 
@@ -82,14 +93,15 @@ def cells_of(flows: pl.DataFrame) -> pl.DataFrame:
             own=pl.col("from_home").any() & real,
         )
         .select(
-            "family",
+            pl.col("family").cast(pl.String),
             "src_ip",
             pl.when(peer=pl.col("other")).then("peer"),
             "began",
             "period",
             pl.when(pl.col("own") & (grouping == "usual"))
-            .then(pl.lit("own"))
+            .then(pl.lit("own", _GROUPINGS))
             .otherwise(grouping)
+            .cast(pl.String)
             .alias("grouping"),
             "strong",
             "rank",

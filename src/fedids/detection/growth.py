@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fedids.core.text import counted
 from fedids.detection import wording
 from fedids.detection.contacts import TCP
 from fedids.detection.detector import Finding
+from fedids.detection.groups import Groups
 from fedids.detection.incidents import Evidence, Incident
 from fedids.detection.samples import SHOWN, moment, sample_of
 from fedids.detection.severity import added_up
@@ -38,6 +40,29 @@ class Growth:
     notes: list[str] = field(default_factory=list)
 
 
+def with_handshakes(flows: pl.DataFrame) -> pl.DataFrame:
+    """With `completed` in place of the figures that show it."""
+    return flows.with_columns(completed=_COMPLETED).drop("packets_sent", "received", "packets_received")
+
+
+class Extents:
+    """Each finding's flows, those that were recorded before included."""
+
+    def __init__(self, findings: Sequence[Finding], flows: pl.DataFrame) -> None:
+        self._ends = np.cumsum([0, *(finding.flows.height for finding in findings)]).tolist()
+        columns = flows.select("serial", "start", "end", pl.col("completed").cast(pl.Int8) * 2 - 1)
+        self._columns = [column.fill_null(0).to_numpy() for column in columns]
+
+    def of(self, finding: int) -> tuple[int, float, float, bool, tuple[float, ...]]:
+        """Their number, first and last time, whether most were completed, and the latest starts."""
+        serials, starts, ends, votes = (
+            one[slice(*self._ends[finding : finding + 2])] for one in self._columns
+        )
+        serials, starts = np.sort(serials), np.sort(starts)
+        count = 1 + int(np.count_nonzero(serials[1:] != serials[:-1]))
+        return count, starts[0], ends.max(), bool(votes.sum() > 0), tuple(starts[-_TIMES:].round(1).tolist())
+
+
 def growths_of(flows: pl.DataFrame, incidents: int, listed: Mapping[str, str]) -> list[Growth]:
     """The flows have their `incident`, the address at the `other` end, and `fresh` if not yet counted."""
     growths = [Growth() for _ in range(incidents)]
@@ -48,7 +73,7 @@ def growths_of(flows: pl.DataFrame, incidents: int, listed: Mapping[str, str]) -
         score=pl.col("score").max(),
         rank=pl.col("rank").max(),
         strongest=pl.col("serial").get(pl.col("rank").arg_max()),
-        completed=_COMPLETED.sum(),
+        completed=pl.col("completed").sum(),
         flows=pl.len(),
         times=pl.col("start").tail(_TIMES),
         sensors=pl.col("sensor").unique().cast(pl.String),
@@ -60,13 +85,15 @@ def growths_of(flows: pl.DataFrame, incidents: int, listed: Mapping[str, str]) -
     )
     for part in parts.iter_rows(named=True):
         growths[part["incident"]].parts.append(part)
-    fresh = flows.filter("fresh")
+    fresh = flows["incident", "other"].with_row_index().filter(flows["fresh"])
     peers = (
         fresh.group_by("incident", "other").len().drop_nulls().sort("len", "other", descending=(True, False))
     )
     for number, peer, count in peers.group_by("incident").head(PEERS).iter_rows():
         growths[number].peers[peer] = count
-    for flow in fresh.group_by("incident", maintain_order=True).head(SHOWN).iter_rows(named=True):
+    order, own = Groups.by(fresh["incident"].to_numpy())
+    shown = order.take(Groups.ranges(own.starts, np.minimum(own.sizes, SHOWN))[0])
+    for flow in flows[fresh["index"].gather(shown)].iter_rows(named=True):
         growths[flow["incident"]].samples.append(flow)
     for column in ("src_ip", "dst_ip") if listed else ():
         matches = flows.filter(pl.col(column).is_in(list(listed))).select("incident", column)
@@ -77,7 +104,7 @@ def growths_of(flows: pl.DataFrame, incidents: int, listed: Mapping[str, str]) -
     return growths
 
 
-def grown(old: Incident, growth: Growth, findings: Sequence[Finding]) -> Incident:
+def grown(old: Incident, growth: Growth, findings: Sequence[Finding], extents: Extents) -> Incident:
     parts = growth.parts
     background = old.role == "many" and old.family == "scan"
     incident = replace(
@@ -96,14 +123,14 @@ def grown(old: Incident, growth: Growth, findings: Sequence[Finding]) -> Inciden
     evidence = list(old.evidence)
     for part in parts:
         finding = findings[part["finding"]]
-        item = _of_behaviour(finding, part, incident) if finding.least_flows is None else None
+        item = _of_behaviour(finding, part, incident, extents) if finding.least_flows is None else None
         same = [
             e for e in evidence if e.detector == finding.detector and (not item or e.subject == item.subject)
         ]
         item = item or _of_flows(finding, part, incident, next(iter(same), None))
         # Evidence that has raised an alert stays as it was, even if the peer later turns out to be common.
         if not same or item.strength >= same[0].strength:
-            evidence = [e for e in evidence if e not in same] + [item]
+            evidence = [e for e in evidence if all(e is not one for one in same)] + [item]
     evidence.sort(key=lambda item: (-item.strength, -item.count, item.first))
     return replace(incident, evidence=_varied(evidence))
 
@@ -115,12 +142,11 @@ def _varied(evidence: list[Evidence]) -> tuple[Evidence, ...]:
     return tuple(item for item in evidence if id(item) in chosen)
 
 
-def _of_behaviour(finding: Finding, part: Mapping[str, Any], incident: Incident) -> Evidence:
+def _of_behaviour(
+    finding: Finding, part: Mapping[str, Any], incident: Incident, extents: Extents
+) -> Evidence:
     """Such a finding speaks of all its flows so far, and replaces what was said before."""
-    flows = finding.flows
-    first, last, completed = flows.select(pl.col("start").min(), pl.col("end").max(), _COMPLETED.mean()).row(
-        0
-    )
+    count, first, last, completed, times = extents.of(part["finding"])
     # In an incident that many sources share, the other end is the source.
     shared = incident.role != "source" and finding.grouping == "usual"
     return Evidence(
@@ -128,16 +154,16 @@ def _of_behaviour(finding: Finding, part: Mapping[str, Any], incident: Incident)
         finding.title,
         f"from {part['other']}, {finding.text}" if shared else finding.text,
         round(finding.strength, 2),
-        flows["serial"].n_unique(),
+        count,
         moment(first),
         moment(last),
         part["other"] if shared else finding.peer,
         finding.port,
         finding.name,
         finding.users,
-        (completed or 0) > 0.5,
+        completed,
         finding.numbers,
-        tuple(flows["start"].sort().tail(_TIMES).round(1)),
+        times,
     )
 
 

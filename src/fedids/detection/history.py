@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.activity import Activity
 from fedids.detection.contacts import CONTACTS, DAY, DURATION, HOUR
 from fedids.detection.eviction import latest_of_each_host, worth_keeping
+from fedids.detection.groups import ODD, among, first_alike
 from fedids.detection.journal import Journal
 from fedids.detection.roles import Roles
 from fedids.detection.store import Store
-from fedids.detection.traffic import LOOKS_BACK, Traffic
+from fedids.detection.traffic import LOOKS_BACK, Traffic, rows_where
 from fedids.detection.usage import Usage
 
 _KEPT_DAYS = 8
@@ -63,21 +65,20 @@ class TrafficHistory:
     def add_lookups(self, lookups: pl.DataFrame) -> None:
         self._lookups.append(lookups.select(*LOOKUPS).filter("unicast"))
 
-    def uncounted(self, flows: pl.DataFrame) -> pl.Series:
-        """For each `serial` and `family`, whether no incident of that family has counted the flow yet."""
-        known = self._counted.table.filter(pl.col("serial").is_in(flows["serial"].implode())).unique()
-        found = flows.select("serial", pl.col("family").cast(pl.Categorical)).join(
-            known.with_columns(counted=True), ["serial", "family"], "left", maintain_order="left"
-        )
-        return found["counted"].is_null()
+    def uncounted(self, flows: pl.DataFrame, *, just_read: bool) -> pl.Series:
+        """For each `serial` and `family`, whether neither an incident nor an earlier row has counted it."""
+        key = pl.col("serial") * pl.lit(ODD) + pl.col("family").to_physical()
+        tables = [flows] if just_read else [self._counted.table, flows]
+        keys = pl.concat(table.select(key) for table in tables).to_series().to_numpy()
+        return pl.Series((first_alike(keys) == np.arange(len(keys)))[len(keys) - flows.height :])
 
     def count(self, flows: pl.DataFrame) -> None:
-        self._counted.append(flows.select("serial", pl.col("family").cast(pl.Categorical)))
+        self._counted.append(flows.select("serial", "family"))
 
     def review(self) -> Iterator[Traffic]:
         """The traffic as it stood at the end of each day that has new rows."""
         tables = [
-            journal.table.with_columns(new=pl.int_range(pl.len()) >= reviewed)
+            journal.compact().with_columns(new=pl.int_range(pl.len()) >= reviewed)
             for journal, reviewed in zip((self._contacts, self._lookups), self._reviewed, strict=True)
         ]
         start = pl.col("start")
@@ -85,7 +86,7 @@ class TrafficHistory:
         for day, first in starts.group_by(day=start // DAY).agg(start.min()).sort("day").collect().rows():
             window = start.is_between(first - LOOKS_BACK, (day + 1) * DAY, closed="left")
             contacts, lookups = (
-                table.filter(window).with_columns(pl.col("new") & (start >= first)) for table in tables
+                rows_where(table, window).with_columns(pl.col("new") & (start >= first)) for table in tables
             )
             traffic = Traffic(contacts, lookups, first, self.usage, self._roles, self._activity)
             self.usage.add(contacts.lazy().filter("new"))
@@ -114,8 +115,9 @@ class TrafficHistory:
             self._contacts.height + self._lookups.height < before
             or self._counted.height > 2 * BOUNDS.contacts
         ):
-            kept = pl.concat([self.contacts.select("serial"), self._lookups.table.select("serial")])
-            self._counted.replace(self._counted.table.join(kept, "serial", "semi"))
+            kept = pl.concat([self.contacts["serial"], self._lookups.table["serial"]]).to_numpy()
+            counted = self._counted.table
+            self._counted.replace(counted.filter(among(counted["serial"].to_numpy(), kept)))
         self._reviewed = [self._contacts.height, self._lookups.height]
 
     def save(self) -> None:

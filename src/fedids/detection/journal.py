@@ -7,7 +7,7 @@ import polars as pl
 from fedids.detection.sampling import detached
 from fedids.detection.store import Store
 
-_MOST_PARTS = 2000
+_MOST_PARTS, _ROWS_A_PART = 2000, 50_000
 
 
 class Journal:
@@ -19,8 +19,7 @@ class Journal:
         stored = [pl.read_ipc(content) for (content,) in store.run(query, name)] if store else []
         self._parts = [pl.DataFrame(schema=schema), *stored]
         self._stored = len(stored)
-        self._unsaved: list[pl.DataFrame] = []
-        self.height = sum(part.height for part in stored)
+        self.height = self._saved = sum(part.height for part in stored)
 
     @property
     def table(self) -> pl.DataFrame:
@@ -29,26 +28,33 @@ class Journal:
             self._parts = [table.rechunk() if table.n_chunks() > 32 else table]
         return self._parts[0]
 
+    def compact(self) -> pl.DataFrame:
+        """The table in one piece, which NumPy can read without a copy."""
+        columns, self._parts = self.table.get_columns(), []
+        for number in range(len(columns)):  # one at a time, so that the table is never held twice
+            columns[number] = columns[number].rechunk()
+        self._parts = [pl.DataFrame(columns)]
+        return self._parts[0]
+
     def append(self, rows: pl.DataFrame) -> None:
         if rows.height:
-            rows = detached(rows)
-            self._parts.append(rows)
-            self._unsaved.append(rows)
+            self._parts.append(detached(rows))
             self.height += rows.height
 
     def replace(self, table: pl.DataFrame) -> None:
-        self._parts, self._unsaved, self._stored, self.height = [table.clear()], [], 0, 0
+        self._parts, self._stored, self._saved, self.height = [table.clear()], 0, 0, 0
         self.append(table.rechunk())
 
     def save(self) -> None:
-        if self._store and self._stored + len(self._unsaved) > _MOST_PARTS:
-            self.replace(self.table)
-        unsaved, self._unsaved = self._unsaved, []
         if self._store is None:
             return
+        if self._stored >= _MOST_PARTS:
+            self.replace(self.table)
         if not self._stored:
             self._store.run("DELETE FROM journal WHERE name = ?", self._name)
-        for rows in unsaved:
-            self._stored += 1
-            content = rows.write_ipc(None, compression="lz4").getvalue()
-            self._store.run("INSERT INTO journal VALUES (?, ?, ?)", self._name, self._stored, content)
+        if self._saved < self.height:
+            for rows in pl.concat(self._parts)[self._saved :].iter_slices(_ROWS_A_PART):
+                self._stored += 1
+                content = rows.rechunk().write_ipc(None, compression="lz4").getvalue()
+                self._store.run("INSERT INTO journal VALUES (?, ?, ?)", self._name, self._stored, content)
+        self._saved = self.height

@@ -11,7 +11,8 @@ import polars as pl
 
 from fedids.detection.detector import Finding
 from fedids.detection.grouping import Grouper, cells_of, flows_of
-from fedids.detection.growth import Growth, grown, growths_of
+from fedids.detection.groups import among
+from fedids.detection.growth import Extents, Growth, grown, growths_of, with_handshakes
 from fedids.detection.health import Status
 from fedids.detection.history import TrafficHistory
 from fedids.detection.incidents import Driver, Incident, is_news
@@ -44,7 +45,11 @@ class Recorder:
     ) -> None:
         # A flow that two findings share is counted for the stronger.
         findings = sorted((f for f in findings if f.flows.height), key=lambda finding: -finding.strength)
-        flows = self._unsuppressed(self._unrecorded(findings)) if findings else pl.DataFrame()
+        if not findings:
+            return
+        flows = with_handshakes(flows_of(findings))
+        extents = Extents(findings, flows)
+        flows = self._unsuppressed(self._unrecorded(flows))
         if flows.is_empty():
             return
         spans, flows = self._place(flows, whole)
@@ -52,12 +57,13 @@ class Recorder:
         before = [self._store.incident(span.id) for span in spans]
         explained = _explained(findings, growths, before)
         for number, (span, old, growth) in enumerate(zip(spans, before, growths, strict=True)):
-            incident = grown(old or _opened(span, growth), growth, findings)
+            incident = grown(old or _opened(span, growth), growth, findings, extents)
             if number in explained:
                 strength, drivers = explained[number]
                 incident = replace(incident, strength=strength, drivers=drivers, model=self._status.model)
             self._save(old, self._names.named(incident), span)
-        self._keep(flows.filter("fresh"), spans, [old.count if old else 0 for old in before], whole)
+        fresh = flows["incident", "serial", "alone"].filter(flows["fresh"])
+        self._keep(fresh, spans, [old.count if old else 0 for old in before], whole)
 
     def name_peers(self) -> None:
         """A DNS log may be read after the flows that it explains."""
@@ -65,15 +71,14 @@ class Recorder:
             if (old := self._store.incident(id)) and (incident := self._names.named(old)) != old:
                 self._store.save(incident, span)
 
-    def _unrecorded(self, findings: Sequence[Finding]) -> pl.DataFrame:
-        """The flows that are new, or `fresh`: in no incident of their family yet."""
-        flows = flows_of(findings)
-        fresh = pl.struct("serial", "family").is_first_distinct()
-        if not flows["alone"].all():
-            fresh &= self._history.uncounted(flows)
-        flows = flows.with_columns(fresh=fresh).filter(pl.col("new") | pl.col("fresh"))
-        self._history.count(flows.filter("fresh"))
-        return flows
+    def _unrecorded(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """The flows that are new, or `fresh`: in no incident of their family yet. Behaviours' come by end."""
+        fresh = self._history.uncounted(flows, just_read=flows["alone"].all())
+        self._history.count(flows["serial", "family"].filter(fresh))
+        rows = (flows["new"] | fresh).arg_true()
+        if not flows["alone"].gather(rows).all():
+            rows = rows.gather(np.argsort(flows["end"].gather(rows).to_numpy(), kind="stable"))
+        return flows.with_columns(fresh=fresh)[rows]
 
     def _unsuppressed(self, flows: pl.DataFrame) -> pl.DataFrame:
         if rules := self._store.suppressions():
@@ -84,8 +89,6 @@ class Recorder:
 
     def _place(self, flows: pl.DataFrame, whole: Whole) -> tuple[list[Span], pl.DataFrame]:
         """The incidents that the flows fall in, and the flows with the number of theirs in that list."""
-        if not flows["alone"].all():
-            flows = flows.sort("end", maintain_order=True)
         cells = cells_of(flows)
         numbers: dict[Span, int] = {}
         of_cell = []
@@ -164,11 +167,11 @@ class Recorder:
     def _keep(self, flows: pl.DataFrame, spans: Sequence[Span], counts: Sequence[int], whole: Whole) -> None:
         at_hand = [table["serial"] for _, table in whole]
         if at_hand and not flows["alone"].all():
-            flows = flows.filter(pl.col("serial").is_in(pl.concat(at_hand).implode()))
+            flows = flows.filter(among(flows["serial"].to_numpy(), pl.concat(at_hand).to_numpy()))
         chosen = kept(flows.select("incident", "serial"), counts)
-        for format, table in whole:
-            rows = table.join(chosen, "serial", maintain_order="left")
-            if rows.height:
+        for format, table in whole if chosen.height else ():
+            if (rows := table.filter(pl.col("serial").is_in(chosen["serial"].implode()))).height:
+                rows = rows.join(chosen, "serial", maintain_order="left")
                 self._store.add_flows(
                     [spans[n].id for n in rows["incident"]], rows.drop("serial", "incident"), format
                 )

@@ -17,7 +17,9 @@ from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.lock import detector_lock
 from fedids.detection.model_watch import ModelWatch
-from fedids.detection.reading import reading_options_for, unread
+from fedids.detection.pipeline import process_all
+from fedids.detection.reading import may_stall, reading_options_for, unread
+from fedids.detection.seen import Seen
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths
@@ -71,14 +73,17 @@ def detect(
         engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
         tally, skipped, before = Tally(), 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
-        for flows, seen in unread(
-            paths, reading_options_for(model, options), store if state else None, tallies
-        ):
-            engine.process([flows], seen.save if seen else None)
-            tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
+
+        def batches() -> Iterator[tuple[Flows, Seen | None]]:
+            nonlocal tally, skipped
+            reading = reading_options_for(model, options)
+            for flows, seen in unread(paths, reading, store if state else None, tallies):
+                tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
+                yield flows, seen
+
+        process_all(engine, store, batches(), may_stall=may_stall(paths))
         for file, records in tallies.items():
             engine.health.count_records(file, records)
-        engine.look_back()
         engine.review()
         store.prune()
         incidents = store.changed_since(cursor, limit=-1)[0]

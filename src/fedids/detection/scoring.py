@@ -1,6 +1,8 @@
 """A model at a site: its scores, its calibration, and the baseline that explains its findings."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache, partial
 from typing import Self
 
 import polars as pl
@@ -27,7 +29,7 @@ class SiteScorer:
         self.calibration = Calibration.of(model)
         self._scorer = Scorer(model)
         self._unflagged, self._unflagged_rows = Sampler(PERIODS_A_DAY), 0
-        self._stand_in: Baseline | None = None
+        self._stand_in: Callable[[], Baseline] | None = None
 
     def score(self, batch: Batch, flows: Flows) -> Batch:
         """The batch, which was read as `flows`, with the model's scores."""
@@ -40,12 +42,11 @@ class SiteScorer:
             self._unflagged_rows += unflagged.height
             self._stand_in = None
 
-        def baseline() -> Baseline:
-            if self.calibration:
-                return self.calibration.normal
-            self._stand_in = self._stand_in or Baseline.of(scored.view.features, self._unflagged.table)
-            return self._stand_in
-
+        # It is asked for later, when the sampler may have gone on.
+        if self._stand_in is None:
+            self._stand_in = cache(partial(Baseline.of, scored.view.features, self._unflagged.table))
+        calibration = self.calibration
+        baseline = (lambda: calibration.normal) if calibration else self._stand_in
         contacts = batch.contacts.with_columns(recognised=pl.Series(recognised(scored)) & ~pl.col("one_way"))
         return replace(
             batch, contacts=contacts, scored=scored, calibration=self.calibration, baseline=baseline

@@ -4,12 +4,14 @@ import time
 import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.detection.memo import Memo
 from fedids.detection.store import Store
 from fedids.flows import RECORD, Flows, Tally
 from fedids.flows.format import ICMP
@@ -133,13 +135,22 @@ class _SeenRows:
         sums = np.full(table.height, self._salt, np.uint64)
         for column in table.select(names) if self.checksum.whole else _identities(table, rows_before):
             if column.dtype == pl.String:
-                texts = column.drop_nulls().unique()
-                codes = [zlib.crc32(text.encode()) for text in texts.to_list()]
-                column = column.replace_strict(texts, codes, default=None, return_dtype=pl.Float64)
-            sums += column.to_physical().cast(pl.Float64).fill_null(-1).to_numpy().view(np.uint64)
+                values = _text_checksums()(column)[0]
+            else:
+                values = column.to_physical().cast(pl.Float64).fill_null(-1).to_numpy().view(np.uint64)
+            sums += values
             sums ^= sums >> 32
             sums *= np.uint64(0x9E3779B97F4A7C15)
         return sums.view(np.int64)
+
+
+@cache
+def _text_checksums() -> Memo:
+    def work_out(texts: pl.Series) -> pl.DataFrame:
+        codes = [-1 if text is None else zlib.crc32(text.encode()) for text in texts.to_list()]
+        return pl.DataFrame(np.array(codes, np.float64).view(np.uint64))
+
+    return Memo(work_out, 1)
 
 
 def _identities(table: pl.DataFrame, rows_before: int) -> pl.DataFrame:

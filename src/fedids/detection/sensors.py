@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 
 import polars as pl
 
@@ -37,13 +38,14 @@ class Sensors:
         self._pairs: dict[str, dict[tuple[int, int], bool]] = defaultdict(dict)
         self._changed = False
 
-    def first_seen(self, contacts: pl.DataFrame) -> pl.Series:
-        """For each flow, whether no other sensor has reported it already."""
+    def first_seen(self, contacts: pl.DataFrame, wait: Callable[[], object]) -> pl.Series:
+        """For each flow, whether no other sensor has reported it already. `wait` completes the history."""
         names = set(contacts["sensor"].unique())
         if len(self._names) < _MOST_SENSORS and not names <= self._names:
             self._names, self._changed = self._names | names, True
         if len(self._names) < 2:
             return pl.repeat(True, contacts.height, eager=True)
+        wait()
         start, own = pl.col("start"), contacts["start"]
         near = start.is_between(pl.lit(own.min()) - _SAME_FLOW, pl.lit(own.max()) + _SAME_FLOW)
         flow = pl.struct("pair", "src_port").hash()

@@ -6,9 +6,10 @@ One detector writes, while any number of other programs read incidents, give ver
 import io
 import json
 import sqlite3
+import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -40,7 +41,7 @@ _ALL = Filter()
 
 
 class Store:
-    """One connection, for one thread."""
+    """One connection. Threads that share it share its transaction too."""
 
     def __init__(self, folder: Path | str, *, create: bool = False) -> None:
         self.folder = Path(folder)
@@ -53,7 +54,8 @@ class Store:
             raise FedidsError(
                 f"{self._path} has been emptied. Restore a copy, or run: fedids recover {folder}"
             )
-        self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None)
+        self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
+        self._one_at_a_time = threading.Lock()
         if self._version() < FORMAT_VERSION:
             self._migrate()
         # A power cut may undo the last commits, but whole: the position goes back with the incidents.
@@ -82,7 +84,8 @@ class Store:
 
     def run(self, statement: str, *values: object) -> list[Any]:
         try:
-            return self._db.execute(statement, values).fetchall()
+            with self._one_at_a_time:
+                return self._db.execute(statement, values).fetchall()
         except sqlite3.DatabaseError as error:
             advice = "Check its disk; nothing committed is lost."
             if type(error) is sqlite3.DatabaseError:  # SQLite's word for a corrupt file
@@ -90,7 +93,8 @@ class Store:
             raise FedidsError(f"{self._path}: {error}. {advice}") from error
 
     def transaction(self) -> AbstractContextManager[None]:
-        return transaction(self._db, self.run)
+        """One inside another is a part of it."""
+        return nullcontext() if self._db.in_transaction else transaction(self._db, self.run)
 
     def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
         """The most severe first, and among those the latest. A negative limit gives all."""

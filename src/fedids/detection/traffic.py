@@ -1,18 +1,32 @@
 """A view of the last days' traffic, with what is ordinary at this site."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
+from typing import Protocol, Self, TypeVar
 
+import numpy as np
 import polars as pl
 
 from fedids.detection import ports
 from fedids.detection.activity import Activity
-from fedids.detection.contacts import DAY, INBOUND, OUTBOUND, UDP
+from fedids.detection.calls import Calls, calls_by_host
+from fedids.detection.contacts import DAY, INBOUND, OUTBOUND
 from fedids.detection.roles import Roles
+from fedids.detection.sharing import side_by_side, threads_for
 from fedids.detection.usage import SERVICE, Usage
 
 LOOKS_BACK = 3 * DAY
 PAIR = ("pair",)
+
+
+class _WithFlows(Protocol):
+    @property
+    def flows(self) -> pl.DataFrame: ...
+
+
+Found = TypeVar("Found", bound=_WithFlows)
 
 
 @dataclass(frozen=True)
@@ -30,33 +44,34 @@ class Traffic:
     @cached_property
     def day(self) -> pl.DataFrame:
         """The new contacts, and those of one day before them."""
-        return self.days.filter(pl.col("end") >= self.since - DAY, ~pl.col("ongoing"))
+        return rows_where(self.days, (pl.col("end") >= self.since - DAY) & ~pl.col("ongoing"))
 
     @cached_property
     def lookups(self) -> pl.DataFrame:
         return self.all_lookups.filter(pl.col("start") >= self.since - DAY, ~INBOUND)
 
     @cached_property
-    def calls(self) -> pl.DataFrame:
-        """Three days of what hosts asked of outside services more than once, in order of time.
+    def threads(self) -> int:
+        return threads_for(self.days.height)
 
-        Left out are ICMP, and what is regular at every host: housekeeping, and mail servers' retries.
-        """
-        asked = self.days.lazy().filter(OUTBOUND, ports.ASKS, ~ports.IS_ICMP, ~pl.col("ongoing"))
-        # A client turns to TCP for a long answer from a server that it has asked over UDP.
-        over_udp = asked.filter(dst_port=ports.DNS, protocol=UDP).select("source", "target", "dst_port")
-        # Where a log has ports, a flow without one is a fragment or the tail of another.
-        whole = pl.col("dst_port").is_not_null() | pl.col("dst_port").is_null().all()
-        calls = (
-            asked.filter(whole)
-            .remove(ports.HOUSEKEEPING | pl.col("dst_port").eq_missing(25))
-            .filter(pl.len().over("pair") > 1)
-        )
-        return (
-            calls.join(over_udp.unique(), ["source", "target", "dst_port"], "anti")
-            .sort("start", "serial")
-            .collect()
-        )
+    @cached_property
+    def calls(self) -> list[Calls]:
+        """Three days of calls to outside services, divided by host."""
+        return side_by_side(partial(Calls, self.days), calls_by_host(self.days, self.threads), self.threads)
+
+    def by_host(self, find: Callable[[Calls, Self], Iterable[Found]]) -> list[Found]:
+        """What is found in each share of the calls, in an order that does not depend on the shares."""
+        shares = side_by_side(lambda calls: list(find(calls, self)), self.calls, self.threads)
+        return sorted(chain(*shares), key=lambda one: (one.flows["start"][0], one.flows["serial"][0]))
+
+    def calls_where(self, pairs: pl.Expr, *only: str) -> pl.DataFrame:
+        """The calls of those `Calls.pairs` that meet a condition: in order, or `only` some columns."""
+        chosen = np.zeros(self.days.height, bool)
+        for calls in self.calls:
+            chosen[calls.rows.take(calls.of(calls.pairs.filter(pairs))[0])] = True
+        if only:
+            return self.days[only].filter(chosen)
+        return self.days.filter(chosen).sort("start", maintain_order=True)
 
     @cached_property
     def hosts(self) -> int:
@@ -66,7 +81,9 @@ class Traffic:
     @cached_property
     def failures(self) -> pl.DataFrame:
         """The day's requests that were not accepted."""
-        return self.day.filter("failed").filter(ports.ASKS, ~ports.TRACEROUTE)
+        return self.day[
+            self.day.select((pl.col("failed") & ports.ASKS & ~ports.TRACEROUTE).arg_true()).to_series()
+        ]
 
     @cached_property
     def watched_since(self) -> float:
@@ -91,7 +108,7 @@ class Traffic:
 
     def with_standing(self, candidates: pl.DataFrame) -> pl.DataFrame:
         """Adds, for each source and service: its other `users`, its `first_used` time, and `suspect`."""
-        uses = self.usage.of(candidates.select(SERVICE).unique())
+        uses = self.usage.of(candidates)
         services = uses.group_by(SERVICE).agg(
             users=pl.len().cast(pl.Int64), first_used=pl.col("first").min(), suspect=pl.col("suspect").any()
         )
@@ -101,3 +118,10 @@ class Traffic:
             .join(own, [*SERVICE, "source"], "left", maintain_order="left")
             .with_columns(users=pl.col("users").fill_null(0) - pl.col("own").fill_null(0))
         )
+
+
+def rows_where(table: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
+    """A filter that copies nothing where the rows that it keeps are consecutive, as times mostly are."""
+    keep = table.select(condition.fill_null(False)).to_series()
+    stretch = slice(first := keep.arg_max() or 0, first + int(keep.sum()))
+    return table[stretch] if keep[stretch].all() else table.filter(keep)

@@ -6,12 +6,17 @@ import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.contacts import DAY, INBOUND
+from fedids.detection.groups import ODD
 from fedids.detection.journal import Journal
 from fedids.detection.limits import POPULAR
 from fedids.detection.store import Store
 from fedids.detection.vouches import Vouches
 
 SERVICE = ("network", "dst_port", "protocol")
+# The three as one number, which is null if any is.
+SERVICE_KEY = pl.col("network") * pl.lit(ODD) + (pl.col("dst_port") * 256 + pl.col("protocol")).cast(
+    pl.UInt64
+)
 _HOSTS_A_SERVICE = 32
 _SCHEMA: Mapping[str, pl.DataType] = {
     "network": pl.UInt64(),
@@ -43,7 +48,7 @@ class Usage:
             .select(*_USE, "first", "last", suspect=False)
             .collect()
         )
-        known = self.of(uses.select(SERVICE).unique())
+        known = self.of(uses)
         same = uses.join(known, _USE, suffix="_known").filter(
             pl.col("first") >= pl.col("first_known"), pl.col("last") < pl.col("last_known") + DAY
         )
@@ -62,7 +67,8 @@ class Usage:
         self.journal.append(uses.remove("suspect").with_columns(suspect=True))
 
     def of(self, services: pl.DataFrame) -> pl.DataFrame:
-        return self.journal.table.join(services, SERVICE, "semi").group_by(_USE).agg(_MERGED)
+        wanted = SERVICE_KEY.is_in(services.select(SERVICE_KEY).to_series().implode())
+        return self.journal.table.filter(wanted).group_by(_USE).agg(_MERGED)
 
     def popular(self) -> pl.DataFrame:
         users = self.journal.table.group_by(SERVICE).agg(pl.col("source").n_unique())

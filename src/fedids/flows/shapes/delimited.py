@@ -47,7 +47,7 @@ class Delimited:
             quote_char=self.quote,
             null_values=EMPTY[1],
             encoding="utf8" if chunk.isascii() else "utf8-lossy",
-        )
+        ).rechunk()  # once, or each later step would do so again
 
     def _cut_regular(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
         if self.quote and self.quote.encode() in chunk:

@@ -28,8 +28,11 @@ def check_text(content: bytes) -> None:
 
 
 def count_byte(chunk: bytes, character: str) -> int:
-    """Three times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(chunk, np.uint8) == ord(character)))
+    """Several times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
+    codes, step = np.frombuffer(chunk, np.uint8), 1 << 18
+    return sum(
+        int(np.count_nonzero(codes[at : at + step] == ord(character))) for at in range(0, len(codes), step)
+    )
 
 
 def lines_of(chunk: bytes) -> pl.Series:

@@ -1,48 +1,50 @@
 """A host that calls one outside service by the clock."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import polars as pl
 
 from fedids.detection import limits, ports, wording
+from fedids.detection.calls import Calls
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
-    each,
-    having,
     service_of,
-    summarised,
     unusual_port,
     vouched_for,
     weighed,
 )
-from fedids.detection.detectors.behaviours.rhythm import Rhythm, may_have_rhythm
-from fedids.detection.traffic import PAIR, Traffic
+from fedids.detection.detectors.behaviours.rhythm import most_telling, rhythms_of
+from fedids.detection.traffic import Traffic
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    often = (pl.len() >= limits.BEACON_CALLS) & pl.col("new").any()
-    calls = may_have_rhythm(having(traffic.calls, PAIR, often), "pair")
-    if calls.is_empty():
-        return
-    pairs = summarised(calls, PAIR, dead=pl.col("failed").all())
+def find(traffic: Traffic) -> Iterable[Finding]:
+    return traffic.by_host(_beacons)
+
+
+def _beacons(calls: Calls, traffic: Traffic) -> Iterator[Finding]:
+    flows = pl.col("flows")
     # Calls that all fail are a behaviour of their own.
-    pairs = traffic.with_standing(pairs.filter(pl.col("span") >= limits.BEACON_SPAN, ~pl.col("dead")))
-    pairs = pairs.with_columns(unusual=ports.UNUSUAL).filter(
-        pl.col("unusual") | (pl.col("users") < limits.POPULAR)
+    pairs = calls.pairs.filter(
+        "new", flows >= limits.BEACON_CALLS, pl.col("span") >= limits.BEACON_SPAN, pl.col("failed") < flows
     )
-    for row, flows in each(pairs, calls, PAIR):
+    if pairs.is_empty():
+        return
+    pairs = traffic.with_standing(pairs).with_columns(unusual=ports.UNUSUAL)
+    pairs = pairs.filter(pl.col("unusual") | (pl.col("users") < limits.POPULAR))
+    rows, groups = calls.of(pairs)
+    found = rhythms_of(groups, *(calls.column(name, rows) for name in ("start", "end", "sent")))
+    for (row, own), rhythms in zip(calls.each(pairs[list(found)]), found.values(), strict=True):
         unusual = unusual_port(row, traffic)
-        if rhythm := Rhythm.of(flows, unusual):
-            text = f"{row['flows']:,} calls to {service_of(row)} in {wording.span(row['span'])}, "
-            text += rhythm.in_words(row["flows"])
-            finding = Finding(
-                "botnet",
-                "Beacon",
-                text,
-                rhythm.strength(unusual),
-                flows,
-                peer=row["dst_ip"],
-                port=row["dst_port"],
-                numbers=rhythm.numbers,
-            )
-            yield vouched_for(weighed(finding, row, traffic), row, traffic)
+        rhythm = most_telling(rhythms, unusual)
+        text = f"{row['flows']:,} calls to {service_of(row)} in {wording.span(row['span'])}, "
+        finding = Finding(
+            "botnet",
+            "Beacon",
+            text + rhythm.in_words(row["flows"]),
+            rhythm.strength(unusual),
+            own,
+            peer=row["dst_ip"],
+            port=row["dst_port"],
+            numbers=rhythm.numbers,
+        )
+        yield vouched_for(weighed(finding, row, traffic), row, traffic)

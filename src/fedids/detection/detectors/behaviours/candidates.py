@@ -37,7 +37,17 @@ def having(
     )
     if groups.is_empty():
         return contacts.clear()
-    return contacts.join(groups, by, "semi", nulls_equal=True, maintain_order="left")
+    return matching(contacts, groups, by)
+
+
+def matching(contacts: pl.DataFrame, others: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """A semi join that is quick where few contacts have the others' values in the first of these columns."""
+    likely = pl.col(by[0]).is_in(others[by[0]].implode(), nulls_equal=True)
+    if len(by) == 1:
+        return contacts.filter(likely)
+    rows = contacts.select(likely.arg_true()).to_series().alias("row")
+    keys = contacts[by][rows].with_columns(rows)
+    return contacts[keys.join(others[by], by, "semi", nulls_equal=True, maintain_order="left")["row"]]
 
 
 def summarised(contacts: pl.DataFrame, by: Sequence[str], least: int = 1, **figures: pl.Expr) -> pl.DataFrame:

@@ -11,7 +11,6 @@ from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
     each,
-    having,
     service_of,
     summarised,
     weighed,
@@ -19,19 +18,17 @@ from fedids.detection.detectors.behaviours.candidates import (
 from fedids.detection.traffic import PAIR, Traffic
 
 _FAILED = pl.col("failed")
+_PERIOD = START // (10 * MINUTE)
 _NEVER_ROUTED = Networks.of(PRIVATE)
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
     # Much UDP expects no answer.
-    tcp, period = traffic.calls.lazy().filter(ports.IS_TCP), START // (10 * MINUTE)
-    calls = having(traffic.calls, PAIR, _FAILED.sum() >= limits.DEAD_PERIODS).filter(ports.IS_TCP)
+    calls = traffic.calls_where(ports.IS_TCP & (pl.col("failed") >= limits.DEAD_PERIODS))
     if calls.is_empty():
         return
-    # Where several hosts tried and none was answered, it is the site's own link that is down.
-    outage = _FAILED.all() & (pl.col("source").n_unique() >= 3) & (pl.col("network").n_unique() >= 5)
-    outages = tcp.group_by(period=period).agg(outage=outage).filter("outage").collect()
-    calls = calls.with_columns(period=period).join(outages, "period", "anti", maintain_order="left")
+    calls = calls.with_columns(period=_PERIOD)
+    calls = calls.remove(pl.col("period").is_in(_outages(traffic).implode()))
     failing = calls.filter(_FAILED & (_FAILED.mean().over(*PAIR, "period") >= limits.DEAD_SHARE))
     pairs = summarised(
         failing, PAIR, limits.DEAD_PERIODS, periods=pl.col("period").n_unique(), unusual=ports.UNUSUAL.first()
@@ -57,3 +54,13 @@ def find(traffic: Traffic) -> Iterator[Finding]:
             port=row["dst_port"],
         )
         yield weighed(finding, row, traffic)
+
+
+def _outages(traffic: Traffic) -> pl.Series:
+    """Where several hosts tried and none was answered, it is the site's own link that is down."""
+    tcp = traffic.calls_where(ports.IS_TCP, "start", "failed", "source", "network").with_columns(
+        period=_PERIOD
+    )
+    unanswered = tcp.remove(pl.col("period").is_in(pl.col("period").filter(~_FAILED).unique().implode()))
+    several = (pl.col("source").n_unique() >= 3) & (pl.col("network").n_unique() >= 5)
+    return unanswered.group_by("period").agg(outage=several).filter("outage")["period"]

@@ -1,7 +1,8 @@
 """More flows or packets to one target than any client needs, from one source or from many."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+import numpy as np
 import polars as pl
 
 from fedids.detection import limits, ports, wording
@@ -10,11 +11,12 @@ from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
     each,
-    having,
+    matching,
     most_within,
     service_of,
     summarised,
 )
+from fedids.detection.groups import Groups
 from fedids.detection.traffic import PAIR, Traffic
 
 _UNANSWERED = pl.col("failed") | (pl.col("packets_received") == 0).fill_null(False)
@@ -26,13 +28,15 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     yield from _of_packets(traffic.day)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
     served = ~_EMPTY & (INTERNAL | (pl.col("dst_port") == ports.DNS))
-    lately = traffic.day.lazy().filter(traffic.since - MINUTE <= START).remove(served)
+    lately = traffic.day.select(
+        "target", minute=START // MINUTE, counts=(traffic.since - MINUTE <= START) & ~served.fill_null(False)
+    )
+    lately = lately.filter("counts")
     # A minute's flood has at least half its flows in one minute of the clock.
-    rates = lately.group_by("target", START // MINUTE).len().collect()
-    busy = having(traffic.day, ["target"], pl.col("len").max() >= limits.FLOOD_FLOWS / 2, among=rates)
-    if busy.is_empty():
+    rates = _crowded(lately, ["target"], limits.FLOOD_FLOWS / 2)
+    if rates.is_empty():
         return
-    busy = busy.with_columns(minute=START // MINUTE)
+    busy = matching(traffic.day, rates.unique("target"), ["target"]).with_columns(minute=START // MINUTE)
     alone = list(_from_one(busy))
     yield from alone
     if alone:
@@ -40,8 +44,14 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     yield from _from_many(busy)
 
 
+def _crowded(contacts: pl.DataFrame, by: Sequence[str], least: float) -> pl.DataFrame:
+    """The contacts of the groups that have this many in one `minute`."""
+    order, groups = Groups.by(contacts[*by, "minute"].hash_rows().to_numpy())
+    return contacts[np.sort(order.take(groups.take(groups.sizes >= least)[0]))]
+
+
 def _from_one(busy: pl.DataFrame) -> Iterator[Finding]:
-    flows_of = busy.filter(pl.len().over(*PAIR, "minute") >= limits.FLOOD_FLOWS / 20)
+    flows_of = _crowded(busy, PAIR, limits.FLOOD_FLOWS / 20)
     pairs = summarised(
         flows_of, PAIR, limits.FLOOD_FLOWS, unanswered=_UNANSWERED.mean(), internal=INTERNAL.first()
     )
@@ -66,7 +76,7 @@ def _from_one(busy: pl.DataFrame) -> Iterator[Finding]:
 
 def _from_many(busy: pl.DataFrame) -> Iterator[Finding]:
     service = ("target", "dst_port", "protocol")
-    flows_of = busy.filter(_EMPTY).filter(pl.len().over(*service, "minute") >= limits.FLOOD_FLOWS / 20)
+    flows_of = _crowded(busy.filter(_EMPTY), service, limits.FLOOD_FLOWS / 20)
     targets = summarised(flows_of, service, limits.FLOOD_FLOWS, sources=pl.col("source").n_unique())
     for row, flows in each(targets.filter(pl.col("sources") > 1), flows_of, service):
         if (rate := most_within(flows["start"], MINUTE)) >= limits.FLOOD_FLOWS:

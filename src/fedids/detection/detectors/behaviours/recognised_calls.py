@@ -21,8 +21,8 @@ _SURE = pl.col("recognised")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    calls = traffic.calls
-    if not calls["recognised"].any():
+    calls = traffic.calls_where(_SURE >= FLOWS_TO_A_PEER)
+    if calls.is_empty():
         return
     mostly = (_SURE.sum() >= FLOWS_TO_A_PEER) & (_SURE.mean() >= limits.RECOGNISED_SHARE)
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.

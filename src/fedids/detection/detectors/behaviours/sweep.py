@@ -7,7 +7,7 @@ import polars as pl
 from fedids.detection import limits, ports, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.background import probes
-from fedids.detection.detectors.behaviours.candidates import each, having, summarised
+from fedids.detection.detectors.behaviours.candidates import each, having, matching, summarised
 from fedids.detection.traffic import Traffic
 
 _SWEEP = ("source", "dst_port", "protocol", "to_home")
@@ -19,8 +19,11 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     if contacts.is_empty():
         return
     # A host that has answered anyone on this port was no guess, however often it fails now.
-    alive = traffic.days.join(contacts, ["target", "dst_port"], "semi").filter("answered")
-    alive = alive.select("target", "dst_port", "protocol", alive=True).unique()
+    alive = traffic.days["target", "dst_port", "protocol", "answered"]
+    alive = alive.filter("answered", pl.col("dst_port").is_in(contacts["dst_port"].unique().implode()))
+    alive = (
+        matching(alive, contacts, ["target"]).select("target", "dst_port", "protocol", alive=True).unique()
+    )
     contacts = contacts.join(alive, ["target", "dst_port", "protocol"], "left", maintain_order="left")
     silent = pl.col("target").filter(pl.col("alive").is_null() & pl.col("failed")).n_unique()
     sweeps = summarised(contacts, _SWEEP, hosts=pl.col("target").n_unique(), silent=silent)

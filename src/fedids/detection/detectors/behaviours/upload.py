@@ -9,13 +9,16 @@ from fedids.detection import limits, ports, wording
 from fedids.detection.contacts import DAY, OUTBOUND
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
+from fedids.detection.groups import may_reach
 from fedids.detection.traffic import PAIR, Traffic
 
 _SENT = pl.col("sent")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    flows_of = having(traffic.days, PAIR, _SENT.sum() >= limits.UPLOADS[-1][0])
+    days, least = traffic.days, limits.UPLOADS[-1][0]
+    heavy = may_reach(days["pair"].to_numpy(), 0.99 * least, days["sent"].fill_null(0).to_numpy())
+    flows_of = having(days.filter(heavy), PAIR, _SENT.sum() >= least)
     if flows_of.is_empty():
         return
     flows_of = flows_of.filter(OUTBOUND, ports.ASKS, ~pl.col("failed"), pl.col("end") >= traffic.since - DAY)
