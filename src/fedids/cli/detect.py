@@ -11,6 +11,7 @@ from fedids.cli.reading import DayFirst, Home, MappingFile, Paths, Timezone
 from fedids.cli.stopping import until_stopped
 from fedids.core.allocators import reuse_freed_memory
 from fedids.core.errors import FedidsError
+from fedids.core.memory import MemoryLimit, parse_size
 from fedids.core.text import counted, printable
 
 if TYPE_CHECKING:
@@ -60,6 +61,10 @@ def detect(
         float,
         typer.Option(metavar="SECONDS", min=1, help="With --follow: alert after this long without a flow."),
     ] = 900,
+    memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="Stay within this, such as 150MB, by remembering fewer flows."),
+    ] = None,
     ca_file: Annotated[
         Path | None, typer.Option(metavar="PEM", help="The authority of the TLS receiver.")
     ] = None,
@@ -71,7 +76,9 @@ def detect(
     day_first: DayFirst = None,
 ) -> None:
     """Find the compromised hosts in logs, and send an alert for each explained incident."""
-    if not follow:
+    if memory is not None:
+        MemoryLimit(parse_size(memory))
+    elif not follow:
         reuse_freed_memory()
     from fedids.deployment.response import open_responder
     from fedids.detection import run

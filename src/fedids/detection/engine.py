@@ -11,6 +11,7 @@ import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
+from fedids.core.memory import between_steps
 from fedids.detection.addresses import Home
 from fedids.detection.contacts import UDP, contacts_of
 from fedids.detection.context_journal import ContextJournal
@@ -106,6 +107,7 @@ class Engine:
         Each step takes the batches in order, and may run beside the others. `wait` returns once all the
         earlier batches are recorded.
         """
+        between_steps()
         self.status.rows_read += flows.table.height + flows.tally.rejected
         self.status.rows_rejected += flows.tally.rejected
         work = self._activity_in(flows)
@@ -134,6 +136,7 @@ class Engine:
         """The second step: the host context, the model's scores, and the findings on single flows."""
         if work.batch is None:
             return work
+        between_steps()
         batch = replace(work.batch, table=self._context.extend(work.batch.table))
         if self._journal:
             self._journal.add(batch.table)
@@ -160,6 +163,7 @@ class Engine:
     def record(self, work: Work) -> None:
         """The findings become incidents, in the caller's transaction."""
         if work.batch:
+            between_steps()
             table = work.batch.table.with_columns(serial=work.batch.contacts["serial"])
             if _is_placed(table):
                 self._unreviewed.append((work.flows.format, table))
@@ -178,17 +182,20 @@ class Engine:
 
     def _look_back(self, *, save: bool) -> None:
         began, days = time.monotonic(), []
+        between_steps()
         for recent in self._history.review():
             days.append(findings_in(Batch(recent=recent)))
             if reported := [finding.flows for finding in days[-1] if finding.strength >= 1]:
                 self._history.usage.suspect(reported)
             del recent  # it holds the history as it was before `forget`
+        between_steps()
         with self._store.transaction():
             for findings in days:
                 self._recorder.record(findings, self._unreviewed, self._look_up)
             if self._names_seen:
                 self._recorder.name_peers()
             self._unreviewed, self._names_seen = [], 0
+            between_steps()
             self._history.forget()
             if save:
                 self.save()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from fedids.core.memory import fit_bounds
 from fedids.core.text import printable
 from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.following import Feed, inputs_of
@@ -69,6 +70,7 @@ def detect(
     """
     model = load_model(model) if isinstance(model, Path | str) else model
     dispatcher = None if to is None else Dispatcher.to(to, format)
+    fit_bounds()
     with _own_store(state) as store:
         engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
         tally, skipped, before = Tally(), 0, replace(engine.status)
@@ -119,6 +121,7 @@ def follow(
     watch, dispatcher = ModelWatch(Path(model)) if model else None, Dispatcher.to(to, format)
     first_model = watch.model if watch else None
     options, inputs = reading_options_for(first_model, options), inputs_of(paths)
+    fit_bounds()
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
         engine = Engine(first_model, store, watchlist, state is not None, home)

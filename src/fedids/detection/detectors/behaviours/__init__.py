@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from fedids.core.memory import between_steps
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.detectors.behaviours import (
     background,
@@ -48,6 +49,7 @@ BEHAVIOURS: Mapping[str, Callable[[Traffic], Iterable[Finding]]] = {
 def behaviours(batch: Batch) -> Iterator[Finding]:
     for name, find in BEHAVIOURS.items() if batch.recent else ():
         assert batch.recent
+        between_steps()
         for finding in find(batch.recent):
             if finding.strength >= LEAST_STRENGTH:
                 yield replace(finding, detector=name)
