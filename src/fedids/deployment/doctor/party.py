@@ -2,7 +2,7 @@
 
 import socket
 import ssl
-from contextlib import closing
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import partial
 from importlib import metadata
@@ -21,7 +21,7 @@ from fedids.deployment.doctor.results import Check, Said
 from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.folders import COORDINATOR, STATE_FOLDER, role_of, settings_file
 from fedids.deployment.joining import party_settings
-from fedids.deployment.settings import FederationSettings, KeeperSettings
+from fedids.deployment.settings import FederationSettings, KeeperSettings, SiteSettings
 from fedids.deployment.status import read_status
 from fedids.federation.restored.mark import read_mark
 from fedids.federation.transports import flare
@@ -35,13 +35,20 @@ from fedids.secagg.identity import KEY_FILE, Identity
 
 def checks_of(folder: Path) -> dict[str, Check]:
     checks = {"settings": _settings, "packages": _packages, "keys": _keys, "certificates": _certificates}
-    if role_of(folder) == "site":
+    if _has_logs(folder):
         checks |= {"logs": site.check_data, "privacy": site.check_privacy, "model": site.check_model}
         checks["detector"] = lambda folder: detector.check_state(folder / STATE_FOLDER)
-    else:
+    elif role_of(folder) != "site":
         checks["ledger"] = _ledger
     checks |= {"clock": _clock, "process": _process, "network": _network}
     return {name: partial(check, folder) for name, check in checks.items()}
+
+
+def _has_logs(folder: Path) -> bool:
+    """A region's place in its parent is a site without any."""
+    with suppress(FedidsError, OSError):  # which `settings` tells
+        return isinstance(_read(folder), SiteSettings)
+    return False
 
 
 def _read(folder: Path) -> FederationSettings | KeeperSettings:
@@ -70,7 +77,7 @@ def _settings(folder: Path) -> Said:
 def _packages(folder: Path) -> Said:
     role, enabled = role_of(folder), _read(folder).console.enabled
     console = dict.fromkeys(("fastapi", "python_multipart", "uvicorn"), "console")
-    training = dict.fromkeys(("jax", "optax", "dp_accounting", "lightgbm") if role == "site" else (), "")
+    training = dict.fromkeys(("jax", "optax", "dp_accounting", "lightgbm") if _has_logs(folder) else (), "")
     yield from machine.check_installed({"nvflare": "flare", **training, **(console if enabled else {})})
     if enabled is None and role != "keeper":
         yield from (

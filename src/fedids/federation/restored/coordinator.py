@@ -92,9 +92,9 @@ class Restorer:
                 self._take_promise([parts[0] for said, parts in fetched if said.promised and parts])
                 self._take_uploads(part for said, parts in fetched for part in parts[said.promised :])
                 self._behind = False
-                # Uploads are only in memory, so a start that may need them fetches them again.
-                if not self._keeper_client.uploads:
-                    self._restoration.record(reached=size)
+        # Fetched uploads are only in memory, so until their round ends each start fetches them again.
+        if self._restoration.pending and not self._keeper_client.uploads:
+            self._restoration.record(reached=len(ledger))
 
     def _stalled(self, answers: Answers) -> Stalled:
         charter = self._ledger.chain.charter
