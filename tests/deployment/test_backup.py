@@ -22,6 +22,7 @@ from fedids.deployment.restore import restore
 from fedids.detection.store import Store
 from fedids.ledger.audit import verify
 from fedids.ledger.pruning import prune
+from tests.command import command
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -60,12 +61,12 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
-def test_the_commands_copy_an_organisation_and_keep_its_keys_private(acme, tmp_path, fedids):
+def test_the_commands_copy_an_organisation_and_keep_its_keys_private(acme, tmp_path):
     archive, back = tmp_path / "acme.tar.gz", tmp_path / "back"
     (acme / "core/identity.key").chmod(0o644)
     (acme / "north/logs").symlink_to(STORED)
-    assert f"Left out {acme}/north/logs" in fedids("backup", acme, archive, umask=0).stderr
-    fedids("restore", archive, back, umask=0)
+    assert f"Left out {acme}/north/logs" in command("backup", acme, archive)
+    command("restore", archive, back)
     assert [mode(path) for path in (archive, back, back / "core/identity.key")] == [0o600, 0o700, 0o600]
     restored = files_in(back)
     assert [bool(restored.pop(f"{party}/restored.json")) for party in ("core", "north")] == [True, True]

@@ -16,6 +16,7 @@ import pytest
 from fedids.deployment import certificates
 from fedids.deployment.backup import back_up
 from fedids.deployment.doctor import examine, machine
+from fedids.deployment.folders import SEAT
 from fedids.deployment.restore import restore
 from fedids.deployment.scheduler import request_training
 from fedids.deployment.status import StatusWriter
@@ -25,6 +26,7 @@ from fedids.federation.transports.flare.tls import tls_context
 from fedids.ledger.audit import verify
 from fedids.ledger.pruning import prune
 from fedids.secagg.identity import Identity
+from tests.command import command
 from tests.deployment.checks import edit
 from tests.deployment.test_service import original, until_idle  # noqa: F401
 from tests.deployment.test_upgrade import running
@@ -75,12 +77,12 @@ def problems(folder, *logs):
     return {result.check: result.text for result in examine(folder, logs) if result.level == "problem"}
 
 
-def test_a_sound_organisation_passes_and_is_left_as_it_was(home, fedids):
+def test_a_sound_organisation_passes_and_is_left_as_it_was(home):
     shutil.rmtree(home / "coordinator")  # whose port is taken
     before = {
         path: path.read_bytes() for path in home.rglob("*") if path.is_file() and path.suffix != ".sqlite-shm"
     }
-    said = fedids("doctor", home).stdout
+    said = command("doctor", home)
     for fact in (
         "the coordinator answers",
         "pass the audit",
@@ -189,6 +191,15 @@ def test_a_silent_coordinator_a_full_disk_and_a_missing_extra_are_all_told(home,
     assert "nothing listens there" in found["network"]
 
 
+def test_a_regions_place_in_its_parent_needs_no_logs(home):
+    settings = (home / "north/site.toml").read_text()
+    (home / "north/site.toml").write_text(
+        settings.partition("[data]")[0] + SEAT + "[keepers]" + settings.rpartition("[keepers]")[2]
+    )
+    shutil.rmtree(home / "north/logs")
+    assert problems(home / "north") == {}
+
+
 def test_a_sensor_is_checked_and_backed_up_without_the_training_libraries(tmp_path):
     state, log = tmp_path / "state", Path(shutil.copy(LOG, tmp_path))
     assert problems(state, log) == {}
@@ -219,7 +230,7 @@ def test_a_coordinator_a_keeper_and_a_site_come_back_together_from_before_the_fo
     with running(home) as coordinator:
         assert until_idle(coordinator).training == 1
         request_training(home / "coordinator")
-        assert until_idle(coordinator).training == 2
+        assert [until_idle(coordinator).training for _ in range(2)] == [2, 2]  # a request is granted once
         assert prune(home / "core/ledger.sqlite").blocks == 4
     assert verify(home / "coordinator", against=home / "core").model_block
     assert all(read_mark(home / name).reached for name in ("coordinator", "core", "north"))

@@ -5,6 +5,7 @@ import os
 import shutil
 import time
 from contextlib import ExitStack, closing
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -50,8 +51,12 @@ class Meddled:
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
+    return _founded(tmp_path_factory.getbasetemp() / "founded-once")
+
+
+@cache  # other modules import the fixture, and would each make their own
+def _founded(folder):
     """West has no labels."""
-    folder = tmp_path_factory.mktemp("federation")
     logs = traffic.write_labelled_logs(folder / "traffic", 200)
     logs["west"] = traffic.write_live_logs(folder / "traffic", 200)["north"].attacked
     settings = {"training": TRAINING, "rules": {"defence": "none"}, "timing": {"grace_seconds": 0.1}}
@@ -189,13 +194,6 @@ def test_what_a_new_keeper_approved_waits_with_its_handover_for_the_trainings_en
     until_idle(coordinator)
     assert "west" not in until_idle(coordinator).members.sites
     parties["fourth"].status_writer.close()
-
-
-def test_a_request_for_a_training_is_granted_once(home, start):
-    coordinator, _ = start()
-    until_idle(coordinator)
-    request_training(home / "coordinator")
-    assert [until_idle(coordinator).training for _ in range(2)] == [2, 2]
 
 
 class Forgetful:

@@ -227,4 +227,6 @@ def test_a_restored_coordinator_fetches_what_it_lost_and_finishes_the_round(tmp_
     with opened(tmp_path, rules=rules) as federation:
         assert [len(record.accepted) for record in federation.run(training()).rounds] == [3]
         assert federation.coordinator.ledger.tree.root(size) == root
+        federation.coordinator.found(())
+    assert read_mark(tmp_path / "parties/coordinator").reached
     verify(tmp_path, against=tmp_path / "parties" / RESTORED)
