@@ -3,6 +3,9 @@
 A site blinds a subject, a keeper multiplies the point by its key, and the site removes the blinding. The
 keeper learns nothing of the subject, and the site nothing of the output for any other. Anyone can check by
 the proof that the keeper used the key that it announced. libsodium refuses points outside the group.
+
+The RFC's suite ristretto255-SHA512 is the same group, which PyNaCl offers only in the Edwards encoding. So
+the suite's name, the encoding of points and the hash to the group differ from the RFC's, and nothing else.
 """
 
 import hashlib
@@ -14,6 +17,8 @@ from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 
 from fedids.core.records import Refused, join, require
+
+_CONTEXT = b"OPRFV1-\x01-fedids-edwards25519-SHA512"
 
 _times = sodium.crypto_scalarmult_ed25519_noclamp
 _add = sodium.crypto_core_ed25519_add
@@ -28,19 +33,17 @@ def public_key(key: bytes) -> bytes:
 
 
 def blind(secret: bytes, subject: str) -> bytes:
-    """The same secret gives the same point, so that a keeper can count a repeated question once."""
-    uniform = _hash(b"point", subject.encode())
-    # One map reaches only half of the group. The sum of two is uniform (RFC 9380).
-    point = _add(*(sodium.crypto_core_ed25519_from_uniform(half) for half in (uniform[:32], uniform[32:])))
-    return _times(_scalar(b"blind", secret, subject.encode()), point)
+    return _times(_blinding(secret, subject), _mapped(_expanded(b"HashToGroup-", subject.encode())))
 
 
 def finalize(secret: bytes, subject: str, evaluated: bytes) -> bytes:
-    inverse = sodium.crypto_core_ed25519_scalar_invert(_scalar(b"blind", secret, subject.encode()))
+    """The first half of the RFC's output."""
+    inverse = sodium.crypto_core_ed25519_scalar_invert(_blinding(secret, subject))
     try:
-        return _hash(b"output", subject.encode(), _times(inverse, evaluated))[:32]
+        transcript = _framed(subject.encode()) + _points(_times(inverse, evaluated))
     except CryptoError:
         raise Refused("an evaluation is outside the group") from None
+    return hashlib.sha512(transcript + b"Finalize").digest()[:32]
 
 
 def evaluate(key: bytes, points: Sequence[bytes]) -> tuple[tuple[bytes, ...], bytes]:
@@ -50,8 +53,7 @@ def evaluate(key: bytes, points: Sequence[bytes]) -> tuple[tuple[bytes, ...], by
     except CryptoError:
         raise Refused("a point is outside the group") from None
     asked = _weighted_sum(_weights(public, points, results), points)
-    parts = (public, asked, _times(key, asked), public_key(nonce), _times(nonce, asked))
-    challenge = _scalar(b"challenge", *parts)
+    challenge = _challenge(public, asked, _times(key, asked), public_key(nonce), _times(nonce, asked))
     product = sodium.crypto_core_ed25519_scalar_mul(challenge, key)
     return results, challenge + sodium.crypto_core_ed25519_scalar_sub(nonce, product)
 
@@ -66,23 +68,49 @@ def verify(public: bytes, points: Sequence[bytes], results: Sequence[bytes], pro
     except CryptoError:
         raise Refused("an evaluation is outside the group") from None
     require(
-        challenge == _scalar(b"challenge", public, asked, answered, first, second),
+        challenge == _challenge(public, asked, answered, first, second),
         "the evaluation is not under the announced key",
     )
 
 
+def _blinding(secret: bytes, subject: str) -> bytes:
+    """The same secret gives the same point, so that a keeper can count a repeated question once."""
+    return _scalar(join((secret, subject.encode())), b"Blind-")
+
+
+def _mapped(uniform: bytes) -> bytes:
+    """One map reaches only half of the group. The sum of two is uniform (RFC 9380)."""
+    return _add(*(sodium.crypto_core_ed25519_from_uniform(half) for half in (uniform[:32], uniform[32:])))
+
+
 def _weights(public: bytes, points: Sequence[bytes], results: Sequence[bytes]) -> list[bytes]:
-    seed = _hash(b"batch", public, *points, *results)
-    return [_scalar(b"weight", seed, number.to_bytes(4)) for number in range(len(points))]
+    seed = _framed(hashlib.sha512(_points(public) + _framed(b"Seed-" + _CONTEXT)).digest())
+    pairs = enumerate(zip(points, results, strict=True))
+    return [_scalar(seed + number.to_bytes(2) + _points(*pair) + b"Composite") for number, pair in pairs]
 
 
 def _weighted_sum(weights: Sequence[bytes], points: Sequence[bytes]) -> bytes:
     return reduce(_add, map(_times, weights, points))
 
 
-def _scalar(*parts: bytes) -> bytes:
-    return sodium.crypto_core_ed25519_scalar_reduce(_hash(*parts))
+def _challenge(*points: bytes) -> bytes:
+    return _scalar(_points(*points) + b"Challenge")
 
 
-def _hash(*parts: bytes) -> bytes:
-    return hashlib.sha512(join((b"fedids oprf 1", *parts))).digest()
+def _points(*points: bytes) -> bytes:
+    return _framed(*points)
+
+
+def _framed(*parts: bytes) -> bytes:
+    return b"".join(len(part).to_bytes(2) + part for part in parts)
+
+
+def _scalar(message: bytes, purpose: bytes = b"HashToScalar-") -> bytes:
+    return sodium.crypto_core_ed25519_scalar_reduce(_expanded(purpose, message))
+
+
+def _expanded(purpose: bytes, message: bytes) -> bytes:
+    """RFC 9380's expand_message_xmd with SHA-512, for 64 bytes."""
+    domain = purpose + _CONTEXT + len(purpose + _CONTEXT).to_bytes(1)
+    first = hashlib.sha512(bytes(128) + message + b"\x00\x40\x00" + domain).digest()
+    return hashlib.sha512(first + b"\x01" + domain).digest()
