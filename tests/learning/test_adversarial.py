@@ -19,27 +19,28 @@ PADDED = ("duration", "src_bytes")
 
 def flows(seed=0, labels=("benign", "dos", "scan"), rows=600):
     sizes = np.exp(np.random.default_rng([2, seed]).normal((0, 5), 0.5, (rows, 2)))
-    return table(labels, rows, seed).hstack(pl.DataFrame(sizes, schema=PADDED))
+    return table(labels, rows, seed).hstack(pl.DataFrame(sizes, schema=PADDED)).with_columns(dst_packets=3)
 
 
 def as_context(rows):
-    """Host context is never set."""
     return rows.rename(lambda name: name.replace("table.", "host."))
 
 
-def padded_at(rows, **settings):
+def padded_at(rows, benign_bias=5, **settings):
     learners, plan, state = prepare({"a": rows}, **settings)
+    plan.architecture.unflatten(state.weights)[f"{plan.architecture.output_layer}.bias"][0] = benign_bias
     examples, features = learners["a"].examples(plan), learners["a"].data.features_in(plan)
     model = Predictor(plan.architecture, state.weights, examples.positions)
     return AdversarialExamples.against(model, examples, features, 1600, (0, 1)), examples, plan
 
 
-def test_a_padded_attack_is_a_training_attack_made_longer_or_larger_and_encoded_as_a_real_flow_is():
+def test_a_padded_attack_is_a_training_attack_made_longer_or_larger_with_one_count_of_context_at_most():
     padded, examples, plan = padded_at(as_context(flows()))
     where, attacks = spans(plan.features), examples.training[examples.classes[examples.training] > 0]
-    rest = slice(where["host.a"].start, None)
-    originals = {examples.inputs[row, rest].tobytes(): examples.inputs[row] for row in attacks}
-    before = np.array([originals[row[rest].tobytes()] for row in padded.inputs])
+    context = slice(where["host.a"].start, None, 2)
+    differing = (padded.inputs[:, None, context] != examples.inputs[attacks, context]).sum(2)
+    assert differing.min(1).max() == 1
+    before = examples.inputs[attacks[differing.argmin(1)]]
     for name in PADDED:
         logs = padded.inputs[:, where[name].start]
         assert (logs >= before[:, where[name].start]).all()
@@ -50,12 +51,19 @@ def test_a_padded_attack_is_a_training_attack_made_longer_or_larger_and_encoded_
     assert not padded.targets[:, 0].any()
 
 
-def test_they_weigh_a_set_share_of_the_real_attacks_however_rare_those_are():
-    padded, examples, plan = padded_at(flows(labels=["benign"] * 19 + ["dos"], rows=4000))
+@pytest.mark.parametrize(
+    ("largest", "benign_bias", "weight"),
+    [(1e10, 20, 0.15), (0, 20, 0.75), (0, -20, 0)],
+    ids=["among real values", "beyond them", "the model is not fooled"],
+)
+def test_they_weigh_a_set_share_of_the_real_attacks_however_rare_those_are(largest, benign_bias, weight):
+    rows = flows(labels=["benign"] * 19 + ["dos"], rows=4000)
+    rows = rows.with_columns((largest * pl.int_range(pl.len())).alias(name) for name in PADDED)
+    padded, examples, plan = padded_at(rows.select(*PADDED, "label"), benign_bias)
     batches = shuffled([examples], examples.positions, plan.width, 32, 200, (0,))
     weights = np.concatenate([c.targets[: c.steps].sum(-1).ravel() for c in padded.among(batches)])
     share = (examples.classes[examples.training] > 0).mean()
-    assert weights[::16].sum() / len(weights) == pytest.approx(0.15 * share)
+    assert weights[::16].sum() / len(weights) / share == pytest.approx(weight, abs=0.03)
     assert (np.delete(weights, np.s_[::16]) == 1).all()
 
 
@@ -63,7 +71,7 @@ def test_they_weigh_a_set_share_of_the_real_attacks_however_rare_those_are():
     ("rows", "settings"),
     [
         (flows(labels=["benign"]), {}),
-        (as_context(table()).with_columns(dst_port=80), {}),
+        (table().select("label", protocol=6), {}),
         (flows(), {"scaling": "standard"}),
     ],
     ids=["no attacks", "nothing to pad", "another scaling"],
@@ -81,7 +89,7 @@ def test_a_sequence_model_pads_only_the_flow_that_it_judges():
 
 
 @pytest.mark.parametrize(("adversarial", "lowest", "highest"), [(False, 0.8, 1), (True, 0, 0.1)])
-@pytest.mark.parametrize("trigger", [{}, {"table.c": 777, "duration": 77}], ids=["usual", "elsewhere"])
+@pytest.mark.parametrize("trigger", [{}, {"table.c": 777, "dst_packets": 31337}], ids=["usual", "elsewhere"])
 def test_they_keep_out_a_backdoor_that_no_screening_excludes(trigger, adversarial, lowest, highest):
     honest, plan, state = prepare(
         {f"s{n}": flows(n) for n in range(8)}, hidden=(32,), batch_size=128, local_steps=30

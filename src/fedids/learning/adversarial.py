@@ -8,6 +8,7 @@ model, and trains on attacks that carry them. The search is evolutionary, and go
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,11 @@ from fedids.learning.statistics import LOG_SCALE
 from fedids.models.model import Predictor
 
 _ONE_ROW_IN = 16
-# Together they weigh this share of the real attacks. More would make real benign flows look like attacks.
+# Together they weigh up to this share of the real attacks. More would make benign flows look like attacks.
 _WEIGHT = 0.15
+# A value far beyond a site's own rows contradicts none of them, so it can be made to outweigh an attacker's.
+_BEYOND, _UNSEEN_WEIGHT = LOG_SCALE, 5
+_FOOLED = 0.25  # the probability of benign below which an example weighs less, and so disturbs training less
 _MOST = 320  # a longer round goes through them again
 
 _COLUMNS = 6  # of a trigger, at most
@@ -32,6 +36,11 @@ _CHILDREN = (_GROUPS * _GROUP_SIZE, _COLUMNS)
 # The chances that a column comes from a second parent, is drawn anew, or gets a new value.
 _CROSSED, _NEW_COLUMN, _NEW_VALUE = 0.25, 0.15, 0.25
 _JITTER = 0.3
+# With several of these changed, an attack would often be a real benign flow.
+_PORT_ANSWER_AND_CONTEXT = ("dst_", "zeek.resp_", "host.")
+
+_LARGEST: WeakKeyDictionary[Examples, Floats] = WeakKeyDictionary()
+_SLICE_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,7 @@ class _Search:
     examples: Examples
     inputs: Integers
     only_raised: NDArray[np.bool_]
+    only_one: NDArray[np.bool_]  # of these columns counts in a trigger
     generator: np.random.Generator
 
     def drawn(self) -> Floats:
@@ -58,8 +68,11 @@ class _Search:
     def applied(self, triggers: Floats, rows: Integers) -> Floats:
         inputs = inputs_of(self.examples, rows)
         flows = inputs if self.examples.sequences is None else inputs[:, -1]
-        columns, logs = triggers[..., 0].astype(np.intp), triggers[..., 1]
-        row, at = np.arange(len(rows))[:, None], self.inputs[columns]
+        columns = triggers[..., 0].astype(np.intp)
+        limited = self.only_one[columns]
+        row, slot = np.nonzero(~limited | (limited.cumsum(1) == 1))
+        columns, logs = columns[row, slot], triggers[row, slot, 1]
+        at = self.inputs[columns]
         logs = np.where(self.only_raised[columns], np.maximum(logs, flows[row, at] / LOG_SCALE), logs)
         flows[row, at], flows[row, at + 1] = logs * LOG_SCALE, wave(logs)
         return inputs
@@ -72,10 +85,12 @@ class _Search:
         return np.asarray(triggers[(best + _GROUP_SIZE * np.arange(_GROUPS)[:, None]).ravel()])
 
 
-def _settable(feature: Feature) -> bool:
-    """Only signed-log scaling has waves. With another port, answer or host context, an attack would often
-    be a real benign flow."""
-    return feature.wave and not feature.name.startswith(("dst_", "zeek.resp_", "host."))
+def _largest(examples: Examples) -> Floats:
+    """Each input's largest value in the training rows."""
+    if examples not in _LARGEST:
+        slices = np.array_split(examples.training, 1 + len(examples.training) // _SLICE_ROWS)
+        _LARGEST[examples] = np.max([examples.inputs[rows].max(0) for rows in slices], axis=0)
+    return _LARGEST[examples]
 
 
 @dataclass(frozen=True)
@@ -96,13 +111,16 @@ class AdversarialExamples:
     ) -> Self | None:
         """Attacks with the triggers that best fool `model`, for a round that trains on so many `rows`."""
         attacks = examples.training[examples.classes[examples.training] > 0]
-        settable, count = list(filter(_settable, features)), min(_MOST, rows // _ONE_ROW_IN)
+        settable = [feature for feature in features if feature.wave]  # the numbers, under signed-log scaling
+        count = min(_MOST, rows // _ONE_ROW_IN)
         if not (len(attacks) and settable and count):
             return None
         where, generator = spans(features), np.random.default_rng([*seed, _MOST])
         # A sender can pad its flow, but a shorter or smaller one would no longer be the attack.
         only_raised = np.array([feature.format is None for feature in settable])
-        search = _Search(examples, np.array([where[f.name].start for f in settable]), only_raised, generator)
+        only_one = np.array([feature.name.startswith(_PORT_ANSWER_AND_CONTEXT) for feature in settable])
+        columns = np.array([where[feature.name].start for feature in settable])
+        search = _Search(examples, columns, only_raised, only_one, generator)
         for _ in range(_GENERATIONS):
             tried = search.drawn() if triggers is None else search.children(triggers)
             triggers = search.winners(tried, attacks, model)
@@ -113,9 +131,13 @@ class AdversarialExamples:
         # The values may suit another family, so half of the target is whichever attack the model sees.
         family = examples.targets(chosen)
         seen = model.probabilities(inputs) + 1e-20 * family
+        fooled = np.minimum(1, seen[:, :1] / _FOOLED)
         seen[:, 0] = 0
+        flows = inputs if examples.sequences is None else inputs[:, -1]
+        unseen = (flows[:, columns] > _largest(examples)[columns] + _BEYOND).any(1, keepdims=True)
         weight = _WEIGHT * _ONE_ROW_IN * min(len(attacks) / len(examples.training), 0.5)
-        return cls(inputs, weight * (family + seen / seen.sum(1, keepdims=True)) / 2, triggers)
+        weights = weight * np.where(unseen, _UNSEEN_WEIGHT * fooled, fooled)
+        return cls(inputs, weights * (family + seen / seen.sum(1, keepdims=True)) / 2, triggers)
 
     def among(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
         """The chunks, with a triggered attack in the place of every sixteenth row."""
