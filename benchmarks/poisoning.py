@@ -1,6 +1,6 @@
 """What one attacker costs under the default defence. Masks and the ledger change no model, and are left out.
 
-    python -m benchmarks.poisoning RESULTS.csv [--seed 20] [--only TEXT] [--minutes N]
+    python -m benchmarks.poisoning RESULTS.csv [--seed 40] [--only TEXT] [--minutes N]
 
 Each finished run adds a row to RESULTS.csv, so a later call goes on where this one stopped. It then prints a
 summary; `--minutes 0` only prints. Thresholds were chosen on seeds from 100 up.
@@ -139,16 +139,25 @@ def run(case):
     training = Training(rounds=case.rounds)
     plan = make_plan(training, {name: learner.offer(training) for name, learner in learners.items()}, 3)
     plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
-    state, barred, excluded = screener.train(learners, plan, case.seed, defended)
+    counts = []
+    state, barred, excluded = screener.train(learners, plan, case.seed, defended, counts)
     model = plan.model(state.weights)
     triggered = backdoor.success(model, tests, trigger) if case.attack in ("backdoor", ABSENT) else None
     honest = learners.keys() - bad
+    voters = {site: learners[site] for site in honest - barred}
+
+    def withheld(best=None):
+        votes = screener.votes_against(voters, plan, state, counts, best)
+        return int(2 * len(votes) > len(learners.keys() - barred))
+
     return case._asdict() | {
         "accuracy_percent": tests and round(100 * outcomes_on(model, tests).metrics()["family_accuracy"], 2),
         "backdoor_percent": triggered and round(100 * triggered, 1),
         "attacker_barred": len(barred - honest),
         "honest_barred": len(barred & honest),
         "honest_excluded": sum(excluded[site] for site in honest),
+        "withheld": withheld(),
+        "withheld_under_false_counts": withheld(best=1),
     }
 
 
@@ -158,9 +167,8 @@ def report(runs):
     runs = runs.join(alone, setting, "left").with_columns(cost=pl.col("alone") - pl.col("accuracy_percent"))
 
     def cell(row):
-        if row["attack"] == "backdoor":
-            return f"{row['cost']:.1f}, {row['backdoor_percent']}%" + "*" * row["attacker_barred"]
-        return f"{row['cost']:.1f}" + "*" * row["attacker_barred"]
+        success = f", {row['backdoor_percent']}%" if row["attack"] == "backdoor" else ""
+        return f"{row['cost']:.1f}{success}" + "*" * row["attacker_barred"] + "†" * row["withheld"]
 
     for chosen, attacks in (
         (runs.filter(defence="sketch"), EVERYWHERE),
@@ -179,12 +187,13 @@ def report(runs):
         some = runs.filter(chosen, defence="sketch")
         barred, excluded = some["honest_barred"].sum(), some["honest_excluded"].sum()
         print(f"{name}, in {some.height} runs: {barred} honest sites barred, {excluded} updates excluded.")
+        print(f"{some['withheld'].sum()} models were withheld.")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--seed", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=40)
     parser.add_argument("--only", default="", help="run the cases whose row holds this text")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after this long")
     arguments = parser.parse_args()

@@ -1,11 +1,13 @@
 """The screening without the protocol around it. Its projections are seeded, so its verdicts repeat."""
 
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 
 from fedids.defence.catalogue import DEFENCES
 from fedids.defence.interface import SketchedRound
+from fedids.federation.validation import Validation
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.weights import usual_weights
@@ -34,14 +36,33 @@ class Screener:
         return screened
 
 
-def train(learners, plan, seed=0, screened=True):
+def votes_against(learners, plan, state, counts, best=None):
+    """The sites that find the last model clearly worse than the round that was, or is said to be, `best`."""
+    totals = [sum(by_site.values()) for by_site in counts]
+    best = 1 + int(np.argmax([correct / rows for rows, _, correct in totals])) if best is None else best
+    head, against = SimpleNamespace(training=1, compared_with=(best,)), set()
+    for site, learner in learners.items():
+        validation = Validation()
+        for head.round, by_site in enumerate(counts, 1):
+            validation = validation.after(head, by_site[site])
+        if validation.is_worse(head, learner.validation_counts(plan, state)):
+            against.add(site)
+    return against
+
+
+def train(learners, plan, seed=0, screened=True, counts=None):
     """The last state, the barred sites, and how often each was excluded. All sites have the same features.
+
+    The list `counts` gets each round's validation counts, by site.
 
     A bar starts the training again from fresh weights, as the contracts do."""
     screener, state, barred, excluded = Screener(plan), start(plan, seed), frozenset(), Counter()
+    counts = [] if counts is None else counts
     while state.round < plan.training.rounds:
         members = {site: weight for site, weight in screener.weights.items() if site not in barred}
-        updates = {site: learners[site].train(plan, state).vector for site in members}
+        trained = {site: learners[site].train(plan, state) for site in members}
+        updates = {site: update.vector for site, update in trained.items()}
+        counts[state.round :] = [{site: update.counts for site, update in trained.items()}]
         if screened:
             outcome = screener.screen(state, updates)
             updates = {site: updates[site] for site in updates if outcome.verdicts[site].accepted}

@@ -4,6 +4,7 @@ The summed counts cannot be screened, so one site could make them say anything. 
 """
 
 import math
+from statistics import median_low
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from fedids.core.records import Record
 from fedids.ledger.entries import Head
 
 _STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
-_CLEARLY = 0.03  # of accuracy, beyond two standard errors
+_CLEARLY = 0.03  # of accuracy, and at least two standard errors
 
 
 class Validation(Record):
@@ -37,14 +38,15 @@ class Validation(Record):
     def best(self, head: Head) -> float:
         """Of the rounds that the ledger names, or the next that this site took part in.
 
-        A site's own best round would be one that happened to favour its classes.
+        A site's own best round would be one that happened to favour its classes. But false counts can make
+        the ledger name a poor one, so the site's own median round is the least that it compares with.
         """
         seen = self.accuracies if self.training == head.training else {}
         rounds = (min((r for r in seen if r >= named), default=0) for named in head.compared_with)
-        return max((seen.get(number, 0.0) for number in rounds), default=0.0)
+        return max([median_low(seen.values() or [0.0]), *(seen.get(number, 0.0) for number in rounds)])
 
     def is_worse(self, head: Head, counts: NDArray[np.float64]) -> bool:
         rows, _, correct = counts.tolist()
         best, now = self.best(head), correct / max(rows, 1)
         mean = (best + now) / 2
-        return bool(rows and best - now > _CLEARLY + 2 * math.sqrt(2 * mean * (1 - mean) / rows))
+        return bool(rows and best - now > max(_CLEARLY, 2 * math.sqrt(2 * mean * (1 - mean) / rows)))
