@@ -7,12 +7,15 @@ from fedids.features.inputs import Feature
 from fedids.federation.embedded import federate
 from fedids.learning import statistics
 from fedids.learning.learner import Update
+from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Schema
+from fedids.learning.site_data import SiteData
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.entries import Offered
 from tests.federation.rig import UNSCREENED, approved, rewrite
 from tests.federation.toy import COMMON, Toy, toys, training
+from tests.learning.tables import table
 
 
 def junk(count):
@@ -58,6 +61,25 @@ def test_negative_marks_hide_no_class(tmp_path):
     with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
         plan = federation.run(training(rounds=1)).plan
     assert plan.known_classes == plan.classes
+
+
+@pytest.mark.parametrize(
+    "added",
+    [(0, 0, 1e12), (1e12, 0, 0), (0, 1e12, 0), (0, 0, 0)],
+    ids=["a vast variance", "a vast count", "a vast mean", "nothing false"],
+)
+def test_no_model_is_trained_on_inputs_that_false_statistics_have_ruined(tmp_path, added):
+    learners = {f"s{n}": LocalLearner(SiteData(f"s{n}", table(seed=n), 0)) for n in range(4)}
+
+    def false(plan):
+        sums = learners["s0"].data.sums(plan)
+        plan.split_sums(sums)[1][:] += added
+        return statistics.to_digits(sums)
+
+    learners["s0"].statistics = false
+    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
+        result = federation.run(training(rounds=1, scaling="standard"))
+    assert (result.usable, "may have sent false ones" in result.message) == (not any(added), any(added))
 
 
 class Scripted(Toy):
@@ -106,3 +128,15 @@ def test_false_counts_cannot_hide_that_the_earlier_model_was_better(tmp_path):
             learner.counts = lambda done: (1000, 100, 700 if done else 990)
         learners["site0"].counts = lambda done: (1e6, 100, 1e6 * bool(done))
         assert coordinator.train(training(), Schedule(), coordinator.continuation()).stop == "worse"
+
+
+def test_false_counts_cannot_pass_the_untrained_model_off_as_the_best(tmp_path):
+    def honest(done):
+        return 1000, 100, [500, 980, 980, 980, 930][done]
+
+    learners = {f"site{n}": Scripted(f"site{n}", honest) for n in range(3)}
+    learners["liar"] = Scripted("liar", lambda done: (1e6, 100, 1e6 * (not done)))
+    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
+        result = federation.run(training(rounds=4))
+    assert max(result.rounds, key=lambda record: record.accuracy).round == 1
+    assert result.stop == "worse"

@@ -124,6 +124,7 @@ class LocalLearner:
     def _memory_for(self, plan: Plan, state: State) -> Memory:
         memory = self._memory
         if memory.plan != plan.digest:
+            self.data.check_scaling(plan)
             memory = self._memory = Memory(memory.account, memory.delta, memory.claimed_rows, plan.digest)
             if not plan.shared.all():
                 memory.own_weights, memory.own_moments = state.weights, np.zeros_like(state.moments)

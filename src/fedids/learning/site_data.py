@@ -93,6 +93,11 @@ class SiteData:
         alone = plan.split_sums(self.sums(plan))[1]
         return statistics.standard(np.where(shared[:, :1] > 0, shared, alone), products, plan.training.pca)
 
+    def check_scaling(self, plan: Plan) -> None:
+        if plan.training.scaling == "standard":
+            own = positions(self.features_in(plan), plan.features)
+            statistics.check_fit(self.scaling(plan).of(own), plan.split_sums(self.sums(plan))[1][own])
+
     def examples(self, plan: Plan) -> Examples:
         if self._prepared is None or self._prepared[0] != plan:
             self._prepared = None

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from fedids.core.records import require
 from fedids.features.inputs import Feature, Floats
 from fedids.features.scaling import Scaling
 
@@ -19,6 +20,8 @@ DIGITS = 9
 _PLACES = 2.0 ** (40 * np.arange(DIGITS) - 60)
 
 LOG_SCALE = 0.125
+# Under true statistics, sites that held one class each still had a median spread of over 1/25.
+_DISTORTION = 100
 
 
 def to_digits(sums: Doubles) -> NDArray[np.int64]:
@@ -73,4 +76,21 @@ def standard(sums: Doubles, products: Doubles, components: int | None) -> Scalin
         projection = (axes * signs).astype(np.float32)
     return Scaling(
         np.zeros(len(mean), np.float32), mean.astype(np.float32), scale.astype(np.float32), projection
+    )
+
+
+def check_fit(scaling: Scaling, sums: Doubles) -> None:
+    """Refuse pooled statistics that flatten or blow up most of the inputs whose `moments` these are.
+
+    Masked sums cannot be screened, and a model trained on such inputs would be useless without a warning.
+    """
+    mean = sums[:, 1] / sums[:, 0]
+    variance = sums[:, 2] / sums[:, 0] - mean**2
+    varying = variance > 1e-12 * mean**2
+    spread, offset = np.sqrt(np.abs(variance)) * scaling.scale, np.abs(mean - scaling.shift) * scaling.scale
+    kept = (spread > 1 / _DISTORTION) & (spread + offset < _DISTORTION)
+    require(
+        2 * kept[varying].sum() >= varying.sum(),
+        "the pooled means and variances do not fit this site's rows, so a site may have sent false ones; "
+        "train with scaling = 'signed-log', which needs none",
     )
