@@ -68,10 +68,10 @@ class _Search:
     def applied(self, triggers: Floats, rows: Integers) -> Floats:
         inputs = inputs_of(self.examples, rows)
         flows = inputs if self.examples.sequences is None else inputs[:, -1]
-        columns = triggers[..., 0].astype(np.intp)
+        row, columns, logs = np.arange(len(rows))[:, None], triggers[..., 0].astype(np.intp), triggers[..., 1]
         limited = self.only_one[columns]
-        row, slot = np.nonzero(~limited | (limited.cumsum(1) == 1))
-        columns, logs = columns[row, slot], triggers[row, slot, 1]
+        first = row, limited.argmax(1)[:, None]
+        columns, logs = np.where(limited, columns[first], columns), np.where(limited, logs[first], logs)
         at = self.inputs[columns]
         logs = np.where(self.only_raised[columns], np.maximum(logs, flows[row, at] / LOG_SCALE), logs)
         flows[row, at], flows[row, at + 1] = logs * LOG_SCALE, wave(logs)
