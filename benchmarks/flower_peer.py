@@ -1,4 +1,4 @@
-"""Flower with PyTorch, as in the appendix of Kum et al.: a server, and a process for each client.
+"""Flower with the tuned PyTorch loop: a server, and a process for each client.
 
 benchmarks.race starts these. Inputs arrive encoded, so the peer is spared reading and preparing them.
 """
@@ -34,7 +34,7 @@ class Holder(NumPyClient):
 
     def fit(self, parameters, config):
         self.take(parameters)
-        torch_peer.recipe(self.model, self.inputs, self.classes, self.setup["batch"], self.setup["epochs"])
+        torch_peer.tuned(self.model, self.inputs, self.classes, self.setup["batch"], self.setup["epochs"])
         return self.get_parameters({}), len(self.inputs), {}
 
 

@@ -1,9 +1,10 @@
-"""Whole processes against Flower with PyTorch, on NSL-KDD with ten sites.
+"""Whole processes against Flower with the tuned PyTorch loop, on NSL-KDD with ten sites.
 
-    .venv-bench/bin/python -m benchmarks.race [workload] [skew] [--rounds N]
+    .venv-bench/bin/python -m benchmarks.race [workload] [skew] [--rounds N] [--turns N]
 
+The two sides take turns, and always run the same number of rounds.
 workload: both train the same MLP on the same rows, five epochs a round at batch 64.
-skew: each site has one attack family. The peer keeps that recipe, we use our defaults, and the goal is 98%.
+skew: each site has one attack family. The peer keeps that recipe, and our rounds have their shorter default.
 """
 
 import argparse
@@ -15,12 +16,21 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
 from benchmarks.common import FEDIDS, cost_of, files, prepared, table
 
 EPOCHS, BATCH, GOAL = 5, 64, 0.98
+RACES = {
+    "workload": (
+        "IID, equal work",
+        "iid",
+        ["--set", f"local_epochs={EPOCHS}", "--set", f"batch_size={BATCH}"],
+    ),
+    "skew": ("One attack family a site, unequal work", "label", []),
+}
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -60,46 +70,42 @@ def fedids(folder, *options):
     return cost, [(entry["accuracy"], end) for entry, end in zip(rounds, ends, strict=True)]
 
 
-def report(title, results):
-    print(title, "\n")
-    rows = []
-    for name, (cost, history) in results.items():
-        goal = next((f"{seconds:.1f} s" for accuracy, seconds in history if accuracy >= GOAL), "never")
-        best = max(accuracy for accuracy, _ in history)
-        rows.append([name, len(history), f"{cost.seconds:.1f}", f"{cost.gigabytes:.2f}", f"{best:.2%}", goal])
-    table(["", "rounds", "seconds", "GB", "best validation accuracy", f"to {GOAL:.0%}"], rows)
-    theirs, *ours = results
-    for name in ours:
-        print(f"{name}: {results[theirs][0].seconds / results[name][0].seconds:.1f} times faster in all\n")
+def timed(side, *arguments):
+    """A side's processor seconds, and its result, from a folder of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        before = os.times()
+        cost, history = side(Path(folder), *arguments)
+        after = os.times()
+    spent = after.children_user + after.children_system - before.children_user - before.children_system
+    return spent, cost, history
+
+
+def race(title, partition, options, rounds, turns):
+    print(f"{title}, {rounds} rounds\n", flush=True)
+    rows, ratios = [], []
+    for turn in range(1, turns + 1):
+        results = {
+            "Flower": timed(flower, partition, rounds),
+            "fedids": timed(fedids, "--partition", partition, "--rounds", rounds, *options),
+        }
+        for name, (spent, cost, history) in results.items():
+            goal = next((f"{seconds:.1f} s" for accuracy, seconds in history if accuracy >= GOAL), "never")
+            best = max(accuracy for accuracy, _ in history)
+            figures = f"{cost.seconds:.1f}", f"{spent:.1f}", f"{cost.gigabytes:.2f}", f"{best:.2%}"
+            rows.append([f"{name}, turn {turn}", *figures, goal])
+        ratios.append(results["Flower"][1].seconds / results["fedids"][1].seconds)
+    table(["", "seconds", "processor seconds", "GB", "best validation accuracy", f"to {GOAL:.0%}"], rows)
+    print(f"fedids is {median(ratios):.1f} times as fast ({min(ratios):.1f} to {max(ratios):.1f})\n")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("races", nargs="*", default=["workload", "skew"])
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("races", nargs="*", default=list(RACES))
+    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        if "workload" in options.races:
-            work = [
-                "--rounds",
-                options.rounds,
-                "--set",
-                f"local_epochs={EPOCHS}",
-                "--set",
-                f"batch_size={BATCH}",
-            ]
-            results = {
-                "Flower with PyTorch": flower(folder, "iid", options.rounds),
-                "fedids": fedids(folder / "workload", *work),
-            }
-            report("IID, equal work", results)
-        if "skew" in options.races:
-            results = {
-                "Flower with PyTorch": flower(folder, "label", options.rounds),
-                "fedids": fedids(folder / "skew", "--partition", "label"),
-            }
-            report("One attack family a site", results)
+    for name in options.races:
+        race(*RACES[name], options.rounds, options.turns)
 
 
 if __name__ == "__main__":
