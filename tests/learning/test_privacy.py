@@ -1,6 +1,7 @@
 """DP-SGD, measured on real updates."""
 
 from collections import Counter
+from dataclasses import replace
 
 import dp_accounting
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import stats
 from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.flows import read_flows
-from fedids.learning import noise
+from fedids.learning import noise, whitening
 from fedids.learning.accounting import GaussianRelease, PrivacyAccount
 from fedids.learning.batches import Batches
 from fedids.learning.learner import BudgetSpent
@@ -39,7 +40,8 @@ def test_epsilon_agrees_with_the_privacy_loss_distribution_accountant():
     second = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
     for release in releases(learners["a"]):
         second.compose(release.event())
-    assert sum(release.steps for release in releases(learners["a"])) == 1 + plan.training.rounds
+    # The count of rows, their second moments, and the steps.
+    assert [release.steps for release in releases(learners["a"])] == [1, 1, plan.training.rounds]
     assert 1.99 < learners["a"].spent() <= 2.0
     # Rényi accounting is an upper bound, and a little loose.
     assert 0.8 * 2.0 < second.get_epsilon(1e-5) <= learners["a"].spent()
@@ -50,7 +52,51 @@ def test_the_noise_in_an_update_has_the_accounted_variance():
     first, second = (learners["a"].train(plan, state).vector for _ in range(2))
     expected = 0.5 * 0.7 * releases(learners["a"])[-1].noise / 256
     # The two samples of rows add a little variance of their own.
-    assert np.std(first - second) / np.sqrt(2) == pytest.approx(expected, rel=0.08)
+    whitened = plan.architecture.unflatten(first)["input.weight"].size
+    assert np.std((first - second)[whitened:]) / np.sqrt(2) == pytest.approx(expected, rel=0.08)
+
+
+def test_the_second_moments_have_the_accounted_noise_and_one_row_moves_them_by_one(monkeypatch):
+    rows = table(rows=4000).with_columns(pl.lit("24 more inputs").alias("table.kind"))
+    learners, plan, state = prepare({"a": rows}, **PRIVATE)
+    released, find = [], whitening.main_directions
+    monkeypatch.setattr(
+        whitening, "main_directions", lambda *given: released.append(given[0]) or find(*given)
+    )
+    play(learners, plan, play(learners, plan, state))
+    (moments,), examples = released, learners["a"].examples(plan)
+    exact = whitening.noised_moments(examples, 0)
+    assert np.std(moments - exact) == pytest.approx(releases(learners["a"])[1].noise, rel=0.12)
+
+    examples.inputs[examples.training[0]] *= 1e6
+    fewer = replace(examples, training=examples.training[1:])
+    change = whitening.noised_moments(examples, 0) - whitening.noised_moments(fewer, 0)
+    assert np.linalg.norm(change) == pytest.approx(1)
+
+
+def test_whitening_changes_neither_what_the_network_computes_nor_where_a_pull_leads():
+    generator, network = np.random.default_rng(0), Architecture("mlp", 6, (5,), 3)
+    weights, pull = generator.normal(0, 1, (2, network.size)).astype(np.float32)
+    inputs, targets = generator.normal(size=(1, 8, 5)).astype(np.float32), np.ones((1, 8, 3), np.float32)
+    directions = np.float32([[0.6, 0.3, 0, 0], [0, 0, 0.2, 0.1]])
+    job = Trainer(network, np.array([0, 2, 3, 5]), 5, "sgd", 8, 1e6, pull, stiffness=0.1)
+
+    def changes(targets):
+        runs = (trainer.run for trainer in (job, whitening.Whitened(job, directions)))
+        return (run(weights, [Batches(inputs.copy(), targets, 1)], np.float32([1])) - weights for run in runs)
+
+    np.testing.assert_allclose(*changes(0 * targets), atol=1e-5)
+    plain, whitened = map(network.unflatten, changes(targets))
+    np.testing.assert_allclose(whitened["output.weight"], plain["output.weight"], atol=1e-4)
+    assert not np.allclose(whitened["input.weight"], plain["input.weight"], atol=0.01)
+
+
+def test_a_site_too_small_to_find_a_direction_spends_nothing_on_it():
+    learners, plan, state = prepare({"a": table(rows=4000)}, **PRIVATE)
+    memory = replace(Memory.from_bytes(learners["a"].snapshot()), claimed_rows=20)
+    learners["a"].restore(memory.to_bytes())
+    play(learners, plan, state)
+    assert len(releases(learners["a"])) == 2
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedids.core.records import require
 from fedids.features.inputs import Floats, with_waves
-from fedids.learning import statistics
+from fedids.learning import statistics, whitening
 from fedids.learning.accounting import GaussianRelease
 from fedids.learning.adversarial import AdversarialExamples
 from fedids.learning.algorithm import Diverged, LocalRound
@@ -162,15 +162,25 @@ class LocalLearner:
         require(examples.sequences is None, "differential privacy covers only examples of one row")
         # The site's own noisy count sets the sampling rate, whatever the plan says of it.
         batch_size = min(training.batch_size, self._memory.claimed_rows)
-        release = self._spend(training, training.epsilon, batch_size / self._memory.claimed_rows, steps)
+        memory, rate = self._memory, batch_size / self._memory.claimed_rows
+        if not memory.noise:
+            self._find_directions(plan, training.epsilon)
+            memory.noise = memory.account.noise_for(
+                rate, steps * training.rounds, training.epsilon, training.delta
+            )
+        release = GaussianRelease(rate, memory.noise, steps)
+        memory.account = memory.account.spend(release, training.epsilon, training.delta)
         trainer = replace(trainer, batch_size=batch_size, row_clip=training.row_clip)
         chunks = private_batches(examples, release, training.batch_size, trainer.width, trainer.network.size)
-        return trainer.run(weights, chunks, rates)
+        if (directions := memory.carried.get("directions")) is None:
+            return trainer.run(weights, chunks, rates)
+        return whitening.Whitened(trainer, directions).run(weights, chunks, rates)
 
-    def _spend(self, training: Training, epsilon: float, rate: float, steps: int) -> GaussianRelease:
-        memory = self._memory
-        if not memory.noise:
-            memory.noise = memory.account.noise_for(rate, steps * training.rounds, epsilon, training.delta)
-        release = GaussianRelease(rate, memory.noise, steps)
-        memory.account = memory.account.spend(release, epsilon, training.delta)
-        return release
+    def _find_directions(self, plan: Plan, epsilon: float) -> None:
+        """Once for a private training, at a small part of its budget."""
+        memory, examples, delta = self._memory, self.examples(plan), plan.training.delta
+        noise = whitening.NOISE_FACTOR * memory.account.noise_for(1.0, 1, epsilon, delta)
+        if whitening.can_whiten(plan.architecture, len(examples.positions), memory.claimed_rows, noise):
+            memory.account = memory.account.spend(GaussianRelease(1.0, noise, 1), epsilon, delta)
+            moments = whitening.noised_moments(examples, noise)
+            memory.carried["directions"] = whitening.main_directions(moments, memory.claimed_rows, noise)

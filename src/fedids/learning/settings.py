@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 # Noise is added once a step, so private training takes few steps on large batches.
 _PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "local_steps": 10}
-_PRIVATE_RATES = {"sgd": 1.0, "adam": 0.01}
+_PRIVATE_RATES = {"sgd": 0.7, "adam": 0.01}
+# Under "auto" momentum. The sites' mean has less noise than any of them, so the server takes the longer step.
+_PRIVATE_SERVER = {"server_rate": 2.0, "momentum_limit": 0.6}
 
 
 def _algorithm(name: str) -> "Algorithm":
@@ -71,6 +73,8 @@ class Training(Document):
             defaults["learning_rate"] = 0.003 if optimiser == "adam" else 0.1
         if given.get("epsilon") is not None:
             defaults |= {**_PRIVATE_DEFAULTS, "learning_rate": _PRIVATE_RATES.get(str(optimiser), 1.0)}
+            if (defaults | given).get("server_momentum") == "auto":
+                defaults |= _PRIVATE_SERVER
         if given.get("local_epochs") is not None:
             defaults.pop("local_steps", None)
         options = with_options(given.get("algorithm_options", {}), algorithm.options, strategy)
