@@ -76,6 +76,6 @@ def assert_budget_is_recorded(folder, sites, training):
         began = max(at for at, line in enumerate(lines) if line["kind"] == "Offered")
         updates = {line["sha256"] for line in lines[began:] if line["kind"] == "Upload" and line["round"]}
         account = Memory.from_bytes(split((folder / site / "site.state").read_bytes())[2]).account
-        count, trainer = account.releases
+        count, *_moments, trainer = account.releases
         assert (count.steps, trainer.steps) == (1, len(updates) * chain.run.plan.steps_at(site)), site
         assert 0 < account.epsilon(settings.delta) == chain.run.spent[site] <= settings.epsilon, site
