@@ -17,7 +17,7 @@ from fedids.core.settings import check_settings, read_settings
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.deployment import certificates
-from fedids.deployment.enrolment import GENESIS_FILE, read_file
+from fedids.deployment.enrolment import GENESIS_FILE
 from fedids.deployment.folders import COORDINATOR, create_coordinator, role_of, settings_file
 from fedids.deployment.membership import members_of
 from fedids.deployment.settings import FederationSettings, HostPort, Organisation, PartyName
@@ -25,6 +25,7 @@ from fedids.federation.transports.flare.posts import INVITED
 from fedids.secagg.identity import Identity
 
 DAYS = 7
+INVITE_AGAIN = "Delete it, and invite that organisation again if it has not joined."
 # One that was used in time must still fetch its welcome, once the others have joined or approved.
 WAITING_PERIOD = timedelta(days=90)
 
@@ -63,7 +64,8 @@ def read_invitation(path: Path) -> Invitation:
 
 def records_of(centre: Path) -> dict[str, InvitationRecord]:
     return {
-        path.stem: read_file(path, InvitationRecord) for path in sorted(centre.glob("invitations/*.json"))
+        path.stem: read_versioned(path, InvitationRecord, INVITE_AGAIN)
+        for path in sorted(centre.glob("invitations/*.json"))
     }
 
 

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from fedids.core.records import Refused, require
 from fedids.core.settings import read_settings
+from fedids.core.versioned import read_versioned
 from fedids.deployment import membership
 from fedids.deployment.certificates import credentials_of
 from fedids.deployment.enrolment import (
@@ -25,10 +26,9 @@ from fedids.deployment.enrolment import (
     Reply,
     Request,
     genesis_of,
-    read_file,
 )
 from fedids.deployment.folders import COORDINATOR, settings_file
-from fedids.deployment.invitations import InvitationRecord, records_of
+from fedids.deployment.invitations import INVITE_AGAIN, InvitationRecord, records_of
 from fedids.deployment.settings import FederationSettings
 from fedids.deployment.status import StatusWriter
 from fedids.federation.transports import flare
@@ -181,7 +181,8 @@ class Registrar:
         ]
 
     def _used(self, record: InvitationRecord) -> UsedInvitation | None:
-        used = read_file(path, UsedInvitation) if (path := self._path(record)).exists() else None
+        path = self._path(record)
+        used = read_versioned(path, UsedInvitation, INVITE_AGAIN) if path.exists() else None
         return used if used and used.serial == record.serial else None
 
     def _path(self, record: InvitationRecord) -> Path:
