@@ -1,5 +1,7 @@
 """Keepers that are down or lie, and the quorum that changes the members."""
 
+import fcntl
+import os
 import shutil
 from pathlib import Path
 
@@ -256,3 +258,23 @@ def test_a_copy_of_the_ledger_file_alone_is_whole_though_its_keeper_never_closed
         federation.run(training(rounds=1))
         copy = shutil.copy(tmp_path / "run/parties" / KEEPER / "ledger.sqlite", tmp_path)
         assert verify(Path(copy)).chain.size == len(federation.coordinator.ledger)
+
+
+def test_no_second_writer_gets_in_while_a_ledger_is_written(tmp_path):
+    """Before 3.51.3, SQLite can corrupt a log that two connections write and checkpoint at once."""
+    with federation_of(tmp_path) as federation:
+        store, shut_out = federation.coordinator.ledger.store, []
+
+        def second_writer(statement):
+            if statement.startswith(("INSERT", "REPLACE")):
+                folder = os.open(store.path.parent, os.O_RDONLY)
+                try:
+                    fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    shut_out.append(False)
+                except BlockingIOError:
+                    shut_out.append(True)
+                os.close(folder)
+
+        store._db.set_trace_callback(second_writer)
+        federation.run(training(rounds=1))
+    assert set(shut_out) == {True}

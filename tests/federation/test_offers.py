@@ -13,7 +13,7 @@ from fedids.learning.site_data import SiteData
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.entries import Offered
-from tests.federation.rig import UNSCREENED, approved, rewrite
+from tests.federation.rig import UNSCREENED, approved, begin, rewrite
 from tests.federation.toy import COMMON, Toy, toys, training
 from tests.learning.tables import table
 
@@ -44,13 +44,18 @@ def test_a_bad_offer_costs_only_its_site(tmp_path, name):
 
 
 @pytest.mark.parametrize("rules", [UNSCREENED, Rules(secure=False, defence="none")], ids=["secure", "plain"])
-def test_a_revoked_site_leaves_nothing_in_later_models(tmp_path, rules):
+@pytest.mark.parametrize("during", [False, True], ids=["after a training", "during one"])
+def test_a_revoked_site_leaves_nothing_in_later_models(tmp_path, rules, during):
     with federate(
         toys(6) | {"rogue": Toy("rogue", features=COMMON + junk(50))}, tmp_path, rules, seed=0
     ) as federation:
         coordinator = federation.coordinator
-        assert len(coordinator.train(training(rounds=1), Schedule()).plan.features) == len(COMMON) + 50
-        coordinator.amend(approved(federation, "revoke", federation.sites["rogue"].identity.public))
+        begin(federation, rounds=1)
+        assert len(coordinator.chain.run.plan.features) == len(COMMON) + 50
+        revocation = approved(federation, "revoke", federation.sites["rogue"].identity.public)
+        steps = [lambda: federation.run(training()), lambda: coordinator.amend(revocation)]
+        for step in reversed(steps) if during else steps:
+            step()
         result = coordinator.train(training(rounds=1), Schedule(), coordinator.continuation())
     assert set(result.plan.features) == set(COMMON)
 
