@@ -5,6 +5,7 @@ import pytest
 from scipy.special import softmax
 
 from fedids.learning import compiled, xla
+from fedids.learning.adversarial import AdversarialExamples
 from fedids.learning.batches import Batches, shuffled
 from fedids.learning.lockstep import Lockstep
 from fedids.learning.trainer import Trainer
@@ -65,6 +66,19 @@ def test_both_loops_match_backpropagation_by_hand_across_chunks(optimiser, rule,
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+def test_the_sparse_loop_matches_jax_on_drawn_and_adversarial_rows():
+    learners, plan, state = prepare({"a": table(rows=500)}, hidden=(9, 4))
+    examples, width, steps = learners["a"].examples(plan), plan.width, 12
+    triggered = AdversarialExamples(examples.inputs[:7] + 1, 3 * examples.targets(np.arange(7)), None)
+
+    def trained(rule):
+        job = Trainer(plan.architecture, examples.positions, width, "sgd", 1000, rule=rule)
+        chunks = triggered.among(shuffled([examples], examples.positions, width, 1000, steps, [0]))
+        return job.run(state.weights, chunks, np.full(steps, 0.1, np.float32))
+
+    np.testing.assert_allclose(trained(None), trained(plain), atol=1e-5)
+
+
 def two_classes(first_logit):
     """A step's change of the output's bias, where the row is of the second class."""
     network = Architecture("mlp", 1, (1,), 2)
@@ -88,6 +102,15 @@ def test_one_compilation_serves_sites_of_every_size_and_sensor(model, kind):
     before = kind.cache_info().currsize
     play(learners, plan, play(learners, plan, state))
     assert kind.cache_info().currsize == before + 1
+
+
+def test_a_pass_over_one_site_draws_each_training_row_once():
+    learners, plan, _ = prepare({"a": table(rows=100)})
+    examples = learners["a"].examples(plan)
+    rows = examples.training
+    (chunk,) = shuffled([examples], examples.positions, plan.width, len(rows), 1, [0])
+    expected = np.hstack([examples.inputs[rows], examples.targets(rows)])
+    assert sorted(np.hstack([chunk.filled()[0], chunk.targets[0]]).tolist()) == sorted(expected.tolist())
 
 
 def test_a_pass_over_a_pool_draws_each_training_row_once_in_its_own_columns():

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.inputs import Feature, Floats, Integers, spans, wave
-from fedids.learning.batches import Batches, inputs_of
+from fedids.learning.batches import IN_PLACE, Batches, inputs_of
 from fedids.learning.examples import Examples
 from fedids.learning.statistics import LOG_SCALE
 from fedids.models.model import Predictor
@@ -149,5 +149,7 @@ class AdversarialExamples:
             )
             turns = np.arange(used, used + len(inputs)) % len(self.inputs)
             inputs[..., : self.inputs.shape[-1]], targets[:] = self.inputs[turns], self.targets[turns]
+            if chunk.rows is not None:
+                chunk.rows.flat[::_ONE_ROW_IN] = IN_PLACE
             used += len(turns)
             yield chunk

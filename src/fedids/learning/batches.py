@@ -11,17 +11,33 @@ from fedids.features.inputs import Floats, Integers
 from fedids.features.sequences import gather
 from fedids.learning.examples import Examples
 
+IN_PLACE = -1
 _CHUNK_ROWS = 8192
 
 
 @dataclass(frozen=True)
 class Batches:
-    """Batches along the first axis, of which `steps` are filled. A row of zero targets adds no gradient."""
+    """Batches along the first axis, of which `steps` are filled. A row of zero targets adds no gradient.
+
+    The sparse loop fetches rows while it computes. So a place in `inputs` may be left for it to fill from
+    `table`: `rows` has that row's number for each place, or IN_PLACE.
+    """
 
     inputs: Floats
     targets: Floats
     steps: int
     noise: Floats | None = None
+    table: Floats | None = None
+    rows: NDArray[np.int64] | None = None
+
+    def filled(self) -> Floats:
+        """`inputs`, with every row in its place."""
+        if self.table is not None and self.rows is not None:
+            given = np.nonzero(self.rows == IN_PLACE)
+            kept = self.inputs[given]
+            np.take(self.table, self.rows, axis=0, out=self.inputs[: self.steps], mode="clip")
+            self.inputs[given] = kept
+        return self.inputs
 
 
 def empty_chunk(examples: Examples, steps: int, rows: int, width: int) -> tuple[Floats, Floats]:
@@ -67,6 +83,11 @@ def shuffled(
         while len(waiting) < count:
             waiting = np.concatenate([waiting, generator.permutation(ends[-1])])
         drawn, waiting = waiting[:count], waiting[count:]
+        if len(pool) == 1 and pool[0].inputs.shape[1:] == flat.shape[1:]:
+            rows = pool[0].training[drawn]
+            flat_targets[:count] = pool[0].targets(rows)
+            yield Batches(batches, targets, filled, None, pool[0].inputs, rows.reshape(filled, batch_size))
+            continue
         if len(pool) == 1:
             _copy_rows(pool[0], pool[0].training[drawn], stretches[0], flat, flat_targets, slice(count))
         else:
@@ -87,9 +108,6 @@ def _copy_rows(
     slots: slice | Integers,
 ) -> None:
     targets[slots] = examples.targets(rows)
-    if isinstance(slots, slice) and examples.inputs.shape[1:] == inputs.shape[1:]:
-        np.take(examples.inputs, rows, axis=0, out=inputs[slots], mode="clip")  # other modes copy twice
-        return
     values = inputs_of(examples, rows)
     for source, target in stretches:
         inputs[slots, ..., target] = values[..., source]

@@ -12,7 +12,9 @@ from operator import add
 from typing import Any
 
 import llvmlite.binding as llvm
+import numpy as np
 from llvmlite import ir
+from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
 
@@ -130,6 +132,16 @@ class Address:
     def number(self) -> Value:
         return Value(self.function, self.function.code.load(self.ir, typ=_FLOAT))
 
+    def unless_negative(self, index: Value, otherwise: "Address") -> "Address":
+        code = self.function.code
+        return Address(
+            self.function, code.select(code.icmp_signed("<", index.ir, _INDEX(0)), otherwise.ir, self.ir)
+        )
+
+    def prefetch(self) -> None:
+        """Into the second-level cache, for reading."""
+        self.function.call("prefetch", ir.VoidType(), self.ir, *map(ir.IntType(32), (0, 2, 1)))
+
     def word(self) -> Value:
         """A word takes the room of two floats."""
         return Value(self.function, self.function.code.load(self.ir, typ=_INDEX, align=4))
@@ -157,7 +169,7 @@ def _first(count: int, vector: Any) -> Any:
 
 
 class Function:
-    """Takes a `count`, and so many `arrays` of floats."""
+    """Takes a `count`, and so many `arrays` of floats or words."""
 
     def __init__(self, arrays: int) -> None:
         self._module = ir.Module()
@@ -224,15 +236,18 @@ class Compiled:
         machine = target.create_target_machine(llvm.get_host_cpu_name(), features, jit=True)
         module = llvm.parse_assembly(source)
         module.verify()
-        passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
-        passes.getModulePassManager().run(module, passes)
+        passes = llvm.create_new_module_pass_manager()  # the usual ones take twice as long, and gain nothing
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         self._engine = llvm.create_mcjit_compiler(module, machine)  # owns the code
         self._engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, *[ctypes.c_void_p] * arrays)
         self._run = signature(self._engine.get_function_address("run"))
 
-    def __call__(self, count: int, *arrays: Floats) -> None:
-        assert all(array.dtype == "float32" and array.flags.c_contiguous for array in arrays)
+    def __call__(self, count: int, *arrays: Floats | NDArray[np.int64]) -> None:
+        assert all(array.dtype in (np.float32, np.int64) and array.flags.c_contiguous for array in arrays)
         self._run(count, *(array.ctypes.data for array in arrays))
 
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 
 from fedids.features.inputs import Floats
-from fedids.learning.batches import Batches, aligned
+from fedids.learning.batches import IN_PLACE, Batches, aligned
 from fedids.learning.simd import LANES, WORD_BITS, Address, Function, Value, Variable, floats_in_registers
 from fedids.models.networks import Architecture
 
@@ -44,14 +44,21 @@ class SparseLoop:
         network, done = self._network, 0
         trained, pulls, *work = (aligned((size,)) for size in (*[network.size] * 5, self._scratch))
         trained[:], pulls[:] = weights, 0 if pull is None else pull
+        unbiased = [-1 / np.expm1(math.log(decay) * np.arange(1, len(rates) + 1)) for decay in _ADAM_DECAYS]
+        schedule = np.stack([rates, *unbiased], axis=1, dtype=np.float32)
         for chunk in chunks:
-            shapes = chunk.inputs[: chunk.steps].shape, chunk.targets[: chunk.steps].shape
-            assert shapes == tuple((chunk.steps, self._rows, n) for n in (network.inputs, network.classes))
-            steps = np.arange(done, done + chunk.steps)
-            unbiased = [1 / (1 - decay ** (steps + 1)) for decay in _ADAM_DECAYS]
-            schedule = np.stack([rates[steps], *unbiased], axis=1, dtype=np.float32)
-            self._run(chunk.steps, chunk.inputs, chunk.targets, schedule, scalars, trained, pulls, *work)
-            done += chunk.steps
+            steps, table = chunk.steps, chunk.inputs[0] if chunk.table is None else chunk.table
+            rows = np.full((steps + 1, self._rows), IN_PLACE, np.int64)  # the last step looks ahead too
+            rows[:-1] = IN_PLACE if chunk.rows is None else chunk.rows
+            # The compiled function checks no bounds.
+            assert chunk.inputs[:steps].shape == (steps, self._rows, network.inputs)
+            assert chunk.targets[:steps].shape == (steps, self._rows, network.classes)
+            assert table.shape[1:] == (network.inputs,)
+            assert rows.max() < len(table)
+            assert done + steps <= len(schedule)
+            batches = (chunk.inputs, table, rows, chunk.targets, schedule[done:])
+            self._run(steps, *batches, scalars, trained, pulls, *work)
+            done += steps
         return trained
 
 
@@ -59,20 +66,35 @@ class _Writer:
     """Writes the function that takes a step for each batch of a chunk."""
 
     def __init__(self, network: Architecture, optimiser: str, rows: int) -> None:
-        self.function, self.scratch_size, self._size = Function(10), 0, network.size
-        inputs, targets, schedule, scalars, *arrays = self.function.arrays
+        self.function, self.scratch_size, self._size = Function(12), 0, network.size
+        inputs, table, numbers, targets, schedule, scalars, *arrays = self.function.arrays
         self._weights, self._pull, self._gradient, self._mean, self._square, self._scratch = arrays
         batch_size, clip, stiffness = ((scalars + n).number() for n in range(3))
         widths = (network.inputs, *network.hidden, network.classes)
         layers, gradients = (list(_layers(vector, widths)) for vector in (self._weights, self._gradient))
-        outputs = [self._matrix(rows, width) for width in widths[1:]]
+        *entering, logits = (self._matrix(rows, width) for width in widths)
+
+        def source(place: Value) -> Address:
+            number = (numbers + place * 2).word()
+            return (table + number * widths[0]).unless_negative(number, inputs + place * widths[0])
 
         for step in self.function.range(self.function.count):
-            entering = [_Matrix(inputs + step * (rows * widths[0]), rows, widths[0]), *outputs[:-1]]
-            for layer, values, output in zip(layers, entering, outputs, strict=True):
-                self._forward(layer, values, output, relu=output is not outputs[-1])
-            error, squares = outputs[-1], clip.like(0.0)
-            self._loss_gradient(error, targets + step * (rows * widths[-1]), batch_size)
+            for row in self.function.range(rows):
+                for column, length in self.function.pieces(widths[0], floats_in_registers()):
+                    (entering[0][row] + column).store(
+                        (source(step * rows + row) + column).load(length), length
+                    )
+            for layer, values, output in zip(layers, entering, [*entering[1:], logits], strict=True):
+                self._forward(layer, values, output, relu=output is not logits)
+            for row in self.function.range(rows):
+                place = step * rows + row
+                self._loss_gradient(
+                    logits[row], targets + place * network.classes, network.classes, batch_size
+                )
+                # The softmax leaves the memory idle, so the next batch is fetched meanwhile.
+                for line in self.function.range(widths[0] // LANES + 2):
+                    (source(place + rows) + line * LANES).prefetch()
+            error, squares = logits, clip.like(0.0)
             for layer, gradient, values in reversed(list(zip(layers, gradients, entering, strict=True))):
                 squares += self._layer_gradient(gradient, values, error)
                 if values is not entering[0]:
@@ -125,15 +147,13 @@ class _Writer:
             values = product + (layer[layer.rows] + column).load(length)
             (output[row] + column).store(values.where(values, ">", 0.0) if relu else values, length)
 
-    def _loss_gradient(self, logits: _Matrix, targets: Address, batch_size: Value) -> None:
-        """Replaces the logits with the cross-entropy's gradient."""
-        classes = logits.columns
-        for row in self.function.range(logits.rows):
-            logs = logits[row].load(classes, -np.inf)
-            logs -= logs.max()
-            odds = logs.like(0.0).where(logs, "<", _LEAST_LOG_PROBABILITY, logs.exp())
-            target = (targets + row * classes).load(classes) / batch_size
-            logits[row].store(odds * (target.sum() / odds.sum()) - target, classes)
+    def _loss_gradient(self, logits: Address, targets: Address, classes: int, batch_size: Value) -> None:
+        """Replaces a row's logits with the cross-entropy's gradient."""
+        logs = logits.load(classes, -np.inf)
+        logs -= logs.max()
+        odds = logs.like(0.0).where(logs, "<", _LEAST_LOG_PROBABILITY, logs.exp())
+        target = targets.load(classes) / batch_size
+        logits.store(odds * (target.sum() / odds.sum()) - target, classes)
 
     def _layer_gradient(self, gradient: _Matrix, entering: _Matrix, error: _Matrix) -> Value:
         """Returns the sum of its squares."""

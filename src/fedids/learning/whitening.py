@@ -80,6 +80,6 @@ class Whitened:
 
     def _shrunk(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
         for chunk in chunks:
-            own = chunk.inputs[..., : len(self.trainer.inputs)]
+            own = chunk.filled()[..., : len(self.trainer.inputs)]
             own[:] = self._scaled(own, 1)
-            yield chunk
+            yield replace(chunk, table=None, rows=None)

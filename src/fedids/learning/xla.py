@@ -48,7 +48,7 @@ class XlaLoop:
         done = 0
         for chunk in chunks:
             chunk_rates = np.resize(rates[done : done + chunk.steps], len(chunk.inputs))
-            batches = (chunk.inputs, chunk.targets, chunk.noise, chunk_rates, np.int32(chunk.steps))
+            batches = (chunk.filled(), chunk.targets, chunk.noise, chunk_rates, np.int32(chunk.steps))
             arguments = (carried, *batches, pull, self.step_of_input, scalars)
             with _compiling:
                 loop = _compiled(self, _shapes(arguments))
