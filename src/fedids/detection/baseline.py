@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +54,15 @@ class Baseline:
 
     def typical(self, features: Sequence[Feature]) -> Floats:
         """The encoded inputs of a flow that is ordinary in every feature."""
+        if (key := tuple(features)) not in self._typical:
+            self._typical[key] = self._encode_typical(features)
+        return self._typical[key]
+
+    @cached_property
+    def _typical(self) -> dict[tuple[Feature, ...], Floats]:
+        return {}
+
+    def _encode_typical(self, features: Sequence[Feature]) -> Floats:
         inputs: list[float] = []
         for feature in features:
             shares = self.shares.get(feature.name, {})

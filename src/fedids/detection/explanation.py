@@ -119,8 +119,9 @@ def describe(feature: str) -> str:
 
 def rows_of(table: pl.DataFrame, contacts: pl.DataFrame, serials: Sequence[int]) -> pl.DataFrame:
     """The rows of a batch's table that have these serial numbers, in their order."""
-    places = contacts.select("serial").with_row_index().unique("serial")
+    places = contacts.select("serial").with_row_index()
     wanted = pl.Series("serial", serials, pl.UInt64).to_frame()
+    places = places.filter(pl.col("serial").is_in(wanted["serial"].implode())).unique("serial")
     return table[wanted.join(places, "serial", maintain_order="left")["index"]]
 
 

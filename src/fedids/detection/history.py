@@ -1,6 +1,8 @@
 """The last days' contacts and DNS lookups, in bounded memory, for the detectors that look back."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
+from operator import call
 
 import numpy as np
 import polars as pl
@@ -12,6 +14,7 @@ from fedids.detection.eviction import latest_of_each_host, worth_keeping
 from fedids.detection.groups import ODD, among, first_alike
 from fedids.detection.journal import Journal
 from fedids.detection.roles import Roles
+from fedids.detection.sharing import side_by_side
 from fedids.detection.store import Store
 from fedids.detection.traffic import LOOKS_BACK, Traffic, rows_where
 from fedids.detection.usage import Usage
@@ -89,11 +92,13 @@ class TrafficHistory:
                 rows_where(table, window).with_columns(pl.col("new") & (start >= first)) for table in tables
             )
             traffic = Traffic(contacts, lookups, first, self.usage, self._roles, self._activity)
-            self.usage.add(contacts.lazy().filter("new"))
-            self._activity.add(
-                *(table.lazy().filter("new", ~pl.col("ongoing")) for table in (contacts, lookups))
+            new = [table.lazy().filter("new") for table in (contacts, lookups)]
+            summaries = (
+                partial(self.usage.add, new[0]),
+                partial(self._activity.add, *(table.remove("ongoing") for table in new)),
+                partial(self._roles.update, traffic.day, first),
             )
-            self._roles.update(traffic.day, first)
+            side_by_side(call, summaries, traffic.threads)
             yield traffic
 
     def forget(self) -> None:

@@ -46,7 +46,7 @@ class Vouches:
 
     def of(self, address: str, port: int | None, at: float) -> Vouch | None:
         self._refresh()
-        vouch = self._services.get((address_of(address), port))
+        vouch = self._services.get((address_of(address), port)) if self._services else None
         return vouch if vouch and at < vouch.expires.timestamp() else None
 
     def _refresh(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 
 from fedids.core.memory import between_steps
 from fedids.detection.detector import Batch, Finding
@@ -24,6 +25,7 @@ from fedids.detection.detectors.behaviours import (
     upload,
 )
 from fedids.detection.limits import LEAST_STRENGTH
+from fedids.detection.sharing import side_by_side
 from fedids.detection.traffic import Traffic
 
 BEHAVIOURS: Mapping[str, Callable[[Traffic], Iterable[Finding]]] = {
@@ -47,9 +49,15 @@ BEHAVIOURS: Mapping[str, Callable[[Traffic], Iterable[Finding]]] = {
 
 
 def behaviours(batch: Batch) -> Iterator[Finding]:
-    for name, find in BEHAVIOURS.items() if batch.recent else ():
-        assert batch.recent
+    if (traffic := batch.recent) is None:
+        return
+
+    def reported(name: str) -> list[Finding]:
         between_steps()
-        for finding in find(batch.recent):
-            if finding.strength >= LEAST_STRENGTH:
-                yield replace(finding, detector=name)
+        found = BEHAVIOURS[name](traffic)
+        return [replace(one, detector=name) for one in found if one.strength >= LEAST_STRENGTH]
+
+    # Beacons may mark a service as suspect. The others change nothing, so they can run at once.
+    first, *others = BEHAVIOURS
+    yield from reported(first)
+    yield from chain(*side_by_side(reported, others, traffic.threads))

@@ -18,7 +18,7 @@ from fedids.detection.traffic import Traffic
 
 
 def find(traffic: Traffic) -> Iterable[Finding]:
-    return traffic.by_host(_beacons)
+    return [vouched_for(finding, traffic) for finding in traffic.by_host(_beacons)]
 
 
 def _beacons(calls: Calls, traffic: Traffic) -> Iterator[Finding]:
@@ -47,4 +47,4 @@ def _beacons(calls: Calls, traffic: Traffic) -> Iterator[Finding]:
             port=row["dst_port"],
             numbers=rhythm.numbers,
         )
-        yield vouched_for(weighed(finding, row, traffic), row, traffic)
+        yield weighed(finding, row, traffic)

@@ -115,9 +115,9 @@ def weighed(finding: Finding, row: Row, traffic: Traffic) -> Finding:
     return replace(finding, strength=strength, users=users, text="; ".join([finding.text, *notes]))
 
 
-def vouched_for(finding: Finding, row: Row, traffic: Traffic) -> Finding:
+def vouched_for(finding: Finding, traffic: Traffic) -> Finding:
     """One step of severity lower if other sites hold its service to be ordinary, but never dropped."""
-    vouch = traffic.usage.vouches.of(row["dst_ip"], row["dst_port"], row["last"])
+    vouch = traffic.usage.vouches.of(finding.peer or "", finding.port, finding.flows["start"][-1])
     if vouch is None:
         return finding
     if finding.strength < 1:
