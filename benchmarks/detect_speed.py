@@ -1,24 +1,30 @@
-"""Rates, memory and delay of `score` and `detect`.
+"""Rates, stages, memory and delay of `detect`, on the campus capture repeated in time as one Zeek log.
 
-python -m benchmarks.detect_speed [rates] [score] [memory] [delay] [--keep FOLDER]
+python -m benchmarks.detect_speed [rates] [cores] [stages] [memory] [delay] [score] [--keep FOLDER]
 
-`score` needs .venv-bench, with fedids, pandas and torch. `--keep` reuses the logs and models between runs.
+All but `score` run by default, in about four minutes. It needs .venv-bench, with fedids, pandas and torch.
+`--keep` reuses the logs and models between runs.
 """
 
 import argparse
+import json
+import os
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from benchmarks.detect_logs import FIELDS, FOLDER, campus, real_log, simulate, train, write_log
+from benchmarks.common import table
+from benchmarks.detect_logs import FOLDER, campus, real_log, simulate, train, write_log
 from fedids.detection.calibration import calibrate
-from fedids.detection.run import detect
 from fedids.flows import stream_flows
 from fedids.models.evaluation import score_rows, write_scores
 from fedids.models.file import load_model, save_model
@@ -26,26 +32,42 @@ from fedids.models.scoring import reading_options
 from tests.detection.support import alerts_in, detecting, until
 
 TORCH_PYTHON = Path(__file__).parents[1] / ".venv-bench/bin/python"
-MILLION, HOME = 1_000_000, ["147.32.0.0/16"]
-# The peak is read by the process itself: its parent's memory would count in wait4's figure.
-PEAK = "from fedids.cli.main import main\ntry: main()\nfinally: print(open('/proc/self/status').read())"
+MILLION, HOME = 1_000_000, "147.32.0.0/16"
+# A process reads its own peak: its parent's memory would count in wait4's figure.
+DETECT = "from fedids.cli.main import main\ntry: main()\nfinally: print(open('/proc/self/status').read())"
+PARSE = """
+import sys, time
+import polars as pl
+names = open(sys.argv[1]).read(999).split("#fields")[1].splitlines()[0].split()
+schema = {name: pl.Int64 if name.endswith(("_p", "_bytes", "_pkts")) else pl.String for name in names}
+schema |= {"ts": pl.Float64, "duration": pl.Float64}
+plain = {"separator": "\\t", "has_header": False, "null_values": "-", "quote_char": None, "skip_rows": 3}
+began = time.perf_counter()
+if sys.argv[2] == "whole":
+    rows = pl.read_csv(sys.argv[1], schema=schema, **plain).height
+else:
+    rows = sum(map(len, pl.scan_csv(sys.argv[1], schema=schema, **plain).collect_batches()))
+print(rows, time.perf_counter() - began)
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    flows: int
+    megabytes: float = 0
+
+    @property
+    def rate(self):
+        return self.flows / self.seconds
 
 
 def prepare(folder):
-    if (folder / "site.safetensors").exists():
-        return
-    rows = pl.read_csv(FOLDER.parents[1] / "data/cicids2017/cicids2017-subset.csv.gz", infer_schema=False)
-    rows.columns = [*(f"x{n}" for n in range(rows.width - 1)), "label"]
-    rows.write_csv(folder / "labelled.csv")
-    table_model = simulate(folder, "--data", folder / "labelled.csv", "--sites", 3, "--rounds", 3)
-    save_model(table_model, folder / "table.safetensors")
-    rows.drop("label").sample(MILLION // 2, with_replacement=True, seed=0).write_csv(folder / "table.csv")
-    model = train(folder, {name: real_log(name) for name in ("benign", "iot23")})
-    save_model(model, folder / "model.safetensors")
-    save_model(
-        calibrate(model, write_log(folder / "conn.log", campus(2 * MILLION)), home=HOME),
-        folder / "site.safetensors",
-    )
+    if not (folder / "site.safetensors").exists():
+        model = train(folder, {name: real_log(name) for name in ("benign", "iot23")})
+        save_model(model, folder / "model.safetensors")
+        once = write_log(folder / "once.log", campus(1))
+        write_log(folder / "conn.log", campus(2 * MILLION))
+        save_model(calibrate(model, once, home=[HOME]), folder / "site.safetensors")
 
 
 def seconds(work):
@@ -60,29 +82,88 @@ def best_of(works, turns=3):
     return {name: min(turn[name] for turn in times) for name in works}
 
 
-def rates(folder):
-    log, site = folder / "conn.log", folder / "site.safetensors"
-    plain = {"separator": "\t", "has_header": False, "null_values": "-", "quote_char": None}
-    numbers = [name for name in FIELDS if name.endswith(("_p", "_bytes", "_pkts"))]
-    schema = dict.fromkeys(FIELDS[:-2], pl.String) | dict.fromkeys(numbers, pl.Int64)
-    schema |= {"ts": pl.Float64, "duration": pl.Float64}
+def python(*arguments, cores=None):
+    allowed = sorted(os.sched_getaffinity(0))[:cores]
+    command = ["taskset", "-c", ",".join(map(str, allowed)), sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return done
+
+
+def parsed(log, how):
+    """Polars reads every column, `whole` or as a `stream` that it discards. Its start-up is not counted."""
+    rows, took = python("-c", PARSE, log, how).stdout.split()
+    return Run(float(took), int(rows))
+
+
+def detected(log, *model, home=("--home", HOME), program=("-c", DETECT), cores=None):
+    """The whole process, from its start to the last alert, with a new state folder."""
+    with tempfile.TemporaryDirectory(dir=log.parent) as work:
+        arguments = (*model, log, *home, "--state", Path(work, "state"), "--to", Path(work, "alerts.jsonl"))
+        began = time.perf_counter()
+        done = python(*program, "detect", *arguments, cores=cores)
+        took = time.perf_counter() - began
+    if "VmHWM:" not in done.stdout:
+        return json.loads(done.stdout)
+    flows = re.search(r" in ([\d,]+) flows", done.stderr)[1].replace(",", "")
+    return Run(took, int(flows), int(done.stdout.split("VmHWM:")[1].split()[0]) * 1024 / 1e6)
+
+
+def race(log, site, turns):
     works = {
-        "Polars alone": lambda: pl.read_csv(log, skip_rows=3, schema=schema, **plain),
-        "behaviours alone": lambda: detect(None, log, to=folder / "alerts.jsonl", home=HOME),
-        **{
-            name: lambda model=model: detect(
-                model, log, to=folder / "alerts.jsonl", state=tempfile.mkdtemp(dir=folder), home=HOME
-            )
-            for name, model in (("behaviours, --state", None), ("with a model, --state", site))
-        },
+        "Polars, read_csv": partial(parsed, log, "whole"),
+        "Polars, streaming": partial(parsed, log, "stream"),
+        "behaviours": partial(detected, log),
+        "with a model": partial(detected, log, site),
     }
-    rows = works["Polars alone"]().height
-    best = best_of({name: lambda work=work: seconds(work) for name, work in works.items()}, turns=2)
-    for name, took in best.items():
-        print(f"{name}: {rows / took:,.0f} flows a second, {best['Polars alone'] / took:.2f} of Polars")
+    best = best_of(works, turns)
+    whole, stream, *_ = best.values()
+    assert len({run.flows for run in best.values()}) == 1
+    table(
+        [f"{whole.flows:,} flows", "flows a second", "of read_csv", "of streaming", "peak MB"],
+        [
+            [
+                name,
+                f"{run.rate:,.0f}",
+                *(f"{run.rate / peer.rate:.2f}" for peer in (whole, stream)),
+                round(run.megabytes) or "",
+            ]
+            for name, run in best.items()
+        ],
+    )
+
+
+def rates(folder):
+    race(folder / "conn.log", folder / "site.safetensors", turns=2)
+
+
+def cores(folder):
+    most = len(os.sched_getaffinity(0))
+    counts = sorted({most, *(1 << n for n in range(most.bit_length()))})
+    runs = {count: detected(folder / "conn.log", cores=count) for count in counts}
+    table(
+        ["cores", "flows a second, behaviours"], [[count, f"{run.rate:,.0f}"] for count, run in runs.items()]
+    )
+
+
+def stages(folder):
+    log, program = folder / "conn.log", ("-m", "benchmarks.detect_stages")
+    flows = parsed(log, "stream").flows
+    runs = [detected(log, *model, program=program) for model in ([], [folder / "site.safetensors"])]
+    table(
+        ["processor seconds for a million flows", "behaviours", "with a model"],
+        [[stage, *(f"{run[stage] / flows * MILLION:.2f}" for run in runs)] for stage in runs[0]],
+    )
 
 
 def score(folder):
+    rows = pl.read_csv(FOLDER.parents[1] / "data/cicids2017/cicids2017-subset.csv.gz", infer_schema=False)
+    rows.columns = [*(f"x{n}" for n in range(rows.width - 1)), "label"]
+    rows.write_csv(folder / "labelled.csv")
+    table_model = simulate(folder, "--data", folder / "labelled.csv", "--sites", 3, "--rounds", 3)
+    save_model(table_model, folder / "table.safetensors")
+    rows.drop("label").sample(MILLION // 2, with_replacement=True, seed=0).write_csv(folder / "table.csv")
     for model_file, log in (("model.safetensors", "conn.log"), ("table.safetensors", "table.csv")):
         compare_scores(folder / model_file, folder / log, folder / "ours.csv", folder / "theirs.csv")
 
@@ -118,22 +199,11 @@ def many_sources():
 
 
 def memory(folder):
-    logs = {"ten million flows": campus(10 * MILLION), "a million sources": many_sources()}
-    for name, slices in logs.items():
-        log, out = folder / "big.log", Path(tempfile.mkdtemp(dir=folder), "alerts.jsonl")
-        write_log(log, slices)
-        for model in ([], [folder / "site.safetensors"]):
-            home = ["--home", HOME[0]] * ("flows" in name)
-            arguments = (*model, log, *home, "--state", tempfile.mkdtemp(dir=folder), "--to", out)
-            done = subprocess.run(
-                [sys.executable, "-c", PEAK, "detect", *arguments],
-                capture_output=True,
-                text=True,
-                check=True,
-            )
-            peak = int(done.stdout.split("VmHWM:")[1].split()[0]) * 1024
-            print(f"{name}, {len(model)} model: {peak / 1e6:,.0f} MB; {done.stderr.splitlines()[0]}")
-        log.unlink()
+    site = folder / "site.safetensors"
+    race(write_log(folder / "big.log", campus(10 * MILLION)), site, turns=1)
+    run = detected(write_log(folder / "big.log", many_sources()), site, home=())
+    print(f"a million sources, with a model: {run.megabytes:,.0f} MB, {run.rate:,.0f} flows a second")
+    (folder / "big.log").unlink()
 
 
 def delay(folder):
@@ -162,9 +232,9 @@ def delay(folder):
 
 
 def main():
-    parts = {part.__name__: part for part in (rates, score, memory, delay)}
+    parts = {part.__name__: part for part in (rates, cores, stages, memory, delay, score)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=list(parts)[:-1])
     parser.add_argument("--keep", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

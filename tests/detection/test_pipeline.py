@@ -1,0 +1,87 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fedids import FedidsError
+from fedids.core.bounds import BOUNDS
+from fedids.detection import pipeline, sharing
+from fedids.detection.engine import Engine
+from fedids.detection.reading import unread
+from fedids.detection.run import detect
+from fedids.detection.store import Store
+from fedids.flows import ReadOptions, content
+from tests.detection.office import Conn, browsing, clock, write_conns
+from tests.detection.support import HEADER, chat, rule_model, until
+
+
+@pytest.fixture
+def busy(tmp_path, monkeypatch):
+    """A log of several batches, reviews and evictions, in which many hosts' findings are equally strong."""
+    monkeypatch.setattr(content, "_MOST_LINES", 4000)
+    for bound, size in {"review": 6000, "contacts": 8000, "under_way": 5000}.items():
+        monkeypatch.setattr(BOUNDS, bound, size)
+    conns = browsing(12) * 20
+    for host in (f"10.0.1.{n}" for n in range(8)):
+        conns += [Conn(at, host, f"203.{n}.0.1", 4444) for n in range(2) for at in clock(400, 12)]
+        conns += [Conn(at, host, f"204.{n % 4}.0.1", 81, 300) for n, at in enumerate(clock(300, 12, 0.1))]
+        conns += [Conn(at, host, "205.0.0.1", 6667, state="S0") for at in clock(900, 12)]
+    return write_conns(tmp_path / "conn.log", conns)
+
+
+def stored(state):
+    with Store(state) as store:
+        found = store.incidents(limit=-1)
+        return [(one, [flows.table.rows() for flows in store.flows(one.id)]) for one in found]
+
+
+def test_results_depend_neither_on_the_cores_nor_on_the_commits(busy, tmp_path, monkeypatch):
+    model = rule_model()
+    with Store(tmp_path / "in turn", create=True) as store:
+        engine = Engine(model, store)
+        for flows, _ in unread(busy, ReadOptions(activity=True), None, {}):
+            engine.process([flows])
+        engine.look_back()
+    expected = stored(tmp_path / "in turn")
+    detectors = {item.detector for incident, _ in expected for item in incident.evidence}
+    assert {"beacon", "rotation", "dead-server", "recognised-calls"} <= detectors
+    monkeypatch.setattr(sharing, "ROWS_A_THREAD", 100)
+    for cores, seconds in ((2, 0), (3, 1000)):
+        monkeypatch.setattr(sharing, "cores", lambda cores=cores: cores)
+        monkeypatch.setattr(pipeline, "COMMIT_EVERY", seconds)
+        detect(model, busy, state=tmp_path / str(cores))
+        assert stored(tmp_path / str(cores)) == expected
+
+
+@pytest.mark.parametrize("step", ["judge", "record"])
+def test_a_run_that_fails_in_any_step_leaves_its_flows_to_the_next(step, busy, tmp_path, monkeypatch):
+    sound, calls = getattr(Engine, step), []
+
+    def failing(engine, work):
+        calls.append(work)
+        if len(calls) == 3:
+            raise FedidsError("the disk is full")
+        return sound(engine, work)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, step, failing)
+        with pytest.raises(FedidsError, match="disk"):
+            detect(None, busy, state=tmp_path / "state")
+    again = detect(None, busy, state=tmp_path / "state")
+    assert again.status.rows_scored == again.tally.rows
+
+
+@pytest.mark.slow
+def test_a_stalled_pipe_does_not_lock_the_state(tmp_path):
+    small = "from fedids.core.bounds import BOUNDS; BOUNDS.block_bytes = 200_000; import fedids.__main__"
+    command = [sys.executable, "-c", small, "detect", "-", "--state", tmp_path, "--to", os.devnull]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as process:
+        process.stdin.write(HEADER + "".join(map(chat, range(17_000))))
+        process.stdin.flush()
+        until((tmp_path / "state.sqlite-wal").exists)
+        with Store(tmp_path) as store:
+            until(lambda: store.status().rows_read)
+            store.set_note("written", True)
+        process.stdin.close()
+    assert process.returncode == 0
