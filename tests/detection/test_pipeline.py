@@ -48,7 +48,7 @@ def test_results_depend_neither_on_the_cores_nor_on_the_commits(busy, tmp_path, 
     assert {"beacon", "rotation", "dead-server", "recognised-calls"} <= detectors
     monkeypatch.setattr(sharing, "ROWS_A_THREAD", 100)
     for cores, seconds in ((2, 0), (3, 1000)):
-        monkeypatch.setattr(sharing, "cores", lambda cores=cores: cores)
+        monkeypatch.setattr(sharing, "thread_pool_size", lambda cores=cores: cores)
         monkeypatch.setattr(pipeline, "COMMIT_EVERY", seconds)
         detect(model, busy, state=tmp_path / str(cores))
         assert stored(tmp_path / str(cores)) == expected

@@ -1,6 +1,7 @@
 """Settings of the memory allocators, for a process that is the command's alone."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -15,6 +16,7 @@ def reuse_freed_memory() -> None:
     Faulting them in again for every batch then takes a quarter of the time.
     """
     os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:5000")
+    gc.set_threshold(50_000)  # by default it goes through all the modules' objects again and again
     if platform.libc_ver()[0] == "glibc":
         for setting, value in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 64 << 20), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(setting, value)

@@ -17,7 +17,7 @@ _WHOLE = pl.col("dst_port").is_not_null()
 
 def calls_by_host(contacts: pl.DataFrame, shares: int) -> list[Array]:
     """The rows that may be calls, in shares that each hold all of their hosts'."""
-    asked = OUTBOUND & ports.ASKS & ~ports.IS_ICMP & ~pl.col("ongoing")
+    asked = pl.col("in_days") & OUTBOUND & ports.ASKS & ~ports.IS_ICMP & ~pl.col("ongoing")
     flags = contacts.select(asked=asked, whole=_WHOLE)
     if (whole := flags["asked"] & flags["whole"]).any():
         flags = flags.with_columns(asked=whole)

@@ -45,11 +45,13 @@ def flows_of(findings: Sequence[Finding]) -> pl.DataFrame:
     defaults = {"score": pl.lit(1.0, pl.Float32), "rank": pl.lit(1.0, pl.Float32), "new": pl.lit(True)}
 
     def given(finding: Finding) -> list[str]:
-        return [name for name in defaults if name in finding.flows]
+        return sorted(defaults.keys() & finding.flows.columns)
 
     tables = []
     for names, alike in groupby(findings, given):
-        table = pl.concat([finding.flows[[*_COLUMNS, *names]] for finding in alike], how="vertical_relaxed")
+        table = pl.concat(
+            [finding.flows[[*_COLUMNS, *names]] for finding in alike], how="vertical_relaxed"
+        ).rechunk()
         tables.append(table.with_columns(**{k: v for k, v in defaults.items() if k not in names}))
     flows = pl.concat(tables, how="diagonal_relaxed", rechunk=True)
     about = pl.DataFrame(

@@ -75,7 +75,7 @@ def growths_of(flows: pl.DataFrame, incidents: int, listed: Mapping[str, str]) -
         strongest=pl.col("serial").get(pl.col("rank").arg_max()),
         completed=pl.col("completed").sum(),
         flows=pl.len(),
-        times=pl.col("start").tail(_TIMES),
+        times=pl.col("start").tail(_TIMES if flows["alone"].any() else 0),
         sensors=pl.col("sensor").unique().cast(pl.String),
         low_port=pl.col("dst_port").min(),
         high_port=pl.col("dst_port").max(),
@@ -120,19 +120,22 @@ def grown(old: Incident, growth: Growth, findings: Sequence[Finding], extents: E
             :_SENSORS
         ],
     )
-    evidence = list(old.evidence)
+    evidence = {(item.detector, item.subject): item for item in old.evidence}
     for part in parts:
         finding = findings[part["finding"]]
-        item = _of_behaviour(finding, part, incident, extents) if finding.least_flows is None else None
-        same = [
-            e for e in evidence if e.detector == finding.detector and (not item or e.subject == item.subject)
-        ]
-        item = item or _of_flows(finding, part, incident, next(iter(same), None))
+        if finding.least_flows is None:
+            item = _of_behaviour(finding, part, incident, extents)
+            same = [key for key in [(item.detector, item.subject)] if key in evidence]
+        else:
+            same = [key for key in evidence if key[0] == finding.detector]
+            item = _of_flows(finding, part, incident, evidence[same[0]] if same else None)
         # Evidence that has raised an alert stays as it was, even if the peer later turns out to be common.
-        if not same or item.strength >= same[0].strength:
-            evidence = [e for e in evidence if all(e is not one for one in same)] + [item]
-    evidence.sort(key=lambda item: (-item.strength, -item.count, item.first))
-    return replace(incident, evidence=_varied(evidence))
+        if not same or item.strength >= evidence[same[0]].strength:
+            for key in same:
+                del evidence[key]
+            evidence[item.detector, item.subject] = item
+    strongest = sorted(evidence.values(), key=lambda item: (-item.strength, -item.count, item.first))
+    return replace(incident, evidence=_varied(strongest))
 
 
 def _varied(evidence: list[Evidence]) -> tuple[Evidence, ...]:

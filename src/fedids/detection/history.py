@@ -16,7 +16,7 @@ from fedids.detection.journal import Journal
 from fedids.detection.roles import Roles
 from fedids.detection.sharing import side_by_side
 from fedids.detection.store import Store
-from fedids.detection.traffic import LOOKS_BACK, Traffic, rows_where
+from fedids.detection.traffic import LOOKS_BACK, Traffic
 from fedids.detection.usage import Usage
 
 _KEPT_DAYS = 8
@@ -88,15 +88,14 @@ class TrafficHistory:
         starts = pl.concat(table.lazy().filter("new").select(start) for table in tables)
         for day, first in starts.group_by(day=start // DAY).agg(start.min()).sort("day").collect().rows():
             window = start.is_between(first - LOOKS_BACK, (day + 1) * DAY, closed="left")
-            contacts, lookups = (
-                rows_where(table, window).with_columns(pl.col("new") & (start >= first)) for table in tables
-            )
+            contacts, lookups = (_marked(table, window, first) for table in tables)
+            lookups = lookups.filter("in_days")
             traffic = Traffic(contacts, lookups, first, self.usage, self._roles, self._activity)
             new = [table.lazy().filter("new") for table in (contacts, lookups)]
             summaries = (
                 partial(self.usage.add, new[0]),
                 partial(self._activity.add, *(table.remove("ongoing") for table in new)),
-                partial(self._roles.update, traffic.day, first),
+                partial(self._roles.update, contacts.lazy().filter("in_day"), first),
             )
             side_by_side(call, summaries, traffic.threads)
             yield traffic
@@ -131,3 +130,13 @@ class TrafficHistory:
             journal.save()
         if self._store:
             self._store.set_note("history", [self._serials, *self._reviewed])
+
+
+def _marked(table: pl.DataFrame, window: pl.Expr, since: float) -> pl.DataFrame:
+    """With the marks that `Traffic` describes. Filtering would copy the whole history for a few rows less."""
+    table = table.with_columns(in_days=window)
+    rows = table["in_days"].arg_true()
+    return (table[rows[0] : rows[-1] + 1] if len(rows) else table.clear()).with_columns(
+        new=pl.col("new") & pl.col("in_days") & (pl.col("start") >= since),
+        in_day=pl.col("in_days") & (pl.col("end") >= since - DAY) & ~pl.col("ongoing"),
+    )

@@ -32,18 +32,15 @@ class Sensors:
     def __init__(self, store: Store | None, history: TrafficHistory) -> None:
         self._store, self._history = store, history
         saved = (store.note("sensors") if store else None) or {}
-        self._names = set(saved.get("names", ()))
         self.one_way = set[str](saved.get("one_way", ()))
         # By sensor, the latest pairs of hosts that show either way whether it sees replies.
         self._pairs: dict[str, dict[tuple[int, int], bool]] = defaultdict(dict)
         self._changed = False
+        self._watched = _watched(history.contacts)
 
     def first_seen(self, contacts: pl.DataFrame, wait: Callable[[], object]) -> pl.Series:
         """For each flow, whether no other sensor has reported it already. `wait` completes the history."""
-        names = set(contacts["sensor"].unique())
-        if len(self._names) < _MOST_SENSORS and not names <= self._names:
-            self._names, self._changed = self._names | names, True
-        if len(self._names) < 2:
+        if not self._may_overlap(contacts):
             return pl.repeat(True, contacts.height, eager=True)
         wait()
         start, own = pl.col("start"), contacts["start"]
@@ -68,6 +65,17 @@ class Sensors:
         again = distance <= pl.min_horizontal(repeat / 2, _SAME_FLOW)
         judged = both.select("index", first=pl.col("first") | ~again)
         return judged.sort("index")["first"].tail(contacts.height)
+
+    def _may_overlap(self, contacts: pl.DataFrame) -> bool:
+        """Whether two sensors have flows in the time of these. Logs that follow one another do not."""
+        these = _watched(contacts)
+        self._watched = _watched(pl.concat([self._watched, these]), "first", "last")
+        first, last = pl.lit(these["first"].min()) - _SAME_FLOW, pl.lit(these["last"].max()) + _SAME_FLOW
+        overlapping = self._watched.filter(pl.col("first") <= last, pl.col("last") >= first).height
+        if self._watched.height > _MOST_SENSORS:  # the oldest become one that has no name
+            name = pl.when(pl.col("last").rank("ordinal", descending=True) < _MOST_SENSORS / 2).then("sensor")
+            self._watched = _watched(self._watched.with_columns(name), "first", "last")
+        return overlapping > 1
 
     def with_directions(self, contacts: pl.DataFrame) -> pl.DataFrame:
         """With `one_way`. At such a sensor a missing reply means nothing, so no flow counts as failed."""
@@ -114,5 +122,10 @@ class Sensors:
 
     def save(self) -> None:
         if self._store and self._changed:
-            self._store.set_note("sensors", {"names": sorted(self._names), "one_way": sorted(self.one_way)})
+            self._store.set_note("sensors", {"one_way": sorted(self.one_way)})
             self._changed = False
+
+
+def _watched(flows: pl.DataFrame, first: str = "start", last: str = "start") -> pl.DataFrame:
+    """Each sensor's `first` and `last` time."""
+    return flows.group_by("sensor").agg(first=pl.col(first).min(), last=pl.col(last).max())

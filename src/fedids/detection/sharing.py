@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from fedids.core.machine import cores
+from polars import thread_pool_size
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -14,7 +14,8 @@ ROWS_A_THREAD = 100_000
 
 
 def threads_for(rows: int) -> int:
-    return min(cores(), 1 + rows // ROWS_A_THREAD)
+    """Polars has a thread for each core, unless it is told to use fewer."""
+    return min(thread_pool_size(), 1 + rows // ROWS_A_THREAD)
 
 
 def side_by_side(work: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:

@@ -15,7 +15,7 @@ from fedids.detection.calls import Calls, calls_by_host
 from fedids.detection.contacts import DAY, INBOUND, OUTBOUND
 from fedids.detection.roles import Roles
 from fedids.detection.sharing import side_by_side, threads_for
-from fedids.detection.usage import SERVICE, Usage
+from fedids.detection.usage import SERVICE_KEY, USE_KEY, Usage
 
 LOOKS_BACK = 3 * DAY
 PAIR = ("pair",)
@@ -33,18 +33,22 @@ Found = TypeVar("Found", bound=_WithFlows)
 class Traffic:
     """Contacts and DNS lookups, of which those from `since` on may be `new`."""
 
-    days: pl.DataFrame
-    """The new contacts, and those of three days before them."""
+    contacts: pl.DataFrame
+    """Those `in_days` are new or of the three days before, and those `in_day` are finished and of one day."""
     all_lookups: pl.DataFrame
     since: float
     usage: Usage
     roles: Roles
     activity: Activity
 
-    @cached_property
-    def day(self) -> pl.DataFrame:
-        """The new contacts, and those of one day before them."""
-        return rows_where(self.days, (pl.col("end") >= self.since - DAY) & ~pl.col("ongoing"))
+    def days(self, *conditions: pl.Expr | str) -> pl.DataFrame:
+        return self._where("in_days", *conditions)
+
+    def day(self, *conditions: pl.Expr | str) -> pl.DataFrame:
+        return self._where("in_day", *conditions)
+
+    def _where(self, *conditions: pl.Expr | str) -> pl.DataFrame:
+        return self.contacts[self.contacts.select(pl.all_horizontal(conditions).arg_true()).to_series()]
 
     @cached_property
     def lookups(self) -> pl.DataFrame:
@@ -52,12 +56,14 @@ class Traffic:
 
     @cached_property
     def threads(self) -> int:
-        return threads_for(self.days.height)
+        return threads_for(self.contacts.height)
 
     @cached_property
     def calls(self) -> list[Calls]:
         """Three days of calls to outside services, divided by host."""
-        return side_by_side(partial(Calls, self.days), calls_by_host(self.days, self.threads), self.threads)
+        return side_by_side(
+            partial(Calls, self.contacts), calls_by_host(self.contacts, self.threads), self.threads
+        )
 
     def by_host(self, find: Callable[[Calls, Self], Iterable[Found]]) -> list[Found]:
         """What is found in each share of the calls, in an order that does not depend on the shares."""
@@ -66,24 +72,24 @@ class Traffic:
 
     def calls_where(self, pairs: pl.Expr, *only: str) -> pl.DataFrame:
         """The calls of those `Calls.pairs` that meet a condition: in order, or `only` some columns."""
-        chosen = np.zeros(self.days.height, bool)
+        chosen = np.zeros(self.contacts.height, bool)
         for calls in self.calls:
             chosen[calls.rows.take(calls.of(calls.pairs.filter(pairs))[0])] = True
         if only:
-            return self.days[only].filter(chosen)
-        return self.days.filter(chosen).sort("start", maintain_order=True)
+            return self.contacts[only].filter(chosen)
+        return self.contacts.filter(chosen).sort("start", maintain_order=True)
 
     @cached_property
     def hosts(self) -> int:
         """How many of the site's hosts reach the outside."""
-        return int(self.day.select(pl.col("source").filter(OUTBOUND, "answered").n_unique()).item())
+        return int(
+            self.contacts.select(pl.col("source").filter("in_day", OUTBOUND, "answered").n_unique()).item()
+        )
 
     @cached_property
     def failures(self) -> pl.DataFrame:
         """The day's requests that were not accepted."""
-        return self.day[
-            self.day.select((pl.col("failed") & ports.ASKS & ~ports.TRACEROUTE).arg_true()).to_series()
-        ]
+        return self.day("failed", ports.ASKS, ~ports.TRACEROUTE)
 
     @cached_property
     def watched_since(self) -> float:
@@ -108,20 +114,16 @@ class Traffic:
 
     def with_standing(self, candidates: pl.DataFrame) -> pl.DataFrame:
         """Adds, for each source and service: its other `users`, its `first_used` time, and `suspect`."""
-        uses = self.usage.of(candidates)
-        services = uses.group_by(SERVICE).agg(
-            users=pl.len().cast(pl.Int64), first_used=pl.col("first").min(), suspect=pl.col("suspect").any()
+        candidates = candidates.with_columns(service=SERVICE_KEY)
+        uses = self.usage.rows_of(candidates).with_columns(service=SERVICE_KEY)
+        services = uses.group_by("service").agg(
+            users=pl.col("source").n_unique(),
+            first_used=pl.col("first").min(),
+            suspect=pl.col("suspect").any(),
         )
-        own = uses.select(*SERVICE, "source", own=1)
+        own = USE_KEY.is_in(uses.select(USE_KEY).to_series().implode()).fill_null(False)
         return (
-            candidates.join(services, SERVICE, "left", maintain_order="left")
-            .join(own, [*SERVICE, "source"], "left", maintain_order="left")
-            .with_columns(users=pl.col("users").fill_null(0) - pl.col("own").fill_null(0))
+            candidates.join(services, "service", "left", maintain_order="left")
+            .with_columns(users=pl.col("users").fill_null(0).cast(pl.Int64) - own)
+            .drop("service")
         )
-
-
-def rows_where(table: pl.DataFrame, condition: pl.Expr) -> pl.DataFrame:
-    """A filter that copies nothing where the rows that it keeps are consecutive, as times mostly are."""
-    keep = table.select(condition.fill_null(False)).to_series()
-    stretch = slice(first := keep.arg_max() or 0, first + int(keep.sum()))
-    return table[stretch] if keep[stretch].all() else table.filter(keep)

@@ -17,6 +17,7 @@ SERVICE = ("network", "dst_port", "protocol")
 SERVICE_KEY = pl.col("network") * pl.lit(ODD) + (pl.col("dst_port") * 256 + pl.col("protocol")).cast(
     pl.UInt64
 )
+USE_KEY = SERVICE_KEY * pl.lit(ODD) + pl.col("source")
 _HOSTS_A_SERVICE = 32
 _SCHEMA: Mapping[str, pl.DataType] = {
     "network": pl.UInt64(),
@@ -62,13 +63,18 @@ class Usage:
 
     def suspect(self, reported: Iterable[pl.DataFrame]) -> None:
         """These flows were reported, so going on for long must not make their service an established one."""
-        contacts = pl.concat(flows.select(_USE) for flows in reported).unique()
-        uses = self.of(contacts).join(contacts, _USE, "semi")
+        contacts = pl.concat(flows[_USE] for flows in reported).rechunk()
+        uses = self.of(contacts).filter(USE_KEY.is_in(contacts.select(USE_KEY).to_series().implode()))
         self.journal.append(uses.remove("suspect").with_columns(suspect=True))
 
     def of(self, services: pl.DataFrame) -> pl.DataFrame:
-        wanted = SERVICE_KEY.is_in(services.select(SERVICE_KEY).to_series().implode())
-        return self.journal.table.filter(wanted).group_by(_USE).agg(_MERGED)
+        return self.rows_of(services).group_by(_USE).agg(_MERGED)
+
+    def rows_of(self, services: pl.DataFrame) -> pl.DataFrame:
+        """Not merged."""
+        return self.journal.table.filter(
+            SERVICE_KEY.is_in(services.select(SERVICE_KEY).to_series().implode())
+        )
 
     def popular(self) -> pl.DataFrame:
         users = self.journal.table.group_by(SERVICE).agg(pl.col("source").n_unique())

@@ -30,10 +30,9 @@ def find(traffic: Traffic) -> Iterator[Finding]:
         # The log's first hour is seldom a whole one.
         earlier = [counts.get(hour, 0) for hour in watched[1:] if hour < row["hour"]]
         risen = row["queries"] >= limits.QUERIES_RISE * min(earlier, default=row["queries"])
-        queries = traffic.lookups if row["logged"] >= row["flows"] else traffic.day
-        flows = queries.filter(
-            pl.col("start") // HOUR == row["hour"], source=row["source"], dst_port=ports.DNS
-        )
+        own = (pl.col("start") // HOUR == row["hour"]) & (pl.col("source") == row["source"])
+        own &= pl.col("dst_port") == ports.DNS
+        flows = traffic.lookups.filter(own) if row["logged"] >= row["flows"] else traffic.day(own)
         text = (
             f"{row['queries']:,} DNS queries in an hour, beside {counted(row['others'], 'other connection')}"
         )

@@ -11,7 +11,6 @@ from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
     each,
-    matching,
     most_within,
     service_of,
     summarised,
@@ -25,18 +24,22 @@ _EMPTY = _UNANSWERED | (ports.IS_TCP & (pl.col("packets_sent") <= 2)).fill_null(
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    yield from _of_packets(traffic.day)
+    yield from _of_packets(traffic)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
     served = ~_EMPTY & (INTERNAL | (pl.col("dst_port") == ports.DNS))
-    lately = traffic.day.select(
-        "target", minute=START // MINUTE, counts=(traffic.since - MINUTE <= START) & ~served.fill_null(False)
+    lately = traffic.contacts.select(
+        "target",
+        minute=START // MINUTE,
+        counts=pl.col("in_day") & (traffic.since - MINUTE <= START) & ~served.fill_null(False),
     )
     lately = lately.filter("counts")
     # A minute's flood has at least half its flows in one minute of the clock.
     rates = _crowded(lately, ["target"], limits.FLOOD_FLOWS / 2)
     if rates.is_empty():
         return
-    busy = matching(traffic.day, rates.unique("target"), ["target"]).with_columns(minute=START // MINUTE)
+    busy = traffic.day(pl.col("target").is_in(rates["target"].unique().implode())).with_columns(
+        minute=START // MINUTE
+    )
     alone = list(_from_one(busy))
     yield from alone
     if alone:
@@ -96,10 +99,10 @@ def _from_many(busy: pl.DataFrame) -> Iterator[Finding]:
             )
 
 
-def _of_packets(contacts: pl.DataFrame) -> Iterator[Finding]:
+def _of_packets(traffic: Traffic) -> Iterator[Finding]:
     packets = pl.col("packets_sent")
     # At home, logs, video and mirrored traffic flow one way just as fast.
-    blasts = contacts.filter(
+    blasts = traffic.day(
         packets >= limits.FLOOD_PACKETS / 10,
         packets >= limits.FLOOD_RATE * DURATION,
         pl.col("packets_received") <= pl.when(ports.IS_TCP).then(1).otherwise(packets / 1000),

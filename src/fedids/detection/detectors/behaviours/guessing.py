@@ -29,7 +29,7 @@ _TRY = (
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    logins = traffic.day.filter(ports.LOGIN, ~pl.col("failed"))
+    logins = traffic.day(ports.LOGIN, ~pl.col("failed"))
     logins = having(logins, PAIR, (pl.len() >= limits.TRIES_BEFORE_SUCCESS) & pl.col("new").any())
     if logins.is_empty():
         return
@@ -54,7 +54,7 @@ def _transfers(row: Row, traffic: Traffic) -> int:
     """An FTP client that has logged in moves its files over connections of their own, either way."""
     ends = pl.Series([row["source"], row["target"]], dtype=pl.UInt64).implode()
     between = pl.col("source").is_in(ends) & pl.col("target").is_in(ends)
-    return traffic.day.filter(between, "answered", ports.IS_TCP, pl.col("dst_port") >= 1024).height
+    return traffic.day(between, "answered", ports.IS_TCP, pl.col("dst_port") >= 1024).height
 
 
 def _judge(row: Row, flows: pl.DataFrame) -> Finding | None:

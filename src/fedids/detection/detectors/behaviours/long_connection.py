@@ -18,7 +18,7 @@ from fedids.detection.traffic import PAIR, Traffic
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    long = traffic.days.filter(
+    long = traffic.days(
         limits.LONG_CONNECTIONS[-1][0] <= DURATION,
         "new",
         OUTBOUND,

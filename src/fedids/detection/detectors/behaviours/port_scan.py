@@ -16,7 +16,7 @@ _PORT = pl.col("dst_port")
 
 def find(traffic: Traffic) -> Iterator[Finding]:
     many = (_PORT.n_unique() >= limits.SCANNED_PORTS) & pl.col("new").any()
-    contacts = having(traffic.day, _SCAN, many, among=probes(traffic))
+    contacts = having(traffic.contacts, _SCAN, many, among=probes(traffic)).filter("in_day")
     if contacts.is_empty():
         return
     contacts = contacts.filter(ports.ASKS, ~ports.IS_ICMP, ~ports.TRACEROUTE)

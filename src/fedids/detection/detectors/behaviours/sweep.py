@@ -15,12 +15,14 @@ _SWEEP = ("source", "dst_port", "protocol", "to_home")
 
 def find(traffic: Traffic) -> Iterator[Finding]:
     many = (pl.col("target").n_unique() >= limits.SWEPT_HOSTS) & pl.col("new").any()
-    contacts = having(traffic.day, _SWEEP, many, among=probes(traffic)).filter(ports.ASKS)
+    contacts = having(traffic.contacts, _SWEEP, many, among=probes(traffic)).filter("in_day", ports.ASKS)
     if contacts.is_empty():
         return
     # A host that has answered anyone on this port was no guess, however often it fails now.
-    alive = traffic.days["target", "dst_port", "protocol", "answered"]
-    alive = alive.filter("answered", pl.col("dst_port").is_in(contacts["dst_port"].unique().implode()))
+    alive = traffic.contacts["target", "dst_port", "protocol", "answered", "in_days"]
+    alive = alive.filter(
+        "answered", "in_days", pl.col("dst_port").is_in(contacts["dst_port"].unique().implode())
+    )
     alive = (
         matching(alive, contacts, ["target"]).select("target", "dst_port", "protocol", alive=True).unique()
     )

@@ -16,9 +16,9 @@ _SENT = pl.col("sent")
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    days, least = traffic.days, limits.UPLOADS[-1][0]
-    heavy = may_reach(days["pair"].to_numpy(), 0.99 * least, days["sent"].fill_null(0).to_numpy())
-    flows_of = having(days.filter(heavy), PAIR, _SENT.sum() >= least)
+    contacts, least = traffic.contacts, limits.UPLOADS[-1][0]
+    heavy = may_reach(contacts["pair"].to_numpy(), 0.99 * least, contacts["sent"].fill_null(0).to_numpy())
+    flows_of = having(traffic.days(pl.lit(pl.Series(heavy))), PAIR, _SENT.sum() >= least)
     if flows_of.is_empty():
         return
     flows_of = flows_of.filter(OUTBOUND, ports.ASKS, ~pl.col("failed"), pl.col("end") >= traffic.since - DAY)
