@@ -8,6 +8,8 @@ from fedids.detection.sampling import detached
 from fedids.detection.store import Store
 
 _MOST_PARTS, _ROWS_A_PART = 2000, 50_000
+# A batch that gives this many rows holds little text that is not theirs.
+_DENSE = 20_000
 
 
 class Journal:
@@ -38,12 +40,12 @@ class Journal:
 
     def append(self, rows: pl.DataFrame) -> None:
         if rows.height:
-            self._parts.append(detached(rows))
+            self._parts.append(detached(rows) if rows.height < _DENSE else rows)
             self.height += rows.height
 
     def replace(self, table: pl.DataFrame) -> None:
         self._parts, self._stored, self._saved, self.height = [table.clear()], 0, 0, 0
-        self.append(table.rechunk())
+        self.append(detached(table.rechunk()))
 
     def save(self) -> None:
         if self._store is None:

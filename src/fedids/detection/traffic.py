@@ -41,14 +41,16 @@ class Traffic:
     roles: Roles
     activity: Activity
 
-    def days(self, *conditions: pl.Expr | str) -> pl.DataFrame:
-        return self._where("in_days", *conditions)
+    def days(self, rare: pl.Expr, *others: pl.Expr | str) -> pl.DataFrame:
+        """The three days' contacts that meet the conditions. The others are tried only where `rare` holds."""
+        rows = self.contacts.select((pl.col("in_days") & rare).arg_true()).to_series()
+        if others:
+            met = pl.all_horizontal(others)
+            rows = rows.filter(self.contacts[sorted({*met.meta.root_names()})][rows].select(met).to_series())
+        return self.contacts[rows]
 
-    def day(self, *conditions: pl.Expr | str) -> pl.DataFrame:
-        return self._where("in_day", *conditions)
-
-    def _where(self, *conditions: pl.Expr | str) -> pl.DataFrame:
-        return self.contacts[self.contacts.select(pl.all_horizontal(conditions).arg_true()).to_series()]
+    def day(self, rare: pl.Expr, *others: pl.Expr | str) -> pl.DataFrame:
+        return self.days(pl.col("in_day") & rare, *others)
 
     @cached_property
     def lookups(self) -> pl.DataFrame:
@@ -89,7 +91,7 @@ class Traffic:
     @cached_property
     def failures(self) -> pl.DataFrame:
         """The day's requests that were not accepted."""
-        return self.day("failed", ports.ASKS, ~ports.TRACEROUTE)
+        return self.day(pl.col("failed"), ports.ASKS, ~ports.TRACEROUTE)
 
     @cached_property
     def watched_since(self) -> float:

@@ -12,7 +12,7 @@ from fedids.detection.traffic import Traffic
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    mail = traffic.day(OUTBOUND, ports.MAIL)
+    mail = traffic.day(ports.MAIL, OUTBOUND)
     if mail.height < limits.MAIL_SERVERS_AN_HOUR:
         return
     senders = summarised(

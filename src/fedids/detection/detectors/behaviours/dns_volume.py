@@ -8,6 +8,7 @@ from fedids.core.text import counted
 from fedids.detection import limits, ports
 from fedids.detection.contacts import DAY, HOUR
 from fedids.detection.detector import Finding
+from fedids.detection.detectors.behaviours.candidates import START
 from fedids.detection.traffic import Traffic
 
 _QUERIES = pl.col("queries")
@@ -30,8 +31,8 @@ def find(traffic: Traffic) -> Iterator[Finding]:
         # The log's first hour is seldom a whole one.
         earlier = [counts.get(hour, 0) for hour in watched[1:] if hour < row["hour"]]
         risen = row["queries"] >= limits.QUERIES_RISE * min(earlier, default=row["queries"])
-        own = (pl.col("start") // HOUR == row["hour"]) & (pl.col("source") == row["source"])
-        own &= pl.col("dst_port") == ports.DNS
+        own = START.is_between(row["hour"] * HOUR, (row["hour"] + 1) * HOUR, "left")
+        own &= (pl.col("source") == row["source"]) & (pl.col("dst_port") == ports.DNS)
         flows = traffic.lookups.filter(own) if row["logged"] >= row["flows"] else traffic.day(own)
         text = (
             f"{row['queries']:,} DNS queries in an hour, beside {counted(row['others'], 'other connection')}"

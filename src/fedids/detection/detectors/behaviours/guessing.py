@@ -53,8 +53,8 @@ def find(traffic: Traffic) -> Iterator[Finding]:
 def _transfers(row: Row, traffic: Traffic) -> int:
     """An FTP client that has logged in moves its files over connections of their own, either way."""
     ends = pl.Series([row["source"], row["target"]], dtype=pl.UInt64).implode()
-    between = pl.col("source").is_in(ends) & pl.col("target").is_in(ends)
-    return traffic.day(between, "answered", ports.IS_TCP, pl.col("dst_port") >= 1024).height
+    sent = pl.col("source").is_in(ends) & (pl.col("dst_port") >= 1024)
+    return traffic.day(sent, pl.col("target").is_in(ends), "answered", ports.IS_TCP).height
 
 
 def _judge(row: Row, flows: pl.DataFrame) -> Finding | None:

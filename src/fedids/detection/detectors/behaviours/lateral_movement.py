@@ -13,7 +13,7 @@ from fedids.detection.usage import SERVICE
 
 
 def find(traffic: Traffic) -> Iterator[Finding]:
-    contacts = traffic.day(INTERNAL, ports.ADMINISTRATION, ~pl.col("failed"))
+    contacts = traffic.day(ports.ADMINISTRATION, INTERNAL, ~pl.col("failed"))
     contacts = having(contacts, ["source"], pl.col("target").n_unique() >= limits.ADMINISTERED_HOSTS)
     if contacts.is_empty():
         return
