@@ -1,4 +1,4 @@
-"""Rows trained a second on one core, beside PyTorch with the same MLP, inputs and Adam.
+"""Rows trained in a processor second on one core, beside PyTorch with the same MLP, inputs and Adam.
 
 taskset -c 0 .venv-bench/bin/python -m benchmarks.training_speed
 """
@@ -21,9 +21,9 @@ TURNS = 5
 
 
 def timed(work):
-    began = time.perf_counter()
+    began = time.process_time()
     work()
-    return time.perf_counter() - began
+    return time.process_time() - began
 
 
 def main():
@@ -62,14 +62,14 @@ def main():
         f"Widths {widths}, {len(rows):,} rows, batch {BATCH}; matrix rate {matrix_rate / 1e9:.0f} GFLOP/s\n"
     )
     table(
-        ["loop", "rows a second", "times the recipe", "times tuned", "share of the matrix rate"],
+        ["loop", "rows a second", "times the recipe", "times tuned", "over a dense loop at the matrix rate"],
         [
             [
                 name,
                 f"{len(rows) / spent:,.0f}",
                 f"{recipe / spent:.1f}",
                 f"{tuned / spent:.1f}",
-                f"{len(rows) * operations / spent / matrix_rate:.0%}",
+                f"{len(rows) * operations / spent / matrix_rate:.2f}",
             ]
             for name, spent in seconds.items()
         ],
