@@ -101,7 +101,7 @@ def race(title, partition, options, rounds, turns):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("races", nargs="*", default=list(RACES))
-    parser.add_argument("--rounds", type=int, default=40)
+    parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
     for name in options.races:
