@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo cluster chaos quick test lint wheel bench constraints
+.PHONY: install demo cluster chaos regions quick test lint wheel bench constraints
 
 install: .venv/installed
 
@@ -14,6 +14,9 @@ cluster: .venv/installed-flare
 
 chaos: .venv/installed-test
 	$(BIN)/pytest -s tests/deployment/long_chaos.py
+
+regions: .venv/installed-test
+	$(BIN)/pytest -s tests/deployment/long_regions.py
 
 quick: .venv/installed-test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"

@@ -21,14 +21,18 @@ KEEPERS = ("core", "edge", "cable")
 FEDIDS = (sys.executable, "-m", "fedids")
 
 
-def set_up(folder: Path, logs: Mapping[str, Path], **settings: Any) -> None:
-    """Found a federation in `folder`, with a site for each log. `settings` are the federation file's."""
+def set_up(folder: Path, logs: Mapping[str, Path | None], **settings: Any) -> None:
+    """Found a federation in `folder`, with a site for each log and a region's seat for each None.
+
+    `settings` are the federation file's.
+    """
     settings = {"address": f"127.0.0.1:{free_port()}", "epsilon": "off", **settings}
     settings = {"keepers": KEEPERS, "sites": list(logs), **settings}
     write_file(folder / "federation.toml", tomli_w.dumps(settings).encode())
     init(folder / "federation.toml", folder)
     for site, log in logs.items():
-        configure_site(folder / site, log)
+        if log:
+            configure_site(folder / site, log)
     requests = [request_to_join(folder / name) for name in (*settings["keepers"], *logs)]
     for welcome in membership.enrol(folder / COORDINATOR, requests):
         accept_welcome(folder / welcome.stem, welcome)

@@ -33,8 +33,8 @@ def change_settings(folder):
     membership.adopt_settings(folder / "coordinator", approvals)
 
 
-def assert_model_is_simulates(folder, path, logs, seed, training, out):
-    """Given the secrets that the sites in `folder` draw their batches from."""
+def assert_model_is_simulates(folder, path, logs, seed, training, out, homes=None):
+    """Given the secrets that the sites in `folder`, or in their `homes`, draw their batches from."""
     settings = {
         "seed": seed,
         "baselines": False,
@@ -44,7 +44,7 @@ def assert_model_is_simulates(folder, path, logs, seed, training, out):
     }
 
     def with_secret_seed(name, table, _):
-        return SiteData(name, table, Identity.load(folder / name).seed)
+        return SiteData(name, table, Identity.load(homes[name] if homes else folder / name).seed)
 
     with mock.patch("fedids.simulation.scenario.SiteData", with_secret_seed):
         simulated, deployed = simulate(make_config(None, settings | training), out).model, load_model(path)

@@ -42,7 +42,7 @@ def up(
 
 def coordinator(folder: CoordinatorFolder) -> None:
     """Run the coordinator: it listens, and trains on its schedule."""
-    from fedids.deployment.coordinating import serve_coordinator
+    from fedids.deployment.serving import serve_coordinator
 
     _serve(serve_coordinator, folder)
 

@@ -1,11 +1,10 @@
-"""The coordinator as its folder describes it, and running it on FLARE."""
+"""The coordinator as its folder describes it."""
 
-import threading
 import time
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NoReturn, Protocol
+from typing import Protocol
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
@@ -13,9 +12,9 @@ from fedids.core.settings import first_difference, read_settings
 from fedids.deployment.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
 from fedids.deployment.membership import approvals_for, members_of, pending_changes
-from fedids.deployment.registrar import await_founders, listen
 from fedids.deployment.retry import GracePeriod
 from fedids.deployment.scheduler import next_training
+from fedids.deployment.seat import parent_charter
 from fedids.deployment.settings import FederationSettings
 from fedids.deployment.standing import StandingReports
 from fedids.deployment.status import StatusWriter, describe
@@ -24,8 +23,9 @@ from fedids.federation.history import RoundRecord
 from fedids.federation.transports import Transport
 from fedids.intelligence.correlator import exchange
 from fedids.ledger.charter import VERSION
-from fedids.ledger.entries import Handover, Upgrade
+from fedids.ledger.entries import Handover, Proposal, Upgrade
 from fedids.models.file import save_model
+from fedids.secagg.signed import Signed
 
 MODEL_FILE = "model.safetensors"
 
@@ -50,6 +50,11 @@ class DeployedCoordinator:
                 f"{folder / 'coordinator.toml'}: [rules] and seed were fixed at the founding. "
                 "Restore them from charter.json, or found another federation."
             )
+        parent = parent_charter(folder, self.settings)
+        if (parent and parent.id) != (charter.parent_charter and charter.parent_charter.id):
+            raise FedidsError(
+                f"{folder / 'coordinator.toml'}: the parent was fixed at the founding. Restore `parent`."
+            )
         self.status_writer = StatusWriter(folder, COORDINATOR, COORDINATOR)
         self.parties = {party.name for party in (*charter.keepers, *self._genesis.founders)}
         self._due_since: float | None = None
@@ -69,7 +74,7 @@ class DeployedCoordinator:
             self._genesis.charter,
             network,
             retry=self._grace,
-            approvals=lambda wanted: approvals_for(self.folder, wanted),
+            approvals=self._approvals,
             keeper_timeout=timing.answer_seconds,
             site_timeout=timing.answer_seconds,
         )
@@ -77,6 +82,24 @@ class DeployedCoordinator:
 
     def attend(self) -> bool:
         """Do whatever can be done now. Returns whether the coordinator is idle, with no training due."""
+        if not self._settle():
+            return False
+        role = self.role
+        if role.under_way:
+            self._train()
+        self._hand_out()
+        due = next_training(self.folder, role.ledger, self.settings.timing.every_hours)
+        if due is None or due > time.time():
+            plan = f"at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" if due else "on request"
+            self.status_writer.report(activity=f"idle; the next training begins {plan}")
+            return True
+        if not self._sites_are_in():
+            return self._wait_for(role.chain.members.sites)
+        self._train()
+        return False
+
+    def _settle(self) -> bool:
+        """Finish the block in hand, and change members. False while too few keepers are there."""
         charter, role = self.role.charter, self.role
         self._do_chores()
         if len(charter.keepers_by_name.keys() & self._network.connected()) < charter.quorum:
@@ -90,18 +113,10 @@ class DeployedCoordinator:
         while role.ledger.promised or role.chain.phase in ("committed", "judged", "stopped"):
             role.step(self._after_round)
         self._amend()
-        if role.under_way:
-            self._train()
-        self._hand_out()
-        due = next_training(self.folder, role.ledger, self.settings.timing.every_hours)
-        if due is None or due > time.time():
-            plan = f"at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" if due else "on request"
-            self.status_writer.report(activity=f"idle; the next training begins {plan}")
-            return True
-        if not self._sites_are_in():
-            return self._wait_for(role.chain.members.sites)
-        self._train()
-        return False
+        return True
+
+    def _approvals(self, wanted: Proposal) -> tuple[Signed, ...]:
+        return approvals_for(self.folder, wanted)
 
     def _sites_are_in(self) -> bool:
         """A site that misses a training's start is out of all of it, so the start waits for a while."""
@@ -156,7 +171,8 @@ class DeployedCoordinator:
     def _chores(self) -> None:
         self.status_writer.warn_of_expiry()
         present = self.role.chain.members.sites.keys() & self._network.connected()
-        if present and time.monotonic() > self._sightings_after:
+        # Sightings stay within a region.
+        if present and not self.role.chain.rules.regions and time.monotonic() > self._sightings_after:
             try:
                 exchange(self.role, self.folder, present)
             except (FedidsError, OSError) as error:
@@ -236,29 +252,3 @@ class DeployedCoordinator:
                 self.status_writer.fail(
                     f"{', '.join(failed)} did not take the model. Each one's status says why."
                 )
-
-
-def serve_coordinator(folder: Path) -> NoReturn:
-    listening = await_founders(folder)
-    coordinator = DeployedCoordinator(folder)
-    status_writer = coordinator.status_writer
-    status_writer.warn_of_expiry()
-    transport = listening or listen(folder)
-    coordinator.attach(transport, transport.bar)
-
-    def watch() -> NoReturn:
-        while True:
-            connected, parties = transport.connected(), coordinator.parties
-            status_writer.report(
-                connected=tuple(sorted(parties & connected)), missing=tuple(sorted(parties - connected))
-            )
-            time.sleep(0.5)
-
-    threading.Thread(target=watch, daemon=True).start()
-    while True:
-        try:
-            coordinator.attend()
-            time.sleep(0.5)
-        except (FedidsError, OSError) as error:
-            status_writer.fail(describe(error))
-            time.sleep(coordinator.settings.timing.check_seconds)

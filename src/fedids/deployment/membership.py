@@ -26,6 +26,7 @@ from fedids.deployment.enrolment import (
     read_file,
 )
 from fedids.deployment.folders import require_role, settings_file, welcome_path
+from fedids.deployment.seat import parent_charter
 from fedids.deployment.settings import FederationSettings, check_name
 from fedids.ledger import contracts, entries
 from fedids.ledger.chain import Chain, Members
@@ -278,7 +279,13 @@ def found(folder: Path, requests: Sequence[Request]) -> None:
     keepers = [parties["keeper", name] for name in settings.keepers]
     sites = tuple(parties["site", name] for name in settings.sites)
     charter = Charter.draw_up(
-        Identity.load(folder).public, keepers, sites, settings.rules, settings.seed, settings.terms
+        Identity.load(folder).public,
+        keepers,
+        sites,
+        settings.rules,
+        settings.seed,
+        settings.terms,
+        parent_charter(folder, settings),
     )
     Genesis(charter=charter, founders=sites).write(folder / GENESIS_FILE)
 

@@ -13,7 +13,8 @@ from fedids.deployment.certificates import credentials_of
 from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.folders import STATE_FOLDER, require_role
 from fedids.deployment.joining import check_keepers, party_settings
-from fedids.deployment.settings import SiteSettings
+from fedids.deployment.seat import Seat
+from fedids.deployment.settings import SeatSettings, SiteSettings
 from fedids.deployment.standing import Standing, keep_standing
 from fedids.deployment.status import StatusWriter, describe, is_full_disk
 from fedids.federation import messages
@@ -38,12 +39,20 @@ class DeployedParty:
         self.settings = party_settings(folder)
         charter = genesis_of(folder).charter
         self.status_writer = StatusWriter(folder, require_role(folder, "site", "keeper"), self.settings.name)
-        self._role: Site | Keeper
+        self._role: Site | Keeper | Seat
         self._audit: AuditLog | None = None
         if isinstance(self.settings, SiteSettings):
             self._role, self._audit = _site(folder, self.settings, charter), AuditLog(folder)
+        elif isinstance(self.settings, SeatSettings):
+            check_keepers(folder, self.settings, charter)
+            self._role, self._audit = Seat(folder), AuditLog(folder)
         else:
             self._role = Keeper(folder, charter, Evaluator().extensions)
+
+    def wait_until_ready(self) -> None:
+        while isinstance(self._role, Seat) and not self._role.is_served():
+            self.status_writer.report(activity="waiting for its region's coordinator, keepers and sites")
+            time.sleep(1)
 
     def handle(self, message: bytes) -> bytes:
         try:
@@ -51,7 +60,7 @@ class DeployedParty:
             self._note(answer)
         except Exception as error:
             self._fail(error)
-            if is_full_disk(error):
+            if is_full_disk(error) or isinstance(self._role, Seat):
                 raise  # the coordinator waits for a silent party, but a refusal could make the round void
             answer = messages.reply(self._role.identity, self._role.charter, 0, _LOCAL_PROBLEM)
         try:
@@ -80,6 +89,7 @@ def serve_party(folder: Path) -> NoReturn:
     party = DeployedParty(folder)
     status_writer, address, credentials = party.status_writer, party.settings.address, credentials_of(folder)
     status_writer.warn_of_expiry()
+    party.wait_until_ready()
     link = flare.dial(folder / "flare", address, credentials, party.settings.name, party)
     probe_after = renew_after = 0.0
     try:

@@ -4,7 +4,9 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from fedids.core.errors import FedidsError
 from fedids.core.versioned import Versioned, read_versioned
+from fedids.deployment.enrolment import GENESIS_FILE, genesis_of
 from fedids.deployment.folders import require_role
 from fedids.ledger.entries import Head
 from fedids.ledger.ledger import Ledger
@@ -21,6 +23,8 @@ class TrainingRequest(Versioned):
 
 def request_training(folder: Path) -> None:
     require_role(folder, "coordinator")
+    if (folder / GENESIS_FILE).exists() and genesis_of(folder).charter.parent:
+        raise FedidsError(f"{folder} coordinates a region, which trains when its parent does. Ask there.")
     heads = []
     if (folder / LEDGER_FILE).exists():
         with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:

@@ -11,7 +11,7 @@ from pydantic import (
 )
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import Record
+from fedids.core.records import Record, require
 from fedids.core.settings import check_settings
 from fedids.federation.policy import Policy
 from fedids.federation.transports.flare import Address
@@ -106,6 +106,7 @@ class FederationSettings(Record):
     epsilon: Epsilon
     seed: int | None = Field(default=None, ge=0)
     from_scratch: bool = False  # otherwise a training goes on from the last one's model
+    parent: str | None = None  # a region's seat, as a path from the coordinator's folder
     training: Training
     schedule: Schedule
     rules: Rules = Rules()
@@ -172,7 +173,10 @@ class FederationSettings(Record):
         epsilon = _has_epsilon(given)["epsilon"]
         private = {"epsilon": epsilon} if isinstance(epsilon, int | float) else {}
         # Without a deadline, one frozen site would stop the federation.
-        return given | {"training": training | private, "schedule": {"deadline": 900} | schedule}
+        seconds, timing = 300 if "parent" in given else 900, given.get("timing", {})
+        if "parent" in given and isinstance(timing, dict):  # the parent must outwait the region
+            given = given | {"timing": {"answer_seconds": seconds} | timing}
+        return given | {"training": training | private, "schedule": {"deadline": seconds} | schedule}
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
@@ -186,6 +190,9 @@ class FederationSettings(Record):
             )
         try:
             self.schedule.check(self.rules, self.training)
+            if self.parent is not None:
+                self.schedule.check_in_region()
+                require(not self.timing.every_hours, "a region trains when its parent does; drop every_hours")
         except FedidsError as error:
             raise ValueError(str(error)) from None
         return self

@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
+from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
-from fedids.deployment.folders import parties_in, role_of
+from fedids.deployment.folders import COORDINATOR, parties_in, role_of
 from fedids.deployment.joining import party_settings
+from fedids.deployment.seat import seat_of
 from fedids.deployment.services import services_of
-from fedids.deployment.settings import SiteSettings
+from fedids.deployment.settings import FederationSettings, SiteSettings
 from fedids.deployment.supervisor import PROGRAM, STOP_SECONDS
 
 _UNIT = """\
@@ -65,6 +67,9 @@ def write_unit(folder: Path, out: Path) -> Path:
 def _writable(folder: Path) -> list[Path]:
     """The folder, and wherever its links and its detectors' files of alerts lead out of it."""
     places = [party.resolve() for party in parties_in(folder)]
+    for centre in [party for party in places if role_of(party) == COORDINATOR]:
+        federation = read_settings(centre / "coordinator.toml", FederationSettings)
+        places += [] if federation.parent is None else [seat_of(centre, federation)]
     for site in [party for party in places if role_of(party) == "site"]:
         settings = party_settings(site)
         if isinstance(settings, SiteSettings) and "://" not in settings.detector.to:

@@ -1,6 +1,6 @@
 """A region: a federation whose coordinator is one site of its parent, and sends the sums that it accepts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from statistics import median_low
@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
-from fedids.core.records import Refused, join, require, split
+from fedids.core.records import Record, Refused, join, require, split
 from fedids.core.storage import write_file
 from fedids.features.inputs import Floats, union
 from fedids.federation import messages
 from fedids.federation.coordinator import Coordinator, Observer
 from fedids.federation.policy import Policy
-from fedids.federation.site import Delivery, Site
+from fedids.federation.site import Delivery, Extension, Site
 from fedids.learning.algorithm import LocalRound
 from fedids.learning.examples import Examples
 from fedids.learning.learner import BudgetSpent, Update
@@ -33,6 +33,7 @@ from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Signed
 
 _OFFERS_FILE = "offers"
+_MOMENT = 5.0  # seconds
 _NONE = np.zeros(0, np.intp)
 _NO_ROWS = Examples(np.zeros((0, 0), np.float32), _NONE, np.zeros(0, np.int16), 0, _NONE, _NONE)
 
@@ -107,6 +108,8 @@ class RegionLearner:
             self._relay(proof, plan, state)
         while self._chain.phase not in ("waiting", "closed"):
             self._coordinator.step(self._observer)
+        # Keepers hold a round's uploads until they hear that it has ended.
+        self._coordinator.keeper_client.poll(messages.CatchUp(note=self._coordinator.ledger.note), _MOMENT)
         run = self._chain.run
         self._note_spent(plan.training, list(run.spent.values()))
         if not self._answers(head):
@@ -261,6 +264,7 @@ class RegionSite(Site):
         schedule: Schedule,
         observer: Observer | None = None,
         on_model: Callable[[], object] = lambda: None,
+        extensions: Mapping[type[Record], Extension] | None = None,
         *,
         durable: bool = True,
     ) -> None:
@@ -274,7 +278,7 @@ class RegionSite(Site):
             self.region.take_model(delivery)
             on_model()
 
-        super().__init__(folder, parent, self.region, Policy(region=True), take, durable=durable)
+        super().__init__(folder, parent, self.region, Policy(region=True), take, extensions, durable=durable)
 
     def _upload(self, request: messages.Train, head: Head, plan: Plan, state: State) -> bytes:
         self.region.run_round(request.proof, head, plan, state)
