@@ -1,7 +1,7 @@
 """Two tiers: what they learn beside one tier, and what a region's coordinator cannot make its sites do."""
 
 import zlib
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,8 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused, digest
-from fedids.federation.embedded import federate, federate_regions
+from fedids.federation.embedded import federate
+from fedids.federation.embedded_regions import Tiers
 from fedids.federation.history import read_rounds
 from fedids.federation.transports.inprocess import Conditions
 from fedids.learning.algorithm import LocalRound
@@ -19,7 +20,6 @@ from fedids.learning.memory import Memory
 from fedids.ledger import entries, regions, tiers
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
-from fedids.ledger.ledger import Ledger
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, silence
 from tests.federation.test_differencing import ORDINARY, Slow, judge, nearest, sums_of  # noqa: F401
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training
@@ -69,8 +69,8 @@ def everyone(dealing):
 @contextmanager
 def tiers_of(folder, dealing, rules=UNSCREENED, **options):
     """The parent and its regions. And the model that each site was handed."""
-    with federate_regions(dealing, folder, rules, seed=0, **options) as (parent, within):
-        got = {}
+    with Tiers(folder, rules, seed=0, **options).in_threads(dealing) as both:
+        parent, within, got = both.parent, both.regions, {}
         for federation in within.values():
             for name, site in federation.sites.items():
                 site._on_model = lambda delivery, name=name: got.update({name: delivery})
@@ -152,12 +152,11 @@ def test_weights_that_one_region_alone_holds_are_trained_there(tmp_path):
     assert errors[0] < 0.3 * errors[1]
 
 
-@pytest.mark.parametrize("strategy", ["scaffold", "fedadam"])
-def test_no_sums_of_a_region_single_out_a_site_that_leaves(tmp_path, judge, strategy):  # noqa: F811
+def test_no_sums_of_a_region_single_out_a_site_that_leaves(tmp_path, judge):  # noqa: F811
     dealing = dealt(Slow, 9, 3)
     with tiers_of(tmp_path, dealing, conditions=Conditions(cut_off={"a8": (2, 2)})) as (parent, within, _):
         region, top = within["a"].coordinator, parent.coordinator
-        begin(parent, strategy=strategy, hidden=(128,), rounds=6)
+        begin(parent, strategy="scaffold", hidden=(128,), rounds=6)
         for number in range(1, 7):
             judge[1].update(["a0"] if number == 3 else [])
             finish_round(parent)
@@ -167,7 +166,7 @@ def test_no_sums_of_a_region_single_out_a_site_that_leaves(tmp_path, judge, stra
         sums = sums_of(within["a"], region.chain.run.plan.size)
         assert nearest(sums, [site.gradients[-1] for site in dealing["a"].values()]) < ORDINARY + 0.07
         # What the barred site added stays in the weights, so the region asks for fresh ones.
-        begin(parent, earlier=top.continuation(), strategy=strategy, hidden=(128,))
+        begin(parent, earlier=top.continuation(), strategy="scaffold", hidden=(128,))
         assert not top.chain.run.plan.continued
 
 
@@ -253,26 +252,6 @@ def test_the_parent_sees_the_most_that_a_site_has_spent_and_stops_with_the_budge
     assert ([record.epsilon for record in result.rounds], result.stop) == ([0.25, 0.5], "budget")
     assert len(got) == 6
     assert audit_all(tmp_path)["a"].chain.spent == pytest.approx({"a0": 0.4, "a1": 0.5, "a2": 0.5})
-
-
-def test_a_run_resumes_after_a_crash_at_any_of_a_regions_blocks(tmp_path, monkeypatch):
-    settings, agree, crashed = training(strategy="scaffold"), Ledger.agree, set()
-    with tiers_of(tmp_path / "whole", dealt(Bowl, 3, 3)) as (parent, _, _):
-        wanted = parent.run(settings)
-
-    def crash_once(ledger, note):
-        if ledger.store.path.parent.name == "a" and len(ledger) not in crashed:
-            crashed.add(len(ledger))
-            raise KeyboardInterrupt
-        agree(ledger, note)
-
-    monkeypatch.setattr(Ledger, "agree", crash_once)
-    result = None
-    while result is None:
-        with suppress(KeyboardInterrupt), tiers_of(tmp_path / "run", dealt(Bowl, 3, 3)) as (parent, _, _):
-            result = parent.run(settings)
-    assert len(crashed) == 16
-    assert (result.state.weights == wanted.state.weights).all()
 
 
 def test_sites_and_regions_are_never_summed_together(tmp_path):

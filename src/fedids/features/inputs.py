@@ -135,7 +135,9 @@ def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
     for feature, span in zip(features, spans(features).values(), strict=True):
         column = table[feature.column]
         if feature.is_number:
-            inputs[span.start] = column.cast(pl.Float32, strict=False).fill_null(0).to_numpy()
+            column = column.cast(pl.Float32, strict=False)
+            # Filling runs a query, which costs a small site far more than its rows do.
+            inputs[span.start] = (column.fill_null(0) if column.has_nulls() else column).to_numpy()
             if feature.wave:
                 inputs[span.start + 1] = wave(signed_log(inputs[span.start]))
         elif feature.buckets:

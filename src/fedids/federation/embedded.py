@@ -12,21 +12,19 @@ from fedids.core.records import Record
 from fedids.federation.coordinator import Coordinator, Observer, Result
 from fedids.federation.keeper import Keeper, KeeperExtension
 from fedids.federation.messages import KeeperRequest
-from fedids.federation.region import RegionSite
 from fedids.federation.site import Extension, Site
+from fedids.federation.transports import Endpoint
 from fedids.federation.transports.inprocess import Conditions, InProcess, Threads, VirtualClock
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
 from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
 from fedids.ledger.entries import approve
 from fedids.ledger.store import LEDGER_FILE, charter_in
-from fedids.ledger.tiers import REGIONS
 from fedids.models.model import Model
 from fedids.secagg.identity import Identity
 
 COORDINATOR = "coordinator"
 KEEPERS = ("keeper-core", "keeper-edge", "keeper-cable")
-_REGIONS_AT_ONCE = 2  # so that one's sites train while the other's keepers agree a block
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ class Hosting:
         self,
         folder: Path,
         members: Collection[str],
-        site: Callable[[str, Path, Charter], Site],
+        site: Callable[[str, Path, Charter], Endpoint],
         rules: Rules,
         conditions: Conditions,
         parent: Charter | None = None,
@@ -112,7 +110,7 @@ class Hosting:
         keeper_names = [*KEEPERS, *more][: self.keepers]
         if taken := {COORDINATOR, *keeper_names}.intersection(members):
             raise FedidsError(f"a site cannot be named {min(taken)}, which is another party's name")
-        homes = {name: folder / "parties" / name for name in (COORDINATOR, *keeper_names, *sorted(members))}
+        homes = {name: home_of(folder, name) for name in (COORDINATOR, *keeper_names, *sorted(members))}
         parties = {name: Identity.create(home, name).public for name, home in homes.items()}
         founders, keepers = ([parties[name] for name in names] for names in (sorted(members), keeper_names))
         charter = Charter.draw_up(parties[COORDINATOR], keepers, founders, rules, self.seed, parent=parent)
@@ -136,51 +134,15 @@ class Hosting:
         for name in keeper_names:
             keeping[name] = Keeper(homes[name], charter, self.keeper_extensions, durable=self.durable)
             self.stack.callback(keeping[name].close)
-        sites = {name: site(name, homes[name], charter) for name in members}
-        transport.parties |= {**keeping, **sites}
+        roles = {name: site(name, homes[name], charter) for name in members}
+        transport.parties |= {**keeping, **roles}
+        sites = {name: role for name, role in roles.items() if isinstance(role, Site)}
         coordinator.found(founders)
         return Federation(charter, coordinator, keeping, sites, transport)
 
 
-@contextmanager
-def federate_regions(
-    regions: Mapping[str, Mapping[str, Learner]],
-    folder: Path,
-    rules: Rules | None = None,
-    schedule: Schedule | None = None,
-    *,
-    seed: int | None = None,
-    keepers: int = len(KEEPERS),
-    conditions: Conditions | None = None,
-    workers: int | None = None,
-) -> Iterator[tuple[Federation, dict[str, Federation]]]:
-    """The parent in `folder`, and each region's federation in folder/regions/NAME.
-
-    `rules` hold at both tiers, but for `smallest_cohort`, which counts sites. `schedule` is the regions'.
-    """
-    rules, conditions, federations = rules or Rules(), conditions or Conditions(), dict[str, Federation]()
-    # A region waits for its sites, so the two tiers cannot share threads.
-    with ExitStack() as stack, Threads(workers) as lower, Threads(_REGIONS_AT_ONCE) as upper:
-        below, above = (Hosting(stack, threads, seed, keepers) for threads in (lower, upper))
-
-        def region(name: str, seat: Path, parent: Charter) -> Site:
-            def site(site: str, home: Path, charter: Charter) -> Site:
-                return Site(home, charter, regions[name][site], durable=False)
-
-            federations[name] = below.found(
-                folder / REGIONS / name, regions[name], site, rules, conditions, parent
-            )
-            coordinator = federations[name].coordinator
-            return RegionSite(
-                seat, coordinator, schedule or Schedule(), on_model=coordinator.deliver, durable=False
-            )
-
-        cut_off = Conditions(cut_off=conditions.cut_off)
-        yield above.found(folder, regions, region, parent_rules(rules), cut_off), federations
-
-
-def parent_rules(rules: Rules) -> Rules:
-    return rules.model_copy(update={"regions": True, "smallest_cohort": None})
+def home_of(folder: Path, party: str) -> Path:
+    return folder / "parties" / party
 
 
 def _raise(name: str, fault: BaseException) -> None:

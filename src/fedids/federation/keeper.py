@@ -118,7 +118,7 @@ class Keeper:
         if ledger.promised and ledger.promised.checkpoint == theirs:
             ledger.agree(note)
         if len(ledger) > size and ledger.chain.phase not in ("committed", "judged"):
-            self._held = {}
+            self._held, self._computed = {}, (0, {})
             for path in self._shelf.iterdir():
                 path.unlink()
         if theirs.size > len(ledger):

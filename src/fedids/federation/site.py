@@ -19,7 +19,7 @@ from fedids.federation.site_state import SiteState
 from fedids.learning.learner import BudgetSpent, Learner, Update, Validating
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Diverged
-from fedids.learning.state import State
+from fedids.learning.state import State, read_state
 from fedids.ledger import cohorts, merkle
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Assignment, Head, Offered, Spent, Upload
@@ -143,8 +143,8 @@ class Site:
             return self._reply(0, Offered(training=number, settings=settings, data=brought, spent=spent))
 
         # The site's data may have changed since the last invitation. Only offers that cost budget repeat.
-        if self._state.answer:
-            last = messages.peek(self._state.answer)
+        if stored := self._state.answer:
+            last = messages.peek(stored)
             if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).data.rows:
                 self._state.remember(question="")
         return self._once(f"offer {number} {settings}", offer)
@@ -280,7 +280,7 @@ class Site:
                 return None
             require(digest(attachments[1]) == head.plan, "the plan is not the cosigned one")
             plan = self._state.keep_plan(attachments[1])
-        state = State.from_bytes(attachments[0])
+        state = read_state(attachments[0])
         if above := proof.verify_parent(self._founding):
             # The region's keepers have checked this, and a site need not take their word.
             top = plan.parent_plan or plan

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
@@ -13,7 +12,7 @@ from fedids.federation.messages import kind_of
 from fedids.federation.validation import Validation
 from fedids.learning.learner import Learner
 from fedids.learning.memory import Memory
-from fedids.learning.plan import Plan
+from fedids.learning.plan import Plan, read_plan
 from fedids.ledger.entries import Handover
 
 STATE_FILE = "site.state"
@@ -34,12 +33,6 @@ class _Position(Versioned):
     joined: tuple[tuple[int, float], ...] = ()  # the last day's trainings, each with its Unix time
 
 
-# A plan lists every site, so a copy for each of many sites in one process would grow with their square.
-@lru_cache(maxsize=2)
-def _read_plan(content: bytes) -> Plan:
-    return Plan.from_bytes(content)
-
-
 def _read(path: Path) -> tuple[_Position, bytes, bytes]:
     """The position, the last answer, and the learner's snapshot."""
     advice = "It holds the privacy spent: restore a backup."
@@ -57,9 +50,15 @@ def privacy_spent(folder: Path) -> float | None:
     return Memory.from_bytes(_read(folder / STATE_FILE)[2]).spent
 
 
+def recall(folder: Path, learner: Learner) -> None:
+    """Give a learner the memory that its site last stored, if any."""
+    if _has_state(folder):
+        learner.restore(_read(folder / STATE_FILE)[2])
+
+
 def last_plan(folder: Path) -> Plan | None:
     with suppress(FileNotFoundError, Refused):  # the coordinator sends it again
-        return _read_plan((folder / _PLAN_FILE).read_bytes())
+        return read_plan((folder / _PLAN_FILE).read_bytes())
     return None
 
 
@@ -74,41 +73,48 @@ class SiteState:
     def __init__(self, folder: Path, learner: Learner, durable: bool) -> None:
         self._folder, self._learner, self._durable = folder, learner, durable
         self.plan = last_plan(folder)
-        self.memory, self.answer = self._recall()
+        self.memory = self._recall()
+
+    @property
+    def answer(self) -> bytes:
+        """The stored one. It is rarely wanted again, so it is not held in memory."""
+        path = self._folder / STATE_FILE
+        answer = _read(path)[1] if path.exists() else b""
+        # Nobody would take an answer in an earlier version's protocol.
+        return b"" if kind_of(answer) == "unreadable" else answer
 
     def keep_plan(self, content: bytes) -> Plan:
         write_file(self._folder / _PLAN_FILE, content, durable=False)
-        self.plan = _read_plan(content)
+        self.plan = read_plan(content)
         return self.plan
 
     def once(self, question: str, work: Callable[[], bytes]) -> bytes:
         """The stored answer to a question, or a new one that is stored with the learner's memory first."""
-        if self.memory.question != question:
-            try:
-                self.answer = work()
-                self.remember(question=question)
-                self.store()
-            except BaseException:
-                self.memory, self.answer = self._recall()
-                raise
-        return self.answer
+        if self.memory.question == question:
+            return self.answer
+        try:
+            answer = work()
+            self.remember(question=question)
+            self.store(answer)
+        except BaseException:
+            self.memory = self._recall()
+            raise
+        return answer
 
     def remember(self, **changes: object) -> None:
         """In memory only, until the next `store`."""
         self.memory = self.memory.model_copy(update=changes)
 
-    def store(self) -> None:
-        parts = [self.memory.to_bytes(), self.answer, self._learner.snapshot()]
+    def store(self, answer: bytes | None = None) -> None:
+        parts = [self.memory.to_bytes(), answer or self.answer, self._learner.snapshot()]
         durable = self._durable or self._learner.spent() is not None
         write_file(self._folder / STATE_FILE, join(parts), private=True, durable=durable)
         if self._learner.spent() is not None and not (self._folder / _SPENT_MARK).exists():
             write_file(self._folder / _SPENT_MARK, b"site.state holds how much. Keep both files.\n")
 
-    def _recall(self) -> tuple[_Position, bytes]:
+    def _recall(self) -> _Position:
         if not _has_state(self._folder):
-            return _Position(), b""
+            return _Position()
         memory, answer, snapshot = _read(self._folder / STATE_FILE)
         self._learner.restore(snapshot)
-        if kind_of(answer) == "unreadable":  # nobody would take an answer in an earlier version's protocol
-            return memory.model_copy(update={"question": ""}), b""
-        return memory, answer
+        return memory.model_copy(update={"question": ""}) if kind_of(answer) == "unreadable" else memory

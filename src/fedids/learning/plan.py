@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Self
 
 import numpy as np
@@ -100,7 +100,7 @@ class Plan(Document):
 
     @cached_property
     def parent_plan(self) -> "Plan | None":
-        return Plan.from_bytes(self.parent) if self.parent else None
+        return read_plan(self.parent.encode()) if self.parent else None
 
     def sites_behind(self, members: Iterable[str]) -> int:
         return sum(self.regions[name][0] if self.regions else 1 for name in members)
@@ -289,6 +289,12 @@ class Plan(Document):
             and (ours[part] is None or np.allclose(ours[part], theirs[part], rtol=1e-4, atol=1e-6))
             for part in ours
         )
+
+
+# A plan lists every site, so a copy for each of many parties in one process would grow with their square.
+@lru_cache(maxsize=16)
+def read_plan(content: bytes) -> Plan:
+    return Plan.from_bytes(content)
 
 
 def make_plan(

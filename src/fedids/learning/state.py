@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -37,3 +38,12 @@ class State:
             return cls(int(arrays.pop("round")), arrays.pop("weights"), arrays.pop("moments"), arrays)
         except (SafetensorError, KeyError, TypeError) as error:
             raise FedidsError(f"a round's state is damaged ({error})") from error
+
+
+@lru_cache(maxsize=8)
+def read_state(content: bytes) -> State:
+    """One read-only copy for all the parties of a process, which keep parts of it between rounds."""
+    state = State.from_bytes(content)
+    for array in (state.weights, state.moments, *state.carried.values()):
+        array.flags.writeable = False
+    return state

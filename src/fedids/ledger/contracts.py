@@ -204,8 +204,8 @@ def _open_in_region(chain: Chain, entry: entries.Opening, data: bytes, offers: M
 
 def relay(chain: Chain, entry: entries.Relay, data: bytes) -> Step:
     """A region opens its parent's round, has its sites vote on the final model, or hands that out."""
-    proof, head, parent, state = regions.read_parent(chain, entry.parent, data)
     before = chain.following
+    proof, head, parent, state = regions.read_parent(chain, entry.parent, data, before.plan)
     require(head.training == before.head.training, "the parent has gone on to another training")
     require(
         chain.phase == ("closed" if head.usable else "waiting") and not before.head.usable,

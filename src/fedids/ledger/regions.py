@@ -11,8 +11,8 @@ import numpy as np
 
 from fedids.core.records import digest, join, require, split
 from fedids.features.inputs import union
-from fedids.learning.plan import Plan, Schema
-from fedids.learning.state import State
+from fedids.learning.plan import Plan, Schema, read_plan
+from fedids.learning.state import State, read_state
 from fedids.ledger import weights
 from fedids.ledger.chain import Chain, Following, Snapshot, TrainingState
 from fedids.ledger.entries import Followed, Head
@@ -28,11 +28,13 @@ def pack(plan: Plan, state: State, with_plan: bool) -> bytes:
 def plan_in(data: bytes) -> Plan:
     parts = split(data)
     require(len(parts) == 2, "the parent's plan is missing")
-    return Plan.from_bytes(parts[1])
+    return read_plan(parts[1])
 
 
-def read_parent(chain: Chain, content: str, data: bytes) -> tuple[HeadProof, Head, Plan, State]:
-    """A later block of the parent's ledger than any followed so far, with its plan and state."""
+def read_parent(
+    chain: Chain, content: str, data: bytes, held: Plan | None = None
+) -> tuple[HeadProof, Head, Plan, State]:
+    """A later block than any followed so far, with its state and its plan, unless that is `held`."""
     parent, last = chain.charter.parent_charter, chain.followed
     require(parent, "this federation has no parent")
     assert parent
@@ -43,14 +45,13 @@ def read_parent(chain: Chain, content: str, data: bytes) -> tuple[HeadProof, Hea
         shown = followed(proof, head).handovers[: len(last.handovers)]
         require(shown == last.handovers, "the parent's keepers have been replaced since")
     require(parts and digest(parts[0]) == head.state, "the weights are not those that the parent cosigned")
-    held = chain.latest.following.plan if chain.latest and chain.latest.following else None
     plan = held if held and len(parts) == 1 else plan_in(data)
     require(plan.digest == head.plan, "the plan is not the one that the parent cosigned")
     require(
         head.phase in ("open", "stopped") or head.usable,
         "the parent's block has no round and no model to use",
     )
-    return proof, head, plan, State.from_bytes(parts[0])
+    return proof, head, plan, read_state(parts[0])
 
 
 def followed(proof: HeadProof, head: Head) -> Followed:

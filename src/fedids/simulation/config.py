@@ -77,6 +77,7 @@ class Simulation(Record):
     absent: tuple[str, ...] = ()
     cut_off: dict[str, tuple[PositiveInt, PositiveInt]] = Field(default_factory=dict)  # first and last round
     regions: int | None = Field(default=None, ge=2, le=200)
+    processes: int | None = Field(default=None, ge=1, le=256)  # unset, one a core from 1,000 sites on
     attacking_regions: int = Field(default=0, ge=0)  # all of their sites attack, in place of `attackers`
     keep_keys: bool = False  # otherwise a run that has ended holds no secret, and can be passed around
 
@@ -101,6 +102,8 @@ class Config(Record):
             raise ValueError("rules.regions is for a deployment; simulate regions with --regions N")
         if attacking and not (self.attack.name and attacking <= (regions or 0)):
             raise ValueError("attacking_regions needs an --attack, and at least as many --regions")
+        if (self.simulation.processes or 1) > 1 and (not regions or self.attack.name):
+            raise ValueError("several processes need --regions, and a run without --attack")
         if not regions and self.data.sites > MOST_SITES_A_ROUND:
             raise ValueError(f"more than {MOST_SITES_A_ROUND} sites need --regions")
         return self

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.federation.coordinator import Result
-from fedids.federation.embedded import Federation, parent_rules
+from fedids.federation.embedded_regions import parent_rules
 from fedids.federation.history import RoundRecord, read_rounds
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
+from fedids.ledger.chain import Snapshot
 from fedids.ledger.charter import Schedule
 from fedids.ledger.regions import check_algorithm
+from fedids.ledger.store import LEDGER_FILE
+from fedids.ledger.tiers import REGIONS
 from fedids.simulation.config import Config
 from fedids.simulation.scenario import Scenario
 from fedids.simulation.trained import Ending
@@ -44,24 +48,24 @@ def check_regions(config: Config, regions: Mapping[str, Sequence[str]], plan: Pl
             raise FedidsError(f"{name} is too small, so ask for fewer --regions. In each, {error}") from None
 
 
-def ending_of(result: Result, regions: Mapping[str, Federation]) -> Ending:
+def ending_of(
+    result: Result, folder: Path, regions: Mapping[str, Sequence[str]], snapshots: Mapping[str, Snapshot]
+) -> Ending:
+    """`snapshots` has what each region ended with."""
     held: dict[str, tuple[Plan, State]] = {}
     rows, sensor_of = dict[str, int](), dict[str, int]()
-    for federation in regions.values():
-        run = federation.coordinator.chain.latest
-        trained = run and run.plan.parent
-        held |= dict.fromkeys(
-            federation.sites, (run.plan, run.snapshot.state) if run else (result.plan, result.state)
-        )
-        if run and trained:
-            rows |= run.plan.rows
-            sensor_of |= run.plan.sensor_of
+    for name, sites in regions.items():
+        last = snapshots.get(name) or Snapshot(result.plan, result.state)
+        held |= dict.fromkeys(sites, (last.plan, last.state))
+        if last.plan.parent:  # or else it missed the training
+            rows |= last.plan.rows
+            sensor_of |= last.plan.sensor_of
     whole = result.plan.model_copy(
         update={"rows": rows, "sensor_of": sensor_of, "regions": {}, "parent": result.plan.content.decode()}
     )
     within = {
-        name: {record.round: record for record in read_rounds(federation.coordinator.ledger.store.path)}
-        for name, federation in regions.items()
+        name: {record.round: record for record in read_rounds(folder / REGIONS / name / LEDGER_FILE)}
+        for name in regions
     }
     rounds, clock = [], 0.0
     for record in result.rounds:

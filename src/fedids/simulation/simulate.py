@@ -13,7 +13,8 @@ from threadpoolctl import threadpool_limits
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.features.inputs import features_of
-from fedids.federation.embedded import federate, federate_regions
+from fedids.federation.embedded import federate
+from fedids.federation.embedded_regions import Tiers
 from fedids.federation.history import RoundRecord
 from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
@@ -31,6 +32,7 @@ from fedids.simulation import run_folder
 from fedids.simulation.attackers import choose, corrupt
 from fedids.simulation.config import Config
 from fedids.simulation.findings import findings
+from fedids.simulation.region_processes import in_processes, process_count
 from fedids.simulation.regions import check_regions, deal_regions, ending_of, schedules
 from fedids.simulation.scenario import Scenario, load_scenario
 from fedids.simulation.trained import Ending, finish, shared_model
@@ -202,17 +204,25 @@ def _federate(
         progress(Step("Round", record.round - federation.coordinator.chain.run.began, rounds, record.loss))
 
     progress(Step("Round", 0, rounds))
-    hosting: dict[str, Any] = {
-        "seed": config.seed,
-        "keepers": simulation.keepers,
-        "conditions": conditions,
-        "workers": side_by_side(),
-    }
     if not regions:
-        with federate(learners, out, rules, **hosting) as federation:
+        hosting: dict[str, Any] = {
+            "seed": config.seed,
+            "keepers": simulation.keepers,
+            "workers": side_by_side(),
+        }
+        with federate(learners, out, rules, conditions=conditions, **hosting) as federation:
             result = federation.run(config.training, config.schedule, earlier, observe)
         return Ending(result, result.plan, dict.fromkeys(learners, (result.plan, result.state)))
-    dealt = {name: {site: learners[site] for site in sites} for name, sites in regions.items()}
     above, below = schedules(config.schedule)
-    with federate_regions(dealt, out, rules, below, **hosting) as (federation, federations):
-        return ending_of(federation.run(config.training, above, earlier, observe), federations)
+    tiers = Tiers(out, rules, below, config.seed, simulation.keepers, conditions)
+    dealt = {name: {site: learners[site] for site in sites} for name, sites in regions.items()}
+    processes = process_count(config, len(learners))
+    with (
+        in_processes(tiers, dealt, processes)
+        if processes > 1
+        else tiers.in_threads(dealt, side_by_side()) as both
+    ):
+        federation = both.parent
+        return ending_of(
+            federation.run(config.training, above, earlier, observe), out, regions, both.snapshots()
+        )

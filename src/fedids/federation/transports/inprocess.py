@@ -4,9 +4,9 @@ import logging
 import random
 from collections import Counter
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self, TypeVar
 
 from fedids.core.machine import cores
 from fedids.federation.messages import kind_of, peek
@@ -14,6 +14,8 @@ from fedids.federation.transports import Endpoint, Transport
 
 # So few parties all run at once. Three keepers taking turns on two cores would leave one core idle.
 _FEW = 4
+
+Result = TypeVar("Result")
 
 
 def _log_fault(name: str, fault: BaseException) -> None:
@@ -24,10 +26,13 @@ class Threads:
     """Those that parties answer in. Several federations may share them."""
 
     def __init__(self, workers: int | None = None) -> None:
-        self._many = ThreadPoolExecutor(workers or cores(), thread_name_prefix="fedids-party")
-        self._few = ThreadPoolExecutor(_FEW, thread_name_prefix="fedids-party")
+        """With 0 `workers` there are none but the caller's."""
+        self._many, self._few = (
+            OwnThread() if workers == 0 else ThreadPoolExecutor(count, thread_name_prefix="fedids-party")
+            for count in (workers or cores(), _FEW)
+        )
 
-    def pool_for(self, parties: int) -> ThreadPoolExecutor:
+    def pool_for(self, parties: int) -> Executor:
         return self._few if parties <= _FEW else self._many
 
     def __enter__(self) -> Self:
@@ -36,6 +41,18 @@ class Threads:
     def __exit__(self, *_: object) -> None:
         for pool in (self._many, self._few):
             pool.shutdown(cancel_futures=True)
+
+
+class OwnThread(Executor):
+    """Parties answer in turn, in the thread that asks."""
+
+    def submit(self, work: Callable[..., Result], /, *arguments: Any, **named: Any) -> Future[Result]:
+        future = Future[Result]()
+        try:
+            future.set_result(work(*arguments, **named))
+        except Exception as fault:
+            future.set_exception(fault)
+        return future
 
 
 class InProcess:
