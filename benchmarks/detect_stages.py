@@ -30,7 +30,7 @@ REST = "start-up and alerts"
 
 
 class AtOnce(concurrent.futures.Executor):
-    def __init__(self, workers):
+    def __init__(self, *_, **__):
         pass
 
     def submit(self, work, *arguments):

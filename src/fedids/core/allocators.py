@@ -15,8 +15,10 @@ def reuse_freed_memory() -> None:
     Both allocators give large blocks back to the system at once, and each thread has blocks of its own.
     Faulting them in again for every batch then takes a quarter of the time.
     """
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:5000")
+    os.environ.setdefault(
+        "_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:1000,muzzy_decay_ms:0"
+    )
     gc.set_threshold(50_000)  # by default it goes through all the modules' objects again and again
     if platform.libc_ver()[0] == "glibc":
-        for setting, value in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 64 << 20), (_ARENA_MAX, 1)):
+        for setting, value in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 32 << 20), (_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(setting, value)

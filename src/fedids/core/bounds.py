@@ -21,7 +21,7 @@ class Bounds:
     """Flows that a restart replays into the host context."""
     sequence_flows: int = 400_000
     """Earlier flows, for a model that reads sequences."""
-    under_way: int = 200_000
+    under_way: int = 150_000
     """Flows of complete logs that are read, but not yet recorded."""
     review: int = 400_000
     """Flows that may wait, whole, for the behaviours to look back."""

@@ -22,7 +22,7 @@ _LEAST_FLOWS = 200
 _REJECTED_SHARE, _LEAST_REJECTED, _LEAST_SOUND = 0.1, 5, 100
 _LOSS_SECONDS, _LOSSES_NAMED = 3600.0, 3
 _LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
-_ROWS_A_BATCH = 2048
+_ROWS_A_BATCH, _ROWS_WAITING = 2048, 20_000
 _REALERT = timedelta(days=1)
 
 
@@ -67,7 +67,7 @@ class Health:
         rows = scored.table.gather_every(every).with_columns(attack=scored.attack[::every])
         self._pending.append(detached(rows))
         self._last = scored
-        if len(self._pending) >= 64:
+        if sum(map(len, self._pending)) >= _ROWS_WAITING or len(self._pending) >= 64:
             self._sample()
 
     def _sample(self) -> pl.DataFrame:
