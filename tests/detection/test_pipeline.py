@@ -1,7 +1,3 @@
-import os
-import subprocess
-import sys
-
 import pytest
 
 from fedids import FedidsError
@@ -11,9 +7,9 @@ from fedids.detection.engine import Engine
 from fedids.detection.reading import unread
 from fedids.detection.run import detect
 from fedids.detection.store import Store
-from fedids.flows import ReadOptions, content
+from fedids.flows import ReadOptions, content, read_flows
 from tests.detection.office import Conn, browsing, clock, write_conns
-from tests.detection.support import HEADER, chat, rule_model, until
+from tests.detection.support import rule_model, until
 
 
 @pytest.fixture
@@ -72,16 +68,14 @@ def test_a_run_that_fails_in_any_step_leaves_its_flows_to_the_next(step, busy, t
     assert again.status.rows_scored == again.tally.rows
 
 
-@pytest.mark.slow
-def test_a_stalled_pipe_does_not_lock_the_state(tmp_path):
-    small = "from fedids.core.bounds import BOUNDS; BOUNDS.block_bytes = 200_000; import fedids.__main__"
-    command = [sys.executable, "-c", small, "detect", "-", "--state", tmp_path, "--to", os.devnull]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as process:
-        process.stdin.write(HEADER + "".join(map(chat, range(17_000))))
-        process.stdin.flush()
-        until((tmp_path / "state.sqlite-wal").exists)
-        with Store(tmp_path) as store:
-            until(lambda: store.status().rows_read)
-            store.set_note("written", True)
-        process.stdin.close()
-    assert process.returncode == 0
+def test_an_input_that_stalls_does_not_keep_the_state_locked(tmp_path, monkeypatch):
+    def stalling():
+        yield read_flows(write_conns(tmp_path / "conn.log", browsing(1))), None
+        with Store(tmp_path) as other:
+            until(lambda: other.status().rows_read == 60, seconds=20)
+            other.set_note("written", True)
+
+    monkeypatch.setattr(pipeline, "COMMIT_EVERY", 0.5)
+    with Store(tmp_path, create=True) as store:
+        pipeline.process_all(Engine(None, store), store, stalling())
+        assert store.note("written")

@@ -3,9 +3,8 @@
 import time
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
-from itertools import chain
 from typing import Self
 
 from threadpoolctl import threadpool_limits
@@ -22,31 +21,29 @@ COMMIT_EVERY = 10.0
 _TURN_OF_OTHERS = 0.12
 
 
-def process_all(
-    engine: Engine, store: Store, batches: Iterator[tuple[Flows, Seen | None]], *, may_stall: bool = False
-) -> None:
-    """As `Engine.process` for each batch and then `look_back`, with the same results.
-
-    If the input `may_stall`, as a pipe can, each batch is committed before the next is waited for.
-    """
+def process_all(engine: Engine, store: Store, batches: Iterator[tuple[Flows, Seen | None]]) -> None:
+    """As `Engine.process` for each batch and then `look_back`, with the same results."""
     # The model's products are too small to share out, and idle BLAS threads would spin.
-    with threadpool_limits(1, "blas"):
-        for first in batches:
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, batches, None)
+        while True:
+            wait([coming])
             with store.transaction(), _Steps(engine) as steps:
                 due = time.monotonic() + COMMIT_EVERY
-                for flows, seen in chain([first], batches):
+                while batch := coming.result():
+                    flows, seen = batch
                     if seen:
-                        seen.save()
+                        seen.save()  # before it has met the next batch
+                    coming = reader.submit(next, batches, None)
                     steps.add(flows)
-                    if may_stall or time.monotonic() >= due:
+                    # An input that stalls, as a pipe may, must not keep the state locked.
+                    if (left := due - time.monotonic()) <= 0 or not wait([coming], left).done:
                         break
-                else:
-                    steps.wait()
-                    return engine.look_back()
                 steps.wait()
+                if batch is None:
+                    return engine.look_back()
                 engine.save()
-            time.sleep(0 if may_stall else _TURN_OF_OTHERS)
-        return engine.look_back()
+            time.sleep(_TURN_OF_OTHERS)
 
 
 class _Steps(ExitStack):

@@ -25,12 +25,6 @@ def reading_options_for(model: Model | None, options: ReadOptions | None) -> Rea
     return replace(reading_options(model, options) if model else options or ReadOptions(), activity=True)
 
 
-def may_stall(paths: Paths) -> bool:
-    """Whether any of these is a pipe, whose writer may keep a reader waiting."""
-    named = map(Path, [paths] if isinstance(paths, str | Path) else paths)
-    return any(str(path) == "-" or not (path.is_file() or path.is_dir()) for path in named)
-
-
 def unread(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
 ) -> Iterator[tuple[Flows, Seen | None]]:

@@ -19,7 +19,7 @@ from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.lock import detector_lock
 from fedids.detection.model_watch import ModelWatch
 from fedids.detection.pipeline import process_all
-from fedids.detection.reading import may_stall, reading_options_for, unread
+from fedids.detection.reading import reading_options_for, unread
 from fedids.detection.seen import Seen
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
@@ -83,7 +83,7 @@ def detect(
                 tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
                 yield flows, seen
 
-        process_all(engine, store, batches(), may_stall=may_stall(paths))
+        process_all(engine, store, batches())
         for file, records in tallies.items():
             engine.health.count_records(file, records)
         engine.review()
