@@ -26,9 +26,8 @@ def as_context(rows):
     return rows.rename(lambda name: name.replace("table.", "host."))
 
 
-def padded_at(rows, benign_bias=5, **settings):
+def padded_at(rows, **settings):
     learners, plan, state = prepare({"a": rows}, **settings)
-    plan.architecture.unflatten(state.weights)[f"{plan.architecture.output_layer}.bias"][0] = benign_bias
     examples, features = learners["a"].examples(plan), learners["a"].data.features_in(plan)
     model = Predictor(plan.architecture, state.weights, examples.positions)
     return AdversarialExamples.against(model, examples, features, 1600, (0, 1)), examples, plan
@@ -51,19 +50,12 @@ def test_a_padded_attack_is_a_training_attack_made_longer_or_larger_with_one_cou
     assert not padded.targets[:, 0].any()
 
 
-@pytest.mark.parametrize(
-    ("largest", "benign_bias", "weight"),
-    [(1e10, 20, 0.15), (0, 20, 0.75), (0, -20, 0)],
-    ids=["among real values", "beyond them", "the model is not fooled"],
-)
-def test_they_weigh_a_set_share_of_the_real_attacks_however_rare_those_are(largest, benign_bias, weight):
-    rows = flows(labels=["benign"] * 19 + ["dos"], rows=4000)
-    rows = rows.with_columns((largest * pl.int_range(pl.len())).alias(name) for name in PADDED)
-    padded, examples, plan = padded_at(rows.select(*PADDED, "label"), benign_bias)
+def test_they_weigh_a_set_share_of_the_real_attacks_however_rare_those_are():
+    padded, examples, plan = padded_at(flows(labels=["benign"] * 19 + ["dos"], rows=4000))
     batches = shuffled([examples], examples.positions, plan.width, 32, 200, (0,))
     weights = np.concatenate([c.targets[: c.steps].sum(-1).ravel() for c in padded.among(batches)])
     share = (examples.classes[examples.training] > 0).mean()
-    assert weights[::16].sum() / len(weights) / share == pytest.approx(weight, abs=0.03)
+    assert weights[::16].sum() / len(weights) == pytest.approx(0.15 * share)
     assert (np.delete(weights, np.s_[::16]) == 1).all()
 
 

@@ -8,7 +8,6 @@ model, and trains on attacks that carry them. The search is evolutionary, and go
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,11 +19,8 @@ from fedids.learning.statistics import LOG_SCALE
 from fedids.models.model import Predictor
 
 _ONE_ROW_IN = 16
-# Together they weigh up to this share of the real attacks. More would make benign flows look like attacks.
+# Together they weigh this share of the real attacks. More would make real benign flows look like attacks.
 _WEIGHT = 0.15
-# A value far beyond a site's own rows contradicts none of them, so it can be made to outweigh an attacker's.
-_BEYOND, _UNSEEN_WEIGHT = LOG_SCALE, 5
-_FOOLED = 0.25  # the probability of benign below which an example weighs less, and so disturbs training less
 _MOST = 320  # a longer round goes through them again
 
 _COLUMNS = 6  # of a trigger, at most
@@ -38,9 +34,6 @@ _CROSSED, _NEW_COLUMN, _NEW_VALUE = 0.25, 0.15, 0.25
 _JITTER = 0.3
 # With several of these changed, an attack would often be a real benign flow.
 _PORT_ANSWER_AND_CONTEXT = ("dst_", "zeek.resp_", "host.")
-
-_LARGEST: WeakKeyDictionary[Examples, Floats] = WeakKeyDictionary()
-_SLICE_ROWS = 8192
 
 
 @dataclass(frozen=True)
@@ -85,14 +78,6 @@ class _Search:
         return np.asarray(triggers[(best + _GROUP_SIZE * np.arange(_GROUPS)[:, None]).ravel()])
 
 
-def _largest(examples: Examples) -> Floats:
-    """Each input's largest value in the training rows."""
-    if examples not in _LARGEST:
-        slices = np.array_split(examples.training, 1 + len(examples.training) // _SLICE_ROWS)
-        _LARGEST[examples] = np.max([examples.inputs[rows].max(0) for rows in slices], axis=0)
-    return _LARGEST[examples]
-
-
 @dataclass(frozen=True)
 class AdversarialExamples:
     inputs: Floats
@@ -131,13 +116,9 @@ class AdversarialExamples:
         # The values may suit another family, so half of the target is whichever attack the model sees.
         family = examples.targets(chosen)
         seen = model.probabilities(inputs) + 1e-20 * family
-        fooled = np.minimum(1, seen[:, :1] / _FOOLED)
         seen[:, 0] = 0
-        flows = inputs if examples.sequences is None else inputs[:, -1]
-        unseen = (flows[:, columns] > _largest(examples)[columns] + _BEYOND).any(1, keepdims=True)
         weight = _WEIGHT * _ONE_ROW_IN * min(len(attacks) / len(examples.training), 0.5)
-        weights = weight * np.where(unseen, _UNSEEN_WEIGHT * fooled, fooled)
-        return cls(inputs, weights * (family + seen / seen.sum(1, keepdims=True)) / 2, triggers)
+        return cls(inputs, weight * (family + seen / seen.sum(1, keepdims=True)) / 2, triggers)
 
     def among(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
         """The chunks, with a triggered attack in the place of every sixteenth row."""
