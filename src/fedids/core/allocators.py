@@ -19,6 +19,20 @@ def reuse_freed_memory() -> None:
         "_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:0,dirty_decay_ms:1000,muzzy_decay_ms:0"
     )
     gc.set_threshold(50_000)  # by default it goes through all the modules' objects again and again
-    if platform.libc_ver()[0] == "glibc":
-        for setting, value in ((_MMAP_THRESHOLD, 32 << 20), (_TRIM_THRESHOLD, 32 << 20), (_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
+    _set_malloc({_MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 32 << 20, _ARENA_MAX: 1})
+
+
+def return_freed_memory() -> None:
+    """The opposite, for a process whose memory is bounded. Call it before Polars and NumPy are imported."""
+    os.environ["_RJEM_MALLOC_CONF"] = "narenas:1,dirty_decay_ms:0,muzzy_decay_ms:0,tcache_max:1024"
+    os.environ["NUMPY_MADVISE_HUGEPAGE"] = "0"
+    _set_malloc({_MMAP_THRESHOLD: 1 << 17, _ARENA_MAX: 1})
+
+
+def has_glibc() -> bool:
+    return platform.libc_ver()[0] == "glibc"
+
+
+def _set_malloc(settings: dict[int, int]) -> None:
+    for setting, value in settings.items() if has_glibc() else ():
+        ctypes.CDLL(None).mallopt(setting, value)

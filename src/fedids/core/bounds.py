@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 @dataclass
 class Bounds:
-    """In rows, unless said. Change them before anything is read."""
+    """In rows, unless said."""
 
     block_bytes: int = 8 << 20
     """Of a complete log, read and parsed at once."""
@@ -23,6 +23,8 @@ class Bounds:
     """Earlier flows, for a model that reads sequences."""
     under_way: int = 150_000
     """Flows of complete logs that are read, but not yet recorded."""
+    observed: int = 2048
+    """Flows of each batch that the sample for drift is drawn from."""
     review: int = 400_000
     """Flows that may wait, whole, for the behaviours to look back."""
     contacts: int = 700_000

@@ -4,21 +4,24 @@ import ctypes
 import mmap
 import os
 import re
+import time
 from pathlib import Path
 
-from fedids.core.bounds import BOUNDS
+from fedids.core.allocators import has_glibc, return_freed_memory
+from fedids.core.bounds import BOUNDS, Bounds
 from fedids.core.errors import FedidsError
 from fedids.core.machine import cores
 
 _MB = 1_000_000
 LEAST = 150 * _MB
 # What a process has mapped of its libraries after one step, and what a step needs however little is held.
-_CODE, _WORKING = 42 * _MB, 22 * _MB
+_CODE, _WORKING = 50 * _MB, 20 * _MB
 # What the default bounds take at their peak, and the least share of them that is of any use.
 _DEFAULT_DATA, _LEAST_SCALE = 900 * _MB, 0.01
 _A_THREAD = 250 * _MB
-_LONGEST_LINE = 1 << 20
-_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
+# Below this share, steps take turns. Seconds pass before smaller bounds show in what is held.
+_SIDE_BY_SIDE, _SETTLING = 0.25, 5.0
+_LEAST_READ = 1 << 18
 _STATM = Path("/proc/self/statm")
 
 _limit: "MemoryLimit | None" = None
@@ -40,14 +43,12 @@ class MemoryLimit:
         global _limit
         if size < LEAST:
             raise FedidsError(f"--memory: a detector needs at least {LEAST // _MB}MB.")
-        self._size, self._libc = size, ctypes.CDLL(None)
-        if not (_STATM.exists() and hasattr(self._libc, "malloc_trim")):
+        if not has_glibc():
             raise FedidsError("--memory works only on Linux with glibc.")
-        # Allocators otherwise keep what was freed, for each thread, in case it is wanted again.
-        self._libc.mallopt(_M_ARENA_MAX, 1)
-        self._libc.mallopt(_M_MMAP_THRESHOLD, 1 << 17)
-        os.environ["_RJEM_MALLOC_CONF"] = "dirty_decay_ms:0,muzzy_decay_ms:0,narenas:1,tcache_max:1024"
-        os.environ["NUMPY_MADVISE_HUGEPAGE"], os.environ["OPENBLAS_NUM_THREADS"] = "0", "1"
+        self._size, self._libc = size, ctypes.CDLL(None)
+        self._scale = self._shrunk_at = 0.0
+        return_freed_memory()
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
         os.environ["POLARS_MAX_THREADS"] = str(min(cores(), max(1, size // _A_THREAD)))
         self._code: list[tuple[int, int]] = []
         _limit = self
@@ -60,13 +61,29 @@ class MemoryLimit:
         if (scale := (self._size - needed) / _DEFAULT_DATA) < _LEAST_SCALE:
             least = -(-(needed + _LEAST_SCALE * _DEFAULT_DATA) // (10 * _MB)) * 10
             raise FedidsError(f"--memory: with this model and these feeds, a detector needs {least:.0f}MB.")
-        BOUNDS.scale(scale)
-        BOUNDS.chunk_bytes = max(_LONGEST_LINE // 4, min(BOUNDS.chunk_bytes, type(BOUNDS).chunk_bytes))
-        BOUNDS.block_bytes = max(_LONGEST_LINE // 4, min(BOUNDS.block_bytes, type(BOUNDS).block_bytes))
+        self._set_scale(min(scale, 1))
 
     def keep(self) -> None:
-        if _resident()[0] > self._size - _CODE:
-            self._release()
+        if _resident()[0] <= self._size - _CODE:
+            return
+        self._release()
+        # The shares were worked out for usual flows. Long names, or a larger model or feed, need more.
+        if (
+            _resident()[1] > self._size - _CODE - _WORKING / 2
+            and time.monotonic() > self._shrunk_at + _SETTLING
+        ):
+            self._set_scale(max(_LEAST_SCALE, 0.8 * self._scale))
+            self._shrunk_at = time.monotonic()
+
+    def _set_scale(self, scale: float) -> None:
+        self._scale, fitted = scale, Bounds()
+        fitted.scale(scale)
+        fitted.chunk_bytes, fitted.block_bytes = (
+            max(_LEAST_READ, size) for size in (fitted.chunk_bytes, fitted.block_bytes)
+        )
+        if scale < _SIDE_BY_SIDE:
+            fitted.under_way = 0
+        vars(BOUNDS).update(vars(fitted))
 
     def _release(self) -> None:
         """A library's pages stay mapped once used. Each step uses few, and finds them again in the file."""

@@ -236,6 +236,7 @@ class Engine:
 
     def save(self) -> None:
         """In the caller's transaction, once every batch that was admitted is recorded."""
+        between_steps()
         if self._journal:
             self._journal.save()
         self._history.save()

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 import polars as pl
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.baseline import Baseline
 from fedids.detection.incidents import HEALTH, KINDS, Incident
 from fedids.detection.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
@@ -22,7 +23,6 @@ _LEAST_FLOWS = 200
 _REJECTED_SHARE, _LEAST_REJECTED, _LEAST_SOUND = 0.1, 5, 100
 _LOSS_SECONDS, _LOSSES_NAMED = 3600.0, 3
 _LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
-_ROWS_A_BATCH, _ROWS_WAITING = 2048, 20_000
 _REALERT = timedelta(days=1)
 
 
@@ -63,11 +63,11 @@ class Health:
         self._lost_until = 0.0
 
     def observe(self, scored: Scored) -> None:
-        every = 1 + scored.table.height // _ROWS_A_BATCH
+        every = 1 + scored.table.height // BOUNDS.observed
         rows = scored.table.gather_every(every).with_columns(attack=scored.attack[::every])
         self._pending.append(detached(rows))
         self._last = scored
-        if sum(map(len, self._pending)) >= _ROWS_WAITING or len(self._pending) >= 64:
+        if sum(map(len, self._pending)) >= 10 * BOUNDS.observed or len(self._pending) >= 64:
             self._sample()
 
     def _sample(self) -> pl.DataFrame:

@@ -9,6 +9,7 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
+from fedids.core.memory import between_steps
 from fedids.detection.detector import Finding
 from fedids.detection.grouping import Grouper, cells_of, flows_of
 from fedids.detection.groups import among
@@ -53,8 +54,10 @@ class Recorder:
         if flows.is_empty():
             return
         spans, flows = self._place(flows, whole)
+        between_steps()
         growths = growths_of(flows, len(spans), look_up(flows))
         before = [self._store.incident(span.id) for span in spans]
+        between_steps()
         explained = _explained(findings, growths, before)
         for number, (span, old, growth) in enumerate(zip(spans, before, growths, strict=True)):
             incident = grown(old or _opened(span, growth), growth, findings, extents)
@@ -63,6 +66,7 @@ class Recorder:
                 incident = replace(incident, strength=strength, drivers=drivers, model=self._status.model)
             self._save(old, self._names.named(incident), span)
         fresh = flows["incident", "serial", "alone"].filter(flows["fresh"])
+        between_steps()
         self._keep(fresh, spans, [old.count if old else 0 for old in before], whole)
 
     def name_peers(self) -> None:
