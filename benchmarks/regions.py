@@ -60,10 +60,10 @@ def dealt(table: pl.DataFrame, regions: int, each: int) -> dict[str, dict[str, L
     return {f"region{n:03}": dict(sites[n * each : (n + 1) * each]) for n in range(regions)}
 
 
-def parent(table: pl.DataFrame, rounds: int = 5) -> None:
+def parent(table: pl.DataFrame, rounds: int = 4) -> None:
     """Each region has its sum before the parent asks, so that only the parent's tier is timed."""
     print("regions  sites  MB a round, to and from regions  with keepers  processor seconds")
-    for regions, each in ((5, 3), (5, 30), (5, 100), (10, 3), (10, 30), (20, 3)):
+    for regions, each in ((5, 3), (5, 100), (10, 3), (20, 3)):
         with (
             tempfile.TemporaryDirectory() as folder,
             Tiers(Path(folder), seed=0).in_threads(dealt(table, regions, each)) as both,

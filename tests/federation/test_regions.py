@@ -170,6 +170,20 @@ def test_no_sums_of_a_region_single_out_a_site_that_leaves(tmp_path, judge):  # 
         assert not top.chain.run.plan.continued
 
 
+def test_a_region_with_no_whole_group_left_can_restart_the_parent_once(tmp_path):
+    conditions = Conditions(cut_off={"a0": (2, 99), "a1": (5, 99)})
+    with tiers_of(tmp_path, dealt(Toy, 5, 3), Rules(defence="none", void_limit=2), conditions=conditions) as (
+        parent,
+        _,
+        _,
+    ):
+        result = parent.run(training(rounds=5, absence_limit=1, strategy="scaffold"))
+    assert [record.restart for record in result.rounds if record.restart] == ["a joins"]
+    assert [record.round for record in result.rounds if not record.void] == [1, 2, 4, 5]
+    assert read_rounds(tmp_path / "regions/a/ledger.sqlite")[3].accepted == ("a1", "a2", "a3", "a4")
+    assert (result.stop, list(audit_all(tmp_path))) == ("void", ["a", "b"])
+
+
 def test_a_region_keeps_its_cohort_while_the_parent_keeps_its_weights(tmp_path):
     with tiers_of(tmp_path, dealt(Toy, 9, 3)) as (parent, within, _):
         parent.run(training(rounds=1))

@@ -10,7 +10,7 @@ from fedids.federation.site import Site
 from fedids.learning import bounds
 from fedids.learning.local import LocalLearner
 from fedids.learning.site_data import SiteData
-from fedids.ledger import contracts, entries
+from fedids.ledger import entries, openings
 from fedids.ledger.charter import Schedule, Terms
 from fedids.secagg import ring
 from tests.federation.rig import UNSCREENED, begin, finish_round
@@ -97,12 +97,12 @@ def test_keepers_take_only_the_pinned_settings_and_an_approval_counts_once(tmp_p
             coordinator.begin(second, Schedule())
 
         # A coordinator that skips its own check meets the keepers'.
-        def at_keepers_only(chain, *given, check=contracts.check_terms):
+        def at_keepers_only(chain, *given, check=openings.check_terms):
             if chain is not coordinator.chain:
                 check(chain, *given)
 
         coordinator.approvals = lambda wanted: operators(wanted)[:1] * 3
-        monkeypatch.setattr(contracts, "check_terms", at_keepers_only)
+        monkeypatch.setattr(openings, "check_terms", at_keepers_only)
         with pytest.raises(FedidsError, match=r"Propose needs 3 keepers.*approval of 3 keepers, and has 1"):
             coordinator.begin(second, Schedule())
 

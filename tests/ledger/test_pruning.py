@@ -13,7 +13,7 @@ from fedids.federation import keeper_client
 from fedids.federation.embedded import federate
 from fedids.federation.history import read_rounds
 from fedids.federation.keeper import Keeper
-from fedids.ledger import contracts, entries, round_contracts
+from fedids.ledger import entries, openings, round_contracts
 from fedids.ledger.audit import PRUNED, AuditFailed, verify
 from fedids.ledger.charter import Schedule
 from fedids.ledger.describe import describe_audit, listing
@@ -128,7 +128,7 @@ def test_a_round_that_a_whole_quorum_got_wrong_cannot_be_pruned_away_unnoticed(t
 
 
 def test_a_training_whose_plug_in_is_missing_is_not_pruned(run, monkeypatch):
-    monkeypatch.setattr(contracts, "start", lambda *_: DEFENCES["rare"])
+    monkeypatch.setattr(openings, "start", lambda *_: DEFENCES["rare"])
     with pytest.raises(FedidsError, match=r"must be audited before it is pruned.*'rare' is not installed"):
         prune(run / "ledger.sqlite")
 

@@ -21,7 +21,7 @@ from fedids.learning.plan import Plan, Schema, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.ledger import cohorts, contracts, entries
+from fedids.ledger import cohorts, entries, openings
 from fedids.ledger.chain import Chain, fingerprint
 from fedids.ledger.charter import Charter, Schedule, Terms
 from fedids.ledger.entries import Head, Offered, Outcome, Stop
@@ -166,7 +166,7 @@ class Coordinator:
         terms = Terms(training=training, schedule=schedule)
         proposal = self.chain.proposal(terms)
         approvals = self.approvals(proposal) if proposal else ()
-        contracts.check_terms(self.chain, terms, approvals)
+        openings.check_terms(self.chain, terms, approvals)
         return approvals
 
     def invite(self, training: Training) -> tuple[tuple[Signed, ...], str]:
@@ -178,7 +178,7 @@ class Coordinator:
             """Drops the offers that the contract would refuse, lest one site keep the rest from training."""
             for site, offered in answers.of(Offered).items():
                 try:
-                    contracts.check_offer(self.chain, training, site, offered)
+                    openings.check_offer(self.chain, training, site, offered)
                 except Refused as error:
                     answers.refuse(site, error)
             return sum(offered.data.rows > 0 for offered in answers.of(Offered).values()) >= rules.cohort

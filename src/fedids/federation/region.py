@@ -97,14 +97,14 @@ class RegionLearner:
         )
 
     def run_round(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> None:
-        """Have a sum that answers the parent's open round, or raise `Refused` with the reason."""
+        """Have a sum that answers the parent's open round, or be `stranded`, or raise `Refused`."""
         self._resume(head)
         if not self._follows(head):
             self.close()
             require(self._offers_file.exists(), "the region has lost its sites' offers")
             offers = tuple(map(Signed.from_bytes, split(self._offers_file.read_bytes())))
             self._open(proof, plan, state, offers)
-        elif self._chain.phase == "waiting" and not self._answers(head) and self._is_new(head):
+        elif self._chain.phase == "waiting" and not self._answers(head) and self._is_new(head, plan):
             self._relay(proof, plan, state)
         while self._chain.phase not in ("waiting", "closed"):
             self._coordinator.step(self._observer)
@@ -112,7 +112,7 @@ class RegionLearner:
         self._coordinator.keeper_client.poll(messages.CatchUp(note=self._coordinator.ledger.note), _MOMENT)
         run = self._chain.run
         self._note_spent(plan.training, list(run.spent.values()))
-        if not self._answers(head):
+        if not self._answers(head) and not self.stranded:
             if run.stop == "budget":
                 raise BudgetSpent(run.message)
             summary = entries.Outcome.from_bytes(self._coordinator.ledger.outcome).summary
@@ -156,8 +156,14 @@ class RegionLearner:
     def _follows(self, head: Head) -> bool:
         return self._chain.followed is not None and self._chain.followed.training == head.training
 
-    def _is_new(self, head: Head) -> bool:
+    @property
+    def stranded(self) -> bool:
+        return self._chain.phase == "waiting" and bool(self._chain.round) and self._chain.run.stranded
+
+    def _is_new(self, head: Head, plan: Plan) -> bool:
         """The round of the statistics keeps its number when it is repeated."""
+        if self.stranded and plan.restarts == self._chain.following.plan.restarts:
+            return False
         return head.round > self._chain.round or (
             not head.round and head.number > self._chain.following.head.number
         )
@@ -194,6 +200,8 @@ class RegionLearner:
         return self._chain.run.plan.statistics_layout.sums(ring.unpack(self.last_sum.total))
 
     def train(self, plan: Plan, state: State) -> Update:
+        if self.stranded:
+            return Update(np.zeros(plan.size, np.float32), np.zeros(3))
         summed, own = self.last_sum, self._chain.run.plan
         layout, total = replace(own.layout, withheld=summed.withheld), ring.unpack(summed.total)
         if plan.training.algorithm.running_totals:
@@ -285,7 +293,10 @@ class RegionSite(Site):
         return super()._upload(request, head, plan, state)
 
     def _is_steady(self, head: Head, update: Update) -> bool:
-        return self.region.last_sum.steady
+        return not self.region.stranded and self.region.last_sum.steady
+
+    def _asks_afresh(self) -> bool:
+        return self.region.stranded
 
     def _is_worse(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
         return self.region.vote(proof, head, plan, state)

@@ -191,9 +191,13 @@ class Site:
             seeds=masked.seed_hashes,
             quality=quality,
             steady=steady,
+            afresh=self._asks_afresh(),
             spent=self.learner.spent(),
         )
         return self._reply(head.round, upload, masked.vector, *masked.sealed)
+
+    def _asks_afresh(self) -> bool:
+        return False
 
     def _is_steady(self, head: Head, update: Update) -> bool:
         before = self._state.memory.validation

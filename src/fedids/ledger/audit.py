@@ -12,7 +12,7 @@ from fedids.core.records import Refused, require, split
 from fedids.core.storage import check_format_version, write_file
 from fedids.core.text import counted
 from fedids.learning.plan import Plan
-from fedids.ledger import contracts
+from fedids.ledger import contracts, openings
 from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION
@@ -200,7 +200,7 @@ def _plan_in(chain: Chain, firsts: Mapping[str, Block]) -> Plan:
     """A training's plan, from its opening and its first sum, which is that of the statistics."""
     opening = firsts["Opening"]
     opening_entry = Opening.from_bytes(opening.entry)
-    plan = contracts.plan_of(chain.rules, opening_entry, opening.data)
+    plan = openings.plan_of(chain.rules, opening_entry, opening.data)
     if opening_entry.parent:
         relayed = split(firsts["Relay"].data)[1:] if "Relay" in firsts else []
         return plan.model_copy(update={"sums": Plan.from_bytes(relayed[0]).sums}) if relayed else plan

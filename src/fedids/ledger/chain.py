@@ -183,6 +183,11 @@ class TrainingState:
         return counted.intersection(sites).union(*(group for group in self.groups if group.keys() <= sites))
 
     @property
+    def stranded(self) -> bool:
+        """Whether no group of the cohort is whole, so that nothing can be summed before fresh weights."""
+        return bool(self.cohort) and not self.groups
+
+    @property
     def summed(self) -> bool:
         return bool(self.summed_in)
 
@@ -251,6 +256,12 @@ class Chain:
         if self.run.progress is None:
             raise Refused("no round has commitments")
         return self.run.progress
+
+    @property
+    def asking_afresh(self) -> list[str]:
+        return [
+            name for name, upload in self.progress.uploads.items() if upload.afresh and self.rules.regions
+        ]
 
     @property
     def following(self) -> Following:

@@ -3,23 +3,16 @@
 Each takes the chain so far, an entry and its data, and returns the next chain or raises `Refused`.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fedids.core.errors import FedidsError
-from fedids.core.plugins import NotInstalled
-from fedids.core.records import Refused, canonical, digest, require
+from fedids.core.records import digest, require
 from fedids.core.settings import first_difference
-from fedids.learning.plan import Plan, make_plan
-from fedids.learning.rounds import start
-from fedids.learning.settings import Training
-from fedids.ledger import cohorts, entries, regions, round_contracts, weights
-from fedids.ledger.chain import Chain, Following, Members, Snapshot, TrainingState, fingerprint
-from fedids.ledger.charter import VERSION, Rules, Terms, check_distinct, digest_of
-from fedids.ledger.entries import Block, Entry, Head, Offered, Outcome, Spent, WarmStart
-from fedids.ledger.restarts import next_seed
+from fedids.ledger import entries, openings, round_contracts
+from fedids.ledger.chain import Chain, Members, fingerprint
+from fedids.ledger.charter import VERSION, check_distinct, digest_of
+from fedids.ledger.entries import Block, Entry, Head, Outcome, Spent, WarmStart
 from fedids.ledger.round_contracts import Step
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
@@ -88,182 +81,6 @@ def upgrade(chain: Chain, entry: entries.Upgrade, data: bytes) -> Step:
     return replace(chain, upgrade=(chain.size, entry), phase="idle", latest=None), Outcome()
 
 
-def plan_of(rules: Rules, entry: entries.Opening, data: bytes) -> Plan:
-    schemas = {signed.sender: signed.read(Offered).data for signed in entry.offers}
-    if entry.parent:
-        parent = regions.plan_in(data)
-        return regions.plan_under(parent, schemas, rules.cohort) if schemas else parent
-    return make_plan(
-        entry.settings, schemas, rules.cohort, entry.warm_start.model(data) if entry.warm_start else None
-    )
-
-
-def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
-    require(chain.phase in ("idle", "closed"), "a training is under way")
-    rules, number = chain.rules, chain.training + 1
-    entry.schedule.check(rules, entry.settings)
-    check_terms(chain, entry.terms, entry.approvals)
-    offers = _read_offers(chain, entry)
-    if chain.charter.parent or entry.parent:
-        return _open_in_region(chain, entry, data, offers)
-    earlier = entry.warm_start.model(data) if entry.warm_start else None
-    is_latest = entry.warm_start and fingerprint(entry.warm_start, data) == chain.continuation
-    require(
-        not earlier or rules.outside_models or is_latest,
-        "a training may go on only from this federation's latest model, unless outside_models is set",
-    )
-    require(
-        not earlier or entry.settings.epsilon is None or (chain.private and is_latest),
-        "epsilon would not cover what the earlier model has learned, unless this federation trained it "
-        "privately too. Start from fresh weights.",
-    )
-    # A later training draws anew, or it would be the first one rerun with other sites.
-    seed = next_seed(chain.seed, number) if number > 1 else chain.seed
-    with _refusing():
-        plan = _checked_plan(rules, entry, data, offers)
-        state = start(plan, seed, earlier)
-    buffer = entry.schedule.buffer or 0
-    require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
-    run = _first_run(chain, entry, offers, Snapshot(plan, state), seed, continued=bool(earlier))
-    opened = round_contracts.open_round(replace(_opened(chain, entry), continuation=None), run)
-    return opened, Outcome(seed=seed, weights=dict(run.usual), spent=dict(run.spent) or None)
-
-
-@contextmanager
-def _refusing() -> Iterator[None]:
-    try:
-        yield
-    except NotInstalled:
-        raise
-    except (FedidsError, ValueError) as error:
-        raise Refused(str(error)) from None
-
-
-def _checked_plan(rules: Rules, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Plan:
-    rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
-    entry.settings.check_parts()
-    plan = plan_of(rules, entry, data)
-    rules.defender.check(plan)
-    if rules.regions:
-        regions.check_algorithm(plan)
-    return plan
-
-
-def _first_run(
-    chain: Chain,
-    entry: entries.Opening,
-    offers: Mapping[str, Offered],
-    snapshot: Snapshot,
-    seed: int,
-    continued: bool,
-) -> TrainingState:
-    rules, plan = chain.rules, snapshot.plan
-    cohort = chain.cohort if continued and cohorts.apply_to(rules, plan) else None
-    fixed = {site: weight for group in (cohort.groups if cohort else ()) for site, weight in group.items()}
-    usual = weights.usual_weights(rules, entry.schedule, plan)
-    return TrainingState(
-        schedule=entry.schedule,
-        seed=seed,
-        snapshot=snapshot,
-        usual={site: fixed.get(site, weight) for site, weight in usual.items()},
-        cohort=cohort,
-        compared_with=(1,) if continued else (),
-        spent=round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()}),
-        initial=snapshot.state.weights.tobytes(),
-        round=0 if plan.statistics_blocks else 1,
-    )
-
-
-def _open_in_region(chain: Chain, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Step:
-    """A region that has missed a training opens it without offers, only to hand its model out."""
-    require(entry.parent and not entry.warm_start, "a region trains only on its parent's weights")
-    entry.schedule.check_in_region()
-    proof, head, parent, state = regions.read_parent(chain, entry.parent or "", data)
-    require(
-        not chain.followed or head.training > chain.followed.training,
-        "the region has had its part in this training of the parent's",
-    )
-    require(canonical(entry.settings) == canonical(parent.training), "the settings are not the parent's")
-    seed = next_seed(chain.seed, chain.training + 1)
-    opened = replace(_opened(chain, entry), followed=regions.followed(proof, head))
-    if head.phase != "open":
-        require(head.usable and not offers, "the parent has no round open")
-        run = TrainingState(entry.schedule, seed, Snapshot(parent, state), {}, {}, b"", head.round)
-        run = replace(run, stop=head.stop, following=Following(proof, head, parent, state))
-        return replace(opened, phase="closed", latest=run), Outcome()
-    with _refusing():
-        plan = _checked_plan(chain.rules, entry, data, offers)
-    own = regions.first_state(plan, state)
-    # The cohort lasts as long as the parent's weights do.
-    continued = parent.continued and not parent.restarts
-    run = _first_run(chain, entry, offers, Snapshot(plan, own), seed, continued)
-    run = regions.take_over(run, own, proof, head, parent, state)
-    outcome = Outcome(seed=seed, weights=dict(run.usual), spent=dict(run.spent) or None)
-    return round_contracts.open_round(replace(opened, continuation=None), run), outcome
-
-
-def relay(chain: Chain, entry: entries.Relay, data: bytes) -> Step:
-    """A region opens its parent's round, has its sites vote on the final model, or hands that out."""
-    before = chain.following
-    proof, head, parent, state = regions.read_parent(chain, entry.parent, data, before.plan)
-    require(head.training == before.head.training, "the parent has gone on to another training")
-    require(
-        chain.phase == ("closed" if head.usable else "waiting") and not before.head.usable,
-        "the region is not ready for the parent's block",
-    )
-    run, own = regions.with_parent_plan(chain, parent, head, state)
-    if head.phase == "open":
-        # Two sums from one model could be subtracted, whatever the parent did with the first.
-        again = head.round <= chain.round or state.round < own.round
-        require(not (again if head.round else before.last_sum), "the region has answered this model already")
-    run = regions.take_over(run, own, proof, head, parent, state)
-    chain = replace(chain, followed=regions.followed(proof, head))
-    if head.phase == "open":
-        return round_contracts.open_round(chain, run), Outcome()
-    return replace(chain, phase=head.phase, latest=run), Outcome()
-
-
-def check_terms(chain: Chain, terms: Terms, approvals: tuple[Signed, ...]) -> None:
-    if proposal := chain.proposal(terms):
-        entries.check_approvals(chain.charter, proposal.model_copy(update={"approvals": approvals}))
-
-
-def _opened(chain: Chain, entry: entries.Opening) -> Chain:
-    """What an opening leaves for later trainings."""
-    if chain.proposal(entry.terms):
-        chain = replace(chain, changed_terms=(chain.training + 1, entry.terms.digest))
-    private = entry.settings.epsilon is not None and (chain.private or not entry.warm_start)
-    return replace(chain, training=chain.training + 1, private=private)
-
-
-def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
-    offers = {}
-    for signed in entry.offers:
-        site = signed.sender
-        signed.verify(chain.members.keys_of(site), chain.charter.id)
-        require(site not in offers, f"{site} has two offers")
-        offers[site] = signed.read(Offered)
-        check_offer(chain, entry.settings, site, offers[site])
-    return offers
-
-
-def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -> None:
-    wanted = (chain.training + 1, settings.digest)
-    require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
-    # Regions' sums are on their ledgers, and taking them from a sum could leave one site's update.
-    require(
-        bool(offered.data.region) == chain.rules.regions,
-        f"{site} is a region, and this federation's members are sites"
-        if offered.data.region
-        else f"{site} is a site, and this federation's members are regions",
-    )
-    if settings.epsilon is not None and offered.data.rows:
-        require(
-            (offered.spent or 0) * (1 + chain.rules.epsilon_slack) >= chain.spent.get(site, 0),
-            f"{site} has forgotten privacy that it spent. Restore its latest site.state.",
-        )
-
-
 def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     run = chain.run
     if chain.phase == "waiting":
@@ -309,8 +126,8 @@ _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
     entries.Membership: change_members,
     entries.Upgrade: upgrade,
     entries.Handover: hand_over,
-    entries.Opening: open_training,
-    entries.Relay: relay,
+    entries.Opening: openings.open_training,
+    entries.Relay: openings.relay,
     entries.Commitments: round_contracts.commit,
     entries.Verdicts: round_contracts.judge,
     entries.Aggregation: round_contracts.aggregate,
@@ -415,7 +232,7 @@ def follow(chain: Chain, block: Block) -> Chain:
             chain = replace(chain, upgrade=(head.number, upgraded))
         case entries.Opening() as opening:
             _verify_sites(chain, opening.offers)
-            chain = _opened(chain, opening)
+            chain = openings.after_opening(chain, opening)
         case entries.Commitments(uploads=uploads):
             _verify_sites(chain, uploads)
         case entries.Closing(spent=accounts):

@@ -56,6 +56,7 @@ class Upload(Record):
     seeds: tuple[Digest, ...]
     quality: float = Field(ge=0, le=1)
     steady: bool = False  # whether its own loss has all but stopped changing, if there is a tolerance
+    afresh: bool = False  # in place of an update, a region asks for fresh weights
     spent: Epsilon | None
 
 

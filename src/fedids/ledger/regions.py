@@ -147,8 +147,9 @@ def with_parent_plan(chain: Chain, parent: Plan, head: Head, state: State) -> tu
 def without_leavers(chain: Chain, run: TrainingState) -> tuple[TrainingState, str] | None:
     """The run without the groups of the sites that must leave, and the reason, if any must.
 
-    A region cannot take fresh weights. So it does what a training that goes on from the last model does: it
-    keeps its cohort, adds everything up anew, and a site that is out takes its group along.
+    One site must not restart all regions. So its own does what a training that goes on from the last model
+    does: it keeps its cohort, adds everything up anew, and a site that is out takes its group along. If no
+    group is left, it asks the parent to begin again.
     """
     leaving = {}
     for site in sorted(run.in_cohort):
@@ -163,9 +164,9 @@ def without_leavers(chain: Chain, run: TrainingState) -> tuple[TrainingState, st
         return None
     reason = ", ".join(f"{site} {why}" for site, why in leaving.items())[:1000]
     run = replace(run, dropped=run.dropped.union(leaving))
-    if all(group.keys() & leaving for group in run.groups):
-        return replace(run, stop="void", message=f"no whole group of sites is left, since {reason}"), reason
     staying = [site for site in run.plan.sites if site not in leaving]
+    if len(set(staying) - run.barred) < chain.rules.cohort:
+        return replace(run, stop="void", message=f"too few sites are left, since {reason}"), reason
     plan = run.plan.model_copy(
         update={
             "rows": {site: run.plan.rows[site] for site in staying},

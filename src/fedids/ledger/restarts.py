@@ -37,7 +37,7 @@ def with_blockers(run: TrainingState, asked: Collection[str], accepted: Collecti
 def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tuple[TrainingState, str] | None:
     """The training from fresh weights, and the reason, if this round's verdicts call for that.
 
-    A site can cause one restart by joining, and one by leaving.
+    A site can cause one restart by joining, and one by leaving. A region may join anew with fewer sites.
     """
     rules, training = chain.rules, run.plan.training
     patience = training.absence_limit + (rules.staleness_limit if run.schedule.buffer else 0)
@@ -48,6 +48,7 @@ def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tupl
         elif run.missed.get(site, 0) > patience or run.blocked.get(site, 0) >= rules.void_limit:
             leaving[site] = "missed too many rounds"
     joining = [site for site in accepted if run.cohort and may_join(run, site)]
+    joining += [region for region in chain.asking_afresh if region not in run.let_in]
     dropped = run.dropped.union(leaving)
     staying = (run.plan.rows.keys() & chain.members.sites.keys()) - dropped - run.barred
     if not (leaving or joining) or len(staying) < rules.cohort:

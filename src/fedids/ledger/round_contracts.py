@@ -160,9 +160,7 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
         )
         if restarted:
             run, reason = restarted
-            then = (
-                "the region goes on with its whole groups" if run.following else "the training begins again"
-            )
+            then = "the region goes on without a site" if run.following else "the training begins again"
             after, summary = _end_round(chain, run, f"{then}: {reason}", restart=reason)
             return after, outcome.model_copy(update={"summary": summary})
     if blocked:
@@ -201,7 +199,9 @@ def _screen(chain: Chain, data: bytes) -> Screened:
     require(len(data) == np.prod(shape) * ring.WORD_BYTES, "the sketches have the wrong size")
     verdicts, sketches, bases = {}, {}, {}
     for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
-        if in_range(rows[:ROWS]):
+        if site in chain.asking_afresh:
+            verdicts[site] = Verdict(accepted=False, reason="it has lost a site, and needs fresh weights")
+        elif in_range(rows[:ROWS]):
             verdicts[site] = Verdict(accepted=True)
             bases[site] = run.starts[progress.trained_in[site]].snapshot.state
             sketches[site] = run.layout.read_sketch(rows)

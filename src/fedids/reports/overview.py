@@ -88,6 +88,8 @@ def _overview(ledger: Path, _version: object) -> Overview:
     # A change of members may follow a training, and says nothing of how that ended.
     heads = [head for head, _, _ in latest]
     last = next((head for head in heads if head.kind == "Closing"), heads[-1] if heads else None)
+    if last and last.followed and heads[-1].usable:  # a region has its model only after it has closed
+        last = heads[-1].model_copy(update={"kind": "Closing"})
     return Overview(integrity, last, opening, rounds, _standings(revoked, rounds, spent))
 
 
