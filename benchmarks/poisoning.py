@@ -1,6 +1,6 @@
 """What one attacker costs under the default defence. Masks and the ledger change no model, and are left out.
 
-    python -m benchmarks.poisoning RESULTS.csv [--seed 40] [--only TEXT] [--minutes N]
+    python -m benchmarks.poisoning RESULTS.csv [--seed 60] [--only TEXT] [--minutes N]
 
 Each finished run adds a row to RESULTS.csv, so a later call goes on where this one stopped. It then prints a
 summary; `--minutes 0` only prints. Thresholds were chosen on seeds from 100 up.
@@ -145,19 +145,14 @@ def run(case):
     triggered = backdoor.success(model, tests, trigger) if case.attack in ("backdoor", ABSENT) else None
     honest = learners.keys() - bad
     voters = {site: learners[site] for site in honest - barred}
-
-    def withheld(best=None):
-        votes = screener.votes_against(voters, plan, state, counts, best)
-        return int(2 * len(votes) > len(learners.keys() - barred))
-
     return case._asdict() | {
         "accuracy_percent": tests and round(100 * outcomes_on(model, tests).metrics()["family_accuracy"], 2),
         "backdoor_percent": triggered and round(100 * triggered, 1),
         "attacker_barred": len(barred - honest),
         "honest_barred": len(barred & honest),
         "honest_excluded": sum(excluded[site] for site in honest),
-        "withheld": withheld(),
-        "withheld_under_false_counts": withheld(best=1),
+        "withheld": int(screener.withheld(voters, plan, state, counts)),
+        "withheld_under_false_counts": int(screener.withheld(voters, plan, state, counts, forged=True)),
     }
 
 
@@ -193,7 +188,7 @@ def report(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--seed", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=60)
     parser.add_argument("--only", default="", help="run the cases whose row holds this text")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after this long")
     arguments = parser.parse_args()

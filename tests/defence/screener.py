@@ -10,6 +10,7 @@ from fedids.defence.interface import SketchedRound
 from fedids.federation.validation import Validation
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.votes import is_withheld
 from fedids.ledger.weights import usual_weights
 from fedids.secagg import ring
 
@@ -36,10 +37,10 @@ class Screener:
         return screened
 
 
-def votes_against(learners, plan, state, counts, best=None):
-    """The sites that find the last model clearly worse than the round that was, or is said to be, `best`."""
-    totals = [sum(by_site.values()) for by_site in counts]
-    best = 1 + int(np.argmax([correct / rows for rows, _, correct in totals])) if best is None else best
+def withheld(learners, plan, state, counts, forged=False):
+    """Whether these learners' votes stop the last model. `forged` counts hide the best round and any fall."""
+    accuracies = [correct / rows for rows, _, correct in (sum(by_site.values()) for by_site in counts)]
+    best, fall = (1, 0) if forged else (1 + int(np.argmax(accuracies)), max(accuracies) - accuracies[-1])
     head, against = SimpleNamespace(training=1, compared_with=(best,)), set()
     for site, learner in learners.items():
         validation = Validation()
@@ -47,7 +48,7 @@ def votes_against(learners, plan, state, counts, best=None):
             validation = validation.after(head, by_site[site])
         if validation.is_worse(head, learner.validation_counts(plan, state)):
             against.add(site)
-    return against
+    return is_withheld(len(against), len(counts[-1]), fall)
 
 
 def train(learners, plan, seed=0, screened=True, counts=None):

@@ -110,10 +110,12 @@ def test_false_counts_cannot_stop_a_training(tmp_path):
     assert result.stop == "rounds"
 
 
-@pytest.mark.parametrize(("fallen", "stop"), [(2, "rounds"), (3, "worse")])
-def test_a_model_that_most_sites_find_clearly_worse_is_not_handed_out(tmp_path, fallen, stop):
+@pytest.mark.parametrize(
+    ("fallen", "before", "stop"), [(2, 970, "rounds"), (3, 970, "worse"), (2, 880, "worse"), (1, 0, "rounds")]
+)
+def test_a_model_is_withheld_by_most_sites_or_by_two_that_the_counts_bear_out(tmp_path, fallen, before, stop):
     def counts(falls):
-        return lambda done: (1000, 100, [500, 980, 970, 880 if falls else 960][done])
+        return lambda done: (1000, 100, [500, 980, *((before, 880) if falls else (970, 960))][done])
 
     learners = {f"site{n}": Scripted(f"site{n}", counts(n < fallen)) for n in range(4)}
     with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:

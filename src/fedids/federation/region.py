@@ -121,7 +121,7 @@ class RegionLearner:
             )
 
     def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
-        """Close the training. Returns whether most of the sites find its model worse than an earlier one."""
+        """Close the training. Returns whether the sites find its model worse than an earlier one."""
         self._resume()
         if self._follows(head) and self._chain.phase == "waiting" and head.phase == "stopped":
             self._relay(proof, plan, state)

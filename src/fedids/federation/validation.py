@@ -1,6 +1,6 @@
 """What a site saw of a training on its own validation rows, and its two votes: to stop, and to reject.
 
-The summed counts cannot be screened, so one site could make them say anything. Most sites must agree instead.
+The summed counts cannot be screened, so one site could make them say anything. Sites must agree as well.
 """
 
 import math
@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fedids.core.records import Record
 from fedids.ledger.entries import Head
+from fedids.ledger.votes import CLEARLY
 
 _STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
-_CLEARLY = 0.03  # of accuracy, and at least two standard errors
 
 
 class Validation(Record):
@@ -49,4 +49,4 @@ class Validation(Record):
         rows, _, correct = counts.tolist()
         best, now = self.best(head), correct / max(rows, 1)
         mean = (best + now) / 2
-        return bool(rows and best - now > max(_CLEARLY, 2 * math.sqrt(2 * mean * (1 - mean) / rows)))
+        return bool(rows and best - now > max(CLEARLY, 2 * math.sqrt(2 * mean * (1 - mean) / rows)))

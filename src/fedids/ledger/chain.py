@@ -151,6 +151,7 @@ class TrainingState:
     reputations: Reputations = field(default_factory=dict)
     barred: frozenset[str] = frozenset()
     evaluated: tuple[str, float] | None = None  # the last model whose loss is known, and that loss
+    fall: float = 0.0  # how far its accuracy is below the best, by the summed counts
     voids: int = 0
     clock: float = 0.0
     stop: Stop | None = None

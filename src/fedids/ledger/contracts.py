@@ -14,6 +14,7 @@ from fedids.ledger.chain import Chain, Members, fingerprint
 from fedids.ledger.charter import VERSION, check_distinct, digest_of
 from fedids.ledger.entries import Block, Entry, Head, Outcome, Spent, WarmStart
 from fedids.ledger.round_contracts import Step
+from fedids.ledger.votes import is_withheld
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
 
@@ -99,7 +100,7 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
             spent[site] = max(epsilon, spent.get(site, 0))
     run = replace(run, spent=spent, starts={})
     judges = (run.summed_in.keys() & chain.members.sites.keys()) - run.barred
-    if run.stop in ("rounds", "tolerance") and 2 * len(worse & judges) > len(judges):
+    if run.stop in ("rounds", "tolerance") and is_withheld(len(worse & judges), len(judges), run.fall):
         votes = f"{len(worse & judges)} of {len(judges)} sites"
         run = replace(
             run, stop="worse", message=f"{votes} find the final model clearly worse than an earlier one"

@@ -18,7 +18,7 @@ _ENDINGS = {
     "tolerance": "when the loss settled",
     "budget": "when the privacy budget ran out",
     "diverged": "because it diverged",
-    "worse": "without a model to use, since most sites find it clearly worse than an earlier one",
+    "worse": "without a model to use, since sites find it clearly worse than an earlier one",
     "void": "because its rounds were void",
 }
 

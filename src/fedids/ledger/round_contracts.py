@@ -328,7 +328,7 @@ def _evaluate(chain: Chain, run: TrainingState, total: ring.Words) -> tuple[Trai
         )
     counts = {"rows": round(rows), "loss": loss, "accuracy": correct / rows}
     best = max(run.best or (0.0, 0), (correct / rows, run.round))
-    return replace(run, evaluated=(model, loss), best=best), counts
+    return replace(run, evaluated=(model, loss), best=best, fall=best[0] - correct / rows), counts
 
 
 def void(chain: Chain, entry: Void, data: bytes) -> Step:
