@@ -21,7 +21,7 @@ class Bounds:
     """Flows that a restart replays into the host context."""
     sequence_flows: int = 400_000
     """Earlier flows, for a model that reads sequences."""
-    under_way: int = 150_000
+    under_way: int = 100_000
     """Flows of complete logs that are read, but not yet recorded."""
     observed: int = 2048
     """Flows of each batch that the sample for drift is drawn from."""

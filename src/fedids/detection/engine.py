@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Protocol
 
+import numpy as np
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
@@ -17,6 +18,7 @@ from fedids.detection.contacts import UDP, contacts_of
 from fedids.detection.context_journal import ContextJournal
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.detectors import findings_in
+from fedids.detection.groups import Array, among
 from fedids.detection.health import Health
 from fedids.detection.history import TrafficHistory
 from fedids.detection.peer_names import PeerNames
@@ -189,17 +191,32 @@ class Engine:
                 self._history.usage.suspect(reported)
             del recent  # it holds the history as it was before `forget`
         between_steps()
+        # Recording takes the most memory, so all that it does not need goes first.
+        self._keep_only([finding.flows["serial"].to_numpy() for findings in days for finding in findings])
+        self._history.evict()
+        between_steps()
         with self._store.transaction():
             for findings in days:
                 self._recorder.record(findings, self._unreviewed, self._look_up)
             if self._names_seen:
                 self._recorder.name_peers()
             self._unreviewed, self._names_seen = [], 0
-            between_steps()
             self._history.forget()
             if save:
                 self.save()
         self._next_review = began + max(_REVIEW_PAUSE, (time.monotonic() - began) / _REVIEW_SHARE)
+
+    def _keep_only(self, serials: Sequence[Array]) -> None:
+        """Of the whole flows that waited for this look back."""
+        waited, self._unreviewed = self._unreviewed[::-1], []
+        if serials and waited:
+            found = among(
+                np.concatenate([table["serial"] for _, table in waited[::-1]]), np.concatenate(serials)
+            )
+            while waited:
+                format, table = waited.pop()
+                self._unreviewed.append((format, table.filter(found[: table.height])))
+                found = found[table.height :]
 
     def review(self) -> None:
         """Judge the recent traffic's health, and save the status and any health alert."""

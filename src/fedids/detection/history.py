@@ -39,7 +39,7 @@ class TrafficHistory:
         self.usage, self._roles, self._activity = Usage(store), Roles(store), Activity(store)
         # How many serial numbers are given out, and how many rows of each table have been reviewed.
         saved: list[int] = (store.note("history") if store else None) or [0, 0, 0]
-        self._serials = saved[0]
+        self._serials, self._evicted = saved[0], False
         # A recovery may have dropped the tables.
         self._reviewed = [min(saved[1], self._contacts.height), min(saved[2], self._lookups.height)]
 
@@ -100,9 +100,8 @@ class TrafficHistory:
             side_by_side(call, summaries, traffic.threads)
             yield traffic
 
-    def forget(self) -> None:
-        """After a review, make room for more."""
-        before = self._contacts.height + self._lookups.height
+    def evict(self) -> None:
+        """After a review, make room for more. Until `forget`, it is still known which flows were counted."""
         for journal, most in ((self._contacts, BOUNDS.contacts), (self._lookups, BOUNDS.lookups)):
             table = journal.table
             # The median, so that a stray date cannot make all the rest look old.
@@ -115,14 +114,15 @@ class TrafficHistory:
                 table = latest_of_each_host(table, most // 2)
             if table.height < journal.height:
                 journal.replace(table)
-        if (
-            self._contacts.height + self._lookups.height < before
-            or self._counted.height > 2 * BOUNDS.contacts
-        ):
+                self._evicted = True
+        self._reviewed = [self._contacts.height, self._lookups.height]
+
+    def forget(self) -> None:
+        if self._evicted or self._counted.height > 2 * BOUNDS.contacts:
             kept = pl.concat([self.contacts["serial"], self._lookups.table["serial"]]).to_numpy()
             counted = self._counted.table
             self._counted.replace(counted.filter(among(counted["serial"].to_numpy(), kept)))
-        self._reviewed = [self._contacts.height, self._lookups.height]
+        self._evicted = False
 
     def save(self) -> None:
         summaries = (self.usage.journal, self._roles.journal, self._activity.journal)

@@ -41,7 +41,7 @@ def unread(
 
     def salvaged(group: list[str | Path]) -> Iterator[Flows]:
         try:
-            for flows in read_ahead(stream_flows(group, replace(options, salvage=True))):
+            for flows in read_ahead(stream_flows(group, replace(options, salvage=True)), ahead=1):
                 tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
                 yield flows
         except FedidsError as error:  # none of one sensor's files can be read, which must not stop the others

@@ -64,7 +64,7 @@ class Survey:
         # A finding comes again at each review. Merging only when the list has doubled keeps the work linear.
         if sum(map(len, self._found)) > 2 * len(self._found[0]):
             self._found = [self._merged()]
-        self._history.forget()
+        self._history.evict()
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
         """For each flow, the `family` of its strong finding if it has one, and whether it is `ordinary`."""

@@ -93,11 +93,11 @@ class Scorer:
         return view.probabilities(inputs)
 
 
-def read_ahead(batches: Iterable[Flows]) -> Iterator[Flows]:
-    """The same batches, read up to two ahead of the one that the caller works on."""
+def read_ahead(batches: Iterable[Flows], ahead: int = 2) -> Iterator[Flows]:
+    """The same batches, read this many ahead of the one that the caller works on."""
     source = iter(batches)
     with ThreadPoolExecutor(1) as reader:
-        coming = deque(reader.submit(next, source, None) for _ in range(2))
+        coming = deque(reader.submit(next, source, None) for _ in range(ahead))
         while (flows := coming.popleft().result()) is not None:
             coming.append(reader.submit(next, source, None))
             yield flows
