@@ -2,7 +2,7 @@
 
 python -m benchmarks.regions accuracy   # 100 sites in ten regions, beside the same sites in one federation
 python -m benchmarks.regions parent     # the parent's traffic and time, as regions and their sites grow
-python -m benchmarks.regions scale      # a round of 10,000 sites; it needs 8 GB of disk
+python -m benchmarks.regions scale      # a round of 10,000 sites; ten minutes, and 8 GB of disk
 """
 
 import argparse
