@@ -97,10 +97,19 @@ def parsed(log, how):
     return Run(float(took), int(rows))
 
 
-def detected(log, *model, home=("--home", HOME), program=("-c", DETECT), cores=None):
+def detected(log, *model, home=HOME, program=("-c", DETECT), cores=None):
     """The whole process, from its start to the last alert, with a new state folder."""
     with tempfile.TemporaryDirectory(dir=log.parent) as work:
-        arguments = (*model, log, *home, "--state", Path(work, "state"), "--to", Path(work, "alerts.jsonl"))
+        arguments = (
+            *model,
+            log,
+            "--home",
+            home,
+            "--state",
+            Path(work, "state"),
+            "--to",
+            Path(work, "alerts.jsonl"),
+        )
         began = time.perf_counter()
         done = python(*program, "detect", *arguments, cores=cores)
         took = time.perf_counter() - began
@@ -201,8 +210,8 @@ def many_sources():
 def memory(folder):
     site = folder / "site.safetensors"
     race(write_log(folder / "big.log", campus(10 * MILLION)), site, turns=1)
-    run = detected(write_log(folder / "big.log", many_sources()), site, home=())
-    print(f"a million sources, with a model: {run.megabytes:,.0f} MB, {run.rate:,.0f} flows a second")
+    run = detected(write_log(folder / "big.log", many_sources()), site, home="10.0.0.0/8")
+    print(f"a million outside sources, with a model: {run.megabytes:,.0f} MB, {run.rate:,.0f} flows a second")
     (folder / "big.log").unlink()
 
 

@@ -1,6 +1,7 @@
 """The few features that drove a flow's verdict, observed against normal."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 import polars as pl
@@ -125,6 +126,7 @@ def rows_of(table: pl.DataFrame, contacts: pl.DataFrame, serials: Sequence[int])
     return table[wanted.join(places, "serial", maintain_order="left")["index"]]
 
 
+@lru_cache(maxsize=4096)
 def _kind_of_port(port: float | str | None) -> str | None:
     kind = values_of(_KIND_OF_PORT, pl.DataFrame({"dst_port": [port]}).cast(pl.Int32))[0]
     return kind and str(kind)
