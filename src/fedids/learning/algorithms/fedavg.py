@@ -24,6 +24,11 @@ def momentum_step(update: Floats, moments: Floats, rate: float, momentum: Floats
     return rate * velocity, np.stack([velocity])
 
 
+def nesterov_step(update: Floats, moments: Floats, rate: float, momentum: Floats) -> tuple[Floats, Floats]:
+    velocity = momentum * moments[0] + update
+    return rate * (momentum * velocity + update), np.stack([velocity])
+
+
 def adam_step(update: Floats, moments: Floats, rate: float, momentum: Floats) -> tuple[Floats, Floats]:
     mean = momentum * moments[0] + (1 - momentum) * update
     square = 0.99 * moments[1] + 0.01 * update * update
@@ -69,7 +74,11 @@ class FedAvg(Algorithm):
         return self._move(plan.training, state, mean, momentum)
 
     def _move(self, training: Training, state: State, update: Floats, momentum: Floats) -> State:
-        step, moments = self.server_step(update, state.moments, training.server_rate, momentum)
+        # Among unlike sites plain momentum swings to the last round, which Nesterov's damps. That in turn is
+        # stable only at a server rate of about one or less.
+        damped = training.server_momentum == "auto" and training.server_rate <= 1
+        server_step = nesterov_step if damped and self.server_step is momentum_step else self.server_step
+        step, moments = server_step(update, state.moments, training.server_rate, momentum)
         return replace(
             state, weights=(state.weights + step).astype(np.float32), moments=moments.astype(np.float32)
         )
