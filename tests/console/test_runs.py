@@ -47,7 +47,7 @@ def test_the_overview_gives_the_answer_in_the_figures_of_metrics_json(good):
 
 def test_a_ruined_training_is_not_shown_as_a_success(train):
     with pytest.raises(FedidsError, match="clearly worse"):
-        train("ruined", defence="none", attackers=2, **{"attack.name": "sign-flip"})
+        train("ruined", defence="none", attackers=2, **{"attack.name": "sleeper"})
     text = Visitor(train.folder / "ruined").first.text
     assert "It did not work" in text
     assert "The defence was off" in text

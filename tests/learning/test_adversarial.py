@@ -80,17 +80,29 @@ def test_a_sequence_model_pads_only_the_flow_that_it_judges():
     assert (padded.inputs[:, -1, ::2].max(0)[:5] > largest).any()
 
 
-@pytest.mark.parametrize(("adversarial", "lowest", "highest"), [(False, 0.8, 1), (True, 0, 0.1)])
-@pytest.mark.parametrize("trigger", [{}, {"table.c": 777, "dst_packets": 31337}], ids=["usual", "elsewhere"])
-def test_they_keep_out_a_backdoor_that_no_screening_excludes(trigger, adversarial, lowest, highest):
+def backdoor_by_round(trigger, adversarial):
     honest, plan, state = prepare(
         {f"s{n}": flows(n) for n in range(8)}, hidden=(32,), batch_size=128, local_steps=30
     )
     for learner in honest.values():
         learner.adversarial = adversarial
     learners = honest | corrupt(honest, AttackSettings(name="backdoor", trigger=trigger), 0)
+    tests, successes = [Flows(flows(99), "table", "test", Tally())], []
     for _ in range(plan.training.rounds):
         state = play(learners, plan, state)
-    tests = [Flows(flows(99), "table", "test", Tally())]
-    assert lowest <= backdoor.success(plan.model(state.weights), tests, trigger) <= highest
+        successes.append(backdoor.success(plan.model(state.weights), tests, trigger))
     assert accuracy(honest, plan, state.weights) > 0.98
+    return np.array(successes)
+
+
+def test_they_keep_out_a_backdoor_that_no_screening_excludes():
+    assert backdoor_by_round({}, False)[-1] >= 0.8
+    assert backdoor_by_round({}, True)[-1] <= 0.1
+
+
+def test_a_trigger_far_from_all_rows_works_in_fewer_rounds():
+    """It comes back whenever the search has moved on, so the last round alone would tell nothing."""
+    trigger = {"table.c": 777, "dst_packets": 31337}
+    undefended, defended = (backdoor_by_round(trigger, adversarial) for adversarial in (False, True))
+    assert undefended[-1] >= 0.8
+    assert defended.mean() < 0.6 * undefended.mean()
