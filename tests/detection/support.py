@@ -69,16 +69,16 @@ def write_log(path, *parts):
     return path
 
 
-def rule_model(hidden=(2,)):
+def rule_model(hidden=(2,), botnet="irc"):
     text = (HEADER + flow(0)).encode()
     features = with_waves(features_of(HostContext().extend(open_parser(text).parse(text).table)))
     where, width = spans(features), sum(feature.width for feature in features)
     network = Architecture("mlp", width, hidden, len(FAMILIES))
     vector = np.zeros(network.size, np.float32)
     weights = network.unflatten(vector)
-    irc = next(feature for feature in features if feature.name == "service").values.index("irc")
+    service = next(feature for feature in features if feature.name == "service").values.index(botnet)
     weights["input.weight"][where["host.src_hosts"].start, 0] = 1
-    weights["input.weight"][where["service"].start + irc, 1] = 1
+    weights["input.weight"][where["service"].start + service, 1] = 1
     for layer in range(1, len(hidden)):
         weights[f"hidden{layer}.weight"][:2, :2] = np.eye(2)
     weights["output.bias"][1:] = -30

@@ -11,6 +11,7 @@ import polars as pl
 
 from fedids.core.text import counted
 from fedids.detection import limits, ports, wording
+from fedids.detection.contacts import MINUTE
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
 from fedids.detection.severity import FLOWS_TO_A_PEER, MANY_FLOWS
@@ -25,6 +26,9 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     if calls.is_empty():
         return
     mostly = (_SURE.sum() >= FLOWS_TO_A_PEER) & (_SURE.mean() >= limits.RECOGNISED_SHARE)
+    # A browser opens several connections at once, and a model that errs on one errs on them all.
+    minutes = (pl.col("start") // MINUTE).filter(_SURE).n_unique()
+    mostly &= ports.UNUSUAL.first() | (minutes >= limits.RECOGNISED_MINUTES)
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
     calls = having(calls.filter("from_home", ports.WEB | ports.UNUSUAL), PAIR, mostly)
     # On an unusual port, other hosts whose calls are recognised too are no excuse: they are the same botnet.
