@@ -1,6 +1,6 @@
 """What one attacker costs under the default defence. Masks and the ledger change no model, and are left out.
 
-    python -m benchmarks.poisoning RESULTS.csv [--seed 60] [--only TEXT] [--minutes N]
+    python -m benchmarks.poisoning RESULTS.csv [--seed 80] [--only TEXT] [--minutes N]
 
 Each finished run adds a row to RESULTS.csv, so a later call goes on where this one stopped. It then prints a
 summary; `--minutes 0` only prints. Thresholds were chosen on seeds from 100 up.
@@ -188,7 +188,7 @@ def report(runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--seed", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=80)
     parser.add_argument("--only", default="", help="run the cases whose row holds this text")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after this long")
     arguments = parser.parse_args()
