@@ -60,7 +60,7 @@ def left_out(capture, flows, model):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=5)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     logs = {capture.name: read_flows(capture.path) for capture in captures()}

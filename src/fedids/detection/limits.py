@@ -39,8 +39,8 @@ ROTATION_SERVERS = 3
 
 # Calls that the model is sure of: their share of those to one service, and their strength.
 RECOGNISED_SHARE, RECOGNISED_STRENGTH = 0.6, 1.75
-# To a web port, they must fall in this many different minutes.
-RECOGNISED_MINUTES = 4
+# To a web port, they must be this share, and fall in this many different minutes.
+WEB_SHARE, WEB_MINUTES = 0.9, 4
 
 # Calls to a dead server, counted in ten-minute periods in which this share of the calls failed.
 DEAD_SHARE = 0.4

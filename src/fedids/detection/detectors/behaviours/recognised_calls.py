@@ -26,9 +26,10 @@ def find(traffic: Traffic) -> Iterator[Finding]:
     if calls.is_empty():
         return
     mostly = (_SURE.sum() >= FLOWS_TO_A_PEER) & (_SURE.mean() >= limits.RECOGNISED_SHARE)
-    # A browser opens several connections at once, and a model that errs on one errs on them all.
+    # A browser opens several connections at once, and its calls vary more than a bot's.
     minutes = (pl.col("start") // MINUTE).filter(_SURE).n_unique()
-    mostly &= ports.UNUSUAL.first() | (minutes >= limits.RECOGNISED_MINUTES)
+    no_browser = (minutes >= limits.WEB_MINUTES) & (_SURE.mean() >= limits.WEB_SHARE)
+    mostly &= ports.UNUSUAL.first() | no_browser
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
     calls = having(calls.filter("from_home", ports.WEB | ports.UNUSUAL), PAIR, mostly)
     # On an unusual port, other hosts whose calls are recognised too are no excuse: they are the same botnet.
