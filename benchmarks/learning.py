@@ -17,7 +17,7 @@ from statistics import fmean
 
 from benchmarks.common import files, table, three_sites
 from fedids.simulation.config import make_config
-from fedids.simulation.simulate import simulate
+from fedids.simulation.simulate import Worse, simulate
 
 POOLS = {"NSL-KDD": "nsl-kdd", "CICIDS2017": "cicids2017"}
 KINDS = ("local", "federated", "personalised", "centralised")
@@ -149,8 +149,11 @@ def topics():
 def run(settings, seed, path):
     if not path.exists():
         with tempfile.TemporaryDirectory() as folder:
-            metrics = simulate(make_config(None, {**settings, "seed": seed}), Path(folder)).metrics
-        path.write_text(json.dumps(metrics))
+            try:
+                simulate(make_config(None, {**settings, "seed": seed}), Path(folder))
+            except Worse:
+                print(f"{path.stem}: the model was withheld", flush=True)
+            path.write_text(Path(folder, "metrics.json").read_text())
     return json.loads(path.read_text())
 
 

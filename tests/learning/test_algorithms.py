@@ -87,6 +87,8 @@ def test_maml_gives_each_site_a_model_that_one_step_fits_to_it():
     assert accuracy(learners, plan, state.weights) < 0.7
     for site, learner in learners.items():
         assert accuracy({site: learner}, plan, personalise(learner, plan, state).model.weights) > 0.9
+        rows, _, correct = learner.validation_counts(plan, state)
+        assert correct / rows > 0.9  # so its sites do not vote a sound model down
 
 
 def test_the_proximal_term_keeps_a_site_closer():

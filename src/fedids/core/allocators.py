@@ -16,7 +16,7 @@ def reuse_freed_memory() -> None:
     Faulting them in again for every batch then takes a quarter of the time.
     """
     # Blocks the size of the history's columns do go back, as they would leave holes that nothing fits.
-    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:4000000,dirty_decay_ms:2000")
+    os.environ.setdefault("_RJEM_MALLOC_CONF", "narenas:1,oversize_threshold:2000000,dirty_decay_ms:500")
     gc.set_threshold(50_000)  # by default it goes through all the modules' objects again and again
     _set_malloc({_MMAP_THRESHOLD: 32 << 20, _TRIM_THRESHOLD: 32 << 20, _ARENA_MAX: 1})
 

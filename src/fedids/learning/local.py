@@ -110,7 +110,10 @@ class LocalLearner:
         return replace(plan.model(weights, self.data.scaling(plan)), sensors=sensors or plan.sensors)
 
     def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
-        return self._counts(plan, self.weights(plan, state))
+        weights, algorithm = self.weights(plan, state), plan.training.algorithm
+        if algorithm.adapts and len(self.data.training):  # such weights are trained to be good once adapted
+            weights = algorithm.adapt(plan, self.examples(plan), weights, self.data.seed)
+        return self._counts(plan, weights)
 
     def _counts(self, plan: Plan, weights: Floats) -> NDArray[np.float64]:
         examples = self.examples(plan)
