@@ -2,7 +2,7 @@
 
 python -m benchmarks.regions accuracy   # 100 sites in ten regions, beside the same sites in one federation
 python -m benchmarks.regions parent     # the parent's traffic and time, as regions and their sites grow
-python -m benchmarks.regions scale      # a round of 10,000 sites; ten minutes, and 8 GB of disk
+python -m benchmarks.regions scale      # a round of 10,000 sites; eight minutes, and 8 GB of disk
 """
 
 import argparse
@@ -112,7 +112,7 @@ def scale(table: pl.DataFrame, regions: int, each: int) -> None:
     ):
         coordinator, records = both.parent.coordinator, list[RoundRecord]()
         coordinator.begin(Training(), Schedule())
-        for number in range(4):
+        for number in range(3):
             began, before = time.perf_counter(), usage()[0]
             while coordinator.chain.round == number:
                 coordinator.step(records.append)
