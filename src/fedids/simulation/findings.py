@@ -9,6 +9,7 @@ import polars as pl
 
 from fedids.detection.gain import gain_of, latest_flows
 from fedids.labelling.labels import MODEL_LABELLED
+from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
 from fedids.models.model import BENIGN, Model, class_names
@@ -82,7 +83,7 @@ def findings(
 def _gain(config: Config, site: str, model: Model) -> dict[str, Any] | None:
     """For a site with logs of its own, in a run that makes comparisons."""
     paths = config.data.site.get(site)
-    if not (config.baselines and paths and all(path.is_file() or path.is_dir() for path in paths)):
+    if not (config.baselines and paths and can_be_read_twice(paths)):
         return None
     flows = latest_flows(paths, reading_options(model, config.data.reading))
     return asdict(gain_of(model, flows, config.data.home, _clean_hosts(flows.table))) if flows else None
