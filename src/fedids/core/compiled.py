@@ -1,0 +1,110 @@
+"""Compiling plain Python loops with Numba, and keeping the machine code for the next run.
+
+A compiled function cannot allocate: its caller passes every array that it writes. That leaves out reference
+counting, which threads would otherwise contend for. It releases Python's lock, and checks no index.
+"""
+
+import hashlib
+import os
+import pickle
+import stat
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from numba.core import serialize
+from numba.core.caching import NullCache
+from numba.core.compiler import CompileResult
+
+from fedids.core.storage import write_file
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def compiled(function: Function) -> Function:
+    """A loop that Python calls. Give it the same types each time, since others compile it again."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher._cache = _Cache(function)
+    return cast(Function, dispatcher)
+
+
+def inlined(function: Function) -> Function:
+    """A step that only compiled functions call, and that becomes a part of each."""
+    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def subroutine(function: Function) -> Function:
+    """As `inlined`, for a step that is long or seldom taken, so that its callers stay small."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+class _Cache(NullCache):
+    """Numba's own cache misses a change to a constant or function in another file, such as a threshold."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        name = self._name(sig, target_context.codegen())
+        for folder in _folders():
+            with suppress(OSError, pickle.UnpicklingError, EOFError):
+                return CompileResult._rebuild(target_context, *pickle.loads((folder / name).read_bytes()))
+        return None
+
+    def save_overload(self, sig: Any, cres: Any) -> None:
+        name, content = self._name(sig, cres.codegen), serialize.dumps(cres._reduce())
+        for folder in _folders():
+            with suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                return write_file(folder / name, content)
+        return None
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        parts = [sys.version, numba.__version__, _OPTIONS, codegen.magic_tuple(), tuple(signature)]
+        digest = hashlib.sha256(repr([*parts, *_definition(self._function, set())]).encode())
+        return f"{self._function.__module__}.{self._function.__name__}.{digest.hexdigest()[:32]}.nbc"
+
+
+def _folders() -> Iterator[Path]:
+    """Beside the package, then the user's cache, and for an account without a home its temporary folder."""
+    yield Path(__file__).parents[1] / "__pycache__"
+    yield platformdirs.user_cache_path("fedids") / "compiled"
+    temporary = Path(tempfile.gettempdir(), f"fedids-compiled-{os.geteuid()}")
+    try:
+        temporary.mkdir(mode=0o700, exist_ok=True)
+        found = temporary.lstat()
+    except OSError:
+        return
+    # What is loaded from here runs, so nobody else may be able to write it.
+    if stat.S_ISDIR(found.st_mode) and found.st_uid == os.geteuid() and not found.st_mode & 0o077:
+        yield temporary
+
+
+def _definition(function: Any, seen: set[Any]) -> Iterator[object]:
+    """A function's code, with that of the functions and the values of the constants that it names."""
+    if function in seen:
+        return
+    seen.add(function)
+    code, scope = function.__code__, function.__globals__
+    yield code.co_code, code.co_names, function.__defaults__
+    yield [value for value in code.co_consts if not isinstance(value, CodeType)]
+    values = [scope[name] for name in code.co_names if name in scope]
+    for module in [one for one in values if isinstance(one, ModuleType) and one.__name__[:6] == "fedids"]:
+        values += [vars(module)[name] for name in code.co_names if name in vars(module)]
+    for value in values:
+        if hasattr(value, "py_func"):
+            yield value.targetoptions
+            yield from _definition(value.py_func, seen)
+        elif isinstance(value, np.ndarray):
+            yield hashlib.sha256(value.tobytes()).digest()
+        elif isinstance(value, int | float | tuple | np.generic):
+            yield value
