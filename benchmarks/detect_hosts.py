@@ -16,10 +16,10 @@ import polars as pl
 
 from benchmarks import rita
 from benchmarks.common import DATA, table
-from fedids.detection.addresses import Home
-from fedids.detection.contacts import contacts_of
 from fedids.detection.engine import Engine
-from fedids.detection.hosts import ranked_hosts
+from fedids.detection.incidents.hosts import ranked_hosts
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.contacts import contacts_of
 from fedids.detection.store import Store
 from fedids.flows import read_flows
 

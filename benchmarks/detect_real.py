@@ -12,11 +12,11 @@ from sklearn.ensemble import IsolationForest
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.detect_logs import FILES, real_log, train, write_log
-from fedids.detection.addresses import Home
-from fedids.detection.calibration import Calibration, calibrate, incidents_per_day
-from fedids.detection.contacts import contacts_of
 from fedids.detection.detector import Batch
 from fedids.detection.detectors import findings_in
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.contacts import contacts_of
+from fedids.detection.model.calibration import Calibration, calibrate, incidents_per_day
 from fedids.detection.run import detect
 from fedids.features.inputs import encode
 from fedids.flows import read_flows

@@ -24,7 +24,7 @@ import polars as pl
 
 from benchmarks.common import table
 from benchmarks.detect_logs import FOLDER, campus, real_log, simulate, train, write_log
-from fedids.detection.calibration import calibrate
+from fedids.detection.model.calibration import calibrate
 from fedids.flows import stream_flows
 from fedids.models.evaluation import score_rows, write_scores
 from fedids.models.file import load_model, save_model

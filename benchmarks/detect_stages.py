@@ -17,13 +17,13 @@ STAGES = {
         "fedids.flows.parser:Parser.parse",
         "fedids.flows.content:Content._read",
     ],
-    "marks of rows read": ["fedids.detection.seen:Seen.fresh"],
+    "marks of rows read": ["fedids.detection.ingest.seen:Seen.fresh"],
     "addresses and sensors": ["fedids.detection.engine:Engine.admit"],
     "host context": ["fedids.features.context:HostContext.extend"],
     "model": ["fedids.detection.engine:Engine.judge"],
     "history": [f"fedids.detection.engine:Engine.{step}" for step in ("remember", "_look_back")],
     "behaviours": ["fedids.detection.engine:findings_in"],
-    "incidents": ["fedids.detection.recording:Recorder.record"],
+    "incidents": ["fedids.detection.incidents.recording:Recorder.record"],
     "writing the state": ["fedids.detection.engine:Engine.save", "fedids.detection.store:Store.run"],
 }
 REST = "start-up and alerts"

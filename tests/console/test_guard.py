@@ -10,7 +10,7 @@ from fedids.console.users import ROLES, Users
 from fedids.core.authors import local_user
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.response import open_responder
-from fedids.detection.triage import Triage
+from fedids.detection.incidents.triage import Triage
 from tests.console.support import ORIGIN, Page, Visitor, incidents_in
 from tests.intelligence.support import SCANNER
 

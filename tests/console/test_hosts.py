@@ -10,7 +10,7 @@ import pytest
 
 from fedids.console.pictures import picture_of
 from fedids.deployment.response import open_responder
-from fedids.detection.search import Filter
+from fedids.detection.incidents.search import Filter
 from fedids.detection.store import Store
 from tests.console.support import Visitor
 from tests.detection.office import HOST, Conn, line

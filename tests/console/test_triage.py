@@ -9,8 +9,8 @@ import pytest
 from fedids.core.authors import local_user
 from fedids.deployment.model_store import ModelStore
 from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.search import Filter
 from fedids.detection.run import detect
-from fedids.detection.search import Filter
 from fedids.detection.store import Store
 from fedids.intelligence.verdicts import label_of
 from tests.console.support import HOSTILE, Visitor, history_in, incidents_in

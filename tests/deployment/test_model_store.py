@@ -6,7 +6,7 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
-from fedids.detection.gain import Gain
+from fedids.detection.model.gain import Gain
 from fedids.features.inputs import Feature
 from fedids.learning.plan import Schema, make_plan
 from fedids.learning.settings import Training

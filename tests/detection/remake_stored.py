@@ -9,10 +9,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.cli.main import app
-from fedids.detection import store, thresholds
-from fedids.detection.calibration import calibrate
-from fedids.detection.suppressions import Suppression
-from fedids.detection.triage import Triage
+from fedids.detection import store
+from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.incidents.triage import Triage
+from fedids.detection.model import thresholds
+from fedids.detection.model.calibration import calibrate
 from fedids.models.file import load_model, save_model
 from fedids.simulation import traffic
 from tests.detection.office import HOST, Conn, clock, found_in

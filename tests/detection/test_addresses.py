@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.core.errors import FedidsError
-from fedids.detection.addresses import Home, Networks, numbers_of
+from fedids.detection.ingest.addresses import Home, Networks, numbers_of
 
 NETWORKS = st.builds(
     lambda address, bits: ip_network((address, min(bits, address.max_prefixlen)), strict=False),

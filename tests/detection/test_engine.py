@@ -9,8 +9,8 @@ import pytest
 from fedids.core.bounds import BOUNDS
 from fedids.detection import history
 from fedids.detection.engine import Engine
+from fedids.detection.ingest.sensors import sensor_of
 from fedids.detection.run import detect
-from fedids.detection.sensors import sensor_of
 from fedids.detection.store import Store
 from fedids.features.families import FAMILIES
 from fedids.flows import read_flows

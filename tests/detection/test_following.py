@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedids.core.errors import FedidsError
-from fedids.detection.following import Feed
+from fedids.detection.ingest.following import Feed
 from fedids.detection.lock import is_running
 from fedids.detection.run import detect
 from fedids.detection.store import Store

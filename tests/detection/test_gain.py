@@ -1,4 +1,4 @@
-from fedids.detection.gain import gain_of, latest_flows
+from fedids.detection.model.gain import gain_of, latest_flows
 from fedids.flows import ReadOptions
 from tests.detection.office import clock
 from tests.detection.support import chat, flow, ordinary, write_log

@@ -7,7 +7,7 @@ import pytest
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.groups import ODD, Groups, among, may_reach
-from fedids.detection.memo import Memo
+from fedids.detection.ingest.memo import Memo
 
 # Spreading turns these into 0, 1, 2 and 3, which differ only in the bits that a row's number takes.
 CLASHING = np.arange(4, dtype=np.uint64) * np.uint64(pow(int(ODD), -1, 1 << 64))

@@ -4,7 +4,7 @@ from fedids import FedidsError
 from fedids.core.bounds import BOUNDS
 from fedids.detection import pipeline, sharing
 from fedids.detection.engine import Engine
-from fedids.detection.reading import unread
+from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, content, read_flows

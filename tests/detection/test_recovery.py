@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.recovery import recover
 from fedids.detection.run import detect
 from fedids.detection.store import FILE_NAME, Store
-from fedids.detection.suppressions import Suppression
 from tests.outputs.made_up import incident
 
 PAGE = 4096

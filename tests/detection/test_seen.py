@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fedids.detection.reading import unread
+from fedids.detection.ingest.reading import unread
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, read_flows
 from tests.detection.support import HEADER, ordinary

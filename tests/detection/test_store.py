@@ -7,11 +7,11 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.detection.calibration import Calibration
 from fedids.detection.engine import Engine
 from fedids.detection.health import Health, Status
+from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.model.calibration import Calibration
 from fedids.detection.store import FILE_NAME, Filter, Store
-from fedids.detection.suppressions import Suppression
 from fedids.models.file import load_model
 
 STORED = Path(__file__).parents[1] / "stored"

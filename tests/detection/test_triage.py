@@ -9,12 +9,12 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from fedids.detection.hosts import Ranking, ranked_hosts
 from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.hosts import Ranking, ranked_hosts
+from fedids.detection.incidents.search import Filter
+from fedids.detection.incidents.triage import Triage
 from fedids.detection.run import detect
-from fedids.detection.search import Filter
 from fedids.detection.store import Store
-from fedids.detection.triage import Triage
 from fedids.intelligence.verdicts import give_verdict, with_verdicts
 from tests.detection.office import HOST, Conn, clock, write_conns
 from tests.detection.support import DAY

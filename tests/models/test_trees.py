@@ -13,8 +13,8 @@ from safetensors import safe_open
 
 import fedids
 from fedids.core.errors import FedidsError
-from fedids.detection.baseline import Baseline
-from fedids.detection.explanation import contributions
+from fedids.detection.model.baseline import Baseline
+from fedids.detection.model.explanation import contributions
 from fedids.features.inputs import encode
 from fedids.learning.boosting import forest_of
 from fedids.learning.personalise import personalise

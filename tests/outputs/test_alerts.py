@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from fedids.detection.health import Health, Status
 from fedids.detection.incidents import Driver, Evidence, Incident, Sample
-from fedids.detection.samples import community_id
+from fedids.detection.incidents.samples import community_id
 from fedids.flows import read_flows
 from fedids.outputs.alerts import FORMATS
 

@@ -13,7 +13,7 @@ Yes = Annotated[bool, typer.Option("--yes", help="Accept a network wider than /1
 
 @contextmanager
 def confirming() -> Iterator[None]:
-    from fedids.detection.suppressions import Unconfirmed
+    from fedids.detection.incidents.suppressions import Unconfirmed
 
     try:
         yield

@@ -215,7 +215,8 @@ def calibrate(
     day_first: DayFirst = None,
 ) -> None:
     """Fit a model's thresholds and normal ranges to a site's recent logs, which need no labels."""
-    from fedids.detection import calibration, run
+    from fedids.detection import run
+    from fedids.detection.model import calibration
     from fedids.flows import ReadOptions
     from fedids.models.file import load_model, save_model
 

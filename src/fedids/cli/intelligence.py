@@ -146,9 +146,9 @@ def list_incidents(
     as_json: AsJson = False,
 ) -> None:
     """Show incidents, the most severe first."""
-    from fedids.detection.search import Filter
+    from fedids.detection.incidents.search import Filter
+    from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
-    from fedids.detection.triage import Triage
 
     which = Filter(severity and severity.lower(), family and family.lower(), host, verdict)
     with Store(state_of(folder)) as store:
@@ -193,7 +193,7 @@ def mark(
 @incidents.command()
 def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
     """Rank the hosts that incidents accuse, each with its timeline."""
-    from fedids.detection.hosts import Ranking
+    from fedids.detection.incidents.hosts import Ranking
     from fedids.detection.store import Store
 
     with Store(state_of(folder)) as store:
@@ -215,8 +215,8 @@ def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
 @incidents.command()
 def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
     """Show who gave which verdict, comment or suppression, the latest first."""
+    from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
-    from fedids.detection.triage import Triage
 
     with Store(state_of(folder)) as store:
         changes = Triage(store).history(limit=limit)

@@ -20,7 +20,7 @@ def site_choices(
     logs: list[Path] | None, epsilon: str | None, home: list[str] | None
 ) -> "SiteChoices | None":
     from fedids.deployment.folders import SiteChoices
-    from fedids.detection.addresses import Home
+    from fedids.detection.ingest.addresses import Home
 
     if not (logs or epsilon or home):
         return None

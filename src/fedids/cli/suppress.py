@@ -35,9 +35,9 @@ def add(
     """Suppress flagged flows that match all that is given. A running detector obeys at once."""
     from dataclasses import replace
 
+    from fedids.detection.incidents.suppressions import Suppression
+    from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
-    from fedids.detection.suppressions import Suppression
-    from fedids.detection.triage import Triage
 
     if not 0 < days <= 3650:
         raise FedidsError("--days must be above 0 and at most 3,650")
@@ -77,8 +77,8 @@ def remove(
     state: Folder, number: Annotated[int, typer.Argument(min=1, max=2**62, help="As listed.")]
 ) -> None:
     """Remove a suppression."""
+    from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
-    from fedids.detection.triage import Triage
 
     with Store(state_of(state)) as store, store.transaction():
         Triage(store).unsuppress(number)

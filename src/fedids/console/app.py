@@ -28,7 +28,7 @@ from fedids.console.party import party_in
 from fedids.console.rendering import render
 from fedids.console.view import RequestView, Viewing, analysts_change, view_of
 from fedids.core.errors import FedidsError
-from fedids.detection.suppressions import Unconfirmed
+from fedids.detection.incidents.suppressions import Unconfirmed
 
 _LOOPBACK = "127.0.0.1"
 _PLAIN = {"Not Found": "there is no such page in this console"}

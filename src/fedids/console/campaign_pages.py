@@ -8,9 +8,9 @@ from fastapi import APIRouter, HTTPException, Response
 from fedids.console.paging import Paging
 from fedids.console.party import Party, SiteFolder
 from fedids.console.view import Viewing
-from fedids.detection.search import Filter
+from fedids.detection.incidents.search import Filter
+from fedids.detection.incidents.triage import Case, Triage
 from fedids.detection.store import Store
-from fedids.detection.triage import Case, Triage
 from fedids.intelligence.campaigns import Campaign, read_campaigns
 from fedids.intelligence.correlator import read_notices
 from fedids.intelligence.indicators import read_indicators

@@ -8,11 +8,11 @@ from fastapi import APIRouter, Query, Response
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
 from fedids.deployment.response import open_responder
-from fedids.detection.hosts import Ranking, ranked_hosts
-from fedids.detection.search import Filter
+from fedids.detection.incidents.hosts import Ranking, ranked_hosts
+from fedids.detection.incidents.search import Filter
+from fedids.detection.incidents.suppressions import address_of
+from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
-from fedids.detection.suppressions import address_of
-from fedids.detection.triage import Triage
 
 _SHARED = Filter(verdict="open", role="other")
 

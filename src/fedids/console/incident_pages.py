@@ -12,9 +12,9 @@ from fedids.console.view import AtSite, Viewing
 from fedids.core.text import counted
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES, Incident
-from fedids.detection.search import is_address
+from fedids.detection.incidents.search import is_address
+from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
-from fedids.detection.triage import Triage
 from fedids.features.families import FAMILIES
 from fedids.intelligence.verdicts import label_of
 

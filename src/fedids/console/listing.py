@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from fastapi import Query
 from pydantic import BaseModel, Field
 
-from fedids.detection.search import Filter
+from fedids.detection.incidents.search import Filter
 
 
 class Listing(BaseModel):

@@ -9,7 +9,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Self
 
-from fedids.detection.hosts import Event
+from fedids.detection.incidents.hosts import Event
 
 _FEWEST_FLOWS, _BARS = 4, 40
 # Times are kept to a tenth of a second, so shorter gaps show no rhythm.

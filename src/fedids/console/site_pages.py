@@ -12,9 +12,9 @@ from fedids.console.view import Administering, AtSite, RequestView, Viewing
 from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
-from fedids.detection.explanation import DESCRIPTIONS
+from fedids.detection.incidents.triage import Triage
+from fedids.detection.model.explanation import DESCRIPTIONS
 from fedids.detection.store import Store
-from fedids.detection.triage import Triage
 
 _ACTIVATING = threading.Lock()
 

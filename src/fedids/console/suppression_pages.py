@@ -11,9 +11,9 @@ from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS, Incident
+from fedids.detection.incidents.suppressions import Suppression, address_of
+from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
-from fedids.detection.suppressions import Suppression, address_of
-from fedids.detection.triage import Triage
 
 FAMILY_CHOICES = [(name, kind.title) for name, kind in KINDS.items() if name != HEALTH]
 

@@ -12,8 +12,8 @@ from fedids.console.suppression_pages import Days, Reason, scopes_of
 from fedids.console.view import AtSite, Notice, RequestView, Viewing
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
+from fedids.detection.incidents.triage import AlreadyJudged, Triage, Verdict
 from fedids.detection.store import Store
-from fedids.detection.triage import AlreadyJudged, Triage, Verdict
 from fedids.intelligence.verdicts import give_verdict
 
 _VERDICTS: dict[str, Verdict] = {"true": "true", "false": "false", "open": None}

@@ -14,8 +14,8 @@ from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.deployment.settings import SiteSettings
 from fedids.deployment.site_rows import dismissed_incidents, latest, reading
-from fedids.detection.calibration import calibrate, incidents_per_day
-from fedids.detection.gain import gain_of, latest_flows
+from fedids.detection.model.calibration import calibrate, incidents_per_day
+from fedids.detection.model.gain import gain_of, latest_flows
 from fedids.features.context import HostContext
 from fedids.federation.site import Delivery
 from fedids.flows import Flows, Tally

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection import ports
-from fedids.detection.contacts import HOUR, INBOUND
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import HOUR, INBOUND
 from fedids.detection.journal import Journal
 from fedids.detection.store import Store
 

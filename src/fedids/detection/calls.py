@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedids.detection import ports
-from fedids.detection.contacts import OUTBOUND, UDP
 from fedids.detection.groups import ODD, Array, Groups
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import OUTBOUND, UDP
 
 _DESCRIBING = ("pair", "source", "target", "network", "dst_port", "protocol", "from_home")
 # Where a log has ports, a flow without one is a fragment or the tail of another.

@@ -6,10 +6,10 @@ from typing import Literal, Protocol
 
 import polars as pl
 
-from fedids.detection.baseline import Baseline
-from fedids.detection.contacts import CONTACTS
 from fedids.detection.incidents import Driver
-from fedids.detection.thresholds import Calibration
+from fedids.detection.ingest.contacts import CONTACTS
+from fedids.detection.model.baseline import Baseline
+from fedids.detection.model.thresholds import Calibration
 from fedids.detection.traffic import Traffic
 from fedids.models.scoring import Scored
 
@@ -41,7 +41,7 @@ class Finding:
     title: str
     text: str
     strength: float
-    """See `fedids.detection.severity`: 1 is medium, 2 is high and 3 is critical."""
+    """See `fedids.detection.incidents.severity`: 1 is medium, 2 is high and 3 is critical."""
     flows: pl.DataFrame
     """Rows of contacts. A `score` from 0 to 1 and a `rank` may say how sure the detector is of each."""
     detector: str = ""

@@ -13,18 +13,18 @@ import polars as pl
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.core.memory import between_steps
-from fedids.detection.addresses import Home
-from fedids.detection.contacts import UDP, contacts_of
 from fedids.detection.context_journal import ContextJournal
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.detectors import findings_in
 from fedids.detection.groups import Array, among
 from fedids.detection.health import Health
 from fedids.detection.history import TrafficHistory
-from fedids.detection.peer_names import PeerNames
-from fedids.detection.recording import Recorder
-from fedids.detection.scoring import SiteScorer
-from fedids.detection.sensors import Sensors, sensor_of
+from fedids.detection.incidents.recording import Recorder
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.contacts import UDP, contacts_of
+from fedids.detection.ingest.peer_names import PeerNames
+from fedids.detection.ingest.sensors import Sensors, sensor_of
+from fedids.detection.model.scoring import SiteScorer
 from fedids.detection.store import Store
 from fedids.features.context import HostContext
 from fedids.flows import Flows

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from fedids.detection import ports
-from fedids.detection.contacts import HOUR, INBOUND, INTERNAL, MINUTE
 from fedids.detection.groups import ODD, Groups
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import HOUR, INBOUND, INTERNAL, MINUTE
 from fedids.detection.usage import SERVICE_KEY
 
 _CONTACTS_A_PAIR = 256

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection.baseline import Baseline
 from fedids.detection.incidents import HEALTH, KINDS, Incident
-from fedids.detection.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
-from fedids.detection.sampling import Sampler, detached
+from fedids.detection.incidents.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
+from fedids.detection.model.baseline import Baseline
+from fedids.detection.model.sampling import Sampler, detached
 from fedids.flows import Flows, Tally
 from fedids.models.scoring import Scored
 

@@ -9,9 +9,9 @@ import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.activity import Activity
-from fedids.detection.contacts import CONTACTS, DAY, DURATION, HOUR
 from fedids.detection.eviction import latest_of_each_host, worth_keeping
 from fedids.detection.groups import ODD, among, first_alike
+from fedids.detection.ingest.contacts import CONTACTS, DAY, DURATION, HOUR
 from fedids.detection.journal import Journal
 from fedids.detection.roles import Roles
 from fedids.detection.sharing import side_by_side

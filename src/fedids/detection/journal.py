@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from fedids.detection.sampling import detached
+from fedids.detection.model.sampling import detached
 from fedids.detection.store import Store
 
 _MOST_PARTS, _ROWS_A_PART = 2000, 50_000

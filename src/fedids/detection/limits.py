@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from fedids.detection.contacts import DAY, HOUR, MINUTE
+from fedids.detection.ingest.contacts import DAY, HOUR, MINUTE
 
 # A weaker finding is not reported at all.
 LEAST_STRENGTH = 0.5

@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.engine import Engine, Work
-from fedids.detection.seen import Seen
+from fedids.detection.ingest.seen import Seen
 from fedids.detection.store import Store
 from fedids.flows import Flows
 

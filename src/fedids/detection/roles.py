@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from fedids.detection import limits, ports
-from fedids.detection.contacts import DAY, HOUR, INTERNAL, OUTBOUND, UDP
+from fedids.detection import limits
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DAY, HOUR, INTERNAL, OUTBOUND, UDP
 from fedids.detection.journal import Journal
 from fedids.detection.store import Store
 

@@ -13,14 +13,14 @@ from pathlib import Path
 from fedids.core.memory import fit_bounds
 from fedids.core.text import printable
 from fedids.detection.engine import AddressLookup, Engine
-from fedids.detection.following import Feed, inputs_of
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.ingest.following import Feed, inputs_of
+from fedids.detection.ingest.reading import reading_options_for, unread
+from fedids.detection.ingest.seen import Seen
 from fedids.detection.lock import detector_lock
-from fedids.detection.model_watch import ModelWatch
+from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
-from fedids.detection.reading import reading_options_for, unread
-from fedids.detection.seen import Seen
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths

@@ -23,10 +23,10 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
-from fedids.detection.periods import Span
+from fedids.detection.incidents.periods import Span
+from fedids.detection.incidents.search import Filter, keys_of
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.schema import VERSIONS
-from fedids.detection.search import Filter, keys_of
-from fedids.detection.suppressions import Suppression
 from fedids.flows import Flows, Tally
 
 __all__ = ["FILE_NAME", "FORMAT_VERSION", "KEEP_DAYS", "Filter", "Store"]

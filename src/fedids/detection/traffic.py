@@ -9,10 +9,10 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from fedids.detection import ports
 from fedids.detection.activity import Activity
 from fedids.detection.calls import Calls, calls_by_host
-from fedids.detection.contacts import DAY, INBOUND, OUTBOUND
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DAY, INBOUND, OUTBOUND
 from fedids.detection.roles import Roles
 from fedids.detection.sharing import side_by_side, threads_for
 from fedids.detection.usage import SERVICE_KEY, USE_KEY, Usage

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection.contacts import DAY, INBOUND
 from fedids.detection.groups import ODD
+from fedids.detection.ingest.contacts import DAY, INBOUND
 from fedids.detection.journal import Journal
 from fedids.detection.limits import POPULAR
 from fedids.detection.store import Store

@@ -8,7 +8,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Record
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.detection import wording
-from fedids.detection.suppressions import address_of
+from fedids.detection.incidents.suppressions import address_of
 
 VOUCHES_FILE = "vouches.json"
 

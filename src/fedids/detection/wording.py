@@ -1,6 +1,6 @@
 """Numbers as an analyst would say them."""
 
-from fedids.detection.contacts import DAY, HOUR, ICMP, ICMPV6, MINUTE, UDP
+from fedids.detection.ingest.contacts import DAY, HOUR, ICMP, ICMPV6, MINUTE, UDP
 
 _LIMITS = ((2 * DAY, DAY, "days"), (2 * HOUR, HOUR, "hours"), (2 * MINUTE, MINUTE, "minutes"))
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, collapse_addresses, ip_network
 
-from fedids.detection.suppressions import address_of
+from fedids.detection.incidents.suppressions import address_of
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network

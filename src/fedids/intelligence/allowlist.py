@@ -8,8 +8,8 @@ from pathlib import Path
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
+from fedids.detection.incidents.suppressions import check_width
 from fedids.detection.store import Store
-from fedids.detection.suppressions import check_width
 from fedids.intelligence.addresses import Network, network_of
 
 ALLOWLIST_FILE = "allowlist.txt"

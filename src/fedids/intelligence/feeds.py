@@ -9,7 +9,7 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.detection.addresses import Networks, numbers_of
+from fedids.detection.ingest.addresses import Networks, numbers_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.feed_files import read_feed
 from fedids.intelligence.watchlist import Watchlist, file_version

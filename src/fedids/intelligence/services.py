@@ -7,8 +7,8 @@ from pathlib import Path
 import polars as pl
 
 from fedids.detection import store
-from fedids.detection.contacts import CONTACTS, DAY, HOUR, OUTBOUND
 from fedids.detection.incidents import Incident
+from fedids.detection.ingest.contacts import CONTACTS, DAY, HOUR, OUTBOUND
 from fedids.detection.journal import Journal
 from fedids.detection.limits import ESTABLISHED_AFTER
 from fedids.detection.usage import SERVICE, Usage

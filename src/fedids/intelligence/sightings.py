@@ -8,7 +8,7 @@ from typing import cast, get_args
 
 from fedids.detection import store
 from fedids.detection.incidents import ANOMALY, Evidence, Incident
-from fedids.detection.severity import strength_of
+from fedids.detection.incidents.severity import strength_of
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.listings import WINDOW_HOURS, Family, hour_of, moment_of
 from fedids.intelligence.messages import MOST_TOKENS

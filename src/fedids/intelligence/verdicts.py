@@ -6,8 +6,8 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
+from fedids.detection.incidents.triage import Triage, Verdict
 from fedids.detection.store import FILE_NAME, Store
-from fedids.detection.triage import Triage, Verdict
 from fedids.features.families import FAMILIES
 
 LABELLED_FOLDER = "labelled"

@@ -6,8 +6,8 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.growth import PEERS
 from fedids.detection.incidents import Incident
+from fedids.detection.incidents.growth import PEERS
 from fedids.flows import Flows, ReadOptions
 from fedids.labelling.survey import Survey
 

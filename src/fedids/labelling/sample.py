@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from fedids.detection.sampling import detached
+from fedids.detection.model.sampling import detached
 
 # This share of the sample is set aside for the labels in equal parts, so that a rare one is not lost.
 _SET_ASIDE = 0.1

@@ -5,14 +5,15 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection import limits, ports
-from fedids.detection.addresses import Home
-from fedids.detection.contacts import INBOUND, contacts_of
+from fedids.detection import limits
 from fedids.detection.detector import Batch
 from fedids.detection.detectors.behaviours import behaviours
 from fedids.detection.history import TrafficHistory
-from fedids.detection.sensors import Sensors, sensor_of
-from fedids.detection.severity import strength_of
+from fedids.detection.incidents.severity import strength_of
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.contacts import INBOUND, contacts_of
+from fedids.detection.ingest.sensors import Sensors, sensor_of
 from fedids.detection.usage import SERVICE
 from fedids.flows import Flows
 

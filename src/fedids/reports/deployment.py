@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from fedids.core.text import printable
 from fedids.deployment.model_store import Entry, Figures
 from fedids.deployment.status import PartyStatus
-from fedids.detection.gain import Gain
+from fedids.detection.model.gain import Gain
 
 _MODEL_ROW = "{:<6} {:<12} {:<17} {:>6} {:>6} {:>7} {:>7} {:>7} {:>14}"
 

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from fedids.core.text import counted, printable
-from fedids.detection.hosts import Event, Host, ranked_hosts, timeline_of
 from fedids.detection.incidents import Incident
+from fedids.detection.incidents.hosts import Event, Host, ranked_hosts, timeline_of
 
 _HOSTS, _LOW_HOSTS, _EVENTS, _SHARED = 25, 10, 8, 15
 _COLOURS = {"low": "dim", "medium": "yellow", "high": "red", "critical": "bold red"}

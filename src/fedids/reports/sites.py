@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedids.detection.gain import Gain
+from fedids.detection.model.gain import Gain
 from fedids.models.model import BENIGN
 from fedids.reports import charts
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series

@@ -10,8 +10,8 @@ from typing import Any
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
-from fedids.detection.calibration import calibrate, incidents_per_day
 from fedids.detection.incidents import Incident
+from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.run import Summary, detect
 from fedids.intelligence.campaigns import Campaign
 from fedids.intelligence.embedded import exchange_in_process

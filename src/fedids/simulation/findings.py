@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedids.detection.gain import gain_of, latest_flows
+from fedids.detection.model.gain import gain_of, latest_flows
 from fedids.labelling.labels import MODEL_LABELLED
 from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.local import LocalLearner

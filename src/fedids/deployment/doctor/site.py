@@ -12,7 +12,7 @@ from fedids.deployment.folders import settings_file
 from fedids.deployment.joining import check_keepers
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.settings import DataSettings, SiteSettings
-from fedids.detection.addresses import Home
+from fedids.detection.ingest.addresses import Home
 from fedids.features.inventory import Inventory
 from fedids.federation.site_state import last_plan, privacy_spent
 from fedids.labelling.labels import refuse_under_privacy

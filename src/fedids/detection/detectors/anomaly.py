@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedids.detection.detector import Batch, Finding
-from fedids.detection.explanation import drivers, rows_of
 from fedids.detection.incidents import ANOMALY, KINDS, Driver
-from fedids.detection.severity import FLOWS_TO_A_PEER, strength_of
+from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, strength_of
+from fedids.detection.model.explanation import drivers, rows_of
 
 
 def detect(batch: Batch) -> Iterator[Finding]:

@@ -6,12 +6,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.detection.contacts import OUTBOUND
 from fedids.detection.detector import Batch, Finding
-from fedids.detection.explanation import contributions, drivers, rows_of
 from fedids.detection.incidents import KINDS, Driver
-from fedids.detection.severity import FLOWS_TO_A_PEER, strength_of
-from fedids.detection.thresholds import EVEN_ODDS, SURE
+from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, strength_of
+from fedids.detection.ingest.contacts import OUTBOUND
+from fedids.detection.model.explanation import contributions, drivers, rows_of
+from fedids.detection.model.thresholds import EVEN_ODDS, SURE
 from fedids.features.families import family_of
 from fedids.models.scoring import Scored
 

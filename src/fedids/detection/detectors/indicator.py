@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection.contacts import INBOUND
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import INDICATOR, KINDS
-from fedids.detection.severity import strength_of
+from fedids.detection.incidents.severity import strength_of
+from fedids.detection.ingest.contacts import INBOUND
 
 
 def detect(batch: Batch) -> Iterator[Finding]:

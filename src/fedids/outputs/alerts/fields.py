@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from fedids.detection.incidents import Evidence, Incident, Sample, plain
-from fedids.detection.suppressions import address_of
+from fedids.detection.incidents.suppressions import address_of
 
 PRODUCT = "fedids"
 SENSOR = socket.gethostname()

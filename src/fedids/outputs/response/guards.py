@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
-from fedids.detection.suppressions import address_of
+from fedids.detection.incidents.suppressions import address_of
 from fedids.outputs.response.actions import Kind
 
 Address = IPv4Address | IPv6Address

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import polars as pl
 
-from fedids.detection.addresses import Home
 from fedids.detection.incidents import Incident
+from fedids.detection.ingest.addresses import Home
 from fedids.detection.store import Store
 from fedids.detection.usage import Usage
 from fedids.outputs.response.guards import plain_address

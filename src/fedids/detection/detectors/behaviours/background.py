@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from fedids.detection import limits, wording
-from fedids.detection.contacts import DAY, INBOUND
 from fedids.detection.detector import Finding
+from fedids.detection.ingest.contacts import DAY, INBOUND
 from fedids.detection.traffic import Traffic
 
 

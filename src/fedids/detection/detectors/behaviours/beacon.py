@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
+from fedids.detection import limits, wording
 from fedids.detection.calls import Calls
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
@@ -14,6 +14,7 @@ from fedids.detection.detectors.behaviours.candidates import (
     weighed,
 )
 from fedids.detection.detectors.behaviours.rhythm import most_telling, rhythms_of
+from fedids.detection.ingest import ports
 from fedids.detection.traffic import Traffic
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import HOUR, OUTBOUND
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import START, each, most_within, summarised
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import HOUR, OUTBOUND
 from fedids.detection.traffic import Traffic
 
 

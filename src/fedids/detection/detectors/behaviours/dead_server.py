@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
-from fedids.detection.addresses import PRIVATE, Networks, numbers_of
-from fedids.detection.contacts import MINUTE
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
@@ -15,6 +13,9 @@ from fedids.detection.detectors.behaviours.candidates import (
     summarised,
     weighed,
 )
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.addresses import PRIVATE, Networks, numbers_of
+from fedids.detection.ingest.contacts import MINUTE
 from fedids.detection.traffic import PAIR, Traffic
 
 _FAILED = pl.col("failed")

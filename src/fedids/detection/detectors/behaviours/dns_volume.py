@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import polars as pl
 
 from fedids.core.text import counted
-from fedids.detection import limits, ports
-from fedids.detection.contacts import DAY, HOUR
+from fedids.detection import limits
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import START
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DAY, HOUR
 from fedids.detection.traffic import Traffic
 
 _QUERIES = pl.col("queries")

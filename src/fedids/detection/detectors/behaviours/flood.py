@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import DURATION, INTERNAL, MINUTE
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
@@ -16,6 +15,8 @@ from fedids.detection.detectors.behaviours.candidates import (
     summarised,
 )
 from fedids.detection.groups import Groups
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DURATION, INTERNAL, MINUTE
 from fedids.detection.traffic import PAIR, Traffic
 
 _UNANSWERED = pl.col("failed") | (pl.col("packets_received") == 0).fill_null(False)

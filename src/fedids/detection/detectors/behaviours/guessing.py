@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import DURATION, HOUR
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     START,
@@ -16,6 +15,8 @@ from fedids.detection.detectors.behaviours.candidates import (
     service_of,
     summarised,
 )
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DURATION, HOUR
 from fedids.detection.traffic import PAIR, Traffic
 
 _FTP = 21

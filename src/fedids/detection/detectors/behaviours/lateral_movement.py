@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import INTERNAL
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import each, having, summarised
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import INTERNAL
 from fedids.detection.traffic import Traffic
 from fedids.detection.usage import SERVICE
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import DURATION, OUTBOUND
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
     each,
@@ -14,6 +13,8 @@ from fedids.detection.detectors.behaviours.candidates import (
     unusual_port,
     weighed,
 )
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DURATION, OUTBOUND
 from fedids.detection.traffic import PAIR, Traffic
 
 

@@ -10,11 +10,12 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.core.text import counted
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import MINUTE
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
-from fedids.detection.severity import FLOWS_TO_A_PEER, MANY_FLOWS
+from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, MANY_FLOWS
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import MINUTE
 from fedids.detection.traffic import PAIR, Traffic
 from fedids.detection.usage import SERVICE
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedids.detection import limits, wording
-from fedids.detection.contacts import MINUTE
 from fedids.detection.groups import Array, Groups
+from fedids.detection.ingest.contacts import MINUTE
 
 _LATEST = 400
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.

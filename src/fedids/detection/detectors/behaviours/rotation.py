@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from fedids.detection import limits, ports, wording
+from fedids.detection import limits, wording
 from fedids.detection.calls import Calls
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import (
@@ -17,6 +17,7 @@ from fedids.detection.detectors.behaviours.candidates import (
 )
 from fedids.detection.detectors.behaviours.rhythm import most_telling, of_one_size, rhythms_of
 from fedids.detection.groups import Groups
+from fedids.detection.ingest import ports
 from fedids.detection.traffic import PAIR, Traffic
 
 _PORTS, _KIND = ("source", "protocol", "port_kind"), ("kind",)

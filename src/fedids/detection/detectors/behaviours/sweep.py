@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from fedids.detection import limits, ports, wording
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.background import probes
 from fedids.detection.detectors.behaviours.candidates import each, having, matching, summarised
+from fedids.detection.ingest import ports
 from fedids.detection.traffic import Traffic
 
 _SWEEP = ("source", "dst_port", "protocol", "to_home")

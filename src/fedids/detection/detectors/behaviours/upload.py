@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import polars as pl
 
 from fedids.core.text import counted
-from fedids.detection import limits, ports, wording
-from fedids.detection.contacts import DAY, OUTBOUND
+from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
 from fedids.detection.groups import may_reach
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.contacts import DAY, OUTBOUND
 from fedids.detection.traffic import PAIR, Traffic
 
 _SENT = pl.col("sent")

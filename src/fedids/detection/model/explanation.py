@@ -6,8 +6,8 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from fedids.detection.baseline import Baseline, values_of
 from fedids.detection.incidents import Driver
+from fedids.detection.model.baseline import Baseline, values_of
 from fedids.features import context
 from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.models.model import View

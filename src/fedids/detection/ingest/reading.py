@@ -8,8 +8,8 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.detection.health import records_in
-from fedids.detection.seen import Seen
-from fedids.detection.sensors import sensor_of
+from fedids.detection.ingest.seen import Seen
+from fedids.detection.ingest.sensors import sensor_of
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally, stream_flows
 from fedids.flows.reading import Paths

@@ -19,7 +19,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Finding, Grouping
 from fedids.detection.groups import Groups
 from fedids.detection.incidents import Role
-from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
+from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
 
 # Well over an hour, or an hourly job or beacon that runs a little late would open a new incident each time.
 _LONGEST_PAUSE = 2 * PERIODS_AN_HOUR

@@ -7,12 +7,12 @@ from typing import Self
 
 import polars as pl
 
-from fedids.detection.baseline import Baseline
 from fedids.detection.detector import Batch
 from fedids.detection.detectors.classifier import recognised
-from fedids.detection.periods import PERIODS_A_DAY
-from fedids.detection.sampling import Sampler
-from fedids.detection.thresholds import Calibration
+from fedids.detection.incidents.periods import PERIODS_A_DAY
+from fedids.detection.model.baseline import Baseline
+from fedids.detection.model.sampling import Sampler
+from fedids.detection.model.thresholds import Calibration
 from fedids.flows import Flows
 from fedids.models.model import Model
 from fedids.models.scoring import Scorer

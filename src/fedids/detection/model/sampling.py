@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.detection.periods import PERIOD
+from fedids.detection.incidents.periods import PERIOD
 
 _FLOWS_A_SOURCE = 16
 _FLOWS_A_PERIOD = 96

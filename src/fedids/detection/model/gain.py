@@ -11,10 +11,10 @@ import polars as pl
 from fedids.core.text import counted
 from fedids.detection import wording
 from fedids.detection.engine import Engine
-from fedids.detection.hosts import ranked_hosts
 from fedids.detection.incidents import OF_THE_MODEL, Evidence
-from fedids.detection.samples import moment
-from fedids.detection.severity import FLOWS_TO_A_PEER
+from fedids.detection.incidents.hosts import ranked_hosts
+from fedids.detection.incidents.samples import moment
+from fedids.detection.incidents.severity import FLOWS_TO_A_PEER
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, stream_flows
 from fedids.flows.parser import join

@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.memo import Memo
+from fedids.detection.ingest.memo import Memo
 
 PRIVATE = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),

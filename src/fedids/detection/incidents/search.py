@@ -7,8 +7,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
 from fedids.core.errors import FedidsError
-from fedids.detection.addresses import IPV4
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
+from fedids.detection.ingest.addresses import IPV4
 
 # A few matches are quickest to list first. With many it is quicker to try each incident.
 _AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET 5000)

@@ -11,19 +11,19 @@ import polars as pl
 
 from fedids.core.memory import between_steps
 from fedids.detection.detector import Finding
-from fedids.detection.grouping import Grouper, cells_of, flows_of
 from fedids.detection.groups import among
-from fedids.detection.growth import Extents, Growth, grown, growths_of, with_handshakes
 from fedids.detection.health import Status
 from fedids.detection.history import TrafficHistory
 from fedids.detection.incidents import Driver, Incident, is_news
-from fedids.detection.peer_names import PeerNames
-from fedids.detection.periods import Span
-from fedids.detection.reopening import change_since, continues
-from fedids.detection.samples import kept, moment, sample_of
-from fedids.detection.severity import severity_of, weight_of
+from fedids.detection.incidents.grouping import Grouper, cells_of, flows_of
+from fedids.detection.incidents.growth import Extents, Growth, grown, growths_of, with_handshakes
+from fedids.detection.incidents.periods import Span
+from fedids.detection.incidents.reopening import change_since, continues
+from fedids.detection.incidents.samples import kept, moment, sample_of
+from fedids.detection.incidents.severity import severity_of, weight_of
+from fedids.detection.incidents.suppressions import suppress
+from fedids.detection.ingest.peer_names import PeerNames
 from fedids.detection.store import Store
-from fedids.detection.suppressions import suppress
 
 # A host's evidence adds up over this long, and traffic that was marked false is known again for that long.
 _ADDS_UP, _VERDICT_LASTS = timedelta(days=1), timedelta(days=30)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from fedids.detection.addresses import Home
+from fedids.detection.ingest.addresses import Home
 
 MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 ICMP, TCP, UDP, ICMPV6 = 1, 6, 17, 58

@@ -16,16 +16,16 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.addresses import Home
-from fedids.detection.baseline import Baseline
-from fedids.detection.contacts import contacts_of
 from fedids.detection.detector import Batch
 from fedids.detection.detectors import findings_in
-from fedids.detection.grouping import Grouper, cells_of, flows_of
 from fedids.detection.incidents import ANOMALY
-from fedids.detection.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
-from fedids.detection.sampling import Sampler, detached
-from fedids.detection.thresholds import EVEN_ODDS, Calibration, highest_threshold
+from fedids.detection.incidents.grouping import Grouper, cells_of, flows_of
+from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.contacts import contacts_of
+from fedids.detection.model.baseline import Baseline
+from fedids.detection.model.sampling import Sampler, detached
+from fedids.detection.model.thresholds import EVEN_ODDS, Calibration, highest_threshold
 from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.reading import Paths

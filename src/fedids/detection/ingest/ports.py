@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.detection.contacts import ICMP, ICMPV6, TCP, UDP
+from fedids.detection.ingest.contacts import ICMP, ICMPV6, TCP, UDP
 
 DNS = 53
 # A flow without a protocol is taken for TCP, and one without a port for ordinary web traffic.

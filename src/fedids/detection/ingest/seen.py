@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.detection.memo import Memo
+from fedids.detection.ingest.memo import Memo
 from fedids.detection.store import Store
 from fedids.flows import RECORD, Flows, Tally
 from fedids.flows.format import ICMP

@@ -10,8 +10,8 @@ from typing import Literal
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident, Technique
+from fedids.detection.incidents.suppressions import Suppression, check_width
 from fedids.detection.store import Store
-from fedids.detection.suppressions import Suppression, check_width
 
 Verdict = Literal["true", "false"] | None
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import polars as pl
 
-from fedids.detection.contacts import TCP
 from fedids.detection.history import TrafficHistory
+from fedids.detection.ingest.contacts import TCP
 from fedids.detection.store import Store
 
 # Two sensors' clocks, and their ideas of when a flow began, may differ by this many seconds.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.detection.health import records_in
-from fedids.detection.seen import Seen, file_was_read, mark_file_read
+from fedids.detection.ingest.seen import Seen, file_was_read, mark_file_read
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.arrivals import Arrivals

@@ -10,12 +10,12 @@ import polars as pl
 
 from fedids.core.text import counted
 from fedids.detection import wording
-from fedids.detection.contacts import TCP
 from fedids.detection.detector import Finding
 from fedids.detection.groups import Groups
 from fedids.detection.incidents import Evidence, Incident
-from fedids.detection.samples import SHOWN, moment, sample_of
-from fedids.detection.severity import added_up
+from fedids.detection.incidents.samples import SHOWN, moment, sample_of
+from fedids.detection.incidents.severity import added_up
+from fedids.detection.ingest.contacts import TCP
 
 PEERS = 20
 _NOTES, _EVIDENCE, _SENSORS, _TIMES = 3, 12, 8, 200

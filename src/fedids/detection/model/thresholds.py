@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from fedids.core.storage import check_format_version
-from fedids.detection.baseline import Baseline
 from fedids.detection.incidents import ANOMALY
+from fedids.detection.model.baseline import Baseline
 from fedids.models.model import Model
 
 FORMAT_VERSION = 1

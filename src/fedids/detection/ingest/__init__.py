@@ -1,0 +1,1 @@
+"""From logs to the events that the engine reads."""

@@ -1,0 +1,1 @@
+"""A model at a site: scoring, calibration and explanation."""

@@ -1,0 +1,1 @@
+"""The summaries that the engine keeps, and the tables that hold them."""
