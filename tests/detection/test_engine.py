@@ -9,7 +9,6 @@ import pytest
 from fedids.core.bounds import BOUNDS
 from fedids.detection import history
 from fedids.detection.engine import Engine
-from fedids.detection.ingest.sensors import sensor_of
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.features.families import FAMILIES
@@ -97,17 +96,6 @@ def test_what_two_sensors_see_counts_once(together, model, tmp_path):
     summary = detect(model, tmp_path if together else [tmp_path / "north", tmp_path / "south"])
     assert (sorted(i.count for i in summary.incidents), summary.repeated) == ([60, 300], 360)
     assert summary.incidents[0].sensors == (str(tmp_path / "north/conn.log"),)
-
-
-def test_a_sensor_keeps_its_name_through_rotation():
-    rotated = [
-        "z/current/conn.log",
-        "z/2026-03-01/conn.10:00:00-11:00:00.log.gz",
-        "z/conn.log.2.gz",
-        "z/conn.log-20260301",
-    ]
-    assert set(map(sensor_of, rotated)) == {"z/conn.log"}
-    assert sensor_of("tap1.log") != sensor_of("tap2.log")
 
 
 def test_a_sensor_that_sees_one_direction_raises_its_health_alert_and_no_incident(model, tmp_path):

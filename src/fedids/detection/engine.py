@@ -23,11 +23,12 @@ from fedids.detection.incidents.recording import Recorder
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import UDP, contacts_of
 from fedids.detection.ingest.peer_names import PeerNames
-from fedids.detection.ingest.sensors import Sensors, sensor_of
+from fedids.detection.ingest.sensors import Sensors
 from fedids.detection.model.scoring import SiteScorer
 from fedids.detection.store import Store
 from fedids.features.context import HostContext
 from fedids.flows import Flows
+from fedids.flows.origins import sensor_of
 from fedids.models.model import Model
 
 # On a live log the behaviours look back every second, or take at most this share of the time.

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.flows.live import Batches
+from fedids.flows.origins import sensor_of, undated
 from fedids.flows.reading import stream_flows
 from fedids.flows.record import Flows, ReadOptions
 from fedids.flows.rotation import PACKED
@@ -94,8 +95,9 @@ class Arrivals:
 
     def _origin(self, path: Path) -> str:
         """A name that lasts from file to file: the folder, less the levels that are dates."""
-        parts = path.parent.parts
-        return str(Path(*(part for part in parts if not re.fullmatch(r"(\w+=)?[\d_-]+", part))))
+        folder = str(Path(undated(f"{path.parent}/")))
+        # Only the slash shows that a name such as tap.1 is a folder's, and no rotated file's.
+        return folder if sensor_of(folder) == folder else f"{folder}/"
 
     def _list(self) -> None:
         now = time.monotonic()

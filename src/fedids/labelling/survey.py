@@ -13,9 +13,10 @@ from fedids.detection.incidents.severity import strength_of
 from fedids.detection.ingest import ports
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import INBOUND, contacts_of
-from fedids.detection.ingest.sensors import Sensors, sensor_of
+from fedids.detection.ingest.sensors import Sensors
 from fedids.detection.usage import SERVICE
 from fedids.flows import Flows
+from fedids.flows.origins import sensor_of
 
 PLACED = ("start", "src_ip", "dst_ip")
 _FLOW = pl.struct("pair", "src_port", "start").hash().alias("flow")

@@ -1,6 +1,5 @@
 """Telling sensors apart: counting once what two of them see, and noticing one that sees one direction."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -17,15 +16,6 @@ _LONG = 8
 _PAIRS, _LEAST_PAIRS, _LEAST_TARGETS, _MOST_SENSORS = 64, 6, 3, 1000
 # A sensor is taken for one-way at the first share of pairs and cleared at the second, so that it cannot flap.
 _ONE_WAY = (0.9, 0.5)
-_ROTATION = re.compile(
-    r"(?<=/)current/|[-._]?\d{4}-?\d\d-?\d\d(?:[-_T:.]?\d\d)*/?|[._]\d\d[:_]\d\d[:_]\d\d-\d\d[:_]\d\d[:_]\d\d(?:[-+]\d{4})?"
-    r"|(?:\.\d+)?(?:\.(?:gz|bz2|xz|zst))?$"
-)
-
-
-def sensor_of(source: str) -> str:
-    """For a log that does not name its sensor: its path, less what rotation has added."""
-    return _ROTATION.sub("", source) or source
 
 
 class Sensors:

@@ -1,0 +1,46 @@
+"""What a log's path says about its sensor and its age, once rotation has renamed it."""
+
+import re
+
+_YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+_DATE = rf"(?<!\d){_YEAR}[-_]?{_MONTH}[-_]?{_DAY}(?:[-_T:.]?\d\d){{0,3}}(?:[-_.]\d+)*(?!\d)"
+_CLOCK = r"\d\d[:_]\d\d[:_]\d\d"
+# A folder's level is dropped only if it is a date or a part of one. Any other number may name a sensor.
+_DATED_LEVELS = re.compile(
+    rf"(?<![^/])(?:(?:\w+=)?{_DATE}/(?:\d\d/){{0,2}}|{_YEAR}[-_/]{_MONTH}/(?:\d\d/){{0,3}}"
+    rf"|(?:year|month|day|hour|minute|[ymdh])=\d+/)|(?<=/)current/|[-._]?{_DATE}(?=/)"
+)
+_PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
+_STAMPS = re.compile(
+    rf"(?:_\d{{8}})?[._]{_CLOCK}-{_CLOCK}(?:[-+]\d{{4}})?|[-._]?{_DATE}"
+    r"|[-.]1\d{9}(?!\d)|(?<=\D)\.\d\d(?=\.[a-z])(?!\.(?:gz|bz2|xz|zst)$)"
+)
+_NUMBERED = re.compile(rf"(?:(?<=\D)\.(\d+))?{_PACKED}")
+
+
+def undated(folder: str) -> str:
+    """The path of a folder, which ends in a slash, without the levels that are dates."""
+    return _DATED_LEVELS.sub("", folder)
+
+
+def sensor_of(source: str) -> str:
+    """The name of a sensor whose log does not give one: the log's path, less what rotation has added."""
+    folder, slash, name = source.rpartition("/")
+    return undated(folder + slash) + _NUMBERED.sub("", _STAMPS.sub("", name), count=1) or source
+
+
+def oldest_first(names: list[str]) -> list[int]:
+    """The positions of one log's files in the order of their writing.
+
+    The given order holds, except that within a folder logrotate's numbers count down to the live file.
+    """
+    folders: dict[str, int] = {}
+
+    def age(position: int) -> tuple[int, int, bool]:
+        folder, _, name = names[position].rpartition("/")
+        bare = _STAMPS.sub("", name)
+        numbered = _NUMBERED.search(bare)
+        number = int(numbered[1]) + 1 if numbered and numbered[1] else 0
+        return folders.setdefault(folder, position), -number, bare == name
+
+    return sorted(range(len(names)), key=age)
