@@ -36,7 +36,7 @@ def test_results_depend_neither_on_the_cores_nor_on_the_commits(busy, tmp_path, 
     model = rule_model()
     with Store(tmp_path / "in turn", create=True) as store:
         engine = Engine(model, store)
-        for flows, _ in unread(busy, ReadOptions(activity=True), None, {}):
+        for [(flows, _)] in unread(busy, ReadOptions(activity=True), None, {}):
             engine.process([flows])
         engine.look_back()
     expected = stored(tmp_path / "in turn")

@@ -1,5 +1,6 @@
 import gzip
 import os
+from itertools import chain
 
 import pytest
 
@@ -18,12 +19,12 @@ def run(tmp_path):
     def read():
         counts = [0, 0, 0]
         with Store(tmp_path / "state", create=True) as store:
-            for flows, seen in unread(tmp_path / "logs", ReadOptions(activity=True), store, {}):
+            for flows, marks in chain(*unread(tmp_path / "logs", ReadOptions(activity=True), store, {})):
                 counts = [
                     n + len(new)
                     for n, new in zip(counts, (flows.table, flows.names, flows.ongoing), strict=True)
                 ]
-                seen.save()
+                marks.save()
         return counts
 
     return read

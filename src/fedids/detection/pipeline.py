@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.engine import Engine, Work
-from fedids.detection.ingest.seen import Seen
+from fedids.detection.ingest.seen import Marks
 from fedids.detection.store import Store
 from fedids.flows import Flows
 
@@ -21,7 +21,7 @@ COMMIT_EVERY = 10.0
 _TURN_OF_OTHERS = 0.12
 
 
-def process_all(engine: Engine, store: Store, batches: Iterator[tuple[Flows, Seen | None]]) -> None:
+def process_all(engine: Engine, store: Store, batches: Iterator[tuple[Flows, Marks | None]]) -> None:
     """As `Engine.process` for each batch and then `look_back`, with the same results."""
     # The model's products are too small to share out, and idle BLAS threads would spin.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as reader:
@@ -33,7 +33,7 @@ def process_all(engine: Engine, store: Store, batches: Iterator[tuple[Flows, See
                 while batch := coming.result():
                     flows, seen = batch
                     if seen:
-                        seen.save()  # before it has met the next batch
+                        seen.save()
                     coming = reader.submit(next, batches, None)
                     steps.add(flows)
                     # An input that stalls, as a pipe may, must not keep the state locked.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from fedids.core.memory import fit_bounds
@@ -15,9 +16,9 @@ from fedids.core.text import printable
 from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
-from fedids.detection.ingest.following import Feed, inputs_of
+from fedids.detection.ingest.following import Feed, due, inputs_of
 from fedids.detection.ingest.reading import reading_options_for, unread
-from fedids.detection.ingest.seen import Seen
+from fedids.detection.ingest.seen import Marks
 from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
@@ -76,14 +77,15 @@ def detect(
         tally, skipped, before = Tally(), 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
 
-        def batches() -> Iterator[tuple[Flows, Seen | None]]:
+        def batches() -> Iterator[tuple[Flows, Marks | None]]:
             nonlocal tally, skipped
-            reading = reading_options_for(model, options)
-            for flows, seen in unread(paths, reading, store if state else None, tallies):
+            for flows, marks in chain.from_iterable(groups):
                 tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
-                yield flows, seen
+                yield flows, marks
 
-        process_all(engine, store, batches())
+        reading = reading_options_for(model, options)
+        with closing(unread(paths, reading, store if state else None, tallies)) as groups:
+            process_all(engine, store, batches())
         for file, records in tallies.items():
             engine.health.count_records(file, records)
         engine.review()
@@ -146,7 +148,7 @@ def follow(
                 if watch:
                     watch.refresh(engine)
                 engine.status.lag = max(feed.lag for feed in feeds)
-                for feed in feeds:
+                for feed in due(feeds):
                     _take(engine, feed, feed.poll())
                 if not any(feed.more for feed in feeds):
                     engine.look_back(only_if_due=True)

@@ -119,10 +119,10 @@ class Content:
             yield block
         self.check()
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, block_bytes: Callable[[], int] | None = None) -> Iterator[bytes]:
         """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
         rest = self.head
-        while block := self._read(BOUNDS.block_bytes):
+        while block := self._read(block_bytes() if block_bytes else BOUNDS.block_bytes):
             end = block.rfind(b"\n") + 1
             tail = block[max(0, end - _BLANK_TAIL) : end]
             end = block.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1

@@ -2,9 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
 from fedids.flows.label_file import LabelFiles
 from fedids.flows.mapping import AMBIGUOUS_DATE
 from fedids.flows.parser import Parser, join, naming, open_parser
-from fedids.flows.record import Flows, ReadOptions, Tally, raise_if_damaged
+from fedids.flows.record import Flows, ReadOptions, Tally, raise_if_damaged, records_in
 from fedids.flows.selection import flow_sources
 from fedids.flows.selection import is_read as is_read
 from fedids.flows.shapes.envelopes import is_document
@@ -31,26 +31,108 @@ from fedids.flows.sources import Source, sources_of
 Paths = str | Path | Sequence[str | Path]
 
 _SECONDS_UNTIL_FINISHED = 3600
+_GLANCE_BYTES = 1 << 16
 
 _log = logging.getLogger("fedids")
 
 
 def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[Flows]:
     """Batches of some tens of thousands of flows, in the order of the input. Some may be empty."""
-    options = options or ReadOptions()
-    paths = [paths] if isinstance(paths, str | Path) else list(paths)
-    if not paths:
-        raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
-    # A mistake in the mapping is no fault of any file.
-    Catalogue(options.mapping)
     with ExitStack() as stack:
-        alerts = None
+        inputs = Inputs(paths, options or ReadOptions(), stack)
+        for source in inputs.sources:
+            yield from inputs.read(source)
+        yield from inputs.finish()
+
+
+@dataclass
+class _Progress:
+    """What the files of one path have given so far."""
+
+    path: str
+    files_left: int
+    tally: Tally = field(default_factory=Tally)
+    last: Flows | None = None
+    needs_excuse: bool = True
+    """Whether it has given neither a usable row nor a fault."""
+
+
+class Inputs:
+    """The files that some paths stand for. Each is to be read once, in any order or side by side.
+
+    With `skip_useless`, a folder without flows counts as a damaged file, and so does not stop the others.
+    """
+
+    def __init__(
+        self, paths: Paths, options: ReadOptions, stack: ExitStack, *, skip_useless: bool = False
+    ) -> None:
+        paths = [paths] if isinstance(paths, str | Path) else list(paths)
+        if not paths:
+            raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
+        # A mistake in the mapping is no fault of any file.
+        Catalogue(options.mapping)
+        self._options, self._faults, self._position = options, list[FedidsError](), 0
+        self._last_useful: Flows | None = None
+        self._alerts: AlertLabels | None = None
         if options.alert_labels:
-            alerts, paths = _read_alerts(paths, options, stack)
-        batches = _stream(paths, flow_sources(paths, options, stack), options)
-        if alerts:
-            batches = (replace(f, table=alerts.apply(f.table, f.source, options.unmatched)) for f in batches)
-        yield from _with_label_file(batches, options)
+            self._alerts, paths = _read_alerts(paths, options, stack)
+        chosen = flow_sources(paths, options, stack, self._faults if skip_useless else None)
+        self._labels = _label_files(options)
+        self._progress: dict[Source, _Progress] = {}
+        for path, files in zip(paths, chosen, strict=True):
+            self._progress |= dict.fromkeys(files, _Progress(str(path), len(files)))
+        self.sources = list(self._progress)
+
+    def read(self, source: Source, block_bytes: Callable[[], int] | None = None) -> Iterator[Flows]:
+        """One file's batches. Their `row` counts on from the records that other files gave before it."""
+        progress, first = self._progress[source], self._position
+        try:
+            for flows in _read(source, self._options, block_bytes):
+                progress.tally, progress.last = progress.tally + flows.tally, _emptied(flows)
+                if records_in(flows).rows:
+                    progress.needs_excuse, self._last_useful = False, progress.last
+                self._position += flows.tally.rows + flows.tally.rejected + flows.replies.height
+                yield self._labelled(_moved(flows, first))
+        except FedidsError as error:
+            progress.needs_excuse = False
+            _note(error, self._faults, self._options)
+        if progress.last:
+            self._options = _keeping_types(self._options, progress.last)
+        progress.files_left -= 1
+        if progress.needs_excuse and not progress.files_left:
+            _note(_why_no_rows(progress.path, progress.tally, progress.last), self._faults, self._options)
+
+    def finish(self) -> Iterator[Flows]:
+        """An empty batch that lists the damaged files, if any. If nothing was usable, they are an error."""
+        if faults := self._faults:
+            if self._last_useful is None:
+                raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
+            yield self._labelled(replace(self._last_useful, tally=Tally(damaged=tuple(map(str, faults)))))
+        _warn_of_unused(self._labels, self._options)
+
+    def _labelled(self, flows: Flows) -> Flows:
+        table = flows.table
+        if self._alerts:
+            table = self._alerts.apply(table, flows.source, self._options.unmatched)
+        return replace(flows, table=self._labels.apply(table, flows.source) if self._labels else table)
+
+
+def _emptied(flows: Flows) -> Flows:
+    return Flows(flows.table.clear(), flows.format, flows.source, Tally())
+
+
+def _moved(flows: Flows, rows: int) -> Flows:
+    table = flows.table.with_columns(pl.col("row") + rows)
+    return replace(flows, table=table, replies=flows.replies.select(pl.all() + rows))
+
+
+def first_flows(source: Source, options: ReadOptions) -> Flows | None:
+    """The flows at the start of a file, or None if they cannot be read twice or at all."""
+    if source.is_pipe:
+        return None
+    with suppress(FedidsError), closing(_read(source, options, lambda: _GLANCE_BYTES)) as batches:
+        return next((flows for flows in batches if records_in(flows).rows), None)
+    return None
 
 
 @contextmanager
@@ -68,37 +150,6 @@ def salvaged_flows(
 
     yield batches()
     raise_if_damaged(tally)
-
-
-def _stream(paths: list[str | Path], sources: list[list[Source]], options: ReadOptions) -> Iterator[Flows]:
-    position, faults, last_useful = 0, list[FedidsError](), None
-    for path, files in zip(paths, sources, strict=True):
-        tally, last, useful, known_faults = Tally(), None, not files, len(faults)
-        for source in files:
-            first = position
-            try:
-                for flows in _read(source, options):
-                    tally, last = tally + flows.tally, flows
-                    if flows.tally.rows or flows.names.height or flows.ongoing.height:
-                        useful, last_useful = True, flows
-                    position += flows.tally.rows + flows.tally.rejected + flows.replies.height
-                    table = flows.table.with_columns(pl.col("row") + first)
-                    yield replace(flows, table=table, replies=flows.replies.select(pl.all() + first))
-            except FedidsError as error:
-                _note(error, faults, options)
-            if last:
-                options = _keeping_types(options, last)
-        if not useful and len(faults) == known_faults:
-            _note(_why_no_rows(str(path), tally, last), faults, options)
-    if faults and last_useful is None:
-        raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
-    if faults and last_useful:
-        yield Flows(
-            last_useful.table.clear(),
-            last_useful.format,
-            last_useful.source,
-            Tally(damaged=tuple(map(str, faults))),
-        )
 
 
 def _note(fault: FedidsError, faults: list[FedidsError], options: ReadOptions) -> None:
@@ -123,18 +174,20 @@ def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
     _check_dates(flows)
     if not flows.tally.rows:
         raise _why_no_rows(source, flows.tally, flows)
-    return join(list(_with_label_file([flows], options)))
+    if labels := _label_files(options):
+        flows = replace(flows, table=labels.apply(flows.table, flows.source))
+    _warn_of_unused(labels, options)
+    return flows
 
 
-def _with_label_file(batches: Iterable[Flows], options: ReadOptions) -> Iterator[Flows]:
-    if not options.label_file:
-        yield from batches
-        return
-    given = options.label_file
-    labels = LabelFiles(list(map(Path, [given] if isinstance(given, str | Path) else given)), options)
-    for flows in batches:
-        yield replace(flows, table=labels.apply(flows.table, flows.source))
-    for path, lines in {} if options.quiet else labels.unused_lines().items():
+def _label_files(options: ReadOptions) -> LabelFiles | None:
+    if not (given := options.label_file):
+        return None
+    return LabelFiles(list(map(Path, [given] if isinstance(given, str | Path) else given)), options)
+
+
+def _warn_of_unused(labels: LabelFiles | None, options: ReadOptions) -> None:
+    for path, lines in labels.unused_lines().items() if labels and not options.quiet else ():
         listed = ", ".join(map(str, lines[:20]))
         _log.warning(
             "%s: no flow matches line %s. Times without a zone were taken as %s.",
@@ -180,10 +233,12 @@ def _read_alerts(
     return AlertLabels(pl.concat(found)), with_flows or paths
 
 
-def _read(source: Source, options: ReadOptions) -> Iterator[Flows]:
+def _read(
+    source: Source, options: ReadOptions, block_bytes: Callable[[], int] | None = None
+) -> Generator[Flows]:
     with naming(source.name), source.open() as content:
         if not content.start.startswith((PARQUET, *pcap.MAGIC)):
-            yield from _read_text(content, source, options)
+            yield from _read_text(content, source, options, block_bytes)
             return
         file = content.as_file()
         content.check()
@@ -196,8 +251,10 @@ def _read(source: Source, options: ReadOptions) -> Iterator[Flows]:
             size = 0
 
 
-def _read_text(content: Content, source: Source, options: ReadOptions) -> Iterator[Flows]:
-    chunks = content.blocks() if is_document(content.head) else content.chunks()
+def _read_text(
+    content: Content, source: Source, options: ReadOptions, block_bytes: Callable[[], int] | None
+) -> Iterator[Flows]:
+    chunks = content.blocks() if is_document(content.head) else content.chunks(block_bytes)
     first = next(chunks, b"")
     parser = open_parser(first if first.endswith(b"\n") else first + b"\n", options, source.name)
     if parser is None:

@@ -117,6 +117,11 @@ class Flows:
     """Which build of the tool wrote the input, where builds give one column different meanings."""
 
 
+def records_in(flows: Flows) -> Tally:
+    """A batch's tally, with DNS lookups, TLS names and open connections counted among the usable rows."""
+    return flows.tally + Tally(flows.names.height + flows.ongoing.height)
+
+
 def raise_if_damaged(tally: Tally) -> None:
     """For a command that has delivered its result, and must still fail."""
     if tally.damaged:

@@ -26,8 +26,16 @@ _MOST_NAMED = 20
 _log = logging.getLogger("fedids")
 
 
-def flow_sources(paths: Sequence[str | Path], options: ReadOptions, stack: ExitStack) -> list[list[Source]]:
-    """For each path: the file itself, or those in a folder or archive that hold flows."""
+def flow_sources(
+    paths: Sequence[str | Path],
+    options: ReadOptions,
+    stack: ExitStack,
+    faults: list[FedidsError] | None = None,
+) -> list[list[Source]]:
+    """For each path: the file itself, or those in a folder or archive that hold flows.
+
+    A path with no such file is an error, which is added to `faults` if that is given, and else raised.
+    """
     chosen = []
     for path in paths:
         sources, several = sources_of(path, stack)
@@ -36,8 +44,11 @@ def flow_sources(paths: Sequence[str | Path], options: ReadOptions, stack: ExitS
         others = [source.name.removeprefix(f"{path}/") for source in sources if source not in kept]
         if not kept:
             found = f" ({_listed(others)}). Name a file to see why not" if others else ""
-            raise FedidsError(f"{path}: none of its files is a flow log or a table{found}.")
-        if others and not options.quiet:
+            fault = FedidsError(f"{path}: none of its files is a flow log or a table{found}.")
+            if faults is None:
+                raise fault
+            faults.append(fault)
+        elif others and not options.quiet:
             _log.warning("%s: passing over what is in no known flow format: %s", path, _listed(others))
     copies = _copies([source for sources in chosen for source in sources])
     if copies and not options.quiet:

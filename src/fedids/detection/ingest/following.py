@@ -1,5 +1,6 @@
 """What `--follow` reads, less what was read before, with each input's position kept in the store."""
 
+import math
 import re
 import time
 from collections.abc import Collection, Sequence
@@ -7,16 +8,19 @@ from functools import partial
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.detection.health import records_in
+from fedids.detection.ingest.merging import time_reached
 from fedids.detection.ingest.seen import Seen, file_was_read, mark_file_read
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.arrivals import Arrivals
 from fedids.flows.live import Batches, LiveLog, name_of
+from fedids.flows.record import records_in
 from fedids.flows.rotation import PACKED
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
 _BESIDE_CONN = ("dns.log", "ssl.log", "conn_long.log")
+# The share of a batch's rows that sets a feed's clock, so that a few wrong dates do not.
+_REACHED = 0.9
 
 
 class Feed:
@@ -42,6 +46,8 @@ class Feed:
         self._finished: list[Seen] = []
         self._abandoned = False
         self._tally = Tally(-self._input.held)
+        self.clock = -math.inf
+        """The event time, in seconds since 1970, that the latest batch has reached."""
         self.last_flow = self._caught_up = time.monotonic()
         self.save()
 
@@ -92,7 +98,7 @@ class Feed:
 
     def save(self) -> None:
         for seen in (*self._finished, self._seen):
-            seen.save()
+            seen.take_marks().save()
         self._finished.clear()
         while isinstance(self._input, Arrivals) and self._input.finished:
             mark_file_read(self._store, self._input.finished.pop())
@@ -108,10 +114,17 @@ class Feed:
                 self._seen = Seen(self._store)
             else:
                 self._tally += records_in(flows)
+                self.clock = time_reached(flows, _REACHED) or self.clock
                 batches.append(self._seen.fresh(flows, more=True))
         if any(flows.tally.rows for flows in batches):
             self.last_flow = time.monotonic()
         return batches if more else batches + self._seen.release()
+
+
+def due(feeds: Sequence[Feed]) -> list[Feed]:
+    """The feeds to poll now: those that have caught up, and of the others the one that is furthest behind."""
+    behind = min((feed for feed in feeds if feed.more), key=lambda feed: feed.clock, default=None)
+    return [feed for feed in feeds if feed is behind or not feed.more]
 
 
 def inputs_of(paths: Sequence[str | Path]) -> dict[Path | None, bool]:

@@ -1,24 +1,29 @@
 """Complete logs as the batches that a detector has not read yet."""
 
-import heapq
-from collections import defaultdict
-from collections.abc import Iterator
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-from fedids.core.errors import FedidsError
-from fedids.detection.health import records_in
-from fedids.detection.ingest.seen import Seen
-from fedids.detection.ingest.sensors import sensor_of
+from fedids.core.bounds import BOUNDS
+from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, merged, time_reached
+from fedids.detection.ingest.seen import Marks, RunMarks, Seen
 from fedids.detection.store import Store
-from fedids.flows import Flows, ReadOptions, Tally, stream_flows
-from fedids.flows.reading import Paths
-from fedids.flows.record import NO_FLOWS
+from fedids.flows import Flows, ReadOptions, Tally
+from fedids.flows.origins import oldest_first, sensor_of
+from fedids.flows.reading import Inputs, Paths, first_flows
+from fedids.flows.record import records_in
+from fedids.flows.sources import Source
 from fedids.models.model import Model
-from fedids.models.scoring import read_ahead, reading_options
+from fedids.models.scoring import reading_options
 
-# Each open log holds some batches in memory.
-_LOGS_AT_ONCE = 8
+Group = list[tuple[Flows, Marks | None]]
+"""Pieces of different streams that cover one stretch of event time, each with the marks that it adds."""
+
+_GROUPS_AHEAD = 1
 
 
 def reading_options_for(model: Model | None, options: ReadOptions | None) -> ReadOptions:
@@ -27,55 +32,66 @@ def reading_options_for(model: Model | None, options: ReadOptions | None) -> Rea
 
 def unread(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
-) -> Iterator[tuple[Flows, Seen | None]]:
-    """Several sensors' logs are read side by side, so that two reports of one flow come close together.
+) -> Generator[Group]:
+    """The logs' unread rows, merged by time and read ahead on a thread. Close this before the store.
 
-    `tallies` gathers each file's records, read before or not.
+    A stream is one sensor's log of one kind, through its rotations. Save the marks in the order given, in the
+    transaction that records their rows. `tallies` gathers each file's records, read before or not.
     """
-    paths = [paths] if isinstance(paths, str | Path) else list(paths)
+    with closing(_groups(paths, options, store, tallies)) as groups, ThreadPoolExecutor(1) as reader:
+        coming = deque(reader.submit(next, groups, None) for _ in range(_GROUPS_AHEAD))
+        while (group := coming.popleft().result()) is not None:
+            coming.append(reader.submit(next, groups, None))
+            yield group
+
+
+def _groups(
+    paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
+) -> Generator[Group]:
+    run_marks = RunMarks()
+    seen: dict[int, Seen] = {}
+
+    def fresh(stream: int, flows: Flows | None) -> Group:
+        if flows:
+            tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
+        if store is None:
+            return [(flows, None)] if flows else []
+        own = seen.pop(stream, None) or Seen(store, run=run_marks)
+        if flows is None:
+            return [(rest, own.take_marks()) for rest in own.release()]
+        seen[stream] = own
+        return [(own.fresh(flows, more=True), own.take_marks())]
+
+    with ExitStack() as stack:
+        inputs = Inputs(paths, replace(options, salvage=True), stack, skip_useless=True)
+        streams = [partial(_batches, inputs, files) for files in _streams(inputs.sources, options)]
+        steps: Iterator[list[tuple[int, Flows | None]]]
+        if len(streams) == 1:
+            steps = ([(0, flows)] for flows in streams[0](lambda: BOUNDS.block_bytes))
+        else:
+            steps = merged(streams)
+        for step in steps:
+            if group := [piece for stream, flows in step for piece in fresh(stream, flows)]:
+                yield group
+        for flows in inputs.finish():
+            yield [(flows, None)]
+
+
+def _streams(sources: list[Source], options: ReadOptions) -> list[list[Source]]:
+    """The files of each stream. If there are more streams than are read at once, the earliest come first."""
     by_sensor = defaultdict(list)
-    for path in paths:
-        by_sensor[sensor_of(str(path))].append(path)
-    groups = list(by_sensor.values()) if 1 < len(by_sensor) <= _LOGS_AT_ONCE else [paths]
-    failed: list[FedidsError] = []
+    for source in sources:
+        by_sensor[sensor_of(source.name)].append(source)
+    streams = [[files[n] for n in oldest_first([f.name for f in files])] for files in by_sensor.values()]
 
-    def salvaged(group: list[str | Path]) -> Iterator[Flows]:
-        try:
-            for flows in read_ahead(stream_flows(group, replace(options, salvage=True)), ahead=1):
-                tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
-                yield flows
-        except FedidsError as error:  # none of one sensor's files can be read, which must not stop the others
-            failed.append(error)
-            if len(failed) == len(groups) or not all(
-                str(path) == "-" or Path(path).exists() for path in group
-            ):
-                raise FedidsError("\n".join(dict.fromkeys(map(str, failed)))) from None
-            yield Flows(NO_FLOWS, "", str(group[0]), Tally(damaged=(str(error),)))
+    def beginning(files: list[Source]) -> float:
+        flows = first_flows(files[0], options)
+        return (time_reached(flows, 0.1) if flows else None) or -math.inf
 
-    streams = list(map(salvaged, groups))
-    if store is None:
-        return ((flows, None) for flows in heapq.merge(*streams, key=_time))
-    return _fresh(heapq.merge(*map(_with_more, streams), key=lambda step: _time(step[0])), store)
+    return sorted(streams, key=beginning) if len(streams) > STREAMS_AT_ONCE else streams
 
 
-def _time(flows: Flows) -> float:
-    starts = [table["start"] for table in (flows.table, flows.names) if "start" in table.columns]
-    return next((float(str(own.dt.epoch("s").median())) for own in starts if own.count()), 0.0)
-
-
-def _with_more(batches: Iterator[Flows]) -> Iterator[tuple[Flows, bool]]:
-    """Each batch, and whether more of its file follows."""
-    flows = next(batches, None)
-    while flows:
-        following = next(batches, None)
-        yield flows, following is not None and following.source == flows.source
-        flows = following
-
-
-def _fresh(steps: Iterator[tuple[Flows, bool]], store: Store) -> Iterator[tuple[Flows, Seen]]:
-    open_files: dict[str, Seen] = {}
-    for flows, more in steps:
-        seen = open_files.pop(flows.source, None) or Seen(store)
-        if more:
-            open_files[flows.source] = seen
-        yield seen.fresh(flows, more=more), seen
+def _batches(inputs: Inputs, files: list[Source], block_bytes: Callable[[], int]) -> Batches:
+    for file in files:
+        yield from inputs.read(file, block_bytes)
+        yield None

@@ -1,17 +1,17 @@
 """Which rows an earlier run has read."""
 
+import json
 import time
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.detection.ingest.memo import Memo
+from fedids.core.compiled import compiled
 from fedids.detection.store import Store
 from fedids.flows import RECORD, Flows, Tally
 from fedids.flows.format import ICMP
@@ -19,6 +19,45 @@ from fedids.flows.format import ICMP
 _ROWS_A_MARK = 1024
 # Each table of a batch, and the key of its checksum in a saved position.
 _TABLES = {"table": "chain", "names": "names", "ongoing": "ongoing"}
+_NO_TOTALS: NDArray[np.int64] = np.empty(0, np.int64)
+_CRC_OF_BYTE = np.array([zlib.crc32(bytes([code]), 0xFFFFFFFF) ^ 0xFFFFFFFF for code in range(256)], np.int64)
+
+
+@dataclass(frozen=True)
+class _Advance:
+    """One table of a log was read from the mark `begin`, past `marks`, to `end`."""
+
+    log: int
+    begin: int
+    marks: tuple[int, ...]
+    end: int
+
+
+@dataclass(frozen=True)
+class Marks:
+    """The marks of some rows that were given out. They stay the same however far the log is read on."""
+
+    store: Store
+    advances: tuple[_Advance, ...]
+
+    def save(self) -> None:
+        """Call this in the transaction that records the rows, and after that of the log's earlier marks."""
+        run, now = self.store.run, time.time()
+        for one in self.advances:
+            run("DELETE FROM marks WHERE log = ? AND mark = ? AND is_end", one.log, one.begin)
+            marks = json.dumps(one.marks)
+            run("REPLACE INTO marks SELECT ?, value, ?, 0 FROM json_each(?)", one.log, now, marks)
+            run("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, 1)", one.log, one.end, now)
+
+
+@dataclass
+class _LogMarks:
+    marks: list[int] = field(default_factory=list)
+    readers: int = 0
+
+
+RunMarks = dict[int, _LogMarks]
+"""By log, the marks that one run has made. The store may lack them yet when the run meets a copy."""
 
 
 class Seen:
@@ -28,9 +67,12 @@ class Seen:
     to its last mark, and another log that merely begins alike only as far as it is alike.
     """
 
-    def __init__(self, store: Store, checksums: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, store: Store, checksums: Mapping[str, Any] | None = None, run: RunMarks | None = None
+    ) -> None:
+        self._store = store
         self._tables = {
-            name: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt)
+            name: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run)
             for salt, (name, key) in enumerate(_TABLES.items())
         }
         self._last: Flows | None = None
@@ -45,7 +87,7 @@ class Seen:
 
     def fresh(self, flows: Flows, *, more: bool) -> Flows:
         """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
-        self._last = flows
+        self._last = Flows(flows.table.clear(), flows.format, flows.source, Tally(), edition=flows.edition)
         table, names, ongoing = (
             rows.fresh(getattr(flows, name), more) for name, rows in self._tables.items()
         )
@@ -53,15 +95,11 @@ class Seen:
 
     def release(self) -> list[Flows]:
         """The rows that wait, now that no more are to come."""
-        if not (self.holding and (last := self._last)):
-            return []
-        nothing = Flows(last.table.clear(), last.format, last.source, Tally(), edition=last.edition)
-        return [self.fresh(nothing, more=False)]
+        return [self.fresh(self._last, more=False)] if self.holding and self._last else []
 
-    def save(self) -> None:
-        """Mark what `fresh` has given out, in the transaction that records its incidents."""
-        for rows in self._tables.values():
-            rows.save()
+    def take_marks(self) -> Marks:
+        """The marks of what `fresh` has given out since the last call."""
+        return Marks(self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values()))))
 
 
 def file_was_read(store: Store, version: int) -> bool:
@@ -83,40 +121,44 @@ class _Checksum:
 
 
 class _SeenRows:
-    def __init__(self, store: Store, checksum: _Checksum, salt: int) -> None:
-        self._store, self.checksum, self._salt = store, checksum, salt
+    def __init__(self, store: Store, checksum: _Checksum, salt: int, run: RunMarks | None) -> None:
+        self._store, self.checksum, self._salt, self._run = store, checksum, salt, run
         self._known = _marks(store, checksum.log) if checksum.rows else []
+        self._of_run = _LogMarks()
         self._unsaved: list[int] = []
         self._end = checksum.total
         self.held: list[pl.DataFrame] = []
+        self._held_totals = _NO_TOTALS
 
     def fresh(self, table: pl.DataFrame, more: bool) -> pl.DataFrame:
         checksum = self.checksum
+        if table.height and checksum.rows == 0:
+            self._begin(table.head(1))
+        known = self._known + self._of_run.marks if self._of_run.readers > 1 else self._known
+        totals = _NO_TOTALS
         if table.height:
-            if checksum.rows == 0:
-                self._begin(table.head(1))
             totals = np.cumsum(self._checksums(table, checksum.rows)) + np.int64(checksum.total)
-            known = np.flatnonzero(np.isin(totals, self._known))
             self._unsaved += totals[(-checksum.rows - 1) % _ROWS_A_MARK :: _ROWS_A_MARK].tolist()
             checksum.total, checksum.rows = int(totals[-1]), checksum.rows + table.height
-            if len(known):
-                self.held, table = [], table[int(known[-1]) + 1 :]
-        tables = [*self.held, table]
-        if more and self._known and sum(map(len, tables)) < _ROWS_A_MARK:
-            self.held = tables
+        if self.held:
+            table = pl.concat([*self.held, table], how="diagonal_relaxed")
+            totals = np.concatenate([self._held_totals, totals])
+        if known and len(found := np.flatnonzero(np.isin(totals, known))):
+            table, totals = table[int(found[-1]) + 1 :], totals[found[-1] + 1 :]
+        if more and known and table.height < _ROWS_A_MARK:
+            self.held, self._held_totals = [table], totals
             return table.clear()
         self.held, self._known = [], []
-        return pl.concat(tables, how="diagonal_relaxed")
+        return table
 
-    def save(self) -> None:
-        log, total = self.checksum.log, self.checksum.total
+    def advance(self) -> _Advance | None:
+        total = self.checksum.total
         if self.held or self._end == total:
-            return
-        self._store.run("DELETE FROM marks WHERE log = ? AND mark = ? AND is_end", log, self._end)
-        for mark in self._unsaved:
-            self._store.run("REPLACE INTO marks VALUES (?, ?, ?, 0)", log, mark, time.time())
-        self._store.run("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, 1)", log, total, time.time())
+            return None
+        advance = _Advance(self.checksum.log, self._end, tuple(self._unsaved), total)
+        self._of_run.marks += [*self._unsaved, total]
         self._unsaved, self._end = [], total
+        return advance
 
     def _begin(self, first: pl.DataFrame) -> None:
         """Whole rows serve where they lack an identity, and for the marks in a state of format version 1."""
@@ -127,6 +169,9 @@ class _SeenRows:
             if known := _marks(self._store, self.checksum.log):
                 self._known = known
                 break
+        if self._run is not None:
+            self._of_run = self._run.setdefault(self.checksum.log, self._of_run)
+            self._of_run.readers += 1
 
     def _checksums(self, table: pl.DataFrame, rows_before: int) -> NDArray[np.int64]:
         """One for each row. Polars' own hash may change with its version, and marks outlive upgrades."""
@@ -135,22 +180,36 @@ class _SeenRows:
         sums = np.full(table.height, self._salt, np.uint64)
         for column in table.select(names) if self.checksum.whole else _identities(table, rows_before):
             if column.dtype == pl.String:
-                values = _text_checksums()(column)[0]
+                values = np.empty(table.height)
+                text = np.frombuffer(column.str.join().cast(pl.Binary).item(), np.uint8)
+                _crc_of_each(text, _numbers(column.str.len_bytes()), values)
             else:
-                values = column.to_physical().cast(pl.Float64).fill_null(-1).to_numpy().view(np.uint64)
-            sums += values
-            sums ^= sums >> 32
-            sums *= np.uint64(0x9E3779B97F4A7C15)
+                values = _numbers(column)
+            _mix(sums, values.view(np.uint64))
         return sums.view(np.int64)
 
 
-@cache
-def _text_checksums() -> Memo:
-    def work_out(texts: pl.Series) -> pl.DataFrame:
-        codes = [-1 if text is None else zlib.crc32(text.encode()) for text in texts.to_list()]
-        return pl.DataFrame(np.array(codes, np.float64).view(np.uint64))
+def _numbers(column: pl.Series) -> NDArray[np.float64]:
+    return column.to_physical().cast(pl.Float64).fill_null(-1).to_numpy(writable=True)
 
-    return Memo(work_out, 1)
+
+@compiled
+def _mix(sums: NDArray[np.uint64], values: NDArray[np.uint64]) -> None:
+    for row in range(len(sums)):
+        total = sums[row] + values[row]
+        sums[row] = (total ^ (total >> np.uint64(32))) * np.uint64(0x9E3779B97F4A7C15)
+
+
+@compiled
+def _crc_of_each(text: NDArray[np.uint8], lengths: NDArray[np.float64], codes: NDArray[np.float64]) -> None:
+    """The CRC-32 of each of the texts that lie end to end. A length of -1 stands for null, and gives -1."""
+    at = 0
+    for row in range(len(lengths)):
+        crc, end = 0xFFFFFFFF, at + int(lengths[row])
+        while at < end:
+            crc = _CRC_OF_BYTE[(crc ^ text[at]) & 0xFF] ^ (crc >> 8)
+            at += 1
+        codes[row] = -1 if lengths[row] < 0 else crc ^ 0xFFFFFFFF
 
 
 def _identities(table: pl.DataFrame, rows_before: int) -> pl.DataFrame:

@@ -1,0 +1,176 @@
+"""Several streams of batches side by side, cut into groups that each cover one stretch of event time."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from fedids.core.bounds import BOUNDS
+from fedids.flows import Flows, Tally
+from fedids.flows.parser import join
+from fedids.flows.record import NO_REPLIES
+
+Times = NDArray[np.float64]
+Batches = Iterator[Flows | None]
+"""One stream's batches, with None after each file."""
+Stream = Callable[[Callable[[], int]], Batches]
+"""Starts a stream. Its argument tells how many bytes to read at a time."""
+
+STREAMS_AT_ONCE = 32
+_TABLES = ("table", "names", "ongoing")
+_BYTES_A_ROW, _MOST_BATCHES = 128, 64
+_DAY, _YEAR_1990 = 86_400, 631_152_000
+
+
+def merged(streams: Sequence[Stream]) -> Iterator[list[tuple[int, Flows | None]]]:
+    """Groups with at most one piece of each stream, beside the stream's number. None ends a stream's file.
+
+    Streams beyond `STREAMS_AT_ONCE` wait, in the given order, until another has ended.
+    """
+    waiting, buffers = deque(enumerate(streams)), dict[int, _Buffer]()
+    sharing = min(len(streams), STREAMS_AT_ONCE)
+
+    def block_bytes() -> int:
+        return max(1, BOUNDS.block_bytes // sharing)
+
+    while waiting or buffers:
+        while waiting and len(buffers) < STREAMS_AT_ONCE:
+            number, stream = waiting.popleft()
+            buffers[number] = _Buffer(stream(block_bytes))
+        for buffer in buffers.values():
+            buffer.fill(block_bytes() // _BYTES_A_ROW)
+        if ends := [(number, None) for number, buffer in buffers.items() if buffer.take_end_of_file()]:
+            yield list(ends)
+        elif all(buffer.batches for buffer in buffers.values()):
+            horizon = min(buffer.horizon() for buffer in buffers.values())
+            pieces = [(number, buffer.take(horizon)) for number, buffer in buffers.items()]
+            group = [(number, piece) for number, piece in pieces if piece]
+            sharing = len(group)
+            yield list(group)
+        buffers = {number: buffer for number, buffer in buffers.items() if not buffer.is_spent}
+
+
+def time_reached(flows: Flows, share: float) -> float | None:
+    """The event time, in seconds, that this share of a batch's rows has reached. None if they have none."""
+    times = np.concatenate([_times(getattr(flows, name)) for name in _TABLES])
+    times = times[np.isfinite(times)]
+    return _ranked(times, int(share * (len(times) - 1))) if len(times) else None
+
+
+@dataclass
+class _Batch:
+    flows: Flows
+    times: list[Times]
+    """Of each of `_TABLES`."""
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.times))
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        return self.flows.format, self.flows.edition, self.flows.table.columns
+
+
+class _Buffer:
+    """The rows of one stream that are read but not given out.
+
+    Logs are only roughly in order, and some dates are wrong. So a cut goes by how many rows have a time up
+    to the horizon, wherever they lie, and no single row can hold the others up.
+    """
+
+    def __init__(self, coming: Batches) -> None:
+        self._coming, self._ended, self._is_waiting = coming, False, False
+        self.batches: deque[_Batch | None] = deque()
+
+    @property
+    def is_spent(self) -> bool:
+        return self._ended and not self.batches
+
+    def fill(self, rows: int) -> None:
+        """Read until more than this many rows are at hand, unless the stream's time has yet to come."""
+        while not (self._ended or self._is_waiting) and len(self.batches) < _MOST_BATCHES:
+            if sum(batch.rows for batch in self.batches if batch) > rows:
+                break
+            try:
+                flows = next(self._coming)
+            except StopIteration:
+                self._ended = True
+            else:
+                self.batches.append(flows and _Batch(flows, [_times(getattr(flows, n)) for n in _TABLES]))
+
+    def take_end_of_file(self) -> bool:
+        if ends := bool(self.batches) and self.batches[0] is None:
+            self.batches.popleft()
+        return ends
+
+    def horizon(self) -> float:
+        """The time up to which the next piece can reach. The last quarter of the rows is a look ahead."""
+        times = np.concatenate([own for batch in self.batches if batch for own in batch.times])
+        ready = len(times) if self._ended else len(times) - len(times) // 4
+        rows = min(ready, sum(batch.rows for batch in self._front()))
+        return _ranked(times, rows - 1) if rows else -np.inf
+
+    def take(self, horizon: float) -> Flows | None:
+        """The next piece of the present file, or None if its time has not come."""
+        counts = [
+            sum(int(np.count_nonzero(batch.times[n] <= horizon)) for batch in self.batches if batch)
+            for n in range(len(_TABLES))
+        ]
+        front = self._front()
+        times = [np.concatenate(own) for own in zip(*(batch.times for batch in front), strict=True)]
+        given = [min(count, len(own)) for count, own in zip(counts, times, strict=True)]
+        # Names of the next file may be due before this one's last flows, which must then make way.
+        if any(counts) and not any(given):
+            given = list(map(len, times))
+        self._is_waiting = not any(given) and any(map(len, times))
+        if self._is_waiting:
+            return None
+        piece, rest = _cut(join([batch.flows for batch in front]), given)
+        for _ in front:
+            self.batches.popleft()
+        if (left := _Batch(rest, [own[count:] for own, count in zip(times, given, strict=True)])).rows:
+            self.batches.appendleft(left)
+        return piece
+
+    def _front(self) -> list[_Batch]:
+        """The first batches, as far as they can make one piece."""
+        first = self.batches[0]
+        alike = takewhile(lambda batch: batch and first and batch.layout == first.layout, self.batches)
+        return list(filter(None, alike))
+
+
+def _cut(flows: Flows, counts: list[int]) -> tuple[Flows, Flows]:
+    """The first rows of each table, which take the count of rejected records along, and the other rows."""
+    table, names, ongoing = (getattr(flows, name) for name in _TABLES)
+    first, second, third = counts
+    left = table.height - first
+    piece = replace(flows, table=table[:first], names=names[:second], ongoing=ongoing[:third])
+    rest = replace(flows, table=table[first:], names=names[second:], ongoing=ongoing[third:])
+    return (
+        replace(piece, tally=replace(flows.tally, rows=flows.tally.rows - left)),
+        replace(rest, tally=Tally(left), replies=NO_REPLIES),
+    )
+
+
+def _times(table: pl.DataFrame) -> Times:
+    """The second at which each row ended. A row without a credible date goes with the one before it."""
+    if "start" not in table.columns or table.is_empty():
+        return np.full(table.height, -np.inf)
+    end = pl.col("start").dt.epoch("us") / 1e6
+    if "duration" in table.columns:
+        end += pl.col("duration").fill_null(0)
+    past = end < time.time() + _DAY
+    # A capture's own clock may start at zero, so 1970 is wrong only beside later dates.
+    credible = past & ((end > _YEAR_1990) | ((past & (end > _YEAR_1990)).sum() < (past.sum() + 9) // 10))
+    times = pl.when(credible).then(end).forward_fill().backward_fill().fill_null(-np.inf)
+    return table.select(times).to_series().to_numpy()
+
+
+def _ranked(times: Times, rank: int) -> float:
+    return float(np.partition(times, rank)[rank])
