@@ -16,6 +16,7 @@ from fedids.detection.store import Store
 from fedids.flows import read_flows
 from tests.detection.support import DAY, HEADER, alerts_in, chat, flow, ordinary, until
 from tests.detection.test_following import append
+from tests.flows.test_activity import SSL, tsv
 from tests.outputs.receivers import http_receiver
 
 DNS = "#separator \\x09\n#path\tdns\n#fields\t" + "\t".join(
@@ -87,6 +88,16 @@ def test_the_command_names_both_a_damaged_file_and_a_failing_receiver(fedids, mo
         assert "not sent" in done.stderr
         done = fedids("detect", model_file, "-", "--follow", "--to", server.url, input=HEADER + BOT, status=2)
         assert "reports an error" in done.stderr
+
+
+@pytest.mark.slow
+def test_logs_of_names_without_a_connection_log_are_not_taken_for_a_quiet_network(fedids, tmp_path):
+    (tmp_path / "ssl.log").write_text(tsv("ssl", SSL))
+    assert "only TLS server names" in fedids("detect", tmp_path, status=2).stderr
+    (tmp_path / "dns.log").write_text(DNS + lookup(1) + lookup(2) + "\n")
+    told = fedids("detect", tmp_path).stderr
+    assert "0 incidents in 0 flows and 2 DNS lookups." in told
+    assert "No connection log was found" in told
 
 
 def test_a_log_rotated_out_of_reach_during_downtime_gives_an_alert(following, tmp_path):

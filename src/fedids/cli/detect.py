@@ -158,9 +158,12 @@ def _report(summary: "Summary", state: Path | None) -> None:
     from fedids.flows import raise_if_damaged
 
     tally, status = summary.tally, summary.status
-    lines = [
-        f"{counted(len(summary.incidents), 'incident')} in {counted(tally.rows - summary.skipped, 'flow')}."
-    ]
+    read = counted(tally.rows - summary.skipped, "flow")
+    if summary.lookups:
+        read += f" and {counted(summary.lookups, 'DNS lookup')}"
+    lines = [f"{counted(len(summary.incidents), 'incident')} in {read}."]
+    if not tally.rows:
+        lines.append("No connection log was found, and most behaviours need one, such as Zeek's conn.log.")
     if summary.skipped:
         lines.append(
             f"Skipped {counted(summary.skipped, 'flow')} that an earlier run with this state has read."

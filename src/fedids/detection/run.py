@@ -17,7 +17,7 @@ from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.ingest.following import Feed, due, inputs_of
-from fedids.detection.ingest.reading import reading_options_for, unread
+from fedids.detection.ingest.reading import lookups_in, reading_options_for, unread
 from fedids.detection.ingest.seen import Marks
 from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
@@ -51,6 +51,8 @@ class Summary:
     """Flows that a second sensor reported as well."""
     home_flows: int = 0
     """Flows with a home address at either end."""
+    lookups: int = 0
+    """DNS lookups that no earlier run has read."""
 
 
 def detect(
@@ -74,13 +76,14 @@ def detect(
     fit_bounds()
     with _own_store(state) as store:
         engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
-        tally, skipped, before = Tally(), 0, replace(engine.status)
+        tally, skipped, lookups, before = Tally(), 0, 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
 
         def batches() -> Iterator[tuple[Flows, Marks | None]]:
-            nonlocal tally, skipped
+            nonlocal tally, skipped, lookups
             for flows, marks in chain.from_iterable(groups):
                 tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
+                lookups += lookups_in(flows)
                 yield flows, marks
 
         reading = reading_options_for(model, options)
@@ -100,7 +103,15 @@ def detect(
         suppressed = engine.status.flows_suppressed - before.flows_suppressed
         repeated = engine.status.rows_repeated - before.rows_repeated
         return Summary(
-            incidents, store.status(), tally, skipped, suppressed, failure, repeated, engine.home_flows
+            incidents,
+            store.status(),
+            tally,
+            skipped,
+            suppressed,
+            failure,
+            repeated,
+            engine.home_flows,
+            lookups,
         )
 
 

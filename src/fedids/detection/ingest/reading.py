@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from fedids.core.bounds import BOUNDS
+from fedids.core.errors import FedidsError
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, merged, time_reached
 from fedids.detection.ingest.seen import Marks, RunMarks, Seen
 from fedids.detection.store import Store
@@ -24,6 +25,10 @@ Group = list[tuple[Flows, Marks | None]]
 """Pieces of different streams that cover one stretch of event time, each with the marks that it adds."""
 
 _GROUPS_AHEAD = 1
+_ONLY_TLS = (
+    "the logs hold only TLS server names, in which no behaviour shows. "
+    "Add a connection log, such as Zeek's conn.log."
+)
 
 
 def reading_options_for(model: Model | None, options: ReadOptions | None) -> ReadOptions:
@@ -48,11 +53,13 @@ def unread(
 def _groups(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
 ) -> Generator[Group]:
-    run_marks = RunMarks()
+    run_marks, is_usable = RunMarks(), False
     seen: dict[int, Seen] = {}
 
     def fresh(stream: int, flows: Flows | None) -> Group:
+        nonlocal is_usable
         if flows:
+            is_usable = is_usable or bool(flows.tally.rows or flows.ongoing.height or lookups_in(flows))
             tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
         if store is None:
             return [(flows, None)] if flows else []
@@ -73,8 +80,15 @@ def _groups(
         for step in steps:
             if group := [piece for stream, flows in step for piece in fresh(stream, flows)]:
                 yield group
-        for flows in inputs.finish():
-            yield [(flows, None)]
+        damaged = list(inputs.finish())
+        if inputs.sources and not is_usable:
+            causes = (cause for flows in damaged for cause in flows.tally.damaged)
+            raise FedidsError("\n".join([_ONLY_TLS, *causes]))
+        yield from ([(flows, None)] for flows in damaged)
+
+
+def lookups_in(flows: Flows) -> int:
+    return int((flows.names["kind"] == "dns").sum())
 
 
 def _streams(sources: list[Source], options: ReadOptions) -> list[list[Source]]:
