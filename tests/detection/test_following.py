@@ -227,6 +227,24 @@ def test_a_damaged_archive_is_named_once_and_passed(kept, reader, monkeypatch):
     assert ["conn.log.1.gz is damaged" in loss for loss in reader.feed.losses] == [True]
 
 
+@pytest.mark.parametrize("whole_frames", [0, 1])
+def test_a_rotated_file_in_zstd_that_is_cut_off_is_a_loss(whole_frames, reader, monkeypatch):
+    monkeypatch.setattr(rotation, "_COMPRESSING", 0)
+    reader.log.write_text(HEADER + lines(1))
+    reader.read()
+    reader.log.rename(reader.log.with_name("conn.log.2"))
+    frames = [zstandard.compress((HEADER + lines(number)).encode()) for number in (2, 3)]
+    reader.log.with_name("conn.log.1.zst").write_bytes(b"".join(frames[: whole_frames + 1])[:-8])
+    reader.log.write_text(HEADER + lines(4))
+    assert reader.read() == (["1", "2", "4"] if whole_frames else ["1", "4"])
+    assert ["conn.log.1.zst is damaged" in loss for loss in reader.feed.losses] == [True]
+
+
+def test_a_followed_line_that_is_too_long_loses_only_itself(reader):
+    reader.log.write_text(HEADER + "x" * (2 << 20) + "\n" + lines(1) + "x" * (2 << 20) + "\n" + lines(2))
+    assert (reader.read(), reader.rejected) == (["1", "2"], 2)
+
+
 def test_a_running_detector_alerts_takes_new_models_and_reports_its_health(model, tmp_path):
     log, out, site, state = (tmp_path / name for name in ("conn.log", "alerts", "site.safetensors", "state"))
     save_model(model, site)

@@ -149,12 +149,10 @@ def test_a_document_on_one_line_may_be_longer_than_a_line(tmp_path, monkeypatch,
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (FORTIGATE + "a=" + "x" * 2**20 + "\n", "longer than the limit"),
-        (SAMPLES["aws-default"][1] + "x " * 2**20 + "\n", "longer than the limit"),
         (" ".join(f"k{n}=1" for n in range(2001)) + "\n", "2,001 columns"),
         (json.dumps([{f"k{n}": 1 for n in range(2001)}]), "2,001 columns"),
     ],
-    ids=["key-value", "aligned", "keys", "fields"],
+    ids=["keys", "fields"],
 )
 def test_the_limits_hold_for_every_shape(tmp_path, text, cause):
     with pytest.raises(FedidsError, match=cause):

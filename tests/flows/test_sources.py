@@ -18,7 +18,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, read_flows, stream_flows
 from fedids.flows import content as file_content
-from tests.flows.samples import CIC, KDD, json_lines, read, zeek
+from tests.flows.samples import CIC, FORTIGATE, KDD, SAMPLES, eve_flow, json_lines, read, zeek
 
 LOG = zeek(*({"uid": f"C{number}"} for number in range(300))).encode()
 
@@ -95,6 +95,37 @@ def test_batches_are_bounded_and_equal_the_whole(tmp_path, monkeypatch, ending):
     assert max(batch.table.height for batch in batches) < 30
     assert_frame_equal(pl.concat(batch.table for batch in batches), whole.table)
     assert sum(batch.tally.rejected for batch in batches) == whole.tally.rejected == 40
+
+
+@pytest.mark.parametrize("mebibytes", [1, 2, 20])
+@pytest.mark.parametrize("place", [0, 1, 2])
+@pytest.mark.parametrize("name", ["zeek", "suricata", "cicflowmeter", "key-value", "aligned"])
+def test_a_line_that_is_too_long_loses_only_itself(name, place, mebibytes, tmp_path):
+    aligned = SAMPLES["aws-default"][1].splitlines(True)[0]
+    text = {"key-value": FORTIGATE, "aligned": aligned, "cicflowmeter": CIC}.get(name)
+    *header, record = (text or (zeek({}) if name == "zeek" else json_lines(eve_flow()))).splitlines(True)
+    records = [record, record]
+    sound = read(tmp_path, "".join([*header, *records]))
+    records.insert(place, record.rstrip() + "x" * (mebibytes << 20) + "\n")
+    (tmp_path / "input").write_text("".join([*header, *records]))
+    flows = read_flows(tmp_path)
+    assert flows.tally.reasons == {"line longer than the limit of 1 MiB": 1}
+    assert_frame_equal(flows.table.drop("row"), sound.table.drop("row"))
+    assert place not in flows.table["row"]
+
+
+def test_zstd_is_read_across_frames_and_a_cut_anywhere_inside_one_is_noticed(tmp_path):
+    skipped = b"\x5a\x2a\x4d\x18\x02\0\0\0ab"
+    first = zstandard.ZstdCompressor(write_checksum=True).compress(LOG)
+    packed = first + skipped + zstandard.compress(LOG + b"#" + b"x" * 300_000 + b"\n")
+    assert read(tmp_path, packed).tally.rows == 2 * read(tmp_path, LOG).tally.rows
+    for size in (
+        *range(len(first) - 5, len(first)),
+        *range(len(first) + 1, len(first + skipped)),
+        *range(len(first + skipped) + 1, len(packed), 23),
+    ):
+        with pytest.raises(FedidsError, match="cut off"):
+            read(tmp_path, packed[:size])
 
 
 def test_a_log_folder_is_read_as_it_lies(tmp_path):

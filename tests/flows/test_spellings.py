@@ -134,7 +134,7 @@ def test_bad_json_lines_are_counted(tmp_path):
         ("a;b;label\n" + "1,5;2.25;x\n" * 6, "both decimal commas"),
         (CIC.replace("19/04/2024 10:00:00 AM", "45401.41667"), "spreadsheet's day number"),
         (SAMPLES["common"][1].replace("2024-04-19T", "01/02/2024 "), "day or its month first"),
-        (CIC + "x" * 2**20 + "x\n" + RECORD, "longer than the limit"),
+        ("x" * 2**20 + "x\n", "longer than the limit"),
         (line(f"c{n}" for n in range(2001)), "2,001 columns"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else None,

@@ -42,7 +42,8 @@ class Assembler:
             self._pairer = (
                 Pairer(format.client) if {"src_flags", "phase"} & self.mapper.columns.keys() else None
             )
-        self._none = self.add(Cells.sound(header.sample.clear())).table
+        self._no_cells = header.sample.clear()
+        self._none = self.add(Cells.sound(self._no_cells)).table
 
     @property
     def held(self) -> int:
@@ -59,6 +60,10 @@ class Assembler:
         flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
         names = self._names.add(cells.table, self._name_columns, self.mapper.spelling)
         return replace(flows, names=names, ongoing=mapped.ongoing)
+
+    def reject(self, why: str) -> Flows:
+        """Count a record that could not even be cut into cells."""
+        return self.add(Cells(self._no_cells, pl.Series([why])))
 
     def flush(self) -> Flows:
         return replace(self.give_up(self._records), names=self._names.flush())

@@ -19,48 +19,67 @@ import zstandard
 
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
-from fedids.flows.limits import LONGEST_LINE, check_expansion, check_lines
+from fedids.flows.limits import LONGEST_LINE, check_expansion
 from fedids.flows.shapes.lines import count_byte
 
 _MOST_LINES = 100_000
 _BLANK_TAIL = 4096
 _START = 512
+# In zstd: how the magic number of a frame to skip ends, and the bytes of a frame's checksum.
+_SKIPPABLE, _CHECKSUM = b"\x2a\x4d\x18", 4
 
 DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, zstandard.ZstdError)
 DAMAGE_TO_ARCHIVES = (*DAMAGE, tarfile.TarError)
 
 
-class _Zstd(io.RawIOBase):
-    """zstandard's own reader ends without a word where a file is cut off."""
-
-    # A few bytes can expand to megabytes, so they are fed in small steps.
-    _STEP = 256
+class Zstd(io.RawIOBase):
+    """zstandard's own reader ends without a word where a file is cut off, and this raises EOFError."""
 
     def __init__(self, packed: IO[bytes]) -> None:
-        self._packed, self._ready, self._unused = packed, memoryview(b""), b""
-        self._frame: Any = None
+        self._packed, self._ready, self._blocks = packed, b"", self._unpacked()
 
     def read1(self, size: int) -> bytes:
-        while not self._ready:
-            step, self._unused = self._unused or self._packed.read(self._STEP), b""
-            if not step:
-                if self._frame:
-                    raise EOFError("it ends inside a frame")
-                break
-            self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
-            self._ready = memoryview(self._frame.decompress(step))
-            if self._frame.eof:
-                self._unused, self._frame = self._frame.unused_data, None
+        self._ready = self._ready or next(filter(None, self._blocks), b"")
         block, self._ready = self._ready[:size], self._ready[size:]
-        return bytes(block)
+        return block
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        """Skip to this offset, before anything has been read."""
+        left = offset
+        while left and (skipped := self.read1(left)):
+            left -= len(skipped)
+        return offset - left
+
+    def _unpacked(self) -> Iterator[bytes]:
+        """A few bytes can expand to megabytes, but one block of a frame gives at most 128 KiB (RFC 8878)."""
+        while first := self._packed.read(1):
+            header = first + self._take(4)
+            if header[1:4] == _SKIPPABLE:
+                left = int.from_bytes(header[4:] + self._take(3), "little")
+                while left:
+                    left -= len(self._take(min(left, zstandard.BLOCKSIZE_MAX)))
+                continue
+            frame, is_last = zstandard.ZstdDecompressor().decompressobj(), 0
+            frame.decompress(header + self._take(zstandard.frame_header_size(header) - len(header)))
+            while not is_last:
+                fields = int.from_bytes(header := self._take(3), "little")
+                is_last, is_one_byte_repeated, size = fields & 1, fields >> 1 & 3 == 1, fields >> 3
+                yield frame.decompress(header + self._take(1 if is_one_byte_repeated else size))
+            if not frame.eof:
+                frame.decompress(self._take(_CHECKSUM))
+
+    def _take(self, size: int) -> bytes:
+        if len(taken := self._packed.read(size)) < size:
+            raise EOFError("it ends inside a frame")
+        return taken
 
 
 _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
     **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": _Zstd,
-    b"\x50\x2a\x4d\x18": _Zstd,  # pzstd begins with a frame to skip.
+    b"\x28\xb5\x2f\xfd": Zstd,
+    b"\x50" + _SKIPPABLE: Zstd,  # pzstd begins with a frame to skip.
 }
 
 
@@ -128,11 +147,11 @@ class Content:
             end = block.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
             # Each copy of a block costs a tenth of parsing it, so this makes only one.
             lines, rest = (rest + memoryview(block)[:end], block[end:]) if end else (b"", rest + block)
-            check_lines(lines)
-            check_lines(rest)
+            # Of a line that is too long, only as much is kept as shows the parser that it is.
+            if len(rest) > (most := rest.rfind(b"\n") + 2 + LONGEST_LINE):
+                rest = rest[:most]
             if lines:
                 yield from _in_batches(lines)
-        check_lines(rest)
         if self._damage:
             rest = rest[: rest.rfind(b"\n") + 1]
         if last := rest.rstrip(b"\r\n\x1a"):

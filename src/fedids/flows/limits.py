@@ -3,6 +3,7 @@
 from fedids.core.errors import FedidsError
 
 LONGEST_LINE = 1 << 20
+LONG_LINE = f"line longer than the limit of {LONGEST_LINE >> 20} MiB"
 MOST_COLUMNS = 2_000
 DEEPEST_NESTING = 30
 DEEPEST_ENVELOPES = 3
@@ -16,13 +17,16 @@ def check_columns(count: int) -> None:
         raise FedidsError(f"the table has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
 
 
-def check_lines(chunk: bytes) -> None:
-    start = 0
+def around_long_lines(chunk: bytes) -> list[bytes]:
+    """The runs of lines before, between and after those that are longer than the limit."""
+    runs, begin, start = [], 0, 0
     while len(chunk) - start > LONGEST_LINE:
-        end = chunk.rfind(b"\n", start, start + LONGEST_LINE + 1)
-        if end < 0:
-            raise FedidsError(f"a line is longer than the limit of {LONGEST_LINE >> 20} MiB.")
-        start = end + 1
+        if (end := chunk.rfind(b"\n", start, start + LONGEST_LINE + 1)) >= 0:
+            start = end + 1
+        else:
+            runs.append(chunk[begin:start])
+            begin = start = chunk.find(b"\n", start) + 1 or len(chunk)
+    return [*runs, chunk[begin:]]
 
 
 def check_expansion(decompressed: int, compressed: int) -> None:

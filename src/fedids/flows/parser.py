@@ -14,6 +14,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows.assembler import Assembler
 from fedids.flows.format import Format
 from fedids.flows.formats import Catalogue
+from fedids.flows.limits import LONG_LINE, around_long_lines
 from fedids.flows.record import Flows, ReadOptions, Tally
 from fedids.flows.shapes.delimited import Delimited
 from fedids.flows.shapes.envelopes import Field, is_document
@@ -76,10 +77,14 @@ class Parser:
     def parse(self, chunk: bytes) -> Flows:
         """The flows in these whole lines. A bad line is counted in the tally, and raises nothing."""
         records = chunk + b"\n" if chunk and self._in_lines and not chunk.endswith(b"\n") else chunk
+        batches: list[Flows] = []
         with naming(self._assembler.source):
-            for envelope in self._envelopes:
-                records = envelope.unwrap(records)
-            flows = self._assemble(records)
+            for run in around_long_lines(records) if self._in_lines else [records]:
+                batches += [self._assembler.reject(LONG_LINE)] if batches else []
+                for envelope in self._envelopes:
+                    run = envelope.unwrap(run)
+                batches.append(self._assemble(run))
+        flows = join(batches)
         return replace(flows, tally=replace(flows.tally, raw_bytes=len(chunk)))
 
     def flush(self) -> Flows:
@@ -150,6 +155,10 @@ def open_parser(
     formats = Catalogue(options.mapping)
     with naming(source):
         check_text(head)
+        runs = [head] if is_document(head) else around_long_lines(head)
+        head = b"".join(runs)
+        if runs[1:] and not head.strip():
+            raise NotFlowsError(f"it has only a {LONG_LINE}.")
         end = _SAMPLE_BYTES if is_document(head) else head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1
         head = head[: end or head.find(b"\n") + 1]
         layout = find_layout(head, formats.known)
@@ -169,6 +178,6 @@ def join(batches: list[Flows]) -> Flows:
         sum((batch.tally for batch in batches), Tally()),
         pl.concat(batch.replies for batch in batches),
         pl.concat(batch.names for batch in batches),
-        pl.concat(batch.ongoing for batch in batches),
+        pl.concat([batch.ongoing for batch in batches], how="diagonal"),
         "+".join(dict.fromkeys(batch.edition for batch in batches if batch.edition)) or None,
     )

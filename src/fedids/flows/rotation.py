@@ -12,16 +12,14 @@ import lzma
 import os
 import re
 import time
-import zlib
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import zstandard
-
 from fedids.core.bounds import BOUNDS
+from fedids.flows.content import DAMAGE, Zstd
 
 _HEAD, _ANCHOR = 4096, 256
 _REMEMBERED_FILES = 1000
@@ -31,9 +29,7 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
-    ".zst": lambda raw: zstandard.ZstdDecompressor().stream_reader(
-        raw, read_across_frames=True, closefd=False
-    ),
+    ".zst": Zstd,
 }
 PACKED = tuple(_OPENERS)
 # A line with an address or a time in it. Headers have neither, and do not tell one file from the next.
@@ -91,7 +87,7 @@ class _File:
                 self._unpacked.seek(offset)
             while not self.damage and len(block) < size and (part := self._unpacked.read1(size - len(block))):
                 block += part
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+        except (*DAMAGE, OSError) as error:
             if abs(time.time() - self.stat().st_ctime) < _COMPRESSING:
                 raise _Unsettled from error
             self.damage = f"{self.path} is damaged ({error}), and was read only up to the damage."

@@ -12,8 +12,10 @@ from fedids.flows import pcap
 from fedids.flows.formats import table as plain_table
 from fedids.flows.formats import zeek
 from fedids.flows.frames import PARQUET, assemble, parquet_batches
+from fedids.flows.limits import LONGEST_LINE
 from fedids.flows.parser import open_parser
 from fedids.flows.record import ReadOptions
+from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
 from fedids.flows.sources import Source, sources_of
 
@@ -97,7 +99,9 @@ def _format_in(source: Source, options: ReadOptions) -> str | None:
                 return "pcap"
             if content.start.startswith(PARQUET):
                 return next(assemble(parquet_batches(content.as_file()), options, source.name)).format
-            parser = open_parser(content.head + b"\n", options, source.name)
+            in_long_line = b"\n" not in content.head[:LONGEST_LINE] and not is_document(content.head)
+            head = next(content.chunks(), b"") if in_long_line else content.head
+            parser = open_parser(head + b"\n", options, source.name)
             if parser is None:
                 content.check()
             return parser.format if parser else _EMPTY
