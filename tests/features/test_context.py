@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -8,7 +10,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from fedids.core.bounds import BOUNDS
-from fedids.features.context import DESCRIPTIONS, HostContext, context_inputs
+from fedids.features.context import DESCRIPTIONS, HostContext, context_inputs, with_context_columns
+from fedids.features.keys import address_keys
 
 
 def traffic(rows, hosts, seconds, seed=0):
@@ -64,19 +67,35 @@ def test_values_follow_their_definitions(seconds):
 
 
 CROWDED = traffic(40_000, hosts=3000, seconds=300)
-WHOLE = HostContext().extend(CROWDED)
+
+
+def with_slots(slots):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BOUNDS, "context_slots", slots)
+        return HostContext()
+
+
+def crowded():
+    return with_slots(4096)
+
+
+WHOLE = crowded().extend(CROWDED)
 
 
 @given(st.lists(st.integers(0, CROWDED.height), max_size=5))
 def test_any_batching_gives_the_same_values_even_when_keys_evict_one_another(cuts):
-    context, edges = HostContext(), [0, *sorted(cuts), CROWDED.height]
+    context, edges = crowded(), [0, *sorted(cuts), CROWDED.height]
     parts = [context.extend(CROWDED[edges[i] : edges[i + 1]]) for i in range(len(edges) - 1)]
     assert pl.concat(parts).equals(WHOLE)
 
 
+def test_the_crowded_context_does_evict():
+    assert not WHOLE.equals(HostContext().extend(CROWDED))
+
+
 def test_a_restored_context_carries_on_exactly():
-    first, second = HostContext(), HostContext()
-    first.extend(context_inputs(CROWDED[:25_000]))
+    first, second = crowded(), crowded()
+    first.count(context_inputs(CROWDED[:25_000]))
     second.restore(first.snapshot())
     assert second.extend(CROWDED[25_000:]).equals(WHOLE[25_000:])
 
@@ -102,10 +121,43 @@ def test_columns_depend_on_what_the_format_has():
 def test_fewer_slots_count_too_little_at_worst_and_take_a_larger_snapshot(monkeypatch):
     table, large = traffic(600, hosts=20, seconds=400), HostContext()
     whole = large.extend(table)["host.src_flows"]
-    monkeypatch.setattr(BOUNDS, "context_slots", 300)
+    monkeypatch.setattr(BOUNDS, "context_slots", 100)
     small = HostContext()
     counted = small.extend(table)["host.src_flows"]
     assert (counted <= whole).all()
     assert 0.5 < (counted == whole).mean() < 1
     small.restore(large.snapshot())
-    assert 0 < len(small.snapshot()["source.keys"]) <= 256
+    assert 0 < len(small.snapshot()["source.entries"]) <= 64
+
+
+def test_values_from_given_keys_can_be_added_to_chosen_rows():
+    table, rows = traffic(300, hosts=4, seconds=400), np.array([250, 0, 7])
+    table = table.with_columns(src_ip=pl.when(pl.int_range(300) != 7).then("src_ip"))
+    keys = address_keys(table["src_ip"])[0], address_keys(table["dst_ip"])[0]
+    values = HostContext().values(table, keys)
+    assert np.isnan(values[:, 7]).all()
+    assert with_context_columns(table[rows], values[:, rows]).equals(HostContext().extend(table)[rows])
+
+
+def test_a_site_of_20_000_hosts_and_1_000_flows_a_second_rarely_loses_a_count():
+    table = traffic(300_000, hosts=20_000, seconds=300)
+    values, unbounded = HostContext().values(table), with_slots(1 << 21).values(table)
+    assert np.isclose(values, unbounded, equal_nan=True).mean(axis=1).min() > 0.99
+
+
+def test_a_small_log_has_a_small_snapshot():
+    context = HostContext()
+    context.extend(traffic(100, hosts=1000, seconds=400))
+    assert sum(array.nbytes for array in context.snapshot().values()) <= 100 * 128
+
+
+def test_a_snapshot_of_an_earlier_version_counts_as_empty():
+    table, context = traffic(100, hosts=4, seconds=400), HostContext()
+    context.extend(table)
+    context.restore({"source.keys": np.ones(3, np.uint64), "source.values": np.ones((2, 3), np.uint64)})
+    assert context.extend(table).equals(HostContext().extend(table))
+
+
+def test_numba_is_not_imported_until_a_context_is_computed():
+    program = "import sys, fedids.models.scoring as s; s.HostContext(); sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

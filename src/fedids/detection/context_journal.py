@@ -5,48 +5,60 @@ import safetensors.numpy
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.store import Store
-from fedids.features.context import HostContext, context_inputs
+from fedids.features.context import EndKeys, HostContext, context_inputs, is_placed
 
 _JOURNAL_ENTRIES = 5_000
+_BYTES_A_FLOW = 29
 
 
 class ContextJournal:
-    """The context as a snapshot (entry 0) and the flows since, as a snapshot a batch is too slow."""
+    """Stores the context as a snapshot (entry 0) and the flows since, as a snapshot a commit is too slow."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self.context = HostContext()
-        self._rows = self._entries = 0
+        self._rows = self._entries = self._snapshot_bytes = 0
         self._unsaved: list[pl.DataFrame] = []
         tables = []
         for number, rows, content in store.run("SELECT * FROM context ORDER BY number"):
             if number == 0:
                 self.context.restore(safetensors.numpy.load(content))
+                self._snapshot_bytes = len(content)
                 continue
-            tables.append(pl.read_ipc(content))
+            table = pl.read_ipc(content)
+            if "outcome" in table:
+                tables.append(table)
+            elif is_placed(table):  # version 0.2 stored the flows' own columns
+                tables.append(context_inputs(table))
             self._rows, self._entries = self._rows + rows, number
-        if len({tuple(table.columns) for table in tables}) == 1:
-            tables = [pl.concat(tables)]
-        for table in tables:
-            self.context.extend(table)
+        if tables:
+            self.context.count(pl.concat(tables))
 
-    def add(self, table: pl.DataFrame) -> None:
-        """Note flows that the context has seen."""
-        if "src_ip" in table.columns:
-            self._rows, self._entries = self._rows + table.height, self._entries + 1
-            self._unsaved = [] if self._is_full else [*self._unsaved, context_inputs(table)]
+    def add(self, table: pl.DataFrame, keys: EndKeys | None = None) -> None:
+        """Note flows that the context has counted. The arrays of `keys` must not change until `save`."""
+        if table.height and is_placed(table):
+            self._rows += table.height
+            if self._is_full:
+                self._unsaved.clear()
+            else:
+                self._unsaved.append(context_inputs(table, keys))
 
     def save(self) -> None:
+        """Store what was added, in the caller's transaction."""
         unsaved, self._unsaved = self._unsaved, []
         if self._is_full:
             snapshot = safetensors.numpy.save(self.context.snapshot())
             self._store.run("DELETE FROM context")
             self._store.run("INSERT INTO context VALUES (0, 0, ?)", snapshot)
-            self._rows = self._entries = 0
-        for number, table in enumerate(unsaved, self._entries - len(unsaved) + 1):
-            content = table.write_ipc(None, compression="lz4").getvalue()
-            self._store.run("INSERT INTO context VALUES (?, ?, ?)", number, table.height, content)
+            self._rows, self._entries, self._snapshot_bytes = 0, 0, len(snapshot)
+        elif unsaved:
+            table = pl.concat(unsaved, rechunk=True)
+            self._entries += 1
+            content = table.write_ipc(None).getvalue()
+            self._store.run("INSERT INTO context VALUES (?, ?, ?)", self._entries, table.height, content)
 
     @property
     def _is_full(self) -> bool:
-        return self._rows > BOUNDS.context_journal or self._entries > _JOURNAL_ENTRIES
+        """A large snapshot is not written again until the flows since take as much room."""
+        most_rows = max(BOUNDS.context_journal, self._snapshot_bytes // _BYTES_A_FLOW)
+        return self._rows > most_rows or self._entries >= _JOURNAL_ENTRIES
