@@ -58,6 +58,7 @@ def varied(incidents):
         beaconing(bot, role="target", samples=(), home=False),
         replace(bot, family="anomaly", revision=2, samples=(over_ipv6,)),
         replace(bot, host=None, role="many", samples=(Sample(),), peers={}),
+        beaconing(bot, host=None, role="many", samples=(), hosts=("10.0.0.1", "fd00::1", "pc"), host_count=3),
     ]
 
 

@@ -40,4 +40,14 @@ CREATE INDEX history_of ON history (subject);
 ALTER TABLE suppressions ADD COLUMN author TEXT;
 CREATE TABLE journal (name TEXT, number INTEGER, content BLOB, PRIMARY KEY (name, number));
 """,
+    """
+CREATE TABLE outbreaks (
+    id TEXT PRIMARY KEY, key TEXT, start REAL, own_alerts INTEGER DEFAULT 0, sent INTEGER DEFAULT 0,
+    quiet_until REAL DEFAULT 0);
+CREATE INDEX by_key ON outbreaks (key, start);
+CREATE TABLE outbreak_members (
+    incident TEXT PRIMARY KEY REFERENCES incidents ON DELETE CASCADE,
+    outbreak TEXT REFERENCES outbreaks, host TEXT, shared INTEGER);
+CREATE INDEX members_by_host ON outbreak_members (outbreak, shared, host);
+""",
 )

@@ -25,6 +25,7 @@ from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
 from fedids.detection.incidents.periods import Span
 from fedids.detection.incidents.search import Filter, keys_of
+from fedids.detection.incidents.shared_alerts import pause_after, shared_alert
 from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.schema import VERSIONS
 from fedids.flows import Flows, Tally
@@ -35,6 +36,7 @@ FORMAT_VERSION = len(VERSIONS)
 FILE_NAME = "state.sqlite"
 KEEP_DAYS = 180
 _SMALLEST_DATABASE = 512
+_FIRST_WITH_SEARCH = 2
 
 _INCIDENT = "body, sent, verdict"
 _ALL = Filter()
@@ -70,10 +72,12 @@ class Store:
     def _migrate(self) -> None:
         self.run("PRAGMA journal_mode = WAL")
         with self.transaction():  # another program may have got here first
-            for statement in "".join(VERSIONS[self._version() :]).split(";"):
+            version = self._version()
+            for statement in "".join(VERSIONS[version:]).split(";"):
                 self.run(statement)
-            for (body,) in self._db.execute("SELECT body FROM incidents"):
-                self._index(Incident.from_json(body))
+            if version < _FIRST_WITH_SEARCH:
+                for (body,) in self._db.execute("SELECT body FROM incidents"):
+                    self._index(Incident.from_json(body))
             self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def __enter__(self) -> Self:
@@ -227,19 +231,36 @@ class Store:
 
     def post(self, alert: Incident) -> None:
         """Queue an alert. If one for the incident is still waiting, the two become one."""
-        self.run("REPLACE INTO outbox (id, body) VALUES (?, ?)", alert.id, alert.to_json())
+        if not self.run(
+            "REPLACE INTO outbox (id, body) SELECT id, body FROM incidents WHERE id = ? RETURNING 1", alert.id
+        ):
+            self.run("REPLACE INTO outbox (id, body) VALUES (?, ?)", alert.id, alert.to_json())
 
     def waiting(self, limit: int) -> dict[int, Incident]:
-        """The oldest alerts by ticket, each as its incident now stands."""
-        query = """SELECT ticket, coalesce(incidents.body, outbox.body), coalesce(sent, 0), verdict
-            FROM outbox LEFT JOIN incidents USING (id) WHERE not_before <= ? ORDER BY ticket LIMIT ?"""
-        return {ticket: _incident(*rest) for ticket, *rest in self.run(query, time.time(), limit)}
+        """The oldest alerts by ticket, each as its incident or its outbreak now stands."""
+        query = """SELECT ticket, outbreaks.id, coalesce(incidents.body, outbox.body),
+            coalesce(incidents.sent, outbreaks.sent, 0), verdict
+            FROM outbox LEFT JOIN incidents USING (id) LEFT JOIN outbreaks USING (id)
+            WHERE not_before <= ? ORDER BY ticket LIMIT ?"""
+        alerts = {}
+        for ticket, outbreak, *row in self.run(query, time.time(), limit):
+            alert = _incident(*row)
+            alerts[ticket] = shared_alert(self.run, outbreak, alert) if outbreak else alert
+        return alerts
 
     def delivered(self, alerts: Mapping[int, Incident]) -> None:
+        listed, ids = "IN (SELECT value FROM json_each(?))", [alert.id for alert in alerts.values()]
         with self.transaction():
-            for ticket, alert in alerts.items():
-                self.run("DELETE FROM outbox WHERE ticket = ?", ticket)
-                self.run("UPDATE incidents SET sent = sent + 1 WHERE id = ?", alert.id)
+            self.run(f"DELETE FROM outbox WHERE ticket {listed}", json.dumps(list(alerts)))
+            self.run(f"UPDATE incidents SET sent = sent + 1 WHERE id {listed}", json.dumps(ids))
+            for alert in alerts.values():
+                if alert.host_count:
+                    due = time.time() + pause_after(alert.revision)
+                    self.run(
+                        "UPDATE outbreaks SET sent = sent + 1, quiet_until = ? WHERE id = ?", due, alert.id
+                    )
+                    # More hosts may have joined while this revision was on its way.
+                    self.run("UPDATE outbox SET not_before = ? WHERE id = ?", due, alert.id)
 
     def postpone(self, tickets: Sequence[int], seconds: float) -> None:
         for ticket in tickets:
@@ -247,7 +268,9 @@ class Store:
 
     def hasten(self) -> None:
         """Make postponed alerts due: a new run may have another receiver or format."""
-        self.run("UPDATE outbox SET not_before = 0")
+        with self.transaction():
+            self.run("UPDATE outbox SET not_before = 0")
+            self.run("UPDATE outbreaks SET quiet_until = 0 WHERE id IN (SELECT id FROM outbox)")
 
     def note(self, name: str) -> Any:
         rows = self.run("SELECT value FROM notes WHERE name = ?", name)
@@ -259,7 +282,11 @@ class Store:
     def status(self) -> Status:
         status = Status(**(self.note("status") or {}))
         status.updated = status.updated and datetime.fromisoformat(str(status.updated))
-        status.waiting = self.run("SELECT count(*) FROM outbox")[0][0]
+        # A shared alert that only pauses between two revisions is not a sign of trouble.
+        query = (
+            "SELECT count(*) FROM outbox LEFT JOIN outbreaks USING (id) WHERE coalesce(quiet_until, 0) <= ?"
+        )
+        status.waiting = self.run(query, time.time())[0][0]
         status.problems.pop("delivery", None)
         if status.waiting and (failure := self.note("delivery")):
             status.problems["delivery"] = failure
@@ -270,8 +297,13 @@ class Store:
         before = time.time() - KEEP_DAYS * 86400
         self.run(
             """DELETE FROM incidents WHERE change < ?2 AND saved < ?1
-            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox UNION SELECT subject FROM history)""",
+            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox UNION SELECT subject FROM history
+            UNION SELECT incident FROM outbox JOIN outbreak_members ON outbreak = id)""",
             *(before, self.cursor),
+        )
+        self.run(
+            """DELETE FROM outbreaks
+            WHERE NOT EXISTS (SELECT 1 FROM outbreak_members WHERE outbreak = outbreaks.id)"""
         )
         self.run("DELETE FROM marks WHERE saved < ?", before)
 

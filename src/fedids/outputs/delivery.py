@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Self
 
 from fedids.core.errors import FedidsError
+from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
 from fedids.outputs.alerts import FORMATS, Format
+from fedids.outputs.alerts.fields import fitted
 from fedids.outputs.sinks import open_sink
 from fedids.outputs.sinks.files import StandardOutput
 from fedids.outputs.sinks.sink import Busy, Destination, Rejection, Sink
@@ -80,7 +82,7 @@ class Dispatcher:
         failure, retries = None, {}
         while not stop.is_set() and (alerts := store.waiting(self._sink.batch)):
             try:
-                refusals = self._sink.send([(alert, self._render(alert)) for alert in alerts.values()])
+                refusals = self._sink.send([(alert, self._line(alert)) for alert in alerts.values()])
             except OSError as error:
                 if isinstance(self._sink, StandardOutput):
                     raise
@@ -102,6 +104,10 @@ class Dispatcher:
         if failure:
             store.set_note("delivery", failure)
         return failure
+
+    def _line(self, alert: Incident) -> str:
+        most_bytes = getattr(self._sink, "line_bytes", None)
+        return self._render(fitted(alert, self._render, most_bytes) if most_bytes else alert)
 
     def _next_retry(self, id: str, refusal: Rejection) -> float:
         self._retries[id] = min(2 * self._retries.get(id, _FIRST_RETRY / 2), _LONGEST_RETRY)

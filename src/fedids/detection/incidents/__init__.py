@@ -156,6 +156,10 @@ class Incident:
     """All the evidence against the host on that day, added up. It ranks hosts of one severity."""
     reopened: str | None = None
     """Why a false verdict no longer holds."""
+    hosts: tuple[str, ...] = ()
+    """The hosts that an outbreak's shared alert lists. A stored incident has none."""
+    host_count: int = 0
+    """How many hosts share the alert. `hosts` holds fewer only where a receiver limits an alert's size."""
 
     @property
     def kind(self) -> Kind:
@@ -177,12 +181,18 @@ class Incident:
         texts = [item.text for item in telling[:_REASONS]]
         if more := len(telling) - len(texts):
             texts.append(f"and {more} more like these")
+        if len(self.hosts) < self.host_count:
+            texts.insert(
+                0, f"this alert has room to list {len(self.hosts):,} of its {self.host_count:,} hosts"
+            )
         parts = [*filter(None, [self.reopened]), *self.notes, *texts, *map(str, self.drivers)]
         return [part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts]
 
     @property
     def title(self) -> str:
         title = self.evidence[0].title if self.evidence else self.kind.title
+        if self.host_count:
+            return f"{title} from {counted(self.host_count, 'more host')}"
         if self.role == "many":
             return f"{title} from many hosts"
         if self.host is None:
@@ -213,6 +223,7 @@ class Incident:
             last=datetime.fromisoformat(fields["last"]),
             drivers=tuple(Driver(**driver) for driver in fields["drivers"]),
             notes=tuple(fields["notes"]),
+            hosts=tuple(fields.get("hosts", ())),
             samples=tuple(Sample(**sample) for sample in fields["samples"]),
             **overrides,
         )

@@ -17,6 +17,7 @@ from fedids.detection.history import TrafficHistory
 from fedids.detection.incidents import Driver, Incident, is_news
 from fedids.detection.incidents.grouping import Grouper, cells_of, flows_of
 from fedids.detection.incidents.growth import Extents, Growth, grown, growths_of, with_handshakes
+from fedids.detection.incidents.outbreaks import Outbreaks
 from fedids.detection.incidents.periods import Span
 from fedids.detection.incidents.reopening import change_since, continues
 from fedids.detection.incidents.samples import kept, moment, sample_of
@@ -39,6 +40,7 @@ class Recorder:
     def __init__(self, store: Store, history: TrafficHistory, names: PeerNames, status: Status) -> None:
         self._store, self._history, self._names, self._status = store, history, names, status
         self._grouper = Grouper(store.spans())
+        self._outbreaks = Outbreaks(store)
         self._unnamed: dict[str, Span] = {}
 
     def record(
@@ -165,8 +167,8 @@ class Recorder:
     def _write(self, old: Incident | None, incident: Incident, span: Span | None) -> None:
         self._store.save(incident, span)
         self._status.incidents += old is None
-        if incident.verdict != "false" and is_news(old, incident):
-            self._store.post(incident)
+        if incident.verdict != "false":
+            self._outbreaks.post(incident, news=is_news(old, incident))
 
     def _keep(self, flows: pl.DataFrame, spans: Sequence[Span], counts: Sequence[int], whole: Whole) -> None:
         at_hand = [table["serial"] for _, table in whole]

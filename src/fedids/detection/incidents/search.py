@@ -1,5 +1,6 @@
 """Finding stored incidents, above all by an address, a network or a name at either end."""
 
+import socket
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -64,7 +65,15 @@ def keys_of(incident: Incident) -> list[str]:
     texts = {incident.host, *incident.peers}
     texts.update(text for item in incident.evidence for text in (item.peer, item.name))
     texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
-    return [_range_of(text)[0] for text in texts if text]
+    return sorted(sort_key(text) for text in texts if text)
+
+
+def sort_key(text: str) -> str:
+    """Give the key under which an address or a name is found. Addresses sort by their numbers."""
+    try:  # Nearly every text is a plain IPv4 address, which the general parser is slow to read.
+        return f"{IPV4 + int.from_bytes(socket.inet_pton(socket.AF_INET, text)):032x}"
+    except (OSError, ValueError):
+        return _range_of(text)[0]
 
 
 def is_address(text: str) -> bool:

@@ -8,11 +8,12 @@ from fedids.outputs.alerts import fields
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})
 # With its syslog header, a line stays within the 2,048 bytes that any receiver should take.
-_LINE_BYTES, _VALUE_BYTES = 1890, 255
+_LINE_BYTES, _VALUE_BYTES, _HOSTS_BYTES = 1890, 255, 640
 _NETWORK = {True: "home", False: "outside", None: None}
 
 
 def render(incident: Incident) -> str:
+    incident = fields.fitted(incident, _hosts, _HOSTS_BYTES)
     flow, technique = fields.main_flow(incident), incident.technique
     names = fields.names(incident)
     extension: dict[str, object] = {
@@ -38,6 +39,7 @@ def render(incident: Incident) -> str:
         "cs5": ("detectors", ",".join(dict.fromkeys(one.detector for one in incident.evidence))),
         "cs6": ("hostNetwork", _NETWORK[incident.home]),
         "cn1": ("revision", incident.revision),
+        "cn2": ("hostCount", incident.host_count),
         "cfp1": ("score", incident.score),
     }
     ends = (("src", "c6a2", "Source", flow.src_ip), ("dst", "c6a3", "Destination", flow.dst_ip))
@@ -50,12 +52,18 @@ def render(incident: Incident) -> str:
         if value:
             extension |= {f"{key}Label": label, key: value}
     pairs = [f"{key}={_escaped(str(v), _VALUE_BYTES)}" for key, v in extension.items() if v not in (None, "")]
+    if incident.hosts:
+        pairs += ["flexString1Label=hosts", f"flexString1={_escaped(_hosts(incident), _HOSTS_BYTES)}"]
     # The header holds nothing from a log, and so nothing to escape.
     product, kind = fields.PRODUCT, incident.kind
     header = f"CEF:0|{product}|{product}|{VERSION}|{kind.number}|{kind.title}"
     line = f"{header}|{_SEVERITY[incident.severity]}|{' '.join(pairs)} msg="
     # ArcSight keeps 1,023 characters of a message.
     return line + _escaped(incident.summary, min(1023, max(0, _LINE_BYTES - len(line.encode()))))
+
+
+def _hosts(incident: Incident) -> str:
+    return ",".join(incident.hosts)
 
 
 def _escaped(text: str, most: int) -> str:

@@ -10,7 +10,9 @@ _SEVERITY = {"low": 21, "medium": 47, "high": 73, "critical": 99}
 
 def render(incident: Incident) -> str:
     flow, technique = fields.main_flow(incident), incident.technique
-    addresses = dict.fromkeys([incident.host, *(one.peer for one in incident.evidence), *incident.peers])
+    addresses = dict.fromkeys(
+        [incident.host, *incident.hosts, *(one.peer for one in incident.evidence), *incident.peers]
+    )
     names = fields.names(incident)
 
     def end(address: str | None, port: int | None) -> dict[str, object]:

@@ -16,6 +16,7 @@ def render(incident: Incident) -> str:
     metadata = {
         "incident_id": [incident.id],
         **{name: [v] for name, v in fields.details(incident).items() if not isinstance(v, list)},
+        "hosts": list(incident.hosts),
         "reason": list(incident.reasons),
         "detector": list(dict.fromkeys(one.detector for one in incident.evidence)),
         "peer": list(dict.fromkeys(one.peer for one in incident.evidence)),

@@ -3,6 +3,8 @@
 import json
 import math
 import socket
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -29,13 +31,20 @@ def flow_of(incident: Incident, evidence: Evidence) -> Sample:
     for flow in incident.samples:
         if {flow.src_ip, flow.dst_ip} == set(ends) and evidence.port in (None, flow.dst_port):
             return flow
-    source, destination = ends if incident.role == "source" else ends[::-1]
+    source, destination = ends if incident.role == "source" or incident.host_count else ends[::-1]
     return Sample(src_ip=source, dst_ip=destination, dst_port=evidence.port)
 
 
 def names(incident: Incident) -> dict[str | None, str]:
     """The peers' names by address, from the strongest evidence that has one."""
     return {one.peer: one.name for one in reversed(incident.evidence) if one.peer and one.name}
+
+
+def fitted(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> Incident:
+    """Shorten a shared alert's list of hosts until `render` gives few enough bytes. The count stays."""
+    while len(incident.hosts) > 1 and (size := len(render(incident).encode())) > most_bytes:
+        incident = replace(incident, hosts=incident.hosts[: max(1, len(incident.hosts) * most_bytes // size)])
+    return incident
 
 
 def protocol_name(flow: Sample) -> str | None:
@@ -57,6 +66,8 @@ def details(incident: Incident) -> dict[str, Any]:
         "family": incident.family,
         "severity": incident.severity,
         "host": incident.host,
+        "hosts": list(incident.hosts),
+        "host_count": incident.host_count or None,
         "role": incident.role if incident.count else None,
         "count": incident.count,
         "score": float(incident.score),

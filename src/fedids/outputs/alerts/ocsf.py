@@ -56,7 +56,8 @@ def render(incident: Incident) -> str:
             *(_evidence(incident, one) for one in incident.evidence),
             *(_flow(flow, fields.names(incident)) for flow in incident.samples),
         ],
-        "unmapped": {**fields.details(incident), "samples": None, "evidence": None},
+        "resources": [{"type": "host", "name": host, "ip": fields.ip(host)} for host in incident.hosts],
+        "unmapped": {**fields.details(incident), "hosts": None, "samples": None, "evidence": None},
     }
     return fields.json_line(document)
 

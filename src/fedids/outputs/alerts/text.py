@@ -5,6 +5,5 @@ from fedids.detection.incidents import Incident
 
 
 def render(incident: Incident) -> str:
-    return printable(
-        f"{incident.last:%Y-%m-%d %H:%M:%S}Z {incident.severity:<8} {incident.id} {incident.summary}"
-    )
+    line = f"{incident.last:%Y-%m-%d %H:%M:%S}Z {incident.severity:<8} {incident.id} {incident.summary}"
+    return printable(f"{line} Hosts: {', '.join(incident.hosts)}" if incident.hosts else line)

@@ -32,6 +32,8 @@ class Busy(OSError):
 
 
 class Sink(Protocol):
+    """A sink whose receivers cut long lines also has `line_bytes`, to which lists of hosts are shortened."""
+
     name: str
     batch: int
 

@@ -28,6 +28,8 @@ class SyslogSink:
     """
 
     batch = 100
+    # With its header, a message stays within the 8,096 bytes that rsyslog takes by default.
+    line_bytes = 7900
 
     def __init__(self, destination: Destination) -> None:
         url = destination.url()
