@@ -166,6 +166,11 @@ def test_recovery_keeps_an_outbreak(tmp_path):
         assert store.waiting(-1) == before
 
 
+def test_a_number_that_json_lacks_does_not_hold_up_the_shared_alert(store):
+    record(store, leading(infected(range(30)), numbers={"jitter": float("nan")}))
+    assert len(send(store)[1][0].hosts) == 10
+
+
 def test_each_format_lists_the_hosts_and_their_number(store):
     record(store, infected(range(520)))
     _, (shared,) = send(store)

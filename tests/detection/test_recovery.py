@@ -46,7 +46,7 @@ def test_a_lost_state_is_refused_by_all_until_it_is_recovered(content, file, mod
 @pytest.mark.slow
 def test_a_damaged_page_costs_only_the_incidents_on_it(file, fedids, model, attacked):
     content = bytearray(file.read_bytes())
-    at = content.rindex(b'"host": "10.1.0.100"') // PAGE * PAGE
+    at = content.rindex(b'"host":"10.1.0.100"') // PAGE * PAGE
     content[at : at + PAGE] = bytes(PAGE)
     file.write_bytes(content)
     assert "any others are lost" in fedids("recover", file.parent).stdout

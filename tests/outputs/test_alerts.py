@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import datetime
 from ipaddress import ip_address
 
+import communityid
 import jsonschema
 import pycef
 import pytest
@@ -161,6 +162,20 @@ def test_cef_as_another_parser_reads_it(incidents):
     assert set(awkward) - set(parsed) <= {"dhost", "deviceExternalId", "detectors"}
     unescaped = re.sub(r"\\(.)", lambda m: {"n": "\n", "r": "\r"}.get(m[1], m[1]), awkward["zeekUids"])
     assert unescaped == AWKWARD.replace("\u2028", "\ufffd")
+
+
+@given(
+    protocol=st.sampled_from([1, 6, 17, 47, 58, 132]),
+    addresses=st.lists(st.sampled_from(["10.0.0.1", "9.0.0.2", "2001:db8::1", "printer", None]), min_size=2),
+    ports=st.lists(st.sampled_from([0, 3, 8, 128, 129, 443, 70000, None]), min_size=2),
+)
+def test_community_ids_match_the_reference_library(protocol, addresses, ports):
+    used = ports[:2] if protocol in communityid.algo.PORT_PROTOS else []
+    try:
+        expected = communityid.CommunityID().calc(communityid.FlowTuple(protocol, *addresses[:2], *used))
+    except communityid.FlowTupleError:
+        expected = None
+    assert community_id(Sample(None, addresses[0], ports[0], addresses[1], ports[1], protocol)) == expected
 
 
 def test_community_ids_match_the_published_vectors_and_zeek(shared):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
+import pydantic_core
+
 from fedids.core.text import counted
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
@@ -206,15 +208,19 @@ class Incident:
         return " ".join([f"{self.title}{flows}.", *self.reasons])
 
     def to_json(self) -> str:
-        return json.dumps(self, default=plain)
+        try:
+            return pydantic_core.to_json(self).decode()
+        except pydantic_core.PydanticSerializationError:  # a file's name may not be valid Unicode
+            return json.dumps(self, default=plain)
 
     @classmethod
     def from_json(cls, text: str, **overrides: Any) -> Self:
-        fields = json.loads(text)
+        fields = parsed(text)
         for sample in fields["samples"]:
             sample["start"] = sample["start"] and datetime.fromisoformat(sample["start"])
         for item in fields.get("evidence", ()):
-            item.update({end: datetime.fromisoformat(item[end]) for end in ("first", "last")})
+            item["first"] = datetime.fromisoformat(item["first"])
+            item["last"] = datetime.fromisoformat(item["last"])
             item["times"] = tuple(item["times"])
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
@@ -228,6 +234,14 @@ class Incident:
             **overrides,
         )
         return cls(**fields)
+
+
+def parsed(text: str) -> Any:
+    """Read what `Incident.to_json` wrote. The standard parser is slower, but takes invalid Unicode too."""
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError:
+        return json.loads(text)
 
 
 def plain(value: object) -> Any:

@@ -1,6 +1,5 @@
 """The one alert that an outbreak's later hosts share. It is made from their incidents when it is sent."""
 
-import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,17 +7,15 @@ from datetime import datetime
 from typing import Any
 
 from fedids.core.text import counted
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents import Incident, parsed
 from fedids.detection.incidents.search import sort_key
 
 # These are the seconds between two revisions of a shared alert, which double from the first to the second.
 _FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 900.0
 _PEERS = 10
 
-_MEMBERS = """SELECT members.host, id,
-    json_extract(body, '$.count', '$.first', '$.last', '$.evidence[0].peer', '$.evidence[0].port',
-        '$.evidence[0].name', '$.sensors')
-    FROM outbreak_members AS members JOIN incidents ON id = incident WHERE outbreak = ? AND shared = 1"""
+_MEMBERS = """SELECT body FROM outbreak_members JOIN incidents ON id = incident
+    WHERE outbreak = ? AND shared = 1"""
 
 
 def pause_after(revision: int) -> float:
@@ -27,16 +24,11 @@ def pause_after(revision: int) -> float:
 
 def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident) -> Incident:
     """`run` queries the store. `queued` is the outbox's copy of one host's incident, with the revision."""
-    members = sorted(run(_MEMBERS, outbreak), key=lambda member: (sort_key(member[0]), member[1]))
+    members = sorted(_member(body) for (body,) in run(_MEMBERS, outbreak))
     if not members:
         return queued
-    hosts = tuple(dict.fromkeys(host for host, _, _ in members))
-    counts, firsts, lasts, peers, ports, names, sensors = zip(
-        *(json.loads(values) for _, _, values in members), strict=True
-    )
-    # The example is the first host's, unless that has moved on since the list was read.
-    query = "SELECT body FROM incidents JOIN outbreak_members ON incident = id WHERE id = ? AND outbreak = ?"
-    example = next((Incident.from_json(body) for (body,) in run(query, members[0][1], outbreak)), queued)
+    _, _, bodies, listed, counts, firsts, lasts, peers, ports, names, sensors = zip(*members, strict=True)
+    hosts, example = tuple(dict.fromkeys(listed)), Incident.from_json(bodies[0])
     query = "SELECT count(DISTINCT host) FROM outbreak_members WHERE outbreak = ?"
     total = max(run(query, outbreak)[0][0], len(hosts))
     first, last = min(map(datetime.fromisoformat, firsts)), max(map(datetime.fromisoformat, lasts))
@@ -66,9 +58,20 @@ def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident)
         revision=queued.revision,
         evidence=(evidence,),
         home=True,
-        sensors=tuple(sorted({sensor for some in sensors for sensor in some or ()})),
+        sensors=tuple(sorted({sensor for some in sensors for sensor in some})),
         hosts=hosts,
         host_count=len(hosts),
+    )
+
+
+def _member(body: str) -> tuple[Any, ...]:
+    """Take from a stored incident what the alert needs, in a tuple that sorts by host."""
+    fields = parsed(body)
+    return (
+        *(sort_key(fields["host"]), fields["id"], body),
+        *(fields[name] for name in ("host", "count", "first", "last")),
+        *(fields["evidence"][0][name] for name in ("peer", "port", "name")),
+        fields["sensors"],
     )
 
 

@@ -9,11 +9,11 @@ from datetime import datetime
 from typing import Any
 
 from fedids.detection.incidents import Evidence, Incident, Sample, plain
-from fedids.detection.incidents.suppressions import address_of
 
 PRODUCT = "fedids"
 SENSOR = socket.gethostname()
 
+_NESTED = frozenset((dict, list))
 _PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "ipv6-icmp", 132: "sctp"}
 
 
@@ -53,7 +53,11 @@ def protocol_name(flow: Sample) -> str | None:
 
 def ip(text: str | None) -> str | None:
     """The text if it is an IP address. A SIEM drops an alert that has anything else in an address field."""
-    return text if address_of(text) and "%" not in str(text) else None
+    try:
+        socket.inet_pton(socket.AF_INET6 if ":" in (text or "") else socket.AF_INET, text or "")
+    except (OSError, ValueError):
+        return None
+    return text
 
 
 def milliseconds(time: datetime) -> int:
@@ -93,9 +97,14 @@ def json_line(document: dict[str, Any]) -> str:
     return json.dumps(_without_blanks(document), default=plain, separators=(",", ":"))
 
 
-def _without_blanks(value: Any) -> Any:
-    if isinstance(value, list):
-        return [kept for kept in map(_without_blanks, value) if kept not in (None, {}, [])]
-    if isinstance(value, dict):
-        return {k: kept for k, v in value.items() if (kept := _without_blanks(v)) not in (None, {}, [])}
-    return value
+def _without_blanks(value: dict[Any, Any] | list[Any]) -> Any:
+    """Copy a dict or a list, leaving out None and empty dicts and lists at every depth."""
+    kept = {}
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if type(item) in _NESTED:
+            item = item and _without_blanks(item)
+            if item:
+                kept[key] = item
+        elif item is not None:
+            kept[key] = item
+    return kept if isinstance(value, dict) else list(kept.values())
