@@ -50,6 +50,18 @@ def test_the_cursor_gives_each_change_once(store, incidents):
     assert store.changed_since(cursor)[0] == [grown]
 
 
+def test_a_hosts_incidents_come_in_one_order_however_they_were_saved(store, incidents):
+    bot = incidents[0]
+    for id, weight in (("y", 1), ("z", 3), ("x", 2)):
+        store.save(replace(bot, id=id, weight=weight))
+    assert [one.id for one in store.of_host(bot.host, bot.first, other_than=bot.id)] == ["x", "y", "z"]
+
+
+def test_text_that_is_not_valid_unicode_is_stored(store, incidents):
+    store.save(odd := replace(incidents[0], notes=("cannot read conn\udcff.log",)))
+    assert store.incident(odd.id) == odd
+
+
 def test_an_alert_posted_during_a_delivery_is_not_taken_for_delivered(store, incidents):
     store.post(incidents[0])
     sending = store.waiting(10)

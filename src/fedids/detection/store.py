@@ -6,10 +6,9 @@ One detector writes, while any number of other programs read incidents, give ver
 import io
 import json
 import sqlite3
-import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,7 +17,7 @@ import polars as pl
 
 from fedids.core.authors import PROGRAM
 from fedids.core.bounds import BOUNDS
-from fedids.core.databases import transaction
+from fedids.core.databases import Database
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
@@ -56,8 +55,7 @@ class Store:
             raise FedidsError(
                 f"{self._path} has been emptied. Restore a copy, or run: fedids recover {folder}"
             )
-        self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
-        self._one_at_a_time = threading.Lock()
+        self._db = Database(self._path, self._advice)
         if self._version() < FORMAT_VERSION:
             self._migrate()
         # A power cut may undo the last commits, but whole: the position goes back with the incidents.
@@ -76,7 +74,7 @@ class Store:
             for statement in "".join(VERSIONS[version:]).split(";"):
                 self.run(statement)
             if version < _FIRST_WITH_SEARCH:
-                for (body,) in self._db.execute("SELECT body FROM incidents"):
+                for (body,) in self.run("SELECT body FROM incidents"):
                     self._index(Incident.from_json(body))
             self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
@@ -87,18 +85,20 @@ class Store:
         self._db.close()
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        try:
-            with self._one_at_a_time:
-                return self._db.execute(statement, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            advice = "Check its disk; nothing committed is lost."
-            if type(error) is sqlite3.DatabaseError:  # SQLite's word for a corrupt file
-                advice = f"It is damaged. Restore a copy, or run: fedids recover {self.folder}"
-            raise FedidsError(f"{self._path}: {error}. {advice}") from error
+        return self._db.run(statement, *values)
+
+    def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a statement once for each row of values."""
+        self._db.run_many(statement, rows)
 
     def transaction(self) -> AbstractContextManager[None]:
         """One inside another is a part of it."""
-        return nullcontext() if self._db.in_transaction else transaction(self._db, self.run)
+        return self._db.transaction()
+
+    def _advice(self, error: Exception) -> str:
+        if type(error) is sqlite3.DatabaseError:  # SQLite's word for a corrupt file
+            return f"It is damaged. Restore a copy, or run: fedids recover {self.folder}"
+        return "Check its disk; nothing committed is lost."
 
     def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
         """The most severe first, and among those the latest. A negative limit gives all."""
@@ -134,10 +134,11 @@ class Store:
         self.run(
             """INSERT INTO incidents
             (id, change, saved, severity, last, family, host, span, body, home, weight, role)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE
-            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = coalesce(?8, span),
-            body = ?9, weight = ?11""",
-            *(incident.id, self.cursor + 1, time.time(), SEVERITIES.index(incident.severity)),
+            VALUES (?1, (SELECT coalesce(max(change), 0) + 1 FROM incidents),
+            ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE
+            SET change = excluded.change, saved = ?2, severity = ?3, last = ?4, span = coalesce(?7, span),
+            body = ?8, weight = ?10""",
+            *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
             incident.role,
@@ -145,8 +146,9 @@ class Store:
         self._index(incident)
 
     def _index(self, incident: Incident) -> None:
-        query = "INSERT OR IGNORE INTO ends SELECT ?, value FROM json_each(?)"
-        self.run(query, incident.id, json.dumps(keys_of(incident)))
+        self.run_many(
+            "INSERT OR IGNORE INTO ends VALUES (?, ?)", [(incident.id, key) for key in keys_of(incident)]
+        )
 
     def spans(self) -> list[Span]:
         rows = self.run(
@@ -186,11 +188,11 @@ class Store:
             "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), author, event, subject, text
         )
 
-    def of_host(self, host: str, since: datetime) -> list[Incident]:
-        """The incidents in which the host does the harm, latest first."""
-        query = f"SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? ORDER BY last DESC LIMIT 200"
-        found = [_incident(*row) for row in self.run(query, host, since.timestamp())]
-        return [incident for incident in found if incident.role == "source"]
+    def of_host(self, host: str, since: datetime, other_than: str = "") -> list[Incident]:
+        """The incidents in which the host does the harm, latest first, except the id `other_than`."""
+        query = f"""SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? AND role = 'source'
+            AND id != ? ORDER BY last DESC, id LIMIT 200"""
+        return [_incident(*row) for row in self.run(query, host, since.timestamp(), other_than)]
 
     def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
         """Keep each row of the table with the incident beside it."""
@@ -198,8 +200,9 @@ class Store:
         self.run("INSERT OR IGNORE INTO layouts (format, empty) VALUES (?, ?)", format, empty)
         layout = self.run("SELECT id FROM layouts WHERE format = ? AND empty = ?", format, empty)[0][0]
         rows = table.select(pl.struct(pl.all().to_physical()).struct.json_encode()).to_series()
-        for incident, row in zip(incidents, rows, strict=True):
-            self.run("INSERT INTO flows VALUES (?, ?, ?)", incident, layout, row)
+        self.run_many(
+            f"INSERT INTO flows VALUES (?, {layout:d}, ?)", zip(incidents, rows.to_list(), strict=True)
+        )
 
     def flows(self, id: str) -> list[Flows]:
         """A bounded sample of an incident's flows, whole and with their host context, by format."""

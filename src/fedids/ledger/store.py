@@ -1,13 +1,12 @@
 """A party's copy of the ledger, in SQLite. A block without a checkpoint has been signed but not agreed."""
 
-import fcntl
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from fedids.core.databases import write_lock
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.storage import check_format_version
@@ -158,18 +157,9 @@ class BlockStore:
         if self._outdated:  # from here on, an earlier release must leave the file alone
             self._run(f"PRAGMA user_version = {VERSION}")
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """One writer at a time, which keeps clear of the race between checkpoints in SQLite before 3.51.3.
-
-        The lock is on the folder, since closing a descriptor of the file would drop SQLite's own locks.
-        """
-        folder = os.open(self._folder, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(folder)
+    def _writing(self) -> AbstractContextManager[None]:
+        """The lock is on the folder, so that a ledger remains a single file."""
+        return write_lock(self._folder)
 
     def _run(self, statement: str, *values: object) -> None:
         list(self._rows(statement, *values))

@@ -2,15 +2,13 @@
 
 import json
 import os
-import sqlite3
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, get_args
 
-from fedids.core.databases import transaction
-from fedids.core.errors import FedidsError
+from fedids.core.databases import Database
 from fedids.core.storage import check_format_version
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, State
 
@@ -32,6 +30,7 @@ CREATE INDEX grounds_of ON grounds (action);
 CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT);
 PRAGMA user_version = {FORMAT_VERSION}
 """
+_ADVICE = "If it is damaged, restore a copy, or move it away to start anew."
 _STATES: tuple[State, ...] = get_args(State)
 
 
@@ -39,15 +38,13 @@ class ActionStore:
     """One connection, for one thread. Without a folder it is kept in memory."""
 
     def __init__(self, folder: Path | None) -> None:
-        self._path = folder / FILE_NAME if folder else ":memory:"
-        if folder and not (path := folder / FILE_NAME).exists():
-            path.touch(mode=0o600)
+        self._path = (folder or Path()) / FILE_NAME
+        if folder and not self._path.exists():
+            self._path.touch(mode=0o600)
             if os.geteuid() == 0:  # as for nftables; the detector's user must not be locked out
-                os.chown(path, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)
-        try:
-            self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None)
-        except sqlite3.Error as error:
-            raise FedidsError(f"{self._path}: {error}") from error
+                os.chown(self._path, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)
+        self._db = Database(folder and self._path, lambda _: _ADVICE)
+        self._run = self._db.run
         if not self._version():
             self._run("PRAGMA journal_mode = WAL")
             with self.transaction():
@@ -58,7 +55,7 @@ class ActionStore:
         self._db.close()
 
     def transaction(self) -> AbstractContextManager[None]:
-        return transaction(self._db, self._run)
+        return self._db.transaction()
 
     def action(self, id: str) -> Action | None:
         return next(iter(self._select("id = ?", id)), None)
@@ -142,14 +139,6 @@ class ActionStore:
         version = int(self._run("PRAGMA user_version")[0][0])
         check_format_version(self._path, version, FORMAT_VERSION)
         return version
-
-    def _run(self, statement: str, *values: object) -> list[Any]:
-        try:
-            return self._db.execute(statement, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            raise FedidsError(
-                f"{self._path}: {error}. If it is damaged, restore a copy, or move it away to start anew."
-            ) from error
 
 
 def _time(seconds: float) -> datetime:
