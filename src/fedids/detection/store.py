@@ -6,10 +6,9 @@ One detector writes, while any number of other programs read incidents, give ver
 import io
 import json
 import sqlite3
-import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,13 +17,14 @@ import polars as pl
 
 from fedids.core.authors import PROGRAM
 from fedids.core.bounds import BOUNDS
-from fedids.core.databases import transaction
+from fedids.core.databases import Database
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident, plain
 from fedids.detection.incidents.periods import Span
 from fedids.detection.incidents.search import Filter, keys_of
+from fedids.detection.incidents.shared_alerts import pause_after, shared_alert
 from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.schema import VERSIONS
 from fedids.flows import Flows, Tally
@@ -35,6 +35,7 @@ FORMAT_VERSION = len(VERSIONS)
 FILE_NAME = "state.sqlite"
 KEEP_DAYS = 180
 _SMALLEST_DATABASE = 512
+_FIRST_WITH_SEARCH = 2
 
 _INCIDENT = "body, sent, verdict"
 _ALL = Filter()
@@ -54,8 +55,7 @@ class Store:
             raise FedidsError(
                 f"{self._path} has been emptied. Restore a copy, or run: fedids recover {folder}"
             )
-        self._db = sqlite3.connect(self._path, timeout=60, isolation_level=None, check_same_thread=False)
-        self._one_at_a_time = threading.Lock()
+        self._db = Database(self._path, self._advice)
         if self._version() < FORMAT_VERSION:
             self._migrate()
         # A power cut may undo the last commits, but whole: the position goes back with the incidents.
@@ -70,10 +70,12 @@ class Store:
     def _migrate(self) -> None:
         self.run("PRAGMA journal_mode = WAL")
         with self.transaction():  # another program may have got here first
-            for statement in "".join(VERSIONS[self._version() :]).split(";"):
+            version = self._version()
+            for statement in "".join(VERSIONS[version:]).split(";"):
                 self.run(statement)
-            for (body,) in self._db.execute("SELECT body FROM incidents"):
-                self._index(Incident.from_json(body))
+            if version < _FIRST_WITH_SEARCH:
+                for (body,) in self.run("SELECT body FROM incidents"):
+                    self._index(Incident.from_json(body))
             self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     def __enter__(self) -> Self:
@@ -83,18 +85,20 @@ class Store:
         self._db.close()
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        try:
-            with self._one_at_a_time:
-                return self._db.execute(statement, values).fetchall()
-        except sqlite3.DatabaseError as error:
-            advice = "Check its disk; nothing committed is lost."
-            if type(error) is sqlite3.DatabaseError:  # SQLite's word for a corrupt file
-                advice = f"It is damaged. Restore a copy, or run: fedids recover {self.folder}"
-            raise FedidsError(f"{self._path}: {error}. {advice}") from error
+        return self._db.run(statement, *values)
+
+    def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a statement once for each row of values."""
+        self._db.run_many(statement, rows)
 
     def transaction(self) -> AbstractContextManager[None]:
         """One inside another is a part of it."""
-        return nullcontext() if self._db.in_transaction else transaction(self._db, self.run)
+        return self._db.transaction()
+
+    def _advice(self, error: Exception) -> str:
+        if type(error) is sqlite3.DatabaseError:  # SQLite's word for a corrupt file
+            return f"It is damaged. Restore a copy, or run: fedids recover {self.folder}"
+        return "Check its disk; nothing committed is lost."
 
     def incidents(self, which: Filter = _ALL, limit: int = 50, offset: int = 0) -> list[Incident]:
         """The most severe first, and among those the latest. A negative limit gives all."""
@@ -130,10 +134,11 @@ class Store:
         self.run(
             """INSERT INTO incidents
             (id, change, saved, severity, last, family, host, span, body, home, weight, role)
-            VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE
-            SET change = ?2, saved = ?3, severity = ?4, last = ?5, span = coalesce(?8, span),
-            body = ?9, weight = ?11""",
-            *(incident.id, self.cursor + 1, time.time(), SEVERITIES.index(incident.severity)),
+            VALUES (?1, (SELECT coalesce(max(change), 0) + 1 FROM incidents),
+            ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE
+            SET change = excluded.change, saved = ?2, severity = ?3, last = ?4, span = coalesce(?7, span),
+            body = ?8, weight = ?10""",
+            *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
             incident.role,
@@ -141,8 +146,9 @@ class Store:
         self._index(incident)
 
     def _index(self, incident: Incident) -> None:
-        query = "INSERT OR IGNORE INTO ends SELECT ?, value FROM json_each(?)"
-        self.run(query, incident.id, json.dumps(keys_of(incident)))
+        self.run_many(
+            "INSERT OR IGNORE INTO ends VALUES (?, ?)", [(incident.id, key) for key in keys_of(incident)]
+        )
 
     def spans(self) -> list[Span]:
         rows = self.run(
@@ -182,11 +188,11 @@ class Store:
             "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), author, event, subject, text
         )
 
-    def of_host(self, host: str, since: datetime) -> list[Incident]:
-        """The incidents in which the host does the harm, latest first."""
-        query = f"SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? ORDER BY last DESC LIMIT 200"
-        found = [_incident(*row) for row in self.run(query, host, since.timestamp())]
-        return [incident for incident in found if incident.role == "source"]
+    def of_host(self, host: str, since: datetime, other_than: str = "") -> list[Incident]:
+        """The incidents in which the host does the harm, latest first, except the id `other_than`."""
+        query = f"""SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? AND role = 'source'
+            AND id != ? ORDER BY last DESC, id LIMIT 200"""
+        return [_incident(*row) for row in self.run(query, host, since.timestamp(), other_than)]
 
     def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
         """Keep each row of the table with the incident beside it."""
@@ -194,8 +200,9 @@ class Store:
         self.run("INSERT OR IGNORE INTO layouts (format, empty) VALUES (?, ?)", format, empty)
         layout = self.run("SELECT id FROM layouts WHERE format = ? AND empty = ?", format, empty)[0][0]
         rows = table.select(pl.struct(pl.all().to_physical()).struct.json_encode()).to_series()
-        for incident, row in zip(incidents, rows, strict=True):
-            self.run("INSERT INTO flows VALUES (?, ?, ?)", incident, layout, row)
+        self.run_many(
+            f"INSERT INTO flows VALUES (?, {layout:d}, ?)", zip(incidents, rows.to_list(), strict=True)
+        )
 
     def flows(self, id: str) -> list[Flows]:
         """A bounded sample of an incident's flows, whole and with their host context, by format."""
@@ -227,19 +234,36 @@ class Store:
 
     def post(self, alert: Incident) -> None:
         """Queue an alert. If one for the incident is still waiting, the two become one."""
-        self.run("REPLACE INTO outbox (id, body) VALUES (?, ?)", alert.id, alert.to_json())
+        if not self.run(
+            "REPLACE INTO outbox (id, body) SELECT id, body FROM incidents WHERE id = ? RETURNING 1", alert.id
+        ):
+            self.run("REPLACE INTO outbox (id, body) VALUES (?, ?)", alert.id, alert.to_json())
 
     def waiting(self, limit: int) -> dict[int, Incident]:
-        """The oldest alerts by ticket, each as its incident now stands."""
-        query = """SELECT ticket, coalesce(incidents.body, outbox.body), coalesce(sent, 0), verdict
-            FROM outbox LEFT JOIN incidents USING (id) WHERE not_before <= ? ORDER BY ticket LIMIT ?"""
-        return {ticket: _incident(*rest) for ticket, *rest in self.run(query, time.time(), limit)}
+        """The oldest alerts by ticket, each as its incident or its outbreak now stands."""
+        query = """SELECT ticket, outbreaks.id, coalesce(incidents.body, outbox.body),
+            coalesce(incidents.sent, outbreaks.sent, 0), verdict
+            FROM outbox LEFT JOIN incidents USING (id) LEFT JOIN outbreaks USING (id)
+            WHERE not_before <= ? ORDER BY ticket LIMIT ?"""
+        alerts = {}
+        for ticket, outbreak, *row in self.run(query, time.time(), limit):
+            alert = _incident(*row)
+            alerts[ticket] = shared_alert(self.run, outbreak, alert) if outbreak else alert
+        return alerts
 
     def delivered(self, alerts: Mapping[int, Incident]) -> None:
+        listed, ids = "IN (SELECT value FROM json_each(?))", [alert.id for alert in alerts.values()]
         with self.transaction():
-            for ticket, alert in alerts.items():
-                self.run("DELETE FROM outbox WHERE ticket = ?", ticket)
-                self.run("UPDATE incidents SET sent = sent + 1 WHERE id = ?", alert.id)
+            self.run(f"DELETE FROM outbox WHERE ticket {listed}", json.dumps(list(alerts)))
+            self.run(f"UPDATE incidents SET sent = sent + 1 WHERE id {listed}", json.dumps(ids))
+            for alert in alerts.values():
+                if alert.host_count:
+                    due = time.time() + pause_after(alert.revision)
+                    self.run(
+                        "UPDATE outbreaks SET sent = sent + 1, quiet_until = ? WHERE id = ?", due, alert.id
+                    )
+                    # More hosts may have joined while this revision was on its way.
+                    self.run("UPDATE outbox SET not_before = ? WHERE id = ?", due, alert.id)
 
     def postpone(self, tickets: Sequence[int], seconds: float) -> None:
         for ticket in tickets:
@@ -247,7 +271,9 @@ class Store:
 
     def hasten(self) -> None:
         """Make postponed alerts due: a new run may have another receiver or format."""
-        self.run("UPDATE outbox SET not_before = 0")
+        with self.transaction():
+            self.run("UPDATE outbox SET not_before = 0")
+            self.run("UPDATE outbreaks SET quiet_until = 0 WHERE id IN (SELECT id FROM outbox)")
 
     def note(self, name: str) -> Any:
         rows = self.run("SELECT value FROM notes WHERE name = ?", name)
@@ -259,7 +285,11 @@ class Store:
     def status(self) -> Status:
         status = Status(**(self.note("status") or {}))
         status.updated = status.updated and datetime.fromisoformat(str(status.updated))
-        status.waiting = self.run("SELECT count(*) FROM outbox")[0][0]
+        # A shared alert that only pauses between two revisions is not a sign of trouble.
+        query = (
+            "SELECT count(*) FROM outbox LEFT JOIN outbreaks USING (id) WHERE coalesce(quiet_until, 0) <= ?"
+        )
+        status.waiting = self.run(query, time.time())[0][0]
         status.problems.pop("delivery", None)
         if status.waiting and (failure := self.note("delivery")):
             status.problems["delivery"] = failure
@@ -270,8 +300,13 @@ class Store:
         before = time.time() - KEEP_DAYS * 86400
         self.run(
             """DELETE FROM incidents WHERE change < ?2 AND saved < ?1
-            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox UNION SELECT subject FROM history)""",
+            AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox UNION SELECT subject FROM history
+            UNION SELECT incident FROM outbox JOIN outbreak_members ON outbreak = id)""",
             *(before, self.cursor),
+        )
+        self.run(
+            """DELETE FROM outbreaks
+            WHERE NOT EXISTS (SELECT 1 FROM outbreak_members WHERE outbreak = outbreaks.id)"""
         )
         self.run("DELETE FROM marks WHERE saved < ?", before)
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, Self
 
+import pydantic_core
+
 from fedids.core.text import counted
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
@@ -156,6 +158,10 @@ class Incident:
     """All the evidence against the host on that day, added up. It ranks hosts of one severity."""
     reopened: str | None = None
     """Why a false verdict no longer holds."""
+    hosts: tuple[str, ...] = ()
+    """The hosts that an outbreak's shared alert lists. A stored incident has none."""
+    host_count: int = 0
+    """How many hosts share the alert. `hosts` holds fewer only where a receiver limits an alert's size."""
 
     @property
     def kind(self) -> Kind:
@@ -177,12 +183,18 @@ class Incident:
         texts = [item.text for item in telling[:_REASONS]]
         if more := len(telling) - len(texts):
             texts.append(f"and {more} more like these")
+        if len(self.hosts) < self.host_count:
+            texts.insert(
+                0, f"this alert has room to list {len(self.hosts):,} of its {self.host_count:,} hosts"
+            )
         parts = [*filter(None, [self.reopened]), *self.notes, *texts, *map(str, self.drivers)]
         return [part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts]
 
     @property
     def title(self) -> str:
         title = self.evidence[0].title if self.evidence else self.kind.title
+        if self.host_count:
+            return f"{title} from {counted(self.host_count, 'more host')}"
         if self.role == "many":
             return f"{title} from many hosts"
         if self.host is None:
@@ -196,15 +208,19 @@ class Incident:
         return " ".join([f"{self.title}{flows}.", *self.reasons])
 
     def to_json(self) -> str:
-        return json.dumps(self, default=plain)
+        try:
+            return pydantic_core.to_json(self).decode()
+        except pydantic_core.PydanticSerializationError:  # a file's name may not be valid Unicode
+            return json.dumps(self, default=plain)
 
     @classmethod
     def from_json(cls, text: str, **overrides: Any) -> Self:
-        fields = json.loads(text)
+        fields = parsed(text)
         for sample in fields["samples"]:
             sample["start"] = sample["start"] and datetime.fromisoformat(sample["start"])
         for item in fields.get("evidence", ()):
-            item.update({end: datetime.fromisoformat(item[end]) for end in ("first", "last")})
+            item["first"] = datetime.fromisoformat(item["first"])
+            item["last"] = datetime.fromisoformat(item["last"])
             item["times"] = tuple(item["times"])
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
@@ -213,10 +229,19 @@ class Incident:
             last=datetime.fromisoformat(fields["last"]),
             drivers=tuple(Driver(**driver) for driver in fields["drivers"]),
             notes=tuple(fields["notes"]),
+            hosts=tuple(fields.get("hosts", ())),
             samples=tuple(Sample(**sample) for sample in fields["samples"]),
             **overrides,
         )
         return cls(**fields)
+
+
+def parsed(text: str) -> Any:
+    """Read what `Incident.to_json` wrote. The standard parser is slower, but takes invalid Unicode too."""
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError:
+        return json.loads(text)
 
 
 def plain(value: object) -> Any:

@@ -3,15 +3,17 @@
 import json
 import math
 import socket
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from fedids.detection.incidents import Evidence, Incident, Sample, plain
-from fedids.detection.incidents.suppressions import address_of
 
 PRODUCT = "fedids"
 SENSOR = socket.gethostname()
 
+_NESTED = frozenset((dict, list))
 _PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "ipv6-icmp", 132: "sctp"}
 
 
@@ -29,7 +31,7 @@ def flow_of(incident: Incident, evidence: Evidence) -> Sample:
     for flow in incident.samples:
         if {flow.src_ip, flow.dst_ip} == set(ends) and evidence.port in (None, flow.dst_port):
             return flow
-    source, destination = ends if incident.role == "source" else ends[::-1]
+    source, destination = ends if incident.role == "source" or incident.host_count else ends[::-1]
     return Sample(src_ip=source, dst_ip=destination, dst_port=evidence.port)
 
 
@@ -38,13 +40,24 @@ def names(incident: Incident) -> dict[str | None, str]:
     return {one.peer: one.name for one in reversed(incident.evidence) if one.peer and one.name}
 
 
+def fitted(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> Incident:
+    """Shorten a shared alert's list of hosts until `render` gives few enough bytes. The count stays."""
+    while len(incident.hosts) > 1 and (size := len(render(incident).encode())) > most_bytes:
+        incident = replace(incident, hosts=incident.hosts[: max(1, len(incident.hosts) * most_bytes // size)])
+    return incident
+
+
 def protocol_name(flow: Sample) -> str | None:
     return _PROTOCOLS.get(flow.protocol or 0)
 
 
 def ip(text: str | None) -> str | None:
     """The text if it is an IP address. A SIEM drops an alert that has anything else in an address field."""
-    return text if address_of(text) and "%" not in str(text) else None
+    try:
+        socket.inet_pton(socket.AF_INET6 if ":" in (text or "") else socket.AF_INET, text or "")
+    except (OSError, ValueError):
+        return None
+    return text
 
 
 def milliseconds(time: datetime) -> int:
@@ -57,6 +70,8 @@ def details(incident: Incident) -> dict[str, Any]:
         "family": incident.family,
         "severity": incident.severity,
         "host": incident.host,
+        "hosts": list(incident.hosts),
+        "host_count": incident.host_count or None,
         "role": incident.role if incident.count else None,
         "count": incident.count,
         "score": float(incident.score),
@@ -82,9 +97,14 @@ def json_line(document: dict[str, Any]) -> str:
     return json.dumps(_without_blanks(document), default=plain, separators=(",", ":"))
 
 
-def _without_blanks(value: Any) -> Any:
-    if isinstance(value, list):
-        return [kept for kept in map(_without_blanks, value) if kept not in (None, {}, [])]
-    if isinstance(value, dict):
-        return {k: kept for k, v in value.items() if (kept := _without_blanks(v)) not in (None, {}, [])}
-    return value
+def _without_blanks(value: dict[Any, Any] | list[Any]) -> Any:
+    """Copy a dict or a list, leaving out None and empty dicts and lists at every depth."""
+    kept = {}
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if type(item) in _NESTED:
+            item = item and _without_blanks(item)
+            if item:
+                kept[key] = item
+        elif item is not None:
+            kept[key] = item
+    return kept if isinstance(value, dict) else list(kept.values())

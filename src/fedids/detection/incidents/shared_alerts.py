@@ -1,0 +1,80 @@
+"""The one alert that an outbreak's later hosts share. It is made from their incidents when it is sent."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from fedids.core.text import counted
+from fedids.detection.incidents import Incident, parsed
+from fedids.detection.incidents.search import sort_key
+
+# These are the seconds between two revisions of a shared alert, which double from the first to the second.
+_FIRST_PAUSE, _LONGEST_PAUSE = 10.0, 900.0
+_PEERS = 10
+
+_MEMBERS = """SELECT body FROM outbreak_members JOIN incidents ON id = incident
+    WHERE outbreak = ? AND shared = 1"""
+
+
+def pause_after(revision: int) -> float:
+    return min(_FIRST_PAUSE * 2.0 ** min(revision - 1, 32), _LONGEST_PAUSE)
+
+
+def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident) -> Incident:
+    """`run` queries the store. `queued` is the outbox's copy of one host's incident, with the revision."""
+    members = sorted(_member(body) for (body,) in run(_MEMBERS, outbreak))
+    if not members:
+        return queued
+    _, _, bodies, listed, counts, firsts, lasts, peers, ports, names, sensors = zip(*members, strict=True)
+    hosts, example = tuple(dict.fromkeys(listed)), Incident.from_json(bodies[0])
+    query = "SELECT count(DISTINCT host) FROM outbreak_members WHERE outbreak = ?"
+    total = max(run(query, outbreak)[0][0], len(hosts))
+    first, last = min(map(datetime.fromisoformat, firsts)), max(map(datetime.fromisoformat, lasts))
+    flows = Counter[str]()
+    for peer, count in zip(peers, counts, strict=True):
+        if peer:
+            flows[peer] += count
+    leading = example.evidence[0]
+    towards = f", towards {len(flows):,} different peers" if len(flows) > 1 else ""
+    evidence = replace(
+        leading,
+        text=f"this was seen on {counted(total, 'host')}{towards}, and this alert stands for {len(hosts):,} "
+        f"of them. For example, on {example.host}: {leading.text}",
+        count=sum(counts),
+        first=first,
+        last=last,
+        peer=_common(peers),
+        port=_common(ports),
+        name=_common(names if len(flows) != 1 else tuple(filter(None, names))),
+        numbers={"hosts": total},
+    )
+    return Incident(
+        *(outbreak, example.family, None, "many", example.severity, sum(counts), first, last),
+        *(example.score, example.model),
+        notes=example.notes if len(flows) == 1 else (),
+        peers=dict(flows.most_common(_PEERS)),
+        revision=queued.revision,
+        evidence=(evidence,),
+        home=True,
+        sensors=tuple(sorted({sensor for some in sensors for sensor in some})),
+        hosts=hosts,
+        host_count=len(hosts),
+    )
+
+
+def _member(body: str) -> tuple[Any, ...]:
+    """Take from a stored incident what the alert needs, in a tuple that sorts by host."""
+    fields = parsed(body)
+    return (
+        *(sort_key(fields["host"]), fields["id"], body),
+        *(fields[name] for name in ("host", "count", "first", "last")),
+        *(fields["evidence"][0][name] for name in ("peer", "port", "name")),
+        fields["sensors"],
+    )
+
+
+def _common(values: tuple[Any, ...]) -> Any:
+    """Give the value that all the hosts have, or None if they differ."""
+    return values[0] if len(set(values)) == 1 else None
