@@ -6,18 +6,22 @@ from datetime import UTC, datetime
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.flows import NAMES, ReadOptions, open_parser, read_flows
+from fedids.flows import ACTIVITY_COLUMNS, NAMES, ReadOptions, open_parser, read_flows
 from fedids.flows.parser import join
 from tests.flows.samples import (
+    CIC,
     CLIENT,
     ECS,
     EPOCH,
     FORTIGATE,
+    SAMPLES,
     SERVER,
     ZEEK_FIELDS,
     eve_flow,
     goflow2,
     json_lines,
+    nfdump_record,
+    nfdump_reply,
     pan_os,
     read,
     table,
@@ -53,7 +57,7 @@ def test_a_zeek_folder_gives_flows_names_and_open_connections(tmp_path, write):
     flows, plain = read_flows(tmp_path, ACTIVITY), read_flows(tmp_path)
     assert (flows.names.schema, flows.names.rows()) == (NAMES, [ASKED, SHOWN])
     assert flows.ongoing.select("uid", "src_bytes").rows() == [("long", 900)]
-    assert flows.table.equals(plain.table)
+    assert flows.table.drop("syn", "sent_bytes").equals(plain.table)
     assert flows.tally.rows == 1
     assert plain.names.is_empty()
     assert plain.ongoing.is_empty()
@@ -121,3 +125,90 @@ def test_a_real_eve_log_has_a_row_for_each_request(shared):
 def test_the_sensor_is_named_only_on_request(tmp_path, content):
     assert read(tmp_path, content, ACTIVITY).table["sensor"].to_list() == ["192.0.2.1"]
     assert "sensor" not in read(tmp_path, content).table
+
+
+def activity(tmp_path, text):
+    (tmp_path / "input").write_text(text)
+    return read_flows(tmp_path / "input", ACTIVITY)
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_detection_changes_no_value_that_a_model_reads(name, tmp_path):
+    plain, flows = read(tmp_path, SAMPLES[name][1]), activity(tmp_path, SAMPLES[name][1])
+    assert flows.table.drop(ACTIVITY_COLUMNS, strict=False).equals(plain.table)
+    assert flows.tally == plain.tally
+
+
+@pytest.mark.parametrize(
+    ("change", "sent"),
+    [
+        ({}, 900),
+        ({"orig_bytes": 28_000_000, "orig_ip_bytes": 410_000, "orig_pkts": 1000}, 28_040_000),
+        ({"orig_bytes": 28_000_000, "resp_pkts": 9000, "missed_bytes": 27_000_000}, 28_000_240),
+        ({"orig_bytes": 5000, "orig_ip_bytes": 0}, 5240),
+        ({"orig_bytes": 2_000_000_000, "missed_bytes": 2_000_000_000, "history": "ShADdGR"}, 900),
+        ({"orig_bytes": 9000, "history": "ShFgfG"}, 900),
+        ({"orig_bytes": "-"}, 900),
+    ],
+    ids=["sound", "offloaded", "dropped", "no length", "stray reset", "no data seen", "unset"],
+)
+def test_the_payload_counts_where_ip_bytes_were_missed_and_not_where_it_cannot_be(change, sent, tmp_path):
+    assert activity(tmp_path, zeek(change, {})).table["sent_bytes"].to_list() == [sent, 900]
+    still_open = activity(tmp_path, zeek(change).replace("\tconn\n", "\tconn_long\n")).ongoing
+    assert still_open.select("syn", "sent_bytes").rows() == [(True, sent)]
+
+
+def without_history(**change):
+    return json_lines({name: value for name, value in (ZEEK_FIELDS | change).items() if name != "history"})
+
+
+def eve_flags(sent, received):
+    return json_lines(eve_flow() | {"tcp": {"tcp_flags_ts": sent, "tcp_flags_tc": received}})
+
+
+def argus(arrow, state):
+    return SAMPLES["argus"][1].replace("->", arrow).replace("FSPA_FSPA", state)
+
+
+@pytest.mark.parametrize(
+    ("text", "syn"),
+    [
+        (zeek({}), True),
+        (zeek({"history": "^hADadFf"}), False),
+        (zeek({"history": "-", "conn_state": "OTH"}), False),
+        (without_history(), True),
+        (without_history(conn_state="OTH"), False),
+        (without_history(conn_state="S0", proto="udp"), False),
+        (eve_flags("1b", "1b"), True),
+        (eve_flags("02", "00"), True),
+        (eve_flags("12", "04"), False),
+        (eve_flags("18", "18"), False),
+        (argus("->", "S_"), True),
+        (argus("->", "SA_R"), False),
+        (argus("->", "CON"), True),
+        (argus("<?>", "CON"), False),
+        (table(nfdump_reply(ts="2024-04-19 10:00:01"), nfdump_record()), True),
+        (table(nfdump_record(flg="......S.")), True),
+        (table(nfdump_reply()), False),
+        (SAMPLES["netflow-v2"][1], True),
+        (json_lines(ECS | {"zeek.connection.state": "SF", "zeek.connection.history": "ShAFf"}), True),
+        (json_lines(ECS | {"zeek.connection.state": "SF", "zeek.connection.history": "AFf"}), False),
+    ],
+    ids=lambda value: "" if isinstance(value, str) else None,
+)
+def test_a_syn_shows_that_the_source_opened_the_connection(text, syn, tmp_path):
+    assert activity(tmp_path, text).table["syn"].to_list() == [syn]
+
+
+def test_frames_that_cicflowmeter_took_for_ip_are_no_flows_for_detection(tmp_path):
+    record = CIC.splitlines(keepends=True)[1]
+    text = CIC + "".join(
+        record.replace(CLIENT, source).replace(",80,6,", f",0,{protocol},")
+        for source, protocol in (("8.6.0.1", 0), ("0.1.2.3", 0), ("8.6.0.1", 17), ("0.0.0.0", 0), (SERVER, 0))
+    )
+    flows = activity(tmp_path, text)
+    assert (flows.table["src_ip"].to_list(), flows.tally.rejected) == (
+        [CLIENT, "8.6.0.1", "0.0.0.0", SERVER],
+        0,
+    )
+    assert read(tmp_path, text).tally.rows == 6

@@ -4,9 +4,20 @@ from fedids.flows.field_map import mapped
 from fedids.flows.format import Format
 from fedids.flows.parser import Parser, open_parser
 from fedids.flows.reading import frame_flows, read_flows, salvaged_flows, stream_flows
-from fedids.flows.record import COMMON, NAMES, RECORD, STATES, Flows, ReadOptions, Tally, raise_if_damaged
+from fedids.flows.record import (
+    ACTIVITY_COLUMNS,
+    COMMON,
+    NAMES,
+    RECORD,
+    STATES,
+    Flows,
+    ReadOptions,
+    Tally,
+    raise_if_damaged,
+)
 
 __all__ = [
+    "ACTIVITY_COLUMNS",
     "COMMON",
     "NAMES",
     "RECORD",

@@ -12,7 +12,16 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Name, Record
 from fedids.core.settings import check_settings, read_settings
 from fedids.flows.cells import address, flags, label, number, protocol, text, time
-from fedids.flows.format import TCP, Columns, Format, connection_state, ip_bytes, ports, tcp_state
+from fedids.flows.format import (
+    TCP,
+    Columns,
+    Format,
+    connection_state,
+    ip_bytes,
+    opened_by_syn,
+    ports,
+    tcp_state,
+)
 from fedids.flows.record import STATES, ReadOptions
 from fedids.flows.shapes.shape import MORE, Header, key_of
 
@@ -100,6 +109,9 @@ def _format(table: FieldMap, refine: Refinement | None = None) -> Format:
         )
         paired = (sent and not received) if table.one_way is None else table.one_way
         record |= _one_way(values, record) if paired else _state(values, record, table.states)
+        if {"tcp_flags", "protocol"} <= values.keys():
+            flags = values["tcp_flags"], values.get("dst_tcp_flags", values["tcp_flags"])
+            record["syn"] = opened_by_syn(values["protocol"], *flags)
         if only:
             others = (text(key_of(k)).str.to_lowercase() != v.lower() for k, v in only.items())
             record["ignore"] = pl.any_horizontal(others)

@@ -29,7 +29,8 @@ class Format:
 
     These names are not kept, but steer the reading:
     - `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
-    - `ongoing` marks connections that are still open, and `sensor` names the device that saw a flow.
+    - `ongoing` marks connections that are still open.
+    - `ACTIVITY_COLUMNS` are kept only for detection. `sent_bytes` may be null where `src_bytes` is right.
     - `src_flags`, a TCP flag mask in place of `state`, marks one-way records, which are then paired.
       `sampled` says that a record's reply may have gone unseen.
     - `phase` marks records that tell a connection in parts: B begins it, C continues, E ends, D denies.
@@ -104,6 +105,12 @@ def tcp_state(src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
         .when(src | dst > 0)
         .then(pl.lit("open"))
     )
+
+
+def opened_by_syn(ip_protocol: pl.Expr, src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
+    """From the union of each side's TCP flags. A SYN with an ACK may be a server's, unless both sent one."""
+    src, dst = src_flags.cast(pl.Int64, strict=False), dst_flags.cast(pl.Int64, strict=False)
+    return (ip_protocol == TCP) & ((src & (SYN | ACK) == SYN) | (src & dst & SYN > 0))
 
 
 def ports(

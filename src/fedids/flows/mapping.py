@@ -9,7 +9,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.format import Columns, Format, cell
 from fedids.flows.numbers import has_decimal_commas, has_thousands_points
-from fedids.flows.record import COMMON, NO_FLOWS, ReadOptions, Tally
+from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadOptions, Tally
 from fedids.flows.repeats import Repeats
 from fedids.flows.shapes.shape import Cells, Header, key_of
 from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first, is_ambiguous
@@ -77,6 +77,7 @@ class Mapper:
             table, values, written = (t.filter(mapped["reject"].is_null()) for t in (table, values, written))
         row = (faults.is_null().arg_true().cast(pl.UInt64) + first_row).alias("row")
         table = table.lazy().with_columns(_checks(table.schema)).collect(engine="in-memory")
+        table = _with_sent_bytes(table)
         table.insert_column(0, row)
         reasons = dict(faults.drop_nulls().value_counts().iter_rows())
         missing = sum(values.null_count() for values in table if _is_measured(values))
@@ -112,7 +113,8 @@ class Mapper:
             mapped = rejecting(ambiguous, AMBIGUOUS_DATE)
         if "ongoing" in mapped:
             found = mapped.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
-            ongoing = pl.concat([NO_FLOWS, found], how="diagonal").select(NO_FLOWS.columns)
+            kept = [*NO_FLOWS.columns, *(name for name in ("syn", "sent_bytes") if name in found)]
+            ongoing = _with_sent_bytes(pl.concat([NO_FLOWS, found], how="diagonal").select(kept))
             mapped = rejecting(pl.col("ongoing"), _NO_RECORD).drop("ongoing")
         if "observer" in mapped:
             mapped = rejecting(self._repeats.among(mapped), _NO_RECORD).drop("observer")
@@ -144,7 +146,7 @@ def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
 def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
     columns = {"label": label("label"), **format.columns(header, options)}
     if not options.activity:
-        columns = {name: column for name, column in columns.items() if name != "sensor"}
+        columns = {name: column for name, column in columns.items() if name not in ACTIVITY_COLUMNS}
     if options.label_column is not None:
         key = key_of(options.label_column)
         if not header.has(key):
@@ -173,6 +175,8 @@ def _spelling(
 def _typed(name: str) -> pl.Expr:
     """A common column in its own type, with null for values out of range and for a port such as 57.086."""
     column = pl.col(name)
+    if name == "syn":
+        return column.fill_null(False)
     if name in _LARGEST or name in _VOLUMES:
         possible = column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))
         column = pl.when(possible if COMMON[name].is_float() else possible & (column.floor() == column)).then(
@@ -201,5 +205,15 @@ def _checks(schema: pl.Schema) -> list[pl.Expr]:
     return checks
 
 
+def _with_sent_bytes(table: pl.DataFrame) -> pl.DataFrame:
+    if "sent_bytes" not in table:
+        return table
+    return table.with_columns(
+        pl.coalesce("sent_bytes", "src_bytes")
+        if table["sent_bytes"].count()
+        else table["src_bytes"].alias("sent_bytes")
+    )
+
+
 def _is_measured(values: pl.Series) -> bool:
-    return values.dtype.is_float() or values.dtype.is_temporal()
+    return (values.dtype.is_float() or values.dtype.is_temporal()) and values.name not in ACTIVITY_COLUMNS

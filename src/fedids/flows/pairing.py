@@ -7,8 +7,8 @@ batches cannot change it. Azure's records, which each tell a part of a connectio
 
 import polars as pl
 
-from fedids.flows.format import ACK, ICMP, SYN, TCP, Client, connection_state, tcp_state
-from fedids.flows.record import COMMON, RECORD
+from fedids.flows.format import ACK, ICMP, SYN, TCP, Client, connection_state, opened_by_syn, tcp_state
+from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, RECORD
 
 RECORDS_APART = 50_000
 SECONDS_APART = 60
@@ -51,13 +51,16 @@ class Pairer:
         count = waiting[0] if len(waiting) else self.waiting.height
         ready, self.waiting = self.waiting[:count], self.waiting[count:]
         ready = _with_state_of_parts(ready) if "phase" in ready else _with_state(ready)
-        return ready.select("row", "reply", *(name for name in (*COMMON, "sensor") if name in ready))
+        return ready.select("row", "reply", *(name for name in (*COMMON, *ACTIVITY_COLUMNS) if name in ready))
 
 
 def _with_state(flows: pl.DataFrame) -> pl.DataFrame:
     """A lone sample does not show that nobody answered, nor that its sender opened the connection."""
     lone = pl.col("sampled").fill_null(False) & ~pl.col("whole")
-    by_flags = tcp_state(pl.col("src_flags"), pl.when("whole").then("dst_flags"))
+    flags = pl.col("src_flags"), pl.when("whole").then("dst_flags")
+    by_flags = tcp_state(*flags)
+    if "syn" in flows:
+        flows = flows.with_columns(syn=opened_by_syn(pl.col("protocol"), *flags).fill_null(False))
     from_server = (pl.col("src_port") < _SYSTEM_PORTS) & (pl.col("dst_port") >= _SYSTEM_PORTS)
     turn = lone & from_server & ~pl.col("protocol").is_in(ICMP) & ~_opens("src_flags")
     turned = {

@@ -31,6 +31,12 @@ NAMES: Mapping[str, pl.DataType] = {
     "answers": pl.List(pl.String),
 }
 """A DNS transaction (`kind` "dns") or a TLS server name ("tls"). `src_ip` is the client."""
+ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes")
+"""Columns that only detection reads, and that a format may lack. They are no inputs of a model.
+
+`sensor` names the device that saw a flow. `syn` is true if the log shows that the source opened the
+connection with a SYN. `sent_bytes` is `src_bytes`, or more where the log shows that the sensor missed some.
+"""
 NO_NAMES = pl.DataFrame(schema=NAMES)
 NO_FLOWS = pl.DataFrame(schema={name: dtype for name, dtype in COMMON.items() if name != "label"})
 NO_REPLIES = pl.DataFrame(schema={"row": pl.UInt64, "reply": pl.UInt64})
@@ -59,7 +65,7 @@ class ReadOptions:
     quiet: bool = field(default=False, kw_only=True)
     """Leave out the warnings about files, as another pass over them gives those."""
     activity: bool = False
-    """Also read `Flows.names`, `Flows.ongoing`, and the column `sensor` where a log names its sensor.
+    """Also read `Flows.names`, `Flows.ongoing`, and those of `ACTIVITY_COLUMNS` that the log has.
 
     This is for detection, which comes back to a log, so a last line that may be half written is left.
     """

@@ -3,7 +3,17 @@
 import polars as pl
 
 from fedids.flows.cells import address, flag_mask, number, protocol, text, time
-from fedids.flows.format import Columns, Format, connection_state, ip_bytes, own, ports, tcp_state
+from fedids.flows.format import (
+    TCP,
+    Columns,
+    Format,
+    connection_state,
+    ip_bytes,
+    opened_by_syn,
+    own,
+    ports,
+    tcp_state,
+)
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
 
@@ -25,7 +35,11 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         sent = _estimate_sent(packets, sent_frames, received_frames)
         received = packets - sent
     name, state = text("proto").str.to_lowercase(), text("state")
-    by_flags = tcp_state(*(flag_mask(state.str.extract(side)) for side in (r"^(\w*)_", r"_(\w*)$")))
+    flags = [flag_mask(state.str.extract(side)) for side in (r"^(\w*)_", r"_(\w*)$")]
+    by_flags = tcp_state(*flags)
+    # Argus draws a plain arrow for TCP only if it saw the handshake, and else one with a question mark.
+    handshake = text("dir") == "->" if header.has("dir") else state.is_in(["REQ", "ACC"])
+    syn = pl.when(state.str.contains("_", literal=True)).then(opened_by_syn(protocol("proto"), *flags))
     by_name = state.replace_strict(_STATES, default=by_flags, return_dtype=pl.String)
     # Without a count for each side, the state and the arrow still show whether anything came back.
     silent = state.str.contains(r"_$|^(INT|REQ)$") | ((protocol("proto") != 6) & (text("dir") == "->"))
@@ -47,6 +61,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "src_bytes": ip_bytes(sent_frames, sent),
         "dst_bytes": ip_bytes(received_frames, received),
         "state": connection_state(protocol("proto"), answered, by_name),
+        "syn": syn.otherwise((protocol("proto") == TCP) & handshake),
         **own(
             "argus",
             {

@@ -135,11 +135,19 @@ def _java_columns(header: Header, options: ReadOptions) -> Columns:
     }
     return {
         **_shared(key),
+        **({"ignore": _is_not_ip(key)} if options.activity else {}),
         "duration": number("flow_duration") / (1e6 / unit),
         "src_bytes": _estimate_ip_bytes(key, "fwd"),
         "dst_bytes": _estimate_ip_bytes(key, "bwd"),
         **own(JAVA.name, features),
     }
+
+
+def _is_not_ip(key: _Columns) -> pl.Expr:
+    """The Java tool takes the bytes of other frames for addresses: 8.6.0.1 for ARP, and 0.x.y.z for STP."""
+    source = address(key["src_ip"])
+    misread = (source == "8.6.0.1") | (source.str.starts_with("0.") & (source != "0.0.0.0"))
+    return (protocol("protocol") == 0) & misread
 
 
 def _is_in_seconds(header: Header, key: _Columns) -> bool:

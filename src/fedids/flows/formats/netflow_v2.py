@@ -3,7 +3,7 @@
 import polars as pl
 
 from fedids.flows.cells import address, label, number, protocol, time
-from fedids.flows.format import Columns, Format, connection_state, own, tcp_state
+from fedids.flows.format import Columns, Format, connection_state, opened_by_syn, own, tcp_state
 from fedids.flows.labels import most_specific
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
@@ -29,7 +29,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     written = number("flow_duration_milliseconds")
     unwrapped = _WRAP_MILLISECONDS - written
     milliseconds = pl.when(unwrapped.is_between(0, _LONGEST_WRAPPED)).then(unwrapped).otherwise(written)
-    by_flags = tcp_state(number("client_tcp_flags"), number("server_tcp_flags"))
+    flags = number("client_tcp_flags"), number("server_tcp_flags")
     columns = {
         "start": time("flow_start_milliseconds"),
         "duration": milliseconds / 1000,
@@ -42,7 +42,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "dst_packets": number("out_pkts"),
         "src_bytes": number("in_bytes"),
         "dst_bytes": number("out_bytes"),
-        "state": connection_state(protocol("protocol"), number("out_pkts"), by_flags),
+        "state": connection_state(protocol("protocol"), number("out_pkts"), tcp_state(*flags)),
+        "syn": opened_by_syn(protocol("protocol"), *flags),
     }
     if header.has("attack"):
         columns["label"] = (

@@ -3,7 +3,16 @@
 import polars as pl
 
 from fedids.flows.cells import address, number, protocol
-from fedids.flows.format import Columns, Format, connection_state, ip_bytes, own, ports, tcp_state
+from fedids.flows.format import (
+    Columns,
+    Format,
+    connection_state,
+    ip_bytes,
+    opened_by_syn,
+    own,
+    ports,
+    tcp_state,
+)
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
 from fedids.flows.times import from_epoch_units
@@ -36,12 +45,12 @@ def _recognises(header: Header) -> bool:
 
 def _columns(header: Header, options: ReadOptions) -> Columns:
     sent, received = number("src2dst_packets"), number("dst2src_packets")
-    masks = (
+    masks = [
         pl.sum_horizontal(
             (number(f"{side}_{flag}_packets") > 0) * (1 << bit) for bit, flag in enumerate(_FLAGS)
         )
         for side in _SIDES
-    )
+    ]
     by_flags = tcp_state(*masks) if header.has("src2dst_syn_packets") else pl.lit(None, pl.String)
     unknown = pl.lit(None, pl.Float64)
     return {
@@ -56,6 +65,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "src_bytes": ip_bytes(number("src2dst_bytes"), sent),
         "dst_bytes": ip_bytes(number("dst2src_bytes"), received),
         "state": connection_state(protocol("protocol"), received, by_flags),
+        "syn": opened_by_syn(protocol("protocol"), *masks),
         **own("nfstream", {name: number(name) for name in _STATISTICS}),
     }
 

@@ -7,7 +7,7 @@ import polars as pl
 from fedids.flows.cells import text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, ip_bytes
-from fedids.flows.formats.zeek import TCP_STATES
+from fedids.flows.formats.zeek import TCP_STATES, shows_syn
 from fedids.flows.shapes.shape import Header
 
 _KINDS = "event.dataset data_stream.dataset event.kind event.action suricata.eve.event_type flow.final type"
@@ -37,11 +37,20 @@ def _ecs_kinds(header: Header, record: Columns) -> Columns:
     }
     return {
         **sizes,
+        **_syn_by_zeek(header, record, "zeek_connection"),
         "ignore": (is_other & ~is_flow)
         | says("event_kind", "^alert$")
         | says("event_action", "^(start|flow_started)$"),
         "ongoing": says("flow_final", "^false$"),
     }
+
+
+def _syn_by_zeek(header: Header, record: Columns, prefix: str) -> Columns:
+    state, history = f"{prefix}_state", f"{prefix}_history"
+    if not (header.shows(state) and "protocol" in record):
+        return {}
+    letters = text(history) if header.has(history) else pl.lit(None, pl.String)
+    return {"syn": shows_syn(record["protocol"], text(state), letters)}
 
 
 def _is_ecs(header: Header) -> bool:
@@ -100,7 +109,10 @@ _SECURITY_ONION = mapped(
     uid="log.id.uid",
     sensor="observer.name",
     one_way=False,
-    refine=lambda header, record: {"ignore": _is_no_connection(header)},
+    refine=lambda header, record: {
+        "ignore": _is_no_connection(header),
+        **_syn_by_zeek(header, record, "connection"),
+    },
 )
 
 

@@ -6,7 +6,16 @@ import polars as pl
 
 from fedids.flows.cells import address, number, protocol, text, time
 from fedids.flows.field_map import mapped
-from fedids.flows.format import Columns, Format, connection_state, ip_bytes, own, ports, tcp_state
+from fedids.flows.format import (
+    Columns,
+    Format,
+    connection_state,
+    ip_bytes,
+    opened_by_syn,
+    own,
+    ports,
+    tcp_state,
+)
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
 
@@ -39,7 +48,7 @@ def _ip_bytes(header: Header, size: pl.Expr, packets: pl.Expr) -> pl.Expr:
 
 def _columns(header: Header, options: ReadOptions) -> Columns:
     sent, received = number("flow_pkts_toserver"), number("flow_pkts_toclient")
-    flags = (text(f"tcp_tcp_flags_{side}").str.to_integer(base=16, strict=False) for side in ("ts", "tc"))
+    flags = [text(f"tcp_tcp_flags_{side}").str.to_integer(base=16, strict=False) for side in ("ts", "tc")]
     return {
         "ignore": text("event_type") != "flow",
         "start": time("flow_start"),
@@ -60,6 +69,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "dst_bytes": _ip_bytes(header, number("flow_bytes_toclient"), received),
         "state": connection_state(protocol("proto"), received, tcp_state(*flags)),
         "uid": text("flow_id"),
+        "syn": opened_by_syn(protocol("proto"), *flags),
         "sensor": text(header.first("firewall_name", "host")),
         **own(
             "suricata",

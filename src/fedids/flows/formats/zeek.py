@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.flows.cells import address, label, number, protocol, text, time
-from fedids.flows.format import Columns, Format, cell, connection_state, own
+from fedids.flows.format import TCP, Columns, Format, cell, connection_state, own
 from fedids.flows.labels import most_specific
 from fedids.flows.record import NO_FLOWS, ReadOptions
 from fedids.flows.shapes.shape import Header, NotFlowsError
@@ -18,6 +18,8 @@ TCP_STATES = {
     "SF": "closed",
     **dict.fromkeys(["S1", "S2", "S3", "SHR", "OTH"], "open"),
 }
+_AFTER_SYN = ["S0", "S1", "S2", "S3", "SF", "SH", "REJ", "RSTO", "RSTOS0"]
+_LARGEST_PACKET, _TCP_IP_HEADERS = 1 << 16, 40
 # Zeek packages log connections that are still open. They appear again in conn.log when they end.
 OPEN_CONNECTIONS = "open_conn|conn_long"
 _NAME_FIELDS = "query qtype_name rcode_name answers server_name"
@@ -82,6 +84,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         else state,
         "uid": text("uid"),
         "sensor": text("system_name"),
+        "syn": shows_syn(protocol("proto"), text("conn_state"), _history(header)),
+        "sent_bytes": _sent_bytes(header),
         "ignore": ~(text("path").str.contains(r"^conn(_red)?$") | (ongoing & options.activity)),
     }
     if options.activity:
@@ -100,6 +104,30 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
             "missed_bytes": pl.when(number("missed_bytes") >= 0).then(number("missed_bytes")),
         },
     )
+
+
+def shows_syn(ip_protocol: pl.Expr, conn_state: pl.Expr, history: pl.Expr) -> pl.Expr:
+    """Whether the originator sent a SYN. The state is a weaker sign, so it serves only without a history."""
+    by_state = (ip_protocol == TCP) & conn_state.is_in(_AFTER_SYN)
+    return history.str.contains("S", literal=True).fill_null(by_state)
+
+
+def _sent_bytes(header: Header) -> pl.Expr:
+    """The originator's bytes by its payload, where that is more than its IP bytes and can be true.
+
+    A sensor counts too few IP bytes if it drops packets, or sees segments before the network card splits
+    them. The payload comes from sequence numbers, so one stray RST or FIN can inflate it. It is believed if
+    data was seen, and if one side has a packet to carry or acknowledge every 64 KiB of it.
+    """
+    payload, packets = number("orig_bytes"), number("orig_pkts")
+    most = _LARGEST_PACKET * pl.max_horizontal(packets, number("resp_pkts"))
+    credible = (payload > number("orig_ip_bytes")) & (payload <= most)
+    credible &= _history(header).str.contains("D", literal=True).fill_null(True)
+    return pl.when(credible).then(payload + _TCP_IP_HEADERS * packets)
+
+
+def _history(header: Header) -> pl.Expr:
+    return text("history") if header.has("history") else pl.lit(None, pl.String)
 
 
 def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
