@@ -21,7 +21,7 @@ OPTIONS = ReadOptions(activity=True)
 def logs(tmp_path, monkeypatch):
     """A folder whose files are read in batches of some hundreds of rows."""
     monkeypatch.setattr(content, "_MOST_LINES", 700)
-    monkeypatch.setattr(BOUNDS, "block_bytes", 300_000)
+    monkeypatch.setattr(BOUNDS, "block_bytes", 150_000)
     (tmp_path / "logs").mkdir()
     return tmp_path / "logs"
 
@@ -78,7 +78,7 @@ def test_the_streams_of_one_folder_are_read_side_by_side(logs):
 @pytest.mark.parametrize("stray", [-DAY + 5, 2_400_000_000, 240 * HOUR], ids=["1970", "2099", "ten days on"])
 @pytest.mark.parametrize("rows", [3, 600])
 def test_stray_dates_hold_no_stream_up(stray, rows, logs, monkeypatch):
-    monkeypatch.setattr(BOUNDS, "block_bytes", 800_000)
+    monkeypatch.setattr(BOUNDS, "block_bytes", 400_000)
     write(logs / "good/conn.log", ordinary(4, an_hour=4000))
     for hour in range(4):
         strays = [flow(stray + n) for n in range(rows)]

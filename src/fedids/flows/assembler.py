@@ -43,7 +43,9 @@ class Assembler:
                 Pairer(format.client) if {"src_flags", "phase"} & self.mapper.columns.keys() else None
             )
         self._no_cells = header.sample.clear()
-        self._none = self.add(Cells.sound(self._no_cells)).table
+        self._none: pl.DataFrame | None = None
+        if self._pairer:
+            self.add(Cells.sound(self._no_cells))
 
     @property
     def held(self) -> int:
@@ -58,6 +60,7 @@ class Assembler:
         if mapped.unreadable:
             self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
         flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
+        self._none = flows.table.clear()
         names = self._names.add(cells.table, self._name_columns, self.mapper.spelling)
         return replace(flows, names=names, ongoing=mapped.ongoing)
 
@@ -69,7 +72,11 @@ class Assembler:
         return replace(self.give_up(self._records), names=self._names.flush())
 
     def give_up(self, row: int) -> Flows:
-        return self._flows(self._pairer.release(row) if self._pairer else self._none, Tally())
+        if self._pairer:
+            return self._flows(self._pairer.release(row), Tally())
+        return (
+            self.add(Cells.sound(self._no_cells)) if self._none is None else self._flows(self._none, Tally())
+        )
 
     @property
     def waiting(self) -> pl.DataFrame | None:

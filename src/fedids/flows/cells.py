@@ -8,6 +8,7 @@ import ipaddress
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 
 import polars as pl
 
@@ -18,6 +19,7 @@ from fedids.flows.times import parse_times
 
 NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
 
+_FEW_VALUES = 5
 _PROTOCOLS = {
     "icmp": 1,
     "igmp": 2,
@@ -147,8 +149,22 @@ def _by_value(values: pl.Series, convert: Callable[[pl.Expr], pl.Expr]) -> pl.Se
     """For columns with few distinct values, where converting each row would cost more than parsing it."""
     values = values.cast(pl.String)
     distinct = values.unique()
+    if len(distinct) <= _FEW_VALUES:
+        return values.to_frame().select(_choice(convert, frozenset(distinct)).alias(values.name)).to_series()
     converted = distinct.to_frame().select(convert(pl.first())).to_series()
     return values.replace_strict(distinct, converted, default=None, return_dtype=converted.dtype)
+
+
+@lru_cache(256)
+def _choice(convert: Callable[[pl.Expr], pl.Expr], texts: frozenset[str | None]) -> pl.Expr:
+    """A comparison for each text, which for a few of them is several times as fast as a lookup."""
+    cells = pl.Series([None, *texts], dtype=pl.String)
+    converted = cells.to_frame().select(convert(pl.first())).to_series()
+    choice = pl.lit(None, converted.dtype)
+    for cell, value in zip(cells, converted, strict=True):
+        matches = pl.first().is_null() if cell is None else pl.first() == cell
+        choice = pl.when(matches).then(pl.lit(value, converted.dtype)).otherwise(choice)
+    return choice
 
 
 def _protocol(cell: pl.Expr) -> pl.Expr:

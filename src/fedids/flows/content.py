@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import lzma
+import os
 import tarfile
 import tempfile
 import zipfile
@@ -22,7 +23,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows.limits import LONGEST_LINE, check_expansion
 from fedids.flows.shapes.lines import count_byte
 
-_MOST_LINES = 100_000
+_MOST_LINES = 200_000
 _BLANK_TAIL = 4096
 _START = 512
 # In zstd: how the magic number of a frame to skip ends, and the bytes of a frame's checksum.
@@ -141,12 +142,15 @@ class Content:
     def chunks(self, block_bytes: Callable[[], int] | None = None) -> Iterator[bytes]:
         """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
         rest = self.head
-        while block := self._read(block_bytes() if block_bytes else BOUNDS.block_bytes):
+        while block := self._read(self._to_end_of_line(block_bytes() if block_bytes else BOUNDS.block_bytes)):
             end = block.rfind(b"\n") + 1
             tail = block[max(0, end - _BLANK_TAIL) : end]
             end = block.find(b"\n", end - len(tail) + len(tail.rstrip(b"\r\n"))) + 1
-            # Each copy of a block costs a tenth of parsing it, so this makes only one.
-            lines, rest = (rest + memoryview(block)[:end], block[end:]) if end else (b"", rest + block)
+            # Each copy of a block costs a tenth of parsing it, so this makes one at most.
+            if not rest and end == len(block):
+                lines = block
+            else:
+                lines, rest = (rest + memoryview(block)[:end], block[end:]) if end else (b"", rest + block)
             # Of a line that is too long, only as much is kept as shows the parser that it is.
             if len(rest) > (most := rest.rfind(b"\n") + 2 + LONGEST_LINE):
                 rest = rest[:most]
@@ -171,6 +175,12 @@ class Content:
                 theirs[size:] or other._read(BOUNDS.block_bytes),
             )
         return self if theirs else other
+
+    def _to_end_of_line(self, size: int) -> int:
+        """A little more than this size, if in a plain file the next read then ends with a line."""
+        if self._path is None or self._decoder:
+            return size
+        return size + os.pread(self._stream.fileno(), _BLANK_TAIL, self._size + size).find(b"\n") + 1
 
     def _read(self, size: int) -> bytes:
         parts: list[bytes] = []

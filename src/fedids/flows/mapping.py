@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
@@ -16,7 +18,9 @@ from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_f
 
 AMBIGUOUS_DATE = "ambiguous date (pass --day-first or --month-first)"
 LONGEST_DURATION = 30 * 86_400
-_POSSIBLE_TIMES = (datetime(1969, 12, 31, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC))
+_POSSIBLE_TIMES = tuple(
+    int(datetime(*day, tzinfo=UTC).timestamp()) * 10**6 for day in ((1969, 12, 31), (2200, 1, 1))
+)
 _LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535, "protocol": 255}
 _LARGEST_COUNT = 1e15
 _NO_RECORD = "no record"
@@ -62,24 +66,29 @@ class Mapper:
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
         self._reject = _rejection(ignore, reject, columns)
         self.columns, self._typed = columns, [_typed(name) for name in columns]
+        self._checks: list[pl.Expr] = []
 
     def map(self, cells: Cells, first_row: int) -> Mapped:
         """The usable flows, numbered from `first_row`."""
         written = cells.table.with_columns(**self._respelled)
         ambiguous = self._ambiguous(written)
         values = convert_cells(written, self._inputs, self.spelling, cells.trimmed)
-        mapped = values.lazy().select(**self.columns, reject=self._reject).collect(engine="in-memory")
-        mapped, ongoing = self._sorted_out(mapped.with_columns(self._typed), ambiguous)
-        faults, table = cells.faults, mapped.drop("reject")
-        if mapped["reject"].count():
-            faults = faults.clone().scatter(faults.is_null().arg_true(), mapped["reject"])
+        mapped = values.lazy().select(**self.columns, reject=self._reject).with_columns(self._typed)
+        table, ongoing = self._sorted_out(mapped.collect(engine="in-memory"), ambiguous)
+        faults, reject = cells.faults, table.drop_in_place("reject")
+        if reject.count():
+            faults = faults.clone().scatter(faults.is_null().arg_true(), reject)
             faults = faults.filter(faults.ne_missing(_NO_RECORD))
-            table, values, written = (t.filter(mapped["reject"].is_null()) for t in (table, values, written))
-        row = (faults.is_null().arg_true().cast(pl.UInt64) + first_row).alias("row")
-        table = table.lazy().with_columns(_checks(table.schema)).collect(engine="in-memory")
-        table = _with_sent_bytes(table)
-        table.insert_column(0, row)
-        reasons = dict(faults.drop_nulls().value_counts().iter_rows())
+            table, values, written = (t.filter(reject.is_null()) for t in (table, values, written))
+        self._checks = self._checks or _checks(table.schema)
+        table = _with_sent_bytes(table.lazy().with_columns(self._checks).collect(engine="in-memory"))
+        rows, reasons = np.arange(first_row, first_row + len(faults), dtype=np.uint64), {}
+        if faults.count():
+            rows, reasons = (
+                rows[faults.is_null().to_numpy()],
+                dict(faults.drop_nulls().value_counts().iter_rows()),
+            )
+        table.insert_column(0, pl.Series("row", rows))
         missing = sum(values.null_count() for values in table if _is_measured(values))
         unreadable = (
             describe_unreadable(written[key], values[f"{kind}:{key}"], self._names[key])
@@ -107,18 +116,27 @@ class Mapper:
 
         ongoing = NO_FLOWS
         if "start" in mapped:
-            possible = mapped["start"].is_between(*_POSSIBLE_TIMES)
-            mapped = mapped if possible.all() else rejecting(~possible, "impossible date")
+            first, last = _POSSIBLE_TIMES
+            if not all(at is None or first <= at <= last for at in _extremes(mapped["start"])):
+                mapped = rejecting(~pl.col("start").dt.epoch("us").is_between(first, last), "impossible date")
         if ambiguous is not None and ambiguous.any():
             mapped = rejecting(ambiguous, AMBIGUOUS_DATE)
-        if "ongoing" in mapped:
+        if "ongoing" in mapped and mapped["ongoing"].any():
             found = mapped.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
             kept = [*NO_FLOWS.columns, *(name for name in ("syn", "sent_bytes") if name in found)]
             ongoing = _with_sent_bytes(pl.concat([NO_FLOWS, found], how="diagonal").select(kept))
-            mapped = rejecting(pl.col("ongoing"), _NO_RECORD).drop("ongoing")
+            mapped = rejecting(pl.col("ongoing"), _NO_RECORD)
         if "observer" in mapped:
             mapped = rejecting(self._repeats.among(mapped), _NO_RECORD).drop("observer")
+        if "ongoing" in mapped:
+            mapped.drop_in_place("ongoing")
         return mapped, ongoing
+
+
+def _extremes(times: pl.Series) -> tuple[Any, Any]:
+    """The first and the last time, in microseconds since 1970."""
+    numbers = times.to_physical()
+    return numbers.min(), numbers.max()
 
 
 def _is_epoch(kind: str, sample: pl.Series, format: Format) -> bool:

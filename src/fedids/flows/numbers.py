@@ -60,7 +60,7 @@ def _with_units(written: pl.Series) -> pl.Series:
 
 def has_thousands_points(counts: pl.Series) -> bool:
     """Whether a column of whole numbers writes 1800 as 1.800."""
-    if counts.dtype != pl.String:
+    if counts.dtype != pl.String or counts.is_empty():
         return False
     dotted = counts.filter(counts.str.contains(".", literal=True)).str.strip_chars()
     return dotted.str.contains(_POINT_GROUPS).all() and not dotted.str.contains(r"^\d+\.000$").all()
@@ -68,6 +68,8 @@ def has_thousands_points(counts: pl.Series) -> bool:
 
 def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
     """Whether these cells write one and a half as 1,5."""
+    if sample.is_empty():
+        return False
     cells = pl.concat(
         [pl.Series(dtype=pl.String), *(values for values in sample if values.dtype == pl.String)]
     )

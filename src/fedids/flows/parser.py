@@ -52,7 +52,9 @@ class Parser:
     ) -> None:
         self._envelopes, self._formats, self._activity = layout.envelopes, formats, options.activity
         self._in_lines = not is_document(head)
-        self._shape, format, header = self._fitted(layout.shape, records_in(head, layout.envelopes))
+        self._shape, format, header = _fitted(
+            layout.shape, records_in(head, layout.envelopes), formats, options.activity
+        )
         self._assembler = Assembler(format, header, options, source, self._shape.separator)
 
     @property
@@ -111,7 +113,7 @@ class Parser:
         batches = []
         for shape, part in self._sections(records):
             if shape is not self._shape:
-                self._shape, format, header = self._fitted(shape, part)
+                self._shape, format, header = _fitted(shape, part, self._formats, self._activity)
                 self._assembler.change_header(format, header, shape.separator)
             batches.append(self._assembler.add(self._shape.cut(part, self._assembler.needs)))
         return join(batches)
@@ -126,20 +128,21 @@ class Parser:
                 return [(found, records)]
         return [(self._shape, records)]
 
-    def _fitted(self, shape: Shape, records: bytes) -> tuple[Shape, Format, Header]:
-        """The shape's format, and the shape and the header with what that format expects."""
-        if isinstance(shape, ZeekTsv):
-            # Zeek has one spelling of numbers and times, so there is nothing to learn from its rows.
-            header = replace(shape.header, sample=shape.cut(b"").table)
-            return shape, self._formats.format_of(header), header
-        records = records[: records.rfind(b"\n", 0, _SAMPLE_BYTES) + 1]
-        sample = shape.cut(records).table
-        format = self._formats.format_of(replace(shape.header, sample=sample))
-        fitted = shape.expecting(
-            [*format.fields, *(format.name_fields if self._activity else ())], format.footer
+
+def _fitted(shape: Shape, records: bytes, formats: Catalogue, activity: bool) -> tuple[Shape, Format, Header]:
+    """The shape's format, and the shape and the header with what that format expects."""
+    if isinstance(shape, ZeekTsv):
+        # Zeek has one spelling of numbers and times, so there is nothing to learn from its rows.
+        header = replace(
+            shape.header, sample=pl.DataFrame(schema=dict.fromkeys(shape.header.written, pl.String))
         )
-        unseen = {key: pl.lit(None, pl.String) for key in fitted.header.unseen}
-        return fitted, format, replace(fitted.header, sample=sample.with_columns(**unseen))
+        return shape, formats.format_of(header), header
+    records = records[: records.rfind(b"\n", 0, _SAMPLE_BYTES) + 1]
+    sample = shape.cut(records).table
+    format = formats.format_of(replace(shape.header, sample=sample))
+    fitted = shape.expecting([*format.fields, *(format.name_fields if activity else ())], format.footer)
+    unseen = {key: pl.lit(None, pl.String) for key in fitted.header.unseen}
+    return fitted, format, replace(fitted.header, sample=sample.with_columns(**unseen))
 
 
 def open_parser(
@@ -154,17 +157,30 @@ def open_parser(
     options = options or ReadOptions()
     formats = Catalogue(options.mapping)
     with naming(source):
-        check_text(head)
-        runs = [head] if is_document(head) else around_long_lines(head)
-        head = b"".join(runs)
-        if runs[1:] and not head.strip():
-            raise NotFlowsError(f"it has only a {LONG_LINE}.")
-        end = _SAMPLE_BYTES if is_document(head) else head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1
-        head = head[: end or head.find(b"\n") + 1]
-        layout = find_layout(head, formats.known)
-        if layout and isinstance(layout.shape, ZeekTsv) and not formats.known.header(layout.shape.header):
-            raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
+        layout, head = _layout_of(head, formats)
         return Parser(layout, head, formats, options, source) if layout else None
+
+
+def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | None:
+    """The format and header that `open_parser` would find, without the cost of making a parser."""
+    formats = Catalogue(options.mapping)
+    layout, head = _layout_of(head, formats)
+    return layout and _fitted(layout.shape, records_in(head, layout.envelopes), formats, options.activity)[1:]
+
+
+def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | None, bytes]:
+    """The layout of an input that starts with these bytes, and the part of them that showed it."""
+    check_text(head)
+    runs = [head] if is_document(head) else around_long_lines(head)
+    head = b"".join(runs)
+    if runs[1:] and not head.strip():
+        raise NotFlowsError(f"it has only a {LONG_LINE}.")
+    end = _SAMPLE_BYTES if is_document(head) else head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1
+    head = head[: end or head.find(b"\n") + 1]
+    layout = find_layout(head, formats.known)
+    if layout and isinstance(layout.shape, ZeekTsv) and not formats.known.header(layout.shape.header):
+        raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
+    return layout, head
 
 
 def join(batches: list[Flows]) -> Flows:

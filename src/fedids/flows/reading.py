@@ -122,6 +122,8 @@ def _emptied(flows: Flows) -> Flows:
 
 
 def _moved(flows: Flows, rows: int) -> Flows:
+    if not rows:
+        return flows
     table = flows.table.with_columns(pl.col("row") + rows)
     return replace(flows, table=table, replies=flows.replies.select(pl.all() + rows))
 

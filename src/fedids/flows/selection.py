@@ -13,7 +13,7 @@ from fedids.flows.formats import table as plain_table
 from fedids.flows.formats import zeek
 from fedids.flows.frames import PARQUET, assemble, parquet_batches
 from fedids.flows.limits import LONGEST_LINE
-from fedids.flows.parser import open_parser
+from fedids.flows.parser import recognise
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
@@ -101,10 +101,15 @@ def _format_in(source: Source, options: ReadOptions) -> str | None:
                 return next(assemble(parquet_batches(content.as_file()), options, source.name)).format
             in_long_line = b"\n" not in content.head[:LONGEST_LINE] and not is_document(content.head)
             head = next(content.chunks(), b"") if in_long_line else content.head
-            parser = open_parser(head + b"\n", options, source.name)
-            if parser is None:
+            if (found := recognise(head + b"\n", options)) is None:
                 content.check()
-            return parser.format if parser else _EMPTY
+                return _EMPTY
+            format, header = found
+            if format.name == plain_table.NAME and not _TABLE_NAME.search(source.name):
+                return None
+            # A format may yet refuse what it has recognised, as Zeek's refuses dns.log outside detection.
+            format.columns(header, options)
+            return format.name
     except NotFlowsError:
         return None
     except FedidsError:

@@ -96,6 +96,8 @@ def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.
 
 def find_day_first(values: pl.Series) -> bool | None:
     """The order of day and month, if one of these dates shows it."""
+    if values.is_empty():
+        return None
     parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
     day_first, month_first = ((part.cast(pl.Int32, strict=False) > 12).any() for part in parts)
     return day_first if day_first != month_first else None

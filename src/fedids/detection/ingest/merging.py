@@ -32,11 +32,14 @@ def merged(streams: Sequence[Stream]) -> Iterator[list[tuple[int, Flows | None]]
 
     Streams beyond `STREAMS_AT_ONCE` wait, in the given order, until another has ended.
     """
+    if len(streams) == 1:
+        yield from ([(0, flows)] for flows in streams[0](_group_bytes))
+        return
     waiting, buffers = deque(enumerate(streams)), dict[int, _Buffer]()
     sharing = min(len(streams), STREAMS_AT_ONCE)
 
     def block_bytes() -> int:
-        return max(1, BOUNDS.block_bytes // sharing)
+        return max(1, _group_bytes() // sharing)
 
     while waiting or buffers:
         while waiting and len(buffers) < STREAMS_AT_ONCE:
@@ -53,6 +56,11 @@ def merged(streams: Sequence[Stream]) -> Iterator[list[tuple[int, Flows | None]]
             sharing = len(group)
             yield list(group)
         buffers = {number: buffer for number, buffer in buffers.items() if not buffer.is_spent}
+
+
+def _group_bytes() -> int:
+    """How much of the logs goes into one group. Detection's cost for each batch favours large ones."""
+    return 2 * BOUNDS.block_bytes
 
 
 def time_reached(flows: Flows, share: float) -> float | None:

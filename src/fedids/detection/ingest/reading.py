@@ -2,13 +2,12 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 
-from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, merged, time_reached
 from fedids.detection.ingest.seen import Marks, RunMarks, Seen
@@ -72,12 +71,7 @@ def _groups(
     with ExitStack() as stack:
         inputs = Inputs(paths, replace(options, salvage=True), stack, skip_useless=True)
         streams = [partial(_batches, inputs, files) for files in _streams(inputs.sources, options)]
-        steps: Iterator[list[tuple[int, Flows | None]]]
-        if len(streams) == 1:
-            steps = ([(0, flows)] for flows in streams[0](lambda: BOUNDS.block_bytes))
-        else:
-            steps = merged(streams)
-        for step in steps:
+        for step in merged(streams):
             if group := [piece for stream, flows in step for piece in fresh(stream, flows)]:
                 yield group
         damaged = list(inputs.finish())

@@ -177,20 +177,25 @@ class _SeenRows:
         """One for each row. Polars' own hash may change with its version, and marks outlive upgrades."""
         timeless = "start" not in table.columns
         names = sorted(name for name in table.columns if name in RECORD or (timeless and "." in name))
+        cells = table.lazy().select(names) if self.checksum.whole else _identities(table, rows_before)
+        is_text = [dtype == pl.String for dtype in cells.collect_schema().dtypes()]
+        columns = [
+            pl.nth(n).str.len_bytes() if text else pl.nth(n).to_physical() for n, text in enumerate(is_text)
+        ]
+        numbers, texts = (
+            cells.select(chosen).collect(engine="in-memory")
+            for chosen in (
+                [column.cast(pl.Float64).fill_null(-1) for column in columns],
+                pl.col(pl.String).str.join().cast(pl.Binary),
+            )
+        )
         sums = np.full(table.height, self._salt, np.uint64)
-        for column in table.select(names) if self.checksum.whole else _identities(table, rows_before):
-            if column.dtype == pl.String:
-                values = np.empty(table.height)
-                text = np.frombuffer(column.str.join().cast(pl.Binary).item(), np.uint8)
-                _crc_of_each(text, _numbers(column.str.len_bytes()), values)
-            else:
-                values = _numbers(column)
+        for column in numbers:
+            values = column.to_numpy(writable=True)
+            if column.name in texts:
+                _replace_by_crc(values, np.frombuffer(texts[column.name].item(), np.uint8))
             _mix(sums, values.view(np.uint64))
         return sums.view(np.int64)
-
-
-def _numbers(column: pl.Series) -> NDArray[np.float64]:
-    return column.to_physical().cast(pl.Float64).fill_null(-1).to_numpy(writable=True)
 
 
 @compiled
@@ -201,29 +206,29 @@ def _mix(sums: NDArray[np.uint64], values: NDArray[np.uint64]) -> None:
 
 
 @compiled
-def _crc_of_each(text: NDArray[np.uint8], lengths: NDArray[np.float64], codes: NDArray[np.float64]) -> None:
-    """The CRC-32 of each of the texts that lie end to end. A length of -1 stands for null, and gives -1."""
-    at = 0
+def _replace_by_crc(lengths: NDArray[np.float64], text: NDArray[np.uint8]) -> None:
+    """The lengths of texts that lie end to end become their CRC-32. A null has the length -1, which stays."""
+    at = np.uint64(0)
     for row in range(len(lengths)):
-        crc, end = 0xFFFFFFFF, at + int(lengths[row])
-        while at < end:
-            crc = _CRC_OF_BYTE[(crc ^ text[at]) & 0xFF] ^ (crc >> 8)
-            at += 1
-        codes[row] = -1 if lengths[row] < 0 else crc ^ 0xFFFFFFFF
+        if lengths[row] >= 0:
+            crc, end = 0xFFFFFFFF, at + np.uint64(lengths[row])
+            for position in range(at, end):
+                crc = _CRC_OF_BYTE[np.uint8(crc) ^ text[position]] ^ (crc >> 8)
+            lengths[row], at = crc ^ 0xFFFFFFFF, end
 
 
-def _identities(table: pl.DataFrame, rows_before: int) -> pl.DataFrame:
+def _identities(table: pl.DataFrame, rows_before: int) -> pl.LazyFrame:
     """What stays the same when a record is read again with the rest of its last field, or with its reply.
 
     A reply can swap the two ends and move the start. Logs with flow ids have no separate replies. In others
     only the first row's start counts, to tell one log from the next.
     """
     if "uid" in table.columns or not {"src_port", "dst_port", "dst_ip", "protocol"} <= set(table.columns):
-        return table.select(
+        return table.lazy().select(
             pl.selectors.by_name("start", "src_ip", "src_port", "dst_ip", "dst_port", require_all=False)
         )
     ports = pl.when(~pl.col("protocol").is_in(ICMP)).then(pl.col("src_port", "dst_port"))
-    return table.select(
+    return table.lazy().select(
         start=pl.when(pl.int_range(pl.len()) + rows_before == 0).then("start"),
         low_ip=pl.min_horizontal("src_ip", "dst_ip"),
         high_ip=pl.max_horizontal("src_ip", "dst_ip"),

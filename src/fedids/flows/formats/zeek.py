@@ -61,9 +61,8 @@ def _names(header: Header) -> Columns:
 def _columns(header: Header, options: ReadOptions) -> Columns:
     named = protocol("proto")
     # Zeek calls ICMPv6 "icmp" too.
-    named = (
-        pl.when((named == 1) & text("id_orig_h").str.contains(":", literal=True)).then(58).otherwise(named)
-    )
+    in_ipv6 = text("id_orig_h").str.contains(":", literal=True)
+    named = pl.when(named == 1).then(pl.when(in_ipv6).then(58.0).otherwise(1.0)).otherwise(named)
     state = text("conn_state").replace_strict(TCP_STATES, default=None, return_dtype=pl.String)
     log = text("path") if header.has("path") else pl.lit(header.title)
     ongoing = log.str.contains(OPEN_CONNECTIONS)
@@ -107,9 +106,9 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
 
 
 def shows_syn(ip_protocol: pl.Expr, conn_state: pl.Expr, history: pl.Expr) -> pl.Expr:
-    """Whether the originator sent a SYN. The state is a weaker sign, so it serves only without a history."""
+    """Whether the originator began with a SYN. The state is a weaker sign than the history."""
     by_state = (ip_protocol == TCP) & conn_state.is_in(_AFTER_SYN)
-    return history.str.contains("S", literal=True).fill_null(by_state)
+    return pl.when(history.is_null()).then(by_state).otherwise(history.str.starts_with("S"))
 
 
 def _sent_bytes(header: Header) -> pl.Expr:
@@ -122,8 +121,9 @@ def _sent_bytes(header: Header) -> pl.Expr:
     payload, packets = number("orig_bytes"), number("orig_pkts")
     most = _LARGEST_PACKET * pl.max_horizontal(packets, number("resp_pkts"))
     credible = (payload > number("orig_ip_bytes")) & (payload <= most)
-    credible &= _history(header).str.contains("D", literal=True).fill_null(True)
-    return pl.when(credible).then(payload + _TCP_IP_HEADERS * packets)
+    has_data = _history(header).str.contains("D", literal=True).fill_null(True)
+    # Polars works a branch out only for its own rows, so the slower test comes second.
+    return pl.when(credible).then(pl.when(has_data).then(payload + _TCP_IP_HEADERS * packets))
 
 
 def _history(header: Header) -> pl.Expr:

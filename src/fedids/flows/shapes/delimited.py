@@ -1,7 +1,8 @@
 """CSV and its relatives: cutting lines into cells."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -30,7 +31,11 @@ class Delimited:
     def expecting(self, fields: Sequence[str], notes: str | None) -> Self:
         return replace(self, notes=notes or self.notes)
 
-    def _read(self, chunk: bytes, numeric: Collection[str] = ()) -> pl.DataFrame:
+    def _number_types(self, numeric: Collection[str]) -> list[Mapping[str, type[pl.DataType]]]:
+        """The types to read the numeric columns as, in the order in which they are tried."""
+        return [dict.fromkeys(numeric, pl.Float64)]
+
+    def _read(self, chunk: bytes, types: Mapping[str, type[pl.DataType]] | None = None) -> pl.DataFrame:
         # A first line of our own keeps Polars from taking text for compressed data or skipping blank lines.
         # It costs a copy, which a chunk can do without if it starts with a digit and a whole record.
         first = chunk[: chunk.find(b"\n") + 1]
@@ -42,7 +47,7 @@ class Delimited:
         return pl.read_csv(
             chunk if plain else self.separator.join(self.header.written).encode() + b"\n" + chunk,
             has_header=not plain,
-            schema={key: pl.Float64 if key in numeric else pl.String for key in self.header.written},
+            schema={key: (types or {}).get(key, pl.String) for key in self.header.written},
             separator=self.separator,
             quote_char=self.quote,
             null_values=EMPTY[1],
@@ -52,9 +57,11 @@ class Delimited:
     def _cut_regular(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
         if self.quote and self.quote.encode() in chunk:
             return None
-        try:
-            table = self._read(chunk, numeric)
-        except pl.exceptions.PolarsError:
+        for types in self._number_types(numeric):
+            with suppress(pl.exceptions.PolarsError):
+                table = self._read(chunk, types)
+                break
+        else:
             return None
         # Polars refuses a line with too many cells, so if the total is right, none has too few.
         if count_byte(chunk, self.separator) != table.height * (table.width - 1):
@@ -97,6 +104,8 @@ class Delimited:
     def _without_fillers(self, cells: Cells) -> Cells:
         """Rows of empty cells, headers repeated where files were joined, and a spreadsheet's totals."""
         table = cells.table
+        if table.is_empty() or (table.dtypes[0] != pl.String and not table.to_series().has_nulls()):
+            return cells
         named = [(key, name) for key, name in self.header.written.items() if name][-2:]
         repeated = pl.lit(False)
         if all(dtype == pl.String for dtype in table.dtypes):

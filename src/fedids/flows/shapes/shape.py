@@ -77,7 +77,7 @@ class Cells:
 
     @staticmethod
     def sound(table: pl.DataFrame) -> "Cells":
-        return Cells(table, pl.Series(dtype=pl.String).extend_constant(None, table.height))
+        return Cells(table, pl.Series(dtype=pl.String).clear(table.height))
 
 
 class Shape(Protocol):

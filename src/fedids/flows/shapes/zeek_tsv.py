@@ -1,8 +1,10 @@
 """Zeek's own tab-separated layout, whose header lines may change in the middle of a stream."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+
+import polars as pl
 
 from fedids.flows.limits import check_columns
 from fedids.flows.shapes.delimited import Delimited
@@ -11,6 +13,7 @@ from fedids.flows.shapes.shape import Cells, Header, Needs
 
 # IoT-23 appended its label columns with three spaces where a tab belongs.
 _FALSE_TAB = b"   "
+_COUNTS = ("_p", "_pkts", "_bytes", "ip_proto")
 _FIELDS = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?#fields([\t,;|])(.*?)\r?\n")
 _PATH = re.compile(rb"(?m)^#path\W(\w+)")
 _COMMENTS = re.compile(rb"(?:(?:\xef\xbb\xbf)?#.*\n)++")
@@ -23,6 +26,11 @@ class ZeekTsv(Delimited):
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
         mended = lines.replace(_FALSE_TAB, self.separator.encode()) if self.has_false_tabs else lines
         return super().cut(mended, needs)
+
+    def _number_types(self, numeric: Collection[str]) -> list[Mapping[str, type[pl.DataType]]]:
+        """Zeek writes its ports and counts as whole numbers, which are read faster as such."""
+        whole = {key: pl.Int64 if key.endswith(_COUNTS) else pl.Float64 for key in numeric}
+        return [whole, *super()._number_types(numeric)]
 
     def sections(self, chunk: bytes) -> Iterator[tuple["ZeekTsv", bytes]]:
         """Runs of records, each with the header that holds for it. Comment lines are dropped."""
