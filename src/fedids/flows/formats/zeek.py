@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.flows.cells import address, label, number, protocol, text, time
-from fedids.flows.format import Columns, Format, cell, connection_state, own
+from fedids.flows.format import TCP, Columns, Format, cell, connection_state, own
 from fedids.flows.labels import most_specific
 from fedids.flows.record import NO_FLOWS, ReadOptions
 from fedids.flows.shapes.shape import Header, NotFlowsError
@@ -18,6 +18,8 @@ TCP_STATES = {
     "SF": "closed",
     **dict.fromkeys(["S1", "S2", "S3", "SHR", "OTH"], "open"),
 }
+_AFTER_SYN = ["S0", "S1", "S2", "S3", "SF", "SH", "REJ", "RSTO", "RSTOS0"]
+_LARGEST_PACKET, _TCP_IP_HEADERS = 1 << 16, 40
 # Zeek packages log connections that are still open. They appear again in conn.log when they end.
 OPEN_CONNECTIONS = "open_conn|conn_long"
 _NAME_FIELDS = "query qtype_name rcode_name answers server_name"
@@ -59,9 +61,8 @@ def _names(header: Header) -> Columns:
 def _columns(header: Header, options: ReadOptions) -> Columns:
     named = protocol("proto")
     # Zeek calls ICMPv6 "icmp" too.
-    named = (
-        pl.when((named == 1) & text("id_orig_h").str.contains(":", literal=True)).then(58).otherwise(named)
-    )
+    in_ipv6 = text("id_orig_h").str.contains(":", literal=True)
+    named = pl.when(named == 1).then(pl.when(in_ipv6).then(58.0).otherwise(1.0)).otherwise(named)
     state = text("conn_state").replace_strict(TCP_STATES, default=None, return_dtype=pl.String)
     log = text("path") if header.has("path") else pl.lit(header.title)
     ongoing = log.str.contains(OPEN_CONNECTIONS)
@@ -82,6 +83,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         else state,
         "uid": text("uid"),
         "sensor": text("system_name"),
+        "syn": shows_syn(protocol("proto"), text("conn_state"), _history(header)),
+        "sent_bytes": _sent_bytes(header),
         "ignore": ~(text("path").str.contains(r"^conn(_red)?$") | (ongoing & options.activity)),
     }
     if options.activity:
@@ -100,6 +103,31 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
             "missed_bytes": pl.when(number("missed_bytes") >= 0).then(number("missed_bytes")),
         },
     )
+
+
+def shows_syn(ip_protocol: pl.Expr, conn_state: pl.Expr, history: pl.Expr) -> pl.Expr:
+    """Whether the originator began with a SYN. The state is a weaker sign than the history."""
+    by_state = (ip_protocol == TCP) & conn_state.is_in(_AFTER_SYN)
+    return pl.when(history.is_null()).then(by_state).otherwise(history.str.starts_with("S"))
+
+
+def _sent_bytes(header: Header) -> pl.Expr:
+    """The originator's bytes by its payload, where that is more than its IP bytes and can be true.
+
+    A sensor counts too few IP bytes if it drops packets, or sees segments before the network card splits
+    them. The payload comes from sequence numbers, so one stray RST or FIN can inflate it. It is believed if
+    data was seen, and if one side has a packet to carry or acknowledge every 64 KiB of it.
+    """
+    payload, packets = number("orig_bytes"), number("orig_pkts")
+    most = _LARGEST_PACKET * pl.max_horizontal(packets, number("resp_pkts"))
+    credible = (payload > number("orig_ip_bytes")) & (payload <= most)
+    has_data = _history(header).str.contains("D", literal=True).fill_null(True)
+    # Polars works a branch out only for its own rows, so the slower test comes second.
+    return pl.when(credible).then(pl.when(has_data).then(payload + _TCP_IP_HEADERS * packets))
+
+
+def _history(header: Header) -> pl.Expr:
+    return text("history") if header.has("history") else pl.lit(None, pl.String)
 
 
 def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
