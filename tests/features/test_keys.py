@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from fedids.features.keys import NULL_KEY, address_keys, text_keys
+from fedids.features.keys import NULL_KEY, address_keys, distinct_values, row_keys, text_keys
 
 
 def number_of(text):
@@ -74,16 +74,21 @@ def test_slices_chunks_and_other_types_of_column():
     assert_as_the_standard_library([None, None], pl.Series([None, None]))
 
 
+def mixed(first, second):
+    key = first * 0xD6E8FEB86659FD93 + second
+    for factor in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        key = key * factor % (1 << 64)
+        key ^= key >> 32
+    return key
+
+
 def key_of(text):
     if text is None:
         return NULL_KEY
     content = text.encode()
     key = len(content) + 1
     for at in range(0, len(content) + 1, 8):
-        key = key * 0xD6E8FEB86659FD93 + int.from_bytes(content[at : at + 8], "little")
-        for factor in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
-            key = key * factor % (1 << 64)
-            key ^= key >> 32
+        key = mixed(key, int.from_bytes(content[at : at + 8], "little"))
     return key
 
 
@@ -99,3 +104,18 @@ def test_similar_names_have_keys_that_differ_in_half_their_bits():
     keys = text_keys(pl.Series([f"host{number}.example.org" for number in range(20_000)]))
     changed = np.unpackbits((keys[1:] ^ keys[:-1]).view(np.uint8)).reshape(-1, 64).mean(axis=0)
     assert np.abs(changed - 0.5).max() < 0.02
+
+
+@pytest.mark.parametrize("kinds", [0, 5, 30_000])
+def test_distinct_values_are_numbered_as_they_first_appear(kinds):
+    texts = random.Random(0).choices([None, "", *map(str, range(kinds))], k=3 * kinds)
+    values, places = distinct_values(pl.Series(texts, dtype=pl.String))
+    assert values.to_list() == list(dict.fromkeys(texts))
+    assert values.gather(places).to_list() == texts
+
+
+def test_a_rows_key_is_fixed_by_its_values_and_their_order():
+    table = pl.DataFrame({"a": [1, 2, 1, 1], "b": [2, 1, 2, 2], "text": ["x", "x", "x", None]})
+    keys = row_keys(table).tolist()
+    assert keys[0] == keys[2] == mixed(mixed(mixed(1, 1), 2), key_of("x"))
+    assert len(set(keys)) == 3

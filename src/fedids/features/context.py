@@ -140,10 +140,9 @@ class HostContext:
     def count(self, inputs: pl.DataFrame) -> Values:
         """Do what `values` does, for flows given as their `context_inputs`."""
         from fedids.features.context_loop import count_flows
+        from fedids.features.keys import read_only
 
-        columns: list[Any] = [column.to_numpy() for column in inputs]
-        for column in columns:
-            column.flags.writeable = False  # some are and some are not, and each mixture would be compiled
+        columns: list[Any] = [read_only(column) for column in inputs]
         self._expect(inputs.height)
         values = np.empty((len(DESCRIPTIONS), inputs.height), np.float32)
         count_flows(tuple(self._tables.values()), *columns, values)  # type: ignore[call-arg]

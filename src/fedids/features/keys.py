@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,8 @@ NULL_KEY = 0
 _GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _DOT, _COLON, _PERCENT, _ZERO = b".:%0"
 _HEX = np.array([int(chr(b), 16) if b in b"0123456789abcdefABCDEF" else -1 for b in range(256)], np.int8)
+# Looked up, because the compiler would turn a comparison into a branch.
+_IS_DIGIT = (np.arange(256) < 10).astype(np.uint8)
 # The loops read a little past the end of a text.
 _PADDING = 24
 
@@ -35,9 +38,7 @@ def address_keys(addresses: pl.Series) -> tuple[Keys, Keys]:
     unparsed = np.empty(len(texts), np.int64)
     if count := _parse_addresses(*_joined(texts), keys, tops, unparsed):
         rows = unparsed[:count]
-        pseudonyms = texts.gather(rows)
-        distinct = pseudonyms.unique()
-        places = pseudonyms.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
+        distinct, places = distinct_values(texts.gather(rows))
         top, bottom = np.frombuffer(b"".join(map(_pseudonym, distinct.to_list())), ">u8").reshape(-1, 2).T
         keys[rows], tops[rows] = (top * _GOLDEN + bottom)[places], top[places]
     return keys, tops
@@ -52,6 +53,35 @@ def text_keys(texts: pl.Series) -> Keys:
     if texts.has_nulls():
         keys[texts.is_null().to_numpy()] = NULL_KEY
     return keys
+
+
+def row_keys(table: pl.DataFrame) -> Keys:
+    """Return a well-mixed key for each row of a table of texts, integers and times."""
+    keys = np.ones(table.height, np.uint64)
+    for column in table:
+        if column.dtype.is_integer() or column.dtype.is_temporal():
+            _mix_in(keys, column.to_physical().fill_null(0).to_numpy().astype(np.uint64))
+        else:
+            _mix_in(keys, text_keys(column))
+    return keys
+
+
+def distinct_values(column: pl.Series) -> tuple[pl.Series, NDArray[np.int32]]:
+    """Return a column's distinct values, null included, as they first appear, and each row's place."""
+    # Polars' hash only tells the values apart here, so the result is the same in every version.
+    hashes = read_only(column.hash())
+    places, firsts = np.empty((2, len(column)), np.int32)
+    slots = 4096
+    while (count := _number_hashes(hashes, np.full(slots, -1, np.int32), places, firsts)) < 0:
+        slots *= 8
+    return column.gather(firsts[:count]), places
+
+
+def read_only(column: pl.Series) -> NDArray[Any]:
+    """Return a column as a read-only array. Polars gives either kind, and a loop is compiled for each."""
+    array = column.to_numpy()
+    array.flags.writeable = False
+    return array
 
 
 @inlined
@@ -69,12 +99,10 @@ def _filled(texts: pl.Series) -> pl.Series:
 
 
 def _joined(texts: pl.Series) -> tuple[_Bytes, _Lengths]:
-    """Return the texts' bytes with a space after each text, and their lengths. Both arrays are read-only."""
+    """Return the texts' bytes with a space after each text, and their lengths."""
     padded = pl.concat([texts, pl.Series([" " * _PADDING])], rechunk=False)
-    content = padded.str.join(" ").cast(pl.Binary).item()
-    lengths = texts.str.len_bytes().to_numpy()
-    lengths.flags.writeable = False
-    return np.frombuffer(content, np.uint8), lengths
+    content = padded.str.join(" ").cast(pl.Binary).cast(pl.List(pl.UInt8)).item()
+    return read_only(content), read_only(texts.str.len_bytes())
 
 
 @lru_cache(maxsize=1 << 16)
@@ -95,6 +123,31 @@ def _hash_texts(words: Keys, lengths: _Lengths, keys: Keys) -> None:
             at += 8
         keys[row] = mix(key, words[np.uint64(at)] & np.uint64((1 << 8 * (end - at)) - 1))
         at = end + 1
+
+
+@compiled
+def _mix_in(keys: Keys, values: Keys) -> None:
+    for row in range(len(keys)):
+        keys[row] = mix(keys[row], values[row])
+
+
+@compiled
+def _number_hashes(
+    hashes: Keys, slots: NDArray[np.int32], places: NDArray[np.int32], firsts: NDArray[np.int32]
+) -> int:
+    """Fill `places` and each place's first row. Return the count of places, or -1 if `slots` is too small."""
+    count, mask = 0, np.uint64(len(slots) - 1)
+    for row in range(len(hashes)):
+        slot = (hashes[row] * _GOLDEN >> np.uint64(32)) & mask
+        while slots[slot] >= 0 and hashes[np.uint64(firsts[np.uint64(slots[slot])])] != hashes[row]:
+            slot = (slot + np.uint64(1)) & mask
+        if slots[slot] < 0:
+            if 2 * count >= len(slots):
+                return -1
+            slots[slot], firsts[count] = count, row
+            count += 1
+        places[row] = slots[slot]
+    return count
 
 
 @compiled
@@ -135,8 +188,8 @@ def _ipv4(content: _Bytes, at: int) -> tuple[int, int]:
         first = (_byte(content, at) - _ZERO) & 255
         second = (_byte(content, at + 1) - _ZERO) & 255
         third = (_byte(content, at + 2) - _ZERO) & 255
-        two = (second < 10) & (first != 0)
-        three = two & (third < 10)
+        two = _IS_DIGIT[second] & (first != 0)
+        three = two & _IS_DIGIT[third]
         octet = first + two * (9 * first + second)
         octet += three * (9 * octet + third)
         at += 2 + two + three
