@@ -102,6 +102,8 @@ def with_waves(features: Iterable[Feature]) -> tuple[Feature, ...]:
 
 
 def signed_log(values: Floats) -> Floats:
+    if values.min(initial=0) == 0:  # nearly always, and copying signs costs more than the logarithm
+        return np.log1p(values)
     return np.copysign(np.log1p(np.abs(values)), values)
 
 
@@ -131,20 +133,43 @@ def positions(features: Sequence[Feature], among: Sequence[Feature]) -> NDArray[
 def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
     """Unscaled inputs, a row for each flow. A missing value gives zeros."""
     # Filled input by input, because the table is columnar; the transpose costs nothing.
-    inputs = np.zeros((sum(feature.width for feature in features), table.height), np.float32)
+    inputs = np.empty((sum(feature.width for feature in features), table.height), np.float32)
     for feature, span in zip(features, spans(features).values(), strict=True):
         column = table[feature.column]
         if feature.is_number:
-            column = column.cast(pl.Float32, strict=False)
-            # Filling runs a query, which costs a small site far more than its rows do.
-            inputs[span.start] = (column.fill_null(0) if column.has_nulls() else column).to_numpy()
+            inputs[span.start] = numbers_in(column)
             if feature.wave:
                 inputs[span.start + 1] = wave(signed_log(inputs[span.start]))
         elif feature.buckets:
-            _set_buckets(inputs[span], column.cast(pl.String))
+            patterns, places = category_patterns(feature, column)
+            np.take(patterns.T, places, axis=1, out=inputs[span], mode="clip")
         else:
             inputs[span] = value_codes(feature, column) == np.arange(feature.width, dtype=np.int8)[:, None]
     return inputs.T
+
+
+def as_floats(column: pl.Series) -> pl.Series:
+    """Return the column as 32-bit floats, with null for what is no number."""
+    # A cast that is not strict checks every value, which only text needs.
+    return column.cast(pl.Float32, strict=False, wrap_numerical=column.dtype.is_numeric())
+
+
+def numbers_in(column: pl.Series) -> Floats:
+    """Return a number's values, with zero for a missing one."""
+    column = as_floats(column)
+    # Filling runs a query, which costs a small site far more than its rows do.
+    return (column.fill_null(0) if column.has_nulls() else column).to_numpy()
+
+
+def category_patterns(feature: Feature, column: pl.Series) -> tuple[Floats, Integers]:
+    """Return the inputs of each value of a category, and each row's place among those values."""
+    if feature.values:
+        return np.eye(feature.width + 1, feature.width, -1, np.float32), value_codes(feature, column) + 1
+    from fedids.features.keys import distinct_values  # Numba would slow every command's start
+
+    values, places = distinct_values(column.cast(pl.String))
+    patterns = b"".join([_pattern_of(value, feature.buckets) for value in values.to_list()])
+    return np.frombuffer(patterns, np.uint8).reshape(-1, feature.width).astype(np.float32), places
 
 
 def value_codes(feature: Feature, column: pl.Series) -> Integers:
@@ -169,15 +194,10 @@ def _service_of_port() -> NDArray[np.int8]:
 
 
 @lru_cache(maxsize=16_384)
-def _buckets_of(value: str, buckets: int) -> list[int]:
+def _pattern_of(value: str | None, buckets: int) -> bytes:
+    """Return a byte for each bucket, which is one if the value sets it."""
+    if value is None:
+        return bytes(buckets)
     digest = hashlib.blake2s(unicodedata.normalize("NFKC", value).lower().encode()).digest()
-    return list(dict.fromkeys(byte % buckets for byte in digest))[:_HASHES]
-
-
-def _set_buckets(inputs: Floats, column: pl.Series) -> None:
-    values = column.drop_nulls().unique()
-    patterns = np.zeros((len(inputs), len(values) + 1), np.float32)
-    for code, value in enumerate(values):
-        patterns[_buckets_of(value, len(inputs)), code] = 1
-    codes = column.cast(pl.Enum(values)).to_physical().cast(pl.Int64).fill_null(len(values)).to_numpy()
-    np.take(patterns, codes, axis=1, out=inputs, mode="clip")
+    chosen = list(dict.fromkeys(byte % buckets for byte in digest))[:_HASHES]
+    return bytes(bucket in chosen for bucket in range(buckets))

@@ -1,68 +1,123 @@
 """The MLP's forward pass, rearranged for long tables. `Predictor` gives the same values, more slowly.
 
-Most inputs are categories, and traffic has few combinations of them. Their part of each layer is worked out
-once for each combination and looked up, so that only the numbers are multiplied for every flow.
+Most inputs are categories, and a category has few values. Each value's term in the first layer is worked out
+once and looked up, so that only the numbers are multiplied for every flow.
 """
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.features.inputs import Floats, encode, positions, value_codes
-from fedids.models.model import View, softmax
+from fedids.features.inputs import Floats, category_patterns, encode, positions, spans
+from fedids.models.model import View, less_benign, softmax
 
-# Few enough rows that a pass stays in the processor's cache.
-_PASS_ROWS = 1024
+_CACHE_LINE = 64
 
 
 class FoldedMlp:
+    """The compiled loop is imported where it is needed, because Numba would slow every command's start."""
+
     def __init__(self, view: View) -> None:
+        from fedids.models.vectors import NARROW, WIDE
+
+        self._view = view
         self._numbers = [feature for feature in view.features if feature.is_number]
-        self._categories = [feature for feature in view.features if not feature.is_number]
-        numbers, categories = (positions(part, view.features) for part in (self._numbers, self._categories))
-        self._scale_numbers, self._scale_categories = view.scaling.of(numbers), view.scaling.of(categories)
+        numbers = positions(self._numbers, view.features)
+        self._scaling = view.scaling.of(numbers)
+        self._common = FoldedMlp(view.common) if view.common else None
+
         tensors = list(view.predictor.weights.values())
-        self._weights, self._biases = [tensors[0][numbers], *tensors[2::2]], tensors[1::2]
-        self._category_weights = tensors[0][categories].astype(np.float64)
+        *hidden, classes = map(len, tensors[1::2])
+        widths = [*(width + -width % WIDE for width in hidden), classes + -classes % NARROW]
+        self._widths = np.array(widths)
+        weights = [tensors[0][numbers], *tensors[2::2]]
+        layers = zip(tensors[1::2], weights, [len(numbers), *widths], widths, strict=False)
+        self._layers = _joined(
+            [_padded(np.vstack([b, w]), 1 + inputs, width) for b, w, inputs, width in layers]
+        )
+
+        # In double precision, a value's term does not depend on which other values its batch has.
+        first = _padded(tensors[0], len(tensors[0]), widths[0]).astype(np.float64)
+        self._categories = [
+            (feature, view.scaling.of(np.r_[span]), first[span])
+            for feature, span in zip(view.features, spans(view.features).values(), strict=True)
+            if not feature.is_number
+        ]
+
+    @staticmethod
+    @lru_cache(maxsize=8)
+    def of(view: View) -> "FoldedMlp":
+        return FoldedMlp(view)
 
     @staticmethod
     def fits(view: View) -> bool:
         return view.predictor.architecture.kind == "mlp" and view.scaling.projection is None
 
     def probabilities(self, table: pl.DataFrame) -> Floats:
-        examples, combination = self._combinations(table)
-        *floors, output_offset = self._offsets(table[examples])
-        numbers = self._scale_numbers.apply(encode(self._numbers, table))
-        logits = output_offset.T.take(combination, axis=1)
-        for start in range(0, table.height, _PASS_ROWS):
-            part = slice(start, start + _PASS_ROWS)
-            values = numbers[part]
-            for weight, floor in zip(self._weights, floors, strict=False):
-                values = values @ weight
-                np.maximum(values, floor.take(combination[part], axis=0), out=values)
-            logits[:, part] += (values @ self._weights[-1]).T
+        """Return what `View.probabilities` gives for the table's scaled inputs."""
+        whole = self._forward(*self._inputs(table))
+        return less_benign(whole, self._common.probabilities(table)) if self._common else whole
+
+    def mixed_probabilities(self, table: pl.DataFrame, other: Floats, own: NDArray[np.bool_]) -> Floats:
+        """Return the probabilities of each mixture of each flow with the encoded flow `other`, flow by flow.
+
+        `own` [mixtures, features] marks the features that a mixture takes from the flow itself.
+        """
+        features, (numbers, codes, terms) = self._view.features, self._inputs(table)
+        is_number, places = np.array([feature.is_number for feature in features]), spans(features)
+        scaled = self._view.scaling.apply(other[np.newaxis].copy())[0]
+        own_numbers = np.repeat(own[:, is_number], [feature.width for feature in self._numbers], axis=1)
+        numbers = _mixed(numbers, scaled[positions(self._numbers, features)], own_numbers)
+        codes = _mixed(
+            codes, sum(map(len, terms)) + np.arange(len(codes), dtype=np.int32), own[:, ~is_number]
+        )
+        terms += [scaled[places[feature.name]] @ weights for feature, _, weights in self._categories]
+        whole = self._forward(numbers, codes, terms)
+        if self._common is None:
+            return whole
+        fewer = self._common._view.features
+        other, own = other[positions(fewer, features)], own[:, [features.index(one) for one in fewer]]
+        return less_benign(whole, self._common.mixed_probabilities(table, other, own))
+
+    def _inputs(self, table: pl.DataFrame) -> tuple[Floats, NDArray[np.int32], list[Floats]]:
+        """Return the scaled numbers, each category's terms, and codes that number those terms end to end."""
+        codes = np.empty((len(self._categories), table.height), np.int32)
+        terms: list[Floats] = []
+        for own, (feature, scaling, weights) in zip(codes, self._categories, strict=True):
+            patterns, places = category_patterns(feature, table[feature.column])
+            np.clip(places, 0, len(patterns) - 1, out=own, dtype=np.int32)  # the loop checks no index
+            own += sum(map(len, terms))
+            terms.append((scaling.apply(patterns) @ weights).astype(np.float32))
+        return self._scaling.apply(encode(self._numbers, table)).T, codes, terms
+
+    def _forward(self, numbers: Floats, codes: NDArray[np.int32], terms: Sequence[Floats]) -> Floats:
+        from fedids.models.folded_loop import BLOCK, forward
+
+        work = _joined([np.zeros(2 * BLOCK * max(len(numbers), *self._widths), np.float32)])
+        logits = np.empty((self._view.predictor.architecture.classes, codes.shape[1]), np.float32)
+        forward(numbers, codes, _joined(terms), self._layers, self._widths, work, logits)
         return softmax(logits)
 
-    def _combinations(self, table: pl.DataFrame) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """A row for each combination of categories, and each row's combination."""
-        columns = {
-            f.name: value_codes(f, table[f.column]) if f.name == "service" else table[f.column]
-            for f in self._categories
-        }
-        keys = pl.DataFrame(columns).hash_rows() if columns else pl.zeros(table.height, eager=True)
-        examples = keys.arg_unique().to_numpy().astype(np.intp)
-        numbered = keys.replace_strict(keys.gather(examples), np.arange(len(examples)), return_dtype=pl.Int64)
-        return examples, numbered.to_numpy().astype(np.intp, copy=False)
 
-    def _offsets(self, examples: pl.DataFrame) -> list[Floats]:
-        """By combination: each hidden layer's floor, then what is added to the output.
+def _mixed(flows: NDArray[Any], other: NDArray[Any], own: NDArray[np.bool_]) -> NDArray[Any]:
+    """Return [inputs, flows * mixtures] from `flows` [inputs, flows] and `own` [mixtures, inputs]."""
+    mixed = np.where(own.T[:, np.newaxis], flows[:, :, np.newaxis], other[:, np.newaxis, np.newaxis])
+    return np.ascontiguousarray(mixed).reshape(len(flows), flows.shape[1] * len(own))
 
-        As relu(x + offset) = max(x, -offset) + offset, an offset is a floor here and a bias a layer on.
-        """
-        offset = self._scale_categories.apply(encode(self._categories, examples)) @ self._category_weights
-        offset += self._biases[0]
-        floors = []
-        for weight, bias in zip(self._weights[1:], self._biases[1:], strict=True):
-            floors.append(-offset.astype(np.float32))
-            offset = offset @ weight + bias
-        return [*floors, offset.astype(np.float32)]
+
+def _padded(matrix: Floats, rows: int, columns: int) -> Floats:
+    return np.pad(matrix, [(0, rows - matrix.shape[0]), (0, columns - matrix.shape[1])])
+
+
+def _joined(arrays: Sequence[Floats]) -> Floats:
+    """Return the arrays' values end to end. They begin on a cache line, so that no vector straddles two."""
+    size = sum(array.size for array in arrays)
+    room = np.empty(size + _CACHE_LINE, np.float32)
+    joined = room[-room.ctypes.data % _CACHE_LINE // room.itemsize :][:size]
+    if arrays:
+        np.concatenate(arrays, axis=None, out=joined)
+    return joined

@@ -161,11 +161,11 @@ def softmax(logits: Floats) -> Floats:
     """[rows, classes] from [classes, rows], which it overwrites."""
     logits -= logits.max(axis=0)
     np.exp(logits, out=logits)
-    logits /= logits.sum(axis=0)
+    logits /= sum(logits)  # NumPy's own sum rounds differently for a single flow
     return logits.T
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class View:
     """`common` is a second view without the format's own columns, which may add an alarm but not veto one."""
 

@@ -18,7 +18,7 @@ from fedids.features.profile import SensorCheck
 from fedids.features.sequences import History
 from fedids.flows import Flows, ReadOptions
 from fedids.models.folded import FoldedMlp
-from fedids.models.model import LEAST_SHARE, Model, View, decide, less_benign
+from fedids.models.model import LEAST_SHARE, Model, View, decide
 from fedids.models.trees import revised
 
 _THREADS = ThreadpoolController()
@@ -85,8 +85,7 @@ class Scorer:
 
     def _probabilities(self, view: View, table: pl.DataFrame) -> Floats:
         if FoldedMlp.fits(view):
-            whole = FoldedMlp(view).probabilities(table)
-            return less_benign(whole, FoldedMlp(view.common).probabilities(table)) if view.common else whole
+            return FoldedMlp.of(view).probabilities(table)
         inputs = view.scaling.apply(encode(view.features, table))
         if self.model.architecture.reads_sequences:
             return view.probabilities(*self._history.extend(table, inputs))

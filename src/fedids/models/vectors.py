@@ -1,0 +1,77 @@
+"""Vectors of floats for compiled loops, which stay in the processor's registers.
+
+Numba's loops keep no sums in registers across an outer loop, and a matrix product needs that. LLVM splits a
+vector over the registers that the processor has. The arrays are flat and contiguous.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.extending import intrinsic, models, register_model
+
+NARROW = 16
+WIDE = 64 if binding.get_host_cpu_features().get("avx512f") else NARROW
+"""Four vectors of this many floats fit in the registers, and leave room for their terms."""
+
+
+class _Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        super().__init__(f"Vector{lanes}")
+        self.lanes = lanes
+
+
+@register_model(_Vector)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))  # type: ignore[no-untyped-call]
+
+
+def _operation(function: Any) -> Any:
+    return intrinsic(prefer_literal=True)(function)
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, vector: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.bitcast(builder.gep(array.data, [arguments[1]]), vector.as_pointer())
+
+
+@_operation
+def load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """`load(array, at, lanes)` returns `array[at : at + lanes]`. The number of lanes must be a constant."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(_address(context, builder, signature, arguments, vector), align=4)
+
+    return _Vector(lanes.literal_value)(array, types.intp, lanes), generate
+
+
+@_operation
+def store(_: Any, array: Any, at: Any, vector: Any, floor: Any) -> Any:
+    """`store(array, at, vector, floor)` writes `np.maximum(vector, floor)` from `array[at]` on."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values, least = arguments[2], _repeated(builder, arguments[3], arguments[2].type)
+        values = builder.select(builder.fcmp_ordered("<", values, least), least, values)
+        builder.store(values, _address(context, builder, signature, arguments, values.type), align=4)
+
+    return types.void(array, types.intp, vector, types.float32), generate
+
+
+@_operation
+def multiply_add(_: Any, number: Any, vector: Any, total: Any) -> Any:
+    """`multiply_add(number, vector, total)` returns `number * vector + total`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        factor = _repeated(builder, arguments[0], arguments[1].type)
+        product = builder.fmul(factor, arguments[1], flags=["contract"])
+        return builder.fadd(product, arguments[2], flags=["contract"])
+
+    return vector(types.float32, vector, total), generate
+
+
+def _repeated(builder: Any, number: Any, vector: Any) -> Any:
+    index = ir.IntType(32)
+    first = builder.insert_element(vector(ir.Undefined), number, index(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(index, vector.count)(None))
