@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from fedids.features.inputs import Feature, Floats, encode, value_codes
+from fedids.features.inputs import Feature, Floats, as_floats, encode, numbers_in, value_codes
 
 _QUANTILES = (0.05, 0.5, 0.95)
 _LISTED_VALUES = 30
@@ -94,13 +94,17 @@ class Baseline:
             shares = np.array([self.shares[feature.name].get(value, 0) for value in feature.values] + [1])
             rarity = np.maximum(-np.log10(shares + 1 / self.rows) - 1, 0).astype(np.float32)
             return np.asarray(rarity.take(value_codes(feature, table[feature.column])))
-        part = np.zeros(table.height, np.float32)
         if feature.name in self.ranges and feature.name not in _NO_EVIDENCE:
-            usual, values = self.ranges[feature.name], values_of(feature, table).to_numpy()
+            usual, values = self.ranges[feature.name], numbers_in(table[feature.column])
             median, high = np.log1p(np.maximum([usual.median, usual.high], 0)).tolist()
-            above = np.flatnonzero(values > max(usual.high, 0))
-            part[above] = ((np.log1p(values.take(above)) - high) / (high - median + _LEAST_SPREAD)) ** 2
-        return part
+            above = values > max(usual.high, 0)
+            # Working out every row is quicker than picking out those that are above.
+            part = np.log1p(np.fmax(values, 0))
+            part -= high
+            part *= above
+            part /= high - median + _LEAST_SPREAD
+            return np.square(part, out=part)
+        return np.zeros(table.height, np.float32)
 
     def drifts(self, features: Sequence[Feature], sample: pl.DataFrame) -> dict[str, float]:
         """For each feature, the largest change in the share of flows below a percentile or with a value."""
@@ -118,7 +122,7 @@ class Baseline:
 def values_of(feature: Feature, table: pl.DataFrame) -> pl.Series:
     """A feature's values as people know them: a service by its name and not its port."""
     if feature.is_number:
-        return table[feature.column].cast(pl.Float32, strict=False)
+        return as_floats(table[feature.column])
     if not feature.values:
         return table[feature.column].cast(pl.String)
     return pl.Series([*feature.values, None]).gather(

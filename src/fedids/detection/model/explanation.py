@@ -1,15 +1,18 @@
 """The few features that drove a flow's verdict, observed against normal."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
+from itertools import islice
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedids.detection.incidents import Driver
 from fedids.detection.model.baseline import Baseline, values_of
 from fedids.features import context
 from fedids.features.inputs import Feature, Floats, encode, features_of
+from fedids.models.folded import FoldedMlp
 from fedids.models.model import View
 from fedids.models.trees import revised
 
@@ -48,26 +51,32 @@ def contributions(view: View, normal: Baseline, table: pl.DataFrame) -> Floats:
     It is the mean of two effects: of making that feature ordinary in this flow, and of giving it this flow's
     value in an ordinary flow. The first alone would miss evidence that several features repeat.
     """
-    widths = [feature.width for feature in view.features]
-    own = np.repeat(np.eye(len(widths), dtype=bool), widths, axis=1)
-    from_flow = np.concatenate([own, ~own, [own.any(axis=0), ~own.any(axis=0)]])
+    count = len(view.features)
+    alone = np.eye(count, dtype=bool)
+    own = np.vstack([alone, ~alone, np.ones(count, bool), np.zeros(count, bool)])
     typical, parts = normal.typical(view.features), []
     for flows in table.iter_slices(_FLOWS_A_PASS):
-        mixed = np.where(from_flow, encode(view.features, flows)[:, np.newaxis], typical)
-        odds = _log_odds(view, mixed.reshape(-1, len(typical))).reshape(flows.height, -1)
-        alone, without, flow, ordinary = np.split(odds, [len(own), 2 * len(own), -1], axis=1)
-        parts.append((alone - ordinary + flow - without) / 2)
+        odds = _log_odds(view, flows, typical, own).reshape(flows.height, -1)
+        only, without, flow, ordinary = np.split(odds, [count, 2 * count, -1], axis=1)
+        parts.append((only - ordinary + flow - without) / 2)
     return np.concatenate(parts)
 
 
-def _log_odds(view: View, encoded: Floats) -> Floats:
-    network = view.predictor.architecture
-    # A network that reads a host's recent flows is asked about a host that repeats this one.
-    rows = (
-        np.arange(len(encoded))[:, np.newaxis].repeat(network.steps, 1) if network.reads_sequences else None
-    )
-    probabilities = view.probabilities(view.scaling.apply(encoded.copy()), rows)
-    probabilities = revised(probabilities, view.trees, encoded.__getitem__) + np.float32(1e-37)
+def _log_odds(view: View, flows: pl.DataFrame, typical: Floats, own: NDArray[np.bool_]) -> Floats:
+    """Return the log-odds of each flow's mixtures with the typical flow, which keep their `own` features."""
+
+    def encoded(rows: NDArray[np.intp]) -> Floats:
+        inputs = np.repeat(own, [feature.width for feature in view.features], axis=1)
+        return np.where(inputs[rows % len(own)], encode(view.features, flows)[rows // len(own)], typical)
+
+    if FoldedMlp.fits(view):
+        probabilities = FoldedMlp.of(view).mixed_probabilities(flows, typical, own)
+    else:
+        network, rows = view.predictor.architecture, np.arange(flows.height * len(own))
+        # A network that reads a host's recent flows is asked about a host that repeats this one.
+        sequences = rows[:, np.newaxis].repeat(network.steps, 1) if network.reads_sequences else None
+        probabilities = view.probabilities(view.scaling.apply(np.asfortranarray(encoded(rows))), sequences)
+    probabilities = revised(probabilities, view.trees, encoded) + np.float32(1e-37)
     return np.asarray(np.log(probabilities[:, 1:].sum(axis=1)) - np.log(probabilities[:, 0]))
 
 
@@ -76,16 +85,22 @@ def drivers(
 ) -> list[tuple[Driver, ...]]:
     """For each row, the features of the greatest `weights` [rows, features], put into words."""
     ranked = np.argsort(-weights, axis=1, kind="stable")[:, : 4 * _DRIVERS]
-    values = {at: values_of(features[at], table).to_list() for at in np.unique(ranked)}
-    found = []
-    for row, order in enumerate(ranked):
-        least = max(weights[row, order[0]], 0) * _LEAST_SHARE
-        strong = [at for at in order if weights[row, at] > least]
+    ordered = np.take_along_axis(weights, ranked, axis=1)
+    strong = (ordered > np.maximum(ordered[:, :1], 0) * _LEAST_SHARE).sum(axis=1)
+
+    @cache
+    def values(at: int) -> list[float | str | None]:
+        return values_of(features[at], table).to_list()
+
+    @cache
+    def driver(at: int, value: float | str | None) -> Driver | None:
         # A value inside its normal range tells an analyst nothing.
-        telling = [at for at in strong if not _usual(features[at], values[at][row], normal)]
-        chosen = telling[:_DRIVERS]
-        found.append(tuple(_driver(features[at], values[at][row], normal) for at in chosen))
-    return found
+        return None if _usual(features[at], value, normal) else _driver(features[at], value, normal)
+
+    return [
+        tuple(islice(filter(None, (driver(at, values(at)[row]) for at in order[:count])), _DRIVERS))
+        for row, (order, count) in enumerate(zip(ranked.tolist(), strong.tolist(), strict=True))
+    ]
 
 
 def _usual(feature: Feature, value: float | str | None, normal: Baseline) -> bool:
