@@ -1,5 +1,6 @@
 """A sample of traffic in which no flood, busy host or busy hour outweighs the rest."""
 
+import numpy as np
 import polars as pl
 
 from fedids.detection.incidents.periods import PERIOD
@@ -20,15 +21,17 @@ class Sampler:
         return self.table["period"].n_unique() if self.table.height else 0
 
     def add(self, table: pl.DataFrame) -> None:
-        # The lot is a hash, so that the sample does not depend on batching. Flows without a time or a source
-        # are dealt to made-up ones, which gives a plain random sample.
+        from fedids.features.keys import row_keys  # Numba would slow every command's start
+
+        # The lot is a stable hash, so that the sample depends on neither batching nor the version of Polars.
+        # Flows without a time or a source are dealt to made-up ones, which gives a plain random sample.
         marks = [name for name in ("start", "src_ip", "src_port", "dst_ip") if name in table.columns]
-        table = table.with_columns(lot=table.select(*marks, "row").hash_rows())
+        table = table.with_columns(lot=row_keys(table[[*marks, "row"]]))
         lot = pl.col("lot")
         period = pl.col("start").dt.epoch("s") // PERIOD if "start" in marks else pl.lit(None, pl.Int64)
+        table = table.with_columns(period=period.fill_null((lot % 64).cast(pl.Int64)))
         table = table.with_columns(
-            period=period.fill_null((lot % 64).cast(pl.Int64)),
-            source=pl.col("src_ip").hash() if "src_ip" in marks else lot,
+            source=row_keys(table[["period", "src_ip" if "src_ip" in marks else "lot"]])
         )
         table = pl.concat([self.table, detached(_thin(table))], how="diagonal_relaxed")
         latest = table["period"].unique(maintain_order=True).tail(self._periods)
@@ -41,11 +44,15 @@ def detached(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _thin(table: pl.DataFrame) -> pl.DataFrame:
-    place = pl.col("lot").rank("ordinal")
-    kept = (
-        table.select("lot", "period", "source")
-        .with_row_index()
-        .filter(place.over("period", "source") <= _FLOWS_A_SOURCE)
-        .filter(place.over("period") <= _FLOWS_A_PERIOD)
-    )
-    return table[kept["index"]]
+    """Keep the lowest lots of each `source`, which is a key of the period too, and then of each period."""
+    from fedids.features.keys import distinct_values
+
+    rows = np.argsort(table["lot"].to_numpy())
+    for name, most in (("source", _FLOWS_A_SOURCE), ("period", _FLOWS_A_PERIOD)):
+        _, groups = distinct_values(table[name])
+        # Sorting a group and a place as one number brings each group's rows together, in their order.
+        grouped = np.sort(groups[rows].astype(np.int64) << 32 | np.arange(len(rows)))
+        kept = np.ones(len(rows), bool)
+        kept[grouped[most:] & 0xFFFFFFFF] = grouped[most:] >> 32 != grouped[:-most] >> 32
+        rows = rows[kept]
+    return table[np.sort(rows)]
