@@ -9,10 +9,12 @@ import pytest
 
 from fedids.detection import recovery
 from fedids.detection.incidents.outbreaks import OWN_ALERTS, Outbreaks
+from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.outputs.alerts import FORMATS
 from fedids.outputs.delivery import Dispatcher
 from fedids.outputs.sinks.syslog import SyslogSink
+from tests.detection.support import alerts_in
 from tests.outputs.made_up import incident
 
 NOON = datetime(2026, 3, 2, 12, tzinfo=UTC)
@@ -59,6 +61,27 @@ def test_hosts_past_the_twentieth_share_one_alert_and_keep_their_incidents(store
     assert "300 hosts" in shared.summary
     # Responses are proposed for stored incidents alone.
     assert (store.count(), store.incident(shared.id), len(store.changed_since(0)[0])) == (300, None, 300)
+
+
+def test_a_run_sends_twenty_alerts_and_one_more_that_lists_the_other_hosts(tmp_path):
+    log, out = tmp_path / "conn.json", tmp_path / "alerts.jsonl"
+    probe = {"id.orig_p": 50000, "id.resp_p": 23, "proto": "tcp", "conn_state": "S0", "history": "S"}
+    probe |= {"orig_pkts": 1, "orig_ip_bytes": 52, "resp_pkts": 0, "resp_ip_bytes": 0}
+    with log.open("w") as file:
+        for number in range(30 * 80):
+            ends = {
+                "id.orig_h": address(number % 30),
+                "id.resp_h": f"10.9.{number // 250}.{number % 250 + 1}",
+            }
+            print(
+                json.dumps({"ts": NOON.timestamp() + number / 10, "uid": f"C{number}"} | ends | probe),
+                file=file,
+            )
+    summary = detect(None, log, state=tmp_path / "state", to=out, home=["10.0.0.0/8"])
+    alerts = [alert["fedids"] for alert in alerts_in(out)]
+    named = [host for alert in alerts for host in alert.get("hosts") or [alert["host"]]]
+    assert (len(summary.incidents), len(alerts)) == (30, OWN_ALERTS + 1)
+    assert sorted(named) == sorted(map(address, range(30)))
 
 
 def test_only_the_first_hosts_get_revisions_or_alerts_for_further_incidents(store):
