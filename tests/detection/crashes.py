@@ -57,7 +57,7 @@ class Outcome:
     """Flows by incident id, from one undisturbed reading of the same traffic."""
     stored: dict
     received: dict
-    """The ids of the alerts that arrived, by host and family."""
+    """The ids of the alerts that arrived, by host and family. A listed host has its incident's id."""
     rotations: int
     outages: int
 
@@ -116,10 +116,15 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
             until(lambda: store.status().rows_read > read)
         # The behaviours look back a moment after the rows are read.
         until(lambda: not TrafficHistory(store).unreviewed)
-        until(lambda: not store.status().waiting)
+        # A shared alert's last revision would otherwise wait for its pause to end.
+        until(lambda: store.hasten() or not store.run("SELECT 1 FROM outbox"))
         stored = {incident.id: incident.count for incident in store.incidents(limit=-1)}
     time.sleep(0.2)
-    received = defaultdict(list)
+    received, ids = defaultdict(list), {(one.host, one.family): one.id for one in whole.incidents}
     for alert in map(json.loads, siem.bodies):
-        received[alert["fedids"]["host"], alert["fedids"]["family"]].append(alert["event"]["id"])
+        about = alert["fedids"]
+        for host in about.get("hosts", ()):
+            received[host, about["family"]].append(ids[host, about["family"]])
+        if "hosts" not in about:
+            received[about["host"], about["family"]].append(alert["event"]["id"])
     return Outcome({i.id: i.count for i in whole.incidents}, stored, received, rotations, outages)
