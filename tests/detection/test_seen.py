@@ -9,6 +9,7 @@ from fedids.detection.store import Store
 from fedids.flows import ReadOptions, read_flows
 from tests.detection.support import HEADER, ordinary
 from tests.detection.test_losses import DNS, lookup
+from tests.flows.samples import SAMPLES
 
 
 @pytest.fixture
@@ -53,6 +54,17 @@ def test_a_half_written_last_field_and_a_packed_copy_recount_nothing(rows, age, 
     log.with_suffix(".log.gz").write_bytes(gzip.compress(log.read_bytes()))
     assert first + run()[0] == len(flows) - (age == "old")
     log.unlink()
+    assert run() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "mark"),
+    [("zeek-tsv", 3585437307860326376), ("nfdump-csv", 593579572223149309), ("nsl-kdd", -910150999586747715)],
+)
+def test_the_marks_of_released_versions_are_recognised(name, mark, run, tmp_path):
+    with Store(tmp_path / "state", create=True) as store:
+        store.run("INSERT INTO marks VALUES (?, ?, 0, 1)", mark, mark)
+    (tmp_path / "logs/flows.log").write_text(SAMPLES[name][1])
     assert run() == [0, 0, 0]
 
 
