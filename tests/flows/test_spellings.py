@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from collections import Counter
 from datetime import UTC, datetime
 
 import pandas as pd
@@ -15,7 +16,7 @@ from polars.testing import assert_frame_equal
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows, open_parser
 from fedids.flows.times import parse_times
-from tests.flows.samples import CIC, KDD, SAMPLES, ZEEK_FIELDS, eve_flow, json_lines, line, read
+from tests.flows.samples import CIC, KDD, SAMPLES, ZEEK_FIELDS, eve_flow, json_lines, line, read, zeek
 
 HEADER, RECORD = CIC.splitlines(keepends=True)
 
@@ -75,6 +76,26 @@ def test_every_dropped_row_is_counted_and_keeps_its_position(tmp_path):
 def test_a_short_and_a_long_row_do_not_cancel_out(tmp_path):
     flows = read(tmp_path, CIC + RECORD.replace(",80,", ",") + RECORD.replace(",80,", ",80,80,"))
     assert flows.tally.reasons == {"too few fields": 1, "too many fields": 1}
+
+
+@pytest.mark.parametrize("ragged", [[0], [2999], [5, 6, 1500, 2998]])
+def test_a_few_ragged_lines_among_many_cost_only_themselves(tmp_path, ragged):
+    *header, record = SAMPLES["zeek-tsv"][1].splitlines(keepends=True)
+    lines = [record.replace("Cx1", f"C{n}") for n in range(3000)]
+    whole = read(tmp_path, "".join(header + lines))
+    for n in ragged:
+        lines[n] = lines[n].replace("\t", "\t\t" if n % 2 else "", 1)
+    flows = read(tmp_path, "".join(header + lines))
+    assert flows.tally.reasons == Counter("too many fields" if n % 2 else "too few fields" for n in ragged)
+    assert_frame_equal(flows.table, whole.table.filter(~pl.col("row").is_in(ragged)))
+
+
+@pytest.mark.parametrize("write", [zeek, json_lines], ids=["tsv", "json"])
+@pytest.mark.parametrize("size", [900.0, "900", "9e2", " 900"])
+def test_a_count_in_another_spelling_among_plain_ones_is_read_alike(tmp_path, write, size):
+    plain = read(tmp_path, write(ZEEK_FIELDS, ZEEK_FIELDS))
+    flows = read(tmp_path, write(ZEEK_FIELDS, ZEEK_FIELDS | {"orig_ip_bytes": size}))
+    assert_frame_equal(flows.table, plain.table)
 
 
 def test_without_a_header_a_damaged_first_row_is_counted(tmp_path):

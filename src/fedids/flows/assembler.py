@@ -61,7 +61,7 @@ class Assembler:
             self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
         flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
         self._none = flows.table.clear()
-        names = self._names.add(cells.table, self._name_columns, self.mapper.spelling)
+        names = self._names.add(cells, self._name_columns, self.mapper.spelling)
         return replace(flows, names=names, ongoing=mapped.ongoing)
 
     def reject(self, why: str) -> Flows:

@@ -141,6 +141,8 @@ def flag_mask(cell: pl.Expr) -> pl.Expr:
 
 
 def trimmed(values: pl.Series) -> pl.Series:
+    if not values.count():
+        return values.cast(pl.String)
     cell = pl.first().cast(pl.String).str.strip_chars()
     return values.to_frame().select(pl.when(~cell.is_in(EMPTY)).then(cell)).to_series()
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,13 @@ from fedids.flows.numbers import has_decimal_commas, has_thousands_points
 from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadOptions, Tally
 from fedids.flows.repeats import Repeats
 from fedids.flows.shapes.shape import Cells, Header, key_of
-from fedids.flows.times import check_not_day_numbers, check_timezone, find_day_first, is_ambiguous
+from fedids.flows.times import (
+    check_not_day_numbers,
+    check_timezone,
+    find_day_first,
+    is_ambiguous,
+    may_end_in_year,
+)
 
 AMBIGUOUS_DATE = "ambiguous date (pass --day-first or --month-first)"
 LONGEST_DURATION = 30 * 86_400
@@ -99,7 +106,7 @@ class Mapper:
 
     def _ambiguous(self, cells: pl.DataFrame) -> pl.Series | None:
         """The rows whose date could be read two ways. Once a date has shown the order, it holds for all."""
-        dates = [cells[key] for kind, key in self._inputs if kind == "time" and cells[key].dtype == pl.String]
+        dates = [cells[key] for kind, key in self._inputs if kind == "time" and may_end_in_year(cells[key])]
         if self.spelling.day_first is not None or not dates:
             return None
         shown = next((order for order in map(find_day_first, dates) if order is not None), None)
@@ -190,6 +197,7 @@ def _spelling(
     return Spelling(has_decimal_commas(numbers, separator), day_first, options.timezone)
 
 
+@lru_cache(256)
 def _typed(name: str) -> pl.Expr:
     """A common column in its own type, with null for values out of range and for a port such as 57.086."""
     column = pl.col(name)

@@ -8,10 +8,12 @@ from fedids.core.bounds import BOUNDS
 from fedids.flows.cells import Spelling, convert_cells, inputs_of
 from fedids.flows.format import Columns
 from fedids.flows.record import NAMES, NO_NAMES
+from fedids.flows.shapes.shape import Cells
 
 ANSWER_WITHIN = timedelta(seconds=30)
 _KEY = ["transaction", "name", "query_type"]
-_ADDRESS = r"^(\d{1,3}(\.\d{1,3}){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7})$"
+_ADDRESS = r"(?i)^\s*(\d{1,3}(\.\d{1,3}){3}|[0-9a-f]{0,4}(:[0-9a-f]{0,4}){2,7})\s*$"
+_JSON_MARK = r'["\[\]{}]'
 
 
 class NameReader:
@@ -20,8 +22,12 @@ class NameReader:
     def __init__(self) -> None:
         self._waiting: list[pl.DataFrame] = []
 
-    def add(self, cells: pl.DataFrame, columns: Columns, spelling: Spelling) -> pl.DataFrame:
-        if not columns or cells.is_empty():
+    def add(self, cells: Cells, columns: Columns, spelling: Spelling) -> pl.DataFrame:
+        if not columns or cells.table.is_empty():
+            return NO_NAMES
+        # A log in JSON may show names at any time, but most connection logs never do.
+        written = (cells.table.get_column(key, default=None) for _, key in inputs_of([columns["name"]]))
+        if not (self._waiting or any(values is not None and values.count() for values in written)):
             return NO_NAMES
         rows = _rows(cells, columns, spelling)
         return self._answered(rows) if "transaction" in rows else rows.select(*NAMES)
@@ -45,19 +51,25 @@ class NameReader:
         return pl.concat([queries.filter(~recent), done]).select(*NAMES).sort("start", maintain_order=True)
 
 
-def _rows(cells: pl.DataFrame, columns: Columns, spelling: Spelling) -> pl.DataFrame:
-    def select(cells: pl.DataFrame, chosen: Columns) -> pl.DataFrame:
-        inputs = inputs_of(chosen.values())
-        lacking = {key: pl.lit(None, pl.String) for _, key in inputs if key not in cells}
-        return convert_cells(cells.with_columns(**lacking), inputs, spelling, False).select(**chosen)
+def _rows(cells: Cells, columns: Columns, spelling: Spelling) -> pl.DataFrame:
+    def converted(table: pl.DataFrame, inputs: list[tuple[str, str]]) -> pl.DataFrame:
+        lacking = {key: pl.lit(None, pl.String) for _, key in inputs if key not in table}
+        return convert_cells(table.with_columns(**lacking), inputs, spelling, cells.trimmed)
 
-    named = select(cells, {name: columns[name] for name in ("kind", "name")})
-    rows = select(cells.filter(named["kind"].is_not_null() & named["name"].is_not_null()), columns)
-    port, words = pl.col("dst_port"), pl.col("answers").str.to_lowercase().str.extract_all(r'[^,"\[\]{}]+')
+    # The other cells are converted only for the records that have a name.
+    naming = inputs_of([columns["kind"], columns["name"]])
+    values = converted(cells.table, naming)
+    named = values.select(columns["kind"].is_not_null() & columns["name"].is_not_null()).to_series()
+    others = [one for one in inputs_of(columns.values()) if one not in naming]
+    table = cells.table.select(key for key in cells.table.columns if key in {key for _, key in others})
+    rows = values.filter(named).hstack(converted(table.filter(named), others)).select(**columns)
+    port, answers = pl.col("dst_port"), pl.col("answers")
+    listed = pl.when(answers.str.contains(_JSON_MARK)).then(answers.str.replace_all(_JSON_MARK, ","))
+    words = listed.otherwise(answers).str.split(",")
     return rows.with_columns(
         pl.col("name").str.to_lowercase().str.strip_chars_end("."),
         pl.when(port.is_between(0, 65_535)).then(port).cast(pl.Int32),
-        words.list.eval(pl.element().str.strip_chars())
-        .list.filter(pl.element().str.contains(_ADDRESS))
+        words.list.filter(pl.element().str.contains(_ADDRESS))
+        .list.eval(pl.element().str.strip_chars().str.to_lowercase())
         .fill_null([]),
     )

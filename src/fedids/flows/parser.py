@@ -165,7 +165,9 @@ def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | None
     """The format and header that `open_parser` would find, without the cost of making a parser."""
     formats = Catalogue(options.mapping)
     layout, head = _layout_of(head, formats)
-    return layout and _fitted(layout.shape, records_in(head, layout.envelopes), formats, options.activity)[1:]
+    if layout is None:
+        return None
+    return _fitted(layout.shape, records_in(head, layout.envelopes), formats, options.activity)[1:]
 
 
 def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | None, bytes]:

@@ -94,6 +94,11 @@ def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.
     return times
 
 
+def may_end_in_year(values: pl.Series) -> bool:
+    """A quick test for dates such as 01/02/2024, which spares most logs the search for their order."""
+    return values.dtype == pl.String and values.count() > 0 and values.str.contains(r"^\s*\d\d?[-/.]").any()
+
+
 def find_day_first(values: pl.Series) -> bool | None:
     """The order of day and month, if one of these dates shows it."""
     if values.is_empty():

@@ -4,14 +4,17 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
+import numpy as np
 import polars as pl
 
-from fedids.flows.shapes.lines import count_byte, lines_of, parse_around_faults
+from fedids.flows.shapes.lines import count_byte, line_ends, lines_of, parse_around_faults
 from fedids.flows.shapes.shape import EMPTY, Cells, Header, Needs
 
 _LINES_IN_CELL = 20
+_MOST_RAGGED = 0.05
 _TOTALS = ["Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "SUM"]
 
 
@@ -26,7 +29,8 @@ class Delimited:
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
         """Cells as text. In a chunk without surprises, the numeric columns come as numbers at once."""
         numeric = {key for key, is_number in (needs or {}).items() if is_number}
-        return self._without_fillers(self._cut_regular(lines, numeric) or self._cut_carefully(lines))
+        cells = self._cut_regular(lines, numeric) or self._cut_around_ragged(lines, numeric)
+        return self._without_fillers(cells or self._cut_carefully(lines))
 
     def expecting(self, fields: Sequence[str], notes: str | None) -> Self:
         return replace(self, notes=notes or self.notes)
@@ -55,7 +59,7 @@ class Delimited:
         ).rechunk()  # once, or each later step would do so again
 
     def _cut_regular(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
-        if self.quote and self.quote.encode() in chunk:
+        if self._is_quoted(chunk):
             return None
         for types in self._number_types(numeric):
             with suppress(pl.exceptions.PolarsError):
@@ -69,9 +73,28 @@ class Delimited:
         padded = b" " in chunk or (self.separator != "\t" and b"\t" in chunk)
         return replace(Cells.sound(table), trimmed=not padded)
 
+    def _cut_around_ragged(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
+        """For a large chunk in which a few lines have the wrong number of cells. Only those need care."""
+        if self._is_quoted(chunk) or len(self.separator.encode()) > 1:
+            return None
+        ends, separators = line_ends(chunk, self.separator)
+        ragged = np.flatnonzero(separators != len(self.header.written) - 1)
+        if not 0 < len(ragged) <= _MOST_RAGGED * len(ends):
+            return None
+        starts, view = np.concatenate([[0], ends]), memoryview(chunk)
+        edges = [0, *np.column_stack([starts[ragged], ends[ragged]]).ravel().tolist(), len(chunk)]
+        runs = [view[begin:end] for begin, end in pairwise(edges)]
+        faults = self._cut_carefully(b"".join(runs[1::2])).faults
+        if faults.count() != len(ragged) or not (cells := self._cut_regular(b"".join(runs[::2]), numeric)):
+            return None
+        return replace(cells, faults=faults.clear(len(ends)).scatter(ragged, faults))
+
+    def _is_quoted(self, chunk: bytes) -> bool:
+        return bool(self.quote and self.quote.encode() in chunk)
+
     def _cut_carefully(self, chunk: bytes) -> Cells:
         separator, width = re.escape(self.separator), len(self.header.written)
-        quote = self.quote if self.quote and self.quote.encode() in chunk else None
+        quote = self.quote if self._is_quoted(chunk) else None
         lines = lines_of(chunk)
         if quote and (lines.str.count_matches(quote, literal=True) % 2 == 1).any():
             lines = lines_of(_without_breaks_in_cells(chunk, separator, quote))

@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
@@ -34,8 +34,10 @@ class JsonLines:
     separator: str = ","
 
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
-        read = partial(self._read, {k: p for k, p in self.paths.items() if needs is None or k in needs})
-        cells = self._cut_regular(lines, read) or self._cut_carefully(lines, read)
+        paths = {key: places for key, places in self.paths.items() if needs is None or key in needs}
+        read, numeric = partial(self._read, paths), self._numeric(paths, needs or {})
+        cells = self._cut_regular(lines, partial(read, numeric=numeric)) if numeric else None
+        cells = cells or self._cut_regular(lines, read) or self._cut_carefully(lines, read)
         if not self.wrapper:
             return cells
         wrapped = cells.table[""]
@@ -50,6 +52,13 @@ class JsonLines:
         }
         header = Header({**self.header.written, **more}, unseen=frozenset(more))
         return replace(self, header=header, paths={**self.paths, **paths})
+
+    def _numeric(self, paths: Mapping[str, tuple[Path, ...]], needs: Needs) -> set[Path]:
+        """The fields that need not be turned into text and back, as long as they hold JSON's numbers."""
+        textual = [key for key, places in paths.items() if not needs.get(key) or self.boxed & set(places)]
+        return {path for places in paths.values() for path in places}.difference(
+            *map(paths.__getitem__, textual)
+        )
 
     @staticmethod
     def _cut_regular(chunk: bytes, read: partial[pl.DataFrame]) -> Cells | None:
@@ -67,16 +76,21 @@ class JsonLines:
         fault = pl.when(line == "").then(pl.lit("blank row")).when(~valid).then(pl.lit("not valid JSON"))
         return parse_around_faults(lines, lines.to_frame().select(fault).to_series(), read, "not valid JSON")
 
-    def _read(self, paths: Mapping[str, tuple[Path, ...]], chunk: bytes) -> pl.DataFrame:
-        schema = _schema([path for places in paths.values() for path in places])
+    def _read(
+        self, paths: Mapping[str, tuple[Path, ...]], chunk: bytes, numeric: Collection[Path] = ()
+    ) -> pl.DataFrame:
+        """With `numeric` fields, a value of another type than expected is an error."""
+        schema = _schema([path for places in paths.values() for path in places], numeric)
         records = (
-            pl.read_ndjson(chunk, schema=schema, ignore_errors=True) if chunk else pl.DataFrame(schema=schema)
+            pl.read_ndjson(chunk, schema=schema, ignore_errors=not numeric)
+            if chunk
+            else pl.DataFrame(schema=schema)
         )
         found = dict(_columns(records, ()))
         columns = {"": found[self.wrapper].is_not_null()} if self.wrapper in found else {}
         for key, places in paths.items():
             values = [
-                self._unboxed(p, found[p]) for p in places if p in found and found[p].dtype == pl.String
+                self._unboxed(p, found[p]) for p in places if p in found and found[p].dtype != pl.Struct
             ]
             first = values[0] if values else pl.repeat(None, records.height, dtype=pl.String, eager=True)
             columns[key] = first.fill_null(values[1]) if values[1:] else first
@@ -88,13 +102,17 @@ class JsonLines:
         return values.str.strip_chars('[]"') if path in self.boxed else values
 
 
-def _schema(paths: Sequence[Path]) -> dict[str, pl.DataType]:
-    """Every field as text. Where a name is wanted both as a value and as an object, the first wish counts."""
+def _schema(paths: Sequence[Path], numeric: Collection[Path], above: Path = ()) -> dict[str, pl.DataType]:
+    """Where a name is wanted both as a value and as an object, the first wish counts."""
     below: dict[str, list[Path]] = {}
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
     return {
-        name: pl.Struct(_schema([path for path in rest if path])) if rest[0] else pl.String()
+        name: pl.Struct(_schema([path for path in rest if path], numeric, (*above, name)))
+        if rest[0]
+        else pl.Float64()
+        if (*above, name) in numeric
+        else pl.String()
         for name, rest in below.items()
     }
 

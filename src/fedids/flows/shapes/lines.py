@@ -1,15 +1,17 @@
 """Helpers for inputs with one record a line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
 from fedids.flows.shapes.shape import Cells, NotFlowsError
 
 BOM = b"\xef\xbb\xbf"
 _SAMPLED_LINES = 100
+_PIECE = 1 << 18
 
 
 def check_text(content: bytes) -> None:
@@ -29,10 +31,25 @@ def check_text(content: bytes) -> None:
 
 def count_byte(chunk: bytes, character: str) -> int:
     """Several times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
-    codes, step = np.frombuffer(chunk, np.uint8), 1 << 18
-    return sum(
-        int(np.count_nonzero(codes[at : at + step] == ord(character))) for at in range(0, len(codes), step)
-    )
+    return sum(int(np.count_nonzero(codes == ord(character))) for _, codes in _pieces(chunk))
+
+
+def line_ends(chunk: bytes, separator: str) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The offset just past each line, and the number of separators in it."""
+    ends: list[NDArray[np.intp]] = [np.empty(0, np.intp)]
+    counts: list[NDArray[np.intp]] = [np.zeros(1, np.intp)]
+    total = 0
+    for offset, codes in _pieces(chunk):
+        breaks, separators = np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes == ord(separator))
+        ends.append(breaks + offset + 1)
+        counts.append(np.searchsorted(separators, breaks) + total)
+        total += len(separators)
+    return np.concatenate(ends), np.diff(np.concatenate(counts)).astype(np.intp)
+
+
+def _pieces(chunk: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    codes = np.frombuffer(chunk, np.uint8)
+    return ((offset, codes[offset : offset + _PIECE]) for offset in range(0, len(codes), _PIECE))
 
 
 def lines_of(chunk: bytes) -> pl.Series:
