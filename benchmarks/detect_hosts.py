@@ -20,6 +20,7 @@ from fedids.detection.engine import Engine
 from fedids.detection.incidents.hosts import ranked_hosts
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import contacts_of
+from fedids.detection.ingest.events import events_of
 from fedids.detection.store import Store
 from fedids.flows import read_flows
 
@@ -66,8 +67,8 @@ def replay(flows, home, model=None, step=None):
         engine = Engine(model, store, durable=False, home=home)
         for (time,), part in parts:
             for batch in part.iter_slices(50_000):
-                engine.process([replace(flows, table=batch)])
-            engine.look_back()
+                engine.observe([replace(flows, table=batch)])
+            engine.commit()
             incidents = store.incidents(limit=-1)
             named = {host.address: time for host in ranked_hosts(incidents) if host.severity != "low"} | named
     return incidents, named
@@ -78,7 +79,7 @@ def measure(capture):
     for host in (*capture.malicious, *capture.benign):
         day, began = first_day(flows, host)
         if day.table.height not in runs:
-            scores = rita.best_scores(contacts_of(day.table, Home(capture.home), ""))
+            scores = rita.best_scores(contacts_of(day.table, events_of(day.table, Home(capture.home), ""), ""))
             runs[day.table.height] = replay(day, capture.home), replay(day, capture.home, step=STEP), scores
         (incidents, named), (followed, times), scores = runs[day.table.height]
         own = next((one for one in ranked_hosts(incidents) if one.address == host), None)

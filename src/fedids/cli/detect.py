@@ -9,9 +9,9 @@ import typer
 from fedids.cli.outputs import check_output
 from fedids.cli.reading import DayFirst, Home, MappingFile, Paths, Timezone
 from fedids.cli.stopping import until_stopped
-from fedids.core.allocators import reuse_freed_memory
+from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
-from fedids.core.memory import MemoryLimit, parse_size
+from fedids.core.memory import checked_size
 from fedids.core.text import counted, printable
 
 if TYPE_CHECKING:
@@ -63,7 +63,10 @@ def detect(
     ] = 900,
     memory: Annotated[
         str | None,
-        typer.Option(metavar="SIZE", help="Stay within this, such as 150MB, by remembering fewer flows."),
+        typer.Option(
+            metavar="SIZE",
+            help="The most that the detector's data may take. Default: a quarter of the memory.",
+        ),
     ] = None,
     ca_file: Annotated[
         Path | None, typer.Option(metavar="PEM", help="The authority of the TLS receiver.")
@@ -77,9 +80,7 @@ def detect(
 ) -> None:
     """Find the compromised hosts in logs, and send an alert for each explained incident."""
     if memory is not None:
-        MemoryLimit(parse_size(memory))
-    elif not follow:
-        reuse_freed_memory()
+        BOUNDS.fit(checked_size(memory))
     from fedids.deployment.response import open_responder
     from fedids.detection import run
     from fedids.flows import ReadOptions

@@ -5,6 +5,7 @@ counting, which threads would otherwise contend for. It releases Python's lock, 
 """
 
 import hashlib
+import inspect
 import os
 import pickle
 import stat
@@ -27,24 +28,25 @@ from fedids.core.storage import write_file
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_njit: Any = numba.njit  # its stubs lack some options
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
     """A loop that Python calls. Give it the same types each time, since others compile it again."""
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    dispatcher = _njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
     """A step that only compiled functions call, and that becomes a part of each."""
-    return cast(Function, numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def subroutine(function: Function) -> Function:
     """As `inlined`, for a step that is long or seldom taken, so that its callers stay small."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 class _Cache(NullCache):
@@ -104,6 +106,8 @@ def _definition(function: Any, seen: set[Any]) -> Iterator[object]:
         if hasattr(value, "py_func"):
             yield value.targetoptions
             yield from _definition(value.py_func, seen)
+        elif hasattr(value, "_defn"):  # an intrinsic
+            yield inspect.getsource(value._defn)
         elif isinstance(value, np.ndarray):
             yield hashlib.sha256(value.tobytes()).digest()
         elif isinstance(value, int | float | tuple | np.generic):

@@ -34,6 +34,11 @@ class ContextJournal:
         if tables:
             self.context.count(pl.concat(tables))
 
+    def clear(self) -> None:
+        """Forget all flows. The next `save` replaces what is stored."""
+        self.context.restore({})
+        self._entries, self._unsaved = _JOURNAL_ENTRIES, []
+
     def add(self, table: pl.DataFrame, keys: EndKeys | None = None) -> None:
         """Note flows that the context has counted. The arrays of `keys` must not change until `save`."""
         if table.height and is_placed(table):

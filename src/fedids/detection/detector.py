@@ -1,6 +1,6 @@
 """What a detector is given, and what it gives."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -10,7 +10,6 @@ from fedids.detection.incidents import Driver
 from fedids.detection.ingest.contacts import CONTACTS
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.thresholds import Calibration
-from fedids.detection.traffic import Traffic
 from fedids.models.scoring import Scored
 
 Grouping = Literal["usual", "own", "target", "many"]
@@ -29,8 +28,6 @@ class Batch:
     baseline: Callable[[], Baseline] | None = None
     listed: Mapping[str, str] = field(default_factory=dict)
     """The batch's addresses that are on a watchlist, each with a sentence that says why."""
-    recent: Traffic | None = None
-    """The last days' traffic, for what no single flow shows. It comes now and then, in an empty batch."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +53,8 @@ class Finding:
     many to one peer. `text` then completes a sentence that begins like "12 flows to 192.0.2.1:443"."""
     grouping: Grouping = "usual"
     """Other than usual: each source has its own incident, or all share their target's, or one for all."""
-    explain: Callable[[Sequence[int]], list[tuple[Driver, ...]]] | None = None
-    """The drivers of the flows with these serial numbers."""
+    explain: Callable[[pl.DataFrame], list[tuple[Driver, ...]]] | None = None
+    """The drivers of some of its flows, given as rows of a batch's `table`."""
 
 
 class Detector(Protocol):

@@ -1,39 +1,39 @@
 """Batches of flows in; the detectors' findings, as incidents and alerts in the store, out."""
 
-import threading
-import time
+import logging
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Protocol
 
 import numpy as np
 import polars as pl
 
+from fedids.core.arrays import join
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
-from fedids.core.memory import between_steps
+from fedids.core.text import printable
+from fedids.detection import intake, migration
 from fedids.detection.context_journal import ContextJournal
-from fedids.detection.detector import Batch, Finding
-from fedids.detection.detectors import findings_in
-from fedids.detection.groups import Array, among
+from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in
 from fedids.detection.health import Health
-from fedids.detection.history import TrafficHistory
+from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.recording import Recorder
+from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.ingest.contacts import UDP, contacts_of
+from fedids.detection.ingest.contacts import CONTACTS
 from fedids.detection.ingest.peer_names import PeerNames
-from fedids.detection.ingest.sensors import Sensors
+from fedids.detection.ingest.pieces import Piece, pieces_of
 from fedids.detection.model.scoring import SiteScorer
+from fedids.detection.sensor_health import SensorHealth
+from fedids.detection.state.marks import MARK
 from fedids.detection.store import Store
-from fedids.features.context import HostContext
+from fedids.detection.summaries import Summaries
+from fedids.features.context import HostContext, is_placed
 from fedids.flows import Flows
-from fedids.flows.origins import sensor_of
 from fedids.models.model import Model
 
-# On a live log the behaviours look back every second, or take at most this share of the time.
-_REVIEW_PAUSE, _REVIEW_SHARE = 1.0, 0.15
-_NEEDED = ("start", "src_ip", "dst_ip")
+_LOG = logging.getLogger("fedids")
 
 
 class AddressLookup(Protocol):
@@ -41,20 +41,12 @@ class AddressLookup(Protocol):
         """Of a batch's distinct addresses, those that are listed, each with a sentence that says why."""
 
 
-@dataclass(frozen=True)
-class Work:
-    """A batch as it was read, and what the engine has made of it so far."""
-
-    flows: Flows
-    batch: Batch | None = None
-    findings: Sequence[Finding] = ()
-    ongoing: pl.DataFrame | None = None
-    names: pl.DataFrame | None = None
-    lookups: pl.DataFrame | None = None
-
-
 class Engine:
-    """`durable` keeps the recent traffic in the store as well, for the next run."""
+    """`observe` works in memory, and `commit` makes the store agree with it.
+
+    A `durable` engine keeps its summaries in the store as well, for the next run. After an error in either
+    step an engine is of no more use, and a new one carries on from the last commit.
+    """
 
     def __init__(
         self,
@@ -67,25 +59,25 @@ class Engine:
         self.status = store.status()
         self.health = Health(self.status)
         self.home_flows = 0
-        self._store, self._watchlist, self._looking_up = store, watchlist, threading.Lock()
+        self._store, self._watchlist = store, watchlist
         # The state remembers the home networks, so that a later run need not repeat them.
         self._home = Home(home or store.note("home") or ())
         store.set_note("home", self._home.texts)
+        self._summaries = Summaries(store if durable else None)
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
-        self._history, self._names = (
-            TrafficHistory(store if durable else None),
-            PeerNames(store if durable else None),
-        )
-        self._sensors = Sensors(store, self._history)
-        self._recorder = Recorder(store, self._history, self._names, self.status)
-        self._unreviewed: list[tuple[str, pl.DataFrame]] = []
-        self._next_review, self._names_seen = 0.0, 0
+        self._names, self._names_seen = PeerNames(store if durable else None), False
+        self._sensors, self._pending = SensorHealth(store, self.health), Pending(self._summaries)
+        self._recorder = Recorder(store, self._names, self.status, self._look_up, self._stop_plug_in)
+        self._detectors = list(DETECTORS)
+        self.health.clear("plug-in")
         self._scorer: SiteScorer | None = None
         self.use(model)
+        if self._journal and migration.is_needed(store):
+            self._migrate(self._journal)
 
     def use(self, model: Model | None) -> None:
-        """Score with this model from now on. The recent traffic and open incidents carry over."""
+        """Score with this model from now on. The summaries and open incidents carry over."""
         self._scorer = SiteScorer(model, self._scorer) if model else None
         self.status.drift, self.status.drifts = None, {}
         if (model.hash if model else "") != self.status.model:
@@ -93,178 +85,124 @@ class Engine:
         self.status.model = model.hash if model else ""
         self.status.calibrated = bool(self._scorer and self._scorer.calibration)
 
+    @property
+    def should_commit(self) -> bool:
+        """Whether what waits for a commit has grown large."""
+        return self._pending.flows >= BOUNDS.pending_flows
+
     def process(self, batches: Sequence[Flows], save_position: Callable[[], None] | None = None) -> None:
-        """Record the batches' incidents and the input's position in one transaction: both, or neither."""
-        judged = [self.remember(self.judge(self.admit(flows))) for flows in batches]
+        self.observe(batches)
+        self.commit(save_position)
+
+    def observe(self, batches: Sequence[Flows]) -> None:
+        """Take in batches that cover one stretch of time. Those of one log must be in order."""
+        for flows in batches:
+            self.status.rows_read += flows.table.height + flows.tally.rejected
+            self.status.rows_rejected += flows.tally.rejected
+            if flows.table.height and not (self._scorer or is_placed(flows.table)):
+                raise FedidsError(
+                    f"{flows.source}: these {flows.format} flows lack times or addresses, so no host's "
+                    "behaviour shows in them. Use a sensor's own logs, or name a model before them."
+                )
+            if flows.names.height:
+                self._names.add(flows.names)
+                self._names_seen = True
+        if pieces := [piece for flows in batches for piece in pieces_of(flows, self._home)]:
+            batch = intake.admitted(pieces, self._summaries)
+            found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
+            self._find(pieces, batch, join([np.zeros(0, MARK), *found]))
+
+    def commit(self, save_position: Callable[[], None] | None = None) -> None:
+        """Store the incidents, the summaries and the input's position in one transaction: all, or none."""
         with self._store.transaction():
-            for work in judged:
-                self.record(work)
-            if save_position:
-                save_position()
-            self.save()
-        self.make_room(save=True)
-
-    def admit(self, flows: Flows, wait: Callable[[], object] = lambda: None) -> Work:
-        """The first step: the flows that no other sensor gave first, and their contacts.
-
-        Each step takes the batches in order, and may run beside the others. `wait` returns once all the
-        earlier batches are recorded.
-        """
-        between_steps()
-        self.status.rows_read += flows.table.height + flows.tally.rejected
-        self.status.rows_rejected += flows.tally.rejected
-        work = self._activity_in(flows)
-        if flows.table.is_empty():
-            return work
-        placed = _is_placed(flows.table)
-        if not (placed or self._scorer):
-            raise FedidsError(
-                f"{flows.source}: these {flows.format} flows lack times or addresses, so no host's behaviour "
-                "shows in them. Use a sensor's own logs, or name a model before them."
-            )
-        table, contacts = flows.table, contacts_of(flows.table, self._home, sensor_of(flows.source))
-        if placed and not (first := self._sensors.first_seen(contacts, wait)).all():
-            table, contacts = table.filter(first), contacts.filter(first)
-            self.status.rows_repeated += len(first) - table.height
-        if table.is_empty():
-            return work
-        contacts = self._sensors.with_directions(self._history.numbered(contacts))
-        self.health.judge_directions(self._sensors.one_way)
-        self.home_flows += contacts.select((pl.col("from_home") | pl.col("to_home")).sum()).item()
-        self.status.rows_scored += table.height
-        batch = Batch(contacts, table.drop("sensor", strict=False), listed=self._look_up(contacts))
-        return replace(work, batch=batch)
-
-    def judge(self, work: Work) -> Work:
-        """The second step: the host context, the model's scores, and the findings on single flows."""
-        if work.batch is None:
-            return work
-        between_steps()
-        batch = replace(work.batch, table=self._context.extend(work.batch.table))
-        if self._journal:
-            self._journal.add(batch.table)
-        if self._scorer:
-            batch = self._scorer.score(batch, work.flows)
-            assert batch.scored is not None
-            self.health.observe(batch.scored)
-        return replace(work, batch=batch, findings=findings_in(batch))
-
-    def remember(self, work: Work) -> Work:
-        """The third step, with `record` and `make_room`: the batch joins the recent traffic."""
-        if work.ongoing is not None:
-            self._history.add(work.ongoing)
-        if work.names is not None:
-            self._names.add(work.names)
-            self._names_seen += work.names.height
-        if work.lookups is not None:
-            self._history.add_lookups(work.lookups)
-        if work.batch and _is_placed(work.batch.table):
-            known = work.batch.table.select(pl.all_horizontal(pl.col(_NEEDED).is_not_null())).to_series()
-            self._history.add(work.batch.contacts.filter(known))
-        return work
-
-    def record(self, work: Work) -> None:
-        """The findings become incidents, in the caller's transaction."""
-        if work.batch:
-            between_steps()
-            table = work.batch.table.with_columns(serial=work.batch.contacts["serial"])
-            if _is_placed(table):
-                self._unreviewed.append((work.flows.format, table))
-            self._recorder.record(work.findings, [(work.flows.format, table)], self._look_up)
-
-    def make_room(self, *, save: bool = False) -> None:
-        """Look back, if too many flows wait for that. Without `save`, the caller's transaction must."""
-        if max(self._history.unreviewed, sum(len(table) for _, table in self._unreviewed)) >= BOUNDS.review:
-            self._look_back(save=save)
-
-    def look_back(self, *, only_if_due: bool = False) -> None:
-        """Run the detectors that need more than one batch, on all that has been read."""
-        news = self._history.unreviewed or self._names_seen
-        if not only_if_due or (news and time.monotonic() >= self._next_review):
-            self._look_back(save=True)
-
-    def _look_back(self, *, save: bool) -> None:
-        began, days = time.monotonic(), []
-        between_steps()
-        for recent in self._history.review():
-            days.append(findings_in(Batch(recent=recent)))
-            if reported := [finding.flows for finding in days[-1] if finding.strength >= 1]:
-                self._history.usage.suspect(reported)
-            del recent  # it holds the history as it was before `forget`
-        between_steps()
-        # Recording takes the most memory, so all that it does not need goes first.
-        self._keep_only([finding.flows["serial"].to_numpy() for findings in days for finding in findings])
-        self._history.evict()
-        between_steps()
-        with self._store.transaction():
-            for findings in days:
-                self._recorder.record(findings, self._unreviewed, self._look_up)
+            self._recorder.record(self._pending.take())
             if self._names_seen:
                 self._recorder.name_peers()
-            self._unreviewed, self._names_seen = [], 0
-            self._history.forget()
-            if save:
-                self.save()
-        self._next_review = began + max(_REVIEW_PAUSE, (time.monotonic() - began) / _REVIEW_SHARE)
-
-    def _keep_only(self, serials: Sequence[Array]) -> None:
-        """Of the whole flows that waited for this look back."""
-        waited, self._unreviewed = self._unreviewed[::-1], []
-        if serials and waited:
-            found = among(
-                np.concatenate([table["serial"] for _, table in waited[::-1]]), np.concatenate(serials)
-            )
-            while waited:
-                format, table = waited.pop()
-                self._unreviewed.append((format, table.filter(found[: table.height])))
-                found = found[table.height :]
+                self._names_seen = False
+            if save_position:
+                save_position()
+            if self._journal:
+                self._journal.save()
+            self._summaries.save()
+            self._names.journal.save()
+            self._sensors.save()
+            while self.health.alerts:
+                self._store.post(self.health.alerts.pop(0))
+            self.status.updated, self.status.summary_bytes = datetime.now(UTC), self._summaries.memory.bytes
+            self._store.set_note("status", self.status)
 
     def review(self) -> None:
-        """Judge the recent traffic's health, and save the status and any health alert."""
+        """Judge the recent traffic's health. The next commit stores the result."""
         self.health.review(
             self._scorer.calibration.normal if self._scorer and self._scorer.calibration else None
         )
-        with self._store.transaction():
-            self.save()
 
-    def _activity_in(self, flows: Flows) -> Work:
-        """What a log has besides finished flows: open connections, DNS lookups and TLS server names."""
-        work, sensor = Work(flows), sensor_of(flows.source)
-        if (ongoing := flows.ongoing.drop_nulls(_NEEDED)).height:
-            contacts = contacts_of(ongoing, self._home, sensor).with_columns(ongoing=True)
-            work = replace(work, ongoing=self._history.numbered(contacts))
-        if (names := flows.names.drop_nulls([*_NEEDED, "name"])).height:
-            dns = names.filter(kind="dns").with_columns(protocol=UDP)
-            lookups = self._history.numbered(contacts_of(dns, self._home, sensor))
-            lookups = lookups.hstack(dns.select("name", "query_type", "response"))
-            work = replace(work, names=names, lookups=lookups)
-        return work
-
-    def _look_up(self, contacts: pl.DataFrame) -> Mapping[str, str]:
-        """Public lists name the private ranges too, so a home address is never looked up."""
-        if self._watchlist is None:
-            return {}
-        ends = (
-            contacts[end].filter(~contacts[home])
-            for end, home in (("src_ip", "from_home"), ("dst_ip", "to_home"))
-        )
-        addresses = pl.concat(ends).drop_nulls().unique()
-        with self._looking_up:
-            return self._watchlist.lookup(addresses)
-
-    def save(self) -> None:
-        """In the caller's transaction, once every batch that was admitted is recorded."""
-        between_steps()
+    def _judge_flows(self, piece: Piece, flows: Flows, batch: np.ndarray) -> np.ndarray:
+        """Give the flows their context and scores, and give the marks of the detectors that judge each alone."""
+        first_serial = self.status.rows_scored
+        self.status.rows_scored += piece.table.height
+        self.status.rows_repeated += flows.table.height - piece.table.height
+        if piece.table.is_empty():
+            return np.zeros(0, MARK)
+        flags = batch["flags"][piece.rows]
+        self.home_flows += np.count_nonzero(flags & (events.FROM_HOME | events.TO_HOME))
+        if is_placed(piece.table):
+            self._sensors.observe(piece, batch)
+        keys = intake.add_context(piece, batch, self._context)
         if self._journal:
-            self._journal.save()
-        self._history.save()
-        self._names.journal.save()
-        self._sensors.save()
-        while self.health.alerts:
-            self._store.post(self.health.alerts.pop(0))
-        self.status.updated = datetime.now(UTC)
-        self._store.set_note("status", self.status)
+            self._journal.add(piece.table, keys)
+        listed = self._listed_in(piece, batch, flags) if self._watchlist else {}
+        plug_ins = len(self._detectors) > len(DETECTORS.built_in)
+        if not (self._scorer or listed or plug_ins):
+            return np.zeros(0, MARK)
+        scored = self._scorer.score(replace(flows, table=piece.whole())) if self._scorer else None
+        given = intake.for_detectors(
+            piece, batch, first_serial, scored, CONTACTS if plug_ins else BUILT_IN_COLUMNS
+        )
+        if self._scorer and scored:
+            self.health.observe(scored)
+            given = replace(given, calibration=self._scorer.calibration, baseline=self._scorer.baseline)
+        findings = findings_in(replace(given, listed=listed), list(self._detectors), self._stop_plug_in)
+        return self._pending.marks_of(findings, piece.rows, first_serial, batch)
 
+    def _find(self, pieces: Sequence[Piece], batch: np.ndarray, earlier: np.ndarray) -> None:
+        self._pending.add(pieces, batch, self._summaries.observe(batch, earlier), self._store.suppressions())
+        self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
 
-def _is_placed(table: pl.DataFrame) -> bool:
-    return all(name in table.columns for name in _NEEDED)
+    def _listed_in(self, piece: Piece, batch: np.ndarray, flags: np.ndarray) -> Mapping[str, str]:
+        """Public lists name the private ranges too, so a home address is never looked up."""
+        homes = {"src_ip": events.FROM_HOME, "dst_ip": events.TO_HOME}
+        ends = {end: piece.table[end].cast(pl.String) for end in homes if end in piece.table}
+        outside = [column.filter(flags & homes[end] == 0) for end, column in ends.items()]
+        listed = self._look_up(pl.concat(outside).drop_nulls().unique()) if outside else {}
+        for column in ends.values() if listed else ():
+            batch["flags"][piece.rows[column.is_in(list(listed)).fill_null(False).to_numpy()]] |= (
+                events.LISTED
+            )
+        return listed
+
+    def _look_up(self, addresses: pl.Series) -> Mapping[str, str]:
+        return self._watchlist.lookup(addresses) if self._watchlist else {}
+
+    def _stop_plug_in(self, name: str, error: Exception) -> None:
+        if name in self._detectors and name not in DETECTORS.built_in:
+            self._detectors.remove(name)
+        cause = str(error).partition("\n")[0][:300]
+        message = (
+            f"The detector {name!r} has failed ({type(error).__name__}: {cause}) and is left out until the next "
+            "start. The other detectors go on. Repair or uninstall its package."
+        )
+        _LOG.debug("%s", printable(message), exc_info=error)
+        self.health.report("plug-in", message)
+
+    def _migrate(self, journal: ContextJournal) -> None:
+        """Version 2 of the state kept the recent flows themselves. Read them again, as summaries."""
+        lacks_context = migration.lacks_context(self._store)
+        if lacks_context:
+            journal.clear()
+        for piece in migration.recent_traffic(self._store, self._home):
+            batch = intake.admitted([piece], self._summaries)
+            if lacks_context and batch["kind"][0] == events.CONNECTION:
+                journal.add(piece.table, intake.add_context(piece, batch, self._context))
+            self._find([piece], batch, np.zeros(0, MARK))
+        self.commit(lambda: migration.finish(self._store))

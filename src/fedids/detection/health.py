@@ -9,11 +9,12 @@ from datetime import UTC, datetime, timedelta
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
+from fedids.detection import wording
 from fedids.detection.incidents import HEALTH, KINDS, Incident
 from fedids.detection.incidents.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
-from fedids.flows import Flows, Tally
+from fedids.flows import Tally
 from fedids.models.scoring import Scored
 
 # A problem is raised at the first figure and cleared at the second, so that it cannot flap.
@@ -39,6 +40,10 @@ class Status:
     rows_repeated: int = 0
     """Flows that a second sensor reported as well."""
     flows_suppressed: int = 0
+    summaries_dropped: int = 0
+    """Summaries that were still of use, and had to go to stay within the memory limit."""
+    last_dropped: float = 0.0
+    summary_bytes: int = 0
     incidents: int = 0
     lag: float = 0.0
     drift: float | None = None
@@ -108,6 +113,29 @@ class Health:
         else:
             self.clear("one-way")
 
+    def count_dropped(self, summaries: int, limit: int) -> None:
+        """The problem stands for a day after the last loss, since a slow behaviour needs that long to show."""
+        if summaries:
+            self.status.summaries_dropped += summaries
+            self.status.last_dropped = time.time()
+            self.report(
+                "memory",
+                f"The detector's data has reached its limit of {wording.size(limit)}, so the hosts with the most "
+                "history have lost some, and a slow attack on them may be found late or missed. Raise --memory.",
+            )
+        elif time.time() - self.status.last_dropped > _REALERT.total_seconds():
+            self.clear("memory")
+
+    def judge_clocks(self, wrong: Collection[str]) -> None:
+        if wrong:
+            self.report(
+                "clock",
+                f"The times of {' and '.join(sorted(wrong)[:3])} are more than a day ahead of this machine's or of "
+                "another sensor's. Its flows are judged apart from the others. Check the sensors' clocks.",
+            )
+        else:
+            self.clear("clock")
+
     def count_records(self, log: str, tally: Tally) -> None:
         """Judge a log's records since the last judgement, once they are enough."""
         tally += self._tallies.pop(log, Tally())
@@ -152,8 +180,3 @@ class Health:
             self.alerts.append(
                 Incident(name, HEALTH, None, "source", severity, 0, now, now, 1.0, model, notes=(message,))
             )
-
-
-def records_in(flows: Flows) -> Tally:
-    """With DNS lookups, TLS names and open connections counted among the usable ones."""
-    return flows.tally + Tally(flows.names.height + flows.ongoing.height)

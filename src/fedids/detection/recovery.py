@@ -18,8 +18,10 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.detection.incidents import Incident
 from fedids.detection.lock import detector_lock
+from fedids.detection.state.storage import unpacked
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
 
+_TRAFFIC = ("context", "journal", "summaries")
 # SQLite checks a file's structure, and not what its cells hold.
 _READERS: dict[str, Callable[[Mapping[str, Any]], object]] = {
     "incidents": lambda row: (Incident.from_json(row["body"]), json.loads(row["span"] or "0")),
@@ -28,6 +30,8 @@ _READERS: dict[str, Callable[[Mapping[str, Any]], object]] = {
     "flows": lambda row: json.loads(row["row"]),
     "layouts": lambda row: pl.read_ipc(row["empty"]),
     "journal": lambda row: pl.read_ipc(row["content"]),
+    "summaries": lambda row: unpacked(row["content"]),
+    "segments": lambda row: json.loads(row["flow"]),
     "context": lambda row: (
         pl.read_ipc(row["content"]) if row["number"] else safetensors.numpy.load(row["content"])
     ),
@@ -104,8 +108,8 @@ def _salvage(old: sqlite3.Connection, new: Store) -> tuple[dict[str, int], list[
             kept[table] = sum(outcomes)
             if not all(outcomes):
                 incomplete.append(table)
-        if {"context", "journal"} & set(incomplete):  # each entry builds on those before it
-            for table in ("context", "journal"):
+        if {*_TRAFFIC} & {*incomplete}:  # each entry builds on those before it
+            for table in _TRAFFIC:
                 new.run(f"DELETE FROM {table}")
                 kept[table] = 0
         # Version 1 had no columns for searching by address and ranking hosts, which saving fills.

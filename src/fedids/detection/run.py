@@ -4,21 +4,18 @@ import logging
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
-from fedids.core.memory import fit_bounds
 from fedids.core.text import printable
 from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.ingest.following import Feed, due, inputs_of
-from fedids.detection.ingest.reading import lookups_in, reading_options_for, unread
-from fedids.detection.ingest.seen import Marks
+from fedids.detection.ingest.reading import Group, lookups_in, reading_options_for, unread
 from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
@@ -73,25 +70,27 @@ def detect(
     """
     model = load_model(model) if isinstance(model, Path | str) else model
     dispatcher = None if to is None else Dispatcher.to(to, format)
-    fit_bounds()
     with _own_store(state) as store:
         engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
         tally, skipped, lookups, before = Tally(), 0, 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
 
-        def batches() -> Iterator[tuple[Flows, Marks | None]]:
+        def counted(groups: Iterator[Group]) -> Iterator[Group]:
             nonlocal tally, skipped, lookups
-            for flows, marks in chain.from_iterable(groups):
-                tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
-                lookups += lookups_in(flows)
-                yield flows, marks
+            for group in groups:
+                for flows, _ in group:
+                    tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
+                    lookups += lookups_in(flows)
+                yield group
+
+        def review() -> None:
+            for file, records in tallies.items():
+                engine.health.count_records(file, records)
+            engine.review()
 
         reading = reading_options_for(model, options)
         with closing(unread(paths, reading, store if state else None, tallies)) as groups:
-            process_all(engine, store, batches())
-        for file, records in tallies.items():
-            engine.health.count_records(file, records)
-        engine.review()
+            process_all(engine, counted(groups), review)
         store.prune()
         incidents = store.changed_since(cursor, limit=-1)[0]
         incidents.sort(
@@ -134,7 +133,6 @@ def follow(
     watch, dispatcher = ModelWatch(Path(model)) if model else None, Dispatcher.to(to, format)
     first_model = watch.model if watch else None
     options, inputs = reading_options_for(first_model, options), inputs_of(paths)
-    fit_bounds()
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
         engine = Engine(first_model, store, watchlist, state is not None, home)
@@ -159,10 +157,7 @@ def follow(
                 if watch:
                     watch.refresh(engine)
                 engine.status.lag = max(feed.lag for feed in feeds)
-                for feed in due(feeds):
-                    _take(engine, feed, feed.poll())
-                if not any(feed.more for feed in feeds):
-                    engine.look_back(only_if_due=True)
+                _take(engine, {feed: feed.poll() for feed in due(feeds)})
                 now = time.monotonic()
                 if now - reviewed >= min(_REVIEW, silence / 2):
                     _review(engine, feeds, silence, started)
@@ -171,26 +166,30 @@ def follow(
                     store.prune()
                     pruned = now
                 stop.wait(0 if any(feed.more for feed in feeds) else _POLL)
-            for feed in feeds:
-                _take(engine, feed, feed.flush())
-            engine.look_back()
+            _take(engine, {feed: feed.flush() for feed in feeds})
             _review(engine, feeds, silence, started)
         delivery.result()
         dispatcher.deliver(store)
         return store.status()
 
 
-def _take(engine: Engine, feed: Feed, batches: Sequence[Flows]) -> None:
+def _take(engine: Engine, arrived: Mapping[Feed, Sequence[Flows]]) -> None:
     """A health alert is recorded together with the position, so a crash cannot hide a loss."""
-    if not (batches or feed.unsaved or feed.losses):
-        return
-    for cause in feed.losses:
-        _LOG.warning("%s", printable(cause))
-    if feed.losses:
-        engine.health.report_losses(feed.losses)
-        feed.losses.clear()
-    engine.health.count_records(feed.name, feed.take_tally())
-    engine.process(batches, feed.save)
+    feeds = [feed for feed, batches in arrived.items() if batches or feed.unsaved or feed.losses]
+    for feed in feeds:
+        for cause in feed.losses:
+            _LOG.warning("%s", printable(cause))
+        if feed.losses:
+            engine.health.report_losses(feed.losses)
+            feed.losses.clear()
+        engine.health.count_records(feed.name, feed.take_tally())
+
+    def save_positions() -> None:
+        for feed in feeds:
+            feed.save()
+
+    if feeds:
+        engine.process([flows for feed in feeds for flows in arrived[feed]], save_positions)
 
 
 def _review(engine: Engine, feeds: Sequence[Feed], silence: float, started: float) -> None:
@@ -204,6 +203,7 @@ def _review(engine: Engine, feeds: Sequence[Feed], silence: float, started: floa
         engine.health.clear("silent")
     engine.status.lag = max(feed.lag for feed in feeds)
     engine.review()
+    engine.commit()
 
 
 @contextmanager

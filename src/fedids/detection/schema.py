@@ -49,5 +49,8 @@ CREATE TABLE outbreak_members (
     incident TEXT PRIMARY KEY REFERENCES incidents ON DELETE CASCADE,
     outbreak TEXT REFERENCES outbreaks, host TEXT, shared INTEGER);
 CREATE INDEX members_by_host ON outbreak_members (outbreak, shared, host);
+CREATE TABLE summaries (name TEXT, number INTEGER, content BLOB, PRIMARY KEY (name, number));
+CREATE TABLE segments (key INTEGER PRIMARY KEY, incident TEXT REFERENCES incidents ON DELETE CASCADE, flow TEXT);
+CREATE INDEX segments_of ON segments (incident);
 """,
 )

@@ -1,6 +1,7 @@
 """Numbers as an analyst would say them."""
 
-from fedids.detection.ingest.contacts import DAY, HOUR, ICMP, ICMPV6, MINUTE, UDP
+from fedids.detection.ingest.ports import ICMP, ICMPV6, UDP
+from fedids.detection.limits import DAY, HOUR, MINUTE
 
 _LIMITS = ((2 * DAY, DAY, "days"), (2 * HOUR, HOUR, "hours"), (2 * MINUTE, MINUTE, "minutes"))
 

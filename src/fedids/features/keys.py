@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import lru_cache
+from ipaddress import IPv6Address
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,12 @@ def address_keys(addresses: pl.Series) -> tuple[Keys, Keys]:
         top, bottom = np.frombuffer(b"".join(map(_pseudonym, distinct.to_list())), ">u8").reshape(-1, 2).T
         keys[rows], tops[rows] = (top * _GOLDEN + bottom)[places], top[places]
     return keys, tops
+
+
+def address_of_key(key: int, top: int) -> str:
+    """Return the address that has this key and this high half, whether or not they are signed."""
+    address = IPv6Address(top % 2**64 << 64 | (key - top * int(_GOLDEN)) % 2**64)
+    return str(address.ipv4_mapped or address)
 
 
 def text_keys(texts: pl.Series) -> Keys:

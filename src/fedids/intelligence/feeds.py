@@ -59,6 +59,10 @@ class Watchlists:
         self._federation = Watchlist(state) if state else None
         self._allowed, self._version = Networks.of(()), object()
 
+    def __bool__(self) -> bool:
+        """Whether anything is watched for at present."""
+        return bool(self._feeds or self._federation)
+
     def lookup(self, addresses: pl.Series) -> dict[str, str]:
         listed: dict[str, str] = {}
         if self._feeds:

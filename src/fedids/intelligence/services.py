@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
-import polars as pl
+import numpy as np
 
 from fedids.detection import store
 from fedids.detection.incidents import Incident
-from fedids.detection.ingest.contacts import CONTACTS, DAY, HOUR, OUTBOUND
-from fedids.detection.journal import Journal
-from fedids.detection.limits import ESTABLISHED_AFTER
-from fedids.detection.usage import SERVICE, Usage
+from fedids.detection.limits import DAY, ESTABLISHED_AFTER, HOUR
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.listings import Standing
 from fedids.intelligence.messages import MOST_VOUCHES
@@ -62,20 +59,15 @@ def _beacons(incident: Incident) -> Iterator[tuple[str, int]]:
 
 def _established(opened: store.Store, now: float) -> list[tuple[str, int]]:
     """Services that answer at most hours of the day, have been used for a week, and were never reported."""
-    regular = (
-        Journal(opened, "contacts", CONTACTS)
-        .table.lazy()
-        .filter(OUTBOUND, "from_home", "answered", pl.col("start") >= now - DAY)
-        .drop_nulls("dst_port")
-        .group_by(*SERVICE, "dst_ip")
-        .agg(hours=(pl.col("start") // HOUR).n_unique(), calls=pl.len())
-        .filter(pl.col("hours") >= _REGULAR_HOURS)
-        .collect()
-    )
-    uses = Usage(opened).of(regular.select(SERVICE).unique())
-    lasting = uses.filter(
-        (pl.col("first").min() <= now - ESTABLISHED_AFTER).over(SERVICE),
-        ~pl.col("suspect").any().over(SERVICE),
-    )
-    chosen = regular.join(lasting, SERVICE, "semi").sort("hours", "calls", "dst_ip", descending=True)
-    return chosen.select("dst_ip", "dst_port").rows()
+    from fedids.detection.state import services  # Numba is slow to import
+    from fedids.features.keys import address_of_key
+
+    rows = services.stored(opened)
+    # A service's `hours` have a bit for its latest hour, and for each one before that.
+    recent = np.clip(24 - (int(now // HOUR) - rows["hour"].astype(np.int64)), 0, 24)
+    hours = np.bitwise_count(rows["hours"] & (1 << recent) - 1)
+    lasting = (rows["first"] != 0) & (rows["first"] <= now - ESTABLISHED_AFTER) & ~rows["suspect"]
+    chosen = np.flatnonzero(lasting & rows["outbound"] & (rows["port"] >= 0) & (hours >= _REGULAR_HOURS))
+    found = rows[["target", "top", "port"]][chosen].tolist()
+    ranked = sorted(zip(hours[chosen].tolist(), found, strict=True), reverse=True)
+    return [(address_of_key(key, top), port) for _, (key, top, port) in ranked]

@@ -30,6 +30,10 @@ class Watchlist:
         self._exempt = Exempt(())
         self._listed: dict[str, Listed] = {}
 
+    def __bool__(self) -> bool:
+        self._refresh()
+        return bool(self._listed)
+
     def lookup(self, addresses: pl.Series) -> dict[str, str]:
         self._refresh()
         found, now = {}, self._clock()

@@ -6,8 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import Incident
-from fedids.detection.incidents.growth import PEERS
+from fedids.detection.incidents import PEERS, Incident
 from fedids.flows import Flows, ReadOptions
 from fedids.labelling.survey import Survey
 

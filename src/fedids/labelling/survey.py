@@ -1,98 +1,163 @@
 """What the behaviours make of some logs: the flows of their findings, and what is ordinary there."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection import limits
-from fedids.detection.detector import Batch
-from fedids.detection.detectors.behaviours import behaviours
-from fedids.detection.history import TrafficHistory
-from fedids.detection.incidents.severity import strength_of
-from fedids.detection.ingest import ports
+from fedids.detection import intake, limits
+from fedids.detection.detectors.behaviours import BEHAVIOURS
+from fedids.detection.incidents.evidence import Reputation
+from fedids.detection.incidents.pending import Pending
+from fedids.detection.incidents.samples import Flow
+from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.ingest.contacts import INBOUND, contacts_of
-from fedids.detection.ingest.sensors import Sensors
-from fedids.detection.usage import SERVICE
+from fedids.detection.ingest.pieces import pieces_of
+from fedids.detection.state import marks, services
+from fedids.detection.state.segments import OPENS
+from fedids.detection.summaries import Summaries
+from fedids.features.context import is_placed
 from fedids.flows import Flows
-from fedids.flows.origins import sensor_of
 
-PLACED = ("start", "src_ip", "dst_ip")
-_FLOW = pl.struct("pair", "src_port", "start").hash().alias("flow")
-_FOUND = pl.Schema({"flow": pl.UInt64(), "family": pl.Categorical(), "strength": pl.Float32()})
-# Only their number gives these away. Taught as attacks, they make a model accuse every mail client.
-_ORDINARY_ONE_BY_ONE = ("bulk-mail", "lateral-movement", "dns-volume")
+# The fields of an event by which its finding is looked up, and those of its service.
+_KEYS = ("source", "target", "conversation", "dst_port", "protocol")
+_SERVICE = ("network", "dst_port", "protocol")
+# A service is ordinary if more hosts than this use it.
+_FEW_USERS = 2
+_INBOUND = pl.col("flags") & (events.FROM_HOME | events.TO_HOME) == events.TO_HOME
+
+
+def _has(flags: int) -> pl.Expr:
+    return pl.col("flags") & flags == flags
 
 
 class Survey:
     def __init__(self, batches: Iterable[Flows], home: Sequence[str] = ()) -> None:
-        self._home, self._history = Home(home), TrafficHistory(None)
-        self._sensors = Sensors(None, self._history)
-        self._found = [pl.DataFrame(schema=_FOUND)]
-        self._suspects: set[int] = set()
+        self._home = Home(home)
+        summaries = Summaries()
+        pending, segments, openings = Pending(summaries), dict[int, dict[str, Any]](), dict[int, Flow]()
+        # By segment, the keys of its flows. A rotation's have nothing in common, so each of its own is listed.
+        members = [pl.DataFrame(schema=dict.fromkeys(("key", *_KEYS), pl.Int64))]
+
+        def take() -> None:
+            for update in pending.take().updates:
+                segments[update.key] = update.row | {"times": None}
+                openings.update({update.key: update.opening} if update.opening else {})
+            members[:] = [pl.concat(members).unique()]
+
         for flows in batches:
-            if all(name in flows.table for name in PLACED):
-                contacts = contacts_of(flows.table.drop_nulls(PLACED), self._home, sensor_of(flows.source))
-                self._history.add(self._sensors.with_directions(self._history.numbered(contacts)))
-            if self._history.unreviewed >= BOUNDS.review:
-                self._review()
-        self._review()
-        uses = self._history.usage.journal.table
-        self._attacks, self._hosts = self._merged().drop("strength"), uses["source"].n_unique()
-        self._services = uses.group_by(SERVICE).agg(
-            users=pl.col("source").n_unique(),
-            lasted=pl.col("last").max() - pl.col("first").min(),
-            suspect=pl.col("suspect").any(),
-        )
-        del self._history, self._sensors, self._found
-
-    def _merged(self) -> pl.DataFrame:
-        """Each flow once, with the family of its strongest finding, in the order of `flow`."""
-        found = pl.concat(self._found).sort(
-            "flow", pl.col("family") != "unknown", "strength", maintain_order=True
-        )
-        return found.filter(pl.col("flow").ne_missing(pl.col("flow").shift(-1)))
-
-    def _review(self) -> None:
-        for recent in self._history.review():
-            for finding in behaviours(Batch(recent=recent)):
-                self._suspects.update(finding.flows["source"].unique())
-                if finding.strength >= strength_of("medium"):
-                    self._history.usage.suspect([finding.flows])
-                    family = "unknown" if finding.detector in _ORDINARY_ONE_BY_ONE else finding.family
-                    found = finding.flows.select(_FLOW, family=pl.lit(family), strength=finding.strength)
-                    self._found.append(found.cast(_FOUND))
-        # A finding comes again at each review. Merging only when the list has doubled keeps the work linear.
-        if sum(map(len, self._found)) > 2 * len(self._found[0]):
-            self._found = [self._merged()]
-        self._history.evict()
+            if is_placed(flows.table) and (
+                pieces := [one for one in pieces_of(flows, self._home) if one.flows]
+            ):
+                batch = intake.admitted(pieces, summaries)
+                found, outcomes = pending.add(pieces, batch, summaries.observe(batch))
+                members.append(_members(batch, found, outcomes))
+                summaries.tidy()
+            if pending.flows >= BOUNDS.pending_flows:
+                take()
+        take()
+        self._findings = _findings(segments, openings).join(members[0], "key")
+        rows = summaries.services.rows
+        self._services = pl.DataFrame(
+            {
+                **{
+                    name: rows[field].astype(np.int64)
+                    for name, field in zip(_SERVICE, ("network", "port", "protocol"), strict=True)
+                },
+                "users": rows["values"].sum(axis=1),
+                "suspect": rows["suspect"].copy(),
+                "lasted": np.where(rows["first"] != 0, rows["expires"] - limits.USE_LASTS - rows["first"], 0),
+            }
+        ).unique(_SERVICE)
+        self._hosts = len(summaries.hosts.rows)
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
         """For each flow, the `family` of its strong finding if it has one, and whether it is `ordinary`."""
-        if not all(name in table for name in PLACED):
+        if not is_placed(table):
             return pl.DataFrame(
                 {"family": [None] * table.height, "ordinary": False},
                 {"family": pl.String, "ordinary": pl.Boolean},
             )
+        batch = events.events_of(table, self._home, "")
+        flows = (
+            _frame(batch, (*_KEYS, "network", "flags"))
+            .with_columns(start=batch["start"].copy())
+            .with_row_index()
+        )
         ordinary = (
-            (pl.col("users") > limits.SHARED_SERVICE[-1][0])
+            (pl.col("users") > _FEW_USERS)
             | (pl.col("lasted") >= limits.ESTABLISHED_AFTER)
-            | ports.HOUSEKEEPING
-            | ~pl.col("unicast")
-            | (INBOUND & pl.col("answered") & ~ports.LOGIN)
+            | _has(events.HOUSEKEEPING)
+            | ~_has(events.UNICAST)
+            | (_INBOUND & _has(events.ANSWERED) & ~_has(ports.LOGIN))
         )
         if self._hosts < limits.RARE_AMONG:  # among so few hosts, every service is rare
-            ordinary |= ~ports.UNUSUAL | (pl.col("to_home") & pl.col("answered") & ~INBOUND)
-        innocent = ~pl.col("source").is_in(pl.Series(list(self._suspects), dtype=pl.UInt64).implode())
-        contacts = contacts_of(table, self._home, "").with_columns(_FLOW)
-        near = self._attacks["flow"].search_sorted(contacts["flow"]).unique()
-        attacks = self._attacks[near.filter(near < self._attacks.height)].cast({"family": pl.String})
+            ordinary |= ~_has(ports.UNUSUAL) | _has(events.TO_HOME | events.FROM_HOME | events.ANSWERED)
+        covered = self._covered(flows)
+        attacks = covered.filter(pl.col("strength") >= 1)
+        strongest = attacks.sort(pl.col("family") != "unknown", "strength", "family").unique(
+            "index", keep="last"
+        )
+        # However many hosts call it, a service is not ordinary once one of them has a strong finding there.
+        doubtful = pl.col("index").is_in(covered.filter("doubtful")["index"].implode()) | pl.col(
+            "suspect"
+        ).fill_null(False)
+        accused = pl.col("source").is_in(self._findings.filter("accuses")["source"].implode())
         return (
-            contacts.join(attacks, "flow", "left", maintain_order="left")
-            .join(self._services, SERVICE, "left", maintain_order="left")
+            flows.join(strongest.select("index", "family"), "index", "left", maintain_order="left")
+            .join(self._services, _SERVICE, "left", maintain_order="left")
             .select(
-                "family",
-                ordinary=(innocent & ordinary & ~pl.col("suspect").fill_null(False)).fill_null(False),
+                "family", ordinary=(ordinary & ~accused & ~doubtful & _has(events.PLACED)).fill_null(False)
             )
         )
+
+    def _covered(self, flows: pl.DataFrame) -> pl.DataFrame:
+        """A row for each flow and each finding that it is a part of."""
+        about = ("first", "last", "family", "strength", "doubtful")
+        parts = [flows.clear().join(self._findings.select(about), how="cross")]
+        for (detector,), findings in self._findings.group_by("detector"):
+            behaviour = BEHAVIOURS[detector]
+            shared = behaviour.shared or ("conversation",)
+            findings = findings.select(*shared, *about).unique()
+            parts.append(
+                flows.filter(_has(behaviour.flags))
+                .join(findings, shared)
+                .filter(pl.col("start").is_between(pl.col("first") - 1e-3, pl.col("last")))
+            )
+        return pl.concat(parts)
+
+
+def _frame(batch: np.ndarray, fields: Sequence[str]) -> pl.DataFrame:
+    return pl.DataFrame({name: batch[name].astype(np.int64) for name in fields})
+
+
+def _members(batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray) -> pl.DataFrame:
+    listed = [topic for topic, behaviour in BEHAVIOURS.items() if not behaviour.shared]
+    wanted = (outcomes["why"] & OPENS > 0) | np.isin(found["detector"], listed)
+    return (
+        _frame(batch[found["event"][wanted]], _KEYS)
+        .insert_column(0, pl.Series("key", outcomes["segment"][wanted]))
+        .unique()
+    )
+
+
+def _findings(segments: dict[int, dict[str, Any]], openings: dict[int, Flow]) -> pl.DataFrame:
+    def described(key: int, row: dict[str, Any]) -> tuple[object, ...]:
+        behaviour, reputation = BEHAVIOURS[row["detector"]], Reputation.of(row, openings[key])
+        strength, (_, accomplices, _, notes) = reputation.lowered(row["weighed"]), row["context"]
+        # A vendor's service is the one thing that clears a finding's flows. What many hosts do does not.
+        doubtful = not reputation.vendor
+        # A weak sign that context has not lowered, and that is the host's own, keeps all its flows unlabelled.
+        accuses = strength >= 1 or (doubtful and not accomplices and not notes & services.LOWERING)
+        family = marks.FAMILIES[behaviour.kind.family] if behaviour.teachable else "unknown"
+        return key, row["detector"], row["first"], row["last"], family, strength, doubtful, accuses
+
+    schema = {
+        **dict.fromkeys(("key", "detector"), pl.Int64),
+        **dict.fromkeys(("first", "last"), pl.Float64),
+        **{"family": pl.String, "strength": pl.Float64},
+        **dict.fromkeys(("doubtful", "accuses"), pl.Boolean),
+    }
+    return pl.DataFrame([described(*item) for item in segments.items()], schema, orient="row")

@@ -15,9 +15,21 @@ _COUNTERS = {
     "rows_rejected": "Records that were no usable flow",
     "rows_scored": "Flows scored",
     "flows_suppressed": "Flagged flows that a suppression matched",
+    "summaries_dropped": "Summaries of traffic that were dropped to stay within the memory limit",
     "incidents": "Incidents opened",
 }
-_PROBLEMS = ("silent", "drift", "one-way", "model", "rejected", "lost", "delivery")
+_PROBLEMS = (
+    "silent",
+    "drift",
+    "one-way",
+    "model",
+    "rejected",
+    "lost",
+    "memory",
+    "clock",
+    "plug-in",
+    "delivery",
+)
 
 
 class _Collector:
@@ -31,6 +43,9 @@ class _Collector:
             yield CounterMetricFamily(f"fedids_{name}", meaning, getattr(status, name))
         yield GaugeMetricFamily(
             "fedids_lag_seconds", "Time since detection was last at the log's end", status.lag
+        )
+        yield GaugeMetricFamily(
+            "fedids_summary_bytes", "Memory that the summaries take", status.summary_bytes
         )
         yield GaugeMetricFamily("fedids_outbox_alerts", "Alerts waiting to be delivered", status.waiting)
         yield GaugeMetricFamily(

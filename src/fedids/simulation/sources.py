@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.features.context import HostContext
+from fedids.features.context import HostContext, is_placed
 from fedids.features.families import is_known
 from fedids.features.inputs import features_of
 from fedids.features.overlap import TrainingRows
@@ -22,7 +22,7 @@ from fedids.flows.parser import join
 from fedids.labelling.labels import MODEL_LABELLED, balanced, self_labelled
 from fedids.labelling.reading import can_be_read_twice, labelled_flows
 from fedids.labelling.sample import RowSample
-from fedids.labelling.survey import PLACED, Survey
+from fedids.labelling.survey import Survey
 from fedids.learning.site_data import with_usable_labels
 from fedids.learning.splits import hold_out, hold_out_by_row, twins
 from fedids.models.model import class_names

@@ -1,30 +1,73 @@
-"""The detectors, in the order in which they see a batch."""
+"""The detectors that judge each flow alone, in the order in which they see a batch.
 
+The behaviours judge summaries, and `fedids.detection.detectors.loops` runs those.
+"""
+
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
 from fedids.core.plugins import Registry
 from fedids.detection.detector import Batch, Detector, Finding
 from fedids.detection.detectors import anomaly, classifier, indicator
-from fedids.detection.detectors.behaviours import behaviours
+from fedids.detection.incidents import HEALTH, KINDS
+from fedids.detection.state.marks import GROUPINGS
 
 DETECTORS: Registry[Detector] = Registry(
-    "detector",
-    {
-        "classifier": classifier.detect,
-        "indicator": indicator.detect,
-        "anomaly": anomaly.detect,
-        "behaviours": behaviours,
-    },
+    "detector", {"classifier": classifier.detect, "indicator": indicator.detect, "anomaly": anomaly.detect}
 )
+# The columns of `Batch.contacts` that the built-in detectors read. Only a plug-in is worth making the others.
+BUILT_IN_COLUMNS = ("serial", "src_ip", "dst_ip", "from_home", "to_home", "failed", "one_way")
 
 
-def findings_in(batch: Batch) -> list[Finding]:
+def findings_in(
+    batch: Batch, names: Iterable[str], broken: Callable[[str, Exception], None] = lambda name, error: None
+) -> list[Finding]:
+    """What these detectors find. A plug-in that fails gives nothing, and `broken` is told."""
     findings: list[Finding] = []
-    for name, detect in DETECTORS.items():
-        found = pl.concat([batch.contacts["serial"].clear(), *(one.flows["serial"] for one in findings)])
-        contacts = batch.contacts.with_columns(found=pl.col("serial").is_in(found.implode()))
-        for finding in detect(replace(batch, contacts=contacts)):
-            findings.append(replace(finding, detector=finding.detector or name))
+    for name in names:
+        found = pl.lit(False)
+        if findings:
+            found = pl.col("serial").is_in(pl.concat(one.flows["serial"] for one in findings).implode())
+        given = replace(batch, contacts=batch.contacts.with_columns(found=found))
+        if name in DETECTORS.built_in:
+            own = list(DETECTORS[name](given))
+        else:
+            try:
+                own = [_checked(finding, batch) for finding in DETECTORS[name](given) or ()]
+            except (Exception, pl.exceptions.PanicException) as error:
+                broken(name, error)  # type: ignore[arg-type]
+                continue
+        findings += [replace(one, detector=one.detector or name) for one in own if one.flows.height]
     return findings
+
+
+def _checked(finding: Finding, batch: Batch) -> Finding:
+    """With only what the engine reads of its flows, so that no fault of a plug-in can show later."""
+    if finding.family not in KINDS or finding.family == HEALTH or finding.grouping not in GROUPINGS:
+        raise FedidsError(f"there is no family {finding.family!r}, or no grouping {finding.grouping!r}")
+    if not 0 <= finding.strength < 100:
+        raise FedidsError(f"{finding.strength} is not a strength")
+    figures = (
+        pl.col(name).cast(pl.Float32).fill_nan(None).fill_null(1)
+        for name in ("score", "rank")
+        if name in finding.flows
+    )
+    flows = finding.flows.select(pl.col("serial").cast(pl.UInt64), *figures)
+    if not flows["serial"].is_in(batch.contacts["serial"].implode()).all(ignore_nulls=False):
+        raise FedidsError("a finding's flows are not those of its batch")
+    return replace(
+        finding,
+        title=str(finding.title),
+        text=str(finding.text),
+        detector=str(finding.detector),
+        flows=flows.unique("serial", maintain_order=True),
+        peer=finding.peer and str(finding.peer),
+        port=None if finding.port is None else int(finding.port),
+        name=finding.name and str(finding.name),
+        users=int(finding.users),
+        numbers={str(name): float(value) for name, value in finding.numbers.items()},
+        least_flows=None if finding.least_flows is None else int(finding.least_flows),
+    )

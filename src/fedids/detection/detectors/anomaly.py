@@ -1,13 +1,15 @@
 """Flows far from the site's calibrated baseline, which no model needs to have been trained on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
+import polars as pl
 
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import ANOMALY, KINDS, Driver
-from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, strength_of
-from fedids.detection.model.explanation import drivers, rows_of
+from fedids.detection.incidents.severity import strength_of
+from fedids.detection.limits import FLOWS_TO_A_PEER
+from fedids.detection.model.explanation import drivers
 
 
 def detect(batch: Batch) -> Iterator[Finding]:
@@ -21,8 +23,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
     )
     rank = scores[flagged]
 
-    def explain(serials: Sequence[int]) -> list[tuple[Driver, ...]]:
-        table = rows_of(batch.table, batch.contacts, serials)
+    def explain(table: pl.DataFrame) -> list[tuple[Driver, ...]]:
         return drivers(features, usual, table, np.column_stack([usual.surprise(f, table) for f in features]))
 
     yield Finding(

@@ -1,6 +1,6 @@
 """The flows that the model takes for attacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import KINDS, Driver
-from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, strength_of
-from fedids.detection.ingest.contacts import OUTBOUND
-from fedids.detection.model.explanation import contributions, drivers, rows_of
+from fedids.detection.incidents.severity import strength_of
+from fedids.detection.limits import FLOWS_TO_A_PEER
+from fedids.detection.model.explanation import contributions, drivers
 from fedids.detection.model.thresholds import EVEN_ODDS, SURE
 from fedids.features.families import family_of
 from fedids.models.scoring import Scored
@@ -31,15 +31,16 @@ def detect(batch: Batch) -> Iterator[Finding]:
         family=pl.Series(families).gather(scored.predicted[flagged]),
     )
 
-    def explain(serials: Sequence[int]) -> list[tuple[Driver, ...]]:
+    view = scored.view
+
+    def explain(table: pl.DataFrame) -> list[tuple[Driver, ...]]:
         assert baseline is not None
-        table, usual = rows_of(batch.table, batch.contacts, serials), baseline()
-        return drivers(scored.view.features, usual, table, contributions(scored.view, usual, table))
+        return drivers(view.features, baseline(), table, contributions(view, baseline(), table))
 
     # What a home host does outside is judged by the behaviours, which know what is ordinary here. And a
     # botnet's controller is outside, so a flow to a home host is no call to one.
     kinds = pl.col("family")
-    elsewhere = (pl.col("from_home") & OUTBOUND & kinds.is_in(["botnet", "scan"])) | (
+    elsewhere = (pl.col("from_home") & ~pl.col("to_home") & kinds.is_in(["botnet", "scan"])) | (
         pl.col("to_home") & (kinds == "botnet")
     )
     flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | elsewhere)

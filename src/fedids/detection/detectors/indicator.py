@@ -7,7 +7,6 @@ import polars as pl
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import INDICATOR, KINDS
 from fedids.detection.incidents.severity import strength_of
-from fedids.detection.ingest.contacts import INBOUND
 
 
 def detect(batch: Batch) -> Iterator[Finding]:
@@ -16,7 +15,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
     listed = pl.any_horizontal(pl.col("src_ip", "dst_ip").is_in(list(batch.listed)))
     flows, kind = batch.contacts.filter(listed, ~pl.col("found")), KINDS[INDICATOR]
     # Listed addresses knock at every door on the Internet, all day.
-    knocks = INBOUND & pl.col("failed")
+    knocks = pl.col("to_home") & ~pl.col("from_home") & pl.col("failed")
     yield Finding(
         INDICATOR,
         kind.title,

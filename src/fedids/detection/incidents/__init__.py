@@ -14,6 +14,8 @@ ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
 # The detectors whose findings are a model's opinion.
 OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
 SEVERITIES = ("low", "medium", "high", "critical")
+# An incident shows this many flows, and lists this many peers.
+SHOWN, PEERS = 5, 20
 
 Role = Literal["source", "target", "many"]
 

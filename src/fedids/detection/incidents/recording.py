@@ -1,160 +1,187 @@
-"""Turning findings into new and grown incidents in the store."""
+"""Turning changed segments into new and grown incidents in the store."""
 
 import hashlib
+import json
+import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
+from typing import cast
 
-import numpy as np
 import polars as pl
 
-from fedids.core.memory import between_steps
-from fedids.detection.detector import Finding
-from fedids.detection.groups import among
+from fedids.detection.detector import Grouping
+from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health import Status
-from fedids.detection.history import TrafficHistory
 from fedids.detection.incidents import Driver, Incident, is_news
-from fedids.detection.incidents.grouping import Grouper, cells_of, flows_of
-from fedids.detection.incidents.growth import Extents, Growth, grown, growths_of, with_handshakes
+from fedids.detection.incidents.adding_up import Step, with_severities
+from fedids.detection.incidents.evidence import Reputation
+from fedids.detection.incidents.grouping import Grouper
+from fedids.detection.incidents.growth import Part, grown
 from fedids.detection.incidents.outbreaks import Outbreaks
-from fedids.detection.incidents.periods import Span
+from fedids.detection.incidents.pending import Changes, Update
+from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
 from fedids.detection.incidents.reopening import change_since, continues
-from fedids.detection.incidents.samples import kept, moment, sample_of
-from fedids.detection.incidents.severity import severity_of, weight_of
-from fedids.detection.incidents.suppressions import suppress
+from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.ingest.peer_names import PeerNames
+from fedids.detection.state import marks, segments
 from fedids.detection.store import Store
+from fedids.detection.vouches import Vouches
 
-# A host's evidence adds up over this long, and traffic that was marked false is known again for that long.
-_ADDS_UP, _VERDICT_LASTS = timedelta(days=1), timedelta(days=30)
+# Traffic that was marked false is known again for this long.
+_VERDICT_LASTS = timedelta(days=30)
 _UNNAMED = 2000
 
-Whole = Sequence[tuple[str, pl.DataFrame]]
-"""Tables as they were read, each after its format, with the `serial` number of each flow."""
+LookUp = Callable[[pl.Series], Mapping[str, str]]
+"""Of some outside addresses, those that are listed, each with a sentence that says why."""
 
 
 class Recorder:
     """Writes in the caller's transaction, and keeps the counts of `status`."""
 
-    def __init__(self, store: Store, history: TrafficHistory, names: PeerNames, status: Status) -> None:
-        self._store, self._history, self._names, self._status = store, history, names, status
-        self._grouper = Grouper(store.spans())
-        self._outbreaks = Outbreaks(store)
-        self._unnamed: dict[str, Span] = {}
-
-    def record(
-        self, findings: Sequence[Finding], whole: Whole, look_up: Callable[[pl.DataFrame], Mapping[str, str]]
+    def __init__(
+        self,
+        store: Store,
+        names: PeerNames,
+        status: Status,
+        look_up: LookUp,
+        broken: Callable[[str, Exception], None],
     ) -> None:
-        # A flow that two findings share is counted for the stronger.
-        findings = sorted((f for f in findings if f.flows.height), key=lambda finding: -finding.strength)
-        if not findings:
-            return
-        flows = with_handshakes(flows_of(findings))
-        extents = Extents(findings, flows)
-        flows = self._unsuppressed(self._unrecorded(flows))
-        if flows.is_empty():
-            return
-        spans, flows = self._place(flows, whole)
-        between_steps()
-        growths = growths_of(flows, len(spans), look_up(flows))
-        before = [self._store.incident(span.id) for span in spans]
-        between_steps()
-        explained = _explained(findings, growths, before)
-        for number, (span, old, growth) in enumerate(zip(spans, before, growths, strict=True)):
-            incident = grown(old or _opened(span, growth), growth, findings, extents)
-            if number in explained:
-                strength, drivers = explained[number]
-                incident = replace(incident, strength=strength, drivers=drivers, model=self._status.model)
-            self._save(old, self._names.named(incident), span)
-        fresh = flows["incident", "serial", "alone"].filter(flows["fresh"])
-        between_steps()
-        self._keep(fresh, spans, [old.count if old else 0 for old in before], whole)
+        self._store, self._names, self._status, self._look_up, self._broken = (
+            store,
+            names,
+            status,
+            look_up,
+            broken,
+        )
+        self._grouper, self._outbreaks, self._vouches = (
+            Grouper(store.spans()),
+            Outbreaks(store),
+            Vouches(store.folder),
+        )
+        self._unnamed: dict[str, None] = {}
+
+    def record(self, changes: Changes) -> None:
+        self._store.count_suppressed(changes.suppressed)
+        self._status.flows_suppressed += changes.suppressed.total()
+        parts, spans = self._place(changes)
+        flows = (flow for own in parts.values() for part in own for flow in part.flows)
+        outside = {
+            end
+            for f in flows
+            for end, home in ((f.src_ip, f.from_home), (f.dst_ip, f.to_home))
+            if end and not home
+        }
+        listed = self._look_up(pl.Series(sorted(outside), dtype=pl.String)) if outside else {}
+        before = {id: old for id in parts if (old := self._store.incident(id))}
+        drivers = self._explained(changes, parts, before)
+        by_host: dict[object, list[Incident]] = defaultdict(list)
+        for id, own in parts.items():
+            incident = grown(before.get(id) or _opened(spans[id], own[0]), own, changes.peers, listed)
+            if id in drivers:
+                incident = replace(
+                    incident, strength=drivers[id][0], drivers=drivers[id][1], model=self._status.model
+                )
+            by_host[(incident.role == "source" and incident.host) or (id,)].append(
+                self._names.named(incident)
+            )
+        finished = [done for own in by_host.values() for done in self._judged(own, before, parts)]
+        # The first hosts of an outbreak get alerts of their own.
+        for incident, precedent in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
+            self._write(before.get(incident.id), incident, spans.get(incident.id))
+            if precedent:
+                self._store.inherit_verdict(incident.id, precedent)
+        self._keep(changes, parts)
 
     def name_peers(self) -> None:
         """A DNS log may be read after the flows that it explains."""
-        for id, span in list(self._unnamed.items()):
+        for id in list(self._unnamed):
             if (old := self._store.incident(id)) and (incident := self._names.named(old)) != old:
-                self._store.save(incident, span)
+                self._store.save(incident)
 
-    def _unrecorded(self, flows: pl.DataFrame) -> pl.DataFrame:
-        """The flows that are new, or `fresh`: in no incident of their family yet. Behaviours' come by end."""
-        fresh = self._history.uncounted(flows, just_read=flows["alone"].all())
-        self._history.count(flows["serial", "family"].filter(fresh))
-        rows = (flows["new"] | fresh).arg_true()
-        if not flows["alone"].gather(rows).all():
-            rows = rows.gather(np.argsort(flows["end"].gather(rows).to_numpy(), kind="stable"))
-        return flows.with_columns(fresh=fresh)[rows]
-
-    def _unsuppressed(self, flows: pl.DataFrame) -> pl.DataFrame:
-        if rules := self._store.suppressions():
-            taken = suppress(flows.filter("fresh"), rules)[1]
-            self._store.count_suppressed(taken)
-            self._status.flows_suppressed += sum(taken.values())
-        return suppress(flows, rules)[0]
-
-    def _place(self, flows: pl.DataFrame, whole: Whole) -> tuple[list[Span], pl.DataFrame]:
-        """The incidents that the flows fall in, and the flows with the number of theirs in that list."""
-        cells = cells_of(flows)
-        numbers: dict[Span, int] = {}
-        of_cell = []
-        for *cell, row in cells.drop("rank").with_columns(pl.col("rows").list.first()).iter_rows():
-            span = self._grouper.place(*cell)
-            span.id = span.id or _name(span, flows[row], whole)
-            of_cell.append(numbers.setdefault(span, len(numbers)))
-        of_row = np.zeros(flows.height, np.uint32)
-        of_row[cells["rows"].explode().to_numpy()] = np.repeat(of_cell, cells["rows"].list.len().to_numpy())
-        by_source = pl.Series([span.role == "source" for span in numbers]).gather(of_row)
-        other = pl.when(by_source).then("dst_ip").otherwise("src_ip")
-        return list(numbers), flows.with_columns(incident=of_row, other=other)
-
-    def _save(self, old: Incident | None, incident: Incident, span: Span) -> None:
-        alone = incident.role == "source" and incident.host
-        earlier = (
-            self._store.of_host(incident.host, incident.first - _VERDICT_LASTS)
-            if alone and incident.host
-            else []
-        )
-        others = [one for one in earlier if one.id != incident.id]
-        incident, precedent = self._with_verdict(old, incident, others)
-        that_day = [
-            one
-            for one in others
-            if one.verdict != "false"
-            and one.first - _ADDS_UP <= incident.last
-            and incident.first - _ADDS_UP <= one.last
-        ]
-        incident = replace(
-            incident, severity=severity_of(incident, incident.strongest), weight=incident.strongest
-        )
-        if incident.verdict != "false" and alone:
-            # The host's total raises its strongest incident alone, to give one alert and not several.
-            weight = weight_of(item for one in (incident, *that_day) for item in one.evidence)
-            leading = max((incident, *that_day), key=lambda one: one.strongest)
-            raised = replace(
-                leading, severity=severity_of(leading, weight), weight=max(weight, leading.weight)
+    def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, Span]]:
+        """By incident, its changed segments and its span."""
+        query = "SELECT key, incident, flow FROM segments WHERE key IN (SELECT value FROM json_each(?))"
+        going_on = json.dumps([update.key for update in changes.updates if not update.opening])
+        placed = {key: (id, Flow(*json.loads(flow))) for key, id, flow in self._store.run(query, going_on)}
+        parts, spans = defaultdict[str, list[Part]](list), dict[str, Span]()
+        for update in changes.updates:
+            row, finding = update.row, changes.findings.get(update.row["detector"])
+            if update.key in placed:
+                id, flow = placed[update.key]
+                span = self._grouper.spans.get(id)
+            elif first := update.opening or next(iter(update.peers.values()), None):
+                family = (
+                    finding.family if finding else marks.FAMILIES[BEHAVIOURS[row["detector"]].kind.family]
+                )
+                span, flow = self._span_of(update, family, first), first
+                id, update.opening = span.id, first
+            else:
+                continue  # its incident was lost to damage
+            if span:
+                span.last = max(span.last, min(int(row["last"] // PERIOD), span.first + PERIODS_A_DAY - 1))
+                spans[id] = span
+            parts[id].append(
+                Part(
+                    update,
+                    flow,
+                    finding,
+                    Reputation() if finding else Reputation.of(row, flow, self._vouches),
+                )
             )
-            if leading is incident:
-                incident = raised
-            elif raised != leading:
-                self._write(leading, raised, None)
-        self._write(old, incident, span)
-        if precedent:
-            self._store.inherit_verdict(incident.id, precedent.id)
-        if any(item.peer and not item.name for item in incident.evidence):
-            self._unnamed[incident.id] = span
-            if len(self._unnamed) > _UNNAMED:
-                del self._unnamed[next(iter(self._unnamed))]
+        return parts, spans
+
+    def _span_of(self, update: Update, family: str, flow: Flow) -> Span:
+        row = update.row
+        if row["traits"] & marks.PER_FLOW:
+            began, period = int(flow.start // PERIOD), int(max(row["start"], flow.start) // PERIOD)
+        else:  # the time between a behaviour's flows is no pause
+            period = int(row["start"] // PERIOD)
+            began = period - PERIODS_A_DAY
+        grouping = cast(Grouping, marks.GROUPINGS[row["grouping"]])
+        span = self._grouper.place(family, flow.src_ip, flow.dst_ip, began, period, grouping, update.strong)
+        if not span.id:
+            # The id comes from the flow that opened the incident, so the same traffic gives the same id.
+            about = [flow.identity] if flow.identity else [moment(flow.start), *flow[1:7], None]
+            span.id = hashlib.sha256(" ".join(map(str, [family, span.role, *about])).encode()).hexdigest()[
+                :32
+            ]
+            self._grouper.spans[span.id] = span
+        return span
+
+    def _judged(
+        self, incidents: list[Incident], before: dict[str, Incident], parts: Mapping[str, list[Part]]
+    ) -> Iterator[tuple[Incident, str | None]]:
+        """One host's changed incidents with their verdicts and severities, and any whose verdict they inherit.
+
+        The host's other incidents are among them if they have changed too, and are added to `before`.
+        """
+        first, others = incidents[0], []
+        if first.role == "source" and first.host:
+            stored = self._store.of_host(first.host, min(one.first for one in incidents) - _VERDICT_LASTS)
+            others = [one for one in stored if one.id not in parts]
+            before.update((one.id, one) for one in others)
+        earlier = [before[one.id] for one in (*incidents, *others) if one.id in before]
+        judged = [self._with_verdict(before.get(one.id), one, earlier) for one in incidents]
+        steps = [step for one in incidents for step in _steps(one, parts[one.id])]
+        raised = with_severities([*(one for one, _ in judged), *others], before, steps)
+        yield from zip(raised, (precedent for _, precedent in judged), strict=False)
+        yield from (
+            (one, None)
+            for one, old in zip(raised[len(judged) :], others, strict=True)
+            if one.weight > max(old.weight, old.strongest)
+        )
 
     def _with_verdict(
         self, old: Incident | None, incident: Incident, others: Sequence[Incident]
-    ) -> tuple[Incident, Incident | None]:
+    ) -> tuple[Incident, str | None]:
         """A false verdict holds while the traffic stays the same. Also gives an inherited one's incident."""
         if old is None:
             for other in others:
                 judged = self._store.as_judged(other.id) if other.verdict == "false" else None
                 if judged and continues(judged, incident):
-                    return replace(incident, verdict="false"), other
+                    return replace(incident, verdict="false"), other.id
         elif (
             old.verdict == "false"
             and (judged := self._store.as_judged(old.id))
@@ -169,24 +196,66 @@ class Recorder:
         self._status.incidents += old is None
         if incident.verdict != "false":
             self._outbreaks.post(incident, news=is_news(old, incident))
+        if any(item.peer and not item.name for item in incident.evidence):
+            self._unnamed[incident.id] = None
+            if len(self._unnamed) > _UNNAMED:
+                del self._unnamed[next(iter(self._unnamed))]
 
-    def _keep(self, flows: pl.DataFrame, spans: Sequence[Span], counts: Sequence[int], whole: Whole) -> None:
-        at_hand = [table["serial"] for _, table in whole]
-        if at_hand and not flows["alone"].all():
-            flows = flows.filter(among(flows["serial"].to_numpy(), pl.concat(at_hand).to_numpy()))
-        chosen = kept(flows.select("incident", "serial"), counts)
-        for format, table in whole if chosen.height else ():
-            if (rows := table.filter(pl.col("serial").is_in(chosen["serial"].implode()))).height:
-                rows = rows.join(chosen, "serial", maintain_order="left")
-                self._store.add_flows(
-                    [spans[n].id for n in rows["incident"]], rows.drop("serial", "incident"), format
+    def _keep(self, changes: Changes, parts: Mapping[str, list[Part]]) -> None:
+        """Store which incident each new segment is in, and the flows that were sampled."""
+        owned = [(id, part.update) for id, own in parts.items() for part in own]
+        opened = [(update.key, id, json.dumps(update.opening)) for id, update in owned if update.opening]
+        self._store.run_many("REPLACE INTO segments VALUES (?, ?, ?)", opened)
+        incidents = {update.key: id for id, update in owned}
+        for format, table in changes.whole:
+            table = table.filter("kept", pl.col("segment").is_in(list(incidents)))
+            if table.height:
+                ids = [incidents[key] for key in table["segment"].to_list()]
+                self._store.add_flows(ids, table.drop("order", "segment", "kept"), format)
+
+    def _explained(
+        self, changes: Changes, parts: Mapping[str, list[Part]], before: Mapping[str, Incident]
+    ) -> dict[str, tuple[float, tuple[Driver, ...]]]:
+        """For each incident that has a new strongest flow: that flow's rank and its drivers."""
+        wanted = defaultdict[int, dict[int, tuple[str, float]]](dict)
+        for id, own in parts.items():
+            ranked = [
+                (
+                    part.update.row["figures"][segments.RANK],
+                    part.update.strongest,
+                    part.update.row["detector"],
                 )
+                for part in own
+                if part.finding and part.finding.explain and part.update.strongest is not None
+            ]
+            if ranked and (best := max(ranked))[0] > (before[id].strength if id in before else -math.inf):
+                wanted[best[2]][best[1]] = id, best[0]
+        explained = {}
+        for detector, orders in wanted.items():
+            finding = changes.findings[detector]
+            assert finding.explain is not None
+            for _, table in changes.whole:
+                if (rows := table.filter(pl.col("order").is_in(list(orders)))).height:
+                    try:
+                        found = list(
+                            zip(
+                                rows["order"],
+                                finding.explain(rows.drop("order", "segment", "kept")),
+                                strict=True,
+                            )
+                        )
+                    except Exception as error:
+                        self._broken(finding.detector, error)
+                        continue
+                    explained |= {
+                        orders[order][0]: (orders[order][1], tuple(drivers)) for order, drivers in found
+                    }
+        return explained
 
 
-def _opened(span: Span, growth: Growth) -> Incident:
-    part = growth.parts[0]
-    home = {"source": part["from_home"], "target": part["to_home"], "many": None}[span.role]
-    time = moment(part["first"])
+def _opened(span: Span, part: Part) -> Incident:
+    home = {"source": part.flow.from_home, "target": part.flow.to_home, "many": None}[span.role]
+    time = moment(part.update.row["first"])
     return Incident(
         span.id,
         span.family,
@@ -202,33 +271,16 @@ def _opened(span: Span, growth: Growth) -> Incident:
     )
 
 
-def _name(span: Span, flow: pl.DataFrame, whole: Whole) -> str:
-    """An id from the incident's first flow, so that the same traffic gives the same id on any run."""
-    marks = [*astuple(sample_of(flow.row(0, named=True)))[:-1], None]
-    for _, table in whole:
-        if (
-            ("start" not in table or table["start"].has_nulls())
-            and (row := table.join(flow, "serial", "semi")).height
-            and ("start" not in row or row["start"].has_nulls())
-        ):
-            marks = list(row.drop("serial").row(0))
-    return hashlib.sha256(" ".join(map(str, [span.family, span.role, *marks])).encode()).hexdigest()[:32]
-
-
-def _explained(
-    findings: Sequence[Finding], growths: Sequence[Growth], before: Sequence[Incident | None]
-) -> dict[int, tuple[float, tuple[Driver, ...]]]:
-    """For each incident that has a new strongest flow: that flow's rank and its drivers."""
-    wanted = defaultdict(list)
-    for old, growth in zip(before, growths, strict=True):
-        parts = [part for part in growth.parts if findings[part["finding"]].explain]
-        part = max(parts, key=lambda part: part["rank"], default=None)
-        if part and (old is None or part["rank"] > old.strength):
-            wanted[part["finding"]].append(part)
-    explained = {}
-    for number, parts in wanted.items():
-        explain = findings[number].explain
-        assert explain is not None
-        for part, drivers in zip(parts, explain([part["strongest"] for part in parts]), strict=True):
-            explained[part["incident"]] = part["rank"], drivers
-    return explained
+def _steps(incident: Incident, parts: Sequence[Part]) -> Iterator[Step]:
+    for part in parts:
+        if part.finding is None:
+            name = BEHAVIOURS[part.update.row["detector"]].name
+            for order, strength in part.update.rises:
+                yield Step(order, incident.id, name, part.reputation.lowered(strength))
+    # The strength of flows that were judged alone is known only once they are added up.
+    names = {part.finding.detector for part in parts if part.finding}
+    yield from (
+        Step(math.inf, incident.id, item.detector, item.strength)
+        for item in incident.evidence
+        if item.detector in names
+    )

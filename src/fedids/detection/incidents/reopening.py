@@ -1,8 +1,7 @@
 """Whether an incident is still the traffic that an analyst marked false."""
 
-from fedids.detection.incidents import OF_THE_MODEL, Incident
-from fedids.detection.incidents.growth import PEERS
-from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, MANY_FLOWS
+from fedids.detection.incidents import OF_THE_MODEL, PEERS, Incident
+from fedids.detection.limits import FLOWS_TO_A_PEER, MANY_FLOWS
 
 _GROWTH = 10
 

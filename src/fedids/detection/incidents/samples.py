@@ -1,29 +1,41 @@
-"""The few flows that an incident shows, and the bounded sample of them that it keeps whole."""
+"""The few flows that an incident shows."""
 
 import base64
 import hashlib
 import socket
 import struct
-from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import communityid
-import numpy as np
-import polars as pl
 
 from fedids.detection.incidents import Sample
 
-SHOWN = 5
-# An incident keeps its first dozen flows, then this many for each doubling: 140 or so out of a million.
-_FLOWS_A_DOUBLING = 8
 _ICMP = {communityid.PROTO_ICMP: communityid.icmp, communityid.PROTO_ICMP6: communityid.icmp6}
 
 
-def sample_of(flow: Mapping[str, Any]) -> Sample:
-    """From a row of contacts."""
-    ends = flow["src_ip"], flow["src_port"], flow["dst_ip"], flow["dst_port"], flow["protocol"]
-    return Sample(moment(flow["start"]), *ends, flow["uid"], _community_id(*ends))
+class Flow(NamedTuple):
+    """What an incident needs to know of one flow. A DNS lookup has a `name` and a `domain`."""
+
+    start: float
+    src_ip: str | None
+    src_port: int | None
+    dst_ip: str | None
+    dst_port: int | None
+    protocol: int | None
+    uid: str | None
+    sensor: str
+    name: str | None
+    domain: str | None
+    from_home: bool
+    to_home: bool
+    identity: str | None
+    """All that the log wrote of it, if that has no time to tell it from others."""
+
+
+def sample_of(flow: Flow) -> Sample:
+    ends = flow[1:6]
+    return Sample(moment(flow.start), *ends, flow.uid, _community_id(*ends))
 
 
 def moment(seconds: float) -> datetime:
@@ -53,11 +65,3 @@ def _community_id(src_ip: Any, src_port: Any, dst_ip: Any, dst_port: Any, protoc
     except (OSError, TypeError, ValueError, struct.error):
         return None
     return "1:" + base64.b64encode(hashlib.sha1(content, usedforsecurity=False).digest()).decode()
-
-
-def kept(flows: pl.DataFrame, counts: Sequence[int]) -> pl.DataFrame:
-    """The flows to keep whole. `counts` are the flows that each `incident` had before."""
-    earlier = pl.Series(counts, dtype=pl.Int64).gather(flows["incident"])
-    places = flows.select(pl.col("serial").cum_count().over("incident") + earlier).to_series().to_numpy()
-    step, previous = (np.floor(_FLOWS_A_DOUBLING * np.log2(places + half)) for half in (0.5, -0.5))
-    return flows.filter(step > previous)

@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable
 
-from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
-from fedids.detection.limits import step
+from fedids.detection.incidents import INDICATOR, SEVERITIES, Incident
+from fedids.detection.limits import MANY_FLOWS
 
-# A model errs on single flows all day, so its findings count in full only from this many to one peer.
-FLOWS_TO_A_PEER = 5
-MANY_FLOWS = 100
 _FEW_FLOWS_STRENGTH = 0.25
 # What a further behaviour adds to a host's strongest, from each strength on. Ordinary hosts show weak signs.
 _ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
@@ -22,18 +19,20 @@ def strength_of(severity: str) -> float:
 def added_up(strength: float, least: int, flows: int, most_to_a_peer: int) -> float:
     """The strength of flows that were each judged alone. `strength` is that of `least` flows to one peer."""
     if flows >= MANY_FLOWS:
-        return strength and strength + 1
+        return strength + 1 if strength else 0.0
     return strength if most_to_a_peer >= least else min(strength, _FEW_FLOWS_STRENGTH)
 
 
-def weight_of(evidence: Iterable[Evidence]) -> float:
-    """All the evidence against a host. Each detector counts once, with its strongest finding."""
+def weight_of(strengths: Iterable[tuple[str, float]]) -> float:
+    """All the evidence against a host, by detector. Each counts once, with its strongest finding."""
     strongest: dict[str, float] = {}
-    for item in evidence:
-        sign = _SAME_SIGN.get(item.detector, item.detector)
-        strongest[sign] = max(strongest.get(sign, 0), item.strength)
+    for detector, strength in strengths:
+        sign = _SAME_SIGN.get(detector, detector)
+        strongest[sign] = max(strongest.get(sign, 0), strength)
     first, *others = sorted(strongest.values(), reverse=True) or [0.0]
-    return round(first + sum(step(other, _ADDS) for other in others), 2)
+    return round(
+        first + sum(next((more for least, more in _ADDS if other >= least), 0) for other in others), 2
+    )
 
 
 def severity_of(incident: Incident, strength: float) -> str:

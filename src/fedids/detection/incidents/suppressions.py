@@ -104,7 +104,7 @@ def address_of(text: str | None) -> IPv4Address | IPv6Address | None:
 
 
 def suppress(flagged: pl.DataFrame, rules: Sequence[Suppression]) -> tuple[pl.DataFrame, dict[int, int]]:
-    """The flagged flows that no live rule matches, and how many each rule took."""
+    """The flagged flows that no live rule matches, and how many `fresh` ones each rule took."""
     taken = {}
     parsed: dict[str, dict[str, IPv4Address | IPv6Address]] = {}
 
@@ -125,6 +125,6 @@ def suppress(flagged: pl.DataFrame, rules: Sequence[Suppression]) -> tuple[pl.Da
         ]
         kept = flagged.remove(*tests)
         if kept.height < flagged.height:
-            taken[rule.id] = flagged.height - kept.height
+            taken[rule.id] = int(flagged["fresh"].sum() - kept["fresh"].sum())
         flagged = kept
     return flagged, taken

@@ -1,16 +1,15 @@
 """Addresses as numbers, so that a column of them is matched against a million networks at once."""
 
-import hashlib
 import socket
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cached_property
 from ipaddress import ip_network
 from typing import Self
 
+import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.ingest.memo import Memo
 
 PRIVATE = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
@@ -18,7 +17,6 @@ PRIVATE = (
 )
 # IPv4 lies in its mapped range of IPv6, ::ffff:0:0/96.
 IPV4 = 0xFFFF << 32
-_FLAGS = 2 * pl.col("home") + pl.col("unicast")
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _DOTTED = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
 
@@ -81,6 +79,18 @@ class Networks:
     def contain(self, numbers: pl.Series) -> pl.Series:
         return self.find(numbers).is_not_null()
 
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """For compiled code, a row for each range: the high and low half of its first and last address."""
+        halves = [
+            [*divmod(low, 1 << 64), *divmod(high, 1 << 64)] for low, high in self.ranges["low", "high"].rows()
+        ]
+        return np.array(halves, np.uint64).reshape(-1, 4)
+
+
+NEVER_ROUTED = Networks.of(PRIVATE)
+NOT_UNICAST = Networks.of(["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8"])
+
 
 class Home:
     """The site's own networks. Without any, they are the private ones."""
@@ -88,43 +98,10 @@ class Home:
     def __init__(self, networks: Iterable[str] = ()) -> None:
         given = [part.strip() for text in networks for part in text.split(",") if part.strip()]
         self.texts = tuple(map(_checked, given)) or PRIVATE
-        self._networks = Networks.of(self.texts)
-        self._memo = Memo(lambda new: self.describe(new).select("host", "network", flags=_FLAGS), 3)
-
-    def recall(self, addresses: pl.Series) -> pl.DataFrame:
-        """As `describe`, for addresses that repeat."""
-        host, network, flags = self._memo(addresses)
-        return pl.DataFrame({"home": flags >= 2, "unicast": flags & 1 > 0, "host": host, "network": network})
-
-    def describe(self, addresses: pl.Series) -> pl.DataFrame:
-        """For distinct addresses: `home`, `unicast`, and 64-bit keys of the `host` and of its `network`.
-
-        A service outside often moves within its /24 or /48, so that is its network. At home it is the host.
-        """
-        numbers = numbers_of(addresses)
-        home = self._networks.contain(numbers)
-        if numbers.has_nulls():  # some exports give a pseudonym in place of an address
-            missing = numbers.is_null().arg_true()
-            keys = [_pseudonym(text) for text in addresses.gather(missing)]
-            numbers = numbers.scatter(missing, pl.Series(keys, dtype=pl.UInt128))
-        number, half = pl.col("number"), pl.lit(1 << 64, pl.UInt128)
-        top, bottom = (number // half).cast(pl.UInt64), (number % half).cast(pl.UInt64)
-        host = top * pl.lit(0x9E3779B97F4A7C15, pl.UInt64) + bottom
-        network = pl.when(home).then(host).when(top == 0).then(bottom // 256).otherwise(top // 65536 * 65536)
-        broadcast = (top == 0) & (bottom % 256 == 255) & home
-        return pl.DataFrame({"number": numbers}).select(
-            home=home, unicast=~(_special().contain(numbers) | broadcast), host=host, network=network
-        )
-
-
-@lru_cache
-def _special() -> Networks:
-    return Networks.of(["0.0.0.0/8", "127.0.0.0/8", "224.0.0.0/3", "::/127", "ff00::/8"])
-
-
-def _pseudonym(text: str | None) -> int:
-    """A number in 100::/8, which is never routed."""
-    return 1 << 120 | int.from_bytes(hashlib.sha256((text or "").encode()).digest()[:15])
+        self.networks = Networks.of(self.texts)
+        self.bounds = self.networks.bounds
+        wide = (network for network in map(ip_network, self.texts) if network.prefixlen < 31)
+        self.broadcasts = Networks.of(str(network[-1]) for network in wide if network.version == 4).bounds
 
 
 def _checked(text: str) -> str:

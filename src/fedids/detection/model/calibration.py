@@ -16,21 +16,23 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
+from fedids.detection import intake, limits
 from fedids.detection.detector import Batch
-from fedids.detection.detectors import findings_in
+from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in
 from fedids.detection.incidents import ANOMALY
-from fedids.detection.incidents.grouping import Grouper, cells_of, flows_of
+from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.ingest.contacts import contacts_of
+from fedids.detection.ingest.pieces import pieces_of
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
 from fedids.detection.model.thresholds import EVEN_ODDS, Calibration, highest_threshold
+from fedids.detection.summaries import Summaries
 from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.model import Model
-from fedids.models.scoring import Scored, Scorer, read_ahead, reading_options
+from fedids.models.scoring import Scorer, read_ahead, reading_options
 
 __all__ = ["Calibration", "calibrate", "incidents_per_day"]
 
@@ -43,6 +45,7 @@ _LEAST_ANOMALY = 4.0
 _ORDINARY_SHARE = 0.99
 _CELLS_A_FAMILY = 200_000
 _SAMPLED_DAYS = 14
+_COLUMNS = (*BUILT_IN_COLUMNS, "start", "end", "answered")
 
 
 class _Pass:
@@ -56,18 +59,25 @@ class _Pass:
         self._cells = pl.DataFrame()
         self.flows = 0
 
-    def __iter__(self) -> Iterator[Scored]:
+    def __iter__(self) -> Iterator[Batch]:
+        """The flows as the engine would give them to its detectors."""
+        summaries = Summaries()
         for flows in read_ahead(self._batches):
             if "start" not in flows.table.columns:
                 raise FedidsError(
                     f"{flows.source}: {flows.format} flows have no times, so incidents a day cannot be "
                     "counted. Use a sensor's own logs."
                 )
-            timed = flows.table.drop_nulls("start")
-            if timed.height:
-                self.flows += timed.height
-                self._periods.update((timed["start"].dt.epoch("s") // PERIOD).unique())
-                yield self._scorer.score(replace(flows, table=timed))
+            timed = replace(flows, table=flows.table.drop_nulls("start"))
+            for piece in pieces_of(timed, self._home):
+                events = intake.admitted([piece], summaries)
+                if piece.flows and piece.table.height:
+                    self.flows += piece.table.height
+                    self._periods.update((piece.table["start"].dt.epoch("s") // PERIOD).unique())
+                    intake.add_context(piece, events, self._scorer.context)
+                    scored = self._scorer.score_in_context(replace(flows, table=piece.whole()))
+                    yield intake.for_detectors(piece, events, 0, scored, _COLUMNS)
+            summaries.tidy()
         if not self.flows:
             raise FedidsError(
                 "no flow in these logs has a date and time, so incidents a day cannot be counted"
@@ -79,14 +89,8 @@ class _Pass:
         steps = np.diff(sorted(self._periods))
         return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
 
-    def flagged(self, scored: Scored, calibration: Calibration | None) -> pl.DataFrame:
-        """The cells of the model's findings, without their rows."""
-        batch = Batch(contacts_of(scored.table, self._home, ""), scored.table, scored, calibration)
-        findings = findings_in(batch)
-        return cells_of(flows_of(findings)).drop("rows") if findings else pl.DataFrame()
-
-    def keep(self, scored: Scored, calibration: Calibration | None) -> None:
-        cells = pl.concat([self._cells, detached(self.flagged(scored, calibration))], how="diagonal")
+    def keep(self, batch: Batch, calibration: Calibration | None) -> None:
+        cells = pl.concat([self._cells, detached(_cells_of(batch, calibration))], how="diagonal")
         place = pl.col("rank").rank("ordinal", descending=True).over("family")
         self._cells = cells.filter(place <= _CELLS_A_FAMILY) if cells.height > _CELLS_A_FAMILY else cells
 
@@ -94,6 +98,34 @@ class _Pass:
         """By family, in order of arrival."""
         groups = self._cells.group_by("family") if self._cells.height else ()
         return {str(family): cells for (family,), cells in groups}
+
+
+def _cells_of(batch: Batch, calibration: Calibration | None) -> pl.DataFrame:
+    """The model's findings in cells: the flows of one source and kind that share their ten-minute periods.
+
+    Each has the arguments of `Grouper.place`, and its highest `rank`.
+    """
+    findings = findings_in(replace(batch, calibration=calibration), DETECTORS.built_in)
+    if not findings:
+        return pl.DataFrame()
+    flows = pl.concat(
+        one.flows.with_columns(
+            pl.col("rank").cast(pl.Float32), family=pl.lit(one.family), strong=one.strength >= limits.STRONG
+        )
+        for one in findings
+    )
+    real = pl.col("from_home").any() & (pl.col("answered").any() | (pl.len() >= limits.REAL_SOURCE))
+    began, period = ((pl.col(time) // PERIOD).cast(pl.Int64) for time in ("start", "end"))
+    return (
+        flows.sort("serial")
+        .group_by("family", "src_ip", "strong", began=began, period=period, maintain_order=True)
+        .agg(
+            pl.col("rank").max(),
+            peer=pl.col("dst_ip").first(),
+            grouping=pl.when(real).then(pl.lit("own")).otherwise(pl.lit("usual")),
+        )
+        .select("family", "src_ip", "peer", "began", "period", "grouping", "strong", "rank")
+    )
 
 
 def calibrate(
@@ -121,8 +153,8 @@ def calibrate(
 
     # The anomaly score needs the normal ranges, and so a second reading.
     second = _Pass(model, paths, options, home)
-    for scored in second:
-        second.keep(scored, draft)
+    for batch in second:
+        second.keep(batch, draft)
     cells |= {family: own for family, own in second.cells().items() if family == ANOMALY}
     if ANOMALY in cells:
         thresholds[ANOMALY] = _threshold(cells[ANOMALY], for_anomalies, least_anomaly)
@@ -134,8 +166,10 @@ def _learn_normal(reading: _Pass) -> tuple[Baseline, float]:
     """The normal ranges, and the lowest threshold for anomalies."""
     everything, unflagged = Sampler(PERIODS_A_DAY), Sampler(_SAMPLED_DAYS * PERIODS_A_DAY)
     features: dict[Feature, None] = {}
-    for scored in reading:
-        reading.keep(scored, None)
+    for batch in reading:
+        reading.keep(batch, None)
+        scored = batch.scored
+        assert scored is not None
         unflagged.add(scored.table.filter(~scored.attack))
         everything.add(scored.table)
         features.update(dict.fromkeys(scored.view.features))
@@ -186,7 +220,7 @@ def incidents_per_day(
 ) -> float:
     """How many incidents a day the model would raise on these logs, before suppressions."""
     calibration, grouper, reading = Calibration.of(model), Grouper(), _Pass(model, paths, options, home)
-    for scored in reading:
-        for cell in reading.flagged(scored, calibration).drop("rank", strict=False).iter_rows():
+    for batch in reading:
+        for cell in _cells_of(batch, calibration).drop("rank", strict=False).iter_rows():
             grouper.place(*cell)
     return grouper.opened / reading.days

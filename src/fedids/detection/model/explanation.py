@@ -133,14 +133,6 @@ def describe(feature: str) -> str:
     return words or f'the {sensor} field "{field.replace("_", " ")}"'
 
 
-def rows_of(table: pl.DataFrame, contacts: pl.DataFrame, serials: Sequence[int]) -> pl.DataFrame:
-    """The rows of a batch's table that have these serial numbers, in their order."""
-    places = contacts.select("serial").with_row_index()
-    wanted = pl.Series("serial", serials, pl.UInt64).to_frame()
-    places = places.filter(pl.col("serial").is_in(wanted["serial"].implode())).unique("serial")
-    return table[wanted.join(places, "serial", maintain_order="left")["index"]]
-
-
 @lru_cache(maxsize=4096)
 def _kind_of_port(port: float | str | None) -> str | None:
     kind = values_of(_KIND_OF_PORT, pl.DataFrame({"dst_port": [port]}).cast(pl.Int32))[0]

@@ -1,29 +1,46 @@
 """The Internet's constant scanning, which reaches every public address and is worth one line a day."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.ingest.contacts import DAY, INBOUND
-from fedids.detection.traffic import Traffic
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.state import marks, topics
+from fedids.detection.state.tables import key_of
+from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, total
+
+KIND = marks.kind(topics.BACKGROUND, "scan")
+# The figures: the sources, and the two ports that were probed most.
+_SOURCES, _PORT, _SECOND_PORT = range(3)
 
 
-def probes(traffic: Traffic) -> pl.DataFrame:
-    """The failures that sweeps and port scans are looked for in: all that are not background."""
-    return traffic.failures.remove(INBOUND) if _is_scanned(traffic) else traffic.failures
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    """For a probe from outside."""
+    summary = add_distinct(windows, key_of(event, topics.BACKGROUND, 0), event.source, event, DAY)
+    figures, port = summary.figures, events.service_port(event) if not events.is_icmp(event) else 1
+    probes = sum_of(add(windows, key_of(event, topics.PROBED_PORTS, port), event, DAY, 1.0).values)
+    if port != figures[_PORT]:
+        if probes > total(windows, key_of(event, topics.PROBED_PORTS, int(figures[_PORT])), event, DAY):
+            figures[_PORT], figures[_SECOND_PORT] = port, figures[_PORT]
+        elif probes > total(
+            windows, key_of(event, topics.PROBED_PORTS, int(figures[_SECOND_PORT])), event, DAY
+        ):
+            figures[_SECOND_PORT] = port
+    figures[_SOURCES] = sum_of(summary.values)
+    strength = limits.LEAST_STRENGTH if figures[_SOURCES] >= limits.BACKGROUND_SOURCES else 0.0
+    if marks.conclude(windows, KIND, summary, event, strength, DAY):
+        marks.latest_mark(windows).grouping = marks.MANY
+        event.flags |= events.BACKGROUND
 
 
-def _is_scanned(traffic: Traffic) -> bool:
-    sources = traffic.failures.select(pl.col("source").filter(INBOUND).n_unique()).item()
-    return bool(sources >= limits.BACKGROUND_SOURCES)
+def describe(facts: Facts) -> Description:
+    most = [wording.port(*divmod(int(port), 256)) for port in facts.figures[_PORT : _SECOND_PORT + 1] if port]
+    text = f"{facts.figures[_SOURCES]:,.0f} outside addresses probed closed ports that day"
+    return Description(f"{text}, mostly {wording.listed(most)}" if most else text)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    today = traffic.failures.filter(INBOUND, pl.col("start") >= traffic.since // DAY * DAY)
-    if today["new"].any() and _is_scanned(traffic):
-        tried = today.group_by("dst_port", "protocol").len().sort("len", "dst_port", descending=True).head(3)
-        most = wording.listed([wording.port(port, protocol) for port, protocol, _ in tried.rows()])
-        text = f"{today['source'].n_unique():,} outside addresses probed closed ports that day, mostly {most}"
-        yield Finding("scan", "Background scanning", text, limits.LEAST_STRENGTH, today, grouping="many")
+BEHAVIOUR = Behaviour(
+    "background", "Background scanning", KIND, describe, ("source",), events.FAILED | events.TO_HOME
+)

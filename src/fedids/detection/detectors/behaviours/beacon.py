@@ -1,51 +1,61 @@
 """A host that calls one outside service by the clock."""
 
-from collections.abc import Iterable, Iterator
+from typing import Any
 
-import polars as pl
+from fedids.core.compiled import inlined
+from fedids.core.text import counted
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours import rhythm
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.state import conversations, marks, topics
+from fedids.detection.state.conversations import EARLY_CALLS, RING_CALLS
+from fedids.detection.state.tables import Table, key_of, renewed
+from fedids.detection.state.windows import Windows
 
-from fedids.detection import limits, wording
-from fedids.detection.calls import Calls
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import (
-    service_of,
-    unusual_port,
-    vouched_for,
-    weighed,
-)
-from fedids.detection.detectors.behaviours.rhythm import most_telling, rhythms_of
-from fedids.detection.ingest import ports
-from fedids.detection.traffic import Traffic
-
-
-def find(traffic: Traffic) -> Iterable[Finding]:
-    return [vouched_for(finding, traffic) for finding in traffic.by_host(_beacons)]
+KIND = marks.kind(topics.BEACON, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
 
 
-def _beacons(calls: Calls, traffic: Traffic) -> Iterator[Finding]:
-    flows = pl.col("flows")
-    # Calls that all fail are a behaviour of their own.
-    pairs = calls.pairs.filter(
-        "new", flows >= limits.BEACON_CALLS, pl.col("span") >= limits.BEACON_SPAN, pl.col("failed") < flows
-    )
-    if pairs.is_empty():
+@inlined
+def observe(
+    windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any
+) -> None:
+    if conversation.calls < EARLY_CALLS:
         return
-    pairs = traffic.with_standing(pairs).with_columns(unusual=ports.UNUSUAL)
-    pairs = pairs.filter(pl.col("unusual") | (pl.col("users") < limits.POPULAR))
-    rows, groups = calls.of(pairs)
-    found = rhythms_of(groups, *(calls.column(name, rows) for name in ("start", "end", "sent")))
-    for (row, own), rhythms in zip(calls.each(pairs[list(found)]), found.values(), strict=True):
-        unusual = unusual_port(row, traffic)
-        rhythm = most_telling(rhythms, unusual)
-        text = f"{row['flows']:,} calls to {service_of(row)} in {wording.span(row['span'])}, "
-        finding = Finding(
-            "botnet",
-            "Beacon",
-            text + rhythm.in_words(row["flows"]),
-            rhythm.strength(unusual),
-            own,
-            peer=row["dst_ip"],
-            port=row["dst_port"],
-            numbers=rhythm.numbers,
-        )
-        yield weighed(finding, row, traffic)
+    ring = renewed(rings, key_of(event, topics.BEACON, event.conversation), event, limits.CALLS_LAST)
+    if ring.calls == 0:
+        conversations.add_calls(ring, conversation, EARLY_CALLS, 0)
+        ring.due = limits.BEACON_CALLS
+    elif event.flags & events.NEW_CALL:
+        conversations.add_calls(ring, conversation, 1, 0)
+    else:
+        ring.flows += 1
+        ring.sizes[(ring.calls - 1) % RING_CALLS] = conversation.sizes[0]
+    # TCP calls that all fail are a behaviour of their own.
+    if events.is_tcp(event) and conversation.failed == conversation.flows:
+        return
+    strength = 0.0
+    if event.flags & events.NEW_CALL:
+        rhythm.note_duration(ring, event)
+        unusual = rhythm.is_unusual(event, conversation.last - conversation.first)
+        if ring.calls >= ring.due:
+            rhythm.measure(ring, unusual, scratch)
+        strength = rhythm.current_strength(ring, unusual)
+        # Monitors ping by a timer, and carry nothing.
+        if (
+            events.is_icmp(event)
+            and ring.figures[rhythm.TIMER]
+            and not event.sent > limits.PING_BYTES * event.packets_sent
+        ):
+            strength = min(strength, limits.LEAST_STRENGTH)
+    if rhythm.report(windows, KIND, ring, event, strength):
+        conversations.count_once(conversation, marks.latest_mark(windows))
+
+
+def describe(facts: Facts) -> Description:
+    text = f"{counted(facts.flows, 'call')} to {facts.service} in {facts.span}, {rhythm.in_words(facts)}"
+    return Description(text, facts.dst_ip, facts.port, numbers=rhythm.numbers(facts))
+
+
+BEHAVIOUR = Behaviour("beacon", "Beacon", KIND, describe)

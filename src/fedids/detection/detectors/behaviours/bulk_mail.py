@@ -1,38 +1,65 @@
 """A host that is no mail server, and delivers to many outside ones."""
 
-from collections.abc import Iterator
+from fedids.core.compiled import inlined
+from fedids.core.text import counted
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, HOUR
+from fedids.detection.state import marks, roles, topics
+from fedids.detection.state.tables import key_of
+from fedids.detection.state.windows import Windows, add_distinct, has_member, sum_of
 
-import polars as pl
-
-from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import START, each, most_within, summarised
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import HOUR, OUTBOUND
-from fedids.detection.traffic import Traffic
+KIND = marks.kind(topics.BULK_MAIL, "botnet")
+_SERVERS, _REFUSED, _CONNECTIONS, _CLIENTS = range(4)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    mail = traffic.day(ports.MAIL, OUTBOUND)
-    if mail.height < limits.MAIL_SERVERS_AN_HOUR:
-        return
-    senders = summarised(
-        mail,
-        ["source"],
-        servers=pl.col("target").n_unique(),
-        networks=pl.col("network").n_unique(),
-        failed=pl.col("failed").mean(),
+@inlined
+def delivers_mail(event: Record) -> bool:
+    """Whether it is a mail server's work, by the source's role or by the clients that it has had so far."""
+    return bool(
+        event.flags & ports.MAIL and (event.roles & roles.MAIL_SERVER or event.served >= limits.LEAST_CLIENTS)
     )
-    # One provider's many front ends lie in a few networks.
-    senders = senders.filter(pl.col("servers") >= limits.MAIL_SERVERS_AN_HOUR)
-    for row, flows in each(senders, mail, ["source"]):
-        if row["source"] in traffic.mail_servers:
-            continue
-        delivering = flows.filter(dst_port=25) if row["networks"] < limits.MAIL_SERVERS_AN_HOUR else flows
-        fastest = most_within(delivering.group_by("target").agg(START.min())["start"], HOUR)
-        if fastest >= limits.MAIL_SERVERS_AN_HOUR or row["networks"] >= limits.MAIL_SERVERS_A_DAY:
-            text = (
-                f"{row['flows']:,} mail connections to {row['servers']:,} outside servers in "
-                f"{wording.span(row['span'])}, {row['failed']:.0%} of them refused; the host takes in no mail"
-            )
-            yield Finding("botnet", "Bulk mail", text, 2.0, flows, numbers={"servers": row["servers"]})
+
+
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    if not (event.flags & ports.MAIL and events.is_outbound(event)):
+        return
+    key = key_of(event, topics.BULK_MAIL, event.source)
+    new = not has_member(windows, key, event.target, event)
+    summary = add_distinct(windows, key, event.target, event, DAY)
+    networks = sum_of(
+        add_distinct(
+            windows, key_of(event, topics.MAIL_NETWORKS, event.source), event.network, event, DAY
+        ).values
+    )
+    figures, lately = summary.figures, 0.0
+    # One provider's many front ends lie in a few networks, and take mail from clients on other ports.
+    if new and (event.dst_port == ports.SMTP or networks >= limits.MAIL_SERVERS_AN_HOUR):
+        hour = add_distinct(
+            windows, key_of(event, topics.MAIL_AN_HOUR, event.source), event.target, event, HOUR
+        )
+        lately = sum_of(hour.values)
+    figures[_SERVERS], figures[_CLIENTS] = sum_of(summary.values), event.served
+    figures[_CONNECTIONS] = min(figures[_CONNECTIONS] + 1, 1e4)
+    figures[_REFUSED] += ((event.flags & events.FAILED != 0) - figures[_REFUSED]) / figures[_CONNECTIONS]
+    bulk = lately >= limits.MAIL_SERVERS_AN_HOUR or networks >= limits.MAIL_SERVERS_A_DAY
+    explained = event.roles & roles.MAIL_SERVER or (
+        delivers_mail(event) and figures[_SERVERS] <= limits.EXPLAINED_BY_A_CLIENT * event.served
+    )
+    marks.conclude(windows, KIND, summary, event, 2.0 if bulk and not explained else 0.0, DAY)
+
+
+def describe(facts: Facts) -> Description:
+    servers, clients = round(facts.figures[_SERVERS]), round(facts.figures[_CLIENTS])
+    intake = f"mail from only {counted(clients, 'client')}" if clients else "no mail"
+    text = (
+        f"{facts.flows:,} mail connections to {min(servers, facts.flows):,} outside servers in {facts.span}, "
+        f"{facts.figures[_REFUSED]:.0%} of them refused; the host takes in {intake}"
+    )
+    return Description(text, numbers={"servers": servers})
+
+
+BEHAVIOUR = Behaviour("bulk-mail", "Bulk mail", KIND, describe, ("source",), ports.MAIL, teachable=False)

@@ -1,67 +1,97 @@
 """A host that keeps calling an outside service that never answers, as malware does after a takedown."""
 
-from collections.abc import Iterator
+from fedids.core.compiled import inlined
+from fedids.core.text import counted
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours import rhythm
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, HOUR, MINUTE
+from fedids.detection.state import conversations, marks, topics
+from fedids.detection.state.tables import key_of, renewed
+from fedids.detection.state.windows import Windows, add, add_distinct, sum_of
 
-import polars as pl
-
-from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import (
-    START,
-    each,
-    service_of,
-    summarised,
-    weighed,
-)
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.addresses import PRIVATE, Networks, numbers_of
-from fedids.detection.ingest.contacts import MINUTE
-from fedids.detection.traffic import PAIR, Traffic
-
-_FAILED = pl.col("failed")
-_PERIOD = START // (10 * MINUTE)
-_NEVER_ROUTED = Networks.of(PRIVATE)
+KIND = marks.kind(topics.DEAD_SERVER, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
+_PERIOD = 10 * MINUTE
+# The figures: the latest period, its calls and failures, whether it has counted as a failing one, the recent
+# periods with calls and with failures, and the failures in all. The window counts failing periods.
+_LATEST, _CALLS, _FAILURES, _COUNTED, _TRIED, _FAILING, _ALL_FAILURES = range(7)
+_FADING = 0.99
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    # Much UDP expects no answer.
-    calls = traffic.calls_where(ports.IS_TCP & (pl.col("failed") >= limits.DEAD_PERIODS))
-    if calls.is_empty():
+@inlined
+def watch_link(windows: Windows, event: Record) -> None:
+    """Where several hosts have tried since the last answer, it is the site's own link that is down."""
+    if not (events.is_tcp(event) and events.is_outbound(event)):
         return
-    calls = calls.with_columns(period=_PERIOD)
-    calls = calls.remove(pl.col("period").is_in(_outages(traffic).implode()))
-    failing = calls.filter(_FAILED & (_FAILED.mean().over(*PAIR, "period") >= limits.DEAD_SHARE))
-    pairs = summarised(
-        failing, PAIR, limits.DEAD_PERIODS, periods=pl.col("period").n_unique(), unusual=ports.UNUSUAL.first()
-    )
-    hammers = (pl.col("flows") >= limits.DEAD_CALLS) & (pl.col("periods") >= 3)
-    pairs = pairs.filter((pl.col("periods") >= limits.DEAD_PERIODS) | hammers).with_columns(hammers=hammers)
-    tried = calls.join(pairs, PAIR, "semi").group_by(PAIR).agg(tried=pl.col("period").n_unique())
-    pairs = pairs.join(tried, PAIR, maintain_order="left").filter(2 * pl.col("periods") >= pl.col("tried"))
-    # A private address that is not at home is a setting left over from another network.
-    pairs = pairs.remove(_NEVER_ROUTED.contain(numbers_of(pairs["dst_ip"])))
-    for row, flows in each(traffic.with_standing(pairs), failing, PAIR):
-        if row["unusual"] and row["source"] in traffic.peer_to_peer:
-            continue  # its peers come and go
-        persistent = row["periods"] >= limits.DEAD_FOR_LONG or row["hammers"]
-        strength = 0.5 + persistent * (0.5 + 0.5 * row["unusual"])
-        finding = Finding(
-            "botnet",
-            "Calls to a dead server",
-            f"{row['flows']:,} calls to {service_of(row)} in {wording.span(row['span'])} were not answered",
-            strength,
-            flows,
-            peer=row["dst_ip"],
-            port=row["dst_port"],
+    link = renewed(windows.summaries, key_of(event, topics.LAST_ANSWER, 0), event, DAY)
+    if not event.flags & events.FAILED:
+        link.until = max(link.until, event.start) if link.until < event.end + HOUR else event.start
+    elif event.start - link.until >= _PERIOD / 2:
+        outage = int(link.until)
+        hosts = add_distinct(windows, key_of(event, topics.OUTAGE_HOSTS, outage), event.source, event, DAY)
+        networks = add_distinct(
+            windows, key_of(event, topics.OUTAGE_NETWORKS, outage), event.network, event, DAY
         )
-        yield weighed(finding, row, traffic)
+        if sum_of(hosts.values) >= 3 and sum_of(networks.values) >= 5:
+            event.flags |= events.OUTAGE
 
 
-def _outages(traffic: Traffic) -> pl.Series:
-    """Where several hosts tried and none was answered, it is the site's own link that is down."""
-    tcp = traffic.calls_where(ports.IS_TCP, "start", "failed", "source", "network").with_columns(
-        period=_PERIOD
-    )
-    unanswered = tcp.remove(pl.col("period").is_in(pl.col("period").filter(~_FAILED).unique().implode()))
-    several = (pl.col("source").n_unique() >= 3) & (pl.col("network").n_unique() >= 5)
-    return unanswered.group_by("period").agg(outage=several).filter("outage")["period"]
+@inlined
+def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    # Much UDP expects no answer. A private address that is not at home is a setting from another network.
+    if conversation.failed < 2 or not events.is_tcp(event) or event.flags & (events.OUTAGE | events.UNROUTED):
+        return
+    key = key_of(event, topics.DEAD_SERVER, event.conversation)
+    summary = add(windows, key, event, limits.CALLS_LAST, 0.0)
+    figures, failed = summary.figures, event.flags & events.FAILED != 0
+    if (
+        figures[_TRIED] == 0 and conversation.failed == conversation.flows == 2
+    ):  # its first flow had no summary
+        summary.first, figures[_ALL_FAILURES] = conversation.first, 1
+        summary.flows[summary.bucket % len(summary.flows)] = 1
+        _count_period(summary, conversation.first, True)
+    if not _count_period(summary, event.start, failed):
+        return
+    figures[_ALL_FAILURES] += 1
+    periods, strength = sum_of(summary.values), 0.0
+    hammers = figures[_ALL_FAILURES] >= limits.DEAD_CALLS and periods >= 3
+    # The peers of a host that shares files come and go.
+    unusual = rhythm.is_unusual(event, conversation.last - conversation.first)
+    excused = event.flags & ports.UNUSUAL and not unusual
+    if (
+        (periods >= limits.DEAD_PERIODS or hammers)
+        and 2 * figures[_FAILING] >= figures[_TRIED]
+        and not excused
+    ):
+        strength = 1.0 + 0.5 * unusual if periods >= limits.DEAD_FOR_LONG or hammers else 0.5
+    if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
+        conversations.count_once(conversation, marks.latest_mark(windows))
+
+
+@inlined
+def _count_period(summary: Record, time: float, failed: bool) -> bool:
+    """Count a call in its period. Gives whether it failed in a period in which many did."""
+    figures, period = summary.figures, time // _PERIOD
+    if period > figures[_LATEST] or figures[_TRIED] == 0:
+        figures[_LATEST], figures[_CALLS], figures[_FAILURES], figures[_COUNTED] = period, 0, 0, False
+        figures[_TRIED], figures[_FAILING] = figures[_TRIED] * _FADING + 1, figures[_FAILING] * _FADING
+    figures[_CALLS] += 1
+    figures[_FAILURES] += failed
+    if not failed or figures[_FAILURES] < limits.DEAD_SHARE * figures[_CALLS]:
+        return False
+    if not figures[_COUNTED]:
+        figures[_COUNTED] = True
+        figures[_FAILING] += 1
+        summary.values[summary.bucket % len(summary.values)] += 1
+    return True
+
+
+def describe(facts: Facts) -> Description:
+    verb = "was" if facts.flows == 1 else "were"
+    text = f"{counted(facts.flows, 'call')} to {facts.service} in {facts.span} {verb} not answered"
+    return Description(text, facts.dst_ip, facts.port)
+
+
+BEHAVIOUR = Behaviour("dead-server", "Calls to a dead server", KIND, describe, flags=events.FAILED)

@@ -1,48 +1,78 @@
-"""A host that makes far more DNS queries than its connections explain."""
+"""A host that makes far more DNS queries than its connections, or its clients, explain."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.core.text import counted
 from fedids.detection import limits
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import START
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import DAY, HOUR
-from fedids.detection.traffic import Traffic
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import HOUR
+from fedids.detection.state import marks, roles, topics
+from fedids.detection.state.tables import key_of
+from fedids.detection.state.windows import Windows, add, sum_of, total
 
-_QUERIES = pl.col("queries")
+KIND = marks.kind(topics.DNS_VOLUME, "botnet", marks.NO_PEER)
+# The figures: the queries and other connections in the busiest hour, the latest hour of the clock and its
+# queries, and the quietest hour of the last day and its queries, or -1 before there is one.
+_QUERIES, _OTHERS, _HOUR, _IN_HOUR, _QUIET_HOUR, _QUIETEST, _RISEN = range(7)
+# A flow of up to this many packets is one query and its retries. A longer one has a query in each.
+_ONE_QUERY = 8
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    hours = traffic.activity.between(traffic.since - DAY, (traffic.since // DAY + 1) * DAY - 1)
-    # Without a flow log, nothing says what the queries were for.
-    watched = hours.filter(pl.col("flows") + pl.col("others") > 0)["hour"].unique().sort()
-    odd = hours.filter(
-        _QUERIES >= limits.QUERIES_AN_HOUR,
-        limits.QUERIES_A_CONNECTION * pl.col("others") <= _QUERIES,
-        pl.col("hour") >= traffic.since // HOUR,
-        pl.col("hour").is_in(watched.implode()),
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    if event.dst_port != ports.DNS:
+        if not events.is_inbound(event):
+            add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR, 1.0)
+        # A server looks up the names of its clients, too.
+        if event.flags & events.TO_HOME and event.flags & events.ANSWERED:
+            add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.target), event, HOUR, 1.0)
+        return
+    if events.is_inbound(event) or event.roles & (roles.RESOLVER | roles.MAIL_SERVER):
+        return
+    many = event.protocol == ports.UDP and event.packets_sent > _ONE_QUERY
+    asked = event.packets_sent * min(HOUR / max(event.end - event.start, 1), 1) if many else 1.0
+    summary = add(windows, key_of(event, topics.DNS_VOLUME, event.source), event, HOUR, 0.0)
+    summary.values[summary.bucket % len(summary.values)] += asked
+    figures, queries, strength = summary.figures, sum_of(summary.values), 0.0
+    _count_hour(figures, event, asked)
+    if queries >= limits.QUERIES_AN_HOUR:
+        others = total(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR)
+        clients = roles.clients(windows, topics.DNS_CLIENTS, event)
+        for_clients = limits.QUERIES_FOR_A_CLIENT * clients * (clients >= limits.LEAST_CLIENTS)
+        if queries >= limits.QUERIES_A_CONNECTION * others + for_clients:
+            risen = figures[_QUIETEST] >= 0 and queries >= limits.QUERIES_RISE * figures[_QUIETEST]
+            strength = 1.0 if risen or queries >= limits.MANY_QUERIES else 0.75
+            if queries >= figures[_QUERIES]:
+                figures[_QUERIES], figures[_OTHERS], figures[_RISEN] = (
+                    queries,
+                    others,
+                    figures[_QUIETEST] + 1 if risen else 0,
+                )
+    marks.conclude(windows, KIND, summary, event, strength, HOUR)
+
+
+@inlined
+def _count_hour(figures: Record, event: Record, asked: float) -> None:
+    hour = event.start // HOUR
+    if figures[_HOUR] == 0:  # the host has asked nothing for an hour, unless the log has only just begun
+        figures[_QUIET_HOUR], figures[_QUIETEST] = hour, 0 if event.watched >= 2 * HOUR else -1
+    elif hour > figures[_HOUR] and event.watched >= 2 * HOUR:  # the log's first hour is seldom a whole one
+        if not 0 <= figures[_QUIETEST] <= figures[_IN_HOUR] or hour - figures[_QUIET_HOUR] > 24:
+            figures[_QUIET_HOUR], figures[_QUIETEST] = hour, figures[_IN_HOUR]
+    if hour > figures[_HOUR] or figures[_HOUR] == 0:
+        figures[_HOUR], figures[_IN_HOUR] = max(hour, 1), 0
+    figures[_IN_HOUR] += asked
+
+
+def describe(facts: Facts) -> Description:
+    queries, others, risen = (round(facts.figures[place]) for place in (_QUERIES, _OTHERS, _RISEN))
+    text = f"{queries:,} DNS queries in an hour, beside {counted(others, 'other connection')}"
+    return Description(
+        f"{text}, up from {risen - 1:,} queries" if risen else text, numbers={"queries": queries}
     )
-    for row in odd.sort("hour", "source").iter_rows(named=True):
-        if row["source"] in traffic.resolvers | traffic.mail_servers:
-            continue
-        counts = dict(hours.filter(source=row["source"]).select("hour", "queries").rows())
-        # The log's first hour is seldom a whole one.
-        earlier = [counts.get(hour, 0) for hour in watched[1:] if hour < row["hour"]]
-        risen = row["queries"] >= limits.QUERIES_RISE * min(earlier, default=row["queries"])
-        own = START.is_between(row["hour"] * HOUR, (row["hour"] + 1) * HOUR, "left")
-        own &= (pl.col("source") == row["source"]) & (pl.col("dst_port") == ports.DNS)
-        flows = traffic.lookups.filter(own) if row["logged"] >= row["flows"] else traffic.day(own)
-        text = (
-            f"{row['queries']:,} DNS queries in an hour, beside {counted(row['others'], 'other connection')}"
-        )
-        yield Finding(
-            "botnet",
-            "Unusual DNS volume",
-            f"{text}, up from {min(earlier):,} queries" if risen else text,
-            1.0 if risen or row["queries"] >= limits.MANY_QUERIES else 0.75,
-            flows.with_columns(dst_ip=pl.lit(None, pl.String)),  # the resolver is not to blame
-            numbers={"queries": row["queries"]},
-        )
+
+
+BEHAVIOUR = Behaviour(
+    "dns-volume", "Unusual DNS volume", KIND, describe, ("source", "dst_port"), teachable=False
+)

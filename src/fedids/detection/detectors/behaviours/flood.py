@@ -1,124 +1,131 @@
 """More flows or packets to one target than any client needs, from one source or from many."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import (
-    START,
-    each,
-    most_within,
-    service_of,
-    summarised,
-)
-from fedids.detection.groups import Groups
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import DURATION, INTERNAL, MINUTE
-from fedids.detection.traffic import PAIR, Traffic
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, MINUTE
+from fedids.detection.state import marks, topics
+from fedids.detection.state.tables import key_of, mix
+from fedids.detection.state.windows import BUCKETS, Windows, add, add_distinct, sum_of
 
-_UNANSWERED = pl.col("failed") | (pl.col("packets_received") == 0).fill_null(False)
-# A forged source never completes a connection, even where the target answers it.
-_EMPTY = _UNANSWERED | (ports.IS_TCP & (pl.col("packets_sent") <= 2)).fill_null(False)
+FROM_ONE = marks.kind(topics.FLOOD, "dos", marks.ONE_PEER)
+FROM_MANY = marks.kind(topics.FLOOD_FROM_MANY, "dos")
+OF_PACKETS = marks.kind(topics.FLOOD_OF_PACKETS, "dos", marks.ONE_PEER)
+_RATE, _UNANSWERED, _SOURCES = range(3)
+_PACKETS, _SECONDS = range(2)
+# A window's newest bucket is only partly over, so this one holds about a minute.
+_WINDOW = MINUTE * BUCKETS / (BUCKETS - 0.5)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    yield from _of_packets(traffic)
+@inlined
+def _is_unanswered(event: Record) -> bool:
+    return bool(event.flags & events.FAILED or event.packets_received == 0)
+
+
+@inlined
+def _is_empty(event: Record) -> bool:
+    """A forged source never completes a connection, even where the target answers it."""
+    return _is_unanswered(event) or (events.is_tcp(event) and event.packets_sent <= 2)
+
+
+@inlined
+def observe_source(windows: Windows, event: Record) -> None:
+    _count_packets(windows, event)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
-    served = ~_EMPTY & (INTERNAL | (pl.col("dst_port") == ports.DNS))
-    lately = traffic.contacts.select(
-        "target",
-        minute=START // MINUTE,
-        counts=pl.col("in_day") & (traffic.since - MINUTE <= START) & ~served.fill_null(False),
-    )
-    lately = lately.filter("counts")
-    # A minute's flood has at least half its flows in one minute of the clock.
-    rates = _crowded(lately, ["target"], limits.FLOOD_FLOWS / 2)
-    if rates.is_empty():
-        return
-    busy = traffic.day(pl.col("target").is_in(rates["target"].unique().implode())).with_columns(
-        minute=START // MINUTE
-    )
-    alone = list(_from_one(busy))
-    yield from alone
-    if alone:
-        busy = busy.join(pl.concat(finding.flows.select("serial") for finding in alone), "serial", "anti")
-    yield from _from_many(busy)
-
-
-def _crowded(contacts: pl.DataFrame, by: Sequence[str], least: float) -> pl.DataFrame:
-    """The contacts of the groups that have this many in one `minute`."""
-    order, groups = Groups.by(contacts[*by, "minute"].hash_rows().to_numpy())
-    return contacts[np.sort(order.take(groups.take(groups.sizes >= least)[0]))]
-
-
-def _from_one(busy: pl.DataFrame) -> Iterator[Finding]:
-    flows_of = _crowded(busy, PAIR, limits.FLOOD_FLOWS / 20)
-    pairs = summarised(
-        flows_of, PAIR, limits.FLOOD_FLOWS, unanswered=_UNANSWERED.mean(), internal=INTERNAL.first()
-    )
-    for row, flows in each(pairs, flows_of, PAIR):
-        rate, answered = most_within(flows["start"], MINUTE), row["unanswered"] < 0.5
-        if answered and (row["internal"] or row["dst_port"] == ports.DNS):
-            continue
-        if rate >= (limits.ANSWERED_FLOOD_FLOWS if answered else limits.FLOOD_FLOWS):
-            text = f"{row['flows']:,} flows to {service_of(row)}, up to {rate:,} a minute"
-            text += "" if answered else f", {row['unanswered']:.0%} of them unanswered"
-            yield Finding(
-                "dos",
-                "Flood",
-                text,
-                2.0,
-                flows,
-                peer=row["dst_ip"],
-                port=row["dst_port"],
-                numbers={"flows_a_minute": rate},
-            )
-
-
-def _from_many(busy: pl.DataFrame) -> Iterator[Finding]:
-    service = ("target", "dst_port", "protocol")
-    flows_of = _crowded(busy.filter(_EMPTY), service, limits.FLOOD_FLOWS / 20)
-    targets = summarised(flows_of, service, limits.FLOOD_FLOWS, sources=pl.col("source").n_unique())
-    for row, flows in each(targets.filter(pl.col("sources") > 1), flows_of, service):
-        if (rate := most_within(flows["start"], MINUTE)) >= limits.FLOOD_FLOWS:
-            text = (
-                f"{row['flows']:,} flows that came to nothing, from {row['sources']:,} sources to "
-                f"{service_of(row)}, up to {rate:,} a minute"
-            )
-            yield Finding(
-                "dos",
-                "Flood",
-                text,
-                2.0,
-                flows,
-                port=row["dst_port"],
-                numbers={"flows_a_minute": rate},
-                grouping="target",
-            )
-
-
-def _of_packets(traffic: Traffic) -> Iterator[Finding]:
-    packets = pl.col("packets_sent")
-    # At home, logs, video and mirrored traffic flow one way just as fast.
-    blasts = traffic.day(
-        packets >= limits.FLOOD_PACKETS / 10,
-        packets >= limits.FLOOD_RATE * DURATION,
-        pl.col("packets_received") <= pl.when(ports.IS_TCP).then(1).otherwise(packets / 1000),
-        ports.IS_TCP | ports.IS_UDP | ports.IS_ICMP,
-        ~INTERNAL,
-    )
-    if blasts.is_empty():
-        return
-    pairs = summarised(blasts, ("source", "target"), packets=packets.sum(), seconds=DURATION.sum())
-    for row, flows in each(
-        pairs.filter(pl.col("packets") >= limits.FLOOD_PACKETS), blasts, ("source", "target")
+    served = events.is_internal(event) or event.dst_port == ports.DNS
+    if not _is_empty(event) and (
+        served or (events.is_outbound(event) and event.start - event.previous > 0.1)
     ):
-        text = (
-            f"{row['packets']:,.0f} unanswered packets to {service_of(row)} in {wording.span(row['seconds'])}"
+        return
+    summary = add(windows, key_of(event, topics.FLOOD, event.conversation), event, _WINDOW, 1.0)
+    figures, rate = summary.figures, sum_of(summary.values)
+    figures[_RATE] = max(figures[_RATE], rate)
+    figures[_UNANSWERED] += (_is_unanswered(event) - figures[_UNANSWERED]) / min(
+        max(rate, 1), limits.FLOOD_FLOWS
+    )
+    if figures[_UNANSWERED] >= 0.5:
+        floods = rate >= limits.FLOOD_FLOWS
+    else:
+        floods = rate >= limits.ANSWERED_FLOOD_FLOWS and not served
+    if (
+        marks.conclude(windows, FROM_ONE, summary, event, 2.0 * floods, _WINDOW)
+        or 2 * rate > limits.FLOOD_FLOWS
+    ):
+        event.flags |= events.FLOODING
+
+
+@inlined
+def observe_target(windows: Windows, event: Record) -> None:
+    if event.flags & events.FLOODING or not _is_empty(event):
+        return
+    service = mix(event.target, events.service_port(event))
+    summary = add(windows, key_of(event, topics.FLOOD_FROM_MANY, service), event, _WINDOW, 1.0)
+    figures, rate = summary.figures, sum_of(summary.values)
+    figures[_RATE] = max(figures[_RATE], rate)
+    if rate >= limits.FLOOD_FLOWS / 20:
+        sources = add_distinct(
+            windows, key_of(event, topics.FLOOD_SOURCES, service), event.source, event, _WINDOW
         )
-        yield Finding(
-            "dos", "Flood", text, 2.0, flows, peer=row["dst_ip"], numbers={"packets": row["packets"]}
+        figures[_SOURCES] = max(figures[_SOURCES], sum_of(sources.values))
+    floods = rate >= limits.FLOOD_FLOWS and figures[_SOURCES] > 1
+    if marks.conclude(windows, FROM_MANY, summary, event, 2.0 * floods, _WINDOW):
+        marks.latest_mark(windows).grouping = marks.TARGET
+
+
+@inlined
+def _count_packets(windows: Windows, event: Record) -> None:
+    packets, seconds = event.packets_sent, event.end - event.start
+    # At home, logs, video and mirrored traffic flow one way just as fast.
+    if not packets >= max(limits.FLOOD_PACKETS / 10, limits.FLOOD_RATE * seconds) or events.is_internal(
+        event
+    ):
+        return
+    if not (events.is_tcp(event) or events.is_icmp(event) or event.protocol == ports.UDP):
+        return
+    if event.packets_received <= (1 if events.is_tcp(event) else packets / 1000):
+        summary = add(
+            windows, key_of(event, topics.FLOOD_OF_PACKETS, mix(event.source, event.target)), event, DAY, 0.0
         )
+        summary.values[summary.bucket % BUCKETS] += packets
+        summary.figures[_PACKETS] = sum_of(summary.values)
+        summary.figures[_SECONDS] += seconds
+        marks.conclude(
+            windows,
+            OF_PACKETS,
+            summary,
+            event,
+            2.0 * (summary.figures[_PACKETS] >= limits.FLOOD_PACKETS),
+            DAY,
+        )
+
+
+def _describe_one(facts: Facts) -> Description:
+    rate, unanswered = round(facts.figures[_RATE]), facts.figures[_UNANSWERED]
+    text = f"{facts.flows:,} flows to {facts.service}, up to {rate:,} a minute"
+    if unanswered >= 0.5:
+        text += f", {unanswered:.0%} of them unanswered"
+    return Description(text, facts.dst_ip, facts.port, numbers={"flows_a_minute": rate})
+
+
+def _describe_many(facts: Facts) -> Description:
+    rate = round(facts.figures[_RATE])
+    text = (
+        f"{facts.flows:,} flows that came to nothing, from {facts.figures[_SOURCES]:,.0f} or more sources to "
+        f"{facts.service}, up to {rate:,} a minute"
+    )
+    return Description(text, port=facts.port, numbers={"flows_a_minute": rate})
+
+
+def _describe_packets(facts: Facts) -> Description:
+    packets, seconds = facts.figures[:2]
+    text = f"{packets:,.0f} unanswered packets to {facts.service} in {wording.span(seconds)}"
+    return Description(text, facts.dst_ip, numbers={"packets": packets})
+
+
+BEHAVIOURS = (
+    Behaviour("flood", "Flood", FROM_ONE, _describe_one),
+    Behaviour("flood", "Flood", FROM_MANY, _describe_many, ("target", "dst_port", "protocol"), events.FAILED),
+    Behaviour("flood", "Flood", OF_PACKETS, _describe_packets, ("source", "target")),
+)

@@ -1,37 +1,44 @@
 """A host that works through generated domains, nearly all of which nobody has registered."""
 
-from collections.abc import Iterator
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.state import marks, roles, topics
+from fedids.detection.state.tables import key_of
+from fedids.detection.state.windows import Windows, add_distinct, has_member, sum_of, total
 
-import polars as pl
-
-from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import each, summarised
-from fedids.detection.detectors.behaviours.domains import own_lookups, public_lookups
-from fedids.detection.traffic import Traffic
+KIND = marks.kind(topics.GENERATED_NAMES, "botnet", marks.NO_PEER)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    if traffic.all_lookups.is_empty():
-        return
-    lookups = own_lookups(public_lookups(traffic), traffic)
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    existing = key_of(event, topics.EXISTING_DOMAINS, event.source)
+    if event.flags & events.ANSWERED:
+        add_distinct(windows, existing, event.peer, event, DAY)
     # A missing name in a domain that exists is a search suffix, a blocklist's answer or a typing mistake.
-    missing = lookups.filter(
-        (pl.col("response") == "NXDOMAIN") & ~(pl.col("response") == "NOERROR").any().over("domain")
+    if not event.flags & events.FAILED or has_member(windows, existing, event.peer, event):
+        return
+    summary = add_distinct(
+        windows, key_of(event, topics.GENERATED_NAMES, event.source), event.peer, event, DAY
     )
-    hosts = summarised(missing, ["source"], limits.MISSING_DOMAINS, domains=pl.col("domain").n_unique())
-    asked = lookups.group_by("source").agg(asked=pl.col("domain").n_unique())
-    hosts = hosts.join(asked, "source", maintain_order="left").filter(
-        pl.col("domains") >= limits.MISSING_DOMAINS
-    )
-    for row, flows in each(hosts, missing, ["source"]):
+    missing, strength = sum_of(summary.values), 0.0
+    if missing >= limits.MISSING_DOMAINS and 2 * event.served < missing:
         # Whoever looks up names for many people, or checks senders, meets some dead domains too.
-        serves = row["source"] in traffic.resolvers | traffic.mail_servers | traffic.gateways
-        if row["domains"] >= (0.5 if serves else 0.1) * row["asked"]:
-            examples = wording.listed(flows["domain"].unique(maintain_order=True).to_list())
-            span = wording.span(row["span"])
-            text = f"looked up {row['domains']:,} domains that do not exist, in {span}: {examples}"
-            strength = 1.0 + (row["domains"] >= limits.MANY_MISSING_DOMAINS)
-            yield Finding(
-                "botnet", "Generated names", text, strength, flows, numbers={"domains": row["domains"]}
-            )
+        share = 0.5 if event.roles & (roles.RESOLVER | roles.MAIL_SERVER | roles.GATEWAY) else 0.1
+        if missing >= share * (missing + total(windows, existing, event, DAY)):
+            strength, summary.figures[0] = 1.0 + (missing >= limits.MANY_MISSING_DOMAINS), missing
+    marks.conclude(windows, KIND, summary, event, strength, DAY)
+
+
+def describe(facts: Facts) -> Description:
+    domains = round(facts.figures[0])
+    text = f"looked up {domains:,} domains that do not exist, in {facts.span}, such as {facts.domain}"
+    return Description(text, numbers={"domains": domains})
+
+
+BEHAVIOUR = Behaviour(
+    "generated-names", "Generated names", KIND, describe, ("source", "dst_port"), teachable=False
+)

@@ -1,108 +1,93 @@
 """Password guessing: many short, alike connections to a login service."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import (
-    START,
-    Row,
-    each,
-    having,
-    most_within,
-    service_of,
-    summarised,
-)
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import DURATION, HOUR
-from fedids.detection.traffic import PAIR, Traffic
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record, known
+from fedids.detection.limits import DAY, HOUR
+from fedids.detection.state import marks, topics
+from fedids.detection.state.tables import find, key_of, mix
+from fedids.detection.state.windows import Windows, add, sum_of
 
-_FTP = 21
+KIND = marks.kind(topics.GUESSING, "brute-force", marks.ONE_PEER | marks.FADES_WITH_AGE)
 _LOGINS = ports.REMOTE_LOGINS | ports.ROUTINE_LOGINS
-_BYTES = pl.col("sent").fill_null(0) + pl.col("received").fill_null(0)
-_TRY = (
-    (pl.col("sent").fill_null(0) <= limits.TRY_BYTES[1])
-    & (2 * limits.TRY_BYTES[1] >= _BYTES)
-    & (DURATION <= limits.TRY_SECONDS)
-)
+# The figures: the tries in the day and the most in an hour, the usual bytes of one and the share that has
+# them, whether there has been a real session, and that session's bytes and seconds if it followed the tries.
+_TRIES, _FASTEST, _USUAL, _ALIKE, _HAD_SESSION, _SESSION_BYTES, _SESSION_SECONDS = range(7)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    logins = traffic.day(ports.LOGIN, ~pl.col("failed"))
-    logins = having(logins, PAIR, (pl.len() >= limits.TRIES_BEFORE_SUCCESS) & pl.col("new").any())
-    if logins.is_empty():
-        return
-    # A monitor's check reads the banner and leaves, without sending enough for a password.
-    logins = logins.remove(pl.col("sent") < limits.TRY_BYTES[0]).with_columns(is_try=_TRY)
-    usual = _BYTES.filter("is_try").median()
-    alike = ((_BYTES - usual).abs() <= limits.SAME_SIZE * usual).mean()
-    pairs = summarised(
-        logins, PAIR, limits.TRIES_BEFORE_SUCCESS, tries=pl.col("is_try").sum(), usual=usual, alike=alike
-    )
-    pairs = pairs.filter(
-        pl.col("tries") >= limits.TRIES_BEFORE_SUCCESS, pl.col("tries") >= 0.8 * pl.col("flows")
-    )
-    for row, flows in each(traffic.with_standing(pairs), logins, PAIR):
-        if row["dst_port"] == _FTP and _transfers(row, traffic) >= row["flows"] / 2:
-            continue
-        if finding := _judge(row, flows):
-            yield finding
-
-
-def _transfers(row: Row, traffic: Traffic) -> int:
+@inlined
+def count_transfers(windows: Windows, event: Record) -> None:
     """An FTP client that has logged in moves its files over connections of their own, either way."""
-    ends = pl.Series([row["source"], row["target"]], dtype=pl.UInt64).implode()
-    sent = pl.col("source").is_in(ends) & (pl.col("dst_port") >= 1024)
-    return traffic.day(sent, pl.col("target").is_in(ends), "answered", ports.IS_TCP).height
+    if not (events.is_tcp(event) and event.flags & events.ANSWERED):
+        return
+    if event.dst_port == ports.FTP or event.dst_port >= ports.HIGH:
+        key = key_of(
+            event, topics.TRANSFERS, mix(min(event.source, event.target), max(event.source, event.target))
+        )
+        if event.dst_port == ports.FTP:
+            event.served = sum_of(add(windows, key, event, DAY, 0.0).values)
+        elif find(windows.summaries, key, event.end).expires != 0:
+            add(windows, key, event, DAY, 1.0)
 
 
-def _judge(row: Row, flows: pl.DataFrame) -> Finding | None:
-    tries = flows.filter("is_try")
-    fastest, remote = most_within(tries["start"], HOUR), row["dst_port"] in ports.REMOTE_LOGINS
-    routine = (
-        row["last"] - (row["first_used"] or row["first"]) >= limits.ESTABLISHED_AFTER and not row["suspect"]
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    # A monitor's check reads the banner and leaves, without sending enough for a password.
+    if not event.flags & ports.LOGIN or event.flags & events.FAILED or event.sent < limits.TRY_BYTES[0]:
+        return
+    size, seconds = known(event.sent) + known(event.received), event.end - event.start
+    is_try = (
+        not event.sent > limits.TRY_BYTES[1]
+        and size <= 2 * limits.TRY_BYTES[1]
+        and seconds <= limits.TRY_SECONDS
     )
-    strength = 0.0
-    if fastest >= limits.TRIES_AN_HOUR and (remote or row["alike"] >= 0.8):
-        strength = 2.0
-    elif remote and tries.height >= limits.TRIES_A_DAY and row["alike"] >= 0.5:
-        strength = limits.ESTABLISHED_SHARE if routine else 1.0
+    summary = add(windows, key_of(event, topics.GUESSING, event.conversation), event, DAY, 1.0 * is_try)
+    figures, tries = summary.figures, sum_of(summary.values)
+    lately = 0.0
+    if is_try:
+        lately = sum_of(
+            add(windows, key_of(event, topics.TRIES_AN_HOUR, event.conversation), event, HOUR, 1.0).values
+        )
+        figures[_TRIES], figures[_FASTEST] = tries, max(figures[_FASTEST], lately)
+        # The usual size follows the median, in steps that shrink as the tries add up.
+        usual, pace = figures[_USUAL] or size, 1 / min(max(tries, 1), 50)
+        figures[_ALIKE] += pace * ((abs(size - usual) <= limits.SAME_SIZE * usual) - figures[_ALIKE])
+        figures[_USUAL] = min(max(size, usual / (1 + pace)), usual * (1 + pace))
+    remote, strength = event.flags & ports.REMOTE_LOGIN != 0, 0.0
+    guessing = tries >= max(limits.TRIES_BEFORE_SUCCESS, 0.8 * (sum_of(summary.flows) + 1))
+    guessing &= event.dst_port != ports.FTP or 2 * event.served < tries
+    if guessing and figures[_FASTEST] >= limits.TRIES_AN_HOUR and (remote or figures[_ALIKE] >= 0.8):
+        strength = 2.0 if lately >= limits.TRIES_AN_HOUR or summary.strength else 0.0
+    if guessing and not strength and remote and tries >= limits.TRIES_A_DAY and figures[_ALIKE] >= 0.5:
+        strength = 1.0
+    long = seconds >= limits.SESSION_SECONDS and size >= 2 * figures[_USUAL]
+    if not is_try and not figures[_HAD_SESSION] and (long or size >= limits.SESSION_RATIO * figures[_USUAL]):
+        # Only the first session can follow a guess: who has logged in before has the key.
+        figures[_HAD_SESSION] = True
+        if guessing and (remote or strength):
+            figures[_SESSION_BYTES], figures[_SESSION_SECONDS] = size, seconds
+            strength = max(strength + 1, 2.0)
+    elif strength and figures[_SESSION_BYTES]:
+        strength += 1
+    if marks.conclude(windows, KIND, summary, event, strength, DAY) and figures[_SESSION_BYTES]:
+        marks.latest_mark(windows).grouping = marks.OWN
+
+
+def describe(facts: Facts) -> Description:
+    figures = facts.figures
+    tries, fastest = round(figures[_TRIES]), round(figures[_FASTEST])
     text = (
-        f"{tries.height:,} short {_LOGINS[row['dst_port']]} connections to {service_of(row)} in "
-        f"{wording.span(row['span'])}, up to {fastest:,} an hour, most about {wording.size(row['usual'])}"
+        f"{tries:,} short {_LOGINS[facts.port or 0]} connections to {facts.service} in {facts.span}, "
+        f"up to {fastest:,} an hour, most about {wording.size(figures[_USUAL])}"
     )
-    session = _session(row, flows) if remote or strength else None
-    if session and not routine:
-        strength = max(strength + 1, 2.0)
-        text += f"; then one of {session}, so a guess seems to have succeeded"
-    if not strength:
-        return None
-    return Finding(
-        "brute-force",
-        "Password guessing",
-        text,
-        strength,
-        flows,
-        peer=row["dst_ip"],
-        port=row["dst_port"],
-        users=row["users"],
-        numbers={"tries": tries.height, "most_in_an_hour": fastest},
-        grouping="own" if session else "usual",
-    )
+    if figures[_SESSION_BYTES]:
+        text += (
+            f"; then one of {wording.size(figures[_SESSION_BYTES])} that lasted "
+            f"{wording.span(figures[_SESSION_SECONDS])}, so a guess seems to have succeeded"
+        )
+    return Description(text, facts.dst_ip, facts.port, numbers={"tries": tries, "most_in_an_hour": fastest})
 
 
-def _session(row: Row, flows: pl.DataFrame) -> str | None:
-    """A real session in words, if the first one came after enough tries. Who logged in before has the key."""
-    long = (DURATION >= limits.SESSION_SECONDS) & (2 * row["usual"] <= _BYTES)
-    session = ~pl.col("is_try") & ((limits.SESSION_RATIO * row["usual"] <= _BYTES) | long)
-    found = flows.sort(START).select(
-        at=session.arg_true().first(),
-        size=_BYTES.filter(session).first(),
-        lasted=DURATION.filter(session).first(),
-    )
-    at, size, lasted = found.row(0)
-    if at is None or at < limits.TRIES_BEFORE_SUCCESS:
-        return None
-    return f"{wording.size(size)} that lasted {wording.span(lasted)}"
+BEHAVIOUR = Behaviour("guessing", "Password guessing", KIND, describe)

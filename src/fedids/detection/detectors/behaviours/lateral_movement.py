@@ -1,40 +1,69 @@
 """A home host that reaches the administrative ports of many others, which it did not use before."""
 
-from collections.abc import Iterator
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.state import marks, services, topics, uses
+from fedids.detection.state.tables import Table, key_of, mix, renewed
+from fedids.detection.state.windows import FIGURES, Windows, add_distinct, sum_of
 
-import polars as pl
-
-from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import each, having, summarised
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import INTERNAL
-from fedids.detection.traffic import Traffic
-from fedids.detection.usage import SERVICE
+KIND = marks.kind(topics.LATERAL_MOVEMENT, "exploit")
+# The figures: the hosts, whether the site was known before, the services reached, and from there on the ports.
+_HOSTS, _KNOWN, _REACHED, _PORTS = range(4)
+_LOOKED_AT = 2 * limits.ADMINISTERED_HOSTS
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    contacts = traffic.day(ports.ADMINISTRATION, INTERNAL, ~pl.col("failed"))
-    contacts = having(contacts, ["source"], pl.col("target").n_unique() >= limits.ADMINISTERED_HOSTS)
-    if contacts.is_empty():
+@inlined
+def observe(windows: Windows, service_table: Table, event: Record) -> None:
+    wanted = ports.ADMINISTRATION | events.NEWLY_USED | events.FROM_HOME | events.TO_HOME
+    if event.flags & (wanted | events.FAILED) != wanted:
         return
-    uses = traffic.usage.of(contacts.select(SERVICE).unique())
-    # File servers and domain controllers have many users, and an administrator comes back to the same hosts.
-    begun = contacts.group_by(*SERVICE, "source").agg(begun=pl.col("start").min())
-    uses = uses.with_columns(users=pl.len().over(SERVICE)).join(begun, [*SERVICE, "source"])
-    newly = uses.filter(pl.col("first") >= pl.col("begun"), pl.col("users") <= limits.CLIENTS_OF_A_SERVER + 1)
-    contacts = contacts.join(newly, [*SERVICE, "source"], "semi", maintain_order="left")
-    hosts = summarised(
-        contacts, ["source"], hosts=pl.col("target").n_unique(), ports=pl.col("dst_port").unique().sort()
-    )
-    for row, flows in each(hosts.filter(pl.col("hosts") >= limits.ADMINISTERED_HOSTS), contacts, ["source"]):
-        # On the first day an administrator looks the same.
-        known = row["first"] - traffic.watched_since >= limits.NEW_AFTER
-        text = (
-            f"reached administrative ports ({', '.join(map(str, row['ports']))}) of {row['hosts']:,} "
-            f"home hosts in {wording.span(row['span'])}"
-            f"{', and had used none of them before' if known else ''}"
-        )
-        yield Finding(
-            "exploit", "Lateral movement", text, 1.0 + known, flows, numbers={"hosts": row["hosts"]}
-        )
+    key = key_of(event, topics.LATERAL_MOVEMENT, event.source)
+    summary = add_distinct(windows, key, event.target, event, DAY)
+    figures, hosts, strength = summary.figures, sum_of(summary.values), 0.0
+    for place in range(_PORTS, FIGURES):
+        if figures[place] == 0 or figures[place] == event.dst_port:
+            figures[place] = event.dst_port
+            break
+    if event.previous == uses.NEVER:
+        latest = renewed(windows.members, mix(key + 1, int(figures[_REACHED]) % _LOOKED_AT), event, DAY)
+        latest.bucket = uses.service_of(event)
+        figures[_REACHED] += 1
+        # File servers and domain controllers have more clients than any one client has servers.
+        seldom_used = 0
+        for place in range(
+            min(int(figures[_REACHED]), _LOOKED_AT) if hosts >= limits.ADMINISTERED_HOSTS else 0
+        ):
+            service = renewed(windows.members, mix(key + 1, place), event, 0.0).bucket
+            seldom_used += (
+                0 < services.users_of(service_table, service, event) < max(hosts, limits.FEW_CLIENTS)
+            )
+        if seldom_used >= limits.ADMINISTERED_HOSTS:
+            # On the first day an administrator looks the same.
+            figures[_KNOWN] = event.watched - min(event.start - summary.first, DAY) >= limits.NEW_AFTER
+            strength = 1.0 + figures[_KNOWN]
+    figures[_HOSTS] = max(figures[_HOSTS], hosts)
+    marks.conclude(windows, KIND, summary, event, strength, DAY)
+
+
+def describe(facts: Facts) -> Description:
+    hosts = round(facts.figures[_HOSTS])
+    reached = ", ".join(f"{port:.0f}" for port in sorted(facts.figures[_PORTS:]) if port)
+    text = f"reached administrative ports ({reached}) of {hosts:,} home hosts in {facts.span}"
+    if facts.figures[_KNOWN]:
+        text += ", and had used none of them before"
+    return Description(text, numbers={"hosts": hosts})
+
+
+BEHAVIOUR = Behaviour(
+    "lateral-movement",
+    "Lateral movement",
+    KIND,
+    describe,
+    ("source",),
+    ports.ADMINISTRATION | events.TO_HOME,
+    False,
+)

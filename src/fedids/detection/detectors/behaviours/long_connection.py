@@ -1,54 +1,60 @@
 """A connection to the outside that stays open for hours, as a remote shell does."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import (
-    each,
-    service_of,
-    summarised,
-    unusual_port,
-    weighed,
+from fedids.detection.detectors.behaviours import rhythm
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts, step
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record, known
+from fedids.detection.limits import DAY
+from fedids.detection.state import marks, topics
+from fedids.detection.state.tables import key_of, mix, renewed
+from fedids.detection.state.windows import Windows
+
+KIND = marks.kind(
+    topics.LONG_CONNECTION, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
 )
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import DURATION, OUTBOUND
-from fedids.detection.traffic import PAIR, Traffic
+_SECONDS, _SENT, _OPEN = range(3)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    long = traffic.days(
-        limits.LONG_CONNECTIONS[-1][0] <= DURATION,
-        "new",
-        OUTBOUND,
-        ports.IS_TCP,
-        ports.ASKS,
-        ~pl.col("failed"),
-    )
-    if long.is_empty():
+@inlined
+def count_connection_once(windows: Windows, mark: Record, event: Record) -> None:
+    """A connection that is open is logged again and again. Only its first mark counts it as a flow."""
+    key = key_of(event, topics.OPEN_CONNECTIONS, mix(mix(mark.key, event.src_port), int(event.start)))
+    seen = renewed(windows.members, key, event, limits.CALLS_LAST)
+    if seen.bucket:
+        mark.flows = mark.fresh = 0
+    seen.bucket = event.flags & events.ONGOING
+
+
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    seconds = event.end - event.start
+    if seconds < limits.LONG_CONNECTIONS[-1][0] or not events.is_tcp(event) or event.flags & events.FAILED:
         return
-    longest = DURATION.arg_max()
-    pairs = summarised(
-        long,
-        PAIR,
-        lasted=DURATION.max(),
-        unusual=ports.UNUSUAL.first(),
-        open=pl.col("ongoing").get(longest),
-        sent=pl.col("sent").get(longest),
+    strength = step(seconds, limits.LONG_CONNECTIONS) * (1 + rhythm.is_unusual(event, seconds))
+    if strength < limits.LEAST_STRENGTH:
+        return
+    summary = renewed(
+        windows.summaries, key_of(event, topics.LONG_CONNECTION, event.conversation), event, DAY
     )
-    for row, flows in each(traffic.with_standing(pairs), long, PAIR):
-        verb = "has been open for" if row["open"] else "stayed open for"
-        sent = f", and sent {wording.size(row['sent'])}" if row["sent"] else ""
-        finding = Finding(
-            "botnet",
-            "Long connection",
-            f"a connection to {service_of(row)} {verb} {wording.span(row['lasted'])}{sent}",
-            limits.step(row["lasted"], limits.LONG_CONNECTIONS) * (1 + unusual_port(row, traffic)),
-            flows,
-            peer=row["dst_ip"],
-            port=row["dst_port"],
-            numbers={"seconds": row["lasted"]},
+    figures = summary.figures
+    if seconds >= figures[_SECONDS] * 0.999 or event.end > summary.until:
+        figures[_SECONDS], figures[_SENT], figures[_OPEN] = (
+            seconds,
+            known(event.sent),
+            event.flags & events.ONGOING,
         )
-        yield weighed(finding, row, traffic)
+        summary.until = event.end + DAY
+    count_connection_once(windows, marks.mark(windows, KIND, summary.key, event, strength, figures), event)
+
+
+def describe(facts: Facts) -> Description:
+    seconds, sent, still_open = facts.figures[:3]
+    text = f"a connection to {facts.service} {'has been' if still_open else 'stayed'} open for {wording.span(seconds)}"
+    if sent:
+        text += f", and sent {wording.size(sent)}"
+    return Description(text, facts.dst_ip, facts.port, numbers={"seconds": seconds})
+
+
+BEHAVIOUR = Behaviour("long-connection", "Long connection", KIND, describe)

@@ -1,51 +1,77 @@
 """A host that tries many ports of another, most of which are closed."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.background import probes
-from fedids.detection.detectors.behaviours.candidates import each, having, summarised
-from fedids.detection.ingest import ports
-from fedids.detection.traffic import Traffic
+from fedids.detection.detectors.behaviours import sweep
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.state import marks, topics, uses
+from fedids.detection.state.tables import find, key_of, mix
+from fedids.detection.state.windows import FIGURES, Windows, add, add_distinct, sum_of
 
-_SCAN = ("source", "target")
-_PORT = pl.col("dst_port")
+KIND = marks.kind(topics.PORT_SCAN, "scan", marks.ONE_PEER)
+# The figures: the closed and the open ports, the lowest closed one, the only source port or -1, and from there
+# on the first open ports.
+_CLOSED, _OPEN, _LOWEST, _CLIENT, _LISTED = range(5)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    many = (_PORT.n_unique() >= limits.SCANNED_PORTS) & pl.col("new").any()
-    contacts = having(traffic.contacts, _SCAN, many, among=probes(traffic)).filter("in_day")
-    if contacts.is_empty():
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    failed = sweep.is_probe(event)
+    if events.is_icmp(event) or not (
+        failed or (event.flags & events.REQUEST and uses.is_first_in(event, DAY))
+    ):
         return
-    contacts = contacts.filter(ports.ASKS, ~ports.IS_ICMP, ~ports.TRACEROUTE)
-    closed = _PORT.filter("failed")
-    scans = summarised(
-        contacts,
-        _SCAN,
-        ports=_PORT.n_unique(),
-        closed=closed.n_unique(),
-        lowest=closed.min(),
-        clients=pl.col("src_port").n_unique(),
-        open=_PORT.filter("answered").unique().sort(),
-    ).filter(
-        pl.col("closed") >= limits.SCANNED_PORTS, pl.col("closed") >= limits.FAILED_SHARE * pl.col("ports")
+    key = key_of(event, topics.PORT_SCAN, mix(event.source, event.target))
+    if failed:
+        summary = add_distinct(windows, key, event.dst_port, event, DAY)
+    elif find(windows.summaries, key, event.end).expires != 0:
+        summary = add(windows, key, event, DAY, 0.0)
+    else:
+        return
+    figures = summary.figures
+    if failed:
+        if figures[_LOWEST] == 0:
+            figures[_LOWEST], figures[_CLIENT] = event.dst_port + 1, event.src_port
+        figures[_LOWEST] = min(figures[_LOWEST], event.dst_port + 1)
+        if figures[_CLIENT] != event.src_port:
+            figures[_CLIENT] = -1
+    else:
+        _note_open(figures, event.dst_port)
+    closed, strength = sum_of(summary.values), 0.0
+    # Late replies, and attempts to reach a peer behind NAT, go to the ports that clients are given.
+    excused = figures[_LOWEST] > ports.HIGH and (
+        figures[_CLIENT] >= 0
+        or figures[_LOWEST] > ports.EPHEMERAL
+        or closed < sweep.explained_by_peers(event)
     )
-    for row, flows in each(scans, contacts, _SCAN):
-        # Late replies, and attempts to reach a peer behind NAT, go to the ports that clients are given.
-        if row["lowest"] >= 1024 and (
-            row["clients"] == 1 or row["source"] in traffic.peer_to_peer or row["lowest"] >= 32768
-        ):
-            continue
-        inbound = row["to_home"] and not row["from_home"]
-        answers = f"; open: {wording.listed(list(map(str, row['open'])), 8)}" if row["open"] else ""
-        text = (
-            f"tried {row['ports']:,} ports of {row['dst_ip']} in {wording.span(row['span'])}, "
-            f"and {row['closed']:,} did not accept{answers}"
-        )
-        strength = (0.5 if inbound else 1.0) * (1 + (row["closed"] >= limits.LARGE_SCAN))
-        yield Finding(
-            "scan", "Port scan", text, strength, flows, peer=row["dst_ip"], numbers={"ports": row["ports"]}
-        )
+    if closed >= max(limits.SCANNED_PORTS, limits.FAILED_SHARE * (closed + figures[_OPEN])) and not excused:
+        strength, figures[_CLOSED] = sweep.strength_of(closed, event), closed
+    marks.conclude(windows, KIND, summary, event, strength, DAY)
+
+
+@inlined
+def _note_open(figures: Record, port: int) -> None:
+    for place in range(_LISTED, FIGURES):
+        if figures[place] == port:
+            return
+        if figures[place] == 0:
+            figures[place] = port
+            break
+    figures[_OPEN] += 1
+
+
+def describe(facts: Facts) -> Description:
+    closed, accepted = round(facts.figures[_CLOSED]), round(facts.figures[_OPEN])
+    text = (
+        f"tried {closed + accepted:,} ports of {facts.dst_ip} in {facts.span}, and {closed:,} did not accept"
+    )
+    if listed := [f"{port:.0f}" for port in sorted(facts.figures[_LISTED:]) if port]:
+        more = [f"{accepted - len(listed):,} more"] if accepted > len(listed) else []
+        text += f"; open: {wording.listed([*listed, *more], FIGURES)}"
+    return Description(text, facts.dst_ip, numbers={"ports": closed + accepted})
+
+
+BEHAVIOUR = Behaviour("port-scan", "Port scan", KIND, describe, ("source", "target"))

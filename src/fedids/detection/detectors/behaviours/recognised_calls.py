@@ -4,58 +4,71 @@ A model errs on single flows all day, and most on services that it never met. So
 sure of most calls to one service, and is then weighed by what is ordinary here, as a beacon is.
 """
 
-from collections.abc import Iterator
-from dataclasses import replace
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours import rhythm
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import MINUTE
+from fedids.detection.state import conversations, marks, topics
+from fedids.detection.state.tables import key_of
+from fedids.detection.state.windows import Windows, add, sum_of
 
-import polars as pl
-
-from fedids.core.text import counted
-from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
-from fedids.detection.incidents.severity import FLOWS_TO_A_PEER, MANY_FLOWS
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import MINUTE
-from fedids.detection.traffic import PAIR, Traffic
-from fedids.detection.usage import SERVICE
-
-_SURE = pl.col("recognised")
+KIND = marks.kind(
+    topics.RECOGNISED_CALLS, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
+)
+# The figures: the calls that the model is sure of and all calls, which both fade, and the minutes with one.
+_SURE, _ALL, _MINUTES, _LATEST = range(4)
+_MOST_CALLS = 1000
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    calls = traffic.calls_where(_SURE >= FLOWS_TO_A_PEER)
-    if calls.is_empty():
-        return
-    mostly = (_SURE.sum() >= FLOWS_TO_A_PEER) & (_SURE.mean() >= limits.RECOGNISED_SHARE)
-    # A browser opens several connections at once, and its calls vary more than a bot's.
-    minutes = (pl.col("start") // MINUTE).filter(_SURE).n_unique()
-    no_browser = (minutes >= limits.WEB_MINUTES) & (_SURE.mean() >= limits.WEB_SHARE)
-    mostly &= ports.UNUSUAL.first() | no_browser
+@inlined
+def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    sure = event.flags & events.RECOGNISED != 0
+    conversation.recognised |= sure
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
-    calls = having(calls.filter("from_home", ports.WEB | ports.UNUSUAL), PAIR, mostly)
-    # On an unusual port, other hosts whose calls are recognised too are no excuse: they are the same botnet.
-    accomplices = calls.filter(ports.UNUSUAL).group_by(SERVICE).agg(others=pl.col("source").n_unique() - 1)
-    calls = calls.with_columns(all=pl.len().over(PAIR)).filter(_SURE)
-    pairs = summarised(calls, PAIR, all=pl.col("all").first(), unusual=ports.UNUSUAL.first())
-    pairs = traffic.with_standing(pairs).join(accomplices, SERVICE, "left", maintain_order="left")
-    pairs = pairs.with_columns(users=(pl.col("users") - pl.col("others").fill_null(0)).clip(0))
-    for row, flows in each(pairs, calls, PAIR):
-        if row["unusual"] and row["source"] in traffic.peer_to_peer:
-            continue  # calls to peers that have left look like a botnet's to any model
-        finding = Finding(
-            "botnet",
-            "Botnet traffic",
-            f"the model recognises {row['flows']:,} of {row['all']:,} calls to {service_of(row)} "
-            f"in {wording.span(row['span'])} as a botnet's",
-            limits.RECOGNISED_STRENGTH + (row["flows"] >= MANY_FLOWS),
-            flows,
-            peer=row["dst_ip"],
-            port=row["dst_port"],
-        )
-        finding = weighed(finding, row, traffic)
-        if row["others"]:
-            text = finding.text.replace("; no other host here uses it", "")
-            finding = replace(
-                finding, text=f"{text}; it recognises those of {counted(row['others'], 'other host')} too"
-            )
-        yield finding
+    if not (
+        conversation.recognised
+        and event.flags & events.FROM_HOME
+        and event.flags & (ports.WEB | ports.UNUSUAL)
+    ):
+        return
+    summary = add(
+        windows,
+        key_of(event, topics.RECOGNISED_CALLS, event.conversation),
+        event,
+        limits.CALLS_LAST,
+        1.0 * sure,
+    )
+    figures = summary.figures
+    if figures[_ALL] == 0:
+        figures[_ALL] = min(conversation.flows, _MOST_CALLS) - 1
+    elif figures[_ALL] >= _MOST_CALLS:
+        figures[_SURE], figures[_ALL] = figures[_SURE] / 2, figures[_ALL] / 2
+    figures[_SURE] += sure
+    figures[_ALL] += 1
+    if not sure:
+        return
+    minute = event.start // MINUTE % 1e6
+    figures[_MINUTES] += minute != figures[_LATEST]
+    figures[_LATEST] = minute
+    calls, share = sum_of(summary.values), figures[_SURE] / figures[_ALL]
+    if event.flags & ports.UNUSUAL:  # calls to peers that have left look like a botnet's to any model
+        counts = rhythm.is_unusual(event, 0.0) and share >= limits.RECOGNISED_SHARE
+    else:  # a browser opens several connections at once, and its calls vary more than a bot's
+        counts = figures[_MINUTES] >= limits.WEB_MINUTES and share >= limits.WEB_SHARE
+    strength = 0.0
+    if counts and calls >= limits.FLOWS_TO_A_PEER:
+        strength = limits.RECOGNISED_STRENGTH + (calls >= limits.MANY_FLOWS)
+    if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
+        conversations.count_once(conversation, marks.latest_mark(windows))
+
+
+def describe(facts: Facts) -> Description:
+    calls = round(facts.flows * facts.figures[_ALL] / facts.figures[_SURE])
+    text = f"the model recognises {facts.flows:,} of {calls:,} calls to {facts.service} in {facts.span} as a botnet's"
+    return Description(text, facts.dst_ip, facts.port)
+
+
+BEHAVIOUR = Behaviour("recognised-calls", "Botnet traffic", KIND, describe)

@@ -1,149 +1,261 @@
-"""Whether calls come by the clock, and how much that says. All pairs are judged at once."""
+"""Whether the calls in a ring come by the clock, and how much that says."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from fedids.core.compiled import inlined, subroutine
 from fedids.detection import limits, wording
-from fedids.detection.groups import Array, Groups
-from fedids.detection.ingest.contacts import MINUTE
+from fedids.detection.detectors.behaviours.behaviour import Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, MINUTE
+from fedids.detection.state import marks, roles
+from fedids.detection.state.conversations import RING_CALLS, TICKS
+from fedids.detection.state.windows import Windows
 
-_LATEST = 400
+# A ring's figures. A timer is a period that people choose, such as whole minutes, and that is kept exactly.
+# The size is what a call sends, if nearly all send the same. The shares are of calls and flows on time.
+PERIOD, SIZE, TIMER, CALL_SHARE, FLOW_SHARE, SERVERS = range(6)
+# The rows of the scratch array.
+TIMES, SIZES, _GAPS, _SORTED, _FITS = range(5)
+SCRATCH = (5, RING_CALLS)
+
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.
 _GUESSES = (0.25, 0.5, 0.75, 0.9)
-_ROUND = (1, 2, 3, 5, 10, 15, 20, 30, 45, 60, 90)
-# As shares of the period: below the first a gap is a retry, and between the others it is on time.
-_EDGES = np.array([1 / 3, 1 - limits.JITTER, 1 + limits.JITTER])
+_ROUND = (1.0, 2.0, 3.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0)
+_FIT = 4  # figures for each period that fits: the first four of a ring's
 
 
-@dataclass(frozen=True)
-class Rhythm:
-    period: float
-    calls: int
-    """Retries and parallel connections count as one call."""
-    timer: bool
-    """The period is one that people choose, such as a whole number of minutes, and it is kept exactly."""
-    size: float | None
-    """The bytes that a call sends, if nearly all send the same."""
+def in_words(facts: Facts) -> str:
+    on_time, size = max(round(facts.figures[FLOW_SHARE] * facts.judged_flows), 1), facts.figures[SIZE]
+    part = f"{on_time:,} of them " if facts.flows > 1.5 * on_time else ""
+    return f"{part}every {wording.span(facts.figures[PERIOD])}{f', all about {wording.size(size)}' if size else ''}"
 
-    @property
-    def span(self) -> float:
-        return self.calls * self.period
 
-    def strength(self, unusual_port: bool) -> float:
-        """Most software that calls by the clock is harmless, so several signs must come together."""
-        persistent = self.calls >= limits.PERSISTENT_CALLS or self.span >= limits.PERSISTENT_SPAN
-        persistent &= self.span >= limits.A_WHILE
-        many, same = self.calls >= limits.MANY_CALLS, self.size is not None
-        signs = (
-            (0.25, True),
-            (0.25, same),
-            (0.75 if persistent else 0.25, unusual_port),
-            (0.5, persistent and same and not self.timer),
-            (0.25, many),
-            (0.25, persistent and many and same and self.period <= limits.FAST_PERIOD),
+def numbers(facts: Facts) -> dict[str, float]:
+    size = facts.figures[SIZE]
+    return {"period_seconds": round(facts.figures[PERIOD], 1), **({"bytes": size} if size else {})}
+
+
+@inlined
+def is_unusual(event: Record, seconds: float) -> bool:
+    """Whether its port is. A host that shares files meets any port, but not one peer for this long."""
+    passing = event.roles & roles.PEER_TO_PEER and seconds < limits.PERSISTENT_SPAN
+    return bool(event.flags & ports.UNUSUAL) and not passing
+
+
+@inlined
+def strength_of(period: float, size: float, timer: float, calls: float, unusual_port: bool) -> float:
+    """Most software that calls by the clock is harmless, so several signs must come together."""
+    span = calls * period
+    if calls < limits.BEACON_CALLS - 0.5 or span < limits.BEACON_SPAN:
+        return 0.0
+    persistent = (
+        calls >= limits.PERSISTENT_CALLS or span >= limits.PERSISTENT_SPAN
+    ) and span >= limits.A_WHILE
+    many, same = calls >= limits.MANY_CALLS, size > 0
+    strength = 0.25 * (1 + same + many)
+    if unusual_port:
+        strength += 0.75 if persistent else 0.25
+    if persistent and same and not timer:
+        strength += 0.5
+    if persistent and many and same and period <= limits.FAST_PERIOD:
+        strength += 0.25
+    return strength
+
+
+@inlined
+def current_strength(ring: Record, unusual_port: bool) -> float:
+    """By the rhythm that was last measured, and the calls so far."""
+    figures = ring.figures
+    calls = np.floor(figures[CALL_SHARE] * (ring.calls - ring.calls_before) + 0.01)
+    return strength_of(figures[PERIOD], figures[SIZE], figures[TIMER], calls, unusual_port)
+
+
+@inlined
+def note_duration(ring: Record, event: Record) -> None:
+    """Follow the median of the calls' durations, in small steps."""
+    seconds = event.end - event.start
+    if ring.lasting == 0:
+        ring.lasting = seconds
+    else:
+        ring.lasting = min(max(seconds, ring.lasting * 0.8), ring.lasting * 1.25 + 0.1)
+
+
+@inlined
+def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, strength: float) -> bool:
+    """Mark the event if the ring has a finding, or had one within a day."""
+    going_on = ring.until >= event.end and ring.strength > 0
+    if strength >= limits.LEAST_STRENGTH:
+        ring.strength, ring.until = strength, max(ring.until, event.end + DAY)
+    elif not going_on:
+        ring.claimed += marks.is_claimed(event, kind.family)
+        return False
+    elif event.flags & events.NEW_CALL:  # this call is not on time
+        ring.figures[FLOW_SHARE] *= 1 - 1 / max(ring.flows - ring.flows_before, 2)
+    mark = marks.mark(windows, kind, ring.key, event, ring.strength, ring.figures)
+    if not going_on:
+        mark.flows, mark.first = max(ring.flows - ring.flows_before, 1), min(ring.since, event.start)
+        mark.fresh += max(mark.flows - 1 - ring.claimed, 0)
+    mark.since = ring.since
+    return True
+
+
+@subroutine
+def copy_calls(ring: Record, peer: int, scratch: Any) -> int:
+    """Put the ring's calls into the scratch array in order of time: those to one peer, or all for -1."""
+    times, sizes, count = scratch[TIMES], scratch[SIZES], 0
+    for call in range(max(ring.calls - RING_CALLS, 0), ring.calls):
+        if peer < 0 or ring.peers[call % RING_CALLS] == peer:
+            time, place = ring.times[call % RING_CALLS] / TICKS, count
+            while place > 0 and times[place - 1] > time:
+                times[place], sizes[place] = times[place - 1], sizes[place - 1]
+                place -= 1
+            times[place], sizes[place] = time, ring.sizes[call % RING_CALLS]
+            count += 1
+    return count
+
+
+@subroutine
+def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
+    """Look for a rhythm in the ring, keep its figures, and say when to look again."""
+    count = copy_calls(ring, -1, scratch)
+    continues = ring.fitted > 0 and ring.calls - ring.fitted <= RING_CALLS
+    errors = limits.STANDARD_ERRORS if continues or ring.calls <= RING_CALLS else limits.STANDARD_ERRORS_LATE
+    fits, missing = find_periods(count, ring.lasting, errors, scratch)
+    if not fits:
+        # One more call adds at most one that is on time, and raises the number needed by half of one.
+        ring.due = ring.calls + max(int(2 * missing) - 1, 1 + _skipped(ring, RING_CALLS // 2))
+        ring.figures[CALL_SHARE] = 0
+        return False
+    if not continues:
+        ring.calls_before, ring.since = ring.calls - count, ring.base + scratch[TIMES, 0]
+        ring.flows_before = np.int64(ring.flows) * ring.calls_before // ring.calls
+    ring.fitted, ring.due = ring.calls, ring.calls + 1 + _skipped(ring, RING_CALLS // 4)
+    calls = ring.calls - ring.calls_before
+    best = most_telling(fits, calls, unusual_port, scratch)
+    for figure in range(_FIT):
+        ring.figures[figure] = scratch[_FITS, best + figure]
+    ring.figures[FLOW_SHARE] = ring.figures[CALL_SHARE] * calls / max(ring.flows - ring.flows_before, 1)
+    return True
+
+
+@inlined
+def _skipped(ring: Record, most: int) -> int:
+    """How many calls may pass unmeasured. One more says little about a long conversation."""
+    return int(min(ring.calls // RING_CALLS * 4, most))
+
+
+@subroutine
+def most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int:
+    """Where the best fit's figures begin. Retries by the clock are part of a slower rhythm, if there is one."""
+    found, longest = scratch[_FITS], 0.0
+    for at in range(0, fits * _FIT, _FIT):
+        longest = max(longest, found[at + CALL_SHARE] * found[at + PERIOD])
+    best, best_strength, best_span = 0, -1.0, 0.0
+    for at in range(0, fits * _FIT, _FIT):
+        on_time, span = (
+            np.floor(found[at + CALL_SHARE] * calls + 0.01),
+            found[at + CALL_SHARE] * found[at + PERIOD],
         )
-        return sum(weight for weight, seen in signs if seen)
-
-    def in_words(self, flows: int) -> str:
-        part = f"{self.calls:,} of them " if flows > 1.5 * self.calls else ""
-        size = f", all about {wording.size(self.size)}" if self.size else ""
-        return f"{part}every {wording.span(self.period)}{size}"
-
-    @property
-    def numbers(self) -> dict[str, float]:
-        return {"period_seconds": round(self.period, 1), **({"bytes": self.size} if self.size else {})}
+        strength = strength_of(found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, unusual_port)
+        if 10 * span >= longest and (
+            strength > best_strength or (strength == best_strength and span > best_span)
+        ):
+            best, best_strength, best_span = at, strength, span
+    return best
 
 
-def rhythms_of(groups: Groups, starts: Array, ends: Array, sent: Array) -> dict[int, list[Rhythm]]:
-    """For each group of flows, in order of time, that come too evenly to be chance: the rhythms that fit."""
-    # Flows that begin within a second are one burst.
-    begins = _after_a_pause(groups, starts, 1.0)
-    bursts, times = Groups(groups.count(begins)), starts[begins]
-    often = np.flatnonzero(bursts.sizes >= limits.BEACON_CALLS)
-    latest = np.minimum(bursts.sizes[often], _LATEST) - 1
-    rows, gapped = Groups.ranges(bursts.ends[often] - latest, latest)
-    gaps = gapped.sorted(times.take(rows) - times.take(rows - 1))
-    which, low, high = _on_time(gapped, gaps)
-    group, period = often[which], gaps[(low + high) // 2]
-    calls = (high - low + 1) * bursts.sizes[group] // (latest[which] + 1)
-    lasts = calls * period >= limits.BEACON_SPAN
-    group, period, calls, low, high = (figure[lasts] for figure in (group, period, calls, low, high))
-
-    rows, own = groups.take(group)
-    starts, (on_time, timed) = starts.take(rows), Groups.ranges(low, high - low)
-    timer = _is_timer(timed, gaps.take(on_time), period, own.middle(ends.take(rows) - starts))
-    size = _same_size(own, starts, np.nan_to_num(sent.take(rows)), period)
-    found = defaultdict(list)
-    for number, *figures in zip(*(a.tolist() for a in (group, period, calls, timer, size)), strict=True):
-        found[number].append(Rhythm(figures[0], figures[1], figures[2], figures[3] or None))
-    return dict(found)
+@inlined
+def is_timer_at(place: int, scratch: Any) -> bool:
+    return bool(scratch[_FITS, place + TIMER])
 
 
-def most_telling(rhythms: Sequence[Rhythm], unusual_port: bool) -> Rhythm:
-    # Retries by the clock are part of a slower rhythm, where there is one.
-    longest = max(rhythm.span for rhythm in rhythms)
-    slow = (rhythm for rhythm in rhythms if 10 * rhythm.span >= longest)
-    return max(slow, key=lambda rhythm: (rhythm.strength(unusual_port), rhythm.span))
-
-
-def _after_a_pause(groups: Groups, starts: Array, seconds: float | Array) -> Array:
-    begins = np.diff(starts, prepend=-np.inf) >= seconds
-    begins[groups.starts] = True
-    return begins
-
-
-def _on_time(groups: Groups, gaps: Array) -> Array:
-    """For each period that fits a group's sorted gaps: the group, and the bounds of its gaps on time."""
-    padded, found = np.append(gaps, 0), list[Array]()
+@subroutine
+def find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tuple[int, float]:
+    """How many periods fit the calls in the scratch array, and how many more calls on time the nearest lacks."""
+    times, gaps, total = scratch[TIMES], scratch[_GAPS], 0
+    for call in range(1, count):
+        if times[call] - times[call - 1] >= 0.9:
+            _insert(gaps, total, times[call] - times[call - 1])
+            total += 1
+    fits, missing, before = 0, float(RING_CALLS), (-1, -1)
+    if total < limits.BEACON_CALLS - 1:
+        return 0, (limits.BEACON_CALLS - total) / 2
     for quantile in _GUESSES:
-        guess = gaps.take(groups.starts + (quantile * groups.sizes).astype(int))
-        low, high = near = groups.search(gaps, np.stack([guess / 1.9, guess * 1.9]))
-        mean = np.add.reduceat(padded, near.T.ravel())[::2] / (high - low)
-        centre = (mean + gaps.take((low + high) // 2)) / 2
-        retries, low, high = groups.search(gaps, _EDGES[:, np.newaxis] * centre)
-        fits = _beyond_chance(high - low, groups.ends - retries)
-        for _, lower, higher, fitted in found:
-            fits &= (fitted == 0) | (lower != low) | (higher != high)
-        found.append(np.stack([np.arange(len(groups)), low, high, fits]))
-    every = np.hstack(found)
-    return every[:3, every[3] > 0]
+        guess = gaps[int(quantile * total)]
+        low, high = _below(gaps, total, guess / 1.9), _below(gaps, total, guess * 1.9)
+        mean = 0.0
+        for gap in range(low, high):
+            mean += gaps[gap] / (high - low)
+        centre = (mean + gaps[(low + high) // 2]) / 2
+        low, high = (
+            _below(gaps, total, (1 - limits.JITTER) * centre),
+            _below(gaps, total, (1 + limits.JITTER) * centre),
+        )
+        tried, chance = (
+            total - _below(gaps, total, centre / 3),
+            limits.ON_TIME_BY_CHANCE,
+        )  # shorter gaps are retries
+        needed = max(
+            chance * tried + errors * (chance * (1 - chance) * tried) ** 0.5, limits.LEAST_ON_TIME * tried
+        )
+        needed = max(needed, limits.BEACON_CALLS - 1)
+        missing = min(missing, needed - (high - low))
+        if high - low >= needed and (low, high) != before:
+            before, period, found = (low, high), gaps[(low + high) // 2], scratch[_FITS, fits * _FIT :]
+            found[PERIOD], found[CALL_SHARE] = period, (high - low + 1) / count
+            found[TIMER] = _is_timer(gaps[low:high], period, lasting)
+            found[SIZE] = _same_size(count, 0.0, scratch) or _same_size(count, period / 3, scratch)
+            fits += 1
+    return fits, missing
 
 
-def _beyond_chance(on_time: Array, gaps: Array) -> Array:
-    chance = limits.ON_TIME_BY_CHANCE
-    least = np.maximum(
-        chance + limits.STANDARD_ERRORS * (chance * (1 - chance) / gaps) ** 0.5, limits.LEAST_ON_TIME
-    )
-    return np.asarray((on_time >= limits.BEACON_CALLS - 1) & (on_time >= least * gaps))
+@inlined
+def _insert(ordered: Any, count: int, value: float) -> None:
+    while count > 0 and ordered[count - 1] > value:
+        ordered[count] = ordered[count - 1]
+        count -= 1
+    ordered[count] = value
 
 
-def _is_timer(groups: Groups, gaps: Array, period: Array, lasting: Array) -> Array:
+@inlined
+def _below(ordered: Any, count: int, value: float) -> int:
+    below = 0
+    for place in range(count):
+        below += ordered[place] < value
+    return below
+
+
+@subroutine
+def _is_timer(gaps: Any, period: float, lasting: float) -> bool:
     """A timer may start again when the call begins, or when it ends."""
-    slack = np.maximum(0.02 * period, np.minimum(1.5, 0.08 * period))
-    waits = np.stack([period, np.where(lasting < period / 4, period - lasting, period)])
-    chosen = [*_ROUND, *(MINUTE * np.maximum(np.round(waits / MINUTE), 1))]
-    nearest = np.min([np.abs(one - waits) for one in chosen], axis=(0, 1))
-    kept = groups.count(np.abs(gaps - groups.spread(period)) <= groups.spread(slack))
-    return np.asarray((nearest <= slack) & (2 * kept >= groups.sizes))
+    slack, kept = max(0.02 * period, min(1.5, 0.08 * period)), 0
+    for gap in gaps:
+        kept += abs(gap - period) <= slack
+    if 2 * kept < len(gaps):
+        return False
+    for wait in (period, period - lasting if lasting < period / 4 else period):
+        if abs(MINUTE * max(np.rint(wait / MINUTE), 1) - wait) <= slack:
+            return True
+        for chosen in _ROUND:
+            if abs(chosen - wait) <= slack:
+                return True
+    return False
 
 
-def _same_size(groups: Groups, starts: Array, sent: Array, period: Array) -> Array:
-    """By flow, or else by call, so that a call of two connections has one size. Zero is none."""
-    begins = _after_a_pause(groups, starts, groups.spread(period / 3))
-    by_call = _shared_size(Groups(groups.count(begins)), np.add.reduceat(sent, np.flatnonzero(begins)))
-    by_flow = _shared_size(groups, sent)
-    return np.where(by_flow > 0, by_flow, by_call)
-
-
-def _shared_size(groups: Groups, sizes: Array) -> Array:
-    middle = groups.middle(sizes)
-    return np.where(of_one_size(groups, sizes, middle), middle, 0)
-
-
-def of_one_size(groups: Groups, sizes: Array, middle: Array) -> Array:
-    """For each group, whether nearly all its sizes lie near its `middle` one."""
-    near = np.abs(sizes - groups.spread(middle)) <= groups.spread(limits.SAME_SIZE * middle)
-    return np.asarray(groups.count(near) >= limits.SAME_SHARE * groups.sizes)
+@subroutine
+def _same_size(count: int, pause: float, scratch: Any) -> float:
+    """The size that nearly all calls have, or zero. Calls without this pause between them count as one."""
+    times, sizes, ordered = scratch[TIMES], scratch[SIZES], scratch[_SORTED]
+    total, size = 0, 0.0
+    for call in range(count):
+        size = max(size, sizes[call])
+        if call == count - 1 or times[call + 1] - times[call] >= pause:
+            _insert(ordered, total, size)
+            total, size = total + 1, 0.0
+    middle, near = ordered[total // 2], 0
+    for place in range(total):
+        near += abs(ordered[place] - middle) <= limits.SAME_SIZE * middle
+    return float(middle) if near >= limits.SAME_SHARE * total else 0.0

@@ -1,110 +1,107 @@
 """A host that makes the same call by the clock, but to several outside servers in turn."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+import math
+from typing import Any
 
-import numpy as np
-import polars as pl
+from fedids.core.compiled import inlined, subroutine
+from fedids.core.text import counted
+from fedids.detection import limits
+from fedids.detection.detectors.behaviours import rhythm
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.state import conversations, marks, topics
+from fedids.detection.state.conversations import EARLY_CALLS, RING_CALLS
+from fedids.detection.state.tables import Table, find, key_of, mix, renewed
+from fedids.detection.state.windows import Windows
 
-from fedids.detection import limits, wording
-from fedids.detection.calls import Calls
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import (
-    each,
-    summarised,
-    unusual_port,
-    weighed,
-)
-from fedids.detection.detectors.behaviours.rhythm import most_telling, of_one_size, rhythms_of
-from fedids.detection.groups import Groups
-from fedids.detection.ingest import ports
-from fedids.detection.traffic import PAIR, Traffic
-
-_PORTS, _KIND = ("source", "protocol", "port_kind"), ("kind",)
+KIND = marks.kind(topics.ROTATION, "botnet", marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
 # Servers whose calls differ in size by less than this factor get the same call.
 _SIZE_STEP = 1.12
-_TIMED = ("start", "end", "sent")
+_LOG_STEP = math.log(_SIZE_STEP)
+_USUAL_SIZE, _ONE_PORT = 6, 7
 
 
-def find(traffic: Traffic) -> Iterable[Finding]:
-    return traffic.by_host(_rotations)
-
-
-def _steady_servers(calls: Calls, traffic: Traffic) -> pl.DataFrame:
-    """A host's uncommon servers that each get calls of one size. Those that get the same share a `kind`."""
-    servers = calls.pairs.filter(pl.col("span") >= limits.BEACON_SPAN / 2)
-    servers = servers.filter(pl.col("new").any().over("source"))
-    if servers.height < limits.ROTATION_SERVERS:
-        return servers.clear()
-    rows, groups = calls.of(servers)
-    sent = calls.column("sent", rows)
-    known = ~np.isnan(sent)
-    counts = groups.count(known)
-    sized = Groups(counts[counts > 0])
-    sent = sized.sorted(sent[known])
-    median = (
-        sent.take(sized.starts + (sized.sizes - 1) // 2) + sent.take(sized.starts + sized.sizes // 2)
-    ) / 2
-    servers = servers.filter(counts > 0).with_columns(size=median)
-    servers = traffic.with_standing(servers.filter(of_one_size(sized, sent, median) & (median > 0)))
-    size = pl.col("size")
-    another = pl.any_horizontal(pl.col(_PORTS).ne_missing(pl.col(_PORTS).shift()))
-    return (
-        servers.filter(pl.col("users") < limits.POPULAR)
-        .with_columns(unusual=ports.UNUSUAL, port_kind=pl.when(ports.UNUSUAL).then(-1).otherwise("dst_port"))
-        .sort(*_PORTS, "size")
-        .with_columns(kind=(another | (size > _SIZE_STEP * size.shift())).cum_sum())
-        .filter(pl.col("network").n_unique().over(_KIND) >= limits.ROTATION_SERVERS)
-    )
-
-
-def _rotations(calls: Calls, traffic: Traffic) -> Iterator[Finding]:
-    servers = _steady_servers(calls, traffic)
-    if servers.is_empty():
+@inlined
+def observe(
+    windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any
+) -> None:
+    if not event.flags & events.NEW_CALL or conversation.last - conversation.first < limits.BEACON_SPAN / 2:
         return
-    rows, kinds = calls.merged(servers, "kind")
-    found = rhythms_of(kinds, *(calls.column(name, rows) for name in _TIMED))
-    if not found:
+    size, known_calls = conversation.sizes[0], min(conversation.calls, EARLY_CALLS)
+    alike = 0
+    for place in range(known_calls):
+        alike += abs(conversation.sizes[place] - size) <= limits.SAME_SIZE * size
+    if size <= 0 or alike < limits.SAME_SHARE * known_calls:
         return
-    servers = servers.select(*PAIR, "users", "first_used", "suspect", "unusual", pl.col("kind").rle_id())
-    contacts = calls.contacts(rows.take(kinds.take(np.array(list(found)))[0]))
-    contacts = contacts.join(servers, PAIR, maintain_order="left")
-    groups = summarised(
-        contacts,
-        _KIND,
-        unusual=pl.col("unusual").first(),
-        users=pl.col("users").median().cast(pl.Int64),
-        first_used=pl.col("first_used").median(),
-        suspect=pl.col("suspect").any(),
-    )
-    peers = contacts.group_by("kind", "dst_ip").len().sort("len", "dst_ip", descending=(True, False))
-    peers = peers.group_by("kind").agg(peers="dst_ip", busiest=pl.first("dst_ip"), most=pl.first("len"))
-    groups = groups.join(peers, _KIND, maintain_order="left").filter(
-        # With one server far ahead of the others, this is a plain beacon.
-        pl.col("most") <= 0.6 * pl.col("flows"),
-        pl.col("flows") >= 3 * pl.col("peers").list.len(),
-    )
-    busiest = groups.select("kind", dst_ip="busiest")
-    busiest = contacts.join(busiest, busiest.columns, "semi", maintain_order="left")
-    alone = rhythms_of(Groups.runs(busiest["kind"].to_numpy()), *(busiest[n].to_numpy() for n in _TIMED))
-    for number, (row, flows) in enumerate(each(groups, contacts, _KIND)):
-        unusual = unusual_port(row, traffic)
-        rhythm = most_telling(found[row["kind"]], unusual)
+    ring = renewed(rings, _ring_key(rings, event, size), event, limits.CALLS_LAST)
+    if ring.calls == 0:
+        ring.figures[_USUAL_SIZE], ring.figures[_ONE_PORT] = size, not event.flags & ports.UNUSUAL
+        ring.due = limits.BEACON_CALLS
+    # The high byte tells the network, and both tell the server.
+    peer = mix(event.network, 0) & 0xFF00 | event.target & 0xFF
+    conversations.add_calls(ring, conversation, 1 if conversation.rotating else known_calls, peer)
+    if not conversation.rotating and conversation.counted:
+        ring.claimed += known_calls - 1
+    conversation.rotating = True
+    rhythm.note_duration(ring, event)
+    unusual = rhythm.is_unusual(event, event.start - ring.base)
+    if ring.calls >= ring.due:
+        _measure(ring, unusual, scratch)
+    strength = rhythm.current_strength(ring, unusual)
+    # A timer that meets several addresses has most likely asked a load balancer.
+    if strength and not ring.figures[rhythm.TIMER]:
+        strength += 0.25
+    if rhythm.report(windows, KIND, ring, event, strength):
+        conversation.counted = conversation.flows
+
+
+@inlined
+def _ring_key(rings: Table, event: Record, size: float) -> int:
+    """That of the host's ring for calls of about this size, to this port or to any unusual one."""
+    calls = mix(event.source, event.protocol if event.flags & ports.UNUSUAL else events.service_port(event))
+    own = int(math.log(size) / _LOG_STEP)
+    for band in (own, own - 1, own + 1):
+        key = key_of(event, topics.ROTATION, mix(calls, band))
+        if 1 / _SIZE_STEP <= find(rings, key, event.end).figures[_USUAL_SIZE] / size <= _SIZE_STEP:
+            return key
+    return key_of(event, topics.ROTATION, mix(calls, own))
+
+
+@subroutine
+def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
+    count, servers, networks, busiest, most = min(ring.calls, RING_CALLS), 0, 0, 0, 0
+    for call in range(count):
+        peer, earlier, earlier_in_network, calls = ring.peers[call], 0, 0, 0
+        for other in range(call):
+            earlier += ring.peers[other] == peer
+            earlier_in_network += ring.peers[other] >> 8 == peer >> 8
+        if earlier == 0:
+            servers, networks = servers + 1, networks + (earlier_in_network == 0)
+            for other in range(count):
+                calls += ring.peers[other] == peer
+            if calls > most:
+                busiest, most = peer, calls
+    # With one server far ahead of the others, this is a plain beacon.
+    if networks < limits.ROTATION_SERVERS or most > limits.ROTATION_SHARE * count or ring.calls < 3 * servers:
+        ring.figures[rhythm.CALL_SHARE], ring.due = 0, ring.calls + min(1 + ring.calls // 8, RING_CALLS // 4)
+    elif rhythm.measure(ring, unusual_port, scratch):
+        ring.figures[rhythm.SERVERS] = servers
         # Several timers out of step make gaps that look like no timer's.
-        if number in alone and most_telling(alone[number], unusual).timer:
-            rhythm = replace(rhythm, timer=True)
-        text = (
-            f"{row['flows']:,} calls in {wording.span(row['span'])}, {rhythm.in_words(row['flows'])}, "
-            f"to {len(row['peers']):,} servers in turn: {wording.listed(row['peers'])}"
-        )
-        finding = Finding(
-            "botnet",
-            "Calls to servers in rotation",
-            text,
-            # A timer that meets several addresses has most likely asked a load balancer.
-            rhythm.strength(unusual) + 0.25 * (not rhythm.timer),
-            flows,
-            port=None if row["unusual"] else row["dst_port"],
-            numbers={**rhythm.numbers, "servers": len(row["peers"])},
-        )
-        yield weighed(finding, row, traffic)
+        alone = rhythm.copy_calls(ring, busiest, scratch)
+        fits = rhythm.find_periods(alone, ring.lasting, limits.STANDARD_ERRORS, scratch)[0]
+        if fits and rhythm.is_timer_at(rhythm.most_telling(fits, alone, unusual_port, scratch), scratch):
+            ring.figures[rhythm.TIMER] = True
+
+
+def describe(facts: Facts) -> Description:
+    servers = round(facts.figures[rhythm.SERVERS])
+    text = (
+        f"{counted(facts.flows, 'call')} in {facts.span}, {rhythm.in_words(facts)}, "
+        f"to {servers} servers in turn, such as {facts.service}"
+    )
+    port = facts.port if facts.figures[_ONE_PORT] else None
+    return Description(text, port=port, numbers={**rhythm.numbers(facts), "servers": servers})
+
+
+BEHAVIOUR = Behaviour("rotation", "Calls to servers in rotation", KIND, describe, shared=())

@@ -1,59 +1,72 @@
 """A host that tries one port on many others, most of which do not answer."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.background import probes
-from fedids.detection.detectors.behaviours.candidates import each, having, matching, summarised
-from fedids.detection.ingest import ports
-from fedids.detection.traffic import Traffic
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.state import marks, topics, uses
+from fedids.detection.state.tables import find, key_of, mix
+from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, total
 
-_SWEEP = ("source", "dst_port", "protocol", "to_home")
+KIND = marks.kind(topics.SWEEP, "scan", marks.LESS_AT_A_GATEWAY)
+_SILENT, _ANSWERING = range(2)
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    many = (pl.col("target").n_unique() >= limits.SWEPT_HOSTS) & pl.col("new").any()
-    contacts = having(traffic.contacts, _SWEEP, many, among=probes(traffic)).filter("in_day", ports.ASKS)
-    if contacts.is_empty():
+@inlined
+def is_probe(event: Record) -> bool:
+    """Whether it is a request that was not accepted."""
+    wanted = events.FAILED | events.REQUEST
+    return bool(event.flags & (wanted | ports.TRACEROUTE) == wanted)
+
+
+@inlined
+def strength_of(refusals: float, event: Record) -> float:
+    return (0.5 if events.is_inbound(event) else 1.0) * (1 + (refusals >= limits.LARGE_SCAN))
+
+
+@inlined
+def explained_by_peers(event: Record) -> float:
+    """How many failures on high ports are a search for peers that have left, by the peers that answered."""
+    if events.is_outbound(event) and event.dst_port >= ports.HIGH and event.served >= limits.LEAST_CLIENTS:
+        return float(limits.EXPLAINED_BY_A_CLIENT * event.served)
+    return 0.0
+
+
+@inlined
+def observe(windows: Windows, event: Record) -> None:
+    failed = is_probe(event)
+    if not failed and not (event.flags & events.REQUEST and uses.is_first_in(event, DAY)):
         return
-    # A host that has answered anyone on this port was no guess, however often it fails now.
-    alive = traffic.contacts["target", "dst_port", "protocol", "answered", "in_days"]
-    alive = alive.filter(
-        "answered", "in_days", pl.col("dst_port").is_in(contacts["dst_port"].unique().implode())
+    subject = mix(event.source, events.service_port(event) * 2 + events.is_outbound(event))
+    key, answers = key_of(event, topics.SWEEP, subject), key_of(event, topics.SWEEP_ANSWERS, subject)
+    if not failed:
+        # Most hosts never fail on most ports, so answers count only on those where browsing would.
+        if event.flags & ports.WEB or find(windows.summaries, key, event.end).expires != 0:
+            add(windows, answers, event, DAY, 1.0)
+        return
+    # A host that has answered this source before was no guess, however often it fails now.
+    if event.flags & events.ANSWERED_BEFORE:
+        return
+    summary = add_distinct(windows, key, event.target, event, DAY)
+    silent, strength = sum_of(summary.values), 0.0
+    pooled = event.flags & events.HOUSEKEEPING and events.is_outbound(event)
+    if silent >= max(limits.POOLED_HOSTS if pooled else limits.SWEPT_HOSTS, explained_by_peers(event)):
+        answering = total(windows, answers, event, DAY)
+        if silent >= limits.FAILED_SHARE * (silent + answering):
+            strength = strength_of(silent, event)
+            summary.figures[_SILENT], summary.figures[_ANSWERING] = silent, answering
+    marks.conclude(windows, KIND, summary, event, strength, DAY)
+
+
+def describe(facts: Facts) -> Description:
+    silent, hosts = round(facts.figures[_SILENT]), round(sum(facts.figures[:2]))
+    text = (
+        f"tried {wording.port(facts.port, facts.protocol)} on {hosts:,} "
+        f"{'home' if facts.to_home else 'outside'} hosts in {facts.span}, and {silent:,} did not accept"
     )
-    alive = (
-        matching(alive, contacts, ["target"]).select("target", "dst_port", "protocol", alive=True).unique()
-    )
-    contacts = contacts.join(alive, ["target", "dst_port", "protocol"], "left", maintain_order="left")
-    silent = pl.col("target").filter(pl.col("alive").is_null() & pl.col("failed")).n_unique()
-    sweeps = summarised(contacts, _SWEEP, hosts=pl.col("target").n_unique(), silent=silent)
-    sweeps = sweeps.filter(
-        pl.col("silent") >= limits.SWEPT_HOSTS, pl.col("silent") >= limits.FAILED_SHARE * pl.col("hosts")
-    )
-    for row, flows in each(sweeps, contacts, _SWEEP):
-        if not row["to_home"] and (row["dst_port"] or 0) >= 1024 and row["source"] in traffic.peer_to_peer:
-            continue  # it looks for peers that have left
-        # Contacts that went well are the first to leave a full history, but their services are remembered.
-        used = traffic.usage.journal.table.filter(
-            pl.col("last") >= row["first"],
-            source=row["source"],
-            dst_port=row["dst_port"],
-            protocol=row["protocol"],
-        )
-        if not row["to_home"] and row["silent"] < used["network"].n_unique() / 2:
-            continue
-        inbound = row["to_home"] and not row["from_home"]
-        text = (
-            f"tried {wording.port(row['dst_port'], row['protocol'])} on {row['hosts']:,} "
-            f"{'home' if row['to_home'] else 'outside'} hosts in {wording.span(row['span'])}, "
-            f"and {row['silent']:,} did not accept"
-        )
-        strength = (0.5 if inbound else 1.0) * (1 + (row["silent"] >= limits.LARGE_SCAN))
-        if row["source"] in traffic.gateways and not row["to_home"]:
-            strength *= limits.GATEWAY_SHARE
-        yield Finding(
-            "scan", "Sweep", text, strength, flows, port=row["dst_port"], numbers={"hosts": row["hosts"]}
-        )
+    return Description(text, port=facts.port, numbers={"hosts": hosts})
+
+
+BEHAVIOUR = Behaviour("sweep", "Sweep", KIND, describe, ("source", "dst_port", "protocol"), events.FAILED)

@@ -1,50 +1,72 @@
 """A host that sends an outside one far more than it gets back."""
 
-from collections.abc import Iterator
-
-import polars as pl
-
+from fedids.core.compiled import inlined
 from fedids.core.text import counted
 from fedids.detection import limits, wording
-from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours.candidates import each, having, service_of, summarised, weighed
-from fedids.detection.groups import may_reach
-from fedids.detection.ingest import ports
-from fedids.detection.ingest.contacts import DAY, OUTBOUND
-from fedids.detection.traffic import PAIR, Traffic
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts, step
+from fedids.detection.detectors.behaviours.long_connection import count_connection_once
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record, known
+from fedids.detection.limits import DAY, MINUTE
+from fedids.detection.state import marks, roles, topics
+from fedids.detection.state.tables import key_of
+from fedids.detection.state.windows import Windows, add, sum_of
 
-_SENT = pl.col("sent")
+KIND = marks.kind(
+    topics.UPLOAD, "infiltration", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
+)
+_SENT, _RECEIVED = range(2)
+# A conversation gets a summary of its bytes only from this many on.
+_WORTH_COUNTING = limits.UPLOADS[-1][0] / 100
+# Packets of fewer bytes than this only acknowledge what comes the other way.
+_LEAST_PACKET = 300
+_UNSEEN = -1.0
 
 
-def find(traffic: Traffic) -> Iterator[Finding]:
-    contacts, least = traffic.contacts, limits.UPLOADS[-1][0]
-    heavy = may_reach(contacts["pair"].to_numpy(), 0.99 * least, contacts["sent"].fill_null(0).to_numpy())
-    flows_of = having(traffic.days(pl.lit(pl.Series(heavy))), PAIR, _SENT.sum() >= least)
-    if flows_of.is_empty():
+@inlined
+def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    """`conversation` holds the event, unless that is still open."""
+    ongoing = event.flags & events.ONGOING != 0
+    if conversation.sent + ongoing * known(event.sent) < _WORTH_COUNTING:
         return
-    flows_of = flows_of.filter(OUTBOUND, ports.ASKS, ~pl.col("failed"), pl.col("end") >= traffic.since - DAY)
-    # An open connection is logged again and again, each time with all its bytes so far.
-    flows_of = flows_of.sort("end").unique("serial", keep="last", maintain_order=True)
-    pairs = summarised(
-        flows_of, PAIR, sent=_SENT.sum(), received=pl.col("received").sum(), end=pl.col("end").max()
+    # Where no reply is seen, full packets still show which way the data went.
+    unseen = not event.received > 0
+    if event.flags & events.FAILED and not events.is_tcp(event):
+        return
+    if unseen and event.sent < _LEAST_PACKET * event.packets_sent:
+        return
+    up = add(windows, key_of(event, topics.UPLOAD, event.conversation), event, DAY, 0.0)
+    down = add(windows, key_of(event, topics.DOWNLOAD, event.conversation), event, DAY, 0.0)
+    sent, received = known(event.sent), known(event.received)
+    if not ongoing:  # an open connection is logged again, with all its bytes so far
+        up.values[up.bucket % len(up.values)] += sent
+        down.values[down.bucket % len(down.values)] += received
+        sent = received = 0.0
+    sent, received = sent + sum_of(up.values), received + sum_of(down.values)
+    strength = step(sent, limits.UPLOADS) if limits.UPLOAD_RATIO * received <= sent else 0.0
+    # A host that shares files gives each peer a part of one.
+    if event.roles & roles.PEER_TO_PEER and event.dst_port >= ports.HIGH and strength < 1:
+        strength = 0.0
+    if strength:
+        up.figures[_SENT], up.figures[_RECEIVED] = sent, _UNSEEN if unseen and not received else received
+    elif ongoing:
+        return
+    if marks.conclude(windows, KIND, up, event, strength, DAY) and (
+        ongoing or event.end - event.start >= MINUTE
+    ):
+        count_connection_once(windows, marks.latest_mark(windows), event)
+
+
+def describe(facts: Facts) -> Description:
+    sent, received = facts.figures[:2]
+    back = (
+        ", and the sensor saw no reply" if received == _UNSEEN else f" and received {wording.size(received)}"
     )
-    pairs = pairs.filter(limits.UPLOAD_RATIO * pl.col("received") <= _SENT)
-    for row, flows in each(traffic.with_standing(pairs), flows_of, PAIR):
-        if (row["dst_port"] or 0) >= 1024 and row["source"] in traffic.peer_to_peer:
-            continue
-        text = (
-            f"sent {wording.size(row['sent'])} to {service_of(row)} and received "
-            f"{wording.size(row['received'])}, in {counted(row['flows'], 'connection')} "
-            f"over {wording.span(row['end'] - row['first'])}"
-        )
-        finding = Finding(
-            "infiltration",
-            "Large upload",
-            text,
-            limits.step(row["sent"], limits.UPLOADS),
-            flows,
-            peer=row["dst_ip"],
-            port=row["dst_port"],
-            numbers={"bytes": row["sent"]},
-        )
-        yield weighed(finding, row, traffic)
+    text = (
+        f"sent {wording.size(sent)} to {facts.service}{back}, "
+        f"in {counted(max(facts.flows, 1), 'connection')} over {wording.span(facts.lasted)}"
+    )
+    return Description(text, facts.dst_ip, facts.port, numbers={"bytes": sent})
+
+
+BEHAVIOUR = Behaviour("upload", "Large upload", KIND, describe)

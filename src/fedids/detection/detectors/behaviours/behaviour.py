@@ -1,0 +1,74 @@
+"""What each behaviour says about itself, besides its compiled `observe`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from fedids.core.compiled import inlined
+from fedids.detection import wording
+from fedids.detection.state.marks import Kind
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What one incident holds of a finding. The addresses, port and names are those of one of its flows."""
+
+    flows: int
+    seconds: float
+    """From the first start to the last."""
+    lasted: float
+    """From the first start to the last end."""
+    figures: Sequence[float]
+    """As they were when the finding was last at its strongest."""
+    judged_flows: int
+    """The flows up to then."""
+    dst_ip: str
+    port: int | None
+    protocol: int | None
+    to_home: bool
+    name: str | None
+    domain: str | None
+
+    @property
+    def service(self) -> str:
+        return wording.service(self.dst_ip, self.port, self.protocol)
+
+    @property
+    def span(self) -> str:
+        return wording.span(self.seconds)
+
+
+@dataclass(frozen=True)
+class Description:
+    """A finding in words, with the `peer`, `port` and `name` that it is about, as far as it has one."""
+
+    text: str
+    peer: str | None = None
+    port: int | None = None
+    name: str | None = None
+    numbers: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Behaviour:
+    name: str
+    title: str
+    kind: Kind
+    describe: Callable[[Facts], Description]
+    shared: tuple[str, ...] = ("conversation",)
+    """The fields of an event that all flows of a finding share. Self-labelling finds them again by these.
+
+    Without any, it lists the conversation of each flow that was marked.
+    """
+    flags: int = 0
+    """The flags that they all have."""
+    teachable: bool = True
+    """False if only their number gives them away, so that a model would learn to accuse ordinary flows."""
+
+
+@inlined
+def step(value: float, steps: tuple[tuple[float, float], ...]) -> float:
+    """The result of the first step that the value reaches, or zero."""
+    for least, result in steps:
+        if value >= least:
+            return result
+    return 0.0

@@ -1,0 +1,179 @@
+"""The four compiled loops that take a batch of events through the summaries.
+
+Two of them run on each shard's own events and tables, side by side. The other two run on all events and on
+the site's tables. Each loop takes events in order, and learns of the others' tables only through what they
+wrote into the event. So neither the size of a batch nor the number of cores changes a result.
+
+A loop begins at `first`, and gives the place at which it ended or found a table full.
+"""
+
+from typing import Any
+
+from fedids.core.compiled import compiled, inlined
+from fedids.detection.detectors.behaviours import (
+    background,
+    beacon,
+    bulk_mail,
+    dead_server,
+    dns_tunnel,
+    dns_volume,
+    flood,
+    generated_names,
+    guessing,
+    lateral_movement,
+    long_connection,
+    port_scan,
+    recognised_calls,
+    rotation,
+    sweep,
+    upload,
+)
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.state import conversations, roles, services, topics, uses
+from fedids.detection.state.tables import HEADROOM, Table, find, is_full, key_of, mix
+from fedids.detection.state.windows import Windows
+
+# Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of use.
+SHARDS = 8
+_JUDGED = events.PLACED | events.UNICAST
+
+
+@inlined
+def _is_judged(event: Record) -> bool:
+    return bool(event.flags & (_JUDGED | events.REPEAT) == _JUDGED)
+
+
+@inlined
+def _is_finished_flow(event: Record) -> bool:
+    return bool(event.kind == events.CONNECTION and not event.flags & events.ONGOING)
+
+
+@inlined
+def _are_full(windows: Windows) -> bool:
+    return (
+        is_full(windows.summaries)
+        or is_full(windows.members)
+        or windows.marked[0] + HEADROOM > len(windows.marks)
+    )
+
+
+@compiled
+def divide(batch: Any, rows: Any, counts: Any) -> None:
+    """Number the events, and list in `rows` those of each shard."""
+    for row in range(len(batch)):
+        event, host = batch[row], mix(batch[row].source, 0)
+        event.row, event.owner = row, host >> 32 | 1
+        if _is_judged(event):
+            rows[host % SHARDS, counts[host % SHARDS]] = row
+            counts[host % SHARDS] += 1
+
+
+@compiled
+def before_site(first: int, windows: Windows, use_table: Table, batch: Any, rows: Any) -> int:
+    """For one shard: what the site's loop needs to know of each source."""
+    for place in range(first, len(rows)):
+        if _are_full(windows) or is_full(use_table):
+            return place
+        event = batch[rows[place]]
+        if event.kind != events.LOOKUP:
+            uses.observe(use_table, event)
+        if _is_finished_flow(event):
+            owner = event.owner
+            if events.is_inbound(event) or event.flags & events.FAILED:  # its source may be forged
+                event.owner = 0
+            flood.observe_source(windows, event)
+            event.owner = owner
+    return len(rows)
+
+
+@compiled
+def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
+    """For the site: roles, and the behaviours that depend on other hosts."""
+    for row in range(first, len(batch)):
+        if _are_full(windows) or is_full(hosts):
+            return row
+        event = batch[row]
+        if not _is_judged(event):
+            continue
+        roles.observe(hosts, windows, event)
+        if event.kind == events.LOOKUP:
+            dns_tunnel.count_relayed(windows, event)
+        elif _is_finished_flow(event):
+            if event.flags & ports.MAIL:
+                event.served = roles.clients(windows, topics.MAIL_CLIENTS, event)
+            elif event.flags & events.FAILED and event.dst_port >= ports.HIGH and events.is_outbound(event):
+                event.served = roles.clients(windows, topics.PEER_PORTS, event)
+            guessing.count_transfers(windows, event)
+            dead_server.watch_link(windows, event)
+            dns_volume.observe(windows, event)
+            flood.observe_target(windows, event)
+            if events.is_inbound(event) and sweep.is_probe(event):
+                background.observe(windows, event)
+    return len(batch)
+
+
+@compiled
+def of_each_host(
+    first: int, windows: Windows, table: Table, rings: Table, batch: Any, rows: Any, scratch: Any
+) -> int:
+    """For one shard: the behaviours that one source's traffic shows. `table` holds the conversations."""
+    for place in range(first, len(rows)):
+        if _are_full(windows) or is_full(table) or is_full(rings):
+            return place
+        event = batch[rows[place]]
+        if event.kind == events.LOOKUP and not events.is_inbound(event):
+            dns_tunnel.observe(windows, event)
+            generated_names.observe(windows, event)
+        if event.kind != events.CONNECTION:
+            continue
+        if _is_finished_flow(event):
+            bulk_mail.observe(windows, event)
+        if events.is_outbound(event) and event.flags & events.REQUEST:
+            _observe_call(windows, table, rings, event, scratch)
+        if _is_finished_flow(event):
+            if not event.flags & events.BACKGROUND:
+                sweep.observe(windows, event)
+                port_scan.observe(windows, event)
+            guessing.observe(windows, event)
+    return len(rows)
+
+
+@inlined
+def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
+    marked = windows.marked[0]
+    if event.flags & events.ONGOING:
+        conversation = find(table, key_of(event, topics.ONLY, event.conversation), event.end)
+        long_connection.observe(windows, event)
+    else:
+        conversation = conversations.observe(table, event)
+        long_connection.observe(windows, event)
+        if windows.marked[0] > marked:
+            conversation.counted += windows.marks[marked + 1].fresh
+        # Every host keeps its clock by the clock, and every mail server retries by it.
+        if not (event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(event)):
+            beacon.observe(windows, rings, conversation, event, scratch)
+            dead_server.observe(windows, conversation, event)
+            recognised_calls.observe(windows, conversation, event)
+            rotation.observe(windows, rings, conversation, event, scratch)
+    upload.observe(windows, conversation, event)
+
+
+@compiled
+def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: Any, weighed: Any) -> int:
+    """For the site: who uses each service in `table`, and what that makes of the marks, which are in order.
+
+    `weighed[0]` counts the marks that are done.
+    """
+    for row in range(first, len(batch)):
+        if _are_full(windows) or is_full(table):
+            return row
+        event = batch[row]
+        if event.kind != events.LOOKUP and _is_judged(event):
+            services.observe(table, windows, event)
+            if _is_finished_flow(event):
+                lateral_movement.observe(windows, table, event)
+        while weighed[0] < len(marks) and marks[weighed[0]].event == row:
+            services.weigh(table, windows, marks[weighed[0]], event)
+            weighed[0] += 1
+    return len(batch)

@@ -1,0 +1,169 @@
+"""A segment in words and numbers, in the light of what is known about its peer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fedids.core.text import counted
+from fedids.detection import limits, wording
+from fedids.detection.detector import Finding
+from fedids.detection.detectors.behaviours import BEHAVIOURS
+from fedids.detection.detectors.behaviours.behaviour import Facts
+from fedids.detection.incidents import PEERS, SEVERITIES, Evidence, Incident
+from fedids.detection.incidents.samples import Flow, moment
+from fedids.detection.incidents.severity import added_up
+from fedids.detection.state import marks, services
+from fedids.detection.state.segments import TIMES
+from fedids.detection.vendors import is_vendor_domain, vendor_of
+from fedids.detection.vouches import Vouch, Vouches
+
+Row = Mapping[str, Any]
+"""The fields of a segment."""
+
+
+@dataclass(frozen=True)
+class Reputation:
+    """What is known of a finding's peer from outside the site. It lowers a finding, and never erases one."""
+
+    vendor: str | None = None
+    vouch: Vouch | None = None
+
+    @classmethod
+    def of(cls, row: Row, flow: Flow, vouches: Vouches | None = None) -> "Reputation":
+        if flow.domain and BEHAVIOURS[row["detector"]].name == "dns-tunnel" and is_vendor_domain(flow.domain):
+            return cls("the domain is a well-known vendor's own")
+        if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip):
+            return cls()
+        if vendor := vendor_of(flow.dst_ip):
+            return cls(f"the address is in a service range of {vendor}")
+        return cls(vouch=vouches.of(flow.dst_ip, flow.dst_port, row["last"]) if vouches else None)
+
+    def lowered(self, strength: float) -> float:
+        if self.vendor:
+            return limits.LEAST_STRENGTH
+        if self.vouch and strength >= 1:
+            return max(min(strength, len(SEVERITIES) - 0.5) - 1, limits.LEAST_STRENGTH)
+        return round(strength, 2)
+
+    def notes(self, strength: float) -> list[str]:
+        if self.vouch:
+            return [
+                f"its severity is one step lower because {self.vouch.why}"
+                if strength >= 1
+                else self.vouch.why
+            ]
+        return [self.vendor] if self.vendor else []
+
+
+def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> Evidence:
+    """It speaks of all the segment's flows. `shared` says that its source has no incident of its own."""
+    behaviour = BEHAVIOURS[row["detector"]]
+    facts = Facts(
+        row["flows"],
+        row["last_start"] - row["first"],
+        row["last"] - row["first"],
+        row["figures"],
+        row["judged_flows"],
+        flow.dst_ip or "",
+        flow.dst_port,
+        flow.protocol,
+        flow.to_home,
+        flow.name,
+        flow.domain,
+    )
+    said = behaviour.describe(facts)
+    text = "; ".join([said.text, *_context_notes(row), *reputation.notes(row["weighed"])])
+    return Evidence(
+        behaviour.name,
+        behaviour.title,
+        f"from {flow.src_ip}, {text}" if shared else text,
+        reputation.lowered(row["weighed"]),
+        row["flows"],
+        moment(row["first"]),
+        moment(row["last"]),
+        flow.src_ip if shared else said.peer,
+        said.port,
+        said.name,
+        round(row["context"][0]),
+        2 * row["completed"] > row["flows"],
+        said.numbers,
+        _times(row, row["marks"]),
+    )
+
+
+def _context_notes(row: Row) -> list[str]:
+    users, accomplices, age, flags = row["context"]
+    users, accomplices, notes = round(users), round(accomplices), []
+    if row["first"] - row["since"] >= limits.DAY / 2 or flags & services.CHRONIC:
+        notes.append(f"it has gone on for {wording.span(row['last'] - row['since'])}")
+    if accomplices:
+        notes.append(
+            f"{counted(accomplices, 'other host')} here {'does' if accomplices == 1 else 'do'} the like with that network"
+        )
+    if users:
+        notes.append(
+            f"{counted(users, 'other host')} here also {'uses' if users == 1 else 'use'} that network"
+        )
+    elif flags & services.AMONG_OTHERS and not accomplices:
+        notes.append("no other host here uses it")
+    if flags & services.ESTABLISHED:
+        notes.append(f"it has been used here for {wording.span(age)}")
+    elif flags & services.NEW:
+        notes.append("it had not been used here before")
+    if flags & services.GATEWAY:
+        notes.append("the source acts as a gateway, so look behind it")
+    return notes
+
+
+def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | None) -> Evidence:
+    """Flows that were judged one by one add to those before them."""
+    count = row["unrecorded"] + (old.count if old else 0)
+    completed = row["unrecorded_completed"] + (old.numbers.get("completed", 0) if old else 0)
+    first, last = moment(row["first"]), moment(row["last"])
+    if old:
+        first, last = min(first, old.first), max(last, old.last)
+    if finding.least_flows is None:  # a plug-in has put it in its own words
+        text, strength, peer, port = finding.text, finding.strength, finding.peer, finding.port
+    else:
+        port = row["low_port"] if row["low_port"] == row["high_port"] >= 0 else None
+        port = None if old and old.port != port else port
+        peer, most = max(incident.peers.items(), key=lambda item: item[1], default=(None, count))
+        text = f"{counted(count, 'flow')}{_where(incident, peer, port)} {finding.text}"
+        # The incident's peers are those of all its evidence, of which these flows are a share.
+        own = round(most * min(count / max(incident.count, 1), 1))
+        strength = max(
+            added_up(finding.strength, finding.least_flows, count, own), old.strength if old else 0
+        )
+        peer = peer if 2 * most > incident.count else None
+    return Evidence(
+        finding.detector,
+        finding.title,
+        text,
+        round(strength, 2),
+        count,
+        first,
+        last,
+        peer,
+        port,
+        finding.name,
+        finding.users,
+        2 * completed > count,
+        {**finding.numbers, "completed": completed},
+        (*(old.times if old else ()), *_times(row, row["unrecorded"]))[-TIMES:],
+    )
+
+
+def _where(incident: Incident, peer: str | None, port: int | None) -> str:
+    if peer is None:
+        return ""
+    outward = incident.role == "source"
+    if len(incident.peers) == 1:
+        return f" to {wording.service(peer, port)}" if outward else f" from {peer}"
+    hosts = f"{len(incident.peers)} or more" if len(incident.peers) == PEERS else len(incident.peers)
+    return f" {'to' if outward else 'from'} {hosts} hosts{f' on port {port}' if port else ''}"
+
+
+def _times(row: Row, latest: int) -> tuple[float, ...]:
+    """The starts of the segment's latest marks, as many of them as its ring holds."""
+    oldest = row["marks"] % TIMES
+    return tuple(sorted((row["times"][oldest:] + row["times"][:oldest])[-min(latest, row["marks"], TIMES) :]))

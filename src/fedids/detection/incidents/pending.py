@@ -1,0 +1,233 @@
+"""The segments that have changed since they were last recorded, with the flows that Python has kept of them."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedids.core.arrays import gather, join
+from fedids.detection.detector import Finding
+from fedids.detection.incidents.samples import Flow
+from fedids.detection.incidents.suppressions import Suppression, suppress
+from fedids.detection.ingest import events
+from fedids.detection.ingest.pieces import Piece
+from fedids.detection.model.sampling import detached
+from fedids.detection.state import marks, segments
+from fedids.detection.state.memory import Growing
+from fedids.detection.summaries import Summaries
+
+_WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor", "name", "domain")
+_FAMILIES = pl.Series(marks.FAMILIES)
+_UNRECORDED = ("fresh", "unrecorded", "unrecorded_completed")
+
+
+@dataclass(slots=True)
+class Update:
+    """One segment. `row` has the fields of `SEGMENT`, and each `order` is a mark's place among all marks."""
+
+    key: int
+    row: dict[str, Any] = field(default_factory=dict)
+    opening: Flow | None = None
+    """Its first mark's flow, if that is among the new ones."""
+    order: int = 0
+    strong: bool = False
+    rises: list[tuple[int, float]] = field(default_factory=list)
+    samples: list[tuple[int, Flow]] = field(default_factory=list)
+    peers: dict[int, Flow] = field(default_factory=dict)
+    strongest: int | None = None
+    """The order of its strongest flow, if that is new."""
+
+
+@dataclass(frozen=True)
+class Changes:
+    updates: list[Update]
+    """Those that go on, and then the new ones in order."""
+    findings: dict[int, Finding]
+    """What each `detector` that judges flows alone has said, without its flows."""
+    peers: dict[int, tuple[int, int]]
+    """By key, a peer's flows in its segment, and how many of them no incident has counted."""
+    whole: list[tuple[str, pl.DataFrame]]
+    """After their format, flows as they were read. Each has its `order`, `segment`, and whether it is `kept`."""
+    suppressed: Counter[int]
+
+
+class Pending:
+    def __init__(self, summaries: Summaries) -> None:
+        self._summaries = summaries
+        self._clear()
+
+    def _clear(self) -> None:
+        self._updates: dict[int, Update] = {}
+        self._findings: dict[int, Finding] = {}
+        self._whole: dict[tuple[str, object], list[pl.DataFrame]] = {}
+        self._suppressed = Counter[int]()
+        self.flows = 0
+        """How many flows are kept here."""
+
+    def marks_of(
+        self, findings: Sequence[Finding], rows: np.ndarray, first_serial: int, batch: np.ndarray
+    ) -> np.ndarray:
+        """The marks of findings on the flows at these rows of the batch. A shared flow counts for the stronger."""
+        made = [np.zeros(0, marks.MARK)]
+        for finding in sorted(findings, key=lambda finding: -finding.strength):
+            about = (
+                finding.detector,
+                finding.family,
+                finding.title,
+                finding.strength,
+                finding.peer,
+                finding.port,
+                finding.name,
+            )
+            # Behaviours have the positive numbers.
+            detector = -1 - int.from_bytes(hashlib.sha256(repr(about).encode()).digest()[:7])
+            self._findings[detector] = replace(finding, flows=pl.DataFrame())
+            own = rows[finding.flows["serial"].to_numpy().astype(np.int64) - first_serial]
+            family, found = marks.FAMILIES.index(finding.family), np.zeros(len(own), marks.MARK)
+            claimed = batch["claimed"][own]
+            batch["claimed"][own] = claimed | 1 << family
+            found["key"] = found["detector"] = detector
+            found["event"], found["flows"], found["fresh"] = own, 1, ~claimed >> family & 1
+            found["first"] = found["since"] = batch["start"][own]
+            found["strength"] = found["weighed"] = finding.strength
+            found["family"], found["traits"] = family, marks.PER_FLOW
+            found["grouping"] = marks.GROUPINGS.index(finding.grouping)
+            for name, place in (("rank", segments.RANK), ("score", segments.SCORE)):
+                found["figures"][:, place] = finding.flows[name].to_numpy() if name in finding.flows else 1
+            made.append(found)
+        return join(made)
+
+    def add(
+        self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression] = ()
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
+        if len(found) and rules:
+            found = self._unsuppressed(pieces, found, rules)
+        outcomes = self._summaries.fold(batch, found)
+        if len(wanted := np.flatnonzero(outcomes["why"])):
+            self._keep(pieces, batch, gather(found, wanted), outcomes[wanted])
+        return found, outcomes
+
+    def _keep(
+        self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray
+    ) -> None:
+        flows: list[Any] = [None] * len(found)
+        for piece in pieces:
+            own, places = piece.places_of(found["event"])
+            if len(own):
+                for number, flow in zip(
+                    own.tolist(), _flows(piece, places, batch, found["traits"][own]), strict=True
+                ):
+                    flows[number] = flow
+                self._keep_whole(piece, places, own + self.flows, outcomes[own])
+        for flow, (key, peer, why), weighed in zip(
+            flows, outcomes.tolist(), found["weighed"].tolist(), strict=True
+        ):
+            update = self._updates.get(key) or self._updates.setdefault(key, Update(key))
+            if why & segments.OPENS:
+                update.opening, update.order, update.strong = flow, self.flows, weighed >= segments.STRONG
+            if why & segments.RISES:
+                update.rises.append((self.flows, weighed))
+            if why & segments.SAMPLED:
+                update.samples.append((self.flows, flow))
+            if why & segments.OF_A_PEER:
+                update.peers[peer] = flow
+            if why & segments.STRONGEST:
+                update.strongest = self.flows
+            self.flows += 1
+
+    def take(self) -> Changes:
+        """All that has changed. It then counts as recorded."""
+        rows, updates = _taken(self._summaries.segments, _UNRECORDED), []
+        names = rows.dtype.names or ()
+        columns = {name: rows[name].tolist() for name in names if name != "times"}
+        columns["times"] = (rows["start"][:, np.newaxis] + rows["times"]).round(1).tolist()
+        for values in zip(*columns.values(), strict=True):
+            row = dict(zip(columns, values, strict=True))
+            updates.append(self._updates.get(row["key"]) or Update(row["key"]))
+            updates[-1].row = row
+        updates.sort(key=lambda update: (update.opening is not None, update.order))
+        peers = {
+            key: (flows, fresh)
+            for key, flows, fresh in _taken(self._summaries.peers, ["fresh"])[
+                ["key", "flows", "fresh"]
+            ].tolist()
+        }
+        whole = [(format, pl.concat(tables, rechunk=True)) for (format, _), tables in self._whole.items()]
+        changes = Changes(updates, self._findings, peers, whole, self._suppressed)
+        self._clear()
+        return changes
+
+    def _keep_whole(self, piece: Piece, places: np.ndarray, orders: np.ndarray, outcomes: np.ndarray) -> None:
+        wanted = outcomes["why"] & (segments.SAMPLED | segments.STRONGEST) > 0
+        if piece.flows and wanted.any():
+            about = {
+                "order": orders[wanted],
+                "segment": outcomes["segment"][wanted],
+                "kept": outcomes["why"][wanted] & segments.SAMPLED > 0,
+            }
+            table = detached(piece.whole(places[wanted])).hstack(pl.DataFrame(about))
+            self._whole.setdefault((piece.flows.format, tuple(table.schema.items())), []).append(table)
+
+    def _unsuppressed(
+        self, pieces: Sequence[Piece], found: np.ndarray, rules: Sequence[Suppression]
+    ) -> np.ndarray:
+        left = np.zeros(len(found), bool)
+        for piece in pieces:
+            own, places = piece.places_of(found["event"])
+            flows = _written(piece, places, ("src_ip", "dst_ip", "dst_port")).with_columns(
+                mark=own,
+                family=_FAMILIES.gather(found["family"][own]),
+                fresh=found["fresh"][own],
+                dst_ip=pl.when(pl.Series(found["traits"][own] & marks.NO_PEER == 0)).then("dst_ip"),
+            )
+            flows, taken = suppress(flows, rules)
+            left[flows["mark"].to_numpy()] = True
+            self._suppressed.update(taken)
+        return gather(found, left)
+
+
+def _taken(table: Growing, counters: Sequence[str]) -> np.ndarray:
+    """The table's pending rows, which are pending no more and count from zero again."""
+    places = np.flatnonzero(table.rows["pending"])
+    rows = gather(table.rows, places)
+    for name in ("pending", *counters):
+        table.rows[name][places] = 0
+    table.changed[places] = True
+    return rows
+
+
+def _written(piece: Piece, places: np.ndarray, names: Sequence[str]) -> pl.DataFrame:
+    table = piece.table.select(pl.selectors.by_name(*names, require_all=False))[places]
+    missing = (pl.Series(name, [None] * len(places)) for name in names if name not in table)
+    return pl.DataFrame([*table, *missing])[list(names)]
+
+
+def _flows(piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray) -> Iterator[Flow]:
+    rows = piece.rows[places]
+    for place, start, flags, trait, (src_ip, src_port, dst_ip, *rest, sensor, name, domain) in zip(
+        places.tolist(),
+        batch["start"][rows].tolist(),
+        batch["flags"][rows].tolist(),
+        traits.tolist(),
+        _written(piece, places, _WRITTEN).rows(),
+        strict=True,
+    ):
+        dated = flags & events.PLACED or ("start" in piece.table and piece.table["start"][place])
+        yield Flow(
+            start,
+            src_ip,
+            src_port,
+            None if trait & marks.NO_PEER else dst_ip,
+            *rest,
+            sensor or piece.sensor,
+            name,
+            domain,
+            flags & events.FROM_HOME > 0,
+            flags & events.TO_HOME > 0,
+            None if dated else repr(piece.table.row(place)),
+        )

@@ -1,0 +1,276 @@
+"""The records that the engine reads. A connection and a DNS lookup are both an event of a fixed size."""
+
+import time
+import zlib
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedids.core.compiled import compiled, inlined
+from fedids.detection.ingest import ports
+from fedids.detection.ingest.addresses import IPV4, NEVER_ROUTED, NOT_UNICAST, Home
+from fedids.detection.ingest.ports import ICMP, ICMPV6, TCP, UDP
+from fedids.features.keys import address_keys, read_only, text_keys
+
+Record = Any
+"""One row of a structured array, as compiled code sees it."""
+
+# The kinds of event. A use stands for traffic of which only the time and the service are known.
+CONNECTION, LOOKUP, USE = 0, 1, 2
+
+# The flags, above those of `ports`.
+FROM_HOME, TO_HOME = 1 << 7, 1 << 8
+UNICAST = 1 << 9
+PLACED = 1 << 10  # it has a time and both addresses
+REQUEST = 1 << 11  # it is no reply or error that the sensor took for a connection's start
+FAILED, ANSWERED = 1 << 12, 1 << 13  # neither is set where the sensor cannot tell
+COMPLETED = 1 << 14  # its TCP handshake ended, so its source is not forged
+ONGOING = 1 << 15  # it was still open, and will be logged again
+HOUSEKEEPING = 1 << 16
+UNROUTED = 1 << 17  # its target is a private address that is not at home
+# The engine's steps add these.
+REPEAT = 1 << 18  # another sensor has reported it
+ONE_WAY = 1 << 19
+STRAY = 1 << 20  # hardly any other event has a time like its own
+RECOGNISED = 1 << 21  # the model is sure that it is a botnet's
+LISTED = 1 << 22
+NEWLY_USED = 1 << 23  # its source first used this service within the last day
+BACKGROUND = 1 << 24  # it is a part of the Internet's constant scanning
+OUTAGE = 1 << 25  # the site's own link was down
+FLOODING = 1 << 26  # its source alone comes near to a flood
+NEW_CALL = 1 << 28  # no other flow of its conversation began within a second of it
+ANSWERED_BEFORE = 1 << 29  # its target has answered its source on this port
+SUSPECT = 1 << 27  # a use that was part of a finding
+
+EVENT = np.dtype(
+    [
+        ("start", "f8"),  # Unix time
+        ("end", "f8"),
+        ("source", "i8"),  # the keys of the hosts at its ends
+        ("target", "i8"),
+        ("top", "i8"),  # the high half of the target's address, which with its key gives the address back
+        ("network", "i8"),  # an outside target's /24 or /48, or a home target itself
+        ("peer", "i8"),  # whom the source deals with: a connection's target, or a lookup's domain
+        ("name", "i8"),  # the whole name that was asked for
+        ("conversation", "i8"),  # the source, peer, port and protocol together
+        ("previous", "f8"),  # when the service last answered the source
+        ("sent", "f4"),  # bytes, or NaN. For a lookup, the characters before its domain.
+        ("received", "f4"),
+        ("packets_sent", "f4"),
+        ("packets_received", "f4"),
+        ("served", "f4"),  # the source's work for others that could explain this event
+        ("watched", "f4"),  # seconds since its timeline began
+        ("watched_in_all", "f4"),  # and since the earliest one did
+        ("row", "i4"),  # its place in its batch
+        ("flags", "i4"),
+        ("sensor", "u4"),
+        ("timeline", "u4"),
+        ("owner", "u4"),  # whose share of memory its summaries take
+        ("src_port", "i4"),  # or -1
+        ("dst_port", "i4"),
+        ("protocol", "i2"),
+        ("claimed", "u2"),  # a bit for each family that has counted it in an incident
+        ("kind", "u1"),
+        ("roles", "u1"),  # the source's
+    ],
+    align=True,
+)
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_MAPPED = np.uint64(IPV4 >> 32)
+_FAILED_STATES = ("unanswered", "rejected")
+# Two labels, or three under a country's registries such as co.uk and com.br.
+_DOMAIN = r"([^.]+\.(?:(?:ac|co|com|edu|go|gob|gov|ne|net|or|org)\.[a-z]{2}|[^.]+))$"
+_NEVER_PUBLIC = r"\.(arpa|local|localdomain|lan|home|internal|corp)$"
+# Forged packets, however many, get only SYN-ACKs back: at most this many, of at most these sizes.
+_SYN_ACKS, _SYN_ACK_BYTES, _SYN_ACK_BYTES_IPV6 = 6, 80, 100
+_MEASURES = ("duration", "src_bytes", "dst_bytes", "src_packets", "dst_packets")
+
+
+def sensor_key(name: str) -> int:
+    return zlib.crc32(name.encode(errors="replace"))
+
+
+def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> np.ndarray:
+    """An event for each flow, with these flags besides its own. One without a time is dated now."""
+    names = set(table.columns)
+
+    def column(name: str, kind: type[pl.DataType]) -> pl.Series:
+        if name in names:
+            return table[name].cast(kind)
+        return pl.repeat(None, table.height, dtype=kind, eager=True)
+
+    source, target = column("src_ip", pl.String), column("dst_ip", pl.String)
+    start, state = column("start", pl.Int64), column("state", pl.String)
+    measures = [column(name, pl.Float64) for name in _MEASURES]
+    if "sent_bytes" in names:
+        measures[1] = column("sent_bytes", pl.Float64)
+    failed = (state == _FAILED_STATES[0]) | (state == _FAILED_STATES[1])
+    if failed.has_nulls():
+        failed = failed.fill_null(measures[-1] == 0)
+    placed = start.is_not_null() & source.is_not_null() & target.is_not_null()
+    marks = (failed, ~failed, placed, column("syn", pl.Boolean))
+    events = np.zeros(table.height, EVENT)
+    _fill(
+        events,
+        read_only(start.fill_null(time.time_ns() // 1000)),
+        (*address_keys(source), *address_keys(target)),
+        tuple(
+            read_only(column(name, pl.Int32).fill_null(-1)) for name in ("src_port", "dst_port", "protocol")
+        ),
+        tuple(map(read_only, measures)),
+        tuple(read_only(mark.fill_null(False)) for mark in marks),
+        (home.bounds, home.broadcasts, NEVER_ROUTED.bounds, NOT_UNICAST.bounds),
+        ports.PORTS,
+        flags,
+        sensor_key(sensor),
+    )
+    if "sensor" in names and (named := column("sensor", pl.String)).count():
+        keys = {name: sensor_key(name) for name in named.drop_nulls().unique()}
+        events["sensor"] = named.replace_strict(keys, default=sensor_key(sensor), return_dtype=pl.UInt32)
+    return events
+
+
+def public_lookups(names: pl.DataFrame) -> pl.DataFrame:
+    """The DNS lookups of names that anybody could have registered, each with its `domain`."""
+    name = pl.col("name")
+    return (
+        names.filter(pl.col("kind") == "dns", ~name.str.contains(_NEVER_PUBLIC))
+        .with_columns(domain=name.str.extract(_DOMAIN), protocol=pl.lit(UDP, pl.Int32))
+        .drop_nulls(["start", "src_ip", "dst_ip", "domain"])
+    )
+
+
+def lookup_events(lookups: pl.DataFrame, home: Home, sensor: str) -> np.ndarray:
+    """For `public_lookups`. One has failed if its name does not exist, and was answered if it does."""
+    events = events_of(lookups, home, sensor)
+    response = lookups["response"].fill_null("")
+    events["flags"] |= (
+        FAILED * (response == "NXDOMAIN").to_numpy() + ANSWERED * (response == "NOERROR").to_numpy()
+    )
+    events["kind"] = LOOKUP
+    events["peer"], events["name"] = (text_keys(lookups[name]).view(np.int64) for name in ("domain", "name"))
+    events["sent"] = (lookups["name"].str.len_bytes() - lookups["domain"].str.len_bytes()).to_numpy() - 1.0
+    return events
+
+
+@inlined
+def is_inbound(event: Record) -> bool:
+    return bool(event.flags & (FROM_HOME | TO_HOME) == TO_HOME)
+
+
+@inlined
+def is_internal(event: Record) -> bool:
+    return bool(event.flags & (FROM_HOME | TO_HOME) == FROM_HOME | TO_HOME)
+
+
+@inlined
+def is_outbound(event: Record) -> bool:
+    """Traffic between two outside addresses counts too: its findings show that --home lacks a network."""
+    return not event.flags & TO_HOME
+
+
+@inlined
+def is_tcp(event: Record) -> bool:
+    """A flow without a protocol is taken for TCP."""
+    return bool(event.protocol == TCP or event.protocol < 0)
+
+
+@inlined
+def is_icmp(event: Record) -> bool:
+    return bool(event.protocol == ICMP or event.protocol == ICMPV6)  # noqa: SIM109
+
+
+@inlined
+def service_port(event: Record) -> int:
+    """The port and the protocol as one number."""
+    return int(max(event.dst_port, 0) * 256 + max(event.protocol, 0))
+
+
+@inlined
+def known(figure: float) -> float:
+    """The figure, or zero if the log lacks it."""
+    return figure if figure > 0 else 0.0
+
+
+@compiled
+def _fill(
+    events: Any,
+    starts: Any,
+    addresses: Any,
+    numbers: Any,
+    measures: Any,
+    marks: Any,
+    networks: Any,
+    port_table: Any,
+    common_flags: int,
+    sensor: int,
+) -> None:
+    sources, source_tops, targets, target_tops = addresses
+    failed, answered, placed, syn = marks
+    home, broadcasts, never_routed, not_unicast = networks
+    for row in range(len(events)):
+        event = events[row]
+        event.row, event.sensor = row, sensor
+        event.start = starts[row] / 1e6
+        event.end = event.start + known(measures[0][row])
+        event.sent, event.received = measures[1][row], measures[2][row]
+        event.packets_sent, event.packets_received = measures[3][row], measures[4][row]
+        event.src_port, event.dst_port, event.protocol = numbers[0][row], numbers[1][row], numbers[2][row]
+        source, source_top, target, top = sources[row], source_tops[row], targets[row], target_tops[row]
+        source_bottom, bottom = source - source_top * _ODD, target - top * _ODD
+        event.source, event.target, event.peer, event.top = source, target, target, top
+        event.conversation = (source * _ODD + target) * _ODD + np.uint64(service_port(event))
+
+        flags = common_flags | FAILED * failed[row] | ANSWERED * answered[row] | PLACED * placed[row]
+        flags |= FROM_HOME * _holds(home, source_top, source_bottom)
+        unicast = not (_holds(not_unicast, source_top, source_bottom) or _holds(not_unicast, top, bottom))
+        if _holds(home, top, bottom):
+            flags |= TO_HOME
+            event.network = target
+            # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to one.
+            if top == 0 and bottom & np.uint64(255) == 255 and not is_tcp(event):
+                unicast &= answered[row] and not _holds(broadcasts, top, bottom)
+        else:
+            flags |= UNROUTED * _holds(never_routed, top, bottom)
+            event.network = bottom >> np.uint64(8) if top == 0 else top >> np.uint64(16) << np.uint64(16)
+        event.flags = flags | UNICAST * unicast | _port_flags(event, syn[row], port_table)
+        if event.protocol == TCP and answered[row] and not event.packets_sent < 4:
+            replies = event.packets_received if event.packets_received >= 0 else _SYN_ACKS
+            most = _SYN_ACK_BYTES if top == 0 and bottom >> np.uint64(32) == _MAPPED else _SYN_ACK_BYTES_IPV6
+            event.flags |= COMPLETED * (event.received > most * replies)
+
+
+@inlined
+def _port_flags(event: Record, syn: bool, port_table: Any) -> int:
+    if is_icmp(event):
+        # ICMP's type stands in the source port. Its other types are errors and replies.
+        return REQUEST if event.src_port in (-1, 8, 13, 15, 17, 128) else 0
+    if not (is_tcp(event) or event.protocol == UDP):
+        return 0
+    # A flow without a port is taken for web traffic.
+    number = event.dst_port & 0xFFFF if event.dst_port >= 0 else 443
+    port = port_table[int(event.protocol == UDP), number]
+    flags = int(port.uses)
+    if port.housekeeping_bytes and not event.sent > port.housekeeping_bytes * event.packets_sent:
+        flags = HOUSEKEEPING
+    # A sensor that missed a connection's start takes the server's next packet for the start of another.
+    if syn or not (0 <= event.src_port < ports.HIGH <= number):
+        flags |= REQUEST
+    return flags
+
+
+@inlined
+def _holds(bounds: Any, top: Any, bottom: Any) -> bool:
+    """Whether an address lies in one of the ranges of `Networks.bounds`."""
+    low, high = 0, len(bounds)
+    while low < high:
+        middle = (low + high) >> 1
+        if bounds[middle, 0] < top or (bounds[middle, 0] == top and bounds[middle, 1] <= bottom):
+            low = middle + 1
+        else:
+            high = middle
+    return low > 0 and (
+        top < bounds[low - 1, 2] or (top == bounds[low - 1, 2] and bottom <= bounds[low - 1, 3])
+    )

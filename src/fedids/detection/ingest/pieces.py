@@ -1,0 +1,75 @@
+"""A batch of events, and the rows of the logs that they came from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from fedids.core.arrays import gather, join
+from fedids.detection.ingest import events
+from fedids.detection.ingest.addresses import Home
+from fedids.features.context import Values, with_context_columns
+from fedids.flows import ACTIVITY_COLUMNS, Flows
+from fedids.flows.origins import sensor_of
+
+
+@dataclass
+class Piece:
+    """Rows of one kind from one log: finished `flows`, or else open connections or DNS lookups."""
+
+    table: pl.DataFrame
+    sensor: str
+    """Of the rows that name none."""
+    events: np.ndarray
+    """Until the piece is merged. After that, `rows` are its places in the batch."""
+    flows: Flows | None = None
+    rows: np.ndarray = None  # type: ignore[assignment]
+    context: Values | None = None
+
+    def keep(self, wanted: np.ndarray) -> None:
+        self.table, self.rows = self.table.filter(wanted), self.rows[wanted]
+
+    def whole(self, places: np.ndarray | None = None) -> pl.DataFrame:
+        """All that the sensor wrote, with the host context, of all rows or of those at these places."""
+        table, context = self.table.drop(ACTIVITY_COLUMNS, strict=False), self.context
+        if places is not None:
+            table, context = table[places], None if context is None else context[:, places]
+        return table if context is None else with_context_columns(table, context)
+
+    def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these rows of the batch are the piece's, and their places in it."""
+        places = np.minimum(np.searchsorted(self.rows, rows), len(self.rows) - 1)
+        own = np.flatnonzero(self.rows[places] == rows) if len(self.rows) else places[:0]
+        return own, places[own]
+
+
+def pieces_of(flows: Flows, home: Home) -> Iterator[Piece]:
+    sensor = sensor_of(flows.source)
+    if flows.table.height:
+        yield Piece(flows.table, sensor, events.events_of(flows.table, home, sensor), flows)
+    if flows.ongoing.height:
+        yield Piece(flows.ongoing, sensor, events.events_of(flows.ongoing, home, sensor, events.ONGOING))
+    if flows.names.height and (lookups := events.public_lookups(flows.names)).height:
+        yield Piece(lookups, sensor, events.lookup_events(lookups, home, sensor))
+
+
+def merged(pieces: Sequence[Piece]) -> np.ndarray:
+    """The pieces' events as one batch, in order of time as far as each log's own order allows."""
+    ends = np.cumsum([len(piece.events) for piece in pieces])
+    if len(pieces) == 1:
+        batch, places = pieces[0].events, np.arange(ends[0])
+    else:
+        clocks, reached = [], dict[object, float]()
+        for piece in pieces:
+            log = piece.sensor, piece.events["kind"][0], piece.flows is None
+            clocks.append(np.maximum(np.maximum.accumulate(piece.events["end"]), reached.get(log, -np.inf)))
+            reached[log] = clocks[-1][-1]
+        order = np.argsort(np.concatenate(clocks), kind="stable")
+        batch = gather(join([piece.events for piece in pieces]), order)
+        batch["row"] = np.arange(len(batch))
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+    for piece, rows in zip(pieces, np.split(places, ends[:-1]), strict=True):
+        piece.rows, piece.events = rows, batch[:0]
+    return batch

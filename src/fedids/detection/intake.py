@@ -1,0 +1,50 @@
+"""What happens to each flow before the behaviours see it: its sensor's checks, its context and its scores."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fedids.core.arrays import gather
+from fedids.detection.detector import Batch
+from fedids.detection.detectors.classifier import recognised
+from fedids.detection.ingest import events
+from fedids.detection.ingest.contacts import contacts_of
+from fedids.detection.ingest.pieces import Piece, merged
+from fedids.detection.summaries import Summaries
+from fedids.features.context import EndKeys, HostContext, is_placed
+from fedids.models.scoring import Scored
+
+
+def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
+    """The pieces' events as one batch. The pieces lose the rows that another sensor gave first."""
+    batch = merged(pieces)
+    summaries.admit(batch)
+    if (repeats := batch["flags"] & events.REPEAT > 0).any():
+        for piece in pieces:
+            piece.keep(~repeats[piece.rows])
+    return batch
+
+
+def events_in(piece: Piece, batch: np.ndarray) -> np.ndarray:
+    """The piece's events, for reading."""
+    return batch if len(piece.rows) == len(batch) else gather(batch, piece.rows)
+
+
+def add_context(piece: Piece, batch: np.ndarray, context: HostContext) -> EndKeys:
+    """Count the piece's flows in the host context. Gives the keys of their two ends."""
+    own = events_in(piece, batch)
+    keys = own["source"].astype(np.uint64), own["target"].astype(np.uint64)
+    if is_placed(piece.table):
+        piece.context = context.values(piece.table, keys)
+    return keys
+
+
+def for_detectors(
+    piece: Piece, batch: np.ndarray, first_serial: int, scored: Scored | None, columns: Iterable[str]
+) -> Batch:
+    """The piece as detectors see it. This flags the events that the model is sure are a botnet's."""
+    if scored:
+        sure = piece.rows[recognised(scored)]
+        batch["flags"][sure[batch["flags"][sure] & events.ONE_WAY == 0]] |= events.RECOGNISED
+    contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_serial, columns)
+    return Batch(contacts, scored.table if scored else piece.whole(), scored)

@@ -1,0 +1,112 @@
+"""A host's calls to one outside service, in two tiers.
+
+Most conversations end after a flow or two, so the first tier is small. One that goes on also gets a ring of
+its latest calls. Flows that begin within a second of each other are one call.
+"""
+
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record, known
+from fedids.detection.state import marks, topics
+from fedids.detection.state.tables import Table, entry, key_of, record
+from fedids.detection.state.windows import FIGURES
+
+EARLY_CALLS, RING_CALLS = 4, 64
+CONVERSATION = record(
+    ("first", "f8"),
+    ("last", "f8"),  # the latest start
+    ("flows", "i4"),
+    ("counted", "i4"),  # those of its flows that a botnet incident has counted
+    ("failed", "i4"),
+    ("calls", "i4"),
+    ("sent", "f4"),
+    ("received", "f4"),
+    ("times", "f4", EARLY_CALLS),  # of its latest calls, in seconds before `last`, the latest first
+    ("sizes", "f4", EARLY_CALLS),  # what the largest flow of each sent
+    ("recognised", "?"),  # the model has been sure of one of its flows
+    ("rotating", "?"),  # its calls are among those that are tried for a rotation
+)
+RING = record(
+    ("base", "f8"),
+    ("times", "i4", RING_CALLS),  # in ticks from `base`
+    ("sizes", "f4", RING_CALLS),
+    ("peers", "u2", RING_CALLS),
+    ("calls", "i4"),  # ever added
+    ("flows", "i4"),
+    ("due", "i4"),  # the number of calls at which the rhythm is next measured
+    ("fitted", "i4"),  # and at which it last fitted
+    ("calls_before", "i4"),  # those before the rhythm began
+    ("flows_before", "i4"),
+    ("claimed", "i4"),
+    ("lasting", "f4"),  # about how long a call takes
+    ("since", "f8"),
+    ("until", "f8"),
+    ("strength", "f4"),
+    ("figures", "f4", FIGURES),
+)
+TICKS = 16.0
+BOTNET = marks.FAMILIES.index("botnet")
+
+
+@inlined
+def observe(conversations: Table, event: Record) -> Record:
+    """The event's conversation with the event in it. The event is flagged if it begins a new call."""
+    conversation = entry(conversations, key_of(event, topics.ONLY, event.conversation), event, event.end)
+    gap = event.start - conversation.last
+    begins = conversation.flows == 0 or abs(gap) >= 1
+    if conversation.flows == 0:
+        conversation.first, conversation.last, gap = event.start, event.start, 0.0
+    if begins:
+        for place in range(EARLY_CALLS - 1, 0, -1):
+            conversation.times[place] = conversation.times[place - 1]
+            conversation.sizes[place] = conversation.sizes[place - 1]
+        conversation.sizes[0] = 0
+        conversation.calls += 1
+    if gap > 0:
+        conversation.last = event.start
+        for place in range(EARLY_CALLS):
+            conversation.times[place] += gap
+    if begins:
+        conversation.times[0] = conversation.last - event.start
+    conversation.sizes[0] = max(conversation.sizes[0], known(event.sent))
+    conversation.first = min(conversation.first, event.start)
+    event.flags |= events.ANSWERED_BEFORE * (conversation.failed < conversation.flows)
+    conversation.flows += 1
+    conversation.counted += marks.is_claimed(event, BOTNET)
+    conversation.failed += event.flags & events.FAILED != 0
+    conversation.sent += known(event.sent)
+    conversation.received += known(event.received)
+    lasts = limits.CALLS_LAST if conversation.calls > 1 else limits.ONE_CALL_LASTS
+    conversation.expires = max(conversation.expires, event.end + lasts)
+    event.flags |= events.NEW_CALL * begins
+    return conversation
+
+
+@inlined
+def add_call(ring: Record, time: float, size: float, peer: int) -> None:
+    if ring.calls == 0:
+        ring.base = time
+    elif time - ring.base > 1e8:  # the ticks would soon overflow
+        ring.base += 5e7
+        for place in range(RING_CALLS):
+            ring.times[place] -= int(5e7 * TICKS)
+    place = ring.calls % RING_CALLS
+    ring.times[place], ring.sizes[place], ring.peers[place] = (time - ring.base) * TICKS, size, peer
+    ring.calls += 1
+
+
+@inlined
+def add_calls(ring: Record, conversation: Record, count: int, peer: int) -> None:
+    """Add this many of the conversation's latest calls, with their share of its flows."""
+    for place in range(count - 1, -1, -1):
+        add_call(ring, conversation.last - conversation.times[place], conversation.sizes[place], peer)
+    ring.flows += max(conversation.flows * count // conversation.calls, 1) if count > 1 else 1
+
+
+@inlined
+def count_once(conversation: Record, mark: Record) -> None:
+    """Several behaviours may cover a conversation's earlier flows, which its incident counts only once."""
+    if mark.flows > 1:
+        mark.fresh = min(mark.flows, conversation.flows - conversation.counted)
+    conversation.counted = min(conversation.counted + mark.fresh, conversation.flows)

@@ -1,0 +1,123 @@
+"""How a behaviour says that an event is a part of a finding."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedids.core.compiled import inlined
+from fedids.detection.incidents import KINDS
+from fedids.detection.ingest.events import Record
+from fedids.detection.state.windows import BUCKETS, FIGURES, Windows, bucket_of, sum_of
+
+# A finding's traits.
+ONE_PEER = 1  # all its flows have one target
+OF_A_SERVICE = 2  # who else uses its service, and since when, says something about it
+FADES_WITH_AGE = 4  # only since when does
+LESS_AT_A_GATEWAY = 8
+PER_FLOW = 16  # each flow was judged alone
+NO_PEER = 32  # its target, such as a resolver, is not to blame
+
+# Whose incident it belongs in. See `fedids.detection.detector.Finding.grouping`.
+GROUPINGS = ("usual", "own", "target", "many")
+USUAL, OWN, TARGET, MANY = range(4)
+
+FAMILIES = tuple(KINDS)
+
+# What the site's other traffic says of a finding.
+CONTEXT = np.dtype(
+    [
+        ("users", "f4"),  # the other hosts that use its service without the behaviour
+        ("accomplices", "f4"),  # the other hosts that have a finding on that service
+        ("age", "f4"),  # the seconds since the service was first used
+        ("notes", "i4"),  # see `fedids.detection.state.services`
+    ]
+)
+MARK = np.dtype(
+    [
+        ("key", "i8"),  # the finding's
+        ("detector", "i8"),
+        ("first", "f8"),  # the start of the earliest of `flows`
+        ("since", "f8"),  # when the finding began
+        ("event", "i4"),
+        ("flows", "i4"),  # the event, and at a finding's beginning the flows that led up to it
+        ("fresh", "i4"),  # those of them that no other finding of the family has counted
+        ("strength", "f4"),  # by the behaviour alone
+        ("weighed", "f4"),  # in its context
+        ("figures", "f4", FIGURES),
+        ("context", CONTEXT),
+        ("family", "u1"),
+        ("traits", "u1"),
+        ("grouping", "u1"),
+    ],
+    align=True,
+)
+
+
+class Kind(NamedTuple):
+    """A behaviour, as compiled code knows it."""
+
+    topic: int
+    family: int
+    traits: int
+
+
+def kind(topic: int, family: str, traits: int = 0) -> Kind:
+    return Kind(topic, FAMILIES.index(family), traits)
+
+
+@inlined
+def is_claimed(event: Record, family: int) -> bool:
+    return bool(event.claimed >> family & 1)
+
+
+@inlined
+def mark(windows: Windows, kind: Kind, key: int, event: Record, strength: float, figures: Any) -> Record:
+    """A new mark for this event alone."""
+    windows.marked[0] += 1
+    windows.marks[windows.marked[0]] = windows.marks[0]
+    made = windows.marks[windows.marked[0]]
+    made.key, made.detector, made.family, made.traits = key, kind.topic, kind.family, kind.traits
+    made.event, made.first, made.since = event.row, event.start, event.start
+    made.flows, made.fresh = 1, not is_claimed(event, kind.family)
+    made.strength = made.weighed = strength
+    for place in range(FIGURES):
+        made.figures[place] = figures[place]
+    event.claimed |= 1 << kind.family
+    return made
+
+
+@inlined
+def latest_mark(windows: Windows) -> Record:
+    return windows.marks[windows.marked[0]]
+
+
+@inlined
+def conclude(
+    windows: Windows, kind: Kind, summary: Record, event: Record, strength: float, seconds: float
+) -> bool:
+    """Mark the event if its summary has a finding, or had one within the window. Zero strength is none.
+
+    The first mark also covers the earlier flows in the window.
+    """
+    going_on = summary.until >= event.end and summary.strength > 0
+    if strength == 0 and not going_on:
+        summary.flows[
+            min(summary.bucket, max(bucket_of(event.start, seconds), summary.bucket - BUCKETS + 1)) % BUCKETS
+        ] += 1
+        summary.claimed = min(summary.claimed + is_claimed(event, kind.family), sum_of(summary.flows))
+        return False
+    if strength > 0:
+        summary.strength, summary.until = strength, max(summary.until, event.end + seconds)
+    made = mark(windows, kind, summary.key, event, summary.strength, summary.figures)
+    if not going_on:
+        earlier, oldest = sum_of(summary.flows), event.start
+        for bucket in range(summary.bucket, summary.bucket - BUCKETS, -1):
+            if summary.flows[bucket % BUCKETS] > 0:
+                oldest = bucket * seconds / BUCKETS
+            summary.flows[bucket % BUCKETS] = 0
+        made.first = summary.first = min(max(summary.first, oldest), event.start)
+        made.flows += earlier
+        made.fresh += max(earlier - summary.claimed, 0)
+        summary.claimed = 0
+    made.since = summary.first
+    return True

@@ -1,0 +1,100 @@
+"""Hosts whose job explains what would be odd in others.
+
+A role is earned from many others' answers, in several periods of time. Until then, each client or peer explains
+a little of what the role would.
+"""
+
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, HOUR, MINUTE
+from fedids.detection.state import topics, uses
+from fedids.detection.state.tables import Table, key_of, record, renewed
+from fedids.detection.state.windows import Windows, add_distinct, sum_of, total
+
+RESOLVER, MAIL_SERVER, GATEWAY, PEER_TO_PEER = 1, 2, 4, 8
+HOST = record(("until", "f8", 4), ("proven", "?"))
+# The figure of a sign that counts the periods in which it was strong enough.
+_PERIODS = 0
+
+
+@inlined
+def observe(hosts: Table, windows: Windows, event: Record) -> None:
+    """Learn from the event, and tell it its source's roles and whose share of memory it takes."""
+    owner, event.owner = event.owner, 0
+    if not events.is_inbound(event):
+        host = renewed(hosts, key_of(event, topics.ONLY, event.source), event, limits.ROLE_LASTS)
+        # Sources that may be forged all share one owner, as those outside do.
+        if event.flags & events.ANSWERED or event.kind == events.LOOKUP:
+            host.proven, host.owner = True, owner
+        event.owner = owner * host.proven
+        if event.kind == events.USE:
+            _grant(host, event.roles, event)
+        elif event.kind == events.CONNECTION and event.flags & events.ANSWERED and events.is_outbound(event):
+            _grant(host, _earned_as_client(windows, event), event)
+        for role in range(4):
+            event.roles |= (host.until[role] > event.end) << role
+    if event.kind == events.CONNECTION and event.flags & events.ANSWERED and event.flags & events.TO_HOME:
+        earned = _earned_as_server(windows, event)
+        if earned:
+            server = renewed(hosts, key_of(event, topics.ONLY, event.target), event, limits.ROLE_LASTS)
+            _grant(server, earned, event)
+
+
+@inlined
+def clients(windows: Windows, topic: int, event: Record) -> float:
+    """How many distinct clients or peers of one sign the source has had in the last day."""
+    return total(windows, key_of(event, topic, event.source), event, DAY)
+
+
+@inlined
+def _grant(host: Record, roles: int, event: Record) -> None:
+    for role in range(4):
+        if roles >> role & 1:
+            host.until[role] = max(host.until[role], event.end + limits.ROLE_LASTS)
+
+
+@inlined
+def _earned_as_client(windows: Windows, event: Record) -> int:
+    if not uses.is_first_in(event, HOUR):
+        return 0
+    host, network = event.source, event.network
+    if event.dst_port == ports.DNS:  # a resolver puts its questions to many servers
+        sign = add_distinct(windows, key_of(event, topics.DNS_SERVERS, host), network, event, DAY)
+        return RESOLVER * _lasts(sign, event, limits.RESOLVER_NETWORKS, HOUR, limits.RESOLVER_HOURS)
+    if event.flags & ports.WEB:  # a NAT gateway or a proxy browses more in an hour than one person can
+        sign = renewed(windows.summaries, key_of(event, topics.WEB_NETWORKS, host), event, DAY)
+        hour = int(event.start // HOUR)
+        if hour != sign.bucket:
+            sign.bucket, sign.values[0] = hour, 0
+        sign.values[0] += 1
+        return GATEWAY * _lasts(sign, event, limits.GATEWAY_NETWORKS, HOUR, limits.GATEWAY_HOURS)
+    if event.flags & ports.UNUSUAL and event.dst_port >= ports.HIGH:  # each peer has a port of its own
+        sign = add_distinct(windows, key_of(event, topics.PEER_PORTS, host), event.dst_port, event, DAY)
+        return PEER_TO_PEER * _lasts(sign, event, limits.PEER_PORTS, 10 * MINUTE, limits.PEER_PERIODS)
+    return 0
+
+
+@inlined
+def _earned_as_server(windows: Windows, event: Record) -> int:
+    if event.dst_port == ports.DNS and event.flags & events.FROM_HOME and uses.is_first_in(event, HOUR):
+        topic, role = topics.DNS_CLIENTS, RESOLVER
+    elif event.flags & ports.MAIL and not event.sent < limits.LEAST_MAIL_BYTES:
+        topic, role = topics.MAIL_CLIENTS, MAIL_SERVER
+    else:
+        return 0
+    sign = add_distinct(windows, key_of(event, topic, event.target), event.source, event, DAY)
+    return role * _lasts(sign, event, limits.CLIENTS_OF_A_SERVER, HOUR, limits.SERVER_HOURS)
+
+
+@inlined
+def _lasts(sign: Record, event: Record, least: int, period: float, periods: int) -> bool:
+    """Whether the sign has reached `least` in this many periods, each a whole period after the one before."""
+    if sum_of(sign.values) < least:
+        return False
+    elapsed = event.start - sign.until
+    if sign.figures[_PERIODS] == 0 or abs(elapsed) >= period:
+        sign.until = event.start
+        sign.figures[_PERIODS] += 1
+    return bool(sign.figures[_PERIODS] >= periods)

@@ -1,0 +1,216 @@
+"""Adding up marks. A segment is the part of one finding that belongs in one incident.
+
+All of a host's findings of one family begin new segments together, a day after the first began. Flows that
+were judged alone also begin new ones after a pause. Python is told only of the few marks that it needs to see.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fedids.core.compiled import compiled, inlined
+from fedids.detection import limits
+from fedids.detection.incidents import PEERS, SHOWN
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, REAL_SOURCE, STRONG
+from fedids.detection.state import marks, topics
+from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, record
+from fedids.detection.state.windows import FIGURES
+
+TIMES = 64
+
+# The time in which a host's findings of one family share an incident.
+EPISODE = record(("start", "f8"), ("last", "f8"), ("number", "i4"), ("flows", "i4"), ("unanswered", "i4"))
+SEGMENT = record(
+    ("detector", "i8"),
+    ("start", "f8"),  # its episode's
+    ("first", "f8"),
+    ("last", "f8"),
+    ("last_start", "f8"),
+    ("judged_flows", "i8"),  # its flows when it got its figures
+    ("since", "f8"),  # when the finding began
+    ("flows", "i8"),
+    ("marks", "i8"),
+    ("completed", "i8"),
+    ("fresh", "i8"),  # this and the next two count since it was last recorded
+    ("unrecorded", "i8"),
+    ("unrecorded_completed", "i8"),
+    ("most_to_a_peer", "i8"),
+    ("peers", "i4"),
+    ("low_port", "i4"),
+    ("high_port", "i4"),
+    ("strength", "f4"),  # the highest so far, and the figures and context that go with it
+    ("weighed", "f4"),
+    ("figures", "f4", FIGURES),
+    ("context", marks.CONTEXT),
+    ("times", "f4", TIMES),  # a ring of the latest starts, in seconds from `start`
+    ("traits", "u1"),
+    ("grouping", "u1"),
+    ("pending", "?"),
+)
+PEER = record(("flows", "i8"), ("fresh", "i8"), ("early", "?"), ("pending", "?"))
+
+# Why Python must see a mark.
+OPENS, RISES, SAMPLED, OF_A_PEER, STRONGEST = (1 << bit for bit in range(5))
+OUTCOME = np.dtype([("segment", "i8"), ("peer", "i8"), ("why", "i8")])
+# A mark of a flow that was judged alone has these figures.
+RANK, SCORE = range(2)
+
+# An episode keeps its first dozen flows, then this many for each doubling: 140 or so out of a million.
+_FLOWS_A_DOUBLING = 8
+_COUNTED_PEERS = 1000
+# Past this many sources of one family in an hour, further ones that are not home hosts' own are not told apart.
+_STORM, _SOURCES_A_TARGET = 500, 10
+_ALWAYS = -np.inf
+
+
+@compiled
+def fold(
+    first: int, episodes: Table, segments: Table, peers: Table, batch: Any, found: Any, outcomes: Any
+) -> int:
+    """Add the marks in `found` to their segments, in order."""
+    for place in range(first, len(found)):
+        if is_full(episodes) or is_full(segments) or is_full(peers):
+            return place
+        mark, outcome = found[place], outcomes[place]
+        event = batch[mark.event]
+        if mark.traits & marks.PER_FLOW:
+            episode = _episode_of_flow(episodes, mark, event)
+        else:
+            episode = _episode_of_behaviour(episodes, mark, event)
+        episode.expires = episode.start + 2 * DAY
+        # An outside source that turns out to be a strong one may deserve another incident.
+        strong = mark.grouping == marks.USUAL and mark.weighed >= STRONG
+        outcome.segment = mix(mix(mark.key, episode.key), episode.number * 8 + mark.grouping * 2 + strong)
+        outcome.segment = mix(outcome.segment, int(episode.start))
+        segment = entry(segments, outcome.segment, event, _ALWAYS)
+        segment.expires = episode.expires
+        outcome.why = _add(segment, episode, mark, event)
+        if not mark.traits & marks.NO_PEER:
+            _count_peer(peers, segment, mark, event, outcome)
+    return len(found)
+
+
+@inlined
+def _episode_of_behaviour(episodes: Table, mark: Record, event: Record) -> Record:
+    if mark.grouping == marks.USUAL and event.flags & events.FROM_HOME:
+        mark.grouping = marks.OWN
+    subject = event.source if mark.grouping <= marks.OWN else mark.key
+    episode = entry(episodes, key_of(event, topics.ONLY, mix(subject, mark.family)), event, _ALWAYS)
+    if episode.expires == 0 or event.start >= episode.start + DAY:
+        episode.start, episode.flows = max(mark.first, event.start - DAY / 2), 0
+    return episode
+
+
+@inlined
+def _episode_of_flow(episodes: Table, mark: Record, event: Record) -> Record:
+    own = event.flags & events.FROM_HOME and event.flags & events.ANSWERED
+    key = mix(mix(event.source, mark.family), -1)
+    if mark.grouping == marks.USUAL and not own and find(episodes, key, event.end).expires == 0:
+        hour = mix(int(event.end // HOUR), mark.family)
+        crowded = _count(episodes, mix(hour, event.target), event) > _SOURCES_A_TARGET
+        if _count(episodes, hour, event) > _STORM:
+            mark.grouping = marks.TARGET if crowded else marks.MANY
+    if mark.grouping >= marks.TARGET:
+        key = mix(mix(event.target if mark.grouping == marks.TARGET else 0, mark.family), -2)
+    episode = entry(episodes, key, event, _ALWAYS)
+    paused = event.start > episode.last + LONGEST_PAUSE or event.end < episode.start - LONGEST_PAUSE
+    if episode.expires == 0 or paused or event.end >= episode.start + DAY:
+        episode.start, episode.last, episode.flows, episode.unanswered = event.end, event.end, 0, 0
+        episode.number += 1
+    episode.last = max(episode.last, event.end)
+    episode.unanswered = min(episode.unanswered + (REAL_SOURCE if own else 1), REAL_SOURCE)
+    if mark.grouping == marks.USUAL and event.flags & events.FROM_HOME and episode.unanswered == REAL_SOURCE:
+        mark.grouping = marks.OWN
+    return episode
+
+
+@inlined
+def _count(episodes: Table, key: int, event: Record) -> int:
+    counter = entry(episodes, key, event, _ALWAYS)
+    counter.expires = event.end + HOUR
+    counter.flows += 1
+    return int(counter.flows)
+
+
+@inlined
+def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
+    why = 0
+    if segment.marks == 0:
+        why = OPENS
+        segment.detector, segment.traits, segment.grouping = mark.detector, mark.traits, mark.grouping
+        segment.start, segment.first, segment.last, segment.since = (
+            episode.start,
+            mark.first,
+            event.end,
+            mark.since,
+        )
+        segment.low_port = segment.high_port = event.dst_port
+    segment.first, segment.last = min(segment.first, mark.first), max(segment.last, event.end)
+    segment.low_port, segment.high_port = (
+        min(segment.low_port, event.dst_port),
+        max(segment.high_port, event.dst_port),
+    )
+    segment.last_start = event.start if why else max(segment.last_start, event.start)
+    completed = mark.flows if event.flags & events.COMPLETED else 0
+    segment.flows += mark.flows
+    segment.unrecorded += mark.flows
+    segment.completed += completed
+    segment.unrecorded_completed += completed
+    segment.fresh += mark.fresh
+    segment.times[segment.marks % TIMES] = event.start - segment.start
+    segment.marks += 1
+    segment.pending = True
+    if mark.traits & marks.PER_FLOW:
+        if why or mark.figures[RANK] > segment.figures[RANK]:
+            why |= STRONGEST
+        for figure in (RANK, SCORE):
+            segment.figures[figure] = max(segment.figures[figure], mark.figures[figure])
+    elif mark.strength >= segment.strength:
+        segment.strength, segment.judged_flows = mark.strength, segment.flows
+        for figure in range(FIGURES):
+            segment.figures[figure] = mark.figures[figure]
+    if mark.weighed >= segment.weighed:
+        why |= RISES * (mark.weighed > segment.weighed)
+        segment.weighed = mark.weighed
+        context, latest = segment.context, mark.context
+        context.users, context.accomplices, context.age, context.notes = (
+            latest.users,
+            latest.accomplices,
+            latest.age,
+            latest.notes,
+        )
+    if mark.fresh:
+        episode.flows += 1
+        if (
+            episode.flows <= SHOWN
+            or (mark.weighed >= 1 or mark.traits & marks.PER_FLOW)
+            and _is_kept(episode.flows)
+        ):
+            why |= SAMPLED
+    return why
+
+
+@inlined
+def _is_kept(place: int) -> bool:
+    return int(_FLOWS_A_DOUBLING * math.log2(place + 0.5)) > int(_FLOWS_A_DOUBLING * math.log2(place - 0.5))
+
+
+@inlined
+def _count_peer(peers: Table, segment: Record, mark: Record, event: Record, outcome: Record) -> None:
+    key = mix(segment.key, event.target if mark.grouping <= marks.OWN else event.source)
+    listed = event.flags & events.LISTED != 0
+    if segment.peers >= _COUNTED_PEERS and not listed and find(peers, key, _ALWAYS).expires == 0:
+        return
+    peer = entry(peers, key, event, _ALWAYS)
+    if peer.expires == 0:
+        peer.expires, peer.early = segment.expires, segment.peers < PEERS
+        segment.peers += 1
+    peer.flows += mark.flows if mark.traits & marks.ONE_PEER else min(mark.flows, 1)
+    peer.fresh += min(mark.fresh, 1)
+    segment.most_to_a_peer = max(segment.most_to_a_peer, peer.flows)
+    if not peer.pending and (peer.early or listed or peer.flows >= limits.FLOWS_TO_A_PEER):
+        peer.pending, outcome.peer = True, key
+        outcome.why |= OF_A_PEER

@@ -1,0 +1,68 @@
+"""Keeping the tables in the store: each as its rows at one time, and then the rows that changed."""
+
+import io
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+import numpy as np
+import zstandard
+
+from fedids.core.arrays import gather, join
+from fedids.detection.state.memory import Growing, Memory
+from fedids.detection.store import Store
+
+_PART_BYTES = 4 << 20
+# A table is written whole once its changes hold this many times its rows, or are this many parts.
+_MOST_COPIES, _MOST_PARTS = 3, 2000
+
+
+def save(memory: Memory, store: Store, threads: Executor) -> None:
+    """In the caller's transaction."""
+    # Only one table is written whole for being untidy, so that no commit takes long.
+    untidy = next(filter(_is_untidy, memory.values()), None)
+    for name, table in memory.items():
+        if table.shrunk or table is untidy:
+            store.run("DELETE FROM summaries WHERE name = ?", name)
+            table.changed[:] = True
+            table.shrunk, table.saved_rows, table.saved_parts = False, 0, 0
+        places, step = np.flatnonzero(table.changed), _PART_BYTES // table.rows.itemsize
+        parts = [places[at : at + step] for at in range(0, len(places), step)]
+        for content in (threads.map if parts[1:] else map)(_packed, [table.rows] * len(parts), parts):
+            store.run("INSERT INTO summaries VALUES (?, ?, ?)", name, table.saved_parts, content)
+            table.saved_parts += 1
+        table.saved_rows += len(places)
+        table.changed[places] = False
+
+
+def load(memory: Memory, store: Store) -> None:
+    for name, table in memory.items():
+        if parts := list(stored_parts(store, name, table.rows.dtype)):
+            table.saved_rows, table.saved_parts = sum(map(len, parts)), len(parts)
+            table.replace(join([table.table.rows[:1], *parts]))
+
+
+def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarray]:
+    """A table's rows, the oldest first. Fields are matched by name, so a later release can add one."""
+    for (content,) in store.run("SELECT content FROM summaries WHERE name = ? ORDER BY number", name):
+        stored = rows = unpacked(content)
+        if stored.dtype != record:
+            rows = np.zeros(len(stored), record)
+            for field in set(stored.dtype.names or ()) & set(record.names or ()):
+                rows[field] = stored[field]
+        yield rows.view(record)
+
+
+def unpacked(content: bytes) -> np.ndarray:
+    rows: np.ndarray = np.load(io.BytesIO(zstandard.decompress(content)))
+    return rows
+
+
+def _packed(rows: np.ndarray, places: np.ndarray) -> bytes:
+    chosen, stream = gather(rows, places), io.BytesIO()
+    np.lib.format.write_array_header_1_0(stream, np.lib.format.header_data_from_array_1_0(chosen))
+    stream.write(chosen.view(np.uint8).data)
+    return zstandard.ZstdCompressor(-1, write_checksum=True).compress(stream.getbuffer())
+
+
+def _is_untidy(table: Growing) -> bool:
+    return table.saved_rows > _MOST_COPIES * table.used + 10_000 or table.saved_parts > _MOST_PARTS

@@ -1,0 +1,117 @@
+"""A hash table of fixed-size records, as compiled code uses it.
+
+Rows lie one after another, and an index finds them by key. Row 0 stays blank: it is what a search gives when
+there is no row, and what a new row is copied from. A loop stops when a table is nearly full, and its caller
+makes the table larger.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedids.core.compiled import compiled, inlined
+from fedids.detection.ingest.events import Record
+
+# The places in `Table.counts`.
+USED, SEED = 0, 1
+# One event adds at most this many rows to a table.
+HEADROOM = 32
+_HEADER = [("key", "i8"), ("expires", "f8"), ("owner", "u4"), ("timeline", "u4")]
+_FIRST, _SECOND = np.uint64(0xD6E8FEB86659FD93), np.uint64(0x9E3779B97F4A7C15)
+
+
+class Table(NamedTuple):
+    rows: Any
+    slots: Any
+    """Each holds a row's number in its low bits, and in the others a part of the hash of that row's key."""
+    changed: Any
+    """For each row, whether it may have changed since it was last saved."""
+    counts: Any
+
+
+def record(*fields: tuple[Any, ...]) -> np.dtype:
+    """The type of a table's rows, which all begin alike."""
+    return np.dtype([*_HEADER, *fields], align=True)
+
+
+@inlined
+def mix(first: Any, second: Any) -> int:
+    """One key for two numbers. Keys are stored, so this must never change."""
+    mixed = np.uint64(first) * _FIRST
+    mixed = ((mixed ^ mixed >> np.uint64(29)) + np.uint64(second)) * _SECOND
+    return np.int64(mixed ^ mixed >> np.uint64(32))  # type: ignore[return-value]
+
+
+@inlined
+def key_of(event: Record, topic: int, subject: int) -> int:
+    """A key of the event's own timeline. `topic` tells apart the summaries of one subject in one table."""
+    return mix(subject, np.int64(event.timeline) * 256 + topic)
+
+
+@inlined
+def is_full(table: Table) -> bool:
+    return bool(table.counts[USED] + HEADROOM > len(table.rows))
+
+
+@inlined
+def _search(table: Table, key: int) -> tuple[int, int, int]:
+    """The key's row or 0, its slot, and its mark in a slot."""
+    # The seed differs in each process, so that nobody can send flows whose keys all want one slot.
+    mask, hashed = len(table.slots) - 1, mix(table.counts[SEED], key)
+    slot, mark = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
+    while table.slots[slot] != 0:
+        taken = table.slots[slot]
+        if taken & ~mask == mark and table.rows[taken & mask].key == key:
+            return taken & mask, slot, mark
+        slot = (slot + 1) & mask
+    return 0, slot, mark
+
+
+@inlined
+def find(table: Table, key: int, now: float) -> Record:
+    """The key's row, for reading only, or the blank one if there is none or it has expired."""
+    row = table.rows[_search(table, key)[0]]
+    return row if row.expires >= now else table.rows[0]
+
+
+@inlined
+def entry(table: Table, key: int, event: Record, now: float) -> Record:
+    """The key's row, for changing. It is blank if new or expired, and the caller sets when it `expires`."""
+    number, slot, mark = _search(table, key)
+    if number == 0 or table.rows[number].expires < now:
+        if number == 0:
+            number = table.counts[USED]
+            table.counts[USED] += 1
+            table.slots[slot] = mark | number
+        table.rows[number] = table.rows[0]
+        table.rows[number].key = key
+    table.changed[number] = True
+    row = table.rows[number]
+    row.timeline = event.timeline
+    if row.owner == 0:
+        row.owner = event.owner
+    return row
+
+
+@inlined
+def renewed(table: Table, key: int, event: Record, seconds: float) -> Record:
+    """The key's row, which now lasts for this long after the event."""
+    row = entry(table, key, event, event.end)
+    row.expires = max(row.expires, event.end + seconds)
+    return row
+
+
+@compiled
+def index_rows(keys: Any, slots: Any, seed: int, replaced: Any) -> None:
+    """Fill empty slots for rows with these keys. A row is `replaced` if a later one has its key."""
+    mask = len(slots) - 1
+    for number in range(1, len(keys)):
+        hashed = mix(seed, keys[number])
+        slot, mark = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
+        while slots[slot] != 0:
+            taken = slots[slot]
+            if taken & ~mask == mark and keys[taken & mask] == keys[number]:
+                replaced[taken & mask] = True
+                break
+            slot = (slot + 1) & mask
+        slots[slot] = mark | number

@@ -1,0 +1,20 @@
+"""The numbers that keep the keys of different summaries apart. They are stored: never change or reuse one.
+
+A behaviour's own number is that of its main summary.
+"""
+
+# The behaviours.
+BEACON, DEAD_SERVER, ROTATION, RECOGNISED_CALLS, BACKGROUND, SWEEP, PORT_SCAN, GUESSING = range(1, 9)
+FLOOD, BULK_MAIL, UPLOAD, LONG_CONNECTION, LATERAL_MOVEMENT, DNS_TUNNEL = range(9, 15)
+GENERATED_NAMES, DNS_VOLUME, FLOOD_FROM_MANY, FLOOD_OF_PACKETS = range(15, 19)
+
+# What they also count.
+SWEEP_ANSWERS, TRIES_AN_HOUR, TRANSFERS, FLOOD_SOURCES, MAIL_NETWORKS, MAIL_AN_HOUR = range(64, 70)
+DOWNLOAD, EXISTING_DOMAINS, RELAYED_NAMES, OTHER_CONNECTIONS, PROBED_PORTS = range(70, 75)
+LAST_ANSWER, OUTAGE_HOSTS, OUTAGE_NETWORKS, OPEN_CONNECTIONS, SITE_HOSTS, ACCOMPLICES = range(75, 81)
+
+# The signs of roles.
+DNS_CLIENTS, DNS_SERVERS, MAIL_CLIENTS, WEB_NETWORKS, PEER_PORTS = range(128, 133)
+
+# The only topic of its table.
+ONLY = 0

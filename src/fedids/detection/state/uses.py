@@ -1,0 +1,49 @@
+"""Which services have answered each host, and since when. A service is a network, a port and a protocol."""
+
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.state import topics
+from fedids.detection.state.tables import Table, find, key_of, mix, record, renewed
+
+USE = record(("first", "f8"), ("last", "f8"))
+NEVER = -1e18
+
+
+@inlined
+def service_of(event: Record) -> int:
+    return mix(event.network, events.service_port(event))
+
+
+@inlined
+def observe(uses: Table, event: Record) -> None:
+    """Tell the event when its service last answered its source, and whether that is a new thing."""
+    event.previous = NEVER
+    if events.is_inbound(event):
+        return
+    key = key_of(event, topics.ONLY, mix(event.source, service_of(event)))
+    if event.flags & events.FAILED:
+        earlier = find(uses, key, event.end)
+        if earlier.expires != 0:
+            event.previous = earlier.last
+            if event.flags & events.TO_HOME:  # outside, a service is a whole network
+                event.flags |= events.ANSWERED_BEFORE
+        return
+    use = renewed(uses, key, event, limits.USE_LASTS)
+    if use.first == 0:
+        use.first = event.start
+    else:
+        event.previous = use.last
+    # A long connection is logged late, and must not make the next one seem the first of its hour.
+    if event.start > use.last or event.end < use.last - DAY:
+        use.last = event.start
+    if event.start - use.first < DAY:
+        event.flags |= events.NEWLY_USED
+
+
+@inlined
+def is_first_in(event: Record, seconds: float) -> bool:
+    """Whether this is the service's first answer to the source in this hour or day of the clock."""
+    return not event.flags & events.FAILED and event.start // seconds > event.previous // seconds
