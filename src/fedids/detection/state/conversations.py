@@ -25,6 +25,7 @@ CONVERSATION = record(
     ("times", "f4", EARLY_CALLS),  # of its latest calls, in seconds before `last`, the latest first
     ("sizes", "f4", EARLY_CALLS),  # what the largest flow of each sent
     ("recognised", "?"),  # the model has been sure of one of its flows
+    ("timer", "?"),  # its calls have kept to a timer
     ("rotating", "?"),  # its calls are among those that are tried for a rotation
 )
 RING = record(

@@ -140,6 +140,9 @@ def _count_others(service: Record, windows: Windows, context: Any, event: Record
 def _weighed(strength: float, context: Any) -> float:
     if context.notes & LOWERING:
         return max(min(strength, 3.5) - 1, limits.LEAST_STRENGTH)
+    # Most of a large site's peers are rare, so that alone makes nothing of the weakest signs.
+    if strength <= limits.LEAST_STRENGTH:
+        return strength
     weighed = (
         strength
         + limits.RARE_BONUS * (context.notes & RARE > 0)

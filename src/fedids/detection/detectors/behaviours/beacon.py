@@ -40,7 +40,7 @@ def observe(
         rhythm.note_duration(ring, event)
         unusual = rhythm.is_unusual(event, conversation.last - conversation.first)
         if ring.calls >= ring.due:
-            rhythm.measure(ring, unusual, scratch)
+            conversation.timer |= rhythm.measure(ring, unusual, scratch) and ring.figures[rhythm.TIMER] > 0
         strength = rhythm.current_strength(ring, unusual)
         # Monitors ping by a timer, and carry nothing.
         if (

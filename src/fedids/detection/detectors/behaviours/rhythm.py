@@ -18,7 +18,7 @@ from fedids.detection.state.windows import Windows
 # The size is what a call sends, if nearly all send the same. The shares are of calls and flows on time.
 PERIOD, SIZE, TIMER, CALL_SHARE, FLOW_SHARE, SERVERS = range(6)
 # The rows of the scratch array.
-TIMES, SIZES, _GAPS, _SORTED, _FITS = range(5)
+_TIMES, _SIZES, _GAPS, _SORTED, _FITS = range(5)
 SCRATCH = (5, RING_CALLS)
 
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.
@@ -46,7 +46,7 @@ def is_unusual(event: Record, seconds: float) -> bool:
 
 
 @inlined
-def strength_of(period: float, size: float, timer: float, calls: float, unusual_port: bool) -> float:
+def _strength_of(period: float, size: float, timer: float, calls: float, unusual_port: bool) -> float:
     """Most software that calls by the clock is harmless, so several signs must come together."""
     span = calls * period
     if calls < limits.BEACON_CALLS - 0.5 or span < limits.BEACON_SPAN:
@@ -70,7 +70,7 @@ def current_strength(ring: Record, unusual_port: bool) -> float:
     """By the rhythm that was last measured, and the calls so far."""
     figures = ring.figures
     calls = np.floor(figures[CALL_SHARE] * (ring.calls - ring.calls_before) + 0.01)
-    return strength_of(figures[PERIOD], figures[SIZE], figures[TIMER], calls, unusual_port)
+    return _strength_of(figures[PERIOD], figures[SIZE], figures[TIMER], calls, unusual_port)
 
 
 @inlined
@@ -103,38 +103,37 @@ def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, stre
 
 
 @subroutine
-def copy_calls(ring: Record, peer: int, scratch: Any) -> int:
-    """Put the ring's calls into the scratch array in order of time: those to one peer, or all for -1."""
-    times, sizes, count = scratch[TIMES], scratch[SIZES], 0
-    for call in range(max(ring.calls - RING_CALLS, 0), ring.calls):
-        if peer < 0 or ring.peers[call % RING_CALLS] == peer:
-            time, place = ring.times[call % RING_CALLS] / TICKS, count
-            while place > 0 and times[place - 1] > time:
-                times[place], sizes[place] = times[place - 1], sizes[place - 1]
-                place -= 1
-            times[place], sizes[place] = time, ring.sizes[call % RING_CALLS]
-            count += 1
-    return count
+def _copy_calls(ring: Record, scratch: Any) -> int:
+    """Put the ring's calls into the scratch array in order of time, and give their number."""
+    times, sizes, count = scratch[_TIMES], scratch[_SIZES], min(ring.calls, RING_CALLS)
+    for copied in range(count):
+        call = (ring.calls - count + copied) % RING_CALLS
+        time, place = ring.times[call] / TICKS, copied
+        while place > 0 and times[place - 1] > time:
+            times[place], sizes[place] = times[place - 1], sizes[place - 1]
+            place -= 1
+        times[place], sizes[place] = time, ring.sizes[call]
+    return int(count)
 
 
 @subroutine
 def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
     """Look for a rhythm in the ring, keep its figures, and say when to look again."""
-    count = copy_calls(ring, -1, scratch)
+    count = _copy_calls(ring, scratch)
     continues = ring.fitted > 0 and ring.calls - ring.fitted <= RING_CALLS
     errors = limits.STANDARD_ERRORS if continues or ring.calls <= RING_CALLS else limits.STANDARD_ERRORS_LATE
-    fits, missing = find_periods(count, ring.lasting, errors, scratch)
+    fits, missing = _find_periods(count, ring.lasting, errors, scratch)
     if not fits:
         # One more call adds at most one that is on time, and raises the number needed by half of one.
         ring.due = ring.calls + max(int(2 * missing) - 1, 1 + _skipped(ring, RING_CALLS // 2))
         ring.figures[CALL_SHARE] = 0
         return False
     if not continues:
-        ring.calls_before, ring.since = ring.calls - count, ring.base + scratch[TIMES, 0]
+        ring.calls_before, ring.since = ring.calls - count, ring.base + scratch[_TIMES, 0]
         ring.flows_before = np.int64(ring.flows) * ring.calls_before // ring.calls
     ring.fitted, ring.due = ring.calls, ring.calls + 1 + _skipped(ring, RING_CALLS // 4)
     calls = ring.calls - ring.calls_before
-    best = most_telling(fits, calls, unusual_port, scratch)
+    best = _most_telling(fits, calls, unusual_port, scratch)
     for figure in range(_FIT):
         ring.figures[figure] = scratch[_FITS, best + figure]
     ring.figures[FLOW_SHARE] = ring.figures[CALL_SHARE] * calls / max(ring.flows - ring.flows_before, 1)
@@ -148,7 +147,7 @@ def _skipped(ring: Record, most: int) -> int:
 
 
 @subroutine
-def most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int:
+def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int:
     """Where the best fit's figures begin. Retries by the clock are part of a slower rhythm, if there is one."""
     found, longest = scratch[_FITS], 0.0
     for at in range(0, fits * _FIT, _FIT):
@@ -159,7 +158,7 @@ def most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int
             np.floor(found[at + CALL_SHARE] * calls + 0.01),
             found[at + CALL_SHARE] * found[at + PERIOD],
         )
-        strength = strength_of(found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, unusual_port)
+        strength = _strength_of(found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, unusual_port)
         if 10 * span >= longest and (
             strength > best_strength or (strength == best_strength and span > best_span)
         ):
@@ -167,15 +166,10 @@ def most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int
     return best
 
 
-@inlined
-def is_timer_at(place: int, scratch: Any) -> bool:
-    return bool(scratch[_FITS, place + TIMER])
-
-
 @subroutine
-def find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tuple[int, float]:
+def _find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tuple[int, float]:
     """How many periods fit the calls in the scratch array, and how many more calls on time the nearest lacks."""
-    times, gaps, total = scratch[TIMES], scratch[_GAPS], 0
+    times, gaps, total = scratch[_TIMES], scratch[_GAPS], 0
     for call in range(1, count):
         if times[call] - times[call - 1] >= 0.9:
             _insert(gaps, total, times[call] - times[call - 1])
@@ -248,7 +242,7 @@ def _is_timer(gaps: Any, period: float, lasting: float) -> bool:
 @subroutine
 def _same_size(count: int, pause: float, scratch: Any) -> float:
     """The size that nearly all calls have, or zero. Calls without this pause between them count as one."""
-    times, sizes, ordered = scratch[TIMES], scratch[SIZES], scratch[_SORTED]
+    times, sizes, ordered = scratch[_TIMES], scratch[_SIZES], scratch[_SORTED]
     total, size = 0, 0.0
     for call in range(count):
         size = max(size, sizes[call])

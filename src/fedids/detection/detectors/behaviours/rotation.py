@@ -46,8 +46,12 @@ def observe(
     conversation.rotating = True
     rhythm.note_duration(ring, event)
     unusual = rhythm.is_unusual(event, event.start - ring.base)
+    was_timer = ring.figures[rhythm.TIMER] > 0
     if ring.calls >= ring.due:
         _measure(ring, unusual, scratch)
+    # Several timers out of step make gaps that look like no timer's, so one that was seen stands.
+    if conversation.timer or was_timer:
+        ring.figures[rhythm.TIMER] = True
     strength = rhythm.current_strength(ring, unusual)
     # A timer that meets several addresses has most likely asked a load balancer.
     if strength and not ring.figures[rhythm.TIMER]:
@@ -70,7 +74,7 @@ def _ring_key(rings: Table, event: Record, size: float) -> int:
 
 @subroutine
 def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
-    count, servers, networks, busiest, most = min(ring.calls, RING_CALLS), 0, 0, 0, 0
+    count, servers, networks, most = min(ring.calls, RING_CALLS), 0, 0, 0
     for call in range(count):
         peer, earlier, earlier_in_network, calls = ring.peers[call], 0, 0, 0
         for other in range(call):
@@ -80,18 +84,13 @@ def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
             servers, networks = servers + 1, networks + (earlier_in_network == 0)
             for other in range(count):
                 calls += ring.peers[other] == peer
-            if calls > most:
-                busiest, most = peer, calls
+            most = max(most, calls)
     # With one server far ahead of the others, this is a plain beacon.
     if networks < limits.ROTATION_SERVERS or most > limits.ROTATION_SHARE * count or ring.calls < 3 * servers:
         ring.figures[rhythm.CALL_SHARE], ring.due = 0, ring.calls + min(1 + ring.calls // 8, RING_CALLS // 4)
-    elif rhythm.measure(ring, unusual_port, scratch):
+        return
+    if rhythm.measure(ring, unusual_port, scratch):
         ring.figures[rhythm.SERVERS] = servers
-        # Several timers out of step make gaps that look like no timer's.
-        alone = rhythm.copy_calls(ring, busiest, scratch)
-        fits = rhythm.find_periods(alone, ring.lasting, limits.STANDARD_ERRORS, scratch)[0]
-        if fits and rhythm.is_timer_at(rhythm.most_telling(fits, alone, unusual_port, scratch), scratch):
-            ring.figures[rhythm.TIMER] = True
 
 
 def describe(facts: Facts) -> Description:
