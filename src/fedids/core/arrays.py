@@ -1,8 +1,21 @@
-"""Copying the rows of structured arrays whole. NumPy would copy them field by field, which is far slower."""
+"""Large structured arrays. NumPy would copy their rows field by field, which is far slower than whole."""
 
+import mmap
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
+
+_HUGE_PAGE = 2 << 20
+
+
+def lazy_zeros(count: int, dtype: np.dtype) -> np.ndarray:
+    """An array that takes memory only as far as it is written, and gives all of it back when it goes."""
+    pages = mmap.mmap(-1, max(count * dtype.itemsize, 1), mmap.MAP_PRIVATE)
+    if len(pages) >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, dtype, count)
 
 
 def as_bytes(rows: np.ndarray) -> np.ndarray:

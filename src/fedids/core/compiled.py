@@ -20,9 +20,11 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import platformdirs
-from numba.core import serialize
+from llvmlite import ir
+from numba.core import serialize, types
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
+from numba.extending import intrinsic
 
 from fedids.core.storage import write_file
 
@@ -47,6 +49,21 @@ def inlined(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """As `inlined`, for a step that is long or seldom taken, so that its callers stay small."""
     return cast(Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, number = ir.PointerType(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
+
+    return types.void(address), generate
+
+
+prefetch: Callable[[Any], None] = _prefetch  # type: ignore[assignment]
+"""Ask the processor for the memory at an address, which a compiled loop will soon need."""
 
 
 class _Cache(NullCache):

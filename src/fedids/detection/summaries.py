@@ -71,7 +71,8 @@ class _Shard(_Part):
         self._scratch = np.zeros(SCRATCH)
 
     def before_site(self, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        return self.run(loops.before_site, len(rows), [self._uses], batch, rows)
+        _run(loops.before_site, len(rows), [self._uses], lambda: (self._uses.table, batch, rows))
+        return _NO_MARKS
 
     def after_site(self, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.run(
@@ -132,14 +133,14 @@ class Summaries:
         last = self._context.run(loops.in_context, len(batch), [self.services], batch, found, weighed)
         return _in_order(found, last) if len(last) else found
 
-    def fold(self, batch: np.ndarray, found: np.ndarray) -> np.ndarray:
+    def fold(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
         """The third step. It adds marks to their segments, and gives the outcome of each."""
         tables, outcomes = (self._episodes, self.segments, self.peers), np.zeros(len(found), segments.OUTCOME)
         _run(
             segments.fold,
             len(found),
             tables,
-            lambda: (*(one.table for one in tables), batch, found, outcomes),
+            lambda: (*(one.table for one in tables), batch, found, outcomes, most_findings),
         )
         return outcomes
 

@@ -8,12 +8,9 @@ before it is the same subject's previous window, which lies in the bucket before
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fedids.core.compiled import compiled, inlined
+from fedids.core.compiled import compiled, inlined, prefetch
 from fedids.features.context import FAILED, UNPLACED, WAYS, Table
 from fedids.features.keys import Keys, mix
 
@@ -199,15 +196,4 @@ def _fetch(table: Table, key: int, words: int) -> None:
     """Ask the processor for this many words, from the beginning of a key's bucket."""
     address = table.ctypes.data + _bucket(table, key) * np.uint64(table.strides[0])
     for offset in range(0, 8 * words, 64):
-        _prefetch(address + np.uint64(offset))  # type: ignore[call-arg]
-
-
-@intrinsic
-def _prefetch(_: Any, address: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer, number = ir.PointerType(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, number, number, number])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), number(0), number(3), number(1)])
-
-    return types.void(address), generate
+        prefetch(address + np.uint64(offset))

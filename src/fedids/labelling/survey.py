@@ -1,5 +1,6 @@
 """What the behaviours make of some logs: the flows of their findings, and what is ordinary there."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -37,7 +38,11 @@ class Survey:
     def __init__(self, batches: Iterable[Flows], home: Sequence[str] = ()) -> None:
         self._home = Home(home)
         summaries = Summaries()
-        pending, segments, openings = Pending(summaries), dict[int, dict[str, Any]](), dict[int, Flow]()
+        pending, segments, openings = (
+            Pending(summaries, sys.maxsize),
+            dict[int, dict[str, Any]](),
+            dict[int, Flow](),
+        )
         # By segment, the keys of its flows. A rotation's have nothing in common, so each of its own is listed.
         members = [pl.DataFrame(schema=dict.fromkeys(("key", *_KEYS), pl.Int64))]
 

@@ -120,7 +120,7 @@ def _survey(batches: Callable[[bool], Iterable[Flows]], config: Config) -> Surve
         for flows in batches(True):
             if flows.table["label"].count():
                 return None
-            wanted = wanted or all(column in flows.table for column in PLACED)
+            wanted = wanted or is_placed(flows.table)
     unheld = (replace(one, table=one.table.filter(~_held(one.table, config))) for one in batches(True))
     return Survey(unheld, config.data.home) if wanted else None
 

@@ -9,6 +9,8 @@ A loop begins at `first`, and gives the place at which it ended or found a table
 
 from typing import Any
 
+import numpy as np
+
 from fedids.core.compiled import compiled, inlined
 from fedids.detection.detectors.behaviours import (
     background,
@@ -30,12 +32,24 @@ from fedids.detection.detectors.behaviours import (
 )
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
+from fedids.detection.limits import HOUR
 from fedids.detection.state import conversations, roles, services, topics, uses
-from fedids.detection.state.tables import HEADROOM, Table, find, is_full, key_of, mix
+from fedids.detection.state.tables import (
+    HEADROOM,
+    Table,
+    fetch_entry,
+    fetch_row,
+    fetch_slot,
+    find,
+    is_full,
+    mix,
+)
 from fedids.detection.state.windows import Windows
 
 # Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of use.
 SHARDS = 8
+# A loop asks for memory this many events before it needs it.
+_AHEAD = 6
 _JUDGED = events.PLACED | events.UNICAST
 
 
@@ -70,20 +84,17 @@ def divide(batch: Any, rows: Any, counts: Any) -> None:
 
 
 @compiled
-def before_site(first: int, windows: Windows, use_table: Table, batch: Any, rows: Any) -> int:
+def before_site(first: int, use_table: Table, batch: Any, rows: Any) -> int:
     """For one shard: what the site's loop needs to know of each source."""
+    last = len(rows) - 1
     for place in range(first, len(rows)):
-        if _are_full(windows) or is_full(use_table):
+        if is_full(use_table):
             return place
-        event = batch[rows[place]]
-        if event.kind != events.LOOKUP:
-            uses.observe(use_table, event)
-        if _is_finished_flow(event):
-            owner = event.owner
-            if events.is_inbound(event) or event.flags & events.FAILED:  # its source may be forged
-                event.owner = 0
-            flood.observe_source(windows, event)
-            event.owner = owner
+        fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], 3)
+        fetch_slot(use_table, uses.use_key(batch[rows[min(place + 2 * _AHEAD, last)]]))
+        fetch_entry(use_table, uses.use_key(batch[rows[min(place + _AHEAD, last)]]), 1)
+        if batch[rows[place]].kind != events.LOOKUP:
+            uses.observe(use_table, batch[rows[place]])
     return len(rows)
 
 
@@ -107,7 +118,6 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
             guessing.count_transfers(windows, event)
             dead_server.watch_link(windows, event)
             dns_volume.observe(windows, event)
-            flood.observe_target(windows, event)
             if events.is_inbound(event) and sweep.is_probe(event):
                 background.observe(windows, event)
     return len(batch)
@@ -118,9 +128,18 @@ def of_each_host(
     first: int, windows: Windows, table: Table, rings: Table, batch: Any, rows: Any, scratch: Any
 ) -> int:
     """For one shard: the behaviours that one source's traffic shows. `table` holds the conversations."""
+    last = len(rows) - 1
     for place in range(first, len(rows)):
         if _are_full(windows) or is_full(table) or is_full(rings):
             return place
+        fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], 3)
+        later, next_one = batch[rows[min(place + 2 * _AHEAD, last)]], batch[rows[min(place + _AHEAD, last)]]
+        if events.is_outbound(later):
+            fetch_slot(table, conversations.conversation_key(later))
+            fetch_slot(rings, conversations.conversation_key(later))
+        if events.is_outbound(next_one):
+            fetch_entry(table, conversations.conversation_key(next_one), 2)
+            fetch_entry(rings, conversations.conversation_key(next_one), 2)
         event = batch[rows[place]]
         if event.kind == events.LOOKUP and not events.is_inbound(event):
             dns_tunnel.observe(windows, event)
@@ -131,6 +150,8 @@ def of_each_host(
             bulk_mail.observe(windows, event)
         if events.is_outbound(event) and event.flags & events.REQUEST:
             _observe_call(windows, table, rings, event, scratch)
+        elif _is_finished_flow(event):
+            flood.observe_source(windows, event, -1)
         if _is_finished_flow(event):
             if not event.flags & events.BACKGROUND:
                 sweep.observe(windows, event)
@@ -143,13 +164,14 @@ def of_each_host(
 def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
     marked = windows.marked[0]
     if event.flags & events.ONGOING:
-        conversation = find(table, key_of(event, topics.ONLY, event.conversation), event.end)
+        conversation = find(table, conversations.conversation_key(event), event.end)
         long_connection.observe(windows, event)
     else:
         conversation = conversations.observe(table, event)
         long_connection.observe(windows, event)
         if windows.marked[0] > marked:
             conversation.counted += windows.marks[marked + 1].fresh
+        flood.observe_source(windows, event, np.int64(conversation.rushed))
         # Every host keeps its clock by the clock, and every mail server retries by it.
         if not (event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(event)):
             beacon.observe(windows, rings, conversation, event, scratch)
@@ -168,11 +190,20 @@ def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: An
     for row in range(first, len(batch)):
         if _are_full(windows) or is_full(table):
             return row
+        later, next_one = (
+            batch[min(row + 2 * _AHEAD, len(batch) - 1)],
+            batch[min(row + _AHEAD, len(batch) - 1)],
+        )
+        if uses.is_first_in(later, HOUR):
+            fetch_slot(table, uses.service_of(later))
+        if uses.is_first_in(next_one, HOUR):
+            fetch_entry(table, uses.service_of(next_one), 2)
         event = batch[row]
         if event.kind != events.LOOKUP and _is_judged(event):
             services.observe(table, windows, event)
             if _is_finished_flow(event):
                 lateral_movement.observe(windows, table, event)
+                flood.observe_target(windows, event)
         while weighed[0] < len(marks) and marks[weighed[0]].event == row:
             services.weigh(table, windows, marks[weighed[0]], event)
             weighed[0] += 1

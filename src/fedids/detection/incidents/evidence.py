@@ -12,7 +12,7 @@ from fedids.detection.detectors.behaviours.behaviour import Facts
 from fedids.detection.incidents import PEERS, SEVERITIES, Evidence, Incident
 from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.incidents.severity import added_up
-from fedids.detection.state import marks, services
+from fedids.detection.state import marks, services, topics
 from fedids.detection.state.segments import TIMES
 from fedids.detection.vendors import is_vendor_domain, vendor_of
 from fedids.detection.vouches import Vouch, Vouches
@@ -30,7 +30,7 @@ class Reputation:
 
     @classmethod
     def of(cls, row: Row, flow: Flow, vouches: Vouches | None = None) -> "Reputation":
-        if flow.domain and BEHAVIOURS[row["detector"]].name == "dns-tunnel" and is_vendor_domain(flow.domain):
+        if flow.domain and row["detector"] == topics.DNS_TUNNEL and is_vendor_domain(flow.domain):
             return cls("the domain is a well-known vendor's own")
         if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip):
             return cls()
@@ -165,5 +165,5 @@ def _where(incident: Incident, peer: str | None, port: int | None) -> str:
 
 def _times(row: Row, latest: int) -> tuple[float, ...]:
     """The starts of the segment's latest marks, as many of them as its ring holds."""
-    oldest = row["marks"] % TIMES
-    return tuple(sorted((row["times"][oldest:] + row["times"][:oldest])[-min(latest, row["marks"], TIMES) :]))
+    places = range(row["marks"] - min(latest, row["marks"], TIMES), row["marks"])
+    return tuple(sorted(row["times"].take(places, mode="wrap").tolist()))

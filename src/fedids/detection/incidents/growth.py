@@ -69,6 +69,8 @@ def grown(
             )
             before = evidence.pop(next(same, ("", subject)), None)
             item = of_flows(part.update.row, finding, incident, before)
+        elif part.update.row["detector"] == segments.THE_REST:
+            continue
         else:
             item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
             before = evidence.get((item.detector, item.subject))

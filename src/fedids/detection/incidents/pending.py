@@ -56,8 +56,8 @@ class Changes:
 
 
 class Pending:
-    def __init__(self, summaries: Summaries) -> None:
-        self._summaries = summaries
+    def __init__(self, summaries: Summaries, most_findings: int = segments.MOST_FINDINGS) -> None:
+        self._summaries, self._most_findings = summaries, most_findings
         self._clear()
 
     def _clear(self) -> None:
@@ -107,7 +107,7 @@ class Pending:
         """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
         if len(found) and rules:
             found = self._unsuppressed(pieces, found, rules)
-        outcomes = self._summaries.fold(batch, found)
+        outcomes = self._summaries.fold(batch, found, self._most_findings)
         if len(wanted := np.flatnonzero(outcomes["why"])):
             self._keep(pieces, batch, gather(found, wanted), outcomes[wanted])
         return found, outcomes
@@ -145,7 +145,7 @@ class Pending:
         rows, updates = _taken(self._summaries.segments, _UNRECORDED), []
         names = rows.dtype.names or ()
         columns = {name: rows[name].tolist() for name in names if name != "times"}
-        columns["times"] = (rows["start"][:, np.newaxis] + rows["times"]).round(1).tolist()
+        columns["times"] = list((rows["start"][:, np.newaxis] + rows["times"]).round(1))
         for values in zip(*columns.values(), strict=True):
             row = dict(zip(columns, values, strict=True))
             updates.append(self._updates.get(row["key"]) or Update(row["key"]))

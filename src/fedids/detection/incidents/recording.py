@@ -112,10 +112,7 @@ class Recorder:
                 id, flow = placed[update.key]
                 span = self._grouper.spans.get(id)
             elif first := update.opening or next(iter(update.peers.values()), None):
-                family = (
-                    finding.family if finding else marks.FAMILIES[BEHAVIOURS[row["detector"]].kind.family]
-                )
-                span, flow = self._span_of(update, family, first), first
+                span, flow = self._span_of(update, marks.FAMILIES[row["family"]], first), first
                 id, update.opening = span.id, first
             else:
                 continue  # its incident was lost to damage
@@ -127,7 +124,7 @@ class Recorder:
                     update,
                     flow,
                     finding,
-                    Reputation() if finding else Reputation.of(row, flow, self._vouches),
+                    Reputation.of(row, flow, self._vouches),
                 )
             )
         return parts, spans
@@ -273,7 +270,7 @@ def _opened(span: Span, part: Part) -> Incident:
 
 def _steps(incident: Incident, parts: Sequence[Part]) -> Iterator[Step]:
     for part in parts:
-        if part.finding is None:
+        if part.update.row["detector"] in BEHAVIOURS:
             name = BEHAVIOURS[part.update.row["detector"]].name
             for order, strength in part.update.rises:
                 yield Step(order, incident.id, name, part.reputation.lowered(strength))

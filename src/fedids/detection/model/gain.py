@@ -14,7 +14,7 @@ from fedids.detection.engine import Engine
 from fedids.detection.incidents import OF_THE_MODEL, Evidence
 from fedids.detection.incidents.hosts import ranked_hosts
 from fedids.detection.incidents.samples import moment
-from fedids.detection.incidents.severity import FLOWS_TO_A_PEER
+from fedids.detection.limits import FLOWS_TO_A_PEER
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, stream_flows
 from fedids.flows.parser import join

@@ -4,6 +4,10 @@ Most conversations end after a flow or two, so the first tier is small. One that
 its latest calls. Flows that begin within a second of each other are one call.
 """
 
+import math
+
+import numpy as np
+
 from fedids.core.compiled import inlined
 from fedids.detection import limits
 from fedids.detection.ingest import events
@@ -12,7 +16,7 @@ from fedids.detection.state import marks, topics
 from fedids.detection.state.tables import Table, entry, key_of, record
 from fedids.detection.state.windows import FIGURES
 
-EARLY_CALLS, RING_CALLS = 4, 64
+EARLY_CALLS, RING_CALLS = 6, 64
 CONVERSATION = record(
     ("first", "f8"),
     ("last", "f8"),  # the latest start
@@ -21,18 +25,15 @@ CONVERSATION = record(
     ("failed", "i4"),
     ("calls", "i4"),
     ("sent", "f4"),
-    ("received", "f4"),
     ("times", "f4", EARLY_CALLS),  # of its latest calls, in seconds before `last`, the latest first
-    ("sizes", "f4", EARLY_CALLS),  # what the largest flow of each sent
+    ("sizes", "u2", EARLY_CALLS),  # what the largest flow of each sent, as a `size_code`
+    ("rushed", "u1"),  # how many flows in a row have come as fast as a flood's
     ("recognised", "?"),  # the model has been sure of one of its flows
     ("timer", "?"),  # its calls have kept to a timer
     ("rotating", "?"),  # its calls are among those that are tried for a rotation
 )
 RING = record(
     ("base", "f8"),
-    ("times", "i4", RING_CALLS),  # in ticks from `base`
-    ("sizes", "f4", RING_CALLS),
-    ("peers", "u2", RING_CALLS),
     ("calls", "i4"),  # ever added
     ("flows", "i4"),
     ("due", "i4"),  # the number of calls at which the rhythm is next measured
@@ -45,15 +46,30 @@ RING = record(
     ("until", "f8"),
     ("strength", "f4"),
     ("figures", "f4", FIGURES),
+    ("entries", "i4", (RING_CALLS, 2)),  # each call's time in ticks from `base`, and its size code and peer
 )
 TICKS = 16.0
+# A size code is a logarithm, with this many steps for each doubling.
+STEPS = 1024
+_RUSHED = 2.0
 BOTNET = marks.FAMILIES.index("botnet")
+
+
+@inlined
+def size_code(size: float) -> int:
+    """Zero stands for none. The largest code is that of 4 GB."""
+    return min(int(math.log2(np.float32(size)) * STEPS + 0.5), 0x7FFF) if size >= 1 else 0
+
+
+@inlined
+def conversation_key(event: Record) -> int:
+    return key_of(event, topics.ONLY, event.conversation)
 
 
 @inlined
 def observe(conversations: Table, event: Record) -> Record:
     """The event's conversation with the event in it. The event is flagged if it begins a new call."""
-    conversation = entry(conversations, key_of(event, topics.ONLY, event.conversation), event, event.end)
+    conversation = entry(conversations, conversation_key(event), event, event.end)
     gap = event.start - conversation.last
     begins = conversation.flows == 0 or abs(gap) >= 1
     if conversation.flows == 0:
@@ -70,14 +86,14 @@ def observe(conversations: Table, event: Record) -> Record:
             conversation.times[place] += gap
     if begins:
         conversation.times[0] = conversation.last - event.start
-    conversation.sizes[0] = max(conversation.sizes[0], known(event.sent))
+    conversation.sizes[0] = max(conversation.sizes[0], size_code(event.sent))
+    conversation.rushed = min(conversation.rushed + 1, 255) if -limits.MINUTE < gap < _RUSHED else 1
     conversation.first = min(conversation.first, event.start)
     event.flags |= events.ANSWERED_BEFORE * (conversation.failed < conversation.flows)
     conversation.flows += 1
     conversation.counted += marks.is_claimed(event, BOTNET)
     conversation.failed += event.flags & events.FAILED != 0
     conversation.sent += known(event.sent)
-    conversation.received += known(event.received)
     lasts = limits.CALLS_LAST if conversation.calls > 1 else limits.ONE_CALL_LASTS
     conversation.expires = max(conversation.expires, event.end + lasts)
     event.flags |= events.NEW_CALL * begins
@@ -85,15 +101,15 @@ def observe(conversations: Table, event: Record) -> Record:
 
 
 @inlined
-def add_call(ring: Record, time: float, size: float, peer: int) -> None:
+def add_call(ring: Record, time: float, size: int, peer: int) -> None:
     if ring.calls == 0:
         ring.base = time
     elif time - ring.base > 1e8:  # the ticks would soon overflow
         ring.base += 5e7
         for place in range(RING_CALLS):
-            ring.times[place] -= int(5e7 * TICKS)
+            ring.entries[place, 0] -= int(5e7 * TICKS)
     place = ring.calls % RING_CALLS
-    ring.times[place], ring.sizes[place], ring.peers[place] = (time - ring.base) * TICKS, size, peer
+    ring.entries[place, 0], ring.entries[place, 1] = (time - ring.base) * TICKS, np.int64(size) << 16 | peer
     ring.calls += 1
 
 

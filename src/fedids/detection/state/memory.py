@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from fedids.core.arrays import as_bytes, gather
+from fedids.core.arrays import as_bytes, gather, lazy_zeros
 from fedids.detection.state.tables import HEADROOM, SEED, USED, Table, index_rows
 
 _FIRST_ROWS = 256
@@ -46,14 +46,14 @@ class Growing:
 
     def replace(self, rows: np.ndarray) -> None:
         """Hold these rows, the first of which is blank. Of several with one key, the last stays."""
-        if (replaced := self._hold(rows, len(rows) * 5 // 4)).any():
+        if (replaced := self._hold(rows, len(rows) * 9 // 8)).any():
             self.replace(gather(rows, ~replaced))
         self.tidied_at = self.used
 
     def make_room(self) -> None:
         if (used := self.used) + HEADROOM > len(self.table.rows):
             changed = self.changed
-            self._hold(self.table.rows[:used], used * 3)  # pages that nothing has touched take no memory
+            self._hold(self.table.rows[:used], used * 3 // 2)
             self.changed[:] = changed
 
     def drop(self, unwanted: np.ndarray) -> int:
@@ -65,10 +65,9 @@ class Growing:
         return count
 
     def _hold(self, rows: np.ndarray, room: int) -> np.ndarray:
-        slots = np.zeros(
-            1 << (2 * max(room * 2 // 3, len(rows) + HEADROOM, _FIRST_ROWS) - 1).bit_length(), np.int32
-        )
-        larger, replaced = np.zeros(len(slots) // 2, rows.dtype), np.zeros(len(rows), bool)
+        size = 1 << (2 * max(room, len(rows) + HEADROOM, _FIRST_ROWS) - 1).bit_length()
+        slots, larger = lazy_zeros(size, np.dtype(np.int32)), lazy_zeros(size // 2, rows.dtype)
+        replaced = np.zeros(len(rows), bool)
         as_bytes(larger)[: len(rows)] = as_bytes(rows)
         index_rows(rows["key"].copy(), slots, self._seed, replaced)
         counts = np.zeros(16, np.int64)  # wider than a cache line, which other threads' tables would share

@@ -10,7 +10,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
 from fedids.detection.state import topics, uses
-from fedids.detection.state.tables import Table, key_of, record, renewed
+from fedids.detection.state.tables import Table, key_of, period_of, record, renewed
 from fedids.detection.state.windows import Windows, add_distinct, sum_of, total
 
 RESOLVER, MAIL_SERVER, GATEWAY, PEER_TO_PEER = 1, 2, 4, 8
@@ -65,7 +65,7 @@ def _earned_as_client(windows: Windows, event: Record) -> int:
         return RESOLVER * _lasts(sign, event, limits.RESOLVER_NETWORKS, HOUR, limits.RESOLVER_HOURS)
     if event.flags & ports.WEB:  # a NAT gateway or a proxy browses more in an hour than one person can
         sign = renewed(windows.summaries, key_of(event, topics.WEB_NETWORKS, host), event, DAY)
-        hour = int(event.start // HOUR)
+        hour = period_of(event.start, HOUR)
         if hour != sign.bucket:
             sign.bucket, sign.values[0] = hour, 0
         sign.values[0] += 1

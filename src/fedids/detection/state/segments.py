@@ -16,13 +16,25 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, REAL_SOURCE, STRONG
 from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, record
+from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, period_of, record
 from fedids.detection.state.windows import FIGURES
 
 TIMES = 64
+# An incident shows a dozen findings. Past this many, those that are no stronger than an earlier one of their
+# behaviour share one segment, which only counts their flows.
+MOST_FINDINGS, THE_REST = 24, 0
+_BEHAVIOURS = 32
 
 # The time in which a host's findings of one family share an incident.
-EPISODE = record(("start", "f8"), ("last", "f8"), ("number", "i4"), ("flows", "i4"), ("unanswered", "i4"))
+EPISODE = record(
+    ("start", "f8"),
+    ("last", "f8"),
+    ("number", "i4"),
+    ("flows", "i4"),
+    ("unanswered", "i4"),
+    ("segments", "i4"),
+    ("strongest", "u1", _BEHAVIOURS),
+)
 SEGMENT = record(
     ("detector", "i8"),
     ("start", "f8"),  # its episode's
@@ -46,6 +58,7 @@ SEGMENT = record(
     ("figures", "f4", FIGURES),
     ("context", marks.CONTEXT),
     ("times", "f4", TIMES),  # a ring of the latest starts, in seconds from `start`
+    ("family", "u1"),
     ("traits", "u1"),
     ("grouping", "u1"),
     ("pending", "?"),
@@ -68,7 +81,14 @@ _ALWAYS = -np.inf
 
 @compiled
 def fold(
-    first: int, episodes: Table, segments: Table, peers: Table, batch: Any, found: Any, outcomes: Any
+    first: int,
+    episodes: Table,
+    segments: Table,
+    peers: Table,
+    batch: Any,
+    found: Any,
+    outcomes: Any,
+    most_findings: int,
 ) -> int:
     """Add the marks in `found` to their segments, in order."""
     for place in range(first, len(found)):
@@ -81,10 +101,15 @@ def fold(
         else:
             episode = _episode_of_behaviour(episodes, mark, event)
         episode.expires = episode.start + 2 * DAY
-        # An outside source that turns out to be a strong one may deserve another incident.
-        strong = mark.grouping == marks.USUAL and mark.weighed >= STRONG
-        outcome.segment = mix(mix(mark.key, episode.key), episode.number * 8 + mark.grouping * 2 + strong)
-        outcome.segment = mix(outcome.segment, int(episode.start))
+        outcome.segment = _segment_key(mark, episode)
+        if not mark.traits & marks.PER_FLOW:
+            quarters, is_new = int(4 * mark.weighed), find(segments, outcome.segment, _ALWAYS).expires == 0
+            if is_new and episode.segments >= most_findings and quarters <= episode.strongest[mark.detector]:
+                mark.key = mark.detector = THE_REST
+                outcome.segment = _segment_key(mark, episode)
+            else:
+                episode.segments += is_new
+                episode.strongest[mark.detector] = max(episode.strongest[mark.detector], quarters)
         segment = entry(segments, outcome.segment, event, _ALWAYS)
         segment.expires = episode.expires
         outcome.why = _add(segment, episode, mark, event)
@@ -94,13 +119,22 @@ def fold(
 
 
 @inlined
+def _segment_key(mark: Record, episode: Record) -> int:
+    # An outside source that turns out to be a strong one may deserve another incident.
+    strong = mark.grouping == marks.USUAL and mark.weighed >= STRONG
+    key = mix(mix(mark.key, episode.key), episode.number * 8 + mark.grouping * 2 + strong)
+    return mix(key, int(episode.start))
+
+
+@inlined
 def _episode_of_behaviour(episodes: Table, mark: Record, event: Record) -> Record:
     if mark.grouping == marks.USUAL and event.flags & events.FROM_HOME:
         mark.grouping = marks.OWN
     subject = event.source if mark.grouping <= marks.OWN else mark.key
     episode = entry(episodes, key_of(event, topics.ONLY, mix(subject, mark.family)), event, _ALWAYS)
     if episode.expires == 0 or event.start >= episode.start + DAY:
-        episode.start, episode.flows = max(mark.first, event.start - DAY / 2), 0
+        episode.start, episode.flows, episode.segments = max(mark.first, event.start - DAY / 2), 0, 0
+        episode.strongest[:] = 0
     return episode
 
 
@@ -109,7 +143,7 @@ def _episode_of_flow(episodes: Table, mark: Record, event: Record) -> Record:
     own = event.flags & events.FROM_HOME and event.flags & events.ANSWERED
     key = mix(mix(event.source, mark.family), -1)
     if mark.grouping == marks.USUAL and not own and find(episodes, key, event.end).expires == 0:
-        hour = mix(int(event.end // HOUR), mark.family)
+        hour = mix(period_of(event.end, HOUR), mark.family)
         crowded = _count(episodes, mix(hour, event.target), event) > _SOURCES_A_TARGET
         if _count(episodes, hour, event) > _STORM:
             mark.grouping = marks.TARGET if crowded else marks.MANY
@@ -147,6 +181,7 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
             event.end,
             mark.since,
         )
+        segment.family = mark.family
         segment.low_port = segment.high_port = event.dst_port
     segment.first, segment.last = min(segment.first, mark.first), max(segment.last, event.end)
     segment.low_port, segment.high_port = (

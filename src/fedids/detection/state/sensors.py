@@ -11,7 +11,7 @@ from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.ports import TCP
 from fedids.detection.limits import DAY, MINUTE
 from fedids.detection.state import timelines, topics
-from fedids.detection.state.tables import Table, entry, is_full, key_of, mix, record
+from fedids.detection.state.tables import Table, entry, fetch_entry, fetch_slot, is_full, key_of, mix, record
 
 _PAIRS, _WAYS = 16, 4
 SENSOR = record(
@@ -60,6 +60,8 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
     for row in range(first, len(batch)):
         if is_full(lines) or is_full(sensors) or is_full(recent):
             return row
+        fetch_slot(recent, _flow_of(batch[min(row + 16, len(batch) - 1)]) & (buckets - 1))
+        fetch_entry(recent, _flow_of(batch[min(row + 8, len(batch) - 1)]) & (buckets - 1), 2)
         event = batch[row]
         if not event.flags & events.PLACED:
             continue
@@ -81,8 +83,13 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
 
 
 @inlined
+def _flow_of(event: Record) -> int:
+    return mix(event.conversation ^ event.name, event.src_port)
+
+
+@inlined
 def _is_repeat(recent: Table, buckets: int, event: Record) -> bool:
-    flow = mix(event.conversation + event.name, event.src_port)
+    flow = _flow_of(event)
     bucket = entry(recent, flow & (buckets - 1), event, -np.inf)
     bucket.expires = event.end + DAY
     flow, time = np.int32(flow >> 32), np.int32(int(event.start * _TICKS))

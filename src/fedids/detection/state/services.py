@@ -12,7 +12,7 @@ from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.state import marks, roles, topics, uses
 from fedids.detection.state.storage import stored_parts
-from fedids.detection.state.tables import Table, entry, find, key_of, record
+from fedids.detection.state.tables import Table, entry, find, key_of, period_of, record
 from fedids.detection.state.windows import (
     BUCKETS,
     WINDOW,
@@ -64,11 +64,11 @@ def observe(services: Table, windows: Windows, event: Record) -> None:
     service.suspect |= event.flags & events.SUSPECT != 0
     place = slide(service, service.values, event, limits.USERS_WINDOW)
     if place >= 0:
-        before = bucket_of(max(event.previous, -DAY * 1e6), limits.USERS_WINDOW)
+        before = bucket_of(event.previous, limits.USERS_WINDOW)
         if before > service.bucket - BUCKETS and service.values[before % BUCKETS] > 0:
             service.values[before % BUCKETS] -= 1
         service.values[place] += 1
-    passed = int(event.start // HOUR) - service.hour
+    passed = period_of(event.start, HOUR) - service.hour
     if event.target != service.target and not 0 <= passed < 3:
         service.target, service.top, service.hours = event.target, event.top, 0
     if event.target == service.target and not -32 < passed < 0:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedids.core.compiled import compiled, inlined
+from fedids.core.compiled import compiled, inlined, prefetch
 from fedids.detection.ingest.events import Record
 
 # The places in `Table.counts`.
@@ -65,6 +65,32 @@ def _search(table: Table, key: int) -> tuple[int, int, int]:
             return taken & mask, slot, mark
         slot = (slot + 1) & mask
     return 0, slot, mark
+
+
+@inlined
+def fetch_row(rows: Any, number: int, lines: int) -> None:
+    """Ask for the first cache lines of a row. Waiting for memory would otherwise take most of a loop's time."""
+    for line in range(lines):
+        prefetch(np.int64(rows.ctypes.data) + number * rows.itemsize + 64 * line)
+
+
+@inlined
+def fetch_slot(table: Table, key: int) -> None:
+    """Ask for a key's slot, some events ahead of `fetch_entry`."""
+    fetch_row(table.slots, mix(table.counts[SEED], key) & (len(table.slots) - 1), 1)
+
+
+@inlined
+def fetch_entry(table: Table, key: int, lines: int) -> None:
+    """Ask for the row that a key most likely has, some events ahead of its use."""
+    mask = len(table.slots) - 1
+    fetch_row(table.rows, table.slots[mix(table.counts[SEED], key) & mask] & mask, lines)
+
+
+@inlined
+def period_of(time: float, seconds: float) -> int:
+    """The number of the period of that length. A float's `//` takes ten times as long."""
+    return int(np.floor(time * (1 / seconds)))
 
 
 @inlined

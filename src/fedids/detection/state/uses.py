@@ -6,10 +6,10 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
 from fedids.detection.state import topics
-from fedids.detection.state.tables import Table, find, key_of, mix, record, renewed
+from fedids.detection.state.tables import Table, find, key_of, mix, period_of, record, renewed
 
 USE = record(("first", "f8"), ("last", "f8"))
-NEVER = -1e18
+NEVER = -1e15
 
 
 @inlined
@@ -18,12 +18,17 @@ def service_of(event: Record) -> int:
 
 
 @inlined
+def use_key(event: Record) -> int:
+    return key_of(event, topics.ONLY, mix(event.source, service_of(event)))
+
+
+@inlined
 def observe(uses: Table, event: Record) -> None:
     """Tell the event when its service last answered its source, and whether that is a new thing."""
     event.previous = NEVER
     if events.is_inbound(event):
         return
-    key = key_of(event, topics.ONLY, mix(event.source, service_of(event)))
+    key = use_key(event)
     if event.flags & events.FAILED:
         earlier = find(uses, key, event.end)
         if earlier.expires != 0:
@@ -46,4 +51,6 @@ def observe(uses: Table, event: Record) -> None:
 @inlined
 def is_first_in(event: Record, seconds: float) -> bool:
     """Whether this is the service's first answer to the source in this hour or day of the clock."""
-    return not event.flags & events.FAILED and event.start // seconds > event.previous // seconds
+    return not event.flags & events.FAILED and period_of(event.start, seconds) > period_of(
+        event.previous, seconds
+    )

@@ -6,11 +6,9 @@ by their start.
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fedids.core.compiled import inlined
 from fedids.detection.ingest.events import Record
-from fedids.detection.state.tables import Table, entry, find, mix, record, renewed
+from fedids.detection.state.tables import Table, entry, find, mix, period_of, record, renewed
 
 BUCKETS, FIGURES = 8, 8
 WINDOW = (("bucket", "i8"), ("values", "f4", BUCKETS))
@@ -37,7 +35,7 @@ class Windows(NamedTuple):
 
 @inlined
 def bucket_of(time: float, seconds: float) -> int:
-    return int(np.floor(time * (BUCKETS / seconds)))
+    return period_of(time, seconds / BUCKETS)
 
 
 @inlined

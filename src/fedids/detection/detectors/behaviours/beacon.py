@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from fedids.core.compiled import inlined
 from fedids.core.text import counted
 from fedids.detection import limits
@@ -11,19 +13,17 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.state import conversations, marks, topics
 from fedids.detection.state.conversations import EARLY_CALLS, RING_CALLS
-from fedids.detection.state.tables import Table, key_of, renewed
+from fedids.detection.state.tables import Table, renewed
 from fedids.detection.state.windows import Windows
 
 KIND = marks.kind(topics.BEACON, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
 
 
 @inlined
-def observe(
-    windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any
-) -> None:
+def observe(windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any) -> None:
     if conversation.calls < EARLY_CALLS:
         return
-    ring = renewed(rings, key_of(event, topics.BEACON, event.conversation), event, limits.CALLS_LAST)
+    ring = renewed(rings, conversations.conversation_key(event), event, limits.CALLS_LAST)
     if ring.calls == 0:
         conversations.add_calls(ring, conversation, EARLY_CALLS, 0)
         ring.due = limits.BEACON_CALLS
@@ -31,7 +31,7 @@ def observe(
         conversations.add_calls(ring, conversation, 1, 0)
     else:
         ring.flows += 1
-        ring.sizes[(ring.calls - 1) % RING_CALLS] = conversation.sizes[0]
+        ring.entries[(ring.calls - 1) % RING_CALLS, 1] = np.int64(conversation.sizes[0]) << 16
     # TCP calls that all fail are a behaviour of their own.
     if events.is_tcp(event) and conversation.failed == conversation.flows:
         return

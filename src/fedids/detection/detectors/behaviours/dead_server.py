@@ -9,7 +9,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
 from fedids.detection.state import conversations, marks, topics
-from fedids.detection.state.tables import key_of, renewed
+from fedids.detection.state.tables import key_of, period_of, renewed
 from fedids.detection.state.windows import Windows, add, add_distinct, sum_of
 
 KIND = marks.kind(topics.DEAD_SERVER, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
@@ -73,7 +73,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
 @inlined
 def _count_period(summary: Record, time: float, failed: bool) -> bool:
     """Count a call in its period. Gives whether it failed in a period in which many did."""
-    figures, period = summary.figures, time // _PERIOD
+    figures, period = summary.figures, period_of(time, _PERIOD)
     if period > figures[_LATEST] or figures[_TRIED] == 0:
         figures[_LATEST], figures[_CALLS], figures[_FAILURES], figures[_COUNTED] = period, 0, 0, False
         figures[_TRIED], figures[_FAILING] = figures[_TRIED] * _FADING + 1, figures[_FAILING] * _FADING

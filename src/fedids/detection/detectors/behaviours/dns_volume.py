@@ -8,7 +8,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import HOUR
 from fedids.detection.state import marks, roles, topics
-from fedids.detection.state.tables import key_of
+from fedids.detection.state.tables import key_of, period_of
 from fedids.detection.state.windows import Windows, add, sum_of, total
 
 KIND = marks.kind(topics.DNS_VOLUME, "botnet", marks.NO_PEER)
@@ -54,7 +54,7 @@ def observe(windows: Windows, event: Record) -> None:
 
 @inlined
 def _count_hour(figures: Record, event: Record, asked: float) -> None:
-    hour = event.start // HOUR
+    hour = period_of(event.start, HOUR)
     if figures[_HOUR] == 0:  # the host has asked nothing for an hour, unless the log has only just begun
         figures[_QUIET_HOUR], figures[_QUIETEST] = hour, 0 if event.watched >= 2 * HOUR else -1
     elif hour > figures[_HOUR] and event.watched >= 2 * HOUR:  # the log's first hour is seldom a whole one

@@ -15,6 +15,7 @@ FROM_MANY = marks.kind(topics.FLOOD_FROM_MANY, "dos")
 OF_PACKETS = marks.kind(topics.FLOOD_OF_PACKETS, "dos", marks.ONE_PEER)
 _RATE, _UNANSWERED, _SOURCES = range(3)
 _PACKETS, _SECONDS = range(2)
+_LEAST_RUSHED = 20
 # A window's newest bucket is only partly over, so this one holds about a minute.
 _WINDOW = MINUTE * BUCKETS / (BUCKETS - 0.5)
 
@@ -31,15 +32,17 @@ def _is_empty(event: Record) -> bool:
 
 
 @inlined
-def observe_source(windows: Windows, event: Record) -> None:
+def observe_source(windows: Windows, event: Record, rushed: int) -> None:
+    """`rushed` is the outbound conversation's figure. Few flows have enough of it to need a summary."""
     _count_packets(windows, event)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
     served = events.is_internal(event) or event.dst_port == ports.DNS
-    if not _is_empty(event) and (
-        served or (events.is_outbound(event) and event.start - event.previous > 0.1)
-    ):
+    if (served and not _is_empty(event)) or 0 <= rushed < _LEAST_RUSHED:
         return
     summary = add(windows, key_of(event, topics.FLOOD, event.conversation), event, _WINDOW, 1.0)
+    if rushed == _LEAST_RUSHED:
+        summary.values[summary.bucket % BUCKETS] += rushed - 1
+        summary.flows[summary.bucket % BUCKETS] += rushed - 1
     figures, rate = summary.figures, sum_of(summary.values)
     figures[_RATE] = max(figures[_RATE], rate)
     figures[_UNANSWERED] += (_is_unanswered(event) - figures[_UNANSWERED]) / min(

@@ -8,7 +8,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
 from fedids.detection.state import marks, topics, uses
-from fedids.detection.state.tables import find, key_of, mix
+from fedids.detection.state.tables import find, key_of, mix, renewed
 from fedids.detection.state.windows import FIGURES, Windows, add, add_distinct, sum_of
 
 KIND = marks.kind(topics.PORT_SCAN, "scan", marks.ONE_PEER)
@@ -26,6 +26,16 @@ def observe(windows: Windows, event: Record) -> None:
         return
     key = key_of(event, topics.PORT_SCAN, mix(event.source, event.target))
     if failed:
+        # Most pairs fail on one port only, which a small row remembers.
+        first = renewed(windows.members, key, event, DAY)
+        if first.bucket == 0 or first.bucket == event.dst_port + 2:
+            first.bucket = event.dst_port + 2
+            return
+        if first.bucket > 0:
+            summary = add_distinct(windows, key, first.bucket - 2, event, DAY)
+            summary.flows[summary.bucket % len(summary.flows)] += 1
+            summary.figures[_LOWEST], summary.figures[_CLIENT] = first.bucket - 1, event.src_port
+            first.bucket = -1
         summary = add_distinct(windows, key, event.dst_port, event, DAY)
     elif find(windows.summaries, key, event.end).expires != 0:
         summary = add(windows, key, event, DAY, 0.0)

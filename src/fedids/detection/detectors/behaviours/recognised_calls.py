@@ -12,7 +12,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import MINUTE
 from fedids.detection.state import conversations, marks, topics
-from fedids.detection.state.tables import key_of
+from fedids.detection.state.tables import key_of, period_of
 from fedids.detection.state.windows import Windows, add, sum_of
 
 KIND = marks.kind(
@@ -50,7 +50,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     figures[_ALL] += 1
     if not sure:
         return
-    minute = event.start // MINUTE % 1e6
+    minute = period_of(event.start, MINUTE) % 1_000_000
     figures[_MINUTES] += minute != figures[_LATEST]
     figures[_LATEST] = minute
     calls, share = sum_of(summary.values), figures[_SURE] / figures[_ALL]

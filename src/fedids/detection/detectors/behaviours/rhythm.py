@@ -1,5 +1,6 @@
 """Whether the calls in a ring come by the clock, and how much that says."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, MINUTE
 from fedids.detection.state import marks, roles
-from fedids.detection.state.conversations import RING_CALLS, TICKS
+from fedids.detection.state.conversations import RING_CALLS, STEPS, TICKS
 from fedids.detection.state.windows import Windows
 
 # A ring's figures. A timer is a period that people choose, such as whole minutes, and that is kept exactly.
@@ -24,6 +25,7 @@ SCRATCH = (5, RING_CALLS)
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.
 _GUESSES = (0.25, 0.5, 0.75, 0.9)
 _ROUND = (1.0, 2.0, 3.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0)
+_SMALLER, _LARGER = (STEPS * math.log2(1 + sign * limits.SAME_SIZE) for sign in (-1, 1))
 _FIT = 4  # figures for each period that fits: the first four of a ring's
 
 
@@ -35,7 +37,12 @@ def in_words(facts: Facts) -> str:
 
 def numbers(facts: Facts) -> dict[str, float]:
     size = facts.figures[SIZE]
-    return {"period_seconds": round(facts.figures[PERIOD], 1), **({"bytes": size} if size else {})}
+    return {"period_seconds": round(facts.figures[PERIOD], 1), **({"bytes": round(size)} if size else {})}
+
+
+@inlined
+def is_same_size(code: float, usual_code: float) -> bool:
+    return bool(_SMALLER <= code - usual_code <= _LARGER)
 
 
 @inlined
@@ -108,11 +115,11 @@ def _copy_calls(ring: Record, scratch: Any) -> int:
     times, sizes, count = scratch[_TIMES], scratch[_SIZES], min(ring.calls, RING_CALLS)
     for copied in range(count):
         call = (ring.calls - count + copied) % RING_CALLS
-        time, place = ring.times[call] / TICKS, copied
+        time, place = ring.entries[call, 0] / TICKS, copied
         while place > 0 and times[place - 1] > time:
             times[place], sizes[place] = times[place - 1], sizes[place - 1]
             place -= 1
-        times[place], sizes[place] = time, ring.sizes[call]
+        times[place], sizes[place] = time, ring.entries[call, 1] >> 16
     return int(count)
 
 
@@ -158,7 +165,9 @@ def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> in
             np.floor(found[at + CALL_SHARE] * calls + 0.01),
             found[at + CALL_SHARE] * found[at + PERIOD],
         )
-        strength = _strength_of(found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, unusual_port)
+        strength = _strength_of(
+            found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, unusual_port
+        )
         if 10 * span >= longest and (
             strength > best_strength or (strength == best_strength and span > best_span)
         ):
@@ -251,5 +260,5 @@ def _same_size(count: int, pause: float, scratch: Any) -> float:
             total, size = total + 1, 0.0
     middle, near = ordered[total // 2], 0
     for place in range(total):
-        near += abs(ordered[place] - middle) <= limits.SAME_SIZE * middle
-    return float(middle) if near >= limits.SAME_SHARE * total else 0.0
+        near += is_same_size(ordered[place], middle)
+    return float(2 ** (middle / STEPS)) if middle and near >= limits.SAME_SHARE * total else 0.0

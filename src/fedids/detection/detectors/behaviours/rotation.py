@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from fedids.core.compiled import inlined, subroutine
 from fedids.core.text import counted
 from fedids.detection import limits
@@ -17,21 +19,18 @@ from fedids.detection.state.windows import Windows
 
 KIND = marks.kind(topics.ROTATION, "botnet", marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
 # Servers whose calls differ in size by less than this factor get the same call.
-_SIZE_STEP = 1.12
-_LOG_STEP = math.log(_SIZE_STEP)
+_SIZE_STEP = round(conversations.STEPS * math.log2(1.12))
 _USUAL_SIZE, _ONE_PORT = 6, 7
 
 
 @inlined
-def observe(
-    windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any
-) -> None:
+def observe(windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any) -> None:
     if not event.flags & events.NEW_CALL or conversation.last - conversation.first < limits.BEACON_SPAN / 2:
         return
-    size, known_calls = conversation.sizes[0], min(conversation.calls, EARLY_CALLS)
+    size, known_calls = np.int64(conversation.sizes[0]), min(conversation.calls, EARLY_CALLS)
     alike = 0
     for place in range(known_calls):
-        alike += abs(conversation.sizes[place] - size) <= limits.SAME_SIZE * size
+        alike += rhythm.is_same_size(float(conversation.sizes[place]), float(size))
     if size <= 0 or alike < limits.SAME_SHARE * known_calls:
         return
     ring = renewed(rings, _ring_key(rings, event, size), event, limits.CALLS_LAST)
@@ -61,13 +60,13 @@ def observe(
 
 
 @inlined
-def _ring_key(rings: Table, event: Record, size: float) -> int:
+def _ring_key(rings: Table, event: Record, size: int) -> int:
     """That of the host's ring for calls of about this size, to this port or to any unusual one."""
     calls = mix(event.source, event.protocol if event.flags & ports.UNUSUAL else events.service_port(event))
-    own = int(math.log(size) / _LOG_STEP)
+    own = size // _SIZE_STEP
     for band in (own, own - 1, own + 1):
         key = key_of(event, topics.ROTATION, mix(calls, band))
-        if 1 / _SIZE_STEP <= find(rings, key, event.end).figures[_USUAL_SIZE] / size <= _SIZE_STEP:
+        if abs(find(rings, key, event.end).figures[_USUAL_SIZE] - size) <= _SIZE_STEP:
             return key
     return key_of(event, topics.ROTATION, mix(calls, own))
 
@@ -75,15 +74,16 @@ def _ring_key(rings: Table, event: Record, size: float) -> int:
 @subroutine
 def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
     count, servers, networks, most = min(ring.calls, RING_CALLS), 0, 0, 0
+    peers = ring.entries[:, 1]
     for call in range(count):
-        peer, earlier, earlier_in_network, calls = ring.peers[call], 0, 0, 0
+        peer, earlier, earlier_in_network, calls = peers[call] & 0xFFFF, 0, 0, 0
         for other in range(call):
-            earlier += ring.peers[other] == peer
-            earlier_in_network += ring.peers[other] >> 8 == peer >> 8
+            earlier += peers[other] & 0xFFFF == peer
+            earlier_in_network += peers[other] >> 8 & 0xFF == peer >> 8
         if earlier == 0:
             servers, networks = servers + 1, networks + (earlier_in_network == 0)
             for other in range(count):
-                calls += ring.peers[other] == peer
+                calls += peers[other] & 0xFFFF == peer
             most = max(most, calls)
     # With one server far ahead of the others, this is a plain beacon.
     if networks < limits.ROTATION_SERVERS or most > limits.ROTATION_SHARE * count or ring.calls < 3 * servers:
