@@ -1,5 +1,6 @@
 """`fedids detect` and `fedids calibrate`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -87,6 +88,7 @@ def detect(
     from fedids.intelligence.feeds import Watchlists
     from fedids.outputs.sinks.sink import Destination
 
+    gc.freeze()  # or each collection goes through all the modules' objects again
     model, paths = _model_and_logs(inputs)
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")

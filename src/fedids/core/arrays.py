@@ -6,7 +6,8 @@ from contextlib import suppress
 
 import numpy as np
 
-_HUGE_PAGE = 2 << 20
+# A huge page is 2 MB, which would be a waste on a smaller array than this.
+_HUGE_PAGE = 4 << 20
 
 
 def lazy_zeros(count: int, dtype: np.dtype) -> np.ndarray:

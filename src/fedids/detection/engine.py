@@ -114,8 +114,9 @@ class Engine:
 
     def commit(self, save_position: Callable[[], None] | None = None) -> None:
         """Store the incidents, the summaries and the input's position in one transaction: all, or none."""
-        with self._store.transaction():
-            self._recorder.record(self._pending.take())
+        changes = self._pending.take()
+        with self._store.transaction(), self._summaries.saving():
+            self._recorder.record(changes)
             if self._names_seen:
                 self._recorder.name_peers()
                 self._names_seen = False
@@ -123,7 +124,6 @@ class Engine:
                 save_position()
             if self._journal:
                 self._journal.save()
-            self._summaries.save()
             self._names.journal.save()
             self._sensors.save()
             while self.health.alerts:

@@ -26,16 +26,8 @@ class Journal:
     @property
     def table(self) -> pl.DataFrame:
         if len(self._parts) > 1:
-            table = pl.concat(self._parts)
+            table = pl.concat(self._parts, how="diagonal")  # an earlier version may have had fewer columns
             self._parts = [table.rechunk() if table.n_chunks() > 32 else table]
-        return self._parts[0]
-
-    def compact(self) -> pl.DataFrame:
-        """The table in one piece, which NumPy can read without a copy."""
-        columns, self._parts = self.table.get_columns(), []
-        for number in range(len(columns)):  # one at a time, so that the table is never held twice
-            columns[number] = columns[number].rechunk()
-        self._parts = [pl.DataFrame(columns)]
         return self._parts[0]
 
     def append(self, rows: pl.DataFrame) -> None:
@@ -55,7 +47,7 @@ class Journal:
         if not self._stored:
             self._store.run("DELETE FROM journal WHERE name = ?", self._name)
         if self._saved < self.height:
-            for rows in pl.concat(self._parts)[self._saved :].iter_slices(_ROWS_A_PART):
+            for rows in self.table[self._saved :].iter_slices(_ROWS_A_PART):
                 self._stored += 1
                 content = rows.rechunk().write_ipc(None, compression="lz4").getvalue()
                 self._store.run("INSERT INTO journal VALUES (?, ?, ?)", self._name, self._stored, content)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -148,9 +149,9 @@ class Summaries:
         """The last step. It keeps the tables within their bound, and gives the number of live rows that cost."""
         return self.memory.tidy(self._expired)
 
-    def save(self) -> None:
-        if self._store:
-            storage.save(self.memory, self._store, _threads(cores()))
+    def saving(self) -> AbstractContextManager[None]:
+        """Write the tables in the caller's transaction, while the block runs."""
+        return storage.saving(self.memory, self._store, _threads(cores())) if self._store else nullcontext()
 
     def _expired(self, rows: np.ndarray) -> np.ndarray:
         horizons = sensors.horizons(self.sensors.rows)

@@ -106,9 +106,9 @@ class Survey:
             "index", keep="last"
         )
         # However many hosts call it, a service is not ordinary once one of them has a strong finding there.
-        doubtful = pl.col("index").is_in(covered.filter("doubtful")["index"].implode()) | pl.col(
-            "suspect"
-        ).fill_null(False)
+        of_a_vendor = pl.col("index").is_in(covered.remove("doubtful")["index"].implode())
+        doubtful = pl.col("index").is_in(covered.filter("doubtful")["index"].implode())
+        doubtful |= pl.col("suspect").fill_null(False) & ~of_a_vendor
         accused = pl.col("source").is_in(self._findings.filter("accuses")["source"].implode())
         return (
             flows.join(strongest.select("index", "family"), "index", "left", maintain_order="left")

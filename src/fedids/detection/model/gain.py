@@ -125,8 +125,8 @@ def _named(
         engine = Engine(model, store, durable=False, home=home)
         for number in range(len(looks) + 1):
             for batch in table.filter(stage == number).iter_slices(_BATCH):
-                engine.process([replace(flows, table=batch)])
-            engine.look_back()
+                engine.observe([replace(flows, table=batch)])
+            engine.commit()
             seen.append(
                 {
                     host.address: sorted(

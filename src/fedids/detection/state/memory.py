@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from fedids.core.arrays import as_bytes, gather, lazy_zeros
+from fedids.core.arrays import as_bytes, lazy_zeros
 from fedids.detection.state.tables import HEADROOM, SEED, USED, Table, index_rows
 
 _FIRST_ROWS = 256
+# Rows get this many times the room that they need, so that they seldom move. Unused room takes no memory.
+_SPARE = 4
 # What a row takes besides its record: its flag of change, and two to four slots.
 _INDEX_BYTES = 13
 # Over the bound, the tables are cut to this share of it. A smaller table is not searched for expired rows.
@@ -23,7 +25,7 @@ class Growing:
         self.shrunk = False
         """Whether rows have gone since it was last saved whole."""
         self._seed = secrets.randbits(63)
-        self.replace(np.zeros(1, record))
+        self.replace(np.zeros(1, record), np.arange(1))
 
     @property
     def used(self) -> int:
@@ -44,36 +46,50 @@ class Growing:
     def row_bytes(self) -> int:
         return int(self.table.rows.itemsize) + _INDEX_BYTES
 
-    def replace(self, rows: np.ndarray) -> None:
-        """Hold these rows, the first of which is blank. Of several with one key, the last stays."""
-        if (replaced := self._hold(rows, len(rows) * 9 // 8)).any():
-            self.replace(gather(rows, ~replaced))
+    def replace(self, rows: np.ndarray, places: np.ndarray) -> None:
+        """Hold the rows at these places, the first of which is blank. Of several with one key, the last stays."""
+        room = _room_for(len(places) * 9 // 8)
+        held = lazy_zeros(_SPARE * room, rows.dtype)
+        as_bytes(rows).take(places, out=as_bytes(held)[: len(places)], mode="clip")
+        replaced = self._index(held, len(places), room, np.zeros(len(held), bool))
+        if replaced.any():
+            self.replace(held, np.flatnonzero(~replaced))
         self.tidied_at = self.used
 
     def make_room(self) -> None:
-        if (used := self.used) + HEADROOM > len(self.table.rows):
-            changed = self.changed
-            self._hold(self.table.rows[:used], used * 3 // 2)
-            self.changed[:] = changed
+        rows, slots, changed, _ = self.table
+        if 2 * ((used := self.used) + HEADROOM) > len(slots):
+            if len(slots) > len(rows):
+                rows, changed = (
+                    lazy_zeros(_SPARE * len(slots), rows.dtype),
+                    np.zeros(_SPARE * len(slots), bool),
+                )
+                as_bytes(rows)[:used], changed[:used] = (
+                    as_bytes(self.table.rows)[:used],
+                    self.table.changed[:used],
+                )
+            self._index(rows, used, len(slots), changed)
 
     def drop(self, unwanted: np.ndarray) -> int:
         if "pending" in (self.rows.dtype.names or ()):
             unwanted = unwanted & ~self.rows["pending"]
         if count := int(np.count_nonzero(unwanted)):
-            self.replace(gather(self.table.rows[: self.used], np.append(True, ~unwanted)))
+            self.replace(self.table.rows, np.flatnonzero(np.append(True, ~unwanted)))
             self.shrunk = True
         return count
 
-    def _hold(self, rows: np.ndarray, room: int) -> np.ndarray:
-        size = 1 << (2 * max(room, len(rows) + HEADROOM, _FIRST_ROWS) - 1).bit_length()
-        slots, larger = lazy_zeros(size, np.dtype(np.int32)), lazy_zeros(size // 2, rows.dtype)
-        replaced = np.zeros(len(rows), bool)
-        as_bytes(larger)[: len(rows)] = as_bytes(rows)
-        index_rows(rows["key"].copy(), slots, self._seed, replaced)
+    def _index(self, rows: np.ndarray, used: int, room: int, changed: np.ndarray) -> np.ndarray:
+        """Give the table slots for this many rows. Tells of each row whether a later one has its key."""
+        slots, replaced = lazy_zeros(2 * room, np.dtype(np.int32)), np.zeros(used, bool)
+        index_rows(rows["key"][:used].copy(), slots, self._seed, replaced)
         counts = np.zeros(16, np.int64)  # wider than a cache line, which other threads' tables would share
-        counts[USED], counts[SEED] = len(rows), self._seed
-        self.table = Table(larger, slots, np.zeros(len(larger), bool), counts)
+        counts[USED], counts[SEED] = used, self._seed
+        self.table = Table(rows, slots, changed, counts)
         return replaced
+
+
+def _room_for(rows: int) -> int:
+    return 1 << max(rows + HEADROOM, _FIRST_ROWS - 1).bit_length()
 
 
 class Memory(Mapping[str, Growing]):

@@ -19,7 +19,7 @@ from fedids.detection.state import marks, topics
 from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, period_of, record
 from fedids.detection.state.windows import FIGURES
 
-TIMES = 64
+TIMES = 200
 # An incident shows a dozen findings. Past this many, those that are no stronger than an earlier one of their
 # behaviour share one segment, which only counts their flows.
 MOST_FINDINGS, THE_REST = 24, 0

@@ -105,7 +105,7 @@ def weigh(services: Table, windows: Windows, mark: Record, event: Record) -> Non
             context.notes |= NEW
     mark.weighed = _weighed(mark.strength, context)
     service.suspect |= mark.weighed >= 1
-    if mark.weighed >= 1 and event.start - mark.since >= limits.CHRONIC_AFTER:
+    if min(mark.strength, mark.weighed) >= 1 and event.start - mark.since >= limits.CHRONIC_AFTER:
         context.notes |= CHRONIC
         mark.weighed += 1
 

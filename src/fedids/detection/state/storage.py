@@ -1,8 +1,10 @@
 """Keeping the tables in the store: each as its rows at one time, and then the rows that changed."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
+from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 import zstandard
@@ -16,29 +18,41 @@ _PART_BYTES = 4 << 20
 _MOST_COPIES, _MOST_PARTS = 3, 2000
 
 
-def save(memory: Memory, store: Store, threads: Executor) -> None:
-    """In the caller's transaction."""
+@contextmanager
+def saving(memory: Memory, store: Store, threads: Executor) -> Iterator[None]:
+    """Write the tables in the caller's transaction. Another thread does so while the block runs, and they must not change."""
     # Only one table is written whole for being untidy, so that no commit takes long.
     untidy = next(filter(_is_untidy, memory.values()), None)
+    parts: list[tuple[str, int, Callable[[], bytes]]] = []
     for name, table in memory.items():
         if table.shrunk or table is untidy:
             store.run("DELETE FROM summaries WHERE name = ?", name)
             table.changed[:] = True
             table.shrunk, table.saved_rows, table.saved_parts = False, 0, 0
         places, step = np.flatnonzero(table.changed), _PART_BYTES // table.rows.itemsize
-        parts = [places[at : at + step] for at in range(0, len(places), step)]
-        for content in (threads.map if parts[1:] else map)(_packed, [table.rows] * len(parts), parts):
-            store.run("INSERT INTO summaries VALUES (?, ?, ?)", name, table.saved_parts, content)
+        for at in range(0, len(places), step):
+            parts.append((name, table.saved_parts, partial(_packed, table.rows, places[at : at + step])))
             table.saved_parts += 1
         table.saved_rows += len(places)
         table.changed[places] = False
+
+    def write() -> None:
+        for name, number, content in parts:
+            store.run("INSERT INTO summaries VALUES (?, ?, ?)", name, number, content())
+
+    writing = threads.submit(write)
+    try:
+        yield
+    finally:
+        writing.result()
 
 
 def load(memory: Memory, store: Store) -> None:
     for name, table in memory.items():
         if parts := list(stored_parts(store, name, table.rows.dtype)):
             table.saved_rows, table.saved_parts = sum(map(len, parts)), len(parts)
-            table.replace(join([table.table.rows[:1], *parts]))
+            table.replace(join([table.table.rows[:1], *parts]), np.arange(1 + table.saved_rows))
+            table.tidied_at = 0  # short runs would otherwise never remove what has expired
 
 
 def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarray]:

@@ -50,7 +50,7 @@ def key_of(event: Record, topic: int, subject: int) -> int:
 
 @inlined
 def is_full(table: Table) -> bool:
-    return bool(table.counts[USED] + HEADROOM > len(table.rows))
+    return bool(2 * (table.counts[USED] + HEADROOM) > len(table.slots))
 
 
 @inlined

@@ -46,7 +46,7 @@ def place(timelines: Table, current: int, event: Record) -> int:
     timelines.changed[current] = True
     event.timeline = timeline.timeline
     event.watched, event.watched_in_all = event.start - timeline.began, event.start - timeline.origin
-    if timeline.events < _STRAY:
+    if timeline.events < _STRAY and event.kind != events.USE:
         event.flags |= events.STRAY
     return current
 

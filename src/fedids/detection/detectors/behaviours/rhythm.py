@@ -61,7 +61,7 @@ def _strength_of(period: float, size: float, timer: float, calls: float, unusual
     persistent = (
         calls >= limits.PERSISTENT_CALLS or span >= limits.PERSISTENT_SPAN
     ) and span >= limits.A_WHILE
-    many, same = calls >= limits.MANY_CALLS, size > 0
+    many, same = min(calls, limits.CALLS_LAST / period) >= limits.MANY_CALLS, size > 0
     strength = 0.25 * (1 + same + many)
     if unusual_port:
         strength += 0.75 if persistent else 0.25
