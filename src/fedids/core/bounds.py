@@ -16,7 +16,7 @@ class Bounds:
     """Of all the detector's data. See `fit`."""
     table_bytes: int = field(default=0, init=False)
     """Of the engine's summaries, which get what the others leave."""
-    block_bytes: int = 8 << 20
+    block_bytes: int = 4 << 20
     """Of a complete log, read and parsed at once."""
     chunk_bytes: int = 4 << 20
     """Of a live log, read and parsed at once."""

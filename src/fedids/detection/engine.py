@@ -66,7 +66,7 @@ class Engine:
         self._summaries = Summaries(store if durable else None)
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
-        self._names, self._names_seen = PeerNames(store if durable else None), False
+        self._names = PeerNames(store if durable else None)
         self._sensors, self._pending = SensorHealth(store, self.health), Pending(self._summaries)
         self._recorder = Recorder(store, self._names, self.status, self._look_up, self._stop_plug_in)
         self._detectors = list(DETECTORS)
@@ -106,7 +106,6 @@ class Engine:
                 )
             if flows.names.height:
                 self._names.add(flows.names)
-                self._names_seen = True
         if pieces := [piece for flows in batches for piece in pieces_of(flows, self._home)]:
             batch = intake.admitted(pieces, self._summaries)
             found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
@@ -117,9 +116,7 @@ class Engine:
         changes = self._pending.take()
         with self._store.transaction(), self._summaries.saving():
             self._recorder.record(changes)
-            if self._names_seen:
-                self._recorder.name_peers()
-                self._names_seen = False
+            self._recorder.name_peers(self._names.take_peers())
             if save_position:
                 save_position()
             if self._journal:
@@ -145,7 +142,7 @@ class Engine:
         if piece.table.is_empty():
             return np.zeros(0, MARK)
         flags = batch["flags"][piece.rows]
-        self.home_flows += np.count_nonzero(flags & (events.FROM_HOME | events.TO_HOME))
+        self.home_flows += int(np.count_nonzero(flags & (events.FROM_HOME | events.TO_HOME)))
         if is_placed(piece.table):
             self._sensors.observe(piece, batch)
         keys = intake.add_context(piece, batch, self._context)

@@ -38,7 +38,7 @@ def findings_in(
             try:
                 own = [_checked(finding, batch) for finding in DETECTORS[name](given) or ()]
             except (Exception, pl.exceptions.PanicException) as error:
-                broken(name, error)  # type: ignore[arg-type]
+                broken(name, error)
                 continue
         findings += [replace(one, detector=one.detector or name) for one in own if one.flows.height]
     return findings

@@ -41,7 +41,7 @@ def grown(
     ends = (
         (end for part in parts for flow in part.flows for end in (flow.src_ip, flow.dst_ip)) if listed else ()
     )
-    notes = dict.fromkeys([*old.notes, *(listed[end] for end in ends if end in listed)])
+    notes = dict.fromkeys([*old.notes, *(listed[end] for end in ends if end and end in listed)])
     incident = replace(
         old,
         count=old.count + sum(row["fresh"] for row in rows),

@@ -15,6 +15,7 @@ from fedids.detection.incidents.samples import Flow
 from fedids.detection.incidents.suppressions import Suppression, suppress
 from fedids.detection.ingest import events
 from fedids.detection.ingest.pieces import Piece
+from fedids.detection.limits import STRONG
 from fedids.detection.model.sampling import detached
 from fedids.detection.state import marks, segments
 from fedids.detection.state.memory import Growing
@@ -129,7 +130,7 @@ class Pending:
         ):
             update = self._updates.get(key) or self._updates.setdefault(key, Update(key))
             if why & segments.OPENS:
-                update.opening, update.order, update.strong = flow, self.flows, weighed >= segments.STRONG
+                update.opening, update.order, update.strong = flow, self.flows, weighed >= STRONG
             if why & segments.RISES:
                 update.rises.append((self.flows, weighed))
             if why & segments.SAMPLED:
@@ -209,7 +210,17 @@ def _written(piece: Piece, places: np.ndarray, names: Sequence[str]) -> pl.DataF
 
 def _flows(piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray) -> Iterator[Flow]:
     rows = piece.rows[places]
-    for place, start, flags, trait, (src_ip, src_port, dst_ip, *rest, sensor, name, domain) in zip(
+    for place, start, flags, trait, (
+        src_ip,
+        src_port,
+        dst_ip,
+        dst_port,
+        protocol,
+        uid,
+        sensor,
+        name,
+        domain,
+    ) in zip(
         places.tolist(),
         batch["start"][rows].tolist(),
         batch["flags"][rows].tolist(),
@@ -223,7 +234,9 @@ def _flows(piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarr
             src_ip,
             src_port,
             None if trait & marks.NO_PEER else dst_ip,
-            *rest,
+            dst_port,
+            protocol,
+            uid,
             sensor or piece.sensor,
             name,
             domain,

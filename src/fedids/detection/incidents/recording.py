@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import cast
@@ -24,7 +24,7 @@ from fedids.detection.incidents.pending import Changes, Update
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
 from fedids.detection.incidents.reopening import change_since, continues
 from fedids.detection.incidents.samples import Flow, moment
-from fedids.detection.ingest.peer_names import PeerNames
+from fedids.detection.ingest.peer_names import PeerNames, named
 from fedids.detection.state import marks, segments
 from fedids.detection.store import Store
 from fedids.detection.vouches import Vouches
@@ -60,7 +60,7 @@ class Recorder:
             Outbreaks(store),
             Vouches(store.folder),
         )
-        self._unnamed: dict[str, None] = {}
+        self._unnamed: dict[str, set[str]] = {}
 
     def record(self, changes: Changes) -> None:
         self._store.count_suppressed(changes.suppressed)
@@ -83,22 +83,36 @@ class Recorder:
                 incident = replace(
                     incident, strength=drivers[id][0], drivers=drivers[id][1], model=self._status.model
                 )
-            by_host[(incident.role == "source" and incident.host) or (id,)].append(
-                self._names.named(incident)
-            )
+            by_host[(incident.role == "source" and incident.host) or (id,)].append(incident)
         finished = [done for own in by_host.values() for done in self._judged(own, before, parts)]
+        names = self._names.of(incident for incident, _ in finished)
         # The first hosts of an outbreak get alerts of their own.
         for incident, precedent in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
-            self._write(before.get(incident.id), incident, spans.get(incident.id))
+            self._write(before.get(incident.id), named(incident, names), spans.get(incident.id))
             if precedent:
                 self._store.inherit_verdict(incident.id, precedent)
         self._keep(changes, parts)
 
-    def name_peers(self) -> None:
-        """A DNS log may be read after the flows that it explains."""
-        for id in list(self._unnamed):
-            if (old := self._store.incident(id)) and (incident := self._names.named(old)) != old:
+    def name_peers(self, peers: Collection[str]) -> None:
+        """A DNS log may be read after the flows that it explains. These peers have just been given names."""
+        waiting = (
+            [id for id, unnamed in self._unnamed.items() if any(peer in peers for peer in unnamed)]
+            if peers
+            else []
+        )
+        incidents = list(filter(None, map(self._store.incident, waiting)))
+        names = self._names.of(incidents)
+        for old in incidents:
+            if (incident := named(old, names)) != old:
                 self._store.save(incident)
+                self._note_unnamed(incident)
+
+    def _note_unnamed(self, incident: Incident) -> None:
+        self._unnamed.pop(incident.id, None)
+        if peers := {item.peer for item in incident.evidence if item.peer and not item.name}:
+            self._unnamed[incident.id] = peers
+            if len(self._unnamed) > _UNNAMED:
+                del self._unnamed[next(iter(self._unnamed))]
 
     def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, Span]]:
         """By incident, its changed segments and its span."""
@@ -193,10 +207,7 @@ class Recorder:
         self._status.incidents += old is None
         if incident.verdict != "false":
             self._outbreaks.post(incident, news=is_news(old, incident))
-        if any(item.peer and not item.name for item in incident.evidence):
-            self._unnamed[incident.id] = None
-            if len(self._unnamed) > _UNNAMED:
-                del self._unnamed[next(iter(self._unnamed))]
+        self._note_unnamed(incident)
 
     def _keep(self, changes: Changes, parts: Mapping[str, list[Part]]) -> None:
         """Store which incident each new segment is in, and the flows that were sampled."""
@@ -227,7 +238,7 @@ class Recorder:
             ]
             if ranked and (best := max(ranked))[0] > (before[id].strength if id in before else -math.inf):
                 wanted[best[2]][best[1]] = id, best[0]
-        explained = {}
+        explained: dict[str, tuple[float, tuple[Driver, ...]]] = {}
         for detector, orders in wanted.items():
             finding = changes.findings[detector]
             assert finding.explain is not None

@@ -125,6 +125,6 @@ def suppress(flagged: pl.DataFrame, rules: Sequence[Suppression]) -> tuple[pl.Da
         ]
         kept = flagged.remove(*tests)
         if kept.height < flagged.height:
-            taken[rule.id] = int(flagged["fresh"].sum() - kept["fresh"].sum())
+            taken[rule.id] = int(flagged["fresh"].sum()) - int(kept["fresh"].sum())
         flagged = kept
     return flagged, taken

@@ -110,7 +110,9 @@ class _Buffer:
             except StopIteration:
                 self._ended = True
             else:
-                self.batches.append(flows and _Batch(flows, [_times(getattr(flows, n)) for n in _TABLES]))
+                self.batches.append(
+                    _Batch(flows, [_times(getattr(flows, n)) for n in _TABLES]) if flows else None
+                )
 
     def take_end_of_file(self) -> bool:
         if ends := bool(self.batches) and self.batches[0] is None:

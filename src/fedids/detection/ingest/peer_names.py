@@ -24,6 +24,12 @@ Known = Mapping[str, list[tuple[str, str, float]]]
 class PeerNames:
     def __init__(self, store: Store | None) -> None:
         self.journal = Journal(store, "peer names", _SCHEMA)
+        self._peers: set[str] = set()
+
+    def take_peers(self) -> set[str]:
+        """The addresses that have been given a name since the last call."""
+        peers, self._peers = self._peers, set()
+        return peers
 
     def add(self, names: pl.DataFrame) -> None:
         peers = pl.when(pl.col("kind") == "tls").then(pl.concat_list("dst_ip")).otherwise("answers")
@@ -34,6 +40,8 @@ class PeerNames:
             since=pl.col("start").dt.epoch("us") / 1e6,
         ).explode("peer")
         self.journal.append(_each_once(found.drop_nulls()))
+        if len(self._peers) < BOUNDS.peer_names:
+            self._peers.update(found["peer"].drop_nulls().unique().to_list())
         if self.journal.height > BOUNDS.peer_names:
             self.journal.replace(_each_once(self.journal.table).tail(BOUNDS.peer_names // 2))
 

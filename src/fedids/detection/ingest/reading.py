@@ -78,7 +78,8 @@ def _groups(
         if inputs.sources and not is_usable:
             causes = (cause for flows in damaged for cause in flows.tally.damaged)
             raise FedidsError("\n".join([_ONLY_TLS, *causes]))
-        yield from ([(flows, None)] for flows in damaged)
+        for flows in damaged:
+            yield [(flows, None)]
 
 
 def lookups_in(flows: Flows) -> int:

@@ -89,10 +89,10 @@ def _flow_of(event: Record) -> int:
 
 @inlined
 def _is_repeat(recent: Table, buckets: int, event: Record) -> bool:
-    flow = _flow_of(event)
-    bucket = entry(recent, flow & (buckets - 1), event, -np.inf)
+    key = _flow_of(event)
+    bucket = entry(recent, key & (buckets - 1), event, -np.inf)
     bucket.expires = event.end + DAY
-    flow, time = np.int32(flow >> 32), np.int32(int(event.start * _TICKS))
+    flow, time = np.int32(key >> 32), np.int32(int(event.start * _TICKS))
     way = 0
     while way < _WAYS and bucket.flow[way] != flow:
         way += 1

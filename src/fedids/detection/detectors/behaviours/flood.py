@@ -1,5 +1,7 @@
 """More flows or packets to one target than any client needs, from one source or from many."""
 
+from typing import Any
+
 from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
@@ -32,7 +34,7 @@ def _is_empty(event: Record) -> bool:
 
 
 @inlined
-def observe_source(windows: Windows, event: Record, rushed: int) -> None:
+def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
     """`rushed` is the outbound conversation's figure. Few flows have enough of it to need a summary."""
     _count_packets(windows, event)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.

@@ -60,7 +60,7 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
 
 
 @inlined
-def _ring_key(rings: Table, event: Record, size: int) -> int:
+def _ring_key(rings: Table, event: Record, size: Any) -> int:
     """That of the host's ring for calls of about this size, to this port or to any unusual one."""
     calls = mix(event.source, event.protocol if event.flags & ports.UNUSUAL else events.service_port(event))
     own = size // _SIZE_STEP
