@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 # A huge page is 2 MB, which would be a waste on a smaller array than this.
-_HUGE_PAGE = 4 << 20
+_HUGE_PAGE = 8 << 20
 
 
 def lazy_zeros(count: int, dtype: np.dtype) -> np.ndarray:

@@ -12,7 +12,7 @@ _BYTES_A_FLOW = 29
 
 
 class ContextJournal:
-    """Stores the context as a snapshot (entry 0) and the flows since, as a snapshot a commit is too slow."""
+    """Stores the context as a snapshot (entries up to 0) and the flows since, as a snapshot a commit is too slow."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -21,9 +21,9 @@ class ContextJournal:
         self._unsaved: list[pl.DataFrame] = []
         tables = []
         for number, rows, content in store.run("SELECT * FROM context ORDER BY number"):
-            if number == 0:
-                self.context.restore(safetensors.numpy.load(content))
-                self._snapshot_bytes = len(content)
+            if number <= 0:
+                self.context.restore(safetensors.numpy.load(content).items())
+                self._snapshot_bytes += len(content)
                 continue
             table = pl.read_ipc(content)
             if "outcome" in table:
@@ -36,7 +36,7 @@ class ContextJournal:
 
     def clear(self) -> None:
         """Forget all flows. The next `save` replaces what is stored."""
-        self.context.restore({})
+        self.context.clear()
         self._entries, self._unsaved = _JOURNAL_ENTRIES, []
 
     def add(self, table: pl.DataFrame, keys: EndKeys | None = None) -> None:
@@ -52,10 +52,12 @@ class ContextJournal:
         """Store what was added, in the caller's transaction."""
         unsaved, self._unsaved = self._unsaved, []
         if self._is_full:
-            snapshot = safetensors.numpy.save(self.context.snapshot())
             self._store.run("DELETE FROM context")
-            self._store.run("INSERT INTO context VALUES (0, 0, ?)", snapshot)
-            self._rows, self._entries, self._snapshot_bytes = 0, 0, len(snapshot)
+            self._rows = self._entries = self._snapshot_bytes = 0
+            for number, (name, entries) in enumerate(self.context.snapshot()):
+                content = safetensors.numpy.save({name: entries})
+                self._store.run("INSERT INTO context VALUES (?, 0, ?)", -number, content)
+                self._snapshot_bytes += len(content)
         elif unsaved:
             table = pl.concat(unsaved, rechunk=True)
             self._entries += 1

@@ -13,7 +13,7 @@ ALLOWANCE = 6 * HOUR
 LONGEST_PAUSE = 2 * HOUR
 # Places are kept free for outside sources of this strength.
 STRONG = 2.0
-# A home source with fewer flagged flows than this, and none of them answered, may be forged.
+# A home source with fewer flows than this, and none of them answered, may be forged.
 REAL_SOURCE = 3
 
 # What is ordinary here. A host's use of a service is remembered for the first time, and counts for the second.
@@ -41,8 +41,9 @@ ONE_CALL_LASTS, CALLS_LAST = DAY, 3 * DAY
 JITTER = 0.35
 # Of gaps at random about this share is on time. A beacon's share lies this many standard errors above it.
 ON_TIME_BY_CHANCE, STANDARD_ERRORS, LEAST_ON_TIME = 0.42, 3.0, 0.6
-# A long conversation has had many chances to look regular, so it needs this many to begin.
-STANDARD_ERRORS_LATE = 4.5
+# Each call is another chance to look regular. So a rhythm that begins late needs this many more for each
+# call, up to a most, unless this share of its gaps on time lies within half the jitter.
+ERRORS_A_CALL, MOST_STANDARD_ERRORS, CROWDED = 0.075, 4.5, 0.8
 BEACON_CALLS, BEACON_SPAN = 8, 20 * MINUTE
 # Sizes are the same if this share of them lies that near their median.
 SAME_SHARE, SAME_SIZE = 0.7, 0.15

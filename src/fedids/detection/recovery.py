@@ -33,7 +33,7 @@ _READERS: dict[str, Callable[[Mapping[str, Any]], object]] = {
     "summaries": lambda row: unpacked(row["content"]),
     "segments": lambda row: json.loads(row["flow"]),
     "context": lambda row: (
-        pl.read_ipc(row["content"]) if row["number"] else safetensors.numpy.load(row["content"])
+        pl.read_ipc(row["content"]) if row["number"] > 0 else safetensors.numpy.load(row["content"])
     ),
 }
 

@@ -11,7 +11,7 @@ The compiled loops are imported where they are first needed, because Numba would
 """
 
 import mmap
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -38,6 +38,7 @@ DESCRIPTIONS = {
 
 WAYS = 4
 """The entries in each bucket of a table."""
+_BUCKETS_A_PART = 1 << 15
 SUCCEEDED, FAILED, UNPLACED = range(3)
 """A flow's outcomes. One that is unplaced lacks a time or an address, and is not counted."""
 
@@ -107,9 +108,9 @@ class HostContext:
 
     def __init__(self) -> None:
         self._slots = max(1 << (BOUNDS.context_slots.bit_length() - 1), 2 * WAYS)
-        self._clear()
+        self.clear()
 
-    def _clear(self) -> None:
+    def clear(self) -> None:
         # NumPy's own arrays would have large pages from the start, so a few flows would allocate them all.
         sizes = [8 * self._slots * share * words for share, words in _TABLES.values()]
         self._memory = mmap.mmap(-1, sum(sizes), mmap.MAP_PRIVATE)
@@ -148,27 +149,25 @@ class HostContext:
         count_flows(tuple(self._tables.values()), *columns, values)  # type: ignore[call-arg]
         return values
 
-    def snapshot(self) -> dict[str, Table]:
-        """Return the entries that are in use, as arrays that `restore` takes."""
+    def snapshot(self) -> Iterator[tuple[str, Table]]:
+        """Yield the entries that are in use, in small parts that `restore` takes."""
         from fedids.features.context_loop import copy_entries
 
-        arrays = {}
         for name, table in self._tables.items():
-            entries = np.empty((len(table) * WAYS, table.shape[2]), np.int64)
-            arrays[f"{name}.entries"] = entries[: copy_entries(table, entries)]
-        return arrays
+            for at in range(0, len(table), _BUCKETS_A_PART):
+                part = table[at : at + _BUCKETS_A_PART]
+                entries = np.empty((len(part) * WAYS, table.shape[2]), np.int64)
+                if count := copy_entries(part, entries):
+                    yield f"{name}.entries", entries[:count]
 
-    def restore(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Replace what is remembered by a snapshot.
-
-        A snapshot of version 0.2 or earlier counts as empty, because its keys cannot be made again.
-        """
+    def restore(self, parts: Iterable[tuple[str, NDArray[Any]]]) -> None:
+        """Add parts of a snapshot. Those of version 0.2 or earlier are left out: their keys cannot be made again."""
         from fedids.features.context_loop import insert_entries
 
-        self._clear()
-        self._expect(len(arrays.get("service.entries", ())))
-        for name, table in self._tables.items():
-            if (entries := arrays.get(f"{name}.entries")) is not None:
+        for name, entries in parts:
+            if name.endswith(".entries"):
+                table = self._tables[name.removesuffix(".entries")]
+                self._expect(len(entries))
                 shaped = entries.reshape(-1, table.shape[2])  # the loop checks no index
                 insert_entries(table, np.require(shaped, np.int64, ["C", "W", "A"]))
 

@@ -129,7 +129,7 @@ class Survey:
             parts.append(
                 flows.filter(_has(behaviour.flags))
                 .join(findings, shared)
-                .filter(pl.col("start").is_between(pl.col("first") - 1e-3, pl.col("last")))
+                .filter(pl.col("start").is_between(pl.col("first") - 0.1, pl.col("last")))
             )
         return pl.concat(parts)
 

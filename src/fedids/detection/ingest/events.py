@@ -41,6 +41,7 @@ OUTAGE = 1 << 25  # the site's own link was down
 FLOODING = 1 << 26  # its source alone comes near to a flood
 NEW_CALL = 1 << 28  # no other flow of its conversation began within a second of it
 ANSWERED_BEFORE = 1 << 29  # its target has answered its source on this port
+REAL = 1 << 30  # its source has been answered or has had several flows, so it is hardly a forged one
 SUSPECT = 1 << 27  # a use that was part of a finding
 
 EVENT = np.dtype(

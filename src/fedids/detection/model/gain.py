@@ -106,11 +106,12 @@ def gain_of(
 
 def _when(evidence: Iterable[Evidence]) -> datetime:
     """When the model had seen enough flows, or else the latest that it can have been."""
-    return min(
-        moment(item.times[min(FLOWS_TO_A_PEER, len(item.times)) - 1])
-        for item in evidence
-        if item.detector in OF_THE_MODEL
-    )
+
+    def enough(item: Evidence) -> float:
+        undrawn = item.count - len(item.times)
+        return item.times[max(min(FLOWS_TO_A_PEER, item.count) - 1 - undrawn, 0)]
+
+    return moment(min(enough(item) for item in evidence if item.detector in OF_THE_MODEL))
 
 
 def _named(

@@ -45,6 +45,7 @@ RING = record(
     ("since", "f8"),
     ("until", "f8"),
     ("strength", "f4"),
+    ("errors", "f4"),  # the standard errors that its rhythm had to show when it began
     ("figures", "f4", FIGURES),
     ("entries", "i4", (RING_CALLS, 2)),  # each call's time in ticks from `base`, and its size code and peer
 )
@@ -102,9 +103,7 @@ def observe(conversations: Table, event: Record) -> Record:
 
 @inlined
 def add_call(ring: Record, time: float, size: int, peer: int) -> None:
-    if ring.calls == 0:
-        ring.base = time
-    elif time - ring.base > 1e8:  # the ticks would soon overflow
+    if time - ring.base > 1e8:  # the ticks would soon overflow
         ring.base += 5e7
         for place in range(RING_CALLS):
             ring.entries[place, 0] -= int(5e7 * TICKS)
@@ -116,6 +115,8 @@ def add_call(ring: Record, time: float, size: int, peer: int) -> None:
 @inlined
 def add_calls(ring: Record, conversation: Record, count: int, peer: int) -> None:
     """Add this many of the conversation's latest calls, with their share of its flows."""
+    if ring.calls == 0:
+        ring.base = conversation.first if count == conversation.calls else conversation.last
     for place in range(count - 1, -1, -1):
         add_call(ring, conversation.last - conversation.times[place], conversation.sizes[place], peer)
     ring.flows += max(conversation.flows * count // conversation.calls, 1) if count > 1 else 1

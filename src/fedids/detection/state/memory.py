@@ -51,7 +51,7 @@ class Growing:
         room = _room_for(len(places) * 9 // 8)
         held = lazy_zeros(_SPARE * room, rows.dtype)
         as_bytes(rows).take(places, out=as_bytes(held)[: len(places)], mode="clip")
-        replaced = self._index(held, len(places), room, np.zeros(len(held), bool))
+        replaced = self._index(held, len(places), room, lazy_zeros(len(held), np.dtype(bool)))
         if replaced.any():
             self.replace(held, np.flatnonzero(~replaced))
         self.tidied_at = self.used
@@ -62,7 +62,7 @@ class Growing:
             if len(slots) > len(rows):
                 rows, changed = (
                     lazy_zeros(_SPARE * len(slots), rows.dtype),
-                    np.zeros(_SPARE * len(slots), bool),
+                    lazy_zeros(_SPARE * len(slots), changed.dtype),
                 )
                 as_bytes(rows)[:used], changed[:used] = (
                     as_bytes(self.table.rows)[:used],

@@ -14,7 +14,7 @@ from fedids.detection.state.tables import Table, key_of, period_of, record, rene
 from fedids.detection.state.windows import Windows, add_distinct, sum_of, total
 
 RESOLVER, MAIL_SERVER, GATEWAY, PEER_TO_PEER = 1, 2, 4, 8
-HOST = record(("until", "f8", 4), ("proven", "?"))
+HOST = record(("until", "f8", 4), ("flows", "u1"), ("proven", "?"))
 # The figure of a sign that counts the periods in which it was strong enough.
 _PERIODS = 0
 
@@ -29,6 +29,8 @@ def observe(hosts: Table, windows: Windows, event: Record) -> None:
         if event.flags & events.ANSWERED or event.kind == events.LOOKUP:
             host.proven, host.owner = True, owner
         event.owner = owner * host.proven
+        host.flows = min(host.flows + 1, limits.REAL_SOURCE)
+        event.flags |= events.REAL * (host.proven or host.flows == limits.REAL_SOURCE)
         if event.kind == events.USE:
             _grant(host, event.roles, event)
         elif event.kind == events.CONNECTION and event.flags & events.ANSWERED and events.is_outbound(event):

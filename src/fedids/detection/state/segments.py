@@ -14,7 +14,7 @@ from fedids.detection import limits
 from fedids.detection.incidents import PEERS, SHOWN
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
-from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, REAL_SOURCE, STRONG
+from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, STRONG
 from fedids.detection.state import marks, topics
 from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, period_of, record
 from fedids.detection.state.windows import FIGURES
@@ -31,7 +31,6 @@ EPISODE = record(
     ("last", "f8"),
     ("number", "i4"),
     ("flows", "i4"),
-    ("unanswered", "i4"),
     ("segments", "i4"),
     ("strongest", "u1", _BEHAVIOURS),
 )
@@ -101,17 +100,19 @@ def fold(
         else:
             episode = _episode_of_behaviour(episodes, mark, event)
         episode.expires = episode.start + 2 * DAY
-        outcome.segment = _segment_key(mark, episode)
+        outcome.segment = _segment_key(mark, episode, mark.grouping, mark.weighed)
         if not mark.traits & marks.PER_FLOW:
             quarters, is_new = int(4 * mark.weighed), find(segments, outcome.segment, _ALWAYS).expires == 0
             if is_new and episode.segments >= most_findings and quarters <= episode.strongest[mark.detector]:
                 mark.key = mark.detector = THE_REST
-                outcome.segment = _segment_key(mark, episode)
+                outcome.segment = _segment_key(mark, episode, mark.grouping, mark.weighed)
             else:
                 episode.segments += is_new
                 episode.strongest[mark.detector] = max(episode.strongest[mark.detector], quarters)
         segment = entry(segments, outcome.segment, event, _ALWAYS)
         segment.expires = episode.expires
+        if segment.marks == 0 and not mark.traits & marks.PER_FLOW and not event.flags & events.FROM_HOME:
+            _inherit(segment, find(segments, _segment_key(mark, episode, marks.USUAL, 0.0), _ALWAYS), mark)
         outcome.why = _add(segment, episode, mark, event)
         if not mark.traits & marks.NO_PEER:
             _count_peer(peers, segment, mark, event, outcome)
@@ -119,11 +120,18 @@ def fold(
 
 
 @inlined
-def _segment_key(mark: Record, episode: Record) -> int:
+def _segment_key(mark: Record, episode: Record, grouping: int, strength: float) -> int:
     # An outside source that turns out to be a strong one may deserve another incident.
-    strong = mark.grouping == marks.USUAL and mark.weighed >= STRONG
-    key = mix(mix(mark.key, episode.key), episode.number * 8 + mark.grouping * 2 + strong)
+    strong = grouping == marks.USUAL and strength >= STRONG
+    key = mix(mix(mark.key, episode.key), episode.number * 8 + grouping * 2 + strong)
     return mix(key, int(episode.start))
+
+
+@inlined
+def _inherit(segment: Record, weaker: Record, mark: Record) -> None:
+    """The evidence of a source that has become a strong one speaks of its earlier flows too."""
+    if weaker.marks:
+        segment.flows, segment.completed, mark.first = weaker.flows, weaker.completed, weaker.first
 
 
 @inlined
@@ -140,7 +148,7 @@ def _episode_of_behaviour(episodes: Table, mark: Record, event: Record) -> Recor
 
 @inlined
 def _episode_of_flow(episodes: Table, mark: Record, event: Record) -> Record:
-    own = event.flags & events.FROM_HOME and event.flags & events.ANSWERED
+    own = event.flags & events.FROM_HOME and event.flags & events.REAL
     key = mix(mix(event.source, mark.family), -1)
     if mark.grouping == marks.USUAL and not own and find(episodes, key, event.end).expires == 0:
         hour = mix(period_of(event.end, HOUR), mark.family)
@@ -152,11 +160,10 @@ def _episode_of_flow(episodes: Table, mark: Record, event: Record) -> Record:
     episode = entry(episodes, key, event, _ALWAYS)
     paused = event.start > episode.last + LONGEST_PAUSE or event.end < episode.start - LONGEST_PAUSE
     if episode.expires == 0 or paused or event.end >= episode.start + DAY:
-        episode.start, episode.last, episode.flows, episode.unanswered = event.end, event.end, 0, 0
+        episode.start, episode.last, episode.flows = event.end, event.end, 0
         episode.number += 1
     episode.last = max(episode.last, event.end)
-    episode.unanswered = min(episode.unanswered + (REAL_SOURCE if own else 1), REAL_SOURCE)
-    if mark.grouping == marks.USUAL and event.flags & events.FROM_HOME and episode.unanswered == REAL_SOURCE:
+    if mark.grouping == marks.USUAL and own:
         mark.grouping = marks.OWN
     return episode
 

@@ -128,7 +128,11 @@ def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
     """Look for a rhythm in the ring, keep its figures, and say when to look again."""
     count = _copy_calls(ring, scratch)
     continues = ring.fitted > 0 and ring.calls - ring.fitted <= RING_CALLS
-    errors = limits.STANDARD_ERRORS if continues or ring.calls <= RING_CALLS else limits.STANDARD_ERRORS_LATE
+    errors = limits.STANDARD_ERRORS + limits.ERRORS_A_CALL * max(ring.calls - limits.BEACON_CALLS - 2, 0)
+    errors = min(errors, limits.MOST_STANDARD_ERRORS)
+    if continues and ring.figures[CALL_SHARE] > 0:
+        errors = min(errors, ring.errors)
+    ring.errors = errors
     fits, missing = _find_periods(count, ring.lasting, errors, scratch)
     if not fits:
         # One more call adds at most one that is on time, and raises the number needed by half of one.
@@ -197,17 +201,18 @@ def _find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tu
             _below(gaps, total, (1 - limits.JITTER) * centre),
             _below(gaps, total, (1 + limits.JITTER) * centre),
         )
-        tried, chance = (
-            total - _below(gaps, total, centre / 3),
-            limits.ON_TIME_BY_CHANCE,
-        )  # shorter gaps are retries
-        needed = max(
-            chance * tried + errors * (chance * (1 - chance) * tried) ** 0.5, limits.LEAST_ON_TIME * tried
+        tried = total - _below(gaps, total, centre / 3)  # shorter gaps are retries
+        period, chance = gaps[min((low + high) // 2, total - 1)], limits.ON_TIME_BY_CHANCE
+        # Gaps that are on time by chance spread over the whole allowance, and do not crowd around the period.
+        close = _below(gaps, total, (1 + limits.JITTER / 2) * period) - _below(
+            gaps, total, (1 - limits.JITTER / 2) * period
         )
-        needed = max(needed, limits.BEACON_CALLS - 1)
+        least = limits.STANDARD_ERRORS if close >= limits.CROWDED * (high - low) else errors
+        needed = chance * tried + least * (chance * (1 - chance) * tried) ** 0.5
+        needed = max(needed, limits.LEAST_ON_TIME * tried, limits.BEACON_CALLS - 1)
         missing = min(missing, needed - (high - low))
         if high - low >= needed and (low, high) != before:
-            before, period, found = (low, high), gaps[(low + high) // 2], scratch[_FITS, fits * _FIT :]
+            before, found = (low, high), scratch[_FITS, fits * _FIT :]
             found[PERIOD], found[CALL_SHARE] = period, (high - low + 1) / count
             found[TIMER] = _is_timer(gaps[low:high], period, lasting)
             found[SIZE] = _same_size(count, 0.0, scratch) or _same_size(count, period / 3, scratch)

@@ -33,7 +33,10 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
         alike += rhythm.is_same_size(float(conversation.sizes[place]), float(size))
     if size <= 0 or alike < limits.SAME_SHARE * known_calls:
         return
-    ring = renewed(rings, _ring_key(rings, event, size), event, limits.CALLS_LAST)
+    key = _ring_key(rings, event, size)
+    if find(rings, key, event.end).calls == 0 and not _has_company(windows, event, size):
+        return
+    ring = renewed(rings, key, event, limits.CALLS_LAST)
     if ring.calls == 0:
         ring.figures[_USUAL_SIZE], ring.figures[_ONE_PORT] = size, not event.flags & ports.UNUSUAL
         ring.due = limits.BEACON_CALLS
@@ -60,15 +63,33 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
 
 
 @inlined
-def _ring_key(rings: Table, event: Record, size: Any) -> int:
-    """That of the host's ring for calls of about this size, to this port or to any unusual one."""
-    calls = mix(event.source, event.protocol if event.flags & ports.UNUSUAL else events.service_port(event))
+def _key(event: Record, band: int) -> int:
+    """That of the host's calls in one band of sizes, to this port or to any unusual one."""
+    port = event.protocol if event.flags & ports.UNUSUAL else events.service_port(event)
+    return key_of(event, topics.ROTATION, mix(mix(event.source, port), band))
+
+
+@inlined
+def _has_company(windows: Windows, event: Record, size: Any) -> bool:
+    """Whether another network gets such calls too. Most bands have only one, and need no ring."""
     own = size // _SIZE_STEP
     for band in (own, own - 1, own + 1):
-        key = key_of(event, topics.ROTATION, mix(calls, band))
+        other = find(windows.members, _key(event, band), event.end)
+        if other.expires != 0 and other.bucket != event.network:
+            return True
+    renewed(windows.members, _key(event, own), event, limits.CALLS_LAST).bucket = event.network
+    return False
+
+
+@inlined
+def _ring_key(rings: Table, event: Record, size: Any) -> int:
+    """That of the ring for calls of about this size."""
+    own = size // _SIZE_STEP
+    for band in (own, own - 1, own + 1):
+        key = _key(event, band)
         if abs(find(rings, key, event.end).figures[_USUAL_SIZE] - size) <= _SIZE_STEP:
             return key
-    return key_of(event, topics.ROTATION, mix(calls, own))
+    return _key(event, own)
 
 
 @subroutine
