@@ -79,7 +79,9 @@ def measure(capture):
     for host in (*capture.malicious, *capture.benign):
         day, began = first_day(flows, host)
         if day.table.height not in runs:
-            scores = rita.best_scores(contacts_of(day.table, events_of(day.table, Home(capture.home), ""), ""))
+            scores = rita.best_scores(
+                contacts_of(day.table, events_of(day.table, Home(capture.home), ""), "")
+            )
             runs[day.table.height] = replay(day, capture.home), replay(day, capture.home, step=STEP), scores
         (incidents, named), (followed, times), scores = runs[day.table.height]
         own = next((one for one in ranked_hosts(incidents) if one.address == host), None)

@@ -34,7 +34,7 @@ def test_a_restart_after_any_commit_gives_the_same_values(store, monkeypatch, fl
     assert pl.concat(parts).equals(HostContext().extend(table))
     numbers = [number for (number,) in store.run("SELECT number FROM context")]
     assert (0 in numbers) == (flows < 3000 or entries < 15)
-    assert len(numbers) <= entries
+    assert sum(number > 0 for number in numbers) < entries
 
 
 def test_an_earlier_versions_snapshot_is_ignored_and_its_flows_are_replayed(store):

@@ -127,7 +127,7 @@ def test_fewer_slots_count_too_little_at_worst_and_take_a_larger_snapshot(monkey
     assert (counted <= whole).all()
     assert 0.5 < (counted == whole).mean() < 1
     small.restore(large.snapshot())
-    assert 0 < len(small.snapshot()["source.entries"]) <= 64
+    assert 0 < len(dict(small.snapshot())["source.entries"]) <= 64
 
 
 def test_values_from_given_keys_can_be_added_to_chosen_rows():
@@ -148,13 +148,14 @@ def test_a_site_of_20_000_hosts_and_1_000_flows_a_second_rarely_loses_a_count():
 def test_a_small_log_has_a_small_snapshot():
     context = HostContext()
     context.extend(traffic(100, hosts=1000, seconds=400))
-    assert sum(array.nbytes for array in context.snapshot().values()) <= 100 * 128
+    assert sum(array.nbytes for _, array in context.snapshot()) <= 100 * 128
 
 
 def test_a_snapshot_of_an_earlier_version_counts_as_empty():
     table, context = traffic(100, hosts=4, seconds=400), HostContext()
-    context.extend(table)
-    context.restore({"source.keys": np.ones(3, np.uint64), "source.values": np.ones((2, 3), np.uint64)})
+    context.restore(
+        {"source.keys": np.ones(3, np.uint64), "source.values": np.ones((2, 3), np.uint64)}.items()
+    )
     assert context.extend(table).equals(HostContext().extend(table))
 
 

@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, TypeVar, cast
@@ -77,6 +78,7 @@ class _Cache(NullCache):
         for folder in _folders():
             with suppress(OSError, pickle.UnpicklingError, EOFError):
                 return CompileResult._rebuild(target_context, *pickle.loads((folder / name).read_bytes()))
+        _tell_once()
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:
@@ -91,6 +93,14 @@ class _Cache(NullCache):
         parts = [sys.version, numba.__version__, _OPTIONS, codegen.magic_tuple(), tuple(signature)]
         digest = hashlib.sha256(repr([*parts, *_definition(self._function, set())]).encode())
         return f"{self._function.__module__}.{self._function.__name__}.{digest.hexdigest()[:32]}.nbc"
+
+
+@cache
+def _tell_once() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        print(
+            "fedids: compiling for this processor. That takes up to a minute, and only once.", file=sys.stderr
+        )
 
 
 def _folders() -> Iterator[Path]:

@@ -35,6 +35,9 @@ UMask=0027
 ProtectSystem=strict
 ProtectHome=read-only
 ReadWritePaths={writable}
+# The detector's loops are compiled once, and kept here.
+CacheDirectory={name}
+Environment=XDG_CACHE_HOME=%C/{name}
 PrivateTmp=true
 NoNewPrivileges=true
 

@@ -12,7 +12,10 @@ _BYTES_A_FLOW = 29
 
 
 class ContextJournal:
-    """Stores the context as a snapshot (entries up to 0) and the flows since, as a snapshot a commit is too slow."""
+    """Stores the context as a snapshot, in entries up to 0, and the flows since.
+
+    A snapshot at each commit would be too slow.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -135,7 +135,7 @@ class Engine:
         )
 
     def _judge_flows(self, piece: Piece, flows: Flows, batch: np.ndarray) -> np.ndarray:
-        """Give the flows their context and scores, and give the marks of the detectors that judge each alone."""
+        """Give the flows their context and scores, and return the marks of those that are flagged."""
         first_serial = self.status.rows_scored
         self.status.rows_scored += piece.table.height
         self.status.rows_repeated += flows.table.height - piece.table.height
@@ -186,8 +186,8 @@ class Engine:
             self._detectors.remove(name)
         cause = str(error).partition("\n")[0][:300]
         message = (
-            f"The detector {name!r} has failed ({type(error).__name__}: {cause}) and is left out until the next "
-            "start. The other detectors go on. Repair or uninstall its package."
+            f"The detector {name!r} has failed ({type(error).__name__}: {cause}) and is left out until "
+            "the next start. The other detectors go on. Repair or uninstall its package."
         )
         _LOG.debug("%s", printable(message), exc_info=error)
         self.health.report("plug-in", message)

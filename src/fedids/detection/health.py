@@ -114,14 +114,15 @@ class Health:
             self.clear("one-way")
 
     def count_dropped(self, summaries: int, limit: int) -> None:
-        """The problem stands for a day after the last loss, since a slow behaviour needs that long to show."""
+        """The problem stands for a day after the last loss, which is how long most behaviours count."""
         if summaries:
             self.status.summaries_dropped += summaries
             self.status.last_dropped = time.time()
             self.report(
                 "memory",
-                f"The detector's data has reached its limit of {wording.size(limit)}, so the hosts with the most "
-                "history have lost some, and a slow attack on them may be found late or missed. Raise --memory.",
+                f"The detector's data has reached its limit of {wording.size(limit)}, so the hosts with "
+                "the most history have lost some, and a slow attack on them may be found late or missed. "
+                "Raise --memory.",
             )
         elif time.time() - self.status.last_dropped > _REALERT.total_seconds():
             self.clear("memory")
@@ -130,8 +131,8 @@ class Health:
         if wrong:
             self.report(
                 "clock",
-                f"The times of {' and '.join(sorted(wrong)[:3])} are more than a day ahead of this machine's or of "
-                "another sensor's. Its flows are judged apart from the others. Check the sensors' clocks.",
+                f"The times of {' and '.join(sorted(wrong)[:3])} are more than a day ahead of this "
+                "machine's or of another sensor's. Check the sensors' clocks.",
             )
         else:
             self.clear("clock")

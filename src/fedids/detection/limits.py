@@ -16,7 +16,8 @@ STRONG = 2.0
 # A home source with fewer flows than this, and none of them answered, may be forged.
 REAL_SOURCE = 3
 
-# What is ordinary here. A host's use of a service is remembered for the first time, and counts for the second.
+# What is ordinary here. A host's use of a service is remembered for the first time, and counts for the
+# second.
 USE_LASTS, USERS_WINDOW = 30 * DAY, 8 * DAY
 # A service is popular if this many other hosts, and this share of the site, use it without the behaviour.
 POPULAR_AMONG, POPULAR_SHARE = 2, 0.005

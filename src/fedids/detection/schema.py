@@ -50,7 +50,8 @@ CREATE TABLE outbreak_members (
     outbreak TEXT REFERENCES outbreaks, host TEXT, shared INTEGER);
 CREATE INDEX members_by_host ON outbreak_members (outbreak, shared, host);
 CREATE TABLE summaries (name TEXT, number INTEGER, content BLOB, PRIMARY KEY (name, number));
-CREATE TABLE segments (key INTEGER PRIMARY KEY, incident TEXT REFERENCES incidents ON DELETE CASCADE, flow TEXT);
+CREATE TABLE segments (
+    key INTEGER PRIMARY KEY, incident TEXT REFERENCES incidents ON DELETE CASCADE, flow TEXT);
 CREATE INDEX segments_of ON segments (incident);
 """,
 )

@@ -114,7 +114,10 @@ class Summaries:
         _run(sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch))
 
     def observe(self, batch: np.ndarray, earlier: np.ndarray = _NO_MARKS) -> np.ndarray:
-        """The second step. It gives the behaviours' marks, with the `earlier` ones, in order of their events."""
+        """The second step.
+
+        It gives the behaviours' marks, with the `earlier` ones, in order of their events.
+        """
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
 
@@ -146,7 +149,10 @@ class Summaries:
         return outcomes
 
     def tidy(self) -> int:
-        """The last step. It keeps the tables within their bound, and gives the number of live rows that cost."""
+        """The last step.
+
+        It keeps the tables within their bound, and gives the number of live rows that cost.
+        """
         return self.memory.tidy(self._expired)
 
     def saving(self) -> AbstractContextManager[None]:

@@ -36,9 +36,9 @@ DESCRIPTIONS = {
     "host.dst_failed": "share of the destination's recent flows that were unanswered or rejected",
 }
 
+_BUCKETS_A_PART = 1 << 15
 WAYS = 4
 """The entries in each bucket of a table."""
-_BUCKETS_A_PART = 1 << 15
 SUCCEEDED, FAILED, UNPLACED = range(3)
 """A flow's outcomes. One that is unplaced lacks a time or an address, and is not counted."""
 
@@ -161,7 +161,10 @@ class HostContext:
                     yield f"{name}.entries", entries[:count]
 
     def restore(self, parts: Iterable[tuple[str, NDArray[Any]]]) -> None:
-        """Add parts of a snapshot. Those of version 0.2 or earlier are left out: their keys cannot be made again."""
+        """Add parts of a snapshot.
+
+        Those of version 0.2 or earlier are left out: their keys cannot be made again.
+        """
         from fedids.features.context_loop import insert_entries
 
         for name, entries in parts:

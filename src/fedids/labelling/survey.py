@@ -43,7 +43,8 @@ class Survey:
             dict[int, dict[str, Any]](),
             dict[int, Flow](),
         )
-        # By segment, the keys of its flows. A rotation's have nothing in common, so each of its own is listed.
+        # By segment, the keys of its flows. A rotation's have nothing in common, so each of its own is
+        # listed.
         members = [pl.DataFrame(schema=dict.fromkeys(("key", *_KEYS), pl.Int64))]
 
         def take() -> None:
@@ -154,7 +155,8 @@ def _findings(segments: dict[int, dict[str, Any]], openings: dict[int, Flow]) ->
         strength, (_, accomplices, _, notes) = reputation.lowered(row["weighed"]), row["context"]
         # A vendor's service is the one thing that clears a finding's flows. What many hosts do does not.
         doubtful = not reputation.vendor
-        # A weak sign that context has not lowered, and that is the host's own, keeps all its flows unlabelled.
+        # A weak sign that context has not lowered, and that is the host's own, keeps all its flows
+        # unlabelled.
         accuses = strength >= 1 or (doubtful and not accomplices and not notes & services.LOWERING)
         family = marks.FAMILIES[behaviour.kind.family] if behaviour.teachable else "unknown"
         return key, row["detector"], row["first"], row["last"], family, strength, doubtful, accuses

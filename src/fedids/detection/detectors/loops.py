@@ -46,7 +46,8 @@ from fedids.detection.state.tables import (
 )
 from fedids.detection.state.windows import Windows
 
-# Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of use.
+# Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of
+# use.
 SHARDS = 8
 # A loop asks for memory this many events before it needs it.
 _AHEAD = 6

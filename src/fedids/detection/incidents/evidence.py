@@ -97,9 +97,8 @@ def _context_notes(row: Row) -> list[str]:
     if row["first"] - row["since"] >= limits.DAY / 2 or flags & services.CHRONIC:
         notes.append(f"it has gone on for {wording.span(row['last'] - row['since'])}")
     if accomplices:
-        notes.append(
-            f"{counted(accomplices, 'other host')} here {'does' if accomplices == 1 else 'do'} the like with that network"
-        )
+        verb = "has" if accomplices == 1 else "have"
+        notes.append(f"{counted(accomplices, 'other host')} here {verb} a finding on that network too")
     if users:
         notes.append(
             f"{counted(users, 'other host')} here also {'uses' if users == 1 else 'use'} that network"

@@ -1,8 +1,8 @@
 """Deciding which incident a segment of a finding belongs to.
 
-A segment joins the nearest incident of its source and family that began within a day, if it is no more than two
-hours from it. That may be earlier or later, so late rows find their incident. The time that a long connection
-was open counts as no pause.
+A segment joins the nearest incident of its source and family that began within a day, if it is no more than
+two hours from it. That may be earlier or later, so late rows find their incident. The time that a long
+connection was open counts as no pause.
 """
 
 from bisect import bisect_right, insort

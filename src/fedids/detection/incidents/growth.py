@@ -74,7 +74,8 @@ def grown(
         else:
             item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
             before = evidence.get((item.detector, item.subject))
-            # Evidence that has raised an alert stays as it was, even if the peer later turns out to be common.
+            # Evidence that has raised an alert stays as it was, even if the peer later turns out to be
+            # common.
             if before and (item.strength, item.count) < (before.strength, before.count):
                 continue
         evidence[item.detector, item.subject] = item
@@ -82,7 +83,10 @@ def grown(
 
 
 def _peers(old: Incident, parts: Sequence[Part], counts: Mapping[int, tuple[int, int]]) -> dict[str, int]:
-    """Flows that were judged alone add up. Behaviours may cover the same flows, so their largest count stands."""
+    """Flows that were judged alone add up.
+
+    Behaviours may cover the same flows, so their largest count stands.
+    """
     peers = Counter(old.peers)
     for part in sorted(parts, key=lambda part: part.finding is None):
         row = part.update.row

@@ -1,4 +1,4 @@
-"""The segments that have changed since they were last recorded, with the flows that Python has kept of them."""
+"""The segments that have changed since they were last recorded, with the flows that are kept of them."""
 
 import hashlib
 from collections import Counter
@@ -52,7 +52,10 @@ class Changes:
     peers: dict[int, tuple[int, int]]
     """By key, a peer's flows in its segment, and how many of them no incident has counted."""
     whole: list[tuple[str, pl.DataFrame]]
-    """After their format, flows as they were read. Each has its `order`, `segment`, and whether it is `kept`."""
+    """After their format, flows as they were read.
+
+    Each has its `order`, `segment`, and whether it is `kept`.
+    """
     suppressed: Counter[int]
 
 
@@ -72,7 +75,10 @@ class Pending:
     def marks_of(
         self, findings: Sequence[Finding], rows: np.ndarray, first_serial: int, batch: np.ndarray
     ) -> np.ndarray:
-        """The marks of findings on the flows at these rows of the batch. A shared flow counts for the stronger."""
+        """The marks of findings on the flows at these rows of the batch.
+
+        A shared flow counts for the stronger.
+        """
         made = [np.zeros(0, marks.MARK)]
         for finding in sorted(findings, key=lambda finding: -finding.strength):
             about = (

@@ -164,7 +164,7 @@ class Recorder:
     def _judged(
         self, incidents: list[Incident], before: dict[str, Incident], parts: Mapping[str, list[Part]]
     ) -> Iterator[tuple[Incident, str | None]]:
-        """One host's changed incidents with their verdicts and severities, and any whose verdict they inherit.
+        """One host's changed incidents with verdict and severity, each beside any whose verdict it inherits.
 
         The host's other incidents are among them if they have changed too, and are added to `before`.
         """

@@ -180,7 +180,7 @@ def is_tcp(event: Record) -> bool:
 
 @inlined
 def is_icmp(event: Record) -> bool:
-    return bool(event.protocol == ICMP or event.protocol == ICMPV6)  # noqa: SIM109
+    return bool(event.protocol == ICMP or event.protocol == ICMPV6)
 
 
 @inlined
@@ -230,7 +230,8 @@ def _fill(
         if _holds(home, top, bottom):
             flags |= TO_HOME
             event.network = target
-            # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to one.
+            # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to
+            # one.
             if top == 0 and bottom & np.uint64(255) == 255 and not is_tcp(event):
                 unicast &= answered[row] and not _holds(broadcasts, top, bottom)
         else:

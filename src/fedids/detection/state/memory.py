@@ -18,7 +18,10 @@ _AFTER_EVICTION, _WORTH_TIDYING = 0.75, 4096
 
 
 class Growing:
-    """One table, as Python manages it. A row that is `pending`, where rows have that field, is never dropped."""
+    """One table, as Python manages it.
+
+    A row that is `pending`, where rows have that field, is never dropped.
+    """
 
     def __init__(self, record: np.dtype) -> None:
         self.saved_rows = self.saved_parts = 0
@@ -47,7 +50,10 @@ class Growing:
         return int(self.table.rows.itemsize) + _INDEX_BYTES
 
     def replace(self, rows: np.ndarray, places: np.ndarray) -> None:
-        """Hold the rows at these places, the first of which is blank. Of several with one key, the last stays."""
+        """Hold the rows at these places, the first of which is blank.
+
+        Of several with one key, the last stays.
+        """
         room = _room_for(len(places) * 9 // 8)
         held = lazy_zeros(_SPARE * room, rows.dtype)
         as_bytes(rows).take(places, out=as_bytes(held)[: len(places)], mode="clip")

@@ -1,7 +1,7 @@
 """Hosts whose job explains what would be odd in others.
 
-A role is earned from many others' answers, in several periods of time. Until then, each client or peer explains
-a little of what the role would.
+A role is earned from many others' answers, in several periods of time. Until then, each client or peer
+explains a little of what the role would.
 """
 
 from fedids.core.compiled import inlined

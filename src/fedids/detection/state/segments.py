@@ -1,7 +1,8 @@
 """Adding up marks. A segment is the part of one finding that belongs in one incident.
 
 All of a host's findings of one family begin new segments together, a day after the first began. Flows that
-were judged alone also begin new ones after a pause. Python is told only of the few marks that it needs to see.
+were judged alone also begin new ones after a pause. Python is told only of the few marks that it needs to
+see.
 """
 
 import math
@@ -73,7 +74,8 @@ RANK, SCORE = range(2)
 # An episode keeps its first dozen flows, then this many for each doubling: 140 or so out of a million.
 _FLOWS_A_DOUBLING = 8
 _COUNTED_PEERS = 1000
-# Past this many sources of one family in an hour, further ones that are not home hosts' own are not told apart.
+# Past this many sources of one family in an hour, further ones that are not home hosts' own are not told
+# apart.
 _STORM, _SOURCES_A_TARGET = 500, 10
 _ALWAYS = -np.inf
 
@@ -226,10 +228,8 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
         )
     if mark.fresh:
         episode.flows += 1
-        if (
-            episode.flows <= SHOWN
-            or (mark.weighed >= 1 or mark.traits & marks.PER_FLOW)
-            and _is_kept(episode.flows)
+        if episode.flows <= SHOWN or (
+            (mark.weighed >= 1 or mark.traits & marks.PER_FLOW) and _is_kept(episode.flows)
         ):
             why |= SAMPLED
     return why

@@ -22,8 +22,8 @@ SENSOR = record(
     ("silent", "f4"),  # the share of recent pairs without a reply
     ("one_way", "?"),
 )
-# The latest flows of all sensors, in a fixed number of buckets. A way holds one sensor's run of flows with the
-# same addresses and ports, with times in sixteenths of a second that wrap around.
+# The latest flows of all sensors, in a fixed number of buckets. A way holds one sensor's run of flows with
+# the same addresses and ports, with times in sixteenths of a second that wrap around.
 RECENT = record(
     ("flow", "i4", _WAYS),
     ("sensor", "u4", _WAYS),

@@ -20,7 +20,10 @@ _MOST_COPIES, _MOST_PARTS = 3, 2000
 
 @contextmanager
 def saving(memory: Memory, store: Store, threads: Executor) -> Iterator[None]:
-    """Write the tables in the caller's transaction. Another thread does so while the block runs, and they must not change."""
+    """Write the tables in the caller's transaction.
+
+    Another thread does so while the block runs, and they must not change.
+    """
     # Only one table is written whole for being untidy, so that no commit takes long.
     untidy = next(filter(_is_untidy, memory.values()), None)
     parts: list[tuple[str, int, Callable[[], bytes]]] = []

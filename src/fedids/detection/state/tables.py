@@ -69,7 +69,10 @@ def _search(table: Table, key: int) -> tuple[int, int, int]:
 
 @inlined
 def fetch_row(rows: Any, number: int, lines: int) -> None:
-    """Ask for the first cache lines of a row. Waiting for memory would otherwise take most of a loop's time."""
+    """Ask for the first cache lines of a row.
+
+    Waiting for memory would otherwise take most of a loop's time.
+    """
     for line in range(lines):
         prefetch(np.int64(rows.ctypes.data) + number * rows.itemsize + 64 * line)
 

@@ -1,7 +1,7 @@
 """Events whose times lie near one another form a timeline, and only meet that timeline's summaries.
 
-So a sensor with a wrong clock, or a row with a wrong date, cannot make the others' summaries look old. There is
-no other clock. A log that resumes after a long pause begins a new timeline.
+So a sensor with a wrong clock, or a row with a wrong date, cannot make the others' summaries look old. There
+is no other clock. A log that resumes after a long pause begins a new timeline.
 """
 
 import numpy as np

@@ -16,7 +16,7 @@ _NAMES, _LENGTH = range(2)
 
 @inlined
 def count_relayed(windows: Windows, event: Record) -> None:
-    """Tell a lookup how many like it the source was asked by home hosts, since a resolver only passes those on."""
+    """Tell a lookup how many like it home hosts have put to its source. A resolver passes those on."""
     long = event.sent >= limits.TUNNEL_CHARACTERS
     if long or event.flags & events.FAILED:
         alike = event.peer if long else 0

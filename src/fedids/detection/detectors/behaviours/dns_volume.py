@@ -55,11 +55,11 @@ def observe(windows: Windows, event: Record) -> None:
 @inlined
 def _count_hour(figures: Record, event: Record, asked: float) -> None:
     hour = period_of(event.start, HOUR)
+    replaces = not 0 <= figures[_QUIETEST] <= figures[_IN_HOUR] or hour - figures[_QUIET_HOUR] > 24
     if figures[_HOUR] == 0:  # the host has asked nothing for an hour, unless the log has only just begun
         figures[_QUIET_HOUR], figures[_QUIETEST] = hour, 0 if event.watched >= 2 * HOUR else -1
-    elif hour > figures[_HOUR] and event.watched >= 2 * HOUR:  # the log's first hour is seldom a whole one
-        if not 0 <= figures[_QUIETEST] <= figures[_IN_HOUR] or hour - figures[_QUIET_HOUR] > 24:
-            figures[_QUIET_HOUR], figures[_QUIETEST] = hour, figures[_IN_HOUR]
+    elif hour > figures[_HOUR] and event.watched >= 2 * HOUR and replaces:  # a first hour is seldom whole
+        figures[_QUIET_HOUR], figures[_QUIETEST] = hour, figures[_IN_HOUR]
     if hour > figures[_HOUR] or figures[_HOUR] == 0:
         figures[_HOUR], figures[_IN_HOUR] = max(hour, 1), 0
     figures[_IN_HOUR] += asked

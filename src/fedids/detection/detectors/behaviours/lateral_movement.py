@@ -11,7 +11,8 @@ from fedids.detection.state.tables import Table, key_of, mix, renewed
 from fedids.detection.state.windows import FIGURES, Windows, add_distinct, sum_of
 
 KIND = marks.kind(topics.LATERAL_MOVEMENT, "exploit")
-# The figures: the hosts, whether the site was known before, the services reached, and from there on the ports.
+# The figures: the hosts, whether the site was known before, the services reached, and from there on the
+# ports.
 _HOSTS, _KNOWN, _REACHED, _PORTS = range(4)
 _LOOKED_AT = 2 * limits.ADMINISTERED_HOSTS
 

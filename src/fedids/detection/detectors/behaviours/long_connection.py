@@ -51,7 +51,8 @@ def observe(windows: Windows, event: Record) -> None:
 
 def describe(facts: Facts) -> Description:
     seconds, sent, still_open = facts.figures[:3]
-    text = f"a connection to {facts.service} {'has been' if still_open else 'stayed'} open for {wording.span(seconds)}"
+    verb = "has been" if still_open else "stayed"
+    text = f"a connection to {facts.service} {verb} open for {wording.span(seconds)}"
     if sent:
         text += f", and sent {wording.size(sent)}"
     return Description(text, facts.dst_ip, facts.port, numbers={"seconds": seconds})

@@ -12,8 +12,8 @@ from fedids.detection.state.tables import find, key_of, mix, renewed
 from fedids.detection.state.windows import FIGURES, Windows, add, add_distinct, sum_of
 
 KIND = marks.kind(topics.PORT_SCAN, "scan", marks.ONE_PEER)
-# The figures: the closed and the open ports, the lowest closed one, the only source port or -1, and from there
-# on the first open ports.
+# The figures: the closed and the open ports, the lowest closed one, the only source port or -1, and from
+# there on the first open ports.
 _CLOSED, _OPEN, _LOWEST, _CLIENT, _LISTED = range(5)
 
 

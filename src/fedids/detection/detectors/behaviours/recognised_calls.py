@@ -67,7 +67,10 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
 
 def describe(facts: Facts) -> Description:
     calls = round(facts.flows * facts.figures[_ALL] / facts.figures[_SURE])
-    text = f"the model recognises {facts.flows:,} of {calls:,} calls to {facts.service} in {facts.span} as a botnet's"
+    text = (
+        f"the model recognises {facts.flows:,} of {calls:,} calls to {facts.service} "
+        f"in {facts.span} as a botnet's"
+    )
     return Description(text, facts.dst_ip, facts.port)
 
 

@@ -32,7 +32,8 @@ _FIT = 4  # figures for each period that fits: the first four of a ring's
 def in_words(facts: Facts) -> str:
     on_time, size = max(round(facts.figures[FLOW_SHARE] * facts.judged_flows), 1), facts.figures[SIZE]
     part = f"{on_time:,} of them " if facts.flows > 1.5 * on_time else ""
-    return f"{part}every {wording.span(facts.figures[PERIOD])}{f', all about {wording.size(size)}' if size else ''}"
+    text = f"{part}every {wording.span(facts.figures[PERIOD])}"
+    return f"{text}, all about {wording.size(size)}" if size else text
 
 
 def numbers(facts: Facts) -> dict[str, float]:
@@ -159,7 +160,10 @@ def _skipped(ring: Record, most: int) -> int:
 
 @subroutine
 def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int:
-    """Where the best fit's figures begin. Retries by the clock are part of a slower rhythm, if there is one."""
+    """Where the best fit's figures begin.
+
+    Retries by the clock are part of a slower rhythm, if there is one.
+    """
     found, longest = scratch[_FITS], 0.0
     for at in range(0, fits * _FIT, _FIT):
         longest = max(longest, found[at + CALL_SHARE] * found[at + PERIOD])
@@ -181,7 +185,7 @@ def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> in
 
 @subroutine
 def _find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tuple[int, float]:
-    """How many periods fit the calls in the scratch array, and how many more calls on time the nearest lacks."""
+    """How many periods fit the scratch array's calls, and how many gaps on time the nearest one lacks."""
     times, gaps, total = scratch[_TIMES], scratch[_GAPS], 0
     for call in range(1, count):
         if times[call] - times[call - 1] >= 0.9:
