@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from fedids.detection.history import TrafficHistory
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from tests.detection.support import HEADER, chat, detecting, ordinary, scan, until
@@ -114,8 +113,6 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
         # The backlog may be long, so only a standstill is a failure.
         while (read := store.status().rows_read) < whole.tally.rows:
             until(lambda: store.status().rows_read > read)
-        # The behaviours look back a moment after the rows are read.
-        until(lambda: not TrafficHistory(store).unreviewed)
         # A shared alert's last revision would otherwise wait for its pause to end.
         until(lambda: store.hasten() or not store.run("SELECT 1 FROM outbox"))
         stored = {incident.id: incident.count for incident in store.incidents(limit=-1)}

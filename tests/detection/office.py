@@ -3,24 +3,31 @@
 import json
 import random
 from collections import namedtuple
+from functools import cache
+from ipaddress import ip_network
 from itertools import count
 
+from fedids.detection import vendors
 from fedids.detection.run import detect
+from fedids.detection.store import Store
 from tests.detection.support import DAY, HEADER, HOUR
 
-HOST = "10.0.0.7"
+HOST, SERVER = "10.0.0.7", "203.0.113.13"
 Conn = namedtuple(
-    "Conn", "at src dst port sent received state duration proto", defaults=(443, 900, 4000, "SF", 0.5, "tcp")
+    "Conn",
+    "at src dst port sent received state duration proto src_port history",
+    defaults=(443, 900, 4000, "SF", 0.5, "tcp", None, "Sh"),
 )
 _SERIAL = count()
 
 
-def line(conn):
-    serial = next(_SERIAL)
+def line(conn, serial=None):
+    serial = next(_SERIAL) if serial is None else serial
     packets = [1, 0] if conn.state == "S0" else [1, 1] if conn.state == "REJ" else None
     packets = packets or [4 + conn.sent // 1000, 4 + conn.received // 1000]
     sizes = [60, 0] if conn.state == "S0" else [conn.sent, conn.received]
-    cells = [f"{DAY + conn.at:.6f}", f"C{serial}", conn.src, 32768 + serial % 28000, conn.dst, conn.port]
+    src_port = 32768 + serial % 28000 if conn.src_port is None else conn.src_port
+    cells = [f"{DAY + conn.at:.6f}", f"C{serial}", conn.src, src_port, conn.dst, conn.port]
     cells += [
         conn.proto,
         "-",
@@ -29,7 +36,7 @@ def line(conn):
         0,
         conn.state,
         0,
-        "Sh",
+        conn.history,
         packets[0],
         sizes[0],
         packets[1],
@@ -81,6 +88,46 @@ def clock(period, hours=24, jitter=0.0, start=0.0, seed=1):
 def at_random(period, hours=24, seed=1):
     dice = random.Random(seed)
     return sorted(dice.uniform(0, hours * HOUR) for _ in range(round(hours * HOUR / period)))
+
+
+def calls(times, dst=SERVER, src=HOST, **rest):
+    return [Conn(at, src, dst, **rest) for at in times]
+
+
+def outside(n):
+    return f"100.{128 + n % 100}.{n // 100}.9"
+
+
+def inside(n):
+    """Home hosts beside the office's twenty."""
+    return f"10.1.{n // 250}.{1 + n % 250}"
+
+
+@cache
+def vendor_address():
+    networks = (ip_network(entry, strict=False) for entry in vendors.warning_list("apple"))
+    addresses = (str(network[13]) for network in networks if network.version == 4)
+    return next(filter(vendors.vendor_of, addresses))
+
+
+@cache
+def vendor_domain():
+    return min(filter(vendors.is_vendor_domain, vendors.warning_list("automated-malware-analysis")))
+
+
+def stored(state):
+    with Store(state) as store:
+        return store.incidents(limit=-1)
+
+
+def hourly(folder, conns, hours=1):
+    """The incidents in the end, after one run for each file that a sensor would have rotated."""
+    files = {}
+    for conn in conns:
+        files.setdefault(int((conn.at + conn.duration) // (hours * HOUR)), []).append(conn)
+    for number in sorted(files):
+        detect(None, write_conns(folder / f"conn.{number:03}.log", files[number]), state=folder / "state")
+    return stored(folder / "state")
 
 
 def found_in(folder, conns, lookups=(), hours=24, **options):

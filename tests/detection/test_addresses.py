@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.core.errors import FedidsError
+from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home, Networks, numbers_of
 
 NETWORKS = st.builds(
@@ -44,8 +45,13 @@ def test_spellings_of_one_address_agree_and_other_text_is_none():
 
 
 def test_home_replaces_the_private_networks():
-    addresses = pl.Series(["10.1.2.3", "100.64.0.1", "fd00::1", "198.51.100.7", "host-17"])
-    assert Home().describe(addresses)["home"].to_list() == [True, True, True, False, False]
-    assert Home(["198.51.100.9/24"]).describe(addresses)["home"].to_list() == [False] * 3 + [True, False]
+    addresses = ["10.1.2.3", "100.64.0.1", "fd00::1", "198.51.100.7", "host-17"]
+
+    def at_home(home):
+        batch = events.events_of(pl.DataFrame({"src_ip": addresses, "dst_ip": "192.0.2.1"}), home, "")
+        return (batch["flags"] & events.FROM_HOME > 0).tolist()
+
+    assert at_home(Home()) == [True, True, True, False, False]
+    assert at_home(Home(["198.51.100.9/24"])) == [False] * 3 + [True, False]
     with pytest.raises(FedidsError, match=r"--home: '10\.0\.0/8' is not an address"):
         Home(["10.0.0/8"])

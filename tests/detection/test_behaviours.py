@@ -6,23 +6,28 @@ import string
 import pytest
 
 from fedids.detection.run import detect
-from tests.detection.office import HOST, Conn, at_random, clock, found_in, named, write_conns
+from tests.detection.office import (
+    HOST,
+    SERVER,
+    Conn,
+    at_random,
+    calls,
+    clock,
+    found_in,
+    named,
+    outside,
+    vendor_address,
+    vendor_domain,
+    write_conns,
+)
 from tests.detection.support import HOUR
 
-SERVER, OTHERS = "203.0.113.13", [f"10.0.0.{n}" for n in range(1, 21)]
+OTHERS = [f"10.0.0.{n}" for n in range(1, 21)]
 DICE = random.Random(0)
 
 
 def word(length):
     return "".join(DICE.choices(string.ascii_lowercase, k=length))
-
-
-def calls(times, dst=SERVER, src=HOST, **rest):
-    return [Conn(at, src, dst, **rest) for at in times]
-
-
-def outside(n):
-    return f"100.{128 + n % 100}.{n // 100}.9"
 
 
 def tries(times, src=HOST, dst="10.0.1.22", port=22):
@@ -79,8 +84,8 @@ ATTACKS = {
     "dns-volume": [queries(3000)],
 }
 LOOK_ALIKES = {
-    "a poller that every host runs": [
-        c for n, src in enumerate(OTHERS) for c in calls(clock(90, 6, 0.3, seed=n), src=src)
+    "a vendor's poller that every host runs": [
+        c for n, src in enumerate(OTHERS) for c in calls(clock(90, 6, 0.3, seed=n), vendor_address(), src)
     ],
     "one host's update check": calls(clock(900)),
     "the same check behind a load balancer": [
@@ -89,8 +94,8 @@ LOOK_ALIKES = {
     "calls of one size at random": calls(at_random(120), port=8443),
     "the time of day": calls(clock(64), port=123, proto="udp", sent=76, received=76),
     "a server that is down for an hour": calls(clock(120, 1), state="S0"),
-    "a retired service that every host tries": [
-        c for src in OTHERS for c in calls(clock(600), src=src, state="S0")
+    "a vendor's retired service that every host tries": [
+        c for src in OTHERS for c in calls(clock(600), vendor_address(), src, state="S0")
     ],
     "file sharing": [
         *sharing_files(),
@@ -118,11 +123,16 @@ LOOK_ALIKES = {
     ],
     "a mail server": [*mail(), *(Conn(n, f"10.0.0.{n}", HOST, 587, 5000) for n in range(1, 5))],
     "a download": [Conn(0, HOST, SERVER, sent=2 * 10**8, received=8 * 10**9, duration=900)],
-    "everyone's backup": [Conn(0, src, SERVER, sent=3 * 10**9, duration=900) for src in OTHERS],
+    "everyone's backup at a vendor": [
+        Conn(0, src, vendor_address(), sent=3 * 10**9, duration=900) for src in OTHERS
+    ],
     "push notifications": [Conn(0, HOST, SERVER, 5228, duration=20 * HOUR)],
     "file servers": [Conn(n, src, f"10.0.1.{n}", 445, 9000) for src in OTHERS for n in range(12)],
     "a resolver": [*queries(3000), *(Conn(n, src, HOST, 53, proto="udp") for n, src in enumerate(OTHERS))],
-    "a gateway": [*calls(clock(45, 3, 0.3)), *(Conn(n, HOST, outside(n), sent=n + 500) for n in range(900))],
+    "a gateway": [
+        *calls(clock(45, 3, 0.3, start=2 * HOUR)),
+        *(Conn(hour * HOUR + n, HOST, outside(n), sent=n + 500) for hour in range(3) for n in range(900)),
+    ],
 }
 
 
@@ -152,7 +162,7 @@ def lookups(names, response="NOERROR", src=HOST):
             [
                 q
                 for src in OTHERS
-                for q in lookups((f"{word(32)}.av.example.com" for _ in range(110)), src=src)
+                for q in lookups((f"{word(32)}.av.{vendor_domain()}" for _ in range(110)), src=src)
             ],
             None,
         ),

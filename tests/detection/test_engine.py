@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection import history
 from fedids.detection.engine import Engine
 from fedids.detection.run import detect
 from fedids.detection.store import Store
@@ -56,17 +55,17 @@ def test_a_beacon_is_found_when_following_although_the_detector_is_killed(tmp_pa
 
 
 def test_memory_is_bounded_and_a_slow_beacon_outlasts_the_traffic_around_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(BOUNDS, "contacts", 1500)
+    monkeypatch.setattr(BOUNDS, "table_bytes", 500_000)
     noisy = [Conn(n * 9, "10.0.0.99", f"100.{128 + n % 100}.{n // 100}.1", sent=n) for n in range(9000)]
     flows = read_flows(write_conns(tmp_path / "conn.log", [*browsing(), *noisy, *beacon(24, period=HOUR)]))
     for part in flows.table.iter_slices(700):
         with Store(tmp_path, create=True) as store:
             engine = Engine(None, store)
             engine.process([replace(flows, table=part)])
-            engine.look_back()
-            assert history.TrafficHistory(store).contacts.height <= 1500
+            assert 0 < store.status().summary_bytes <= 500_000
             found = store.incidents()
     assert named(found) == {HOST: "beacon"}
+    assert engine.status.summaries_dropped
 
 
 def test_a_stray_date_costs_nothing(tmp_path):

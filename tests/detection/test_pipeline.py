@@ -2,7 +2,7 @@ import pytest
 
 from fedids import FedidsError
 from fedids.core.bounds import BOUNDS
-from fedids.detection import pipeline, sharing
+from fedids.detection import pipeline, summaries
 from fedids.detection.engine import Engine
 from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
@@ -14,10 +14,9 @@ from tests.detection.support import rule_model, until
 
 @pytest.fixture
 def busy(tmp_path, monkeypatch):
-    """A log of several batches, reviews and evictions, in which many hosts' findings are equally strong."""
+    """A log of several batches, in which many hosts' findings are equally strong."""
     monkeypatch.setattr(content, "_MOST_LINES", 4000)
-    for bound, size in {"review": 6000, "contacts": 8000, "under_way": 5000}.items():
-        monkeypatch.setattr(BOUNDS, bound, size)
+    monkeypatch.setattr(BOUNDS, "pending_flows", 50)
     conns = browsing(12) * 20
     for host in (f"10.0.1.{n}" for n in range(8)):
         conns += [Conn(at, host, f"203.{n}.0.1", 4444) for n in range(2) for at in clock(400, 12)]
@@ -38,20 +37,20 @@ def test_results_depend_neither_on_the_cores_nor_on_the_commits(busy, tmp_path, 
         engine = Engine(model, store)
         for [(flows, _)] in unread(busy, ReadOptions(activity=True), None, {}):
             engine.process([flows])
-        engine.look_back()
     expected = stored(tmp_path / "in turn")
     detectors = {item.detector for incident, _ in expected for item in incident.evidence}
     assert {"beacon", "rotation", "dead-server", "recognised-calls"} <= detectors
-    monkeypatch.setattr(sharing, "ROWS_A_THREAD", 100)
+    monkeypatch.setattr(summaries, "EVENTS_FOR_THREADS", 100)
     for cores, seconds in ((2, 0), (3, 1000)):
-        monkeypatch.setattr(sharing, "thread_pool_size", lambda cores=cores: cores)
+        monkeypatch.setattr(summaries, "cores", lambda cores=cores: cores)
         monkeypatch.setattr(pipeline, "COMMIT_EVERY", seconds)
         detect(model, busy, state=tmp_path / str(cores))
         assert stored(tmp_path / str(cores)) == expected
 
 
-@pytest.mark.parametrize("step", ["judge", "record"])
+@pytest.mark.parametrize("step", ["observe", "commit"])
 def test_a_run_that_fails_in_any_step_leaves_its_flows_to_the_next(step, busy, tmp_path, monkeypatch):
+    monkeypatch.setattr(pipeline, "COMMIT_EVERY", 0)
     sound, calls = getattr(Engine, step), []
 
     def failing(engine, work):
@@ -70,12 +69,12 @@ def test_a_run_that_fails_in_any_step_leaves_its_flows_to_the_next(step, busy, t
 
 def test_an_input_that_stalls_does_not_keep_the_state_locked(tmp_path, monkeypatch):
     def stalling():
-        yield read_flows(write_conns(tmp_path / "conn.log", browsing(1))), None
+        yield [(read_flows(write_conns(tmp_path / "conn.log", browsing(1))), None)]
         with Store(tmp_path) as other:
             until(lambda: other.status().rows_read == 60, seconds=20)
             other.set_note("written", True)
 
     monkeypatch.setattr(pipeline, "COMMIT_EVERY", 0.5)
     with Store(tmp_path, create=True) as store:
-        pipeline.process_all(Engine(None, store), store, stalling())
+        pipeline.process_all(Engine(None, store), stalling())
         assert store.note("written")

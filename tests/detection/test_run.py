@@ -60,7 +60,6 @@ def test_streaming_with_restarts_gives_the_incidents_of_the_whole_file(
         with Store(tmp_path, create=True) as store:
             engine = Engine(model, store)
             engine.process([replace(flows, table=part)])
-            engine.look_back()
             streamed = store.incidents()
 
     def essence(i):

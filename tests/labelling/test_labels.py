@@ -18,7 +18,17 @@ from fedids.labelling.reading import labelled_flows
 from fedids.labelling.sample import RowSample
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
-from tests.detection.office import HOST, Conn, at_random, browsing, clock, write_conns
+from tests.detection.office import (
+    HOST,
+    Conn,
+    at_random,
+    browsing,
+    calls,
+    clock,
+    inside,
+    vendor_address,
+    write_conns,
+)
 from tests.detection.support import DAY, HOUR, chat, rule_model
 
 SERVER, QUIET = "203.0.113.13", "10.0.0.8"
@@ -42,6 +52,23 @@ def test_strong_findings_are_attacks_and_only_ordinary_flows_of_clean_hosts_beni
     assert set(labels(table.remove(dst_ip=SERVER), src_ip=HOST)) == {None}
     assert set(labels(table, dst_ip="203.0.113.99")) == {None}
     assert set(labels(table, src_ip=QUIET, dst_ip="198.18.1.1")) == {"benign"}
+
+
+@pytest.mark.parametrize(
+    ("period", "jitter", "port", "label"), [(173, 0.1, 4444, "botnet"), (900, 0, 443, None)]
+)
+def test_an_outbreak_is_never_taught_as_benign(period, jitter, port, label, tmp_path):
+    bots = [c for n in range(25) for c in calls(clock(period, 12, jitter, n, n), src=inside(n), port=port)]
+    found = labels(rows_at(tmp_path, bots, self_labels=True), dst_ip=SERVER)
+    assert set(found) | {None} == {label, None}
+    assert found.total() == len(bots)
+
+
+def test_a_fleets_calls_to_a_vendor_are_benign(tmp_path):
+    fleet = [c for n in range(25) for c in calls(clock(173, 12, 0.1, n, n), vendor_address(), inside(n))]
+    assert set(labels(rows_at(tmp_path, fleet, self_labels=True), dst_ip=vendor_address())) - {None} == {
+        "benign"
+    }
 
 
 def test_a_flood_from_forged_sources_counts_as_one_host(tmp_path):
