@@ -82,8 +82,11 @@ def test_a_scan_that_runs_through_the_baseline_costs_one_incident_and_is_not_sil
 
 def test_an_attack_that_nobody_trained_on_is_an_explained_anomaly(model, quiet, tmp_path):
     log = write_log(tmp_path / "conn.log", ordinary(1), [flow(99, "10.0.5.5", size=10**9)])
-    assert detect(model, log).incidents == []
-    (found,) = (incident for incident in detect(quiet, log).incidents if incident.host == "10.0.5.5")
+    # Others use that server too, which lowers the upload.
+    assert [(i.evidence[0].detector, i.severity) for i in detect(model, log).incidents] == [("upload", "low")]
+    (found,) = (
+        i for i in detect(quiet, log).incidents if i.host == "10.0.5.5" and i.family != "infiltration"
+    )
     assert (found.family, found.drivers[0].feature) == ("anomaly", "src_bytes")
     assert found.drivers[0].observed == "1,000,000,000"
 

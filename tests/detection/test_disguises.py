@@ -57,11 +57,11 @@ def test_a_beacon_is_found_over_any_protocol(channel, tmp_path):
 
 def test_an_upload_has_its_payloads_size_where_the_log_gives_fewer_ip_bytes(tmp_path):
     log = write_conns(tmp_path / "conn.log", browsing(1))
-    cells = line(Conn(HOUR, HOST, SERVER, sent=410_000, duration=600)).split("\t")
-    cells[9] = str(28 * 10**8)
+    cells = line(Conn(HOUR, HOST, SERVER, sent=41 * 10**6, duration=600, history="ShADadFf")).split("\t")
+    cells[9] = str(2 * 10**9)
     log.write_text(log.read_text() + "\t".join(cells))
     (found,) = detect(None, log).incidents
-    assert "ent 2.8 GB to" in found.summary
+    assert "ent 2.0 GB to" in found.summary
 
 
 def test_a_flow_meters_rows_for_address_resolution_are_no_beacon(tmp_path):

@@ -181,10 +181,10 @@ def test_later_traffic_changes_nothing_in_one_file_or_in_many(name, tmp_path):
     assert severities(hourly(tmp_path / "cron", [*browsing(48), *conns], hours=4)) == expected
 
 
-def test_a_low_beacon_is_still_reported_on_its_eighth_day(tmp_path):
-    beacon = calls(clock(900, 10 * 24))
-    found = found_in(tmp_path, beacon, hours=10 * 24)
-    assert ({one.severity for one in found}, len(found)) == ({"low"}, 10)
+def test_an_hourly_update_check_is_still_reported_after_a_week_and_stays_low(tmp_path):
+    beacon = calls(clock(HOUR, 20 * 24))
+    found = found_in(tmp_path, beacon, hours=20 * 24)
+    assert [one.severity for one in found] == ["low"] * 20
     assert sum(one.count for one in found) == len(beacon)
 
 

@@ -18,6 +18,7 @@ from fedids.detection.store import Store
 from fedids.flows import ReadOptions
 from tests.detection.office import (
     HOST,
+    SERVER,
     Conn,
     browsing,
     calls,
@@ -26,10 +27,11 @@ from tests.detection.office import (
     line,
     outside,
     stored,
+    write_conns,
     write_lookups,
 )
 from tests.detection.support import HEADER, HOUR, rule_model
-from tests.detection.test_behaviours import ATTACKS
+from tests.detection.test_behaviours import ATTACKS, tries
 
 HOURS = 40
 
@@ -56,6 +58,14 @@ class Traffic:
             Conn(dice.uniform(0, HOURS * HOUR), inside(200 + n % 9), "203.0.113.200") for n in range(30)
         ]
         conns += calls(clock(700, 30, 0.3), "198.51.100.7", inside(60), port=6667)
+        for n in range(20):
+            began = dice.uniform(0, 30 * HOUR)
+            conns += tries(
+                clock(dice.choice([20, 90]), 1, 0.3, began, n), outside(500 + n), f"10.0.1.{22 + n % 2}"
+            )
+        conns += [
+            Conn(20 * HOUR + n / 40, outside(1000 + n), "10.0.1.81", 80, state="S0") for n in range(2500)
+        ]
         self.conns = {"north": [], "south": []}
         for conn in conns:
             conn = conn._replace(at=conn.at + dice.random() / 1000, src_port=dice.randrange(32768, 61000))
@@ -165,6 +175,49 @@ def test_followed_logs_that_grow_in_small_steps(seed, traffic, whole, tmp_path):
             engine.process([flows for feed in feeds for flows in feed.poll()])
         engine.process([flows for feed in feeds for flows in feed.flush()])
     assert_same(tmp_path / "state", whole)
+
+
+@pytest.mark.parametrize("late", ["north/dns", "south/conn"])
+def test_a_log_that_comes_an_hour_late_changes_no_hosts_findings(late, traffic, whole, tmp_path):
+    def findings(incidents):
+        return {
+            (one.host, one.family, one.severity, item.detector)
+            for one in incidents
+            if one.home
+            for item in one.evidence
+        }
+
+    held = []
+    for hour in range(HOURS + 2):
+        ended = (hour + 1) * HOUR if hour < HOURS else float("inf")
+        logs = (
+            traffic.write(tmp_path, hour * HOUR if hour else -1, ended, f".{hour:02}")
+            if hour <= HOURS
+            else []
+        )
+        due, held = (
+            [*held, *(log for log in logs if late not in str(log))],
+            [log for log in logs if late in str(log)],
+        )
+        if due:
+            detect(None, due, state=tmp_path / "state")
+    assert findings(stored(tmp_path / "state")) == findings(whole.values())
+
+
+def test_a_peer_that_changes_its_name_is_named_alike(tmp_path):
+    days = [
+        [
+            write_conns(tmp_path / f"logs/conn.0{day}.log", calls(clock(600, 8, 0.3, day * 30 * HOUR))),
+            write_lookups(
+                tmp_path / f"logs/dns.0{day}.log", [(day * 30 * HOUR, HOST, name, "NOERROR", SERVER)]
+            ),
+        ]
+        for day, name in enumerate(["first.example.org", "second.example.org"])
+    ]
+    for logs in days:
+        detect(None, logs, state=tmp_path / "cut")
+    detect(None, tmp_path / "logs", state=tmp_path / "whole")
+    assert_same(tmp_path / "cut", comparable(tmp_path / "whole"))
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])
