@@ -123,5 +123,5 @@ def survive(model_file, folder, kills, siem, switch, seed=0):
         for host in about.get("hosts", ()):
             received[host, about["family"]].append(ids[host, about["family"]])
         if "hosts" not in about:
-            received[about["host"], about["family"]].append(alert["event"]["id"])
+            received[about.get("host"), about["family"]].append(alert["event"]["id"])
     return Outcome({i.id: i.count for i in whole.incidents}, stored, received, rotations, outages)

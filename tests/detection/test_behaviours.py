@@ -14,6 +14,7 @@ from tests.detection.office import (
     calls,
     clock,
     found_in,
+    inside,
     named,
     outside,
     vendor_address,
@@ -189,6 +190,17 @@ def test_the_reason_says_what_happened_and_names_the_peer(tmp_path):
         True,
         True,
     )
+
+
+def test_many_hosts_that_call_at_random_seldom_look_regular_by_chance(tmp_path):
+    conns = [c for n in range(300) for c in calls(at_random(1200, 36, n), outside(n), inside(n), port=4444)]
+    assert len(named(detect(None, write_conns(tmp_path / "conn.log", conns)).incidents)) <= 1
+
+
+def test_evidence_counts_all_the_tries_of_an_outside_source_that_grows_strong(tmp_path):
+    (found,) = found_in(tmp_path, guesses := tries(clock(5, 0.17), "192.0.2.1"))
+    assert (found.severity, found.count) == ("high", len(guesses))
+    assert [(item.count, item.first) for item in found.evidence] == [(len(guesses), found.first)]
 
 
 def test_ipv6_works_alike(tmp_path):

@@ -106,6 +106,13 @@ def test_a_sensor_that_sees_one_direction_raises_its_health_alert_and_no_inciden
     assert (summary.incidents, list(summary.status.problems)) == ([], ["one-way"])
 
 
+def test_home_scanners_that_the_model_flags_have_one_incident_each_and_no_other(model, tmp_path):
+    hosts = [f"10.1.{n}.3" for n in range(12)]
+    log = write_log(tmp_path / "conn.log", *(scan(600 * n, host, 40) for n, host in enumerate(hosts)))
+    found = detect(model, log).incidents
+    assert {one.host: one.count for one in found} == dict.fromkeys(hosts, 40)
+
+
 class Runs:
     """A state folder that is given one log after another."""
 
