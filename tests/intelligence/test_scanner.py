@@ -23,7 +23,8 @@ from tests.intelligence.support import SITES, files_in, leaked
 
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
-    start = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1)
+    # The model judges by minutes of the clock, so another second would flag other flows.
+    start = datetime.now(UTC).replace(second=0, microsecond=0) - timedelta(hours=1)
     written = write_live_logs(tmp_path_factory.mktemp("logs"), flows=400, start=start)
     return {site: written[site] for site in SITES}
 
