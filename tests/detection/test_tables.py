@@ -116,9 +116,8 @@ def test_a_table_is_a_dictionary_as_it_grows_expires_is_evicted_and_is_saved(see
             assert (len(plain) - len(live(held())), memory.bytes <= limit) == (dropped, True)
             plain, lost = live(held()), lost + dropped
             if dice.random() < 0.7:
-                with store.transaction():
-                    storage.save(memory, store, threads)
-                saved = dict(plain)
+                with store.transaction(), storage.saving(memory, store, threads):
+                    saved = dict(plain)
             if step % 5 == 4:
                 (memory, table), plain = opened(), live(saved)
                 assert live(held()) == plain
