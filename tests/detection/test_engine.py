@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection import history
 from fedids.detection.engine import Engine
 from fedids.detection.run import detect
 from fedids.detection.store import Store
@@ -56,17 +55,17 @@ def test_a_beacon_is_found_when_following_although_the_detector_is_killed(tmp_pa
 
 
 def test_memory_is_bounded_and_a_slow_beacon_outlasts_the_traffic_around_it(monkeypatch, tmp_path):
-    monkeypatch.setattr(BOUNDS, "contacts", 1500)
+    monkeypatch.setattr(BOUNDS, "table_bytes", 500_000)
     noisy = [Conn(n * 9, "10.0.0.99", f"100.{128 + n % 100}.{n // 100}.1", sent=n) for n in range(9000)]
     flows = read_flows(write_conns(tmp_path / "conn.log", [*browsing(), *noisy, *beacon(24, period=HOUR)]))
     for part in flows.table.iter_slices(700):
         with Store(tmp_path, create=True) as store:
             engine = Engine(None, store)
             engine.process([replace(flows, table=part)])
-            engine.look_back()
-            assert history.TrafficHistory(store).contacts.height <= 1500
+            assert 0 < store.status().summary_bytes <= 500_000
             found = store.incidents()
     assert named(found) == {HOST: "beacon"}
+    assert engine.status.summaries_dropped
 
 
 def test_a_stray_date_costs_nothing(tmp_path):
@@ -105,6 +104,13 @@ def test_a_sensor_that_sees_one_direction_raises_its_health_alert_and_no_inciden
     ]
     summary = detect(model, write_log(tmp_path / "conn.log", ordinary(1, packets=(10, 0)), wide))
     assert (summary.incidents, list(summary.status.problems)) == ([], ["one-way"])
+
+
+def test_home_scanners_that_the_model_flags_have_one_incident_each_and_no_other(model, tmp_path):
+    hosts = [f"10.1.{n}.3" for n in range(12)]
+    log = write_log(tmp_path / "conn.log", *(scan(600 * n, host, 40) for n, host in enumerate(hosts)))
+    found = detect(model, log).incidents
+    assert {one.host: one.count for one in found} == dict.fromkeys(hosts, 40)
 
 
 class Runs:
