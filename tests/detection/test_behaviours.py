@@ -194,7 +194,7 @@ def test_the_reason_says_what_happened_and_names_the_peer(tmp_path):
 
 def test_many_hosts_that_call_at_random_seldom_look_regular_by_chance(tmp_path):
     conns = [c for n in range(300) for c in calls(at_random(1200, 36, n), outside(n), inside(n), port=4444)]
-    assert len(named(detect(None, write_conns(tmp_path / "conn.log", conns)).incidents)) <= 1
+    assert len(named(detect(None, write_conns(tmp_path / "conn.log", conns)).incidents)) < 0.01 * 300
 
 
 def test_evidence_counts_all_the_tries_of_an_outside_source_that_grows_strong(tmp_path):

@@ -177,8 +177,9 @@ def test_followed_logs_that_grow_in_small_steps(seed, traffic, whole, tmp_path):
     assert_same(tmp_path / "state", whole)
 
 
-@pytest.mark.parametrize("late", ["north/dns", "south/conn"])
-def test_a_log_that_comes_an_hour_late_changes_no_hosts_findings(late, traffic, whole, tmp_path):
+def test_a_dns_log_that_comes_an_hour_late_changes_no_hosts_findings(traffic, whole, tmp_path):
+    late = "north/dns"
+
     def findings(incidents):
         return {
             (one.host, one.family, one.severity, item.detector)

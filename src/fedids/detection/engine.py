@@ -141,14 +141,13 @@ class Engine:
         self.status.rows_repeated += flows.table.height - piece.table.height
         if piece.table.is_empty():
             return np.zeros(0, MARK)
-        flags = batch["flags"][piece.rows]
-        self.home_flows += int(np.count_nonzero(flags & (events.FROM_HOME | events.TO_HOME)))
+        self.home_flows += int(np.count_nonzero(piece.flags & (events.FROM_HOME | events.TO_HOME)))
         if is_placed(piece.table):
             self._sensors.observe(piece, batch)
-        keys = intake.add_context(piece, batch, self._context)
+        intake.add_context(piece, self._context)
         if self._journal:
-            self._journal.add(piece.table, keys)
-        listed = self._listed_in(piece, batch, flags) if self._watchlist else {}
+            self._journal.add(piece.table, piece.keys)
+        listed = self._listed_in(piece, batch) if self._watchlist else {}
         plug_ins = len(self._detectors) > len(DETECTORS.built_in)
         if not (self._scorer or listed or plug_ins):
             return np.zeros(0, MARK)
@@ -166,11 +165,11 @@ class Engine:
         self._pending.add(pieces, batch, self._summaries.observe(batch, earlier), self._store.suppressions())
         self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
 
-    def _listed_in(self, piece: Piece, batch: np.ndarray, flags: np.ndarray) -> Mapping[str, str]:
+    def _listed_in(self, piece: Piece, batch: np.ndarray) -> Mapping[str, str]:
         """Public lists name the private ranges too, so a home address is never looked up."""
         homes = {"src_ip": events.FROM_HOME, "dst_ip": events.TO_HOME}
         ends = {end: piece.table[end].cast(pl.String) for end in homes if end in piece.table}
-        outside = [column.filter(flags & homes[end] == 0) for end, column in ends.items()]
+        outside = [column.filter(piece.flags & homes[end] == 0) for end, column in ends.items()]
         listed = self._look_up(pl.concat(outside).drop_nulls().unique()) if outside else {}
         for column in ends.values() if listed else ():
             batch["flags"][piece.rows[column.is_in(list(listed)).fill_null(False).to_numpy()]] |= (
@@ -200,6 +199,7 @@ class Engine:
         for piece in migration.recent_traffic(self._store, self._home):
             batch = intake.admitted([piece], self._summaries)
             if lacks_context and batch["kind"][0] == events.CONNECTION:
-                journal.add(piece.table, intake.add_context(piece, batch, self._context))
+                intake.add_context(piece, self._context)
+                journal.add(piece.table, piece.keys)
             self._find([piece], batch, np.zeros(0, MARK))
         self.commit(lambda: migration.finish(self._store))

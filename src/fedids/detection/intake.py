@@ -11,7 +11,7 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.contacts import contacts_of
 from fedids.detection.ingest.pieces import Piece, merged
 from fedids.detection.summaries import Summaries
-from fedids.features.context import EndKeys, HostContext, is_placed
+from fedids.features.context import HostContext, is_placed
 from fedids.models.scoring import Scored
 
 
@@ -19,9 +19,11 @@ def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
     """The pieces' events as one batch. The pieces lose the rows that another sensor gave first."""
     batch = merged(pieces)
     summaries.admit(batch)
-    if (repeats := batch["flags"] & events.REPEAT > 0).any():
-        for piece in pieces:
-            piece.keep(~repeats[piece.rows])
+    flags = np.ascontiguousarray(batch["flags"])
+    for piece in pieces:
+        piece.flags = flags if len(pieces) == 1 else flags[piece.rows]
+        if (repeats := piece.flags & events.REPEAT > 0).any():
+            piece.keep(~repeats)
     return batch
 
 
@@ -30,13 +32,10 @@ def events_in(piece: Piece, batch: np.ndarray) -> np.ndarray:
     return batch if len(piece.rows) == len(batch) else gather(batch, piece.rows)
 
 
-def add_context(piece: Piece, batch: np.ndarray, context: HostContext) -> EndKeys:
-    """Count the piece's flows in the host context. Gives the keys of their two ends."""
-    own = events_in(piece, batch)
-    keys = own["source"].astype(np.uint64), own["target"].astype(np.uint64)
+def add_context(piece: Piece, context: HostContext) -> None:
+    """Count the piece's flows in the host context."""
     if is_placed(piece.table):
-        piece.context = context.values(piece.table, keys)
-    return keys
+        piece.context = context.values(piece.table, piece.keys)
 
 
 def for_detectors(

@@ -317,7 +317,7 @@ def _create(path: Path) -> None:
     for leftover in ("-wal", "-shm"):
         Path(f"{path}{leftover}").unlink(missing_ok=True)
     with closing(sqlite3.connect(":memory:")) as blank:
-        blank.execute("PRAGMA user_version = 0")
+        blank.executescript("PRAGMA page_size = 16384; PRAGMA user_version = 0")
         write_file(path, blank.serialize(), private=True)
 
 

@@ -51,6 +51,7 @@ from fedids.detection.state.windows import Windows
 SHARDS = 8
 # A loop asks for memory this many events before it needs it.
 _AHEAD = 6
+_EVENT_BYTES, _USE_BYTES = events.EVENT.itemsize, uses.USE.itemsize
 _JUDGED = events.PLACED | events.UNICAST
 
 
@@ -91,9 +92,9 @@ def before_site(first: int, use_table: Table, batch: Any, rows: Any) -> int:
     for place in range(first, len(rows)):
         if is_full(use_table):
             return place
-        fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], 3)
+        fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], _EVENT_BYTES)
         fetch_slot(use_table, uses.use_key(batch[rows[min(place + 2 * _AHEAD, last)]]))
-        fetch_entry(use_table, uses.use_key(batch[rows[min(place + _AHEAD, last)]]), 1)
+        fetch_entry(use_table, uses.use_key(batch[rows[min(place + _AHEAD, last)]]), _USE_BYTES)
         if batch[rows[place]].kind != events.LOOKUP:
             uses.observe(use_table, batch[rows[place]])
     return len(rows)
@@ -133,14 +134,14 @@ def of_each_host(
     for place in range(first, len(rows)):
         if _are_full(windows) or is_full(table) or is_full(rings):
             return place
-        fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], 3)
+        fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], _EVENT_BYTES)
         later, next_one = batch[rows[min(place + 2 * _AHEAD, last)]], batch[rows[min(place + _AHEAD, last)]]
         if events.is_outbound(later):
             fetch_slot(table, conversations.conversation_key(later))
             fetch_slot(rings, conversations.conversation_key(later))
         if events.is_outbound(next_one):
-            fetch_entry(table, conversations.conversation_key(next_one), 2)
-            fetch_entry(rings, conversations.conversation_key(next_one), 2)
+            fetch_entry(table, conversations.conversation_key(next_one), 128)
+            fetch_entry(rings, conversations.conversation_key(next_one), 128)
         event = batch[rows[place]]
         if event.kind == events.LOOKUP and not events.is_inbound(event):
             dns_tunnel.observe(windows, event)
@@ -198,7 +199,7 @@ def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: An
         if uses.is_first_in(later, HOUR):
             fetch_slot(table, uses.service_of(later))
         if uses.is_first_in(next_one, HOUR):
-            fetch_entry(table, uses.service_of(next_one), 2)
+            fetch_entry(table, uses.service_of(next_one), 128)
         event = batch[row]
         if event.kind != events.LOOKUP and _is_judged(event):
             services.observe(table, windows, event)

@@ -98,9 +98,12 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
     names = set(table.columns)
 
     def column(name: str, kind: type[pl.DataType]) -> pl.Series:
-        if name in names:
-            return table[name].cast(kind)
-        return pl.repeat(None, table.height, dtype=kind, eager=True)
+        if name not in names:
+            return pl.repeat(None, table.height, dtype=kind, eager=True)
+        return table[name] if table[name].dtype == kind else table[name].cast(kind)
+
+    def filled(values: pl.Series, default: int) -> np.ndarray:
+        return read_only(values.fill_null(default) if values.has_nulls() else values)
 
     source, target = column("src_ip", pl.String), column("dst_ip", pl.String)
     start, state = column("start", pl.Int64), column("state", pl.String)
@@ -110,23 +113,23 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
     failed = (state == _FAILED_STATES[0]) | (state == _FAILED_STATES[1])
     if failed.has_nulls():
         failed = failed.fill_null(measures[-1] == 0)
-    placed = start.is_not_null() & source.is_not_null() & target.is_not_null()
-    marks = (failed, ~failed, placed, column("syn", pl.Boolean))
-    events = np.zeros(table.height, EVENT)
+    events = np.empty(table.height, EVENT)
     _fill(
         events,
-        read_only(start.fill_null(time.time_ns() // 1000)),
+        np.zeros(1, EVENT),
+        filled(start, time.time_ns() // 1000),
         (*address_keys(source), *address_keys(target)),
-        tuple(
-            read_only(column(name, pl.Int32).fill_null(-1)) for name in ("src_port", "dst_port", "protocol")
-        ),
+        tuple(filled(column(name, pl.Int32), -1) for name in ("src_port", "dst_port", "protocol")),
         tuple(map(read_only, measures)),
-        tuple(read_only(mark.fill_null(False)) for mark in marks),
+        tuple(filled(mark.cast(pl.Int8), -1) for mark in (failed, column("syn", pl.Boolean))),
         (home.bounds, home.broadcasts, NEVER_ROUTED.bounds, NOT_UNICAST.bounds),
         ports.PORTS,
-        flags,
+        flags | PLACED,
         sensor_key(sensor),
     )
+    for needed in (start, source, target):
+        if needed.has_nulls():
+            events["flags"][needed.is_null().to_numpy()] &= ~PLACED
     if "sensor" in names and (named := column("sensor", pl.String)).count():
         keys = {name: sensor_key(name) for name in named.drop_nulls().unique()}
         events["sensor"] = named.replace_strict(keys, default=sensor_key(sensor), return_dtype=pl.UInt32)
@@ -198,6 +201,7 @@ def known(figure: float) -> float:
 @compiled
 def _fill(
     events: Any,
+    blank: Any,
     starts: Any,
     addresses: Any,
     numbers: Any,
@@ -209,10 +213,11 @@ def _fill(
     sensor: int,
 ) -> None:
     sources, source_tops, targets, target_tops = addresses
-    failed, answered, placed, syn = marks
+    failures, syns = marks  # each is -1 where the log does not tell
     home, broadcasts, never_routed, not_unicast = networks
     for row in range(len(events)):
-        event = events[row]
+        events[row] = blank[0]
+        event, failed, answered = events[row], failures[row] == 1, failures[row] == 0
         event.row, event.sensor = row, sensor
         event.start = starts[row] / 1e6
         event.end = event.start + known(measures[0][row])
@@ -224,7 +229,7 @@ def _fill(
         event.source, event.target, event.peer, event.top = source, target, target, top
         event.conversation = (source * _ODD + target) * _ODD + np.uint64(service_port(event))
 
-        flags = common_flags | FAILED * failed[row] | ANSWERED * answered[row] | PLACED * placed[row]
+        flags = common_flags | FAILED * failed | ANSWERED * answered
         flags |= FROM_HOME * _holds(home, source_top, source_bottom)
         unicast = not (_holds(not_unicast, source_top, source_bottom) or _holds(not_unicast, top, bottom))
         if _holds(home, top, bottom):
@@ -233,12 +238,12 @@ def _fill(
             # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to
             # one.
             if top == 0 and bottom & np.uint64(255) == 255 and not is_tcp(event):
-                unicast &= answered[row] and not _holds(broadcasts, top, bottom)
+                unicast &= answered and not _holds(broadcasts, top, bottom)
         else:
             flags |= UNROUTED * _holds(never_routed, top, bottom)
             event.network = bottom >> np.uint64(8) if top == 0 else top >> np.uint64(16) << np.uint64(16)
-        event.flags = flags | UNICAST * unicast | _port_flags(event, syn[row], port_table)
-        if event.protocol == TCP and answered[row] and not event.packets_sent < 4:
+        event.flags = flags | UNICAST * unicast | _port_flags(event, syns[row] == 1, port_table)
+        if event.protocol == TCP and answered and not event.packets_sent < 4:
             replies = event.packets_received if event.packets_received >= 0 else _SYN_ACKS
             most = _SYN_ACK_BYTES if top == 0 and bottom >> np.uint64(32) == _MAPPED else _SYN_ACK_BYTES_IPV6
             event.flags |= COMPLETED * (event.received > most * replies)

@@ -1,7 +1,7 @@
 """A batch of events, and the rows of the logs that they came from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ import polars as pl
 from fedids.core.arrays import gather, join
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
-from fedids.features.context import Values, with_context_columns
+from fedids.features.context import EndKeys, Values, with_context_columns
 from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.origins import sensor_of
 
@@ -25,10 +25,18 @@ class Piece:
     """Until the piece is merged. After that, `rows` are its places in the batch."""
     flows: Flows | None = None
     rows: np.ndarray = None  # type: ignore[assignment]
+    flags: np.ndarray = None  # type: ignore[assignment]
+    """Its events' flags as the sensors' checks left them."""
     context: Values | None = None
+    keys: EndKeys = field(init=False)
+    """Of its sources and targets."""
+
+    def __post_init__(self) -> None:
+        self.keys = self.events["source"].astype(np.uint64), self.events["target"].astype(np.uint64)
 
     def keep(self, wanted: np.ndarray) -> None:
-        self.table, self.rows = self.table.filter(wanted), self.rows[wanted]
+        self.table, self.rows, self.flags = self.table.filter(wanted), self.rows[wanted], self.flags[wanted]
+        self.keys = self.keys[0][wanted], self.keys[1][wanted]
 
     def whole(self, places: np.ndarray | None = None) -> pl.DataFrame:
         """All that the sensor wrote, with the host context, of all rows or of those at these places."""

@@ -74,7 +74,7 @@ class _Pass:
                 if piece.flows and piece.table.height:
                     self.flows += piece.table.height
                     self._periods.update((piece.table["start"].dt.epoch("s") // PERIOD).unique())
-                    intake.add_context(piece, events, self._scorer.context)
+                    intake.add_context(piece, self._scorer.context)
                     scored = self._scorer.score_in_context(replace(flows, table=piece.whole()))
                     yield intake.for_detectors(piece, events, 0, scored, _COLUMNS)
             summaries.tidy()

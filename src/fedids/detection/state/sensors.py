@@ -61,7 +61,7 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
         if is_full(lines) or is_full(sensors) or is_full(recent):
             return row
         fetch_slot(recent, _flow_of(batch[min(row + 16, len(batch) - 1)]) & (buckets - 1))
-        fetch_entry(recent, _flow_of(batch[min(row + 8, len(batch) - 1)]) & (buckets - 1), 2)
+        fetch_entry(recent, _flow_of(batch[min(row + 8, len(batch) - 1)]) & (buckets - 1), 112)
         event = batch[row]
         if not event.flags & events.PLACED:
             continue

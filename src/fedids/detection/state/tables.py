@@ -68,13 +68,12 @@ def _search(table: Table, key: int) -> tuple[int, int, int]:
 
 
 @inlined
-def fetch_row(rows: Any, number: int, lines: int) -> None:
-    """Ask for the first cache lines of a row.
-
-    Waiting for memory would otherwise take most of a loop's time.
-    """
-    for line in range(lines):
-        prefetch(np.int64(rows.ctypes.data) + number * rows.itemsize + 64 * line)
+def fetch_row(rows: Any, number: int, size: int) -> None:
+    """Ask for a row's first bytes. Waiting for memory would otherwise take most of a loop's time."""
+    address = np.int64(rows.ctypes.data) + number * rows.itemsize
+    for offset in range(0, size - 1, 64):
+        prefetch(address + offset)
+    prefetch(address + size - 1)
 
 
 @inlined
@@ -84,10 +83,13 @@ def fetch_slot(table: Table, key: int) -> None:
 
 
 @inlined
-def fetch_entry(table: Table, key: int, lines: int) -> None:
-    """Ask for the row that a key most likely has, some events ahead of its use."""
-    mask = len(table.slots) - 1
-    fetch_row(table.rows, table.slots[mix(table.counts[SEED], key) & mask] & mask, lines)
+def fetch_entry(table: Table, key: int, size: int) -> None:
+    """Ask for the first bytes of the row that a key most likely has, some events ahead of its use."""
+    mask, hashed = len(table.slots) - 1, mix(table.counts[SEED], key)
+    first, second = table.slots[hashed & mask], table.slots[(hashed + 1) & mask]
+    number = (first if first & ~mask == (hashed >> 32) & 0x7FFFFFFF & ~mask else second) & mask
+    fetch_row(table.rows, number, size)
+    fetch_row(table.changed, number, 1)
 
 
 @inlined

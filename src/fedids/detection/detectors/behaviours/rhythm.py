@@ -20,7 +20,7 @@ from fedids.detection.state.windows import Windows
 PERIOD, SIZE, TIMER, CALL_SHARE, FLOW_SHARE, SERVERS = range(6)
 # The rows of the scratch array.
 _TIMES, _SIZES, _GAPS, _SORTED, _FITS = range(5)
-SCRATCH = (5, RING_CALLS)
+SCRATCH = (5, 256)
 
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.
 _GUESSES = (0.25, 0.5, 0.75, 0.9)
@@ -143,12 +143,17 @@ def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
     if not continues:
         ring.calls_before, ring.since = ring.calls - count, ring.base + scratch[_TIMES, 0]
         ring.flows_before = np.int64(ring.flows) * ring.calls_before // ring.calls
-    ring.fitted, ring.due = ring.calls, ring.calls + 1 + _skipped(ring, RING_CALLS // 4)
     calls = ring.calls - ring.calls_before
     best = _most_telling(fits, calls, unusual_port, scratch)
     for figure in range(_FIT):
         ring.figures[figure] = scratch[_FITS, best + figure]
     ring.figures[FLOW_SHARE] = ring.figures[CALL_SHARE] * calls / max(ring.flows - ring.flows_before, 1)
+    # Where nearly all calls keep to a timer, the next few will not change the figures.
+    plain = ring.calls // 4 if ring.figures[CALL_SHARE] >= 0.9 and ring.figures[TIMER] else 0
+    ring.fitted, ring.due = (
+        ring.calls,
+        ring.calls + 1 + min(max(plain, _skipped(ring, RING_CALLS // 4)), RING_CALLS // 2),
+    )
     return True
 
 

@@ -27,6 +27,9 @@ _USUAL_SIZE, _ONE_PORT = 6, 7
 def observe(windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any) -> None:
     if not event.flags & events.NEW_CALL or conversation.last - conversation.first < limits.BEACON_SPAN / 2:
         return
+    # A long conversation that has had no company so far looks for some only now and then.
+    if not conversation.rotating and conversation.calls > 2 * EARLY_CALLS and conversation.calls % EARLY_CALLS:
+        return
     size, known_calls = np.int64(conversation.sizes[0]), min(conversation.calls, EARLY_CALLS)
     alike = 0
     for place in range(known_calls):
@@ -94,24 +97,28 @@ def _ring_key(rings: Table, event: Record, size: Any) -> int:
 
 @subroutine
 def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
-    count, servers, networks, most = min(ring.calls, RING_CALLS), 0, 0, 0
-    peers = ring.entries[:, 1]
+    count, peers = min(ring.calls, RING_CALLS), ring.entries[:, 1]
+    by_network, networks, most = scratch[0], 0, 0.0
+    by_network[:] = 0
     for call in range(count):
-        peer, earlier, earlier_in_network, calls = peers[call] & 0xFFFF, 0, 0, 0
-        for other in range(call):
-            earlier += peers[other] & 0xFFFF == peer
-            earlier_in_network += peers[other] >> 8 & 0xFF == peer >> 8
-        if earlier == 0:
-            servers, networks = servers + 1, networks + (earlier_in_network == 0)
-            for other in range(count):
-                calls += peers[other] & 0xFFFF == peer
-            most = max(most, calls)
-    # With one server far ahead of the others, this is a plain beacon.
-    if networks < limits.ROTATION_SERVERS or most > limits.ROTATION_SHARE * count or ring.calls < 3 * servers:
+        network = peers[call] >> 8 & 0xFF
+        networks += by_network[network] == 0
+        by_network[network] += 1
+        most = max(most, by_network[network])
+    # With one network far ahead of the others, this is a plain beacon.
+    if (
+        networks < limits.ROTATION_SERVERS
+        or most > limits.ROTATION_SHARE * count
+        or ring.calls < 3 * networks
+    ):
         ring.figures[rhythm.CALL_SHARE], ring.due = 0, ring.calls + min(1 + ring.calls // 8, RING_CALLS // 4)
-        return
-    if rhythm.measure(ring, unusual_port, scratch):
-        ring.figures[rhythm.SERVERS] = servers
+    elif rhythm.measure(ring, unusual_port, scratch):
+        ring.figures[rhythm.SERVERS] = 0
+        for call in range(count):
+            earlier = 0
+            for other in range(call):
+                earlier += peers[other] & 0xFFFF == peers[call] & 0xFFFF
+            ring.figures[rhythm.SERVERS] += earlier == 0
 
 
 def describe(facts: Facts) -> Description:
