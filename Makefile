@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+# The first run compiles the detector's loops. Each test process would otherwise do so at the same time.
+COMPILE := $(BIN)/fedids detect tests/stored/run-1/mlp.safetensors tests/stored/run-1/conn.log >/dev/null
 
 .PHONY: install demo cluster chaos regions quick test lint wheel bench constraints
 
@@ -19,10 +21,12 @@ regions: .venv/installed-test
 	$(BIN)/pytest -s tests/deployment/long_regions.py
 
 quick: .venv/installed-test
+	$(COMPILE)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
+	$(COMPILE)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed-test
@@ -72,5 +76,5 @@ $(BIN)/python:
 .venv-bench/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/pip install --quiet torch==2.13.0
-	.venv-bench/bin/pip install --quiet --constraint constraints.txt --editable ".[flower]" pandas
+	.venv-bench/bin/pip install --quiet --constraint constraints.txt --editable ".[flower]"
 	touch $@

@@ -13,9 +13,10 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.detect_logs import FILES, real_log, train, write_log
 from fedids.detection.detector import Batch
-from fedids.detection.detectors import findings_in
+from fedids.detection.detectors import DETECTORS, findings_in
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import contacts_of
+from fedids.detection.ingest.events import events_of
 from fedids.detection.model.calibration import Calibration, calibrate, incidents_per_day
 from fedids.detection.run import detect
 from fedids.features.inputs import encode
@@ -55,8 +56,13 @@ def judged(model, path):
 
 def flagged(model, scored):
     """The rows that the model and its anomaly score put into incidents."""
-    batch = Batch(contacts_of(scored.table, Home(), ""), scored.table, scored, Calibration.of(model))
-    return pl.concat(finding.flows["serial"] for finding in findings_in(batch))
+    batch = Batch(
+        contacts_of(scored.table, events_of(scored.table, Home(), ""), ""),
+        scored.table,
+        scored,
+        Calibration.of(model),
+    )
+    return pl.concat(finding.flows["serial"] for finding in findings_in(batch, DETECTORS.built_in))
 
 
 def budget_and_attack(folder, by, seed):

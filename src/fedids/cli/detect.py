@@ -88,7 +88,9 @@ def detect(
     from fedids.intelligence.feeds import Watchlists
     from fedids.outputs.sinks.sink import Destination
 
-    gc.freeze()  # or each collection goes through all the modules' objects again
+    # Python's collector would otherwise go through all the modules' objects again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
     model, paths = _model_and_logs(inputs)
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")

@@ -90,7 +90,14 @@ class _Cache(NullCache):
         return None
 
     def _name(self, signature: Any, codegen: Any) -> str:
-        parts = [sys.version, numba.__version__, _OPTIONS, codegen.magic_tuple(), tuple(signature)]
+        parts = [
+            sys.version,
+            numba.__version__,
+            _OPTIONS,
+            os.environ.get("NUMBA_BOUNDSCHECK"),
+            codegen.magic_tuple(),
+            tuple(signature),
+        ]
         digest = hashlib.sha256(repr([*parts, *_definition(self._function, set())]).encode())
         return f"{self._function.__module__}.{self._function.__name__}.{digest.hexdigest()[:32]}.nbc"
 

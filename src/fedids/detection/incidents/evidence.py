@@ -17,6 +17,9 @@ from fedids.detection.state.segments import TIMES
 from fedids.detection.vendors import is_vendor_domain, vendor_of
 from fedids.detection.vouches import Vouch, Vouches
 
+# A large site has thousands of them each day.
+_TIMES_OF_A_LOW_FINDING = 64
+
 Row = Mapping[str, Any]
 """The fields of a segment."""
 
@@ -87,7 +90,7 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         round(row["context"][0]),
         2 * row["completed"] > row["flows"],
         said.numbers,
-        _times(row, row["marks"]),
+        _times(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING),
     )
 
 

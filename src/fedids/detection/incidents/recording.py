@@ -14,8 +14,9 @@ import polars as pl
 from fedids.detection.detector import Grouping
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health import Status
-from fedids.detection.incidents import Driver, Incident, is_news
+from fedids.detection.incidents import Incident, is_news
 from fedids.detection.incidents.adding_up import Step, with_severities
+from fedids.detection.incidents.drivers import Broken, strongest_flows
 from fedids.detection.incidents.evidence import Reputation
 from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.growth import Part, grown
@@ -25,7 +26,7 @@ from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
 from fedids.detection.incidents.reopening import change_since, continues
 from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.ingest.peer_names import PeerNames, named
-from fedids.detection.state import marks, segments
+from fedids.detection.state import marks
 from fedids.detection.store import Store
 from fedids.detection.vouches import Vouches
 
@@ -46,7 +47,7 @@ class Recorder:
         names: PeerNames,
         status: Status,
         look_up: LookUp,
-        broken: Callable[[str, Exception], None],
+        broken: Broken,
     ) -> None:
         self._store, self._names, self._status, self._look_up, self._broken = (
             store,
@@ -75,7 +76,7 @@ class Recorder:
         }
         listed = self._look_up(pl.Series(sorted(outside), dtype=pl.String)) if outside else {}
         before = {id: old for id in parts if (old := self._store.incident(id))}
-        drivers = self._explained(changes, parts, before)
+        drivers = strongest_flows(changes, parts, before, self._broken)
         by_host: dict[object, list[Incident]] = defaultdict(list)
         for id, own in parts.items():
             incident = grown(before.get(id) or _opened(spans[id], own[0]), own, changes.peers, listed)
@@ -220,45 +221,6 @@ class Recorder:
             if table.height:
                 ids = [incidents[key] for key in table["segment"].to_list()]
                 self._store.add_flows(ids, table.drop("order", "segment", "kept"), format)
-
-    def _explained(
-        self, changes: Changes, parts: Mapping[str, list[Part]], before: Mapping[str, Incident]
-    ) -> dict[str, tuple[float, tuple[Driver, ...]]]:
-        """For each incident that has a new strongest flow: that flow's rank and its drivers."""
-        wanted = defaultdict[int, dict[int, tuple[str, float]]](dict)
-        for id, own in parts.items():
-            ranked = [
-                (
-                    part.update.row["figures"][segments.RANK],
-                    part.update.strongest,
-                    part.update.row["detector"],
-                )
-                for part in own
-                if part.finding and part.finding.explain and part.update.strongest is not None
-            ]
-            if ranked and (best := max(ranked))[0] > (before[id].strength if id in before else -math.inf):
-                wanted[best[2]][best[1]] = id, best[0]
-        explained: dict[str, tuple[float, tuple[Driver, ...]]] = {}
-        for detector, orders in wanted.items():
-            finding = changes.findings[detector]
-            assert finding.explain is not None
-            for _, table in changes.whole:
-                if (rows := table.filter(pl.col("order").is_in(list(orders)))).height:
-                    try:
-                        found = list(
-                            zip(
-                                rows["order"],
-                                finding.explain(rows.drop("order", "segment", "kept")),
-                                strict=True,
-                            )
-                        )
-                    except Exception as error:
-                        self._broken(finding.detector, error)
-                        continue
-                    explained |= {
-                        orders[order][0]: (orders[order][1], tuple(drivers)) for order, drivers in found
-                    }
-        return explained
 
 
 def _opened(span: Span, part: Part) -> Incident:

@@ -11,8 +11,8 @@ from fedids.detection.state.tables import HEADROOM, SEED, USED, Table, index_row
 _FIRST_ROWS = 256
 # Rows get this many times the room that they need, so that they seldom move. Unused room takes no memory.
 _SPARE = 4
-# What a row takes besides its record: its flag of change, and two to four slots.
-_INDEX_BYTES = 13
+# What a row takes besides its record: its flag of change, and up to four slots.
+_INDEX_BYTES = 17
 # Over the bound, the tables are cut to this share of it. A smaller table is not searched for expired rows.
 _AFTER_EVICTION, _WORTH_TIDYING = 0.75, 4096
 

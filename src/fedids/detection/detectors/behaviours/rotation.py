@@ -28,7 +28,11 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
     if not event.flags & events.NEW_CALL or conversation.last - conversation.first < limits.BEACON_SPAN / 2:
         return
     # A long conversation that has had no company so far looks for some only now and then.
-    if not conversation.rotating and conversation.calls > 2 * EARLY_CALLS and conversation.calls % EARLY_CALLS:
+    if (
+        not conversation.rotating
+        and conversation.calls > 2 * EARLY_CALLS
+        and conversation.calls % EARLY_CALLS
+    ):
         return
     size, known_calls = np.int64(conversation.sizes[0]), min(conversation.calls, EARLY_CALLS)
     alike = 0
