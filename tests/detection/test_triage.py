@@ -112,8 +112,9 @@ def test_a_state_of_format_1_can_be_searched_and_ranked(tmp_path):
         assert sweep.host in [host.address for host in Ranking(store).hosts(9)]
 
 
-def test_a_state_of_format_2_opens_whole_and_its_beacon_goes_on(tmp_path):
-    state = shutil.copytree(STORED / "state-2", tmp_path / "state")
+@pytest.mark.parametrize(("version", "drawn"), [(2, 60), (3, 40)])
+def test_a_stored_state_opens_whole_and_its_beacon_goes_on(version, drawn, tmp_path):
+    state = shutil.copytree(STORED / f"state-{version}", tmp_path / "state")
     with Store(state) as store:
         (case,) = Triage(store).cases(store.incidents(Filter(host="updates.example")))
         assert (case.title, case.assignee, case.incident.count) == (
@@ -121,7 +122,7 @@ def test_a_state_of_format_2_opens_whole_and_its_beacon_goes_on(tmp_path):
             "analyst",
             60,
         )
-        assert len(case.incident.evidence[0].times) == 60
+        assert len(case.incident.evidence[0].times) == drawn
         assert [one.event for one in Triage(store).history()] == [
             "suppressed",
             "true",

@@ -1,7 +1,7 @@
 """Complete logs through the engine at full speed, which means few commits."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from threadpoolctl import threadpool_limits
@@ -9,15 +9,17 @@ from threadpoolctl import threadpool_limits
 from fedids.detection.engine import Engine
 from fedids.detection.ingest.reading import Group
 from fedids.detection.ingest.seen import Marks
+from fedids.flows import Tally
 
 # Seconds. A crash costs the work since the last commit, and a commit writes every summary that has changed.
 COMMIT_EVERY = 30.0
 
 
-def process_all(
-    engine: Engine, groups: Iterator[Group], before_last_commit: Callable[[], None] = lambda: None
-) -> None:
-    """As `Engine.process` for each group, with the same results."""
+def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, Tally] | None = None) -> None:
+    """As `Engine.process` for each group, with the same results.
+
+    By the end `tallies` has each file's records.
+    """
     unsaved: list[Marks] = []
 
     def save_marks() -> None:
@@ -42,5 +44,7 @@ def process_all(
                 break
             engine.observe([flows for flows, _ in group])
             unsaved += [marks for _, marks in group if marks]
-    before_last_commit()
+    for file, records in (tallies or {}).items():
+        engine.health.count_records(file, records)
+    engine.review()
     engine.commit(save_marks)

@@ -83,14 +83,11 @@ def detect(
                     lookups += lookups_in(flows)
                 yield group
 
-        def review() -> None:
-            for file, records in tallies.items():
-                engine.health.count_records(file, records)
-            engine.review()
-
         reading = reading_options_for(model, options)
         with closing(unread(paths, reading, store if state else None, tallies)) as groups:
-            process_all(engine, counted(groups), review)
+            process_all(engine, counted(groups), tallies)
+        status, home_flows = engine.status, engine.home_flows
+        del engine  # its tables need not be held beside all the incidents
         store.prune()
         incidents = store.changed_since(cursor, limit=-1)[0]
         incidents.sort(
@@ -99,8 +96,8 @@ def detect(
         failure = dispatcher.deliver(store) if dispatcher else None
         if not (options and options.salvage):
             raise_if_damaged(tally)
-        suppressed = engine.status.flows_suppressed - before.flows_suppressed
-        repeated = engine.status.rows_repeated - before.rows_repeated
+        suppressed = status.flows_suppressed - before.flows_suppressed
+        repeated = status.rows_repeated - before.rows_repeated
         return Summary(
             incidents,
             store.status(),
@@ -109,7 +106,7 @@ def detect(
             suppressed,
             failure,
             repeated,
-            engine.home_flows,
+            home_flows,
             lookups,
         )
 

@@ -40,10 +40,12 @@ RING = record(
     ("fitted", "i4"),  # and at which it last fitted
     ("calls_before", "i4"),  # those before the rhythm began
     ("flows_before", "i4"),
-    ("claimed", "i4"),
+    ("covered", "i4"),  # its flows at its last mark
+    ("claimed", "i4"),  # those since then that another finding has counted
     ("lasting", "f4"),  # about how long a call takes
     ("since", "f8"),
     ("until", "f8"),
+    ("resumed", "f8"),  # the start of the first flow after its last mark
     ("strength", "f4"),
     ("errors", "f4"),  # the standard errors that its rhythm had to show when it began
     ("figures", "f4", FIGURES),

@@ -73,6 +73,8 @@ RANK, SCORE = range(2)
 
 # An episode keeps its first dozen flows, then this many for each doubling: 140 or so out of a million.
 _FLOWS_A_DOUBLING = 8
+# The flows that led up to a behaviour's finding are gone, so more of the first ones after it are kept.
+_FIRST_FLOWS = 32
 _COUNTED_PEERS = 1000
 # Past this many sources of one family in an hour, further ones that are not home hosts' own are not told
 # apart.
@@ -228,10 +230,12 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
         )
     if mark.fresh:
         episode.flows += 1
-        if episode.flows <= SHOWN or (
-            (mark.weighed >= 1 or mark.traits & marks.PER_FLOW) and _is_kept(episode.flows)
-        ):
-            why |= SAMPLED
+        if mark.traits & marks.PER_FLOW:
+            why |= SAMPLED * _is_kept(episode.flows)
+        elif mark.weighed >= 1:
+            why |= SAMPLED * (episode.flows <= _FIRST_FLOWS or _is_kept(episode.flows))
+        else:
+            why |= SAMPLED * (episode.flows <= SHOWN)
     return why
 
 

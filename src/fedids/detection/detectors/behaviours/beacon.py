@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from fedids.core.compiled import inlined
-from fedids.core.text import counted
 from fedids.detection import limits
 from fedids.detection.detectors.behaviours import rhythm
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
@@ -54,7 +53,7 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
 
 
 def describe(facts: Facts) -> Description:
-    text = f"{counted(facts.flows, 'call')} to {facts.service} in {facts.span}, {rhythm.in_words(facts)}"
+    text = f"{facts.calls}, {rhythm.in_words(facts)}"
     return Description(text, facts.dst_ip, facts.port, numbers=rhythm.numbers(facts))
 
 

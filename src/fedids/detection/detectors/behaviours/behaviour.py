@@ -36,6 +36,15 @@ class Facts:
     def span(self) -> str:
         return wording.span(self.seconds)
 
+    @property
+    def calls(self) -> str:
+        """Such as "12 calls to 192.0.2.1:443 in 3 hours". A finding's day may have had only one so far."""
+        return (
+            f"{self.flows:,} calls to {self.service} in {self.span}"
+            if self.flows > 1
+            else f"a call to {self.service}"
+        )
+
 
 @dataclass(frozen=True)
 class Description:

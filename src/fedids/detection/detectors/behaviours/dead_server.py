@@ -1,7 +1,6 @@
 """A host that keeps calling an outside service that never answers, as malware does after a takedown."""
 
 from fedids.core.compiled import inlined
-from fedids.core.text import counted
 from fedids.detection import limits
 from fedids.detection.detectors.behaviours import rhythm
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
@@ -90,7 +89,7 @@ def _count_period(summary: Record, time: float, failed: bool) -> bool:
 
 def describe(facts: Facts) -> Description:
     verb = "was" if facts.flows == 1 else "were"
-    text = f"{counted(facts.flows, 'call')} to {facts.service} in {facts.span} {verb} not answered"
+    text = f"{facts.calls} {verb} not answered"
     return Description(text, facts.dst_ip, facts.port)
 
 

@@ -95,6 +95,8 @@ def note_duration(ring: Record, event: Record) -> None:
 def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, strength: float) -> bool:
     """Mark the event if the ring has a finding, or had one within a day."""
     going_on = ring.until >= event.end and ring.strength > 0
+    if ring.covered and ring.resumed == 0:
+        ring.resumed = event.start
     if strength >= limits.LEAST_STRENGTH:
         ring.strength, ring.until = strength, max(ring.until, event.end + DAY)
     elif not going_on:
@@ -104,9 +106,10 @@ def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, stre
         ring.figures[FLOW_SHARE] *= 1 - 1 / max(ring.flows - ring.flows_before, 2)
     mark = marks.mark(windows, kind, ring.key, event, ring.strength, ring.figures)
     if not going_on:
-        mark.flows, mark.first = max(ring.flows - ring.flows_before, 1), min(ring.since, event.start)
+        mark.flows = max(ring.flows - max(ring.flows_before, ring.covered), 1)
+        mark.first = min(max(ring.since, ring.resumed), event.start)
         mark.fresh += max(mark.flows - 1 - ring.claimed, 0)
-    mark.since = ring.since
+    mark.since, ring.covered, ring.claimed, ring.resumed = ring.since, ring.flows, 0, 0.0
     return True
 
 
@@ -148,12 +151,7 @@ def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
     for figure in range(_FIT):
         ring.figures[figure] = scratch[_FITS, best + figure]
     ring.figures[FLOW_SHARE] = ring.figures[CALL_SHARE] * calls / max(ring.flows - ring.flows_before, 1)
-    # Where nearly all calls keep to a timer, the next few will not change the figures.
-    plain = ring.calls // 4 if ring.figures[CALL_SHARE] >= 0.9 and ring.figures[TIMER] else 0
-    ring.fitted, ring.due = (
-        ring.calls,
-        ring.calls + 1 + min(max(plain, _skipped(ring, RING_CALLS // 4)), RING_CALLS // 2),
-    )
+    ring.fitted, ring.due = ring.calls, ring.calls + 1 + _skipped(ring, RING_CALLS // 4)
     return True
 
 
