@@ -165,3 +165,10 @@ def test_a_poller_marked_false_stays_so_until_the_host_does_something_else(tmp_p
     found = runs.read(None, map(line, [*beacon(9, 70 * HOUR), *beacon(9, 70 * HOUR, server="192.0.2.66")]))
     assert None in [incident.verdict for incident in found]
     assert "192.0.2.66" in alerts_in(runs.out)[0]["event"]["reason"]
+
+
+def test_an_earlier_day_that_is_read_later_gets_its_own_incident(tmp_path):
+    days = [beacon(12, day * 24 * HOUR) for day in (1, 0)]
+    for number, day in enumerate(days):
+        summary = detect(None, write_conns(tmp_path / f"{number}.log", day), state=tmp_path / "state")
+        assert [one.count for one in summary.incidents] == [len(day)]

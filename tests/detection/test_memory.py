@@ -141,3 +141,29 @@ def test_what_has_expired_is_removed_and_is_no_loss(tmp_path):
     assert (status.summaries_dropped, status.problems) == (0, {})
     # A use of a service is remembered for a month, and nothing for longer.
     assert max(sizes[10:]) < 1.6 * sizes[4]
+
+
+def test_forged_sources_that_get_an_answer_have_no_shares_of_their_own(monkeypatch, tmp_path):
+    monkeypatch.setattr(BOUNDS, "table_bytes", 1_000_000)
+    monkeypatch.setattr(content, "_MOST_LINES", 4000)
+    beacon = calls(clock(HOUR, jitter=0.3))
+    forged = [
+        Conn(
+            6.5 * HOUR + n / 100,
+            f"10.{9 + n // 62500}.{n // 250 % 250}.{n % 250}",
+            "203.0.113.80",
+            80,
+            state="REJ",
+        )
+        for n in range(40_000)
+    ]
+    log = write_conns(tmp_path / "conn.log", [*browsing(), *beacon, *forged])
+    log.write_text(log.read_text().replace("\tREJ\t", "\tS1\t"))
+    summary = detect(None, log)
+    assert summary.status.summaries_dropped > 0
+    assert [(one.severity, one.count) for one in summary.incidents if one.host == HOST] == [
+        ("medium", len(beacon))
+    ]
+    assert [(one.count, one.evidence[0].count) for one in summary.incidents if one.family == "dos"] == [
+        (40_000, 40_000)
+    ]

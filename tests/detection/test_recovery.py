@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.deployment.doctor.detector import check_state
 from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.recovery import recover
 from fedids.detection.run import detect
@@ -29,6 +30,20 @@ def sound(model, attacked, tmp_path_factory):
 @pytest.fixture
 def file(sound, tmp_path):
     return shutil.copytree(sound, tmp_path / "state") / FILE_NAME
+
+
+def test_a_damaged_summary_is_told_by_all_and_costs_only_the_recent_traffic(file, attacked, fedids):
+    with Store(file.parent) as store:
+        store.run(
+            "UPDATE summaries SET content = CAST(substr(content, 1, 40) AS BLOB) WHERE name = 'services'"
+        )
+    assert "fedids recover" in fedids("detect", attacked, "--state", file.parent, status=2).stderr
+    with pytest.raises(FedidsError, match="damaged summary"):
+        list(check_state(file.parent))
+    assert "recent traffic is lost" in fedids("recover", file.parent).stdout
+    with Store(file.parent) as store:
+        assert store.count() == 202
+    fedids("detect", attacked, "--state", file.parent)
 
 
 @pytest.mark.parametrize(

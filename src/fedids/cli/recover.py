@@ -23,5 +23,7 @@ def recover(folder: Folder) -> None:
     for table, part in _PARTS.items():
         loss = ", and any others are lost" if table in found.incomplete else ""
         print(f"  {part}: {found.kept[table]:,} kept{loss}")
+    if {*recovery.TRAFFIC} & {*found.incomplete}:
+        print("What it remembered of recent traffic is lost, so slow behaviours need their time again.")
     if {"marks", "notes"} & set(found.incomplete):
         print("The next run may read logs again, and repeat alerts. Give it your --home again.")

@@ -126,7 +126,7 @@ def _uses(usage: pl.DataFrame, held_roles: pl.DataFrame, contacts: pl.DataFrame)
         batch[name] = table[name].to_numpy().view(np.int64)
     for name in {"start", "dst_port", "protocol", "roles"} & {*table.columns}:
         batch[name] = table[name]
-    batch["kind"], batch["end"] = events.USE, batch["start"]
+    batch["kind"], batch["end"], batch["packets_sent"] = events.USE, batch["start"], np.nan
     at_home = (
         np.isin(batch["network"], contacts.filter("to_home")["network"].to_numpy().view(np.int64))
         if contacts.height

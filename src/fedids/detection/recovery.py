@@ -21,7 +21,7 @@ from fedids.detection.lock import detector_lock
 from fedids.detection.state.storage import unpacked
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
 
-_TRAFFIC = ("context", "journal", "summaries")
+TRAFFIC = ("context", "journal", "summaries")
 # SQLite checks a file's structure, and not what its cells hold.
 _READERS: dict[str, Callable[[Mapping[str, Any]], object]] = {
     "incidents": lambda row: (Incident.from_json(row["body"]), json.loads(row["span"] or "0")),
@@ -108,8 +108,8 @@ def _salvage(old: sqlite3.Connection, new: Store) -> tuple[dict[str, int], list[
             kept[table] = sum(outcomes)
             if not all(outcomes):
                 incomplete.append(table)
-        if {*_TRAFFIC} & {*incomplete}:  # each entry builds on those before it
-            for table in _TRAFFIC:
+        if {*TRAFFIC} & {*incomplete}:  # each entry builds on those before it
+            for table in TRAFFIC:
                 new.run(f"DELETE FROM {table}")
                 kept[table] = 0
         # Version 1 had no columns for searching by address and ranking hosts, which saving fills.

@@ -25,7 +25,10 @@ def check_state(state: Path) -> Said:
     if 0 < version < FORMAT_VERSION:  # opening it would migrate it
         yield "note", f"{path} is sound. It has version {version}, and the next run brings it up to date."
         return
+    from fedids.detection.state import storage  # Numba is slow to import
+
     with Store(state) as store:
+        storage.check(store)
         status = store.status()
         followed = [
             Path(name)

@@ -187,6 +187,12 @@ def is_icmp(event: Record) -> bool:
 
 
 @inlined
+def is_half_open(event: Record) -> bool:
+    """Whether a TCP source sent too little for a handshake and a request. A forged one gets no further."""
+    return is_tcp(event) and bool(event.packets_sent <= 2)
+
+
+@inlined
 def service_port(event: Record) -> int:
     """The port and the protocol as one number."""
     return int(max(event.dst_port, 0) * 256 + max(event.protocol, 0))

@@ -26,11 +26,12 @@ def observe(hosts: Table, windows: Windows, event: Record) -> None:
     if not events.is_inbound(event):
         host = renewed(hosts, key_of(event, topics.ONLY, event.source), event, limits.ROLE_LASTS)
         # Sources that may be forged all share one owner, as those outside do.
-        if event.flags & events.ANSWERED or event.kind == events.LOOKUP:
+        host.flows = min(host.flows + 1, limits.REAL_SOURCE)
+        answered = event.flags & events.ANSWERED and not events.is_half_open(event)
+        if event.flags & events.COMPLETED or (answered and host.flows == limits.REAL_SOURCE):
             host.proven, host.owner = True, owner
         event.owner = owner * host.proven
-        host.flows = min(host.flows + 1, limits.REAL_SOURCE)
-        event.flags |= events.REAL * (host.proven or host.flows == limits.REAL_SOURCE)
+        event.flags |= events.REAL * (answered != 0 or host.proven or host.flows == limits.REAL_SOURCE)
         if event.kind == events.USE:
             _grant(host, event.roles, event)
         elif event.kind == events.CONNECTION and event.flags & events.ANSWERED and events.is_outbound(event):

@@ -144,7 +144,11 @@ def _episode_of_behaviour(episodes: Table, mark: Record, event: Record) -> Recor
         mark.grouping = marks.OWN
     subject = event.source if mark.grouping <= marks.OWN else mark.key
     episode = entry(episodes, key_of(event, topics.ONLY, mix(subject, mark.family)), event, _ALWAYS)
-    if episode.expires == 0 or event.start >= episode.start + DAY:
+    if (
+        episode.expires == 0
+        or event.start >= episode.start + DAY
+        or event.end < episode.start - limits.ALLOWANCE
+    ):
         episode.start, episode.flows, episode.segments = max(mark.first, event.start - DAY / 2), 0, 0
         episode.strongest[:] = 0
     return episode

@@ -10,6 +10,7 @@ import numpy as np
 import zstandard
 
 from fedids.core.arrays import gather, join
+from fedids.core.errors import FedidsError
 from fedids.detection.state.memory import Growing, Memory
 from fedids.detection.store import Store
 
@@ -61,12 +62,27 @@ def load(memory: Memory, store: Store) -> None:
 def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarray]:
     """A table's rows, the oldest first. Fields are matched by name, so a later release can add one."""
     for (content,) in store.run("SELECT content FROM summaries WHERE name = ? ORDER BY number", name):
-        stored = rows = unpacked(content)
+        stored = rows = _checked(content, store)
         if stored.dtype != record:
             rows = np.zeros(len(stored), record)
             for field in set(stored.dtype.names or ()) & set(record.names or ()):
                 rows[field] = stored[field]
         yield rows.view(record)
+
+
+def check(store: Store) -> None:
+    """Refuse a state with a damaged part. SQLite checks its own structure, and not what a cell holds."""
+    for (number,) in store.run("SELECT rowid FROM summaries"):
+        for (content,) in store.run("SELECT content FROM summaries WHERE rowid = ?", number):
+            _checked(content, store)
+
+
+def _checked(content: bytes, store: Store) -> np.ndarray:
+    try:
+        return unpacked(content)
+    except (zstandard.ZstdError, ValueError):
+        advice = f"Restore a copy, or run: fedids recover {store.folder}"
+        raise FedidsError(f"{store.folder} has a damaged summary of its traffic. {advice}") from None
 
 
 def unpacked(content: bytes) -> np.ndarray:

@@ -36,7 +36,14 @@ def observe(uses: Table, event: Record) -> None:
             if event.flags & events.TO_HOME:  # outside, a service is a whole network
                 event.flags |= events.ANSWERED_BEFORE
         return
+    if events.is_outbound(event) and events.is_half_open(event):  # forged packets must make nothing popular
+        event.previous = event.start
+        return
+    owner = event.owner
+    if not event.flags & events.COMPLETED:  # sources that may be forged share one owner
+        event.owner = 0
     use = renewed(uses, key, event, limits.USE_LASTS)
+    event.owner = owner
     if use.first == 0:
         use.first = event.start
     else:

@@ -30,7 +30,7 @@ def _is_unanswered(event: Record) -> bool:
 @inlined
 def _is_empty(event: Record) -> bool:
     """A forged source never completes a connection, even where the target answers it."""
-    return _is_unanswered(event) or (events.is_tcp(event) and event.packets_sent <= 2)
+    return _is_unanswered(event) or events.is_half_open(event)
 
 
 @inlined
