@@ -53,11 +53,11 @@ def test_a_run_that_fails_in_any_step_leaves_its_flows_to_the_next(step, busy, t
     monkeypatch.setattr(pipeline, "COMMIT_EVERY", 0)
     sound, calls = getattr(Engine, step), []
 
-    def failing(engine, work):
+    def failing(engine, *work):
         calls.append(work)
         if len(calls) == 3:
             raise FedidsError("the disk is full")
-        return sound(engine, work)
+        return sound(engine, *work)
 
     with monkeypatch.context() as patch:
         patch.setattr(Engine, step, failing)

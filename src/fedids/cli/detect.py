@@ -90,7 +90,6 @@ def detect(
 
     # Python's collector would otherwise go through all the modules' objects again and again.
     gc.freeze()
-    gc.set_threshold(50_000)
     model, paths = _model_and_logs(inputs)
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")

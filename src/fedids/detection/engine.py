@@ -94,7 +94,11 @@ class Engine:
         self.observe(batches)
         self.commit(save_position)
 
-    def observe(self, batches: Sequence[Flows]) -> None:
+    def prepare(self, batches: Sequence[Flows]) -> list[Piece]:
+        """Turn batches into events. This changes nothing, so another thread may do it ahead."""
+        return [piece for flows in batches for piece in pieces_of(flows, self._home)]
+
+    def observe(self, batches: Sequence[Flows], prepared: Sequence[Piece] | None = None) -> None:
         """Take in batches that cover one stretch of time. Those of one log must be in order."""
         for flows in batches:
             self.status.rows_read += flows.table.height + flows.tally.rejected
@@ -106,7 +110,7 @@ class Engine:
                 )
             if flows.names.height:
                 self._names.add(flows.names)
-        if pieces := [piece for flows in batches for piece in pieces_of(flows, self._home)]:
+        if pieces := self.prepare(batches) if prepared is None else prepared:
             batch = intake.admitted(pieces, self._summaries)
             found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
             self._find(pieces, batch, join([np.zeros(0, MARK), *found]))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from threadpoolctl import threadpool_limits
 
 from fedids.detection.engine import Engine
+from fedids.detection.ingest.pieces import Piece
 from fedids.detection.ingest.reading import Group
 from fedids.detection.ingest.seen import Marks
 from fedids.flows import Tally
@@ -27,11 +28,15 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
             marks.save()
         unsaved.clear()
 
+    def prepared() -> tuple[Group, list[Piece]] | None:
+        group = next(groups, None)
+        return None if group is None else (group, engine.prepare([flows for flows, _ in group]))
+
     # The model's products are too small to share out, and idle BLAS threads would spin.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as reader:
         due = time.monotonic() + COMMIT_EVERY
+        coming = reader.submit(prepared)
         while True:
-            coming = reader.submit(next, groups, None)
             # What has been read of an input that stalls, as a pipe may, is stored on time too.
             if (
                 engine.should_commit
@@ -40,9 +45,10 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
             ):
                 engine.commit(save_marks)
                 due = time.monotonic() + COMMIT_EVERY
-            if (group := coming.result()) is None:
+            if (step := coming.result()) is None:
                 break
-            engine.observe([flows for flows, _ in group])
+            (group, pieces), coming = step, reader.submit(prepared)
+            engine.observe([flows for flows, _ in group], pieces)
             unsaved += [marks for _, marks in group if marks]
     for file, records in (tallies or {}).items():
         engine.health.count_records(file, records)
