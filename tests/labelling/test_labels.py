@@ -180,3 +180,15 @@ def test_in_a_simulation_a_site_without_labels_labels_itself_and_has_no_test_row
         load_scenario(make_config(None, {"data.site": sites, "epsilon": 3}))
     with pytest.raises(FedidsError, match="found no attack"):
         load_scenario(make_config(None, {"data.site": {"c": sites["c"]}}))
+
+
+def test_the_internets_scanning_is_never_benign_but_a_host_with_a_plain_poller_is(tmp_path):
+    probes = [Conn(n * 20, f"100.200.{n % 90}.9", "10.0.1.22", 443, state="REJ") for n in range(900)]
+    poller = [Conn(at, HOST, SERVER) for at in clock(900, 12)]
+    logs = write_conns(
+        tmp_path / "logs/conn.log",
+        [*probes, *poller, *(Conn(n * n, HOST, "198.18.1.1", sent=n) for n in range(99))],
+    )
+    table = read_rows(logs.parents[1], DataSettings(paths=["logs"], self_labels=True), unlabelled=True)
+    assert set(labels(table, dst_ip="10.0.1.22")) == set(labels(table, dst_ip=SERVER)) == {None}
+    assert set(labels(table, dst_ip="198.18.1.1")) == {"benign"}

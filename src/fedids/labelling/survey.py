@@ -16,7 +16,7 @@ from fedids.detection.incidents.samples import Flow
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
-from fedids.detection.state import marks, services
+from fedids.detection.state import marks
 from fedids.detection.state.segments import OPENS
 from fedids.detection.summaries import Summaries
 from fedids.features.context import is_placed
@@ -77,7 +77,7 @@ class Survey:
                 "lasted": np.where(rows["first"] != 0, rows["expires"] - limits.USE_LASTS - rows["first"], 0),
             }
         ).unique(_SERVICE)
-        self._hosts = len(summaries.hosts.rows)
+        self._hosts = int(summaries.hosts.rows["proven"].sum())
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
         """For each flow, the `family` of its strong finding if it has one, and whether it is `ordinary`."""
@@ -152,12 +152,13 @@ def _members(batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray) -> pl.D
 def _findings(segments: dict[int, dict[str, Any]], openings: dict[int, Flow]) -> pl.DataFrame:
     def described(key: int, row: dict[str, Any]) -> tuple[object, ...]:
         behaviour, reputation = BEHAVIOURS[row["detector"]], Reputation.of(row, openings[key])
-        strength, (_, accomplices, _, notes) = reputation.lowered(row["weighed"]), row["context"]
+        strength, accomplices = reputation.lowered(row["weighed"]), row["context"][1]
         # A vendor's service is the one thing that clears a finding's flows. What many hosts do does not.
         doubtful = not reputation.vendor
-        # A weak sign that context has not lowered, and that is the host's own, keeps all its flows
-        # unlabelled.
-        accuses = strength >= 1 or (doubtful and not accomplices and not notes & services.LOWERING)
+        # More than the weakest sign, if it is the host's own, keeps all its flows unlabelled. So does
+        # probing.
+        own = strength > limits.LEAST_STRENGTH and not accomplices
+        accuses = strength >= 1 or own or row["grouping"] == marks.MANY
         family = marks.FAMILIES[behaviour.kind.family] if behaviour.teachable else "unknown"
         return key, row["detector"], row["first"], row["last"], family, strength, doubtful, accuses
 

@@ -41,6 +41,4 @@ def describe(facts: Facts) -> Description:
     return Description(f"{text}, mostly {wording.listed(most)}" if most else text)
 
 
-BEHAVIOUR = Behaviour(
-    "background", "Background scanning", KIND, describe, ("source",), events.FAILED | events.TO_HOME
-)
+BEHAVIOUR = Behaviour("background", "Background scanning", KIND, describe, ())
