@@ -54,7 +54,7 @@ def test_a_hosts_incidents_come_in_one_order_however_they_were_saved(store, inci
     bot = incidents[0]
     for id, weight in (("y", 1), ("z", 3), ("x", 2)):
         store.save(replace(bot, id=id, weight=weight))
-    assert [one.id for one in store.of_host(bot.host, bot.first, other_than=bot.id)] == ["x", "y", "z"]
+    assert [one.id for one in store.of_host(bot.host, bot.first) if one.id != bot.id] == ["x", "y", "z"]
 
 
 def test_text_that_is_not_valid_unicode_is_stored(store, incidents):

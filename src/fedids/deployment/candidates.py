@@ -16,7 +16,7 @@ from fedids.deployment.settings import SiteSettings
 from fedids.deployment.site_rows import dismissed_incidents, latest, reading
 from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.model.gain import gain_of, latest_flows
-from fedids.features.context import EndKeys, HostContext
+from fedids.features.context import HostContext
 from fedids.federation.site import Delivery
 from fedids.flows import Flows, Tally
 from fedids.learning.local import LocalLearner
@@ -33,7 +33,7 @@ _log = logging.getLogger("fedids")
 class _ContextKept(HostContext):
     """For rows that have their host context already, from traffic that is no longer around them."""
 
-    def extend(self, table: pl.DataFrame, keys: EndKeys | None = None) -> pl.DataFrame:
+    def extend(self, table: pl.DataFrame) -> pl.DataFrame:
         return table
 
 

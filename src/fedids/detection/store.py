@@ -188,11 +188,11 @@ class Store:
             "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), author, event, subject, text
         )
 
-    def of_host(self, host: str, since: datetime, other_than: str = "") -> list[Incident]:
-        """The incidents in which the host does the harm, latest first, except the id `other_than`."""
+    def of_host(self, host: str, since: datetime) -> list[Incident]:
+        """The incidents in which the host does the harm, latest first."""
         query = f"""SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? AND role = 'source'
-            AND id != ? ORDER BY last DESC, id LIMIT 200"""
-        return [_incident(*row) for row in self.run(query, host, since.timestamp(), other_than)]
+            ORDER BY last DESC, id LIMIT 200"""
+        return [_incident(*row) for row in self.run(query, host, since.timestamp())]
 
     def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
         """Keep each row of the table with the incident beside it."""

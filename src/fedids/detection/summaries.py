@@ -71,9 +71,8 @@ class _Shard(_Part):
         self._rings = memory.add(f"rings of {name}", conversations.RING)
         self._scratch = np.zeros(SCRATCH)
 
-    def before_site(self, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def before_site(self, batch: np.ndarray, rows: np.ndarray) -> None:
         _run(loops.before_site, len(rows), [self._uses], lambda: (self._uses.table, batch, rows))
-        return _NO_MARKS
 
     def after_site(self, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.run(
@@ -82,7 +81,7 @@ class _Shard(_Part):
 
 
 class Summaries:
-    """All that the engine remembers of the traffic. With a store, it carries on from the last `save`."""
+    """All that the engine remembers of the traffic. With a store, it carries on from what was saved."""
 
     def __init__(self, store: Store | None = None) -> None:
         self.memory = memory = Memory(BOUNDS.table_bytes)
@@ -121,15 +120,15 @@ class Summaries:
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
 
-        def of_shards(step: Callable[[_Shard, np.ndarray, np.ndarray], np.ndarray]) -> list[np.ndarray]:
+        def of_shards(step: Callable[[_Shard, np.ndarray, np.ndarray], Any]) -> list[Any]:
             each = _threads(cores()).map if len(batch) >= EVENTS_FOR_THREADS and cores() > 1 else map
             return list(
                 each(lambda n: step(self._shards[n], batch, rows[n, : counts[n]]), range(loops.SHARDS))
             )
 
+        of_shards(_Shard.before_site)
         found = _in_order(
             earlier,
-            *of_shards(_Shard.before_site),
             self._site.run(loops.across_hosts, len(batch), [self.hosts], batch),
             *of_shards(_Shard.after_site),
         )

@@ -4,15 +4,14 @@ The lists come with the `pymispwarninglists` package. Each is read when it is fi
 """
 
 import json
-import socket
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from fedids.core.addresses import number_of
 from fedids.core.errors import FedidsError
-from fedids.detection.ingest.addresses import IPV4
 
 # Google's and GitHub's ranges are left out, because the same addresses serve their customers' programs.
 SERVICE_RANGES = {"apple": "Apple", "microsoft-office365-ip": "Microsoft 365"}
@@ -33,7 +32,7 @@ _SHORTEST_BRAND = 6
 def vendor_of(address: str) -> str | None:
     """Name the vendor whose own services use the address. An address that anybody can rent has none."""
     try:
-        number = _number(address)
+        number = number_of(address)
     except (OSError, ValueError):
         return None
     starts, vendors = _ranges()
@@ -57,19 +56,12 @@ def warning_list(name: str) -> list[str]:
         raise FedidsError(f"cannot read {path}. Install pymispwarninglists again.") from error
 
 
-def _number(address: str) -> int:
-    """Give an address's place among the IPv6 addresses, into which the IPv4 addresses are mapped."""
-    if ":" in address:
-        return int.from_bytes(socket.inet_pton(socket.AF_INET6, address))
-    return IPV4 + int.from_bytes(socket.inet_pton(socket.AF_INET, address))
-
-
 def _bounds(name: str) -> Iterator[tuple[int, int]]:
     """Give the first address of each network in a list, and the address after its last."""
     for network in warning_list(name):
         address, _, prefix = network.partition("/")
         size = 1 << ((128 if ":" in address else 32) - int(prefix)) if prefix else 1
-        first = _number(address) // size * size
+        first = number_of(address) // size * size
         yield first, first + size
 
 

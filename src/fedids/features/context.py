@@ -20,6 +20,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.bounds import BOUNDS
+from fedids.flows.record import FAILED_STATES
 
 DESCRIPTIONS = {
     "host.src_flows": "flows a minute from the source",
@@ -43,7 +44,6 @@ SUCCEEDED, FAILED, UNPLACED = range(3)
 """A flow's outcomes. One that is unplaced lacks a time or an address, and is not counted."""
 
 _PLACING = ("start", "src_ip", "dst_ip")
-_FAILED_STATES = ("unanswered", "rejected")
 # For each table, its entries for each of `BOUNDS.context_slots` and the 64-bit words of an entry.
 _TABLES = {
     "source": (1, 3),
@@ -75,7 +75,7 @@ def context_inputs(table: pl.DataFrame, keys: EndKeys | None = None) -> pl.DataF
         keys = address_keys(table["src_ip"])[0], address_keys(table["dst_ip"])[0]
     outcomes = np.full(table.height, SUCCEEDED, np.int8)
     if "state" in table:
-        for state in _FAILED_STATES:
+        for state in FAILED_STATES:
             outcomes += table["state"].eq_missing(state).to_numpy()
     elif "dst_packets" in table:
         outcomes += table["dst_packets"].eq_missing(0).to_numpy()
@@ -125,9 +125,9 @@ class HostContext:
             with suppress(OSError):
                 self._memory.madvise(mmap.MADV_HUGEPAGE)
 
-    def extend(self, table: pl.DataFrame, keys: EndKeys | None = None) -> pl.DataFrame:
+    def extend(self, table: pl.DataFrame) -> pl.DataFrame:
         """Count the flows, and return the table with its `host.*` columns."""
-        return with_context_columns(table, self.values(table, keys))
+        return with_context_columns(table, self.values(table))
 
     def values(self, table: pl.DataFrame, keys: EndKeys | None = None) -> Values:
         """Count the flows, and return their context as [DESCRIPTIONS, flows].

@@ -9,17 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.core.addresses import IPV4
 from fedids.core.compiled import compiled, inlined, subroutine
 
 Keys = NDArray[np.uint64]
 _Bytes = NDArray[np.uint8]
 _Lengths = NDArray[np.uint32]
 
-# IPv4 lies in its mapped range of IPv6, ::ffff:0:0/96.
-IPV4 = 0xFFFF << 32
 NULL_KEY = 0
 
-_GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
 _DOT, _COLON, _PERCENT, _ZERO = b".:%0"
 _HEX = np.array([int(chr(b), 16) if b in b"0123456789abcdefABCDEF" else -1 for b in range(256)], np.int8)
 # Looked up, because the compiler would turn a comparison into a branch.
@@ -41,13 +40,13 @@ def address_keys(addresses: pl.Series) -> tuple[Keys, Keys]:
         rows = unparsed[:count]
         distinct, places = distinct_values(texts.gather(rows))
         top, bottom = np.frombuffer(b"".join(map(_pseudonym, distinct.to_list())), ">u8").reshape(-1, 2).T
-        keys[rows], tops[rows] = (top * _GOLDEN + bottom)[places], top[places]
+        keys[rows], tops[rows] = (top * GOLDEN + bottom)[places], top[places]
     return keys, tops
 
 
 def address_of_key(key: int, top: int) -> str:
     """Return the address that has this key and this high half, whether or not they are signed."""
-    address = IPv6Address(top % 2**64 << 64 | (key - top * int(_GOLDEN)) % 2**64)
+    address = IPv6Address(top % 2**64 << 64 | (key - top * int(GOLDEN)) % 2**64)
     return str(address.ipv4_mapped or address)
 
 
@@ -94,7 +93,7 @@ def read_only(column: pl.Series) -> NDArray[Any]:
 @inlined
 def mix(first: np.uint64, second: np.uint64) -> np.uint64:
     """Return a well-mixed key for two numbers. Only compiled functions can call this."""
-    mixed = (np.uint64(first) * _MIXER + np.uint64(second)) * _GOLDEN
+    mixed = (np.uint64(first) * _MIXER + np.uint64(second)) * GOLDEN
     mixed = (mixed ^ (mixed >> np.uint64(32))) * _MIXER
     return mixed ^ (mixed >> np.uint64(32))
 
@@ -145,7 +144,7 @@ def _number_hashes(
     """Fill `places` and each place's first row. Return the count of places, or -1 if `slots` is too small."""
     count, mask = 0, np.uint64(len(slots) - 1)
     for row in range(len(hashes)):
-        slot = (hashes[row] * _GOLDEN >> np.uint64(32)) & mask
+        slot = (hashes[row] * GOLDEN >> np.uint64(32)) & mask
         while slots[slot] >= 0 and hashes[np.uint64(firsts[np.uint64(slots[slot])])] != hashes[row]:
             slot = (slot + np.uint64(1)) & mask
         if slots[slot] < 0:
@@ -170,7 +169,7 @@ def _parse_addresses(
             keys[row], tops[row] = IPV4 + number, 0
         else:
             valid, top, bottom = _ipv6(content, at, end)
-            keys[row], tops[row] = top * _GOLDEN + bottom, top
+            keys[row], tops[row] = top * GOLDEN + bottom, top
             if not valid:
                 unparsed[count] = row
                 count += 1

@@ -8,11 +8,12 @@ from datetime import timedelta
 import polars as pl
 
 from fedids.core.errors import FedidsError
+from fedids.flows.record import FAILED_STATES
 
 _NEAR, _SAME_ATTACK, _SAME_INFECTION = timedelta(minutes=10), timedelta(hours=1), timedelta(days=1)
 _SCAN = pl.col("label").str.contains(r"(?i)\bscan\b|sweep")
 _INFECTION = pl.col("label").str.contains(r"(?i)malware|trojan|botnet|command and control|\b(cnc|c2)\b")
-_FAILED = pl.col("state").is_in(["unanswered", "rejected"])
+_FAILED = pl.col("state").is_in(FAILED_STATES)
 _DNS = 53
 _FLOW = {
     "start": "time",

@@ -9,7 +9,8 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 
-STATES = ("unanswered", "rejected", "reset", "closed", "open")
+FAILED_STATES = ("unanswered", "rejected")
+STATES = (*FAILED_STATES, "reset", "closed", "open")
 
 RECORD: Mapping[str, pl.DataType] = {
     "start": pl.Datetime("us", "UTC"),

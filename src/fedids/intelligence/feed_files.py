@@ -9,8 +9,9 @@ from typing import Any
 
 import polars as pl
 
+from fedids.core.addresses import IPV4
 from fedids.core.errors import FedidsError
-from fedids.detection.ingest.addresses import IPV4, ranges_of
+from fedids.detection.ingest.addresses import ranges_of
 
 MOST_BYTES = 512 << 20
 # A shorter prefix is a list of unassigned space, or a slip of the hand that would match half the Internet.

@@ -1,15 +1,14 @@
 """Finding stored incidents, above all by an address, a network or a name at either end."""
 
-import socket
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
+from fedids.core.addresses import IPV4, number_of
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
-from fedids.detection.ingest.addresses import IPV4
 
 # A few matches are quickest to list first. With many it is quicker to try each incident.
 _AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET 5000)
@@ -70,8 +69,8 @@ def keys_of(incident: Incident) -> list[str]:
 
 def sort_key(text: str) -> str:
     """Give the key under which an address or a name is found. Addresses sort by their numbers."""
-    try:  # Nearly every text is a plain IPv4 address, which the general parser is slow to read.
-        return f"{IPV4 + int.from_bytes(socket.inet_pton(socket.AF_INET, text)):032x}"
+    try:  # Nearly every text is a plain address, which the general parser is slow to read.
+        return f"{number_of(text):032x}"
     except (OSError, ValueError):
         return _range_of(text)[0]
 

@@ -9,14 +9,13 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from fedids.core.addresses import IPV4
 from fedids.core.errors import FedidsError
 
 PRIVATE = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10"),
     *("169.254.0.0/16", "fe80::/10", "fc00::/7"),
 )
-# IPv4 lies in its mapped range of IPv6, ::ffff:0:0/96.
-IPV4 = 0xFFFF << 32
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _DOTTED = rf"^(?:{_OCTET}\.){{3}}{_OCTET}$"
 
@@ -98,8 +97,7 @@ class Home:
     def __init__(self, networks: Iterable[str] = ()) -> None:
         given = [part.strip() for text in networks for part in text.split(",") if part.strip()]
         self.texts = tuple(map(_checked, given)) or PRIVATE
-        self.networks = Networks.of(self.texts)
-        self.bounds = self.networks.bounds
+        self.bounds = Networks.of(self.texts).bounds
         wide = (network for network in map(ip_network, self.texts) if network.prefixlen < 31)
         self.broadcasts = Networks.of(str(network[-1]) for network in wide if network.version == 4).bounds
 

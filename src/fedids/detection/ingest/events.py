@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from fedids.core.addresses import IPV4
 from fedids.core.compiled import compiled, inlined
 from fedids.detection.ingest import ports
-from fedids.detection.ingest.addresses import IPV4, NEVER_ROUTED, NOT_UNICAST, Home
+from fedids.detection.ingest.addresses import NEVER_ROUTED, NOT_UNICAST, Home
 from fedids.detection.ingest.ports import ICMP, ICMPV6, TCP, UDP
-from fedids.features.keys import address_keys, read_only, text_keys
+from fedids.features.keys import GOLDEN, address_keys, read_only, text_keys
+from fedids.flows.record import FAILED_STATES
 
 Record = Any
 """One row of a structured array, as compiled code sees it."""
@@ -78,9 +80,7 @@ EVENT = np.dtype(
     align=True,
 )
 
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 _MAPPED = np.uint64(IPV4 >> 32)
-_FAILED_STATES = ("unanswered", "rejected")
 # Two labels, or three under a country's registries such as co.uk and com.br.
 _DOMAIN = r"([^.]+\.(?:(?:ac|co|com|edu|go|gob|gov|ne|net|or|org)\.[a-z]{2}|[^.]+))$"
 _NEVER_PUBLIC = r"\.(arpa|local|localdomain|lan|home|internal|corp)$"
@@ -110,7 +110,7 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
     measures = [column(name, pl.Float64) for name in _MEASURES]
     if "sent_bytes" in names:
         measures[1] = column("sent_bytes", pl.Float64)
-    failed = (state == _FAILED_STATES[0]) | (state == _FAILED_STATES[1])
+    failed = (state == FAILED_STATES[0]) | (state == FAILED_STATES[1])
     if failed.has_nulls():
         failed = failed.fill_null(measures[-1] == 0)
     events = np.empty(table.height, EVENT)
@@ -224,16 +224,16 @@ def _fill(
     for row in range(len(events)):
         events[row] = blank[0]
         event, failed, answered = events[row], failures[row] == 1, failures[row] == 0
-        event.row, event.sensor = row, sensor
+        event.sensor = sensor
         event.start = starts[row] / 1e6
         event.end = event.start + known(measures[0][row])
         event.sent, event.received = measures[1][row], measures[2][row]
         event.packets_sent, event.packets_received = measures[3][row], measures[4][row]
         event.src_port, event.dst_port, event.protocol = numbers[0][row], numbers[1][row], numbers[2][row]
         source, source_top, target, top = sources[row], source_tops[row], targets[row], target_tops[row]
-        source_bottom, bottom = source - source_top * _ODD, target - top * _ODD
+        source_bottom, bottom = source - source_top * GOLDEN, target - top * GOLDEN
         event.source, event.target, event.peer, event.top = source, target, target, top
-        event.conversation = (source * _ODD + target) * _ODD + np.uint64(service_port(event))
+        event.conversation = (source * GOLDEN + target) * GOLDEN + np.uint64(service_port(event))
 
         flags = common_flags | FAILED * failed | ANSWERED * answered
         flags |= FROM_HOME * _holds(home, source_top, source_bottom)

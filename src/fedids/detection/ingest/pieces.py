@@ -75,7 +75,6 @@ def merged(pieces: Sequence[Piece]) -> np.ndarray:
             reached[log] = clocks[-1][-1]
         order = np.argsort(np.concatenate(clocks), kind="stable")
         batch = gather(join([piece.events for piece in pieces]), order)
-        batch["row"] = np.arange(len(batch))
         places = np.empty_like(order)
         places[order] = np.arange(len(order))
     for piece, rows in zip(pieces, np.split(places, ends[:-1]), strict=True):

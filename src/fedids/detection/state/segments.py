@@ -49,7 +49,6 @@ SEGMENT = record(
     ("fresh", "i8"),  # this and the next two count since it was last recorded
     ("unrecorded", "i8"),
     ("unrecorded_completed", "i8"),
-    ("most_to_a_peer", "i8"),
     ("peers", "i4"),
     ("low_port", "i4"),
     ("high_port", "i4"),
@@ -260,7 +259,6 @@ def _count_peer(peers: Table, segment: Record, mark: Record, event: Record, outc
         segment.peers += 1
     peer.flows += mark.flows if mark.traits & marks.ONE_PEER else min(mark.flows, 1)
     peer.fresh += min(mark.fresh, 1)
-    segment.most_to_a_peer = max(segment.most_to_a_peer, peer.flows)
     if not peer.pending and (peer.early or listed or peer.flows >= limits.FLOWS_TO_A_PEER):
         peer.pending, outcome.peer = True, key
         outcome.why |= OF_A_PEER
