@@ -67,6 +67,7 @@ def _rows(cells: Cells, columns: Columns, spelling: Spelling) -> pl.DataFrame:
     listed = pl.when(answers.str.contains(_JSON_MARK)).then(answers.str.replace_all(_JSON_MARK, ","))
     words = listed.otherwise(answers).str.split(",")
     return rows.with_columns(
+        *(pl.lit(None, kind).alias(name) for name, kind in NAMES.items() if name not in rows),
         pl.col("name").str.to_lowercase().str.strip_chars_end("."),
         pl.when(port.is_between(0, 65_535)).then(port).cast(pl.Int32),
         words.list.filter(pl.element().str.contains(_ADDRESS))

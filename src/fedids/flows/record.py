@@ -30,8 +30,20 @@ NAMES: Mapping[str, pl.DataType] = {
     **{name: RECORD[name] for name in ("start", "src_ip", "dst_ip", "dst_port")},
     **dict.fromkeys(("kind", "name", "query_type", "response"), pl.String()),
     "answers": pl.List(pl.String),
+    "client_port": pl.Int32(),
+    **dict.fromkeys(("sensor", "fingerprint", "mac"), pl.String()),
+    **dict.fromkeys(("proxied", "posted", "program", "self_signed", "wrong_certificate"), pl.Boolean()),
 }
-"""A DNS transaction (`kind` "dns") or a TLS server name ("tls"). `src_ip` is the client."""
+"""The names that hosts use. `src_ip` is the client, and a value that the log does not give is null.
+
+`kind` is "dns" for a lookup, "tls" for a TLS or QUIC handshake, "http" for a request, and "lease" for a DHCP
+lease. A handshake or request has no `name` if the client sent none, or sent an address. A lease gives
+`src_ip` to the device with this `mac` and this host `name`.
+
+A request is `proxied` if it asks a proxy for the name, and `posted` if it sent a body. `program` says that
+the reply was an executable or a script. `fingerprint` is the TLS client's JA4 or JA3. `wrong_certificate`
+says that the server's certificate is not for the name.
+"""
 ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes")
 """Columns that only detection reads, and that a format may lack. They are no inputs of a model.
 

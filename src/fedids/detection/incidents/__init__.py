@@ -109,6 +109,10 @@ class Evidence:
     numbers: Mapping[str, float] = field(default_factory=dict)
     times: tuple[float, ...] = ()
     """When the latest flows began, in Unix time: enough to draw them."""
+    parts: Mapping[str, float] = field(default_factory=dict)
+    """The named signs that add up to the strength, before the site's context changes it."""
+    network: str | None = None
+    """Whose network the peer is in."""
 
     @property
     def subject(self) -> tuple[str | None, int | None, str | None]:
@@ -164,6 +168,10 @@ class Incident:
     """The hosts that an outbreak's shared alert lists. A stored incident has none."""
     host_count: int = 0
     """How many hosts share the alert. `hosts` holds fewer only where a receiver limits an alert's size."""
+    host_name: str | None = None
+    """The name that the host gave itself when it took its DHCP lease."""
+    mac: str | None = None
+    tenant: str | None = None
 
     @property
     def kind(self) -> Kind:
