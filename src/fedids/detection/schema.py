@@ -54,4 +54,10 @@ CREATE TABLE segments (
     key INTEGER PRIMARY KEY, incident TEXT REFERENCES incidents ON DELETE CASCADE, flow TEXT);
 CREATE INDEX segments_of ON segments (incident);
 """,
+    """
+ALTER TABLE incidents ADD COLUMN tenant TEXT;
+DROP INDEX of_host;
+CREATE INDEX of_host ON incidents (host, tenant, last, verdict, home, severity, weight, role);
+ALTER TABLE suppressions ADD COLUMN tenant TEXT;
+""",
 )

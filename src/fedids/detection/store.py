@@ -133,15 +133,15 @@ class Store:
         """Add or update an incident. Its verdict is left as it is."""
         self.run(
             """INSERT INTO incidents
-            (id, change, saved, severity, last, family, host, span, body, home, weight, role)
+            (id, change, saved, severity, last, family, host, span, body, home, weight, role, tenant)
             VALUES (?1, (SELECT coalesce(max(change), 0) + 1 FROM incidents),
-            ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11) ON CONFLICT DO UPDATE
+            ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE
             SET change = excluded.change, saved = ?2, severity = ?3, last = ?4, span = coalesce(?7, span),
-            body = ?8, weight = ?10""",
+            body = ?8, weight = ?10, tenant = ?12""",
             *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
-            incident.role,
+            *(incident.role, incident.tenant),
         )
         self._index(incident)
 
@@ -188,11 +188,11 @@ class Store:
             "INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?)", time.time(), author, event, subject, text
         )
 
-    def of_host(self, host: str, since: datetime) -> list[Incident]:
-        """The incidents in which the host does the harm, latest first."""
-        query = f"""SELECT {_INCIDENT} FROM incidents WHERE host = ? AND last >= ? AND role = 'source'
-            ORDER BY last DESC, id LIMIT 200"""
-        return [_incident(*row) for row in self.run(query, host, since.timestamp())]
+    def of_host(self, host: str, since: datetime, tenant: str | None = None) -> list[Incident]:
+        """List the incidents in which the tenant's host does the harm, latest first."""
+        query = f"""SELECT {_INCIDENT} FROM incidents WHERE host = ? AND tenant IS ? AND last >= ?
+            AND role = 'source' ORDER BY last DESC, id LIMIT 200"""
+        return [_incident(*row) for row in self.run(query, host, tenant, since.timestamp())]
 
     def add_flows(self, incidents: Iterable[str], table: pl.DataFrame, format: str) -> None:
         """Keep each row of the table with the incident beside it."""
@@ -219,7 +219,7 @@ class Store:
     def suppress(self, rule: Suppression) -> int:
         if rule.expired:
             raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
-        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?) RETURNING id"
+        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, NULL) RETURNING id"
         return int(self.run(query, rule.reason, rule.expires.timestamp(), *rule.match, rule.author)[0][0])
 
     def suppressions(self) -> list[Suppression]:
