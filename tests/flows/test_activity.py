@@ -34,8 +34,10 @@ ENDS = {"ts": EPOCH, "uid": "C1", "id.orig_h": CLIENT, "id.orig_p": 40000, "id.r
 DNS = ENDS | {"id.resp_p": 53, "proto": "udp", "trans_id": 7, "query": "Www.Example.org.", "qtype_name": "A"}
 DNS |= {"rcode_name": "NOERROR", "answers": ["cdn.example.org", "203.0.113.5", "2001:db8::5"]}
 SSL = ENDS | {"id.resp_p": 443, "server_name": "Example.org", "established": "T"}
-ASKED = (START, CLIENT, SERVER, 53, "dns", "www.example.org", "A", "NOERROR", ["203.0.113.5", "2001:db8::5"])
-SHOWN = (START, CLIENT, SERVER, 443, "tls", "example.org", None, None, [])
+SHOWN = dict.fromkeys(NAMES) | {"start": START, "src_ip": CLIENT, "client_port": 40000, "dst_ip": SERVER}
+SHOWN |= {"dst_port": 443, "kind": "tls", "name": "example.org", "answers": []}
+ASKED = SHOWN | {"dst_port": 53, "kind": "dns", "name": "www.example.org", "query_type": "A"}
+ASKED |= {"response": "NOERROR", "answers": ["203.0.113.5", "2001:db8::5"]}
 
 
 def tsv(path, record):
@@ -55,7 +57,7 @@ def test_a_zeek_folder_gives_flows_names_and_open_connections(tmp_path, write):
     for path, record in (logs | {"open_ssl": SSL}).items():
         (tmp_path / f"{path}.log").write_text(write(path, record))
     flows, plain = read_flows(tmp_path, ACTIVITY), read_flows(tmp_path)
-    assert (flows.names.schema, flows.names.rows()) == (NAMES, [ASKED, SHOWN])
+    assert (flows.names.schema, flows.names.to_dicts()) == (NAMES, [ASKED, SHOWN])
     assert flows.ongoing.select("uid", "src_bytes").rows() == [("long", 900)]
     assert flows.table.drop("syn", "sent_bytes").equals(plain.table)
     assert flows.tally.rows == 1
@@ -72,7 +74,9 @@ def test_one_stream_of_all_zeek_logs(tmp_path):
         tmp_path, json_lines(*({"_path": p, "_system_name": "s1"} | r for p, r in logs.items())), ACTIVITY
     )
     assert (flows.table["sensor"].to_list(), flows.ongoing.height) == (["s1"], 1)
-    assert flows.names.rows() == [ASKED, SHOWN]
+    assert flows.names.to_dicts() == [
+        row | {"sensor": "s1"} for row in (ASKED, SHOWN, SHOWN | {"quic": True})
+    ]
 
 
 @pytest.mark.parametrize("version", [2, 3])
@@ -94,7 +98,8 @@ def test_an_eve_query_and_its_answer_are_one_row_in_any_batching(version):
     for chunks in ([lines], lines.splitlines(keepends=True)):
         parser = open_parser(chunks[0], ACTIVITY)
         flows = join([*map(parser.parse, chunks), parser.flush()])
-        assert flows.names.rows() == [ASKED, SHOWN, (*ASKED[:5], "lost.example.org", "A", None, [])]
+        lost = ASKED | {"name": "lost.example.org", "response": None, "answers": []}
+        assert flows.names.to_dicts() == [ASKED, SHOWN, lost]
         assert (flows.tally.rows, flows.tally.rejected) == (1, 0)
 
 

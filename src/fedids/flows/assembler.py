@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import inputs_of
 from fedids.flows.format import Format
 from fedids.flows.mapping import Mapper
-from fedids.flows.names import NameReader
+from fedids.flows.names.reader import NameReader
 from fedids.flows.pairing import Pairer
 from fedids.flows.record import Flows, ReadOptions, Tally
-from fedids.flows.shapes.shape import Cells, Header, Needs
+from fedids.flows.shapes.shape import Cells, Header, Needs, Shape, all_needs
 
 _log = logging.getLogger("fedids")
 
@@ -34,10 +33,8 @@ class Assembler:
         self.format, self.mapper = format, Mapper(format, header, self._options, separator)
         self._edition = format.edition(header) if format.edition else None
         self._warning = format.warning(header) if format.warning else None
-        self._name_columns = format.names(header) if format.names and self._options.activity else {}
-        self.needs: Needs = self.mapper.needs | {
-            key: False for _, key in inputs_of(self._name_columns.values()) if key not in self.mapper.needs
-        }
+        records = format.names(self.mapper.header) if format.names and self._options.activity else ()
+        self._names.expect(records, self.mapper.header)
         if not self.rows:
             self._pairer = (
                 Pairer(format.client) if {"src_flags", "phase"} & self.mapper.columns.keys() else None
@@ -51,7 +48,18 @@ class Assembler:
     def held(self) -> int:
         return self._pairer.held if self._pairer else 0
 
+    def add_lines(self, shape: Shape, lines: bytes) -> Flows:
+        cells = shape.cut(lines, self._needs)
+        if self._names.widen(cells, self.mapper.spelling):
+            cells = shape.cut(lines, self._needs)
+        return self.add(cells)
+
+    @property
+    def _needs(self) -> Needs:
+        return all_needs([self.mapper.needs, self._names.needs])
+
     def add(self, cells: Cells) -> Flows:
+        cells = self.mapper.respell(cells)
         mapped = self.mapper.map(cells, self._records)
         self.rows += mapped.tally.rows
         self._records += mapped.tally.rows + mapped.tally.rejected
@@ -61,7 +69,7 @@ class Assembler:
             self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
         flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
         self._none = flows.table.clear()
-        names = self._names.add(cells, self._name_columns, self.mapper.spelling)
+        names = self._names.add(cells, self.mapper.spelling)
         return replace(flows, names=names, ongoing=mapped.ongoing)
 
     def reject(self, why: str) -> Flows:

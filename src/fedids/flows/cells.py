@@ -20,6 +20,9 @@ from fedids.flows.times import parse_times
 NO_VALUE = ["?", "na", "n/a", "#n/a", "null", "none", "nan", "#div/0!", "#value!"]
 
 _FEW_VALUES = 5
+_TRUTHS = {"t": True, "true": True, "f": False, "false": False}
+_MAC = r'^[\["\s]*' + "[:.-]?".join(["([0-9a-f]{2})"] * 6) + r'(?:["\],\s].*)?$'
+_NO_DEVICE = ["00:00:00:00:00:00", "ff:ff:ff:ff:ff:ff"]
 _PROTOCOLS = {
     "icmp": 1,
     "igmp": 2,
@@ -74,6 +77,14 @@ def address(name: str) -> pl.Expr:
     return pl.col(f"address:{name}")
 
 
+def mac(name: str) -> pl.Expr:
+    return pl.col(f"mac:{name}")
+
+
+def truth(name: str) -> pl.Expr:
+    return pl.col(f"truth:{name}")
+
+
 def protocol(name: str) -> pl.Expr:
     return pl.col(f"protocol:{name}")
 
@@ -101,6 +112,8 @@ def convert_cells(
     converters: dict[str, Callable[[pl.Series], pl.Series]] = {
         "time": lambda values: parse_times(values, spelling.day_first, spelling.timezone),
         "address": lambda values: _addresses(plain(values)),
+        "mac": lambda values: _by_value(values, _mac),
+        "truth": lambda values: _by_value(values, _truth),
         "protocol": lambda values: _by_value(values, _protocol),
         "flags": lambda values: _by_value(values, flag_mask),
         "label": lambda values: _by_value(values, labels.tidy),
@@ -176,10 +189,27 @@ def _protocol(cell: pl.Expr) -> pl.Expr:
     )
 
 
+def _truth(cell: pl.Expr) -> pl.Expr:
+    return cell.str.strip_chars().str.to_lowercase().replace_strict(_TRUTHS, default=None)
+
+
+def _mac(cell: pl.Expr) -> pl.Expr:
+    """A MAC address in lower case with colons. Of a list, the first counts."""
+    lower = cell.str.to_lowercase()
+    spelled = pl.when(lower.str.contains(_MAC)).then(lower.str.replace(_MAC, "$1:$2:$3:$4:$5:$6"))
+    return pl.when(~spelled.is_in(_NO_DEVICE)).then(spelled)
+
+
 def _addresses(values: pl.Series) -> pl.Series:
     """Each address in its shortest form, so that one host is one string whichever tool wrote it."""
-    long = values.filter(values.str.contains(r"(^|[:.])0\w|:0|^0:|[A-F]|^\d{8,10}$")).unique()
-    return values.replace(long, [_shortest(value) for value in long]) if len(long) else values
+    shorter = shortened(values)
+    return values.replace(shorter) if shorter else values
+
+
+def shortened(addresses: pl.Series) -> dict[str, str]:
+    """The shortest form of each of these addresses that is written in another."""
+    long = addresses.filter(addresses.str.contains(r"(^|[:.])0\w|:0|^0:|[A-F]|^\d{8,10}$")).unique()
+    return {value: short for value in long if (short := _shortest(value)) != value}
 
 
 def _shortest(value: str) -> str:

@@ -17,6 +17,27 @@ ETHERNET_HEADER = 14
 Columns = dict[str, pl.Expr]
 Client = Literal["time", "port", "order"]
 
+NO_TEXT, NO_NUMBER = pl.lit(None, pl.String), pl.lit(None, pl.Float64)
+
+
+@dataclass(frozen=True)
+class NameRecords:
+    """One kind of record that gives rows of `NAMES`. Cells that the input lacks are null."""
+
+    kind: Literal["dns", "tls", "http", "lease"]
+    where: pl.Expr
+    """Which records are of this kind. It should read few cells, since those are cut from every record."""
+    columns: Columns
+    """The columns of `NAMES`, with `name` and `answers` as the log writes them.
+
+    These names are not kept, but steer the reading:
+    - `only` is false or null for records that give no row.
+    - `nameless` marks records that would show a name if the client had sent one. Others need a name.
+    - A query and its answer that are two records share a `transaction`, and `is_answer` tells which is which.
+    """
+    logs_names: bool = True
+    """Whether the log is known to have the name's field. If not, `nameless` counts once a name has come."""
+
 
 @dataclass(frozen=True)
 class Format:
@@ -53,11 +74,8 @@ class Format:
     """Whether a time may be seconds since a capture began, which can look like a spreadsheet's date."""
     client: Client = "time"
     """Which of two one-way records is the client's: the earlier, the higher port's, or the first written."""
-    names: Callable[[Header], Columns] | None = None
-    """The columns of `NAMES`, with a null `kind` for other records. Cells that the input lacks are null.
-
-    Where a query and its answer are two records, they share a `transaction`, and `is_answer` tells which.
-    """
+    names: Callable[[Header], Sequence[NameRecords]] | None = None
+    """The kinds of record that hold names."""
     name_fields: Sequence[str] = ()
     """The fields that only `names` reads."""
     edition: Callable[[Header], str] | None = None
@@ -73,6 +91,17 @@ def cell(key: str) -> pl.Expr:
 
 def own(format_name: str, columns: Columns) -> Columns:
     return {f"{format_name}.{name}": column for name, column in columns.items()}
+
+
+def between(
+    src_ip: pl.Expr, src_port: pl.Expr, dst_ip: pl.Expr, dst_port: pl.Expr, backwards: pl.Expr | None = None
+) -> Columns:
+    """The two ends in the columns of `NAMES`. A record that runs `backwards` has the server as its source."""
+    ends = {"src_ip": src_ip, "client_port": src_port, "dst_ip": dst_ip, "dst_port": dst_port}
+    if backwards is None:
+        return ends
+    swapped = zip(ends.items(), (dst_ip, dst_port, src_ip, src_port), strict=True)
+    return {name: pl.when(backwards).then(other).otherwise(own) for (name, own), other in swapped}
 
 
 def ip_bytes(frame_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:

@@ -49,7 +49,7 @@ class Mapper:
         self._respelled = format.respelled(header) if format.respelled else {}
         written = {key: header.written.get(key, key) for key in (*header.written, *self._respelled)}
         header = replace(header, written=written, sample=header.sample.with_columns(**self._respelled))
-        self._names, self._activity, self._repeats = header.written, options.activity, Repeats()
+        self.header, self._activity, self._repeats = header, options.activity, Repeats()
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
         for kind, key in inputs_of(columns[name] for name in _WHOLE if name in columns):
@@ -75,9 +75,13 @@ class Mapper:
         self.columns, self._typed = columns, [_typed(name) for name in columns]
         self._checks: list[pl.Expr] = []
 
+    def respell(self, cells: Cells) -> Cells:
+        """The cells with those that the format makes from them."""
+        return replace(cells, table=cells.table.with_columns(**self._respelled))
+
     def map(self, cells: Cells, first_row: int) -> Mapped:
-        """The usable flows, numbered from `first_row`."""
-        written = cells.table.with_columns(**self._respelled)
+        """The usable flows in cells that have been through `respell`, numbered from `first_row`."""
+        written = cells.table
         ambiguous = self._ambiguous(written)
         values = convert_cells(written, self._inputs, self.spelling, cells.trimmed)
         mapped = values.lazy().select(**self.columns, reject=self._reject).with_columns(self._typed)
@@ -98,7 +102,7 @@ class Mapper:
         table.insert_column(0, pl.Series("row", rows))
         missing = sum(values.null_count() for values in table if _is_measured(values))
         unreadable = (
-            describe_unreadable(written[key], values[f"{kind}:{key}"], self._names[key])
+            describe_unreadable(written[key], values[f"{kind}:{key}"], self.header.written[key])
             for kind, key in self._inputs
             if kind in ("number", "time")
         )
@@ -130,7 +134,7 @@ class Mapper:
             mapped = rejecting(ambiguous, AMBIGUOUS_DATE)
         if "ongoing" in mapped and mapped["ongoing"].any():
             found = mapped.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
-            kept = [*NO_FLOWS.columns, *(name for name in ("syn", "sent_bytes") if name in found)]
+            kept = [*NO_FLOWS.columns, *(name for name in ACTIVITY_COLUMNS if name in found)]
             ongoing = _with_sent_bytes(pl.concat([NO_FLOWS, found], how="diagonal").select(kept))
             mapped = rejecting(pl.col("ongoing"), _NO_RECORD)
         if "observer" in mapped:

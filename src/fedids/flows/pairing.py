@@ -68,6 +68,8 @@ def _with_state(flows: pl.DataFrame) -> pl.DataFrame:
         for side, other in (("src", "dst"), ("dst", "src"))
         for name in _ENDS
     }
+    if "src_mac" in flows:
+        turned["src_mac"] = pl.when(turn).then(None).otherwise("src_mac")
     return flows.with_columns(
         **turned, state=pl.when(~lone).then(connection_state(pl.col("protocol"), _REPLIES, by_flags))
     )
@@ -172,6 +174,8 @@ def _merge(first: pl.DataFrame, second: pl.DataFrame, client: Client) -> pl.Data
     columns |= {
         f"dst_{name}": of(name == "port", f"{'dst' if name == 'port' else 'src'}_{name}") for name in _ENDS
     }
+    if "src_mac" in first:
+        columns["src_mac"] = of(True, "src_mac")
     if "label" in first:
         columns["label"] = pl.coalesce(of(True, "label"), of(False, "label"))
     return both.with_columns(

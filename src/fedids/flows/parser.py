@@ -115,7 +115,7 @@ class Parser:
             if shape is not self._shape:
                 self._shape, format, header = _fitted(shape, part, self._formats, self._activity)
                 self._assembler.change_header(format, header, shape.separator)
-            batches.append(self._assembler.add(self._shape.cut(part, self._assembler.needs)))
+            batches.append(self._assembler.add_lines(self._shape, part))
         return join(batches)
 
     def _sections(self, records: bytes) -> Iterable[tuple[Shape, bytes]]:

@@ -33,6 +33,7 @@ NAMES: Mapping[str, pl.DataType] = {
     "client_port": pl.Int32(),
     **dict.fromkeys(("sensor", "fingerprint", "mac"), pl.String()),
     **dict.fromkeys(("proxied", "posted", "program", "self_signed", "wrong_certificate"), pl.Boolean()),
+    "quic": pl.Boolean(),
 }
 """The names that hosts use. `src_ip` is the client, and a value that the log does not give is null.
 
@@ -42,13 +43,14 @@ lease. A handshake or request has no `name` if the client sent none, or sent an 
 
 A request is `proxied` if it asks a proxy for the name, and `posted` if it sent a body. `program` says that
 the reply was an executable or a script. `fingerprint` is the TLS client's JA4 or JA3. `wrong_certificate`
-says that the server's certificate is not for the name.
+says that the server's certificate is not for the name. `quic` marks a handshake from a log of QUIC.
 """
-ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes")
+ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes", "src_mac")
 """Columns that only detection reads, and that a format may lack. They are no inputs of a model.
 
 `sensor` names the device that saw a flow. `syn` is true if the log shows that the source opened the
 connection with a SYN. `sent_bytes` is `src_bytes`, or more where the log shows that the sensor missed some.
+`src_mac` is the MAC address that the source's frames came from, in lower case with colons.
 """
 NO_NAMES = pl.DataFrame(schema=NAMES)
 NO_FLOWS = pl.DataFrame(schema={name: dtype for name, dtype in COMMON.items() if name != "label"})
@@ -137,7 +139,7 @@ class Flows:
 
 
 def records_in(flows: Flows) -> Tally:
-    """A batch's tally, with DNS lookups, TLS names and open connections counted among the usable rows."""
+    """A batch's tally, with names and open connections counted among the usable rows."""
     return flows.tally + Tally(flows.names.height + flows.ongoing.height)
 
 

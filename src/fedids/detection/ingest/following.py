@@ -18,7 +18,7 @@ from fedids.flows.record import records_in
 from fedids.flows.rotation import PACKED
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
-_BESIDE_CONN = ("dns.log", "ssl.log", "conn_long.log")
+_BESIDE_CONN = ("dns.log", "ssl.log", "quic.log", "http.log", "dhcp.log", "conn_long.log")
 # The share of a batch's rows that sets a feed's clock, so that a few wrong dates do not.
 _REACHED = 0.9
 

@@ -25,7 +25,7 @@ Group = list[tuple[Flows, Marks | None]]
 
 _GROUPS_AHEAD = 1
 _ONLY_TLS = (
-    "the logs hold only TLS server names, in which no behaviour shows. "
+    "the logs hold only TLS server names, web requests or leases, in which no behaviour shows. "
     "Add a connection log, such as Zeek's conn.log."
 )
 

@@ -17,8 +17,12 @@ from fedids.flows import RECORD, Flows, Tally
 from fedids.flows.format import ICMP
 
 _ROWS_A_MARK = 1024
-# Each table of a batch, and the key of its checksum in a saved position.
-_TABLES = {"table": "chain", "names": "names", "ongoing": "ongoing"}
+# The key in a saved position of each running checksum: of flows, names, open connections and further names.
+_CHAINS = ("chain", "names", "ongoing", "further names")
+# Stored marks of names cover only these rows, so the other rows have a running checksum of their own.
+_IS_LOOKUP_OR_SERVER_NAME = (pl.col("kind") == "dns") | (
+    (pl.col("kind") == "tls") & pl.col("name").is_not_null() & pl.col("quic").is_null()
+)
 _NO_TOTALS: NDArray[np.int64] = np.empty(0, np.int64)
 _CRC_OF_BYTE = np.array([zlib.crc32(bytes([code]), 0xFFFFFFFF) ^ 0xFFFFFFFF for code in range(256)], np.int64)
 
@@ -72,8 +76,8 @@ class Seen:
     ) -> None:
         self._store = store
         self._tables = {
-            name: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run)
-            for salt, (name, key) in enumerate(_TABLES.items())
+            key: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run)
+            for salt, key in enumerate(_CHAINS)
         }
         self._last: Flows | None = None
 
@@ -83,14 +87,20 @@ class Seen:
 
     @property
     def checksums(self) -> dict[str, Any]:
-        return {key: vars(self._tables[name].checksum) for name, key in _TABLES.items()}
+        return {key: vars(rows.checksum) for key, rows in self._tables.items()}
 
     def fresh(self, flows: Flows, *, more: bool) -> Flows:
         """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
         self._last = Flows(flows.table.clear(), flows.format, flows.source, Tally(), edition=flows.edition)
-        table, names, ongoing = (
-            rows.fresh(getattr(flows, name), more) for name, rows in self._tables.items()
+        tables = flows.table, _first_names(flows.names), flows.ongoing, _further_names(flows.names)
+        table, names, ongoing, further = (
+            rows.fresh(own, more) for rows, own in zip(self._tables.values(), tables, strict=True)
         )
+        if further.height:
+            further = further.rename({"src_port": "client_port"})
+            names = (
+                pl.concat([names, further]).sort("start", maintain_order=True) if names.height else further
+            )
         return replace(flows, table=table, names=names, ongoing=ongoing)
 
     def release(self) -> list[Flows]:
@@ -100,6 +110,16 @@ class Seen:
     def take_marks(self) -> Marks:
         """The marks of what `fresh` has given out since the last call."""
         return Marks(self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values()))))
+
+
+def _first_names(names: pl.DataFrame) -> pl.DataFrame:
+    return names.filter(_IS_LOOKUP_OR_SERVER_NAME) if names.height else names
+
+
+def _further_names(names: pl.DataFrame) -> pl.DataFrame:
+    """The client's port is under a flow's name for it, so that it counts in the checksum."""
+    further = names.filter(~_IS_LOOKUP_OR_SERVER_NAME) if names.height else names
+    return further.rename({"client_port": "src_port"})
 
 
 def file_was_read(store: Store, version: int) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import address, number, protocol, text, time
+from fedids.flows.cells import address, mac, number, protocol, text, time
 from fedids.flows.field_map import mapped
 from fedids.flows.format import (
     Columns,
@@ -16,6 +16,7 @@ from fedids.flows.format import (
     ports,
     tcp_state,
 )
+from fedids.flows.names import suricata as names
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
 
@@ -23,9 +24,6 @@ _FIELDS = (
     "event_type flow_id src_ip src_port dest_ip dest_port proto icmp_type icmp_code app_proto flow.start "
     "flow.end flow.pkts_toserver flow.pkts_toclient flow.bytes_toserver flow.bytes_toclient flow.state "
     "tcp.tcp_flags_ts tcp.tcp_flags_tc"
-)
-_NAME_FIELDS = (
-    "dns.type dns.id dns.rrname dns.rrtype dns.rcode dns.rdata dns.queries dns.answers dns.grouped tls.sni"
 )
 
 
@@ -70,7 +68,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         "state": connection_state(protocol("proto"), received, tcp_state(*flags)),
         "uid": text("flow_id"),
         "syn": opened_by_syn(protocol("proto"), *flags),
-        "sensor": text(header.first("firewall_name", "host")),
+        "sensor": _sensor(header),
+        "src_mac": mac(header.first("ether_src_macs", "ether_src_mac")),
         **own(
             "suricata",
             {
@@ -81,28 +80,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     }
 
 
-def _names(header: Header) -> Columns:
-    is_answer = text("dns_type").is_in(["answer", "response"])
-    # Some versions write an answer from the server to the client, and others as its flow runs.
-    backwards = is_answer & (number("src_port") < number("dest_port"))
-
-    def asked(field: str) -> pl.Expr:
-        """Version 3 lists the queries, and version 2 has the one query's fields beside the others."""
-        return pl.coalesce(text(f"dns_{field}"), text("dns_queries").str.json_path_match(f"$[0].{field}"))
-
-    return {
-        "start": time("timestamp"),
-        "src_ip": pl.when(backwards).then(address("dest_ip")).otherwise(address("src_ip")),
-        "dst_ip": pl.when(backwards).then(address("src_ip")).otherwise(address("dest_ip")),
-        "dst_port": pl.when(backwards).then(number("src_port")).otherwise(number("dest_port")),
-        "kind": pl.when(text("event_type").is_in(["dns", "tls"])).then(text("event_type")),
-        "name": pl.coalesce(asked("rrname"), text("tls_sni")),
-        "query_type": asked("rrtype"),
-        "response": pl.when(is_answer).then(text("dns_rcode")),
-        "answers": pl.coalesce(text("dns_answers"), text("dns_grouped"), text("dns_rdata")),
-        "transaction": pl.concat_str(text("flow_id").fill_null(""), text("dns_id"), separator=" "),
-        "is_answer": is_answer,
-    }
+def _sensor(header: Header) -> pl.Expr:
+    return text(header.first("firewall_name", "host"))
 
 
 FORMAT = Format(
@@ -111,8 +90,8 @@ FORMAT = Format(
     _columns,
     categories=("app_proto", "state"),
     fields=_FIELDS.split(),
-    names=_names,
-    name_fields=_NAME_FIELDS.split(),
+    names=lambda header: names.names(_sensor(header)),
+    name_fields=["timestamp", *names.FIELDS.split()],
 )
 
 

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import address, label, number, protocol, text, time
+from fedids.flows.cells import label, mac, number, protocol, text, time
 from fedids.flows.format import TCP, Columns, Format, cell, connection_state, own
 from fedids.flows.labels import most_specific
+from fedids.flows.names import zeek as names
 from fedids.flows.record import NO_FLOWS, ReadOptions
 from fedids.flows.shapes.shape import Header, NotFlowsError
 
@@ -22,7 +23,6 @@ _AFTER_SYN = ["S0", "S1", "S2", "S3", "SF", "SH", "REJ", "RSTO", "RSTOS0"]
 _LARGEST_PACKET, _TCP_IP_HEADERS = 1 << 16, 40
 # Zeek packages log connections that are still open. They appear again in conn.log when they end.
 OPEN_CONNECTIONS = "open_conn|conn_long"
-_NAME_FIELDS = "query qtype_name rcode_name answers server_name"
 _COLUMNS = (
     "ts uid id.orig_h id.orig_p id.resp_h id.resp_p proto service duration orig_bytes resp_bytes conn_state "
     "local_orig local_resp missed_bytes history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes "
@@ -32,30 +32,6 @@ _COLUMNS = (
 
 def _recognises(header: Header) -> bool:
     return header.has("id_orig_h", "id_resp_h", "proto", "conn_state")
-
-
-def _recognises_names(header: Header) -> bool:
-    """dns.log and ssl.log."""
-    return header.has("id_orig_h") and header.shows(
-        "trans_id", "qtype_name", "established", "resumed", "cipher"
-    )
-
-
-def _names(header: Header) -> Columns:
-    if header.title.startswith("open_") or not (header.has("query") or header.has("server_name")):
-        return {}
-    kind = pl.when(text("query").is_not_null()).then(pl.lit("dns")).otherwise(pl.lit("tls"))
-    return {
-        "start": _start(header),
-        "src_ip": address("id_orig_h"),
-        "dst_ip": address("id_resp_h"),
-        "dst_port": number("id_resp_p"),
-        "kind": pl.when(text("path").str.contains(r"^(dns|ssl)(_red)?$").fill_null(True)).then(kind),
-        "name": pl.coalesce(text("query"), text("server_name")).replace("(empty)", None),
-        "query_type": text("qtype_name"),
-        "response": text("rcode_name"),
-        "answers": text("answers"),
-    }
 
 
 def _columns(header: Header, options: ReadOptions) -> Columns:
@@ -83,6 +59,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         else state,
         "uid": text("uid"),
         "sensor": text("system_name"),
+        "src_mac": mac("orig_l2_addr"),
         "syn": shows_syn(protocol("proto"), text("conn_state"), _history(header)),
         "sent_bytes": _sent_bytes(header),
         "ignore": ~(text("path").str.contains(r"^conn(_red)?$") | (ongoing & options.activity)),
@@ -134,7 +111,7 @@ def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
     if not options.activity:
         raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
     empty = {name: pl.lit(None, dtype) for name, dtype in NO_FLOWS.schema.items()}
-    return empty | {"ignore": text("id_orig_h").is_null() | True}
+    return empty | {"ignore": text(header.first("id_orig_h", "mac")).is_null() | True}
 
 
 def _start(header: Header) -> pl.Expr:
@@ -177,7 +154,9 @@ FORMAT = Format(
     fields=_COLUMNS.split()[:-1],
     respelled=_split_labels,
     clock_from_zero=True,
-    names=_names,
-    name_fields=_NAME_FIELDS.split(),
+    names=lambda header: names.names(header, _start(header)),
+    name_fields=names.FIELDS.split(),
 )
-NAMES_FORMAT = replace(FORMAT, recognises=_recognises_names, columns=_columns_beside_names)
+NAMES_FORMAT = replace(
+    FORMAT, recognises=lambda header: bool(names.logs_in(header)), columns=_columns_beside_names
+)

@@ -20,6 +20,14 @@ Needs = Mapping[str, bool]
 """The columns to cut, and for each whether its text can be done without where it is a plain number."""
 
 
+def all_needs(several: Iterable[Needs]) -> Needs:
+    """The columns that any of these needs. A column is cut as text if one of them needs its text."""
+    joined: dict[str, bool] = {}
+    for needs in several:
+        joined |= {key: is_number and joined.get(key, True) for key, is_number in needs.items()}
+    return joined
+
+
 class NotFlowsError(FedidsError):
     """The content is something else than flows. In a folder such a file is passed over."""
 

@@ -1,0 +1,124 @@
+"""Cells to rows of `NAMES`, for each kind of record in which a format finds names."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from fedids.flows.cells import Spelling, convert_cells, inputs_of
+from fedids.flows.format import NameRecords
+from fedids.flows.names.answers import Queries
+from fedids.flows.names.hosts import answered_addresses, domain_name, host_name
+from fedids.flows.names.leases import Leases
+from fedids.flows.record import NAMES, NO_NAMES
+from fedids.flows.shapes.shape import Cells, Header, Needs, all_needs
+
+_PORT = pl.col("client_port", "dst_port")
+_VALID_PORTS = pl.when(_PORT.is_between(0, 65_535)).then(_PORT).cast(pl.Int32)
+_STEERING = ("transaction", "is_answer")
+
+
+class NameReader:
+    """A kind of record costs next to nothing until the log has one, since only then are its cells cut."""
+
+    def __init__(self) -> None:
+        self._kinds: list[_Kind] = []
+        self._queries, self._leases = Queries(), Leases()
+        self._named: set[str] = set()
+
+    def expect(self, records: Sequence[NameRecords], header: Header) -> None:
+        """Read these kinds of record from now on."""
+        self._kinds = [_Kind(one, header) for one in records]
+
+    @property
+    def needs(self) -> Needs:
+        return all_needs(kind.needs for kind in self._kinds)
+
+    def widen(self, cells: Cells, spelling: Spelling) -> bool:
+        """Whether these cells have the first record of some kind, and so must be cut again with `needs`."""
+        new = [kind for kind in self._kinds if not kind.is_met and kind.among(cells, spelling) is not None]
+        for kind in new:
+            kind.is_met = True
+        return any(key not in cells.table for kind in new for key in kind.needs)
+
+    def add(self, cells: Cells, spelling: Spelling) -> pl.DataFrame:
+        parts, is_paired = [], False
+        for kind in self._kinds:
+            if (rows := kind.read(cells, spelling)) is not None:
+                is_paired = is_paired or "transaction" in rows
+                parts.append(self._finished(rows, kind.records))
+        if not parts:
+            return NO_NAMES
+        rows = pl.concat(parts)
+        if is_paired or parts[1:]:
+            rows = rows.sort("start" if is_paired else "position", maintain_order=True)
+        return rows.drop("position")
+
+    def flush(self) -> pl.DataFrame:
+        """The queries that have had no answer."""
+        return self._queries.flush()
+
+    def _finished(self, rows: pl.DataFrame, records: NameRecords) -> pl.DataFrame:
+        if rows["name"].count():
+            self._named.add(records.kind)
+        wanted = pl.col("name").is_not_null() | (records.kind == "lease")
+        if "nameless" in rows and (records.logs_names or records.kind in self._named):
+            wanted |= pl.col("nameless")
+        rows = _in_columns(rows.filter(wanted & pl.col("only") if "only" in rows else wanted), records.kind)
+        if records.kind == "lease":
+            return self._leases.add(rows)
+        return self._queries.add(rows) if "transaction" in rows else rows
+
+
+class _Kind:
+    def __init__(self, records: NameRecords, header: Header) -> None:
+        self.records, self.is_met, self._header = records, False, header
+        self._marks = inputs_of([records.where])
+        self._inputs = inputs_of(records.columns.values())
+
+    @property
+    def needs(self) -> Needs:
+        inputs = [*self._marks, *self._inputs] if self.is_met else self._marks
+        textual = {key for kind, key in inputs if kind != "number"}
+        return {key: key not in textual for _, key in inputs if self._header.has(key)}
+
+    def among(self, cells: Cells, spelling: Spelling) -> pl.Series | None:
+        """Which records are of this kind, or None if none is."""
+        if not any(key in cells.table and cells.table[key].count() for _, key in self._marks):
+            return None
+        marks = _converted(cells.table, self._marks, spelling, cells.trimmed)
+        found = marks.select(self.records.where.fill_null(False)).to_series()
+        return found if found.any() else None
+
+    def read(self, cells: Cells, spelling: Spelling) -> pl.DataFrame | None:
+        """The format's columns for the records of this kind, each with its `position` among the cells."""
+        if (found := self.among(cells, spelling)) is None:
+            return None
+        keys = {key for _, key in self._inputs}
+        table = cells.table.select(key for key in cells.table.columns if key in keys).filter(found)
+        values = _converted(table, self._inputs, spelling, cells.trimmed)
+        rows = values.lazy().select(**self.records.columns).collect(engine="in-memory")
+        return rows.with_columns(position=found.arg_true())
+
+
+def _converted(
+    table: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling, is_trimmed: bool
+) -> pl.DataFrame:
+    lacking = {key: pl.lit(None, pl.String) for _, key in inputs if key not in table}
+    return convert_cells(table.with_columns(**lacking), inputs, spelling, is_trimmed)
+
+
+def _in_columns(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
+    """The rows in the columns and spellings of `NAMES`, followed by the columns that steer the reading."""
+    spell = host_name if kind in ("tls", "http") else domain_name
+    lacking = {name: pl.lit(None, dtype) for name, dtype in NAMES.items() if name not in rows}
+    lacking |= {"kind": pl.lit(kind), "answers": pl.lit([], NAMES["answers"])}
+    shaped = (
+        rows.lazy()
+        .with_columns(**lacking)
+        .with_columns(_VALID_PORTS, name=spell(pl.col("name")))
+        .select(*NAMES, "position", *(name for name in _STEERING if name in rows))
+        .collect(engine="in-memory")
+    )
+    if "answers" not in rows:
+        return shaped
+    return shaped.with_columns(answers=answered_addresses(rows["answers"], shaped["query_type"]))
