@@ -1,17 +1,23 @@
 """The same flows in several log formats, and how long Polars takes to read every column of such logs.
 
 python -m benchmarks.detect_formats LOG...
+python -m benchmarks.detect_formats --names CONN_LOG...
 
-This prints the rows and the seconds. Python's start-up is not counted.
+The first prints the rows and the seconds. Python's start-up is not counted. The second makes a lookup, a
+handshake and a request for each flow, and prints how fast fedids reads each log for detection.
 """
 
 import gzip
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import polars as pl
 import zstandard
+
+from fedids.flows import ReadOptions, stream_flows
+from fedids.flows.record import records_in
 
 
 def read_log(path):
@@ -63,17 +69,80 @@ def as_eve(flows):
     )
 
 
+def as_json(records):
+    """Zeek leaves out a field that has no value."""
+    return pl.Series([records.write_ndjson()]).str.replace_all(r',"[\w.]+":null', "").item().encode()
+
+
+def as_table(log, records):
+    cells = records.with_columns(
+        pl.col(pl.List(pl.String)).list.join(","), pl.col(pl.Boolean).replace_strict({True: "T", False: "F"})
+    )
+    text = cells.write_csv(separator="\t", null_value="-", quote_style="never", float_precision=6)
+    return f"#separator \\x09\n#path\t{log}\n#fields\t{text}".encode()
+
+
+def name_logs(flows):
+    """A dns.log, an ssl.log and an http.log with Zeek's usual columns, and a row for each flow."""
+    server, text, unset = pl.col("id.resp_h"), pl.lit, pl.lit(None, pl.String)
+    name = pl.format("www.site{}.example.org", pl.int_range(pl.len()).hash() % 50_000)
+    digest = pl.format("{}{}", server.hash(), server.hash(1))
+    ends = flows.select("ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
+    dns = ends.with_columns(
+        **{"proto": text("udp"), "trans_id": pl.col("id.orig_p"), "rtt": 0.012345, "query": name},
+        **{"qclass": 1, "qclass_name": text("C_INTERNET"), "qtype": 1, "qtype_name": text("A"), "rcode": 0},
+        **{"rcode_name": text("NOERROR"), "AA": False, "TC": False, "RD": True, "RA": True, "Z": 0},
+        answers=pl.concat_list(text("edge.cdn.example.net"), server),
+        **{"TTLs": text("300.000000,60.000000"), "rejected": False},
+    )
+    ssl = ends.with_columns(
+        **{"version": text("TLSv13"), "cipher": text("TLS_AES_128_GCM_SHA256"), "curve": text("x25519")},
+        **{"server_name": name, "resumed": False, "last_alert": unset, "next_protocol": unset},
+        **{"established": True, "ssl_history": text("CsiI"), "cert_chain_fps": unset},
+        **{"client_cert_chain_fps": unset, "sni_matches_cert": True, "validation_status": text("ok")},
+        **{"ja3": digest, "ja3s": digest},
+    )
+    http = ends.with_columns(
+        **{"trans_depth": 1, "method": text("GET"), "host": name},
+        **{"uri": pl.format("/static/{}/page.html?v=2", "uid"), "referrer": unset, "version": text("1.1")},
+        user_agent=text("Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0"),
+        **{"origin": unset, "request_body_len": 0, "response_body_len": 4200, "status_code": 200},
+        **{"status_msg": text("OK"), "info_code": unset, "info_msg": unset, "tags": text("(empty)")},
+        **dict.fromkeys(("username", "password", "proxied", "orig_fuids", "orig_filenames"), unset),
+        **{"orig_mime_types": unset, "resp_fuids": pl.col("uid"), "resp_filenames": unset},
+        resp_mime_types=pl.concat_list(text("text/html")),
+    )
+    return {"dns": dns, "ssl": ssl, "http": http}
+
+
+def print_reading_rates(logs, repeats=5):
+    """Print the best rate of each log, by processor time, so that other work on the machine counts less."""
+    flows = pl.concat(map(read_log, logs))
+    print("| log | MB a second | rows a second |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as folder:
+        for log, records in ({"conn": flows} | name_logs(flows)).items():
+            for name, content in ((f"{log}.log", as_table(log, records)), (f"{log}.json", as_json(records))):
+                (path := Path(folder) / name).write_bytes(content)
+                seconds = min(_seconds_to_read(path, records.height) for _ in range(repeats))
+                print(f"| {name} | {len(content) / seconds / 1e6:.0f} | {records.height / seconds:,.0f} |")
+
+
+def _seconds_to_read(path, rows):
+    began = time.process_time()
+    read = sum(records_in(flows).rows for flows in stream_flows(path, ReadOptions(activity=True)))
+    assert read == rows, f"{path.name} gave {read} of its {rows} rows"
+    return time.process_time() - began
+
+
 def in_formats(logs, folder):
     """Write the flows of Zeek tables as one file in each format. Return the files by the formats' names."""
     lines = [log.read_bytes().splitlines(keepends=True) for log in logs]
     header = [line for line in lines[0] if line.startswith(b"#")]
     rows = [line for some in lines for line in some if not line.startswith(b"#")]
     text, flows = b"".join(header + rows), pl.concat(map(read_log, logs))
-    # Zeek leaves out a field that has no value.
-    zeek_json = pl.Series([flows.write_ndjson()]).str.replace_all(r',"[\w.]+":null', "").item()
     contents = {
         ("Zeek table", "conn.log"): text,
-        ("Zeek JSON", "conn.json"): zeek_json.encode(),
+        ("Zeek JSON", "conn.json"): as_json(flows),
         ("EVE", "eve.json"): as_eve(flows).write_ndjson().encode(),
         ("gzip", "conn.log.gz"): gzip.compress(text, 6),
         ("zstd", "conn.log.zst"): zstandard.compress(text),
@@ -85,5 +154,8 @@ def in_formats(logs, folder):
 
 
 if __name__ == "__main__":
-    began = time.perf_counter()
-    print(sum(read_log(Path(log)).height for log in sys.argv[1:]), time.perf_counter() - began)
+    if sys.argv[1] == "--names":
+        print_reading_rates(list(map(Path, sys.argv[2:])))
+    else:
+        began = time.perf_counter()
+        print(sum(read_log(Path(log)).height for log in sys.argv[1:]), time.perf_counter() - began)

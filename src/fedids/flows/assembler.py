@@ -48,6 +48,10 @@ class Assembler:
     def held(self) -> int:
         return self._pairer.held if self._pairer else 0
 
+    def reads(self, key: str) -> bool:
+        """Whether a flow's values or a name come from this cell. A label does not count."""
+        return key in self.mapper.measured or self._names.reads(key)
+
     def add_lines(self, shape: Shape, lines: bytes) -> Flows:
         cells = shape.cut(lines, self._needs)
         if self._names.widen(cells, self.mapper.spelling):

@@ -11,18 +11,22 @@ from pydantic import Field
 from fedids.core.errors import FedidsError
 from fedids.core.records import Name, Record
 from fedids.core.settings import check_settings, read_settings
-from fedids.flows.cells import address, flags, label, number, protocol, text, time
+from fedids.flows.cells import address, flags, label, mac, number, protocol, text, time
 from fedids.flows.format import (
+    NO_NUMBER,
+    NO_TEXT,
     TCP,
     Columns,
     Format,
+    NameRecords,
     connection_state,
     ip_bytes,
     opened_by_syn,
     ports,
     tcp_state,
+    turned,
 )
-from fedids.flows.record import STATES, ReadOptions
+from fedids.flows.record import RECORD, STATES, ReadOptions
 from fedids.flows.shapes.shape import MORE, Header, key_of
 
 _COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
@@ -32,13 +36,16 @@ _KINDS: Mapping[str, Callable[[str], pl.Expr]] = {
     **dict.fromkeys(("duration", "src_port", "dst_port", *_COUNTS), number),
     **dict.fromkeys(("icmp_type", "icmp_code", "sampling_rate"), number),
     **dict.fromkeys(("tcp_flags", "dst_tcp_flags"), flags),
-    **dict.fromkeys(("state", "uid", "sensor", "observer"), text),
+    **dict.fromkeys(("state", "uid", "sensor", "observer", "server_name"), text),
+    "src_mac": mac,
     "protocol": protocol,
     "label": label,
 }
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 Refinement = Callable[[Header, Columns], Columns]
+Naming = Callable[[Header, Columns], Sequence[NameRecords]]
+"""It gives a format's records of names from their start, ends and sensor, in the columns of `NAMES`."""
 
 
 class FieldMap(Record):
@@ -72,6 +79,9 @@ class FieldMap(Record):
     uid: str = ""
     label: str = ""
     sensor: str = ""
+    src_mac: str = ""
+    server_name: str = ""
+    """The name that the client asked for, such as its TLS server name or HTTP host."""
     observer: str = ""
     """Where one flow may be reported from several places: the field that tells them apart."""
     one_way: bool | None = None
@@ -86,36 +96,53 @@ class FieldMap(Record):
         return {field: written.split("|") for field in _KINDS if (written := getattr(self, field))}
 
 
-def mapped(name: str, refine: Refinement | None = None, **table: Any) -> Format:
+def mapped(name: str, refine: Refinement | None = None, naming: Naming | None = None, **table: Any) -> Format:
     """A format from the keys of a `FieldMap`. `refine` gives further columns, or better ones."""
-    return _format(check_settings({"name": name, **table}, FieldMap), refine)
+    return _format(check_settings({"name": name, **table}, FieldMap), refine, naming)
 
 
-def _format(table: FieldMap, refine: Refinement | None = None) -> Format:
+def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | None = None) -> Format:
     names, columns, only = table.spellings, table.columns, table.only
     keys = {field: list(dict.fromkeys(map(key_of, spellings))) for field, spellings in names.items()}
     marks = [keys[field] for field in ("src_ip", "dst_ip") if field in keys]
     marks.append([key for field in (*_COUNTS, "start", "end") for key in keys.get(field, ())])
     every_name = [*(name for spellings in names.values() for name in spellings), *only]
 
-    def record(header: Header, options: ReadOptions) -> Columns:
+    others = [text(key_of(field)).str.to_lowercase() != value.lower() for field, value in only.items()]
+
+    def values_in(header: Header) -> Columns:
         present = {field: [key for key in found if header.has(key)] for field, found in keys.items()}
-        values = {field: _first(field, found) for field, found in present.items() if found}
+        return {field: _first(field, found) for field, found in present.items() if found}
+
+    def is_paired(header: Header) -> bool:
         sent, received = (
             any(header.shows(*keys.get(field, ())) for field in _COUNTS[side::2]) for side in (0, 1)
         )
+        return (sent and not received) if table.one_way is None else table.one_way
+
+    def record(header: Header, options: ReadOptions) -> Columns:
+        values = values_in(header)
         record = (
             _times(values, _PER_SECOND[table.duration_unit]) | _ends(values) | _counts(values, table.bytes)
         )
-        paired = (sent and not received) if table.one_way is None else table.one_way
-        record |= _one_way(values, record) if paired else _state(values, record, table.states)
+        record |= _one_way(values, record) if is_paired(header) else _state(values, record, table.states)
         if {"tcp_flags", "protocol"} <= values.keys():
             flags = values["tcp_flags"], values.get("dst_tcp_flags", values["tcp_flags"])
             record["syn"] = opened_by_syn(values["protocol"], *flags)
         if only:
-            others = (text(key_of(k)).str.to_lowercase() != v.lower() for k, v in only.items())
             record["ignore"] = pl.any_horizontal(others)
         return record | refine(header, record) if refine else record
+
+    def named(header: Header) -> list[NameRecords]:
+        values = values_in(header)
+        ends = _ends_of_names(values | _times(values, _PER_SECOND[table.duration_unit]))
+        found = list(naming(header, ends)) if naming else []
+        if (name := values.get("server_name")) is not None:
+            # Of two one-way records, the server's may have the name too.
+            ends = turned(ends, ends["client_port"] < ends["dst_port"]) if is_paired(header) else ends
+            where = name.is_not_null() & ~pl.any_horizontal(*others, False).fill_null(False)
+            found.append(NameRecords("tls", where, ends | {"name": name}))
+        return found
 
     def unnamed(row: Sequence[str]) -> Sequence[str] | None:
         fits = len(row) == len(columns) or (columns[-1] == MORE and len(row) >= len(columns) - 1)
@@ -128,6 +155,7 @@ def _format(table: FieldMap, refine: Refinement | None = None) -> Format:
         record,
         unnamed=unnamed if columns else None,
         fields=every_name,
+        names=named,
         titles=[name for name in every_name if " " in name],
     )
 
@@ -187,7 +215,7 @@ def _times(values: Columns, per_second: float) -> Columns:
 
 def _ends(values: Columns) -> Columns:
     kept = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "label", "sensor", "observer")
-    record = {name: values[name] for name in kept if name in values}
+    record = {name: values[name] for name in (*kept, "src_mac") if name in values}
     if {"protocol", "src_port", "dst_port"} <= record.keys():
         # NetFlow packs ICMP's type and code into the destination port, where it has no fields for them.
         src, dst = record["src_port"], record["dst_port"]
@@ -196,6 +224,15 @@ def _ends(values: Columns) -> Columns:
         both = (pl.max_horizontal(values.get(name, part), part) for name, part in icmp.items())
         record |= ports(record["protocol"], src, dst, *both)
     return record
+
+
+def _ends_of_names(values: Columns) -> Columns:
+    return {
+        "start": values.get("start", pl.lit(None, RECORD["start"])),
+        "client_port": values.get("src_port", NO_NUMBER),
+        "dst_port": values.get("dst_port", NO_NUMBER),
+        **{name: values.get(name, NO_TEXT) for name in ("src_ip", "dst_ip", "sensor")},
+    }
 
 
 def _counts(values: Columns, layer: str) -> Columns:

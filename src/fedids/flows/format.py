@@ -93,15 +93,13 @@ def own(format_name: str, columns: Columns) -> Columns:
     return {f"{format_name}.{name}": column for name, column in columns.items()}
 
 
-def between(
-    src_ip: pl.Expr, src_port: pl.Expr, dst_ip: pl.Expr, dst_port: pl.Expr, backwards: pl.Expr | None = None
-) -> Columns:
-    """The two ends in the columns of `NAMES`. A record that runs `backwards` has the server as its source."""
-    ends = {"src_ip": src_ip, "client_port": src_port, "dst_ip": dst_ip, "dst_port": dst_port}
-    if backwards is None:
-        return ends
-    swapped = zip(ends.items(), (dst_ip, dst_port, src_ip, src_port), strict=True)
-    return {name: pl.when(backwards).then(other).otherwise(own) for (name, own), other in swapped}
+def turned(columns: Columns, backwards: pl.Expr) -> Columns:
+    """The columns of `NAMES`, with the two ends swapped in the records that run from the server."""
+    others = {"src_ip": "dst_ip", "dst_ip": "src_ip", "client_port": "dst_port", "dst_port": "client_port"}
+    return columns | {
+        name: pl.when(backwards).then(columns[other]).otherwise(columns[name])
+        for name, other in others.items()
+    }
 
 
 def ip_bytes(frame_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:

@@ -73,7 +73,7 @@ class Parser:
         if not self._in_lines or any(isinstance(envelope, Field) for envelope in self._envelopes):
             return False
         if isinstance(self._shape, Delimited):
-            return list(self._shape.header.written)[-1] in self._assembler.mapper.measured
+            return self._assembler.reads(list(self._shape.header.written)[-1])
         return not isinstance(self._shape, JsonLines)
 
     def parse(self, chunk: bytes) -> Flows:

@@ -1,4 +1,4 @@
-"""Firewalls' traffic logs: FortiGate and PAN-OS."""
+"""Firewalls' logs: FortiGate and PAN-OS."""
 
 import re
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import polars as pl
 from fedids.flows.cells import number, text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, cell
+from fedids.flows.names import firewalls as names
 from fedids.flows.shapes.shape import MORE, Header
 
 _STATISTICS_OF_OPEN_SESSIONS = [20, 21]
@@ -63,9 +64,11 @@ _FORTIGATE = mapped(
     },
     uid="sessionid",
     sensor="devname|devid",
+    src_mac="srcmac",
     only={"type": "traffic"},
     one_way=False,
     refine=_fortigate_kinds,
+    naming=names.fortigate,
 )
 FORTIGATE = replace(
     _FORTIGATE,
@@ -73,6 +76,7 @@ FORTIGATE = replace(
         header.has("logid", "type", "subtype") or header.has("srcip", "dstip", "sentbyte")
     ),
     respelled=_fortigate_clock,
+    name_fields=names.FORTIGATE_FIELDS.split(),
 )
 
 # The places that matter among the fields of a traffic log. Each release adds more at the end.
@@ -80,6 +84,9 @@ _PAN_OS_PLACES = {
     **{2: "serial", 3: "type", 4: "subtype", 7: "src", 8: "dst", 22: "sessionid", 24: "sport", 25: "dport"},
     **{29: "proto", 32: "bytes_sent", 33: "bytes_received", 35: "start", 36: "elapsed", 44: "pkts_sent"},
     **{45: "pkts_received", 46: "session_end_reason", 52: "device_name"},
+    # These are read only in URL logs.
+    **{6: "time_generated", 14: "app", 30: "action", 31: "misc", 41: "contenttype"},
+    **{59: "threat_device_name", 63: "http_method"},
 }
 _PAN_OS_TIME = re.compile(r"\d{4}/\d\d/\d\d \d\d:|\d{4}-\d\d-\d\dT")
 
@@ -121,13 +128,18 @@ _PAN_OS = mapped(
     sensor="device_name|serial",
     only={"type": "TRAFFIC"},
     refine=_pan_os_kinds,
+    naming=names.pan_os,
 )
-PAN_OS = replace(
-    _PAN_OS,
-    recognises=lambda header: (
+
+
+def _is_pan_os(header: Header) -> bool:
+    if header.has("type", "receive_time") and header.shows(*names.PAN_OS_URL):
+        return header.shows("src", "source_address", "source_ip")
+    return (
         header.has("bytes_sent", "bytes_received")
         and header.shows("elapsed", "elapsed_time_sec", "elapsed_time", "receive_time")
         and _PAN_OS.recognises(header)
-    ),
-    unnamed=_pan_os_names,
-)
+    )
+
+
+PAN_OS = replace(_PAN_OS, recognises=_is_pan_os, unnamed=_pan_os_names)

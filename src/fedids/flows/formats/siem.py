@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import text
+from fedids.flows.cells import mac, text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, ip_bytes
 from fedids.flows.formats.zeek import TCP_STATES, shows_syn
+from fedids.flows.names import siem as names
 from fedids.flows.shapes.shape import Header
 
 _KINDS = "event.dataset data_stream.dataset event.kind event.action suricata.eve.event_type flow.final type"
@@ -37,6 +38,7 @@ def _ecs_kinds(header: Header, record: Columns) -> Columns:
     }
     return {
         **sizes,
+        "src_mac": mac("source_mac"),
         **_syn_by_zeek(header, record, "zeek_connection"),
         "ignore": (is_other & ~is_flow)
         | says("event_kind", "^alert$")
@@ -80,8 +82,11 @@ _ECS = mapped(
     uid="zeek.session_id|event.id",
     sensor="observer.name|observer.hostname|observer.ip",
     refine=_ecs_kinds,
+    naming=names.names,
 )
-ECS = replace(_ECS, recognises=_is_ecs, fields=[*_ECS.fields, *_KINDS.split()])
+ECS = replace(
+    _ECS, recognises=_is_ecs, fields=[*_ECS.fields, *_KINDS.split()], name_fields=names.ECS_FIELDS.split()
+)
 
 
 def _is_no_connection(header: Header) -> pl.Expr:
@@ -109,8 +114,10 @@ _SECURITY_ONION = mapped(
     uid="log.id.uid",
     sensor="observer.name",
     one_way=False,
+    naming=names.names,
     refine=lambda header, record: {
         "ignore": _is_no_connection(header),
+        "src_mac": mac("source_mac"),
         **_syn_by_zeek(header, record, "connection"),
     },
 )
@@ -123,7 +130,11 @@ def _is_security_onion(header: Header) -> bool:
     return _is_ecs(header) and (marked or datasets.is_in(["conn", "zeek.conn"]).any())
 
 
-SECURITY_ONION = replace(_SECURITY_ONION, recognises=_is_security_onion)
+SECURITY_ONION = replace(
+    _SECURITY_ONION,
+    recognises=_is_security_onion,
+    name_fields=[*names.ECS_FIELDS.split(), *names.SECURITY_ONION_FIELDS.split()],
+)
 
 _SPLUNK_CIM = mapped(
     "splunk-cim",

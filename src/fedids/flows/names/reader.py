@@ -33,6 +33,9 @@ class NameReader:
     def needs(self) -> Needs:
         return all_needs(kind.needs for kind in self._kinds)
 
+    def reads(self, key: str) -> bool:
+        return any(key == one for kind in self._kinds for _, one in kind.inputs)
+
     def widen(self, cells: Cells, spelling: Spelling) -> bool:
         """Whether these cells have the first record of some kind, and so must be cut again with `needs`."""
         new = [kind for kind in self._kinds if not kind.is_met and kind.among(cells, spelling) is not None]
@@ -73,11 +76,11 @@ class _Kind:
     def __init__(self, records: NameRecords, header: Header) -> None:
         self.records, self.is_met, self._header = records, False, header
         self._marks = inputs_of([records.where])
-        self._inputs = inputs_of(records.columns.values())
+        self.inputs = inputs_of(records.columns.values())
 
     @property
     def needs(self) -> Needs:
-        inputs = [*self._marks, *self._inputs] if self.is_met else self._marks
+        inputs = [*self._marks, *self.inputs] if self.is_met else self._marks
         textual = {key for kind, key in inputs if kind != "number"}
         return {key: key not in textual for _, key in inputs if self._header.has(key)}
 
@@ -93,9 +96,9 @@ class _Kind:
         """The format's columns for the records of this kind, each with its `position` among the cells."""
         if (found := self.among(cells, spelling)) is None:
             return None
-        keys = {key for _, key in self._inputs}
+        keys = {key for _, key in self.inputs}
         table = cells.table.select(key for key in cells.table.columns if key in keys).filter(found)
-        values = _converted(table, self._inputs, spelling, cells.trimmed)
+        values = _converted(table, self.inputs, spelling, cells.trimmed)
         rows = values.lazy().select(**self.records.columns).collect(engine="in-memory")
         return rows.with_columns(position=found.arg_true())
 

@@ -6,6 +6,7 @@ from fedids.flows.format import NO_NUMBER, NO_TEXT, Columns
 
 SENDING_METHODS = ["POST", "PUT"]
 
+_HTTPS_PORT = 443
 _AUTHORITY = r"^[A-Za-z][A-Za-z0-9+.-]*://(?:[^/?#]*@)?([^/?#]+)"
 # The patterns for kinds of content match MIME types, and the descriptions that libmagic writes.
 _PROGRAM = (
@@ -21,6 +22,12 @@ _SCRIPTS = "ps1|psm1|vbs|vbe|jse|wsf|hta|sct|bat|cmd|sh"
 _BINARIES = "exe|dll|scr|cpl|ocx|msi|msix|lnk|elf|so|dylib|jar|apk"
 # These programs have the first bytes of a web page, an Office document or an archive.
 _LOOK_ALIKES = {"hta|wsf|sct": "html|xml", "msi": "msword|ole|Composite Document", "jar|apk|msix": "zip"}
+
+
+def is_encrypted(port: pl.Expr, method: pl.Expr, application: pl.Expr = NO_TEXT) -> pl.Expr:
+    """Whether a firewall took a name from a TLS handshake, and not from a request."""
+    is_tls = (port == _HTTPS_PORT) | application.str.contains("(?i)^(https|ssl|quic)$")
+    return method.is_null() & is_tls.fill_null(False)
 
 
 def request(

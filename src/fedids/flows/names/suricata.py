@@ -3,7 +3,7 @@
 import polars as pl
 
 from fedids.flows.cells import address, mac, number, text, time
-from fedids.flows.format import NO_TEXT, Columns, NameRecords, between
+from fedids.flows.format import NO_TEXT, Columns, NameRecords, turned
 from fedids.flows.names.handshakes import is_not_among, self_signed
 from fedids.flows.names.requests import SENDING_METHODS, request
 
@@ -30,8 +30,13 @@ def _of_type(event_type: str) -> pl.Expr:
     return text("event_type") == event_type
 
 
-def _ends(backwards: pl.Expr | None = None) -> Columns:
-    return between(address("src_ip"), number("src_port"), address("dest_ip"), number("dest_port"), backwards)
+def _ends() -> Columns:
+    return {
+        "src_ip": address("src_ip"),
+        "client_port": number("src_port"),
+        "dst_ip": address("dest_ip"),
+        "dst_port": number("dest_port"),
+    }
 
 
 def _lookups(event: Columns) -> NameRecords:
@@ -57,7 +62,7 @@ def _lookups(event: Columns) -> NameRecords:
         "transaction": pl.concat_str(text("flow_id").fill_null(""), text("dns_id"), separator=" "),
         "is_answer": is_answer,
     }
-    return NameRecords("dns", _of_type("dns"), event | _ends(backwards) | columns)
+    return NameRecords("dns", _of_type("dns"), event | turned(_ends(), backwards) | columns)
 
 
 def _fingerprint(protocol: str) -> pl.Expr:
@@ -122,7 +127,7 @@ def _programs(event: Columns) -> NameRecords:
     columns = _request(sniffed)
     # Without the file's first bytes, the event shows no more than that of its request.
     columns["only"] = columns["program"] & sniffed.is_not_null() & (from_server | ~may_upload)
-    return NameRecords("http", _of_type("fileinfo"), event | _ends(from_server) | columns)
+    return NameRecords("http", _of_type("fileinfo"), event | turned(_ends(), from_server) | columns)
 
 
 def _leases(event: Columns) -> NameRecords:

@@ -20,10 +20,12 @@ def logs_in(header: Header) -> set[str]:
     """The logs of names whose own fields the first records have."""
     has_ends = header.has("id_orig_h")
     is_request = header.shows("method", "response_body_len") and header.shows("host", "uri", "trans_depth")
+    is_quic = header.shows("client_initial_dcid")
+    is_tls = header.shows("established", "resumed", "cipher", "ssl_history")
     shown = {
         "dns": has_ends and header.shows("trans_id", "qtype_name"),
-        "ssl": has_ends and header.shows("established", "resumed", "cipher", "ssl_history", "server_name"),
-        "quic": has_ends and header.shows("client_initial_dcid"),
+        "ssl": has_ends and (is_tls or (header.shows("server_name") and not is_quic)),
+        "quic": has_ends and is_quic,
         # sip.log has methods and URIs too.
         "http": has_ends and is_request and not header.shows("call_id", "request_from"),
         "dhcp": header.shows("mac")
@@ -42,7 +44,7 @@ def names(header: Header, start: pl.Expr) -> list[NameRecords]:
         """The records of one log. A stream of several logs names each record's log in `_path`."""
         if header.has("path"):
             return text("path").is_in([log, f"{log}_red"])
-        is_alone = shown == {log} and not header.has("conn_state")
+        is_alone = shown == {log} and not header.shows("conn_state")
         return text("id_orig_h" if is_alone and log != "dhcp" else field).is_not_null()
 
     ends = {
@@ -56,9 +58,9 @@ def names(header: Header, start: pl.Expr) -> list[NameRecords]:
     found = []
     if header.has("query"):
         found.append(_lookups(of("dns", "query"), ends))
-    if header.has("server_name") and (header.has("path") or "quic" not in shown):
+    if header.has("server_name") and (header.has("path") or shown != {"quic"}):
         found.append(_handshakes(header, of("ssl", "server_name"), ends))
-    if header.has("server_name") and (header.has("path") or "quic" in shown):
+    if header.has("server_name") and (header.has("path") or shown == {"quic"}):
         found.append(_quic_handshakes(header, of("quic", "server_name"), ends))
     if header.has("path", "uri") or header.has("path", "host") or "http" in shown:
         found.append(_requests(header, of("http", "method"), ends))
