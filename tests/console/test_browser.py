@@ -143,7 +143,7 @@ def test_a_team_member_signs_in_and_works_on_a_phone(tab, office, tmp_path):
             expect(tab.get_by_role("button", name="Remove").last).to_be_in_viewport(ratio=1)
         tab.get_by_role("button", name="Remove").first.dblclick(delay=200)
         follow(tab, "Indicators")
-        tab.get_by_label("Address or network").fill("203.0.113.66/2")
+        tab.get_by_label("Address, network or name").fill("203.0.113.66/2")
         press(tab, "Allow")
         press(tab, "Yes, I mean all of it")
         expect(tab.get_by_role("cell", name="192.0.0.0/2")).to_be_visible()

@@ -109,7 +109,7 @@ def test_text_from_logs_and_forms_stays_text(site):
         ("incidents/{id}/comment", {"text": " "}, "needs some words"),
         ("suppressions", {"days": 1, "reason": "ours", "port": ""}, "needs a host, a peer"),
         ("response/0", {"do": "approved"}, "has no action 0"),
-        ("allowlist", {"address": "example.org"}, "is not an address"),
+        ("allowlist", {"address": "192.0.2.300"}, "is not an address"),
     ],
 )
 def test_a_mistake_is_explained_and_changes_nothing(site, path, form, cause):

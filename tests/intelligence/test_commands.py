@@ -65,7 +65,7 @@ def test_a_mistake_is_explained(north, run, tmp_path):
         "neither a site's folder": ("indicators", "list", tmp_path / "absent"),
         "Choose from: stix, nftables": ("indicators", "export", north, "--format", "csv"),
         "is a folder": ("indicators", "export", north, "--out", tmp_path),
-        "is not an address": ("indicators", "allow", north, "example.org"),
+        "is not an address": ("indicators", "allow", north, "192.0.2.300"),
         "there is no severity": ("incidents", "list", north, "--severity", "grave"),
         "there is no family": ("incidents", "list", north, "--family", "worm"),
     }.items():

@@ -18,8 +18,15 @@ from fedids.detection.incidents import Driver, Evidence, Incident, Sample
 from fedids.detection.incidents.samples import community_id
 from fedids.flows import read_flows
 from fedids.outputs.alerts import FORMATS
+from tests.outputs.made_up import DEVICE, HOSTILE_NAMES, PROXY, by_name
 
 AWKWARD = 'a|b=c\\d\ne\r"é\u2028 src=6.6.6.6'
+WITH_EVERYTHING = by_name(
+    *("10.0.0.7", "c2.example.org"),
+    network="AS64500 Example Hosting, NL",
+    parts={"new name": 0.25, "steady rhythm": 1},
+    **DEVICE,
+)
 
 
 def with_text(incident, text):
@@ -31,6 +38,10 @@ def with_text(incident, text):
     return replace(
         incident, host=text, samples=(sample,), drivers=drivers, evidence=(evidence,), sensors=(text,)
     )
+
+
+def hostile(text):
+    return by_name("10.0.0.7", text, network=text, parts={text: 1}, **dict.fromkeys(DEVICE, text))
 
 
 def beaconing(incident, **changes):
@@ -56,6 +67,10 @@ def varied(incidents):
         *health.alerts,
         with_text(bot, AWKWARD),
         beaconing(bot),
+        WITH_EVERYTHING,
+        replace(WITH_EVERYTHING, role="target", samples=()),
+        by_name("10.0.0.7", "c2.example.org", None),
+        *(hostile(text) for text in HOSTILE_NAMES.values()),
         beaconing(bot, role="target", samples=(), home=False),
         replace(bot, family="anomaly", revision=2, samples=(over_ipv6,)),
         replace(bot, host=None, role="many", samples=(Sample(),), peers={}),
@@ -93,6 +108,68 @@ def test_the_peer_its_port_and_its_name_are_in_each_standards_own_fields(inciden
     assert "version" not in ecs["rule"]
     assert all("tap-1" in lines[name] for name in ("ecs", "ocsf", "eve", "cef"))
     assert not [line for line in lines.values() if "1234567.5" in line or "NaN" in line]
+
+
+def test_the_device_the_network_and_the_parts_are_in_each_standards_own_fields():
+    lines = {name: render(WITH_EVERYTHING) for name, render in FORMATS.items()}
+    ecs, ocsf, eve = (json.loads(lines[name]) for name in ("ecs", "ocsf", "eve"))
+    cef, evidence, metadata = pycef.parse(lines["cef"]), ocsf["evidences"][0], eve["alert"]["metadata"]
+    assert {
+        (
+            ecs["source"]["domain"],
+            ecs["source"]["mac"].lower().replace("-", ":"),
+            ecs["organization"]["name"],
+        ),
+        (
+            evidence["src_endpoint"]["hostname"],
+            evidence["src_endpoint"]["mac"],
+            ocsf["metadata"]["tenant_uid"],
+        ),
+        (*metadata["host_name"], eve["ether"]["src_mac"], *metadata["tenant"]),
+        (cef["shost"], cef["smac"], cef["customerExternalID"]),
+    } == {tuple(DEVICE.values())}
+    assert ecs["source"]["mac"] == "02-00-5E-00-53-0A"
+    assert ecs["destination"]["as"] == {"number": 64500, "organization": {"name": "Example Hosting, NL"}}
+    assert evidence["dst_endpoint"]["autonomous_system"] == {"number": 64500, "name": "Example Hosting, NL"}
+    assert [cef["peerNetwork"]] == metadata["peer_network"] == ["AS64500 Example Hosting, NL"]
+    assert (
+        ecs["fedids"]["evidence"][0]["parts"]
+        == evidence["data"]["parts"]
+        == WITH_EVERYTHING.evidence[0].parts
+    )
+    assert all("steady rhythm +1, new name +0.25" in lines[name] for name in ("eve", "cef", "text"))
+    assert all(fact in lines["text"] for fact in (*DEVICE.values(), "c2.example.org", "AS64500"))
+
+
+def test_behind_a_proxy_the_destination_is_the_name_and_not_the_proxy():
+    lines = {name: render(by_name("10.0.0.7", "c2.example.org", None)) for name, render in FORMATS.items()}
+    ecs, ocsf = json.loads(lines["ecs"]), json.loads(lines["ocsf"])
+    assert ecs["destination"] == {"address": "c2.example.org", "domain": "c2.example.org", "port": 443}
+    assert ecs["related"]["ip"] == ["10.0.0.7"]
+    assert ocsf["evidences"][0]["dst_endpoint"] == {"hostname": "c2.example.org", "port": 443}
+    assert pycef.parse(lines["cef"])["dhost"] == "c2.example.org"
+    assert not any(PROXY in lines[name] for name in ("eve", "cef", "text"))
+
+
+def test_two_names_at_one_address_each_stay_with_their_own_evidence():
+    first, second = (by_name("10.0.0.7", name) for name in ("a.example", "b.example"))
+    ocsf = json.loads(FORMATS["ocsf"](replace(first, evidence=first.evidence + second.evidence, samples=())))
+    assert [one["dst_endpoint"]["hostname"] for one in ocsf["evidences"]] == ["a.example", "b.example"]
+
+
+@pytest.mark.parametrize("text", HOSTILE_NAMES.values(), ids=HOSTILE_NAMES)
+def test_a_hostile_name_stays_one_value_in_every_format(text):
+    lines = {name: render(hostile(text)) for name, render in FORMATS.items()}
+    assert all(line.isprintable() and line.encode() for line in lines.values())
+    ecs, ocsf, eve = (json.loads(lines[name]) for name in ("ecs", "ocsf", "eve"))
+    assert ecs["destination"]["domain"] == ocsf["evidences"][0]["dst_endpoint"]["hostname"] == text
+    assert eve["alert"]["metadata"]["peer_name"] == [text]
+    keys = [
+        re.findall(r"[ |](\w+)=", re.sub(r"\\.", "_", FORMATS["cef"](one)))
+        for one in map(hostile, (text, "a"))
+    ]
+    assert keys[0] == keys[1]
+    assert len(lines["cef"].encode()) < 1900
 
 
 def test_the_peer_of_a_target_is_the_source(incidents):

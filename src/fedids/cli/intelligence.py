@@ -1,5 +1,6 @@
 """`fedids campaigns`, `fedids indicators` and `fedids incidents`."""
 
+import shlex
 from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -20,7 +21,9 @@ incidents = typer.Typer(
     no_args_is_help=True,
 )
 
-Network = Annotated[str, typer.Argument(metavar="ADDRESS", help="An address or a network.")]
+Network = Annotated[
+    str, typer.Argument(metavar="ADDRESS|NAME", help="An address, a network, a name or '*.DOMAIN'.")
+]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")]
 
 _TIME = "%Y-%m-%d %H:%M"
@@ -114,17 +117,19 @@ def allow(
     reason: Annotated[str, typer.Option(help="A comment for the allowlist.")] = "",
     yes: Yes = False,
 ) -> None:
-    """Never report, match or export this address. A running detector obeys at once."""
+    """Never report, match or export this address or name. A running detector obeys at once."""
     from fedids.intelligence import allowlist
 
     with confirming():
         allowed = allowlist.allow(state_of(folder), network, reason, confirmed=yes)
-    print(f"{allowed} is allowed. To undo that: fedids indicators disallow {folder} {allowed}")
+    print(
+        f"{allowed} is allowed. To undo that: fedids indicators disallow {folder} {shlex.quote(str(allowed))}"
+    )
 
 
 @indicators.command()
 def disallow(folder: Folder, network: Network) -> None:
-    """Take an address or a network off the allowlist."""
+    """Take an address, a network or a name off the allowlist."""
     from fedids.intelligence import allowlist
 
     if not allowlist.disallow(state_of(folder), network):
@@ -139,18 +144,24 @@ def list_incidents(
     ] = None,
     family: Annotated[str | None, typer.Option(metavar="NAME", help="Such as scan or indicator.")] = None,
     host: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="An address, a network or a domain, at either end.")
+        str | None,
+        typer.Option(
+            metavar="ADDRESS|NAME",
+            help="An address, a network or a domain at either end, or a host's name or MAC address.",
+        ),
     ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's incidents.")] = None,
     verdict: Annotated[Mark | None, typer.Option(case_sensitive=False, help="open: not marked yet.")] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """Show incidents, the most severe first."""
+    from fedids.detection.incidents.descriptions import described
     from fedids.detection.incidents.search import Filter
     from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
 
-    which = Filter(severity and severity.lower(), family and family.lower(), host, verdict)
+    which = Filter(severity and severity.lower(), family and family.lower(), host, verdict, tenant=tenant)
     with Store(state_of(folder)) as store:
         found, total = Triage(store).cases(store.incidents(which, limit)), store.count(which)
     if as_json:
@@ -160,7 +171,7 @@ def list_incidents(
     elif found:
         rows = [
             (one.id, one.severity, f"{one.last:{_TIME}}", f"{one.count:,}", one.verdict or "open", title)
-            for one, title in ((case.incident, case.title) for case in found)
+            for one, title in ((c.incident, described(c.title, c.incident)) for c in found)
         ]
         print_table(("id", "severity", "last (UTC)", "flows", "verdict", "incident"), rows)
     else:
@@ -204,9 +215,9 @@ def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
     elif not found:
         say("No host is accused by an open incident, or by a recent true one.")
     for place, host in enumerate([] if as_json else found, 1):
-        print(printable(f"{place}. {host.address}{'' if host.home else ', outside'}  {host.severity}"))
+        print(printable(f"{place}. {host.title}{'' if host.home else ', outside'}  {host.severity}"))
         for event in host.timeline:
-            print(printable(f"   {event.first:{_TIME}}  {event.title}: {event.text}"))
+            print(printable(f"   {event.first:{_TIME}}  {event.title}: {event.full_text}"))
         print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
     if total > limit:
         say(f"These are {limit:,} of {total:,}. --limit shows more.")

@@ -24,12 +24,14 @@ def add(
     incident: Annotated[str | None, typer.Option(metavar="ID", help="Take its host and family.")] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The source, or its network.")] = None,
     peer: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="The destination, or its network.")
+        str | None,
+        typer.Option(metavar="ADDRESS|NAME", help="The destination, its network, its name, or '*.DOMAIN'."),
     ] = None,
     port: Annotated[int | None, typer.Option(help="The destination port.")] = None,
     family: Annotated[
         str | None, typer.Option(metavar="NAME", help="Such as scan, botnet or anomaly.")
     ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's flows.")] = None,
     yes: Yes = False,
 ) -> None:
     """Suppress flagged flows that match all that is given. A running detector obeys at once."""
@@ -44,12 +46,13 @@ def add(
     expires, family = datetime.now(UTC) + timedelta(days=days), family and family.lower()
     with Store(state_of(state)) as store, store.transaction(), confirming():
         if incident is None:
-            rule = Suppression(reason, expires, host, peer, port, family)
+            rule = Suppression(reason, expires, host, peer, port, family, tenant=tenant)
         elif found := store.incident(incident):
             rule = Suppression.of(found, reason, expires)
             rule = replace(
                 rule, host=host or rule.host, peer=peer or rule.peer, port=port, family=family or rule.family
             )
+            rule = replace(rule, tenant=tenant or rule.tenant)
         else:
             raise FedidsError(f"{state} has no incident {incident}")
         print(f"Suppression {Triage(store).suppress(rule, yes)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
@@ -63,7 +66,7 @@ def list_all(state: Folder) -> None:
     with Store(state_of(state)) as store:
         rules = store.suppressions()
     for rule in rules:
-        given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family")}
+        given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family", "tenant")}
         matches = ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
         until = f"{'expired' if rule.expired else 'until'} {rule.expires:%Y-%m-%d %H:%M}"
         by = f" ({rule.author})" if rule.author else ""

@@ -1,5 +1,6 @@
 """The ranked list of hosts that a site's console opens with, and one host's page."""
 
+from dataclasses import replace
 from typing import Annotated
 from urllib.parse import urlencode
 
@@ -17,6 +18,7 @@ from fedids.detection.store import Store
 _SHARED = Filter(verdict="open", role="other")
 
 Address = Annotated[str, Query(min_length=1, max_length=300)]
+Tenant = Annotated[str, Query(max_length=300)]
 
 router = APIRouter(prefix="/sites/{name}")
 
@@ -53,18 +55,21 @@ def search(view: Viewing, site: AtSite, text: Address) -> Response:
 
 
 @router.get("/host")
-def host(view: Viewing, site: AtSite, address: Address) -> Response:
+def host(view: Viewing, site: AtSite, address: Address, tenant: Tenant = "") -> Response:
+    """Without a tenant, the page has every tenant's incidents, and a timeline for each host."""
     address = str(address_of(address) or address)
     if not site.has_detected:
         return view.page("no_detector.html", site=site, section="hosts")
     with Store(site.state) as store, open_responder(site.state) as responder:
-        roles = {"source": Filter(host=address, role="source"), "other": Filter(host=address, role="other")}
+        here = Filter(host=address, tenant=tenant or None)
+        roles = {"source": replace(here, role="source"), "other": replace(here, role="other")}
         found = {role: store.incidents(which, Paging.size) for role, which in roles.items()}
         return view.page(
             "host.html",
             site=site,
             address=address,
-            host=next(iter(ranked_hosts(found["source"])), None),
+            tenant=tenant,
+            hosts=ranked_hosts(found["source"]),
             cases={role: Triage(store).cases(incidents) for role, incidents in found.items()},
             totals={role: store.count(which) for role, which in roles.items()},
             actions=responder.actions(address=address, limit=5),

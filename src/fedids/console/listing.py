@@ -17,6 +17,7 @@ class Listing(BaseModel):
     severity: str = ""
     family: str = ""
     host: str = Field("", max_length=300)
+    tenant: str = Field("", max_length=300)
     role: Literal["", "source", "other"] = ""
     hours: int = Field(0, ge=0, le=24 * 3650)
     assigned: Literal["", "me", "nobody"] = ""
@@ -34,6 +35,7 @@ class Listing(BaseModel):
             verdict=None if self.verdict == "all" else self.verdict,
             since=datetime.now(UTC) - timedelta(hours=self.hours) if self.hours else None,
             assignee={"me": user, "nobody": ""}.get(self.assigned),
+            tenant=self.tenant or None,
             role=self.role or None,
         )
 

@@ -8,6 +8,8 @@ from typing import Any
 from starlette.responses import Response
 
 from fedids.console import pictures
+from fedids.detection.incidents import Incident
+from fedids.detection.incidents.descriptions import description_of, parts_of
 from fedids.reports import wording
 from fedids.reports.pages import environment
 from fedids.reports.sites import gain_in_words
@@ -29,11 +31,23 @@ def _ago(time: datetime) -> str:
     return "just now" if seconds < 10 else f"{wording.span(seconds)} ago"
 
 
+def _targets(incident: Incident) -> list[str]:
+    """List what an incident's flows went to, by name where one is known."""
+    if incident.role != "source":
+        return [incident.host] if incident.role == "target" and incident.host else []
+    named = {item.peer for item in incident.evidence if item.name}
+    peers = [*(item.name or item.peer for item in incident.evidence), *incident.peers]
+    return list(dict.fromkeys(peer for peer in peers if peer and peer not in named))
+
+
 _TEMPLATES = environment("fedids.console")
 _TEMPLATES.filters.update(
     moment=_moment,
     minute=lambda time: _moment(time, seconds=False),
     ago=_ago,
+    targets=_targets,
+    description=description_of,
+    parts=parts_of,
     protocol=lambda number: _PROTOCOLS.get(number, number),
     gain_in_words=gain_in_words,
     shell=lambda path: shlex.quote(str(path)),

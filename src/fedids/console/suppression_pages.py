@@ -11,6 +11,7 @@ from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS, Incident
+from fedids.detection.incidents.name_patterns import patterns_for
 from fedids.detection.incidents.suppressions import Suppression, address_of
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
@@ -19,7 +20,7 @@ FAMILY_CHOICES = [(name, kind.title) for name, kind in KINDS.items() if name != 
 
 Days = Annotated[int, Form(ge=1, le=3650)]
 Reason = Annotated[str, Form(max_length=500)]
-Word = Annotated[str, Form(max_length=100)]
+Word = Annotated[str, Form(max_length=300)]
 
 router = APIRouter(prefix="/sites/{name}")
 
@@ -33,9 +34,11 @@ def scopes_of(
     rule = Suppression.of(incident, reason.strip(), expires or incident.last)
     narrow = []
     for item in incident.evidence:
+        if item.name and incident.role == "source":
+            narrow += [replace(rule, peer=str(one), port=item.port) for one in patterns_for(item.name)]
         other = item.peer if address_of(item.peer) else None
         host, peer = (rule.host, other) if incident.role == "source" else (other, rule.peer)
-        if other or item.port is not None:
+        if other or (item.port is not None and not item.name):
             narrow.append(replace(rule, host=host, peer=peer, port=item.port))
     return {one.scope: one for one in narrow} | {"host": rule}
 

@@ -219,12 +219,13 @@ class Store:
     def suppress(self, rule: Suppression) -> int:
         if rule.expired:
             raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
-        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, NULL) RETURNING id"
-        return int(self.run(query, rule.reason, rule.expires.timestamp(), *rule.match, rule.author)[0][0])
+        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?) RETURNING id"
+        values = (rule.reason, rule.expires.timestamp(), *rule.match, rule.author, rule.tenant)
+        return int(self.run(query, *values)[0][0])
 
     def suppressions(self) -> list[Suppression]:
         rows = self.run(
-            "SELECT reason, expires, host, peer, port, family, id, flows, author FROM suppressions"
+            "SELECT reason, expires, host, peer, port, family, id, flows, author, tenant FROM suppressions"
         )
         return [Suppression(reason, datetime.fromtimestamp(end, UTC), *rest) for reason, end, *rest in rows]
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, collapse_addresses, ip_network
 
-from fedids.detection.incidents.suppressions import address_of
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.suppressions import End, address_of
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -44,16 +45,17 @@ def token_of(key: bytes, subject: str) -> str:
 
 @dataclass(frozen=True)
 class Exempt:
-    """The addresses that a site neither reports nor matches: its own, and those on its allowlist."""
+    """What a site neither reports nor matches: its own addresses, and what is on its allowlist."""
 
     networks: tuple[Network, ...]
+    names: tuple[NamePattern, ...] = ()
 
     @classmethod
-    def of(cls, own: Iterable[str], allowed: Iterable[Network] = ()) -> "Exempt":
-        networks = [*map(network_of, (*NEVER_OUTSIDE, *own)), *allowed]
-        fours = collapse_addresses(network for network in networks if isinstance(network, IPv4Network))
-        sixes = collapse_addresses(network for network in networks if isinstance(network, IPv6Network))
-        return cls((*fours, *sixes))
+    def of(cls, own: Iterable[str], allowed: Iterable[End] = ()) -> "Exempt":
+        ends = [*map(network_of, (*NEVER_OUTSIDE, *own)), *allowed]
+        fours = collapse_addresses(end for end in ends if isinstance(end, IPv4Network))
+        sixes = collapse_addresses(end for end in ends if isinstance(end, IPv6Network))
+        return cls((*fours, *sixes), tuple(end for end in ends if isinstance(end, NamePattern)))
 
     def __contains__(self, address: Address) -> bool:
         return any(address in network for network in self.networks)

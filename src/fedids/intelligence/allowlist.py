@@ -1,4 +1,4 @@
-"""A site's allowlist: a text file of addresses and networks, which people may edit while everything runs."""
+"""A site's allowlist: a text file of addresses, networks and names, which people may edit at any time."""
 
 import logging
 from collections.abc import Sequence
@@ -8,23 +8,27 @@ from pathlib import Path
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
-from fedids.detection.incidents.suppressions import check_width
+from fedids.core.text import printable
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.suppressions import End, check_width
 from fedids.detection.store import Store
-from fedids.intelligence.addresses import Network, network_of
+from fedids.intelligence.addresses import network_of
 
 ALLOWLIST_FILE = "allowlist.txt"
 
-_HEADING = "# An address or a network on each line. None is ever reported, matched or exported."
+_HEADING = (
+    "# An address, a network, a name or *.DOMAIN on each line. None is ever reported, matched or exported."
+)
 _log = logging.getLogger("fedids")
 
 
 @dataclass(frozen=True)
 class AllowlistLine:
-    """It has a `network`, or else a `problem`."""
+    """What a line has `allowed` is a network or a pattern of names. A bad line has a `problem`."""
 
     entry: str
     comment: str
-    network: Network | None = None
+    allowed: End | None = None
     problem: str | None = None
 
 
@@ -34,50 +38,48 @@ def allowlist_lines(state: Path) -> list[AllowlistLine]:
         entry, _, comment = map(str.strip, line.partition("#"))
         if entry:
             try:
-                found.append(AllowlistLine(entry, comment, network_of(entry)))
+                found.append(AllowlistLine(entry, comment, _parsed(entry)))
             except ValueError as error:
                 problem = f"{state / ALLOWLIST_FILE}, line {number}: {error}"
                 found.append(AllowlistLine(entry, comment, problem=problem))
     return found
 
 
-def read_allowlist(state: Path) -> list[Network]:
+def read_allowlist(state: Path) -> list[End]:
     """For reporting, exporting and blocking, which must wait while a line cannot be understood."""
     lines = allowlist_lines(state)
     if problem := next((line.problem for line in lines if line.problem), None):
         raise FedidsError(problem)
-    return [line.network for line in lines if line.network]
+    return [line.allowed for line in lines if line.allowed]
 
 
-def usable_allowlist(state: Path) -> list[Network]:
+def usable_allowlist(state: Path) -> list[End]:
     """For matching, which must go on. A bad line is logged and passed over."""
     lines = allowlist_lines(state)
     if problem := next((line.problem for line in lines if line.problem), None):
         _log.warning("%s. The other lines hold.", problem)
-    return [line.network for line in lines if line.network]
+    return [line.allowed for line in lines if line.allowed]
 
 
 def allow(
     state: Path, text: str, reason: str = "", author: str | None = None, confirmed: bool = False
-) -> Network:
-    """Add an address or a network, unless it is there already."""
+) -> End:
+    """Add an address, a network or a pattern of names, unless it is there already."""
     try:
-        network = network_of(text)
+        entry = _parsed(text)
     except ValueError as error:
         raise FedidsError(str(error)) from None
-    check_width(network, confirmed)
+    check_width(entry, confirmed)
     reason = " ".join(reason.split())
     with Store(state, create=True) as store, store.transaction():  # which keeps two people's edits apart
-        if network not in [line.network for line in allowlist_lines(state)]:
-            store.record(author or local_user(), "allowed", "allowlist", f"{network} {reason}".strip())
-            _write(
-                state, [*(_lines(state) or [_HEADING]), f"{network}  # {reason}" if reason else f"{network}"]
-            )
-    return network
+        if entry not in [line.allowed for line in allowlist_lines(state)]:
+            store.record(author or local_user(), "allowed", "allowlist", f"{entry} {reason}".strip())
+            _write(state, [*(_lines(state) or [_HEADING]), f"{entry}  # {reason}" if reason else f"{entry}"])
+    return entry
 
 
 def disallow(state: Path, text: str, author: str | None = None) -> bool:
-    """Remove a network, in any spelling, or a bad line. Returns whether it was there."""
+    """Remove a network or a name, in any spelling, or a bad line. Returns whether it was there."""
     with Store(state, create=True) as store, store.transaction():
         lines = _lines(state)
         kept = [line for line in lines if not _spelt(text) or _spelt(line) != _spelt(text)]
@@ -87,12 +89,21 @@ def disallow(state: Path, text: str, author: str | None = None) -> bool:
     return kept != lines
 
 
+def _parsed(text: str) -> End:
+    try:
+        return NamePattern.parse(text) or network_of(text)
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not an address, a network like 198.51.100.0/24, or a name like *.example.org"
+        ) from None
+
+
 def _spelt(line: str) -> str:
     entry = line.partition("#")[0].strip()
     try:
-        return str(network_of(entry))
+        return str(_parsed(entry))
     except ValueError:
-        return entry
+        return printable(entry)  # the console shows a bad line so, and sends that back
 
 
 def _lines(state: Path) -> list[str]:

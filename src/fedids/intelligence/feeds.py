@@ -9,6 +9,7 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern, NameTable
 from fedids.detection.ingest.addresses import Networks, numbers_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.feed_files import read_feed
@@ -28,16 +29,34 @@ class FeedFile:
         expires = pl.col("expires")
         self._entries = entries.remove(expires <= time.time())
         self._next_expiry = self._entries.select(expires.min().fill_null(float("inf"))).item()
-        self._networks = Networks(self._entries)
+        self._networks = Networks(self._entries.drop("name", "subdomains"))
+        self._names = NameTable(self._entries.select("name", "subdomains", "note"))
+
+    @property
+    def has_names(self) -> bool:
+        self._refresh()
+        return bool(self._names)
 
     def lookup(self, addresses: pl.Series, numbers: pl.Series) -> dict[str, str]:
         self._refresh()
         at = self._networks.find(numbers)
         notes = self._networks.ranges["note"].gather(at.drop_nulls())
         return {
-            address: f"{address} is listed in {self._path.name}{f': {printable(note[:200])}' if note else ''}"
+            address: self._why(address, note)
             for address, note in zip(addresses.filter(at.is_not_null()), notes, strict=True)
         }
+
+    def lookup_names(self, names: pl.Series) -> dict[str, str]:
+        """The sentence names the feed's entry, so it holds no text from a log and is one for a domain."""
+        at = self._names.find(names)
+        entries = self._names.patterns.select("name", "note")[at.drop_nulls()]
+        return {
+            name: self._why(f"{LISTED_DOMAIN} {domain}", note)
+            for name, (domain, note) in zip(names.filter(at.is_not_null()), entries.rows(), strict=True)
+        }
+
+    def _why(self, subject: str, note: str | None) -> str:
+        return f"{subject} is listed in {self._path.name}{f': {printable(note[:200])}' if note else ''}"
 
     def _refresh(self) -> None:
         if (version := file_version(self._path)) != self._version:
@@ -57,26 +76,39 @@ class Watchlists:
         self._feeds = [FeedFile(Path(file)) for file in files]
         self._state = Path(state) if state else None
         self._federation = Watchlist(state) if state else None
-        self._allowed, self._version = Networks.of(()), object()
+        self._allowed, self._allowed_names, self._version = Networks.of(()), NameTable.of(()), object()
 
     def __bool__(self) -> bool:
         """Whether anything is watched for at present."""
         return bool(self._feeds or self._federation)
 
-    def lookup(self, addresses: pl.Series) -> dict[str, str]:
-        listed: dict[str, str] = {}
-        if self._feeds:
-            numbers = numbers_of(addresses)
-            watched = ~self._allowlist().contain(numbers)
-            for feed in reversed(self._feeds):
-                listed |= feed.lookup(addresses.filter(watched), numbers.filter(watched))
-        return listed | (self._federation.lookup(addresses) if self._federation else {})
+    @property
+    def has_names(self) -> bool:
+        """Whether any feed lists a name at present."""
+        return any(feed.has_names for feed in self._feeds)
 
-    def _allowlist(self) -> Networks:
+    def lookup(self, peers: pl.Series) -> dict[str, str]:
+        """Find the listed ones among addresses and names. Each is given with a sentence that says why."""
+        listed: dict[str, str] = {}
+        peers = peers.cast(pl.String).drop_nulls()
+        if self._feeds:
+            self._read_allowlist()
+            numbers = numbers_of(peers)
+            watched = ~self._allowed.contain(numbers)
+            for feed in reversed(self._feeds):
+                listed |= feed.lookup(peers.filter(watched), numbers.filter(watched))
+            names = peers.filter(numbers.is_null())
+            names = names.filter(~self._allowed_names.contain(names))
+            for feed in reversed(self._feeds):
+                listed |= feed.lookup_names(names)
+        return listed | (self._federation.lookup(peers) if self._federation else {})
+
+    def _read_allowlist(self) -> None:
         if self._state and (version := file_version(self._state / ALLOWLIST_FILE)) != self._version:
             self._version = version
             try:
-                self._allowed = Networks.of(map(str, usable_allowlist(self._state)))
+                ends = usable_allowlist(self._state)
+                self._allowed = Networks.of(str(end) for end in ends if not isinstance(end, NamePattern))
+                self._allowed_names = NameTable.of(end for end in ends if isinstance(end, NamePattern))
             except (FedidsError, OSError) as error:
                 _log.warning("the allowlist stays as it was: %s", error)
-        return self._allowed

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from fedids.core.records import Digest
 from fedids.core.versioned import Versioned
+from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.files import load
@@ -101,7 +102,8 @@ def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:
     listed = held.listed(max(held.witnesses, held.export_witnesses) if exporting else held.witnesses)
     if held.secret:
         matched = (load(state / MATCHES_FILE, Matches) or Matches()).addresses
-        texts = {*held.met, *matched, *(str(network.network_address) for network in allowed)}
+        networks = (end for end in allowed if not isinstance(end, NamePattern))
+        texts = {*held.met, *matched, *(str(network.network_address) for network in networks)}
         met = {token_of(held.secret, address): address for address in map(str, map(parse, texts))}
         listed = [replace(one, address=met.get(one.token)) for one in listed]
     exempt, now = Exempt.of(held.own, allowed), time.time() if now is None else now

@@ -9,6 +9,7 @@ import numpy as np
 from fedids.detection import store
 from fedids.detection.incidents import Incident
 from fedids.detection.limits import DAY, ESTABLISHED_AFTER, HOUR
+from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.listings import Standing
 from fedids.intelligence.messages import MOST_VOUCHES
@@ -53,7 +54,7 @@ def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
 
 def _beacons(incident: Incident) -> Iterator[tuple[str, int]]:
     for item in incident.evidence:
-        if item.detector == "beacon" and item.peer and item.port is not None:
+        if item.detector == "beacon" and item.peer and item.port is not None and not shares_its_address(item):
             yield item.peer, item.port
 
 

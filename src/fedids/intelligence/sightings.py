@@ -9,6 +9,7 @@ from typing import cast, get_args
 from fedids.detection import store
 from fedids.detection.incidents import ANOMALY, Evidence, Incident
 from fedids.detection.incidents.severity import strength_of
+from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.listings import WINDOW_HOURS, Family, hour_of, moment_of
 from fedids.intelligence.messages import MOST_TOKENS
@@ -76,7 +77,8 @@ def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tupl
         # A flood from many sources is most often a flood from forged ones.
         suspects = {} if incident.family == "dos" else _completed_by_peer(incident, incident.evidence)
         yield None, incident.count - sum(suspects.values())
-    elif host is not None and host not in own:
+    # A tenant's networks need not be among the site's own.
+    elif host is not None and host not in own and not (incident.tenant and incident.home):
         if incident.evidence and incident.evidence[0].completed:
             suspects = {str(host): incident.count}
         elif host not in exempt:
@@ -84,10 +86,26 @@ def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tupl
     elif host is not None and incident.family in _CALLS_HOME:
         strong = [item for item in incident.evidence if _is_strong(item, incident)]
         suspects = _completed_by_peer(incident, strong)
+    blameless = _blameless(incident, exempt)
     for text, flows in suspects.items():
         address = parse(text)
-        if address is not None and address not in exempt:
+        if address is not None and address not in exempt and text not in blameless:
             yield str(address), flows
+
+
+def _blameless(incident: Incident, exempt: Exempt) -> set[str | None]:
+    """Find the peers that must not be reported as addresses, because of the names that they stand for.
+
+    These are the addresses of allowed names, addresses that other owners' names may share, and the names
+    themselves, which an attacker can make look like any address.
+    """
+    found: set[str | None] = set()
+    for item in incident.evidence:
+        if item.name:
+            found.add(item.name)
+            if shares_its_address(item) or any(pattern.matches(item.name) for pattern in exempt.names):
+                found.add(item.peer)
+    return found
 
 
 def _is_strong(item: Evidence, incident: Incident) -> bool:

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from fedids.core.text import counted, printable
 from fedids.detection.incidents import Incident
+from fedids.detection.incidents.descriptions import described
 from fedids.detection.incidents.hosts import Event, Host, ranked_hosts, timeline_of
 
 _HOSTS, _LOW_HOSTS, _EVENTS, _SHARED = 25, 10, 8, 15
@@ -22,10 +23,10 @@ def print_hosts(incidents: Sequence[Incident], console: Console | None = None) -
         console.print("No host has evidence of medium severity or above.\n")
     for place, host in enumerate(named[:_HOSTS], 1):
         where = "" if host.home else ", outside"
-        _print_timeline(console, f"{place}. {host.address}{where}", host.severity, host.incidents)
+        _print_timeline(console, f"{place}. {host.title}{where}", host.severity, host.incidents)
     shared = [one for one in incidents if (one.role != "source" or not one.host) and one.verdict != "false"]
     for incident in shared[:_SHARED]:
-        _print_timeline(console, incident.title, incident.severity, [incident])
+        _print_timeline(console, described(incident.title, incident), incident.severity, [incident])
     _print_weak(console, hosts[len(named) :])
     if len(named) > _HOSTS or len(shared) > _SHARED or len(hosts) - len(named) > _LOW_HOSTS:
         console.print("These are the most severe. --format text lists all.\n")
@@ -56,9 +57,9 @@ def _print_weak(console: Console, hosts: Sequence[Host]) -> None:
         table = Table.grid(padding=(0, 2))
         for host in hosts[:_LOW_HOSTS]:
             strongest = max(host.timeline, key=lambda event: event.strength)
-            table.add_row(Text(f"   {printable(host.address)}", no_wrap=True), _line(strongest))
+            table.add_row(Text(f"   {printable(host.title)}", no_wrap=True), _line(strongest))
         console.print(table, "")
 
 
 def _line(event: Event) -> Text:
-    return Text.assemble((f"{printable(event.title)}: ", "bold"), printable(event.text))
+    return Text.assemble((f"{printable(event.title)}: ", "bold"), printable(event.full_text))

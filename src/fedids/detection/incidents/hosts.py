@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from fedids.detection.incidents import SEVERITIES, Evidence, Incident
+from fedids.detection.incidents.descriptions import described, description_of, details_of
 from fedids.detection.store import Store
 
 _GOES_ON = timedelta(hours=2)
@@ -27,11 +28,45 @@ class Event:
     incident: Incident
     evidence: Evidence | None = None
 
+    @property
+    def full_text(self) -> str:
+        """The text, followed by the peer's name and network and by the parts of the score."""
+        details = details_of(self.evidence) if self.evidence else []
+        return f"{self.text} ({'; '.join(details)})" if details else self.text
+
 
 @dataclass(frozen=True)
 class Host:
+    """An address within a tenant, with its incidents."""
+
     address: str
     incidents: tuple[Incident, ...]
+
+    @property
+    def tenant(self) -> str | None:
+        return self.incidents[0].tenant
+
+    @property
+    def name(self) -> str | None:
+        return self._device.host_name
+
+    @property
+    def mac(self) -> str | None:
+        return self._device.mac
+
+    @property
+    def description(self) -> str:
+        """What is known of the host beside its address, such as "anna-pc, 02:00:5e:00:53:01, tenant acme"."""
+        return description_of(self._device)
+
+    @property
+    def title(self) -> str:
+        return described(self.address, self._device)
+
+    @property
+    def _device(self) -> Incident:
+        """The latest incident that knows which device had the address."""
+        return max(self.incidents, key=lambda one: (bool(one.host_name or one.mac), one.last))
 
     @property
     def home(self) -> bool:
@@ -55,7 +90,13 @@ class Host:
             for e in self.timeline
         ]
         facts = {"home": self.home, "severity": self.severity, "weight": self.weight}
-        return {"address": self.address, **facts, "timeline": events}
+        device = {"name": self.name, "mac": self.mac, "tenant": self.tenant}
+        return {"address": self.address, **device, **facts, "timeline": events}
+
+
+def subject_of(evidence: Evidence) -> tuple[str | None, int | None, str | None]:
+    """Give the address, port and name that evidence is about. A peer with a name may be at any address."""
+    return None if evidence.name else evidence.peer, evidence.port, evidence.name
 
 
 def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
@@ -66,7 +107,7 @@ def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
             text = " ".join(incident.reasons)
             events[incident.id] = Event(incident.first, incident.last, incident.title, text, 0.0, incident)
         for item in incident.evidence:
-            key = item.detector, item.title, item.subject
+            key = item.detector, item.title, subject_of(item)
             before = events.get(key)
             if before and item.first > before.last + _GOES_ON:
                 events[key, before.first], before = before, None
@@ -82,8 +123,8 @@ def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:
     by_address = defaultdict(list)
     for incident in incidents:
         if incident.role == "source" and incident.host and incident.verdict != "false":
-            by_address[incident.host].append(incident)
-    hosts = [Host(address, tuple(own)) for address, own in sorted(by_address.items())]
+            by_address[incident.host, incident.tenant or ""].append(incident)
+    hosts = [Host(address, tuple(own)) for (address, _), own in sorted(by_address.items())]
     return sorted(hosts, key=lambda h: (SEVERITIES.index(h.severity), h.home, h.weight), reverse=True)
 
 
@@ -102,19 +143,22 @@ class Ranking:
 
     def counts(self) -> dict[str, int]:
         """Hosts by severity, the most severe first."""
-        worst = f"SELECT max(severity) AS worst FROM {self._standing} GROUP BY host"
+        worst = f"SELECT max(severity) AS worst FROM {self._standing} GROUP BY host, tenant"
         found = dict(self._store.run(f"SELECT worst, count(*) FROM ({worst}) GROUP BY 1"))
         return {name: found.get(level, 0) for level, name in reversed([*enumerate(SEVERITIES)])}
 
     def hosts(self, limit: int, offset: int = 0) -> list[Host]:
         """Each has its most severe incidents, and among those the weightiest."""
-        query = f"""SELECT host FROM {self._standing} GROUP BY host
-            ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(weight) DESC, host LIMIT ? OFFSET ?"""
-        found = [self._host(address) for (address,) in self._store.run(query, limit, offset)]
+        query = f"""SELECT host, tenant FROM {self._standing} GROUP BY host, tenant
+            ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(weight) DESC, host, tenant
+            LIMIT ? OFFSET ?"""
+        found = [self._host(*host) for host in self._store.run(query, limit, offset)]
         return [host for host in found if host.incidents]  # a verdict may have come in between
 
-    def _host(self, address: str) -> Host:
+    def _host(self, address: str, tenant: str | None) -> Host:
         order = "ORDER BY severity DESC, weight DESC, last DESC"
-        query = f"SELECT id FROM {self._standing} AND host = ? {order} LIMIT {_INCIDENTS_A_HOST}"
-        found = (self._store.incident(id) for (id,) in self._store.run(query, address))
+        query = (
+            f"SELECT id FROM {self._standing} AND host = ? AND tenant IS ? {order} LIMIT {_INCIDENTS_A_HOST}"
+        )
+        found = (self._store.incident(id) for (id,) in self._store.run(query, address, tenant))
         return Host(address, tuple(filter(None, found)))

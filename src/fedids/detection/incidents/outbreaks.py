@@ -4,6 +4,7 @@ import hashlib
 import json
 
 from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.incidents.hosts import subject_of
 from fedids.detection.store import Store
 
 OWN_ALERTS = 20
@@ -83,8 +84,10 @@ def _key_of(incident: Incident) -> str | None:
     if not (incident.role == "source" and incident.home and incident.host and incident.evidence):
         return None
     leading = incident.evidence[0]
-    subject: tuple[object, ...] = (leading.port,) if leading.detector == "sweep" else leading.subject
+    subject: tuple[object, ...] = (leading.port,) if leading.detector == "sweep" else subject_of(leading)
     # A large site has thousands of low incidents a day, with nearly as many peers, and nobody reads each.
     if incident.severity == SEVERITIES[0]:
         subject = ()
-    return json.dumps([incident.family, leading.detector, incident.severity, *subject])
+    # Each tenant has its own outbreaks, since a shared alert lists hosts by their addresses alone.
+    tenant = [{"tenant": incident.tenant}] if incident.tenant else []
+    return json.dumps([incident.family, leading.detector, incident.severity, *subject, *tenant])

@@ -8,7 +8,9 @@ from typing import Literal
 
 from fedids.core.addresses import IPV4, number_of
 from fedids.core.errors import FedidsError
+from fedids.core.text import printable
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
+from fedids.detection.incidents.name_patterns import plain_name
 
 # A few matches are quickest to list first. With many it is quicker to try each incident.
 _AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET 5000)
@@ -24,7 +26,7 @@ class Filter:
     family: str | None = None
     """As an analyst corrected it."""
     host: str | None = None
-    """An address, a network or a domain, at either end."""
+    """An address, a network or a domain at either end, or the host's own name or MAC address."""
     verdict: str | None = None
     """"true", "false", or "open" for none yet."""
     since: datetime | None = None
@@ -35,6 +37,8 @@ class Filter:
     """Whether `host`, or else any single host, is the one that does the harm."""
     after: Incident | None = None
     """Only those that follow this one in the list's order."""
+    tenant: str | None = None
+    """The empty name stands for the sensors that belong to no tenant."""
 
     def where(self) -> tuple[str, list[object]]:
         for what, value, known in (("severity", self.severity, SEVERITIES), ("family", self.family, KINDS)):
@@ -46,13 +50,16 @@ class Filter:
             "coalesce(verdict, 'open') = ?": self.verdict,
             "last >= ?": self.since and self.since.timestamp(),
             "coalesce(assignee, '') = ?": self.assignee,
+            "coalesce(tenant, '') = ?": self.tenant and printable(self.tenant),
         }
         tests: dict[str, list[object]] = {test: [v] for test, v in single.items() if v is not None}
         if self.host:
             tests[_AT_AN_END] = [*_range_of(self.host)] * 3
         if self.role:
             source = f"(role = 'source' AND host {'IS ?' if self.host else 'NOTNULL'})"
-            tests[source if self.role == "source" else f"NOT {source}"] = [self.host] if self.host else []
+            tests[source if self.role == "source" else f"NOT {source}"] = (
+                [printable(self.host)] if self.host else []
+            )
         if after := self.after:
             place = [-SEVERITIES.index(after.severity), -after.last.timestamp(), after.id]
             tests["(-severity, -last, id) > (?, ?, ?)"] = [*place]
@@ -61,7 +68,7 @@ class Filter:
 
 def keys_of(incident: Incident) -> list[str]:
     """The keys of all the addresses and names that an incident has kept."""
-    texts = {incident.host, *incident.peers}
+    texts = {incident.host, incident.host_name, incident.mac, *incident.peers}
     texts.update(text for item in incident.evidence for text in (item.peer, item.name))
     texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
     return sorted(sort_key(text) for text in texts if text)
@@ -87,7 +94,8 @@ def _range_of(text: str) -> tuple[str, str]:
     try:
         network = ip_network(text.partition("%")[0], strict=False)
     except ValueError:
-        key = f"~{'.'.join(reversed(text.lower().strip('.').split('.')))}."
+        labels = printable(plain_name(text)).removeprefix("*.").strip(".").split(".")
+        key = f"~{'.'.join(reversed(labels))}."
         return key, key + "\U0010ffff"
     return _key(network[0]), _key(network[-1])
 

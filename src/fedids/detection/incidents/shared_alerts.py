@@ -33,11 +33,14 @@ def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident)
     total = max(run(query, outbreak)[0][0], len(hosts))
     first, last = min(map(datetime.fromisoformat, firsts)), max(map(datetime.fromisoformat, lasts))
     flows = Counter[str]()
-    for peer, count in zip(peers, counts, strict=True):
-        if peer:
-            flows[peer] += count
+    for peer, name, count in zip(peers, names, counts, strict=True):
+        if peer or name:
+            flows[peer or name] += count
+    # One name at many addresses is one peer, and so are many names at one address.
+    name = _common(names if len(flows) != 1 else tuple(filter(None, names)))
+    one_peer = bool(name) or len(flows) == 1
     leading = example.evidence[0]
-    towards = f", towards {len(flows):,} different peers" if len(flows) > 1 else ""
+    towards = f", towards {len(flows):,} different peers" if flows and not one_peer else ""
     evidence = replace(
         leading,
         text=f"this was seen on {counted(total, 'host')}{towards}, and this alert stands for {len(hosts):,} "
@@ -47,13 +50,14 @@ def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident)
         last=last,
         peer=_common(peers),
         port=_common(ports),
-        name=_common(names if len(flows) != 1 else tuple(filter(None, names))),
+        name=name,
+        network=leading.network if len(flows) == 1 else None,
         numbers={"hosts": total},
     )
     return Incident(
         *(outbreak, example.family, None, "many", example.severity, sum(counts), first, last),
         *(example.score, example.model),
-        notes=example.notes if len(flows) == 1 else (),
+        notes=example.notes if one_peer else (),
         peers=dict(flows.most_common(_PEERS)),
         revision=queued.revision,
         evidence=(evidence,),
@@ -61,6 +65,7 @@ def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident)
         sensors=tuple(sorted({sensor for some in sensors for sensor in some})),
         hosts=hosts,
         host_count=len(hosts),
+        tenant=example.tenant,
     )
 
 

@@ -4,7 +4,6 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from ipaddress import ip_network
 from typing import Literal
 
 from fedids.core.authors import local_user
@@ -137,12 +136,11 @@ class Triage:
 
     def suppress(self, rule: Suppression, confirmed: bool = False) -> int:
         """Returns the rule's number. The same rule sent twice is stored once."""
-        for network in filter(None, (rule.host, rule.peer)):
-            check_width(ip_network(network, strict=False), confirmed)
+        for end in filter(None, rule.ends):
+            check_width(end, confirmed)
         for old in self._store.suppressions():
-            if (old.match, old.reason) == (rule.match, rule.reason) and abs(
-                old.expires - rule.expires
-            ) < _REPEAT:
+            same = (old.match, old.tenant, old.reason) == (rule.match, rule.tenant, rule.reason)
+            if same and abs(old.expires - rule.expires) < _REPEAT:
                 return old.id
         number = self._store.suppress(replace(rule, author=self._author))
         text = f"{rule.scope} until {rule.expires:%Y-%m-%d %H:%M} UTC: {rule.reason}"

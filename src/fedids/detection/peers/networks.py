@@ -12,6 +12,7 @@ from typing import Any
 from fedids.core.addresses import IPV4, number_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+from fedids.detection.incidents import Evidence
 from fedids.detection.ingest.addresses import Networks
 from fedids.detection.vendors import RENTED_RANGES, vendor_of, warning_list
 
@@ -74,6 +75,11 @@ def provider_of(address: str) -> str | None:
     except (OSError, ValueError):
         return None
     return next((name for name, edges in _rented().items() if bisect_right(edges, number) % 2), None)
+
+
+def shares_its_address(evidence: Evidence) -> bool:
+    """Tell whether evidence is about a name at a rented address, which other owners' names may use too."""
+    return bool(evidence.name and evidence.peer and provider_of(evidence.peer))
 
 
 @cache

@@ -3,19 +3,22 @@
 from fedids.core.release import VERSION
 from fedids.core.text import printable
 from fedids.detection.incidents import Incident
+from fedids.detection.incidents.descriptions import parts_of
 from fedids.outputs.alerts import fields
 
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})
 # With its syslog header, a line stays within the 2,048 bytes that any receiver should take.
-_LINE_BYTES, _VALUE_BYTES, _HOSTS_BYTES = 1890, 255, 640
+_LINE_BYTES, _HOSTS_BYTES = 1890, 640
+# Values are cut to the first of these lengths that lets the line fit.
+_VALUE_BYTES = (255, 127, 45)
 _NETWORK = {True: "home", False: "outside", None: None}
 
 
 def render(incident: Incident) -> str:
     incident = fields.fitted(incident, _hosts, _HOSTS_BYTES)
     flow, technique = fields.main_flow(incident), incident.technique
-    names = fields.names(incident)
+    source, destination = fields.main_ends(incident)
     extension: dict[str, object] = {
         "externalId": incident.id,
         "rt": fields.milliseconds(incident.last),
@@ -25,8 +28,12 @@ def render(incident: Incident) -> str:
         "cnt": incident.count or None,
         "dvchost": fields.SENSOR,
         "deviceExternalId": ",".join(incident.sensors),
-        "shost": names.get(flow.src_ip),
-        "dhost": names.get(flow.dst_ip),
+        "customerExternalID": incident.tenant,
+        "shost": source.name,
+        "dhost": destination.name,
+        "smac": source.mac and source.mac.replace("-", ":"),
+        "dmac": destination.mac and destination.mac.replace("-", ":"),
+        "reason": parts_of(incident.evidence[0]) if incident.evidence else None,
         "spt": flow.src_port,
         "dpt": flow.dst_port,
         "proto": (fields.protocol_name(flow) or "").upper(),
@@ -38,6 +45,7 @@ def render(incident: Incident) -> str:
         "cs4": ("mitreTechnique", technique and technique.id),
         "cs5": ("detectors", ",".join(dict.fromkeys(one.detector for one in incident.evidence))),
         "cs6": ("hostNetwork", _NETWORK[incident.home]),
+        "flexString2": ("peerNetwork", destination.network or source.network),
         "cn1": ("revision", incident.revision),
         "cn2": ("hostCount", incident.host_count),
         "cfp1": ("score", incident.score),
@@ -51,13 +59,16 @@ def render(incident: Incident) -> str:
     for key, (label, value) in custom.items():
         if value:
             extension |= {f"{key}Label": label, key: value}
-    pairs = [f"{key}={_escaped(str(v), _VALUE_BYTES)}" for key, v in extension.items() if v not in (None, "")]
-    if incident.hosts:
-        pairs += ["flexString1Label=hosts", f"flexString1={_escaped(_hosts(incident), _HOSTS_BYTES)}"]
+    values = {key: str(value) for key, value in extension.items() if value not in (None, "")}
+    hosts = f" flexString1Label=hosts flexString1={_escaped(_hosts(incident), _HOSTS_BYTES)}"
     # The header holds nothing from a log, and so nothing to escape.
     product, kind = fields.PRODUCT, incident.kind
     header = f"CEF:0|{product}|{product}|{VERSION}|{kind.number}|{kind.title}"
-    line = f"{header}|{_SEVERITY[incident.severity]}|{' '.join(pairs)} msg="
+    for most in _VALUE_BYTES:
+        pairs = " ".join(f"{key}={_escaped(value, most)}" for key, value in values.items())
+        line = f"{header}|{_SEVERITY[incident.severity]}|{pairs}{hosts if incident.hosts else ''} msg="
+        if len(line.encode()) <= _LINE_BYTES:
+            break
     # ArcSight keeps 1,023 characters of a message.
     return line + _escaped(incident.summary, min(1023, max(0, _LINE_BYTES - len(line.encode()))))
 

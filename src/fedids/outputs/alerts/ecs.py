@@ -13,11 +13,7 @@ def render(incident: Incident) -> str:
     addresses = dict.fromkeys(
         [incident.host, *incident.hosts, *(one.peer for one in incident.evidence), *incident.peers]
     )
-    names = fields.names(incident)
-
-    def end(address: str | None, port: int | None) -> dict[str, object]:
-        return {"address": address, "ip": fields.ip(address), "port": port, "domain": names.get(address)}
-
+    source, destination = fields.main_ends(incident)
     document = {
         "@timestamp": incident.last,
         "ecs": {"version": "9.4.0"},
@@ -42,8 +38,9 @@ def render(incident: Incident) -> str:
             "category": incident.family,
             "version": incident.model or None,
         },
-        "source": end(flow.src_ip, flow.src_port),
-        "destination": end(flow.dst_ip, flow.dst_port),
+        "source": _end(source),
+        "destination": _end(destination),
+        "organization": {"name": incident.tenant},
         "network": {
             "transport": fields.protocol_name(flow),
             "iana_number": None if flow.protocol is None else str(flow.protocol),
@@ -51,7 +48,7 @@ def render(incident: Incident) -> str:
         },
         "related": {
             "ip": [fields.ip(address) for address in addresses],
-            "hosts": list(dict.fromkeys(one.name for one in incident.evidence)),
+            "hosts": list(dict.fromkeys([*(one.name for one in incident.evidence), incident.host_name])),
         },
         "observer": {
             "type": "ids",
@@ -69,3 +66,15 @@ def render(incident: Incident) -> str:
         fields.PRODUCT: fields.details(incident),
     }
     return fields.json_line(document)
+
+
+def _end(end: fields.End) -> dict[str, object]:
+    number, owner = end.autonomous_system
+    return {
+        "address": end.address or end.name,
+        "ip": fields.ip(end.address),
+        "port": end.port,
+        "domain": end.name,
+        "mac": end.mac and end.mac.upper().replace(":", "-"),
+        "as": {"number": number, "organization": {"name": owner}},
+    }

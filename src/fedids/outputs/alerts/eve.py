@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from fedids.detection.incidents import Incident
+from fedids.detection.incidents.descriptions import parts_of
 from fedids.outputs.alerts import fields
 
 _SEVERITY = {"low": 3, "medium": 2, "high": 1, "critical": 1}
@@ -21,12 +22,15 @@ def render(incident: Incident) -> str:
         "detector": list(dict.fromkeys(one.detector for one in incident.evidence)),
         "peer": list(dict.fromkeys(one.peer for one in incident.evidence)),
         "peer_name": list(dict.fromkeys(one.name for one in incident.evidence)),
+        "peer_network": list(dict.fromkeys(one.network for one in incident.evidence)),
+        "score_parts": [f"{one.detector}: {parts_of(one)}" for one in incident.evidence if one.parts],
         "sensor": list(incident.sensors),
         "zeek_uid": [sample.uid for sample in incident.samples],
         "community_id": [sample.community_id for sample in incident.samples],
         "mitre_technique_id": [technique and technique.id],
         "mitre_tactic_id": [technique and technique.tactic_id],
     }
+    source, destination = fields.main_ends(incident)
     document = {
         "timestamp": _time(incident.last),
         "event_type": "alert",
@@ -37,6 +41,7 @@ def render(incident: Incident) -> str:
         "dest_ip": fields.ip(flow.dst_ip),
         "dest_port": flow.dst_port,
         "proto": protocol,
+        "ether": {"src_mac": source.mac, "dest_mac": destination.mac},
         "community_id": flow.community_id,
         "flow": {"start": _time(incident.first), "end": _time(incident.last)},
         "alert": {

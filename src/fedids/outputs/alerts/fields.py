@@ -2,13 +2,15 @@
 
 import json
 import math
+import re
 import socket
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 from fedids.detection.incidents import Evidence, Incident, Sample, plain
+from fedids.detection.peers.networks import number_and_owner
 
 PRODUCT = "fedids"
 SENSOR = socket.gethostname()
@@ -17,27 +19,66 @@ _NESTED = frozenset((dict, list))
 _PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "ipv6-icmp", 132: "sctp"}
 
 
+@dataclass(frozen=True)
+class End:
+    """What is known of one end of a flow. `name` is a peer's domain name, or the host's own name."""
+
+    address: str | None
+    port: int | None
+    name: str | None = None
+    mac: str | None = None
+    network: str | None = None
+
+    @property
+    def autonomous_system(self) -> tuple[int | None, str | None]:
+        """The number and the owner of the network."""
+        return number_and_owner(self.network) if self.network else (None, None)
+
+
 def main_flow(incident: Incident) -> Sample:
     """The flow for a format's one pair of addresses: with the strongest evidence's peer, if it has one."""
     for evidence in incident.evidence[:1]:
-        if evidence.peer or not incident.samples:
+        if evidence.peer or evidence.name or not incident.samples:
             return flow_of(incident, evidence)
     return incident.samples[0] if incident.samples else Sample()
 
 
 def flow_of(incident: Incident, evidence: Evidence) -> Sample:
-    """A sample flow between the host and the evidence's peer, or else just their addresses and the port."""
+    """A sample flow between the host and the evidence's peer, or else just their addresses and the port.
+
+    A peer that is known only by name has no address: its flows lead to a proxy or a resolver.
+    """
     ends = (incident.host, evidence.peer)
     for flow in incident.samples:
         if {flow.src_ip, flow.dst_ip} == set(ends) and evidence.port in (None, flow.dst_port):
             return flow
-    source, destination = ends if incident.role == "source" or incident.host_count else ends[::-1]
+    source, destination = ends if _is_outward(incident) else ends[::-1]
     return Sample(src_ip=source, dst_ip=destination, dst_port=evidence.port)
 
 
-def names(incident: Incident) -> dict[str | None, str]:
-    """The peers' names by address, from the strongest evidence that has one."""
-    return {one.peer: one.name for one in reversed(incident.evidence) if one.peer and one.name}
+def ends_of(incident: Incident, flow: Sample, evidence: Evidence | None = None) -> tuple[End, End]:
+    """Describe a flow's source and destination. `evidence` is what the flow was chosen for, if anything."""
+
+    def end(address: str | None, port: int | None, is_peer: bool) -> End:
+        if address and address == incident.host:
+            return End(address, port, incident.host_name, mac(incident.mac))
+        about = [one for one in incident.evidence if address and one.peer == address]
+        # One address may serve many names, so the evidence's own name comes first.
+        if evidence and evidence.peer == address and (address or is_peer):
+            about.insert(0, evidence)
+        name = next((one.name for one in about if one.name), None)
+        return End(address, port, name, None, next((one.network for one in about if one.network), None))
+
+    outward = _is_outward(incident)
+    return end(flow.src_ip, flow.src_port, not outward), end(flow.dst_ip, flow.dst_port, outward)
+
+
+def main_ends(incident: Incident) -> tuple[End, End]:
+    return ends_of(incident, main_flow(incident), next(iter(incident.evidence), None))
+
+
+def _is_outward(incident: Incident) -> bool:
+    return incident.role == "source" or incident.host_count > 0
 
 
 def fitted(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> Incident:
@@ -60,6 +101,11 @@ def ip(text: str | None) -> str | None:
     return text
 
 
+def mac(text: str | None) -> str | None:
+    """The text if it is a MAC address, for the same reason."""
+    return text if text and re.fullmatch(r"([0-9A-Fa-f]{2}[:-]){5}[0-9A-Fa-f]{2}", text) else None
+
+
 def milliseconds(time: datetime) -> int:
     return round(time.timestamp() * 1000)
 
@@ -70,6 +116,9 @@ def details(incident: Incident) -> dict[str, Any]:
         "family": incident.family,
         "severity": incident.severity,
         "host": incident.host,
+        "host_name": incident.host_name,
+        "mac": incident.mac,
+        "tenant": incident.tenant,
         "hosts": list(incident.hosts),
         "host_count": incident.host_count or None,
         "role": incident.role if incident.count else None,
@@ -88,9 +137,13 @@ def details(incident: Incident) -> dict[str, Any]:
 
 
 def evidence_details(evidence: Evidence) -> dict[str, Any]:
-    # Always floats, because an index takes a field's type from the first value that it sees.
-    numbers = {name: float(value) for name, value in evidence.numbers.items() if math.isfinite(value)}
-    return {**vars(evidence), "strength": float(evidence.strength), "numbers": numbers, "times": None}
+    figures = {"numbers": _floats(evidence.numbers), "parts": _floats(evidence.parts)}
+    return {**vars(evidence), "strength": float(evidence.strength), **figures, "times": None}
+
+
+def _floats(values: Mapping[str, float]) -> dict[str, float]:
+    """An index takes a field's type from the first value that it sees, so none may be an integer."""
+    return {name: float(value) for name, value in values.items() if math.isfinite(value)}
 
 
 def json_line(document: dict[str, Any]) -> str:

@@ -1,6 +1,5 @@
 """OCSF 1.8.0, class Detection Finding."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from fedids.core.release import VERSION
@@ -35,6 +34,7 @@ def render(incident: Incident) -> str:
             "version": "1.8.0",
             "product": {"name": fields.PRODUCT, "version": VERSION},
             "source": fields.SENSOR,
+            "tenant_uid": incident.tenant,
         },
         "finding_info": {
             "uid": incident.id,
@@ -54,7 +54,7 @@ def render(incident: Incident) -> str:
         },
         "evidences": [
             *(_evidence(incident, one) for one in incident.evidence),
-            *(_flow(flow, fields.names(incident)) for flow in incident.samples),
+            *(_flow(incident, flow) for flow in incident.samples),
         ],
         "resources": [{"type": "host", "name": host, "ip": fields.ip(host)} for host in incident.hosts],
         "unmapped": {**fields.details(incident), "hosts": None, "samples": None, "evidence": None},
@@ -63,14 +63,15 @@ def render(incident: Incident) -> str:
 
 
 def _evidence(incident: Incident, evidence: Evidence) -> dict[str, Any]:
-    flow = _flow(fields.flow_of(incident, evidence), fields.names(incident))
+    flow = _flow(incident, fields.flow_of(incident, evidence), evidence)
     return {"name": evidence.title, **flow, "data": fields.evidence_details(evidence)}
 
 
-def _flow(flow: Sample, names: Mapping[str | None, str]) -> dict[str, Any]:
+def _flow(incident: Incident, flow: Sample, evidence: Evidence | None = None) -> dict[str, Any]:
+    source, destination = fields.ends_of(incident, flow, evidence)
     return {
-        "src_endpoint": _endpoint(flow.src_ip, flow.src_port, names),
-        "dst_endpoint": _endpoint(flow.dst_ip, flow.dst_port, names),
+        "src_endpoint": _endpoint(source),
+        "dst_endpoint": _endpoint(destination),
         "connection_info": {
             "direction_id": 0,
             "uid": flow.uid,
@@ -81,9 +82,14 @@ def _flow(flow: Sample, names: Mapping[str | None, str]) -> dict[str, Any]:
     }
 
 
-def _endpoint(
-    address: str | None, port: int | None, names: Mapping[str | None, str]
-) -> dict[str, Any] | None:
-    if address is None:
+def _endpoint(end: fields.End) -> dict[str, Any] | None:
+    if end.address is None and end.name is None:
         return None
-    return {"ip" if fields.ip(address) else "name": address, "port": port, "hostname": names.get(address)}
+    number, owner = end.autonomous_system
+    return {
+        "ip" if fields.ip(end.address) else "name": end.address,
+        "port": end.port,
+        "hostname": end.name,
+        "mac": end.mac,
+        "autonomous_system": {"number": number, "name": owner},
+    }

@@ -4,7 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
-from fedids.detection.incidents.suppressions import address_of
+from fedids.detection.incidents import Incident
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.suppressions import End, address_of
 from fedids.outputs.response.actions import Kind
 
 Address = IPv4Address | IPv6Address
@@ -17,21 +19,23 @@ class SiteAddresses:
 
     `internal` is the private and reserved ranges and the site's public ones. `parties` are the federation's.
     `witnesses` is how many sites reported each listed address. `doubt` says why `parties` may be incomplete.
+    `tenant` is the one whose network the enforcers guard.
     """
 
     internal: Networks
     home: Networks = ()
-    allowed: Networks = ()
+    allowed: tuple[End, ...] = ()
     parties: Networks = ()
     witnesses: Mapping[str, int] = field(default_factory=dict)
     doubt: str | None = None
+    tenant: str | None = None
 
     def is_home(self, address: Address) -> bool:
         is_host = not (address.is_loopback or address.is_unspecified or address.is_multicast)
         return is_host and _within(address, self.home or self.internal)
 
-    def protects(self, kind: Kind, address: Address) -> str | None:
-        """Why the action is out of the question, if it is."""
+    def protects(self, kind: Kind, address: Address, incident: Incident | None = None) -> str | None:
+        """Say why the action is out of the question, if it is. `incident` is the one that it rests on."""
         if _within(address, self.allowed):
             return f"{address} is on the allowlist"
         if _within(address, self.parties):
@@ -40,6 +44,17 @@ class SiteAddresses:
             return f"{address} is a home, private or reserved address"
         if kind == "isolate" and not self.is_home(address):
             return f"{address} is not a home host"
+        return self._protects_in(incident, kind, address) if incident else None
+
+    def _protects_in(self, incident: Incident, kind: Kind, address: Address) -> str | None:
+        if kind == "isolate":
+            # An enforcer knows only addresses, and another tenant may give the same one to another host.
+            return None if incident.tenant == self.tenant else f"{address} is a host of another tenant"
+        if incident.tenant and incident.home and address == plain_address(incident.host):
+            return f"{address} is a home host of a tenant"
+        names = (item.name for item in incident.evidence if item.name and plain_address(item.peer) == address)
+        if any(isinstance(end, NamePattern) and end.matches(name) for name in names for end in self.allowed):
+            return f"{address} was reached by a name on the allowlist"
         return None
 
 
@@ -49,5 +64,5 @@ def plain_address(text: str | None) -> Address | None:
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
-def _within(address: Address, networks: Iterable[IPv4Network | IPv6Network]) -> bool:
-    return any(address in network for network in networks)
+def _within(address: Address, ends: Iterable[End]) -> bool:
+    return any(not isinstance(end, NamePattern) and address in end for end in ends)

@@ -51,6 +51,8 @@ class ApprovalRule(Record):
 class ResponsePolicy(Record):
     format_version: int = 1
     blocks_per_hour: int = Field(default=10, ge=0)
+    tenant: str | None = None
+    """The tenant whose network the enforcers guard. No other tenant's host is isolated."""
     approve: tuple[ApprovalRule, ...] = ()
 
     def rule_for(self, proposal: ProposedAction) -> ApprovalRule | None:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fedids.core.text import counted
+from fedids.core.text import counted, printable
 from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
+from fedids.detection.incidents.name_patterns import LISTED_DOMAIN
+from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
 from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
 
@@ -34,11 +36,13 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
     sources = [host] if incident.role == "source" else peers
     inside = [address for address in ends if site.is_home(address)]
     for address in dict.fromkeys(ends):
-        if severe and address in sources and not site.protects("isolate", address):
+        if severe and address in sources and not site.protects("isolate", address, incident):
             caution = "It cuts off a home host, and whoever depends on that host."
-            yield ProposedAction("isolate", str(address), incident.summary, incident, (caution,))
+            yield ProposedAction("isolate", str(address), printable(incident.summary), incident, (caution,))
         hostile = severe and (address in sources or incident.family not in _ATTACKS_ON_THE_PEER)
-        if (hostile or _is_listed(incident, address, site)) and not site.protects("block", address):
+        if incident.family == INDICATOR and _rests_on_a_listed_name(incident, address):
+            hostile = False
+        if (hostile or _is_listed(incident, address, site)) and not site.protects("block", address, incident):
             yield _block(incident, address, site, len(inside))
 
 
@@ -55,7 +59,9 @@ def _peers(incident: Incident) -> list[Address]:
     """The peers that the evidence names, or else the busiest, unless the host merely sprayed many."""
     texts = [evidence.peer for evidence in incident.evidence if evidence.peer]
     if not texts and (incident.role != "source" or len(incident.peers) <= _FEW_PEERS):
-        texts = sorted(incident.peers, key=lambda peer: -incident.peers[peer])[:_FEW_PEERS]
+        # Behind a proxy a peer is a name, which an attacker can make look like any address.
+        addresses = incident.peers.keys() - {evidence.name for evidence in incident.evidence}
+        texts = sorted(addresses, key=lambda peer: (-incident.peers[peer], peer))[:_FEW_PEERS]
     return list(dict.fromkeys(filter(None, map(plain_address, texts))))
 
 
@@ -65,7 +71,14 @@ def _about(incident: Incident, address: Address) -> list[Evidence]:
 
 def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> bool:
     detectors = [evidence.detector for evidence in _about(incident, address)]
-    return str(address) in site.witnesses or INDICATOR in (incident.family, *detectors)
+    in_a_feed = INDICATOR in (incident.family, *detectors) and not _rests_on_a_listed_name(incident, address)
+    return str(address) in site.witnesses or in_a_feed
+
+
+def _rests_on_a_listed_name(incident: Incident, address: Address) -> bool:
+    """A listed name says nothing of the address, which may be a resolver's or a shared server's."""
+    listed = {plain_address(note.partition(" ")[0]) for note in incident.notes}
+    return address not in listed and any(note.startswith(LISTED_DOMAIN) for note in incident.notes)
 
 
 def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts: int) -> ProposedAction:
@@ -77,8 +90,10 @@ def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts
         ),
         "It may be a name server that only relays.": not is_host
         and any(e.port in _DNS_PORTS for e in evidence),
+        "The evidence is about a name, and other names may share its address.": not is_host
+        and (any(map(shares_its_address, evidence)) or _rests_on_a_listed_name(incident, address)),
         "Neither end is known to be a home host. Is --home right?": not has_home_end,
     }
     given = tuple(caution for caution, holds in cautions.items() if holds)
     witnesses = site.witnesses.get(str(address), 0)
-    return ProposedAction("block", str(address), incident.summary, incident, given, witnesses)
+    return ProposedAction("block", str(address), printable(incident.summary), incident, given, witnesses)

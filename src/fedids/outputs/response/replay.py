@@ -1,7 +1,7 @@
 """What a policy would have done to past incidents. Nothing is stored or enforced."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
@@ -29,6 +29,7 @@ class RuleMatch:
 
 def replay(policy: ResponsePolicy, incidents: Store, site: SiteAddresses) -> list[RuleMatch]:
     """Each incident is met as it stood at its last flow, and before it had a verdict."""
+    site = replace(site, tenant=policy.tenant)
     past = sorted(incidents.incidents(limit=-1), key=lambda incident: (incident.last, incident.id))
     steps = [(incident, list(proposals_of(incident, site))) for incident in past]
     addresses = {proposal.address for _, proposals in steps for proposal in proposals}

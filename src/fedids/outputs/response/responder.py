@@ -63,12 +63,16 @@ class Responder:
         try:
             policy, problem = read_policy(self.incidents.folder), site.doubt
         except (FedidsError, OSError) as error:
-            policy, problem = ResponsePolicy(), f"the policy approves nothing until this is mended: {error}"
+            policy = ResponsePolicy(tenant=self.store.note("tenant"))
+            problem = f"the policy approves nothing until this is mended: {error}"
         else:
             problem = problem if policy.approve else None
-        self._take_in_changes(site, policy)
+        site = replace(site, tenant=policy.tenant)
+        # An action that no longer holds must end before another incident can become its ground.
         with self.store.transaction():
             self._withdraw_protected(site)
+        self._take_in_changes(site, policy)
+        with self.store.transaction():
             aside = set(self.store.note("aside") or ())
             self.store.set_note("aside", sorted(aside & false))
             reopened = filter(None, map(self.incidents.incident, sorted(aside - false)))
@@ -180,12 +184,14 @@ class Responder:
         return false
 
     def _withdraw_protected(self, site: SiteAddresses) -> None:
-        guards = repr((site.internal, site.home, site.allowed, site.parties))
+        guards = repr((site.internal, site.home, site.allowed, site.parties, site.tenant))
         if guards != self.store.note("guards"):
             for action in (*self.actions("active"), *self.actions("proposed")):
-                if protection := site.protects(action.kind, ip_address(action.address)):
+                incident = self.incidents.incident(action.incident) if action.incident else None
+                if protection := site.protects(action.kind, ip_address(action.address), incident):
                     decisions.end(self.store, action, self.clock(), "withdrawn", PROGRAM, protection)
             self.store.set_note("guards", guards)
+            self.store.set_note("tenant", site.tenant)
 
 
 def _person(author: str) -> str:

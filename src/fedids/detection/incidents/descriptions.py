@@ -1,0 +1,26 @@
+"""What the outputs say of an incident's host and evidence, beside its title and reasons."""
+
+from fedids.detection.incidents import Evidence, Incident
+
+
+def description_of(incident: Incident) -> str:
+    """List the name, the MAC address and the tenant of an incident's host, as far as they are known."""
+    tenant = incident.tenant and f"tenant {incident.tenant}"
+    return ", ".join(filter(None, [incident.host_name, incident.mac, tenant]))
+
+
+def described(text: str, incident: Incident) -> str:
+    """Add the description of an incident's host in brackets, if it has one."""
+    return f"{text} ({description})" if (description := description_of(incident)) else text
+
+
+def parts_of(evidence: Evidence) -> str:
+    """List the parts of a score, the largest first, such as "steady rhythm +1, new name +0.25"."""
+    parts = sorted(evidence.parts.items(), key=lambda part: -part[1])
+    return ", ".join(f"{name} {round(value, 2):+g}" for name, value in parts)
+
+
+def details_of(evidence: Evidence) -> list[str]:
+    """Give the facts that the evidence's own text leaves out."""
+    facts = {"name": evidence.name, "network": evidence.network, "score": parts_of(evidence)}
+    return [f"{label}: {fact}" for label, fact in facts.items() if fact and fact not in evidence.text]
