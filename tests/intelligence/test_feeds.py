@@ -51,6 +51,8 @@ FEEDS = {
     "csv": 'Our list\n# "seen","note","dst_ip"\n'
     + "".join(f'"2026-01-01 10:00:00","by 192.0.2.1, twice","{address}"\n' for address in LISTED),
     "semicolons": "Reporter;IP Address\n" + "".join(f"192.0.2.1;{address}\n" for address in LISTED),
+    "dotted header": "reporter.ip,ip\n" + "".join(f"192.0.2.1,{address}\n" for address in LISTED),
+    "typed rows": "".join(f"{address},ip\n" for address in LISTED),
     "no header": "".join(f"2026-01-01 10:00:00\t{address}\tbotnet\n" for address in LISTED),
     "stix": bundle(),
     "misp": misp(),

@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from fedids.console import pictures
 from fedids.detection.incidents import Incident
-from fedids.detection.incidents.descriptions import description_of, parts_of
+from fedids.detection.incidents.descriptions import description_of, details_of
 from fedids.reports import wording
 from fedids.reports.pages import environment
 from fedids.reports.sites import gain_in_words
@@ -47,7 +47,7 @@ _TEMPLATES.filters.update(
     ago=_ago,
     targets=_targets,
     description=description_of,
-    parts=parts_of,
+    details=details_of,
     protocol=lambda number: _PROTOCOLS.get(number, number),
     gain_in_words=gain_in_words,
     shell=lambda path: shlex.quote(str(path)),

@@ -49,13 +49,10 @@ class _Header:
         for line in lines:
             for separator in ",;\t":
                 names = tuple(cell.strip("#\"' ") for cell in line.split(separator))
-                # In a row that has an entry, a word such as "domain" gives that entry's type.
-                is_header = len(names) > 1 and not any(
-                    re.search(r"\w\]?\.\[?\w|\[\.\]|::", one) for one in names
-                )
-                if is_header and any(
-                    re.match(_ADDRESS_COLUMN, one) or re.match(_NAME_COLUMN, one) for one in names
-                ):
+                # In a row that has an entry, a word such as "ip" or "domain" gives that entry's type.
+                columns = [_ADDRESS_COLUMN] if "." in line else [_ADDRESS_COLUMN, _NAME_COLUMN]
+                is_header = len(names) > 1 and not re.search(r"\d\]?\.\[?\d|::", line)
+                if is_header and any(re.match(column, one) for column in columns for one in names):
                     return cls(separator, names)
         return cls()
 

@@ -98,9 +98,10 @@ class Watchlists:
             for feed in reversed(self._feeds):
                 listed |= feed.lookup(peers.filter(watched), numbers.filter(watched))
             names = peers.filter(numbers.is_null())
-            names = names.filter(~self._allowed_names.contain(names))
-            for feed in reversed(self._feeds):
-                listed |= feed.lookup_names(names)
+            if len(names) and self.has_names:
+                names = names.filter(~self._allowed_names.contain(names))
+                for feed in reversed(self._feeds):
+                    listed |= feed.lookup_names(names)
         return listed | (self._federation.lookup(peers) if self._federation else {})
 
     def _read_allowlist(self) -> None:

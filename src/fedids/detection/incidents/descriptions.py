@@ -17,10 +17,11 @@ def described(text: str, incident: Incident) -> str:
 def parts_of(evidence: Evidence) -> str:
     """List the parts of a score, the largest first, such as "steady rhythm +1, new name +0.25"."""
     parts = sorted(evidence.parts.items(), key=lambda part: -part[1])
-    return ", ".join(f"{name} {round(value, 2):+g}" for name, value in parts)
+    return ", ".join(f"{name.replace('_', ' ')} {round(value, 2):+g}" for name, value in parts)
 
 
 def details_of(evidence: Evidence) -> list[str]:
     """Give the facts that the evidence's own text leaves out."""
-    facts = {"name": evidence.name, "network": evidence.network, "score": parts_of(evidence)}
+    score = None if "score: " in evidence.text else parts_of(evidence)
+    facts = {"name": evidence.name, "network": evidence.network, "score": score}
     return [f"{label}: {fact}" for label, fact in facts.items() if fact and fact not in evidence.text]

@@ -13,7 +13,7 @@ from typing import Self
 
 import polars as pl
 
-from fedids.detection.vendors import ABUSED_SITES, DYNAMIC_DOMAINS, warning_list
+from fedids.detection.vendors import warning_list
 
 LISTED_DOMAIN = "the domain"
 """An incident's note begins with these words if a name is listed, and not an address."""
@@ -171,6 +171,6 @@ def _shared_domains() -> pl.Series:
     lines = Path(PSLFILE).read_text("utf-8").splitlines()
     suffixes = [line.strip() for line in lines if not line.startswith(("//", "!"))]
     # In MISP's lists, a leading dot marks a site that gives a subdomain to anybody.
-    sites = (*warning_list(DYNAMIC_DOMAINS), *warning_list(ABUSED_SITES))
+    sites = (*warning_list("dynamic-dns"), *warning_list("lots-project"))
     suffixes += [site[1:] for site in sites if site.startswith(".")]
     return pl.Series(list({domain for suffix in suffixes for domain in _domains_of(plain_name(suffix))}))
