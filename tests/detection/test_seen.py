@@ -1,15 +1,18 @@
 import gzip
 import os
+from contextlib import closing
 from itertools import chain
 
 import pytest
 
+from fedids.detection.ingest.following import Feed, inputs_of
 from fedids.detection.ingest.reading import unread
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, read_flows
 from tests.detection.support import HEADER, ordinary
 from tests.detection.test_losses import DNS, lookup
-from tests.flows.samples import SAMPLES
+from tests.flows.names.support import SSL, ZEEK_LOGS, as_tsv, eve
+from tests.flows.samples import EPOCH, SAMPLES, json_lines
 
 
 @pytest.fixture
@@ -75,3 +78,70 @@ def test_a_request_is_not_counted_again_with_its_reply(run, shared, tmp_path):
         (tmp_path / "logs/flows.json").write_text("".join(records[:end]))
         total += run()[0]
     assert total == read_flows(sample).table.height
+
+
+def named_logs(more=()):
+    """By name, logs with every kind of row. Each has a further row for each number in `more`."""
+    times = [{"ts": EPOCH + second} for second in (1, 2, *more)]
+    query = {"type": "query", "id": 1, "rrname": "example.org", "rrtype": "A"}
+    events = [
+        eve("http", {"hostname": "example.org", "url": "/"}),
+        eve("quic", {"sni": "example.org"}),
+        eve("tls", {"sni": "example.org"}),
+        eve("dns", query),
+        eve("tls", {"version": "TLS 1.2"}),
+        eve("dns", query | {"type": "answer"}),
+        *(eve("dns", query | {"type": "answer", "id": number}) for number in more),
+    ]
+    return {
+        "dns.log": as_tsv("dns", *(ZEEK_LOGS["dns"] | time for time in times)),
+        "ssl.log": as_tsv("ssl", SSL | {"server_name": None}, *(SSL | time for time in times)),
+        "eve.json": json_lines(*events),
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "log", "mark", "unknown"),
+    [
+        ("dns.log", -8508791952152182805, -7767540418053219385, 0),
+        ("ssl.log", -4906691373856669717, -1467719920838124601, 1),
+        ("eve.json", 5905998757637211540, -6634746558435128536, 3),
+    ],
+)
+def test_of_a_log_that_a_released_version_read_only_the_kinds_that_it_left_out_are_new(
+    name, log, mark, unknown, run, tmp_path
+):
+    with Store(tmp_path / "state", create=True) as store:
+        store.run("INSERT INTO marks VALUES (?, ?, 0, 1)", log, mark)
+    (tmp_path / "logs/conn.log").write_text(SAMPLES["zeek-tsv"][1])
+    assert run() == [1, 0, 0]
+    for more, new in (((), unknown), ((), 0), ((3, 4), 2)):
+        (tmp_path / "logs" / name).write_text(named_logs(more)[name])
+        assert run() == [0, new, 0]
+
+
+def test_following_a_zeek_folder_reads_each_log_of_names_once(tmp_path):
+    def kinds():
+        found = []
+        with Store(tmp_path / "state", create=True) as store:
+            for path, optional in inputs_of([logs]).items():
+                with closing(Feed(path, store, ReadOptions(activity=True), optional=optional)) as feed:
+                    found += [kind for flows in feed.poll() + feed.flush() for kind in flows.names["kind"]]
+                    feed.save()
+        return sorted(found)
+
+    (logs := tmp_path / "logs").mkdir()
+    (logs / "conn.log").write_text(SAMPLES["zeek-tsv"][1])
+    for size in (1, 2):
+        for log, record in ZEEK_LOGS.items():
+            records = (record | {"ts": EPOCH + second} for second in range(size))
+            (logs / f"{log}.log").write_text(as_tsv(log, *records))
+        assert (kinds(), kinds()) == (["dns", "http", "lease", "tls", "tls"], [])
+
+
+def test_logs_of_one_connection_are_no_copies_of_each_other(run, tmp_path):
+    for size, new in ((1, 1), (1, 0), (3, 2)):
+        for log, record in ZEEK_LOGS.items():
+            records = (record | {"ts": EPOCH + second} for second in range(size))
+            (tmp_path / f"logs/{log}.log").write_text(as_tsv(log, *records))
+        assert run() == [0, new * len(ZEEK_LOGS), 0]

@@ -1,6 +1,7 @@
 """Cells to flows, whether the cells were cut from text or came in a data frame."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import replace
 
 import polars as pl
@@ -53,16 +54,14 @@ class Assembler:
         return key in self.mapper.measured or self._names.reads(key)
 
     def add_lines(self, shape: Shape, lines: bytes) -> Flows:
-        cells = shape.cut(lines, self._needs)
-        if self._names.widen(cells, self.mapper.spelling):
-            cells = shape.cut(lines, self._needs)
-        return self.add(cells)
+        return self.add(shape.cut(lines, self._needs), lambda: shape.cut(lines, self._needs))
 
     @property
     def _needs(self) -> Needs:
         return all_needs([self.mapper.needs, self._names.needs])
 
-    def add(self, cells: Cells) -> Flows:
+    def add(self, cells: Cells, cut_again: Callable[[], Cells] | None = None) -> Flows:
+        """`cut_again` gives the same records with the cells that the names have come to need."""
         cells = self.mapper.respell(cells)
         mapped = self.mapper.map(cells, self._records)
         self.rows += mapped.tally.rows
@@ -73,7 +72,11 @@ class Assembler:
             self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
         flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
         self._none = flows.table.clear()
-        names = self._names.add(cells, self.mapper.spelling)
+        found = self._names.find(cells, self.mapper.spelling)
+        if cut_again and not all(key in cells.table for key in self._names.needs):
+            cells = self.mapper.respell(cut_again())
+            found = self._names.find(cells, self.mapper.spelling)
+        names = self._names.add(cells, found, self.mapper.spelling)
         return replace(flows, names=names, ongoing=mapped.ongoing)
 
     def reject(self, why: str) -> Flows:

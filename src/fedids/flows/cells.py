@@ -156,8 +156,11 @@ def flag_mask(cell: pl.Expr) -> pl.Expr:
 def trimmed(values: pl.Series) -> pl.Series:
     if not values.count():
         return values.cast(pl.String)
-    cell = pl.first().cast(pl.String).str.strip_chars()
-    return values.to_frame().select(pl.when(~cell.is_in(EMPTY)).then(cell)).to_series()
+    stripped = values.cast(pl.String).str.strip_chars()
+    empty = (stripped == EMPTY[0]) | (stripped == EMPTY[1])
+    return (
+        stripped.to_frame().select(pl.when(~empty).then(pl.first())).to_series() if empty.any() else stripped
+    )
 
 
 def _by_value(values: pl.Series, convert: Callable[[pl.Expr], pl.Expr]) -> pl.Series:

@@ -35,7 +35,7 @@ NAMES: Mapping[str, pl.DataType] = {
     **dict.fromkeys(("proxied", "posted", "program", "self_signed", "wrong_certificate"), pl.Boolean()),
     "quic": pl.Boolean(),
 }
-"""The names that hosts use. `src_ip` is the client, and a value that the log does not give is null.
+"""The names that hosts use. Each row has a `start` and a `src_ip`, the client. Other values may be null.
 
 `kind` is "dns" for a lookup, "tls" for a TLS or QUIC handshake, "http" for a request, and "lease" for a DHCP
 lease. A handshake or request has no `name` if the client sent none, or sent an address. A lease gives

@@ -71,6 +71,8 @@ def test_a_mixed_stream_may_begin_with_any_log_and_keeps_its_order(first):
         ("http", {"host": f"{SERVER}:8080"}, True),
         ("http", {"host": None, "method": None, "uri": None}, False),
         ("dns", {"query": None}, False),
+        ("ssl", {"server_name": None, "ts": "never"}, False),
+        ("http", {"host": None, "id.orig_h": None}, False),
     ],
 )
 def test_a_row_has_no_name_only_where_the_log_shows_that_the_client_sent_none(write, log, change, shown):

@@ -3,7 +3,7 @@
 import json
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,8 +17,11 @@ from fedids.flows import RECORD, Flows, Tally
 from fedids.flows.format import ICMP
 
 _ROWS_A_MARK = 1024
-# The key in a saved position of each running checksum: of flows, names, open connections and further names.
-_CHAINS = ("chain", "names", "ongoing", "further names")
+# The key in a saved position of each running checksum, and its columns where they are not a flow's.
+_CHAINS = {
+    **dict.fromkeys(("chain", "names", "ongoing"), ()),
+    "further names": ("start", "src_ip", "client_port", "dst_ip", "dst_port", "kind", "quic"),
+}
 # Stored marks of names cover only these rows, so the other rows have a running checksum of their own.
 _IS_LOOKUP_OR_SERVER_NAME = (pl.col("kind") == "dns") | (
     (pl.col("kind") == "tls") & pl.col("name").is_not_null() & pl.col("quic").is_null()
@@ -76,8 +79,8 @@ class Seen:
     ) -> None:
         self._store = store
         self._tables = {
-            key: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run)
-            for salt, key in enumerate(_CHAINS)
+            key: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run, columns)
+            for salt, (key, columns) in enumerate(_CHAINS.items())
         }
         self._last: Flows | None = None
 
@@ -92,12 +95,12 @@ class Seen:
     def fresh(self, flows: Flows, *, more: bool) -> Flows:
         """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
         self._last = Flows(flows.table.clear(), flows.format, flows.source, Tally(), edition=flows.edition)
-        tables = flows.table, _first_names(flows.names), flows.ongoing, _further_names(flows.names)
+        names, further = _divided(flows.names)
+        tables = flows.table, names, flows.ongoing, further
         table, names, ongoing, further = (
             rows.fresh(own, more) for rows, own in zip(self._tables.values(), tables, strict=True)
         )
         if further.height:
-            further = further.rename({"src_port": "client_port"})
             names = (
                 pl.concat([names, further]).sort("start", maintain_order=True) if names.height else further
             )
@@ -112,14 +115,11 @@ class Seen:
         return Marks(self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values()))))
 
 
-def _first_names(names: pl.DataFrame) -> pl.DataFrame:
-    return names.filter(_IS_LOOKUP_OR_SERVER_NAME) if names.height else names
-
-
-def _further_names(names: pl.DataFrame) -> pl.DataFrame:
-    """The client's port is under a flow's name for it, so that it counts in the checksum."""
-    further = names.filter(~_IS_LOOKUP_OR_SERVER_NAME) if names.height else names
-    return further.rename({"client_port": "src_port"})
+def _divided(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The rows of the running checksum "names", and those of "further names"."""
+    if names.is_empty():
+        return names, names
+    return names.filter(_IS_LOOKUP_OR_SERVER_NAME), names.filter(~_IS_LOOKUP_OR_SERVER_NAME)
 
 
 def file_was_read(store: Store, version: int) -> bool:
@@ -141,7 +141,10 @@ class _Checksum:
 
 
 class _SeenRows:
-    def __init__(self, store: Store, checksum: _Checksum, salt: int, run: RunMarks | None) -> None:
+    def __init__(
+        self, store: Store, checksum: _Checksum, salt: int, run: RunMarks | None, columns: Sequence[str]
+    ) -> None:
+        self._columns = columns
         self._store, self.checksum, self._salt, self._run = store, checksum, salt, run
         self._known = _marks(store, checksum.log) if checksum.rows else []
         self._of_run = _LogMarks()
@@ -197,7 +200,10 @@ class _SeenRows:
         """One for each row. Polars' own hash may change with its version, and marks outlive upgrades."""
         timeless = "start" not in table.columns
         names = sorted(name for name in table.columns if name in RECORD or (timeless and "." in name))
-        cells = table.lazy().select(names) if self.checksum.whole else _identities(table, rows_before)
+        if self._columns or self.checksum.whole:
+            cells = table.lazy().select(self._columns or names)
+        else:
+            cells = _identities(table, rows_before)
         is_text = [dtype == pl.String for dtype in cells.collect_schema().dtypes()]
         columns = [
             pl.nth(n).str.len_bytes() if text else pl.nth(n).to_physical() for n, text in enumerate(is_text)

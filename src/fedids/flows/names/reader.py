@@ -12,9 +12,14 @@ from fedids.flows.names.leases import Leases
 from fedids.flows.record import NAMES, NO_NAMES
 from fedids.flows.shapes.shape import Cells, Header, Needs, all_needs
 
+_NULLS = {name: pl.lit(None, dtype) for name, dtype in NAMES.items()}
 _PORT = pl.col("client_port", "dst_port")
 _VALID_PORTS = pl.when(_PORT.is_between(0, 65_535)).then(_PORT).cast(pl.Int32)
+_TYPES = {"time": NAMES["start"], "number": pl.Float64(), "truth": pl.Boolean()}
 _STEERING = ("transaction", "is_answer")
+
+Found = list[tuple["_Kind", pl.Series]]
+"""Kinds of record, each with which of a batch's records are of it."""
 
 
 class NameReader:
@@ -22,12 +27,14 @@ class NameReader:
 
     def __init__(self) -> None:
         self._kinds: list[_Kind] = []
+        self._marks: list[tuple[str, str]] = []
         self._queries, self._leases = Queries(), Leases()
         self._named: set[str] = set()
 
     def expect(self, records: Sequence[NameRecords], header: Header) -> None:
         """Read these kinds of record from now on."""
         self._kinds = [_Kind(one, header) for one in records]
+        self._marks = inputs_of(one.where for one in records)
 
     @property
     def needs(self) -> Needs:
@@ -36,19 +43,25 @@ class NameReader:
     def reads(self, key: str) -> bool:
         return any(key == one for kind in self._kinds for _, one in kind.inputs)
 
-    def widen(self, cells: Cells, spelling: Spelling) -> bool:
-        """Whether these cells have the first record of some kind, and so must be cut again with `needs`."""
-        new = [kind for kind in self._kinds if not kind.is_met and kind.among(cells, spelling) is not None]
-        for kind in new:
+    def find(self, cells: Cells, spelling: Spelling) -> Found:
+        """The kinds that these records hold. From now on, `needs` has all their cells."""
+        filled = {values.name for values in cells.table if values.count()}
+        kinds = [kind for kind in self._kinds if any(key in filled for _, key in kind.marks)]
+        if not kinds:
+            return []
+        marks = _converted(cells.table, self._marks, spelling, cells.trimmed)
+        tests = (kind.records.where.fill_null(False).alias(str(n)) for n, kind in enumerate(kinds))
+        found = [(kind, own) for kind, own in zip(kinds, marks.select(tests), strict=True) if own.any()]
+        for kind, _ in found:
             kind.is_met = True
-        return any(key not in cells.table for kind in new for key in kind.needs)
+        return found
 
-    def add(self, cells: Cells, spelling: Spelling) -> pl.DataFrame:
+    def add(self, cells: Cells, found: Found, spelling: Spelling) -> pl.DataFrame:
         parts, is_paired = [], False
-        for kind in self._kinds:
-            if (rows := kind.read(cells, spelling)) is not None:
-                is_paired = is_paired or "transaction" in rows
-                parts.append(self._finished(rows, kind.records))
+        for kind, own in found:
+            rows = kind.read(cells, own, spelling)
+            is_paired = is_paired or "transaction" in rows
+            parts.append(self._finished(rows, kind.records))
         if not parts:
             return NO_NAMES
         rows = pl.concat(parts)
@@ -66,36 +79,28 @@ class NameReader:
         wanted = pl.col("name").is_not_null() | (records.kind == "lease")
         if "nameless" in rows and (records.logs_names or records.kind in self._named):
             wanted |= pl.col("nameless")
-        rows = _in_columns(rows.filter(wanted & pl.col("only") if "only" in rows else wanted), records.kind)
+        wanted &= pl.col("start").is_not_null() & (pl.col("only") if "only" in rows else True)
+        rows = _in_columns(rows.filter(wanted), records.kind)
         if records.kind == "lease":
             return self._leases.add(rows)
+        rows = rows.drop_nulls("src_ip")
         return self._queries.add(rows) if "transaction" in rows else rows
 
 
 class _Kind:
     def __init__(self, records: NameRecords, header: Header) -> None:
         self.records, self.is_met, self._header = records, False, header
-        self._marks = inputs_of([records.where])
+        self.marks = inputs_of([records.where])
         self.inputs = inputs_of(records.columns.values())
 
     @property
     def needs(self) -> Needs:
-        inputs = [*self._marks, *self.inputs] if self.is_met else self._marks
+        inputs = [*self.marks, *self.inputs] if self.is_met else self.marks
         textual = {key for kind, key in inputs if kind != "number"}
         return {key: key not in textual for _, key in inputs if self._header.has(key)}
 
-    def among(self, cells: Cells, spelling: Spelling) -> pl.Series | None:
-        """Which records are of this kind, or None if none is."""
-        if not any(key in cells.table and cells.table[key].count() for _, key in self._marks):
-            return None
-        marks = _converted(cells.table, self._marks, spelling, cells.trimmed)
-        found = marks.select(self.records.where.fill_null(False)).to_series()
-        return found if found.any() else None
-
-    def read(self, cells: Cells, spelling: Spelling) -> pl.DataFrame | None:
-        """The format's columns for the records of this kind, each with its `position` among the cells."""
-        if (found := self.among(cells, spelling)) is None:
-            return None
+    def read(self, cells: Cells, found: pl.Series, spelling: Spelling) -> pl.DataFrame:
+        """The format's columns for the records that were found, each with its `position` among the cells."""
         keys = {key for _, key in self.inputs}
         table = cells.table.select(key for key in cells.table.columns if key in keys).filter(found)
         values = _converted(table, self.inputs, spelling, cells.trimmed)
@@ -106,14 +111,21 @@ class _Kind:
 def _converted(
     table: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling, is_trimmed: bool
 ) -> pl.DataFrame:
-    lacking = {key: pl.lit(None, pl.String) for _, key in inputs if key not in table}
-    return convert_cells(table.with_columns(**lacking), inputs, spelling, is_trimmed)
+    """Cells that are lacking or empty become null without a conversion, which costs even for no values."""
+    filled = {values.name for values in table if values.count()}
+    values = convert_cells(table, [one for one in inputs if one[1] in filled], spelling, is_trimmed)
+    empty = [
+        pl.Series(f"{kind}:{key}", dtype=_TYPES.get(kind, pl.String)).clear(table.height)
+        for kind, key in inputs
+        if key not in filled
+    ]
+    return pl.DataFrame([*values, *empty])
 
 
 def _in_columns(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
     """The rows in the columns and spellings of `NAMES`, followed by the columns that steer the reading."""
     spell = host_name if kind in ("tls", "http") else domain_name
-    lacking = {name: pl.lit(None, dtype) for name, dtype in NAMES.items() if name not in rows}
+    lacking = {name: null for name, null in _NULLS.items() if name not in rows}
     lacking |= {"kind": pl.lit(kind), "answers": pl.lit([], NAMES["answers"])}
     shaped = (
         rows.lazy()

@@ -60,9 +60,9 @@ def _is_from_packets() -> pl.Expr:
     return _text("event_dataset", "data_stream_dataset").str.contains(_FROM_PACKETS).fill_null(False)
 
 
-def _is_own_event(ends: Columns) -> pl.Expr:
+def _is_own_event() -> pl.Expr:
     repeats = _text("suricata_eve_event_type", "event_dataset").str.contains(_REPEATS)
-    return ~repeats.fill_null(False) & ends["src_ip"].is_not_null()
+    return ~repeats.fill_null(False)
 
 
 def _lookups(ends: Columns) -> NameRecords:
@@ -71,7 +71,7 @@ def _lookups(ends: Columns) -> NameRecords:
     ends = turned(ends, (ends["client_port"] == 53) & (ends["dst_port"] != 53))
     transaction = ends["src_ip"], ends["client_port"], text("dns_id")
     columns = {
-        "only": _is_own_event(ends),
+        "only": _is_own_event(),
         "name": name,
         "query_type": _text("dns_question_type", "dns_query_type_name"),
         # Security Onion has a number in dns.response.code, whose key is that of ECS's dns.response_code.
@@ -89,7 +89,7 @@ def _handshakes(header: Header, ends: Columns, in_url: pl.Expr) -> NameRecords:
     established = pl.coalesce(truth("tls_established"), truth("ssl_established"))
     is_datagram = _text("tls_version_protocol", "ssl_version").str.contains("(?i)^dtls").fill_null(False)
     columns = {
-        "only": _is_own_event(ends),
+        "only": _is_own_event(),
         "name": name,
         "nameless": (fingerprint.is_not_null() | established) & _is_from_packets() & ~is_datagram,
         "fingerprint": fingerprint,
@@ -119,7 +119,7 @@ def _requests(header: Header, ends: Columns, in_handshake: pl.Expr) -> NameRecor
         sniffed=_text("zeek_http_resp_mime_types", "file_resp_mime_types", "http_response_mime_type"),
     )
     columns["proxied"] &= _is_from_packets() | _method().eq_missing("CONNECT")
-    columns |= {"only": _is_own_event(ends), "nameless": _method().is_not_null() & _is_from_packets()}
+    columns |= {"only": _is_own_event(), "nameless": _method().is_not_null() & _is_from_packets()}
     where = pl.coalesce(_text(*_HOST), _method()).is_not_null() & ~in_handshake
     return NameRecords("http", where, ends | columns, logs_names=header.shows(*_HOST))
 
