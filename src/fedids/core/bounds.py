@@ -34,7 +34,6 @@ class Bounds:
     """Flows that are known again if a second sensor reports them. It is rounded down to a power of two."""
     pending_flows: int = 200_000
     """Sample flows of findings that may wait for a commit."""
-    peer_names: int = 400_000
     spans: int = 100_000
     """Incidents that later flows can still join."""
 

@@ -15,18 +15,17 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection import intake, migration
 from fedids.detection.context_journal import ContextJournal
-from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in
+from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in, indicator
 from fedids.detection.health import Health
 from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.recording import Recorder
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import CONTACTS
-from fedids.detection.ingest.peer_names import PeerNames
 from fedids.detection.ingest.pieces import Piece, pieces_of
 from fedids.detection.model.scoring import SiteScorer
 from fedids.detection.sensor_health import SensorHealth
-from fedids.detection.state.marks import MARK
+from fedids.detection.state.marks import MARK, NO_PEER
 from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries
 from fedids.features.context import HostContext, is_placed
@@ -38,7 +37,10 @@ _LOG = logging.getLogger("fedids")
 
 class AddressLookup(Protocol):
     def lookup(self, addresses: pl.Series) -> Mapping[str, str]:
-        """Of a batch's distinct addresses, those that are listed, each with a sentence that says why."""
+        """Of a batch's distinct addresses, those that are listed, each with a sentence that says why.
+
+        It may be given names too. An object whose `has_names` is true is given all that hosts use.
+        """
 
 
 class Engine:
@@ -66,9 +68,9 @@ class Engine:
         self._summaries = Summaries(store if durable else None)
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
-        self._names = PeerNames(store if durable else None)
+        self._has_new_names = False
         self._sensors, self._pending = SensorHealth(store, self.health), Pending(self._summaries)
-        self._recorder = Recorder(store, self._names, self.status, self._look_up, self._stop_plug_in)
+        self._recorder = Recorder(store, self._summaries, self.status, self._look_up, self._stop_plug_in)
         self._detectors = list(DETECTORS)
         self.health.clear("plug-in")
         self._scorer: SiteScorer | None = None
@@ -96,7 +98,9 @@ class Engine:
 
     def prepare(self, batches: Sequence[Flows]) -> list[Piece]:
         """Turn batches into events. This changes nothing, so another thread may do it ahead."""
-        return [piece for flows in batches for piece in pieces_of(flows, self._home)]
+        return [
+            piece for flows in batches for piece in pieces_of(flows, self._home, self._summaries.knowledge)
+        ]
 
     def observe(self, batches: Sequence[Flows], prepared: Sequence[Piece] | None = None) -> None:
         """Take in batches that cover one stretch of time. Those of one log must be in order."""
@@ -108,11 +112,12 @@ class Engine:
                     f"{flows.source}: these {flows.format} flows lack times or addresses, so no host's "
                     "behaviour shows in them. Use a sensor's own logs, or name a model before them."
                 )
-            if flows.names.height:
-                self._names.add(flows.names)
+            self._has_new_names |= flows.names.height > 0
         if pieces := self.prepare(batches) if prepared is None else prepared:
             batch = intake.admitted(pieces, self._summaries)
+            self._summaries.identify(pieces, batch)
             found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
+            found += [self._judge_lookups(piece, batch) for piece in pieces if piece.kind == events.LOOKUP]
             self._find(pieces, batch, join([np.zeros(0, MARK), *found]))
 
     def commit(self, save_position: Callable[[], None] | None = None) -> None:
@@ -120,12 +125,13 @@ class Engine:
         changes = self._pending.take()
         with self._store.transaction(), self._summaries.saving():
             self._recorder.record(changes)
-            self._recorder.name_peers(self._names.take_peers())
+            if self._has_new_names:
+                self._recorder.name_peers()
+                self._has_new_names = False
             if save_position:
                 save_position()
             if self._journal:
                 self._journal.save()
-            self._names.journal.save()
             self._sensors.save()
             while self.health.alerts:
                 self._store.post(self.health.alerts.pop(0))
@@ -151,13 +157,14 @@ class Engine:
         intake.add_context(piece, self._context)
         if self._journal:
             self._journal.add(piece.table, piece.keys)
-        listed = self._listed_in(piece, batch) if self._watchlist else {}
         plug_ins = len(self._detectors) > len(DETECTORS.built_in)
+        names = self._names_in(piece, batch) if plug_ins or self._watches_names else None
+        listed = self._listed_in(piece, batch, names) if self._watchlist else {}
         if not (self._scorer or listed or plug_ins):
             return np.zeros(0, MARK)
         scored = self._scorer.score(replace(flows, table=piece.whole())) if self._scorer else None
         given = intake.for_detectors(
-            piece, batch, first_serial, scored, CONTACTS if plug_ins else BUILT_IN_COLUMNS
+            piece, batch, first_serial, scored, CONTACTS if plug_ins else BUILT_IN_COLUMNS, names
         )
         if self._scorer and scored:
             self.health.observe(scored)
@@ -165,15 +172,36 @@ class Engine:
         findings = findings_in(replace(given, listed=listed), list(self._detectors), self._stop_plug_in)
         return self._pending.marks_of(findings, piece.rows, first_serial, batch)
 
+    def _judge_lookups(self, piece: Piece, batch: np.ndarray) -> np.ndarray:
+        """The marks of lookups of listed names, which count even if no connection follows."""
+        if not (self._watches_names and (listed := self._look_up(piece.table["name"].unique()))):
+            return np.zeros(0, MARK)
+        given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, piece.table["name"])
+        found = self._pending.marks_of(
+            list(indicator.of_lookups(replace(given, listed=listed))), piece.rows, 0, batch
+        )
+        found["traits"] |= NO_PEER
+        return found
+
+    @property
+    def _watches_names(self) -> bool:
+        return bool(getattr(self._watchlist, "has_names", False))
+
+    def _names_in(self, piece: Piece, batch: np.ndarray) -> pl.Series:
+        return intake.names_in(piece, np.arange(piece.table.height), batch, self._summaries)
+
     def _find(self, pieces: Sequence[Piece], batch: np.ndarray, earlier: np.ndarray) -> None:
         self._pending.add(pieces, batch, self._summaries.observe(batch, earlier), self._store.suppressions())
         self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
 
-    def _listed_in(self, piece: Piece, batch: np.ndarray) -> Mapping[str, str]:
+    def _listed_in(self, piece: Piece, batch: np.ndarray, names: pl.Series | None) -> Mapping[str, str]:
         """Public lists name the private ranges too, so a home address is never looked up."""
         homes = {"src_ip": events.FROM_HOME, "dst_ip": events.TO_HOME}
         ends = {end: piece.table[end].cast(pl.String) for end in homes if end in piece.table}
         outside = [column.filter(piece.flags & homes[end] == 0) for end, column in ends.items()]
+        if names is not None and self._watches_names:
+            ends["name"] = names
+            outside.append(names)
         listed = self._look_up(pl.concat(outside).drop_nulls().unique()) if outside else {}
         for column in ends.values() if listed else ():
             batch["flags"][piece.rows[column.is_in(list(listed)).fill_null(False).to_numpy()]] |= (
@@ -200,8 +228,9 @@ class Engine:
         lacks_context = migration.lacks_context(self._store)
         if lacks_context:
             journal.clear()
-        for piece in migration.recent_traffic(self._store, self._home):
+        for piece in migration.recent_traffic(self._store, self._home, self._summaries.knowledge):
             batch = intake.admitted([piece], self._summaries)
+            self._summaries.identify([piece], batch)
             if lacks_context and batch["kind"][0] == events.CONNECTION:
                 intake.add_context(piece, self._context)
                 journal.add(piece.table, piece.keys)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import polars as pl
 
 from fedids.core.arrays import gather
 from fedids.detection.detector import Batch
@@ -10,6 +11,7 @@ from fedids.detection.detectors.classifier import recognised
 from fedids.detection.ingest import events
 from fedids.detection.ingest.contacts import contacts_of
 from fedids.detection.ingest.pieces import Piece, merged
+from fedids.detection.peers import signs
 from fedids.detection.summaries import Summaries
 from fedids.features.context import HostContext, is_placed
 from fedids.models.scoring import Scored
@@ -32,6 +34,19 @@ def events_in(piece: Piece, batch: np.ndarray) -> np.ndarray:
     return batch if len(piece.rows) == len(batch) else gather(batch, piece.rows)
 
 
+def names_in(piece: Piece, places: np.ndarray, batch: np.ndarray, summaries: Summaries) -> pl.Series:
+    """The name that the host used in each of these rows of an identified piece, or null."""
+    if piece.kind == events.LOOKUP:
+        return piece.table["name"].gather(places)
+    return summaries.names_of(batch["name"][piece.rows[places]])
+
+
+def trusted_names(piece: Piece, places: np.ndarray, batch: np.ndarray, summaries: Summaries) -> pl.Series:
+    """As `names_in`, without those that the host's lookups or the certificate dispute."""
+    disputed = batch["signs"][piece.rows[places]] & signs.DISPUTED > 0
+    return names_in(piece, places, batch, summaries).scatter(np.flatnonzero(disputed), None)
+
+
 def add_context(piece: Piece, context: HostContext) -> None:
     """Count the piece's flows in the host context."""
     if is_placed(piece.table):
@@ -39,11 +54,16 @@ def add_context(piece: Piece, context: HostContext) -> None:
 
 
 def for_detectors(
-    piece: Piece, batch: np.ndarray, first_serial: int, scored: Scored | None, columns: Iterable[str]
+    piece: Piece,
+    batch: np.ndarray,
+    first_serial: int,
+    scored: Scored | None,
+    columns: Iterable[str],
+    names: pl.Series | None = None,
 ) -> Batch:
     """The piece as detectors see it. This flags the events that the model is sure are a botnet's."""
     if scored:
         sure = piece.rows[recognised(scored)]
         batch["flags"][sure[batch["flags"][sure] & events.ONE_WAY == 0]] |= events.RECOGNISED
-    contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_serial, columns)
+    contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_serial, columns, names)
     return Batch(contacts, scored.table if scored else piece.whole(), scored)

@@ -12,11 +12,14 @@ import safetensors.numpy
 
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.name_events import name_events
 from fedids.detection.ingest.pieces import Piece
+from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import marks, roles
 from fedids.detection.store import Store
+from fedids.flows.record import NAMES, NO_NAMES
 
-_JOURNALS = ("contacts", "lookups", "counted", "usage", "roles", "activity")
+_JOURNALS = ("contacts", "lookups", "counted", "usage", "roles", "activity", "peer names")
 _IN_JOURNALS = f"FROM journal WHERE name IN {_JOURNALS}"
 _ROLES = {
     "resolver": roles.RESOLVER,
@@ -50,25 +53,36 @@ def networks_with_users(store: Store, least: int) -> set[int]:
     return set(popular["network"].reinterpret(signed=True))
 
 
-def recent_traffic(store: Store, home: Home) -> Iterator[Piece]:
-    contacts, lookups, counted, usage, held_roles, _ = (_journal(store, name) for name in _JOURNALS)
+def recent_traffic(store: Store, home: Home, knowledge: Knowledge) -> Iterator[Piece]:
+    contacts, lookups, counted, usage, held_roles, _, names = (_journal(store, name) for name in _JOURNALS)
+    if names.height:  # whether a lookup or a handshake gave each name was not kept
+        start = (pl.col("since") * 1e6).cast(pl.Int64).cast(NAMES["start"])
+        yield from _names(
+            names.select("name", start=start, src_ip="host", dst_ip="peer", kind=pl.lit("tls")),
+            home,
+            knowledge,
+        )
     if usage.height:
         yield from _uses(usage, held_roles, contacts)
     for table in (contacts, lookups):
         for rows in table.iter_slices(_ROWS) if table.height else ():
             flows = _as_flows(_with_claims(rows, counted))
             if table is lookups:
-                flows = events.public_lookups(
-                    flows.with_columns(kind=pl.lit("dns")).drop("state", "dst_packets")
-                )
-                batch = events.lookup_events(flows, home, "")
-            else:
-                batch = events.events_of(flows, home, "")
-                for name, flag in (("ongoing", events.ONGOING), ("recognised", events.RECOGNISED)):
-                    batch["flags"][flows[name].to_numpy()] |= flag
+                for (claimed,), alike in flows.group_by("claimed", maintain_order=True):
+                    for piece in _names(alike.with_columns(kind=pl.lit("dns")), home, knowledge):
+                        piece.events["claimed"] = claimed
+                        yield piece
+                continue
+            batch = events.events_of(flows, home, "")
+            for name, flag in (("ongoing", events.ONGOING), ("recognised", events.RECOGNISED)):
+                batch["flags"][flows[name].to_numpy()] |= flag
             batch["claimed"] = flows["claimed"]
-            if flows.height:
-                yield Piece(flows, "", batch)
+            yield Piece(flows, "", batch)
+
+
+def _names(rows: pl.DataFrame, home: Home, knowledge: Knowledge) -> Iterator[Piece]:
+    names = pl.concat([NO_NAMES, rows.select(name for name in NAMES if name in rows)], how="diagonal_relaxed")
+    return (Piece(table, "", made) for table, made in name_events(names, home, "", knowledge))
 
 
 def _journal(store: Store, name: str) -> pl.DataFrame:

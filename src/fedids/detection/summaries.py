@@ -1,28 +1,47 @@
 """The engine's tables, and the running of its compiled loops over them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from fedids.core.arrays import gather, join
 from fedids.core.bounds import BOUNDS
 from fedids.core.machine import cores
 from fedids.detection.detectors import loops
 from fedids.detection.detectors.behaviours.rhythm import SCRATCH
-from fedids.detection.state import conversations, roles, segments, sensors, services, storage, timelines, uses
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.ingest.pieces import Piece
+from fedids.detection.peers import signs
+from fedids.detection.peers.knowledge import Knowledge
+from fedids.detection.state import (
+    conversations,
+    names,
+    roles,
+    segments,
+    sensors,
+    services,
+    storage,
+    texts,
+    timelines,
+    uses,
+)
 from fedids.detection.state.marks import MARK
 from fedids.detection.state.memory import Growing, Memory
 from fedids.detection.state.windows import MEMBER, SUMMARY, Windows
 from fedids.detection.store import Store
+from fedids.detection.thresholds import Thresholds
+from fedids.features.keys import joined_bytes
 
 # With fewer events than this, a thread costs more than it saves.
 EVENTS_FOR_THREADS = 5000
 _MARKS = 4096
-_NO_MARKS = np.zeros(0, MARK)
+_NO_MARKS, _NO_RANGES = np.zeros(0, MARK), np.zeros((0, 4), np.uint64)
 
 
 @cache
@@ -44,7 +63,8 @@ def _run(
 class _Part:
     """The tables of one shard, or of the site, and the marks that their loops make."""
 
-    def __init__(self, memory: Memory, name: str) -> None:
+    def __init__(self, memory: Memory, name: str, thresholds: Record) -> None:
+        self._thresholds = thresholds
         self._summaries = memory.add(f"summaries of {name}", SUMMARY)
         self._members = memory.add(f"members of {name}", MEMBER)
         self._marks, self._marked = np.zeros(_MARKS, MARK), np.zeros(16, np.int64)
@@ -55,7 +75,9 @@ class _Part:
         def arguments() -> tuple[Any, ...]:
             if 2 * self._marked[0] > len(self._marks):
                 self._marks = join([self._marks, np.zeros(len(self._marks), MARK)])
-            windows = Windows(self._summaries.table, self._members.table, self._marks, self._marked)
+            windows = Windows(
+                self._summaries.table, self._members.table, self._marks, self._marked, self._thresholds
+            )
             return windows, *(table.table for table in tables), *rest
 
         _run(loop, length, [self._summaries, self._members, *tables], arguments)
@@ -64,15 +86,19 @@ class _Part:
 
 
 class _Shard(_Part):
-    def __init__(self, memory: Memory, number: int) -> None:
-        super().__init__(memory, name := f"shard {number}")
+    def __init__(self, memory: Memory, number: int, thresholds: Record) -> None:
+        super().__init__(memory, name := f"shard {number}", thresholds)
+        self.names = memory.add(f"names of {name}", names.NAME)
+        self._askers = memory.add(f"askers of {name}", names.ASKER)
         self._uses = memory.add(f"uses of {name}", uses.USE)
         self._conversations = memory.add(f"conversations of {name}", conversations.CONVERSATION)
         self._rings = memory.add(f"rings of {name}", conversations.RING)
         self._scratch = np.zeros(SCRATCH)
 
-    def before_site(self, batch: np.ndarray, rows: np.ndarray) -> None:
-        _run(loops.before_site, len(rows), [self._uses], lambda: (self._uses.table, batch, rows))
+    def before_site(self, batch: np.ndarray, rows: np.ndarray, vendors: np.ndarray) -> None:
+        tables = self._uses, self.names, self._askers
+        rest = vendors, self._thresholds, batch, rows
+        _run(loops.before_site, len(rows), tables, lambda: (*(one.table for one in tables), *rest))
 
     def after_site(self, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.run(
@@ -83,19 +109,28 @@ class _Shard(_Part):
 class Summaries:
     """All that the engine remembers of the traffic. With a store, it carries on from what was saved."""
 
-    def __init__(self, store: Store | None = None) -> None:
+    def __init__(
+        self,
+        store: Store | None = None,
+        thresholds: Thresholds | None = None,
+        knowledge: Knowledge | None = None,
+    ) -> None:
+        self.thresholds, self.knowledge = thresholds or Thresholds(), knowledge or Knowledge()
+        figures = self.thresholds.as_record()
         self.memory = memory = Memory(BOUNDS.table_bytes)
         self._store = store
         self._timelines = memory.add("timelines", timelines.TIMELINE, pinned=True)
         self.sensors = memory.add("sensors", sensors.SENSOR)
         self._recent = memory.add("recent flows", sensors.RECENT, pinned=True)
-        self._shards = [_Shard(memory, number) for number in range(loops.SHARDS)]
-        self._site, self.hosts = _Part(memory, "site"), memory.add("hosts", roles.HOST)
+        self._shards = [_Shard(memory, number, figures) for number in range(loops.SHARDS)]
+        self._site, self.hosts = _Part(memory, "site", figures), memory.add("hosts", roles.HOST)
         # The site's two loops share no summaries, or the first would show the second what is still to come.
         self._context, self.services = (
-            _Part(memory, "context"),
+            _Part(memory, "context", figures),
             memory.add(services.SERVICES, services.SERVICE),
         )
+        self._texts = memory.add("texts", texts.TEXT)
+        self._rows: list[np.ndarray] = []
         self._episodes = memory.add("episodes", segments.EPISODE)
         self.segments, self.peers = (
             memory.add("segments", segments.SEGMENT),
@@ -112,32 +147,55 @@ class Summaries:
         )
         _run(sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch))
 
-    def observe(self, batch: np.ndarray, earlier: np.ndarray = _NO_MARKS) -> np.ndarray:
-        """The second step.
-
-        It gives the behaviours' marks, with the `earlier` ones, in order of their events.
-        """
+    def identify(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
+        """The second step. It gives each flow its peer, by the names that its host has used."""
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
+        self._rows = [own[:count] for own, count in zip(rows, counts, strict=True)]
+        for piece in pieces:
+            if piece.kind in (events.ANSWER, events.CLAIM):
+                self._remember(piece, batch)
+        # A site whose logs have no names is spared the reading of these ranges.
+        has_names = any(piece.kind == events.CLAIM for piece in pieces) or self._texts.used > 1
+        vendors = self.knowledge.vendor_bounds if has_names else _NO_RANGES
+        self._of_shards(lambda shard, own: shard.before_site(batch, own, vendors))
 
-        def of_shards(step: Callable[[_Shard, np.ndarray, np.ndarray], Any]) -> list[Any]:
-            each = _threads(cores()).map if len(batch) >= EVENTS_FOR_THREADS and cores() > 1 else map
-            return list(
-                each(lambda n: step(self._shards[n], batch, rows[n, : counts[n]]), range(loops.SHARDS))
-            )
+    def names_of(self, keys: np.ndarray) -> pl.Series:
+        """The names that have these keys, or null."""
+        distinct, places = np.unique(keys, return_inverse=True)
+        return texts.names_in(self._texts.find(distinct)).gather(places)
 
-        of_shards(_Shard.before_site)
+    def latest_names(self, hosts: np.ndarray, addresses: np.ndarray) -> pl.Series:
+        """For pairs of keys, the name that the host last used for the address, or null."""
+        wanted = np.empty(len(hosts), np.int64)
+        names.address_keys(hosts.astype(np.int64), addresses.astype(np.int64), wanted)
+        return self.names_of(np.bitwise_or.reduce([one.names.find(wanted)["name"] for one in self._shards]))
+
+    def _remember(self, piece: Piece, batch: np.ndarray) -> None:
+        places = (piece.table["name"].is_first_distinct() & piece.table["name"].is_not_null()).arg_true()
+        content, lengths = joined_bytes(piece.table["name"].gather(places))
+        rest = batch, piece.rows[places.to_numpy()], content, np.cumsum(lengths + 1, dtype=np.int64)
+        _run(texts.remember, len(places), [self._texts], lambda: (self._texts.table, *rest))
+
+    def _of_shards(self, step: Callable[[_Shard, np.ndarray], Any]) -> list[Any]:
+        many = sum(map(len, self._rows)) >= EVENTS_FOR_THREADS and cores() > 1
+        return list((_threads(cores()).map if many else map)(step, self._shards, self._rows))
+
+    def observe(self, batch: np.ndarray, earlier: np.ndarray = _NO_MARKS) -> np.ndarray:
+        """The third step. It gives the behaviours' marks, with the `earlier` ones, in order of their events."""
+        across = self._site.run(loops.across_hosts, len(batch), [self.hosts], batch)
+        relayed = batch["signs"][earlier["event"]] & signs.RELAYED > 0
         found = _in_order(
-            earlier,
-            self._site.run(loops.across_hosts, len(batch), [self.hosts], batch),
-            *of_shards(_Shard.after_site),
+            gather(earlier, ~relayed),
+            across,
+            *self._of_shards(lambda shard, own: shard.after_site(batch, own)),
         )
         weighed = np.zeros(1, np.int64)
         last = self._context.run(loops.in_context, len(batch), [self.services], batch, found, weighed)
         return _in_order(found, last) if len(last) else found
 
     def fold(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
-        """The third step. It adds marks to their segments, and gives the outcome of each."""
+        """The fourth step. It adds marks to their segments, and gives the outcome of each."""
         tables, outcomes = (self._episodes, self.segments, self.peers), np.zeros(len(found), segments.OUTCOME)
         _run(
             segments.fold,

@@ -1,4 +1,4 @@
-"""Which addresses and domains are a well-known vendor's own, according to MISP's warning lists.
+"""Which addresses are a well-known vendor's own, according to MISP's warning lists.
 
 The lists come with the `pymispwarninglists` package. Each is read when it is first needed.
 """
@@ -21,12 +21,6 @@ RENTED_RANGES = (
     *("microsoft-azure-china", "microsoft-azure-germany", "microsoft-azure-us-gov", "ovh-cluster"),
     "stackpath",
 )
-VENDOR_NAMES = ("google", "microsoft")
-SECURITY_VENDOR_NAMES = ("automated-malware-analysis", "security-provider-blogpost")
-POPULAR_DOMAINS, DYNAMIC_DOMAINS, ABUSED_SITES = "tranco10k", "dynamic-dns", "lots-project"
-
-# A shorter name, such as a three-letter one, begins many unrelated domains.
-_SHORTEST_BRAND = 6
 
 
 def vendor_of(address: str) -> str | None:
@@ -39,17 +33,30 @@ def vendor_of(address: str) -> str | None:
     return vendors[bisect_right(starts, number) - 1]
 
 
-def is_vendor_domain(domain: str) -> bool:
-    """Tell whether a registered domain is a well-known vendor's, so that no outsider reads its lookups."""
-    return domain.lower().removesuffix(".") in _domains()
+def service_ranges() -> list[tuple[int, int]]:
+    """The first and the last address of each range that has a vendor."""
+    starts, vendors = _ranges()
+    return [
+        (first, after - 1)
+        for first, after, vendor in zip(starts, starts[1:], vendors, strict=False)
+        if vendor
+    ]
 
 
-def warning_list(name: str) -> list[str]:
-    """Read the entries of one list. The package is not imported, since it would read all of its lists."""
+def list_file(name: str) -> Path:
+    """The package is not imported, since it would read all of its lists."""
     package = find_spec("pymispwarninglists")
     if package is None or package.origin is None:
         raise FedidsError("the package pymispwarninglists is missing. Install fedids again.")
     path = Path(package.origin).parent / "data/misp-warninglists/lists" / name / "list.json"
+    if not path.is_file():
+        raise FedidsError(f"{path} is missing. Install pymispwarninglists again.")
+    return path
+
+
+def warning_list(name: str) -> list[str]:
+    """Read the entries of one list."""
+    path = list_file(name)
     try:
         return list(json.loads(path.read_bytes())["list"])
     except (OSError, ValueError, KeyError) as error:
@@ -85,38 +92,3 @@ def _ranges() -> tuple[list[int], list[str | None]]:
             starts.append(edge)
             vendors.append(vendor)
     return starts, vendors
-
-
-@cache
-def _domains() -> frozenset[str]:
-    """Find the domains that are both popular and listed as a vendor's, and that have no tenants.
-
-    Popularity alone would admit wildcard and callback DNS services. A vendor's list alone would admit
-    domains that have lapsed since it was written.
-    """
-    popular = set(warning_list(POPULAR_DOMAINS))
-    popular.difference_update(entry.strip(".") for entry in warning_list(DYNAMIC_DOMAINS))
-
-    def registered(*lists: str) -> set[str]:
-        entries = (entry for name in lists for entry in warning_list(name))
-        return popular.intersection(parent for entry in entries for parent in _parents(entry))
-
-    # A site on which anybody can publish is left out under each of its top-level domains.
-    platforms = {_brand(domain) for domain in registered(ABUSED_SITES)}
-    security = {domain for domain in registered(*SECURITY_VENDOR_NAMES) if _brand(domain) not in platforms}
-    # A scanner's lookups often go to a second domain, whose name begins with the vendor's.
-    brands = tuple(brand for brand in map(_brand, security) if len(brand) >= _SHORTEST_BRAND)
-    own = registered(*VENDOR_NAMES) | security | {domain for domain in popular if domain.startswith(brands)}
-    # A leading dot marks a site that gives a subdomain to anybody.
-    with_tenants = [entry for entry in warning_list(ABUSED_SITES) if entry.startswith(".")]
-    return frozenset(own.difference(*map(_parents, with_tenants)))
-
-
-def _brand(domain: str) -> str:
-    return domain.partition(".")[0]
-
-
-def _parents(name: str) -> list[str]:
-    """List a name and the domains above it, without the top-level one."""
-    labels = name.lower().strip("*.").split(".")
-    return [".".join(labels[start:]) for start in range(len(labels) - 1)]

@@ -36,7 +36,7 @@ def address_keys(addresses: pl.Series) -> tuple[Keys, Keys]:
     texts = _filled(addresses)
     keys, tops = np.empty((2, len(texts)), np.uint64)
     unparsed = np.empty(len(texts), np.int64)
-    if count := _parse_addresses(*_joined(texts), keys, tops, unparsed):
+    if count := _parse_addresses(*joined_bytes(texts), keys, tops, unparsed):
         rows = unparsed[:count]
         distinct, places = distinct_values(texts.gather(rows))
         top, bottom = np.frombuffer(b"".join(map(_pseudonym, distinct.to_list())), ">u8").reshape(-1, 2).T
@@ -52,7 +52,7 @@ def address_of_key(key: int, top: int) -> str:
 
 def text_keys(texts: pl.Series) -> Keys:
     """Return a well-mixed key for each text, and `NULL_KEY` for null. Upper and lower case differ."""
-    content, lengths = _joined(_filled(texts))
+    content, lengths = joined_bytes(_filled(texts))
     words = np.ndarray(len(content) - 7, "<u8", content, strides=(1,))
     keys = np.empty(len(texts), np.uint64)
     _hash_texts(words, lengths, keys)
@@ -104,7 +104,7 @@ def _filled(texts: pl.Series) -> pl.Series:
     return texts.fill_null("") if texts.has_nulls() else texts
 
 
-def _joined(texts: pl.Series) -> tuple[_Bytes, _Lengths]:
+def joined_bytes(texts: pl.Series) -> tuple[_Bytes, _Lengths]:
     """Return the texts' bytes with a space after each text, and their lengths."""
     padded = pl.concat([texts, pl.Series([" " * _PADDING])], rechunk=False)
     content = padded.str.join(" ").cast(pl.Binary).cast(pl.List(pl.UInt8)).item()

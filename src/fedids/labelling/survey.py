@@ -16,6 +16,7 @@ from fedids.detection.incidents.samples import Flow
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
+from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import marks
 from fedids.detection.state.segments import OPENS
 from fedids.detection.summaries import Summaries
@@ -38,6 +39,7 @@ class Survey:
     def __init__(self, batches: Iterable[Flows], home: Sequence[str] = ()) -> None:
         self._home = Home(home)
         summaries = Summaries()
+        self._thresholds = summaries.thresholds
         pending, segments, openings = (
             Pending(summaries, sys.maxsize),
             dict[int, dict[str, Any]](),
@@ -58,13 +60,14 @@ class Survey:
                 pieces := [one for one in pieces_of(flows, self._home) if one.flows]
             ):
                 batch = intake.admitted(pieces, summaries)
+                summaries.identify(pieces, batch)
                 found, outcomes = pending.add(pieces, batch, summaries.observe(batch))
                 members.append(_members(batch, found, outcomes))
                 summaries.tidy()
             if pending.flows >= BOUNDS.pending_flows:
                 take()
         take()
-        self._findings = _findings(segments, openings).join(members[0], "key")
+        self._findings = _findings(segments, openings, summaries.knowledge).join(members[0], "key")
         rows = summaries.services.rows
         self._services = pl.DataFrame(
             {
@@ -94,12 +97,12 @@ class Survey:
         )
         ordinary = (
             (pl.col("users") > _FEW_USERS)
-            | (pl.col("lasted") >= limits.ESTABLISHED_AFTER)
+            | (pl.col("lasted") >= self._thresholds.established_after)
             | _has(events.HOUSEKEEPING)
             | ~_has(events.UNICAST)
             | (_INBOUND & _has(events.ANSWERED) & ~_has(ports.LOGIN))
         )
-        if self._hosts < limits.RARE_AMONG:  # among so few hosts, every service is rare
+        if self._hosts < self._thresholds.rare_among:  # among so few hosts, every service is rare
             ordinary |= ~_has(ports.UNUSUAL) | _has(events.TO_HOME | events.FROM_HOME | events.ANSWERED)
         covered = self._covered(flows)
         attacks = covered.filter(pl.col("strength") >= 1)
@@ -149,9 +152,11 @@ def _members(batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray) -> pl.D
     )
 
 
-def _findings(segments: dict[int, dict[str, Any]], openings: dict[int, Flow]) -> pl.DataFrame:
+def _findings(
+    segments: dict[int, dict[str, Any]], openings: dict[int, Flow], knowledge: Knowledge
+) -> pl.DataFrame:
     def described(key: int, row: dict[str, Any]) -> tuple[object, ...]:
-        behaviour, reputation = BEHAVIOURS[row["detector"]], Reputation.of(row, openings[key])
+        behaviour, reputation = BEHAVIOURS[row["detector"]], Reputation.of(row, openings[key], knowledge)
         strength, accomplices = reputation.lowered(row["weighed"]), row["context"][1]
         # A vendor's service is the one thing that clears a finding's flows. What many hosts do does not.
         doubtful = not reputation.vendor

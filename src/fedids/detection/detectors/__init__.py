@@ -19,7 +19,7 @@ DETECTORS: Registry[Detector] = Registry(
     "detector", {"classifier": classifier.detect, "indicator": indicator.detect, "anomaly": anomaly.detect}
 )
 # The columns of `Batch.contacts` that the built-in detectors read. Only a plug-in is worth making the others.
-BUILT_IN_COLUMNS = ("serial", "src_ip", "dst_ip", "from_home", "to_home", "failed", "one_way")
+BUILT_IN_COLUMNS = ("serial", "src_ip", "dst_ip", "name", "from_home", "to_home", "failed", "one_way")
 
 
 def findings_in(

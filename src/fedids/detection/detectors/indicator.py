@@ -1,4 +1,4 @@
-"""Flows to or from an address on a watchlist."""
+"""Flows to or from an address on a watchlist, and uses of a name on one."""
 
 from collections.abc import Iterator
 
@@ -8,18 +8,20 @@ from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import INDICATOR, KINDS
 from fedids.detection.incidents.severity import strength_of
 
+LOOKUPS = "listed-lookup"
+
 
 def detect(batch: Batch) -> Iterator[Finding]:
     if not batch.listed:
         return
-    listed = pl.any_horizontal(pl.col("src_ip", "dst_ip").is_in(list(batch.listed)))
+    listed = pl.any_horizontal(pl.col("src_ip", "dst_ip", "name").is_in(list(batch.listed)))
     flows, kind = batch.contacts.filter(listed, ~pl.col("found")), KINDS[INDICATOR]
     # Listed addresses knock at every door on the Internet, all day.
     knocks = pl.col("to_home") & ~pl.col("from_home") & pl.col("failed")
     yield Finding(
         INDICATOR,
         kind.title,
-        "with a listed address at one end",
+        "with a listed address or name at one end",
         strength_of(kind.severity),
         flows.remove(knocks),
         least_flows=1,
@@ -33,3 +35,14 @@ def detect(batch: Batch) -> Iterator[Finding]:
         detector="refused-indicator",
         least_flows=1,
     )
+
+
+def of_lookups(batch: Batch) -> Iterator[Finding]:
+    """For a batch of DNS lookups."""
+    flows, kind = (
+        batch.contacts.filter(pl.col("name").is_in(list(batch.listed)), "from_home"),
+        KINDS[INDICATOR],
+    )
+    if flows.height:
+        text = "asked DNS for a listed name"
+        yield Finding(INDICATOR, kind.title, text, strength_of(kind.severity), flows, LOOKUPS, least_flows=1)

@@ -11,17 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from fedids.core.compiled import compiled, inlined
+from fedids.core.compiled import compiled, inlined, subroutine
 from fedids.detection.detectors.behaviours import (
     background,
     beacon,
     bulk_mail,
+    chain,
     dead_server,
+    dns_beacon,
     dns_tunnel,
     dns_volume,
     flood,
     generated_names,
     guessing,
+    icmp_tunnel,
     lateral_movement,
     long_connection,
     port_scan,
@@ -33,7 +36,8 @@ from fedids.detection.detectors.behaviours import (
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import HOUR
-from fedids.detection.state import conversations, roles, services, topics, uses
+from fedids.detection.peers import signs
+from fedids.detection.state import clients, conversations, names, roles, services, topics, uses
 from fedids.detection.state.tables import (
     HEADROOM,
     Table,
@@ -42,6 +46,7 @@ from fedids.detection.state.tables import (
     fetch_slot,
     find,
     is_full,
+    key_of,
     mix,
 )
 from fedids.detection.state.windows import Windows
@@ -66,6 +71,11 @@ def _is_finished_flow(event: Record) -> bool:
 
 
 @inlined
+def _is_use(event: Record) -> bool:
+    return bool(event.kind == events.CONNECTION or event.kind == events.USE)
+
+
+@inlined
 def _are_full(windows: Windows) -> bool:
     return (
         is_full(windows.summaries)
@@ -86,17 +96,29 @@ def divide(batch: Any, rows: Any, counts: Any) -> None:
 
 
 @compiled
-def before_site(first: int, use_table: Table, batch: Any, rows: Any) -> int:
-    """For one shard: what the site's loop needs to know of each source."""
+def before_site(
+    first: int,
+    use_table: Table,
+    name_table: Table,
+    askers: Table,
+    vendors: Any,
+    thresholds: Record,
+    batch: Any,
+    rows: Any,
+) -> int:
+    """For one shard: each flow's peer, and what the site's loop needs to know of each source."""
     last = len(rows) - 1
     for place in range(first, len(rows)):
-        if is_full(use_table):
+        if is_full(use_table) or is_full(name_table) or is_full(askers):
             return place
         fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], _EVENT_BYTES)
         fetch_slot(use_table, uses.use_key(batch[rows[min(place + 2 * _AHEAD, last)]]))
         fetch_entry(use_table, uses.use_key(batch[rows[min(place + _AHEAD, last)]]), _USE_BYTES)
-        if batch[rows[place]].kind != events.LOOKUP:
-            uses.observe(use_table, batch[rows[place]])
+        event = batch[rows[place]]
+        if _is_use(event):
+            uses.observe(use_table, event)
+        if event.kind != events.CONNECTION or names.are_used(askers):
+            names.observe(name_table, askers, use_table, vendors, thresholds, event)
     return len(rows)
 
 
@@ -107,9 +129,12 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
         if _are_full(windows) or is_full(hosts):
             return row
         event = batch[row]
-        if not _is_judged(event):
+        if not _is_judged(event) or event.kind == events.ANSWER:
             continue
         roles.observe(hosts, windows, event)
+        clients.note_relaying(windows, event)
+        if event.client:
+            clients.note_fingerprint(windows, event)
         if event.kind == events.LOOKUP:
             dns_tunnel.count_relayed(windows, event)
         elif _is_finished_flow(event):
@@ -146,6 +171,11 @@ def of_each_host(
         if event.kind == events.LOOKUP and not events.is_inbound(event):
             dns_tunnel.observe(windows, event)
             generated_names.observe(windows, event)
+            dns_beacon.observe(windows, table, rings, event, scratch)
+        if event.signs & signs.RELAYED:
+            continue
+        if event.kind == events.CLAIM and event.signs & signs.LATE:
+            _observe_late_claim(windows, table, rings, event, scratch)
         if event.kind != events.CONNECTION:
             continue
         if _is_finished_flow(event):
@@ -175,12 +205,27 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
             conversation.counted += windows.marks[marked + 1].fresh
         flood.observe_source(windows, event, np.int64(conversation.rushed))
         # Every host keeps its clock by the clock, and every mail server retries by it.
-        if not (event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(event)):
+        if not (event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)):
+            if event.signs & chain.SHOWN_BY:
+                chain.observe(windows, conversation, event)
+                event.signs |= conversation.signs
+            if events.is_icmp(event):
+                icmp_tunnel.observe(windows, event)
             beacon.observe(windows, rings, conversation, event, scratch)
             dead_server.observe(windows, conversation, event)
             recognised_calls.observe(windows, conversation, event)
             rotation.observe(windows, rings, conversation, event, scratch)
     upload.observe(windows, conversation, event)
+
+
+@subroutine
+def _observe_late_claim(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
+    """A flow that was read before its name counted for its address. Its claim now stands for it by name."""
+    by_address = find(table, key_of(event, topics.ONLY, event.conversation), event.end)
+    was_nameless = by_address.first - 1 <= event.start <= by_address.last + 1 or event.signs & signs.PROXIED
+    if event.signs & signs.NAMED and events.is_outbound(event) and was_nameless:
+        event.claimed |= (by_address.counted > 0) << conversations.BOTNET
+        beacon.observe(windows, rings, conversations.observe(table, event), event, scratch)
 
 
 @compiled
@@ -201,7 +246,9 @@ def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: An
         if uses.is_first_in(next_one, HOUR):
             fetch_entry(table, uses.service_of(next_one), 128)
         event = batch[row]
-        if event.kind != events.LOOKUP and _is_judged(event):
+        if event.signs & signs.FIRST_IN_HOUR:
+            services.observe_domain(windows, event)
+        if _is_use(event) and _is_judged(event):
             services.observe(table, windows, event)
             if _is_finished_flow(event):
                 lateral_movement.observe(windows, table, event)

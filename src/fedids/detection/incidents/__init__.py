@@ -52,6 +52,8 @@ _TECHNIQUES = {
     "background": Technique("T1595", "Active Scanning", "TA0043", "Reconnaissance"),
     "bulk-mail": Technique("T1496", "Resource Hijacking", "TA0040", "Impact"),
     "dns-tunnel": Technique("T1048", "Exfiltration Over Alternative Protocol", "TA0010", "Exfiltration"),
+    "chain": Technique("T1105", "Ingress Tool Transfer", "TA0011", "Command and Control"),
+    "icmp-tunnel": Technique("T1095", "Non-Application Layer Protocol", "TA0011", "Command and Control"),
     "generated-names": Technique("T1568", "Dynamic Resolution", "TA0011", "Command and Control"),
     "lateral-movement": Technique("T1021", "Remote Services", "TA0008", "Lateral Movement"),
     "rotation": Technique("T1008", "Fallback Channels", "TA0011", "Command and Control"),

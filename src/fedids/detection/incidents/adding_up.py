@@ -18,6 +18,7 @@ _BUILT_IN = {
     *OF_THE_MODEL,
     INDICATOR,
     "refused-indicator",
+    "listed-lookup",
     *(behaviour.name for behaviour in BEHAVIOURS.values()),
 }
 

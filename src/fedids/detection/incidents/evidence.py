@@ -12,13 +12,28 @@ from fedids.detection.detectors.behaviours.behaviour import Facts
 from fedids.detection.incidents import PEERS, SEVERITIES, Evidence, Incident
 from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.incidents.severity import added_up
-from fedids.detection.state import marks, services, topics
+from fedids.detection.peers import signs
+from fedids.detection.peers.knowledge import Knowledge
+from fedids.detection.state import marks, services
 from fedids.detection.state.segments import TIMES
-from fedids.detection.vendors import is_vendor_domain, vendor_of
+from fedids.detection.thresholds import Weights
 from fedids.detection.vouches import Vouch, Vouches
 
 # A large site has thousands of them each day.
 _TIMES_OF_A_LOW_FINDING = 64
+DISPUTE = "it claimed to call"
+_PARTS = {name: name.replace("_", " ") for name in Weights.model_fields} | {
+    "no_timer": "no round period",
+    "persistent_port": "persistent on that port",
+    "self_signed": "self-signed certificate",
+    "rare_client": "rare TLS client",
+    "program": "program downloaded",
+    "chain": "began amid other signs",
+    "bare_address": "call to a bare address",
+    "posted": "data posted unencrypted",
+    "address_check": "check of its public address",
+    "carries_data": "lookups carry data",
+}
 
 Row = Mapping[str, Any]
 """The fields of a segment."""
@@ -32,14 +47,19 @@ class Reputation:
     vouch: Vouch | None = None
 
     @classmethod
-    def of(cls, row: Row, flow: Flow, vouches: Vouches | None = None) -> "Reputation":
-        if flow.domain and row["detector"] == topics.DNS_TUNNEL and is_vendor_domain(flow.domain):
-            return cls("the domain is a well-known vendor's own")
-        if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip):
+    def of(cls, row: Row, flow: Flow, knowledge: Knowledge, vouches: Vouches | None = None) -> "Reputation":
+        if row["context"][-1] & services.WELL_KNOWN:
+            return cls("the name is a well-known one")
+        # The address of a proxy, or of a platform with tenants, says nothing about the peer.
+        if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip) or flow.signs & (
+            signs.PROXIED | signs.TENANT
+        ):
             return cls()
-        if vendor := vendor_of(flow.dst_ip):
+        if vendor := knowledge.vendor_of(flow.dst_ip):
             return cls(f"the address is in a service range of {vendor}")
-        return cls(vouch=vouches.of(flow.dst_ip, flow.dst_port, row["last"]) if vouches else None)
+        if vouches is None or flow.signs & signs.UNKNOWN:
+            return cls()
+        return cls(vouch=vouches.of(flow.dst_ip, flow.dst_port, row["last"]))
 
     def lowered(self, strength: float) -> float:
         if self.vendor:
@@ -61,6 +81,8 @@ class Reputation:
 def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> Evidence:
     """It speaks of all the segment's flows. `shared` says that its source has no incident of its own."""
     behaviour = BEHAVIOURS[row["detector"]]
+    many_names = flow.signs & signs.MANY_NAMES and flow.dst_ip
+    name = flow.domain if many_names else flow.trusted_name
     facts = Facts(
         row["flows"],
         row["last_start"] - row["first"],
@@ -71,11 +93,21 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         flow.dst_port,
         flow.protocol,
         flow.to_home,
-        flow.name,
+        name,
         flow.domain,
+        flow.signs & signs.PROXIED > 0,
     )
     said = behaviour.describe(facts)
-    text = "; ".join([said.text, *_context_notes(row), *reputation.notes(row["weighed"])])
+    text = "; ".join(
+        [
+            said.text,
+            *_name_notes(flow),
+            *_score(row, reputation),
+            *_context_notes(row),
+            *reputation.notes(row["weighed"]),
+        ]
+    )
+    of_one_peer = not shared and (said.peer or facts.proxied)
     return Evidence(
         behaviour.name,
         behaviour.title,
@@ -85,33 +117,53 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         moment(row["first"]),
         moment(row["last"]),
         flow.src_ip if shared else said.peer,
-        said.port,
-        said.name,
+        None if facts.proxied else said.port,
+        name if of_one_peer else said.name,
         round(row["context"][0]),
         2 * row["completed"] > row["flows"],
         said.numbers,
         _times(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING),
+        row["parts"],
     )
+
+
+def _name_notes(flow: Flow) -> list[str]:
+    if flow.signs & signs.DISPUTED and flow.name:
+        by = (
+            "the certificate"
+            if flow.signs & (signs.SELF_SIGNED | signs.WRONG_CERTIFICATE)
+            else "the host's DNS"
+        )
+        return [f"{DISPUTE} {flow.name}, which {by} does not bear out"]
+    return ["anybody can get a name on that platform"] if flow.signs & signs.TENANT else []
+
+
+def _score(row: Row, reputation: Reputation) -> list[str]:
+    """A finding that is low whatever its score need not give it."""
+    if not row["parts"] or reputation.vendor:
+        return []
+    return ["score: " + ", ".join(f"{_PARTS[name]} {weight:g}" for name, weight in row["parts"].items())]
 
 
 def _context_notes(row: Row) -> list[str]:
     users, accomplices, age, flags = row["context"]
     users, accomplices, notes = round(users), round(accomplices), []
+    what = "that domain" if flags & services.OF_A_DOMAIN else "that network"
     if row["first"] - row["since"] >= limits.DAY / 2 or flags & services.CHRONIC:
         notes.append(f"it has gone on for {wording.span(row['last'] - row['since'])}")
     if accomplices:
         verb = "has" if accomplices == 1 else "have"
-        notes.append(f"{counted(accomplices, 'other host')} here {verb} a finding on that network too")
+        notes.append(f"{counted(accomplices, 'other host')} here {verb} a finding on {what} too")
     if users:
-        notes.append(
-            f"{counted(users, 'other host')} here also {'uses' if users == 1 else 'use'} that network"
-        )
+        notes.append(f"{counted(users, 'other host')} here also {'uses' if users == 1 else 'use'} {what}")
     elif flags & services.AMONG_OTHERS and not accomplices:
         notes.append("no other host here uses it")
     if flags & services.ESTABLISHED:
         notes.append(f"it has been used here for {wording.span(age)}")
     elif flags & services.NEW:
         notes.append("it had not been used here before")
+    if flags & services.OPEN_SITE:
+        notes.append("the site is well known, but anybody can keep files there")
     if flags & services.GATEWAY:
         notes.append("the source acts as a gateway, so look behind it")
     return notes

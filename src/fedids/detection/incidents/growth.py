@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from fedids.detection.detector import Finding
 from fedids.detection.incidents import PEERS, SHOWN, Evidence, Incident
 from fedids.detection.incidents.evidence import Reputation, of_behaviour, of_flows
+from fedids.detection.incidents.late_names import with_name
 from fedids.detection.incidents.pending import Update
 from fedids.detection.incidents.samples import Flow, moment, sample_of
 from fedids.detection.state import marks, segments
@@ -39,7 +40,9 @@ def grown(
     rows = [part.update.row for part in parts]
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
     ends = (
-        (end for part in parts for flow in part.flows for end in (flow.src_ip, flow.dst_ip)) if listed else ()
+        (end for part in parts for flow in part.flows for end in (flow.src_ip, flow.peer, flow.trusted_name))
+        if listed
+        else ()
     )
     notes = dict.fromkeys([*old.notes, *(listed[end] for end in ends if end and end in listed)])
     incident = replace(
@@ -78,6 +81,8 @@ def grown(
             # common.
             if before and (item.strength, item.count) < (before.strength, before.count):
                 continue
+            if before and before.name and not item.name:  # its name was read after its first flows
+                item = with_name(item, before.name)
         evidence[item.detector, item.subject] = item
     return replace(incident, evidence=_varied(list(evidence.values())))
 
@@ -95,7 +100,7 @@ def _peers(old: Incident, parts: Sequence[Part], counts: Mapping[int, tuple[int,
         else:
             outward = row["grouping"] <= marks.OWN
             found = [
-                (flow.dst_ip if outward else flow.src_ip, *counts[key])
+                (flow.peer if outward else flow.src_ip, *counts[key])
                 for key, flow in part.update.peers.items()
             ]
         for peer, flows, fresh in found:

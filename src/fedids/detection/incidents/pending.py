@@ -15,13 +15,14 @@ from fedids.detection.incidents.samples import Flow
 from fedids.detection.incidents.suppressions import Suppression, suppress
 from fedids.detection.ingest import events
 from fedids.detection.ingest.pieces import Piece
+from fedids.detection.intake import names_in, trusted_names
 from fedids.detection.limits import STRONG
 from fedids.detection.model.sampling import detached
-from fedids.detection.state import marks, segments
+from fedids.detection.state import marks, parts, segments
 from fedids.detection.state.memory import Growing
 from fedids.detection.summaries import Summaries
 
-_WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor", "name", "domain")
+_WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor")
 _FAMILIES = pl.Series(marks.FAMILIES)
 _UNRECORDED = ("fresh", "unrecorded", "unrecorded_completed")
 
@@ -113,7 +114,7 @@ class Pending:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
         if len(found) and rules:
-            found = self._unsuppressed(pieces, found, rules)
+            found = self._unsuppressed(pieces, batch, found, rules)
         outcomes = self._summaries.fold(batch, found, self._most_findings)
         if len(wanted := np.flatnonzero(outcomes["why"])):
             self._keep(pieces, batch, gather(found, wanted), outcomes[wanted])
@@ -127,7 +128,7 @@ class Pending:
             own, places = piece.places_of(found["event"])
             if len(own):
                 for number, flow in zip(
-                    own.tolist(), _flows(piece, places, batch, found["traits"][own]), strict=True
+                    own.tolist(), self._flows(piece, places, batch, found["traits"][own]), strict=True
                 ):
                     flows[number] = flow
                 self._keep_whole(piece, places, own + self.flows, outcomes[own])
@@ -153,6 +154,9 @@ class Pending:
         names = rows.dtype.names or ()
         columns = {name: rows[name].tolist() for name in names if name != "times"}
         columns["times"] = list((rows["start"][:, np.newaxis] + rows["times"]).round(1))
+        weights = self._summaries.thresholds.weights
+        scores = {bits: parts.named(bits, weights) for bits in set(columns["parts"])}
+        columns["parts"] = [scores[bits] for bits in columns["parts"]]
         for values in zip(*columns.values(), strict=True):
             row = dict(zip(columns, values, strict=True))
             updates.append(self._updates.get(row["key"]) or Update(row["key"]))
@@ -181,13 +185,14 @@ class Pending:
             self._whole.setdefault((piece.flows.format, tuple(table.schema.items())), []).append(table)
 
     def _unsuppressed(
-        self, pieces: Sequence[Piece], found: np.ndarray, rules: Sequence[Suppression]
+        self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression]
     ) -> np.ndarray:
         left = np.zeros(len(found), bool)
         for piece in pieces:
             own, places = piece.places_of(found["event"])
             flows = _written(piece, places, ("src_ip", "dst_ip", "dst_port")).with_columns(
                 mark=own,
+                name=trusted_names(piece, places, batch, self._summaries),
                 family=_FAMILIES.gather(found["family"][own]),
                 fresh=found["fresh"][own],
                 dst_ip=pl.when(pl.Series(found["traits"][own] & marks.NO_PEER == 0)).then("dst_ip"),
@@ -196,6 +201,40 @@ class Pending:
             left[flows["mark"].to_numpy()] = True
             self._suppressed.update(taken)
         return gather(found, left)
+
+    def _flows(
+        self, piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray
+    ) -> Iterator[Flow]:
+        names = names_in(piece, places, batch, self._summaries)
+        distinct = names.drop_nulls().unique().to_list()
+        domains = dict(zip(distinct, self._summaries.knowledge.domains(distinct), strict=True))
+        of_events = (batch[field][piece.rows[places]].tolist() for field in ("start", "flags", "signs"))
+        for place, start, flags, signs, trait, name, written in zip(
+            places.tolist(),
+            *of_events,
+            traits.tolist(),
+            names,
+            _written(piece, places, _WRITTEN).rows(),
+            strict=True,
+        ):
+            src_ip, src_port, dst_ip, dst_port, protocol, uid, sensor = written
+            dated = flags & events.PLACED or ("start" in piece.table and piece.table["start"][place])
+            yield Flow(
+                start,
+                src_ip,
+                src_port,
+                None if trait & marks.NO_PEER else dst_ip,
+                dst_port,
+                protocol,
+                uid,
+                sensor or piece.sensor,
+                name,
+                domains.get(name),
+                flags & events.FROM_HOME > 0,
+                flags & events.TO_HOME > 0,
+                None if dated else repr(piece.table.row(place)),
+                signs,
+            )
 
 
 def _taken(table: Growing, counters: Sequence[str]) -> np.ndarray:
@@ -212,41 +251,3 @@ def _written(piece: Piece, places: np.ndarray, names: Sequence[str]) -> pl.DataF
     table = piece.table.select(pl.selectors.by_name(*names, require_all=False))[places]
     missing = (pl.Series(name, [None] * len(places)) for name in names if name not in table)
     return pl.DataFrame([*table, *missing])[list(names)]
-
-
-def _flows(piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray) -> Iterator[Flow]:
-    rows = piece.rows[places]
-    for place, start, flags, trait, (
-        src_ip,
-        src_port,
-        dst_ip,
-        dst_port,
-        protocol,
-        uid,
-        sensor,
-        name,
-        domain,
-    ) in zip(
-        places.tolist(),
-        batch["start"][rows].tolist(),
-        batch["flags"][rows].tolist(),
-        traits.tolist(),
-        _written(piece, places, _WRITTEN).rows(),
-        strict=True,
-    ):
-        dated = flags & events.PLACED or ("start" in piece.table and piece.table["start"][place])
-        yield Flow(
-            start,
-            src_ip,
-            src_port,
-            None if trait & marks.NO_PEER else dst_ip,
-            dst_port,
-            protocol,
-            uid,
-            sensor or piece.sensor,
-            name,
-            domain,
-            flags & events.FROM_HOME > 0,
-            flags & events.TO_HOME > 0,
-            None if dated else repr(piece.table.row(place)),
-        )

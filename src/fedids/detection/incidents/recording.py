@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import cast
@@ -20,22 +20,22 @@ from fedids.detection.incidents.drivers import Broken, strongest_flows
 from fedids.detection.incidents.evidence import Reputation
 from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.growth import Part, grown
+from fedids.detection.incidents.late_names import LateNames
 from fedids.detection.incidents.outbreaks import Outbreaks
 from fedids.detection.incidents.pending import Changes, Update
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
 from fedids.detection.incidents.reopening import change_since, continues
 from fedids.detection.incidents.samples import Flow, moment
-from fedids.detection.ingest.peer_names import PeerNames, named
 from fedids.detection.state import marks
 from fedids.detection.store import Store
+from fedids.detection.summaries import Summaries
 from fedids.detection.vouches import Vouches
 
 # Traffic that was marked false is known again for this long.
 _VERDICT_LASTS = timedelta(days=30)
-_UNNAMED = 2000
 
 LookUp = Callable[[pl.Series], Mapping[str, str]]
-"""Of some outside addresses, those that are listed, each with a sentence that says why."""
+"""Of some outside addresses and names, those that are listed, each with a sentence that says why."""
 
 
 class Recorder:
@@ -44,14 +44,14 @@ class Recorder:
     def __init__(
         self,
         store: Store,
-        names: PeerNames,
+        summaries: Summaries,
         status: Status,
         look_up: LookUp,
         broken: Broken,
     ) -> None:
-        self._store, self._names, self._status, self._look_up, self._broken = (
+        self._store, self._knowledge, self._status, self._look_up, self._broken = (
             store,
-            names,
+            summaries.knowledge,
             status,
             look_up,
             broken,
@@ -61,7 +61,7 @@ class Recorder:
             Outbreaks(store),
             Vouches(store.folder),
         )
-        self._unnamed: dict[str, set[str]] = {}
+        self._late_names = LateNames(store, summaries)
 
     def record(self, changes: Changes) -> None:
         self._store.count_suppressed(changes.suppressed)
@@ -71,7 +71,7 @@ class Recorder:
         outside = {
             end
             for f in flows
-            for end, home in ((f.src_ip, f.from_home), (f.dst_ip, f.to_home))
+            for end, home in ((f.src_ip, f.from_home), (f.peer, f.to_home), (f.trusted_name, False))
             if end and not home
         }
         listed = self._look_up(pl.Series(sorted(outside), dtype=pl.String)) if outside else {}
@@ -86,34 +86,17 @@ class Recorder:
                 )
             by_host[(incident.role == "source" and incident.host) or (id,)].append(incident)
         finished = [done for own in by_host.values() for done in self._judged(own, before, parts)]
-        names = self._names.of(incident for incident, _ in finished)
         # The first hosts of an outbreak get alerts of their own.
         for incident, precedent in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
-            self._write(before.get(incident.id), named(incident, names), spans.get(incident.id))
+            self._write(before.get(incident.id), incident, spans.get(incident.id))
             if precedent:
                 self._store.inherit_verdict(incident.id, precedent)
         self._keep(changes, parts)
 
-    def name_peers(self, peers: Collection[str]) -> None:
-        """A DNS log may be read after the flows that it explains. These peers have just been given names."""
-        waiting = (
-            [id for id, unnamed in self._unnamed.items() if any(peer in peers for peer in unnamed)]
-            if peers
-            else []
-        )
-        incidents = list(filter(None, map(self._store.incident, waiting)))
-        names = self._names.of(incidents)
-        for old in incidents:
-            if (incident := named(old, names)) != old:
-                self._store.save(incident)
-                self._note_unnamed(incident)
-
-    def _note_unnamed(self, incident: Incident) -> None:
-        self._unnamed.pop(incident.id, None)
-        if peers := {item.peer for item in incident.evidence if item.peer and not item.name}:
-            self._unnamed[incident.id] = peers
-            if len(self._unnamed) > _UNNAMED:
-                del self._unnamed[next(iter(self._unnamed))]
+    def name_peers(self) -> None:
+        """Name the peers of recent incidents, after names were read. A log of names may follow its flows."""
+        for incident in self._late_names.newly_named():
+            self._store.save(incident)
 
     def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, Span]]:
         """By incident, its changed segments and its span."""
@@ -139,7 +122,7 @@ class Recorder:
                     update,
                     flow,
                     finding,
-                    Reputation.of(row, flow, self._vouches),
+                    Reputation.of(row, flow, self._knowledge, self._vouches),
                 )
             )
         return parts, spans
@@ -152,7 +135,7 @@ class Recorder:
             period = int(row["start"] // PERIOD)
             began = period - PERIODS_A_DAY
         grouping = cast(Grouping, marks.GROUPINGS[row["grouping"]])
-        span = self._grouper.place(family, flow.src_ip, flow.dst_ip, began, period, grouping, update.strong)
+        span = self._grouper.place(family, flow.src_ip, flow.peer, began, period, grouping, update.strong)
         if not span.id:
             # The id comes from the flow that opened the incident, so the same traffic gives the same id.
             about = [flow.identity] if flow.identity else [moment(flow.start), *flow[1:7], None]
@@ -208,7 +191,7 @@ class Recorder:
         self._status.incidents += old is None
         if incident.verdict != "false":
             self._outbreaks.post(incident, news=is_news(old, incident))
-        self._note_unnamed(incident)
+        self._late_names.note(incident)
 
     def _keep(self, changes: Changes, parts: Mapping[str, list[Part]]) -> None:
         """Store which incident each new segment is in, and the flows that were sampled."""

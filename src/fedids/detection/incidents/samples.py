@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import communityid
 
 from fedids.detection.incidents import Sample
+from fedids.detection.peers.signs import DISPUTED, PROXIED
 
 _ICMP = {communityid.PROTO_ICMP: communityid.icmp, communityid.PROTO_ICMP6: communityid.icmp6}
 
 
 class Flow(NamedTuple):
-    """What an incident needs to know of one flow. A DNS lookup has a `name` and a `domain`."""
+    """What an incident needs to know of one flow. `domain` is the registered domain of its `name`."""
 
     start: float
     src_ip: str | None
@@ -31,6 +32,16 @@ class Flow(NamedTuple):
     to_home: bool
     identity: str | None
     """All that the log wrote of it, if that has no time to tell it from others."""
+    signs: int = 0
+
+    @property
+    def peer(self) -> str | None:
+        """Whom the source dealt with: the destination, or the name that it asked a proxy for."""
+        return self.name if self.signs & PROXIED else self.dst_ip
+
+    @property
+    def trusted_name(self) -> str | None:
+        return None if self.signs & DISPUTED else self.name
 
 
 def sample_of(flow: Flow) -> Sample:

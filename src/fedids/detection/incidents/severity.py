@@ -9,7 +9,13 @@ _FEW_FLOWS_STRENGTH = 0.25
 # What a further behaviour adds to a host's strongest, from each strength on. Ordinary hosts show weak signs.
 _ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
 # Calls in rotation are often a beacon to each server as well, and one model is one witness.
-_SAME_SIGN = {"rotation": "beacon", "recognised-calls": "classifier"}
+# A chain is a part of a beacon's score already. A tunnel may run by the clock.
+_SAME_SIGN = {
+    **dict.fromkeys(("rotation", "chain", "icmp-tunnel"), "beacon"),
+    "dns-beacon": "dns-tunnel",
+    "listed-lookup": INDICATOR,
+    "recognised-calls": "classifier",
+}
 
 
 def strength_of(severity: str) -> float:

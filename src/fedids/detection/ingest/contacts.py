@@ -17,6 +17,7 @@ CONTACTS: Mapping[str, pl.DataType] = {
     "dst_port": pl.Int32(),
     "protocol": pl.Int32(),
     "uid": pl.String(),
+    "name": pl.String(),  # the one that the source used for its peer
     "sent": pl.Float32(),  # bytes
     "received": pl.Float32(),
     "packets_sent": pl.Float32(),
@@ -46,6 +47,7 @@ def contacts_of(
     sensor: str,
     first_serial: int = 0,
     columns: Iterable[str] = CONTACTS,
+    names: pl.Series | None = None,
 ) -> pl.DataFrame:
     """A row for each of the table's flows and its event. `serial` counts on from the first one."""
     bits = np.ascontiguousarray(events["flags"])
@@ -53,6 +55,8 @@ def contacts_of(
     def column(name: str) -> pl.Series | pl.Expr:
         if name == "serial":
             return pl.int_range(first_serial, first_serial + table.height, dtype=pl.UInt64)
+        if name == "name" and names is not None:
+            return names
         if name in FLAGS:
             return pl.Series(bits & FLAGS[name] > 0)
         if name in _KEYS:

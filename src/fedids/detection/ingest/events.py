@@ -1,4 +1,4 @@
-"""The records that the engine reads. A connection and a DNS lookup are both an event of a fixed size."""
+"""The records that the engine reads. A connection and each use of a name are an event of a fixed size."""
 
 import time
 import zlib
@@ -12,14 +12,16 @@ from fedids.core.compiled import compiled, inlined
 from fedids.detection.ingest import ports
 from fedids.detection.ingest.addresses import NEVER_ROUTED, NOT_UNICAST, Home
 from fedids.detection.ingest.ports import ICMP, ICMPV6, TCP, UDP
-from fedids.features.keys import GOLDEN, address_keys, read_only, text_keys
+from fedids.detection.peers.signs import MIDSTREAM
+from fedids.features.keys import GOLDEN, address_keys, read_only
 from fedids.flows.record import FAILED_STATES
 
 Record = Any
 """One row of a structured array, as compiled code sees it."""
 
-# The kinds of event. A use stands for traffic of which only the time and the service are known.
-CONNECTION, LOOKUP, USE = 0, 1, 2
+# The kinds of event. A use stands for traffic of which only the time and the service are known. An answer is
+# one address that a lookup gave. A claim is a handshake or a request, in which a client says whom it wants.
+CONNECTION, LOOKUP, USE, ANSWER, CLAIM = range(5)
 
 # The flags, above those of `ports`.
 FROM_HOME, TO_HOME = 1 << 7, 1 << 8
@@ -54,9 +56,10 @@ EVENT = np.dtype(
         ("target", "i8"),
         ("top", "i8"),  # the high half of the target's address, which with its key gives the address back
         ("network", "i8"),  # an outside target's /24 or /48, or a home target itself
-        ("peer", "i8"),  # whom the source deals with: a connection's target, or a lookup's domain
-        ("name", "i8"),  # the whole name that was asked for
-        ("conversation", "i8"),  # the source, peer, port and protocol together
+        ("peer", "i8"),  # whom the source deals with: a name, a domain, or else the target
+        ("name", "i8"),  # the whole name that was used, or zero
+        ("domain", "i8"),  # that name's registered domain
+        ("conversation", "i8"),  # the source, target, port and protocol together
         ("previous", "f8"),  # when the service last answered the source
         ("sent", "f4"),  # bytes, or NaN. For a lookup, the characters before its domain.
         ("received", "f4"),
@@ -67,6 +70,8 @@ EVENT = np.dtype(
         ("watched_in_all", "f4"),  # and since the earliest one did
         ("row", "i4"),  # its place in its batch
         ("flags", "i4"),
+        ("signs", "u4"),  # see `fedids.detection.peers.signs`
+        ("client", "u4"),  # its TLS fingerprint, or zero
         ("sensor", "u4"),
         ("timeline", "u4"),
         ("owner", "u4"),  # whose share of memory its summaries take
@@ -81,9 +86,6 @@ EVENT = np.dtype(
 )
 
 _MAPPED = np.uint64(IPV4 >> 32)
-# Two labels, or three under a country's registries such as co.uk and com.br.
-_DOMAIN = r"([^.]+\.(?:(?:ac|co|com|edu|go|gob|gov|ne|net|or|org)\.[a-z]{2}|[^.]+))$"
-_NEVER_PUBLIC = r"\.(arpa|local|localdomain|lan|home|internal|corp)$"
 # Forged packets, however many, get only SYN-ACKs back: at most this many, of at most these sizes.
 _SYN_ACKS, _SYN_ACK_BYTES, _SYN_ACK_BYTES_IPV6 = 6, 80, 100
 _MEASURES = ("duration", "src_bytes", "dst_bytes", "src_packets", "dst_packets")
@@ -136,29 +138,6 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
     return events
 
 
-def public_lookups(names: pl.DataFrame) -> pl.DataFrame:
-    """The DNS lookups of names that anybody could have registered, each with its `domain`."""
-    name = pl.col("name")
-    return (
-        names.filter(pl.col("kind") == "dns", ~name.str.contains(_NEVER_PUBLIC))
-        .with_columns(domain=name.str.extract(_DOMAIN), protocol=pl.lit(UDP, pl.Int32))
-        .drop_nulls(["start", "src_ip", "dst_ip", "domain"])
-    )
-
-
-def lookup_events(lookups: pl.DataFrame, home: Home, sensor: str) -> np.ndarray:
-    """For `public_lookups`. One has failed if its name does not exist, and was answered if it does."""
-    events = events_of(lookups, home, sensor)
-    response = lookups["response"].fill_null("")
-    events["flags"] |= (
-        FAILED * (response == "NXDOMAIN").to_numpy() + ANSWERED * (response == "NOERROR").to_numpy()
-    )
-    events["kind"] = LOOKUP
-    events["peer"], events["name"] = (text_keys(lookups[name]).view(np.int64) for name in ("domain", "name"))
-    events["sent"] = (lookups["name"].str.len_bytes() - lookups["domain"].str.len_bytes()).to_numpy() - 1.0
-    return events
-
-
 @inlined
 def is_inbound(event: Record) -> bool:
     return bool(event.flags & (FROM_HOME | TO_HOME) == TO_HOME)
@@ -196,6 +175,12 @@ def is_half_open(event: Record) -> bool:
 def service_port(event: Record) -> int:
     """The port and the protocol as one number."""
     return int(max(event.dst_port, 0) * 256 + max(event.protocol, 0))
+
+
+@inlined
+def target_in(bounds: Any, event: Record) -> bool:
+    top = np.uint64(event.top)
+    return _holds(bounds, top, np.uint64(event.target) - top * GOLDEN)
 
 
 @inlined
@@ -249,6 +234,7 @@ def _fill(
             flags |= UNROUTED * _holds(never_routed, top, bottom)
             event.network = bottom >> np.uint64(8) if top == 0 else top >> np.uint64(16) << np.uint64(16)
         event.flags = flags | UNICAST * unicast | _port_flags(event, syns[row] == 1, port_table)
+        event.signs = MIDSTREAM * (syns[row] == 0)
         if event.protocol == TCP and answered and not event.packets_sent < 4:
             replies = event.packets_received if event.packets_received >= 0 else _SYN_ACKS
             most = _SYN_ACK_BYTES if top == 0 and bottom >> np.uint64(32) == _MAPPED else _SYN_ACK_BYTES_IPV6

@@ -9,14 +9,19 @@ import polars as pl
 from fedids.core.arrays import gather, join
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.name_events import name_events
+from fedids.detection.peers.knowledge import Knowledge
 from fedids.features.context import EndKeys, Values, with_context_columns
 from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.origins import sensor_of
 
+# Seconds. Of events that have one time, a lookup comes first, then its answers, a claim, and last the flow.
+_AHEAD = {events.LOOKUP: 3e-6, events.ANSWER: 2e-6, events.CLAIM: 1e-6}
+
 
 @dataclass
 class Piece:
-    """Rows of one kind from one log: finished `flows`, or else open connections or DNS lookups."""
+    """Rows of one kind from one log: finished `flows`, or else open connections or uses of names."""
 
     table: pl.DataFrame
     sensor: str
@@ -30,8 +35,10 @@ class Piece:
     context: Values | None = None
     keys: EndKeys = field(init=False)
     """Of its sources and targets."""
+    kind: int = field(init=False)
 
     def __post_init__(self) -> None:
+        self.kind = int(self.events["kind"][0])
         self.keys = self.events["source"].astype(np.uint64), self.events["target"].astype(np.uint64)
 
     def keep(self, wanted: np.ndarray) -> None:
@@ -52,14 +59,16 @@ class Piece:
         return own, places[own]
 
 
-def pieces_of(flows: Flows, home: Home) -> Iterator[Piece]:
+def pieces_of(flows: Flows, home: Home, knowledge: Knowledge | None = None) -> Iterator[Piece]:
+    """Without `knowledge`, the names are left out."""
     sensor = sensor_of(flows.source)
     if flows.table.height:
         yield Piece(flows.table, sensor, events.events_of(flows.table, home, sensor), flows)
     if flows.ongoing.height:
         yield Piece(flows.ongoing, sensor, events.events_of(flows.ongoing, home, sensor, events.ONGOING))
-    if flows.names.height and (lookups := events.public_lookups(flows.names)).height:
-        yield Piece(lookups, sensor, events.lookup_events(lookups, home, sensor))
+    if knowledge and flows.names.height:
+        for table, made in name_events(flows.names, home, sensor, knowledge):
+            yield Piece(table, sensor, made)
 
 
 def merged(pieces: Sequence[Piece]) -> np.ndarray:
@@ -70,8 +79,9 @@ def merged(pieces: Sequence[Piece]) -> np.ndarray:
     else:
         clocks, reached = [], dict[object, float]()
         for piece in pieces:
-            log = piece.sensor, piece.events["kind"][0], piece.flows is None
-            clocks.append(np.maximum(np.maximum.accumulate(piece.events["end"]), reached.get(log, -np.inf)))
+            log = piece.sensor, piece.kind, piece.flows is None
+            ends_of_events = piece.events["end"] - _AHEAD.get(piece.kind, 0.0)
+            clocks.append(np.maximum(np.maximum.accumulate(ends_of_events), reached.get(log, -np.inf)))
             reached[log] = clocks[-1][-1]
         order = np.argsort(np.concatenate(clocks), kind="stable")
         batch = gather(join([piece.events for piece in pieces]), order)

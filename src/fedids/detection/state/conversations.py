@@ -12,8 +12,9 @@ from fedids.core.compiled import inlined
 from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
+from fedids.detection.peers import signs
 from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import Table, entry, key_of, record
+from fedids.detection.state.tables import Table, entry, key_of, mix, record, renewed
 from fedids.detection.state.windows import FIGURES
 
 EARLY_CALLS, RING_CALLS = 6, 64
@@ -25,6 +26,10 @@ CONVERSATION = record(
     ("failed", "i4"),
     ("calls", "i4"),
     ("sent", "f4"),
+    ("signs", "u4"),  # those of its flows that hold for all of them
+    ("steps", "i4"),  # the parts of a chain that it has shown
+    ("name", "u1"),  # a hash of its latest call's name
+    ("renamed", "u1"),  # a bit for each of its latest calls whose name was not that of the one before
     ("times", "f4", EARLY_CALLS),  # of its latest calls, in seconds before `last`, the latest first
     ("sizes", "u2", EARLY_CALLS),  # what the largest flow of each sent, as a `size_code`
     ("rushed", "u1"),  # how many flows in a row have come as fast as a flood's
@@ -47,6 +52,7 @@ RING = record(
     ("until", "f8"),
     ("resumed", "f8"),  # the start of the first flow after its last mark
     ("strength", "f4"),
+    ("parts", "i4"),
     ("errors", "f4"),  # the standard errors that its rhythm had to show when it began
     ("figures", "f4", FIGURES),
     ("entries", "i4", (RING_CALLS, 2)),  # each call's time in ticks from `base`, and its size code and peer
@@ -55,6 +61,8 @@ TICKS = 16.0
 # A size code is a logarithm, with this many steps for each doubling.
 STEPS = 1024
 _RUSHED = 2.0
+# A resumed TLS session shows no certificate, and a program is downloaded only once.
+_LASTING = signs.SELF_SIGNED | signs.PROGRAM | signs.BARE
 BOTNET = marks.FAMILIES.index("botnet")
 
 
@@ -65,8 +73,16 @@ def size_code(size: float) -> int:
 
 
 @inlined
+def subject_of(event: Record) -> int:
+    """The event's source, peer and service as one number."""
+    if event.peer == event.target:
+        return int(event.conversation)
+    return mix(mix(event.source, event.peer), events.service_port(event) * 2 + (event.kind == events.LOOKUP))
+
+
+@inlined
 def conversation_key(event: Record) -> int:
-    return key_of(event, topics.ONLY, event.conversation)
+    return key_of(event, topics.ONLY, subject_of(event))
 
 
 @inlined
@@ -100,7 +116,35 @@ def observe(conversations: Table, event: Record) -> Record:
     lasts = limits.CALLS_LAST if conversation.calls > 1 else limits.ONE_CALL_LASTS
     conversation.expires = max(conversation.expires, event.end + lasts)
     event.flags |= events.NEW_CALL * begins
+    if event.signs | conversation.signs:
+        _share_signs(conversation, event)
     return conversation
+
+
+@inlined
+def _share_signs(conversation: Record, event: Record) -> None:
+    if event.flags & events.NEW_CALL:
+        name = event.name & 255
+        conversation.renamed = conversation.renamed << 1 | (
+            conversation.calls > 1 and name != conversation.name
+        )
+        conversation.name = name
+    conversation.signs |= event.signs & _LASTING
+    event.signs |= conversation.signs | signs.MANY_NAMES * (conversation.renamed & 15 == 15)
+
+
+@inlined
+def ring_of(rings: Table, conversation: Record, event: Record) -> Record:
+    """The conversation's ring with the event in it. Call this from its sixth call on."""
+    ring = renewed(rings, conversation_key(event), event, limits.CALLS_LAST)
+    if ring.calls == 0:
+        add_calls(ring, conversation, EARLY_CALLS, 0)
+    elif event.flags & events.NEW_CALL:
+        add_calls(ring, conversation, 1, 0)
+    else:
+        ring.flows += 1
+        ring.entries[(ring.calls - 1) % RING_CALLS, 1] = np.int64(conversation.sizes[0]) << 16
+    return ring
 
 
 @inlined

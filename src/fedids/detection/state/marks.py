@@ -41,6 +41,7 @@ MARK = np.dtype(
         ("event", "i4"),
         ("flows", "i4"),  # the event, and at a finding's beginning the flows that led up to it
         ("fresh", "i4"),  # those of them that no other finding of the family has counted
+        ("parts", "i4"),  # those of its score, if that has named ones
         ("strength", "f4"),  # by the behaviour alone
         ("weighed", "f4"),  # in its context
         ("figures", "f4", FIGURES),

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from fedids.core.arrays import as_bytes, lazy_zeros
-from fedids.detection.state.tables import HEADROOM, SEED, USED, Table, index_rows
+from fedids.core.arrays import as_bytes, gather, lazy_zeros
+from fedids.detection.state.tables import HEADROOM, SEED, USED, Table, find_rows, index_rows
 
 _FIRST_ROWS = 256
 # Rows get this many times the room that they need, so that they seldom move. Unused room takes no memory.
@@ -48,6 +48,12 @@ class Growing:
     @property
     def row_bytes(self) -> int:
         return int(self.table.rows.itemsize) + _INDEX_BYTES
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """The row of each key, or a blank one."""
+        numbers = np.empty(len(keys), np.int64)
+        find_rows(self.table, np.array(keys, np.int64), numbers)
+        return gather(self.table.rows, numbers)
 
     def replace(self, rows: np.ndarray, places: np.ndarray) -> None:
         """Hold the rows at these places, the first of which is blank.

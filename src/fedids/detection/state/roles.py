@@ -9,12 +9,17 @@ from fedids.detection import limits
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
+from fedids.detection.peers import signs
 from fedids.detection.state import topics, uses
 from fedids.detection.state.tables import Table, key_of, period_of, record, renewed
 from fedids.detection.state.windows import Windows, add_distinct, sum_of, total
 
 RESOLVER, MAIL_SERVER, GATEWAY, PEER_TO_PEER = 1, 2, 4, 8
-HOST = record(("until", "f8", 4), ("flows", "u1"), ("proven", "?"))
+# These two need no earning, since they excuse only what a client has asked the host for.
+RELAY, FORWARDER = 16, 32
+HOST = record(
+    ("until", "f8", 4), ("relays_until", "f8"), ("forwards_until", "f8"), ("flows", "u1"), ("proven", "?")
+)
 # The figure of a sign that counts the periods in which it was strong enough.
 _PERIODS = 0
 
@@ -38,11 +43,21 @@ def observe(hosts: Table, windows: Windows, event: Record) -> None:
             _grant(host, _earned_as_client(windows, event), event)
         for role in range(4):
             event.roles |= (host.until[role] > event.end) << role
+        event.roles |= RELAY * (host.relays_until > event.end) | FORWARDER * (host.forwards_until > event.end)
+    if events.is_internal(event) and event.source != event.target:
+        if event.kind == events.LOOKUP:
+            _server(hosts, event).forwards_until = event.end + DAY
+        elif event.kind == events.CLAIM and event.signs & signs.PROXIED:
+            _server(hosts, event).relays_until = event.end + DAY
     if event.kind == events.CONNECTION and event.flags & events.ANSWERED and event.flags & events.TO_HOME:
         earned = _earned_as_server(windows, event)
         if earned:
-            server = renewed(hosts, key_of(event, topics.ONLY, event.target), event, limits.ROLE_LASTS)
-            _grant(server, earned, event)
+            _grant(_server(hosts, event), earned, event)
+
+
+@inlined
+def _server(hosts: Table, event: Record) -> Record:
+    return renewed(hosts, key_of(event, topics.ONLY, event.target), event, limits.ROLE_LASTS)
 
 
 @inlined
@@ -60,39 +75,41 @@ def _grant(host: Record, roles: int, event: Record) -> None:
 
 @inlined
 def _earned_as_client(windows: Windows, event: Record) -> int:
+    thresholds = windows.thresholds
     if not uses.is_first_in(event, HOUR):
         return 0
     host, network = event.source, event.network
     if event.dst_port == ports.DNS:  # a resolver puts its questions to many servers
         sign = add_distinct(windows, key_of(event, topics.DNS_SERVERS, host), network, event, DAY)
-        return RESOLVER * _lasts(sign, event, limits.RESOLVER_NETWORKS, HOUR, limits.RESOLVER_HOURS)
+        return RESOLVER * _lasts(sign, event, thresholds.resolver_networks, HOUR, thresholds.resolver_hours)
     if event.flags & ports.WEB:  # a NAT gateway or a proxy browses more in an hour than one person can
         sign = renewed(windows.summaries, key_of(event, topics.WEB_NETWORKS, host), event, DAY)
         hour = period_of(event.start, HOUR)
         if hour != sign.bucket:
             sign.bucket, sign.values[0] = hour, 0
         sign.values[0] += 1
-        return GATEWAY * _lasts(sign, event, limits.GATEWAY_NETWORKS, HOUR, limits.GATEWAY_HOURS)
+        return GATEWAY * _lasts(sign, event, thresholds.gateway_networks, HOUR, thresholds.gateway_hours)
     if event.flags & ports.UNUSUAL and event.dst_port >= ports.HIGH:  # each peer has a port of its own
         sign = add_distinct(windows, key_of(event, topics.PEER_PORTS, host), event.dst_port, event, DAY)
-        return PEER_TO_PEER * _lasts(sign, event, limits.PEER_PORTS, 10 * MINUTE, limits.PEER_PERIODS)
+        return PEER_TO_PEER * _lasts(sign, event, thresholds.peer_ports, 10 * MINUTE, thresholds.peer_periods)
     return 0
 
 
 @inlined
 def _earned_as_server(windows: Windows, event: Record) -> int:
+    thresholds = windows.thresholds
     if event.dst_port == ports.DNS and event.flags & events.FROM_HOME and uses.is_first_in(event, HOUR):
         topic, role = topics.DNS_CLIENTS, RESOLVER
-    elif event.flags & ports.MAIL and not event.sent < limits.LEAST_MAIL_BYTES:
+    elif event.flags & ports.MAIL and not event.sent < thresholds.least_mail_bytes:
         topic, role = topics.MAIL_CLIENTS, MAIL_SERVER
     else:
         return 0
     sign = add_distinct(windows, key_of(event, topic, event.target), event.source, event, DAY)
-    return role * _lasts(sign, event, limits.CLIENTS_OF_A_SERVER, HOUR, limits.SERVER_HOURS)
+    return role * _lasts(sign, event, thresholds.clients_of_a_server, HOUR, thresholds.server_hours)
 
 
 @inlined
-def _lasts(sign: Record, event: Record, least: int, period: float, periods: int) -> bool:
+def _lasts(sign: Record, event: Record, least: float, period: float, periods: float) -> bool:
     """Whether the sign has reached `least` in this many periods, each a whole period after the one before."""
     if sum_of(sign.values) < least:
         return False

@@ -16,6 +16,7 @@ from fedids.detection.incidents import PEERS, SHOWN
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, STRONG
+from fedids.detection.peers import signs
 from fedids.detection.state import marks, topics
 from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, period_of, record
 from fedids.detection.state.windows import FIGURES
@@ -50,6 +51,7 @@ SEGMENT = record(
     ("unrecorded", "i8"),
     ("unrecorded_completed", "i8"),
     ("peers", "i4"),
+    ("parts", "i4"),  # those of its highest score
     ("low_port", "i4"),
     ("high_port", "i4"),
     ("strength", "f4"),  # the highest so far, and the figures and context that go with it
@@ -218,7 +220,7 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
         for figure in (RANK, SCORE):
             segment.figures[figure] = max(segment.figures[figure], mark.figures[figure])
     elif mark.strength >= segment.strength:
-        segment.strength, segment.judged_flows = mark.strength, segment.flows
+        segment.strength, segment.judged_flows, segment.parts = mark.strength, segment.flows, mark.parts
         for figure in range(FIGURES):
             segment.figures[figure] = mark.figures[figure]
     if mark.weighed >= segment.weighed:
@@ -249,7 +251,8 @@ def _is_kept(place: int) -> bool:
 
 @inlined
 def _count_peer(peers: Table, segment: Record, mark: Record, event: Record, outcome: Record) -> None:
-    key = mix(segment.key, event.target if mark.grouping <= marks.OWN else event.source)
+    target = event.peer if event.signs & signs.PROXIED else event.target
+    key = mix(segment.key, target if mark.grouping <= marks.OWN else event.source)
     listed = event.flags & events.LISTED != 0
     if segment.peers >= _COUNTED_PEERS and not listed and find(peers, key, _ALWAYS).expires == 0:
         return

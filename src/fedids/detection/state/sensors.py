@@ -66,6 +66,8 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
         if not event.flags & events.PLACED:
             continue
         current = timelines.place(lines, current, event)
+        if event.kind >= events.ANSWER:  # these only name flows, which a second copy does no harm to
+            continue
         if (
             event.kind != events.USE
             and not event.flags & events.ONGOING

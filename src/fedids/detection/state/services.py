@@ -10,6 +10,7 @@ from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
+from fedids.detection.peers import signs
 from fedids.detection.state import marks, roles, topics, uses
 from fedids.detection.state.storage import stored_parts
 from fedids.detection.state.tables import Table, entry, find, key_of, period_of, record
@@ -17,8 +18,10 @@ from fedids.detection.state.windows import (
     BUCKETS,
     WINDOW,
     Windows,
+    add,
     add_distinct,
     bucket_of,
+    has_member,
     slide,
     sum_of,
     total,
@@ -42,7 +45,10 @@ SERVICE = record(
 )
 # The notes of a finding's context.
 RARE, POPULAR, ESTABLISHED, NEW, GATEWAY, AMONG_OTHERS, CHRONIC = (1 << bit for bit in range(7))
-LOWERING = POPULAR | ESTABLISHED | GATEWAY
+WELL_KNOWN, OPEN_SITE, OF_A_DOMAIN = (1 << bit for bit in range(7, 10))
+LOWERING = POPULAR | ESTABLISHED | GATEWAY | OPEN_SITE
+# The figure of a domain's summary that stands for a service's `suspect`.
+_SUSPECT = 0
 # A service's row serves all timelines, so no event's time can make it expire.
 _ALWAYS = -np.inf
 
@@ -79,6 +85,14 @@ def observe(services: Table, windows: Windows, event: Record) -> None:
 
 
 @inlined
+def observe_domain(windows: Windows, event: Record) -> None:
+    """Count a domain's user. Sources that may be forged, and those that only relay, make nothing popular."""
+    summary = add(windows, key_of(event, topics.DOMAIN_USERS, event.domain), event, limits.USERS_WINDOW, 0.0)
+    if event.owner and not event.signs & signs.RELAYED:
+        add_distinct(windows, summary.key, event.source, event, limits.USERS_WINDOW)
+
+
+@inlined
 def users_of(services: Table, key: int, event: Record) -> float:
     return total_at(find(services, key, _ALWAYS), event, limits.USERS_WINDOW)
 
@@ -86,28 +100,64 @@ def users_of(services: Table, key: int, event: Record) -> float:
 @inlined
 def weigh(services: Table, windows: Windows, mark: Record, event: Record) -> None:
     """Give the mark its context, and its strength in that light."""
-    context = mark.context
+    thresholds, context = windows.thresholds, mark.context
     if mark.traits & marks.PER_FLOW:
         return
     if mark.traits & marks.LESS_AT_A_GATEWAY and event.roles & roles.GATEWAY and events.is_outbound(event):
         context.notes |= GATEWAY
-    if not mark.traits & (marks.OF_A_SERVICE | marks.FADES_WITH_AGE) or events.is_inbound(event):
-        mark.weighed = _weighed(mark.strength, context)
+    if event.signs & signs.WELL_KNOWN and (
+        mark.traits & marks.OF_A_SERVICE or mark.detector == topics.DNS_TUNNEL
+    ):
+        # Stolen data is often left with a well-known file service.
+        context.notes |= (
+            OPEN_SITE if mark.detector == topics.UPLOAD and event.signs & signs.OPEN_SITE else WELL_KNOWN
+        )
+    elif mark.traits & (marks.OF_A_SERVICE | marks.FADES_WITH_AGE) and not events.is_inbound(event):
+        if event.signs & signs.NAMED and mark.traits & marks.OF_A_SERVICE:
+            _weigh_by_domain(windows, mark, event)
+        else:
+            _weigh_by_service(services, windows, mark, event)
+        if min(mark.strength, mark.weighed) >= 1 and event.start - mark.since >= thresholds.chronic_after:
+            context.notes |= CHRONIC
+            mark.weighed += 1
         return
+    mark.weighed = _weighed(thresholds, mark.strength, context)
+
+
+@inlined
+def _weigh_by_service(services: Table, windows: Windows, mark: Record, event: Record) -> None:
     service = _service(services, event)
-    first = min(service.first, mark.since) if service.first else mark.since
-    context.age = event.start - first
-    if context.age >= limits.ESTABLISHED_AFTER and not service.suspect:
+    itself = not event.flags & events.FAILED or event.start - event.previous < limits.USERS_WINDOW
+    _weigh_by_use(windows, service, service.suspect, itself, mark, event)
+    service.suspect |= mark.weighed >= 1
+
+
+@inlined
+def _weigh_by_domain(windows: Windows, mark: Record, event: Record) -> None:
+    """Who else uses the peer's network says nothing of a name, since a CDN serves both good and bad ones."""
+    domain = add(windows, key_of(event, topics.DOMAIN_USERS, event.domain), event, limits.USERS_WINDOW, 0.0)
+    mark.context.notes |= OF_A_DOMAIN
+    itself = has_member(windows, domain.key, event.source, event)
+    _weigh_by_use(windows, domain, domain.figures[_SUSPECT] > 0, itself, mark, event)
+    if mark.weighed >= 1:
+        domain.figures[_SUSPECT] = 1
+
+
+@inlined
+def _weigh_by_use(
+    windows: Windows, used: Record, suspect: bool, itself: bool, mark: Record, event: Record
+) -> None:
+    """`used` is a service or a domain. `itself` says whether the event's source is among its users."""
+    thresholds, context = windows.thresholds, mark.context
+    context.age = event.start - (min(used.first, mark.since) if used.first else mark.since)
+    if context.age >= thresholds.established_after and not suspect:
         context.notes |= ESTABLISHED
     if mark.traits & marks.OF_A_SERVICE:
-        _count_others(service, windows, context, event)
-        if context.age < limits.ESTABLISHED_AFTER and event.watched_in_all - context.age >= limits.NEW_AFTER:
+        _count_others(used, itself, windows, context, event)
+        watched = event.watched_in_all - context.age >= thresholds.new_after
+        if context.age < thresholds.established_after and watched:
             context.notes |= NEW
-    mark.weighed = _weighed(mark.strength, context)
-    service.suspect |= mark.weighed >= 1
-    if min(mark.strength, mark.weighed) >= 1 and event.start - mark.since >= limits.CHRONIC_AFTER:
-        context.notes |= CHRONIC
-        mark.weighed += 1
+    mark.weighed = _weighed(thresholds, mark.strength, context)
 
 
 @inlined
@@ -115,29 +165,31 @@ def _service(services: Table, event: Record) -> Record:
     service = entry(services, uses.service_of(event), event, _ALWAYS)
     service.expires = event.end + limits.USE_LASTS
     service.network, service.port, service.protocol = event.network, event.dst_port, event.protocol
-    service.outbound = events.is_outbound(event)
+    service.outbound = events.is_outbound(event) and not event.signs & signs.PROXIED
     return service
 
 
 @inlined
-def _count_others(service: Record, windows: Windows, context: Any, event: Record) -> None:
+def _count_others(service: Record, itself: bool, windows: Windows, context: Any, event: Record) -> None:
+    thresholds = windows.thresholds
     key = key_of(event, topics.ACCOMPLICES, service.key)
     context.accomplices = max(
         sum_of(add_distinct(windows, key, event.source, event, limits.USERS_WINDOW).values) - 1, 0
     )
-    itself = not event.flags & events.FAILED or event.start - event.previous < limits.USERS_WINDOW
     context.users = max(total_at(service, event, limits.USERS_WINDOW) - itself - context.accomplices, 0)
     hosts = total(windows, key_of(event, topics.SITE_HOSTS, 0), event, DAY)
     if hosts > 1:
         context.notes |= AMONG_OTHERS
-    if context.users == 0 and hosts >= limits.RARE_AMONG:
+    if context.users == 0 and hosts >= thresholds.rare_among:
         context.notes |= RARE
-    if context.users >= max(limits.POPULAR_AMONG, limits.POPULAR_SHARE * hosts, context.accomplices):
+    if context.users >= max(thresholds.popular_among, thresholds.popular_share * hosts, context.accomplices):
         context.notes |= POPULAR
 
 
 @inlined
-def _weighed(strength: float, context: Any) -> float:
+def _weighed(thresholds: Record, strength: float, context: Any) -> float:
+    if context.notes & WELL_KNOWN:
+        return limits.LEAST_STRENGTH
     if context.notes & LOWERING:
         return max(min(strength, 3.5) - 1, limits.LEAST_STRENGTH)
     # Most of a large site's peers are rare, so that alone makes nothing of the weakest signs.
@@ -145,8 +197,8 @@ def _weighed(strength: float, context: Any) -> float:
         return strength
     weighed = (
         strength
-        + limits.RARE_BONUS * (context.notes & RARE > 0)
-        + limits.NEW_BONUS * (context.notes & NEW > 0)
+        + thresholds.rare_bonus * (context.notes & RARE > 0)
+        + thresholds.new_bonus * (context.notes & NEW > 0)
     )
     # What many hosts do alike is most often a fleet's software, so a low finding stays low in an outbreak.
     return float(strength if context.accomplices and strength < 1 <= weighed else weighed)

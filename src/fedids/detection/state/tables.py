@@ -133,6 +133,13 @@ def renewed(table: Table, key: int, event: Record, seconds: float) -> Record:
 
 
 @compiled
+def find_rows(table: Table, keys: Any, numbers: Any) -> None:
+    """Give the number of each key's row, or 0."""
+    for place in range(len(keys)):
+        numbers[place] = _search(table, keys[place])[0]
+
+
+@compiled
 def index_rows(keys: Any, slots: Any, seed: int, replaced: Any) -> None:
     """Fill empty slots for rows with these keys. A row is `replaced` if a later one has its key."""
     mask = len(slots) - 1

@@ -31,6 +31,7 @@ class Windows(NamedTuple):
     members: Table
     marks: Any
     marked: Any
+    thresholds: Record
 
 
 @inlined

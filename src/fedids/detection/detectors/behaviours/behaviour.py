@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fedids.core.compiled import inlined
 from fedids.detection import wording
 from fedids.detection.state.marks import Kind
 
@@ -26,11 +25,19 @@ class Facts:
     protocol: int | None
     to_home: bool
     name: str | None
+    """The domain, if the flows had many names under it."""
     domain: str | None
+    proxied: bool
+
+    @property
+    def peer(self) -> str | None:
+        """The peer's address. A proxy's is not that."""
+        return None if self.proxied else self.dst_ip
 
     @property
     def service(self) -> str:
-        return wording.service(self.dst_ip, self.port, self.protocol)
+        place = wording.service(self.dst_ip, self.port, self.protocol)
+        return f"{self.name} {'through the proxy' if self.proxied else 'at'} {place}" if self.name else place
 
     @property
     def span(self) -> str:
@@ -72,12 +79,3 @@ class Behaviour:
     """The flags that they all have."""
     teachable: bool = True
     """False if only their number gives them away, so that a model would learn to accuse ordinary flows."""
-
-
-@inlined
-def step(value: float, steps: tuple[tuple[float, float], ...]) -> float:
-    """The result of the first step that the value reaches, or zero."""
-    for least, result in steps:
-        if value >= least:
-            return result
-    return 0.0

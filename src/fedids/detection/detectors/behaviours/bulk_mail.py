@@ -2,7 +2,6 @@
 
 from fedids.core.compiled import inlined
 from fedids.core.text import counted
-from fedids.detection import limits
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
@@ -16,15 +15,17 @@ _SERVERS, _REFUSED, _CONNECTIONS, _CLIENTS = range(4)
 
 
 @inlined
-def delivers_mail(event: Record) -> bool:
+def delivers_mail(thresholds: Record, event: Record) -> bool:
     """Whether it is a mail server's work, by the source's role or by the clients that it has had so far."""
     return bool(
-        event.flags & ports.MAIL and (event.roles & roles.MAIL_SERVER or event.served >= limits.LEAST_CLIENTS)
+        event.flags & ports.MAIL
+        and (event.roles & roles.MAIL_SERVER or event.served >= thresholds.least_clients)
     )
 
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     if not (event.flags & ports.MAIL and events.is_outbound(event)):
         return
     key = key_of(event, topics.BULK_MAIL, event.source)
@@ -37,7 +38,7 @@ def observe(windows: Windows, event: Record) -> None:
     )
     figures, lately = summary.figures, 0.0
     # One provider's many front ends lie in a few networks, and take mail from clients on other ports.
-    if new and (event.dst_port == ports.SMTP or networks >= limits.MAIL_SERVERS_AN_HOUR):
+    if new and (event.dst_port == ports.SMTP or networks >= thresholds.mail_servers_an_hour):
         hour = add_distinct(
             windows, key_of(event, topics.MAIL_AN_HOUR, event.source), event.target, event, HOUR
         )
@@ -45,9 +46,10 @@ def observe(windows: Windows, event: Record) -> None:
     figures[_SERVERS], figures[_CLIENTS] = sum_of(summary.values), event.served
     figures[_CONNECTIONS] = min(figures[_CONNECTIONS] + 1, 1e4)
     figures[_REFUSED] += ((event.flags & events.FAILED != 0) - figures[_REFUSED]) / figures[_CONNECTIONS]
-    bulk = lately >= limits.MAIL_SERVERS_AN_HOUR or networks >= limits.MAIL_SERVERS_A_DAY
+    bulk = lately >= thresholds.mail_servers_an_hour or networks >= thresholds.mail_servers_a_day
     explained = event.roles & roles.MAIL_SERVER or (
-        delivers_mail(event) and figures[_SERVERS] <= limits.EXPLAINED_BY_A_CLIENT * event.served
+        delivers_mail(windows.thresholds, event)
+        and figures[_SERVERS] <= thresholds.explained_by_a_client * event.served
     )
     marks.conclude(windows, KIND, summary, event, 2.0 if bulk and not explained else 0.0, DAY)
 

@@ -39,10 +39,11 @@ def watch_link(windows: Windows, event: Record) -> None:
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    thresholds = windows.thresholds
     # Much UDP expects no answer. A private address that is not at home is a setting from another network.
     if conversation.failed < 2 or not events.is_tcp(event) or event.flags & (events.OUTAGE | events.UNROUTED):
         return
-    key = key_of(event, topics.DEAD_SERVER, event.conversation)
+    key = key_of(event, topics.DEAD_SERVER, conversations.subject_of(event))
     summary = add(windows, key, event, limits.CALLS_LAST, 0.0)
     figures, failed = summary.figures, event.flags & events.FAILED != 0
     if (
@@ -50,27 +51,27 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     ):  # its first flow had no summary
         summary.first, figures[_ALL_FAILURES] = conversation.first, 1
         summary.flows[summary.bucket % len(summary.flows)] = 1
-        _count_period(summary, conversation.first, True)
-    if not _count_period(summary, event.start, failed):
+        _count_period(thresholds, summary, conversation.first, True)
+    if not _count_period(thresholds, summary, event.start, failed):
         return
     figures[_ALL_FAILURES] += 1
     periods, strength = sum_of(summary.values), 0.0
-    hammers = figures[_ALL_FAILURES] >= limits.DEAD_CALLS and periods >= 3
+    hammers = figures[_ALL_FAILURES] >= thresholds.dead_calls and periods >= 3
     # The peers of a host that shares files come and go.
-    unusual = rhythm.is_unusual(event, conversation.last - conversation.first)
+    unusual = rhythm.is_unusual(windows.thresholds, event, conversation.last - conversation.first)
     excused = event.flags & ports.UNUSUAL and not unusual
     if (
-        (periods >= limits.DEAD_PERIODS or hammers)
+        (periods >= thresholds.dead_periods or hammers)
         and 2 * figures[_FAILING] >= figures[_TRIED]
         and not excused
     ):
-        strength = 1.0 + 0.5 * unusual if periods >= limits.DEAD_FOR_LONG or hammers else 0.5
+        strength = 1.0 + 0.5 * unusual if periods >= thresholds.dead_for_long or hammers else 0.5
     if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
         conversations.count_once(conversation, marks.latest_mark(windows))
 
 
 @inlined
-def _count_period(summary: Record, time: float, failed: bool) -> bool:
+def _count_period(thresholds: Record, summary: Record, time: float, failed: bool) -> bool:
     """Count a call in its period. Gives whether it failed in a period in which many did."""
     figures, period = summary.figures, period_of(time, _PERIOD)
     if period > figures[_LATEST] or figures[_TRIED] == 0:
@@ -78,7 +79,7 @@ def _count_period(summary: Record, time: float, failed: bool) -> bool:
         figures[_TRIED], figures[_FAILING] = figures[_TRIED] * _FADING + 1, figures[_FAILING] * _FADING
     figures[_CALLS] += 1
     figures[_FAILURES] += failed
-    if not failed or figures[_FAILURES] < limits.DEAD_SHARE * figures[_CALLS]:
+    if not failed or figures[_FAILURES] < thresholds.dead_share * figures[_CALLS]:
         return False
     if not figures[_COUNTED]:
         figures[_COUNTED] = True
@@ -90,7 +91,7 @@ def _count_period(summary: Record, time: float, failed: bool) -> bool:
 def describe(facts: Facts) -> Description:
     verb = "was" if facts.flows == 1 else "were"
     text = f"{facts.calls} {verb} not answered"
-    return Description(text, facts.dst_ip, facts.port)
+    return Description(text, facts.peer, facts.port)
 
 
 BEHAVIOUR = Behaviour("dead-server", "Calls to a dead server", KIND, describe, flags=events.FAILED)

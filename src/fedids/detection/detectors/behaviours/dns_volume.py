@@ -2,7 +2,6 @@
 
 from fedids.core.compiled import inlined
 from fedids.core.text import counted
-from fedids.detection import limits
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
@@ -21,6 +20,7 @@ _ONE_QUERY = 8
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     if event.dst_port != ports.DNS:
         if not events.is_inbound(event):
             add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR, 1.0)
@@ -36,13 +36,13 @@ def observe(windows: Windows, event: Record) -> None:
     summary.values[summary.bucket % len(summary.values)] += asked
     figures, queries, strength = summary.figures, sum_of(summary.values), 0.0
     _count_hour(figures, event, asked)
-    if queries >= limits.QUERIES_AN_HOUR:
+    if queries >= thresholds.queries_an_hour:
         others = total(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR)
         clients = roles.clients(windows, topics.DNS_CLIENTS, event)
-        for_clients = limits.QUERIES_FOR_A_CLIENT * clients * (clients >= limits.LEAST_CLIENTS)
-        if queries >= limits.QUERIES_A_CONNECTION * others + for_clients:
-            risen = figures[_QUIETEST] >= 0 and queries >= limits.QUERIES_RISE * figures[_QUIETEST]
-            strength = 1.0 if risen or queries >= limits.MANY_QUERIES else 0.75
+        for_clients = thresholds.queries_for_a_client * clients * (clients >= thresholds.least_clients)
+        if queries >= thresholds.queries_a_connection * others + for_clients:
+            risen = figures[_QUIETEST] >= 0 and queries >= thresholds.queries_rise * figures[_QUIETEST]
+            strength = 1.0 if risen or queries >= thresholds.many_queries else 0.75
             if queries >= figures[_QUERIES]:
                 figures[_QUERIES], figures[_OTHERS], figures[_RISEN] = (
                     queries,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedids.core.compiled import inlined
-from fedids.detection import limits, wording
+from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
@@ -36,6 +36,7 @@ def _is_empty(event: Record) -> bool:
 @inlined
 def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
     """`rushed` is the outbound conversation's figure. Few flows have enough of it to need a summary."""
+    thresholds = windows.thresholds
     _count_packets(windows, event)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
     served = events.is_internal(event) or event.dst_port == ports.DNS
@@ -48,44 +49,46 @@ def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
     figures, rate = summary.figures, sum_of(summary.values)
     figures[_RATE] = max(figures[_RATE], rate)
     figures[_UNANSWERED] += (_is_unanswered(event) - figures[_UNANSWERED]) / min(
-        max(rate, 1), limits.FLOOD_FLOWS
+        max(rate, 1), thresholds.flood_flows
     )
     if figures[_UNANSWERED] >= 0.5:
-        floods = rate >= limits.FLOOD_FLOWS
+        floods = rate >= thresholds.flood_flows
     else:
-        floods = rate >= limits.ANSWERED_FLOOD_FLOWS and not served
+        floods = rate >= thresholds.answered_flood_flows and not served
     if (
         marks.conclude(windows, FROM_ONE, summary, event, 2.0 * floods, _WINDOW)
-        or 2 * rate > limits.FLOOD_FLOWS
+        or 2 * rate > thresholds.flood_flows
     ):
         event.flags |= events.FLOODING
 
 
 @inlined
 def observe_target(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     if event.flags & events.FLOODING or not _is_empty(event):
         return
     service = mix(event.target, events.service_port(event))
     summary = add(windows, key_of(event, topics.FLOOD_FROM_MANY, service), event, _WINDOW, 1.0)
     figures, rate = summary.figures, sum_of(summary.values)
     figures[_RATE] = max(figures[_RATE], rate)
-    if rate >= limits.FLOOD_FLOWS / 20:
+    if rate >= thresholds.flood_flows / 20:
         sources = add_distinct(
             windows, key_of(event, topics.FLOOD_SOURCES, service), event.source, event, _WINDOW
         )
         figures[_SOURCES] = max(figures[_SOURCES], sum_of(sources.values))
-    floods = rate >= limits.FLOOD_FLOWS and figures[_SOURCES] > 1
+    floods = rate >= thresholds.flood_flows and figures[_SOURCES] > 1
     if marks.conclude(windows, FROM_MANY, summary, event, 2.0 * floods, _WINDOW):
         marks.latest_mark(windows).grouping = marks.TARGET
 
 
 @inlined
 def _count_packets(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     packets, seconds = event.packets_sent, event.end - event.start
     # At home, logs, video and mirrored traffic flow one way just as fast.
-    if not packets >= max(limits.FLOOD_PACKETS / 10, limits.FLOOD_RATE * seconds) or events.is_internal(
-        event
-    ):
+    if not packets >= max(
+        thresholds.flood_packets / 10, thresholds.flood_rate * seconds
+    ) or events.is_internal(event):
         return
     if not (events.is_tcp(event) or events.is_icmp(event) or event.protocol == ports.UDP):
         return
@@ -101,7 +104,7 @@ def _count_packets(windows: Windows, event: Record) -> None:
             OF_PACKETS,
             summary,
             event,
-            2.0 * (summary.figures[_PACKETS] >= limits.FLOOD_PACKETS),
+            2.0 * (summary.figures[_PACKETS] >= thresholds.flood_packets),
             DAY,
         )
 
@@ -111,7 +114,7 @@ def _describe_one(facts: Facts) -> Description:
     text = f"{facts.flows:,} flows to {facts.service}, up to {rate:,} a minute"
     if unanswered >= 0.5:
         text += f", {unanswered:.0%} of them unanswered"
-    return Description(text, facts.dst_ip, facts.port, numbers={"flows_a_minute": rate})
+    return Description(text, facts.peer, facts.port, numbers={"flows_a_minute": rate})
 
 
 def _describe_many(facts: Facts) -> Description:
@@ -126,7 +129,7 @@ def _describe_many(facts: Facts) -> Description:
 def _describe_packets(facts: Facts) -> Description:
     packets, seconds = facts.figures[:2]
     text = f"{packets:,.0f} unanswered packets to {facts.service} in {wording.span(seconds)}"
-    return Description(text, facts.dst_ip, numbers={"packets": packets})
+    return Description(text, facts.peer, numbers={"packets": packets})
 
 
 BEHAVIOURS = (

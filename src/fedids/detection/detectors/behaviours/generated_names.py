@@ -1,7 +1,6 @@
 """A host that works through generated domains, nearly all of which nobody has registered."""
 
 from fedids.core.compiled import inlined
-from fedids.detection import limits
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
@@ -15,6 +14,7 @@ KIND = marks.kind(topics.GENERATED_NAMES, "botnet", marks.NO_PEER)
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     existing = key_of(event, topics.EXISTING_DOMAINS, event.source)
     if event.flags & events.ANSWERED:
         add_distinct(windows, existing, event.peer, event, DAY)
@@ -25,11 +25,11 @@ def observe(windows: Windows, event: Record) -> None:
         windows, key_of(event, topics.GENERATED_NAMES, event.source), event.peer, event, DAY
     )
     missing, strength = sum_of(summary.values), 0.0
-    if missing >= limits.MISSING_DOMAINS and 2 * event.served < missing:
+    if missing >= thresholds.missing_domains and 2 * event.served < missing:
         # Whoever looks up names for many people, or checks senders, meets some dead domains too.
         share = 0.5 if event.roles & (roles.RESOLVER | roles.MAIL_SERVER | roles.GATEWAY) else 0.1
         if missing >= share * (missing + total(windows, existing, event, DAY)):
-            strength, summary.figures[0] = 1.0 + (missing >= limits.MANY_MISSING_DOMAINS), missing
+            strength, summary.figures[0] = 1.0 + (missing >= thresholds.many_missing_domains), missing
     marks.conclude(windows, KIND, summary, event, strength, DAY)
 
 

@@ -1,7 +1,7 @@
 """Password guessing: many short, alike connections to a login service."""
 
 from fedids.core.compiled import inlined
-from fedids.detection import limits, wording
+from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
@@ -15,6 +15,8 @@ _LOGINS = ports.REMOTE_LOGINS | ports.ROUTINE_LOGINS
 # The figures: the tries in the day and the most in an hour, the usual bytes of one and the share that has
 # them, whether there has been a real session, and that session's bytes and seconds if it followed the tries.
 _TRIES, _FASTEST, _USUAL, _ALIKE, _HAD_SESSION, _SESSION_BYTES, _SESSION_SECONDS = range(7)
+# A job that logs in with a key many times, and then copies a file, looks the same. So this is never critical.
+_SESSION = 0.5
 
 
 @inlined
@@ -34,14 +36,19 @@ def count_transfers(windows: Windows, event: Record) -> None:
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     # A monitor's check reads the banner and leaves, without sending enough for a password.
-    if not event.flags & ports.LOGIN or event.flags & events.FAILED or event.sent < limits.TRY_BYTES[0]:
+    if (
+        not event.flags & ports.LOGIN
+        or event.flags & events.FAILED
+        or event.sent < thresholds.least_try_bytes
+    ):
         return
     size, seconds = known(event.sent) + known(event.received), event.end - event.start
     is_try = (
-        not event.sent > limits.TRY_BYTES[1]
-        and size <= 2 * limits.TRY_BYTES[1]
-        and seconds <= limits.TRY_SECONDS
+        not event.sent > thresholds.most_try_bytes
+        and size <= 2 * thresholds.most_try_bytes
+        and seconds <= thresholds.try_seconds
     )
     summary = add(windows, key_of(event, topics.GUESSING, event.conversation), event, DAY, 1.0 * is_try)
     figures, tries = summary.figures, sum_of(summary.values)
@@ -53,24 +60,28 @@ def observe(windows: Windows, event: Record) -> None:
         figures[_TRIES], figures[_FASTEST] = tries, max(figures[_FASTEST], lately)
         # The usual size follows the median, in steps that shrink as the tries add up.
         usual, pace = figures[_USUAL] or size, 1 / min(max(tries, 1), 50)
-        figures[_ALIKE] += pace * ((abs(size - usual) <= limits.SAME_SIZE * usual) - figures[_ALIKE])
+        figures[_ALIKE] += pace * ((abs(size - usual) <= thresholds.same_size * usual) - figures[_ALIKE])
         figures[_USUAL] = min(max(size, usual / (1 + pace)), usual * (1 + pace))
     remote, strength = event.flags & ports.REMOTE_LOGIN != 0, 0.0
-    guessing = tries >= max(limits.TRIES_BEFORE_SUCCESS, 0.8 * (sum_of(summary.flows) + 1))
+    guessing = tries >= max(thresholds.tries_before_success, 0.8 * (sum_of(summary.flows) + 1))
     guessing &= event.dst_port != ports.FTP or 2 * event.served < tries
-    if guessing and figures[_FASTEST] >= limits.TRIES_AN_HOUR and (remote or figures[_ALIKE] >= 0.8):
-        strength = 2.0 if lately >= limits.TRIES_AN_HOUR or summary.strength else 0.0
-    if guessing and not strength and remote and tries >= limits.TRIES_A_DAY and figures[_ALIKE] >= 0.5:
+    if guessing and figures[_FASTEST] >= thresholds.tries_an_hour and (remote or figures[_ALIKE] >= 0.8):
+        strength = 2.0 if lately >= thresholds.tries_an_hour or summary.strength else 0.0
+    if guessing and not strength and remote and tries >= thresholds.tries_a_day and figures[_ALIKE] >= 0.5:
         strength = 1.0
-    long = seconds >= limits.SESSION_SECONDS and size >= 2 * figures[_USUAL]
-    if not is_try and not figures[_HAD_SESSION] and (long or size >= limits.SESSION_RATIO * figures[_USUAL]):
+    long = seconds >= thresholds.session_seconds and size >= 2 * figures[_USUAL]
+    if (
+        not is_try
+        and not figures[_HAD_SESSION]
+        and (long or size >= thresholds.session_ratio * figures[_USUAL])
+    ):
         # Only the first session can follow a guess: who has logged in before has the key.
         figures[_HAD_SESSION] = True
         if guessing and (remote or strength):
             figures[_SESSION_BYTES], figures[_SESSION_SECONDS] = size, seconds
-            strength = max(strength + 1, 2.0)
+            strength = max(strength + _SESSION, 2.0)
     elif strength and figures[_SESSION_BYTES]:
-        strength += 1
+        strength = max(strength + _SESSION, 2.0)
     if marks.conclude(windows, KIND, summary, event, strength, DAY) and figures[_SESSION_BYTES]:
         marks.latest_mark(windows).grouping = marks.OWN
 
@@ -85,9 +96,9 @@ def describe(facts: Facts) -> Description:
     if figures[_SESSION_BYTES]:
         text += (
             f"; then one of {wording.size(figures[_SESSION_BYTES])} that lasted "
-            f"{wording.span(figures[_SESSION_SECONDS])}, so a guess seems to have succeeded"
+            f"{wording.span(figures[_SESSION_SECONDS])}, so a guess may have succeeded"
         )
-    return Description(text, facts.dst_ip, facts.port, numbers={"tries": tries, "most_in_an_hour": fastest})
+    return Description(text, facts.peer, facts.port, numbers={"tries": tries, "most_in_an_hour": fastest})
 
 
 BEHAVIOUR = Behaviour("guessing", "Password guessing", KIND, describe)

@@ -1,7 +1,6 @@
 """A home host that reaches the administrative ports of many others, which it did not use before."""
 
 from fedids.core.compiled import inlined
-from fedids.detection import limits
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
@@ -14,14 +13,15 @@ KIND = marks.kind(topics.LATERAL_MOVEMENT, "exploit")
 # The figures: the hosts, whether the site was known before, the services reached, and from there on the
 # ports.
 _HOSTS, _KNOWN, _REACHED, _PORTS = range(4)
-_LOOKED_AT = 2 * limits.ADMINISTERED_HOSTS
 
 
 @inlined
 def observe(windows: Windows, service_table: Table, event: Record) -> None:
+    thresholds = windows.thresholds
     wanted = ports.ADMINISTRATION | events.NEWLY_USED | events.FROM_HOME | events.TO_HOME
     if event.flags & (wanted | events.FAILED) != wanted:
         return
+    looked_at = int(2 * thresholds.administered_hosts)
     key = key_of(event, topics.LATERAL_MOVEMENT, event.source)
     summary = add_distinct(windows, key, event.target, event, DAY)
     figures, hosts, strength = summary.figures, sum_of(summary.values), 0.0
@@ -30,21 +30,21 @@ def observe(windows: Windows, service_table: Table, event: Record) -> None:
             figures[place] = event.dst_port
             break
     if event.previous == uses.NEVER:
-        latest = renewed(windows.members, mix(key + 1, int(figures[_REACHED]) % _LOOKED_AT), event, DAY)
+        latest = renewed(windows.members, mix(key + 1, int(figures[_REACHED]) % looked_at), event, DAY)
         latest.bucket = uses.service_of(event)
         figures[_REACHED] += 1
         # File servers and domain controllers have more clients than any one client has servers.
         seldom_used = 0
         for place in range(
-            min(int(figures[_REACHED]), _LOOKED_AT) if hosts >= limits.ADMINISTERED_HOSTS else 0
+            min(int(figures[_REACHED]), looked_at) if hosts >= thresholds.administered_hosts else 0
         ):
             service = renewed(windows.members, mix(key + 1, place), event, 0.0).bucket
             seldom_used += (
-                0 < services.users_of(service_table, service, event) < max(hosts, limits.FEW_CLIENTS)
+                0 < services.users_of(service_table, service, event) < max(hosts, thresholds.few_clients)
             )
-        if seldom_used >= limits.ADMINISTERED_HOSTS:
+        if seldom_used >= thresholds.administered_hosts:
             # On the first day an administrator looks the same.
-            figures[_KNOWN] = event.watched - min(event.start - summary.first, DAY) >= limits.NEW_AFTER
+            figures[_KNOWN] = event.watched - min(event.start - summary.first, DAY) >= thresholds.new_after
             strength = 1.0 + figures[_KNOWN]
     figures[_HOSTS] = max(figures[_HOSTS], hosts)
     marks.conclude(windows, KIND, summary, event, strength, DAY)

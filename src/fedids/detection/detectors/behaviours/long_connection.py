@@ -3,11 +3,11 @@
 from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
 from fedids.detection.detectors.behaviours import rhythm
-from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts, step
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, topics
+from fedids.detection.state import conversations, marks, topics
 from fedids.detection.state.tables import key_of, mix, renewed
 from fedids.detection.state.windows import Windows
 
@@ -30,13 +30,16 @@ def count_connection_once(windows: Windows, mark: Record, event: Record) -> None
 @inlined
 def observe(windows: Windows, event: Record) -> None:
     seconds = event.end - event.start
-    if seconds < limits.LONG_CONNECTIONS[-1][0] or not events.is_tcp(event) or event.flags & events.FAILED:
+    thresholds = windows.thresholds
+    shortest = min(thresholds.long_connection, thresholds.long_on_unusual_port)
+    if seconds < shortest or not events.is_tcp(event) or event.flags & events.FAILED:
         return
-    strength = step(seconds, limits.LONG_CONNECTIONS) * (1 + rhythm.is_unusual(event, seconds))
+    strength = 0.5 if seconds >= thresholds.long_connection else 0.25
+    strength *= 1 + rhythm.is_unusual(thresholds, event, seconds)
     if strength < limits.LEAST_STRENGTH:
         return
     summary = renewed(
-        windows.summaries, key_of(event, topics.LONG_CONNECTION, event.conversation), event, DAY
+        windows.summaries, key_of(event, topics.LONG_CONNECTION, conversations.subject_of(event)), event, DAY
     )
     figures = summary.figures
     if seconds >= figures[_SECONDS] * 0.999 or event.end > summary.until:
@@ -55,7 +58,7 @@ def describe(facts: Facts) -> Description:
     text = f"a connection to {facts.service} {verb} open for {wording.span(seconds)}"
     if sent:
         text += f", and sent {wording.size(sent)}"
-    return Description(text, facts.dst_ip, facts.port, numbers={"seconds": seconds})
+    return Description(text, facts.peer, facts.port, numbers={"seconds": seconds})
 
 
 BEHAVIOUR = Behaviour("long-connection", "Long connection", KIND, describe)

@@ -1,7 +1,7 @@
 """A host that tries many ports of another, most of which are closed."""
 
 from fedids.core.compiled import inlined
-from fedids.detection import limits, wording
+from fedids.detection import wording
 from fedids.detection.detectors.behaviours import sweep
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
@@ -19,6 +19,7 @@ _CLOSED, _OPEN, _LOWEST, _CLIENT, _LISTED = range(5)
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     failed = sweep.is_probe(event)
     if events.is_icmp(event) or not (
         failed or (event.flags & events.REQUEST and uses.is_first_in(event, DAY))
@@ -55,10 +56,13 @@ def observe(windows: Windows, event: Record) -> None:
     excused = figures[_LOWEST] > ports.HIGH and (
         figures[_CLIENT] >= 0
         or figures[_LOWEST] > ports.EPHEMERAL
-        or closed < sweep.explained_by_peers(event)
+        or closed < sweep.explained_by_peers(windows.thresholds, event)
     )
-    if closed >= max(limits.SCANNED_PORTS, limits.FAILED_SHARE * (closed + figures[_OPEN])) and not excused:
-        strength, figures[_CLOSED] = sweep.strength_of(closed, event), closed
+    if (
+        closed >= max(thresholds.scanned_ports, thresholds.failed_share * (closed + figures[_OPEN]))
+        and not excused
+    ):
+        strength, figures[_CLOSED] = sweep.strength_of(windows.thresholds, closed, event), closed
     marks.conclude(windows, KIND, summary, event, strength, DAY)
 
 
@@ -81,7 +85,7 @@ def describe(facts: Facts) -> Description:
     if listed := [f"{port:.0f}" for port in sorted(facts.figures[_LISTED:]) if port]:
         more = [f"{accepted - len(listed):,} more"] if accepted > len(listed) else []
         text += f"; open: {wording.listed([*listed, *more], FIGURES)}"
-    return Description(text, facts.dst_ip, numbers={"ports": closed + accepted})
+    return Description(text, facts.peer, numbers={"ports": closed + accepted})
 
 
 BEHAVIOUR = Behaviour("port-scan", "Port scan", KIND, describe, ("source", "target"))

@@ -25,6 +25,7 @@ _MOST_CALLS = 1000
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
+    thresholds = windows.thresholds
     sure = event.flags & events.RECOGNISED != 0
     conversation.recognised |= sure
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
@@ -36,7 +37,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         return
     summary = add(
         windows,
-        key_of(event, topics.RECOGNISED_CALLS, event.conversation),
+        key_of(event, topics.RECOGNISED_CALLS, conversations.subject_of(event)),
         event,
         limits.CALLS_LAST,
         1.0 * sure,
@@ -55,12 +56,12 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     figures[_LATEST] = minute
     calls, share = sum_of(summary.values), figures[_SURE] / figures[_ALL]
     if event.flags & ports.UNUSUAL:  # calls to peers that have left look like a botnet's to any model
-        counts = rhythm.is_unusual(event, 0.0) and share >= limits.RECOGNISED_SHARE
+        counts = rhythm.is_unusual(windows.thresholds, event, 0.0) and share >= thresholds.recognised_share
     else:  # a browser opens several connections at once, and its calls vary more than a bot's
-        counts = figures[_MINUTES] >= limits.WEB_MINUTES and share >= limits.WEB_SHARE
+        counts = figures[_MINUTES] >= thresholds.web_minutes and share >= thresholds.web_share
     strength = 0.0
     if counts and calls >= limits.FLOWS_TO_A_PEER:
-        strength = limits.RECOGNISED_STRENGTH + (calls >= limits.MANY_FLOWS)
+        strength = thresholds.recognised_strength + (calls >= limits.MANY_FLOWS)
     if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
         conversations.count_once(conversation, marks.latest_mark(windows))
 
@@ -71,7 +72,7 @@ def describe(facts: Facts) -> Description:
         f"the model recognises {facts.flows:,} of {calls:,} calls to {facts.service} "
         f"in {facts.span} as a botnet's"
     )
-    return Description(text, facts.dst_ip, facts.port)
+    return Description(text, facts.peer, facts.port)
 
 
 BEHAVIOUR = Behaviour("recognised-calls", "Botnet traffic", KIND, describe)

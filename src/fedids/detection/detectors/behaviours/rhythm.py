@@ -1,6 +1,5 @@
 """Whether the calls in a ring come by the clock, and how much that says."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,9 @@ from fedids.detection.detectors.behaviours.behaviour import Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, MINUTE
-from fedids.detection.state import marks, roles
-from fedids.detection.state.conversations import RING_CALLS, STEPS, TICKS
+from fedids.detection.peers import signs
+from fedids.detection.state import marks, parts, roles
+from fedids.detection.state.conversations import EARLY_CALLS, RING_CALLS, STEPS, TICKS
 from fedids.detection.state.windows import Windows
 
 # A ring's figures. A timer is a period that people choose, such as whole minutes, and that is kept exactly.
@@ -25,7 +25,11 @@ SCRATCH = (5, 256)
 # Retries make short gaps and sleep makes long ones, so the period may lie at any of these quantiles.
 _GUESSES = (0.25, 0.5, 0.75, 0.9)
 _ROUND = (1.0, 2.0, 3.0, 5.0, 10.0, 15.0, 20.0, 30.0, 45.0, 60.0, 90.0)
-_SMALLER, _LARGER = (STEPS * math.log2(1 + sign * limits.SAME_SIZE) for sign in (-1, 1))
+# What is known of a ring's peer is the signs of an event, and this bit above them.
+ORDINARY, _UNUSUAL_PORT = 0, 1 << 32
+# Of gaps at random, the share that is on time is this many times the jitter that is allowed.
+_BY_CHANCE = 1.2
+_SHORTEST_LOOSE = 5.0
 _FIT = 4  # figures for each period that fits: the first four of a ring's
 
 
@@ -42,43 +46,109 @@ def numbers(facts: Facts) -> dict[str, float]:
 
 
 @inlined
-def is_same_size(code: float, usual_code: float) -> bool:
-    return bool(_SMALLER <= code - usual_code <= _LARGER)
+def is_same_size(thresholds: Record, code: float, usual_code: float) -> bool:
+    return bool(thresholds.smaller_size <= (code - usual_code) / STEPS <= thresholds.larger_size)
 
 
 @inlined
-def is_unusual(event: Record, seconds: float) -> bool:
+def is_unusual(thresholds: Record, event: Record, seconds: float) -> bool:
     """Whether its port is. A host that shares files meets any port, but not one peer for this long."""
-    passing = event.roles & roles.PEER_TO_PEER and seconds < limits.PERSISTENT_SPAN
-    return bool(event.flags & ports.UNUSUAL) and not passing
+    return bool(event.flags & ports.UNUSUAL) and not _is_passing(thresholds, event, seconds)
 
 
 @inlined
-def _strength_of(period: float, size: float, timer: float, calls: float, unusual_port: bool) -> float:
+def _is_passing(thresholds: Record, event: Record, seconds: float) -> bool:
+    return bool(event.roles & roles.PEER_TO_PEER and seconds < thresholds.persistent_span)
+
+
+@inlined
+def about_peer(thresholds: Record, event: Record, seconds: float) -> int:
+    """The event's signs that bear on a score, and whether its port is unusual."""
+    about = np.int64(event.signs)
+    if about & (signs.VENDOR | signs.WELL_KNOWN):
+        about &= signs.NAMED
+    elif _is_passing(thresholds, event, seconds):
+        about &= ~signs.NEVER_LOOKED_UP
+    return int(about | _UNUSUAL_PORT * is_unusual(thresholds, event, seconds))
+
+
+@inlined
+def _peer_parts(about: int) -> int:
+    """The parts that need no more calls than any finding has. They count only against a doubtful peer."""
+    if not about & signs.STRANGER and about & signs.NAMED:
+        return 0
+    return int(
+        parts.FALSE_NAME * (about & signs.FALSE_NAME != 0)
+        | parts.NEVER_LOOKED_UP * (about & signs.NEVER_LOOKED_UP != 0)
+        | parts.NO_SERVER_NAME * (about & signs.BARE != 0)
+        | parts.SELF_SIGNED * (about & signs.SELF_SIGNED != 0)
+        | parts.RARE_CLIENT * (about & signs.RARE_CLIENT != 0)
+        | parts.PROGRAM * (about & signs.PROGRAM != 0)
+        | parts.CHAIN * (about & signs.CHAINED != 0)
+    )
+
+
+@inlined
+def _parts_of(thresholds: Record, period: float, size: float, timer: float, calls: float, about: int) -> int:
     """Most software that calls by the clock is harmless, so several signs must come together."""
-    span = calls * period
-    if calls < limits.BEACON_CALLS - 0.5 or span < limits.BEACON_SPAN:
-        return 0.0
-    persistent = (
-        calls >= limits.PERSISTENT_CALLS or span >= limits.PERSISTENT_SPAN
-    ) and span >= limits.A_WHILE
-    many, same = min(calls, limits.CALLS_LAST / period) >= limits.MANY_CALLS, size > 0
-    strength = 0.25 * (1 + same + many)
-    if unusual_port:
-        strength += 0.75 if persistent else 0.25
-    if persistent and same and not timer:
-        strength += 0.5
-    if persistent and many and same and period <= limits.FAST_PERIOD:
-        strength += 0.25
-    return strength
+    span, least = calls * period, EARLY_CALLS if about & signs.NEVER_LOOKED_UP else thresholds.beacon_calls
+    if calls < least - 0.5 or span < thresholds.beacon_span:
+        return 0
+    lasting = calls >= thresholds.persistent_calls or span >= thresholds.persistent_span
+    persistent, same = lasting and span >= thresholds.a_while, size > 0
+    many, fast = (
+        min(calls, limits.CALLS_LAST / period) >= thresholds.many_calls,
+        period <= thresholds.fast_period,
+    )
+    found = _peer_parts(about)
+    if about & signs.UNKNOWN and (found or calls >= thresholds.unknown_name_calls):
+        found |= parts.UNKNOWN_NAME
+    if found & (parts.UNKNOWN_NAME | parts.FALSE_NAME | parts.NEVER_LOOKED_UP):
+        found |= parts.PERSISTENT * persistent
+    elif persistent:  # where nothing is known against the peer, the timing has to stand in for that
+        found |= parts.NO_TIMER * (same and not timer) | parts.FAST * (many and same and fast)
+        if (
+            many
+            and fast
+            and not (same or timer or about & signs.NAMED)
+            and span >= thresholds.relentless_span
+        ):
+            found |= parts.RELENTLESS
+    if about & _UNUSUAL_PORT:
+        found |= parts.UNUSUAL_PORT | parts.PERSISTENT_PORT * persistent
+    return int(found | parts.REGULAR | parts.SAME_SIZE * same | parts.MANY_CALLS * many)
 
 
 @inlined
-def current_strength(ring: Record, unusual_port: bool) -> float:
-    """By the rhythm that was last measured, and the calls so far."""
+def current_parts(thresholds: Record, ring: Record, about: int) -> int:
+    """The parts of the ring's score, by the rhythm that was last measured and the calls so far."""
     figures = ring.figures
     calls = np.floor(figures[CALL_SHARE] * (ring.calls - ring.calls_before) + 0.01)
-    return _strength_of(figures[PERIOD], figures[SIZE], figures[TIMER], calls, unusual_port)
+    return _parts_of(thresholds, figures[PERIOD], figures[SIZE], figures[TIMER], calls, about)
+
+
+@subroutine
+def burst_parts(thresholds: Record, ring: Record, about: int, scratch: Any) -> int:
+    """The parts of a burst: an operator at the keyboard, or a beacon that does not sleep yet."""
+    calls = int(thresholds.burst_calls)
+    span = (
+        ring.entries[(ring.calls - 1) % RING_CALLS, 0] - ring.entries[(ring.calls - calls) % RING_CALLS, 0]
+    ) / TICKS
+    if ring.calls < calls or not 0 < span <= thresholds.burst_span:
+        return 0
+    # A person who browses makes calls as quickly, but of all sizes and at any time.
+    size, regular = (
+        _same_size(thresholds, _copy_calls(ring, scratch), 0.0, scratch),
+        ring.figures[CALL_SHARE] > 0,
+    )
+    if not (size or regular):
+        return 0
+    if not regular:
+        ring.figures[PERIOD], ring.figures[SIZE], ring.figures[FLOW_SHARE] = span / (calls - 1), size, 1
+        ring.since = ring.since or ring.base + scratch[_TIMES, 0]
+    found = _peer_parts(about) | parts.UNKNOWN_NAME * (about & signs.UNKNOWN != 0)
+    found |= parts.UNUSUAL_PORT * (about & _UNUSUAL_PORT != 0)
+    return int(found | parts.BURST | parts.SAME_SIZE * (size > 0) | parts.REGULAR * regular)
 
 
 @inlined
@@ -92,19 +162,21 @@ def note_duration(ring: Record, event: Record) -> None:
 
 
 @inlined
-def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, strength: float) -> bool:
-    """Mark the event if the ring has a finding, or had one within a day."""
+def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, found: int) -> bool:
+    """Mark the event if the parts that were `found` make a finding, or the ring had one within a day."""
+    strength = parts.score(windows.thresholds, found)
     going_on = ring.until >= event.end and ring.strength > 0
     if ring.covered and ring.resumed == 0:
         ring.resumed = event.start
     if strength >= limits.LEAST_STRENGTH:
-        ring.strength, ring.until = strength, max(ring.until, event.end + DAY)
+        ring.strength, ring.parts, ring.until = strength, found, max(ring.until, event.end + DAY)
     elif not going_on:
         ring.claimed += marks.is_claimed(event, kind.family)
         return False
     elif event.flags & events.NEW_CALL:  # this call is not on time
         ring.figures[FLOW_SHARE] *= 1 - 1 / max(ring.flows - ring.flows_before, 2)
     mark = marks.mark(windows, kind, ring.key, event, ring.strength, ring.figures)
+    mark.parts = ring.parts
     if not going_on:
         mark.flows = max(ring.flows - max(ring.flows_before, ring.covered), 1)
         mark.first = min(max(ring.since, ring.resumed), event.start)
@@ -128,16 +200,20 @@ def _copy_calls(ring: Record, scratch: Any) -> int:
 
 
 @subroutine
-def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
+def measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> bool:
     """Look for a rhythm in the ring, keep its figures, and say when to look again."""
     count = _copy_calls(ring, scratch)
     continues = ring.fitted > 0 and ring.calls - ring.fitted <= RING_CALLS
-    errors = limits.STANDARD_ERRORS + limits.ERRORS_A_CALL * max(ring.calls - limits.BEACON_CALLS - 2, 0)
-    errors = min(errors, limits.MOST_STANDARD_ERRORS)
+    errors = thresholds.standard_errors + thresholds.errors_a_call * max(
+        ring.calls - thresholds.beacon_calls - 2, 0
+    )
+    errors = min(errors, thresholds.most_standard_errors)
     if continues and ring.figures[CALL_SHARE] > 0:
         errors = min(errors, ring.errors)
     ring.errors = errors
-    fits, missing = _find_periods(count, ring.lasting, errors, scratch)
+    fits, missing = _find_periods(thresholds, count, ring.lasting, errors, scratch)
+    if not fits:
+        fits = _find_loose_rhythm(thresholds, count, about, scratch)
     if not fits:
         # One more call adds at most one that is on time, and raises the number needed by half of one.
         ring.due = ring.calls + max(int(2 * missing) - 1, 1 + _skipped(ring, RING_CALLS // 2))
@@ -147,7 +223,7 @@ def measure(ring: Record, unusual_port: bool, scratch: Any) -> bool:
         ring.calls_before, ring.since = ring.calls - count, ring.base + scratch[_TIMES, 0]
         ring.flows_before = np.int64(ring.flows) * ring.calls_before // ring.calls
     calls = ring.calls - ring.calls_before
-    best = _most_telling(fits, calls, unusual_port, scratch)
+    best = _most_telling(thresholds, fits, calls, about, scratch)
     for figure in range(_FIT):
         ring.figures[figure] = scratch[_FITS, best + figure]
     ring.figures[FLOW_SHARE] = ring.figures[CALL_SHARE] * calls / max(ring.flows - ring.flows_before, 1)
@@ -162,7 +238,7 @@ def _skipped(ring: Record, most: int) -> int:
 
 
 @subroutine
-def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> int:
+def _most_telling(thresholds: Record, fits: int, calls: int, about: int, scratch: Any) -> int:
     """Where the best fit's figures begin.
 
     Retries by the clock are part of a slower rhythm, if there is one.
@@ -176,8 +252,9 @@ def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> in
             np.floor(found[at + CALL_SHARE] * calls + 0.01),
             found[at + CALL_SHARE] * found[at + PERIOD],
         )
-        strength = _strength_of(
-            found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, unusual_port
+        strength = parts.score(
+            thresholds,
+            _parts_of(thresholds, found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, about),
         )
         if 10 * span >= longest and (
             strength > best_strength or (strength == best_strength and span > best_span)
@@ -187,7 +264,9 @@ def _most_telling(fits: int, calls: int, unusual_port: bool, scratch: Any) -> in
 
 
 @subroutine
-def _find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tuple[int, float]:
+def _find_periods(
+    thresholds: Record, count: int, lasting: float, errors: float, scratch: Any
+) -> tuple[int, float]:
     """How many periods fit the scratch array's calls, and how many gaps on time the nearest one lacks."""
     times, gaps, total = scratch[_TIMES], scratch[_GAPS], 0
     for call in range(1, count):
@@ -195,8 +274,8 @@ def _find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tu
             _insert(gaps, total, times[call] - times[call - 1])
             total += 1
     fits, missing, before = 0, float(RING_CALLS), (-1, -1)
-    if total < limits.BEACON_CALLS - 1:
-        return 0, (limits.BEACON_CALLS - total) / 2
+    if total < thresholds.beacon_calls - 1:
+        return 0, (thresholds.beacon_calls - total) / 2
     for quantile in _GUESSES:
         guess = gaps[int(quantile * total)]
         low, high = _below(gaps, total, guess / 1.9), _below(gaps, total, guess * 1.9)
@@ -205,26 +284,59 @@ def _find_periods(count: int, lasting: float, errors: float, scratch: Any) -> tu
             mean += gaps[gap] / (high - low)
         centre = (mean + gaps[(low + high) // 2]) / 2
         low, high = (
-            _below(gaps, total, (1 - limits.JITTER) * centre),
-            _below(gaps, total, (1 + limits.JITTER) * centre),
+            _below(gaps, total, (1 - thresholds.jitter) * centre),
+            _below(gaps, total, (1 + thresholds.jitter) * centre),
         )
         tried = total - _below(gaps, total, centre / 3)  # shorter gaps are retries
-        period, chance = gaps[min((low + high) // 2, total - 1)], limits.ON_TIME_BY_CHANCE
+        period, chance = gaps[min((low + high) // 2, total - 1)], _BY_CHANCE * thresholds.jitter
         # Gaps that are on time by chance spread over the whole allowance, and do not crowd around the period.
-        close = _below(gaps, total, (1 + limits.JITTER / 2) * period) - _below(
-            gaps, total, (1 - limits.JITTER / 2) * period
+        close = _below(gaps, total, (1 + thresholds.jitter / 2) * period) - _below(
+            gaps, total, (1 - thresholds.jitter / 2) * period
         )
-        least = limits.STANDARD_ERRORS if close >= limits.CROWDED * (high - low) else errors
+        least = thresholds.standard_errors if close >= thresholds.crowded * (high - low) else errors
         needed = chance * tried + least * (chance * (1 - chance) * tried) ** 0.5
-        needed = max(needed, limits.LEAST_ON_TIME * tried, limits.BEACON_CALLS - 1)
+        needed = max(needed, thresholds.least_on_time * tried, thresholds.beacon_calls - 1)
         missing = min(missing, needed - (high - low))
         if high - low >= needed and (low, high) != before:
             before, found = (low, high), scratch[_FITS, fits * _FIT :]
             found[PERIOD], found[CALL_SHARE] = period, (high - low + 1) / count
             found[TIMER] = _is_timer(gaps[low:high], period, lasting)
-            found[SIZE] = _same_size(count, 0.0, scratch) or _same_size(count, period / 3, scratch)
+            found[SIZE] = _same_size(thresholds, count, 0.0, scratch) or _same_size(
+                thresholds, count, period / 3, scratch
+            )
             fits += 1
     return fits, missing
+
+
+@subroutine
+def _find_loose_rhythm(thresholds: Record, count: int, about: int, scratch: Any) -> int:
+    """As `_find_periods`, for gaps that are each much like the one before, whatever their period.
+
+    That holds under wide jitter, and across changes of the sleep time. The measure is Shinomoto's local
+    variation. A few calls to a peer that was never looked up count too, if they are all but exact.
+    """
+    times, gaps, variation, shortest, longest = scratch[_TIMES], scratch[_GAPS], 0.0, np.inf, 0.0
+    for call in range(1, count):
+        gap = times[call] - times[call - 1]
+        _insert(gaps, call - 1, gap)
+        shortest, longest = min(shortest, gap), max(longest, gap)
+        if call > 1:
+            before = times[call - 1] - times[call - 2]
+            variation += 3 * ((gap - before) / (gap + before)) ** 2 / (count - 2)
+    period = gaps[(count - 1) // 2]
+    exact = max(longest - period, period - shortest) <= thresholds.exact_jitter * period
+    # Flows within a second are one call, which makes quick ones at random look steadier than they are.
+    steady = (
+        count >= thresholds.steady_calls
+        and variation <= thresholds.steady_variation
+        and period >= _SHORTEST_LOOSE
+    )
+    if not (steady or (exact and about & signs.NEVER_LOOKED_UP)):
+        return 0
+    found = scratch[_FITS]
+    found[PERIOD], found[CALL_SHARE], found[TIMER] = period, 1, _is_timer(gaps[: count - 1], period, 0.0)
+    found[SIZE] = _same_size(thresholds, count, 0.0, scratch)
+    return 1
 
 
 @inlined
@@ -261,7 +373,7 @@ def _is_timer(gaps: Any, period: float, lasting: float) -> bool:
 
 
 @subroutine
-def _same_size(count: int, pause: float, scratch: Any) -> float:
+def _same_size(thresholds: Record, count: int, pause: float, scratch: Any) -> float:
     """The size that nearly all calls have, or zero. Calls without this pause between them count as one."""
     times, sizes, ordered = scratch[_TIMES], scratch[_SIZES], scratch[_SORTED]
     total, size = 0, 0.0
@@ -272,5 +384,5 @@ def _same_size(count: int, pause: float, scratch: Any) -> float:
             total, size = total + 1, 0.0
     middle, near = ordered[total // 2], 0
     for place in range(total):
-        near += is_same_size(ordered[place], middle)
-    return float(2 ** (middle / STEPS)) if middle and near >= limits.SAME_SHARE * total else 0.0
+        near += is_same_size(thresholds, ordered[place], middle)
+    return float(2 ** (middle / STEPS)) if middle and near >= thresholds.same_share * total else 0.0

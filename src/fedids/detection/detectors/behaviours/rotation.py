@@ -12,7 +12,8 @@ from fedids.detection.detectors.behaviours import rhythm
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
-from fedids.detection.state import conversations, marks, topics
+from fedids.detection.peers import signs
+from fedids.detection.state import conversations, marks, parts, topics
 from fedids.detection.state.conversations import EARLY_CALLS, RING_CALLS
 from fedids.detection.state.tables import Table, find, key_of, mix, renewed
 from fedids.detection.state.windows import Windows
@@ -25,7 +26,10 @@ _USUAL_SIZE, _ONE_PORT = 6, 7
 
 @inlined
 def observe(windows: Windows, rings: Table, conversation: Record, event: Record, scratch: Any) -> None:
-    if not event.flags & events.NEW_CALL or conversation.last - conversation.first < limits.BEACON_SPAN / 2:
+    thresholds = windows.thresholds
+    if event.signs & signs.WELL_KNOWN or not event.flags & events.NEW_CALL:
+        return
+    if conversation.last - conversation.first < thresholds.beacon_span / 2:
         return
     # A long conversation that has had no company so far looks for some only now and then.
     if (
@@ -37,8 +41,8 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
     size, known_calls = np.int64(conversation.sizes[0]), min(conversation.calls, EARLY_CALLS)
     alike = 0
     for place in range(known_calls):
-        alike += rhythm.is_same_size(float(conversation.sizes[place]), float(size))
-    if size <= 0 or alike < limits.SAME_SHARE * known_calls:
+        alike += rhythm.is_same_size(thresholds, float(conversation.sizes[place]), float(size))
+    if size <= 0 or alike < thresholds.same_share * known_calls:
         return
     key = _ring_key(rings, event, size)
     if find(rings, key, event.end).calls == 0 and not _has_company(windows, event, size):
@@ -46,27 +50,32 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
     ring = renewed(rings, key, event, limits.CALLS_LAST)
     if ring.calls == 0:
         ring.figures[_USUAL_SIZE], ring.figures[_ONE_PORT] = size, not event.flags & ports.UNUSUAL
-        ring.due = limits.BEACON_CALLS
     # The high byte tells the network, and both tell the server.
-    peer = mix(event.network, 0) & 0xFF00 | event.target & 0xFF
+    peer = mix(_network_of(event), 0) & 0xFF00 | event.peer & 0xFF
     conversations.add_calls(ring, conversation, 1 if conversation.rotating else known_calls, peer)
     if not conversation.rotating and conversation.counted:
         ring.claimed += known_calls - 1
     conversation.rotating = True
     rhythm.note_duration(ring, event)
-    unusual = rhythm.is_unusual(event, event.start - ring.base)
+    about = rhythm.about_peer(thresholds, event, event.start - ring.base)
     was_timer = ring.figures[rhythm.TIMER] > 0
     if ring.calls >= ring.due:
-        _measure(ring, unusual, scratch)
+        _measure(thresholds, ring, about, scratch)
     # Several timers out of step make gaps that look like no timer's, so one that was seen stands.
     if conversation.timer or was_timer:
         ring.figures[rhythm.TIMER] = True
-    strength = rhythm.current_strength(ring, unusual)
+    found = rhythm.current_parts(thresholds, ring, about)
     # A timer that meets several addresses has most likely asked a load balancer.
-    if strength and not ring.figures[rhythm.TIMER]:
-        strength += 0.25
-    if rhythm.report(windows, KIND, ring, event, strength):
+    if found and not ring.figures[rhythm.TIMER]:
+        found |= parts.ROTATION
+    if rhythm.report(windows, KIND, ring, event, found):
         conversation.counted = conversation.flows
+
+
+@inlined
+def _network_of(event: Record) -> int:
+    """One domain is one server, at however many addresses."""
+    return int(event.domain or event.network)
 
 
 @inlined
@@ -82,9 +91,9 @@ def _has_company(windows: Windows, event: Record, size: Any) -> bool:
     own = size // _SIZE_STEP
     for band in (own, own - 1, own + 1):
         other = find(windows.members, _key(event, band), event.end)
-        if other.expires != 0 and other.bucket != event.network:
+        if other.expires != 0 and other.bucket != _network_of(event):
             return True
-    renewed(windows.members, _key(event, own), event, limits.CALLS_LAST).bucket = event.network
+    renewed(windows.members, _key(event, own), event, limits.CALLS_LAST).bucket = _network_of(event)
     return False
 
 
@@ -100,7 +109,7 @@ def _ring_key(rings: Table, event: Record, size: Any) -> int:
 
 
 @subroutine
-def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
+def _measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> None:
     count, peers = min(ring.calls, RING_CALLS), ring.entries[:, 1]
     by_network, networks, most = scratch[0], 0, 0.0
     by_network[:] = 0
@@ -111,12 +120,12 @@ def _measure(ring: Record, unusual_port: bool, scratch: Any) -> None:
         most = max(most, by_network[network])
     # With one network far ahead of the others, this is a plain beacon.
     if (
-        networks < limits.ROTATION_SERVERS
-        or most > limits.ROTATION_SHARE * count
+        networks < thresholds.rotation_servers
+        or most > thresholds.rotation_share * count
         or ring.calls < 3 * networks
     ):
         ring.figures[rhythm.CALL_SHARE], ring.due = 0, ring.calls + min(1 + ring.calls // 8, RING_CALLS // 4)
-    elif rhythm.measure(ring, unusual_port, scratch):
+    elif rhythm.measure(thresholds, ring, about, scratch):
         ring.figures[rhythm.SERVERS] = 0
         for call in range(count):
             earlier = 0

@@ -22,20 +22,25 @@ def is_probe(event: Record) -> bool:
 
 
 @inlined
-def strength_of(refusals: float, event: Record) -> float:
-    return (0.5 if events.is_inbound(event) else 1.0) * (1 + (refusals >= limits.LARGE_SCAN))
+def strength_of(thresholds: Record, refusals: float, event: Record) -> float:
+    return (0.5 if events.is_inbound(event) else 1.0) * (1 + (refusals >= thresholds.large_scan))
 
 
 @inlined
-def explained_by_peers(event: Record) -> float:
+def explained_by_peers(thresholds: Record, event: Record) -> float:
     """How many failures on high ports are a search for peers that have left, by the peers that answered."""
-    if events.is_outbound(event) and event.dst_port >= ports.HIGH and event.served >= limits.LEAST_CLIENTS:
-        return float(limits.EXPLAINED_BY_A_CLIENT * event.served)
+    if (
+        events.is_outbound(event)
+        and event.dst_port >= ports.HIGH
+        and event.served >= thresholds.least_clients
+    ):
+        return float(thresholds.explained_by_a_client * event.served)
     return 0.0
 
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
+    thresholds = windows.thresholds
     failed = is_probe(event)
     if not failed and not (event.flags & events.REQUEST and uses.is_first_in(event, DAY)):
         return
@@ -52,10 +57,17 @@ def observe(windows: Windows, event: Record) -> None:
     summary = add_distinct(windows, key, event.target, event, DAY)
     silent, strength = sum_of(summary.values), 0.0
     pooled = event.flags & events.HOUSEKEEPING and events.is_outbound(event)
-    if silent >= max(limits.POOLED_HOSTS if pooled else limits.SWEPT_HOSTS, explained_by_peers(event)):
+    if silent >= max(
+        thresholds.pooled_hosts if pooled else thresholds.swept_hosts,
+        explained_by_peers(windows.thresholds, event),
+    ):
         answering = total(windows, answers, event, DAY)
-        if silent >= limits.FAILED_SHARE * (silent + answering):
-            strength = strength_of(silent, event)
+        if silent >= thresholds.failed_share * (silent + answering):
+            strength = strength_of(thresholds, silent, event)
+            # A mesh VPN's nodes all use one high port at both ends, and try each address of each other node.
+            meshed = event.protocol == ports.UDP and event.src_port == event.dst_port >= ports.EPHEMERAL
+            if meshed and silent < thresholds.pooled_hosts:
+                strength = limits.LEAST_STRENGTH
             summary.figures[_SILENT], summary.figures[_ANSWERING] = silent, answering
     marks.conclude(windows, KIND, summary, event, strength, DAY)
 

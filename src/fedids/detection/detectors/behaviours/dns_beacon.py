@@ -1,0 +1,54 @@
+"""A host that looks up an unknown domain by the clock and never connects to it, so the lookup is the call."""
+
+from typing import Any
+
+from fedids.core.compiled import inlined
+from fedids.core.text import counted
+from fedids.detection import wording
+from fedids.detection.detectors.behaviours import rhythm
+from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.peers import signs
+from fedids.detection.state import conversations, marks, parts, roles, topics
+from fedids.detection.state.conversations import EARLY_CALLS
+from fedids.detection.state.tables import Table
+from fedids.detection.state.windows import Windows
+
+KIND = marks.kind(topics.DNS_BEACON, "botnet", marks.NO_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY)
+
+
+@inlined
+def observe(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
+    if event.signs & (signs.UNKNOWN | signs.IN_USE) != signs.UNKNOWN:
+        return
+    if event.served or event.roles & (roles.RESOLVER | roles.MAIL_SERVER):
+        return
+    conversation = conversations.observe(table, event)
+    if conversation.calls < EARLY_CALLS:
+        return
+    thresholds, ring, found = windows.thresholds, conversations.ring_of(rings, conversation, event), 0
+    if event.flags & events.NEW_CALL:
+        if ring.calls >= ring.due:
+            rhythm.measure(thresholds, ring, rhythm.ORDINARY, scratch)
+        shown = rhythm.current_parts(thresholds, ring, event.signs & signs.UNKNOWN)
+        carries = event.signs & (signs.MANY_NAMES | signs.ASKS_FOR_DATA) != 0
+        # A client keeps asking for a name that is gone, or for the same few names under a search suffix.
+        if shown & parts.UNKNOWN_NAME and (carries or event.flags & events.ANSWERED):
+            found = (
+                shown & (parts.REGULAR | parts.UNKNOWN_NAME | parts.MANY_CALLS) | parts.CARRIES_DATA * carries
+            )
+    rhythm.report(windows, KIND, ring, event, found)
+
+
+def describe(facts: Facts) -> Description:
+    period = facts.figures[rhythm.PERIOD]
+    text = f"{counted(facts.flows, 'DNS lookup')} under {facts.domain} in {facts.span}, every {wording.span(period)}"
+    return Description(
+        f"{text}, such as {(facts.name or '')[:100]}",
+        name=facts.domain,
+        numbers={"period_seconds": round(period, 1)},
+    )
+
+
+BEHAVIOUR = Behaviour("dns-beacon", "DNS beacon", KIND, describe, ("source", "dst_port"), teachable=False)

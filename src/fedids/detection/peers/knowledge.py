@@ -1,0 +1,212 @@
+"""What maintained lists, and a site's own, say of a name: its registered domain, and how well it is known.
+
+The lists are held as sorted numbers, and are read when the first name is met.
+"""
+
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fedids.core.compiled import compiled, inlined
+from fedids.detection import vendors
+from fedids.detection.ingest.addresses import Networks, numbers_of, ranges_of
+from fedids.detection.peers import signs
+from fedids.features.keys import joined_bytes, mix
+
+FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", "u4")])
+"""The keys of a name and of its registered domain, the bytes before that domain, and the name's signs."""
+
+# An entry of the table is a hash in its high bits, and in its low ones what the lists say of that text.
+_SUFFIX, _WILDCARD, _EXCEPTION, _PLATFORM, _PRIVATE = (1 << bit for bit in range(5))
+_KNOWN_DOMAIN, _KNOWN_NAME, _TRUSTED, _OPEN_SITE, _ADDRESS_CHECK = (1 << bit for bit in range(5, 10))
+_MEANING = np.uint64((1 << 10) - 1)
+# The seed differs in each process, so that nobody can work out a name that passes for a listed one.
+_SEED = np.uint64(secrets.randbits(64))
+_DOT = ord(".")
+
+_POPULAR, _RANKED, _OFTEN_ASKED = "tranco10k", "tranco", "cisco_top20k"
+_VENDORS = ("google", "microsoft", "microsoft-office365", "microsoft-win10-connection-endpoints")
+_DYNAMIC, _ABUSED, _ADDRESS_CHECKS = "dynamic-dns", "lots-project", "whats-my-ip"
+_NEVER_PUBLIC = ("arpa", "local", "localdomain", "lan", "home", "internal", "corp")
+
+
+class Knowledge:
+    """A site may add domains and networks that are `well_known` to it, and `shared` platforms' domains."""
+
+    def __init__(self, well_known: Sequence[str] = (), shared: Sequence[str] = ()) -> None:
+        entries = pl.Series(list(well_known), dtype=pl.String)
+        ranges = ranges_of(entries)
+        self._own_networks = Networks(ranges)
+        self._own = {_TRUSTED: entries.filter(ranges["low"].is_null()), _SUFFIX | _PLATFORM: shared}
+
+    def facts(self, names: pl.Series) -> np.ndarray:
+        """A row of `FACTS` for each of these names, which are in lower case and not null."""
+        facts = np.zeros(len(names), FACTS)
+        _look_up(*joined_bytes(names), self._table, _ranked(), _SEED, facts)
+        return facts
+
+    def domains(self, names: Sequence[str]) -> list[str]:
+        """Each name's registered domain. A name that has none stands for itself."""
+        prefixes = self.facts(pl.Series(names, dtype=pl.String))["prefix"].tolist() if names else []
+        return [name.encode()[prefix:].decode() for name, prefix in zip(names, prefixes, strict=True)]
+
+    def vendor_of(self, address: str) -> str | None:
+        """Whose service range the address is in, if nobody else can rent it."""
+        if (
+            self._own_networks.ranges.height
+            and self._own_networks.contain(numbers_of(pl.Series([address])))[0]
+        ):
+            return "the site's own list"
+        return vendors.vendor_of(address)
+
+    @cached_property
+    def vendor_bounds(self) -> np.ndarray:
+        """Those ranges, as `Networks.bounds`."""
+        listed = pl.DataFrame(
+            vendors.service_ranges(), dict.fromkeys(("low", "high"), pl.UInt128), orient="row"
+        )
+        return Networks(pl.concat([listed, self._own_networks.ranges])).bounds
+
+    @cached_property
+    def _table(self) -> np.ndarray:
+        return _merged([_listed(), *(_entries(texts, meaning) for meaning, texts in self._own.items())])
+
+
+def _entries(texts: Iterable[str], meaning: int) -> np.ndarray:
+    names = pl.Series(texts if isinstance(texts, pl.Series) else list(texts), dtype=pl.String)
+    hashes = np.empty(len(names), np.uint64)
+    _hash(*joined_bytes(names.str.to_lowercase().str.strip_chars("*.")), _SEED, hashes)
+    return hashes & ~_MEANING | np.uint64(meaning)
+
+
+def _merged(parts: list[np.ndarray]) -> np.ndarray:
+    """One sorted entry for each text, with all its meanings."""
+    entries = np.sort(np.concatenate(parts))
+    firsts = np.flatnonzero(np.append(True, (entries[1:] ^ entries[:-1]) > _MEANING))
+    return np.asarray(np.bitwise_or.reduceat(entries, firsts))
+
+
+@cache
+def _listed() -> np.ndarray:
+    abused, popular = vendors.warning_list(_ABUSED), vendors.warning_list(_POPULAR)
+    lists = {
+        _KNOWN_DOMAIN: [*popular, *(entry for name in _VENDORS for entry in vendors.warning_list(name))],
+        _KNOWN_NAME: vendors.warning_list(_OFTEN_ASKED),
+        # A leading dot marks a site that gives a subdomain to anybody.
+        _SUFFIX | _PLATFORM: [*vendors.warning_list(_DYNAMIC), *(one for one in abused if one[0] == ".")],
+        _OPEN_SITE: abused,
+        _ADDRESS_CHECK: vendors.warning_list(_ADDRESS_CHECKS),
+        _PRIVATE: _NEVER_PUBLIC,
+    }
+    return _merged([*(_entries(texts, meaning) for meaning, texts in lists.items()), *_suffix_rules()])
+
+
+def _suffix_rules() -> Iterator[np.ndarray]:
+    """The public suffix list. Its second part holds the platforms that give names to their customers."""
+    text = files("publicsuffixlist").joinpath("public_suffix_list.dat").read_text("utf-8")
+    for part, platform in zip(text.split("===BEGIN PRIVATE DOMAINS==="), (0, _PLATFORM), strict=True):
+        rules = [line.split()[0] for line in part.splitlines() if line.strip() and line[:2] != "//"]
+        rules += [
+            ".".join(
+                label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels
+            )
+            for labels in (rule.split(".") for rule in rules if not rule.isascii())
+        ]
+        yield _entries((rule for rule in rules if rule[0] not in "*!"), _SUFFIX | platform)
+        yield _entries((rule for rule in rules if rule[0] == "*"), _WILDCARD | platform)
+        yield _entries((rule[1:] for rule in rules if rule[0] == "!"), _EXCEPTION)
+
+
+@cache
+def _ranked() -> np.ndarray:
+    """The first million domains, which take 8 MB. Their file is read in parts, since it would take 100 whole."""
+    parts = []
+    with vendors.list_file(_RANKED).open("rb") as file:
+        while block := file.read(1 << 20) + file.readline():
+            words = pl.Series([block.decode()]).str.extract_all(r'[^"\s,]+').explode().drop_nulls()
+            parts.append(_entries(words, _KNOWN_DOMAIN))
+    ranked = np.concatenate(parts)
+    ranked.sort()
+    return ranked
+
+
+@inlined
+def _hashed(state: Any, byte: Any) -> Any:
+    state = (state ^ np.uint64(byte)) * np.uint64(0x9E3779B97F4A7C15)
+    return state ^ state >> np.uint64(29)
+
+
+@compiled
+def _hash(content: Any, lengths: Any, seed: Any, hashes: Any) -> None:
+    """Names are hashed from their end, so that one pass gives the hash of every domain above a name."""
+    begin = 0
+    for row in range(len(lengths)):
+        state = seed
+        for at in range(begin + lengths[row] - 1, begin - 1, -1):
+            state = _hashed(state, content[at])
+        hashes[row] = state
+        begin += lengths[row] + 1
+
+
+@inlined
+def _meaning(table: Any, state: Any) -> int:
+    wanted, low, high = state & ~_MEANING, 0, len(table)
+    while low < high:
+        middle = (low + high) >> 1
+        if table[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return (
+        int(np.int64(table[low] & _MEANING)) if low < len(table) and table[low] & ~_MEANING == wanted else 0
+    )
+
+
+@compiled
+def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, facts: Any) -> None:
+    begin = 0
+    for row in range(len(lengths)):
+        fact, state, domain_state, key = facts[row], seed, seed, np.uint64(0)
+        # `above` is what the lists say of the domain above this one, and `under` of all up to here.
+        labels = above = under = known = platform = domain_labels = 0
+        after_suffix = False
+        for at in range(begin + lengths[row] - 1, begin - 1, -1):
+            state, key = _hashed(state, content[at]), _hashed(key, content[at])
+            if at > begin and content[at - 1] != _DOT:
+                continue
+            labels += 1
+            meaning = _meaning(table, state)
+            is_suffix = labels == 1 or ((meaning & _SUFFIX or above & _WILDCARD) and not meaning & _EXCEPTION)
+            if after_suffix or is_suffix:
+                # Until a label follows it, a suffix stands for its own domain.
+                fact.domain, fact.prefix, domain_state, domain_labels = (
+                    mix(key, key),
+                    at - begin,
+                    state,
+                    labels,
+                )
+                known = meaning & _KNOWN_DOMAIN
+            if is_suffix and at > begin:
+                platform = (meaning | above) & _PLATFORM
+            elif labels > domain_labels:
+                known |= meaning & _KNOWN_DOMAIN
+            under |= meaning if labels == 1 else meaning & ~_PRIVATE
+            above, after_suffix = meaning, bool(is_suffix)
+        fact.name = mix(key, key)
+        fact.signs = signs.NAMED | signs.ADDRESS_CHECK * (under & _ADDRESS_CHECK != 0)
+        if under & _TRUSTED:
+            fact.signs |= signs.WELL_KNOWN
+        elif under & _PRIVATE or labels < 2:
+            fact.signs |= signs.NOT_PUBLIC
+        elif known or above & _KNOWN_NAME:
+            fact.signs |= signs.WELL_KNOWN | signs.OPEN_SITE * (under & _OPEN_SITE != 0)
+        elif platform:
+            fact.signs |= signs.UNKNOWN | signs.TENANT
+        elif not _meaning(ranked, domain_state):
+            fact.signs |= signs.UNKNOWN
+        begin += lengths[row] + 1

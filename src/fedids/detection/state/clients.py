@@ -1,0 +1,49 @@
+"""What the site's other hosts show about a client: whether it only relays, and whether its software is rare."""
+
+from fedids.core.compiled import inlined
+from fedids.detection import limits
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY
+from fedids.detection.peers import signs
+from fedids.detection.state import roles, topics
+from fedids.detection.state.tables import key_of, mix, renewed
+from fedids.detection.state.windows import Windows, add_distinct, has_member, sum_of, total
+
+# Some browsers have another fingerprint on each connection, so one counts only once it has been seen again.
+_LEAST_USES = 3
+
+
+@inlined
+def note_relaying(windows: Windows, event: Record) -> None:
+    """A proxy repeats its clients' calls, and a resolver their lookups. Neither is to blame for those."""
+    if event.kind == events.CLAIM and event.signs & signs.PROXIED and events.is_internal(event):
+        asked = mix(key_of(event, topics.RELAYED_PEERS, event.target), event.peer)
+        renewed(windows.members, asked, event, DAY)
+    elif event.kind == events.LOOKUP:
+        event.signs |= signs.RELAYED * (event.roles & roles.FORWARDER != 0)
+    elif event.roles & roles.RELAY and events.is_outbound(event):
+        if event.signs & signs.NAMED:
+            relayed = has_member(
+                windows, key_of(event, topics.RELAYED_PEERS, event.source), event.peer, event
+            )
+            event.signs |= signs.RELAYED * relayed
+        elif event.flags & ports.WEB:  # without a name, nobody can tell whose call it is
+            event.roles |= roles.GATEWAY
+
+
+@inlined
+def note_fingerprint(windows: Windows, event: Record) -> None:
+    key, everybody = key_of(event, topics.FINGERPRINTS, event.client), key_of(event, topics.TLS_CLIENTS, 0)
+    if event.kind == events.CLAIM:
+        add_distinct(windows, key, event.source, event, limits.USERS_WINDOW).figures[0] += 1
+        add_distinct(windows, everybody, event.source, event, limits.USERS_WINDOW)
+    elif event.signs & (signs.STRANGER | signs.BARE):
+        users = add_distinct(windows, key, event.source, event, limits.USERS_WINDOW)
+        hosts = total(windows, everybody, event, limits.USERS_WINDOW)
+        if (
+            sum_of(users.values) == 1
+            and users.figures[0] >= _LEAST_USES
+            and hosts >= windows.thresholds.rare_among
+        ):
+            event.signs |= signs.RARE_CLIENT

@@ -1,0 +1,231 @@
+"""The names that each host uses for its peers, and the naming of its flows by them.
+
+A flow takes the name in its own handshake or request, and otherwise the host's latest name for the address.
+Sensors log those before the flow, which they log when it ends.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fedids.core.compiled import compiled, inlined, subroutine
+from fedids.detection import limits
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import HOUR, MINUTE
+from fedids.detection.peers import signs
+from fedids.detection.state import topics, uses
+from fedids.detection.state.tables import USED, Table, entry, find, key_of, mix, period_of, record, renewed
+
+# One row serves a host's connection, an address, a name or a domain.
+NAME = record(
+    ("name", "i8"),
+    ("domain", "i8"),
+    ("time", "f8"),  # when a connection made its claim, an address was first called, or a domain last used
+    ("signs", "u4"),
+    ("client", "u4"),
+    ("notes", "u1"),
+)
+# An address's notes: a lookup gave it, one of a known name did, and it has counted in the host's figures.
+_RESOLVED, _OF_A_KNOWN_NAME, _COUNTED = 1, 2, 4
+# Each host that uses names. Its recent new peers, and those of them that it had looked up, both fade.
+ASKER = record(("first", "f8"), ("latest", "f8"), ("peers", "f4"), ("resolved", "f4"))
+_FADING = 1 - 1 / 64
+# A beacon that was running before the log began makes its first logged call within this time.
+_AT_THE_START = 10 * MINUTE
+# Two logs' times for one connection may differ by this much.
+_SLACK = MINUTE
+_EXPIRED = 1.0
+
+
+@inlined
+def are_used(askers: Table) -> bool:
+    return bool(askers.counts[USED] > 1)
+
+
+@subroutine
+def observe(
+    names: Table, askers: Table, use_table: Table, vendors: Any, thresholds: Record, event: Record
+) -> None:
+    """Learn from an event that has a name, or give a flow its name. `vendors` are their ranges' bounds."""
+    if events.is_inbound(event) or event.kind == events.USE:
+        return
+    key = key_of(event, topics.ONLY, event.source)
+    if event.kind == events.CONNECTION and find(askers, key, event.end).expires == 0:
+        return
+    asker = renewed(askers, key, event, limits.NAME_LASTS)
+    if event.kind == events.ANSWER:
+        _learn_answer(names, asker, event)
+    elif event.kind == events.LOOKUP:
+        _use_domain(names, event)
+    elif event.kind == events.CLAIM:
+        is_first = _learn_claim(names, event)
+        if is_first and find(use_table, uses.use_key(event), event.end).last > event.start + _SLACK:
+            event.signs |= signs.LATE
+            _name(names, asker, vendors, thresholds, event)
+        elif event.signs & signs.NAMED:
+            event.peer = _peer_of(event)
+    else:
+        _take_claim(names, event)
+        _name(names, asker, vendors, thresholds, event)
+
+
+@inlined
+def _key(event: Record, topic: int, subject: int) -> int:
+    return key_of(event, topic, mix(event.source, subject))
+
+
+@inlined
+def _connection_key(event: Record) -> int:
+    return _key(event, topics.CLAIMS, mix(event.target, np.int64(event.src_port) << 20 ^ event.dst_port))
+
+
+@inlined
+def address_key(source: int, target: int) -> int:
+    """An address's row serves all timelines, so that an incident can ask for it."""
+    return mix(mix(source, target), topics.ADDRESSES)
+
+
+@compiled
+def address_keys(sources: Any, targets: Any, keys: Any) -> None:
+    for place in range(len(keys)):
+        keys[place] = address_key(sources[place], targets[place])
+
+
+@inlined
+def _is_known(bits: int) -> bool:
+    return bool(bits & (signs.NAMED | signs.UNKNOWN) == signs.NAMED)
+
+
+@inlined
+def _peer_of(event: Record) -> int:
+    """Malware may make up a name for each call, so all names of an unknown domain are one peer."""
+    return int(event.domain if event.signs & signs.UNKNOWN else event.name)
+
+
+@inlined
+def _learn_answer(names: Table, asker: Record, event: Record) -> None:
+    if asker.first == 0:
+        asker.first = event.start
+    asker.latest = max(asker.latest, event.start)
+    if event.flags & events.TO_HOME:
+        if event.signs & signs.UNKNOWN:  # the site's own domain is on no list either
+            _domain(names, event).signs |= signs.IN_USE
+        return
+    address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
+    if address.notes & (_COUNTED | _RESOLVED) == _COUNTED and event.start <= address.time:
+        asker.resolved += 1  # this answer was read after the flow that it led to
+    address.name, address.domain, address.signs = event.name, event.domain, event.signs & signs.OF_THE_NAME
+    address.notes |= _RESOLVED
+    if _is_known(event.signs):
+        address.notes |= _OF_A_KNOWN_NAME
+        renewed(names, _key(event, topics.ASKED_NAMES, event.name), event, limits.NAME_LASTS)
+
+
+@inlined
+def _learn_claim(names: Table, event: Record) -> bool:
+    """Keep a handshake or request for its flow. Gives whether it is the first of its connection."""
+    claim = renewed(names, _connection_key(event), event, limits.NAME_LASTS)
+    is_first = claim.time == 0 or (claim.name != event.name and abs(event.start - claim.time) > _SLACK)
+    if is_first:
+        claim.time, claim.signs, claim.client = event.start, 0, 0
+    # A tunnel through a proxy has a request and then a handshake, and either may have the name.
+    if is_first or not claim.signs & signs.NAMED:
+        claim.name, claim.domain = event.name, event.domain
+        claim.signs |= event.signs & signs.OF_THE_NAME
+    claim.signs |= event.signs & ~signs.OF_THE_NAME
+    claim.client = event.client or claim.client
+    if event.signs & (signs.NAMED | signs.PROXIED) == signs.NAMED and events.is_outbound(event):
+        address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
+        if not address.notes & _RESOLVED:
+            address.name, address.domain = event.name, event.domain
+            address.signs = event.signs & (signs.OF_THE_NAME | signs.PLAIN)
+    return bool(is_first)
+
+
+@inlined
+def _take_claim(names: Table, event: Record) -> None:
+    key = _connection_key(event)
+    claim = find(names, key, event.start)
+    if claim.expires != 0 and claim.time <= event.end + _SLACK:
+        event.name, event.domain, event.client = claim.name, claim.domain, claim.client
+        event.signs |= claim.signs
+        if not event.flags & events.ONGOING:
+            entry(names, key, event, -np.inf).expires = _EXPIRED
+
+
+@inlined
+def _name(names: Table, asker: Record, vendors: Any, thresholds: Record, event: Record) -> None:
+    """Settle the peer of a flow, which holds its own claim if it has one."""
+    if events.is_outbound(event):
+        _check_claim(names, asker, thresholds, event)
+        event.signs |= signs.VENDOR * events.target_in(vendors, event)
+    elif event.signs & signs.PROXIED and event.signs & signs.NAMED:
+        event.flags = event.flags & ~(events.TO_HOME | ports.UNUSUAL) | ports.WEB
+    else:
+        event.name = event.domain = event.signs = 0
+    if event.signs & signs.NAMED:
+        event.peer = _peer_of(event)
+        _use_domain(names, event)
+
+
+@inlined
+def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record) -> None:
+    """Compare what the flow claims with what its host has looked up."""
+    address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
+    resolved, opened = (
+        address.notes & _RESOLVED != 0,
+        events.is_tcp(event) and not event.signs & signs.MIDSTREAM,
+    )
+    if address.time == 0:
+        address.time = event.start
+    if opened and not event.flags & events.FAILED and not address.notes & _COUNTED:
+        address.notes |= _COUNTED
+        asker.peers, asker.resolved = asker.peers * _FADING + 1, asker.resolved * _FADING + resolved
+    if not event.signs & signs.NAMED and (resolved or not event.signs & signs.BARE):
+        event.name, event.domain = address.name, address.domain
+        event.signs |= address.signs
+    if not resolved:  # anybody can send a proxy's request to a server of their own
+        event.signs &= ~signs.PROXIED
+    # A host may use encrypted DNS, or a resolver that the sensor does not see.
+    visible = asker.resolved + 0.5 >= max(
+        thresholds.looked_up_peers, thresholds.looked_up_share * asker.peers
+    )
+    cached = address.time < asker.first + _AT_THE_START and event.start < asker.first + thresholds.cached_for
+    # That an answer is absent counts only once the host's DNS log has passed the first call.
+    absent = opened and not resolved and asker.latest > address.time
+    if not event.signs & signs.NAMED:
+        event.signs |= signs.NEVER_LOOKED_UP * (
+            absent and visible and (event.signs & signs.BARE or not cached) != 0
+        )
+    elif _is_known(event.signs) and not event.signs & (signs.PROXIED | signs.NOT_PUBLIC):
+        confirmed, absent = address.notes & _OF_A_KNOWN_NAME != 0, absent and not cached
+        asked = absent and find(names, _key(event, topics.ASKED_NAMES, event.name), event.end).expires != 0
+        elsewhere = asked or (resolved and not confirmed)
+        bad_certificate = event.signs & (signs.SELF_SIGNED | signs.WRONG_CERTIFICATE) != 0
+        if elsewhere or bad_certificate or (absent and visible):
+            # Programs that keep an address for ever, or have their own resolver, do so over TLS.
+            plainly = absent and event.signs & signs.PLAIN != 0
+            false = (visible and (elsewhere or plainly)) or (bad_certificate and not confirmed)
+            event.signs = event.signs & ~signs.OF_THE_NAME | signs.DISPUTED | signs.FALSE_NAME * false
+            event.domain = 0
+
+
+@inlined
+def _domain(names: Table, event: Record) -> Record:
+    return renewed(names, _key(event, topics.DOMAINS, event.domain), event, limits.NAME_LASTS)
+
+
+@inlined
+def _use_domain(names: Table, event: Record) -> None:
+    """Who uses a well-known domain does not matter."""
+    if event.signs & signs.WELL_KNOWN:
+        return
+    domain = _domain(names, event)
+    if period_of(event.start, HOUR) > period_of(domain.time, HOUR):
+        domain.time = event.start
+        event.signs |= signs.FIRST_IN_HOUR
+    if event.kind == events.LOOKUP:
+        event.signs |= domain.signs
+    else:
+        domain.signs |= signs.IN_USE
