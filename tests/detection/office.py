@@ -112,7 +112,9 @@ def vendor_address():
 
 @cache
 def vendor_domain():
-    return min(filter(vendors.is_vendor_domain, vendors.warning_list("automated-malware-analysis")))
+    return min(
+        set(vendors.warning_list("automated-malware-analysis")) & set(vendors.warning_list("tranco10k"))
+    )
 
 
 def stored(state):

@@ -158,7 +158,7 @@ def lookups(names, response="NOERROR", src=HOST):
     [
         (lookups(f"{word(50)}.t.example.co.uk" for _ in range(150)), "dns-tunnel"),
         (lookups((f"{word(12)}.com" for _ in range(40)), "NXDOMAIN"), "generated-names"),
-        (lookups(f"{word(30)}.cdn.example.com" for _ in range(30)) * 10, None),
+        (lookups(f"{word(30)}.cdn.rare.example" for _ in range(30)) * 10, None),
         (
             [
                 q
@@ -180,13 +180,13 @@ def test_names_in_a_dns_log(asked, expected, tmp_path):
 
 def test_the_reason_says_what_happened_and_names_the_peer(tmp_path):
     beacon = calls(clock(24, 49 / 60), sent=1200)
-    (found,) = found_in(tmp_path, beacon, [(0, HOST, "cdn.example.org", "NOERROR", SERVER)])
+    (found,) = found_in(tmp_path, beacon, [(0, HOST, "cdn.rare.example", "NOERROR", SERVER)])
     assert found.summary == (
-        "Beacon from 10.0.0.7: 123 flows. 123 calls to cdn.example.org at 203.0.113.13:443 in 49 minutes, "
+        "Beacon from 10.0.0.7: 123 flows. 123 calls to cdn.rare.example at 203.0.113.13:443 in 49 minutes, "
         "every 24 s, all about 1.2 kB; no other host here uses it."
     )
     assert (found.evidence[0].name, found.evidence[0].completed, found.home) == (
-        "cdn.example.org",
+        "cdn.rare.example",
         True,
         True,
     )
@@ -263,7 +263,7 @@ def test_the_internets_noise_is_a_few_lines_and_what_matters_stands_out(tmp_path
     assert {host: severities[host] for host in ("192.0.2.1", "192.0.2.2", HOST, server)} == {
         **{"192.0.2.1": "high", "192.0.2.2": "high", HOST: "medium", server: "medium"}
     }
-    assert (len(found), "a guess seems to have succeeded" in found[1].summary) == (8, True)
+    assert (len(found), "a guess may have succeeded" in found[1].summary) == (8, True)
 
 
 def test_a_flood_from_forged_sources_is_one_incident_on_its_target(tmp_path):

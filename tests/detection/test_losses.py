@@ -38,7 +38,7 @@ DNS = "#separator \\x09\n#path\tdns\n#fields\t" + "\t".join(
 BOT = "".join(chat(60 * minute) for minute in range(12))
 
 
-def lookup(at, name="c2.example.org", answer="198.51.100.7"):
+def lookup(at, name="c2.rare.example", answer="198.51.100.7"):
     return f"\n{DAY + at}\tD{at}\t10.0.7.7\t5353\t10.0.0.53\t53\tudp\t1\t{name}\tA\tNOERROR\t{answer}"
 
 
@@ -149,7 +149,7 @@ def test_zeeks_folder_gives_names_too_and_its_optional_logs_stop_nothing(followi
     with following(tmp_path) as told:
         until(lambda: told("ssl.log"))
         (current / "conn.log").write_text(HEADER + BOT)
-        until(lambda: told('"domain": "c2.example.org"'))
+        until(lambda: told('"domain": "c2.rare.example"'))
 
 
 def test_a_followed_folder_may_hold_the_state_and_the_alerts_and_the_policy_runs_beside_it(

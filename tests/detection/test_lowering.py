@@ -151,7 +151,7 @@ def test_five_hosts_that_spread_are_each_as_high_as_one(tmp_path):
 
 def test_a_tunnel_on_every_host_is_an_outbreak(tmp_path):
     asked = [
-        (k * 5 + n, inside(n), f"{(k * 99 + n) * 7**40:050x}.example.com", "NOERROR")
+        (k * 5 + n, inside(n), f"{(k * 99 + n) * 7**40:050x}.rare.example", "NOERROR")
         for k in range(1, 120)
         for n in range(12)
     ]

@@ -15,6 +15,7 @@ from fedids.detection.state.memory import Memory
 from fedids.detection.state.tables import entry, find, mix, record
 from fedids.detection.state.windows import BUCKETS, MEMBER, SUMMARY, Windows, add_distinct, total
 from fedids.detection.store import Store
+from fedids.detection.thresholds import Thresholds
 from tests.detection.support import DAY, HOUR
 
 ROW = record(("sum", "i8"))
@@ -75,7 +76,12 @@ def test_a_window_counts_the_distinct_values_of_its_buckets(seed):
         if dice.random() < 0.01:
             for table in tables:
                 table.drop(table.rows["expires"] < now)
-        windows = Windows(*(table.table for table in tables), np.zeros(1, MARK), np.zeros(1, np.int64))
+        windows = Windows(
+            *(table.table for table in tables),
+            np.zeros(1, MARK),
+            np.zeros(1, np.int64),
+            Thresholds().as_record(),
+        )
         found = count(windows, key, value, event(start, now), float(HOUR))
         seen[key][value] = max(seen[key].get(value, 0), start * BUCKETS // HOUR)
         expected = sum(bucket > now * BUCKETS // HOUR - BUCKETS for bucket in seen[key].values())

@@ -87,7 +87,9 @@ def test_neither_half_shows_them_alone(tmp_path):
     ids=["sweep", "beacon", "tunnel"],
 )
 def test_two_halves_make_one_finding(host, flows, behaviour, upgraded):
-    assert own(upgraded, host) == [("medium", len(flows), [behaviour])]
+    # The stored tunnel's domain is example.com, which is a well-known one.
+    severity = "low" if behaviour == "dns-tunnel" else "medium"
+    assert own(upgraded, host) == [(severity, len(flows), [behaviour])]
 
 
 def test_a_service_that_was_used_before_is_still_established(upgraded):

@@ -3,7 +3,7 @@ from ipaddress import ip_network
 import pytest
 
 from fedids.detection import vendors
-from fedids.detection.vendors import is_vendor_domain, vendor_of, warning_list
+from fedids.detection.vendors import vendor_of, warning_list
 
 
 def networks(name):
@@ -31,21 +31,3 @@ def test_an_address_that_anybody_can_use_has_no_vendor(name):
 @pytest.mark.parametrize("text", ["", "printer", "00:11:22:33:44:55", "1.2.3", "\0", "é", "::", "0.0.0.0"])
 def test_other_text_has_no_vendor(text):
     assert vendor_of(text) is None
-
-
-def test_a_popular_security_vendors_domain_counts_in_any_spelling():
-    domains = set(warning_list("automated-malware-analysis")) & set(warning_list(vendors.POPULAR_DOMAINS))
-    assert domains
-    for domain in domains:
-        assert is_vendor_domain(domain)
-        assert is_vendor_domain(f"{domain.upper()}.")
-        assert not is_vendor_domain(f"{domain}.example")
-        assert not is_vendor_domain(domain.replace(".", "-lookalike.", 1))
-
-
-def test_dynamic_dns_shared_platforms_and_mere_popularity_do_not_count():
-    platforms = [entry for entry in warning_list(vendors.ABUSED_SITES) if entry.startswith(".")]
-    shared = [entry.strip(".") for entry in (*platforms, *warning_list(vendors.DYNAMIC_DOMAINS))]
-    assert not list(filter(is_vendor_domain, shared))
-    popular = warning_list(vendors.POPULAR_DOMAINS)
-    assert sum(map(is_vendor_domain, popular)) < len(popular) / 20

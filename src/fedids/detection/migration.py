@@ -55,13 +55,6 @@ def networks_with_users(store: Store, least: int) -> set[int]:
 
 def recent_traffic(store: Store, home: Home, knowledge: Knowledge) -> Iterator[Piece]:
     contacts, lookups, counted, usage, held_roles, _, names = (_journal(store, name) for name in _JOURNALS)
-    if names.height:  # whether a lookup or a handshake gave each name was not kept
-        start = (pl.col("since") * 1e6).cast(pl.Int64).cast(NAMES["start"])
-        yield from _names(
-            names.select("name", start=start, src_ip="host", dst_ip="peer", kind=pl.lit("tls")),
-            home,
-            knowledge,
-        )
     if usage.height:
         yield from _uses(usage, held_roles, contacts)
     for table in (contacts, lookups):
@@ -78,6 +71,10 @@ def recent_traffic(store: Store, home: Home, knowledge: Knowledge) -> Iterator[P
                 batch["flags"][flows[name].to_numpy()] |= flag
             batch["claimed"] = flows["claimed"]
             yield Piece(flows, "", batch)
+    if names.height and contacts.height:  # that version kept neither the time nor the source of a name
+        latest = _as_flows(contacts)["start"].max()
+        rows = names.select("name", start=pl.lit(latest), src_ip="host", dst_ip="peer", kind=pl.lit("tls"))
+        yield from _names(rows, home, knowledge)
 
 
 def _names(rows: pl.DataFrame, home: Home, knowledge: Knowledge) -> Iterator[Piece]:

@@ -20,6 +20,7 @@ from fedids.detection.ingest.pieces import Piece
 from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import (
+    answers,
     conversations,
     names,
     roles,
@@ -130,6 +131,7 @@ class Summaries:
             memory.add(services.SERVICES, services.SERVICE),
         )
         self._texts = memory.add("texts", texts.TEXT)
+        self._answers = memory.add("answers", answers.ANSWER)
         self._rows: list[np.ndarray] = []
         self._episodes = memory.add("episodes", segments.EPISODE)
         self.segments, self.peers = (
@@ -158,6 +160,8 @@ class Summaries:
         # A site whose logs have no names is spared the reading of these ranges.
         has_names = any(piece.kind == events.CLAIM for piece in pieces) or self._texts.used > 1
         vendors = self.knowledge.vendor_bounds if has_names else _NO_RANGES
+        if has_names:
+            _run(answers.observe, len(batch), [self._answers], lambda: (self._answers.table, batch))
         self._of_shards(lambda shard, own: shard.before_site(batch, own, vendors))
 
     def names_of(self, keys: np.ndarray) -> pl.Series:
@@ -182,7 +186,7 @@ class Summaries:
         return list((_threads(cores()).map if many else map)(step, self._shards, self._rows))
 
     def observe(self, batch: np.ndarray, earlier: np.ndarray = _NO_MARKS) -> np.ndarray:
-        """The third step. It gives the behaviours' marks, with the `earlier` ones, in order of their events."""
+        """The third step. It gives the behaviours' marks, with the `earlier` ones, in their events' order."""
         across = self._site.run(loops.across_hosts, len(batch), [self.hosts], batch)
         relayed = batch["signs"][earlier["event"]] & signs.RELAYED > 0
         found = _in_order(

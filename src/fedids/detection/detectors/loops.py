@@ -199,6 +199,11 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
         conversation = find(table, conversations.conversation_key(event), event.end)
         long_connection.observe(windows, event)
     else:
+        if (
+            event.peer != event.target
+            and find(table, conversations.conversation_key(event), event.end).expires == 0
+        ):
+            conversations.take_over(table, rings, event)
         conversation = conversations.observe(table, event)
         long_connection.observe(windows, event)
         if windows.marked[0] > marked:

@@ -223,15 +223,16 @@ def _fill(
         flags = common_flags | FAILED * failed | ANSWERED * answered
         flags |= FROM_HOME * _holds(home, source_top, source_bottom)
         unicast = not (_holds(not_unicast, source_top, source_bottom) or _holds(not_unicast, top, bottom))
+        # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to one.
+        like_a_broadcast = top == 0 and bottom & np.uint64(255) == 255 and not is_tcp(event)
         if _holds(home, top, bottom):
             flags |= TO_HOME
             event.network = target
-            # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to
-            # one.
-            if top == 0 and bottom & np.uint64(255) == 255 and not is_tcp(event):
+            if like_a_broadcast:
                 unicast &= answered and not _holds(broadcasts, top, bottom)
         else:
             flags |= UNROUTED * _holds(never_routed, top, bottom)
+            unicast &= not (flags & UNROUTED and like_a_broadcast and not answered)
             event.network = bottom >> np.uint64(8) if top == 0 else top >> np.uint64(16) << np.uint64(16)
         event.flags = flags | UNICAST * unicast | _port_flags(event, syns[row] == 1, port_table)
         event.signs = MIDSTREAM * (syns[row] == 0)

@@ -124,7 +124,7 @@ def _suffix_rules() -> Iterator[np.ndarray]:
 
 @cache
 def _ranked() -> np.ndarray:
-    """The first million domains, which take 8 MB. Their file is read in parts, since it would take 100 whole."""
+    """The first million domains, in 8 MB. Their file is read in parts, since it would take 100 MB whole."""
     parts = []
     with vendors.list_file(_RANKED).open("rb") as file:
         while block := file.read(1 << 20) + file.readline():

@@ -20,6 +20,7 @@ MIDSTREAM = 1 << 15  # the sensor did not see this TCP connection begin
 
 # What the host's other traffic shows.
 NEVER_LOOKED_UP = 1 << 16
+UNRESOLVED = 1 << 29  # the same, except that it may have been looked up before the log began
 DISPUTED = 1 << 17  # the name is only claimed, so the peer is its address
 FALSE_NAME = 1 << 18  # and the evidence against it is good
 VENDOR = 1 << 19  # the address is in a vendor's own service range
@@ -32,6 +33,8 @@ CHAINED = 1 << 24
 # What the site's other traffic shows.
 RARE_CLIENT = 1 << 25
 RELAYED = 1 << 26  # a proxy or a resolver does this for a client
+RESOLVED_HERE = 1 << 27  # some host has looked up a name that gave its address
+KNOWN_HERE = 1 << 28  # and that name was not unknown
 
 STRANGER = UNKNOWN | NEVER_LOOKED_UP | FALSE_NAME
 """With any of these, ordinary software is an unlikely explanation."""

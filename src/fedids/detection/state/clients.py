@@ -1,4 +1,4 @@
-"""What the site's other hosts show about a client: whether it only relays, and whether its software is rare."""
+"""What other hosts show about a client: whether it only relays, and whether its software is rare."""
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits
@@ -18,14 +18,14 @@ _LEAST_USES = 3
 def note_relaying(windows: Windows, event: Record) -> None:
     """A proxy repeats its clients' calls, and a resolver their lookups. Neither is to blame for those."""
     if event.kind == events.CLAIM and event.signs & signs.PROXIED and events.is_internal(event):
-        asked = mix(key_of(event, topics.RELAYED_PEERS, event.target), event.peer)
+        asked = mix(key_of(event, topics.RELAYED_PEERS, event.target), event.name)
         renewed(windows.members, asked, event, DAY)
     elif event.kind == events.LOOKUP:
         event.signs |= signs.RELAYED * (event.roles & roles.FORWARDER != 0)
     elif event.roles & roles.RELAY and events.is_outbound(event):
-        if event.signs & signs.NAMED:
+        if event.name:
             relayed = has_member(
-                windows, key_of(event, topics.RELAYED_PEERS, event.source), event.peer, event
+                windows, key_of(event, topics.RELAYED_PEERS, event.source), event.name, event
             )
             event.signs |= signs.RELAYED * relayed
         elif event.flags & ports.WEB:  # without a name, nobody can tell whose call it is

@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from fedids.core.compiled import inlined
+from fedids.core.compiled import inlined, subroutine
 from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.peers import signs
 from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import Table, entry, key_of, mix, record, renewed
+from fedids.detection.state.tables import Table, entry, find, key_of, mix, move, record, renewed
 from fedids.detection.state.windows import FIGURES
 
 EARLY_CALLS, RING_CALLS = 6, 64
@@ -39,6 +39,7 @@ CONVERSATION = record(
 )
 RING = record(
     ("base", "f8"),
+    ("finding", "i8"),  # the key of its finding, if that began under another key of the ring
     ("calls", "i4"),  # ever added
     ("flows", "i4"),
     ("due", "i4"),  # the number of calls at which the rhythm is next measured
@@ -83,6 +84,17 @@ def subject_of(event: Record) -> int:
 @inlined
 def conversation_key(event: Record) -> int:
     return key_of(event, topics.ONLY, subject_of(event))
+
+
+@subroutine
+def take_over(conversations: Table, rings: Table, event: Record) -> None:
+    """A peer's name may become known only after its first calls. Those then count under the name."""
+    by_address, by_name = key_of(event, topics.ONLY, event.conversation), conversation_key(event)
+    if find(conversations, by_address, event.end).expires != 0:
+        move(conversations, by_address, by_name, event)
+        if find(rings, by_address, event.end).expires != 0:
+            ring = move(rings, by_address, by_name, event)
+            ring.finding = ring.finding or by_address
 
 
 @inlined

@@ -15,7 +15,7 @@ from fedids.detection.ingest.events import Record
 from fedids.detection.limits import HOUR, MINUTE
 from fedids.detection.peers import signs
 from fedids.detection.state import topics, uses
-from fedids.detection.state.tables import USED, Table, entry, find, key_of, mix, period_of, record, renewed
+from fedids.detection.state.tables import USED, Table, expire, find, key_of, mix, period_of, record, renewed
 
 # One row serves a host's connection, an address, a name or a domain.
 NAME = record(
@@ -26,8 +26,8 @@ NAME = record(
     ("client", "u4"),
     ("notes", "u1"),
 )
-# An address's notes: a lookup gave it, one of a known name did, and it has counted in the host's figures.
-_RESOLVED, _OF_A_KNOWN_NAME, _COUNTED = 1, 2, 4
+# An address's notes: the host's lookup gave it, and it has counted in the host's figures.
+_RESOLVED, _COUNTED = 1, 2
 # Each host that uses names. Its recent new peers, and those of them that it had looked up, both fade.
 ASKER = record(("first", "f8"), ("latest", "f8"), ("peers", "f4"), ("resolved", "f4"))
 _FADING = 1 - 1 / 64
@@ -35,7 +35,6 @@ _FADING = 1 - 1 / 64
 _AT_THE_START = 10 * MINUTE
 # Two logs' times for one connection may differ by this much.
 _SLACK = MINUTE
-_EXPIRED = 1.0
 
 
 @inlined
@@ -63,8 +62,6 @@ def observe(
         if is_first and find(use_table, uses.use_key(event), event.end).last > event.start + _SLACK:
             event.signs |= signs.LATE
             _name(names, asker, vendors, thresholds, event)
-        elif event.signs & signs.NAMED:
-            event.peer = _peer_of(event)
     else:
         _take_claim(names, event)
         _name(names, asker, vendors, thresholds, event)
@@ -118,7 +115,6 @@ def _learn_answer(names: Table, asker: Record, event: Record) -> None:
     address.name, address.domain, address.signs = event.name, event.domain, event.signs & signs.OF_THE_NAME
     address.notes |= _RESOLVED
     if _is_known(event.signs):
-        address.notes |= _OF_A_KNOWN_NAME
         renewed(names, _key(event, topics.ASKED_NAMES, event.name), event, limits.NAME_LASTS)
 
 
@@ -151,7 +147,7 @@ def _take_claim(names: Table, event: Record) -> None:
         event.name, event.domain, event.client = claim.name, claim.domain, claim.client
         event.signs |= claim.signs
         if not event.flags & events.ONGOING:
-            entry(names, key, event, -np.inf).expires = _EXPIRED
+            expire(names, key, event)
 
 
 @inlined
@@ -193,13 +189,14 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
     )
     cached = address.time < asker.first + _AT_THE_START and event.start < asker.first + thresholds.cached_for
     # That an answer is absent counts only once the host's DNS log has passed the first call.
-    absent = opened and not resolved and asker.latest > address.time
+    absent = opened and not (resolved or event.signs & signs.RESOLVED_HERE) and asker.latest > address.time
     if not event.signs & signs.NAMED:
+        event.signs |= signs.UNRESOLVED * (absent and visible)
         event.signs |= signs.NEVER_LOOKED_UP * (
             absent and visible and (event.signs & signs.BARE or not cached) != 0
         )
     elif _is_known(event.signs) and not event.signs & (signs.PROXIED | signs.NOT_PUBLIC):
-        confirmed, absent = address.notes & _OF_A_KNOWN_NAME != 0, absent and not cached
+        confirmed, absent = event.signs & signs.KNOWN_HERE != 0, absent and not cached
         asked = absent and find(names, _key(event, topics.ASKED_NAMES, event.name), event.end).expires != 0
         elsewhere = asked or (resolved and not confirmed)
         bad_certificate = event.signs & (signs.SELF_SIGNED | signs.WRONG_CERTIFICATE) != 0

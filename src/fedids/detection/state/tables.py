@@ -16,6 +16,8 @@ from fedids.detection.ingest.events import Record
 USED, SEED = 0, 1
 # One event adds at most this many rows to a table.
 HEADROOM = 32
+# A row that expires at zero is a blank one.
+_LONG_AGO = -1.0
 _HEADER = [("key", "i8"), ("expires", "f8"), ("owner", "u4"), ("timeline", "u4")]
 _FIRST, _SECOND = np.uint64(0xD6E8FEB86659FD93), np.uint64(0x9E3779B97F4A7C15)
 
@@ -122,6 +124,21 @@ def entry(table: Table, key: int, event: Record, now: float) -> Record:
     if row.owner == 0:
         row.owner = event.owner
     return row
+
+
+@inlined
+def move(table: Table, key: int, new_key: int, event: Record) -> Record:
+    """Give a row's content to another key. The row itself expires."""
+    moved = entry(table, new_key, event, -np.inf)
+    table.rows[_search(table, new_key)[0]] = table.rows[_search(table, key)[0]]
+    moved.key = new_key
+    expire(table, key, event)
+    return moved
+
+
+@inlined
+def expire(table: Table, key: int, event: Record) -> None:
+    entry(table, key, event, -np.inf).expires = _LONG_AGO
 
 
 @inlined

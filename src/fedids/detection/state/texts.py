@@ -17,7 +17,7 @@ _STAR, _CONTINUES = ord("*"), 0x80
 
 @compiled
 def remember(first: int, texts: Table, batch: Any, rows: Any, content: Any, ends: Any) -> int:
-    """Keep the names of the events at these rows. In `content` each is followed by one byte, up to its end."""
+    """Keep the names of the events at these rows. In `content`, one byte follows each before its end."""
     for place in range(first, len(rows)):
         if is_full(texts):
             return place

@@ -21,17 +21,19 @@ _STEPS = (
     *(parts.PROGRAM, parts.FALSE_NAME, parts.BARE_ADDRESS, parts.UNUSUAL_PORT),
     *(parts.POSTED, parts.SELF_SIGNED, parts.RARE_CLIENT, parts.ADDRESS_CHECK),
 )
+# Its `bucket` is the time of its latest mark, and `claimed` counts its findings.
 _STRONG = parts.PROGRAM | parts.FALSE_NAME
 _SEVERAL = 3
 _SECONDS, _PEERS = range(2)
-SHOWN_BY = signs.STRANGER | signs.BARE | signs.ADDRESS_CHECK
+_SUSPECT = signs.STRANGER | signs.UNRESOLVED
+SHOWN_BY = _SUSPECT | signs.BARE | signs.ADDRESS_CHECK
 """A flow without any of these signs is no step."""
 
 
 @inlined
 def _steps_of(event: Record) -> int:
     shown = event.signs
-    if not shown & signs.STRANGER and shown & (signs.BARE | signs.NAMED) != signs.BARE:
+    if not shown & _SUSPECT and shown & (signs.BARE | signs.NAMED) != signs.BARE:
         return parts.ADDRESS_CHECK * (shown & signs.ADDRESS_CHECK != 0)
     by_address = not shown & (signs.NAMED | signs.DISPUTED)
     return int(
@@ -48,7 +50,7 @@ def _steps_of(event: Record) -> int:
 @subroutine
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
     """A conversation takes each step once, so a program that runs all day counts only when it starts."""
-    if event.signs & signs.VENDOR or event.roles & roles.PEER_TO_PEER:
+    if event.signs & signs.VENDOR or event.roles & (roles.PEER_TO_PEER | roles.RELAY):
         return
     key, window = key_of(event, topics.CHAIN, event.source), windows.thresholds.chain_window
     new = _steps_of(event) & ~conversation.steps
@@ -57,7 +59,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         _add(windows, renewed(windows.summaries, key, event, DAY), event, new)
     chain = find(windows.summaries, key, event.end)
     # That a peer was never looked up may show only a while after its first call.
-    if -window <= chain.until - conversation.first <= 2 * window + windows.thresholds.cached_for:
+    if -window <= chain.until - conversation.first <= 2 * window:
         conversation.signs |= signs.CHAINED
 
 
@@ -83,10 +85,15 @@ def _add(windows: Windows, chain: Record, event: Record, new: int) -> None:
     if strength < thresholds.weak_chain and not counted & parts.PROGRAM:
         return
     chain.until = event.start
-    if counted & _STRONG and strength >= limits.LEAST_STRENGTH:
+    begins = event.start - chain.bucket > window
+    # A finding is described by its first flow, and a service that tells addresses is not to blame.
+    if (
+        counted & _STRONG
+        and strength >= limits.LEAST_STRENGTH
+        and not (begins and new == parts.ADDRESS_CHECK)
+    ):
         chain.figures[_SECONDS], chain.figures[_PEERS] = now - earliest, peers
-        if event.start - chain.bucket > window:  # another chain begins
-            chain.claimed += 1
+        chain.claimed += begins
         chain.bucket = int(event.start)
         marks.mark(
             windows, KIND, mix(chain.key, -int(chain.claimed)), event, strength, chain.figures

@@ -43,9 +43,9 @@ def observe(windows: Windows, table: Table, rings: Table, event: Record, scratch
 
 def describe(facts: Facts) -> Description:
     period = facts.figures[rhythm.PERIOD]
-    text = f"{counted(facts.flows, 'DNS lookup')} under {facts.domain} in {facts.span}, every {wording.span(period)}"
+    text = f"{counted(facts.flows, 'DNS lookup')} under {facts.domain} in {facts.span}"
     return Description(
-        f"{text}, such as {(facts.name or '')[:100]}",
+        f"{text}, every {wording.span(period)}, such as {(facts.name or '')[:100]}",
         name=facts.domain,
         numbers={"period_seconds": round(period, 1)},
     )

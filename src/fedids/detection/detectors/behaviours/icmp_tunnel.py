@@ -9,7 +9,7 @@ from fedids.detection.state import conversations, marks, topics
 from fedids.detection.state.tables import key_of
 from fedids.detection.state.windows import BUCKETS, Windows, add, sum_of
 
-KIND = marks.kind(topics.ICMP_TUNNEL, "infiltration", marks.ONE_PEER | marks.OF_A_SERVICE)
+KIND = marks.kind(topics.ICMP_TUNNEL, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE)
 # The figures: the large packets, their bytes, and those of them whose replies had another size.
 _PACKETS, _BYTES, _UNLIKE = range(3)
 

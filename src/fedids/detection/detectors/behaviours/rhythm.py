@@ -175,7 +175,7 @@ def report(windows: Windows, kind: marks.Kind, ring: Record, event: Record, foun
         return False
     elif event.flags & events.NEW_CALL:  # this call is not on time
         ring.figures[FLOW_SHARE] *= 1 - 1 / max(ring.flows - ring.flows_before, 2)
-    mark = marks.mark(windows, kind, ring.key, event, ring.strength, ring.figures)
+    mark = marks.mark(windows, kind, ring.finding or ring.key, event, ring.strength, ring.figures)
     mark.parts = ring.parts
     if not going_on:
         mark.flows = max(ring.flows - max(ring.flows_before, ring.covered), 1)

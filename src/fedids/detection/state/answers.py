@@ -1,0 +1,34 @@
+"""The outside addresses that any host of the site has looked up.
+
+One machine may look a name up from its IPv6 address and connect from its IPv4 one, and a sensor may see a
+resolver's lookups but not all of its clients'. So an absent lookup counts only if nobody here made it.
+"""
+
+from typing import Any
+
+from fedids.core.compiled import compiled
+from fedids.detection import limits
+from fedids.detection.ingest import events
+from fedids.detection.peers import signs
+from fedids.detection.state import topics
+from fedids.detection.state.tables import Table, find, is_full, key_of, record, renewed
+
+ANSWER = record(("signs", "u4"))
+
+
+@compiled
+def observe(first: int, answers: Table, batch: Any) -> int:
+    """Tell each flow and claim whether a lookup gave its address, and whether one of a known name did."""
+    for row in range(first, len(batch)):
+        if is_full(answers):
+            return row
+        event = batch[row]
+        if event.kind == events.LOOKUP or not (events.is_outbound(event) and event.flags & events.FROM_HOME):
+            continue
+        key = key_of(event, topics.ONLY, event.target)
+        if event.kind == events.ANSWER:
+            answer = renewed(answers, key, event, limits.NAME_LASTS)
+            answer.signs |= signs.RESOLVED_HERE | signs.KNOWN_HERE * (event.signs & signs.UNKNOWN == 0)
+        else:
+            event.signs |= find(answers, key, event.end).signs
+    return len(batch)
