@@ -64,6 +64,25 @@ def write_lookups(path, lookups):
     return path
 
 
+def write_claims(path, claims):
+    """Zeek's ssl.log and http.log as one stream. Each claim is a `Conn` with a source port, and more fields."""
+    with path.open("w") as file:
+        for conn, fields in sorted(claims, key=lambda claim: claim[0].at):
+            ends = {
+                "id.orig_h": conn.src,
+                "id.orig_p": conn.src_port,
+                "id.resp_h": conn.dst,
+                "id.resp_p": conn.port,
+            }
+            kind = (
+                {"_path": "http", "trans_depth": 1}
+                if "method" in fields
+                else {"_path": "ssl", "established": True, "ssl_history": "Cs"}
+            )
+            print(json.dumps({"ts": DAY + conn.at, "uid": "C", **ends, **kind, **fields}), file=file)
+    return path
+
+
 def browsing(hours=24, seed=0):
     dice = random.Random(seed)
     return [

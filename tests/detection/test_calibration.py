@@ -41,7 +41,7 @@ def test_without_calibration_every_scanner_counts(model, noisy):
 
 
 def bots(hosts):
-    return [chat(HOUR + n * n, f"10.0.7.{host}") for host in range(hosts) for n in range(50)]
+    return [chat(HOUR + n * n * 37 % 2503, f"10.0.7.{host}") for host in range(hosts) for n in range(50)]
 
 
 def test_attacks_in_the_calibration_logs_do_not_hide_the_next(fedids, model_file, model, tmp_path):

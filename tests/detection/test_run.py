@@ -42,7 +42,7 @@ def test_an_incident_tells_who_when_and_why(incidents, model):
         "The model recognises 12 of 12 calls to 198.51.100.7:6667 in 55 minutes as a botnet's; "
         "no other host here uses it.",
         "12 calls to 198.51.100.7:6667 in 55 minutes, every 5 minutes, all about 900 bytes; "
-        "no other host here uses it.",
+        "score: regular 0.25, same size 0.25, unusual port 0.25; no other host here uses it.",
     ]
     assert bot.samples[0].uid == "C3600.000-10.0.7.7-198.51.100.7"
     assert (scanner.family, scanner.count, scanner.severity) == ("scan", 300, "high")

@@ -20,6 +20,7 @@ from tests.detection.office import (
     HOST,
     SERVER,
     Conn,
+    at_random,
     browsing,
     calls,
     clock,
@@ -27,6 +28,7 @@ from tests.detection.office import (
     line,
     outside,
     stored,
+    write_claims,
     write_conns,
     write_lookups,
 )
@@ -37,7 +39,7 @@ HOURS = 40
 
 
 class Traffic:
-    """Two sensors' connections and one's lookups, each with the time at which it was logged."""
+    """Two sensors' connections and one's names, each with the time at which it was logged."""
 
     def __init__(self, seed):
         dice, conns = random.Random(seed), browsing(HOURS, seed)
@@ -66,9 +68,22 @@ class Traffic:
         conns += [
             Conn(20 * HOUR + n / 40, outside(1000 + n), "10.0.1.81", 80, state="S0") for n in range(2500)
         ]
-        self.conns = {"north": [], "south": []}
+        conns += [
+            Conn(at, inside(61), "192.0.2.8", 0, 90_000, 4000, proto="icmp", src_port=8)
+            for at in at_random(900, 30)
+        ]
+        self.conns, self.claims = {"north": [], "south": []}, []
+        for number, at in enumerate(clock(400, 30, 0.5, 3 * HOUR)):
+            conn = Conn(at, inside(62), outside(number % 5), src_port=20_000 + number)
+            fields = {"server_name": f"n{number}.beacon.example"}
+            if number == 0:
+                fields = {"method": "GET", "host": "loader.example", "uri": "/a.exe", "status_code": 200}
+            self.conns["north"].append((conn.at + conn.duration, line(conn)))
+            self.claims.append((conn, fields))
         for conn in conns:
-            conn = conn._replace(at=conn.at + dice.random() / 1000, src_port=dice.randrange(32768, 61000))
+            conn = conn._replace(
+                at=conn.at + dice.random() / 1000, src_port=conn.src_port or dice.randrange(32768, 61000)
+            )
             sensors = dice.choices([["north"], ["south"], ["north", "south"]], [6, 3, 1])[0]
             for late, sensor in enumerate(sensors):
                 seen = conn._replace(at=conn.at + 0.4 * late)
@@ -77,11 +92,17 @@ class Traffic:
             logged.sort()
         self.lookups = sorted(
             [
-                (0.0, inside(100), "cdn.example.org", "NOERROR", "192.0.2.66"),
+                (0.0, inside(100), "cdn.rare.example", "NOERROR", "192.0.2.66"),
                 *(
-                    (dice.uniform(0, 30 * HOUR), HOST, f"{dice.getrandbits(200):x}.t.example.com", "NOERROR")
+                    (
+                        dice.uniform(0, 30 * HOUR),
+                        HOST,
+                        f"{dice.getrandbits(200):x}.t.tunnel.example",
+                        "NOERROR",
+                    )
                     for _ in range(300)
                 ),
+                *((at, inside(63), f"{at:.0f}.poll.example", "NOERROR") for at in clock(900, 30, 0.2)),
                 *(
                     (dice.uniform(HOUR, 9 * HOUR), inside(3), f"x{dice.getrandbits(48):x}.com", "NXDOMAIN")
                     for _ in range(60)
@@ -99,6 +120,8 @@ class Traffic:
                 logs[-1].write_text(HEADER + "".join(lines))
         if lookups := [one for one in self.lookups if began < one[0] <= ended]:
             logs.append(write_lookups(folder / f"north/dns{stamp}.log", lookups))
+        if claims := [one for one in self.claims if began < one[0].at <= ended]:
+            logs.append(write_claims(folder / f"north/ssl{stamp}.log", claims))
         return logs
 
 
@@ -161,7 +184,10 @@ def test_rotated_files_in_one_run(seed, traffic, whole, tmp_path):
 
 
 def test_followed_logs_that_grow_in_small_steps(seed, traffic, whole, tmp_path):
-    live = [tmp_path / "live" / name for name in ("north/conn.log", "south/conn.log", "north/dns.log")]
+    live = [
+        tmp_path / "live" / name
+        for name in ("north/conn.log", "south/conn.log", "north/dns.log", "north/ssl.log")
+    ]
     for log in live:
         log.parent.mkdir(parents=True, exist_ok=True)
         log.write_text(HEADER * (log.name == "conn.log"))
@@ -213,7 +239,7 @@ def test_a_peer_that_changes_its_name_is_named_alike(tmp_path):
                 tmp_path / f"logs/dns.0{day}.log", [(day * 30 * HOUR, HOST, name, "NOERROR", SERVER)]
             ),
         ]
-        for day, name in enumerate(["first.example.org", "second.example.org"])
+        for day, name in enumerate(["www.first.example", "www.second.example"])
     ]
     for logs in days:
         detect(None, logs, state=tmp_path / "cut")

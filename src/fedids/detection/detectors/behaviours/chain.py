@@ -34,7 +34,7 @@ SHOWN_BY = _SUSPECT | signs.BARE | signs.ADDRESS_CHECK
 def _steps_of(event: Record) -> int:
     shown = event.signs
     if not shown & _SUSPECT and shown & (signs.BARE | signs.NAMED) != signs.BARE:
-        return parts.ADDRESS_CHECK * (shown & signs.ADDRESS_CHECK != 0)
+        return parts.ADDRESS_CHECK if shown & signs.ADDRESS_CHECK else 0
     by_address = not shown & (signs.NAMED | signs.DISPUTED)
     return int(
         parts.PROGRAM * (shown & signs.PROGRAM != 0)

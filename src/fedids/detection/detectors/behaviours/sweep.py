@@ -23,7 +23,7 @@ def is_probe(event: Record) -> bool:
 
 @inlined
 def strength_of(thresholds: Record, refusals: float, event: Record) -> float:
-    return (0.5 if events.is_inbound(event) else 1.0) * (1 + (refusals >= thresholds.large_scan))
+    return (0.5 if events.is_inbound(event) else 1.0) * (1 + bool(refusals >= thresholds.large_scan))
 
 
 @inlined
