@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, collapse_addresses, ip_network
 
 from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.incidents.suppressions import End, address_of
+from fedids.detection.incidents.suppressions import End
+from fedids.outputs.response.guards import plain_address
 
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
@@ -23,8 +24,7 @@ _TOKEN_BYTES = 16
 
 def parse(text: str | None) -> Address | None:
     """One value for every spelling of an address, and None for whatever else a log has in its place."""
-    address = address_of(text and text.partition("%")[0])
-    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
+    return plain_address(text)
 
 
 def network_of(text: str) -> Network:

@@ -4,7 +4,7 @@ import pytest
 
 from fedids.detection.vendors import warning_list
 from fedids.intelligence.allowlist import allow
-from tests.outputs.made_up import HOSTILE_NAMES, by_name
+from tests.outputs.made_up import HOSTILE_NAMES, by_name, incident
 
 BOT, SERVER, NAME = "10.0.7.7", "203.0.113.13", "c2.example"
 RENTED = warning_list("cloudflare")[0].partition("/")[0]
@@ -19,6 +19,7 @@ POLICY = '[[approve]]\nfamilies = ["botnet", "indicator"]\nseverity = "medium"\n
         (by_name(BOT, NAME, RENTED), {RENTED: "proposed"}),
         (by_name(BOT, NAME, None), {}),
         (by_name(BOT, HOSTILE_NAMES["address"], None), {}),
+        (incident(BOT, HOSTILE_NAMES["address"]), {}),
         (by_name(BOT, NAME, notes=(BY_NAME,)), {SERVER: "proposed"}),
         (by_name(BOT, NAME, notes=(BY_NAME,), family="indicator"), {}),
         (by_name(BOT, NAME, notes=(BY_NAME, BY_ADDRESS), family="indicator"), {SERVER: "active"}),

@@ -10,6 +10,7 @@ from datetime import datetime
 from typing import Any
 
 from fedids.detection.incidents import Evidence, Incident, Sample, plain
+from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.peers.networks import number_and_owner
 
 PRODUCT = "fedids"
@@ -67,6 +68,8 @@ def ends_of(incident: Incident, flow: Sample, evidence: Evidence | None = None) 
         if evidence and evidence.peer == address and (address or is_peer):
             about.insert(0, evidence)
         name = next((one.name for one in about if one.name), None)
+        if address and not (name or ip(address)) and NamePattern.parse(address):
+            name = address  # evidence on single flows gives a proxy's request as its peer
         return End(address, port, name, None, next((one.network for one in about if one.network), None))
 
     outward = _is_outward(incident)

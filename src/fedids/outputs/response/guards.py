@@ -1,5 +1,6 @@
 """The addresses that no action may touch, whoever approves it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
@@ -59,8 +60,11 @@ class SiteAddresses:
 
 
 def plain_address(text: str | None) -> Address | None:
-    """The address as a firewall knows it: not mapped into IPv6, and with no zone, which may be any text."""
-    address = address_of(text and text.partition("%")[0])
+    """The address as a firewall knows it: not mapped into IPv6, and with no zone, which may be any text.
+
+    Only IPv6 has zones. Any other text with a percent sign is a name that was made to look like an address.
+    """
+    address = address_of(text and re.sub(r"(?s)^([^%]*:[^%]*)%.*", r"\1", text))
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 

@@ -13,6 +13,7 @@ from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
 # In these families a flow's destination is the victim, and blocking it would finish the attacker's job.
 _ATTACKS_ON_THE_PEER = ("scan", "dos", "brute-force", "web-attack", "exploit")
 _FEW_PEERS = 5
+_LISTED_LOOKUP = "listed-lookup"
 _DNS_PORTS = (53, 853)
 
 
@@ -35,6 +36,9 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
     ends = [host, *peers] if host else peers
     sources = [host] if incident.role == "source" else peers
     inside = [address for address in ends if site.is_home(address)]
+    # A resolver or a mail filter looks up listed names for others, and a lookup alone reaches no attacker.
+    if {evidence.detector for evidence in incident.evidence} == {_LISTED_LOOKUP}:
+        return
     for address in dict.fromkeys(ends):
         if severe and address in sources and not site.protects("isolate", address, incident):
             caution = "It cuts off a home host, and whoever depends on that host."
