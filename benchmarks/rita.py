@@ -16,7 +16,7 @@ def best_scores(contacts):
     """Each home host's highest score, over the outside addresses that it contacted in these 24 hours."""
     window = contacts["start"].min(), contacts["start"].max()
     pairs = (
-        contacts.filter("from_home", "unicast", ~pl.col("to_home"))
+        contacts.filter("from_home", "unicast", ~pl.col("to_home"), pl.col("dst_ip").is_not_null())
         .group_by("src_ip", "dst_ip")
         .agg(pl.col("start").floor().sort(), pl.col("sent").fill_null(0))
         .filter(pl.col("start").list.n_unique() >= _LEAST_CONNECTIONS)

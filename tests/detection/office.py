@@ -65,7 +65,7 @@ def write_lookups(path, lookups):
 
 
 def write_claims(path, claims):
-    """Zeek's ssl.log and http.log as one stream. Each claim is a `Conn` with a source port, and more fields."""
+    """Zeek's ssl.log and http.log as one stream. A claim is a `Conn` with a source port, and more fields."""
     with path.open("w") as file:
         for conn, fields in sorted(claims, key=lambda claim: claim[0].at):
             ends = {

@@ -183,8 +183,8 @@ def test_the_reason_says_what_happened_and_names_the_peer(tmp_path):
     (found,) = found_in(tmp_path, beacon, [(0, HOST, "cdn.rare.example", "NOERROR", SERVER)])
     assert found.summary == (
         "Beacon from 10.0.0.7: 123 flows. 123 calls to cdn.rare.example at 203.0.113.13:443 in 49 minutes, "
-        "every 24 s, all about 1.2 kB; score: unknown name 0.5, regular 0.25, same size 0.25, many calls 0.25, "
-        "persistent 0.25; no other host here uses it."
+        "every 24 s, all about 1.2 kB; score: unknown name 0.5, regular 0.25, same size 0.25, "
+        "many calls 0.25, persistent 0.25; no other host here uses it."
     )
     assert (found.evidence[0].name, found.evidence[0].completed, found.home) == (
         "cdn.rare.example",

@@ -31,7 +31,7 @@ class Weights(Record):
     burst: float = _weight(0.25, "Many calls to an unknown peer come within minutes.")
     same_size: float = _weight(0.25, "The calls have one size.")
     many_calls: float = _weight(0.25, "There have been many calls.")
-    persistent: float = _weight(0.25, "The calls to an unknown peer persist.")
+    persistent: float = _weight(0.25, "Calls to an unknown peer persist, or a connection does.")
     no_timer: float = _weight(0.5, "Persistent calls of one size keep no round period such as five minutes.")
     fast: float = _weight(0.25, "Many persistent calls of one size come quickly.")
     relentless: float = _weight(0.5, "Quick calls to a nameless peer go on for hours, with no round period.")
@@ -51,6 +51,7 @@ class Weights(Record):
     several_peers: float = _weight(0.25, "A chain has three or more unknown peers.")
     carries_data: float = _weight(0.25, "Regular DNS lookups change their name, or ask for text or data.")
     rotation: float = _weight(0.25, "Calls without a round period go to several servers in turn.")
+    stays_open: float = _weight(0.25, "A connection stays open for hours.")
 
 
 class Thresholds(Record):
@@ -104,6 +105,7 @@ class Thresholds(Record):
     unknown_name_calls: float = _amount(12, "An unknown name alone counts from this many calls.")
     burst_calls: float = _amount(60, "A burst has this many calls.", 8, 64)
     burst_span: float = _amount(10 * MINUTE, "They come within this time.")
+    stream_rate: float = _amount(16_000, "Calls that fetch this many bytes a second are a stream of media.")
     same_share: float = _share(0.7, "Calls have one size if this share of them lies near their median.")
     same_size: float = _share(0.15, "Near means within this share of it.", 0.9)
     a_while: float = _amount(40 * MINUTE, "A page in a browser may poll for this long.")

@@ -227,7 +227,7 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
 def _observe_late_claim(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
     """A flow that was read before its name counted for its address. Its claim now stands for it by name."""
     by_address = find(table, key_of(event, topics.ONLY, event.conversation), event.end)
-    was_nameless = by_address.first - 1 <= event.start <= by_address.last + 1 or event.signs & signs.PROXIED
+    was_nameless = by_address.first - 1 <= event.start <= by_address.last + 2 or event.signs & signs.PROXIED
     if event.signs & signs.NAMED and events.is_outbound(event) and was_nameless:
         event.claimed |= (by_address.counted > 0) << conversations.BOTNET
         beacon.observe(windows, rings, conversations.observe(table, event), event, scratch)

@@ -59,6 +59,8 @@ def _groups(
         nonlocal is_usable
         if flows:
             is_usable = is_usable or bool(flows.tally.rows or flows.ongoing.height or lookups_in(flows))
+            # A state keeps names for the flows of another run.
+            is_usable = is_usable or bool(store and flows.names.height)
             tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
         if store is None:
             return [(flows, None)] if flows else []

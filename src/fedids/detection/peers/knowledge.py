@@ -22,16 +22,18 @@ FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", 
 """The keys of a name and of its registered domain, the bytes before that domain, and the name's signs."""
 
 # An entry of the table is a hash in its high bits, and in its low ones what the lists say of that text.
-_SUFFIX, _WILDCARD, _EXCEPTION, _PLATFORM, _PRIVATE = (1 << bit for bit in range(5))
-_KNOWN_DOMAIN, _KNOWN_NAME, _TRUSTED, _OPEN_SITE, _ADDRESS_CHECK = (1 << bit for bit in range(5, 10))
-_MEANING = np.uint64((1 << 10) - 1)
+_SUFFIX, _WILDCARD, _EXCEPTION, _PRIVATE = (1 << bit for bit in range(4))
+# Under a suffix of these kinds, customers run programs, choose their addresses, or only have accounts.
+_PLATFORM, _DYNAMIC, _ACCOUNTS = (1 << bit for bit in range(4, 7))
+_KNOWN_DOMAIN, _KNOWN_NAME, _TRUSTED, _OPEN_SITE, _ADDRESS_CHECK = (1 << bit for bit in range(7, 12))
+_MEANING = np.uint64((1 << 12) - 1)
 # The seed differs in each process, so that nobody can work out a name that passes for a listed one.
 _SEED = np.uint64(secrets.randbits(64))
 _DOT = ord(".")
 
 _POPULAR, _RANKED, _OFTEN_ASKED = "tranco10k", "tranco", "cisco_top20k"
 _VENDORS = ("google", "microsoft", "microsoft-office365", "microsoft-win10-connection-endpoints")
-_DYNAMIC, _ABUSED, _ADDRESS_CHECKS = "dynamic-dns", "lots-project", "whats-my-ip"
+_DYNAMIC_DNS, _ABUSED, _ADDRESS_CHECKS = "dynamic-dns", "lots-project", "whats-my-ip"
 _NEVER_PUBLIC = ("arpa", "local", "localdomain", "lan", "home", "internal", "corp")
 
 
@@ -94,11 +96,15 @@ def _merged(parts: list[np.ndarray]) -> np.ndarray:
 @cache
 def _listed() -> np.ndarray:
     abused, popular = vendors.warning_list(_ABUSED), vendors.warning_list(_POPULAR)
+    # A leading dot marks a site that gives a subdomain to anybody. A popular one has many names of its own
+    # too, and the public suffix list tells where its customers run programs.
+    shared = {entry[1:] for entry in abused if entry[0] == "."}
     lists = {
         _KNOWN_DOMAIN: [*popular, *(entry for name in _VENDORS for entry in vendors.warning_list(name))],
         _KNOWN_NAME: vendors.warning_list(_OFTEN_ASKED),
-        # A leading dot marks a site that gives a subdomain to anybody.
-        _SUFFIX | _PLATFORM: [*vendors.warning_list(_DYNAMIC), *(one for one in abused if one[0] == ".")],
+        _SUFFIX | _DYNAMIC: vendors.warning_list(_DYNAMIC_DNS),
+        _SUFFIX | _PLATFORM: shared.difference(popular),
+        _SUFFIX | _ACCOUNTS: shared.intersection(popular),
         _OPEN_SITE: abused,
         _ADDRESS_CHECK: vendors.warning_list(_ADDRESS_CHECKS),
         _PRIVATE: _NEVER_PUBLIC,
@@ -182,7 +188,7 @@ def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, fac
             labels += 1
             meaning = _meaning(table, state)
             is_suffix = labels == 1 or ((meaning & _SUFFIX or above & _WILDCARD) and not meaning & _EXCEPTION)
-            if after_suffix or is_suffix:
+            if after_suffix or is_suffix or meaning & _EXCEPTION:
                 # Until a label follows it, a suffix stands for its own domain.
                 fact.domain, fact.prefix, domain_state, domain_labels = (
                     mix(key, key),
@@ -192,7 +198,7 @@ def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, fac
                 )
                 known = meaning & _KNOWN_DOMAIN
             if is_suffix and at > begin:
-                platform = (meaning | above) & _PLATFORM
+                platform = (meaning | above) & (_PLATFORM | _DYNAMIC | _ACCOUNTS)
             elif labels > domain_labels:
                 known |= meaning & _KNOWN_DOMAIN
             under |= meaning if labels == 1 else meaning & ~_PRIVATE
@@ -206,7 +212,8 @@ def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, fac
         elif known or above & _KNOWN_NAME:
             fact.signs |= signs.WELL_KNOWN | signs.OPEN_SITE * (under & _OPEN_SITE != 0)
         elif platform:
-            fact.signs |= signs.UNKNOWN | signs.TENANT
+            fact.signs |= signs.TENANT | signs.HOSTED * (not platform & _DYNAMIC)
+            fact.signs |= signs.UNKNOWN * (platform != _ACCOUNTS)
         elif not _meaning(ranked, domain_state):
             fact.signs |= signs.UNKNOWN
         begin += lengths[row] + 1

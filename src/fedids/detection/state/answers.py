@@ -28,7 +28,9 @@ def observe(first: int, answers: Table, batch: Any) -> int:
         key = key_of(event, topics.ONLY, event.target)
         if event.kind == events.ANSWER:
             answer = renewed(answers, key, event, limits.NAME_LASTS)
-            answer.signs |= signs.RESOLVED_HERE | signs.KNOWN_HERE * (event.signs & signs.UNKNOWN == 0)
+            # Some clients follow a name's aliases themselves, and look up only its CDN's name again.
+            known = event.signs & (signs.UNKNOWN | signs.HOSTED) != signs.UNKNOWN
+            answer.signs |= signs.RESOLVED_HERE | signs.KNOWN_HERE * known
         else:
             event.signs |= find(answers, key, event.end).signs
     return len(batch)

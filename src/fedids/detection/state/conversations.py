@@ -26,6 +26,7 @@ CONVERSATION = record(
     ("failed", "i4"),
     ("calls", "i4"),
     ("sent", "f4"),
+    ("received", "f4"),
     ("signs", "u4"),  # those of its flows that hold for all of them
     ("steps", "i4"),  # the parts of a chain that it has shown
     ("name", "u1"),  # a hash of its latest call's name
@@ -125,6 +126,7 @@ def observe(conversations: Table, event: Record) -> Record:
     conversation.counted += marks.is_claimed(event, BOTNET)
     conversation.failed += event.flags & events.FAILED != 0
     conversation.sent += known(event.sent)
+    conversation.received += known(event.received)
     lasts = limits.CALLS_LAST if conversation.calls > 1 else limits.ONE_CALL_LASTS
     conversation.expires = max(conversation.expires, event.end + lasts)
     event.flags |= events.NEW_CALL * begins

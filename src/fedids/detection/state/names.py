@@ -35,6 +35,9 @@ _FADING = 1 - 1 / 64
 _AT_THE_START = 10 * MINUTE
 # Two logs' times for one connection may differ by this much.
 _SLACK = MINUTE
+# A claim comes within this time of the start of its flow.
+_HANDSHAKE = 2.0
+_BAD_CERTIFICATE = signs.SELF_SIGNED | signs.WRONG_CERTIFICATE
 
 
 @inlined
@@ -58,8 +61,13 @@ def observe(
     elif event.kind == events.LOOKUP:
         _use_domain(names, event)
     elif event.kind == events.CLAIM:
+        late, event.signs = event.signs & signs.LATE, event.signs & ~signs.LATE
         is_first = _learn_claim(names, event)
-        if is_first and find(use_table, uses.use_key(event), event.end).last > event.start + _SLACK:
+        if (
+            late
+            and is_first
+            and find(use_table, uses.use_key(event), event.end).last > event.start - _HANDSHAKE
+        ):
             event.signs |= signs.LATE
             _name(names, asker, vendors, thresholds, event)
     else:
@@ -107,7 +115,7 @@ def _learn_answer(names: Table, asker: Record, event: Record) -> None:
     asker.latest = max(asker.latest, event.start)
     if event.flags & events.TO_HOME:
         if event.signs & signs.UNKNOWN:  # the site's own domain is on no list either
-            _domain(names, event).signs |= signs.IN_USE
+            _domain(names, event.domain, event).signs |= signs.IN_USE
         return
     address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
     if address.notes & (_COUNTED | _RESOLVED) == _COUNTED and event.start <= address.time:
@@ -167,12 +175,10 @@ def _name(names: Table, asker: Record, vendors: Any, thresholds: Record, event: 
 
 @inlined
 def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record) -> None:
-    """Compare what the flow claims with what its host has looked up."""
+    """Name a flow that has no claim of its own, and compare it with what its host has looked up."""
     address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
-    resolved, opened = (
-        address.notes & _RESOLVED != 0,
-        events.is_tcp(event) and not event.signs & signs.MIDSTREAM,
-    )
+    resolved = address.notes & _RESOLVED != 0
+    opened = events.is_tcp(event) and not event.signs & signs.MIDSTREAM
     if address.time == 0:
         address.time = event.start
     if opened and not event.flags & events.FAILED and not address.notes & _COUNTED:
@@ -181,6 +187,8 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
     if not event.signs & signs.NAMED and (resolved or not event.signs & signs.BARE):
         event.name, event.domain = address.name, address.domain
         event.signs |= address.signs
+    elif resolved and address.signs & signs.UNKNOWN:
+        _domain(names, address.domain, event).signs |= signs.IN_USE
     if not resolved:  # anybody can send a proxy's request to a server of their own
         event.signs &= ~signs.PROXIED
     # A host may use encrypted DNS, or a resolver that the sensor does not see.
@@ -188,29 +196,42 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
         thresholds.looked_up_peers, thresholds.looked_up_share * asker.peers
     )
     cached = address.time < asker.first + _AT_THE_START and event.start < asker.first + thresholds.cached_for
+    unknown_here = not (resolved or event.signs & signs.RESOLVED_HERE)
     # That an answer is absent counts only once the host's DNS log has passed the first call.
-    absent = opened and not (resolved or event.signs & signs.RESOLVED_HERE) and asker.latest > address.time
-    if not event.signs & signs.NAMED:
-        event.signs |= signs.UNRESOLVED * (absent and visible)
-        event.signs |= signs.NEVER_LOOKED_UP * (
-            absent and visible and (event.signs & signs.BARE or not cached) != 0
+    absent = opened and unknown_here and asker.latest > address.time
+    if event.signs & signs.NAMED:
+        if _is_known(event.signs) and not event.signs & (signs.PROXIED | signs.NOT_PUBLIC):
+            _dispute(names, event, resolved, absent and not cached, visible)
+    elif unknown_here and event.signs & signs.BARE and event.signs & signs.PLAIN:
+        event.signs |= signs.UNRESOLVED | signs.NEVER_LOOKED_UP  # the request itself is for the address
+    elif absent and visible:
+        event.signs |= signs.UNRESOLVED | signs.NEVER_LOOKED_UP * (
+            event.signs & signs.BARE != 0 or not cached
         )
-    elif _is_known(event.signs) and not event.signs & (signs.PROXIED | signs.NOT_PUBLIC):
-        confirmed, absent = event.signs & signs.KNOWN_HERE != 0, absent and not cached
-        asked = absent and find(names, _key(event, topics.ASKED_NAMES, event.name), event.end).expires != 0
-        elsewhere = asked or (resolved and not confirmed)
-        bad_certificate = event.signs & (signs.SELF_SIGNED | signs.WRONG_CERTIFICATE) != 0
-        if elsewhere or bad_certificate or (absent and visible):
-            # Programs that keep an address for ever, or have their own resolver, do so over TLS.
-            plainly = absent and event.signs & signs.PLAIN != 0
-            false = (visible and (elsewhere or plainly)) or (bad_certificate and not confirmed)
-            event.signs = event.signs & ~signs.OF_THE_NAME | signs.DISPUTED | signs.FALSE_NAME * false
-            event.domain = 0
 
 
 @inlined
-def _domain(names: Table, event: Record) -> Record:
-    return renewed(names, _key(event, topics.DOMAINS, event.domain), event, limits.NAME_LASTS)
+def _dispute(names: Table, event: Record, resolved: bool, absent: bool, visible: bool) -> None:
+    """Take a known name's standing from a flow, if its host's lookups or the certificate speak against it."""
+    confirmed, certificate = event.signs & signs.KNOWN_HERE != 0, event.signs & _BAD_CERTIFICATE
+    if confirmed and not certificate:
+        return
+    asked = find(names, _key(event, topics.ASKED_NAMES, event.name), event.end).expires != 0
+    if not (certificate or resolved or (absent and (asked or visible))):
+        return
+    # Programs that keep an address for ever, or have their own resolver, do so over TLS. A host that has
+    # asked for both this name and the address's may have followed an alias.
+    by_lookups = (resolved and not asked) or (
+        absent and (asked or certificate != 0 or event.signs & signs.PLAIN != 0)
+    )
+    false = not confirmed and ((visible and by_lookups) or certificate & signs.SELF_SIGNED != 0)
+    event.signs = event.signs & ~signs.OF_THE_NAME | signs.DISPUTED | signs.FALSE_NAME * false
+    event.domain = 0
+
+
+@inlined
+def _domain(names: Table, domain: int, event: Record) -> Record:
+    return renewed(names, _key(event, topics.DOMAINS, domain), event, limits.NAME_LASTS)
 
 
 @inlined
@@ -218,7 +239,7 @@ def _use_domain(names: Table, event: Record) -> None:
     """Who uses a well-known domain does not matter."""
     if event.signs & signs.WELL_KNOWN:
         return
-    domain = _domain(names, event)
+    domain = _domain(names, event.domain, event)
     if period_of(event.start, HOUR) > period_of(domain.time, HOUR):
         domain.time = event.start
         event.signs |= signs.FIRST_IN_HOUR

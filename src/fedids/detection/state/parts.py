@@ -14,7 +14,7 @@ def _bits(names: str) -> list[int]:
 
 REGULAR, BURST, SAME_SIZE, MANY_CALLS, PERSISTENT = _bits("regular burst same_size many_calls persistent")
 NO_TIMER, FAST, RELENTLESS, ROTATION = _bits("no_timer fast relentless rotation")
-UNUSUAL_PORT, PERSISTENT_PORT = _bits("unusual_port persistent_port")
+UNUSUAL_PORT, PERSISTENT_PORT, STAYS_OPEN = _bits("unusual_port persistent_port stays_open")
 UNKNOWN_NAME, FALSE_NAME, NEVER_LOOKED_UP = _bits("unknown_name false_name never_looked_up")
 NO_SERVER_NAME, SELF_SIGNED, RARE_CLIENT = _bits("no_server_name self_signed rare_client")
 PROGRAM, CHAIN, BARE_ADDRESS, POSTED = _bits("program chain bare_address posted")

@@ -10,11 +10,13 @@ from fedids.core.compiled import inlined, subroutine
 from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
-from fedids.detection.limits import HOUR
+from fedids.detection.limits import HOUR, MINUTE
+from fedids.detection.peers import signs
 from fedids.detection.state.tables import USED, Table, entry, record
 
 TIMELINE = record(
     ("latest", "f8"),  # the end of its last event
+    ("latest_flow", "f8"),
     ("began", "f8"),
     ("origin", "f8"),  # when the earliest timeline before it began
     ("events", "i8"),
@@ -42,6 +44,10 @@ def place(timelines: Table, current: int, event: Record) -> int:
         current = _choose(timelines, event)
     timeline = timelines.rows[current]
     timeline.latest, timeline.used = event.end, used
+    if event.kind == events.CONNECTION:
+        timeline.latest_flow = event.end
+    elif event.kind == events.CLAIM and event.start < timeline.latest_flow - MINUTE:
+        event.signs |= signs.LATE
     timeline.events += 1
     timelines.changed[current] = True
     event.timeline = timeline.timeline
@@ -71,4 +77,5 @@ def _choose(timelines: Table, event: Record) -> int:
         entry(timelines, worst, event, 0.0).expires = np.inf
     row = rows[worst]
     row.timeline, row.began, row.origin, row.events = newest + 1, event.end, origin, 0
+    row.latest_flow = 0
     return worst

@@ -27,7 +27,10 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
         return
     if event.flags & events.NEW_CALL:
         rhythm.note_duration(ring, event)
-        about = rhythm.about_peer(thresholds, event, conversation.last - conversation.first)
+        seconds = conversation.last - conversation.first
+        about = rhythm.about_peer(thresholds, event, seconds)
+        if conversation.received > thresholds.stream_rate * seconds:  # a player fetches parts by the clock
+            about &= ~(signs.STRANGER | signs.BARE)
         if ring.calls >= ring.due:
             conversation.timer |= (
                 rhythm.measure(thresholds, ring, about, scratch) and ring.figures[rhythm.TIMER] > 0

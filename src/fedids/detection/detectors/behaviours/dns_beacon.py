@@ -20,7 +20,7 @@ KIND = marks.kind(topics.DNS_BEACON, "botnet", marks.NO_PEER | marks.OF_A_SERVIC
 
 @inlined
 def observe(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
-    if event.signs & (signs.UNKNOWN | signs.IN_USE) != signs.UNKNOWN:
+    if event.signs & (signs.UNKNOWN | signs.HOSTED | signs.IN_USE) != signs.UNKNOWN:
         return
     if event.served or event.roles & (roles.RESOLVER | roles.MAIL_SERVER):
         return

@@ -7,7 +7,8 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY
-from fedids.detection.state import conversations, marks, topics
+from fedids.detection.peers import signs
+from fedids.detection.state import conversations, marks, parts, topics
 from fedids.detection.state.tables import key_of, mix, renewed
 from fedids.detection.state.windows import Windows
 
@@ -34,8 +35,16 @@ def observe(windows: Windows, event: Record) -> None:
     shortest = min(thresholds.long_connection, thresholds.long_on_unusual_port)
     if seconds < shortest or not events.is_tcp(event) or event.flags & events.FAILED:
         return
-    strength = 0.5 if seconds >= thresholds.long_connection else 0.25
-    strength *= 1 + rhythm.is_unusual(thresholds, event, seconds)
+    about, lasting = rhythm.about_peer(thresholds, event, seconds), seconds >= thresholds.long_connection
+    found, doubts = parts.STAYS_OPEN, rhythm.peer_parts(about)
+    if rhythm.is_unusual(thresholds, event, seconds):
+        found |= parts.UNUSUAL_PORT | parts.PERSISTENT_PORT * lasting
+    elif lasting:
+        found |= parts.PERSISTENT
+    # Many ordinary programs keep a connection to a little-known name, but properly and on a usual port.
+    if found & parts.UNUSUAL_PORT or doubts & (parts.SELF_SIGNED | parts.FALSE_NAME):
+        found |= doubts | parts.UNKNOWN_NAME * (about & signs.UNKNOWN != 0)
+    strength = parts.score(thresholds, found)
     if strength < limits.LEAST_STRENGTH:
         return
     summary = renewed(
@@ -49,7 +58,9 @@ def observe(windows: Windows, event: Record) -> None:
             event.flags & events.ONGOING,
         )
         summary.until = event.end + DAY
-    count_connection_once(windows, marks.mark(windows, KIND, summary.key, event, strength, figures), event)
+    mark = marks.mark(windows, KIND, summary.key, event, strength, figures)
+    mark.parts = found
+    count_connection_once(windows, mark, event)
 
 
 def describe(facts: Facts) -> Description:

@@ -73,7 +73,7 @@ def about_peer(thresholds: Record, event: Record, seconds: float) -> int:
 
 
 @inlined
-def _peer_parts(about: int) -> int:
+def peer_parts(about: int) -> int:
     """The parts that need no more calls than any finding has. They count only against a doubtful peer."""
     if not about & signs.STRANGER and about & signs.NAMED:
         return 0
@@ -100,7 +100,7 @@ def _parts_of(thresholds: Record, period: float, size: float, timer: float, call
         min(calls, limits.CALLS_LAST / period) >= thresholds.many_calls,
         period <= thresholds.fast_period,
     )
-    found = _peer_parts(about)
+    found = peer_parts(about)
     if about & signs.UNKNOWN and (found or calls >= thresholds.unknown_name_calls):
         found |= parts.UNKNOWN_NAME
     if found & (parts.UNKNOWN_NAME | parts.FALSE_NAME | parts.NEVER_LOOKED_UP):
@@ -146,7 +146,7 @@ def burst_parts(thresholds: Record, ring: Record, about: int, scratch: Any) -> i
     if not regular:
         ring.figures[PERIOD], ring.figures[SIZE], ring.figures[FLOW_SHARE] = span / (calls - 1), size, 1
         ring.since = ring.since or ring.base + scratch[_TIMES, 0]
-    found = _peer_parts(about) | parts.UNKNOWN_NAME * (about & signs.UNKNOWN != 0)
+    found = peer_parts(about) | parts.UNKNOWN_NAME * (about & signs.UNKNOWN != 0)
     found |= parts.UNUSUAL_PORT * (about & _UNUSUAL_PORT != 0)
     return int(found | parts.BURST | parts.SAME_SIZE * (size > 0) | parts.REGULAR * regular)
 
