@@ -9,6 +9,7 @@ import typer
 
 from fedids.cli.outputs import check_output
 from fedids.cli.reading import DayFirst, Home, MappingFile, Paths, Timezone
+from fedids.cli.settings import SettingsFile
 from fedids.cli.stopping import until_stopped
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
@@ -31,6 +32,7 @@ def detect(
         ),
     ],
     home: Home = None,
+    settings: SettingsFile = None,
     indicators: Annotated[
         list[Path] | None,
         typer.Option(metavar="FILE", help="Addresses to watch for: a list, CSV, STIX or MISP. Repeat it."),
@@ -94,7 +96,8 @@ def detect(
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")
     if to:  # alerts are only appended, so they may lie in a folder of logs
-        check_output("--to", Path(to), [path for path in (*inputs, *(indicators or ())) if not path.is_dir()])
+        files = [path for path in (*inputs, *(indicators or ())) if not path.is_dir()]
+        check_output("--to", Path(to), [*files, settings])
     for_people = sys.stdout.isatty() and format is None and to is None
     destination = Destination(to or "-", ca_file, client_cert)
     options = ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping, salvage=not follow)
@@ -109,6 +112,7 @@ def detect(
             watchlist=watchlist,
             options=options,
             home=home or (),
+            settings=settings,
         )
         if sys.stdout.isatty() and (for_people or destination.to != "-"):
             from fedids.reports.hosts import print_hosts
@@ -128,6 +132,7 @@ def detect(
         watchlist=watchlist,
         options=options,
         home=home or (),
+        settings=settings,
         metrics=metrics,
         silence=silence,
         responder=open_responder,
@@ -217,6 +222,7 @@ def calibrate(
         float, typer.Option(metavar="N", help="How many your team can look at.")
     ] = 10,
     home: Home = None,
+    settings: SettingsFile = None,
     mapping: MappingFile = None,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
@@ -227,9 +233,11 @@ def calibrate(
     from fedids.flows import ReadOptions
     from fedids.models.file import load_model, save_model
 
-    check_output("--out", out, paths)
+    check_output("--out", out, [*paths, settings])
     options = ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping)
-    calibrated = calibration.calibrate(load_model(model), paths, incidents_per_day, options, home or ())
+    calibrated = calibration.calibrate(
+        load_model(model), paths, incidents_per_day, options, home or (), settings
+    )
     save_model(calibrated, out)
     found = calibration.Calibration.of(calibrated)
     assert found is not None
@@ -238,7 +246,7 @@ def calibrate(
         print(f"  {family:<13} {counted(count, 'incident')} in these logs, {count / found.days:.1f} a day")
     if sum(found.incidents.values()) > max(1, incidents_per_day * found.days):
         print("That is over the budget, which never silences strong evidence.")
-    met = run.detect(calibrated, paths, options=options, home=home or ()).incidents
+    met = run.detect(calibrated, paths, options=options, home=home or (), settings=settings).incidents
     if attacks := [incident for incident in met if incident.severity != "low"]:
         print(f"These logs seem to hold {counted(len(attacks), 'attack')}, which will still be reported:")
         for incident in attacks[:_ATTACKS]:

@@ -22,6 +22,7 @@ from fedids.cli import (
     response,
     score,
     services,
+    settings,
     simulate,
     suppress,
     upkeep,
@@ -52,6 +53,7 @@ app.command()(score.score)
 app.command()(score.evaluate)
 app.command()(detect.calibrate)
 app.command()(detect.detect)
+app.command()(settings.settings)
 app.command()(recover.recover)
 app.command()(console.console)
 app.add_typer(federation.app, name="federation")

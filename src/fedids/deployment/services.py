@@ -55,6 +55,7 @@ def _detector(folder: Path, site: SiteSettings) -> Service:
     ]
     words += [f"--home={network}" for network in data.home]
     words += [f"--mapping={data.mapping}"] if data.mapping else []
+    words += [f"--settings={Path(detector.settings).expanduser()}"] if detector.settings else []
     words += [] if data.day_first is None else ["--day-first" if data.day_first else "--month-first"]
     model = [ACTIVE_FILE] if (folder / ACTIVE_FILE).exists() else []
     logs = [str(Path(path).expanduser()) for path in detector.paths or data.paths]

@@ -247,6 +247,7 @@ class Detector(Record):
     enabled: bool = True
     paths: tuple[str, ...] = ()  # unset, the training data
     to: str = "alerts.jsonl"
+    settings: str | None = None  # a file for `fedids detect --settings`
     options: tuple[str, ...] = ()  # further words for `fedids detect`
 
 

@@ -16,15 +16,20 @@ from fedids.core.text import printable
 from fedids.detection import intake, migration
 from fedids.detection.context_journal import ContextJournal
 from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in, indicator
+from fedids.detection.detectors.site_rules import SiteRules
 from fedids.detection.health import Health
+from fedids.detection.incidents.growth import Wording
 from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.recording import Recorder
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import CONTACTS
 from fedids.detection.ingest.pieces import Piece, pieces_of
+from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.model.scoring import SiteScorer
+from fedids.detection.peers.networks import NetworkOwners
 from fedids.detection.sensor_health import SensorHealth
+from fedids.detection.settings import Settings, settings_in_force
 from fedids.detection.state.marks import MARK, NO_PEER
 from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries
@@ -57,20 +62,29 @@ class Engine:
         watchlist: AddressLookup | None = None,
         durable: bool = True,
         home: Sequence[str] = (),
+        settings: Settings | None = None,
     ) -> None:
         self.status = store.status()
         self.health = Health(self.status)
         self.home_flows = 0
         self._store, self._watchlist = store, watchlist
-        # The state remembers the home networks, so that a later run need not repeat them.
+        # The state remembers the home networks and the settings, so that a later run need not repeat them.
         self._home = Home(home or store.note("home") or ())
+        settings = settings_in_force(store, settings)
+        knowledge, owners = settings.lists.knowledge(), NetworkOwners(settings.lists.databases)
         store.set_note("home", self._home.texts)
-        self._summaries = Summaries(store if durable else None)
+        store.set_note("settings", settings.model_dump(mode="json", exclude_defaults=True))
+        self._tenants = Tenants(self._home, settings)
+        self._summaries = Summaries(store if durable else None, settings.thresholds, knowledge)
+        self._rules = SiteRules(settings.rules, self._summaries)
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
         self._has_new_names = False
         self._sensors, self._pending = SensorHealth(store, self.health), Pending(self._summaries)
-        self._recorder = Recorder(store, self._summaries, self.status, self._look_up, self._stop_plug_in)
+        wording = Wording(self._rules, owners, self._tenants)
+        self._recorder = Recorder(
+            store, self._summaries, self.status, self._look_up, self._stop_plug_in, wording
+        )
         self._detectors = list(DETECTORS)
         self.health.clear("plug-in")
         self._scorer: SiteScorer | None = None
@@ -99,7 +113,7 @@ class Engine:
     def prepare(self, batches: Sequence[Flows]) -> list[Piece]:
         """Turn batches into events. This changes nothing, so another thread may do it ahead."""
         return [
-            piece for flows in batches for piece in pieces_of(flows, self._home, self._summaries.knowledge)
+            piece for flows in batches for piece in pieces_of(flows, self._tenants, self._summaries.knowledge)
         ]
 
     def observe(self, batches: Sequence[Flows], prepared: Sequence[Piece] | None = None) -> None:
@@ -115,9 +129,11 @@ class Engine:
             self._has_new_names |= flows.names.height > 0
         if pieces := self.prepare(batches) if prepared is None else prepared:
             batch = intake.admitted(pieces, self._summaries)
+            self._summaries.follow_devices(pieces, batch)
             self._summaries.identify(pieces, batch)
             found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
             found += [self._judge_lookups(piece, batch) for piece in pieces if piece.kind == events.LOOKUP]
+            found += self._rules.marks(pieces, batch)
             self._find(pieces, batch, join([np.zeros(0, MARK), *found]))
 
     def commit(self, save_position: Callable[[], None] | None = None) -> None:

@@ -19,6 +19,7 @@ from fedids.detection.ingest.reading import Group, lookups_in, reading_options_f
 from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
+from fedids.detection.settings import Settings, settings_from
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths
@@ -62,16 +63,19 @@ def detect(
     watchlist: AddressLookup | None = None,
     options: ReadOptions | None = None,
     home: Sequence[str] = (),
+    settings: Settings | Path | str | None = None,
 ) -> Summary:
     """Find the incidents in logs, then send one alert for each, if `to` says where.
 
     Without a model the behaviours run alone. `home` lists the site's own networks. A damaged file is
     an error only once the alerts are sent, and with `options.salvage` it is just listed in the tally.
+    A `state` remembers `home` and the `settings`, for a later run that gives none.
     """
     model = load_model(model) if isinstance(model, Path | str) else model
+    settings = None if settings is None else settings_from(settings)
     dispatcher = None if to is None else Dispatcher.to(to, format)
     with _own_store(state) as store:
-        engine, cursor = Engine(model, store, watchlist, state is not None, home), store.cursor
+        engine, cursor = Engine(model, store, watchlist, state is not None, home, settings), store.cursor
         tally, skipped, lookups, before = Tally(), 0, 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
 
@@ -122,17 +126,19 @@ def follow(
     watchlist: AddressLookup | None = None,
     options: ReadOptions | None = None,
     home: Sequence[str] = (),
+    settings: Settings | Path | str | None = None,
     metrics: str | None = None,
     silence: float = 900.0,
     responder: Callable[[Path], Responder] | None = None,
 ) -> Status:
     """Detect on live logs until `stop` is set. `silence` is the seconds without a flow that give an alert."""
+    settings = None if settings is None else settings_from(settings)
     watch, dispatcher = ModelWatch(Path(model)) if model else None, Dispatcher.to(to, format)
     first_model = watch.model if watch else None
     options, inputs = reading_options_for(first_model, options), inputs_of(paths)
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
-        engine = Engine(first_model, store, watchlist, state is not None, home)
+        engine = Engine(first_model, store, watchlist, state is not None, home, settings)
         engine.health.clear("model")
         own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]
         feeds = [

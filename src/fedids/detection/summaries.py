@@ -14,7 +14,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.core.machine import cores
 from fedids.detection.detectors import loops
 from fedids.detection.detectors.behaviours.rhythm import SCRATCH
-from fedids.detection.ingest import events
+from fedids.detection.ingest import events, links
 from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.peers import signs
@@ -22,8 +22,10 @@ from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import (
     answers,
     conversations,
+    devices,
     names,
     roles,
+    rule_windows,
     segments,
     sensors,
     services,
@@ -138,6 +140,14 @@ class Summaries:
             memory.add("segments", segments.SEGMENT),
             memory.add("peers", segments.PEER),
         )
+        self._rules = _Part(memory, "rules", figures)
+        self.devices = memory.add("devices", devices.DEVICE)
+        self._device_tables = (
+            memory.add("addresses", devices.ADDRESS),
+            memory.add("MAC addresses", devices.MAC),
+            memory.add("subnets", devices.SUBNET),
+            self.devices,
+        )
         if store:
             storage.load(memory, store)
 
@@ -148,6 +158,17 @@ class Summaries:
             1 << BOUNDS.recent_flows.bit_length() - 3,
         )
         _run(sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch))
+
+    def follow_devices(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
+        """An optional step before the second. It gives a device's events one key, at whichever address."""
+        if self.devices.used > 1 or any(map(links.has_links, pieces)):
+            tables, rest = self._device_tables, (batch, *links.links_of(pieces, batch))
+            _run(
+                devices.observe,
+                len(batch),
+                tables,
+                lambda: (devices.Tables(*(t.table for t in tables)), *rest),
+            )
 
     def identify(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """The second step. It gives each flow its peer, by the names that its host has used."""
@@ -184,6 +205,12 @@ class Summaries:
     def _of_shards(self, step: Callable[[_Shard, np.ndarray], Any]) -> list[Any]:
         many = sum(map(len, self._rows)) >= EVENTS_FOR_THREADS and cores() > 1
         return list((_threads(cores()).map if many else map)(step, self._shards, self._rows))
+
+    def count_for_rule(
+        self, rule: Record, batch: np.ndarray, rows: np.ndarray, *rest: np.ndarray
+    ) -> np.ndarray:
+        """Run `rule_windows.observe` on an identified batch, and give the rule's marks."""
+        return self._rules.run(rule_windows.observe, len(rows), [], rule, batch, rows, *rest)
 
     def observe(self, batch: np.ndarray, earlier: np.ndarray = _NO_MARKS) -> np.ndarray:
         """The third step. It gives the behaviours' marks, with the `earlier` ones, in their events' order."""

@@ -27,10 +27,16 @@ def _read(folder: Path) -> SiteSettings:
 
 def check_data(folder: Path) -> Said:
     from fedids.deployment.site_rows import latest, reading  # needs what `packages` may have found missing
+    from fedids.detection.peers.networks import NetworkOwners
+    from fedids.detection.settings import settings_from
 
     settings = _read(folder)
     data, options, samples = settings.data, reading(folder, settings.data), []
     Home(data.home)
+    if file := settings.detector.settings:
+        lists = settings_from(folder / Path(file).expanduser()).lists
+        lists.knowledge()
+        NetworkOwners(lists.databases)
     for pattern in dict.fromkeys((*data.paths, *settings.models.recent)):
         try:
             paths = latest(folder, [pattern], data.days)

@@ -174,6 +174,8 @@ class Incident:
     """The name that the host gave itself when it took its DHCP lease."""
     mac: str | None = None
     tenant: str | None = None
+    addresses: tuple[str, ...] = ()
+    """The addresses that the flows came from, if the device has had any other than `host`."""
 
     @property
     def kind(self) -> Kind:
@@ -199,8 +201,24 @@ class Incident:
             texts.insert(
                 0, f"this alert has room to list {len(self.hosts):,} of its {self.host_count:,} hosts"
             )
-        parts = [*filter(None, [self.reopened]), *self.notes, *texts, *map(str, self.drivers)]
+        parts = [
+            *filter(None, [self.reopened]),
+            *self.notes,
+            *texts,
+            *map(str, self.drivers),
+            *self._of_the_device,
+        ]
         return [part[:1].upper() + part[1:].removesuffix(".") + "." for part in parts]
+
+    @property
+    def _of_the_device(self) -> list[str]:
+        facts = [f"calls itself {self.host_name}"] if self.host_name else []
+        if self.addresses:
+            now = "has no known address now" if self.host == self.mac else f"was last at {self.host}"
+            facts += [f"sent this from {', '.join(self.addresses)}", now]
+        if len(facts) > 1:
+            facts[-1] = f"and {facts[-1]}"
+        return [f"the device {', '.join(facts)}"] if facts else []
 
     @property
     def title(self) -> str:
@@ -242,6 +260,7 @@ class Incident:
             drivers=tuple(Driver(**driver) for driver in fields["drivers"]),
             notes=tuple(fields["notes"]),
             hosts=tuple(fields.get("hosts", ())),
+            addresses=tuple(fields.get("addresses", ())),
             samples=tuple(Sample(**sample) for sample in fields["samples"]),
             **overrides,
         )

@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Grouping
-from fedids.detection.incidents import Role
+from fedids.detection.incidents import KINDS, Role
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
 from fedids.detection.limits import LONGEST_PAUSE
 
@@ -24,6 +24,14 @@ _SOURCES_A_TARGET, _STRONG_SOURCES_A_TARGET = 3, 7
 _SOURCES_A_FAMILY, _SCANNERS = 100, 5
 
 _FIRST = attrgetter("first")
+_Place = tuple[object, ...]
+
+
+def _place(
+    family: str, role: Role, tenant: str | None = None, host: str | None = None, key: int | None = None
+) -> _Place:
+    """What the spans of one host's incidents of a family have in common. A key is of one tenant already."""
+    return (family, role, tenant, host) if key is None else (family, role, key)
 
 
 class Grouper:
@@ -40,18 +48,25 @@ class Grouper:
         period: int,
         grouping: Grouping,
         strong: bool,
+        tenant: str | None = None,
+        key: int | None = None,
     ) -> Span:
-        """The span of flows that `began` in one period and ended in `period`. A new one has no id yet."""
-        span = self._join(family, "source", source, began, period) if grouping in ("usual", "own") else None
+        """The span of flows that `began` in one period and ended in `period`. A new one has no id yet.
+
+        The source is known by its `key`, if that is given.
+        """
+        own = _place(family, "source", tenant, source, key)
+        span = self._join(own, began, period) if grouping in ("usual", "own") else None
         if span is None:
-            role = self._role(family, peer, period // PERIODS_AN_HOUR, grouping, strong)
+            hour = period // PERIODS_AN_HOUR
+            role = self._role(family, peer, hour, grouping, strong, tenant)
             host = {"source": source, "target": peer, "many": None}[role]
             # A shared incident lasts through its day, whatever the pauses.
-            span = self._join(family, role, host, began - PERIODS_A_DAY, period) if role != "source" else None
+            shared = _place(family, role, tenant, host)
+            span = self._join(shared, began - PERIODS_A_DAY, period) if role != "source" else None
             if span is None:
-                span = Span(
-                    family, role, host, peer, period // PERIODS_AN_HOUR, period, period, own=grouping == "own"
-                )
+                span = Span(family, role, host, peer, hour, period, period, "", grouping == "own", tenant)
+                span.key = key if role == "source" else None
                 self._add(span)
                 self.opened += 1
         self._recent.pop(span, None)
@@ -60,12 +75,18 @@ class Grouper:
             self._remember(list(self._recent)[-BOUNDS.spans :])
         return span
 
-    def _role(self, family: str, peer: str | None, hour: int, grouping: Grouping, strong: bool) -> Role:
+    def of_source(self, key: int) -> list[Span]:
+        """The remembered spans of the host that has this key."""
+        return [span for family in KINDS for span in self._spans.get(_place(family, "source", key=key), ())]
+
+    def _role(
+        self, family: str, peer: str | None, hour: int, grouping: Grouping, strong: bool, tenant: str | None
+    ) -> Role:
         if grouping != "usual":
             return "source" if grouping == "own" else "target" if grouping == "target" and peer else "many"
 
         def sources(*key: str | None) -> int:
-            hours = self._hours.get(key, [])
+            hours = self._hours.get((tenant, *key), [])
             return bisect_right(hours, hour + 23) - bisect_right(hours, hour - 24)
 
         if family == "scan":
@@ -74,15 +95,15 @@ class Grouper:
             return "target"
         return "many" if sources(family) >= _SOURCES_A_FAMILY else "source"
 
-    def _join(self, family: str, role: Role, host: str | None, began: int, period: int) -> Span | None:
-        spans = self._spans.get((family, role, host))
+    def _join(self, place: _Place, began: int, period: int) -> Span | None:
+        spans = self._spans.get(place)
         if spans is None:
             return None
         after = bisect_right(spans, period, key=_FIRST)
         neighbours = spans[max(after - 1, 0) : after + 1]
         for span in sorted(neighbours, key=lambda s: max(s.first - period, period - s.last)):
             first, last = min(span.first, period), max(span.last, period)
-            early = span.first - period if role == "source" else 0
+            early = span.first - period if span.role == "source" else 0
             # An incident ends after a day at most, so that a host that never goes quiet is reported again.
             if max(early, began - span.last) <= _LONGEST_PAUSE and last - first < PERIODS_A_DAY:
                 span.first, span.last = first, last
@@ -90,16 +111,17 @@ class Grouper:
         return None
 
     def _add(self, span: Span) -> None:
-        insort(self._spans.setdefault((span.family, span.role, span.host), []), span, key=_FIRST)
+        place = _place(span.family, span.role, span.tenant, span.host, span.key)
+        insort(self._spans.setdefault(place, []), span, key=_FIRST)
         self._recent[span] = None
         if span.id:
             self.spans[span.id] = span
         if span.role == "source" and not span.own:
             for key in ((span.family,), (span.family, span.peer)):
-                insort(self._hours.setdefault(key, []), span.hour)
+                insort(self._hours.setdefault((span.tenant, *key), []), span.hour)
 
     def _remember(self, spans: Iterable[Span]) -> None:
-        self._spans: dict[tuple[str, Role, str | None], list[Span]] = {}
+        self._spans: dict[_Place, list[Span]] = {}
         self._recent: dict[Span, None] = {}
         self.spans: dict[str, Span] = {}
         """By id. Whoever gives a new span its id adds it."""

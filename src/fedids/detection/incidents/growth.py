@@ -5,12 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from fedids.detection.detector import Finding
+from fedids.detection.detectors.site_rules import SiteRules
 from fedids.detection.incidents import PEERS, SHOWN, Evidence, Incident
 from fedids.detection.incidents.evidence import Reputation, of_behaviour, of_flows
 from fedids.detection.incidents.late_names import with_name
 from fedids.detection.incidents.pending import Update
 from fedids.detection.incidents.samples import Flow, moment, sample_of
-from fedids.detection.state import marks, segments
+from fedids.detection.ingest.tenants import Tenants
+from fedids.detection.peers.networks import NetworkOwners
+from fedids.detection.state import marks, rule_windows, segments
 
 _NOTES, _EVIDENCE, _SENSORS = 3, 12, 8
 
@@ -34,8 +37,29 @@ class Part:
         return incident.role != "source" and self.update.row["grouping"] <= marks.OWN
 
 
+@dataclass(frozen=True)
+class Wording:
+    """What a site's settings add to the words of its evidence."""
+
+    rules: SiteRules
+    owners: NetworkOwners
+    tenants: Tenants
+
+    def with_network(self, item: Evidence, tenant: str | None) -> Evidence:
+        """Say whose network an outside peer is in. Only from medium on does the text say it too."""
+        home = self.tenants.get(tenant, self.tenants[None]).home
+        if not item.peer or item.peer in home or not (network := self.owners.of(item.peer)):
+            return item
+        text = f"{item.text.removesuffix('.')}; its network is {network}" if item.strength >= 1 else item.text
+        return replace(item, network=network, text=text)
+
+
 def grown(
-    old: Incident, parts: Sequence[Part], peers: Mapping[int, tuple[int, int]], listed: Mapping[str, str]
+    old: Incident,
+    parts: Sequence[Part],
+    peers: Mapping[int, tuple[int, int]],
+    listed: Mapping[str, str],
+    wording: Wording,
 ) -> Incident:
     rows = [part.update.row for part in parts]
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
@@ -75,7 +99,10 @@ def grown(
         elif part.update.row["detector"] == segments.THE_REST:
             continue
         else:
-            item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
+            if part.update.row["detector"] == rule_windows.DETECTOR:
+                item = wording.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
+            else:
+                item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
             before = evidence.get((item.detector, item.subject))
             # Evidence that has raised an alert stays as it was, even if the peer later turns out to be
             # common.
@@ -83,7 +110,7 @@ def grown(
                 continue
             if before and before.name and not item.name:  # its name was read after its first flows
                 item = with_name(item, before.name)
-        evidence[item.detector, item.subject] = item
+        evidence[item.detector, item.subject] = wording.with_network(item, old.tenant)
     return replace(incident, evidence=_varied(list(evidence.values())))
 
 

@@ -1,6 +1,6 @@
 """Names for the peers of incidents that were recorded before the log of names was read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import polars as pl
@@ -16,18 +16,21 @@ _MOST_INCIDENTS = 2000
 
 
 class LateNames:
-    """Follows the latest incidents that have a peer without a name."""
+    """Follows the latest incidents that have a peer without a name.
 
-    def __init__(self, store: Store, summaries: Summaries) -> None:
-        self._store, self._summaries = store, summaries
-        self._waiting: dict[str, list[tuple[str, str]]] | None = None
-        """By incident, its host with each such peer. It is first filled from the store, when names come."""
+    `key_of` gives the key of an incident's host, or None if that is no longer known.
+    """
+
+    def __init__(self, store: Store, summaries: Summaries, key_of: Callable[[str], int | None]) -> None:
+        self._store, self._summaries, self._key_of = store, summaries, key_of
+        self._waiting: dict[str, list[tuple[int, str]]] | None = None
+        """By incident, its host's key with each such peer. It is filled from the store once names come."""
 
     def note(self, incident: Incident) -> None:
         if self._waiting is None:
             return
         self._waiting.pop(incident.id, None)
-        if incident.role == "source" and (host := incident.host):
+        if incident.role == "source" and (host := self._key_of(incident.id)) is not None:
             if pairs := [(host, item.peer) for item in incident.evidence if item.peer and _lacks_name(item)]:
                 self._waiting[incident.id] = pairs
             if len(self._waiting) > _MOST_INCIDENTS:
@@ -43,8 +46,8 @@ class LateNames:
         rows = [(id, *pair) for id, pairs in self._waiting.items() for pair in pairs]
         if not rows:
             return
-        waiting = pl.DataFrame(rows, ["id", "host", "peer"], orient="row")
-        names = self._summaries.latest_names(*(address_keys(waiting[end])[0] for end in ("host", "peer")))
+        waiting = pl.DataFrame(rows, {"id": pl.String, "host": pl.Int64, "peer": pl.String}, orient="row")
+        names = self._summaries.latest_names(waiting["host"].to_numpy(), address_keys(waiting["peer"])[0])
         for (id,), own in waiting.with_columns(name=names).drop_nulls().group_by("id", maintain_order=True):
             if old := self._store.incident(str(id)):
                 known = dict(own["peer", "name"].rows())

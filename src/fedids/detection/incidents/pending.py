@@ -40,6 +40,8 @@ class Update:
     rises: list[tuple[int, float]] = field(default_factory=list)
     samples: list[tuple[int, Flow]] = field(default_factory=list)
     peers: dict[int, Flow] = field(default_factory=dict)
+    addresses: dict[str, float] = field(default_factory=dict)
+    """Where devices are followed, each source address with the start of its first new flow."""
     strongest: int | None = None
     """The order of its strongest flow, if that is new."""
 
@@ -58,6 +60,8 @@ class Changes:
     Each has its `order`, `segment`, and whether it is `kept`.
     """
     suppressed: Counter[int]
+    devices: np.ndarray
+    """The rows of the devices that have another address or name."""
 
 
 class Pending:
@@ -115,10 +119,28 @@ class Pending:
         """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
         if len(found) and rules:
             found = self._unsuppressed(pieces, batch, found, rules)
+        for piece in pieces:
+            if piece.tenancy.salt:  # a finding of many sources is still about one tenant
+                found["key"][piece.places_of(found["event"])[0]] ^= piece.tenancy.salt
         outcomes = self._summaries.fold(batch, found, self._most_findings)
+        if len(found) and self._summaries.devices.used > 1:
+            self._keep_addresses(pieces, batch, found, outcomes)
         if len(wanted := np.flatnonzero(outcomes["why"])):
             self._keep(pieces, batch, gather(found, wanted), outcomes[wanted])
         return found, outcomes
+
+    def _keep_addresses(
+        self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray
+    ) -> None:
+        for piece in pieces:
+            own, places = piece.places_of(found["event"])
+            flows = _written(piece, places, ["src_ip"]).with_columns(
+                segment=outcomes["segment"][own], start=batch["start"][piece.rows[places]]
+            )
+            homes = flows.filter(found["grouping"][own] == marks.OWN).drop_nulls()
+            for key, address, start in homes.group_by("segment", "src_ip").min().rows():
+                addresses = self._updates.setdefault(key, Update(key)).addresses
+                addresses[address] = min(start, addresses.get(address, start))
 
     def _keep(
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray
@@ -169,7 +191,9 @@ class Pending:
             ].tolist()
         }
         whole = [(format, pl.concat(tables, rechunk=True)) for (format, _), tables in self._whole.items()]
-        changes = Changes(updates, self._findings, peers, whole, self._suppressed)
+        changes = Changes(
+            updates, self._findings, peers, whole, self._suppressed, _taken(self._summaries.devices, ())
+        )
         self._clear()
         return changes
 
@@ -192,6 +216,7 @@ class Pending:
             own, places = piece.places_of(found["event"])
             flows = _written(piece, places, ("src_ip", "dst_ip", "dst_port")).with_columns(
                 mark=own,
+                tenant=pl.lit(piece.tenancy.name or ""),
                 name=trusted_names(piece, places, batch, self._summaries),
                 family=_FAMILIES.gather(found["family"][own]),
                 fresh=found["fresh"][own],
@@ -208,8 +233,10 @@ class Pending:
         names = names_in(piece, places, batch, self._summaries)
         distinct = names.drop_nulls().unique().to_list()
         domains = dict(zip(distinct, self._summaries.knowledge.domains(distinct), strict=True))
-        of_events = (batch[field][piece.rows[places]].tolist() for field in ("start", "flags", "signs"))
-        for place, start, flags, signs, trait, name, written in zip(
+        of_events = (
+            batch[field][piece.rows[places]].tolist() for field in ("start", "flags", "signs", "source")
+        )
+        for place, start, flags, signs, source, trait, name, written in zip(
             places.tolist(),
             *of_events,
             traits.tolist(),
@@ -234,6 +261,8 @@ class Pending:
                 flags & events.TO_HOME > 0,
                 None if dated else repr(piece.table.row(place)),
                 signs,
+                piece.tenancy.name,
+                source,
             )
 
 

@@ -22,3 +22,6 @@ class Span:
     last: int
     id: str = ""
     own: bool = False
+    tenant: str | None = None
+    key: int | None = None
+    """Of a host that is the flows' source. It stays the same when the host's address changes."""

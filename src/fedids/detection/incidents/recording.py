@@ -9,6 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from fedids.detection.detector import Grouping
@@ -19,8 +20,9 @@ from fedids.detection.incidents.adding_up import Step, with_severities
 from fedids.detection.incidents.drivers import Broken, strongest_flows
 from fedids.detection.incidents.evidence import Reputation
 from fedids.detection.incidents.grouping import Grouper
-from fedids.detection.incidents.growth import Part, grown
+from fedids.detection.incidents.growth import Part, Wording, grown
 from fedids.detection.incidents.late_names import LateNames
+from fedids.detection.incidents.moves import Device, located
 from fedids.detection.incidents.outbreaks import Outbreaks
 from fedids.detection.incidents.pending import Changes, Update
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
@@ -30,6 +32,7 @@ from fedids.detection.state import marks
 from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries
 from fedids.detection.vouches import Vouches
+from fedids.features.keys import address_keys
 
 # Traffic that was marked false is known again for this long.
 _VERDICT_LASTS = timedelta(days=30)
@@ -48,6 +51,7 @@ class Recorder:
         status: Status,
         look_up: LookUp,
         broken: Broken,
+        wording: Wording,
     ) -> None:
         self._store, self._knowledge, self._status, self._look_up, self._broken = (
             store,
@@ -57,15 +61,17 @@ class Recorder:
             broken,
         )
         self._grouper, self._outbreaks, self._vouches = (
-            Grouper(store.spans()),
+            Grouper(_with_keys(store.spans())),
             Outbreaks(store),
             Vouches(store.folder),
         )
-        self._late_names = LateNames(store, summaries)
+        self._late_names = LateNames(store, summaries, self._key_of)
+        self._devices, self._wording = summaries.devices, wording
 
     def record(self, changes: Changes) -> None:
         self._store.count_suppressed(changes.suppressed)
         self._status.flows_suppressed += changes.suppressed.total()
+        self._move(changes.devices)
         parts, spans = self._place(changes)
         flows = (flow for own in parts.values() for part in own for flow in part.flows)
         outside = {
@@ -79,12 +85,16 @@ class Recorder:
         drivers = strongest_flows(changes, parts, before, self._broken)
         by_host: dict[object, list[Incident]] = defaultdict(list)
         for id, own in parts.items():
-            incident = grown(before.get(id) or _opened(spans[id], own[0]), own, changes.peers, listed)
+            incident = grown(
+                before.get(id) or _opened(spans[id], own[0]), own, changes.peers, listed, self._wording
+            )
+            used = sorted((at, one) for part in own for one, at in part.update.addresses.items())
+            incident = located(incident, self._device_of(id), [address for _, address in used])
             if id in drivers:
                 incident = replace(
                     incident, strength=drivers[id][0], drivers=drivers[id][1], model=self._status.model
                 )
-            by_host[(incident.role == "source" and incident.host) or (id,)].append(incident)
+            by_host[incident.tenant, (incident.role == "source" and incident.host) or (id,)].append(incident)
         finished = [done for own in by_host.values() for done in self._judged(own, before, parts)]
         # The first hosts of an outbreak get alerts of their own.
         for incident, precedent in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
@@ -97,6 +107,28 @@ class Recorder:
         """Name the peers of recent incidents, after names were read. A log of names may follow its flows."""
         for incident in self._late_names.newly_named():
             self._store.save(incident)
+
+    def _key_of(self, id: str) -> int | None:
+        return span.key if (span := self._grouper.spans.get(id)) else None
+
+    def _device_of(self, id: str) -> Device | None:
+        if self._devices.used == 1 or (key := self._key_of(id)) is None:
+            return None
+        return Device.of(row) if (row := self._devices.find(np.array([key]))[0])["expires"] else None
+
+    def _move(self, devices: np.ndarray) -> None:
+        """Bring the recent incidents of these devices to their addresses, so that they stay one host's."""
+        for row in devices:
+            for span in self._grouper.of_source(int(row["key"])):
+                is_recent = span.last * PERIOD > row["used"] - _VERDICT_LASTS.total_seconds()
+                old = self._store.incident(span.id) if is_recent else None
+                if old and (incident := located(old, Device.of(row))) != old:
+                    self._save(old, incident)
+
+    def _save(self, old: Incident | None, incident: Incident, span: Span | None = None) -> None:
+        self._store.save(incident, span)
+        if old and old.host != incident.host:
+            self._store.run("UPDATE incidents SET host = ? WHERE id = ?", incident.host, incident.id)
 
     def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, Span]]:
         """By incident, its changed segments and its span."""
@@ -135,10 +167,13 @@ class Recorder:
             period = int(row["start"] // PERIOD)
             began = period - PERIODS_A_DAY
         grouping = cast(Grouping, marks.GROUPINGS[row["grouping"]])
-        span = self._grouper.place(family, flow.src_ip, flow.peer, began, period, grouping, update.strong)
+        span = self._grouper.place(
+            family, flow.src_ip, flow.peer, began, period, grouping, update.strong, flow.tenant, flow.source
+        )
         if not span.id:
             # The id comes from the flow that opened the incident, so the same traffic gives the same id.
             about = [flow.identity] if flow.identity else [moment(flow.start), *flow[1:7], None]
+            about += [flow.tenant] if flow.tenant else []
             span.id = hashlib.sha256(" ".join(map(str, [family, span.role, *about])).encode()).hexdigest()[
                 :32
             ]
@@ -154,7 +189,8 @@ class Recorder:
         """
         first, others = incidents[0], []
         if first.role == "source" and first.host:
-            stored = self._store.of_host(first.host, min(one.first for one in incidents) - _VERDICT_LASTS)
+            since = min(one.first for one in incidents) - _VERDICT_LASTS
+            stored = self._store.of_host(first.host, since, first.tenant)
             others = [one for one in stored if one.id not in parts]
             before.update((one.id, one) for one in others)
         earlier = [before[one.id] for one in (*incidents, *others) if one.id in before]
@@ -187,7 +223,7 @@ class Recorder:
         return incident, None
 
     def _write(self, old: Incident | None, incident: Incident, span: Span | None) -> None:
-        self._store.save(incident, span)
+        self._save(old, incident, span)
         self._status.incidents += old is None
         if incident.verdict != "false":
             self._outbreaks.post(incident, news=is_news(old, incident))
@@ -206,6 +242,15 @@ class Recorder:
                 self._store.add_flows(ids, table.drop("order", "segment", "kept"), format)
 
 
+def _with_keys(spans: list[Span]) -> list[Span]:
+    """Earlier releases stored no keys, and knew a host by its address."""
+    if lacking := [span for span in spans if span.role == "source" and span.key is None]:
+        keys = address_keys(pl.Series([span.host for span in lacking], dtype=pl.String))[0]
+        for span, key in zip(lacking, keys.view(np.int64).tolist(), strict=True):
+            span.key = key
+    return spans
+
+
 def _opened(span: Span, part: Part) -> Incident:
     home = {"source": part.flow.from_home, "target": part.flow.to_home, "many": None}[span.role]
     time = moment(part.update.row["first"])
@@ -221,6 +266,7 @@ def _opened(span: Span, part: Part) -> Incident:
         0.0,
         "",
         home=home if span.host else None,
+        tenant=span.tenant,
     )
 
 

@@ -33,6 +33,9 @@ class Flow(NamedTuple):
     identity: str | None
     """All that the log wrote of it, if that has no time to tell it from others."""
     signs: int = 0
+    tenant: str | None = None
+    source: int | None = None
+    """The key of the host that it came from, which a device keeps at every address."""
 
     @property
     def peer(self) -> str | None:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from fedids.core.addresses import IPV4
+from fedids.core.addresses import IPV4, number_of
 from fedids.core.errors import FedidsError
 
 PRIVATE = (
@@ -97,9 +97,17 @@ class Home:
     def __init__(self, networks: Iterable[str] = ()) -> None:
         given = [part.strip() for text in networks for part in text.split(",") if part.strip()]
         self.texts = tuple(map(_checked, given)) or PRIVATE
-        self.bounds = Networks.of(self.texts).bounds
+        own = Networks.of(self.texts)
+        self.bounds, self._ranges = own.bounds, own.ranges.rows()
         wide = (network for network in map(ip_network, self.texts) if network.prefixlen < 31)
         self.broadcasts = Networks.of(str(network[-1]) for network in wide if network.version == 4).bounds
+
+    def __contains__(self, address: str) -> bool:
+        try:
+            number = number_of(address)
+        except (OSError, ValueError):
+            return False
+        return any(low <= number <= high for low, high in self._ranges)
 
 
 def _checked(text: str) -> str:

@@ -21,7 +21,8 @@ Record = Any
 
 # The kinds of event. A use stands for traffic of which only the time and the service are known. An answer is
 # one address that a lookup gave. A claim is a handshake or a request, in which a client says whom it wants.
-CONNECTION, LOOKUP, USE, ANSWER, CLAIM = range(5)
+# A lease gives its source's address to a device.
+CONNECTION, LOOKUP, USE, ANSWER, CLAIM, LEASE = range(6)
 
 # The flags, above those of `ports`.
 FROM_HOME, TO_HOME = 1 << 7, 1 << 8
@@ -175,6 +176,18 @@ def is_half_open(event: Record) -> bool:
 def service_port(event: Record) -> int:
     """The port and the protocol as one number."""
     return int(max(event.dst_port, 0) * 256 + max(event.protocol, 0))
+
+
+@inlined
+def give_keys(event: Record, source: int, target: int) -> None:
+    """Give the event's ends these keys. Only a home target may get another one."""
+    if event.peer == event.target:
+        event.peer = target
+    if event.flags & TO_HOME:
+        event.network = target
+    moved = np.uint64(source - event.source) * GOLDEN + np.uint64(target - event.target)
+    event.conversation = np.uint64(event.conversation) + moved * GOLDEN
+    event.source, event.target = source, target
 
 
 @inlined

@@ -1,7 +1,7 @@
 """A batch of events, and the rows of the logs that they came from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -10,13 +10,14 @@ from fedids.core.arrays import gather, join
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.name_events import name_events
+from fedids.detection.ingest.tenants import Tenancy, Tenants
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.features.context import EndKeys, Values, with_context_columns
 from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.origins import sensor_of
 
-# Seconds. Of events that have one time, a lookup comes first, then its answers, a claim, and last the flow.
-_AHEAD = {events.LOOKUP: 3e-6, events.ANSWER: 2e-6, events.CLAIM: 1e-6}
+# Seconds. Of events that have one time, a lease comes first, then a lookup, its answers, a claim and a flow.
+_AHEAD = {events.LEASE: 4e-6, events.LOOKUP: 3e-6, events.ANSWER: 2e-6, events.CLAIM: 1e-6}
 
 
 @dataclass
@@ -29,16 +30,18 @@ class Piece:
     events: np.ndarray
     """Until the piece is merged. After that, `rows` are its places in the batch."""
     flows: Flows | None = None
+    tenancy: Tenancy = field(default_factory=lambda: Tenancy(Home()), kw_only=True)
     rows: np.ndarray = None  # type: ignore[assignment]
     flags: np.ndarray = None  # type: ignore[assignment]
     """Its events' flags as the sensors' checks left them."""
     context: Values | None = None
     keys: EndKeys = field(init=False)
-    """Of its sources and targets."""
+    """Of the addresses of its sources and targets, within their tenant."""
     kind: int = field(init=False)
 
     def __post_init__(self) -> None:
         self.kind = int(self.events["kind"][0])
+        self.tenancy.adopt(self.table, self.events)
         self.keys = self.events["source"].astype(np.uint64), self.events["target"].astype(np.uint64)
 
     def keep(self, wanted: np.ndarray) -> None:
@@ -59,16 +62,31 @@ class Piece:
         return own, places[own]
 
 
-def pieces_of(flows: Flows, home: Home, knowledge: Knowledge | None = None) -> Iterator[Piece]:
-    """Without `knowledge`, the names are left out."""
-    sensor = sensor_of(flows.source)
-    if flows.table.height:
-        yield Piece(flows.table, sensor, events.events_of(flows.table, home, sensor), flows)
-    if flows.ongoing.height:
-        yield Piece(flows.ongoing, sensor, events.events_of(flows.ongoing, home, sensor, events.ONGOING))
-    if knowledge and flows.names.height:
-        for table, made in name_events(flows.names, home, sensor, knowledge):
-            yield Piece(table, sensor, made)
+def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = None) -> Iterator[Piece]:
+    """Each piece has the rows of one tenant. Without `knowledge`, the names and leases are left out."""
+    sensor, tenants = sensor_of(flows.source), home if isinstance(home, Tenants) else Tenants(home)
+    for tenancy, table in tenants.divide(flows.table, flows.source):
+        made = events.events_of(table, tenancy.home, sensor)
+        yield Piece(table, sensor, made, replace(flows, table=table), tenancy=tenancy)
+    for tenancy, table in tenants.divide(flows.ongoing, flows.source):
+        yield Piece(
+            table, sensor, events.events_of(table, tenancy.home, sensor, events.ONGOING), tenancy=tenancy
+        )
+    if knowledge:
+        for tenancy, names in tenants.divide(flows.names, flows.source):
+            leases = _lease_events(names, tenancy.home, sensor)
+            for table, made in (*name_events(names, tenancy.home, sensor, knowledge), *leases):
+                yield Piece(table, sensor, made, tenancy=tenancy)
+
+
+def _lease_events(names: pl.DataFrame, home: Home, sensor: str) -> Iterator[tuple[pl.DataFrame, np.ndarray]]:
+    leases = names.filter(pl.col("kind") == "lease").drop_nulls(["start", "src_ip", "mac"])
+    if leases.height:
+        table = leases.select("start", "src_ip", "sensor", "name", dst_ip="src_ip", src_mac="mac")
+        made = events.events_of(table, home, sensor)
+        made["kind"] = events.LEASE
+        made["flags"] &= ~events.UNICAST  # so no behaviour judges it
+        yield table, made
 
 
 def merged(pieces: Sequence[Piece]) -> np.ndarray:
@@ -79,7 +97,7 @@ def merged(pieces: Sequence[Piece]) -> np.ndarray:
     else:
         clocks, reached = [], dict[object, float]()
         for piece in pieces:
-            log = piece.sensor, piece.kind, piece.flows is None
+            log = piece.sensor, piece.tenancy.name, piece.kind, piece.flows is None
             ends_of_events = piece.events["end"] - _AHEAD.get(piece.kind, 0.0)
             clocks.append(np.maximum(np.maximum.accumulate(ends_of_events), reached.get(log, -np.inf)))
             reached[log] = clocks[-1][-1]

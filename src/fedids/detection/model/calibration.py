@@ -24,9 +24,11 @@ from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
+from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
 from fedids.detection.model.thresholds import EVEN_ODDS, Calibration, highest_threshold
+from fedids.detection.settings import Settings, settings_from
 from fedids.detection.summaries import Summaries
 from fedids.features.inputs import Feature
 from fedids.flows import ReadOptions, stream_flows
@@ -51,8 +53,17 @@ _COLUMNS = (*BUILT_IN_COLUMNS, "start", "end", "answered")
 class _Pass:
     """One reading of the logs: their flows, the time that they cover, and the strongest flagged cells."""
 
-    def __init__(self, model: Model, paths: Paths, options: ReadOptions | None, home: Sequence[str]) -> None:
-        self._home = Home(home)
+    def __init__(
+        self,
+        model: Model,
+        paths: Paths,
+        options: ReadOptions | None,
+        home: Sequence[str],
+        settings: Settings | None = None,
+    ) -> None:
+        self._tenants = Tenants(Home(home), settings)
+        if settings and settings.tenants:  # only then is a row's sensor read
+            options = replace(options or ReadOptions(), activity=True)
         self._batches = stream_flows(paths, reading_options(model, options))
         self._scorer = Scorer(model)
         self._periods: set[int] = set()
@@ -69,14 +80,18 @@ class _Pass:
                     "counted. Use a sensor's own logs."
                 )
             timed = replace(flows, table=flows.table.drop_nulls("start"))
-            for piece in pieces_of(timed, self._home):
+            for piece in pieces_of(timed, self._tenants):
                 events = intake.admitted([piece], summaries)
                 if piece.flows and piece.table.height:
                     self.flows += piece.table.height
                     self._periods.update((piece.table["start"].dt.epoch("s") // PERIOD).unique())
                     intake.add_context(piece, self._scorer.context)
                     scored = self._scorer.score_in_context(replace(flows, table=piece.whole()))
-                    yield intake.for_detectors(piece, events, 0, scored, _COLUMNS)
+                    batch = intake.for_detectors(piece, events, 0, scored, _COLUMNS)
+                    if tenant := piece.tenancy.name:  # incidents are counted by their hosts' addresses
+                        ends = pl.col("src_ip", "dst_ip") + f" {tenant}"
+                        batch = replace(batch, contacts=batch.contacts.with_columns(ends))
+                    yield batch
             summaries.tidy()
         if not self.flows:
             raise FedidsError(
@@ -134,6 +149,7 @@ def calibrate(
     incidents_per_day: float = 10.0,
     options: ReadOptions | None = None,
     home: Sequence[str] = (),
+    settings: Settings | Path | str | None = None,
 ) -> Model:
     """The model with thresholds for that many incidents a day on these logs, or more if they are strong."""
     if not 0 < incidents_per_day < math.inf:
@@ -141,7 +157,8 @@ def calibrate(
     if "-" in map(str, [paths] if isinstance(paths, str | Path) else paths):
         raise FedidsError("calibration reads its logs more than once, so name files and not standard input")
 
-    first = _Pass(model, paths, options, home)
+    settings = None if settings is None else settings_from(settings)
+    first = _Pass(model, paths, options, home, settings)
     normal, least_anomaly = _learn_normal(first)
     allowed = max(1, math.floor(incidents_per_day * first.days))
     for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
@@ -152,7 +169,7 @@ def calibrate(
     draft = Calibration(incidents_per_day, first.days, first.flows, thresholds, normal, {})
 
     # The anomaly score needs the normal ranges, and so a second reading.
-    second = _Pass(model, paths, options, home)
+    second = _Pass(model, paths, options, home, settings)
     for batch in second:
         second.keep(batch, draft)
     cells |= {family: own for family, own in second.cells().items() if family == ANOMALY}

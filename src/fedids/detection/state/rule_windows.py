@@ -1,0 +1,58 @@
+"""Counting the events that pass a site's rule, for each of its keys, in the windows that behaviours use."""
+
+from typing import Any
+
+import numpy as np
+
+from fedids.core.compiled import compiled
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.state import marks
+from fedids.detection.state.tables import HEADROOM, is_full, key_of, mix
+from fedids.detection.state.windows import Windows, add, add_distinct, sum_of
+
+# The detector of every rule's marks is the last number that a behaviour could have. Both numbers are stored.
+DETECTOR, _TOPIC = 31, 192
+RULE = np.dtype(
+    [
+        ("key", "i8"),
+        ("number", "i8"),  # its place among the site's rules
+        ("least", "f8"),
+        ("seconds", "f8"),
+        ("distinct", "?"),
+        ("strength", "f8"),
+        ("family", "i8"),
+        ("traits", "i8"),
+        ("grouping", "i8"),
+    ],
+    align=True,
+)
+# A finding's figures are its rule's number, and the highest count that its window has reached.
+NUMBER, MOST = range(2)
+
+
+@compiled
+def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, keys: Any, values: Any) -> int:
+    """Count the events at `rows`. Each has the parts of its key in `keys`, and its distinct value."""
+    kind = marks.Kind(DETECTOR, rule.family, rule.traits)
+    for place in range(first, len(rows)):
+        if is_full(windows.summaries) or is_full(windows.members):
+            return place
+        if windows.marked[0] + HEADROOM > len(windows.marks):
+            return place
+        event, subject = batch[rows[place]], rule.key
+        for part in range(keys.shape[1]):
+            subject = mix(subject, keys[place, part])
+        key, owner = key_of(event, _TOPIC, subject), event.owner
+        if not event.flags & events.FROM_HOME or event.flags & events.FAILED:
+            event.owner = 0  # sources that may be forged share one owner
+        if rule.distinct:
+            summary = add_distinct(windows, key, values[place], event, rule.seconds)
+        else:
+            summary = add(windows, key, event, rule.seconds, 1.0)
+        event.owner, count = owner, sum_of(summary.values)
+        most = summary.figures[MOST] if summary.until >= event.end else 0.0
+        summary.figures[NUMBER], summary.figures[MOST] = rule.number, max(most, count)
+        if marks.conclude(windows, kind, summary, event, rule.strength * (count >= rule.least), rule.seconds):
+            marks.latest_mark(windows).grouping = rule.grouping
+    return len(rows)
