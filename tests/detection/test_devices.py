@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import pytest
 
+from fedids.core.bounds import BOUNDS
 from fedids.detection.engine import Engine
 from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
@@ -130,6 +131,40 @@ def test_an_address_that_is_leased_to_another_device_is_another_host(tmp_path):
         [p.address for p in proposals_of(one, site) if p.kind == "isolate"] for one in (laptop, phone)
     ]
     assert isolated == [[], ["10.0.0.1"]]
+
+
+def test_a_first_lease_takes_over_nothing_from_the_mac_that_had_the_address(tmp_path):
+    later = calls(clock(290, 8, 0.2, 9 * HOUR + 9), outside(1), "10.0.0.1", port=4444)
+    flows = [*frames(LAPTOP, roaming(["10.0.0.1"], 8)), *frames(PHONE, later)]
+    incidents = found(tmp_path, flows, [(9 * HOUR, "10.0.0.1", PHONE, "phone")])
+    assert {(one.host, one.host_name, *one.peers) for one in incidents} == {
+        (LAPTOP, None, SERVER),
+        ("10.0.0.1", "phone", outside(1)),
+    }
+
+
+def test_a_row_with_a_wrong_date_does_not_lose_the_device(tmp_path):
+    flows = frames(LAPTOP, roaming(["10.0.0.1", "10.0.0.2"], 4))
+    leases = [(0, "10.0.0.1", LAPTOP, "anna-pc"), (4 * HOUR, "10.0.0.2", LAPTOP, "anna-pc")]
+    misdated = frames(LAPTOP, [Conn(9e8, "10.0.0.2", SERVER)])
+    for number, part in enumerate([(flows, leases, -1, 5 * HOUR), (misdated,), (flows, leases, 5 * HOUR)]):
+        detect(None, write(tmp_path / str(number), *part), state=tmp_path / "state")
+    [incident] = stored(tmp_path / "state")
+    assert (incident.host, incident.host_name, incident.count) == ("10.0.0.2", "anna-pc", len(flows))
+
+
+def test_forged_leases_stay_within_the_bound_and_crowd_out_no_real_device(tmp_path, monkeypatch):
+    monkeypatch.setattr(BOUNDS, "table_bytes", 1_000_000)
+    flows = frames(None, roaming(["10.0.0.1", "10.0.0.2"], 4))
+    leases = [(0, "10.0.0.1", LAPTOP, "anna-pc"), (4 * HOUR, "10.0.0.2", LAPTOP, "anna-pc")]
+    for n in range(20_000):
+        mac = f"02:00:00:01:{n // 256:02x}:{n % 256:02x}"
+        leases.append((HOUR + n / 10, f"10.7.{n // 250}.{n % 250}", mac, "x" * 200))
+    for number, span in enumerate([(-1, 2 * HOUR), (2 * HOUR, 1e9)]):
+        summary = detect(None, write(tmp_path, flows, leases, *span, f".0{number}"), state=tmp_path / "state")
+        assert summary.status.summary_bytes <= 1_000_000
+    [incident] = stored(tmp_path / "state")
+    assert (incident.host, incident.count) == ("10.0.0.2", len(flows))
 
 
 def test_a_lookup_over_ipv4_names_the_devices_flows_over_ipv6(tmp_path):

@@ -17,7 +17,7 @@ BY_SENSOR = Settings(tenants={name: {"sensors": [f"{name}-*"]} for name in ("eas
 
 
 def beacon(start=0, src=HOST):
-    return calls(clock(290, 8, 0.2, start + 9), src=src, port=4444, src_port=40000)
+    return calls(clock(290, 12, 0.2, start + 9), src=src, port=4444, src_port=40000)
 
 
 def write_stream(path, by_sensor):

@@ -37,7 +37,9 @@ def located(incident: Incident, device: Device | None, used: Iterable[str] = ())
     """
     if incident.role != "source" or not incident.host or not (device or used):
         return incident
-    host = (device and (device.address or device.mac)) or incident.host
-    addresses = tuple(dict.fromkeys([*(incident.addresses or [incident.host]), *used]))[:_MOST_ADDRESSES]
+    addresses = tuple(dict.fromkeys([*(incident.addresses or [incident.host]), *used]))[-_MOST_ADDRESSES:]
+    host = incident.host
+    if device:  # without a MAC address it has turned out to be no device, and only the flows can tell
+        host = device.address or device.mac if device.mac else addresses[-1]
     incident = replace(incident, host=host, addresses=() if addresses == (host,) else addresses)
     return replace(incident, mac=device.mac, host_name=device.name) if device else incident

@@ -192,7 +192,12 @@ class Pending:
         }
         whole = [(format, pl.concat(tables, rechunk=True)) for (format, _), tables in self._whole.items()]
         changes = Changes(
-            updates, self._findings, peers, whole, self._suppressed, _taken(self._summaries.devices, ())
+            updates,
+            self._findings,
+            peers,
+            whole,
+            self._suppressed,
+            _taken(self._summaries.devices, (), "is_news"),
         )
         self._clear()
         return changes
@@ -266,11 +271,11 @@ class Pending:
             )
 
 
-def _taken(table: Growing, counters: Sequence[str]) -> np.ndarray:
-    """The table's pending rows, which are pending no more and count from zero again."""
-    places = np.flatnonzero(table.rows["pending"])
+def _taken(table: Growing, counters: Sequence[str], flag: str = "pending") -> np.ndarray:
+    """The table's rows that have the flag. They lose it, and count from zero again."""
+    places = np.flatnonzero(table.rows[flag])
     rows = gather(table.rows, places)
-    for name in ("pending", *counters):
+    for name in (flag, *counters):
         table.rows[name][places] = 0
     table.changed[places] = True
     return rows

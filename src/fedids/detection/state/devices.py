@@ -19,7 +19,7 @@ from fedids.core.compiled import compiled, inlined, subroutine
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
-from fedids.detection.state.tables import Table, entry, find, is_full, mix, record
+from fedids.detection.state.tables import Table, entry, find, is_full, mix, move, record
 
 NAME_BYTES, _PEERS, _MACS_OF_A_LINK = 64, 8, 3
 LINK = np.dtype(
@@ -65,7 +65,7 @@ MAC = record(
     ("next_since", "f8", 2),
     ("peers", "i8", (2, _PEERS)),  # the current address's latest, by their hash
     ("first", "f8"),
-    ("founder", "i8"),
+    ("number", "i8"),
     ("leased", "?"),
     ("shared", "?"),
     ("inferred", "?"),  # an address has succeeded another without a lease
@@ -80,7 +80,7 @@ DEVICE = record(
     ("top", "i8"),
     ("used", "f8"),  # when that address was last used
     ("name", "u1", NAME_BYTES),
-    ("pending", "?"),
+    ("is_news", "?"),  # it has changed since incidents were last told
 )
 _LASTS = 30 * DAY
 # Flows may still begin at an address for a minute after it was left. It is silent after five without any.
@@ -107,11 +107,11 @@ def observe(first: int, tables: Tables, batch: Any, links: Any, names: Any) -> i
         ):
             return row
         event, link = batch[row], links[row]
-        if not event.flags & events.PLACED:
+        if not event.flags & events.PLACED or _is_misdated(tables, event, link):
             continue
         source, target = event.source, event.target
-        # A MAC that forges addresses crowds out only its own rows.
-        event.owner = _mac_key(link) >> 32 | 1
+        # Leases and sources that may be forged share one owner, and so crowd out only one another.
+        event.owner = mix(source, 0) >> 32 | 1 if event.flags & events.COMPLETED else 0
         if event.flags & events.FROM_HOME:
             lent = 0
             if event.kind == events.LEASE:
@@ -132,6 +132,15 @@ def observe(first: int, tables: Tables, batch: Any, links: Any, names: Any) -> i
 @inlined
 def _mac_key(link: Record) -> int:
     return mix(link.mac, link.tenant)
+
+
+@inlined
+def _is_misdated(tables: Tables, event: Record, link: Record) -> bool:
+    """A row with a wrong date must not make what is known look old."""
+    if not event.flags & events.STRAY:
+        return False
+    address, mac = find(tables.addresses, event.source, _ALWAYS), find(tables.macs, _mac_key(link), _ALWAYS)
+    return bool(0 < address.expires < event.start or 0 < mac.expires < event.start)
 
 
 @subroutine
@@ -182,7 +191,7 @@ def _as_source(tables: Tables, event: Record) -> int:
 @inlined
 def _reach_at(device: Record, address: Record, event: Record) -> None:
     if device.at == 0 or not address.traits & LOCAL:
-        device.pending |= device.at != address.key
+        device.is_news |= device.at != address.key
         device.at, device.address, device.top, device.used = (
             address.key,
             address.address,
@@ -202,7 +211,7 @@ def _part(tables: Tables, address: Record, event: Record) -> None:
     """From this event on, the address is a host of its own and not its device's."""
     device = _row(tables.devices, address.host, event)
     if device.at == address.key:
-        device.at, device.pending = 0, True
+        device.at, device.is_news = 0, True
     mac = _row(tables.macs, address.mac, event)
     for version in range(2):
         if mac.current[version] == address.key:
@@ -216,11 +225,11 @@ def _part(tables: Tables, address: Record, event: Record) -> None:
 def _join(tables: Tables, mac: Record, address: Record, event: Record, link: Record) -> Record:
     """From this event on, the address is the MAC's device's. Gives that device."""
     if mac.host == 0:
-        mac.host, mac.founder, address.founder, address.spent = address.host, address.key, True, True
+        mac.host, address.founder, address.spent = address.host, True, True
     _give(address, mac.host, event)
     address.mac, address.left = mac.key, 0
     device = _row(tables.devices, mac.host, event)
-    device.pending |= device.mac != link.mac
+    device.is_news |= device.mac != link.mac
     device.mac = link.mac
     # Firewalls and analysts mostly know a device by its IPv4 address.
     if device.at == 0 or device.top != 0 or not address.traits & IPV6:
@@ -242,8 +251,9 @@ def _move(tables: Tables, mac: Record, version: int, address: Record, event: Rec
 @subroutine
 def _lease(tables: Tables, event: Record, link: Record, names: Any) -> None:
     mac, address = _row(tables.macs, _mac_key(link), event), _address(tables, event, link)
-    if event.start < address.since:  # a later lease was read first
-        return
+    version = address.traits & IPV6
+    if (address.leased and event.start < address.since) or (mac.leased and event.start < mac.since[version]):
+        return  # a later lease was read first
     if address.mac and address.mac != mac.key:
         if not address.leased and address.founder and _row(tables.macs, address.mac, event).shared:
             address.mac = 0  # the same host was taken for the router in front of it
@@ -257,11 +267,11 @@ def _lease(tables: Tables, event: Record, link: Record, names: Any) -> None:
     if mac.shared and mac.inferred:  # its old key stood for several hosts
         mac.host, mac.inferred = 0, False
     device = _join(tables, mac, address, event, link)
-    _move(tables, mac, address.traits & IPV6, address, event)
+    _move(tables, mac, version, address, event)
     mac.leased = address.leased = True
     if names[link.name, 0]:
         for place in range(NAME_BYTES):
-            device.pending |= device.name[place] != names[link.name, place]
+            device.is_news |= device.name[place] != names[link.name, place]
             device.name[place] = names[link.name, place]
 
 
@@ -273,11 +283,10 @@ def _share(tables: Tables, mac: Record, event: Record) -> None:
     if mac.leased:
         mac.inferred = False
     elif mac.host:
-        device, founder = _row(tables.devices, mac.host, event), find(tables.addresses, mac.founder, _ALWAYS)
-        device.at, device.pending = 0, True
-        # After a wrong succession, nobody can tell whose the incidents are. Otherwise they are its founder's.
-        if not mac.inferred and founder.mac == mac.key:
-            _reach_at(device, founder, event)
+        device = _row(tables.devices, mac.host, event)
+        device.at, device.is_news = 0, True
+        # After a wrong succession, nobody can tell whose the incidents are, so they stay under the MAC.
+        if not mac.inferred:
             device.mac = 0
 
 
@@ -288,7 +297,7 @@ def _frame(tables: Tables, event: Record, link: Record) -> int:
     if mac.shared:
         return 0
     if mac.first == 0:
-        mac.first = event.start
+        mac.first, mac.number = event.start, link.mac
     address = _address(tables, event, link)
     if event.start < address.since or not _is_from(tables, mac, address, event):
         return 0
@@ -323,8 +332,24 @@ def _is_from(tables: Tables, mac: Record, address: Record, event: Record) -> boo
         if not (is_changed and address.leased):
             _share(tables, mac, event)
         return False
+    elif is_changed and address.leased and address.seen_from != address.former:
+        _replace_holder(tables, mac, address, event)
     address.seen_from, address.sensor = mac.key, event.sensor
     return True
+
+
+@subroutine
+def _replace_holder(tables: Tables, mac: Record, address: Record, event: Record) -> None:
+    """The address's first lease was taken for a renewal, but its frames came from another MAC until then."""
+    before, key = find(tables.macs, address.seen_from, event.start), address.earlier
+    if before.expires == 0 or before.shared:
+        return
+    if address.founder:
+        key, mac.host = mac.host, mix(address.key, int(event.start))
+        move(tables.devices, key, mac.host, event).is_news = True
+        _give(address, mac.host, event)
+    device = _row(tables.devices, key, event)
+    device.mac, device.is_news, address.spent = before.number, True, True
 
 
 @inlined
