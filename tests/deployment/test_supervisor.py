@@ -132,6 +132,15 @@ def test_the_detector_runs_before_the_site_is_admitted_and_takes_up_the_first_pr
     assert status().rows_read == before.rows_read
 
 
+def test_the_detector_is_given_the_sites_settings_file(tmp_path):
+    site = site_in(tmp_path / "acme")
+    text = (site / "site.toml").read_text()
+    (site / "site.toml").write_text(text.replace('# settings = "detection', 'settings = "detection'))
+    detector = services_of(site)[0]
+    assert detector.folder == site
+    assert "--settings=detection.toml" in detector.words
+
+
 def test_what_dies_starts_again_after_ever_longer_pauses(tmp_path, caplog, monkeypatch):
     monkeypatch.setattr("fedids.deployment.supervisor._FIRST_PAUSE", 0.01)
     caplog.set_level("INFO", "fedids")
