@@ -90,7 +90,7 @@ def test_distinct_values_in_a_window_give_an_ordinary_incident(severity, tmp_pat
     )
     assert incident.reasons == [
         "6 connections matched the site's rule 'Many desktops': "
-        "6 distinct destinations within 10 minutes, and it reports from 5."
+        "6 distinct destinations within 10 minutes, where 5 are enough."
     ]
 
 

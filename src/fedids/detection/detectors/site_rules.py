@@ -66,7 +66,7 @@ class SiteRules:
         if rule.count > 1:
             what = f"distinct {rule.distinct}" if rule.distinct else rule.event
             text += f": {counted(most, what)} within {wording.span(rule.window)}"
-            text += f", and it reports from {rule.count:,}"
+            text += f", where {rule.count:,} are enough"
         if flow.name and not name and (rule.names or rule.event != "connection"):
             text += f"; one was for {flow.name}"
         return Evidence(

@@ -19,6 +19,7 @@ from fedids.detection.settings.values import (
     Files,
     Names,
     NamesOrAddresses,
+    PathPatterns,
     Texts,
     checked_name,
     checked_name_or_network,
@@ -46,7 +47,7 @@ class Tenant(Record):
     """A network whose addresses are its own. Without `home` it has the same ranges as the site."""
 
     sensors: Texts = ()
-    paths: Texts = ()
+    paths: PathPatterns = ()
     home: Addresses = ()
     roles: Roles = Roles()
 
@@ -93,6 +94,15 @@ class Settings(Record):
     tenants: dict[Name, Tenant] = Field(default_factory=dict)
     lists: Lists = Lists()
     rules: tuple[Rule, ...] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_right_brackets(cls, given: object) -> object:
+        if isinstance(given, dict) and isinstance(given.get("rules"), dict):
+            raise ValueError("each rule begins with [[rules]], in double brackets")
+        if isinstance(given, dict) and isinstance(given.get("tenants"), list):
+            raise ValueError("each tenant begins with its name, as in [tenants.west]")
+        return given
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

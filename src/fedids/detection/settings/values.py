@@ -30,6 +30,12 @@ def checked_name_or_network(text: str) -> str:
         raise ValueError(f"{text!r} is not a domain, an address, or a network like 10.1.0.0/16") from None
 
 
+def _checked_path(text: str) -> str:
+    if not Path(text).parts or ".." in Path(text).parts:
+        raise ValueError(f"{text!r} matches no log. Name a folder or a file, as in logs/west.")
+    return text
+
+
 def with_known_keys(given: object, kind: type[BaseModel], what: str) -> object:
     """Refuse a wrong key in a table of which there may be many, and suggest one of that table's own."""
     if isinstance(given, dict) and (unknown := [key for key in given if key not in kind.model_fields]):
@@ -48,4 +54,5 @@ Addresses = Annotated[tuple[Annotated[str, AfterValidator(checked_network)], ...
 Names = Annotated[tuple[Annotated[str, AfterValidator(checked_name)], ...], ONE_OR_MORE]
 NamesOrAddresses = Annotated[tuple[Annotated[str, AfterValidator(checked_name_or_network)], ...], ONE_OR_MORE]
 Texts = Annotated[tuple[Annotated[str, StringConstraints(min_length=1)], ...], ONE_OR_MORE]
+PathPatterns = Annotated[tuple[Annotated[str, AfterValidator(_checked_path)], ...], ONE_OR_MORE]
 Files = Annotated[tuple[Path, ...], ONE_OR_MORE]
