@@ -98,7 +98,9 @@ def followed(parts, home):
 
 
 def extent(flows):
+    """A few records have a date that is far from the others."""
     times = pl.concat([flows.table["start"], flows.table.select(ENDED).to_series(), flows.names["start"]])
+    times = times.filter((times - times.median()).abs() < timedelta(days=2))
     return times.min(), times.max() + timedelta(seconds=1)
 
 
