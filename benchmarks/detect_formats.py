@@ -30,7 +30,7 @@ def read_log(path):
     schema = {name: pl.Int64 if name.endswith(("_p", "_bytes", "_pkts")) else pl.String for name in names}
     return pl.read_csv(
         path,
-        schema=schema | {"ts": pl.Float64, "duration": pl.Float64},
+        schema=schema | {name: pl.Float64 for name in ("ts", "duration") if name in schema},
         **{"separator": "\t", "has_header": False, "null_values": "-", "quote_char": None},
         skip_rows=len(header),
     )
@@ -82,11 +82,12 @@ def as_table(log, records):
     return f"#separator \\x09\n#path\t{log}\n#fields\t{text}".encode()
 
 
-def name_logs(flows):
+def name_logs(flows, name=None):
     """A dns.log, an ssl.log and an http.log with Zeek's usual columns, and a row for each flow."""
     server, text, unset = pl.col("id.resp_h"), pl.lit, pl.lit(None, pl.String)
-    name = pl.format("www.site{}.example.org", pl.int_range(pl.len()).hash() % 50_000)
-    digest = pl.format("{}{}", server.hash(), server.hash(1))
+    if name is None:
+        name = pl.format("www.site{}.example.org", pl.int_range(pl.len()).hash() % 50_000)
+    digest = pl.format("{}{}", *(pl.col("id.orig_h").hash(seed) % 50 + 10**15 for seed in (0, 1)))
     ends = flows.select("ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p")
     dns = ends.with_columns(
         **{"proto": text("udp"), "trans_id": pl.col("id.orig_p"), "rtt": 0.012345, "query": name},
@@ -113,6 +114,24 @@ def name_logs(flows):
         resp_mime_types=pl.concat_list(text("text/html")),
     )
     return {"dns": dns, "ssl": ssl, "http": http}
+
+
+def write_names(logs, folder):
+    """Give each web flow a lookup and a handshake. A tenth of the servers have unknown names."""
+    server = pl.col("id.resp_h").hash()
+    name = pl.format(
+        "www{}.{}",
+        server % 10**5,
+        pl.when(server % 10 > 0)
+        .then(pl.lit("example.org"))
+        .otherwise(pl.format("site{}.example", server % 10**5)),
+    )
+    for log in logs:
+        (folder / log.name).symlink_to(log)
+        flows = read_log(log).filter(pl.col("id.resp_p").is_in([80, 443])).sort("ts")
+        for kind in ("dns", "ssl"):
+            records = name_logs(flows, name)[kind]
+            (folder / log.name.replace("conn", kind)).write_bytes(as_table(kind, records))
 
 
 def print_reading_rates(logs, repeats=5):

@@ -10,6 +10,7 @@ cores     two cores against one
 size      the hosts named, the memory and the cost of a flow, for a day of 5,000 hosts and of 20,000
 flood     the memory for a million outside sources
 delay     the seconds from a live log's last record to its alert
+names     the rate and memory with a dns.log and an ssl.log, and with a million random names
 formats   the rate on Zeek JSON, EVE, gzip, zstd and a short file, against Polars' reader
 
 All parts run by default, and their logs take 17 GB. A host is named by an incident of medium or above.
@@ -33,7 +34,7 @@ import polars as pl
 
 from benchmarks import busy_site
 from benchmarks.common import DATA, table
-from benchmarks.detect_formats import in_formats
+from benchmarks.detect_formats import as_table, in_formats, name_logs, read_log, write_names
 from benchmarks.detect_logs import campus, real_log, train, write_log
 from fedids.detection.model.calibration import calibrate
 from fedids.detection.store import Store
@@ -316,6 +317,26 @@ def as_sweep(flows, host, network):
     )
 
 
+def names(inputs):
+    site = inputs.large_site(1000)
+    with inputs.scratch() as work:
+        write_names(site.logs, Path(work))
+        kinds = {"conn.log": ["conn"], "with dns.log and ssl.log": ["conn", "dns", "ssl"]}
+        logs = {
+            title: [log for kind in own for log in sorted(Path(work).glob(f"{kind}*"))]
+            for title, own in kinds.items()
+        }
+        flows = (
+            read_log(site.logs[0]).sample(inputs.scaled(MILLION), with_replacement=True, seed=0).sort("ts")
+        )
+        made_up = name_logs(flows, pl.format("{}.example", pl.int_range(pl.len()).hash()))
+        logs["a million random names"] = [site.logs[0]]
+        for kind in ("dns", "ssl"):
+            logs["a million random names"].append(Path(work, f"random-{kind}.log"))
+            logs["a million random names"][-1].write_bytes(as_table(kind, made_up[kind]))
+        table(RACE, [row for title, own in logs.items() for row in race(inputs, title, own)])
+
+
 def formats(inputs):
     logs = inputs.large_site(200, 1).logs[: inputs.scaled(24)]
     with inputs.scratch() as work:
@@ -324,7 +345,8 @@ def formats(inputs):
 
 
 PARTS = {
-    part.__name__: part for part in (captures, outbreak, beacons, speed, cores, size, flood, delay, formats)
+    part.__name__: part
+    for part in (captures, outbreak, beacons, speed, cores, size, flood, delay, names, formats)
 }
 
 

@@ -204,7 +204,7 @@ def with_real_lookup(site):
     [
         lambda: Site().call(hourly_poll(), **get(FAMOUS)),
         lambda: with_real_lookup(Site()).call(hourly_poll(), server_name=FAMOUS),
-        lambda: Site().call(hourly_poll(), server_name=FAMOUS, resolved=RARE),
+        lambda: Site().call(hourly_poll(), resolved=RARE, **get(FAMOUS)),
         lambda: Site(looks_up=False).call(
             hourly_poll(), server_name=FAMOUS, validation_status="self signed certificate"
         ),
@@ -215,6 +215,11 @@ def test_a_well_known_name_that_is_contradicted_counts_against_the_host(build, t
     (item,) = build().loud(tmp_path)
     assert (item.name, item.peer, item.parts["false_name"]) == (None, SERVER, 0.5)
     assert f"it claimed to call {FAMOUS}" in item.text
+
+
+def test_a_known_name_in_a_handshake_gives_way_to_the_one_that_was_looked_up(tmp_path):
+    (item,) = Site().call(hourly_poll(), server_name=FAMOUS, resolved=RARE).loud(tmp_path)
+    assert (item.name, "unknown_name" in item.parts, "false_name" in item.parts) == (RARE, True, False)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,10 @@ import typer
 
 from fedids.core.errors import FedidsError
 
-Yes = Annotated[bool, typer.Option("--yes", help="Accept a network wider than /16, or /32 in IPv6.")]
+Yes = Annotated[
+    bool,
+    typer.Option("--yes", help="Accept a network wider than /16 (/32 in IPv6), or a whole shared domain."),
+]
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.detectors.behaviours.behaviour import Facts
 from fedids.detection.incidents import PEERS, SEVERITIES, Evidence, Incident
+from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.incidents.severity import added_up
 from fedids.detection.peers import signs
@@ -171,6 +172,7 @@ def _context_notes(row: Row) -> list[str]:
 
 def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | None) -> Evidence:
     """Flows that were judged one by one add to those before them."""
+    name = finding.name
     count = row["unrecorded"] + (old.count if old else 0)
     completed = row["unrecorded_completed"] + (old.numbers.get("completed", 0) if old else 0)
     first, last = moment(row["first"]), moment(row["last"])
@@ -189,6 +191,8 @@ def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | Non
             added_up(finding.strength, finding.least_flows, count, own), old.strength if old else 0
         )
         peer = peer if 2 * most > incident.count else None
+        if peer and NamePattern.parse(peer):  # it was reached through a proxy, whose port says nothing
+            peer, port, name = None, None, peer
     return Evidence(
         finding.detector,
         finding.title,
@@ -199,7 +203,7 @@ def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | Non
         last,
         peer,
         port,
-        finding.name,
+        name,
         finding.users,
         2 * completed > count,
         {**finding.numbers, "completed": completed},

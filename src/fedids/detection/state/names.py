@@ -201,7 +201,7 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
     absent = opened and unknown_here and asker.latest > address.time
     if event.signs & signs.NAMED:
         if _is_known(event.signs) and not event.signs & (signs.PROXIED | signs.NOT_PUBLIC):
-            _dispute(names, event, resolved, absent and not cached, visible)
+            _dispute(names, address, event, absent and not cached, visible)
     elif unknown_here and event.signs & signs.BARE and event.signs & signs.PLAIN:
         event.signs |= signs.UNRESOLVED | signs.NEVER_LOOKED_UP  # the request itself is for the address
     elif absent and visible:
@@ -211,12 +211,18 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
 
 
 @inlined
-def _dispute(names: Table, event: Record, resolved: bool, absent: bool, visible: bool) -> None:
+def _dispute(names: Table, address: Record, event: Record, absent: bool, visible: bool) -> None:
     """Take a known name's standing from a flow, if its host's lookups or the certificate speak against it."""
     confirmed, certificate = event.signs & signs.KNOWN_HERE != 0, event.signs & _BAD_CERTIFICATE
     if confirmed and not certificate:
         return
     asked = find(names, _key(event, topics.ASKED_NAMES, event.name), event.end).expires != 0
+    resolved = address.notes & _RESOLVED != 0
+    if resolved and not (asked or certificate or event.signs & signs.PLAIN):
+        # An encrypted hello gives the name of a CDN in the place of the one that the host looked up.
+        event.name, event.domain = address.name, address.domain
+        event.signs = event.signs & ~signs.OF_THE_NAME | address.signs
+        return
     if not (certificate or resolved or (absent and (asked or visible))):
         return
     # Programs that keep an address for ever, or have their own resolver, do so over TLS. A host that has
