@@ -16,6 +16,7 @@ from fedids.detection.store import Filter, Store
 from fedids.flows import ReadOptions
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.proposals import proposals_of
+from fedids.outputs.response.responder import Responder
 from tests.detection.office import SERVER, Conn, calls, clock, line, named, outside, stored, write_lookups
 from tests.detection.support import DAY, HEADER, HOUR
 
@@ -251,3 +252,16 @@ def test_the_result_is_the_same_in_pieces_with_a_restart_after_each(tmp_path):
     assert [vars(one) for one in cut] == [vars(one) for one in whole]
     with Store(tmp_path / "cut") as store:
         assert store.count(Filter(host=moves[-1], role="source")) == 2
+
+
+def test_an_isolation_follows_its_device_and_frees_the_address_that_it_left(tmp_path):
+    flows = frames(LAPTOP, roaming(["10.0.0.1", "10.0.0.2"], 12))
+    leases = [(0, "10.0.0.1", LAPTOP, "laptop"), (12 * HOUR, "10.0.0.2", LAPTOP, "laptop")]
+    isolated = []
+    for half, (began, ended) in enumerate([(-1, 12 * HOUR), (12 * HOUR, 1e9)]):
+        write(tmp_path / f"logs{half}", flows, leases, began, ended)
+        detect(None, tmp_path / f"logs{half}", state=tmp_path / "state", home=HOME)
+        with Responder(tmp_path / "state", SiteAddresses) as responder:
+            responder.refresh()
+            isolated.append([one.address for one in responder.actions("proposed") if one.kind == "isolate"])
+    assert isolated == [["10.0.0.1"], ["10.0.0.2"]]

@@ -154,6 +154,14 @@ def test_a_proxys_own_beacon_is_still_found(tmp_path):
     }
 
 
+@pytest.mark.parametrize(("requests", "severity"), [(40, "low"), (2, "medium")])
+def test_a_proxys_nameless_calls_are_lowered_but_not_after_a_scanners_test(requests, severity, tmp_path):
+    asked = {"method": "CONNECT", "host": FAMOUS, "uri": f"{FAMOUS}:443"}
+    site = Site(looks_up=False).call(range(0, 2 * requests, 2), PROXY, conn={"port": 3128}, **asked)
+    found = site.call(clock(37, 4, start=1800), src=PROXY).incidents(tmp_path)
+    assert [one.severity for one in found if one.host == PROXY] == [severity]
+
+
 def test_an_inside_server_is_no_proxy(tmp_path):
     assert Site().call(hourly_poll(), "10.0.0.80", server_name=RARE).incidents(tmp_path) == []
 

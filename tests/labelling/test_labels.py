@@ -28,6 +28,7 @@ from tests.detection.office import (
     inside,
     vendor_address,
     write_conns,
+    write_lookups,
 )
 from tests.detection.support import DAY, HOUR, chat, rule_model
 
@@ -62,6 +63,16 @@ def test_an_outbreak_is_never_taught_as_benign(period, jitter, port, label, tmp_
     found = labels(rows_at(tmp_path, bots, self_labels=True), dst_ip=SERVER)
     assert set(found) | {None} == {label, None}
     assert found.total() == len(bots)
+
+
+@pytest.mark.parametrize(
+    ("period", "name", "label"), [(300, "c2.rare.example", "botnet"), (173, "www.wikipedia.org", "benign")]
+)
+def test_the_peers_name_decides_where_timing_would_mislead(period, name, label, tmp_path):
+    (tmp_path / "logs").mkdir()
+    write_lookups(tmp_path / "logs/dns.log", [(0, inside(n), name, "NOERROR", SERVER) for n in range(4)])
+    fleet = [c for n in range(4) for c in calls(clock(period, 12, start=1 + n), src=inside(n))]
+    assert set(labels(rows_at(tmp_path, fleet, self_labels=True), dst_ip=SERVER)) - {None} == {label}
 
 
 def test_a_fleets_calls_to_a_vendor_are_benign(tmp_path):

@@ -2,7 +2,6 @@
 
 import glob
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from fedids.deployment.settings import DataSettings
 from fedids.detection.incidents import Incident
 from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.features.context import HostContext
-from fedids.flows import ReadOptions, stream_flows
+from fedids.flows import ReadOptions
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.labelling.labels import balanced, refuse_under_privacy, self_labelled
 from fedids.labelling.reading import labelled_flows
@@ -70,9 +69,7 @@ def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bo
         reading(folder, data),
         folder / STATE_FOLDER,
     )
-    survey = (
-        Survey(stream_flows(paths, replace(options, quiet=True)), data.home) if data.self_labels else None
-    )
+    survey = Survey.of_logs(paths, options, data.home) if data.self_labels else None
     context, dismissed = HostContext(), dismissed_incidents(state) if survey else []
     sample = RowSample(None if private else data.most_rows or _MOST_ROWS, [0])
     for flows in labelled_flows(paths, options, None if private else data.home):

@@ -137,7 +137,7 @@ class Store:
             VALUES (?1, (SELECT coalesce(max(change), 0) + 1 FROM incidents),
             ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE
             SET change = excluded.change, saved = ?2, severity = ?3, last = ?4, span = coalesce(?7, span),
-            body = ?8, weight = ?10, tenant = ?12""",
+            host = ?6, body = ?8, weight = ?10, tenant = ?12""",
             *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),

@@ -2,7 +2,9 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import closing
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -16,12 +18,15 @@ from fedids.detection.incidents.samples import Flow
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
+from fedids.detection.ingest.reading import unread
+from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import marks
 from fedids.detection.state.segments import OPENS
 from fedids.detection.summaries import Summaries
 from fedids.features.context import is_placed
-from fedids.flows import Flows
+from fedids.flows import Flows, ReadOptions
+from fedids.flows.reading import Paths
 
 # The fields of an event by which its finding is looked up, and those of its service.
 _KEYS = ("source", "target", "conversation", "dst_port", "protocol")
@@ -36,7 +41,8 @@ def _has(flags: int) -> pl.Expr:
 
 
 class Survey:
-    def __init__(self, batches: Iterable[Flows], home: Sequence[str] = ()) -> None:
+    def __init__(self, batches: Iterable[Flows | Sequence[Flows]], home: Sequence[str] = ()) -> None:
+        """Batches that are given together cover one stretch of time."""
         self._home = Home(home)
         summaries = Summaries()
         self._thresholds = summaries.thresholds
@@ -55,10 +61,14 @@ class Survey:
                 openings.update({update.key: update.opening} if update.opening else {})
             members[:] = [pl.concat(members).unique()]
 
-        for flows in batches:
-            if is_placed(flows.table) and (
-                pieces := [one for one in pieces_of(flows, self._home) if one.flows]
-            ):
+        for group in batches:
+            pieces = [
+                piece
+                for flows in ([group] if isinstance(group, Flows) else group)
+                for piece in pieces_of(flows, self._home, summaries.knowledge)
+                if piece.kind != events.CONNECTION or (piece.flows and is_placed(piece.table))
+            ]
+            if pieces:
                 batch = intake.admitted(pieces, summaries)
                 summaries.identify(pieces, batch)
                 found, outcomes = pending.add(pieces, batch, summaries.observe(batch))
@@ -81,6 +91,13 @@ class Survey:
             }
         ).unique(_SERVICE)
         self._hosts = int(summaries.hosts.rows["proven"].sum())
+
+    @classmethod
+    def of_logs(cls, paths: Paths, options: ReadOptions, home: Sequence[str] = ()) -> Self:
+        """Survey logs as a detector reads them: merged by time, and with the names of peers."""
+        reading = replace(options, activity=True, quiet=True, label_file=None, alert_labels=False)
+        with closing(unread(paths, reading, None, {})) as groups:
+            return cls(([flows for flows, _ in group] for group in groups), home)
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
         """For each flow, the `family` of its strong finding if it has one, and whether it is `ordinary`."""
@@ -145,6 +162,7 @@ def _frame(batch: np.ndarray, fields: Sequence[str]) -> pl.DataFrame:
 def _members(batch: np.ndarray, found: np.ndarray, outcomes: np.ndarray) -> pl.DataFrame:
     listed = [topic for topic, behaviour in BEHAVIOURS.items() if not behaviour.shared]
     wanted = (outcomes["why"] & OPENS > 0) | np.isin(found["detector"], listed)
+    wanted |= batch["signs"][found["event"]] & signs.NAMED > 0  # a name may have many addresses
     return (
         _frame(batch[found["event"][wanted]], _KEYS)
         .insert_column(0, pl.Series("key", outcomes["segment"][wanted]))
@@ -165,6 +183,8 @@ def _findings(
         own = strength > limits.LEAST_STRENGTH and not accomplices
         accuses = strength >= 1 or own or row["grouping"] == marks.MANY
         family = marks.FAMILIES[behaviour.kind.family] if behaviour.teachable else "unknown"
+        if openings[key].signs & signs.PROXIED:  # the client's other calls go to the same address and port
+            family = "unknown"
         return key, row["detector"], row["first"], row["last"], family, strength, doubtful, accuses
 
     schema = {

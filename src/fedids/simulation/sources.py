@@ -47,7 +47,7 @@ def read_source(
     """
     data, sequences = config.data, config.training.network.recurrent
     batches, contents = _batches(source, options, config), _Contents()
-    survey = _survey(batches, config)
+    survey = _survey(source, options, batches, config)
     unlabelled = survey is not None and data.self_labels is None
     share = 0 if data.test or unlabelled else data.test_share
     tested = math.ceil((data.most_rows or 0) * share)
@@ -114,13 +114,23 @@ def _usable(flows: Flows, paths: Sequence[Path]) -> Flows:
     return replace(flows, table=with_usable_labels(flows.table), source=source)
 
 
-def _survey(batches: Callable[[bool], Iterable[Flows]], config: Config) -> Survey | None:
+def _survey(
+    source: Any, options: ReadOptions, batches: Callable[[bool], Iterable[Flows]], config: Config
+) -> Survey | None:
     """For a source that labels itself. Unless the settings say, that is one with addresses and no label."""
     if (wanted := config.data.self_labels) is None and config.training.epsilon is None:
         for flows in batches(True):
             if flows.table["label"].count():
                 return None
             wanted = wanted or is_placed(flows.table)
+    # With labels, some rows may be held out for the test, and the names of those must not be read either.
+    if (
+        wanted
+        and config.data.self_labels is None
+        and isinstance(source, list | tuple)
+        and can_be_read_twice(source)
+    ):
+        return Survey.of_logs(source, options, config.data.home)
     unheld = (replace(one, table=one.table.filter(~_held(one.table, config))) for one in batches(True))
     return Survey(unheld, config.data.home) if wanted else None
 

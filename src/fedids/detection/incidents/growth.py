@@ -13,7 +13,7 @@ from fedids.detection.incidents.pending import Update
 from fedids.detection.incidents.samples import Flow, moment, sample_of
 from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.peers.networks import NetworkOwners
-from fedids.detection.state import marks, rule_windows, segments
+from fedids.detection.state import marks, segments, topics
 
 _NOTES, _EVIDENCE, _SENSORS = 3, 12, 8
 
@@ -99,7 +99,7 @@ def grown(
         elif part.update.row["detector"] == segments.THE_REST:
             continue
         else:
-            if part.update.row["detector"] == rule_windows.DETECTOR:
+            if part.update.row["detector"] == topics.SITE_RULES:
                 item = wording.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
             else:
                 item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))

@@ -123,12 +123,7 @@ class Recorder:
                 is_recent = span.last * PERIOD > row["used"] - _VERDICT_LASTS.total_seconds()
                 old = self._store.incident(span.id) if is_recent else None
                 if old and (incident := located(old, Device.of(row))) != old:
-                    self._save(old, incident)
-
-    def _save(self, old: Incident | None, incident: Incident, span: Span | None = None) -> None:
-        self._store.save(incident, span)
-        if old and old.host != incident.host:
-            self._store.run("UPDATE incidents SET host = ? WHERE id = ?", incident.host, incident.id)
+                    self._store.save(incident)
 
     def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, Span]]:
         """By incident, its changed segments and its span."""
@@ -223,7 +218,7 @@ class Recorder:
         return incident, None
 
     def _write(self, old: Incident | None, incident: Incident, span: Span | None) -> None:
-        self._save(old, incident, span)
+        self._store.save(incident, span)
         self._status.incidents += old is None
         if incident.verdict != "false":
             self._outbreaks.post(incident, news=is_news(old, incident))

@@ -8,10 +8,12 @@ from fedids.detection.limits import DAY
 from fedids.detection.peers import signs
 from fedids.detection.state import roles, topics
 from fedids.detection.state.tables import key_of, mix, renewed
-from fedids.detection.state.windows import Windows, add_distinct, has_member, sum_of, total
+from fedids.detection.state.windows import Windows, add, add_distinct, has_member, sum_of, total
 
 # Some browsers have another fingerprint on each connection, so one counts only once it has been seen again.
 _LEAST_USES = 3
+# A scanner that tests web servers for open proxies makes fewer requests than this to each.
+_LEAST_PROXIED = 6
 
 
 @inlined
@@ -20,6 +22,8 @@ def note_relaying(windows: Windows, event: Record) -> None:
     if event.kind == events.CLAIM and event.signs & signs.PROXIED and events.is_internal(event):
         asked = mix(key_of(event, topics.RELAYED_PEERS, event.target), event.name)
         renewed(windows.members, asked, event, DAY)
+    elif event.signs & signs.PROXIED and event.kind == events.CONNECTION:
+        add(windows, key_of(event, topics.PROXIED_FLOWS, event.target), event, DAY, 1.0)
     elif event.kind == events.LOOKUP:
         event.signs |= signs.RELAYED * (event.roles & roles.FORWARDER != 0)
     elif event.roles & roles.RELAY and events.is_outbound(event):
@@ -29,7 +33,8 @@ def note_relaying(windows: Windows, event: Record) -> None:
             )
             event.signs |= signs.RELAYED * relayed
         elif event.flags & ports.WEB:  # without a name, nobody can tell whose call it is
-            event.roles |= roles.GATEWAY
+            carried = total(windows, key_of(event, topics.PROXIED_FLOWS, event.source), event, DAY)
+            event.roles |= roles.GATEWAY * (carried >= _LEAST_PROXIED)
 
 
 @inlined

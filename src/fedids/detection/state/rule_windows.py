@@ -7,12 +7,10 @@ import numpy as np
 from fedids.core.compiled import compiled
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
-from fedids.detection.state import marks
+from fedids.detection.state import marks, topics
 from fedids.detection.state.tables import HEADROOM, is_full, key_of, mix
 from fedids.detection.state.windows import Windows, add, add_distinct, sum_of
 
-# The detector of every rule's marks is the last number that a behaviour could have. Both numbers are stored.
-DETECTOR, _TOPIC = 31, 192
 RULE = np.dtype(
     [
         ("key", "i8"),
@@ -34,7 +32,7 @@ NUMBER, MOST = range(2)
 @compiled
 def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, keys: Any, values: Any) -> int:
     """Count the events at `rows`. Each has the parts of its key in `keys`, and its distinct value."""
-    kind = marks.Kind(DETECTOR, rule.family, rule.traits)
+    kind = marks.Kind(topics.SITE_RULES, rule.family, rule.traits)
     for place in range(first, len(rows)):
         if is_full(windows.summaries) or is_full(windows.members):
             return place
@@ -43,7 +41,7 @@ def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, k
         event, subject = batch[rows[place]], rule.key
         for part in range(keys.shape[1]):
             subject = mix(subject, keys[place, part])
-        key, owner = key_of(event, _TOPIC, subject), event.owner
+        key, owner = key_of(event, topics.RULE_WINDOWS, subject), event.owner
         if not event.flags & events.FROM_HOME or event.flags & events.FAILED:
             event.owner = 0  # sources that may be forged share one owner
         if rule.distinct:

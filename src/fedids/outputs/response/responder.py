@@ -154,6 +154,8 @@ class Responder:
         proposals, false = list[ProposedAction](), []
         for incident in incidents:
             decisions.note_popular(self.store, popular_in_incident(incident), site)
+            if incident.mac:
+                self._withdraw_left_behind(incident)
             if incident.verdict != "false":
                 proposals += proposals_of(incident, site)
             elif any(proposals_of(incident, site)):
@@ -182,6 +184,14 @@ class Responder:
             decisions.end(self.store, action, self.clock(), "withdrawn", PROGRAM, decisions.FALSE_VERDICT)
         self._set_aside(incident for action in withdrawn for incident in self.store.grounds(action.id))
         return false
+
+    def _withdraw_left_behind(self, incident: Incident) -> None:
+        """An address that a device has left may be given to another, which an isolation would cut off."""
+        for action in self.store.resting_on({incident.id}):
+            if action.kind == "isolate" and action.address != incident.host:
+                decisions.end(
+                    self.store, action, self.clock(), "withdrawn", PROGRAM, "its device has left it"
+                )
 
     def _withdraw_protected(self, site: SiteAddresses) -> None:
         guards = repr((site.internal, site.home, site.allowed, site.parties, site.tenant))

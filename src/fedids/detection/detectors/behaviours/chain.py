@@ -50,7 +50,7 @@ def _steps_of(event: Record) -> int:
 @subroutine
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
     """A conversation takes each step once, so a program that runs all day counts only when it starts."""
-    if event.signs & signs.VENDOR or event.roles & (roles.PEER_TO_PEER | roles.RELAY):
+    if event.signs & signs.VENDOR or event.roles & roles.PEER_TO_PEER:
         return
     key, window = key_of(event, topics.CHAIN, event.source), windows.thresholds.chain_window
     new = _steps_of(event) & ~conversation.steps
