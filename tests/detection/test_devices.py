@@ -261,7 +261,7 @@ def test_an_isolation_follows_its_device_and_frees_the_address_that_it_left(tmp_
     for half, (began, ended) in enumerate([(-1, 12 * HOUR), (12 * HOUR, 1e9)]):
         write(tmp_path / f"logs{half}", flows, leases, began, ended)
         detect(None, tmp_path / f"logs{half}", state=tmp_path / "state", home=HOME)
-        with Responder(tmp_path / "state", SiteAddresses) as responder:
+        with Responder(tmp_path / "state", lambda: SiteAddresses(())) as responder:
             responder.refresh()
             isolated.append([one.address for one in responder.actions("proposed") if one.kind == "isolate"])
     assert isolated == [["10.0.0.1"], ["10.0.0.2"]]

@@ -167,8 +167,9 @@ def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: da
     """The current campaigns with what has slid out of their window, and the earlier ones that have ended."""
     left = dict(enumerate(earlier))
     by_token = {one.token: number for number, one in left.items() if one.token}
-    # Only a campaign that was live at the last exchange can have changed its token since.
-    open_ended = [n for n, one in left.items() if one.token is None or one.listed_until]
+    # A change of keepers can leave an exchange without any token, so a campaign that is unlisted may return.
+    window = now - timedelta(hours=WINDOW_HOURS)
+    open_ended = [n for n, one in left.items() if one.token is None or one.listed_until or one.last > window]
     campaigns = []
     for campaign in current:
         number = by_token.get(campaign.token or "")
