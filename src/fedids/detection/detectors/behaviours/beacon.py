@@ -33,7 +33,7 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
             about &= ~(signs.STRANGER | signs.BARE)
         if ring.calls >= ring.due:
             conversation.timer |= (
-                rhythm.measure(thresholds, ring, about, scratch) and ring.figures[rhythm.TIMER] > 0
+                rhythm.measure(thresholds, ring, about, True, scratch) and ring.figures[rhythm.TIMER] > 0
             )
         found = rhythm.current_parts(thresholds, ring, about)
         if not found and about & (signs.STRANGER | signs.BARE):

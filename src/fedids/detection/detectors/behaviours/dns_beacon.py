@@ -30,7 +30,7 @@ def observe(windows: Windows, table: Table, rings: Table, event: Record, scratch
     thresholds, ring, found = windows.thresholds, conversations.ring_of(rings, conversation, event), 0
     if event.flags & events.NEW_CALL:
         if ring.calls >= ring.due:
-            rhythm.measure(thresholds, ring, rhythm.ORDINARY, scratch)
+            rhythm.measure(thresholds, ring, rhythm.ORDINARY, True, scratch)
         shown = rhythm.current_parts(thresholds, ring, event.signs & signs.UNKNOWN)
         carries = event.signs & (signs.MANY_NAMES | signs.ASKS_FOR_DATA) != 0
         # A client keeps asking for a name that is gone, or for the same few names under a search suffix.

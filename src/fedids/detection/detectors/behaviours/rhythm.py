@@ -200,7 +200,7 @@ def _copy_calls(ring: Record, scratch: Any) -> int:
 
 
 @subroutine
-def measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> bool:
+def measure(thresholds: Record, ring: Record, about: int, loosely: bool, scratch: Any) -> bool:
     """Look for a rhythm in the ring, keep its figures, and say when to look again."""
     count = _copy_calls(ring, scratch)
     continues = ring.fitted > 0 and ring.calls - ring.fitted <= RING_CALLS
@@ -212,7 +212,7 @@ def measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> bool:
         errors = min(errors, ring.errors)
     ring.errors = errors
     fits, missing = _find_periods(thresholds, count, ring.lasting, errors, scratch)
-    if not fits:
+    if loosely and not fits:
         fits = _find_loose_rhythm(thresholds, count, about, scratch)
     if not fits:
         # One more call adds at most one that is on time, and raises the number needed by half of one.

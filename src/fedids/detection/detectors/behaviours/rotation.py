@@ -125,7 +125,8 @@ def _measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> None
         or ring.calls < 3 * networks
     ):
         ring.figures[rhythm.CALL_SHARE], ring.due = 0, ring.calls + min(1 + ring.calls // 8, RING_CALLS // 4)
-    elif rhythm.measure(thresholds, ring, about, scratch):
+    # Several ordinary pollers out of step make a loose rhythm too.
+    elif rhythm.measure(thresholds, ring, about, about & signs.STRANGER != 0, scratch):
         ring.figures[rhythm.SERVERS] = 0
         for call in range(count):
             earlier = 0
