@@ -12,6 +12,7 @@ from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.vendors import warning_list
 
 KNOWLEDGE = Knowledge()
+RENTED = signs.TENANT | signs.HOSTED | signs.OPEN_SITE
 
 
 def signs_of(names, knowledge=KNOWLEDGE):
@@ -64,10 +65,12 @@ def test_a_platforms_tenant_is_never_well_known():
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("q7z.duckdns.org", signs.UNKNOWN | signs.TENANT),
-        ("q7z.cloudfront.net", signs.UNKNOWN | signs.TENANT | signs.HOSTED),
-        ("q7z.execute-api.eu-west-1.amazonaws.com", signs.UNKNOWN | signs.TENANT | signs.HOSTED),
-        ("q7z.sharepoint.com", signs.TENANT | signs.HOSTED),
+        ("q7z.duckdns.org", signs.UNKNOWN | signs.TENANT | signs.OPEN_SITE),
+        ("q7z.cloudfront.net", signs.UNKNOWN | RENTED),
+        ("q7z.execute-api.eu-west-1.amazonaws.com", signs.UNKNOWN | RENTED),
+        ("q7z.sharepoint.com", RENTED),
+        ("q7z.googleapis.com", signs.TENANT | signs.HOSTED),
+        ("192.0.2.1", signs.UNKNOWN),
         ("printer.local", signs.NOT_PUBLIC),
         ("wpad", signs.NOT_PUBLIC),
         ("local.rare.example", signs.UNKNOWN),

@@ -9,6 +9,7 @@ import pytest
 from fedids.core.bounds import BOUNDS
 from fedids.detection.run import detect
 from fedids.detection.thresholds import Thresholds
+from fedids.intelligence.feeds import Watchlists
 from tests.detection.office import (
     HOST,
     SERVER,
@@ -211,13 +212,14 @@ def with_real_lookup(site):
     "build",
     [
         lambda: Site().call(hourly_poll(), **get(FAMOUS)),
-        lambda: with_real_lookup(Site()).call(hourly_poll(), server_name=FAMOUS),
+        lambda: with_real_lookup(Site()).call(hourly_poll(), resolved="q7z.cloudfront.net", **get(FAMOUS)),
+        lambda: Site().call(hourly_poll(), resolved=RARE, **get(FAMOUS, f"http://{FAMOUS}/")),
         lambda: Site().call(hourly_poll(), resolved=RARE, **get(FAMOUS)),
         lambda: Site(looks_up=False).call(
             hourly_poll(), server_name=FAMOUS, validation_status="self signed certificate"
         ),
     ],
-    ids=["never asked", "it led elsewhere", "another name led there", "self-signed"],
+    ids=["never asked", "a rented CDN led there", "as to a proxy", "another name led there", "self-signed"],
 )
 def test_a_well_known_name_that_is_contradicted_counts_against_the_host(build, tmp_path):
     (item,) = build().loud(tmp_path)
@@ -435,3 +437,85 @@ def test_every_threshold_is_described():
     assert [name for name, field in fields.items() if not (field.description or "").endswith(".")] == [
         "weights"
     ]
+
+
+def test_a_name_that_led_elsewhere_earns_nothing_and_adds_nothing_over_tls(tmp_path):
+    site = with_real_lookup(Site(looks_up=False)).call(clock(37, 4, start=1800), server_name=FAMOUS)
+    site.lookups.append((3 * HOUR, HOST, FAMOUS, "NOERROR", "198.18.0.9"))
+    (item,) = site.loud(tmp_path)
+    assert ("it claimed to call" in item.text, "false_name" in item.parts) == (True, False)
+
+
+@pytest.mark.parametrize("period", [0.9, 0.2])
+def test_a_beacon_that_never_pauses_for_a_second(period, tmp_path):
+    (item,) = Site().call(clock(period, 0.1, start=1800), server_name=RARE).loud(tmp_path)
+    assert "burst" in item.parts
+
+
+def test_a_name_that_cannot_be_public_is_no_name(tmp_path):
+    (item,) = Site().call(hourly_poll(), server_name="localhost").loud(tmp_path)
+    assert (item.name, {"never_looked_up", "no_server_name"} <= set(item.parts)) == (None, True)
+
+
+def test_a_name_that_spells_an_address_is_not_well_known(tmp_path):
+    name = "203-0-113-13.wikipedia.org"
+    assert len(Site().call(clock(37, 4, start=1800), server_name=name, resolved=name).loud(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(("address", "port"), [(SERVER, 853), ("1.1.1.1", 443)])
+def test_a_resolver_is_never_looked_up(address, port, tmp_path):
+    assert Site().call(hourly_poll(), address, conn={"port": port}).loud(tmp_path) == []
+
+
+def test_a_providers_own_service_is_not_unknown(tmp_path):
+    name = "q7z.googleapis.com"
+    site = Site().call(clock(60, 5, start=1800), server_name=name, resolved=name)
+    for n in range(6):
+        site.call([n], "198.18.0.1", inside(n))
+    assert site.loud(tmp_path) == []
+
+
+def test_the_lookups_of_proxies_make_nothing_popular(tmp_path):
+    site, asked = Site(looks_up=False), {"method": "CONNECT", "host": RARE, "uri": f"{RARE}:443"}
+    site.call(hourly_poll(), [PROXY, "10.0.0.201"], conn={"port": 3128}, **asked)
+    for turn, proxy in enumerate([PROXY, "10.0.0.201"]):
+        site.call([at + 0.1 for at in hourly_poll()[turn::2]], src=proxy, server_name=RARE, resolved=RARE)
+    assert named(site.incidents(tmp_path)) == {HOST: "beacon"}
+
+
+@pytest.mark.parametrize("peer", [SERVER, "2001:db8::5"])
+def test_an_address_that_a_proxy_is_asked_for_is_the_clients_peer(peer, tmp_path):
+    target = f"[{peer}]:443" if ":" in peer else f"{peer}:443"
+    site = Site(looks_up=False).call(
+        hourly_poll(), PROXY, conn={"port": 3128}, method="CONNECT", host=target, uri=target
+    )
+    site.call([at + 0.1 for at in hourly_poll()], peer, PROXY)
+    assert named(site.incidents(tmp_path)) == {HOST: "beacon"}
+    (tmp_path / "feed.txt").write_text(f"{peer}\n")
+    listed = detect(
+        None, list(site.write(tmp_path).values()), watchlist=Watchlists([tmp_path / "feed.txt"], None)
+    )
+    assert HOST in {one.host for one in listed.incidents if one.family == "indicator"}
+
+
+def test_a_chain_whose_requests_are_read_after_their_flows(tmp_path):
+    logs = infection(60).write(tmp_path)
+    for run in ([logs["conn"], logs["dns"]], logs["ssl"]):
+        detect(None, run, state=tmp_path / "state")
+    assert named(stored(tmp_path / "state")) == {HOST: "chain"}
+
+
+def test_a_blocklist_with_a_key_in_each_name_is_no_tunnel(tmp_path):
+    asked = [
+        (n, f"{n % 250}.{n // 250}.2.192.{'k' * 26}.zen.dq.spamhaus.net", "A", "NOERROR") for n in range(1500)
+    ]
+    assert lookups_found(tmp_path, asked) == {}
+
+
+def test_one_visit_does_not_hide_a_tunnel_of_short_names(tmp_path):
+    asked = [(n / 9, f"{n:x}.rare.example", "A", "NOERROR") for n in range(3500)]
+    assert lookups_found(tmp_path, asked, [Conn(1, HOST, SERVER)]) == {HOST: "dns-tunnel"}
+
+
+def test_a_name_without_an_address_is_no_beacon_over_dns(tmp_path):
+    assert lookups_found(tmp_path, [(at, RARE, "AAAA", "NOERROR") for at in clock(120, 5)]) == {}

@@ -22,11 +22,12 @@ from fedids.detection.incidents.growth import Wording
 from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.recording import Recorder
 from fedids.detection.ingest import events
-from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.addresses import Home, numbers_of
 from fedids.detection.ingest.contacts import CONTACTS
 from fedids.detection.ingest.pieces import Piece, pieces_of
 from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.model.scoring import SiteScorer
+from fedids.detection.peers import signs
 from fedids.detection.peers.networks import NetworkOwners
 from fedids.detection.sensor_health import SensorHealth
 from fedids.detection.settings import Settings, settings_in_force
@@ -174,7 +175,9 @@ class Engine:
         if self._journal:
             self._journal.add(piece.table, piece.keys)
         plug_ins = len(self._detectors) > len(DETECTORS.built_in)
-        names = self._names_in(piece, batch) if plug_ins or self._watches_names else None
+        # A proxy's client may ask it for a listed address.
+        has_proxy = self._watchlist and self._summaries.has_names and (batch["signs"] & signs.PROXIED).any()
+        names = self._names_in(piece, batch) if plug_ins or self._watches_names or has_proxy else None
         listed = self._listed_in(piece, batch, names) if self._watchlist else {}
         if not (self._scorer or listed or plug_ins):
             return np.zeros(0, MARK)
@@ -215,9 +218,9 @@ class Engine:
         homes = {"src_ip": events.FROM_HOME, "dst_ip": events.TO_HOME}
         ends = {end: piece.table[end].cast(pl.String) for end in homes if end in piece.table}
         outside = [column.filter(piece.flags & homes[end] == 0) for end, column in ends.items()]
-        if names is not None and self._watches_names:
+        if names is not None:
             ends["name"] = names
-            outside.append(names)
+            outside.append(names if self._watches_names else names.filter(numbers_of(names).is_not_null()))
         listed = self._look_up(pl.concat(outside).drop_nulls().unique()) if outside else {}
         for column in ends.values() if listed else ():
             batch["flags"][piece.rows[column.is_in(list(listed)).fill_null(False).to_numpy()]] |= (

@@ -179,11 +179,15 @@ class Summaries:
             if piece.kind in (events.ANSWER, events.CLAIM):
                 self._remember(piece, batch)
         # A site whose logs have no names is spared the reading of these ranges.
-        has_names = any(piece.kind == events.CLAIM for piece in pieces) or self._texts.used > 1
+        has_names = any(piece.kind == events.CLAIM for piece in pieces) or self.has_names
         vendors = self.knowledge.vendor_bounds if has_names else _NO_RANGES
         if has_names:
             _run(answers.observe, len(batch), [self._answers], lambda: (self._answers.table, batch))
         self._of_shards(lambda shard, own: shard.before_site(batch, own, vendors))
+
+    @property
+    def has_names(self) -> bool:
+        return self._texts.used > 1
 
     def names_of(self, keys: np.ndarray) -> pl.Series:
         """The names that have these keys, or null."""

@@ -106,6 +106,7 @@ class Thresholds(Record):
     burst_calls: float = _amount(60, "A burst has this many calls.", 8, 64)
     burst_span: float = _amount(10 * MINUTE, "They come within this time.")
     stream_rate: float = _amount(16_000, "Calls that fetch this many bytes a second are a stream of media.")
+    stream_part: float = _amount(32_000, "Each of those calls must also fetch this much.")
     same_share: float = _share(0.7, "Calls have one size if this share of them lies near their median.")
     same_size: float = _share(0.15, "Near means within this share of it.", 0.9)
     a_while: float = _amount(40 * MINUTE, "A page in a browser may poll for this long.")
@@ -124,7 +125,7 @@ class Thresholds(Record):
     # ICMP.
     ping_bytes: float = _amount(128, "An ordinary ping's packets have at most this size.")
     icmp_packets: float = _amount(100, "An ICMP tunnel has this many larger packets, with unlike replies.")
-    icmp_bytes: float = _amount(1e7, "With replies of the same size, it must have carried this much.")
+    icmp_bytes: float = _amount(1e7, "With replies of the same size, it is low from this much.")
 
     # A model's findings.
     recognised_share: float = _share(0.6, "The model must be sure of this share of the calls to a service.")
@@ -186,6 +187,7 @@ class Thresholds(Record):
     )
     tunnel_characters: float = _amount(24, "A long name has this many characters before its domain.")
     short_tunnel_names: float = _amount(300, "Of short names in an unknown domain, it needs this many.")
+    names_in_use: float = _amount(3000, "If the host also connects to that domain, it needs this many.")
     large_tunnel: float = _amount(1000, "A tunnel is high from this many names.")
     missing_domains: float = _amount(30, "Generated names are this many domains that do not exist.")
     many_missing_domains: float = _amount(200, "They are high from this many.")

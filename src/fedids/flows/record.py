@@ -41,9 +41,10 @@ NAMES: Mapping[str, pl.DataType] = {
 lease. A handshake or request has no `name` if the client sent none, or sent an address. A lease gives
 `src_ip` to the device with this `mac` and this host `name`.
 
-A request is `proxied` if it asks a proxy for the name, and `posted` if it sent a body. `program` says that
-the reply was an executable or a script. `fingerprint` is the TLS client's JA4 or JA3. `wrong_certificate`
-says that the server's certificate is not for the name. `quic` marks a handshake from a log of QUIC.
+A request is `proxied` if it asks a proxy for the name, which may then be an address. It is `posted` if it
+sent a body. `program` says that the reply was an executable or a script. `fingerprint` is the TLS client's
+JA4 or JA3. `wrong_certificate` says that the server's certificate is not for the name. `quic` marks a
+handshake from a log of QUIC.
 """
 ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes", "src_mac")
 """Columns that only detection reads, and that a format may lack. They are no inputs of a model.

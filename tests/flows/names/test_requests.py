@@ -21,9 +21,9 @@ def zeek_request(change, *columns):
         ("OPTIONS", "example.org", "*", "example.org", False),
         ("CONNECT", None, "Far.example:443", "far.example", True),
         ("CONNECT", "proxy.example", "far.example:443", "far.example", True),
-        ("CONNECT", "example.org", "[2001:db8::1]:443", None, True),
+        ("CONNECT", "example.org", "[2001:db8::1]:443", "2001:db8::1", True),
         ("GET", "example.org", "HTTP://good.example:x@far.example:81/a@b", "far.example", True),
-        ("GET", "example.org", f"http://{SERVER}?a", None, True),
+        ("GET", "example.org", f"http://{SERVER}?a", "198.51.100.7", True),
     ],
 )
 def test_a_request_to_a_proxy_names_its_target(method, host, uri, name, proxied):

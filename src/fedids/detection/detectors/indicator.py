@@ -44,5 +44,5 @@ def of_lookups(batch: Batch) -> Iterator[Finding]:
         KINDS[INDICATOR],
     )
     if flows.height:
-        text = "asked DNS for a listed name"
-        yield Finding(INDICATOR, kind.title, text, strength_of(kind.severity), flows, LOOKUPS, least_flows=1)
+        title, text = "Lookup of a listed name", "to a resolver asked for a listed name"
+        yield Finding(INDICATOR, title, text, strength_of(kind.severity), flows, LOOKUPS, least_flows=1)

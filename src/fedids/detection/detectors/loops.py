@@ -41,6 +41,7 @@ from fedids.detection.state import clients, conversations, names, roles, service
 from fedids.detection.state.tables import (
     HEADROOM,
     Table,
+    entry,
     fetch_entry,
     fetch_row,
     fetch_slot,
@@ -231,6 +232,13 @@ def _observe_late_claim(windows: Windows, table: Table, rings: Table, event: Rec
     if event.signs & signs.NAMED and events.is_outbound(event) and was_nameless:
         event.claimed |= (by_address.counted > 0) << conversations.BOTNET
         beacon.observe(windows, rings, conversations.observe(table, event), event, scratch)
+    key = conversations.conversation_key(event)
+    if (
+        event.signs & chain.SHOWN_BY
+        and events.is_outbound(event)
+        and find(table, key, event.end).expires != 0
+    ):
+        chain.observe(windows, entry(table, key, event, event.end), event)
 
 
 @compiled

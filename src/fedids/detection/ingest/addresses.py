@@ -81,10 +81,10 @@ class Networks:
     @cached_property
     def bounds(self) -> np.ndarray:
         """For compiled code, a row for each range: the high and low half of its first and last address."""
-        halves = [
-            [*divmod(low, 1 << 64), *divmod(high, 1 << 64)] for low, high in self.ranges["low", "high"].rows()
-        ]
-        return np.array(halves, np.uint64).reshape(-1, 4)
+        base = pl.lit(1 << 64, pl.UInt128)
+        halves = (half for end in map(pl.col, ("low", "high")) for half in (end // base, end % base))
+        table = self.ranges.select(half.cast(pl.UInt64).alias(str(n)) for n, half in enumerate(halves))
+        return np.array(table.to_numpy(), np.uint64, order="C")
 
 
 NEVER_ROUTED = Networks.of(PRIVATE)

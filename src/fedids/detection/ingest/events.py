@@ -63,7 +63,7 @@ EVENT = np.dtype(
         ("conversation", "i8"),  # the source, target, port and protocol together
         ("previous", "f8"),  # when the service last answered the source
         ("sent", "f4"),  # bytes, or NaN. For a lookup, the characters before its domain.
-        ("received", "f4"),
+        ("received", "f4"),  # for a lookup, the addresses that it gave
         ("packets_sent", "f4"),
         ("packets_received", "f4"),
         ("served", "f4"),  # the source's work for others that could explain this event

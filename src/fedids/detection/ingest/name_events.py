@@ -24,6 +24,8 @@ _SIGNS = {
 }
 # Ordinary clients ask for these types. Service records have names with an underscore, whatever their type.
 _ORDINARY_TYPES = ["A", "AAAA", "HTTPS", "SVCB", "PTR", "SOA", "NS", "DS", "DNSKEY", "NAPTR"]
+_AN_ADDRESS = r"(^|[.a-z-])\d{1,3}[.-]\d{1,3}[.-]\d{1,3}[.-]\d{1,3}\."
+_REVERSED_ADDRESS = r"^((\d{1,3}\.){4}|([0-9a-f]\.){32})"
 _ENDS = ("start", "src_ip", "dst_ip", "dst_port", "sensor", "name")
 
 
@@ -43,6 +45,9 @@ def name_events(
 def _facts(names: pl.Series, knowledge: Knowledge) -> np.ndarray:
     distinct, places = distinct_values(names)
     facts = knowledge.facts(distinct.fill_null(""))
+    # A provider gives every server that it rents out a name with its address in it.
+    spells_an_address = distinct.str.contains(_AN_ADDRESS).fill_null(False).to_numpy()
+    facts["signs"][spells_an_address] &= ~np.uint32(signs.WELL_KNOWN)
     facts[distinct.is_null().to_numpy()] = 0
     return gather(facts, places)
 
@@ -70,13 +75,17 @@ def _of_lookups(
         table = lookups.select(*_ENDS, protocol=pl.lit(UDP, pl.Int32))
         made = _events(table, events.LOOKUP, facts, home, sensor)
         for_data = ~pl.col("query_type").is_in(_ORDINARY_TYPES) & ~pl.col("name").str.starts_with("_")
-        missing, answered, asks = lookups.select(
+        missing, answered, asks, of_an_address = lookups.select(
             missing=(pl.col("response") == "NXDOMAIN").fill_null(False),
             answered=(pl.col("response") == "NOERROR").fill_null(False),
             asks=for_data.fill_null(False),
+            of_an_address=pl.col("name").str.contains(_REVERSED_ADDRESS),
         )
         made["flags"] |= events.FAILED * missing.to_numpy() + events.ANSWERED * answered.to_numpy()
         made["signs"][asks.to_numpy()] |= signs.ASKS_FOR_DATA
+        # A blocklist is asked about one address after another, often with a long key in each name.
+        made["signs"][of_an_address.to_numpy() & (facts["signs"] & signs.UNKNOWN == 0)] |= signs.WELL_KNOWN
+        made["received"] = counts[public]
         made["peer"], made["sent"] = facts["domain"], facts["prefix"] - 1.0
         yield table, made
 

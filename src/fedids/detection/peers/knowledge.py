@@ -25,8 +25,10 @@ FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", 
 _SUFFIX, _WILDCARD, _EXCEPTION, _PRIVATE = (1 << bit for bit in range(4))
 # Under a suffix of these kinds, customers run programs, choose their addresses, or only have accounts.
 _PLATFORM, _DYNAMIC, _ACCOUNTS = (1 << bit for bit in range(4, 7))
-_KNOWN_DOMAIN, _KNOWN_NAME, _TRUSTED, _OPEN_SITE, _ADDRESS_CHECK = (1 << bit for bit in range(7, 12))
-_MEANING = np.uint64((1 << 12) - 1)
+_KNOWN_DOMAIN, _KNOWN_NAME, _TRUSTED, _OPEN_SITE, _ADDRESS_CHECK, _VENDORS_OWN = (
+    1 << bit for bit in range(7, 13)
+)
+_MEANING = np.uint64((1 << 13) - 1)
 # The seed differs in each process, so that nobody can work out a name that passes for a listed one.
 _SEED = np.uint64(secrets.randbits(64))
 _DOT = ord(".")
@@ -34,6 +36,7 @@ _DOT = ord(".")
 _POPULAR, _RANKED, _OFTEN_ASKED = "tranco10k", "tranco", "cisco_top20k"
 _VENDORS = ("google", "microsoft", "microsoft-office365", "microsoft-win10-connection-endpoints")
 _DYNAMIC_DNS, _ABUSED, _ADDRESS_CHECKS = "dynamic-dns", "lots-project", "whats-my-ip"
+_RESOLVERS = ("public-dns-v4", "public-dns-v6")
 _NEVER_PUBLIC = ("arpa", "local", "localdomain", "lan", "home", "internal", "corp")
 
 
@@ -50,6 +53,10 @@ class Knowledge:
         """A row of `FACTS` for each of these names, which are in lower case and not null."""
         facts = np.zeros(len(names), FACTS)
         _look_up(*joined_bytes(names), self._table, _ranked(), _SEED, facts)
+        # An address that a proxy was asked for is its own domain.
+        if (is_address := names.str.contains(r":|\.\d+$").to_numpy()).any():
+            facts["domain"][is_address], facts["prefix"][is_address] = facts["name"][is_address], 0
+            facts["signs"][is_address] = signs.NAMED | signs.UNKNOWN
         return facts
 
     def domains(self, names: Sequence[str]) -> list[str]:
@@ -68,11 +75,12 @@ class Knowledge:
 
     @cached_property
     def vendor_bounds(self) -> np.ndarray:
-        """Those ranges, as `Networks.bounds`."""
+        """The addresses that clients call without a name: those ranges, and public resolvers."""
         listed = pl.DataFrame(
             vendors.service_ranges(), dict.fromkeys(("low", "high"), pl.UInt128), orient="row"
         )
-        return Networks(pl.concat([listed, self._own_networks.ranges])).bounds
+        resolvers = ranges_of(pl.Series([one for name in _RESOLVERS for one in vendors.warning_list(name)]))
+        return Networks(pl.concat([listed, resolvers, self._own_networks.ranges])).bounds
 
     @cached_property
     def _table(self) -> np.ndarray:
@@ -100,7 +108,8 @@ def _listed() -> np.ndarray:
     # too, and the public suffix list tells where its customers run programs.
     shared = {entry[1:] for entry in abused if entry[0] == "."}
     lists = {
-        _KNOWN_DOMAIN: [*popular, *(entry for name in _VENDORS for entry in vendors.warning_list(name))],
+        _KNOWN_DOMAIN: popular,
+        _KNOWN_DOMAIN | _VENDORS_OWN: [entry for name in _VENDORS for entry in vendors.warning_list(name)],
         _KNOWN_NAME: vendors.warning_list(_OFTEN_ASKED),
         _SUFFIX | _DYNAMIC: vendors.warning_list(_DYNAMIC_DNS),
         _SUFFIX | _PLATFORM: shared.difference(popular),
@@ -199,6 +208,9 @@ def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, fac
                 known = meaning & _KNOWN_DOMAIN
             if is_suffix and at > begin:
                 platform = (meaning | above) & (_PLATFORM | _DYNAMIC | _ACCOUNTS)
+                # A vendor keeps its own services under such suffixes too, unless attackers are known there.
+                if platform and (meaning | under) & _VENDORS_OWN and not (meaning | under) & _OPEN_SITE:
+                    platform = _ACCOUNTS
             elif labels > domain_labels:
                 known |= meaning & _KNOWN_DOMAIN
             under |= meaning if labels == 1 else meaning & ~_PRIVATE
@@ -213,7 +225,9 @@ def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, fac
             fact.signs |= signs.WELL_KNOWN | signs.OPEN_SITE * (under & _OPEN_SITE != 0)
         elif platform:
             fact.signs |= signs.TENANT | signs.HOSTED * (not platform & _DYNAMIC)
-            fact.signs |= signs.UNKNOWN * (platform != _ACCOUNTS)
+            fact.signs |= signs.UNKNOWN * (platform != _ACCOUNTS) | signs.OPEN_SITE * (
+                under & _OPEN_SITE != 0
+            )
         elif not _meaning(ranked, domain_state):
             fact.signs |= signs.UNKNOWN
         begin += lengths[row] + 1

@@ -5,7 +5,7 @@
 NAMED, WELL_KNOWN, UNKNOWN = 1 << 0, 1 << 1, 1 << 2
 TENANT = 1 << 3  # it lies under a domain in which anybody can get a name
 HOSTED = 1 << 4  # and the platform, not the tenant, chooses its addresses
-OPEN_SITE = 1 << 5  # it is well known, but anybody can keep files there
+OPEN_SITE = 1 << 5  # anybody can keep files there, and attackers are known to
 ADDRESS_CHECK = 1 << 6  # it tells a client its own public address
 NOT_PUBLIC = 1 << 7
 OF_THE_NAME = (1 << 8) - 1

@@ -29,7 +29,9 @@ def observe(first: int, answers: Table, batch: Any) -> int:
         if event.kind == events.ANSWER:
             answer = renewed(answers, key, event, limits.NAME_LASTS)
             # Some clients follow a name's aliases themselves, and look up only its CDN's name again.
-            known = event.signs & (signs.UNKNOWN | signs.HOSTED) != signs.UNKNOWN
+            # That is believed of a CDN that attackers are not known to rent.
+            is_alias = event.signs & (signs.HOSTED | signs.OPEN_SITE) == signs.HOSTED
+            known = is_alias or not event.signs & (signs.UNKNOWN | signs.TENANT)
             answer.signs |= signs.RESOLVED_HERE | signs.KNOWN_HERE * known
         else:
             event.signs |= find(answers, key, event.end).signs

@@ -25,7 +25,7 @@ def note_relaying(windows: Windows, event: Record) -> None:
     elif event.signs & signs.PROXIED and event.kind == events.CONNECTION:
         add(windows, key_of(event, topics.PROXIED_FLOWS, event.target), event, DAY, 1.0)
     elif event.kind == events.LOOKUP:
-        event.signs |= signs.RELAYED * (event.roles & roles.FORWARDER != 0)
+        event.signs |= signs.RELAYED * (event.roles & (roles.FORWARDER | roles.RELAY) != 0)
     elif event.roles & roles.RELAY and events.is_outbound(event):
         if event.name:
             relayed = has_member(
@@ -43,7 +43,7 @@ def note_fingerprint(windows: Windows, event: Record) -> None:
     if event.kind == events.CLAIM:
         add_distinct(windows, key, event.source, event, limits.USERS_WINDOW).figures[0] += 1
         add_distinct(windows, everybody, event.source, event, limits.USERS_WINDOW)
-    elif event.signs & (signs.STRANGER | signs.BARE):
+    elif event.signs & (signs.STRANGER | signs.BARE | signs.DISPUTED):
         users = add_distinct(windows, key, event.source, event, limits.USERS_WINDOW)
         hosts = total(windows, everybody, event, limits.USERS_WINDOW)
         if (

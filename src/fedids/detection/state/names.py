@@ -37,6 +37,7 @@ _AT_THE_START = 10 * MINUTE
 _SLACK = MINUTE
 # A claim comes within this time of the start of its flow.
 _HANDSHAKE = 2.0
+_DNS_PORTS = (ports.DNS, 853)
 _BAD_CERTIFICATE = signs.SELF_SIGNED | signs.WRONG_CERTIFICATE
 
 
@@ -61,7 +62,9 @@ def observe(
     elif event.kind == events.LOOKUP:
         _use_domain(names, event)
     elif event.kind == events.CLAIM:
-        late, event.signs = event.signs & signs.LATE, event.signs & ~signs.LATE
+        # A proxy has a client's flows all the time, so only the lag of the log shows that one has been read.
+        late = event.signs & signs.LATE or not event.signs & signs.PROXIED
+        event.signs &= ~signs.LATE
         is_first = _learn_claim(names, event)
         if (
             late
@@ -139,7 +142,9 @@ def _learn_claim(names: Table, event: Record) -> bool:
         claim.signs |= event.signs & signs.OF_THE_NAME
     claim.signs |= event.signs & ~signs.OF_THE_NAME
     claim.client = event.client or claim.client
-    if event.signs & (signs.NAMED | signs.PROXIED) == signs.NAMED and events.is_outbound(event):
+    if event.signs & (signs.NAMED | signs.PROXIED | signs.NOT_PUBLIC) == signs.NAMED and events.is_outbound(
+        event
+    ):
         address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
         if not address.notes & _RESOLVED:
             address.name, address.domain = event.name, event.domain
@@ -184,19 +189,25 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
     if opened and not event.flags & events.FAILED and not address.notes & _COUNTED:
         address.notes |= _COUNTED
         asker.peers, asker.resolved = asker.peers * _FADING + 1, asker.resolved * _FADING + resolved
+    if event.signs & signs.NOT_PUBLIC and not resolved:  # such as localhost, which names nobody out there
+        event.name = event.domain = 0
+        event.signs = event.signs & ~signs.OF_THE_NAME | signs.BARE * (not event.flags & events.UNROUTED)
     if not event.signs & signs.NAMED and (resolved or not event.signs & signs.BARE):
         event.name, event.domain = address.name, address.domain
         event.signs |= address.signs
     elif resolved and address.signs & signs.UNKNOWN:
         _domain(names, address.domain, event).signs |= signs.IN_USE
-    if not resolved:  # anybody can send a proxy's request to a server of their own
+    if (
+        not resolved or address.signs & signs.UNKNOWN
+    ):  # anybody can send a proxy's request to a server of their own
         event.signs &= ~signs.PROXIED
     # A host may use encrypted DNS, or a resolver that the sensor does not see.
     visible = asker.resolved + 0.5 >= max(
         thresholds.looked_up_peers, thresholds.looked_up_share * asker.peers
     )
     cached = address.time < asker.first + _AT_THE_START and event.start < asker.first + thresholds.cached_for
-    unknown_here = not (resolved or event.signs & signs.RESOLVED_HERE)
+    # Nobody can look up the resolver that it needs for that.
+    unknown_here = not (resolved or event.signs & signs.RESOLVED_HERE or event.dst_port in _DNS_PORTS)
     # That an answer is absent counts only once the host's DNS log has passed the first call.
     absent = opened and unknown_here and asker.latest > address.time
     if event.signs & signs.NAMED:
@@ -218,6 +229,8 @@ def _dispute(names: Table, address: Record, event: Record, absent: bool, visible
         return
     asked = find(names, _key(event, topics.ASKED_NAMES, event.name), event.end).expires != 0
     resolved = address.notes & _RESOLVED != 0
+    if resolved and asked and address.signs & signs.HOSTED and not (certificate or event.signs & signs.PLAIN):
+        return  # the address's name may be an alias of the one that is claimed
     if resolved and not (asked or certificate or event.signs & signs.PLAIN):
         # An encrypted hello gives the name of a CDN in the place of the one that the host looked up.
         event.name, event.domain = address.name, address.domain
@@ -225,12 +238,10 @@ def _dispute(names: Table, address: Record, event: Record, absent: bool, visible
         return
     if not (certificate or resolved or (absent and (asked or visible))):
         return
-    # Programs that keep an address for ever, or have their own resolver, do so over TLS. A host that has
-    # asked for both this name and the address's may have followed an alias.
-    by_lookups = (resolved and not asked) or (
-        absent and (asked or certificate != 0 or event.signs & signs.PLAIN != 0)
-    )
-    false = not confirmed and ((visible and by_lookups) or certificate & signs.SELF_SIGNED != 0)
+    # Programs that keep an address for ever, or have their own resolver, do so over TLS with a good
+    # certificate. The lookups then take the name's standing, but are no evidence against the host.
+    by_lookups = visible and (resolved or absent) and (certificate != 0 or event.signs & signs.PLAIN != 0)
+    false = not confirmed and (by_lookups or certificate & signs.SELF_SIGNED != 0)
     event.signs = event.signs & ~signs.OF_THE_NAME | signs.DISPUTED | signs.FALSE_NAME * false
     event.domain = 0
 

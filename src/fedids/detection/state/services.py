@@ -88,7 +88,7 @@ def observe(services: Table, windows: Windows, event: Record) -> None:
 def observe_domain(windows: Windows, event: Record) -> None:
     """Count a domain's user. Sources that may be forged, and those that only relay, make nothing popular."""
     summary = add(windows, key_of(event, topics.DOMAIN_USERS, event.domain), event, limits.USERS_WINDOW, 0.0)
-    if event.owner and not event.signs & signs.RELAYED:
+    if event.owner and not (event.signs & signs.RELAYED or event.roles & roles.RELAY):
         add_distinct(windows, summary.key, event.source, event, limits.USERS_WINDOW)
 
 
@@ -180,7 +180,9 @@ def _count_others(service: Record, itself: bool, windows: Windows, context: Any,
     hosts = total(windows, key_of(event, topics.SITE_HOSTS, 0), event, DAY)
     if hosts > 1:
         context.notes |= AMONG_OTHERS
-    if context.users == 0 and hosts >= thresholds.rare_among:
+    # A name that is popular on the Internet is not made doubtful by having one user here.
+    is_ordinary = event.signs & (signs.NAMED | signs.UNKNOWN) == signs.NAMED
+    if context.users == 0 and hosts >= thresholds.rare_among and not is_ordinary:
         context.notes |= RARE
     if context.users >= max(thresholds.popular_among, thresholds.popular_share * hosts, context.accomplices):
         context.notes |= POPULAR

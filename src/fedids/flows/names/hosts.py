@@ -29,6 +29,12 @@ def host_name(written: pl.Expr) -> pl.Expr:
     return pl.when(~name.str.contains(_NO_NAME)).then(name)
 
 
+def proxied_address(written: pl.Expr) -> pl.Expr:
+    """The address that a request asks a proxy for, less any port and brackets, or null."""
+    host = written.str.to_lowercase().str.extract(r"^\[?(.*?)(\](:\d*)?|:\d*)?$")
+    return pl.when(host.str.contains(_ADDRESS)).then(host)
+
+
 def items(written: pl.Expr) -> pl.Expr:
     """The items of a list that is written with commas or in JSON, in lower case."""
     return written.str.to_lowercase().str.split(",").list.eval(pl.element().str.strip_chars(_LIST_MARKS))

@@ -7,7 +7,7 @@ import polars as pl
 from fedids.flows.cells import Spelling, convert_cells, inputs_of
 from fedids.flows.format import NameRecords
 from fedids.flows.names.answers import Queries
-from fedids.flows.names.hosts import answered_addresses, domain_name, host_name
+from fedids.flows.names.hosts import answered_addresses, domain_name, host_name, proxied_address
 from fedids.flows.names.leases import Leases
 from fedids.flows.record import NAMES, NO_NAMES
 from fedids.flows.shapes.shape import Cells, Header, Needs, all_needs
@@ -125,12 +125,15 @@ def _converted(
 def _in_columns(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
     """The rows in the columns and spellings of `NAMES`, followed by the columns that steer the reading."""
     spell = host_name if kind in ("tls", "http") else domain_name
+    name = spell(pl.col("name"))
+    if "proxied" in rows and rows["proxied"].any():  # nothing else in the record tells the peer
+        name = pl.coalesce(name, pl.when("proxied").then(proxied_address(pl.col("name"))))
     lacking = {name: null for name, null in _NULLS.items() if name not in rows}
     lacking |= {"kind": pl.lit(kind), "answers": pl.lit([], NAMES["answers"])}
     shaped = (
         rows.lazy()
         .with_columns(**lacking)
-        .with_columns(_VALID_PORTS, name=spell(pl.col("name")))
+        .with_columns(_VALID_PORTS, name=name)
         .select(*NAMES, "position", *(name for name in _STEERING if name in rows))
         .collect(engine="in-memory")
     )

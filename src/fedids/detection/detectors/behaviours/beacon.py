@@ -29,7 +29,10 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
         rhythm.note_duration(ring, event)
         seconds = conversation.last - conversation.first
         about = rhythm.about_peer(thresholds, event, seconds)
-        if conversation.received > thresholds.stream_rate * seconds:  # a player fetches parts by the clock
+        # A player fetches its parts by the clock too.
+        if conversation.received > max(
+            thresholds.stream_rate * seconds, thresholds.stream_part * conversation.flows
+        ):
             about &= ~(signs.STRANGER | signs.BARE)
         if ring.calls >= ring.due:
             conversation.timer |= (

@@ -20,7 +20,9 @@ KIND = marks.kind(topics.DNS_BEACON, "botnet", marks.NO_PEER | marks.OF_A_SERVIC
 
 @inlined
 def observe(windows: Windows, table: Table, rings: Table, event: Record, scratch: Any) -> None:
-    if event.signs & (signs.UNKNOWN | signs.HOSTED | signs.IN_USE) != signs.UNKNOWN:
+    if event.signs & (signs.UNKNOWN | signs.HOSTED) != signs.UNKNOWN:
+        return
+    if event.signs & (signs.IN_USE | signs.ASKS_FOR_DATA) == signs.IN_USE:
         return
     if event.served or event.roles & (roles.RESOLVER | roles.MAIL_SERVER):
         return
@@ -33,8 +35,8 @@ def observe(windows: Windows, table: Table, rings: Table, event: Record, scratch
             rhythm.measure(thresholds, ring, rhythm.ORDINARY, True, scratch)
         shown = rhythm.current_parts(thresholds, ring, event.signs & signs.UNKNOWN)
         carries = event.signs & (signs.MANY_NAMES | signs.ASKS_FOR_DATA) != 0
-        # A client keeps asking for a name that is gone, or for the same few names under a search suffix.
-        if shown & parts.UNKNOWN_NAME and (carries or event.flags & events.ANSWERED):
+        # A client keeps asking for a name that has no address, as happens under a search suffix.
+        if shown & parts.UNKNOWN_NAME and (carries or event.received > 0):
             found = (
                 shown & (parts.REGULAR | parts.UNKNOWN_NAME | parts.MANY_CALLS) | parts.CARRIES_DATA * carries
             )

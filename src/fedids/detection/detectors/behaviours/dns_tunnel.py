@@ -34,9 +34,11 @@ def observe(windows: Windows, event: Record) -> None:
     thresholds, unknown = windows.thresholds, event.signs & (signs.UNKNOWN | signs.HOSTED) == signs.UNKNOWN
     if event.sent >= thresholds.tunnel_characters or (unknown and event.signs & signs.ASKS_FOR_DATA):
         topic, least = topics.DNS_TUNNEL, thresholds.tunnel_names
-    elif unknown and event.sent > 0 and not (event.signs & signs.IN_USE or event.flags & events.FAILED):
+    elif unknown and event.sent > 0 and not event.flags & events.FAILED:
         # A search suffix gets many short names too, but those do not exist.
         topic, least = topics.SHORT_NAMES, thresholds.short_tunnel_names
+        if event.signs & signs.IN_USE:
+            least = thresholds.names_in_use
     else:
         return
     summary = add_distinct(

@@ -37,7 +37,7 @@ def observe(windows: Windows, event: Record) -> None:
         KIND,
         summary,
         event,
-        1.25 if unlike else 1.0 * (figures[_BYTES] >= thresholds.icmp_bytes),
+        1.25 if unlike else 0.5 * (figures[_BYTES] >= thresholds.icmp_bytes),
         DAY,
     )
 

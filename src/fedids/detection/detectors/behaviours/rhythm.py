@@ -106,7 +106,9 @@ def _parts_of(thresholds: Record, period: float, size: float, timer: float, call
     if found & (parts.UNKNOWN_NAME | parts.FALSE_NAME | parts.NEVER_LOOKED_UP):
         found |= parts.PERSISTENT * persistent
     elif persistent:  # where nothing is known against the peer, the timing has to stand in for that
-        found |= parts.NO_TIMER * (same and not timer) | parts.FAST * (many and same and fast)
+        found |= parts.NO_TIMER * (same and not timer) | parts.FAST * (
+            many and same and fast and not (timer and about & signs.NAMED)
+        )
         if (
             many
             and fast
@@ -141,6 +143,7 @@ def burst_parts(thresholds: Record, ring: Record, about: int, scratch: Any) -> i
         _same_size(thresholds, _copy_calls(ring, scratch), 0.0, scratch),
         ring.figures[CALL_SHARE] > 0,
     )
+    regular &= ring.figures[PERIOD] >= 2  # quicker flows are cut into calls by the clock
     if not (size or regular):
         return 0
     if not regular:
