@@ -213,7 +213,7 @@ def with_real_lookup(site):
     [
         lambda: Site().call(hourly_poll(), **get(FAMOUS)),
         lambda: with_real_lookup(Site()).call(hourly_poll(), resolved="q7z.cloudfront.net", **get(FAMOUS)),
-        lambda: Site().call(hourly_poll(), resolved=RARE, **get(FAMOUS, f"http://{FAMOUS}/")),
+        lambda: Site().call(hourly_poll(), **get(FAMOUS, f"http://{FAMOUS}/")),
         lambda: Site().call(hourly_poll(), resolved=RARE, **get(FAMOUS)),
         lambda: Site(looks_up=False).call(
             hourly_poll(), server_name=FAMOUS, validation_status="self signed certificate"
@@ -238,9 +238,10 @@ def test_a_known_name_in_a_handshake_gives_way_to_the_one_that_was_looked_up(tmp
         (True, {}, "medium"),
         (True, {"resolved": FAMOUS, "sni_matches_cert": False}, "medium"),
         (False, {}, "low"),
+        (True, {"resolved": RARE, "method": "CONNECT", "host": FAMOUS, "uri": f"{FAMOUS}:443"}, "medium"),
         (True, {"resolved": "e7.q7z.akamaiedge.net"}, "low"),
     ],
-    ids=["not looked up", "wrong certificate", "encrypted DNS", "a CDN's alias"],
+    ids=["not looked up", "wrong certificate", "encrypted DNS", "an unknown proxy", "a CDN's alias"],
 )
 def test_a_well_known_name_that_is_only_doubted_earns_nothing(looks_up, more, severity, tmp_path):
     (found,) = Site(looks_up).call(clock(37, 4, start=1800), server_name=FAMOUS, **more).incidents(tmp_path)

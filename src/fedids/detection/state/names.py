@@ -197,10 +197,11 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
         event.signs |= address.signs
     elif resolved and address.signs & signs.UNKNOWN:
         _domain(names, address.domain, event).signs |= signs.IN_USE
-    if (
-        not resolved or address.signs & signs.UNKNOWN
-    ):  # anybody can send a proxy's request to a server of their own
+    # Anybody can send a proxy's request to a server of their own.
+    if not resolved:
         event.signs &= ~signs.PROXIED
+    elif event.signs & signs.PROXIED and address.signs & signs.UNKNOWN:
+        event.signs &= ~signs.WELL_KNOWN
     # A host may use encrypted DNS, or a resolver that the sensor does not see.
     visible = asker.resolved + 0.5 >= max(
         thresholds.looked_up_peers, thresholds.looked_up_share * asker.peers
