@@ -106,7 +106,7 @@ class _Cache(NullCache):
 def _tell_once() -> None:
     if sys.stderr and sys.stderr.isatty():
         print(
-            "fedids: compiling for this processor. That takes up to a minute, and only once.", file=sys.stderr
+            "fedids: compiling for this processor. That takes about a minute, and only once.", file=sys.stderr
         )
 
 
