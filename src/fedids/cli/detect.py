@@ -35,7 +35,9 @@ def detect(
     settings: SettingsFile = None,
     indicators: Annotated[
         list[Path] | None,
-        typer.Option(metavar="FILE", help="Addresses to watch for: a list, CSV, STIX or MISP. Repeat it."),
+        typer.Option(
+            metavar="FILE", help="Addresses and domains to watch for: a list, CSV, STIX or MISP. Repeat it."
+        ),
     ] = None,
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep reading as logs grow and rotate, or files arrive.")

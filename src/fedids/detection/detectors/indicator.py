@@ -5,10 +5,8 @@ from collections.abc import Iterator
 import polars as pl
 
 from fedids.detection.detector import Batch, Finding
-from fedids.detection.incidents import INDICATOR, KINDS
+from fedids.detection.incidents import INDICATOR, KINDS, LISTED_LOOKUP
 from fedids.detection.incidents.severity import strength_of
-
-LOOKUPS = "listed-lookup"
 
 
 def detect(batch: Batch) -> Iterator[Finding]:
@@ -45,4 +43,4 @@ def of_lookups(batch: Batch) -> Iterator[Finding]:
     )
     if flows.height:
         title, text = "Lookup of a listed name", "to a resolver asked for a listed name"
-        yield Finding(INDICATOR, title, text, strength_of(kind.severity), flows, LOOKUPS, least_flows=1)
+        yield Finding(INDICATOR, title, text, strength_of(kind.severity), flows, LISTED_LOOKUP, least_flows=1)

@@ -11,6 +11,7 @@ import pydantic_core
 from fedids.core.text import counted
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
+LISTED_LOOKUP = "listed-lookup"
 # The detectors whose findings are a model's opinion.
 OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
 SEVERITIES = ("low", "medium", "high", "critical")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from fedids.detection.detectors.behaviours import BEHAVIOURS
-from fedids.detection.incidents import INDICATOR, OF_THE_MODEL, Incident
+from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, OF_THE_MODEL, Incident
 from fedids.detection.incidents.severity import severity_of, weight_of
 
 # An incident takes findings for a day, so those that began within two may have flows within one.
@@ -18,7 +18,7 @@ _BUILT_IN = {
     *OF_THE_MODEL,
     INDICATOR,
     "refused-indicator",
-    "listed-lookup",
+    LISTED_LOOKUP,
     *(behaviour.name for behaviour in BEHAVIOURS.values()),
 }
 

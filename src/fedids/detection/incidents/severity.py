@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fedids.detection.incidents import INDICATOR, SEVERITIES, Incident
+from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, SEVERITIES, Incident
 from fedids.detection.limits import MANY_FLOWS
 
 _FEW_FLOWS_STRENGTH = 0.25
@@ -13,7 +13,7 @@ _ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
 _SAME_SIGN = {
     **dict.fromkeys(("rotation", "chain", "icmp-tunnel"), "beacon"),
     "dns-beacon": "dns-tunnel",
-    "listed-lookup": INDICATOR,
+    LISTED_LOOKUP: INDICATOR,
     "recognised-calls": "classifier",
 }
 

@@ -14,9 +14,10 @@ import polars as pl
 
 from fedids.core.compiled import compiled, inlined
 from fedids.detection import vendors
+from fedids.detection.incidents.name_patterns import plain_name
 from fedids.detection.ingest.addresses import Networks, numbers_of, ranges_of
 from fedids.detection.peers import signs
-from fedids.features.keys import joined_bytes, mix
+from fedids.features.keys import GOLDEN, joined_bytes, mix
 
 FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", "u4")])
 """The keys of a name and of its registered domain, the bytes before that domain, and the name's signs."""
@@ -126,12 +127,7 @@ def _suffix_rules() -> Iterator[np.ndarray]:
     text = files("publicsuffixlist").joinpath("public_suffix_list.dat").read_text("utf-8")
     for part, platform in zip(text.split("===BEGIN PRIVATE DOMAINS==="), (0, _PLATFORM), strict=True):
         rules = [line.split()[0] for line in part.splitlines() if line.strip() and line[:2] != "//"]
-        rules += [
-            ".".join(
-                label if label.isascii() else f"xn--{label.encode('punycode').decode()}" for label in labels
-            )
-            for labels in (rule.split(".") for rule in rules if not rule.isascii())
-        ]
+        rules += [plain_name(rule) for rule in rules if not rule.isascii()]
         yield _entries((rule for rule in rules if rule[0] not in "*!"), _SUFFIX | platform)
         yield _entries((rule for rule in rules if rule[0] == "*"), _WILDCARD | platform)
         yield _entries((rule[1:] for rule in rules if rule[0] == "!"), _EXCEPTION)
@@ -152,7 +148,7 @@ def _ranked() -> np.ndarray:
 
 @inlined
 def _hashed(state: Any, byte: Any) -> Any:
-    state = (state ^ np.uint64(byte)) * np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ np.uint64(byte)) * GOLDEN
     return state ^ state >> np.uint64(29)
 
 

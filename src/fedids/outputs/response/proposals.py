@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fedids.core.text import counted, printable
-from fedids.detection.incidents import INDICATOR, SEVERITIES, Evidence, Incident
+from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, SEVERITIES, Evidence, Incident
 from fedids.detection.incidents.name_patterns import LISTED_DOMAIN
 from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
@@ -13,7 +13,6 @@ from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
 # In these families a flow's destination is the victim, and blocking it would finish the attacker's job.
 _ATTACKS_ON_THE_PEER = ("scan", "dos", "brute-force", "web-attack", "exploit")
 _FEW_PEERS = 5
-_LISTED_LOOKUP = "listed-lookup"
 _DNS_PORTS = (53, 853)
 
 
@@ -37,7 +36,7 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
     sources = [host] if incident.role == "source" else peers
     inside = [address for address in ends if site.is_home(address)]
     # A resolver or a mail filter looks up listed names for others, and a lookup alone reaches no attacker.
-    if {evidence.detector for evidence in incident.evidence} == {_LISTED_LOOKUP}:
+    if {evidence.detector for evidence in incident.evidence} == {LISTED_LOOKUP}:
         return
     for address in dict.fromkeys(ends):
         if severe and address in sources and not site.protects("isolate", address, incident):

@@ -21,7 +21,7 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
     thresholds = windows.thresholds
     if conversation.calls < EARLY_CALLS:
         return
-    thresholds, ring, found = windows.thresholds, conversations.ring_of(rings, conversation, event), 0
+    ring, found = conversations.ring_of(rings, conversation, event), 0
     # TCP calls that all fail are a behaviour of their own.
     if events.is_tcp(event) and conversation.failed == conversation.flows:
         return

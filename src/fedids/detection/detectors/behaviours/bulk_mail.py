@@ -48,7 +48,7 @@ def observe(windows: Windows, event: Record) -> None:
     figures[_REFUSED] += ((event.flags & events.FAILED != 0) - figures[_REFUSED]) / figures[_CONNECTIONS]
     bulk = lately >= thresholds.mail_servers_an_hour or networks >= thresholds.mail_servers_a_day
     explained = event.roles & roles.MAIL_SERVER or (
-        delivers_mail(windows.thresholds, event)
+        delivers_mail(thresholds, event)
         and figures[_SERVERS] <= thresholds.explained_by_a_client * event.served
     )
     marks.conclude(windows, KIND, summary, event, 2.0 if bulk and not explained else 0.0, DAY)

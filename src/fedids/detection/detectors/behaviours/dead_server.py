@@ -58,7 +58,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     periods, strength = sum_of(summary.values), 0.0
     hammers = figures[_ALL_FAILURES] >= thresholds.dead_calls and periods >= 3
     # The peers of a host that shares files come and go.
-    unusual = rhythm.is_unusual(windows.thresholds, event, conversation.last - conversation.first)
+    unusual = rhythm.is_unusual(thresholds, event, conversation.last - conversation.first)
     excused = event.flags & ports.UNUSUAL and not unusual
     if (
         (periods >= thresholds.dead_periods or hammers)

@@ -56,13 +56,13 @@ def observe(windows: Windows, event: Record) -> None:
     excused = figures[_LOWEST] > ports.HIGH and (
         figures[_CLIENT] >= 0
         or figures[_LOWEST] > ports.EPHEMERAL
-        or closed < sweep.explained_by_peers(windows.thresholds, event)
+        or closed < sweep.explained_by_peers(thresholds, event)
     )
     if (
         closed >= max(thresholds.scanned_ports, thresholds.failed_share * (closed + figures[_OPEN]))
         and not excused
     ):
-        strength, figures[_CLOSED] = sweep.strength_of(windows.thresholds, closed, event), closed
+        strength, figures[_CLOSED] = sweep.strength_of(thresholds, closed, event), closed
     marks.conclude(windows, KIND, summary, event, strength, DAY)
 
 

@@ -56,7 +56,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     figures[_LATEST] = minute
     calls, share = sum_of(summary.values), figures[_SURE] / figures[_ALL]
     if event.flags & ports.UNUSUAL:  # calls to peers that have left look like a botnet's to any model
-        counts = rhythm.is_unusual(windows.thresholds, event, 0.0) and share >= thresholds.recognised_share
+        counts = rhythm.is_unusual(thresholds, event, 0.0) and share >= thresholds.recognised_share
     else:  # a browser opens several connections at once, and its calls vary more than a bot's
         counts = figures[_MINUTES] >= thresholds.web_minutes and share >= thresholds.web_share
     strength = 0.0

@@ -59,7 +59,7 @@ def observe(windows: Windows, event: Record) -> None:
     pooled = event.flags & events.HOUSEKEEPING and events.is_outbound(event)
     if silent >= max(
         thresholds.pooled_hosts if pooled else thresholds.swept_hosts,
-        explained_by_peers(windows.thresholds, event),
+        explained_by_peers(thresholds, event),
     ):
         answering = total(windows, answers, event, DAY)
         if silent >= thresholds.failed_share * (silent + answering):
