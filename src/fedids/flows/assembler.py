@@ -77,7 +77,8 @@ class Assembler:
             cells = self.mapper.respell(cut_again())
             found = self._names.find(cells, self.mapper.spelling)
         names = self._names.add(cells, found, self.mapper.spelling)
-        return replace(flows, names=names, ongoing=mapped.ongoing)
+        records = None if flows.records is None else mapped.table
+        return replace(flows, names=names, ongoing=mapped.ongoing, records=records)
 
     def reject(self, why: str) -> Flows:
         """Count a record that could not even be cut into cells."""
@@ -109,7 +110,11 @@ class Assembler:
             return flows
         replies = table.select("row", "reply").explode("reply").drop_nulls()
         return replace(
-            flows, table=table.drop("reply"), tally=replace(tally, rows=table.height), replies=replies
+            flows,
+            table=table.drop("reply"),
+            tally=replace(tally, rows=table.height),
+            replies=replies,
+            records=table.select("row").clear() if self._options.activity else None,
         )
 
     def _warn(self, subject: str, message: str) -> None:

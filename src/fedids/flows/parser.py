@@ -189,6 +189,7 @@ def join(batches: list[Flows]) -> Flows:
     """Batches as one. Columns that some lack are null there."""
     if len(batches) == 1:
         return batches[0]
+    records = [batch.records for batch in batches if batch.records is not None]
     return Flows(
         pl.concat([batch.table for batch in batches], how="diagonal"),
         "+".join(dict.fromkeys(batch.format for batch in batches)),
@@ -198,4 +199,7 @@ def join(batches: list[Flows]) -> Flows:
         pl.concat(batch.names for batch in batches),
         pl.concat([batch.ongoing for batch in batches], how="diagonal"),
         "+".join(dict.fromkeys(batch.edition for batch in batches if batch.edition)) or None,
+        records=pl.concat(records, how="diagonal") if records else None,
+        actions=pl.concat(batch.actions for batch in batches),
+        forgeable=any(batch.forgeable for batch in batches),
     )

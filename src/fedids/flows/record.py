@@ -46,14 +46,18 @@ sent a body. `program` says that the reply was an executable or a script. `finge
 JA4 or JA3. `wrong_certificate` says that the server's certificate is not for the name. `quic` marks a
 handshake from a log of QUIC.
 """
-ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes", "src_mac")
+ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes", "src_mac", "sampling_rate")
 """Columns that only detection reads, and that a format may lack. They are no inputs of a model.
 
 `sensor` names the device that saw a flow. `syn` is true if the log shows that the source opened the
 connection with a SYN. `sent_bytes` is `src_bytes`, or more where the log shows that the sensor missed some.
 `src_mac` is the MAC address that the source's frames came from, in lower case with colons.
+`sampling_rate` is N if the sensor saw one packet in N. The counts have already been multiplied by it.
 """
+ACTIONS: Mapping[str, pl.DataType] = {name: RECORD[name] for name in ("start", "src_ip", "dst_ip")}
+"""The logins and web requests in a host's own logs."""
 NO_NAMES = pl.DataFrame(schema=NAMES)
+NO_ACTIONS = pl.DataFrame(schema=ACTIONS)
 NO_FLOWS = pl.DataFrame(schema={name: dtype for name, dtype in COMMON.items() if name != "label"})
 NO_REPLIES = pl.DataFrame(schema={"row": pl.UInt64, "reply": pl.UInt64})
 
@@ -137,11 +141,27 @@ class Flows:
     """Connections that were still open when logged. They come again in `table` when they end."""
     edition: str | None = None
     """Which build of the tool wrote the input, where builds give one column different meanings."""
+    records: pl.DataFrame | None = field(default=None, kw_only=True)
+    """The records that have just been read, if the format's records are joined into connections.
+
+    A connection waits for its other records, and a flood cannot. These have the columns of `RECORD`, with
+    the counts of their own period alone, and where known `src_flags`, `sampling_rate` and `sensor`.
+    """
+    actions: pl.DataFrame = field(default_factory=NO_ACTIONS.clone, kw_only=True)
+    """Logins and web requests, in the columns of `ACTIONS`."""
+    forgeable: bool = field(default=False, kw_only=True)
+    """Whether the records came in datagrams, which anybody who can reach the port could have sent."""
+
+    @property
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The tables whose rows have times, each under the name of its field."""
+        tables = {name: getattr(self, name) for name in ("table", "names", "ongoing", "actions", "records")}
+        return {name: table for name, table in tables.items() if table is not None}
 
 
 def records_in(flows: Flows) -> Tally:
-    """A batch's tally, with names and open connections counted among the usable rows."""
-    return flows.tally + Tally(flows.names.height + flows.ongoing.height)
+    """A batch's tally, with names, actions and open connections counted among the usable rows."""
+    return flows.tally + Tally(flows.names.height + flows.ongoing.height + flows.actions.height)
 
 
 def raise_if_damaged(tally: Tally) -> None:

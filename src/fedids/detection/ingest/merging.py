@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,6 @@ Stream = Callable[[Callable[[], int]], Batches]
 """Starts a stream. Its argument tells how many bytes to read at a time."""
 
 STREAMS_AT_ONCE = 32
-_TABLES = ("table", "names", "ongoing")
 _BYTES_A_ROW, _MOST_BATCHES = 128, 64
 _DAY, _YEAR_1990 = 86_400, 631_152_000
 
@@ -65,7 +65,7 @@ def _group_bytes() -> int:
 
 def time_reached(flows: Flows, share: float) -> float | None:
     """The event time, in seconds, that this share of a batch's rows has reached. None if they have none."""
-    times = np.concatenate([_times(getattr(flows, name)) for name in _TABLES])
+    times = np.concatenate(list(map(_times, flows.tables.values())))
     times = times[np.isfinite(times)]
     return _ranked(times, int(share * (len(times) - 1))) if len(times) else None
 
@@ -74,7 +74,7 @@ def time_reached(flows: Flows, share: float) -> float | None:
 class _Batch:
     flows: Flows
     times: list[Times]
-    """Of each of `_TABLES`."""
+    """Of each of `Flows.tables`."""
 
     @property
     def rows(self) -> int:
@@ -82,7 +82,7 @@ class _Batch:
 
     @property
     def layout(self) -> tuple[object, ...]:
-        return self.flows.format, self.flows.edition, self.flows.table.columns
+        return self.flows.format, self.flows.edition, self.flows.table.columns, len(self.times)
 
 
 class _Buffer:
@@ -111,7 +111,7 @@ class _Buffer:
                 self._ended = True
             else:
                 self.batches.append(
-                    _Batch(flows, [_times(getattr(flows, n)) for n in _TABLES]) if flows else None
+                    _Batch(flows, list(map(_times, flows.tables.values()))) if flows else None
                 )
 
     def take_end_of_file(self) -> bool:
@@ -128,12 +128,12 @@ class _Buffer:
 
     def take(self, horizon: float) -> Flows | None:
         """The next piece of the present file, or None if its time has not come."""
-        counts = [
-            sum(int(np.count_nonzero(batch.times[n] <= horizon)) for batch in self.batches if batch)
-            for n in range(len(_TABLES))
-        ]
         front = self._front()
         times = [np.concatenate(own) for own in zip(*(batch.times for batch in front), strict=True)]
+        counts = [0] * len(times)
+        for batch in filter(None, self.batches):
+            for n, own in enumerate(batch.times[: len(times)]):
+                counts[n] += int(np.count_nonzero(own <= horizon))
         given = [min(count, len(own)) for count, own in zip(counts, times, strict=True)]
         # Names of the next file may be due before this one's last flows, which must then make way.
         if any(counts) and not any(given):
@@ -157,11 +157,11 @@ class _Buffer:
 
 def _cut(flows: Flows, counts: list[int]) -> tuple[Flows, Flows]:
     """The first rows of each table, which take the count of rejected records along, and the other rows."""
-    table, names, ongoing = (getattr(flows, name) for name in _TABLES)
-    first, second, third = counts
-    left = table.height - first
-    piece = replace(flows, table=table[:first], names=names[:second], ongoing=ongoing[:third])
-    rest = replace(flows, table=table[first:], names=names[second:], ongoing=ongoing[third:])
+    cuts = list(zip(flows.tables.items(), counts, strict=True))
+    firsts: dict[str, Any] = {name: table[:count] for (name, table), count in cuts}
+    others: dict[str, Any] = {name: table[count:] for (name, table), count in cuts}
+    piece, rest = replace(flows, **firsts), replace(flows, **others)
+    left = rest.table.height
     return (
         replace(piece, tally=replace(flows.tally, rows=flows.tally.rows - left)),
         replace(rest, tally=Tally(left), replies=NO_REPLIES),

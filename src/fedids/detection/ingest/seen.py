@@ -15,12 +15,14 @@ from fedids.core.compiled import compiled
 from fedids.detection.store import Store
 from fedids.flows import RECORD, Flows, Tally
 from fedids.flows.format import ICMP
+from fedids.flows.record import NO_FLOWS, NO_REPLIES
 
 _ROWS_A_MARK = 1024
 # The key in a saved position of each running checksum, and its columns where they are not a flow's.
 _CHAINS = {
     **dict.fromkeys(("chain", "names", "ongoing"), ()),
     "further names": ("start", "src_ip", "client_port", "dst_ip", "dst_port", "kind", "quic"),
+    **dict.fromkeys(("actions", "records"), ("start", "src_ip", "dst_ip")),
 }
 # Stored marks of names cover only these rows, so the other rows have a running checksum of their own.
 _IS_LOOKUP_OR_SERVER_NAME = (pl.col("kind") == "dns") | (
@@ -94,17 +96,20 @@ class Seen:
 
     def fresh(self, flows: Flows, *, more: bool) -> Flows:
         """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
-        self._last = Flows(flows.table.clear(), flows.format, flows.source, Tally(), edition=flows.edition)
+        emptied: dict[str, Any] = {name: table.clear() for name, table in flows.tables.items()}
+        self._last = replace(flows, tally=Tally(), replies=NO_REPLIES, **emptied)
         names, further = _divided(flows.names)
-        tables = flows.table, names, flows.ongoing, further
-        table, names, ongoing, further = (
+        records = NO_FLOWS if flows.records is None else flows.records
+        tables = flows.table, names, flows.ongoing, further, flows.actions, records
+        table, names, ongoing, further, actions, records = (
             rows.fresh(own, more) for rows, own in zip(self._tables.values(), tables, strict=True)
         )
         if further.height:
             names = (
                 pl.concat([names, further]).sort("start", maintain_order=True) if names.height else further
             )
-        return replace(flows, table=table, names=names, ongoing=ongoing)
+        flows = replace(flows, table=table, names=names, ongoing=ongoing, actions=actions)
+        return flows if flows.records is None else replace(flows, records=records)
 
     def release(self) -> list[Flows]:
         """The rows that wait, now that no more are to come."""
@@ -201,7 +206,7 @@ class _SeenRows:
         timeless = "start" not in table.columns
         names = sorted(name for name in table.columns if name in RECORD or (timeless and "." in name))
         if self._columns or self.checksum.whole:
-            cells = table.lazy().select(self._columns or names)
+            cells = table.lazy().select(pl.selectors.by_name(self._columns or names, require_all=False))
         else:
             cells = _identities(table, rows_before)
         is_text = [dtype == pl.String for dtype in cells.collect_schema().dtypes()]
