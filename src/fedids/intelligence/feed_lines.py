@@ -6,35 +6,55 @@ from typing import Self
 
 import polars as pl
 
-_ADDRESS_COLUMN = (
+ADDRESS_COLUMN = (
     r"(?i)^(dst|dest|destination|c2|remote)?[-_ ]?"
     r"(ip|ipv4|ipv6|(ip[-_ ]?)?addr(ess)?|network|cidr|indicator|ioc|(ioc[-_ ])?value)$"
 )
-_NAME_COLUMN = (
+NAME_COLUMN = (
     r"(?i)^(dst|dest|destination|c2|remote)?[-_ ]?"
     r"((domain|host)([-_ ]?name)?|fqdn|indicator|ioc|(ioc[-_ ])?value)$"
 )
-_TYPE_COLUMN, _URL_COLUMN, _TO_IDS_COLUMN = r"(?i)^((ioc|indicator)[-_ ]?)?type$", r"(?i)^url$", r"^to_ids$"
+TYPE_COLUMN, URL_COLUMN, _TO_IDS_COLUMN = r"(?i)^((ioc|indicator)[-_ ]?)?type$", r"(?i)^url$", r"^to_ids$"
 # A hosts file sends each of a line's names to an address that leads nowhere.
 _HOSTS_LINE = r"^(?:0\.0\.0\.0|127\.0\.0\.1|::1?)\s+"
+_PAGE = re.compile(r"(?i)\s*(<[!?a-z]|HTTP/\d)")
+_COMPLAINT = re.compile(
+    r"(?im)^(?=[^#;\n]*?[a-z]{2}:? [a-z]{2})[^#;\n]*?\b(error|denied|forbidden|unauthori[sz]ed|limit(ed)?"
+    r"|too many|exceeded|blocked|banned|not (found|allowed)|unavailable|try again|invalid|expired|failed)\b"
+)
+# A message names the client or the server, and seldom more.
+_MOST_ENTRIES_OF_MESSAGE = 2
 
 
-def entries_in(text: str) -> pl.Series:
-    """A line's entries are in the columns that a header names, or else are its first address and its name."""
+def entries_in(text: str) -> pl.DataFrame:
+    """Give each `entry` with its line's number as `item`. A line without one gives a null entry.
+
+    A line's entries are in the columns that a header names, or else are its first address and its name.
+    """
     lines = pl.Series("line", text.splitlines(), pl.String).str.strip_chars()
-    line = pl.col("line")
-    rows = lines.to_frame().remove(line.str.contains(r"^([#;]|//|$)"))
-    # Reports write 192.0.2[.]1, so that nobody follows it by mistake.
-    cells = line.str.replace_many(["[.]", "[:]"], [".", ":"]).str.replace(r"\s[#;].*", "")
-    rows, header = rows.select(line=cells), _Header.of(lines.head(50).to_list())
+    line, header = pl.col("line"), _Header.of(lines.head(50).to_list())
+    rows = lines.to_frame().with_row_index("item").slice(header.lines)
+    rows = rows.remove(line.str.contains(r"^([#;]|//|$)"))
     if (to_ids := header.cell(_TO_IDS_COLUMN)) is not None:
         rows = rows.remove(to_ids.str.contains(r"(?i)^\W*(0|false)\W*$"))
+    # Reports write 192.0.2[.]1, so that nobody follows it by mistake.
+    rows = rows.with_columns(line.str.replace_many(["[.]", "[:]"], [".", ":"]).str.replace(r"\s[#;].*", ""))
     in_hosts_file = line.str.contains(_HOSTS_LINE)
-    hosts = rows.filter(in_hosts_file).select(entry=line.str.replace(_HOSTS_LINE, "").str.extract_all(r"\S+"))
+    names = line.str.replace(_HOSTS_LINE, "").str.extract_all(r"\S+")
+    hosts = rows.filter(in_hosts_file).select("item", entry=names)
     hosts = hosts.explode("entry").remove(pl.col("entry").str.contains(r"^localhost\d?\.|^[\d.]+$|:"))
     rows = rows.remove(in_hosts_file)
-    entries = pl.concat([rows.select(entry=_address(header)), rows.select(entry=_name(header)), hosts])
-    return entries.drop_nulls().to_series()
+    found = [rows.select("item", entry=_address(header)), rows.select("item", entry=_name(header))]
+    return pl.concat([*found, hosts])
+
+
+def is_message(text: str, entries: pl.Series) -> bool:
+    """Whether the text is a web page, or a complaint that happens to have an address or a name in it."""
+    if _PAGE.match(text):
+        return True
+    is_short = 0 < entries.filter(entries.str.contains("[.:]")).n_unique() <= _MOST_ENTRIES_OF_MESSAGE
+    start = text[:4096]
+    return is_short and not _Header.of(start.splitlines()).names and bool(_COMPLAINT.search(start))
 
 
 @dataclass(frozen=True)
@@ -43,17 +63,19 @@ class _Header:
 
     separator: str = ","
     names: tuple[str, ...] = ()
+    lines: int = 0
+    """The number of lines up to the first row."""
 
     @classmethod
     def of(cls, lines: list[str]) -> Self:
-        for line in lines:
+        for number, line in enumerate(lines, 1):
             for separator in ",;\t":
                 names = tuple(cell.strip("#\"' ") for cell in line.split(separator))
                 # In a row that has an entry, a word such as "ip" or "domain" gives that entry's type.
-                columns = [_ADDRESS_COLUMN] if "." in line else [_ADDRESS_COLUMN, _NAME_COLUMN]
+                columns = [ADDRESS_COLUMN] if "." in line else [ADDRESS_COLUMN, NAME_COLUMN]
                 is_header = len(names) > 1 and not re.search(r"\d\]?\.\[?\d|::", line)
                 if is_header and any(re.match(column, one) for column in columns for one in names):
-                    return cls(separator, names)
+                    return cls(separator, names, number)
         return cls()
 
     def cell(self, column: str) -> pl.Expr | None:
@@ -67,20 +89,22 @@ class _Header:
 
 def _name(header: _Header) -> pl.Expr:
     """A URL lists no name, since its host may serve many others' pages."""
-    cell = header.cell(_NAME_COLUMN) if header.names else pl.col("line")
-    if cell is None or header.cell(_URL_COLUMN) is not None:
+    cell = header.cell(NAME_COLUMN) if header.names else pl.col("line")
+    if cell is None or header.cell(URL_COLUMN) is not None:
         return pl.lit(None, pl.String)
     name = cell.str.extract(r"""^[\s"']*([^\s,;|"':/]+)(?::\d+)?(?:$|["']|\s*[,;|\t]|\s+[\d.]+$)""")
     # A table with many types of indicator has file names too, which look like domains.
-    kind = header.cell(_TYPE_COLUMN) if header.cell(r"(?i)^(domain|host|fqdn)") is None else None
+    kind = header.cell(TYPE_COLUMN) if header.cell(r"(?i)^(domain|host|fqdn)") is None else None
     wanted = pl.lit(True) if kind is None else kind.str.contains(r"(?i)domain|host|fqdn")
     return pl.when(wanted & name.str.contains(r"[^\d.]")).then(name)
 
 
 def _address(header: _Header) -> pl.Expr:
-    cell = header.cell(_ADDRESS_COLUMN)
+    cell = header.cell(ADDRESS_COLUMN)
     cells = pl.col("line") if cell is None else cell
     four = r"(?:\d{1,3}\.){3}\d{1,3}"
     # A time of day has colons too, but neither a pair of them nor seven.
     six = r"(?:[0-9A-Fa-f]{1,4}:){7}[0-9A-Fa-f]{1,4}|[0-9A-Fa-f:]*::[0-9A-Fa-f:.]*"
-    return cells.str.extract(rf"""(?:^|[\s,;|"'\[])((?:{six}|{four})(?:/\d+)?)(?:$|[\s,;|"'\]:])""")
+    one = f"(?:{six}|{four})"
+    entry = rf"{one}(?:/\d+| ?- ?{one})?"
+    return cells.str.extract(rf"""(?:^|[\s,;|"'\[])({entry})(?:$|[\s,;|"'\]:])""")

@@ -26,11 +26,13 @@ class FeedFile:
         self._load(read_feed(path))
 
     def _load(self, entries: pl.DataFrame) -> None:
-        expires = pl.col("expires")
-        self._entries = entries.remove(expires <= time.time())
-        self._next_expiry = self._entries.select(expires.min().fill_null(float("inf"))).item()
-        self._networks = Networks(self._entries.drop("name", "subdomains"))
-        self._names = NameTable(self._entries.select("name", "subdomains", "note"))
+        now, starts, expires = time.time(), pl.col("starts"), pl.col("expires")
+        self._entries = entries.remove(expires <= now)
+        changes = pl.min_horizontal(expires.min(), starts.filter(starts > now).min(), float("inf"))
+        self._next_change = self._entries.select(changes).item()
+        valid = self._entries.remove(starts > now)
+        self._networks = Networks(valid.drop("name", "subdomains"))
+        self._names = NameTable(valid.select("name", "subdomains", "note"))
 
     @property
     def has_names(self) -> bool:
@@ -62,11 +64,19 @@ class FeedFile:
         if (version := file_version(self._path)) != self._version:
             self._version = version
             try:
-                self._load(read_feed(self._path))
+                self._load(self._new_entries())
             except (FedidsError, OSError) as error:
                 _log.warning("the entries read before stay in use: %s", error)
-        if time.time() >= self._next_expiry:
+        if time.time() >= self._next_change:
             self._load(self._entries)
+
+    def _new_entries(self) -> pl.DataFrame:
+        entries = read_feed(self._path)
+        if entries.is_empty() and not self._entries.is_empty():
+            if not self._path.read_bytes().strip():
+                raise FedidsError(f"{self._path} is empty, as after a download that failed.")
+            _log.warning("%s now lists nothing.", self._path)
+        return entries
 
 
 class Watchlists:
