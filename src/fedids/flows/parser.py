@@ -4,8 +4,9 @@ Reading runs one way. Envelopes turn bytes into records, a shape cuts records in
 cells into the values of the common record.
 """
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import polars as pl
@@ -15,9 +16,9 @@ from fedids.flows.assembler import Assembler
 from fedids.flows.format import Format
 from fedids.flows.formats import Catalogue
 from fedids.flows.limits import LONG_LINE, around_long_lines
-from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.record import NO_FLOWS, SYSTEM_LOG, Flows, ReadOptions, Tally
 from fedids.flows.shapes.delimited import Delimited
-from fedids.flows.shapes.envelopes import Field, is_document
+from fedids.flows.shapes.envelopes import Envelope, Field, is_document
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.lines import check_text
 from fedids.flows.shapes.search import (
@@ -29,6 +30,8 @@ from fedids.flows.shapes.search import (
 )
 from fedids.flows.shapes.shape import Header, NotFlowsError, Shape
 from fedids.flows.shapes.zeek_tsv import ZeekTsv
+from fedids.flows.system_logs.actions import sound
+from fedids.flows.system_logs.search import SystemLog, find_system_log
 
 _SAMPLE_BYTES = 1 << 20
 
@@ -44,45 +47,38 @@ def naming(source: str) -> Iterator[None]:
         raise type(error)(f"{source}: {error}") from None
 
 
-class Parser:
+class SystemLogError(NotFlowsError):
+    """The content is a system log, where only flows are wanted."""
+
+
+class Parser(ABC):
     """Takes an input's lines in order, in chunks of any size. See `open_parser`."""
 
-    def __init__(
-        self, layout: RecordLayout, head: bytes, formats: Catalogue, options: ReadOptions, source: str
-    ) -> None:
-        self._envelopes, self._formats, self._activity = layout.envelopes, formats, options.activity
-        self._in_lines = not is_document(head)
-        self._shape, format, header = _fitted(
-            layout.shape, records_in(head, layout.envelopes), formats, options.activity
-        )
-        self._assembler = Assembler(format, header, options, source, self._shape.separator)
+    def __init__(self, envelopes: Sequence[Envelope], head: bytes, source: str) -> None:
+        self._envelopes, self._in_lines, self._source = envelopes, not is_document(head), source
 
     @property
-    def format(self) -> str:
-        return self._assembler.format.name
+    @abstractmethod
+    def format(self) -> str: ...
 
     @property
     def held(self) -> int:
         """How many flows were parsed but not yet returned, because one of them waits for its reply."""
-        return self._assembler.held
+        return 0
 
     @property
     def ends_in_a_value(self) -> bool:
         """Whether a line that is cut inside its last field could pass for another flow."""
         # JSON, and a line quoted inside another record, show for themselves whether they are whole.
-        if not self._in_lines or any(isinstance(envelope, Field) for envelope in self._envelopes):
-            return False
-        if isinstance(self._shape, Delimited):
-            return self._assembler.reads(list(self._shape.header.written)[-1])
-        return not isinstance(self._shape, JsonLines)
+        return self._in_lines and not any(isinstance(envelope, Field) for envelope in self._envelopes)
 
     def parse(self, chunk: bytes) -> Flows:
         """The flows in these whole lines. A bad line is counted in the tally, and raises nothing."""
         records = chunk + b"\n" if chunk and self._in_lines and not chunk.endswith(b"\n") else chunk
         batches: list[Flows] = []
-        with naming(self._assembler.source):
+        with naming(self._source):
             for run in around_long_lines(records) if self._in_lines else [records]:
-                batches += [self._assembler.reject(LONG_LINE)] if batches else []
+                batches += [self._reject(LONG_LINE)] if batches else []
                 for envelope in self._envelopes:
                     run = envelope.unwrap(run)
                 batches.append(self._assemble(run))
@@ -94,20 +90,100 @@ class Parser:
         rest = b""
         for envelope in self._envelopes:
             rest = envelope.unwrap(rest) + envelope.finish()
-        return join([*([self._assemble(rest)] if rest else []), self._assembler.flush()])
+        return join([*([self._assemble(rest)] if rest else []), self._rest()])
 
     def give_up(self, row: int) -> Flows:
         """Stops waiting for the replies to the records up to this `row`."""
-        return self._assembler.give_up(row)
+        return self._rest()
 
     @property
     def waiting(self) -> pl.DataFrame | None:
         """The held records in order, each with its `row`, to be stored and given to `resume`."""
+        return None
+
+    def resume(self, waiting: pl.DataFrame) -> None:  # noqa: B027
+        """Holds what an earlier parser of this input held."""
+
+    @abstractmethod
+    def _assemble(self, records: bytes) -> Flows: ...
+
+    @abstractmethod
+    def _reject(self, why: str) -> Flows: ...
+
+    @abstractmethod
+    def _rest(self) -> Flows: ...
+
+
+class _SystemLogParser(Parser):
+    def __init__(self, log: SystemLog, head: bytes, options: ReadOptions, source: str) -> None:
+        if not options.activity:
+            raise SystemLogError(
+                "this is a log of logins or web requests. It has no flows, but detect reads it."
+            )
+        super().__init__(log.envelopes, head, source)
+        self._reader, self._options = log.reader, options
+
+    @property
+    def format(self) -> str:
+        return SYSTEM_LOG
+
+    @property
+    def ends_in_a_value(self) -> bool:
+        return super().ends_in_a_value and self._reader.is_text
+
+    def _assemble(self, records: bytes) -> Flows:
+        actions, reasons = sound(self._reader.read(records, self._options))
+        return replace(self._rest(), tally=Tally(reasons=reasons), actions=actions)
+
+    def _reject(self, why: str) -> Flows:
+        return replace(self._rest(), tally=Tally(reasons={why: 1}))
+
+    def _rest(self) -> Flows:
+        return Flows(NO_FLOWS, SYSTEM_LOG, self._source, Tally())
+
+
+class _FlowParser(Parser):
+    def __init__(
+        self, layout: RecordLayout, head: bytes, formats: Catalogue, options: ReadOptions, source: str
+    ) -> None:
+        super().__init__(layout.envelopes, head, source)
+        self._formats, self._activity = formats, options.activity
+        self._shape, format, header = _fitted(
+            layout.shape, records_in(head, layout.envelopes), formats, options.activity
+        )
+        self._assembler = Assembler(format, header, options, source, self._shape.separator)
+
+    @property
+    def format(self) -> str:
+        return self._assembler.format.name
+
+    @property
+    def held(self) -> int:
+        return self._assembler.held
+
+    @property
+    def ends_in_a_value(self) -> bool:
+        if not super().ends_in_a_value:
+            return False
+        if isinstance(self._shape, Delimited):
+            return self._assembler.reads(list(self._shape.header.written)[-1])
+        return not isinstance(self._shape, JsonLines)
+
+    def give_up(self, row: int) -> Flows:
+        return self._assembler.give_up(row)
+
+    @property
+    def waiting(self) -> pl.DataFrame | None:
         return self._assembler.waiting
 
     def resume(self, waiting: pl.DataFrame) -> None:
-        """Holds what an earlier parser of this input held."""
         self._assembler.resume(waiting)
+
+    def _reject(self, why: str) -> Flows:
+        return self._assembler.reject(why)
+
+    def _rest(self) -> Flows:
+        return self._assembler.flush()
 
     def _assemble(self, records: bytes) -> Flows:
         batches = []
@@ -158,19 +234,21 @@ def open_parser(
     formats = Catalogue(options.mapping)
     with naming(source):
         layout, head = _layout_of(head, formats)
-        return Parser(layout, head, formats, options, source) if layout else None
+        if isinstance(layout, SystemLog):
+            return _SystemLogParser(layout, head, options, source)
+        return _FlowParser(layout, head, formats, options, source) if layout else None
 
 
-def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | None:
+def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | SystemLog | None:
     """The format and header that `open_parser` would find, without the cost of making a parser."""
     formats = Catalogue(options.mapping)
     layout, head = _layout_of(head, formats)
-    if layout is None:
-        return None
+    if layout is None or isinstance(layout, SystemLog):
+        return layout
     return _fitted(layout.shape, records_in(head, layout.envelopes), formats, options.activity)[1:]
 
 
-def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | None, bytes]:
+def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | SystemLog | None, bytes]:
     """The layout of an input that starts with these bytes, and the part of them that showed it."""
     check_text(head)
     runs = [head] if is_document(head) else around_long_lines(head)
@@ -179,6 +257,12 @@ def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | None, by
         raise NotFlowsError(f"it has only a {LONG_LINE}.")
     end = _SAMPLE_BYTES if is_document(head) else head.rfind(b"\n", 0, _SAMPLE_BYTES) + 1
     head = head[: end or head.find(b"\n") + 1]
+    if log := find_system_log(head):
+        with suppress(FedidsError):
+            layout = None if log.is_sure else find_layout(head, formats.known)
+            if layout and formats.known.header(layout.shape.header):
+                return layout, head
+        return log, head
     layout = find_layout(head, formats.known)
     if layout and isinstance(layout.shape, ZeekTsv) and not formats.known.header(layout.shape.header):
         raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")

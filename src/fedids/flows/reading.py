@@ -20,8 +20,8 @@ from fedids.flows.formats import Catalogue
 from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
 from fedids.flows.label_file import LabelFiles
 from fedids.flows.mapping import AMBIGUOUS_DATE
-from fedids.flows.parser import Parser, join, naming, open_parser
-from fedids.flows.record import Flows, ReadOptions, Tally, raise_if_damaged, records_in
+from fedids.flows.parser import Parser, SystemLogError, join, naming, open_parser
+from fedids.flows.record import SYSTEM_LOG, Flows, ReadOptions, Tally, raise_if_damaged, records_in
 from fedids.flows.selection import flow_sources
 from fedids.flows.selection import is_read as is_read
 from fedids.flows.shapes.envelopes import is_document
@@ -31,6 +31,8 @@ from fedids.flows.sources import Source, sources_of
 Paths = str | Path | Sequence[str | Path]
 
 _SECONDS_UNTIL_FINISHED = 3600
+# Some archives and images date all their files long before this.
+_YEAR_2000 = 946_684_800
 _GLANCE_BYTES = 1 << 16
 
 _log = logging.getLogger("fedids")
@@ -73,6 +75,7 @@ class Inputs:
         Catalogue(options.mapping)
         self._options, self._faults, self._position = options, list[FedidsError](), 0
         self._last_useful: Flows | None = None
+        self._system_log: SystemLogError | None = None
         self._alerts: AlertLabels | None = None
         if options.alert_labels:
             self._alerts, paths = _read_alerts(paths, options, stack)
@@ -89,10 +92,13 @@ class Inputs:
         try:
             for flows in _read(source, self._options, block_bytes):
                 progress.tally, progress.last = progress.tally + flows.tally, _emptied(flows)
-                if records_in(flows).rows:
+                # A host's log may well be quiet.
+                if records_in(flows).rows or (flows.format == SYSTEM_LOG and not flows.tally.rejected):
                     progress.needs_excuse, self._last_useful = False, progress.last
                 self._position += flows.tally.rows + flows.tally.rejected + flows.replies.height
                 yield self._labelled(_moved(flows, first))
+        except SystemLogError as error:  # it lies among flow logs for the labels that it gives them
+            progress.needs_excuse, self._system_log = False, error
         except FedidsError as error:
             progress.needs_excuse = False
             _note(error, self._faults, self._options)
@@ -108,6 +114,8 @@ class Inputs:
             if self._last_useful is None:
                 raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
             yield self._labelled(replace(self._last_useful, tally=Tally(damaged=tuple(map(str, faults)))))
+        if self._system_log and self._last_useful is None:
+            raise self._system_log
         _warn_of_unused(self._labels, self._options)
 
     def _labelled(self, flows: Flows) -> Flows:
@@ -258,6 +266,9 @@ def _read_text(
 ) -> Iterator[Flows]:
     chunks = content.blocks() if is_document(content.head) else content.chunks(block_bytes)
     first = next(chunks, b"")
+    if source.path and options.written_by is None:
+        changed = source.path.stat().st_mtime
+        options = replace(options, written_by=changed if changed > _YEAR_2000 else None)
     parser = open_parser(first if first.endswith(b"\n") else first + b"\n", options, source.name)
     if parser is None:
         content.check()
@@ -272,7 +283,7 @@ def _read_text(
     except FedidsError as error:
         fault = error
     rest = parser.flush()
-    if rest.tally != Tally() or rest.names.height:
+    if rest.tally != Tally() or rest.names.height or rest.actions.height:
         yield rest
     if fault:
         raise fault

@@ -54,8 +54,23 @@ connection with a SYN. `sent_bytes` is `src_bytes`, or more where the log shows 
 `src_mac` is the MAC address that the source's frames came from, in lower case with colons.
 `sampling_rate` is N if the sensor saw one packet in N. The counts have already been multiplied by it.
 """
-ACTIONS: Mapping[str, pl.DataType] = {name: RECORD[name] for name in ("start", "src_ip", "dst_ip")}
-"""The logins and web requests in a host's own logs."""
+ACTIONS: Mapping[str, pl.DataType] = {
+    **{name: RECORD[name] for name in ("start", "src_ip", "src_port", "dst_ip", "dst_port")},
+    **dict.fromkeys(("service", "client", "server", "session", "user", "outcome"), pl.String()),
+    **dict.fromkeys(("method", "url", "agent", "referrer"), pl.String()),
+    "status": pl.Int32(),
+}
+"""The logins and web requests in a host's own logs. Each has a `start` and a `service`.
+
+`service` is "ssh", "windows", "kerberos", "ntlm" or "web". `client` and `server` are machines' names, which
+many logs give in place of addresses. The rows of one connection to sshd share a `session`.
+
+A login's `outcome` is "failed" for a wrong password, "accepted" for a right one, and "by key" for a success
+without one. "refused" says only that its session did not get in, which other rows may say too. "machine" is
+a computer's logon to its own account, which shows that `client` has the address `src_ip`.
+"""
+SYSTEM_LOG = "system log"
+"""The `format` of a batch that has actions in place of flows."""
 NO_NAMES = pl.DataFrame(schema=NAMES)
 NO_ACTIONS = pl.DataFrame(schema=ACTIONS)
 NO_FLOWS = pl.DataFrame(schema={name: dtype for name, dtype in COMMON.items() if name != "label"})
@@ -84,8 +99,10 @@ class ReadOptions:
     """The label of a flow that no alert and no row of a label file matches."""
     quiet: bool = field(default=False, kw_only=True)
     """Leave out the warnings about files, as another pass over them gives those."""
+    written_by: float | None = field(default=None, kw_only=True)
+    """A line without a year is no later than this Unix time. By default that is its file's last change."""
     activity: bool = False
-    """Also read `Flows.names`, `Flows.ongoing`, and those of `ACTIVITY_COLUMNS` that the log has.
+    """Also read `Flows.names`, `ongoing` and `actions`, and those of `ACTIVITY_COLUMNS` that the log has.
 
     This is for detection, which comes back to a log, so a last line that may be half written is left.
     """

@@ -14,10 +14,11 @@ from fedids.flows.formats import zeek
 from fedids.flows.frames import PARQUET, assemble, parquet_batches
 from fedids.flows.limits import LONGEST_LINE
 from fedids.flows.parser import recognise
-from fedids.flows.record import ReadOptions
+from fedids.flows.record import SYSTEM_LOG, ReadOptions
 from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
 from fedids.flows.sources import Source, sources_of
+from fedids.flows.system_logs.search import SystemLog
 
 _PACKED = r"(\.(gz|bz2|xz|zstd?))?$"
 _OPEN_CONNECTIONS = re.compile(f"({zeek.OPEN_CONNECTIONS})[^/]*$")
@@ -79,9 +80,11 @@ def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:
     logs = {
         source
         for source, name in formats.items()
-        if name not in (None, _EMPTY, _UNREADABLE, plain_table.NAME)
+        if name not in (None, _EMPTY, _UNREADABLE, plain_table.NAME, SYSTEM_LOG)
     }
-    logs = logs or {source for source, name in formats.items() if name and _TABLE_NAME.search(source.name)}
+    tables = {source for source, name in formats.items() if name and _TABLE_NAME.search(source.name)}
+    of_hosts = {source for source, name in formats.items() if name == SYSTEM_LOG}
+    logs = (logs or (set() if of_hosts and options.activity else tables)) | of_hosts
     kinds = {_kind(source.name) for source in logs}
     return [
         source
@@ -104,6 +107,8 @@ def _format_in(source: Source, options: ReadOptions) -> str | None:
             if (found := recognise(head + b"\n", options)) is None:
                 content.check()
                 return _EMPTY
+            if isinstance(found, SystemLog):
+                return SYSTEM_LOG
             format, header = found
             if format.name == plain_table.NAME and not _TABLE_NAME.search(source.name):
                 return None

@@ -15,7 +15,7 @@ from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.origins import oldest_first, sensor_of
 from fedids.flows.reading import Inputs, Paths, first_flows
-from fedids.flows.record import records_in
+from fedids.flows.record import SYSTEM_LOG, records_in
 from fedids.flows.sources import Source
 from fedids.models.model import Model
 from fedids.models.scoring import reading_options
@@ -59,6 +59,7 @@ def _groups(
         nonlocal is_usable
         if flows:
             is_usable = is_usable or bool(flows.tally.rows or flows.ongoing.height or lookups_in(flows))
+            is_usable = is_usable or flows.format == SYSTEM_LOG
             # A state keeps names for the flows of another run.
             is_usable = is_usable or bool(store and flows.names.height)
             tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)

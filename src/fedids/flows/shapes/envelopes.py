@@ -16,13 +16,13 @@ DAMAGED = b"?\n"
 _MOST_DAMAGED_IN_A_ROW = 200
 
 _ISO_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\S*"
-_BSD_TIME = r"[A-Z][a-z]{2} +\d\d? (?:\d{4} )?\d\d:\d\d:\d\d(?:\.\d+)?"
+BSD_TIME = r"[A-Z][a-z]{2} +\d\d? (?:\d{4} )?\d\d:\d\d:\d\d(?:\.\d+)?"
 _HOST_AND_TAG = r"(?:[\w.:-]*[A-Za-z.:][\w.:-]* +)?(?:[@\w./-]+(?:\[\d+\])?: +){0,2}"
 _RFC_5424 = rf"1 (?:{_ISO_TIME}|-) \S+ \S+ \S+ \S+ (?:-|(?:\[(?:[^\]\\]|\\.)*\])+) \x{{feff}}?"
-_PRIORITY = r"(?:\d+ )?<\d{1,3}>"
-_STAMP = rf"(?:{_RFC_5424}|(?:{_BSD_TIME}|{_ISO_TIME})[ \t]+{_HOST_AND_TAG})"
+PRIORITY = r"(?:\d+ )?<\d{1,3}>"
+_STAMP = rf"(?:{_RFC_5424}|(?:{BSD_TIME}|{_ISO_TIME})[ \t]+{_HOST_AND_TAG})"
 # A relay puts its own stamp before the sender's. Before JSON, a tag may lack its colon.
-SYSLOG_PREFIX = rf"^\x{{feff}}?(?:{_PRIORITY}{_STAMP}?|{_STAMP}){{1,2}}(?:[\w./-]+ +(\{{))?"
+SYSLOG_PREFIX = rf"^\x{{feff}}?(?:{PRIORITY}{_STAMP}?|{_STAMP}){{1,2}}(?:[\w./-]+ +(\{{))?"
 
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _OBJECT = rb'\{(?:[^{}"]++|' + _STRING + rb")*+\}"

@@ -30,7 +30,7 @@ from fedids.flows.shapes.shape import Known, Shape
 _JSON_LINE = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?\s*\{\s*"')
 _ARFF_WITHOUT_DATA = re.compile(rb"(?ims)^@relation(?!.*^@data)")
 # Where Splunk, Beats, CloudWatch, Fluentd and Wazuh keep the line that they collected.
-_ORIGINAL = re.compile(r"(?i)(^|\.)(_raw|@?message|event\.original|log|full_log|event)$")
+ORIGINAL = re.compile(r"(?i)(^|\.)(_raw|@?message|event\.original|log|full_log|event)$")
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def _or_original(layout: RecordLayout, head: bytes, known: Known, depth: int) ->
     header = layout.shape.header
     for key, name in header.written.items():
         # Splunk's own fields are taken from `_raw`, and are often only some of them.
-        if name.endswith("_raw") or (_ORIGINAL.search(name) and not known.header(header)):
+        if name.endswith("_raw") or (ORIGINAL.search(name) and not known.header(header)):
             with suppress(FedidsError):
                 outer = [*layout.envelopes, Field(layout.shape, key)]
                 if (inner := _inside(outer, head, known, depth)) and known.header(inner.shape.header):

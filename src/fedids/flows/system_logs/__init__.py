@@ -1,0 +1,1 @@
+"""Logins and web requests, from the logs that hosts keep of themselves."""

@@ -1,0 +1,56 @@
+"""The messages in which OpenSSH's server tells of a login.
+
+A client chooses its user name, which may imitate any other part of a message. So each pattern matches a whole
+message, and takes the address from the one place that sshd writes after the name.
+"""
+
+import polars as pl
+
+from fedids.flows.system_logs.actions import FAULT, WORD, rows_of, with_ends
+
+PROGRAMS = ["sshd", "sshd-session", "sshd-auth"]
+
+_USER, _CLIENT, _PORT = "(?P<user>.*)", f"(?P<client>{WORD})", "(?P<src_port>[0-9]{1,5})"
+# The account of an accepted login exists, but what follows the port may be a certificate's own text.
+_ACCEPTED = rf" for (?P<user>.+?) from {_CLIENT} port {_PORT}(?: ssh2(?:: .*)?)?"
+# Each outcome, how its message begins, and the rest. Keys that are turned down are left out, as an agent
+# offers all that it has.
+_MESSAGES = (
+    ("failed", "Failed password for ", rf"(?:i[a-z]+ user )?{_USER} from {_CLIENT} port {_PORT}(?: ssh2)?"),
+    (
+        "failed",
+        "error: PAM: (?:Authentication (?:failure|error)|authentication error|User not known[a-z ]*?) for ",
+        rf"(?:illegal user )?{_USER} from {_CLIENT}",
+    ),
+    ("refused", "(?:Invalid|Illegal) user ", rf"{_USER} from {_CLIENT}(?: port {_PORT})?"),
+    (
+        "refused",
+        "(?:Connection (?:closed|reset) by|Disconnected from|Disconnecting) (?:authenticating|invalid) user ",
+        rf"{_USER} {_CLIENT} port {_PORT}(?:: Too many authentication failures)? \[preauth\]",
+    ),
+    ("accepted", "Accepted (?:password|keyboard-interactive[a-z/]*)", _ACCEPTED),
+    ("by key", "Accepted (?:publickey|hostbased|gssapi[a-z-]*)", _ACCEPTED),
+)
+# A connection ends after a few tries, so a higher count is a damaged one.
+_MOST_REPEATS = 100
+
+
+def logins_in(messages: pl.DataFrame) -> list[pl.DataFrame]:
+    """Read sshd's rows, which have a `message` and the columns that its header gave."""
+    message = pl.col("message")
+    is_repeat = message.str.starts_with("message repeated ")
+    if (repeats := messages.filter(is_repeat)).height:
+        parts = message.str.extract_groups(r"^message repeated ([0-9]{1,9}) times: \[ ?(.*)\]$").struct
+        copies = pl.int_ranges(parts[0].cast(pl.Int32).clip(1, _MOST_REPEATS))
+        repeats = repeats.with_columns(message=parts[1], copy=copies).explode("copy").drop("copy")
+        messages = pl.concat([messages.remove(is_repeat), repeats])
+    found = []
+    for outcome, start, rest in _MESSAGES:
+        if (own := messages.filter(message.str.contains(f"^{start}"))).height:
+            own = own.with_columns(message.str.extract_groups(f"^{start}{rest} *$")).unnest("message")
+            # Some connections end with a reason that the client has worded, and those lines are sound.
+            own = own.remove(pl.col("client").is_null()) if "preauth" in rest else own
+            fault = pl.when(pl.col("client").is_null()).then(pl.lit("login without its client"))
+            own = own.with_columns(fault.alias(FAULT), service=pl.lit("ssh"), outcome=pl.lit(outcome))
+            found.append(rows_of(with_ends(own)))
+    return found
