@@ -29,7 +29,7 @@ def scopes_of(
     incident: Incident, reason: str = "none", expires: datetime | None = None
 ) -> dict[str, Suppression]:
     """The rules that an incident suggests, the narrowest first, each under a name that pins its scope."""
-    if not address_of(incident.host):
+    if not (incident.host and address_of(incident.host.partition("/")[0])):
         return {}
     rule = Suppression.of(incident, reason.strip(), expires or incident.last)
     narrow = []

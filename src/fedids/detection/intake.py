@@ -64,6 +64,7 @@ def for_detectors(
     """The piece as detectors see it. This flags the events that the model is sure are a botnet's."""
     if scored:
         sure = piece.rows[recognised(scored)]
-        batch["flags"][sure[batch["flags"][sure] & events.ONE_WAY == 0]] |= events.RECOGNISED
+        is_whole = (batch["flags"][sure] & events.ONE_WAY == 0) & (batch["sampling"][sure] == 1)
+        batch["flags"][sure[is_whole]] |= events.RECOGNISED
     contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_serial, columns, names)
     return Batch(contacts, scored.table if scored else piece.whole(), scored)

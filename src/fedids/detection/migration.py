@@ -133,6 +133,7 @@ def _uses(usage: pl.DataFrame, held_roles: pl.DataFrame, contacts: pl.DataFrame)
         .fill_null(0)
     )
     batch = np.zeros(table.height, events.EVENT)
+    batch["sampling"] = 1
     for name in ("source", "network"):
         batch[name] = table[name].to_numpy().view(np.int64)
     for name in {"start", "dst_port", "protocol", "roles"} & {*table.columns}:

@@ -13,6 +13,7 @@ from fedids.core.arrays import gather, join
 from fedids.core.bounds import BOUNDS
 from fedids.core.machine import cores
 from fedids.detection.detectors import loops
+from fedids.detection.detectors.behaviours import volumetric
 from fedids.detection.detectors.behaviours.rhythm import SCRATCH
 from fedids.detection.ingest import events, links
 from fedids.detection.ingest.events import Record
@@ -24,6 +25,7 @@ from fedids.detection.state import (
     conversations,
     devices,
     names,
+    rates,
     roles,
     rule_windows,
     segments,
@@ -132,6 +134,12 @@ class Summaries:
             _Part(memory, "context", figures),
             memory.add(services.SERVICES, services.SERVICE),
         )
+        self._floods, self._flood_marks = _Part(memory, "floods", figures), _NO_MARKS
+        self._flood_tables = [
+            memory.add("counters", rates.COUNTER, pinned=True),
+            memory.add("rates", rates.RATES),
+            memory.add("targets", volumetric.TARGET),
+        ]
         self._texts = memory.add("texts", texts.TEXT)
         self._answers = memory.add("answers", answers.ANSWER)
         self._rows: list[np.ndarray] = []
@@ -171,7 +179,8 @@ class Summaries:
             )
 
     def identify(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
-        """The second step. It gives each flow its peer, by the names that its host has used."""
+        """The second step. It sets floods aside, and gives each other flow its peer by its host's names."""
+        self._flood_marks = self._floods.run(volumetric.observe, len(batch), self._flood_tables, batch)
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
         self._rows = [own[:count] for own, count in zip(rows, counts, strict=True)]
@@ -222,6 +231,7 @@ class Summaries:
         relayed = batch["signs"][earlier["event"]] & signs.RELAYED > 0
         found = _in_order(
             gather(earlier, ~relayed),
+            self._flood_marks,
             across,
             *self._of_shards(lambda shard, own: shard.after_site(batch, own)),
         )

@@ -164,6 +164,11 @@ class Thresholds(Record):
     answered_flood_flows: float = _amount(3000, "It may instead have this many answered ones.")
     flood_packets: float = _amount(100_000, "It may instead have this many unanswered packets.")
     flood_rate: float = _amount(2000, "Those must come at this many a second.")
+    flood_packets_a_second: float = _amount(20_000, "A volumetric flood has this many packets a second.")
+    flood_bits_a_second: float = _amount(1e8, "It may instead have this many bits a second.")
+    flood_seconds: float = _amount(3, "It brings as much as that rate does in this time.", 1, 60)
+    flood_rise: float = _amount(4, "It is this many times the target's usual rate.")
+    flood_samples: float = _amount(24, "A sensor that samples has seen this many of its packets.")
 
     # Mail.
     mail_servers_an_hour: float = _amount(30, "Bulk mail goes to this many outside servers in an hour.")

@@ -20,6 +20,16 @@ def size(count: float) -> str:
     return f"{count:.0f} bytes"
 
 
+def bit_rate(bits: float) -> str:
+    one, unit = (1e9, "Gbit/s") if bits >= 1e9 else (1e6, "Mbit/s")
+    return f"{bits / one:,.0f} {unit}" if bits >= 10 * one else f"{bits / one:.1f} {unit}"
+
+
+def rounded(count: float) -> str:
+    """An estimate, with two significant digits."""
+    return f"{float(f'{count:.2g}'):,.0f}"
+
+
 def service(address: str, port: int | None = None, protocol: int | None = None) -> str:
     if protocol in (ICMP, ICMPV6):
         return f"{address} (ICMP)"

@@ -39,7 +39,6 @@ from fedids.detection.limits import HOUR
 from fedids.detection.peers import signs
 from fedids.detection.state import clients, conversations, names, roles, services, topics, uses
 from fedids.detection.state.tables import (
-    HEADROOM,
     Table,
     entry,
     fetch_entry,
@@ -50,7 +49,7 @@ from fedids.detection.state.tables import (
     key_of,
     mix,
 )
-from fedids.detection.state.windows import Windows
+from fedids.detection.state.windows import Windows, are_full
 
 # Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of
 # use.
@@ -74,15 +73,6 @@ def _is_finished_flow(event: Record) -> bool:
 @inlined
 def _is_use(event: Record) -> bool:
     return bool(event.kind == events.CONNECTION or event.kind == events.USE)
-
-
-@inlined
-def _are_full(windows: Windows) -> bool:
-    return (
-        is_full(windows.summaries)
-        or is_full(windows.members)
-        or windows.marked[0] + HEADROOM > len(windows.marks)
-    )
 
 
 @compiled
@@ -127,7 +117,7 @@ def before_site(
 def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
     """For the site: roles, and the behaviours that depend on other hosts."""
     for row in range(first, len(batch)):
-        if _are_full(windows) or is_full(hosts):
+        if are_full(windows) or is_full(hosts):
             return row
         event = batch[row]
         if not _is_judged(event) or event.kind == events.ANSWER:
@@ -146,7 +136,7 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
             guessing.count_transfers(windows, event)
             dead_server.watch_link(windows, event)
             dns_volume.observe(windows, event)
-            if events.is_inbound(event) and sweep.is_probe(event):
+            if events.is_inbound(event) and event.flags & events.FAILED and sweep.is_probe(event):
                 background.observe(windows, event)
     return len(batch)
 
@@ -158,7 +148,7 @@ def of_each_host(
     """For one shard: the behaviours that one source's traffic shows. `table` holds the conversations."""
     last = len(rows) - 1
     for place in range(first, len(rows)):
-        if _are_full(windows) or is_full(table) or is_full(rings):
+        if are_full(windows) or is_full(table) or is_full(rings):
             return place
         fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], _EVENT_BYTES)
         later, next_one = batch[rows[min(place + 2 * _AHEAD, last)]], batch[rows[min(place + _AHEAD, last)]]
@@ -189,7 +179,8 @@ def of_each_host(
             if not event.flags & events.BACKGROUND:
                 sweep.observe(windows, event)
                 port_scan.observe(windows, event)
-            guessing.observe(windows, event)
+            if event.sampling == 1:
+                guessing.observe(windows, event)
     return len(rows)
 
 
@@ -211,7 +202,8 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
             conversation.counted += windows.marks[marked + 1].fresh
         flood.observe_source(windows, event, np.int64(conversation.rushed))
         # Every host keeps its clock by the clock, and every mail server retries by it.
-        if not (event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)):
+        is_routine = event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)
+        if not (is_routine or events.is_glimpsed(event)):
             if event.signs & chain.SHOWN_BY:
                 chain.observe(windows, conversation, event)
                 event.signs |= conversation.signs
@@ -248,7 +240,7 @@ def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: An
     `weighed[0]` counts the marks that are done.
     """
     for row in range(first, len(batch)):
-        if _are_full(windows) or is_full(table):
+        if are_full(windows) or is_full(table):
             return row
         later, next_one = (
             batch[min(row + 2 * _AHEAD, len(batch) - 1)],

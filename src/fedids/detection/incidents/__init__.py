@@ -91,6 +91,14 @@ class Driver:
 
 
 @dataclass(frozen=True)
+class Source:
+    """One of the addresses that sent most of a flood."""
+
+    address: str
+    packets: float
+
+
+@dataclass(frozen=True)
 class Evidence:
     """What one detector found about a host, or about its traffic with one peer, in words and numbers."""
 
@@ -116,6 +124,8 @@ class Evidence:
     """The named signs that add up to the strength, before the site's context changes it."""
     network: str | None = None
     """Whose network the peer is in."""
+    sources: tuple[Source, ...] = ()
+    """The main sources of a flood, the busiest first."""
 
     @property
     def subject(self) -> tuple[str | None, int | None, str | None]:
@@ -136,7 +146,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Incident:
-    """`host` is the flows' source, or the target of many sources, or None. A health alert has no flows."""
+    """`host` is the flows' source, their target host or prefix, or None. A health alert has no flows."""
 
     id: str
     family: str
@@ -230,7 +240,9 @@ class Incident:
             return f"{title} from many hosts"
         if self.host is None:
             return title
-        return f"{title} {'from' if self.role == 'source' else 'from many hosts to'} {self.host}"
+        if self.role == "source":
+            return f"{title} from {self.host}"
+        return f"{title} {'to' if len(self.peers) == 1 else 'from many hosts to'} {self.host}"
 
     @property
     def summary(self) -> str:
@@ -253,6 +265,7 @@ class Incident:
             item["first"] = datetime.fromisoformat(item["first"])
             item["last"] = datetime.fromisoformat(item["last"])
             item["times"] = tuple(item["times"])
+            item["sources"] = tuple(Source(**source) for source in item.get("sources", ()))
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
             sensors=tuple(fields.get("sensors", ())),
@@ -282,9 +295,14 @@ def plain(value: object) -> Any:
 
 
 def is_news(before: Incident | None, after: Incident) -> bool:
-    """An incident is news when new or reopened, at a new severity or listing, and at 100, 10,000... flows."""
+    """An incident is news when new or reopened, at a new severity or listing, and at 100, 10,000... flows.
+
+    So is each flood that follows a pause.
+    """
 
     def level(incident: Incident) -> tuple[object, ...]:
-        return incident.verdict, incident.severity, bool(incident.notes), (len(str(incident.count)) - 1) // 2
+        size = (len(str(incident.count)) - 1) // 2
+        floods = sum(item.numbers.get("floods", 0) for item in incident.evidence)
+        return incident.verdict, incident.severity, bool(incident.notes), size, floods
 
     return before is None or level(before) != level(after)

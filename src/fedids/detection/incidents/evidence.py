@@ -97,11 +97,13 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         name,
         flow.domain,
         flow.signs & signs.PROXIED > 0,
+        flow.sampling > 1,
     )
     said = behaviour.describe(facts)
     text = "; ".join(
         [
             said.text,
+            *([f"seen in a sample of 1 packet in {flow.sampling:,}"] if flow.sampling > 1 else []),
             *_name_notes(flow),
             *_score(row, reputation),
             *_context_notes(row),
@@ -111,7 +113,7 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
     of_one_peer = not shared and (said.peer or facts.proxied)
     return Evidence(
         behaviour.name,
-        behaviour.title,
+        said.title or behaviour.title,
         f"from {flow.src_ip}, {text}" if shared else text,
         reputation.lowered(row["weighed"]),
         row["flows"],

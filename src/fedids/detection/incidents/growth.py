@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from fedids.detection import wording as words
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.site_rules import SiteRules
-from fedids.detection.incidents import PEERS, SHOWN, Evidence, Incident
+from fedids.detection.incidents import PEERS, SHOWN, Evidence, Incident, Source
 from fedids.detection.incidents.evidence import Reputation, of_behaviour, of_flows
 from fedids.detection.incidents.late_names import with_name
 from fedids.detection.incidents.pending import Update
@@ -15,7 +16,7 @@ from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.peers.networks import NetworkOwners
 from fedids.detection.state import marks, segments, topics
 
-_NOTES, _EVIDENCE, _SENSORS = 3, 12, 8
+_NOTES, _EVIDENCE, _SENSORS, _SOURCES = 3, 12, 8, 5
 
 
 @dataclass(slots=True)
@@ -57,7 +58,7 @@ class Wording:
 def grown(
     old: Incident,
     parts: Sequence[Part],
-    peers: Mapping[int, tuple[int, int]],
+    peers: Mapping[int, tuple[int, int, float]],
     listed: Mapping[str, str],
     wording: Wording,
 ) -> Incident:
@@ -85,7 +86,7 @@ def grown(
             sorted({*old.sensors, *(flow.sensor for flow in samples), *(part.flow.sensor for part in parts)})
         )[:_SENSORS],
     )
-    evidence = {(item.detector, item.subject): item for item in old.evidence}
+    evidence = {(item.detector, item.subject, item.title): item for item in old.evidence}
     for part in parts:
         if finding := part.finding:
             subject = finding.peer, finding.port, None if finding.peer else finding.name
@@ -94,7 +95,7 @@ def grown(
                 for key in evidence
                 if key[0] == finding.detector and (finding.least_flows is not None or key[1] == subject)
             )
-            before = evidence.pop(next(same, ("", subject)), None)
+            before = evidence.pop(next(same, ("", subject, "")), None)
             item = of_flows(part.update.row, finding, incident, before)
         elif part.update.row["detector"] == segments.THE_REST:
             continue
@@ -103,18 +104,38 @@ def grown(
                 item = wording.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
             else:
                 item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
-            before = evidence.get((item.detector, item.subject))
+            before = evidence.get((item.detector, item.subject, item.title))
             # Evidence that has raised an alert stays as it was, even if the peer later turns out to be
             # common.
             if before and (item.strength, item.count) < (before.strength, before.count):
                 continue
             if before and before.name and not item.name:  # its name was read after its first flows
                 item = with_name(item, before.name)
-        evidence[item.detector, item.subject] = wording.with_network(item, old.tenant)
+            if part.update.row["grouping"] == marks.TARGET:
+                item = _with_sources(item, before, part, peers)
+        evidence[item.detector, item.subject, item.title] = wording.with_network(item, old.tenant)
     return replace(incident, evidence=_varied(list(evidence.values())))
 
 
-def _peers(old: Incident, parts: Sequence[Part], counts: Mapping[int, tuple[int, int]]) -> dict[str, int]:
+def _with_sources(
+    item: Evidence, before: Evidence | None, part: Part, counts: Mapping[int, tuple[int, int, float]]
+) -> Evidence:
+    """Name the sources that have sent the most packets, if the finding counts those."""
+    sent = Counter({source.address: round(source.packets) for source in before.sources} if before else {})
+    sent |= Counter(
+        {flow.src_ip: round(counts[key][2]) for key, flow in part.update.peers.items() if flow.src_ip}
+    )
+    sources = tuple(
+        Source(*one) for one in sorted(sent.items(), key=lambda one: (-one[1], one[0]))[:_SOURCES]
+    )
+    named = [f"{source.address} ({words.rounded(source.packets)} packets)" for source in sources[:3]]
+    text = f"{item.text}; among the busiest were {words.listed(named)}" if named else item.text
+    return replace(item, text=text, sources=sources)
+
+
+def _peers(
+    old: Incident, parts: Sequence[Part], counts: Mapping[int, tuple[int, int, float]]
+) -> dict[str, int]:
     """Flows that were judged alone add up.
 
     Behaviours may cover the same flows, so their largest count stands.
@@ -127,7 +148,7 @@ def _peers(old: Incident, parts: Sequence[Part], counts: Mapping[int, tuple[int,
         else:
             outward = row["grouping"] <= marks.OWN
             found = [
-                (flow.peer if outward else flow.src_ip, *counts[key])
+                (flow.peer if outward else flow.src_ip, *counts[key][:2])
                 for key, flow in part.update.peers.items()
             ]
         for peer, flows, fresh in found:

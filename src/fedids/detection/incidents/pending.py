@@ -52,8 +52,8 @@ class Changes:
     """Those that go on, and then the new ones in order."""
     findings: dict[int, Finding]
     """What each `detector` that judges flows alone has said, without its flows."""
-    peers: dict[int, tuple[int, int]]
-    """By key, a peer's flows in its segment, and how many of them no incident has counted."""
+    peers: dict[int, tuple[int, int, float]]
+    """By key, a peer's flows in its segment, how many of them no incident has counted, and its packets."""
     whole: list[tuple[str, pl.DataFrame]]
     """After their format, flows as they were read.
 
@@ -185,9 +185,9 @@ class Pending:
             updates[-1].row = row
         updates.sort(key=lambda update: (update.opening is not None, update.order))
         peers = {
-            key: (flows, fresh)
-            for key, flows, fresh in _taken(self._summaries.peers, ["fresh"])[
-                ["key", "flows", "fresh"]
+            key: (flows, fresh, packets)
+            for key, flows, fresh, packets in _taken(self._summaries.peers, ["fresh"])[
+                ["key", "flows", "fresh", "packets"]
             ].tolist()
         }
         whole = [(format, pl.concat(tables, rechunk=True)) for (format, _), tables in self._whole.items()]
@@ -239,9 +239,10 @@ class Pending:
         distinct = names.drop_nulls().unique().to_list()
         domains = dict(zip(distinct, self._summaries.knowledge.domains(distinct), strict=True))
         of_events = (
-            batch[field][piece.rows[places]].tolist() for field in ("start", "flags", "signs", "source")
+            batch[field][piece.rows[places]].tolist()
+            for field in ("start", "flags", "signs", "source", "sampling")
         )
-        for place, start, flags, signs, source, trait, name, written in zip(
+        for place, start, flags, signs, source, sampling, trait, name, written in zip(
             places.tolist(),
             *of_events,
             traits.tolist(),
@@ -268,6 +269,7 @@ class Pending:
                 signs,
                 piece.tenancy.name,
                 source,
+                sampling,
             )
 
 

@@ -162,8 +162,11 @@ class Recorder:
             period = int(row["start"] // PERIOD)
             began = period - PERIODS_A_DAY
         grouping = cast(Grouping, marks.GROUPINGS[row["grouping"]])
+        peer, behaviour = flow.peer, BEHAVIOURS.get(row["detector"])
+        if peer and behaviour and behaviour.victim:
+            peer = behaviour.victim(row["figures"], peer)
         span = self._grouper.place(
-            family, flow.src_ip, flow.peer, began, period, grouping, update.strong, flow.tenant, flow.source
+            family, flow.src_ip, peer, began, period, grouping, update.strong, flow.tenant, flow.source
         )
         if not span.id:
             # The id comes from the flow that opened the incident, so the same traffic gives the same id.

@@ -36,6 +36,8 @@ class Flow(NamedTuple):
     tenant: str | None = None
     source: int | None = None
     """The key of the host that it came from, which a device keeps at every address."""
+    sampling: int = 1
+    """Its sensor saw one packet in this many."""
 
     @property
     def peer(self) -> str | None:

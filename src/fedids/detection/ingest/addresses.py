@@ -57,6 +57,12 @@ def ranges_of(networks: pl.Series) -> pl.DataFrame:
     return parts.with_columns(number=numbers_of(parts["address"])).select(low=high - mask, high=high)
 
 
+def prefix_around(address: str, level: int) -> str:
+    """The address itself at level 0, its /24 or /48 at level 1, and its /16 or /40 at level 2."""
+    length = (56 if ":" in address else 32) - 8 * level
+    return str(ip_network((address.partition("%")[0], length), strict=False)) if level else address
+
+
 class Networks:
     def __init__(self, ranges: pl.DataFrame) -> None:
         ranges = ranges.drop_nulls(["low", "high"]).sort("low", pl.col("high"), descending=(False, True))

@@ -32,7 +32,7 @@ CONTACTS: Mapping[str, pl.DataType] = {
     "to_home": pl.Boolean(),
     "unicast": pl.Boolean(),
     "ongoing": pl.Boolean(),  # the connection was still open, and will be logged again
-    "one_way": pl.Boolean(),  # its sensor sees one direction only, so a model would misjudge it
+    "one_way": pl.Boolean(),  # its sensor sees one direction or a sample only, so a model would misjudge it
     "recognised": pl.Boolean(),  # the model is sure that it is a botnet's
     "sensor": pl.Categorical(),
 }
@@ -57,6 +57,8 @@ def contacts_of(
             return pl.int_range(first_serial, first_serial + table.height, dtype=pl.UInt64)
         if name == "name" and names is not None:
             return names
+        if name == "one_way":
+            return pl.Series((bits & flags.ONE_WAY > 0) | (events["sampling"] > 1))
         if name in FLAGS:
             return pl.Series(bits & FLAGS[name] > 0)
         if name in _KEYS:

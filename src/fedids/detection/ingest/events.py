@@ -21,8 +21,8 @@ Record = Any
 
 # The kinds of event. A use stands for traffic of which only the time and the service are known. An answer is
 # one address that a lookup gave. A claim is a handshake or a request, in which a client says whom it wants.
-# A lease gives its source's address to a device.
-CONNECTION, LOOKUP, USE, ANSWER, CLAIM, LEASE = range(6)
+# A lease gives its source's address to a device. Traffic is what one record shows of one direction.
+CONNECTION, LOOKUP, USE, ANSWER, CLAIM, LEASE, TRAFFIC = range(7)
 
 # The flags, above those of `ports`.
 FROM_HOME, TO_HOME = 1 << 7, 1 << 8
@@ -34,6 +34,10 @@ COMPLETED = 1 << 14  # its TCP handshake ended, so its source is not forged
 ONGOING = 1 << 15  # it was still open, and will be logged again
 HOUSEKEEPING = 1 << 16
 UNROUTED = 1 << 17  # its target is a private address that is not at home
+FORGEABLE = 1 << 31  # it came in a datagram
+JOINED = 1 << 32  # it was joined from records, which are events of their own
+LONE_SYN = 1 << 33  # its record, or the sample of its connection, has nothing but SYNs
+CLOSES, FRAGMENT = 1 << 34, 1 << 35  # its record has a FIN, or a later part of a datagram
 # The engine's steps add these.
 REPEAT = 1 << 18  # another sensor has reported it
 ONE_WAY = 1 << 19
@@ -61,6 +65,7 @@ EVENT = np.dtype(
         ("name", "i8"),  # the whole name that was used, or zero
         ("domain", "i8"),  # that name's registered domain
         ("conversation", "i8"),  # the source, target, port and protocol together
+        ("flags", "i8"),
         ("previous", "f8"),  # when the service last answered the source
         ("sent", "f4"),  # bytes, or NaN. For a lookup, the characters before its domain.
         ("received", "f4"),  # for a lookup, the addresses that it gave
@@ -70,7 +75,9 @@ EVENT = np.dtype(
         ("watched", "f4"),  # seconds since its timeline began
         ("watched_in_all", "f4"),  # and since the earliest one did
         ("row", "i4"),  # its place in its batch
-        ("flags", "i4"),
+        ("source_prefix", "u4"),  # a key of its /24 or /48, whose high three bytes are that of its /16 or /40
+        ("target_prefix", "u4"),
+        ("sampling", "u4"),  # its sensor saw one packet in this many
         ("signs", "u4"),  # see `fedids.detection.peers.signs`
         ("client", "u4"),  # its TLS fingerprint, or zero
         ("sensor", "u4"),
@@ -89,7 +96,11 @@ EVENT = np.dtype(
 _MAPPED = np.uint64(IPV4 >> 32)
 # Forged packets, however many, get only SYN-ACKs back: at most this many, of at most these sizes.
 _SYN_ACKS, _SYN_ACK_BYTES, _SYN_ACK_BYTES_IPV6 = 6, 80, 100
-_MEASURES = ("duration", "src_bytes", "dst_bytes", "src_packets", "dst_packets")
+# The most bytes of a TCP packet that has only its headers.
+BARE_PACKET = 100
+# A sampled flow with fewer packets than this may be any part of any connection.
+_FEW_SAMPLES = 3
+_MEASURES = ("duration", "src_bytes", "dst_bytes", "src_packets", "dst_packets", "sampling_rate")
 
 
 def sensor_key(name: str) -> int:
@@ -115,7 +126,7 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
         measures[1] = column("sent_bytes", pl.Float64)
     failed = (state == FAILED_STATES[0]) | (state == FAILED_STATES[1])
     if failed.has_nulls():
-        failed = failed.fill_null(measures[-1] == 0)
+        failed = failed.fill_null(measures[4] == 0)
     events = np.empty(table.height, EVENT)
     _fill(
         events,
@@ -169,7 +180,25 @@ def is_icmp(event: Record) -> bool:
 @inlined
 def is_half_open(event: Record) -> bool:
     """Whether a TCP source sent too little for a handshake and a request. A forged one gets no further."""
-    return is_tcp(event) and bool(event.packets_sent <= 2)
+    return is_tcp(event) and bool(event.packets_sent <= 2 or event.flags & LONE_SYN)
+
+
+@inlined
+def has_bare_packets(event: Record) -> bool:
+    return not event.sent > BARE_PACKET * event.packets_sent
+
+
+@inlined
+def samples_sent(event: Record) -> float:
+    """How many of the source's packets the sensor really saw."""
+    return float(known(event.packets_sent) / event.sampling)
+
+
+@inlined
+def is_glimpsed(event: Record) -> bool:
+    """Whether sampling has left too little of a flow to tell when it began, or how large it was."""
+    seen = known(event.packets_sent) + known(event.packets_received)
+    return bool(event.sampling > 1 and seen < _FEW_SAMPLES * event.sampling)
 
 
 @inlined
@@ -222,7 +251,7 @@ def _fill(
     for row in range(len(events)):
         events[row] = blank[0]
         event, failed, answered = events[row], failures[row] == 1, failures[row] == 0
-        event.sensor = sensor
+        event.sensor, event.sampling = sensor, min(measures[5][row], 1e9) if measures[5][row] > 1 else 1
         event.start = starts[row] / 1e6
         event.end = event.start + known(measures[0][row])
         event.sent, event.received = measures[1][row], measures[2][row]
@@ -233,7 +262,19 @@ def _fill(
         event.source, event.target, event.peer, event.top = source, target, target, top
         event.conversation = (source * GOLDEN + target) * GOLDEN + np.uint64(service_port(event))
 
-        flags = common_flags | FAILED * failed | ANSWERED * answered
+        event.source_prefix, event.target_prefix = _prefix(source_top, source_bottom), _prefix(top, bottom)
+
+        flags = common_flags
+        if event.sampling > 1:
+            # The reply may just not have been sampled. But a client goes on past its SYN only if one came.
+            replied, sent = event.packets_received > 0, event.packets_sent
+            opens = syns[row] == 1 and sent <= _FEW_SAMPLES * event.sampling and has_bare_packets(event)
+            flags |= LONE_SYN * (opens and not replied)
+            failed &= replied
+            answered = not failed and (replied or (event.protocol == TCP and syns[row] >= 0 and not opens))
+            if not replied:
+                event.received = event.packets_received = np.nan
+        flags |= FAILED * failed | ANSWERED * answered
         flags |= FROM_HOME * _holds(home, source_top, source_bottom)
         unicast = not (_holds(not_unicast, source_top, source_bottom) or _holds(not_unicast, top, bottom))
         # The site's subnets are not known, but nobody answers from a broadcast address or opens TCP to one.
@@ -253,6 +294,14 @@ def _fill(
             replies = event.packets_received if event.packets_received >= 0 else _SYN_ACKS
             most = _SYN_ACK_BYTES if top == 0 and bottom >> np.uint64(32) == _MAPPED else _SYN_ACK_BYTES_IPV6
             event.flags |= COMPLETED * (event.received > most * replies)
+
+
+@inlined
+def _prefix(top: Any, bottom: Any) -> Any:
+    if top == 0:
+        return bottom >> np.uint64(8) & np.uint64(0xFFFFFF)
+    wide = (top >> np.uint64(24)) * GOLDEN >> np.uint64(40) | np.uint64(1 << 23)
+    return wide << np.uint64(8) | top >> np.uint64(16) & np.uint64(255)
 
 
 @inlined

@@ -11,18 +11,26 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.name_events import name_events
 from fedids.detection.ingest.tenants import Tenancy, Tenants
+from fedids.detection.ingest.traffic import traffic_events, traffic_in
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.features.context import EndKeys, Values, with_context_columns
 from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.origins import sensor_of
 
 # Seconds. Of events that have one time, a lease comes first, then a lookup, its answers, a claim and a flow.
-_AHEAD = {events.LEASE: 4e-6, events.LOOKUP: 3e-6, events.ANSWER: 2e-6, events.CLAIM: 1e-6}
+# A record comes before the connection that it is a part of.
+_AHEAD = {
+    events.TRAFFIC: 5e-6,
+    events.LEASE: 4e-6,
+    events.LOOKUP: 3e-6,
+    events.ANSWER: 2e-6,
+    events.CLAIM: 1e-6,
+}
 
 
 @dataclass
 class Piece:
-    """Rows of one kind from one log: finished `flows`, or else open connections or uses of names."""
+    """Rows of one kind from one log: finished `flows`, or else open connections, records or uses of names."""
 
     table: pl.DataFrame
     sensor: str
@@ -65,12 +73,19 @@ class Piece:
 def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = None) -> Iterator[Piece]:
     """Each piece has the rows of one tenant. Without `knowledge`, the names and leases are left out."""
     sensor, tenants = sensor_of(flows.source), home if isinstance(home, Tenants) else Tenants(home)
+    flags = events.FORGEABLE * flows.forgeable | events.JOINED * (flows.records is not None)
+    for records in traffic_in(flows):
+        for tenancy, table in tenants.divide(records, flows.source):
+            yield Piece(table, sensor, traffic_events(table, tenancy.home, sensor, flags), tenancy=tenancy)
     for tenancy, table in tenants.divide(flows.table, flows.source):
-        made = events.events_of(table, tenancy.home, sensor)
+        made = events.events_of(table, tenancy.home, sensor, flags)
         yield Piece(table, sensor, made, replace(flows, table=table), tenancy=tenancy)
     for tenancy, table in tenants.divide(flows.ongoing, flows.source):
         yield Piece(
-            table, sensor, events.events_of(table, tenancy.home, sensor, events.ONGOING), tenancy=tenancy
+            table,
+            sensor,
+            events.events_of(table, tenancy.home, sensor, flags | events.ONGOING),
+            tenancy=tenancy,
         )
     if knowledge:
         for tenancy, names in tenants.divide(flows.names, flows.source):

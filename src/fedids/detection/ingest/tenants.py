@@ -122,3 +122,5 @@ def _separate(made: Any, salt: int) -> None:
         target = mix(event.target, salt) if event.flags & events.TO_HOME else event.target
         events.give_keys(event, mix(event.source, salt), target)
         event.sensor ^= salt & 0xFFFFFFFF
+        event.source_prefix ^= salt & 0xFFFFFF00
+        event.target_prefix ^= salt & 0xFFFFFF00

@@ -16,6 +16,7 @@ FADES_WITH_AGE = 4  # only since when does
 LESS_AT_A_GATEWAY = 8
 PER_FLOW = 16  # each flow was judged alone
 NO_PEER = 32  # its target, such as a resolver, is not to blame
+MAIN_SOURCE = 64  # this mark's source sends much of a flood
 
 # Whose incident it belongs in. See `fedids.detection.detector.Finding.grouping`.
 GROUPINGS = ("usual", "own", "target", "many")
@@ -44,6 +45,7 @@ MARK = np.dtype(
         ("parts", "i4"),  # those of its score, if that has named ones
         ("strength", "f4"),  # by the behaviour alone
         ("weighed", "f4"),  # in its context
+        ("packets", "f4"),  # those of the event, if the finding ranks its sources by them
         ("figures", "f4", FIGURES),
         ("context", CONTEXT),
         ("family", "u1"),

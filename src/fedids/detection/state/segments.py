@@ -64,7 +64,7 @@ SEGMENT = record(
     ("grouping", "u1"),
     ("pending", "?"),
 )
-PEER = record(("flows", "i8"), ("fresh", "i8"), ("early", "?"), ("pending", "?"))
+PEER = record(("flows", "i8"), ("fresh", "i8"), ("packets", "f8"), ("early", "?"), ("pending", "?"))
 
 # Why Python must see a mark.
 OPENS, RISES, SAMPLED, OF_A_PEER, STRONGEST = (1 << bit for bit in range(5))
@@ -205,7 +205,8 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
         max(segment.high_port, event.dst_port),
     )
     segment.last_start = event.start if why else max(segment.last_start, event.start)
-    completed = mark.flows if event.flags & events.COMPLETED else 0
+    # A forged datagram can tell of any handshake.
+    completed = mark.flows if event.flags & (events.COMPLETED | events.FORGEABLE) == events.COMPLETED else 0
     segment.flows += mark.flows
     segment.unrecorded += mark.flows
     segment.completed += completed
@@ -253,8 +254,8 @@ def _is_kept(place: int) -> bool:
 def _count_peer(peers: Table, segment: Record, mark: Record, event: Record, outcome: Record) -> None:
     target = event.peer if event.signs & signs.PROXIED else event.target
     key = mix(segment.key, target if mark.grouping <= marks.OWN else event.source)
-    listed = event.flags & events.LISTED != 0
-    if segment.peers >= _COUNTED_PEERS and not listed and find(peers, key, _ALWAYS).expires == 0:
+    wanted = event.flags & events.LISTED != 0 or mark.traits & marks.MAIN_SOURCE != 0
+    if segment.peers >= _COUNTED_PEERS and not wanted and find(peers, key, _ALWAYS).expires == 0:
         return
     peer = entry(peers, key, event, _ALWAYS)
     if peer.expires == 0:
@@ -262,6 +263,7 @@ def _count_peer(peers: Table, segment: Record, mark: Record, event: Record, outc
         segment.peers += 1
     peer.flows += mark.flows if mark.traits & marks.ONE_PEER else min(mark.flows, 1)
     peer.fresh += min(mark.fresh, 1)
-    if not peer.pending and (peer.early or listed or peer.flows >= limits.FLOWS_TO_A_PEER):
+    peer.packets += mark.packets
+    if not peer.pending and (peer.early or wanted or peer.flows >= limits.FLOWS_TO_A_PEER):
         peer.pending, outcome.peer = True, key
         outcome.why |= OF_A_PEER

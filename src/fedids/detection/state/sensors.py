@@ -66,7 +66,8 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
         if not event.flags & events.PLACED:
             continue
         current = timelines.place(lines, current, event)
-        if event.kind >= events.ANSWER:  # these only name flows, which a second copy does no harm to
+        # The other kinds only name flows, which a second copy does no harm to.
+        if event.kind >= events.ANSWER and event.kind != events.TRAFFIC:
             continue
         if (
             event.kind != events.USE
@@ -86,7 +87,7 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
 
 @inlined
 def _flow_of(event: Record) -> int:
-    return mix(event.conversation ^ event.name, event.src_port)
+    return mix(event.conversation ^ event.name, event.src_port + ((event.kind == events.TRAFFIC) << 20))
 
 
 @inlined

@@ -8,7 +8,17 @@ from typing import Any, NamedTuple
 
 from fedids.core.compiled import inlined
 from fedids.detection.ingest.events import Record
-from fedids.detection.state.tables import Table, entry, find, mix, period_of, record, renewed
+from fedids.detection.state.tables import (
+    HEADROOM,
+    Table,
+    entry,
+    find,
+    is_full,
+    mix,
+    period_of,
+    record,
+    renewed,
+)
 
 BUCKETS, FIGURES = 8, 8
 WINDOW = (("bucket", "i8"), ("values", "f4", BUCKETS))
@@ -32,6 +42,15 @@ class Windows(NamedTuple):
     marks: Any
     marked: Any
     thresholds: Record
+
+
+@inlined
+def are_full(windows: Windows) -> bool:
+    return (
+        is_full(windows.summaries)
+        or is_full(windows.members)
+        or windows.marked[0] + HEADROOM > len(windows.marks)
+    )
 
 
 @inlined

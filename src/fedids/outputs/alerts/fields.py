@@ -141,7 +141,14 @@ def details(incident: Incident) -> dict[str, Any]:
 
 def evidence_details(evidence: Evidence) -> dict[str, Any]:
     figures = {"numbers": _floats(evidence.numbers), "parts": _floats(evidence.parts)}
-    return {**vars(evidence), "strength": float(evidence.strength), **figures, "times": None}
+    sources = [{"address": one.address, "packets": float(one.packets)} for one in evidence.sources]
+    return {
+        **vars(evidence),
+        "strength": float(evidence.strength),
+        **figures,
+        "times": None,
+        "sources": sources,
+    }
 
 
 def _floats(values: Mapping[str, float]) -> dict[str, float]:

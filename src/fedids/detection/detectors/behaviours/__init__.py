@@ -25,6 +25,7 @@ from fedids.detection.detectors.behaviours import (
     rotation,
     sweep,
     upload,
+    volumetric,
 )
 from fedids.detection.detectors.behaviours.behaviour import Behaviour
 
@@ -50,5 +51,6 @@ BEHAVIOURS: Mapping[int, Behaviour] = {
         rotation.BEHAVIOUR,
         sweep.BEHAVIOUR,
         upload.BEHAVIOUR,
+        volumetric.BEHAVIOUR,
     )
 }

@@ -28,6 +28,7 @@ class Facts:
     """The domain, if the flows had many names under it."""
     domain: str | None
     proxied: bool
+    sampled: bool = False
 
     @property
     def peer(self) -> str | None:
@@ -62,6 +63,8 @@ class Description:
     port: int | None = None
     name: str | None = None
     numbers: Mapping[str, float] = field(default_factory=dict)
+    title: str | None = None
+    """It replaces the behaviour's own."""
 
 
 @dataclass(frozen=True)
@@ -79,3 +82,5 @@ class Behaviour:
     """The flags that they all have."""
     teachable: bool = True
     """False if only their number gives them away, so that a model would learn to accuse ordinary flows."""
+    victim: Callable[[Sequence[float], str], str] | None = None
+    """From a finding's figures and one flow's target, the address or prefix that it is aimed at."""

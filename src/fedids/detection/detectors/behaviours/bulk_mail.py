@@ -57,9 +57,10 @@ def observe(windows: Windows, event: Record) -> None:
 def describe(facts: Facts) -> Description:
     servers, clients = round(facts.figures[_SERVERS]), round(facts.figures[_CLIENTS])
     intake = f"mail from only {counted(clients, 'client')}" if clients else "no mail"
+    refused = "" if facts.sampled else f", {facts.figures[_REFUSED]:.0%} of them refused"
     text = (
-        f"{facts.flows:,} mail connections to {min(servers, facts.flows):,} outside servers in {facts.span}, "
-        f"{facts.figures[_REFUSED]:.0%} of them refused; the host takes in {intake}"
+        f"{facts.flows:,} mail connections to {min(servers, facts.flows):,} outside servers in {facts.span}"
+        f"{refused}; the host takes in {intake}"
     )
     return Description(text, numbers={"servers": servers})
 

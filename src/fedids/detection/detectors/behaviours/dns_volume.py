@@ -20,13 +20,13 @@ _ONE_QUERY = 8
 
 @inlined
 def observe(windows: Windows, event: Record) -> None:
-    thresholds = windows.thresholds
+    thresholds, stands_for = windows.thresholds, float(event.sampling)
     if event.dst_port != ports.DNS:
         if not events.is_inbound(event):
-            add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR, 1.0)
+            add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR, stands_for)
         # A server looks up the names of its clients, too.
         if event.flags & events.TO_HOME and event.flags & events.ANSWERED:
-            add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.target), event, HOUR, 1.0)
+            add(windows, key_of(event, topics.OTHER_CONNECTIONS, event.target), event, HOUR, stands_for)
         return
     if events.is_inbound(event) or event.roles & (roles.RESOLVER | roles.MAIL_SERVER):
         return
@@ -36,10 +36,12 @@ def observe(windows: Windows, event: Record) -> None:
     summary.values[summary.bucket % len(summary.values)] += asked
     figures, queries, strength = summary.figures, sum_of(summary.values), 0.0
     _count_hour(figures, event, asked)
-    if queries >= thresholds.queries_an_hour:
+    if queries >= max(thresholds.queries_an_hour, thresholds.flood_samples * event.sampling):
         others = total(windows, key_of(event, topics.OTHER_CONNECTIONS, event.source), event, HOUR)
         clients = roles.clients(windows, topics.DNS_CLIENTS, event)
-        for_clients = thresholds.queries_for_a_client * clients * (clients >= thresholds.least_clients)
+        for_clients = (
+            thresholds.queries_for_a_client * clients * stands_for * (clients >= thresholds.least_clients)
+        )
         if queries >= thresholds.queries_a_connection * others + for_clients:
             risen = figures[_QUIETEST] >= 0 and queries >= thresholds.queries_rise * figures[_QUIETEST]
             strength = 1.0 if risen or queries >= thresholds.many_queries else 0.75

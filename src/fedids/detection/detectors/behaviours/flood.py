@@ -1,4 +1,7 @@
-"""More flows or packets to one target than any client needs, from one source or from many."""
+"""More flows or packets to one target than any client needs, from one source or from many.
+
+These are counted in whole connections, which a sample does not show. Floods at a high rate are `volumetric`.
+"""
 
 from typing import Any
 
@@ -37,6 +40,8 @@ def _is_empty(event: Record) -> bool:
 def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
     """`rushed` is the outbound conversation's figure. Few flows have enough of it to need a summary."""
     thresholds = windows.thresholds
+    if event.sampling > 1:
+        return
     _count_packets(windows, event)
     # Servers at home keep one another as busy as a flood would, and so does a resolver its forwarder.
     served = events.is_internal(event) or event.dst_port == ports.DNS
@@ -65,7 +70,7 @@ def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
 @inlined
 def observe_target(windows: Windows, event: Record) -> None:
     thresholds = windows.thresholds
-    if event.flags & events.FLOODING or not _is_empty(event):
+    if event.flags & events.FLOODING or event.sampling > 1 or not _is_empty(event):
         return
     service = mix(event.target, events.service_port(event))
     summary = add(windows, key_of(event, topics.FLOOD_FROM_MANY, service), event, _WINDOW, 1.0)

@@ -19,7 +19,7 @@ _HOSTS, _KNOWN, _REACHED, _PORTS = range(4)
 def observe(windows: Windows, service_table: Table, event: Record) -> None:
     thresholds = windows.thresholds
     wanted = ports.ADMINISTRATION | events.NEWLY_USED | events.FROM_HOME | events.TO_HOME
-    if event.flags & (wanted | events.FAILED) != wanted:
+    if event.flags & (wanted | events.FAILED | events.LONE_SYN) != wanted:
         return
     looked_at = int(2 * thresholds.administered_hosts)
     key = key_of(event, topics.LATERAL_MOVEMENT, event.source)

@@ -7,7 +7,7 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, topics, uses
+from fedids.detection.state import marks, topics
 from fedids.detection.state.tables import find, key_of, mix, renewed
 from fedids.detection.state.windows import FIGURES, Windows, add, add_distinct, sum_of
 
@@ -21,9 +21,7 @@ _CLOSED, _OPEN, _LOWEST, _CLIENT, _LISTED = range(5)
 def observe(windows: Windows, event: Record) -> None:
     thresholds = windows.thresholds
     failed = sweep.is_probe(event)
-    if events.is_icmp(event) or not (
-        failed or (event.flags & events.REQUEST and uses.is_first_in(event, DAY))
-    ):
+    if events.is_icmp(event) or not (failed or sweep.is_accepted(event)):
         return
     key = key_of(event, topics.PORT_SCAN, mix(event.source, event.target))
     if failed:
@@ -80,7 +78,8 @@ def _note_open(figures: Record, port: int) -> None:
 def describe(facts: Facts) -> Description:
     closed, accepted = round(facts.figures[_CLOSED]), round(facts.figures[_OPEN])
     text = (
-        f"tried {closed + accepted:,} ports of {facts.dst_ip} in {facts.span}, and {closed:,} did not accept"
+        f"tried {closed + accepted:,} ports of {facts.dst_ip} in {facts.span}, and "
+        f"{sweep.outcome(facts, closed)}"
     )
     if listed := [f"{port:.0f}" for port in sorted(facts.figures[_LISTED:]) if port]:
         more = [f"{accepted - len(listed):,} more"] if accepted > len(listed) else []

@@ -16,14 +16,30 @@ _SILENT, _ANSWERING = range(2)
 
 @inlined
 def is_probe(event: Record) -> bool:
-    """Whether it is a request that was not accepted."""
-    wanted = events.FAILED | events.REQUEST
-    return bool(event.flags & (wanted | ports.TRACEROUTE) == wanted)
+    """Whether it is a request that was not accepted, or of which only a SYN was sampled.
+
+    One such SYN says nothing. But real connections have many other packets, so a sample of them is never
+    mostly SYNs.
+    """
+    is_request = event.flags & (events.REQUEST | ports.TRACEROUTE) == events.REQUEST
+    return bool(is_request and event.flags & (events.FAILED | events.LONE_SYN))
+
+
+@inlined
+def is_accepted(event: Record) -> bool:
+    """Whether it counts against a scan. In a sample, each flow with more than a SYN does."""
+    return bool(event.flags & events.REQUEST and (event.sampling > 1 or uses.is_first_in(event, DAY)))
+
+
+def outcome(facts: Facts, failures: int) -> str:
+    return f"only SYNs were sampled for {failures:,}" if facts.sampled else f"{failures:,} did not accept"
 
 
 @inlined
 def strength_of(thresholds: Record, refusals: float, event: Record) -> float:
-    return (0.5 if events.is_inbound(event) else 1.0) * (1 + bool(refusals >= thresholds.large_scan))
+    return (0.5 if events.is_inbound(event) else 1.0) * (
+        1 + bool(refusals * event.sampling >= thresholds.large_scan)
+    )
 
 
 @inlined
@@ -42,7 +58,7 @@ def explained_by_peers(thresholds: Record, event: Record) -> float:
 def observe(windows: Windows, event: Record) -> None:
     thresholds = windows.thresholds
     failed = is_probe(event)
-    if not failed and not (event.flags & events.REQUEST and uses.is_first_in(event, DAY)):
+    if not failed and not is_accepted(event):
         return
     subject = mix(event.source, events.service_port(event) * 2 + events.is_outbound(event))
     key, answers = key_of(event, topics.SWEEP, subject), key_of(event, topics.SWEEP_ANSWERS, subject)
@@ -76,7 +92,7 @@ def describe(facts: Facts) -> Description:
     silent, hosts = round(facts.figures[_SILENT]), round(sum(facts.figures[:2]))
     text = (
         f"tried {wording.port(facts.port, facts.protocol)} on {hosts:,} "
-        f"{'home' if facts.to_home else 'outside'} hosts in {facts.span}, and {silent:,} did not accept"
+        f"{'home' if facts.to_home else 'outside'} hosts in {facts.span}, and {outcome(facts, silent)}"
     )
     return Description(text, port=facts.port, numbers={"hosts": hosts})
 

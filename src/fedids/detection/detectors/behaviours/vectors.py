@@ -1,0 +1,101 @@
+"""The kinds of packet that floods are made of, and which of a target's own packets explain them."""
+
+import numpy as np
+
+from fedids.core.compiled import inlined
+from fedids.detection.ingest import events, ports
+from fedids.detection.ingest.events import Record, known
+
+# The services that answer a forged request with far more than it held.
+REFLECTORS = {
+    **{17: "QOTD", 19: "Chargen", ports.DNS: "DNS", 111: "Portmap", 123: "NTP", 137: "NetBIOS"},
+    **{161: "SNMP", 177: "XDMCP", 389: "CLDAP", 427: "SLP", 520: "RIP", 623: "IPMI", 1434: "SQL Server"},
+    **{1900: "SSDP", 3283: "ARMS", 3702: "WS-Discovery", 5353: "mDNS", 5683: "CoAP", 10001: "Ubiquiti"},
+    11211: "Memcached",
+}
+_REFLECTS = np.isin(np.arange(max(REFLECTORS) + 1), list(REFLECTORS))
+
+# The vectors. That of reflection is the reflectors' port, and so is above all of these.
+NONE, SYN, UDP, QUIC, ICMP, FRAGMENTS = range(6)
+_NAMES = {SYN: "SYN", UDP: "UDP", QUIC: "UDP", ICMP: "ICMP", FRAGMENTS: "Fragment"}
+_HTTPS = 443
+_ECHO, _ECHO_IPV6 = 8, 128
+# A client repeats its SYN at most this often. A longer flow that shows no other flag lacks the flags.
+_MOST_SYNS = 10
+# How many packets one that runs the other way explains. A DNS answer and its like are measured in bytes.
+_SYNS_A_CLOSE, _UDP_A_REPLY, _QUIC_AN_ACK, _BYTES_A_BYTE = 2.0, 10.0, 50.0, 15.0
+
+
+def title_of(vector: int) -> str:
+    return f"{REFLECTORS[vector]} reflection" if vector in REFLECTORS else f"{_NAMES[vector]} flood"
+
+
+@inlined
+def is_reflection(vector: int) -> bool:
+    return vector > FRAGMENTS
+
+
+@inlined
+def _of_udp(source_port: int) -> int:
+    if 0 <= source_port < len(_REFLECTS) and _REFLECTS[source_port]:
+        return source_port
+    return QUIC if source_port == _HTTPS else UDP
+
+
+@inlined
+def _is_echo_request(event: Record) -> bool:
+    return bool(event.src_port == _ECHO or event.src_port == _ECHO_IPV6 or event.src_port < 0)
+
+
+@inlined
+def opens_only(event: Record) -> bool:
+    """Whether a TCP event's source sent nothing but SYNs."""
+    if event.kind == events.CONNECTION and event.sampling == 1:
+        opens = event.flags & events.FAILED != 0 or events.is_half_open(event)
+        return opens and events.has_bare_packets(event) and event.packets_sent <= _MOST_SYNS
+    return event.flags & events.LONE_SYN != 0 and (event.sampling > 1 or event.packets_sent <= _MOST_SYNS)
+
+
+@inlined
+def vector_of(event: Record) -> int:
+    """The vector of the packets that the event's source sent."""
+    # At home, logs, video and mirrored traffic flow one way as fast as a flood.
+    internal = events.is_internal(event)
+    if event.flags & events.FRAGMENT or (
+        event.protocol == ports.UDP and event.src_port == event.dst_port == 0
+    ):
+        return NONE if internal else FRAGMENTS
+    if event.protocol == ports.TCP:
+        return SYN if opens_only(event) else NONE
+    if events.is_icmp(event):
+        # A victim's replies and errors are no attack of its own.
+        return ICMP if _is_echo_request(event) or not event.flags & events.FROM_HOME else NONE
+    if event.protocol != ports.UDP:
+        return NONE
+    vector = _of_udp(event.src_port)
+    return NONE if internal and not (is_reflection(vector) and vector < ports.HIGH) else vector
+
+
+@inlined
+def explained_by(vector: int, packets: float, size: float) -> float:
+    """How much UDP of this vector is explained by these packets and bytes from its target."""
+    if is_reflection(vector):
+        return _BYTES_A_BYTE * size
+    return (_QUIC_AN_ACK if vector == QUIC else _UDP_A_REPLY) * packets
+
+
+@inlined
+def explanation_in(event: Record) -> tuple[int, float]:
+    """The vector that a record's packets explain, and how much of it.
+
+    A TCP client that closes explains its own SYN. Any other packet explains replies to its source.
+    """
+    packets = known(event.packets_sent)
+    if event.flags & events.CLOSES:
+        return SYN, _SYNS_A_CLOSE * min(packets, event.sampling)
+    if events.is_icmp(event) and _is_echo_request(event):
+        return ICMP, 2 * packets
+    if event.protocol == ports.UDP and event.dst_port > 0:
+        vector = _of_udp(event.dst_port)
+        return vector, explained_by(vector, packets, known(event.sent))
+    return NONE, 0.0

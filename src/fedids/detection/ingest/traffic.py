@@ -1,0 +1,44 @@
+"""The events in which floods are measured: each is the packets that one record shows in one direction."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from fedids.detection.ingest import events
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.ports import TCP, UDP
+from fedids.flows import Flows
+from fedids.flows.format import ACK, FIN, RST, SYN
+
+_ENDS = ("ip", "port", "packets", "bytes")
+_NEEDED = {"start", "protocol", "src_ip", "dst_ip", "src_packets"}
+
+
+def traffic_in(flows: Flows) -> Iterator[pl.DataFrame]:
+    """A log's records. Its connections are measured as they are, unless only their server sent anything."""
+    table = flows.table if flows.records is None else flows.records
+    if table.is_empty() or not set(table.columns) >= _NEEDED:
+        return
+    if flows.records is not None:
+        yield table
+    if {f"{side}_{name}" for side in ("src", "dst") for name in _ENDS} <= set(table.columns):
+        # A sensor takes the side with the known port for the server, even if that is a reflector.
+        unasked = (table["src_packets"] == 0).arg_true()
+        backwards = table[unasked].filter(pl.col("protocol") == UDP, pl.col("dst_packets") > 0)
+        others = {"src": "dst", "dst": "src"}
+        yield backwards.rename({f"{a}_{name}": f"{b}_{name}" for a, b in others.items() for name in _ENDS})
+
+
+def traffic_events(table: pl.DataFrame, home: Home, sensor: str, flags: int) -> np.ndarray:
+    made = events.events_of(table.drop("state", "syn", "sent_bytes", strict=False), home, sensor, flags)
+    made["kind"] = events.TRAFFIC
+    shown = [pl.col("fragment").cast(pl.Int64) * events.FRAGMENT] if "fragment" in table else []
+    if "src_flags" in table:
+        sent = pl.when(pl.col("protocol") == TCP).then(pl.col("src_flags").cast(pl.Int64))
+        is_bare = pl.col("src_bytes") <= events.BARE_PACKET * pl.col("src_packets")
+        opens = (sent & (SYN | ACK | FIN | RST) == SYN) & (is_bare if "src_bytes" in table else True)
+        shown += [opens.cast(pl.Int64) * events.LONE_SYN, (sent & FIN > 0).cast(pl.Int64) * events.CLOSES]
+    if shown:
+        made["flags"] |= table.select(pl.sum_horizontal(shown)).to_series().to_numpy()
+    return made
