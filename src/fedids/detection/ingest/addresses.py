@@ -60,7 +60,10 @@ def ranges_of(networks: pl.Series) -> pl.DataFrame:
 def prefix_around(address: str, level: int) -> str:
     """The address itself at level 0, its /24 or /48 at level 1, and its /16 or /40 at level 2."""
     length = (56 if ":" in address else 32) - 8 * level
-    return str(ip_network((address.partition("%")[0], length), strict=False)) if level else address
+    try:
+        return str(ip_network((address.partition("%")[0], length), strict=False)) if level else address
+    except ValueError:  # the log has a host's name in place of its address
+        return address
 
 
 class Networks:

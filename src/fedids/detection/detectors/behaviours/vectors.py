@@ -53,7 +53,7 @@ def opens_only(event: Record) -> bool:
     if event.kind == events.CONNECTION and event.sampling == 1:
         opens = event.flags & events.FAILED != 0 or events.is_half_open(event)
         return opens and events.has_bare_packets(event) and event.packets_sent <= _MOST_SYNS
-    return event.flags & events.LONE_SYN != 0 and (event.sampling > 1 or event.packets_sent <= _MOST_SYNS)
+    return bool(event.flags & events.LONE_SYN and (event.sampling > 1 or event.packets_sent <= _MOST_SYNS))
 
 
 @inlined
