@@ -1,10 +1,12 @@
 import gzip
+import itertools
 import json
 import re
 import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -18,7 +20,8 @@ from fedids.detection.ingest.following import Feed
 from fedids.detection.lock import is_running
 from fedids.detection.run import detect
 from fedids.detection.store import Store
-from fedids.flows import ReadOptions, live, read_flows, rotation
+from fedids.flows import ReadOptions, read_flows, rotation
+from fedids.flows.connections import joiner
 from fedids.models.file import save_model
 from tests.detection.crashes import Sensor, survive
 from tests.detection.support import FIELDS, HEADER, alerts_in, chat, detecting, flow, until
@@ -199,7 +202,8 @@ def test_replies_are_paired_however_the_records_trickle_in_and_across_crashes(sh
 
 
 def test_a_record_does_not_wait_for_ever_for_its_reply(shared, reader, monkeypatch):
-    monkeypatch.setattr(live, "REPLY_WAIT", 0.2)
+    seconds = itertools.count(0, 100)
+    monkeypatch.setattr(joiner, "time", SimpleNamespace(monotonic=lambda: next(seconds)))
     sample = shared / "formats/goflow2/ipfix-router.ndjson"
     reader.log.write_bytes(sample.read_bytes())
     flows = read_flows(sample).table.height

@@ -159,12 +159,12 @@ def test_binetflow_gives_bytes_each_way_from_its_totals(tmp_path):
     ]
 
 
-def test_aws_counts_a_flow_between_two_interfaces_once_but_each_interval(tmp_path):
+def test_aws_counts_a_flow_between_two_interfaces_once_and_adds_up_its_intervals(tmp_path):
     later = AWS.replace(str(EPOCH), str(EPOCH + 70)).replace(f"{EPOCH + 1}500", str(EPOCH + 75))
     idle = f"2 111122223333 eni-3 - - - - - - - {EPOCH} {EPOCH} - SKIPDATA\n"
     text = idle + AWS + AWS.replace("eni-1", "eni-2") + later.replace("eni-1", "eni-2") + later
     flows = read(tmp_path, text)
-    assert (flows.table.select(COUNTS).rows(), flows.tally.rejected) == ([(6, 5, 900, 4200)] * 2, 0)
+    assert (flows.table.select(COUNTS).rows(), flows.tally.rejected) == ([(12, 10, 1800, 8400)], 1)
     parser = open_parser(text.encode())
     assert join([*map(parser.parse, text.encode().splitlines()), parser.flush()]).table.equals(flows.table)
 

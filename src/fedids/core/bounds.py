@@ -22,6 +22,8 @@ class Bounds:
     """Of a live log, read and parsed at once."""
     waiting_queries: int = 100_000
     """DNS queries whose answer is still to come."""
+    waiting_connections: int = 300_000
+    """Connections whose further records may be still to come. Each takes about 400 bytes."""
     context_slots: int = 1 << 18
     """Of the host context, which takes 240 bytes a slot. It is rounded down to a power of two."""
     context_journal: int = 500_000

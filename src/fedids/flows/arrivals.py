@@ -39,7 +39,6 @@ class Arrivals:
 
     ended = False
     position = None
-    held = 0
 
     def __init__(
         self, place: Path, options: ReadOptions, was_read: Callable[[int], bool], own: Collection[Path] = ()

@@ -6,25 +6,25 @@ from dataclasses import replace
 
 import polars as pl
 
+from fedids.flows.connections import Connections
 from fedids.flows.format import Format
 from fedids.flows.mapping import Mapper
 from fedids.flows.names.reader import NameReader
-from fedids.flows.pairing import Pairer
-from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.record import Flows, ReadOptions
 from fedids.flows.shapes.shape import Cells, Header, Needs, Shape, all_needs
 
 _log = logging.getLogger("fedids")
 
 
 class Assembler:
-    """Keeps count of positions, and of the records that wait for replies."""
+    """Keeps count of positions, and joins records into connections unless they are wanted `as_logged`."""
 
     def __init__(
         self, format: Format, header: Header, options: ReadOptions, source: str, separator: str = ","
     ) -> None:
         self.source, self._options = source, options
         self.rows = self._records = 0
-        self._pairer: Pairer | None = None
+        self._connections = None if options.as_logged else Connections(options.activity)
         self._names = NameReader()
         self._warned: set[str] = set()
         self.change_header(format, header, separator)
@@ -36,18 +36,12 @@ class Assembler:
         self._warning = format.warning(header) if format.warning else None
         records = format.names(self.mapper.header) if format.names and self._options.activity else ()
         self._names.expect(records, self.mapper.header)
-        if not self.rows:
-            self._pairer = (
-                Pairer(format.client) if {"src_flags", "phase"} & self.mapper.columns.keys() else None
-            )
         self._no_cells = header.sample.clear()
-        self._none: pl.DataFrame | None = None
-        if self._pairer:
-            self.add(Cells.sound(self._no_cells))
+        self._none: Flows | None = None
 
     @property
     def held(self) -> int:
-        return self._pairer.held if self._pairer else 0
+        return self._connections.held if self._connections else 0
 
     def reads(self, key: str) -> bool:
         """Whether a flow's values or a name come from this cell. A label does not count."""
@@ -70,52 +64,33 @@ class Assembler:
             self._warn("format", self._warning)
         if mapped.unreadable:
             self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
-        flows = self._flows(self._pairer.add(mapped.table) if self._pairer else mapped.table, mapped.tally)
-        self._none = flows.table.clear()
+        flows = Flows(mapped.table, self.format.name, self.source, mapped.tally, edition=self._edition)
+        flows = replace(flows, ongoing=mapped.ongoing)
+        flows = self._connections.add(flows) if self._connections else flows
+        self._none = flows.emptied()
         found = self._names.find(cells, self.mapper.spelling)
         if cut_again and not all(key in cells.table for key in self._names.needs):
             cells = self.mapper.respell(cut_again())
             found = self._names.find(cells, self.mapper.spelling)
         names = self._names.add(cells, found, self.mapper.spelling)
-        records = None if flows.records is None else mapped.table
-        return replace(flows, names=names, ongoing=mapped.ongoing, records=records)
+        return replace(flows, names=names)
 
     def reject(self, why: str) -> Flows:
         """Count a record that could not even be cut into cells."""
         return self.add(Cells(self._no_cells, pl.Series([why])))
 
     def flush(self) -> Flows:
-        return replace(self.give_up(self._records), names=self._names.flush())
+        """All that still waits, as at the end of the input."""
+        flows = self._joined(self._connections.flush() if self._connections else [])
+        return replace(flows, names=self._names.flush())
 
-    def give_up(self, row: int) -> Flows:
-        if self._pairer:
-            return self._flows(self._pairer.release(row), Tally())
-        return (
-            self.add(Cells.sound(self._no_cells)) if self._none is None else self._flows(self._none, Tally())
-        )
+    def overdue(self) -> Flows:
+        """The connections of a live input that have waited long enough. Call this every second or so."""
+        return self._joined(self._connections.overdue() if self._connections else [])
 
-    @property
-    def waiting(self) -> pl.DataFrame | None:
-        return self._pairer.waiting if self._pairer else None
-
-    def resume(self, waiting: pl.DataFrame) -> None:
-        if waiting.height:
-            self._pairer = Pairer(self.format.client, waiting)
-            last = waiting.select(pl.max_horizontal(pl.max("row"), pl.col("reply").list.max().max())).item()
-            self.rows, self._records = self.rows + waiting.height, max(self._records, last + 1)
-
-    def _flows(self, table: pl.DataFrame, tally: Tally) -> Flows:
-        flows = Flows(table, self.format.name, self.source, tally, edition=self._edition)
-        if "reply" not in table:
-            return flows
-        replies = table.select("row", "reply").explode("reply").drop_nulls()
-        return replace(
-            flows,
-            table=table.drop("reply"),
-            tally=replace(tally, rows=table.height),
-            replies=replies,
-            records=table.select("row").clear() if self._options.activity else None,
-        )
+    def _joined(self, batches: list[Flows]) -> Flows:
+        """One input is one log, so there is at most one batch."""
+        return batches[0] if batches else self._none or self.add(Cells.sound(self._no_cells))
 
     def _warn(self, subject: str, message: str) -> None:
         if subject not in self._warned:

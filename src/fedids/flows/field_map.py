@@ -1,7 +1,10 @@
 """A format that is only a table of names and units. Users write one in TOML, with the same keys."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,9 +16,13 @@ from fedids.core.records import Name, Record
 from fedids.core.settings import check_settings, read_settings
 from fedids.flows.cells import address, flags, label, mac, number, protocol, text, time
 from fedids.flows.format import (
+    CORRECTED,
+    COUNTS,
+    ICMP,
     NO_NUMBER,
     NO_TEXT,
     TCP,
+    Client,
     Columns,
     Format,
     NameRecords,
@@ -25,23 +32,30 @@ from fedids.flows.format import (
     ports,
     tcp_state,
     turned,
+    with_refusals,
 )
 from fedids.flows.record import RECORD, STATES, ReadOptions
 from fedids.flows.shapes.shape import MORE, Header, key_of
 
-_COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 _KINDS: Mapping[str, Callable[[str], pl.Expr]] = {
     **dict.fromkeys(("start", "end"), time),
-    **dict.fromkeys(("src_ip", "dst_ip"), address),
-    **dict.fromkeys(("duration", "src_port", "dst_port", *_COUNTS), number),
-    **dict.fromkeys(("icmp_type", "icmp_code", "sampling_rate"), number),
+    **dict.fromkeys(("src_ip", "dst_ip", "nat_dst_ip"), address),
+    **dict.fromkeys(("duration", "src_port", "dst_port", *COUNTS), number),
+    **dict.fromkeys(("icmp_type", "icmp_code", "sampling_rate", "nat_dst_port", "fragment_offset"), number),
     **dict.fromkeys(("tcp_flags", "dst_tcp_flags"), flags),
-    **dict.fromkeys(("state", "uid", "sensor", "observer", "server_name"), text),
+    **dict.fromkeys(("state", "uid", "sensor", "observer", "observed_direction", "server_name"), text),
     "src_mac": mac,
     "protocol": protocol,
     "label": label,
 }
 _PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_CONDITIONS = ("ongoing", "denied", "lost", "counts_reversed", "start_is_end")
+_IPV4_IN_IPV6 = r"^::ffff:\d+\."
+_PRIVATE = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|100\.(6[4-9]|[7-9]\d|1[01]\d|12[0-7])\.|f[cd]..:)"
+LOST = "the sensor's note that it lost records"
+
+Condition = dict[str, str]
+"""Fields and their values, of which any one counts. Bars separate alternatives, and `*` is any text."""
 
 Refinement = Callable[[Header, Columns], Columns]
 Naming = Callable[[Header, Columns], Sequence[NameRecords]]
@@ -82,10 +96,33 @@ class FieldMap(Record):
     src_mac: str = ""
     server_name: str = ""
     """The name that the client asked for, such as its TLS server name or HTTP host."""
+    nat_dst_ip: str = ""
+    nat_dst_port: str = ""
+    """The destination after address translation."""
+    fragment_offset: str = ""
     observer: str = ""
-    """Where one flow may be reported from several places: the field that tells them apart."""
+    observed_direction: str = ""
+    """These tell apart a sensor's reports of one flow from several interfaces, or on its way in and out."""
     one_way: bool | None = None
     """Whether records are paired. By default they are if they count only what the source sent."""
+    periodic: Literal["increments", "totals"] | None = None
+    """What a long flow's records count. By default `ongoing` ones are totals, and one-way ones increments."""
+    ongoing: Condition = Field(default_factory=dict)
+    """The records of connections that are still open. Any other record ends its connection."""
+    denied: Condition = Field(default_factory=dict)
+    """The records of packets that were not delivered."""
+    lost: Condition = Field(default_factory=dict)
+    """The records which say that others were lost."""
+    counts_reversed: Condition = Field(default_factory=dict)
+    """The records in which the two sides' counts stand in each other's fields."""
+    start_is_end: Condition = Field(default_factory=dict)
+    """The records whose `start` is really the time at which their duration ended."""
+    sampled: bool = False
+    """Whether the records are samples even where they give no rate."""
+    client: Client = "time"
+    interval: float = Field(default=0.0, ge=0, le=86_400)
+    scattered: bool = False
+    """See `Format` for these three."""
     only: dict[str, str] = Field(default_factory=dict)
     """Records with other values in these fields are no flows."""
     columns: tuple[str, ...] = ()
@@ -94,6 +131,11 @@ class FieldMap(Record):
     @property
     def spellings(self) -> dict[str, list[str]]:
         return {field: written.split("|") for field in _KINDS if (written := getattr(self, field))}
+
+    @property
+    def tested(self) -> list[str]:
+        """The fields that its conditions read."""
+        return [name for field in _CONDITIONS for names in getattr(self, field) for name in names.split("|")]
 
 
 def mapped(name: str, refine: Refinement | None = None, naming: Naming | None = None, **table: Any) -> Format:
@@ -105,8 +147,8 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
     names, columns, only = table.spellings, table.columns, table.only
     keys = {field: list(dict.fromkeys(map(key_of, spellings))) for field, spellings in names.items()}
     marks = [keys[field] for field in ("src_ip", "dst_ip") if field in keys]
-    marks.append([key for field in (*_COUNTS, "start", "end") for key in keys.get(field, ())])
-    every_name = [*(name for spellings in names.values() for name in spellings), *only]
+    marks.append([key for field in (*COUNTS, "start", "end") for key in keys.get(field, ())])
+    every_name = [*(name for spellings in names.values() for name in spellings), *only, *table.tested]
 
     others = [text(key_of(field)).str.to_lowercase() != value.lower() for field, value in only.items()]
 
@@ -116,7 +158,7 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
 
     def is_paired(header: Header) -> bool:
         sent, received = (
-            any(header.shows(*keys.get(field, ())) for field in _COUNTS[side::2]) for side in (0, 1)
+            any(header.shows(*keys.get(field, ())) for field in COUNTS[side::2]) for side in (0, 1)
         )
         return (sent and not received) if table.one_way is None else table.one_way
 
@@ -125,13 +167,27 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
         record = (
             _times(values, _PER_SECOND[table.duration_unit]) | _ends(values) | _counts(values, table.bytes)
         )
-        record |= _one_way(values, record) if is_paired(header) else _state(values, record, table.states)
+        met = {field: _met(getattr(table, field), header) for field in _CONDITIONS}
+        one_way = is_paired(header)
+        record |= _one_way(record) if one_way else _state(values, record, table.states)
+        shown = header.shows(*(key_of(name) for names in table.ongoing for name in names.split("|")))
+        if one_way or table.periodic or shown:
+            record |= _joining(table, values, met, one_way)
+        elif met["ongoing"] is not None:
+            record["ongoing"] = met["ongoing"]
         if {"tcp_flags", "protocol"} <= values.keys():
             flags = values["tcp_flags"], values.get("dst_tcp_flags", values["tcp_flags"])
             record["syn"] = opened_by_syn(values["protocol"], *flags)
         if only:
             record["ignore"] = pl.any_horizontal(others)
-        return record | refine(header, record) if refine else record
+        if met["lost"] is not None:
+            record["reject"] = pl.when(met["lost"]).then(pl.lit(LOST))
+        record |= refine(header, record) if refine else {}
+        corrections = _corrections(values, record, met)
+        if {"state", "protocol", "src_ip", *COUNTS} <= record.keys():
+            flag_masks = (values[name] for name in ("tcp_flags", "dst_tcp_flags") if name in values)
+            record["state"] = with_refusals(record | corrections, _union(*flag_masks))
+        return record | {CORRECTED + name: column for name, column in corrections.items()}
 
     def named(header: Header) -> list[NameRecords]:
         values = values_in(header)
@@ -156,6 +212,9 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
         unnamed=unnamed if columns else None,
         fields=every_name,
         names=named,
+        client=table.client,
+        interval=table.interval,
+        scattered=table.scattered,
         titles=[name for name in every_name if " " in name],
     )
 
@@ -205,17 +264,18 @@ def _times(values: Columns, per_second: float) -> Columns:
     if "end" in values and starts:
         durations.append((values["end"] - starts[0]).dt.total_microseconds() / 1e6)
     if "end" in values:
-        length = (
-            pl.when(durations[0].is_between(0, 1e9)).then(durations[0]) if "duration" in values else pl.lit(0)
-        )
-        before = pl.duration(microseconds=(length.fill_null(0) * 1e6).round().cast(pl.Int64))
-        starts.append(values["end"] - before)
+        starts.append(values["end"] - _as_time(durations[0] if "duration" in values else pl.lit(0)))
     return {name: pl.coalesce(ways) for name, ways in (("start", starts), ("duration", durations)) if ways}
 
 
+def _as_time(seconds: pl.Expr) -> pl.Expr:
+    possible = pl.when(seconds.is_between(0, 1e9)).then(seconds).fill_null(0)
+    return pl.duration(microseconds=(possible * 1e6).round().cast(pl.Int64))
+
+
 def _ends(values: Columns) -> Columns:
-    kept = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "label", "sensor", "observer")
-    record = {name: values[name] for name in (*kept, "src_mac") if name in values}
+    kept = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "label", "sensor", "src_mac")
+    record = {name: values[name] for name in kept if name in values}
     if {"protocol", "src_port", "dst_port"} <= record.keys():
         # NetFlow packs ICMP's type and code into the destination port, where it has no fields for them.
         src, dst = record["src_port"], record["dst_port"]
@@ -236,7 +296,7 @@ def _ends_of_names(values: Columns) -> Columns:
 
 
 def _counts(values: Columns, layer: str) -> Columns:
-    counts = {name: values[name] for name in _COUNTS if name in values}
+    counts = {name: values[name] for name in COUNTS if name in values}
     for size, packets in (("src_bytes", "src_packets"), ("dst_bytes", "dst_packets")):
         if {size, packets} <= counts.keys() and layer == "frames":
             counts[size] = ip_bytes(counts[size], counts[packets])
@@ -244,21 +304,102 @@ def _counts(values: Columns, layer: str) -> Columns:
             network = pl.when(values["src_ip"].str.contains(":", literal=True)).then(40).otherwise(20)
             transport = pl.when(values.get("protocol", pl.lit(TCP)) == TCP).then(20).otherwise(8)
             counts[size] = counts[size].fill_null(0) + counts[packets] * (network + transport)
+    if "sampling_rate" not in values:
+        return counts
     # A rate of 0 means that the exporter did not report one.
-    rate = values["sampling_rate"].fill_null(1).clip(1) if "sampling_rate" in values else 1
-    return {name: count * rate for name, count in counts.items()}
+    rate = values["sampling_rate"].fill_null(1).clip(1)
+    return {name: count * rate for name, count in counts.items()} | {"sampling_rate": rate}
 
 
-def _one_way(values: Columns, record: Columns) -> Columns:
-    more = {
+def _met(condition: Condition, header: Header) -> pl.Expr | None:
+    """Which records meet the condition, or None if the input has none of its fields."""
+    tests = [
+        text(key).str.contains(f"(?i)^({_pattern(values)})$")
+        for names, values in condition.items()
+        for key in dict.fromkeys(map(key_of, names.split("|")))
+        if header.has(key)
+    ]
+    return pl.any_horizontal(tests).fill_null(False) if tests else None
+
+
+def _pattern(values: str) -> str:
+    return re.sub(r"[^|]", lambda one: ".*" if one[0] == "*" else f"\\x{{{ord(one[0]):x}}}", values)
+
+
+def _one_way(record: Columns) -> Columns:
+    return {
         f"dst_{unit}": record.get(f"dst_{unit}", pl.lit(0.0)).fill_null(0)
         for unit in ("packets", "bytes")
         if f"src_{unit}" in record
     }
-    more["src_flags"] = values.get("tcp_flags", pl.lit(None, pl.Int64))
+
+
+def _joining(table: FieldMap, values: Columns, met: Mapping[str, pl.Expr | None], one_way: bool) -> Columns:
+    """The columns that steer the joining of records into connections."""
+    columns = {"src_flags": values.get("tcp_flags", pl.lit(None, pl.Int64))}
     # In a record of both directions, a single set of flags is that of both.
-    more["dst_flags"] = values.get("dst_tcp_flags", more["src_flags"])
-    return more | ({"sampled": values["sampling_rate"] > 1} if "sampling_rate" in values else {})
+    columns["dst_flags"] = values.get("dst_tcp_flags", columns["src_flags"])
+    if table.sampled or "sampling_rate" in values:
+        columns["sampled"] = pl.lit(True) if table.sampled else values["sampling_rate"] > 1
+    if places := [values[name] for name in ("observer", "observed_direction") if name in values]:
+        columns["observer"] = (
+            pl.concat_str(places, separator=" ", ignore_nulls=True) if places[1:] else places[0]
+        )
+    if "fragment_offset" in values:
+        columns["fragment"] = (values["fragment_offset"] > 0).fill_null(False)
+    if met["denied"] is not None:
+        columns["denied"] = met["denied"]
+    if met["ongoing"] is not None and not one_way:
+        columns["ongoing"] = met["ongoing"]
+        columns["phase"] = pl.when(met["ongoing"]).then(pl.lit("C")).otherwise(pl.lit("E"))
+    if table.periodic == "totals" or ("phase" in columns and not table.periodic):
+        columns["totals"] = pl.lit(True)
+    return columns
+
+
+def _union(*masks: pl.Expr) -> pl.Expr:
+    return reduce(or_, (mask.fill_null(0) for mask in masks), pl.lit(0))
+
+
+def _corrections(values: Columns, record: Columns, met: Mapping[str, pl.Expr | None]) -> Columns:
+    """The columns that are not to be taken as they were logged."""
+    corrections: Columns = {
+        name: _plain(record[name]) for name in ("src_ip", "dst_ip", "sensor") if name in record
+    }
+    if {"nat_dst_ip", "dst_ip"} <= values.keys():
+        corrections |= _inside(values, record, corrections["dst_ip"])
+    if met["counts_reversed"] is not None:
+        for name, other in zip(COUNTS, (COUNTS[place] for place in (1, 0, 3, 2)), strict=True):
+            if {name, other} <= record.keys():
+                corrections[name] = (
+                    pl.when(met["counts_reversed"]).then(record[other]).otherwise(record[name])
+                )
+    if met["start_is_end"] is not None and {"start", "duration"} <= record.keys():
+        corrections["start"] = record["start"] - _as_time(record["duration"] * met["start_is_end"])
+    return corrections
+
+
+def _plain(address: pl.Expr) -> pl.Expr:
+    """A database with one column for both families writes an IPv4 address as ::ffff:192.0.2.1."""
+    is_ipv4 = address.str.contains(_IPV4_IN_IPV6)
+    return pl.when(is_ipv4).then(address.str.strip_prefix("::ffff:")).otherwise(address)
+
+
+def _inside(values: Columns, record: Columns, logged: pl.Expr) -> Columns:
+    """The real destination. A packet has its real source before translation, and its real destination after.
+
+    Some firewalls log the real address first, so a private one is never replaced by a public one.
+    """
+    after = _plain(values["nat_dst_ip"])
+    is_outwards = logged.str.contains(_PRIVATE) & ~after.str.contains(_PRIVATE)
+    counts = ~after.is_in(["0.0.0.0", "::"]) & ~is_outwards
+    inside = {"dst_ip": pl.when(counts).then(after).otherwise(logged)}
+    if "nat_dst_port" in values and {"dst_port", "protocol"} <= record.keys():
+        has_port = (values["nat_dst_port"] > 0) & ~record["protocol"].cast(pl.Int64, strict=False).is_in(ICMP)
+        inside["dst_port"] = (
+            pl.when(counts & has_port).then(values["nat_dst_port"]).otherwise(record["dst_port"])
+        )
+    return inside
 
 
 def _state(values: Columns, record: Columns, states: Mapping[str, str]) -> Columns:

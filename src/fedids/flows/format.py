@@ -1,6 +1,6 @@
 """What a format must say about itself, and the facts that several formats share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,10 +9,21 @@ import polars as pl
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
 
-FIN, SYN, RST, ACK = 1, 2, 4, 16
+FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 TCP, UDP = 6, 17
 ICMP = [1, 58]
 ETHERNET_HEADER = 14
+# The IP bytes of packets without data: the least and the most of a SYN with its options, and an IPv4 reset.
+BARE_SYN, BARE_RESET = (44, 80), 40
+_PADDED_RESET, _IPV6_RESET, _MOST_ATTEMPTS = 46, 60, 5
+
+COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
+JOINING_COLUMNS = (
+    *("src_flags", "dst_flags", "sampled", "phase", "totals", "ongoing", "observer", "denied", "fragment"),
+    *("client", "interval", "scattered"),
+)
+"""What records have beyond a connection's columns, until they are joined. See `Format`."""
+CORRECTED = "corrected_"
 
 Columns = dict[str, pl.Expr]
 Client = Literal["time", "port", "order"]
@@ -52,10 +63,16 @@ class Format:
     - `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
     - `ongoing` marks connections that are still open.
     - `ACTIVITY_COLUMNS` are kept only for detection. `sent_bytes` may be null where `src_bytes` is right.
-    - `src_flags`, a TCP flag mask in place of `state`, marks one-way records, which are then paired.
-      `sampled` says that a record's reply may have gone unseen.
+    - `corrected_NAME` replaces `NAME` afterwards. Detection knows the rows that it has read by
+      the values as logged.
+
+    Records are joined into connections if they have `src_flags`, a TCP flag mask, or `phase`. Then:
+    - `dst_flags` are the flags of the other direction, in a record that counts both.
     - `phase` marks records that tell a connection in parts: B begins it, C continues, E ends, D denies.
-    - `observer` tells apart the places that may each report the same packets.
+    - `totals` says that the counts are running totals, and not those of the record's own period.
+    - `sampled` says that a record's reply may have gone unseen.
+    - `observer` tells apart the places of one sensor that may each report the same packets.
+    - `denied` says that a filter dropped the packets, and `fragment` that they are later IP fragments.
     """
     categories: Sequence[str] = ()
     """Which of the format's own columns hold text."""
@@ -74,6 +91,10 @@ class Format:
     """Whether a time may be seconds since a capture began, which can look like a spreadsheet's date."""
     client: Client = "time"
     """Which of two one-way records is the client's: the earlier, the higher port's, or the first written."""
+    interval: float = 0.0
+    """The seconds for which the tool gathers records before it writes them, if that is long."""
+    scattered: bool = False
+    """Whether all the files of a folder are one log, whatever they are called."""
     names: Callable[[Header], Sequence[NameRecords]] | None = None
     """The kinds of record that hold names."""
     name_fields: Sequence[str] = ()
@@ -82,6 +103,11 @@ class Format:
     """Which build of the tool wrote this, where builds give one column different meanings."""
     warning: Callable[[Header], str | None] | None = None
     """What the user should know about this input."""
+
+
+def is_joined(columns: Collection[str]) -> bool:
+    """Whether rows with these columns are records that have yet to be joined into connections."""
+    return "src_flags" in columns or "phase" in columns
 
 
 def cell(key: str) -> pl.Expr:
@@ -132,6 +158,23 @@ def tcp_state(src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
         .when(src | dst > 0)
         .then(pl.lit("open"))
     )
+
+
+def with_refusals(record: Columns, flags: pl.Expr) -> pl.Expr:
+    """The record's `state`, or `rejected` where each SYN was answered by one bare packet.
+
+    `flags` is the union of both sides'. Without any, only the sizes can show that the answer was a reset.
+    """
+    sent, received, size, answer = (record[name] for name in COUNTS)
+    flags, is_ipv6 = flags.fill_null(0), record["src_ip"].str.contains(":", literal=True)
+    bare = (answer / received).is_in([float(BARE_RESET), float(_PADDED_RESET)]) | (
+        is_ipv6 & (answer == _IPV6_RESET * received)
+    )
+    by_sizes = (bare & (size >= BARE_SYN[0] * sent)) | (record["state"] == "reset")
+    is_reset = pl.when(flags > 0).then(flags & (FIN | SYN | RST | PSH) == SYN | RST).otherwise(by_sizes)
+    is_small = pl.max_horizontal(size, answer) <= BARE_SYN[1] * sent
+    refused = (record["protocol"] == TCP) & (sent == received) & sent.is_between(1, _MOST_ATTEMPTS) & is_small
+    return pl.when(refused & is_reset).then(pl.lit("rejected")).otherwise(record["state"])
 
 
 def opened_by_syn(ip_protocol: pl.Expr, src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:

@@ -5,9 +5,8 @@ import os
 import re
 import select
 import sys
-import time
-from collections import deque
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,9 @@ import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
+from fedids.flows.format import CORRECTED
 from fedids.flows.parser import Parser, open_parser
-from fedids.flows.record import Flows, ReadOptions
+from fedids.flows.record import Flows, ReadOptions, Tally
 from fedids.flows.rotation import Chunk, Position, Tail
 
 Batches = list[Flows | None]
@@ -24,10 +24,6 @@ Batches = list[Flows | None]
 
 _PRIMER_BYTES = 16 << 10
 _FIELDS = re.compile(rb"(?m)^#fields.*\n")
-# Seconds that a one-way record waits for its reply. Exporters send the two directions on separate timers.
-REPLY_WAIT = 30.0
-# Each read pairs and stores all the waiting records again, so reads pause a second for each this many.
-_WAITING_A_SECOND = 10_000
 
 
 class _Pipe:
@@ -60,28 +56,25 @@ class _Pipe:
 
 
 class LiveLog:
-    """Without a path it is standard input. `losses` gathers messages about flows that could not be read."""
+    """Gives the records as logged. Without a path it is standard input.
+
+    `losses` gathers messages about flows that could not be read.
+    """
 
     def __init__(self, path: Path | None, options: ReadOptions, saved: Mapping[str, Any]) -> None:
-        self.name, self._options = name_of(path), options
+        self.name, self._options = name_of(path), replace(options, as_logged=True)
         self._lines = Tail(path, Position(**saved["file"]) if saved else None) if path else _Pipe()
         self.losses, self.more = self._lines.losses, False
         # The start of the last file that had a header: enough to make its parser again.
         self._primer: bytes = saved.get("primer", "").encode("latin-1")
         self._parser = self._primed()
         self._unparsed = b""
-        self._deadlines: deque[tuple[float, int]] = deque()
-        self._next_read = 0.0
-        if self._parser and saved.get("waiting"):
-            self._parser.resume(pl.read_ipc(base64.b64decode(saved["waiting"])))
+        # State format 3 and earlier kept the records that waited for replies with the position.
+        self._waiting: str | None = saved.get("waiting")
 
     @property
     def ended(self) -> bool:
         return isinstance(self._lines, _Pipe) and self._lines.ended and not self.more
-
-    @property
-    def held(self) -> int:
-        return self._parser.held if self._parser else 0
 
     @property
     def position(self) -> dict[str, Any] | None:
@@ -89,40 +82,25 @@ class LiveLog:
         if self._lines.position is None or self._unparsed:
             return None
         position = {"file": vars(self._lines.position), "primer": self._primer.decode("latin-1")}
-        if (waiting := self._waiting) is not None:
-            packed = waiting.write_ipc(None, compression="zstd").getvalue()
-            position["waiting"] = base64.b64encode(packed).decode()
-        return position
+        return position | ({"waiting": self._waiting} if self._waiting else {})
 
     def close(self) -> None:
         self._lines.close()
 
     def poll(self) -> Batches:
         """What has arrived since the last call."""
-        now = time.monotonic()
-        if now < self._next_read and not self.more:
-            return []
-        batches = self._read()
-        if self._parser and (waiting := self._waiting) is not None:
-            if not self._deadlines or self._deadlines[-1][1] != waiting["row"][-1]:
-                self._deadlines.append((now + REPLY_WAIT, waiting["row"][-1]))
-            overdue = [
-                self._deadlines.popleft()[1] for deadline, _ in list(self._deadlines) if deadline <= now
-            ]
-            batches += [self._parser.give_up(overdue[-1])] if overdue else []
-            self._next_read = now + waiting.height // _WAITING_A_SECOND
-        else:
-            self._deadlines.clear()
-        return batches
+        batches: Batches = []
+        if self._waiting and self._parser:
+            like, waited = self._parser.parse(b""), pl.read_ipc(base64.b64decode(self._waiting))
+            known = [name for name in like.table.columns if name.removeprefix(CORRECTED) in waited]
+            waited = waited.select(pl.col(name.removeprefix(CORRECTED)).alias(name) for name in known)
+            table = pl.concat([like.table, waited], how="diagonal_relaxed")
+            batches, self._waiting = [replace(like, table=table, tally=Tally(table.height)), None], None
+        return batches + self._read()
 
     def flush(self) -> Batches:
-        """What still waits for a reply or an answer."""
-        self._deadlines.clear()
+        """What still waits for an answer."""
         return [self._parser.flush()] if self._parser else []
-
-    @property
-    def _waiting(self) -> pl.DataFrame | None:
-        return self._parser.waiting if self._parser and self._parser.held else None
 
     def _read(self) -> Batches:
         chunk = self._lines.read()
@@ -176,7 +154,7 @@ class LiveLog:
         if (parser := self._primed()) is None:
             return False
         flows = parser.parse(line)
-        return bool(flows.tally.rows + flows.names.height + flows.ongoing.height + parser.held)
+        return bool(flows.tally.rows + flows.names.height + flows.ongoing.height + flows.actions.height)
 
     def _continues(self, cut: bytes, first: bytes) -> bool:
         """Whether truncation fell in the middle of a line, so that the new file starts with its rest.

@@ -10,10 +10,9 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
-from fedids.flows.format import Columns, Format, cell
+from fedids.flows.format import CORRECTED, COUNTS, Columns, Format, cell, is_joined
 from fedids.flows.numbers import has_decimal_commas, has_thousands_points
 from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadOptions, Tally
-from fedids.flows.repeats import Repeats
 from fedids.flows.shapes.shape import Cells, Header, key_of
 from fedids.flows.times import (
     check_not_day_numbers,
@@ -31,8 +30,7 @@ _POSSIBLE_TIMES = tuple(
 _LARGEST = {"duration": LONGEST_DURATION, "src_port": 65_535, "dst_port": 65_535, "protocol": 255}
 _LARGEST_COUNT = 1e15
 _NO_RECORD = "no record"
-_VOLUMES = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
-_WHOLE = ("src_port", "dst_port", *_VOLUMES)
+_WHOLE = ("src_port", "dst_port", *COUNTS)
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Mapper:
         self._respelled = format.respelled(header) if format.respelled else {}
         written = {key: header.written.get(key, key) for key in (*header.written, *self._respelled)}
         header = replace(header, written=written, sample=header.sample.with_columns(**self._respelled))
-        self.header, self._activity, self._repeats = header, options.activity, Repeats()
+        self.header, self._activity = header, options.activity
         columns = _available(format, header, options)
         self._inputs = inputs_of(columns.values())
         for kind, key in inputs_of(columns[name] for name in _WHOLE if name in columns):
@@ -132,15 +130,14 @@ class Mapper:
                 mapped = rejecting(~pl.col("start").dt.epoch("us").is_between(first, last), "impossible date")
         if ambiguous is not None and ambiguous.any():
             mapped = rejecting(ambiguous, AMBIGUOUS_DATE)
-        if "ongoing" in mapped and mapped["ongoing"].any():
+        if "ongoing" not in mapped or is_joined(mapped.columns):
+            return mapped, ongoing
+        if mapped["ongoing"].any():
             found = mapped.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
             kept = [*NO_FLOWS.columns, *(name for name in ACTIVITY_COLUMNS if name in found)]
             ongoing = _with_sent_bytes(pl.concat([NO_FLOWS, found], how="diagonal").select(kept))
             mapped = rejecting(pl.col("ongoing"), _NO_RECORD)
-        if "observer" in mapped:
-            mapped = rejecting(self._repeats.among(mapped), _NO_RECORD).drop("observer")
-        if "ongoing" in mapped:
-            mapped.drop_in_place("ongoing")
+        mapped.drop_in_place("ongoing")
         return mapped, ongoing
 
 
@@ -166,7 +163,7 @@ def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
     return (
         pl.when(ignore)
         .then(pl.lit(_NO_RECORD))
-        .when(nothing)
+        .when(nothing & reject.is_null())
         .then(pl.lit("no measurements"))
         .otherwise(reject)
     )
@@ -174,8 +171,15 @@ def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
 
 def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
     columns = {"label": label("label"), **format.columns(header, options)}
-    if not options.activity:
-        columns = {name: column for name, column in columns.items() if name not in ACTIVITY_COLUMNS}
+    if is_joined(columns):
+        columns |= {"client": pl.lit(format.client), "interval": pl.lit(format.interval)}
+        columns |= {"scattered": pl.lit(True)} if format.scattered else {}
+    elif not options.activity:
+        columns = {
+            name: column
+            for name, column in columns.items()
+            if name.removeprefix(CORRECTED) not in ACTIVITY_COLUMNS
+        }
     if options.label_column is not None:
         key = key_of(options.label_column)
         if not header.has(key):
@@ -204,10 +208,10 @@ def _spelling(
 @lru_cache(256)
 def _typed(name: str) -> pl.Expr:
     """A common column in its own type, with null for values out of range and for a port such as 57.086."""
-    column = pl.col(name)
+    column, name = pl.col(name), name.removeprefix(CORRECTED)
     if name == "syn":
         return column.fill_null(False)
-    if name in _LARGEST or name in _VOLUMES:
+    if name in _LARGEST or name in COUNTS:
         possible = column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))
         column = pl.when(possible if COMMON[name].is_float() else possible & (column.floor() == column)).then(
             column
@@ -222,16 +226,17 @@ def _checks(schema: pl.Schema) -> list[pl.Expr]:
         if "." in name and dtype != pl.String:
             single = pl.col(name).cast(pl.Float32)
             checks.append(pl.when(single.is_finite()).then(single))
-    if all(name in schema for name in _VOLUMES):
-        nothing = (pl.col("src_packets") == 0) & (pl.col("dst_packets") == 0)
-        for side in ("src", "dst"):
-            packets, size = pl.col(f"{side}_packets"), pl.col(f"{side}_bytes")
-            no_packets = nothing | ((packets == 0) & (size > 0))
-            checks.append(pl.when(no_packets).then(None).otherwise(packets).alias(f"{side}_packets"))
-            no_size = nothing | ((packets > 0) & (size == 0))
-            checks.append(pl.when(no_size).then(None).otherwise(size).alias(f"{side}_bytes"))
-        if "state" in schema:
-            checks.append(pl.when(nothing).then(None).otherwise(pl.col("state")).alias("state"))
+    for prefix in ("", CORRECTED):
+        if all(prefix + name in schema for name in COUNTS):
+            nothing = (pl.col(f"{prefix}src_packets") == 0) & (pl.col(f"{prefix}dst_packets") == 0)
+            for side in (f"{prefix}src", f"{prefix}dst"):
+                packets, size = pl.col(f"{side}_packets"), pl.col(f"{side}_bytes")
+                no_packets = nothing | ((packets == 0) & (size > 0))
+                checks.append(pl.when(no_packets).then(None).otherwise(packets).alias(f"{side}_packets"))
+                no_size = nothing | ((packets > 0) & (size == 0))
+                checks.append(pl.when(no_size).then(None).otherwise(size).alias(f"{side}_bytes"))
+            if "state" in schema and not prefix:
+                checks.append(pl.when(nothing).then(None).otherwise(pl.col("state")).alias("state"))
     return checks
 
 
@@ -246,4 +251,5 @@ def _with_sent_bytes(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def _is_measured(values: pl.Series) -> bool:
-    return (values.dtype.is_float() or values.dtype.is_temporal()) and values.name not in ACTIVITY_COLUMNS
+    is_extra = values.name in ACTIVITY_COLUMNS or values.name.startswith(CORRECTED)
+    return (values.dtype.is_float() or values.dtype.is_temporal()) and not is_extra

@@ -63,7 +63,7 @@ class Parser(ABC):
 
     @property
     def held(self) -> int:
-        """How many flows were parsed but not yet returned, because one of them waits for its reply."""
+        """How many flows were parsed but not yet returned, because they may get further records."""
         return 0
 
     @property
@@ -92,17 +92,9 @@ class Parser(ABC):
             rest = envelope.unwrap(rest) + envelope.finish()
         return join([*([self._assemble(rest)] if rest else []), self._rest()])
 
-    def give_up(self, row: int) -> Flows:
-        """Stops waiting for the replies to the records up to this `row`."""
+    def overdue(self) -> Flows:
+        """The flows of a live input that have waited long enough. Call this every second or so."""
         return self._rest()
-
-    @property
-    def waiting(self) -> pl.DataFrame | None:
-        """The held records in order, each with its `row`, to be stored and given to `resume`."""
-        return None
-
-    def resume(self, waiting: pl.DataFrame) -> None:  # noqa: B027
-        """Holds what an earlier parser of this input held."""
 
     @abstractmethod
     def _assemble(self, records: bytes) -> Flows: ...
@@ -169,15 +161,8 @@ class _FlowParser(Parser):
             return self._assembler.reads(list(self._shape.header.written)[-1])
         return not isinstance(self._shape, JsonLines)
 
-    def give_up(self, row: int) -> Flows:
-        return self._assembler.give_up(row)
-
-    @property
-    def waiting(self) -> pl.DataFrame | None:
-        return self._assembler.waiting
-
-    def resume(self, waiting: pl.DataFrame) -> None:
-        self._assembler.resume(waiting)
+    def overdue(self) -> Flows:
+        return self._assembler.overdue()
 
     def _reject(self, why: str) -> Flows:
         return self._assembler.reject(why)

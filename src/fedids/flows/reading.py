@@ -15,6 +15,7 @@ from fedids.core.errors import FedidsError
 from fedids.flows import pcap
 from fedids.flows.alert_labels import AlertLabels
 from fedids.flows.alerts import alerts_in
+from fedids.flows.connections import Connections
 from fedids.flows.content import Content
 from fedids.flows.formats import Catalogue
 from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
@@ -41,10 +42,15 @@ _log = logging.getLogger("fedids")
 def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[Flows]:
     """Batches of some tens of thousands of flows, in the order of the input. Some may be empty."""
     with ExitStack() as stack:
-        inputs = Inputs(paths, options or ReadOptions(), stack)
+        options = options or ReadOptions()
+        inputs = Inputs(paths, options, stack)
+        connections = Connections(options.activity, (source.name for source in inputs.sources))
         for source in inputs.sources:
-            yield from inputs.read(source)
-        yield from inputs.finish()
+            for flows in inputs.read(source):
+                yield flows if options.as_logged else inputs.labelled(connections.add(flows))
+            yield from (inputs.labelled(flows) for flows, _ in connections.end_of_file(source.name))
+        for flows in inputs.finish():
+            yield flows if options.as_logged else inputs.labelled(connections.add(flows))
 
 
 @dataclass
@@ -73,7 +79,7 @@ class Inputs:
             raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
         # A mistake in the mapping is no fault of any file.
         Catalogue(options.mapping)
-        self._options, self._faults, self._position = options, list[FedidsError](), 0
+        self._options, self._faults, self._position = replace(options, as_logged=True), list[FedidsError](), 0
         self._last_useful: Flows | None = None
         self._system_log: SystemLogError | None = None
         self._alerts: AlertLabels | None = None
@@ -87,16 +93,16 @@ class Inputs:
         self.sources = list(self._progress)
 
     def read(self, source: Source, block_bytes: Callable[[], int] | None = None) -> Iterator[Flows]:
-        """One file's batches. Their `row` counts on from the records that other files gave before it."""
+        """One file's records, as logged. Their `row` counts on from those that other files gave before."""
         progress, first = self._progress[source], self._position
         try:
             for flows in _read(source, self._options, block_bytes):
-                progress.tally, progress.last = progress.tally + flows.tally, _emptied(flows)
+                progress.tally, progress.last = progress.tally + flows.tally, flows.emptied()
                 # A host's log may well be quiet.
                 if records_in(flows).rows or (flows.format == SYSTEM_LOG and not flows.tally.rejected):
                     progress.needs_excuse, self._last_useful = False, progress.last
-                self._position += flows.tally.rows + flows.tally.rejected + flows.replies.height
-                yield self._labelled(_moved(flows, first))
+                self._position += flows.tally.rows + flows.tally.rejected
+                yield _moved(flows, first)
         except SystemLogError as error:  # it lies among flow logs for the labels that it gives them
             progress.needs_excuse, self._system_log = False, error
         except FedidsError as error:
@@ -113,33 +119,27 @@ class Inputs:
         if faults := self._faults:
             if self._last_useful is None:
                 raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
-            yield self._labelled(replace(self._last_useful, tally=Tally(damaged=tuple(map(str, faults)))))
+            yield replace(self._last_useful, tally=Tally(damaged=tuple(map(str, faults))))
         if self._system_log and self._last_useful is None:
             raise self._system_log
         _warn_of_unused(self._labels, self._options)
 
-    def _labelled(self, flows: Flows) -> Flows:
+    def labelled(self, flows: Flows) -> Flows:
         table = flows.table
         if self._alerts:
             table = self._alerts.apply(table, flows.source, self._options.unmatched)
         return replace(flows, table=self._labels.apply(table, flows.source) if self._labels else table)
 
 
-def _emptied(flows: Flows) -> Flows:
-    return Flows(flows.table.clear(), flows.format, flows.source, Tally())
-
-
 def _moved(flows: Flows, rows: int) -> Flows:
-    if not rows:
-        return flows
-    table = flows.table.with_columns(pl.col("row") + rows)
-    return replace(flows, table=table, replies=flows.replies.select(pl.all() + rows))
+    return replace(flows, table=flows.table.with_columns(pl.col("row") + rows)) if rows else flows
 
 
 def first_flows(source: Source, options: ReadOptions) -> Flows | None:
     """The flows at the start of a file, or None if they cannot be read twice or at all."""
     if source.is_pipe:
         return None
+    options = replace(options, as_logged=True)
     with suppress(FedidsError), closing(_read(source, options, lambda: _GLANCE_BYTES)) as batches:
         return next((flows for flows in batches if records_in(flows).rows), None)
     return None

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
@@ -101,6 +102,8 @@ class ReadOptions:
     """Leave out the warnings about files, as another pass over them gives those."""
     written_by: float | None = field(default=None, kw_only=True)
     """A line without a year is no later than this Unix time. By default that is its file's last change."""
+    as_logged: bool = field(default=False, kw_only=True)
+    """Give the records as they are, for a caller that passes them through `Connections` itself."""
     activity: bool = False
     """Also read `Flows.names`, `ongoing` and `actions`, and those of `ACTIVITY_COLUMNS` that the log has.
 
@@ -151,7 +154,7 @@ class Flows:
     source: str
     tally: Tally
     replies: pl.DataFrame = field(default_factory=NO_REPLIES.clone)
-    """One-way records that were folded into another: each one's position `reply`, and that flow's `row`."""
+    """Records that joined another: each one's position `reply`, and the `row` of its flow, given or not."""
     names: pl.DataFrame = field(default_factory=NO_NAMES.clone)
     """The names that hosts asked for, in the columns of `NAMES`."""
     ongoing: pl.DataFrame = field(default_factory=NO_FLOWS.clone)
@@ -164,6 +167,8 @@ class Flows:
     A connection waits for its other records, and a flood cannot. These have the columns of `RECORD`, with
     the counts of their own period alone, and where known `src_flags`, `sampling_rate` and `sensor`.
     """
+    pending: int | None = field(default=None, kw_only=True)
+    """The lowest `row` of a flow that may get further records. It is None with `ReadOptions.activity`."""
     actions: pl.DataFrame = field(default_factory=NO_ACTIONS.clone, kw_only=True)
     """Logins and web requests, in the columns of `ACTIONS`."""
     forgeable: bool = field(default=False, kw_only=True)
@@ -174,6 +179,11 @@ class Flows:
         """The tables whose rows have times, each under the name of its field."""
         tables = {name: getattr(self, name) for name in ("table", "names", "ongoing", "actions", "records")}
         return {name: table for name, table in tables.items() if table is not None}
+
+    def emptied(self) -> "Flows":
+        """A batch of the same log, without any rows."""
+        tables: dict[str, Any] = {name: table.clear() for name, table in self.tables.items()}
+        return replace(self, tally=Tally(), replies=NO_REPLIES, **tables)
 
 
 def records_in(flows: Flows) -> Tally:

@@ -13,6 +13,7 @@ from fedids.core.storage import replacing
 from fedids.features.families import is_known
 from fedids.flows import Flows, Tally
 from fedids.flows.formats.common import FORMULA_START
+from fedids.flows.record import NO_REPLIES
 from fedids.models.metrics import Outcomes
 from fedids.models.model import Model, class_names
 from fedids.models.scoring import Scored, Scorer, with_context
@@ -25,26 +26,38 @@ _log = logging.getLogger("fedids")
 def score_rows(model: Model, batches: Iterable[Flows]) -> Iterator[pl.DataFrame]:
     """`score`, `attack` and `family` for each input record, in order. A rejected record's are null.
 
-    The two one-way records of a connection both get its score.
+    All the records of a connection get its score.
     """
-    scorer, tally, replies, written = Scorer(model), Tally(), 0, 0
-    waiting = pl.DataFrame(schema=_SCORES)
+    scorer, tally, reached, written = Scorer(model), Tally(), 0, 0
+    scores, replies, joined = [pl.DataFrame(schema=_SCORES)], [NO_REPLIES], 0
     for flows in with_context(batches):
-        tally, replies = tally + flows.tally, replies + flows.replies.height
+        tally, joined = tally + flows.tally, joined + flows.replies.height
         scored = scorer.score_in_context(flows)
-        rows = flows.table.select(
-            "row", score=scored.score, attack=scored.attack.astype(np.int8), family=scored.family
+        scores.append(
+            flows.table.select(
+                "row", score=scored.score, attack=scored.attack.astype(np.int8), family=scored.family
+            )
         )
-        end = rows["row"][-1] + 1 if rows.height else written
-        answers = flows.replies.join(rows, "row").drop("row").rename({"reply": "row"})
-        waiting = pl.concat([waiting, rows, answers])
-        yield _in_place(waiting, written, end)
-        waiting, written = waiting.filter(pl.col("row") >= end), end
-    yield _in_place(waiting, written, tally.rows + tally.rejected + replies)
+        replies.append(flows.replies)
+        reached = max(reached, flows.table.select(pl.max("row") + 1).item() or 0)
+        end = reached if flows.pending is None else min(reached, flows.pending)
+        if end > written:
+            rows, left = _with_replies(pl.concat(scores), pl.concat(replies), end)
+            yield _in_place(rows, written, end)
+            scores, replies, written = [rows.filter(pl.col("row") >= end)], [left], end
+    end = tally.rows + tally.rejected + joined
+    yield _in_place(_with_replies(pl.concat(scores), pl.concat(replies), end)[0], written, end)
     if tally.rejected:
         _log.warning(
             "%s records could not be read and have no score (%s).", tally.rejected, tally.describe_rejected()
         )
+
+
+def _with_replies(scores: pl.DataFrame, replies: pl.DataFrame, end: int) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The scores with those of the further records of the flows before `end`, and the other replies."""
+    is_due = pl.col("row") < end
+    answers = replies.filter(is_due).join(scores, "row").drop("row").rename({"reply": "row"})
+    return pl.concat([scores, answers]), replies.filter(~is_due)
 
 
 def _in_place(scores: pl.DataFrame, start: int, end: int) -> pl.DataFrame:

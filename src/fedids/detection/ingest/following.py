@@ -4,12 +4,14 @@ import math
 import re
 import time
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.detection.ingest.merging import time_reached
 from fedids.detection.ingest.seen import Seen, file_was_read, mark_file_read
+from fedids.detection.ingest.waiting import Waiting
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.arrivals import Arrivals
@@ -21,6 +23,8 @@ _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
 _BESIDE_CONN = ("dns.log", "ssl.log", "quic.log", "http.log", "dhcp.log", "conn_long.log")
 # The share of a batch's rows that sets a feed's clock, so that a few wrong dates do not.
 _REACHED = 0.9
+# Each poll stores all the connections that wait, so polls pause a second for each this many.
+_WAITING_A_SECOND = 50_000
 
 
 class Feed:
@@ -38,14 +42,15 @@ class Feed:
         saved = store.note(f"position {self.name}") or {}
         self._input: LiveLog | Arrivals
         if path and (path.is_dir() or _is_pattern(path)):
-            self._input = Arrivals(path, options, partial(file_was_read, store), own)
+            self._input = Arrivals(path, replace(options, as_logged=True), partial(file_was_read, store), own)
         else:
             self._input = LiveLog(path, options, saved)
         self.losses = self._input.losses
         self._seen = Seen(store, saved)
         self._finished: list[Seen] = []
         self._abandoned = False
-        self._tally = Tally(-self._input.held)
+        self._waiting, self._next_poll = Waiting(store, f"waiting {self.name}"), 0.0
+        self._tally = Tally()
         self.clock = -math.inf
         """The event time, in seconds since 1970, that the latest batch has reached."""
         self.last_flow = self._caught_up = time.monotonic()
@@ -69,8 +74,8 @@ class Feed:
         return bool(self._finished)
 
     def take_tally(self) -> Tally:
-        """The usable and the rejected records since the last call. Those that wait for replies are usable."""
-        tally, self._tally = self._tally + Tally(self._input.held), Tally(-self._input.held)
+        """The usable and the rejected records since the last call."""
+        tally, self._tally = self._tally, Tally()
         return tally
 
     def close(self) -> None:
@@ -78,6 +83,16 @@ class Feed:
 
     def poll(self) -> list[Flows]:
         """What has arrived. Once these are recorded, `save` may be called."""
+        if time.monotonic() < self._next_poll and not self.more:
+            return []
+        overdue, records = self._waiting.overdue(), self._read()
+        # A backlog cannot pause, so it is read in larger steps instead.
+        while self.more and 0 < 4 * sum(flows.tally.rows for flows in records) < self._waiting.size:
+            records += self._read()
+        self._next_poll = time.monotonic() + self._waiting.size // _WAITING_A_SECOND
+        return overdue + self._waiting.add(records)
+
+    def _read(self) -> list[Flows]:
         if self._abandoned:
             return []
         try:
@@ -93,13 +108,15 @@ class Feed:
         return self._fresh(arrived, self.more)
 
     def flush(self) -> list[Flows]:
-        """Before a stop: what still waits for a reply."""
-        return self._fresh(self._input.flush(), self.more)
+        """Before a stop: what still waits for further records."""
+        return self._waiting.add(self._fresh(self._input.flush(), self.more)) + self._waiting.flush()
 
     def save(self) -> None:
         for seen in (*self._finished, self._seen):
             seen.take_marks().save()
         self._finished.clear()
+        if save_waiting := self._waiting.saver():
+            save_waiting()
         while isinstance(self._input, Arrivals) and self._input.finished:
             mark_file_read(self._store, self._input.finished.pop())
         if not (self._seen.holding or self._abandoned) and (position := self._input.position):

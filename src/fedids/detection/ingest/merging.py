@@ -63,6 +63,15 @@ def _group_bytes() -> int:
     return 2 * BOUNDS.block_bytes
 
 
+def interleaved(batches: list[Flows]) -> Flows:
+    """Batches of one log as one, whose rows are in order of time as far as each batch's own order allows."""
+    flows = join(batches)
+    if len(batches) == 1:
+        return flows
+    clocks = np.concatenate([np.maximum.accumulate(_times(batch.table)) for batch in batches])
+    return replace(flows, table=flows.table[np.argsort(clocks, kind="stable")], source=batches[0].source)
+
+
 def time_reached(flows: Flows, share: float) -> float | None:
     """The event time, in seconds, that this share of a batch's rows has reached. None if they have none."""
     times = np.concatenate(list(map(_times, flows.tables.values())))

@@ -9,10 +9,13 @@ from dataclasses import replace
 from functools import partial
 
 from fedids.core.errors import FedidsError
-from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, merged, time_reached
+from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, interleaved, merged, time_reached
 from fedids.detection.ingest.seen import Marks, RunMarks, Seen
+from fedids.detection.ingest.waiting import Waiting
 from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally
+from fedids.flows.connections import log_of
+from fedids.flows.format import is_joined
 from fedids.flows.origins import oldest_first, sensor_of
 from fedids.flows.reading import Inputs, Paths, first_flows
 from fedids.flows.record import SYSTEM_LOG, records_in
@@ -74,15 +77,43 @@ def _groups(
     with ExitStack() as stack:
         inputs = Inputs(paths, replace(options, salvage=True), stack, skip_useless=True)
         streams = [partial(_batches, inputs, files) for files in _streams(inputs.sources, options)]
+        waiting = Waiting(store, "waiting", (source.name for source in inputs.sources))
+        files, no_marks = dict[int, str](), Marks(store, ()) if store else None
         for step in merged(streams):
-            if group := [piece for stream, flows in step for piece in fresh(stream, flows)]:
-                yield group
+            group = _joined([piece for stream, flows in step for piece in fresh(stream, flows)], waiting)
+            for stream, flows in step:
+                if flows:
+                    files[stream] = flows.source
+                elif stream in files:
+                    group += [(last, no_marks) for last in waiting.end_of_file(files.pop(stream))]
+            if group:
+                yield _saving(group, waiting)
+        if group := [(last, no_marks) for last in waiting.flush()]:
+            yield _saving(group, waiting)
         damaged = list(inputs.finish())
         if inputs.sources and not is_usable:
             causes = (cause for flows in damaged for cause in flows.tally.damaged)
             raise FedidsError("\n".join([_ONLY_TLS, *causes]))
-        for flows in damaged:
+        for flows in waiting.add(damaged):
             yield [(flows, None)]
+
+
+def _joined(records: Group, waiting: Waiting) -> Group:
+    """The connections. The records of streams that make one log are joined in order of time."""
+    logs, group = defaultdict[object, Group](list), Group()
+    for place, (flows, marks) in enumerate(records):
+        logs[log_of(flows) if is_joined(flows.table.columns) else place].append((flows, marks))
+    for pieces in logs.values():
+        (flows,), marks = waiting.add([interleaved([flows for flows, _ in pieces])]), pieces[0][1]
+        advances = tuple(advance for _, own in pieces if own for advance in own.advances)
+        group.append((flows, marks and replace(marks, advances=advances)))
+    return group
+
+
+def _saving(group: Group, waiting: Waiting) -> Group:
+    """The group, whose last marks also store the records that wait after it."""
+    flows, marks = group[-1]
+    return [*group[:-1], (flows, marks and replace(marks, save_waiting=waiting.saver()))]
 
 
 def lookups_in(flows: Flows) -> int:

@@ -3,7 +3,7 @@
 import json
 import time
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,17 +12,20 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.compiled import compiled
+from fedids.detection.ingest.released_marks import ReleasedPairing
 from fedids.detection.store import Store
-from fedids.flows import RECORD, Flows, Tally
-from fedids.flows.format import ICMP
-from fedids.flows.record import NO_FLOWS, NO_REPLIES
+from fedids.flows import RECORD, Flows
+from fedids.flows.format import ICMP, is_joined
+from fedids.flows.record import NO_FLOWS
 
 _ROWS_A_MARK = 1024
+_FIRST_CONNECTIONS_RECORDS = 100
 # The key in a saved position of each running checksum, and its columns where they are not a flow's.
 _CHAINS = {
     **dict.fromkeys(("chain", "names", "ongoing"), ()),
     "further names": ("start", "src_ip", "client_port", "dst_ip", "dst_port", "kind", "quic"),
-    **dict.fromkeys(("actions", "records"), ("start", "src_ip", "dst_ip")),
+    "actions": ("start", "src_ip", "src_port", "dst_ip", "server", "user", "status"),
+    "records": ("start", "src_ip", "src_port", "dst_ip", "dst_port"),
 }
 # Stored marks of names cover only these rows, so the other rows have a running checksum of their own.
 _IS_LOOKUP_OR_SERVER_NAME = (pl.col("kind") == "dns") | (
@@ -48,6 +51,8 @@ class Marks:
 
     store: Store
     advances: tuple[_Advance, ...]
+    save_waiting: Callable[[], None] | None = None
+    """Stores those of the rows that wait to be joined into connections."""
 
     def save(self) -> None:
         """Call this in the transaction that records the rows, and after that of the log's earlier marks."""
@@ -57,6 +62,8 @@ class Marks:
             marks = json.dumps(one.marks)
             run("REPLACE INTO marks SELECT ?, value, ?, 0 FROM json_each(?)", one.log, now, marks)
             run("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, 1)", one.log, one.end, now)
+        if self.save_waiting:
+            self.save_waiting()
 
 
 @dataclass
@@ -84,23 +91,26 @@ class Seen:
             key: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run, columns)
             for salt, (key, columns) in enumerate(_CHAINS.items())
         }
+        self._released = _ReleasedMarks(store)
         self._last: Flows | None = None
 
     @property
     def holding(self) -> bool:
-        return any(rows.held for rows in self._tables.values())
+        return self._released.holding or any(rows.held for rows in self._tables.values())
 
     @property
     def checksums(self) -> dict[str, Any]:
         return {key: vars(rows.checksum) for key, rows in self._tables.items()}
 
     def fresh(self, flows: Flows, *, more: bool) -> Flows:
-        """The unread rows. While `more` is to come, those after the last mark wait for the next one."""
-        emptied: dict[str, Any] = {name: table.clear() for name, table in flows.tables.items()}
-        self._last = replace(flows, tally=Tally(), replies=NO_REPLIES, **emptied)
+        """The unread rows, as logged. While `more` is to come, those after the last mark wait."""
+        self._last = flows.emptied()
         names, further = _divided(flows.names)
-        records = NO_FLOWS if flows.records is None else flows.records
-        tables = flows.table, names, flows.ongoing, further, flows.actions, records
+        joined = is_joined(flows.table.columns)
+        table, records = (
+            (NO_FLOWS, self._released.fresh(flows.table, more)) if joined else (flows.table, NO_FLOWS)
+        )
+        tables = table, names, flows.ongoing, further, flows.actions, records
         table, names, ongoing, further, actions, records = (
             rows.fresh(own, more) for rows, own in zip(self._tables.values(), tables, strict=True)
         )
@@ -108,8 +118,9 @@ class Seen:
             names = (
                 pl.concat([names, further]).sort("start", maintain_order=True) if names.height else further
             )
-        flows = replace(flows, table=table, names=names, ongoing=ongoing, actions=actions)
-        return flows if flows.records is None else replace(flows, records=records)
+        return replace(
+            flows, table=records if joined else table, names=names, ongoing=ongoing, actions=actions
+        )
 
     def release(self) -> list[Flows]:
         """The rows that wait, now that no more are to come."""
@@ -179,6 +190,11 @@ class _SeenRows:
         self.held, self._known = [], []
         return table
 
+    def knows(self, first: pl.DataFrame) -> bool:
+        """Whether there are marks of a log that begins with this row."""
+        self._begin(first)
+        return bool(self._known)
+
     def advance(self) -> _Advance | None:
         total = self.checksum.total
         if self.held or self._end == total:
@@ -227,6 +243,47 @@ class _SeenRows:
                 _replace_by_crc(values, np.frombuffer(texts[column.name].item(), np.uint8))
             _mix(sums, values.view(np.uint64))
         return sums.view(np.int64)
+
+
+class _ReleasedMarks:
+    """Skips the records of the connections that a release has marked. See `ReleasedPairing`."""
+
+    def __init__(self, store: Store) -> None:
+        self._rows = _SeenRows(store, _Checksum(), 0, None, ())
+        self._pairing: ReleasedPairing | None = None
+        self._is_past = False
+        self._held = pl.DataFrame()
+
+    @property
+    def holding(self) -> bool:
+        return self._held.height > 0
+
+    def fresh(self, records: pl.DataFrame, more: bool) -> pl.DataFrame:
+        if self._is_past or not (self._pairing or self._begin(records)):
+            return records
+        assert self._pairing
+        connections, owners = self._pairing.add(records, more)
+        held = pl.concat([self._held, records.with_columns(owner=owners)], how="diagonal")
+        unread = self._rows.fresh(connections, more) if connections.height or not more else connections
+        firsts = [table["row"][0] for table in (unread, *self._rows.held) if table.height]
+        first = firsts[0] if firsts else self._pairing.first_waiting
+        held = held.clear() if first is None else held.filter(pl.col("owner") >= first)
+        self._is_past = unread.height > 0 or not more
+        self._held = held.clear() if self._is_past else held
+        return held.drop("owner") if self._is_past else records.clear()
+
+    def _begin(self, records: pl.DataFrame) -> bool:
+        """Only the first connection is made, which tells whether a release has read this log."""
+        first = ReleasedPairing(records).add(records.head(_FIRST_CONNECTIONS_RECORDS), more=False)[0].head(1)
+        if first.is_empty():
+            return False
+        if {"src_ip", "dst_ip"} <= set(records.columns) and "totals" not in records:
+            hosts = pl.col("src_ip", "dst_ip").is_in(list(first["src_ip", "dst_ip"].row(0)), nulls_equal=True)
+            own = records.filter(pl.all_horizontal(hosts)).head(_ROWS_A_MARK)
+            first = ReleasedPairing(records).add(own, more=False)[0].head(1)
+        self._is_past = not self._rows.knows(first)
+        self._pairing = ReleasedPairing(records)
+        return not self._is_past
 
 
 @compiled

@@ -8,7 +8,7 @@ import polars as pl
 
 from fedids.flows.cells import text
 from fedids.flows.field_map import mapped
-from fedids.flows.format import Columns, cell
+from fedids.flows.format import COUNTS, NO_TEXT, Columns, cell
 from fedids.flows.shapes.shape import MORE, Header
 
 _AWS_DEFAULT = (
@@ -35,6 +35,12 @@ def _aws_names(row: Sequence[str]) -> Sequence[str] | None:
     return None
 
 
+def _idle_intervals(header: Header, record: Columns) -> Columns:
+    """An interval without traffic has a record too."""
+    is_empty = record["src_ip"].is_null() & record["dst_ip"].is_null()
+    return {"ignore": is_empty & record.get("reject", NO_TEXT).is_null()}
+
+
 _AWS = mapped(
     "aws-vpc",
     # The other spellings are those of AWS's own table for Athena.
@@ -49,8 +55,12 @@ _AWS = mapped(
     src_bytes="bytes|numbytes",
     tcp_flags="tcp-flags|tcpFlags",
     observer="interface-id|interfaceId|tgw-attachment-id",
-    # An interval without traffic has a record too.
-    refine=lambda header, record: {"ignore": record["src_ip"].is_null() & record["dst_ip"].is_null()},
+    denied={"action": "REJECT"},
+    lost={"log-status|logStatus": "SKIPDATA"},
+    client="port",
+    interval=600,
+    scattered=True,
+    refine=_idle_intervals,
 )
 
 
@@ -59,7 +69,7 @@ def _is_aws(header: Header) -> bool:
     return marked and _AWS.recognises(header)
 
 
-AWS = replace(_AWS, recognises=_is_aws, unnamed=_aws_names, client="port")
+AWS = replace(_AWS, recognises=_is_aws, unnamed=_aws_names)
 
 _TUPLE = "tuple_time src_ip dst_ip src_port dst_port protocol direction"
 _TUPLE_COUNTS = ["packets_sent", "bytes_sent", "packets_received", "bytes_received"]
@@ -78,13 +88,12 @@ def _phases(header: Header, record: Columns) -> Columns:
     phase = text("flow_state").fill_null("E")
     if header.has("decision"):
         phase = pl.when(text("decision") == "D").then(pl.lit("D")).otherwise(phase)
-    counts = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
     return {
         "phase": phase,
         "reject": pl.when(~text("direction").is_in(["I", "O"]).fill_null(False)).then(
             pl.lit("too few fields")
         ),
-        **{name: pl.when(phase.is_in(["C", "E"])).then(record[name]) for name in counts},
+        **{name: pl.when(phase.is_in(["C", "E"])).then(record[name]) for name in COUNTS},
     }
 
 
@@ -102,6 +111,9 @@ AZURE = replace(
         dst_packets="packets_received",
         dst_bytes="bytes_received",
         observer="direction",
+        periodic="increments",
+        interval=600,
+        scattered=True,
         refine=_phases,
     ),
     recognises=lambda header: header.has("tuple_time", "direction", "flow_state"),
@@ -109,7 +121,7 @@ AZURE = replace(
     respelled=lambda header: {"protocol": cell("protocol").replace({"T": "tcp", "U": "udp"})},
 )
 
-_GCP = mapped(
+GCP = mapped(
     "gcp-vpc",
     start="start_time",
     end="end_time",
@@ -122,6 +134,8 @@ _GCP = mapped(
     src_bytes="bytes_sent",
     bytes="payload",
     observer="reporter",
-    refine=lambda header, record: {"sampled": pl.lit(True)},
+    sampled=True,
+    client="port",
+    interval=900,
+    scattered=True,
 )
-GCP = replace(_GCP, client="port")

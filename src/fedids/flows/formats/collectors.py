@@ -41,7 +41,13 @@ _GOFLOW2 = mapped(
     icmp_type="icmp_type|IcmpType",
     icmp_code="icmp_code|IcmpCode",
     sampling_rate="sampling_rate|SamplingRate",
-    sensor="sampler_address|SamplerAddress",
+    sensor="sampler_address|SamplerAddress|ExporterAddress",
+    observer="in_if|InIf|InIfName",
+    observed_direction="FlowDirection",
+    fragment_offset="fragment_offset|FragmentOffset|IPFragmentOffset",
+    # goflow2 writes these only by a mapping of its own. The last names are Akvorado's.
+    nat_dst_ip="post_nat_dst_addr|postNATDestinationIPv4Address|DstAddrNAT",
+    nat_dst_port="post_nat_dst_port|post_napt_dst_port|postNAPTDestinationTransportPort|DstPortNAT",
     refine=_sflow,
 )
 GOFLOW2 = replace(
@@ -71,7 +77,11 @@ _NPROBE = mapped(
     dst_bytes="OUT_BYTES|23",
     tcp_flags="CLIENT_TCP_FLAGS|TCP_FLAGS|6",
     dst_tcp_flags="SERVER_TCP_FLAGS|TCP_FLAGS|6",
+    sampling_rate="SAMPLING_INTERVAL|34",
     sensor="EXPORTER_IPV4_ADDRESS|130",
+    observer="INPUT_SNMP|10",
+    nat_dst_ip="POST_NAT_DST_IPV4_ADDR|226",
+    nat_dst_port="POST_NAPT_DST_TRANSPORT_PORT|228",
     one_way=True,
 )
 
@@ -112,6 +122,10 @@ _PMACCT = mapped(
     tcp_flags="tcp_flags",
     sampling_rate="sampling_rate",
     sensor="peer_ip_src|PEER_SRC_IP",
+    observer="iface_in|IN_IFACE",
+    observed_direction="sampling_direction",
+    nat_dst_ip="post_nat_ip_dst|POST_NAT_DST_IP",
+    nat_dst_port="post_nat_port_dst|POST_NAT_DST_PORT",
     refine=lambda header, record: {"ignore": text("event_type").is_in(["purge_init", "purge_close"])},
 )
 

@@ -6,20 +6,21 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import number, text
+from fedids.flows.cells import text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, cell
 from fedids.flows.names import firewalls as names
 from fedids.flows.shapes.shape import MORE, Header
 
-_STATISTICS_OF_OPEN_SESSIONS = [20, 21]
+FORTIGATE_OPEN_SESSIONS = "20|21|*000020|*000021"
+"""The log ids of a session's totals so far, with or without their leading zeros."""
 
 
 def _fortigate_kinds(header: Header, record: Columns) -> Columns:
     """A session is logged when it ends. Its start, its failures and its totals so far may be logged too."""
     denied = text("action") == "deny"
     # A denied packet is logged, but often not counted.
-    sent = {
+    sent: Columns = {
         name: pl.when(~denied.fill_null(False) | (record[name] > 0)).then(record[name])
         for name in ("src_packets", "src_bytes")
         if name in record
@@ -32,7 +33,6 @@ def _fortigate_kinds(header: Header, record: Columns) -> Columns:
             if name in record
         },
         "ignore": text("action").is_in(["start", "dns", "ip-conn"]) | record.get("ignore", False),
-        "ongoing": (number("logid") % 1_000_000).is_in(list(map(float, _STATISTICS_OF_OPEN_SESSIONS))),
     }
 
 
@@ -66,7 +66,10 @@ _FORTIGATE = mapped(
     sensor="devname|devid",
     src_mac="srcmac",
     only={"type": "traffic"},
+    nat_dst_ip="tranip",
+    nat_dst_port="tranport",
     one_way=False,
+    ongoing={"logid": FORTIGATE_OPEN_SESSIONS},
     refine=_fortigate_kinds,
     naming=names.fortigate,
 )
@@ -83,6 +86,7 @@ FORTIGATE = replace(
 _PAN_OS_PLACES = {
     **{2: "serial", 3: "type", 4: "subtype", 7: "src", 8: "dst", 22: "sessionid", 24: "sport", 25: "dport"},
     **{29: "proto", 32: "bytes_sent", 33: "bytes_received", 35: "start", 36: "elapsed", 44: "pkts_sent"},
+    **{10: "natdst", 27: "natdport"},
     **{45: "pkts_received", 46: "session_end_reason", 52: "device_name"},
     # These are read only in URL logs.
     **{6: "time_generated", 14: "app", 30: "action", 31: "misc", 41: "contenttype"},
@@ -126,6 +130,8 @@ _PAN_OS = mapped(
     },
     uid="sessionid|Session ID",
     sensor="device_name|serial",
+    nat_dst_ip="natdst|NAT Destination IP",
+    nat_dst_port="natdport|NAT Destination Port",
     only={"type": "TRAFFIC"},
     refine=_pan_os_kinds,
     naming=names.pan_os,

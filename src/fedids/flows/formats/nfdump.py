@@ -46,11 +46,11 @@ def _is_sampled(header: Header, record: Columns) -> Columns:
 
 def _respelled(header: Header) -> Columns:
     cells = {}
-    for side in ("src", "dst"):
+    for side, port in (("src", "src_pt"), ("dst", "dst_pt"), ("x_dst", "x_dst_port")):
         if header.has(key := f"{side}_ip_addr_port"):
             parts = cell(key).str.extract_groups(_ADDRESS_AND_PORT)
             cells[f"{side}_ip_addr"] = pl.coalesce(parts.struct[place] for place in range(2))
-            cells[f"{side}_pt"] = parts.struct[2]
+            cells[port] = parts.struct[2]
     # The destination port holds ICMP's type and code, packed into two bytes or written as "8.0".
     port, protocol = header.first("dst_pt", "dp", "dstport"), header.first("pr", "proto")
     if header.has(protocol) and (port in cells or header.has(port)):
@@ -99,6 +99,10 @@ _MAPPED = mapped(
     icmp_type="icmp_type",
     icmp_code="icmp_code",
     sensor="ra|ip4_router|routerIP|Router IP",
+    observer="in|input_snmp|input",
+    observed_direction="dir|direction",
+    nat_dst_ip="dst4_xlt_ip|dst6_xlt_ip|dst_xlt_ip|xdstAddr|xda|X-Dst IP Addr",
+    nat_dst_port="dst_xlt_port|xdstPort|xdp|XdPort|X-Dst Port",
     one_way=True,
     refine=_is_sampled,
 )

@@ -7,11 +7,12 @@ import polars as pl
 from fedids.flows.cells import mac, text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, ip_bytes
+from fedids.flows.formats.firewalls import FORTIGATE_OPEN_SESSIONS
 from fedids.flows.formats.zeek import TCP_STATES, shows_syn
 from fedids.flows.names import siem as names
 from fedids.flows.shapes.shape import Header
 
-_KINDS = "event.dataset data_stream.dataset event.kind event.action suricata.eve.event_type flow.final type"
+_KINDS = "event.dataset data_stream.dataset event.kind event.action suricata.eve.event_type type"
 _FLOW_DATASETS = r"^(zeek\.connection|corelight\.conn|network_traffic\.flow)$"
 _SENSORS_DATASETS = r"^(zeek|corelight|network_traffic)\."
 
@@ -43,7 +44,6 @@ def _ecs_kinds(header: Header, record: Columns) -> Columns:
         "ignore": (is_other & ~is_flow)
         | says("event_kind", "^alert$")
         | says("event_action", "^(start|flow_started)$"),
-        "ongoing": says("flow_final", "^false$"),
     }
 
 
@@ -81,6 +81,14 @@ _ECS = mapped(
     states=TCP_STATES,
     uid="zeek.session_id|event.id",
     sensor="observer.name|observer.hostname|observer.ip",
+    sampling_rate="netflow.sampling_interval|netflow.sampler_random_interval",
+    observer="netflow.ingress_interface|aws.vpcflow.interface_id",
+    observed_direction="netflow.flow_direction",
+    nat_dst_ip="destination.nat.ip|netflow.post_nat_destination_ipv4_address",
+    nat_dst_port="destination.nat.port|netflow.post_napt_destination_transport_port",
+    ongoing={"flow.final": "false", "event.code": FORTIGATE_OPEN_SESSIONS},
+    denied={"aws.vpcflow.action": "REJECT"},
+    start_is_end={"event.dataset|data_stream.dataset": "fortinet*"},
     refine=_ecs_kinds,
     naming=names.names,
 )
@@ -151,6 +159,10 @@ _SPLUNK_CIM = mapped(
     dst_bytes="bytes_in",
     tcp_flags="tcp_flag",
     sensor="dvc",
+    nat_dst_ip="dest_translated_ip",
+    nat_dst_port="dest_translated_port",
+    # Splunk Stream counts as the server does.
+    counts_reversed={"sourcetype": "stream:*"},
 )
 SPLUNK_CIM = replace(
     _SPLUNK_CIM, recognises=lambda header: header.has("time", "bytes_out") and _SPLUNK_CIM.recognises(header)

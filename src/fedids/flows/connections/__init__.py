@@ -1,0 +1,89 @@
+"""Records become connections, in one step that follows reading and is the same for every format.
+
+A format steers it by columns: see `Format.columns`. A batch without them passes through as it is.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from fedids.flows.connections.joiner import Joiner
+from fedids.flows.format import CORRECTED, is_joined
+from fedids.flows.origins import sensor_of, undated
+from fedids.flows.record import Flows
+
+Log = tuple[str, str]
+"""A format, and the name of a sensor's log or of its folder."""
+
+
+class Connections:
+    """Takes the batches of any number of logs, as `ReadOptions.as_logged` gives them.
+
+    `files` names the files that are to come, so that `end_of_file` can tell when a log has ended.
+    """
+
+    def __init__(self, activity: bool, files: Iterable[str] = ()) -> None:
+        self._activity = activity
+        self._files_left = Counter(name for file in files for name in _logs_of(file))
+        self.joiners: dict[Log, Joiner] = {}
+
+    @property
+    def held(self) -> int:
+        """How many connections wait for further records."""
+        return sum(joiner.held for joiner in self.joiners.values())
+
+    def add(self, flows: Flows) -> Flows:
+        """The connections that are finished now, which need not be those of these records."""
+        flows = replace(flows, table=corrected(flows.table))
+        if is_joined(flows.table.columns):
+            flows = self.joiner_of(flows).add(flows, 1 / max(len(self.joiners), 1))
+        return self._with_pending(flows)
+
+    def joiner_of(self, flows: Flows) -> Joiner:
+        if (log := log_of(flows)) not in self.joiners:
+            self.joiners[log] = Joiner(flows, self._activity)
+        return self.joiners[log]
+
+    def overdue(self) -> list[Flows]:
+        """In live logs, the connections that have waited long enough. Call this every second or so."""
+        batches = (joiner.overdue() for joiner in self.joiners.values())
+        return [flows for flows in batches if flows.table.height]
+
+    def flush(self) -> list[Flows]:
+        return [joiner.flush() for joiner in self.joiners.values() if joiner.held]
+
+    def end_of_file(self, file: str) -> Iterator[tuple[Flows, Joiner]]:
+        """For each log that ends with this file, its last connections and its spent joiner."""
+        self._files_left.subtract(_logs_of(file))
+        for log in [
+            log for log in self.joiners if log[1] in _logs_of(file) and self._files_left[log[1]] <= 0
+        ]:
+            joiner = self.joiners.pop(log)
+            yield self._with_pending(joiner.flush()), joiner
+
+    def _with_pending(self, flows: Flows) -> Flows:
+        if self._activity:
+            return flows
+        rows = (joiner.first_row for joiner in self.joiners.values())
+        return replace(flows, pending=min((row for row in rows if row is not None), default=None))
+
+
+def log_of(flows: Flows) -> Log:
+    by_name, by_folder = _logs_of(flows.source)
+    return flows.format, by_folder if "scattered" in flows.table else by_name
+
+
+def _logs_of(file: str) -> Sequence[str]:
+    folder, slash, _ = file.rpartition("/")
+    return sensor_of(file), undated(folder + slash) + "*"
+
+
+def corrected(table: pl.DataFrame) -> pl.DataFrame:
+    names = {name: name.removeprefix(CORRECTED) for name in table.columns if name.startswith(CORRECTED)}
+    return (
+        table.with_columns(pl.col(name).alias(own) for name, own in names.items()).drop(names)
+        if names
+        else table
+    )

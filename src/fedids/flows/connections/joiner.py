@@ -1,0 +1,200 @@
+"""Joins the records of one log into connections."""
+
+import logging
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from fedids.core.arrays import gather
+from fedids.core.bounds import BOUNDS
+from fedids.flows.connections import entries, table
+from fedids.flows.connections.columns import as_records, from_entries, periods_of, with_states
+from fedids.flows.format import COUNTS, JOINING_COLUMNS
+from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, RECORD, Flows, Tally
+
+_OF_RECORDS = (*RECORD, "src_flags", "sampling_rate", "sensor", "fragment")
+_COUNTED_IN_ENTRIES = ("row", "start", "duration", *COUNTS, "src_flags", "dst_flags")
+# Seconds. A live log's records are taken to be out of order by no more than this.
+_LIVE_LATENESS = 30.0
+_FEW_RECORDS = 10_000
+
+_log = logging.getLogger("fedids")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What a joiner held at one time. It is cheap to take, since few are ever stored."""
+
+    entries: np.ndarray
+    kept: pl.DataFrame
+    columns: tuple[str, ...]
+    longest: float
+    interval: float
+    endpoints: np.ndarray
+
+    def as_table(self) -> pl.DataFrame:
+        """A record for each connection, to be given to `Joiner.restore`."""
+        found = gather(self.entries, table.still_matter(self.entries, self.interval))
+        table.decide_clients(found, self.endpoints)
+        is_second, rows = found["client"] == 1, np.arange(len(found))
+        given = {
+            f"given_{end}_{unit}": found[f"given_{unit}"][rows, side.astype(int)]
+            for unit in ("packets", "bytes")
+            for end, side in (("src", is_second), ("dst", ~is_second))
+        }
+        return (
+            from_entries(found, self.kept)
+            .select(
+                pl.selectors.by_name(*dict.fromkeys((*self.columns, "duration", "asks")), require_all=False)
+            )
+            .with_columns(
+                **{name: pl.Series(values) for name, values in given.items()},
+                given=pl.Series(found["traits"] & entries.GIVEN > 0),
+                longest=self.longest,
+            )
+            .sort("row")
+        )
+
+
+def logged_columns(saved: pl.DataFrame) -> pl.DataFrame:
+    """The table of a `Snapshot`, without what that adds to the records' columns."""
+    return saved.drop("asks", "longest", pl.selectors.starts_with("given"))
+
+
+class Joiner:
+    """`like` is a batch of the log, for its name and its columns."""
+
+    def __init__(self, like: Flows, activity: bool) -> None:
+        self._activity, self._born, self._warned = activity, time.monotonic(), False
+        self._table = table.new_table(BOUNDS.waiting_connections, 0.0)
+        self._state = self._table.state[0]
+        self.like = Flows(like.table.clear(), like.format, like.source, Tally(), edition=like.edition)
+        # What the entries cannot hold of their records, such as the addresses as text.
+        self._kept = like.table.clear().drop(_COUNTED_IN_ENTRIES, strict=False)
+
+    @property
+    def held(self) -> int:
+        return self._table.held
+
+    @property
+    def size(self) -> int:
+        """How many connections it remembers, given out or not."""
+        return int(self._state["used"])
+
+    @property
+    def first_row(self) -> int | None:
+        """The lowest `row` of a connection that may get further records."""
+        used = self._used
+        return int(used["row"][used["queue"] > 0].min()) if self.size else None
+
+    def add(self, flows: Flows, share: float = 1.0) -> Flows:
+        """The connections that need wait no longer. The joiner may use this `share` of the bound."""
+        rows = flows.table
+        self._state["limit"] = max(1, int(share * (len(self._table.entries) - table.FIRST_ENTRY)))
+        records, room = self._add(flows)
+        given = self._given(
+            room, replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height))
+        )
+        joined = pl.DataFrame({"row": pl.Series(records["row"], dtype=pl.UInt64), "reply": rows["row"]})
+        given = replace(given, replies=joined.filter(pl.col("row") != pl.col("reply")))
+        if not self._activity:
+            return given
+        if "totals" in rows or "duration" not in rows:
+            rows = rows.with_columns(periods_of(records))
+        own = rows.select(name for name in _OF_RECORDS if name in rows)
+        return replace(given, records=own.filter(~records["is_copy"]) if records["is_copy"].any() else own)
+
+    def overdue(self) -> Flows:
+        """In a live log, the connections that have waited long enough by the machine's clock."""
+        self._state["now"] = time.monotonic() - self._born
+        self._state["lateness"] = min(self._state["lateness"], _LIVE_LATENESS)
+        return self._give(is_last=False)
+
+    def flush(self) -> Flows:
+        """Every connection that waits. Records that still come for one of them show only in `ongoing`."""
+        flows = self._give(is_last=True)
+        return replace(flows, table=flows.table.sort("row"))
+
+    def snapshot(self) -> Snapshot:
+        used = self._used
+        columns, times = tuple(self.like.table.columns), (self._state["longest"], self._state["interval"])
+        return Snapshot(gather(used, used["queue"] > 0), self._kept, columns, *times, self._table.endpoints)
+
+    def restore(self, saved: pl.DataFrame) -> None:
+        """Take over the table of a `Snapshot`. Call this first."""
+        saved = saved.tail(int(self._state["limit"]))
+        self._add(replace(self.like, table=logged_columns(saved)), saved["given"].to_numpy())
+        restored, self._state["longest"] = self._used, saved["longest"].max()
+        restored["sensor"][:, 1] = restored["observer"][:, 1] = entries.ANYBODY
+        restored["asks"][:, 0] = saved["asks"]
+        restored["shown"] = np.fmax(*restored["end"].T) - np.fmin(*restored["start"].T)
+        for unit in ("packets", "bytes"):
+            restored[f"given_{unit}"] = saved[f"given_src_{unit}", f"given_dst_{unit}"].to_numpy()
+
+    @property
+    def _used(self) -> np.ndarray:
+        used: np.ndarray = self._table.entries[table.FIRST_ENTRY : self._state["top"]]
+        return used
+
+    def _add(self, flows: Flows, given: np.ndarray | None = None) -> tuple[np.ndarray, table.Table]:
+        """Only restored records have `given`, which says which of them have been given out."""
+        rows = flows.table
+        self._compact()
+        columns = pl.concat([self.like.table, rows.clear()], how="diagonal")
+        self.like = replace(self.like, table=columns, source=flows.source)
+        if "interval" in rows and rows.height:
+            self._state["interval"] = rows["interval"][0] or 0.0
+        records, first_place = as_records(rows), self._kept.height
+        if given is not None:
+            records["traits"] |= entries.GIVEN * given
+        self._kept = pl.concat([self._kept, rows.drop(_COUNTED_IN_ENTRIES, strict=False)], how="diagonal")
+        room = self._table.with_room(self.held + rows.height, rows.height)
+        table.add(room, records, first_place, given is not None)
+        if self._state["hurried"] and not self._warned:
+            self._warned = True
+            _log.warning(
+                "%s: more than %s connections are open at once, so the oldest wait for no further records.",
+                flows.source,
+                f"{self._state['limit']:,}",
+            )
+        return records, room
+
+    def _give(self, is_last: bool) -> Flows:
+        room = self._table.with_room(self.held, 0)
+        table.give_overdue(room, is_last)
+        flows = self._given(room, self.like)
+        no_records = flows.table.select(name for name in _OF_RECORDS if name in flows.table).clear()
+        return replace(flows, records=no_records if self._activity else None)
+
+    def _given(self, room: table.Table, like: Flows) -> Flows:
+        """What the last call of a loop has given out, with the other parts of `like`."""
+        finished = self._connections(room.finished[: self._state["finished"]])
+        flows = replace(like, table=finished, tally=like.tally + Tally(finished.height))
+        if not (self._activity and self._state["ongoing"]):
+            return flows
+        found = room.ongoing[: self._state["ongoing"]]
+        # What was given out before has been counted.
+        found["packets"] -= np.fmin(found["given_packets"], found["packets"])
+        found["bytes"] -= np.fmin(found["given_bytes"], found["bytes"])
+        ongoing = self._connections(found).select(
+            pl.selectors.by_name(*NO_FLOWS.columns, *ACTIVITY_COLUMNS, require_all=False)
+        )
+        return replace(flows, ongoing=pl.concat([NO_FLOWS, ongoing], how="diagonal"))
+
+    def _connections(self, found: np.ndarray) -> pl.DataFrame:
+        logged = self.like.table.columns
+        made = ["state", "duration"] if "start" in logged else ["state"]
+        left_out = (*JOINING_COLUMNS, *(() if self._activity else ACTIVITY_COLUMNS))
+        names = [name for name in ("row", *COMMON) if name in (*logged, *made)]
+        names += [name for name in logged if name not in (*names, *left_out)]
+        return with_states(from_entries(found, self._kept)).select(names)
+
+    def _compact(self) -> None:
+        """Drop the kept records that no entry names. It is done so seldom that it costs little a record."""
+        if self._kept.height > 3 * self.size + _FEW_RECORDS:
+            places = self._used["place"]
+            named = (places >= 0) & (self._used["queue"] > 0)[:, None]
+            self._kept = self._kept[places[named]]
+            places[named] = np.arange(self._kept.height)

@@ -1,0 +1,413 @@
+"""The connections that wait for further records, and the compiled loops that add records to them.
+
+A hash table finds a record's connection. Each connection is also in one of a few queues, by how long it has
+to wait, in the order of the latest records. So no step costs more when more are waiting.
+"""
+
+import secrets
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedids.core.arrays import lazy_zeros
+from fedids.core.compiled import compiled, inlined, prefetch, subroutine
+from fedids.flows.connections import clients, clock
+from fedids.flows.connections.entries import (
+    ANYBODY,
+    ASKS,
+    BEGINS,
+    DELIVERED,
+    ENDS,
+    ENTRY,
+    GIVEN,
+    GOES_ON,
+    IS_DNS,
+    IS_TCP,
+    LONG,
+    REPLACED,
+    SAMPLED,
+    TIMED,
+    TOTALS,
+    TWO_WAY,
+    Row,
+    end_of,
+    has_both_sides,
+    start_of,
+)
+from fedids.flows.connections.matching import (
+    DATAGRAM_IDLE,
+    SESSION_IDLE,
+    TCP_IDLE,
+    belongs,
+    is_closed,
+    is_copy,
+)
+from fedids.flows.format import FIN, SYN
+
+# The first entries are the heads of the queues. Entry 0 stands for none.
+_COMPLETE, _UNANSWERED, _DATAGRAMS, _ONE_SIDED, _OPEN, _SESSION, _GIVEN, _GIVEN_OPEN, FIRST_ENTRY = range(
+    1, 10
+)
+# Seconds. An exporter sends a record once its flow has been silent for this long, at most.
+_EXPORT_DELAY = 30.0
+_WAITS = np.array([0, 0, 0, DATAGRAM_IDLE, TCP_IDLE, TCP_IDLE, SESSION_IDLE, DATAGRAM_IDLE, SESSION_IDLE])
+# In a live log, a connection that both sides have finished waits only for this many seconds.
+_LIVE_COMPLETE = 2.0
+# The active timeouts that routers are set to, in seconds, with room for a pause at a record's end.
+_ACTIVE_TIMEOUTS = (30.0, 1800.0)
+_SHOWN_EVERY = 300.0
+
+_STATE = np.dtype(
+    [
+        ("clock", "f8"),  # seconds of the log's time
+        ("checked", "f8"),  # the clock when the queues were last looked at
+        ("lateness", "f8"),  # by how many seconds its records are out of order
+        ("longest", "f8"),  # the longest period of a record, which shows the active timeout
+        ("interval", "f8"),  # see `Format.interval`
+        ("now", "f8"),  # seconds of the machine's time, in a live log
+        ("salt", "u8"),  # so that nobody can choose flows which fill one bucket
+        ("shift", "u8"),
+        ("limit", "i8"),  # of the entries in use
+        ("used", "i8"),
+        ("top", "i8"),  # no entry from here on has been used yet
+        ("free", "i8"),
+        ("hurried", "i8"),  # connections given out early, for lack of room
+        ("finished", "i8"),  # rows of `Table.finished` and `Table.ongoing` that are filled
+        ("ongoing", "i8"),
+        ("lengths", "i8", FIRST_ENTRY),
+    ]
+)
+
+
+class Table(NamedTuple):
+    state: Any
+    """It has one row."""
+    entries: Any
+    buckets: Any
+    sensors: Any
+    endpoints: Any
+    finished: Any
+    """Copies of the entries that one call gives out."""
+    ongoing: Any
+
+    @property
+    def held(self) -> int:
+        """How many connections have not been given out."""
+        return int(self.state["lengths"][0, :_GIVEN].sum())
+
+    def with_room(self, finished: int, ongoing: int) -> "Table":
+        self.state["finished"] = self.state["ongoing"] = 0
+        return self._replace(finished=lazy_zeros(finished, ENTRY), ongoing=lazy_zeros(ongoing, ENTRY))
+
+
+def new_table(capacity: int, interval: float) -> Table:
+    bits = capacity.bit_length()
+    state, entries = np.zeros(1, _STATE), lazy_zeros(FIRST_ENTRY + capacity, ENTRY)
+    state["limit"], state["top"], state["interval"] = capacity, FIRST_ENTRY, interval
+    state["salt"], state["shift"], state["lateness"] = (
+        secrets.randbits(64) | 1,
+        64 - bits,
+        clock.FIRST_LATENESS,
+    )
+    entries["before"][:FIRST_ENTRY] = entries["after"][:FIRST_ENTRY] = range(FIRST_ENTRY)
+    return Table(
+        state,
+        entries,
+        lazy_zeros(1 << bits, np.dtype("i4")),
+        lazy_zeros(clock.SENSORS, clock.SENSOR),
+        lazy_zeros(clients.ENDPOINTS, clients.ENDPOINT),
+        entries[:0],
+        entries[:0],
+    )
+
+
+def still_matter(entries: np.ndarray, interval: float) -> np.ndarray:
+    """Which entries are worth storing. A new table's clock would let the old ones wait all over again."""
+    ends = np.fmax(*entries["end"].T)
+    known = ends[~np.isnan(ends)]
+    age = (np.quantile(known, 0.9) if len(known) else 0.0) - ends
+    matter: np.ndarray = (entries["queue"] < _GIVEN) | ~(
+        age > _WAITS[entries["queue"]] + _EXPORT_DELAY + interval
+    )
+    return matter
+
+
+@compiled
+def add(table: Table, records: Any, first_place: int, are_restored: bool) -> None:
+    """Each record gets the `row` of its connection, and the times and counts of its own period alone.
+
+    Records that `are_restored` are whole entries of an earlier table, so none is joined to another.
+    """
+    state = table.state[0]
+    for number in range(len(records)):
+        prefetch(
+            table.buckets.ctypes.data + 4 * _bucket(table, records[min(number + 8, len(records) - 1)].key)
+        )
+        record, index = records[number], 0
+        if not are_restored:
+            clock.advance(state, table.sensors, record)
+            if state.clock >= state.checked + 1:
+                _forget_expired(table)
+            index = _find(table, record)
+        if index == 0:
+            index = _create(table, record)
+        entry = table.entries[index]
+        record.row = entry.row
+        if not record.is_copy:
+            _count(entry, _side(entry, record), record, first_place + number)
+            if not are_restored:
+                _show(table, entry, record)
+        _requeue(table, index, _queue_for(entry))
+
+
+@compiled
+def give_overdue(table: Table, is_last: bool) -> None:
+    """Give out what has waited long enough by the machine's clock, or everything. The entries stay."""
+    state = table.state[0]
+    for queue in range(_COMPLETE, _GIVEN):
+        wait = _LIVE_COMPLETE if queue == _COMPLETE else _wait(state, queue)
+        while state.lengths[queue] > 0:
+            index = table.entries[queue].after
+            entry = table.entries[index]
+            if state.now - entry.arrived < wait and not is_last:
+                break
+            _give(table, entry)
+            _requeue(table, index, _queue_for(entry))
+
+
+@compiled
+def decide_clients(copies: Any, endpoints: Any) -> None:
+    """A connection that has only one side so far keeps that as its first."""
+    for entry in copies:
+        if entry.client < 0 or not has_both_sides(entry):
+            entry.client = clients.client_of(entry, endpoints) if has_both_sides(entry) else 0
+
+
+@inlined
+def _bucket(table: Table, key: Any) -> int:
+    return int(np.int64(key * table.state[0].salt >> table.state[0].shift))
+
+
+@inlined
+def _side(entry: Row, record: Row) -> int:
+    return int(record.source != entry.ends[0])
+
+
+@inlined
+def _find(table: Table, record: Row) -> int:
+    """The record's connection, or 0. Each sensor has its own, unless it sees what another's lacks."""
+    interval, index, one_sided = table.state[0].interval, table.buckets[_bucket(table, record.key)], 0
+    while index:
+        entry = table.entries[index]
+        if entry.key == record.key:
+            side = _side(entry, record)
+            sensor = entry.sensor[side if entry.records[side] else 0]
+            if sensor == record.sensor or sensor == ANYBODY:
+                record.is_copy = is_copy(entry, side, record, interval)
+                if record.is_copy or belongs(entry, side, record, interval):
+                    return int(index)
+                _unhash(table, index)
+                entry.traits |= REPLACED
+                _requeue(table, index, _queue_for(entry))
+                break
+            if entry.records[side] == 0 and belongs(entry, side, record, interval):
+                one_sided = index
+        index = entry.chain
+    return int(one_sided)
+
+
+@inlined
+def _create(table: Table, record: Row) -> int:
+    state, entries = table.state[0], table.entries
+    while state.used >= state.limit:
+        _make_room(table)
+    index = state.free or state.top
+    state.free, state.top = (entries[index].chain, state.top) if state.free else (0, state.top + 1)
+    state.used += 1
+    entries[index] = entries[0]
+    entry, bucket = entries[index], _bucket(table, record.key)
+    entry.chain, table.buckets[bucket] = table.buckets[bucket], index
+    entry.key, entry.row, entry.client = record.key, record.row, -1
+    entry.ends[0], entry.ends[1] = record.source, record.target
+    entry.port[0], entry.port[1] = record.src_port, record.dst_port
+    for side in range(2):
+        entry.start[side] = entry.end[side] = entry.packets[side] = entry.bytes[side] = np.nan
+        entry.place[side] = -1
+    clients.count_endpoints(table.endpoints, entry)
+    return int(index)
+
+
+@inlined
+def _count(entry: Row, side: int, record: Row, place: int) -> None:
+    """Add the record to its connection."""
+    traits, other, before = record.traits, 1 - side, entry.end[side]
+    if traits & TWO_WAY and entry.client < 0:
+        entry.client = side
+    if entry.place[side] < 0 or (traits & (TOTALS | GOES_ON | ENDS) and not record.end < before):
+        entry.place[side] = place
+    _observe(entry, side, record, record.src_flags)
+    if traits & TWO_WAY:
+        _observe(entry, other, record, record.dst_flags)
+    entry.asks[side] |= traits & ASKS > 0
+    record.src_packets = _add_to(entry.packets, side, record.src_packets, traits)
+    record.src_bytes = _add_to(entry.bytes, side, record.src_bytes, traits)
+    record.dst_packets = _add_to(entry.packets, other, record.dst_packets, traits * (traits & TWO_WAY > 0))
+    record.dst_bytes = _add_to(entry.bytes, other, record.dst_bytes, traits * (traits & TWO_WAY > 0))
+    if before < record.end and (traits & TOTALS or not traits & (TIMED | SAMPLED)):
+        record.start = before
+    entry.traits = entry.traits & ~LONG | traits | LONG * (record.end - record.start >= _ACTIVE_TIMEOUTS[0])
+
+
+@inlined
+def _observe(entry: Row, side: int, record: Row, flags: int) -> None:
+    entry.start[side] = np.fmin(entry.start[side], record.start)
+    entry.end[side] = np.fmax(entry.end[side], record.end)
+    entry.sensor[side], entry.observer[side] = record.sensor, record.observer
+    entry.records[side] = min(entry.records[side] + 1, 2)
+    entry.delivered[side] |= record.traits & DELIVERED > 0
+    entry.flags[side] |= flags
+
+
+@inlined
+def _add_to(counts: Any, side: int, count: float, traits: int) -> float:
+    """Returns what was added. An unknown count is NaN."""
+    so_far = 0.0 if np.isnan(counts[side]) else counts[side]
+    if not np.isnan(count):
+        count = max(count - so_far, 0.0) if traits & TOTALS else count
+        counts[side] = so_far + count
+    return count
+
+
+@inlined
+def _show(table: Table, entry: Row, record: Row) -> None:
+    """Give out a connection that its last total has ended, and now and then one that goes on."""
+    state, said = table.state[0], record.traits & (TOTALS | GOES_ON | ENDS)
+    if not said and record.end - record.start > state.longest:
+        state.longest = min(record.end - record.start, _ACTIVE_TIMEOUTS[1])
+    if said == TOTALS | ENDS and not entry.traits & GIVEN:
+        _give(table, entry)
+        return
+    duration = end_of(entry) - start_of(entry)
+    is_due = duration >= entry.shown + _SHOWN_EVERY and entry.records[0] + entry.records[1] > 1
+    if is_closed(entry):  # its last counts come in its finished row, unless that has been given out
+        is_due = entry.traits & GIVEN > 0 and duration >= _SHOWN_EVERY and duration > entry.shown
+    if is_due or said == TOTALS | GOES_ON:
+        entry.shown = duration
+        state.ongoing = _copy(table, entry, table.ongoing, state.ongoing)
+
+
+@subroutine
+def _give(table: Table, entry: Row) -> None:
+    state = table.state[0]
+    state.finished = _copy(table, entry, table.finished, state.finished)
+    entry.traits |= GIVEN
+    entry.shown = end_of(entry) - start_of(entry)
+    for side in range(2):
+        entry.given_packets[side] = np.fmax(entry.packets[side], 0.0)
+        entry.given_bytes[side] = np.fmax(entry.bytes[side], 0.0)
+
+
+@subroutine
+def _copy(table: Table, entry: Row, copies: Any, count: int) -> int:
+    if entry.client < 0:
+        entry.client = clients.client_of(entry, table.endpoints)
+    copies[count] = entry
+    return count + 1
+
+
+@inlined
+def _queue_for(entry: Row) -> int:
+    traits, flags, both = entry.traits, entry.flags[0] | entry.flags[1], has_both_sides(entry)
+    if traits & REPLACED or (both and (is_closed(entry) or traits & (IS_DNS | LONG | GOES_ON) == IS_DNS)):
+        queue = _COMPLETE
+    elif traits & (BEGINS | GOES_ON):
+        queue = _SESSION
+    elif not both and (flags & FIN or is_closed(entry)):
+        queue = _UNANSWERED
+    elif traits & LONG or (traits & IS_TCP and both):
+        queue = _OPEN
+    elif not traits & IS_TCP or (flags == SYN and traits & SAMPLED):
+        queue = _DATAGRAMS
+    else:
+        queue = _UNANSWERED if flags == SYN else _ONE_SIDED
+    if traits & GIVEN:
+        return _GIVEN_OPEN if queue >= _ONE_SIDED else _GIVEN
+    return queue
+
+
+@inlined
+def _wait(state: Row, queue: int) -> float:
+    return float(_WAITS[queue] + _EXPORT_DELAY + state.interval + (state.longest if queue == _OPEN else 0.0))
+
+
+@inlined
+def _requeue(table: Table, index: int, queue: int) -> None:
+    state, entries = table.state[0], table.entries
+    entry, head = entries[index], entries[queue]
+    if entry.queue:
+        _unqueue(table, entry)
+    entry.before, entry.after, entry.queue = head.before, queue, queue
+    entries[head.before].after = index
+    head.before = index
+    state.lengths[queue] += 1
+    entry.touched, entry.arrived = state.clock, state.now
+
+
+@inlined
+def _unqueue(table: Table, entry: Row) -> None:
+    table.entries[entry.before].after, table.entries[entry.after].before = entry.after, entry.before
+    table.state[0].lengths[entry.queue] -= 1
+
+
+@inlined
+def _unhash(table: Table, index: int) -> None:
+    entries = table.entries
+    bucket = _bucket(table, entries[index].key)
+    earlier = table.buckets[bucket]
+    if earlier == index:
+        table.buckets[bucket] = entries[index].chain
+        return
+    while entries[earlier].chain != index:
+        earlier = entries[earlier].chain
+    entries[earlier].chain = entries[index].chain
+
+
+@subroutine
+def _forget_expired(table: Table) -> None:
+    """The connection whose wait ended first goes first."""
+    state = table.state[0]
+    state.checked = state.clock
+    while True:
+        first, earliest = 0, state.clock - 2 * state.lateness
+        for queue in range(_COMPLETE, FIRST_ENTRY):
+            if state.lengths[queue] > 0:
+                expires = table.entries[table.entries[queue].after].touched + _wait(state, queue)
+                if expires < earliest:
+                    first, earliest = queue, expires
+        if first == 0:
+            return
+        _forget_first(table, first)
+
+
+@subroutine
+def _make_room(table: Table) -> None:
+    """The longest queue gives way, so a flood of one kind leaves the other kinds their share."""
+    state, longest = table.state[0], _COMPLETE
+    for queue in range(_COMPLETE, FIRST_ENTRY):
+        if state.lengths[queue] >= state.lengths[longest]:
+            longest = queue
+    state.hurried += _COMPLETE < longest < _GIVEN
+    _forget_first(table, longest)
+
+
+@subroutine
+def _forget_first(table: Table, queue: int) -> None:
+    state, index = table.state[0], table.entries[queue].after
+    entry = table.entries[index]
+    if not entry.traits & GIVEN:
+        _give(table, entry)
+    if not entry.traits & REPLACED:
+        _unhash(table, index)
+    _unqueue(table, entry)
+    entry.queue, entry.chain, state.free = 0, state.free, index
+    state.used -= 1
