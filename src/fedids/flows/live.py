@@ -69,7 +69,7 @@ class LiveLog:
         self._primer: bytes = saved.get("primer", "").encode("latin-1")
         self._parser = self._primed()
         self._unparsed = b""
-        # State format 3 and earlier kept the records that waited for replies with the position.
+        # State format 2 kept the records that waited for replies with the position.
         self._waiting: str | None = saved.get("waiting")
 
     @property
@@ -95,7 +95,7 @@ class LiveLog:
             known = [name for name in like.table.columns if name.removeprefix(CORRECTED) in waited]
             waited = waited.select(pl.col(name.removeprefix(CORRECTED)).alias(name) for name in known)
             table = pl.concat([like.table, waited], how="diagonal_relaxed")
-            batches, self._waiting = [replace(like, table=table, tally=Tally(table.height)), None], None
+            batches, self._waiting = [replace(like, table=table, tally=Tally(table.height))], None
         return batches + self._read()
 
     def flush(self) -> Batches:

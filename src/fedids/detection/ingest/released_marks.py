@@ -1,4 +1,4 @@
-"""The rows that releases up to state format 3 marked as read, in logs whose records are now joined.
+"""The rows that the releases with state formats 1 and 2 marked as read, in logs whose records are now joined.
 
 They marked connections, by a simpler pairing, and not records. This repeats that pairing as far as the
 checksums of rows depend on it. It runs only for a log that has such marks, and only as far as they reach.

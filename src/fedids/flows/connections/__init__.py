@@ -48,8 +48,7 @@ class Connections:
 
     def overdue(self) -> list[Flows]:
         """In live logs, the connections that have waited long enough. Call this every second or so."""
-        batches = (joiner.overdue() for joiner in self.joiners.values())
-        return [flows for flows in batches if flows.table.height]
+        return list(filter(None, (joiner.overdue() for joiner in self.joiners.values())))
 
     def flush(self) -> list[Flows]:
         return [joiner.flush() for joiner in self.joiners.values() if joiner.held]

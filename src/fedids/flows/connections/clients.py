@@ -12,12 +12,11 @@ from fedids.flows.connections.entries import (
     IS_TCP,
     SAMPLED,
     TIMED,
-    TWO_WAY,
     Row,
     has_both_sides,
 )
 from fedids.flows.connections.matching import has_syns_size
-from fedids.flows.format import ACK, BARE_RESET, SYN
+from fedids.flows.format import ACK, BARE_RESET, BARE_SYN, PSH, SYN
 
 # The recent connections of each address and port. An endpoint gives way to another once it has been outvoted.
 ENDPOINT = np.dtype([("tag", "u2"), ("count", "u1")], align=True)
@@ -28,20 +27,23 @@ _SYSTEM_PORTS, _EPHEMERAL_PORTS = 1024, 32768
 @inlined
 def count_endpoints(endpoints: Any, entry: Row) -> None:
     """Call this once for each new connection."""
-    if min(entry.port[0], entry.port[1]) >= _SYSTEM_PORTS:
-        for side in range(2):
-            endpoint, tag = endpoints[entry.ends[side] % np.uint64(ENDPOINTS)], _tag(entry, side)
-            if endpoint.tag == tag or endpoint.count == 0:
-                endpoint.tag, endpoint.count = tag, min(endpoint.count + 1, 255)
-            else:
-                endpoint.count -= 1
+    for side in range(2):
+        endpoint, tag = endpoints[entry.ends[side] % np.uint64(ENDPOINTS)], _tag(entry, side)
+        if endpoint.tag == tag or endpoint.count == 0:
+            endpoint.tag, endpoint.count = tag, min(endpoint.count + 1, 255)
+        else:
+            endpoint.count -= 1
 
 
 @subroutine
 def client_of(entry: Row, endpoints: Any) -> int:
     traits, first, second = entry.traits, entry.flags[0], entry.flags[1]
-    if traits & TWO_WAY or not (has_both_sides(entry) or traits & SAMPLED):
-        return 0
+    if not (has_both_sides(entry) or traits & SAMPLED):
+        # A router may see only the server's half of the traffic. A scanner's port repeats too, without data.
+        has_data = first & PSH or entry.bytes[0] > BARE_SYN[1] * entry.packets[0]
+        return int(
+            traits & IS_TCP > 0 and has_data and not entry.asks[0] and _repeats(entry, endpoints, 0, 4)
+        )
     if entry.asks[0] != entry.asks[1]:
         return int(entry.asks[1])
     if (
@@ -77,9 +79,13 @@ def _by_ports(entry: Row, endpoints: Any) -> int:
     lower_port = entry.port[1 - high]
     if lower_port < _SYSTEM_PORTS:
         return high
-    factor = 2 if lower_port >= _EPHEMERAL_PORTS else 4
-    repeats = _count(endpoints, entry, high) >= factor * max(_count(endpoints, entry, 1 - high), 1)
-    return 1 - high if repeats else high
+    return 1 - high if _repeats(entry, endpoints, high, 2 if lower_port >= _EPHEMERAL_PORTS else 4) else high
+
+
+@inlined
+def _repeats(entry: Row, endpoints: Any, side: int, factor: int) -> bool:
+    """Whether this side's address and port have had `factor` times as many connections as the other's."""
+    return _count(endpoints, entry, side) >= factor * max(_count(endpoints, entry, 1 - side), 1)
 
 
 @inlined

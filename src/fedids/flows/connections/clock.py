@@ -46,3 +46,5 @@ def advance(state: Row, sensors: Any, record: Row) -> None:
         sensor.latest = time
         sensor.reading = state.clock + _DOUBTED_STEP if step > _LONGEST_STEP else sensor.reading + step
         state.clock = max(state.clock, sensor.reading)
+    # The clock goes by starts, since a log may be in their order. So it can be behind this record's end.
+    state.present = state.clock + min(max(record.end - sensor.latest, 0.0), _LONGEST_STEP)

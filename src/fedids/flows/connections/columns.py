@@ -13,6 +13,7 @@ from fedids.flows.format import (
     RST,
     SYN,
     TCP,
+    UDP,
     Columns,
     connection_state,
     opened_by_syn,
@@ -27,9 +28,9 @@ _OPTIONAL = {
     **dict.fromkeys(("sampled", "totals", "denied", "syn"), pl.Boolean()),
     **dict.fromkeys(("phase", "client", "sensor", "observer", "state"), pl.String()),
 }
-_ICMP_REQUESTS = {0: 8, 14: 13, 16: 15, 18: 17, 129: 128}
+_ICMP_REQUESTS = {0: 8, 14: 13, 16: 15, 18: 17, 129: 128, 134: 133, 136: 135}
 """By the type of each reply."""
-_DNS = 53
+_DNS = [53, 137, 5353, 5355]  # with NetBIOS's names, multicast DNS and LLMNR
 _PER_SECOND = 1e6
 
 
@@ -48,7 +49,7 @@ def as_records(table: pl.DataFrame) -> np.ndarray:
     traits = {
         entries.IS_TCP: is_tcp,
         entries.IS_ICMP: is_icmp,
-        entries.IS_DNS: ~is_tcp & ((column("src_port") == _DNS) | (column("dst_port") == _DNS)),
+        entries.IS_DNS: ~is_tcp & (column("src_port").is_in(_DNS) | column("dst_port").is_in(_DNS)),
         entries.SAMPLED: column("sampled"),
         entries.TOTALS: column("totals"),
         entries.TIMED: column("duration").is_not_null(),
@@ -59,6 +60,8 @@ def as_records(table: pl.DataFrame) -> np.ndarray:
         entries.DELIVERED: column("denied").ne_missing(True),
         entries.ASKS: (is_tcp & (flags & (SYN | ACK) == SYN))
         | (is_icmp & icmp_type.is_in(list(_ICMP_REQUESTS.values()))),
+        entries.PORTLESS: protocol.is_in([TCP, UDP]).fill_null(True)
+        & (column("src_port").is_null() | column("dst_port").is_null()),
         entries.BY_PORT: column("client") == "port",
         entries.BY_ORDER: column("client") == "order",
     }

@@ -22,10 +22,11 @@ BEGINS, GOES_ON, ENDS = 1 << 7, 1 << 8, 1 << 9  # the log says so outright
 DELIVERED = 1 << 10  # no filter dropped its packets
 ASKS = 1 << 11  # it is a SYN without an ACK, or an ICMP request
 BY_PORT, BY_ORDER = 1 << 12, 1 << 13  # see `Format.client`
+PORTLESS = 1 << 14  # it lacks a port that it should have, so it may be of any connection between its hosts
 # Only connections have these.
-GIVEN = 1 << 14  # it has been given out as finished, and is kept so that late records make no second one
-LONG = 1 << 15  # its latest record may have been cut off by an active timeout
-REPLACED = 1 << 16  # a later connection has the same addresses and ports
+GIVEN = 1 << 15  # it has been given out as finished, and is kept so that late records make no second one
+LONG = 1 << 16  # its latest record may have been cut off by an active timeout
+REPLACED = 1 << 17  # a later connection has the same addresses and ports
 
 ANYBODY = np.uint32(0)
 """As a side's sensor or observer, this matches every record's."""

@@ -73,6 +73,7 @@ class Joiner:
         self.like = Flows(like.table.clear(), like.format, like.source, Tally(), edition=like.edition)
         # What the entries cannot hold of their records, such as the addresses as text.
         self._kept = like.table.clear().drop(_COUNTED_IN_ENTRIES, strict=False)
+        self._compacted = 0
 
     @property
     def held(self) -> int:
@@ -93,10 +94,8 @@ class Joiner:
         """The connections that need wait no longer. The joiner may use this `share` of the bound."""
         rows = flows.table
         self._state["limit"] = max(1, int(share * (len(self._table.entries) - table.FIRST_ENTRY)))
-        records, room = self._add(flows)
-        given = self._given(
-            room, replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height))
-        )
+        records = self._add(flows)
+        given = self._given(replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height)))
         joined = pl.DataFrame({"row": pl.Series(records["row"], dtype=pl.UInt64), "reply": rows["row"]})
         given = replace(given, replies=joined.filter(pl.col("row") != pl.col("reply")))
         if not self._activity:
@@ -106,15 +105,19 @@ class Joiner:
         own = rows.select(name for name in _OF_RECORDS if name in rows)
         return replace(given, records=own.filter(~records["is_copy"]) if records["is_copy"].any() else own)
 
-    def overdue(self) -> Flows:
+    def overdue(self) -> Flows | None:
         """In a live log, the connections that have waited long enough by the machine's clock."""
         self._state["now"] = time.monotonic() - self._born
         self._state["lateness"] = min(self._state["lateness"], _LIVE_LATENESS)
-        return self._give(is_last=False)
+        self._table = self._table.with_room(self.held, 0)
+        table.give_overdue(self._table, False)
+        return self._without_records() if self._state["finished"] else None
 
     def flush(self) -> Flows:
         """Every connection that waits. Records that still come for one of them show only in `ongoing`."""
-        flows = self._give(is_last=True)
+        self._table = self._table.with_room(self.held, 0)
+        table.give_overdue(self._table, True)
+        flows = self._without_records()
         return replace(flows, table=flows.table.sort("row"))
 
     def snapshot(self) -> Snapshot:
@@ -138,7 +141,7 @@ class Joiner:
         used: np.ndarray = self._table.entries[table.FIRST_ENTRY : self._state["top"]]
         return used
 
-    def _add(self, flows: Flows, given: np.ndarray | None = None) -> tuple[np.ndarray, table.Table]:
+    def _add(self, flows: Flows, given: np.ndarray | None = None) -> np.ndarray:
         """Only restored records have `given`, which says which of them have been given out."""
         rows = flows.table
         self._compact()
@@ -150,8 +153,8 @@ class Joiner:
         if given is not None:
             records["traits"] |= entries.GIVEN * given
         self._kept = pl.concat([self._kept, rows.drop(_COUNTED_IN_ENTRIES, strict=False)], how="diagonal")
-        room = self._table.with_room(self.held + rows.height, rows.height)
-        table.add(room, records, first_place, given is not None)
+        self._table = self._table.with_room(self.held + rows.height, rows.height)
+        table.add(self._table, records, first_place, given is not None)
         if self._state["hurried"] and not self._warned:
             self._warned = True
             _log.warning(
@@ -159,22 +162,20 @@ class Joiner:
                 flows.source,
                 f"{self._state['limit']:,}",
             )
-        return records, room
+        return records
 
-    def _give(self, is_last: bool) -> Flows:
-        room = self._table.with_room(self.held, 0)
-        table.give_overdue(room, is_last)
-        flows = self._given(room, self.like)
+    def _without_records(self) -> Flows:
+        flows = self._given(self.like)
         no_records = flows.table.select(name for name in _OF_RECORDS if name in flows.table).clear()
         return replace(flows, records=no_records if self._activity else None)
 
-    def _given(self, room: table.Table, like: Flows) -> Flows:
+    def _given(self, like: Flows) -> Flows:
         """What the last call of a loop has given out, with the other parts of `like`."""
-        finished = self._connections(room.finished[: self._state["finished"]])
+        finished = self._connections(self._table.finished[: self._state["finished"]])
         flows = replace(like, table=finished, tally=like.tally + Tally(finished.height))
         if not (self._activity and self._state["ongoing"]):
             return flows
-        found = room.ongoing[: self._state["ongoing"]]
+        found = self._table.ongoing[: self._state["ongoing"]]
         # What was given out before has been counted.
         found["packets"] -= np.fmin(found["given_packets"], found["packets"])
         found["bytes"] -= np.fmin(found["given_bytes"], found["bytes"])
@@ -193,8 +194,8 @@ class Joiner:
 
     def _compact(self) -> None:
         """Drop the kept records that no entry names. It is done so seldom that it costs little a record."""
-        if self._kept.height > 3 * self.size + _FEW_RECORDS:
+        if self._kept.height > 1.5 * max(self._compacted, self.size) + _FEW_RECORDS:
             places = self._used["place"]
             named = (places >= 0) & (self._used["queue"] > 0)[:, None]
             self._kept = self._kept[places[named]]
-            places[named] = np.arange(self._kept.height)
+            places[named], self._compacted = np.arange(self._kept.height), self._kept.height

@@ -13,6 +13,7 @@ from fedids.flows.connections.entries import (
     GOES_ON,
     IS_DNS,
     IS_TCP,
+    PORTLESS,
     SAMPLED,
     TIMED,
     TOTALS,
@@ -66,6 +67,8 @@ def belongs(entry: Row, side: int, record: Row, interval: float) -> bool:
             return False
     if traits & (GOES_ON | ENDS):
         return not (entry.traits & ENDS or gap > SESSION_IDLE)
+    if traits & PORTLESS:
+        return False
     return bool(gap <= (_tcp_idle(entry, side, record) if traits & IS_TCP else _idle(record)))
 
 
@@ -81,7 +84,9 @@ def _tcp_idle(entry: Row, side: int, record: Row) -> float:
     if record.src_flags & SYN and not is_missing_beginning:
         if own & (FIN | RST) or (other & RST and record.start >= entry.end[1 - side]):
             return -np.inf
-        return _REPEATED_SYN if own & ACK or has_both_sides(entry) else _ATTEMPT_IDLE
+        if own & ACK or has_both_sides(entry):
+            return _REPEATED_SYN
+        return _ATTEMPT_IDLE - (end_of(entry) - start_of(entry))  # an attempt's time runs from its first SYN
     if is_closed(entry) and record.start > end_of(entry):
         return _ATTEMPT_IDLE
     if own | record.src_flags == 0 and not record.traits & SAMPLED and _is_attempt(entry, side, record):

@@ -56,10 +56,12 @@ _LIVE_COMPLETE = 2.0
 # The active timeouts that routers are set to, in seconds, with room for a pause at a record's end.
 _ACTIVE_TIMEOUTS = (30.0, 1800.0)
 _SHOWN_EVERY = 300.0
+_MOST_KEPT_COPIES, _ENTRY_BYTES = 50_000, ENTRY.itemsize
 
 _STATE = np.dtype(
     [
         ("clock", "f8"),  # seconds of the log's time
+        ("present", "f8"),  # the latest record's end on that clock
         ("checked", "f8"),  # the clock when the queues were last looked at
         ("lateness", "f8"),  # by how many seconds its records are out of order
         ("longest", "f8"),  # the longest period of a record, which shows the active timeout
@@ -96,12 +98,20 @@ class Table(NamedTuple):
         return int(self.state["lengths"][0, :_GIVEN].sum())
 
     def with_room(self, finished: int, ongoing: int) -> "Table":
-        self.state["finished"] = self.state["ongoing"] = 0
-        return self._replace(finished=lazy_zeros(finished, ENTRY), ongoing=lazy_zeros(ongoing, ENTRY))
+        """The table, ready for a call that gives out at most so many entries."""
+        state = self.state[0]
+        # New pages are slow to come by, so an array is used again unless it has come to take much memory.
+        arrays = {
+            name: lazy_zeros(2 * needed, ENTRY)
+            for name, needed in (("finished", finished), ("ongoing", ongoing))
+            if needed > len(getattr(self, name)) or state[name] > _MOST_KEPT_COPIES
+        }
+        state["finished"] = state["ongoing"] = 0
+        return self._replace(**arrays)
 
 
 def new_table(capacity: int, interval: float) -> Table:
-    bits = capacity.bit_length()
+    bits = capacity.bit_length() + 1
     state, entries = np.zeros(1, _STATE), lazy_zeros(FIRST_ENTRY + capacity, ENTRY)
     state["limit"], state["top"], state["interval"] = capacity, FIRST_ENTRY, interval
     state["salt"], state["shift"], state["lateness"] = (
@@ -138,11 +148,9 @@ def add(table: Table, records: Any, first_place: int, are_restored: bool) -> Non
 
     Records that `are_restored` are whole entries of an earlier table, so none is joined to another.
     """
-    state = table.state[0]
+    state, last = table.state[0], len(records) - 1
     for number in range(len(records)):
-        prefetch(
-            table.buckets.ctypes.data + 4 * _bucket(table, records[min(number + 8, len(records) - 1)].key)
-        )
+        _prefetch(table, records[min(number + 16, last)], records[min(number + 8, last)])
         record, index = records[number], 0
         if not are_restored:
             clock.advance(state, table.sensors, record)
@@ -186,6 +194,12 @@ def decide_clients(copies: Any, endpoints: Any) -> None:
 @inlined
 def _bucket(table: Table, key: Any) -> int:
     return int(np.int64(key * table.state[0].salt >> table.state[0].shift))
+
+
+@inlined
+def _prefetch(table: Table, far: Row, near: Row) -> None:
+    prefetch(table.buckets.ctypes.data + 4 * _bucket(table, far.key))
+    prefetch(table.entries.ctypes.data + _ENTRY_BYTES * table.buckets[_bucket(table, near.key)])
 
 
 @inlined
@@ -350,7 +364,7 @@ def _requeue(table: Table, index: int, queue: int) -> None:
     entries[head.before].after = index
     head.before = index
     state.lengths[queue] += 1
-    entry.touched, entry.arrived = state.clock, state.now
+    entry.touched, entry.arrived = state.present, state.now
 
 
 @inlined
