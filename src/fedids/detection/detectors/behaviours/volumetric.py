@@ -4,6 +4,7 @@ This reads a router's records as they come, since a connection may wait for minu
 loop runs before all others. It keeps a flood's connections from them, as there may be millions.
 """
 
+import math
 from typing import Any, NamedTuple
 
 from fedids.core.compiled import compiled, inlined, subroutine
@@ -47,6 +48,8 @@ _FEW_SOURCES, _FULL_PACKET = 20, 1000
 _STREAM_SAMPLES = 8
 # Two hosts converse if this many packets ran the other way, and at least one for each thousand.
 _LEAST_REPLIES, _PACKETS_A_REPLY = 50, 1000
+# A rate that is estimated from a sample must lie this far above its floor.
+_STANDARD_ERRORS = 3.0
 _METERED = events.PLACED | events.UNICAST
 
 
@@ -202,49 +205,54 @@ def _learn(target: Record, event: Record, load: float) -> None:
 def _excess(
     thresholds: Record, table: Table, target: Record, event: Record, second: int
 ) -> tuple[float, float, float]:
-    """The seconds, packets and bytes that show a flood up to this second, or zeros."""
-    vector, level = int(target.figures[_VECTOR]), target.figures[_LEVEL]
+    """The seconds, packets and bytes that show a flood up to this second, or zeros.
+
+    It goes back until it has seen enough, and so takes longer for a weak flood or a coarse sample.
+    """
     row, place = rates.row_of(table, target.key, second, event), second % rates.SECONDS
-    least = _WIDEST_FLOOR if level == _WIDEST else 1.0
-    if rates.load_of(thresholds, row.packets[place], row.bytes[place]) < least:
+    if rates.load_of(thresholds, row.packets[place], row.bytes[place]) < 1:
         return 0.0, 0.0, 0.0
-    few = (
-        max(row.sources, rates.row_of(table, target.key, second - rates.SECONDS, event).sources)
-        < _FEW_SOURCES
+    vector, earlier = (
+        int(target.figures[_VECTOR]),
+        rates.row_of(table, target.key, second - rates.SECONDS, event),
     )
-    is_udp, least_samples = vector in (vectors.UDP, vectors.QUIC), thresholds.flood_samples
-    if is_udp and event.watched < _LEARNING and (level > 0 or vector == vectors.QUIC):
-        least *= _LEARNING_FLOOR
-    if is_udp and (few or vector == vectors.QUIC) and row.bytes[place] >= _FULL_PACKET * row.packets[place]:
-        if few and vector == vectors.QUIC:
-            return 0.0, 0.0, 0.0
-        least_samples *= _STREAM_SAMPLES
-        least *= _STREAM_FLOOR if few and events.is_inbound(event) else 1.0
-    seconds = packets = size = samples = explained = busiest = 0.0
-    while (
-        samples < least_samples or rates.load_of(thresholds, packets, size) < least * thresholds.flood_seconds
-    ):
-        if seconds >= rates.SECONDS:
-            return 0.0, 0.0, 0.0
-        packets, size, samples = (
-            packets + row.packets[place],
-            size + row.bytes[place],
-            samples + row.samples[place],
-        )
-        explained, busiest = explained + row.explained[place], busiest + row.busiest[place]
-        seconds, place = seconds + 1, (place - 1) % rates.SECONDS
+    few = max(row.sources, earlier.sources) < _FEW_SOURCES
+    full = row.bytes[place] >= _FULL_PACKET * row.packets[place]
+    least, least_samples = _floors(thresholds, target, event, few, full)
+    packets = size = samples = explained = busiest = 0.0
+    for seconds in range(1, rates.SECONDS + 1):
+        packets, size = packets + row.packets[place], size + row.bytes[place]
+        samples, explained = samples + row.samples[place], explained + row.explained[place]
+        busiest += row.busiest[place]
+        load = rates.load_of(thresholds, packets, size)
+        if samples >= least_samples and load >= least * thresholds.flood_seconds:
+            own = 1 - explained / (size if vectors.is_reflection(vector) else packets) - busiest / packets
+            margin = min(load * own / least, load / (thresholds.flood_rise * target.usual + 1e-9)) / seconds
+            if margin < 1 or busiest > _MOST_TO_A_PART * packets:
+                break
+            if margin * (1 - _STANDARD_ERRORS / math.sqrt(samples)) >= 1:
+                if (few or vector == vectors.QUIC) and _awaits_replies(target, event):
+                    break
+                return seconds, packets, size
+        place = (place - 1) % rates.SECONDS
         if place == rates.SECONDS - 1:
-            row = rates.row_of(table, target.key, second - int(seconds), event)
-    load = rates.load_of(thresholds, packets, size) / seconds
-    unexplained = 1 - explained / (size if vectors.is_reflection(vector) else packets)
-    if (
-        load * (unexplained - busiest / packets) < least
-        or load < thresholds.flood_rise * target.usual
-        or busiest > _MOST_TO_A_PART * packets
-        or ((few or vector == vectors.QUIC) and _awaits_replies(target, event))
-    ):
-        return 0.0, 0.0, 0.0
-    return seconds, packets, size
+            row = earlier
+    return 0.0, 0.0, 0.0
+
+
+@inlined
+def _floors(thresholds: Record, target: Record, event: Record, few: bool, full: bool) -> tuple[float, float]:
+    """The load of a second and the samples that a flood needs, from `few` sources or in `full` packets."""
+    vector, level = target.figures[_VECTOR], target.figures[_LEVEL]
+    least, samples = _WIDEST_FLOOR if level == _WIDEST else 1.0, thresholds.flood_samples
+    if vector == vectors.QUIC and few and full:  # a download, whose acknowledgements may take another route
+        return math.inf, samples
+    if event.watched < _LEARNING and (vector == vectors.QUIC or (vector == vectors.UDP and level > 0)):
+        least *= _LEARNING_FLOOR
+    if full and (vector == vectors.QUIC or (vector == vectors.UDP and few)):
+        samples *= _STREAM_SAMPLES
+        least *= _STREAM_FLOOR if few and events.is_inbound(event) else 1.0
+    return least, samples
 
 
 @inlined
