@@ -197,6 +197,15 @@ def test_a_sensors_connections_show_a_spread_flood(tmp_path):
     assert [one.host for one in found if one.severity != "low"] == ["10.20.1.0/24"]
 
 
+def test_slow_floods_on_many_hosts_of_a_prefix_are_a_few_incidents(tmp_path):
+    conns = [
+        Conn(n / 1000, forged(n), f"10.20.1.{1 + n % 20}", 80, state="S0", duration=0) for n in range(25_000)
+    ]
+    found = detect(None, write_conns(tmp_path / "conn.log", conns), home=HOME).incidents
+    hosts = [one.host for one in found if one.severity != "low"]
+    assert (len(hosts), hosts.count("10.20.1.0/24")) == (4, 1)
+
+
 def test_reflection_is_found_where_the_sensor_took_the_victim_for_the_client(tmp_path):
     rows = (
         f"{1_700_000_000 + n / 100}\tC{n}\t{VICTIM}\t80\t{forged(n)}\t11211\tudp\t"

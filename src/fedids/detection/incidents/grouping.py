@@ -13,6 +13,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Grouping
 from fedids.detection.incidents import KINDS, Role
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
+from fedids.detection.ingest.addresses import prefix_around
 from fedids.detection.limits import LONGEST_PAUSE
 
 _LONGEST_PAUSE = LONGEST_PAUSE // PERIOD
@@ -22,6 +23,8 @@ _LONGEST_PAUSE = LONGEST_PAUSE // PERIOD
 # for the sources of strong findings.
 _SOURCES_A_TARGET, _STRONG_SOURCES_A_TARGET = 3, 7
 _SOURCES_A_FAMILY, _SCANNERS = 100, 5
+# Nor must an attack on a whole network. Past this many victims in this hour and the last, the prefix is one.
+_VICTIMS_A_PREFIX = 3
 
 _FIRST = attrgetter("first")
 _Place = tuple[object, ...]
@@ -60,6 +63,8 @@ class Grouper:
         if span is None:
             hour = period // PERIODS_AN_HOUR
             role = self._role(family, peer, hour, grouping, strong, tenant)
+            if role == "target" and family == "dos" and peer:
+                peer = self._victim(peer, hour, tenant)
             host = {"source": source, "target": peer, "many": None}[role]
             # A shared incident lasts through its day, whatever the pauses.
             shared = _place(family, role, tenant, host)
@@ -95,6 +100,19 @@ class Grouper:
             return "target"
         return "many" if sources(family) >= _SOURCES_A_FAMILY else "source"
 
+    def _victim(self, target: str, hour: int, tenant: str | None) -> str:
+        """The target of a flood, or the prefix around it if others there have just been flooded."""
+        prefix = prefix_around(target)
+        hours = self._hours.get((tenant, "victims", prefix), [])
+        spans = self._spans.get(_place("dos", "target", tenant, target), ())
+        goes_on = any(span.last // PERIODS_AN_HOUR >= hour - 1 for span in spans)
+        others = bisect_right(hours, hour) - bisect_right(hours, hour - 2)
+        return (
+            self._victim(prefix, hour, tenant)
+            if prefix and others >= _VICTIMS_A_PREFIX and not goes_on
+            else target
+        )
+
     def _join(self, place: _Place, began: int, period: int) -> Span | None:
         spans = self._spans.get(place)
         if spans is None:
@@ -119,6 +137,8 @@ class Grouper:
         if span.role == "source" and not span.own:
             for key in ((span.family,), (span.family, span.peer)):
                 insort(self._hours.setdefault((span.tenant, *key), []), span.hour)
+        elif (span.role, span.family) == ("target", "dos") and span.host:
+            insort(self._hours.setdefault((span.tenant, "victims", prefix_around(span.host)), []), span.hour)
 
     def _remember(self, spans: Iterable[Span]) -> None:
         self._spans: dict[_Place, list[Span]] = {}

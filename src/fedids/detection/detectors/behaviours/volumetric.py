@@ -26,19 +26,16 @@ TARGET = record(
     ("load", "f4"),  # in that period
     ("usual", "f4"),  # the load of a second
     ("suspected", "f8"),  # when it first seemed flooded, while replies could still be on their way
-    ("began", "f8"),  # this and the next three are of its latest flood
+    ("began", "f8"),  # this and the next two are of its latest flood
     ("latest", "f8"),
     ("until", "f8"),
-    ("counted_above", "?"),  # that flood is reported as one on the prefix around it
-    ("victims", "i4"),  # the parts of a prefix that were flooded by themselves
-    ("victims_until", "f8"),
     ("figures", "f4", FIGURES),
 )
 # The figures. The level is 0 for a host, 1 for a /24 or /48, and 2 for a /16 or /40.
 _VECTOR, _LEVEL, _PACKETS, _BYTES, _SECONDS, _SOURCES, _FLOODS = range(7)
 _WIDEST, _WIDEST_FLOOR = 2, 10.0
-# A flood is on a prefix if its busiest part gets no more than this share, or after this many parts' floods.
-_MOST_TO_A_PART, _MOST_VICTIMS = 1 / 3, 3
+# A flood is on a prefix if its busiest part gets no more than this share.
+_MOST_TO_A_PART = 1 / 3
 # A flood after this long a pause is another one.
 _PAUSE = 15 * MINUTE
 # Until the usual rates are known, and for the full packets of a few senders, UDP needs a higher rate.
@@ -158,28 +155,27 @@ def _explain_others(windows: Windows, tables: Tables, event: Record) -> None:
 @inlined
 def _meter(windows: Windows, tables: Tables, event: Record, vector: int, explained: float) -> bool:
     """Count the event for its target and both prefixes, and mark it for the widest that is flooded."""
-    load, part, passed_up = rates.load_in(windows.thresholds, event), 0, False
+    load, part = rates.load_in(windows.thresholds, event), 0
     flooded = blank = tables.targets.rows[0]
     for level in range(_WIDEST + 1):
         key = _key(event, _subject(event.target, event.target_prefix, level), vector)
-        if not (rates.is_busy(tables.counters, key, event, load) or passed_up):
+        if not rates.is_busy(tables.counters, key, event, load):
             continue
         second = rates.add(tables.rates, key, part, event, explained)
         target, part = renewed(tables.targets, key, event, DAY), key
         target.figures[_VECTOR], target.figures[_LEVEL] = vector, level
         _learn(target, event, load)
         seconds, packets, size = _excess(windows.thresholds, tables.rates, target, event, second)
-        if seconds or passed_up:
-            _extend(tables, target, event, seconds, packets, size)
+        if seconds:
+            _extend(target, event, seconds, packets, size)
         if target.began - MINUTE <= event.end <= target.until:
             flooded = target
             target.figures[_PACKETS] += known(event.packets_sent)
             target.figures[_BYTES] += known(event.sent)
             sources = rates.sources_in(rates.row_of(tables.rates, key, second, event))
             target.figures[_SOURCES] = max(target.figures[_SOURCES], sources)
-        passed_up = (seconds > 0 or passed_up) and target.counted_above
     is_main = part != 0 and rates.is_main_source(tables.counters, event, load)
-    if flooded.key == blank.key or flooded.counted_above:
+    if flooded.key == blank.key:
         return False
     _mark(windows, flooded, event, is_main)
     return True
@@ -267,20 +263,17 @@ def _awaits_replies(target: Record, event: Record) -> bool:
 
 
 @inlined
-def _extend(
-    tables: Tables, target: Record, event: Record, seconds: float, packets: float, size: float
-) -> None:
+def _extend(target: Record, event: Record, seconds: float, packets: float, size: float) -> None:
     """Begin a flood at the event, or prolong the one that goes on. The caller adds the event itself."""
     figures, lasted = target.figures, event.end - event.start
     if event.start > target.until + _PAUSE:
         figures[_FLOODS] = figures[_FLOODS] + 1 if event.start < target.until + DAY / 2 else 1
         figures[_PACKETS] = figures[_BYTES] = figures[_SECONDS] = figures[_SOURCES] = 0
         target.began = min(event.start, event.end - seconds + 1)
-        target.counted_above = figures[_LEVEL] < _WIDEST and _is_one_of_many(tables, target, event)
     if event.start > target.until:
         # The first of the seconds is seldom a whole one, nor is the last.
         span = max(lasted, seconds - 1, event.end % 1 if seconds == 1 else 0.0)
-        scale = max(lasted / seconds, 1.0) if seconds else 0.0
+        scale = max(lasted / seconds, 1.0)
         figures[_PACKETS] += max(packets * scale - known(event.packets_sent), 0)
         figures[_BYTES] += max(size * scale - known(event.sent), 0)
         figures[_SECONDS] += span
@@ -288,15 +281,6 @@ def _extend(
     figures[_SECONDS] += max(event.end - target.latest, 0)
     target.latest = max(target.latest, event.end)
     target.until = max(target.until, event.end + 2 * seconds + 2)
-
-
-@inlined
-def _is_one_of_many(tables: Tables, target: Record, event: Record) -> bool:
-    subject = _subject(event.target, event.target_prefix, int(target.figures[_LEVEL]) + 1)
-    prefix = renewed(tables.targets, _key(event, subject, int(target.figures[_VECTOR])), event, DAY)
-    prefix.victims = prefix.victims + 1 if event.end <= prefix.victims_until else 1
-    prefix.victims_until = event.end + _PAUSE
-    return bool(prefix.victims > _MOST_VICTIMS or event.end <= prefix.until)
 
 
 @inlined
@@ -315,7 +299,9 @@ def _mark(windows: Windows, target: Record, event: Record, is_main: bool) -> Non
 
 
 def _victim(figures: Any, address: str) -> str:
-    return prefix_around(address, round(figures[_LEVEL]))
+    for _ in range(round(figures[_LEVEL])):
+        address = prefix_around(address) or address
+    return address
 
 
 def describe(facts: Facts) -> Description:
