@@ -12,6 +12,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection import summaries
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.engine import Engine
+from fedids.detection.incidents import OF_SYSTEM_LOGS
 from fedids.detection.ingest.following import Feed
 from fedids.detection.run import detect
 from fedids.detection.store import Store
@@ -166,7 +167,7 @@ def cuts(seed, number):
 
 def test_the_traffic_shows_every_behaviour_that_needs_no_model(whole):
     shown = {item.detector for incident in whole.values() for item in incident.evidence}
-    assert shown == {behaviour.name for behaviour in BEHAVIOURS.values()} - {"recognised-calls"}
+    assert shown == {one.name for one in BEHAVIOURS.values()} - {"recognised-calls", *OF_SYSTEM_LOGS}
 
 
 def test_files_cut_at_random_with_a_restart_after_each(seed, traffic, whole, tmp_path):

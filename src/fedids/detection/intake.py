@@ -26,6 +26,7 @@ def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
         piece.flags = flags if len(pieces) == 1 else flags[piece.rows]
         if (repeats := piece.flags & events.REPEAT > 0).any():
             piece.keep(~repeats)
+    summaries.find_machines(pieces, batch)
     return batch
 
 

@@ -9,9 +9,13 @@ MINUTE, HOUR, DAY = 60.0, 3600.0, 86400.0
 LEAST_STRENGTH = 0.5
 # A record may come this much later than others of its sensor, and still meet all that it would have met.
 ALLOWANCE = 6 * HOUR
+# A host's log and a sensor may differ by this many seconds about one moment.
+CLOCKS_APART = 2.0
 
 # Incidents. The pause is well over an hour, or an hourly job that runs late would open a new one each time.
 LONGEST_PAUSE = 2 * HOUR
+# The Internet's failed guesses and probes share one incident for this many days.
+BACKGROUND_DAYS = 7
 # Places are kept free for outside sources of this strength.
 STRONG = 2.0
 # A home source with fewer flows than this, and none of them answered, may be forged.

@@ -24,6 +24,7 @@ from fedids.detection.state import (
     answers,
     conversations,
     devices,
+    machines,
     names,
     rates,
     roles,
@@ -73,6 +74,10 @@ class _Part:
         self._summaries = memory.add(f"summaries of {name}", SUMMARY)
         self._members = memory.add(f"members of {name}", MEMBER)
         self._marks, self._marked = np.zeros(_MARKS, MARK), np.zeros(16, np.int64)
+
+    @property
+    def is_used(self) -> bool:
+        return self._summaries.used > 1 or self._members.used > 1
 
     def run(self, loop: Callable[..., int], length: int, tables: list[Growing], *rest: Any) -> np.ndarray:
         """Run one of `loops`, and give its marks."""
@@ -140,6 +145,8 @@ class Summaries:
             memory.add("rates", rates.RATES),
             memory.add("targets", volumetric.TARGET),
         ]
+        self._actions, self._action_marks = _Part(memory, "actions", figures), _NO_MARKS
+        self._machines = memory.add("machines", machines.MACHINE)
         self._texts = memory.add("texts", texts.TEXT)
         self._answers = memory.add("answers", answers.ANSWER)
         self._rows: list[np.ndarray] = []
@@ -167,6 +174,14 @@ class Summaries:
         )
         _run(sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch))
 
+    def find_machines(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
+        """The rest of the first step. It gives addresses to the machines that system logs only name."""
+        of_actions = [piece for piece in pieces if piece.kind == events.ACTION]
+        ties = machines.ties_of(pieces, batch, bool(of_actions) or self._actions.is_used)
+        _run(machines.observe, len(ties), [self._machines], lambda: (self._machines.table, batch, ties))
+        for piece in of_actions:
+            machines.write_addresses(piece, ties)
+
     def follow_devices(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """An optional step before the second. It gives a device's events one key, at whichever address."""
         if self.devices.used > 1 or any(map(links.has_links, pieces)):
@@ -184,6 +199,7 @@ class Summaries:
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
         self._rows = [own[:count] for own, count in zip(rows, counts, strict=True)]
+        self._action_marks = self._judge_actions(pieces, batch)
         for piece in pieces:
             if piece.kind in (events.ANSWER, events.CLAIM):
                 self._remember(piece, batch)
@@ -193,6 +209,13 @@ class Summaries:
         if has_names:
             _run(answers.observe, len(batch), [self._answers], lambda: (self._answers.table, batch))
         self._of_shards(lambda shard, own: shard.before_site(batch, own, vendors))
+
+    def _judge_actions(self, pieces: Sequence[Piece], batch: np.ndarray) -> np.ndarray:
+        if not (own := [(piece.rows, piece.details) for piece in pieces if piece.details is not None]):
+            return _NO_MARKS
+        rows, details = (join(list(parts)) for parts in zip(*own, strict=True))
+        order = np.argsort(rows)
+        return self._actions.run(loops.of_actions, len(rows), [], batch, rows[order], gather(details, order))
 
     @property
     def has_names(self) -> bool:
@@ -232,6 +255,7 @@ class Summaries:
         found = _in_order(
             gather(earlier, ~relayed),
             self._flood_marks,
+            self._action_marks,
             across,
             *self._of_shards(lambda shard, own: shard.after_site(batch, own)),
         )

@@ -159,6 +159,22 @@ class Thresholds(Record):
     session_ratio: float = _amount(8, "A session moves this many times the bytes of a try.")
     session_seconds: float = _amount(10 * MINUTE, "It may instead last for this long.")
 
+    # System logs.
+    failed_logins: float = _amount(
+        10, "Guessing is this many failed logins. Inside, in ten minutes, it is medium."
+    )
+    many_failed_logins: float = _amount(100, "Such guessing is high from this many.")
+    sprayed_accounts: float = _amount(5, "Spraying fails on this many accounts.")
+    sprayed_tries: float = _amount(3, "It has at most this many failures for each.")
+    many_accounts: float = _amount(20, "From inside it is high from this many accounts.")
+    login_posts: float = _amount(50, "Guessing at a web form posts it this many times in ten minutes.")
+    sensitive_pages: float = _amount(
+        8, "Web probing asks in vain for this many secret or administrative pages."
+    )
+    missing_pages: float = _amount(50, "It may instead ask for this many missing pages in an hour.")
+    injections: float = _amount(3, "Injection is reported from this many different attempts.")
+    processed_injections: float = _amount(20, "It is one step more severe if the server processed this many.")
+
     # Floods.
     flood_flows: float = _amount(1000, "A flood has this many unanswered flows a minute to one target.")
     answered_flood_flows: float = _amount(3000, "It may instead have this many answered ones.")

@@ -131,7 +131,9 @@ class _SystemLogParser(Parser):
         return replace(self._rest(), tally=Tally(reasons={why: 1}))
 
     def _rest(self) -> Flows:
-        return Flows(NO_FLOWS, SYSTEM_LOG, self._source, Tally())
+        return Flows(
+            NO_FLOWS.with_row_index("row").cast({"row": pl.UInt64}), SYSTEM_LOG, self._source, Tally()
+        )
 
 
 class _FlowParser(Parser):

@@ -1,6 +1,7 @@
 """Paths to flows."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -34,6 +35,8 @@ Paths = str | Path | Sequence[str | Path]
 _SECONDS_UNTIL_FINISHED = 3600
 # Some archives and images date all their files long before this.
 _YEAR_2000 = 946_684_800
+_HALF_A_YEAR, _NEWEST_FILES = 182 * 86_400, 8
+_STAMP_WITHOUT_YEAR = re.compile(rb"(?m)^(<\d+>)?[A-Z][a-z]{2} +\d+ \d\d:")
 _GLANCE_BYTES = 1 << 16
 
 _log = logging.getLogger("fedids")
@@ -91,6 +94,8 @@ class Inputs:
         for path, files in zip(paths, chosen, strict=True):
             self._progress |= dict.fromkeys(files, _Progress(str(path), len(files)))
         self.sources = list(self._progress)
+        if options.activity and options.written_by is None and self.sources[1:]:
+            self._options = replace(options, written_by=_near_the_flows(self.sources, options))
 
     def read(self, source: Source, block_bytes: Callable[[], int] | None = None) -> Iterator[Flows]:
         """One file's records, as logged. Their `row` counts on from those that other files gave before."""
@@ -143,6 +148,28 @@ def first_flows(source: Source, options: ReadOptions) -> Flows | None:
     with suppress(FedidsError), closing(_read(source, options, lambda: _GLANCE_BYTES)) as batches:
         return next((flows for flows in batches if records_in(flows).rows), None)
     return None
+
+
+def _last_change(source: Source) -> float:
+    return source.path.stat().st_mtime if source.path else 0.0
+
+
+def _near_the_flows(sources: list[Source], options: ReadOptions) -> float | None:
+    """The `written_by` that puts lines without a year within half a year of the newest flow logs."""
+
+    def lacks_years(source: Source) -> bool:
+        with suppress(FedidsError), source.open() as content:
+            return bool(_STAMP_WITHOUT_YEAR.search(content.start))
+        return False
+
+    dated = [source for source in sources if source.is_pipe or not lacks_years(source)]
+    if len(dated) == len(sources):
+        return None
+    newest = sorted(dated, key=_last_change)[-_NEWEST_FILES:]
+    tables = (flows.table for source in newest if (flows := first_flows(source, options)))
+    starts = [table["start"].dt.epoch("s").median() for table in tables if "start" in table]
+    latest = max((start for start in starts if isinstance(start, float)), default=0.0)
+    return min(latest + _HALF_A_YEAR, time.time()) if latest > _YEAR_2000 else None
 
 
 @contextmanager
@@ -266,9 +293,8 @@ def _read_text(
 ) -> Iterator[Flows]:
     chunks = content.blocks() if is_document(content.head) else content.chunks(block_bytes)
     first = next(chunks, b"")
-    if source.path and options.written_by is None:
-        changed = source.path.stat().st_mtime
-        options = replace(options, written_by=changed if changed > _YEAR_2000 else None)
+    if (changed := _last_change(source)) > _YEAR_2000:
+        options = replace(options, written_by=min(changed, options.written_by or changed))
     parser = open_parser(first if first.endswith(b"\n") else first + b"\n", options, source.name)
     if parser is None:
         content.check()

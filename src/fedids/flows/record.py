@@ -101,7 +101,7 @@ class ReadOptions:
     quiet: bool = field(default=False, kw_only=True)
     """Leave out the warnings about files, as another pass over them gives those."""
     written_by: float | None = field(default=None, kw_only=True)
-    """A line without a year is no later than this Unix time. By default that is its file's last change."""
+    """A line without a year is no later than this Unix time, nor than its file's last change."""
     as_logged: bool = field(default=False, kw_only=True)
     """Give the records as they are, for a caller that passes them through `Connections` itself."""
     activity: bool = False

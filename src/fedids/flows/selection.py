@@ -73,7 +73,8 @@ def is_read(file: Path, path: Path) -> bool:
 def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:
     """Tables of no known format count only where nothing else does: beside logs they are notes or labels.
 
-    A file that cannot be read is kept, so that its fault is reported. So is an empty one among its like.
+    A file that cannot be read is kept, so that its fault is reported. So is an empty one among its like,
+    unless those are system logs, which are often empty after a rotation.
     """
     probe = ReadOptions(day_first=True, mapping=options.mapping, activity=options.activity)
     formats = {source: _format_in(source, probe) for source in sources}
@@ -83,13 +84,15 @@ def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:
         if name not in (None, _EMPTY, _UNREADABLE, plain_table.NAME, SYSTEM_LOG)
     }
     tables = {source for source, name in formats.items() if name and _TABLE_NAME.search(source.name)}
-    of_hosts = {source for source, name in formats.items() if name == SYSTEM_LOG}
-    logs = (logs or (set() if of_hosts and options.activity else tables)) | of_hosts
+    has_system_logs = SYSTEM_LOG in formats.values()
+    logs = logs or (set() if has_system_logs and options.activity else tables)
     kinds = {_kind(source.name) for source in logs}
     return [
         source
         for source, name in formats.items()
-        if source in logs or name == _UNREADABLE or (name == _EMPTY and _kind(source.name) in kinds)
+        if source in logs
+        or name in (SYSTEM_LOG, _UNREADABLE)
+        or (name == _EMPTY and _kind(source.name) in kinds)
     ]
 
 

@@ -12,6 +12,7 @@ import polars as pl
 from fedids.core.bounds import BOUNDS
 from fedids.detection import intake, limits
 from fedids.detection.detectors.behaviours import BEHAVIOURS
+from fedids.detection.incidents import OF_SYSTEM_LOGS
 from fedids.detection.incidents.evidence import Reputation
 from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.samples import Flow
@@ -27,6 +28,7 @@ from fedids.detection.summaries import Summaries
 from fedids.features.context import is_placed
 from fedids.flows import Flows, ReadOptions
 from fedids.flows.reading import Paths
+from fedids.labelling.attempts import attempts_in, carriers, within
 
 # The fields of an event by which its finding is looked up, and those of its service.
 _KEYS = ("source", "target", "conversation", "dst_port", "protocol")
@@ -34,6 +36,9 @@ _SERVICE = ("network", "dst_port", "protocol")
 # A service is ordinary if more hosts than this use it.
 _FEW_USERS = 2
 _INBOUND = pl.col("flags") & (events.FROM_HOME | events.TO_HOME) == events.TO_HOME
+_FROM_LOGS = pl.col("detector").is_in(
+    [topic for topic, one in BEHAVIOURS.items() if one.name in OF_SYSTEM_LOGS]
+)
 
 
 def _has(flags: int) -> pl.Expr:
@@ -55,6 +60,8 @@ class Survey:
         # listed.
         members = [pl.DataFrame(schema=dict.fromkeys(("key", *_KEYS), pl.Int64))]
 
+        attempts = [attempts_in(np.zeros(0, events.EVENT))]
+
         def take() -> None:
             for update in pending.take().updates:
                 segments[update.key] = update.row | {"times": None}
@@ -73,11 +80,13 @@ class Survey:
                 summaries.identify(pieces, batch)
                 found, outcomes = pending.add(pieces, batch, summaries.observe(batch))
                 members.append(_members(batch, found, outcomes))
+                attempts.append(attempts_in(batch))
                 summaries.tidy()
             if pending.flows >= BOUNDS.pending_flows:
                 take()
         take()
         self._findings = _findings(segments, openings, summaries.knowledge).join(members[0], "key")
+        self._attempts = within(pl.concat(attempts), self._findings.filter(_FROM_LOGS))
         rows = summaries.services.rows
         self._services = pl.DataFrame(
             {
@@ -108,8 +117,8 @@ class Survey:
             )
         batch = events.events_of(table, self._home, "")
         flows = (
-            _frame(batch, (*_KEYS, "network", "flags"))
-            .with_columns(start=batch["start"].copy())
+            _frame(batch, (*_KEYS, "network", "flags", "src_port"))
+            .with_columns(start=batch["start"].copy(), end=batch["end"].copy())
             .with_row_index()
         )
         ordinary = (
@@ -143,7 +152,7 @@ class Survey:
         """A row for each flow and each finding that it is a part of."""
         about = ("first", "last", "family", "strength", "doubtful")
         parts = [flows.clear().join(self._findings.select(about), how="cross")]
-        for (detector,), findings in self._findings.group_by("detector"):
+        for (detector,), findings in self._findings.remove(_FROM_LOGS).group_by("detector"):
             behaviour = BEHAVIOURS[detector]
             shared = behaviour.shared or ("conversation",)
             findings = findings.select(*shared, *about).unique()
@@ -152,7 +161,9 @@ class Survey:
                 .join(findings, shared)
                 .filter(pl.col("start").is_between(pl.col("first") - 0.1, pl.col("last")))
             )
-        return pl.concat(parts)
+        if self._attempts.height:
+            parts.append(carriers(flows, self._attempts).with_columns(doubtful=True))
+        return pl.concat(parts, how="diagonal")
 
 
 def _frame(batch: np.ndarray, fields: Sequence[str]) -> pl.DataFrame:
@@ -176,6 +187,9 @@ def _findings(
     def described(key: int, row: dict[str, Any]) -> tuple[object, ...]:
         behaviour, reputation = BEHAVIOURS[row["detector"]], Reputation.of(row, openings[key], knowledge)
         strength, accomplices = reputation.lowered(row["weighed"]), row["context"][1]
+        # The Internet's attempts are low because they are common, and not because they are in doubt.
+        if behaviour.name in OF_SYSTEM_LOGS and not openings[key].from_home:
+            strength = max(strength, 1.0)
         # A vendor's service is the one thing that clears a finding's flows. What many hosts do does not.
         doubtful = not reputation.vendor
         # More than the weakest sign, if it is the host's own, keeps all its flows unlabelled. So does

@@ -126,9 +126,9 @@ def _survey(
     # With labels, some rows may be held out for the test, and the names of those must not be read either.
     if (
         wanted
-        and config.data.self_labels is None
         and isinstance(source, list | tuple)
         and can_be_read_twice(source)
+        and not (config.data.self_labels and any(flows.table["label"].count() for flows in batches(True)))
     ):
         return Survey.of_logs(source, options, config.data.home)
     unheld = (replace(one, table=one.table.filter(~_held(one.table, config))) for one in batches(True))

@@ -1,6 +1,6 @@
-"""The four compiled loops that take a batch of events through the summaries.
+"""The compiled loops that take a batch of events through the summaries.
 
-Two of them run on each shard's own events and tables, side by side. The other two run on all events and on
+Two of them run on each shard's own events and tables, side by side. The others run on all events and on
 the site's tables. Each loop takes events in order, and learns of the others' tables only through what they
 wrote into the event. So neither the size of a batch nor the number of cores changes a result.
 
@@ -33,7 +33,8 @@ from fedids.detection.detectors.behaviours import (
     sweep,
     upload,
 )
-from fedids.detection.ingest import events, ports
+from fedids.detection.detectors.behaviours.system_logs import logins, web_attacks
+from fedids.detection.ingest import actions, events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import HOUR
 from fedids.detection.peers import signs
@@ -231,6 +232,19 @@ def _observe_late_claim(windows: Windows, table: Table, rings: Table, event: Rec
         and find(table, key, event.end).expires != 0
     ):
         chain.observe(windows, entry(table, key, event, event.end), event)
+
+
+@compiled
+def of_actions(first: int, windows: Windows, batch: Any, rows: Any, details: Any) -> int:
+    """For the site: the behaviours that hosts' own logs show. The actions at `rows` have these `details`."""
+    for place in range(first, len(rows)):
+        if are_full(windows):
+            return place
+        event, detail = batch[rows[place]], details[place]
+        logins.observe(windows, event, detail)
+        if detail.service == actions.WEB:
+            web_attacks.observe(windows, event, detail)
+    return len(rows)
 
 
 @compiled

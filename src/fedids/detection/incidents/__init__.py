@@ -14,6 +14,8 @@ ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
 LISTED_LOOKUP = "listed-lookup"
 # The detectors whose findings are a model's opinion.
 OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
+# Those that count the logins and web requests in hosts' own logs, and not flows.
+OF_SYSTEM_LOGS = ("failed-logins", "spraying", "guessed-login", "web-probing", "injection", "login-posts")
 SEVERITIES = ("low", "medium", "high", "critical")
 # An incident shows this many flows, and lists this many peers.
 SHOWN, PEERS = 5, 20
@@ -58,6 +60,9 @@ _TECHNIQUES = {
     "generated-names": Technique("T1568", "Dynamic Resolution", "TA0011", "Command and Control"),
     "lateral-movement": Technique("T1021", "Remote Services", "TA0008", "Lateral Movement"),
     "rotation": Technique("T1008", "Fallback Channels", "TA0011", "Command and Control"),
+    "spraying": Technique("T1110.003", "Password Spraying", "TA0006", "Credential Access"),
+    "guessed-login": Technique("T1078", "Valid Accounts", "TA0001", "Initial Access"),
+    "web-probing": Technique("T1595", "Active Scanning", "TA0043", "Reconnaissance"),
     "upload": Technique("T1041", "Exfiltration Over C2 Channel", "TA0010", "Exfiltration"),
 }
 _REASONS = 4
@@ -237,7 +242,7 @@ class Incident:
         if self.host_count:
             return f"{title} from {counted(self.host_count, 'more host')}"
         if self.role == "many":
-            return f"{title} from many hosts"
+            return f"{title} from {next(iter(self.peers)) if len(self.peers) == 1 else 'many hosts'}"
         if self.host is None:
             return title
         if self.role == "source":
@@ -247,7 +252,12 @@ class Incident:
     @property
     def summary(self) -> str:
         """The title, the count and the reasons, as one paragraph."""
-        flows = f": {counted(self.count, 'flow')}" if self.count else ""
+        unit = (
+            "attempt"
+            if self.evidence and all(one.detector in OF_SYSTEM_LOGS for one in self.evidence)
+            else "flow"
+        )
+        flows = f": {counted(self.count, unit)}" if self.count else ""
         return " ".join([f"{self.title}{flows}.", *self.reasons])
 
     def to_json(self) -> str:

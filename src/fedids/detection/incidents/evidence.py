@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from fedids.core.text import counted
+from fedids.core.text import counted, printable
 from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours import BEHAVIOURS
@@ -98,6 +98,7 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         flow.domain,
         flow.signs & signs.PROXIED > 0,
         flow.sampling > 1,
+        example=printable(flow.example or ""),
     )
     said = behaviour.describe(facts)
     text = "; ".join(

@@ -14,7 +14,7 @@ from fedids.detection.detector import Grouping
 from fedids.detection.incidents import KINDS, Role
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
 from fedids.detection.ingest.addresses import prefix_around
-from fedids.detection.limits import LONGEST_PAUSE
+from fedids.detection.limits import BACKGROUND_DAYS, LONGEST_PAUSE
 
 _LONGEST_PAUSE = LONGEST_PAUSE // PERIOD
 
@@ -74,6 +74,19 @@ class Grouper:
                 span.key = key if role == "source" else None
                 self._add(span)
                 self.opened += 1
+        return self._used(span)
+
+    def place_background(self, family: str, period: int, tenant: str | None) -> Span:
+        """The span that the Internet's failed attempts share for some days, whatever the pauses."""
+        longest = BACKGROUND_DAYS * PERIODS_A_DAY
+        span = self._join(_place(family, "many", tenant), period - longest, period, longest)
+        if span is None:
+            span = Span(family, "many", None, None, period // PERIODS_AN_HOUR, period, period, tenant=tenant)
+            self._add(span)
+            self.opened += 1
+        return self._used(span)
+
+    def _used(self, span: Span) -> Span:
         self._recent.pop(span, None)
         self._recent[span] = None
         if len(self._recent) > 2 * BOUNDS.spans:
@@ -113,7 +126,7 @@ class Grouper:
             else target
         )
 
-    def _join(self, place: _Place, began: int, period: int) -> Span | None:
+    def _join(self, place: _Place, began: int, period: int, longest: int = PERIODS_A_DAY) -> Span | None:
         spans = self._spans.get(place)
         if spans is None:
             return None
@@ -123,7 +136,7 @@ class Grouper:
             first, last = min(span.first, period), max(span.last, period)
             early = span.first - period if span.role == "source" else 0
             # An incident ends after a day at most, so that a host that never goes quiet is reported again.
-            if max(early, began - span.last) <= _LONGEST_PAUSE and last - first < PERIODS_A_DAY:
+            if max(early, began - span.last) <= _LONGEST_PAUSE and last - first < longest:
                 span.first, span.last = first, last
                 return span
         return None

@@ -64,8 +64,15 @@ def grown(
 ) -> Incident:
     rows = [part.update.row for part in parts]
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
+    # Public lists name most of the Internet's scanners, which makes those no less a part of the background.
+    notable = (part for part in parts if not part.update.row["traits"] & marks.BACKGROUND)
     ends = (
-        (end for part in parts for flow in part.flows for end in (flow.src_ip, flow.peer, flow.trusted_name))
+        (
+            end
+            for part in notable
+            for flow in part.flows
+            for end in (flow.src_ip, flow.peer, flow.trusted_name)
+        )
         if listed
         else ()
     )

@@ -22,7 +22,7 @@ from fedids.detection.state import marks, parts, segments
 from fedids.detection.state.memory import Growing
 from fedids.detection.summaries import Summaries
 
-_WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor")
+_WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor", "example")
 _FAMILIES = pl.Series(marks.FAMILIES)
 _UNRECORDED = ("fresh", "unrecorded", "unrecorded_completed")
 
@@ -250,7 +250,7 @@ class Pending:
             _written(piece, places, _WRITTEN).rows(),
             strict=True,
         ):
-            src_ip, src_port, dst_ip, dst_port, protocol, uid, sensor = written
+            src_ip, src_port, dst_ip, dst_port, protocol, uid, sensor, example = written
             dated = flags & events.PLACED or ("start" in piece.table and piece.table["start"][place])
             yield Flow(
                 start,
@@ -270,6 +270,7 @@ class Pending:
                 piece.tenancy.name,
                 source,
                 sampling,
+                example,
             )
 
 

@@ -165,9 +165,12 @@ class Recorder:
         peer, behaviour = flow.peer, BEHAVIOURS.get(row["detector"])
         if peer and behaviour and behaviour.victim:
             peer = behaviour.victim(row["figures"], peer)
-        span = self._grouper.place(
-            family, flow.src_ip, peer, began, period, grouping, update.strong, flow.tenant, flow.source
-        )
+        if row["traits"] & marks.BACKGROUND:
+            span = self._grouper.place_background(family, period, flow.tenant)
+        else:
+            span = self._grouper.place(
+                family, flow.src_ip, peer, began, period, grouping, update.strong, flow.tenant, flow.source
+            )
         if not span.id:
             # The id comes from the flow that opened the incident, so the same traffic gives the same id.
             about = [flow.identity] if flow.identity else [moment(flow.start), *flow[1:7], None]

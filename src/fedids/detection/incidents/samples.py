@@ -38,6 +38,8 @@ class Flow(NamedTuple):
     """The key of the host that it came from, which a device keeps at every address."""
     sampling: int = 1
     """Its sensor saw one packet in this many."""
+    example: str | None = None
+    """The account or page of an action in a host's log."""
 
     @property
     def peer(self) -> str | None:

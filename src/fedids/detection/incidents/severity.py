@@ -10,8 +10,11 @@ _FEW_FLOWS_STRENGTH = 0.25
 _ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
 # Calls in rotation are often a beacon to each server as well, and one model is one witness.
 # A chain is a part of a beacon's score already. A tunnel may run by the clock.
+# A server's log and a sensor see the same guesses, and one scanner both probes and injects.
 _SAME_SIGN = {
     **dict.fromkeys(("rotation", "chain", "icmp-tunnel"), "beacon"),
+    **dict.fromkeys(("failed-logins", "spraying", "login-posts"), "guessing"),
+    "injection": "web-probing",
     "dns-beacon": "dns-tunnel",
     LISTED_LOOKUP: INDICATOR,
     "recognised-calls": "classifier",

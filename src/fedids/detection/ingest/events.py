@@ -22,7 +22,8 @@ Record = Any
 # The kinds of event. A use stands for traffic of which only the time and the service are known. An answer is
 # one address that a lookup gave. A claim is a handshake or a request, in which a client says whom it wants.
 # A lease gives its source's address to a device. Traffic is what one record shows of one direction.
-CONNECTION, LOOKUP, USE, ANSWER, CLAIM, LEASE, TRAFFIC = range(7)
+# An action is a login or a web request in a host's own log.
+CONNECTION, LOOKUP, USE, ANSWER, CLAIM, LEASE, TRAFFIC, ACTION = range(8)
 
 # The flags, above those of `ports`.
 FROM_HOME, TO_HOME = 1 << 7, 1 << 8
@@ -51,7 +52,8 @@ FLOODING = 1 << 26  # its source alone comes near to a flood
 NEW_CALL = 1 << 28  # no other flow of its conversation began within a second of it
 ANSWERED_BEFORE = 1 << 29  # its target has answered its source on this port
 REAL = 1 << 30  # its source has been answered or has had several flows, so it is hardly a forged one
-SUSPECT = 1 << 27  # a use that was part of a finding
+SUSPECT = 1 << 27  # a use that was part of a finding, or an action that counts towards one
+TIED = 1 << 40  # an action whose target is its server's address
 
 EVENT = np.dtype(
     [

@@ -8,6 +8,7 @@ import polars as pl
 
 from fedids.core.arrays import gather, join
 from fedids.detection.ingest import events
+from fedids.detection.ingest.actions import action_events
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.name_events import name_events
 from fedids.detection.ingest.tenants import Tenancy, Tenants
@@ -25,12 +26,13 @@ _AHEAD = {
     events.LOOKUP: 3e-6,
     events.ANSWER: 2e-6,
     events.CLAIM: 1e-6,
+    events.ACTION: 1e-6,
 }
 
 
 @dataclass
 class Piece:
-    """Rows of one kind from one log: finished `flows`, or else open connections, records or uses of names."""
+    """Rows of one kind from one log: finished `flows`, or open connections, records, names or actions."""
 
     table: pl.DataFrame
     sensor: str
@@ -39,6 +41,8 @@ class Piece:
     """Until the piece is merged. After that, `rows` are its places in the batch."""
     flows: Flows | None = None
     tenancy: Tenancy = field(default_factory=lambda: Tenancy(Home()), kw_only=True)
+    details: np.ndarray | None = field(default=None, kw_only=True)
+    """For actions, a row of `DETAIL` each."""
     rows: np.ndarray = None  # type: ignore[assignment]
     flags: np.ndarray = None  # type: ignore[assignment]
     """Its events' flags as the sensors' checks left them."""
@@ -87,6 +91,9 @@ def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = 
             events.events_of(table, tenancy.home, sensor, flags | events.ONGOING),
             tenancy=tenancy,
         )
+    for tenancy, actions in tenants.divide(flows.actions, flows.source):
+        if found := action_events(actions, tenancy.home, sensor):
+            yield Piece(found[0], sensor, found[1], tenancy=tenancy, details=found[2])
     if knowledge:
         for tenancy, names in tenants.divide(flows.names, flows.source):
             leases = _lease_events(names, tenancy.home, sensor)

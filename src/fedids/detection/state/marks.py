@@ -17,6 +17,7 @@ LESS_AT_A_GATEWAY = 8
 PER_FLOW = 16  # each flow was judged alone
 NO_PEER = 32  # its target, such as a resolver, is not to blame
 MAIN_SOURCE = 64  # this mark's source sends much of a flood
+BACKGROUND = 128  # the Internet does this to every server, so its source needs no incident of its own
 
 # Whose incident it belongs in. See `fedids.detection.detector.Finding.grouping`.
 GROUPINGS = ("usual", "own", "target", "many")

@@ -105,6 +105,8 @@ def fold(
         else:
             episode = _episode_of_behaviour(episodes, mark, event)
         episode.expires = episode.start + 2 * DAY
+        if mark.traits & marks.BACKGROUND:
+            _set_apart(mark, episode)
         outcome.segment = _segment_key(mark, episode, mark.grouping, mark.weighed)
         if not mark.traits & marks.PER_FLOW:
             quarters, is_new = int(4 * mark.weighed), find(segments, outcome.segment, _ALWAYS).expires == 0
@@ -122,6 +124,16 @@ def fold(
         if not mark.traits & marks.NO_PEER:
             _count_peer(peers, segment, mark, event, outcome)
     return len(found)
+
+
+@inlined
+def _set_apart(mark: Record, episode: Record) -> None:
+    """Background has segments of its own. Once its source has a medium finding, it belongs with that."""
+    for quarters in episode.strongest:
+        if quarters >= 4:
+            mark.traits ^= marks.BACKGROUND
+            return
+    mark.key = mix(mark.key, marks.BACKGROUND)
 
 
 @inlined

@@ -67,10 +67,11 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
             continue
         current = timelines.place(lines, current, event)
         # The other kinds only name flows, which a second copy does no harm to.
-        if event.kind >= events.ANSWER and event.kind != events.TRAFFIC:
+        if events.ANSWER <= event.kind <= events.LEASE:
             continue
         if (
             event.kind != events.USE
+            and event.kind != events.ACTION
             and not event.flags & events.ONGOING
             and _is_repeat(recent, buckets, event)
         ):

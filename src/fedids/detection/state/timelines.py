@@ -17,7 +17,7 @@ from fedids.detection.state.tables import USED, Table, entry, record
 TIMELINE = record(
     ("latest", "f8"),  # the end of its last event
     ("latest_flow", "f8"),
-    ("began", "f8"),
+    ("began", "f8"),  # when a sensor first saw any of it
     ("origin", "f8"),  # when the earliest timeline before it began
     ("events", "i8"),
     ("used", "i8"),  # the number of its last event, among those of all timelines
@@ -51,6 +51,9 @@ def place(timelines: Table, current: int, event: Record) -> int:
     timeline.events += 1
     timelines.changed[current] = True
     event.timeline = timeline.timeline
+    # A host's log may reach back much further than any sensor's, and shows nothing of the traffic then.
+    if timeline.began == np.inf and event.kind != events.ACTION:
+        timeline.began, timeline.origin = event.end, min(timeline.origin, event.end)
     event.watched, event.watched_in_all = event.start - timeline.began, event.start - timeline.origin
     if timeline.events < _STRAY and event.kind != events.USE:
         event.flags |= events.STRAY
@@ -60,7 +63,7 @@ def place(timelines: Table, current: int, event: Record) -> int:
 @subroutine
 def _choose(timelines: Table, event: Record) -> int:
     """The busiest timeline near the event, or else a new one, which may replace the least useful."""
-    rows, best, worst, origin, newest = timelines.rows, 0, 1, event.end, 0
+    rows, best, worst, origin, newest = timelines.rows, 0, 1, np.inf, 0
     for number in range(1, timelines.counts[USED]):
         row = rows[number]
         if abs(event.end - row.latest) <= _APART and row.events > rows[best].events:
@@ -76,6 +79,6 @@ def _choose(timelines: Table, event: Record) -> int:
         worst = timelines.counts[USED]
         entry(timelines, worst, event, 0.0).expires = np.inf
     row = rows[worst]
-    row.timeline, row.began, row.origin, row.events = newest + 1, event.end, origin, 0
+    row.timeline, row.began, row.origin, row.events = newest + 1, np.inf, origin, 0
     row.latest_flow = 0
     return worst

@@ -28,6 +28,7 @@ from fedids.detection.detectors.behaviours import (
     volumetric,
 )
 from fedids.detection.detectors.behaviours.behaviour import Behaviour
+from fedids.detection.detectors.behaviours.system_logs import logins, web_attacks
 
 BEHAVIOURS: Mapping[int, Behaviour] = {
     behaviour.kind.topic: behaviour
@@ -45,6 +46,7 @@ BEHAVIOURS: Mapping[int, Behaviour] = {
         guessing.BEHAVIOUR,
         icmp_tunnel.BEHAVIOUR,
         lateral_movement.BEHAVIOUR,
+        *logins.BEHAVIOURS,
         long_connection.BEHAVIOUR,
         port_scan.BEHAVIOUR,
         recognised_calls.BEHAVIOUR,
@@ -52,5 +54,6 @@ BEHAVIOURS: Mapping[int, Behaviour] = {
         sweep.BEHAVIOUR,
         upload.BEHAVIOUR,
         volumetric.BEHAVIOUR,
+        *web_attacks.BEHAVIOURS,
     )
 }

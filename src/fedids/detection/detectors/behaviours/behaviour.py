@@ -29,6 +29,8 @@ class Facts:
     domain: str | None
     proxied: bool
     sampled: bool = False
+    example: str = ""
+    """For a finding in a host's log, the account or page of that one action."""
 
     @property
     def peer(self) -> str | None:

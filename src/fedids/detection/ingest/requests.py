@@ -1,0 +1,122 @@
+"""What a web request's own text and status say about it. No one request makes a finding."""
+
+import polars as pl
+
+from fedids.flows.system_logs.actions import by_value
+
+# A request's traits. It asked for a page that is not there, or for one that only an intruder would want.
+MISSING, SENSITIVE, POSTS_A_LOGIN = 1, 2, 4
+# The server took it in, with a page or with an error of its own.
+PROCESSED = 8
+INJECTIONS = {
+    "SQL": (
+        r"\bunion\b[\s(]+(all\s+|distinct\s+)?select\b",
+        r"""['")\d]\s*\b(or|and)\b[\s(]+['"]?\w*['"]?\s*=\s*['"(\d]""",
+        r"'\s*((--|#)[\s-]*(&|$)|order\s+by\s+\d|;\s*(select|insert|update)\s)",
+        r"\b(pg_sleep|sleep|benchmark)\s*\(\s*\d|waitfor\s+delay\s*'",
+        r"\b(extractvalue|updatexml|load_file)\s*\(|xp_cmdshell|;\s*drop\s+table\b",
+    ),
+    "script": (
+        r"</?script\b",
+        r"=\s*javascript:[\w.]+\(",
+        r"""[<"'][^>]*[\s/]on(error|load|mouseover|focus)\s*=""",
+    ),
+    "path": (
+        r"(\.\.;?[/\\]+){2}",
+        r"/etc/(passwd|shadow)|[/\\](win|boot)\.ini|/proc/self/",
+        r"\b(php|expect|phar)://",
+    ),
+    "command": (
+        r"([;`\n]|&&|\|\||\$\()\s*(id|ls|uname|whoami)(\s|[;`)&]|$)",
+        r"([;|`\n]|&&|\$\()\s*(wget|curl|cat|nc|bash|sh|ping|chmod|cmd|powershell|echo|sleep)\s",
+        r"/bin/(ba)?sh\b|<\?php|\b(system|passthru|shell_exec)\(|\(\)\s*\{\s*:?\s*;\s*\}",
+    ),
+    "template": (
+        r"\$\{(jndi|[^}]*\$\{|lower:|::-)",
+        r"[{$#%]\{\s*\d+\s*\*\s*'?\d",
+        r"%\{\(?#|class\.module\.classloader",
+    ),
+}
+"""Each kind of injection has the next trait from `FIRST_INJECTION` on."""
+FIRST_INJECTION = 16
+INJECTED = FIRST_INJECTION * ((1 << len(INJECTIONS)) - 1)
+
+_SENSITIVE = (
+    r"(?i)/\.[a-z]{2}|\.(bak|old|orig|save|swp|sql|sqlite|env|ini|conf|cfg|ya?ml|pem|key|log|cgi|war|tgz)$|~$"
+    r"|/(wp-(admin|login|config)|xmlrpc|(php)?my-?admin|pma|adminer|admin(istrator)?|cgi-bin|actuator|manager"
+    r"|console|phpinfo|phpunit|server-(status|info)|config|backups?|dump|setup|install|debug|shell|cmd|web-inf"
+    r"|id_rsa|credentials|secrets?|solr|jenkins|hnap1|boaform)\b"
+)
+# Browsers ask for these without anybody's wish.
+_ASSET = r"(?i)\.(png|jpe?g|gif|webp|avif|svg|ico|css|js|map|woff2?|ttf|eot|mp[34])$|^/\.well-known/"
+# Crawlers follow old links, and package managers ask each mirror in turn. Any client can claim to be one, so
+# that excuses only pages that are not sensitive.
+_EXPECTS_MISSES = (
+    r"(?i)bot\b|crawl|spider|slurp|link.?check|maven|gradle|^(npm|pip|uv|docker|containerd|debian apt)"
+)
+_LOGIN_PAGE = r"(?i)/(wp-login|xmlrpc|log[-_]?[io]n|sign[-_]?in|j_security_check|authenticate)(\.\w+)?/?$"
+_PRINTABLE = {f"%{code:02x}": chr(code).lower() for code in (9, 10, 13, *range(32, 127))} | {"+": " "}
+
+
+def judged(requests: pl.DataFrame) -> pl.DataFrame:
+    """Add each request's `page` and `traits`, and its `outcome` if it was a login."""
+    url, page, status = pl.col("url"), pl.col("page"), pl.col("status")
+    of_urls = by_value(requests["url"].fill_null(""), _of_urls).struct.unnest()
+    of_agents = by_value(requests["agent"].fill_null(""), _of_agents).struct.unnest()
+    requests = requests.hstack(of_urls).hstack(of_agents)
+    is_refused = status.is_in([400, 403, 404, 405]) & ~pl.col("is_asset")
+    is_unprompted = pl.col("referrer").is_null()
+    posts = (pl.col("method") == "POST") & pl.col("is_login")
+    traits = {
+        MISSING: is_refused & is_unprompted & ~pl.col("expects_misses"),
+        SENSITIVE: is_refused & pl.col("is_sensitive") & (is_unprompted | (status == 404)),
+        POSTS_A_LOGIN: posts,
+        PROCESSED: (status < 300) | (status >= 500),
+    }
+    bits = pl.sum_horizontal(test.fill_null(False).cast(pl.UInt16) * bit for bit, test in traits.items())
+    # WordPress shows its form again after a wrong password. Its other actions have a query.
+    is_wordpress = page.str.ends_with("/wp-login.php")
+    is_a_try = (posts & ~url.str.contains("action=", literal=True)) | pl.col("user").is_not_null()
+    outcome = (
+        pl.when((status == 401) | (is_wordpress & posts & (status == 200)))
+        .then(pl.lit("failed"))
+        .when(status.is_in([200, 204, 302, 303]))
+        .then(pl.lit("accepted"))
+    )
+    return requests.with_columns(
+        traits=bits.cast(pl.UInt16) | pl.col("in_url") | pl.col("in_agent"),
+        outcome=pl.when(is_a_try).then(outcome),
+    )
+
+
+def _of_urls(urls: pl.Series) -> pl.Series:
+    path = pl.first().str.splitn("?", 2).struct[0]
+    facts = pl.struct(
+        # A client that asks for one numbered thing after another asks for one page.
+        page=path.str.replace_all(r"/([0-9]+|[0-9a-f-]{32,})(/|$)", "/0$2"),
+        is_asset=path.str.contains(_ASSET),
+        is_sensitive=path.str.contains(_SENSITIVE),
+        is_login=path.str.contains(_LOGIN_PAGE),
+        in_url=_injections_in(urls),
+    )
+    return urls.to_frame().select(facts).to_series()
+
+
+def _of_agents(agents: pl.Series) -> pl.Series:
+    facts = pl.struct(
+        expects_misses=pl.first().str.contains(_EXPECTS_MISSES), in_agent=_injections_in(agents)
+    )
+    return agents.to_frame().select(facts).to_series()
+
+
+def _injections_in(texts: pl.Series) -> pl.Series:
+    for _ in range(2):  # a filter that decodes once is evaded by encoding twice
+        texts = texts.str.to_lowercase().str.replace_many(_PRINTABLE)
+    text = pl.lit(texts.str.replace_all(r"/\*.*?\*/", " "))
+    # A word's edge is told by ASCII alone, which keeps the search fast on any text.
+    found = (
+        text.str.contains("|".join(patterns).replace(r"\b", r"(?-u:\b)")).cast(pl.UInt16)
+        * (FIRST_INJECTION << place)
+        for place, patterns in enumerate(INJECTIONS.values())
+    )
+    return pl.select(pl.sum_horizontal(found).cast(pl.UInt16)).to_series()
