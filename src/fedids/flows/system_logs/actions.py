@@ -57,6 +57,8 @@ def sound(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
 def by_value(values: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
     """Convert each distinct text once. A log repeats its times, addresses and pages."""
     distinct = values.unique()
+    if 2 * len(distinct) > len(values):
+        return convert(values).alias(values.name)
     converted = convert(distinct)
     return values.replace_strict(distinct, converted, default=None, return_dtype=converted.dtype)
 

@@ -30,7 +30,6 @@ PROGRAMS = ["nginx", "apache", "apache2", "httpd"]
 # What comes before the request: perhaps a virtual host, then the client, a dash, the user and the time.
 _BEFORE_REQUEST = rf"^(?:{WORD}?(?::(?P<dst_port>[0-9]+))? )??(?P<client>{WORD}) - (?P<user>.*) $"
 _STATUS = r"^ ([0-9]{3})(?: |$)"
-_REQUEST = r"^(?:(?P<method>[A-Z]+) )?(?P<url>(?s).*?)(?: HTTP/[0-9.]+)?$"
 # The usual names of each field in nginx, Apache, Caddy, Traefik and the log shippers, the surest first.
 _FIELDS = {
     "client": "remote_addr request_client_ip request_remote_ip request_remote_addr clientaddr clienthost "
@@ -77,8 +76,10 @@ def requests_in(lines: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame
 
 def _finished(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     """`url` may hold a whole request line."""
-    request = by_value(cells["url"], lambda some: some.str.extract_groups(_REQUEST)).struct.unnest()
-    url = pl.lit(request["url"])
+    line = cells["url"].str.replace(r" HTTP/[0-9.]+$", "")
+    first, rest = line.str.splitn(" ", 2).struct.unnest()
+    has_method = line.str.contains("^[A-Z]+ ")
+    url = pl.when(has_method).then(rest).otherwise(line)
     if "query" in cells:
         query = pl.col("query").str.strip_prefix("?")
         is_apart = ~url.str.contains("?", literal=True) & ~query.is_in(["", "-"])
@@ -88,7 +89,7 @@ def _finished(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
         pl.when(~given.is_in(["", "-"])).then(given),
         start=by_value(cells["time"], partial(_times, options=options)),
         service=pl.lit("web"),
-        method=cells["method"] if "method" in cells else request["method"],
+        method=cells["method"] if "method" in cells else pl.when(has_method).then(first),
         url=url,
     )
     rows = rows_of(with_ends(cells))
