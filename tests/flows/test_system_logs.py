@@ -59,7 +59,7 @@ def test_every_header_gives_the_same_login(line):
     [
         (f"Failed password for invalid user bob from ::ffff:{CLIENT} port 1 ssh2", ["failed"]),
         (f"error: PAM: Authentication failure for illegal user bob from {CLIENT}", ["failed"]),
-        (f"message repeated 3 times: [ {FAILED}]", ["failed"] * 3),
+        (f"message repeated 3 times: [ {FAILED}] ", ["failed"] * 3),
         (f"Invalid user bob from {CLIENT}", ["refused"]),
         (f"Connection closed by authenticating user bob {CLIENT} port 1 [preauth]", ["refused"]),
         (f"Disconnected from invalid user bob {CLIENT} port 1 [preauth]", ["refused"]),
@@ -202,7 +202,7 @@ def test_every_access_log_gives_the_same_request(form):
 
 def test_nginxs_own_escapes_do_not_hide_a_request():
     line = json.dumps(ACCESS_LOGS["nginx"]).replace("b=1", "b=\\x22")
-    assert read(f"{json.dumps(ACCESS_LOGS['nginx'])}\n{line}\n", "url")[1] == ("/a?b=%22",)
+    assert read(f"{line}\n", "url") == [("/a?b=%22",)]
 
 
 DATA = {

@@ -121,10 +121,10 @@ class _SystemLogParser(Parser):
 
     @property
     def ends_in_a_value(self) -> bool:
-        return super().ends_in_a_value and self._reader.is_text
+        return False  # a line that is cut has lost only what follows its address and outcome, or is malformed
 
     def _assemble(self, records: bytes) -> Flows:
-        actions, reasons = sound(self._reader.read(records, self._options))
+        actions, reasons = sound(self._reader(records, self._options))
         return replace(self._rest(), tally=Tally(reasons=reasons), actions=actions)
 
     def _reject(self, why: str) -> Flows:

@@ -1,7 +1,6 @@
 """What every reader of a system log gives, and the cleaning that their rows share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import polars as pl
 
@@ -16,13 +15,8 @@ ADDRESS = r"(?:\d{1,3}\.){3}\d{1,3}|[0-9A-Fa-f]{0,4}:[0-9A-Fa-f]{0,4}:[0-9A-Fa-f
 # Regular expressions are several times as fast where they need not tell the characters of Unicode apart.
 WORD = r"[!-~]+"
 
-
-@dataclass(frozen=True)
-class Reader:
-    read: Callable[[bytes, ReadOptions], pl.DataFrame]
-    """Turns whole lines into `rows_of` their actions and faults. Other programs' lines give no row."""
-    is_text: bool = False
-    """Whether a line that is cut short could pass for a whole one."""
+Reader = Callable[[bytes, ReadOptions], pl.DataFrame]
+"""Turns whole lines into `rows_of` their actions and faults. Other programs' lines give no row."""
 
 
 def rows_of(table: pl.DataFrame) -> pl.DataFrame:
@@ -90,7 +84,13 @@ def with_ends(table: pl.DataFrame) -> pl.DataFrame:
 
 def numbered_lines(chunk: bytes) -> pl.DataFrame:
     """Give the `text` of each line that is not blank, after its number as `line`."""
-    lines = lines_of(chunk).str.strip_chars_start("\ufeff").to_frame("text").with_row_index("line")
+    lines = (
+        lines_of(chunk)
+        .str.strip_chars_start("\ufeff")
+        .str.strip_chars_end()
+        .to_frame("text")
+        .with_row_index("line")
+    )
     return lines.filter(pl.col("text") != "")
 
 

@@ -54,18 +54,18 @@ def find_system_log(head: bytes, depth: int = 0) -> SystemLog | None:
     if share(syslog.STAMPED) >= 0.5:
         is_own = pl.col("program").str.contains(rf"^({_OF_A_HOST}|{'|'.join(web.PROGRAMS)})\b")
         own = syslog.messages_in(lines).filter(is_own | pl.col("message").str.starts_with("pam_")).height
-        return SystemLog([], syslog.SYSLOG, 2 * own > lines.height) if own else None
+        return SystemLog([], syslog.read, 2 * own > lines.height) if own else None
     if share(_ACCESS_LINE) and 2 * web.requests_in(lines, ReadOptions())[0].height >= lines.height:
-        return SystemLog([], web.TEXT, True)
+        return SystemLog([], web.read, True)
     return None
 
 
 def _in_json(sample: bytes, lines: pl.DataFrame, depth: int) -> SystemLog | None:
     if events := windows.count_events(lines):
-        return SystemLog([], windows.EVENTS, 2 * events > lines.height)
+        return SystemLog([], windows.read, 2 * events > lines.height)
     shape = None
     with suppress(FedidsError):
-        shape = find_json(sample, Known(web.is_in, lambda row: None, ()))
+        shape = find_json(web.as_json(sample), Known(web.is_in, lambda row: None, ()))
     if shape is None:
         return None
     if reader := syslog.journal(shape):

@@ -26,7 +26,7 @@ _ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[!-~]*"
 _START = rf"^(?:{PRIORITY})?(?:1 )?"
 STAMPED = rf"{_START}(?:{BSD_TIME}|{_ISO_TIME})[ \t]"
 # No part of a header ends in a colon before the program's does, so no message can pass for a header.
-_HOST = r"(?P<server>[A-Za-z0-9_.:-]*[A-Za-z0-9])"
+_HOST = r"(?P<server>[^ \t\[]*[^ \t\[:])"
 _RFC_3164 = (
     rf"{_START}(?P<time>{BSD_TIME}|{_ISO_TIME})[ \t]+(?:<?[a-z0-9]+\.[a-z]+>? )??(?:{_HOST}[ \t]+)?"
     r"(?:[a-z0-9]+\.[a-z]+ )?(?:/[a-z/]+/)?(?P<program>[A-Za-z0-9_.-]+)(?:\[(?P<session>[0-9]+)\])?:$"
@@ -52,11 +52,15 @@ def messages_in(lines: pl.DataFrame) -> pl.DataFrame:
     return pl.concat([old.unnest("header"), new.unnest("text")], how="diagonal")
 
 
-def _read_syslog(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
+def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     lines, text = numbered_lines(chunk), pl.col("text")
     # journalctl marks boots with two dashes, and indents the further lines of a message.
     malformed = lines.remove(text.str.contains(rf"{STAMPED}|^-- |^[ \t]"))
     messages = messages_in(lines.filter(text.str.contains_any(_PROGRAMS)))
+    unread = messages.filter(
+        pl.col("program").is_null(), pl.col("message").str.contains("^(Failed|Accepted) ")
+    )
+    malformed = pl.concat([malformed.select("line"), unread.select("line")]).unique()
     return in_order(faults_of(malformed, "not a line of syslog"), *_actions_in(messages, options))
 
 
@@ -100,13 +104,10 @@ def _times(stamps: pl.Series, options: ReadOptions) -> pl.Series:
     return times
 
 
-SYSLOG = Reader(_read_syslog, is_text=True)
-
-
 def journal(shape: JsonLines) -> Reader | None:
     if not shape.header.has("realtime_timestamp", "message"):
         return None
     names = ["MESSAGE", "SYSLOG_IDENTIFIER", "SYSLOG_PID", "_COMM", "_PID", "_HOSTNAME"]
     names += ["__REALTIME_TIMESTAMP", "_SOURCE_REALTIME_TIMESTAMP"]
     fields = JsonLines(Header({}), {}).expecting(names)
-    return Reader(partial(_read_journal, fields))
+    return partial(_read_journal, fields)

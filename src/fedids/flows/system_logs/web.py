@@ -105,15 +105,20 @@ def _times(stamps: pl.Series, options: ReadOptions) -> pl.Series:
     return usual.fill_null(parse_times(stamps, options.day_first, options.timezone))
 
 
-def _read_text(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
+def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     requests, others = requests_in(numbered_lines(chunk), options)
     return in_order(requests, faults_of(others, "not a line of an access log"))
 
 
+def as_json(chunk: bytes) -> bytes:
+    """Without escape=json, nginx escapes bytes in a way that JSON lacks. They become a URL's escapes."""
+    if b"\\" not in chunk or b"\\x" not in chunk:
+        return chunk
+    return as_lines(lines_of(chunk).str.replace_many(["\\\\", "\\x"], ["\\\\", "%"]))
+
+
 def _read_json(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.DataFrame:
-    if b"\\x" in chunk:  # without escape=json, nginx writes bytes in a way that JSON lacks
-        chunk = as_lines(lines_of(chunk).str.replace_many(["\\\\", "\\x"], ["\\\\", "%"]))
-    cells, faults = numbered_cells(shape, chunk)
+    cells, faults = numbered_cells(shape, as_json(chunk))
     # Caddy and Traefik write their other messages to the same log.
     cells = cells.drop_nulls(["url", "status"])
     with_port = r"^(?:\[(?P<six>.*)\]|(?P<four>[0-9.]+)):(?P<port>[0-9]+)$"
@@ -126,16 +131,13 @@ def _read_json(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.DataF
     return in_order(faults, _finished(cells, options))
 
 
-TEXT = Reader(_read_text, is_text=True)
-
-
 def is_in(header: Header) -> bool:
     return {"client", "time", "url", "status"} <= _keys_in(header).keys()
 
 
 def in_json(shape: JsonLines) -> Reader | None:
     paths = {field: shape.paths[key] for field, key in _keys_in(shape.header).items()}
-    return Reader(partial(_read_json, replace(shape, paths=paths))) if is_in(shape.header) else None
+    return partial(_read_json, replace(shape, paths=paths)) if is_in(shape.header) else None
 
 
 def _keys_in(header: Header) -> dict[str, str]:

@@ -8,7 +8,6 @@ import polars as pl
 
 from fedids.flows.record import ReadOptions
 from fedids.flows.system_logs.actions import (
-    Reader,
     addresses_in,
     by_value,
     faults_of,
@@ -58,7 +57,7 @@ def count_events(lines: pl.DataFrame) -> int:
     return lines.filter(pl.col("text").str.contains(_EVENT_ID), _field(*_COMPUTER).is_not_null()).height
 
 
-def _read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
+def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     lines, text = numbered_lines(chunk), pl.col("text")
     is_whole = text.str.contains(r"^\s*\{") & text.str.contains(r"\}\s*$")
     events = lines.filter(is_whole).with_columns(id=text.str.extract(_EVENT_ID).cast(pl.Int32, strict=False))
@@ -137,6 +136,3 @@ def _logons(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
         .otherwise(claimed),
     )
     return rows_of(cells.drop("status").drop_nulls("outcome"))
-
-
-EVENTS = Reader(_read)
