@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast, get_args
 
 from fedids.detection import store
-from fedids.detection.incidents import ANOMALY, Evidence, Incident
+from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, Evidence, Incident
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
@@ -42,7 +42,7 @@ def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: r
     confirmed = set()
     for incident in filter(_is_evidence, incidents):
         for address, flows in _outsiders(incident, own, exempt):
-            if spread := _spread(incident, flows, hours):
+            if spread := _spread(_period_of(address, incident), flows, hours):
                 found[address, cast(Family, incident.family)] += spread
                 if incident.verdict == "true":
                     confirmed.add(address)
@@ -129,7 +129,15 @@ def _completed_by_peer(incident: Incident, evidence: Iterable[Evidence]) -> dict
     return flows
 
 
-def _spread(incident: Incident, flows: int, hours: range) -> Counter[int]:
+def _period_of(address: str | None, incident: Incident) -> Incident | Evidence:
+    """The Internet's background shares an incident for days, of which each source was active on one."""
+    own = (
+        one for one in incident.evidence if one.detector in OF_SYSTEM_LOGS and address and one.peer == address
+    )
+    return max(own, key=lambda one: one.last, default=incident)
+
+
+def _spread(incident: Incident | Evidence, flows: int, hours: range) -> Counter[int]:
     """An incident has only its first and last times, so its flows are taken to lie evenly between them."""
     first, last = (hour_of(time.timestamp()) for time in (incident.first, incident.last))
     if last >= hours.stop + WINDOW_HOURS:
