@@ -61,7 +61,7 @@ def find_system_log(head: bytes, depth: int = 0) -> SystemLog | None:
 
 
 def _in_json(sample: bytes, lines: pl.DataFrame, depth: int) -> SystemLog | None:
-    if events := windows.count_events(lines):
+    if events := windows.count_events(lines["text"]):
         return SystemLog([], windows.read, 2 * events > lines.height)
     shape = None
     with suppress(FedidsError):

@@ -18,10 +18,25 @@ from fedids.flows.system_logs.actions import (
 )
 from fedids.flows.times import parse_times
 
-_EVENT_ID = (
-    r'"(?:EventI[Dd]|eventID|event_id|EventCode)" *: *(?:\{[^#]*(?:#attributes[^#]*)?#text" *: *)?"?([0-9]+)'
-)
-_COMPUTER = ("Hostname", "Computer", "computer", "computer_name", "ComputerName")
+# The spellings of each field. NXLog's own time has no zone, and so comes after the shipper's.
+_EVENT_ID = "EventID event_id EventId eventID EventCode"
+_FIELDS = {
+    "user": "TargetUserName targetUserName",
+    "address": "IpAddress ipAddress",
+    "src_port": "IpPort ipPort",
+    "client": "WorkstationName Workstation workstationName workstation",
+    "type": "LogonType logonType",
+    "status": "Status status",
+    "proof": "PreAuthType preAuthType",
+    "server": "Hostname Computer computer_name computer ComputerName",
+    "time": "SystemTime @SystemTime systemTime TimeCreated TimeGenerated @timestamp EventTime timestamp",
+}
+# Winlogbeat moves these into its object `source`.
+_MOVED = {"address": "ip", "src_port": "port", "client": "domain"}
+# What follows a field's name: its value, also where name and value are the two fields of an object.
+_VALUE = r' *(?::|, *"#text" *:) *(?:"(?:[^"\\]|\\.)*|-?[0-9]+)'
+# An event's number may lie in an object beside its attributes.
+_NUMBER = r' *: *(?:\{[^#]*(?:#attributes[^#]*)?#text" *: *)?"?[0-9]+'
 _SERVICES = {4624: "windows", 4625: "windows", 4768: "kerberos", 4771: "kerberos", 4776: "ntlm"}
 # The failures that say nothing against a password: it has expired or must change, a clock is wrong, no
 # controller answers, or the account may not log on in that way.
@@ -35,61 +50,46 @@ _REMOTE, _UNCHECKED = ["3", "10"], ["0", "5", "9"]
 _BUILT_IN = r"^(anonymous logon|system|(local|network) service|(dwm|umfd)-[0-9]+)$"
 
 
-def _field(*names: str) -> pl.Expr:
-    """The first field with one of these names, also where it is written as a pair of name and text."""
-    either = "|".join(names)
-    pattern = rf'"(?:{either})" *(?::|, *"#text" *:) *(?:"((?:[^"\\]|\\.)*)"|(-?[0-9]+))'
-    found = pl.col("text").str.extract_groups(pattern).struct
-    return pl.coalesce(found[0], found[1])
+def _field(texts: pl.Series, names: str, rest: str = _VALUE) -> pl.Series:
+    """Give the value of the first of these fields that each line has."""
+    found = texts.clear(len(texts))
+    # A search for one word, with no group to capture, is several times as fast as any other.
+    for name in names.split():
+        if found.has_nulls() and texts.str.contains(f'"{name}"', literal=True).any():
+            found = found.fill_null(texts.str.extract(f'"{name}"{rest}', 0))
+    return found.str.splitn(":", 2).struct[1].str.strip_chars_start(' "')
 
 
-def _data(name: str) -> pl.Expr:
-    return _field(name, name[0].lower() + name[1:])
-
-
-def _in_ecs(parent: str, name: str) -> pl.Expr:
-    """Winlogbeat moves some fields into objects of its own."""
+def _in_source(texts: pl.Series, name: str) -> pl.Series:
     siblings = r'(?:[^{}"]|"(?:[^"\\]|\\.)*"|\{(?:[^{}]|\{[^{}]*\})*\})*?'
-    return pl.col("text").str.extract(rf'"{parent}(?:\.|" *: *\{{{siblings}"){name}" *: *"?([^",}}]*)')
+    return texts.str.extract(rf'"source(?:\.|" *: *\{{{siblings}"){name}" *: *"?([^",}}]*)')
 
 
-def count_events(lines: pl.DataFrame) -> int:
-    return lines.filter(pl.col("text").str.contains(_EVENT_ID), _field(*_COMPUTER).is_not_null()).height
+def _event_ids(texts: pl.Series) -> pl.Series:
+    return _field(texts, _EVENT_ID, _NUMBER).str.extract("[0-9]+$", 0).cast(pl.Int64, strict=False)
+
+
+def count_events(texts: pl.Series) -> int:
+    return int((_event_ids(texts).is_not_null() & _field(texts, _FIELDS["server"]).is_not_null()).sum())
 
 
 def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     lines, text = numbered_lines(chunk), pl.col("text")
-    is_whole = text.str.contains(r"^\s*\{") & text.str.contains(r"\}\s*$")
-    events = lines.filter(is_whole).with_columns(id=text.str.extract(_EVENT_ID).cast(pl.Int32, strict=False))
-    events = events.filter(pl.col("id").is_in(list(_SERVICES)))
-    if b'"Payload"' in chunk:  # EvtxECmd keeps the fields in a string of JSON
-        payload = pl.format('"{}"', _field("Payload")).str.json_path_match("$")
-        events = events.with_columns(text=pl.concat_str(payload, text, ignore_nulls=True))
+    is_whole = text.str.contains(r"^\s*\{") & text.str.ends_with("}")
+    events = lines.filter(is_whole)
+    events = events.with_columns(id=_event_ids(events["text"])).filter(pl.col("id").is_in(list(_SERVICES)))
     return in_order(faults_of(lines.remove(is_whole), "not valid JSON"), _logons(_cells(events), options))
 
 
 def _cells(events: pl.DataFrame) -> pl.DataFrame:
-    cells = events.with_columns(
-        user=_data("TargetUserName"),
-        address=_data("IpAddress"),
-        src_port=_data("IpPort"),
-        client=_field("WorkstationName", "workstationName", "Workstation", "workstation"),
-        type=_data("LogonType"),
-        status=_data("Status"),
-        proof=_data("PreAuthType"),
-        server=_field(*_COMPUTER),
-        time=_field("@?SystemTime", "systemTime", "TimeCreated", "TimeGenerated"),
-    )
-    # NXLog's own time has no zone, and so comes last.
-    others = {"time": [_field("@timestamp"), _field("EventTime", "timestamp")]}
-    if cells["text"].str.contains('"source', literal=True).any():
-        moved = {"address": "ip", "src_port": "port", "client": "domain"}
-        others |= {name: [_in_ecs("source", field)] for name, field in moved.items()}
-    for name, fields in others.items():
-        for field in fields:
-            cells = cells.with_columns(pl.coalesce(name, field)) if cells[name].has_nulls() else cells
+    texts = events["text"]
+    if (payloads := _field(texts, "Payload")).count():  # EvtxECmd keeps the fields in a string of JSON
+        texts = ('"' + payloads + '"').str.json_path_match("$").fill_null("") + texts
+    cells = {field: _field(texts, names) for field, names in _FIELDS.items()}
+    if texts.str.contains('"source', literal=True).any():
+        cells |= {field: cells[field].fill_null(_in_source(texts, name)) for field, name in _MOVED.items()}
     # Other programs use the same numbers for events that name no account.
-    return cells.drop("text").drop_nulls("user")
+    return events.select("line", "id", **cells).drop_nulls("user")
 
 
 def _logons(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
