@@ -32,7 +32,7 @@ _RFC_3164 = (
     r"(?:[a-z0-9]+\.[a-z]+ )?(?:/[a-z/]+/)?(?P<program>[A-Za-z0-9_.-]+)(?:\[(?P<session>[0-9]+)\])?:$"
 )
 _RFC_5424 = (
-    rf"{_START}(?P<time>{_ISO_TIME}) (?:{_HOST}|-) (?P<program>{WORD}) (?P<session>{WORD}) {WORD} "
+    rf"{_START}(?P<time>{_ISO_TIME}) (?:{_HOST}|-) (?P<program>{WORD}) (?:-|(?P<session>{WORD})) {WORD} "
     r'(?:-|(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+) +\x{feff}?(?P<message>.*)'
 )
 _IS_RFC_5424 = rf"^(?:{PRIORITY})?1 "

@@ -34,7 +34,9 @@ def _is_a_new_try(windows: Windows, event: Record, detail: Record) -> bool:
     """sshd tells of a refused connection as it begins and as it ends, besides each wrong password."""
     if detail.service != actions.SSH or detail.session == 0:
         return True
-    key = key_of(event, topics.SESSIONS, mix(mix(event.source, detail.server), detail.session))
+    key = key_of(
+        event, topics.SESSIONS, mix(mix(event.source, detail.server), mix(detail.session, detail.user))
+    )
     session = renewed(windows.members, key, event, 5 * MINUTE)
     before = session.bucket
     if before != actions.FAILED:
