@@ -189,6 +189,16 @@ def test_a_success_stands_out_only_if_it_can_be_a_guess(found):
     assert inside.reasons[0].startswith("Logged in to 'root' at gate after 12 failed SSH logins")
 
 
+def test_an_export_with_the_newest_event_first_gives_the_same_incidents(found):
+    lines = [*guesses(OUTSIDE, 12), login(100, OUTSIDE, "root", ACCEPTED)]
+    assert found(lines[::-1]) == found(lines) != []
+
+
+def test_a_reverse_name_makes_no_client_one_of_the_sites_own(found):
+    lines = (syslog(n, "error: PAM: Authentication failure for root from pc7.example.net") for n in range(12))
+    assert brief(found(lines)) == [("low", "Password guessing from pc7.example.net")]
+
+
 def test_a_web_client_cannot_choose_a_request_that_passes_for_a_success(found):
     failures = [request(n, OUTSIDE, "/private", 401, user="amy") for n in range(12)]
     failures += posts(OUTSIDE, 12, "/wp-login.php", 200, 20)

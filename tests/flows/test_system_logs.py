@@ -38,6 +38,7 @@ def journal(message, **more):
     [
         f"Nov 15 00:00:05 gate sshd[7]: {FAILED}",
         f"<38>Nov 15 00:00:05 gate sshd-session[7]: {FAILED}\r",
+        f"Nov 15 00:00:05 gate sshd(pam_unix)[7]: {FAILED}",
         f"Nov 15 00:00:05 gate auth.info sshd[7]: {FAILED}",
         f"Nov 15 00:00:05 <auth.info> gate sshd[7]: {FAILED}",
         f"Nov 15 2023 00:00:05 GATE /usr/sbin/sshd[7]: {FAILED}",
@@ -61,6 +62,8 @@ def test_every_header_gives_the_same_login(line):
         (f"error: PAM: Authentication failure for illegal user bob from {CLIENT}", ["failed"]),
         (f"message repeated 3 times: [ {FAILED}] ", ["failed"] * 3),
         (f"Invalid user bob from {CLIENT}", ["refused"]),
+        (f"authentication failure; logname= uid=0 ruser= rhost={CLIENT}  user=bob", ["failed"]),
+        (f"pam_unix(sshd:auth): authentication failure; logname= uid=0 ruser= rhost={CLIENT}  user=bob", []),
         (f"Connection closed by authenticating user bob {CLIENT} port 1 [preauth]", ["refused"]),
         (f"Disconnected from invalid user bob {CLIENT} port 1 [preauth]", ["refused"]),
         (f"Accepted keyboard-interactive/pam for bob from {CLIENT} port 1 ssh2", ["accepted"]),

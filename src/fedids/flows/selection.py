@@ -13,6 +13,7 @@ from fedids.flows.formats import table as plain_table
 from fedids.flows.formats import zeek
 from fedids.flows.frames import PARQUET, assemble, parquet_batches
 from fedids.flows.limits import LONGEST_LINE
+from fedids.flows.origins import sensor_of
 from fedids.flows.parser import recognise
 from fedids.flows.record import SYSTEM_LOG, ReadOptions
 from fedids.flows.shapes.envelopes import is_document
@@ -68,6 +69,15 @@ def is_read(file: Path, path: Path) -> bool:
         sources, _ = sources_of(path, stack)
         same = [source for source in sources if source.path and source.path.samefile(file)]
         return bool(same) and same[0] in _with_flows(sources, ReadOptions(activity=True))
+
+
+def live_system_logs(folder: Path) -> list[Path]:
+    """The system logs in a folder and below it that have not been rotated away."""
+    with ExitStack() as stack:
+        sources, _ = sources_of(folder, stack)
+        live = (source for source in sources if sensor_of(source.name) == source.name)
+        options = ReadOptions(activity=True)
+        return [source.path for source in live if source.path and _format_in(source, options) == SYSTEM_LOG]
 
 
 def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:

@@ -31,6 +31,8 @@ DETAIL = np.dtype(
 )
 _UNNAMED = "an unnamed client"
 _LONGEST_EXAMPLE = 100
+# A log runs backwards if it has this many steps back in time for each step on.
+_BACKWARDS = 4
 
 
 def action_events(
@@ -44,9 +46,14 @@ def action_events(
     actions = actions.filter(has_client | (pl.col("outcome") == "failed"))
     if actions.is_empty():
         return None
+    # Windows and search engines export the newest event first.
+    steps = actions["start"].to_physical().diff()
+    if (steps < 0).sum() > _BACKWARDS * ((steps > 0).sum() + 1):
+        actions = actions.reverse()
     is_web, outcome, traits = pl.col("service") == "web", pl.col("outcome"), pl.col("traits")
-    # A web server's name for a client is only its address's reverse name.
-    actions = actions.with_columns(machine=pl.when(~is_web).then(short_names(actions["client"])))
+    # Other servers' name for a client is only its address's reverse name, which its owner chooses.
+    is_windows = ~pl.col("service").is_in(["ssh", "web"])
+    actions = actions.with_columns(machine=pl.when(is_windows).then(short_names(actions["client"])))
     web = requests.judged(actions) if (actions["service"] == "web").any() else None
     actions = actions.with_columns(
         outcome=outcome if web is None else pl.when(is_web).then(web["outcome"]).otherwise(outcome),

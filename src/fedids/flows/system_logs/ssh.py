@@ -8,7 +8,8 @@ import polars as pl
 
 from fedids.flows.system_logs.actions import FAULT, WORD, rows_of, with_ends
 
-PROGRAMS = ["sshd", "sshd-session", "sshd-auth"]
+# Old systems keep only PAM's lines in their main log, under the last name.
+PROGRAMS = ["sshd", "sshd-session", "sshd-auth", "sshd(pam_unix)"]
 
 _USER, _CLIENT, _PORT = "(?P<user>.*)", f"(?P<client>{WORD})", "(?P<src_port>[0-9]{1,5})"
 # The account of an accepted login exists, but what follows the port may be a certificate's own text.
@@ -28,6 +29,7 @@ _MESSAGES = (
         "(?:Connection (?:closed|reset) by|Disconnected from|Disconnecting) (?:authenticating|invalid) user ",
         rf"{_USER} {_CLIENT} port {_PORT}(?:: Too many authentication failures)? \[preauth\]",
     ),
+    ("failed", "authentication failure; ", rf".*? rhost={_CLIENT}(?: +user={_USER})?"),
     ("accepted", "Accepted (?:password|keyboard-interactive[a-z/]*)", _ACCEPTED),
     ("by key", "Accepted (?:publickey|hostbased|gssapi[a-z-]*)", _ACCEPTED),
 )

@@ -29,7 +29,7 @@ STAMPED = rf"{_START}(?:{BSD_TIME}|{_ISO_TIME})[ \t]"
 _HOST = r"(?P<server>[^ \t\[]*[^ \t\[:])"
 _RFC_3164 = (
     rf"{_START}(?P<time>{BSD_TIME}|{_ISO_TIME})[ \t]+(?:<?[a-z0-9]+\.[a-z]+>? )??(?:{_HOST}[ \t]+)?"
-    r"(?:[a-z0-9]+\.[a-z]+ )?(?:/[a-z/]+/)?(?P<program>[A-Za-z0-9_.-]+)(?:\[(?P<session>[0-9]+)\])?:$"
+    r"(?:[a-z0-9]+\.[a-z]+ )?(?:/[a-z/]+/)?(?P<program>[A-Za-z0-9_.()-]+)(?:\[(?P<session>[0-9]+)\])?:$"
 )
 _RFC_5424 = (
     rf"{_START}(?P<time>{_ISO_TIME}) (?:{_HOST}|-) (?P<program>{WORD}) (?:-|(?P<session>{WORD})) {WORD} "
