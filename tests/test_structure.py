@@ -10,7 +10,18 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SOURCE = ROOT / "src/fedids"
 LAYERS = (
-    *("core", "flows", "features", "models", "secagg", "learning", "defence", "ledger", "federation"),
+    *(
+        "core",
+        "flows",
+        "listening",
+        "features",
+        "models",
+        "secagg",
+        "learning",
+        "defence",
+        "ledger",
+        "federation",
+    ),
     # `detection.run` is the documented entry that joins detection to its outputs.
     *(
         "detection",

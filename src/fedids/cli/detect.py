@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedids.cli.outputs import check_output
-from fedids.cli.reading import DayFirst, Home, MappingFile, Paths, Timezone
+from fedids.cli.reading import DayFirst, Exporter, Home, MappingFile, Paths, Timezone
 from fedids.cli.settings import SettingsFile
 from fedids.cli.stopping import until_stopped
 from fedids.core.bounds import BOUNDS
@@ -25,10 +25,11 @@ _ATTACKS = 20
 
 def detect(
     inputs: Annotated[
-        list[Path],
+        list[str],
         typer.Argument(
             metavar="[MODEL] PATH...",
-            help="Logs, folders of them, or - for standard input. Without a model, the behaviours run alone.",
+            help="Logs, folders of them, - for standard input, or netflow://HOST:PORT or sflow://HOST:PORT "
+            "to listen to routers. Without a model, the behaviours run alone.",
         ),
     ],
     home: Home = None,
@@ -42,6 +43,7 @@ def detect(
     follow: Annotated[
         bool, typer.Option("--follow", help="Keep reading as logs grow and rotate, or files arrive.")
     ] = False,
+    exporter: Exporter = None,
     format: Annotated[
         str | None,
         typer.Option(
@@ -90,15 +92,20 @@ def detect(
     from fedids.detection import run
     from fedids.flows import ReadOptions
     from fedids.intelligence.feeds import Watchlists
+    from fedids.listening.ports import is_url
     from fedids.outputs.sinks.sink import Destination
 
     # Python's collector would otherwise go through all the modules' objects again and again.
     gc.freeze()
-    model, paths = _model_and_logs(inputs)
+    urls, named = list(filter(is_url, inputs)), [Path(one) for one in inputs if not is_url(one)]
+    model, paths = _model_and_logs(named)
+    if not (paths or urls):
+        raise FedidsError(f"{model} is a model. Name the logs after it.")
+    follow = follow or bool(urls or exporter)
     if metrics and not follow:
         raise FedidsError("--metrics needs --follow")
     if to:  # alerts are only appended, so they may lie in a folder of logs
-        files = [path for path in (*inputs, *(indicators or ())) if not path.is_dir()]
+        files = [path for path in (*named, *(indicators or ())) if not path.is_dir()]
         check_output("--to", Path(to), [*files, settings])
     for_people = sys.stdout.isatty() and format is None and to is None
     destination = Destination(to or "-", ca_file, client_cert)
@@ -126,7 +133,7 @@ def detect(
     stop = until_stopped()
     status = run.follow(
         model,
-        paths,
+        [*paths, *urls],
         stop,
         state=state,
         to=destination,
@@ -138,6 +145,7 @@ def detect(
         metrics=metrics,
         silence=silence,
         responder=open_responder,
+        exporters=exporter or (),
     )
     if status.waiting:
         fate = f"wait in {state}" if state else "were never delivered, and without --state they are not kept"
@@ -152,8 +160,6 @@ def _model_and_logs(inputs: list[Path]) -> tuple[Path | None, list[Path]]:
     models = [path for path in inputs if _is_model(path)]
     if len(models) > 1:
         raise FedidsError(f"{models[0]} and {models[1]} are both models. Name one.")
-    if len(models) == len(inputs):
-        raise FedidsError(f"{models[0]} is a model. Name the logs after it.")
     return next(iter(models), None), [path for path in inputs if path not in models]
 
 

@@ -49,3 +49,12 @@ DayFirst = Annotated[
         help="How to read 01/02/2024, where nothing else tells.",
     ),
 ]
+Exporter = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--exporter",
+        metavar="CIDR[=RATE]",
+        help="A router that may send to netflow:// or sflow://, and its sampling rate if it announces none. "
+        "Repeat it.",
+    ),
+]

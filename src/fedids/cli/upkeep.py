@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli.reading import DayFirst, MappingFile, Timezone
+from fedids.cli.reading import DayFirst, Exporter, MappingFile, Timezone
 from fedids.cli.state import AsJson, say
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
@@ -23,11 +23,13 @@ Folder = Annotated[
 def doctor(
     folder: Folder,
     logs: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
-            metavar="[LOG]...", help="What a detector is to read. A site's own are in its settings."
+            metavar="[LOG]...",
+            help="The logs or ports that a detector is to read. A site's own are in its settings.",
         ),
     ] = None,
+    exporter: Exporter = None,
     as_json: AsJson = False,
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
@@ -38,7 +40,10 @@ def doctor(
     from fedids.flows import ReadOptions
 
     results = examine(
-        folder, logs or (), ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping)
+        folder,
+        logs or (),
+        ReadOptions(timezone=timezone, day_first=day_first, mapping=mapping),
+        exporter or (),
     )
     problems = sum(result.level == "problem" for result in results)
     if as_json:

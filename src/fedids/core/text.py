@@ -8,3 +8,8 @@ def printable(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def how_it_ended(status: int) -> str:
+    """Describe a process's end from the status that `subprocess` gives."""
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"

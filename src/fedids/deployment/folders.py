@@ -46,6 +46,7 @@ promote = "manually"  # or "if-no-worse", or "always"
 
 [detector]  # as `fedids up` runs it
 # paths = ["/opt/zeek/logs/current"]  # the default is the paths under [data]
+# exporters = ["192.0.2.1"]  # the routers that may send to a path such as "netflow://0.0.0.0:2055"
 to = "alerts.jsonl"  # a file, or a SIEM such as "syslog+tls://siem.example.org"
 # settings = "detection.toml"  # thresholds, roles, tenants and rules, as `fedids settings` writes them
 # options = ["--format", "cef", "--metrics", "9464"]  # any others of `fedids detect`

@@ -9,6 +9,7 @@ from fedids.deployment.enrolment import GENESIS_FILE
 from fedids.deployment.folders import ACTIVE_FILE, COORDINATOR, STATE_FOLDER, parties_in, role_of
 from fedids.deployment.joining import party_settings
 from fedids.deployment.settings import Console, FederationSettings, SiteSettings
+from fedids.listening.ports import is_url
 
 CONSOLE_ADDRESS_FILE = "console.url"
 
@@ -54,11 +55,12 @@ def _detector(folder: Path, site: SiteSettings) -> Service:
         f"--timezone={data.timezone}",
     ]
     words += [f"--home={network}" for network in data.home]
+    words += [f"--exporter={exporter}" for exporter in detector.exporters]
     words += [f"--mapping={data.mapping}"] if data.mapping else []
     words += [f"--settings={Path(detector.settings).expanduser()}"] if detector.settings else []
     words += [] if data.day_first is None else ["--day-first" if data.day_first else "--month-first"]
     model = [ACTIVE_FILE] if (folder / ACTIVE_FILE).exists() else []
-    logs = [str(Path(path).expanduser()) for path in detector.paths or data.paths]
+    logs = [path if is_url(path) else str(Path(path).expanduser()) for path in detector.paths or data.paths]
     return Service(f"detector {folder.name}", folder, (*words, *detector.options, "--", *model, *logs))
 
 

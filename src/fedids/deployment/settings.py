@@ -19,6 +19,7 @@ from fedids.intelligence.reporter import Sharing
 from fedids.learning.bounds import FEWEST_ROWS
 from fedids.learning.settings import Training
 from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule, Terms
+from fedids.listening.ports import Exporters, ports_in
 
 FORMAT_VERSION = 1
 EVERY_INTERFACE = "0.0.0.0"
@@ -245,10 +246,19 @@ class Detector(Record):
     """How `fedids up` runs this site's detector."""
 
     enabled: bool = True
-    paths: tuple[str, ...] = ()  # unset, the training data
+    paths: tuple[str, ...] = ()  # logs, or ports such as netflow://HOST:2055; unset, the training data
+    exporters: tuple[str, ...] = ()  # as for `fedids detect --exporter`
     to: str = "alerts.jsonl"
     settings: str | None = None  # a file for `fedids detect --settings`
     options: tuple[str, ...] = ()  # further words for `fedids detect`
+
+    @model_validator(mode="after")
+    def _check_the_ports(self) -> Self:
+        try:
+            ports_in(self.paths, Exporters(self.exporters))
+        except FedidsError as error:
+            raise ValueError(str(error)) from None
+        return self
 
 
 class MemberSettings(KeeperSettings):

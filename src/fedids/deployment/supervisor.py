@@ -15,7 +15,7 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
-from fedids.core.text import printable
+from fedids.core.text import how_it_ended, printable
 from fedids.deployment.services import Service, services_of
 from fedids.deployment.status import describe
 
@@ -123,8 +123,7 @@ class Supervisor:
         if child.kill_at:
             _LOG.info("stopped %s", service.name)
         else:
-            how = f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
-            self._postpone(service, how, time.monotonic() - child.started)
+            self._postpone(service, how_it_ended(status), time.monotonic() - child.started)
 
     def _postpone(self, service: Service, cause: str, ran: float) -> None:
         last = 0 if ran > _STEADY_SECONDS else self._retry.get(service, (0, 0))[1]

@@ -9,9 +9,10 @@ from fedids.core.storage import write_file
 from fedids.deployment.folders import COORDINATOR, parties_in, role_of
 from fedids.deployment.joining import party_settings
 from fedids.deployment.seat import seat_of
-from fedids.deployment.services import services_of
+from fedids.deployment.services import Service, services_of
 from fedids.deployment.settings import FederationSettings, SiteSettings
 from fedids.deployment.supervisor import PROGRAM, STOP_SECONDS
+from fedids.listening.ports import ports_in
 
 _UNIT = """\
 # Written by `fedids up --systemd`. Put changes of your own into a drop-in: systemctl edit {name}
@@ -40,7 +41,7 @@ CacheDirectory={name}
 Environment=XDG_CACHE_HOME=%C/{name}
 PrivateTmp=true
 NoNewPrivileges=true
-
+{capabilities}
 [Install]
 WantedBy=multi-user.target
 """
@@ -49,7 +50,7 @@ WantedBy=multi-user.target
 def write_unit(folder: Path, out: Path) -> Path:
     """The service runs as the folder's owner, with this installation of fedids."""
     folder = folder.resolve()
-    services_of(folder)  # a mistake in a file is better told now than in the journal
+    services = services_of(folder)  # a mistake in a file is better told now than in the journal
     name = "fedids-" + re.sub(r"[^A-Za-z0-9_.-]", "-", folder.name)
     try:
         user = folder.owner()
@@ -61,10 +62,16 @@ def write_unit(folder: Path, out: Path) -> Path:
         user=user,
         command=" ".join([_quoted(program), *(_quoted(word).replace("$", "$$") for word in words)]),
         patience=STOP_SECONDS + 15,
+        capabilities="AmbientCapabilities=CAP_NET_BIND_SERVICE\n" if _has_a_low_port(services) else "",
         writable=" ".join(_quoted(str(path)) for path in _writable(folder)),
     )
     write_file(out / f"{name}.service", text.encode())
     return out / f"{name}.service"
+
+
+def _has_a_low_port(services: list[Service]) -> bool:
+    """Whether a detector listens to routers on a port that takes a privilege."""
+    return any(port.number < 1024 for service in services for port in ports_in(service.words))
 
 
 def _writable(folder: Path) -> list[Path]:

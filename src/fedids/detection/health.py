@@ -26,6 +26,14 @@ _LOSS_SECONDS, _LOSSES_NAMED = 3600.0, 3
 _LEAST_DRIFT_PERIODS = 6 * PERIODS_AN_HOUR
 _REALERT = timedelta(days=1)
 
+EXPORTER_COUNTS = {
+    "records": "Records that arrived from an exporter",
+    "lost": "Records that never arrived, going by the sequence numbers",
+    "dropped": "Records that arrived and were not examined, for lack of capacity or of a collector",
+    "malformed": "Datagrams that were skipped",
+    "without_template": "Datagrams with records whose template had not come",
+}
+
 
 @dataclass
 class Status:
@@ -52,6 +60,10 @@ class Status:
     problems: dict[str, str] = field(default_factory=dict)
     alerted: dict[str, float] = field(default_factory=dict)
     """When each kind of problem last gave an alert, in Unix time."""
+    exporters: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By address, each router's `EXPORTER_COUNTS`, when it was `last_heard`, and its `clock_error`."""
+    datagrams_unlisted: int = 0
+    """Datagrams that were dropped because their sender is no listed exporter."""
 
 
 class Health:
@@ -66,6 +78,7 @@ class Health:
         self._tallies: dict[str, Tally] = {}
         self._rejecting: set[str] = set()
         self._lost_until = 0.0
+        self._subjects: dict[str, set[str]] = {}
 
     def observe(self, scored: Scored) -> None:
         every = 1 + scored.table.height // BOUNDS.observed
@@ -169,13 +182,23 @@ class Health:
 
     def clear(self, kind: str) -> None:
         self.status.problems.pop(kind, None)
+        self._subjects.pop(kind, None)
 
-    def report(self, kind: str, message: str) -> None:
-        """Note a problem. It gives an alert when it begins, and at most one a day if it comes and goes."""
-        now, begins = datetime.now(UTC), kind not in self.status.problems
-        self.status.problems[kind] = message
-        if begins and now.timestamp() - self.status.alerted.get(kind, 0) >= _REALERT.total_seconds():
-            self.status.alerted[kind] = now.timestamp()
+    def report(self, kind: str, message: str, subjects: Collection[str] = ("",)) -> None:
+        """Note a problem. It gives an alert when it begins, and at most one a day if it comes and goes.
+
+        That holds for each of its `subjects`, so a second router that falls silent gives a second alert.
+        """
+        now, alerted = datetime.now(UTC), self.status.alerted
+        standing = self._subjects.get(kind, subjects) if kind in self.status.problems else ()
+        self.status.problems[kind], self._subjects[kind] = message, set(subjects)
+        for key in [key for key, at in alerted.items() if now.timestamp() - at >= _REALERT.total_seconds()]:
+            del alerted[key]
+        if (
+            new := {f"{kind} {subject}".strip() for subject in subjects if subject not in standing}
+            - alerted.keys()
+        ):
+            alerted.update(dict.fromkeys(new, now.timestamp()))
             name = hashlib.sha256(f"{kind} {now}".encode()).hexdigest()[:32]
             severity, model = KINDS[HEALTH].severity, self.status.model
             self.alerts.append(

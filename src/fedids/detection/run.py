@@ -1,28 +1,31 @@
 """Detection from end to end: over logs that are complete, or following live ones."""
 
-import logging
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from fedids.core.text import printable
+from fedids.core.errors import FedidsError
 from fedids.detection.engine import AddressLookup, Engine
+from fedids.detection.exporter_health import ExporterHealth
 from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
-from fedids.detection.ingest.following import Feed, due, inputs_of
+from fedids.detection.ingest.following import Feed, inputs_of
 from fedids.detection.ingest.reading import Group, lookups_in, reading_options_for, unread
+from fedids.detection.live import LiveInputs
 from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
 from fedids.detection.settings import Settings, settings_from
 from fedids.detection.store import Store
-from fedids.flows import Flows, ReadOptions, Tally, raise_if_damaged
+from fedids.flows import ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths
+from fedids.listening.listener import Listener
+from fedids.listening.ports import Exporters, is_url, ports_in
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.outputs.delivery import Dispatcher
@@ -30,9 +33,8 @@ from fedids.outputs.response.enforcing import refreshing
 from fedids.outputs.response.responder import Responder
 from fedids.outputs.sinks.sink import Destination
 
-_LOG = logging.getLogger("fedids")
-# Seconds between looks at an idle log, reviews of health, and prunings of old incidents.
-_POLL, _REVIEW, _PRUNE = 0.2, 10.0, 3600.0
+# Seconds between prunings of old incidents.
+_PRUNE = 3600.0
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def detect(
     an error only once the alerts are sent, and with `options.salvage` it is just listed in the tally.
     A `state` remembers `home` and the `settings`, for a later run that gives none.
     """
+    if ports := ports_in([paths] if isinstance(paths, Path | str) else paths):
+        raise FedidsError(f"{ports[0]} never ends, so give it to `follow`, and not to `detect`")
     model = load_model(model) if isinstance(model, Path | str) else model
     settings = None if settings is None else settings_from(settings)
     dispatcher = None if to is None else Dispatcher.to(to, format)
@@ -130,14 +134,21 @@ def follow(
     metrics: str | None = None,
     silence: float = 900.0,
     responder: Callable[[Path], Responder] | None = None,
+    exporters: Sequence[str] = (),
 ) -> Status:
-    """Detect on live logs until `stop` is set. `silence` is the seconds without a flow that give an alert."""
+    """Detect on live logs and routers' datagrams until `stop` is set.
+
+    A path may be a port, such as "netflow://:2055" or "sflow://:6343". `exporters` lists the routers that may
+    send to it, each as ADDRESS[/BITS][=RATE]. `silence` is the seconds without a flow that give an alert.
+    """
     settings = None if settings is None else settings_from(settings)
     watch, dispatcher = ModelWatch(Path(model)) if model else None, Dispatcher.to(to, format)
     first_model = watch.model if watch else None
-    options, inputs = reading_options_for(first_model, options), inputs_of(paths)
+    options, listed = reading_options_for(first_model, options), Exporters(exporters)
+    ports, inputs = ports_in(paths, listed), inputs_of([path for path in paths if not is_url(path)])
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
+        listeners = [stack.enter_context(closing(Listener(port, listed, options))) for port in ports]
         engine = Engine(first_model, store, watchlist, state is not None, home, settings)
         engine.health.clear("model")
         own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]
@@ -152,61 +163,22 @@ def follow(
         if responder and state:
             stack.enter_context(refreshing(partial(responder, store.folder)))
         store.hasten()
-        _LOG.info("following %s", ", ".join(feed.name for feed in feeds))
+        routers = ExporterHealth(engine.health, listed if ports else None, silence)
+        live = LiveInputs(engine, feeds, listeners, routers, silence)
         with dispatcher.in_background(store.folder) as delivery:
-            started = pruned = time.monotonic()
-            reviewed = started - _REVIEW
-            while not (stop.is_set() or delivery.done() or all(feed.ended for feed in feeds)):
+            pruned = time.monotonic()
+            while not (stop.is_set() or delivery.done() or live.ended):
                 if watch:
                     watch.refresh(engine)
-                engine.status.lag = max(feed.lag for feed in feeds)
-                _take(engine, {feed: feed.poll() for feed in due(feeds)})
-                now = time.monotonic()
-                if now - reviewed >= min(_REVIEW, silence / 2):
-                    _review(engine, feeds, silence, started)
-                    reviewed = now
-                if now - pruned >= _PRUNE:
+                live.poll()
+                if time.monotonic() - pruned >= _PRUNE:
                     store.prune()
-                    pruned = now
-                stop.wait(0 if any(feed.more for feed in feeds) else _POLL)
-            _take(engine, {feed: feed.flush() for feed in feeds})
-            _review(engine, feeds, silence, started)
+                    pruned = time.monotonic()
+                live.pause(stop)
+            live.finish()
         delivery.result()
         dispatcher.deliver(store)
         return store.status()
-
-
-def _take(engine: Engine, arrived: Mapping[Feed, Sequence[Flows]]) -> None:
-    """A health alert is recorded together with the position, so a crash cannot hide a loss."""
-    feeds = [feed for feed, batches in arrived.items() if batches or feed.unsaved or feed.losses]
-    for feed in feeds:
-        for cause in feed.losses:
-            _LOG.warning("%s", printable(cause))
-        if feed.losses:
-            engine.health.report_losses(feed.losses)
-            feed.losses.clear()
-        engine.health.count_records(feed.name, feed.take_tally())
-
-    def save_positions() -> None:
-        for feed in feeds:
-            feed.save()
-
-    if feeds:
-        engine.process([flows for feed in feeds for flows in arrived[feed]], save_positions)
-
-
-def _review(engine: Engine, feeds: Sequence[Feed], silence: float, started: float) -> None:
-    expected = [feed for feed in feeds if not feed.optional]
-    if silent := [feed.name for feed in expected if time.monotonic() - feed.last_flow >= silence]:
-        message = (
-            f"No usable flow has come from {', '.join(silent)} for {silence:g} seconds. Check the sensor."
-        )
-        engine.health.report("silent", message)
-    elif all(feed.last_flow > started for feed in expected):
-        engine.health.clear("silent")
-    engine.status.lag = max(feed.lag for feed in feeds)
-    engine.review()
-    engine.commit()
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """Prometheus metrics, read from the state folder at each scrape."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
+from fedids.detection.exporter_health import EXPORTER_PROBLEMS
+from fedids.detection.health import EXPORTER_COUNTS
 from fedids.detection.store import Store
 from fedids.outputs.listening import listen
 
@@ -17,6 +19,11 @@ _COUNTERS = {
     "flows_suppressed": "Flagged flows that a suppression matched",
     "summaries_dropped": "Summaries of traffic that were dropped to stay within the memory limit",
     "incidents": "Incidents opened",
+    "datagrams_unlisted": "Datagrams that were dropped because their sender is no listed exporter",
+}
+_EXPORTER_GAUGES = {
+    "last_heard": "The Unix time of an exporter's latest sound datagram, or 0",
+    "clock_error": "How far an exporter's clock is ahead of this machine's",
 }
 _PROBLEMS = (
     "silent",
@@ -29,6 +36,7 @@ _PROBLEMS = (
     "clock",
     "plug-in",
     "delivery",
+    *EXPORTER_PROBLEMS,
 )
 
 
@@ -57,7 +65,21 @@ class _Collector:
         for kind in _PROBLEMS:
             problems.add_metric([kind], kind in status.problems)
         yield problems
+        yield from _of_exporters(status.exporters)
         yield InfoMetricFamily("fedids_model", "The model in use", {"sha256": status.model})
+
+
+def _of_exporters(exporters: Mapping[str, Mapping[str, float]]) -> Iterator[Metric]:
+    families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {
+        name: CounterMetricFamily(f"fedids_exporter_{name}", meaning, labels=["exporter"])
+        for name, meaning in EXPORTER_COUNTS.items()
+    }
+    for name, meaning in _EXPORTER_GAUGES.items():
+        families[name] = GaugeMetricFamily(f"fedids_exporter_{name}_seconds", meaning, labels=["exporter"])
+    for name, family in families.items():
+        for exporter, figures in exporters.items():
+            family.add_metric([exporter], figures[name])
+        yield family
 
 
 def serving_metrics(address: str, folder: Path) -> AbstractContextManager[int]:

@@ -5,14 +5,20 @@ from functools import partial
 from pathlib import Path
 
 from fedids.deployment.contents import holdings_in
-from fedids.deployment.doctor import detector, logs, machine
+from fedids.deployment.doctor import detector, logs, machine, routers
 from fedids.deployment.doctor.results import Check, Result, run
 from fedids.deployment.folders import role_of
 from fedids.flows import ReadOptions
+from fedids.listening.ports import is_url
 
 
-def examine(folder: Path, paths: Sequence[Path] = (), options: ReadOptions | None = None) -> list[Result]:
-    """`paths` are logs that a detector is to read. With them, `folder` need not exist yet."""
+def examine(
+    folder: Path,
+    paths: Sequence[Path | str] = (),
+    options: ReadOptions | None = None,
+    exporters: Sequence[str] = (),
+) -> list[Result]:
+    """`paths` are logs or ports that a detector is to read. With them, `folder` need not exist yet."""
     unused = bool(paths) and (not folder.exists() or (folder.is_dir() and not any(folder.iterdir())))
     results = []
     for held in [folder] if unused else holdings_in(folder):
@@ -27,6 +33,9 @@ def examine(folder: Path, paths: Sequence[Path] = (), options: ReadOptions | Non
         else:
             checks["detector"] = partial(detector.check_state, held)
         results += run(held, checks)
-    if paths:
-        results += run(folder, {"logs": partial(logs.check_logs, paths, options or ReadOptions())})
-    return results
+    files = [Path(path) for path in paths if not is_url(path)]
+    checks = {
+        "logs": partial(logs.check_logs, files, options or ReadOptions()),
+        "routers": partial(routers.check_ports, paths, exporters, folder),
+    }
+    return results + run(folder, checks)

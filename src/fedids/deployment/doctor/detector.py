@@ -9,6 +9,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.deployment.doctor.machine import check_clock
 from fedids.deployment.doctor.results import Said
+from fedids.detection.health import EXPORTER_COUNTS
 from fedids.detection.lock import is_running
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
 
@@ -39,6 +40,13 @@ def check_state(state: Path) -> Said:
         "ok",
         f"sound, with {status.rows_read:,} records read, and {'' if running else 'not '}running",
     )
+    for name, figures in status.exporters.items():
+        counts = ", ".join(f"{key.replace('_', ' ')} {figures[key]:,}" for key in EXPORTER_COUNTS)
+        yield (
+            ("ok", f"exporter {name}: {counts}")
+            if figures["records"]
+            else ("note", f"exporter {name} has sent no record: {counts}")
+        )
     for kind, text in status.problems.items():
         yield (
             "problem",

@@ -37,6 +37,7 @@ def checks_of(folder: Path) -> dict[str, Check]:
     checks = {"settings": _settings, "packages": _packages, "keys": _keys, "certificates": _certificates}
     if _has_logs(folder):
         checks |= {"logs": site.check_data, "privacy": site.check_privacy, "model": site.check_model}
+        checks["routers"] = site.check_routers
         checks["detector"] = lambda folder: detector.check_state(folder / STATE_FOLDER)
     elif role_of(folder) != "site":
         checks["ledger"] = _ledger

@@ -5,10 +5,10 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.settings import read_settings
-from fedids.deployment.doctor import logs
+from fedids.deployment.doctor import logs, routers
 from fedids.deployment.doctor.results import Said
 from fedids.deployment.enrolment import genesis_of
-from fedids.deployment.folders import settings_file
+from fedids.deployment.folders import STATE_FOLDER, settings_file
 from fedids.deployment.joining import check_keepers
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.settings import DataSettings, SiteSettings
@@ -16,6 +16,7 @@ from fedids.detection.ingest.addresses import Home
 from fedids.features.inventory import Inventory
 from fedids.federation.site_state import last_plan, privacy_spent
 from fedids.labelling.labels import refuse_under_privacy
+from fedids.listening.ports import is_url
 from fedids.models.file import load_model
 
 _SPENT = 0.99
@@ -48,11 +49,17 @@ def check_data(folder: Path) -> Said:
             continue
         samples += [found] if pattern in data.paths else []
         yield from logs.judge(pattern, found)
-    followed = [folder / Path(path).expanduser() for path in settings.detector.paths]
+    followed = [folder / Path(path).expanduser() for path in settings.detector.paths if not is_url(path)]
     if settings.detector.enabled and not settings.detector.options:  # which may say how to read them
         yield from logs.check_logs(followed, options)
     if samples:
         yield from _labels(data, samples)
+
+
+def check_routers(folder: Path) -> Said:
+    detector = _read(folder).detector
+    if detector.enabled:
+        yield from routers.check_ports(detector.paths, detector.exporters, folder / STATE_FOLDER)
 
 
 def _labels(data: DataSettings, samples: list[Inventory]) -> Said:

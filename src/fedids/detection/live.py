@@ -1,0 +1,107 @@
+"""Followed logs and routers' datagrams through the engine as they arrive, with the health of each input."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from multiprocessing.connection import wait
+
+from fedids.core.text import printable
+from fedids.detection.engine import Engine
+from fedids.detection.exporter_health import ExporterHealth
+from fedids.detection.ingest.following import Feed, due
+from fedids.detection.wording import listed
+from fedids.flows import Flows
+from fedids.listening.listener import Listener
+
+_LOG = logging.getLogger("fedids")
+# Seconds between looks at an idle log, and between reviews of health.
+_POLL, _REVIEW = 0.2, 10.0
+
+
+class LiveInputs:
+    """`silence` is the seconds without a flow that give an alert."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        feeds: Sequence[Feed],
+        listeners: Sequence[Listener],
+        exporters: ExporterHealth,
+        silence: float,
+    ) -> None:
+        self._engine, self._feeds, self._listeners = engine, feeds, listeners
+        self._exporters, self._silence = exporters, silence
+        self._started = time.monotonic()
+        self._reviewed = self._started - _REVIEW
+        for verb, inputs in (("following", feeds), ("listening on", listeners)):
+            if inputs:
+                _LOG.info("%s %s", verb, ", ".join(one.name for one in inputs))
+
+    @property
+    def ended(self) -> bool:
+        return not self._listeners and all(feed.ended for feed in self._feeds)
+
+    def poll(self) -> None:
+        heard = [flows for listener in self._listeners for flows in listener.poll()]
+        self._take({feed: feed.poll() for feed in due(self._feeds)}, heard)
+        if time.monotonic() - self._reviewed >= min(_REVIEW, self._silence / 2):
+            self._review()
+
+    def pause(self, stop: threading.Event) -> None:
+        """Wait until there may be more to poll. A batch of datagrams ends the wait at once."""
+        if any(feed.more for feed in self._feeds):
+            return
+        if connections := [one.connection for one in self._listeners if one.connection]:
+            wait(connections, _POLL)
+        else:
+            stop.wait(_POLL)
+
+    def finish(self) -> None:
+        """Take in the datagrams that have arrived, and the records that still wait for others."""
+        for listener in self._listeners:
+            listener.stop()
+        for listener in self._listeners:
+            while listener.connection:
+                self._take({}, listener.poll(_POLL))
+        heard = [flows for listener in self._listeners for flows in listener.flush()]
+        self._take({feed: feed.flush() for feed in self._feeds}, heard)
+        self._review()
+
+    def _take(self, arrived: Mapping[Feed, Sequence[Flows]], heard: Sequence[Flows]) -> None:
+        """A health alert is recorded together with the position, so a crash cannot hide a loss."""
+        engine = self._engine
+        engine.status.lag = max([feed.lag for feed in self._feeds] + [one.lag for one in self._listeners])
+        feeds = [feed for feed, batches in arrived.items() if batches or feed.unsaved or feed.losses]
+        for feed in feeds:
+            for cause in feed.losses:
+                _LOG.warning("%s", printable(cause))
+            if feed.losses:
+                engine.health.report_losses(feed.losses)
+                feed.losses.clear()
+            engine.health.count_records(feed.name, feed.take_tally())
+        for listener in self._listeners:
+            while listener.reports:
+                self._exporters.count(listener.name, listener.reports.pop(0))
+
+        def save_positions() -> None:
+            for feed in feeds:
+                feed.save()
+
+        if feeds or heard or engine.health.alerts:
+            engine.process([*(flows for feed in feeds for flows in arrived[feed]), *heard], save_positions)
+
+    def _review(self) -> None:
+        now, health = time.monotonic(), self._engine.health
+        expected = {feed.name: feed.last_flow for feed in self._feeds if not feed.optional}
+        expected |= {listener.name: listener.last_flow for listener in self._listeners}
+        expected |= self._exporters.last_heard
+        if silent := [name for name, last in expected.items() if now - last >= self._silence]:
+            message = f"No usable flow has come from {listed(silent)} for {self._silence:g} seconds."
+            health.report("silent", f"{message} Check the sensor.", silent)
+        elif all(last > self._started for last in expected.values()):
+            health.clear("silent")
+        self._exporters.review()
+        self._engine.review()
+        self._engine.commit()
+        self._reviewed = now

@@ -1,0 +1,191 @@
+"""The datagrams that wait for the collector, and the counts of what became of each exporter's."""
+
+import json
+import struct
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NamedTuple, Self
+
+from fedids.listening.datagrams import SFLOW, WRONG_LENGTH, Datagram, Malformed, read_header
+from fedids.listening.ports import Exporters, plain_address
+from fedids.listening.streams import Stream
+from fedids.listening.templates import Templates
+
+# The most exporters, streams and templates together, in all and of one exporter.
+_MOST_ENTRIES, _MOST_OF_AN_EXPORTER = 8192, 512
+# The bytes that Python takes for a waiting datagram, beside its content.
+_OVERHEAD = 500
+
+
+@dataclass
+class Counts:
+    """What one exporter has sent since the last report."""
+
+    datagrams: int = 0
+    """Those that were sound."""
+    records: int = 0
+    lost: float = 0
+    """Records that never arrived, going by the sequence numbers."""
+    dropped: int = 0
+    """Records that arrived while the backlog was full, or that the collector had when it failed."""
+    without_template: int = 0
+    """Datagrams with records whose template has not come yet."""
+    malformed: dict[str, int] = field(default_factory=dict)
+    """Datagrams that were skipped, by cause."""
+    clock_error: float = 0
+    """The seconds by which its clock is ahead. They have been taken off its times."""
+
+
+class Origin(NamedTuple):
+    """What the collector's text does not say of a datagram."""
+
+    exporter: str
+    arrived: float
+    correction: float
+    """The seconds to add to its times."""
+    exported: int | None
+    uptime: int | None
+    records: int
+
+
+@dataclass
+class Report:
+    """What a receiver tells its listener with each batch."""
+
+    exporters: dict[str, Counts] = field(default_factory=lambda: defaultdict(Counts))
+    unlisted: int = 0
+    """Datagrams from senders that are not listed. `last_unlisted` is the latest such sender."""
+    last_unlisted: str = ""
+    datagrams: list[Origin] = field(default_factory=list)
+    """Those of the batch. The collector was given them with the sequence numbers 1, 2, 3 and so on."""
+    failure: str = ""
+    """What went wrong with the collector or the receiver."""
+
+    def to_json(self) -> bytes:
+        return json.dumps(self, default=vars).encode()
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        fields = json.loads(text)
+        fields["exporters"] = {name: Counts(**own) for name, own in fields["exporters"].items()}
+        fields["datagrams"] = list(map(Origin._make, fields["datagrams"]))
+        return cls(**fields)
+
+    def drop_batch(self, failure: str) -> None:
+        for datagram in self.datagrams:
+            self.exporters[datagram.exporter].dropped += datagram.records
+        self.datagrams, self.failure = [], failure
+
+
+class Backlog:
+    """A queue of up to `most_bytes`. Its caller keeps two threads from using it at once."""
+
+    def __init__(self, is_sflow: bool, exporters: Exporters, most_bytes: int) -> None:
+        self._is_sflow, self._exporters, self._room = is_sflow, exporters, most_bytes
+        self._waiting: deque[tuple[Datagram, Stream, Origin]] = deque()
+        self._streams: dict[str, dict[tuple[int, int], Stream]] = defaultdict(dict)
+        # Some routers announce their sampling rate in one domain, for all the others.
+        self._rates_of: dict[str, Templates] = {}
+        self._entries, self._all_entries = Counter[str](), 0
+        self._unannounced: dict[Stream, str] = {}
+        self._report = Report()
+        self.records = 0
+        """How many records wait."""
+
+    def __len__(self) -> int:
+        return len(self._waiting)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._waiting or self._report.exporters or self._report.unlisted)
+
+    def add(self, content: bytes, sender: str, source_port: int, arrived: float) -> None:
+        exporter = sender if sender in self._entries else plain_address(sender)
+        if exporter not in self._entries and not self._accept(exporter):
+            self._report.unlisted += 1
+            self._report.last_unlisted = exporter
+            return
+        counts = self._report.exporters[exporter]
+        try:
+            datagram, stream = self._read(content, exporter)
+        except (Malformed, struct.error) as error:
+            cause = str(error) if isinstance(error, Malformed) else WRONG_LENGTH
+            counts.malformed[cause] = counts.malformed.get(cause, 0) + 1
+            return
+        stream.set_clock(datagram, arrived)
+        counts.datagrams += 1
+        counts.records += datagram.records
+        counts.lost += stream.missed_before(datagram, source_port)
+        counts.without_template += datagram.lacks_template
+        counts.clock_error = -stream.correction
+        if (size := len(datagram.content) + _OVERHEAD) > self._room:
+            counts.dropped += datagram.records
+            if datagram.announces:
+                self._unannounced[stream] = exporter
+        elif datagram.records or datagram.announces:
+            times = arrived, stream.correction, datagram.exported, datagram.uptime
+            self._waiting.append((datagram, stream, Origin(exporter, *times, datagram.records)))
+            self._room, self.records = self._room - size, self.records + datagram.records
+
+    def take(self, most_records: int) -> tuple[Report, list[tuple[int, bytes]]]:
+        """The counts since the last call, and the oldest datagrams as `Collector.decode` takes them."""
+        report, self._report = self._report, Report()
+        batch = [
+            (stream.sender, datagram)
+            for stream, exporter in self._unannounced.items()
+            for templates in self._needed_by(stream, exporter)
+            for datagram in templates.announcements()
+        ]
+        self._unannounced.clear()
+        while self._waiting and most_records > 0:
+            datagram, stream, origin = self._waiting.popleft()
+            report.datagrams.append(origin)
+            batch.append((stream.sender, datagram.renumbered(len(report.datagrams))))
+            self._room += len(datagram.content) + _OVERHEAD
+            self.records -= datagram.records
+            most_records -= datagram.records or 1
+        return report, batch
+
+    def announce_again(self) -> None:
+        """Begin the next batch with every known template, for a collector that has just started."""
+        self._unannounced = {
+            stream: exporter for exporter, streams in self._streams.items() for stream in streams.values()
+        }
+
+    def _needed_by(self, stream: Stream, exporter: str) -> list[Templates]:
+        if not stream.templates:
+            return []
+        shared = None if stream.templates.rates else self._rates_of.get(exporter)
+        return [shared, stream.templates] if shared else [stream.templates]
+
+    def _accept(self, exporter: str) -> bool:
+        if self._all_entries >= _MOST_ENTRIES or self._exporters.rate_of(exporter) is None:
+            return False
+        self._reserve(exporter)
+        return True
+
+    def _reserve(self, exporter: str) -> None:
+        if self._all_entries >= _MOST_ENTRIES or self._entries[exporter] >= _MOST_OF_AN_EXPORTER:
+            raise Malformed("datagram with a template or domain too many")
+        self._entries[exporter] += 1
+        self._all_entries += 1
+
+    def _read(self, content: bytes, exporter: str) -> tuple[Datagram, Stream]:
+        datagram = read_header(content)
+        if (datagram.version == SFLOW) != self._is_sflow:
+            raise Malformed("NetFlow on an sFlow port" if self._is_sflow else "sFlow on a NetFlow port")
+        streams, key = self._streams[exporter], (datagram.version, datagram.domain)
+        if (stream := streams.get(key)) is None:
+            self._reserve(exporter)
+            stream = streams[key] = Stream(self._all_entries, key[0], partial(self._reserve, exporter))
+            if exporter in self._rates_of:
+                self._unannounced[stream] = exporter
+        if stream.templates:
+            stream.templates.apply(datagram)
+            if datagram.options and stream.templates.rates:
+                self._rates_of[exporter] = stream.templates
+                for other in streams.values():
+                    if other.templates and not other.templates.rates:
+                        self._unannounced[other] = exporter
+        return datagram, stream

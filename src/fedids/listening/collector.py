@@ -1,0 +1,179 @@
+"""pmacct as a child process: datagrams in, and their records out as CSV.
+
+It opens no port. It reads the datagrams from a pipe as a packet capture, so it loses none, and it ends when
+the pipe does. Its memory plugin is emptied after each batch, because its other plugins write once a second at
+most, which is too seldom for a flood.
+"""
+
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import starmap
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+from fedids.core.text import how_it_ended
+from fedids.listening.datagrams import MOST_RECORDS, flow_sample, sflow_datagram
+from fedids.listening.templates import REVERSE_BYTES, REVERSE_FLAGS, REVERSE_PACKETS
+
+_FIELDS = "src_host,dst_host,src_port,dst_port,proto,tcpflags,sampling_rate,export_proto_seqno,flows"
+_NETFLOW_FIELDS = "timestamp_start,timestamp_end,post_nat_dst_host,post_nat_dst_port,in_iface"
+# What pmacct has no name for, by information element or place in the packet. `raw` takes any length.
+_MORE_OF_NETFLOW = {
+    "first_uptime": "field_type=22 len=4 semantics=u_int",
+    "last_uptime": "field_type=21 len=4 semantics=u_int",
+    "icmp": "field_type=32 len=2 semantics=u_int",
+    "direction": "field_type=61 len=1 semantics=u_int",
+    "icmp_type": "field_type=176 len=1 semantics=u_int",
+    "reverse_bytes": f"field_type={REVERSE_BYTES} len=8 semantics=raw",
+    "reverse_packets": f"field_type={REVERSE_PACKETS} len=8 semantics=raw",
+    "reverse_flags": f"field_type={REVERSE_FLAGS} len=2 semantics=raw",
+}
+_MORE_OF_SFLOW = {"icmp": "packet_ptr=l4:1+0 packet_ptr=l4:58+0 len=2 semantics=u_int"}
+_SETTINGS = """\
+pcap_savefile: -
+plugins: memory
+aggregate: {fields}
+aggregate_primitives: fields
+imt_path: socket
+imt_buckets: 8191
+imt_mem_pools_number: 0
+imt_mem_pools_size: 1048576
+plugin_buffer_size: {buffer_bytes}
+plugin_pipe_size: {queue_bytes}
+nfacctd_disable_opt_scope_check: true
+"""
+# pmacct hands records to its plugin only in full buffers, so each batch ends with a buffer of filler.
+_BUFFER_BYTES = 1 << 18
+# A record takes 340 to 540 bytes of a buffer in pmacct 1.7.7.
+_LEAST_RECORD_BYTES, _MOST_RECORD_BYTES = 300, 700
+_FILLER_RECORDS = _BUFFER_BYTES // _LEAST_RECORD_BYTES
+_TIMEOUT, _LONGEST_LOG = 20.0, 1 << 16
+_CAPTURE_HEADER = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 17, 101)  # of raw IP packets
+_PACKET_HEADER, _IP_AND_UDP = struct.Struct("=8xII"), struct.Struct("!BxH4xBB2xIIHHH2x")
+_LOOPBACK = 0x7F000001
+
+
+class CollectorFailed(Exception):
+    pass
+
+
+def find_programs(is_sflow: bool) -> tuple[str, str]:
+    """The paths of pmacct's daemon and client. A user's PATH often lacks the daemon's folder."""
+    name, client = "sfacctd" if is_sflow else "nfacctd", shutil.which("pmacct")
+    daemon = client and (shutil.which(name) or shutil.which(name, path=Path(client).parents[1] / "sbin"))
+    if not (client and daemon):
+        raise FedidsError(
+            f"listening to routers needs pmacct, whose {name} decodes their datagrams. Install it: "
+            "apt install pmacct"
+        )
+    return str(Path(daemon).absolute()), str(Path(client).absolute())
+
+
+class Collector:
+    """One run of the daemon, in a private `folder`, for batches of up to `most_records`."""
+
+    def __init__(self, is_sflow: bool, folder: Path, most_records: int) -> None:
+        daemon, self._client = find_programs(is_sflow)
+        self._is_sflow, self._folder = is_sflow, folder
+        more = _MORE_OF_SFLOW if is_sflow else _MORE_OF_NETFLOW
+        (folder / "fields").write_text("".join(f"name={name} {how}\n" for name, how in more.items()))
+        settings = _SETTINGS.format(
+            fields=",".join([_FIELDS, *([] if is_sflow else [_NETFLOW_FIELDS]), *more]),
+            buffer_bytes=_BUFFER_BYTES,
+            queue_bytes=(most_records + MOST_RECORDS + 2 * _FILLER_RECORDS) * _MOST_RECORD_BYTES,
+        )
+        (folder / "settings").write_text(settings)
+        (folder / "log").write_bytes(b"")
+        with (folder / "log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [daemon, "-f", "settings"],
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                process_group=0,
+            )
+        self._write(_CAPTURE_HEADER)
+
+    def close(self) -> None:
+        self._kill()
+        self._process.communicate()
+
+    def check(self) -> None:
+        """Raise `CollectorFailed` if the daemon has ended."""
+        log = self._folder / "log"
+        if (status := self._process.poll()) is not None:
+            errors = [line for line in log.read_text(errors="replace").splitlines() if "ERROR" in line]
+            raise CollectorFailed(how_it_ended(status) + (f" ({errors[-1][:200]})" if errors else ""))
+        if log.stat().st_size > _LONGEST_LOG:
+            os.truncate(log, 0)
+
+    def decode(self, datagrams: Iterable[tuple[int, bytes]]) -> bytes:
+        """The datagrams' records under a header, in no order, with filler whose sequence number is 0.
+
+        Each datagram follows a number from 1 up for its sender, whose templates and options apply to it.
+        """
+        ends = os.urandom(8)
+        marker = f"{socket.inet_ntoa(ends[:4])},{socket.inet_ntoa(ends[4:])},".encode()
+        filler = _sflow_filler(ends) if self._is_sflow else _netflow_filler(ends)
+        fill = _packet(0, filler) * (1 + _FILLER_RECORDS // 30)
+        watchdog = threading.Timer(_TIMEOUT, self._kill)
+        watchdog.start()
+        try:
+            self._write(b"".join([*starmap(_packet, datagrams), fill]))
+            parts: list[bytes] = []
+            while not (parts and marker in parts[-1]):
+                if len(parts) % 10 == 9:  # another release of pmacct may fit more records in a buffer
+                    self._write(fill)
+                time.sleep(0.01)
+                self.check()
+                if b"SRC_IP," in (text := self._take()):
+                    parts.append(text.partition(b"\n")[2] if parts else text)
+            return b"".join(parts)
+        finally:
+            watchdog.cancel()
+
+    def _write(self, capture: bytes) -> None:
+        assert self._process.stdin
+        with suppress(BrokenPipeError):  # `check` tells why
+            self._process.stdin.write(capture)
+            self._process.stdin.flush()
+
+    def _take(self) -> bytes:
+        """Empty the plugin's table. The options ask for times and protocols as numbers."""
+        command = [self._client, "-p", "socket", "-s", "-e", "-O", "csv", "-I", "-u"]
+        done = subprocess.run(command, cwd=self._folder, capture_output=True, check=False)
+        return done.stdout[: done.stdout.rfind(b"\n") + 1]
+
+    def _kill(self) -> None:
+        with suppress(ProcessLookupError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def _packet(sender: int, datagram: bytes) -> bytes:
+    size = _IP_AND_UDP.size + len(datagram)
+    headers = _IP_AND_UDP.pack(
+        0x45, size, 64, socket.IPPROTO_UDP, _LOOPBACK + sender, _LOOPBACK, 1, 1, size - 20
+    )
+    return _PACKET_HEADER.pack(size, size) + headers + datagram
+
+
+def _netflow_filler(ends: bytes) -> bytes:
+    """Thirty NetFlow 5 records of one packet between these two addresses."""
+    record = ends + struct.pack("!8xII24x", 1, 1)
+    return struct.pack("!HH20x", 5, 30) + 30 * record
+
+
+def _sflow_filler(ends: bytes) -> bytes:
+    """Thirty samples of an Ethernet frame between these two addresses."""
+    frame = struct.pack("!12xHBxH5xB2x", 0x800, 0x45, 20, 255) + ends + bytes(2)
+    record = struct.pack("!6I", 1, 16 + len(frame), 1, 64, 4, len(frame)) + frame
+    return sflow_datagram(30 * [flow_sample(1, record)])

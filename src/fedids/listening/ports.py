@@ -1,0 +1,137 @@
+"""Where to listen, and which senders to accept."""
+
+import errno
+import ipaddress
+import re
+import socket
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from fedids.core.addresses import IPV4, number_of
+from fedids.core.errors import FedidsError
+
+# The kernel grants no more than net.core.rmem_max of this.
+SOCKET_BYTES = 8 << 20
+
+_USUAL_PORTS = {"netflow": 2055, "ipfix": 4739, "sflow": 6343}
+# A `Path` has merged the two slashes.
+_URL = re.compile(rf"(?is)({'|'.join(_USUAL_PORTS)}):(?://?|$)(.*)")
+
+
+def is_url(source: Path | str) -> bool:
+    return bool(_URL.match(str(source)))
+
+
+class Exporters:
+    """The senders that are accepted, each written as ADDRESS[/BITS][=RATE]. An empty list accepts all."""
+
+    def __init__(self, texts: Sequence[str] = ()) -> None:
+        self.texts = list(texts)
+        self.addresses: list[str] = []
+        """The exporters that are listed by their own address."""
+        self._rates: dict[int, dict[int, int]] = {} if texts else {128: {0: 1}}
+        for text in texts:
+            written, has_rate, rate = text.partition("=")
+            try:
+                network = ipaddress.ip_network(written.strip(), strict=False)
+                first = number_of(str(network.network_address))
+                if has_rate and not 1 <= int(rate) < 2**32:
+                    raise ValueError(rate)
+            except (ValueError, OSError):
+                raise FedidsError(
+                    f"{text!r} is no exporter. Write an address or a network, and perhaps its sampling rate: "
+                    "192.0.2.1, 192.0.2.0/28 or 192.0.2.1=1000"
+                ) from None
+            host_bits = network.max_prefixlen - network.prefixlen
+            self._rates.setdefault(host_bits, {})[first >> host_bits] = int(rate or 1)
+            if not host_bits:
+                self.addresses.append(plain_address(str(network.network_address)))
+        self._rates = dict(sorted(self._rates.items()))
+
+    def rate_of(self, address: str) -> int | None:
+        """The sampling rate of the narrowest entry that holds the address, or None if it is not listed."""
+        number = number_of(address)
+        for host_bits, rates in self._rates.items():
+            if rate := rates.get(number >> host_bits):
+                return rate
+        return None
+
+
+def plain_address(address: str) -> str:
+    """An address without its zone, and one that is IPv4 inside IPv6 as IPv4."""
+    if ":" not in address:
+        return address
+    address = address.partition("%")[0]
+    number = number_of(address)
+    return str(ipaddress.IPv4Address(number - IPV4)) if number >> 32 == IPV4 >> 32 else address
+
+
+@dataclass(frozen=True)
+class Port:
+    """A UDP port. The schemes `netflow` and `ipfix` both take NetFlow 5, NetFlow 9 and IPFIX."""
+
+    scheme: str
+    host: str
+    number: int
+
+    @classmethod
+    def parse(cls, url: Path | str) -> Self:
+        match = _URL.match(str(url))
+        assert match
+        scheme, rest = match[1].lower(), match[2].removesuffix("/")
+        with suppress(ValueError):
+            parts = urlsplit(f"//:{rest}" if rest.isdigit() else f"//{rest}")
+            if parts.port != 0 and not re.search(r"[/?#@\s]", rest):
+                return cls(scheme, parts.hostname or "127.0.0.1", parts.port or _USUAL_PORTS[scheme])
+        raise FedidsError(
+            f"{url} is no place to listen. Write {scheme}://HOST:PORT, with an IPv6 address in brackets."
+        )
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{self.scheme}://{host}:{self.number}"
+
+    @property
+    def is_sflow(self) -> bool:
+        return self.scheme == "sflow"
+
+    def resolve(self, exporters: Exporters) -> tuple[socket.AddressFamily, str]:
+        """The address to bind. One that other machines can reach is refused without a list of exporters."""
+        try:
+            family, *_, (address, *_) = min(socket.getaddrinfo(self.host, None, type=socket.SOCK_DGRAM))
+        except (OSError, UnicodeError):
+            raise FedidsError(f"cannot listen on {self}: the name {self.host} is unknown here.") from None
+        if not (exporters.texts or ipaddress.ip_address(plain_address(str(address))).is_loopback):
+            raise FedidsError(
+                f"other machines can reach {self}, so name the routers that may send to it: --exporter "
+                "ADDRESS for each, or `exporters` under [detector] in site.toml."
+            )
+        return family, str(address)
+
+    def bind(self, exporters: Exporters) -> socket.socket:
+        family, address = self.resolve(exporters)
+        bound = socket.socket(family, socket.SOCK_DGRAM)
+        with suppress(OSError):  # other systems than Linux refuse a size that they do not grant
+            bound.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, SOCKET_BYTES)
+        try:
+            bound.bind((address, self.number))
+        except OSError as error:
+            bound.close()
+            advice = "Name an address of this machine, and a port above 1023."
+            if error.errno == errno.EADDRINUSE:
+                advice = (
+                    f"Choose another port, or stop what has it: `ss -ulpn sport = {self.number}` shows that."
+                )
+            raise FedidsError(f"cannot listen on {self}: {error.strerror}. {advice}") from None
+        return bound
+
+
+def ports_in(sources: Iterable[Path | str], exporters: Exporters | None = None) -> list[Port]:
+    ports = list(dict.fromkeys(Port.parse(source) for source in sources if is_url(source)))
+    if exporters and exporters.texts and not ports:
+        raise FedidsError("exporters need a port to send to, such as netflow://HOST:2055")
+    return ports

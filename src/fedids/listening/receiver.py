@@ -1,0 +1,131 @@
+"""The process that reads one port, so that no pause of the detector lets the socket overflow.
+
+One thread moves datagrams from the socket to the backlog. The other has the collector decode them, and sends
+the listener a report and the collector's text for each batch. When the listener closes its end, or dies, the
+socket is closed at once, and the process ends after the last batch.
+"""
+
+import json
+import select
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from contextlib import closing
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+from fedids.listening.backlog import Backlog, Report
+from fedids.listening.collector import Collector, CollectorFailed
+from fedids.listening.ports import Exporters
+
+# Seconds between batches that are not full. Each batch has a fixed cost, here and in the detector.
+_INTERVAL = 0.2
+# Seconds between two starts of the collector, at least.
+_RESTART_PAUSE = 2.0
+# The most datagrams that are read before the listener's end is looked at again, and after it has closed.
+_BURST, _LAST_BURST = 256, 100_000
+
+
+class _Receiver:
+    def __init__(self, listener: Connection, is_sflow: bool, backlog: Backlog, batch_records: int) -> None:
+        self._listener, self._is_sflow, self._backlog = listener, is_sflow, backlog
+        self._batch_records, self._is_open = batch_records, True
+        self._changed = threading.Condition()
+
+    def receive(self, port: socket.socket) -> None:
+        port.setblocking(False)
+        try:
+            while (
+                self._listener.fileno()
+                not in select.select([port.fileno(), self._listener.fileno()], [], [])[0]
+            ):
+                if not self._read(port, _BURST):
+                    time.sleep(0.001)  # lets some gather, which costs less than waking for each
+            self._read(port, _LAST_BURST)
+        finally:
+            port.close()
+            with self._changed:
+                self._is_open = False
+                self._changed.notify()
+
+    def _read(self, port: socket.socket, most: int) -> bool:
+        """Whether more datagrams may be waiting."""
+        with self._changed:
+            try:
+                for _ in range(most):
+                    content, (sender, source_port, *_) = port.recvfrom(0xFFFF)
+                    self._backlog.add(content, sender, source_port, time.time())
+            except BlockingIOError:
+                return False
+            finally:
+                if self._backlog.records >= self._batch_records:
+                    self._changed.notify()
+        return True
+
+    def decode(self, folder: Path) -> None:
+        """Run collectors, one after another, until the port is closed and the backlog is empty."""
+        while True:
+            started = time.monotonic()
+            report = self._run_collector(folder)
+            if report is None:
+                return None
+            self._send(report, b"")
+            if not self._is_open:
+                with self._changed:
+                    rest = self._backlog.take(sys.maxsize)[0]
+                rest.drop_batch(report.failure)
+                return self._send(rest, b"")
+            time.sleep(max(0, started + _RESTART_PAUSE - time.monotonic()))
+            with self._changed:
+                self._backlog.announce_again()
+
+    def _run_collector(self, folder: Path) -> Report | None:
+        """If the collector fails, this gives the report of the batch that it was given."""
+        report, due = Report(), 0.0
+        try:
+            with closing(Collector(self._is_sflow, folder, self._batch_records)) as collector:
+                while self._is_open or self._backlog.has_news:
+                    with self._changed:
+                        self._changed.wait_for(self._is_urgent, due - time.monotonic())
+                        collector.check()
+                        due = time.monotonic() + _INTERVAL
+                        if not self._backlog.has_news:
+                            continue
+                        report, batch = self._backlog.take(self._batch_records)
+                    self._send(report, collector.decode(batch) if batch else b"")
+                    report = Report()
+        except CollectorFailed as error:
+            report.drop_batch(f"pmacct {error}")
+        except (FedidsError, OSError) as error:
+            report.drop_batch(f"pmacct could not be run ({error})")
+        return report if report.failure else None
+
+    def _is_urgent(self) -> bool:
+        return self._backlog.records >= self._batch_records or not self._is_open
+
+    def _send(self, report: Report, text: bytes) -> None:
+        try:
+            self._listener.send_bytes(report.to_json() + b"\n" + text)
+        except ConnectionError:
+            sys.exit()
+
+
+def main(
+    port: int, listener: int, is_sflow: bool, exporters: list[str], batch_records: int, backlog_bytes: int
+) -> None:
+    """`port` and `listener` are file descriptors."""
+    for number in (signal.SIGINT, signal.SIGTERM):  # the listener says when to stop
+        signal.signal(number, lambda *_: None)
+    backlog = Backlog(is_sflow, Exporters(exporters), backlog_bytes)
+    receiver = _Receiver(Connection(listener), is_sflow, backlog, batch_records)
+    threading.Thread(target=receiver.receive, args=[socket.socket(fileno=port)], daemon=True).start()
+    with tempfile.TemporaryDirectory(prefix="fedids-collector-") as folder:
+        receiver.decode(Path(folder))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,55 @@
+"""The datagrams of one version and domain from one exporter: the gaps between them, and their clock."""
+
+from collections.abc import Callable
+
+from fedids.listening.datagrams import IPFIX, NETFLOW9, SFLOW, Datagram
+from fedids.listening.templates import Templates
+
+# A longer jump of the sequence number is a restart of the exporter, and no loss.
+_LONGEST_GAP = 1 << 24
+_MOST_SESSIONS = 16
+# Seconds. A clock is corrected once it has been wrong by more than this, for half as long.
+_CLOCK_TOLERANCE = 5.0
+
+
+class Stream:
+    """The collector knows the stream by the number `sender`. `reserve` may refuse a new template."""
+
+    def __init__(self, sender: int, version: int, reserve: Callable[[], None]) -> None:
+        self.sender, self._version = sender, version
+        self.templates = Templates(version, reserve) if version in (NETFLOW9, IPFIX) else None
+        # By source port, the last datagram's sequence number and its records, if those are known.
+        self._sessions: dict[int, tuple[int, int | None]] = {}
+        self._datagrams = self._records = 0
+        self._skew = self._skew_since = 0.0
+        self.correction = 0.0
+        """The seconds to add to the exporter's times."""
+
+    def missed_before(self, datagram: Datagram, source_port: int) -> float:
+        """The records that the sequence numbers show to be missing. A late datagram takes its own back.
+
+        NetFlow 9 and sFlow number their datagrams and not their records, so for them this is an estimate.
+        """
+        records = None if datagram.lacks_template else datagram.records + datagram.options
+        self._datagrams, self._records = self._datagrams + 1, self._records + datagram.records
+        last, last_records = self._sessions.pop(source_port, (0, None))
+        self._sessions[source_port] = datagram.sequence, records
+        if len(self._sessions) > _MOST_SESSIONS:
+            del self._sessions[next(iter(self._sessions))]
+        step = (datagram.sequence - last + 2**31) % 2**32 - 2**31
+        if last_records is None or abs(step) > _LONGEST_GAP or datagram.sequence <= 1:
+            return 0
+        if self._version in (NETFLOW9, SFLOW):
+            return (step - 1) * self._records / self._datagrams
+        # Some exporters count a datagram's own records in its number.
+        return 0 if step == datagram.records else step - last_records
+
+    def set_clock(self, datagram: Datagram, arrived: float) -> None:
+        """Correct a clock that is steadily wrong. A replay's clock races, so its times stay as they are."""
+        if datagram.exported is None:
+            return
+        skew = arrived - datagram.exported
+        if abs(skew - self._skew) > _CLOCK_TOLERANCE or not self._skew_since:
+            self._skew, self._skew_since = skew, arrived
+        elif arrived - self._skew_since >= _CLOCK_TOLERANCE / 2:
+            self.correction = self._skew if abs(self._skew) > _CLOCK_TOLERANCE else 0.0

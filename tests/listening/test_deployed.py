@@ -1,0 +1,73 @@
+"""`fedids up`, its systemd unit and `doctor` know of routers."""
+
+import socket
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from benchmarks.datagrams import Flow, NetFlow5
+from fedids import FedidsError
+from fedids.deployment.doctor import examine
+from fedids.deployment.doctor.site import check_routers
+from fedids.deployment.services import services_of
+from fedids.deployment.supervisor import Supervisor
+from fedids.deployment.systemd import write_unit
+from fedids.detection.store import FILE_NAME, Store
+from tests.command import command
+from tests.deployment.checks import edit
+from tests.deployment.test_supervisor import site_in, tend_until
+from tests.listening.support import NEEDS_PROGRAMS, free_udp_port, send
+
+pytestmark = [NEEDS_PROGRAMS, pytest.mark.slow]
+
+
+def listening_site(folder, url, exporter="127.0.0.2=100"):
+    site = site_in(folder / "acme")
+    edit(
+        site / "site.toml", ('# exporters = ["192.0.2.1"]', f'paths = ["{url}"]\nexporters = ["{exporter}"]')
+    )
+    return site
+
+
+def test_a_site_s_detector_listens_and_the_doctor_tells_what_it_heard(tmp_path):
+    port = free_udp_port()
+    site = listening_site(tmp_path, f"netflow://:{port}")
+
+    def has_heard():
+        send(port, NetFlow5().datagrams([Flow("10.0.0.1", "172.16.0.1")]), "127.0.0.2")
+        if not (site / "state" / FILE_NAME).exists():
+            return False
+        with Store(site / "state") as store:
+            return any(own["records"] for own in store.status().exporters.values())
+
+    with closing(Supervisor()) as supervisor:
+        tend_until(supervisor, services_of(site)[:1], has_heard)
+        assert [level for level, _ in check_routers(site)] == ["ok"]
+    assert "exporter 127.0.0.2: records " in command("doctor", site / "state")
+
+
+def test_a_mistake_in_the_site_s_file_is_named(tmp_path):
+    with pytest.raises(FedidsError, match=r"site\.toml.*'router' is no exporter"):
+        services_of(listening_site(tmp_path, "sflow://", "router"))
+
+
+@pytest.mark.parametrize(("port", "is_privileged"), [(2055, False), (555, True)])
+def test_only_a_low_port_gives_the_unit_a_privilege(tmp_path, port, is_privileged):
+    unit = write_unit(listening_site(tmp_path, f"netflow://:{port}").parent, tmp_path / "units")
+    assert ("CAP_NET_BIND_SERVICE" in unit.read_text()) == is_privileged
+    assert subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, check=True).stderr == b""
+
+
+def test_the_doctor_tries_a_port(tmp_path, monkeypatch):
+    def problems(url):
+        return " ".join(one.text for one in examine(tmp_path / "state", [url]) if one.level == "problem")
+
+    with closing(socket.socket(type=socket.SOCK_DGRAM)) as taken:
+        taken.bind(("127.0.0.1", 0))
+        url = f"sflow://:{taken.getsockname()[1]}"
+        assert "already in use" in problems(url)
+    assert problems(url) == ""
+    assert "--exporter" in problems("netflow://0.0.0.0")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "apt install pmacct" in problems(url)
