@@ -172,7 +172,7 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
         record |= _one_way(record) if one_way else _state(values, record, table.states)
         shown = header.shows(*(key_of(name) for names in table.ongoing for name in names.split("|")))
         if one_way or table.periodic or shown:
-            record |= _joining(table, values, met, one_way)
+            record |= _joining(table, values | record, met, one_way)
         elif met["ongoing"] is not None:
             record["ongoing"] = met["ongoing"]
         if {"tcp_flags", "protocol"} <= values.keys():
@@ -307,7 +307,7 @@ def _counts(values: Columns, layer: str) -> Columns:
     if "sampling_rate" not in values:
         return counts
     # A rate of 0 means that the exporter did not report one.
-    rate = values["sampling_rate"].fill_null(1).clip(1)
+    rate = pl.when(values["sampling_rate"].is_between(1, 1 << 32)).then(values["sampling_rate"]).otherwise(1)
     return {name: count * rate for name, count in counts.items()} | {"sampling_rate": rate}
 
 

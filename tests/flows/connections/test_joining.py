@@ -226,6 +226,11 @@ def test_samples_join_and_a_missing_reply_is_no_refusal(samples, expected):
     )
 
 
+def test_an_unknown_count_stays_unknown_and_an_impossible_rate_is_none():
+    flows = joined([record(0, packets=None), record(0, back=True, sampling_rate="NaN")]).table
+    assert flows[*COUNTS, "state"].rows() == [(None, 5, 900, 900, "closed")]
+
+
 def test_each_exporter_has_its_own_rate_and_later_fragments_are_marked():
     samples = [
         sample(0, 0, proto="UDP", sampling_rate=rate, sampler_address=f"10.0.0.{rate}") for rate in (2, 64)

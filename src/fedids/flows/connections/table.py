@@ -259,14 +259,17 @@ def _count(entry: Row, side: int, record: Row, place: int) -> None:
         entry.client = side
     if entry.place[side] < 0 or (traits & (TOTALS | GOES_ON | ENDS) and not record.end < before):
         entry.place[side] = place
+    if entry.records[side] == 0:  # the other side's records could only say that they had seen no answer
+        entry.packets[side] = entry.bytes[side] = np.nan
     _observe(entry, side, record, record.src_flags)
     if traits & TWO_WAY:
         _observe(entry, other, record, record.dst_flags)
     entry.asks[side] |= traits & ASKS > 0
     record.src_packets = _add_to(entry.packets, side, record.src_packets, traits)
     record.src_bytes = _add_to(entry.bytes, side, record.src_bytes, traits)
-    record.dst_packets = _add_to(entry.packets, other, record.dst_packets, traits * (traits & TWO_WAY > 0))
-    record.dst_bytes = _add_to(entry.bytes, other, record.dst_bytes, traits * (traits & TWO_WAY > 0))
+    if traits & TWO_WAY or entry.records[other] == 0:
+        record.dst_packets = _add_to(entry.packets, other, record.dst_packets, traits)
+        record.dst_bytes = _add_to(entry.bytes, other, record.dst_bytes, traits)
     if before < record.end and (traits & TOTALS or not traits & (TIMED | SAMPLED)):
         record.start = before
     entry.traits = entry.traits & ~LONG | traits | LONG * (record.end - record.start >= _ACTIVE_TIMEOUTS[0])
