@@ -36,7 +36,7 @@ class Connections:
 
     def add(self, flows: Flows) -> Flows:
         """The connections that are finished now, which need not be those of these records."""
-        flows = replace(flows, table=corrected(flows.table))
+        flows = replace(flows, table=_corrected(flows.table))
         if is_joined(flows.table.columns):
             flows = self.joiner_of(flows).add(flows, 1 / max(len(self.joiners), 1))
         return self._with_pending(flows)
@@ -79,10 +79,8 @@ def _logs_of(file: str) -> Sequence[str]:
     return sensor_of(file), undated(folder + slash) + "*"
 
 
-def corrected(table: pl.DataFrame) -> pl.DataFrame:
-    names = {name: name.removeprefix(CORRECTED) for name in table.columns if name.startswith(CORRECTED)}
-    return (
-        table.with_columns(pl.col(name).alias(own) for name, own in names.items()).drop(names)
-        if names
-        else table
-    )
+def _corrected(table: pl.DataFrame) -> pl.DataFrame:
+    names = [name for name in table.columns if name.startswith(CORRECTED)]
+    if not names:
+        return table
+    return table.with_columns(table[name].alias(name.removeprefix(CORRECTED)) for name in names).drop(names)
