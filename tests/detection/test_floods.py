@@ -233,3 +233,25 @@ def test_the_situations_of_routers(folder, host, packets, shared):
         pytest.approx(packets, rel=0.1)
     ] * len(found)
     assert not isolated(found)
+
+
+@pytest.mark.parametrize(
+    ("targets", "host"), [(VICTIM, VICTIM), (lambda lot: f"10.20.1.{1 + lot // 9 % 200}", "10.20.1.0/24")]
+)
+def test_an_unsampled_flood_is_one_incident_that_counts_each_flow_about_once(targets, host, tmp_path):
+    lines = ipfix([syns(targets, 50_000, seconds=3)], 1)
+    (found,) = (one for one in incidents_in(tmp_path, lines) if one.severity != "low")
+    assert (found.host, found.evidence[0].title) == (host, "SYN flood")
+    assert len(lines) / 2 < found.count <= len(lines) + 100
+
+
+def test_acknowledgements_that_a_cloud_log_shows_as_syns_are_no_flood(tmp_path):
+    ends = {"sent": (VICTIM, OUTSIDER, 50122, 443), "received": (OUTSIDER, VICTIM, 443, 50122)}
+    rows = ["srcaddr dstaddr srcport dstport protocol packets bytes start end tcp-flags interface-id"]
+    for start, first in ((1_700_000_000, True), (1_700_000_060, False)):
+        for way, packets, size, flags in (("sent", 2_500_000, 52, 2), ("received", 5_000_000, 1500, 18)):
+            cells = (*ends[way], 6, packets, packets * size, start, start + 60, flags * first, "eni-1")
+            rows.append(" ".join(map(str, cells)))
+    (tmp_path / "flows.log").write_text("\n".join(rows) + "\n")
+    summary = detect(None, tmp_path, home=HOME)
+    assert (summary.tally.rows, summary.incidents) == (1, [])

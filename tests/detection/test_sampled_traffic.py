@@ -47,7 +47,14 @@ def test_a_port_scan_shows_likewise(sampling, tmp_path):
 @pytest.mark.parametrize("export", [sflow, ipfix])
 @pytest.mark.parametrize(("dst", "port"), [(forged, 443), (forged, 8333), ("203.0.113.45", 4444)])
 def test_a_missing_reply_is_no_refusal(dst, port, export, sampling, tmp_path):
-    assert found_in(tmp_path, export(connections(HOST, dst, port, sampling / 100), sampling)) == set()
+    found = found_in(tmp_path, export(connections(HOST, dst, port, sampling / 100), sampling))
+    assert found == ({(HOST, "sampled-calls")} if port == 4444 else set())
+
+
+@pytest.mark.parametrize(("port", "severity"), [(4444, "medium"), (443, "low")])
+def test_persistent_calls_count_on_an_unusual_port(port, severity, tmp_path):
+    (found,) = incidents_in(tmp_path, sflow(connections(HOST, "203.0.113.45", port, 2)))
+    assert (found.host, found.severity, found.evidence[0].port) == (HOST, severity, port)
 
 
 @RATES

@@ -117,6 +117,10 @@ class Thresholds(Record):
     relentless_span: float = _amount(4 * HOUR, "Quick calls are relentless after this long.")
     rotation_servers: float = _amount(3, "Calls in rotation go to this many networks or domains.")
     rotation_share: float = _share(0.6, "None of those gets more than this share of the calls.")
+    sampled_calls: float = _amount(
+        8, "In a sample, persistent calls are this many connections to one service."
+    )
+    sampled_hours: float = _amount(4, "They fall in this many different hours.")
 
     # Chains.
     chain_window: float = _amount(20 * MINUTE, "The signs of a chain lie within this time.")

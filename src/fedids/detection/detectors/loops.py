@@ -30,6 +30,7 @@ from fedids.detection.detectors.behaviours import (
     port_scan,
     recognised_calls,
     rotation,
+    sampled_calls,
     sweep,
     upload,
 )
@@ -204,6 +205,8 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
         flood.observe_source(windows, event, np.int64(conversation.rushed))
         # Every host keeps its clock by the clock, and every mail server retries by it.
         is_routine = event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)
+        if event.sampling > 1 and not is_routine:
+            sampled_calls.observe(windows, conversation, event)
         if not (is_routine or events.is_glimpsed(event)):
             if event.signs & chain.SHOWN_BY:
                 chain.observe(windows, conversation, event)

@@ -12,7 +12,7 @@ _ADDS = ((1.0, 1.0), (0.75, 0.25), (0.5, 0.1))
 # A chain is a part of a beacon's score already. A tunnel may run by the clock.
 # A server's log and a sensor see the same guesses, and one scanner both probes and injects.
 _SAME_SIGN = {
-    **dict.fromkeys(("rotation", "chain", "icmp-tunnel"), "beacon"),
+    **dict.fromkeys(("rotation", "chain", "icmp-tunnel", "sampled-calls"), "beacon"),
     **dict.fromkeys(("failed-logins", "spraying", "login-posts"), "guessing"),
     "injection": "web-probing",
     "dns-beacon": "dns-tunnel",

@@ -127,7 +127,7 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
     if "sent_bytes" in names:
         measures[1] = column("sent_bytes", pl.Float64)
     failed = (state == FAILED_STATES[0]) | (state == FAILED_STATES[1])
-    if failed.has_nulls():
+    if failed.has_nulls() and not flags & JOINED:  # a joined flow lacks its state only if it was sampled
         failed = failed.fill_null(measures[4] == 0)
     events = np.empty(table.height, EVENT)
     _fill(
@@ -274,8 +274,8 @@ def _fill(
             flags |= LONE_SYN * (opens and not replied)
             failed &= replied
             answered = not failed and (replied or (event.protocol == TCP and syns[row] >= 0 and not opens))
-            if not replied:
-                event.received = event.packets_received = np.nan
+        if (event.sampling > 1 or (flags & JOINED and failures[row] < 0)) and not event.packets_received > 0:
+            event.received = event.packets_received = np.nan
         flags |= FAILED * failed | ANSWERED * answered
         flags |= FROM_HOME * _holds(home, source_top, source_bottom)
         unicast = not (_holds(not_unicast, source_top, source_bottom) or _holds(not_unicast, top, bottom))

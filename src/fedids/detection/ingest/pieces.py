@@ -19,8 +19,9 @@ from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.origins import sensor_of
 
 # Seconds. Of events that have one time, a lease comes first, then a lookup, its answers, a claim and a flow.
-# A record comes before the connection that it is a part of.
+# A record, and an open connection, come before the finished one that they are a part of.
 _AHEAD = {
+    events.CONNECTION: 5e-7,
     events.TRAFFIC: 5e-6,
     events.LEASE: 4e-6,
     events.LOOKUP: 3e-6,
@@ -81,16 +82,12 @@ def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = 
     for records in traffic_in(flows):
         for tenancy, table in tenants.divide(records, flows.source):
             yield Piece(table, sensor, traffic_events(table, tenancy.home, sensor, flags), tenancy=tenancy)
+    for tenancy, table in tenants.divide(flows.ongoing, flows.source):
+        made = events.events_of(table, tenancy.home, sensor, flags | events.ONGOING)
+        yield Piece(table, sensor, made, tenancy=tenancy)
     for tenancy, table in tenants.divide(flows.table, flows.source):
         made = events.events_of(table, tenancy.home, sensor, flags)
         yield Piece(table, sensor, made, replace(flows, table=table), tenancy=tenancy)
-    for tenancy, table in tenants.divide(flows.ongoing, flows.source):
-        yield Piece(
-            table,
-            sensor,
-            events.events_of(table, tenancy.home, sensor, flags | events.ONGOING),
-            tenancy=tenancy,
-        )
     for tenancy, actions in tenants.divide(flows.actions, flows.source):
         if found := action_events(actions, tenancy.home, sensor):
             yield Piece(found[0], sensor, found[1], tenancy=tenancy, details=found[2])
@@ -120,7 +117,7 @@ def merged(pieces: Sequence[Piece]) -> np.ndarray:
         clocks, reached = [], dict[object, float]()
         for piece in pieces:
             log = piece.sensor, piece.tenancy.name, piece.kind, piece.flows is None
-            ends_of_events = piece.events["end"] - _AHEAD.get(piece.kind, 0.0)
+            ends_of_events = piece.events["end"] - (0.0 if piece.flows else _AHEAD.get(piece.kind, 0.0))
             clocks.append(np.maximum(np.maximum.accumulate(ends_of_events), reached.get(log, -np.inf)))
             reached[log] = clocks[-1][-1]
         order = np.argsort(np.concatenate(clocks), kind="stable")

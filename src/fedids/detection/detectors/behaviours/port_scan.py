@@ -56,10 +56,7 @@ def observe(windows: Windows, event: Record) -> None:
         or figures[_LOWEST] > ports.EPHEMERAL
         or closed < sweep.explained_by_peers(thresholds, event)
     )
-    if (
-        closed >= max(thresholds.scanned_ports, thresholds.failed_share * (closed + figures[_OPEN]))
-        and not excused
-    ):
+    if sweep.is_scan(thresholds, event, thresholds.scanned_ports, closed, figures[_OPEN]) and not excused:
         strength, figures[_CLOSED] = sweep.strength_of(thresholds, closed, event), closed
     marks.conclude(windows, KIND, summary, event, strength, DAY)
 

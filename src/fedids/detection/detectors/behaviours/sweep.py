@@ -12,6 +12,7 @@ from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, t
 
 KIND = marks.kind(topics.SWEEP, "scan", marks.LESS_AT_A_GATEWAY)
 _SILENT, _ANSWERING = range(2)
+_FEWER, _NEARLY_ALL = 3, 0.9
 
 
 @inlined
@@ -29,6 +30,16 @@ def is_probe(event: Record) -> bool:
 def is_accepted(event: Record) -> bool:
     """Whether it counts against a scan. In a sample, each flow with more than a SYN does."""
     return bool(event.flags & events.REQUEST and (event.sampling > 1 or uses.is_first_in(event, DAY)))
+
+
+@inlined
+def is_scan(thresholds: Record, event: Record, least: float, failures: float, accepted: float) -> bool:
+    """Whether this many failures are enough. In a sample fewer are, if hardly any try was accepted."""
+    if event.sampling > 1 and failures >= max(
+        least / min(event.sampling, _FEWER), _NEARLY_ALL * (failures + accepted)
+    ):
+        return True
+    return bool(failures >= max(least, thresholds.failed_share * (failures + accepted)))
 
 
 def outcome(facts: Facts, failures: int) -> str:
@@ -73,18 +84,17 @@ def observe(windows: Windows, event: Record) -> None:
     summary = add_distinct(windows, key, event.target, event, DAY)
     silent, strength = sum_of(summary.values), 0.0
     pooled = event.flags & events.HOUSEKEEPING and events.is_outbound(event)
-    if silent >= max(
-        thresholds.pooled_hosts if pooled else thresholds.swept_hosts,
-        explained_by_peers(thresholds, event),
-    ):
-        answering = total(windows, answers, event, DAY)
-        if silent >= thresholds.failed_share * (silent + answering):
-            strength = strength_of(thresholds, silent, event)
-            # A mesh VPN's nodes all use one high port at both ends, and try each address of each other node.
-            meshed = event.protocol == ports.UDP and event.src_port == event.dst_port >= ports.EPHEMERAL
-            if meshed and silent < thresholds.pooled_hosts:
-                strength = limits.LEAST_STRENGTH
-            summary.figures[_SILENT], summary.figures[_ANSWERING] = silent, answering
+    least = max(
+        thresholds.pooled_hosts if pooled else thresholds.swept_hosts, explained_by_peers(thresholds, event)
+    )
+    answering = total(windows, answers, event, DAY) if silent * _FEWER >= least else 0.0
+    if is_scan(thresholds, event, least, silent, answering):
+        strength = strength_of(thresholds, silent, event)
+        # A mesh VPN's nodes all use one high port at both ends, and try each address of each other node.
+        meshed = event.protocol == ports.UDP and event.src_port == event.dst_port >= ports.EPHEMERAL
+        if meshed and silent < thresholds.pooled_hosts:
+            strength = limits.LEAST_STRENGTH
+        summary.figures[_SILENT], summary.figures[_ANSWERING] = silent, answering
     marks.conclude(windows, KIND, summary, event, strength, DAY)
 
 
