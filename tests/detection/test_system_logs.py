@@ -334,10 +334,23 @@ def test_every_format_takes_a_host_that_has_only_a_name(found, format, tmp_path_
     assert '"ip":"pc7"' not in alerts.read_text().replace(" ", "")
 
 
+def test_a_sensors_folder_is_followed_with_its_system_logs_which_never_count_as_silent(tmp_path):
+    (logs := tmp_path / "logs").mkdir()
+    write_log(logs / "conn.log", [flow(0)])
+    (logs / "auth.log").write_text("".join(spray(INSIDE, 6)))
+    (quiet := tmp_path / "access.log").write_text(request(0, INSIDE))
+    alerts = tmp_path / "alerts"
+    with detecting(logs, quiet, "--to", alerts, "--silence", 1, stderr=subprocess.DEVNULL):
+        until(lambda: alerts_in(alerts)[1:], 180)
+    told = {alert["fedids"]["family"]: alert["event"]["reason"] for alert in alerts_in(alerts)}
+    assert told["brute-force"].startswith("Password spraying")
+    assert ("conn.log" in told["health"], "access.log" in told["health"]) == (True, False)
+
+
 def test_standard_input(fedids):
     done = fedids("detect", "-", "--format", "text", input="".join([*spray(INSIDE, 6), "junk\n"]))
     assert f"Password spraying from {INSIDE}: 6 attempts" in done.stdout
-    assert "Rejected 1 record" in done.stderr
+    assert done.stderr.startswith("1 incident in 6 logins or web requests.\nRejected 1 record")
 
 
 def test_the_real_samples(shared):

@@ -28,8 +28,8 @@ def detect(
         list[str],
         typer.Argument(
             metavar="[MODEL] PATH...",
-            help="Logs, folders of them, - for standard input, or netflow://HOST:PORT or sflow://HOST:PORT "
-            "to listen to routers. Without a model, the behaviours run alone.",
+            help="Flow logs or system logs, folders of them, - for standard input, or netflow://HOST:PORT or "
+            "sflow://HOST:PORT to listen to routers. Without a model, the behaviours run alone.",
         ),
     ],
     home: Home = None,
@@ -178,8 +178,11 @@ def _report(summary: "Summary", state: Path | None) -> None:
     read = counted(tally.rows - summary.skipped, "flow")
     if summary.lookups:
         read += f" and {counted(summary.lookups, 'DNS lookup')}"
+    if summary.actions is not None:
+        actions = f"{summary.actions:,} logins or web requests"
+        read = f"{read} and {actions}" if tally.rows or summary.lookups else actions
     lines = [f"{counted(len(summary.incidents), 'incident')} in {read}."]
-    if not tally.rows:
+    if not tally.rows and summary.actions is None:
         lines.append("No connection log was found, and most behaviours need one, such as Zeek's conn.log.")
     if summary.skipped:
         lines.append(

@@ -24,6 +24,7 @@ from fedids.detection.settings import Settings, settings_from
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, Tally, raise_if_damaged
 from fedids.flows.reading import Paths
+from fedids.flows.record import SYSTEM_LOG
 from fedids.listening.listener import Listener
 from fedids.listening.ports import Exporters, is_url, ports_in
 from fedids.models.file import load_model
@@ -53,6 +54,8 @@ class Summary:
     """Flows with a home address at either end."""
     lookups: int = 0
     """DNS lookups that no earlier run has read."""
+    actions: int | None = None
+    """Logins and web requests that no earlier run has read, or None if there was no system log."""
 
 
 def detect(
@@ -82,13 +85,16 @@ def detect(
         engine, cursor = Engine(model, store, watchlist, state is not None, home, settings), store.cursor
         tally, skipped, lookups, before = Tally(), 0, 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
+        actions: int | None = None
 
         def counted(groups: Iterator[Group]) -> Iterator[Group]:
-            nonlocal tally, skipped, lookups
+            nonlocal tally, skipped, lookups, actions
             for group in groups:
                 for flows, _ in group:
                     tally, skipped = tally + flows.tally, skipped + flows.tally.rows - flows.table.height
                     lookups += lookups_in(flows)
+                    if flows.format == SYSTEM_LOG:
+                        actions = (actions or 0) + flows.actions.height
                 yield group
 
         reading = reading_options_for(model, options)
@@ -116,6 +122,7 @@ def detect(
             repeated,
             home_flows,
             lookups,
+            actions,
         )
 
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
@@ -13,12 +14,11 @@ from fedids.flows.formats import table as plain_table
 from fedids.flows.formats import zeek
 from fedids.flows.frames import PARQUET, assemble, parquet_batches
 from fedids.flows.limits import LONGEST_LINE
-from fedids.flows.origins import sensor_of
 from fedids.flows.parser import recognise
 from fedids.flows.record import SYSTEM_LOG, ReadOptions
 from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
-from fedids.flows.sources import Source, sources_of
+from fedids.flows.sources import Source, opened_file, sources_of
 from fedids.flows.system_logs.search import SystemLog
 
 _PACKED = r"(\.(gz|bz2|xz|zstd?))?$"
@@ -71,13 +71,9 @@ def is_read(file: Path, path: Path) -> bool:
         return bool(same) and same[0] in _with_flows(sources, ReadOptions(activity=True))
 
 
-def live_system_logs(folder: Path) -> list[Path]:
-    """The system logs in a folder and below it that have not been rotated away."""
-    with ExitStack() as stack:
-        sources, _ = sources_of(folder, stack)
-        live = (source for source in sources if sensor_of(source.name) == source.name)
-        options = ReadOptions(activity=True)
-        return [source.path for source in live if source.path and _format_in(source, options) == SYSTEM_LOG]
+def is_system_log(file: Path) -> bool:
+    source = Source(str(file), partial(opened_file, file))
+    return file.is_file() and _format_in(source, ReadOptions(activity=True)) == SYSTEM_LOG
 
 
 def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:

@@ -16,8 +16,10 @@ from fedids.detection.store import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.arrivals import Arrivals
 from fedids.flows.live import Batches, LiveLog, name_of
-from fedids.flows.record import records_in
+from fedids.flows.origins import sensor_of
+from fedids.flows.record import SYSTEM_LOG, records_in
 from fedids.flows.rotation import PACKED
+from fedids.flows.selection import is_system_log
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
 _BESIDE_CONN = ("dns.log", "ssl.log", "quic.log", "http.log", "dhcp.log", "conn_long.log")
@@ -53,7 +55,9 @@ class Feed:
         self._tally = Tally()
         self.clock = -math.inf
         """The event time, in seconds since 1970, that the latest batch has reached."""
-        self.last_flow = self._caught_up = time.monotonic()
+        self._caught_up, self._has_flows = time.monotonic(), False
+        self.last_flow = math.inf if path and is_system_log(path) else self._caught_up
+        """When it last gave a flow. A system log may well be quiet, and so never counts as silent."""
         self.save()
 
     @property
@@ -134,7 +138,9 @@ class Feed:
                 self.clock = time_reached(flows, _REACHED) or self.clock
                 batches.append(self._seen.fresh(flows, more=True))
         if any(flows.tally.rows for flows in batches):
-            self.last_flow = time.monotonic()
+            self.last_flow, self._has_flows = time.monotonic(), True
+        elif not self._has_flows and any(flows.format == SYSTEM_LOG for flows in batches):
+            self.last_flow = math.inf
         return batches if more else batches + self._seen.release()
 
 
@@ -147,12 +153,12 @@ def due(feeds: Sequence[Feed]) -> list[Feed]:
 def inputs_of(paths: Sequence[str | Path]) -> dict[Path | None, bool]:
     """Each log, folder or pattern to follow once, and whether it is optional. None is standard input."""
     named = [None if str(path) == "-" else _followed(Path(path).absolute()) for path in paths]
-    zeeks = [
-        log
-        for path, log in zip(paths, named, strict=True)
-        if log and log.name == "conn.log" and Path(path).is_dir()
-    ]
-    beside = [log.with_name(name) for log in zeeks for name in _BESIDE_CONN]
+    beside: list[Path] = []
+    for path, log in zip(paths, named, strict=True):
+        if log and Path(path).is_dir() and log != (folder := Path(path).absolute()):
+            beside += [log.with_name(name) for name in _BESIDE_CONN if log.name == "conn.log"]
+            files = sorted([*folder.glob("*"), *folder.glob("*/*")])
+            beside += [file for file in files if sensor_of(file.name) == file.name and is_system_log(file)]
     return {path: path not in named for path in (*named, *beside)}
 
 
