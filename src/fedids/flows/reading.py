@@ -95,7 +95,7 @@ class Inputs:
             self._progress |= dict.fromkeys(files, _Progress(str(path), len(files)))
         self.sources = list(self._progress)
         if options.activity and options.written_by is None and self.sources[1:]:
-            self._options = replace(options, written_by=_near_the_flows(self.sources, options))
+            self._options = replace(self._options, written_by=_near_the_flows(self.sources, options))
 
     def read(self, source: Source, block_bytes: Callable[[], int] | None = None) -> Iterator[Flows]:
         """One file's records, as logged. Their `row` counts on from those that other files gave before."""
