@@ -186,7 +186,7 @@ class Thresholds(Record):
     flood_rate: float = _amount(2000, "Those must come at this many a second.")
     flood_packets_a_second: float = _amount(20_000, "A volumetric flood has this many packets a second.")
     flood_bits_a_second: float = _amount(1e8, "It may instead have this many bits a second.")
-    flood_seconds: float = _amount(3, "It brings as much as that rate does in this time.", 1, 60)
+    flood_seconds: float = _amount(1.5, "It brings as much as that rate does in this time.", 1, 60)
     flood_rise: float = _amount(4, "It is this many times the target's usual rate.")
     flood_samples: float = _amount(24, "A sensor that samples has seen this many of its packets.")
 
