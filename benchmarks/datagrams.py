@@ -3,9 +3,10 @@
 import socket
 import struct
 import time
+from contextlib import closing
 from dataclasses import dataclass
 
-SYN, ACK = 2, 16
+FIN, SYN, ACK = 1, 2, 16
 UPTIME = 86_400_000
 
 
@@ -26,6 +27,20 @@ class Flow:
     fragment_offset: int = 0
     translated_target: str = "0.0.0.0"
     translated_port: int = 0
+
+
+def beacon(host):
+    """Six hours of calls, one every five minutes, each with the seconds since it was made."""
+    for call in range(72):
+        age = 300 * (72 - call)
+        yield Flow(host, "172.16.5.5", 40_000 + call, 8443, flags=SYN | ACK | FIN, size=300, age=age)
+        yield Flow("172.16.5.5", host, 8443, 40_000 + call, flags=SYN | ACK | FIN, size=500, age=age - 0.05)
+
+
+def free_udp_port():
+    with closing(socket.socket(type=socket.SOCK_DGRAM)) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def packed(address):
@@ -79,7 +94,7 @@ def flow_set(number, body):
     return struct.pack("!HH", number, 4 + len(body)) + body
 
 
-def _fields(*fields):
+def specifiers(*fields):
     return b"".join(struct.pack("!HH", *field) for field in fields)
 
 
@@ -100,7 +115,10 @@ class NetFlow9(Exporter):
         return struct.pack("!II", *_uptimes(flow))
 
     def datagram(self, records):
-        return self.message(flow_set(256, b"".join(records)), len(records))
+        return self.datagram_of(b"".join(records), len(records))
+
+    def datagram_of(self, records, count):
+        return self.message(flow_set(256, records), count)
 
     def message(self, sets, records, templates=0):
         header = 9, records + templates, UPTIME, int(time.time() + self.ahead), self._count(1), self.domain
@@ -108,14 +126,14 @@ class NetFlow9(Exporter):
 
     def announcement(self):
         fields = (*self.fields, *self.times)
-        sets = flow_set(self.template_set, struct.pack("!HH", 256, len(fields)) + _fields(*fields))
+        sets = flow_set(self.template_set, struct.pack("!HH", 256, len(fields)) + specifiers(*fields))
         if not self.rate:
             return [self.message(sets, 0, 1)]
         sets += self._options_template() + flow_set(257, struct.pack("!II", self.domain, self.rate))
         return [self.message(sets, 1, 2)]
 
     def _options_template(self):
-        return flow_set(1, struct.pack("!HHH", 257, 4, 4) + _fields((1, 4), (34, 4)))
+        return flow_set(1, struct.pack("!HHH", 257, 4, 4) + specifiers((1, 4), (34, 4)))
 
 
 class Ipfix(NetFlow9):
@@ -131,7 +149,7 @@ class Ipfix(NetFlow9):
         return struct.pack("!HHIII", *header) + sets
 
     def _options_template(self):
-        return flow_set(3, struct.pack("!HHH", 257, 2, 1) + _fields((144, 4), (34, 4)))
+        return flow_set(3, struct.pack("!HHH", 257, 2, 1) + specifiers((144, 4), (34, 4)))
 
 
 class SFlow(Exporter):

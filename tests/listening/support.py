@@ -16,12 +16,6 @@ NEEDS_PROGRAMS = pytest.mark.skipif(
 )
 
 
-def free_udp_port():
-    with closing(socket.socket(type=socket.SOCK_DGRAM)) as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 def send(port, datagrams, sender="127.0.0.1"):
     with closing(socket.socket(type=socket.SOCK_DGRAM)) as exporter:
         exporter.bind((sender, 0))

@@ -113,7 +113,7 @@ def corrections(skews):
 
 def test_a_clock_is_corrected_while_it_is_steadily_wrong():
     found = corrections([0] * 10 + [-86_400] * 10 + [0] * 10)
-    assert found[:10] == found[-5:] * 2 == [0] * 10
+    assert found[:10] == found[20:] == [0] * 10
     assert found[15:20] == [pytest.approx(86_400, abs=2)] * 5
 
 

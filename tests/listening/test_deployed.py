@@ -1,4 +1,4 @@
-"""`fedids up`, its systemd unit and `doctor` know of routers."""
+"""`fedids up`, its systemd unit, `doctor` and the console know of routers."""
 
 import socket
 import subprocess
@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from benchmarks.datagrams import Flow, NetFlow5
+from benchmarks.datagrams import Flow, NetFlow5, free_udp_port
 from fedids import FedidsError
 from fedids.deployment.doctor import examine
 from fedids.deployment.doctor.site import check_routers
@@ -15,9 +15,10 @@ from fedids.deployment.supervisor import Supervisor
 from fedids.deployment.systemd import write_unit
 from fedids.detection.store import FILE_NAME, Store
 from tests.command import command
+from tests.console.support import Visitor
 from tests.deployment.checks import edit
 from tests.deployment.test_supervisor import site_in, tend_until
-from tests.listening.support import NEEDS_PROGRAMS, free_udp_port, send
+from tests.listening.support import NEEDS_PROGRAMS, send
 
 pytestmark = [NEEDS_PROGRAMS, pytest.mark.slow]
 
@@ -30,7 +31,7 @@ def listening_site(folder, url, exporter="127.0.0.2=100"):
     return site
 
 
-def test_a_site_s_detector_listens_and_the_doctor_tells_what_it_heard(tmp_path):
+def test_a_site_s_detector_listens_and_its_counts_are_shown(tmp_path):
     port = free_udp_port()
     site = listening_site(tmp_path, f"netflow://:{port}")
 
@@ -45,6 +46,7 @@ def test_a_site_s_detector_listens_and_the_doctor_tells_what_it_heard(tmp_path):
         tend_until(supervisor, services_of(site)[:1], has_heard)
         assert [level for level, _ in check_routers(site)] == ["ok"]
     assert "exporter 127.0.0.2: records " in command("doctor", site / "state")
+    assert "127.0.0.2" in Visitor(site / "state").get("sites/state/health").text
 
 
 def test_a_mistake_in_the_site_s_file_is_named(tmp_path):

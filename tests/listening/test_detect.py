@@ -11,10 +11,11 @@ from contextlib import closing
 import psutil
 import pytest
 
-from benchmarks.datagrams import ACK, SYN, Flow, Ipfix, NetFlow5, NetFlow9, SFlow
+from benchmarks.datagrams import Flow, Ipfix, NetFlow5, NetFlow9, SFlow, beacon, free_udp_port
+from benchmarks.listening import download, reflection, syn_flood
 from fedids.detection.store import Store
 from harness.processes import Processes, free_port
-from tests.listening.support import NEEDS_PROGRAMS, free_udp_port, send, softflowd, until, write_capture
+from tests.listening.support import NEEDS_PROGRAMS, send, softflowd, until, write_capture
 
 pytestmark = [NEEDS_PROGRAMS, pytest.mark.slow]
 
@@ -59,14 +60,6 @@ def detector(tmp_path):
         yield Detector(tmp_path, processes)
 
 
-def beacon(host):
-    """Six hours of calls, one every five minutes, each with the seconds since it was made."""
-    for call in range(72):
-        age = 300 * (72 - call)
-        yield Flow(host, "172.16.5.5", 40_000 + call, 8443, flags=SYN | ACK | 1, size=300, age=age)
-        yield Flow("172.16.5.5", host, 8443, 40_000 + call, flags=SYN | ACK | 1, size=500, age=age - 0.05)
-
-
 def test_beacons_are_found_at_every_exporter_whatever_its_clock_says(detector, tmp_path):
     detector.start()
     until(lambda: len(list(tmp_path.glob("temporary/fedids-collector-*"))) == 2)
@@ -86,6 +79,22 @@ def test_beacons_are_found_at_every_exporter_whatever_its_clock_says(detector, t
         "127.0.0.5": (144, 0),
     }
     assert not list(tmp_path.glob("temporary/fedids-collector-*"))
+
+
+def test_floods_are_reported_while_they_last_and_a_download_is_not(detector):
+    detector.start()
+    switch, router = SFlow(1000), Ipfix(1000, ahead=-40_000)
+    send(detector.netflow, router.announcement(), "127.0.0.2")
+
+    def victims():
+        send(detector.sflow, switch.datagrams(download("10.3.0", 0.05) + syn_flood("10.1.0", 600_000, 0.05)))
+        send(detector.netflow, router.datagrams(reflection("10.2.0", 0.05)), "127.0.0.2")
+        hosts = {alert["fedids"].get("host") for alert in detector.alerts()} - {None}
+        return hosts if len(hosts) >= 2 else None
+
+    assert until(victims) == {"10.1.0.1", "10.2.0.1"}
+    detector.stop()
+    assert "10.3.0.1" not in json.dumps(detector.alerts())
 
 
 def test_each_exporter_has_its_own_health(detector, tmp_path):

@@ -10,13 +10,25 @@ import polars as pl
 import psutil
 import pytest
 
-from benchmarks.datagrams import ACK, EXPORTERS, SYN, Flow, Ipfix, NetFlow5, NetFlow9, SFlow, flow_set
+from benchmarks.datagrams import (
+    ACK,
+    EXPORTERS,
+    SYN,
+    Flow,
+    Ipfix,
+    NetFlow5,
+    NetFlow9,
+    SFlow,
+    flow_set,
+    free_udp_port,
+    specifiers,
+)
+from fedids.core.bounds import BOUNDS
 from fedids.flows import ReadOptions
 from fedids.listening.listener import Listener
 from fedids.listening.ports import Exporters, Port
 from tests.listening.support import (
     NEEDS_PROGRAMS,
-    free_udp_port,
     records_of,
     send,
     sflow_probe,
@@ -164,6 +176,34 @@ def test_a_reply_through_nat_goes_to_the_inside_address(ports, kind):
     assert sorted(targets) == [("10.0.0.1", 40_000), ("172.16.0.1", 443)]
 
 
+# By field and length, the values of a record of options, and what a flow's record has besides its ends.
+COUNTS = {(2, 4): 3, (1, 4): 600}
+LAYOUTS = {
+    "sampler table": (NetFlow9, {(1, 4): 9, (48, 1): 2, (49, 1): 2, (50, 2): 100}, COUNTS | {(48, 1): 2}),
+    "sampler as the scope": (Ipfix, {(48, 4): 2, (49, 1): 2, (50, 4): 100}, COUNTS | {(48, 4): 2}),
+    "interval and space": (Ipfix, {(302, 4): 2, (305, 4): 1, (306, 4): 99}, COUNTS | {(302, 4): 2}),
+    "size and population": (Ipfix, {(302, 8): 2, (309, 4): 1, (310, 4): 100}, COUNTS | {(302, 8): 2}),
+    "rate in the record": (NetFlow9, {}, COUNTS | {(34, 4): 100, (35, 1): 1}),
+    "total counts": (Ipfix, {}, {(86, 8): 300, (85, 8): 60_000}),
+    "initiator's counts": (NetFlow9, {}, {(298, 8): 300, (231, 8): 60_000, (233, 1): 2}),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_other_makers_layouts_give_the_same_counts(ports, layout):
+    def described(set_number, head, fields):
+        values = b"".join(value.to_bytes(length) for (_, length), value in fields.items())
+        return flow_set(set_number, head + specifiers(*fields)) + flow_set(int.from_bytes(head[:2]), values)
+
+    kind, options, counts = LAYOUTS[layout]
+    scope = (len(options), 1) if kind is Ipfix else (4, 4 * len(options) - 4)
+    sets = described(kind.template_set + 1, struct.pack("!3H", 300, *scope), options) if options else b""
+    fields = {(8, 4): 0x0A000001, (12, 4): 0xAC100001, (4, 1): 17, (7, 2): 5000, (11, 2): 123} | counts
+    sets += described(kind.template_set, struct.pack("!HH", 301, len(fields)), fields)
+    send(ports["IPFIX"].port, [kind().message(sets, 4)], f"127.0.0.{70 + list(LAYOUTS).index(layout)}")
+    assert ports["IPFIX"].heard().select("src_packets", "src_bytes").rows() == [(300, 60_000)]
+
+
 def test_a_later_fragment_has_no_ports(ports):
     fragments = [
         Flow("172.16.0.1", "10.0.0.1", 53, 4444, 17, fragment_offset=at, size=1400) for at in (0, 1480)
@@ -224,6 +264,21 @@ def test_damaged_datagrams_do_no_harm_to_another_exporter_s(ports, kind):
     assert malformed > 300
     assert malformed + sum(one.datagrams for one in counts) == 1000
     assert not any(report.failure for report in ports[kind].listener.reports)
+
+
+def test_past_its_capacity_every_record_is_either_read_or_counted(monkeypatch):
+    monkeypatch.setattr(BOUNDS, "chunk_bytes", 128_000)
+    exporter = NetFlow5()
+    flows = [Flow(f"10.1.{n >> 8}.{n & 255}", "172.16.0.1") for n in range(60_000)]
+    with closing(Listening("netflow")) as listening:
+        send(listening.port, exporter.datagrams(flows))  # while nothing takes its batches
+        listening.listener.stop()
+        batches = []
+        while listening.listener.connection:
+            batches += listening.listener.poll(1)
+    read, counts = records_of(batches)["src_ip"], listening.counts("127.0.0.1")
+    assert 20_000 < len(read) == read.n_unique() < 40_000
+    assert len(read) + sum(one.dropped + one.lost for one in counts) == 60_000
 
 
 def test_a_new_collector_is_told_the_templates_and_the_rate(ports):

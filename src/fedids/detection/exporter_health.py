@@ -79,8 +79,10 @@ class ExporterHealth:
             self._status.datagrams_unlisted += report.unlisted
             self._signs["unlisted"] = {report.last_unlisted: now}
         if report.failure:
-            _LOG.warning("%s: %s. It is started again.", port, printable(report.failure))
-            self._signs["collector"] = {f"on {port}, {report.failure}": now}
+            sign = f"on {port}, {printable(report.failure)}"
+            if now - self._signs["collector"].get(sign, -HOUR) >= MINUTE:
+                _LOG.warning("%s. It is started again.", sign)
+            self._signs["collector"] = {sign: now}
             self._judge("collector")
 
     def review(self) -> None:

@@ -5,12 +5,15 @@ import struct
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from fedids.listening.datagrams import SFLOW, WRONG_LENGTH, Datagram, Malformed, read_header
 from fedids.listening.ports import Exporters, plain_address
 from fedids.listening.streams import Stream
 from fedids.listening.templates import Templates
+
+SEQUENCE_NUMBERS = 2**31
+"""The collector's sequence numbers run from 1 to this, and then begin again."""
 
 # The most exporters, streams and templates together, in all and of one exporter.
 _MOST_ENTRIES, _MOST_OF_AN_EXPORTER = 8192, 512
@@ -58,24 +61,30 @@ class Report:
     """Datagrams from senders that are not listed. `last_unlisted` is the latest such sender."""
     last_unlisted: str = ""
     datagrams: list[Origin] = field(default_factory=list)
-    """Those of the batch. The collector was given them with the sequence numbers 1, 2, 3 and so on."""
+    """Those of the batch. The collector was given them with new sequence numbers, from `first` up."""
+    first: int = 1
     failure: str = ""
     """What went wrong with the collector or the receiver."""
 
-    def to_json(self) -> bytes:
-        return json.dumps(self, default=vars).encode()
-
-    @classmethod
-    def from_json(cls, text: bytes) -> Self:
-        fields = json.loads(text)
-        fields["exporters"] = {name: Counts(**own) for name, own in fields["exporters"].items()}
-        fields["datagrams"] = list(map(Origin._make, fields["datagrams"]))
-        return cls(**fields)
-
     def drop_batch(self, failure: str) -> None:
+        """Count the batch's records as dropped, for this reason."""
         for datagram in self.datagrams:
             self.exporters[datagram.exporter].dropped += datagram.records
         self.datagrams, self.failure = [], failure
+
+
+def pack(reports: list[Report], text: bytes) -> bytes:
+    """A message to the listener: the reports of successive batches, and the collector's text for them."""
+    return json.dumps(reports, default=vars).encode() + b"\n" + text
+
+
+def unpack(message: bytes) -> tuple[list[Report], bytes]:
+    head, _, text = message.partition(b"\n")
+    reports = json.loads(head)
+    for fields in reports:
+        fields["exporters"] = {name: Counts(**own) for name, own in fields["exporters"].items()}
+        fields["datagrams"] = list(map(Origin._make, fields["datagrams"]))
+    return [Report(**fields) for fields in reports], text
 
 
 class Backlog:
@@ -89,12 +98,9 @@ class Backlog:
         self._rates_of: dict[str, Templates] = {}
         self._entries, self._all_entries = Counter[str](), 0
         self._unannounced: dict[Stream, str] = {}
-        self._report = Report()
+        self._report, self._taken = Report(), 0
         self.records = 0
         """How many records wait."""
-
-    def __len__(self) -> int:
-        return len(self._waiting)
 
     @property
     def has_news(self) -> bool:
@@ -129,8 +135,9 @@ class Backlog:
             self._room, self.records = self._room - size, self.records + datagram.records
 
     def take(self, most_records: int) -> tuple[Report, list[tuple[int, bytes]]]:
-        """The counts since the last call, and the oldest datagrams as `Collector.decode` takes them."""
+        """The counts since the last call, and the oldest datagrams as `Collector.submit` takes them."""
         report, self._report = self._report, Report()
+        report.first = self._taken % SEQUENCE_NUMBERS + 1
         batch = [
             (stream.sender, datagram)
             for stream, exporter in self._unannounced.items()
@@ -141,7 +148,8 @@ class Backlog:
         while self._waiting and most_records > 0:
             datagram, stream, origin = self._waiting.popleft()
             report.datagrams.append(origin)
-            batch.append((stream.sender, datagram.renumbered(len(report.datagrams))))
+            batch.append((stream.sender, datagram.renumbered(self._taken % SEQUENCE_NUMBERS + 1)))
+            self._taken += 1
             self._room += len(datagram.content) + _OVERHEAD
             self.records -= datagram.records
             most_records -= datagram.records or 1

@@ -13,9 +13,10 @@ import struct
 import subprocess
 import threading
 import time
-from collections.abc import Iterable
-from contextlib import suppress
-from itertools import starmap
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from itertools import count, starmap
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
@@ -53,7 +54,7 @@ nfacctd_disable_opt_scope_check: true
 # pmacct hands records to its plugin only in full buffers, so each batch ends with a buffer of filler.
 _BUFFER_BYTES = 1 << 18
 # A record takes 340 to 540 bytes of a buffer in pmacct 1.7.7.
-_LEAST_RECORD_BYTES, _MOST_RECORD_BYTES = 300, 700
+_LEAST_RECORD_BYTES, _MOST_RECORD_BYTES = 300, 600
 _FILLER_RECORDS = _BUFFER_BYTES // _LEAST_RECORD_BYTES
 _TIMEOUT, _LONGEST_LOG = 20.0, 1 << 16
 _CAPTURE_HEADER = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 17, 101)  # of raw IP packets
@@ -78,7 +79,7 @@ def find_programs(is_sflow: bool) -> tuple[str, str]:
 
 
 class Collector:
-    """One run of the daemon, in a private `folder`, for batches of up to `most_records`."""
+    """One run of the daemon, in a private `folder`, for two batches at a time of up to `most_records`."""
 
     def __init__(self, is_sflow: bool, folder: Path, most_records: int) -> None:
         daemon, self._client = find_programs(is_sflow)
@@ -88,7 +89,7 @@ class Collector:
         settings = _SETTINGS.format(
             fields=",".join([_FIELDS, *([] if is_sflow else [_NETFLOW_FIELDS]), *more]),
             buffer_bytes=_BUFFER_BYTES,
-            queue_bytes=(most_records + MOST_RECORDS + 2 * _FILLER_RECORDS) * _MOST_RECORD_BYTES,
+            queue_bytes=2 * (most_records + MOST_RECORDS + _FILLER_RECORDS) * _MOST_RECORD_BYTES,
         )
         (folder / "settings").write_text(settings)
         (folder / "log").write_bytes(b"")
@@ -96,11 +97,14 @@ class Collector:
             self._process = subprocess.Popen(
                 [daemon, "-f", "settings"],
                 cwd=folder,
+                # It allocates twice for each record, and this spares it a sixth of its time.
+                env={"GLIBC_TUNABLES": "glibc.malloc.tcache_count=65535", **os.environ},
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 process_group=0,
             )
+        self._marker = self._fill = b""
         self._write(_CAPTURE_HEADER)
 
     def close(self) -> None:
@@ -116,42 +120,63 @@ class Collector:
         if log.stat().st_size > _LONGEST_LOG:
             os.truncate(log, 0)
 
-    def decode(self, datagrams: Iterable[tuple[int, bytes]]) -> bytes:
-        """The datagrams' records under a header, in no order, with filler whose sequence number is 0.
-
-        Each datagram follows a number from 1 up for its sender, whose templates and options apply to it.
-        """
+    def submit(self, datagrams: Iterable[tuple[int, bytes]]) -> None:
+        """Give it a batch. Each datagram follows the number of its stream, whose templates apply to it."""
         ends = os.urandom(8)
-        marker = f"{socket.inet_ntoa(ends[:4])},{socket.inet_ntoa(ends[4:])},".encode()
+        self._marker = f"{socket.inet_ntoa(ends[:4])},{socket.inet_ntoa(ends[4:])},".encode()
         filler = _sflow_filler(ends) if self._is_sflow else _netflow_filler(ends)
-        fill = _packet(0, filler) * (1 + _FILLER_RECORDS // 30)
-        watchdog = threading.Timer(_TIMEOUT, self._kill)
-        watchdog.start()
-        try:
-            self._write(b"".join([*starmap(_packet, datagrams), fill]))
-            parts: list[bytes] = []
-            while not (parts and marker in parts[-1]):
-                if len(parts) % 10 == 9:  # another release of pmacct may fit more records in a buffer
-                    self._write(fill)
-                time.sleep(0.01)
+        self._fill = _packet(0, filler) * (1 + _FILLER_RECORDS // 30)
+        self._write(b"".join([*starmap(_packet, datagrams), self._fill]))
+
+    def collect(self, meanwhile: Callable[[], object]) -> tuple[bytes, bool]:
+        """The submitted records under a header, in no order, with filler whose sequence number is 0.
+
+        Printing them takes as long as decoding them did, so `meanwhile` may submit the next batch. The second
+        result says whether that batch is still to be collected, or else its records are among these.
+        """
+        parts: list[bytes] = []
+        with self._watchdog():
+            for attempt in count():
+                marker, text = self._marker, self._take(None if attempt else meanwhile)
                 self.check()
-                if b"SRC_IP," in (text := self._take()):
+                if b"SRC_IP," in text:
                     parts.append(text.partition(b"\n")[2] if parts else text)
-            return b"".join(parts)
+                    if marker in text:
+                        break
+                    if len(parts) % 10 == 0:  # another release of pmacct may fit more records in a buffer
+                        self._write(self._fill)
+                time.sleep(0.01)
+        return b"".join(parts), marker != self._marker
+
+    @contextmanager
+    def _watchdog(self) -> Iterator[None]:
+        timer = threading.Timer(_TIMEOUT, self._kill)
+        timer.start()
+        try:
+            yield
         finally:
-            watchdog.cancel()
+            timer.cancel()
 
     def _write(self, capture: bytes) -> None:
         assert self._process.stdin
-        with suppress(BrokenPipeError):  # `check` tells why
+        with self._watchdog(), suppress(BrokenPipeError):  # `check` tells why
             self._process.stdin.write(capture)
             self._process.stdin.flush()
 
-    def _take(self) -> bytes:
+    def _take(self, meanwhile: Callable[[], object] | None) -> bytes:
         """Empty the plugin's table. The options ask for times and protocols as numbers."""
         command = [self._client, "-p", "socket", "-s", "-e", "-O", "csv", "-I", "-u"]
-        done = subprocess.run(command, cwd=self._folder, capture_output=True, check=False)
-        return done.stdout[: done.stdout.rfind(b"\n") + 1]
+        with (
+            subprocess.Popen(command, cwd=self._folder, stdout=subprocess.PIPE) as client,
+            ThreadPoolExecutor(1) as thread,
+        ):
+            assert client.stdout
+            header = client.stdout.readline()  # it prints nothing until it has the whole table
+            rows = thread.submit(client.stdout.read)
+            if meanwhile:
+                meanwhile()
+            text = header + rows.result()
+        return text[: text.rfind(b"\n") + 1]
 
     def _kill(self) -> None:
         with suppress(ProcessLookupError):

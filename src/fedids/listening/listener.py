@@ -11,7 +11,7 @@ from socket import SHUT_WR, socketpair
 from fedids.core.bounds import BOUNDS
 from fedids.core.text import how_it_ended
 from fedids.flows import Flows, ReadOptions
-from fedids.listening.backlog import Report
+from fedids.listening.backlog import Report, unpack
 from fedids.listening.collector import find_programs
 from fedids.listening.ports import Exporters, Port
 from fedids.listening.records import RecordReader
@@ -33,7 +33,7 @@ class Listener:
         self.lag, self.last_flow = 0.0, time.monotonic()
         self.connection: Connection | None = None
         """It is readable when a batch has come, and None while no receiver runs."""
-        self._is_stopping = False
+        self._is_stopping, self._overdue_at = False, 0.0
         self._start()
 
     def _start(self) -> None:
@@ -62,14 +62,16 @@ class Listener:
             self._start()
         batches, self.lag = [], 0.0
         if message := self._receive(timeout):
-            head, _, text = message.partition(b"\n")
-            report = Report.from_json(head)
-            self.reports.append(report)
-            if report.datagrams:
-                batches.append(self._reader.read(report, text))
-                self.lag = max(0.0, time.time() - report.datagrams[-1].arrived)
+            reports, text = unpack(message)
+            self.reports += reports
+            if origins := [origin for report in reports for origin in report.datagrams]:
+                batches.append(self._reader.read(origins, reports[0].first, text))
+                self.lag = max(0.0, time.time() - origins[-1].arrived)
                 self.last_flow = time.monotonic()
-        return batches + self._reader.overdue()
+        if time.monotonic() >= self._overdue_at:
+            batches += self._reader.overdue()
+            self._overdue_at = time.monotonic() + 1
+        return batches
 
     def _receive(self, timeout: float) -> bytes | None:
         try:

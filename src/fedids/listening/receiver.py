@@ -18,12 +18,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.listening.backlog import Backlog, Report
+from fedids.listening.backlog import Backlog, Report, pack
 from fedids.listening.collector import Collector, CollectorFailed
 from fedids.listening.ports import Exporters
 
-# Seconds between batches that are not full. Each batch has a fixed cost, here and in the detector.
-_INTERVAL = 0.2
+# Seconds between batches that are not full. Each has a fixed cost, so a few records wait for twice as long.
+_INTERVAL, _FEW_RECORDS = 0.1, 10
 # Seconds between two starts of the collector, at least.
 _RESTART_PAUSE = 2.0
 # The most datagrams that are read before the listener's end is looked at again, and after it has closed.
@@ -34,7 +34,9 @@ class _Receiver:
     def __init__(self, listener: Connection, is_sflow: bool, backlog: Backlog, batch_records: int) -> None:
         self._listener, self._is_sflow, self._backlog = listener, is_sflow, backlog
         self._batch_records, self._is_open = batch_records, True
-        self._changed = threading.Condition()
+        self._changed, self._due = threading.Condition(), 0.0
+        self._submitted: list[Report] = []
+        self._has_decoded = False
 
     def receive(self, port: socket.socket) -> None:
         port.setblocking(False)
@@ -69,47 +71,67 @@ class _Receiver:
     def decode(self, folder: Path) -> None:
         """Run collectors, one after another, until the port is closed and the backlog is empty."""
         while True:
-            started = time.monotonic()
-            report = self._run_collector(folder)
-            if report is None:
-                return None
-            self._send(report, b"")
-            if not self._is_open:
-                with self._changed:
-                    rest = self._backlog.take(sys.maxsize)[0]
-                rest.drop_batch(report.failure)
-                return self._send(rest, b"")
-            time.sleep(max(0, started + _RESTART_PAUSE - time.monotonic()))
+            started, self._has_decoded = time.monotonic(), False
+            try:
+                with closing(Collector(self._is_sflow, folder, self._batch_records)) as collector:
+                    return self._feed(collector)
+            except CollectorFailed as error:
+                failure = f"pmacct {error}"
+            except (FedidsError, OSError) as error:
+                failure = f"pmacct could not be run ({error})"
             with self._changed:
-                self._backlog.announce_again()
+                is_last = not self._is_open
+                self._submitted.append(self._backlog.take(sys.maxsize)[0] if is_last else Report())
+                if self._has_decoded:  # or else a template may be what it fails on
+                    self._backlog.announce_again()
+            for report in self._submitted:
+                report.drop_batch(failure)
+            self._send(len(self._submitted), b"")
+            if is_last:
+                return None
+            time.sleep(max(0, started + _RESTART_PAUSE - time.monotonic()))
 
-    def _run_collector(self, folder: Path) -> Report | None:
-        """If the collector fails, this gives the report of the batch that it was given."""
-        report, due = Report(), 0.0
-        try:
-            with closing(Collector(self._is_sflow, folder, self._batch_records)) as collector:
-                while self._is_open or self._backlog.has_news:
-                    with self._changed:
-                        self._changed.wait_for(self._is_urgent, due - time.monotonic())
-                        collector.check()
-                        due = time.monotonic() + _INTERVAL
-                        if not self._backlog.has_news:
-                            continue
-                        report, batch = self._backlog.take(self._batch_records)
-                    self._send(report, collector.decode(batch) if batch else b"")
-                    report = Report()
-        except CollectorFailed as error:
-            report.drop_batch(f"pmacct {error}")
-        except (FedidsError, OSError) as error:
-            report.drop_batch(f"pmacct could not be run ({error})")
-        return report if report.failure else None
+    def _feed(self, collector: Collector) -> None:
+        def submit_next() -> None:
+            if self._backlog.records >= self._batch_records:
+                self._submit(collector)
+
+        while self._submitted or self._wait(collector):
+            if self._submitted or self._submit(collector):
+                text, is_ahead = collector.collect(submit_next)
+                self._send(len(self._submitted) - is_ahead, text)
+                self._has_decoded = True
+            else:
+                self._send(1, b"")
+
+    def _wait(self, collector: Collector) -> bool:
+        """Wait until the next batch is due. False means that there will be none."""
+        least = _FEW_RECORDS
+        with self._changed:
+            while True:
+                self._changed.wait_for(self._is_urgent, self._due - time.monotonic())
+                collector.check()
+                self._due = time.monotonic() + _INTERVAL
+                if not self._is_open or (self._backlog.has_news and self._backlog.records >= least):
+                    return self._backlog.has_news
+                least = 0
 
     def _is_urgent(self) -> bool:
         return self._backlog.records >= self._batch_records or not self._is_open
 
-    def _send(self, report: Report, text: bytes) -> None:
+    def _submit(self, collector: Collector) -> bool:
+        """Whether there were datagrams for the collector, and not only counts."""
+        with self._changed:
+            report, batch = self._backlog.take(self._batch_records)
+        self._submitted.append(report)
+        if batch:
+            collector.submit(batch)
+        return bool(batch)
+
+    def _send(self, batches: int, text: bytes) -> None:
+        reports, self._submitted = self._submitted[:batches], self._submitted[batches:]
         try:
-            self._listener.send_bytes(report.to_json() + b"\n" + text)
+            self._listener.send_bytes(pack(reports, text))
         except ConnectionError:
             sys.exit()
 

@@ -10,7 +10,7 @@ from fedids.flows.assembler import Assembler
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns
 from fedids.flows.shapes.shape import Cells, Header
-from fedids.listening.backlog import Origin, Report
+from fedids.listening.backlog import SEQUENCE_NUMBERS, Origin
 from fedids.listening.ports import Exporters, Port
 
 _SHARED: dict[str, Any] = {
@@ -46,8 +46,9 @@ class RecordReader:
         self._options = ReadOptions(activity=options.activity)
         self._assembler: Assembler | None = None
 
-    def read(self, report: Report, text: bytes) -> Flows:
-        records, undecoded = self._records(report, text)
+    def read(self, datagrams: list[Origin], first: int, text: bytes) -> Flows:
+        """`first` is the sequence number that the text gives for the first of the datagrams."""
+        records, undecoded = self._records(datagrams, first, text)
         if self._assembler is None:
             header = replace(Header.of(records.columns), sample=records.clear())
             format = _SFLOW if self._port.is_sflow else _NETFLOW
@@ -64,14 +65,16 @@ class RecordReader:
     def flush(self) -> list[Flows]:
         return [replace(self._assembler.flush(), forgeable=True)] if self._assembler else []
 
-    def _records(self, report: Report, text: bytes) -> tuple[pl.DataFrame, int]:
+    def _records(self, datagrams: list[Origin], first: int, text: bytes) -> tuple[pl.DataFrame, int]:
         """The records of IP traffic in the order of their datagrams, and how many the collector left out."""
-        origins = pl.DataFrame(report.datagrams, _ORIGINS, orient="row")
+        origins = pl.DataFrame(datagrams, _ORIGINS, orient="row")
         rates = {name: self._exporters.rate_of(name) for name in origins["exporter"].unique()}
         origins = origins.with_columns(given_rate=pl.col("exporter").replace_strict(rates))
-        records = _table(text).filter(pl.col("export_proto_seqno").is_between(1, origins.height))
+        number = pl.col("export_proto_seqno")
+        records = _table(text).with_columns(datagram=(number - first) % SEQUENCE_NUMBERS)
+        records = records.filter(number > 0, pl.col("datagram") < origins.height)
         undecoded = max(0, int(origins["records"].sum()) - int(records["flows"].sum()))
-        records = records.hstack(origins[records["export_proto_seqno"] - 1])
+        records = records.hstack(origins[records["datagram"]])
         announced = pl.col("sampling_rate")
         traffic = (
             # A switch samples ARP too, and a firewall logs events that count no traffic.
@@ -81,7 +84,7 @@ class RecordReader:
                 sampling_rate=pl.when(announced > 1).then(announced).otherwise("given_rate"),
                 **_sflow_columns() if self._port.is_sflow else _netflow_columns(),
             )
-            .sort("export_proto_seqno", "start", maintain_order=True)
+            .sort("datagram", "start", maintain_order=True)
         )
         return traffic.collect(engine="in-memory"), undecoded
 

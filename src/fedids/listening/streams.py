@@ -39,10 +39,12 @@ class Stream:
         step = (datagram.sequence - last + 2**31) % 2**32 - 2**31
         if last_records is None or abs(step) > _LONGEST_GAP or datagram.sequence <= 1:
             return 0
+        # Some exporters count a datagram's own records in its number, and some do so in NetFlow 9 too.
+        if self._version != SFLOW and step in (last_records, datagram.records):
+            return 0
         if self._version in (NETFLOW9, SFLOW):
             return (step - 1) * self._records / self._datagrams
-        # Some exporters count a datagram's own records in its number.
-        return 0 if step == datagram.records else step - last_records
+        return step - last_records
 
     def set_clock(self, datagram: Datagram, arrived: float) -> None:
         """Correct a clock that is steadily wrong. A replay's clock races, so its times stay as they are."""
@@ -51,5 +53,7 @@ class Stream:
         skew = arrived - datagram.exported
         if abs(skew - self._skew) > _CLOCK_TOLERANCE or not self._skew_since:
             self._skew, self._skew_since = skew, arrived
+        if abs(self._skew) <= _CLOCK_TOLERANCE:
+            self.correction = 0.0
         elif arrived - self._skew_since >= _CLOCK_TOLERANCE / 2:
-            self.correction = self._skew if abs(self._skew) > _CLOCK_TOLERANCE else 0.0
+            self.correction = self._skew

@@ -30,7 +30,7 @@ _LENGTHS = {
     **dict.fromkeys((7, 11, 180, 181, 182, 183, 228, 32), (2,)),  # ports, and ICMP's type and code
     **dict.fromkeys((4, 60, 61, 176), (1,)),  # protocol, IP version, direction and ICMP's type
     **dict.fromkeys((6, REVERSE_FLAGS), (1, 2)),  # TCP flags
-    **dict.fromkeys((1, 2, 23, 24, 85, 86, 231, 298, REVERSE_BYTES, REVERSE_PACKETS), (4, 8)),  # counts
+    **dict.fromkeys((1, 2, 23, 24, 85, 86, REVERSE_BYTES, REVERSE_PACKETS), (4, 8)),  # counts
     **dict.fromkeys((21, 22, 150, 151, 158, 159, 161), (4,)),  # times
     **dict.fromkeys((152, 153, _BOOT_TIME, 323), (8,)),
     **dict.fromkeys((10, 48, 302, *_RATES, 306), (1, 2, 4, 8)),  # the input interface, and sampling
@@ -38,13 +38,16 @@ _LENGTHS = {
 }
 # Fields that mean the same as another, by enterprise and number. Enterprise 29305 is RFC 5103's reverse.
 _SYNONYMS = {
-    **{(0, 139): 32, (0, 178): 176, (0, 232): REVERSE_BYTES, (0, 299): REVERSE_PACKETS},
+    (0, 310): 34,  # the population from which one packet is sampled
+    **{(0, 139): 32, (0, 178): 176},  # ICMP in IPv6
+    **{(0, 231): 1, (0, 298): 2, (0, 232): REVERSE_BYTES, (0, 299): REVERSE_PACKETS},  # as firewalls count
     **{(0, 40_002): 226, (0, 40_004): 228},  # as older Cisco firewalls number NAT's fields
     **{(29_305, 1): REVERSE_BYTES, (29_305, 2): REVERSE_PACKETS, (29_305, 6): REVERSE_FLAGS},
     **{(29_305, 85): REVERSE_BYTES, (29_305, 86): REVERSE_PACKETS},
 }
 _TEMPLATE_SETS, _OPTIONS_SETS, _FIRST_DATA_SET = {NETFLOW9: 0, IPFIX: 2}, {NETFLOW9: 1, IPFIX: 3}, 256
 _MOST_FIELDS, _LONGEST_RECORD, _LONGEST_DATAGRAM = 200, 9000, 65_507
+_LONGEST_KEPT = 1500
 _IMPOSSIBLE = "datagram with an impossible template"
 
 
@@ -131,7 +134,7 @@ class Templates:
                 self.rates.pop(number, None)
         self._templates |= templates
         for number, (template, written) in options.items():
-            if template.has_rate and template == self._templates[number]:
+            if template.has_rate and template == self._templates[number] and len(written) <= _LONGEST_KEPT:
                 self.rates[number] = written
             if template.boot_time_at is not None:
                 self._boot_time = int.from_bytes(written[4 + template.boot_time_at :][:8])
