@@ -28,6 +28,7 @@ from tests.detection.router_traffic import (
 from tests.detection.support import HEADER, alerts_in
 
 OUTSIDER = "203.0.113.45"
+SITE = SiteAddresses(tuple(map(ip_network, HOME)))
 EXPORTS = pytest.mark.parametrize("export", [sflow, ipfix])
 NTP = Stream(among(300), VICTIM, 250_000, 468, src_port=123, dst_port=None)
 FLOODS = {
@@ -64,8 +65,7 @@ def floods(folder, lines):
 
 
 def isolated(incidents):
-    site = SiteAddresses(tuple(map(ip_network, HOME)))
-    return {one.address for found in incidents for one in proposals_of(found, site) if one.kind == "isolate"}
+    return {one.address for found in incidents for one in proposals_of(found, SITE) if one.kind == "isolate"}
 
 
 @EXPORTS
@@ -93,6 +93,7 @@ def test_fast_traffic_that_a_host_asked_for_is_no_flood(name, export, sampling, 
         (lambda lot: f"10.20.1.{1 + lot // 9 % 200}", 100_000, "10.20.1.0/24"),
         (lambda lot: f"10.20.1.{1 + lot // 9 % 20}", 1_000_000, "10.20.1.0/24"),
         (lambda lot: f"10.20.{lot // 9 % 256}.{1 + lot // 9999 % 200}", 600_000, "10.20.0.0/16"),
+        (lambda lot: f"10.20.{4 + lot // 9 % 8}.{1 + lot // 9999 % 200}", 400_000, "10.20.0.0/16"),
         (lambda lot: f"2001:db8:1:2::{lot % 65536:x}", 100_000, "2001:db8:1::/48"),
     ],
 )
@@ -166,6 +167,51 @@ def test_a_targets_usual_rate_raises_its_bar(tmp_path):
     assert [one.host for one in with_more(100_000)] == [VICTIM]
     alone = replace(usual, rate=32_000, at=1200, seconds=30)
     assert [one.host for one in floods(tmp_path, sflow([background(), alone], 4096))] == [VICTIM]
+
+
+@pytest.mark.parametrize(
+    ("stream", "title"),
+    [
+        (Stream(OUTSIDER, VICTIM, 200_000, 1400, src_port=40000, at=1021, seconds=50), "UDP flood"),
+        (replace(FLOODS["Memcached reflection"], src=among(10), at=1021, seconds=50), "Memcached reflection"),
+    ],
+)
+def test_a_flood_that_is_one_record_for_each_source_is_found(stream, title, tmp_path):
+    (found,) = incidents_in(tmp_path, ipfix([background(), stream]))
+    assert (found.host, found.evidence[0].title) == (VICTIM, title)
+    assert found.evidence[0].numbers["packets_a_second"] == pytest.approx(stream.rate, rel=0.1)
+
+
+def test_syns_that_keep_their_ports_are_a_flood_though_the_victim_answers(tmp_path):
+    cells = f"\t40000\t{VICTIM}\t443\ttcp\t-\t180\t0\t0\tS1\t0\tSh\t90000\t3600000\t90000\t3960000\n"
+    (tmp_path / "conn.log").write_text(
+        HEADER + "".join(f"1700000000\tC{n}\t{forged(n)}{cells}" for n in range(200))
+    )
+    (found,) = detect(None, tmp_path, home=HOME).incidents
+    assert (found.host, found.evidence[0].title) == (VICTIM, "SYN flood")
+
+
+def test_without_flags_empty_packets_from_many_are_a_flood_and_acknowledgements_are_none(tmp_path):
+    empty = replace(syns(), flags=0)
+    (found,) = incidents_in(tmp_path, sflow([background(), empty]))
+    assert (found.host, found.evidence[0].title) == (VICTIM, "TCP flood")
+    served = replace(empty, src=among(2000), rate=50_000)
+    assert floods(tmp_path, sflow([background(), served, served.back(100_000, 1500)])) == []
+
+
+def test_queries_far_above_the_usual_rate_are_a_flood_though_the_server_answers(tmp_path):
+    queries = Stream(among(3000), VICTIM, 200_000, 53, dst_port=27015)
+    (found,) = floods(tmp_path, sflow([background(), queries, queries.back(100_000, 200)]))
+    assert (found.host, found.role) == (VICTIM, "target")
+    steady = replace(queries, at=0, seconds=500)
+    assert floods(tmp_path, sflow([steady, steady.back(200_000, 200)], 8192)) == []
+
+
+def test_forged_sources_of_a_slow_flood_are_not_proposed_for_blocking(tmp_path):
+    conns = [Conn(n / 100, f"203.0.{n // 250}.{1 + n % 250}", VICTIM, 80, state="S0") for n in range(3000)]
+    found = detect(None, write_conns(tmp_path / "conn.log", conns), home=HOME).incidents
+    (flood,) = (one for one in found if one.family == "dos")
+    assert list(proposals_of(flood, SITE)) == []
 
 
 def test_a_few_samples_at_a_coarse_rate_are_no_flood(tmp_path):

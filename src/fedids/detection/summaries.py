@@ -13,8 +13,8 @@ from fedids.core.arrays import gather, join
 from fedids.core.bounds import BOUNDS
 from fedids.core.machine import cores
 from fedids.detection.detectors import loops
-from fedids.detection.detectors.behaviours import volumetric
 from fedids.detection.detectors.behaviours.rhythm import SCRATCH
+from fedids.detection.detectors.behaviours.volumetric import metering, targets
 from fedids.detection.ingest import events, links
 from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.pieces import Piece
@@ -143,7 +143,7 @@ class Summaries:
         self._flood_tables = [
             memory.add("counters", rates.COUNTER, pinned=True),
             memory.add("rates", rates.RATES),
-            memory.add("targets", volumetric.TARGET),
+            memory.add("targets", targets.TARGET),
         ]
         self._actions, self._action_marks = _Part(memory, "actions", figures), _NO_MARKS
         self._machines = memory.add("machines", machines.MACHINE)
@@ -195,7 +195,7 @@ class Summaries:
 
     def identify(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """The second step. It sets floods aside, and gives each other flow its peer by its host's names."""
-        self._flood_marks = self._floods.run(volumetric.observe, len(batch), self._flood_tables, batch)
+        self._flood_marks = self._floods.run(metering.observe, len(batch), self._flood_tables, batch)
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
         self._rows = [own[:count] for own, count in zip(rows, counts, strict=True)]

@@ -205,9 +205,9 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
         flood.observe_source(windows, event, np.int64(conversation.rushed))
         # Every host keeps its clock by the clock, and every mail server retries by it.
         is_routine = event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)
-        if event.sampling > 1 and not is_routine:
+        if events.is_glimpsed(event) and not is_routine:
             sampled_calls.observe(windows, conversation, event)
-        if not (is_routine or events.is_glimpsed(event)):
+        elif not is_routine:
             if event.signs & chain.SHOWN_BY:
                 chain.observe(windows, conversation, event)
                 event.signs |= conversation.signs

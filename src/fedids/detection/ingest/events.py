@@ -39,6 +39,7 @@ FORGEABLE = 1 << 31  # it came in a datagram
 JOINED = 1 << 32  # it was joined from records, which are events of their own
 LONE_SYN = 1 << 33  # its record, or the sample of its connection, has nothing but SYNs
 CLOSES, FRAGMENT = 1 << 34, 1 << 35  # its record has a FIN, or a later part of a datagram
+FLAGLESS = 1 << 36  # its record is of TCP, and does not tell a SYN from an ACK
 # The engine's steps add these.
 REPEAT = 1 << 18  # another sensor has reported it
 ONE_WAY = 1 << 19
@@ -100,6 +101,8 @@ _MAPPED = np.uint64(IPV4 >> 32)
 _SYN_ACKS, _SYN_ACK_BYTES, _SYN_ACK_BYTES_IPV6 = 6, 80, 100
 # The most bytes of a TCP packet that has only its headers.
 BARE_PACKET = 100
+# A client repeats its SYN at most this often.
+MOST_SYNS = 10
 # A sampled flow with fewer packets than this may be any part of any connection.
 _FEW_SAMPLES = 3
 _MEASURES = ("duration", "src_bytes", "dst_bytes", "src_packets", "dst_packets", "sampling_rate")

@@ -81,7 +81,12 @@ def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = 
     flags = events.FORGEABLE * flows.forgeable | events.JOINED * (flows.records is not None)
     for records in traffic_in(flows):
         for tenancy, table in tenants.divide(records, flows.source):
-            yield Piece(table, sensor, traffic_events(table, tenancy.home, sensor, flags), tenancy=tenancy)
+            yield Piece(
+                table,
+                sensor,
+                traffic_events(table, flows.format, tenancy.home, sensor, flags),
+                tenancy=tenancy,
+            )
     for tenancy, table in tenants.divide(flows.ongoing, flows.source):
         made = events.events_of(table, tenancy.home, sensor, flags | events.ONGOING)
         yield Piece(table, sensor, made, tenancy=tenancy)

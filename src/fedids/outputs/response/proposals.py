@@ -13,7 +13,7 @@ from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
 # In these families a flow's destination is the victim, and blocking it would finish the attacker's job.
 _ATTACKS_ON_THE_PEER = ("scan", "dos", "brute-force", "web-attack", "exploit")
 _FEW_PEERS = 5
-# The least share of a flood's packets that makes their source worth acting on.
+# The least share of a flood that makes its source worth acting on.
 _MAIN_SOURCE = 0.05
 _DNS_PORTS = (53, 853)
 
@@ -63,10 +63,12 @@ def proposals_of_listings(site: SiteAddresses) -> Iterator[ProposedAction]:
 def _peers(incident: Incident) -> list[Address]:
     """The peers that the evidence names, or else the busiest, unless the host merely sprayed many."""
     texts = [evidence.peer for evidence in incident.evidence if evidence.peer]
+    # The busiest of a million forged addresses is innocent.
     if floods := [evidence for evidence in incident.evidence if evidence.sources]:
-        # The busiest of a million forged addresses is innocent.
         least = _MAIN_SOURCE * sum(flood.numbers["packets"] for flood in floods)
         texts += [source.address for flood in floods for source in flood.sources if source.packets >= least]
+    elif incident.family == "dos" and incident.role != "source":
+        texts += [peer for peer, flows in incident.peers.items() if flows >= _MAIN_SOURCE * incident.count]
     elif not texts and (incident.role != "source" or len(incident.peers) <= _FEW_PEERS):
         # Behind a proxy a peer is a name, which an attacker can make look like any address.
         addresses = incident.peers.keys() - {evidence.name for evidence in incident.evidence}

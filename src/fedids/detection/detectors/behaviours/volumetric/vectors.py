@@ -5,6 +5,7 @@ import numpy as np
 from fedids.core.compiled import inlined
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
+from fedids.detection.peers import signs
 
 # The services that answer a forged request with far more than it held.
 REFLECTORS = {
@@ -16,14 +17,16 @@ REFLECTORS = {
 _REFLECTS = np.isin(np.arange(max(REFLECTORS) + 1), list(REFLECTORS))
 
 # The vectors. That of reflection is the reflectors' port, and so is above all of these.
-NONE, SYN, UDP, QUIC, ICMP, FRAGMENTS = range(6)
-_NAMES = {SYN: "SYN", UDP: "UDP", QUIC: "UDP", ICMP: "ICMP", FRAGMENTS: "Fragment"}
+# TCP stands for packets without data, where the log has no flags to show that they are SYNs.
+NONE, SYN, UDP, QUIC, ICMP, FRAGMENTS, TCP = range(7)
+_NAMES = {SYN: "SYN", UDP: "UDP", QUIC: "UDP", ICMP: "ICMP", FRAGMENTS: "Fragment", TCP: "TCP"}
 _HTTPS = 443
 _ECHO, _ECHO_IPV6 = 8, 128
-# A client repeats its SYN at most this often. A longer flow that shows no other flag lacks the flags.
-_MOST_SYNS = 10
+# The most bytes of a SYN over IPv4, and those that IPv6 adds.
+_SYN_BYTES, _IPV6_BYTES = 64, 20
 # How many packets one that runs the other way explains. A DNS answer and its like are measured in bytes.
 _SYNS_A_CLOSE, _UDP_A_REPLY, _QUIC_AN_ACK, _BYTES_A_BYTE = 2.0, 10.0, 50.0, 15.0
+_ACKS_A_SEGMENT = 5.0
 
 
 def title_of(vector: int) -> str:
@@ -32,7 +35,7 @@ def title_of(vector: int) -> str:
 
 @inlined
 def is_reflection(vector: int) -> bool:
-    return vector > FRAGMENTS
+    return vector > TCP
 
 
 @inlined
@@ -48,12 +51,26 @@ def _is_echo_request(event: Record) -> bool:
 
 
 @inlined
+def _is_empty(event: Record, size: float, packets: float) -> bool:
+    """Whether these TCP packets of the event have no room for data."""
+    return not size > (_SYN_BYTES + _IPV6_BYTES * (event.top != 0)) * packets
+
+
+@inlined
 def opens_only(event: Record) -> bool:
     """Whether a TCP event's source sent nothing but SYNs."""
-    if event.kind == events.CONNECTION and event.sampling == 1:
-        opens = event.flags & events.FAILED != 0 or events.is_half_open(event)
-        return opens and events.has_bare_packets(event) and event.packets_sent <= _MOST_SYNS
-    return bool(event.flags & events.LONE_SYN and (event.sampling > 1 or event.packets_sent <= _MOST_SYNS))
+    if event.kind != events.CONNECTION or event.sampling > 1:
+        return bool(event.flags & events.LONE_SYN)
+    if event.packets_sent <= events.MOST_SYNS:
+        is_short = event.flags & events.FAILED != 0 or events.is_half_open(event)
+        return is_short and events.has_bare_packets(event)
+    # SYNs that keep one source port look like one long connection, in which neither side sends data.
+    return (
+        _is_empty(event, event.sent, event.packets_sent)
+        and _is_empty(event, event.received, event.packets_received)
+        and not (event.signs & signs.MIDSTREAM or event.flags & events.ONE_WAY)
+        and event.sent > 0
+    )
 
 
 @inlined
@@ -66,7 +83,13 @@ def vector_of(event: Record) -> int:
     ):
         return NONE if internal else FRAGMENTS
     if event.protocol == ports.TCP:
-        return SYN if opens_only(event) else NONE
+        if opens_only(event):
+            return SYN
+        return (
+            TCP
+            if event.flags & events.FLAGLESS and _is_empty(event, event.sent, event.packets_sent)
+            else NONE
+        )
     if events.is_icmp(event):
         # A victim's replies and errors are no attack of its own.
         return ICMP if _is_echo_request(event) or not event.flags & events.FROM_HOME else NONE
@@ -91,6 +114,8 @@ def explanation_in(event: Record) -> tuple[int, float]:
     A TCP client that closes explains its own SYN. Any other packet explains replies to its source.
     """
     packets = known(event.packets_sent)
+    if event.flags & events.FLAGLESS and not _is_empty(event, event.sent, packets):
+        return TCP, _ACKS_A_SEGMENT * packets
     if event.flags & events.CLOSES:
         return SYN, _SYNS_A_CLOSE * min(packets, event.sampling)
     if events.is_icmp(event) and _is_echo_request(event):
