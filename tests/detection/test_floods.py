@@ -214,6 +214,11 @@ def test_forged_sources_of_a_slow_flood_are_not_proposed_for_blocking(tmp_path):
     assert list(proposals_of(flood, SITE)) == []
 
 
+@pytest.mark.parametrize("eighths", range(8))
+def test_a_second_of_a_flood_is_enough_wherever_in_the_clocks_second_it_begins(eighths, tmp_path):
+    assert floods(tmp_path, sflow([syns(rate=70_000, at=1000 + eighths / 8, seconds=1)], seed=eighths))
+
+
 def test_a_few_samples_at_a_coarse_rate_are_no_flood(tmp_path):
     assert floods(tmp_path, sflow([syns(rate=3000, seconds=900)], 65536)) == []
 

@@ -16,6 +16,8 @@ TARGET = record(
     ("period", "i8"),
     ("load", "f4"),  # in that period
     ("usual", "f4"),  # the load of a second
+    ("busy_since", "f8"),  # when its traffic began, after a pause
+    ("last", "f8"),
     ("began", "f8"),  # this and the next two are of its latest flood
     ("latest", "f8"),
     ("until", "f8"),
@@ -38,6 +40,8 @@ _ANSWERED_FLOOR = 5.0
 _STREAM_SAMPLES = 8
 # A rate that is estimated from a sample must lie this far above its floor.
 _STANDARD_ERRORS = 3.0
+# No rate is measured over fewer seconds than this.
+_SHORTEST = 0.5
 
 
 @inlined
@@ -53,6 +57,9 @@ def learn(target: Record, event: Record, load: float) -> None:
             idle = (period - target.period - 1) * rates.SECONDS
             target.usual *= (1 - rates.SECONDS / HOUR) ** (idle / rates.SECONDS)
         target.period, target.load = period, 0
+    if event.start > target.last + 2:
+        target.busy_since = event.start
+    target.last = max(target.last, event.end)
     target.load += load
 
 
@@ -65,7 +72,9 @@ def excess(
     It goes back until it has seen enough, and so takes longer for a weak flood or a coarse sample.
     """
     row, place = rates.row_of(table, target.key, second, event), second % rates.SECONDS
-    if rates.load_of(thresholds, row.packets[place], row.bytes[place]) < 1:
+    # A packet's own second has only partly passed, unless the log's clock has whole seconds.
+    passed = event.end % 1 if event.end == event.start and event.end % 1 else 1.0
+    if rates.load_of(thresholds, row.packets[place], row.bytes[place]) < passed:
         return 0.0, 0.0, 0.0
     vector, few = int(target.figures[VECTOR]), _has_few_sources(table, target, event, second)
     full = row.bytes[place] >= FULL_PACKET * row.packets[place]
@@ -82,7 +91,10 @@ def excess(
         if samples >= least_samples and load >= least * thresholds.flood_seconds:
             own = 1 - explained / (size if vectors.is_reflection(vector) else packets) - busiest / packets
             own = max(own, is_query_flood / _ANSWERED_FLOOR)
-            margin = min(load * own / least, load / (thresholds.flood_rise * target.usual + 1e-9)) / seconds
+            margin = min(load * own / least, load / (thresholds.flood_rise * target.usual + 1e-9))
+            # Nor is the first second a whole one, if the traffic began in it.
+            span, busy = seconds - 1 + passed, event.end - target.busy_since
+            margin /= max(busy if max(span - 1, 0) < busy < span else span, _SHORTEST)
             if margin < 1 or busiest > _MOST_TO_A_PART * packets:
                 break
             if margin * (1 - _STANDARD_ERRORS / math.sqrt(samples)) >= 1:
