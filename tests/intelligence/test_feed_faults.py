@@ -31,6 +31,17 @@ ERRORS = [
     '{"errors": [{"detail": "no key"}], "response": []}',
     '{"query_status": "unknown_auth_key", "data": []}',
     '{"title": "Not found", "http_status": "404"}',
+    f"Your IP {OTHER} is not whitelisted",
+    f"dial tcp {OTHER}:443: connect: connection refused\n",
+    "".join(f"dial tcp [2001:db8::{n}]:443: no route to host\n" for n in range(1, 4)),
+    f"Gateway Timeout: no answer from {OTHER}",
+    f"Adresse {OTHER} ist gesperrt\n",
+    f"{OTHER} is unknown to us\n",
+    "# Error: come back in an hour\n",
+    "; You have exceeded the query limit\n",
+    '{"success": false, "response": []}',
+    '{"message": "Log in first", "response": []}',
+    f'{{"code": 403, "data": [{{"ip": "{OTHER}"}}]}}',
     '["no access"]',
     "{}",
 ]
@@ -92,6 +103,17 @@ def test_a_benign_indicator_lists_nothing(feed):
     assert listed(feed, stix2.v20.Bundle(old).serialize()) == []
 
 
+def test_a_domain_that_was_only_observed_is_not_listed(feed):
+    domain, time = stix2.DomainName(value="c2.example"), "2020-01-01T00:00:00Z"
+    seen = stix2.ObservedData(
+        first_observed=time, last_observed=time, number_observed=1, object_refs=[domain]
+    )
+    assert listed(feed, bundle(seen, domain)) == []
+    assert listed(feed, bundle(seen, domain, indicator("[domain-name:value = 'c2.example']"))) == [
+        "c2.example"
+    ]
+
+
 def test_an_indicator_counts_from_the_time_that_it_becomes_valid(feed, monkeypatch):
     feed.write_text(bundle(indicator(valid_from="2099-01-01T00:00:00Z")))
     lists = Watchlists([feed])
@@ -119,6 +141,11 @@ def test_misps_table_lists_only_what_is_marked_for_detection(feed, comment):
         json.dumps({"data": [{"ioc": f"{BAD}:443"}, {"ioc": "c2.example", "ioc_type": "file"}]}),
         '{"cidr": "203.0.113.0/24"}\n{"type": "metadata"}\n',
         f"{BAD} # blocked on Monday\n",
+        f"{BAD} SSH scanner from Monday\n",
+        f"Cobalt Strike beacon,{BAD},first seen on Monday\n",
+        f"Cobalt Strike\t{BAD}\tactive server\n",
+        f"deny from {BAD}\n",
+        json.dumps({"success": True, "status": 200, "message": "OK", "data": [{"ip": BAD, "status": 404}]}),
     ],
 )
 def test_other_forms_are_read(feed, text):

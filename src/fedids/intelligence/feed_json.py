@@ -18,6 +18,8 @@ _MISP_TYPES = re.compile(r"(ip-src|ip-dst|hostname)(\|port)?|domain(\|ip)?")
 _CONTAINERS = ("objects", "response", "Event", "Object", "Attribute")
 # Where other services put their list of objects.
 _LISTS = ("data", "results", "indicators", "items")
+_VERDICT = re.compile(r"(?i)success|ok|result|(http|error)?_?(status|code|status_?code)")
+_FAILURE = re.compile(r"(?i)false|error|fail(ed|ure)?|[45]\d\d")
 
 
 class Entry(NamedTuple):
@@ -36,7 +38,15 @@ def entries_in_json(text: str) -> tuple[list[Entry], bool]:
         if error.msg != "Extra data":
             raise
         document = [json.loads(line) for line in text.splitlines() if line.strip()]
+    if isinstance(document, dict) and _is_failure(document):
+        return [], False
     return list(_walk(document, None)), _is_feed(document)
+
+
+def _is_failure(answer: dict[str, Any]) -> bool:
+    """Whether a server's answer says that the request failed, whatever else it holds."""
+    verdicts = (value for key, value in answer.items() if _VERDICT.fullmatch(key))
+    return _is_error(answer) or any(_FAILURE.fullmatch(str(value)) for value in verdicts)
 
 
 def _is_feed(node: Any) -> bool:
@@ -44,7 +54,9 @@ def _is_feed(node: Any) -> bool:
         return not node or any(map(_is_feed, node))
     if not isinstance(node, dict) or _is_error(node):
         return False
-    return _is_standard(node) or any(_is_feed(node.get(key)) for key in _CONTAINERS)
+    # An empty list beside a message is an excuse, and not an empty feed.
+    has_message = any(node.get(key) for key in ("message", "msg", "detail", "reason"))
+    return _is_standard(node) or (not has_message and any(_is_feed(node.get(key)) for key in _CONTAINERS))
 
 
 def _is_error(node: dict[str, Any]) -> bool:
@@ -136,10 +148,16 @@ def _latest_versions(items: list[Any]) -> list[Any]:
 
 
 def _without_observed(items: list[Any]) -> list[Any]:
-    """Leave out the STIX domain objects that an indicator beside them mentions. That indicator decides."""
+    """Leave out the STIX domain objects that were merely observed, or on which an indicator decides."""
     objects = [item for item in items if isinstance(item, dict)]
     if not any(item.get("type") == "domain-name" for item in objects):
         return items
     patterns = (item.get("pattern", "") for item in objects if item.get("type") == "indicator")
     mentioned = {word for pattern in patterns for word in re.findall(r"[\w.-]+", pattern)}
-    return [item for item in objects if item.get("type") != "domain-name" or item["value"] not in mentioned]
+    observations = (item for item in objects if item.get("type") == "observed-data")
+    mentioned |= {id for item in observations for id in item.get("object_refs", ())}
+    return [
+        item
+        for item in objects
+        if item.get("type") != "domain-name" or mentioned.isdisjoint((item["value"], item.get("id")))
+    ]

@@ -20,10 +20,22 @@ _HOSTS_LINE = r"^(?:0\.0\.0\.0|127\.0\.0\.1|::1?)\s+"
 _PAGE = re.compile(r"(?i)\s*(<[!?a-z]|HTTP/\d)")
 _COMPLAINT = re.compile(
     r"(?im)^(?=[^#;\n]*?[a-z]{2}:? [a-z]{2})[^#;\n]*?\b(error|denied|forbidden|unauthori[sz]ed|limit(ed)?"
-    r"|too many|exceeded|blocked|banned|not (found|allowed)|unavailable|try again|invalid|expired|failed)\b"
+    r"|too many|exceeded|blocked|banned|not (found|allowed)|unavailable|try again|invalid|expired|failed"
+    r"|refused|unreachable|timed? ?out|not \w+ed)\b"
 )
-# A message names the client or the server, and seldom more.
-_MOST_ENTRIES_OF_MESSAGE = 2
+_COMPLAINT_IN_COMMENT = re.compile(
+    r"(?i)\b(error|exceeded|too many|try again|unauthori[sz]ed|access denied)\b"
+)
+# A feed's line begins with its address, or has it in a cell or a firewall's rule. A sentence in any language
+# has words before it, or on both sides.
+_WORD = r"[^\W\d_]{2}[^\s#;,|]* +"
+_ADDRESS = r"[(\[]?(?:\d+\.\d+\.\d+\.\d|(?:[\da-f]{1,4}:){1,2}:|(?:[\da-f]{1,4}:){3})"
+_SENTENCE = re.compile(
+    r"(?im)^(?! *(?:deny|drop|block|add|route|ip6?tables) |//)[^#;\n]*?"
+    rf"(?:{_WORD}{_WORD}{_ADDRESS}|{_WORD}{_ADDRESS}[^\s,|]* +{_WORD}|{_ADDRESS}\S* (?:is|has|was) )"
+)
+# A sentence names the client or the server, and seldom more. A message has few sentences.
+_MOST_ENTRIES_OF_SENTENCE, _MOST_SENTENCES = 2, 4
 
 
 def entries_in(text: str) -> pl.DataFrame:
@@ -52,9 +64,15 @@ def is_message(text: str, entries: pl.Series) -> bool:
     """Whether the text is a web page, or a complaint that happens to have an address or a name in it."""
     if _PAGE.match(text):
         return True
-    is_short = 0 < entries.filter(entries.str.contains("[.:]")).n_unique() <= _MOST_ENTRIES_OF_MESSAGE
     start = text[:4096]
-    return is_short and not _Header.of(start.splitlines()).names and bool(_COMPLAINT.search(start))
+    if _Header.of(lines := start.splitlines()).names:
+        return False
+    if entries.is_empty():
+        return len(lines) <= _MOST_SENTENCES and bool(_COMPLAINT_IN_COMMENT.search(start))
+    sentences = min(len(_SENTENCE.findall(start)), _MOST_SENTENCES) or bool(_COMPLAINT.search(start))
+    return (
+        0 < entries.filter(entries.str.contains("[.:]")).n_unique() <= _MOST_ENTRIES_OF_SENTENCE * sentences
+    )
 
 
 @dataclass(frozen=True)
