@@ -25,6 +25,16 @@ def request(at, src, url="/", status=200, method="GET", agent=BROWSER, user="-",
     return f'{src} - {user} [{stamp}] "{method} {url} HTTP/1.1" {status} 512 "{referrer}" "{agent}"\n'
 
 
+def router_records(connections):
+    """nfdump's CSV, with a record for each direction of each (time, client, its port, server, its port)."""
+    lines = ["ts,te,td,sa,da,sp,dp,pr,flg,ipkt,ibyt,opkt,obyt\n"]
+    for at, src, src_port, dst, dst_port in connections:
+        times = f"{moment(at - 1):%Y-%m-%d %H:%M:%S},{moment(at + 1):%Y-%m-%d %H:%M:%S},2.000"
+        for ends in (f"{src},{dst},{src_port},{dst_port}", f"{dst},{src},{dst_port},{src_port}"):
+            lines.append(f"{times},{ends},TCP,...AP.SF,14,2000,0,0\n")
+    return "".join(lines)
+
+
 def nxlog(at, id, computer="DC1.corp.example", **data):
     stamp = f"{moment(at):%Y-%m-%d %H:%M:%S}"
     return json.dumps({"EventTime": stamp, "Hostname": computer, "EventID": id, **data}) + "\n"

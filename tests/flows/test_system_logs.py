@@ -4,12 +4,14 @@ import os
 import random
 from datetime import UTC, datetime
 
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, open_parser, read_flows
+from fedids.flows.system_logs.json_fields import fields_in
 from tests.detection.support import flow, write_log
 from tests.flows.system_log_lines import DAY, login, moment, nxlog, request, syslog
 
@@ -40,6 +42,12 @@ def journal(message, **more):
         f"<38>Nov 15 00:00:05 gate sshd-session[7]: {FAILED}\r",
         f"Nov 15 00:00:05 gate sshd(pam_unix)[7]: {FAILED}",
         f"Nov 15 00:00:05 gate auth.info sshd[7]: {FAILED}",
+        f"Nov 15 00:00:05 gate auth.info sshd.pam[7]: {FAILED}",
+        f"Nov 15 00:00:05 gate sshd-session.krb5[7]: {FAILED}",
+        f"Nov 15 00:00:05 gate sshd[7]: [ID 800047 auth.info] {FAILED}",
+        f"Nov 15 00:00:05 gate auth|security:info sshd[7]:  {FAILED}",
+        f"Wed Nov 15 00:00:05 2023 gate auth.info sshd[7]: {FAILED}",
+        f"Wed 2023-11-15 01:00:05 CET gate sshd[7]: {FAILED}",
         f"Nov 15 00:00:05 <auth.info> gate sshd[7]: {FAILED}",
         f"Nov 15 2023 00:00:05 GATE /usr/sbin/sshd[7]: {FAILED}",
         f"2023-11-15T01:00:05.000000+01:00 gate sshd[7]: {FAILED}",
@@ -61,6 +69,7 @@ def test_every_header_gives_the_same_login(line):
         (f"Failed password for invalid user bob from ::ffff:{CLIENT} port 1 ssh2", ["failed"]),
         (f"error: PAM: Authentication failure for illegal user bob from {CLIENT}", ["failed"]),
         (f"message repeated 3 times: [ {FAILED}] ", ["failed"] * 3),
+        (f"Failed keyboard-interactive/pam for invalid user bob from {CLIENT} port 1 ssh2", ["wrong answer"]),
         (f"Invalid user bob from {CLIENT}", ["refused"]),
         (f"authentication failure; logname= uid=0 ruser= rhost={CLIENT}  user=bob", ["failed"]),
         (f"pam_unix(sshd:auth): authentication failure; logname= uid=0 ruser= rhost={CLIENT}  user=bob", []),
@@ -82,6 +91,10 @@ def test_sshds_messages(message, outcomes):
         (CLIENT, "bob", one) for one in outcomes
     ]
     assert not flows.tally.rejected
+
+
+def test_a_facility_is_not_taken_for_the_name_of_a_host_that_gives_none():
+    assert read(f"Wed Nov 15 00:00:05 2023 auth.info sshd[7]: {FAILED}\n", "server") == [(None,)]
 
 
 def test_a_line_without_a_year_is_no_later_than_its_file(tmp_path):
@@ -153,6 +166,21 @@ def test_no_name_forges_a_field_of_a_windows_event(name):
     assert read(f"{line}\n", "src_ip", "outcome") == [(CLIENT, "failed")]
 
 
+NAMES = st.sampled_from(["a", "ab", "abc", "b", "", "é", 'a"', "\\"])
+VALUES = NAMES | hostile | st.integers() | st.none() | st.lists(NAMES, max_size=2)
+
+
+@settings(QUICK, max_examples=150)
+@given(st.lists(st.dictionaries(NAMES, VALUES), min_size=1), st.sampled_from([(",", ":"), (" , ", " : ")]))
+def test_fields_are_found_by_name_as_a_parser_of_json_finds_them(records, separators):
+    spellings = {"first": "abc a", "second": "b"}
+    texts = [json.dumps({"b": {"in": one}}, separators=separators, ensure_ascii=False) for one in records]
+    for record, found in zip(records, fields_in(pl.Series(texts), spellings).rows(), strict=True):
+        for names, value in zip(spellings.values(), found, strict=True):
+            usable = (record[name] for name in names.split() if isinstance(record.get(name), str | int))
+            assert (value and json.loads(f'"{value}"')) == next(map(str, usable), None)
+
+
 ISO = "2023-11-15T00:00:05Z"
 CADDY = {"remote_ip": CLIENT, "remote_port": "4022", "method": "GET", "uri": "/a?b=1", "host": FORGED}
 ACCESS_LOGS = {
@@ -168,6 +196,14 @@ ACCESS_LOGS = {
         "request": "GET /a?b=1 HTTP/1.1",
         "status": "404",
         "http_x_forwarded_for": FORGED,
+    },
+    "nginx for Splunk": {
+        "time_iso8601": ISO,
+        "src_ip": CLIENT,
+        "uri_path": "/a",
+        "uri_query": "b=1",
+        "http_method": "GET",
+        "status": "404",
     },
     "apache": {
         "time": ISO,
@@ -201,6 +237,25 @@ def test_every_access_log_gives_the_same_request(form):
     flows = parsed(f"{line}\n{line[:12]}\n{line}\n")
     found = flows.actions.select("start", "src_ip", "dst_ip", "method", "url", "status").rows()
     assert (found, flows.tally.rejected) == ([(moment(5), CLIENT, None, "GET", "/a?b=1", 404)] * 2, 1)
+
+
+def test_nginxs_json_is_no_flow_log_for_having_both_ends_and_sizes():
+    more = {"dest_ip": "10.0.0.5", "dest_port": "443", "bytes_in": "100", "bytes_out": "12"}
+    line = json.dumps(ACCESS_LOGS["nginx for Splunk"] | more)
+    assert read(f"{line}\n", "src_ip", "dst_ip", "dst_port") == [(CLIENT, "10.0.0.5", 443)]
+
+
+def test_json_in_syslog_is_read_alone_and_among_other_lines():
+    lines = [
+        syslog(5, json.dumps(ACCESS_LOGS["nginx"]), "nginx_access", host="web1"),
+        syslog(5, WINDOWS_LOGS["nxlog"].strip(), "Microsoft-Windows-Security-Auditing"),
+        login(5, CLIENT),
+        syslog(5, json.dumps(ACCESS_LOGS["nginx"]), "nginx", host="web2"),
+    ]
+    expected = [("web", "web1"), ("windows", "dc1"), ("ssh", "gate"), ("web", "web2")]
+    assert [read(line, "service", "server")[0] for line in lines] == expected
+    flows = parsed(syslog(4, "[error] open() failed", "nginx") + "".join(lines))
+    assert (flows.actions.select("service", "server").rows(), flows.tally.rejected) == (expected, 0)
 
 
 def test_nginxs_own_escapes_do_not_hide_a_request():

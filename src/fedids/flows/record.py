@@ -69,6 +69,7 @@ many logs give in place of addresses. The rows of one connection to sshd share a
 A login's `outcome` is "failed" for a wrong password, "accepted" for a right one, and "by key" for a success
 without one. "refused" says only that its session did not get in, which other rows may say too. "machine" is
 a computer's logon to its own account, which shows that `client` has the address `src_ip`.
+"wrong answer" is a failure at sshd's prompt, which the row before it may have given as "failed".
 """
 SYSTEM_LOG = "system log"
 """The `format` of a batch that has actions in place of flows."""

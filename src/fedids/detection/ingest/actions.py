@@ -10,8 +10,8 @@ from fedids.flows.system_logs.actions import by_value
 
 SERVICES = {"ssh": "SSH", "windows": "Windows", "kerberos": "Kerberos", "ntlm": "NTLM", "web": "web"}
 SSH, WINDOWS, KERBEROS, NTLM, WEB = range(len(SERVICES))
-_OUTCOMES = ("failed", "refused", "accepted", "by key", "machine")
-FAILED, REFUSED, ACCEPTED, BY_KEY, MACHINE = range(1, 1 + len(_OUTCOMES))
+_OUTCOMES = ("failed", "refused", "accepted", "by key", "machine", "wrong answer")
+FAILED, REFUSED, ACCEPTED, BY_KEY, MACHINE, WRONG_ANSWER = range(1, 1 + len(_OUTCOMES))
 
 DETAIL = np.dtype(
     [

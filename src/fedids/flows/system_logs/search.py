@@ -2,19 +2,15 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
 
-from fedids.core.errors import FedidsError
 from fedids.flows.limits import DEEPEST_ENVELOPES
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.envelopes import Envelope, Field, JsonDocument, is_document
-from fedids.flows.shapes.json_lines import find_json
 from fedids.flows.shapes.lines import sample_lines
 from fedids.flows.shapes.search import ORIGINAL, records_in
-from fedids.flows.shapes.shape import Known
 from fedids.flows.system_logs import syslog, web, windows
 from fedids.flows.system_logs.actions import Reader, numbered_lines
 
@@ -52,8 +48,10 @@ def find_system_log(head: bytes, depth: int = 0) -> SystemLog | None:
     if share(r"^\s*\{") > 0.5:
         return _in_json(sample, lines, depth)
     if share(syslog.STAMPED) >= 0.5:
-        is_own = pl.col("program").str.contains(rf"^({_OF_A_HOST}|{'|'.join(web.PROGRAMS)})\b")
-        own = syslog.messages_in(lines).filter(is_own | pl.col("message").str.starts_with("pam_")).height
+        is_own = pl.col("program").str.contains(rf"^({_OF_A_HOST}|{'|'.join(web.PROGRAMS)})(\b|_)")
+        messages = syslog.messages_in(lines)
+        own = messages.filter(is_own | pl.col("message").str.starts_with("pam_")).height
+        own += windows.count_events(messages["message"])
         return SystemLog([], syslog.read, 2 * own > lines.height) if own else None
     if share(_ACCESS_LINE) and 2 * web.requests_in(lines, ReadOptions())[0].height >= lines.height:
         return SystemLog([], web.read, True)
@@ -63,18 +61,15 @@ def find_system_log(head: bytes, depth: int = 0) -> SystemLog | None:
 def _in_json(sample: bytes, lines: pl.DataFrame, depth: int) -> SystemLog | None:
     if events := windows.count_events(lines["text"]):
         return SystemLog([], windows.read, 2 * events > lines.height)
-    shape = None
-    with suppress(FedidsError):
-        shape = find_json(web.as_json(sample), Known(web.is_in, lambda row: None, ()))
-    if shape is None:
+    if (shape := web.json_shape(sample)) is None:
         return None
     if reader := syslog.journal(shape):
         return SystemLog([], reader, False)
     if reader := web.in_json(shape):
-        # A sensor on the wire logs requests too, but with both ends.
-        return SystemLog(
-            [], reader, not shape.header.shows("destination_ip", "dest_ip", "dst_ip", "server_ip")
-        )
+        # A sensor on the wire logs requests too, but with both ends, and without nginx's own names.
+        has_both = shape.header.shows("destination_ip", "dest_ip", "dst_ip", "server_ip")
+        is_nginx = shape.header.shows("time_iso8601", "time_local", "remote_addr")
+        return SystemLog([], reader, is_nginx or not has_both)
     originals = (key for key, name in shape.header.written.items() if ORIGINAL.search(name))
     return next(filter(None, (_inside(Field(shape, key), sample, depth) for key in originals)), None)
 

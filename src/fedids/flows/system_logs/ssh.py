@@ -8,16 +8,18 @@ import polars as pl
 
 from fedids.flows.system_logs.actions import FAULT, WORD, rows_of, with_ends
 
-# Old systems keep only PAM's lines in their main log, under the last name.
-PROGRAMS = ["sshd", "sshd-session", "sshd-auth", "sshd(pam_unix)"]
+# A program's name may go on, as in sshd-session, Alpine's sshd.pam and old systems' sshd(pam_unix).
+PROGRAMS = ["sshd"]
 
 _USER, _CLIENT, _PORT = "(?P<user>.*)", f"(?P<client>{WORD})", "(?P<src_port>[0-9]{1,5})"
 # The account of an accepted login exists, but what follows the port may be a certificate's own text.
 _ACCEPTED = rf" for (?P<user>.+?) from {_CLIENT} port {_PORT}(?: ssh2(?:: .*)?)?"
+_FAILED = rf" for (?:i[a-z]+ user )?{_USER} from {_CLIENT} port {_PORT}(?: ssh2)?"
 # Each outcome, how its message begins, and the rest. Keys that are turned down are left out, as an agent
 # offers all that it has.
 _MESSAGES = (
-    ("failed", "Failed password for ", rf"(?:i[a-z]+ user )?{_USER} from {_CLIENT} port {_PORT}(?: ssh2)?"),
+    ("failed", "Failed password", _FAILED),
+    ("wrong answer", "Failed keyboard-interactive[a-z/]*", _FAILED),
     (
         "failed",
         "error: PAM: (?:Authentication (?:failure|error)|authentication error|User not known[a-z ]*?) for ",

@@ -1,4 +1,4 @@
-"""A host's messages, as syslog's lines or journald's JSON. Those of sshd and web servers are read."""
+"""A host's messages, as syslog's lines or journald's JSON. Logins and web requests are read."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -10,7 +10,7 @@ from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.envelopes import BSD_TIME, PRIORITY
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.shape import Header
-from fedids.flows.system_logs import ssh, web
+from fedids.flows.system_logs import ssh, web, windows
 from fedids.flows.system_logs.actions import (
     WORD,
     Reader,
@@ -23,20 +23,24 @@ from fedids.flows.system_logs.actions import (
 from fedids.flows.times import parse_times
 
 _ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[!-~]*"
+# OpenWrt and `journalctl -o short-full` begin with the day of the week.
+_TIME = rf"{BSD_TIME}|{_ISO_TIME}|[A-Z][a-z]{{2}} (?:{BSD_TIME} [0-9]{{4}}|{_ISO_TIME} [A-Z0-9+-]{{3,5}})"
 _START = rf"^(?:{PRIORITY})?(?:1 )?"
-STAMPED = rf"{_START}(?:{BSD_TIME}|{_ISO_TIME})[ \t]"
+STAMPED = rf"{_START}(?:{_TIME})[ \t]"
 # No part of a header ends in a colon before the program's does, so no message can pass for a header.
 _HOST = r"(?P<server>[^ \t\[]*[^ \t\[:])"
+_FACILITY = r"<?(?:auth|authpriv|daemon|user|local[0-7])\.(?:crit|err|error|warn|warning|notice|info|debug)>?"
 _RFC_3164 = (
-    rf"{_START}(?P<time>{BSD_TIME}|{_ISO_TIME})[ \t]+(?:<?[a-z0-9]+\.[a-z]+>? )??(?:{_HOST}[ \t]+)?"
-    r"(?:[a-z0-9]+\.[a-z]+ )?(?:/[a-z/]+/)?(?P<program>[A-Za-z0-9_.()-]+)(?:\[(?P<session>[0-9]+)\])?:$"
+    rf"{_START}(?P<time>{_TIME})[ \t]+(?:{_FACILITY} )?(?:{_HOST}[ \t]+)?"
+    r"(?:[a-z0-9|]+[.:][a-z]+ )?(?:/[a-z/]+/)?(?P<program>[A-Za-z0-9_.()-]+)(?:\[(?P<session>[0-9]+)\])?:$"
 )
 _RFC_5424 = (
     rf"{_START}(?P<time>{_ISO_TIME}) (?:{_HOST}|-) (?P<program>{WORD}) (?:-|(?P<session>{WORD})) {WORD} "
     r'(?:-|(?:\[(?:[^\]"]|"(?:[^"\\]|\\.)*")*\])+) +\x{feff}?(?P<message>.*)'
 )
 _IS_RFC_5424 = rf"^(?:{PRIORITY})?1 "
-_PROGRAMS = [*ssh.PROGRAMS, *web.PROGRAMS]
+_WANTED = [*ssh.PROGRAMS, *web.PROGRAMS, *windows.HINTS]
+_SOLARIS_ID = r"^\[ID [0-9]+ [a-z0-9]+\.[a-z]+\] "
 # A time zone or a wrong clock may put a line this far ahead.
 _AHEAD = timedelta(days=2)
 
@@ -56,7 +60,7 @@ def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     lines, text = numbered_lines(chunk), pl.col("text")
     # journalctl marks boots with two dashes, and indents the further lines of a message.
     malformed = lines.remove(text.str.contains(rf"{STAMPED}|^-- |^[ \t]"))
-    messages = messages_in(lines.filter(text.str.contains_any(_PROGRAMS)))
+    messages = messages_in(lines.filter(text.str.contains_any(_WANTED)))
     unread = messages.filter(
         pl.col("program").is_null(), pl.col("message").str.contains("^(Failed|Accepted) ")
     )
@@ -79,12 +83,23 @@ def _read_journal(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.Da
 
 
 def _actions_in(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFrame]:
-    program = pl.col("program")
-    logins = messages.filter(program.is_in(ssh.PROGRAMS))
+    messages = messages.with_columns(
+        pl.col("message").str.strip_chars_start(" ").str.replace(_SOLARIS_ID, "")
+    )
+    of_ssh, of_web = (
+        pl.col("program").str.contains(f"^({'|'.join(names)})([-_.(]|$)")
+        for names in (ssh.PROGRAMS, web.PROGRAMS)
+    )
+    logins = messages.filter(of_ssh)
     logins = logins.with_columns(start=by_value(logins["time"], partial(_times, options=options)))
-    requests = messages.filter(program.is_in(web.PROGRAMS)).select("line", "server", text="message")
-    # A web server sends its errors to syslog too.
-    return [*ssh.logins_in(logins), *([web.requests_in(requests, options)[0]] if requests.height else [])]
+    found = ssh.logins_in(logins)
+    texts = messages.rename({"message": "text"})
+    if (requests := texts.filter(of_web)).height:
+        found += web.in_messages(requests.select("line", "server", "text"), options)
+    is_event = pl.col("text").str.starts_with("{") & pl.col("text").str.contains_any(windows.HINTS)
+    if (events := texts.remove(of_ssh | of_web).filter(is_event)).height:
+        found.append(windows.logons_in(events.select("line", "text"), options))
+    return found
 
 
 def _times(stamps: pl.Series, options: ReadOptions) -> pl.Series:

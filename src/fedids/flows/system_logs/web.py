@@ -3,15 +3,17 @@
 Headers such as Host and X-Forwarded-For are the client's own words, so no address is taken from them.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
+from fedids.core.errors import FedidsError
 from fedids.flows.record import ReadOptions
-from fedids.flows.shapes.json_lines import JsonLines
+from fedids.flows.shapes.json_lines import JsonLines, find_json
 from fedids.flows.shapes.lines import as_lines, lines_of
-from fedids.flows.shapes.shape import Header
+from fedids.flows.shapes.shape import Header, Known
 from fedids.flows.system_logs.actions import (
     WORD,
     Reader,
@@ -25,7 +27,7 @@ from fedids.flows.system_logs.actions import (
 )
 from fedids.flows.times import parse_times
 
-PROGRAMS = ["nginx", "apache", "apache2", "httpd"]
+PROGRAMS = ["nginx", "apache", "apache2", "httpd", "caddy", "traefik"]
 
 # What comes before the request: perhaps a virtual host, then the client, a dash, the user and the time.
 _BEFORE_REQUEST = rf"^(?:{WORD}?(?::(?P<dst_port>[0-9]+))? )??(?P<client>{WORD}) - (?P<user>.*) $"
@@ -34,15 +36,16 @@ _STATUS = r"^ ([0-9]{3})(?: |$)"
 _FIELDS = {
     "client": "remote_addr request_client_ip request_remote_ip request_remote_addr clientaddr clienthost "
     "remote_ip remoteip client_ip clientip source_ip client_address remote_address remote_host "
-    "remote client ip",
+    "src_ip remote client src ip",
     "src_port": "remote_port request_remote_port clientport client_port source_port",
-    "dst_ip": "server_addr server_ip local_ip",
-    "dst_port": "server_port",
+    "dst_ip": "server_addr server_ip local_ip dest_ip",
+    "dst_port": "server_port dest_port",
     "server": "hostname host_name host_hostname",
     "time": "time_iso8601 startutc msec time_local time ts timestamp datetime",
     "method": "request_method requestmethod http_request_method http_method method verb",
-    "url": "request_uri requestpath url_original request request_line request_url uri url path url_path",
-    "query": "args query_string query url_query",
+    "url": "request_uri requestpath url_original request request_line request_url uri url path url_path "
+    "uri_path",
+    "query": "args query_string query url_query uri_query",
     "status": "status downstreamstatus http_response_status_code status_code response_status http_status "
     "response_code response code",
     "user": "remote_user clientusername user_id user_name user auth",
@@ -129,6 +132,25 @@ def _read_json(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.DataF
         client=pl.coalesce(six, four, "client"), src_port=cells.get_column("src_port", default=port)
     )
     return in_order(faults, _finished(cells, options))
+
+
+def in_messages(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFrame]:
+    """Read each `text` that a web `server` has sent to syslog. Its errors are there too, and give no row."""
+    is_json = pl.col("text").str.starts_with("{")
+    found, records = [requests_in(messages.remove(is_json), options)[0]], messages.filter(is_json)
+    chunk = as_lines(records["text"].str.replace_all("\n", " "))
+    if (shape := json_shape(chunk)) and (reader := in_json(shape)):
+        rows = reader(chunk, options)
+        headers = with_ends(records[rows["line"]])
+        ends = (pl.col(name).fill_null(headers[name]) for name in ("server", "dst_ip"))
+        found.append(rows.with_columns(headers["line"], *ends))
+    return found
+
+
+def json_shape(sample: bytes) -> JsonLines | None:
+    with suppress(FedidsError):
+        return find_json(as_json(sample), Known(is_in, lambda row: None, ()))
+    return None
 
 
 def is_in(header: Header) -> bool:

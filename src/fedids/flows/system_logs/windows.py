@@ -16,11 +16,12 @@ from fedids.flows.system_logs.actions import (
     numbered_lines,
     rows_of,
 )
+from fedids.flows.system_logs.json_fields import fields_in
 from fedids.flows.times import parse_times
 
 # The spellings of each field. NXLog's own time has no zone, and so comes after the shipper's.
-_EVENT_ID = "EventID event_id EventId eventID EventCode"
 _FIELDS = {
+    "id": "EventID event_id EventId eventID EventCode",
     "user": "TargetUserName targetUserName",
     "address": "IpAddress ipAddress",
     "src_port": "IpPort ipPort",
@@ -31,12 +32,12 @@ _FIELDS = {
     "server": "Hostname Computer computer_name computer ComputerName",
     "time": "SystemTime @SystemTime systemTime TimeCreated TimeGenerated @timestamp EventTime timestamp",
 }
+HINTS = [f'"{name}"' for name in _FIELDS["id"].split()]
+"""Each event has one of these."""
 # Winlogbeat moves these into its object `source`.
 _MOVED = {"address": "ip", "src_port": "port", "client": "domain"}
-# What follows a field's name: its value, also where name and value are the two fields of an object.
-_VALUE = r' *(?::|, *"#text" *:) *(?:"(?:[^"\\]|\\.)*|-?[0-9]+)'
-# An event's number may lie in an object beside its attributes.
-_NUMBER = r' *: *(?:\{[^#]*(?:#attributes[^#]*)?#text" *: *)?"?[0-9]+'
+# Converters of XML put a value under "#text": beside its name in one object, or beside EventID's attributes.
+_BEFORE_TEXT = r'", *"#text" *:|("EventID)" *: *\{[^#{}]*(?:#attributes[^#]*)?#text" *:'
 _SERVICES = {4624: "windows", 4625: "windows", 4768: "kerberos", 4771: "kerberos", 4776: "ntlm"}
 # The failures that say nothing against a password: it has expired or must change, a clock is wrong, no
 # controller answers, or the account may not log on in that way.
@@ -50,14 +51,17 @@ _REMOTE, _UNCHECKED = ["3", "10"], ["0", "5", "9"]
 _BUILT_IN = r"^(anonymous logon|system|(local|network) service|(dwm|umfd)-[0-9]+)$"
 
 
-def _field(texts: pl.Series, names: str, rest: str = _VALUE) -> pl.Series:
-    """Give the value of the first of these fields that each line has."""
-    found = texts.clear(len(texts))
-    # A search for one word, with no group to capture, is several times as fast as any other.
-    for name in names.split():
-        if found.has_nulls() and texts.str.contains(f'"{name}"', literal=True).any():
-            found = found.fill_null(texts.str.extract(f'"{name}"{rest}', 0))
-    return found.str.splitn(":", 2).struct[1].str.strip_chars_start(' "')
+def _fields(texts: pl.Series) -> pl.DataFrame:
+    cells = fields_in(_without_text_nodes(texts), {**_FIELDS, "payload": "Payload"})
+    if cells["payload"].count():  # EvtxECmd keeps the fields in a string of JSON
+        payloads = ('"' + cells["payload"] + '"').str.json_path_match("$").fill_null("")
+        cells = fields_in(_without_text_nodes(payloads + texts), _FIELDS)
+    return cells.with_columns(pl.col("id").cast(pl.Int64, strict=False))
+
+
+def _without_text_nodes(texts: pl.Series) -> pl.Series:
+    has_some = texts.str.contains('"#text"', literal=True).any()
+    return texts.str.replace_all(_BEFORE_TEXT, '${1}":') if has_some else texts
 
 
 def _in_source(texts: pl.Series, name: str) -> pl.Series:
@@ -65,31 +69,30 @@ def _in_source(texts: pl.Series, name: str) -> pl.Series:
     return texts.str.extract(rf'"source(?:\.|" *: *\{{{siblings}"){name}" *: *"?([^",}}]*)')
 
 
-def _event_ids(texts: pl.Series) -> pl.Series:
-    return _field(texts, _EVENT_ID, _NUMBER).str.extract("[0-9]+$", 0).cast(pl.Int64, strict=False)
-
-
 def count_events(texts: pl.Series) -> int:
-    return int((_event_ids(texts).is_not_null() & _field(texts, _FIELDS["server"]).is_not_null()).sum())
+    likely = texts.filter(texts.str.contains_any(HINTS))
+    return _fields(likely).drop_nulls(["id", "server"]).height if len(likely) else 0
 
 
 def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
-    lines, text = numbered_lines(chunk), pl.col("text")
+    return logons_in(numbered_lines(chunk), options)
+
+
+def logons_in(lines: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
+    text = pl.col("text")
     is_whole = text.str.contains(r"^\s*\{") & text.str.ends_with("}")
-    events = lines.filter(is_whole)
-    events = events.with_columns(id=_event_ids(events["text"])).filter(pl.col("id").is_in(list(_SERVICES)))
+    events = lines.filter(is_whole, text.str.contains("|".join(map(str, _SERVICES))))
     return in_order(faults_of(lines.remove(is_whole), "not valid JSON"), _logons(_cells(events), options))
 
 
 def _cells(events: pl.DataFrame) -> pl.DataFrame:
     texts = events["text"]
-    if (payloads := _field(texts, "Payload")).count():  # EvtxECmd keeps the fields in a string of JSON
-        texts = ('"' + payloads + '"').str.json_path_match("$").fill_null("") + texts
-    cells = {field: _field(texts, names) for field, names in _FIELDS.items()}
+    cells = _fields(texts).with_columns(events["line"])
     if texts.str.contains('"source', literal=True).any():
-        cells |= {field: cells[field].fill_null(_in_source(texts, name)) for field, name in _MOVED.items()}
+        moved = (pl.col(field).fill_null(_in_source(texts, name)) for field, name in _MOVED.items())
+        cells = cells.with_columns(moved)
     # Other programs use the same numbers for events that name no account.
-    return events.select("line", "id", **cells).drop_nulls("user")
+    return cells.filter(pl.col("id").is_in(list(_SERVICES))).drop_nulls("user")
 
 
 def _logons(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:

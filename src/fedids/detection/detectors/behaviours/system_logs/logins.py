@@ -18,6 +18,7 @@ SUCCESS = marks.kind(topics.GUESSED_LOGIN, "brute-force", marks.ONE_PEER)
 # The figures: the failures and their accounts, the service, and for a success its own account's failures.
 _FAILURES, _ACCOUNTS, _SERVICE, _OWN_FAILURES = range(4)
 _BURST = 10 * MINUTE
+_FAILING = (actions.FAILED, actions.REFUSED, actions.WRONG_ANSWER)
 
 
 @inlined
@@ -25,13 +26,16 @@ def observe(windows: Windows, event: Record, detail: Record) -> None:
     subject = mix(event.source, detail.scope)
     if detail.outcome in (actions.ACCEPTED, actions.BY_KEY):
         _succeed(windows, event, detail, subject)
-    elif detail.outcome in (actions.FAILED, actions.REFUSED) and _is_a_new_try(windows, event, detail):
+    elif detail.outcome in _FAILING and _is_a_new_try(windows, event, detail):
         _fail(windows, event, detail, subject)
 
 
 @inlined
 def _is_a_new_try(windows: Windows, event: Record, detail: Record) -> bool:
-    """sshd tells of a refused connection as it begins and as it ends, besides each wrong password."""
+    """sshd tells of a refused connection as it begins and as it ends, besides each wrong password.
+
+    It may tell of a wrong answer to a prompt just after PAM has told of the same failure.
+    """
     if detail.service != actions.SSH or detail.session == 0:
         return True
     key = key_of(
@@ -39,9 +43,11 @@ def _is_a_new_try(windows: Windows, event: Record, detail: Record) -> bool:
     )
     session = renewed(windows.members, key, event, 5 * MINUTE)
     before = session.bucket
-    if before != actions.FAILED:
-        session.bucket = detail.outcome
-    return bool(before == 0 or before == detail.outcome == actions.FAILED)
+    if before and detail.outcome == actions.REFUSED:
+        return False
+    session.bucket = detail.outcome
+    is_told_again = before == actions.FAILED and detail.outcome == actions.WRONG_ANSWER
+    return not (before == actions.REFUSED or is_told_again)
 
 
 @inlined
