@@ -7,7 +7,7 @@ from fedids.deployment.settings import DataSettings
 from fedids.deployment.site_rows import read_rows
 from fedids.detection.run import detect
 from tests.detection.support import HOUR, flow, ordinary, write_log
-from tests.flows.system_log_lines import login, request
+from tests.flows.system_log_lines import login, request, router_records
 
 SERVER, OTHER_SERVER, ATTACKER = "10.0.1.80", "10.0.1.81", "203.0.113.9"
 
@@ -59,6 +59,17 @@ def test_guesses_label_their_own_connections_and_no_slip_of_the_hand(tmp_path):
     write_log(tmp_path / "conn.log", flows, [flow(20, ATTACKER, OTHER_SERVER, 22)])
     (tmp_path / "auth.log").write_text("".join(sorted(login(5 * n, src, port=41000 + n) for src, n in tries)))
     assert labels_by(tmp_path, ["*.log"], dst_port=22) == {"brute-force": 12, "benign": 2, None: 1}
+
+
+def test_a_routers_records_are_labelled_as_a_sensors_connections_are(tmp_path):
+    guesses = [(5 * n, ATTACKER, 41000 + n, SERVER, 22) for n in range(12)]
+    injections = [(100 + 20 * n, ATTACKER, 42000 + n, SERVER, 80) for n in range(8)]
+    elsewhere = [(500, ATTACKER, 43000, OTHER_SERVER, 22), (600, ATTACKER, 43001, SERVER, 80)]
+    (tmp_path / "router.log").write_text(router_records(guesses + injections + elsewhere))
+    (tmp_path / "auth.log").write_text("".join(login(at, src, port=port) for at, src, port, *_ in guesses))
+    lines = (request(at, src, f"/?id={at}%27+or+1=1--+", 403) for at, src, *_ in injections)
+    (tmp_path / "access.log").write_text("".join(lines))
+    assert labels_by(tmp_path, ["*.log"], src_ip=ATTACKER) == {"brute-force": 12, "web-attack": 8, None: 2}
 
 
 def test_sites_without_labels_learn_a_web_attack_that_flows_alone_do_not_give_away(fedids, tmp_path):

@@ -55,12 +55,14 @@ def ties_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: bool) 
     """Give a row of `TIE` for each event that has or needs a machine's address, in the batch's order."""
     parts = [np.zeros(0, TIE)]
     for piece in pieces:
-        if piece.kind not in (events.ACTION, events.LEASE, events.CONNECTION):
+        if piece.kind not in (events.ACTION, events.LEASE, events.CONNECTION, events.TRAFFIC):
             continue
         table, rows, end, column = piece.table, piece.rows, "source", "src_ip"
-        if piece.kind == events.CONNECTION:
-            wanted = events.PLACED | events.TO_HOME | events.ANSWERED
-            if not (with_connections and (inbound := piece.flags & wanted == wanted).any()):
+        if piece.kind in (events.CONNECTION, events.TRAFFIC):
+            # A router's records come in time, long before the connection that is joined from them.
+            wanted = events.PLACED | events.TO_HOME | events.ANSWERED * (piece.kind == events.CONNECTION)
+            tested = wanted | events.LONE_SYN
+            if not (with_connections and (inbound := piece.flags & tested == wanted).any()):
                 continue
             table, rows, end, column = (
                 table.select("dst_ip").filter(inbound),
@@ -107,8 +109,9 @@ def observe(first: int, table: Table, batch: Any, ties: Any) -> int:
             return place
         tie = ties[place]
         event = batch[tie.row]
-        if event.kind == events.CONNECTION:
-            _match(table, event, tie)
+        if event.kind == events.CONNECTION or event.kind == events.TRAFFIC:
+            if event.flags & events.ANSWERED or not events.is_half_open(event):
+                _match(table, event, tie)
         elif tie.client and tie.is_proof:
             _learn(table, key_of(event, topics.MACHINES, tie.client), event, tie, limits.ROLE_LASTS)
         elif event.kind == events.ACTION:
@@ -162,9 +165,10 @@ def _find_target(table: Table, event: Record, tie: Record) -> None:
 
 @inlined
 def _match(table: Table, event: Record, tie: Record) -> None:
-    """If this connection carried an action, its target is that action's server."""
+    """If this connection or record carried an action, its target is that action's server."""
     waiting, votes = find(table, _waiting_key(event, event.src_port), event.start), _VOTES
-    if waiting.host == 0 and event.dst_port in ports.WEB_SERVERS:
+    has_voted = event.kind == events.CONNECTION and event.flags & events.JOINED != 0  # through its records
+    if waiting.host == 0 and event.dst_port in ports.WEB_SERVERS and not has_voted:
         waiting, votes = find(table, _waiting_key(event, _NO_PORT), event.start), 1
     if waiting.host and event.start - limits.CLOCKS_APART <= waiting.time <= event.end + limits.CLOCKS_APART:
         row = renewed(table, key_of(event, topics.MACHINES, waiting.host), event, limits.ROLE_LASTS)
