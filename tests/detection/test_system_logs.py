@@ -4,16 +4,19 @@ import gzip
 import json
 import random
 import subprocess
+from urllib.parse import quote
 
+import polars as pl
 import pytest
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.incidents import OF_SYSTEM_LOGS
+from fedids.detection.ingest.requests import INJECTED, judged
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.intelligence.feeds import Watchlists
 from tests.detection.support import HOUR, alerts_in, detecting, flow, until, write_log
-from tests.flows.system_log_lines import login, moment, nxlog, request, syslog
+from tests.flows.system_log_lines import login, moment, nxlog, request, router_records, syslog
 
 INSIDE, OUTSIDE, SERVER = "10.0.0.66", "203.0.113.9", "10.0.0.5"
 ACCEPTED = "Accepted password"
@@ -85,6 +88,7 @@ ATTACKS = {
     "refused ones": (lambda src: injections(src, 30, status=403), "Injection attempts", "medium", "low"),
     "processed ones": (lambda src: injections(src, 30), "Injection attempts", "high", "medium"),
     "form": (lambda src: posts(src, 60, "/login.php", 302), "Password guessing", "medium", "low"),
+    "API": (lambda src: posts(src, 60, "/v1/auth/approle/login", 400), "Password guessing", "medium", "low"),
     "WordPress": (lambda src: posts(src, 12, "/wp-login.php", 200), "Password guessing", "medium", "low"),
 }
 
@@ -130,6 +134,7 @@ HARMLESS = {
     "a page lacks its pictures": [request(n, INSIDE, f"/admin/a{n}.png", 404) for n in range(80)],
     "a client asks for records by number": [request(n, INSIDE, f"/api/users/{n}", 404) for n in range(80)],
     "a service logs in each minute": [request(60 * n, INSIDE, "/api/login", 200, "POST") for n in range(200)],
+    "workloads log in to an API at once": posts(INSIDE, 100, "/v1/auth/kubernetes/login", 200),
     "people search": [
         request(n, INSIDE, f"/search?q={words}+{n}&fields=name|id")
         for n in range(5)
@@ -165,6 +170,63 @@ def test_ordinary_failures_are_nothing(found, case):
 def test_each_kind_of_injection_is_named(found, url, kind):
     (incident,) = found(request(n, INSIDE, f"{url}&n={n}") for n in range(3))
     assert f"3 different attempts at {kind} injection" in incident.summary
+
+
+def injections_in(urls):
+    """The URLs that count as injections, as they are and as a browser encodes them."""
+    sent = pl.Series([*urls, *(quote(url, "/?&=") for url in urls)])
+    rows = pl.DataFrame({"url": sent}).with_columns(
+        status=200, **dict.fromkeys(("agent", "referrer", "method", "user"), pl.lit(None, pl.String))
+    )
+    return [url for url, traits in zip(urls * 2, judged(rows)["traits"], strict=True) if traits & INJECTED]
+
+
+def test_queries_and_redirects_are_no_injections():
+    urls = [
+        """/query?db=t&q=SELECT mean("v") FROM "cpu" WHERE ("host" = 'a' OR "host" = 'b') AND time > 1""",
+        "/query?q=SELECT v FROM a WHERE h = 'R&D' or h = 'b';SELECT v FROM b WHERE h = 'c'",
+        "/db?sql=select a from t where b = 'x' union all select a from u where b = 'y' order by 1",
+        '/api/v1/query?query=up{job="a"} == 1 or up{job="b"} == 0 and on(x) vector(1) or 1 == 1',
+        '/loki/api/v1/query?query={job="audit"} |= "/etc/passwd" | json | cmd = "x" || id > 1',
+        "/app/discover?_a=(query:(language:kuery,query:'a:1 and b=2 or process:\"/bin/bash\"'),color:'#')",
+        "/odata/People?$filter=(Name eq 'a' or Age eq 1) and startswith(City,'OR')&$select=id",
+        "/graphql?query={\n  system(id: 1) {\n    id\n    ping \n    cat {\n      id\n    }\n  }\n}",
+        "/solr/a/select?q=name:a && id :1 || cat :b&fl=id,name&sort=id asc",
+        """/rest/api/2/search?jql=project in (A) AND "Team" = "Core" OR status = 'Open' AND sprint = 12""",
+        "/arcgis/query?where=(1=1) AND (1=1)&f=json",
+        "/api/items?fields=name;id&page=2",
+        "/api/v1/pods/a/exec?command=/bin/sh&tty=true",
+        "/login?next=../../home&returnUrl=https://a.example/b?c=1%26d='e'",
+        "/click?link=javascript:void(0)",
+        "/search?q=operating system(s); cat food; time.sleep(1); trade union select committee",
+    ]
+    assert injections_in(urls) == []
+
+
+def test_the_usual_payloads_are_injections():
+    payloads = [
+        *("1 or 1=1", "1) AND 4821=4821 AND (1=1", "-1 UNION ALL SELECT NULL", "1 and 1=2 union select 1"),
+        *("a' or 'a'='a", 'a" or ""="', "a')) AND (('x'='x", "'or'1'='1", "YQ==' or name='b", "admin'-- "),
+        *("a' and false union select 1", "1' order by 3", "1'; select 1", """{"id":"1' or '1'='1"}"""),
+        *("1 AND (SELECT 1 FROM (SELECT(SLEEP(5)))a)", "1'||pg_sleep(5)", "javascript:alert(1)"),
+        *("../../app.conf", "file:///etc/passwd", "a&next=../../etc/passwd", "127.0.0.1;id", "`id`"),
+        *("a|cat /flag", "a;uname -a", "a&&ping -c 9 b", "a\ncurl b.example", "a;echo XYZ", "a;/bin/sh"),
+        "system('ls')",
+    ]
+    urls = [f"/item?lang=en&id={one}" for one in payloads] + ["/item/1 or 1=1", "/item/a' or 1=1"]
+    assert injections_in(urls) == urls * 2
+
+
+@pytest.mark.parametrize("told", ["AAA", "PAPAPA", "PPPA", "IPAPAPAC", "IAAAC"])
+def test_each_wrong_answer_to_a_prompt_counts_once(found, told):
+    messages = {
+        "I": f"Invalid user bob from {INSIDE} port 9",
+        "P": f"error: PAM: Authentication failure for illegal user bob from {INSIDE}",
+        "A": f"Failed keyboard-interactive/pam for invalid user bob from {INSIDE} port 9 ssh2",
+        "C": f"Connection closed by invalid user bob {INSIDE} port 9 [preauth]",
+    }
+    (incident,) = found(syslog(n, messages[one], pid=n + 1) for n in range(4) for one in told)
+    assert "12 failed SSH logins to 1 account" in incident.summary
 
 
 def test_a_server_that_takes_only_keys_still_shows_guessing(found):
@@ -254,6 +316,17 @@ def test_the_log_joins_the_incident_of_the_flows_which_give_its_server_an_addres
         "guessing": SERVER,
         "failed-logins": SERVER,
     }
+
+
+@pytest.mark.parametrize("port", [22, 443])
+def test_a_routers_records_give_a_server_its_address(found, tmp_path, port):
+    connections = [(10 * n, INSIDE, 41000 + n, SERVER, port) for n in range(12)]
+    (tmp_path / "router.csv").write_text(router_records(connections))
+    logins = [login(10 * n, INSIDE, port=41000 + n) for n in range(12)]
+    # An access log has no client's port, so the server is known only after a few requests.
+    requests = [*(request(10 * n, INSIDE) for n in range(4)), *injections(INSIDE, 8, 40)]
+    (incident,) = found(logins if port == 22 else requests)
+    assert f"at {SERVER}" in incident.summary
 
 
 def ntlm(client, at=10):

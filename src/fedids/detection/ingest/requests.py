@@ -8,12 +8,17 @@ from fedids.flows.system_logs.actions import by_value
 MISSING, SENSITIVE, POSTS_A_LOGIN = 1, 2, 4
 # The server took it in, with a page or with an error of its own.
 PROCESSED = 8
+# Where injected SQL leaves the value that it was given as: at that value's first quote, or after its number.
+# In a query that an application takes whole, the first quote opens a text instead.
+_AFTER_TEXT = r"""(^|&[^=&'"]*=)([^']*'|[^"]*")[\s)]*"""
+_AFTER_NUMBER = r"""([?&][^=&]*=|/)([^\s'"=&]*[\d)]|null)?[\s)]*"""
 INJECTIONS = {
     "SQL": (
-        r"\bunion\b[\s(]+(all\s+|distinct\s+)?select\b",
-        r"""['")\d]\s*\b(or|and)\b[\s(]+['"]?\w*['"]?\s*=\s*['"(\d]""",
-        r"'\s*((--|#)[\s-]*(&|$)|order\s+by\s+\d|;\s*(select|insert|update)\s)",
-        r"\b(pg_sleep|sleep|benchmark)\s*\(\s*\d|waitfor\s+delay\s*'",
+        rf"({_AFTER_TEXT}|{_AFTER_NUMBER})((or|and|limit)\b[^&]*)?union[\s(]+(all\s+|distinct\s+)?select\b",
+        rf"""{_AFTER_TEXT}(or|and)\b[\s(]*['"]?\w*['"]?\s*=\s*['"(\d]""",
+        rf"{_AFTER_NUMBER}(or|and)[\s(]+\d+\s*=\s*[(\d]",
+        rf"{_AFTER_TEXT}((--|#)[\s-]*(&|$)|order\s+by\s+\d|;\s*(select|insert|update)\s)",
+        r"""[^\w.="](pg_sleep|sleep|benchmark)\s*\(\s*\d|waitfor\s+delay\s*'""",
         r"\b(extractvalue|updatexml|load_file)\s*\(|xp_cmdshell|;\s*drop\s+table\b",
     ),
     "script": (
@@ -23,13 +28,16 @@ INJECTIONS = {
     ),
     "path": (
         r"(\.\.;?[/\\]+){2}",
-        r"/etc/(passwd|shadow)|[/\\](win|boot)\.ini|/proc/self/",
+        r"""(^|[^"])(/etc/(passwd|shadow)|/proc/self/)|[/\\](win|boot)\.ini""",
         r"\b(php|expect|phar)://",
     ),
     "command": (
-        r"([;`\n]|&&|\|\||\$\()\s*(id|ls|uname|whoami)(\s|[;`)&]|$)",
-        r"([;|`\n]|&&|\$\()\s*(wget|curl|cat|nc|bash|sh|ping|chmod|cmd|powershell|echo|sleep)\s",
-        r"/bin/(ba)?sh\b|<\?php|\b(system|passthru|shell_exec)\(|\(\)\s*\{\s*:?\s*;\s*\}",
+        r"([;`\n]|&&|\|\||\$\()\s*(id|ls|uname|whoami)( +[-/]|\s*([;`)&|#]|$))",
+        # A command's name may be a field's too, so an option, a number or a path must follow it.
+        r"([;|`\n]|&&|\$\()\s*(echo +\w|(wget|curl|cat|nc|bash|sh|ping|chmod|cmd|powershell|echo|sleep)"
+        r"""[ \t]+(-\w|['"`\d]|[\w:+-]*[./$]\S))""",
+        r"[;|`\s(]/bin/(ba)?sh\b|/bin/(ba)?sh\s+-|<\?php|\(\)\s*\{\s*:?\s*;\s*\}",
+        r"""\b(passthru|shell_exec)\(|\bsystem\(\s*(['"$]|(id|ls|whoami)\))""",
     ),
     "template": (
         r"\$\{(jndi|[^}]*\$\{|lower:|::-)",
@@ -41,6 +49,11 @@ INJECTIONS = {
 FIRST_INJECTION = 16
 INJECTED = FIRST_INJECTION * ((1 << len(INJECTIONS)) - 1)
 
+# These only look like injections: a link that does nothing, a relative redirect, and a list of columns.
+_HARMLESS = (
+    r"javascript:void\(0\)|[?&](next|continue|goto|(redirect|return)[a-z_]*)=(\.\./)+\.\."
+    r"|[?&](fields|columns|sort)=[a-z_.,;]+(&|$)"
+)
 _SENSITIVE = (
     r"(?i)/\.[a-z]{2}|\.(bak|old|orig|save|swp|sql|sqlite|env|ini|conf|cfg|ya?ml|pem|key|log|cgi|war|tgz)$|~$"
     r"|/(wp-(admin|login|config)|xmlrpc|(php)?my-?admin|pma|adminer|admin(istrator)?|cgi-bin|actuator|manager"
@@ -55,6 +68,8 @@ _EXPECTS_MISSES = (
     r"(?i)bot\b|crawl|spider|slurp|link.?check|maven|gradle|^(npm|pip|uv|docker|containerd|debian apt)"
 )
 _LOGIN_PAGE = r"(?i)/(wp-login|xmlrpc|log[-_]?[io]n|sign[-_]?in|j_security_check|authenticate)(\.\w+)?/?$"
+# A form may answer a wrong password with status 200, but an API does not.
+_API = r"(?i)/(api|rest|oauth2?|v[0-9]+)/"
 _PRINTABLE = {f"%{code:02x}": chr(code).lower() for code in (9, 10, 13, *range(32, 127))} | {"+": " "}
 
 
@@ -64,13 +79,15 @@ def judged(requests: pl.DataFrame) -> pl.DataFrame:
     of_urls = by_value(requests["url"].fill_null(""), _of_urls).struct.unnest()
     of_agents = by_value(requests["agent"].fill_null(""), _of_agents).struct.unnest()
     requests = requests.hstack(of_urls).hstack(of_agents)
-    is_refused = status.is_in([400, 403, 404, 405]) & ~pl.col("is_asset")
     is_unprompted = pl.col("referrer").is_null()
     posts = (pl.col("method") == "POST") & pl.col("is_login")
+    # Some login pages answer a wrong password with status 400 or 403.
+    is_missing = status.is_in([404, 405]) | (status.is_in([400, 403]) & ~posts.fill_null(False))
+    is_refused = is_missing & ~pl.col("is_asset")
     traits = {
         MISSING: is_refused & is_unprompted & ~pl.col("expects_misses"),
         SENSITIVE: is_refused & pl.col("is_sensitive") & (is_unprompted | (status == 404)),
-        POSTS_A_LOGIN: posts,
+        POSTS_A_LOGIN: posts & ~(pl.col("is_api") & (status < 300)),
         PROCESSED: (status < 300) | (status >= 500),
     }
     bits = pl.sum_horizontal(test.fill_null(False).cast(pl.UInt16) * bit for bit, test in traits.items())
@@ -97,6 +114,7 @@ def _of_urls(urls: pl.Series) -> pl.Series:
         is_asset=path.str.contains(_ASSET),
         is_sensitive=path.str.contains(_SENSITIVE),
         is_login=path.str.contains(_LOGIN_PAGE),
+        is_api=path.str.contains(_API),
         in_url=_injections_in(urls),
     )
     return urls.to_frame().select(facts).to_series()
@@ -112,7 +130,7 @@ def _of_agents(agents: pl.Series) -> pl.Series:
 def _injections_in(texts: pl.Series) -> pl.Series:
     for _ in range(2):  # a filter that decodes once is evaded by encoding twice
         texts = texts.str.to_lowercase().str.replace_many(_PRINTABLE)
-    text = pl.lit(texts.str.replace_all(r"/\*.*?\*/", " "))
+    text = pl.lit(texts.str.replace_all(r"/\*.*?\*/", " ").str.replace_all(_HARMLESS, "&"))
     # A word's edge is told by ASCII alone, which keeps the search fast on any text.
     found = (
         text.str.contains("|".join(patterns).replace(r"\b", r"(?-u:\b)")).cast(pl.UInt16)
