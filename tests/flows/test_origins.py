@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from fedids.flows.origins import oldest_first, sensor_of
@@ -23,6 +25,24 @@ def test_a_sensor_keeps_its_name_through_rotation():
 @pytest.mark.parametrize(
     "pattern",
     [
+        *("z/%s.csv", "z/flows_%s.csv", "z/%s000.json.gz", "z/%s/flows.csv", "z/%s"),
+        *("z/%Y/%m/%d/%H/%M.flows", "z/%Y/%m/%d/%H%M.csv", "z/%Y-%m-%d/%H-%M-%S.csv", "z/%Y%m%d/%H:%M"),
+    ],
+)
+def test_files_that_are_named_by_their_time_are_one_sensors(pattern):
+    first, second = (
+        datetime(2026, 3, *time, tzinfo=UTC).strftime(pattern) for time in ((1, 23, 55, 0), (2, 0, 0, 1))
+    )
+    assert sensor_of(first) == sensor_of(second) != sensor_of(first.replace("z/", "y/"))
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "logs/0{}.log",
+        "logs/2026-03-01/10{}.log",
+        "logs/2026-03-01/10.0.0.{}.log",
+        "logs/2026-03-01/tap/0{}.log",
         "tap{}.log",
         "tap-0{}.log",
         "logs/10{}/conn.log",

@@ -119,6 +119,8 @@ class FieldMap(Record):
     """The records whose `start` is really the time at which their duration ended."""
     sampled: bool = False
     """Whether the records are samples even where they give no rate."""
+    scaled: bool = False
+    """Whether counts may have been multiplied by a sampling rate that the records do not give."""
     client: Client = "time"
     interval: float = Field(default=0.0, ge=0, le=86_400)
     scattered: bool = False
@@ -341,6 +343,8 @@ def _joining(table: FieldMap, values: Columns, met: Mapping[str, pl.Expr | None]
     columns["dst_flags"] = values.get("dst_tcp_flags", columns["src_flags"])
     if table.sampled or "sampling_rate" in values:
         columns["sampled"] = pl.lit(True) if table.sampled else values["sampling_rate"] > 1
+    if table.scaled:
+        columns["scaled"] = pl.lit(True)
     if places := [values[name] for name in ("observer", "observed_direction") if name in values]:
         columns["observer"] = (
             pl.concat_str(places, separator=" ", ignore_nulls=True) if places[1:] else places[0]

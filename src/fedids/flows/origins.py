@@ -4,17 +4,20 @@ import re
 
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _DATE = rf"(?<!\d){_YEAR}[-_]?{_MONTH}[-_]?{_DAY}(?:[-_T:.]?\d\d){{0,3}}(?:[-_.]\d+)*(?!\d)"
+_EPOCH = r"(?<!\d)1\d{9}(?:\d{3})?(?!\d)"
 _CLOCK = r"\d\d[:_]\d\d[:_]\d\d"
 # A folder's level is dropped only if it is a date or a part of one. Any other number may name a sensor.
 _DATED_LEVELS = re.compile(
-    rf"(?<![^/])(?:(?:\w+=)?{_DATE}/(?:\d\d/){{0,2}}|{_YEAR}[-_/]{_MONTH}/(?:\d\d/){{0,3}}"
+    rf"(?<![^/])(?:{_EPOCH}/|(?:\w+=)?{_DATE}/(?:\d\d/){{0,2}}|{_YEAR}[-_/]{_MONTH}/(?:\d\d/){{0,3}}"
     rf"|(?:year|month|day|hour|minute|[ymdh])=\d+/)|(?<=/)current/|[-._]?{_DATE}(?=/)"
 )
 _PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
 _STAMPS = re.compile(
     rf"(?:_\d{{8}})?[._]{_CLOCK}-{_CLOCK}(?:[-+]\d{{4}})?|[-._]?{_DATE}"
-    r"|[-.]1\d{9}(?!\d)|(?<=\D)\.\d\d(?=\.[a-z])(?!\.(?:gz|bz2|xz|zst)$)"
+    rf"|[-._]?{_EPOCH}|(?<=\D)\.\d\d(?=\.[a-z])(?!\.(?:gz|bz2|xz|zst)$)"
 )
+# Directly under a dated level, a name such as 05.flows or 03-05.csv goes on with the date.
+_REST_OF_DATE = re.compile(r"^(?:[0-5]\d[-_:]?){1,3}(?=\.[a-z]|$)")
 _NUMBERED = re.compile(rf"(?:(?<=\D)\.(\d+))?{_PACKED}")
 
 
@@ -26,6 +29,8 @@ def undated(folder: str) -> str:
 def sensor_of(source: str) -> str:
     """The name of a sensor whose log does not give one: the log's path, less what rotation has added."""
     folder, slash, name = source.rpartition("/")
+    if any(level.end() > len(folder) for level in _DATED_LEVELS.finditer(folder + slash)):
+        name = _REST_OF_DATE.sub("", name)
     return undated(folder + slash) + _NUMBERED.sub("", _STAMPS.sub("", name), count=1) or source
 
 

@@ -156,6 +156,11 @@ def test_without_flags_only_a_bare_answer_to_a_syn_is_a_refusal(sent, answer, st
     assert joined(list(map(aws, records))).table["state"].to_list() == [state]
 
 
+def test_without_flags_a_servers_answer_to_a_forged_syn_is_no_syn():
+    records = record(0, packets=1, size=40), record(0, packets=1, size=44, back=True)
+    assert joined(list(map(aws, records))).table["src_ip", "dst_port", "state"].rows() == [(HOST, 443, None)]
+
+
 def test_a_scanners_port_repeats_but_it_is_no_server():
     probes = [(record(0, to=to, port=2000, packets=1, size=44), to) for to in range(3000, 3050)]
     answers = [record(0, to=to, port=2000, packets=1, size=40, back=True) for _, to in probes]

@@ -57,7 +57,9 @@ def client_of(entry: Row, endpoints: Any) -> int:
     if traits & IS_TCP and first | second == 0 and not traits & SAMPLED:
         for side in range(2):
             is_reset = entry.bytes[1 - side] == BARE_RESET * entry.packets[1 - side]
-            if is_reset and entry.packets[0] == entry.packets[1] and _sent_syns(entry, side):
+            # A server's SYN-ACK has the size of a SYN too, and a forged SYN that of a reset.
+            serves = entry.port[side] < _SYSTEM_PORTS <= entry.port[1 - side]
+            if is_reset and entry.packets[0] == entry.packets[1] and _sent_syns(entry, side) and not serves:
                 return side
     # The first to send is the client, if the clock is fine enough and the log has the beginning.
     has_beginning = not traits & IS_TCP or (first | second) & SYN or not (first | second) & ACK

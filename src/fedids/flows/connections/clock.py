@@ -14,6 +14,7 @@ SENSOR = np.dtype(
     [
         ("latest", "f8"),  # the latest start of its records
         ("reading", "f8"),  # what that is on the log's clock
+        ("timeout", "f8"),  # its active timeout, as far as records without a duration have shown it, or 0
         ("behind", "i4"),  # how many records in a row have been far earlier
         ("is_known", "?"),
     ],

@@ -25,6 +25,7 @@ from fedids.flows.record import RECORD
 _OPTIONAL = {
     **RECORD,
     **dict.fromkeys(("src_flags", "dst_flags"), pl.Int64()),
+    "sampling_rate": pl.Float64(),
     **dict.fromkeys(("sampled", "totals", "denied", "syn"), pl.Boolean()),
     **dict.fromkeys(("phase", "client", "sensor", "observer", "state"), pl.String()),
 }
@@ -86,6 +87,7 @@ def as_records(table: pl.DataFrame) -> np.ndarray:
                 for name in ("src_flags", "dst_flags")
             ),
             *((column(name).hash() | 1).alias(name) for name in ("sensor", "observer")),
+            rate=column("sampling_rate").fill_null(1),
             source=source,
             target=target,
             key=protocol.hash(),

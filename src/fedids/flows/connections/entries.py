@@ -23,13 +23,17 @@ DELIVERED = 1 << 10  # no filter dropped its packets
 ASKS = 1 << 11  # it is a SYN without an ACK, or an ICMP request
 BY_PORT, BY_ORDER = 1 << 12, 1 << 13  # see `Format.client`
 PORTLESS = 1 << 14  # it lacks a port that it should have, so it may be of any connection between its hosts
+BUSY = 1 << 15  # it has one time, and enough packets to have lasted for minutes; see `reach_of`
 # Only connections have these.
-GIVEN = 1 << 15  # it has been given out as finished, and is kept so that late records make no second one
-LONG = 1 << 16  # its latest record may have been cut off by an active timeout
-REPLACED = 1 << 17  # a later connection has the same addresses and ports
+GIVEN = 1 << 16  # it has been given out as finished, and is kept so that late records make no second one
+LONG = 1 << 17  # its latest record may have been cut off by an active timeout
+REPLACED = 1 << 18  # a later connection has the same addresses and ports
 
 ANYBODY = np.uint32(0)
 """As a side's sensor or observer, this matches every record's."""
+
+# The seconds after which routers end a silent flow's record, as a rule, and a busy flow's at the latest.
+_INACTIVE_TIMEOUT, LONGEST_ACTIVE_TIMEOUT = 15.0, 1800.0
 
 RECORD = np.dtype(
     [
@@ -43,6 +47,7 @@ RECORD = np.dtype(
         ("dst_packets", "f8"),
         ("src_bytes", "f8"),
         ("dst_bytes", "f8"),
+        ("rate", "f8"),  # of sampling, or 1
         ("sensor", "u4"),
         ("observer", "u4"),
         ("traits", "i4"),
@@ -86,6 +91,15 @@ ENTRY = np.dtype(
     ],
     align=True,
 )
+
+
+@inlined
+def reach_of(record: Row) -> float:
+    """The most seconds that a record without a duration may have lasted. A pause would have ended it."""
+    samples = record.src_packets / record.rate
+    if record.traits & TIMED or not samples > 1:
+        return 0.0
+    return float(min((samples - 1) * _INACTIVE_TIMEOUT, LONGEST_ACTIVE_TIMEOUT))
 
 
 @inlined

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from fedids.core.arrays import gather
+from fedids.core.arrays import gather, lazy_zeros
 from fedids.core.bounds import BOUNDS
-from fedids.flows.connections import entries, table
+from fedids.flows.connections import entries, rates, table
 from fedids.flows.connections.columns import as_records, from_entries, periods_of, with_states
 from fedids.flows.format import COUNTS, JOINING_COLUMNS
 from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, RECORD, Flows, Tally
@@ -68,7 +68,8 @@ class Joiner:
 
     def __init__(self, like: Flows, activity: bool) -> None:
         self._activity, self._born, self._warned = activity, time.monotonic(), False
-        self._table = table.new_table(BOUNDS.waiting_connections, 0.0)
+        self._table = table.new_table(BOUNDS.waiting_connections, activity)
+        self._exporters = lazy_zeros(rates.EXPORTERS, rates.EXPORTER)
         self._state = self._table.state[0]
         self.like = Flows(like.table.clear(), like.format, like.source, Tally(), edition=like.edition)
         # What the entries cannot hold of their records, such as the addresses as text.
@@ -94,13 +95,18 @@ class Joiner:
         """The connections that need wait no longer. The joiner may use this `share` of the bound."""
         rows = flows.table
         self._state["limit"] = max(1, int(share * (len(self._table.entries) - table.FIRST_ENTRY)))
-        records = self._add(flows)
+        records = as_records(rows)
+        if "scaled" in rows:
+            rates.infer_rates(self._exporters, records)
+            sampled = records["traits"] & entries.SAMPLED > 0
+            rows = rows.with_columns(sampling_rate=pl.Series(records["rate"]), sampled=pl.Series(sampled))
+        self._add(replace(flows, table=rows), records, are_restored=False)
         given = self._given(replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height)))
         joined = pl.DataFrame({"row": pl.Series(records["row"], dtype=pl.UInt64), "reply": rows["row"]})
         given = replace(given, replies=joined.filter(pl.col("row") != pl.col("reply")))
         if not self._activity:
             return given
-        if "totals" in rows or "duration" not in rows:
+        if "totals" in rows or "duration" not in rows or rows["duration"].has_nulls():
             rows = rows.with_columns(periods_of(records))
         own = rows.select(name for name in _OF_RECORDS if name in rows)
         return replace(given, records=own.filter(~records["is_copy"]) if records["is_copy"].any() else own)
@@ -128,7 +134,9 @@ class Joiner:
     def restore(self, saved: pl.DataFrame) -> None:
         """Take over the table of a `Snapshot`. Call this first."""
         saved = saved.tail(int(self._state["limit"]))
-        self._add(replace(self.like, table=logged_columns(saved)), saved["given"].to_numpy())
+        records = as_records(saved)
+        records["traits"] |= entries.GIVEN * saved["given"].to_numpy()
+        self._add(replace(self.like, table=logged_columns(saved)), records, are_restored=True)
         restored, self._state["longest"] = self._used, saved["longest"].max()
         restored["sensor"][:, 1] = restored["observer"][:, 1] = entries.ANYBODY
         restored["asks"][:, 0] = saved["asks"]
@@ -141,20 +149,17 @@ class Joiner:
         used: np.ndarray = self._table.entries[table.FIRST_ENTRY : self._state["top"]]
         return used
 
-    def _add(self, flows: Flows, given: np.ndarray | None = None) -> np.ndarray:
-        """Only restored records have `given`, which says which of them have been given out."""
+    def _add(self, flows: Flows, records: np.ndarray, *, are_restored: bool) -> None:
         rows = flows.table
         self._compact()
         columns = pl.concat([self.like.table, rows.clear()], how="diagonal")
         self.like = replace(self.like, table=columns, source=flows.source)
         if "interval" in rows and rows.height:
             self._state["interval"] = rows["interval"][0] or 0.0
-        records, first_place = as_records(rows), self._kept.height
-        if given is not None:
-            records["traits"] |= entries.GIVEN * given
+        first_place = self._kept.height
         self._kept = pl.concat([self._kept, rows.drop(_COUNTED_IN_ENTRIES, strict=False)], how="diagonal")
         self._table = self._table.with_room(self.held + rows.height, rows.height)
-        table.add(self._table, records, first_place, given is not None)
+        table.add(self._table, records, first_place, are_restored)
         if self._state["hurried"] and not self._warned:
             self._warned = True
             _log.warning(
@@ -162,7 +167,6 @@ class Joiner:
                 flows.source,
                 f"{self._state['limit']:,}",
             )
-        return records
 
     def _without_records(self) -> Flows:
         flows = self._given(self.like)

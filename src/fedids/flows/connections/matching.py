@@ -9,6 +9,7 @@ from fedids.core.compiled import inlined
 from fedids.flows.connections.entries import (
     ANYBODY,
     BEGINS,
+    BUSY,
     ENDS,
     GOES_ON,
     IS_DNS,
@@ -20,6 +21,7 @@ from fedids.flows.connections.entries import (
     Row,
     end_of,
     has_both_sides,
+    reach_of,
     start_of,
 )
 from fedids.flows.format import ACK, BARE_RESET, BARE_SYN, FIN, RST, SYN
@@ -56,8 +58,8 @@ def belongs(entry: Row, side: int, record: Row, interval: float) -> bool:
     if traits & BEGINS or (traits & (GOES_ON | ENDS) and side == 1) or traits & entry.traits & ENDS:
         return False
     gap = max(record.start - end_of(entry), start_of(entry) - record.end)
-    if not traits & (TIMED | SAMPLED):  # its one time may lie a whole period after its first packet
-        gap -= max(interval, _APART)
+    # A record's one time may lie a whole period after its first packet.
+    gap -= max(reach_of(record), 0.0 if traits & (TIMED | SAMPLED) else max(interval, _APART))
     if entry.records[side] == 0:
         return not gap > max(_APART, _idle(record) if traits & SAMPLED else 0.0)
     if traits & TOTALS:
@@ -91,7 +93,19 @@ def _tcp_idle(entry: Row, side: int, record: Row) -> float:
         return _ATTEMPT_IDLE
     if own | record.src_flags == 0 and not record.traits & SAMPLED and _is_attempt(entry, side, record):
         return _ATTEMPT_IDLE
-    return TCP_IDLE
+    return SESSION_IDLE if _is_established(entry) else TCP_IDLE
+
+
+@inlined
+def _is_established(entry: Row) -> bool:
+    """Whether the flags show an open TCP connection, so that they would show a new one's SYN too."""
+    return bool((entry.flags[0] | entry.flags[1]) & (ACK | FIN | RST) == ACK and not entry.traits & SAMPLED)
+
+
+@inlined
+def may_resume(entry: Row) -> bool:
+    """Whether a record could belong to the connection even after a silence that ends most."""
+    return bool(_is_established(entry) or entry.traits & BUSY) and not is_closed(entry)
 
 
 @inlined

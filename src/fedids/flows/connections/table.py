@@ -16,6 +16,7 @@ from fedids.flows.connections.entries import (
     ANYBODY,
     ASKS,
     BEGINS,
+    BUSY,
     DELIVERED,
     ENDS,
     ENTRY,
@@ -24,6 +25,7 @@ from fedids.flows.connections.entries import (
     IS_DNS,
     IS_TCP,
     LONG,
+    LONGEST_ACTIVE_TIMEOUT,
     REPLACED,
     SAMPLED,
     TIMED,
@@ -32,6 +34,7 @@ from fedids.flows.connections.entries import (
     Row,
     end_of,
     has_both_sides,
+    reach_of,
     start_of,
 )
 from fedids.flows.connections.matching import (
@@ -41,6 +44,7 @@ from fedids.flows.connections.matching import (
     belongs,
     is_closed,
     is_copy,
+    may_resume,
 )
 from fedids.flows.format import FIN, SYN
 
@@ -53,9 +57,11 @@ _EXPORT_DELAY = 30.0
 _WAITS = np.array([0, 0, 0, DATAGRAM_IDLE, TCP_IDLE, TCP_IDLE, SESSION_IDLE, DATAGRAM_IDLE, SESSION_IDLE])
 # In a live log, a connection that both sides have finished waits only for this many seconds.
 _LIVE_COMPLETE = 2.0
-# The active timeouts that routers are set to, in seconds, with room for a pause at a record's end.
-_ACTIVE_TIMEOUTS = (30.0, 1800.0)
-_SHOWN_EVERY = 300.0
+# Routers' active timeouts, in seconds. The shortest has room for a pause at a record's end.
+_SHORTEST_TIMEOUT, _USUAL_TIMEOUT = 30.0, 60.0
+# One record changes the estimate of an active timeout by at most this share.
+_TIMEOUT_STEP = 0.1
+_BUSY_REACH, _SHOWN_EVERY = 120.0, 300.0
 _MOST_KEPT_COPIES, _ENTRY_BYTES = 50_000, ENTRY.itemsize
 
 _STATE = np.dtype(
@@ -77,6 +83,7 @@ _STATE = np.dtype(
         ("finished", "i8"),  # rows of `Table.finished` and `Table.ongoing` that are filled
         ("ongoing", "i8"),
         ("lengths", "i8", FIRST_ENTRY),
+        ("shows_ongoing", "?"),  # whether anybody reads `Table.ongoing`
     ]
 )
 
@@ -110,10 +117,10 @@ class Table(NamedTuple):
         return self._replace(**arrays)
 
 
-def new_table(capacity: int, interval: float) -> Table:
+def new_table(capacity: int, shows_ongoing: bool) -> Table:
     bits = capacity.bit_length() + 1
     state, entries = np.zeros(1, _STATE), lazy_zeros(FIRST_ENTRY + capacity, ENTRY)
-    state["limit"], state["top"], state["interval"] = capacity, FIRST_ENTRY, interval
+    state["limit"], state["top"], state["shows_ongoing"] = capacity, FIRST_ENTRY, shows_ongoing
     state["salt"], state["shift"], state["lateness"] = (
         secrets.randbits(64) | 1,
         64 - bits,
@@ -162,7 +169,10 @@ def add(table: Table, records: Any, first_place: int, are_restored: bool) -> Non
         entry = table.entries[index]
         record.row = entry.row
         if not record.is_copy:
-            _count(entry, _side(entry, record), record, first_place + number)
+            side = _side(entry, record)
+            before = entry.end[side]
+            _count(entry, side, record, first_place + number)
+            _give_period(table, entry, record, before)
             if not are_restored:
                 _show(table, entry, record)
         _requeue(table, index, _queue_for(entry))
@@ -254,10 +264,10 @@ def _create(table: Table, record: Row) -> int:
 @inlined
 def _count(entry: Row, side: int, record: Row, place: int) -> None:
     """Add the record to its connection."""
-    traits, other, before = record.traits, 1 - side, entry.end[side]
+    traits, other = record.traits, 1 - side
     if traits & TWO_WAY and entry.client < 0:
         entry.client = side
-    if entry.place[side] < 0 or (traits & (TOTALS | GOES_ON | ENDS) and not record.end < before):
+    if entry.place[side] < 0 or (traits & (TOTALS | GOES_ON | ENDS) and not record.end < entry.end[side]):
         entry.place[side] = place
     if entry.records[side] == 0:  # the other side's records could only say that they had seen no answer
         entry.packets[side] = entry.bytes[side] = np.nan
@@ -270,9 +280,30 @@ def _count(entry: Row, side: int, record: Row, place: int) -> None:
     if traits & TWO_WAY or entry.records[other] == 0:
         record.dst_packets = _add_to(entry.packets, other, record.dst_packets, traits)
         record.dst_bytes = _add_to(entry.bytes, other, record.dst_bytes, traits)
-    if before < record.end and (traits & TOTALS or not traits & (TIMED | SAMPLED)):
+    entry.traits |= traits
+
+
+@inlined
+def _give_period(table: Table, entry: Row, record: Row, before: float) -> None:
+    """A record that does not say when its period began runs from `before`, the end of its side's last one.
+
+    A flow's first record is taken to have lasted for its exporter's active timeout, if it has the packets.
+    """
+    state, traits, reach = table.state[0], record.traits, reach_of(record)
+    if before < record.end and (traits & TOTALS or not traits & (TIMED | SAMPLED) or reach):
         record.start = before
-    entry.traits = entry.traits & ~LONG | traits | LONG * (record.end - record.start >= _ACTIVE_TIMEOUTS[0])
+    period = record.end - record.start
+    entry.traits = entry.traits & ~LONG | LONG * (period >= _SHORTEST_TIMEOUT) | BUSY * (reach >= _BUSY_REACH)
+    if not reach:
+        return
+    sensor = table.sensors[record.sensor % clock.SENSORS]
+    timeout = sensor.timeout or max(state.longest, _USUAL_TIMEOUT)
+    if not period > 0:
+        record.start -= min(reach, timeout)
+    elif reach == LONGEST_ACTIVE_TIMEOUT:  # the estimate follows the median period of such busy flows
+        timeout += min(max(period - timeout, -_TIMEOUT_STEP * timeout), _TIMEOUT_STEP * timeout)
+        sensor.timeout = min(timeout, LONGEST_ACTIVE_TIMEOUT)
+        state.longest = max(state.longest, sensor.timeout)
 
 
 @inlined
@@ -299,8 +330,8 @@ def _add_to(counts: Any, side: int, count: float, traits: int) -> float:
 def _show(table: Table, entry: Row, record: Row) -> None:
     """Give out a connection that its last total has ended, and now and then one that goes on."""
     state, said = table.state[0], record.traits & (TOTALS | GOES_ON | ENDS)
-    if not said and record.end - record.start > state.longest:
-        state.longest = min(record.end - record.start, _ACTIVE_TIMEOUTS[1])
+    if not said and record.traits & TIMED and record.end - record.start > state.longest:
+        state.longest = min(record.end - record.start, LONGEST_ACTIVE_TIMEOUT)
     if said == TOTALS | ENDS and not entry.traits & GIVEN:
         _give(table, entry)
         return
@@ -341,7 +372,7 @@ def _queue_for(entry: Row) -> int:
         queue = _SESSION
     elif not both and (flags & FIN or is_closed(entry)):
         queue = _UNANSWERED
-    elif traits & LONG or (traits & IS_TCP and both):
+    elif traits & (LONG | BUSY) or (traits & IS_TCP and both):
         queue = _OPEN
     elif not traits & IS_TCP or (flags == SYN and traits & SAMPLED):
         queue = _DATAGRAMS
@@ -391,7 +422,10 @@ def _unhash(table: Table, index: int) -> None:
 
 @subroutine
 def _forget_expired(table: Table) -> None:
-    """The connection whose wait ended first goes first."""
+    """The connection whose wait ended first goes first.
+
+    One that may resume is given out but remembered, if its further records can be shown as ongoing.
+    """
     state = table.state[0]
     state.checked = state.clock
     while True:
@@ -403,7 +437,12 @@ def _forget_expired(table: Table) -> None:
                     first, earliest = queue, expires
         if first == 0:
             return
-        _forget_first(table, first)
+        index = table.entries[first].after
+        if state.shows_ongoing and first in (_ONE_SIDED, _OPEN) and may_resume(table.entries[index]):
+            _give(table, table.entries[index])
+            _requeue(table, index, _GIVEN_OPEN)
+        else:
+            _forget_first(table, first)
 
 
 @subroutine

@@ -121,6 +121,7 @@ _PMACCT = mapped(
     src_bytes="bytes",
     tcp_flags="tcp_flags",
     sampling_rate="sampling_rate",
+    scaled=True,  # where it renormalises the counts, it writes a rate of 1
     sensor="peer_ip_src|PEER_SRC_IP",
     observer="iface_in|IN_IFACE",
     observed_direction="sampling_direction",

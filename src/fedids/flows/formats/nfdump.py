@@ -32,7 +32,7 @@ _UNREAD_TITLES = [
 
 
 def _is_sampled(header: Header, record: Columns) -> Columns:
-    """nfdump has multiplied the counts already."""
+    """Only the JSON marks samples."""
     columns = {"sampled": number("sampled") > 0}
     if {"src_ip", "dst_ip"} <= record.keys():
         ends = record["src_ip"] + " " + record["dst_ip"]
@@ -104,6 +104,7 @@ _MAPPED = mapped(
     nat_dst_ip="dst4_xlt_ip|dst6_xlt_ip|dst_xlt_ip|xdstAddr|xda|X-Dst IP Addr",
     nat_dst_port="dst_xlt_port|xdstPort|xdp|XdPort|X-Dst Port",
     one_way=True,
+    scaled=True,
     refine=_is_sampled,
 )
 FORMAT = replace(
