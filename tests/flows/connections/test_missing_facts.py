@@ -75,8 +75,16 @@ def test_batches_change_no_rate_after_an_exporters_first_block(size):
         [("10.0.0.1", 100, 8400, 99)] * 100,
         [("10.0.0.1", 20, 1234, 0)] * 100,
         [("10.0.0.1", 1, 60, 0), *[("10.0.0.1", 100, 4000, 0)] * 9] * 10,
+        [*[("10.0.0.1", 0, 0, 0)] * 16, ("10.0.0.1", 20, 1000, 5)],
     ],
-    ids=["few records", "a small divisor", "equal pings", "only the packets", "runs among other records"],
+    ids=[
+        "few records",
+        "a small divisor",
+        "equal pings",
+        "only the packets",
+        "among other records",
+        "after events",
+    ],
 )
 def test_a_chance_divisor_is_no_rate(rows):
     assert set(rates_of(pmacct(rows))) == {1}

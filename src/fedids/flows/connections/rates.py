@@ -70,7 +70,7 @@ def _rate_of(exporter: Row, record: Row) -> int:
         exporter.single = min(exporter.single or np.inf, record.src_packets)
     exporter.records = (exporter.records + 1) % _BLOCK
     if exporter.records == 0:
-        if exporter.single == exporter.divisor:
+        if exporter.single == exporter.divisor > 0:
             exporter.rate, exporter.is_shown = exporter.divisor, True
         exporter.divisor = exporter.single = 0
     is_believed = record.traits & SAMPLED or (exporter.is_shown and exporter.rate >= _LEAST_RATE)
