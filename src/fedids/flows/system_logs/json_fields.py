@@ -54,8 +54,8 @@ def _locate(content: Any, sizes: Any, nexts: Any, ends: Any, ranks: Any, starts:
         while at < size:
             if text[at] == _QUOTE:
                 at, node = at + 1, _ROOT
-                while at < size and nexts[node, text[at]] != _DEAD:
-                    at, node = at + 1, nexts[node, text[at]]
+                while at < size and nexts[np.uint64(node), text[np.uint64(at)]] != _DEAD:
+                    at, node = at + 1, nexts[np.uint64(node), text[np.uint64(at)]]
                 end = _end_of_string(text, at)
                 at, node = end + 1, node if end == at else _DEAD
             elif text[at] == _COLON and ends[node, 1] > ranks[ends[node, 0], row]:
@@ -83,6 +83,11 @@ def _value(text: Any, at: int) -> tuple[int, int, int]:
 
 @inlined
 def _end_of_string(text: Any, at: int) -> int:
-    while at < len(text) and text[at] != _QUOTE:
-        at += 2 if text[at] == _BACKSLASH else 1
-    return min(at, len(text))
+    """Find the closing quote. For speed, the inner loop has unsigned indices and no case for escapes."""
+    while at < len(text):
+        while at < len(text) and text[np.uint64(at)] != _QUOTE and text[np.uint64(at)] != _BACKSLASH:
+            at += 1
+        if at < len(text) and text[at] == _QUOTE:
+            return at
+        at += 2
+    return len(text)
