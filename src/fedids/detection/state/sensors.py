@@ -69,12 +69,7 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
         # The other kinds only name flows, which a second copy does no harm to.
         if events.ANSWER <= event.kind <= events.LEASE:
             continue
-        if (
-            event.kind != events.USE
-            and event.kind != events.ACTION
-            and not event.flags & events.ONGOING
-            and _is_repeat(recent, buckets, event)
-        ):
+        if event.kind != events.USE and event.kind != events.ACTION and _is_repeat(recent, buckets, event):
             event.flags |= events.REPEAT
         sensor = entry(sensors, key_of(event, topics.ONLY, event.sensor), event, -np.inf)
         if sensor.expires == 0:
@@ -100,6 +95,9 @@ def _is_repeat(recent: Table, buckets: int, event: Record) -> bool:
     way = 0
     while way < _WAYS and bucket.flow[way] != flow:
         way += 1
+    if event.flags & events.ONGOING:  # it leaves no trace, and repeats only what another sensor has finished
+        is_others = way < _WAYS and bucket.sensor[way] != event.sensor
+        return bool(is_others and abs(np.int32(time - bucket.last[way])) <= _SAME_FLOW)
     if way == _WAYS:
         way, bucket.next = bucket.next, (bucket.next + 1) % _WAYS
     else:
