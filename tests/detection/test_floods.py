@@ -219,6 +219,13 @@ def test_a_second_of_a_flood_is_enough_wherever_in_the_clocks_second_it_begins(e
     assert floods(tmp_path, sflow([syns(rate=70_000, at=1000 + eighths / 8, seconds=1)], seed=eighths))
 
 
+@EXPORTS
+def test_a_few_bots_have_the_only_incidents_and_a_bystander_has_none(export, tmp_path):
+    bots = [syns(OUTSIDER, 30_000, f"10.20.1.{n}") for n in (5, 6, 7)]
+    found = incidents_in(tmp_path, export([*bots, syns(OUTSIDER, 100, "10.20.1.8")]))
+    assert sorted(one.host for one in found) == ["10.20.1.5", "10.20.1.6", "10.20.1.7"]
+
+
 def test_a_few_samples_at_a_coarse_rate_are_no_flood(tmp_path):
     assert floods(tmp_path, sflow([syns(rate=3000, seconds=900)], 65536)) == []
 

@@ -160,6 +160,7 @@ def _meter(windows: Windows, tables: Tables, event: Record, vector: int, explain
     """Count the event for its target and both prefixes, and mark it for the widest that is flooded."""
     load, part, seconds = rates.load_in(windows.thresholds, event), 0, 0.0
     flooded = blank = tables.targets.rows[0]
+    few = False
     for level in range(targets.WIDEST + 1):
         key = _key(event, _subject(event.target, event.target_prefix, level), vector)
         if not rates.is_busy(tables.counters, key, event, load):
@@ -176,12 +177,14 @@ def _meter(windows: Windows, tables: Tables, event: Record, vector: int, explain
             targets.doubt(windows, tables.rates, target, event, second)
         if target.began - MINUTE <= event.end <= target.until:
             flooded = blank if target.doubted else target
+            few = targets.has_few_sources(tables.rates, target, event, second)
             target.figures[targets.PACKETS] += known(event.packets_sent)
             target.figures[targets.BYTES] += known(event.sent)
             sources = rates.sources_in(rates.row_of(tables.rates, key, second, event))
             target.figures[targets.SOURCES] = max(target.figures[targets.SOURCES], sources)
     is_main = part != 0 and rates.is_main_source(tables.counters, event, load)
-    if flooded.key == blank.key:
+    # Each of a few home sources will soon be a main one, unless it is innocent.
+    if flooded.key == blank.key or (few and event.flags & events.FROM_HOME and not is_main):
         return False
     _mark(windows, flooded, event, is_main)
     return True

@@ -76,7 +76,7 @@ def excess(
     passed = event.end % 1 if event.end == event.start and event.end % 1 else 1.0
     if rates.load_of(thresholds, row.packets[place], row.bytes[place]) < passed:
         return 0.0, 0.0, 0.0
-    vector, few = int(target.figures[VECTOR]), _has_few_sources(table, target, event, second)
+    vector, few = int(target.figures[VECTOR]), has_few_sources(table, target, event, second)
     full = row.bytes[place] >= FULL_PACKET * row.packets[place]
     least, least_samples = _floors(thresholds, target, event, few, full)
     least = min(least, 1.0) if has_flooded_part else least
@@ -124,7 +124,7 @@ def _floors(thresholds: Record, target: Record, event: Record, few: bool, full: 
 
 
 @inlined
-def _has_few_sources(table: Table, target: Record, event: Record, second: int) -> bool:
+def has_few_sources(table: Table, target: Record, event: Record, second: int) -> bool:
     earlier = rates.row_of(table, target.key, second - rates.SECONDS, event)
     return bool(max(rates.row_of(table, target.key, second, event).sources, earlier.sources) < _FEW_SOURCES)
 
@@ -134,7 +134,7 @@ def doubt(windows: Windows, table: Table, target: Record, event: Record, second:
     """A long record's replies are in another. So a new flood waits for its next record, or its connection."""
     lasted, vector = event.end - event.start, target.figures[VECTOR]
     may_be_asked_for = vector in (vectors.QUIC, vectors.TCP) or (
-        vector in (vectors.UDP, vectors.FRAGMENTS) and _has_few_sources(table, target, event, second)
+        vector in (vectors.UDP, vectors.FRAGMENTS) and has_few_sources(table, target, event, second)
     )
     is_early = (
         event.kind == events.TRAFFIC and lasted >= 1 and event.end - target.doubted < min(lasted, MINUTE) / 2
