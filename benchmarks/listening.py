@@ -93,6 +93,7 @@ class Program:
         return [process, *process.children(recursive=True)]
 
     def cpu_seconds(self):
+        """With those of the children that have ended."""
         return self._total(lambda process: sum(process.cpu_times()[:4]))
 
     def megabytes(self):
@@ -326,21 +327,23 @@ def through_pmacct(folder, rate, seconds):
         processes.wait_for("pmacct listens", lambda: "waiting for" in processes.log(pmacct.name))
         bulk = Bulk()
         pmacct.send(bulk.exporter, bulk.exporter.announcement())
-        cpu = pmacct.cpu_seconds()
         sent = offer(pmacct, bulk, bulk.browsing, rate, seconds)
         offer(pmacct, bulk, bulk.forged, 2000, 5)  # these push the last records out of its buffer
-        cpu = pmacct.cpu_seconds() - cpu
+        processes.wait_for("its writers have ended", lambda: len(pmacct.family()) == 2)
         taken = sum(path.read_bytes().count(b",443,") for path in folder.glob("*.csv"))
-        return ["pmacct alone", f"{rate:,}", f"{max(0, sent - taken):,}", "", "", f"{1e6 * cpu / taken:.1f}"]
+        return ["pmacct alone", f"{rate:,}", f"{max(0, sent - taken):,}", "0", "", ""]
 
 
 def throughput(folder, quick):
-    seconds, rows = 10 if quick else 60, []
+    """Each program gets ever higher rates, until it loses records."""
+    seconds, rows = 20 if quick else 60, []
     through_fedids(folder, 100_000, 12)  # so that all is compiled
-    for measure, rates in ((through_fedids, (100, 200, 400)), (through_pmacct, (200, 400, 800))):
-        for rate in rates[1:2] if quick else rates:
+    for measure in (through_fedids, through_pmacct):
+        for rate in (100, 125, 150, 175, 200, 250, 300, 400, 600)[:: 2 if quick else 1]:
             with tempfile.TemporaryDirectory(dir=folder) as own:
                 rows.append(measure(Path(own), 1000 * rate, seconds))
+            if rows[-1][2:4] != ["0", "0"]:
+                break
     print(f"{seconds} seconds of IPFIX records, whose sender shares the cores:\n")
     table(["program", "records a second", "lost", "dropped", "longest lag, s", "CPU a record, µs"], rows)
 

@@ -107,6 +107,10 @@ class Engine:
         """Whether what waits for a commit has grown large."""
         return self._pending.flows >= BOUNDS.pending_flows
 
+    @property
+    def has_urgent_findings(self) -> bool:
+        return self._pending.is_urgent
+
     def process(self, batches: Sequence[Flows], save_position: Callable[[], None] | None = None) -> None:
         self.observe(batches)
         self.commit(save_position)

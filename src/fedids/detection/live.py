@@ -17,6 +17,9 @@ from fedids.listening.listener import Listener
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at an idle log, and between reviews of health.
 _POLL, _REVIEW = 0.2, 10.0
+# Datagrams have no position to save. Unless a finding is urgent, their commits take at most this share of the
+# time, or else come this many seconds apart.
+_COMMITS_SHARE, _LONGEST_DELAY = 0.02, 5.0
 
 
 class LiveInputs:
@@ -34,6 +37,7 @@ class LiveInputs:
         self._exporters, self._silence = exporters, silence
         self._started = time.monotonic()
         self._reviewed = self._started - _REVIEW
+        self._has_changes, self._commit_at = False, 0.0
         for verb, inputs in (("following", feeds), ("listening on", listeners)):
             if inputs:
                 _LOG.info("%s %s", verb, ", ".join(one.name for one in inputs))
@@ -88,8 +92,15 @@ class LiveInputs:
             for feed in feeds:
                 feed.save()
 
-        if feeds or heard or engine.health.alerts:
-            engine.process([*(flows for feed in feeds for flows in arrived[feed]), *heard], save_positions)
+        if feeds or heard:
+            engine.observe([*(flows for feed in feeds for flows in arrived[feed]), *heard])
+            self._has_changes = True
+        began = time.monotonic()
+        is_due = began >= self._commit_at or engine.should_commit or engine.has_urgent_findings
+        if feeds or engine.health.alerts or (self._has_changes and is_due):
+            engine.commit(save_positions)
+            self._has_changes = False
+            self._commit_at = began + min((time.monotonic() - began) / _COMMITS_SHARE, _LONGEST_DELAY)
 
     def _review(self) -> None:
         now, health = time.monotonic(), self._engine.health

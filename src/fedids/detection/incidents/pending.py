@@ -77,6 +77,14 @@ class Pending:
         self.flows = 0
         """How many flows are kept here."""
 
+    @property
+    def is_urgent(self) -> bool:
+        """Whether a segment has opened as a strong finding, or has risen to one."""
+        return any(
+            update.strong or any(strength >= STRONG for _, strength in update.rises)
+            for update in self._updates.values()
+        )
+
     def marks_of(
         self, findings: Sequence[Finding], rows: np.ndarray, first_serial: int, batch: np.ndarray
     ) -> np.ndarray:
