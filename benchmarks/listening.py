@@ -367,7 +367,7 @@ def forged(folder, quick):
         counts = settled(fedids, bulk)
         processes.stop([fedids.name])
         found = {
-            (one["family"], one["host"])
+            (one["family"], one.get("host"))
             for one in (json.loads(line)["fedids"] for line in fedids.new_lines())
         }
         disk = sum(path.stat().st_size for path in fedids.state.iterdir()) / 1e6
