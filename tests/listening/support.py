@@ -46,7 +46,8 @@ def sflow_probe(capture, port, rate):
         f"pcap_savefile: {capture}\nplugins: sfprobe\n"
         f"sfprobe_receiver: 127.0.0.1:{port}\nsampling_rate: {rate}\n"
     )
-    subprocess.run(["/usr/sbin/pmacctd", "-f", settings], check=True, capture_output=True)
+    # Its exit status is 1 or 0, by which of its processes ends first.
+    subprocess.run(["/usr/sbin/pmacctd", "-f", settings], check=False, capture_output=True)
 
 
 def until(find, seconds=180):

@@ -281,17 +281,18 @@ def test_past_its_capacity_every_record_is_either_read_or_counted(monkeypatch):
     assert len(read) + sum(one.dropped + one.lost for one in counts) == 60_000
 
 
-def test_a_new_collector_is_told_the_templates_and_the_rate(ports):
-    listening, exporter = ports["IPFIX"], Ipfix(100, domain=5)
+@pytest.mark.parametrize("process", ["Core", "IMT"])
+def test_a_new_collector_is_told_the_templates_and_the_rate(ports, process):
+    listening, exporter = ports["IPFIX"], Ipfix(100, domain=len(process) + 10)
     send(listening.port, exporter.announcement())
     listening.heard()
     (daemon,) = [
         child
         for child in psutil.Process().children(recursive=True)
-        if " ".join(child.cmdline()).startswith("nfacctd: Core")
+        if " ".join(child.cmdline()).startswith(f"nfacctd: {process}")
     ]
     daemon.kill()
-    until(lambda: [listening.listener.poll(0.2)] and listening.listener.reports[-1].failure)
-    assert listening.listener.reports[-1].failure == "pmacct was killed by signal 9"
+    failure = until(lambda: [listening.listener.poll(0.2)] and listening.listener.reports[-1].failure, 60)
+    assert failure.startswith("pmacct ")
     send(listening.port, exporter.datagrams([ONE]))
     assert listening.heard()["src_bytes"].to_list() == [60_000]

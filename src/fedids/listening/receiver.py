@@ -24,6 +24,8 @@ from fedids.listening.ports import Exporters
 
 # Seconds between batches that are not full. Each has a fixed cost, so a few records wait for twice as long.
 _INTERVAL, _FEW_RECORDS = 0.1, 10
+# Seconds after which an idle collector gets an empty batch, since only that shows whether its plugin lives.
+_HEARTBEAT = 3.0
 # Seconds between two starts of the collector, at least.
 _RESTART_PAUSE = 2.0
 # The most datagrams that are read before the listener's end is looked at again, and after it has closed.
@@ -97,16 +99,15 @@ class _Receiver:
                 self._submit(collector)
 
         while self._submitted or self._wait(collector):
-            if self._submitted or self._submit(collector):
-                text, is_ahead = collector.collect(submit_next)
-                self._send(len(self._submitted) - is_ahead, text)
-                self._has_decoded = True
-            else:
-                self._send(1, b"")
+            if not self._submitted:
+                self._submit(collector)
+            text, is_ahead = collector.collect(submit_next)
+            self._send(len(self._submitted) - is_ahead, text)
+            self._has_decoded = True
 
     def _wait(self, collector: Collector) -> bool:
         """Wait until the next batch is due. False means that there will be none."""
-        least = _FEW_RECORDS
+        least, idle_until = _FEW_RECORDS, time.monotonic() + _HEARTBEAT
         with self._changed:
             while True:
                 self._changed.wait_for(self._is_urgent, self._due - time.monotonic())
@@ -114,19 +115,18 @@ class _Receiver:
                 self._due = time.monotonic() + _INTERVAL
                 if not self._is_open or (self._backlog.has_news and self._backlog.records >= least):
                     return self._backlog.has_news
+                if time.monotonic() >= idle_until:
+                    return True
                 least = 0
 
     def _is_urgent(self) -> bool:
         return self._backlog.records >= self._batch_records or not self._is_open
 
-    def _submit(self, collector: Collector) -> bool:
-        """Whether there were datagrams for the collector, and not only counts."""
+    def _submit(self, collector: Collector) -> None:
         with self._changed:
             report, batch = self._backlog.take(self._batch_records)
         self._submitted.append(report)
-        if batch:
-            collector.submit(batch)
-        return bool(batch)
+        collector.submit(batch)
 
     def _send(self, batches: int, text: bytes) -> None:
         reports, self._submitted = self._submitted[:batches], self._submitted[batches:]
