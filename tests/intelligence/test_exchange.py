@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import polars as pl
 import pytest
 
+from fedids.detection.store import Store
 from fedids.federation.messages import Message, kind_of
 from fedids.intelligence.allowlist import allow
 from fedids.intelligence.indicators import INDICATORS_FILE, read_exports, read_indicators
@@ -87,6 +88,14 @@ def test_a_site_that_has_not_opted_in_says_nothing_and_is_still_warned(world):
         ([], {})
     ]
     assert [one.address for one in world.listed("west")] == [SCANNER]
+
+
+def test_a_bot_in_the_detectors_public_home_range_blames_its_server_and_not_itself(world):
+    world.see("north", attack("198.51.100.9", "botnet", peers={"192.0.2.1": 150}))
+    with Store(world.state("north")) as store:
+        store.set_note("home", ["198.51.100.0/24"])
+    world.exchange()
+    assert list(world.openings("north")) == ["192.0.2.1"]
 
 
 def test_a_sites_own_and_allowed_addresses_are_not_reported(world):

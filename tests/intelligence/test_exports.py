@@ -53,6 +53,12 @@ def test_stix_passes_the_validators_strict_checks(validate, listed):
     assert (result.is_valid, result.errors, result.warnings) == (True, [], [])
 
 
+def test_stix_counts_the_witnesses_and_names_none():
+    bundle = to_stix(LISTED, NOW)
+    assert "2 sites" in bundle
+    assert [site for site in LISTED[0].sites if site in bundle] == []
+
+
 def test_the_validator_can_fail(validate):
     assert not validate(to_stix(LISTED, NOW).replace("valid_from", "valid_since")).is_valid
 

@@ -30,7 +30,8 @@ def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
                 created=_CREATED,
                 modified=_version(listed),
                 name=f"{listed.address}, seen at {len(listed.sites)} sites",
-                description=listed.why,
+                # The bundle leaves the federation, so it does not say which sites have met the attacker.
+                description=f"{len(listed.sites)} sites reported it ({', '.join(listed.families)}).",
                 indicator_types=["malicious-activity"],
                 labels=list(listed.families),
                 pattern=f"[{kind}:value = '{listed.address}']",

@@ -46,7 +46,7 @@ from fedids.intelligence.messages import (
     window,
 )
 from fedids.intelligence.services import vouched_here
-from fedids.intelligence.sightings import Observations, incidents_since, seen_in
+from fedids.intelligence.sightings import Observations, home_networks, incidents_since, seen_in
 from fedids.intelligence.tokens import Tokens
 from fedids.ledger.entries import Head
 
@@ -142,10 +142,11 @@ class Reporter:
         )
 
     def _observe(self, site: Site) -> tuple[Observations, dict[str, Standing]]:
-        state, own, now = self.state_of(site), Exempt.of(self.sharing.own), self.clock()
-        seen = Observations({}, {})
+        state, now = self.state_of(site), self.clock()
+        networks = [*self.sharing.own, *home_networks(state)]
+        own, seen = Exempt.of(networks), Observations({}, {})
         if self.sharing.share:
-            exempt, hours = Exempt.of(self.sharing.own, read_allowlist(state)), window(now)
+            exempt, hours = Exempt.of(networks, read_allowlist(state)), window(now)
             seen = seen_in(incidents_since(state, hours.start), own, exempt, hours)
         return seen, vouched_here(state, own, now) if self.sharing.vouch else {}
 

@@ -36,6 +36,14 @@ def incidents_since(state: Path, hour: int) -> list[Incident]:
         return opened.incidents(store.Filter(since=moment_of(hour)), limit=-1)
 
 
+def home_networks(state: Path) -> list[str]:
+    """The networks that the site's detector was told are its own."""
+    if not (state / store.FILE_NAME).exists():
+        return []
+    with store.Store(state) as opened:
+        return list(opened.note("home") or ())
+
+
 def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range) -> Observations:
     """`exempt` is the site's `own` ranges and its allowlist."""
     found: dict[tuple[str | None, Family], Counter[int]] = defaultdict(Counter)
