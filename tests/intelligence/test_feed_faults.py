@@ -80,7 +80,14 @@ def test_a_live_feed_keeps_its_entries_after_a_failed_download(feed, page, caplo
 
 
 @pytest.mark.parametrize(
-    "text", ["# 0 entries\n", "first_seen,ip\n", "[]", '{"response": {"Attribute": []}}', bundle()]
+    "text",
+    [
+        "# 0 entries\n",
+        "first_seen,ip\n",
+        "[]",
+        '{"response": {"Attribute": []}}',
+        pytest.param(bundle(), id="STIX"),
+    ],
 )
 def test_a_feed_that_lists_nothing_replaces_the_old_entries(feed, text, caplog):
     feed.write_text(f"{BAD}\n")
