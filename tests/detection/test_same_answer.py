@@ -167,7 +167,11 @@ def cuts(seed, number):
 
 def test_the_traffic_shows_every_behaviour_that_needs_no_model(whole):
     shown = {item.detector for incident in whole.values() for item in incident.evidence}
-    assert shown == {one.name for one in BEHAVIOURS.values()} - {"recognised-calls", *OF_SYSTEM_LOGS}
+    assert shown == {one.name for one in BEHAVIOURS.values()} - {
+        "recognised-calls",
+        "sampled-calls",
+        *OF_SYSTEM_LOGS,
+    }
 
 
 def test_files_cut_at_random_with_a_restart_after_each(seed, traffic, whole, tmp_path):

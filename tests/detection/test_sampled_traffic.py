@@ -62,6 +62,14 @@ def test_a_web_servers_clients_are_no_scanners(sampling, tmp_path):
     assert found_in(tmp_path, sflow(connections(forged, HOST, 443, sampling / 100), sampling)) == set()
 
 
+def test_persistent_calls_are_the_same_in_pieces_with_a_restart_after_each(tmp_path):
+    lines = sflow(connections(HOST, "203.0.113.45", 4444, 2))
+    (whole,) = incidents_in(tmp_path, lines)
+    for end in (5, 60, 61, 170, len(lines)):
+        found = incidents_in(tmp_path, lines[:end], state=tmp_path / "state")
+    assert [(one.id, one.count, one.summary) for one in found] == [(whole.id, whole.count, whole.summary)]
+
+
 def test_every_thousandth_packet_of_a_steady_stream_is_no_beacon(tmp_path):
     stream = Stream(HOST, "203.0.113.45", 1e5, 200, "UDP", 40000, 7777, seconds=0.05)
     lines = [sflow([replace(stream, at=397 * n)])[0] for n in range(200)]

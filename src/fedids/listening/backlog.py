@@ -47,7 +47,7 @@ class Origin(NamedTuple):
     arrived: float
     correction: float
     """The seconds to add to its times."""
-    exported: int | None
+    exported: float | None
     uptime: int | None
     records: int
 
@@ -130,7 +130,7 @@ class Backlog:
             if datagram.announces:
                 self._unannounced[stream] = exporter
         elif datagram.records or datagram.announces:
-            times = arrived, stream.correction, datagram.exported, datagram.uptime
+            times = arrived, stream.correction, stream.time_of(datagram, arrived), datagram.uptime
             self._waiting.append((datagram, stream, Origin(exporter, *times, datagram.records)))
             self._room, self.records = self._room - size, self.records + datagram.records
 

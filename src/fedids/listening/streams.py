@@ -46,6 +46,12 @@ class Stream:
             return (step - 1) * self._records / self._datagrams
         return step - last_records
 
+    def time_of(self, datagram: Datagram, arrived: float) -> float | None:
+        """When it was sent, by its exporter's clock. NetFlow 9 has whole seconds, so arrival adds the rest."""
+        if self._version == NETFLOW9 and 0 <= arrived - self.correction - (datagram.exported or 0) < 1:
+            return arrived - self.correction
+        return datagram.exported
+
     def set_clock(self, datagram: Datagram, arrived: float) -> None:
         """Correct a clock that is steadily wrong. A replay's clock races, so its times stay as they are."""
         if datagram.exported is None:

@@ -6,13 +6,16 @@ A format steers it by columns: see `Format.columns`. A batch without them passes
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from fedids.flows.connections.joiner import Joiner
 from fedids.flows.format import CORRECTED, is_joined
 from fedids.flows.origins import sensor_of, undated
 from fedids.flows.record import Flows
+
+if TYPE_CHECKING:
+    from fedids.flows.connections.joiner import Joiner
 
 Log = tuple[str, str]
 """A format, and the name of a sensor's log or of its folder."""
@@ -41,7 +44,9 @@ class Connections:
             flows = self.joiner_of(flows).add(flows, 1 / max(len(self.joiners), 1))
         return self._with_pending(flows)
 
-    def joiner_of(self, flows: Flows) -> Joiner:
+    def joiner_of(self, flows: Flows) -> "Joiner":
+        from fedids.flows.connections.joiner import Joiner  # Numba is slow to import
+
         if (log := log_of(flows)) not in self.joiners:
             self.joiners[log] = Joiner(flows, self._activity)
         return self.joiners[log]
@@ -53,7 +58,7 @@ class Connections:
     def flush(self) -> list[Flows]:
         return [joiner.flush() for joiner in self.joiners.values() if joiner.held]
 
-    def end_of_file(self, file: str) -> Iterator[tuple[Flows, Joiner]]:
+    def end_of_file(self, file: str) -> Iterator[tuple[Flows, "Joiner"]]:
         """For each log that ends with this file, its last connections and its spent joiner."""
         self._files_left.subtract(_logs_of(file))
         for log in [

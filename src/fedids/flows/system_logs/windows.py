@@ -16,7 +16,6 @@ from fedids.flows.system_logs.actions import (
     numbered_lines,
     rows_of,
 )
-from fedids.flows.system_logs.json_fields import fields_in
 from fedids.flows.times import parse_times
 
 # The spellings of each field. NXLog's own time has no zone, and so comes after the shipper's.
@@ -52,6 +51,8 @@ _BUILT_IN = r"^(anonymous logon|system|(local|network) service|(dwm|umfd)-[0-9]+
 
 
 def _fields(texts: pl.Series) -> pl.DataFrame:
+    from fedids.flows.system_logs.json_fields import fields_in  # Numba is slow to import
+
     cells = fields_in(_without_text_nodes(texts), {**_FIELDS, "payload": "Payload"})
     if cells["payload"].count():  # EvtxECmd keeps the fields in a string of JSON
         payloads = ('"' + cells["payload"] + '"').str.json_path_match("$").fill_null("")
