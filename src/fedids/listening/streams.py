@@ -47,7 +47,7 @@ class Stream:
         return step - last_records
 
     def time_of(self, datagram: Datagram, arrived: float) -> float | None:
-        """When it was sent, by its exporter's clock. NetFlow 9 has whole seconds, so arrival adds the rest."""
+        """When it was sent, by its exporter's clock. In NetFlow 9, its arrival adds to whole seconds."""
         if self._version == NETFLOW9 and 0 <= arrived - self.correction - (datagram.exported or 0) < 1:
             return arrived - self.correction
         return datagram.exported

@@ -14,6 +14,8 @@ from fedids.flows.formats.cloud import AWS
 
 _ENDS = ("ip", "port", "packets", "bytes")
 _NEEDED = {"start", "protocol", "src_ip", "dst_ip", "src_packets"}
+# Most logs have a few answers without their requests, as of DHCP, which are not worth events of their own.
+_MANY_PACKETS, _AMPLIFIED_PACKET, _DHCP = 100, 250, 67
 
 
 def traffic_in(flows: Flows) -> Iterator[pl.DataFrame]:
@@ -26,7 +28,9 @@ def traffic_in(flows: Flows) -> Iterator[pl.DataFrame]:
     if {f"{side}_{name}" for side in ("src", "dst") for name in _ENDS} <= set(table.columns):
         # A sensor takes the side with the known port for the server, even if that is a reflector.
         unasked = (table["src_packets"] == 0).arg_true()
-        backwards = table[unasked].filter(pl.col("protocol") == UDP, pl.col("dst_packets") > 0)
+        packets = pl.col("dst_packets")
+        matters = (packets >= _MANY_PACKETS) | (pl.col("dst_bytes") > _AMPLIFIED_PACKET * packets)
+        backwards = table[unasked].filter(pl.col("protocol") == UDP, pl.col("dst_port") != _DHCP, matters)
         others = {"src": "dst", "dst": "src"}
         yield backwards.rename({f"{a}_{name}": f"{b}_{name}" for a, b in others.items() for name in _ENDS})
 
