@@ -121,6 +121,8 @@ class FieldMap(Record):
     """Whether the records are samples even where they give no rate."""
     scaled: bool = False
     """Whether counts may have been multiplied by a sampling rate that the records do not give."""
+    lacks_acks: bool = False
+    """Whether `tcp_flags` never shows an ACK by itself, so that all that a client sends looks like a SYN."""
     client: Client = "time"
     interval: float = Field(default=0.0, ge=0, le=86_400)
     scattered: bool = False
@@ -343,8 +345,7 @@ def _joining(table: FieldMap, values: Columns, met: Mapping[str, pl.Expr | None]
     columns["dst_flags"] = values.get("dst_tcp_flags", columns["src_flags"])
     if table.sampled or "sampling_rate" in values:
         columns["sampled"] = pl.lit(True) if table.sampled else values["sampling_rate"] > 1
-    if table.scaled:
-        columns["scaled"] = pl.lit(True)
+    columns |= {fact: pl.lit(True) for fact in ("scaled", "lacks_acks") if getattr(table, fact)}
     if places := [values[name] for name in ("observer", "observed_direction") if name in values]:
         columns["observer"] = (
             pl.concat_str(places, separator=" ", ignore_nulls=True) if places[1:] else places[0]

@@ -20,7 +20,7 @@ _PADDED_RESET, _IPV6_RESET, _MOST_ATTEMPTS = 46, 60, 5
 COUNTS = ("src_packets", "dst_packets", "src_bytes", "dst_bytes")
 JOINING_COLUMNS = (
     *("src_flags", "dst_flags", "sampled", "phase", "totals", "ongoing", "observer", "denied", "fragment"),
-    *("client", "interval", "scattered", "scaled"),
+    *("client", "interval", "scattered", "scaled", "lacks_acks"),
 )
 """What records have beyond a connection's columns, until they are joined. See `Format`."""
 CORRECTED = "corrected_"
@@ -72,6 +72,7 @@ class Format:
     - `totals` says that the counts are running totals, and not those of the record's own period.
     - `sampled` says that a record's reply may have gone unseen.
     - `scaled` says that counts without a `sampling_rate` above 1 may have been multiplied by one.
+    - `lacks_acks` says that the flags never show an ACK by itself.
     - `observer` tells apart the places of one sensor that may each report the same packets.
     - `denied` says that a filter dropped the packets, and `fragment` that they are later IP fragments.
     """

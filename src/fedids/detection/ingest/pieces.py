@@ -84,7 +84,7 @@ def pieces_of(flows: Flows, home: Home | Tenants, knowledge: Knowledge | None = 
             yield Piece(
                 table,
                 sensor,
-                traffic_events(table, flows.format, tenancy.home, sensor, flags),
+                traffic_events(table, tenancy.home, sensor, flags),
                 tenancy=tenancy,
             )
     for tenancy, table in tenants.divide(flows.ongoing, flows.source):

@@ -10,7 +10,6 @@ from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.ports import TCP, UDP
 from fedids.flows import Flows
 from fedids.flows.format import ACK, FIN, RST, SYN
-from fedids.flows.formats.cloud import AWS
 
 _ENDS = ("ip", "port", "packets", "bytes")
 _NEEDED = {"start", "protocol", "src_ip", "dst_ip", "src_packets"}
@@ -35,7 +34,7 @@ def traffic_in(flows: Flows) -> Iterator[pl.DataFrame]:
         yield backwards.rename({f"{a}_{name}": f"{b}_{name}" for a, b in others.items() for name in _ENDS})
 
 
-def traffic_events(table: pl.DataFrame, format: str, home: Home, sensor: str, flags: int) -> np.ndarray:
+def traffic_events(table: pl.DataFrame, home: Home, sensor: str, flags: int) -> np.ndarray:
     made = events.events_of(table.drop("state", "syn", "sent_bytes", strict=False), home, sensor, flags)
     made["kind"] = events.TRAFFIC
     is_tcp = pl.col("protocol") == TCP
@@ -43,7 +42,7 @@ def traffic_events(table: pl.DataFrame, format: str, home: Home, sensor: str, fl
         pl.when(is_tcp).then(pl.col("src_flags").cast(pl.Int64) if "src_flags" in table else 0).fill_null(0)
     )
     opens, is_flagless = sent & (SYN | ACK | FIN | RST) == SYN, is_tcp & (sent == 0)
-    if format == AWS.name:  # it never reports an ACK, so all that a client sends shows as a SYN
+    if "lacks_acks" in table:  # all that a client sends then shows as a SYN
         opens, is_flagless = opens & (pl.col("src_packets") <= events.MOST_SYNS), is_tcp
     if "src_bytes" in table:
         opens &= pl.col("src_bytes") <= events.BARE_PACKET * pl.col("src_packets")

@@ -14,7 +14,7 @@ from fedids.flows.connections.columns import as_records, from_entries, periods_o
 from fedids.flows.format import COUNTS, JOINING_COLUMNS
 from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, RECORD, Flows, Tally
 
-_OF_RECORDS = (*RECORD, "src_flags", "sampling_rate", "sensor", "fragment")
+_OF_RECORDS = (*RECORD, "src_flags", "sampling_rate", "sensor", "fragment", "lacks_acks")
 _COUNTED_IN_ENTRIES = ("row", "start", "duration", *COUNTS, "src_flags", "dst_flags")
 # Seconds. A live log's records are taken to be out of order by no more than this.
 _LIVE_LATENESS = 30.0

@@ -55,6 +55,7 @@ _AWS = mapped(
     src_bytes="bytes|numbytes",
     tcp_flags="tcp-flags|tcpFlags",
     observer="interface-id|interfaceId|tgw-attachment-id",
+    lacks_acks=True,
     denied={"action": "REJECT"},
     lost={"log-status|logStatus": "SKIPDATA"},
     client="port",
