@@ -72,8 +72,7 @@ class Grouper:
             if span is None:
                 span = Span(family, role, host, peer, hour, period, period, "", grouping == "own", tenant)
                 span.key = key if role == "source" else None
-                self._add(span)
-                self.opened += 1
+                self._open(span)
         return self._used(span)
 
     def place_background(self, family: str, period: int, tenant: str | None) -> Span:
@@ -82,9 +81,12 @@ class Grouper:
         span = self._join(_place(family, "many", tenant), period - longest, period, longest)
         if span is None:
             span = Span(family, "many", None, None, period // PERIODS_AN_HOUR, period, period, tenant=tenant)
-            self._add(span)
-            self.opened += 1
+            self._open(span)
         return self._used(span)
+
+    def _open(self, span: Span) -> None:
+        self._add(span)
+        self.opened += 1
 
     def _used(self, span: Span) -> Span:
         self._recent.pop(span, None)
@@ -104,8 +106,7 @@ class Grouper:
             return "source" if grouping == "own" else "target" if grouping == "target" and peer else "many"
 
         def sources(*key: str | None) -> int:
-            hours = self._hours.get((tenant, *key), [])
-            return bisect_right(hours, hour + 23) - bisect_right(hours, hour - 24)
+            return self._opened_in((tenant, *key), hour - 23, hour + 23)
 
         if family == "scan":
             return "many" if sources(family) >= _SCANNERS else "source"
@@ -116,15 +117,19 @@ class Grouper:
     def _victim(self, target: str, hour: int, tenant: str | None) -> str:
         """The target of a flood, or the prefix around it if others there have just been flooded."""
         prefix = prefix_around(target)
-        hours = self._hours.get((tenant, "victims", prefix), [])
         spans = self._spans.get(_place("dos", "target", tenant, target), ())
         goes_on = any(span.last // PERIODS_AN_HOUR >= hour - 1 for span in spans)
-        others = bisect_right(hours, hour) - bisect_right(hours, hour - 2)
+        others = self._opened_in((tenant, "victims", prefix), hour - 1, hour)
         return (
             self._victim(prefix, hour, tenant)
             if prefix and others >= _VICTIMS_A_PREFIX and not goes_on
             else target
         )
+
+    def _opened_in(self, key: tuple[str | None, ...], first: int, last: int) -> int:
+        """How many of this key's spans were opened from the first hour to the last."""
+        hours = self._hours.get(key, [])
+        return bisect_right(hours, last) - bisect_right(hours, first - 1)
 
     def _join(self, place: _Place, began: int, period: int, longest: int = PERIODS_A_DAY) -> Span | None:
         spans = self._spans.get(place)
