@@ -1,8 +1,15 @@
 import pytest
 
 from fedids.detection.run import detect
+from fedids.detection.store import Store
 from fedids.models.file import save_model
 from tests.detection.support import HOUR, chat, ordinary, rule_model, scan, write_log
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "state", create=True) as store:
+        yield store
 
 
 @pytest.fixture(scope="session")

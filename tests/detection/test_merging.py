@@ -8,7 +8,6 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection.ingest import merging
 from fedids.detection.ingest.following import Feed, due
 from fedids.detection.ingest.reading import unread
-from fedids.detection.store import Store
 from fedids.flows import ReadOptions, arrivals, content
 from fedids.flows.origins import sensor_of
 from tests.detection.support import DAY, HEADER, HOUR, flow, ordinary
@@ -24,12 +23,6 @@ def logs(tmp_path, monkeypatch):
     monkeypatch.setattr(BOUNDS, "block_bytes", 150_000)
     (tmp_path / "logs").mkdir()
     return tmp_path / "logs"
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "state", create=True) as store:
-        yield store
 
 
 def write(path, lines):

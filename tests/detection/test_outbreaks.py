@@ -46,12 +46,6 @@ def send(store):
     return [one.host for one in alerts.values() if one.host], [one for one in alerts.values() if one.hosts]
 
 
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "state", create=True) as store:
-        yield store
-
-
 def test_hosts_past_the_twentieth_share_one_alert_and_keep_their_incidents(store):
     record(store, infected(range(300)))
     own, (shared,) = send(store)

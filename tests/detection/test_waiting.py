@@ -12,7 +12,6 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection.ingest.following import Feed
 from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
-from fedids.detection.store import Store
 from fedids.flows.parser import join
 from tests.flows.connections import released
 from tests.flows.connections.records import (
@@ -36,12 +35,6 @@ RELEASED = json.loads((Path(__file__).parents[1] / "stored/router-marks.json").r
 def logs(tmp_path):
     (tmp_path / "logs").mkdir()
     return tmp_path / "logs"
-
-
-@pytest.fixture
-def store(tmp_path):
-    with Store(tmp_path / "state", create=True) as store:
-        yield store
 
 
 def run(logs, store, groups=None):
