@@ -1,6 +1,7 @@
 """One exchange of sightings in one process, among the same roles that a deployment runs."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -21,17 +22,17 @@ class _Resting:
         pass
 
 
-def exchange_in_process(folder: Path, states: Mapping[str, Path], sharing: Sharing) -> list[Campaign]:
+def exchange_in_process(
+    folder: Path, states: Mapping[str, Path], sharing: Sharing, clock: Callable[[], float] = time.time
+) -> list[Campaign]:
     """`states` has every site's state folder. The federation is the one in `folder`, or is founded there."""
-    charter, reporter = (
-        charter_in(folder / LEDGER_FILE),
-        Reporter(lambda site: states[site.identity.name], sharing),
-    )
+    charter, evaluator = charter_in(folder / LEDGER_FILE), Evaluator(clock)
+    reporter = Reporter(lambda site: states[site.identity.name], sharing, clock)
     learners = dict.fromkeys(states, cast(Learner, _Resting()))
     founded = partial(
-        federate, learners, folder, extensions=reporter.extensions, keeper_extensions=Evaluator().extensions
+        federate, learners, folder, extensions=reporter.extensions, keeper_extensions=evaluator.extensions
     )
     with (
         founded(charter.rules, seed=charter.seed, keepers=len(charter.keepers)) if charter else founded()
     ) as federation:
-        return exchange(federation.coordinator, folder)
+        return exchange(federation.coordinator, folder, now=clock())

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import polars as pl
@@ -82,10 +82,15 @@ class FeedFile:
 class Watchlists:
     """All that a detector watches for. The state folder's allowlist outranks every feed."""
 
-    def __init__(self, files: Iterable[Path | str] = (), state: Path | str | None = None) -> None:
+    def __init__(
+        self,
+        files: Iterable[Path | str] = (),
+        state: Path | str | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
         self._feeds = [FeedFile(Path(file)) for file in files]
         self._state = Path(state) if state else None
-        self._federation = Watchlist(state) if state else None
+        self._federation = Watchlist(state, clock) if state else None
         self._allowed, self._allowed_names, self._version = Networks.of(()), NameTable.of(()), object()
 
     def __bool__(self) -> bool:
