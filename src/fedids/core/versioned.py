@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -17,6 +17,10 @@ class Versioned(Record):
     """The default of `version` is the newest that this release reads. A subclass raises it as it changes."""
 
     version: int = 1
+
+    def updated(self, **changes: object) -> Self:
+        """Give a changed copy. It has the newest version, whose fields it will be written with."""
+        return self.model_copy(update={**changes, "version": type(self).model_fields["version"].default})
 
     def write(self, path: Path) -> Path:
         write_file(path, self.model_dump_json(indent=1).encode())

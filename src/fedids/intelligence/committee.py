@@ -1,6 +1,7 @@
 """The coordinator's dealings with the committee: the keepers whose keys make up the tokens for now.
 
 One that is gone, or whose answer fails its proof, is left out. That changes every token, but costs no quota.
+It stays out for the rest of the day, since sites refuse a committee whose members take turns.
 """
 
 from collections import defaultdict
@@ -33,13 +34,14 @@ class Committee:
     ) -> None:
         self._coordinator, self._day, self._notices = coordinator, day, notices
         offered = {name: answer.key for name, answer in self._poll((), None).of(Evaluated).items()}
-        # Kept as it was where that can be, or a keeper that comes and goes would keep changing the tokens.
-        same = {name: key for name, key in offered.items() if last.get(name) == key}
-        self.keys = same if len(same) >= FEWEST_KEEPERS else offered
+        self.keys = {name: key for name, key in offered.items() if not last or last.get(name) == key}
         self.check()
 
     def check(self) -> None:
-        require(len(self.keys) >= FEWEST_KEEPERS, f"tokens need {FEWEST_KEEPERS} keepers that answer truly")
+        reason = (
+            f"tokens need {FEWEST_KEEPERS} keepers that answer truly, and were not left out earlier today"
+        )
+        require(len(self.keys) >= FEWEST_KEEPERS, reason)
 
     def evaluate(self, asked: Mapping[str, Signed]) -> dict[str, list[Signed]]:
         """For each site's Blinded, the keepers' evaluations."""

@@ -88,7 +88,7 @@ def exchange(
     period = load(folder / SIGHTINGS_FILE, _Period)
     if period is None or _is_spent(period, head, now):
         dealers = _in_turn([site for site in sites if site not in head.barred], period)
-        period = _new_period(coordinator, dealers, head, now, notices)
+        period = _new_period(coordinator, dealers, period, head, now, notices)
     try:
         if period is not None:
             _run(coordinator, folder, period, sites, head, now, notices)
@@ -109,10 +109,11 @@ def _run(
     deal = period.deal.read(KeyDeal)
     committee = Committee(coordinator, day_of(deal.made), period.keepers, notices)
     answers, failed = _collect(coordinator, period.deal, committee, sites, notices)
+    committee.check()
     if committee.keys != period.keepers:
         period = _Period(deal=period.deal, keepers=committee.keys)
     period, reports = (
-        period.model_copy(update={"failed": failed}),
+        period.updated(failed=failed),
         _read_reports(coordinator, answers, deal.key),
     )
     period.reports.update(reports)
@@ -123,7 +124,6 @@ def _run(
     }
     _gather_seals(coordinator, period, _feed_of(counted, period), reports)
     write_file(folder / SIGHTINGS_FILE, period.to_bytes(), private=True)
-    committee.check()
 
     feed = _feed_of(counted, period)
     tokens = digest(join([deal.key.encode(), *sorted(period.keepers.values())]))
@@ -190,9 +190,15 @@ def _in_turn(sites: Iterable[str], last: _Period | None) -> list[str]:
 
 
 def _new_period(
-    coordinator: Coordinator, dealers: Iterable[str], head: Head, now: float, notices: dict[str, str]
+    coordinator: Coordinator,
+    dealers: Iterable[str],
+    last: _Period | None,
+    head: Head,
+    now: float,
+    notices: dict[str, str],
 ) -> _Period | None:
     parties = coordinator.chain.members.sites
+    keepers = last.keepers if last and day_of(last.deal.read(KeyDeal).made) == day_of(now) else {}
     for dealer in dealers:
         request = DrawKey(
             credential=coordinator.credential(dealer), members=tuple(parties.values()), made=int(now)
@@ -204,7 +210,7 @@ def _new_period(
             request.made,
             parties.keys(),
         ):
-            return _Period(deal=answers.messages[dealer].signed)
+            return _Period(deal=answers.messages[dealer].signed, keepers=keepers)
         if refusal := answers.refusals.get(dealer):
             notices[dealer] = f"it dealt no key: {refusal.reason}"
     return None

@@ -1,7 +1,8 @@
 """The tokens that stand for a site's subjects, which are addresses and services, and opening one.
 
 A subject's own key comes from the members' key and from each keeper's PRF of it. So one honest keeper's quota
-bounds the guesses of all the others together, and without a member nobody can guess at all.
+bounds the guesses of all the others together, and without a member nobody can guess at all. Each keeper has a
+quota of its own, so two keepers must have a part in all the tokens that a site shows in a day.
 """
 
 import hmac
@@ -72,13 +73,18 @@ def _cipher(members: HeldKey) -> AESGCM:
 
 
 class _Day(Versioned):
-    """`asked` has each subject's blinded point, and `outputs` its PRF under each of the `keepers`' keys."""
+    """`asked` has each subject's blinded point, and `outputs` its PRF under each of the `keepers`' keys.
 
+    `constant` has the keys that were a part of every report of the day, and is None before the first.
+    """
+
+    version: int = 2
     day: int
     blinding: bytes
     asked: dict[str, bytes] = Field(default_factory=dict)
     keepers: dict[Name, bytes] = Field(default_factory=dict)
     outputs: dict[Name, dict[str, bytes]] = Field(default_factory=dict)
+    constant: dict[Name, bytes] | None = None
 
 
 class Tokens:
@@ -88,6 +94,8 @@ class Tokens:
         self._path = state / TOKENS_FILE
         self._site, self._members, day = site, members, day_of(members.made)
         self._stored = stored = load(self._path, _Day)
+        # Going back and forth between two days' keys would make the site forget its keepers.
+        require(stored is None or stored.day <= day, "the site has gone on to a later day's key")
         self._day = (
             stored if stored and stored.day == day else _Day(day=day, blinding=secrets.token_bytes(32))
         )
@@ -101,7 +109,7 @@ class Tokens:
             elif not all(subject in known for known in outputs.values()):
                 asked[subject] = asked.get(subject) or oprf.blind(self._day.blinding, subject)
                 points.append(asked[subject])
-        self._keep(asked, keepers, outputs)
+        self._keep(asked=asked, keepers=dict(keepers), outputs=outputs)
         return Blinded(day=self._day.day, points=tuple(sorted(points)), withheld=withheld)
 
     def take(self, keepers: Mapping[str, bytes], evaluations: Sequence[Signed]) -> None:
@@ -118,7 +126,13 @@ class Tokens:
             for point, result in zip(said.points, said.results, strict=False):
                 if subject := subjects.get(point):
                     outputs[signed.sender][subject] = oprf.finalize(self._day.blinding, subject, result)
-        self._keep(self._day.asked, keepers, outputs)
+        before = keepers if self._day.constant is None else self._day.constant
+        constant = dict(sorted(keepers.items() & before.items()))
+        require(
+            len(constant) >= FEWEST_KEEPERS,
+            f"tokens need {FEWEST_KEEPERS} keepers that have had a part in all of the day's",
+        )
+        self._keep(keepers=dict(keepers), outputs=outputs, constant=constant)
 
     def openings(self) -> dict[str, TokenOpening]:
         """By subject, for those that every keeper has evaluated."""
@@ -140,12 +154,8 @@ class Tokens:
             for name, key in keepers.items()
         }
 
-    def _keep(
-        self, asked: dict[str, bytes], keepers: Mapping[str, bytes], outputs: dict[str, dict[str, bytes]]
-    ) -> None:
-        self._day = self._day.model_copy(
-            update={"asked": asked, "keepers": dict(keepers), "outputs": outputs}
-        )
+    def _keep(self, **changes: object) -> None:
+        self._day = self._day.updated(**changes)
         if self._day != self._stored:
             self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             write_file(self._path, self._day.to_bytes(), private=True)
