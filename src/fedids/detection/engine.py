@@ -15,12 +15,14 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection import intake, migration
 from fedids.detection.context_journal import ContextJournal
-from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in, indicator
+from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in, indicator, leads
 from fedids.detection.detectors.site_rules import SiteRules
 from fedids.detection.health import Health
+from fedids.detection.incidents import Reported
 from fedids.detection.incidents.growth import Wording
 from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.recording import Recorder
+from fedids.detection.incidents.search import is_address
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home, numbers_of
 from fedids.detection.ingest.contacts import CONTACTS
@@ -46,6 +48,7 @@ class AddressLookup(Protocol):
         """Of a batch's distinct addresses, those that are listed, each with a sentence that says why.
 
         It may be given names too. An object whose `has_names` is true is given all that hosts use.
+        One that follows a federation also has `leads`.
         """
 
 
@@ -96,6 +99,7 @@ class Engine:
     def use(self, model: Model | None) -> None:
         """Score with this model from now on. The summaries and open incidents carry over."""
         self._scorer = SiteScorer(model, self._scorer) if model else None
+        self._model_is_shared = bool(model and "ledger" in model.notes and model.notes.get("kept") != "local")
         self.status.drift, self.status.drifts = None, {}
         if (model.hash if model else "") != self.status.model:
             self.health.clear("drift")
@@ -138,6 +142,7 @@ class Engine:
             self._summaries.identify(pieces, batch)
             found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
             found += [self._judge_lookups(piece, batch) for piece in pieces if piece.kind == events.LOOKUP]
+            found += [self._judge_leads(piece, batch) for piece in pieces if piece.flows]
             found += self._rules.marks(pieces, batch)
             self._find(pieces, batch, join([np.zeros(0, MARK), *found]))
 
@@ -145,7 +150,7 @@ class Engine:
         """Store the incidents, the summaries and the input's position in one transaction: all, or none."""
         changes = self._pending.take()
         with self._store.transaction(), self._summaries.saving():
-            self._recorder.record(changes)
+            self._recorder.record(changes, self._model_is_shared)
             if self._has_new_names:
                 self._recorder.name_peers()
                 self._has_new_names = False
@@ -197,7 +202,9 @@ class Engine:
 
     def _judge_lookups(self, piece: Piece, batch: np.ndarray) -> np.ndarray:
         """The marks of lookups of listed names, which count even if no connection follows."""
-        if not (self._watches_names and (listed := self._look_up(piece.table["name"].unique()))):
+        listed = self._look_up(piece.table["name"].unique()) if self._watches_names else {}
+        # Resolvers and mail filters look names up for others, so other sites' word takes a connection.
+        if not (listed := {name: why for name, why in listed.items() if not isinstance(why, Reported)}):
             return np.zeros(0, MARK)
         given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, piece.table["name"])
         found = self._pending.marks_of(
@@ -205,6 +212,12 @@ class Engine:
         )
         found["traits"] |= NO_PEER
         return found
+
+    def _judge_leads(self, piece: Piece, batch: np.ndarray) -> np.ndarray:
+        if not (shared := getattr(self._watchlist, "leads", None)):
+            return np.zeros(0, MARK)
+        found = leads.findings_in(shared, piece, intake.events_in(piece, batch), self._summaries)
+        return self._pending.marks_of(list(found), piece.rows, 0, batch)
 
     @property
     def _watches_names(self) -> bool:
@@ -233,7 +246,10 @@ class Engine:
         return listed
 
     def _look_up(self, addresses: pl.Series) -> Mapping[str, str]:
-        return self._watchlist.lookup(addresses) if self._watchlist else {}
+        listed = self._watchlist.lookup(addresses) if self._watchlist else {}
+        names = [peer for peer, why in listed.items() if isinstance(why, Reported) and not is_address(peer)]
+        doubted = leads.doubted(names, self._summaries) if names else ()
+        return {peer: why for peer, why in listed.items() if peer not in doubted}
 
     def _stop_plug_in(self, name: str, error: Exception) -> None:
         if name in self._detectors and name not in DETECTORS.built_in:

@@ -30,6 +30,8 @@ ROLE_LASTS = 14 * DAY
 ONE_CALL_LASTS, CALLS_LAST = DAY, 3 * DAY
 # A host's name for an address is remembered for this long after its latest use.
 NAME_LASTS = DAY
+# The longest name that is remembered whole, and so the longest that sites share.
+NAME_BYTES = 104
 
 # A model errs on single flows all day, so its findings count in full only from this many to one peer.
 FLOWS_TO_A_PEER, MANY_FLOWS = 5, 100

@@ -26,6 +26,7 @@ from fedids.detection.state import (
     devices,
     machines,
     names,
+    prevalence,
     rates,
     roles,
     rule_windows,
@@ -147,7 +148,9 @@ class Summaries:
         ]
         self._actions, self._action_marks = _Part(memory, "actions", figures), _NO_MARKS
         self._machines = memory.add("machines", machines.MACHINE)
-        self._texts = memory.add("texts", texts.TEXT)
+        self._texts = memory.add(texts.TEXTS, texts.TEXT)
+        self.name_prevalence = memory.add(prevalence.NAMES, prevalence.PREVALENCE)
+        self._clients = memory.add(prevalence.CLIENTS, prevalence.PREVALENCE)
         self._answers = memory.add("answers", answers.ANSWER)
         self._rows: list[np.ndarray] = []
         self._episodes = memory.add("episodes", segments.EPISODE)
@@ -202,13 +205,24 @@ class Summaries:
         self._action_marks = self._judge_actions(pieces, batch)
         for piece in pieces:
             if piece.kind in (events.ANSWER, events.CLAIM):
-                self._remember(piece, batch)
+                self._remember(piece.table["name"], piece.rows, "name", batch)
         # A site whose logs have no names is spared the reading of these ranges.
         has_names = any(piece.kind == events.CLAIM for piece in pieces) or self.has_names
         vendors = self.knowledge.vendor_bounds if has_names else _NO_RANGES
         if has_names:
             _run(answers.observe, len(batch), [self._answers], lambda: (self._answers.table, batch))
         self._of_shards(lambda shard, own: shard.before_site(batch, own, vendors))
+        if has_names:
+            self._observe_clients(pieces, batch)
+
+    def _observe_clients(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
+        _run(prevalence.observe_clients, len(batch), [self._clients], lambda: (self._clients.table, batch))
+        for piece in pieces:
+            if piece.kind == events.CLAIM and "fingerprint" in piece.table:
+                # Some browsers have another fingerprint on each connection, and those need no text.
+                known = self._clients.find(batch["client"][piece.rows])
+                again = known["last"] > known["first"]
+                self._remember(piece.table["fingerprint"].filter(again), piece.rows[again], "client", batch)
 
     def _judge_actions(self, pieces: Sequence[Piece], batch: np.ndarray) -> np.ndarray:
         if not (own := [(piece.rows, piece.details) for piece in pieces if piece.details is not None]):
@@ -232,10 +246,17 @@ class Summaries:
         names.address_keys(hosts.astype(np.int64), addresses.astype(np.int64), wanted)
         return self.names_of(np.bitwise_or.reduce([one.names.find(wanted)["name"] for one in self._shards]))
 
-    def _remember(self, piece: Piece, batch: np.ndarray) -> None:
-        places = (piece.table["name"].is_first_distinct() & piece.table["name"].is_not_null()).arg_true()
-        content, lengths = joined_bytes(piece.table["name"].gather(places))
-        rest = batch, piece.rows[places.to_numpy()], content, np.cumsum(lengths + 1, dtype=np.int64)
+    def _remember(self, values: pl.Series, rows: np.ndarray, field: str, batch: np.ndarray) -> None:
+        """Keep the texts of the events at these rows, under the keys in that field."""
+        places = (values.is_first_distinct() & values.is_not_null()).arg_true()
+        (content, lengths), rows = joined_bytes(values.gather(places)), rows[places.to_numpy()]
+        rest = (
+            batch,
+            rows,
+            batch[field][rows].astype(np.int64),
+            content,
+            np.cumsum(lengths + 1, dtype=np.int64),
+        )
         _run(texts.remember, len(places), [self._texts], lambda: (self._texts.table, *rest))
 
     def _of_shards(self, step: Callable[[_Shard, np.ndarray], Any]) -> list[Any]:
@@ -261,7 +282,17 @@ class Summaries:
         )
         weighed = np.zeros(1, np.int64)
         last = self._context.run(loops.in_context, len(batch), [self.services], batch, found, weighed)
-        return _in_order(found, last) if len(last) else found
+        found = _in_order(found, last) if len(last) else found
+        if self.has_names:
+            tables, suspect = (self.name_prevalence, self._clients), np.zeros(len(batch), bool)
+            suspect[found["event"][found["weighed"] >= 1]] = True
+            _run(
+                prevalence.observe_judged,
+                len(batch),
+                tables,
+                lambda: (*(t.table for t in tables), batch, suspect),
+            )
+        return found
 
     def fold(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
         """The fourth step. It adds marks to their segments, and gives the outcome of each."""

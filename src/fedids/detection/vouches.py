@@ -1,4 +1,4 @@
-"""The outside services that other sites hold to be ordinary. An exchange of sightings writes the file."""
+"""The services, names and TLS clients that other sites hold to be ordinary. An exchange writes the file."""
 
 import logging
 from datetime import datetime
@@ -16,13 +16,22 @@ _log = logging.getLogger("fedids")
 
 
 class Vouch(Record):
-    """The sites where the service is `established`, and those whose analysts `cleared` a beacon to it."""
+    """The sites where the service is `established`, and those whose analysts `cleared` a beacon to it.
 
-    address: str
-    port: int
+    A vouch has an `address` and a `port`, a `name`, or the fingerprint of a `client`.
+    """
+
+    address: str | None = None
+    port: int | None = None
+    name: str | None = None
+    client: str | None = None
     established: tuple[str, ...]
     cleared: tuple[str, ...]
     expires: datetime
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        return address_of(self.address), self.port, self.name, self.client
 
     @property
     def why(self) -> str:
@@ -33,6 +42,7 @@ class Vouch(Record):
 
 
 class Vouched(Versioned):
+    version: int = 2
     services: tuple[Vouch, ...] = ()
 
 
@@ -42,11 +52,22 @@ class Vouches:
     def __init__(self, state: Path | None) -> None:
         self._path = state / VOUCHES_FILE if state else None
         self._changed: int | None = None
-        self._services: dict[tuple[object, int | None], Vouch] = {}
+        self._services: dict[tuple[object, ...], Vouch] = {}
 
     def of(self, address: str, port: int | None, at: float) -> Vouch | None:
         self._refresh()
-        vouch = self._services.get((address_of(address), port)) if self._services else None
+        return self._live((address_of(address), port, None, None), at) if self._services else None
+
+    def of_name(self, name: str | None, at: float) -> Vouch | None:
+        self._refresh()
+        return self._live((None, None, name, None), at)
+
+    def of_client(self, client: str | None, at: float) -> Vouch | None:
+        self._refresh()
+        return self._live((None, None, None, client), at)
+
+    def _live(self, key: tuple[object, ...], at: float) -> Vouch | None:
+        vouch = self._services.get(key)
         return vouch if vouch and at < vouch.expires.timestamp() else None
 
     def _refresh(self) -> None:
@@ -56,6 +77,6 @@ class Vouches:
             try:
                 if self._path and changed:
                     stored = read_versioned(self._path, Vouched, "Remove it: another is made when needed.")
-                    self._services = {(address_of(one.address), one.port): one for one in stored.services}
+                    self._services = {one.key: one for one in stored.services}
             except (FedidsError, OSError) as error:
                 _log.warning("no service is vouched for until this is mended: %s", error)

@@ -11,7 +11,9 @@ import pydantic_core
 from fedids.core.text import counted
 
 ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
-LISTED_LOOKUP = "listed-lookup"
+# The family of what other sites have shared but not confirmed. See `fedids.detection.detectors.leads`.
+LEAD = "lead"
+LISTED_LOOKUP, LISTED_CLIENT, ONE_WITNESS = "listed-lookup", "listed-client", "one-witness"
 # The detectors whose findings are a model's opinion.
 OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
 # Those that count the logins and web requests in hosts' own logs, and not flows.
@@ -21,6 +23,13 @@ SEVERITIES = ("low", "medium", "high", "critical")
 SHOWN, PEERS = 5, 20
 
 Role = Literal["source", "target", "many"]
+GainSource = Literal["model", "listing", "one-witness", "client"]
+
+
+class Reported(str):
+    """A watchlist's sentence about a peer that the federation lists, and that none of the site's feeds do."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -79,6 +88,7 @@ KINDS = {
     ANOMALY: Kind(1_900_009, "Unusual traffic", "low"),
     INDICATOR: Kind(1_900_010, "Traffic with a listed address", "medium"),
     HEALTH: Kind(1_900_011, "Detector health", "medium"),
+    LEAD: Kind(1_900_012, "Lead from another site", "medium"),
 }
 
 
@@ -131,10 +141,26 @@ class Evidence:
     """Whose network the peer is in."""
     sources: tuple[Source, ...] = ()
     """The main sources of a flood, the busiest first."""
+    looked_up: str | None = None
+    """The peer's exact name, if the host's own lookup of it gave the address. No other name is shared."""
+    client: str | None = None
+    """The fingerprint of the host's TLS client."""
+    unvouched: float | None = None
+    """The strength that it had before other sites' vouches lowered it, if they did."""
 
     @property
     def subject(self) -> tuple[str | None, int | None, str | None]:
         return self.peer, self.port, None if self.peer else self.name
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The federation `named` a host that the site had not. `own` is when its own detectors followed."""
+
+    source: GainSource
+    named: datetime
+    own: datetime | None = None
+    own_incident: str | None = None
 
 
 @dataclass(frozen=True)
@@ -192,6 +218,7 @@ class Incident:
     tenant: str | None = None
     addresses: tuple[str, ...] = ()
     """The addresses that the flows came from, if the device has had any other than `host`."""
+    gain: Gain | None = None
 
     @property
     def kind(self) -> Kind:
@@ -276,6 +303,9 @@ class Incident:
             item["last"] = datetime.fromisoformat(item["last"])
             item["times"] = tuple(item["times"])
             item["sources"] = tuple(Source(**source) for source in item.get("sources", ()))
+        if gain := fields.get("gain"):
+            times = {key: datetime.fromisoformat(gain[key]) for key in ("named", "own") if gain[key]}
+            fields["gain"] = Gain(**gain | times)
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
             sensors=tuple(fields.get("sensors", ())),

@@ -12,8 +12,8 @@ from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, OF_THE_MODEL, I
 from fedids.detection.incidents.severity import severity_of, weight_of
 
 # An incident takes findings for a day, so those that began within two may have flows within one.
-_ADDS_UP = timedelta(days=2)
-# A plug-in's scale is its own, so its findings neither raise these nor are raised by them.
+ADDS_UP = timedelta(days=2)
+# A plug-in's scale is its own and a lead is unconfirmed, so neither raises these nor is raised by them.
 _BUILT_IN = {
     *OF_THE_MODEL,
     INDICATOR,
@@ -33,6 +33,12 @@ class Step:
     strength: float
 
 
+def total_of(strengths: Mapping[str, float]) -> float:
+    """A host's strength, from each detector's strongest finding on it."""
+    added = weight_of((name, strength) for name, strength in strengths.items() if name in _BUILT_IN)
+    return max([added, *strengths.values()])
+
+
 def with_severities(
     incidents: Sequence[Incident], before: Mapping[str, Incident], steps: Iterable[Step]
 ) -> list[Incident]:
@@ -49,10 +55,12 @@ def with_severities(
         own[step.detector] = max(own.get(step.detector, 0), step.strength)
         if incident.verdict == "false" or incident.role != "source" or not incident.host:
             continue
+        if step.detector not in _BUILT_IN:
+            continue
         near = (
             id
             for id in strengths
-            if by_id[id].verdict != "false" and abs(by_id[id].first - incident.first) < _ADDS_UP
+            if by_id[id].verdict != "false" and abs(by_id[id].first - incident.first) < ADDS_UP
         )
         signs = [
             (strength, id == incident.id, id, name)

@@ -46,27 +46,41 @@ class Reputation:
 
     vendor: str | None = None
     vouch: Vouch | None = None
+    client: Vouch | None = None
+    """A vouch for the TLS client. Any program can copy a fingerprint, so it cancels only `rare_client`."""
+    rare_client: float = 0.0
 
     @classmethod
     def of(cls, row: Row, flow: Flow, knowledge: Knowledge, vouches: Vouches | None = None) -> "Reputation":
         if row["context"][-1] & services.WELL_KNOWN:
             return cls("the name is a well-known one")
+        if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip):
+            return cls()
         # The address of a proxy, or of a platform with tenants, says nothing about the peer.
-        if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip) or flow.signs & (
-            signs.PROXIED | signs.TENANT
-        ):
-            return cls()
-        if vendor := knowledge.vendor_of(flow.dst_ip):
+        is_telling = not flow.signs & (signs.PROXIED | signs.TENANT)
+        if is_telling and (vendor := knowledge.vendor_of(flow.dst_ip)):
             return cls(f"the address is in a service range of {vendor}")
-        if vouches is None or flow.signs & signs.UNKNOWN:
+        # No ordinary software claims a false name, whoever vouches for its server.
+        if vouches is None or flow.signs & signs.FALSE_NAME:
             return cls()
-        return cls(vouch=vouches.of(flow.dst_ip, flow.dst_port, row["last"]))
+        vouch = vouches.of_name(flow.looked_up, row["last"])
+        if is_telling and not flow.signs & signs.UNKNOWN:
+            vouch = vouch or vouches.of(flow.dst_ip, flow.dst_port, row["last"])
+        if not vouch and (weight := row["parts"].get("rare_client")):
+            return cls(client=vouches.of_client(flow.client, row["last"]), rare_client=weight)
+        return cls(vouch=vouch)
+
+    @property
+    def unvouched(self) -> "Reputation":
+        return Reputation(self.vendor)
 
     def lowered(self, strength: float) -> float:
         if self.vendor:
             return limits.LEAST_STRENGTH
         if self.vouch and strength >= 1:
             return max(min(strength, len(SEVERITIES) - 0.5) - 1, limits.LEAST_STRENGTH)
+        if self.client:
+            return round(max(strength - self.rare_client, limits.LEAST_STRENGTH), 2)
         return round(strength, 2)
 
     def notes(self, strength: float) -> list[str]:
@@ -76,6 +90,8 @@ class Reputation:
                 if strength >= 1
                 else self.vouch.why
             ]
+        if self.client:
+            return [f"its TLS client does not count as rare because {self.client.why}"]
         return [self.vendor] if self.vendor else []
 
 
@@ -112,11 +128,12 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         ]
     )
     of_one_peer = not shared and (said.peer or facts.proxied)
+    strength, unvouched = reputation.lowered(row["weighed"]), reputation.unvouched.lowered(row["weighed"])
     return Evidence(
         behaviour.name,
         said.title or behaviour.title,
         f"from {flow.src_ip}, {text}" if shared else text,
-        reputation.lowered(row["weighed"]),
+        strength,
         row["flows"],
         moment(row["first"]),
         moment(row["last"]),
@@ -128,6 +145,9 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         said.numbers,
         _times(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING),
         row["parts"],
+        looked_up=flow.looked_up if of_one_peer and not many_names else None,
+        client=flow.client if of_one_peer else None,
+        unvouched=unvouched if unvouched > strength else None,
     )
 
 

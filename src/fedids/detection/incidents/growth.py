@@ -33,6 +33,11 @@ class Part:
         yield self.flow
         yield from self.update.peers.values()
 
+    @property
+    def ends(self) -> Iterator[str]:
+        """The addresses and names of its flows that a watchlist may have."""
+        return (end for flow in self.flows for end in (flow.src_ip, flow.peer, flow.trusted_name) if end)
+
     def is_shared_in(self, incident: Incident) -> bool:
         """Whether its source has no incident of its own, and so is the other end."""
         return incident.role != "source" and self.update.row["grouping"] <= marks.OWN
@@ -66,17 +71,8 @@ def grown(
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
     # Public lists name most of the Internet's scanners, which makes those no less a part of the background.
     notable = (part for part in parts if not part.update.row["traits"] & marks.BACKGROUND)
-    ends = (
-        (
-            end
-            for part in notable
-            for flow in part.flows
-            for end in (flow.src_ip, flow.peer, flow.trusted_name)
-        )
-        if listed
-        else ()
-    )
-    notes = dict.fromkeys([*old.notes, *(listed[end] for end in ends if end and end in listed)])
+    ends = (end for part in notable for end in part.ends) if listed else ()
+    notes = dict.fromkeys([*old.notes, *(str(listed[end]) for end in ends if end in listed)])
     incident = replace(
         old,
         count=old.count + sum(row["fresh"] for row in rows),

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.detection.incidents import Evidence, Incident
+from fedids.detection.incidents import LEAD, Evidence, Incident
 from fedids.detection.incidents.evidence import DISPUTE
 from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries
@@ -30,7 +30,9 @@ class LateNames:
         if self._waiting is None:
             return
         self._waiting.pop(incident.id, None)
-        if incident.role == "source" and (host := self._key_of(incident.id)) is not None:
+        # A lead's text quotes another site, and stays as it is.
+        is_wanted = incident.role == "source" and incident.family != LEAD
+        if is_wanted and (host := self._key_of(incident.id)) is not None:
             if pairs := [(host, item.peer) for item in incident.evidence if item.peer and _lacks_name(item)]:
                 self._waiting[incident.id] = pairs
             if len(self._waiting) > _MOST_INCIDENTS:

@@ -37,7 +37,8 @@ class Update:
     """Its first mark's flow, if that is among the new ones."""
     order: int = 0
     strong: bool = False
-    rises: list[tuple[int, float]] = field(default_factory=list)
+    rises: list[tuple[int, float, float]] = field(default_factory=list)
+    """The order, the strength and the flow's end, for each mark that has made it stronger."""
     samples: list[tuple[int, Flow]] = field(default_factory=list)
     peers: dict[int, Flow] = field(default_factory=dict)
     addresses: dict[str, float] = field(default_factory=dict)
@@ -81,7 +82,7 @@ class Pending:
     def is_urgent(self) -> bool:
         """Whether a segment has opened as a strong finding, or has risen to one."""
         return any(
-            update.strong or any(strength >= STRONG for _, strength in update.rises)
+            update.strong or any(strength >= STRONG for _, strength, _ in update.rises)
             for update in self._updates.values()
         )
 
@@ -162,14 +163,18 @@ class Pending:
                 ):
                     flows[number] = flow
                 self._keep_whole(piece, places, own + self.flows, outcomes[own])
-        for flow, (key, peer, why), weighed in zip(
-            flows, outcomes.tolist(), found["weighed"].tolist(), strict=True
+        for flow, (key, peer, why), weighed, end in zip(
+            flows,
+            outcomes.tolist(),
+            found["weighed"].tolist(),
+            batch["end"][found["event"]].tolist(),
+            strict=True,
         ):
             update = self._updates.get(key) or self._updates.setdefault(key, Update(key))
             if why & segments.OPENS:
                 update.opening, update.order, update.strong = flow, self.flows, weighed >= STRONG
             if why & segments.RISES:
-                update.rises.append((self.flows, weighed))
+                update.rises.append((self.flows, weighed, end))
             if why & segments.SAMPLED:
                 update.samples.append((self.flows, flow))
             if why & segments.OF_A_PEER:
@@ -250,11 +255,12 @@ class Pending:
             batch[field][piece.rows[places]].tolist()
             for field in ("start", "flags", "signs", "source", "sampling")
         )
-        for place, start, flags, signs, source, sampling, trait, name, written in zip(
+        for place, start, flags, signs, source, sampling, trait, name, client, written in zip(
             places.tolist(),
             *of_events,
             traits.tolist(),
             names,
+            self._summaries.names_of(batch["client"][piece.rows[places]]),
             _written(piece, places, _WRITTEN).rows(),
             strict=True,
         ):
@@ -279,6 +285,7 @@ class Pending:
                 source,
                 sampling,
                 example,
+                client,
             )
 
 

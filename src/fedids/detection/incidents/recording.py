@@ -19,6 +19,7 @@ from fedids.detection.incidents import Incident, is_news
 from fedids.detection.incidents.adding_up import Step, with_severities
 from fedids.detection.incidents.drivers import Broken, strongest_flows
 from fedids.detection.incidents.evidence import Reputation
+from fedids.detection.incidents.gains import Gains
 from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.growth import Part, Wording, grown
 from fedids.detection.incidents.late_names import LateNames
@@ -68,7 +69,7 @@ class Recorder:
         self._late_names = LateNames(store, summaries, self._key_of)
         self._devices, self._wording = summaries.devices, wording
 
-    def record(self, changes: Changes) -> None:
+    def record(self, changes: Changes, model_is_shared: bool) -> None:
         self._store.count_suppressed(changes.suppressed)
         self._status.flows_suppressed += changes.suppressed.total()
         self._move(changes.devices)
@@ -95,7 +96,8 @@ class Recorder:
                     incident, strength=drivers[id][0], drivers=drivers[id][1], model=self._status.model
                 )
             by_host[incident.tenant, (incident.role == "source" and incident.host) or (id,)].append(incident)
-        finished = [done for own in by_host.values() for done in self._judged(own, before, parts)]
+        gains = Gains(parts, listed, model_is_shared)
+        finished = [done for own in by_host.values() for done in self._judged(own, before, parts, gains)]
         # The first hosts of an outbreak get alerts of their own.
         for incident, precedent in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
             self._write(before.get(incident.id), incident, spans.get(incident.id))
@@ -182,7 +184,11 @@ class Recorder:
         return span
 
     def _judged(
-        self, incidents: list[Incident], before: dict[str, Incident], parts: Mapping[str, list[Part]]
+        self,
+        incidents: list[Incident],
+        before: dict[str, Incident],
+        parts: Mapping[str, list[Part]],
+        gains: Gains,
     ) -> Iterator[tuple[Incident, str | None]]:
         """One host's changed incidents with verdict and severity, each beside any whose verdict it inherits.
 
@@ -197,12 +203,14 @@ class Recorder:
         earlier = [before[one.id] for one in (*incidents, *others) if one.id in before]
         judged = [self._with_verdict(before.get(one.id), one, earlier) for one in incidents]
         steps = [step for one in incidents for step in _steps(one, parts[one.id])]
-        raised = with_severities([*(one for one, _ in judged), *others], before, steps)
+        raised = gains.recorded(
+            with_severities([*(one for one, _ in judged), *others], before, steps), before
+        )
         yield from zip(raised, (precedent for _, precedent in judged), strict=False)
         yield from (
             (one, None)
             for one, old in zip(raised[len(judged) :], others, strict=True)
-            if one.weight > max(old.weight, old.strongest)
+            if one.weight > max(old.weight, old.strongest) or one.gain != old.gain
         )
 
     def _with_verdict(
@@ -275,7 +283,7 @@ def _steps(incident: Incident, parts: Sequence[Part]) -> Iterator[Step]:
     for part in parts:
         if part.update.row["detector"] in BEHAVIOURS:
             name = BEHAVIOURS[part.update.row["detector"]].name
-            for order, strength in part.update.rises:
+            for order, strength, _ in part.update.rises:
                 yield Step(order, incident.id, name, part.reputation.lowered(strength))
     # The strength of flows that were judged alone is known only once they are added up.
     names = {part.finding.detector for part in parts if part.finding}

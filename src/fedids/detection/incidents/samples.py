@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import communityid
 
 from fedids.detection.incidents import Sample
-from fedids.detection.peers.signs import DISPUTED, PROXIED
+from fedids.detection.peers.signs import DISPUTED, LOOKED_UP, NOT_PUBLIC, PROXIED, WELL_KNOWN
 
 _ICMP = {communityid.PROTO_ICMP: communityid.icmp, communityid.PROTO_ICMP6: communityid.icmp6}
 
@@ -40,6 +40,8 @@ class Flow(NamedTuple):
     """Its sensor saw one packet in this many."""
     example: str | None = None
     """The account or page of an action in a host's log."""
+    client: str | None = None
+    """The fingerprint of its TLS client."""
 
     @property
     def peer(self) -> str | None:
@@ -49,6 +51,12 @@ class Flow(NamedTuple):
     @property
     def trusted_name(self) -> str | None:
         return None if self.signs & DISPUTED else self.name
+
+    @property
+    def looked_up(self) -> str | None:
+        """Its name, if the host's lookup of that gave the address, and it is public but not well known."""
+        wanted = self.signs & (LOOKED_UP | DISPUTED | WELL_KNOWN | NOT_PUBLIC) == LOOKED_UP
+        return self.name if wanted else None
 
 
 def sample_of(flow: Flow) -> Sample:

@@ -12,6 +12,9 @@ from fedids.core.text import printable
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
 from fedids.detection.incidents.name_patterns import plain_name
 
+# No address or name has such a key.
+_GAIN_KEY = "!gain"
+
 # A few matches are quickest to list first. With many it is quicker to try each incident.
 _AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET 5000)
     THEN id IN (SELECT incident FROM ends WHERE key BETWEEN ? AND ?)
@@ -39,6 +42,8 @@ class Filter:
     """Only those that follow this one in the list's order."""
     tenant: str | None = None
     """The empty name stands for the sensors that belong to no tenant."""
+    gained: bool = False
+    """Only those that the federation has named first, or has lowered."""
 
     def where(self) -> tuple[str, list[object]]:
         for what, value, known in (("severity", self.severity, SEVERITIES), ("family", self.family, KINDS)):
@@ -55,6 +60,8 @@ class Filter:
         tests: dict[str, list[object]] = {test: [v] for test, v in single.items() if v is not None}
         if self.host:
             tests[_AT_AN_END] = [*_range_of(self.host)] * 3
+        if self.gained:
+            tests["id IN (SELECT incident FROM ends WHERE key = ?)"] = [_GAIN_KEY]
         if self.role:
             source = f"(role = 'source' AND host {'IS ?' if self.host else 'NOTNULL'})"
             tests[source if self.role == "source" else f"NOT {source}"] = (
@@ -71,7 +78,8 @@ def keys_of(incident: Incident) -> list[str]:
     texts = {incident.host, incident.host_name, incident.mac, *incident.peers}
     texts.update(text for item in incident.evidence for text in (item.peer, item.name))
     texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
-    return sorted(sort_key(text) for text in texts if text)
+    gained = incident.gain or any(item.unvouched for item in incident.evidence)
+    return sorted(sort_key(text) for text in texts if text) + ([_GAIN_KEY] if gained else [])
 
 
 def sort_key(text: str) -> str:

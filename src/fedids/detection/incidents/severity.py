@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, SEVERITIES, Incident
+from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Incident
 from fedids.detection.limits import MANY_FLOWS
 
 _FEW_FLOWS_STRENGTH = 0.25
@@ -49,6 +49,6 @@ def severity_of(incident: Incident, strength: float) -> str:
     level = int(strength)
     if incident.role == "many" and incident.family == "scan":
         return SEVERITIES[0]
-    if incident.notes and incident.family != INDICATOR:
+    if incident.notes and incident.family not in (INDICATOR, LEAD):
         level = max(level, 1) + 1
     return SEVERITIES[min(max(level, SEVERITIES.index(incident.severity)), len(SEVERITIES) - 1)]

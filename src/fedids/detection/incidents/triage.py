@@ -30,12 +30,14 @@ _WORDS = {
     "unsuppressed": "stopped suppressing",
     "allowed": "allowed",
     "disallowed": "took off the allowlist",
+    "published": "published to the other sites",
+    "withdrawn": "withdrew",
 }
 
 
 @dataclass(frozen=True)
 class Change:
-    """One line of the history. `subject` is an incident's id, "suppression N" or "allowlist"."""
+    """A line of the history. `subject` is an incident's id, "suppression N", "allowlist" or "indicators"."""
 
     time: datetime
     author: str

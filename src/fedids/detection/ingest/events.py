@@ -55,6 +55,7 @@ ANSWERED_BEFORE = 1 << 29  # its target has answered its source on this port
 REAL = 1 << 30  # its source has been answered or has had several flows, so it is hardly a forged one
 SUSPECT = 1 << 27  # a use that was part of a finding, or an action that counts towards one
 TIED = 1 << 40  # an action whose target is its server's address
+ORDINARY_CLIENT = 1 << 44  # hosts here have reached known names with its TLS fingerprint
 
 EVENT = np.dtype(
     [

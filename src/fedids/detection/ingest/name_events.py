@@ -98,5 +98,10 @@ def _of_requests(
     shown = (test.fill_null(False).cast(pl.UInt32) * sign for sign, test in _SIGNS.items())
     made["signs"] |= requests.select(pl.sum_horizontal(shown).cast(pl.UInt32)).to_series().to_numpy()
     if requests["fingerprint"].count():
-        made["client"] = text_keys(requests["fingerprint"]).astype(np.uint32)
+        made["client"] = client_keys(requests["fingerprint"])
+        table = table.with_columns(requests["fingerprint"])
     return table, made
+
+
+def client_keys(fingerprints: pl.Series) -> np.ndarray:
+    return text_keys(fingerprints).astype(np.uint32)

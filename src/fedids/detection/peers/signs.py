@@ -36,6 +36,7 @@ RARE_CLIENT = 1 << 27
 RELAYED = 1 << 28  # a proxy or a resolver does this for a client
 RESOLVED_HERE = 1 << 29  # some host has looked up a name that gave its address
 KNOWN_HERE = 1 << 30  # and that name was a known one, or may be an alias of one
+LOOKED_UP = 1 << 31  # the host's own lookup of this very name gave this address
 
 STRANGER = UNKNOWN | NEVER_LOOKED_UP | FALSE_NAME
 """With any of these, ordinary software is an unlikely explanation."""

@@ -6,14 +6,14 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedids.core.records import Record
-from fedids.detection.incidents import HEALTH, INDICATOR, KINDS
+from fedids.detection.incidents import HEALTH, INDICATOR, KINDS, LEAD
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.settings.values import ONE_OR_MORE, Addresses, Names, Texts, with_known_keys
 
 Part = Literal["source", "destination", "port", "name", "domain"]
 """What a rule can group events by, or count the distinct values of."""
 
-_FAMILIES = tuple(family for family in KINDS if family not in (HEALTH, INDICATOR))
+_FAMILIES = tuple(family for family in KINDS if family not in (HEALTH, INDICATOR, LEAD))
 _OF_CONNECTIONS = ("protocols", "least_sent", "most_sent", "least_received", "most_received")
 
 

@@ -202,6 +202,8 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
         event.signs &= ~signs.PROXIED
     elif event.signs & signs.PROXIED and address.signs & signs.UNKNOWN:
         event.signs &= ~signs.WELL_KNOWN
+    if resolved and event.name == address.name and not event.signs & signs.PROXIED:
+        event.signs |= signs.LOOKED_UP
     # A host may use encrypted DNS, or a resolver that the sensor does not see.
     visible = asker.resolved + 0.5 >= max(
         thresholds.looked_up_peers, thresholds.looked_up_share * asker.peers

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from fedids.core.arrays import gather, join
 from fedids.core.compiled import inlined
 from fedids.detection import limits
 from fedids.detection.ingest import events
@@ -12,7 +11,7 @@ from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.peers import signs
 from fedids.detection.state import marks, roles, topics, uses
-from fedids.detection.state.storage import stored_parts
+from fedids.detection.state.storage import stored_rows
 from fedids.detection.state.tables import Table, entry, find, key_of, period_of, record
 from fedids.detection.state.windows import (
     BUCKETS,
@@ -55,8 +54,7 @@ _ALWAYS = -np.inf
 
 def stored(store: Store) -> np.ndarray:
     """The services as of the detector's last commit."""
-    rows = join([np.zeros(0, SERVICE), *stored_parts(store, SERVICES, SERVICE)])[::-1]
-    return gather(rows, np.unique(rows["key"], return_index=True)[1])
+    return stored_rows(store, SERVICES, SERVICE)
 
 
 @inlined

@@ -1,6 +1,7 @@
 """Keeping the tables in the store: each as its rows at one time, and then the rows that changed."""
 
 import io
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from fedids.detection.store import Store
 _PART_BYTES = 4 << 20
 # A table is written whole once its changes hold this many times its rows, or are this many parts.
 _MOST_COPIES, _MOST_PARTS = 3, 2000
+# NumPy reads a header with `ast`, which can fail in Python 3.11.7 if two threads use it at once.
+_LOADING = threading.Lock()
 
 
 @contextmanager
@@ -70,6 +73,12 @@ def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarr
         yield rows.view(record)
 
 
+def stored_rows(store: Store, name: str, record: np.dtype) -> np.ndarray:
+    """A table's rows as of the detector's last commit, in the order of their keys."""
+    rows = join([np.zeros(0, record), *stored_parts(store, name, record)])[::-1]
+    return gather(rows, np.unique(rows["key"], return_index=True)[1])
+
+
 def check(store: Store) -> None:
     """Refuse a state with a damaged part. SQLite checks its own structure, and not what a cell holds."""
     for (number,) in store.run("SELECT rowid FROM summaries"):
@@ -86,7 +95,9 @@ def _checked(content: bytes, store: Store) -> np.ndarray:
 
 
 def unpacked(content: bytes) -> np.ndarray:
-    rows: np.ndarray = np.load(io.BytesIO(zstandard.decompress(content)))
+    stream = io.BytesIO(zstandard.decompress(content))
+    with _LOADING:
+        rows: np.ndarray = np.load(stream)
     return rows
 
 

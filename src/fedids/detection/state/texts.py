@@ -1,4 +1,4 @@
-"""The text of each name that a flow may be given. Events and the other tables hold only its key."""
+"""The text of each name and TLS fingerprint that a flow may be given. Other tables hold only its key."""
 
 from typing import Any
 
@@ -10,19 +10,19 @@ from fedids.detection import limits
 from fedids.detection.state.tables import Table, entry, is_full, record
 
 # Of a longer name only the end is kept, after an asterisk.
-_BYTES = 104
-TEXT = record(("text", "u1", _BYTES))
+_BYTES = limits.NAME_BYTES
+TEXTS, TEXT = "texts", record(("text", "u1", _BYTES))
 _STAR, _CONTINUES = ord("*"), 0x80
 
 
 @compiled
-def remember(first: int, texts: Table, batch: Any, rows: Any, content: Any, ends: Any) -> int:
-    """Keep the names of the events at these rows. In `content`, one byte follows each before its end."""
+def remember(first: int, texts: Table, batch: Any, rows: Any, keys: Any, content: Any, ends: Any) -> int:
+    """Keep texts of the events at these rows, by key. In `content`, one byte follows each before its end."""
     for place in range(first, len(rows)):
         if is_full(texts):
             return place
         event, begin, end = batch[rows[place]], ends[place - 1] if place else 0, ends[place] - 1
-        row = entry(texts, event.name, event, -np.inf)
+        row = entry(texts, keys[place], event, -np.inf)
         row.expires = max(row.expires, event.end + limits.USERS_WINDOW)
         cut = end - begin > _BYTES
         if cut:

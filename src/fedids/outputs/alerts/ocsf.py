@@ -3,13 +3,22 @@
 from typing import Any
 
 from fedids.core.release import VERSION
-from fedids.detection.incidents import ANOMALY, HEALTH, INDICATOR, SEVERITIES, Evidence, Incident, Sample
+from fedids.detection.incidents import (
+    ANOMALY,
+    HEALTH,
+    INDICATOR,
+    LEAD,
+    SEVERITIES,
+    Evidence,
+    Incident,
+    Sample,
+)
 from fedids.outputs.alerts import fields
 
 _CLASS = 2004
 _CREATE, _UPDATE = 1, 2
 _RULE, _BEHAVIOURAL, _STATISTICAL, _LEARNING = 1, 2, 3, 4
-_ANALYTIC = {HEALTH: _RULE, INDICATOR: _RULE, ANOMALY: _STATISTICAL}
+_ANALYTIC = {HEALTH: _RULE, INDICATOR: _RULE, LEAD: _RULE, ANOMALY: _STATISTICAL}
 
 
 def render(incident: Incident) -> str:

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field
 
 from fedids.core.records import Record
 from fedids.core.settings import read_settings
-from fedids.detection.incidents import HEALTH, KINDS, SEVERITIES
+from fedids.detection.incidents import HEALTH, KINDS, LEAD, SEVERITIES
 from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS
 from fedids.outputs.response.proposals import ProposedAction
 
@@ -23,7 +23,7 @@ def _one_of(*choices: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-Family = Annotated[str, _one_of(*(family for family in KINDS if family != HEALTH))]
+Family = Annotated[str, _one_of(*(family for family in KINDS if family not in (HEALTH, LEAD)))]
 
 
 class ApprovalRule(Record):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fedids.core.text import counted, printable
-from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, SEVERITIES, Evidence, Incident
+from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Evidence, Incident
 from fedids.detection.incidents.name_patterns import LISTED_DOMAIN
 from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
@@ -31,6 +31,8 @@ class ProposedAction:
 
 
 def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAction]:
+    if incident.family == LEAD:
+        return
     host = plain_address(incident.host)
     severe = SEVERITIES.index(incident.severity) >= SEVERITIES.index("high")
     peers = _peers(incident)

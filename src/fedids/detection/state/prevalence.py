@@ -1,0 +1,100 @@
+"""How long and how regularly the site has used each name and each TLS client.
+
+The exchange of sightings reads this. A site vouches for what is established here, and doubts a listing of it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fedids.core.compiled import compiled, inlined
+from fedids.detection import limits
+from fedids.detection.ingest import events
+from fedids.detection.ingest.events import Record
+from fedids.detection.limits import DAY, HOUR
+from fedids.detection.peers import signs
+from fedids.detection.state import texts
+from fedids.detection.state.storage import stored_rows
+from fedids.detection.state.tables import Table, entry, is_full, period_of, record
+from fedids.detection.store import Store
+
+NAMES, CLIENTS = "prevalence of names", "prevalence of clients"
+# A row's key is that of its text. It serves all timelines and tenants.
+PREVALENCE = record(
+    ("first", "f8"),
+    ("last", "f8"),
+    ("hour", "i4"),  # the latest in which it was used
+    ("hours", "u4"),  # a bit for that hour and for each before it
+    ("suspect", "?"),  # it has been part of a medium finding
+    ("ordinary", "?"),  # the client has been used to reach a known name
+)
+_LOOKED_UP = signs.LOOKED_UP | signs.DISPUTED | signs.WELL_KNOWN | signs.NOT_PUBLIC
+
+
+def is_established(rows: np.ndarray) -> np.ndarray:
+    """A browser's fingerprint stays ordinary even if malware has used it too."""
+    lasting = rows["last"] - rows["first"] >= limits.ESTABLISHED_AFTER
+    return np.asarray(lasting & (rows["ordinary"] | ~rows["suspect"]))
+
+
+def stored(store: Store, table: str) -> np.ndarray:
+    return stored_rows(store, table, PREVALENCE)
+
+
+def stored_texts(store: Store, rows: np.ndarray) -> list[str]:
+    """The names or fingerprints of these rows, in their order, as far as the detector remembers them."""
+    if not len(rows):
+        return []
+    known = stored_rows(store, texts.TEXTS, texts.TEXT)
+    known = known[np.isin(known["key"], rows["key"])]
+    by_key = dict(zip(known["key"].tolist(), texts.names_in(known), strict=True))
+    return [by_key[key] for key in rows["key"].tolist() if key in by_key]
+
+
+@compiled
+def observe_clients(first: int, clients: Table, batch: Any) -> int:
+    """Count each named flow's client, and flag the flow if that client is an ordinary one here."""
+    for row in range(first, len(batch)):
+        if is_full(clients):
+            return row
+        event = batch[row]
+        if event.client and _is_call(event):
+            client = _used(clients, np.int64(event.client), event)
+            client.ordinary |= event.signs & (signs.NAMED | signs.UNKNOWN | signs.NOT_PUBLIC) == signs.NAMED
+            if client.ordinary:
+                event.flags |= events.ORDINARY_CLIENT
+    return len(batch)
+
+
+@compiled
+def observe_judged(first: int, names: Table, clients: Table, batch: Any, suspect: Any) -> int:
+    """Count the names that hosts have looked up and called. `suspect` tells the events of medium findings."""
+    for row in range(first, len(batch)):
+        if is_full(names) or is_full(clients):
+            return row
+        event = batch[row]
+        if event.signs & _LOOKED_UP == signs.LOOKED_UP and _is_call(event):
+            _used(names, event.name, event).suspect |= suspect[row]
+        if suspect[row] and event.client and _is_call(event):
+            _used(clients, np.int64(event.client), event).suspect = True
+    return len(batch)
+
+
+@inlined
+def _is_call(event: Record) -> bool:
+    is_flow = event.kind == events.CONNECTION or (event.kind == events.CLAIM and event.signs & signs.LATE)
+    return bool(is_flow and events.is_outbound(event) and not event.flags & (events.STRAY | events.REPEAT))
+
+
+@inlined
+def _used(table: Table, key: Any, event: Record) -> Record:
+    row = entry(table, key, event, event.end)
+    row.first = min(row.first, event.start) if row.first else event.start
+    row.last = max(row.last, event.start)
+    # Most names, and the fingerprints of a browser that varies its own, are never seen again.
+    row.expires = row.last + (limits.USE_LASTS if row.last - row.first > HOUR else 2 * DAY)
+    passed = period_of(event.start, HOUR) - row.hour
+    if passed >= 0 and event.flags & events.ANSWERED:
+        row.hours = (np.int64(row.hours) << passed if passed < 32 else 0) | 1
+        row.hour += passed
+    return row
