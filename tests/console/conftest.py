@@ -10,7 +10,7 @@ import pytest
 from fedids.deployment.folders import init
 from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.detection.run import detect
-from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.sharing import Sharing
 from tests.console.support import HOSTILE
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.detection.support import DAY, chat, flow, ordinary, rule_model, write_log

@@ -86,3 +86,9 @@ def history_in(state):
     """The oldest change first."""
     with Store(state) as store:
         return Triage(store).history()[::-1]
+
+
+def opt_in(site):
+    """Let the site take and publish indicators with one witness."""
+    settings = site / "site.toml"
+    settings.write_text(settings.read_text().replace("one_witness = false", "one_witness = true"))

@@ -145,7 +145,7 @@ def test_a_team_member_signs_in_and_works_on_a_phone(tab, office, tmp_path):
         follow(tab, "Indicators")
         tab.get_by_label("Address, network or name").fill("203.0.113.66/2")
         press(tab, "Allow")
-        press(tab, "Yes, I mean all of it")
+        press(tab, "Yes, I mean that")
         expect(tab.get_by_role("cell", name="192.0.0.0/2")).to_be_visible()
         press(tab, "Sign out")
         expect(tab.get_by_label("Password")).to_be_visible()

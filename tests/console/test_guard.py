@@ -11,7 +11,7 @@ from fedids.core.authors import local_user
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents.triage import Triage
-from tests.console.support import ORIGIN, Page, Visitor, incidents_in
+from tests.console.support import ORIGIN, Page, Visitor, incidents_in, opt_in
 from tests.intelligence.support import SCANNER
 
 # In an order in which each can succeed, with the role that it needs.
@@ -24,6 +24,8 @@ CHANGES = {
     "/sites/{name}/incidents/{id}/suppress": ("analyst", {"days": 1, "reason": "ours"}),
     "/sites/{name}/suppressions": ("analyst", {"days": 1, "reason": "ours", "port": 22}),
     "/sites/{name}/suppressions/remove": ("analyst", {"number": 1}),
+    "/sites/{name}/published": ("analyst", {"subject": SCANNER, "reason": "a scanner", "confirmed": True}),
+    "/sites/{name}/published/withdraw": ("analyst", {"subject": SCANNER}),
     "/sites/{name}/models/promote": ("administrator", {"number": 2}),
     "/sites/{name}/models/rollback": ("administrator", {"number": 1}),
     "/sites/{name}/allowlist": ("administrator", {"address": SCANNER}),
@@ -47,6 +49,7 @@ def routes(visitor, method):
 
 
 def test_every_change_needs_a_session_the_consoles_own_origin_and_a_role_and_records_its_author(site):
+    opt_in(site)
     console = Visitor(site)
     people = {role: console.colleague(role, role) for role in ROLES}
     assert routes(console, "post") == CHANGES.keys()

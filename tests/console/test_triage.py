@@ -214,7 +214,7 @@ def test_a_wide_network_must_be_confirmed(site, network):
     visitor, rule = Visitor(site), {"days": 1, "reason": "ours", "peer": network}
     for path, form in (("allowlist", {"address": network}), ("suppressions", rule)):
         before = len(history_in(site / "state"))
-        assert "Yes, I mean all of it" in visitor.post(f"sites/north/{path}", **form).text
+        assert "Yes, I mean that" in visitor.post(f"sites/north/{path}", **form).text
         assert len(history_in(site / "state")) == before
         assert (
             str(ip_network(network, strict=False))[:5]

@@ -16,7 +16,8 @@ from fedids.intelligence.evaluator import Evaluator
 from fedids.intelligence.files import load
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.messages import Evaluate
-from fedids.intelligence.reporter import KEY_FILE, Reporter, Sharing, _Memory
+from fedids.intelligence.reporter import KEY_FILE, Reporter, _Memory
+from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.tokens import Tokens
 from tests.detection.support import DAY, HOUR
 from tests.federation.toy import Toy

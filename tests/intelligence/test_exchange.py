@@ -10,7 +10,8 @@ from fedids.detection.store import Store
 from fedids.federation.messages import Message, kind_of
 from fedids.intelligence.allowlist import allow
 from fedids.intelligence.indicators import INDICATORS_FILE, read_exports, read_indicators
-from fedids.intelligence.reporter import KEY_FILE, Sharing
+from fedids.intelligence.reporter import KEY_FILE
+from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.verdicts import give_verdict
 from fedids.intelligence.watchlist import Watchlist
 from tests.federation.rig import approved

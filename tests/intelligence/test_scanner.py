@@ -12,7 +12,7 @@ from fedids.flows import read_flows
 from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.embedded import exchange_in_process
 from fedids.intelligence.indicators import read_indicators
-from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.verdicts import give_verdict
 from fedids.intelligence.watchlist import Watchlist
 from fedids.simulation.traffic import SCANNER, write_live_logs

@@ -8,8 +8,8 @@ from fedids.detection.incidents import SEVERITIES
 from fedids.detection.run import detect
 from fedids.detection.vouches import VOUCHES_FILE, Vouch, Vouched, Vouches
 from fedids.intelligence.addresses import Exempt
-from fedids.intelligence.reporter import Sharing
 from fedids.intelligence.services import vouched_here
+from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.verdicts import give_verdict
 from tests.detection.office import HOST, Conn, at_random, clock, found_in, write_conns
 from tests.intelligence.support import DAY, HOUR, NOON, files_in, leaked

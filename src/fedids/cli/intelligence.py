@@ -1,6 +1,7 @@
-"""`fedids campaigns`, `fedids indicators` and `fedids incidents`."""
+"""`fedids campaigns`, `fedids gain`, `fedids indicators` and `fedids incidents`."""
 
 import shlex
+import time
 from dataclasses import asdict
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -15,7 +16,9 @@ from fedids.cli.state import AsJson, Folder, print_json, print_table, say, state
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 
-indicators = typer.Typer(help="The addresses that several sites have reported.", no_args_is_help=True)
+indicators = typer.Typer(
+    help="The addresses, names and TLS clients that sites have shared.", no_args_is_help=True
+)
 incidents = typer.Typer(
     help="List a detector's incidents and hosts, and give verdicts.",
     no_args_is_help=True,
@@ -24,6 +27,7 @@ incidents = typer.Typer(
 Network = Annotated[
     str, typer.Argument(metavar="ADDRESS|NAME", help="An address, a network, a name or '*.DOMAIN'.")
 ]
+Published = Annotated[str, typer.Argument(metavar="ADDRESS|NAME", help="One address, or one exact name.")]
 Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")]
 
 _TIME = "%Y-%m-%d %H:%M"
@@ -62,9 +66,29 @@ def campaigns(
         say(f"{site}: {notice}")
 
 
+def gain(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
+    """Show the hosts that the federation named before this site's own detectors did, and how much sooner."""
+    from fedids.intelligence.gain_report import read_gain
+
+    report = read_gain(state_of(folder))
+    if as_json:
+        print_json(report)
+        return
+    print(*report.summary, sep="\n")
+    if rows := [
+        (one.title, f"{one.named:{_TIME}}", one.named_by, one.outcome, one.verdict, one.incident)
+        for one in report.hosts[:limit]
+    ]:
+        print()
+        print_table(("host", "named (UTC)", "by", "gain", "verdict", "incident"), rows)
+        say("Minutes go by the times in the logs, and are never rounded up.")
+    if len(report.hosts) > limit:
+        say(f"These are {limit:,} of {len(report.hosts):,}. --limit shows more.")
+
+
 @indicators.command("list")
 def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
-    """Show the addresses that are listed at this site."""
+    """Show what is listed at this site, and what other sites have published on their word alone."""
     from fedids.intelligence.indicators import read_indicators
 
     found = read_indicators(state_of(folder))
@@ -73,15 +97,59 @@ def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
     elif found:
         rows = [
             (
-                one.address or f"token {one.token[:12]}",
+                one.subject or f"token {str(one.token)[:12]}",
                 f"{one.expires:{_TIME}}",
-                *map(",".join, (one.families, one.sites)),
+                ",".join(one.families) or "-",
+                ",".join(one.sites) if one.token else f"{one.sites[0]} alone: {one.reason}",
             )
             for one in found
         ]
-        print_table(("address", "expires (UTC)", "families", "reported by"), rows)
+        print_table(("indicator", "expires (UTC)", "families", "reported by"), rows)
     else:
         say("There are no indicators. An address is listed for a day after two sites have reported it.")
+
+
+@indicators.command()
+def publish(
+    folder: Folder,
+    subject: Published,
+    reason: Annotated[str, typer.Option(help="What you saw. The other sites read this.")],
+    days: Annotated[int, typer.Option(metavar="N", help="How long it lasts, from 1 to 7.")] = 3,
+    yes: Annotated[bool, typer.Option("--yes", help="Accept that this names your site.")] = False,
+) -> None:
+    """Warn the sites that have opted in, on this site's word alone. Every member learns that it was you."""
+    from fedids.deployment.response import site_settings_of
+    from fedids.intelligence import publishing
+
+    state = state_of(folder)
+    if not (settings := site_settings_of(state)):
+        raise FedidsError(f"{folder} is not a site's folder, and only a federation's site can publish")
+    with confirming():
+        entry = publishing.publish(state, settings.intelligence, subject, reason, days, confirmed=yes)
+    print(f"The next exchange publishes {entry.subject}, until {entry.until:{_TIME}} UTC.")
+    print(f"{publishing.NAMES_THE_SITE}.")
+    print(f"To withdraw it: fedids indicators withdraw {shlex.quote(str(folder))} {entry.subject}")
+
+
+@indicators.command()
+def withdraw(folder: Folder, subject: Published) -> None:
+    """Take back an indicator that this site has published."""
+    from fedids.intelligence import publishing
+
+    print(f"The next exchange withdraws {publishing.withdraw(state_of(folder), subject)}.")
+
+
+@indicators.command()
+def published(folder: Folder, as_json: AsJson = False) -> None:
+    """Show the indicators that this site has published, and what is left of today's quota."""
+    from fedids.intelligence.publishing import read_published
+
+    own, now = read_published(state_of(folder)), time.time()
+    if as_json:
+        print_json([one.model_dump(exclude={"withdrawn"}) for one in own.live(now)])
+    elif rows := [(one.subject, f"{one.until:{_TIME}}", one.author, one.reason) for one in own.live(now)]:
+        print_table(("indicator", "expires (UTC)", "author", "reason"), rows)
+    say(f"This site has {len(own.live(now))} published, and may publish {own.left_today(now)} more today.")
 
 
 @indicators.command()
@@ -100,13 +168,15 @@ def export(
     if out:
         check_output("--out", out)
     found = read_indicators(state_of(folder))
-    exported = read_exports(state_of(folder))
+    exported = [one for one in read_exports(state_of(folder)) if one.address or format.lower() == "stix"]
     text = EXPORTS[format.lower()](exported, datetime.now(UTC))
     if out:
         write_file(out, text.encode())
     else:
         print(text, end="")
-    rest = " The others have fewer witnesses than export_witnesses." if len(exported) < len(found) else ""
+    rest = ""
+    if len(exported) < len(found):
+        rest = " The others have fewer witnesses than export_witnesses, or do not fit the format."
     say(f"Exported {len(exported):,} of {len(found):,} indicators.{rest}")
 
 

@@ -65,8 +65,8 @@ def _campaigns_of(party: Party) -> list[Campaign]:
 def _address_of(campaign: Campaign, party: Party) -> str | None:
     for site in party.sites.values() if campaign.token else ():
         for listed in read_indicators(site.state, campaign.first.timestamp()):
-            if listed.token == campaign.token and listed.address:
-                return listed.address
+            if listed.token == campaign.token and listed.subject:
+                return listed.subject
     return None
 
 

@@ -1,5 +1,6 @@
-"""A site's indicators, their exports, and its allowlist."""
+"""A site's indicators, their exports, what it publishes, its allowlist, and what it has gained."""
 
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -8,9 +9,14 @@ from fastapi import APIRouter, Form, Response
 from fedids.console.paging import Paging
 from fedids.console.response_pages import refresh_actions
 from fedids.console.view import Administering, AtSite, Viewing
+from fedids.core.errors import FedidsError
+from fedids.deployment.response import site_settings_of
+from fedids.intelligence import publishing
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, allowlist_lines, disallow
 from fedids.intelligence.exports import EXPORTS
+from fedids.intelligence.gain_report import read_gain
 from fedids.intelligence.indicators import read_exports, read_indicators
+from fedids.intelligence.listings import LONGEST_REASON, MOST_DAYS
 
 _FILE_NAMES = {"stix": "indicators.stix.json", "nftables": "indicators.nft"}
 
@@ -21,7 +27,8 @@ router = APIRouter()
 def indicators(view: Viewing, site: AtSite, page: int = 1) -> Response:
     allowed = allowlist_lines(site.state)
     problems = [line.problem for line in allowed if line.problem]
-    found = [] if problems else sorted(read_indicators(site.state), key=lambda listed: listed.address is None)
+    found = [] if problems else sorted(read_indicators(site.state), key=lambda listed: listed.subject is None)
+    own, now, settings = publishing.read_published(site.state), time.time(), site_settings_of(site.state)
     return view.page(
         "indicators.html",
         site=site,
@@ -30,7 +37,42 @@ def indicators(view: Viewing, site: AtSite, page: int = 1) -> Response:
         allowed=sorted(allowed, key=lambda line: not line.problem),
         problems=problems,
         allowlist=site.state / ALLOWLIST_FILE,
+        sharing=settings and settings.intelligence,
+        published=own.live(now),
+        left=own.left_today(now),
+        warning=publishing.NAMES_THE_SITE,
+        terms={"days": publishing.DEFAULT_DAYS, "most_days": MOST_DAYS, "reason": LONGEST_REASON},
     )
+
+
+@router.get("/sites/{name}/gain")
+def gain(view: Viewing, site: AtSite, page: int = 1) -> Response:
+    report = read_gain(site.state)
+    return view.page("gain.html", site=site, report=report, paging=Paging(len(report.hosts), page))
+
+
+@router.post("/sites/{name}/published")
+def publish(
+    view: Viewing,
+    site: AtSite,
+    subject: Annotated[str, Form()] = "",
+    reason: Annotated[str, Form()] = "",
+    days: Annotated[int, Form()] = publishing.DEFAULT_DAYS,
+    confirmed: Annotated[bool, Form()] = False,
+) -> Response:
+    if not (settings := site_settings_of(site.state)):
+        raise FedidsError("only a federation's site can publish")
+    entry = publishing.publish(
+        site.state, settings.intelligence, subject, reason, days, view.user.name, confirmed
+    )
+    notice = f"The next exchange publishes {entry.subject}, in this site's name."
+    return view.redirect("sites", site.name, "indicators", say=notice)
+
+
+@router.post("/sites/{name}/published/withdraw")
+def withdraw(view: Viewing, site: AtSite, subject: Annotated[str, Form()]) -> Response:
+    subject = publishing.withdraw(site.state, subject, view.user.name)
+    return view.redirect("sites", site.name, "indicators", say=f"The next exchange withdraws {subject}.")
 
 
 @router.get("/sites/{name}/indicators/{format}")

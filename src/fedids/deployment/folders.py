@@ -52,11 +52,12 @@ to = "alerts.jsonl"  # a file, or a SIEM such as "syslog+tls://siem.example.org"
 # options = ["--format", "cef", "--metrics", "9464"]  # any others of `fedids detect`
 
 [intelligence]  # indicators from other sites arrive in any case
-share = false  # true reports outside attackers. The members learn an address once two have reported it.
+share = false  # true reports outside attackers. The members learn of one once two have reported it.
 vouch = false  # true reports ordinary outside services, in the same way
 witnesses = 2  # the sites that it takes to list an address here
 export_witnesses = 3  # and to export it
 own = []  # this site's public ranges, such as "198.51.100.0/24". Like private ones, they are never reported.
+one_witness = false  # true takes the indicators that one site's analysts publish, and lets yours publish
 """
 
 

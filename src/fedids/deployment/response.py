@@ -4,6 +4,7 @@ import socket
 import time
 from functools import lru_cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedids.core.settings import check_settings, read_toml
 from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
@@ -12,6 +13,9 @@ from fedids.intelligence.indicators import read_exports
 from fedids.outputs.response.guards import Networks, SiteAddresses
 from fedids.outputs.response.responder import Responder
 
+if TYPE_CHECKING:
+    from fedids.deployment.settings import SiteSettings
+
 _RESOLVE_SECONDS = 300
 
 
@@ -19,19 +23,21 @@ def open_responder(state: Path | str) -> Responder:
     return Responder(Path(state), partial(_site_of, Path(state)))
 
 
+def site_settings_of(state: Path) -> "SiteSettings | None":
+    """Read the settings of the site whose state folder this is, if it is a site's."""
+    if not (path := state.absolute().parent / "site.toml").is_file():
+        return None
+    from fedids.deployment.settings import SiteSettings  # a sensor that is in no federation loads none of it
+
+    # A site that only detects has yet to choose its privacy, which has no bearing on this.
+    return check_settings(read_toml(path, SiteSettings) | {"privacy": {"epsilon": "off"}}, SiteSettings, path)
+
+
 def _site_of(state: Path) -> SiteAddresses:
     own: tuple[str, ...] = ()
     parties: Networks = ()
     doubt = None
-    if (path := state.absolute().parent / "site.toml").is_file():
-        from fedids.deployment.settings import (
-            SiteSettings,  # a sensor that is in no federation loads none of it
-        )
-
-        # A site that only detects has yet to choose its privacy, which has no bearing on this.
-        settings = check_settings(
-            read_toml(path, SiteSettings) | {"privacy": {"epsilon": "off"}}, SiteSettings, path
-        )
+    if settings := site_settings_of(state):
         own, host = settings.intelligence.own, settings.address.host
         if not (parties := _resolve(host, time.time() // _RESOLVE_SECONDS)):
             doubt = f"The coordinator's name, {host}, does not resolve, so the policy approves nothing."

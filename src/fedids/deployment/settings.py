@@ -15,7 +15,7 @@ from fedids.core.records import Record, require
 from fedids.core.settings import check_settings
 from fedids.federation.policy import Policy
 from fedids.federation.transports.flare import Address
-from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.sharing import Sharing
 from fedids.learning.bounds import FEWEST_ROWS
 from fedids.learning.settings import Training
 from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule, Terms

@@ -39,7 +39,7 @@ def network_of(text: str) -> Network:
 
 
 def token_of(key: bytes, subject: str) -> str:
-    """An address is spelt as `parse` gives it."""
+    """The subject is spelt as `Subject.spelt` gives it."""
     return hmac.digest(key, subject.encode(), "sha256")[:_TOKEN_BYTES].hex()
 
 
@@ -59,3 +59,8 @@ class Exempt:
 
     def __contains__(self, address: Address) -> bool:
         return any(address in network for network in self.networks)
+
+    def covers(self, text: str) -> bool:
+        """Whether an address or a name is exempt."""
+        address = parse(text)
+        return address in self if address else any(pattern.matches(text) for pattern in self.names)

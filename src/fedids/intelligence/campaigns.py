@@ -25,6 +25,7 @@ from fedids.intelligence.listings import (
     moment_of,
 )
 from fedids.intelligence.messages import Sighting, Sightings
+from fedids.intelligence.subjects import SubjectKind
 
 CAMPAIGNS_FILE = "campaigns.json"
 
@@ -34,13 +35,14 @@ _SURGE_FLOWS, _SURGE_RATIO = 100, 5
 _SURGE_SITES, _SURGE_SHARE = 3, 0.1
 _KEPT = timedelta(days=30)
 _MOST_KEPT = 5000
+_HOW = {"address": "from one outside address", "name": "with one name", "client": "with one TLS client"}
 
 Joined = Mapping[str, Mapping[str, Sighting]]  # by token, then by site
 
 
 class Campaign(Record):
     """`sites` has each site's flows. `first` and `last` are whole hours around them, as are each site's
-    `spans`, which format version 1 lacks. A surge has no token."""
+    `spans`, which format version 1 lacks. A token stands for a subject of that `kind`. A surge has none."""
 
     families: tuple[Family, ...]
     sites: dict[Name, int]
@@ -50,6 +52,7 @@ class Campaign(Record):
     key: Digest | None = None
     listed_until: datetime | None = None
     spans: dict[Name, tuple[datetime, datetime]] = Field(default_factory=dict)
+    kind: SubjectKind = "address"
 
     @property
     def flows(self) -> int:
@@ -58,12 +61,12 @@ class Campaign(Record):
     @property
     def title(self) -> str:
         what = " and ".join(KINDS[family].title.lower() for family in self.families)
-        how = "from one outside address" if self.token else "surging"
+        how = _HOW[self.kind] if self.token else "surging"
         return f"{what.capitalize()} {how} at {len(self.sites)} sites"
 
 
 class Campaigns(Versioned):
-    version: int = 2
+    version: int = 3
     campaigns: tuple[Campaign, ...] = ()
 
 
@@ -111,6 +114,7 @@ def campaigns_of(
                 key=key,
                 listed_until=expiries.get(token),
                 spans={site: _span(sighting.flows) for site, sighting in seen.items()},
+                kind=Counter(sighting.kind for sighting in seen.values()).most_common(1)[0][0],
             )
         )
     return [*campaigns, *_surges(reports, joined)]
@@ -145,7 +149,7 @@ def _unexplained(report: Sightings, joined: Joined) -> dict[Family, Counter[int]
     for family, by_hour in report.unattributed.items():
         flows[family].update(by_hour)
     for sighting in report.sightings:
-        if sighting.token not in joined:
+        if sighting.token not in joined and sighting.kind == "address":
             flows[sighting.family].update(sighting.flows)
     return flows
 
@@ -185,7 +189,7 @@ def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: da
 def _may_continue(old: Campaign, new: Campaign) -> bool:
     """A new key changes every token, and then only a campaign's shape says that it is the same one."""
     return (
-        (old.token is None) == (new.token is None)
+        (old.token is None, old.kind) == (new.token is None, new.kind)
         and (old.key != new.key or old.token is None)
         and old.first <= new.first < old.last
         and set(new.families) <= set(old.families)

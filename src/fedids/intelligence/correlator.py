@@ -1,11 +1,12 @@
 """The coordinator's side of an exchange.
 
 1. If the members' key is a day old or the members have changed, the next site in turn deals another.
-2. Each site blinds the addresses and services that it has no token for. One that lacks the key is sent it.
+2. Each site blinds the subjects that it has no token for. One that lacks the key is sent it.
 3. The keepers evaluate those, and each site then reports its last 24 hours as tokens.
 4. The reports of sites in good standing are joined into campaigns and listings.
 5. The witnesses of a new listing seal what it stands for to the members.
-6. Each site whose list is out of date is sent the feed, with the signed sightings behind it.
+6. Each site whose list is out of date is sent the feed, with the signed sightings behind it, and the
+   sealed lists of indicators that sites have published on their word alone.
 """
 
 import time
@@ -25,7 +26,15 @@ from fedids.intelligence import campaigns
 from fedids.intelligence.campaigns import CAMPAIGNS_FILE, Campaign, Campaigns
 from fedids.intelligence.committee import Committee
 from fedids.intelligence.files import load
-from fedids.intelligence.listings import Indicator, IndicatorFeed, Sealed, Token, Witness
+from fedids.intelligence.listings import (
+    MOST_LIST_BYTES,
+    Indicator,
+    IndicatorFeed,
+    Sealed,
+    SealedList,
+    Token,
+    Witness,
+)
 from fedids.intelligence.messages import (
     ANSWER_SECONDS,
     FEWEST_KEEPERS,
@@ -54,13 +63,13 @@ from fedids.secagg.signed import Signed
 SIGHTINGS_FILE = "sightings.json"
 NOTICES_FILE = "notices.json"
 
-_MOST_REPORT_BYTES = 1024 * MOST_TOKENS
+_MOST_REPORT_BYTES = 1024 * MOST_TOKENS + 2 * MOST_LIST_BYTES
 
 
 class _Period(Versioned):
     """All that was said under one members' key, in the tokens of these `keepers`. `sealed` is by site."""
 
-    version: int = 2
+    version: int = 3
     deal: Signed
     failed: bool = False
     keepers: dict[Name, Point] = Field(default_factory=dict)
@@ -149,7 +158,10 @@ def _feed_of(reports: Mapping[str, Sightings], period: _Period) -> IndicatorFeed
                 witnessed[token].append(witness.model_copy(update={"sealed": sealed.get(token)}))
     key = period.deal.read(KeyDeal).key
     return IndicatorFeed(
-        key=key, indicators=campaigns.indicators_of(attacks), vouched=campaigns.indicators_of(vouches)
+        key=key,
+        indicators=campaigns.indicators_of(attacks),
+        vouched=campaigns.indicators_of(vouches),
+        published=tuple(report.published for _, report in sorted(reports.items()) if report.published),
     )
 
 
@@ -265,6 +277,9 @@ def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[
                 require(witness.site == site, "it speaks for another site")
                 said = testimony(coordinator.charter.id, key, site, token, witness.family, witness.hour)
                 party.verify(witness.signature, said)
+            if report.published:
+                report.published.verify(party, coordinator.charter.id)
+                report.published.read(SealedList)
             reports[site] = report
         except Refused as error:
             answers.refuse(site, error)

@@ -10,7 +10,8 @@ from fedids.federation.embedded import federate
 from fedids.intelligence.campaigns import Campaign
 from fedids.intelligence.correlator import exchange
 from fedids.intelligence.evaluator import Evaluator
-from fedids.intelligence.reporter import Reporter, Sharing
+from fedids.intelligence.reporter import Reporter
+from fedids.intelligence.sharing import Sharing
 from fedids.learning.learner import Learner
 from fedids.ledger.store import LEDGER_FILE, charter_in
 

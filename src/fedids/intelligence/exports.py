@@ -1,4 +1,4 @@
-"""Indicators in the forms that other tools load. Each must have its address."""
+"""Indicators in the forms that other tools load. Each must have its address or its name."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -15,13 +15,14 @@ _WINDOW = timedelta(hours=WINDOW_HOURS)
 
 
 def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
-    """A STIX 2.1 bundle. An address keeps its id, so a platform takes a renewal as a new version."""
+    """A STIX 2.1 bundle. A subject keeps its id, so a platform takes a renewal as a new version."""
     from stix2 import v21
 
     objects = []
     for listed in indicators:
         kind = "ipv6-addr" if ":" in str(listed.address) else "ipv4-addr"
-        name = uuid.uuid5(_NAMESPACE, str(listed.address))
+        kind = "domain-name" if listed.name else kind
+        name = uuid.uuid5(_NAMESPACE, str(listed.subject))
         techniques = sorted({t.id for family in listed.families if (t := KINDS[family].technique)})
         objects.append(
             v21.Indicator(
@@ -29,12 +30,12 @@ def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
                 id=f"indicator--{uuid.UUID(bytes=name.bytes, version=4)}",
                 created=_CREATED,
                 modified=_version(listed),
-                name=f"{listed.address}, seen at {len(listed.sites)} sites",
+                name=f"{listed.subject}, seen at {len(listed.sites)} sites",
                 # The bundle leaves the federation, so it does not say which sites have met the attacker.
                 description=f"{len(listed.sites)} sites reported it ({', '.join(listed.families)}).",
                 indicator_types=["malicious-activity"],
                 labels=list(listed.families),
-                pattern=f"[{kind}:value = '{listed.address}']",
+                pattern=f"[{kind}:value = '{listed.subject}']",
                 pattern_type="stix",
                 valid_from=listed.expires - _WINDOW,
                 valid_until=listed.expires,
@@ -64,7 +65,7 @@ def to_nftables(indicators: Sequence[Listed], now: datetime) -> str:
         for listed in indicators:
             # To nftables a timeout of zero is none at all.
             seconds = int((listed.expires - now).total_seconds())
-            if seconds > 0 and (":" in str(listed.address)) == (version == 6):
+            if seconds > 0 and listed.address and (":" in listed.address) == (version == 6):
                 lines.append(f"add element {name} {{ {listed.address} timeout {seconds}s }}")
     return "\n".join([*lines, ""])
 

@@ -6,7 +6,6 @@ from typing import get_args
 
 from fedids.core.records import require
 from fedids.detection.vouches import Vouch, Vouched
-from fedids.intelligence.addresses import parse
 from fedids.intelligence.keys import HeldKey
 from fedids.intelligence.listings import (
     FEWEST_WITNESSES,
@@ -18,7 +17,7 @@ from fedids.intelligence.listings import (
     hour_of,
 )
 from fedids.intelligence.messages import CLOCK_SKEW, MOST_TOKENS, MOST_VOUCHES, testimony
-from fedids.intelligence.services import service_in
+from fedids.intelligence.subjects import Subject
 from fedids.intelligence.tokens import opening_of
 
 
@@ -41,37 +40,43 @@ def check_feed(
             )
             said = testimony(federation, key.id, site, indicator.token, witness.family, witness.hour)
             parties[site].verify(witness.signature, said)
+    for signed in feed.published:
+        require(signed.sender in parties, f"{signed.sender} has published, and is not a member")
+        require(signed.sender not in barred, f"{signed.sender} has published, and is not in good standing")
+        signed.verify(parties[signed.sender], federation)
 
 
-def addresses_in(feed: IndicatorFeed, key: HeldKey) -> dict[str, Indicator]:
-    opened = _opened(feed.indicators, key, get_args(Family))
-    return {subject: indicator for subject, indicator in opened if subject == str(parse(subject))}
+def listings_in(feed: IndicatorFeed, key: HeldKey, vouched: Vouched) -> dict[str, Indicator]:
+    """By subject. A TLS client that other sites vouch for is ordinary software's too, and is left out."""
+    ordinary = {Subject("client", one.client) for one in vouched.services if one.client}
+    opened = _opened(feed.indicators, key, vouched=False)
+    return {subject.spelt(): indicator for subject, indicator in opened if subject not in ordinary}
 
 
 def services_in(feed: IndicatorFeed, key: HeldKey, site: str, needed: int) -> Vouched:
     """Those that `needed` other sites vouch for. What this site knows of a service counts already."""
     services = []
-    for subject, indicator in _opened(feed.vouched, key, get_args(Standing)):
+    for subject, indicator in _opened(feed.vouched, key, vouched=True):
         others = [witness for witness in indicator.witnesses if witness.site != site]
-        if len(others) >= needed and (service := service_in(subject)):
-            established, cleared = (
-                tuple(sorted(one.site for one in others if one.family == standing))
-                for standing in ("established", "cleared")
-            )
-            (address, port), expires = service, expiry_of(others, needed)
-            services.append(
-                Vouch(address=address, port=port, established=established, cleared=cleared, expires=expires)
-            )
+        if len(others) >= needed:
+            grounds = {
+                standing: tuple(sorted(one.site for one in others if one.family == standing))
+                for standing in get_args(Standing)
+            }
+            fields = {subject.kind: subject.text, "port": subject.port, "expires": expiry_of(others, needed)}
+            services.append(Vouch.model_validate(fields | grounds))
     return Vouched(services=tuple(services))
 
 
 def _opened(
-    listings: Iterable[Indicator], key: HeldKey, families: Collection[str]
-) -> Iterator[tuple[str, Indicator]]:
+    listings: Iterable[Indicator], key: HeldKey, *, vouched: bool
+) -> Iterator[tuple[Subject, Indicator]]:
     """Each subject with the witnesses that prove that they know it, if those are enough."""
+    families = get_args(Standing if vouched else Family)
     for indicator in listings:
-        if opening := opening_of(indicator, key):
+        opening = opening_of(indicator, key)
+        if opening and (subject := Subject.read(opening.subject, vouched=vouched)):
             proven = [one for one in opening.proven(indicator) if one.family in families]
             if len(proven) >= FEWEST_WITNESSES:
                 witnesses = tuple(one.model_copy(update={"proof": None, "sealed": None}) for one in proven)
-                yield opening.subject, Indicator(token=indicator.token, witnesses=witnesses)
+                yield subject, Indicator(token=indicator.token, witnesses=witnesses)

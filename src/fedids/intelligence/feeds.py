@@ -9,6 +9,7 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+from fedids.detection.detectors.leads import Leads
 from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern, NameTable
 from fedids.detection.ingest.addresses import Networks, numbers_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
@@ -99,8 +100,12 @@ class Watchlists:
 
     @property
     def has_names(self) -> bool:
-        """Whether any feed lists a name at present."""
-        return any(feed.has_names for feed in self._feeds)
+        """Whether any feed, or the federation, lists a name at present."""
+        return any(source.has_names for source in (*self._feeds, self._federation) if source)
+
+    @property
+    def leads(self) -> Leads:
+        return self._federation.leads if self._federation else Leads()
 
     def lookup(self, peers: pl.Series) -> dict[str, str]:
         """Find the listed ones among addresses and names. Each is given with a sentence that says why."""
@@ -117,7 +122,9 @@ class Watchlists:
                 names = names.filter(~self._allowed_names.contain(names))
                 for feed in reversed(self._feeds):
                     listed |= feed.lookup_names(names)
-        return listed | (self._federation.lookup(peers) if self._federation else {})
+        reported = self._federation.lookup(peers) if self._federation else {}
+        # What a feed lists too is the site's own knowledge, which a plain string says.
+        return listed | {peer: str(why) if peer in listed else why for peer, why in reported.items()}
 
     def _read_allowlist(self) -> None:
         if self._state and (version := file_version(self._state / ALLOWLIST_FILE)) != self._version:

@@ -2,51 +2,70 @@
 
 import time
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import Field
 
-from fedids.core.records import Digest
+from fedids.core.records import Digest, Name, Record
+from fedids.core.text import printable
 from fedids.core.versioned import Versioned
-from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection import wording
+from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.files import load
 from fedids.intelligence.listings import (
+    EXPORT_WITNESSES,
     FEWEST_WITNESSES,
     Indicator,
     IndicatorFeed,
+    Publication,
     Token,
     expiry_of,
     moment_of,
 )
+from fedids.intelligence.subjects import Subject
 
 INDICATORS_FILE = "indicators.json"
 MATCHES_FILE = "matches.json"
-EXPORT_WITNESSES = 3
+
+
+class Received(Record):
+    """One site's publications as of the time `at`. `taken` has the day on which each counted in its quota."""
+
+    at: float = 0.0
+    entries: tuple[Publication, ...] = ()
+    taken: dict[str, int] = Field(default_factory=dict)
 
 
 class Held(Versioned):
-    """A checked feed with its proven witnesses and their `addresses`, under the site's settings.
+    """A checked feed with its proven witnesses and their `subjects`, under the site's settings.
 
     `digest` is of the feed as it came. Format version 1 has no addresses, but the `secret` that all its
     tokens are under, and those that the site had `met`.
     """
 
-    version: int = 2
+    version: int = 3
     own: tuple[str, ...]
     witnesses: int = FEWEST_WITNESSES
     export_witnesses: int = EXPORT_WITNESSES
+    one_witness: bool | tuple[Name, ...] = False
+    client_alerts: bool = False
+    received: dict[Name, Received] = Field(default_factory=dict)
     feed: IndicatorFeed = Field(alias="bulletin")
     digest: Digest | None = None
-    addresses: dict[Token, str] = Field(default_factory=dict)
+    subjects: dict[Token, str] = Field(default_factory=dict, alias="addresses")
     secret: bytes | None = None
     met: tuple[str, ...] = ()
 
     def listed(self, needed: int) -> list["Listed"]:
         enough = (one for one in self.feed.indicators if len(one.witnesses) >= needed)
-        return [Listed.of(one, self.addresses.get(one.token), needed) for one in enough]
+        return [Listed.of(one, self.subjects.get(one.token), needed) for one in enough]
+
+    def published(self) -> list["Listed"]:
+        """The indicators with one witness."""
+        return [Listed.of_one(site, entry) for site, own in self.received.items() for entry in own.entries]
 
 
 class Matches(Versioned):
@@ -57,42 +76,65 @@ class Matches(Versioned):
 
 @dataclass(frozen=True)
 class Listed:
-    """`seen` is the start of the hour of the latest sighting. Only format version 1 lacks an `address`."""
+    """`seen` is the start of the hour of the latest sighting. It has an `address`, a `name` or a `client`.
 
-    token: str
+    Only format version 1 has none of them. An indicator with one witness has a `reason` and no `token`.
+    """
+
+    token: str | None
     families: tuple[str, ...]
     sites: tuple[str, ...]
     seen: datetime
     expires: datetime
     address: str | None = None
+    name: str | None = None
+    client: str | None = None
+    reason: str | None = None
 
     @classmethod
-    def of(cls, indicator: Indicator, address: str | None, needed: int = FEWEST_WITNESSES) -> "Listed":
-        witnesses = indicator.witnesses
+    def of(cls, indicator: Indicator, spelling: str | None, needed: int = FEWEST_WITNESSES) -> "Listed":
+        witnesses, subject = indicator.witnesses, Subject.read(spelling or "")
         return cls(
             indicator.token,
             tuple(sorted({witness.family for witness in witnesses})),
             tuple(sorted(witness.site for witness in witnesses)),
             moment_of(max(witness.hour for witness in witnesses)),
             expiry_of(witnesses, needed),
-            address,
+            **{subject.kind: subject.text} if subject else {},
         )
+
+    @classmethod
+    def of_one(cls, site: str, entry: Publication) -> "Listed":
+        seen = datetime.fromtimestamp(entry.published, UTC)
+        kind = "address" if parse(entry.subject) else "name"
+        return cls(
+            None, (), (site,), seen, entry.until, **{kind: entry.subject}, reason=printable(entry.reason)
+        )
+
+    @property
+    def subject(self) -> str | None:
+        return self.address or self.name or self.client
 
     @property
     def why(self) -> str:
         """It names no time, so that an incident's notes do not repeat it as the listing is renewed."""
-        sites = f"{', '.join(self.sites[:-1])} and {self.sites[-1]}"
-        return f"{self.address} is listed: {sites} reported it ({', '.join(self.families)})."
+        sites = wording.listed(list(self.sites), len(self.sites))
+        if self.token is None:
+            return f'{sites} published {self.subject} on its word alone, with the reason "{self.reason}".'
+        what = self.address or (
+            f"{LISTED_DOMAIN} {self.name}" if self.name else f"the TLS client {self.client}"
+        )
+        return f"{what} is listed: {sites} reported it ({', '.join(self.families)})."
 
 
 def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]:
-    """Those that have the site's number of witnesses now, latest first, less any that is exempt here."""
+    """Those that have the site's number of witnesses or are published, latest first, less what is exempt."""
     return _read(Path(state), now, exporting=False)
 
 
 def read_exports(state: Path | str, now: float | None = None) -> list[Listed]:
-    """Those that also have the number of witnesses that the site asks of what it hands to other tools."""
-    return [one for one in _read(Path(state), now, exporting=True) if one.address]
+    """The addresses and names with as many witnesses as the site asks of what it hands to other tools."""
+    return [one for one in _read(Path(state), now, exporting=True) if one.address or one.name]
 
 
 def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:
@@ -105,8 +147,9 @@ def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:
         networks = (end for end in allowed if not isinstance(end, NamePattern))
         texts = {*held.met, *matched, *(str(network.network_address) for network in networks)}
         met = {token_of(held.secret, address): address for address in map(str, map(parse, texts))}
-        listed = [replace(one, address=met.get(one.token)) for one in listed]
+        listed = [replace(one, address=met.get(one.token or "")) for one in listed]
+    listed += [] if exporting else held.published()
     exempt, now = Exempt.of(held.own, allowed), time.time() if now is None else now
     live = [one for one in listed if one.expires.timestamp() > now]
-    watched = [one for one in live if not ((address := parse(one.address)) and address in exempt)]
+    watched = [one for one in live if not exempt.covers(one.address or one.name or "")]
     return sorted(watched, key=lambda one: one.seen, reverse=True)

@@ -7,20 +7,26 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from fedids.core.records import Digest, Name, Record, digest
+from fedids.detection.limits import NAME_BYTES
+from fedids.secagg.signed import Signed
 
 HOUR = 3600
 WINDOW_HOURS = 24  # how far back a report goes, and so how long a sighting counts
 FEWEST_WITNESSES = 2
 MOST_WITNESSES = 5
+EXPORT_WITNESSES = 3
 MOST_INDICATORS = 2000
+# These bound the indicators that a site publishes on its word alone.
+PUBLICATIONS_A_DAY, MOST_DAYS, LONGEST_REASON, MOST_LIST_BYTES = 10, 7, 200, 2**17
 Family = Literal[
     "dos", "scan", "brute-force", "web-attack", "botnet", "exploit", "infiltration", "other", "anomaly"
 ]
 Standing = Literal["established", "cleared"]
 Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 Hour = Annotated[int, Field(ge=0, lt=2**24)]
+Seconds = Annotated[int, Field(ge=0, lt=2**32)]
 Signature = Annotated[bytes, Field(min_length=64, max_length=64)]
-Sealed = Annotated[bytes, Field(max_length=128)]
+Sealed = Annotated[bytes, Field(max_length=188)]
 
 
 def hour_of(seconds: float) -> int:
@@ -52,12 +58,33 @@ def expiry_of(witnesses: Iterable[Witness], needed: int = FEWEST_WITNESSES) -> d
     return moment_of(sorted(witness.hour for witness in witnesses)[-needed] + WINDOW_HOURS)
 
 
+class Publication(Record):
+    """An address or a name that one site has published. The times are Unix times."""
+
+    subject: str = Field(max_length=NAME_BYTES)
+    reason: str = Field(max_length=LONGEST_REASON)
+    published: Seconds
+    expires: Seconds
+
+    @property
+    def until(self) -> datetime:
+        return datetime.fromtimestamp(self.expires, UTC)
+
+
+class SealedList(Record):
+    """All of a site's publications `at` that time, which only the members can read."""
+
+    at: float = Field(ge=0)
+    sealed: bytes = Field(max_length=MOST_LIST_BYTES)
+
+
 class IndicatorFeed(Record):
-    """`indicators` are attackers' addresses, and `vouched` are ordinary services."""
+    """`indicators` stand for attackers, and `vouched` for what is ordinary. `published` has `SealedList`s."""
 
     key: Digest
     indicators: tuple[Indicator, ...] = Field(max_length=MOST_INDICATORS)
     vouched: tuple[Indicator, ...] = Field(default=(), max_length=MOST_INDICATORS)
+    published: tuple[Signed, ...] = ()
 
     @property
     def digest(self) -> str:

@@ -1,4 +1,4 @@
-"""What the parties say in an exchange, and its limits. No field can hold an address in the clear."""
+"""What the parties say in an exchange, and its limits. No field holds a subject in the clear."""
 
 from typing import Annotated
 
@@ -18,6 +18,7 @@ from fedids.intelligence.listings import (
     Witness,
     hour_of,
 )
+from fedids.intelligence.subjects import SubjectKind
 from fedids.secagg.identity import PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -28,7 +29,7 @@ ANSWER_SECONDS = 30
 
 MOST_TOKENS = 500  # in one report
 MOST_VOUCHES = 200  # in one report
-QUOTA = 2000  # the addresses and services that a keeper evaluates for one site in a day
+QUOTA = 2000  # the subjects that a keeper evaluates for one site in a day
 FEWEST_KEEPERS = 2  # so that one is honest
 
 Hours = Annotated[
@@ -138,6 +139,7 @@ class Sighting(Record):
     flows: Hours
     signature: Signature
     proof: Token | None = None
+    kind: SubjectKind = "address"
 
     def witness(self, site: str) -> Witness:
         hour = max(self.flows)
@@ -147,7 +149,8 @@ class Sighting(Record):
 class Sightings(Record):
     """All that a site has to say of the window, which replaces its last report.
 
-    `unattributed` counts the flows that no sighting does. `holds` is the digest of the site's last feed.
+    `unattributed` counts the flows that no sighting of an address does. `holds` is the digest of the site's
+    last feed. `published` is its `SealedList`, if it has one.
     """
 
     key: Digest
@@ -155,6 +158,7 @@ class Sightings(Record):
     sightings: tuple[Sighting, ...] = ()
     unattributed: dict[Family, Hours] = Field(default_factory=dict)
     vouches: dict[Token, Witness] = Field(default_factory=dict, max_length=MOST_VOUCHES)
+    published: Signed | None = None
 
 
 class AskSeals(Record):

@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
-
-from pydantic import AfterValidator, Field
+from typing import Any
 
 from fedids.core.records import Record, Refused, require
 from fedids.core.storage import write_file
@@ -14,16 +12,15 @@ from fedids.core.versioned import Versioned
 from fedids.detection.vouches import VOUCHES_FILE
 from fedids.federation.messages import Credential, Done
 from fedids.federation.site import Extension, Site
-from fedids.intelligence import keys
-from fedids.intelligence.addresses import Exempt, network_of
+from fedids.intelligence import keys, publications
+from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.feed_checks import addresses_in, check_feed, services_in
+from fedids.intelligence.feed_checks import check_feed, listings_in, services_in
 from fedids.intelligence.files import load
-from fedids.intelligence.indicators import EXPORT_WITNESSES, INDICATORS_FILE, Held
+from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.keys import HeldKey
 from fedids.intelligence.listings import (
     FEWEST_WITNESSES,
-    MOST_WITNESSES,
     Family,
     IndicatorFeed,
     Standing,
@@ -45,23 +42,20 @@ from fedids.intelligence.messages import (
     testimony,
     window,
 )
+from fedids.intelligence.publishing import read_published
 from fedids.intelligence.services import vouched_here
-from fedids.intelligence.sightings import Observations, home_networks, incidents_since, seen_in
+from fedids.intelligence.sharing import Sharing
+from fedids.intelligence.sightings import (
+    Observations,
+    home_networks,
+    incidents_since,
+    ordinary_clients,
+    seen_in,
+)
 from fedids.intelligence.tokens import Tokens
 from fedids.ledger.entries import Head
 
 KEY_FILE = "sightings.key"
-
-
-class Sharing(Record):
-    """A site takes listings in any case. It reports attackers only with `share`, and ordinary services only
-    with `vouch`. `own` adds to the private ranges. A listing with too few witnesses is ignored."""
-
-    share: bool = False
-    vouch: bool = False
-    witnesses: int = Field(default=FEWEST_WITNESSES, ge=FEWEST_WITNESSES, le=MOST_WITNESSES)
-    export_witnesses: int = Field(default=EXPORT_WITNESSES, ge=FEWEST_WITNESSES, le=MOST_WITNESSES)
-    own: tuple[Annotated[str, AfterValidator(lambda text: str(network_of(text)))], ...] = ()
 
 
 class _Memory(Versioned):
@@ -100,7 +94,7 @@ class Reporter:
             return KeyWanted()
         key.check(head, self.clock())
         seen, services = self._observe(site)
-        subjects = [*(address for address, _ in seen.addresses), *services]
+        subjects = [*(subject.spelt() for subject, _ in seen.sightings), *services]
         return Tokens(site, key, self.state_of(site)).blind(subjects, request.keepers)
 
     def _report(self, site: Site, request: AskSightings) -> Sightings:
@@ -119,19 +113,25 @@ class Reporter:
             )
 
         sightings = {}
-        for (address, family), flows in seen.addresses.items():
-            if address in openings:
-                token, said = openings[address].token, witness(address, family, max(flows))
+        for (subject, family), flows in seen.sightings.items():
+            if opening := openings.get(subject.spelt()):
+                token, said = opening.token, witness(opening.subject, family, max(flows))
                 sightings[token] = Sighting(
-                    token=token, family=family, flows=flows, signature=said.signature, proof=said.proof
+                    token=token,
+                    family=family,
+                    flows=flows,
+                    signature=said.signature,
+                    proof=said.proof,
+                    kind=subject.kind,
                 )
-            else:
+            elif subject.kind == "address":
                 seen.unattributed[family] += flows
         vouches = {
             openings[service].token: witness(service, standing, hour_of(self.clock()))
             for service, standing in services.items()
             if service in openings
         }
+        published = read_published(self.state_of(site)) if self.sharing.one_witness else None
         # In the tokens' order, since any other would say something of the subjects.
         return Sightings(
             key=key.id,
@@ -139,6 +139,7 @@ class Reporter:
             sightings=tuple(sightings[token] for token in sorted(sightings)),
             unattributed={family: dict(flows) for family, flows in sorted(seen.unattributed.items())},
             vouches=dict(sorted(vouches.items())),
+            published=published and publications.sealed_list(site, key, published, self.clock()),
         )
 
     def _observe(self, site: Site) -> tuple[Observations, dict[str, Standing]]:
@@ -147,14 +148,19 @@ class Reporter:
         own, seen = Exempt.of(networks), Observations({}, {})
         if self.sharing.share:
             exempt, hours = Exempt.of(networks, read_allowlist(state)), window(now)
-            seen = seen_in(incidents_since(state, hours.start), own, exempt, hours)
+            incidents = incidents_since(state, hours.start)
+            seen = seen_in(incidents, own, exempt, hours, ordinary_clients(state, incidents))
         return seen, vouched_here(state, own, now) if self.sharing.vouch else {}
 
     def _holds(self, site: Site) -> str | None:
         """A change of the site's settings reaches its detector with the next feed, so it asks for one."""
-        held, sharing = load(self.state_of(site) / INDICATORS_FILE, Held), self.sharing
-        settings = sharing.own, sharing.witnesses, sharing.export_witnesses
-        return held.digest if held and (held.own, held.witnesses, held.export_witnesses) == settings else None
+        held = load(self.state_of(site) / INDICATORS_FILE, Held)
+        return held.digest if held and self._settings.items() <= dict(held).items() else None
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """Those that a feed is stored with."""
+        return self.sharing.model_dump(exclude={"share", "vouch"})
 
     def _seal(self, site: Site, request: AskSeals) -> Seals:
         """Only what this site has reported, and another has shown that it knows too."""
@@ -172,17 +178,19 @@ class Reporter:
     def _take(self, site: Site, request: Publish) -> Done:
         state, feed, sharing = self.state_of(site), request.feed, self.sharing
         key = self._checked(site, request.credential, feed)
-        listed, vouched = (
-            addresses_in(feed, key),
-            services_in(feed, key, site.identity.name, sharing.witnesses),
+        vouched = services_in(feed, key, site.identity.name, sharing.witnesses)
+        listed, before = listings_in(feed, key, vouched), load(state / INDICATORS_FILE, Held)
+        lists = (
+            one
+            for one in feed.published
+            if one.sender != site.identity.name and sharing.takes_from(one.sender)
         )
         held = Held(
-            own=sharing.own,
-            witnesses=sharing.witnesses,
-            export_witnesses=sharing.export_witnesses,
+            **self._settings,
             feed=IndicatorFeed(key=feed.key, indicators=tuple(listed.values())),
             digest=feed.digest,
-            addresses={indicator.token: address for address, indicator in listed.items()},
+            subjects={indicator.token: subject for subject, indicator in listed.items()},
+            received=publications.received(lists, key, before.received if before else {}, self.clock()),
         )
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(state / VOUCHES_FILE, vouched.to_bytes(), private=True)

@@ -1,31 +1,23 @@
-"""The outside services that a site vouches for. This is in the clear, and stays at the site."""
+"""The services, names and TLS clients that a site vouches for. This is in the clear, and stays there."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from fedids.detection import store
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.limits import DAY, ESTABLISHED_AFTER, HOUR
 from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.listings import Standing
 from fedids.intelligence.messages import MOST_VOUCHES
+from fedids.intelligence.subjects import Subject
 
 _REGULAR_HOURS = 12  # of the last 24
 _VERDICT_LASTS = 30 * DAY
-
-
-def subject_of(address: object, port: int) -> str:
-    return f"{address} {port}"
-
-
-def service_in(subject: str) -> tuple[str, int] | None:
-    text, _, port = subject.partition(" ")
-    address = parse(text)
-    return (str(address), int(port)) if address and port.isdecimal() else None
 
 
 def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
@@ -38,37 +30,66 @@ def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
             verdict: opened.incidents(store.Filter(since=since, verdict=verdict), limit=-1)
             for verdict in ("true", "false")
         }
-        found: dict[Standing, list[tuple[str, int]]] = {
-            "cleared": [service for one in judged["false"] for service in _beacons(one)],
-            "established": _established(opened, now),
+        found: dict[Standing, list[Subject | None]] = {
+            "cleared": [subject for one in judged["false"] for subject in _beacons(one)],
+            # The kinds take turns, or a large site's addresses would leave no room for its names.
+            "established": list(chain.from_iterable(zip_longest(*_established(opened, now)))),
         }
-    hostile = {parse(text) for one in judged["true"] for text in (one.host, *one.peers)}
+    hostile = {subject.text for one in judged["true"] for subject in _accused(one) if subject}
     subjects: dict[str, Standing] = {}
-    for standing, services in found.items():
-        for text, port in services:
-            address = parse(text)
-            if address and address not in hostile and address not in own and len(subjects) < MOST_VOUCHES:
-                subjects.setdefault(subject_of(address, port), standing)
+    for standing, candidates in found.items():
+        for subject in filter(None, candidates):
+            if subject.text not in hostile and not own.covers(subject.text) and len(subjects) < MOST_VOUCHES:
+                subjects.setdefault(subject.spelt(vouched=True), standing)
     return subjects
 
 
-def _beacons(incident: Incident) -> Iterator[tuple[str, int]]:
+def _beacons(incident: Incident) -> Iterator[Subject | None]:
     for item in incident.evidence:
-        if item.detector == "beacon" and item.peer and item.port is not None and not shares_its_address(item):
-            yield item.peer, item.port
+        if item.detector == "beacon":
+            if item.port is not None and not shares_its_address(item):
+                yield Subject.of("address", item.peer, item.port)
+            yield from (Subject.of("name", item.looked_up), Subject.of("client", item.client))
 
 
-def _established(opened: store.Store, now: float) -> list[tuple[str, int]]:
-    """Services that answer at most hours of the day, have been used for a week, and were never reported."""
-    from fedids.detection.state import services  # Numba is slow to import
+def _accused(incident: Incident) -> Iterator[Subject | None]:
+    yield from (Subject.of("address", text) for text in (incident.host, *incident.peers))
+    for item in incident.evidence:
+        yield from (Subject.of("name", item.looked_up or item.name), Subject.of("client", item.client))
+
+
+def _established(opened: store.Store, now: float) -> list[list[Subject | None]]:
+    """Of each kind, what answers at most hours, has been used for a week, and was never reported."""
+    from fedids.detection.state import prevalence, services  # Numba is slow to import
     from fedids.features.keys import address_of_key
 
     rows = services.stored(opened)
-    # A service's `hours` have a bit for its latest hour, and for each one before that.
-    recent = np.clip(24 - (int(now // HOUR) - rows["hour"].astype(np.int64)), 0, 24)
-    hours = np.bitwise_count(rows["hours"] & (1 << recent) - 1)
     lasting = (rows["first"] != 0) & (rows["first"] <= now - ESTABLISHED_AFTER) & ~rows["suspect"]
-    chosen = np.flatnonzero(lasting & rows["outbound"] & (rows["port"] >= 0) & (hours >= _REGULAR_HOURS))
-    found = rows[["target", "top", "port"]][chosen].tolist()
-    ranked = sorted(zip(hours[chosen].tolist(), found, strict=True), reverse=True)
-    return [(address_of_key(key, top), port) for _, (key, top, port) in ranked]
+    found = _regular(rows[lasting & rows["outbound"] & (rows["port"] >= 0)], now)[["target", "top", "port"]]
+    reported = _reported(opened, now)
+    addresses = ((address_of_key(key, top), port) for key, top, port in found.tolist())
+    names, clients = (
+        prevalence.stored_texts(opened, _regular(rows[prevalence.is_established(rows)], now))
+        for rows in (prevalence.stored(opened, table) for table in (prevalence.NAMES, prevalence.CLIENTS))
+    )
+    return [
+        [Subject.of("address", address, port) for address, port in addresses if address not in reported],
+        [Subject.of("name", name) for name in names],
+        [Subject.of("client", client) for client in clients],
+    ]
+
+
+def _reported(opened: store.Store, now: float) -> set[str]:
+    """The addresses in the week's incidents from medium on. A finding on a name does not mark its address."""
+    since = datetime.fromtimestamp(now - ESTABLISHED_AFTER, UTC)
+    filters = (store.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
+    peers = {peer for which in filters for one in opened.incidents(which, limit=-1) for peer in one.peers}
+    return {str(parse(peer)) for peer in peers}
+
+
+def _regular(rows: np.ndarray, now: float) -> np.ndarray:
+    """The most regular first. A row's `hours` have a bit for its latest hour, and for each before that."""
+    recent = np.clip(24 - (int(now // HOUR) - rows["hour"].astype(np.int64)), 0, 24)
+    hours = np.bitwise_count(rows["hours"] & (1 << recent) - 1).astype(np.int64)
+    order = np.argsort(-hours, kind="stable")
+    return np.asarray(rows[order[hours[order] >= _REGULAR_HOURS]])

@@ -1,10 +1,14 @@
-"""What a site's recent incidents say about outside addresses. This is in the clear, and stays at the site."""
+"""What a site's recent incidents say about outside peers. This is in the clear, and stays at the site."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import compress
 from pathlib import Path
 from typing import cast, get_args
+
+import numpy as np
+import polars as pl
 
 from fedids.detection import store
 from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, Evidence, Incident
@@ -13,8 +17,10 @@ from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
 from fedids.intelligence.listings import WINDOW_HOURS, Family, hour_of, moment_of
 from fedids.intelligence.messages import MOST_TOKENS
+from fedids.intelligence.subjects import Subject
 
 _FEWEST_FLOWS = 3
+_MOST_OTHERS = 100  # of a report's tokens
 # In these families the far end of an inside host's flows is the attacker. In the others it is a victim.
 _CALLS_HOME = ("botnet", "infiltration")
 # Evidence that is strong although it stays just under high severity.
@@ -23,10 +29,19 @@ _STRONG = {"recognised-calls": 1.75}
 
 @dataclass(frozen=True)
 class Observations:
-    """Flows by hour: for the busiest addresses, each under its main family, and for the rest by family."""
+    """Flows by hour: for the busiest addresses, each under its main family, and for the rest by family.
+
+    `others` has names and TLS clients. They tell of the same flows again, so no total counts them.
+    """
 
     addresses: dict[tuple[str, Family], Counter[int]]
     unattributed: dict[Family, Counter[int]]
+    others: dict[tuple[Subject, Family], Counter[int]] = field(default_factory=dict)
+
+    @property
+    def sightings(self) -> dict[tuple[Subject, Family], Counter[int]]:
+        of_addresses = {(Subject("address", at), family): n for (at, family), n in self.addresses.items()}
+        return self.others | of_addresses
 
 
 def incidents_since(state: Path, hour: int) -> list[Incident]:
@@ -44,28 +59,71 @@ def home_networks(state: Path) -> list[str]:
         return list(opened.note("home") or ())
 
 
-def seen_in(incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range) -> Observations:
-    """`exempt` is the site's `own` ranges and its allowlist."""
+def ordinary_clients(state: Path, incidents: Iterable[Incident]) -> set[str]:
+    """Find the incidents' TLS clients with which hosts here also reach known names, as a browser does."""
+    clients = sorted({item.client for one in incidents for item in one.evidence if item.client})
+    if not clients:
+        return set()
+    from fedids.detection.ingest.name_events import client_keys  # Numba is slow to import
+    from fedids.detection.state import prevalence
+
+    with store.Store(state) as opened:
+        rows = prevalence.stored(opened, prevalence.CLIENTS)
+    return set(compress(clients, np.isin(client_keys(pl.Series(clients)), rows["key"][rows["ordinary"]])))
+
+
+def seen_in(
+    incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range, ordinary: Collection[str] = ()
+) -> Observations:
+    """`exempt` is the site's `own` ranges and its allowlist. `ordinary` clients are never reported."""
     found: dict[tuple[str | None, Family], Counter[int]] = defaultdict(Counter)
-    confirmed = set()
-    for incident in filter(_is_evidence, incidents):
+    confirmed, incidents = set(), list(filter(_is_evidence, incidents))
+    for incident in incidents:
         for address, flows in _outsiders(incident, own, exempt):
             if spread := _spread(_period_of(address, incident), flows, hours):
                 found[address, cast(Family, incident.family)] += spread
                 if incident.verdict == "true":
                     confirmed.add(address)
-    seen, named = Observations({}, defaultdict(Counter)), set[str]()
+    others = _names_and_clients(incidents, own, exempt, hours, ordinary)
+    seen, named = Observations({}, defaultdict(Counter), others), set[str]()
     for address, family in sorted(
         found, key=lambda at: (at[0] not in confirmed, -found[at].total(), str(at))
     ):
         by_hour = found[address, family]
         enough = by_hour.total() >= _FEWEST_FLOWS or address in confirmed
-        if address and enough and address not in named and len(named) < MOST_TOKENS:
+        if address and enough and address not in named and len(named) + len(others) < MOST_TOKENS:
             named.add(address)
             seen.addresses[address, family] = by_hour
         else:
             seen.unattributed[family] += by_hour
     return seen
+
+
+def _names_and_clients(
+    incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range, ordinary: Collection[str]
+) -> dict[tuple[Subject, Family], Counter[int]]:
+    """What home hosts called, and called with, on strong evidence. Each has its first incident's family."""
+    found, families = defaultdict[Subject, Counter[int]](Counter), dict[Subject, Family]()
+    for incident in incidents:
+        is_inside = incident.role == "source" and not _is_outside(incident, own)
+        for item in incident.evidence if is_inside and incident.family in _CALLS_HOME else ():
+            enough = item.completed and (item.count >= _FEWEST_FLOWS or incident.verdict == "true")
+            allowed = any(exempt.covers(text) for text in (item.peer, item.name, item.looked_up) if text)
+            if enough and _is_strong(item, incident) and not allowed:
+                client = None if item.client in ordinary else item.client
+                for subject in filter(
+                    None, (Subject.of("name", item.looked_up), Subject.of("client", client))
+                ):
+                    found[subject] |= _spread(item, item.count, hours)
+                    families.setdefault(subject, cast(Family, incident.family))
+    busiest = sorted(filter(found.get, found), key=lambda one: (-found[one].total(), one.text))
+    return {(subject, families[subject]): found[subject] for subject in busiest[:_MOST_OTHERS]}
+
+
+def _is_outside(incident: Incident, own: Exempt) -> bool:
+    """A tenant's networks need not be among the site's own."""
+    host = parse(incident.host)
+    return host is not None and host not in own and not (incident.tenant and incident.home)
 
 
 def _is_evidence(incident: Incident) -> bool:
@@ -85,8 +143,7 @@ def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tupl
         # A flood from many sources is most often a flood from forged ones.
         suspects = {} if incident.family == "dos" else _completed_by_peer(incident, incident.evidence)
         yield None, incident.count - sum(suspects.values())
-    # A tenant's networks need not be among the site's own.
-    elif host is not None and host not in own and not (incident.tenant and incident.home):
+    elif host is not None and _is_outside(incident, own):
         if incident.evidence and incident.evidence[0].completed:
             suspects = {str(host): incident.count}
         elif host not in exempt:

@@ -1,4 +1,4 @@
-"""The tokens that stand for a site's subjects, which are addresses and services, and opening one.
+"""The tokens that stand for a site's subjects, and opening one.
 
 A subject's own key comes from the members' key and from each keeper's PRF of it. So one honest keeper's quota
 bounds the guesses of all the others together, and without a member nobody can guess at all. Each keeper has a
@@ -31,7 +31,7 @@ from fedids.secagg.signed import Signed
 TOKENS_FILE = "sightings-tokens.json"
 
 _NONCE_BYTES, _KEY_BYTES = 12, 32
-_SUBJECT_BYTES = 48  # all are padded to this, since a length says something of an address
+_SUBJECT_BYTES = 128  # all are padded to this, since a length says something of a subject
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class _Day(Versioned):
 
 
 class Tokens:
-    """What a site has had evaluated on the members' key's day. It has addresses, so it lies in `state`."""
+    """What a site has had evaluated on the members' key's day. It has subjects, so it lies in `state`."""
 
     def __init__(self, site: Site, members: HeldKey, state: Path) -> None:
         self._path = state / TOKENS_FILE

@@ -1,6 +1,7 @@
 """Matching a detector's traffic against the site's indicators."""
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,6 +10,8 @@ from pathlib import Path
 import polars as pl
 
 from fedids.core.errors import FedidsError
+from fedids.detection.detectors.leads import Leads
+from fedids.detection.incidents import Reported
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.files import load
@@ -29,31 +32,59 @@ class Watchlist:
         self._secret: bytes | None = None
         self._exempt = Exempt(())
         self._listed: dict[str, Listed] = {}
+        self._others: list[Listed] = []
+        self._clients_alert = False
+        self._leads, self._leads_expire = Leads(), 0.0
 
     def __bool__(self) -> bool:
         self._refresh()
-        return bool(self._listed)
+        return bool(self._listed or self._others)
+
+    @property
+    def has_names(self) -> bool:
+        return bool(self.leads.names)
+
+    @property
+    def leads(self) -> Leads:
+        self._refresh()
+        if (now := self._clock()) >= self._leads_expire:
+            live = [one for one in self._others if one.expires.timestamp() > now]
+            self._leads_expire = min((one.expires.timestamp() for one in live), default=math.inf)
+            self._leads = Leads(
+                {str(one.subject): one.why for one in live if not one.token},
+                {one.name: one.why for one in live if one.name and one.token},
+                {one.client: one.why for one in live if one.client},
+                self._clients_alert,
+            )
+        return self._leads
 
     def lookup(self, addresses: pl.Series) -> dict[str, str]:
-        self._refresh()
-        found, now = {}, self._clock()
+        """Find the listed ones among addresses and names. A name matches only itself."""
+        names, now = self.leads.names, self._clock()
+        named = addresses.filter(addresses.is_in(list(names))).to_list() if names else []
+        found: dict[str, str] = {name: Reported(names[name]) for name in named}
         for text in addresses.to_list() if self._listed else ():
             # Parsing is slow, and only IPv6 has several spellings.
             spelt = str(parse(text)) if ":" in text else text
             listed = self._listed.get(token_of(self._secret, spelt) if self._secret else spelt)
             if listed and listed.expires.timestamp() > now and (at := parse(text)) and at not in self._exempt:
-                found[text] = replace(listed, address=spelt).why
+                found[text] = Reported(replace(listed, address=spelt).why)
         return found
 
     def _refresh(self) -> None:
         versions = [file_version(self._state / name) for name in (INDICATORS_FILE, ALLOWLIST_FILE)]
         if versions == self._versions:
             return
-        self._versions, self._listed = versions, {}
+        self._versions, self._listed, self._others, self._leads_expire = versions, {}, [], 0.0
         try:
             if held := load(self._state / INDICATORS_FILE, Held):
                 self._secret, self._exempt = held.secret, Exempt.of(held.own, usable_allowlist(self._state))
-                self._listed = {one.address or one.token: one for one in held.listed(held.witnesses)}
+                listed, self._clients_alert = held.listed(held.witnesses), held.client_alerts
+                self._listed = {
+                    str(one.address or one.token): one for one in listed if one.address or held.secret
+                }
+                others = [*(one for one in listed if one.name or one.client), *held.published()]
+                self._others = [one for one in others if not self._exempt.covers(str(one.subject))]
         except (FedidsError, OSError) as error:
             _log.warning("no indicator is matched until this is mended: %s", error)
 

@@ -1,11 +1,13 @@
 """A signed statement, bound to its federation, round, sender and recipient. The ledger keeps some whole."""
 
-from typing import Annotated, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Self, TypeVar
 
 from pydantic import Field
 
 from fedids.core.records import Digest, Name, Record, require
-from fedids.secagg.identity import Identity, PublicKeys
+
+if TYPE_CHECKING:  # a detector reads stored statements, and needs no cryptography for that
+    from fedids.secagg.identity import Identity, PublicKeys
 
 Body = TypeVar("Body", bound=Record)
 
@@ -20,7 +22,7 @@ class Signed(Record):
     signature: bytes
 
     @classmethod
-    def make(cls, sender: Identity, federation: str, recipient: str, round: int, body: Record) -> Self:
+    def make(cls, sender: "Identity", federation: str, recipient: str, round: int, body: Record) -> Self:
         unsigned = cls(
             federation=federation,
             sender=sender.name,
@@ -32,7 +34,7 @@ class Signed(Record):
         )
         return unsigned.model_copy(update={"signature": sender.sign(unsigned._text())})
 
-    def verify(self, sender: PublicKeys, federation: str) -> None:
+    def verify(self, sender: "PublicKeys", federation: str) -> None:
         require(self.federation == federation, f"{self.sender} spoke for another federation")
         require(self.sender == sender.name, f"the message is from {self.sender}, not {sender.name}")
         sender.verify(self.signature, self._text())

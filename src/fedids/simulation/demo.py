@@ -15,7 +15,7 @@ from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.run import Summary, detect
 from fedids.intelligence.campaigns import Campaign
 from fedids.intelligence.embedded import exchange_in_process
-from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.watchlist import Watchlist
 from fedids.ledger.audit import verify
 from fedids.simulation import traffic
