@@ -12,25 +12,14 @@ from numpy.typing import NDArray
 
 from fedids.defence.interface import SketchedRound
 from fedids.features.inputs import Floats
-from fedids.learning.plan import Plan
 from fedids.secagg.layout import Probes
 from fedids.secagg.ring import STEP, Integers
-
-
-def reference_norm(plan: Plan, rounds_done: int) -> float:
-    """About what an honest site sends when it has everything to learn, without control variates."""
-    training, steps = plan.training, median_low(plan.steps_at(site) for site in plan.sites)
-    rate = training.rate_after(rounds_done)
-    norm = 2 * math.sqrt(training.learning_rate * rate * steps)
-    if training.optimiser == "adam":  # it moves every weight by about the rate, and SGD all together by that
-        return norm * math.sqrt(plan.size)
-    return norm if training.epsilon else min(norm, rate * steps * training.gradient_clip)
 
 
 def allowances(round: SketchedRound) -> dict[str, float]:
     """How many times the usual each site may send, for taking more steps or adding more noise."""
     plan, allowed = round.plan, {}
-    steps, rows = median_low(plan.steps_at(site) for site in plan.sites), median_low(plan.rows.values())
+    steps, rows = plan.typical_steps, median_low(plan.rows.values())
     for site in round.sketches:
         times = math.sqrt(plan.steps_at(site) / steps)
         if plan.training.epsilon is not None:  # a smaller site needs more noise for the same epsilon

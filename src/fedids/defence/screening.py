@@ -92,7 +92,7 @@ def _evidence(
     for site, sketch in round.sketches.items():
         base = round.bases[site]
         then = plan.training.algorithm.correction(plan, base)
-        reference = first * then.distance if then else measures.reference_norm(plan, base.round)
+        reference = first * then.distance if then else plan.reference_norm(base.round)
         if site not in barred:
             norms[site] = sketch.norm() / allowances[site] / reference
     cosines = {s: c for s, c in measures.momentum_cosines(round).items() if s in norms} if correction else {}

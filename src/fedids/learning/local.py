@@ -70,7 +70,7 @@ class LocalLearner:
             after = self._descend(plan, state, before, pull, rule)
             if not np.isfinite(after).all():
                 raise Diverged(f"at site {self.data.name} in round {state.round + 1}")
-            return after - before
+            return plan.bounded(self.data.name, state.round, after - before)
 
         try:
             turn = LocalRound(self.data.name, plan, state, before, examples, memory, train)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
+from statistics import median_low
 from typing import Annotated, Self
 
 import numpy as np
@@ -19,10 +21,12 @@ from fedids.learning.settings import Training
 from fedids.models.model import BENIGN, Model
 from fedids.models.networks import Architecture
 from fedids.secagg.layout import Layout, Segment
+from fedids.secagg.sizes import LARGEST_BOUND, SMALLEST_BOUND
 
 MOST_INPUTS = 20_000
 MOST_CLASSES = 200
 _WIDEST_FEATURE = 127
+_MOST_EXCUSED = 10.0  # times the usual bound, for a site that takes more steps
 _MOST_TEXT = 1_000_000
 _MOST_ROWS = 2**53 - 1  # the largest whole number of canonical JSON
 
@@ -86,6 +90,11 @@ class Plan(Document):
     regions: dict[str, tuple[int, int]] = Field(default_factory=dict)
     continued: bool = False
     parent: str | None = None
+    # In a blind training, the bound on an update's norm, as a multiple of `reference_norm`.
+    size_limit: float | None = None
+    # In an investigation, the number of the candidate in training, from 1, and the members that it lacks.
+    candidate: int = 0
+    left_out: tuple[str, ...] = ()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Plan) and self.digest == other.digest
@@ -153,6 +162,32 @@ class Plan(Document):
         return math.ceil(training.local_epochs * math.ceil(rows / training.batch_size))
 
     @cached_property
+    def typical_steps(self) -> int:
+        return median_low(map(self.steps_at, self.sites))
+
+    def reference_norm(self, rounds_done: int) -> float:
+        """About what an honest site sends when it has everything to learn, without control variates."""
+        training, steps = self.training, self.typical_steps
+        rate = training.rate_after(rounds_done)
+        norm = 2 * math.sqrt(training.learning_rate * rate * steps)
+        if training.optimiser == "adam":  # it moves every weight by about the rate, and SGD all together by that
+            return norm * math.sqrt(self.size)
+        return norm if training.epsilon else min(norm, rate * steps * training.gradient_clip)
+
+    def bound(self, site: str, rounds_done: int) -> float:
+        """The longest update that a site may send in a blind training."""
+        excused = min(math.sqrt(max(1, self.steps_at(site) / self.typical_steps)), _MOST_EXCUSED)
+        bound = (self.size_limit or math.inf) * excused * self.reference_norm(rounds_done)
+        return min(max(bound, SMALLEST_BOUND), LARGEST_BOUND)
+
+    def bounded(self, site: str, rounds_done: int, change: Floats) -> Floats:
+        """A change of the weights, shortened if need be so that its shared part is within the bound."""
+        if self.size_limit is None:
+            return change
+        over = float(np.linalg.norm(change * self.shared)) / self.bound(site, rounds_done)
+        return change / np.float32(over) if over > 1 else change
+
+    @cached_property
     def _typical_rows(self) -> int:
         if self.parent_plan:
             return self.parent_plan._typical_rows
@@ -195,7 +230,7 @@ class Plan(Document):
     @cached_property
     def layout(self) -> Layout:
         """Of what a site uploads in a round."""
-        return self.training.algorithm.layout(self)
+        return replace(self.training.algorithm.layout(self), blind=self.size_limit is not None)
 
     @cached_property
     def statistics_layout(self) -> Layout:

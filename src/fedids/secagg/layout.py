@@ -3,6 +3,7 @@
 Both maps are applied alike to masked vectors and to masks, so that the masks' images cancel.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.core.records import require
-from fedids.secagg import ring, sketches
+from fedids.secagg import ring, sizes, sketches
 from fedids.secagg.ring import Integers, Words
 from fedids.secagg.sketches import Sketch
 
@@ -38,7 +39,7 @@ class Layout:
     Every site holds the first segment, and a segment's sum is unmasked only over `fewest_holders` or more.
     An update is weighted and sketched, and the evaluation counts follow it. `statistics` are whole numbers,
     which are only added. Where sketches of so many `rounds` would give the update away, noise for them comes
-    last, and is never summed.
+    last, and is never summed. A `blind` upload ends with the proof of its size instead, and has no sketch.
     """
 
     size: int
@@ -47,6 +48,7 @@ class Layout:
     statistics: bool = False
     withheld: frozenset[int] = frozenset()  # segments that are not unmasked, however many hold them
     rounds: int = 1
+    blind: bool = False
 
     @property
     def blocks(self) -> tuple[Segment, ...]:
@@ -76,9 +78,13 @@ class Layout:
 
     @property
     def _noise_length(self) -> int:
+        if self.blind:
+            return sizes.PROOF_WORDS
         return sketches.ROWS if self._inflation > 1 else 0
 
     def sketch_length(self, probes: Probes) -> int:
+        if self.blind:
+            return sizes.OPENED_WORDS
         return sketches.ROWS + len(probes) if self.blocks else 0
 
     def length(self, site: str) -> int:
@@ -91,14 +97,20 @@ class Layout:
                 parts[number], at = vector[at : at + length], at + length
         return parts | {_NOISE: vector[at:]}
 
-    def encode_update(self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64]) -> Words:
+    def encode_update(self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64], bound: float = 0.0) -> Words:
+        """A blind upload proves that it is within the `bound`."""
         shapes = (vector.shape, counts.shape)
         require(shapes == ((self.size,), (_COUNTS,)), "the update has the wrong shape")
         counts = np.rint(counts / ring.STEP)
         require((np.abs(counts) < 2.0**62).all(), "the evaluation counts are not finite")
         held = np.concatenate([ring.encode(vector[b.indices]) for b in self.blocks if site in b.holders])
-        noise = [sketches.noise(held, self._inflation)] if self._noise_length else []
-        return np.concatenate([held, ring.encode_wide(counts.astype(np.int64)), *noise])
+        parts = [held, ring.encode_wide(counts.astype(np.int64))]
+        if self.blind:
+            parts.append(sizes.prove(held, bound))
+        elif self._noise_length:
+            length = float(np.linalg.norm(ring.signed(held) * ring.STEP))
+            parts.append(sketches.noise(length * math.sqrt(self._inflation**2 - 1)))
+        return np.concatenate(parts)
 
     def encode_statistics(self, site: str, sums: Integers) -> Words:
         return np.concatenate([ring.encode_wide(sums[b.indices]) for b in self.segments if site in b.holders])
@@ -146,16 +158,22 @@ class Layout:
         return sums
 
     def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes, probes: Probes) -> Words:
-        """[vectors, rows]: the random rows and then the probes, each over all blocks that the site holds."""
+        """[vectors, rows]: the random rows and then the probes, each over all blocks that the site holds.
+
+        Of blind uploads, it is what the check of their sizes opens first.
+        """
         remaining, done = iter(vectors), []
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:
-            rows = np.zeros((len(batch), self.sketch_length(probes)), np.uint64)
+            rows = np.zeros((len(batch), sketches.ROWS + len(probes) if self.blocks else 0), np.uint64)
             for number, block in enumerate(self.blocks):
                 holding = [at for at, parts in enumerate(batch) if number in parts]
                 parts = [batch[at][number] for at in holding]
                 rows[holding] += sketches.project(parts, key, number, probes[:, block.indices])
-            if self._noise_length:
-                rows[:, : sketches.ROWS] += np.stack([parts[_NOISE] for parts in batch])
+            last = np.stack([parts[_NOISE] for parts in batch])
+            if self.blind:
+                rows = sizes.opened(rows, last, key)
+            elif self._noise_length:
+                rows[:, : sketches.ROWS] += last
             done.append(rows)
         return np.concatenate(done)
 

@@ -64,13 +64,12 @@ def inflation(size: int, rounds: int) -> float:
     return math.sqrt(max(1.0, _UNKNOWNS_A_ROW * ROWS * rounds / size))
 
 
-def noise(update: Words, times: float) -> Words:
-    """What a site adds to its random rows, so that they come out so many `times` as long.
+def noise(length: float) -> Words:
+    """What a site adds to its random rows: as much as a further, unrelated vector of this length would.
 
     It is uploaded before the rows are drawn, so it cannot cancel them.
     """
-    spread = np.linalg.norm(ring.signed(update) * ring.STEP) * math.sqrt((times * times - 1) / 2)
-    chance = secrets.SystemRandom()
+    spread, chance = length / math.sqrt(2), secrets.SystemRandom()
     return ring.encode(np.array([chance.gauss(0, spread) for _ in range(ROWS)]))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedids.defence import measures, probes
+from fedids.defence import probes
 from fedids.defence.thresholds import Screening
 from fedids.features.inputs import Floats
 from fedids.learning.plan import Plan
@@ -84,7 +84,7 @@ def within_limits(
     """The update that reverses the `honest` one's gradient, at a `margin` of each of the default limits."""
     limits, correction = Screening(), plan.training.algorithm.correction(plan, state)
     if correction is None or pull is None:
-        return resized(-honest, margin * limits.largest_norm * measures.reference_norm(plan, state.round))
+        return resized(-honest, margin * limits.largest_norm * plan.reference_norm(state.round))
     weights = usual_weights(Rules(), Schedule(), plan)
     weight, unit = weights[site] / sum(weights.values()), margin * limits.first_gradient
     decay = plan.training.learning_rate / plan.training.rate_after(state.round)
