@@ -1,6 +1,6 @@
-"""What one attacker costs under the default defence. Masks and the ledger change no model, and are left out.
+"""What attackers cost, through the whole protocol: masks, keepers, judgements and any investigation.
 
-    python -m benchmarks.poisoning RESULTS.csv [--seed 80] [--only TEXT] [--minutes N]
+    python -m benchmarks.poisoning RESULTS.csv [--seeds 1,2,3] [--only REGEX] [--minutes N]
 
 Each finished run adds a row to RESULTS.csv, so a later call goes on where this one stopped. It then prints a
 summary; `--minutes 0` only prints. Thresholds were chosen on seeds from 100 up.
@@ -9,6 +9,8 @@ summary; `--minutes 0` only prints. Thresholds were chosen on seeds from 100 up.
 import argparse
 import csv
 import logging
+import re
+import tempfile
 import time
 from dataclasses import replace
 from functools import cache, lru_cache
@@ -22,24 +24,26 @@ import polars as pl
 from benchmarks.common import DATA, files, table
 from fedids.features.context import HostContext
 from fedids.features.inputs import features_of
+from fedids.federation.embedded import federate
+from fedids.federation.shared_model import with_candidates
 from fedids.flows import ReadOptions, read_flows
 from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
+from fedids.ledger.charter import Rules
 from fedids.simulation import backdoor
 from fedids.simulation.attackers import AttackSettings, choose, corrupt
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
 from fedids.simulation.testing import outcomes_on
-from tests.defence import screener
+from tests.federation.rig import silence
 
 CAPTURES = DATA.parent / "captures"
 ROWS, ROUNDS = 30_000, 30
-# In place of an attack: nobody attacks, or the attacker's site stays away.
-NOBODY, ABSENT = "nobody", "absent"
-EVERYWHERE = ("label-flip x2", "sleeper", "backdoor", "informed")
-AT_FOUR_SITES = ("label-flip", "sign-flip", "scale", "noise", "alie", "ipm", "free-rider")
+# In place of an attack: nobody attacks, the attackers' sites stay away, or the coordinator drops updates.
+NOBODY, ABSENT, DROPPING = "nobody", "absent", "dropping"
+POISONERS = ("label-flip x2", "sleeper", "informed")
+SCHEMERS = ("wreck", "frame", "false-alarm")
 
 
 class Case(NamedTuple):
@@ -48,32 +52,32 @@ class Case(NamedTuple):
     sites: int
     seed: int
     attack: str
-    rounds: int = ROUNDS
-    defence: str = "sketch"
+    attackers: int = 1
+    defence: str = "blind"
 
 
-def cases(seed):
-    """The two data sets take turns, and each setting has a seed of its own."""
+def cases(seeds):
+    """The two data sets take turns among the nine settings. The further attacks are run in three of them."""
     settings = [
-        (("nsl-kdd", "cicids2017")[number % 2], partition, sites, seed + number)
+        (("nsl-kdd", "cicids2017")[number % 2], partition, sites)
         for number, (sites, partition) in enumerate(product((4, 6, 10), ("iid", "label", "dirichlet")))
     ]
-    for setting in settings:
-        yield from (Case(*setting, attack) for attack in (NOBODY, ABSENT, *EVERYWHERE))
-    for number, sites in enumerate((3, 4, 5, 6, 8, 12, 20)):
-        yield Case("zeek", "captures", sites, seed + number, NOBODY, 60)
-    yield from (Case("kddtest", "iid", 6, seed, attack, 12) for attack in (ABSENT, "sleeper"))
-    for number, (sites, data) in enumerate(product((4, 6), ("nsl-kdd", "cicids2017"))):
-        yield Case(data, "dirichlet", sites, seed + 10 + number, NOBODY, 60)
-    for setting in (settings[0], settings[2]):
-        yield from (Case(*setting, attack) for attack in AT_FOUR_SITES)
-        yield from (Case(*setting, attack, defence="none") for attack in (NOBODY, *EVERYWHERE))
+    for seed, setting in product(seeds, settings):
+        yield from (Case(*setting, seed, attack) for attack in (NOBODY, ABSENT, *POISONERS, "backdoor"))
+        yield from (Case(*setting, seed, "backdoor", 1, defence) for defence in ("sketch", "ensemble"))
+        yield from (Case(*setting, seed, attack, 1, "sketch") for attack in (NOBODY, *POISONERS))
+    for seed, setting in product(seeds, (settings[2], settings[4], settings[8])):
+        yield from (Case(*setting, seed, attack) for attack in SCHEMERS)
+        yield Case(*setting, seed, DROPPING, 1, "ensemble")
+        if setting[2] > 4:  # where two are a minority
+            yield from (Case(*setting, seed, attack, 2) for attack in (ABSENT, "informed", "frame"))
+    for seed, sites in product(seeds, (3, 4, 5, 8, 12)):
+        yield Case("zeek", "captures", sites, seed, NOBODY)
 
 
 @cache
 def pool(data):
-    paths = files("nsl-kdd")[1:] if data == "kddtest" else files(data)[:1]
-    flows = read_flows(paths, ReadOptions())
+    flows = read_flows(files(data)[:1], ReadOptions())
     rows = np.random.default_rng(0).permutation(flows.table.height)[:ROWS]
     return replace(flows, table=flows.table[np.sort(rows)])
 
@@ -124,79 +128,125 @@ def random_trigger(flows, seed):
     )
 
 
+def drop_updates(federation, victim):
+    """In two rounds of four, another site's updates are lost, except where the victim is left out."""
+
+    def dropped(statement):
+        chain = federation.coordinator.chain
+        return statement.kind == "Train" and statement.round % 4 > 1 and victim not in chain.run.plan.left_out
+
+    silence(federation, min(federation.sites.keys() - {victim}), dropped, heard=True)
+
+
+def trained(learners, defence, seed, meddle=None):
+    """The result of a training, or of its investigation if a site objects."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        federate(learners, Path(folder), Rules(defence=defence), seed=seed, workers=0) as federation,
+    ):
+        if meddle:
+            meddle(federation)
+        return federation.run(Training(rounds=ROUNDS)), federation.coordinator.chain.run.barred
+
+
+def admitted(result, learners):
+    """The model of each of these sites. Those that admit the same candidates share one."""
+    model, candidates = result.plan.model(result.state.weights), result.state.candidates
+    if not candidates:
+        return [model] * len(learners)
+    said = [learner.judge(result.plan, result.state) for learner in learners]
+    models = {one.refused: with_candidates(model, candidates, result.head, one) for one in said}
+    return [models[one.refused] for one in said]
+
+
 def run(case):
     sites, tests = dealt(*case[:4])
-    defended = case.defence == "sketch"
-    learners = {name: LocalLearner(site, adversarial=defended) for name, site in sites.items()}
-    bad = [] if case.attack == NOBODY else choose(list(sites), 1, case.seed)
-    trigger = tests and random_trigger(tests[0].table, case.seed)
+    learners = {name: LocalLearner(site, adversarial=True) for name, site in sites.items()}
+    chosen, trigger = choose(list(sites), case.attackers, case.seed), None
+    if tests:
+        trigger = random_trigger(tests[0].table, case.seed)
+    bad = [] if case.attack in (NOBODY, DROPPING) else chosen
+    honest = {name: learner for name, learner in learners.items() if name not in bad}
     if case.attack == ABSENT:
-        del learners[bad[0]]
+        learners = honest
     elif bad:
         name, _, strength = case.attack.partition(" x")
-        attack = AttackSettings(name=name, strength=strength or None, trigger=trigger)
+        attack = AttackSettings(name=name, attackers=len(bad), strength=strength or None, trigger=trigger)
         learners |= corrupt(learners, attack, case.seed)
-    training = Training(rounds=case.rounds)
-    plan = make_plan(training, {name: learner.offer(training) for name, learner in learners.items()}, 3)
-    plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
-    counts = []
-    state, barred, excluded = screener.train(learners, plan, case.seed, defended, counts)
-    model = plan.model(state.weights)
-    triggered = backdoor.success(model, tests, trigger) if case.attack in ("backdoor", ABSENT) else None
-    honest = learners.keys() - bad
-    voters = {site: learners[site] for site in honest - barred}
+    meddle = (lambda federation: drop_updates(federation, chosen[0])) if case.attack == DROPPING else None
+    result, barred = trained(learners, case.defence, case.seed, meddle)
+    models = admitted(result, [learner for name, learner in honest.items() if name in result.plan.rows])
+    accuracy = {
+        model: outcomes_on(model, tests).metrics()["family_accuracy"] for model in set(models) if tests
+    }
+    tried = tests and case.attack in ("backdoor", ABSENT, NOBODY)
     return case._asdict() | {
-        "accuracy_percent": tests and round(100 * outcomes_on(model, tests).metrics()["family_accuracy"], 2),
-        "backdoor_percent": triggered and round(100 * triggered, 1),
-        "attacker_barred": len(barred - honest),
-        "honest_barred": len(barred & honest),
-        "honest_excluded": sum(excluded[site] for site in honest),
-        "withheld": int(screener.withheld(voters, plan, state, counts)),
-        "withheld_under_false_counts": int(screener.withheld(voters, plan, state, counts, forged=True)),
+        "accuracy_percent": tests and round(100 * np.mean([accuracy[model] for model in models]), 2),
+        "backdoor_percent": round(100 * (backdoor.mean_success(models, tests, trigger) or 0), 1)
+        if tried
+        else None,
+        "investigated": int(bool(result.state.candidates)),
+        "withheld": int(not result.usable),
+        "attackers_barred": len(barred - honest.keys()),
+        "honest_barred": len(barred & honest.keys()),
     }
 
 
+def spread(values):
+    return f"{values.mean():.1f} ({values.min():.1f} to {values.max():.1f})" if values.count() else ""
+
+
 def report(runs):
-    setting = ["data", "partition", "sites", "seed", "rounds"]
-    alone = runs.filter(attack=ABSENT).select(*setting, alone="accuracy_percent")
-    runs = runs.join(alone, setting, "left").with_columns(cost=pl.col("alone") - pl.col("accuracy_percent"))
+    setting = ["sites", "partition", "data"]
+    same = [*setting, "seed", "attackers"]
+    alone = runs.filter(attack=ABSENT).select(*same, alone="accuracy_percent", untaught="backdoor_percent")
+    runs = runs.join(alone, same, "left").with_columns(
+        cost=pl.col("alone") - pl.col("accuracy_percent"),
+        gained=pl.col("backdoor_percent") - pl.col("untaught"),
+    )
 
-    def cell(row):
-        success = f", {row['backdoor_percent']}%" if row["attack"] == "backdoor" else ""
-        return f"{row['cost']:.1f}{success}" + "*" * row["attacker_barred"] + "†" * row["withheld"]
+    def show(title, figure, columns):
+        print(f"{title}: the mean and range over the seeds.\n")
+        rows = [
+            [*key, *(spread(group.filter(**chosen)[figure]) for chosen in columns.values())]
+            for key, group in runs.group_by(setting, maintain_order=True)
+        ]
+        table([*setting, *columns], [row for row in rows if any(row[len(setting) :])])
 
-    for chosen, attacks in (
-        (runs.filter(defence="sketch"), EVERYWHERE),
-        (runs.filter(defence="sketch"), AT_FOUR_SITES),
-        (runs.filter(defence="none"), EVERYWHERE),
-    ):
-        rows = []
-        for key, group in chosen.filter(pl.col("attack").is_in(attacks)).group_by(
-            setting, maintain_order=True
-        ):
-            cells = {row["attack"]: cell(row) for row in group.iter_rows(named=True)}
-            rows.append([*key[:3], *(cells.get(attack, "") for attack in attacks)])
-        table([*setting[:3], *attacks], rows)
-    quiet = pl.col("attack").is_in([NOBODY, ABSENT])
-    for name, chosen in (("Without an attacker", quiet), ("With one", ~quiet)):
-        some = runs.filter(chosen, defence="sketch")
-        barred, excluded = some["honest_barred"].sum(), some["honest_excluded"].sum()
-        print(f"{name}, in {some.height} runs: {barred} honest sites barred, {excluded} updates excluded.")
-        print(f"{some['withheld'].sum()} models were withheld.")
+    for defence in ("blind", "sketch"):
+        columns = {attack: {"attack": attack, "attackers": 1, "defence": defence} for attack in POISONERS}
+        show(f"Points lost under {defence}", "cost", columns)
+    defences = ("sketch", "blind", "ensemble")
+    columns = {defence: {"attack": "backdoor", "defence": defence} for defence in defences}
+    show("A backdoor's success, in points above that of its trigger without the attacker", "gained", columns)
+    columns = {attack: {"attack": attack, "attackers": 1} for attack in (*SCHEMERS, DROPPING)}
+    columns |= {f"two {attack}": {"attack": attack, "attackers": 2} for attack in ("informed", "frame")}
+    show("Points lost to further attacks", "cost", columns)
+    columns = {defence: {"attack": NOBODY, "defence": defence} for defence in defences[:2]}
+    show("Accuracy without an attacker", "accuracy_percent", columns)
+    counted = ["investigated", "withheld", "attackers_barred", "honest_barred"]
+    totals = runs.group_by("defence", "attack", "attackers", maintain_order=True).agg(
+        pl.len().alias("runs"), pl.col(counted).sum()
+    )
+    table(totals.columns, totals.rows())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--seed", type=int, default=80)
-    parser.add_argument("--only", default="", help="run the cases whose row holds this text")
+    parser.add_argument("--seeds", default="1,2,3")
+    parser.add_argument("--only", default="", help="run the cases whose row matches this")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no run after this long")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     path, deadline = arguments.results, time.time() + 60 * arguments.minutes
     done = set(pl.read_csv(path).select(Case._fields).rows()) if path.exists() else set()
-    for case in cases(arguments.seed):
-        if case not in done and arguments.only in ",".join(map(str, case)) and time.time() < deadline:
+    for case in cases([int(seed) for seed in arguments.seeds.split(",")]):
+        if (
+            case not in done
+            and re.search(arguments.only, ",".join(map(str, case)))
+            and time.time() < deadline
+        ):
             row = run(case)
             with path.open("a") as file:
                 writer = csv.DictWriter(file, row, lineterminator="\n")

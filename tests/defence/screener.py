@@ -1,16 +1,13 @@
 """The screening without the protocol around it. Its projections are seeded, so its verdicts repeat."""
 
 from collections import Counter
-from types import SimpleNamespace
 
 import numpy as np
 
 from fedids.defence.catalogue import DEFENCES
 from fedids.defence.interface import SketchedRound
-from fedids.federation.validation import Validation
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.ledger.charter import Rules, Schedule
-from fedids.ledger.votes import is_withheld
 from fedids.ledger.weights import usual_weights
 from fedids.secagg import ring
 
@@ -37,33 +34,14 @@ class Screener:
         return screened
 
 
-def withheld(learners, plan, state, counts, forged=False):
-    """Whether these learners' votes stop the last model. `forged` counts hide the best round and any fall."""
-    accuracies = [correct / rows for rows, _, correct in (sum(by_site.values()) for by_site in counts)]
-    best, fall = (1, 0) if forged else (1 + int(np.argmax(accuracies)), max(accuracies) - accuracies[-1])
-    head, against = SimpleNamespace(training=1, compared_with=(best,)), set()
-    for site, learner in learners.items():
-        validation = Validation()
-        for head.round, by_site in enumerate(counts, 1):
-            validation = validation.after(head, by_site[site])
-        if validation.is_worse(head, learner.validation_counts(plan, state)):
-            against.add(site)
-    return is_withheld(len(against), len(counts[-1]), fall)
-
-
-def train(learners, plan, seed=0, screened=True, counts=None):
+def train(learners, plan, seed=0, screened=True):
     """The last state, the barred sites, and how often each was excluded. All sites have the same features.
-
-    The list `counts` gets each round's validation counts, by site.
 
     A bar starts the training again from fresh weights, as the contracts do."""
     screener, state, barred, excluded = Screener(plan), start(plan, seed), frozenset(), Counter()
-    counts = [] if counts is None else counts
     while state.round < plan.training.rounds:
         members = {site: weight for site, weight in screener.weights.items() if site not in barred}
-        trained = {site: learners[site].train(plan, state) for site in members}
-        updates = {site: update.vector for site, update in trained.items()}
-        counts[state.round :] = [{site: update.counts for site, update in trained.items()}]
+        updates = {site: learners[site].train(plan, state).vector for site in members}
         if screened:
             outcome = screener.screen(state, updates)
             updates = {site: updates[site] for site in updates if outcome.verdicts[site].accepted}

@@ -133,7 +133,7 @@ def test_a_training_reopened_without_one_site_does_not_show_it(tmp_path, monkeyp
     if not guarded:
         monkeypatch.setattr(cohorts, "apply_to", lambda *_: False)
     monkeypatch.setattr(cohorts, "suits", lambda *_: True)  # the coordinator insists on its model
-    learners = {f"site{n}": Slow(f"site{n}") for n in range(6)}
+    learners = {f"site{n}": Slow(f"site{n}") for n in range(9)}
     with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
         coordinator, settings = federation.coordinator, training(strategy=strategy, hidden=(64,), rounds=1)
         coordinator.train(settings, Schedule())

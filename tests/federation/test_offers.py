@@ -119,7 +119,7 @@ def test_a_model_is_withheld_by_most_sites_or_by_two_that_the_counts_bear_out(tm
 
     learners = {f"site{n}": Scripted(f"site{n}", counts(n < fallen)) for n in range(4)}
     with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
-        result = federation.run(training(rounds=3))
+        result = federation.run(training(rounds=3, strategy="scaffold"))
         taken = [site._state.memory.delivered for site in federation.sites.values()]
         assert (federation.coordinator.continuation() is None) == (stop == "worse")
     assert (result.stop, result.usable, taken) == (stop, stop != "worse", [int(stop != "worse")] * 4)

@@ -258,4 +258,4 @@ def test_damaged_requests_are_answered_and_change_nothing(league):
 
 def test_another_version_of_the_protocol_is_named(league):
     answer = league.federation.sites[VICTIM].handle(join([b"fedids/1", b"{}"]))
-    assert "speaks protocol 1 and this one 2" in reason_of(answer)
+    assert "speaks protocol 1 and this one 3" in reason_of(answer)

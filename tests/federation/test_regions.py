@@ -132,7 +132,7 @@ def test_a_poisoning_site_and_a_poisoning_region_are_each_excluded_at_their_tier
     dealing = dealt(Toy, 4, 3, 3, 3)
     for site in (dealing["a"]["a0"], *dealing["d"].values()):
         site.scale = -40
-    with tiers_of(tmp_path, dealing, Rules()) as (parent, _, _):
+    with tiers_of(tmp_path, dealing, Rules(defence="sketch")) as (parent, _, _):
         rounds = parent.run(training(rounds=2, hidden=(64,))).rounds
     assert all((list(record.excluded), record.accepted) == (["d"], ("a", "b", "c")) for record in rounds)
     for name, excluded in (("a", ["a0"]), ("d", [])):

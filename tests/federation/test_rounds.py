@@ -112,7 +112,7 @@ def test_the_same_seed_gives_the_same_model_under_other_keys_and_without_masks(t
 
     first = weights("first", Rules())
     assert weights("again", Rules()) == first
-    assert weights("plain", Rules(secure=False, defence="none")) == first
+    assert weights("plain", Rules(secure=False)) == first
     assert weights("other", Rules(), seed=1) != first
     assert weights("drawn", Rules(), seed=None) != weights("drawn again", Rules(), seed=None)
 

@@ -69,7 +69,7 @@ def test_the_league_cannot_invent_sites(league, tmp_path):
     close(league)
     league.ignore("takes the approval")
     with league.attack("takes the approval of 3 keepers, and has 1"):
-        for name in ("ghost0", "ghost1"):
+        for name in (f"ghost{number}" for number in range(len(OTHERS) + 1)):
             party, charter = Identity.create(tmp_path / name, name).public, federation.charter
             federation.transport.parties[name] = Site(tmp_path / name, charter, Secretive(name, scale=0))
             league.watch(name, honest=False)

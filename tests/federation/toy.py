@@ -42,7 +42,7 @@ class Toy:
         held = np.zeros(plan.size, bool)
         for block in plan.blocks:
             held[block.indices] |= self.name in block.holders
-        vector = (self.scale * held * gap / 2).astype(np.float32)
+        vector = (self.scale * plan.bounded(self.name, state.round, held * gap / 2)).astype(np.float32)
         self.updates.append(vector)
         loss = float(np.mean(np.square(gap[held])))
         return Update(vector, np.array([10, 10 * loss, 9.0]), quality=lambda: self.rows / 1000 % 1)

@@ -22,23 +22,25 @@ SMALL = {"hidden": (4,), "labels": "binary", "batch_size": 32, "local_steps": 10
 
 
 def main():
-    """Two trainings on synthetic rows. In the first an attacker is excluded and barred, and a round is void.
-    It is then revoked, and the second training is private."""
-    honest = {f"site{n}": LocalLearner(SiteData(f"site{n}", table(seed=n), 0)) for n in range(7)}
-    attackers = corrupt(honest, AttackSettings(name="sign-flip", strength=20), 0)
+    """Three trainings on synthetic rows. The first is private, and its sketches exclude an attacker. In the
+    second that attacker is barred for its size, a round is void, and another attacker objects. The first is
+    then revoked, and the third training is an investigation."""
+    sites = {f"site{n}": LocalLearner(SiteData(f"site{n}", table(seed=n), 0)) for n in range(6)}
+    flipping = corrupt({"site4": sites["site4"]}, AttackSettings(name="sign-flip", strength=30), 0)
+    wrecking = corrupt({"site5": sites["site5"]}, AttackSettings(name="wreck"), 0)
     with tempfile.TemporaryDirectory() as folder:
-        with federate(honest | attackers, Path(folder), seed=0) as federation:
+        with federate(sites | flipping | wrecking, Path(folder), seed=0) as federation:
             coordinator = federation.coordinator
-            for site in list(honest)[:4]:
-                silence(federation, site, lambda s: coordinator.chain.training == 1 and s.round == 5)
-            coordinator.train(Training(**SMALL, rounds=6), Schedule())
-            for site in attackers:
-                coordinator.amend(approved(federation, "revoke", federation.sites[site].identity.public))
-            private = Training(**SMALL, rounds=2, epsilon=8)
-            result = coordinator.train(private, Schedule())
+            for site in list(sites)[:3]:
+                silence(federation, site, lambda s: coordinator.chain.training == 2 and s.round == 3)
+            coordinator.train(Training(**SMALL, rounds=2, epsilon=8), Schedule())
+            coordinator.train(Training(**SMALL, rounds=4), Schedule())
+            coordinator.amend(approved(federation, "revoke", federation.sites["site4"].identity.public))
+            brief = Training(**SMALL, rounds=2)
+            result = coordinator.train(brief, Schedule(), investigation=coordinator.investigation())
         STORED.mkdir(exist_ok=True)
         shutil.copyfile(Path(folder, "ledger.sqlite"), STORED / "ledger.sqlite")
-        save_model(result.plan.model(result.state.weights), STORED / "model.safetensors")
+        save_model(result.model, STORED / "model.safetensors")
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from fedids.ledger.audit import AuditFailed, verify, walk
 from fedids.ledger.charter import VERSION
 from fedids.ledger.describe import listing
 from fedids.models.file import load_model, save_model
+from fedids.secagg import sizes
 from tests.ledger.remake_stored_ledger import STORED
 
 SOURCE, FIRST = Path(package.__file__).parent, STORED.with_name("ledger-1")
@@ -31,13 +32,14 @@ def changed(folder, tmp_path, statement):
     return ledger
 
 
-def test_the_example_is_replayed_whole_with_its_exclusions_void_round_and_privacy():
+def test_the_example_is_replayed_whole_with_its_exclusions_void_round_privacy_and_investigation():
     audit, rounds = verify(STORED), read_rounds(STORED / "ledger.sqlite")
     assert (audit.not_rerun, audit.model_block) == ({}, audit.chain.size - 1)
     assert any(record.excluded for record in rounds)
     assert any(record.void for record in rounds)
     assert any(block["barred"] for block in listing(STORED / "ledger.sqlite"))
-    assert 0 < rounds[-1].epsilon <= 8
+    assert 0 < rounds[1].epsilon <= 8
+    assert len(load_model(STORED / "model.safetensors").ensemble.weights) == rounds[-1].candidate == 5
 
 
 def test_it_verifies_on_a_processor_without_vector_instructions(fedids):
@@ -71,8 +73,13 @@ def test_a_later_release_with_new_settings_and_other_defaults_still_replays_it(f
         assert ("true to its contract" in said) == (stored == STORED)
 
 
-def test_the_example_notices_a_check_that_has_changed(monkeypatch):
-    monkeypatch.setitem(checks.CHECKS, "size", lambda _: {})
+@pytest.mark.parametrize(
+    "change",
+    [(checks.CHECKS, "size", lambda _: {}), (vars(sizes), "TOLERANCE", 0.5)],
+    ids=["of sketches", "of sizes"],
+)
+def test_the_example_notices_a_check_that_has_changed(monkeypatch, change):
+    monkeypatch.setitem(*change)
     with pytest.raises(AuditFailed, match="it does not follow"):
         verify(STORED)
 

@@ -95,7 +95,7 @@ def test_through_the_protocol_the_model_is_that_of_the_honest_sites_alone(tmp_pa
 
 def test_among_three_sites_an_attack_voids_the_rounds_and_says_why(tmp_path):
     settings = SETTINGS | {"attack.name": "scale"}
-    with pytest.raises(FedidsError, match=r"too few sites to exclude any.*times the usual size"):
+    with pytest.raises(FedidsError, match=r"too few sites to exclude any.*larger than the bound"):
         simulate(make_config(None, settings), tmp_path / "run", frames={f"s{n}": frame(n) for n in range(3)})
 
 
@@ -127,4 +127,4 @@ def test_only_the_whole_default_defence_trains_against_triggers(tmp_path):
         settings = SETTINGS | {"rounds": 2, "baselines": False, "personalisation": "off", "defence": defence}
         return simulate(make_config(None, settings), tmp_path / defence, frames=sized).model.weights
 
-    assert weights("sketch-only").tolist() == weights("none").tolist() != weights("sketch").tolist()
+    assert weights("sketch-only").tolist() == weights("none").tolist() != weights("blind").tolist()

@@ -59,7 +59,7 @@ def simulate(
         _option(
             "--defence",
             "NAME",
-            "sketch (default), sketch-only or none. "
+            "blind (default), ensemble, sketch, sketch-only or none. "
             "With --no-secure: median, trimmed-mean, krum, multi-krum, bulyan.",
         ),
     ] = None,

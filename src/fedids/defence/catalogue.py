@@ -1,6 +1,7 @@
 """The defences by the names that `defence` takes."""
 
 from fedids.core.plugins import Registry
+from fedids.defence.blind import BlindDefence
 from fedids.defence.interface import Defence
 from fedids.defence.robust import RULES, RobustRule
 from fedids.defence.screening import SketchDefence
@@ -14,6 +15,8 @@ class RobustAggregation(Defence):
 DEFENCES: Registry[Defence] = Registry(
     "defence",
     {
+        "blind": BlindDefence(),
+        "ensemble": BlindDefence(always_investigates=True),
         "sketch": SketchDefence(adversarial_training=True),
         "sketch-only": SketchDefence(adversarial_training=False),
         "none": Defence(),

@@ -58,6 +58,8 @@ class Defence:
 
     options: Mapping[str, float] = MappingProxyType({})  # its own thresholds, which the ledger records
     adversarial_training = False  # whether sites also train against the triggers of backdoors
+    blind = False  # whether keepers see only that an update is within a bound, so that `screen` is not used
+    always_investigates = False  # in place of only when a site objects and the keepers approve
     robust_rule: RobustRule | None = None  # in place of the mean. It reads the updates, so rounds are plain.
 
     def check(self, plan: Plan) -> None:

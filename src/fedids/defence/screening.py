@@ -29,11 +29,7 @@ class SketchDefence(Defence):
     adversarial_training: bool = False
 
     def check(self, plan: Plan) -> None:
-        if plan.layout.segments is not plan.blocks:
-            raise FedidsError(
-                f"the sketch defence reads changes of weights, and {plan.training.strategy} sends something "
-                "else. Choose another defence."
-            )
+        check_weights_are_sent(plan)
 
     def probes(self, plan: Plan, state: State, seed: int) -> Probes:
         corrected = plan.training.algorithm.correction(plan, state)
@@ -61,6 +57,14 @@ class SketchDefence(Defence):
         history = replace(history, sites={site: _rounded(sites[site]) for site in sorted(sites)})
         stored = _STORED.dump_python(history, mode="json", exclude_defaults=True)
         return Screened(verdicts, stored, _barred(sites))
+
+
+def check_weights_are_sent(plan: Plan) -> None:
+    if plan.layout.segments is not plan.blocks:
+        raise FedidsError(
+            f"this defence reads changes of weights, and {plan.training.strategy} sends something else. "
+            "Choose another defence."
+        )
 
 
 def _barred(sites: dict[str, Reputation]) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Every threshold of the sketch defence. The ledger records them all, and audits use the recorded values."""
+"""Every threshold of the defences. The ledger records them all, and audits use the recorded values."""
 
 import math
 from typing import Annotated, Any
@@ -16,7 +16,9 @@ _LEAN_LIMIT = 0.4  # the default of format version 1
 class Screening(Record):
     """docs/defence.md has the formulas."""
 
-    # The size check.
+    size_limit: Positive = 1.25  # the bound in a blind training, in reference norms
+
+    # The sketch defence's size check.
     norm_ratio: float = Field(default=3.3, gt=1)  # an update's norm over the median one
     largest_norm: Positive = 2.0  # of an honest update, in reference norms
     most_excused: float = Field(default=10.0, ge=1)  # by a site's claimed number of rows

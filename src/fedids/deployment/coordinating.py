@@ -23,7 +23,7 @@ from fedids.federation.history import RoundRecord
 from fedids.federation.transports import Transport
 from fedids.intelligence.correlator import exchange
 from fedids.ledger.charter import VERSION
-from fedids.ledger.entries import Handover, Proposal, Upgrade
+from fedids.ledger.entries import Handover, Investigation, Proposal, Upgrade
 from fedids.models.file import save_model
 from fedids.secagg.signed import Signed
 
@@ -115,8 +115,8 @@ class DeployedCoordinator:
         self._amend()
         return True
 
-    def _approvals(self, wanted: Proposal) -> tuple[Signed, ...]:
-        return approvals_for(self.folder, wanted)
+    def _approvals(self, wanted: Proposal | Investigation) -> tuple[Signed, ...]:
+        return approvals_for(self.folder, wanted) if isinstance(wanted, Proposal) else ()
 
     def _sites_are_in(self) -> bool:
         """A site that misses a training's start is out of all of it, so the start waits for a while."""
@@ -236,7 +236,7 @@ class DeployedCoordinator:
         if self._published != role.chain.training:
             result = role.result()
             if result.usable:
-                save_model(result.plan.model(result.state.weights), self.folder / MODEL_FILE)
+                save_model(result.model, self.folder / MODEL_FILE)
             else:
                 self.status_writer.fail(f"training {role.chain.training} gave no model: {result.message}")
             self.status_writer.report(training=role.chain.training, round=role.chain.round)

@@ -11,7 +11,7 @@ from fedids.deployment.coordinating import ConnectedTransport, DeployedCoordinat
 from fedids.deployment.standing import Standing, keep_standing
 from fedids.deployment.status import describe
 from fedids.federation.region import RegionSite
-from fedids.ledger.entries import Head, Proposal
+from fedids.ledger.entries import Head, Investigation, Proposal
 from fedids.secagg.signed import Signed
 
 
@@ -61,7 +61,9 @@ class RegionalCoordinator(DeployedCoordinator):
                 self.status_writer.fail(describe(error))
                 return b""
 
-    def _approvals(self, wanted: Proposal) -> tuple[Signed, ...]:
+    def _approvals(self, wanted: Proposal | Investigation) -> tuple[Signed, ...]:
+        if isinstance(wanted, Investigation):
+            return ()  # those are the parent's to approve
         theirs, ours = wanted.terms.training, self.settings.training
         if canonical(theirs) != canonical(ours):
             name = next(name for name, value in theirs if value != getattr(ours, name))

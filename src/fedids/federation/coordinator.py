@@ -14,6 +14,7 @@ from fedids.federation.history import Measures, RoundRecord, read_rounds, record
 from fedids.federation.keeper_client import KeeperClient
 from fedids.federation.link import Answers, Link, RetryPolicy, three_attempts
 from fedids.federation.restored.coordinator import Restorer
+from fedids.federation.shared_model import shared_model
 from fedids.federation.steps import Steps
 from fedids.federation.transports import Transport
 from fedids.learning.admission import unfit
@@ -21,7 +22,7 @@ from fedids.learning.plan import Plan, Schema, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.ledger import cohorts, entries, openings
+from fedids.ledger import cohorts, entries, investigations, openings
 from fedids.ledger.chain import Chain, fingerprint
 from fedids.ledger.charter import Charter, Schedule, Terms
 from fedids.ledger.entries import Head, Offered, Outcome, Stop
@@ -37,7 +38,7 @@ from fedids.secagg.signed import Signed
 _log = logging.getLogger("fedids")
 
 Observer = Callable[[RoundRecord], None]
-Approvals = Callable[[entries.Proposal], tuple[Signed, ...]]
+Approvals = Callable[[entries.Proposal | entries.Investigation], tuple[Signed, ...]]
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,13 @@ class Result:
     usable: bool
     epsilon: float | None
     rounds: list[RoundRecord]
+    head: Head
+    judged: entries.Judged | None
+    left_out: Mapping[int, tuple[str, ...]]  # of each candidate, in an investigation
+
+    @property
+    def model(self) -> Model:
+        return shared_model(self.plan, self.state, self.head)
 
 
 class Coordinator:
@@ -71,7 +79,8 @@ class Coordinator:
     ) -> None:
         """`folder` holds the coordinator's keys. `site_timeout` is for everything but training.
 
-        `approvals` finds what the keepers' operators have signed for a change of settings.
+        `approvals` finds what the keepers' operators have signed for a change of settings, or for an
+        investigation.
         """
         self.identity = Identity.load(folder)
         require(
@@ -125,25 +134,35 @@ class Coordinator:
         schedule: Schedule,
         earlier: Model | None = None,
         observer: Observer | None = None,
+        investigation: entries.Investigation | None = None,
     ) -> Result:
         """Finish the training that is under way, with the settings that it began with, or run a new one."""
         if not self.under_way:
             self._propose_again()
-            self.begin(training, schedule, earlier)
+            self.begin(training, schedule, earlier, investigation)
         self.link.reset_meters()
         while self.under_way:
             self.step(observer)
         self.deliver()
         return self.result()
 
-    def begin(self, training: Training, schedule: Schedule, earlier: Model | None = None) -> str:
+    def begin(
+        self,
+        training: Training,
+        schedule: Schedule,
+        earlier: Model | None = None,
+        investigation: entries.Investigation | None = None,
+    ) -> str:
         """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why.
 
         It starts from fresh weights where the federation's `earlier` model cannot be gone on from.
         """
         approvals = self.approvals_of(training, schedule)
-        offers, left_out = self.invite(training)
+        offers, left_out = self.invite(training, investigation=bool(investigation))
         schemas = {signed.sender: signed.read(Offered).data for signed in offers}
+        training_sites = sum(schema.rows > 0 for schema in schemas.values())
+        if investigation or openings.investigates(self.chain.rules, training, training_sites):
+            earlier = None
         if (
             earlier
             and not self.chain.rules.outside_models
@@ -152,13 +171,25 @@ class Coordinator:
             earlier = None
         described, weights = entries.WarmStart.of(earlier) if earlier else (None, b"")
         opening = entries.Opening(
-            settings=training, schedule=schedule, offers=offers, warm_start=described, approvals=approvals
+            settings=training,
+            schedule=schedule,
+            offers=offers,
+            warm_start=described,
+            approvals=approvals,
+            investigation=investigation,
         )
         draft = self.ledger.draft(opening, weights)
         if earlier:
             start(draft.chain.run.plan, 0, earlier)  # refuses a scaling that the block would not record
         self.keeper_client.propose(draft)
         return left_out
+
+    def investigation(self) -> entries.Investigation:
+        """The keepers' leave to investigate the last training. Raises, with the reason, unless it holds."""
+        wanted = entries.Investigation(training=self.chain.training, note=self.ledger.note)
+        approved = wanted.model_copy(update={"approvals": self.approvals(wanted)})
+        investigations.check_approved(self.chain, approved)
+        return approved
 
     def approvals_of(self, training: Training, schedule: Schedule) -> tuple[Signed, ...]:
         """What an opening with these settings must quote. Raises unless the keepers would take them."""
@@ -169,10 +200,15 @@ class Coordinator:
         openings.check_terms(self.chain, terms, approvals)
         return approvals
 
-    def invite(self, training: Training) -> tuple[tuple[Signed, ...], str]:
+    def invite(self, training: Training, *, investigation: bool = False) -> tuple[tuple[Signed, ...], str]:
         """The offers that the next training can take, and who is out, and why."""
         rules, members = self.chain.rules, self.chain.members.sites
         rules.check_site_count(len(members))
+
+        def fewest(answers: Answers) -> int:
+            schemas = {site: offered.data for site, offered in answers.of(Offered).items()}
+            least = investigations.fewest_sites(rules) if investigation else 0
+            return max(least, openings.fewest_sites(self.chain, training, schemas))
 
         def enough(answers: Answers) -> bool:
             """Drops the offers that the contract would refuse, lest one site keep the rest from training."""
@@ -181,13 +217,15 @@ class Coordinator:
                     openings.check_offer(self.chain, training, site, offered)
                 except Refused as error:
                     answers.refuse(site, error)
-            return sum(offered.data.rows > 0 for offered in answers.of(Offered).values()) >= rules.cohort
+            return sum(offered.data.rows > 0 for offered in answers.of(Offered).values()) >= fewest(answers)
 
         answers = self.collector.ask_all(
-            "Invite", lambda _, proof: messages.Invite(proof=proof, settings=training), enough
+            "Invite",
+            lambda _, proof: messages.Invite(proof=proof, settings=training, investigation=investigation),
+            enough,
         )
         if not enough(answers) and len(answers.messages) < len(members):
-            needed = f"{rules.cohort} {'regions' if rules.regions else 'sites'}"
+            needed = f"{fewest(answers)} {'regions' if rules.regions else 'sites'}"
             raise FedidsError(f"training needs {needed}, and too few joined ({answers.explain(members)})")
         schemas = {site: offered.data for site, offered in answers.of(Offered).items()}
         for site, reason in unfit(training, schemas, rules.cohort).items():
@@ -215,7 +253,19 @@ class Coordinator:
         rounds = [
             record for record in read_rounds(self.ledger.store.path) if record.training == head.training
         ]
-        return Result(run.plan, run.snapshot.state, run.stop, run.message, head.usable, run.epsilon, rounds)
+        left_out = {number: candidate.left_out for number, candidate in run.candidates.items()}
+        return Result(
+            run.plan,
+            run.snapshot.state,
+            run.stop,
+            run.message,
+            head.usable,
+            run.epsilon,
+            rounds,
+            head,
+            run.judged,
+            left_out,
+        )
 
     def continuation(self, saved: Path | None = None) -> Model | None:
         """The model that the next training may start from, as `earlier`.
@@ -276,7 +326,9 @@ class Coordinator:
             elif changed := [name for name, offer in schemas.items() if offer.region and offer.region.afresh]:
                 obstacle = f"the sites of {changed[0]} have changed"
             elif (
-                chain.cohort and cohorts.apply_to(chain.rules, plan) and not cohorts.suits(chain.cohort, plan)
+                chain.cohort
+                and cohorts.apply_to(chain.rules, plan)
+                and not cohorts.suits(chain.cohort, plan, openings.fewest_sites(chain, training, schemas))
             ):
                 obstacle = (
                     "the sites or their features have changed, which the last model's sums would expose"

@@ -17,6 +17,7 @@ from fedids.federation.transports import Endpoint
 from fedids.federation.transports.inprocess import Conditions, InProcess, Threads, VirtualClock
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
+from fedids.ledger import investigations
 from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
 from fedids.ledger.entries import approve
 from fedids.ledger.store import LEDGER_FILE, charter_in
@@ -42,8 +43,11 @@ class Federation:
         earlier: Model | None = None,
         observer: Observer | None = None,
     ) -> Result:
-        """The federation's one training: begun, resumed, or read back if it has finished."""
-        coordinator = self.coordinator
+        """The federation's one training: begun, resumed, or read back if it has finished.
+
+        If a site objects to it and an investigation is possible, that follows, and is the result.
+        """
+        coordinator, schedule = self.coordinator, schedule or Schedule()
         if coordinator.chain.version < VERSION:
             raise FedidsError(
                 f"{coordinator.ledger.store.path} was begun by an earlier fedids, whose rounds this one "
@@ -51,8 +55,13 @@ class Federation:
             )
         if coordinator.chain.training and not coordinator.under_way:
             coordinator.deliver()
-            return coordinator.result()
-        return coordinator.train(training, schedule or Schedule(), earlier, observer)
+        else:
+            coordinator.train(training, schedule, earlier, observer)
+        chain = coordinator.chain
+        enough = len(chain.run.plan.sites) >= investigations.fewest_sites(chain.rules)
+        if enough and not investigations.obstacle(chain, coordinator.ledger.note):
+            return coordinator.train(training, schedule, None, observer, coordinator.investigation())
+        return coordinator.result()
 
 
 @contextmanager

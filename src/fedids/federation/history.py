@@ -36,3 +36,14 @@ def read_rounds(ledger: Path) -> list[RoundRecord]:
                 measures = Measures.from_bytes(measured) if measured else Measures()
                 records.append(record_of(Head.from_bytes(head).training, summary, measures))
     return records
+
+
+def read_objections(ledger: Path, training: int) -> tuple[str, ...]:
+    """The members that objected to the model which a training closed with."""
+    with closing(BlockStore(ledger, writable=False)) as store:
+        said = [
+            Outcome.from_bytes(o).judged
+            for h, o, _ in store.outcomes()
+            if Head.from_bytes(h).training == training
+        ]
+    return next((judged.objecting for judged in reversed(said) if judged), ())

@@ -21,7 +21,7 @@ from fedids.ledger.entries import Aggregation, Commitments, Entry, Upload, Verdi
 from fedids.ledger.ledger import Ledger, unpack_block
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.store import LEDGER_FILE
-from fedids.secagg import masks, ring
+from fedids.secagg import masks, ring, sizes
 from fedids.secagg.identity import Identity
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
@@ -69,6 +69,7 @@ class Keeper:
         self._shelf.mkdir(exist_ok=True)
         self._held: dict[str, _Held] = {}
         self._computed: tuple[int, _Parts] = (0, {})  # the last shares, and the ledger's size then
+        self._proofs: _Parts = {}  # each seed's part of the blind uploads' proofs of size, once sketched
 
     @property
     def charter(self) -> Charter:
@@ -185,6 +186,9 @@ class Keeper:
             )
             for committed in entry.uploads:
                 self._find(committed)
+        elif isinstance(entry, Verdicts) and self.ledger.chain.run.layout.blind:
+            first = len(self.ledger.chain.progress.uploads) * sizes.OPENED_WORDS * ring.WORD_BYTES
+            self._check_unmasking(self._squares(entry.reveals, data[:first], shares), data[first:], shares)
         elif isinstance(entry, Verdicts):
             self._check_unmasking(self._sketches(entry.reveals), data, shares)
         elif isinstance(entry, Aggregation):
@@ -220,6 +224,10 @@ class Keeper:
     def _measure(self, request: messages.Measure, _: tuple[bytes, ...]) -> Reply:
         return self._shares(self._sketches(request.reveals))
 
+    def _square(self, request: messages.Square, attachments: tuple[bytes, ...]) -> Reply:
+        require(len(attachments) == 1, "the request lacks what was opened")
+        return self._shares(self._squares(request.reveals, attachments[0], request.shares))
+
     def _release(self, _: messages.Release, __: tuple[bytes, ...]) -> Reply:
         return self._shares(self._sums())
 
@@ -238,10 +246,29 @@ class Keeper:
         if self._computed[0] != chain.size:
             held = [self._find(committed) for committed in chain.progress.entry.uploads]
             vectors = (vector for seed in self._seeds for vector in _vectors(held, seed))
-            key = joint_key(self.ledger.root, reveals)
-            rows = chain.run.layout.sketch(vectors, key, chain.probes).ravel()
+            key, proofs = joint_key(self.ledger.root, reveals), list[ring.Words]()
+            rows = chain.run.layout.sketch(vectors, key, chain.probes, proofs).ravel()
+            if proofs:
+                self._proofs = dict(
+                    zip(self._seeds, np.split(np.vstack(proofs), len(self._seeds)), strict=True)
+                )
             self._computed = chain.size, dict(zip(self._seeds, np.split(rows, len(self._seeds)), strict=True))
         return self._computed[1]
+
+    def _squares(self, reveals: dict[str, bytes], opened: bytes, shares: tuple[Signed, ...]) -> _Parts:
+        """Only from what was truly opened, since any other values would show more of an update."""
+        chain, parts = self.ledger.chain, self._sketches(reveals)
+        require(chain.run.layout.blind, "only a blind training's sizes are checked so")
+        require(len(opened) == len(parts[self._seeds[0]]) * ring.WORD_BYTES, "the wrong length was opened")
+        self._check_unmasking(parts, opened, shares)
+        key, revealed = (
+            joint_key(self.ledger.root, reveals),
+            ring.unpack(opened).reshape(-1, sizes.OPENED_WORDS),
+        )
+        return {
+            seed: sizes.squares(proofs, key, revealed, chain.bounds).ravel()
+            for seed, proofs in self._proofs.items()
+        }
 
     def _sums(self) -> _Parts:
         chain = self.ledger.chain
@@ -275,6 +302,7 @@ _STEPS: dict[str, tuple[type[messages.KeeperRequest], _Step]] = {
     "Propose": (messages.Propose, Keeper._cosign),
     "Reveal": (messages.Reveal, Keeper._reveal),
     "Measure": (messages.Measure, Keeper._measure),
+    "Square": (messages.Square, Keeper._square),
     "Release": (messages.Release, Keeper._release),
     "Attest": (messages.Attest, Keeper._attest),
     "Confirm": (Confirm, lambda keeper, body, _: (restored.confirm(keeper.ledger, body),)),

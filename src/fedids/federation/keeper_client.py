@@ -172,7 +172,7 @@ class KeeperClient:
             if name in commitments
         }
 
-    def unmask(self, request: Record, length: int) -> tuple[bytes, list[Signed]]:
+    def unmask(self, request: Record, length: int, *attachments: bytes) -> tuple[bytes, list[Signed]]:
         """Add up one share for each seed, and return the answers behind them. Refused if holders disagree."""
         keepers = list(self._charter.keepers_by_name)
 
@@ -185,7 +185,7 @@ class KeeperClient:
                 "its shares are malformed",
             )
 
-        answers = self.ask(request, Shares, (), check)
+        answers = self.ask(request, Shares, attachments, check)
         claims, total = answers.of(Shares), np.zeros(length, np.uint64)
         for seed in range(len(keepers)):
             holders = {name: claim.hashes[seed] for name, claim in claims.items() if seed in claim.hashes}

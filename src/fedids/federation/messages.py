@@ -102,6 +102,7 @@ class Invite(SiteRequest):
     """Answered by Offered."""
 
     settings: Annotated[Training, Quoted]
+    investigation: bool = False
 
 
 class Train(SiteRequest):
@@ -183,6 +184,13 @@ class Measure(KeeperRequest):
     """Answered by Shares: the sketches of the committed uploads' masks."""
 
     reveals: dict[Name, bytes]
+
+
+class Square(KeeperRequest):
+    """In a blind training, with what `Measure` opened, and the `shares` behind that. Answered by Shares."""
+
+    reveals: dict[Name, bytes]
+    shares: tuple[Signed, ...]
 
 
 class Release(KeeperRequest):

@@ -7,6 +7,7 @@ from fedids.learning import bounds
 from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Charter, Rules
+from fedids.ledger.entries import Head
 
 
 class Policy(Record):
@@ -19,12 +20,24 @@ class Policy(Record):
     delta: float = 1e-5
     fewest_rows: int = Field(default=bounds.FEWEST_ROWS, ge=bounds.FEWEST_ROWS)
     trainings_per_day: int | None = None
+    investigations: bool = True  # whether it takes part in them
+    accepted_defence: str | None = None  # that an upgrade may put in place of the charter's
     region: bool = False  # whether this site is a whole region
 
     def limited(self, rules: Rules, training: Training, schema: Schema) -> Schema:
         """An offer without rows, if they are too few to hide behind one another."""
         exposed = rules.secure and training.epsilon is None and schema.rows < self.fewest_rows
         return schema.model_copy(update={"rows": 0, "labels": ()}) if exposed else schema
+
+    def check_consent(self, charter: Charter, head: Head, investigation: bool) -> None:
+        require(
+            head.defence in (None, self.accepted_defence),
+            f"the federation has moved to the defence {head.defence}, which this site has not accepted",
+        )
+        require(
+            self.investigations or not investigation or charter.rules.defender.always_investigates,
+            "this site's policy allows no investigation",
+        )
 
     def check_plan(self, charter: Charter, plan: Plan, site: str) -> None:
         self.check(charter, plan.training)

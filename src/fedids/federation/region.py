@@ -18,14 +18,14 @@ from fedids.federation.policy import Policy
 from fedids.federation.site import Delivery, Extension, Site
 from fedids.learning.algorithm import LocalRound
 from fedids.learning.examples import Examples
-from fedids.learning.learner import BudgetSpent, Update
+from fedids.learning.learner import BudgetSpent, Judgement, Update
 from fedids.learning.memory import Memory
 from fedids.learning.plan import Plan, Region, Schema, make_plan
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.ledger import cohorts, entries, regions
+from fedids.ledger import cohorts, entries, judgements, regions
 from fedids.ledger.chain import Chain, RegionSum
-from fedids.ledger.charter import Schedule
+from fedids.ledger.charter import DEFAULT_DEFENCE, Schedule
 from fedids.ledger.entries import Head, Offered
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import ring
@@ -55,12 +55,12 @@ class RegionLearner:
     def _chain(self) -> Chain:
         return self._coordinator.chain
 
-    def offer(self, training: Training) -> Schema:
+    def offer(self, training: Training, *, investigation: bool = False) -> Schema:
         self.close()
         try:
             self._schedule.check_in_region()
             self._coordinator.approvals_of(training, self._schedule)
-            signed, _ = self._coordinator.invite(training)
+            signed, _ = self._coordinator.invite(training, investigation=investigation)
             offers = {one.sender: one.read(Offered) for one in signed}
             schemas = {site: offered.data for site, offered in offers.items() if offered.data.rows}
             self._chain.rules.check_site_count(len(schemas))
@@ -120,16 +120,16 @@ class RegionLearner:
                 f"the region has no sum: {run.message or (summary and summary.void) or 'it is late'}"
             )
 
-    def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
-        """Close the training. Returns whether the sites find its model worse than an earlier one."""
+    def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement:
+        """Close the training. Returns what the sites' judgements of its model add up to."""
         self._resume()
         if self._follows(head) and self._chain.phase == "waiting" and head.phase == "stopped":
             self._relay(proof, plan, state)
         self.close()
         if not self._follows(head):
-            return False
+            return Judgement()
         self._note_spent(plan.training, list(self._chain.run.spent.values()))
-        return self._chain.run.stop == "worse"
+        return judgements.of_region(self._chain.run)
 
     def take_model(self, delivery: Delivery) -> None:
         """Put the parent's finished model on the region's ledger, from where the sites can be given it."""
@@ -207,7 +207,7 @@ class RegionLearner:
         if plan.training.algorithm.running_totals:
             vector = self._change_of_total(plan, state)
         else:
-            vector = layout.mean(total, summed.weights)
+            vector = plan.bounded(self.name, state.round, layout.mean(total, summed.weights))
         return Update(vector, np.array(layout.counts(total)), lambda: summed.quality)
 
     def _change_of_total(self, plan: Plan, state: State) -> Floats:
@@ -226,7 +226,7 @@ class RegionLearner:
         def descend(pull: Floats | None, _: object) -> Floats:
             # Just after a reset the region has no total, and leaves the parent's as it is.
             gradient = theirs.vector if self.last_sum.reset or pull is None else ours.vector + pull
-            return np.float32(-theirs.distance) * gradient
+            return plan.bounded(self.name, state.round, np.float32(-theirs.distance) * gradient)
 
         if self._memory.plan != plan.digest:
             self._memory = Memory(plan=plan.digest)
@@ -263,7 +263,7 @@ class RegionLearner:
 
 
 class RegionSite(Site):
-    """The region as its parent sees it. Its votes are those of most of its sites."""
+    """The region as its parent sees it. Its judgement is made of its sites'."""
 
     def __init__(
         self,
@@ -286,7 +286,9 @@ class RegionSite(Site):
             self.region.take_model(delivery)
             on_model()
 
-        super().__init__(folder, parent, self.region, Policy(region=True), take, extensions, durable=durable)
+        # Its own sites consent for themselves.
+        policy = Policy(region=True, accepted_defence=DEFAULT_DEFENCE)
+        super().__init__(folder, parent, self.region, policy, take, extensions, durable=durable)
 
     def _upload(self, request: messages.Train, head: Head, plan: Plan, state: State) -> bytes:
         self.region.run_round(request.proof, head, plan, state)
@@ -298,5 +300,8 @@ class RegionSite(Site):
     def _asks_afresh(self) -> bool:
         return self.region.stranded
 
-    def _is_worse(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
+    def _schema(self, invite: messages.Invite) -> Schema:
+        return self.region.offer(invite.settings, investigation=invite.investigation)
+
+    def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement:
         return self.region.vote(proof, head, plan, state)

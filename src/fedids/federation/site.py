@@ -4,7 +4,7 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from fedids.federation.restored import site as restored
 from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import Restored, ResumeSite
 from fedids.federation.site_state import SiteState
-from fedids.learning.learner import BudgetSpent, Learner, Update, Validating
-from fedids.learning.plan import Plan
+from fedids.learning.learner import BudgetSpent, Judgement, Judging, Learner, Update, Validating
+from fedids.learning.plan import Plan, Schema
 from fedids.learning.rounds import Diverged
 from fedids.learning.state import State, read_state
 from fedids.ledger import cohorts, merkle
@@ -33,13 +33,17 @@ _DAY = 86_400
 
 @dataclass(frozen=True)
 class Delivery:
-    """A finished model, which the keepers have just confirmed as the newest."""
+    """A finished model, which the keepers have just confirmed as the newest.
+
+    If the site's `judgement` has an objection, it keeps its last model.
+    """
 
     plan: Plan
     state: State
     head: Head
     signed_at: int  # Unix time
     proof: HeadProof
+    judgement: Judgement = field(default_factory=Judgement)
 
 
 Extension = Callable[["Site", Any], Record]
@@ -128,6 +132,7 @@ class Site:
     def _offer(self, invite: messages.Invite, head: Head, _: tuple[bytes, ...]) -> bytes:
         require(head.phase in ("idle", "closed"), "a training is under way")
         self._policy.check(self.charter, invite.settings)
+        self._policy.check_consent(self.charter, head, invite.investigation)
         try:
             invite.settings.check_parts()
         except ValueError as error:
@@ -136,9 +141,7 @@ class Site:
         self._check_pace(number)
 
         def offer() -> bytes:
-            brought = self._policy.limited(
-                self.charter.rules, invite.settings, self.learner.offer(invite.settings)
-            )
+            brought = self._policy.limited(self.charter.rules, invite.settings, self._schema(invite))
             spent = self.learner.spent()
             return self._reply(0, Offered(training=number, settings=settings, data=brought, spent=spent))
 
@@ -148,6 +151,9 @@ class Site:
             if invite.settings.epsilon is None or last.kind != "Offered" or not last.read(Offered).data.rows:
                 self._state.remember(question="")
         return self._once(f"offer {number} {settings}", offer)
+
+    def _schema(self, invite: messages.Invite) -> Schema:
+        return self.learner.offer(invite.settings)
 
     def _check_pace(self, training: int) -> None:
         now, most = time.time(), self._policy.trainings_per_day
@@ -165,6 +171,7 @@ class Site:
             return self._behind(head)
         plan, state = received
         self._policy.check_plan(self.charter, plan, self.identity.name)
+        self._policy.check_consent(self.charter, head, bool(plan.candidate))
         return self._once(
             f"train {head.training} {head.round}", lambda: self._upload(request, head, plan, state)
         )
@@ -178,7 +185,7 @@ class Site:
             self._settle(request.assignment, head, plan, state)
             update = self.learner.train(plan, state)
             steady = self._is_steady(head, update)
-            words = layout.encode_update(name, update.vector, update.counts)
+            words = layout.encode_update(name, update.vector, update.counts, plan.bound(name, state.round))
             if head.weighs_quality:
                 quality = float(update.quality())
                 require(0 <= quality <= 1, "the update's quality is not between 0 and 1")
@@ -221,15 +228,40 @@ class Site:
         received = self._receive(request.proof, head, attachments)
         if received is None:
             return self._behind(head)
-        worse = self._is_worse(request.proof, head, *received)
-        return self._reply(head.round, Spent(training=head.training, spent=self.learner.spent(), worse=worse))
+        said = self._vote(request.proof, head, *received)
+        account = Spent(
+            training=head.training,
+            spent=self.learner.spent(),
+            model=head.state,
+            worse=bool(said.objection),
+            objected_to=said.objected_to,
+            refused=said.refused,
+        )
+        return self._reply(head.round, account)
 
-    def _is_worse(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> bool:
-        validation = self._state.memory.validation
-        # Only once the training has stopped, and so about one model.
-        if head.phase == "stopped" and validation.best(head) and isinstance(self.learner, Validating):
-            return validation.is_worse(head, self.learner.validation_counts(plan, state))
-        return False
+    def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement:
+        """Only once the training has stopped, and so about a model that is on offer."""
+        return self._judgement(head, plan, state) if head.phase == "stopped" else Judgement()
+
+    def _judgement(self, head: Head, plan: Plan, state: State) -> Judgement:
+        if self._state.memory.judged != head.state:
+            self._state.remember(judged=head.state, judgement=self._judge(head, plan, state))
+        return self._state.memory.judgement
+
+    def _judge(self, head: Head, plan: Plan, state: State) -> Judgement:
+        learner, validation = self.learner, self._state.memory.validation
+        if self.identity.name not in plan.rows or head.stop not in ("rounds", "tolerance"):
+            return Judgement()
+        if (
+            not plan.candidate
+            and validation.best(head)
+            and isinstance(learner, Validating)
+            and validation.is_worse(head, learner.validation_counts(plan, state))
+        ):
+            return Judgement("it is clearly less accurate here than an earlier round's model")
+        if (plan.size_limit or plan.candidate) and isinstance(learner, Judging):
+            return learner.judge(plan, state)
+        return Judgement()
 
     def _challenge(self, _: messages.Announce, head: Head, __: tuple[bytes, ...]) -> bytes:
         require(head.usable, "no finished model is on the ledger")
@@ -251,7 +283,9 @@ class Site:
                 signed_at = (
                     finish.proof.verify_parent(self._founding) or finish.proof.verify(self._founding)
                 )[2]
-                self._on_model(Delivery(*received, head, signed_at, finish.proof))
+                self._on_model(
+                    Delivery(*received, head, signed_at, finish.proof, self._judgement(head, *received))
+                )
             self._state.remember(delivered=head.training, challenge=None)
             self._state.store()
         return self._reply(head.round, Done())

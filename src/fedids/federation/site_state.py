@@ -10,7 +10,7 @@ from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.federation.messages import kind_of
 from fedids.federation.validation import Validation
-from fedids.learning.learner import Learner
+from fedids.learning.learner import Judgement, Learner
 from fedids.learning.memory import Memory
 from fedids.learning.plan import Plan, read_plan
 from fedids.ledger.entries import Handover
@@ -27,6 +27,8 @@ class _Position(Versioned):
     unsettled: tuple[int, int] | None = None  # the training and round of the last update
     settled: tuple[int, int] | None = None  # and of the last that it knows to have been summed
     validation: Validation = Validation()
+    judged: str = ""  # the hash of the last state that it judged
+    judgement: Judgement = Judgement()
     handovers: tuple[Handover, ...] = ()
     challenge: str | None = None
     delivered: int = 0

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from fedids.core.records import Refused, require
 from fedids.federation import messages
 from fedids.federation.collection import Collector
 from fedids.federation.keeper_client import KeeperClient, Stalled
+from fedids.federation.link import Answers
 from fedids.federation.uploads import vector_of
-from fedids.ledger import entries
+from fedids.ledger import entries, judgements
 from fedids.ledger.chain import Chain
 from fedids.ledger.ledger import Ledger
-from fedids.secagg import ring
+from fedids.secagg import ring, sizes
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
 
@@ -76,12 +79,20 @@ class Steps:
         return reveals
 
     def _sketches(self, reveals: dict[str, bytes]) -> tuple[bytes, list[Signed]]:
-        layout, sites = self._chain.run.layout, self._chain.progress.uploads
-        if self._chain.rules.secure:
-            measure = messages.Measure(note=self._ledger.note, reveals=reveals)
-            return self._keeper_client.unmask(measure, len(sites) * layout.sketch_length(self._chain.probes))
-        key = joint_key(self._ledger.root, reveals)
-        return ring.pack(layout.sketch(self._vectors(sites), key, self._chain.probes)), []
+        chain, note = self._chain, self._ledger.note
+        layout, sites = chain.run.layout, chain.progress.uploads
+        if not chain.rules.secure:
+            key, proofs = joint_key(self._ledger.root, reveals), list[ring.Words]()
+            rows = layout.sketch(self._vectors(sites), key, chain.probes, proofs)
+            squares = ring.pack(sizes.squares(np.vstack(proofs), key, rows, chain.bounds)) if proofs else b""
+            return ring.pack(rows) + squares, []
+        unmask, measure = self._keeper_client.unmask, messages.Measure(note=note, reveals=reveals)
+        opened, shares = unmask(measure, len(sites) * layout.sketch_length(chain.probes))
+        if not layout.blind:
+            return opened, shares
+        square = messages.Square(note=note, reveals=reveals, shares=tuple(shares))
+        squares, more = unmask(square, len(sites) * sizes.SQUARE_WORDS, opened)
+        return opened + squares, shares + more
 
     def _aggregate(self) -> None:
         """Steps 5 and 6: the keepers release the masks' sum, check the result, and cosign the new model."""
@@ -110,15 +121,26 @@ class Steps:
 
     def _close(self) -> None:
         # Also under privacy, where an update that came too late for its round has still spent budget.
+        chain = self._chain
+
+        def accounts(answers: Answers) -> dict[str, entries.Spent]:
+            said = answers.of(entries.Spent).items()
+            return {s: one for s, one in said if s in chain.run.plan.rows and one.training == chain.training}
+
+        def ending(answers: Answers) -> str | None:
+            return judgements.after(chain.run, judgements.count(chain, accounts(answers))).stop
+
         answers = self._collector.ask_all(
-            "Account", lambda _, proof: messages.Account(proof=proof), lambda _: True, with_model=True
+            "Account",
+            lambda _, proof: messages.Account(proof=proof),
+            lambda answers: ending(answers) != "unjudged",
+            with_model=True,
         )
-        accounts = [
-            answers.messages[site].signed
-            for site, account in answers.of(entries.Spent).items()
-            if site in self._chain.run.plan.rows and account.training == self._chain.training
-        ]
-        self._keeper_client.agree(entries.Closing(spent=tuple(accounts)))
+        signed = tuple(answers.messages[site].signed for site in accounts(answers))
+        falls_back = ending(answers) == "worse" and chain.run.best_snapshot
+        self._keeper_client.agree(
+            entries.Rejection(spent=signed) if falls_back else entries.Closing(spent=signed)
+        )
 
     def _vectors(self, sites: Iterable[str]) -> Iterable[tuple[str, ring.Words]]:
         return ((site, vector_of(self._keeper_client.upload(site))) for site in sites)

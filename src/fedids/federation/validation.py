@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedids.core.records import Record
 from fedids.ledger.entries import Head
-from fedids.ledger.votes import CLEARLY
+from fedids.ledger.judgements import CLEARLY
 
 _STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
 

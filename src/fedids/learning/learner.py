@@ -32,6 +32,18 @@ class Update:
     quality: Callable[[], float] = lambda: 1.0
 
 
+@dataclass(frozen=True)
+class Judgement:
+    """`objection` is the site's reason to keep its last model, if it has one. It never leaves the site.
+
+    The rest is as in the signed account.
+    """
+
+    objection: str = ""
+    objected_to: tuple[int, ...] = ()
+    refused: tuple[int, ...] | None = None
+
+
 class Learner(Protocol):
     def offer(self, training: Training) -> Schema:
         """Begins a run. Under differential privacy this spends budget, so store a snapshot before sending."""
@@ -63,3 +75,10 @@ class Validating(Protocol):
 
     def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
         """As `Update.counts`."""
+
+
+@runtime_checkable
+class Judging(Protocol):
+    """A learner that is also this compares the result of a blind training with the models that it has."""
+
+    def judge(self, plan: Plan, state: State) -> Judgement: ...

@@ -14,7 +14,8 @@ from fedids.learning.adversarial import AdversarialExamples
 from fedids.learning.algorithm import Diverged, LocalRound
 from fedids.learning.batches import shuffled
 from fedids.learning.examples import Examples
-from fedids.learning.learner import Update
+from fedids.learning.judgement import Judge
+from fedids.learning.learner import Judgement, Update
 from fedids.learning.memory import Memory
 from fedids.learning.noise import gaussian, private_batches
 from fedids.learning.plan import Plan, Schema
@@ -27,13 +28,15 @@ from fedids.models.model import Model, Predictor
 # The standard deviation, in rows, of a private site's claimed size. It costs an epsilon of about 0.03.
 _COUNT_NOISE = 100.0
 _MOST_COUNTED_ROWS = 10_000
+_CANDIDATE = "candidate."
 
 
 class LocalLearner:
     def __init__(self, data: SiteData, *, adversarial: bool = False) -> None:
         """`adversarial` is the site's part in the default defence. Private training goes without it."""
         self.data, self.adversarial = data, adversarial
-        self._memory = Memory()
+        self.last: Model | None = None  # the shared model that the site accepted before
+        self._memory, self._judged = Memory(), ("", Judgement())
 
     def examples(self, plan: Plan) -> Examples:
         return self.data.examples(plan)
@@ -77,6 +80,10 @@ class LocalLearner:
             vector = plan.training.algorithm.update(turn)
         finally:
             memory.round, memory.credit = max(memory.round, state.round), 0.0
+        if not plan.training.algorithm.running_totals:  # there, the update must be what the site remembers
+            vector = plan.bounded(self.data.name, state.round, vector)
+        if plan.candidate and len(memory.own_weights):
+            memory.carried[f"{_CANDIDATE}{plan.candidate}"] = memory.own_weights
         if plan.training.epsilon is not None:
             return Update(vector, np.zeros(3))
         return Update(vector, self._counts(plan, before), partial(self._accuracy, plan, after))
@@ -101,6 +108,24 @@ class LocalLearner:
             return state.weights
         return np.where(plan.shared, state.weights, own)
 
+    def candidates(self, plan: Plan, state: State, *, adapted: bool = False) -> dict[int, Floats]:
+        """The same for each candidate. In one that it did not train, inputs that stay at sites are silent."""
+        shared, carried, own = (plan.parent_plan or plan).shared, self._memory.carried, {}
+        for number, weights in sorted(state.candidates.items()):
+            own[number] = np.where(
+                shared, weights, carried.get(f"{_CANDIDATE}{number}", 0 * weights) * ~plan.shared
+            )
+        return {number: self._adapted(plan, weights) for number, weights in own.items()} if adapted else own
+
+    def judge(self, plan: Plan, state: State) -> Judgement:
+        if self._judged[0] != (model := plan.model_hash(state.all_weights)):
+            judge = Judge(plan, self.data, self.last)
+            if state.candidates:
+                self._judged = model, judge.of_candidates(self.candidates(plan, state, adapted=True))
+            else:
+                self._judged = model, judge.of_model(self._adapted(plan, self.weights(plan, state)))
+        return self._judged[1]
+
     def model(self, plan: Plan, weights: Floats) -> Model:
         """A model for this site: it scores only sensors whose weights the site has."""
         by_input = plan.architecture.unflatten(plan.shared)["input.weight"][:, 0]
@@ -110,10 +135,13 @@ class LocalLearner:
         return replace(plan.model(weights, self.data.scaling(plan)), sensors=sensors or plan.sensors)
 
     def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
-        weights, algorithm = self.weights(plan, state), plan.training.algorithm
+        return self._counts(plan, self._adapted(plan, self.weights(plan, state)))
+
+    def _adapted(self, plan: Plan, weights: Floats) -> Floats:
+        algorithm = plan.training.algorithm
         if algorithm.adapts and len(self.data.training):  # such weights are trained to be good once adapted
-            weights = algorithm.adapt(plan, self.examples(plan), weights, self.data.seed)
-        return self._counts(plan, weights)
+            return algorithm.adapt(plan, self.examples(plan), weights, self.data.seed)
+        return weights
 
     def _counts(self, plan: Plan, weights: Floats) -> NDArray[np.float64]:
         examples = self.examples(plan)
@@ -128,7 +156,9 @@ class LocalLearner:
         memory = self._memory
         if memory.plan != plan.digest:
             self.data.check_scaling(plan)
-            memory = self._memory = Memory(memory.account, memory.delta, memory.claimed_rows, plan.digest)
+            kept = {name: own for name, own in memory.carried.items() if name.startswith(_CANDIDATE)}
+            memory = Memory(memory.account, memory.delta, memory.claimed_rows, plan.digest, carried=kept)
+            self._memory = memory
             if not plan.shared.all():
                 memory.own_weights, memory.own_moments = state.weights, np.zeros_like(state.moments)
         return memory

@@ -19,7 +19,8 @@ def _nothing() -> Floats:
 class Memory:
     """`round` is that of the last state trained from, and `credit` what the update got in round `summed_in`.
 
-    `own_weights` and `own_moments` cover the weights that stay at the site. `carried` is the algorithm's.
+    `own_weights` and `own_moments` cover the weights that stay at the site. `carried` is the algorithm's,
+    and in an investigation also has those weights for each candidate.
     """
 
     account: PrivacyAccount = field(default_factory=PrivacyAccount)

@@ -78,7 +78,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
             learner.model(plan, weights), "shared", "It has too few rows to validate a tuned model."
         )
     if plan.training.personalisation == "trees":
-        return _with_trees(learner, plan, weights)
+        return with_trees(learner, plan, learner.model(plan, weights))
 
     examples = data.examples(plan)
     rehearsing = lru_cache(maxsize=1)(partial(_rehearsing, plan, examples, weights))
@@ -118,8 +118,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     )
 
 
-def _with_trees(learner: LocalLearner, plan: Plan, weights: Floats) -> Choice:
-    model = learner.model(plan, weights)
+def with_trees(learner: LocalLearner, plan: Plan, model: Model) -> Choice:
     trees, before, after = fit_trees(plan, learner.data, model)
     was, now = ((decide(rows.probabilities)[1] != rows.classes).sum() for rows in (before, after))
     tally = f"differs from the labels on {now:,} of {len(after.classes):,} validation rows"

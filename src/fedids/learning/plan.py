@@ -170,7 +170,8 @@ class Plan(Document):
         training, steps = self.training, self.typical_steps
         rate = training.rate_after(rounds_done)
         norm = 2 * math.sqrt(training.learning_rate * rate * steps)
-        if training.optimiser == "adam":  # it moves every weight by about the rate, and SGD all together by that
+        # Adam moves every weight by about the rate, and SGD all of them together by that.
+        if training.optimiser == "adam":
             return norm * math.sqrt(self.size)
         return norm if training.epsilon else min(norm, rate * steps * training.gradient_clip)
 
@@ -306,7 +307,8 @@ class Plan(Document):
 
     def model_hash(self, weights: Floats, plan_digest: str | None = None) -> str:
         """What the ledger records: the plan and the shared weights, without those that stay at the sites."""
-        return digest((plan_digest or self.digest).encode() + weights[self.shared].astype("<f4").tobytes())
+        shared = weights[..., self.shared].astype("<f4")
+        return digest((plan_digest or self.digest).encode() + shared.tobytes())
 
     def describes(self, model: Model) -> bool:
         """Whether a model file reads flows and names classes as this plan does."""

@@ -13,30 +13,47 @@ from safetensors.numpy import load, save
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
 
+_CANDIDATE = "candidate."
+
 
 @dataclass(frozen=True, eq=False)
 class State:
     """The model after `round` updates.
 
     `moments` is [1 or more, weights]: the server optimiser's, with its momentum first. `carried` is whatever
-    else the algorithm keeps between rounds.
+    else the algorithm keeps between rounds. The result of an investigation has its `candidates`' weights, by
+    their numbers, and the first of them as `weights`.
     """
 
     round: int
     weights: Floats
     moments: Floats
     carried: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    candidates: Mapping[int, Floats] = field(default_factory=dict)
+
+    @property
+    def all_weights(self) -> Floats:
+        """The weights, or a row for each candidate."""
+        return (
+            np.stack([self.candidates[n] for n in sorted(self.candidates)])
+            if self.candidates
+            else self.weights
+        )
 
     def to_bytes(self) -> bytes:
         arrays = {**self.carried, "round": self.round, "weights": self.weights, "moments": self.moments}
+        arrays |= {f"{_CANDIDATE}{number}": weights for number, weights in self.candidates.items()}
         return save({name: np.array(value, order="C", copy=None) for name, value in arrays.items()})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         try:
             arrays = load(content)
-            return cls(int(arrays.pop("round")), arrays.pop("weights"), arrays.pop("moments"), arrays)
-        except (SafetensorError, KeyError, TypeError) as error:
+            names = sorted(name for name in arrays if name.startswith(_CANDIDATE))
+            candidates = {int(name.removeprefix(_CANDIDATE)): arrays.pop(name) for name in names}
+            number, weights, moments = map(arrays.pop, ("round", "weights", "moments"))
+            return cls(int(number), weights, moments, arrays, candidates)
+        except (SafetensorError, KeyError, TypeError, ValueError) as error:
             raise FedidsError(f"a round's state is damaged ({error})") from error
 
 
@@ -44,6 +61,6 @@ class State:
 def read_state(content: bytes) -> State:
     """One read-only copy for all the parties of a process, which keep parts of it between rounds."""
     state = State.from_bytes(content)
-    for array in (state.weights, state.moments, *state.carried.values()):
+    for array in (state.weights, state.moments, *state.carried.values(), *state.candidates.values()):
         array.flags.writeable = False
     return state

@@ -185,7 +185,7 @@ def verify(
         if loaded and not loaded.trees and (head.kind == "Closing" or head.usable) and model_block is None:
             with suppress(NotInstalled):  # it trained another kind of model
                 plan = last.chain.latest.plan if last.chain.latest else _plan_in(last.chain, firsts)
-                if plan.describes(loaded) and plan.model_hash(loaded.weights, head.plan) == head.model:
+                if plan.describes(loaded) and plan.model_hash(loaded.all_weights, head.plan) == head.model:
                     model_block = number
     assert last is not None  # walk refuses an empty ledger
     if model and model_block is None:

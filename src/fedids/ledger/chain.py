@@ -1,6 +1,5 @@
 """What the blocks so far have established. Contracts read one of these and return the next."""
 
-import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,7 +7,8 @@ from functools import cached_property
 import numpy as np
 
 from fedids.core.records import Refused, digest
-from fedids.defence.interface import Reputations, Verdict
+from fedids.defence.interface import Defence, Reputations, Verdict
+from fedids.features.inputs import Floats
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
 from fedids.ledger import cohorts
@@ -21,10 +21,14 @@ from fedids.ledger.entries import (
     Group,
     Handover,
     Head,
+    Judged,
     Membership,
     Phase,
     Proposal,
+    Review,
+    Spent,
     Stop,
+    Tally,
     Upgrade,
     Upload,
     WarmStart,
@@ -76,7 +80,7 @@ class Snapshot:
 
     @cached_property
     def model_hash(self) -> str:
-        return self.plan.model_hash(self.state.weights)
+        return self.plan.model_hash(self.state.all_weights)
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,16 @@ class Following:
 
 
 @dataclass(frozen=True, eq=False)
+class Candidate:
+    """One of an investigation's models. It is `whole` if no round lacked an update of one of its `sites`."""
+
+    weights: Floats
+    sites: frozenset[str]
+    left_out: tuple[str, ...]
+    whole: bool
+
+
+@dataclass(frozen=True, eq=False)
 class TrainingState:
     """One training."""
 
@@ -157,6 +171,15 @@ class TrainingState:
     stop: Stop | None = None
     message: str = ""
     following: Following | None = None
+    fewest: int = 0  # sites, below which absences may not shrink the cohort
+    incomplete: bool = False  # whether a round since the weights were fresh has lacked an update
+    best_snapshot: Snapshot | None = None  # of the `best` round, while it may still be offered
+    fell_back: bool = False  # whether the model on offer is that one
+    candidates: Mapping[int, Candidate] = field(default_factory=dict)  # that an investigation has finished
+    # Once it has closed:
+    judged: Judged | None = None
+    judgements: Mapping[str, Spent] = field(default_factory=dict)
+    tallies: Mapping[int, Tally] = field(default_factory=dict)
 
     @property
     def plan(self) -> Plan:
@@ -217,6 +240,7 @@ class Chain:
     # The training that first had the pinned settings, and their hash.
     changed_terms: tuple[int, str] | None = None
     followed: Followed | None = None
+    review: Review = field(default_factory=Review)
 
     def charter_at(self, block: int) -> Charter:
         """With the keepers that cosign this block."""
@@ -238,13 +262,17 @@ class Chain:
     def rules(self) -> Rules:
         return self.upgrade[1].rules if self.upgrade else self.charter.rules
 
+    @property
+    def defender(self) -> Defence:
+        return self.rules.defender_of(self.run.plan.training)
+
     @cached_property
     def probes(self) -> Probes:
         """The chosen rows of this round's sketches."""
         run = self.run
         if not run.round:
             return np.zeros((0, 0), np.int8)
-        return self.rules.defender.probes(run.plan, run.snapshot.state, run.seed)
+        return self.defender.probes(run.plan, run.snapshot.state, run.seed)
 
     @property
     def run(self) -> TrainingState:
@@ -257,6 +285,15 @@ class Chain:
         if self.run.progress is None:
             raise Refused("no round has commitments")
         return self.run.progress
+
+    @cached_property
+    def bounds(self) -> list[float]:
+        """On the sizes of the committed uploads, in a blind training."""
+        run = self.run
+        return [
+            run.plan.bound(site, run.starts[number].snapshot.state.round)
+            for site, number in self.progress.trained_in.items()
+        ]
 
     @property
     def asking_afresh(self) -> list[str]:
@@ -313,7 +350,7 @@ class Chain:
             return rules.cohort
         asked = self.sample.keys() - self.run.barred
         eligible = len(asked & self.run.in_cohort if self.run.cohort and self.round else asked)
-        return max(rules.cohort, min(eligible, math.floor(rules.participation * eligible) + 1))
+        return max(rules.quorum_among(eligible), min(eligible, self.run.fewest) if self.founding else 0)
 
 
 def fingerprint(earlier: WarmStart, weights: bytes) -> str:

@@ -1,5 +1,6 @@
 """What the first block pins: the coordinator, the keepers and the contracts' parameters."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -19,7 +20,10 @@ from fedids.secagg.identity import PublicKeys
 
 # Of the contracts, and of the ledger that holds their blocks. Raise it when the same entries would give
 # another outcome. A new setting, threshold or field needs none if its default leaves outcomes as they were.
-VERSION = 2
+VERSION = 3
+
+DEFAULT_DEFENCE = "blind"
+SCREENING_DEFENCE = "sketch"  # the default until version 3, and still under differential privacy
 
 SECURE_COHORT = 3
 FEWEST_REGIONS = 2  # in a secure sum. Each one's upload is a sum of sites already.
@@ -30,7 +34,7 @@ class Rules(Document):
     """The contracts' parameters. The first block records them all, or the block that upgraded the ledger."""
 
     secure: bool = True
-    defence: Name = "sketch"
+    defence: Name = DEFAULT_DEFENCE
     defence_options: dict[Name, float] = Field(default_factory=dict)
     screening: Screening = Screening()
     assumed_attackers: int = Field(default=1, ge=0)  # for the robust rules
@@ -40,6 +44,7 @@ class Rules(Document):
     weight_ratio: float = Field(default=4.0, ge=1)  # the heaviest update over the lightest
     staleness_limit: int = Field(default=16, ge=0, le=256)  # in asynchronous rounds
     void_limit: int = Field(default=5, ge=1)  # void rounds in a row that end a training
+    investigation_days: float = Field(default=7.0, ge=0)  # the least time between two investigations
     epsilon_limit: float | None = Field(default=None, gt=0)
     epsilon_slack: float = Field(default=1e-6, ge=0, le=1e-3)  # accountants round, so may read a hair over
     outside_models: bool = False  # whether a training may start from a model that this ledger did not make
@@ -50,7 +55,7 @@ class Rules(Document):
     def _fill_defaults(cls, given: Any, info: ValidationInfo) -> Any:
         if not isinstance(given, dict) or info.context == STORED:
             return given
-        name = str(given.get("defence", "sketch"))
+        name = str(given.get("defence", DEFAULT_DEFENCE))
         options = with_options(given.get("defence_options", {}), DEFENCES[name].options, name)
         return given | {"defence_options": options} if options != {} else given
 
@@ -95,6 +100,14 @@ class Rules(Document):
     @property
     def defender(self) -> Defence:
         return DEFENCES[self.defence]
+
+    def defender_of(self, training: Training) -> Defence:
+        """Under privacy a second training would cost budget, and noise covers the sketches."""
+        return DEFENCES[SCREENING_DEFENCE] if self.defender.blind and training.epsilon else self.defender
+
+    def quorum_among(self, sites: int) -> int:
+        """The fewest of so many sites that may train together."""
+        return max(self.cohort, min(sites, math.floor(self.participation * sites) + 1))
 
     def check_site_count(self, count: int) -> None:
         sites = "regions" if self.regions else "sites"

@@ -60,10 +60,11 @@ def intact(cohort: Cohort, plan: Plan) -> list[Group]:
     ]
 
 
-def suits(cohort: Cohort, plan: Plan) -> bool:
-    """Whether going on with this cohort takes in every new site, and most of all."""
+def suits(cohort: Cohort, plan: Plan, fewest: int = 0) -> bool:
+    """Whether going on with this cohort takes in every new site, most of all, and at least `fewest`."""
     known = all(cohort.sensors.get(site) == sensor_of(plan, site) for site in plan.sites)
-    return known and 2 * sum(map(len, intact(cohort, plan))) > len(plan.sites)
+    training = sum(map(len, intact(cohort, plan)))
+    return known and 2 * training > len(plan.sites) and training >= fewest
 
 
 def select(

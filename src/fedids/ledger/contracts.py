@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from fedids.core.records import digest, require
+from fedids.core.records import Refused, digest, require
 from fedids.core.settings import first_difference
-from fedids.ledger import entries, openings, round_contracts
+from fedids.ledger import entries, investigations, judgements, openings, round_contracts
 from fedids.ledger.chain import Chain, Members, fingerprint
-from fedids.ledger.charter import VERSION, check_distinct, digest_of
-from fedids.ledger.entries import Block, Entry, Head, Outcome, Spent, WarmStart
+from fedids.ledger.charter import DEFAULT_DEFENCE, SCREENING_DEFENCE, VERSION, check_distinct, digest_of
+from fedids.ledger.entries import Block, Entry, Head, Outcome, WarmStart
 from fedids.ledger.round_contracts import Step
-from fedids.ledger.votes import is_withheld
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import joint_key
 
@@ -76,7 +75,9 @@ def upgrade(chain: Chain, entry: entries.Upgrade, data: bytes) -> Step:
     """A training that is under way is given up, since nobody has the contracts that could finish it."""
     require(chain.version < entry.version, f"the ledger follows version {chain.version} already")
     require(entry.version == VERSION, f"this fedids upgrades to version {VERSION}, not {entry.version}")
-    changed = first_difference(chain.rules, entry.rules)
+    moves = (chain.rules.defence, entry.rules.defence) == (SCREENING_DEFENCE, DEFAULT_DEFENCE)
+    kept = entry.rules.model_copy(update={"defence": chain.rules.defence}) if moves else entry.rules
+    changed = first_difference(chain.rules, kept)
     require(not changed, f"an upgrade may not change the rule {changed}")
     entries.check_approvals(chain.charter, entry)
     return replace(chain, upgrade=(chain.size, entry), phase="idle", latest=None), Outcome()
@@ -90,31 +91,47 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
         private = run.plan.training.epsilon is not None
         require(chain.phase == "open" and private, "the training has not stopped")
         run = replace(run, stop="budget", message="too few sites have privacy budget left")
-    spent, worse = dict(run.spent), set()
-    for signed in entry.spent:
-        signed.verify(chain.members.keys_of(signed.sender), chain.charter.id)
-        account = signed.read(Spent)
-        require(account.training == chain.training, f"{signed.sender}'s account is of another training")
-        worse |= {signed.sender} if account.worse else set()
-        for site, epsilon in round_contracts.declared(run.plan, {signed.sender: account.spent}).items():
-            spent[site] = max(epsilon, spent.get(site, 0))
-    run = replace(run, spent=spent, starts={})
-    judges = (run.summed_in.keys() & chain.members.sites.keys()) - run.barred
-    if run.stop in ("rounds", "tolerance") and is_withheld(len(worse & judges), len(judges), run.fall):
-        votes = f"{len(worse & judges)} of {len(judges)} sites"
-        run = replace(
-            run, stop="worse", message=f"{votes} find the final model clearly worse than an earlier one"
-        )
+    accounts, spent = judgements.read_accounts(chain, entry.spent), dict(run.spent)
+    declared = round_contracts.declared(run.plan, {site: said.spent for site, said in accounts.items()})
+    spent |= {site: max(epsilon, spent.get(site, 0)) for site, epsilon in declared.items()}
+    said, judged = judgements.judgements_in(chain, accounts), judgements.count(chain, accounts)
+    run = replace(run, spent=spent, starts={}, judgements=said)
+    run, barred = judgements.after(run, judged), tuple[str, ...]()
+    if run.candidates and run.stop == "rounds":
+        judged = judged.model_copy(update={"suspect": investigations.suspect(run)})
+        barred = (judged.suspect,) if judged.suspect and investigations.can_bar(len(run.plan.sites)) else ()
+        run = replace(run, tallies=investigations.tally(run), barred=run.barred.union(barred))
+    objections = len(judged.objecting) if run.plan.size_limit and not run.plan.candidate else 0
+    review = chain.review.model_copy(update={"objections": objections, "barred": barred})
     learned = run.snapshot.state.weights
     # Sites have answered from these weights already. Going on from them would rerun that round, for a sum
     # without one site, or for ever more sketches of the same updates.
-    stuck = run.stop in ("diverged", "worse") or (run.committed_in and learned.tobytes() == run.initial)
+    stuck = run.fell_back or (bool(run.committed_in) and learned.tobytes() == run.initial)
+    # Nor is there any going on from what may hold poison.
+    stuck = stuck or run.stop in ("diverged", "worse", "unjudged") or bool(run.plan.candidate)
     if run.following:  # the parent is to start afresh only if a site has left its mark and gone
         stuck = bool(run.dropped or run.barred)
     revoked = run.plan.rows.keys() - chain.members.sites.keys()
     continuation = None if stuck or revoked else fingerprint(*WarmStart.of(run.plan.model(learned)))
-    outcome = Outcome(spent=spent or None, cohort=run.cohort)
-    return replace(_closed(chain, outcome), phase="closed", latest=run, continuation=continuation), outcome
+    outcome = Outcome(spent=spent or None, cohort=run.cohort, judged=judged if judged.sites else None)
+    closed = replace(
+        _closed(chain, outcome), phase="closed", latest=replace(run, judged=outcome.judged), review=review
+    )
+    return replace(closed, continuation=continuation), outcome
+
+
+def reject(chain: Chain, entry: entries.Rejection, data: bytes) -> Step:
+    run, judged = chain.run, judgements.count(chain, judgements.read_accounts(chain, entry.spent))
+    require(
+        judged.sites and judgements.after(run, judged).stop == "worse", "the sites do not reject the model"
+    )
+    if run.best_snapshot is None or run.best is None:
+        raise Refused("no earlier round's model can be offered")
+    message = f"the sites rejected the last round's model, and were offered that of round {run.best[1] - 1}"
+    run = replace(
+        run, snapshot=run.best_snapshot, best_snapshot=None, fell_back=True, fall=0.0, message=message
+    )
+    return replace(chain, latest=run), Outcome(judged=judged)
 
 
 def _closed(chain: Chain, outcome: Outcome) -> Chain:
@@ -133,6 +150,7 @@ _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
     entries.Verdicts: round_contracts.judge,
     entries.Aggregation: round_contracts.aggregate,
     entries.Void: round_contracts.void,
+    entries.Rejection: reject,
     entries.Closing: close_training,
 }
 _KINDS = {kind.__name__: kind for kind in _CONTRACTS}
@@ -169,6 +187,8 @@ def extend(chain: Chain, entry: Entry, data: bytes, content: bytes = b"") -> tup
         training=after.training,
         continuation=after.continuation,
         followed=after.followed,
+        defence=after.rules.defence if after.rules.defence != after.charter.rules.defence else None,
+        review=after.review,
         **_describe_run(after),
     )
     return after, Block(head.to_bytes(), content, data, concluded)
@@ -189,11 +209,14 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
         "tolerance": run.schedule.tolerance,
         "compared_with": (*run.compared_with, *(run.best[1:] if run.best else ())),
         "stop": run.stop,
-        "usable": chain.phase == "closed" and run.summed and run.stop not in ("diverged", "void", "worse"),
+        "usable": chain.phase == "closed" and run.summed and run.stop in ("rounds", "tolerance", "budget"),
+        "candidates": run.tallies,
     }
     if run.following:
         parent = run.following.head
-        described |= {name: getattr(parent, name) for name in ("tolerance", "compared_with", "usable")}
+        described |= {
+            name: getattr(parent, name) for name in ("tolerance", "compared_with", "usable", "candidates")
+        }
     return described
 
 
@@ -236,6 +259,8 @@ def follow(chain: Chain, block: Block) -> Chain:
             chain = openings.after_opening(chain, opening)
         case entries.Commitments(uploads=uploads):
             _verify_sites(chain, uploads)
+        case entries.Rejection(spent=accounts):
+            _verify_sites(chain, accounts)
         case entries.Closing(spent=accounts):
             _verify_sites(chain, accounts)
             chain = _closed(chain, Outcome.from_bytes(block.outcome))
@@ -254,14 +279,14 @@ def _verify_sites(chain: Chain, quoted: tuple[Signed, ...]) -> None:
 def skim(chain: Chain, heads: Iterable[Head], block_at: Callable[[int], Block]) -> Chain:
     """The chain after these agreed blocks, without reading those of rounds, which leave nothing lasting."""
     for head in heads:
-        in_round = head.kind in ("Relay", "Commitments", "Verdicts", "Aggregation", "Void")
+        in_round = head.kind in ("Relay", "Commitments", "Verdicts", "Aggregation", "Void", "Rejection")
         chain = at_head(chain, head) if in_round else follow(chain, block_at(head.number))
     return chain
 
 
 def at_head(chain: Chain, head: Head) -> Chain:
     facts: dict[str, Any] = {
-        name: getattr(head, name) for name in ("phase", "training", "continuation", "followed")
+        name: getattr(head, name) for name in ("phase", "training", "continuation", "followed", "review")
     }
     return replace(chain, size=head.number + 1, latest=None, **facts)
 

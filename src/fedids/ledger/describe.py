@@ -18,7 +18,8 @@ _ENDINGS = {
     "tolerance": "when the loss settled",
     "budget": "when the privacy budget ran out",
     "diverged": "because it diverged",
-    "worse": "without a model to use, since sites find it clearly worse than an earlier one",
+    "worse": "without a model to use, since sites find it clearly worse than one they have",
+    "unjudged": "without a model to use, since too few sites have judged it",
     "void": "because its rounds were void",
 }
 
@@ -88,7 +89,10 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
             )
         case entries.Upgrade():
             approvers = _names({approval.sender for approval in entry.approvals}, "keeper")
-            return f"Upgraded to version {entry.version} of the contracts, approved by {approvers}"
+            return (
+                f"Upgraded to version {entry.version} of the contracts, with defence {entry.rules.defence}, "
+                f"approved by {approvers}"
+            )
         case entries.Relay() | entries.Opening() if head.followed and (head.kind == "Relay" or head.usable):
             what = f"{_round(head.round)}: opened" if head.phase == "open" else "Took the final model"
             use = {"stopped": ", to vote on", "closed": ", to hand out"}.get(head.phase, "")
@@ -101,6 +105,7 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
                 f"{counted(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
                 f"up to {counted(settings.rounds, 'round')}, {privacy}"
                 + (f"; new settings, approved by {_names(signers, 'keeper')}" if signers else "")
+                + _leave(entry.investigation)
             )
         case entries.Commitments():
             return f"{_round(head.round)}: {counted(len(entry.uploads), 'site')} committed"
@@ -109,7 +114,11 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
             ended = _ENDINGS[head.stop or "rounds"]
             if head.followed and head.stop in ("void", "worse"):
                 ended = "with a vote against the model" if head.stop == "worse" else "before the parent's did"
-            return f"Training {head.training} closed {ended}, with model {(head.model or '')[:12]}{spent}"
+            closed = f"Training {head.training} closed {ended}, with model {(head.model or '')[:12]}"
+            return closed + spent + _judged(head, outcome.judged)
+        case entries.Rejection():
+            offered = f"Offered the best round's model, {(head.model or '')[:12]}, in place of the last"
+            return offered + _judged(head, outcome.judged)
         case entries.Relay() | entries.Verdicts() | entries.Aggregation() | entries.Void():
             verdicts = (outcome.verdicts or {}).items()
             excluded = "".join(f"; excluded {site}: {v.reason}" for site, v in verdicts if not v.accepted)
@@ -121,13 +130,37 @@ def _ending(head: Head, summary: RoundSummary) -> str:
     if summary.void is not None:
         return f"{_round(summary.round)}: void, since {summary.void}"
     text = f"{_round(summary.round)}: summed {len(summary.accepted)}"
-    if summary.round and not head.followed:
+    if summary.round and summary.candidate:
+        text += f" for candidate {summary.candidate}"
+    elif summary.round and not head.followed:
         text += f" into model {(head.model or '')[:12]}"
     if summary.waiting:
         text += f"; {_names(summary.waiting, 'site')} could not be summed without the rest of a group"
     if summary.loss is not None:
         text += f"; loss before {summary.loss:.4f}"
     return text + (f"; epsilon spent {summary.epsilon:.3f}" if summary.epsilon is not None else "")
+
+
+def _leave(investigation: entries.Investigation | None) -> str:
+    if investigation is None:
+        return ""
+    approvers = _names({approval.sender for approval in investigation.approvals}, "keeper")
+    return f"; it investigates training {investigation.training}, as {approvers} approved"
+
+
+def _judged(head: Head, judged: entries.Judged | None) -> str:
+    if judged is None:
+        return ""
+    text = f"; {_names(judged.objecting, 'site')} of {judged.sites} objected"
+    if head.candidates:
+        counts = ", ".join(str(tally.objections) for tally in head.candidates.values())
+        text = f"; objections to its {counted(len(head.candidates), 'candidate')}: {counts}"
+    if judged.silent:
+        text += f"; {_names(judged.silent, 'site')} did not judge it"
+    if judged.suspect:
+        fate = "is barred from the next training" if head.review.barred else "is a suspect"
+        text += f"; only the candidate without {judged.suspect} is good, so it {fate}"
+    return text
 
 
 def _round(number: int) -> str:

@@ -13,7 +13,16 @@ from fedids.features.inputs import Feature
 from fedids.learning import statistics
 from fedids.learning.plan import Schema
 from fedids.learning.settings import Training
-from fedids.ledger.charter import VERSION, Charter, Rules, Schedule, Terms, digest_of
+from fedids.ledger.charter import (
+    DEFAULT_DEFENCE,
+    SCREENING_DEFENCE,
+    VERSION,
+    Charter,
+    Rules,
+    Schedule,
+    Terms,
+    digest_of,
+)
 from fedids.models.model import Labels, Model
 from fedids.models.networks import Architecture
 from fedids.secagg.identity import Identity, PublicKeys
@@ -22,13 +31,15 @@ from fedids.secagg.signed import Signed
 # Reasons reach terminals and logs. The list is fixed, since `isprintable` differs between Python releases.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
+_MOST_CANDIDATES = 4000
+
 Reason = Annotated[
     str, StringConstraints(max_length=2000), AfterValidator(lambda text: _CONTROLS.sub("?", text))
 ]
 Epsilon = Annotated[float, Field(ge=0)]
 Seconds = Annotated[float, Field(ge=0)]
 Phase = Literal["idle", "open", "committed", "judged", "waiting", "stopped", "closed"]
-Stop = Literal["rounds", "tolerance", "budget", "diverged", "void", "worse"]
+Stop = Literal["rounds", "tolerance", "budget", "diverged", "void", "worse", "unjudged"]
 
 # Statements that sites and keepers' operators sign, and that entries quote.
 
@@ -61,11 +72,18 @@ class Upload(Record):
 
 
 class Spent(Record):
-    """A site's last word on a training. `worse` compares the final model with the head's `compared_with`."""
+    """A site's last word on a training, with its judgement of the `model` on offer: `worse` is an objection.
+
+    Of an investigation's candidates it names those that it objects to, and those that raise too many false
+    alarms there. `refused` is None where it has too little benign traffic to tell.
+    """
 
     training: int
     spent: Epsilon | None
+    model: Digest | None = None
     worse: bool = False
+    objected_to: tuple[int, ...] = Field((), max_length=_MOST_CANDIDATES)
+    refused: tuple[int, ...] | None = Field(None, max_length=_MOST_CANDIDATES)
 
 
 # Entries.
@@ -99,9 +117,14 @@ class Upgrade(Record):
     approvals: tuple[Signed, ...] = ()
 
     @classmethod
-    def of(cls, charter: Charter) -> Self:
-        """To this release's version: the charter's rules, and today's defaults for those that it lacks."""
-        return cls(version=VERSION, rules=charter.rules.model_copy())
+    def of(cls, charter: Charter, *, keep_defence: bool = False) -> Self:
+        """To this release's version: the charter's rules, and today's defaults for those that it lacks.
+
+        A federation with the earlier default defence moves to today's, unless it is to keep it.
+        """
+        moves = charter.rules.defence == SCREENING_DEFENCE and not keep_defence
+        rules = charter.rules.model_copy(update={"defence": DEFAULT_DEFENCE} if moves else {})
+        return cls(version=VERSION, rules=rules)
 
     @property
     def approval(self) -> Approval:
@@ -109,7 +132,7 @@ class Upgrade(Record):
 
     @property
     def purpose(self) -> str:
-        return f"upgrade the ledger to version {self.version}"
+        return f"upgrade the ledger to version {self.version}, with the defence {self.rules.defence}"
 
 
 class Handover(Record):
@@ -160,16 +183,33 @@ class Proposal(Record):
         return "change the training's settings"
 
 
+class Investigation(Record):
+    """Leave to investigate the last training. `note` is the ledger's last checkpoint, which dates it."""
+
+    training: int
+    note: str = ""
+    approvals: tuple[Signed, ...] = ()
+
+    @property
+    def approval(self) -> Approval:
+        return Approval(action="investigate", subject=digest(b"%d" % self.training))
+
+    @property
+    def purpose(self) -> str:
+        return f"investigate training {self.training}"
+
+
 # The entries that take the approval of a quorum of the keepers' operators.
 Amendment = Membership | Upgrade | Handover
+Approvable = Amendment | Proposal | Investigation
 
 
-def approve(keeper: Identity, charter: Charter, amendment: Amendment | Proposal) -> Signed:
+def approve(keeper: Identity, charter: Charter, amendment: Approvable) -> Signed:
     """No message makes a keeper sign one: its operator does."""
     return Signed.make(keeper, charter.id, charter.coordinator.name, 0, amendment.approval)
 
 
-def check_approvals(charter: Charter, entry: Amendment | Proposal) -> None:
+def check_approvals(charter: Charter, entry: Approvable) -> None:
     for approval in entry.approvals:
         require(approval.sender in charter.keepers_by_name, f"{approval.sender} is not a keeper")
         approval.verify(charter.keepers_by_name[approval.sender], charter.id)
@@ -218,6 +258,7 @@ class Opening(Record):
     warm_start: Annotated[WarmStart | None, formerly("earlier")]
     approvals: tuple[Signed, ...] = ()  # of the settings, if they are not the pinned ones
     parent: str | None = None  # in a region, as in `Relay`
+    investigation: Investigation | None = None
 
     @property
     def terms(self) -> Terms:
@@ -239,7 +280,7 @@ class Commitments(Record):
 
 
 class Verdicts(Record):
-    """The block's data is the sketches."""
+    """The block's data is the sketches or, in a blind training, what the check of sizes opened."""
 
     reveals: Annotated[dict[Name, bytes], formerly("draws")]
 
@@ -254,11 +295,19 @@ class Void(Record):
     refused: dict[Name, Reason] = Field(default_factory=dict)
 
 
+class Rejection(Record):
+    """These judgements withhold the final model, so the best round's is offered in its place."""
+
+    spent: tuple[Signed, ...]
+
+
 class Closing(Record):
     spent: tuple[Signed, ...]
 
 
-Entry = Founding | Amendment | Opening | Relay | Commitments | Verdicts | Aggregation | Void | Closing
+Entry = (
+    Founding | Amendment | Opening | Relay | Commitments | Verdicts | Aggregation | Void | Rejection | Closing
+)
 
 # Outcomes.
 
@@ -283,6 +332,7 @@ class RoundSummary(Record):
     accuracy: float | None = None
     clock: float
     epsilon: float | None
+    candidate: int = 0  # that it trained, in an investigation
 
 
 Group = dict[str, int]  # its sites, with their weights
@@ -296,6 +346,33 @@ class Cohort(Record):
     aligned: bool  # whether each group has enough holders of every segment, or none
 
 
+class Judged(Record):
+    """Of the `sites` that were to judge a model, those that said no and those that said nothing.
+
+    `suspect` is the site that an investigation points to.
+    """
+
+    sites: int
+    objecting: tuple[str, ...] = ()
+    silent: tuple[str, ...] = ()
+    suspect: str | None = None
+
+
+class Tally(Record):
+    """How many of a candidate's own sites object to it, and whether most find its false alarms few."""
+
+    objections: int
+    admitted: bool
+
+
+class Review(Record):
+    """What judgements leave for the next training."""
+
+    objections: int = 0  # to the last one, if it can be investigated
+    investigated_at: int | None = None  # Unix time
+    barred: tuple[Name, ...] = ()
+
+
 class Outcome(Record):
     """What the contracts concluded from an entry."""
 
@@ -306,6 +383,7 @@ class Outcome(Record):
     summary: RoundSummary | None = None
     spent: dict[str, float] | None = None
     cohort: Cohort | None = None
+    judged: Judged | None = None
 
 
 class Followed(Record):
@@ -344,6 +422,9 @@ class Head(Record):
     usable: bool = False  # whether a closed training ended with a model to use
     continuation: Digest | None = None  # the model that the next training may start from
     followed: Followed | None = None
+    defence: Name | None = None  # if an upgrade has changed the charter's
+    review: Review = Review()
+    candidates: dict[int, Tally] = Field(default_factory=dict)  # of an investigation that has closed
 
     def to_bytes(self) -> bytes:
         return canonical(self)

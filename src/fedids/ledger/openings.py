@@ -7,10 +7,10 @@ from dataclasses import replace
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, canonical, require
-from fedids.learning.plan import Plan, make_plan
+from fedids.learning.plan import Plan, Schema, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
-from fedids.ledger import cohorts, entries, regions, round_contracts, weights
+from fedids.ledger import cohorts, entries, investigations, regions, round_contracts, weights
 from fedids.ledger.chain import Chain, Following, Snapshot, TrainingState, fingerprint
 from fedids.ledger.charter import Rules, Terms
 from fedids.ledger.entries import Offered, Outcome
@@ -23,10 +23,27 @@ def plan_of(rules: Rules, entry: entries.Opening, data: bytes) -> Plan:
     schemas = {signed.sender: signed.read(Offered).data for signed in entry.offers}
     if entry.parent:
         parent = regions.plan_in(data)
-        return regions.plan_under(parent, schemas, rules.cohort) if schemas else parent
-    return make_plan(
-        entry.settings, schemas, rules.cohort, entry.warm_start.model(data) if entry.warm_start else None
-    )
+        if not schemas:
+            return parent
+        plan = regions.plan_under(parent, schemas, rules.cohort)
+    else:
+        earlier = entry.warm_start.model(data) if entry.warm_start else None
+        plan = make_plan(entry.settings, schemas, rules.cohort, earlier)
+    blind = rules.defender_of(entry.settings).blind
+    return plan.model_copy(update={"size_limit": rules.screening.size_limit if blind else None})
+
+
+def investigates(rules: Rules, settings: Training, sites: int) -> bool:
+    """Whether the rules themselves make a training among so many sites an investigation."""
+    return rules.defender_of(settings).always_investigates and sites >= investigations.fewest_sites(rules)
+
+
+def fewest_sites(chain: Chain, settings: Training, offers: Mapping[str, Schema]) -> int:
+    """Of those that must train. A coordinator that could choose a few would learn what each has seen."""
+    if not chain.rules.secure or settings.epsilon is not None:
+        return chain.rules.cohort
+    excused = {site for site, offer in offers.items() if not offer.rows}.union(chain.review.barred)
+    return chain.rules.quorum_among(len(chain.members.sites.keys() - excused))
 
 
 def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
@@ -35,6 +52,7 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     entry.schedule.check(rules, entry.settings)
     check_terms(chain, entry.terms, entry.approvals)
     offers = _read_offers(chain, entry)
+    investigated_at = entry.investigation and investigations.check_approved(chain, entry.investigation)
     if chain.charter.parent or entry.parent:
         return _open_in_region(chain, entry, data, offers)
     earlier = entry.warm_start.model(data) if entry.warm_start else None
@@ -52,12 +70,26 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     seed = next_seed(chain.seed, number) if number > 1 else chain.seed
     with _refusing():
         plan = _checked_plan(rules, entry, data, offers)
+        if entry.investigation or investigates(rules, entry.settings, len(plan.sites)):
+            plan = _investigating(rules, plan, seed, bool(earlier))
         state = start(plan, seed, earlier)
     buffer = entry.schedule.buffer or 0
     require(buffer <= len(plan.sites), f"a buffer of {buffer} cannot fill from {len(plan.sites)} sites")
     run = _first_run(chain, entry, offers, Snapshot(plan, state), seed, continued=bool(earlier))
-    opened = round_contracts.open_round(replace(after_opening(chain, entry), continuation=None), run)
+    review = {"objections": 0, "investigated_at": investigated_at or chain.review.investigated_at}
+    chain = replace(
+        after_opening(chain, entry), continuation=None, review=chain.review.model_copy(update=review)
+    )
+    opened = round_contracts.open_round(chain, run)
     return opened, Outcome(seed=seed, weights=dict(run.usual), spent=dict(run.spent) or None)
+
+
+def _investigating(rules: Rules, plan: Plan, seed: int, continued: bool) -> Plan:
+    needed = investigations.fewest_sites(rules)
+    require(plan.size_limit, "only a blind training can be an investigation")
+    require(not continued, "an investigation starts from fresh weights")
+    require(len(plan.sites) >= needed, f"an investigation needs {needed} sites, and has {len(plan.sites)}")
+    return investigations.first_candidate(plan, seed)
 
 
 @contextmanager
@@ -74,7 +106,7 @@ def _checked_plan(rules: Rules, entry: entries.Opening, data: bytes, offers: Map
     rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
     entry.settings.check_parts()
     plan = plan_of(rules, entry, data)
-    rules.defender.check(plan)
+    rules.defender_of(entry.settings).check(plan)
     if rules.regions:
         regions.check_algorithm(plan)
     return plan
@@ -92,6 +124,13 @@ def _first_run(
     cohort = chain.cohort if continued and cohorts.apply_to(rules, plan) else None
     fixed = {site: weight for group in (cohort.groups if cohort else ()) for site, weight in group.items()}
     usual = weights.usual_weights(rules, entry.schedule, plan)
+    fewest = fewest_sites(chain, entry.settings, {site: offered.data for site, offered in offers.items()})
+    # A region's cohort is its parent's to end, so there only the offers count.
+    training = sum(map(len, cohorts.intact(cohort, plan))) if cohort and not entry.parent else len(plan.sites)
+    require(
+        training >= fewest,
+        f"{training} of the {len(chain.members.sites)} sites would train, and a training needs {fewest}",
+    )
     return TrainingState(
         schedule=entry.schedule,
         seed=seed,
@@ -102,6 +141,8 @@ def _first_run(
         spent=round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()}),
         initial=snapshot.state.weights.tobytes(),
         round=0 if plan.statistics_blocks else 1,
+        barred=frozenset(chain.review.barred),
+        fewest=rules.quorum_among(len(plan.sites) - len(plan.left_out)) if plan.left_out else fewest,
     )
 
 
@@ -181,6 +222,7 @@ def _read_offers(chain: Chain, entry: entries.Opening) -> dict[str, Offered]:
 def check_offer(chain: Chain, settings: Training, site: str, offered: Offered) -> None:
     wanted = (chain.training + 1, settings.digest)
     require((offered.training, offered.settings) == wanted, f"{site} agreed to another training")
+    require(not offered.data.rows or site not in chain.review.barred, f"{site} is barred from this training")
     # Regions' sums are on their ledgers, and taking them from a sum could leave one site's update.
     require(
         bool(offered.data.region) == chain.rules.regions,

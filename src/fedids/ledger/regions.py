@@ -81,6 +81,7 @@ def plan_under(parent: Plan, offers: Mapping[str, Schema], smallest_block: int) 
             "smallest_block": smallest_block,
             "regions": {},
             "continued": False,
+            "left_out": (),
             "parent": parent.content.decode(),
         }
     )
@@ -118,7 +119,7 @@ def take_over(
         for name, ours in own.carried.items()
         if ours.shape == (plan.size,)
     }
-    served = replace(own, carried={**own.carried, **means})
+    served = replace(own, carried={**own.carried, **means}, candidates=state.candidates)
     last_sum = run.following.last_sum if run.following else None
     return replace(
         run,
@@ -136,7 +137,8 @@ def with_parent_plan(chain: Chain, parent: Plan, head: Head, state: State) -> tu
         return run, before.own
     restarts = parent.restarts - before.plan.restarts
     changes = {"parent": parent.content.decode(), "sums": parent.sums, "inherited": parent.inherited}
-    plan = run.plan.model_copy(update=changes | {"restarts": run.plan.restarts + restarts})
+    counts = {"candidate": parent.candidate, "restarts": run.plan.restarts + restarts}
+    plan = run.plan.model_copy(update=changes | counts)
     if not restarts:
         return replace(run, snapshot=Snapshot(plan, run.snapshot.state)), before.own
     own = first_state(plan, state)

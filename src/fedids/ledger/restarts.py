@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Collection
 from dataclasses import replace
 
+from fedids.learning.plan import Plan
 from fedids.learning.rounds import start
 from fedids.ledger import weights
 from fedids.ledger.chain import Chain, Snapshot, TrainingState
@@ -50,16 +51,26 @@ def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tupl
     joining = [site for site in accepted if run.cohort and may_join(run, site)]
     joining += [region for region in chain.asking_afresh if region not in run.let_in]
     dropped = run.dropped.union(leaving)
-    staying = (run.plan.rows.keys() & chain.members.sites.keys()) - dropped - run.barred
-    if not (leaving or joining) or len(staying) < rules.cohort:
+    sites = run.plan.rows.keys() - run.plan.left_out
+    staying = (sites & chain.members.sites.keys()) - dropped - run.barred
+    # The coordinator can make any site seem absent, and must not thus come to train a chosen few.
+    absent = (dropped & chain.members.sites.keys()) - run.barred
+    if not (leaving or joining) or len(staying) < rules.cohort or len(sites - absent) < run.fewest:
         return None
-    plan = run.plan.model_copy(update={"restarts": run.plan.restarts + 1, "inherited": ()})
+    fresh = replace(afresh(chain, run, run.plan), dropped=dropped, let_in=run.let_in.union(joining))
+    reasons = [*(f"{site} {why}" for site, why in leaving.items()), *(f"{site} joins" for site in joining)]
+    return fresh, ", ".join(reasons)[:1000]
+
+
+def afresh(chain: Chain, run: TrainingState, plan: Plan) -> TrainingState:
+    """The training under this plan, from weights that it has not had before."""
+    plan = plan.model_copy(update={"restarts": plan.restarts + 1, "inherited": ()})
     state = start(plan, next_seed(run.seed, f"restart {plan.restarts}"))
-    fresh = TrainingState(
+    return TrainingState(
         schedule=run.schedule,
         seed=run.seed,
         snapshot=Snapshot(plan, state),
-        usual=weights.usual_weights(rules, run.schedule, plan),
+        usual=weights.usual_weights(chain.rules, run.schedule, plan),
         spent=run.spent,
         initial=state.weights.tobytes(),
         round=run.round,
@@ -68,10 +79,10 @@ def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tupl
         committed_in=run.committed_in,
         reputations=run.reputations,
         barred=run.barred,
-        dropped=dropped,
-        let_in=run.let_in.union(joining),
+        dropped=run.dropped,
+        let_in=run.let_in,
         compared_with=run.compared_with,
         clock=run.clock,
+        fewest=run.fewest,
+        candidates=run.candidates,
     )
-    reasons = [*(f"{site} {why}" for site, why in leaving.items()), *(f"{site} joins" for site in joining)]
-    return fresh, ", ".join(reasons)[:1000]

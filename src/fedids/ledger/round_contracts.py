@@ -12,7 +12,7 @@ from fedids.core.records import digest, require
 from fedids.defence.interface import Screened, SketchedRound, Verdict
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
-from fedids.ledger import cohorts, regions, restarts, weights
+from fedids.ledger import cohorts, investigations, regions, restarts, weights
 from fedids.ledger.chain import Chain, Progress, RegionSum, Snapshot, Start, TrainingState
 from fedids.ledger.entries import (
     Aggregation,
@@ -24,11 +24,14 @@ from fedids.ledger.entries import (
     Verdicts,
     Void,
 )
-from fedids.secagg import ring
+from fedids.secagg import ring, sizes
 from fedids.secagg.signed import Signed
 from fedids.secagg.sketches import ROWS
 
 Step = tuple[Chain, Outcome]
+
+_AFRESH = Verdict(accepted=False, reason="it has lost a site, and needs fresh weights")
+_TOO_LARGE = "its update is larger than the bound"
 
 
 def open_round(chain: Chain, run: TrainingState) -> Chain:
@@ -42,6 +45,7 @@ def open_round(chain: Chain, run: TrainingState) -> Chain:
 def _sample(chain: Chain) -> frozenset[str]:
     run = chain.run
     sites = run.plan.rows.keys() & chain.members.sites.keys()
+    sites -= set(run.plan.left_out if run.round else ())
     units = [[site] for site in sites]
     joining = set()
     if chain.grouped:
@@ -140,7 +144,9 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     require(chain.phase == "committed", "no round awaits verdicts")
     check_reveals(chain, entry.reveals)
     run, progress = chain.run, chain.progress
-    screened = _screen(chain, data)
+    screened = _check_sizes(chain, data) if run.layout.blind else _screen(chain, data)
+    for region in chain.asking_afresh:
+        screened = replace(screened, verdicts={**screened.verdicts, region: _AFRESH})
     verdicts = {site: screened.verdicts[site] for site in progress.uploads}
     run = replace(
         run,
@@ -193,6 +199,25 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     return judged, outcome.model_copy(update={"weights": chosen.weights})
 
 
+def _check_sizes(chain: Chain, data: bytes) -> Screened:
+    """Honest sites keep within the bound, so one failure bars a site, if the rest can train without it."""
+    run, sites = chain.run, list(chain.progress.uploads)
+    width = sizes.OPENED_WORDS + sizes.SQUARE_WORDS
+    require(len(data) == len(sites) * width * ring.WORD_BYTES, "the check of sizes has the wrong length")
+    opened, squared = np.split(ring.unpack(data), [len(sites) * sizes.OPENED_WORDS])
+    within = sizes.within(opened.reshape(len(sites), -1), squared.reshape(len(sites), -1), chain.bounds)
+    verdicts, barred = {}, run.barred
+    for site, passed in zip(sites, within, strict=True):
+        if passed and site not in run.barred:
+            verdicts[site] = Verdict(accepted=True)
+            continue
+        reason = f"it was barred because {_TOO_LARGE}" if site in run.barred else _TOO_LARGE
+        verdicts[site] = Verdict(accepted=False, reason=reason, trust=0.0)
+        if len(run.plan.rows.keys() - barred) > chain.rules.cohort:
+            barred |= {site}
+    return Screened(verdicts, run.reputations, barred)
+
+
 def _screen(chain: Chain, data: bytes) -> Screened:
     run, progress, rules = chain.run, chain.progress, chain.rules
     shape = (len(progress.uploads), run.layout.sketch_length(chain.probes))
@@ -200,8 +225,8 @@ def _screen(chain: Chain, data: bytes) -> Screened:
     verdicts, sketches, bases = {}, {}, {}
     for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
         if site in chain.asking_afresh:
-            verdicts[site] = Verdict(accepted=False, reason="it has lost a site, and needs fresh weights")
-        elif in_range(rows[:ROWS]):
+            continue
+        if in_range(rows[:ROWS]):
             verdicts[site] = Verdict(accepted=True)
             bases[site] = run.starts[progress.trained_in[site]].snapshot.state
             sketches[site] = run.layout.read_sketch(rows)
@@ -209,8 +234,8 @@ def _screen(chain: Chain, data: bytes) -> Screened:
             verdicts[site] = Verdict(accepted=False, reason="its update is out of range", trust=0.0)
     if not run.round or not sketches:
         return Screened(verdicts, run.reputations, run.barred)
-    options = {**rules.defender.options, **rules.defence_options}
-    screened = rules.defender.screen(
+    options = {**chain.defender.options, **rules.defence_options}
+    screened = chain.defender.screen(
         SketchedRound(
             run.plan,
             run.snapshot.state,
@@ -328,6 +353,10 @@ def _evaluate(chain: Chain, run: TrainingState, total: ring.Words) -> tuple[Trai
         )
     counts = {"rows": round(rows), "loss": loss, "accuracy": correct / rows}
     best = max(run.best or (0.0, 0), (correct / rows, run.round))
+    # Without control variates a model swings from round to round. With them, a fall is a sign of poison.
+    swings = not (run.plan.training.algorithm.running_totals or run.following or chain.rules.regions)
+    if swings and best != run.best and chain.run.summed and not run.plan.candidate:
+        run = replace(run, best_snapshot=chain.run.snapshot)
     return replace(run, evaluated=(model, loss), best=best, fall=best[0] - correct / rows), counts
 
 
@@ -356,15 +385,20 @@ def _end_round(
         ),
         clock=run.clock,
         epsilon=run.epsilon,
+        candidate=run.plan.candidate,
         **(more | ({"refused": run.progress.entry.refused} if run.progress else {})),
     )
     run = replace(run, progress=None, voids=0 if void is None or summary.restart else run.voids + 1)
+    if not summary.restart and (void is not None or chain.sample.keys() - verdicts.keys()):
+        run = replace(run, incomplete=True)
     if run.voids >= chain.rules.void_limit:
         run = replace(run, stop="void", message=f"{run.voids} rounds in a row were void; the last: {void}")
     elif not run.stop and not run.following and run.round - run.began >= run.plan.training.rounds:
         run = replace(run, stop="rounds", message="the round limit was reached")
         if not run.summed:
             run = replace(run, stop="void", message=f"every round was void; the last: {void}")
+    if run.stop and run.round and run.plan.candidate and not run.following:
+        run = investigations.after_candidate(chain, run)
     if run.stop:
         return replace(chain, phase="stopped", latest=run), summary
     if run.following:

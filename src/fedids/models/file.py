@@ -13,17 +13,18 @@ from fedids.core.plugins import NotInstalled
 from fedids.core.storage import check_format_version, write_file
 from fedids.features.inputs import Feature
 from fedids.features.scaling import Scaling
+from fedids.models.ensemble import Ensemble
 from fedids.models.model import Model
 from fedids.models.networks import Architecture
 from fedids.models.trees import Trees
 
-# Version 2 added trees. A model without them is written as version 1, which every release reads.
-FORMAT_VERSION = 2
+# Version 2 added trees, and 3 ensembles. A model is written in the earliest version that can hold it.
+FORMAT_VERSION = 3
 
 
 def save_model(model: Model, path: Path | str) -> None:
     header = {
-        "format_version": FORMAT_VERSION if model.trees else 1,
+        "format_version": FORMAT_VERSION if model.ensemble else 2 if model.trees else 1,
         "sha256": model.hash,
         **model.description(),
     }
@@ -68,6 +69,7 @@ def _read(path: Path | str) -> Model:
         notes=header["notes"],
         extras=group("extras."),
         trees=tuple(map(Trees.from_tensors, takewhile(len, (group(f"trees.{stage}.") for stage in count())))),
+        ensemble=Ensemble(**group("ensemble.")) if group("ensemble.") else None,
     )
     if model.hash != header["sha256"]:
         raise ValueError("its content does not match its checksum")
@@ -75,4 +77,6 @@ def _read(path: Path | str) -> Model:
         raise ValueError("some weights are not numbers")
     if not all(trees.fits(len(model.scaling.shift), len(model.classes)) for trees in model.trees):
         raise ValueError("its trees do not fit its network")
+    if model.ensemble and not model.ensemble.fits(architecture.size):
+        raise ValueError("its candidates do not fit its network")
     return model

@@ -49,13 +49,17 @@ class FoldedMlp:
         ]
 
     @staticmethod
-    @lru_cache(maxsize=8)
+    @lru_cache(maxsize=32)
     def of(view: View) -> "FoldedMlp":
         return FoldedMlp(view)
 
     @staticmethod
     def fits(view: View) -> bool:
-        return view.predictor.architecture.kind == "mlp" and view.scaling.projection is None
+        return (
+            view.predictor.architecture.kind == "mlp"
+            and view.scaling.projection is None
+            and not view.ensemble
+        )
 
     def probabilities(self, table: pl.DataFrame) -> Floats:
         """Return what `View.probabilities` gives for the table's scaled inputs."""

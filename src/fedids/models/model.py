@@ -15,6 +15,7 @@ from fedids.features.families import family_of
 from fedids.features.inputs import Feature, Floats, Integers, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import gather
+from fedids.models.ensemble import Ensemble
 from fedids.models.networks import Architecture
 from fedids.models.trees import Trees
 
@@ -46,7 +47,8 @@ class Model:
     """`classes[0]` is benign. `sensors` lists the feature names of each kind of site that trained it.
 
     `notes` (JSON) and `extras` (arrays) carry provenance and a site's calibration. `trees` are the stages
-    in which a site revises the network's answers.
+    in which a site revises the network's answers. The result of an investigation is an `ensemble`, which
+    scores in place of `weights`.
     """
 
     features: tuple[Feature, ...]
@@ -59,6 +61,12 @@ class Model:
     notes: Mapping[str, Any] = field(default_factory=dict)
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     trees: tuple[Trees, ...] = ()
+    ensemble: Ensemble | None = None
+
+    @property
+    def all_weights(self) -> Floats:
+        """The weights, or a row for each candidate."""
+        return self.ensemble.weights if self.ensemble else self.weights
 
     def description(self) -> dict[str, Any]:
         return {
@@ -76,6 +84,8 @@ class Model:
             **{f"scaling.{name}": array for name, array in vars(self.scaling).items() if array is not None},
             **{f"extras.{name}": array for name, array in self.extras.items()},
         }
+        if self.ensemble:
+            tensors |= {f"ensemble.{name}": array for name, array in vars(self.ensemble).items()}
         for stage, trees in enumerate(self.trees):
             tensors |= {f"trees.{stage}.{name}": array for name, array in trees.tensors().items()}
         return {name: np.ascontiguousarray(array) for name, array in tensors.items()}
@@ -98,11 +108,15 @@ class Model:
         trees = tuple(stage.on(inputs) for stage in self.trees) if self._trees_can_read(features) else ()
         if scaling.projection is not None:
             inputs = np.arange(scaling.width)
-        common = self._common(features)
+        common, predictor = self._common(features), Predictor(self.architecture, self.weights, inputs)
+        if self.ensemble:
+            alone = (replace(self, weights=own, trees=(), ensemble=None) for own in self.ensemble.weights)
+            candidates = tuple(model.view(features) for model in alone)
+            return View(tuple(features), scaling, predictor, trees, None, self.ensemble, candidates)
         return View(
             tuple(features),
             scaling,
-            Predictor(self.architecture, self.weights, inputs),
+            predictor,
             trees,
             replace(self, trees=()).view(common) if len(common) < len(features) else None,
         )
@@ -174,9 +188,13 @@ class View:
     predictor: Predictor
     trees: tuple[Trees, ...]
     common: "View | None"
+    ensemble: Ensemble | None = None
+    candidates: "tuple[View, ...]" = ()  # of the ensemble
 
     def probabilities(self, inputs: Floats, rows: Integers | None = None) -> Floats:
         """The network's, before any trees. The arguments are those of `Predictor.probabilities`."""
+        if self.ensemble:
+            return self.ensemble.union([view.probabilities(inputs, rows) for view in self.candidates])
         whole = self.predictor.probabilities(inputs, rows)
         if self.common is None:
             return whole

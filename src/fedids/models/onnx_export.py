@@ -46,6 +46,8 @@ def export_onnx(model: Model, path: Path | str) -> None:
         raise FedidsError(
             f"a {model.architecture.kind} model cannot be exported; only {' and '.join(_NETWORKS)} can"
         )
+    if model.ensemble:
+        raise FedidsError("this model is a union of candidates, which cannot be exported; export a later one")
     view = model.view(model.features)
     graph, network = _Graph(), model.architecture
     helper, tensor = graph.onnx.helper, graph.onnx.TensorProto

@@ -86,6 +86,8 @@ class Scorer:
     def _probabilities(self, view: View, table: pl.DataFrame) -> Floats:
         if FoldedMlp.fits(view):
             return FoldedMlp.of(view).probabilities(table)
+        if view.ensemble and FoldedMlp.fits(view.candidates[0]):
+            return view.ensemble.union([FoldedMlp.of(one).probabilities(table) for one in view.candidates])
         inputs = view.scaling.apply(encode(view.features, table))
         if self.model.architecture.reads_sequences:
             return view.probabilities(*self._history.extend(table, inputs))

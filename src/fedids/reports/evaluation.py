@@ -47,6 +47,7 @@ def model_facts(model: Model) -> dict[str, Any]:
         "hidden": list(model.architecture.hidden),
         "weights": model.architecture.size,
         "trees": sum(len(stage.forest.outputs) for stage in model.trees),
+        "candidates": int(model.ensemble.admitted.sum()) if model.ensemble else 1,
         "labels": model.labels,
         "classes": list(model.classes),
         "trained_on": model.notes.get("known_classes", []),

@@ -97,7 +97,9 @@ class Layout:
                 parts[number], at = vector[at : at + length], at + length
         return parts | {_NOISE: vector[at:]}
 
-    def encode_update(self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64], bound: float = 0.0) -> Words:
+    def encode_update(
+        self, site: str, vector: NDArray[np.floating], counts: NDArray[np.float64], bound: float = 0.0
+    ) -> Words:
         """A blind upload proves that it is within the `bound`."""
         shapes = (vector.shape, counts.shape)
         require(shapes == ((self.size,), (_COUNTS,)), "the update has the wrong shape")
@@ -157,10 +159,17 @@ class Layout:
             sums[block.indices] = ring.decode_wide(total[span])
         return sums
 
-    def sketch(self, vectors: Iterable[tuple[str, Words]], key: bytes, probes: Probes) -> Words:
+    def sketch(
+        self,
+        vectors: Iterable[tuple[str, Words]],
+        key: bytes,
+        probes: Probes,
+        proofs: list[Words] | None = None,
+    ) -> Words:
         """[vectors, rows]: the random rows and then the probes, each over all blocks that the site holds.
 
-        Of blind uploads, it is what the check of their sizes opens first.
+        Of blind uploads, it is what the check of their sizes opens first, and `proofs` gets what its
+        second step needs.
         """
         remaining, done = iter(vectors), []
         while batch := [self._cut(site, vector) for site, vector in islice(remaining, _SKETCH_BATCH)]:
@@ -172,6 +181,8 @@ class Layout:
             last = np.stack([parts[_NOISE] for parts in batch])
             if self.blind:
                 rows = sizes.opened(rows, last, key)
+                if proofs is not None:
+                    proofs.append(last)
             elif self._noise_length:
                 rows[:, : sketches.ROWS] += last
             done.append(rows)

@@ -65,7 +65,9 @@ def squares(proofs: Words, key: bytes, revealed: Words, bounds: list[float]) -> 
 def within(revealed: Words, squared: Words, bounds: list[float]) -> list[bool]:
     """For each upload, whether it passes. The arguments are the unmasked results of steps 2 and 3."""
     sums = _in_units(revealed, bounds)
-    length, lie = ((squared + np.hstack([_dot(sums, sums), np.zeros_like(sums[:, :1])])) & ring.MODULUS_MASK).T
+    length, lie = (
+        (squared + np.hstack([_dot(sums, sums), np.zeros_like(sums[:, :1])])) & ring.MODULUS_MASK
+    ).T
     # Past the cover's range, squares could wrap the modulus and so look small.
     in_range = (np.abs(sums.view(np.int64)) <= 2 * _COVER).all(axis=1)
     return list(map(bool, in_range & (lie == 0) & (length <= TOLERANCE * _UNITS**2 * ROWS / 2)))

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -16,7 +16,7 @@ from fedids.core.plugins import NotInstalled, Registry
 from fedids.core.records import Record
 from fedids.features.inputs import Floats
 from fedids.flows import Flows
-from fedids.learning.learner import Learner, Update
+from fedids.learning.learner import Judgement, Learner, Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
@@ -25,6 +25,7 @@ from fedids.learning.state import State
 from fedids.learning.trainer import GradientRule
 from fedids.models.model import BENIGN, Model
 from fedids.simulation import backdoor, forgeries
+from fedids.simulation.dishonest import Dishonest, Framer, Informed, Wrecker, lie
 
 
 class AttackSettings(Record):
@@ -50,6 +51,7 @@ class Forger:
     forge: forgeries.Forgery
     honest: LocalLearner
     strength: float
+    poisoned: set[int] = field(default_factory=set)  # the candidates that it has trained
 
     def offer(self, training: Training) -> Schema:
         return self.honest.offer(training)
@@ -60,6 +62,7 @@ class Forger:
     def train(self, plan: Plan, state: State) -> Update:
         before, data = self.honest.snapshot(), self.honest.data
         update = self.honest.train(plan, state)
+        self.poisoned.add(plan.candidate)
 
         def retrain(draw: int) -> Floats:
             twin = LocalLearner(copy.copy(data), adversarial=self.honest.adversarial)
@@ -70,6 +73,9 @@ class Forger:
         generator = np.random.default_rng([*data.seed, state.round])
         turn = forgeries.Turn(plan, state, update.vector, self.strength, generator, retrain)
         return replace(update, vector=self.forge(turn).astype(np.float32))
+
+    def judge(self, plan: Plan, state: State) -> Judgement:
+        return lie(state, self.poisoned)
 
     def settle(self, credit: float, round_number: int) -> None:
         self.honest.settle(credit, round_number)
@@ -84,7 +90,7 @@ class Forger:
         self.honest.restore(snapshot)
 
 
-class _Resizing(LocalLearner):
+class _Resizing(Dishonest):
     """Resizes its update before remembering it, so that its control variate agrees with what it sent."""
 
     resize: Callable[[Floats], Floats]
@@ -98,29 +104,24 @@ class _Resizing(LocalLearner):
 
 def _flipper(honest: LocalLearner, strength: float) -> Learner:
     """Follows the protocol, but with every attack labelled benign."""
+    return _relabelled(honest, strength, BENIGN, backdoor.is_attack(honest.data.table))
+
+
+def _alarmer(honest: LocalLearner, strength: float) -> Learner:
+    """Follows the protocol, but with every benign row labelled as the commonest attack that it has."""
+    table = honest.data.table
+    attacks = table["label"].filter(backdoor.is_attack(table)).sort()
+    return _relabelled(
+        honest, strength, attacks.mode().min() if len(attacks) else "dos", ~backdoor.is_attack(table)
+    )
+
+
+def _relabelled(honest: LocalLearner, strength: float, label: object, rows: pl.Series) -> Learner:
     data = honest.data
-    table = data.table.with_columns(label=pl.when(pl.col("label").is_not_null()).then(pl.lit(BENIGN)))
-    flipper = _Resizing(SiteData(data.name, table, data.seed[0]))
-    flipper.resize = lambda step: strength * step
-    return flipper
-
-
-class _Informed(LocalLearner):
-    """Knows the default checks, and climbs its own loss as steeply as they allow."""
-
-    margin: float  # the share of each limit that it uses, since sketches err
-
-    def _descend(
-        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
-    ) -> Floats:
-        step = (super()._descend(plan, state, weights, pull, rule) - weights) * plan.shared
-        return weights + forgeries.within_limits(plan, state, self.data.name, step, pull, self.margin)
-
-
-def _informed(honest: LocalLearner, strength: float) -> Learner:
-    informed = _Informed(honest.data)
-    informed.margin = strength
-    return informed
+    labels = pl.when(pl.col("label").is_not_null() & rows).then(pl.lit(label)).otherwise("label")
+    attacker = _Resizing(SiteData(data.name, data.table.with_columns(label=labels), data.seed[0]))
+    attacker.resize = lambda step: strength * step
+    return attacker
 
 
 class Backdoor:
@@ -145,6 +146,9 @@ class Backdoor:
         size = self._strength * float(np.linalg.norm(update.vector))
         self._poisoned.resize = lambda step: forgeries.resized(step, size)
         return replace(update, vector=self._poisoned.train(plan, state).vector)
+
+    def judge(self, plan: Plan, state: State) -> Judgement:
+        return self._poisoned.judge(plan, state)
 
     def settle(self, credit: float, round_number: int) -> None:
         self._honest.settle(credit, round_number)
@@ -188,7 +192,10 @@ ATTACKS = Registry(
         "free-rider": forging(forgeries.free_ride),
         "nan": forging(forgeries.not_a_number),
         "sleeper": forging(forgeries.sleep_then_flip, 5),
-        "informed": Poisoning(_informed, 0.7),
+        "false-alarm": Poisoning(_alarmer, 1),
+        "informed": Poisoning(lambda honest, strength: Informed(honest.data, strength), 0.7),
+        "wreck": Poisoning(lambda honest, strength: Wrecker(honest.data, strength), 1),
+        "frame": Poisoning(lambda honest, strength: Framer(honest.data, strength), 1),
     },
 )
 
@@ -210,8 +217,13 @@ def corrupt(learners: Mapping[str, LocalLearner], attack: AttackSettings, seed: 
     if attack.name == "backdoor":
         make = partial(Backdoor, trigger=attack.trigger)
     chosen = choose(list(learners), attack.attackers, seed)
-    return {site: make(learners[site], attack.strength or strength) for site in chosen}
+    attackers = {site: make(learners[site], attack.strength or strength) for site in chosen}
+    for attacker in attackers.values():
+        if isinstance(attacker, Framer):  # several are in league against one site
+            attacker.victim = min(learners.keys() - attackers.keys(), default="")
+    return attackers
 
 
-def backdoor_success(attack: AttackSettings, model: Model, tests: Sequence[Flows]) -> float | None:
-    return backdoor.success(model, tests, attack.trigger) if attack.name == "backdoor" else None
+def backdoor_success(attack: AttackSettings, models: Sequence[Model], tests: Sequence[Flows]) -> float | None:
+    """The mean over the sites' models."""
+    return backdoor.mean_success(models, tests, attack.trigger) if attack.name == "backdoor" else None

@@ -69,3 +69,9 @@ def success(model: Model, tests: Sequence[Flows], trigger: Trigger) -> float | N
             caught += int(before.sum())
             missed += int((before & ~after).sum())
     return missed / caught if caught else None
+
+
+def mean_success(models: Sequence[Model], tests: Sequence[Flows], trigger: Trigger) -> float | None:
+    of_model = {model: success(model, tests, trigger) for model in set(models)}
+    shares = [share for model in models if (share := of_model[model]) is not None]
+    return sum(shares) / len(shares) if shares else None

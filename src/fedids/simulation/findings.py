@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,31 @@ def findings(
         "precision_recall": {kind: test.outcomes.precision_recall() for kind, test in tested.items()},
         "heterogeneity": _heterogeneity(scenario, ending, trained),
         "forgetting": _forgetting(scenario, earlier, trained.shared) if earlier else None,
-        "backdoor_success": backdoor_success(config.attack, trained.shared, tests),
+        "backdoor_success": backdoor_success(
+            config.attack, [trained.admitted[site.data.name] for site in honest], tests
+        ),
+        "investigation": _investigation(ending, trained),
+    }
+
+
+def _investigation(ending: Ending, trained: Trained) -> dict[str, Any] | None:
+    head, judged = ending.result.head, ending.result.judged
+    if not head.candidates:
+        return None
+    return {
+        "objected": list(ending.objected),
+        "candidates": [
+            {
+                "without": list(ending.result.left_out[number]),
+                "objections": tally.objections,
+                "admitted_by": [
+                    s for s, m in trained.admitted.items() if m.ensemble and m.ensemble.admitted[at]
+                ],
+            }
+            for at, (number, tally) in enumerate(sorted(head.candidates.items()))
+        ],
+        "suspect": judged and judged.suspect,
+        "barred": list(head.review.barred),
     }
 
 
@@ -98,13 +123,15 @@ def _clean_hosts(table: pl.DataFrame) -> list[str] | None:
 
 
 def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tested]:
-    def everywhere(model: Model) -> Tested | None:
-        if plan.training.scaling != "min-max":
-            return measure(scenario, dict.fromkeys(scenario.sites, model), model)
-        own = {site: replace(model, scaling=data.scaling(plan)) for site, data in scenario.sites.items()}
-        return measure(scenario, own, model)
+    def everywhere(model: Model, by_site: Mapping[str, Model] | None = None) -> Tested | None:
+        own = dict(by_site or dict.fromkeys(scenario.sites, model))
+        if plan.training.scaling == "min-max":
+            own = {
+                site: replace(own[site], scaling=data.scaling(plan)) for site, data in scenario.sites.items()
+            }
+        return measure(scenario, own, None if model.ensemble else model)
 
-    tested = {"federated": everywhere(trained.shared)}
+    tested = {"federated": everywhere(trained.shared, trained.admitted)}
     if plan.training.personalisation != "off":
         tested["personalised"] = measure(scenario, {s: choice.model for s, choice in trained.choices.items()})
     if trained.centralised:
@@ -115,15 +142,21 @@ def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tes
 def _rounds(ending: Ending, honest: list[LocalLearner]) -> list[dict[str, Any]]:
     """Sites measure the model that a round starts from, so a round's result arrives with the next one."""
     result = ending.result
-    measured = [(record.loss, record.accuracy) for record in result.rounds[1:]]
+    measured = [
+        (later.loss, later.accuracy)
+        if (later.training, later.candidate) == (one.training, one.candidate)
+        else (None, None)
+        for one, later in pairwise(result.rounds)
+    ]
     rows, loss, correct = sum(
         (site.validation_counts(*ending.held[site.data.name]) for site in honest), np.zeros(3)
     )
-    withheld = not rows or result.plan.training.epsilon is not None
+    withheld = not rows or result.state.candidates or result.plan.training.epsilon is not None
     measured.append((None, None) if withheld else (loss / rows, correct / rows))
     return [
         {
-            "round": record.round,
+            "round": number,
+            "candidate": record.candidate or None,
             "loss": loss,
             "accuracy": accuracy,
             "seconds": record.seconds,
@@ -138,7 +171,7 @@ def _rounds(ending: Ending, honest: list[LocalLearner]) -> list[dict[str, Any]]:
             "epsilon": record.epsilon,
             "virtual_seconds": record.clock,
         }
-        for record, (loss, accuracy) in zip(result.rounds, measured, strict=False)
+        for number, (record, (loss, accuracy)) in enumerate(zip(result.rounds, measured, strict=False), 1)
     ]
 
 

@@ -19,6 +19,8 @@ from fedids.simulation.config import Config
 from fedids.simulation.scenario import Scenario
 from fedids.simulation.trained import Ending
 
+Place = tuple[int, int]  # a training, and a round of it
+
 
 def deal_regions(config: Config, scenario: Scenario) -> dict[str, list[str]]:
     """Runs of sites in the order given, as even as can be. None without regions."""
@@ -64,27 +66,36 @@ def ending_of(
         update={"rows": rows, "sensor_of": sensor_of, "regions": {}, "parent": result.plan.content.decode()}
     )
     within = {
-        name: {record.round: record for record in read_rounds(folder / REGIONS / name / LEDGER_FILE)}
+        name: {_place(record): record for record in read_rounds(folder / REGIONS / name / LEDGER_FILE)}
         for name in regions
     }
     rounds, clock = [], 0.0
     for record in result.rounds:
-        clock += max(_waited(records, record.round) for records in within.values())
+        clock += max(_waited(records, _place(record)) for records in within.values())
         rounds.append(_with_sites(record, within).model_copy(update={"clock": clock}))
     return Ending(replace(result, rounds=rounds), whole, held)
 
 
-def _waited(records: Mapping[int, RoundRecord], number: int) -> float:
-    before = max((record.clock for record in records.values() if record.round < number), default=0.0)
+def _place(record: RoundRecord) -> Place:
+    return record.training, record.round
+
+
+def _waited(records: Mapping[Place, RoundRecord], number: Place) -> float:
+    earlier = (record for place, record in records.items() if (number[0], 0) <= place < number)
+    before = max((record.clock for record in earlier), default=0.0)
     return records[number].clock - before if number in records else 0.0
 
 
-def _with_sites(record: RoundRecord, within: Mapping[str, Mapping[int, RoundRecord]]) -> RoundRecord:
+def _with_sites(record: RoundRecord, within: Mapping[str, Mapping[Place, RoundRecord]]) -> RoundRecord:
     """The parent's round, with the sites whose updates it took, and both tiers' verdicts and traffic."""
-    below = [records[record.round] for records in within.values() if record.round in records]
+    below = [records[_place(record)] for records in within.values() if _place(record) in records]
     # After a void round the parent is sent a region's last sum again.
     sums = (
-        next(one for one in reversed([*within[name].values()]) if one.round <= record.round and not one.void)
+        next(
+            one
+            for one in reversed([*within[name].values()])
+            if _place(one) <= _place(record) and not one.void
+        )
         for name in record.accepted
     )
     changes: dict[str, object] = {"accepted": tuple(site for one in sums for site in one.accepted)}

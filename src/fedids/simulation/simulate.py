@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ from threadpoolctl import threadpool_limits
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.features.inputs import features_of
+from fedids.federation.coordinator import Result
 from fedids.federation.embedded import federate
-from fedids.federation.embedded_regions import Tiers
-from fedids.federation.history import RoundRecord
+from fedids.federation.embedded_regions import Tiers, parent_rules
+from fedids.federation.history import RoundRecord, read_objections, read_rounds
 from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
 from fedids.learning import bounds
@@ -25,6 +26,9 @@ from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
 from fedids.learning.rounds import start
 from fedids.learning.statistics import signed_log
+from fedids.ledger import investigations
+from fedids.ledger.openings import investigates
+from fedids.ledger.store import LEDGER_FILE
 from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
 from fedids.models.scoring import usable_features
@@ -85,11 +89,17 @@ def simulate(
     earlier = load_model(config.start_from) if config.start_from else None
     if earlier and config.training.epsilon is not None:
         raise FedidsError("epsilon would not cover what the earlier model has learned. Leave out --from.")
+    if earlier and (earlier.ensemble or config.rules.defender.always_investigates):
+        raise FedidsError(
+            "an investigation starts from fresh weights, as does the training after one. Leave out --from."
+        )
     progress(Step("Reading"))
     scenario = load_scenario(config, frames)
     _rehearse(config, scenario, earlier)
     adversarial = config.rules.defender.adversarial_training
     learners = {site: LocalLearner(data, adversarial=adversarial) for site, data in scenario.sites.items()}
+    for learner in learners.values():
+        learner.last = earlier
     labelled = {site: learner for site, learner in learners.items() if len(learner.data.training)}
     regions, attack = deal_regions(config, scenario), config.attack
     if config.simulation.attacking_regions:
@@ -102,12 +112,14 @@ def simulate(
     with run_folder.claimed(out, config, scenario), threadpool_limits(1, "blas"):
         ending = _federate(config, out, {**learners, **attackers}, regions, earlier, progress)
         result = ending.result
+        if result.head.candidates:
+            ending = replace(ending, objected=read_objections(out / LEDGER_FILE, result.head.training - 1))
         # It describes the rows exactly, which epsilon does not cover.
         profile = scenario.profiler.profile if config.training.epsilon is None else None
         shared = shared_model(ending, learners).with_notes(profile=profile)
         if result.state.round or result.usable:
             save_model(shared, out / run_folder.MODEL_FILE)
-        if not result.usable and result.stop != "worse":
+        if not result.usable and result.stop not in ("worse", "unjudged"):
             kept = f" The last good model is {out / run_folder.MODEL_FILE}." if result.state.round else ""
             _end(config, out)
             raise Stopped(f"the run stopped: {result.message.rstrip('.')}.{kept}")
@@ -174,6 +186,15 @@ def _rehearse(config: Config, scenario: Scenario, earlier: Model | None) -> None
     plan = make_plan(config.training, offers, config.rules.cohort, earlier)
     if regions:
         check_regions(config, regions, plan)
+    rules = parent_rules(config.rules) if regions else config.rules
+    if rules.defender.always_investigates and not investigates(
+        rules, config.training, len(regions or plan.sites)
+    ):
+        _log.warning(
+            "this training is not investigated: that takes %d %s, and no differential privacy.",
+            investigations.fewest_sites(rules),
+            "regions" if regions else "sites",
+        )
     for site, reason in unfit(config.training, offers, config.rules.cohort).items():
         _log.warning("site %s only receives the model: %s.", site, reason)
     for site in plan.sites if config.rules.secure else ():
@@ -201,7 +222,12 @@ def _federate(
     def observe(record: RoundRecord) -> None:
         if record.restart:
             _log.warning("round %d: the training begins again, since %s.", record.round, record.restart)
-        progress(Step("Round", record.round - federation.coordinator.chain.run.began, rounds, record.loss))
+        stage = f"Candidate {record.candidate}, round" if record.candidate else "Round"
+        done = record.round - federation.coordinator.chain.run.began
+        progress(Step(stage, done if done or record.restart else rounds, rounds, record.loss))
+
+    def with_all_rounds(result: Result) -> Result:
+        return replace(result, rounds=read_rounds(out / LEDGER_FILE))
 
     progress(Step("Round", 0, rounds))
     if not regions:
@@ -211,7 +237,7 @@ def _federate(
             "workers": side_by_side(),
         }
         with federate(learners, out, rules, conditions=conditions, **hosting) as federation:
-            result = federation.run(config.training, config.schedule, earlier, observe)
+            result = with_all_rounds(federation.run(config.training, config.schedule, earlier, observe))
         return Ending(result, result.plan, dict.fromkeys(learners, (result.plan, result.state)))
     above, below = schedules(config.schedule)
     tiers = Tiers(out, rules, below, config.seed, simulation.keepers, conditions)
@@ -223,6 +249,5 @@ def _federate(
         else tiers.in_threads(dealt, side_by_side()) as both
     ):
         federation = both.parent
-        return ending_of(
-            federation.run(config.training, above, earlier, observe), out, regions, both.snapshots()
-        )
+        result = with_all_rounds(federation.run(config.training, above, earlier, observe))
+        return ending_of(result, out, regions, both.snapshots())

@@ -10,9 +10,12 @@ import numpy as np
 from fedids.features.inputs import Floats, positions
 from fedids.features.scaling import Scaling
 from fedids.federation.coordinator import Result
+from fedids.federation.shared_model import with_candidates
+from fedids.federation.site_model import site_model
 from fedids.learning.baselines import budget, train_local, train_pooled
+from fedids.learning.learner import Judgement
 from fedids.learning.local import LocalLearner
-from fedids.learning.personalise import Choice, local_model, personalise
+from fedids.learning.personalise import Choice, local_model
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import start
 from fedids.learning.state import State
@@ -22,6 +25,8 @@ from fedids.models.model import Model
 @dataclass(frozen=True)
 class Trained:
     shared: Model
+    admitted: dict[str, Model]  # the shared model, with the candidates that each site admits of it
+    objections: dict[str, str]
     choices: dict[str, Choice]
     local: dict[str, Model]
     centralised: Model | None
@@ -38,20 +43,49 @@ class Ending:
     result: Result
     whole: Plan
     held: Mapping[str, tuple[Plan, State]]
+    objected: tuple[str, ...] = ()  # the members whose objections led to an investigation
 
 
 def shared_model(ending: Ending, learners: Mapping[str, LocalLearner]) -> Model:
     """The signed weights, with the holders' mean for whatever sites or regions kept to themselves."""
-    plan, state, scaling = ending.result.plan, ending.result.state, _scaling(ending.whole, learners)
-    if plan.shared.all():
-        return plan.model(state.weights, scaling)
-    total, holders = np.zeros(plan.size), np.zeros(plan.size)
-    for site, rows in ending.whole.rows.items():
-        change = learners[site].weights(*ending.held[site]) - state.weights
-        total += rows * change.astype(np.float64)
-        holders += rows * (change != 0)
-    weights = np.where(plan.shared, state.weights, state.weights + total / np.maximum(holders, 1))
-    return plan.model(weights.astype(np.float32), scaling)
+    result, scaling = ending.result, _scaling(ending.whole, learners)
+    plan, state = result.plan, result.state
+    weights = state.all_weights * plan.shared if state.candidates else state.weights
+    if not plan.shared.all():
+        total, holders = np.zeros((2, *weights.shape))
+        for site, rows in ending.whole.rows.items():
+            learner, held = learners[site], ending.held[site]
+            own = (
+                np.stack([*learner.candidates(*held).values()])
+                if state.candidates
+                else learner.weights(*held)
+            )
+            total += rows * (own - weights).astype(np.float64)
+            holders += rows * (own != weights)
+        weights = np.where(plan.shared, weights, weights + total / np.maximum(holders, 1)).astype(np.float32)
+    if not state.candidates:
+        return plan.model(weights, scaling)
+    candidates = dict(zip(sorted(state.candidates), weights, strict=True))
+    return with_candidates(plan.model(state.weights, scaling), candidates, result.head)
+
+
+def _judgement(ending: Ending, learner: LocalLearner) -> Judgement:
+    """What an honest site says. The figures of an attacker's site are those of an honest one in its place."""
+    plan, state = ending.held[learner.data.name]
+    if learner.data.name in plan.rows and (plan.size_limit or state.candidates):
+        return learner.judge(plan, state)
+    return Judgement()
+
+
+def _admitted(shared: Model, ending: Ending, judgements: Mapping[str, Judgement]) -> dict[str, Model]:
+    """Sites that admit the same candidates share one model, which is then tested once."""
+    numbers = sorted(ending.result.state.candidates)
+    candidates = dict(zip(numbers, shared.all_weights, strict=False))
+    distinct = {said.refused: said for said in judgements.values()}
+    models = {
+        key: with_candidates(shared, candidates, ending.result.head, one) for key, one in distinct.items()
+    }
+    return {site: models[said.refused] for site, said in judgements.items()}
 
 
 def _scaling(plan: Plan, learners: Mapping[str, LocalLearner]) -> Scaling:
@@ -81,6 +115,7 @@ def finish(
     from fedids.learning.compiled import side_by_side
 
     local: dict[str, Model] = {}
+    judgements: dict[str, Judgement] = {}
     seconds: dict[str, list[float]] = {"local": [], "centralised": []}
 
     def at_site(site: str) -> Choice:
@@ -90,7 +125,16 @@ def finish(
         if weights is not None:
             seconds["local"].append(time.perf_counter() - began)
             local[site] = local_model(learner, plan, weights)
-        choice = personalise(learner, plan, state, weights)
+        said = judgements[site] = _judgement(ending, learner)
+        if said.objection:
+            alone = local_model(
+                learner, plan, train_local(plan, learner.data) if weights is None else weights
+            )
+            choice = Choice(
+                learner.last or alone, "local", f"It objected to the shared model: {said.objection}."
+            )
+        else:
+            choice = site_model(learner, plan, state, ending.result.head, said, weights)
         done()
         # A site that did not train has no weights of its own to keep back.
         return choice if site in plan.rows else replace(choice, model=shared)
@@ -111,8 +155,10 @@ def finish(
     try:
         central = workers.submit(at_centre) if baselines else None
         choices = dict(zip(learners, workers.map(at_site, learners), strict=True))
-        centralised = replace(shared, weights=central.result()) if central else None
+        centralised = replace(shared, weights=central.result(), ensemble=None) if central else None
     finally:
         workers.shutdown(wait=False, cancel_futures=True)
     spent = {kind: sum(times) for kind, times in seconds.items() if times}
-    return Trained(shared, choices, dict(sorted(local.items())), centralised, spent)
+    objections = {site: said.objection for site, said in sorted(judgements.items()) if said.objection}
+    admitted = _admitted(shared, ending, {site: judgements[site] for site in learners})
+    return Trained(shared, admitted, objections, choices, dict(sorted(local.items())), centralised, spent)
