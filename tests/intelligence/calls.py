@@ -1,16 +1,21 @@
 """Synthetic logs of hosts that call names, for the sites of a `World`."""
 
+from functools import cache
 from itertools import count
 
 from fedids.detection.run import detect
+from fedids.detection.vendors import warning_list
 from fedids.intelligence.feeds import Watchlists
-from tests.detection.office import HOST, Conn, clock, write_claims, write_conns, write_lookups
+from tests.detection.office import HOST, Conn, at_random, clock, write_claims, write_conns, write_lookups
+from tests.detection.support import HOUR
 
 NAME, CLIENT, BROWSER = (
     "gate.c2.example",
     "e7d705a3286e19ea42f587b344ee6865",
     "t13d1516h2_8daaf6152771_02713d6af862",
 )
+ELSEWHERE, LATER, WEEK = "198.51.100.44", 13 * HOUR, 7 * 24 * HOUR
+OFFICE = [f"10.0.1.{number}" for number in (1, 2, 3)]
 _PORTS, _RUNS = count(), count()
 
 
@@ -45,6 +50,26 @@ class Logs:
         folder, state = self.write(world.folder / f"logs-{next(_RUNS)}"), world.state(site)
         watchlist = Watchlists(feeds, state, lambda: world.now)
         return detect(model, folder, state=state, watchlist=watchlist).incidents
+
+
+def all_week(start=-WEEK - 12 * HOUR):
+    """At no fixed times, until noon."""
+    return [start + at for at in at_random(1500, (12 * HOUR - start) / HOUR)]
+
+
+def in_common_use():
+    logs = Logs()
+    for number, at in enumerate(all_week()):
+        logs.call([at], NAME, ELSEWHERE, host=OFFICE[number % 3])
+    return logs
+
+
+@cache
+def ranked_domain():
+    """A domain that is among the first million, and not well known."""
+    return next(
+        one for one in warning_list("tranco")[500_000:] if one.count(".") == 1 and one.endswith(".com")
+    )
 
 
 def infect(world, sites="north east", **options):

@@ -7,12 +7,14 @@ import pytest
 
 from fedids.detection.run import detect
 from fedids.intelligence.gain_report import read_gain
+from fedids.intelligence.publishing import publish
+from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.verdicts import give_verdict
 from tests.detection.office import HOST, clock
 from tests.detection.support import DAY, chat, ordinary, rule_model, write_log
-from tests.intelligence.calls import NAME, Logs, infect
+from tests.intelligence.calls import LATER, NAME, Logs, infect
 
-SERVER, TIMES = "198.51.100.44", list(clock(100, 1, 0.1))
+SERVER, TIMES = "198.51.100.44", list(clock(100, 1, 0.1, LATER))
 
 
 @pytest.fixture
@@ -46,6 +48,24 @@ def test_the_minutes_are_those_until_a_site_alone_names_the_host(listed, step):
         f"The federation named 1 home host {minutes} minutes sooner than this site did "
         "(0 confirmed, 1 without a verdict)."
     ]
+
+
+@pytest.mark.parametrize("published", [False, True], ids=["listed", "published"])
+def test_the_minutes_count_from_when_an_indicator_reached_the_site(world, published):
+    """The logs are read later, so their first calls are older than the indicator."""
+    world.sharing = dict.fromkeys(world.sharing, Sharing(share=not published, one_witness=published))
+    world.now = DAY + TIMES[3]
+    infect(world)
+    if published:
+        publish(world.state("north"), world.sharing["north"], NAME, "a bot", confirmed=True, now=world.now)
+    world.exchange()
+    world.now += 3600
+    world.exchange()
+    calls(TIMES).at(world, "west")
+    (host,) = read_gain(world.state("west")).hosts
+    assert host.named.timestamp() == pytest.approx(DAY + TIMES[3], abs=0.01)
+    calls(clock(100, 1, 0.1)).at(world, "south")
+    assert read_gain(world.state("south")).hosts == ()
 
 
 def test_a_host_that_the_site_had_named_itself_is_no_gain(listed):

@@ -193,3 +193,12 @@ def test_nobody_publishes_in_another_sites_name_and_a_bad_list_costs_only_its_si
 def test_an_unchanged_list_is_not_sent_again(world):
     publish(world)
     assert north_sends(world) == north_sends(world)
+
+
+def test_a_published_address_that_is_answered_is_a_lead_itself_and_a_mere_knock_is_none(world):
+    for address in (SERVER, "192.0.2.1"):
+        publish(world, address)
+    world.exchange()
+    logs = Logs()
+    logs.conns += [Conn(LATER, SERVER, HOST, 22), Conn(LATER, "192.0.2.1", HOST, 22, state="REJ")]
+    assert outline(logs.at(world, "west")) == [(SERVER, "lead", "medium")]

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES
-from fedids.detection.vendors import warning_list
 from fedids.detection.vouches import VOUCHES_FILE, Vouch, Vouched, Vouches
 from fedids.intelligence.allowlist import allow
 from fedids.intelligence.exports import to_nftables, to_stix
@@ -21,21 +20,27 @@ from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.subjects import Subject
 from fedids.intelligence.tokens import TokenOpening
 from fedids.intelligence.verdicts import give_verdict
-from tests.detection.office import HOST, at_random, clock, vendor_domain
-from tests.intelligence.calls import BROWSER, CLIENT, NAME, Logs, infect, outline
+from tests.detection.office import HOST, clock, vendor_domain
+from tests.intelligence.calls import (
+    BROWSER,
+    CLIENT,
+    ELSEWHERE,
+    LATER,
+    NAME,
+    WEEK,
+    Logs,
+    all_week,
+    in_common_use,
+    infect,
+    outline,
+    ranked_domain,
+)
 from tests.intelligence.support import HOUR, NOON, files_in, refusal, spellings
 from tests.intelligence.test_guards import witness
-
-ELSEWHERE, LATER, WEEK = "198.51.100.44", 13 * HOUR, 7 * 24 * HOUR
 
 
 def subjects(world, site="west"):
     return {one.subject for one in world.listed(site)}
-
-
-def all_week(start=-WEEK - 12 * HOUR):
-    """At no fixed times, until noon."""
-    return [start + at for at in at_random(1500, (12 * HOUR - start) / HOUR)]
 
 
 def list_by_league(world, subject):
@@ -98,12 +103,11 @@ def test_a_well_known_or_allowed_name_is_not_reported(world):
 
 
 def test_a_league_names_no_host_by_listing_a_known_or_established_name(world):
-    ranked = next(
-        one for one in warning_list("tranco")[500_000:] if one.count(".") == 1 and one.endswith(".com")
-    )
-    assert Logs().call(all_week(), NAME, ELSEWHERE).at(world, "west") == []
+    in_common_use().at(world, "west")
     world.exchange()
-    for day, (name, expected) in enumerate([(vendor_domain(), []), (ranked, ["low"]), (NAME, ["low"])]):
+    for day, (name, expected) in enumerate(
+        [(vendor_domain(), []), (ranked_domain(), ["low"]), (NAME, ["low"])]
+    ):
         list_by_league(world, f"name {name}")
         found = Logs().call([LATER + 3 * HOUR * day], name, ELSEWHERE).at(world, "west")
         assert outline(found) == [(HOST, "lead", severity) for severity in expected]
@@ -185,11 +189,13 @@ def test_a_name_with_a_finding_is_vouched_for_only_once_an_analyst_has_cleared_i
     assert reports[0].vouches == {}
 
 
-def vouch(state, **subject):
-    expires = datetime.fromtimestamp(NOON + WEEK, UTC)
-    Vouched(services=(Vouch(**subject, established=("east", "north"), cleared=(), expires=expires),)).write(
-        state / VOUCHES_FILE
-    )
+def vouch(state, *others, **subject):
+    terms = {
+        "established": ("east", "north"),
+        "cleared": (),
+        "expires": datetime.fromtimestamp(NOON + WEEK, UTC),
+    }
+    Vouched(services=tuple(Vouch(**one, **terms) for one in others or [subject])).write(state / VOUCHES_FILE)
 
 
 def test_a_vouch_for_a_client_cancels_only_its_rarity(world):

@@ -15,6 +15,7 @@ from fedids.core.machine import cores
 from fedids.detection.detectors import loops
 from fedids.detection.detectors.behaviours.rhythm import SCRATCH
 from fedids.detection.detectors.behaviours.volumetric import metering, targets
+from fedids.detection.incidents import LEAD
 from fedids.detection.ingest import events, links
 from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.pieces import Piece
@@ -25,6 +26,7 @@ from fedids.detection.state import (
     conversations,
     devices,
     machines,
+    marks,
     names,
     prevalence,
     rates,
@@ -285,7 +287,8 @@ class Summaries:
         found = _in_order(found, last) if len(last) else found
         if self.has_names:
             tables, suspect = (self.name_prevalence, self._clients), np.zeros(len(batch), bool)
-            suspect[found["event"][found["weighed"] >= 1]] = True
+            is_sign = (found["weighed"] >= 1) & (found["family"] != marks.FAMILIES.index(LEAD))
+            suspect[found["event"][is_sign]] = True
             _run(
                 prevalence.observe_judged,
                 len(batch),

@@ -42,8 +42,9 @@ class Received(Record):
 class Held(Versioned):
     """A checked feed with its proven witnesses and their `subjects`, under the site's settings.
 
-    `digest` is of the feed as it came. Format version 1 has no addresses, but the `secret` that all its
-    tokens are under, and those that the site had `met`.
+    `digest` is of the feed as it came. `arrived` has the time at which each indicator first did, by its
+    `Listed.key`. Format version 1 has no addresses, but the `secret` that all its tokens are under, and those
+    that the site had `met`.
     """
 
     version: int = 3
@@ -56,6 +57,7 @@ class Held(Versioned):
     feed: IndicatorFeed = Field(alias="bulletin")
     digest: Digest | None = None
     subjects: dict[Token, str] = Field(default_factory=dict, alias="addresses")
+    arrived: dict[str, float] = Field(default_factory=dict)
     secret: bytes | None = None
     met: tuple[str, ...] = ()
 
@@ -66,6 +68,11 @@ class Held(Versioned):
     def published(self) -> list["Listed"]:
         """The indicators with one witness."""
         return [Listed.of_one(site, entry) for site, own in self.received.items() for entry in own.entries]
+
+    def stamped(self, before: "Held | None", now: float) -> "Held":
+        """Give this with the times of arrival, of which `before` has the earlier ones."""
+        earlier, listed = before.arrived if before else {}, (*self.listed(self.witnesses), *self.published())
+        return self.model_copy(update={"arrived": {one.key: earlier.get(one.key, now) for one in listed}})
 
 
 class Matches(Versioned):
@@ -114,6 +121,11 @@ class Listed:
     @property
     def subject(self) -> str | None:
         return self.address or self.name or self.client
+
+    @property
+    def key(self) -> str:
+        """It stays the same when the tokens change."""
+        return f"{'listed' if self.token else 'published'} {self.subject}"
 
     @property
     def why(self) -> str:

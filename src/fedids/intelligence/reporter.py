@@ -194,7 +194,7 @@ class Reporter:
         )
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(state / VOUCHES_FILE, vouched.to_bytes(), private=True)
-        write_file(state / INDICATORS_FILE, held.to_bytes(), private=True)
+        write_file(state / INDICATORS_FILE, held.stamped(before, self.clock()).to_bytes(), private=True)
         return Done()
 
     def _checked(self, site: Site, credential: Credential, feed: IndicatorFeed) -> HeldKey:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fedids.detection import store
-from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.incidents import LEAD, SEVERITIES, Incident
 from fedids.detection.limits import DAY, ESTABLISHED_AFTER, HOUR
 from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
@@ -83,8 +83,8 @@ def _reported(opened: store.Store, now: float) -> set[str]:
     """The addresses in the week's incidents from medium on. A finding on a name does not mark its address."""
     since = datetime.fromtimestamp(now - ESTABLISHED_AFTER, UTC)
     filters = (store.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
-    peers = {peer for which in filters for one in opened.incidents(which, limit=-1) for peer in one.peers}
-    return {str(parse(peer)) for peer in peers}
+    incidents = (one for which in filters for one in opened.incidents(which, limit=-1))
+    return {str(parse(peer)) for one in incidents if one.family != LEAD for peer in one.peers}
 
 
 def _regular(rows: np.ndarray, now: float) -> np.ndarray:

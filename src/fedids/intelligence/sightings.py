@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fedids.detection import store
-from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, Evidence, Incident
+from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, OF_THE_MODEL, Evidence, Incident
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.peers.networks import shares_its_address
 from fedids.intelligence.addresses import Exempt, parse
@@ -23,8 +23,6 @@ _FEWEST_FLOWS = 3
 _MOST_OTHERS = 100  # of a report's tokens
 # In these families the far end of an inside host's flows is the attacker. In the others it is a victim.
 _CALLS_HOME = ("botnet", "infiltration")
-# Evidence that is strong although it stays just under high severity.
-_STRONG = {"recognised-calls": 1.75}
 
 
 @dataclass(frozen=True)
@@ -174,10 +172,13 @@ def _blameless(incident: Incident, exempt: Exempt) -> set[str | None]:
 
 
 def _is_strong(item: Evidence, incident: Incident) -> bool:
-    """Several sites may well use one poller or backup service, so a home host's peer takes more to blame."""
+    """Several sites may well use one poller or backup service, so a home host's peer takes more to blame.
+
+    A shared model makes the same mistakes at every site, so two sites' findings by it are only one witness.
+    """
     if incident.verdict == "true":
         return item.strength >= min(incident.strongest, 1)
-    return item.strength >= _STRONG.get(item.detector, strength_of("high"))
+    return item.strength >= strength_of("high") and item.detector not in OF_THE_MODEL
 
 
 def _completed_by_peer(incident: Incident, evidence: Iterable[Evidence]) -> dict[str, int]:

@@ -33,6 +33,7 @@ class Watchlist:
         self._exempt = Exempt(())
         self._listed: dict[str, Listed] = {}
         self._others: list[Listed] = []
+        self._arrived: dict[str, float] = {}
         self._clients_alert = False
         self._leads, self._leads_expire = Leads(), 0.0
 
@@ -51,9 +52,9 @@ class Watchlist:
             live = [one for one in self._others if one.expires.timestamp() > now]
             self._leads_expire = min((one.expires.timestamp() for one in live), default=math.inf)
             self._leads = Leads(
-                {str(one.subject): one.why for one in live if not one.token},
-                {one.name: one.why for one in live if one.name and one.token},
-                {one.client: one.why for one in live if one.client},
+                {str(one.subject): self._why(one) for one in live if not one.token},
+                {one.name: self._why(one) for one in live if one.name and one.token},
+                {one.client: self._why(one) for one in live if one.client},
                 self._clients_alert,
             )
         return self._leads
@@ -62,14 +63,17 @@ class Watchlist:
         """Find the listed ones among addresses and names. A name matches only itself."""
         names, now = self.leads.names, self._clock()
         named = addresses.filter(addresses.is_in(list(names))).to_list() if names else []
-        found: dict[str, str] = {name: Reported(names[name]) for name in named}
+        found: dict[str, str] = {name: names[name] for name in named}
         for text in addresses.to_list() if self._listed else ():
             # Parsing is slow, and only IPv6 has several spellings.
             spelt = str(parse(text)) if ":" in text else text
             listed = self._listed.get(token_of(self._secret, spelt) if self._secret else spelt)
             if listed and listed.expires.timestamp() > now and (at := parse(text)) and at not in self._exempt:
-                found[text] = Reported(replace(listed, address=spelt).why)
+                found[text] = self._why(replace(listed, address=spelt))
         return found
+
+    def _why(self, listed: Listed) -> Reported:
+        return Reported(listed.why, self._arrived.get(listed.key, 0.0))
 
     def _refresh(self) -> None:
         versions = [file_version(self._state / name) for name in (INDICATORS_FILE, ALLOWLIST_FILE)]
@@ -80,6 +84,7 @@ class Watchlist:
             if held := load(self._state / INDICATORS_FILE, Held):
                 self._secret, self._exempt = held.secret, Exempt.of(held.own, usable_allowlist(self._state))
                 listed, self._clients_alert = held.listed(held.witnesses), held.client_alerts
+                self._arrived = held.arrived
                 self._listed = {
                     str(one.address or one.token): one for one in listed if one.address or held.secret
                 }

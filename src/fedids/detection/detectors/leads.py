@@ -5,7 +5,7 @@ findings have a family of their own, so that they add to no other incident and g
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -24,7 +24,9 @@ from fedids.features.keys import address_keys
 
 _ENDS = events.FROM_HOME | events.TO_HOME
 _TRUSTED = signs.WELL_KNOWN | signs.LOOKED_UP
-_ESTABLISHED = "it has been used here for over a week without a finding"
+_PUBLISHED, _DOUBTFUL = "Indicator with one witness", "Doubtful listing of a name"
+_COMMON = "several hosts here have used it, and it has been in use for over a week"
+_KNOWN = "the domain that was called is a widely used one"
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,14 @@ class Leads:
         return bool(self.published or self.names or self.clients)
 
 
-def doubted(names: list[str], summaries: Summaries) -> set[str]:
-    """Find the reported names that other sites' word does not list here, as they are known or established."""
+def doubted(names: list[str], summaries: Summaries) -> dict[str, str]:
+    """Find the names that other sites' word cannot make medium here, each with the reason."""
     facts = summaries.knowledge.facts(pl.Series(names, dtype=pl.String))
-    established = prevalence.is_established(summaries.name_prevalence.find(facts["name"]))
-    return {names[place] for place in np.flatnonzero(established | (facts["signs"] & signs.UNKNOWN == 0))}
+    common, known = (
+        summaries.name_prevalence.find(facts["name"])["common"],
+        facts["signs"] & signs.UNKNOWN == 0,
+    )
+    return {names[place]: _COMMON if common[place] else _KNOWN for place in np.flatnonzero(common | known)}
 
 
 def findings_in(leads: Leads, piece: Piece, own: np.ndarray, summaries: Summaries) -> Iterator[Finding]:
@@ -52,7 +57,7 @@ def findings_in(leads: Leads, piece: Piece, own: np.ndarray, summaries: Summarie
     # Nobody's word tells against a vendor's service. A flow that matches a listing needs no lead.
     wanted = (own["signs"] & _TRUSTED != _TRUSTED) & (own["signs"] & signs.VENDOR == 0)
     wanted &= (own["flags"] & (events.LISTED | events.PLACED)) == events.PLACED
-    yield from _of_addresses(leads, piece, own["flags"], wanted, summaries)
+    yield from _of_addresses(leads, piece, own, wanted, summaries)
     if summaries.has_names:
         yield from _of_names(leads, np.where(wanted, own["name"], 0), summaries)
         # Browsers and libraries share their fingerprints with malware, so the peer must be doubtful too.
@@ -62,22 +67,29 @@ def findings_in(leads: Leads, piece: Piece, own: np.ndarray, summaries: Summarie
 
 
 def _of_addresses(
-    leads: Leads, piece: Piece, flags: np.ndarray, wanted: np.ndarray, summaries: Summaries
+    leads: Leads, piece: Piece, own: np.ndarray, wanted: np.ndarray, summaries: Summaries
 ) -> Iterator[Finding]:
     addresses = list(filter(is_address, leads.published))
     if not (addresses and wanted.any()):
         return
-    keys = address_keys(pl.Series(addresses))[0]
-    ways = {
-        "dst_ip": flags & _ENDS == events.FROM_HOME,
-        "src_ip": flags & (_ENDS | events.FAILED) == events.TO_HOME,
-    }
-    for end, way in ways.items():
-        found = np.where(wanted & way, address_keys(piece.table[end].cast(pl.String))[0], 0)
-        for place, flows in _matches(keys, found):
-            if not summaries.knowledge.vendor_of(address := addresses[place]):
-                why, peer = leads.published[address], address if end == "dst_ip" else None
-                yield Finding(LEAD, "Indicator with one witness", why, 1.0, flows, ONE_WITNESS, peer)
+    keys = address_keys(pl.Series(addresses))[0].view(np.int64)
+    outbound = wanted & (own["flags"] & _ENDS == events.FROM_HOME)
+    inbound = wanted & (own["flags"] & (_ENDS | events.FAILED) == events.TO_HOME)
+    # An event's key for its source differs between tenants.
+    sources = address_keys(piece.table["src_ip"].cast(pl.String))[0].view(np.int64) if inbound.any() else 0
+    for place, flows in _matches(keys, np.where(inbound, sources, 0)):
+        if not summaries.knowledge.needs_no_name(addresses[place]):
+            yield Finding(LEAD, _PUBLISHED, leads.published[addresses[place]], 1.0, flows, ONE_WITNESS)
+    for place, flows in _matches(keys, np.where(outbound, own["target"], 0)):
+        if summaries.knowledge.needs_no_name(address := addresses[place]):
+            continue
+        rows = flows["serial"].to_numpy()
+        lead = Finding(LEAD, _PUBLISHED, leads.published[address], 1.0, flows, ONE_WITNESS, address)
+        known = own["signs"][rows] & (signs.LOOKED_UP | signs.UNKNOWN | signs.TENANT) == signs.LOOKED_UP
+        common = prevalence.is_common_service(summaries.services.rows, own[rows]) & ~known
+        yield replace(lead, flows=flows.filter(~known & ~common))
+        yield _lowered(replace(lead, flows=flows.filter(known)), _KNOWN)
+        yield _lowered(replace(lead, flows=flows.filter(common)), _COMMON)
 
 
 def _of_names(leads: Leads, found: np.ndarray, summaries: Summaries) -> Iterator[Finding]:
@@ -86,20 +98,20 @@ def _of_names(leads: Leads, found: np.ndarray, summaries: Summaries) -> Iterator
         return
     facts = summaries.knowledge.facts(pl.Series(names))
     for place, flows in _matches(facts["name"], found):
-        name, fact = names[place], facts[place : place + 1]
-        if fact["signs"][0] & (signs.WELL_KNOWN | signs.NOT_PUBLIC):
+        if facts["signs"][place] & (signs.WELL_KNOWN | signs.NOT_PUBLIC):
             continue
-        established = prevalence.is_established(summaries.name_prevalence.find(fact["name"]))[0]
-        if name in leads.published:
-            title, detector, why = "Indicator with one witness", ONE_WITNESS, leads.published[name]
+        if (name := names[place]) in leads.published:
+            lead = Finding(LEAD, _PUBLISHED, leads.published[name], 1.0, flows, ONE_WITNESS, name=name)
         else:
-            title, detector, why = "Doubtful listing of a name", "doubtful-name", leads.names[name]
-        if name in leads.published and not established:
-            yield Finding(LEAD, title, why, 1.0, flows, detector, name=name)
-        else:
-            doubt = _ESTABLISHED if established else "its domain is a widely used one"
-            text = f"{why.removesuffix('.')}; but {doubt}"
-            yield Finding(LEAD, title, text, LEAST_STRENGTH, flows, detector, name=name)
+            lead = Finding(LEAD, _DOUBTFUL, leads.names[name], 1.0, flows, "doubtful-name", name=name)
+        if doubt := doubted([name], summaries).get(name):
+            yield _lowered(lead, doubt)
+        elif lead.detector == ONE_WITNESS:
+            yield lead
+
+
+def _lowered(lead: Finding, doubt: str) -> Finding:
+    return replace(lead, text=f"{lead.text.removesuffix('.')}; but {doubt}", strength=LEAST_STRENGTH)
 
 
 def _of_clients(leads: Leads, found: np.ndarray) -> Iterator[Finding]:

@@ -27,9 +27,15 @@ GainSource = Literal["model", "listing", "one-witness", "client"]
 
 
 class Reported(str):
-    """A watchlist's sentence about a peer that the federation lists, and that none of the site's feeds do."""
+    """A watchlist's sentence about what the federation has shared, and none of the site's feeds list."""
 
-    __slots__ = ()
+    since: float
+    """The Unix time at which that reached the site."""
+
+    def __new__(cls, text: str, since: float = 0.0) -> Self:
+        sentence = super().__new__(cls, text)
+        sentence.since = since
+        return sentence
 
 
 @dataclass(frozen=True)

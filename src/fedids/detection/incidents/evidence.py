@@ -60,10 +60,11 @@ class Reputation:
         is_telling = not flow.signs & (signs.PROXIED | signs.TENANT)
         if is_telling and (vendor := knowledge.vendor_of(flow.dst_ip)):
             return cls(f"the address is in a service range of {vendor}")
-        # No ordinary software claims a false name, whoever vouches for its server.
-        if vouches is None or flow.signs & signs.FALSE_NAME:
+        # A vouch speaks of calls to one peer, and no ordinary software claims a false name for those.
+        is_poller = row["traits"] & marks.ONE_PEER and marks.FAMILIES[row["family"]] == "botnet"
+        if vouches is None or not is_poller or flow.signs & signs.FALSE_NAME:
             return cls()
-        vouch = vouches.of_name(flow.looked_up, row["last"])
+        vouch = vouches.of_name(flow.looked_up, row["last"]) if row["looked_up"] else None
         if is_telling and not flow.signs & signs.UNKNOWN:
             vouch = vouch or vouches.of(flow.dst_ip, flow.dst_port, row["last"])
         if not vouch and (weight := row["parts"].get("rare_client")):

@@ -2,7 +2,8 @@
 
 The site's own are its behaviours, rules, plug-ins and feeds, without any vouch. Times are those of the logs.
 Where the moment of a finding is not known, the site's own gets the earliest that it can have had and the
-federation's the latest, so that a gain is never overstated.
+federation's the latest, so that a gain is never overstated. An indicator names a host no sooner than it
+reached the site, however old the logs are.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,7 +89,7 @@ class Gains:
                 else:  # such flows have a strength only once they are added up
                     strength = max((e.strength for e in incident.evidence if e.detector == name), default=0)
                     time = row["last"] if source else row["first"]
-                yield _Rise(time, incident.id, name, strength, source)
+                yield _Rise(max(time, self._arrival_of(part, source)), incident.id, name, strength, source)
             else:
                 name = BEHAVIOURS[row["detector"]].name if row["detector"] in BEHAVIOURS else "rule"
                 source = self._source_of(name)
@@ -97,7 +98,7 @@ class Gains:
                     yield _Rise(time, incident.id, name, reputation.lowered(strength), source)
             if incident.notes and incident.family not in (INDICATOR, LEAD) and self._notes_of(part):
                 source = self._listing_of(part)
-                time = row["last"] if source else row["first"]
+                time = max(row["last"], self._arrival_of(part, source)) if source else row["first"]
                 yield _Rise(time, incident.id, INDICATOR, strength_of("high"), source)
 
     def _source_of(self, detector: str) -> GainSource | None:
@@ -105,6 +106,10 @@ class Gains:
 
     def _notes_of(self, part: Part) -> list[str]:
         return [self.listed[end] for end in part.ends if end in self.listed]
+
+    def _arrival_of(self, part: Part, source: GainSource | None) -> float:
+        notes = self._notes_of(part) if source == "listing" else [part.finding.text] if part.finding else []
+        return max((note.since for note in notes if isinstance(note, Reported)), default=0.0)
 
     def _listing_of(self, part: Part) -> GainSource | None:
         notes = self._notes_of(part)

@@ -74,14 +74,21 @@ class Knowledge:
             return "the site's own list"
         return vendors.vendor_of(address)
 
-    @cached_property
+    def needs_no_name(self, address: str) -> bool:
+        return bool(self._called_by_address.contain(numbers_of(pl.Series([address])))[0])
+
+    @property
     def vendor_bounds(self) -> np.ndarray:
+        return self._called_by_address.bounds
+
+    @cached_property
+    def _called_by_address(self) -> Networks:
         """The addresses that clients call without a name: those ranges, and public resolvers."""
         listed = pl.DataFrame(
             vendors.service_ranges(), dict.fromkeys(("low", "high"), pl.UInt128), orient="row"
         )
         resolvers = ranges_of(pl.Series([one for name in _RESOLVERS for one in vendors.warning_list(name)]))
-        return Networks(pl.concat([listed, resolvers, self._own_networks.ranges])).bounds
+        return Networks(pl.concat([listed, resolvers, self._own_networks.ranges]))
 
     @cached_property
     def _table(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """How long and how regularly the site has used each name and each TLS client.
 
-The exchange of sightings reads this. A site vouches for what is established here, and doubts a listing of it.
+A site vouches for what is established here, and doubts a listing of what is in common use.
 """
 
 from typing import Any
@@ -19,13 +19,17 @@ from fedids.detection.state.tables import Table, entry, is_full, period_of, reco
 from fedids.detection.store import Store
 
 NAMES, CLIENTS = "prevalence of names", "prevalence of clients"
+# With fewer users, a long life says little: a quiet bot has one too.
+COMMON_AMONG = 3
 # A row's key is that of its text. It serves all timelines and tenants.
 PREVALENCE = record(
     ("first", "f8"),
     ("last", "f8"),
+    ("users", "i8", COMMON_AMONG),  # the first hosts to use the name
     ("hour", "i4"),  # the latest in which it was used
     ("hours", "u4"),  # a bit for that hour and for each before it
     ("suspect", "?"),  # it has been part of a medium finding
+    ("common", "?"),  # it had all those users, and had lasted a week, before it became suspect
     ("ordinary", "?"),  # the client has been used to reach a known name
 )
 _LOOKED_UP = signs.LOOKED_UP | signs.DISPUTED | signs.WELL_KNOWN | signs.NOT_PUBLIC
@@ -35,6 +39,14 @@ def is_established(rows: np.ndarray) -> np.ndarray:
     """A browser's fingerprint stays ordinary even if malware has used it too."""
     lasting = rows["last"] - rows["first"] >= limits.ESTABLISHED_AFTER
     return np.asarray(lasting & (rows["ordinary"] | ~rows["suspect"]))
+
+
+def is_common_service(services: np.ndarray, calls: np.ndarray) -> np.ndarray:
+    """For each of some calls to one network, whether its port there is in common use."""
+    rows = services[services["network"] == calls["network"][0]]
+    lasting = (rows["first"] != 0) & (rows["first"] <= calls["start"].min() - limits.ESTABLISHED_AFTER)
+    common = lasting & ~rows["suspect"] & (rows["values"].sum(axis=1) >= COMMON_AMONG)
+    return np.isin(calls["dst_port"], rows["port"][common])
 
 
 def stored(store: Store, table: str) -> np.ndarray:
@@ -74,7 +86,14 @@ def observe_judged(first: int, names: Table, clients: Table, batch: Any, suspect
             return row
         event = batch[row]
         if event.signs & _LOOKED_UP == signs.LOOKED_UP and _is_call(event):
-            _used(names, event.name, event).suspect |= suspect[row]
+            name = _used(names, event.name, event)
+            name.suspect |= suspect[row]
+            for place in range(COMMON_AMONG):
+                if name.users[place] == 0 or name.users[place] == event.source:
+                    name.users[place] = event.source
+                    break
+            lasting = name.last - name.first >= limits.ESTABLISHED_AFTER
+            name.common |= lasting and name.users[COMMON_AMONG - 1] != 0 and not name.suspect
         if suspect[row] and event.client and _is_call(event):
             _used(clients, np.int64(event.client), event).suspect = True
     return len(batch)

@@ -44,6 +44,7 @@ SEGMENT = record(
     ("last_start", "f8"),
     ("judged_flows", "i8"),  # its flows when it got its figures
     ("since", "f8"),  # when the finding began
+    ("looked_up", "i8"),  # the key of a name, while every marked flow has followed a lookup of that one
     ("flows", "i8"),
     ("marks", "i8"),
     ("completed", "i8"),
@@ -209,8 +210,10 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
             event.end,
             mark.since,
         )
-        segment.family = mark.family
+        segment.family, segment.looked_up = mark.family, event.name
         segment.low_port = segment.high_port = event.dst_port
+    if event.name != segment.looked_up or not event.signs & signs.LOOKED_UP:
+        segment.looked_up = 0
     segment.first, segment.last = min(segment.first, mark.first), max(segment.last, event.end)
     segment.low_port, segment.high_port = (
         min(segment.low_port, event.dst_port),
