@@ -92,7 +92,8 @@ def test_a_site_that_has_not_opted_in_says_nothing_and_is_still_warned(world):
 
 
 def test_a_bot_in_the_detectors_public_home_range_blames_its_server_and_not_itself(world):
-    world.see("north", attack("198.51.100.9", "botnet", verdict="true", peers={"192.0.2.1": 150}))
+    world.see("north", bot := attack("198.51.100.9", "botnet", peers={"192.0.2.1": 150}))
+    give_verdict(world.state("north"), bot.id, "true")
     with Store(world.state("north")) as store:
         store.set_note("home", ["198.51.100.0/24"])
     world.exchange()
