@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES
 from fedids.detection.vouches import VOUCHES_FILE, Vouch, Vouched, Vouches
+from fedids.federation.messages import Message, kind_of
 from fedids.intelligence.allowlist import allow
 from fedids.intelligence.exports import to_nftables, to_stix
 from fedids.intelligence.gain_report import read_gain
@@ -266,3 +267,49 @@ def test_every_subject_is_read_as_it_was_spelt_and_fits_its_seal(kind, text, vou
         spelling = subject.spelt(vouched=vouched)
         assert (Subject.read(spelling, vouched=vouched), len(spelling) <= 128) == (subject, True)
         assert Subject.read(spelling, vouched=not vouched) is None
+
+
+def suspect(world, sites="north east"):
+    """Calls by the clock to a web port are a medium finding."""
+    logs = Logs().bot(port=443, client=CLIENT)
+    found = [one for site in sites.split() for one in logs.at(world, site)]
+    assert {one.severity for one in found} == {"medium"}
+    return found
+
+
+def test_medium_findings_at_two_sites_make_a_name_a_lead_and_verdicts_make_it_a_listing(world):
+    world.sharing["west"] = Sharing(export_witnesses=2)
+    found = suspect(world)
+    world.exchange()
+    assert (subjects(world), read_exports(world.state("west"), world.now)) == ({NAME}, [])
+    first = Logs().call([LATER], NAME, ELSEWHERE).at(world, "west")
+    assert outline(first) == [(HOST, "lead", "medium")]
+    assert f"{NAME} is suspected: east and north" in first[0].summary
+    assert [one.source for one in read_gain(world.state("west")).hosts] == ["listing"]
+    later = Logs().bot(port=443, start=LATER + 100).at(world, "west")
+    assert {(one.family, one.severity) for one in later} == {("lead", "medium"), ("botnet", "medium")}
+    for site, one in zip(["north", "east"], found, strict=True):
+        assert read_exports(world.state("west"), world.now) == []
+        give_verdict(world.state(site), one.id, "true")
+        world.exchange()
+    assert {one.subject for one in read_exports(world.state("west"), world.now)} == {NAME, "203.0.113.13"}
+
+
+def test_a_poller_that_other_sites_have_cleared_is_not_suspected(world):
+    found = suspect(world, "north east south west")
+    for site, one in zip(["south", "west"], found[2:], strict=True):
+        world.sharing[site] = Sharing(vouch=True)
+        give_verdict(world.state(site), one.id, "false")
+    assert (len(world.exchange()), subjects(world, "north")) == (1, set())
+
+
+def test_the_coordinator_cannot_make_a_weak_sighting_strong(world):
+    suspect(world)
+    world.exchange()
+    (sent,) = (one for one in world.taps["west"].heard if kind_of(one) == "Publish")
+    feed = Message.from_bytes(sent).signed.read(Publish).feed
+    assert refusal(world, Publish, feed=feed) is None
+    (listed,) = feed.indicators
+    witnesses = tuple(one.model_copy(update={"weak": False}) for one in listed.witnesses)
+    forged = feed.model_copy(update={"indicators": (Indicator(token=listed.token, witnesses=witnesses),)})
+    assert "signature" in refusal(world, Publish, feed=forged)

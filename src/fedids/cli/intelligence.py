@@ -99,7 +99,7 @@ def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
             (
                 one.subject or f"token {str(one.token)[:12]}",
                 f"{one.expires:{_TIME}}",
-                ",".join(one.families) or "-",
+                ("suspected " if one.suspected else "") + (",".join(one.families) or "-"),
                 ",".join(one.sites) if one.token else f"{one.sites[0]} alone: {one.reason}",
             )
             for one in found

@@ -90,7 +90,7 @@ def indicators_of(witnessed: Mapping[str, Sequence[Witness]]) -> tuple[Indicator
     tokens = [token for token, witnesses in witnessed.items() if len(witnesses) >= FEWEST_WITNESSES]
     tokens.sort(key=lambda token: (-len(witnessed[token]), token))
     latest = {
-        token: sorted(witnessed[token], key=lambda witness: (-witness.hour, witness.site))[:MOST_WITNESSES]
+        token: sorted(witnessed[token], key=lambda one: (one.weak, -one.hour, one.site))[:MOST_WITNESSES]
         for token in tokens[:MOST_INDICATORS]
     }
     return tuple(Indicator(token=token, witnesses=tuple(witnesses)) for token, witnesses in latest.items())

@@ -275,7 +275,9 @@ def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[
             seen = [(sighting.token, sighting.witness(site)) for sighting in report.sightings]
             for token, witness in (*seen, *report.vouches.items()):
                 require(witness.site == site, "it speaks for another site")
-                said = testimony(coordinator.charter.id, key, site, token, witness.family, witness.hour)
+                said = testimony(
+                    coordinator.charter.id, key, site, token, witness.family, witness.hour, witness.weak
+                )
                 party.verify(witness.signature, said)
             if report.published:
                 report.published.verify(party, coordinator.charter.id)

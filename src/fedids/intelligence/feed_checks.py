@@ -38,7 +38,9 @@ def check_feed(
             require(
                 witness.hour <= hour_of(now + 2 * CLOCK_SKEW), f"a sighting of {site}'s lies in the future"
             )
-            said = testimony(federation, key.id, site, indicator.token, witness.family, witness.hour)
+            said = testimony(
+                federation, key.id, site, indicator.token, witness.family, witness.hour, witness.weak
+            )
             parties[site].verify(witness.signature, said)
     for signed in feed.published:
         require(signed.sender in parties, f"{signed.sender} has published, and is not a member")
@@ -47,10 +49,18 @@ def check_feed(
 
 
 def listings_in(feed: IndicatorFeed, key: HeldKey, vouched: Vouched) -> dict[str, Indicator]:
-    """By subject. A TLS client that other sites vouch for is ordinary software's too, and is left out."""
-    ordinary = {Subject("client", one.client) for one in vouched.services if one.client}
-    opened = _opened(feed.indicators, key, vouched=False)
-    return {subject.spelt(): indicator for subject, indicator in opened if subject not in ordinary}
+    """Give the listings by subject. Weak witnesses count only for a name that other sites do not vouch for.
+
+    A TLS client that they vouch for is ordinary software's too, and is left out.
+    """
+    names, clients = {one.name for one in vouched.services}, {one.client for one in vouched.services}
+    listed = {}
+    for subject, indicator in _opened(feed.indicators, key, vouched=False):
+        takes_weak = subject.kind == "name" and subject.text not in names
+        witnesses = tuple(one for one in indicator.witnesses if takes_weak or not one.weak)
+        if len(witnesses) >= FEWEST_WITNESSES and not (subject.kind == "client" and subject.text in clients):
+            listed[subject.spelt()] = Indicator(token=indicator.token, witnesses=witnesses)
+    return listed
 
 
 def services_in(feed: IndicatorFeed, key: HeldKey, site: str, needed: int) -> Vouched:

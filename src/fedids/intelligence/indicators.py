@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
@@ -86,6 +87,7 @@ class Listed:
     """`seen` is the start of the hour of the latest sighting. It has an `address`, a `name` or a `client`.
 
     Only format version 1 has none of them. An indicator with one witness has a `reason` and no `token`.
+    A name is only `suspected` if it takes weak witnesses to make up their number.
     """
 
     token: str | None
@@ -97,26 +99,31 @@ class Listed:
     name: str | None = None
     client: str | None = None
     reason: str | None = None
+    suspected: bool = False
 
     @classmethod
     def of(cls, indicator: Indicator, spelling: str | None, needed: int = FEWEST_WITNESSES) -> "Listed":
-        witnesses, subject = indicator.witnesses, Subject.read(spelling or "")
+        strong, subject = (
+            tuple(one for one in indicator.witnesses if not one.weak),
+            Subject.read(spelling or ""),
+        )
+        witnesses = strong if len(strong) >= needed else indicator.witnesses
+        named: dict[str, Any] = {subject.kind: subject.text} if subject else {}
         return cls(
             indicator.token,
             tuple(sorted({witness.family for witness in witnesses})),
             tuple(sorted(witness.site for witness in witnesses)),
             moment_of(max(witness.hour for witness in witnesses)),
             expiry_of(witnesses, needed),
-            **{subject.kind: subject.text} if subject else {},
+            **named,
+            suspected=len(strong) < needed,
         )
 
     @classmethod
     def of_one(cls, site: str, entry: Publication) -> "Listed":
         seen = datetime.fromtimestamp(entry.published, UTC)
-        kind = "address" if parse(entry.subject) else "name"
-        return cls(
-            None, (), (site,), seen, entry.until, **{kind: entry.subject}, reason=printable(entry.reason)
-        )
+        named: dict[str, Any] = {"address" if parse(entry.subject) else "name": entry.subject}
+        return cls(None, (), (site,), seen, entry.until, **named, reason=printable(entry.reason))
 
     @property
     def subject(self) -> str | None:
@@ -131,12 +138,16 @@ class Listed:
     def why(self) -> str:
         """It names no time, so that an incident's notes do not repeat it as the listing is renewed."""
         sites = wording.listed(list(self.sites), len(self.sites))
+        families = ", ".join(self.families)
         if self.token is None:
-            return f'{sites} published {self.subject} on its word alone, with the reason "{self.reason}".'
+            what = f"the site {sites} published {self.subject} on its word alone"
+            return f'{what}, with the reason "{self.reason}".'
+        if self.suspected:
+            return f"the name {self.name} is suspected: {sites} have a finding on it ({families})."
         what = self.address or (
             f"{LISTED_DOMAIN} {self.name}" if self.name else f"the TLS client {self.client}"
         )
-        return f"{what} is listed: {sites} reported it ({', '.join(self.families)})."
+        return f"{what} is listed: {sites} reported it ({families})."
 
 
 def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]:
@@ -146,7 +157,8 @@ def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]
 
 def read_exports(state: Path | str, now: float | None = None) -> list[Listed]:
     """The addresses and names with as many witnesses as the site asks of what it hands to other tools."""
-    return [one for one in _read(Path(state), now, exporting=True) if one.address or one.name]
+    listed = _read(Path(state), now, exporting=True)
+    return [one for one in listed if (one.address or one.name) and not one.suspected]
 
 
 def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:

@@ -38,7 +38,10 @@ def moment_of(hour: int) -> datetime:
 
 
 class Witness(Record):
-    """A site's word on a token. The signature is of `testimony`. See `tokens.TokenOpening` for the rest."""
+    """A site's word on a token. It is `weak` if it rests on a medium finding that nobody has confirmed.
+
+    The signature is of `testimony`. See `tokens.TokenOpening` for the proof and the seal.
+    """
 
     site: Name
     family: Family | Standing
@@ -46,6 +49,7 @@ class Witness(Record):
     signature: Signature
     proof: Token | None = None
     sealed: Sealed | None = None
+    weak: bool = False
 
 
 class Indicator(Record):

@@ -140,10 +140,17 @@ class Sighting(Record):
     signature: Signature
     proof: Token | None = None
     kind: SubjectKind = "address"
+    weak: bool = False
 
     def witness(self, site: str) -> Witness:
-        hour = max(self.flows)
-        return Witness(site=site, family=self.family, hour=hour, signature=self.signature, proof=self.proof)
+        return Witness(
+            site=site,
+            family=self.family,
+            hour=max(self.flows),
+            signature=self.signature,
+            proof=self.proof,
+            weak=self.weak,
+        )
 
 
 class Sightings(Record):
@@ -179,6 +186,7 @@ class Publish(Record):
     feed: IndicatorFeed
 
 
-def testimony(federation: str, key: str, site: str, token: str, family: str, hour: int) -> bytes:
+def testimony(federation: str, key: str, site: str, token: str, family: str, hour: int, weak: bool) -> bytes:
     """What a site signs: that it last saw this token in this hour."""
-    return "\n".join(("fedids sighting 1", federation, key, site, token, family, str(hour))).encode()
+    claim = f"suspected {family}" if weak else family
+    return "\n".join(("fedids sighting 1", federation, key, site, token, claim, str(hour))).encode()

@@ -103,19 +103,22 @@ class Reporter:
         tokens.take(request.keepers, request.evaluations)
         (seen, services), openings = self._observe(site), tokens.openings()
 
-        def witness(subject: str, family: Family | Standing, hour: int) -> Witness:
+        def witness(subject: str, family: Family | Standing, hour: int, weak: bool = False) -> Witness:
             opening = openings[subject]
             signature = site.identity.sign(
-                testimony(site.charter.id, key.id, name, opening.token, family, hour)
+                testimony(site.charter.id, key.id, name, opening.token, family, hour, weak)
             )
             return Witness(
-                site=name, family=family, hour=hour, signature=signature, proof=opening.proof(name)
+                site=name, family=family, hour=hour, signature=signature, proof=opening.proof(name), weak=weak
             )
 
         sightings = {}
         for (subject, family), flows in seen.sightings.items():
             if opening := openings.get(subject.spelt()):
-                token, said = opening.token, witness(opening.subject, family, max(flows))
+                token, said = (
+                    opening.token,
+                    witness(opening.subject, family, max(flows), subject in seen.weak),
+                )
                 sightings[token] = Sighting(
                     token=token,
                     family=family,
@@ -123,6 +126,7 @@ class Reporter:
                     signature=said.signature,
                     proof=said.proof,
                     kind=subject.kind,
+                    weak=said.weak,
                 )
             elif subject.kind == "address":
                 seen.unattributed[family] += flows

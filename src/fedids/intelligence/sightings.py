@@ -30,11 +30,13 @@ class Observations:
     """Flows by hour: for the busiest addresses, each under its main family, and for the rest by family.
 
     `others` has names and TLS clients. They tell of the same flows again, so no total counts them.
+    The `weak` names among them have only a medium finding.
     """
 
     addresses: dict[tuple[str, Family], Counter[int]]
     unattributed: dict[Family, Counter[int]]
     others: dict[tuple[Subject, Family], Counter[int]] = field(default_factory=dict)
+    weak: frozenset[Subject] = frozenset()
 
     @property
     def sightings(self) -> dict[tuple[Subject, Family], Counter[int]]:
@@ -82,8 +84,8 @@ def seen_in(
                 found[address, cast(Family, incident.family)] += spread
                 if incident.verdict == "true":
                     confirmed.add(address)
-    others = _names_and_clients(incidents, own, exempt, hours, ordinary)
-    seen, named = Observations({}, defaultdict(Counter), others), set[str]()
+    others, weak = _names_and_clients(incidents, own, exempt, hours, ordinary)
+    seen, named = Observations({}, defaultdict(Counter), others, weak), set[str]()
     for address, family in sorted(
         found, key=lambda at: (at[0] not in confirmed, -found[at].total(), str(at))
     ):
@@ -99,23 +101,34 @@ def seen_in(
 
 def _names_and_clients(
     incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range, ordinary: Collection[str]
-) -> dict[tuple[Subject, Family], Counter[int]]:
-    """What home hosts called, and called with, on strong evidence. Each has its first incident's family."""
+) -> tuple[dict[tuple[Subject, Family], Counter[int]], frozenset[Subject]]:
+    """Give what home hosts called and called with, under its first incident's family, and the weak names.
+
+    Today's malware seldom gives more than a medium finding, so that is enough for a weak sighting of a name.
+    """
     found, families = defaultdict[Subject, Counter[int]](Counter), dict[Subject, Family]()
+    strong = set[Subject]()
     for incident in incidents:
         is_inside = incident.role == "source" and not _is_outside(incident, own)
         for item in incident.evidence if is_inside and incident.family in _CALLS_HOME else ():
             enough = item.completed and (item.count >= _FEWEST_FLOWS or incident.verdict == "true")
-            allowed = any(exempt.covers(text) for text in (item.peer, item.name, item.looked_up) if text)
-            if enough and _is_strong(item, incident) and not allowed:
-                client = None if item.client in ordinary else item.client
-                for subject in filter(
-                    None, (Subject.of("name", item.looked_up), Subject.of("client", client))
-                ):
-                    found[subject] |= _spread(item, item.count, hours)
-                    families.setdefault(subject, cast(Family, incident.family))
-    busiest = sorted(filter(found.get, found), key=lambda one: (-found[one].total(), one.text))
-    return {(subject, families[subject]): found[subject] for subject in busiest[:_MOST_OTHERS]}
+            if not enough or any(map(exempt.covers, filter(None, (item.peer, item.name, item.looked_up)))):
+                continue
+            subjects = [Subject.of("name", item.looked_up)]
+            if _is_strong(item, incident):
+                subjects.append(Subject.of("client", None if item.client in ordinary else item.client))
+                strong.update(filter(None, subjects))
+            elif item.strength < strength_of("medium") or item.detector in OF_THE_MODEL:
+                continue
+            for subject in filter(None, subjects):
+                found[subject] |= _spread(item, item.count, hours)
+                families.setdefault(subject, cast(Family, incident.family))
+    first = sorted(
+        filter(found.get, found), key=lambda one: (one not in strong, -found[one].total(), one.text)
+    )
+    return {(one, families[one]): found[one] for one in first[:_MOST_OTHERS]}, frozenset(
+        found.keys() - strong
+    )
 
 
 def _is_outside(incident: Incident, own: Exempt) -> bool:

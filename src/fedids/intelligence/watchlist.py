@@ -53,7 +53,8 @@ class Watchlist:
             self._leads_expire = min((one.expires.timestamp() for one in live), default=math.inf)
             self._leads = Leads(
                 {str(one.subject): self._why(one) for one in live if not one.token},
-                {one.name: self._why(one) for one in live if one.name and one.token},
+                {one.name: self._why(one) for one in live if one.name and one.token and not one.suspected},
+                {one.name: self._why(one) for one in live if one.name and one.suspected},
                 {one.client: self._why(one) for one in live if one.client},
                 self._clients_alert,
             )

@@ -1,7 +1,7 @@
 """Flows that match what the federation has shared, but has not confirmed.
 
-A lead is an indicator with one witness, a reported name that is doubtful here, or a reported TLS client. Its
-findings have a family of their own, so that they add to no other incident and ground no action.
+A lead is an indicator with one witness, a name that is only suspected or is doubtful here, or a reported TLS
+client. Its findings have a family of their own, so that they raise no other incident and ground no action.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fedids.detection.detector import Finding
-from fedids.detection.incidents import LEAD, LISTED_CLIENT, ONE_WITNESS
+from fedids.detection.incidents import LEAD, LISTED_CLIENT, ONE_WITNESS, SUSPECTED_NAME
 from fedids.detection.incidents.search import is_address
 from fedids.detection.ingest import events
 from fedids.detection.ingest.name_events import client_keys
@@ -31,15 +31,16 @@ _KNOWN = "the domain that was called is a widely used one"
 
 @dataclass(frozen=True)
 class Leads:
-    """Each mapping gives a sentence that says why: by address or name, by name, and by fingerprint."""
+    """Each mapping gives a sentence that says why. `names` are listed, and a lead only where doubted."""
 
     published: Mapping[str, str] = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
+    suspected: Mapping[str, str] = field(default_factory=dict)
     clients: Mapping[str, str] = field(default_factory=dict)
     clients_alert: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.published or self.names or self.clients)
+        return bool(self.published or self.names or self.suspected or self.clients)
 
 
 def doubted(names: list[str], summaries: Summaries) -> dict[str, str]:
@@ -94,20 +95,21 @@ def _of_addresses(
 
 def _of_names(leads: Leads, found: np.ndarray, summaries: Summaries) -> Iterator[Finding]:
     """An address is a name too, where a host has asked a proxy for it."""
-    if not (names := list({**leads.names, **leads.published})):
+    if not (names := list({**leads.names, **leads.suspected, **leads.published})):
         return
     facts = summaries.knowledge.facts(pl.Series(names))
     for place, flows in _matches(facts["name"], found):
         if facts["signs"][place] & (signs.WELL_KNOWN | signs.NOT_PUBLIC):
             continue
-        if (name := names[place]) in leads.published:
-            lead = Finding(LEAD, _PUBLISHED, leads.published[name], 1.0, flows, ONE_WITNESS, name=name)
-        else:
-            lead = Finding(LEAD, _DOUBTFUL, leads.names[name], 1.0, flows, "doubtful-name", name=name)
-        if doubt := doubted([name], summaries).get(name):
-            yield _lowered(lead, doubt)
-        elif lead.detector == ONE_WITNESS:
-            yield lead
+        name = names[place]
+        doubt = doubted([name], summaries).get(name)
+        if why := leads.published.get(name):
+            lead = Finding(LEAD, _PUBLISHED, why, 1.0, flows, ONE_WITNESS, name=name)
+            yield _lowered(lead, doubt) if doubt else lead
+        elif (why := leads.names.get(name)) and doubt:
+            yield _lowered(Finding(LEAD, _DOUBTFUL, why, 1.0, flows, "doubtful-name", name=name), doubt)
+        elif (why := leads.suspected.get(name)) and not doubt:
+            yield Finding(LEAD, "Name that other sites suspect", why, 1.0, flows, SUSPECTED_NAME, name=name)
 
 
 def _lowered(lead: Finding, doubt: str) -> Finding:

@@ -14,6 +14,7 @@ ANOMALY, INDICATOR, HEALTH = "anomaly", "indicator", "health"
 # The family of what other sites have shared but not confirmed. See `fedids.detection.detectors.leads`.
 LEAD = "lead"
 LISTED_LOOKUP, LISTED_CLIENT, ONE_WITNESS = "listed-lookup", "listed-client", "one-witness"
+SUSPECTED_NAME = "suspected-name"
 # The detectors whose findings are a model's opinion.
 OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
 # Those that count the logins and web requests in hosts' own logs, and not flows.

@@ -15,6 +15,7 @@ from fedids.detection.incidents import (
     LEAD,
     LISTED_CLIENT,
     OF_THE_MODEL,
+    ONE_WITNESS,
     Gain,
     GainSource,
     Incident,
@@ -24,6 +25,8 @@ from fedids.detection.incidents.adding_up import ADDS_UP, total_of
 from fedids.detection.incidents.growth import Part
 from fedids.detection.incidents.samples import moment
 from fedids.detection.incidents.severity import strength_of
+
+_OF_LEADS: dict[str, GainSource] = {ONE_WITNESS: "one-witness", LISTED_CLIENT: "client"}
 
 
 @dataclass(frozen=True)
@@ -81,7 +84,7 @@ class Gains:
             if finding:
                 name, source = finding.detector, self._source_of(finding.detector)
                 if finding.family == LEAD:
-                    source = "client" if name == LISTED_CLIENT else "one-witness"
+                    source = _OF_LEADS.get(name, "listing")
                 elif finding.family == INDICATOR:
                     source = self._listing_of(part)
                 if (finding.least_flows or 1) == 1:
@@ -108,7 +111,8 @@ class Gains:
         return [self.listed[end] for end in part.ends if end in self.listed]
 
     def _arrival_of(self, part: Part, source: GainSource | None) -> float:
-        notes = self._notes_of(part) if source == "listing" else [part.finding.text] if part.finding else []
+        notes = self._notes_of(part) if source == "listing" else []
+        notes += [part.finding.text] if part.finding else []
         return max((note.since for note in notes if isinstance(note, Reported)), default=0.0)
 
     def _listing_of(self, part: Part) -> GainSource | None:
