@@ -7,7 +7,7 @@ from fedids.deployment.status import StatusWriter
 from fedids.federation.keeper_client import Stalled
 from fedids.federation.link import Wait
 
-GRACE = 120
+GRACE, JUDGING = 120, 900
 
 
 class Waiter:
@@ -16,15 +16,15 @@ class Waiter:
     def __init__(self, status_writer):
         self.now, self.returns_at = 0.0, float("inf")
         self.grace = retry.GracePeriod(
-            lambda: {"west"} if self.now >= self.returns_at else set(), status_writer, GRACE
+            lambda: {"west"} if self.now >= self.returns_at else set(), status_writer, GRACE, JUDGING
         )
 
     def sleep(self, seconds):
         self.now += seconds
 
-    def seconds_waited(self, *, essential=False, answers=True):
+    def seconds_waited(self, *, essential=False, answers=True, step="Train"):
         began, attempts = self.now, 1
-        while self.grace(Wait("Train", ("west",), essential, attempts)):
+        while self.grace(Wait(step, ("west",), essential, attempts)):
             if answers and self.now >= self.returns_at:
                 break
             attempts += 1
@@ -55,6 +55,11 @@ def test_a_site_that_stays_away_holds_up_only_one_round(waiter):
 def test_a_site_that_is_connected_but_fails_is_not_waited_for(waiter):
     waiter.returns_at = 0
     assert 0 < waiter.seconds_waited(answers=False) < 1
+
+
+def test_a_judgement_that_the_model_needs_is_waited_for_longer_but_not_for_ever(waiter):
+    assert JUDGING <= waiter.seconds_waited(essential=True, step="Account") < JUDGING + 4
+    assert waiter.seconds_waited(step="Account") == 0
 
 
 def test_a_round_that_needs_the_site_stalls_and_is_not_made_void(waiter):

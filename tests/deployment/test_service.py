@@ -26,6 +26,7 @@ from fedids.federation.messages import kind_of
 from fedids.federation.transports.inprocess import InProcess
 from fedids.intelligence.verdicts import give_verdict
 from fedids.ledger import audit
+from fedids.ledger.charter import VERSION
 from fedids.simulation import traffic
 from harness.cluster import KEEPERS, set_up
 from tests.deployment.checks import edit
@@ -216,7 +217,7 @@ def test_a_party_needs_nothing_but_its_folder_between_two_messages(home, start):
 
 def of_another_release(party):
     def relabelled(message):
-        return message.replace(b"fedids/2", b"fedids/1", 1)
+        return message.replace(b"fedids/%d" % VERSION, b"fedids/1", 1)
 
     return Meddled(party, relabelled, relabelled)
 

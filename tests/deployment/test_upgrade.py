@@ -1,8 +1,9 @@
-"""A federation that version 1 founded goes on after one upgrade block.
+"""A federation that an earlier version founded goes on after one upgrade block.
 
 founded-1.tar.xz has its parties' folders as that release left them, with keys made for this test: one
 training on synthetic rows, then the revocation of coast, whose checkpoint the keepers were never sent.
-Never remake it.
+founded-2.tar.xz is the same for version 2, where the training was followed by a fourth keeper's handover.
+Never remake either.
 """
 
 import sqlite3
@@ -21,6 +22,7 @@ from fedids.deployment.coordinating import DeployedCoordinator
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.scheduler import next_training, request_training
+from fedids.deployment.status import read_status
 from fedids.ledger import entries
 from fedids.ledger.audit import PRUNED, verify
 from fedids.ledger.charter import VERSION
@@ -28,24 +30,35 @@ from fedids.ledger.describe import listing
 from fedids.ledger.pruning import prune
 from fedids.models.file import load_model
 from fedids.secagg.identity import Identity
-from tests.deployment.test_service import Network
+from tests.command import command
+from tests.deployment.checks import edit
+from tests.deployment.test_service import Network, until_idle
 
 FEDERATION = "2117ab37fb32b4c600a59bbf22942bc9b5b175c992f3502b78ea50db31ae98d7"
 KEEPERS, SITES, OLD_BLOCKS = ("core", "edge", "cable"), ("north", "east", "south", "west"), 13
 
 
+def unpacked(version, folder):
+    with tarfile.open(Path(__file__).parents[1] / f"stored/founded-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
 @pytest.fixture
 def home(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "stored/founded-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpacked(1, tmp_path)
+
+
+def accept_blind(home, sites=SITES):
+    for site in sites:
+        edit(home / site / "site.toml", ("secure = true", 'secure = true\naccepted_defence = "blind"'))
 
 
 @contextmanager
-def running(home):
+def running(home, keepers=KEEPERS, sites=SITES):
     with ExitStack() as stack:
         network = stack.enter_context(
-            closing(Network({n: DeployedParty(home / n) for n in (*KEEPERS, *SITES)}))
+            closing(Network({n: DeployedParty(home / n) for n in (*keepers, *sites)}))
         )
         coordinator = DeployedCoordinator(home / "coordinator")
         coordinator.attach(network)
@@ -57,7 +70,7 @@ def running(home):
 
 def approve_and_submit(home):
     membership.upgrade(
-        home / "coordinator", [membership.approve_upgrade(home / keeper) for keeper in KEEPERS]
+        home / "coordinator", [membership.approve_upgrade(home / keeper)[1] for keeper in KEEPERS]
     )
 
 
@@ -73,8 +86,9 @@ def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
     for table in ("blocks", "checkpoints"):
         drop(home / "cable", table, 6)  # a keeper that fell behind under the old contracts
     request_training(centre)
+    accept_blind(home)
     with running(home) as coordinator:
-        with pytest.raises(FedidsError, match="must be upgraded to version 2"):
+        with pytest.raises(FedidsError, match="must be upgraded to version 3"):
             coordinator.attend()
         approvals = [fedids("federation", "approve", home / k, "--upgrade").stdout.strip() for k in KEEPERS]
         too_few = fedids("federation", "upgrade", centre, *approvals[:2], approvals[0], status=2).stderr
@@ -90,7 +104,7 @@ def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
         assert (audit.chain.training, audit.chain.members.sites.keys()) == (2, set(SITES))
     assert verify(centre).model_block == audit.chain.size - 1
     blocks = list(listing(centre / "ledger.sqlite"))
-    assert blocks[OLD_BLOCKS]["description"].startswith("Upgraded to version 2")
+    assert blocks[OLD_BLOCKS]["description"].startswith("Upgraded to version 3")
     assert (blocks[-1]["version"], blocks[-1]["rules"]) == (VERSION, OLD_BLOCKS)
     assert all(len(ModelStore(home / site).entries()) == 2 for site in SITES)
     assert "needs no upgrade" in fedids("federation", "approve", home / "core", "--upgrade", status=2).stderr
@@ -99,6 +113,49 @@ def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
     with running(home) as restarted:
         assert restarted.attend()
     assert PRUNED in verify(home / "cable", against=centre, model=old_model).not_rerun
+
+
+LATER_KEEPERS = ("core", "edge", "fibre")
+
+
+def approvals_with(home, *options, keepers=LATER_KEEPERS):
+    for keeper in keepers:
+        command("federation", "approve", home / keeper, "--upgrade", *options)
+    return list(home.glob("*/upgrade-*.approval"))
+
+
+def test_version_2_trains_blind_from_its_model_at_the_sites_that_accept_that(tmp_path):
+    home, centre = unpacked(2, tmp_path), tmp_path / "coordinator"
+    before, old_model = load_model(centre / "model.safetensors"), ModelStore(home / "north").path(1)
+    assert 'accepted_defence = "blind"' in command("federation", "upgrade", centre, *approvals_with(home))
+    request_training(centre)
+    with running(home, (*KEEPERS, "fibre")) as coordinator:
+        with pytest.raises(FedidsError, match="north, east, south, west: the federation has moved to"):
+            coordinator.attend()
+        assert 'writes accepted_defence = "blind"' in read_status(home / "north").last_error
+    accept_blind(home)
+    edit(centre / "coordinator.toml", ("[training]", '[rules]\ndefence = "blind"\n[training]'))
+    with running(home, (*KEEPERS, "fibre")) as coordinator:
+        until_idle(coordinator)
+        run = coordinator.role.chain.run
+        assert np.array_equal(np.frombuffer(run.initial, np.float32), before.weights)
+        assert (run.layout.blind, run.judgements.keys()) == (True, set(SITES))
+    assert verify(home / "fibre", against=centre, model=old_model).chain.rules.defence == "blind"
+    assert verify(centre).model_block > verify(centre, model=old_model).model_block
+
+
+def test_keepers_can_keep_the_defence_and_then_no_site_has_to_accept_anything(tmp_path):
+    home, centre = unpacked(2, tmp_path), tmp_path / "coordinator"
+    approvals_with(home, keepers=["core"])
+    approvals = approvals_with(home, "--keep-defence", keepers=["edge", "fibre"])
+    with pytest.raises(FedidsError, match="must agree on whether to give --keep-defence"):
+        command("federation", "upgrade", centre, *approvals)
+    command("federation", "upgrade", centre, *approvals_with(home, "--keep-defence"))
+    request_training(centre)
+    with running(home, (*KEEPERS, "fibre")) as coordinator:
+        chain = until_idle(coordinator)
+        assert (chain.training, chain.rules.defence, chain.run.layout.blind) == (2, "sketch", False)
+    assert all(len(ModelStore(home / site).entries()) == 2 for site in SITES)
 
 
 def test_a_training_that_the_upgrade_interrupts_is_given_up_and_the_next_is_due(home):
@@ -142,5 +199,5 @@ def test_the_contract_takes_nothing_but_an_approved_upgrade_of_the_same_rules(ho
             with pytest.raises(Refused, match=reason):
                 ledger.draft(entry, b"")
         coordinator.role.amend(good)
-        with pytest.raises(Refused, match="follows version 2 already"):
+        with pytest.raises(Refused, match="follows version 3 already"):
             ledger.draft(good, b"")

@@ -150,10 +150,17 @@ def approve(
     ] = None,
     revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Approve this release's contracts.")] = False,
+    keep_defence: Annotated[
+        bool, typer.Option("--keep-defence", help="With --upgrade, do not move from sketch to blind.")
+    ] = False,
+    investigation: Annotated[
+        bool, typer.Option("--investigation", help="Approve an investigation of the last training.")
+    ] = False,
     replace: Replace = None,
     fingerprint: Fingerprint = None,
 ) -> None:
     """As a keeper's operator, approve those who ask to join, or another change that you name."""
+    from fedids.deployment.investigating import WHAT_IT_REVEALS, approve_investigation
     from fedids.deployment.membership import (
         approve_enrolment,
         approve_revocation,
@@ -162,14 +169,26 @@ def approve(
     )
 
     folder = _party(folder, "keeper")
-    if not (request or revoke or upgrade):
+    if keep_defence and not upgrade:
+        raise FedidsError("--keep-defence goes with --upgrade")
+    if not (request or revoke or upgrade or investigation):
         approve_applicants(folder, replace, fingerprint)
         return
-    if bool(request) + bool(revoke) + upgrade + bool(fingerprint) > 1:
-        raise FedidsError("give only one of a request, a proposal, --revoke, --upgrade and --fingerprint")
+    if bool(request) + bool(revoke) + upgrade + investigation + bool(fingerprint) > 1:
+        raise FedidsError(
+            "give only one of a request, a proposal, --revoke, --upgrade, --investigation and --fingerprint"
+        )
     if upgrade:
-        print(approve_upgrade(folder))
-        tell("Send this to the coordinator's operator.")
+        change, path = approve_upgrade(folder, keep_defence)
+        print(path)
+        tell(f"If you agree to {change.purpose}, send this to the coordinator's operator.")
+        _tell_of_a_new_defence(folder, change.rules.defence)
+        return
+    if investigation:
+        objected, path = approve_investigation(folder)
+        print(path)
+        tell(f"{objected}. {WHAT_IT_REVEALS} Only sites that allow it take part.")
+        tell("If you accept that, send this to the coordinator's operator.")
         return
     if request and request.suffix == ".proposal":
         terms, path = approve_settings(folder, request)
@@ -244,8 +263,33 @@ def upgrade(
     """Move a federation that an earlier fedids founded to this release's contracts."""
     from fedids.deployment.membership import upgrade
 
-    upgrade(_party(folder, "coordinator"), approvals)
+    folder = _party(folder, "coordinator")
+    change = upgrade(folder, approvals)
     tell("The coordinator puts the upgrade on the ledger as soon as it and the keepers are running.")
+    _tell_of_a_new_defence(folder, change.rules.defence)
+
+
+def _tell_of_a_new_defence(folder: Path, defence: str) -> None:
+    from fedids.deployment.enrolment import genesis_of
+
+    if defence != genesis_of(folder).charter.rules.defence:
+        tell(
+            f"With the defence {defence}, keepers check only an update's size, and sites judge the result. "
+            f'A site trains again once its site.toml has accepted_defence = "{defence}" under [privacy].'
+        )
+
+
+@app.command()
+def investigate(
+    folder: CoordinatorFolder,
+    approvals: Annotated[list[Path] | None, typer.Argument(metavar="APPROVAL...")] = None,
+) -> None:
+    """After an objection, train again without each site in turn, with the keepers' approvals."""
+    from fedids.deployment.investigating import WHAT_IT_REVEALS, request_investigation
+
+    request_investigation(_party(folder, "coordinator"), approvals or ())
+    tell(WHAT_IT_REVEALS)
+    tell("The coordinator begins it as soon as it is running and idle, among the sites that allow it.")
 
 
 @app.command()

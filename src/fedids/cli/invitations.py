@@ -71,7 +71,7 @@ def approve_applicants(keeper: Path, replacing: str | None, fingerprint: str | N
     if not waiting:
         raise FedidsError(
             "nobody waits for this keeper's approval. To approve something else, name a request or a "
-            "proposal, a site to revoke with --revoke, or --upgrade."
+            "proposal, a site to revoke with --revoke, --investigation or --upgrade."
         )
     for applicant in waiting:
         print(f"{applicant.fingerprint}  {applicant}", flush=True)

@@ -6,11 +6,9 @@ from fedids.console.view import AtSite, Viewing
 from fedids.core.settings import read_settings
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.settings import SiteSettings
-from fedids.deployment.standing import read_standing
+from fedids.deployment.standing import read_closing, read_standing
 from fedids.deployment.status import read_status
 from fedids.federation.site_state import privacy_spent
-from fedids.ledger.entries import Head
-from fedids.ledger.proofs import HeadProof
 from fedids.reports.overview import read_overview
 
 router = APIRouter(prefix="/sites/{name}")
@@ -27,11 +25,7 @@ def standing(view: Viewing, site: AtSite) -> Response:
         raise HTTPException(404, "This folder is in no federation. Open the console on a site's folder")
     store, status = ModelStore(party.folder), read_status(party.folder)
     latest = next(reversed(store.entries()), None)
-    # The site checked the proof when the model came with it.
-    proof = store.path(latest.number).with_suffix(".proof.json") if latest else None
-    head = (
-        Head.from_bytes(HeadProof.from_bytes(proof.read_bytes()).head) if proof and proof.exists() else None
-    )
+    head = read_closing(party.folder)
     return view.page(
         "standing.html",
         site=site,
@@ -39,6 +33,7 @@ def standing(view: Viewing, site: AtSite) -> Response:
         latest=latest,
         own=read_standing(party.folder),
         barred=head and status.name in head.barred,
+        suspected=head and status.name in head.review.barred,
         spent=privacy_spent(party.folder),
         budget=read_settings(party.folder / "site.toml", SiteSettings).privacy.epsilon,
     )

@@ -17,10 +17,11 @@ from fedids.deployment.site_rows import dismissed_incidents, latest, reading
 from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.model.gain import gain_of, latest_flows
 from fedids.features.context import HostContext
+from fedids.federation.shared_model import shared_model
 from fedids.federation.site import Delivery
+from fedids.federation.site_model import site_model
 from fedids.flows import Flows, Tally
 from fedids.learning.local import LocalLearner
-from fedids.learning.personalise import personalise
 from fedids.learning.site_data import SiteData
 from fedids.models.evaluation import outcomes_of
 from fedids.models.file import load_model
@@ -72,10 +73,10 @@ def receive(folder: Path, settings: SiteSettings, learner: LocalLearner, deliver
 
 def _own_model(learner: LocalLearner, delivery: Delivery) -> Model:
     if learner.data.name in delivery.plan.sites:
-        choice = personalise(learner, delivery.plan, delivery.state)
+        choice = site_model(learner, delivery.plan, delivery.state, delivery.head, delivery.judgement)
         _log.info("keeping the %s model. %s", choice.kept, choice.reason)
         return choice.model
-    return delivery.plan.model(delivery.state.weights)
+    return shared_model(delivery.plan, delivery.state, delivery.head)
 
 
 def _recent(folder: Path, settings: SiteSettings) -> list[Path]:

@@ -8,10 +8,11 @@ from typing import Protocol
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
-from fedids.core.settings import first_difference, read_settings
+from fedids.core.settings import read_settings
 from fedids.deployment.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.folders import COORDINATOR, settings_file
-from fedids.deployment.membership import approvals_for, members_of, pending_changes
+from fedids.deployment.investigating import REQUEST_FILE, requested_investigation
+from fedids.deployment.membership import approvals_for, check_rules, members_of, pending_changes
 from fedids.deployment.retry import GracePeriod
 from fedids.deployment.scheduler import next_training
 from fedids.deployment.seat import parent_charter
@@ -22,9 +23,11 @@ from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
 from fedids.federation.transports import Transport
 from fedids.intelligence.correlator import exchange
+from fedids.ledger import openings
 from fedids.ledger.charter import VERSION
 from fedids.ledger.entries import Handover, Investigation, Proposal, Upgrade
 from fedids.models.file import save_model
+from fedids.models.model import Model
 from fedids.secagg.signed import Signed
 
 MODEL_FILE = "model.safetensors"
@@ -45,11 +48,7 @@ class DeployedCoordinator:
         self.settings = read_settings(settings_file(folder, COORDINATOR), FederationSettings)
         self._genesis = genesis_of(folder)
         charter = self._genesis.charter
-        if first_difference(self.settings.rules, charter.rules) or self.settings.seed != charter.seed:
-            raise FedidsError(
-                f"{folder / 'coordinator.toml'}: [rules] and seed were fixed at the founding. "
-                "Restore them from charter.json, or found another federation."
-            )
+        check_rules(folder, self.settings)
         parent = parent_charter(folder, self.settings)
         if (parent and parent.id) != (charter.parent_charter and charter.parent_charter.id):
             raise FedidsError(
@@ -68,7 +67,9 @@ class DeployedCoordinator:
     ) -> None:
         """`bar` shuts revoked sites out of the network. The ledger refuses them with or without it."""
         self._network, self._bar, timing = network, bar, self.settings.timing
-        self._grace = GracePeriod(network.connected, self.status_writer, timing.grace_seconds)
+        self._grace = GracePeriod(
+            network.connected, self.status_writer, timing.grace_seconds, timing.answer_seconds
+        )
         self.role = Coordinator(
             self.folder,
             self._genesis.charter,
@@ -89,13 +90,17 @@ class DeployedCoordinator:
             self._train()
         self._hand_out()
         due = next_training(self.folder, role.ledger, self.settings.timing.every_hours)
-        if due is None or due > time.time():
+        investigating = requested_investigation(self.folder, role.chain.training)
+        if not investigating and (due is None or due > time.time()):
             plan = f"at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" if due else "on request"
             self.status_writer.report(activity=f"idle; the next training begins {plan}")
             return True
         if not self._sites_are_in():
             return self._wait_for(role.chain.members.sites)
-        self._train()
+        if investigating:
+            self._open_investigation()
+        if role.under_way or not investigating:
+            self._train()
         return False
 
     def _settle(self) -> bool:
@@ -116,15 +121,20 @@ class DeployedCoordinator:
         return True
 
     def _approvals(self, wanted: Proposal | Investigation) -> tuple[Signed, ...]:
-        return approvals_for(self.folder, wanted) if isinstance(wanted, Proposal) else ()
+        if isinstance(wanted, Proposal):
+            return approvals_for(self.folder, wanted)
+        requested = requested_investigation(self.folder, wanted.training)
+        return requested.approvals if requested else ()
 
     def _sites_are_in(self) -> bool:
         """A site that misses a training's start is out of all of it, so the start waits for a while."""
-        members, now = self.role.chain.members.sites.keys(), time.monotonic()
+        chain, now = self.role.chain, time.monotonic()
+        members = chain.members.sites.keys() - chain.review.barred
         self._due_since = self._due_since or now
         present = len(members & self._network.connected())
         overdue = now - self._due_since > self.settings.timing.start_seconds
-        return present == len(members) or (overdue and present >= self.role.charter.rules.cohort)
+        fewest = openings.fewest_sites(chain, self.settings.training, {})
+        return present == len(members) or (overdue and present >= fewest)
 
     def _wait_for(self, names: Collection[str]) -> bool:
         self.status_writer.report(
@@ -135,13 +145,30 @@ class DeployedCoordinator:
     def _train(self) -> None:
         role, settings = self.role, self.settings
         if not role.under_way:
-            self.status_writer.report(activity="opening a training", round=0, rounds=settings.training.rounds)
-            earlier = None if settings.from_scratch else role.continuation(self.folder / MODEL_FILE)
-            if left_out := role.begin(settings.training, settings.schedule, earlier):
-                self.status_writer.fail(f"training {role.chain.training} goes without {left_out}")
+            self._open(None if settings.from_scratch else role.continuation(self.folder / MODEL_FILE))
         self._report_round()
         role.train(settings.training, settings.schedule, observer=self._after_round)
         self._due_since = None
+
+    def _open(self, earlier: Model | None, investigation: Investigation | None = None) -> None:
+        role, settings = self.role, self.settings
+        self.status_writer.report(activity="opening a training", round=0, rounds=settings.training.rounds)
+        if left_out := role.begin(settings.training, settings.schedule, earlier, investigation):
+            self.status_writer.fail(f"training {role.chain.training} goes without {left_out}")
+
+    def _open_investigation(self) -> None:
+        """One that too few sites allow is dropped, or it would hold up every later training."""
+        try:
+            self._open(None, self.role.investigation())
+        except FedidsError as error:
+            if self.role.under_way:  # its block only waits for the keepers
+                raise
+            self._due_since = None
+            self.status_writer.fail(
+                f"the investigation did not open: {error}. Its approvals hold until the next training, so "
+                "you can request it again."
+            )
+        (self.folder / REQUEST_FILE).unlink()
 
     def _after_round(self, record: RoundRecord) -> None:
         if record.void:
@@ -155,8 +182,9 @@ class DeployedCoordinator:
 
     def _report_round(self) -> None:
         chain, rounds = self.role.chain, self.role.chain.run.plan.training.rounds
+        candidate = chain.run.plan.candidate
         self.status_writer.report(
-            activity="training",
+            activity=f"investigating, with candidate {candidate}" if candidate else "training",
             training=chain.training,
             round=min(chain.round - chain.run.began, rounds),
             rounds=rounds,

@@ -10,7 +10,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Name, Quoted, Refused, digest, formerly, join
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.ledger.charter import Charter
-from fedids.ledger.entries import Amendment, Handover, Proposal
+from fedids.ledger.entries import Amendment, Handover, Investigation, Proposal
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -124,6 +124,12 @@ class SettingsProposal(Versioned):
     """The coordinator's operator asks for new settings. Its own copy gains the approvals."""
 
     proposal: Proposal
+
+
+class InvestigationRequest(Versioned):
+    """An approved investigation that has not opened yet."""
+
+    investigation: Investigation
 
 
 Kind = TypeVar("Kind", bound=Versioned)

@@ -38,6 +38,8 @@ self_labels = {self_labels}  # train on what the behaviours find, where people g
 secure = true
 defence = true
 smallest_cohort = 3
+investigations = false  # true takes part in approved ones, which tell the members what this site taught
+accepted_defence = "blind"  # to which an upgrade may move a federation that was founded with "sketch"
 
 [models]
 # recent = ["/opt/zeek/logs/2*"]  # the traffic to compare and calibrate a new model on

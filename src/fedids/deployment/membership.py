@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused, require
-from fedids.core.settings import read_settings
+from fedids.core.settings import first_difference, read_settings
 from fedids.deployment import certificates
 from fedids.deployment.enrolment import (
     GENESIS_FILE,
@@ -31,14 +31,23 @@ from fedids.deployment.settings import FederationSettings, check_name
 from fedids.ledger import contracts, entries
 from fedids.ledger.chain import Chain, Members
 from fedids.ledger.charter import VERSION, Charter, Terms, digest_of
-from fedids.ledger.entries import Amendment, Approval, Handover, Head, Membership, Proposal, Upgrade
+from fedids.ledger.entries import (
+    Amendment,
+    Approvable,
+    Approval,
+    Handover,
+    Head,
+    Membership,
+    Proposal,
+    Upgrade,
+)
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
 PROPOSAL_FILE = "settings.proposal"
 
-Kind = TypeVar("Kind", bound=Amendment | Proposal)
+Kind = TypeVar("Kind", bound=Approvable)
 
 
 @dataclass(frozen=True)
@@ -102,7 +111,7 @@ def enrol(
         found(folder, asking)
     if not any(request.role == "keeper" for request in asking):
         _refuse_replacing(asking[0], replacing)
-    welcomes = admit(folder, asking, _read_approvals(approvals), replacing)
+    welcomes = admit(folder, asking, read_approvals(approvals), replacing)
     return [one.write(welcome_path(folder, r.party.name)) for r, one in zip(asking, welcomes, strict=True)]
 
 
@@ -111,7 +120,7 @@ def admit(
 ) -> tuple[Welcome, ...]:
     """A welcome for each checked request. Only those that are not members yet need approvals."""
     members = members_of(folder)
-    changes = [_approved(change, approvals) for change in _admissions(members, requests, replacing)]
+    changes = [with_approvals(change, approvals) for change in _admissions(members, requests, replacing)]
     for change in changes:
         members = members.after(change)
     issued = [certificates.issue(folder, r.party.name, r.certificate_request.encode()) for r in requests]
@@ -149,25 +158,45 @@ def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> Chain:
     """Returns the chain with the members that are left."""
     require_role(folder, "coordinator")
     members = members_of(folder)
-    change = _approved(
-        Membership(action="revoke", party=members.chain.members.keys_of(site)), _read_approvals(approvals)
+    change = with_approvals(
+        Membership(action="revoke", party=members.chain.members.keys_of(site)), read_approvals(approvals)
     )
     left = members.after(change).chain
     _submit(folder, change)
     return left
 
 
-def upgrade(folder: Path, approvals: Sequence[Path]) -> None:
+def upgrade(folder: Path, approvals: Sequence[Path]) -> Upgrade:
+    """The approvals say whether the defence is kept."""
     require_role(folder, "coordinator")
-    change = _approved(_upgrade_for(folder), _read_approvals(approvals))
-    contracts.upgrade(Chain(genesis_of(folder).charter), change, b"")
+    given = read_approvals(approvals)
+    choices = [with_approvals(_upgrade_for(folder, keep), given) for keep in (False, True)]
+    change = max(choices, key=lambda choice: len({approval.sender for approval in choice.approvals}))
+    try:
+        contracts.upgrade(chain_of(folder), change, b"")
+    except Refused as error:
+        if len(change.approvals) < max(len(given), 1) and all(choice.approvals for choice in choices):
+            raise Refused(f"{error}. The keepers must agree on whether to give --keep-defence.") from None
+        raise
     _submit(folder, change)
+    return change
+
+
+def check_rules(folder: Path, settings: FederationSettings) -> None:
+    """The file may name the defence of the founding, or the one that an upgrade puts in its place."""
+    charter = genesis_of(folder).charter
+    allowed = [charter.rules, Upgrade.of(charter).rules] if charter.version < VERSION else [charter.rules]
+    if all(first_difference(settings.rules, rules) for rules in allowed) or settings.seed != charter.seed:
+        raise FedidsError(
+            f"{folder / 'coordinator.toml'}: [rules] and seed were fixed at the founding. "
+            "Restore them from charter.json, or found another federation."
+        )
 
 
 def propose_settings(folder: Path) -> Path:
     """Write the settings in coordinator.toml as a proposal, for the keepers' operators."""
     path = settings_file(folder, "coordinator")
-    proposal = _chain_of(folder).proposal(read_settings(path, FederationSettings).terms)
+    proposal = chain_of(folder).proposal(read_settings(path, FederationSettings).terms)
     if proposal is None:
         raise FedidsError(f"the settings in {path} are the pinned ones. Edit it first.")
     return SettingsProposal(proposal=proposal).write(folder / PROPOSAL_FILE)
@@ -175,10 +204,10 @@ def propose_settings(folder: Path) -> Path:
 
 def adopt_settings(folder: Path, approvals: Sequence[Path]) -> None:
     require_role(folder, "coordinator")
-    proposal = _approved(
-        read_file(folder / PROPOSAL_FILE, SettingsProposal).proposal, _read_approvals(approvals)
+    proposal = with_approvals(
+        read_file(folder / PROPOSAL_FILE, SettingsProposal).proposal, read_approvals(approvals)
     )
-    entries.check_approvals(_chain_of(folder).charter, proposal)
+    entries.check_approvals(chain_of(folder).charter, proposal)
     SettingsProposal(proposal=proposal).write(folder / PROPOSAL_FILE)
 
 
@@ -197,7 +226,7 @@ def approve_settings(folder: Path, path: Path) -> tuple[Terms, Path]:
     require_role(folder, "keeper")
     proposal = read_file(path, SettingsProposal).proposal
     proposal.terms.schedule.check(genesis_of(folder).charter.rules, proposal.terms.training)
-    return proposal.terms, _approve(folder, proposal, "settings")
+    return proposal.terms, write_approval(folder, proposal, "settings")
 
 
 def approve_enrolment(folder: Path, request: Path, replacing: str | None = None) -> tuple[PublicKeys, Path]:
@@ -206,7 +235,7 @@ def approve_enrolment(folder: Path, request: Path, replacing: str | None = None)
     if asking.role == "site":
         _refuse_replacing(asking, replacing)
     change = _admission(members_of(folder).chain.charter, asking, replacing)
-    return asking.party, _approve(folder, change, f"enrol-{asking.party.name}")
+    return asking.party, write_approval(folder, change, f"enrol-{asking.party.name}")
 
 
 def _admission(charter: Charter, request: Request, replacing: str | None) -> Membership | Handover:
@@ -223,24 +252,25 @@ def _refuse_replacing(site: Request, replacing: str | None) -> None:
 def approve_revocation(folder: Path, name: str) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
     site = members_of(folder).chain.members.keys_of(name)
-    return site, _approve(folder, Membership(action="revoke", party=site), f"revoke-{name}")
+    return site, write_approval(folder, Membership(action="revoke", party=site), f"revoke-{name}")
 
 
-def approve_upgrade(folder: Path) -> Path:
+def approve_upgrade(folder: Path, keep_defence: bool = False) -> tuple[Upgrade, Path]:
     require_role(folder, "keeper")
-    return _approve(folder, _upgrade_for(folder), f"upgrade-{VERSION}")
+    change = _upgrade_for(folder, keep_defence)
+    return change, write_approval(folder, change, f"upgrade-{VERSION}")
 
 
-def _upgrade_for(folder: Path) -> Upgrade:
+def _upgrade_for(folder: Path, keep_defence: bool) -> Upgrade:
     charter = genesis_of(folder).charter
     if max([charter.version, *(u.version for u in _recorded(folder) if isinstance(u, Upgrade))]) >= VERSION:
         raise FedidsError(
             f"the federation of {folder} follows version {VERSION} already, and needs no upgrade"
         )
-    return Upgrade.of(charter)
+    return Upgrade.of(charter, keep_defence=keep_defence)
 
 
-def _approve(folder: Path, amendment: Amendment | Proposal, name: str) -> Path:
+def write_approval(folder: Path, amendment: Approvable, name: str) -> Path:
     keeper = Identity.load(folder)
     approval = SignedApproval(approval=entries.approve(keeper, genesis_of(folder).charter, amendment))
     return approval.write(folder / f"{name}-by-{keeper.name}.approval")
@@ -290,11 +320,11 @@ def found(folder: Path, requests: Sequence[Request]) -> None:
     Genesis(charter=charter, founders=sites).write(folder / GENESIS_FILE)
 
 
-def _read_approvals(paths: Sequence[Path]) -> list[Signed]:
+def read_approvals(paths: Sequence[Path]) -> list[Signed]:
     return [read_file(path, SignedApproval).approval for path in paths]
 
 
-def _approved(amendment: Kind, given: Sequence[Signed]) -> Kind:
+def with_approvals(amendment: Kind, given: Sequence[Signed]) -> Kind:
     matching = tuple(a for a in given if a.read(Approval) == amendment.approval)
     return cast(Kind, amendment.model_copy(update={"approvals": matching}))
 
@@ -303,7 +333,7 @@ def _submit(folder: Path, change: Amendment) -> None:
     PendingAmendment(entry=change).write(folder / f"changes/{time.time_ns()}-{change.approval.action}.json")
 
 
-def _chain_of(folder: Path) -> Chain:
+def chain_of(folder: Path) -> Chain:
     chain = Chain(genesis_of(folder).charter)
     if not (folder / LEDGER_FILE).exists():
         return chain

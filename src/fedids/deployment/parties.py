@@ -15,16 +15,17 @@ from fedids.deployment.folders import STATE_FOLDER, require_role
 from fedids.deployment.joining import check_keepers, party_settings
 from fedids.deployment.seat import Seat
 from fedids.deployment.settings import SeatSettings, SiteSettings
-from fedids.deployment.standing import Standing, keep_standing
+from fedids.deployment.standing import Standing, keep_closing, keep_standing
 from fedids.deployment.status import StatusWriter, describe, is_full_disk
 from fedids.federation import messages
 from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
-from fedids.federation.site import Site
+from fedids.federation.site import Delivery, Site
 from fedids.federation.transports import flare
 from fedids.intelligence.evaluator import Evaluator
 from fedids.intelligence.reporter import Reporter
 from fedids.ledger.charter import Charter
+from fedids.ledger.entries import Spent
 from fedids.secagg.identity import Identity
 
 _PROBE_SECONDS = 30
@@ -77,6 +78,14 @@ class DeployedParty:
             self.status_writer.fail(f"declined a request: {signed.read(Declined).reason}")
         elif signed.round:
             self.status_writer.report(round=signed.round)
+        if signed.kind == Spent.__name__ and isinstance(self._role, Site):
+            said = signed.read(Spent)
+            objection = (
+                f"this site objected to the model of training {said.training}, since {self._role.objection}. "
+                "It keeps its last model. An investigation, if the keepers approve one, includes this site "
+                "only with investigations = true under [privacy] in site.toml."
+            )
+            self.status_writer.report(objection=objection if said.worse else None)
 
     def _fail(self, error: Exception) -> None:
         if not isinstance(error, FedidsError | OSError):
@@ -131,12 +140,19 @@ def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
     latest(folder, (*settings.data.paths, *settings.models.recent), None)
     seed, adversarial = Identity.load(folder).seed, charter.rules.defender.adversarial_training
     learner = LogLearner(folder, settings.name, settings.data, seed, adversarial=adversarial)
+
+    def take(delivery: Delivery) -> None:
+        keep_closing(folder, delivery.proof)
+        if not delivery.judgement.objection:
+            receive(folder, settings, learner.local, delivery)
+            learner.accept(delivery)
+
     return Site(
         folder,
         charter,
         learner,
         settings.privacy.policy(),
-        on_model=lambda delivery: receive(folder, settings, learner.local, delivery),
+        on_model=take,
         extensions=Reporter(lambda _: folder / STATE_FOLDER, settings.intelligence).extensions
         | {Standing: keep_standing},
     )

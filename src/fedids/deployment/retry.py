@@ -18,8 +18,10 @@ class GracePeriod:
     """
 
     def __init__(
-        self, connected: Callable[[], set[str]], status_writer: StatusWriter, seconds: float
+        self, connected: Callable[[], set[str]], status_writer: StatusWriter, seconds: float, judging: float
     ) -> None:
+        """`judging` is the wait, in seconds, for judgements without which a training's model is lost."""
+        self._judging_seconds = max(seconds, judging)
         self._connected, self._status_writer, self._seconds = connected, status_writer, seconds
         self._gone_since: dict[str, float] = {}
         self._began, self._tries = 0.0, 0
@@ -34,7 +36,8 @@ class GracePeriod:
         expected = any(now - at < self._seconds for at in since)
         self._tries = 0 if expected else self._tries + 1
         worth_a_try = len(since) < len(wait.missing) and self._tries <= _TRIES_WHEN_CONNECTED
-        if (wait.essential or expected or worth_a_try) and now - self._began < self._seconds:
+        longest = self._judging_seconds if wait.essential and wait.step == "Account" else self._seconds
+        if (wait.essential or expected or worth_a_try) and now - self._began < longest:
             self._status_writer.report(activity=f"waiting for {', '.join(wait.missing)}")
             time.sleep(min(0.25 * wait.attempts, _LONGEST_PAUSE))
             return True

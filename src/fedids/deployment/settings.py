@@ -230,6 +230,8 @@ class Privacy(Record):
     smallest_cohort: int = Field(default=SECURE_COHORT, ge=1)
     fewest_rows: int = Field(default=FEWEST_ROWS, ge=FEWEST_ROWS)
     trainings_per_day: int = Field(default=6, ge=1)
+    investigations: bool = False  # they tell the members what this site taught
+    accepted_defence: Literal["blind"] | None = None  # that an upgrade may put in place of the charter's
 
     def policy(self) -> Policy:
         return Policy(**self.model_dump())

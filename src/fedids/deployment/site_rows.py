@@ -15,21 +15,25 @@ from fedids.deployment.settings import DataSettings
 from fedids.detection.incidents import Incident
 from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.features.context import HostContext
+from fedids.federation.shared_model import with_candidates
+from fedids.federation.site import Delivery
 from fedids.flows import ReadOptions
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.labelling.labels import balanced, refuse_under_privacy, self_labelled
 from fedids.labelling.reading import labelled_flows
 from fedids.labelling.sample import RowSample
 from fedids.labelling.survey import Survey
-from fedids.learning.learner import Update
+from fedids.learning.learner import Judgement, Update
 from fedids.learning.local import LocalLearner
 from fedids.learning.memory import Memory
 from fedids.learning.plan import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData, with_usable_labels
 from fedids.learning.state import State
+from fedids.models.file import load_model, save_model
 
 _ROWS_FILE = "training.parquet"
+_ACCEPTED_FILE = "accepted.safetensors"
 _DAY = 86_400
 _MOST_ROWS = 2_000_000
 
@@ -122,6 +126,18 @@ class LogLearner:
 
     def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
         return self.local.validation_counts(plan, state)
+
+    def judge(self, plan: Plan, state: State) -> Judgement:
+        accepted = self._folder / _ACCEPTED_FILE
+        self.local.last = load_model(accepted) if accepted.exists() else None
+        return self.local.judge(plan, state)
+
+    def accept(self, delivery: Delivery) -> None:
+        """Keep the shared model, before any personalisation, to judge the next one against."""
+        plan, state, local = delivery.plan, delivery.state, self.local
+        shared, candidates = local.model(plan, local.weights(plan, state)), local.candidates(plan, state)
+        model = with_candidates(shared, candidates, delivery.head, delivery.judgement)
+        save_model(model, self._folder / _ACCEPTED_FILE)
 
     def settle(self, credit: float, round_number: int) -> None:
         self.local.settle(credit, round_number)

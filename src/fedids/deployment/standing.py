@@ -8,14 +8,18 @@ from pathlib import Path
 
 from pydantic import Field
 
+from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
+from fedids.deployment.model_store import ModelStore
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
 from fedids.federation.messages import Done
 from fedids.federation.site import Site
-from fedids.ledger.entries import Reason
+from fedids.ledger.entries import Head, Reason
+from fedids.ledger.proofs import HeadProof
 
 STANDING_FILE = "standing.json"
+_CLOSING_FILE = "closing.proof.json"
 _MOST_REASONS = 20
 
 
@@ -50,6 +54,19 @@ def keep_standing(site: Site, standing: Standing) -> Done:
 def read_standing(folder: Path) -> Standing | None:
     path = folder / STANDING_FILE
     return read_versioned(path, Standing, "Delete it.") if path.exists() else None
+
+
+def keep_closing(folder: Path, proof: HeadProof) -> None:
+    """Keep the checked proof that came with a model, whether or not the site takes that model."""
+    write_file(folder / _CLOSING_FILE, proof.to_bytes())
+
+
+def read_closing(folder: Path) -> Head | None:
+    """The signed head that the last model came with. Earlier releases kept it only beside that model."""
+    store = ModelStore(folder)
+    paths = (folder / _CLOSING_FILE, store.path(len(store.entries())).with_suffix(".proof.json"))
+    path = next((path for path in paths if path.exists()), None)
+    return Head.from_bytes(HeadProof.from_bytes(path.read_bytes()).head) if path else None
 
 
 class StandingReports:

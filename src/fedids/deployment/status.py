@@ -19,6 +19,7 @@ from fedids.core.versioned import read_versioned
 from fedids.deployment.certificates import credentials_of, expiry_warnings
 from fedids.deployment.enrolment import GENESIS_FILE, genesis_of
 from fedids.deployment.folders import STATE_FOLDER, Role, require_role
+from fedids.deployment.investigating import review_warnings
 from fedids.detection.lock import is_running
 
 _STATUS_FILE = "status.json"
@@ -47,6 +48,7 @@ class PartyStatus(BaseModel):
     rounds: int | None = None
     last_error: str | None = None
     last_error_at: datetime | None = None
+    objection: str | None = None  # a site's, to the model of the last training that it judged
     warnings: tuple[str, ...] = ()
 
 
@@ -57,6 +59,12 @@ def read_status(folder: Path) -> PartyStatus:
         warnings = tuple(expiry_warnings(folder)) if credentials_of(folder).certificate.exists() else ()
     except FedidsError as error:
         warnings = (str(error),)
+    try:
+        warnings += tuple(review_warnings(folder))
+    except FedidsError as error:
+        warnings += (str(error),)
+    if status.objection:
+        warnings += (status.objection,)
     if shutil.disk_usage(folder).free < _LITTLE_ROOM:  # a party cannot write that into its status
         warnings += (f"the disk of {folder} is full, or nearly. Free some space: nothing is lost.",)
     if _is_running(folder):

@@ -32,11 +32,13 @@ class Policy(Record):
     def check_consent(self, charter: Charter, head: Head, investigation: bool) -> None:
         require(
             head.defence in (None, self.accepted_defence),
-            f"the federation has moved to the defence {head.defence}, which this site has not accepted",
+            f"the federation has moved to the defence {head.defence}, which this site has not accepted. "
+            f'To accept it, its operator writes accepted_defence = "{head.defence}" under [privacy]',
         )
         require(
             self.investigations or not investigation or charter.rules.defender.always_investigates,
-            "this site's policy allows no investigation",
+            "this site's policy allows no investigation. To allow them, its operator writes "
+            "investigations = true under [privacy]",
         )
 
     def check_plan(self, charter: Charter, plan: Plan, site: str) -> None:

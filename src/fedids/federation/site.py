@@ -76,6 +76,11 @@ class Site:
         handovers = self._state.memory.handovers
         return self._founding.with_keepers(handovers[-1].keepers) if handovers else self._founding
 
+    @property
+    def objection(self) -> str:
+        """The site's reason to object to the last model that it judged, if it had one."""
+        return self._state.memory.judgement.objection
+
     def handle(self, message: bytes) -> bytes:
         return messages.answer(message, self.identity, self.charter, self._respond)
 

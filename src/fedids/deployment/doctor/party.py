@@ -12,7 +12,7 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import first_difference, read_settings
+from fedids.core.settings import read_settings
 from fedids.core.text import counted
 from fedids.deployment import membership
 from fedids.deployment.certificates import credentials_of, expiry_warnings
@@ -61,11 +61,7 @@ def _read(folder: Path) -> FederationSettings | KeeperSettings:
 def _settings(folder: Path) -> Said:
     settings, charter = _read(folder), genesis_of(folder).charter
     if isinstance(settings, FederationSettings):
-        if first_difference(settings.rules, charter.rules) or settings.seed != charter.seed:
-            raise FedidsError(
-                f"[rules] or seed in {folder / 'coordinator.toml'} differs from what the founding fixed. Put "
-                "back those of charter.json."
-            )
+        membership.check_rules(folder, settings)
         chain = membership.members_of(folder).chain
         if chain.version == VERSION and (wanted := chain.proposal(settings.terms)):
             membership.approvals_for(folder, wanted)

@@ -1,0 +1,110 @@
+"""What operators can do when sites have objected to a model: approve an investigation, and request it."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+from fedids.core.text import counted
+from fedids.deployment import membership
+from fedids.deployment.enrolment import InvestigationRequest, genesis_of, read_file
+from fedids.deployment.folders import require_role
+from fedids.federation.history import read_objections
+from fedids.ledger import investigations
+from fedids.ledger.chain import Chain
+from fedids.ledger.entries import Head, Investigation
+from fedids.ledger.store import LEDGER_FILE, BlockStore
+
+REQUEST_FILE = "investigation.json"
+
+WHAT_IT_REVEALS = (
+    "An investigation trains about five models, each without some of the sites. By comparing them, every "
+    "member can tell what each site taught, such as which site has seen a family of attack. A poisoner can "
+    "provoke an investigation just to learn that."
+)
+
+
+def approve_investigation(folder: Path) -> tuple[str, Path]:
+    """Returns who objected, in words, and the approval's file."""
+    require_role(folder, "keeper")
+    _, wanted = _wanted(folder)
+    objected = _who_objected(folder, wanted.training)
+    return objected, membership.write_approval(folder, wanted, f"investigate-{wanted.training}")
+
+
+def request_investigation(folder: Path, approvals: Sequence[Path]) -> None:
+    require_role(folder, "coordinator")
+    chain, wanted = _wanted(folder)
+    approved = membership.with_approvals(wanted, membership.read_approvals(approvals))
+    try:
+        investigations.check_approved(chain, approved)
+    except FedidsError as error:
+        raise FedidsError(
+            f"{error}. Each keeper's operator runs: fedids federation approve DIR --investigation"
+        ) from None
+    InvestigationRequest(investigation=approved).write(folder / REQUEST_FILE)
+
+
+def requested_investigation(folder: Path, training: int) -> Investigation | None:
+    """A request names its training, so it lapses once another has opened."""
+    if not (folder / REQUEST_FILE).exists():
+        return None
+    requested = read_file(folder / REQUEST_FILE, InvestigationRequest).investigation
+    return requested if requested.training == training else None
+
+
+def review_warnings(folder: Path) -> list[str]:
+    """What the sites' judgements of the last training leave to do, by a coordinator's or keeper's ledger."""
+    head = _last_head(folder)
+    if head is None or head.phase != "closed":
+        return []
+    found = [
+        f"an investigation found that {site} spoiled the model, so it sits the next training out. Ask its "
+        "operator to check its labels and its sensor, or revoke it."
+        for site in head.review.barred
+    ]
+    if head.review.objections:
+        outcome = "The other sites were given it" if head.usable else "No site was given it"
+        found.append(f"{_who_objected(folder, head.training)}. {outcome}. {_next_step(folder)}")
+    return found
+
+
+def _next_step(folder: Path) -> str:
+    if genesis_of(folder).charter.parent:
+        return "Only the parent federation can investigate."
+    try:
+        _, wanted = _wanted(folder)
+    except FedidsError as error:
+        return f"The coordinator's operator can run `fedids federation train DIR`, but {error}."
+    if requested_investigation(folder, wanted.training):
+        return "An investigation has been requested."
+    return (
+        "To investigate, each keeper's operator runs `fedids federation approve DIR --investigation`, and "
+        "the coordinator's then runs `fedids federation investigate DIR APPROVAL...`."
+    )
+
+
+def _who_objected(folder: Path, training: int) -> str:
+    sites = read_objections(folder / LEDGER_FILE, training)
+    more = f" and {len(sites) - 5} more" if len(sites) > 5 else ""
+    named = f"{counted(len(sites), 'member')} ({', '.join(sites[:5])}{more})"
+    return f"{named} objected to the model of training {training}"
+
+
+def _wanted(folder: Path) -> tuple[Chain, Investigation]:
+    """The investigation that this party's own ledger allows, without approvals."""
+    chain, note = membership.chain_of(folder), ""
+    if chain.size:
+        with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
+            note = store.note(chain.size - 1) or ""
+    if reason := investigations.obstacle(chain, note):
+        raise FedidsError(f"there can be no investigation: {reason}")
+    return chain, Investigation(training=chain.training, note=note)
+
+
+def _last_head(folder: Path) -> Head | None:
+    if not (folder / LEDGER_FILE).exists():
+        return None
+    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
+        block = store.block(store.agreed() - 1)
+    return Head.from_bytes(block.head) if block else None
