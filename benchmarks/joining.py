@@ -1,95 +1,325 @@
-"""What joining adds for sites without labels: each real Zeek capture is left out of the federation in turn.
+"""What joining adds for sites without labels. Real captures are dealt to sites, and each is left out in turn.
 
-python -m benchmarks.joining [--seed N] [NAME...]
+python -m benchmarks.joining [--seeds N...] [--sites N...] [--context] [--no-sightings] [--without NAME...]
 
-The captures' own labels are dropped. Each site labels itself once, as `simulate` would in every run.
-Masks are off, since they change no result. The campus is no Zeek log, so it is only ever left out.
+The captures' own labels are dropped, and there are no verdicts. Each capture labels itself once. The other
+sites train as a federation does by default, but without masks and ledger, and no judgement withholds a model.
+The left-out site then runs the model on the first day of each of its captures.
 """
 
 import argparse
 import logging
+import random
+import statistics
 import tempfile
-from dataclasses import replace
-from datetime import timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+from pathlib import Path
 
+import numpy as np
 import polars as pl
+from threadpoolctl import threadpool_limits
 
-import fedids
+from benchmarks import detect_hosts, detect_modern
 from benchmarks.common import table
-from benchmarks.detect_hosts import captures, first_day, replay
-from fedids.flows import read_flows
-from fedids.labelling.labels import MODEL_LABELLED, balanced, self_labelled
+from benchmarks.detect_modern import ENDED, MINUTE, between
+from fedids.detection import intake
+from fedids.detection.engine import Engine
+from fedids.detection.ingest import events
+from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.pieces import pieces_of
+from fedids.detection.peers import signs
+from fedids.detection.state import uses
+from fedids.detection.store import Store
+from fedids.detection.summaries import Summaries
+from fedids.features.context import HostContext
+from fedids.flows import Flows, ReadOptions, read_flows
+from fedids.intelligence.embedded import exchange_in_process
+from fedids.intelligence.feeds import Watchlists
+from fedids.intelligence.reporter import Sharing
+from fedids.labelling.labels import balanced, self_labelled
 from fedids.labelling.survey import Survey
+from fedids.learning.local import LocalLearner
+from fedids.learning.plan import make_plan
+from fedids.learning.rounds import Contribution, advance, start
+from fedids.learning.settings import Training
+from fedids.learning.site_data import SiteData
+from fedids.ledger.weights import usual_weights
+from fedids.simulation.config import make_config
 
-HOUR = timedelta(hours=1)
-FAMILIES = ("dridex", "trickbot")  # the only ones in two captures
+DAY = timedelta(days=1)
+# Sites exchange only the last day's sightings, so every capture is moved to begin at this time.
+DAWN = datetime(2026, 1, 5, tzinfo=UTC)
+# The families that are in several captures, by parts of the captures' names.
+FAMILIES = {
+    "Dridex": ("dridex",),
+    "TrickBot": ("trickbot",),
+    "Cobalt Strike": ("-cs", "comfoo"),
+    "iodine": ("iodine",),
+}
+ONE_MACHINE = (("comfoo",), ("numinon", "merlin"), ("dnscat2", "dns-crawl"))
+# The minutes after an infection at which the incidents are looked at.
+LOOKS = (*range(1, 61), *range(65, 241, 5), *range(270, 1441, 30))
+SOON = 15
+PEER_SIGNS = {
+    "named": signs.NAMED,
+    "well_known": signs.WELL_KNOWN | signs.VENDOR,
+    "unknown": signs.UNKNOWN,
+    "never_looked_up": signs.UNRESOLVED,
+    "bare": signs.BARE | signs.SELF_SIGNED,
+}
 
 
-def site_of(flows, home):
-    labelled = balanced(self_labelled(flows.table, Survey([flows], home)))
-    return replace(flows, table=labelled.drop(MODEL_LABELLED))
+@dataclass
+class Capture:
+    truth: detect_modern.Capture
+    flows: Flows
+
+    @classmethod
+    def read(cls, truth, path, context):
+        flows = read_flows(path, ReadOptions(activity=True, quiet=True))
+        rows = flows.table.drop("label", strict=False).sort(ENDED)
+        hosts = [*truth.malicious, *truth.benign]
+        first = rows.filter(pl.col("src_ip").is_in(hosts) | pl.col("dst_ip").is_in(hosts))["start"].min()
+        moved = pl.col("start") + (DAWN - first)
+        flows = replace(
+            flows, table=rows.with_columns(moved), names=flows.names.with_columns(moved).sort("start")
+        )
+        return cls(truth, with_peer_context(flows, truth.home) if context else flows)
+
+    @property
+    def machine(self):
+        name = self.truth.name
+        return next((parts[0] for parts in ONE_MACHINE if any(part in name for part in parts)), name)
+
+    @property
+    def family(self):
+        of_name = (key for key, parts in FAMILIES.items() if any(part in self.truth.name for part in parts))
+        return next(of_name, None) if self.truth.malicious else None
+
+    @cached_property
+    def rows(self):
+        whole = HostContext().extend(self.flows.table)
+        return balanced(self_labelled(whole, Survey([self.flows], self.truth.home))).drop_nulls("label")
+
+    @cached_property
+    def day(self):
+        """A host that is in the log for less than a day keeps all of it, however late it came."""
+        hosts = self.flows.table.filter(pl.col("src_ip").is_in(self.truth.benign))
+        latest = hosts.group_by("src_ip").agg(pl.min("start"))["start"].max() or DAWN
+        return between(self.flows, DAWN - DAY, latest + DAY)
+
+    @cached_property
+    def infected_at(self):
+        """The first flow with the attacker, or else the host's first that is no DNS, NTP or broadcast."""
+        own = detect_modern.with_names(self.day).filter(pl.col("src_ip").is_in(self.truth.malicious))
+        flags = events.events_of(own, Home(self.truth.home), "")["flags"]
+        own = own.filter(flags & (events.UNICAST | events.HOUSEKEEPING) == events.UNICAST)
+        peers = own["start", "dst_ip", "name"].rows()
+        return min((time for time, *peer in peers if self.truth.is_the_attackers(*peer)), default=DAWN)
+
+    @cached_property
+    def alone(self):
+        return self.outcome(None)
+
+    def outcome(self, model, exchanged=None):
+        """`exchanged` is a state folder with the federation's listings and vouches."""
+        (incidents,) = self.followed([self.day], model, exchanged)
+        named = {one.host for one in incidents if one.severity != "low" and one.role == "source" and one.home}
+        if not self.truth.reason(incidents):
+            return Outcome(len(incidents), named, None)
+        times = [DAWN - DAY, *(self.infected_at + look * MINUTE for look in LOOKS)]
+        parts = (between(self.day, *span) for span in zip(times, times[1:], strict=False))
+        seen = zip(LOOKS, self.followed(parts, model, exchanged), strict=True)
+        return Outcome(len(incidents), named, next((at for at, so in seen if self.truth.reason(so)), LOOKS[-1]))
+
+    def followed(self, parts, model, exchanged):
+        with tempfile.TemporaryDirectory() as folder, Store(folder, create=True) as store:
+            for file in exchanged.glob("vouches*") if exchanged else ():
+                Path(folder, file.name).symlink_to(file)
+            watchlist = Watchlists(state=exchanged, clock=clock) if exchanged else None
+            engine = Engine(model, store, watchlist, durable=False, home=self.truth.home)
+            for part in parts:
+                engine.process([part])
+                yield store.incidents(limit=-1)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    incidents: int
+    named: set
+    minutes: int | None
+    """From the infection until the host was named for it."""
+
+
+def clock():
+    return (DAWN + DAY).timestamp() - 1
+
+
+def with_peer_context(flows, home):
+    """Give each flow what the engine knows of its peer on its arrival, as further inputs for the model.
+
+    The host context already has the conversation's regularity and its last gap.
+    """
+    summaries = Summaries()
+    pieces = list(pieces_of(flows, Home(home), summaries.knowledge))
+    batch = intake.admitted(pieces, summaries)
+    summaries.identify(pieces, batch)
+    piece = next(piece for piece in pieces if piece.flows)
+    own = batch[piece.rows]
+    facts = {name: own["signs"] & bits > 0 for name, bits in PEER_SIGNS.items()}
+    facts |= {
+        "outside": own["flags"] & (events.FROM_HOME | events.TO_HOME) == events.FROM_HOME,
+        "new_today": own["flags"] & events.NEWLY_USED > 0,
+        "first_use": own["previous"] == uses.NEVER,
+    }
+    columns = {f"host.peer_{name}": holds.astype(np.float32) for name, holds in facts.items()}
+    return replace(flows, table=piece.table.with_columns(**columns))
+
+
+def read_captures(without, context):
+    older = [
+        (detect_modern.Capture(one.name, 0, one.home, one.malicious, [], one.benign), one.path)
+        for one in detect_hosts.captures()
+    ]
+    recent = [(one, detect_modern.MODERN / one.name) for one in detect_modern.captures()]
+    wanted = (pair for pair in older + recent if not any(part in pair[0].name for part in without))
+    return [Capture.read(truth, path, context) for truth, path in wanted]
+
+
+def dealt(captures, count, seed):
+    machines = sorted({one.machine for one in captures})
+    random.Random(seed).shuffle(machines)
+    return {
+        f"site-{n}": [one for one in captures if one.machine in machines[n::count]] for n in range(count)
+    }
 
 
 def train(sites, seed):
-    with tempfile.TemporaryDirectory() as folder:
-        settings = {"secure": False, "baselines": False, "personalisation": "off", "test_share": 0}
-        run = fedids.train(sites=sites, out=f"{folder}/run", seed=seed, **settings)
-    return run.model, sum(len(entry["excluded"]) for entry in run.metrics["rounds"])
+    config = make_config(None, {})
+    tables = {name: pl.concat([one.rows for one in own], how="diagonal_relaxed") for name, own in sites.items()}
+    learners = {
+        name: LocalLearner(SiteData(name, rows, seed), adversarial=config.rules.defender.adversarial_training)
+        for name, rows in tables.items()
+        if rows.height
+    }
+    training = Training()
+    plan = make_plan(training, {name: learner.offer(training) for name, learner in learners.items()}, 1)
+    plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
+    state, weights = start(plan, seed), usual_weights(config.rules, config.schedule, plan)
+    while state.round < training.rounds:
+        updates, mean = {name: learners[name].train(plan, state).vector for name in weights}, state.weights * 0
+        for block in plan.blocks:
+            parts, shares = zip(*((updates[n][block.indices], weights[n]) for n in block.holders), strict=True)
+            mean[block.indices] = np.average(parts, axis=0, weights=shares)
+        state = advance(plan, state, mean, [Contribution(*one, state) for one in weights.items()], weights)
+        for name in weights:
+            learners[name].settle(1.0, state.round)
+    return plan.model(state.weights)
 
 
-def first_hour(flows, began):
-    """What the sensor had logged by then."""
-    ended = pl.col("start") + pl.duration(microseconds=pl.col("duration").fill_null(0) * 1e6)
-    return replace(flows, table=flows.table.filter(ended <= began + HOUR))
+def reporting_states(sites, folder):
+    """Each site's state folder after its behaviours have read its captures."""
+    for name, own in sites.items():
+        with Store(folder / name, create=True) as store:
+            for capture in own:
+                store.set_note("home", capture.truth.home)
+                Engine(None, store, home=capture.truth.home).process([capture.day])
+    return {name: folder / name for name in sites}
 
 
-def left_out(capture, flows, model):
-    named = {}
-    for host in (*capture.malicious, *capture.benign):
-        day, began = first_day(flows, host)
-        spans = {"hour": first_hour(day, began), "day": day} if host in capture.malicious else {"day": day}
-        row = {"capture": capture.name, "malicious": host in capture.malicious}
-        for span, part in spans.items():
-            for way, used in (("alone", None), ("joined", model)):
-                key = part.table.height, way
-                named[key] = named[key] if key in named else replay(part, capture.home, used)[1]
-                row[f"{way}, {span}"] = host in named[key]
-        yield row
+def left_out_in_turn(sites, seed, sightings):
+    """For each capture: whether another site had its family, and its outcome in each way."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        states = reporting_states(sites, folder) if sightings else {}
+        for name, own in sites.items():
+            others = {other: theirs for other, theirs in sites.items() if other != name}
+            model, state = train(others, seed), folder / f"new-{name}"
+            if sightings:
+                sharing = Sharing(share=True, vouch=True)
+                exchange_in_process(folder / f"centre-{name}", states | {name: state}, sharing, clock)
+            had = {one.family for theirs in others.values() for one in theirs} - {None}
+            for capture in own:
+                ways = {"alone": capture.alone, "model": capture.outcome(model)}
+                if sightings:
+                    ways["model and sightings"] = capture.outcome(model, state)
+                yield capture, capture.family in had, ways
+
+
+def figures(results, way):
+    """The counts of one deal, each beside the number that it is out of."""
+    alone, own = ({one.truth.name: ways[key] for one, _, ways in results} for key in ("alone", way))
+    clean = [(one.truth.name, host) for one, _, _ in results for host in one.truth.benign]
+    infected = [(one.truth.name, had) for one, had, _ in results if one.truth.malicious]
+    known, unknown = ([name for name, had in infected if had == kind] for kind in (True, False))
+
+    def share(names, holds):
+        return sum(holds(own[n].minutes or np.inf, alone[n].minutes or np.inf) for n in names), len(names)
+
+    def is_sooner(joined, before):
+        return 2 * joined <= before and joined < np.inf
+
+    added = sum(host in own[name].named - alone[name].named for name, host in clean)
+    campus = own.get(detect_hosts.CAMPUS)
+    return {
+        "clean hosts added": (added, len(clean)),
+        f"family known: within {SOON} minutes": share(known, lambda joined, _: joined <= SOON),
+        "twice as soon": share(known, is_sooner),
+        "both": share(known, lambda joined, before: joined <= SOON and is_sooner(joined, before)),
+        "family new: named": share(unknown, lambda joined, _: joined < np.inf),
+        "twice as soon ": share(unknown, is_sooner),
+        "named later": share(known + unknown, lambda joined, before: joined > before),
+        **({"campus: hosts": (len(campus.named), 0), "incidents": (campus.incidents, 0)} if campus else {}),
+    }
+
+
+def cell(pairs):
+    """The mean and range over seeds."""
+
+    def spread(values):
+        low, high = min(values), max(values)
+        return f"{low}" if low == high else f"{statistics.mean(values):.1f} ({low} to {high})"
+
+    counts, totals = zip(*pairs, strict=True)
+    return f"{spread(counts)} of {spread(totals)}" if any(totals) else spread(counts)
+
+
+def report(deals):
+    rows, minutes = [], {}
+    for count, runs in deals.items():
+        for way in runs[0][0][2]:
+            counted = [figures(results, way) for results in runs]
+            rows.append([count, way, *(cell([one[key] for one in counted]) for key in counted[0])])
+        for capture, had, ways in (result for results in runs for result in results):
+            if had:
+                minutes.setdefault((capture.truth.name, ways["alone"].minutes), []).append(ways["model"].minutes)
+            if added := (ways["model"].named - ways["alone"].named) & set(capture.truth.benign):
+                print(f"{count} sites: the model adds {', '.join(sorted(added))} in {capture.truth.name}")
+    table(["sites", "with", *counted[0]], rows)
+    table(
+        ["family known", "minutes alone", "with each model"],
+        [[*key, sorted(own, key=lambda at: at or np.inf)] for key, own in sorted(minutes.items())],
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*")
-    parser.add_argument("--seed", type=int, default=5)
-    arguments = parser.parse_args()
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--sites", type=int, nargs="+", default=[3, 5, 10])
+    parser.add_argument("--context", action="store_true", help="also give the model the peer's context")
+    parser.add_argument("--no-sightings", dest="sightings", action="store_false")
+    parser.add_argument("--without", nargs="+", default=[], help="parts of the names of captures to omit")
+    given = parser.parse_args()
     logging.disable(logging.WARNING)
-    logs = {capture.name: read_flows(capture.path) for capture in captures()}
-    logs = {
-        name: replace(flows, table=flows.table.drop("label", strict=False)) for name, flows in logs.items()
-    }
-    sites = {
-        one.name: site_of(logs[one.name], one.home) for one in captures() if logs[one.name].format == "zeek"
-    }
-    rows = []
-    for capture in captures():
-        if not arguments.names or any(name in capture.name for name in arguments.names):
-            model, exclusions = train(
-                {n: site for n, site in sites.items() if n != capture.name}, arguments.seed
-            )
-            for row in left_out(capture, logs[capture.name], model):
-                rows.append(row)
-                print(row, f"{exclusions} exclusions", flush=True)
-    hosts = pl.DataFrame(rows, infer_schema_length=None)
-    known = pl.col("capture").str.contains_any(list(FAMILIES))
-    groups = {
-        "infected, of a family that another site had": hosts.filter("malicious", known),
-        "infected, of a family that none had": hosts.filter("malicious", ~known),
-        "benign": hosts.remove("malicious"),
-    }
-    ways = [name for name in hosts.columns if "," in name]
-    table(
-        ["hosts", "all", *ways],
-        [[name, own.height, *(own[way].sum() for way in ways)] for name, own in groups.items()],
+    threadpool_limits(1, "blas")
+    captures = read_captures(given.without, given.context)
+    report(
+        {
+            count: [list(left_out_in_turn(dealt(captures, count, n), n, given.sightings)) for n in given.seeds]
+            for count in given.sites
+        }
     )
 
 
