@@ -15,6 +15,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -130,9 +131,11 @@ class Capture:
         if not self.truth.reason(incidents):
             return Outcome(len(incidents), named, None)
         times = [DAWN - DAY, *(self.infected_at + look * MINUTE for look in LOOKS)]
-        parts = (between(self.day, *span) for span in zip(times, times[1:], strict=False))
+        parts = (between(self.day, *span) for span in pairwise(times))
         seen = zip(LOOKS, self.followed(parts, model, exchanged), strict=True)
-        return Outcome(len(incidents), named, next((at for at, so in seen if self.truth.reason(so)), LOOKS[-1]))
+        return Outcome(
+            len(incidents), named, next((at for at, so in seen if self.truth.reason(so)), LOOKS[-1])
+        )
 
     def followed(self, parts, model, exchanged):
         with tempfile.TemporaryDirectory() as folder, Store(folder, create=True) as store:
@@ -191,14 +194,14 @@ def read_captures(without, context):
 def dealt(captures, count, seed):
     machines = sorted({one.machine for one in captures})
     random.Random(seed).shuffle(machines)
-    return {
-        f"site-{n}": [one for one in captures if one.machine in machines[n::count]] for n in range(count)
-    }
+    return {f"site-{n}": [one for one in captures if one.machine in machines[n::count]] for n in range(count)}
 
 
 def train(sites, seed):
     config = make_config(None, {})
-    tables = {name: pl.concat([one.rows for one in own], how="diagonal_relaxed") for name, own in sites.items()}
+    tables = {
+        name: pl.concat([one.rows for one in own], how="diagonal_relaxed") for name, own in sites.items()
+    }
     learners = {
         name: LocalLearner(SiteData(name, rows, seed), adversarial=config.rules.defender.adversarial_training)
         for name, rows in tables.items()
@@ -209,9 +212,14 @@ def train(sites, seed):
     plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
     state, weights = start(plan, seed), usual_weights(config.rules, config.schedule, plan)
     while state.round < training.rounds:
-        updates, mean = {name: learners[name].train(plan, state).vector for name in weights}, state.weights * 0
+        updates, mean = (
+            {name: learners[name].train(plan, state).vector for name in weights},
+            state.weights * 0,
+        )
         for block in plan.blocks:
-            parts, shares = zip(*((updates[n][block.indices], weights[n]) for n in block.holders), strict=True)
+            parts, shares = zip(
+                *((updates[n][block.indices], weights[n]) for n in block.holders), strict=True
+            )
             mean[block.indices] = np.average(parts, axis=0, weights=shares)
         state = advance(plan, state, mean, [Contribution(*one, state) for one in weights.items()], weights)
         for name in weights:
@@ -294,7 +302,9 @@ def report(deals):
             rows.append([count, way, *(cell([one[key] for one in counted]) for key in counted[0])])
         for capture, had, ways in (result for results in runs for result in results):
             if had:
-                minutes.setdefault((capture.truth.name, ways["alone"].minutes), []).append(ways["model"].minutes)
+                minutes.setdefault((capture.truth.name, ways["alone"].minutes), []).append(
+                    ways["model"].minutes
+                )
             if added := (ways["model"].named - ways["alone"].named) & set(capture.truth.benign):
                 print(f"{count} sites: the model adds {', '.join(sorted(added))} in {capture.truth.name}")
     table(["sites", "with", *counted[0]], rows)
@@ -317,7 +327,9 @@ def main():
     captures = read_captures(given.without, given.context)
     report(
         {
-            count: [list(left_out_in_turn(dealt(captures, count, n), n, given.sightings)) for n in given.seeds]
+            count: [
+                list(left_out_in_turn(dealt(captures, count, n), n, given.sightings)) for n in given.seeds
+            ]
             for count in given.sites
         }
     )

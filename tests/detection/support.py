@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -89,6 +90,14 @@ def rule_model(hidden=(2,), botnet="irc"):
     logged = np.float32([f.is_number and n == 0 for f in features for n in range(f.width)])
     sensors = (tuple(feature.name for feature in features),)
     return Model(features, sensors, FAMILIES, "family", network, Scaling(logged, 0 * ones, ones), vector)
+
+
+def always(family):
+    """A model that is sure that every flow is of this family."""
+    model = rule_model()
+    weights = np.zeros_like(model.weights)
+    model.architecture.unflatten(weights)["output.bias"][FAMILIES.index(family)] = 30
+    return replace(model, weights=weights)
 
 
 def alerts_in(path):

@@ -6,7 +6,7 @@ from tests.detection.support import chat, flow, ordinary, write_log
 
 def test_the_gain_names_what_the_model_finds_only_or_sooner_and_its_false_alarms(model, tmp_path):
     slow = [chat(at) for at in clock(300, 8, 0.3)]
-    brief = [chat(n, "10.0.7.8", "198.51.101.7") for n in range(9)]
+    brief = [chat(61 * n, "10.0.7.8", "198.51.101.7") for n in range(9)]
     unknown = [flow(at, "10.0.7.9", "203.0.113.9") for at in clock(300, 8, 0.3)]
     flows = latest_flows(write_log(tmp_path / "conn.log", ordinary(8), slow, brief, unknown), ReadOptions())
     assert gain_of(model, flows, clean=["10.0.7.8"]).sentences() == [

@@ -157,7 +157,7 @@ def test_a_followed_folder_may_hold_the_state_and_the_alerts_and_the_policy_runs
 ):
     (tmp_path / "state").mkdir()
     (tmp_path / "state/response.toml").write_text('[[approve]]\nfamilies = ["botnet"]')
-    recent = "".join(chat(time.time() - DAY - 6 * turn) for turn in range(120, 0, -1))
+    recent = "".join(chat(time.time() - DAY - 140 * turn) for turn in range(120, 0, -1))
     with following(tmp_path, responder=open_responder) as told:
         (tmp_path / "part-1.log.gz").write_bytes(gzip.compress((HEADER + recent).encode()))
         until(lambda: told("10.0.7.7"))

@@ -22,6 +22,7 @@ def busy(tmp_path, monkeypatch):
         conns += [Conn(at, host, f"203.{n}.0.1", 4444) for n in range(2) for at in clock(400, 12)]
         conns += [Conn(at, host, f"204.{n % 4}.0.1", 81, 300) for n, at in enumerate(clock(300, 12, 0.1))]
         conns += [Conn(at, host, "205.0.0.1", 6667, state="S0") for at in clock(900, 12)]
+        conns += [Conn(at, host, "206.0.0.1", 6667) for at in clock(900, 2)]
     return write_conns(tmp_path / "conn.log", conns)
 
 

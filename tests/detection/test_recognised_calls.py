@@ -1,13 +1,82 @@
-"""A model's word on calls to a web port."""
+"""A model's findings count only when they repeat, and are weighed by what is known of the peer."""
+
+from dataclasses import replace
+from ipaddress import ip_network
 
 import pytest
 
 from fedids.detection.run import detect
-from tests.detection.support import flow, rule_model, write_log
+from fedids.outputs.response.guards import SiteAddresses
+from fedids.outputs.response.proposals import proposals_of
+from tests.detection.office import (
+    HOST,
+    SERVER,
+    Conn,
+    calls,
+    inside,
+    outside,
+    vendor_address,
+    write_conns,
+)
+from tests.detection.support import HOUR, always, rule_model
+
+MINUTES_APART = [HOUR + at for at in (0, 70, 200, 290, 500, 580)]
 
 
-@pytest.mark.parametrize(("seconds_apart", "named"), [(2, False), (90, True)])
-def test_one_burst_of_a_browser_names_no_host(tmp_path, seconds_apart, named):
-    calls = [flow(n * seconds_apart, "10.0.7.7", "198.51.100.7", 443) for n in range(7)]
-    (incident,) = detect(rule_model(botnet="https"), write_log(tmp_path / "conn.log", calls)).incidents
-    assert (incident.severity != "low") == named
+def severity(folder, model, conns):
+    incidents = detect(model, write_conns(folder / "conn.log", conns)).incidents
+    return next((one.severity for one in incidents if one.host == HOST), None)
+
+
+@pytest.mark.parametrize(("service", "port"), [("https", 443), ("irc", 6667)])
+@pytest.mark.parametrize(
+    ("times", "state", "expected"),
+    [
+        pytest.param(MINUTES_APART, "SF", "medium", id="minutes apart"),
+        pytest.param([n / 25 for n in range(6)], "SF", "low", id="one burst"),
+        pytest.param(MINUTES_APART, "S0", "low", id="unanswered"),
+    ],
+)
+def test_calls_count_only_if_they_are_answered_at_several_times(
+    tmp_path, service, port, times, state, expected
+):
+    assert severity(tmp_path, rule_model(botnet=service), calls(times, port=port, state=state)) == expected
+
+
+def test_calls_to_several_servers_in_turn_add_up(tmp_path):
+    conns = [Conn(100 * n, HOST, outside(n), 6667) for n in range(3)]
+    assert severity(tmp_path, rule_model(), conns[:2]) == "low"
+    assert severity(tmp_path, rule_model(), conns) == "medium"
+
+
+@pytest.mark.parametrize(
+    ("family", "usual", "lower"), [("botnet", "medium", "low"), ("exploit", "high", "medium")]
+)
+def test_a_models_finding_is_lowered_as_a_behaviours_is(tmp_path, family, usual, lower):
+    def found(server, others=()):
+        return severity(tmp_path, always(family), [*others, *calls(MINUTES_APART, server, port=4444)])
+
+    assert found(SERVER) == usual
+    assert found(SERVER, [Conn(n, inside(n), SERVER, 4444) for n in range(8)]) == lower
+    assert found(vendor_address()) == "low"
+
+
+def test_a_models_finding_proposes_no_action_until_an_analyst_confirms_it(tmp_path):
+    log, site = (
+        write_conns(tmp_path / "conn.log", calls(MINUTES_APART)),
+        SiteAddresses([ip_network("10.0.0.0/8")]),
+    )
+    (incident,) = detect(always("infiltration"), log).incidents
+    assert (incident.severity, list(proposals_of(incident, site))) == ("high", [])
+    confirmed = proposals_of(replace(incident, verdict="true"), site)
+    assert {(one.kind, one.address) for one in confirmed} == {("isolate", HOST), ("block", SERVER)}
+
+
+def test_only_a_few_hosts_a_day_get_an_incident_for_a_suspicion_and_a_later_bot_loses_nothing(tmp_path):
+    suspects = [
+        Conn(day * 30 * HOUR + n, inside(50 * day + n), outside(n), 6667) for day in (0, 1) for n in range(40)
+    ]
+    log = write_conns(tmp_path / "conn.log", [*suspects, *calls(MINUTES_APART, port=6667)])
+    bot, *others = detect(rule_model(), log).incidents
+    assert (bot.host, bot.severity != "low", bot.count, len(bot.drivers)) == (HOST, True, 6, 1)
+    assert {one.host for one in others} == {inside(first + n) for first in (0, 50) for n in range(10)}

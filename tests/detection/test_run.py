@@ -101,9 +101,9 @@ def test_a_home_host_has_its_own_incident_beside_a_storm_unless_it_may_be_forged
     assert [i.host for i in detect(model, log).incidents if i.role == "source" and i.home] == ["10.0.0.7"]
 
 
-@pytest.mark.parametrize(("flows", "severity"), [(1, "low"), (4, "low"), (5, "medium"), (100, "high")])
+@pytest.mark.parametrize(("flows", "severity"), [(1, "low"), (2, "low"), (3, "medium"), (100, "high")])
 def test_the_models_findings_add_up(flows, severity, model, tmp_path):
-    log = write_log(tmp_path / "conn.log", [chat(n / 10) for n in range(flows)])
+    log = write_log(tmp_path / "conn.log", [chat(61 * n if n < 3 else 122 + n / 10) for n in range(flows)])
     assert [incident.severity for incident in detect(model, log).incidents] == [severity]
 
 
@@ -135,7 +135,7 @@ def test_a_state_folder_reads_each_row_once_however_the_log_grows_or_is_renamed(
 def test_a_growing_incident_is_sent_again_under_its_id_only_when_that_is_news(model, tmp_path):
     out = tmp_path / "alerts"
     for part in range(6):
-        log = write_log(tmp_path / "conn.log", [chat(30 * part + n) for n in range(30)])
+        log = write_log(tmp_path / "conn.log", [chat(5 * (30 * part + n)) for n in range(30)])
         detect(model, log, state=tmp_path / "state", to=out)
     first, second = alerts_in(out)
     assert first["event"]["id"] == second["event"]["id"]
@@ -191,6 +191,7 @@ def test_a_listed_address_raises_severity_and_flags_even_ordinary_flows(model, t
     found = detect(model, log, watchlist=Listed()).incidents
     assert [(i.family, i.severity, i.notes) for i in found] == [
         ("botnet", "high", ("198.51.100.7 is listed",)),
+        ("indicator", "medium", ("198.51.100.7 is listed",)),
         ("indicator", "medium", ("203.0.113.5 is listed",)),
     ]
 

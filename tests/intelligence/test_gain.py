@@ -104,4 +104,4 @@ def test_only_a_shared_models_findings_are_a_gain(tmp_path, notes, sources):
     assert [one.host for one in found if one.severity != "low"] == ["10.0.7.7"]
     hosts = read_gain(tmp_path / "state").hosts
     assert [one.source for one in hosts] == sources
-    assert all(DAY + TIMES[3] < one.named.timestamp() <= found[0].last.timestamp() for one in hosts)
+    assert all(DAY + TIMES[2] < one.named.timestamp() <= found[0].last.timestamp() for one in hosts)

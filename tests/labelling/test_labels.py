@@ -141,7 +141,7 @@ def test_verdicts_and_tickets_outrank_the_behaviours(tmp_path):
 
 def test_a_models_own_findings_are_no_labels(tmp_path):
     log = write_conns(tmp_path / "logs/conn.log", browsing(12))
-    log.write_text(log.read_text() + "".join(chat(n) for n in range(9)))
+    log.write_text(log.read_text() + "".join(chat(61 * n) for n in range(9)))
     assert detect(rule_model(), log, state=tmp_path / "state").incidents[0].severity != "low"
     table = read_rows(tmp_path, DataSettings(paths=["logs"], self_labels=True), unlabelled=True)
     assert set(labels(table, dst_port=6667)) == {None}

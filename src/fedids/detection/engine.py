@@ -39,6 +39,7 @@ from fedids.detection.summaries import Summaries
 from fedids.features.context import HostContext, is_placed
 from fedids.flows import Flows
 from fedids.models.model import Model
+from fedids.models.scoring import Scored, UnfitInput
 
 _LOG = logging.getLogger("fedids")
 
@@ -56,7 +57,8 @@ class Engine:
     """`observe` works in memory, and `commit` makes the store agree with it.
 
     A `durable` engine keeps its summaries in the store as well, for the next run. After an error in either
-    step an engine is of no more use, and a new one carries on from the last commit.
+    step an engine is of no more use, and a new one carries on from the last commit. Flows that the model
+    cannot score are such an error, unless the engine is `unattended`: the other detectors then go on.
     """
 
     def __init__(
@@ -67,11 +69,13 @@ class Engine:
         durable: bool = True,
         home: Sequence[str] = (),
         settings: Settings | None = None,
+        *,
+        unattended: bool = False,
     ) -> None:
         self.status = store.status()
         self.health = Health(self.status)
         self.home_flows = 0
-        self._store, self._watchlist = store, watchlist
+        self._store, self._watchlist, self._unattended = store, watchlist, unattended
         # The state remembers the home networks and the settings, so that a later run need not repeat them.
         self._home = Home(home or store.note("home") or ())
         settings = settings_in_force(store, settings)
@@ -190,7 +194,7 @@ class Engine:
         listed = self._listed_in(piece, batch, names) if self._watchlist else {}
         if not (self._scorer or listed or plug_ins):
             return np.zeros(0, MARK)
-        scored = self._scorer.score(replace(flows, table=piece.whole())) if self._scorer else None
+        scored = self._scored(piece, flows)
         given = intake.for_detectors(
             piece, batch, first_serial, scored, CONTACTS if plug_ins else BUILT_IN_COLUMNS, names
         )
@@ -199,6 +203,15 @@ class Engine:
             given = replace(given, calibration=self._scorer.calibration, baseline=self._scorer.baseline)
         findings = findings_in(replace(given, listed=listed), list(self._detectors), self._stop_plug_in)
         return self._pending.marks_of(findings, piece.rows, first_serial, batch)
+
+    def _scored(self, piece: Piece, flows: Flows) -> Scored | None:
+        try:
+            return self._scorer.score(replace(flows, table=piece.whole())) if self._scorer else None
+        except UnfitInput as error:
+            if not (self._unattended and is_placed(piece.table)):
+                raise
+            self.health.report("model", f"The other detectors go on without the model in {error}")
+            return None
 
     def _judge_lookups(self, piece: Piece, batch: np.ndarray) -> np.ndarray:
         """The marks of lookups of listed names, which count even if no connection follows."""

@@ -156,7 +156,7 @@ def follow(
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
         listeners = [stack.enter_context(closing(Listener(port, listed, options))) for port in ports]
-        engine = Engine(first_model, store, watchlist, state is not None, home, settings)
+        engine = Engine(first_model, store, watchlist, state is not None, home, settings, unattended=True)
         engine.health.clear("model")
         own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]
         feeds = [

@@ -283,12 +283,14 @@ class Summaries:
             *self._of_shards(lambda shard, own: shard.after_site(batch, own)),
         )
         weighed = np.zeros(1, np.int64)
-        last = self._context.run(loops.in_context, len(batch), [self.services], batch, found, weighed)
+        has_opinions = (earlier["of_model"] & (earlier["strength"] > 0)).any()
+        rest = self.knowledge.vendor_bounds if has_opinions else _NO_RANGES, batch, found, weighed
+        last = self._context.run(loops.in_context, len(batch), [self.services], *rest)
         found = _in_order(found, last) if len(last) else found
         if self.has_names:
             tables, suspect = (self.name_prevalence, self._clients), np.zeros(len(batch), bool)
             is_sign = (found["weighed"] >= 1) & (found["family"] != marks.FAMILIES.index(LEAD))
-            suspect[found["event"][is_sign]] = True
+            suspect[found["event"][is_sign & ~found["of_model"]]] = True
             _run(
                 prevalence.observe_judged,
                 len(batch),

@@ -133,9 +133,11 @@ class Thresholds(Record):
 
     # A model's findings.
     recognised_share: float = _share(0.6, "The model must be sure of this share of the calls to a service.")
-    recognised_strength: float = _weight(1.75, "Such calls have this strength.")
+    recognised_minutes: float = _amount(3, "This many must be answered, each a minute after the last.")
+    recognised_strength: float = _weight(1.75, "Five such calls have this strength, and fewer are medium.")
     web_share: float = _share(0.9, "On a web port it must be sure of this share.")
-    web_minutes: float = _amount(4, "Those calls must also fall in this many different minutes.")
+    web_minutes: float = _amount(3, "On a web port this many must be answered, each a minute apart.")
+    suspected_hosts: float = _amount(10, "This many hosts a day get a low incident for a mere suspicion.")
 
     # Dead servers.
     dead_share: float = _share(0.4, "A ten-minute period counts if this share of its calls failed.")

@@ -70,7 +70,8 @@ def self_labelled(table: pl.DataFrame, survey: Survey, dismissed: Sequence[Incid
 def balanced(table: pl.DataFrame) -> pl.DataFrame:
     """Takes back the self-labels past each host's share, so that no one host or flood outweighs the others.
 
-    A host's share is spread over its ports and peers, and over time.
+    A host's share is spread over its ports and peers, and over time. Of an attack on one peer it favours the
+    first flows, since those are what another site has to recognise.
     """
     if not table[MODEL_LABELLED].any():
         return table
@@ -81,20 +82,21 @@ def balanced(table: pl.DataFrame) -> pl.DataFrame:
         .filter(MODEL_LABELLED)
     )
     # Multiples of the golden ratio spread evenly, whatever number of them is taken.
-    lot = (pl.col("index") * 0.6180339887498949) % 1
+    lot, benign = (pl.col("index") * 0.6180339887498949) % 1, pl.col("label") == "benign"
 
     def turn(*group: str) -> pl.Expr:
         return pl.col("turn").rank("ordinal").over(group)
 
     # Forged sources are many, so the flows of one family to one target share a host's allowance too.
-    most = pl.when(pl.col("label") == "benign").then(_BENIGN_A_HOST).otherwise(_ATTACKS_A_HOST)
+    most = pl.when(benign).then(_BENIGN_A_HOST).otherwise(_ATTACKS_A_HOST)
+    place = pl.col("index").rank().over("src_ip", "label", "port", "dst_ip")
     kept = (
-        rows.with_columns(turn=lot)
+        rows.with_columns(turn=lot * pl.when(benign).then(1).otherwise(place))
         .with_columns(turn=turn("src_ip", "label", "port", "dst_ip") + lot)
         .with_columns(turn=turn("src_ip", "label", "port") + lot)
         .with_columns(turn=turn("src_ip", "label") + lot)
         .filter(pl.col("turn") < most + 1)
-        .filter((pl.col("label") == "benign") | (turn("dst_ip", "label") <= most))
+        .filter(benign | (turn("dst_ip", "label") <= most))
     )
     dropped = pl.col(MODEL_LABELLED) & ~pl.int_range(pl.len()).is_in(kept["index"].cast(pl.Int64).implode())
     return table.with_columns(

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
-from fedids.features.inputs import Feature, features_of, positions
+from fedids.features.inputs import Feature, Integers, features_of, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows
 from fedids.learning import statistics
@@ -20,6 +20,10 @@ from fedids.learning.splits import hold_out, hold_out_by_row
 from fedids.models.model import class_names
 
 VALIDATION_SHARE = 0.1
+GUESSED = "model_labelled"
+"""The column that marks the rows whose label came from the behaviours."""
+# A self-labelled family is drawn this often for each benign row, and less if it has under this many rows.
+_DRAWS_A_BENIGN_ROW, _AMPLE_ROWS = 0.2, 50
 
 
 class SiteData:
@@ -40,6 +44,11 @@ class SiteData:
     @property
     def has_sequences(self) -> bool:
         return has_sequences(self.table)
+
+    @property
+    def labels_itself(self) -> bool:
+        """Whether any label came from the behaviours."""
+        return GUESSED in self.table and self.table[GUESSED].any()
 
     def own_labels(self) -> tuple[str, ...]:
         return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())
@@ -113,10 +122,19 @@ class SiteData:
             )
             if plan.training.scaling == "signed-log":
                 blank_own_columns(self.features_in(plan), examples)
+            if self.labels_itself:
+                examples = replace(examples, training=_with_rare_repeated(training, examples.classes))
             if plan.architecture.reads_sequences:
                 examples = replace(examples, sequences=recent_flows(self.table, plan.architecture.steps))
             self._prepared = (plan, examples)
         return self._prepared[1]
+
+
+def _with_rare_repeated(rows: NDArray[np.intp], classes: Integers) -> NDArray[np.intp]:
+    """A site's benign self-labels grow with its hosts, and would outweigh the few rows of its one bot."""
+    counts = np.bincount(classes[rows], minlength=1)
+    times = np.rint(_DRAWS_A_BENIGN_ROW * counts[0] / np.maximum(counts, _AMPLE_ROWS)).clip(1).astype(np.intp)
+    return np.repeat(rows, times[classes[rows]])
 
 
 def with_usable_labels(table: pl.DataFrame) -> pl.DataFrame:

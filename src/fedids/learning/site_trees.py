@@ -14,7 +14,7 @@ from fedids.learning.boosting import Answered, boost
 from fedids.learning.examples import scaled_inputs
 from fedids.learning.plan import Plan
 from fedids.learning.significance import FAMILIAR_ROWS, HINT, sign_test
-from fedids.learning.site_data import SiteData
+from fedids.learning.site_data import GUESSED, SiteData
 from fedids.models.forest import Indices
 from fedids.models.model import Model
 from fedids.models.trees import NO_GROUP, Trees
@@ -26,7 +26,6 @@ _FEWEST_MISTAKES, _LEAST_GAIN = 3, 0.05
 # With people's labels for this many families, and half of all, it can also judge any unsure answer.
 _MANY_FAMILIES, _SURE = 3, 0.95
 _MOST_ROWS = 500_000
-_GUESSED = "model_labelled"
 
 
 def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ...], Answered, Answered]:
@@ -47,7 +46,7 @@ def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ..
 
     own = int((rows[1:] >= FAMILIAR_ROWS).sum())
     broad = own >= max(_MANY_FAMILIES, (len(plan.known_classes) - 1) / 2)
-    broad = broad and not (_GUESSED in data.table and data.table[_GUESSED].any())
+    broad = broad and not data.labels_itself
 
     kept = []
     for groups, revisable, least in (
@@ -90,7 +89,7 @@ def _answered(plan: Plan, data: SiteData, model: Model) -> tuple[Answered, Answe
     inputs = scaled_inputs(features, view.scaling, data.table)
     # A wave tells a tree nothing that its number does not.
     plain = [replace(feature, wave=False) for feature in features]
-    guessed = data.table.get_column(_GUESSED, default=None)
+    guessed = data.table.get_column(GUESSED, default=None)
 
     def part(rows: Integers) -> Answered:
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]

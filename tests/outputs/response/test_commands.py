@@ -8,18 +8,21 @@ from pathlib import Path
 import pytest
 
 from fedids.deployment.response import open_responder
+from tests.detection.office import clock
+from tests.detection.support import chat, write_log
 from tests.outputs.made_up import incident
 
 STORED = Path(__file__).parents[2] / "stored"
 
 
 @pytest.mark.slow
-def test_from_a_log_to_a_block_and_back(fedids, model_file, attacked, tmp_path):
+def test_from_a_log_to_a_block_and_back(fedids, model_file, tmp_path):
     def states():
         actions = json.loads(fedids("response", "list", tmp_path, "--json").stdout)
         return {action["address"]: action for action in actions}
 
-    fedids("detect", model_file, attacked, "--state", tmp_path)
+    log = write_log(tmp_path / "conn.log", [chat(at) for at in clock(100, 6, 0.3)])
+    fedids("detect", model_file, log, "--state", tmp_path)
     before = states()
     assert {before[address]["state"] for address in ("10.0.7.7", "198.51.100.7")} == {"proposed"}
     id, as_ana = before["198.51.100.7"]["id"], {**os.environ, "SUDO_USER": "ana"}

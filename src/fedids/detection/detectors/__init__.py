@@ -12,11 +12,11 @@ from fedids.core.errors import FedidsError
 from fedids.core.plugins import Registry
 from fedids.detection.detector import Batch, Detector, Finding
 from fedids.detection.detectors import anomaly, classifier, indicator
-from fedids.detection.incidents import HEALTH, KINDS
+from fedids.detection.incidents import HEALTH, KINDS, OF_THE_MODEL
 from fedids.detection.state.marks import GROUPINGS
 
 DETECTORS: Registry[Detector] = Registry(
-    "detector", {"classifier": classifier.detect, "indicator": indicator.detect, "anomaly": anomaly.detect}
+    "detector", {"indicator": indicator.detect, "classifier": classifier.detect, "anomaly": anomaly.detect}
 )
 # The columns of `Batch.contacts` that the built-in detectors read. Only a plug-in is worth making the others.
 BUILT_IN_COLUMNS = ("serial", "src_ip", "dst_ip", "name", "from_home", "to_home", "failed", "one_way")
@@ -25,9 +25,12 @@ BUILT_IN_COLUMNS = ("serial", "src_ip", "dst_ip", "name", "from_home", "to_home"
 def findings_in(
     batch: Batch, names: Iterable[str], broken: Callable[[str, Exception], None] = lambda name, error: None
 ) -> list[Finding]:
-    """What these detectors find. A plug-in that fails gives nothing, and `broken` is told."""
+    """What these detectors find. A plug-in that fails gives nothing, and `broken` is told.
+
+    A model's detectors come last, so that no other passes over a flow because a model has flagged it.
+    """
     findings: list[Finding] = []
-    for name in names:
+    for name in sorted(names, key=OF_THE_MODEL.__contains__):
         found = pl.lit(False)
         if findings:
             found = pl.col("serial").is_in(pl.concat(one.flows["serial"] for one in findings).implode())

@@ -1,6 +1,7 @@
 """The flows that the model takes for attacks."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import KINDS, Driver
 from fedids.detection.incidents.severity import strength_of
-from fedids.detection.limits import FLOWS_TO_A_PEER
+from fedids.detection.limits import FLOWS_TO_A_PEER, LEAST_STRENGTH
 from fedids.detection.model.explanation import contributions, drivers
 from fedids.detection.model.thresholds import EVEN_ODDS, SURE
 from fedids.features.families import family_of
@@ -43,7 +44,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
     elsewhere = (pl.col("from_home") & ~pl.col("to_home") & kinds.is_in(["botnet", "scan"])) | (
         pl.col("to_home") & (kinds == "botnet")
     )
-    flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | elsewhere)
+    flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | elsewhere, rationed=elsewhere)
     for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
         kind = KINDS[family]
         yield Finding(
@@ -56,6 +57,16 @@ def detect(batch: Batch) -> Iterator[Finding]:
             least_flows=FLOWS_TO_A_PEER,
             explain=explain,
         )
+
+
+def lowered(finding: Finding, *, well_known: bool) -> Finding:
+    """A model's finding on flows whose peer is well known, or whose service is ordinary at this site."""
+    if well_known or finding.strength < 1:
+        text = f"{finding.text}, though the service is a common one"
+        return replace(finding, detector="common-classifier", strength=0.0, text=text)
+    text = f"{finding.text}, though the service is in ordinary use here"
+    strength = max(finding.strength - 1, LEAST_STRENGTH)
+    return replace(finding, detector="lowered-classifier", strength=strength, text=text)
 
 
 def recognised(scored: Scored) -> NDArray[np.bool_]:

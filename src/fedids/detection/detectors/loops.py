@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from fedids.core.compiled import compiled, inlined, subroutine
+from fedids.detection.detectors import suspicions
 from fedids.detection.detectors.behaviours import (
     background,
     beacon,
@@ -122,9 +123,13 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
         if are_full(windows) or is_full(hosts):
             return row
         event = batch[row]
-        if not _is_judged(event) or event.kind == events.ANSWER:
+        is_judged = _is_judged(event) and event.kind != events.ANSWER
+        if is_judged:
+            roles.observe(hosts, windows, event)
+        if event.flags & events.MODEL_SUSPECTS and event.flags & events.PLACED:
+            suspicions.observe(windows, event)
+        if not is_judged:
             continue
-        roles.observe(hosts, windows, event)
         clients.note_relaying(windows, event)
         if event.client:
             clients.note_fingerprint(windows, event)
@@ -135,6 +140,7 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
                 event.served = roles.clients(windows, topics.MAIL_CLIENTS, event)
             elif event.flags & events.FAILED and event.dst_port >= ports.HIGH and events.is_outbound(event):
                 event.served = roles.clients(windows, topics.PEER_PORTS, event)
+            recognised_calls.excuse_file_sharing(windows, event)
             guessing.count_transfers(windows, event)
             dead_server.watch_link(windows, event)
             dns_volume.observe(windows, event)
@@ -251,10 +257,12 @@ def of_actions(first: int, windows: Windows, batch: Any, rows: Any, details: Any
 
 
 @compiled
-def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: Any, weighed: Any) -> int:
+def in_context(
+    first: int, windows: Windows, table: Table, vendors: Any, batch: Any, marks: Any, weighed: Any
+) -> int:
     """For the site: who uses each service in `table`, and what that makes of the marks, which are in order.
 
-    `weighed[0]` counts the marks that are done.
+    `weighed[0]` counts the marks that are done. `vendors` are the bounds of their service ranges.
     """
     for row in range(first, len(batch)):
         if are_full(windows) or is_full(table):
@@ -276,6 +284,6 @@ def in_context(first: int, windows: Windows, table: Table, batch: Any, marks: An
                 lateral_movement.observe(windows, table, event)
                 flood.observe_target(windows, event)
         while weighed[0] < len(marks) and marks[weighed[0]].event == row:
-            services.weigh(table, windows, marks[weighed[0]], event)
+            services.weigh(table, windows, vendors, marks[weighed[0]], event)
             weighed[0] += 1
     return len(batch)

@@ -16,7 +16,8 @@ LEAD = "lead"
 LISTED_LOOKUP, LISTED_CLIENT, ONE_WITNESS = "listed-lookup", "listed-client", "one-witness"
 SUSPECTED_NAME = "suspected-name"
 # The detectors whose findings are a model's opinion.
-OF_THE_MODEL = ("classifier", "weak-classifier", "recognised-calls", ANOMALY)
+CLASSIFIERS = ("classifier", "lowered-classifier", "common-classifier", "weak-classifier", "recognised-calls")
+OF_THE_MODEL = (*CLASSIFIERS, ANOMALY)
 # Those that count the logins and web requests in hosts' own logs, and not flows.
 OF_SYSTEM_LOGS = ("failed-logins", "spraying", "guessed-login", "web-probing", "injection", "login-posts")
 SEVERITIES = ("low", "medium", "high", "critical")
@@ -156,6 +157,10 @@ class Evidence:
     """The strength that it had before other sites' vouches lowered it, if they did."""
 
     @property
+    def is_of_model(self) -> bool:
+        return self.detector in OF_THE_MODEL
+
+    @property
     def subject(self) -> tuple[str | None, int | None, str | None]:
         return self.peer, self.port, None if self.peer else self.name
 
@@ -226,6 +231,8 @@ class Incident:
     addresses: tuple[str, ...] = ()
     """The addresses that the flows came from, if the device has had any other than `host`."""
     gain: Gain | None = None
+    weight_alone: float | None = None
+    """What `weight` would be without a model's findings. It is None where they make no difference."""
 
     @property
     def kind(self) -> Kind:
@@ -239,6 +246,11 @@ class Incident:
     @property
     def strongest(self) -> float:
         return self.evidence[0].strength if self.evidence else 0.0
+
+    @property
+    def evidence_alone(self) -> tuple[Evidence, ...]:
+        """The evidence that is not a model's opinion."""
+        return tuple(item for item in self.evidence if not item.is_of_model)
 
     @property
     def reasons(self) -> list[str]:
@@ -344,7 +356,7 @@ def plain(value: object) -> Any:
 def is_news(before: Incident | None, after: Incident) -> bool:
     """An incident is news when new or reopened, at a new severity or listing, and at 100, 10,000... flows.
 
-    So is each flood that follows a pause.
+    So is each flood that follows a pause, and each severity that it reaches without a model's help.
     """
 
     def level(incident: Incident) -> tuple[object, ...]:
@@ -352,4 +364,10 @@ def is_news(before: Incident | None, after: Incident) -> bool:
         floods = sum(item.numbers.get("floods", 0) for item in incident.evidence)
         return incident.verdict, incident.severity, bool(incident.notes), size, floods
 
-    return before is None or level(before) != level(after)
+    def level_alone(incident: Incident) -> int:
+        weight = incident.weight if incident.weight_alone is None else incident.weight_alone
+        return min(int(weight), len(SEVERITIES) - 1) if incident.evidence_alone else -1
+
+    if before is None or level(before) != level(after):
+        return True
+    return after.weight_alone is not None and level_alone(after) > level_alone(before)

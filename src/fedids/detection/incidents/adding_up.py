@@ -3,13 +3,13 @@
 The steps are taken in the order of their flows, so the result does not depend on when they were recorded.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, OF_THE_MODEL, Incident
-from fedids.detection.incidents.severity import severity_of, weight_of
+from fedids.detection.incidents.severity import severity_of, weight_alone, weight_of
 
 # An incident takes findings for a day, so those that began within two may have flows within one.
 ADDS_UP = timedelta(days=2)
@@ -42,15 +42,52 @@ def total_of(strengths: Mapping[str, float]) -> float:
 def with_severities(
     incidents: Sequence[Incident], before: Mapping[str, Incident], steps: Iterable[Step]
 ) -> list[Incident]:
-    """One host's incidents after the steps. `before` has them as they were, unless they are new."""
+    """One host's incidents after the steps. `before` has them as they were, unless they are new.
+
+    A model's finding may take the lead from another incident. So the evidence is also added up without the
+    model's, and the higher weight stands.
+    """
+    steps = sorted(steps)
+    weights = {one.id: max(one.weight, one.strongest) for one in incidents}
+    # An incident's first model evidence has not changed its weight yet, so that is read from before.
+    alone = {one.id: max(weight_alone(one), weight_alone(before.get(one.id, one))) for one in incidents}
+    _add_up(weights, incidents, before, steps)
+    if any(one.weight_alone is not None or one.evidence_alone != one.evidence for one in incidents):
+        _add_up(alone, incidents, before, steps, OF_THE_MODEL)
+    else:
+        alone = weights
+
+    def weighed(incident: Incident) -> Incident:
+        own = alone[incident.id]
+        weight = max(weights[incident.id], own)
+        is_the_same = weight == own and incident.evidence_alone == incident.evidence
+        return replace(
+            incident,
+            severity=severity_of(incident, weight),
+            weight=weight,
+            weight_alone=None if is_the_same else own,
+        )
+
+    return [weighed(one) for one in incidents]
+
+
+def _add_up(
+    weights: dict[str, float],
+    incidents: Sequence[Incident],
+    before: Mapping[str, Incident],
+    steps: Iterable[Step],
+    ignored: Collection[str] = (),
+) -> None:
+    """Raise the incidents' `weights` by the steps of all but the `ignored` detectors."""
     by_id = {one.id: one for one in incidents}
     strengths = {
         id: {item.detector: item.strength for item in reversed(before[id].evidence)}
         for id in by_id
         if id in before
     }
-    weights = {one.id: max(one.weight, one.strongest) for one in incidents}
-    for step in sorted(steps):
+    for step in steps:
+        if step.detector in ignored:
+            continue
         own, incident = strengths.setdefault(step.incident, {}), by_id[step.incident]
         own[step.detector] = max(own.get(step.detector, 0), step.strength)
         if incident.verdict == "false" or incident.role != "source" or not incident.host:
@@ -66,7 +103,7 @@ def with_severities(
             (strength, id == incident.id, id, name)
             for id in near
             for name, strength in strengths[id].items()
-            if name in _BUILT_IN
+            if name in _BUILT_IN and name not in ignored
         ]
         if signs:
             # The host's total raises its strongest incident alone, to give one alert and not several.
@@ -74,6 +111,3 @@ def with_severities(
             weights[leading] = max(
                 weights[leading], weight_of((name, strength) for strength, _, _, name in signs)
             )
-    return [
-        replace(one, severity=severity_of(one, weights[one.id]), weight=weights[one.id]) for one in incidents
-    ]

@@ -28,6 +28,8 @@ _VICTIMS_A_PREFIX = 3
 
 _FIRST = attrgetter("first")
 _Place = tuple[object, ...]
+_Allowance = tuple[str | None, bool]
+"""A tenant, and whether the findings are a model's."""
 
 
 def _place(
@@ -53,25 +55,27 @@ class Grouper:
         strong: bool,
         tenant: str | None = None,
         key: int | None = None,
+        of_model: bool = False,
     ) -> Span:
         """The span of flows that `began` in one period and ended in `period`. A new one has no id yet.
 
-        The source is known by its `key`, if that is given.
+        The source is known by its `key`, if that is given. A model's findings have their own allowance of
+        sources and victims, so that they cannot use up that of the behaviours.
         """
         own = _place(family, "source", tenant, source, key)
         span = self._join(own, began, period) if grouping in ("usual", "own") else None
         if span is None:
             hour = period // PERIODS_AN_HOUR
-            role = self._role(family, peer, hour, grouping, strong, tenant)
+            role = self._role(family, peer, hour, grouping, strong, (tenant, of_model))
             if role == "target" and family == "dos" and peer:
-                peer = self._victim(peer, hour, tenant)
+                peer = self._victim(peer, hour, (tenant, of_model))
             host = {"source": source, "target": peer, "many": None}[role]
             # A shared incident lasts through its day, whatever the pauses.
             shared = _place(family, role, tenant, host)
             span = self._join(shared, began - PERIODS_A_DAY, period) if role != "source" else None
             if span is None:
                 span = Span(family, role, host, peer, hour, period, period, "", grouping == "own", tenant)
-                span.key = key if role == "source" else None
+                span.key, span.of_model = key if role == "source" else None, of_model
                 self._open(span)
         return self._used(span)
 
@@ -100,13 +104,19 @@ class Grouper:
         return [span for family in KINDS for span in self._spans.get(_place(family, "source", key=key), ())]
 
     def _role(
-        self, family: str, peer: str | None, hour: int, grouping: Grouping, strong: bool, tenant: str | None
+        self,
+        family: str,
+        peer: str | None,
+        hour: int,
+        grouping: Grouping,
+        strong: bool,
+        allowance: _Allowance,
     ) -> Role:
         if grouping != "usual":
             return "source" if grouping == "own" else "target" if grouping == "target" and peer else "many"
 
         def sources(*key: str | None) -> int:
-            return self._opened_in((tenant, *key), hour - 23, hour + 23)
+            return self._opened_in((allowance, *key), hour - 23, hour + 23)
 
         if family == "scan":
             return "many" if sources(family) >= _SCANNERS else "source"
@@ -114,19 +124,19 @@ class Grouper:
             return "target"
         return "many" if sources(family) >= _SOURCES_A_FAMILY else "source"
 
-    def _victim(self, target: str, hour: int, tenant: str | None) -> str:
+    def _victim(self, target: str, hour: int, allowance: _Allowance) -> str:
         """The target of a flood, or the prefix around it if others there have just been flooded."""
         prefix = prefix_around(target)
-        spans = self._spans.get(_place("dos", "target", tenant, target), ())
+        spans = self._spans.get(_place("dos", "target", allowance[0], target), ())
         goes_on = any(span.last // PERIODS_AN_HOUR >= hour - 1 for span in spans)
-        others = self._opened_in((tenant, "victims", prefix), hour - 1, hour)
+        others = self._opened_in((allowance, "victims", prefix), hour - 1, hour)
         return (
-            self._victim(prefix, hour, tenant)
+            self._victim(prefix, hour, allowance)
             if prefix and others >= _VICTIMS_A_PREFIX and not goes_on
             else target
         )
 
-    def _opened_in(self, key: tuple[str | None, ...], first: int, last: int) -> int:
+    def _opened_in(self, key: _Place, first: int, last: int) -> int:
         """How many of this key's spans were opened from the first hour to the last."""
         hours = self._hours.get(key, [])
         return bisect_right(hours, last) - bisect_right(hours, first - 1)
@@ -152,17 +162,18 @@ class Grouper:
         self._recent[span] = None
         if span.id:
             self.spans[span.id] = span
+        allowance = span.tenant, span.of_model
         if span.role == "source" and not span.own:
             for key in ((span.family,), (span.family, span.peer)):
-                insort(self._hours.setdefault((span.tenant, *key), []), span.hour)
+                insort(self._hours.setdefault((allowance, *key), []), span.hour)
         elif (span.role, span.family) == ("target", "dos") and span.host:
-            insort(self._hours.setdefault((span.tenant, "victims", prefix_around(span.host)), []), span.hour)
+            insort(self._hours.setdefault((allowance, "victims", prefix_around(span.host)), []), span.hour)
 
     def _remember(self, spans: Iterable[Span]) -> None:
         self._spans: dict[_Place, list[Span]] = {}
         self._recent: dict[Span, None] = {}
         self.spans: dict[str, Span] = {}
         """By id. Whoever gives a new span its id adds it."""
-        self._hours: dict[tuple[str | None, ...], list[int]] = {}
+        self._hours: dict[_Place, list[int]] = {}
         for span in spans:
             self._add(span)

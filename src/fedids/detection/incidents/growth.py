@@ -163,10 +163,15 @@ def _peers(
 
 
 def _varied(evidence: list[Evidence]) -> tuple[Evidence, ...]:
-    """The strongest, but each detector's best before any one's second."""
+    """The strongest, but each detector's best before any one's second. A model's has places of its own."""
     evidence.sort(key=lambda item: (-item.strength, -item.count, item.first, item.detector, item.peer or ""))
     if len(evidence) <= _EVIDENCE:
         return tuple(evidence)
     best = {id(item) for item in {item.detector: item for item in reversed(evidence)}.values()}
-    chosen = {id(item) for item in sorted(evidence, key=lambda e: id(e) not in best)[:_EVIDENCE]}
+    ranked = sorted(evidence, key=lambda item: id(item) not in best)
+    chosen = {
+        id(item)
+        for of_model in (False, True)
+        for item in [one for one in ranked if one.is_of_model == of_model][:_EVIDENCE]
+    }
     return tuple(item for item in evidence if id(item) in chosen)

@@ -5,6 +5,7 @@ import json
 
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.incidents.hosts import subject_of
+from fedids.detection.incidents.severity import without_model
 from fedids.detection.store import Store
 
 OWN_ALERTS = 20
@@ -83,7 +84,9 @@ def _key_of(incident: Incident) -> str | None:
     """Describe what the incidents of one outbreak have in common. Only a home host's own doing has a key."""
     if not (incident.role == "source" and incident.home and incident.host and incident.evidence):
         return None
-    leading = incident.evidence[0]
+    # What the site would have reported alone must not vanish in a shared alert about a model's opinion.
+    alone = without_model(incident)
+    leading = (alone if alone and alone.severity != SEVERITIES[0] else incident).evidence[0]
     subject: tuple[object, ...] = (leading.port,) if leading.detector == "sweep" else subject_of(leading)
     # A large site has thousands of low incidents a day, with nearly as many peers, and nobody reads each.
     if incident.severity == SEVERITIES[0]:

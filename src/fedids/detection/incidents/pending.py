@@ -11,6 +11,8 @@ import polars as pl
 
 from fedids.core.arrays import gather, join
 from fedids.detection.detector import Finding
+from fedids.detection.detectors.classifier import lowered
+from fedids.detection.incidents import OF_THE_MODEL
 from fedids.detection.incidents.samples import Flow
 from fedids.detection.incidents.suppressions import Suppression, suppress
 from fedids.detection.ingest import events
@@ -18,7 +20,7 @@ from fedids.detection.ingest.pieces import Piece
 from fedids.detection.intake import names_in, trusted_names
 from fedids.detection.limits import STRONG
 from fedids.detection.model.sampling import detached
-from fedids.detection.state import marks, parts, segments
+from fedids.detection.state import marks, parts, segments, services
 from fedids.detection.state.memory import Growing
 from fedids.detection.summaries import Summaries
 
@@ -95,37 +97,61 @@ class Pending:
         """
         made = [np.zeros(0, marks.MARK)]
         for finding in sorted(findings, key=lambda finding: -finding.strength):
-            about = (
-                finding.detector,
-                finding.family,
-                finding.title,
-                finding.strength,
-                finding.peer,
-                finding.port,
-                finding.name,
-            )
-            # Behaviours have the positive numbers.
-            detector = -1 - int.from_bytes(hashlib.sha256(repr(about).encode()).digest()[:7])
-            self._findings[detector] = replace(finding, flows=pl.DataFrame())
             own = rows[finding.flows["serial"].to_numpy().astype(np.int64) - first_serial]
             family, found = marks.FAMILIES.index(finding.family), np.zeros(len(own), marks.MARK)
             claimed = batch["claimed"][own]
-            batch["claimed"][own] = claimed | 1 << family
-            found["key"] = found["detector"] = detector
-            found["event"], found["flows"], found["fresh"] = own, 1, ~claimed >> family & 1
+            batch["claimed"][own], found["fresh"] = claimed | 1 << family, ~claimed >> family & 1
+            found["key"] = found["detector"] = self._number_of(finding)
+            found["event"], found["flows"], found["of_model"] = own, 1, finding.detector in OF_THE_MODEL
             found["first"] = found["since"] = batch["start"][own]
             found["strength"] = found["weighed"] = finding.strength
             found["family"], found["traits"] = family, marks.PER_FLOW
+            if finding.detector == "classifier":
+                found["traits"] |= marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
+            elif finding.detector == "weak-classifier":
+                found["rationed"] = finding.flows["rationed"].to_numpy()
+                batch["flags"][own[found["rationed"] & (found["fresh"] > 0)]] |= events.MODEL_SUSPECTS
             found["grouping"] = marks.GROUPINGS.index(finding.grouping)
             for name, place in (("rank", segments.RANK), ("score", segments.SCORE)):
                 found["figures"][:, place] = finding.flows[name].to_numpy() if name in finding.flows else 1
             made.append(found)
         return join(made)
 
+    def _number_of(self, finding: Finding) -> int:
+        """Keep the finding under a negative number, since behaviours have the positive ones."""
+        about = (
+            *(finding.detector, finding.family, finding.title, finding.strength),
+            *(finding.peer, finding.port, finding.name),
+        )
+        number = -1 - int.from_bytes(hashlib.sha256(repr(about).encode()).digest()[:7])
+        self._findings[number] = replace(finding, flows=pl.DataFrame())
+        return number
+
+    def _in_context(self, batch: np.ndarray, found: np.ndarray) -> np.ndarray:
+        """Lower a model's marks by their context, and drop the suspicions that are past their allowance."""
+        of_flows, notes = found["detector"] < 0, found["context"]["notes"]
+        well_known = of_flows & (notes & services.WELL_KNOWN > 0)
+        ordinary = of_flows & ~well_known & (notes & services.LOWERING > 0)
+        for rows, is_known in ((well_known, True), (ordinary, False)):
+            for number in np.unique(found["detector"][rows]).tolist():
+                own = rows & (found["detector"] == number)
+                lower = lowered(self._findings[number], well_known=is_known)
+                found["key"][own] = found["detector"][own] = self._number_of(lower)
+                found["strength"][own] = lower.strength
+        found["weighed"][of_flows] = found["strength"][of_flows]
+        refused = found["rationed"] & (batch["flags"][found["event"]] & events.MODEL_SUSPECTS == 0)
+        if not refused.any():
+            return found
+        found["fresh"][refused] = 0
+        subjects = found["event"].astype(np.int64) << 8 | found["family"]
+        return gather(found, ~refused | np.isin(subjects, subjects[~of_flows]))
+
     def add(
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
+        if len(found) and self._findings:
+            found = self._in_context(batch, found)
         if len(found) and rules:
             found = self._unsuppressed(pieces, batch, found, rules)
         for piece in pieces:

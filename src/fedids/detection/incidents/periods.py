@@ -25,3 +25,5 @@ class Span:
     tenant: str | None = None
     key: int | None = None
     """Of a host that is the flows' source. It stays the same when the host's address changes."""
+    of_model: bool = False
+    """Whether a model's finding opened it."""

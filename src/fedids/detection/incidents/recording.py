@@ -12,10 +12,10 @@ from typing import cast
 import numpy as np
 import polars as pl
 
-from fedids.detection.detector import Grouping
+from fedids.detection.detector import Finding, Grouping
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health import Status
-from fedids.detection.incidents import Incident, is_news
+from fedids.detection.incidents import OF_THE_MODEL, Incident, is_news
 from fedids.detection.incidents.adding_up import Step, with_severities
 from fedids.detection.incidents.drivers import Broken, strongest_flows
 from fedids.detection.incidents.evidence import Reputation
@@ -29,6 +29,7 @@ from fedids.detection.incidents.pending import Changes, Update
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
 from fedids.detection.incidents.reopening import change_since, continues
 from fedids.detection.incidents.samples import Flow, moment
+from fedids.detection.incidents.severity import weight_alone
 from fedids.detection.state import marks
 from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries
@@ -139,7 +140,7 @@ class Recorder:
                 id, flow = placed[update.key]
                 span = self._grouper.spans.get(id)
             elif first := update.opening or next(iter(update.peers.values()), None):
-                span, flow = self._span_of(update, marks.FAMILIES[row["family"]], first), first
+                span, flow = self._span_of(update, first, finding), first
                 id, update.opening = span.id, first
             else:
                 continue  # its incident was lost to damage
@@ -156,8 +157,8 @@ class Recorder:
             )
         return parts, spans
 
-    def _span_of(self, update: Update, family: str, flow: Flow) -> Span:
-        row = update.row
+    def _span_of(self, update: Update, flow: Flow, finding: Finding | None) -> Span:
+        row, family = update.row, marks.FAMILIES[update.row["family"]]
         if row["traits"] & marks.PER_FLOW:
             began, period = int(flow.start // PERIOD), int(max(row["start"], flow.start) // PERIOD)
         else:  # the time between a behaviour's flows is no pause
@@ -170,8 +171,10 @@ class Recorder:
         if row["traits"] & marks.BACKGROUND:
             span = self._grouper.place_background(family, period, flow.tenant)
         else:
+            of_model = finding is not None and finding.detector in OF_THE_MODEL
+            origin = flow.tenant, flow.source, of_model
             span = self._grouper.place(
-                family, flow.src_ip, peer, began, period, grouping, update.strong, flow.tenant, flow.source
+                family, flow.src_ip, peer, began, period, grouping, update.strong, *origin
             )
         if not span.id:
             # The id comes from the flow that opened the incident, so the same traffic gives the same id.
@@ -210,7 +213,9 @@ class Recorder:
         yield from (
             (one, None)
             for one, old in zip(raised[len(judged) :], others, strict=True)
-            if one.weight > max(old.weight, old.strongest) or one.gain != old.gain
+            if one.weight > max(old.weight, old.strongest)
+            or weight_alone(one) > weight_alone(old)
+            or one.gain != old.gain
         )
 
     def _with_verdict(

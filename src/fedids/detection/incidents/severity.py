@@ -1,8 +1,9 @@
 """How evidence adds up. A strength under 1 is low, and from 1, 2 and 3 it is medium, high and critical."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
-from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Incident
+from fedids.detection.incidents import CLASSIFIERS, INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Incident
 from fedids.detection.limits import MANY_FLOWS
 
 _FEW_FLOWS_STRENGTH = 0.25
@@ -17,7 +18,7 @@ _SAME_SIGN = {
     "injection": "web-probing",
     "dns-beacon": "dns-tunnel",
     LISTED_LOOKUP: INDICATOR,
-    "recognised-calls": "classifier",
+    **dict.fromkeys(CLASSIFIERS, "classifier"),
 }
 
 
@@ -52,3 +53,32 @@ def severity_of(incident: Incident, strength: float) -> str:
     if incident.notes and incident.family not in (INDICATOR, LEAD):
         level = max(level, 1) + 1
     return SEVERITIES[min(max(level, SEVERITIES.index(incident.severity)), len(SEVERITIES) - 1)]
+
+
+def weight_alone(incident: Incident) -> float:
+    """The incident's weight without a model's findings. Earlier releases did not store it."""
+    strongest = max((item.strength for item in incident.evidence_alone), default=0.0)
+    if incident.weight_alone is not None:
+        return max(incident.weight_alone, strongest)
+    has_opinions = incident.evidence_alone != incident.evidence
+    return strongest if has_opinions else max(incident.weight, strongest)
+
+
+def grounds_of(incident: Incident) -> Incident | None:
+    """The part of an incident that others may act on. A model's findings need an analyst's confirmation."""
+    return incident if incident.verdict == "true" else without_model(incident)
+
+
+def without_model(incident: Incident) -> Incident | None:
+    """The incident with the evidence and severity that it would have without a model, if it would exist."""
+    if incident.weight_alone is None and incident.evidence_alone == incident.evidence:
+        return incident
+    if not incident.evidence_alone:
+        return None
+    weight = weight_alone(incident)
+    # The count of peers does not tell which detector found each, so only those in the evidence are kept.
+    peers = incident.peers if incident.evidence_alone == incident.evidence else {}
+    bare = replace(
+        incident, evidence=incident.evidence_alone, peers=peers, severity=SEVERITIES[0], weight_alone=None
+    )
+    return replace(bare, severity=severity_of(bare, weight), weight=weight)

@@ -45,6 +45,7 @@ REPEAT = 1 << 18  # another sensor has reported it
 ONE_WAY = 1 << 19
 STRAY = 1 << 20  # hardly any other event has a time like its own
 RECOGNISED = 1 << 21  # the model is sure that it is a botnet's
+MODEL_SUSPECTS = 1 << 37  # a model suspects it, and its source is within the allowance for that
 LISTED = 1 << 22
 NEWLY_USED = 1 << 23  # its source first used this service within the last day
 BACKGROUND = 1 << 24  # it is a part of the Internet's constant scanning

@@ -124,7 +124,7 @@ def _cells_of(batch: Batch, calibration: Calibration | None) -> pl.DataFrame:
     if not findings:
         return pl.DataFrame()
     flows = pl.concat(
-        one.flows.with_columns(
+        one.flows.drop("rationed", strict=False).with_columns(
             pl.col("rank").cast(pl.Float32), family=pl.lit(one.family), strong=one.strength >= limits.STRONG
         )
         for one in findings

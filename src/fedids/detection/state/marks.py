@@ -52,6 +52,8 @@ MARK = np.dtype(
         ("family", "u1"),
         ("traits", "u1"),
         ("grouping", "u1"),
+        ("rationed", "?"),  # it is a suspicion, of which `fedids.detection.detectors.suspicions` allows a few
+        ("of_model", "?"),  # it is a model's opinion, which must change no other finding's fate
     ],
     align=True,
 )

@@ -82,6 +82,8 @@ _COUNTED_PEERS = 1000
 # apart.
 _STORM, _SOURCES_A_TARGET = 500, 10
 _ALWAYS = -np.inf
+# This is added to the family in the keys of a model's episodes, so that its findings crowd out no others.
+_OF_MODEL = 256
 
 
 @compiled
@@ -157,7 +159,8 @@ def _episode_of_behaviour(episodes: Table, mark: Record, event: Record) -> Recor
     if mark.grouping == marks.USUAL and event.flags & events.FROM_HOME:
         mark.grouping = marks.OWN
     subject = event.source if mark.grouping <= marks.OWN else mark.key
-    episode = entry(episodes, key_of(event, topics.ONLY, mix(subject, mark.family)), event, _ALWAYS)
+    subject = mix(subject, mark.family + _OF_MODEL * mark.of_model)
+    episode = entry(episodes, key_of(event, topics.ONLY, subject), event, _ALWAYS)
     if (
         episode.expires == 0
         or event.start >= episode.start + DAY
@@ -171,14 +174,15 @@ def _episode_of_behaviour(episodes: Table, mark: Record, event: Record) -> Recor
 @inlined
 def _episode_of_flow(episodes: Table, mark: Record, event: Record) -> Record:
     own = event.flags & events.FROM_HOME and event.flags & events.REAL
-    key = mix(mix(event.source, mark.family), -1)
+    family = mark.family + _OF_MODEL * mark.of_model
+    key = mix(mix(event.source, family), -1)
     if mark.grouping == marks.USUAL and not own and find(episodes, key, event.end).expires == 0:
-        hour = mix(period_of(event.end, HOUR), mark.family)
+        hour = mix(period_of(event.end, HOUR), family)
         crowded = _count(episodes, mix(hour, event.target), event) > _SOURCES_A_TARGET
         if _count(episodes, hour, event) > _STORM:
             mark.grouping = marks.TARGET if crowded else marks.MANY
     if mark.grouping >= marks.TARGET:
-        key = mix(mix(event.target if mark.grouping == marks.TARGET else 0, mark.family), -2)
+        key = mix(mix(event.target if mark.grouping == marks.TARGET else 0, family), -2)
     episode = entry(episodes, key, event, _ALWAYS)
     paused = event.start > episode.last + LONGEST_PAUSE or event.end < episode.start - LONGEST_PAUSE
     if episode.expires == 0 or paused or event.end >= episode.start + DAY:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits
-from fedids.detection.ingest import events
+from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.peers import signs
@@ -22,7 +22,6 @@ from fedids.detection.state.windows import (
     bucket_of,
     has_member,
     slide,
-    sum_of,
     total,
     total_at,
 )
@@ -44,8 +43,8 @@ SERVICE = record(
 )
 # The notes of a finding's context.
 RARE, POPULAR, ESTABLISHED, NEW, GATEWAY, AMONG_OTHERS, CHRONIC = (1 << bit for bit in range(7))
-WELL_KNOWN, OPEN_SITE, OF_A_DOMAIN = (1 << bit for bit in range(7, 10))
-LOWERING = POPULAR | ESTABLISHED | GATEWAY | OPEN_SITE
+WELL_KNOWN, OPEN_SITE, OF_A_DOMAIN, ROLE = (1 << bit for bit in range(7, 11))
+LOWERING = POPULAR | ESTABLISHED | GATEWAY | OPEN_SITE | ROLE
 # The figure of a domain's summary that stands for a service's `suspect`.
 _SUSPECT = 0
 # A service's row serves all timelines, so no event's time can make it expire.
@@ -96,11 +95,19 @@ def users_of(services: Table, key: int, event: Record) -> float:
 
 
 @inlined
-def weigh(services: Table, windows: Windows, mark: Record, event: Record) -> None:
-    """Give the mark its context, and its strength in that light."""
+def weigh(services: Table, windows: Windows, vendors: Any, mark: Record, event: Record) -> None:
+    """Give the mark its context, and its strength in that light.
+
+    A model's mark changes nothing that a behaviour's context depends on.
+    """
     thresholds, context = windows.thresholds, mark.context
     if mark.traits & marks.PER_FLOW:
-        return
+        if not (mark.of_model and mark.strength > 0 and event.flags & events.FROM_HOME):
+            return
+        is_shared = event.signs & (signs.PROXIED | signs.TENANT)
+        if events.is_outbound(event) and not is_shared and events.target_in(vendors, event):
+            context.notes |= WELL_KNOWN
+        context.notes |= ROLE * _is_work_of_a_role(event)
     if mark.traits & marks.LESS_AT_A_GATEWAY and event.roles & roles.GATEWAY and events.is_outbound(event):
         context.notes |= GATEWAY
     if event.signs & signs.WELL_KNOWN and (
@@ -123,35 +130,52 @@ def weigh(services: Table, windows: Windows, mark: Record, event: Record) -> Non
 
 
 @inlined
+def _is_work_of_a_role(event: Record) -> bool:
+    return bool(
+        (event.roles & roles.RESOLVER and event.dst_port == ports.DNS)
+        or (event.roles & roles.MAIL_SERVER and event.flags & ports.MAIL)
+        or (event.roles & roles.PEER_TO_PEER and event.flags & ports.UNUSUAL and events.is_outbound(event))
+    )
+
+
+@inlined
 def _weigh_by_service(services: Table, windows: Windows, mark: Record, event: Record) -> None:
-    service = _service(services, event)
     itself = not event.flags & events.FAILED or event.start - event.previous < limits.USERS_WINDOW
-    _weigh_by_use(windows, service, service.suspect, itself, mark, event)
+    if mark.of_model:
+        service = find(services, uses.service_of(event), _ALWAYS)
+        _weigh_by_use(windows, uses.service_of(event), service, service.suspect, itself, mark, event)
+        return
+    service = _service(services, event)
+    _weigh_by_use(windows, service.key, service, service.suspect, itself, mark, event)
     service.suspect |= mark.weighed >= 1
 
 
 @inlined
 def _weigh_by_domain(windows: Windows, mark: Record, event: Record) -> None:
     """Who else uses the peer's network says nothing of a name, since a CDN serves both good and bad ones."""
-    domain = add(windows, key_of(event, topics.DOMAIN_USERS, event.domain), event, limits.USERS_WINDOW, 0.0)
+    key = key_of(event, topics.DOMAIN_USERS, event.domain)
+    if mark.of_model:
+        domain = find(windows.summaries, key, event.end)
+    else:
+        domain = add(windows, key, event, limits.USERS_WINDOW, 0.0)
     mark.context.notes |= OF_A_DOMAIN
-    itself = has_member(windows, domain.key, event.source, event)
-    _weigh_by_use(windows, domain, domain.figures[_SUSPECT] > 0, itself, mark, event)
-    if mark.weighed >= 1:
+    itself = has_member(windows, key, event.source, event)
+    _weigh_by_use(windows, key, domain, domain.figures[_SUSPECT] > 0, itself, mark, event)
+    if mark.weighed >= 1 and not mark.of_model:
         domain.figures[_SUSPECT] = 1
 
 
 @inlined
 def _weigh_by_use(
-    windows: Windows, used: Record, suspect: bool, itself: bool, mark: Record, event: Record
+    windows: Windows, key: int, used: Record, suspect: bool, itself: bool, mark: Record, event: Record
 ) -> None:
-    """`used` is a service or a domain. `itself` says whether the event's source is among its users."""
+    """`used` is the service or domain with this key. `itself` says whether the source is among its users."""
     thresholds, context = windows.thresholds, mark.context
     context.age = event.start - (min(used.first, mark.since) if used.first else mark.since)
     if context.age >= thresholds.established_after and not suspect:
         context.notes |= ESTABLISHED
     if mark.traits & marks.OF_A_SERVICE:
-        _count_others(used, itself, windows, context, event)
+        _count_others(key, used, itself, windows, mark, event)
         watched = event.watched_in_all - context.age >= thresholds.new_after
         if context.age < thresholds.established_after and watched:
             context.notes |= NEW
@@ -168,12 +192,15 @@ def _service(services: Table, event: Record) -> Record:
 
 
 @inlined
-def _count_others(service: Record, itself: bool, windows: Windows, context: Any, event: Record) -> None:
-    thresholds = windows.thresholds
-    key = key_of(event, topics.ACCOMPLICES, service.key)
-    context.accomplices = max(
-        sum_of(add_distinct(windows, key, event.source, event, limits.USERS_WINDOW).values) - 1, 0
-    )
+def _count_others(
+    service_key: int, service: Record, itself: bool, windows: Windows, mark: Record, event: Record
+) -> None:
+    """A model's findings count their accomplices apart, and a single flagged flow makes no host one."""
+    thresholds, context = windows.thresholds, mark.context
+    context.accomplices = _accomplices(windows, topics.ACCOMPLICES, service_key, event, not mark.of_model)
+    if mark.of_model and not mark.traits & marks.PER_FLOW:
+        recognised = _accomplices(windows, topics.RECOGNISED_ACCOMPLICES, service_key, event, True)
+        context.accomplices = max(context.accomplices, recognised)
     context.users = max(total_at(service, event, limits.USERS_WINDOW) - itself - context.accomplices, 0)
     hosts = total(windows, key_of(event, topics.SITE_HOSTS, 0), event, DAY)
     if hosts > 1:
@@ -184,6 +211,16 @@ def _count_others(service: Record, itself: bool, windows: Windows, context: Any,
         context.notes |= RARE
     if context.users >= max(thresholds.popular_among, thresholds.popular_share * hosts, context.accomplices):
         context.notes |= POPULAR
+
+
+@inlined
+def _accomplices(windows: Windows, topic: int, service_key: int, event: Record, joins: bool) -> float:
+    """Count the other hosts with a finding at the service. If the source `joins`, it is one from now on."""
+    key = key_of(event, topic, service_key)
+    if joins:
+        add_distinct(windows, key, event.source, event, limits.USERS_WINDOW)
+    found = total(windows, key, event, limits.USERS_WINDOW)
+    return max(found - has_member(windows, key, event.source, event), 0.0)
 
 
 @inlined

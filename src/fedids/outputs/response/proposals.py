@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fedids.core.text import counted, printable
 from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Evidence, Incident
 from fedids.detection.incidents.name_patterns import LISTED_DOMAIN
+from fedids.detection.incidents.severity import grounds_of
 from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
 from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
@@ -33,9 +34,10 @@ class ProposedAction:
 def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAction]:
     if incident.family == LEAD:
         return
-    host = plain_address(incident.host)
-    severe = SEVERITIES.index(incident.severity) >= SEVERITIES.index("high")
-    peers = _peers(incident)
+    grounds = grounds_of(incident)
+    host, blamed = plain_address(incident.host), _peers(grounds) if grounds else []
+    severe = grounds is not None and SEVERITIES.index(grounds.severity) >= SEVERITIES.index("high")
+    peers = list(dict.fromkeys([*blamed, *_peers(incident)]))
     ends = [host, *peers] if host else peers
     sources = [host] if incident.role == "source" else peers
     inside = [address for address in ends if site.is_home(address)]
@@ -43,10 +45,11 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
     if {evidence.detector for evidence in incident.evidence} == {LISTED_LOOKUP}:
         return
     for address in dict.fromkeys(ends):
-        if severe and address in sources and not site.protects("isolate", address, incident):
+        grounded = severe and address in (host, *blamed)
+        if grounded and address in sources and not site.protects("isolate", address, incident):
             caution = "It cuts off a home host, and whoever depends on that host."
             yield ProposedAction("isolate", str(address), printable(incident.summary), incident, (caution,))
-        hostile = severe and (address in sources or incident.family not in _ATTACKS_ON_THE_PEER)
+        hostile = grounded and (address in sources or incident.family not in _ATTACKS_ON_THE_PEER)
         if incident.family == INDICATOR and _rests_on_a_listed_name(incident, address):
             hostile = False
         if (hostile or _is_listed(incident, address, site)) and not site.protects("block", address, incident):
@@ -79,7 +82,9 @@ def _peers(incident: Incident) -> list[Address]:
 
 
 def _about(incident: Incident, address: Address) -> list[Evidence]:
-    return [e for e in incident.evidence if address in (plain_address(incident.host), plain_address(e.peer))]
+    """The evidence about an address, with a model's last."""
+    found = [e for e in incident.evidence if address in (plain_address(incident.host), plain_address(e.peer))]
+    return sorted(found, key=lambda item: item.is_of_model)
 
 
 def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> bool:

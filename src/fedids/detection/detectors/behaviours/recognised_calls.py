@@ -1,7 +1,8 @@
 """A host whose calls to one outside service the model recognises as a botnet's.
 
 A model errs on single flows all day, and most on services that it never met. So its word counts once it is
-sure of most calls to one service, and is then weighed by what is ordinary here, as a beacon is.
+sure of most calls to one service, at several times, and is then weighed by what is ordinary here, as a beacon
+is.
 """
 
 from fedids.core.compiled import inlined
@@ -10,24 +11,57 @@ from fedids.detection.detectors.behaviours import rhythm
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
-from fedids.detection.limits import MINUTE
-from fedids.detection.state import conversations, marks, topics
-from fedids.detection.state.tables import key_of, period_of
+from fedids.detection.limits import HOUR, MINUTE
+from fedids.detection.peers import signs
+from fedids.detection.state import conversations, marks, roles, topics
+from fedids.detection.state.tables import key_of
 from fedids.detection.state.windows import Windows, add, sum_of
 
 KIND = marks.kind(
     topics.RECOGNISED_CALLS, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
 )
-# The figures: the calls that the model is sure of and all calls, which both fade, and the minutes with one.
-_SURE, _ALL, _MINUTES, _LATEST = range(4)
+# The figures: the flows that the model is sure of and all flows, which both fade, the sure exchanges that lie
+# a minute apart, the start of the latest of those, and whether it took calls to other servers to make enough.
+_SURE, _ALL, _MINUTES, _LATEST, _WITH_OTHERS = range(5)
 _MOST_CALLS = 1000
+# A connection that stays open for longer is a push channel or a transfer, and no call.
+_LONGEST_CALL = 5 * MINUTE
+# A host that is this near to the role of sharing files is taken to have it.
+_NEAR_THE_ROLE = 0.25
+
+
+@inlined
+def excuse_file_sharing(windows: Windows, event: Record) -> None:
+    """A file sharer's peers look like a botnet's servers, and it meets them before it has earned its role."""
+    if event.flags & events.RECOGNISED and event.flags & ports.UNUSUAL:
+        met = roles.clients(windows, topics.PEER_PORTS, event)
+        if met >= _NEAR_THE_ROLE * windows.thresholds.peer_ports:
+            event.flags ^= events.RECOGNISED
+
+
+@inlined
+def _is_exchange(event: Record) -> bool:
+    """A call that failed has the same shape whoever made it."""
+    needed = events.COMPLETED if events.is_tcp(event) else events.ANSWERED
+    return bool(event.flags & needed and event.end - event.start < _LONGEST_CALL)
+
+
+@inlined
+def _is_a_minute_apart(summary: Record, event: Record) -> bool:
+    """Whether the event is that far from the last one that was. A browser opens many connections at once."""
+    time = (event.start - summary.first) / MINUTE
+    if summary.figures[_MINUTES] and abs(time - summary.figures[_LATEST]) < 1:
+        return False
+    summary.figures[_MINUTES] += 1
+    summary.figures[_LATEST] = time
+    return True
 
 
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
     thresholds = windows.thresholds
     sure = event.flags & events.RECOGNISED != 0
-    conversation.recognised |= sure
+    conversation.recognised |= sure and _is_exchange(event)
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
     if not (
         conversation.recognised
@@ -51,27 +85,45 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     figures[_ALL] += 1
     if not sure:
         return
-    minute = period_of(event.start, MINUTE) % 1_000_000
-    figures[_MINUTES] += minute != figures[_LATEST]
-    figures[_LATEST] = minute
-    calls, share = sum_of(summary.values), figures[_SURE] / figures[_ALL]
-    if event.flags & ports.UNUSUAL:  # calls to peers that have left look like a botnet's to any model
+    is_another = _is_exchange(event) and _is_a_minute_apart(summary, event)
+    times, share = figures[_MINUTES], figures[_SURE] / figures[_ALL]
+    if event.flags & ports.WEB:  # a browser's calls vary more than a bot's
+        counts = share >= thresholds.web_share and times >= thresholds.web_minutes
+    else:
         counts = rhythm.is_unusual(thresholds, event, 0.0) and share >= thresholds.recognised_share
-    else:  # a browser opens several connections at once, and its calls vary more than a bot's
-        counts = figures[_MINUTES] >= thresholds.web_minutes and share >= thresholds.web_share
-    strength = 0.0
+        if counts and is_another and not event.signs & (signs.WELL_KNOWN | signs.VENDOR):
+            times = max(times, _count_for_host(windows, event))
+        counts &= times >= thresholds.recognised_minutes
+        figures[_WITH_OTHERS] = figures[_MINUTES] < thresholds.recognised_minutes
+    strength, calls = 0.0, sum_of(summary.values)
     if counts and calls >= limits.FLOWS_TO_A_PEER:
         strength = thresholds.recognised_strength + (calls >= limits.MANY_FLOWS)
+    elif counts:
+        strength = min(thresholds.recognised_strength, 1.0)
     if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
+        marks.latest_mark(windows).of_model = True
         conversations.count_once(conversation, marks.latest_mark(windows))
+
+
+@inlined
+def _count_for_host(windows: Windows, event: Record) -> float:
+    """A bot may call its servers in turn, so the host's calls to unusual ports add up over an hour."""
+    key = key_of(event, topics.RECOGNISED_HOSTS, event.source)
+    apart = _is_a_minute_apart(add(windows, key, event, HOUR, 0.0), event)
+    return sum_of(add(windows, key, event, HOUR, 1.0 * apart).values)
 
 
 def describe(facts: Facts) -> Description:
     calls = round(facts.flows * facts.figures[_ALL] / facts.figures[_SURE])
-    text = (
-        f"the model recognises {facts.flows:,} of {calls:,} calls to {facts.service} "
-        f"in {facts.span} as a botnet's"
-    )
+    if calls == 1:
+        text = f"the model recognises a call to {facts.service} as a botnet's"
+    else:
+        text = (
+            f"the model recognises {facts.flows:,} of {calls:,} calls to {facts.service} "
+            f"in {facts.span} as a botnet's"
+        )
+    if facts.figures[_WITH_OTHERS]:
+        text += ", after such calls to other servers"
     return Description(text, facts.peer, facts.port)
 
 
