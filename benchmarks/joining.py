@@ -38,7 +38,7 @@ from fedids.features.context import HostContext
 from fedids.flows import Flows, ReadOptions, read_flows
 from fedids.intelligence.embedded import exchange_in_process
 from fedids.intelligence.feeds import Watchlists
-from fedids.intelligence.reporter import Sharing
+from fedids.intelligence.sharing import Sharing
 from fedids.labelling.labels import balanced, self_labelled
 from fedids.labelling.survey import Survey
 from fedids.learning.local import LocalLearner
@@ -46,6 +46,7 @@ from fedids.learning.plan import make_plan
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
+from fedids.ledger.judgements import a_tenth
 from fedids.ledger.weights import usual_weights
 from fedids.simulation.config import make_config
 
@@ -198,6 +199,7 @@ def dealt(captures, count, seed):
 
 
 def train(sites, seed):
+    """The shared model, or None if the sites' judgements withhold it."""
     config = make_config(None, {})
     tables = {
         name: pl.concat([one.rows for one in own], how="diagonal_relaxed") for name, own in sites.items()
@@ -224,7 +226,8 @@ def train(sites, seed):
         state = advance(plan, state, mean, [Contribution(*one, state) for one in weights.items()], weights)
         for name in weights:
             learners[name].settle(1.0, state.round)
-    return plan.model(state.weights)
+    objections = sum(bool(learners[name].judge(plan, state).objection) for name in weights)
+    return plan.model(state.weights) if objections < max(2, a_tenth(len(weights))) else None
 
 
 def reporting_states(sites, folder):

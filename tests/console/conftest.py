@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from fedids.deployment.folders import init
-from fedids.deployment.model_store import Comparison, Figures, ModelStore
+from fedids.deployment.model_store import Comparison, Figures, ModelStore, NewHost, Shadow
 from fedids.detection.run import detect
 from fedids.intelligence.sharing import Sharing
 from tests.console.support import HOSTILE
@@ -57,9 +57,9 @@ def made(tmp_path_factory):
     store.add(rule_model(), 5, Comparison(candidate=first))
     store.promote()
     gain = {"only": [["10.0.7.7", "Botnet"]], "sooner": [], "hosts_alone": 1}
-    store.add(
-        rule_model((2, 2)), 9, Comparison(candidate=Figures(rows=900, f1=0.987), active=first, gain=gain)
-    )
+    new = NewHost(host="10.0.7.7", severity="medium", reasons=(f"It calls {HOSTILE}.",))
+    shadow, second = Shadow(hosts=(new,), count=1, unconfirmed=1), Figures(rows=900, f1=0.987)
+    store.add(rule_model((2, 2)), 9, Comparison(candidate=second, active=first, gain=gain, shadow=shadow))
     return SimpleNamespace(folder=folder, coordinator=folder / "coordinator", north=folder / "north")
 
 

@@ -80,7 +80,8 @@ def test_a_site_sees_only_itself(made):
     assert f"{SCANNER} timeout" in pages["/sites/north/indicators/nftables"].text
     assert f"[ipv4-addr:value = '{SCANNER}']" in pages["/sites/north/indicators/stix"].text
     assert "no false alarm 0.912 0.987" in pages["/sites/north/models"].text
-    assert "Only the shared model names 10.0.7.7" in pages["/sites/north/models"].text
+    for said in ("Only the shared model names 10.0.7.7", "it names 1 new host", "It calls", "may be worse"):
+        assert said in pages["/sites/north/models"].text
     assert "Flows examined 502" in pages["/sites/north/health"].text
 
     found = incidents_in(made.north)[SCANNER]
@@ -89,11 +90,11 @@ def test_a_site_sees_only_itself(made):
         assert fact in shown
 
 
-def test_figures_on_rows_that_a_site_labelled_itself_are_called_so(site):
+def test_figures_on_rows_that_a_site_labelled_itself_are_not_shown(site):
     visitor, settings = Visitor(site), site / "site.toml"
-    assert "model-labelled" not in visitor.get("sites/north/models").text
+    assert visitor.get("sites/north/models").text.count("1.23%") == 2
     settings.write_text(settings.read_text().replace("self_labels = false", "self_labels = true"))
-    assert "model-labelled" in visitor.get("sites/north/models").text
+    assert visitor.get("sites/north/models").text.count("1.23%") == 1  # as the later model's comparison found
 
 
 def test_a_bare_state_folder_has_incidents_and_no_models(made):

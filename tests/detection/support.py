@@ -100,6 +100,13 @@ def always(family):
     return replace(model, weights=weights)
 
 
+def foreign_model():
+    """A model of another format's columns, which cannot score these logs."""
+    model = rule_model()
+    features = tuple(replace(one, name=f"other.{n}") for n, one in enumerate(model.features))
+    return replace(model, features=features, sensors=(tuple(one.name for one in features),))
+
+
 def alerts_in(path):
     """The whole lines of a file of ECS alerts."""
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []

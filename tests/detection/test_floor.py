@@ -25,7 +25,7 @@ from tests.detection.office import (
     outside,
     write_conns,
 )
-from tests.detection.support import HOUR, alerts_in, always, rule_model, until
+from tests.detection.support import HOUR, alerts_in, always, foreign_model, rule_model, until
 
 
 def at_random(seed):
@@ -113,10 +113,7 @@ def test_a_host_keeps_its_own_alert_when_a_model_names_a_crowd_at_the_same_serve
 
 
 def test_a_followed_log_that_the_model_cannot_score_still_gives_its_incidents(tmp_path):
-    model = rule_model()
-    features = tuple(replace(one, name=f"other.{n}") for n, one in enumerate(model.features))
-    foreign = replace(model, features=features, sensors=(tuple(one.name for one in features),))
-    save_model(foreign, tmp_path / "model.safetensors")
+    save_model(foreign_model(), tmp_path / "model.safetensors")
     log = write_conns(tmp_path / "conn.log", calls(clock(100, 6, 0.3), port=4444))
     stop, to = threading.Event(), tmp_path / "alerts.jsonl"
     with ThreadPoolExecutor(1) as pool:

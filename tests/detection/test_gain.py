@@ -1,5 +1,5 @@
-from fedids.detection.model.gain import gain_of, latest_flows
-from fedids.flows import ReadOptions
+from fedids.detection.model.gain import gain_of
+from fedids.detection.model.replay import Replay
 from tests.detection.office import clock
 from tests.detection.support import chat, flow, ordinary, write_log
 
@@ -8,13 +8,13 @@ def test_the_gain_names_what_the_model_finds_only_or_sooner_and_its_false_alarms
     slow = [chat(at) for at in clock(300, 8, 0.3)]
     brief = [chat(61 * n, "10.0.7.8", "198.51.101.7") for n in range(9)]
     unknown = [flow(at, "10.0.7.9", "203.0.113.9") for at in clock(300, 8, 0.3)]
-    flows = latest_flows(write_log(tmp_path / "conn.log", ordinary(8), slow, brief, unknown), ReadOptions())
-    assert gain_of(model, flows, clean=["10.0.7.8"]).sentences() == [
+    incidents = Replay(write_log(tmp_path / "conn.log", ordinary(8), slow, brief, unknown)).incidents(model)
+    assert gain_of(incidents, clean=["10.0.7.8"]).sentences() == [
         "Alone, the behaviours name 2 hosts in these logs.",
         "Only the shared model names 10.0.7.8 (botnet traffic).",
-        "The shared model names 10.0.7.7 at least 10 minutes sooner.",
+        "The shared model names 10.0.7.7 at least 25 minutes sooner.",
         "It adds 1 false alarm.",
         "It also trained on these logs, so expect less on a new infection.",
     ]
-    quiet = latest_flows(write_log(tmp_path / "quiet.log", ordinary(1)), ReadOptions())
-    assert gain_of(model, quiet).sentences()[1:] == ["The shared model names no other host, and none sooner."]
+    quiet = Replay(write_log(tmp_path / "quiet.log", ordinary(1))).incidents(model)
+    assert gain_of(quiet).sentences()[1:] == ["The shared model names no other host, and none sooner."]

@@ -106,13 +106,6 @@ class Party:
         return False
 
     @property
-    def labels_itself(self) -> bool:
-        if self.role != "site":
-            return False
-        data = read_toml(self.folder / "site.toml", Record).get("data")
-        return isinstance(data, dict) and data.get("self_labels") is True
-
-    @property
     def sees_campaigns(self) -> bool:
         return self.role in ("run", "coordinator")
 

@@ -45,6 +45,7 @@ accepted_defence = "blind"  # to which an upgrade may move a federation that was
 # recent = ["/opt/zeek/logs/2*"]  # the traffic to compare and calibrate a new model on
 # incidents_per_day = 10
 promote = "manually"  # or "if-no-worse", or "always"
+# new_hosts = 0  # "if-no-worse" waits for a person if a model would name more new hosts than this
 
 [detector]  # as `fedids up` runs it
 # paths = ["/opt/zeek/logs/current"]  # the default is the paths under [data]

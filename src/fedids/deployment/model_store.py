@@ -10,7 +10,9 @@ from typing import Any, Literal
 from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
+from fedids.core.settings import read_toml
 from fedids.core.storage import sync_folder
+from fedids.core.text import counted
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.deployment.folders import ACTIVE_FILE
 from fedids.models.file import load_model, save_model
@@ -20,8 +22,10 @@ Standing = Literal["active", "candidate", "earlier"]
 
 
 class Figures(Record):
-    """Quality on `rows` labelled rows that were held out of training, and incidents a day on recent traffic
-    before any calibration. What the site's data cannot give is None."""
+    """Quality on `rows` held-out rows, and incidents a day on recent traffic before any calibration.
+
+    Rows that the site labelled itself are not among them. What the site's data cannot give is None.
+    """
 
     rows: int = 0
     f1: float | None = None
@@ -30,16 +34,56 @@ class Figures(Record):
     incidents_per_day: float | None = None
 
 
+class NewHost(Record):
+    """A host is `confirmed` if the site's own labels or verdicts show it attacking."""
+
+    host: str
+    severity: str
+    reasons: tuple[str, ...]
+    confirmed: bool = False
+
+
+class Shadow(Record):
+    """The hosts in the recent logs that a model names, and that the site did not name without it.
+
+    `hosts` lists the most severe of `count`. `budget` is the most `unconfirmed` ones that the site allowed.
+    """
+
+    hosts: tuple[NewHost, ...] = ()
+    count: int = 0
+    unconfirmed: int = 0
+    budget: int = 0
+    failure: str | None = None
+
+    @property
+    def is_within_budget(self) -> bool:
+        return self.failure is None and self.unconfirmed <= self.budget
+
+    @property
+    def summary(self) -> str:
+        if self.failure:
+            return f"It could not be tried on this site's recent logs: {self.failure}"
+        if not self.count:
+            return "In shadow, on this site's recent logs, it names no new host."
+        said = f"In shadow, on this site's recent logs, it names {counted(self.count, 'new host')}."
+        if not self.is_within_budget:
+            said += f" Nothing confirms {self.unconfirmed:,} of those, and the budget is {self.budget:,}."
+        return said
+
+
 class Comparison(Record):
     """A model beside the one that was active when it arrived, on the same traffic."""
 
     candidate: Figures
     active: Figures | None = None
     gain: dict[str, Any] | None = None  # a detection.gain.Gain, on the site's recent logs
+    shadow: Shadow | None = None
 
     @property
     def no_worse(self) -> bool:
         new, old = self.candidate, self.active
+        if self.shadow and not self.shadow.is_within_budget:
+            return False
         if old is None:
             return True
         if new.incidents_per_day is None or old.incidents_per_day is None:
@@ -71,9 +115,9 @@ class Promotion(Record):
 
 
 class _Index(Versioned):
-    """Version 2 added `history`, and a comparison's `gain`."""
+    """Version 2 added `history`, and a comparison's `gain`. Version 3 added its `shadow`."""
 
-    version: int = 2
+    version: int = 3
     models: tuple[_Stored, ...] = ()
     promoted: tuple[int, ...] = ()
     history: tuple[Promotion, ...] = ()
@@ -84,7 +128,7 @@ class ModelStore:
 
     def __init__(self, folder: Path) -> None:
         self.active_path = folder / ACTIVE_FILE
-        self._shelf = folder / "models"
+        self._shelf, self._settings = folder / "models", folder / "site.toml"
 
     def path(self, number: int) -> Path:
         return self._shelf / f"{number}.safetensors"
@@ -92,7 +136,10 @@ class ModelStore:
     def entries(self) -> list[Entry]:
         models, active = self._read().models, self._active_number()
         standings: dict[int | None, Standing] = {len(models): "candidate", active: "active"}
-        return [Entry(**dict(model), standing=standings.get(model.number, "earlier")) for model in models]
+        return [
+            Entry(**dict(self._as_shown(model)), standing=standings.get(model.number, "earlier"))
+            for model in models
+        ]
 
     def active(self) -> Entry | None:
         return next((entry for entry in self.entries() if entry.standing == "active"), None)
@@ -169,6 +216,17 @@ class ModelStore:
         while promoted and promoted[-1] != active:
             promoted = promoted[:-1]
         return promoted
+
+    def _as_shown(self, stored: _Stored) -> _Stored:
+        """Before models had a shadow, their quality was measured against a site's self-labels too."""
+        if stored.comparison.shadow or not self._settings.exists():
+            return stored
+        data = read_toml(self._settings, Record).get("data")
+        if not (isinstance(data, dict) and data.get("self_labels") is True):
+            return stored
+        figures = {"candidate": stored.comparison.candidate, "active": stored.comparison.active}
+        bare = {key: one and Figures(incidents_per_day=one.incidents_per_day) for key, one in figures.items()}
+        return stored.model_copy(update={"comparison": stored.comparison.model_copy(update=bare)})
 
     def _check(self, stored: _Stored) -> None:
         if load_model(self.path(stored.number)).hash != stored.sha256:

@@ -7,6 +7,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeInt,
     model_validator,
 )
 
@@ -242,6 +243,7 @@ class Models(Record):
     recent_days: Positive = 7
     incidents_per_day: Positive | None = None
     promote: Literal["manually", "if-no-worse", "always"] = "manually"
+    new_hosts: NonNegativeInt = 0  # that a model may name in shadow, unconfirmed, and still be no worse
 
 
 class Detector(Record):

@@ -17,7 +17,7 @@ from fedids.learning.own_columns import blank_own_columns
 from fedids.learning.plan import Plan
 from fedids.learning.settings import Training
 from fedids.learning.splits import hold_out, hold_out_by_row
-from fedids.models.model import class_names
+from fedids.models.model import BENIGN, class_names
 
 VALIDATION_SHARE = 0.1
 GUESSED = "model_labelled"
@@ -49,6 +49,20 @@ class SiteData:
     def labels_itself(self) -> bool:
         """Whether any label came from the behaviours."""
         return GUESSED in self.table and self.table[GUESSED].any()
+
+    @property
+    def given_labels(self) -> pl.Series:
+        """Each row's label, or null where the behaviours guessed it. Only these can measure a model."""
+        guessed = self.table.get_column(GUESSED, default=None)
+        labels = self.table["label"]
+        return labels if guessed is None else labels.clone().set(guessed.fill_null(False), None)
+
+    def labelled_hosts(self) -> dict[str, bool]:
+        """For each source with given labels, whether any of them is an attack."""
+        if "src_ip" not in self.table:
+            return {}
+        rows = self.table.select("src_ip", attack=class_names(self.given_labels, "binary") != BENIGN)
+        return dict(rows.drop_nulls().group_by("src_ip").agg(pl.col("attack").any()).rows())
 
     def own_labels(self) -> tuple[str, ...]:
         return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())

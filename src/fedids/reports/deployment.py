@@ -1,13 +1,14 @@
 """A party's status and a site's models, as text for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fedids.core.text import printable
-from fedids.deployment.model_store import Entry, Figures
+from fedids.deployment.model_store import Entry, Figures, Shadow
 from fedids.deployment.status import PartyStatus
 from fedids.detection.model.gain import Gain
 
 _MODEL_ROW = "{:<6} {:<12} {:<17} {:>6} {:>6} {:>7} {:>7} {:>7} {:>14}"
+_SHOWN_HOSTS = 20
 
 
 def describe_status(status: PartyStatus, facts: Sequence[tuple[str, str]] = ()) -> str:
@@ -39,9 +40,19 @@ def describe_models(entries: Sequence[Entry]) -> str:
             lines.append(_MODEL_ROW.format("", "then active", "", "", *_cells(entry.comparison.active)))
         if entry.comparison.gain:
             lines += [f"{'':<7}{printable(said)}" for said in Gain(**entry.comparison.gain).sentences()]
-    return "\n".join(
-        [*lines, "Quality is on held-out labelled rows. Incidents a day are before calibration."]
-    )
+        if shadow := entry.comparison.shadow:
+            lines += [f"{'':<7}{printable(said)}" for said in _shadow_lines(shadow, entry is entries[-1])]
+    quality = "Quality is on held-out rows that people or signatures labelled, and never on self-labels."
+    return "\n".join([*lines, f"{quality} Incidents a day are before calibration."])
+
+
+def _shadow_lines(shadow: Shadow, with_hosts: bool) -> Iterator[str]:
+    yield shadow.summary
+    for one in shadow.hosts[:_SHOWN_HOSTS] if with_hosts else ():
+        host = f"{one.host} (confirmed)" if one.confirmed else one.host
+        yield f"  {one.severity:<9} {host}: {' '.join(one.reasons)}"
+    if with_hosts and shadow.count > _SHOWN_HOSTS:
+        yield f"  and {shadow.count - _SHOWN_HOSTS:,} more. --json lists {len(shadow.hosts):,}."
 
 
 def _cells(figures: Figures) -> list[str]:

@@ -6,15 +6,16 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import polars as pl
 
-from fedids.detection.model.gain import gain_of, latest_flows
+from fedids.detection.model.gain import gain_of
+from fedids.detection.model.replay import Replay
+from fedids.features.context import is_placed
 from fedids.labelling.labels import MODEL_LABELLED
 from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
-from fedids.models.model import BENIGN, Model, class_names
-from fedids.models.scoring import reading_options
+from fedids.learning.site_data import SiteData
+from fedids.models.model import Model
 from fedids.simulation.attackers import backdoor_success
 from fedids.simulation.config import Config
 from fedids.simulation.regions import deal_regions
@@ -67,7 +68,7 @@ def findings(
                 "validation_rows": len(data.validation),
                 "families": family_counts(data.table["label"].gather(data.training)),
                 "model_labelled": self_labels.get(site, 0),
-                "gain": _gain(config, site, trained.shared),
+                "gain": _gain(config, data, trained.shared),
                 "kept": trained.choices[site].kept,
                 "reason": trained.choices[site].reason,
             }
@@ -105,21 +106,15 @@ def _investigation(ending: Ending, trained: Trained) -> dict[str, Any] | None:
     }
 
 
-def _gain(config: Config, site: str, model: Model) -> dict[str, Any] | None:
+def _gain(config: Config, data: SiteData, model: Model) -> dict[str, Any] | None:
     """For a site with logs of its own, in a run that makes comparisons."""
-    paths = config.data.site.get(site)
-    if not (config.baselines and paths and can_be_read_twice(paths)):
+    paths = config.data.site.get(data.name)
+    if not (config.baselines and paths and can_be_read_twice(paths) and is_placed(data.table)):
         return None
-    flows = latest_flows(paths, reading_options(model, config.data.reading))
-    return asdict(gain_of(model, flows, config.data.home, _clean_hosts(flows.table))) if flows else None
-
-
-def _clean_hosts(table: pl.DataFrame) -> list[str] | None:
-    """Those that the site's own labels clear."""
-    if "label" not in table or not table["label"].count():
-        return None
-    hosts = table.select("src_ip", benign=class_names(table["label"], "binary") == BENIGN).drop_nulls()
-    return hosts.filter(pl.col("benign").all().over("src_ip"))["src_ip"].unique().to_list()
+    replay = Replay(paths, replace(config.data.reading, quiet=True, salvage=True), config.data.home)
+    labelled = data.labelled_hosts()
+    clean = {host for host, attacks in labelled.items() if not attacks} if labelled else None
+    return asdict(gain_of(replay.incidents(model), clean))
 
 
 def _test_all(scenario: Scenario, plan: Plan, trained: Trained) -> dict[str, Tested]:
