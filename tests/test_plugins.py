@@ -63,13 +63,13 @@ def test_an_audit_reruns_them_and_one_that_lacks_them_says_so_and_checks_the_res
     assert "true to its contract" in said
     assert "holds the shared weights" in said
     said = fedids("ledger", "verify", run).stdout
-    assert "from 1 to 8, were not run again: the defence 'norm-cap' is not installed" in said
+    assert "from 1 to 5, were not run again: the defence 'norm-cap' is not installed" in said
     assert "true to its contract" not in said
     assert "linear, centroids" in fedids("ledger", "show", run).stdout
     ledger = shutil.copy(run / "ledger.sqlite", tmp_path)
     with closing(sqlite3.connect(ledger)) as db, db:
-        db.execute("UPDATE blocks SET outcome = replace(outcome, 'false', 'true') WHERE number = 6")
-    assert "block 6 fails the audit" in fedids("ledger", "verify", ledger, status=2).stderr
+        db.execute("UPDATE blocks SET outcome = replace(outcome, 'false', 'true') WHERE number = 3")
+    assert "block 3 fails the audit" in fedids("ledger", "verify", ledger, status=2).stderr
 
 
 def test_the_model_scores_only_where_its_package_is(run, installed, fedids):

@@ -24,7 +24,7 @@ def runs(tmp_path_factory):
     """A run, and a fork of it that the same keys signed: its second round is without one site."""
     folder = tmp_path_factory.mktemp("runs")
     with federate(toys(4), folder / "run", UNSCREENED, seed=0) as federation:
-        begin(federation, strategy="scaffold")
+        begin(federation, strategy="scaffold", scaling="standard")
         finish_round(federation)
     shutil.copytree(folder / "run", folder / "fork")
     for name in ("run", "fork"):
@@ -157,7 +157,7 @@ def test_a_block_that_every_party_signed_still_has_to_follow_its_contract(tmp_pa
         lines = [checkpoint.cosign(keeper.identity, 0) for keeper in federation.keepers.values()]
         note = checkpoint.note([checkpoint.sign(coordinator.identity), *lines])
         ledger.store.add_agreed(len(ledger), replace(block, head=head.to_bytes()), note)
-    with pytest.raises(audit.AuditFailed, match="block 5 fails the audit: it does not follow"):
+    with pytest.raises(audit.AuditFailed, match="block 2 fails the audit: it does not follow"):
         audit.verify(tmp_path)
 
 

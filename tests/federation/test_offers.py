@@ -60,14 +60,6 @@ def test_a_revoked_site_leaves_nothing_in_later_models(tmp_path, rules, during):
     assert set(result.plan.features) == set(COMMON)
 
 
-def test_negative_marks_hide_no_class(tmp_path):
-    learners = toys(4)
-    learners["site0"].statistics = lambda plan: statistics.to_digits(np.full(len(plan.classes), -1e12))
-    with federate(learners, tmp_path, UNSCREENED, seed=0) as federation:
-        plan = federation.run(training(rounds=1)).plan
-    assert plan.known_classes == plan.classes
-
-
 @pytest.mark.parametrize(
     "added",
     [(0, 0, 1e12), (1e12, 0, 0), (0, 1e12, 0), (0, 0, 0)],
@@ -78,7 +70,7 @@ def test_no_model_is_trained_on_inputs_that_false_statistics_have_ruined(tmp_pat
 
     def false(plan):
         sums = learners["s0"].data.sums(plan)
-        plan.split_sums(sums)[1][:] += added
+        plan.split_sums(sums)[0][:] += added
         return statistics.to_digits(sums)
 
     learners["s0"].statistics = false

@@ -20,7 +20,7 @@ class Killed(Exception):
 
 def test_a_run_that_is_killed_after_every_exchange_ends_with_the_same_model(tmp_path):
     """The parties have acted each time, and the coordinator never hears of it."""
-    settings, seen = training(strategy="scaffold"), set()
+    settings, seen = training(strategy="scaffold", scaling="standard"), set()
     with federate(toys(3), tmp_path / "whole", UNSCREENED, seed=0) as federation:
         expected = federation.run(settings)
 

@@ -34,7 +34,7 @@ def test_a_site_stays_at_home_when_the_shared_model_is_beyond_mending():
     learners, plan, state = prepare({"a": table(rows=1000)}, rounds=40, personalisation="tune")
     dead = replace(state, weights=np.full(plan.size, -100, np.float32))
     choice = personalise(learners["a"], plan, dead)
-    assert (choice.kept, choice.model.notes["known_classes"]) == ("local", ["benign", "dos"])
+    assert (choice.kept, choice.model.trained_on) == ("local", ["benign", "dos"])
     assert "beyond sampling error" in choice.reason
 
 

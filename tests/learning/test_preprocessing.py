@@ -37,7 +37,7 @@ def test_standardising_from_sums_equals_scikit_learn_on_pooled_rows(pca):
 
 def test_an_input_that_one_site_holds_is_standardised_there_and_not_sent():
     learners, plan, _ = prepare({**skewed(), "odd": table(columns="abz")}, 3, scaling="standard")
-    assert plan.split_sums(np.array(plan.sums))[1][-1].tolist() == [0, 0, 0]
+    assert plan.split_sums(np.array(plan.sums))[0][-1].tolist() == [0, 0, 0]
     own = scaled_training_rows(learners["odd"], plan)[:, -1]
     assert (own.mean(), own.std()) == pytest.approx((0, 1), abs=1e-4)
 

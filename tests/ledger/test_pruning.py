@@ -191,6 +191,7 @@ def test_a_regions_ledger_is_pruned_of_its_parents_weights_too(tmp_path):
         parent.coordinator.train(training(scaling="standard"), Schedule())
         save_model(got["a0"].plan.model(got["a0"].state.weights), tmp_path / "first")
         begin(parent)
+        finish_round(parent)
         tied = verify(tmp_path / "regions/a", model=tmp_path / "first").model_block
         prune(tmp_path / "regions/a/ledger.sqlite")
     assert any(

@@ -235,7 +235,7 @@ class Privacy(Record):
     accepted_defence: Literal["blind"] | None = None  # that an upgrade may put in place of the charter's
 
     def policy(self) -> Policy:
-        return Policy(**self.model_dump())
+        return Policy(**self.model_dump(), outside_models=False)
 
 
 class Models(Record):

@@ -22,6 +22,7 @@ class Policy(Record):
     trainings_per_day: int | None = None
     investigations: bool = True  # whether it takes part in them
     accepted_defence: str | None = None  # that an upgrade may put in place of the charter's
+    outside_models: bool = True  # whether it trains on weights that the ledger did not make
     region: bool = False  # whether this site is a whole region
 
     def limited(self, rules: Rules, training: Training, schema: Schema) -> Schema:
@@ -43,6 +44,10 @@ class Policy(Record):
 
     def check_plan(self, charter: Charter, plan: Plan, site: str) -> None:
         self.check(charter, plan.training)
+        require(
+            self.outside_models or not (plan.parent_plan or plan).outside,
+            "this site does not train on weights from outside the ledger, which could expose its rows",
+        )
         if charter.rules.secure:
             bounds.check_round(plan, site)
 

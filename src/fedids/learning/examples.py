@@ -14,6 +14,7 @@ from fedids.models.networks import Architecture
 
 UNLABELLED = -1
 _SLICE_ROWS = 8192
+_PROBES, _PROBE_NOISE = 4000, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,20 @@ class Examples:
         probabilities, truth = self.probabilities(architecture, weights, rows), self.classes[rows]
         losses = -np.log(np.maximum(probabilities[np.arange(len(rows)), truth], 1e-12))
         return np.array([len(rows), losses.sum(dtype=np.float64), (probabilities.argmax(1) == truth).sum()])
+
+    def families_learned(self, architecture: Architecture, weights: Floats) -> int:
+        """The number of attack families that a model names on scrambled and noised rows.
+
+        No site says which it has. A model does not name one that it has seen no rows of, or very few.
+        """
+        generator = np.random.default_rng(0)
+        probes = generator.permuted(self.inputs[generator.choice(self.training, _PROBES)], axis=0)
+        probes += _PROBE_NOISE * generator.standard_normal(probes.shape, np.float32)
+        rows: Integers = np.arange(_PROBES)
+        if self.sequences is not None:
+            rows = rows[:, None].repeat(self.sequences.shape[1], axis=1)
+        answers = Predictor(architecture, weights, self.positions).probabilities(probes, rows).argmax(axis=1)
+        return len(np.unique(answers[answers > 0]))
 
     def seen_classes(self) -> NDArray[np.bool_]:
         return np.bincount(self.classes[self.training], minlength=self.class_count) > 0

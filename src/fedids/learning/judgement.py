@@ -22,6 +22,7 @@ from fedids.learning.plan import Plan
 from fedids.learning.rounds import start
 from fedids.learning.significance import FAMILIAR_ROWS
 from fedids.learning.site_data import SiteData
+from fedids.learning.statistics import to_digits
 from fedids.models.model import Model, decide
 
 _MOST_ROWS_A_CLASS = 10_000
@@ -177,8 +178,10 @@ class Judge:
     def _own_mistakes(self) -> tuple[_Mistakes, _Mistakes]:
         plan, data = self._plan, self._data
         steps = math.ceil(_OWN_STEPS * budget(plan, data.name) * min(1, plan.training.rounds / _FULL_ROUNDS))
-        weights = train_pooled(plan, [self._examples], start(plan, data.seed[0]).weights, steps, data.seed)
-        probabilities = self._answers(weights)
+        # Pooled statistics may be false, so the site's own model does without them.
+        own = data.examples(plan.fitted(to_digits(data.sums(plan)))) if plan.sums else self._examples
+        weights = train_pooled(plan, [own], start(plan, data.seed[0]).weights, steps, data.seed)
+        probabilities = own.probabilities(plan.architecture, weights, self._rows)
         diluted = probabilities * np.where(np.arange(len(self._counts)), self._share, 1)
         return self._mistakes(probabilities), self._mistakes(diluted / diluted.sum(axis=1, keepdims=True))
 

@@ -182,7 +182,7 @@ class LocalLearner:
         )
         rates = np.full(steps, training.rate_after(state.round), np.float32)
         if training.epsilon is None:
-            seed = (*self.data.seed, state.round)
+            seed = (*self.data.seed, plan.draw(state.round))
             chunks = shuffled([examples], trainer.inputs, trainer.width, training.batch_size, steps, seed)
             if self.adversarial:
                 model = Predictor(plan.architecture, weights, examples.positions)

@@ -98,7 +98,9 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     best = shared = tested(weights)
     if plan.training.personalisation == "tune":
         familiar = np.bincount(examples.classes[examples.training]) >= FAMILIAR_ROWS
-        little_to_forget = 2 * int(familiar[1:].sum()) >= len(plan.known_classes) - 1
+        little_to_forget = 2 * int(familiar[1:].sum()) >= examples.families_learned(
+            plan.architecture, weights
+        )
         best = _tune(shared, at_home, tested, tuned, little_to_forget)
 
     rows = len(examples.validation)
@@ -160,7 +162,7 @@ def local_model(learner: LocalLearner, plan: Plan, weights: Floats) -> Model:
     """A model that knows only the site's own sensor and families."""
     seen = np.flatnonzero(learner.data.examples(plan).seen_classes())
     model = replace(learner.model(plan, weights), sensors=(plan.sensors[plan.sensor_of[learner.data.name]],))
-    return model.with_notes(known_classes=[plan.classes[number] for number in seen])
+    return model.with_notes(trained_on=[plan.classes[number] for number in seen])
 
 
 def _rehearsing(plan: Plan, examples: Examples, shared: Floats, most: float) -> Examples:

@@ -82,9 +82,11 @@ class Plan(Document):
     classes: tuple[str, ...]
     sequences: bool
     smallest_block: int
-    inherited: tuple[str, ...] = ()
+    inherited: tuple[str, ...] = ()  # unused; stored plans of ledger versions 1 and 2 may have it
     sums: tuple[float, ...] = ()
     restarts: int = 0  # how often the training has begun again from fresh weights
+    trainings_before: int = 0  # on the ledger
+    outside: bool = False  # whether it starts from weights that its ledger did not make
     # A federation of regions has each one's number of sites and their typical rows, and says whether it goes
     # on from an earlier model. A region's own plan has the bytes of its parent's.
     regions: dict[str, tuple[int, int]] = Field(default_factory=dict)
@@ -246,14 +248,12 @@ class Plan(Document):
 
     @cached_property
     def statistics_blocks(self) -> tuple[Segment, ...]:
-        """The entries of `Learner.statistics` that may be summed, by holders. None under DP."""
-        if self.training.epsilon is not None:
+        """The entries of `Learner.statistics` that may be summed, by holders. Only standardising has any."""
+        if self.training.scaling != "standard" or self.training.epsilon is not None:
             return ()
         index = np.arange(self.statistics_size).reshape(-1, statistics.DIGITS)
-        marks, by_input, products = self.split_sums(index)
-        if self.training.scaling != "standard":
-            return (Segment(marks.ravel(), frozenset(self.sites)),)
-        everyone = [marks.ravel(), products.ravel()]
+        by_input, products = self.split_sums(index)
+        everyone = [products.ravel()]
         return tuple(
             Segment(
                 np.sort(np.concatenate([by_input[inputs].ravel(), *(everyone if n == 0 else [])])), holders
@@ -265,23 +265,23 @@ class Plan(Document):
     def statistics_size(self) -> int:
         per_input = 3 * self.width if self.training.scaling == "standard" else 0
         products = self.width * (self.width + 1) // 2 if self.training.pca else 0
-        return (len(self.classes) + per_input + products) * statistics.DIGITS
+        return (per_input + products) * statistics.DIGITS
 
-    def split_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Views of the class marks, the inputs' moments and their products."""
+    def split_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of the inputs' moments and their products. Stored sums may have more before those."""
         per_input = 3 * self.width if self.training.scaling == "standard" else 0
-        marks, by_input, products = np.split(sums, [len(self.classes), len(self.classes) + per_input])
-        return marks, by_input.reshape(per_input // 3, 3, *sums.shape[1:]), products
+        size = self.statistics_size // statistics.DIGITS
+        # A training that stopped in its round 0 has none.
+        by_input, products = np.split(sums[len(sums) - size :] if len(sums) else np.zeros(size), [per_input])
+        return by_input.reshape(per_input // 3, 3, *sums.shape[1:]), products
 
     def fitted(self, total: NDArray[np.integer]) -> Self:
         """The plan with the sites' summed statistics (zeros for a block that was not summed)."""
         return self.model_copy(update={"sums": tuple(statistics.from_digits(total).tolist())})
 
-    @property
-    def known_classes(self) -> tuple[str, ...]:
-        """The classes that the model has been trained on; all of them, where privacy withholds that."""
-        marks = self.sums[: len(self.classes)] or [1.0] * len(self.classes)
-        return tuple(c for c, mark in zip(self.classes, marks, strict=True) if mark or c in self.inherited)
+    def draw(self, rounds_done: int) -> int:
+        """A number that no other round on the ledger has, from which a site draws that round's batches."""
+        return rounds_done + (self.restarts << 32) + (self.trainings_before << 64)
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -290,7 +290,7 @@ class Plan(Document):
             return statistics.signed_log(self.features)
         if self.training.scaling == "min-max":
             return statistics.min_max(np.zeros(self.width, np.float32), np.ones(self.width, np.float32))
-        _, by_input, products = self.split_sums(np.array(self.sums))
+        by_input, products = self.split_sums(np.array(self.sums))
         return statistics.standard(by_input, products, self.training.pca)
 
     def model(self, weights: Floats, scaling: Scaling | None = None) -> Model:
@@ -302,7 +302,6 @@ class Plan(Document):
             architecture=self.architecture,
             scaling=scaling or self.scaling,
             weights=weights,
-            notes={"known_classes": list(self.known_classes)},
         )
 
     def model_hash(self, weights: Floats, plan_digest: str | None = None) -> str:
@@ -319,7 +318,7 @@ class Plan(Document):
             return not model.scaling.log.any()
         fitted = np.arange(self.width)
         if self.training.scaling == "standard":
-            fitted = np.flatnonzero(self.split_sums(np.array(self.sums))[1][:, 0])
+            fitted = np.flatnonzero(self.split_sums(np.array(self.sums))[0][:, 0])
         ours, theirs = vars(self.scaling.of(fitted)), vars(model.scaling.of(fitted))
         return all(
             np.shape(ours[part]) == np.shape(theirs[part])
@@ -356,7 +355,6 @@ def make_plan(
         classes=_classes(training, offers, earlier),
         sequences=all(offer.sequences for offer in offers.values()),
         smallest_block=smallest_block,
-        inherited=tuple(earlier.notes.get("known_classes", ())) if earlier else (),
         regions={site: (region.sites, region.typical_rows) for site, region in regions.items()},
         continued=bool(regions and earlier),
     )

@@ -86,11 +86,7 @@ class SiteData:
     def sums(self, plan: Plan) -> statistics.Doubles:
         """This site's part of the plan's statistics, from its training rows."""
         sums = np.zeros(plan.statistics_size // statistics.DIGITS)
-        marks, by_input, products = plan.split_sums(sums)
-        seen = class_numbers(self.table["label"].gather(self.training), plan.training.labels, plan.classes)
-        # A secret number, so that no site can cancel the others' marks, nor a sum tell how many made one.
-        secret = np.random.default_rng((*self.seed, int(plan.digest, 16)))
-        marks[seen] = secret.integers(1, 2**30, len(marks))[seen]
+        by_input, products = plan.split_sums(sums)
         if plan.training.scaling == "standard":
             own = positions(self.features_in(plan), plan.features)
             slices = encoded_slices(self.features_in(plan), self.table[self.training])
@@ -110,16 +106,16 @@ class SiteData:
             ]
             low[own], high[own] = np.min(ranges, axis=(0, 1)), np.max(ranges, axis=(0, 1))
             return statistics.min_max(low, high)
-        _, shared, products = plan.split_sums(np.array(plan.sums))
+        shared, products = plan.split_sums(np.array(plan.sums))
         if shared[own, 0].all():
             return plan.scaling
-        alone = plan.split_sums(self.sums(plan))[1]
+        alone = plan.split_sums(self.sums(plan))[0]
         return statistics.standard(np.where(shared[:, :1] > 0, shared, alone), products, plan.training.pca)
 
     def check_scaling(self, plan: Plan) -> None:
         if plan.training.scaling == "standard":
             own = positions(self.features_in(plan), plan.features)
-            statistics.check_fit(self.scaling(plan).of(own), plan.split_sums(self.sums(plan))[1][own])
+            statistics.check_fit(self.scaling(plan).of(own), plan.split_sums(self.sums(plan))[0][own])
 
     def examples(self, plan: Plan) -> Examples:
         if self._prepared is None or self._prepared[0] != plan:

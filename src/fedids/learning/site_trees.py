@@ -45,8 +45,8 @@ def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ..
     by_family = np.where(families, np.cumsum(families) - 1, NO_GROUP)
 
     own = int((rows[1:] >= FAMILIAR_ROWS).sum())
-    broad = own >= max(_MANY_FAMILIES, (len(plan.known_classes) - 1) / 2)
-    broad = broad and not data.labels_itself
+    broad = own >= _MANY_FAMILIES and not data.labels_itself
+    broad = broad and 2 * own >= data.examples(plan).families_learned(plan.architecture, model.weights)
 
     kept = []
     for groups, revisable, least in (

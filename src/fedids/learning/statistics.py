@@ -1,7 +1,7 @@
 """Scalings, and the sums that they are fitted from.
 
-The sums are laid out as: one mark for each class; then, when standardising, the count, sum and sum of squares
-of each input; then, for PCA, the upper triangle of the inputs' products.
+The sums are the count, sum and sum of squares of each input and then, for PCA, the upper triangle of the
+inputs' products.
 """
 
 from collections.abc import Iterable, Sequence

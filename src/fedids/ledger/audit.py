@@ -12,7 +12,7 @@ from fedids.core.records import Refused, require, split
 from fedids.core.storage import check_format_version, write_file
 from fedids.core.text import counted
 from fedids.learning.plan import Plan
-from fedids.ledger import contracts, openings
+from fedids.ledger import contracts, openings, pooling
 from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION
@@ -204,8 +204,12 @@ def _plan_in(chain: Chain, firsts: Mapping[str, Block]) -> Plan:
     if opening_entry.parent:
         relayed = split(firsts["Relay"].data)[1:] if "Relay" in firsts else []
         return plan.model_copy(update={"sums": Plan.from_bytes(relayed[0]).sums}) if relayed else plan
+    if chain.pooled:
+        return pooling.with_pooled(chain, plan)
     if plan.statistics_blocks and "Aggregation" in firsts:
-        return plan.fitted(plan.statistics_layout.sums(ring.unpack(firsts["Aggregation"].data)))
+        # Before version 3, the sum began with a mark for each class.
+        layout = plan.statistics_layout
+        return plan.fitted(layout.sums(ring.unpack(firsts["Aggregation"].data)[-layout.sum_length :]))
     return plan
 
 

@@ -24,6 +24,7 @@ from fedids.ledger.entries import (
     Judged,
     Membership,
     Phase,
+    Pooled,
     Proposal,
     Review,
     Spent,
@@ -235,6 +236,7 @@ class Chain:
     continuation: str | None = None
     latest: TrainingState | None = None
     cohort: Cohort | None = None  # of the last training that closed
+    pooled: Pooled | None = None
     private: bool = False  # whether only private trainings have shaped the latest model
     spent: Mapping[str, float] = field(default_factory=dict)  # each site's epsilon, as trainings closed
     # The training that first had the pinned settings, and their hash.

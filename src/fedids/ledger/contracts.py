@@ -9,7 +9,7 @@ from typing import Any
 
 from fedids.core.records import Refused, digest, require
 from fedids.core.settings import first_difference
-from fedids.ledger import entries, investigations, judgements, openings, round_contracts
+from fedids.ledger import entries, investigations, judgements, openings, pooling, round_contracts
 from fedids.ledger.chain import Chain, Members, fingerprint
 from fedids.ledger.charter import DEFAULT_DEFENCE, SCREENING_DEFENCE, VERSION, check_distinct, digest_of
 from fedids.ledger.entries import Block, Entry, Head, Outcome, WarmStart
@@ -109,11 +109,18 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     stuck = run.fell_back or (bool(run.committed_in) and learned.tobytes() == run.initial)
     # Nor is there any going on from what may hold poison.
     stuck = stuck or run.stop in ("diverged", "worse", "unjudged") or bool(run.plan.candidate)
+    # Weights from outside that no site would train on must not pass for this federation's own.
+    stuck = stuck or (run.plan.outside and not run.summed)
     if run.following:  # the parent is to start afresh only if a site has left its mark and gone
         stuck = bool(run.dropped or run.barred)
     revoked = run.plan.rows.keys() - chain.members.sites.keys()
     continuation = None if stuck or revoked else fingerprint(*WarmStart.of(run.plan.model(learned)))
-    outcome = Outcome(spent=spent or None, cohort=run.cohort, judged=judged if judged.sites else None)
+    outcome = Outcome(
+        spent=spent or None,
+        cohort=run.cohort,
+        judged=judged if judged.sites else None,
+        pooled=pooling.newly_pooled(chain),
+    )
     closed = replace(
         _closed(chain, outcome), phase="closed", latest=replace(run, judged=outcome.judged), review=review
     )
@@ -136,7 +143,8 @@ def reject(chain: Chain, entry: entries.Rejection, data: bytes) -> Step:
 
 def _closed(chain: Chain, outcome: Outcome) -> Chain:
     """What a closing leaves for later trainings."""
-    return replace(chain, cohort=outcome.cohort, spent={**chain.spent, **(outcome.spent or {})})
+    spent = {**chain.spent, **(outcome.spent or {})}
+    return replace(chain, cohort=outcome.cohort, spent=spent, pooled=chain.pooled or outcome.pooled)
 
 
 _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {

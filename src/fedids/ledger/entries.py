@@ -227,7 +227,7 @@ class WarmStart(Record):
     features: tuple[Feature, ...]
     sensors: tuple[tuple[str, ...], ...]
     classes: tuple[str, ...]
-    known_classes: tuple[str, ...]
+    known_classes: tuple[str, ...]  # only a model of ledger version 1 or 2 has any, and its hash covers them
     labels: Labels
     architecture: Architecture
 
@@ -346,6 +346,13 @@ class Cohort(Record):
     aligned: bool  # whether each group has enough holders of every segment, or none
 
 
+class Pooled(Record):
+    """The sites' summed statistics of these features, as in `Plan.sums`. See `pooling`."""
+
+    features: tuple[Feature, ...]
+    sums: tuple[float, ...]
+
+
 class Judged(Record):
     """Of the `sites` that were to judge a model, those that said no and those that said nothing.
 
@@ -384,6 +391,7 @@ class Outcome(Record):
     spent: dict[str, float] | None = None
     cohort: Cohort | None = None
     judged: Judged | None = None
+    pooled: Pooled | None = None
 
 
 class Followed(Record):

@@ -10,7 +10,7 @@ from fedids.core.records import Refused, canonical, require
 from fedids.learning.plan import Plan, Schema, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
-from fedids.ledger import cohorts, entries, investigations, regions, round_contracts, weights
+from fedids.ledger import cohorts, entries, investigations, pooling, regions, round_contracts, weights
 from fedids.ledger.chain import Chain, Following, Snapshot, TrainingState, fingerprint
 from fedids.ledger.charter import Rules, Terms
 from fedids.ledger.entries import Offered, Outcome
@@ -69,7 +69,8 @@ def open_training(chain: Chain, entry: entries.Opening, data: bytes) -> Step:
     # A later training draws anew, or it would be the first one rerun with other sites.
     seed = next_seed(chain.seed, number) if number > 1 else chain.seed
     with _refusing():
-        plan = _checked_plan(rules, entry, data, offers)
+        plan = pooling.with_pooled(chain, _checked_plan(chain, entry, data, offers))
+        plan = plan.model_copy(update={"outside": bool(earlier) and not is_latest})
         if entry.investigation or investigates(rules, entry.settings, len(plan.sites)):
             plan = _investigating(rules, plan, seed, bool(earlier))
         state = start(plan, seed, earlier)
@@ -102,14 +103,15 @@ def _refusing() -> Iterator[None]:
         raise Refused(str(error)) from None
 
 
-def _checked_plan(rules: Rules, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Plan:
+def _checked_plan(chain: Chain, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Plan:
+    rules = chain.rules
     rules.check_site_count(sum(offered.data.rows > 0 for offered in offers.values()))
     entry.settings.check_parts()
     plan = plan_of(rules, entry, data)
     rules.defender_of(entry.settings).check(plan)
     if rules.regions:
         regions.check_algorithm(plan)
-    return plan
+    return plan.model_copy(update={"trainings_before": chain.training})
 
 
 def _first_run(
@@ -140,7 +142,7 @@ def _first_run(
         compared_with=(1,) if continued else (),
         spent=round_contracts.declared(plan, {site: offered.spent for site, offered in offers.items()}),
         initial=snapshot.state.weights.tobytes(),
-        round=0 if plan.statistics_blocks else 1,
+        round=0 if plan.statistics_blocks and not plan.sums else 1,
         barred=frozenset(chain.review.barred),
         fewest=rules.quorum_among(len(plan.sites) - len(plan.left_out)) if plan.left_out else fewest,
     )
@@ -163,8 +165,9 @@ def _open_in_region(chain: Chain, entry: entries.Opening, data: bytes, offers: M
         run = TrainingState(entry.schedule, seed, Snapshot(parent, state), {}, {}, b"", head.round)
         run = replace(run, stop=head.stop, following=Following(proof, head, parent, state))
         return replace(opened, phase="closed", latest=run), Outcome()
+    pooling.check_region(chain, head.round)
     with _refusing():
-        plan = _checked_plan(chain.rules, entry, data, offers)
+        plan = _checked_plan(chain, entry, data, offers)
     own = regions.first_state(plan, state)
     # The cohort lasts as long as the parent's weights do.
     continued = parent.continued and not parent.restarts

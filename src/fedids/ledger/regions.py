@@ -136,7 +136,7 @@ def with_parent_plan(chain: Chain, parent: Plan, head: Head, state: State) -> tu
     if parent.digest == before.plan.digest:
         return run, before.own
     restarts = parent.restarts - before.plan.restarts
-    changes = {"parent": parent.content.decode(), "sums": parent.sums, "inherited": parent.inherited}
+    changes = {"parent": parent.content.decode(), "sums": parent.sums}
     counts = {"candidate": parent.candidate, "restarts": run.plan.restarts + restarts}
     plan = run.plan.model_copy(update=changes | counts)
     if not restarts:

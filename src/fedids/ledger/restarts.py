@@ -64,7 +64,7 @@ def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tupl
 
 def afresh(chain: Chain, run: TrainingState, plan: Plan) -> TrainingState:
     """The training under this plan, from weights that it has not had before."""
-    plan = plan.model_copy(update={"restarts": plan.restarts + 1, "inherited": ()})
+    plan = plan.model_copy(update={"restarts": plan.restarts + 1, "outside": False})
     state = start(plan, next_seed(run.seed, f"restart {plan.restarts}"))
     return TrainingState(
         schedule=run.schedule,

@@ -64,6 +64,12 @@ class Model:
     ensemble: Ensemble | None = None
 
     @property
+    def trained_on(self) -> list[str] | None:
+        """The classes that it had rows of. A deployed federation's model does not say."""
+        classes: list[str] | None = self.notes.get("trained_on", self.notes.get("known_classes"))
+        return classes
+
+    @property
     def all_weights(self) -> Floats:
         """The weights, or a row for each candidate."""
         return self.ensemble.weights if self.ensemble else self.weights

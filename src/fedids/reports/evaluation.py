@@ -50,7 +50,7 @@ def model_facts(model: Model) -> dict[str, Any]:
         "candidates": int(model.ensemble.admitted.sum()) if model.ensemble else 1,
         "labels": model.labels,
         "classes": list(model.classes),
-        "trained_on": model.notes.get("known_classes", []),
+        "trained_on": model.trained_on or [],
         "formats": sorted(
             {f.format for f in model.features if f.format and any(f.name in s for s in model.sensors)}
         ),
@@ -61,6 +61,7 @@ def model_facts(model: Model) -> dict[str, Any]:
 
 def describe_model(model: Model) -> str:
     facts = {**model_facts(model), "features": len(model.features)}
+    facts["trained_on"] = model.trained_on or "not recorded"
     shown = {
         name: ", ".join(map(str, fact)) if isinstance(fact, list) else str(fact)
         for name, fact in facts.items()

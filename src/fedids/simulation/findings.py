@@ -217,5 +217,5 @@ def _forgetting(scenario: Scenario, earlier: Model, later: Model) -> dict[str, A
     if not before or not after:
         return None
     tested = before.figures["all"]["family_recall"]
-    untested = [family for family in earlier.notes.get("known_classes", []) if family not in tested]
+    untested = [family for family in earlier.trained_on or [] if family not in tested]
     return {"before": before.figures["all"], "after": after.figures["all"], "untested": untested}

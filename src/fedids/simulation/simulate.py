@@ -39,7 +39,7 @@ from fedids.simulation.findings import findings
 from fedids.simulation.region_processes import in_processes, process_count
 from fedids.simulation.regions import check_regions, deal_regions, ending_of, schedules
 from fedids.simulation.scenario import Scenario, load_scenario
-from fedids.simulation.trained import Ending, finish, shared_model
+from fedids.simulation.trained import Ending, classes_seen, finish, shared_model
 
 _log = logging.getLogger("fedids")
 
@@ -116,7 +116,11 @@ def simulate(
             ending = replace(ending, objected=read_objections(out / LEDGER_FILE, result.head.training - 1))
         # It describes the rows exactly, which epsilon does not cover.
         profile = scenario.profiler.profile if config.training.epsilon is None else None
-        shared = shared_model(ending, learners).with_notes(profile=profile)
+        notes = {
+            "profile": profile,
+            "trained_on": classes_seen(ending, learners, earlier) if profile else None,
+        }
+        shared = shared_model(ending, learners).with_notes(**notes)
         if result.state.round or result.usable:
             save_model(shared, out / run_folder.MODEL_FILE)
         if not result.usable and result.stop not in ("worse", "unjudged"):
@@ -132,7 +136,8 @@ def simulate(
         tick()
         trained = finish(ending, shared, learners, config.baselines, config.seed, tick)
         site_models = {
-            site: choice.model.with_notes(profile=profile) for site, choice in trained.choices.items()
+            site: choice.model.with_notes(**{**notes, **choice.model.notes})
+            for site, choice in trained.choices.items()
         }
         for site, model in site_models.items() if result.usable else ():
             save_model(model, out / "sites" / site / run_folder.MODEL_FILE)

@@ -19,7 +19,7 @@ from fedids.learning.personalise import Choice, local_model
 from fedids.learning.plan import Plan
 from fedids.learning.rounds import start
 from fedids.learning.state import State
-from fedids.models.model import Model
+from fedids.models.model import Model, class_names
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,14 @@ def shared_model(ending: Ending, learners: Mapping[str, LocalLearner]) -> Model:
         return plan.model(weights, scaling)
     candidates = dict(zip(sorted(state.candidates), weights, strict=True))
     return with_candidates(plan.model(state.weights, scaling), candidates, result.head)
+
+
+def classes_seen(ending: Ending, learners: Mapping[str, LocalLearner], earlier: Model | None) -> list[str]:
+    """The classes that some site had rows of, or the `earlier` model. Only a simulation can tell."""
+    plan, seen = ending.whole, set((earlier.trained_on or ()) if earlier else ())
+    for data in (learners[site].data for site in plan.rows):
+        seen.update(class_names(data.table["label"].gather(data.training).unique(), plan.training.labels))
+    return [name for name in plan.classes if name in seen]
 
 
 def _judgement(ending: Ending, learner: LocalLearner) -> Judgement:
