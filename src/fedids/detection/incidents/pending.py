@@ -326,6 +326,7 @@ def _taken(table: Growing, counters: Sequence[str], flag: str = "pending") -> np
 
 
 def _written(piece: Piece, places: np.ndarray, names: Sequence[str]) -> pl.DataFrame:
-    table = piece.table.select(pl.selectors.by_name(*names, require_all=False))[places]
-    missing = (pl.Series(name, [None] * len(places)) for name in names if name not in table)
-    return pl.DataFrame([*table, *missing])[list(names)]
+    table, missing = piece.table, [None] * len(places)
+    return pl.DataFrame(
+        [table[name][places] if name in table else pl.Series(name, missing) for name in names]
+    )
