@@ -9,8 +9,8 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
-from fedids.console.users import Users
 from fedids.deployment.model_store import ModelStore
+from fedids.deployment.users import Users
 from fedids.detection.run import detect
 from fedids.intelligence.verdicts import give_verdict, label_of
 from fedids.models.file import load_model

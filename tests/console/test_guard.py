@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from fedids.console.guard import Guard
-from fedids.console.users import ROLES, Users
 from fedids.core.authors import local_user
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.response import open_responder
+from fedids.deployment.users import ROLES, Users
 from fedids.detection.incidents.triage import Triage
 from tests.console.support import ORIGIN, Page, Visitor, incidents_in, opt_in
 from tests.intelligence.support import SCANNER

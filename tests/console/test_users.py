@@ -6,8 +6,8 @@ import time
 import pytest
 
 from fedids.cli.main import app
-from fedids.console.users import USERS_FILE, Users
 from fedids.core.errors import FedidsError
+from fedids.deployment.users import USERS_FILE, Users
 from tests.console.support import Visitor
 
 HOSTS = "sites/north/hosts"

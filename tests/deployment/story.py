@@ -17,12 +17,14 @@ from fedids.deployment import membership
 from fedids.deployment.folders import init
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.scheduler import request_training
+from fedids.deployment.supervisor import TURNED_AWAY
 from fedids.detection.run import detect
 from fedids.intelligence.campaigns import read_campaigns
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.verdicts import give_verdict
 from fedids.simulation import traffic
-from harness.cluster import KEEPERS, Cluster, configure_site, set_up
+from harness.cluster import FEDIDS, KEEPERS, Cluster, configure_site, set_up
+from tests.command import command
 from tests.deployment.checks import change_settings, edit
 from tests.deployment.trapped import PROGRAM, finish_despite_kills, set_traps
 from tests.detection.support import rule_model
@@ -46,6 +48,7 @@ class Story:
     status: dict
     alerts: list
     exits: dict
+    revoked: tuple
 
 
 def tell(folder, fedids):
@@ -75,6 +78,7 @@ def tell(folder, fedids):
         scan = next(one for one in incidents["east"] if (one.host, one.family) == (traffic.SCANNER, "scan"))
         give_verdict(folder / "east/state", scan.id, "true")
         _replace_a_site(cluster, logs["central"], fedids)
+        revoked = _try_the_revoked_site(cluster)
         killed += _train_privately(cluster)
         cluster.wait_for("the fourth site is warned under the new members' key", west_is_warned)
         status = json.loads(fedids("federation", "status", centre, "--json").stdout)
@@ -83,7 +87,7 @@ def tell(folder, fedids):
             "detect", west / "active.safetensors", live["west"].later, "--state", west / "state"
         )
         exits |= cluster.stop(list(cluster.running))
-    return Story(folder, logs, live, killed, campaigns, status, detected.stdout.splitlines(), exits)
+    return Story(folder, logs, live, killed, campaigns, status, detected.stdout.splitlines(), exits, revoked)
 
 
 def _write_logs(folder):
@@ -124,10 +128,21 @@ def _replace_a_site(cluster, log, fedids):
     fedids("federation", "join", coast, welcome)
     cluster.run("coast")
     approvals = [membership.approve_revocation(folder / keeper, "central")[1] for keeper in KEEPERS]
-    fedids("federation", "revoke", centre, "central", *approvals)
-    assert cluster.running["central"].wait(600) == 2
+    fedids("federation", "revoke", centre, *approvals)
+    assert cluster.running["central"].wait(600) == TURNED_AWAY
     cluster.kill("central")
     cluster.wait_for("coast has the first model", ModelStore(coast).entries)
+
+
+def _try_the_revoked_site(cluster):
+    """What `doctor` and then `up` say at central."""
+    central = cluster.folder / "central"
+    edit(central / "site.toml", ("[detector]", "[console]\nenabled = false\n[detector]\nenabled = false"))
+    said = command("doctor", central, status=1)
+    cluster.start("central-up", [*FEDIDS, "up", central])
+    cluster.wait_for("the site ends", lambda: "again" in cluster.log("central-up"))
+    cluster.stop(["central-up"])
+    return said, cluster.log("central-up")
 
 
 def _train_privately(cluster):

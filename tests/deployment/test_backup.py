@@ -19,6 +19,7 @@ from fedids.core.errors import FedidsError
 from fedids.deployment.backup import MANIFEST_FILE, Manifest, back_up, write_backup
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.restore import restore
+from fedids.deployment.users import Users
 from fedids.detection.store import Store
 from fedids.ledger.audit import verify
 from fedids.ledger.pruning import prune
@@ -74,6 +75,19 @@ def test_the_commands_copy_an_organisation_and_keep_its_keys_private(acme, tmp_p
     assert ModelStore(back / "north").active().number == 1
     assert verify(back / "core").note == verify(acme / "core").note
     assert prune(back / "core/ledger.sqlite").blocks == 0
+
+
+@pytest.mark.parametrize(("backed_up", "console"), [(".", "north"), ("north/state", ".")])
+def test_a_password_that_was_revoked_after_the_backup_does_not_return(acme, tmp_path, backed_up, console):
+    users, back = Users(acme / backed_up / console), tmp_path / "back"
+    password = users.add("ana", "administrator", "root")
+    command("backup", acme / backed_up, tmp_path / "acme.tar.gz")
+    assert users.signing_in("ana", password)
+    said = command("restore", tmp_path / "acme.tar.gz", back)
+    assert "The passwords of ana no longer work" in said
+    assert f"fedids users reset {back / console} NAME" in said
+    assert Users(back / console).signing_in("ana", password) is None
+    assert Users(back / console).signing_in("ana", Users(back / console).reset("ana", "root"))
 
 
 def test_a_database_is_copied_at_one_moment_while_it_is_written(acme, tmp_path):

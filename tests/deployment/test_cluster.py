@@ -93,6 +93,12 @@ def test_a_revoked_site_is_out_and_an_enrolled_one_is_in(story):
     assert membership.members_of(story.folder / "core").revoked == {"central"}
 
 
+def test_doctor_tells_a_revoked_site_so_and_up_does_not_start_it_again(story):
+    doctor, up = story.revoked
+    assert re.search("PROBLEM +network +.*it has been revoked", doctor)
+    assert "site central has been revoked, and is not started again" in up
+
+
 def test_a_scanner_at_three_sites_is_one_campaign(story):
     (campaign,) = (one for one in story.campaigns if one.token)
     # A briefly trained model may take the guesses for a scan as well.
@@ -193,10 +199,8 @@ def test_a_model_without_a_quorum_of_keepers_is_refused(story, forgetful_site):
 def test_a_site_refuses_less_privacy_than_its_own_file_asks_for(story, forgetful_site):
     edit(forgetful_site / "site.toml", ('epsilon = "off"', "epsilon = 3"))
     site = DeployedParty(forgetful_site)
-    for invite in (
-        sent(story, "north", "*Invite.in")[:1] + sent(story, "north", "*Train of statistics.in")[:1]
-    ):
-        assert "requires an epsilon of at most 3" in refusal(site, invite)
+    for step in ("Invite", "Train"):
+        assert "requires an epsilon of at most 3" in refusal(site, sent(story, "north", f"*{step}.in")[0])
 
 
 def test_the_cause_of_a_failure_stays_at_the_site(story, forgetful_site):

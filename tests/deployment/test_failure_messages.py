@@ -55,7 +55,7 @@ def test_an_unreachable_coordinator_is_named_and_the_party_keeps_dialling(home, 
     with Cluster(home) as cluster:
         cluster.run("core")
         cluster.wait_for("it complains", lambda: cluster.status("core").last_error)
-        shown = fedids("federation", "status", home / "core").stdout
+        shown = fedids("federation", "status", home / "core", status=1).stdout
         assert cluster.stop(["core"]) == {"core": 0}
     for text in (shown, cluster.log("core")):
         assert f"dialling {address}" in text

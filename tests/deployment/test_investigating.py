@@ -91,14 +91,14 @@ def test_an_overdue_training_still_waits_for_more_than_half_of_the_sites(tmp_pat
 def test_operators_are_told_who_objected_and_what_they_can_do(home):
     for party in ("coordinator", "core"):
         for said in (
-            command("federation", "status", home / party),
+            command("federation", "status", home / party, status=1),
             Visitor(home / party).get("federation").text,
         ):
             assert "(east, north, south" in said
             assert "objected to the model of training 2. No site was given it" in said
             assert "approve DIR --investigation" in said
     assert "than the last shared model. It keeps its last model" in command(
-        "federation", "status", home / "east"
+        "federation", "status", home / "east", status=1
     )
     assert all(len(ModelStore(home / site).entries()) == 1 for site in SITES)
 

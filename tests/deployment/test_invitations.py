@@ -4,6 +4,7 @@ import http.client
 import io
 import json
 import os
+import shutil
 import signal
 import stat
 from datetime import UTC, datetime, timedelta
@@ -31,6 +32,7 @@ from fedids.ledger.charter import Charter
 from fedids.secagg.identity import Identity
 from harness.cluster import FEDIDS
 from harness.processes import Processes, free_port
+from tests.command import command
 from tests.deployment.checks import edit
 
 pytestmark = pytest.mark.slow
@@ -255,7 +257,8 @@ def test_a_revoked_party_is_not_renewed_from_the_moment_it_is_revoked(home, cent
         )
     assert renew_if_due(east)
     shorten(centre, east)
-    membership.revoke(centre, "east", [membership.approve_revocation(home / k, "east")[1] for k in KEEPERS])
+    approvals = [membership.approve_revocation(home / keeper, "east")[1] for keeper in KEEPERS]
+    assert "still holds the keeper edge" in command("federation", "revoke", home / "acme", *approvals)
     with pytest.raises(Refused, match="east is not a member"):
         renew_if_due(east)
     with pytest.raises(Refused, match="east was revoked"):
@@ -264,7 +267,31 @@ def test_a_revoked_party_is_not_renewed_from_the_moment_it_is_revoked(home, cent
         invite(centre, "birch", home)
 
 
-def test_a_later_member_takes_a_quorum_of_keepers_who_compared_its_fingerprint(home, centre):
+def test_an_organisation_is_not_invited_to_hold_a_second_keeper(home, centre, tmp_path):
+    copy = shutil.copytree(centre, tmp_path / "coordinator")
+    for holds in (Organisation(keeper="radio"), Organisation(site="coast")):
+        with pytest.raises(FedidsError, match="holds the keeper cable, and with a second one it could read"):
+            invite(copy, "cedar", tmp_path, Organisation(keeper="radio"))
+        invite(copy, "cedar", tmp_path, holds, replacing=holds.keeper and "cable")
+    with pytest.raises(FedidsError, match="holds the keeper cable"):
+        invite(copy, "cedar", tmp_path, Organisation(keeper="radio"))
+
+
+def test_an_invitation_that_was_cancelled_after_a_backup_stays_so_after_the_restore(home, centre, tmp_path):
+    copy = shutil.copytree(centre, tmp_path / "coordinator")
+    invite(copy, "elm", tmp_path, Organisation(keeper="radio"))
+    elm, serial = joiner(tmp_path, "elm"), int(records_of(copy)["elm"].serial)
+    asking = Post("invited:elm", serial, "join", elm.application.to_bytes())
+    command("backup", copy, tmp_path / "backup.tar.gz")
+    assert Reply.from_bytes(Registrar(copy).answer(asking)).waiting
+    said = command("restore", tmp_path / "backup.tar.gz", tmp_path / "back")
+    assert "The invitations of elm are cancelled" in said
+    with pytest.raises(Refused, match="withdrawn"):
+        Registrar(tmp_path / "back").answer(asking)
+    assert read_invitation(invite(tmp_path / "back", "elm", tmp_path)).holds.keeper == "radio"
+
+
+def test_a_later_member_takes_a_quorum_of_keepers_who_compared_its_fingerprint(home, centre, capsys):
     invite(centre, "delta", home, Organisation(site="west", keeper="fibre"), replacing="cable")
     delta = joiner(home, "delta")
     assert delta.ask().waiting == "the approval of 3 keepers, of which it has 0"
@@ -276,6 +303,7 @@ def test_a_later_member_takes_a_quorum_of_keepers_who_compared_its_fingerprint(h
         approve_applicants(core, "cable", "0" * 64)
     with pytest.raises(FedidsError, match="approve it with --replace cable"):
         approve_applicants(core, None, fingerprint)
+    assert "any two can read every site's update" in capsys.readouterr().err
     (applicant,) = applicants(core)
     for keeper in (KEEPERS[0], *KEEPERS[:2]):
         approve_applicant(home / keeper, applicant, "cable")
@@ -342,3 +370,4 @@ def test_a_mistake_in_a_file_stops_nothing_and_sigterm_stops_everything(home, ac
     assert acme.running["acme"].wait(60) == 0
     assert [name for name, child in children.items() if child.is_running()] == []
     assert "Traceback" not in acme.log("acme")
+    assert "not running" in command("federation", "status", home / "acme", status=1)

@@ -29,6 +29,7 @@ from fedids.ledger import audit
 from fedids.ledger.charter import VERSION
 from fedids.simulation import traffic
 from harness.cluster import KEEPERS, set_up
+from tests.command import command
 from tests.deployment.checks import edit
 from tests.detection.support import rule_model
 
@@ -178,6 +179,44 @@ def test_operators_add_a_keeper_and_replace_a_lost_one(home, start, fedids):
     )
     for name in ("fourth", "fifth"):
         parties[name].status_writer.close()
+
+
+def test_operators_remove_one_of_four_keepers_and_the_other_three_go_on(home, start):
+    centre, (coordinator, parties) = home / "coordinator", start()
+    with pytest.raises(FedidsError, match="edge can only be replaced"):
+        command("federation", "approve", home / "core", "--revoke", "edge")
+    edit(home / "federation.toml", ('"core"', '"core", "fourth"'))
+    command("federation", "init", home / "federation.toml", "--out", home)
+    request = request_to_join(home / "fourth")
+    for keeper in KEEPERS:
+        assert "any two can read" in command("federation", "approve", home / keeper, request)
+    (welcome,) = membership.enrol(centre, [request], list(home.glob("*/enrol-fourth-by-*.approval")))
+    accept_welcome(home / "fourth", welcome)
+    parties["fourth"] = DeployedParty(home / "fourth")
+    until_idle(coordinator)
+
+    for keeper in ("core", "cable", "fourth"):
+        command("federation", "approve", home / keeper, "--revoke", "edge")
+    approvals = list(home.glob("*/revoke-edge-by-*.approval"))
+    with pytest.raises(FedidsError, match="approval of 3 keepers, and has 2"):
+        command("federation", "revoke", centre, *approvals[:2])
+    with pytest.raises(FedidsError, match="removal of edge and west"):
+        command(
+            "federation",
+            "revoke",
+            centre,
+            *approvals,
+            membership.approve_revocation(home / "core", "west")[1],
+        )
+    assert "With 3 keepers" in command("federation", "revoke", centre, *approvals)
+    del parties["edge"]
+    request_training(centre)
+    chain = until_idle(coordinator)
+    assert (chain.training, list(chain.charter.keepers_by_name)) == (2, ["core", "cable", "fourth"])
+    assert "edge" not in coordinator.parties
+    assert [ModelStore(home / site).candidate().number for site in SITES] == [2] * 4
+    audit.verify(home / "fourth", against=centre, complete=True)
+    parties["fourth"].status_writer.close()
 
 
 def test_what_a_new_keeper_approved_waits_with_its_handover_for_the_trainings_end(home, start):

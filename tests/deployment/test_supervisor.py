@@ -1,5 +1,6 @@
 """`fedids up`: what it runs, how it keeps that running, and its systemd unit."""
 
+import shlex
 import shutil
 import stat
 import subprocess
@@ -188,11 +189,29 @@ def test_one_supervisor_runs_a_folder(tmp_path):
         supervise(site, lambda: supervise(site, lambda: True))
 
 
+def test_the_unit_can_write_wherever_the_site_does_and_each_such_folder_exists(tmp_path):
+    site = site_in(tmp_path / "acme")
+    for name in ("state", "models", "logs"):
+        (tmp_path / "disk" / name).mkdir(parents=True)
+        (site / name).symlink_to(tmp_path / "disk" / name)
+    options = f'options = ["--to", "{tmp_path}/siem/new/alerts.jsonl"]  #'
+    edit(site / "site.toml", ("# options =", options))
+    (line,) = (
+        line for line in write_unit(site.parent, tmp_path).read_text().splitlines() if "ReadWrite" in line
+    )
+    listed = [Path(word) for word in shlex.split(line.removeprefix("ReadWritePaths="))]
+    assert listed == [tmp_path / name for name in ("acme", "disk/models", "disk/state", "siem/new")]
+    assert all(path.is_dir() for path in listed)
+    (tmp_path / "disk/state").rmdir()
+    with pytest.raises(FedidsError, match="state leads nowhere"):
+        write_unit(site.parent, tmp_path)
+
+
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
 @pytest.mark.parametrize("name", ["acme", 'a "100%i" $HOME\\é'])
 def test_systemd_accepts_the_unit_and_reads_its_paths_as_they_are(tmp_path, name):
     site = site_in(tmp_path / name)
-    edit(site / "site.toml", ('"alerts.jsonl"', '"/var/log/fedids/alerts.jsonl"'))
+    edit(site / "site.toml", ('"alerts.jsonl"', f'"{tmp_path}/log/alerts.jsonl"'))
     unit = write_unit(site.parent, tmp_path / "units")
 
     def verify(**environment):
@@ -202,7 +221,7 @@ def test_systemd_accepts_the_unit_and_reads_its_paths_as_they_are(tmp_path, name
     # A line that it cannot use is only a warning, so its silence is the check.
     assert (verify().returncode, verify().stderr) == (0, "")
     understood = verify(SYSTEMD_LOG_LEVEL="debug").stdout
-    assert f"ReadWritePaths: {site.parent} /var/log/fedids\n" in understood
+    assert f"ReadWritePaths: {site.parent} {tmp_path}/log\n" in understood
     assert f"User: {site.owner()}\n" in understood
     edit(unit, ("KillMode=mixed", "KillMode=mixt"))
     assert "mixt" in verify().stderr

@@ -1,5 +1,6 @@
 """What comparing two trainings, or choosing a training's first weights, could tell about one site."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from fedids.learning.local import LocalLearner
 from fedids.learning.site_data import SiteData
 from fedids.ledger.audit import verify, walk
 from fedids.ledger.charter import Rules, Schedule
-from fedids.ledger.entries import Head
+from fedids.ledger.entries import Head, Opening
 from fedids.models.file import save_model
 from tests.federation.rig import UNSCREENED, silence
 from tests.federation.test_regions import audit_all, dealt, tiers_of
@@ -51,6 +52,23 @@ def test_nothing_but_the_updates_depends_on_which_families_a_site_has(tmp_path, 
         told.append((result.plan.content, result.model.notes, sums_of_statistics(tmp_path / name)))
     assert told[0] == told[1]
     assert len(told[0][2]) == (scaling == "standard")
+
+
+@pytest.mark.parametrize("chosen", [3, 4, 5])
+def test_the_contract_opens_no_training_with_a_chosen_few_of_nine_sites(tmp_path, chosen):
+    with federate(toys(9), tmp_path, UNSCREENED, seed=0) as federation:
+        coordinator = federation.coordinator
+        offers, _ = coordinator.invite(training())
+        approvals = coordinator.approvals_of(training(), Schedule())
+        opening = Opening(
+            settings=training(),
+            schedule=Schedule(),
+            offers=offers[:chosen],
+            warm_start=None,
+            approvals=approvals,
+        )
+        with nullcontext() if chosen == 5 else pytest.raises(FedidsError, match="a training needs 5"):
+            coordinator.keeper_client.agree(opening)
 
 
 @pytest.mark.parametrize("families", [1, 3])

@@ -6,6 +6,8 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -14,6 +16,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.deployment.certificates import credentials_of, issue, signing_request
 from fedids.federation.transports import flare
+from fedids.federation.transports.flare.tls import tls_context
 from tests.federation.ends import on_flare, provision
 
 pytestmark = pytest.mark.slow
@@ -136,8 +139,41 @@ def test_a_party_that_dies_is_absent_at_once_and_is_back_after_a_restart(network
     assert network.exchange({"north": b"!"}, None) == {"north": b"north!"}
 
 
-def test_a_barred_party_is_not_asked_and_learns_why(network):
+def open_websocket(network, name):
+    """A connection as FLARE's client opens it, and the status that it is answered with."""
+    context = tls_context(credentials_of(network.folder / name), serving=False)
+    secured = context.wrap_socket(socket.create_connection((network.address.host, network.address.port), 60))
+    secured.sendall(
+        b"GET /f3 HTTP/1.1\r\nHost: coordinator\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+    )
+    return secured, int(secured.recv(4096).split()[1])
+
+
+def seconds_until_closed(secured):
+    began = time.monotonic()
+    with secured, suppress(ConnectionError, ssl.SSLError):
+        while (received := secured.recv(4096)) and received[0] != 0x88:  # RFC 6455's closing frame
+            pass
+    return time.monotonic() - began
+
+
+def test_an_oversized_frame_is_refused_by_its_header(network):
+    secured, status = open_websocket(network, "north")
+    assert status == 101
+    secured.sendall(b"\x82\xff" + (64 << 20).to_bytes(8) + bytes(4))  # binary and masked, of 64 MiB
+    with suppress(ConnectionError, ssl.SSLError):
+        secured.sendall(bytes(5 << 20))
+    assert seconds_until_closed(secured) < 30
+
+
+def test_a_barred_party_is_not_asked_learns_why_and_is_kept_from_flare(network):
+    held, status = open_websocket(network, "south")
+    assert status == 101
     network.call("bar", ["south"])
+    assert seconds_until_closed(held) < 30
+    with (again := open_websocket(network, "south"))[0]:
+        assert again[1] == 410
     assert network.exchange({"north": b"!", "south": b"!"}, None) == {"north": b"north!"}
     network.processes.wait_for("south ends", lambda: "it has been revoked" in network.processes.log("south"))
 

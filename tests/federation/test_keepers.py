@@ -3,6 +3,9 @@
 import fcntl
 import os
 import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -15,7 +18,7 @@ from fedids.federation.keeper import Keeper
 from fedids.federation.keeper_client import Stalled
 from fedids.federation.site import Site
 from fedids.ledger import entries
-from fedids.ledger.audit import verify
+from fedids.ledger.audit import AuditFailed, verify
 from fedids.ledger.charter import Schedule
 from fedids.reports.integrity import check
 from fedids.secagg.identity import Identity
@@ -258,6 +261,31 @@ def test_a_copy_of_the_ledger_file_alone_is_whole_though_its_keeper_never_closed
         federation.run(training(rounds=1))
         copy = shutil.copy(tmp_path / "run/parties" / KEEPER / "ledger.sqlite", tmp_path)
         assert verify(Path(copy)).chain.size == len(federation.coordinator.ledger)
+
+
+@pytest.mark.parametrize("party", [f"parties/{KEEPER}", "."], ids=["a keeper's", "the coordinator's"])
+def test_a_copy_that_lacks_blocks_because_of_an_open_reader_fails_the_audit(tmp_path, party):
+    ledger = tmp_path / "run" / party / "ledger.sqlite"
+
+    def copied(name):
+        subprocess.run(["cp", ledger, tmp_path / name], check=True)
+        return tmp_path / name
+
+    with federation_of(tmp_path / "run") as federation, closing(sqlite3.connect(ledger)) as reader:
+        begin(federation)
+        reader.executescript("BEGIN; SELECT count(*) FROM blocks")
+        finish_round(federation)
+        federation.coordinator.keeper_client.inform()
+        size = len(federation.coordinator.ledger)
+        assert verify(ledger).chain.size == size
+        with pytest.raises(
+            AuditFailed, match=f"the ledger had {size} blocks, and this file was copied while"
+        ):
+            verify(copied("short"))
+        reader.rollback()
+        finish_round(federation)
+        federation.coordinator.keeper_client.inform()
+        assert verify(copied("whole")).chain.size == size + 3
 
 
 def test_no_second_writer_gets_in_while_a_ledger_is_written(tmp_path):

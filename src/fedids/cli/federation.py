@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from fedids.cli.invitations import approve_applicants, join_by_invitation, site_choices, tell
+from fedids.cli.invitations import ONE_KEEPER_EACH, approve_applicants, join_by_invitation, site_choices, tell
 from fedids.cli.reading import Home
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
@@ -88,6 +88,8 @@ def invite(
     holds = check_settings({"site": site, "keeper": keeper}, Organisation) if site or keeper else None
     print(invite(_party(folder, "coordinator"), organisation, out, holds, replace, days))
     tell(f"Send it in private. It works once, within {counted(days, 'day')}.")
+    if keeper:
+        tell(ONE_KEEPER_EACH)
     tell("When a new member has used it, each keeper's operator runs `fedids federation approve DIR`.")
 
 
@@ -148,7 +150,9 @@ def approve(
         Path | None,
         typer.Argument(metavar="[REQUEST]", help="A .proposal of settings, or a request that came by hand."),
     ] = None,
-    revoke: Annotated[str | None, typer.Option(metavar="SITE", help="Approve this site's removal.")] = None,
+    revoke: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Approve this site's or keeper's removal.")
+    ] = None,
     upgrade: Annotated[bool, typer.Option("--upgrade", help="Approve this release's contracts.")] = False,
     keep_defence: Annotated[
         bool, typer.Option("--keep-defence", help="With --upgrade, do not move from sketch to blind.")
@@ -195,9 +199,13 @@ def approve(
         print(path)
         tell(f"If you accept these settings, send this to the coordinator's operator: {terms}")
         return
-    party, path = (
-        approve_enrolment(folder, request, replace) if request else approve_revocation(folder, revoke or "")
-    )
+    if request:
+        asking, path = approve_enrolment(folder, request, replace)
+        party = asking.party
+        if asking.role == "keeper":
+            tell(ONE_KEEPER_EACH)
+    else:
+        party, path = approve_revocation(folder, revoke or "")
     print(path)
     tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
 
@@ -223,17 +231,30 @@ def enrol(
 @app.command()
 def revoke(
     folder: CoordinatorFolder,
-    site: Annotated[str, typer.Argument(metavar="SITE")],
-    approvals: Annotated[list[Path] | None, typer.Argument(metavar="APPROVAL...")] = None,
+    words: Annotated[list[str], typer.Argument(metavar="[NAME] APPROVAL...")],
 ) -> None:
-    """Remove a site for good, with the keepers' approvals."""
-    from fedids.deployment.margins import describe_sites
-    from fedids.deployment.membership import revoke
+    """Remove a site or a keeper for good, with the keepers' approvals."""
+    from fedids.deployment.invitations import keepers_beside
+    from fedids.deployment.margins import describe_keepers, describe_sites
+    from fedids.deployment.membership import members_of, revoke, revoked_by
 
-    left = revoke(_party(folder, "coordinator"), site, approvals or ())
+    folder, named = _party(folder, "coordinator"), words[0].replace("-", "").isalnum()
+    approvals = [Path(word) for word in (words[1:] if named else words)]
+    name = words[0] if named else revoked_by(folder, approvals)
+    is_keeper = name in members_of(folder).chain.charter.keepers_by_name
+    left = revoke(folder, name, approvals)
+    if is_keeper:
+        tell(describe_keepers(len(left.charter.keepers)))
+        tell(f"The coordinator puts {name}'s removal on the ledger once no training is under way.")
+        return
     if len(left.members.sites) <= left.rules.cohort:
         tell(f"Warning: {describe_sites(len(left.members.sites), left.rules)}")
-    tell(f"The coordinator puts {site}'s revocation on the ledger before its next round.")
+    for keeper in keepers_beside(folder, name):
+        tell(
+            f"Warning: the same organisation still holds the keeper {keeper}. To remove that too, each "
+            f"keeper's operator runs: fedids federation approve DIR --revoke {keeper}"
+        )
+    tell(f"The coordinator puts {name}'s revocation on the ledger before its next round.")
 
 
 @app.command()
@@ -306,14 +327,16 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An organisation's folder, or a party's.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON: a list, for an organisation.")] = False,
 ) -> None:
-    """Show who is connected, the round and the last error."""
+    """Show who is connected, the round and the last error. Exits with 1 if a party is down or cut off."""
     from fedids.deployment.folders import parties_in, role_of
     from fedids.deployment.status import facts_of, read_status
     from fedids.reports.deployment import describe_status
 
     parties = parties_in(folder)
+    statuses = [read_status(party) for party in parties]
     if as_json:
-        found = [read_status(party).model_dump(mode="json") for party in parties]
+        found = [status.model_dump(mode="json") for status in statuses]
         print(json.dumps(found[0] if role_of(folder) else found, indent=2))
     else:
-        print("\n\n".join(describe_status(read_status(party), facts_of(party)) for party in parties))
+        print("\n\n".join(map(describe_status, statuses, map(facts_of, parties))))
+    raise typer.Exit(0 if all(status.connected for status in statuses) else 1)

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from fedids.deployment.folders import SiteChoices
 
 
+ONE_KEEPER_EACH = "Make sure that its owner controls no other keeper: any two can read every site's update."
+
+
 def tell(text: str) -> None:
     print(printable(text), file=sys.stderr, flush=True)
 
@@ -71,10 +74,12 @@ def approve_applicants(keeper: Path, replacing: str | None, fingerprint: str | N
     if not waiting:
         raise FedidsError(
             "nobody waits for this keeper's approval. To approve something else, name a request or a "
-            "proposal, a site to revoke with --revoke, --investigation or --upgrade."
+            "proposal, a member to remove with --revoke, --investigation or --upgrade."
         )
     for applicant in waiting:
         print(f"{applicant.fingerprint}  {applicant}", flush=True)
+        if any(request.role == "keeper" for request in applicant.requests):
+            tell(ONE_KEEPER_EACH)
         question = (
             f"Call {applicant.organisation}, and not through the coordinator. Does it see this fingerprint?"
         )

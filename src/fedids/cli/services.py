@@ -68,6 +68,8 @@ def site(folder: Folder) -> None:
 def _serve(service: Callable[[Path], NoReturn], folder: Path) -> NoReturn:
     """FLARE's threads never end, so the process ends under them. A role is safe to stop at any point."""
     from fedids.deployment.status import describe, log_to_stderr
+    from fedids.deployment.supervisor import TURNED_AWAY
+    from fedids.federation.transports.flare.posts import TurnedAway
 
     log_to_stderr()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -76,7 +78,7 @@ def _serve(service: Callable[[Path], NoReturn], folder: Path) -> NoReturn:
         service(folder.resolve())
     except (FedidsError, OSError) as error:
         print(f"fedids: {describe(error)}", file=sys.stderr, flush=True)
-        os._exit(2)
+        os._exit(TURNED_AWAY if isinstance(error, TurnedAway) else 2)
     except Exception:
         traceback.print_exc()
         os._exit(1)

@@ -84,9 +84,22 @@ def restore(
     from fedids.deployment import restore as restoring
 
     if str(archive) == "-":
-        manifest = restoring.restore(sys.stdin.buffer, folder, "standard input")
+        restored = restoring.restore(sys.stdin.buffer, folder, "standard input")
     else:
         with archive.open("rb") as stream:
-            manifest = restoring.restore(stream, folder, str(archive))
-    say(f"Restored {folder} as it was at {manifest.made:%Y-%m-%d %H:%M} UTC.")
+            restored = restoring.restore(stream, folder, str(archive))
+    say(f"Restored {folder} as it was at {restored.made:%Y-%m-%d %H:%M} UTC.")
+    for place, names in restored.users.items():
+        if names:
+            say(
+                f"The passwords of {', '.join(names)} no longer work, since they may have been revoked after "
+                f"the backup. For each who should have access, check the role and run: "
+                f"fedids users reset {place} NAME"
+            )
+    for place, names in restored.invited.items():
+        if names:
+            say(
+                f"The invitations of {', '.join(names)} are cancelled. For each that has not joined since, "
+                f"run: fedids federation invite {place} ORGANISATION"
+            )
     say(f"Stop the original for good, with any `fedids up` that runs it. Then run: fedids doctor {folder}")

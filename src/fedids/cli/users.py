@@ -9,7 +9,7 @@ from fedids.cli.state import print_table, say
 from fedids.core.authors import local_user
 
 if TYPE_CHECKING:
-    from fedids.console.users import Users
+    from fedids.deployment.users import Users
 
 app = typer.Typer(help="Manage who may sign in to the console.", no_args_is_help=True)
 
@@ -71,7 +71,7 @@ def revoke(folder: Folder, name: Name) -> None:
 
 def _users(folder: Path) -> "Users":
     from fedids.console.party import party_in
-    from fedids.console.users import Users
+    from fedids.deployment.users import Users
 
     return Users(party_in(folder).folder)
 

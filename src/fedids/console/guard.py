@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from fedids.console.rendering import render
-from fedids.console.users import User, Users
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
+from fedids.deployment.users import User, Users
 
 _Serve = Callable[[Request], Awaitable[Response]]
 

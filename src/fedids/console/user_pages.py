@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
 
-from fedids.console.users import ROLES
 from fedids.console.view import Administering, RequestView
 from fedids.core.errors import FedidsError
+from fedids.deployment.users import ROLES
 
 router = APIRouter(prefix="/users")
 

@@ -10,7 +10,7 @@ from fastapi.responses import RedirectResponse, Response
 
 from fedids.console.party import Party, SiteFolder
 from fedids.console.rendering import render
-from fedids.console.users import User, UserRole, Users
+from fedids.deployment.users import User, UserRole, Users
 
 _MOST_NOTICES = 1000
 

@@ -20,7 +20,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.core.versioned import Versioned
 from fedids.deployment.contents import holdings_in
-from fedids.deployment.folders import STATE_FOLDER, role_of
+from fedids.deployment.folders import OWN_FOLDERS, role_of
 from fedids.federation.restored.mark import MARK_FILE, Mark
 
 MANIFEST_FILE = "fedids-backup.json"
@@ -36,7 +36,6 @@ _PASSING = (
 )
 # Each of these refers to files that were written before it, so it is copied before they are even listed.
 _FIRST = ("active.safetensors", "site.state", "store.json")
-_OWN_FOLDERS = (STATE_FOLDER, "models", "tls")
 
 
 class Manifest(Versioned):
@@ -113,7 +112,7 @@ class _Writer:
     def _is_ours(self, link: Path, target: Path) -> bool:
         """Whether a link leads to a part of the party on another disk, and not, say, to a sensor's logs."""
         circular = any(above.resolve().is_relative_to(target) for above in link.parents)
-        return not circular and (link.name in _OWN_FOLDERS or bool(role_of(link)))
+        return not circular and (link.name in OWN_FOLDERS or bool(role_of(link)))
 
     def _add_file(self, name: Path, source: Path) -> None:
         with suppress(FileNotFoundError), source.open("rb") as content:  # it may have gone since the listing

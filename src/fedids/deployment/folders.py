@@ -17,6 +17,7 @@ Role = Literal["coordinator", "keeper", "site"]
 COORDINATOR: Final = "coordinator"
 ACTIVE_FILE = "active.safetensors"  # a link to the model that a site has promoted
 STATE_FOLDER = "state"  # a site's detector keeps its incidents here
+OWN_FOLDERS = (STATE_FOLDER, "models", "tls")  # each may be a link to another disk
 
 _PARTY = """\
 format_version = {version}

@@ -45,7 +45,12 @@ class Invited(Versioned):
 class InvitationRecord(Invited):
     """The coordinator's note of an organisation's latest invitation. No earlier one is honoured."""
 
-    serial: str
+    serial: str  # empty once it has been cancelled
+    earlier_keepers: tuple[str, ...] = ()  # of the organisation's earlier invitations
+
+    @property
+    def keepers(self) -> tuple[str, ...]:
+        return tuple(sorted({*self.earlier_keepers, *filter(None, [self.holds.keeper])}))
 
 
 class Invitation(Invited):
@@ -84,9 +89,8 @@ def init_organisations(federation_file: Path, out: Path) -> tuple[Path, list[Pat
     if not (centre / GENESIS_FILE).exists():
         write_file(centre / "coordinator.toml", federation_file.read_bytes())
         for name, old in list(records.items()):
-            if old.holds != wanted.get(name) or any(
-                getattr(old, k) != v for k, v in _terms(settings).items()
-            ):
+            outdated = any(getattr(old, key) != value for key, value in _terms(settings).items())
+            if outdated or old.holds != wanted.get(name) or not old.serial:
                 _record_path(centre, name).unlink()
                 del records[name]
     return centre, [invite(centre, name, out, held) for name, held in wanted.items() if name not in records]
@@ -129,8 +133,26 @@ def invite(
     )
     path = out / f"{organisation}.invitation"
     write_file(path, invitation.model_dump_json(indent=1).encode(), private=True)
-    InvitationRecord(**dict(invited), serial=str(serial)).write(_record_path(centre, organisation))
+    earlier = records[organisation].keepers if organisation in records else ()
+    record = InvitationRecord(**dict(invited), serial=str(serial), earlier_keepers=earlier)
+    record.write(_record_path(centre, organisation))
     return path
+
+
+def keepers_beside(centre: Path, site: str) -> set[str]:
+    """The present keepers of the organisation that was invited with this site."""
+    held = (record.keepers for record in records_of(centre).values() if record.holds.site == site)
+    return members_of(centre).chain.charter.keepers_by_name.keys() & {name for own in held for name in own}
+
+
+def cancel_all(centre: Path) -> list[str]:
+    """Returns the organisations that were invited and are not members yet."""
+    records = records_of(centre)
+    for name, record in records.items():
+        record.model_copy(update={"serial": ""}).write(_record_path(centre, name))
+    members = members_of(centre) if records and (centre / GENESIS_FILE).exists() else None
+    known = members.names | members.revoked if members else frozenset()
+    return [name for name, record in records.items() if not known.issuperset(record.holds.parties.values())]
 
 
 def _terms(settings: FederationSettings) -> dict[str, object]:
@@ -160,3 +182,10 @@ def _check_names(centre: Path, invited: Invited, records: dict[str, InvitationRe
     keepers = members.chain.charter.keepers_by_name
     if replacing and replacing not in keepers and holds.keeper not in keepers:
         raise FedidsError(f"{replacing} is not a keeper. The keepers are {', '.join(keepers)}.")
+    last = records.get(invited.organisation)
+    held = (keepers.keys() & (last.keepers if last else ())) - {holds.keeper, replacing}
+    if holds.keeper and held:
+        raise FedidsError(
+            f"{invited.organisation} holds the keeper {min(held)}, and with a second one it could read every "
+            f"site's update. Invite another organisation, or add --replace {min(held)}."
+        )

@@ -5,7 +5,7 @@ These run beside a live coordinator. They only read its ledger, and leave each a
 
 import time
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar, cast
@@ -154,16 +154,37 @@ def _admissions(
     return changes
 
 
-def revoke(folder: Path, site: str, approvals: Sequence[Path]) -> Chain:
-    """Returns the chain with the members that are left."""
+def revoke(folder: Path, name: str, approvals: Sequence[Path]) -> Chain:
+    """Remove a site or a keeper. Returns the chain with the members that are left."""
     require_role(folder, "coordinator")
     members = members_of(folder)
-    change = with_approvals(
-        Membership(action="revoke", party=members.chain.members.keys_of(site)), read_approvals(approvals)
-    )
+    change = with_approvals(_revocation(members.chain, name)[1], read_approvals(approvals))
     left = members.after(change).chain
     _submit(folder, change)
     return left
+
+
+def revoked_by(folder: Path, approvals: Sequence[Path]) -> str:
+    """The name of the site or keeper whose removal these approve."""
+    require_role(folder, "coordinator")
+    members, given = members_of(folder), {signed.read(Approval) for signed in read_approvals(approvals)}
+    names = []
+    for name in sorted(members.names):
+        with suppress(Refused):  # none of three keepers can be removed
+            names += [name] if _revocation(members.chain, name)[1].approval in given else []
+    if len(names) != 1:
+        raise FedidsError(
+            f"these approve the removal of {' and '.join(names) or 'no present member'}. Name the files "
+            "that `fedids federation approve DIR --revoke NAME` wrote for one site or keeper."
+        )
+    return names[0]
+
+
+def _revocation(chain: Chain, name: str) -> tuple[PublicKeys, Membership | Handover]:
+    if keeper := chain.charter.keepers_by_name.get(name):
+        return keeper, Handover.without(chain.charter, name)
+    site = chain.members.keys_of(name)
+    return site, Membership(action="revoke", party=site)
 
 
 def upgrade(folder: Path, approvals: Sequence[Path]) -> Upgrade:
@@ -229,13 +250,13 @@ def approve_settings(folder: Path, path: Path) -> tuple[Terms, Path]:
     return proposal.terms, write_approval(folder, proposal, "settings")
 
 
-def approve_enrolment(folder: Path, request: Path, replacing: str | None = None) -> tuple[PublicKeys, Path]:
+def approve_enrolment(folder: Path, request: Path, replacing: str | None = None) -> tuple[Request, Path]:
     require_role(folder, "keeper")
     asking = _read_request(folder, request)
     if asking.role == "site":
         _refuse_replacing(asking, replacing)
     change = _admission(members_of(folder).chain.charter, asking, replacing)
-    return asking.party, write_approval(folder, change, f"enrol-{asking.party.name}")
+    return asking, write_approval(folder, change, f"enrol-{asking.party.name}")
 
 
 def _admission(charter: Charter, request: Request, replacing: str | None) -> Membership | Handover:
@@ -251,8 +272,8 @@ def _refuse_replacing(site: Request, replacing: str | None) -> None:
 
 def approve_revocation(folder: Path, name: str) -> tuple[PublicKeys, Path]:
     require_role(folder, "keeper")
-    site = members_of(folder).chain.members.keys_of(name)
-    return site, write_approval(folder, Membership(action="revoke", party=site), f"revoke-{name}")
+    party, change = _revocation(members_of(folder).chain, name)
+    return party, write_approval(folder, change, f"revoke-{name}")
 
 
 def approve_upgrade(folder: Path, keep_defence: bool = False) -> tuple[Upgrade, Path]:

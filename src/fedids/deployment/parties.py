@@ -2,6 +2,7 @@
 
 import logging
 import time
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
@@ -22,6 +23,7 @@ from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
 from fedids.federation.site import Delivery, Site
 from fedids.federation.transports import flare
+from fedids.federation.transports.flare.posts import check_admitted
 from fedids.intelligence.evaluator import Evaluator
 from fedids.intelligence.reporter import Reporter
 from fedids.ledger.charter import Charter
@@ -115,11 +117,13 @@ def serve_party(folder: Path) -> NoReturn:
                 if time.monotonic() > probe_after:
                     if obstacle := flare.obstacle(address, credentials):
                         status_writer.fail(f"the coordinator at {address} cannot be reached: {obstacle}")
+                    else:
+                        check_admitted(address, credentials)
                     probe_after = time.monotonic() + _PROBE_SECONDS
             status_writer.warn_of_expiry()
             time.sleep(1)
     except FedidsError as error:
-        status_writer.report(last_error=str(error))
+        status_writer.report(last_error=str(error), last_error_at=datetime.now(UTC))
         raise
 
 

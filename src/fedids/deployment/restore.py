@@ -7,6 +7,8 @@ import tarfile
 import tempfile
 import zlib
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
@@ -14,12 +16,27 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import sync_folder
 from fedids.core.versioned import read_versioned
 from fedids.deployment.backup import MANIFEST_FILE, Manifest
+from fedids.deployment.contents import holdings_in
+from fedids.deployment.folders import COORDINATOR, role_of
+from fedids.deployment.users import Users
 
 _CHUNK = 1 << 20
 
 
-def restore(archive: BinaryIO, folder: Path, source: str = "the backup") -> Manifest:
-    """Nothing appears in `folder` until the whole archive has passed its checksum."""
+@dataclass(frozen=True)
+class Restored:
+    """By folder, the console users who need a new password and the organisations to invite again."""
+
+    made: datetime
+    users: dict[Path, list[str]]
+    invited: dict[Path, list[str]]
+
+
+def restore(archive: BinaryIO, folder: Path, source: str = "the backup") -> Restored:
+    """Nothing appears in `folder` until the whole archive has passed its checksum.
+
+    No password or invitation is restored, since any of them may have been withdrawn after the backup.
+    """
     made = not os.path.lexists(folder)
     if not made and not (folder.is_dir() and {path.name for path in folder.iterdir()} <= {"lost+found"}):
         raise FedidsError(
@@ -30,13 +47,26 @@ def restore(archive: BinaryIO, folder: Path, source: str = "the backup") -> Mani
     try:
         with tempfile.TemporaryDirectory(prefix=".restoring-", dir=folder) as work:
             manifest = _unpack(archive, Path(work).resolve(), source)
+            restored = _without_credentials(Path(work), folder, manifest)
             _hand_over(Path(work), folder)
     except BaseException:
         if made:
             with suppress(OSError):
                 folder.rmdir()
         raise
-    return manifest
+    return restored
+
+
+def _without_credentials(work: Path, folder: Path, manifest: Manifest) -> Restored:
+    restored = Restored(manifest.made, {}, {})
+    for held in sorted({work, *holdings_in(work)}):
+        place = folder / held.relative_to(work)
+        restored.users[place] = Users(held).revoke_all()
+        if role_of(held) == COORDINATOR:
+            from fedids.deployment.invitations import cancel_all  # which a sensor has no use for
+
+            restored.invited[place] = cancel_all(held)
+    return restored
 
 
 def _unpack(archive: BinaryIO, root: Path, source: str) -> Manifest:

@@ -2,6 +2,7 @@
 
 import ctypes
 import logging
+import math
 import os
 import selectors
 import signal
@@ -21,6 +22,7 @@ from fedids.deployment.status import describe
 
 PROGRAM = (sys.executable, "-P", "-m", "fedids")  # -P: nothing is imported from a party's folder
 STOP_SECONDS = 60
+TURNED_AWAY = 3  # the exit status of a party that the coordinator says is revoked
 
 _LOCK_FILE = "up.lock"
 _LOOK_SECONDS = 2.0
@@ -122,6 +124,9 @@ class Supervisor:
                 service.secret_output.unlink()
         if child.kill_at:
             _LOG.info("stopped %s", service.name)
+        elif status == TURNED_AWAY:
+            self._retry[service] = (math.inf, 0)
+            _LOG.error("%s has been revoked, and is not started again", service.name)
         else:
             self._postpone(service, how_it_ended(status), time.monotonic() - child.started)
 

@@ -1,16 +1,18 @@
 """The systemd unit that runs `fedids up` on an organisation's folder."""
 
+import os
 import re
+from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
-from fedids.deployment.folders import COORDINATOR, parties_in, role_of
-from fedids.deployment.joining import party_settings
+from fedids.deployment.folders import COORDINATOR, OWN_FOLDERS, STATE_FOLDER, parties_in, role_of
 from fedids.deployment.seat import seat_of
 from fedids.deployment.services import Service, services_of
-from fedids.deployment.settings import FederationSettings, SiteSettings
+from fedids.deployment.settings import FederationSettings
 from fedids.deployment.supervisor import PROGRAM, STOP_SECONDS
 from fedids.listening.ports import ports_in
 
@@ -63,7 +65,7 @@ def write_unit(folder: Path, out: Path) -> Path:
         command=" ".join([_quoted(program), *(_quoted(word).replace("$", "$$") for word in words)]),
         patience=STOP_SECONDS + 15,
         capabilities="AmbientCapabilities=CAP_NET_BIND_SERVICE\n" if _has_a_low_port(services) else "",
-        writable=" ".join(_quoted(str(path)) for path in _writable(folder)),
+        writable=" ".join(_quoted(str(path)) for path in _writable(folder, services)),
     )
     write_file(out / f"{name}.service", text.encode())
     return out / f"{name}.service"
@@ -74,17 +76,47 @@ def _has_a_low_port(services: list[Service]) -> bool:
     return any(port.number < 1024 for service in services for port in ports_in(service.words))
 
 
-def _writable(folder: Path) -> list[Path]:
-    """The folder, and wherever its links and its detectors' files of alerts lead out of it."""
+def _writable(folder: Path, services: list[Service]) -> list[Path]:
+    """The folder, and wherever its links and its detectors' files lead out of it.
+
+    systemd starts no unit that lists a missing folder, and the service could not make one, so this does.
+    """
     places = [party.resolve() for party in parties_in(folder)]
     for centre in [party for party in places if role_of(party) == COORDINATOR]:
         federation = read_settings(centre / "coordinator.toml", FederationSettings)
         places += [] if federation.parent is None else [seat_of(centre, federation)]
-    for site in [party for party in places if role_of(party) == "site"]:
-        settings = party_settings(site)
-        if isinstance(settings, SiteSettings) and "://" not in settings.detector.to:
-            places.append((site / settings.detector.to).resolve().parent)
-    return [folder, *sorted({place for place in places if not place.is_relative_to(folder)})]
+    places += [target for party in places for target in _linked(party)]
+    for service in services:
+        state, alerts = (_option(service, name) for name in ("--state", "--to"))
+        places += [(service.folder / state).resolve()] if state else []
+        places += [(service.folder / alerts).resolve().parent] if alerts and "://" not in alerts else []
+    outside = sorted({place for place in places if not place.is_relative_to(folder)})
+    for place in outside:
+        _make_folder(place, folder.stat())
+    return [folder, *outside]
+
+
+def _linked(party: Path) -> Iterator[Path]:
+    """The folders that a party writes to through its links. Links to logs are only read."""
+    folders = [party / name for name in (*OWN_FOLDERS, "flare")]
+    files = [party / "audit.jsonl", *party.glob("*.sqlite"), *(party / STATE_FOLDER).glob("*.sqlite")]
+    for link in filter(Path.is_symlink, (*folders, *files)):
+        if not link.exists():
+            raise FedidsError(f"the link {link} leads nowhere. Mount its disk, or remove it.")
+        yield link.resolve() if link in folders else link.resolve().parent
+
+
+def _option(service: Service, name: str) -> str | None:
+    """The last value that a service is given for an option, which is the one that counts."""
+    words = [part for word in service.words for part in word.split("=", 1)]
+    return next((value for key, value in reversed(list(pairwise(words))) if key == name), None)
+
+
+def _make_folder(path: Path, owner: os.stat_result) -> None:
+    if not path.exists():
+        path.mkdir(parents=True)
+        if os.geteuid() == 0:
+            os.chown(path, owner.st_uid, owner.st_gid)
 
 
 def _quoted(word: str) -> str:

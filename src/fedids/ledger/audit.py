@@ -72,6 +72,7 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
     `held` is a checkpoint that the ledger must contain.
     """
     with closing(BlockStore(ledger, writable=False)) as store:
+        known = store.known_size()
         size, tree, number = max(1, store.agreed(), store.stored() - 1), Tree(), 0
         reason, pruned = None, None  # the first pruned block since the last opening
         try:
@@ -104,6 +105,11 @@ def walk(ledger: Path, held: str | None = None, federation: str | None = None) -
                 )
             number = size
             require(not store.has_strays(), "there are records outside the numbered blocks")
+            require(
+                known <= size,
+                f"it is missing: the ledger had {known} blocks, and this file was copied while a reader kept "
+                f"the last ones in {LEDGER_FILE}-wal. Take the copy with `fedids backup`",
+            )
             if pinned:
                 require(pinned.size <= size, f"it is missing: the held checkpoint has {pinned.size} blocks")
         except Refused as error:

@@ -149,6 +149,16 @@ class Handover(Record):
         require(len(keepers) <= 16, "a federation has at most 16 keepers")
         return cls(previous=digest_of(charter.keepers), keepers=keepers)
 
+    @classmethod
+    def without(cls, charter: Charter, leaving: str) -> Self:
+        keepers = tuple(party for party in charter.keepers if party.name != leaving)
+        require(
+            len(keepers) >= 3,
+            f"a federation needs 3 keepers, so {leaving} can only be replaced. The coordinator's operator "
+            f"runs: fedids federation invite DIR ORGANISATION --keeper NAME --replace {leaving}",
+        )
+        return cls(previous=digest_of(charter.keepers), keepers=keepers)
+
     @property
     def digest(self) -> str:
         return digest(b"".join(party.to_bytes() for party in self.keepers))

@@ -1,5 +1,6 @@
 """A party's copy of the ledger, in SQLite. A block without a checkpoint has been signed but not agreed."""
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, suppress
@@ -31,6 +32,8 @@ def _bytes(column: str) -> str:
 
 _BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
 _PRUNED = "pruned"  # stands, as text, in place of a block's data, which is always a blob
+_APPLICATION_ID = 68  # the offset of that field in SQLite's header
+_READERS_MILLISECONDS = 1000
 
 
 def charter_in(ledger: Path) -> Charter | None:
@@ -45,6 +48,8 @@ def charter_in(ledger: Path) -> Charter | None:
 class BlockStore:
     def __init__(self, path: Path, *, writable: bool, durable: bool = True) -> None:
         self.path, self._folder, self._writable = path, path.resolve().parent, writable
+        self._header: int | None = None  # a descriptor of the main file, once `_flush` has needed one
+        self._behind = False
         if not writable and not path.is_file():
             raise FedidsError(f"there is no ledger at {path}. Name a run folder, or a {LEDGER_FILE} file.")
         try:
@@ -56,7 +61,7 @@ class BlockStore:
             if writable:
                 self._db.executescript("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL;")
                 self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'OFF'}")
-                # Every commit goes on into the main file, so a copy of that alone is whole.
+                # Every commit goes on into the main file, unless a reader is in the way. See `_flush`.
                 self._db.execute("PRAGMA wal_autocheckpoint = 1")
                 self._db.executescript("" if version else _SCHEMA)
         except sqlite3.Error as error:
@@ -68,6 +73,13 @@ class BlockStore:
             with suppress(sqlite3.Error, OSError), self._writing():
                 self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
         self._db.close()
+        if self._header is not None:  # only now, since closing any descriptor drops SQLite's locks
+            os.close(self._header)
+            self._header = None
+
+    def known_size(self) -> int:
+        """A number of blocks that the ledger is known to have had. A copy with fewer lacks some."""
+        return int(next(self._rows("PRAGMA application_id"))[0])
 
     def agreed(self) -> int:
         """One more than the last block that has a checkpoint."""
@@ -117,14 +129,17 @@ class BlockStore:
     def add_note(self, number: int, note: str) -> None:
         with self._writing():
             self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
+            self._flush(number + 1)
 
     def add_agreed(self, number: int, block: Block, note: str) -> None:
         """An agreed block, in place of one that only this party may have signed."""
-        with self._writing(), self._db:
-            self._run("BEGIN")
-            self._run("DELETE FROM blocks WHERE number = ?", number)
-            self._insert(number, block)
-            self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
+        with self._writing():
+            with self._db:
+                self._run("BEGIN")
+                self._run("DELETE FROM blocks WHERE number = ?", number)
+                self._insert(number, block)
+                self._run("INSERT INTO checkpoints VALUES (?, ?)", number, note)
+            self._flush(number + 1)
 
     def set_measures(self, number: int, content: bytes) -> None:
         with self._writing():
@@ -142,6 +157,24 @@ class BlockStore:
             if next(self._rows("PRAGMA freelist_count"))[0] or self._db.total_changes:
                 self._run("VACUUM")
             self._run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _flush(self, size: int) -> None:
+        """Make a copy of the main file alone either whole or recognisably short.
+
+        SQLite keeps commits in its log while an older reader is open. A brief reader is waited for. Behind
+        a lasting one, the size goes straight into a header field that SQLite leaves to applications.
+        """
+        (usual,) = next(self._rows("PRAGMA busy_timeout"))
+        self._run(f"PRAGMA busy_timeout = {0 if self._behind else _READERS_MILLISECONDS}")
+        with suppress(FedidsError):  # the block is stored, so a full disk must not fail its caller
+            self._behind = True
+            [(_, logged, moved)] = self._rows("PRAGMA wal_checkpoint(FULL)")
+            self._behind = moved < logged
+        self._run(f"PRAGMA busy_timeout = {usual}")
+        if self._behind:
+            with suppress(OSError):
+                self._header = self._header or os.open(self.path, os.O_WRONLY)
+                os.pwrite(self._header, size.to_bytes(4), _APPLICATION_ID)
 
     def _insert(self, number: int, block: Block) -> None:
         self._mark_version()

@@ -25,6 +25,7 @@ from fedids.deployment.settings import FederationSettings, KeeperSettings, SiteS
 from fedids.deployment.status import read_status
 from fedids.federation.restored.mark import read_mark
 from fedids.federation.transports import flare
+from fedids.federation.transports.flare.posts import check_admitted
 from fedids.federation.transports.flare.tls import tls_context
 from fedids.ledger import audit
 from fedids.ledger.charter import VERSION
@@ -162,7 +163,7 @@ def _ledger(folder: Path) -> Said:
             "the ledger must be upgraded. Each keeper runs: fedids federation approve DIR --upgrade",
         )
     if Identity.load(folder).public.signing in passed.chain.members.revoked:
-        yield "problem", "this keeper has been replaced, and can be stopped."
+        yield "problem", "this keeper has been removed or replaced, and can be stopped."
 
 
 def _clock(folder: Path) -> Said:
@@ -205,4 +206,5 @@ def _network(folder: Path) -> Said:
     list(_certificates(folder))  # without which it cannot dial
     if obstacle := flare.obstacle(settings.address, credentials_of(folder)):
         raise FedidsError(f"the coordinator at {settings.address} cannot be reached: {obstacle}")
+    check_admitted(settings.address, credentials_of(folder))
     yield "ok", f"the coordinator answers at {settings.address}"

@@ -20,6 +20,7 @@ from nvflare.private.fed.app.client import client_train
 from fedids.core.errors import FedidsError
 from fedids.federation.transports import Endpoint
 from fedids.federation.transports.flare.hardening import CHANNEL, TOPIC, harden, streams_bytes
+from fedids.federation.transports.flare.posts import TurnedAway
 from fedids.federation.transports.flare.workspace import Address, Credentials, write_client
 
 _SILENCE_SECONDS = 30
@@ -71,9 +72,7 @@ class Connection:
         if code == ReturnCode.OK:
             self._heard = time.monotonic()
         elif code == ReturnCode.UNAUTHENTICATED and str(reason).endswith("is disabled"):
-            self._end(
-                FedidsError("the coordinator turns this party away: it has been revoked. Ask its operator.")
-            )
+            self._end(TurnedAway())
 
     def _serve(self, arguments: object) -> None:
         try:

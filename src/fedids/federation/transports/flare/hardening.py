@@ -16,7 +16,7 @@ from nvflare.apis.fl_exception import FLCommunicationError
 from nvflare.fuel.f3.cellnet.cell import Cell
 from nvflare.fuel.f3.cellnet.defs import Encoding, MessageHeaderKey, ReturnCode
 from nvflare.fuel.f3.cellnet.utils import make_reply
-from nvflare.fuel.f3.drivers import net_utils
+from nvflare.fuel.f3.drivers import aio_http_driver, net_utils
 from nvflare.fuel.f3.message import Message
 from nvflare.fuel.f3.streaming.stream_const import STREAM_CHANNEL, STREAM_DATA_TOPIC, StreamHeaderKey
 from nvflare.private.fed import authenticator
@@ -30,6 +30,8 @@ CHANNEL = "fedids"
 TOPIC = "message"
 # Room for the largest model's state. Unset, FLARE allocates up to 4 GiB on a sender's word.
 LARGEST_MESSAGE = 512 << 20
+# Messages travel in frames of 1 MiB. Unset, FLARE reads 2 GiB of one frame before any guard sees it.
+LARGEST_FRAME = 4 << 20
 
 
 def harden(
@@ -53,6 +55,7 @@ def harden(
     os.environ["NVFLARE_STREAMING_MAX_BLOB_SIZE"] = os.environ["NVFLARE_MAX_MESSAGE_SIZE"] = str(
         LARGEST_MESSAGE
     )
+    aio_http_driver.MAX_FRAME_SIZE = LARGEST_FRAME
     fed_client_base.Cell = fed_server.Cell = guarded_cell
     net_utils.get_ssl_context = lambda _, serving: tls_context(credentials, serving)
     authenticator._get_client_ip = lambda: "withheld"

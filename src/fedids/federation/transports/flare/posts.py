@@ -6,7 +6,7 @@ They have the same mutual TLS. An invitation's certificate is good for these, an
 import http.client
 import ssl
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 
@@ -39,6 +39,23 @@ Answerer = Callable[[Post], bytes]
 
 class Unreachable(FedidsError):
     """The coordinator gave no answer, so it is worth asking again."""
+
+
+class TurnedAway(FedidsError):
+    """The coordinator says that this party has been revoked. Dialling again would not help."""
+
+    def __init__(self) -> None:
+        super().__init__("the coordinator turns this party away: it has been revoked. Ask its operator.")
+
+
+def check_admitted(address: Address, credentials: Credentials) -> None:
+    """Raise `TurnedAway` if the coordinator says so. One that cannot be reached says nothing."""
+    context = tls_context(credentials, serving=False)
+    connection = http.client.HTTPSConnection(address.host, address.port, timeout=_SECONDS, context=context)
+    with suppress(OSError, http.client.HTTPException), closing(connection):
+        connection.request("GET", "/")
+        if connection.getresponse().status == HTTPStatus.GONE:
+            raise TurnedAway
 
 
 def post(address: Address, context: ssl.SSLContext, topic: str, body: bytes = b"") -> bytes:

@@ -27,7 +27,7 @@ from nvflare.private.fed.app.server import server_train
 from fedids.core.errors import FedidsError
 from fedids.federation.transports.flare.hardening import CHANNEL, TOPIC, harden, streams_bytes
 from fedids.federation.transports.flare.posts import Answerer
-from fedids.federation.transports.flare.routing import route_posts
+from fedids.federation.transports.flare.routing import Gate, route_posts
 from fedids.federation.transports.flare.workspace import Address, Credentials, write_server
 
 _SILENCE_SECONDS = 60
@@ -41,7 +41,7 @@ class FlareTransport:
         self._lock = threading.Lock()
         self._heard: dict[str, float] = {}
         self._waiting: dict[Signal, str] = {}
-        self._barred: frozenset[str] = frozenset()
+        self._gate = Gate()
 
     @classmethod
     def start(
@@ -50,7 +50,7 @@ class FlareTransport:
         address = _bindable(address)
         transport = CoordinatorComponent.transport = cls()
         harden(FQCN.ROOT_SERVER, credentials, transport._admits, address)
-        route_posts(answer)
+        route_posts(answer, transport._gate)
         arguments = write_server(workspace, address, credentials, CoordinatorComponent)
         threading.Thread(target=transport._serve, args=[arguments], daemon=True).start()
         transport.cell.core_cell.set_cell_disconnected_cb(lambda agent: transport._drop(agent.get_fqcn()))
@@ -66,7 +66,7 @@ class FlareTransport:
 
     def bar(self, names: Collection[str]) -> None:
         """Refuse these parties from now on, although their certificates are valid."""
-        self._barred = frozenset(names)
+        self._gate.bar(names)
         self._engine.result().disable_clients(list(names))
         for name in names:
             self._drop(name)
@@ -124,7 +124,7 @@ class FlareTransport:
             return streams_bytes(message, CellChannel.RETURN_ONLY)
         if header(MessageHeaderKey.TOPIC) == CellChannelTopic.Challenge:
             self._drop(name)  # it has restarted, perhaps without its old connection ever closing
-        elif header(MessageHeaderKey.TOPIC) == CellChannelTopic.HEART_BEAT and name not in self._barred:
+        elif header(MessageHeaderKey.TOPIC) == CellChannelTopic.HEART_BEAT and name not in self._gate.barred:
             with self._lock:
                 self._heard[name] = time.monotonic()
         return header(MessageHeaderKey.TOPIC) in _SESSION_TOPICS

@@ -88,6 +88,13 @@ class Users:
     def revoke(self, name: str, author: str) -> None:
         self._change(name, author, password_hash=None)
 
+    def revoke_all(self) -> list[str]:
+        """Returns the names of those who could sign in until now."""
+        names = [user.name for user in self.all().values() if user.password_hash]
+        for name in names:
+            self.revoke(name, PROGRAM)
+        return names
+
     def _change(self, name: str, author: str, **changes: object) -> None:
         name = name.strip().lower()
         with self._editing() as users:
