@@ -71,6 +71,12 @@ def cases(seeds):
         yield Case(*setting, seed, DROPPING, 1, "ensemble")
         if setting[2] > 4:  # where two are a minority
             yield from (Case(*setting, seed, attack, 2) for attack in (ABSENT, "informed", "frame"))
+    for seed, defence in product(seeds, ("blind", "sketch")):
+        # Its families overlap, so that honest sites have cause to object.
+        for setting in (("dirichlet", 3), ("dirichlet", 4), ("label", 6), ("dirichlet", 10)):
+            yield Case("unsw-nb15", *setting, seed, NOBODY, 1, defence)
+        for attack in (NOBODY, "informed", "label-flip x2"):  # too few sites for an investigation
+            yield Case("nsl-kdd", "iid", 3, seed, attack, 1, defence)
     for seed, sites in product(seeds, (3, 4, 5, 8, 12)):
         yield Case("zeek", "captures", sites, seed, NOBODY)
 
@@ -179,7 +185,7 @@ def run(case):
     accuracy = {
         model: outcomes_on(model, tests).metrics()["family_accuracy"] for model in set(models) if tests
     }
-    tried = tests and case.attack in ("backdoor", ABSENT, NOBODY)
+    tried = tests and case.attack in ("backdoor", NOBODY)
     return case._asdict() | {
         "accuracy_percent": tests and round(100 * np.mean([accuracy[model] for model in models]), 2),
         "backdoor_percent": round(100 * (backdoor.mean_success(models, tests, trigger) or 0), 1)
@@ -199,8 +205,12 @@ def spread(values):
 def report(runs):
     setting = ["sites", "partition", "data"]
     same = [*setting, "seed", "attackers"]
-    alone = runs.filter(attack=ABSENT).select(*same, alone="accuracy_percent", untaught="backdoor_percent")
-    runs = runs.join(alone, same, "left").with_columns(
+    # Two sites cannot train, so among three the cost is against an honest third.
+    baseline = pl.col("attack") == pl.when(pl.col("sites") > 3).then(pl.lit(ABSENT)).otherwise(pl.lit(NOBODY))
+    alone = runs.filter(baseline, defence="blind").select(*same, alone="accuracy_percent")
+    untaught = runs.filter(attack=NOBODY, defence="blind").select(*same, untaught="backdoor_percent")
+    runs = runs.join(alone, same, "left").join(untaught, same, "left")
+    runs = runs.with_columns(
         cost=pl.col("alone") - pl.col("accuracy_percent"),
         gained=pl.col("backdoor_percent") - pl.col("untaught"),
     )
@@ -218,7 +228,7 @@ def report(runs):
         show(f"Points lost under {defence}", "cost", columns)
     defences = ("sketch", "blind", "ensemble")
     columns = {defence: {"attack": "backdoor", "defence": defence} for defence in defences}
-    show("A backdoor's success, in points above that of its trigger without the attacker", "gained", columns)
+    show("A backdoor's success, in points above that of its trigger when nobody attacks", "gained", columns)
     columns = {attack: {"attack": attack, "attackers": 1} for attack in (*SCHEMERS, DROPPING)}
     columns |= {f"two {attack}": {"attack": attack, "attackers": 2} for attack in ("informed", "frame")}
     show("Points lost to further attacks", "cost", columns)

@@ -41,7 +41,10 @@ _FALSE_ALARMS = 0.03
 _ON_ATTACKS, _MOST_SITES = 0.01, 10
 _OF_A_FAMILY = 0.5
 _FEWEST_MISTAKES = 10
-_RULED_OUT = 0.1  # a family with more probability than this was confused with another, and not forgotten
+# Where classes overlap, a model cannot suit every site's mix of them. So all these grow by three times the
+# other model's own mistakes, past the first share of the rows, and at most by the second.
+_SEPARABLE, _MOST_SLACK, _SLACK = 0.01, 0.15, 3
+_RULED_OUT = 0.05  # a family with more probability than this was confused with another, and not forgotten
 _BROAD_FAMILIES, _BROAD_BENIGN = 2, 0.2
 
 # A candidate may raise more false alarms than the quietest by this share of the benign rows, or by the
@@ -85,6 +88,9 @@ class Judge:
             else guessed.fill_null(False).to_numpy()[self._rows]
         )
         whole = plan.parent_plan or plan
+        # A fine objection is of no use if it cannot be investigated, or if the algorithm's drift explains it.
+        can_investigate = len(whole.sites) > max(2, whole.smallest_block)
+        self._strict = can_investigate and plan.training.algorithm.running_totals
         self._share = min(1.0, plan.rows[data.name] / sum(whole.rows.values()))
         # A small site's mistakes are weighed as if it were of the usual size.
         self._scale = len(labelled) * max(1.0, 1 / (self._share * whole.sites_behind(whole.sites)))
@@ -132,6 +138,9 @@ class Judge:
         # A site with one family has it in a far larger share than the federation, and finds it more easily.
         if self._has[1:].sum() >= _BROAD_FAMILIES and self._counts[0] >= _BROAD_BENIGN * self._counts.sum():
             within += made.missed.sum() - other.missed.sum() + misnamed
+        slack = _MOST_SLACK * self._scale
+        if self._strict:
+            slack = min(slack, _SLACK * max(0.0, other.total - _SEPARABLE * self._counts.sum()))
         for reason, excess, tolerated in (
             ("it misses or misnames more attacks", missed.sum() + max(misnamed, 0), _ON_ATTACKS * federation),
             (
@@ -141,7 +150,7 @@ class Judge:
             ),
             ("it makes more mistakes", within, _AMONG_OWN_CLASSES * self._scale),
         ):
-            if excess > max(tolerated, _FEWEST_MISTAKES):
+            if excess > max(tolerated + slack, _FEWEST_MISTAKES):
                 return reason
         return ""
 
@@ -149,7 +158,7 @@ class Judge:
         truth, answers = self._truth, decide(probabilities)[1]
         wrong, forgotten = answers != truth, probabilities[np.arange(len(truth)), truth] < _RULED_OUT
         # Behaviours only guess at families.
-        misnamed = wrong & (truth > 0) & (answers > 0) & ~self._guessed & self._has[truth]
+        misnamed = wrong & (truth > 0) & (answers > 0) & ~self._guessed & self._has[truth] & self._strict
         alarms = self._without_suspects(wrong & (truth == 0))
         return _Mistakes(
             np.bincount(truth, self._stands_for * (wrong & (answers == 0)), len(self._counts)).astype(float),

@@ -7,7 +7,7 @@ from typing import Literal
 from fedids.core.text import counted
 from fedids.detection.wording import listed
 from fedids.models.model import BENIGN
-from fedids.reports import regions, rounds
+from fedids.reports import judgements, regions, rounds
 from fedids.reports.overview import Overview
 from fedids.reports.sites import (
     SiteResult,
@@ -32,7 +32,8 @@ _MOST_SITES = 12
 _FAILURES = {
     "diverged": "The training diverged",
     "void": "The training was stopped by void rounds",
-    "worse": "The training ended clearly worse than its best",
+    "worse": "The training ended with objections from its sites",
+    "unjudged": "The training ended with too few of its sites' judgements",
 }
 
 
@@ -67,7 +68,7 @@ def conclusion_of(metrics: Metrics) -> Conclusion:
 def _of_figures(metrics: Metrics) -> Conclusion:
     overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
     history, kind = metrics["rounds"], joined_kind(overall)
-    attention = [*_about_rounds(history), *_about_attack(metrics)]
+    attention = [*judgements.sentences(metrics), *_about_rounds(history), *_about_attack(metrics)]
     if metrics.get("model_labelled"):
         about = "The sites' rows are model-labelled, by the behaviour detectors, and give no accuracy."
     else:

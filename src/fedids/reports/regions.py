@@ -23,7 +23,9 @@ def standings(metrics: Metrics) -> list[RegionStanding]:
 
 
 def attackers_never_excluded(metrics: Metrics) -> list[str]:
-    """Neither by themselves nor with their region."""
+    """Neither by themselves nor with their region, nor from one of an investigation's candidates."""
+    if metrics.get("investigation"):
+        return []
     caught = {one.site for one in exclusions(metrics["rounds"])}
     caught.update(site for region in standings(metrics) if region.exclusion for site in region.sites)
     return [site for site in metrics["attackers"] if site not in caught]

@@ -37,7 +37,8 @@ def curve(rounds: Sequence[Metrics], key: str, title: str, *, fractions: bool = 
 
 def since_restart(rounds: Sequence[Metrics]) -> Sequence[Metrics]:
     """Those after the training last began again from fresh weights."""
-    return rounds[max((place for place, entry in enumerate(rounds, 1) if entry.get("restart")), default=0) :]
+    last = [entry for entry in rounds if entry.get("candidate") == rounds[-1].get("candidate")]
+    return last[max((place for place, entry in enumerate(last, 1) if entry.get("restart")), default=0) :]
 
 
 def convergence(rounds: Sequence[Metrics]) -> list[Chart]:

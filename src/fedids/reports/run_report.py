@@ -76,6 +76,7 @@ def render_report(metrics: Metrics, name: str, finished: datetime | None = None)
         safety_charts=rounds.safety(history),
         exclusions=rounds.exclusions(history),
         regions=regions.standings(metrics),
+        investigation=metrics.get("investigation"),
         missed=regions.attackers_never_excluded(metrics),
         traffic=traffic,
         traffic_chart=charts.sizes(

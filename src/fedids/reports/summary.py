@@ -6,7 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedids.core.text import counted, printable
-from fedids.reports import regions, rounds
+from fedids.reports import judgements, regions, rounds
 from fedids.reports.conclusion import conclusion_of
 from fedids.reports.sites import added_at, kinds_at, site_results, worst_off
 from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
@@ -68,6 +68,7 @@ def _notes(metrics: Metrics) -> list[str]:
         notes.append("Some rows are model-labelled, by the behaviour detectors, and give no accuracy.")
     if standings := regions.standings(metrics):
         notes.append(f"The sites trained in {counted(len(standings), 'region')}, each with its own ledger.")
+    notes += judgements.sentences(metrics)
     if excluded := rounds.exclusions(history):
         named = [f"{entry.site} ({counted(len(entry.rounds), 'round')})" for entry in excluded[:_MOST_SITES]]
         more = f" and {len(excluded) - len(named):,} more" if len(excluded) > len(named) else ""

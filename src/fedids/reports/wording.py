@@ -33,6 +33,8 @@ TERMS = {
     "Validation rows": "flows that each site keeps out of training, to measure on",
     "Trust": "how far the defence relies on a site's updates, from 0 to 1",
     "Excluded": "the site's update was left out of a round, which is no proof of bad intent",
+    "Candidate": "a model that was trained without some of the sites",
+    "Objection": "a site's signed word that a model is clearly worse on its flows than one that it has",
     "Void round": "one that could not be completed, and left the model as it was",
     "Secure aggregation": "updates are masked, so that the coordinator sees only their sum",
     "Epsilon": "the bound of differential privacy on what a model reveals of one row, where lower is safer",

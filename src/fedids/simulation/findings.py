@@ -81,6 +81,7 @@ def findings(
         "backdoor_success": backdoor_success(
             config.attack, [trained.admitted[site.data.name] for site in honest], tests
         ),
+        "objections": {site: why for site, why in trained.objections.items() if site not in attackers},
         "investigation": _investigation(ending, trained),
     }
 

@@ -49,7 +49,7 @@ class Stopped(FedidsError):
 
 
 class Worse(Stopped):
-    """Training ended clearly worse than it had been. The run folder has its figures."""
+    """The sites' judgements withheld the model. The run folder has its figures."""
 
 
 @dataclass(frozen=True)

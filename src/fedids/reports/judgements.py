@@ -1,0 +1,26 @@
+"""What the sites' judgements of a run's model, and any investigation, came to."""
+
+from fedids.core.text import counted
+from fedids.detection.wording import listed
+from fedids.reports.wording import Metrics
+
+
+def sentences(metrics: Metrics) -> list[str]:
+    """Empty if every site accepted the model of a plain training."""
+    said = [
+        f"{site} objects, and keeps the model that it had, since {reason}."
+        for site, reason in list((metrics.get("objections") or {}).items())[:3]
+        if metrics.get("usable", True)
+    ]
+    if not (investigation := metrics.get("investigation")):
+        return said
+    candidates = f"{counted(len(investigation['candidates']), 'candidate')}, each without some of the sites"
+    if objected := investigation["objected"]:
+        said.append(
+            f"{listed(objected)} objected to the first model, so the training was investigated with "
+            f"{candidates}. Each site uses those that it admitted."
+        )
+    if suspect := investigation["suspect"]:
+        fate = "is barred from the next training" if investigation["barred"] else "is a suspect"
+        said.append(f"Only the candidate without {suspect} is good, so that site {fate}.")
+    return said
