@@ -19,16 +19,13 @@ from benchmarks.common import table
 from benchmarks.poisoning import CAPTURES, admitted
 from fedids.federation.embedded import federate
 from fedids.learning.examples import scaled_inputs
-from fedids.learning.local import LocalLearner
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
-from fedids.ledger import entries, merkle
-from fedids.ledger.audit import walk
 from fedids.ledger.charter import Rules
 from fedids.ledger.store import LEDGER_FILE
-from fedids.secagg import ring, sketches
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
+from tests.federation.opened_rows import Watched, most_like
 
 NETWORKS = {
     "server": ["server-04-19"],
@@ -41,19 +38,6 @@ BOTS = ("ctu-128-1-miuref", "ctu-140-1-bunitu", "ctu-153-1-dridex", "ctu-238-1-t
 BOT_SHARE = 0.02
 
 
-class Watched(LocalLearner):
-    """It keeps its updates, in order."""
-
-    def __init__(self, data):
-        super().__init__(data, adversarial=True)
-        self.updates = []
-
-    def train(self, plan, state):
-        update = super().train(plan, state)
-        self.updates.append(update.vector)
-        return update
-
-
 def self_labelled():
     """The rows that each network, and each bot's capture, labels for itself."""
     captures = NETWORKS | {bot: [bot] for bot in BOTS}
@@ -61,30 +45,6 @@ def self_labelled():
     paths = {site: [CAPTURES / f"{name}.conn.log.gz" for name in names] for site, names in captures.items()}
     config = make_config(None, {"data.site": paths, "home": home, "self_labels": True})
     return {name: site.table for name, site in load_scenario(config).sites.items()}
-
-
-def in_opened_rows(ledger, site, updates):
-    """The site whose opened rows are most like those of these updates, over a ledger's first training."""
-    tree, updates, likeness = merkle.Tree(), iter(updates), {}
-    for step in walk(ledger):
-        head, chain = entries.Head.from_bytes(step.block.head), step.chain
-        if head.kind == "Commitments" and head.round and head.training == 1:
-            committed = chain
-        elif head.kind == "Verdicts" and head.round and head.training == 1:
-            layout, sites = committed.run.layout, list(committed.progress.uploads)
-            if site not in sites:
-                break
-            key = sketches.joint_key(tree.root(), entries.Verdicts.from_bytes(step.block.entry).reveals)
-            words = layout.encode_update(site, next(updates), np.zeros(3), 1.0)
-            words[layout.blocks[0].indices.size :] = 0  # the counts, and any cover or noise
-            sought = ring.signed(layout.sketch([(site, words)], key, committed.probes))[0, : sketches.ROWS]
-            opened = ring.signed(ring.unpack(step.block.data))[
-                : len(sites) * layout.sketch_length(committed.probes)
-            ]
-            for name, rows in zip(sites, opened.reshape(len(sites), -1), strict=True):
-                likeness[name] = likeness.get(name, 0) + np.corrcoef(rows[: sketches.ROWS], sought)[0, 1]
-        tree.append(step.block.head)
-    return max(likeness, key=likeness.get)
 
 
 def attack_scores(model, rows):
@@ -105,7 +65,7 @@ def run(tables, seed, defence):
         federate(learners, Path(folder), Rules(defence=defence), seed=seed, workers=0) as federation,
     ):
         result, chain = federation.run(Training()), federation.coordinator.chain
-        named = in_opened_rows(Path(folder, LEDGER_FILE), site, learners[site].updates)
+        likeness = most_like(Path(folder, LEDGER_FILE), site, learners[site].updates)
     unseen, candidates = calls[count:], result.state.candidates
     models = admitted(result, [learner for name, learner in learners.items() if name != site])
     scores = {
@@ -121,7 +81,7 @@ def run(tables, seed, defence):
         "recall elsewhere": round(
             np.mean([(attack_scores(model, unseen) > 0.5).mean() for model in models]), 2
         ),
-        "named by opened rows": named == site,
+        "named by opened rows": max(likeness, key=likeness.get) == site,
         "named by candidates": bool(scores) and site in result.left_out[min(scores, key=scores.get)],
     }
 

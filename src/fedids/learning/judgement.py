@@ -89,8 +89,8 @@ class Judge:
         )
         whole = plan.parent_plan or plan
         # A fine objection is of no use if it cannot be investigated, or if the algorithm's drift explains it.
-        can_investigate = len(whole.sites) > max(2, whole.smallest_block)
-        self._strict = can_investigate and plan.training.algorithm.running_totals
+        enough = whole.sites_behind(whole.sites) > max(2, plan.smallest_block)
+        self._strict = enough and plan.training.algorithm.running_totals
         self._share = min(1.0, plan.rows[data.name] / sum(whole.rows.values()))
         # A small site's mistakes are weighed as if it were of the usual size.
         self._scale = len(labelled) * max(1.0, 1 / (self._share * whole.sites_behind(whole.sites)))

@@ -117,7 +117,7 @@ def take_over(
     means = {
         name: taken(state.carried[name], ours)
         for name, ours in own.carried.items()
-        if ours.shape == (plan.size,)
+        if ours.shape == (plan.size,) and not state.candidates
     }
     served = replace(own, carried={**own.carried, **means}, candidates=state.candidates)
     last_sum = run.following.last_sum if run.following else None
