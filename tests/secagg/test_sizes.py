@@ -51,7 +51,9 @@ def test_no_change_to_the_proof_lets_a_long_update_pass(seed):
 
 def test_understating_the_cover_s_square_is_caught_by_the_spare():
     words = upload(update_of(4 * BOUND))
-    words[-2:-1] -= np.uint64(15 * 64**2 * ROWS // 2)  # by what the update's square exceeds the bound's
+    rows, squares = opened([words], b"key")
+    sums = sizes._in_units(rows, [BOUND])
+    words[-2:-1] -= squares[:, 0] + (sums * sums).sum()  # so that the squared length comes out as zero
     rows, squares = opened([words], b"key")
     assert sizes.within(rows, squares, [BOUND]) == [False]
     squares[:, 1] = 0

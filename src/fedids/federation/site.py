@@ -327,7 +327,7 @@ class Site:
         if above := proof.verify_parent(self._founding):
             # The region's keepers have checked this, and a site need not take their word.
             top = plan.parent_plan or plan
-            require(top.model_hash(state.weights) == above[0].model, "the weights are not the parent's")
+            require(top.model_hash(state.all_weights) == above[0].model, "the weights are not the parent's")
         return plan, state
 
     def _once(self, question: str, work: Callable[[], bytes]) -> bytes:
