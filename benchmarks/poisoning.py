@@ -75,8 +75,10 @@ def cases(seeds):
         # Its families overlap, so that honest sites have cause to object.
         for setting in (("dirichlet", 3), ("dirichlet", 4), ("label", 6), ("dirichlet", 10)):
             yield Case("unsw-nb15", *setting, seed, NOBODY, 1, defence)
-        for attack in (NOBODY, "informed", "label-flip x2"):  # too few sites for an investigation
-            yield Case("nsl-kdd", "iid", 3, seed, attack, 1, defence)
+        for attack in (NOBODY, "informed", "label-flip x2"):
+            yield Case("unsw-nb15", "iid", 4, seed, attack, 1, defence)
+            yield Case("nsl-kdd", "iid", 3, seed, attack, 1, defence)  # too few sites for an investigation
+        yield Case("unsw-nb15", "iid", 4, seed, ABSENT)
     for seed, sites in product(seeds, (3, 4, 5, 8, 12)):
         yield Case("zeek", "captures", sites, seed, NOBODY)
 

@@ -24,7 +24,7 @@ from tests.simulation.test_attackers import frame
 
 pytestmark = pytest.mark.slow
 
-SETTINGS = {"hidden": (24,), "rounds": 20, "local_steps": 15, "batch_size": 64, "baselines": False}
+SETTINGS = {"hidden": (48, 24), "rounds": 30, "local_steps": 20, "baselines": False}
 
 
 def run(folder, sites=4, frames=None, progress=lambda step: None, resume=False, **settings):

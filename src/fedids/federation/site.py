@@ -261,7 +261,7 @@ class Site:
             not plan.candidate
             and validation.best(head)
             and isinstance(learner, Validating)
-            and validation.is_worse(head, learner.validation_counts(plan, state))
+            and validation.is_worse(head, plan, learner.validation_counts(plan, state))
         ):
             return Judgement("it is clearly less accurate here than an earlier round's model")
         if (plan.size_limit or plan.candidate) and isinstance(learner, Judging):

@@ -10,10 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.core.records import Record
+from fedids.learning.plan import Plan
 from fedids.ledger.entries import Head
 from fedids.ledger.judgements import CLEARLY
 
 _STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
+# Where classes overlap, a site's accuracy moves by several points from round to round while the mean stays.
+# One objection is enough to have a blind training investigated, so there the fall must be larger.
+_CLEARLY_IF_BLIND = 0.1
 
 
 class Validation(Record):
@@ -45,8 +49,10 @@ class Validation(Record):
         rounds = (min((r for r in seen if r >= named), default=0) for named in head.compared_with)
         return max([median_low(seen.values() or [0.0]), *(seen.get(number, 0.0) for number in rounds)])
 
-    def is_worse(self, head: Head, counts: NDArray[np.float64]) -> bool:
+    def is_worse(self, head: Head, plan: Plan, counts: NDArray[np.float64]) -> bool:
         rows, _, correct = counts.tolist()
         best, now = self.best(head), correct / max(rows, 1)
         mean = (best + now) / 2
-        return bool(rows and best - now > max(CLEARLY, 2 * math.sqrt(2 * mean * (1 - mean) / rows)))
+        # Without running totals the mean itself can fall, and then the best round should be offered.
+        margin = _CLEARLY_IF_BLIND if plan.size_limit and plan.training.algorithm.running_totals else CLEARLY
+        return bool(rows and best - now > max(margin, 2 * math.sqrt(2 * mean * (1 - mean) / rows)))

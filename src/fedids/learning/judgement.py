@@ -28,9 +28,9 @@ from fedids.models.model import Model, decide
 _MOST_ROWS_A_CLASS = 10_000
 _GUESSED = "model_labelled"
 
-# The site's own model gets this share of its steps in the training, and less in one of fewer rounds, from
-# which less can be expected.
-_OWN_STEPS, _FULL_ROUNDS = 0.25, 30
+# The site's own model gets a share of its steps in the training, or enough to learn from if it took as many.
+# It gets far fewer in a training of few rounds, from which less can be expected.
+_OWN_SHARE, _ENOUGH_STEPS, _FULL_ROUNDS = 0.25, 300, 30
 # It is no standard if it gets the first share of the rows wrong, or the second more than the shared model.
 _UNTRAINED, _CLEARLY_WORSE = 0.25, 0.03
 
@@ -43,7 +43,8 @@ _OF_A_FAMILY = 0.5
 _FEWEST_MISTAKES = 10
 # Where classes overlap, a model cannot suit every site's mix of them. So all these grow by three times the
 # other model's own mistakes, past the first share of the rows, and at most by the second.
-_SEPARABLE, _MOST_SLACK, _SLACK = 0.01, 0.15, 3
+_SEPARABLE, _MOST_SLACK, _SLACK = 0.01, 0.06, 3
+_LENIENT = 0.15  # in their place, where only gross faults are objected to
 _RULED_OUT = 0.05  # a family with more probability than this was confused with another, and not forgotten
 _BROAD_FAMILIES, _BROAD_BENIGN = 2, 0.2
 
@@ -100,7 +101,12 @@ class Judge:
 
     def of_candidates(self, candidates: Mapping[int, Floats]) -> Judgement:
         mistakes = {number: self._mistakes(self._answers(weights)) for number, weights in candidates.items()}
-        objected_to = tuple(number for number, made in mistakes.items() if self._objection(made))
+        best = min(mistakes.values(), key=lambda made: made.total)
+        objected_to = tuple(
+            number
+            for number, made in mistakes.items()
+            if self._shortfall(made, best, best) or self._objection(made)
+        )
         if self._counts[0] < _FEWEST_BENIGN:
             return Judgement(objected_to=objected_to)
         fewest = min(made.false_alarms for made in mistakes.values())
@@ -138,9 +144,8 @@ class Judge:
         # A site with one family has it in a far larger share than the federation, and finds it more easily.
         if self._has[1:].sum() >= _BROAD_FAMILIES and self._counts[0] >= _BROAD_BENIGN * self._counts.sum():
             within += made.missed.sum() - other.missed.sum() + misnamed
-        slack = _MOST_SLACK * self._scale
-        if self._strict:
-            slack = min(slack, _SLACK * max(0.0, other.total - _SEPARABLE * self._counts.sum()))
+        overlap = _SLACK * max(0.0, other.total - _SEPARABLE * self._counts.sum())
+        slack = min(overlap, _MOST_SLACK * self._scale) if self._strict else _LENIENT * self._scale
         for reason, excess, tolerated in (
             ("it misses or misnames more attacks", missed.sum() + max(misnamed, 0), _ON_ATTACKS * federation),
             (
@@ -186,7 +191,8 @@ class Judge:
     @cached_property
     def _own_mistakes(self) -> tuple[_Mistakes, _Mistakes]:
         plan, data = self._plan, self._data
-        steps = math.ceil(_OWN_STEPS * budget(plan, data.name) * min(1, plan.training.rounds / _FULL_ROUNDS))
+        taken, length = budget(plan, data.name), min(1, plan.training.rounds / _FULL_ROUNDS)
+        steps = math.ceil(max(_OWN_SHARE * taken, min(taken, _ENOUGH_STEPS)) * length**2)
         # Pooled statistics may be false, so the site's own model does without them.
         own = data.examples(plan.fitted(to_digits(data.sums(plan)))) if plan.sums else self._examples
         weights = train_pooled(plan, [own], start(plan, data.seed[0]).weights, steps, data.seed)
