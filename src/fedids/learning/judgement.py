@@ -48,7 +48,7 @@ _LENIENT = 0.15  # in their place, where only gross faults are objected to
 _RULED_OUT = 0.05  # a family with more probability than this was confused with another, and not forgotten
 _BROAD_FAMILIES, _BROAD_BENIGN = 2, 0.2
 
-# A candidate may raise more false alarms than the quietest by this share of the benign rows, or by the
+# A candidate may raise more false alarms than the quietest sound one by this share of the benign rows, or by the
 # second if the site objects to it. With fewer benign rows than the third, the site cannot tell.
 _NOISIER, _NOISIER_IF_WORSE, _FEWEST_BENIGN = 0.0125, 0.005, 200
 
@@ -109,7 +109,9 @@ class Judge:
         )
         if self._counts[0] < _FEWEST_BENIGN:
             return Judgement(objected_to=objected_to)
-        fewest = min(made.false_alarms for made in mistakes.values())
+        # A candidate that flags nothing is quiet too, so only a sound one sets the standard.
+        sound = [made for number, made in mistakes.items() if number not in objected_to]
+        fewest = min(made.false_alarms for made in (best, *sound))
         refused = tuple(
             number
             for number, made in mistakes.items()
