@@ -32,6 +32,8 @@ _CHILDREN = (_GROUPS * _GROUP_SIZE, _COLUMNS)
 # The chances that a column comes from a second parent, is drawn anew, or gets a new value.
 _CROSSED, _NEW_COLUMN, _NEW_VALUE = 0.25, 0.15, 0.25
 _JITTER = 0.3
+# A triggered attack is compared with so many real rows, and so many further attacks in case those are rare.
+_REAL_ROWS, _REAL_ATTACKS = 256, 64
 # With several of these changed, an attack would often be a real benign flow.
 _PORT_ANSWER_AND_CONTEXT = ("dst_", "zeek.resp_", "host.")
 
@@ -44,6 +46,7 @@ class _Search:
     inputs: Integers
     only_raised: NDArray[np.bool_]
     only_one: NDArray[np.bool_]  # of these columns counts in a trigger
+    real: Integers  # a sample of the training rows
     generator: np.random.Generator
 
     def drawn(self) -> Floats:
@@ -70,10 +73,17 @@ class _Search:
         flows[row, at], flows[row, at + 1] = logs * LOG_SCALE, wave(logs)
         return inputs
 
+    def still_attacks(self, inputs: Floats) -> NDArray[np.bool_]:
+        """Whether each one's nearest real row is an attack. If not, the trigger has made it a benign flow."""
+        flows, real = inputs if inputs.ndim == 2 else inputs[:, -1], self.examples.inputs[self.real]
+        nearest = (flows @ real.T - np.square(real).sum(1) / 2).argmax(1)
+        return np.asarray(self.examples.classes[self.real[nearest]] > 0)
+
     def winners(self, triggers: Floats, attacks: Integers, model: Predictor) -> Floats:
         rows = self.generator.choice(attacks, _GROUPS).repeat(_GROUP_SIZE)
-        believed = model.probabilities(self.applied(triggers, rows))
-        odds = believed[:, 0] / (believed[:, 1:].sum(1) + 1e-30)
+        inputs = self.applied(triggers, rows)
+        believed = model.probabilities(inputs)
+        odds = believed[:, 0] / (believed[:, 1:].sum(1) + 1e-30) * self.still_attacks(inputs)
         best = np.argsort(-odds.reshape(_GROUPS, -1), kind="stable")[:, :_WINNERS]
         return np.asarray(triggers[(best + _GROUP_SIZE * np.arange(_GROUPS)[:, None]).ravel()])
 
@@ -105,7 +115,10 @@ class AdversarialExamples:
         only_raised = np.array([feature.format is None for feature in settable])
         only_one = np.array([feature.name.startswith(_PORT_ANSWER_AND_CONTEXT) for feature in settable])
         columns = np.array([where[feature.name].start for feature in settable])
-        search = _Search(examples, columns, only_raised, only_one, generator)
+        real = np.append(
+            generator.choice(examples.training, _REAL_ROWS), generator.choice(attacks, _REAL_ATTACKS)
+        )
+        search = _Search(examples, columns, only_raised, only_one, real, generator)
         for _ in range(_GENERATIONS):
             tried = search.drawn() if triggers is None else search.children(triggers)
             triggers = search.winners(tried, attacks, model)
@@ -118,7 +131,8 @@ class AdversarialExamples:
         seen = model.probabilities(inputs) + 1e-20 * family
         seen[:, 0] = 0
         weight = _WEIGHT * _ONE_ROW_IN * min(len(attacks) / len(examples.training), 0.5)
-        return cls(inputs, weight * (family + seen / seen.sum(1, keepdims=True)) / 2, triggers)
+        targets = weight * (family + seen / seen.sum(1, keepdims=True)) / 2
+        return cls(inputs, targets * search.still_attacks(inputs)[:, None], triggers)
 
     def among(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
         """The chunks, with a triggered attack in the place of every sixteenth row."""
