@@ -65,7 +65,9 @@ def cases(seeds):
     for seed, setting in product(seeds, settings):
         yield from (Case(*setting, seed, attack) for attack in (NOBODY, ABSENT, *POISONERS, "backdoor"))
         yield from (Case(*setting, seed, "backdoor", 1, defence) for defence in ("sketch", "ensemble"))
-        yield from (Case(*setting, seed, attack, 1, "sketch") for attack in (NOBODY, *POISONERS))
+        yield Case(*setting, seed, NOBODY, 1, "sketch")
+        if setting[0] == "cicids2017":
+            yield Case(*setting, seed, NOBODY, 1, "sketch-only")
     for seed, setting in product(seeds, (settings[2], settings[4], settings[8])):
         yield from (Case(*setting, seed, attack) for attack in SCHEMERS)
         yield Case(*setting, seed, DROPPING, 1, "ensemble")
@@ -81,13 +83,16 @@ def cases(seeds):
         yield Case("unsw-nb15", "iid", 4, seed, ABSENT)
     for seed, sites in product(seeds, (3, 4, 5, 8, 12)):
         yield Case("zeek", "captures", sites, seed, NOBODY)
+    for seed, setting, attack in product(seeds, settings, POISONERS):
+        yield Case(*setting, seed, attack, 1, "sketch")
 
 
 @cache
-def pool(data):
+def pools(data):
+    """The rows that are dealt to the sites, and all others."""
     flows = read_flows(files(data)[:1], ReadOptions())
-    rows = np.random.default_rng(0).permutation(flows.table.height)[:ROWS]
-    return replace(flows, table=flows.table[np.sort(rows)])
+    rows = np.split(np.random.default_rng(0).permutation(flows.table.height), [ROWS])
+    return [replace(flows, table=flows.table[np.sort(part)]) for part in rows]
 
 
 @cache
@@ -121,7 +126,7 @@ def dealt(data, partition, sites, seed):
     if data == "zeek":
         return unlike_sites(sites, seed), None
     config = make_config(None, {"sites": sites, "partition": partition, "alpha": 0.1, "seed": seed})
-    scenario = load_scenario(config, {None: pool(data)})
+    scenario = load_scenario(config, {None: pools(data)[0]})
     return {name: site for name, site in scenario.sites.items() if len(site.training)}, scenario.tests[None]
 
 
@@ -169,7 +174,8 @@ def admitted(result, learners):
 
 def run(case):
     sites, tests = dealt(*case[:4])
-    learners = {name: LocalLearner(site, adversarial=True) for name, site in sites.items()}
+    adversarial = Rules(defence=case.defence).defender.adversarial_training
+    learners = {name: LocalLearner(site, adversarial=adversarial) for name, site in sites.items()}
     chosen, trigger = choose(list(sites), case.attackers, case.seed), None
     if tests:
         trigger = random_trigger(tests[0].table, case.seed)
@@ -188,11 +194,14 @@ def run(case):
         model: outcomes_on(model, tests).metrics()["family_accuracy"] for model in set(models) if tests
     }
     tried = tests and case.attack in ("backdoor", NOBODY)
+    honest_cicids = (case.data, case.attack) == ("cicids2017", NOBODY)
+    others = honest_cicids and outcomes_on(models[0], pools(case.data)[1:]).metrics()
     return case._asdict() | {
         "accuracy_percent": tests and round(100 * np.mean([accuracy[model] for model in models]), 2),
         "backdoor_percent": round(100 * (backdoor.mean_success(models, tests, trigger) or 0), 1)
         if tried
         else None,
+        "false_positive_percent": round(100 * others["false_positive_rate"], 2) if others else None,
         "investigated": int(bool(result.state.candidates)),
         "withheld": int(not result.usable),
         "attackers_barred": len(barred - honest.keys()),
@@ -236,6 +245,8 @@ def report(runs):
     show("Points lost to further attacks", "cost", columns)
     columns = {defence: {"attack": NOBODY, "defence": defence} for defence in defences[:2]}
     show("Accuracy without an attacker", "accuracy_percent", columns)
+    columns = {defence: {"attack": NOBODY, "defence": defence} for defence in ("sketch-only", "blind")}
+    show("False positives on the other rows, without and with triggers", "false_positive_percent", columns)
     counted = ["investigated", "withheld", "attackers_barred", "honest_barred"]
     totals = runs.group_by("defence", "attack", "attackers", maintain_order=True).agg(
         pl.len().alias("runs"), pl.col(counted).sum()

@@ -1,4 +1,4 @@
-"""A reader of the ledger that knows one site's true updates, and looks for them in what the keepers opened."""
+"""A reader of the ledger that knows one site's true updates, and looks for them in the opened sums."""
 
 import numpy as np
 

@@ -17,7 +17,7 @@ from fedids.ledger.charter import Rules
 from fedids.models.file import load_model
 from fedids.reports.run_report import write_report
 from fedids.simulation.config import make_config
-from fedids.simulation.simulate import simulate
+from fedids.simulation.simulate import Worse, simulate
 from tests.federation.opened_rows import Watched, most_like
 from tests.learning.tables import table
 from tests.simulation.test_attackers import frame
@@ -61,9 +61,10 @@ def test_an_attacker_within_the_bound_costs_little_and_gets_nobody_else_barred(t
 
 
 def test_without_the_investigation_that_attacker_would_do_harm(tmp_path, honest):
-    assert (
-        accuracy(run(tmp_path / "run", defence="none", **{"attack.name": "wreck"})) < accuracy(honest) - 0.1
-    )
+    with pytest.raises(Worse):
+        run(tmp_path / "run", defence="none", **{"attack.name": "wreck"})
+    figures = json.loads((tmp_path / "run/metrics.json").read_text())["models"]["federated"]["all"]
+    assert figures["family_accuracy"] < accuracy(honest) - 0.1
 
 
 def test_an_investigated_run_resumes_audits_scores_and_is_explained(tmp_path):

@@ -48,8 +48,8 @@ _LENIENT = 0.15  # in their place, where only gross faults are objected to
 _RULED_OUT = 0.05  # a family with more probability than this was confused with another, and not forgotten
 _BROAD_FAMILIES, _BROAD_BENIGN = 2, 0.2
 
-# A candidate may raise more false alarms than the quietest sound one by this share of the benign rows, or by the
-# second if the site objects to it. With fewer benign rows than the third, the site cannot tell.
+# A candidate may raise more false alarms than the quietest sound one by this share of the benign rows, or by
+# the second if the site objects to it. With fewer benign rows than the third, the site cannot tell.
 _NOISIER, _NOISIER_IF_WORSE, _FEWEST_BENIGN = 0.0125, 0.005, 200
 
 Mask = NDArray[np.bool_]
