@@ -207,7 +207,8 @@ class Coordinator:
 
         def fewest(answers: Answers) -> int:
             schemas = {site: offered.data for site, offered in answers.of(Offered).items()}
-            least = investigations.fewest_sites(rules) if investigation else 0
+            # A region is left out of a candidate as a whole, so it needs no site to spare.
+            least = investigations.fewest_sites(rules) if investigation and not self.charter.parent else 0
             return max(least, openings.fewest_sites(self.chain, training, schemas))
 
         def enough(answers: Answers) -> bool:

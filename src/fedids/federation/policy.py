@@ -30,6 +30,10 @@ class Policy(Record):
         exposed = rules.secure and training.epsilon is None and schema.rows < self.fewest_rows
         return schema.model_copy(update={"rows": 0, "labels": ()}) if exposed else schema
 
+    def investigates(self, charter: Charter) -> bool:
+        """A site that joined a federation which investigates every training has consented by joining."""
+        return self.investigations or charter.rules.defender.always_investigates
+
     def check_consent(self, charter: Charter, head: Head, investigation: bool) -> None:
         require(
             head.defence in (None, self.accepted_defence),
@@ -37,7 +41,7 @@ class Policy(Record):
             f'To accept it, its operator writes accepted_defence = "{head.defence}" under [privacy]',
         )
         require(
-            self.investigations or not investigation or charter.rules.defender.always_investigates,
+            not investigation or self.investigates(charter),
             "this site's policy allows no investigation. To allow them, its operator writes "
             "investigations = true under [privacy]",
         )

@@ -120,16 +120,18 @@ class RegionLearner:
                 f"the region has no sum: {run.message or (summary and summary.void) or 'it is late'}"
             )
 
-    def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement:
-        """Close the training. Returns what the sites' judgements of its model add up to."""
+    def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement | None:
+        """Close the training. Returns the sum of the sites' judgements, if they have judged this model."""
         self._resume()
         if self._follows(head) and self._chain.phase == "waiting" and head.phase == "stopped":
             self._relay(proof, plan, state)
         self.close()
         if not self._follows(head):
-            return Judgement()
+            return None
         self._note_spent(plan.training, list(self._chain.run.spent.values()))
-        return judgements.of_region(self._chain.run)
+        followed = self._chain.following.head
+        was_offered = followed.phase == "stopped" and followed.state == head.state
+        return judgements.of_region(self._chain.run) if was_offered else None
 
     def take_model(self, delivery: Delivery) -> None:
         """Put the parent's finished model on the region's ledger, from where the sites can be given it."""
@@ -303,5 +305,5 @@ class RegionSite(Site):
     def _schema(self, invite: messages.Invite) -> Schema:
         return self.region.offer(invite.settings, investigation=invite.investigation)
 
-    def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement:
+    def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement | None:
         return self.region.vote(proof, head, plan, state)

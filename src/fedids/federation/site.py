@@ -233,20 +233,27 @@ class Site:
         received = self._receive(request.proof, head, attachments)
         if received is None:
             return self._behind(head)
-        said = self._vote(request.proof, head, *received)
+        vote = self._vote(request.proof, head, *received)
+        said = vote or Judgement()
         account = Spent(
             training=head.training,
             spent=self.learner.spent(),
-            model=head.state,
+            model=head.state if vote else None,
             worse=bool(said.objection),
             objected_to=said.objected_to,
             refused=said.refused,
         )
         return self._reply(head.round, account)
 
-    def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement:
-        """Only once the training has stopped, and so about a model that is on offer."""
-        return self._judgement(head, plan, state) if head.phase == "stopped" else Judgement()
+    def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement | None:
+        """The judgement that the site signs, or None if it gives none.
+
+        It gives none before the training has stopped. A round's model may come on offer later, and the
+        coordinator could then pass an early answer off as the site's consent.
+        """
+        if head.phase != "stopped" or (plan.candidate and not self._policy.investigates(self.charter)):
+            return None
+        return self._judgement(head, plan, state)
 
     def _judgement(self, head: Head, plan: Plan, state: State) -> Judgement:
         if self._state.memory.judged != head.state:

@@ -21,6 +21,7 @@ from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 from fedids.models.file import load_model
+from fedids.models.model import Model
 from fedids.secagg import ring
 
 PRUNED = "their rounds' sums and sketches were pruned, so only a copy that has them can show them right"
@@ -52,6 +53,7 @@ class Audit:
     model: Path | None
     model_block: int | None  # the block that closed that model's training
     not_rerun: Mapping[str, Sequence[int]]  # by reason, the blocks with only signatures and hashes checked
+    model_warning: str = ""  # why that model is not what the sites were given, if it is not
 
     @property
     def caveats(self) -> list[str]:
@@ -174,6 +176,7 @@ def verify(
             model, loaded = run / _MODEL_FILE, load_model(run / _MODEL_FILE)
     copy = _notes_of(against) if against else []
     model_block, last, not_rerun = None, None, defaultdict[str, list[int]](list)
+    model_warning = ""
     firsts: dict[str, Block] = {}  # of each kind in the training
     for last in walk(ledger, copy[-1] if copy else None, federation):
         head, number = Head.from_bytes(last.block.head), last.chain.size - 1
@@ -192,14 +195,26 @@ def verify(
             with suppress(NotInstalled):  # it trained another kind of model
                 plan = last.chain.latest.plan if last.chain.latest else _plan_in(last.chain, firsts)
                 if plan.describes(loaded) and plan.model_hash(loaded.all_weights, head.plan) == head.model:
-                    model_block = number
+                    model_block, model_warning = number, _warning_of(loaded, head)
     assert last is not None  # walk refuses an empty ledger
     if model and model_block is None:
         if "Closing" not in firsts:
             reason = f"it is missing: the ledger ends before any training closed with the model {model}"
             raise AuditFailed(ledger, last.chain.size, reason)
         raise FedidsError(f"{model} is not the model of any training that closed on the ledger {ledger}")
-    return Audit(last.chain, last.note, model, model_block, dict(not_rerun))
+    return Audit(last.chain, last.note, model, model_block, dict(not_rerun), model_warning)
+
+
+def _warning_of(model: Model, head: Head) -> str:
+    """The ledger's hash covers the weights, and neither their approval nor a choice among candidates."""
+    if head.followed:  # a region closes before its parent has decided
+        return ""
+    if not head.usable:
+        return "That training's model was withheld, and no site was given it."
+    admitted = [head.candidates[number].admitted for number in sorted(head.candidates)]
+    if not model.ensemble or model.ensemble.admitted.tolist() == admitted:
+        return ""
+    return "It admits other candidates than most sites did, as a site's own copy may."
 
 
 def _plan_in(chain: Chain, firsts: Mapping[str, Block]) -> Plan:

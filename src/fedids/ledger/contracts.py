@@ -99,7 +99,7 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     run, barred = judgements.after(run, judged), tuple[str, ...]()
     if run.candidates and run.stop == "rounds":
         judged = judged.model_copy(update={"suspect": investigations.suspect(run)})
-        barred = (judged.suspect,) if judged.suspect and investigations.can_bar(len(run.plan.sites)) else ()
+        barred = (judged.suspect,) if judged.suspect and investigations.can_bar(chain) else ()
         run = replace(run, tallies=investigations.tally(run), barred=run.barred.union(barred))
     objections = len(judged.objecting) if run.plan.size_limit and not run.plan.candidate else 0
     review = chain.review.model_copy(update={"objections": objections, "barred": barred})

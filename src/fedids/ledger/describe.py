@@ -62,6 +62,8 @@ def describe_audit(audit: Audit) -> str:
         lines.append(f"Training {chain.training} has not closed{ends}.")
     if audit.model:
         lines.append(f"{audit.model} holds the shared weights of block {audit.model_block}.")
+    if audit.model_warning:
+        lines.append(audit.model_warning)
     return "\n".join(map(printable, lines))
 
 

@@ -155,9 +155,11 @@ def suspect(run: TrainingState) -> str | None:
     return None
 
 
-def can_bar(sites: int) -> bool:
-    """Whether a minority of so many sites is one site.
+def can_bar(chain: Chain) -> bool:
+    """Whether a minority of the federation's sites is one site.
 
-    Two in league can make any site the suspect, by poisoning every candidate but the one without it.
+    Two in league can make any member the suspect, by poisoning every candidate but the one without it.
+    Members that sat the investigation out count too, since they may all be honest.
     """
-    return (sites - 1) // 2 < 2
+    sites = len(chain.members.sites.keys() | chain.run.plan.rows.keys())
+    return not chain.rules.regions and (sites - 1) // 2 < 2

@@ -75,9 +75,8 @@ def after(run: TrainingState, judged: Judged) -> TrainingState:
     most sites must have judged it.
     """
     against, silent = len(judged.objecting), len(judged.silent)
-    if not (
-        2 * silent > judged.sites if run.plan.candidate else withholds(run, against + silent, judged.sites)
-    ):
+    most_have_judged = not silent or 2 * silent < judged.sites
+    if most_have_judged if run.plan.candidate else not withholds(run, against + silent, judged.sites):
         return run
     if not run.plan.candidate and withholds(run, against, judged.sites):
         votes = f"{against} of {judged.sites} sites"
