@@ -1,10 +1,10 @@
 """What joining adds for sites without labels. Real captures are dealt to sites, and each is left out in turn.
 
-python -m benchmarks.joining [--seeds N...] [--sites N...] [--context] [--no-sightings] [--without NAME...]
+python -m benchmarks.joining [--seeds N...] [--sites N...] [--no-context] [--no-sightings] [--without NAME...]
 
 The captures' own labels are dropped, and there are no verdicts. Each capture labels itself once. The other
-sites train as a federation does by default, but without masks and ledger, and no judgement withholds a model.
-The left-out site then runs the model on the first day of each of its captures.
+sites train as a federation does by default, but without masks and ledger, and judge the model.
+The left-out site then runs it on the first day of each of its captures, alone and with the others' sightings.
 """
 
 import argparse
@@ -25,16 +25,11 @@ from threadpoolctl import threadpool_limits
 from benchmarks import detect_hosts, detect_modern
 from benchmarks.common import table
 from benchmarks.detect_modern import ENDED, MINUTE, between
-from fedids.detection import intake
 from fedids.detection.engine import Engine
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.ingest.pieces import pieces_of
-from fedids.detection.peers import signs
-from fedids.detection.state import uses
 from fedids.detection.store import Store
-from fedids.detection.summaries import Summaries
-from fedids.features.context import HostContext
+from fedids.features.context import DOUBTFUL_PEER, HostContext
 from fedids.flows import Flows, ReadOptions, read_flows
 from fedids.intelligence.embedded import exchange_in_process
 from fedids.intelligence.feeds import Watchlists
@@ -64,19 +59,13 @@ ONE_MACHINE = (("comfoo",), ("numinon", "merlin"), ("dnscat2", "dns-crawl"))
 # The minutes after an infection at which the incidents are looked at.
 LOOKS = (*range(1, 61), *range(65, 241, 5), *range(270, 1441, 30))
 SOON = 15
-PEER_SIGNS = {
-    "named": signs.NAMED,
-    "well_known": signs.WELL_KNOWN | signs.VENDOR,
-    "unknown": signs.UNKNOWN,
-    "never_looked_up": signs.UNRESOLVED,
-    "bare": signs.BARE | signs.SELF_SIGNED,
-}
 
 
 @dataclass
 class Capture:
     truth: detect_modern.Capture
     flows: Flows
+    context: bool
 
     @classmethod
     def read(cls, truth, path, context):
@@ -88,7 +77,7 @@ class Capture:
         flows = replace(
             flows, table=rows.with_columns(moved), names=flows.names.with_columns(moved).sort("start")
         )
-        return cls(truth, with_peer_context(flows, truth.home) if context else flows)
+        return cls(truth, flows, context)
 
     @property
     def machine(self):
@@ -103,7 +92,8 @@ class Capture:
     @cached_property
     def rows(self):
         whole = HostContext().extend(self.flows.table)
-        return balanced(self_labelled(whole, Survey([self.flows], self.truth.home))).drop_nulls("label")
+        rows = balanced(self_labelled(whole, Survey([self.flows], self.truth.home))).drop_nulls("label")
+        return rows if self.context else rows.drop(DOUBTFUL_PEER)
 
     @cached_property
     def day(self):
@@ -161,27 +151,6 @@ def clock():
     return (DAWN + DAY).timestamp() - 1
 
 
-def with_peer_context(flows, home):
-    """Give each flow what the engine knows of its peer on its arrival, as further inputs for the model.
-
-    The host context already has the conversation's regularity and its last gap.
-    """
-    summaries = Summaries()
-    pieces = list(pieces_of(flows, Home(home), summaries.knowledge))
-    batch = intake.admitted(pieces, summaries)
-    summaries.identify(pieces, batch)
-    piece = next(piece for piece in pieces if piece.flows)
-    own = batch[piece.rows]
-    facts = {name: own["signs"] & bits > 0 for name, bits in PEER_SIGNS.items()}
-    facts |= {
-        "outside": own["flags"] & (events.FROM_HOME | events.TO_HOME) == events.FROM_HOME,
-        "new_today": own["flags"] & events.NEWLY_USED > 0,
-        "first_use": own["previous"] == uses.NEVER,
-    }
-    columns = {f"host.peer_{name}": holds.astype(np.float32) for name, holds in facts.items()}
-    return replace(flows, table=piece.table.with_columns(**columns))
-
-
 def read_captures(without, context):
     older = [
         (detect_modern.Capture(one.name, 0, one.home, one.malicious, [], one.benign), one.path)
@@ -226,8 +195,10 @@ def train(sites, seed):
         state = advance(plan, state, mean, [Contribution(*one, state) for one in weights.items()], weights)
         for name in weights:
             learners[name].settle(1.0, state.round)
-    objections = sum(bool(learners[name].judge(plan, state).objection) for name in weights)
-    return plan.model(state.weights) if objections < max(2, a_tenth(len(weights))) else None
+    objections = {name: why for name in weights if (why := learners[name].judge(plan, state).objection)}
+    for name, why in objections.items():
+        print(f"seed {seed}, among {', '.join(weights)}: {name} objects that {why}")
+    return plan.model(state.weights) if len(objections) < max(2, a_tenth(len(weights))) else None
 
 
 def reporting_states(sites, folder):
@@ -304,24 +275,25 @@ def report(deals):
             counted = [figures(results, way) for results in runs]
             rows.append([count, way, *(cell([one[key] for one in counted]) for key in counted[0])])
         for capture, had, ways in (result for results in runs for result in results):
+            *_, joined = ways.values()
             if had:
-                minutes.setdefault((capture.truth.name, ways["alone"].minutes), []).append(
-                    ways["model"].minutes
-                )
-            if added := (ways["model"].named - ways["alone"].named) & set(capture.truth.benign):
-                print(f"{count} sites: the model adds {', '.join(sorted(added))} in {capture.truth.name}")
+                minutes.setdefault((capture.truth.name, ways["alone"].minutes), []).append(joined.minutes)
+            if added := (joined.named - ways["alone"].named) & set(capture.truth.benign):
+                print(f"{count} sites: joining adds {', '.join(sorted(added))} in {capture.truth.name}")
     table(["sites", "with", *counted[0]], rows)
     table(
-        ["family known", "minutes alone", "with each model"],
+        ["family known", "minutes alone", "joined, in each deal"],
         [[*key, sorted(own, key=lambda at: at or np.inf)] for key, own in sorted(minutes.items())],
     )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--sites", type=int, nargs="+", default=[3, 5, 10])
-    parser.add_argument("--context", action="store_true", help="also give the model the peer's context")
+    parser.add_argument(
+        "--no-context", dest="context", action="store_false", help="hide the doubt about peers"
+    )
     parser.add_argument("--no-sightings", dest="sightings", action="store_false")
     parser.add_argument("--without", nargs="+", default=[], help="parts of the names of captures to omit")
     given = parser.parse_args()

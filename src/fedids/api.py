@@ -8,6 +8,7 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.flows import Flows, ReadOptions, frame_flows, stream_flows
+from fedids.labelling.reading import with_peers
 from fedids.models.evaluation import evaluate_flows, score_rows
 from fedids.models.file import load_model as load
 from fedids.models.model import Model
@@ -139,4 +140,6 @@ def _is_paths(source: Any) -> bool:
 
 def _batches(model: Model, flows: Any, reading: dict[str, Any]) -> Iterator[Flows]:
     options = reading_options(model, ReadOptions(**reading))
-    return stream_flows(flows, options) if _is_paths(flows) else iter([frame_flows(flows, options)])
+    if _is_paths(flows):
+        return with_peers(model, stream_flows(flows, options), flows, options)
+    return iter([frame_flows(flows, options)])

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedids.features.context import HostContext
+from fedids.features.context import DOUBTFUL_PEER, HostContext
 from fedids.features.families import FAMILIES
-from fedids.features.inputs import features_of, spans, with_waves
+from fedids.features.inputs import Feature, features_of, spans, with_waves
 from fedids.features.scaling import Scaling
 from fedids.flows import open_parser
 from fedids.models.model import Model
@@ -98,6 +98,20 @@ def always(family):
     weights = np.zeros_like(model.weights)
     model.architecture.unflatten(weights)["output.bias"][FAMILIES.index(family)] = 30
     return replace(model, weights=weights)
+
+
+def peer_model(odds=1000):
+    """A model that gives these odds that a flow to a doubtful peer is a botnet's, and clears all others."""
+    features = with_waves([*rule_model().features, Feature(DOUBTFUL_PEER)])
+    width = sum(feature.width for feature in features)
+    network = Architecture("mlp", width, (1,), len(FAMILIES))
+    vector, ones = np.zeros(network.size, np.float32), np.ones(width, np.float32)
+    weights = network.unflatten(vector)
+    weights["input.weight"][spans(features)[DOUBTFUL_PEER].start, 0] = 1
+    weights["output.bias"][1:] = -30
+    weights["output.weight"][0, FAMILIES.index("botnet")] = 30 + np.log(odds)
+    sensors = (tuple(feature.name for feature in features),)
+    return Model(features, sensors, FAMILIES, "family", network, Scaling(0 * ones, 0 * ones, ones), vector)
 
 
 def foreign_model():

@@ -3,9 +3,11 @@
 from dataclasses import replace
 from ipaddress import ip_network
 
+import numpy as np
 import pytest
 
 from fedids.detection.run import detect
+from fedids.features.families import FAMILIES
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.proposals import proposals_of
 from tests.detection.office import (
@@ -16,7 +18,9 @@ from tests.detection.office import (
     inside,
     outside,
     vendor_address,
+    write_claims,
     write_conns,
+    write_lookups,
 )
 from tests.detection.support import HOUR, always, rule_model
 
@@ -41,6 +45,48 @@ def test_calls_count_only_if_they_are_answered_at_several_times(
     tmp_path, service, port, times, state, expected
 ):
     assert severity(tmp_path, rule_model(botnet=service), calls(times, port=port, state=state)) == expected
+
+
+def likely(odds):
+    """A model that gives these odds that any flow is a botnet's."""
+    model = always("botnet")
+    bias = model.architecture.unflatten(model.weights)["output.bias"]
+    bias[0] = bias[FAMILIES.index("botnet")] - np.log(odds)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("odds", "port", "expected"), [(5, 4444, "medium"), (2, 4444, "low"), (5, 443, "low")]
+)
+def test_likely_is_enough_only_on_an_unusual_port(tmp_path, odds, port, expected):
+    assert severity(tmp_path, likely(odds), calls(MINUTES_APART, port=port)) == expected
+
+
+@pytest.mark.parametrize(("self_signed", "expected"), [(True, "medium"), (False, "low")])
+def test_two_likely_calls_are_enough_for_a_stranger_without_an_identity(tmp_path, self_signed, expected):
+    conns = [Conn(HOUR + 70 * n, HOST, SERVER, src_port=50_000 + n) for n in range(2)]
+    fields = {"server_name": "c2.rare.example", "validation_status": "self signed certificate"}
+    write_conns(tmp_path / "conn.log", conns)
+    write_lookups(tmp_path / "dns.log", [(HOUR - 1, HOST, "c2.rare.example", "NOERROR", SERVER)])
+    write_claims(
+        tmp_path / "ssl.log",
+        [(one, fields | ({} if self_signed else {"validation_status": "ok"})) for one in conns],
+    )
+    assert not [one for one in detect(None, tmp_path).incidents if one.severity != "low"]
+    assert [one.severity for one in detect(likely(5), tmp_path).incidents] == [expected]
+
+
+@pytest.mark.parametrize(("others", "expected"), [(7, "medium"), (8, "low")])
+def test_a_model_that_is_sure_of_many_of_a_hosts_web_peers_is_not_believed(tmp_path, others, expected):
+    visits = [Conn(HOUR - 100 + n, HOST, outside(300 * n)) for n in range(others)]
+    assert severity(tmp_path, rule_model(botnet="https"), [*visits, *calls(MINUTES_APART)]) == expected
+
+
+@pytest.mark.parametrize(("state", "named"), [("SF", True), ("S0", False)])
+def test_failed_calls_between_outside_hosts_are_no_botnets(tmp_path, state, named):
+    conns = calls(MINUTES_APART, SERVER, "192.0.2.9", port=6667, state=state)
+    found = detect(rule_model(), write_conns(tmp_path / "conn.log", conns)).incidents
+    assert any(one.severity != "low" for one in found) == named
 
 
 def test_calls_to_several_servers_in_turn_add_up(tmp_path):

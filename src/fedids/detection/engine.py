@@ -184,7 +184,7 @@ class Engine:
         self.home_flows += int(np.count_nonzero(piece.flags & (events.FROM_HOME | events.TO_HOME)))
         if is_placed(piece.table):
             self._sensors.observe(piece, batch)
-        intake.add_context(piece, self._context)
+        intake.add_context(piece, batch, self._context)
         if self._journal:
             self._journal.add(piece.table, piece.keys)
         plug_ins = len(self._detectors) > len(DETECTORS.built_in)
@@ -284,7 +284,7 @@ class Engine:
             batch = intake.admitted([piece], self._summaries)
             self._summaries.identify([piece], batch)
             if lacks_context and batch["kind"][0] == events.CONNECTION:
-                intake.add_context(piece, self._context)
+                intake.add_context(piece, batch, self._context)
                 journal.add(piece.table, piece.keys)
             self._find([piece], batch, np.zeros(0, MARK))
         self.commit(lambda: migration.finish(self._store))

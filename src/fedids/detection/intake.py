@@ -48,10 +48,10 @@ def trusted_names(piece: Piece, places: np.ndarray, batch: np.ndarray, summaries
     return names_in(piece, places, batch, summaries).scatter(np.flatnonzero(disputed), None)
 
 
-def add_context(piece: Piece, context: HostContext) -> None:
-    """Count the piece's flows in the host context."""
+def add_context(piece: Piece, batch: np.ndarray, context: HostContext) -> None:
+    """Count the piece's flows in the host context, and give them what the batch knows of their peers."""
     if is_placed(piece.table):
-        piece.context = context.values(piece.table, piece.keys)
+        piece.context, piece.signs = context.values(piece.table, piece.keys), batch["signs"]
 
 
 def for_detectors(
@@ -64,7 +64,7 @@ def for_detectors(
 ) -> Batch:
     """The piece as detectors see it. This flags the events that the model is sure are a botnet's."""
     if scored:
-        sure = piece.rows[recognised(scored)]
+        sure = recognised(scored, batch, piece.rows)
         is_whole = (batch["flags"][sure] & events.ONE_WAY == 0) & (batch["sampling"][sure] == 1)
         batch["flags"][sure[is_whole]] |= events.RECOGNISED
     contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_serial, columns, names)

@@ -36,6 +36,8 @@ DESCRIPTIONS = {
     "host.dst_sources": "sources a minute that contacted the destination",
     "host.dst_failed": "share of the destination's recent flows that were unanswered or rejected",
 }
+DOUBTFUL_PEER = "host.doubtful_peer"
+"""The column that is 1 where names tell against a flow's peer. It takes the detector to work that out."""
 
 _BUCKETS_A_PART = 1 << 15
 WAYS = 4

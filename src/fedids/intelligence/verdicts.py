@@ -8,6 +8,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
 from fedids.detection.incidents.triage import Triage, Verdict
 from fedids.detection.store import FILE_NAME, Store
+from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import FAMILIES
 
 LABELLED_FOLDER = "labelled"
@@ -67,6 +68,8 @@ def with_verdicts(table: pl.DataFrame, state: Path) -> pl.DataFrame:
     if not paths:
         return table
     judged = pl.concat(map(_read, paths), how="diagonal_relaxed")
+    if DOUBTFUL_PEER not in table:  # a column that only these rows had would give their labels away
+        judged = judged.drop(DOUBTFUL_PEER, strict=False)
     if {*_SAME_FLOW, "label"} <= {*table.columns} & {*judged.columns}:
         marks = judged.select(_SAME_FLOW).drop_nulls("start").unique().with_columns(judged=True)
         found = table.select(_SAME_FLOW).join(

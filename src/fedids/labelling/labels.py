@@ -48,6 +48,7 @@ def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] 
 def self_labelled(table: pl.DataFrame, survey: Survey, dismissed: Sequence[Incident] = ()) -> pl.DataFrame:
     """The unlabelled flows of strong findings become attacks, and ordinary ones benign.
 
+    Where the logs have names, the table also gains the input that says whether a flow's peer is doubtful.
     A host's traffic with the peers of an incident that was marked false is no attack, on any day.
     """
     judged = survey.judge(table)
@@ -62,7 +63,7 @@ def self_labelled(table: pl.DataFrame, survey: Survey, dismissed: Sequence[Incid
         family = pl.when(~cleared).then(family)
     own = pl.coalesce(family, pl.when(judged["ordinary"]).then(pl.lit("benign")))
     given = pl.col("label") if "label" in table else pl.lit(None, pl.String)
-    return table.with_columns(
+    return survey.doubtful_peers.extend(table).with_columns(
         pl.coalesce(given, own).alias("label"), (given.is_null() & own.is_not_null()).alias(MODEL_LABELLED)
     )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from fedids.flows import Flows, ReadOptions, stream_flows
 from fedids.flows.reading import Paths
+from fedids.models.model import Model
 
 
 def can_be_read_twice(paths: Paths) -> bool:
@@ -29,3 +30,15 @@ def labelled_flows(paths: Paths, options: ReadOptions, home: Sequence[str] | Non
         return kept
 
     return with_doubt_unlabelled(read, options, home)
+
+
+def with_peers(
+    model: Model, batches: Iterable[Flows], paths: Paths, options: ReadOptions, home: Sequence[str] = ()
+) -> Iterator[Flows]:
+    """Give the batches of these logs the doubt about their peers, if the model reads that."""
+    if not (model.reads_peers and can_be_read_twice(paths)):
+        return iter(batches)
+    from fedids.labelling.doubtful_peers import DoubtfulPeers  # slow to import, and seldom needed
+
+    doubts = DoubtfulPeers.of_logs(paths, options, home)
+    return (replace(flows, table=doubts.extend(flows.table)) for flows in batches)

@@ -1,16 +1,14 @@
 """What the behaviours make of some logs: the flows of their findings, and what is ordinary there."""
 
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import closing
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection import intake, limits
+from fedids.detection import limits
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.incidents import OF_SYSTEM_LOGS
 from fedids.detection.incidents.evidence import Reputation
@@ -18,17 +16,16 @@ from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.samples import Flow
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.ingest.pieces import pieces_of
-from fedids.detection.ingest.reading import unread
 from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import marks
 from fedids.detection.state.segments import OPENS
 from fedids.detection.summaries import Summaries
 from fedids.features.context import is_placed
-from fedids.flows import Flows, ReadOptions
+from fedids.flows import ReadOptions
 from fedids.flows.reading import Paths
 from fedids.labelling.attempts import attempts_in, carriers, within
+from fedids.labelling.doubtful_peers import DoubtfulPeers, Groups, identified, merged_logs
 
 # The fields of an event by which its finding is looked up, and those of its service.
 _KEYS = ("source", "target", "conversation", "dst_port", "protocol")
@@ -46,9 +43,8 @@ def _has(flags: int) -> pl.Expr:
 
 
 class Survey:
-    def __init__(self, batches: Iterable[Flows | Sequence[Flows]], home: Sequence[str] = ()) -> None:
-        """Batches that are given together cover one stretch of time."""
-        self._home = Home(home)
+    def __init__(self, batches: Groups, home: Sequence[str] = ()) -> None:
+        self._home, self.doubtful_peers = Home(home), DoubtfulPeers()
         summaries = Summaries()
         self._thresholds = summaries.thresholds
         pending, segments, openings = (
@@ -68,20 +64,11 @@ class Survey:
                 openings.update({update.key: update.opening} if update.opening else {})
             members[:] = [pl.concat(members).unique()]
 
-        for group in batches:
-            pieces = [
-                piece
-                for flows in ([group] if isinstance(group, Flows) else group)
-                for piece in pieces_of(flows, self._home, summaries.knowledge)
-                if piece.kind != events.CONNECTION or (piece.flows and is_placed(piece.table))
-            ]
-            if pieces:
-                batch = intake.admitted(pieces, summaries)
-                summaries.identify(pieces, batch)
-                found, outcomes = pending.add(pieces, batch, summaries.observe(batch))
-                members.append(_members(batch, found, outcomes))
-                attempts.append(attempts_in(batch))
-                summaries.tidy()
+        for pieces, batch in identified(batches, self._home, summaries):
+            self.doubtful_peers.add(pieces, batch)
+            found, outcomes = pending.add(pieces, batch, summaries.observe(batch))
+            members.append(_members(batch, found, outcomes))
+            attempts.append(attempts_in(batch))
             if pending.flows >= BOUNDS.pending_flows:
                 take()
         take()
@@ -103,10 +90,8 @@ class Survey:
 
     @classmethod
     def of_logs(cls, paths: Paths, options: ReadOptions, home: Sequence[str] = ()) -> Self:
-        """Survey logs as a detector reads them: merged by time, and with the names of peers."""
-        reading = replace(options, activity=True, quiet=True, label_file=None, alert_labels=False)
-        with closing(unread(paths, reading, None, {})) as groups:
-            return cls(([flows for flows, _ in group] for group in groups), home)
+        with merged_logs(paths, options) as groups:
+            return cls(groups, home)
 
     def judge(self, table: pl.DataFrame) -> pl.DataFrame:
         """For each flow, the `family` of its strong finding if it has one, and whether it is `ordinary`."""

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import family_of
 from fedids.features.inputs import Feature, Floats, Integers, positions
 from fedids.features.scaling import Scaling
@@ -73,6 +74,11 @@ class Model:
     def all_weights(self) -> Floats:
         """The weights, or a row for each candidate."""
         return self.ensemble.weights if self.ensemble else self.weights
+
+    @cached_property
+    def reads_peers(self) -> bool:
+        """Whether one of its inputs comes from the peers' names."""
+        return any(feature.name == DOUBTFUL_PEER for feature in self.features)
 
     def description(self) -> dict[str, Any]:
         return {

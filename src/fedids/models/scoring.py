@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from fedids.core.errors import FedidsError
-from fedids.features.context import HostContext
+from fedids.features.context import DOUBTFUL_PEER, HostContext, is_placed
 from fedids.features.inputs import Feature, Floats, encode, features_of
 from fedids.features.profile import SensorCheck
 from fedids.features.sequences import History
@@ -63,8 +63,10 @@ class Scorer:
         return self.score_in_context(replace(flows, table=self.context.extend(flows.table)))
 
     def score_in_context(self, flows: Flows) -> Scored:
-        """For flows that have their host context already."""
+        """For flows that have their host context already. Where no names are known, no peer is doubtful."""
         table = flows.table
+        if self.model.reads_peers and is_placed(table) and DOUBTFUL_PEER not in table:
+            table = table.with_columns(pl.lit(0, pl.Float32).alias(DOUBTFUL_PEER))
         offered = features_of(table)
         if offered not in self._views:
             self._views[offered] = self.model.view(usable_features(self.model, offered, flows))

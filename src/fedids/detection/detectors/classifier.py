@@ -10,9 +10,11 @@ from numpy.typing import NDArray
 from fedids.detection.detector import Batch, Finding
 from fedids.detection.incidents import KINDS, Driver
 from fedids.detection.incidents.severity import strength_of
+from fedids.detection.ingest import ports
 from fedids.detection.limits import FLOWS_TO_A_PEER, LEAST_STRENGTH
 from fedids.detection.model.explanation import contributions, drivers
-from fedids.detection.model.thresholds import EVEN_ODDS, SURE
+from fedids.detection.model.thresholds import EVEN_ODDS, LIKELY, SURE
+from fedids.detection.peers import signs
 from fedids.features.families import family_of
 from fedids.models.scoring import Scored
 
@@ -44,6 +46,8 @@ def detect(batch: Batch) -> Iterator[Finding]:
     elsewhere = (pl.col("from_home") & ~pl.col("to_home") & kinds.is_in(["botnet", "scan"])) | (
         pl.col("to_home") & (kinds == "botnet")
     )
+    # A call that failed has the same shape whoever made it.
+    elsewhere |= (kinds == "botnet") & pl.col("failed") & pl.col("src_ip").is_not_null()
     flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | elsewhere, rationed=elsewhere)
     for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
         kind = KINDS[family]
@@ -69,7 +73,16 @@ def lowered(finding: Finding, *, well_known: bool) -> Finding:
     return replace(finding, detector="lowered-classifier", strength=strength, text=text)
 
 
-def recognised(scored: Scored) -> NDArray[np.bool_]:
-    """The flows that the model is sure are a botnet's."""
+def recognised(scored: Scored, batch: np.ndarray, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return those of the scored `rows` of the batch that the model is sure are a botnet's.
+
+    Likely is enough on an unusual TCP port, and for a stranger that shows no identity.
+    """
     botnet = np.array([family_of(name) == "botnet" for name in scored.classes])
-    return np.asarray(botnet[scored.predicted] & (scored.probabilities[:, 0] < np.exp(-SURE)))
+    benign = scored.probabilities[:, 0]
+    likely = np.flatnonzero(botnet[scored.predicted] & (benign < np.exp(-LIKELY)))
+    rows = rows[likely]
+    flags, protocols, bits = (batch[field][rows] for field in ("flags", "protocol", "signs"))
+    unusual = (flags & ports.UNUSUAL > 0) & (protocols == ports.TCP)
+    anonymous = (bits & signs.STRANGER > 0) & (bits & signs.ANONYMOUS > 0)
+    return np.asarray(rows[(benign[likely] < np.exp(-SURE)) | unusual | anonymous])

@@ -14,7 +14,8 @@ from fedids.detection.ingest.name_events import name_events
 from fedids.detection.ingest.tenants import Tenancy, Tenants
 from fedids.detection.ingest.traffic import traffic_events, traffic_in
 from fedids.detection.peers.knowledge import Knowledge
-from fedids.features.context import EndKeys, Values, with_context_columns
+from fedids.detection.peers.signs import is_doubtful
+from fedids.features.context import DOUBTFUL_PEER, EndKeys, Values, with_context_columns
 from fedids.flows import ACTIVITY_COLUMNS, Flows
 from fedids.flows.origins import sensor_of
 
@@ -48,6 +49,8 @@ class Piece:
     flags: np.ndarray = None  # type: ignore[assignment]
     """Its events' flags as the sensors' checks left them."""
     context: Values | None = None
+    signs: np.ndarray | None = field(default=None, kw_only=True)
+    """The signs of its whole batch, if its flows are to tell whether their peers are doubtful."""
     keys: EndKeys = field(init=False)
     """Of the addresses of its sources and targets, within their tenant."""
     kind: int = field(init=False)
@@ -62,10 +65,16 @@ class Piece:
         self.keys = self.keys[0][wanted], self.keys[1][wanted]
 
     def whole(self, places: np.ndarray | None = None) -> pl.DataFrame:
-        """All that the sensor wrote, with the host context, of all rows or of those at these places."""
-        table, context = self.table.drop(ACTIVITY_COLUMNS, strict=False), self.context
+        """All that the sensor wrote, with the context, of all rows or of those at these places."""
+        table, context, rows = self.table.drop(ACTIVITY_COLUMNS, strict=False), self.context, self.rows
         if places is not None:
-            table, context = table[places], None if context is None else context[:, places]
+            table, context, rows = (
+                table[places],
+                None if context is None else context[:, places],
+                rows[places],
+            )
+        if self.signs is not None:
+            table = table.with_columns(pl.Series(DOUBTFUL_PEER, is_doubtful(self.signs[rows]), pl.Float32))
         return table if context is None else with_context_columns(table, context)
 
     def places_of(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,14 +8,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.inputs import Feature, Floats, as_floats, encode, numbers_in, value_codes
 
 _QUANTILES = (0.05, 0.5, 0.95)
 _LISTED_VALUES = 30
 # Added to a feature's spread, in natural logarithms, so that a constant feature is not infinitely surprising.
 _LEAST_SPREAD = 0.25
-# A high port number, a long pause, or packets that the sensor missed are no evidence of anything.
-_NO_EVIDENCE = ("dst_port", "host.pair_gap", "zeek.missed_bytes")
+# A high port number, a long pause, a rare name, or packets that the sensor missed are no anomaly.
+_NO_EVIDENCE = ("dst_port", "host.pair_gap", DOUBTFUL_PEER, "zeek.missed_bytes")
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
+from fedids.detection.ingest.reading import unread
 from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
@@ -31,7 +33,7 @@ from fedids.detection.model.thresholds import EVEN_ODDS, Calibration, highest_th
 from fedids.detection.settings import Settings, settings_from
 from fedids.detection.summaries import Summaries
 from fedids.features.inputs import Feature
-from fedids.flows import ReadOptions, stream_flows
+from fedids.flows import Flows, ReadOptions, stream_flows
 from fedids.flows.reading import Paths
 from fedids.models.model import Model
 from fedids.models.scoring import Scorer, read_ahead, reading_options
@@ -61,10 +63,10 @@ class _Pass:
         home: Sequence[str],
         settings: Settings | None = None,
     ) -> None:
-        self._tenants = Tenants(Home(home), settings)
+        self._tenants, self._settings = Tenants(Home(home), settings), settings
         if settings and settings.tenants:  # only then is a row's sensor read
             options = replace(options or ReadOptions(), activity=True)
-        self._batches = stream_flows(paths, reading_options(model, options))
+        self._paths, self._options = paths, reading_options(model, options)
         self._scorer = Scorer(model)
         self._periods: set[int] = set()
         self._cells = pl.DataFrame()
@@ -72,21 +74,23 @@ class _Pass:
 
     def __iter__(self) -> Iterator[Batch]:
         """The flows as the engine would give them to its detectors."""
-        summaries = Summaries()
-        for flows in read_ahead(self._batches):
-            if "start" not in flows.table.columns:
-                raise FedidsError(
-                    f"{flows.source}: {flows.format} flows have no times, so incidents a day cannot be "
-                    "counted. Use a sensor's own logs."
-                )
-            timed = replace(flows, table=flows.table.drop_nulls("start"))
-            for piece in pieces_of(timed, self._tenants):
-                events = intake.admitted([piece], summaries)
+        summaries = Summaries(knowledge=self._settings.lists.knowledge() if self._settings else None)
+        knowledge = summaries.knowledge if self._scorer.model.reads_peers else None
+        for group in self._groups():
+            pieces = [
+                piece for flows in group for piece in pieces_of(_timed(flows), self._tenants, knowledge)
+            ]
+            if not pieces:
+                continue
+            events = intake.admitted(pieces, summaries)
+            if knowledge:
+                summaries.identify(pieces, events)
+            for piece in pieces:
                 if piece.flows and piece.table.height:
                     self.flows += piece.table.height
                     self._periods.update((piece.table["start"].dt.epoch("s") // PERIOD).unique())
-                    intake.add_context(piece, self._scorer.context)
-                    scored = self._scorer.score_in_context(replace(flows, table=piece.whole()))
+                    intake.add_context(piece, events, self._scorer.context)
+                    scored = self._scorer.score_in_context(replace(piece.flows, table=piece.whole()))
                     batch = intake.for_detectors(piece, events, 0, scored, _COLUMNS)
                     if tenant := piece.tenancy.name:  # incidents are counted by their hosts' addresses
                         ends = pl.col("src_ip", "dst_ip") + f" {tenant}"
@@ -97,6 +101,14 @@ class _Pass:
             raise FedidsError(
                 "no flow in these logs has a date and time, so incidents a day cannot be counted"
             )
+
+    def _groups(self) -> Iterator[list[Flows]]:
+        """Only a model that reads the peers' names is worth merging the logs by time."""
+        if not self._scorer.model.reads_peers:
+            yield from ([flows] for flows in read_ahead(stream_flows(self._paths, self._options)))
+            return
+        with closing(unread(self._paths, replace(self._options, activity=True), None, {})) as groups:
+            yield from ([flows for flows, _ in group] for group in groups)
 
     @property
     def days(self) -> float:
@@ -113,6 +125,17 @@ class _Pass:
         """By family, in order of arrival."""
         groups = self._cells.group_by("family") if self._cells.height else ()
         return {str(family): cells for (family,), cells in groups}
+
+
+def _timed(flows: Flows) -> Flows:
+    if "start" in flows.table:
+        return replace(flows, table=flows.table.drop_nulls("start"))
+    if flows.table.height:
+        raise FedidsError(
+            f"{flows.source}: {flows.format} flows have no times, so incidents a day cannot be "
+            "counted. Use a sensor's own logs."
+        )
+    return flows
 
 
 def _cells_of(batch: Batch, calibration: Calibration | None) -> pl.DataFrame:

@@ -31,6 +31,7 @@ DESCRIPTIONS = {
     "service": "kind of port",
     "state": "connection state",
     **context.DESCRIPTIONS,
+    context.DOUBTFUL_PEER: "doubt about the peer from its name, lookup or certificate, 0 or 1",
 }
 _FIELDS = {
     "service": "application protocol",

@@ -13,7 +13,7 @@ from fedids.models.model import Model
 FORMAT_VERSION = 1
 # The classifier ranks a flow by minus the logarithm of its probability of being benign, which still tells
 # apart flows that all score 1.
-EVEN_ODDS = math.log(2)
+EVEN_ODDS, LIKELY = math.log(2), math.log(4)
 # Strong evidence: the classifier is 95% sure, or one number lies ten spreads above its normal range.
 SURE, GROSS_ANOMALY = math.log(20), 100.0
 

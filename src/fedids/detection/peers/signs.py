@@ -1,5 +1,8 @@
 """The bits of an event's `signs`, which say what is known of its peer. They are stored: never change one."""
 
+import numpy as np
+from numpy.typing import NDArray
+
 # What the lists say of a name. One that is named, but neither well known nor unknown, is among the first
 # million, is a customer's at a well-known service, or is not public at all.
 NAMED, WELL_KNOWN, UNKNOWN = 1 << 0, 1 << 1, 1 << 2
@@ -40,3 +43,10 @@ LOOKED_UP = 1 << 31  # the host's own lookup of this very name gave this address
 
 STRANGER = UNKNOWN | NEVER_LOOKED_UP | FALSE_NAME
 """With any of these, ordinary software is an unlikely explanation."""
+ANONYMOUS = BARE | SELF_SIGNED
+"""With either of these, the peer has shown no identity, as every site that people visit does."""
+
+
+def is_doubtful(bits: NDArray[np.uint32]) -> NDArray[np.bool_]:
+    """Return whether each event's name, lookup or handshake tells against its peer. A model may read this."""
+    return (bits & (STRANGER | ANONYMOUS) > 0) & (bits & (WELL_KNOWN | VENDOR) == 0)

@@ -138,7 +138,15 @@ def _describe_packets(facts: Facts) -> Description:
 
 
 BEHAVIOURS = (
-    Behaviour("flood", "Flood", FROM_ONE, _describe_one),
-    Behaviour("flood", "Flood", FROM_MANY, _describe_many, ("target", "dst_port", "protocol"), events.FAILED),
-    Behaviour("flood", "Flood", OF_PACKETS, _describe_packets, ("source", "target")),
+    Behaviour("flood", "Flood", FROM_ONE, _describe_one, teachable=False),
+    Behaviour(
+        "flood",
+        "Flood",
+        FROM_MANY,
+        _describe_many,
+        ("target", "dst_port", "protocol"),
+        events.FAILED,
+        teachable=False,
+    ),
+    Behaviour("flood", "Flood", OF_PACKETS, _describe_packets, ("source", "target"), teachable=False),
 )

@@ -11,11 +11,11 @@ from fedids.detection.detectors.behaviours import rhythm
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
-from fedids.detection.limits import HOUR, MINUTE
+from fedids.detection.limits import DAY, HOUR, MINUTE
 from fedids.detection.peers import signs
 from fedids.detection.state import conversations, marks, roles, topics
 from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import Windows, add, sum_of
+from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, total
 
 KIND = marks.kind(
     topics.RECOGNISED_CALLS, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY
@@ -47,6 +47,12 @@ def _is_exchange(event: Record) -> bool:
 
 
 @inlined
+def _is_anonymous_stranger(event: Record) -> bool:
+    """Whether the peer is a stranger that is called without a name, or has a self-signed certificate."""
+    return bool(event.signs & signs.STRANGER and event.signs & signs.ANONYMOUS)
+
+
+@inlined
 def _is_a_minute_apart(summary: Record, event: Record) -> bool:
     """Whether the event is that far from the last one that was. A browser opens many connections at once."""
     time = (event.start - summary.first) / MINUTE
@@ -58,10 +64,27 @@ def _is_a_minute_apart(summary: Record, event: Record) -> bool:
 
 
 @inlined
+def _count_web_peers(windows: Windows, event: Record) -> float:
+    """Count the host's web peers that the model was sure of today.
+
+    A bot has few servers. A model that is sure of many has never met this host's software.
+    """
+    key = key_of(event, topics.RECOGNISED_PEERS, event.source)
+    peers = total(windows, key, event, DAY)
+    # Counting stops early, so that no model can crowd the behaviours out of the table.
+    if event.flags & events.COMPLETED and peers < 2 * windows.thresholds.web_peers:
+        peers = sum_of(add_distinct(windows, key, conversations.subject_of(event), event, DAY).values)
+    return peers
+
+
+@inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
     thresholds = windows.thresholds
     sure = event.flags & events.RECOGNISED != 0
     conversation.recognised |= sure and _is_exchange(event)
+    web_peers = 0.0
+    if sure and event.flags & ports.WEB and events.is_outbound(event):
+        web_peers = _count_web_peers(windows, event)
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
     if not (
         conversation.recognised
@@ -89,12 +112,15 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     times, share = figures[_MINUTES], figures[_SURE] / figures[_ALL]
     if event.flags & ports.WEB:  # a browser's calls vary more than a bot's
         counts = share >= thresholds.web_share and times >= thresholds.web_minutes
+        counts &= web_peers <= thresholds.web_peers
     else:
         counts = rhythm.is_unusual(thresholds, event, 0.0) and share >= thresholds.recognised_share
         if counts and is_another and not event.signs & (signs.WELL_KNOWN | signs.VENDOR):
             times = max(times, _count_for_host(windows, event))
         counts &= times >= thresholds.recognised_minutes
         figures[_WITH_OTHERS] = figures[_MINUTES] < thresholds.recognised_minutes
+    if _is_anonymous_stranger(event) and share >= thresholds.recognised_share:
+        counts |= figures[_MINUTES] >= thresholds.anonymous_minutes
     strength, calls = 0.0, sum_of(summary.values)
     if counts and calls >= limits.FLOWS_TO_A_PEER:
         strength = thresholds.recognised_strength + (calls >= limits.MANY_FLOWS)

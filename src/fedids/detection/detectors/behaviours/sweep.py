@@ -107,4 +107,6 @@ def describe(facts: Facts) -> Description:
     return Description(text, port=facts.port, numbers={"hosts": hosts})
 
 
-BEHAVIOUR = Behaviour("sweep", "Sweep", KIND, describe, ("source", "dst_port", "protocol"), events.FAILED)
+BEHAVIOUR = Behaviour(
+    "sweep", "Sweep", KIND, describe, ("source", "dst_port", "protocol"), events.FAILED, teachable=False
+)

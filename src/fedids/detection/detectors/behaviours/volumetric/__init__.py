@@ -45,5 +45,12 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "flood", "Flood", targets.KIND, describe, ("target", "protocol"), events.FAILED, victim=_victim
+    "flood",
+    "Flood",
+    targets.KIND,
+    describe,
+    ("target", "protocol"),
+    events.FAILED,
+    teachable=False,
+    victim=_victim,
 )
