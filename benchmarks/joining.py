@@ -93,7 +93,7 @@ class Capture:
     def rows(self):
         whole = HostContext().extend(self.flows.table)
         rows = balanced(self_labelled(whole, Survey([self.flows], self.truth.home))).drop_nulls("label")
-        return rows if self.context else rows.drop(DOUBTFUL_PEER)
+        return rows if self.context else rows.drop(DOUBTFUL_PEER, strict=False)
 
     @cached_property
     def day(self):
@@ -179,7 +179,8 @@ def train(sites, seed):
         if rows.height
     }
     training = Training()
-    plan = make_plan(training, {name: learner.offer(training) for name, learner in learners.items()}, 1)
+    offers = {name: learner.offer(training) for name, learner in learners.items()}
+    plan = make_plan(training, offers, min(config.rules.cohort, len(offers)))
     plan = plan.fitted(sum(learner.statistics(plan) for learner in learners.values()))
     state, weights = start(plan, seed), usual_weights(config.rules, config.schedule, plan)
     while state.round < training.rounds:

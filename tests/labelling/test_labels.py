@@ -14,6 +14,7 @@ from fedids.detection.run import detect
 from fedids.features.families import family_of
 from fedids.flows import ReadOptions
 from fedids.intelligence.verdicts import give_verdict
+from fedids.labelling.labels import balanced
 from fedids.labelling.reading import labelled_flows
 from fedids.labelling.sample import RowSample
 from fedids.simulation.config import make_config
@@ -26,6 +27,7 @@ from tests.detection.office import (
     calls,
     clock,
     inside,
+    outside,
     vendor_address,
     write_conns,
     write_lookups,
@@ -82,11 +84,25 @@ def test_a_fleets_calls_to_a_vendor_are_benign(tmp_path):
     }
 
 
-def test_a_flood_from_forged_sources_counts_as_one_host(tmp_path):
-    forged = [
-        Conn(n / 100, f"100.200.{n // 250}.{n % 250}", "10.0.1.80", 80, state="S0") for n in range(5000)
-    ]
-    assert labels(rows_at(tmp_path, forged, self_labels=True), dst_ip="10.0.1.80")["dos"] == 400
+@pytest.mark.parametrize(
+    ("family", "conns"),
+    [
+        ("scan", SCAN),
+        ("scan", [Conn(n / 10, "10.0.0.66", inside(n), 445, state="S0") for n in range(400)]),
+        ("dos", [Conn(n / 100, outside(n), "10.0.1.80", 80, state="S0") for n in range(5000)]),
+        ("brute-force", [Conn(3 * n, "198.51.100.9", "10.0.0.22", 22, 1500, 2500) for n in range(400)]),
+    ],
+)
+def test_flows_that_only_their_number_gives_away_teach_nothing(family, conns, tmp_path):
+    table = rows_at(tmp_path, conns, self_labels=True)
+    assert family in {one.family for one in detect(None, tmp_path / "logs").incidents}
+    assert set(labels(table.filter(pl.col("src_ip").is_in([one.src for one in conns])))) == {None}
+
+
+def test_many_sources_against_one_target_count_as_one_host():
+    sources = pl.DataFrame({"src_ip": map(outside, range(5000))})
+    table = sources.with_columns(dst_ip=pl.lit(HOST), label=pl.lit("web-attack"), model_labelled=True)
+    assert labels(balanced(table), dst_ip=HOST)["web-attack"] == 400
 
 
 def test_a_deployed_site_labels_itself_only_when_told_and_never_under_privacy(tmp_path):
@@ -110,17 +126,17 @@ def test_a_sample_is_bounded_whatever_the_batches_and_keeps_rare_labels():
 
 
 def test_sampled_rows_have_the_context_of_the_whole_log_and_are_refused_under_privacy(tmp_path):
-    def scans(table):
-        return table.filter(src_ip="10.0.0.66", label="scan").select("start", "host.src_flows")
+    def beacons(table):
+        return table.filter(src_ip=HOST, label="botnet").select("start", "host.src_flows")
 
-    deployed = rows_at(tmp_path, SCAN, self_labels=True, most_rows=100)
+    deployed = rows_at(tmp_path, BEACON, self_labels=True, most_rows=100)
     settings = {"data.site": {"a": [tmp_path / "logs"]}, "most_rows": 100}
     simulated = load_scenario(make_config(None, settings)).sites["a"].table
-    whole = scans(rows_at(tmp_path, SCAN, self_labels=True))
+    whole = beacons(rows_at(tmp_path, BEACON, self_labels=True))
     for sample in deployed, simulated:
         assert sample.height == 100
-        assert scans(sample).height >= 5
-        assert scans(sample).join(whole, whole.columns, "anti").is_empty()
+        assert beacons(sample).height >= 5
+        assert beacons(sample).join(whole, whole.columns, "anti").is_empty()
     with pytest.raises(FedidsError, match="most_rows cannot be used with differential privacy"):
         rows_at(tmp_path, SCAN, private=True, most_rows=100)
     with pytest.raises(FedidsError, match="most_rows cannot be used with differential privacy"):
@@ -183,7 +199,7 @@ def test_in_a_simulation_a_site_without_labels_labels_itself_and_has_no_test_row
     scenario = load_scenario(make_config(None, {"data.site": sites}))
     assert [list(entry["families"]) for entry in scenario.inputs] == [
         ["benign", "botnet"],
-        ["benign", "scan"],
+        ["benign"],
         ["benign"],
     ]
     assert scenario.tests == {}
