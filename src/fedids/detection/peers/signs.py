@@ -49,4 +49,4 @@ ANONYMOUS = BARE | SELF_SIGNED
 
 def is_doubtful(bits: NDArray[np.uint32]) -> NDArray[np.bool_]:
     """Return whether each event's name, lookup or handshake tells against its peer. A model may read this."""
-    return np.logical_and(bits & (STRANGER | ANONYMOUS) > 0, bits & (WELL_KNOWN | VENDOR) == 0)
+    return np.asarray((bits & (STRANGER | ANONYMOUS) > 0) & (bits & (WELL_KNOWN | VENDOR) == 0))
