@@ -1,9 +1,12 @@
 """How near the sums of a real training come to one site's update or gradient, whoever is left out of them.
 
-    python -m benchmarks.differencing [--seed 40]
+    python -m benchmarks.differencing [--seed 1]
 
 The best combination of all sums is chosen with the answer in hand, which a coordinator cannot do. So it is
 also given for an outsider: a site that answers every round, and is never summed.
+
+The last table takes the sums of an investigation's candidates too. It also shows what would happen if
+the candidates shared their first weights and batches.
 """
 
 import argparse
@@ -17,6 +20,8 @@ from fedids.learning.local import LocalLearner
 from fedids.learning.plan import make_plan
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.learning.settings import Training
+from fedids.ledger.investigations import left_out
+from fedids.ledger.restarts import next_seed
 
 SITES, ROUNDS = 9, 30
 SCHEDULES = {
@@ -27,17 +32,21 @@ SCHEDULES = {
 }
 
 
-def play(sites, schedule, seed):
+def plan_of(sites):
+    training = Training(rounds=ROUNDS)
+    return make_plan(training, {name: LocalLearner(site).offer(training) for name, site in sites.items()}, 3)
+
+
+def play(sites, schedule, seed, restarts=0, absent=()):
     """For each round, [sites, 2, weights]: the update and gradient of each summed site, and the outsider."""
     learners = {name: LocalLearner(site, adversarial=True) for name, site in sites.items()}
-    training, chance = Training(rounds=ROUNDS), np.random.default_rng(seed)
-    plan = make_plan(training, {name: learner.offer(training) for name, learner in learners.items()}, 3)
-    *members, outsider = learners
-    state, rounds, gradients = start(plan, seed), [], dict.fromkeys(learners, 0)
+    plan, chance = plan_of(sites).model_copy(update={"restarts": restarts}), np.random.default_rng(seed)
+    *members, outsider = (name for name in learners if name not in absent)
+    state, rounds, gradients = start(plan, next_seed(seed, restarts)), [], dict.fromkeys(learners, 0)
     while state.round < ROUNDS:
         present = list(schedule(members, state.round, chance) if state.round else members)
         updates = {site: learners[site].train(plan, state).vector for site in (*present, outsider)}
-        correction = training.algorithm.correction(plan, state)
+        correction = plan.training.algorithm.correction(plan, state)
         for site, update in updates.items():
             gradients[site] = gradients[site] - update / correction.distance - correction.vector
         learners[outsider]._memory.carried["control"][:] = gradients[outsider]  # as if it were summed
@@ -47,6 +56,16 @@ def play(sites, schedule, seed):
         for site in present:
             learners[site].settle(1.0, state.round)
     return rounds
+
+
+def investigation(sites, seed, fresh):
+    """The rounds of all the candidates."""
+    members = dict(list(sites.items())[:-1])
+    return [
+        both
+        for number, absent in enumerate(left_out(plan_of(members), seed), 1)
+        for both in play(sites, SCHEDULES["nobody"], seed, number * fresh, absent)
+    ]
 
 
 def nearest(vectors, sums):
@@ -59,9 +78,17 @@ def spread(cosines):
     return f"{np.median(np.concatenate(cosines)):.2f}, {np.concatenate(cosines).max():.2f}"
 
 
+def combined(rounds, at):
+    """How near the best combination of these rounds' sums comes to the summed sites, and to the outsider."""
+    sums = [both[:-1, 0].sum(0) for both in rounds]
+    summed = nearest(np.vstack([both[:-1, at] for both in rounds]), sums)
+    outside = nearest(np.array([both[-1, at] for both in rounds]), sums)
+    return spread([summed]), spread([outside])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--seed", type=int, default=40)
+    parser.add_argument("--seed", type=int, default=1)
     seed = parser.parse_args().seed
     logging.disable(logging.WARNING)
     sites, _ = dealt("nsl-kdd", "label", SITES, seed)
@@ -72,12 +99,18 @@ def main():
         print("One ordinary sum of three:", spread([nearest(three, [three.sum(0)]) for three in threes]))
         rows = []
         for name, rounds in played.items():
-            sums = [both[:-1, 0].sum(0) for both in rounds]
-            own = [nearest(both[:-1, at], [total]) for both, total in zip(rounds, sums, strict=True)]
-            summed = nearest(np.vstack([both[:-1, at] for both in rounds]), sums)
-            outside = nearest(np.array([both[-1, at] for both in rounds]), sums)
-            rows.append([name, spread(own), spread([summed]), spread([outside])])
+            own = [nearest(both[:-1, at], [both[:-1, 0].sum(0)]) for both in rounds]
+            rows.append([name, spread(own), *combined(rounds, at)])
         table(["left out", "its round's sum", "best combination", "the same, for the outsider"], rows)
+
+    rows = []
+    for count in (4, 6, 8):
+        sites, _ = dealt("nsl-kdd", "label", count + 1, seed)
+        first = play(sites, SCHEDULES["nobody"], seed)
+        rows.append([count, "one training", *combined(first, 0)])
+        for name, fresh in (("and its investigation", True), ("the same, from shared weights", False)):
+            rows.append([count, name, *combined(first + investigation(sites, seed, fresh), 0)])
+    table(["sites", "sums of", "best combination, to an update", "the same, for the outsider"], rows)
 
 
 if __name__ == "__main__":
