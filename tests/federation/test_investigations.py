@@ -15,10 +15,12 @@ from fedids.learning.plan import Schema, make_plan
 from fedids.ledger import entries, investigations
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
+from fedids.models.file import save_model
 from tests.federation.rig import rewrite, silence
 from tests.federation.test_offers import Scripted
 from tests.federation.test_regions import audit_all, dealt, everyone, tiers_of
 from tests.federation.toy import COMMON, Toy, toys, training
+from tests.ledger.test_pruning import prune_all
 
 SETTINGS = training(rounds=1, strategy="fedavg")
 
@@ -120,6 +122,23 @@ def test_an_investigation_needs_an_objection_the_keepers_and_its_time(found, tmp
     with pytest.raises(Refused, match="less than 7 days"):
         coordinator.investigation()
     assert not verify(tmp_path).not_rerun
+
+
+def test_a_pruned_ledger_keeps_an_investigation_s_result_and_its_time(tmp_path):
+    learners = opinionated(4, 2)
+    with federate(learners, tmp_path, None, seed=0) as federation:
+        for learner in learners.values():
+            learner.seed = lambda: federation.coordinator.chain.run.seed
+        save_model(federation.run(SETTINGS).model, tmp_path / "model.safetensors")
+        train(federation)
+    prune_all(tmp_path)
+    audit = verify(tmp_path)
+    assert audit.not_rerun
+    assert audit.model_block
+    with federate(learners, tmp_path, None, seed=0) as federation:
+        assert train(federation).stop == "worse"
+        with pytest.raises(Refused, match="less than 7 days"):
+            federation.coordinator.investigation()
 
 
 def test_a_site_that_allows_no_investigation_takes_no_part_in_one(found):

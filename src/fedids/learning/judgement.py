@@ -5,8 +5,8 @@ sites with other traffic, so it may fall somewhat behind. docs/defence.md gives 
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -100,7 +100,8 @@ class Judge:
         return Judgement(self._objection(self._mistakes(self._answers(weights))))
 
     def of_candidates(self, candidates: Mapping[int, Floats]) -> Judgement:
-        mistakes = {number: self._mistakes(self._answers(weights)) for number, weights in candidates.items()}
+        answers = {number: self._answers(weights) for number, weights in candidates.items()}
+        mistakes = {number: self._mistakes(probabilities) for number, probabilities in answers.items()}
         best = min(mistakes.values(), key=lambda made: made.total)
         objected_to = tuple(
             number
@@ -108,7 +109,7 @@ class Judge:
             if self._shortfall(made, best, best) or self._objection(made)
         )
         if self._counts[0] < _FEWEST_BENIGN:
-            return Judgement(objected_to=objected_to)
+            return Judgement(self._forgets(list(answers.values())), objected_to)
         # A candidate that flags nothing is quiet too, so only a sound one sets the standard.
         sound = [made for number, made in mistakes.items() if number not in objected_to]
         fewest = min(made.false_alarms for made in (best, *sound))
@@ -119,9 +120,19 @@ class Judge:
             > self._counts[0] * (_NOISIER_IF_WORSE if number in objected_to else _NOISIER)
         )
         # The quietest of them may still be far noisier than what the site has.
-        noisy = all(self._objection(_only_alarms(made)) for made in mistakes.values())
-        objection = "every candidate raises too many false alarms here" if noisy else ""
-        return Judgement(objection, objected_to, refused)
+        if all(self._objection(_only_alarms(made)) for made in mistakes.values()):
+            return Judgement("every candidate raises too many false alarms here", objected_to, refused)
+        admitted = [probabilities for number, probabilities in answers.items() if number not in refused]
+        return Judgement(self._forgets(admitted), objected_to, refused)
+
+    def _forgets(self, answers: Sequence[Floats]) -> str:
+        """If every candidate is poisoned, their union may miss what the last model found."""
+        if not (last := self._last_mistakes):
+            return ""
+        most_alarmed = np.argmin([probabilities[:, 0] for probabilities in answers], axis=0)
+        union = self._mistakes(np.stack(answers)[most_alarmed, np.arange(len(self._rows))])
+        why = self._shortfall(replace(last, missed=union.missed), last, last)
+        return why and f"{why} than the last shared model"
 
     def _objection(self, made: _Mistakes) -> str:
         # Training the site's own model takes time, and is needless if even a faultless one would not tell.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
 
-_TIE_BREAK = 0.01
+TIE_BREAK, LEAST_VOTE = np.float32(0.01), np.float32(1e-30)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +37,10 @@ class Ensemble:
         name another with confidence, so confidence only breaks ties.
         """
         benign = np.min([one[:, 0] for one, used in zip(answers, self.admitted, strict=True) if used], axis=0)
-        families = np.full_like(answers[0][:, 1:], 1e-30)
+        families = np.full_like(answers[0][:, 1:], LEAST_VOTE)
         for one, used, vote in zip(answers, self.admitted, self.votes, strict=True):
             flagged = np.flatnonzero((one[:, 0] < 0.5) & (benign < 0.5))
-            families += used * vote * np.float32(_TIE_BREAK) * one[:, 1:]
+            families += used * vote * TIE_BREAK * one[:, 1:]
             families[flagged, one[flagged, 1:].argmax(axis=1)] += vote
         families *= ((1 - benign) / sum(families.T))[:, np.newaxis]
         return np.column_stack([benign, families])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from fedids.core.storage import write_file
 from fedids.features.inputs import positions
 from fedids.features.scaling import LIMIT, Scaling
 from fedids.features.sequences import NO_FLOW
+from fedids.models.ensemble import LEAST_VOTE, TIE_BREAK, Ensemble
 from fedids.models.forest import LEAVES, Forest
-from fedids.models.model import Model, Predictor
+from fedids.models.model import Model, Predictor, View
 from fedids.models.networks import KERNEL
 from fedids.models.trees import FLOOR, NO_GROUP, TINY, Trees, membership
 
@@ -46,8 +48,6 @@ def export_onnx(model: Model, path: Path | str) -> None:
         raise FedidsError(
             f"a {model.architecture.kind} model cannot be exported; only {' and '.join(_NETWORKS)} can"
         )
-    if model.ensemble:
-        raise FedidsError("this model is a union of candidates, which cannot be exported; export a later one")
     view = model.view(model.features)
     graph, network = _Graph(), model.architecture
     helper, tensor = graph.onnx.helper, graph.onnx.TensorProto
@@ -59,12 +59,7 @@ def export_onnx(model: Model, path: Path | str) -> None:
         inputs.append(helper.make_tensor_value_info("sequences", tensor.INT64, [rows, network.steps]))
         # A row of zeros goes last, which is where the index of no flow points.
         values = graph("Gather", graph("Pad", values, [0, 0, -NO_FLOW, 0]), "sequences")
-    probabilities = graph("Softmax", _NETWORKS[network.kind](graph, view.predictor, values))
-    if view.common:
-        fewer = graph("Gather", values, positions(view.common.features, view.features), axis=-1)
-        second = graph("Softmax", _NETWORKS[network.kind](graph, view.common.predictor, fewer))
-        lower = graph("Less", *(graph("Gather", answer, [0], axis=1) for answer in (second, probabilities)))
-        probabilities = graph("Where", lower, second, probabilities)
+    probabilities = _answer(graph, view, values)
     flows = "inputs"
     if view.trees and network.reads_sequences:  # a sequence ends in the flow that is scored
         flows = graph("Gather", flows, graph("Gather", "sequences", network.steps - 1, axis=1))
@@ -87,6 +82,34 @@ def export_onnx(model: Model, path: Path | str) -> None:
     )
     graph.onnx.checker.check_model(exported, full_check=True)
     write_file(Path(path), exported.SerializeToString())
+
+
+def _answer(graph: _Graph, view: View, values: str) -> str:
+    """The probabilities from scaled inputs, before any trees."""
+    if view.ensemble:
+        answers = [_answer(graph, candidate, values) for candidate in view.candidates]
+        return _union(graph, view.ensemble, answers, view.predictor.architecture.classes)
+    network = _NETWORKS[view.predictor.architecture.kind]
+    probabilities = graph("Softmax", network(graph, view.predictor, values))
+    if not view.common:
+        return probabilities
+    fewer = graph("Gather", values, positions(view.common.features, view.features), axis=-1)
+    second = graph("Softmax", network(graph, view.common.predictor, fewer))
+    lower = graph("Less", *(graph("Gather", answer, [0], axis=1) for answer in (second, probabilities)))
+    return graph("Where", lower, second, probabilities)
+
+
+def _union(graph: _Graph, ensemble: Ensemble, answers: list[str], classes: int) -> str:
+    own_benign = [graph("Gather", answer, [0], axis=1) for answer in answers]
+    benign, terms = graph("Min", *compress(own_benign, ensemble.admitted)), []
+    for answer, own, used, vote in zip(answers, own_benign, ensemble.admitted, ensemble.votes, strict=True):
+        attacks = graph("Gather", answer, np.arange(1, classes), axis=1)
+        flagged = graph("Less", graph("Max", own, benign), np.float32(0.5))
+        terms.append(graph("Mul", attacks, used * vote * TIE_BREAK))
+        terms.append(graph("Mul", graph("Hardmax", attacks), graph("Where", flagged, vote, np.float32(0))))
+    families = graph("Sum", LEAST_VOTE, *terms)
+    factor = graph("Div", graph("Sub", np.float32(1), benign), graph("ReduceSum", families, [1]))
+    return graph("Concat", benign, graph("Mul", families, factor), axis=1)
 
 
 def _scale(graph: _Graph, scaling: Scaling, values: str) -> str:
