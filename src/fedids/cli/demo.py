@@ -34,7 +34,7 @@ def demo(
     print_alone(alone, console)
     console.print(
         "Now five sites, each with synthetic Zeek logs that hold a different attack, train one detector. "
-        "No flow leaves its site, and updates are masked, screened and recorded on a ledger.\n"
+        "No flow leaves its site, and updates are masked, bounded and recorded on a ledger.\n"
     )
     run = train_with_progress(config, out, resume=True)
     print_summary(run.metrics, console)
