@@ -19,6 +19,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.deployment import membership
 from fedids.deployment.coordinating import DeployedCoordinator
+from fedids.deployment.doctor.site import check_privacy
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.parties import DeployedParty
 from fedids.deployment.scheduler import next_training, request_training
@@ -88,14 +89,17 @@ def test_it_goes_on_from_its_model_once_the_keepers_approve(home, fedids):
     request_training(centre)
     accept_blind(home)
     with running(home) as coordinator:
-        with pytest.raises(FedidsError, match="must be upgraded to version 3"):
+        with pytest.raises(FedidsError, match="must be upgraded to version 3") as waiting:
             coordinator.attend()
+        coordinator.status_writer.fail(str(waiting.value))  # as the service does
+        assert "approval of the upgrade" in read_status(centre).activity
         approvals = [fedids("federation", "approve", home / k, "--upgrade").stdout.strip() for k in KEEPERS]
         too_few = fedids("federation", "upgrade", centre, *approvals[:2], approvals[0], status=2).stderr
         assert "takes the approval of 3 keepers, and has 2" in too_few
         fedids("federation", "upgrade", centre, *approvals)
         coordinator.attend()
         assert coordinator.attend()
+        assert read_status(centre).last_error is None
         assert np.array_equal(np.frombuffer(coordinator.role.chain.run.initial, np.float32), before.weights)
 
     for party in ("coordinator", *KEEPERS):
@@ -142,6 +146,21 @@ def test_version_2_trains_blind_from_its_model_at_the_sites_that_accept_that(tmp
         assert (run.layout.blind, run.judgements.keys()) == (True, set(SITES))
     assert verify(home / "fibre", against=centre, model=old_model).chain.rules.defence == "blind"
     assert verify(centre).model_block > verify(centre, model=old_model).model_block
+
+
+def test_doctor_tells_a_site_that_it_has_not_accepted_the_move(tmp_path):
+    home, centre = unpacked(2, tmp_path), tmp_path / "coordinator"
+
+    def told(site):
+        return [kind for kind, said in check_privacy(home / site) if "accepted_defence" in said]
+
+    accept_blind(home, SITES[:3])
+    assert (told("north"), told("west")) == ([], ["note"])
+    command("federation", "upgrade", centre, *approvals_with(home))
+    request_training(centre)
+    with running(home, (*KEEPERS, "fibre")) as coordinator:
+        assert "west" not in until_idle(coordinator).run.plan.rows
+    assert (told("north"), told("west")) == ([], ["problem"])
 
 
 def test_keepers_can_keep_the_defence_and_then_no_site_has_to_accept_anything(tmp_path):

@@ -33,6 +33,7 @@ from fedids.secagg.signed import Signed
 MODEL_FILE = "model.safetensors"
 
 _REDELIVERY_CHECKS = 10
+_MUST_UPGRADE = f"the ledger must be upgraded to version {VERSION}"
 
 
 class ConnectedTransport(Transport, Protocol):
@@ -219,11 +220,14 @@ class DeployedCoordinator:
             self.role.step()
         self._amend()
         if self.role.chain.version < VERSION:
+            self.status_writer.report(activity="waiting for the keepers' approval of the upgrade")
             raise FedidsError(
-                f"the ledger must be upgraded to version {VERSION}. Each keeper's operator runs `fedids "
+                f"{_MUST_UPGRADE}. Each keeper's operator runs `fedids "
                 "federation approve DIR --upgrade`. Then run: "
                 f"fedids federation upgrade {self.folder} APPROVAL..."
             )
+        if (self.status_writer.status.last_error or "").startswith(_MUST_UPGRADE):
+            self.status_writer.report(last_error=None, last_error_at=None)
 
     def _amend(self) -> None:
         handover_waits = False

@@ -12,10 +12,12 @@ from fedids.deployment.folders import STATE_FOLDER, settings_file
 from fedids.deployment.joining import check_keepers
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.settings import DataSettings, SiteSettings
+from fedids.deployment.standing import read_closing
 from fedids.detection.ingest.addresses import Home
 from fedids.features.inventory import Inventory
 from fedids.federation.site_state import last_plan, privacy_spent
 from fedids.labelling.labels import refuse_under_privacy
+from fedids.ledger.charter import DEFAULT_DEFENCE, SCREENING_DEFENCE, VERSION, Charter
 from fedids.listening.ports import is_url
 from fedids.models.file import load_model
 
@@ -98,6 +100,7 @@ def check_privacy(folder: Path) -> Said:
                 f"it would refuse a training on the federation's last known settings: {error}. Change "
                 f"[privacy] in {folder / 'site.toml'}, or ask the coordinator's operator for others."
             ) from None
+    yield from _consent(folder, settings, charter)
     if budget or (training and training.epsilon):
         refuse_under_privacy(data.self_labels, data.alert_labels, data.most_rows)
     if budget and (spent or 0) >= _SPENT * budget:
@@ -108,6 +111,23 @@ def check_privacy(folder: Path) -> Said:
             f"epsilon {spent or 0:.2f} of {budget:g} is spent"
             if budget
             else "it accepts training without epsilon",
+        )
+
+
+def _consent(folder: Path, settings: SiteSettings, charter: Charter) -> Said:
+    """A site holds no ledger, so it knows of an upgrade only from the last model that it was sent."""
+    closing = read_closing(folder)
+    may_move = charter.version < VERSION and charter.rules.defence == SCREENING_DEFENCE
+    if closing and closing.version == VERSION:
+        try:
+            settings.privacy.policy().check_consent(charter, closing, investigation=False)
+        except Refused as error:
+            yield "problem", f"it sits every training out, since {error}."
+    elif may_move and settings.privacy.accepted_defence != DEFAULT_DEFENCE:
+        yield (
+            "note",
+            f"if the upgrade moves the federation to the defence {DEFAULT_DEFENCE}, this site trains "
+            f'only with accepted_defence = "{DEFAULT_DEFENCE}" under [privacy].',
         )
 
 
