@@ -32,6 +32,11 @@ def run_on_flower(
     for name, config in nodes.items():
         node = ["--insecure", "--superlink", address, "--port", free_port(), "--node-config", config]
         processes.start(name, [_PROGRAMS / "flower-supernode", *node])
+    start_run(processes, app, run_config)
+
+
+def start_run(processes: Processes, app: Path, run_config: str) -> None:
+    """Start `flwr run` as "run", on the engine that is running."""
     processes.start("run", [_PROGRAMS / "flwr", "run", app, "here", "--stream", "--run-config", run_config])
 
 

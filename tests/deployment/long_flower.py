@@ -1,11 +1,18 @@
-"""A secure round of the real roles under `flwr run`. Flower starts a process for each of some 90 messages."""
+"""The real roles under `flwr run`. Flower starts a process for each message, and a round has dozens."""
 
 from fedids.deployment.model_store import ModelStore
+from fedids.deployment.scheduler import request_training
+from fedids.deployment.status import read_status
+from fedids.ledger.audit import verify
+from fedids.models.file import load_model
 from fedids.simulation.traffic import write_labelled_logs
 from harness.cluster import KEEPERS, set_up
-from harness.flower_network import run_on_flower
+from harness.flower_network import run_on_flower, start_run
 from harness.processes import Processes
-from tests.deployment import checks
+from tests.command import command
+from tests.deployment import checks, test_investigating
+from tests.deployment.test_service import until_idle
+from tests.deployment.test_upgrade import running
 from tests.deployment.trapped import ROOT
 
 SITES = ("north", "east", "south")
@@ -27,3 +34,29 @@ def test_flwr_run_gives_the_model_that_simulate_gives(tmp_path):
     checks.assert_rounds_count_once(tmp_path, {1: 1})
     model = tmp_path / "coordinator/model.safetensors"
     checks.assert_model_is_simulates(tmp_path, model, logs, 3, TRAINING, tmp_path / "simulated")
+
+
+def test_sites_object_to_a_spoiled_model_and_an_investigation_gives_a_sound_one(tmp_path):
+    training = test_investigating.TRAINING | {"rounds": 1, "local_steps": 200, "strategy": "fedavg"}
+    home, sites = test_investigating.found(tmp_path, training), (*SITES, "west")
+    centre, app = home / "coordinator", ROOT / "examples/flower"
+    checks.edit(centre / "coordinator.toml", ("grace_seconds = 0.1", "sightings_seconds = 3000"))
+    with running(home) as coordinator:
+        assert until_idle(coordinator).review.objections == 0
+    test_investigating.write_log(home, "west", 2000, flipped=True)
+    for site in sites:
+        checks.edit(home / site / "site.toml", ("investigations = false", "investigations = true"))
+    request_training(centre)
+    nodes = {name: f'folder="{home / name}"' for name in (*KEEPERS, *sites)}
+    with Processes(home / "output") as processes:
+        run_on_flower(processes, home / "flower", app, nodes, f'folder="{centre}"')
+        processes.wait_for("the training ends", lambda: processes.running["run"].poll() == 0, 3000)
+        assert "objected to the model of training 2. No site was given it" in read_status(centre).warnings[0]
+        command("federation", "investigate", centre, *test_investigating.approvals(home))
+        start_run(processes, app, f'folder="{centre}"')
+        processes.wait_for("the investigation ends", lambda: processes.running["run"].poll() == 0, 6000)
+    for site in SITES:
+        store = ModelStore(home / site)
+        assert load_model(store.path(2)).ensemble.admitted[-1]
+        assert store.entries()[1].comparison.candidate.f1 > 0.95
+    assert len(verify(home / "core", against=centre, complete=True).chain.run.candidates) == 4

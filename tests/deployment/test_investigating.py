@@ -124,6 +124,8 @@ def test_an_investigation_on_flare_gives_a_sound_model_and_bars_the_poisoner_for
         cluster.run()
         cluster.wait_for("the investigation ends", lambda: cluster.has_finished(3))
     assert "found that west spoiled the model" in read_status(centre).warnings[0]
+    assert "without south; 0 without west. A site that" in read_status(home / "core").warnings[1]
+    assert (read_status(centre).round, read_status(centre).rounds) == (3, 3)
     assert "It sits the next training out" in Visitor(home / "west").get("sites/west/standing").text
     investigated = shutil.copy(centre / "model.safetensors", home)
     request_training(centre)

@@ -187,9 +187,14 @@ class DeployedCoordinator:
         self.status_writer.report(
             activity=f"investigating, with candidate {candidate}" if candidate else "training",
             training=chain.training,
-            round=min(chain.round - chain.run.began, rounds),
+            round=self._round(),
             rounds=rounds,
         )
+
+    def _round(self) -> int:
+        """Rounds are counted from the last fresh weights."""
+        run = self.role.chain.run
+        return min(run.round - run.began, run.plan.training.rounds)
 
     def _do_chores(self) -> None:
         self._grace.notice_returns()
@@ -271,7 +276,7 @@ class DeployedCoordinator:
                 save_model(result.model, self.folder / MODEL_FILE)
             else:
                 self.status_writer.fail(f"training {role.chain.training} gave no model: {result.message}")
-            self.status_writer.report(training=role.chain.training, round=role.chain.round)
+            self.status_writer.report(training=role.chain.training, round=self._round())
             self._published, self._offer_after = role.chain.training, {}
         connected, members = self._network.connected(), role.chain.members.sites.keys()
         self._standings.send(role, connected)

@@ -9,13 +9,14 @@ from fedids.core.text import counted
 from fedids.deployment import membership
 from fedids.deployment.enrolment import InvestigationRequest, genesis_of, read_file
 from fedids.deployment.folders import require_role
-from fedids.federation.history import read_objections
+from fedids.federation.history import read_objections, read_rounds
 from fedids.ledger import investigations
 from fedids.ledger.chain import Chain
 from fedids.ledger.entries import Head, Investigation
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 
 REQUEST_FILE = "investigation.json"
+_MOST_NAMES, _MOST_CANDIDATES = 5, 10
 
 WHAT_IT_REVEALS = (
     "An investigation trains about five models, each without some of the sites. By comparing them, every "
@@ -63,10 +64,35 @@ def review_warnings(folder: Path) -> list[str]:
         "operator to check its labels and its sensor, or revoke it."
         for site in head.review.barred
     ]
+    if any(tally.objections for tally in head.candidates.values()) and not head.followed:
+        found.append(_findings(folder, head))
     if head.review.objections:
         outcome = "The other sites were given it" if head.usable else "No site was given it"
         found.append(f"{_who_objected(folder, head.training)}. {outcome}. {_next_step(folder)}")
     return found
+
+
+def _findings(folder: Path, head: Head) -> str:
+    """The objections to each candidate, from which operators may tell whom to ask."""
+    trained: dict[int, set[str]] = {number: set() for number in head.candidates}
+    for record in read_rounds(folder / LEDGER_FILE):
+        if record.training == head.training and record.candidate in trained:
+            trained[record.candidate].update(record.accepted)
+    everyone = set[str]().union(*trained.values())
+    counts = "; ".join(
+        f"{tally.objections} without {_listed(sorted(everyone - trained[number])) or 'the others'}"
+        for number, tally in sorted(head.candidates.items())[:_MOST_CANDIDATES]
+    )
+    return (
+        f"training {head.training} was an investigation, and its candidates drew these objections: {counts}. "
+        "A site that spoils the model is missing from those with the fewest. Two sites in league can make "
+        "an honest one look so, so ask its operator before you revoke it."
+    )
+
+
+def _listed(sites: Sequence[str]) -> str:
+    more = f" and {len(sites) - _MOST_NAMES} more" if len(sites) > _MOST_NAMES else ""
+    return ", ".join(sites[:_MOST_NAMES]) + more
 
 
 def _next_step(folder: Path) -> str:
@@ -86,9 +112,7 @@ def _next_step(folder: Path) -> str:
 
 def _who_objected(folder: Path, training: int) -> str:
     sites = read_objections(folder / LEDGER_FILE, training)
-    more = f" and {len(sites) - 5} more" if len(sites) > 5 else ""
-    named = f"{counted(len(sites), 'member')} ({', '.join(sites[:5])}{more})"
-    return f"{named} objected to the model of training {training}"
+    return f"{counted(len(sites), 'member')} ({_listed(sites)}) objected to the model of training {training}"
 
 
 def _wanted(folder: Path) -> tuple[Chain, Investigation]:
