@@ -9,7 +9,16 @@ import typer
 
 from fedids.cli.detect import ModelFile
 from fedids.cli.outputs import check_output
-from fedids.cli.reading import AlertLabels, DayFirst, LabelColumn, LabelFile, MappingFile, Paths, Timezone
+from fedids.cli.reading import (
+    AlertLabels,
+    DayFirst,
+    Home,
+    LabelColumn,
+    LabelFile,
+    MappingFile,
+    Paths,
+    Timezone,
+)
 
 
 def score(
@@ -20,9 +29,11 @@ def score(
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
     mapping: MappingFile = None,
+    home: Home = None,
 ) -> None:
     """Write a score, attack (0/1) and family for each input row, in order."""
     from fedids.flows import ReadOptions, salvaged_flows
+    from fedids.labelling.reading import with_peers
     from fedids.models.evaluation import score_rows, write_scores
     from fedids.models.file import load_model
     from fedids.models.scoring import reading_options
@@ -31,7 +42,8 @@ def score(
     check_output("--out", out, [model, *paths, mapping])
     options = ReadOptions(label_column, timezone=timezone, day_first=day_first, mapping=mapping)
     with salvaged_flows(paths, reading_options(loaded, options)) as flows:
-        rows, attacks = write_scores(score_rows(loaded, flows), out)
+        batches = with_peers(loaded, flows, paths, options, home or ())
+        rows, attacks = write_scores(score_rows(loaded, batches), out)
         print(f"Wrote {rows:,} rows to {out}; {attacks:,} are flagged as attacks.", file=sys.stderr)
 
 
@@ -45,9 +57,11 @@ def evaluate(
     timezone: Timezone = "UTC",
     day_first: DayFirst = None,
     mapping: MappingFile = None,
+    home: Home = None,
 ) -> None:
     """Measure a model on labelled flows."""
     from fedids.flows import ReadOptions, salvaged_flows
+    from fedids.labelling.reading import with_peers
     from fedids.models.evaluation import evaluate_flows
     from fedids.models.file import load_model
     from fedids.models.scoring import reading_options
@@ -56,5 +70,5 @@ def evaluate(
     loaded = load_model(model)
     options = ReadOptions(label_column, label_file, alert_labels, timezone, day_first, mapping=mapping)
     with salvaged_flows(paths, reading_options(loaded, options)) as flows:
-        figures = evaluate_flows(loaded, flows)
+        figures = evaluate_flows(loaded, with_peers(loaded, flows, paths, options, home or ()))
         print(json.dumps(figures, indent=2) if as_json else describe_evaluation(figures))
