@@ -189,6 +189,13 @@ def test_one_supervisor_runs_a_folder(tmp_path):
         supervise(site, lambda: supervise(site, lambda: True))
 
 
+def test_the_home_networks_chosen_on_joining_reach_the_detector(tmp_path):
+    tables = site_tables(None, SiteChoices(("logs",), None, home=("198.51.100.0/24",)))
+    create_party(tmp_path / "north", "site", "north", Address("127.0.0.1", 1), b"", tables)
+    (detector,) = (one for one in services_of(tmp_path / "north") if one.name == "detector north")
+    assert "--home=198.51.100.0/24" in detector.words
+
+
 def test_the_unit_can_write_wherever_the_site_does_and_each_such_folder_exists(tmp_path):
     site = site_in(tmp_path / "acme")
     for name in ("state", "models", "logs"):
