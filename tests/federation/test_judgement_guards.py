@@ -5,12 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fedids.core.records import Refused
 from fedids.federation import messages
+from fedids.federation.embedded import federate, home_of
 from fedids.federation.policy import Policy
 from fedids.ledger import entries
-from fedids.ledger.audit import verify
+from fedids.ledger.audit import PRUNED, verify
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.describe import describe_audit
+from fedids.ledger.pruning import prune
 from fedids.models.file import save_model
 from tests.federation.rig import begin, finish_round, silence
 from tests.federation.test_investigations import SETTINGS, Opinionated, found, opinionated, train  # noqa: F401
@@ -109,3 +112,21 @@ def test_the_audit_says_that_a_file_admits_other_candidates_than_the_ledger(foun
     save_model(model, tmp_path / "model.safetensors")
     said = describe_audit(verify(tmp_path))
     assert ("admits other candidates" in said, "withheld, and" in said) == (changed, False)
+
+
+def test_a_pruned_investigation_still_ties_its_model_and_counts_against_the_next(tmp_path):
+    learners, file = opinionated(5, 2), tmp_path / "union.safetensors"
+    with federate(learners, tmp_path, seed=0) as federation:
+        for learner in learners.values():
+            learner.seed = lambda: federation.coordinator.chain.run.seed
+        save_model(federation.run(SETTINGS).model, file)
+        train(federation)
+    assert prune(tmp_path / "ledger.sqlite").blocks == 2 * (1 + 5)
+    keeper = home_of(tmp_path, "keeper-core")
+    (keeper / "ledger.sqlite").unlink()
+    with federate(learners, tmp_path, seed=0) as federation:
+        train(federation)
+        with pytest.raises(Refused, match="less than 7 days"):
+            federation.coordinator.investigation()
+    audit = verify(keeper, model=file, against=tmp_path)
+    assert (list(audit.not_rerun), audit.model_warning, audit.chain.training) == ([PRUNED], "", 4)

@@ -22,6 +22,9 @@ def describe_sites(count: int, rules: Rules) -> str:
     if spare < 0:
         return f"With {sites}, no training can open: a sum needs {rules.cohort}. Enrol more."
     if not spare:
-        return f"With {sites}, every round needs all of them: one that is down or barred stops the training."
+        needed = (
+            f"With {sites}, every round needs all of them: one that is down or barred stops the training."
+        )
+        return f"{needed} Nor can they investigate a bad model." if rules.defender.blind else needed
     a_round = count - max(rules.cohort, min(count, int(rules.participation * count) + 1))
     return f"With {sites} that have labels, a round can do without {a_round}, and a training can bar {spare}."
