@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from fedids.core.errors import FedidsError
-from fedids.features.inputs import Floats, positions
+from fedids.features.context import DOUBTFUL_PEER
+from fedids.features.inputs import Floats, positions, spans
 from fedids.learning.algorithm import Aggregate, Contribution, Diverged
 from fedids.learning.plan import Plan
 from fedids.learning.state import State
@@ -18,6 +19,9 @@ __all__ = ["Contribution", "Diverged", "State", "advance", "start"]
 def start(plan: Plan, seed: int, earlier: Model | None = None) -> State:
     """The state before the first round, with the weights of an `earlier` model where it has them."""
     weights = plan.architecture.initial_weights(seed, plan.widest_site)
+    # The doubt about peers starts silent, since the sites may have too few names to train it.
+    if (doubt := spans(plan.features).get(DOUBTFUL_PEER)) and not plan.training.pca:
+        plan.architecture.unflatten(weights)["input.weight"][doubt] = 0
     if earlier is not None:
         _inherit(plan, plan.architecture.unflatten(weights), earlier)
     return plan.training.algorithm.start(plan, weights)

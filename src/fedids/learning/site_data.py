@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
+from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.inputs import Feature, Integers, features_of, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows
@@ -68,9 +69,13 @@ class SiteData:
         return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())
 
     def features_under(self, training: Training) -> tuple[Feature, ...]:
-        """Epsilon covers one row, and a flow shapes the host context of many."""
+        """Epsilon covers one row, and a flow shapes the host context of many.
+
+        Principal components need the same inputs at every site, whether or not it logs names.
+        """
         private = training.epsilon is not None
-        return tuple(f for f in self.features if not (private and f.name.startswith("host.")))
+        features = (f for f in self.features if not (training.pca and f.name == DOUBTFUL_PEER))
+        return tuple(f for f in features if not (private and f.name.startswith("host.")))
 
     def rows_under(self, training: Training) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
         """The training and the validation rows."""

@@ -9,12 +9,14 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.features.context import HostContext
+from fedids.features.context import DOUBTFUL_PEER, HostContext
 from fedids.features.inputs import Feature, features_of
 from fedids.features.overlap import TrainingRows
 from fedids.features.profile import Profiler
 from fedids.flows import Flows, ReadOptions
+from fedids.labelling.doubtful_peers import DoubtfulPeers
 from fedids.labelling.labels import refuse_under_privacy
+from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.site_data import SiteData
 from fedids.models.model import BENIGN
 from fedids.simulation.config import Config
@@ -67,7 +69,10 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
         flows, entry = read_test_set(path, options)
         scenario.inputs.append({"name": "test", **entry})
         training.check_held_out(flows)
-        scenario.tests.setdefault(None, []).append(replace(flows, table=HostContext().extend(flows.table)))
+        table = HostContext().extend(flows.table)
+        if any(DOUBTFUL_PEER in site.table for site in scenario.sites.values()) and can_be_read_twice(path):
+            table = DoubtfulPeers.of_logs(path, options, data.home).extend(table)
+        scenario.tests.setdefault(None, []).append(replace(flows, table=table))
     _check_labels(scenario, private)
     return scenario
 
@@ -99,7 +104,7 @@ def _check_labels(scenario: Scenario, private: bool) -> None:
         )
     if families == {BENIGN} and any("model_labelled" in entry for entry in inputs):
         raise FedidsError(
-            f"{files}: the behaviours found no attack in these logs, so there is nothing to learn yet. "
+            f"{files}: the behaviours found no attack that a model can learn, such as a bot's calls. "
             "Add more days or sites, name the home networks with --home, or give a --label-file."
         )
     if BENIGN not in families or len(families) == 1:
