@@ -74,8 +74,8 @@ def levels(incidents):
     return worst
 
 
-def actions(incidents):
-    site = SiteAddresses([ip_network("10.0.0.0/8")])
+def actions(incidents, home=("10.0.0.0/8",)):
+    site = SiteAddresses(list(map(ip_network, home)))
     return {(one.kind, one.address, one.cautions) for found in incidents for one in proposals_of(found, site)}
 
 

@@ -89,6 +89,29 @@ def test_failed_calls_between_outside_hosts_are_no_botnets(tmp_path, state, name
     assert any(one.severity != "low" for one in found) == named
 
 
+@pytest.mark.parametrize(
+    ("period", "port", "stranger", "named"),
+    [(900, 443, False, True), (1800, 443, False, False), (1800, 443, True, True), (1800, 4444, False, True)],
+)
+def test_sporadic_calls_to_a_web_service_count_only_for_a_stranger(tmp_path, period, port, stranger, named):
+    write_conns(tmp_path / "conn.log", calls([HOUR + period * n + 9 * n * n for n in range(6)], port=port))
+    if stranger:
+        write_lookups(tmp_path / "dns.log", [(HOUR - 1, HOST, "c2.rare.example", "NOERROR", SERVER)])
+    assert any(one.severity != "low" for one in detect(always("botnet"), tmp_path).incidents) == named
+
+
+@pytest.mark.parametrize(("port", "expected"), [(443, "low"), (4444, "medium")])
+def test_one_other_user_speaks_for_a_web_service(tmp_path, port, expected):
+    conns = [Conn(60, inside(1), SERVER, port), *calls(MINUTES_APART, port=port)]
+    assert severity(tmp_path, always("botnet"), conns) == expected
+
+
+def test_two_bots_do_not_speak_for_their_web_server(tmp_path):
+    conns = [one for host in (HOST, inside(1)) for one in calls(MINUTES_APART, src=host)]
+    found = detect(always("botnet"), write_conns(tmp_path / "conn.log", conns)).incidents
+    assert {one.host for one in found if one.severity != "low"} == {HOST, inside(1)}
+
+
 def test_calls_to_several_servers_in_turn_add_up(tmp_path):
     conns = [Conn(100 * n, HOST, outside(n), 6667) for n in range(3)]
     assert severity(tmp_path, rule_model(), conns[:2]) == "low"

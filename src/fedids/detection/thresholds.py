@@ -137,6 +137,7 @@ class Thresholds(Record):
     recognised_strength: float = _weight(1.75, "Five such calls have this strength, and fewer are medium.")
     web_share: float = _share(0.9, "On a web port it must be sure of this share.")
     web_minutes: float = _amount(3, "On a web port this many must be answered, each a minute apart.")
+    web_pause: float = _amount(20 * MINUTE, "Unless the peer is a stranger, none may come later than this.")
     web_peers: float = _amount(8, "It must be sure of at most this many of the host's web peers in a day.")
     anonymous_minutes: float = _amount(2, "A stranger that shows no identity needs only this many calls.")
     suspected_hosts: float = _amount(10, "This many hosts a day get a low incident for a mere suspicion.")

@@ -209,7 +209,15 @@ def _count_others(
     is_ordinary = event.signs & (signs.NAMED | signs.UNKNOWN) == signs.NAMED
     if context.users == 0 and hosts >= thresholds.rare_among and not is_ordinary:
         context.notes |= RARE
-    if context.users >= max(thresholds.popular_among, thresholds.popular_share * hosts, context.accomplices):
+    popular = max(thresholds.popular_among, thresholds.popular_share * hosts)
+    # Models err most on web services, so one user that the model does not suspect speaks for the peer.
+    if (
+        mark.detector == topics.RECOGNISED_CALLS
+        and event.flags & ports.WEB
+        and not event.signs & signs.STRANGER
+    ):
+        popular = 1.0
+    if context.users >= max(popular, context.accomplices):
         context.notes |= POPULAR
 
 

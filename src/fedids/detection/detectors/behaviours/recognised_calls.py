@@ -64,6 +64,14 @@ def _is_a_minute_apart(summary: Record, event: Record) -> bool:
 
 
 @inlined
+def _forget_sporadic_calls(thresholds: Record, summary: Record, event: Record) -> None:
+    """Start the count again after a pause. Sync clients and updaters call a web service now and then."""
+    pause = event.start - summary.first - summary.figures[_LATEST] * MINUTE
+    if summary.figures[_MINUTES] < thresholds.web_minutes and pause > thresholds.web_pause:
+        summary.figures[_MINUTES] = 0
+
+
+@inlined
 def _count_web_peers(windows: Windows, event: Record) -> float:
     """Count the host's web peers that the model was sure of today.
 
@@ -108,6 +116,8 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     figures[_ALL] += 1
     if not sure:
         return
+    if event.flags & ports.WEB and not event.signs & signs.STRANGER:
+        _forget_sporadic_calls(thresholds, summary, event)
     is_another = _is_exchange(event) and _is_a_minute_apart(summary, event)
     times, share = figures[_MINUTES], figures[_SURE] / figures[_ALL]
     if event.flags & ports.WEB:  # a browser's calls vary more than a bot's
