@@ -245,12 +245,14 @@ def figures(results, way):
         return 2 * joined <= before and joined < np.inf
 
     added = sum(host in own[name].named - alone[name].named for name, host in clean)
+    ratios = [alone[name].minutes / own[name].minutes for name in known if alone[name].minutes]
     campus = own.get(detect_hosts.CAMPUS)
     return {
         "clean hosts added": (added, len(clean)),
         f"family known: within {SOON} minutes": share(known, lambda joined, _: joined <= SOON),
         "twice as soon": share(known, is_sooner),
         "both": share(known, lambda joined, before: joined <= SOON and is_sooner(joined, before)),
+        "times as soon, median": (round(statistics.median(ratios or [1]), 1), 0),
         "family new: named": share(unknown, lambda joined, _: joined < np.inf),
         "twice as soon ": share(unknown, is_sooner),
         "named later": share(known + unknown, lambda joined, before: joined > before),
@@ -288,6 +290,14 @@ def report(deals):
     )
 
 
+def measured(captures, count, seed, sightings):
+    """One deal's results. They are printed at once, since a whole run takes a long time."""
+    results = list(left_out_in_turn(dealt(captures, count, seed), seed, sightings))
+    for way in results[0][2]:
+        print(f"{count} sites, seed {seed}, {way}: {figures(results, way)}", flush=True)
+    return results
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
@@ -301,14 +311,7 @@ def main():
     logging.disable(logging.WARNING)
     threadpool_limits(1, "blas")
     captures = read_captures(given.without, given.context)
-    report(
-        {
-            count: [
-                list(left_out_in_turn(dealt(captures, count, n), n, given.sightings)) for n in given.seeds
-            ]
-            for count in given.sites
-        }
-    )
+    report({n: [measured(captures, n, seed, given.sightings) for seed in given.seeds] for n in given.sites})
 
 
 if __name__ == "__main__":
