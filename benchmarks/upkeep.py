@@ -51,11 +51,9 @@ def main(work: Path) -> None:
             cluster.call([*FEDIDS, "restore", work / f"{name}.tar.gz", home / name])
         cluster.run(*LOST)
         finish(4)
-        print(
-            "north's latest model is that of block",
-            ModelStore(home / "north").entries()[-1].block,
-            flush=True,
-        )
+        blocks = [entry.block for entry in ModelStore(home / "north").entries()]
+        objection = cluster.status("north").objection or "none"
+        print(f"north has the models of blocks {blocks}. Its objection: {objection}", flush=True)
         cluster.call([*FEDIDS, "ledger", "verify", home / "coordinator", "--checkpoint", home / "core"])
         cluster.call([*FEDIDS, "doctor", home])
 
