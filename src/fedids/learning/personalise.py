@@ -105,10 +105,10 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
 
     rows = len(examples.validation)
     wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
-    tally = f"{wrong:,} of {rows:,} validation rows wrong, against {wrong_alone:,} alone"
+    tally = f"differs from the labels on {wrong:,} of {rows:,} validation rows, against {wrong_alone:,} alone"
     if at_home.beats(best, PROOF):
         model = local_model(learner, plan, at_home.weights)
-        return Choice(model, "local", f"The federation's model got {tally}: beyond sampling error.")
+        return Choice(model, "local", f"The federation's model {tally}: beyond sampling error.")
     verdict = "within sampling error, and it has learned from more rows"
     if best.beats(at_home, PROOF):
         verdict = "better beyond sampling error"
@@ -116,7 +116,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     return Choice(
         learner.model(plan, best.weights),
         "shared" if untouched else "personalised",
-        f"{'Tuning gained nothing. ' if untouched else ''}It got {tally}: {verdict}.",
+        f"{'Tuning gained nothing. ' if untouched else ''}It {tally}: {verdict}.",
     )
 
 
