@@ -14,7 +14,7 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import cache, lru_cache
-from itertools import product
+from itertools import count, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from fedids.features.inputs import features_of
 from fedids.federation.embedded import federate
 from fedids.federation.shared_model import with_candidates
 from fedids.flows import ReadOptions, read_flows
+from fedids.learning.bounds import FEWEST_ROWS
 from fedids.learning.local import LocalLearner
 from fedids.learning.settings import Training
 from fedids.learning.site_data import SiteData
@@ -125,9 +126,12 @@ def unlike_sites(sites, seed):
 def dealt(data, partition, sites, seed):
     if data == "zeek":
         return unlike_sites(sites, seed), None
-    config = make_config(None, {"sites": sites, "partition": partition, "alpha": 0.1, "seed": seed})
-    scenario = load_scenario(config, {None: pools(data)[0]})
-    return {name: site for name, site in scenario.sites.items() if len(site.training)}, scenario.tests[None]
+    for drawn in count(seed, 1000):  # a site with too few rows would not train
+        config = make_config(None, {"sites": sites, "partition": partition, "alpha": 0.1, "seed": drawn})
+        scenario = load_scenario(config, {None: pools(data)[0]})
+        if min(len(site.training) for site in scenario.sites.values()) >= FEWEST_ROWS:
+            break
+    return scenario.sites, scenario.tests[None]
 
 
 def random_trigger(flows, seed):
