@@ -87,11 +87,19 @@ def test_a_detector_imports_only_what_it_uses(tmp_path):
     assert not {"jax", "cryptography", "httpx", "rich", "prometheus_client"} & set(loaded.decode().split())
 
 
+def leads_somewhere(page, target, anchor):
+    linked = page.parent / target if target else page
+    if not (anchor and linked.exists()):
+        return linked.exists()
+    headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def test_links_between_pages_lead_somewhere():
     broken = [
-        f"{page.name}: {target}"
+        f"{page.name}: {target}#{anchor}"
         for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))
-        for target in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())
-        if not (page.parent / target).exists()
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text())
+        if not leads_somewhere(page, target, anchor)
     ]
     assert broken == []
