@@ -58,7 +58,7 @@ class Case(NamedTuple):
 
 
 def cases(seeds):
-    """The two data sets take turns among the nine settings. The further attacks are run in three of them."""
+    """The two data sets take turns among the nine settings. The further attacks are run in two of them."""
     settings = [
         (("nsl-kdd", "cicids2017")[number % 2], partition, sites)
         for number, (sites, partition) in enumerate(product((4, 6, 10), ("iid", "label", "dirichlet")))
@@ -69,7 +69,7 @@ def cases(seeds):
         yield Case(*setting, seed, NOBODY, 1, "sketch")
         if setting[0] == "cicids2017":
             yield Case(*setting, seed, NOBODY, 1, "sketch-only")
-    for seed, setting in product(seeds, (settings[2], settings[4], settings[8])):
+    for seed, setting in product(seeds, (settings[2], settings[4])):
         yield from (Case(*setting, seed, attack) for attack in SCHEMERS)
         yield Case(*setting, seed, DROPPING, 1, "ensemble")
         if setting[2] > 4:  # where two are a minority
@@ -84,8 +84,6 @@ def cases(seeds):
         yield Case("unsw-nb15", "iid", 4, seed, ABSENT)
     for seed, sites in product(seeds, (3, 4, 5, 8, 12)):
         yield Case("zeek", "captures", sites, seed, NOBODY)
-    for seed, setting, attack in product(seeds, settings, POISONERS):
-        yield Case(*setting, seed, attack, 1, "sketch")
 
 
 @cache
