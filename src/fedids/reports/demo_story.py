@@ -55,8 +55,9 @@ def print_live(live: Live, metrics: Metrics, console: Console) -> None:
         console.print("They found no campaign.")
     for site, run in live.after.items():
         if warned := [one for one in run.incidents if one.notes]:
-            flows = counted(sum(one.count for one in warned), "flow")
-            warning = f"{flows} raised an incident of {warned[0].severity} severity.\n  {warned[0].notes[0]}"
+            largest = max(warned, key=lambda one: one.count)  # the model may flag some of the same flows
+            flows = counted(largest.count, "flow")
+            warning = f"{flows} raised an incident of {largest.severity} severity.\n  {largest.notes[0]}"
             console.print(Text.assemble((f"Later, at {site}: ", "bold"), warning))
 
 
