@@ -28,10 +28,13 @@ def most_like(ledger, site, updates):
         head, chain = entries.Head.from_bytes(step.block.head), step.chain
         if head.kind == "Commitments" and head.round and head.training == 1:
             committed = chain
-        elif head.kind == "Verdicts" and head.round and head.training == 1:
+        elif (
+            head.kind == "Verdicts"
+            and head.round
+            and head.training == 1
+            and site in committed.progress.uploads
+        ):
             layout, sites = committed.run.layout, list(committed.progress.uploads)
-            if site not in sites:
-                break
             key = sketches.joint_key(tree.root(), entries.Verdicts.from_bytes(step.block.entry).reveals)
             words = layout.encode_update(site, next(updates), np.zeros(3), 1.0)
             words[layout.blocks[0].indices.size :] = 0  # the counts, and any cover or noise
