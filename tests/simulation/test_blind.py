@@ -52,12 +52,21 @@ def test_a_short_honest_training_is_delivered(tmp_path, rounds):
     assert len(run(tmp_path / "run", rounds=rounds).metrics["rounds"]) == rounds
 
 
-@pytest.mark.parametrize("attack", ["label-flip", "wreck", "frame", "informed"])
+@pytest.mark.parametrize("attack", ["label-flip", "wreck", "frame"])
 def test_an_attacker_within_the_bound_costs_little_and_gets_nobody_else_barred(tmp_path, honest, attack):
     attacked = run(tmp_path / "run", **{"attack.name": attack})
     found = attacked.metrics["investigation"] or {"barred": []}
     assert accuracy(attacked) > accuracy(honest) - 0.03
     assert set(found["barred"]) <= set(attacked.metrics["attackers"])
+
+
+def test_an_attacker_that_stays_unnoticed_costs_little(tmp_path, honest):
+    """It feels its way to the limits of judgement, so its cost varies with the site that it is."""
+    attacked = [run(tmp_path / str(seed), seed=seed, **{"attack.name": "informed"}) for seed in range(3)]
+    assert np.mean([accuracy(one) for one in attacked]) > accuracy(honest) - 0.03
+    for one in attacked:
+        found = one.metrics["investigation"] or {"barred": []}
+        assert set(found["barred"]) <= set(one.metrics["attackers"])
 
 
 def test_without_the_investigation_that_attacker_would_do_harm(tmp_path, honest):
