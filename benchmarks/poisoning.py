@@ -81,7 +81,7 @@ def cases(seeds):
         for attack in (NOBODY, "informed", "label-flip x2"):
             yield Case("unsw-nb15", "iid", 4, seed, attack, 1, defence)
             yield Case("nsl-kdd", "iid", 3, seed, attack, 1, defence)  # too few sites for an investigation
-        yield Case("unsw-nb15", "iid", 4, seed, ABSENT)
+    yield from (Case("unsw-nb15", "iid", 4, seed, ABSENT) for seed in seeds)
     for seed, sites in product(seeds, (3, 4, 5, 8, 12)):
         yield Case("zeek", "captures", sites, seed, NOBODY)
 
