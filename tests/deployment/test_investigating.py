@@ -1,5 +1,6 @@
 """Four deployed sites under the default defence, of which west comes to flip its labels."""
 
+import re
 import shutil
 
 import polars as pl
@@ -97,8 +98,10 @@ def test_operators_are_told_who_objected_and_what_they_can_do(home):
             assert "(east, north, south" in said
             assert "objected to the model of training 2. No site was given it" in said
             assert "approve DIR --investigation" in said
-    assert "than the last shared model. It keeps its last model" in command(
-        "federation", "status", home / "east", status=1
+    # Both reasons are true, and a site's secret batches decide which it finds first.
+    assert re.search(
+        r"than (the last shared|an earlier round's) model\. It keeps its last model",
+        command("federation", "status", home / "east", status=1),
     )
     assert all(len(ModelStore(home / site).entries()) == 1 for site in SITES)
 

@@ -49,11 +49,12 @@ def test_epsilon_agrees_with_the_privacy_loss_distribution_accountant():
 
 def test_the_noise_in_an_update_has_the_accounted_variance():
     learners, plan, state = prepare({"a": table(rows=4000)}, **PRIVATE, hidden=(256,), row_clip=0.7)
-    first, second = (learners["a"].train(plan, state).vector for _ in range(2))
+    updates = np.array([learners["a"].train(plan, state).vector for _ in range(10)])
     expected = 0.5 * 0.7 * releases(learners["a"])[-1].noise / 256
-    # The two samples of rows add a little variance of their own.
-    whitened = plan.architecture.unflatten(first)["input.weight"].size
-    assert np.std((first - second)[whitened:]) / np.sqrt(2) == pytest.approx(expected, rel=0.08)
+    # The samples of rows add a little variance of their own, and now and then a lot.
+    whitened = plan.architecture.unflatten(updates[0])["input.weight"].size
+    spreads = np.diff(updates[:, whitened:], axis=0).std(axis=1) / np.sqrt(2)
+    assert np.median(spreads) == pytest.approx(expected, rel=0.08)
 
 
 def test_the_second_moments_have_the_accounted_noise_and_one_row_moves_them_by_one(monkeypatch):
