@@ -26,5 +26,5 @@ def describe_sites(count: int, rules: Rules) -> str:
             f"With {sites}, every round needs all of them: one that is down or barred stops the training."
         )
         return f"{needed} Nor can they investigate a bad model." if rules.defender.blind else needed
-    a_round = count - max(rules.cohort, min(count, int(rules.participation * count) + 1))
+    a_round = count - rules.quorum_among(count)
     return f"With {sites} that have labels, a round can do without {a_round}, and a training can bar {spare}."
