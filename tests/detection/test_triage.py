@@ -116,13 +116,13 @@ def test_a_state_of_format_1_can_be_searched_and_ranked(tmp_path):
 def test_a_stored_state_opens_whole_and_its_beacon_goes_on(version, drawn, tmp_path):
     state = shutil.copytree(STORED / f"state-{version}", tmp_path / "state")
     with Store(state) as store:
-        (case,) = Triage(store).cases(store.incidents(Filter(host="updates.example")))
-        assert (case.title, case.assignee, case.incident.count) == (
+        (review,) = Triage(store).reviews(store.incidents(Filter(host="updates.example")))
+        assert (review.title, review.assignee, review.incident.count) == (
             f"Infiltration from {HOST}",
             "analyst",
             60,
         )
-        assert len(case.incident.evidence[0].times) == drawn
+        assert len(review.incident.evidence[0].times) == drawn
         assert [one.event for one in Triage(store).history()] == [
             "suppressed",
             "true",
@@ -134,4 +134,4 @@ def test_a_stored_state_opens_whole_and_its_beacon_goes_on(version, drawn, tmp_p
         ]
     later = [Conn(at, HOST, "203.0.113.13") for at in clock(60, hours=0.1, start=3600)]
     (grown,) = detect(None, write_conns(tmp_path / "conn.log", later), state=state).incidents
-    assert (grown.id, grown.count, grown.verdict) == (case.incident.id, 66, "true")
+    assert (grown.id, grown.count, grown.verdict) == (review.incident.id, 66, "true")

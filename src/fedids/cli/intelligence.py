@@ -1,10 +1,9 @@
-"""`fedids campaigns`, `fedids gain`, `fedids indicators` and `fedids incidents`."""
+"""`fedids campaigns`, `fedids gain` and `fedids indicators`."""
 
 import shlex
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -12,31 +11,17 @@ import typer
 
 from fedids.cli.confirming import Yes, confirming
 from fedids.cli.outputs import check_output
-from fedids.cli.state import AsJson, Folder, print_json, print_table, say, state_of
+from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, state_of
 from fedids.core.errors import FedidsError
-from fedids.core.text import printable
 
 indicators = typer.Typer(
     help="The addresses, names and TLS clients that sites have shared.", no_args_is_help=True
-)
-incidents = typer.Typer(
-    help="List a detector's incidents and hosts, and give verdicts.",
-    no_args_is_help=True,
 )
 
 Network = Annotated[
     str, typer.Argument(metavar="ADDRESS|NAME", help="An address, a network, a name or '*.DOMAIN'.")
 ]
 Published = Annotated[str, typer.Argument(metavar="ADDRESS|NAME", help="One address, or one exact name.")]
-Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")]
-
-_TIME = "%Y-%m-%d %H:%M"
-
-
-class Mark(StrEnum):
-    true = "true"
-    false = "false"
-    open = "open"
 
 
 def campaigns(
@@ -56,8 +41,8 @@ def campaigns(
         print_json([{"title": one.title, **dict(one)} for one in found])
     elif found:
         for one in found:
-            listed = f", listed until {one.listed_until:{_TIME}}" if one.listed_until else ", not listed now"
-            print(f"{one.title}\n  {one.first:{_TIME}} to {one.last:{_TIME}} UTC")
+            listed = f", listed until {one.listed_until:{TIME}}" if one.listed_until else ", not listed now"
+            print(f"{one.title}\n  {one.first:{TIME}} to {one.last:{TIME}} UTC")
             print(f"  flows: {', '.join(f'{site} {flows:,}' for site, flows in one.sites.items())}")
             print(f"  token {one.token[:12]}{listed}\n" if one.token else "")
     else:
@@ -76,7 +61,7 @@ def gain(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
         return
     print(*report.summary, sep="\n")
     if rows := [
-        (one.title, f"{one.named:{_TIME}}", one.named_by, one.outcome, one.verdict, one.incident)
+        (one.title, f"{one.named:{TIME}}", one.named_by, one.outcome, one.verdict, one.incident)
         for one in report.hosts[:limit]
     ]:
         print()
@@ -98,7 +83,7 @@ def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
         rows = [
             (
                 one.subject or f"token {str(one.token)[:12]}",
-                f"{one.expires:{_TIME}}",
+                f"{one.expires:{TIME}}",
                 ("suspected " if one.suspected else "") + (",".join(one.families) or "-"),
                 ",".join(one.sites) if one.token else f"{one.sites[0]} alone: {one.reason}",
             )
@@ -126,7 +111,7 @@ def publish(
         raise FedidsError(f"{folder} is not a site's folder, and only a federation's site can publish")
     with confirming():
         entry = publishing.publish(state, settings.intelligence, subject, reason, days, confirmed=yes)
-    print(f"The next exchange publishes {entry.subject}, until {entry.until:{_TIME}} UTC.")
+    print(f"The next exchange publishes {entry.subject}, until {entry.until:{TIME}} UTC.")
     print(f"{publishing.NAMES_THE_SITE}.")
     print(f"To withdraw it: fedids indicators withdraw {shlex.quote(str(folder))} {entry.subject}")
 
@@ -147,7 +132,7 @@ def published(folder: Folder, as_json: AsJson = False) -> None:
     own, now = read_published(state_of(folder)), time.time()
     if as_json:
         print_json([one.model_dump(exclude={"withdrawn"}) for one in own.live(now)])
-    elif rows := [(one.subject, f"{one.until:{_TIME}}", one.author, one.reason) for one in own.live(now)]:
+    elif rows := [(one.subject, f"{one.until:{TIME}}", one.author, one.reason) for one in own.live(now)]:
         print_table(("indicator", "expires (UTC)", "author", "reason"), rows)
     say(f"This site has {len(own.live(now))} published, and may publish {own.left_today(now)} more today.")
 
@@ -204,105 +189,3 @@ def disallow(folder: Folder, network: Network) -> None:
 
     if not allowlist.disallow(state_of(folder), network):
         raise FedidsError(f"the allowlist has no line for {network}")
-
-
-@incidents.command("list")
-def list_incidents(
-    folder: Folder,
-    severity: Annotated[
-        str | None, typer.Option(metavar="NAME", help="low, medium, high or critical.")
-    ] = None,
-    family: Annotated[str | None, typer.Option(metavar="NAME", help="Such as scan or indicator.")] = None,
-    host: Annotated[
-        str | None,
-        typer.Option(
-            metavar="ADDRESS|NAME",
-            help="An address, a network or a domain at either end, or a host's name or MAC address.",
-        ),
-    ] = None,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's incidents.")] = None,
-    verdict: Annotated[Mark | None, typer.Option(case_sensitive=False, help="open: not marked yet.")] = None,
-    limit: Limit = 50,
-    as_json: AsJson = False,
-) -> None:
-    """Show incidents, the most severe first."""
-    from fedids.detection.incidents.descriptions import described
-    from fedids.detection.incidents.search import Filter
-    from fedids.detection.incidents.triage import Triage
-    from fedids.detection.store import Store
-
-    which = Filter(severity and severity.lower(), family and family.lower(), host, verdict, tenant=tenant)
-    with Store(state_of(folder)) as store:
-        found, total = Triage(store).cases(store.incidents(which, limit)), store.count(which)
-    if as_json:
-        print_json(
-            [{"title": c.title, **vars(c.incident), "label": c.label, "assignee": c.assignee} for c in found]
-        )
-    elif found:
-        rows = [
-            (one.id, one.severity, f"{one.last:{_TIME}}", f"{one.count:,}", one.verdict or "open", title)
-            for one, title in ((c.incident, described(c.title, c.incident)) for c in found)
-        ]
-        print_table(("id", "severity", "last (UTC)", "flows", "verdict", "incident"), rows)
-    else:
-        say("No incident matches.")
-    if total > limit:
-        say(f"These are {limit:,} of {total:,}. --limit shows more.")
-
-
-@incidents.command()
-def mark(
-    folder: Folder,
-    incident: Annotated[str, typer.Argument(metavar="ID", help="As listed, or as in its alert.")],
-    verdict: Annotated[Mark, typer.Argument(case_sensitive=False, help="open takes a verdict back.")],
-    family: Annotated[
-        str | None, typer.Option(metavar="NAME", help="What a true incident really was, such as botnet.")
-    ] = None,
-) -> None:
-    """Mark an incident true or false. Its flows become labelled rows for this site's next training."""
-    from fedids.intelligence.verdicts import give_verdict
-
-    state, id, family = state_of(folder), incident.strip().lower(), family and family.lower()
-    if verdict is Mark.open:
-        give_verdict(state, id, None, family)
-        print("The incident is open again, and its rows are out of the next training.")
-    else:
-        rows = give_verdict(state, id, "true" if verdict is Mark.true else "false", family)
-        print(f"Marked {verdict}. Labelled rows for the next training: {rows:,}.")
-
-
-@incidents.command()
-def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
-    """Rank the hosts that incidents accuse, each with its timeline."""
-    from fedids.detection.incidents.hosts import Ranking
-    from fedids.detection.store import Store
-
-    with Store(state_of(folder)) as store:
-        ranking = Ranking(store)
-        found, total = ranking.hosts(limit), sum(ranking.counts().values())
-    if as_json:
-        print_json([host.to_dict() for host in found])
-    elif not found:
-        say("No host is accused by an open incident, or by a recent true one.")
-    for place, host in enumerate([] if as_json else found, 1):
-        print(printable(f"{place}. {host.title}{'' if host.home else ', outside'}  {host.severity}"))
-        for event in host.timeline:
-            print(printable(f"   {event.first:{_TIME}}  {event.title}: {event.full_text}"))
-        print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
-    if total > limit:
-        say(f"These are {limit:,} of {total:,}. --limit shows more.")
-
-
-@incidents.command()
-def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
-    """Show who gave which verdict, comment or suppression, the latest first."""
-    from fedids.detection.incidents.triage import Triage
-    from fedids.detection.store import Store
-
-    with Store(state_of(folder)) as store:
-        changes = Triage(store).history(limit=limit)
-    if as_json:
-        print_json(changes)
-    else:
-        rows = [(f"{c.time:{_TIME}}", c.author, c.subject, f"{c.words} {c.text}") for c in changes]
-        print_table(("time (UTC)", "author", "subject", "change"), rows)

@@ -13,6 +13,7 @@ from fedids.cli import (
     demo,
     detect,
     federation,
+    incidents,
     inspect,
     intelligence,
     ledger,
@@ -66,7 +67,7 @@ app.command()(upkeep.backup)
 app.command()(upkeep.restore)
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(model.app, name="model")
-app.add_typer(intelligence.incidents, name="incidents")
+app.add_typer(incidents.app, name="incidents")
 app.add_typer(intelligence.indicators, name="indicators")
 app.command()(intelligence.campaigns)
 app.command()(intelligence.gain)

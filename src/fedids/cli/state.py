@@ -14,6 +14,9 @@ Folder = Annotated[
     Path, typer.Argument(metavar="DIR", help="A site's folder, or the folder given to detect as --state.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Limit = Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to show.")]
+
+TIME = "%Y-%m-%d %H:%M"
 
 
 def state_of(folder: Path) -> Path:

@@ -10,8 +10,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from fedids.console import (
+    address_pages,
     campaign_pages,
     federation_pages,
+    history_pages,
     host_pages,
     incident_pages,
     intelligence_pages,
@@ -34,6 +36,8 @@ _LOOPBACK = "127.0.0.1"
 _PLAIN = {"Not Found": "there is no such page in this console"}
 _PAGES = (
     host_pages,
+    address_pages,
+    history_pages,
     incident_pages,
     triage_forms,
     suppression_pages,

@@ -9,7 +9,7 @@ from fedids.console.paging import Paging
 from fedids.console.party import Party, SiteFolder
 from fedids.console.view import Viewing
 from fedids.detection.incidents.search import Filter
-from fedids.detection.incidents.triage import Case, Triage
+from fedids.detection.incidents.triage import Review, Triage
 from fedids.detection.store import Store
 from fedids.intelligence.campaigns import Campaign, read_campaigns
 from fedids.intelligence.correlator import read_notices
@@ -28,7 +28,7 @@ class SitePart:
     reported: int | None
     first: datetime | None
     last: datetime | None
-    cases: list[Case]
+    reviews: list[Review]
 
 
 def name_of(campaign: Campaign) -> str:
@@ -74,16 +74,16 @@ def _parts(campaign: Campaign, address: str | None, party: Party) -> list[SitePa
     """In the order in which the sites met it."""
     parts, sites = [], party.sites
     for name in dict.fromkeys([*campaign.sites, *(sites if address else ())]):
-        cases = _cases_at(sites[name], campaign, address) if name in sites else []
+        reviews = _reviews_at(sites[name], campaign, address) if name in sites else []
         first, last = campaign.spans.get(name, (None, None))
-        if cases:
-            first, last = min(c.incident.first for c in cases), max(c.incident.last for c in cases)
-        if cases or name in campaign.sites:
-            parts.append(SitePart(name, campaign.sites.get(name), first, last, cases[:_INCIDENTS_A_SITE]))
+        if reviews:
+            first, last = min(c.incident.first for c in reviews), max(c.incident.last for c in reviews)
+        if reviews or name in campaign.sites:
+            parts.append(SitePart(name, campaign.sites.get(name), first, last, reviews[:_INCIDENTS_A_SITE]))
     return sorted(parts, key=lambda part: (part.first or campaign.first, part.name))
 
 
-def _cases_at(site: SiteFolder, campaign: Campaign, address: str | None) -> list[Case]:
+def _reviews_at(site: SiteFolder, campaign: Campaign, address: str | None) -> list[Review]:
     if not site.has_detected or (campaign.token and not address):
         return []
     with Store(site.state) as store:
@@ -98,4 +98,4 @@ def _cases_at(site: SiteFolder, campaign: Campaign, address: str | None) -> list
             found = [
                 incident for incident in store.incidents(surging, 200) if incident.first <= campaign.last
             ]
-        return Triage(store).cases(found)
+        return Triage(store).reviews(found)

@@ -1,15 +1,14 @@
-"""The ranked list of hosts that a site's console opens with, and one host's page."""
+"""The ranked list of hosts that a site's console opens with, and its search box."""
 
-from dataclasses import replace
-from typing import Annotated
 from urllib.parse import urlencode
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Response
 
+from fedids.console.address_pages import Address
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents.hosts import Ranking, ranked_hosts
+from fedids.detection.incidents.hosts import Ranking
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.suppressions import address_of
 from fedids.detection.incidents.triage import Triage
@@ -17,8 +16,6 @@ from fedids.detection.store import Store
 
 _SHARED = Filter(verdict="open", role="other")
 
-Address = Annotated[str, Query(min_length=1, max_length=300)]
-Tenant = Annotated[str, Query(max_length=300)]
 
 router = APIRouter(prefix="/sites/{name}")
 
@@ -41,7 +38,7 @@ def hosts(view: Viewing, site: AtSite, page: int = 1) -> Response:
             counts=counts,
             paging=paging,
             hosts=ranking.hosts(paging.size, paging.offset),
-            shared=Triage(store).cases(store.incidents(_SHARED, 6)),
+            shared=Triage(store).reviews(store.incidents(_SHARED, 6)),
             proposed=responder.counts()["proposed"],
             detector=site.detector(store),
         )
@@ -52,25 +49,3 @@ def search(view: Viewing, site: AtSite, text: Address) -> Response:
     if address_of(text.strip()):
         return view.redirect("sites", site.name, "host", query=urlencode({"address": text.strip()}))
     return view.redirect("sites", site.name, "incidents", query=urlencode({"verdict": "all", "host": text}))
-
-
-@router.get("/host")
-def host(view: Viewing, site: AtSite, address: Address, tenant: Tenant = "") -> Response:
-    """Without a tenant, the page has every tenant's incidents, and a timeline for each host."""
-    address = str(address_of(address) or address)
-    if not site.has_detected:
-        return view.page("no_detector.html", site=site, section="hosts")
-    with Store(site.state) as store, open_responder(site.state) as responder:
-        here = Filter(host=address, tenant=tenant or None)
-        roles = {"source": replace(here, role="source"), "other": replace(here, role="other")}
-        found = {role: store.incidents(which, Paging.size) for role, which in roles.items()}
-        return view.page(
-            "host.html",
-            site=site,
-            address=address,
-            tenant=tenant,
-            hosts=ranked_hosts(found["source"]),
-            cases={role: Triage(store).cases(incidents) for role, incidents in found.items()},
-            totals={role: store.count(which) for role, which in roles.items()},
-            actions=responder.actions(address=address, limit=5),
-        )

@@ -38,7 +38,9 @@ def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
             paging=paging,
             counts={severity: counts.get(severity, 0) for severity in reversed(SEVERITIES)},
             families=FAMILY_CHOICES,
-            cases=Triage(store).cases(store.incidents(which, paging.size, paging.offset) if total else []),
+            reviews=Triage(store).reviews(
+                store.incidents(which, paging.size, paging.offset) if total else []
+            ),
             elsewhere=0 if total or not which.verdict else store.count(replace(which, verdict=None)),
             by_name=bool(which.host and not is_address(which.host)),
             assignees=assignees(view),
@@ -56,7 +58,7 @@ def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
             site=site,
             listing=listing,
             incident=found,
-            case=triage.case(id),
+            review=triage.review(id),
             history=triage.history(id),
             judged=triage.last_verdict(id),
             flows=[row for flows in store.flows(id) for row in flows.table.iter_rows(named=True)],

@@ -1,4 +1,4 @@
-"""A site's models, its detector's health, and its history."""
+"""A site's models, and its detector's health."""
 
 import threading
 from collections.abc import Callable
@@ -6,13 +6,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response
 
-from fedids.console.paging import Paging
 from fedids.console.party import SiteFolder
 from fedids.console.view import Administering, AtSite, RequestView, Viewing
 from fedids.core.errors import FedidsError
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
-from fedids.detection.incidents.triage import Triage
 from fedids.detection.model.explanation import DESCRIPTIONS
 from fedids.detection.store import Store
 
@@ -60,19 +58,6 @@ def health(view: Viewing, site: AtSite) -> Response:
         return view.page("no_detector.html", site=site, section="health")
     with Store(site.state) as store:
         return view.page("health.html", site=site, detector=site.detector(store), descriptions=DESCRIPTIONS)
-
-
-@router.get("/history")
-def history(view: Viewing, site: AtSite, page: int = 1) -> Response:
-    if not site.has_detected:
-        return view.page("no_detector.html", site=site, section="history")
-    with Store(site.state) as store:
-        triage = Triage(store)
-        paging = Paging(triage.history_length(), page)
-        changes = triage.history(limit=paging.size, offset=paging.offset)
-        incidents = filter(None, map(store.incident, {change.subject for change in changes}))
-        titles = {case.incident.id: case.title for case in triage.cases(list(incidents))}
-    return view.page("history.html", site=site, paging=paging, changes=changes, titles=titles)
 
 
 def _activate(

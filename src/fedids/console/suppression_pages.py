@@ -95,7 +95,7 @@ def of_incident(
 ) -> Response:
     with Store(site.state) as store, store.transaction():
         triage = Triage(store, view.user.name)
-        scopes = scopes_of(triage.case(id).incident, reason, datetime.now(UTC) + timedelta(days=days))
+        scopes = scopes_of(triage.review(id).incident, reason, datetime.now(UTC) + timedelta(days=days))
         if scope not in scopes:
             raise FedidsError("the incident no longer suggests that rule. Make it on the Suppressions page.")
         triage.suppress(scopes[scope])

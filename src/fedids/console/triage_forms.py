@@ -81,10 +81,10 @@ def in_bulk(
     expires, left = datetime.now(UTC) + timedelta(days=days), 0
     with Store(site.state) as store, store.transaction():
         triage = Triage(store, view.user.name)
-        for case in map(triage.case, marks):
+        for review in map(triage.review, marks):
             if do == "assign":
-                triage.assign(case.incident.id, _assignee(view, assignee))
-            elif do == "suppress" and (rule := scopes_of(case.incident, reason, expires).get("host")):
+                triage.assign(review.incident.id, _assignee(view, assignee))
+            elif do == "suppress" and (rule := scopes_of(review.incident, reason, expires).get("host")):
                 triage.suppress(rule)
             elif do == "suppress":
                 left += 1

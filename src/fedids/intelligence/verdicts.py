@@ -36,13 +36,13 @@ def give_verdict(
         raise FedidsError(f"there is no family of attack '{family}'. Choose from: {', '.join(FAMILIES[1:])}")
     # The store's lock keeps two analysts' verdicts and rows from crossing.
     with Store(state) as store, store.transaction():
-        case = Triage(store, author).judge(incident_id, verdict, family, seen)
-        path = _rows_file(store.folder, case.incident.id)
-        tables = [flows.table for flows in store.flows(case.incident.id)]
+        review = Triage(store, author).judge(incident_id, verdict, family, seen)
+        path = _rows_file(store.folder, review.incident.id)
+        tables = [flows.table for flows in store.flows(review.incident.id)]
         if verdict is None or not tables:
             path.unlink(missing_ok=True)
             return 0
-        attack = case.family if case.family in FAMILIES else "other"
+        attack = review.family if review.family in FAMILIES else "other"
         rows = pl.concat(tables, how="diagonal_relaxed")
         rows = rows.with_columns(label=pl.lit(attack if verdict == "true" else "benign"))
         with replacing(path, private=True) as stream:

@@ -176,6 +176,16 @@ class Gain:
 
 
 @dataclass(frozen=True)
+class Asset:
+    """What the site's own list says of a machine."""
+
+    name: str | None = None
+    owner: str | None = None
+    importance: str | None = None
+    """One of `SEVERITIES`."""
+
+
+@dataclass(frozen=True)
 class Sample:
     start: datetime | None = None
     src_ip: str | None = None
@@ -233,6 +243,10 @@ class Incident:
     gain: Gain | None = None
     weight_alone: float | None = None
     """What `weight` would be without a model's findings. It is None where they make no difference."""
+    case: str | None = None
+    """The id of its case. A health alert has none."""
+    asset: Asset | None = None
+    """What the site's list of assets says of `host`."""
 
     @property
     def kind(self) -> Kind:
@@ -325,6 +339,8 @@ class Incident:
         if gain := fields.get("gain"):
             times = {key: datetime.fromisoformat(gain[key]) for key in ("named", "own") if gain[key]}
             fields["gain"] = Gain(**gain | times)
+        if asset := fields.get("asset"):
+            fields["asset"] = Asset(**asset)
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
             sensors=tuple(fields.get("sensors", ())),

@@ -55,7 +55,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Case:
+class Review:
     """An incident with what people have added. `label` is its family, where an analyst has corrected it."""
 
     incident: Incident
@@ -94,28 +94,28 @@ class Triage:
     def __init__(self, store: Store, author: str | None = None) -> None:
         self._store, self._author = store, author or local_user()
 
-    def case(self, id: str) -> Case:
+    def review(self, id: str) -> Review:
         if incident := self._store.incident(id):
-            return self.cases([incident])[0]
+            return self.reviews([incident])[0]
         raise FedidsError(f"{self._store.folder} has no incident {id}")
 
-    def cases(self, incidents: Sequence[Incident]) -> list[Case]:
+    def reviews(self, incidents: Sequence[Incident]) -> list[Review]:
         query = "SELECT id, label, assignee FROM incidents WHERE id IN (SELECT value FROM json_each(?))"
         added = {id: rest for id, *rest in self._store.run(query, json.dumps([one.id for one in incidents]))}
-        return [Case(one, *added.get(one.id, ())) for one in incidents]
+        return [Review(one, *added.get(one.id, ())) for one in incidents]
 
-    def judge(self, id: str, verdict: Verdict, family: str | None = None, seen: str | None = None) -> Case:
-        """`seen` is the `Case.mark` that the author saw. If it has changed since, nothing is overwritten."""
-        case = self.case(id)
-        label = None if family == case.incident.family else family
-        judged = replace(case, incident=replace(case.incident, verdict=verdict), label=label)
-        if seen not in (None, case.mark):
+    def judge(self, id: str, verdict: Verdict, family: str | None = None, seen: str | None = None) -> Review:
+        """`seen` is the `Review.mark` that the author saw. If that has changed, nothing is overwritten."""
+        review = self.review(id)
+        label = None if family == review.incident.family else family
+        judged = replace(review, incident=replace(review.incident, verdict=verdict), label=label)
+        if seen not in (None, review.mark):
             last = self.last_verdict(id)
-            if judged.mark == case.mark and last and last.author == self._author:
-                return case
+            if judged.mark == review.mark and last and last.author == self._author:
+                return review
             raise AlreadyJudged(f"your verdict was not stored, because {last or 'it had changed'}")
         self._store.set_verdict(id, verdict, label)
-        if judged.mark != case.mark:
+        if judged.mark != review.mark:
             self._store.record(self._author, verdict or "open", id, label or "")
         return judged
 
@@ -123,12 +123,12 @@ class Triage:
         return next((change for change in self.history(id) if change.event in _VERDICT_EVENTS), None)
 
     def assign(self, id: str, assignee: str | None) -> None:
-        if self.case(id).assignee != assignee:
+        if self.review(id).assignee != assignee:
             self._store.run("UPDATE incidents SET assignee = ? WHERE id = ?", assignee, id)
             self._store.record(self._author, "assigned" if assignee else "unassigned", id, assignee or "")
 
     def comment(self, id: str, text: str) -> None:
-        self.case(id)
+        self.review(id)
         if not (text := text.strip()):
             raise FedidsError("a comment needs some words")
         for last in self.history(id, limit=1):
