@@ -1,7 +1,12 @@
-"""Before 3.51.3, SQLite can corrupt a log that two connections write and checkpoint at once."""
+"""One writer at a time, which SQLite before 3.51.3 needs, and reading where nothing can be written."""
 
+import shutil
 import sqlite3
-from contextlib import closing
+import subprocess
+import sys
+from contextlib import ExitStack, closing
+from functools import cache
+from subprocess import PIPE
 
 import pytest
 
@@ -10,6 +15,7 @@ from fedids.core.databases import write_lock
 from fedids.core.errors import FedidsError
 from fedids.detection.store import Store
 from fedids.outputs.response.store import ActionStore
+from tests.read_only import on_read_only
 
 
 def is_locked(path):
@@ -89,3 +95,63 @@ def test_the_two_databases_of_one_folder_do_not_wait_for_each_other(tmp_path, mo
         closing(ActionStore(tmp_path)) as actions,
     ):
         actions.set_note("anything", 1)
+
+
+@pytest.fixture
+def reader(tmp_path):
+    """Give a function that runs SQL on `tmp_path/a.sqlite` in one connection that cannot write there."""
+    program = """
+import sys
+from pathlib import Path
+from fedids.core.databases import Database
+from fedids.core.errors import FedidsError
+db = Database(Path(sys.argv[1]), lambda _: "")
+for line in sys.stdin:
+    try:
+        if line.startswith("migrate"):
+            db.migrate(lambda: db.run(line.removeprefix("migrate")))
+        print(db.run("SELECT * FROM t" if line.startswith("migrate") else line), flush=True)
+    except FedidsError as error:
+        print(error, flush=True)
+"""
+    with ExitStack() as stack:
+
+        @cache
+        def process():
+            command = on_read_only(tmp_path, sys.executable, "-c", program, tmp_path / "a.sqlite")
+            return stack.enter_context(subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True))
+
+        def ask(statement):
+            print(statement, file=process().stdin, flush=True)
+            return process().stdout.readline().strip()
+
+        yield ask
+
+
+def written(path):
+    db = sqlite3.connect(path, isolation_level=None)
+    db.executescript("PRAGMA journal_mode = WAL; CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+    return closing(db)
+
+
+@pytest.mark.parametrize("left", [(), ("-wal",), ("-wal", "-shm")])
+def test_a_read_only_database_gives_every_commit_and_refuses_a_change(reader, tmp_path, left):
+    with written(tmp_path / "live") as db:
+        if not left:
+            db.execute("PRAGMA wal_checkpoint")
+        for ending in ("", *left):
+            shutil.copy(tmp_path / f"live{ending}", tmp_path / f"a.sqlite{ending}")
+    assert reader("SELECT * FROM t") == "[(1,)]"
+    assert reader("DELETE FROM t").startswith(f"{tmp_path} is read-only, so nothing was changed.")
+    assert reader("migrate ALTER TABLE t ADD COLUMN m DEFAULT 2") == "[(1, 2)]"
+    assert reader("DELETE FROM t").startswith(f"{tmp_path} is read-only, so nothing was changed.")
+
+
+def test_a_read_only_view_follows_a_writer_that_starts_later(reader, tmp_path):
+    with written(tmp_path / "a.sqlite"):
+        pass
+    assert reader("SELECT sum(n) FROM t") == "[(1,)]"
+    with closing(sqlite3.connect(tmp_path / "a.sqlite", isolation_level=None)) as db:
+        for total in (2, 3):
+            db.execute("INSERT INTO t VALUES (1)")
+            assert reader("SELECT sum(n) FROM t") == f"[({total},)]"

@@ -15,9 +15,15 @@ from typing import Any
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 
+Version = tuple[int, ...]
+
 # A writer waits this many seconds for its turn, and tries this often meanwhile.
 _TIMEOUT, _RETRY = 60.0, 0.005
 _ONLY_READS = re.compile(r"\s*(SELECT|EXPLAIN|PRAGMA (?!journal_mode|wal_checkpoint|user_version =))")
+
+# For each read-only database of an earlier format: its version, its migrated copy, and that copy's lock.
+_copies: dict[Path, tuple[Version, sqlite3.Connection, threading.Lock]] = {}
+_COPYING = threading.Lock()
 
 
 @contextmanager
@@ -42,27 +48,110 @@ def write_lock(path: Path, timeout: float = math.inf) -> Iterator[None]:
         os.close(descriptor)
 
 
+def version_of(path: Path) -> Version:
+    """Return a value that changes with any write to a database or to its write-ahead log."""
+    try:
+        main = path.stat()
+    except FileNotFoundError:
+        return ()
+    # An editor can set the time of modification back, but not the time of change.
+    version = (main.st_ino, main.st_size, main.st_mtime_ns, main.st_ctime_ns)
+    with suppress(FileNotFoundError):
+        if (log := Path(f"{path}-wal").stat()).st_size:  # a reader makes an empty log
+            return (*version, log.st_ino, log.st_size, log.st_mtime_ns)
+    return version
+
+
+def is_read_only(path: Path) -> bool:
+    """Tell whether this process is unable to change the database, which takes writing to its folder too."""
+    return any(
+        one.exists() and not os.access(one, os.W_OK, effective_ids=True) for one in (path, path.parent)
+    )
+
+
+def connect_to_read(path: Path) -> tuple[sqlite3.Connection, Version | None]:
+    """Open a database for reading, even where SQLite cannot make the files that it locks with.
+
+    Those files exist while any writer has the database open. Without them the connection takes no lock, and
+    is good only while the database still has the version that is returned beside it.
+    """
+    address, version = f"{path.resolve().as_uri()}?mode=ro", version_of(path)
+    db = _connect(address)
+    try:
+        db.execute("PRAGMA user_version")
+    except sqlite3.Error as error:
+        db.close()
+        if error.sqlite_errorcode & 0xFF not in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            raise
+    else:
+        return db, None
+    if not Path(f"{path.resolve()}-wal").exists():
+        return _connect(f"{address}&immutable=1"), version
+    # An immutable database would ignore the log's commits. In exclusive mode its index is kept in memory.
+    db = _connect(f"{address}&vfs=unix-none")
+    db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db, version
+
+
+@contextmanager
+def read_only(path: Path) -> Iterator[sqlite3.Connection]:
+    """Give a connection for one piece of reading, which fails if a writer may have spoiled it."""
+    db, version = connect_to_read(path)
+    with closing(db):
+        yield db
+    if version not in (None, version_of(path)):
+        raise sqlite3.OperationalError("it changed while it was being read, so try again")
+
+
 class Database:
     """A connection that holds its file's `write_lock` for each write. Reading never takes the lock.
 
     Threads that share the connection share its transaction too. Without a path it is kept in memory.
-    `advice` tells the user what to do about an error.
+    `advice` tells the user what to do about an error. A file that is `read_only` can still be read, and one
+    that is missing from a read-only folder reads as a new database.
     """
 
     def __init__(self, path: Path | None, advice: Callable[[Exception], str]) -> None:
-        self._name, self._advice = path or ":memory:", advice
-        self._lock_file = path and path.with_suffix(".lock")
+        self._path, self._advice = path or Path(":memory:"), advice
+        self.read_only = path is not None and is_read_only(path)
+        self._lock_file = path.with_suffix(".lock") if path and not self.read_only else None
         self._one_at_a_time, self._held = threading.Lock(), ExitStack()
-        try:
-            self._db = sqlite3.connect(self._name, _TIMEOUT, isolation_level=None, check_same_thread=False)
-        except sqlite3.Error as error:
-            raise FedidsError(f"{path}: {error}") from error
+        self._unlocked_at: Version | None = None
+        self._is_copy, self._refuses_writes = False, self.read_only
+        with self._explained():
+            if not self.read_only:
+                self._db = _connect(self._path.absolute().as_uri() if path else ":memory:")
+            elif self._path.exists():
+                self._db, self._unlocked_at = connect_to_read(self._path)
+            else:
+                self._db = _connect(":memory:")
+
+    def migrate(self, steps: Callable[[], None]) -> None:
+        """Run the `steps` that bring the database to today's format.
+
+        A read-only file stays as it is. The steps then run on a temporary copy, which this process reads in
+        its place until the file changes.
+        """
+        if not self.read_only:
+            steps()
+            return
+        with _COPYING, self._explained(), closing(self._db) as original:
+            version, copy = version_of(self._path), _copies.get(self._path)
+            self._unlocked_at = None
+            if copy is None or copy[0] != version:
+                self._db, self._refuses_writes = _connect(""), False
+                original.backup(self._db)
+                steps()
+                self._db.execute("PRAGMA query_only = ON")
+                copy = _copies[self._path] = (version, self._db, self._one_at_a_time)
+            _, self._db, self._one_at_a_time = copy
+            self._is_copy = self._refuses_writes = True
 
     def run(self, statement: str, *values: object) -> list[Any]:
-        return self._execute(self._db.execute, statement, values)
+        return self._execute(sqlite3.Connection.execute, statement, values)
 
     def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
-        self._execute(self._db.executemany, statement, rows)
+        self._execute(sqlite3.Connection.executemany, statement, rows)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -70,6 +159,8 @@ class Database:
         if self._db.in_transaction:
             yield
             return
+        if self._refuses_writes:
+            raise self._refusal()
         self.run("BEGIN IMMEDIATE")
         try:
             yield
@@ -87,28 +178,44 @@ class Database:
             if self._lock_file:
                 with suppress(OSError):
                     self._held.enter_context(write_lock(self._lock_file, timeout=0))
-            self._db.close()
+            if not self._is_copy:
+                self._db.close()
 
     def _execute(self, execute: Callable[..., sqlite3.Cursor], statement: str, values: object) -> list[Any]:
+        with self._explained(), self._one_at_a_time:
+            if self._unlocked_at and self._unlocked_at != version_of(self._path):
+                self._db.close()
+                self._db, self._unlocked_at = connect_to_read(self._path)
+            try:
+                if self._lock_file and not self._db.in_transaction and not _ONLY_READS.match(statement):
+                    _create_lock_file(self._lock_file)
+                    self._held.enter_context(write_lock(self._lock_file, _TIMEOUT))
+                return execute(self._db, statement, values).fetchall()
+            finally:
+                if not self._db.in_transaction:
+                    self._held.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with self._one_at_a_time:
-                try:
-                    if self._lock_file and not self._db.in_transaction and not _ONLY_READS.match(statement):
-                        _create_lock_file(self._lock_file)
-                        self._held.enter_context(write_lock(self._lock_file, _TIMEOUT))
-                    return execute(statement, values).fetchall()
-                finally:
-                    if not self._db.in_transaction:
-                        self._held.close()
+            yield
         except (sqlite3.DatabaseError, OSError) as error:
-            raise FedidsError(f"{self._name}: {error}. {self._advice(error)}") from error
+            if self.read_only and getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_READONLY:
+                raise self._refusal() from error
+            raise FedidsError(f"{self._path}: {error}. {self._advice(error)}") from error
+
+    def _refusal(self) -> FedidsError:
+        return FedidsError(
+            f"{self._path.parent} is read-only, so nothing was changed. "
+            "Make the change as its owner, where its file system can be written."
+        )
+
+
+def _connect(address: str) -> sqlite3.Connection:
+    return sqlite3.connect(address, _TIMEOUT, isolation_level=None, check_same_thread=False, uri=True)
 
 
 def _create_lock_file(path: Path) -> None:
     """Every user who can enter the folder can read the file, so that root cannot lock out the detector."""
     with suppress(FileExistsError), path.open("xb") as file:
         os.fchmod(file.fileno(), 0o644)
-
-
-def read_only(path: Path) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, timeout=60))

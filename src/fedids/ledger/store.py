@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from fedids.core.databases import write_lock
+from fedids.core.databases import connect_to_read, write_lock
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.storage import check_format_version
@@ -53,8 +53,10 @@ class BlockStore:
         if not writable and not path.is_file():
             raise FedidsError(f"there is no ledger at {path}. Name a run folder, or a {LEDGER_FILE} file.")
         try:
-            address = f"{path.resolve().as_uri()}?mode={'rwc' if writable else 'ro'}"
-            self._db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+            if writable:
+                self._db = sqlite3.connect(path.resolve(), isolation_level=None, check_same_thread=False)
+            else:
+                self._db, _ = connect_to_read(path)
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             check_format_version(path, version, VERSION)
             self._outdated = 0 < version < VERSION
