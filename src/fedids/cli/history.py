@@ -4,12 +4,13 @@ from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_tabl
 
 
 def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
-    """Show who gave which verdict, comment or suppression, the latest first."""
-    from fedids.detection.incidents.triage import Triage
-    from fedids.detection.store import Store
+    """Show who judged, commented, suppressed, decided on an action or promoted a model, the latest first."""
+    from fedids.deployment.folders import STATE_FOLDER, role_of
+    from fedids.deployment.history import site_history
 
-    with Store(state_of(folder)) as store:
-        changes = Triage(store).history(limit=limit)
+    state = state_of(folder).resolve()
+    is_of_a_site = state.name == STATE_FOLDER and role_of(state.parent) == "site"
+    changes, _ = site_history(state, state.parent if is_of_a_site else None, limit)
     if as_json:
         print_json(changes)
     else:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from fedids.outputs.response.responder import Responder
 
 app = typer.Typer(
-    help="List, approve, undo and enforce blocks of addresses.", no_args_is_help=True, rich_markup_mode=None
+    help="List, approve, undo and enforce blocks and isolations.", no_args_is_help=True, rich_markup_mode=None
 )
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As listed.")]
@@ -32,6 +32,8 @@ def list_actions(folder: Folder, as_json: AsJson = False) -> None:
     """Show the active actions, then the proposed ones, then those that have ended."""
     with _responder(folder) as responder:
         problem, actions = responder.refresh(), responder.actions()
+        if responder.store.read_only:
+            say(f"{folder} is read-only, so newer incidents and verdicts have not reached the actions.")
     if as_json:
         print_json([action.to_dict() for action in actions])
     elif actions:
@@ -41,27 +43,32 @@ def list_actions(folder: Folder, as_json: AsJson = False) -> None:
                 one.state,
                 one.title,
                 f"{one.expires:{_TIME}}",
-                shorten(one.reason, 70, placeholder=" ...") + " (!)" * bool(one.cautions),
+                str(sum(not ground.lost for ground in one.grounds) + one.more_grounds),
+                shorten(one.reason, 70, placeholder=" ...") + (" (!)" if one.cautions else ""),
             )
             for one in actions
         ]
-        print_table(("id", "state", "action", "until (UTC)", "why"), rows)
+        print_table(("id", "state", "action", "until (UTC)", "grounds", "why"), rows)
         if any(one.cautions for one in actions):
             say(f"(!) has cautions. See: fedids response show {folder} ID")
     else:
-        say("There are no actions. Incidents of high severity and listed addresses propose them.")
+        say("There are no actions. Evidence of high severity and listed addresses propose them.")
     if problem:
         raise FedidsError(problem)
 
 
 @app.command()
 def show(folder: Folder, id: Id) -> None:
-    """Show an action's reason, its cautions and who decided what."""
+    """Show an action's grounds, its cautions and who decided what."""
     with _responder(folder) as responder:
         responder.refresh()
         action = responder.action(id)
-    lines = [f"{action.title}: {action.state}, until {action.expires:{_TIME}} UTC", action.reason]
-    lines += [f"Incident {action.incident}"] if action.incident else []
+        grounds = responder.store.grounds(action.id)
+    lines = [f"{action.title}: {action.state}, until {action.expires:{_TIME}} UTC"]
+    for ground in grounds:
+        what = f"Incident {ground.incident}" if ground.incident else "Listing"
+        lost = f" (no longer a ground, since {ground.lost})" if ground.lost else ""
+        lines.append(f"{what}{lost}: {ground.reason}" if ground.reason else f"{what}{lost}")
     lines += [f"Caution: {caution}" for caution in action.cautions]
     for one in action.history:
         why = f": {one.reason}" if one.reason and one.event != "proposed" else ""
@@ -76,7 +83,7 @@ def approve(
     reason: Reason = "",
     hours: Annotated[float | None, typer.Option(metavar="N", help="How long it lasts. Default: 24.")] = None,
 ) -> None:
-    """Make a proposed action active."""
+    """Make a proposed action active, or with --hours give an active one a new length."""
     with _responder(folder) as responder:
         action = responder.approve(id, local_user(), reason, hours)
         print(f"{action.title}: active until {action.expires:{_TIME}} UTC.")
@@ -137,7 +144,8 @@ def enforce(
     serve: Annotated[
         str | None,
         typer.Option(
-            metavar="[HOST:]PORT", help="Serve /block.txt and /isolate.txt, on loopback by default."
+            metavar="[HOST:]PORT",
+            help="Serve /block.txt, /isolate.txt, /names.txt and /names.rpz, on loopback by default.",
         ),
     ] = None,
     webhook: Annotated[
@@ -147,10 +155,10 @@ def enforce(
     ca_file: Annotated[Path | None, typer.Option(metavar="PEM", help="The webhook's authority.")] = None,
     once: Annotated[bool, typer.Option("--once", help="Enforce the present actions, and exit.")] = False,
 ) -> None:
-    """Keep firewalls and orchestrators in step with the active actions."""
+    """Keep firewalls, resolvers and orchestrators in step with the active actions."""
     from fedids.outputs.listening import listen
     from fedids.outputs.response import enforcing
-    from fedids.outputs.response.enforcers.address_list import AddressList
+    from fedids.outputs.response.enforcers.lists import Lists
     from fedids.outputs.response.enforcers.nftables import Nftables
     from fedids.outputs.response.enforcers.webhook import Webhook
     from fedids.outputs.sinks.sink import Destination
@@ -159,11 +167,12 @@ def enforce(
         raise FedidsError("give an enforcer: --nftables, --serve or --webhook")
     if once and serve:
         raise FedidsError("--serve must keep running. Leave out --once.")
-    stop, lists = until_stopped(), AddressList()
+    stop = until_stopped()
     enforcers: list[Opening] = [lambda _: Nftables()] if nftables else []
-    enforcers += [lambda _: lists] if serve else []
     enforcers += [lambda own: Webhook(Destination(webhook, ca_file), own.store)] if webhook else []
     with _responder(folder) as responder, ExitStack() as stack:
+        if responder.store.read_only:
+            raise FedidsError(f"{folder} is read-only, so its actions cannot be kept up to date and enforced")
         problem = responder.refresh()
         if once:
             for enforcer in [opening(responder) for opening in enforcers]:
@@ -175,6 +184,8 @@ def enforce(
         if nftables:  # a lack of privilege will not pass, so it should stop the start
             enforcing.enforce(responder, Nftables())
         if serve:
+            lists = Lists(responder.store)
+            enforcers.append(lambda _: lists)
             stack.enter_context(listen(serve, "address lists", lists))
         enforcing.run(lambda: _responder(folder), enforcers, stop)
 

@@ -68,6 +68,7 @@ def actions(
             actions=responder.actions(state, address, limit=paging.size, offset=paging.offset),
             enforcers=responder.enforcers(),
             problem=problem,
+            read_only=responder.store.read_only,
         )
 
 
@@ -77,24 +78,32 @@ def decide(
     site: AtSite,
     id: str,
     listing: Listed,
-    do: Annotated[Literal["approved", "declined", "undone"], Form()],
+    do: Annotated[Literal["approved", "changed", "declined", "undone"], Form()],
     reason: Annotated[str, Form(max_length=500)] = "",
     hours: Annotated[float, Form()] = DEFAULT_HOURS,
     incident: Annotated[str, Form()] = "",
 ) -> Response:
     """A decision holds only in the state that its button was shown in. `incident` is where to return."""
+    was_active = do in ("changed", "undone")
     with open_responder(site.state) as responder:
-        action = responder.action(id)
-        if action.state == ("active" if do == "undone" else "proposed"):
-            if do == "approved":
-                action = responder.approve(id, view.user.name, reason.strip(), hours)
-            else:
-                action = responder.undo(id, view.user.name, reason.strip())
+        action, author = responder.action(id), view.user.name
+        is_approval, shown_in = do in ("approved", "changed"), "active" if was_active else "proposed"
+        # An approval from a second tab or a second click is its author's latest word on the length.
+        is_own = action.state == "active" and action.history[-1].author == author
+        decides = action.state == shown_in or (is_approval and is_own)
+        if decides and is_approval:
+            action = responder.approve(id, view.user.name, reason.strip(), hours)
+        elif decides:
+            action = responder.undo(id, view.user.name, reason.strip())
     last = action.history[-1]
-    if (last.event, last.author) == (do, view.user.name):
-        notice = Notice(f"{action.title}: {do}.")
+    until = f", until {action.expires:%Y-%m-%d %H:%M} UTC" if action.state == "active" else ""
+    if decides or (last.event, last.author) == (do, author):
+        notice = Notice(f"{action.title}: {last.event}{until}.")
     else:
-        notice = Notice(f"Nothing was changed. {action.title} was {last.event} by {last.author}.", "bad")
+        what = f"{action.title} was {last.event} by {last.author}{until}"
+        notice = Notice(f"Nothing was changed. {what}.", "bad")
     if incident:
         return view.redirect("sites", site.name, "incidents", incident, query=listing.query(), say=notice)
-    return view.redirect("sites", site.name, "response", query="state=active" * (do == "undone"), say=notice)
+    return view.redirect(
+        "sites", site.name, "response", query="state=active" if was_active else "", say=notice
+    )

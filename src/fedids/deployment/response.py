@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedids.core.settings import check_settings, read_toml
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.suppressions import End
 from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.indicators import read_exports
@@ -35,12 +37,13 @@ def site_settings_of(state: Path) -> "SiteSettings | None":
 
 def _site_of(state: Path) -> SiteAddresses:
     own: tuple[str, ...] = ()
-    parties: Networks = ()
+    parties: tuple[End, ...] = ()
     doubt = None
     if settings := site_settings_of(state):
         own, host = settings.intelligence.own, settings.address.host
         if not (parties := _resolve(host, time.time() // _RESOLVE_SECONDS)):
             doubt = f"The coordinator's name, {host}, does not resolve, so the policy approves nothing."
+        parties += tuple(filter(None, [NamePattern.parse(host)]))
     return SiteAddresses(
         internal=tuple(map(network_of, (*NEVER_OUTSIDE, *own))),
         allowed=tuple(read_allowlist(state)),

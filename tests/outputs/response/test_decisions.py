@@ -120,12 +120,12 @@ def test_a_false_verdict_withdraws_and_taking_it_back_proposes_again(rig):
     assert rig.states() == {BOT: "proposed", OUTSIDER: "proposed"}
 
 
-def test_after_a_false_verdict_another_incident_needs_its_own_approval(rig):
+def test_after_a_false_verdict_the_block_rests_on_the_other_incident(rig):
     rig.policy(POLICY)
     first, second = guesser(), guesser(server="10.0.0.23")
     rig.add(first, second)
     rig.store.set_verdict(first.id, "false")
-    assert (rig.states(), rig.action(OUTSIDER).incident) == ({OUTSIDER: "proposed"}, second.id)
+    assert (rig.states(), rig.action(OUTSIDER).incident) == ({OUTSIDER: "active"}, second.id)
 
 
 def test_the_allowlist_ends_a_block_and_prevents_the_next(rig):
@@ -222,7 +222,23 @@ def test_a_listing_proposes_and_a_rule_may_ask_for_witnesses(rig, listed):
     }
     rig.responder.undo(rig.action("203.0.113.14").id, "ana")
     rig.store.set_verdict(guesser().id, "false")
+    assert rig.states() == {OUTSIDER: "active", "203.0.113.14": "ended"}
+    assert [(one.incident, bool(one.lost)) for one in rig.action(OUTSIDER).grounds] == [
+        (None, False),
+        (guesser().id, True),
+    ]
+    del listed[OUTSIDER]
     assert set(rig.states().values()) == {"ended"}
+
+
+def test_a_listing_that_lapses_takes_its_proposal_but_not_a_persons_approval(rig, listed):
+    listed.update({OUTSIDER: 3, "203.0.113.14": 3})
+    rig.states()
+    rig.responder.approve(rig.action(OUTSIDER).id, "ana", hours=720)
+    listed.clear()
+    assert rig.states() == {OUTSIDER: "active", "203.0.113.14": "ended"}
+    listed["203.0.113.14"] = 3
+    assert rig.states() == {OUTSIDER: "active", "203.0.113.14": "proposed"}
 
 
 def test_the_cap_holds_across_restarts_and_edits_and_a_replay_foresees_it(rig):

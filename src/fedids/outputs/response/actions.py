@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-Kind = Literal["block", "isolate"]
+AddressKind = Literal["block", "isolate"]
+Kind = Literal[AddressKind, "block-name"]
 State = Literal["active", "proposed", "ended"]
-EventName = Literal["proposed", "approved", "declined", "undone", "expired", "withdrawn"]
+EventName = Literal["proposed", "approved", "changed", "declined", "undone", "expired", "withdrawn"]
 
 # The author of what the policy approves.
 POLICY = "policy"
@@ -23,11 +24,22 @@ class ActionEvent:
 
 
 @dataclass(frozen=True)
-class Action:
-    """`block` cuts off an outside address, and `isolate` a home host.
+class Ground:
+    """An incident that calls for an action or, without an `incident`, the listing of its address."""
 
-    `expires` is when the proposal lapses or the action ends, or else when it ended. `incident` is the one
-    that it rests on, and None for an address that is only listed.
+    incident: str | None
+    reason: str
+    cautions: tuple[str, ...] = ()
+    lost: str | None = None
+    """Why it no longer holds."""
+
+
+@dataclass(frozen=True)
+class Action:
+    """`block` cuts off an outside address, `isolate` a home host, and `block-name` the name in `address`.
+
+    `expires` is when the proposal lapses or the action ends, or else when it ended. `incident` and `reason`
+    are those of its strongest ground.
     """
 
     id: str
@@ -39,11 +51,20 @@ class Action:
     reason: str
     cautions: tuple[str, ...] = ()
     history: tuple[ActionEvent, ...] = ()
+    grounds: tuple[Ground, ...] = ()
+    """The strongest first, and the lost ones last."""
+    more_grounds: int = 0
+    """How many are left out of `grounds`, which holds twenty at most."""
 
     @property
     def title(self) -> str:
-        return f"{self.kind.title()} {self.address}"
+        return f"{self.verb} {self.address}"
+
+    @property
+    def verb(self) -> str:
+        return self.kind.replace("-", " ").capitalize()
 
     def to_dict(self) -> dict[str, Any]:
         history = [{**vars(event), "time": event.time.isoformat()} for event in self.history]
-        return {**vars(self), "expires": self.expires.isoformat(), "history": history}
+        grounds = [vars(ground) for ground in self.grounds]
+        return {**vars(self), "expires": self.expires.isoformat(), "history": history, "grounds": grounds}

@@ -1,13 +1,13 @@
 """How an action changes state. The caller holds the transaction, and gives the time: it may be a replay."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from ipaddress import ip_address
 
 from fedids.core.authors import PROGRAM
-from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName
+from fedids.detection.incidents import SEVERITIES
+from fedids.outputs.response import usage
+from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName, Ground
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ApprovalRule, ResponsePolicy
 from fedids.outputs.response.proposals import ProposedAction
@@ -18,13 +18,20 @@ _PROPOSAL_LIFE = timedelta(days=7)
 _OVERRULED_FOR = timedelta(days=30)
 _BY_A_PERSON = ("declined", "undone")
 FALSE_VERDICT = "its incident was marked false"
+UNLISTED = "the address is no longer listed"
+_RANK_OF_A_LISTING = 100
 
 
 def approve(
     store: ActionStore, action: Action, now: datetime, author: str, reason: str, hours: float
 ) -> None:
+    """Make a proposal active, or give an active action another end."""
     active = replace(action, state="active", expires=now + timedelta(hours=hours))
-    store.save(active, ActionEvent(now, "approved", author, reason))
+    if action.state == "active":
+        until = f"until {active.expires:%Y-%m-%d %H:%M} UTC"
+        store.save(active, ActionEvent(now, "changed", author, f"{until}, {reason}" if reason else until))
+    else:
+        store.save(active, ActionEvent(now, "approved", author, reason))
 
 
 def end(
@@ -38,10 +45,14 @@ def expire(store: ActionStore, now: datetime) -> None:
         end(store, action, action.expires, "expired", PROGRAM, "")
 
 
-def note_popular(store: ActionStore, addresses: Iterable[str], site: SiteAddresses) -> None:
-    for address in addresses:
-        if not site.protects("block", ip_address(address)):
-            store.set_note(f"popular {address}", True)
+def lose_ground(store: ActionStore, id: str, incident: str | None, why: str, now: datetime) -> None:
+    """Take a ground from an open action, which is withdrawn if it has no other."""
+    store.lose_ground(id, incident, why)
+    if action := store.action(id):
+        if action.grounds[0].lost:
+            end(store, action, now, "withdrawn", PROGRAM, why)
+        else:
+            _follow_strongest_ground(store, action)
 
 
 def consider(
@@ -49,27 +60,37 @@ def consider(
 ) -> str | None:
     """Record the proposal, and let the policy approve it. Returns why not, if a rule matched in vain."""
     earlier = [action for action in store.actions(address=proposal.address) if action.kind == proposal.kind]
-    if store.note(f"popular {proposal.address}"):
-        proposal = replace(proposal, cautions=("Many hosts use it.", *proposal.cautions))
+    uses, incident = usage.noted(store, proposal.address), proposal.incident
+    rule = policy.rule_for(proposal)
     if earlier and earlier[0].state != "ended":
         action = earlier[0]
     elif any(_settles(store, action, proposal, now) for action in earlier):
         return None
+    elif usage.clears(uses, proposal):
+        return " ".join(uses) if rule else None
     else:
         action = _propose(store, proposal, len(earlier), now)
-    if proposal.incident is None:
+    rank = len(proposal.cautions) * len(SEVERITIES) - SEVERITIES.index(proposal.severity)
+    ground = Ground(incident.id if incident else None, proposal.reason, proposal.cautions)
+    store.save_ground(action.id, ground, rank if incident else _RANK_OF_A_LISTING)
+    action = _follow_strongest_ground(store, action)
+    if action.state != "proposed" or rule is None:
         return None
-    store.add_ground(action.id, proposal.incident.id)
-    updated = replace(
-        action, incident=proposal.incident.id, reason=proposal.reason, cautions=proposal.cautions
-    )
-    if action.incident in (None, updated.incident):
-        store.save(updated)
-    if action.state != "proposed" or (rule := policy.rule_for(proposal)) is None:
-        return None
+    proposal = replace(proposal, cautions=(*uses, *proposal.cautions))
     if not (obstacle := _obstacle(store, proposal, rule, earlier, policy, now) or site.doubt):
-        approve(store, updated, now, POLICY, str(rule), rule.hours)
+        approve(store, action, now, POLICY, str(rule), rule.hours)
     return obstacle
+
+
+def _follow_strongest_ground(store: ActionStore, action: Action) -> Action:
+    (ground,) = store.grounds(action.id, 1)
+    cautions = tuple(dict.fromkeys((*usage.noted(store, action.address), *ground.cautions)))
+    updated = replace(
+        action, incident=ground.incident, reason=ground.reason or action.reason, cautions=cautions
+    )
+    if updated != action:
+        store.save(updated)
+    return updated
 
 
 def _propose(store: ActionStore, proposal: ProposedAction, number: int, now: datetime) -> Action:
@@ -85,10 +106,11 @@ def _propose(store: ActionStore, proposal: ProposedAction, number: int, now: dat
 
 def _settles(store: ActionStore, ended: Action, proposal: ProposedAction, now: datetime) -> bool:
     """Whether an action that has ended has dealt with this already."""
-    if proposal.incident is None:
-        return now - ended.expires < _PROPOSAL_LIFE
     how = ended.history[-1].event
-    return proposal.incident.id in store.grounds(ended.id) and (
+    if proposal.incident is None:
+        is_final = how != "withdrawn" or ended.history[-1].reason == FALSE_VERDICT
+        return is_final and now - ended.expires < _PROPOSAL_LIFE
+    return store.has_ground(ended.id, proposal.incident.id) and (
         how in _BY_A_PERSON or (how == "expired" and proposal.incident.last <= ended.expires)
     )
 

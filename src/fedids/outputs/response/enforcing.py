@@ -32,7 +32,7 @@ def keep_enforcing(responder: Responder, enforcer: Enforcer, stop: threading.Eve
     failure: str | None = None
     applied, due = None, 0.0
     while not stop.is_set():
-        active = {action.id for action in responder.actions("active")}
+        active = {(action.id, action.expires) for action in responder.actions("active")}
         if time.monotonic() >= due or (active != applied and not failure):
             before, applied, failure, pause = failure, active, None, _REPEAT
             try:

@@ -1,9 +1,9 @@
-"""The addresses that no action may touch, whoever approves it."""
+"""The addresses and names that no action may touch, whoever approves it."""
 
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 from fedids.detection.incidents import Incident
 from fedids.detection.incidents.name_patterns import NamePattern
@@ -12,6 +12,9 @@ from fedids.outputs.response.actions import Kind
 
 Address = IPv4Address | IPv6Address
 Networks = tuple[IPv4Network | IPv6Network, ...]
+
+# A name must fit into DNS with the policy zone's own name after it.
+_LONGEST_NAME = 230
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class SiteAddresses:
     internal: Networks
     home: Networks = ()
     allowed: tuple[End, ...] = ()
-    parties: Networks = ()
+    parties: tuple[End, ...] = ()
     witnesses: Mapping[str, int] = field(default_factory=dict)
     doubt: str | None = None
     tenant: str | None = None
@@ -35,12 +38,15 @@ class SiteAddresses:
         is_host = not (address.is_loopback or address.is_unspecified or address.is_multicast)
         return is_host and _within(address, self.home or self.internal)
 
-    def protects(self, kind: Kind, address: Address, incident: Incident | None = None) -> str | None:
-        """Say why the action is out of the question, if it is. `incident` is the one that it rests on."""
+    def protects(self, kind: Kind, subject: Address | str, incident: Incident | None = None) -> str | None:
+        """Say why the action is out of the question, if it is. `incident` is one of its grounds."""
+        address = str(subject) if kind == "block-name" else ip_address(subject)
         if _within(address, self.allowed):
             return f"{address} is on the allowlist"
         if _within(address, self.parties):
             return f"{address} is a party to the federation"
+        if isinstance(address, str):
+            return None if is_blockable_name(address) else f"{address} is not a name that can be blocked"
         if kind == "block" and _within(address, (*self.home, *self.internal)):
             return f"{address} is a home, private or reserved address"
         if kind == "isolate" and not self.is_home(address):
@@ -54,7 +60,7 @@ class SiteAddresses:
         if incident.tenant and incident.home and address == plain_address(incident.host):
             return f"{address} is a home host of a tenant"
         names = (item.name for item in incident.evidence if item.name and plain_address(item.peer) == address)
-        if any(isinstance(end, NamePattern) and end.matches(name) for name in names for end in self.allowed):
+        if any(_within(name, self.allowed) for name in names):
             return f"{address} was reached by a name on the allowlist"
         return None
 
@@ -68,5 +74,16 @@ def plain_address(text: str | None) -> Address | None:
     return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
-def _within(address: Address, ends: Iterable[End]) -> bool:
-    return any(not isinstance(end, NamePattern) and address in end for end in ends)
+def is_blockable_name(name: str) -> bool:
+    """Tell whether a text from a log means one name, and nothing else, in a response policy zone.
+
+    There a wildcard covers a whole domain, and a last label such as `rpz-ip` covers networks or clients.
+    """
+    is_special = name.rpartition(".")[2].startswith("rpz-")
+    return NamePattern.parse(name) == NamePattern(name) and len(name) <= _LONGEST_NAME and not is_special
+
+
+def _within(subject: Address | str, ends: Iterable[End]) -> bool:
+    if isinstance(subject, str):
+        return any(isinstance(end, NamePattern) and end.matches(subject) for end in ends)
+    return any(not isinstance(end, NamePattern) and subject in end for end in ends)

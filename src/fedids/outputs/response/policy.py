@@ -27,19 +27,20 @@ Family = Annotated[str, _one_of(*(family for family in KINDS if family not in (H
 
 
 class ApprovalRule(Record):
-    """`severity` and `witnesses` are the least that it takes."""
+    """`severity` and `witnesses` are the least that it takes. With `names` it approves names too."""
 
     families: tuple[Family, ...] = Field(min_length=1)
     severity: Annotated[str, _one_of(*SEVERITIES)] = "high"
     witnesses: int = Field(default=0, ge=0)
     hours: float = Field(default=DEFAULT_HOURS, gt=0, le=MOST_HOURS)
+    names: bool = False
 
     def matches(self, proposal: ProposedAction) -> bool:
         return (
-            proposal.kind == "block"
+            (proposal.kind == "block" or (proposal.kind == "block-name" and self.names))
             and proposal.incident is not None
             and proposal.incident.family in self.families
-            and SEVERITIES.index(proposal.incident.severity) >= SEVERITIES.index(self.severity)
+            and SEVERITIES.index(proposal.severity) >= SEVERITIES.index(self.severity)
             and proposal.witnesses >= self.witnesses
         )
 

@@ -1,27 +1,38 @@
-"""Which actions an incident calls for, and what should make a person think twice."""
+"""Which actions an incident calls for, and what should make a person think twice.
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+An infected host also runs harmless software, and its incident holds the evidence on both. So each peer and
+each name is judged by the evidence about it alone, and never by the severity of the incident around it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from fedids.core.text import counted, printable
 from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Evidence, Incident
-from fedids.detection.incidents.name_patterns import LISTED_DOMAIN
-from fedids.detection.incidents.severity import grounds_of
+from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern
+from fedids.detection.incidents.severity import grounds_of, severity_of, weight_of
 from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
 from fedids.outputs.response.guards import Address, SiteAddresses, plain_address
+
+DNS_PORTS = (53, 853)
+# An address or a name is popular if this many home hosts use it, besides the one in the incident.
+MANY_USERS = 3
+POPULAR = "Many hosts use it."
 
 # In these families a flow's destination is the victim, and blocking it would finish the attacker's job.
 _ATTACKS_ON_THE_PEER = ("scan", "dos", "brute-force", "web-attack", "exploit")
 _FEW_PEERS = 5
 # The least share of a flood that makes its source worth acting on.
 _MAIN_SOURCE = 0.05
-_DNS_PORTS = (53, 853)
+_LOW, _MEDIUM, _HIGH, _ = SEVERITIES
+_FORGEABLE = "No completed handshake shows that the traffic was not forged."
+_WEAK = "The evidence about it is only medium, so it may be harmless traffic of an infected host."
 
 
 @dataclass(frozen=True)
 class ProposedAction:
-    """A policy approves none that has a caution."""
+    """`severity` is that of the evidence about the address. A policy approves none that has a caution."""
 
     kind: Kind
     address: str
@@ -29,31 +40,43 @@ class ProposedAction:
     incident: Incident | None
     cautions: tuple[str, ...]
     witnesses: int = 0
+    severity: str = _LOW
+    is_source: bool = False
+    """Whether the address began the traffic, and was not merely called."""
 
 
 def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAction]:
-    if incident.family == LEAD:
-        return
-    grounds = grounds_of(incident)
-    host, blamed = plain_address(incident.host), _peers(grounds) if grounds else []
-    severe = grounds is not None and SEVERITIES.index(grounds.severity) >= SEVERITIES.index("high")
-    peers = list(dict.fromkeys([*blamed, *_peers(incident)]))
-    ends = [host, *peers] if host else peers
-    sources = [host] if incident.role == "source" else peers
-    inside = [address for address in ends if site.is_home(address)]
     # A resolver or a mail filter looks up listed names for others, and a lookup alone reaches no attacker.
-    if {evidence.detector for evidence in incident.evidence} == {LISTED_LOOKUP}:
+    if incident.family == LEAD or {evidence.detector for evidence in incident.evidence} == {LISTED_LOOKUP}:
         return
-    for address in dict.fromkeys(ends):
-        grounded = severe and address in (host, *blamed)
-        if grounded and address in sources and not site.protects("isolate", address, incident):
+    grounds, host = grounds_of(incident), plain_address(incident.host)
+    blamed, summary = _peers(grounds) if grounds else {}, printable(incident.summary)
+    for address in dict.fromkeys(filter(None, (host, *blamed, *_peers(incident)))):
+        is_source = (address == host) == (incident.role == "source")
+        severity = _LOW
+        if grounds and address == host:
+            severity = grounds.severity
+        elif grounds and address in blamed:
+            severity = _severity_of(grounds, blamed[address], address)
+        is_grounded = grounds is not None and _is_enough(severity, grounds)
+        if is_grounded and is_source and not site.protects("isolate", address, incident):
             caution = "It cuts off a home host, and whoever depends on that host."
-            yield ProposedAction("isolate", str(address), printable(incident.summary), incident, (caution,))
-        hostile = grounded and (address in sources or incident.family not in _ATTACKS_ON_THE_PEER)
+            yield ProposedAction("isolate", str(address), summary, incident, (caution,), 0, severity, True)
+        if site.protects("block", address, incident):
+            continue
+        may_be_hostile = is_source or incident.family not in _ATTACKS_ON_THE_PEER
         if incident.family == INDICATOR and _rests_on_a_listed_name(incident, address):
-            hostile = False
-        if (hostile or _is_listed(incident, address, site)) and not site.protects("block", address, incident):
-            yield _block(incident, address, site, len(inside))
+            may_be_hostile = False
+        is_listed = _is_listed(incident, address, site)
+        if is_listed or (is_grounded and may_be_hostile):
+            weak = (_WEAK,) if severity == _MEDIUM and not is_listed else ()
+            cautions = (*_cautions(incident, address, site), *weak)
+            witnesses = site.witnesses.get(str(address), 0)
+            yield ProposedAction(
+                "block", str(address), summary, incident, cautions, witnesses, severity, is_source
+            )
+        if grounds and may_be_hostile and not is_source:
+            yield from _names(incident, grounds, address, site)
 
 
 def proposals_of_listings(site: SiteAddresses) -> Iterator[ProposedAction]:
@@ -62,23 +85,74 @@ def proposals_of_listings(site: SiteAddresses) -> Iterator[ProposedAction]:
         if (address := plain_address(text)) and not site.protects("block", address):
             reason = f"{address} is listed: {counted(witnesses, 'site')} reported it."
             caution = "It rests on the listing alone."
-            yield ProposedAction("block", str(address), reason, None, (caution,), witnesses)
+            yield ProposedAction("block", str(address), reason, None, (caution,), witnesses, is_source=True)
 
 
-def _peers(incident: Incident) -> list[Address]:
-    """The peers that the evidence names, or else the busiest, unless the host merely sprayed many."""
-    texts = [evidence.peer for evidence in incident.evidence if evidence.peer]
+def _names(
+    incident: Incident, grounds: Incident, address: Address, site: SiteAddresses
+) -> Iterator[ProposedAction]:
+    """Propose the exact names that the host looked up to reach the address. It can claim any other."""
+    at_address = [one for one in grounds.evidence if plain_address(one.peer) == address]
+    for name in dict.fromkeys(one.looked_up for one in at_address if one.looked_up):
+        about = [one for one in grounds.evidence if one.looked_up == name]
+        severity = _severity_of(grounds, about)
+        if _is_enough(severity, grounds) and not site.protects("block-name", name):
+            cautions = {
+                POPULAR: any(one.users >= MANY_USERS for one in about),
+                _FORGEABLE: not about[0].completed,
+                _WEAK: severity == _MEDIUM,
+            }
+            reason, witnesses = printable(incident.summary), site.witnesses.get(str(address), 0)
+            yield ProposedAction("block-name", name, reason, incident, _given(cautions), witnesses, severity)
+
+
+def _peers(incident: Incident) -> dict[Address, list[Evidence]]:
+    """Give the peers that the evidence names, or else the busiest, each with the evidence about it."""
+    found = [(evidence.peer, [evidence]) for evidence in incident.evidence if evidence.peer]
+    of_many = [evidence for evidence in incident.evidence if not (evidence.peer or evidence.name)]
     # The busiest of a million forged addresses is innocent.
     if floods := [evidence for evidence in incident.evidence if evidence.sources]:
         least = _MAIN_SOURCE * sum(flood.numbers["packets"] for flood in floods)
-        texts += [source.address for flood in floods for source in flood.sources if source.packets >= least]
+        found += [(one.address, floods) for flood in floods for one in flood.sources if one.packets >= least]
     elif incident.family == "dos" and incident.role != "source":
-        texts += [peer for peer, flows in incident.peers.items() if flows >= _MAIN_SOURCE * incident.count]
-    elif not texts and (incident.role != "source" or len(incident.peers) <= _FEW_PEERS):
+        least = _MAIN_SOURCE * incident.count
+        found += [(peer, of_many) for peer, flows in incident.peers.items() if flows >= least]
+    elif not found and (incident.role != "source" or len(incident.peers) <= _FEW_PEERS):
         # Behind a proxy a peer is a name, which an attacker can make look like any address.
         addresses = incident.peers.keys() - {evidence.name for evidence in incident.evidence}
-        texts = sorted(addresses, key=lambda peer: (-incident.peers[peer], peer))[:_FEW_PEERS]
-    return list(dict.fromkeys(filter(None, map(plain_address, texts))))
+        busiest = sorted(addresses, key=lambda peer: (-incident.peers[peer], peer))[:_FEW_PEERS]
+        found = [(peer, of_many) for peer in busiest]
+    peers: dict[Address, list[Evidence]] = {}
+    for text, evidence in found:
+        if address := plain_address(text):
+            peers.setdefault(address, []).extend(evidence)
+    return peers
+
+
+def _severity_of(incident: Incident, evidence: Sequence[Evidence], address: Address | None = None) -> str:
+    """Give the severity that a part of the evidence has alone. Only a listing of its own peer raises it."""
+    weight = weight_of((one.detector, one.strength) for one in evidence)
+    is_all = weight >= incident.weight and all(one in evidence for one in incident.evidence)
+    if is_all and (not incident.notes or len(incident.peers) <= 1):
+        return incident.severity
+    addresses, names = {address, *(plain_address(one.peer) for one in evidence)}, [e.name for e in evidence]
+
+    def is_about_it(note: str) -> bool:
+        if note.startswith(LISTED_DOMAIN):
+            domain = NamePattern(note.removeprefix(LISTED_DOMAIN).split()[0], subdomains=True)
+            return any(map(domain.matches, filter(None, names)))
+        return _address_in(note) in addresses - {None}
+
+    notes = tuple(filter(is_about_it, incident.notes))
+    alone = severity_of(replace(incident, severity=_LOW, notes=notes), weight)
+    return min(alone, incident.severity, key=SEVERITIES.index)
+
+
+def _is_enough(severity: str, incident: Incident) -> bool:
+    """High evidence is enough. So is medium evidence in a high incident that an analyst has marked true."""
+    level, high = SEVERITIES.index, SEVERITIES.index(_HIGH)
+    is_confirmed = incident.verdict == "true" and level(incident.severity) >= high
+    return level(severity) >= high or (severity == _MEDIUM and is_confirmed)
 
 
 def _about(incident: Incident, address: Address) -> list[Evidence]:
@@ -87,31 +161,41 @@ def _about(incident: Incident, address: Address) -> list[Evidence]:
     return sorted(found, key=lambda item: item.is_of_model)
 
 
+def _address_in(note: str) -> Address | None:
+    return plain_address(note.partition(" ")[0])
+
+
 def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> bool:
+    if str(address) in site.witnesses or address in map(_address_in, incident.notes):
+        return True
     detectors = [evidence.detector for evidence in _about(incident, address)]
-    in_a_feed = INDICATOR in (incident.family, *detectors) and not _rests_on_a_listed_name(incident, address)
-    return str(address) in site.witnesses or in_a_feed
+    return INDICATOR in (incident.family, *detectors) and not _rests_on_a_listed_name(incident, address)
 
 
 def _rests_on_a_listed_name(incident: Incident, address: Address) -> bool:
     """A listed name says nothing of the address, which may be a resolver's or a shared server's."""
-    listed = {plain_address(note.partition(" ")[0]) for note in incident.notes}
-    return address not in listed and any(note.startswith(LISTED_DOMAIN) for note in incident.notes)
+    has_listed_name = any(note.startswith(LISTED_DOMAIN) for note in incident.notes)
+    return has_listed_name and address not in map(_address_in, incident.notes)
 
 
-def _block(incident: Incident, address: Address, site: SiteAddresses, home_hosts: int) -> ProposedAction:
+def _cautions(incident: Incident, address: Address, site: SiteAddresses) -> tuple[str, ...]:
     evidence, is_host = _about(incident, address), address == plain_address(incident.host)
-    has_home_end = home_hosts or any(map(site.is_home, filter(None, map(plain_address, incident.peers))))
-    cautions = {
-        "No completed handshake shows that the traffic was not forged.": not (
-            evidence and evidence[0].completed
-        ),
-        "It may be a name server that only relays.": not is_host
-        and any(e.port in _DNS_PORTS for e in evidence),
-        "The evidence is about a name, and other names may share its address.": not is_host
-        and (any(map(shares_its_address, evidence)) or _rests_on_a_listed_name(incident, address)),
-        "Neither end is known to be a home host. Is --home right?": not has_home_end,
-    }
-    given = tuple(caution for caution, holds in cautions.items() if holds)
-    witnesses = site.witnesses.get(str(address), 0)
-    return ProposedAction("block", str(address), printable(incident.summary), incident, given, witnesses)
+    ends = map(plain_address, (incident.host, *incident.peers, *(one.peer for one in incident.evidence)))
+    # A host that is a prefix, a MAC address or a machine's name has no address to tell by.
+    has_home_end = any(map(site.is_home, filter(None, ends))) or (
+        incident.home and not plain_address(incident.host)
+    )
+    return _given(
+        {
+            _FORGEABLE: not (evidence and evidence[0].completed),
+            "It may be a name server that only relays.": not is_host
+            and any(e.port in DNS_PORTS for e in evidence),
+            "The evidence is about a name, and other names may share its address.": not is_host
+            and (any(map(shares_its_address, evidence)) or _rests_on_a_listed_name(incident, address)),
+            "Neither end is known to be a home host. Is --home right?": not has_home_end,
+        }
+    )
+
+
+def _given(cautions: Mapping[str, bool]) -> tuple[str, ...]:
+    return tuple(caution for caution, holds in cautions.items() if holds)

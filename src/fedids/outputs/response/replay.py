@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
-from fedids.outputs.response import decisions
+from fedids.outputs.response import decisions, usage
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ResponsePolicy
-from fedids.outputs.response.popularity import popular_in_incident, popular_in_traffic
 from fedids.outputs.response.proposals import proposals_of
 from fedids.outputs.response.store import ActionStore
 
@@ -32,13 +31,13 @@ def replay(policy: ResponsePolicy, incidents: Store, site: SiteAddresses) -> lis
     site = replace(site, tenant=policy.tenant)
     past = sorted(incidents.incidents(limit=-1), key=lambda incident: (incident.last, incident.id))
     steps = [(incident, list(proposals_of(incident, site))) for incident in past]
-    addresses = {proposal.address for _, proposals in steps for proposal in proposals}
+    addresses = {one.address for _, proposals in steps for one in proposals if one.kind == "block"}
     matches = []
     with closing(ActionStore(None)) as store:
-        decisions.note_popular(store, popular_in_traffic(incidents, addresses), site)
+        usage.note(store, usage.Usage(incidents).of(addresses))
         for incident, proposals in steps:
             decisions.expire(store, incident.last)
-            decisions.note_popular(store, popular_in_incident(incident), site)
+            usage.note_popular(store, incident, site)
             for proposal in proposals:
                 was_active = store.actions("active", proposal.address)
                 obstacle = decisions.consider(store, proposal, site, policy, incident.last)

@@ -1,11 +1,11 @@
 """The one entry to response, for the commands, the console and a running detector."""
 
 import hashlib
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Self
 
@@ -13,15 +13,26 @@ from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
-from fedids.outputs.response import decisions
-from fedids.outputs.response.actions import DEFAULT_HOURS, MOST_HOURS, POLICY, Action
+from fedids.outputs.response import decisions, usage
+from fedids.outputs.response.actions import (
+    DEFAULT_HOURS,
+    MOST_HOURS,
+    POLICY,
+    Action,
+    ActionEvent,
+    Kind,
+    State,
+)
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.policy import ResponsePolicy, read_policy
-from fedids.outputs.response.popularity import popular_in_incident, popular_in_traffic
 from fedids.outputs.response.proposals import ProposedAction, proposals_of, proposals_of_listings
 from fedids.outputs.response.store import ActionStore
+from fedids.outputs.response.usage import Usage
 
 _ENFORCER_SILENCE = timedelta(minutes=1)
+# The same approval from the same person within this time was sent twice.
+_REPEAT = timedelta(minutes=1)
+_BATCH = 250
 
 
 class Responder:
@@ -35,7 +46,6 @@ class Responder:
     ) -> None:
         self.incidents, self._read_site, self.clock = Store(state), site, clock
         self.store = ActionStore(state)
-        self.actions, self.counts = self.store.actions, self.store.counts
 
     def __enter__(self) -> Self:
         return self
@@ -51,53 +61,81 @@ class Responder:
     def refresh(self) -> str | None:
         """Bring the actions up to date. Returns what hinders proposals or the policy, if anything does.
 
-        Whatever that is, actions still expire, and a false verdict still withdraws them.
+        Whatever that is, actions still expire, and a false verdict still takes their ground.
         """
-        with self.store.transaction():
-            decisions.expire(self.store, self.clock())
-            false = self._withdraw_false()
+        if self.store.read_only:
+            return None
+        self._expire()
         try:
-            site = self.site()
+            site, policy, problem = self._settings()
         except (FedidsError, OSError) as error:
+            self._settle()
             return f"nothing is proposed or approved until this is mended: {error}"
-        try:
-            policy, problem = read_policy(self.incidents.folder), site.doubt
-        except (FedidsError, OSError) as error:
-            policy = ResponsePolicy(tenant=self.store.note("tenant"))
-            problem = f"the policy approves nothing until this is mended: {error}"
-        else:
-            problem = problem if policy.approve else None
-        site = replace(site, tenant=policy.tenant)
-        # An action that no longer holds must end before another incident can become its ground.
-        with self.store.transaction():
-            self._withdraw_protected(site)
-        self._take_in_changes(site, policy)
-        with self.store.transaction():
-            aside = set(self.store.note("aside") or ())
-            self.store.set_note("aside", sorted(aside & false))
-            reopened = filter(None, map(self.incidents.incident, sorted(aside - false)))
-            self._consider(reopened, site, policy, listings=True)
+        self._withdraw_protected(site)
+        # New grounds come before lost ones, so that an action never ends while something calls for it.
+        uses, listed = Usage(self.incidents), self.store.listings()
+        listings = {one.address: one for one in proposals_of_listings(site)}
+        news = [one for address, one in listings.items() if listed.get(address, ("", ""))[1] != one.reason]
+        if news:
+            self._consider(news, (), site, policy, uses)
+        self._take_in_changes(site, policy, uses)
+        self._take_in_verdicts(self._new_verdicts(), site, policy, uses)
+        if listed.keys() - listings.keys():
+            self._unlist(listings)
         return problem
 
+    def actions(
+        self,
+        state: State | None = None,
+        address: str | None = None,
+        incident: str | None = None,
+        limit: int = -1,
+        offset: int = 0,
+    ) -> list[Action]:
+        """List actions as `ActionStore.actions` does. `incident` matches any of an action's grounds.
+
+        Expiries and false verdicts hold at once. So does any verdict on the `incident` that is asked for.
+        """
+        if (verdicts := self._settle()) and incident in verdicts:
+            with suppress(FedidsError, OSError):  # a refresh reports it
+                site, policy, _ = self._settings()
+                self._take_in_verdicts([str(incident)], site, policy, Usage(self.incidents))
+        return self.store.actions(state, address, incident, limit, offset)
+
+    def counts(self) -> dict[State, int]:
+        self._settle()
+        return self.store.counts()
+
+    def decisions(self, limit: int) -> tuple[list[tuple[Action, ActionEvent]], int]:
+        """Give the latest decisions on actions, and the number of all."""
+        self._settle()
+        return self.store.decisions(limit), self.store.count_decisions()
+
     def action(self, id: str) -> Action:
+        self._settle()
         if action := self.store.action(id.strip().lower()):
             return action
         raise FedidsError(f"{self.incidents.folder} has no action {id}")
 
     def approve(self, id: str, author: str, reason: str = "", hours: float | None = None) -> Action:
-        hours, site = DEFAULT_HOURS if hours is None else hours, self.site()
-        if not 0 < hours <= MOST_HOURS:
+        """Make a proposal active. With `hours`, an action that is active already ends that long from now."""
+        length, site = DEFAULT_HOURS if hours is None else hours, self.site()
+        if not 0 < length <= MOST_HOURS:
             raise FedidsError(f"an action must last more than 0 hours, and at most {MOST_HOURS:,.0f}")
         self.refresh()
         with self.store.transaction():
             action = self._open(id)
-            if action.state == "active":
+            if action.state == "active" and hours is None:
                 raise FedidsError(
-                    f"action {action.id} is active already, until {action.expires:%Y-%m-%d %H:%M} UTC"
+                    f"action {action.id} is active already, until {action.expires:%Y-%m-%d %H:%M} UTC. "
+                    "To change that, give its hours."
                 )
-            if protection := site.protects(action.kind, ip_address(action.address)):
+            if protection := site.protects(action.kind, action.address):
                 raise FedidsError(protection)
-            decisions.approve(self.store, action, self.clock(), _person(author), reason, hours)
+            last, now = action.history[-1], self.clock()
+            is_the_same = abs(action.expires - last.time - timedelta(hours=length)) < timedelta(seconds=1)
+            if not (is_the_same and last.author == _person(author) and now - last.time < _REPEAT):
+                decisions.approve(self.store, action, now, _person(author), reason, length)
         return self.action(id)
 
     def undo(self, id: str, author: str, reason: str = "") -> Action:
@@ -129,79 +167,149 @@ class Responder:
             raise FedidsError(f"action {action.id} has ended: {last.event} on {last.time:%Y-%m-%d %H:%M} UTC")
         return action
 
-    def _take_in_changes(self, site: SiteAddresses, policy: ResponsePolicy) -> None:
+    def _settings(self) -> tuple[SiteAddresses, ResponsePolicy, str | None]:
+        """Read the site's addresses and its policy, and say what keeps that from approving."""
+        site = self.site()
+        try:
+            policy = read_policy(self.incidents.folder)
+            problem = site.doubt if policy.approve else None
+        except (FedidsError, OSError) as error:
+            policy = ResponsePolicy(tenant=self.store.note("tenant"))
+            problem = f"the policy approves nothing until this is mended: {error}"
+        return replace(site, tenant=policy.tenant), policy, problem
+
+    def _expire(self) -> None:
+        if self.store.overdue(self.clock()):
+            with self.store.transaction():
+                decisions.expire(self.store, self.clock())
+
+    def _settle(self) -> dict[str, str | None]:
+        """End what is overdue or rests only on false incidents. Returns the other new verdicts.
+
+        This needs no settings, and takes the lock only if there is something to do.
+        """
+        if self.store.read_only:
+            return {}
+        self._expire()
+        verdicts = self._new_verdicts()
+        if false := {id: verdict for id, verdict in verdicts.items() if verdict == "false"}:
+            with self.store.transaction():
+                for incident, action, *_ in self.store.resting_on(false):
+                    decisions.lose_ground(self.store, action, incident, decisions.FALSE_VERDICT, self.clock())
+                self.store.set_verdicts(false)
+        return {id: verdict for id, verdict in verdicts.items() if id not in false}
+
+    def _new_verdicts(self) -> dict[str, str | None]:
+        """Give the verdicts that the actions do not reflect yet, with None for one that was taken back."""
+        seen = self.store.verdicts()
+        given = dict(self.incidents.run("SELECT id, verdict FROM incidents WHERE verdict NOTNULL"))
+        return {id: given.get(id) for id, _ in sorted(given.items() ^ seen.items())}
+
+    def _take_in_changes(self, site: SiteAddresses, policy: ResponsePolicy, uses: Usage) -> None:
         """Other networks, another policy or a state begun anew call for a new look at every incident."""
         basis = hashlib.sha256(repr((site.internal, site.home, site.allowed, policy)).encode()).hexdigest()
-        with self.store.transaction():
-            if basis != self.store.note("basis") or (self.store.note("cursor") or 0) > self.incidents.cursor:
+        if basis != self.store.note("basis") or (self.store.note("cursor") or 0) > self.incidents.cursor:
+            with self.store.transaction():
                 self.store.set_note("basis", basis)
                 self.store.set_note("cursor", 0)
-        while True:
-            with self.store.transaction():  # in batches, so that a person's decision does not wait for all
-                changed, cursor = self.incidents.changed_since(self.store.note("cursor"))
-                if not changed or basis != self.store.note("basis"):
-                    return
-                self._consider(changed, site, policy)
-                self.store.set_note("cursor", cursor)
+        while basis == self.store.note("basis"):
+            # Small batches keep a person's decision from waiting for all of them.
+            cursor = self.store.note("cursor")
+            changed, after = self.incidents.changed_since(cursor, _BATCH)
+            if not changed:
+                return
+            self._review(changed, site, policy, uses)
+            with self.store.transaction():  # another process may have got further, or begun anew
+                if (basis, cursor) == (self.store.note("basis"), self.store.note("cursor")):
+                    self.store.set_note("cursor", after)
+
+    def _take_in_verdicts(
+        self, ids: Iterable[str], site: SiteAddresses, policy: ResponsePolicy, uses: Usage
+    ) -> None:
+        found = {id: self.incidents.incident(id) for id in ids}
+        if judged := list(filter(None, found.values())):
+            self._review(judged, site, policy, uses)
+        if gone := [id for id, incident in found.items() if not incident]:
+            self.store.set_verdicts(dict.fromkeys(gone))
+
+    def _review(
+        self, incidents: Sequence[Incident], site: SiteAddresses, policy: ResponsePolicy, uses: Usage
+    ) -> None:
+        proposals = [p for one in incidents if one.verdict != "false" for p in proposals_of(one, site)]
+        self._consider(proposals, incidents, site, policy, uses)
 
     def _consider(
         self,
-        incidents: Iterable[Incident],
+        proposals: Sequence[ProposedAction],
+        incidents: Sequence[Incident],
         site: SiteAddresses,
         policy: ResponsePolicy,
-        listings: bool = False,
+        uses: Usage,
     ) -> None:
-        proposals, false = list[ProposedAction](), []
-        for incident in incidents:
-            decisions.note_popular(self.store, popular_in_incident(incident), site)
-            if incident.mac:
-                self._withdraw_left_behind(incident)
-            if incident.verdict != "false":
-                proposals += proposals_of(incident, site)
-            elif any(proposals_of(incident, site)):
-                false.append(incident.id)
-        proposals += proposals_of_listings(site) if listings else []
-        undecided = {one.address for one in proposals if self._needs_usage(one, policy)}
-        decisions.note_popular(self.store, popular_in_traffic(self.incidents, undecided), site)
-        for proposal in proposals:
-            decisions.consider(self.store, proposal, site, policy, self.clock())
-        self._set_aside(false)
+        """Record the proposals, and take away those grounds in the incidents that no longer hold."""
+        # The detector's tables are slow to read, so the lock waits for that.
+        found = uses.of({one.address for one in proposals if self._needs_usage(one, policy)})
+        by_id = {incident.id: incident for incident in incidents}
+        called_for = {(one.incident and one.incident.id, one.kind, one.address) for one in proposals}
+        with self.store.transaction():
+            usage.note(self.store, found)
+            for incident in incidents:
+                usage.note_popular(self.store, incident, site)
+            for proposal in proposals:
+                decisions.consider(self.store, proposal, site, policy, self.clock())
+            seen = self.store.verdicts(by_id)
+            for id, action, kind, address in self.store.resting_on(by_id):
+                if (id, kind, address) not in called_for and (
+                    why := _why_lost(by_id[id], kind, address, site, seen.get(id))
+                ):
+                    decisions.lose_ground(self.store, action, id, why, self.clock())
+            self.store.set_verdicts({id: incident.verdict for id, incident in by_id.items()})
 
     def _needs_usage(self, proposal: ProposedAction, policy: ResponsePolicy) -> bool:
-        """Reading the detector's usage is slow, so it waits for a new address or for the policy to act."""
-        latest = self.actions(address=proposal.address, limit=1)
-        may_approve = bool(policy.rule_for(proposal)) and not proposal.cautions
-        return proposal.kind == "block" and (not latest or (may_approve and latest[0].state != "active"))
+        """Usage is read for a new address, after some time, and whenever the policy is about to act."""
+        if proposal.kind != "block":
+            return False
+        if usage.is_stale(self.store, proposal.address):
+            return True
+        has_cautions = proposal.cautions or usage.noted(self.store, proposal.address)
+        may_approve = not has_cautions and policy.rule_for(proposal)
+        return bool(may_approve and not self.store.actions("active", proposal.address))
 
-    def _set_aside(self, incidents: Iterable[str]) -> None:
-        """These are considered again as soon as they are not marked false."""
-        self.store.set_note("aside", sorted({*(self.store.note("aside") or ()), *incidents}))
-
-    def _withdraw_false(self) -> set[str]:
-        false = {id for (id,) in self.incidents.run("SELECT id FROM incidents WHERE verdict = 'false'")}
-        withdrawn = self.store.resting_on(false)
-        for action in withdrawn:
-            decisions.end(self.store, action, self.clock(), "withdrawn", PROGRAM, decisions.FALSE_VERDICT)
-        self._set_aside(incident for action in withdrawn for incident in self.store.grounds(action.id))
-        return false
-
-    def _withdraw_left_behind(self, incident: Incident) -> None:
-        """An address that a device has left may be given to another, which an isolation would cut off."""
-        for action in self.store.resting_on({incident.id}):
-            if action.kind == "isolate" and action.address != incident.host:
-                decisions.end(
-                    self.store, action, self.clock(), "withdrawn", PROGRAM, "its device has left it"
-                )
+    def _unlist(self, listed: Collection[str]) -> None:
+        """A person who approved a listing alone chose a length, which is often longer than the listing's."""
+        with self.store.transaction():
+            for address, (id, _) in self.store.listings().items():
+                action = None if address in listed else self.store.action(id)
+                if action and not (action.state == "active" and len(action.grounds) == 1):
+                    decisions.lose_ground(self.store, id, None, decisions.UNLISTED, self.clock())
 
     def _withdraw_protected(self, site: SiteAddresses) -> None:
         guards = repr((site.internal, site.home, site.allowed, site.parties, site.tenant))
-        if guards != self.store.note("guards"):
-            for action in (*self.actions("active"), *self.actions("proposed")):
-                incident = self.incidents.incident(action.incident) if action.incident else None
-                if protection := site.protects(action.kind, ip_address(action.address), incident):
+        if guards == self.store.note("guards"):
+            return
+        with self.store.transaction():
+            for id, kind, address in self.store.open_subjects():
+                if (protection := site.protects(kind, address)) and (action := self.store.action(id)):
                     decisions.end(self.store, action, self.clock(), "withdrawn", PROGRAM, protection)
             self.store.set_note("guards", guards)
             self.store.set_note("tenant", site.tenant)
+
+
+def _why_lost(
+    incident: Incident, kind: Kind, address: str, site: SiteAddresses, verdict_before: str | None
+) -> str | None:
+    """Say why an incident that no longer calls for an action has ceased to be its ground, if it has.
+
+    Stronger evidence on other peers can crowd an attacker out of an incident, and that clears nobody.
+    """
+    if incident.verdict == "false":
+        return decisions.FALSE_VERDICT
+    if verdict_before == "true" and incident.verdict is None:
+        return "its incident's true verdict was taken back"
+    # An address that a device has left may be given to another, which an isolation would cut off.
+    if kind == "isolate" and incident.mac and address != incident.host:
+        return "its device has left it"
+    return site.protects(kind, address, incident)
 
 
 def _person(author: str) -> str:

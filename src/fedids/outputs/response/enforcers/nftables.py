@@ -8,11 +8,11 @@ from datetime import datetime
 from typing import get_args
 
 from fedids.core.errors import FedidsError
-from fedids.outputs.response.actions import Action, Kind
+from fedids.outputs.response.actions import Action, AddressKind
 from fedids.outputs.response.guards import plain_address
 
 TABLE = "inet fedids_response"
-_SETS = [(kind, version) for kind in get_args(Kind) for version in (4, 6)]
+_SETS = [(kind, version) for kind in get_args(AddressKind) for version in (4, 6)]
 # At this priority a source has not been translated yet, and after routing a destination has been.
 _CHAINS = (("prerouting", "iif", "saddr"), ("postrouting", "oif", "daddr"))
 

@@ -1,4 +1,4 @@
-"""A signed POST as each action starts and ends, after the Standard Webhooks specification."""
+"""A signed POST as each action starts, changes and ends, after the Standard Webhooks specification."""
 
 import base64
 import hashlib
@@ -32,23 +32,25 @@ class Webhook:
         self.name = f"webhook {self._endpoint.name}"
 
     def apply(self, active: Sequence[Action], now: datetime) -> None:
-        confirmed: dict[str, bool] = self._store.note(self._note) or {}
+        # For each action, the `_revision` that the receiver has accepted, or zero.
+        confirmed: dict[str, int] = self._store.note(self._note) or {}
         ids = {action.id for action in active}
         ended = filter(None, (self._store.action(id) for id in confirmed if id not in ids))
         refusals: dict[str, Rejection] = {}
-        for action in [*ended, *(action for action in reversed(active) if not confirmed.get(action.id))]:
+        news = (action for action in reversed(active) if confirmed.get(action.id) != _revision(action))
+        for action in [*ended, *news]:
             # A new block must not overtake the end of the last one, which would then lift it.
             if action.address in refusals:
                 continue
-            confirmed[action.id] = False
+            what = "changed" if confirmed.setdefault(action.id, 0) else "started"
             self._store.set_note(self._note, confirmed)
             try:
-                self._tell("started" if action.id in ids else "ended", action, now)
+                self._tell(what if action.id in ids else "ended", action, now)
             except Rejection as refusal:
                 refusals[action.address] = refusal
                 continue
             if action.id in ids:
-                confirmed[action.id] = True
+                confirmed[action.id] = _revision(action)
             else:
                 del confirmed[action.id]
             self._store.set_note(self._note, confirmed)
@@ -58,12 +60,18 @@ class Webhook:
     def _tell(self, what: str, action: Action, now: datetime) -> None:
         body = json.dumps({"type": f"action.{what}", "timestamp": now.isoformat(), "data": action.to_dict()})
         id, seconds = f"{action.id}-{what}", str(int(time.time()))
+        if what == "changed":
+            id += f"-{_revision(action)}"
         headers = {
             "webhook-id": id,
             "webhook-timestamp": seconds,
             "webhook-signature": sign(self._key, id, seconds, body),
         }
         self._endpoint.deliver(body, {"Content-Type": "application/json", **headers})
+
+
+def _revision(action: Action) -> int:
+    return 1 + sum(event.event == "changed" for event in action.history)
 
 
 def sign(key: bytes, id: str, seconds: str, body: str) -> str:
