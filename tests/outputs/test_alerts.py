@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.detection.health import Health, Status
-from fedids.detection.incidents import Driver, Evidence, Incident, Sample
+from fedids.detection.incidents import SEVERITIES, Asset, Driver, Evidence, Incident, Sample
 from fedids.detection.incidents.samples import community_id
 from fedids.flows import read_flows
 from fedids.outputs.alerts import FORMATS
@@ -25,6 +25,8 @@ WITH_EVERYTHING = by_name(
     *("10.0.0.7", "c2.example.org"),
     network="AS64500 Example Hosting, NL",
     parts={"new name": 0.25, "steady rhythm": 1},
+    case="c" * 32,
+    asset=Asset("payroll-db", "Finance", "critical"),
     **DEVICE,
 )
 
@@ -69,6 +71,7 @@ def varied(incidents):
         beaconing(bot),
         WITH_EVERYTHING,
         replace(WITH_EVERYTHING, role="target", samples=()),
+        replace(WITH_EVERYTHING, host="10.0.0.0/24", asset=Asset(owner="Finance")),
         by_name("10.0.0.7", "c2.example.org", None),
         *(hostile(text) for text in HOSTILE_NAMES.values()),
         beaconing(bot, role="target", samples=(), home=False),
@@ -139,6 +142,36 @@ def test_the_device_the_network_and_the_parts_are_in_each_standards_own_fields()
     )
     assert all("steady rhythm +1, new name +0.25" in lines[name] for name in ("eve", "cef", "text"))
     assert all(fact in lines["text"] for fact in (*DEVICE.values(), "c2.example.org", "AS64500"))
+
+
+def test_the_case_and_the_asset_are_in_every_format():
+    lines = {name: render(WITH_EVERYTHING) for name, render in FORMATS.items()}
+    ecs, ocsf, eve = (json.loads(lines[name]) for name in ("ecs", "ocsf", "eve"))
+    cef, (resource,), metadata = pycef.parse(lines["cef"]), ocsf["resources"], eve["alert"]["metadata"]
+    expected = (WITH_EVERYTHING.case, "payroll-db", "Finance", "critical")
+    assert {
+        (ecs["fedids"]["case"], *(ecs["fedids"]["asset"][key] for key in ("name", "owner", "importance"))),
+        (
+            ocsf["metadata"]["correlation_uid"],
+            resource["name"],
+            resource["owner"]["name"],
+            resource["criticality"],
+        ),
+        tuple(metadata[key][0] for key in ("case", "asset_name", "asset_owner", "asset_importance")),
+        tuple(cef[f"fedids{key}"] for key in ("Case", "AssetName", "AssetOwner", "AssetImportance")),
+    } == {expected}
+    assert all(fact in lines["text"] for fact in expected)
+    bare = replace(WITH_EVERYTHING, case=None, asset=None)
+    assert not any(re.search("(?i)asset|case", render(bare)) for render in FORMATS.values())
+
+
+def test_the_risk_score_follows_the_severity(varied):
+    for incident in varied:
+        ecs, ocsf = (json.loads(FORMATS[name](incident)) for name in ("ecs", "ocsf"))
+        # These are the bands of Elastic Security.
+        band = sum(ecs["event"]["risk_score"] > top for top in (21, 47, 73))
+        assert (SEVERITIES[band], ocsf["risk_score"]) == (incident.severity, ecs["event"]["risk_score"])
+    assert "confidence_score" not in json.loads(FORMATS["ocsf"](WITH_EVERYTHING))
 
 
 def test_behind_a_proxy_the_destination_is_the_name_and_not_the_proxy():

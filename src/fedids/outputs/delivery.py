@@ -13,7 +13,7 @@ from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.detection.store import Store
 from fedids.outputs.alerts import FORMATS, Format
-from fedids.outputs.alerts.fields import fitted
+from fedids.outputs.alerts.fitting import fitted
 from fedids.outputs.sinks import open_sink
 from fedids.outputs.sinks.files import StandardOutput
 from fedids.outputs.sinks.sink import Busy, Destination, Rejection, Sink
@@ -107,7 +107,7 @@ class Dispatcher:
 
     def _line(self, alert: Incident) -> str:
         most_bytes = getattr(self._sink, "line_bytes", None)
-        return self._render(fitted(alert, self._render, most_bytes) if most_bytes else alert)
+        return fitted(alert, self._render, most_bytes) if most_bytes else self._render(alert)
 
     def _next_retry(self, id: str, refusal: Rejection) -> float:
         self._retries[id] = min(2 * self._retries.get(id, _FIRST_RETRY / 2), _LONGEST_RETRY)

@@ -1,10 +1,11 @@
-"""ArcSight's Common ActionEvent Format."""
+"""ArcSight's Common Event Format."""
 
 from fedids.core.release import VERSION
 from fedids.core.text import printable
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents import Asset, Incident
 from fedids.detection.incidents.descriptions import parts_of
 from fedids.outputs.alerts import fields
+from fedids.outputs.alerts.fitting import with_fewer_hosts
 
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})
@@ -16,9 +17,9 @@ _NETWORK = {True: "home", False: "outside", None: None}
 
 
 def render(incident: Incident) -> str:
-    incident = fields.fitted(incident, _hosts, _HOSTS_BYTES)
+    incident = with_fewer_hosts(incident, _hosts, _HOSTS_BYTES)
     flow, technique = fields.main_flow(incident), incident.technique
-    source, destination = fields.main_ends(incident)
+    (source, destination), asset = fields.main_ends(incident), incident.asset or Asset()
     extension: dict[str, object] = {
         "externalId": incident.id,
         "rt": fields.milliseconds(incident.last),
@@ -37,6 +38,11 @@ def render(incident: Incident) -> str:
         "spt": flow.src_port,
         "dpt": flow.dst_port,
         "proto": (fields.protocol_name(flow) or "").upper(),
+        # The standard's own custom fields are all taken, and it lets a vendor add keys of its own.
+        "fedidsCase": incident.case,
+        "fedidsAssetName": asset.name,
+        "fedidsAssetOwner": asset.owner,
+        "fedidsAssetImportance": asset.importance,
     }
     custom = {
         "cs1": ("model", incident.model),

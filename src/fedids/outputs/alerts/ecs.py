@@ -4,15 +4,17 @@ from fedids.core.release import VERSION
 from fedids.detection.incidents import HEALTH, Incident
 from fedids.outputs.alerts import fields
 
-# The numbers that Elastic Security gives its own four severities.
-_SEVERITY = {"low": 21, "medium": 47, "high": 73, "critical": 99}
-
 
 def render(incident: Incident) -> str:
     flow, technique = fields.main_flow(incident), incident.technique
     addresses = dict.fromkeys(
         [incident.host, *incident.hosts, *(one.peer for one in incident.evidence), *incident.peers]
     )
+    names = [
+        *(one.name for one in incident.evidence),
+        incident.host_name,
+        incident.asset and incident.asset.name,
+    ]
     source, destination = fields.main_ends(incident)
     document = {
         "@timestamp": incident.last,
@@ -26,8 +28,8 @@ def render(incident: Incident) -> str:
             "dataset": f"{fields.PRODUCT}.{HEALTH if incident.family == HEALTH else 'incident'}",
             "id": incident.id,
             "sequence": incident.revision,
-            "severity": _SEVERITY[incident.severity],
-            "risk_score": round(100 * incident.score, 2),
+            "severity": fields.RISK[incident.severity],
+            "risk_score": float(fields.RISK[incident.severity]),
             "reason": incident.summary,
             "start": incident.first,
             "end": incident.last,
@@ -48,7 +50,7 @@ def render(incident: Incident) -> str:
         },
         "related": {
             "ip": [fields.ip(address) for address in addresses],
-            "hosts": list(dict.fromkeys([*(one.name for one in incident.evidence), incident.host_name])),
+            "hosts": list(dict.fromkeys(names)),
         },
         "observer": {
             "type": "ids",

@@ -13,10 +13,12 @@ def render(incident: Incident) -> str:
     flow, technique, protocol = fields.main_flow(incident), incident.technique, None
     if flow.protocol is not None:
         protocol = (fields.protocol_name(flow) or str(flow.protocol)).upper().replace("IPV6", "IPv6")
+    details = fields.details(incident)
     # Suricata writes every metadata value as a list of strings.
     metadata = {
         "incident_id": [incident.id],
-        **{name: [v] for name, v in fields.details(incident).items() if not isinstance(v, list)},
+        **{name: [v] for name, v in details.items() if not isinstance(v, list | dict)},
+        **{f"asset_{name}": [v] for name, v in details["asset"].items()},
         "hosts": list(incident.hosts),
         "reason": list(incident.reasons),
         "detector": list(dict.fromkeys(one.detector for one in incident.evidence)),

@@ -4,17 +4,19 @@ import json
 import math
 import re
 import socket
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from fedids.detection.incidents import Evidence, Incident, Sample, plain
+from fedids.detection.incidents import Asset, Evidence, Incident, Sample, plain
 from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.peers.networks import number_and_owner
 
 PRODUCT = "fedids"
 SENSOR = socket.gethostname()
+# These are the scores that Elastic Security gives its own four severities, out of 100.
+RISK = {"low": 21, "medium": 47, "high": 73, "critical": 99}
 
 _NESTED = frozenset((dict, list))
 _PROTOCOLS = {1: "icmp", 2: "igmp", 6: "tcp", 17: "udp", 47: "gre", 50: "esp", 58: "ipv6-icmp", 132: "sctp"}
@@ -84,13 +86,6 @@ def _is_outward(incident: Incident) -> bool:
     return incident.role == "source" or incident.host_count > 0
 
 
-def fitted(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> Incident:
-    """Shorten a shared alert's list of hosts until `render` gives few enough bytes. The count stays."""
-    while len(incident.hosts) > 1 and (size := len(render(incident).encode())) > most_bytes:
-        incident = replace(incident, hosts=incident.hosts[: max(1, len(incident.hosts) * most_bytes // size)])
-    return incident
-
-
 def protocol_name(flow: Sample) -> str | None:
     return _PROTOCOLS.get(flow.protocol or 0)
 
@@ -122,6 +117,8 @@ def details(incident: Incident) -> dict[str, Any]:
         "host_name": incident.host_name,
         "mac": incident.mac,
         "tenant": incident.tenant,
+        "case": incident.case,
+        "asset": vars(incident.asset or Asset()),
         "hosts": list(incident.hosts),
         "host_count": incident.host_count or None,
         "role": incident.role if incident.count else None,
@@ -146,7 +143,7 @@ def evidence_details(evidence: Evidence) -> dict[str, Any]:
         **vars(evidence),
         "strength": float(evidence.strength),
         **figures,
-        "times": None,
+        **dict.fromkeys(("times", "sizes", "ends")),
         "sources": sources,
     }
 

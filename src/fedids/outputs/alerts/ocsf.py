@@ -27,6 +27,7 @@ def render(incident: Incident) -> str:
         "technique": {"uid": technique.id, "name": technique.name},
         "tactic": {"uid": technique.tactic_id, "name": technique.tactic},
     }
+    is_opinion = not incident.evidence_alone
     document = {
         "category_uid": 2,
         "class_uid": _CLASS,
@@ -37,13 +38,17 @@ def render(incident: Incident) -> str:
         "time": fields.milliseconds(incident.last),
         "count": incident.count or None,
         "is_alert": True,
-        "confidence_score": round(100 * incident.score),
+        "risk_level_id": 1 + SEVERITIES.index(incident.severity),
+        "risk_score": fields.RISK[incident.severity],
+        # Only a model's finding has a score. Any other's is 1, which is no measure of confidence.
+        "confidence_score": round(100 * incident.score) if incident.model and is_opinion else None,
         "message": incident.title,
         "metadata": {
             "version": "1.8.0",
             "product": {"name": fields.PRODUCT, "version": VERSION},
             "source": fields.SENSOR,
             "tenant_uid": incident.tenant,
+            "correlation_uid": incident.case,
         },
         "finding_info": {
             "uid": incident.id,
@@ -65,10 +70,25 @@ def render(incident: Incident) -> str:
             *(_evidence(incident, one) for one in incident.evidence),
             *(_flow(incident, flow) for flow in incident.samples),
         ],
-        "resources": [{"type": "host", "name": host, "ip": fields.ip(host)} for host in incident.hosts],
+        "resources": [
+            *({"type": "host", "name": host, "ip": fields.ip(host)} for host in incident.hosts),
+            _asset(incident),
+        ],
         "unmapped": {**fields.details(incident), "hosts": None, "samples": None, "evidence": None},
     }
     return fields.json_line(document)
+
+
+def _asset(incident: Incident) -> dict[str, Any] | None:
+    if not (asset := incident.asset):
+        return None
+    return {
+        "type": "host",
+        "name": asset.name or incident.host,
+        "ip": fields.ip(incident.host),
+        "owner": {"name": asset.owner},
+        "criticality": asset.importance,
+    }
 
 
 def _evidence(incident: Incident, evidence: Evidence) -> dict[str, Any]:

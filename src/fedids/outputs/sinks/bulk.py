@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import time
 from typing import Any
 
 from fedids.detection.incidents import Incident
+from fedids.outputs.sinks import deadline
 from fedids.outputs.sinks.endpoint import HttpEndpoint
 from fedids.outputs.sinks.sink import Alerts, Destination, Rejection
 
@@ -22,6 +24,11 @@ class BulkSink:
         self._index = {"_index": _DEFAULT_INDEX} if destination.url().path.strip("/") == "_bulk" else {}
 
     def send(self, alerts: Alerts) -> dict[str, Rejection]:
+        return self._send(alerts, time.monotonic() + deadline.DEADLINE)
+
+    def _send(self, alerts: Alerts, until: float) -> dict[str, Rejection]:
+        if time.monotonic() > until:
+            return {alert.id: Rejection("it took too long over the rest of the batch") for alert, _ in alerts}
         body = "".join(self._operation(*alert) for alert in alerts)
         try:
             answer = self._endpoint.post(body, {"Content-Type": "application/x-ndjson"})
@@ -30,7 +37,7 @@ class BulkSink:
                 return {alerts[0][0].id: refusal}
             # The request may be too large, or a proxy may object to one alert in it.
             half = len(alerts) // 2
-            return self.send(alerts[:half]) | self.send(alerts[half:])
+            return self._send(alerts[:half], until) | self._send(alerts[half:], until)
         if answer.get("errors") is False:
             return {}
         try:

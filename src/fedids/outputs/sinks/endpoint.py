@@ -12,6 +12,7 @@ import httpx
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+from fedids.outputs.sinks.deadline import Watch, within_deadline
 from fedids.outputs.sinks.sink import TIMEOUT, Busy, Destination, Rejection
 
 _BLAMES_THE_REQUEST = (400, 409, 413, 422)
@@ -42,7 +43,7 @@ class HttpEndpoint:
 
     def post(self, body: str, headers: Mapping[str, str]) -> dict[str, Any]:
         """The JSON object of a 2xx answer, or an empty one. Otherwise raises Rejection, Busy or OSError."""
-        response, text = self._exchange(body, headers)
+        response, text = within_deadline(lambda watch: self._exchange(body, headers, watch))
         status, answer = response.status_code, None
         with suppress(ValueError, RecursionError):
             answer = json.loads(text)
@@ -71,19 +72,23 @@ class HttpEndpoint:
             text = text.replace(secret, "...")
         return printable(" ".join(text.split())[:_REASON_CHARACTERS])
 
-    def _exchange(self, body: str, headers: Mapping[str, str]) -> tuple[httpx.Response, str]:
-        content, deadline = b"", time.monotonic() + 3 * TIMEOUT
+    def _exchange(self, body: str, headers: Mapping[str, str], watch: Watch) -> tuple[httpx.Response, str]:
+        def trace(event: str, facts: Mapping[str, Any]) -> None:
+            if event == "connection.connect_tcp.complete":
+                watch(facts["return_value"].get_extra_info("socket"))
+
+        content, headers = b"", {**self._headers, **headers}
         try:
             with (
                 httpx.Client(verify=self._tls or False, trust_env=False, timeout=TIMEOUT) as client,
-                client.stream("POST", self._url, content=body, headers={**self._headers, **headers}) as reply,
+                client.stream(
+                    "POST", self._url, content=body, headers=headers, extensions={"trace": trace}
+                ) as reply,
             ):
                 for block in reply.iter_raw():
                     content += block
                     if len(content) > _ANSWER_BYTES:
                         break
-                    if time.monotonic() > deadline:
-                        raise TimeoutError("its answer does not end")
         except httpx.HTTPError as error:
             raise OSError(self.reason(str(error)) or type(error).__name__) from error
         return reply, content.decode(errors="replace")

@@ -32,7 +32,7 @@ class Busy(OSError):
 
 
 class Sink(Protocol):
-    """A sink whose receivers cut long lines also has `line_bytes`, to which lists of hosts are shortened."""
+    """A sink whose receivers cut long lines also has `line_bytes`, to which alerts are shortened."""
 
     name: str
     batch: int
@@ -40,7 +40,7 @@ class Sink(Protocol):
     def send(self, alerts: Alerts) -> Mapping[str, Rejection]:
         """Send at most `batch` alerts. Returns the refused ones by id, once the receiver has all the others.
 
-        Raises OSError if the receiver itself fails.
+        Raises OSError if the receiver itself fails, or takes longer than the deadline.
         """
 
 

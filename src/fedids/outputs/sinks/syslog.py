@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.outputs.alerts.fields import PRODUCT, SENSOR
+from fedids.outputs.sinks.deadline import Watch, within_deadline
 from fedids.outputs.sinks.sink import TIMEOUT, Alerts, Destination, Rejection
 
 _LOCAL4 = 20
@@ -46,7 +47,11 @@ class SyslogSink:
         return {}
 
     def _write(self, frames: bytes) -> None:
+        within_deadline(lambda watch: self._exchange(frames, watch))
+
+    def _exchange(self, frames: bytes, watch: Watch) -> None:
         with socket.create_connection(self._address, TIMEOUT) as connection:
+            watch(connection)
             if self._tls is None:
                 connection.sendall(frames)
                 connection.shutdown(socket.SHUT_WR)

@@ -10,6 +10,7 @@ from typing import get_args
 from fedids.core.errors import FedidsError
 from fedids.outputs.response.actions import Action, AddressKind
 from fedids.outputs.response.guards import plain_address
+from fedids.outputs.sinks.deadline import DEADLINE
 
 TABLE = "inet fedids_response"
 _SETS = [(kind, version) for kind in get_args(AddressKind) for version in (4, 6)]
@@ -27,9 +28,17 @@ class Nftables:
 
     def apply(self, active: Sequence[Action], now: datetime) -> None:
         command = [self._program, "-f", "-"]
-        done = subprocess.run(
-            command, input=ruleset(active, now), capture_output=True, text=True, check=False
-        )
+        try:
+            done = subprocess.run(
+                command,
+                input=ruleset(active, now),
+                capture_output=True,
+                text=True,
+                check=False,
+                timeout=DEADLINE,
+            )
+        except subprocess.TimeoutExpired:
+            raise TimeoutError(f"nft did not finish within {DEADLINE:g} seconds") from None
         if done.returncode:
             cause = done.stderr.strip().partition("\n")[0]
             raise OSError(f"nft failed ({cause}). It needs root, or CAP_NET_ADMIN.")
