@@ -63,7 +63,7 @@ def test_a_suppression_quiets_the_next_detection_and_counts_its_flows(site, tmp_
     log = write_log(tmp_path / "next.log", [chat(5), chat(6), chat(7, "10.0.7.8")])
     assert [one.host for one in detect(rule_model(), log, state=site / "state").incidents] == ["10.0.7.8"]
     assert (
-        f"Botnet flows from 10.0.7.7 our chat ({local_user()}) 2"
+        f"Botnet traffic from 10.0.7.7 to 198.51.100.7 port 6667 our chat ({local_user()}) 2"
         in visitor.get("sites/north/suppressions").text
     )
 
@@ -128,7 +128,7 @@ def test_a_change_that_is_sent_twice_is_made_once_and_is_no_error(site):
         "models/rollback": {"number": 2},
         f"incidents/{id}/verdict": {"mark": "true", "seen": "open"},
         f"incidents/{id}/comment": {"text": "seen before"},
-        f"incidents/{id}/suppress": {"days": 1, "reason": "ours"},
+        "suppressions": {"days": 1, "reason": "ours", "peer": SCANNER},
         "suppressions/remove": {"number": 1},
         "allowlist": {"address": SCANNER},
         "allowlist/remove": {"address": SCANNER},
@@ -179,7 +179,7 @@ def test_the_title_the_list_and_its_filter_follow_a_corrected_label(site):
 
 
 def test_incidents_are_judged_assigned_and_suppressed_in_bulk(state):
-    made = [incident(f"10.5.0.{n}") for n in range(4)]
+    made = [incident(f"10.5.0.{n}", peers={"192.0.2.1": 150}) for n in range(4)]
     record(state, *made, crowd := incident(None, role="many"))
     console = Visitor(state)
     ana, ben = console.colleague("ana"), console.colleague("ben")
@@ -195,7 +195,7 @@ def test_incidents_are_judged_assigned_and_suppressed_in_bulk(state):
     with Store(state) as store:
         assert [store.incident(one.id).verdict for one in made] == ["true", "false", "false", None]
         assert [(rule.scope, rule.author) for rule in store.suppressions()] == [
-            ("scan flows from 10.5.0.1", "ana")
+            ("scan from 10.5.0.1 to 192.0.2.1", "ana")
         ]
 
 
@@ -203,9 +203,8 @@ def test_an_incident_offers_to_suppress_only_its_own_peer_and_port(office, tmp_p
     state = shutil.copytree(office, tmp_path / "north")
     with Store(state) as store:
         (beacon,) = store.incidents(Filter(host=HOST, role="source"))
-        scope = f"botnet flows from {HOST} to 203.0.113.13 port 443"
-        page = Visitor(state).post(f"{LIST}/{beacon.id}/suppress", scope=scope, days=1, reason="updates")
-        assert [rule.match for rule in store.suppressions()] == [(HOST, "203.0.113.13", 443, "botnet")]
+        page = Visitor(state).post(f"{LIST}/{beacon.id}/suppress", days=1, reason="updates")
+        assert [rule.match for rule in store.suppressions()] == [(HOST, "*.cdn.updates.example", 443, None)]
     assert "Suppressed until" in page.text
 
 

@@ -87,7 +87,7 @@ def test_verdicts_and_suppressions_stay_in_their_tenant_and_the_state_remembers_
         store.set_verdict(first["east"].id, "false")
     assert {tenant: one.verdict for tenant, one in day(1).items()} == {"east": "false", "west": None}
     with Store(tmp_path / "state") as store:
-        store.suppress(Suppression.of(first["west"], "an agent", datetime.now(UTC) + timedelta(days=1)))
+        store.suppress(*Suppression.of(first["west"], "an agent", datetime.now(UTC) + timedelta(days=1)))
     assert list(day(2)) == ["east"]
 
 

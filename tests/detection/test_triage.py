@@ -85,9 +85,9 @@ def test_the_detectors_own_changes_are_in_the_history_and_a_reopened_incident_la
     with Store(tmp_path) as store:
         store.add_flows([first.id], rows, "zeek")
         give_verdict(tmp_path, first.id, "false", author="ana")
-        store.inherit_verdict(second.id, first.id)
+        store.false_verdicts.inherit(replace(second, verdict="false"), [first])
         assert with_verdicts(rows, tmp_path).height == 2
-        store.reopen(first.id)
+        store.false_verdicts.reopen(first.id)
         assert with_verdicts(rows, tmp_path).height == 1
         assert [(c.author, c.event, c.subject) for c in Triage(store).history()] == [
             ("fedids", "reopened", first.id),

@@ -13,9 +13,9 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.incidents.hosts import Ranking, ranked_hosts
 from fedids.detection.incidents.outbreaks import OWN_ALERTS
-from fedids.detection.incidents.reopening import change_since, continues
+from fedids.detection.incidents.reopening import compare
 from fedids.detection.incidents.search import Filter
-from fedids.detection.incidents.suppressions import Suppression, suppress
+from fedids.detection.incidents.suppressions import Suppression, matching
 from fedids.detection.store import Store
 from fedids.reports.hosts import print_hosts
 from tests.command import command
@@ -30,7 +30,7 @@ FLAGGED = pl.DataFrame(
         "dst_ip": ["203.0.113.1", None, "203.0.113.2", "203.0.113.1", "203.0.113.1", "203.0.113.1"],
         "tenant": ["acme", "acme", None, "other", "other", "other"],
     }
-).with_columns(src_ip=pl.lit(HOST), dst_port=443, family=pl.lit("botnet"), fresh=True)
+).with_columns(src_ip=pl.lit(HOST), dst_port=443, family=pl.lit("botnet"))
 
 
 @pytest.fixture
@@ -50,13 +50,12 @@ def store(tmp_path):
     ],
 )
 def test_a_rule_takes_just_the_flows_that_it_names(rule, taken):
-    kept, counts = suppress(FLAGGED, [Suppression("ours", LATER, **rule)])
-    assert (kept.height, counts.get(0, 0)) == (FLAGGED.height - taken, taken)
+    assert matching(FLAGGED, [Suppression("ours", LATER, id=7, **rule)]).drop_nulls().to_list() == [7] * taken
 
 
 @pytest.mark.parametrize("flagged", [FLAGGED.drop("name"), FLAGGED.with_columns(name=None)])
 def test_a_rule_by_name_takes_no_flow_without_a_name(flagged):
-    assert suppress(flagged, [Suppression("ours", LATER, peer="*.vendor.example")])[0].equals(flagged)
+    assert matching(flagged, [Suppression("ours", LATER, peer="*.vendor.example")]).count() == 0
 
 
 def test_the_command_stores_a_plain_pattern_and_questions_a_wide_one(store):
@@ -99,8 +98,7 @@ def test_a_rule_covers_narrower_names_and_no_address():
     ],
 )
 def test_a_false_verdict_follows_the_name_and_not_the_address(judged, now, holds):
-    assert continues(judged, now) is holds
-    assert (change_since(judged, now) is None) is holds
+    assert (compare(now, [judged]).change is None) is holds
 
 
 def test_one_name_at_many_addresses_is_one_outbreak_in_each_tenant(store):
@@ -122,8 +120,9 @@ def test_two_tenants_hosts_with_one_address_are_two_hosts(store):
     assert Ranking(store).counts()["high"] == 3
     assert [store.of_host(HOST, one.first, one.tenant) for one in made] == [[one] for one in made]
     assert [store.incidents(Filter(tenant=one.tenant or "")) for one in made] == [[one] for one in made]
-    assert not continues(made[1], made[2])
-    assert Suppression.of(made[1], "ours", LATER).scope == f"botnet flows from {HOST} in tenant acme"
+    assert compare(made[2], [made[1]]).change
+    (rule,) = Suppression.of(made[1], "ours", LATER)
+    assert rule.scope == f"beacon from {HOST} to *.{NAME} port 443 in tenant acme"
 
 
 @pytest.mark.parametrize(

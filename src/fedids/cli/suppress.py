@@ -35,8 +35,6 @@ def add(
     yes: Yes = False,
 ) -> None:
     """Suppress flagged flows that match all that is given. A running detector obeys at once."""
-    from dataclasses import replace
-
     from fedids.detection.incidents.suppressions import Suppression
     from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
@@ -45,17 +43,22 @@ def add(
         raise FedidsError("--days must be above 0 and at most 3,650")
     expires, family = datetime.now(UTC) + timedelta(days=days), family and family.lower()
     with Store(state_of(state)) as store, store.transaction(), confirming():
+        triage = Triage(store)
         if incident is None:
-            rule = Suppression(reason, expires, host, peer, port, family, tenant=tenant)
-        elif found := store.incident(incident):
-            rule = Suppression.of(found, reason, expires)
-            rule = replace(
-                rule, host=host or rule.host, peer=peer or rule.peer, port=port, family=family or rule.family
-            )
-            rule = replace(rule, tenant=tenant or rule.tenant)
+            rules = [Suppression(reason, expires, host, peer, port, family, tenant=tenant)]
+        elif (host, peer, port, family, tenant) == (None,) * 5:
+            rules = triage.rules_for(triage.review(incident).incident, reason, expires)
         else:
-            raise FedidsError(f"{state} has no incident {incident}")
-        print(f"Suppression {Triage(store).suppress(rule, yes)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
+            found = triage.review(incident).incident
+            own_host, own_peer = (None, found.host) if found.role == "target" else (found.host, None)
+            ends = host or own_host, peer or own_peer
+            rules = [
+                Suppression(
+                    reason, expires, *ends, port, family or found.family, tenant=tenant or found.tenant
+                )
+            ]
+        for rule in rules:
+            print(f"Suppression {triage.suppress(rule, yes)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
 
 
 @app.command("list")

@@ -6,13 +6,14 @@ from fastapi import APIRouter, HTTPException, Response
 
 from fedids.console.listing import Listed
 from fedids.console.paging import Paging
-from fedids.console.suppression_pages import FAMILY_CHOICES, scopes_of
+from fedids.console.suppression_pages import FAMILY_CHOICES
 from fedids.console.triage_forms import assignees
 from fedids.console.view import AtSite, Viewing
 from fedids.core.text import counted
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.incidents.search import is_address
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
 from fedids.features.families import FAMILIES
@@ -52,7 +53,10 @@ def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
 def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
     with Store(site.state) as store, open_responder(site.state) as responder:
         found, triage = _find(store, id), Triage(store)
-        scopes, rules = scopes_of(found), [rule for rule in store.suppressions() if not rule.expired]
+        scopes, rules = (
+            Suppression.of(found, "none", found.last),
+            [rule for rule in store.suppressions() if not rule.expired],
+        )
         return view.page(
             "incident.html",
             site=site,
@@ -66,7 +70,7 @@ def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
             attacks=FAMILIES[1:],
             assignees=assignees(view),
             scopes=scopes,
-            suppressions=[rule for rule in rules if any(map(rule.covers, scopes.values()))],
+            suppressions=[rule for rule in rules if any(map(rule.covers, scopes))],
             actions=responder.actions(incident=id, limit=10),
             enforcers=responder.enforcers(),
         )

@@ -1,6 +1,5 @@
 """Suppressions: the list, and making one from an incident or from nothing."""
 
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -9,10 +8,8 @@ from fastapi import APIRouter, Form, Response
 from fedids.console.listing import Listed
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
-from fedids.core.errors import FedidsError
-from fedids.detection.incidents import HEALTH, KINDS, Incident
-from fedids.detection.incidents.name_patterns import patterns_for
-from fedids.detection.incidents.suppressions import Suppression, address_of
+from fedids.detection.incidents import HEALTH, KINDS
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
 
@@ -23,24 +20,6 @@ Reason = Annotated[str, Form(max_length=500)]
 Word = Annotated[str, Form(max_length=300)]
 
 router = APIRouter(prefix="/sites/{name}")
-
-
-def scopes_of(
-    incident: Incident, reason: str = "none", expires: datetime | None = None
-) -> dict[str, Suppression]:
-    """The rules that an incident suggests, the narrowest first, each under a name that pins its scope."""
-    if not (incident.host and address_of(incident.host.partition("/")[0])):
-        return {}
-    rule = Suppression.of(incident, reason.strip(), expires or incident.last)
-    narrow = []
-    for item in incident.evidence:
-        if item.name and incident.role == "source":
-            narrow += [replace(rule, peer=str(one), port=item.port) for one in patterns_for(item.name)]
-        other = item.peer if address_of(item.peer) else None
-        host, peer = (rule.host, other) if incident.role == "source" else (other, rule.peer)
-        if other or (item.port is not None and not item.name):
-            narrow.append(replace(rule, host=host, peer=peer, port=item.port))
-    return {one.scope: one for one in narrow} | {"host": rule}
 
 
 @router.get("/suppressions")
@@ -91,12 +70,10 @@ def of_incident(
     listing: Listed,
     days: Days,
     reason: Reason = "",
-    scope: Annotated[str, Form()] = "host",
+    confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
     with Store(site.state) as store, store.transaction():
-        triage = Triage(store, view.user.name)
-        scopes = scopes_of(triage.review(id).incident, reason, datetime.now(UTC) + timedelta(days=days))
-        if scope not in scopes:
-            raise FedidsError("the incident no longer suggests that rule. Make it on the Suppressions page.")
-        triage.suppress(scopes[scope])
+        triage, expires = Triage(store, view.user.name), datetime.now(UTC) + timedelta(days=days)
+        for rule in triage.rules_for(triage.review(id).incident, reason, expires):
+            triage.suppress(rule, confirmed)
     return view.redirect("sites", site.name, "incidents", id, query=listing.query())

@@ -8,10 +8,11 @@ from fastapi import APIRouter, Form, Response
 from fedids.console.listing import Listed
 from fedids.console.paging import Paging
 from fedids.console.response_pages import refresh_actions
-from fedids.console.suppression_pages import Days, Reason, scopes_of
+from fedids.console.suppression_pages import Days, Reason
 from fedids.console.view import AtSite, Notice, RequestView, Viewing
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.incidents.triage import AlreadyJudged, Triage, Verdict
 from fedids.detection.store import Store
 from fedids.intelligence.verdicts import give_verdict
@@ -84,8 +85,9 @@ def in_bulk(
         for review in map(triage.review, marks):
             if do == "assign":
                 triage.assign(review.incident.id, _assignee(view, assignee))
-            elif do == "suppress" and (rule := scopes_of(review.incident, reason, expires).get("host")):
-                triage.suppress(rule)
+            elif do == "suppress" and Suppression.of(review.incident, reason, expires):
+                for rule in triage.rules_for(review.incident, reason, expires):
+                    triage.suppress(rule)
             elif do == "suppress":
                 left += 1
     if do in _VERDICTS:

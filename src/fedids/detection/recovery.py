@@ -116,6 +116,7 @@ def _salvage(old: sqlite3.Connection, new: Store) -> tuple[dict[str, int], list[
         for (id,) in new.run("SELECT id FROM incidents WHERE role ISNULL ORDER BY change"):
             if incident := new.incident(id):
                 new.save(incident)
+        new.add_cases()
     return kept, incomplete
 
 

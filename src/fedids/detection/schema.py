@@ -1,5 +1,9 @@
 """The state database's tables: the statements that lead to each format version from the one before it."""
 
+FILE_NAME = "state.sqlite"
+# In a site's folder, the detector's state is in this one.
+STATE_FOLDER = "state"
+
 VERSIONS = (
     """
 CREATE TABLE incidents (
@@ -59,5 +63,28 @@ ALTER TABLE incidents ADD COLUMN tenant TEXT;
 DROP INDEX of_host;
 CREATE INDEX of_host ON incidents (host, tenant, last, verdict, home, severity, weight, role);
 ALTER TABLE suppressions ADD COLUMN tenant TEXT;
+""",
+    """
+ALTER TABLE incidents ADD COLUMN first REAL;
+ALTER TABLE incidents ADD COLUMN case_id TEXT;
+ALTER TABLE incidents ADD COLUMN asset TEXT;
+ALTER TABLE incidents ADD COLUMN importance INTEGER DEFAULT 1;
+DROP INDEX of_host;
+CREATE INDEX of_host ON incidents (
+    host, tenant, last, verdict, home, severity, weight, role, importance, case_id, first, family);
+CREATE INDEX of_case ON incidents (case_id, verdict, severity, last, host, home, weight, importance, first);
+CREATE INDEX judged_of_host ON incidents (host, tenant, last) WHERE judged NOTNULL;
+CREATE INDEX by_asset ON incidents (asset, id) WHERE asset NOTNULL;
+CREATE INDEX heirs ON history (text, subject) WHERE event = 'inherited';
+CREATE TABLE merged_cases (id TEXT PRIMARY KEY, case_id TEXT);
+CREATE INDEX merged_into ON merged_cases (case_id);
+CREATE TABLE signs (sign TEXT, incident TEXT REFERENCES incidents ON DELETE CASCADE, UNIQUE (sign, incident));
+CREATE INDEX signs_of ON signs (incident);
+CREATE TABLE assets (
+    low TEXT, high TEXT, size REAL, text TEXT, tenant TEXT, name TEXT, owner TEXT, importance TEXT);
+CREATE INDEX assets_from ON assets (low);
+ALTER TABLE suppressions ADD COLUMN finding TEXT;
+CREATE TABLE conversations (run INTEGER, low INTEGER, high INTEGER, hosts BLOB, texts BLOB, content BLOB);
+CREATE INDEX of_run ON conversations (run, low, high);
 """,
 )

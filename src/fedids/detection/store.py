@@ -15,29 +15,31 @@ from typing import Any, Literal, Self
 
 import polars as pl
 
-from fedids.core.authors import PROGRAM
 from fedids.core.bounds import BOUNDS
 from fedids.core.databases import Database
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
 from fedids.detection.health import Status
-from fedids.detection.incidents import SEVERITIES, Incident, plain
+from fedids.detection.incidents import SEVERITIES, Asset, Incident, plain
+from fedids.detection.incidents.assets import Assets
+from fedids.detection.incidents.case_links import CaseLinks
+from fedids.detection.incidents.earlier_formats import with_ends
+from fedids.detection.incidents.inheritance import FalseVerdicts
 from fedids.detection.incidents.periods import Span
 from fedids.detection.incidents.search import Filter, keys_of
 from fedids.detection.incidents.shared_alerts import pause_after, shared_alert
-from fedids.detection.incidents.suppressions import Suppression
-from fedids.detection.schema import VERSIONS
+from fedids.detection.incidents.suppressions import Judged, Suppression
+from fedids.detection.schema import FILE_NAME, VERSIONS
 from fedids.flows import Flows, Tally
 
 __all__ = ["FILE_NAME", "FORMAT_VERSION", "KEEP_DAYS", "Filter", "Store"]
 
 FORMAT_VERSION = len(VERSIONS)
-FILE_NAME = "state.sqlite"
 KEEP_DAYS = 180
 _SMALLEST_DATABASE = 512
-_FIRST_WITH_SEARCH = 2
+_FIRST_WITH_SEARCH, _FIRST_WITH_CASES = 2, 5
 
-_INCIDENT = "body, sent, verdict"
+_INCIDENT = "body, sent, verdict, case_id, asset"
 _ALL = Filter()
 
 
@@ -56,8 +58,10 @@ class Store:
                 f"{self._path} has been emptied. Restore a copy, or run: fedids recover {folder}"
             )
         self._db = Database(self._path, self._advice)
+        self.cases, self.assets = CaseLinks(self.run), Assets(self.run)
+        self.false_verdicts = FalseVerdicts(self.run, self.record)
         if self._version() < FORMAT_VERSION:
-            self._migrate()
+            self._db.migrate(self._migrate)
         # A power cut may undo the last commits, but whole: the position goes back with the incidents.
         self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA foreign_keys = ON")
@@ -76,7 +80,22 @@ class Store:
             if version < _FIRST_WITH_SEARCH:
                 for (body,) in self.run("SELECT body FROM incidents"):
                     self._index(Incident.from_json(body))
+            if version < _FIRST_WITH_CASES:
+                self.add_cases()
             self.run(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def add_cases(self) -> None:
+        """Put the incidents of an earlier format into cases, and narrow their verdicts."""
+        for (id,) in self.run("SELECT id FROM incidents WHERE case_id ISNULL ORDER BY last, id"):
+            ((judged, *row),) = self.run(f"SELECT judged, {_INCIDENT} FROM incidents WHERE id = ?", id)
+            incident = with_ends(_incident(*row))
+            self.run(
+                "UPDATE incidents SET body = ?, judged = ?, first = ?, case_id = ? WHERE id = ?",
+                *(incident.to_json(), judged and with_ends(Incident.from_json(judged)).to_json()),
+                *(incident.first.timestamp(), self.cases.case_for(incident), id),
+            )
+            self.cases.note_signs(incident)
+        self.cases.join_outbreaks()
 
     def __enter__(self) -> Self:
         return self
@@ -130,20 +149,25 @@ class Store:
         return int(self.run("SELECT coalesce(max(change), 0) FROM incidents")[0][0])
 
     def save(self, incident: Incident, span: Span | None = None) -> None:
-        """Add or update an incident. Its verdict is left as it is."""
+        """Add or update an incident. Its verdict and its case are left as they are."""
+        is_new = not self.run("SELECT 1 FROM incidents WHERE id = ?", incident.id)
         self.run(
             """INSERT INTO incidents
-            (id, change, saved, severity, last, family, host, span, body, home, weight, role, tenant)
+            (id, change, saved, severity, last, family, host, span, body, home, weight, role, tenant,
+            first, asset, importance, case_id)
             VALUES (?1, (SELECT coalesce(max(change), 0) + 1 FROM incidents),
-            ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12) ON CONFLICT DO UPDATE
+            ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, ?16) ON CONFLICT DO UPDATE
             SET change = excluded.change, saved = ?2, severity = ?3, last = ?4, span = coalesce(?7, span),
-            host = ?6, body = ?8, weight = ?10, tenant = ?12""",
+            host = ?6, body = ?8, weight = ?10, tenant = ?12, first = ?13, asset = ?14, importance = ?15""",
             *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
-            *(incident.role, incident.tenant),
+            *(incident.role, incident.tenant, incident.first.timestamp()),
+            *self.assets.columns_for(incident.host, incident.tenant),
+            self.cases.case_for(incident) if is_new else None,
         )
         self._index(incident)
+        self.cases.note_signs(incident)
 
     def _index(self, incident: Incident) -> None:
         self.run_many(
@@ -160,27 +184,12 @@ class Store:
         self, id: str, verdict: Literal["true", "false"] | None, label: str | None = None
     ) -> None:
         """`label` is the family that a true incident really was, if not its own."""
-        query = "UPDATE incidents SET verdict = ?1, judged = iif(?1 NOTNULL, body, NULL), label = ?2"
-        if not self.run(f"{query} WHERE id = ?3 RETURNING id", verdict, label, id):
+        if not (old := self.run("SELECT verdict FROM incidents WHERE id = ?", id)):
             raise FedidsError(f"{self.folder} has no incident {id}")
-
-    def as_judged(self, id: str) -> Incident | None:
-        """The incident as it stood when it was given its verdict."""
-        rows = self.run("SELECT judged, sent, verdict FROM incidents WHERE id = ? AND judged NOTNULL", id)
-        return _incident(*rows[0]) if rows else None
-
-    def inherit_verdict(self, id: str, earlier: str) -> None:
-        """The traffic of an incident that was marked false goes on in a new one."""
-        query = (
-            "UPDATE incidents SET (verdict, judged) = (SELECT verdict, judged FROM incidents WHERE id = ?)"
-        )
-        self.run(f"{query} WHERE id = ?", earlier, id)
-        self.record(PROGRAM, "inherited", id, earlier)
-
-    def reopen(self, id: str) -> None:
-        """An incident that was marked false has changed, and needs a new verdict."""
-        self.set_verdict(id, None)
-        self.record(PROGRAM, "reopened", id)
+        if old[0][0] == "false" != verdict:
+            self.false_verdicts.revoke(id)
+        query = "UPDATE incidents SET verdict = ?1, judged = iif(?1 NOTNULL, body, NULL), label = ?2"
+        self.run(f"{query} WHERE id = ?3", verdict, label, id)
 
     def record(self, author: str, event: str, subject: str, text: str = "") -> None:
         """Add to the history, which `triage` reads."""
@@ -219,15 +228,17 @@ class Store:
     def suppress(self, rule: Suppression) -> int:
         if rule.expired:
             raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
-        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?) RETURNING id"
-        values = (rule.reason, rule.expires.timestamp(), *rule.match, rule.author, rule.tenant)
+        query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?) RETURNING id"
+        finding = rule.finding and json.dumps(vars(rule.finding))
+        values = (rule.reason, rule.expires.timestamp(), *rule.match, rule.author, rule.tenant, finding)
         return int(self.run(query, *values)[0][0])
 
     def suppressions(self) -> list[Suppression]:
         rows = self.run(
-            "SELECT reason, expires, host, peer, port, family, id, flows, author, tenant FROM suppressions"
+            """SELECT reason, expires, host, peer, port, family, id, flows, author, tenant, finding
+            FROM suppressions"""
         )
-        return [Suppression(reason, datetime.fromtimestamp(end, UTC), *rest) for reason, end, *rest in rows]
+        return [_suppression(*row) for row in rows]
 
     def count_suppressed(self, taken: Mapping[int, int]) -> None:
         for id, flows in taken.items():
@@ -243,7 +254,7 @@ class Store:
     def waiting(self, limit: int) -> dict[int, Incident]:
         """The oldest alerts by ticket, each as its incident or its outbreak now stands."""
         query = """SELECT ticket, outbreaks.id, coalesce(incidents.body, outbox.body),
-            coalesce(incidents.sent, outbreaks.sent, 0), verdict
+            coalesce(incidents.sent, outbreaks.sent, 0), verdict, case_id, asset
             FROM outbox LEFT JOIN incidents USING (id) LEFT JOIN outbreaks USING (id)
             WHERE not_before <= ? ORDER BY ticket LIMIT ?"""
         alerts = {}
@@ -309,6 +320,7 @@ class Store:
             """DELETE FROM outbreaks
             WHERE NOT EXISTS (SELECT 1 FROM outbreak_members WHERE outbreak = outbreaks.id)"""
         )
+        self.run("DELETE FROM merged_cases WHERE case_id NOT IN (SELECT case_id FROM incidents)")
         self.run("DELETE FROM marks WHERE saved < ?", before)
 
 
@@ -322,5 +334,11 @@ def _create(path: Path) -> None:
         write_file(path, blank.serialize(), private=True)
 
 
-def _incident(body: str, sent: int, verdict: str | None) -> Incident:
-    return Incident.from_json(body, revision=sent + 1, verdict=verdict)
+def _incident(body: str, sent: int, verdict: str | None, case: str | None, asset: str | None) -> Incident:
+    described = Asset(*json.loads(asset)) if asset else None
+    return Incident.from_json(body, revision=sent + 1, verdict=verdict, case=case, asset=described)
+
+
+def _suppression(reason: str, expires: float, *rest: Any) -> Suppression:
+    fields: list[Any] = [*rest[:-1], rest[-1] and Judged(**json.loads(rest[-1]))]
+    return Suppression(reason, datetime.fromtimestamp(expires, UTC), *fields)

@@ -21,8 +21,8 @@ OF_THE_MODEL = (*CLASSIFIERS, ANOMALY)
 # Those that count the logins and web requests in hosts' own logs, and not flows.
 OF_SYSTEM_LOGS = ("failed-logins", "spraying", "guessed-login", "web-probing", "injection", "login-posts")
 SEVERITIES = ("low", "medium", "high", "critical")
-# An incident shows this many flows, and lists this many peers.
-SHOWN, PEERS = 5, 20
+# An incident shows this many flows, peers and findings. A model's findings have places of their own.
+SHOWN, PEERS, EVIDENCE = 5, 20, 12
 
 Role = Literal["source", "target", "many"]
 GainSource = Literal["model", "listing", "one-witness", "client"]
@@ -155,6 +155,16 @@ class Evidence:
     """The fingerprint of the host's TLS client."""
     unvouched: float | None = None
     """The strength that it had before other sites' vouches lowered it, if they did."""
+    excused: float | None = None
+    """The strength that it would have, if an earlier false verdict did not cover it."""
+    ends: Mapping[str, int] = field(default_factory=dict)
+    """Its own flows by their other end, for the busiest few, unless `peer` is the only one."""
+    range: str | None = None
+    """The smallest network around its targets, where it has several."""
+    to_home: bool | None = None
+    """Whether a sweep's targets are home hosts."""
+    sizes: tuple[int, ...] = ()
+    """The bytes that each flow in `times` sent, where those are known."""
 
     @property
     def is_of_model(self) -> bool:
@@ -243,8 +253,8 @@ class Incident:
     gain: Gain | None = None
     weight_alone: float | None = None
     """What `weight` would be without a model's findings. It is None where they make no difference."""
-    case: str | None = None
-    """The id of its case. A health alert has none."""
+    case: str | None = field(default=None, compare=False)
+    """The id of its case, which changes if that joins an outbreak's. A health alert has none."""
     asset: Asset | None = None
     """What the site's list of assets says of `host`."""
 
@@ -334,13 +344,12 @@ class Incident:
         for item in fields.get("evidence", ()):
             item["first"] = datetime.fromisoformat(item["first"])
             item["last"] = datetime.fromisoformat(item["last"])
-            item["times"] = tuple(item["times"])
+            item["times"], item["sizes"] = tuple(item["times"]), tuple(item.get("sizes", ()))
             item["sources"] = tuple(Source(**source) for source in item.get("sources", ()))
         if gain := fields.get("gain"):
             times = {key: datetime.fromisoformat(gain[key]) for key in ("named", "own") if gain[key]}
             fields["gain"] = Gain(**gain | times)
-        if asset := fields.get("asset"):
-            fields["asset"] = Asset(**asset)
+        fields["asset"] = fields.get("asset") and Asset(**fields["asset"])
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),
             sensors=tuple(fields.get("sensors", ())),

@@ -1,12 +1,21 @@
 """What the outputs say of an incident's host and evidence, beside its title and reasons."""
 
-from fedids.detection.incidents import Evidence, Incident
+from fedids.detection.incidents import Asset, Evidence, Incident
 
 
 def description_of(incident: Incident) -> str:
-    """List the name, the MAC address and the tenant of an incident's host, as far as they are known."""
+    """List the names, the owner, the MAC address and the tenant of an incident's host, as far as known."""
     tenant = incident.tenant and f"tenant {incident.tenant}"
-    return ", ".join(filter(None, [incident.host_name, incident.mac, tenant]))
+    facts = [*facts_of(incident.asset), incident.host_name, incident.mac, tenant]
+    return ", ".join(dict.fromkeys(filter(None, facts)))
+
+
+def facts_of(asset: Asset | None) -> list[str]:
+    """Put an asset in words, such as "pay-1", "owned by Finance" and "critical importance"."""
+    if asset is None:
+        return []
+    owner, importance = asset.owner and f"owned by {asset.owner}", asset.importance and f"{asset.importance} importance"
+    return [fact for fact in (asset.name, owner, importance) if fact]
 
 
 def described(text: str, incident: Incident) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fedids.core.text import counted, printable
 from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
@@ -16,6 +18,7 @@ from fedids.detection.incidents.severity import added_up
 from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.state import marks, services
+from fedids.detection.state.conversations import STEPS
 from fedids.detection.state.segments import TIMES
 from fedids.detection.thresholds import Weights
 from fedids.detection.vouches import Vouch, Vouches
@@ -130,6 +133,7 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
     )
     of_one_peer = not shared and (said.peer or facts.proxied)
     strength, unvouched = reputation.lowered(row["weighed"]), reputation.unvouched.lowered(row["weighed"])
+    times, sizes = _latest(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING)
     return Evidence(
         behaviour.name,
         said.title or behaviour.title,
@@ -144,11 +148,13 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         round(row["context"][0]),
         2 * row["completed"] > row["flows"],
         said.numbers,
-        _times(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING),
+        times,
         row["parts"],
         looked_up=flow.looked_up if of_one_peer and not many_names else None,
         client=flow.client if of_one_peer else None,
         unvouched=unvouched if unvouched > strength else None,
+        to_home=None if shared else said.to_home,
+        sizes=sizes if row["traits"] & marks.OF_A_SERVICE and row["weighed"] >= 1 else (),
     )
 
 
@@ -194,8 +200,10 @@ def _context_notes(row: Row) -> list[str]:
     return notes
 
 
-def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | None) -> Evidence:
-    """Flows that were judged one by one add to those before them."""
+def of_flows(
+    row: Row, finding: Finding, incident: Incident, old: Evidence | None, ends: Mapping[str, int]
+) -> Evidence:
+    """Flows that were judged one by one add to those before them. `ends` counts all of them by peer."""
     name = finding.name
     count = row["unrecorded"] + (old.count if old else 0)
     completed = row["unrecorded_completed"] + (old.numbers.get("completed", 0) if old else 0)
@@ -207,16 +215,21 @@ def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | Non
     else:
         port = row["low_port"] if row["low_port"] == row["high_port"] >= 0 else None
         port = None if old and old.port != port else port
-        peer, most = max(incident.peers.items(), key=lambda item: item[1], default=(None, count))
-        text = f"{counted(count, 'flow')}{_where(incident, peer, port)} {finding.text}"
+        text = f"{counted(count, 'flow')}{_where(incident, ends, port)} {finding.text}"
         # The incident's peers are those of all its evidence, of which these flows are a share.
-        own = round(most * min(count / max(incident.count, 1), 1))
+        own = round(max(incident.peers.values(), default=count) * min(count / max(incident.count, 1), 1))
         strength = max(
             added_up(finding.strength, finding.least_flows, count, own), old.strength if old else 0
         )
-        peer = peer if 2 * most > incident.count else None
+        peer = next((end for end, flows in ends.items() if 2 * flows > count), None)
         if peer and NamePattern.parse(peer):  # it was reached through a proxy, whose port says nothing
             peer, port, name = None, None, peer
+    numbers = {**finding.numbers, "completed": completed}
+    earlier = old.numbers.get("afterwards", 0) if old else 0
+    if afterwards := earlier + row["unrecorded"] * finding.numbers.get("afterwards", 0):
+        found = "found" if afterwards == count else f"{afterwards:,} of them were found"
+        text = f"{text.removesuffix('.')}; {found} afterwards, in the remembered traffic, once it was listed"
+        numbers["afterwards"] = afterwards
     return Evidence(
         finding.detector,
         finding.title,
@@ -230,22 +243,26 @@ def of_flows(row: Row, finding: Finding, incident: Incident, old: Evidence | Non
         name,
         finding.users,
         2 * completed > count,
-        {**finding.numbers, "completed": completed},
-        (*(old.times if old else ()), *_times(row, row["unrecorded"]))[-TIMES:],
+        numbers,
+        (*(old.times if old else ()), *_latest(row, row["unrecorded"])[0])[-TIMES:],
     )
 
 
-def _where(incident: Incident, peer: str | None, port: int | None) -> str:
-    if peer is None:
+def _where(incident: Incident, ends: Mapping[str, int], port: int | None) -> str:
+    if not ends:
         return ""
     outward = incident.role == "source"
-    if len(incident.peers) == 1:
+    if len(ends) == 1:
+        (peer,) = ends
         return f" to {wording.service(peer, port)}" if outward else f" from {peer}"
-    hosts = f"{len(incident.peers)} or more" if len(incident.peers) == PEERS else len(incident.peers)
+    hosts = f"{len(ends)} or more" if len(ends) == PEERS else len(ends)
     return f" {'to' if outward else 'from'} {hosts} hosts{f' on port {port}' if port else ''}"
 
 
-def _times(row: Row, latest: int) -> tuple[float, ...]:
-    """The starts of the segment's latest marks, as many of them as its ring holds."""
-    places = range(row["marks"] - min(latest, row["marks"], TIMES), row["marks"])
-    return tuple(sorted(row["times"].take(places, mode="wrap").tolist()))
+def _latest(row: Row, most: int) -> tuple[tuple[float, ...], tuple[int, ...]]:
+    """Give the starts of the segment's latest marks, as many as its ring holds, and the bytes of each."""
+    places = np.arange(row["marks"] - min(most, row["marks"], TIMES), row["marks"]) % TIMES
+    places = places[np.argsort(row["times"][places])]
+    codes = row["sizes"][places]
+    sizes = np.exp2(codes / STEPS).round().astype(int).tolist() if codes.all() else ()
+    return tuple(row["times"][places].tolist()), tuple(sizes)

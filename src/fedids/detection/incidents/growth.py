@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from ipaddress import ip_network
 
 from fedids.detection import wording as words
 from fedids.detection.detector import Finding
+from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.detectors.site_rules import SiteRules
-from fedids.detection.incidents import PEERS, SHOWN, Evidence, Incident, Source
+from fedids.detection.incidents import EVIDENCE, PEERS, SHOWN, Evidence, Incident, Source
 from fedids.detection.incidents.evidence import Reputation, of_behaviour, of_flows
 from fedids.detection.incidents.late_names import with_name
 from fedids.detection.incidents.pending import Update
@@ -16,7 +18,9 @@ from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.peers.networks import NetworkOwners
 from fedids.detection.state import marks, segments, topics
 
-_NOTES, _EVIDENCE, _SENSORS, _SOURCES = 3, 12, 8, 5
+_NOTES, _SENSORS, _SOURCES = 3, 8, 5
+# A range is no narrower than this, by IP version, and stays within that version.
+_NARROWEST = {4: 24, 6: 48}
 
 
 @dataclass(slots=True)
@@ -84,12 +88,12 @@ def grown(
         ),
         notes=() if old.role == "many" and old.family == "scan" else tuple(notes)[:_NOTES],
         samples=(*old.samples, *map(sample_of, samples[: SHOWN - len(old.samples)])),
-        peers=_peers(old, parts, peers),
+        peers=_busiest(old.peers, old, parts, peers),
         sensors=tuple(
             sorted({*old.sensors, *(flow.sensor for flow in samples), *(part.flow.sensor for part in parts)})
         )[:_SENSORS],
     )
-    evidence = {(item.detector, item.subject, item.title): item for item in old.evidence}
+    evidence = {_key_of(item): item for item in old.evidence}
     for part in parts:
         if finding := part.finding:
             subject = finding.peer, finding.port, None if finding.peer else finding.name
@@ -98,8 +102,9 @@ def grown(
                 for key in evidence
                 if key[0] == finding.detector and (finding.least_flows is not None or key[1] == subject)
             )
-            before = evidence.pop(next(same, ("", subject, "")), None)
-            item = of_flows(part.update.row, finding, incident, before)
+            before = evidence.pop(key) if (key := next(same, None)) else None
+            own_ends = _busiest(_ends_of(before), old, [part], peers, alone=True)
+            item = of_flows(part.update.row, finding, incident, before, own_ends)
         elif part.update.row["detector"] == segments.THE_REST:
             continue
         else:
@@ -107,17 +112,46 @@ def grown(
                 item = wording.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
             else:
                 item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
-            before = evidence.get((item.detector, item.subject, item.title))
+            before = evidence.get(_key_of(item))
             # Evidence that has raised an alert stays as it was, even if the peer later turns out to be
             # common.
-            if before and (item.strength, item.count) < (before.strength, before.count):
+            if before and (item.strength, item.count) < (before.excused or before.strength, before.count):
                 continue
             if before and before.name and not item.name:  # its name was read after its first flows
                 item = with_name(item, before.name)
             if part.update.row["grouping"] == marks.TARGET:
                 item = _with_sources(item, before, part, peers)
-        evidence[item.detector, item.subject, item.title] = wording.with_network(item, old.tenant)
+            behaviour = BEHAVIOURS.get(part.update.row["detector"])
+            is_scattered = behaviour and behaviour.scattered
+            own_ends = {} if is_scattered else _busiest(_ends_of(before), old, [part], peers)
+        if own_ends.keys() != {item.peer}:
+            item = replace(item, ends=own_ends)
+        if not (item.peer or item.name) and old.role == "source":
+            item = replace(item, range=_range_of(before, part))
+        evidence[_key_of(item)] = wording.with_network(item, old.tenant)
     return replace(incident, evidence=_varied(list(evidence.values())))
+
+
+def _key_of(item: Evidence) -> tuple[object, ...]:
+    return item.detector, item.subject, item.title, item.to_home
+
+
+def _ends_of(item: Evidence | None) -> Mapping[str, int]:
+    return (item.ends or ({item.peer: item.count} if item.peer else {})) if item else {}
+
+
+def _range_of(before: Evidence | None, part: Part) -> str | None:
+    """Widen a finding's range to hold its new targets."""
+    texts = {before and before.range, *(flow.dst_ip for flow in (part.flow, *part.update.farthest))}
+    try:
+        networks = [ip_network(text.partition("%")[0]) for text in texts if text]
+    except ValueError:  # a log may give something else in place of an address
+        return None
+    if len({network.version for network in networks}) != 1:
+        return "::/0" if networks else None
+    low, high = min(network[0] for network in networks), max(network[-1] for network in networks)
+    length = low.max_prefixlen - (int(low) ^ int(high)).bit_length()
+    return str(ip_network((low, min(length, _NARROWEST[low.version])), strict=False))
 
 
 def _with_sources(
@@ -136,14 +170,20 @@ def _with_sources(
     return replace(item, text=text, sources=sources)
 
 
-def _peers(
-    old: Incident, parts: Sequence[Part], counts: Mapping[int, tuple[int, int, float]]
+def _busiest(
+    known: Mapping[str, int],
+    old: Incident,
+    parts: Sequence[Part],
+    counts: Mapping[int, tuple[int, int, float]],
+    *,
+    alone: bool = False,
 ) -> dict[str, int]:
-    """Flows that were judged alone add up.
+    """Add the parts' flows to those `known` for each other end. Flows that were judged one by one add up.
 
-    Behaviours may cover the same flows, so their largest count stands.
+    Behaviours may cover the same flows, so their largest count stands. A finding that is counted `alone`
+    also keeps the flows that another has counted for the incident.
     """
-    peers = Counter(old.peers)
+    peers = Counter(known)
     for part in sorted(parts, key=lambda part: part.finding is None):
         row = part.update.row
         if part.is_shared_in(old):
@@ -156,7 +196,8 @@ def _peers(
             ]
         for peer, flows, fresh in found:
             if peer:
-                peers[peer] = peers[peer] + fresh if part.finding else max(peers[peer], flows)
+                added = peers[peer] + fresh if part.finding else max(peers[peer], flows)
+                peers[peer] = max(added, flows) if alone else added
     return dict(
         sorted(((peer, n) for peer, n in peers.items() if n), key=lambda item: (-item[1], item[0]))[:PEERS]
     )
@@ -165,13 +206,13 @@ def _peers(
 def _varied(evidence: list[Evidence]) -> tuple[Evidence, ...]:
     """The strongest, but each detector's best before any one's second. A model's has places of its own."""
     evidence.sort(key=lambda item: (-item.strength, -item.count, item.first, item.detector, item.peer or ""))
-    if len(evidence) <= _EVIDENCE:
+    if len(evidence) <= EVIDENCE:
         return tuple(evidence)
     best = {id(item) for item in {item.detector: item for item in reversed(evidence)}.values()}
     ranked = sorted(evidence, key=lambda item: id(item) not in best)
     chosen = {
         id(item)
         for of_model in (False, True)
-        for item in [one for one in ranked if one.is_of_model == of_model][:_EVIDENCE]
+        for item in [one for one in ranked if one.is_of_model == of_model][:EVIDENCE]
     }
     return tuple(item for item in evidence if id(item) in chosen)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from fedids.detection.incidents import SEVERITIES, Evidence, Incident
+from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
+from fedids.detection.incidents.assets import rank_of
 from fedids.detection.incidents.descriptions import described, description_of, details_of
 from fedids.detection.store import Store
 
@@ -55,6 +56,15 @@ class Host:
         return self._device.mac
 
     @property
+    def asset(self) -> Asset | None:
+        return self._device.asset
+
+    @property
+    def case(self) -> str | None:
+        """The case of its most severe incident."""
+        return max(self.incidents, key=lambda one: (SEVERITIES.index(one.severity), one.last)).case
+
+    @property
     def description(self) -> str:
         """What is known of the host beside its address, such as "anna-pc, 02:00:5e:00:53:01, tenant acme"."""
         return description_of(self._device)
@@ -89,8 +99,8 @@ class Host:
             {"first": e.first, "last": e.last, "title": e.title, "text": e.text, "incident": e.incident.id}
             for e in self.timeline
         ]
-        facts = {"home": self.home, "severity": self.severity, "weight": self.weight}
-        device = {"name": self.name, "mac": self.mac, "tenant": self.tenant}
+        facts = {"home": self.home, "severity": self.severity, "weight": self.weight, "case": self.case}
+        device = {"name": self.name, "mac": self.mac, "tenant": self.tenant, "asset": self.asset}
         return {"address": self.address, **device, **facts, "timeline": events}
 
 
@@ -119,13 +129,13 @@ def timeline_of(incidents: Iterable[Incident]) -> list[Event]:
 
 
 def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:
-    """The most severe first. Among those home hosts lead, and then the weight of the evidence decides."""
+    """The most severe first. Among those, home hosts lead, then important ones, then weighty ones."""
     by_address = defaultdict(list)
     for incident in incidents:
         if incident.role == "source" and incident.host and incident.verdict != "false":
             by_address[incident.host, incident.tenant or ""].append(incident)
     hosts = [Host(address, tuple(own)) for (address, _), own in sorted(by_address.items())]
-    return sorted(hosts, key=lambda h: (SEVERITIES.index(h.severity), h.home, h.weight), reverse=True)
+    return sorted(hosts, key=lambda h: (SEVERITIES.index(h.severity), h.home, rank_of(h.asset), h.weight), reverse=True)
 
 
 class Ranking:
@@ -150,8 +160,8 @@ class Ranking:
     def hosts(self, limit: int, offset: int = 0) -> list[Host]:
         """Each has its most severe incidents, and among those the weightiest."""
         query = f"""SELECT host, tenant FROM {self._standing} GROUP BY host, tenant
-            ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(weight) DESC, host, tenant
-            LIMIT ? OFFSET ?"""
+            ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(importance) DESC, max(weight) DESC,
+            host, tenant LIMIT ? OFFSET ?"""
         found = [self._host(*host) for host in self._store.run(query, limit, offset)]
         return [host for host in found if host.incidents]  # a verdict may have come in between
 

@@ -11,21 +11,24 @@ import polars as pl
 
 from fedids.core.arrays import gather, join
 from fedids.detection.detector import Finding
+from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.detectors.classifier import lowered
 from fedids.detection.incidents import OF_THE_MODEL
 from fedids.detection.incidents.samples import Flow
-from fedids.detection.incidents.suppressions import Suppression, suppress
+from fedids.detection.incidents.scopes import behaviour_of
+from fedids.detection.incidents.suppressions import Suppression, matching
 from fedids.detection.ingest import events
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.intake import names_in, trusted_names
 from fedids.detection.limits import STRONG
 from fedids.detection.model.sampling import detached
-from fedids.detection.state import marks, parts, segments, services
+from fedids.detection.state import marks, parts, rule_windows, segments, services, topics
 from fedids.detection.state.memory import Growing
 from fedids.detection.summaries import Summaries
 
 _WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor", "example")
 _FAMILIES = pl.Series(marks.FAMILIES)
+_NONE_SILENCED = np.zeros(0, int), np.zeros(0, int)
 _UNRECORDED = ("fresh", "unrecorded", "unrecorded_completed")
 
 
@@ -43,6 +46,8 @@ class Update:
     """The order, the strength and the flow's end, for each mark that has made it stronger."""
     samples: list[tuple[int, Flow]] = field(default_factory=list)
     peers: dict[int, Flow] = field(default_factory=dict)
+    farthest: list[Flow] = field(default_factory=list)
+    """The flows whose targets have widened its range."""
     addresses: dict[str, float] = field(default_factory=dict)
     """Where devices are followed, each source address with the start of its first new flow."""
     strongest: int | None = None
@@ -68,8 +73,17 @@ class Changes:
 
 
 class Pending:
-    def __init__(self, summaries: Summaries, most_findings: int = segments.MOST_FINDINGS) -> None:
-        self._summaries, self._most_findings = summaries, most_findings
+    """`rule_names` are the detectors of the site's own rules, in their order."""
+
+    def __init__(
+        self,
+        summaries: Summaries,
+        most_findings: int = segments.MOST_FINDINGS,
+        rule_names: Sequence[str] = (),
+    ) -> None:
+        self._summaries, self._most_findings, self._rule_names = summaries, most_findings, rule_names
+        self.silenced: tuple[np.ndarray, np.ndarray] = _NONE_SILENCED
+        """The events of the latest batch whose marks were suppressed, and the rule that took each."""
         self._clear()
 
     def _clear(self) -> None:
@@ -150,6 +164,7 @@ class Pending:
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
+        self.silenced = _NONE_SILENCED
         if len(found) and self._findings:
             found = self._in_context(batch, found)
         if len(found) and rules:
@@ -205,6 +220,8 @@ class Pending:
                 update.samples.append((self.flows, flow))
             if why & segments.OF_A_PEER:
                 update.peers[peer] = flow
+            if why & segments.WIDENS:
+                update.farthest.append(flow)
             if why & segments.STRONGEST:
                 update.strongest = self.flows
             self.flows += 1
@@ -213,7 +230,8 @@ class Pending:
         """All that has changed. It then counts as recorded."""
         rows, updates = _taken(self._summaries.segments, _UNRECORDED), []
         names = rows.dtype.names or ()
-        columns = {name: rows[name].tolist() for name in names if name != "times"}
+        columns = {name: rows[name].tolist() for name in names if name not in ("times", "sizes")}
+        columns["sizes"] = list(rows["sizes"])
         columns["times"] = list((rows["start"][:, np.newaxis] + rows["times"]).round(1))
         weights = self._summaries.thresholds.weights
         scores = {bits: parts.named(bits, weights) for bits in set(columns["parts"])}
@@ -255,21 +273,42 @@ class Pending:
     def _unsuppressed(
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression]
     ) -> np.ndarray:
-        left = np.zeros(len(found), bool)
+        taken_by, (behaviours, figures) = np.full(len(found), -1), self._behaviours_and_figures(found)
         for piece in pieces:
             own, places = piece.places_of(found["event"])
             flows = _written(piece, places, ("src_ip", "dst_ip", "dst_port")).with_columns(
-                mark=own,
                 tenant=pl.lit(piece.tenancy.name or ""),
                 name=trusted_names(piece, places, batch, self._summaries),
                 family=_FAMILIES.gather(found["family"][own]),
-                fresh=found["fresh"][own],
+                behaviour=behaviours.gather(own),
+                figure=figures[own],
+                to_home=batch["flags"][found["event"][own]] & events.TO_HOME > 0,
+                device=batch["source"][found["event"][own]],
                 dst_ip=pl.when(pl.Series(found["traits"][own] & marks.NO_PEER == 0)).then("dst_ip"),
             )
-            flows, taken = suppress(flows, rules)
-            left[flows["mark"].to_numpy()] = True
-            self._suppressed.update(taken)
-        return gather(found, left)
+            taken_by[own] = matching(flows, rules).fill_null(-1)
+        taken = taken_by >= 0
+        self.silenced = found["event"][taken], taken_by[taken]
+        for rule in np.unique(taken_by[taken]).tolist():
+            self._suppressed[rule] += int(found["fresh"][taken_by == rule].sum())
+        return gather(found, ~taken)
+
+    def _behaviours_and_figures(self, found: np.ndarray) -> tuple[pl.Series, np.ndarray]:
+        """For each mark, give its behaviour's name, and the figure that tells the size of its finding."""
+        names = {number: one.name for number, one in BEHAVIOURS.items()}
+        names |= {number: one.detector for number, one in self._findings.items()}
+        behaviours = pl.Series(found["detector"]).replace_strict(
+            {number: behaviour_of(name) for number, name in names.items()}, default=None
+        )
+        figures = np.full(len(found), np.nan)
+        for number in np.unique(found["detector"]).tolist():
+            own = np.flatnonzero(found["detector"] == number)
+            if number in BEHAVIOURS and (place := BEHAVIOURS[number].size) is not None:
+                figures[own] = found["figures"][own, place]
+            elif number == topics.SITE_RULES and self._rule_names:
+                rules = found["figures"][own, rule_windows.NUMBER].astype(int)
+                behaviours.scatter(own, pl.Series(self._rule_names).gather(rules))
+        return behaviours, figures
 
     def _flows(
         self, piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray

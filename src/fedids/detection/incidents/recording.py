@@ -15,7 +15,7 @@ import polars as pl
 from fedids.detection.detector import Finding, Grouping
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health import Status
-from fedids.detection.incidents import OF_THE_MODEL, Incident, is_news
+from fedids.detection.incidents import OF_THE_MODEL, SEVERITIES, Incident, is_news
 from fedids.detection.incidents.adding_up import Step, with_severities
 from fedids.detection.incidents.drivers import Broken, strongest_flows
 from fedids.detection.incidents.evidence import Reputation
@@ -27,7 +27,7 @@ from fedids.detection.incidents.moves import Device, located
 from fedids.detection.incidents.outbreaks import Outbreaks
 from fedids.detection.incidents.pending import Changes, Update
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
-from fedids.detection.incidents.reopening import change_since, continues
+from fedids.detection.incidents.reopening import compare, is_crowded
 from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.incidents.severity import weight_alone
 from fedids.detection.state import marks
@@ -100,10 +100,11 @@ class Recorder:
         gains = Gains(parts, listed, model_is_shared)
         finished = [done for own in by_host.values() for done in self._judged(own, before, parts, gains)]
         # The first hosts of an outbreak get alerts of their own.
-        for incident, precedent in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
+        for incident, precedents in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
             self._write(before.get(incident.id), incident, spans.get(incident.id))
-            if precedent:
-                self._store.inherit_verdict(incident.id, precedent)
+            if precedents:
+                self._store.false_verdicts.inherit(incident, precedents)
+        self._store.cases.join_outbreaks()
         self._keep(changes, parts)
 
     def name_peers(self) -> None:
@@ -192,26 +193,32 @@ class Recorder:
         before: dict[str, Incident],
         parts: Mapping[str, list[Part]],
         gains: Gains,
-    ) -> Iterator[tuple[Incident, str | None]]:
-        """One host's changed incidents with verdict and severity, each beside any whose verdict it inherits.
+    ) -> Iterator[tuple[Incident, Sequence[Incident]]]:
+        """One host's changed incidents with verdict and severity, each beside any whose verdicts it inherits.
 
         The host's other incidents are among them if they have changed too, and are added to `before`.
         """
-        first, others = incidents[0], []
+        first, others, since = incidents[0], [], min(one.first for one in incidents) - _VERDICT_LASTS
         if first.role == "source" and first.host:
-            since = min(one.first for one in incidents) - _VERDICT_LASTS
             stored = self._store.of_host(first.host, since, first.tenant)
             others = [one for one in stored if one.id not in parts]
             before.update((one.id, one) for one in others)
-        earlier = [before[one.id] for one in (*incidents, *others) if one.id in before]
-        judged = [self._with_verdict(before.get(one.id), one, earlier) for one in incidents]
-        steps = [step for one in incidents for step in _steps(one, parts[one.id])]
+        verdicts = self._store.false_verdicts.on(first, since)
+        judged = [self._with_verdict(before.get(one.id), one, verdicts, parts[one.id]) for one in incidents]
+        steps = [step for one, _ in judged for step in _steps(one, parts[one.id])]
+        ids = [one.id for one in (*incidents, *others)]
+        earlier = {id: before[id] for id in ids if id in before}
+        # A reopened incident is weighed anew, by the findings that its verdict does not cover.
+        for one, _ in judged:
+            if one.id in earlier and earlier[one.id].verdict == "false" != one.verdict:
+                del earlier[one.id]
+                steps += [Step(math.inf, one.id, item.detector, item.strength) for item in one.evidence]
         raised = gains.recorded(
-            with_severities([*(one for one, _ in judged), *others], before, steps), before
+            with_severities([*(one for one, _ in judged), *others], earlier, steps), before
         )
-        yield from zip(raised, (precedent for _, precedent in judged), strict=False)
+        yield from zip(raised, (precedents for _, precedents in judged), strict=False)
         yield from (
-            (one, None)
+            (one, ())
             for one, old in zip(raised[len(judged) :], others, strict=True)
             if one.weight > max(old.weight, old.strongest)
             or weight_alone(one) > weight_alone(old)
@@ -219,22 +226,24 @@ class Recorder:
         )
 
     def _with_verdict(
-        self, old: Incident | None, incident: Incident, others: Sequence[Incident]
-    ) -> tuple[Incident, str | None]:
-        """A false verdict holds while the traffic stays the same. Also gives an inherited one's incident."""
-        if old is None:
-            for other in others:
-                judged = self._store.as_judged(other.id) if other.verdict == "false" else None
-                if judged and continues(judged, incident):
-                    return replace(incident, verdict="false"), other.id
-        elif (
-            old.verdict == "false"
-            and (judged := self._store.as_judged(old.id))
-            and (change := change_since(judged, incident))
-        ):
-            self._store.reopen(old.id)
-            return replace(incident, verdict=None, reopened=f"it was marked false, but {change}"), None
-        return incident, None
+        self, old: Incident | None, incident: Incident, verdicts: Sequence[Incident], parts: Sequence[Part]
+    ) -> tuple[Incident, Sequence[Incident]]:
+        """Apply the host's false verdicts to the findings that they cover. Also give those that do."""
+        was_judged = incident.verdict or any(item.excused is not None for item in incident.evidence)
+        if incident.verdict == "true" or not (verdicts or was_judged):
+            return incident, ()
+        found = compare(incident, verdicts)
+        incident, change = found.incident, found.change
+        if is_crowded(incident) and any(p.update.opening and p.update.row["weighed"] >= 1 for p in parts):
+            change = change or "it has more findings than it can show"
+        if old is None and not change:
+            incident = replace(incident, verdict="false")
+        elif old and old.verdict == "false" and change:
+            self._store.false_verdicts.reopen(old.id)
+            incident = replace(incident, severity=SEVERITIES[0], weight=0.0, weight_alone=None)
+            incident = replace(incident, verdict=None, reopened=f"it was marked false, but {change}")
+        is_new = incident.id not in {one.id for one in verdicts}
+        return incident, found.precedents if is_new and (change or old is None) else ()
 
     def _write(self, old: Incident | None, incident: Incident, span: Span | None) -> None:
         self._store.save(incident, span)
@@ -285,11 +294,14 @@ def _opened(span: Span, part: Part) -> Incident:
 
 
 def _steps(incident: Incident, parts: Sequence[Part]) -> Iterator[Step]:
+    excused = {item.detector for item in incident.evidence if item.excused is not None}
     for part in parts:
         if part.update.row["detector"] in BEHAVIOURS:
-            name = BEHAVIOURS[part.update.row["detector"]].name
+            name, most = BEHAVIOURS[part.update.row["detector"]].name, math.inf
+            if name in excused:
+                most = max(item.strength for item in incident.evidence if item.detector == name)
             for order, strength, _ in part.update.rises:
-                yield Step(order, incident.id, name, part.reputation.lowered(strength))
+                yield Step(order, incident.id, name, min(part.reputation.lowered(strength), most))
     # The strength of flows that were judged alone is known only once they are added up.
     names = {part.finding.detector for part in parts if part.finding}
     yield from (

@@ -1,83 +1,70 @@
-"""Whether an incident is still the traffic that an analyst marked false."""
+"""Which findings of an incident are still the traffic that an analyst marked false."""
 
-from fedids.detection.incidents import OF_THE_MODEL, PEERS, Incident
-from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.limits import FLOWS_TO_A_PEER, MANY_FLOWS
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-_GROWTH = 10
-
-
-def change_since(judged: Incident, now: Incident) -> str | None:
-    """What has changed, in words, or None."""
-    if now.notes and not judged.notes:
-        return "a peer in it has been listed"
-    known = {item.detector: item.strength for item in reversed(judged.evidence)}
-    for item in now.evidence:
-        # A new model may call the same flows something else, so its opinion of them is no change.
-        if item.detector not in OF_THE_MODEL and int(item.strength) > int(known.get(item.detector, 0)):
-            return f"it has {'stronger' if item.detector in known else 'new'} evidence: {item.title.lower()}"
-    if _knows_all_peers(judged):
-        for peer, flows in _new_peers(judged, now).items():
-            if flows >= FLOWS_TO_A_PEER:
-                return f"it now involves {peer}"
-    by_model = any(item.detector in OF_THE_MODEL for item in now.evidence)
-    crossed = by_model and judged.count < MANY_FLOWS <= now.count and now.count >= 2 * judged.count
-    if (
-        crossed
-        or (by_model and now.count >= max(_GROWTH * judged.count, MANY_FLOWS))
-        or now.count >= _GROWTH * max(judged.count, MANY_FLOWS)
-    ):
-        return f"it has grown from {judged.count:,} flows to {now.count:,}"
-    return None
+from fedids.detection.incidents import EVIDENCE, Evidence, Incident
+from fedids.detection.incidents.scopes import Scope, findings_of, scopes_in, scopes_of, uncapitalised
 
 
-def continues(judged: Incident, now: Incident) -> bool:
-    """Whether a new incident of the same host is that traffic again, on another day or under another name."""
-    if now.tenant != judged.tenant:
-        return False
-    comparable = (now.peers or _is_all_named(now)) and _knows_all_peers(judged)
-    same_peers = not _new_peers(judged, now) if comparable else None
-    same_ports = {item.port for item in now.evidence} <= {
-        item.port for item in judged.evidence
-    } or not judged.evidence
-    alike = now.family == judged.family if same_peers is None else same_peers
-    return alike and same_ports and change_since(judged, now) is None
+@dataclass(frozen=True)
+class Comparison:
+    """An incident beside the false verdicts on its host."""
+
+    incident: Incident
+    """If the verdicts cover only some of its findings, those are excused here."""
+    change: str | None
+    """What the verdicts do not cover, in words. It is None if they cover everything."""
+    precedents: tuple[Incident, ...]
+    """The judged incidents that cover any of its findings."""
 
 
-def _new_peers(judged: Incident, now: Incident) -> dict[str, int]:
-    """Count the flows of each peer that the verdict did not cover.
-
-    A peer with a name is known by that name, at any address. Another name at a known address is a new peer.
-    """
-    named = [item for item in now.evidence if item.name]
-    names = {item.name for item in judged.evidence if item.name}
-    # The name of an address may be learned only after the verdict.
-    unnamed = judged.peers.keys() - {item.peer for item in judged.evidence if item.name}
-    if _is_all_named(judged):
-        unnamed = set()
-    new = {
-        str(item.name): item.count
-        for item in named
-        if item.peer not in unnamed and not _is_among(str(item.name), names)
-    }
-    if _is_all_named(now):
-        return new
-    known = {*judged.peers, *(item.peer for item in named), *(item.name for item in named)}
-    return new | {peer: flows for peer, flows in now.peers.items() if peer not in known}
-
-
-def _is_among(name: str, judged: set[str]) -> bool:
-    """A finding on many names is named for their domain, and a verdict on it covers each of them."""
-    domains = (NamePattern(domain, subdomains=True) for domain in judged)
-    return name in judged or any(domain.matches(name) and not domain.is_wide for domain in domains)
+def compare(incident: Incident, verdicts: Sequence[Incident]) -> Comparison:
+    """`verdicts` are incidents as they stood when they were marked false."""
+    verdicts = [one for one in verdicts if one.tenant == incident.tenant]
+    unlisted = [one for one in verdicts if {*incident.notes} <= {*one.notes}]
+    judged = [(scope, one) for one in unlisted for scope in scopes_of(one)]
+    precedents: dict[str, Incident] = {}
+    covered, changes = [], ["a peer in it has been listed"] if verdicts and not unlisted else []
+    for item in findings_of(incident):
+        outcomes = [_outcome(scope, judged) for scope in scopes_in(item, main=True)]
+        if own := [outcome for outcome in outcomes if isinstance(outcome, str)]:
+            changes += own
+        else:
+            covered.append(item)
+            precedents |= {one.id: one for one in outcomes if isinstance(one, Incident)}
+    evidence = [_weighed(item, excused=bool(changes) and item in covered) for item in incident.evidence]
+    evidence.sort(key=lambda item: (item.excused is not None, -item.strength))
+    return Comparison(
+        replace(incident, evidence=tuple(evidence)), next(iter(changes), None), tuple(precedents.values())
+    )
 
 
-def _knows_all_peers(incident: Incident) -> bool:
-    return len(incident.peers) < PEERS or _is_all_named(incident)
+def is_crowded(incident: Incident) -> bool:
+    """Tell whether it may have medium findings that it has no room to show, and so nobody has judged."""
+    own = incident.evidence_alone
+    return len(own) >= EVIDENCE and all(item.strength >= 1 for item in own)
 
 
-def _is_all_named(incident: Incident) -> bool:
-    """Whether names account for all the incident's peers. Evidence that covers many peers has no name."""
-    return bool(incident.evidence) and all(
-        item.name and item.detector not in OF_THE_MODEL for item in incident.evidence
+def _outcome(scope: Scope, judged: Sequence[tuple[Scope, Incident]]) -> Incident | str:
+    """Give the judged incident that covers the scope, or else say why none does."""
+    if not (alike := [pair for pair in judged if pair[0].behaviour == scope.behaviour]):
+        return f"it has new evidence: {uncapitalised(scope.title)}"
+    change = f"it now involves {scope.name or scope.peer or scope.other_end or 'other hosts'}"
+    if any(old.has_end_of(replace(scope, port=old.port)) for old, _ in alike):
+        change = f"it now involves {'other ports' if scope.port is None else scope.other_end}"
+    for old, incident in alike:
+        if old.has_end_of(scope):
+            if not (growth := old.change_in(scope)):
+                return incident
+            change = growth
+    return change
+
+
+def _weighed(item: Evidence, *, excused: bool) -> Evidence:
+    strength = item.strength if item.excused is None else item.excused
+    return (
+        replace(item, strength=0.0, excused=strength)
+        if excused
+        else replace(item, strength=strength, excused=None)
     )

@@ -1,5 +1,6 @@
 """Finding stored incidents, above all by an address, a network or a name at either end."""
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -14,6 +15,14 @@ from fedids.detection.incidents.name_patterns import plain_name
 
 # No address or name has such a key.
 _GAIN_KEY = "!gain"
+_WITH_PORT = re.compile(
+    r"(?:\S+ (?:at|through the proxy) )?(?:\w+://)?(?:\[(?P<bracketed>[^]]+)]|(?P<plain>[^\s:/]+))"
+    r"(?::\d+(?:/\S*)?|/(?!\d+$)\S*| \(ICMP\))?"
+)
+_ID = re.compile(r"[0-9a-f]{6,32}")
+# The cases whose id matches a pattern, or did before they were merged. It takes the pattern twice.
+CASES_LIKE = """SELECT case_id FROM incidents WHERE case_id GLOB ?
+    UNION SELECT case_id FROM merged_cases WHERE id GLOB ?"""
 
 # A few matches are quickest to list first. With many it is quicker to try each incident.
 _AT_AN_END = """CASE WHEN NOT EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ? LIMIT 1 OFFSET 5000)
@@ -44,6 +53,9 @@ class Filter:
     """The empty name stands for the sensors that belong to no tenant."""
     gained: bool = False
     """Only those that the federation has named first, or has lowered."""
+    text: str | None = None
+    """What a person has typed: anything that `host` takes, a part of a name, an owner, or an id."""
+    case: str | None = None
 
     def where(self) -> tuple[str, list[object]]:
         for what, value, known in (("severity", self.severity, SEVERITIES), ("family", self.family, KINDS)):
@@ -55,11 +67,14 @@ class Filter:
             "coalesce(verdict, 'open') = ?": self.verdict,
             "last >= ?": self.since and self.since.timestamp(),
             "coalesce(assignee, '') = ?": self.assignee,
+            "case_id = ?": self.case,
             "coalesce(tenant, '') = ?": self.tenant and printable(self.tenant),
         }
         tests: dict[str, list[object]] = {test: [v] for test, v in single.items() if v is not None}
         if self.host:
             tests[_AT_AN_END] = [*_range_of(self.host)] * 3
+        if self.text:
+            tests.update([_searching(self.text)])
         if self.gained:
             tests["id IN (SELECT incident FROM ends WHERE key = ?)"] = [_GAIN_KEY]
         if self.role:
@@ -73,10 +88,48 @@ class Filter:
         return " AND ".join(tests) or "1", [value for values in tests.values() for value in values]
 
 
+def end_in(text: str) -> str:
+    """Take the address or name out of text as pages, tickets and logs write it, such as "192.0.2.1:443/udp".
+
+    The first numbers of an IPv4 address stand for their network.
+    """
+    text = text.strip().replace("[.]", ".")
+    if found := _WITH_PORT.fullmatch(text):
+        text = found["bracketed"] or found["plain"]
+    if re.fullmatch(r"\d{1,3}(\.\d{1,3}){1,2}\.?", text):
+        octets = text.removesuffix(".").split(".")
+        return f"{'.'.join([*octets, '0', '0'][:4])}/{8 * len(octets)}"
+    return text
+
+
+def _searching(text: str) -> tuple[str, list[object]]:
+    """A part of a name is looked for only if no incident has that whole name, or one under it."""
+    end = end_in(text)
+    bounds, words = _range_of(end), _escaped(printable(text.strip()))
+    if is_address(end):
+        return _AT_AN_END, [*bounds] * 3
+    part = "%.%".join(map(_escaped, bounds[0][1:-1].split(".")))  # a key has the labels in reverse order
+    tests: dict[str, list[object]] = {
+        f"CASE WHEN ? OR EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ?) THEN {_AT_AN_END} "
+        "ELSE id IN (SELECT incident FROM ends WHERE key > '~' AND key LIKE ? ESCAPE '!') END": [
+            *(end.startswith("*."), *bounds * 4, f"%{part}%")
+        ],
+        """id IN (SELECT id FROM incidents WHERE asset NOTNULL
+        AND (json_extract(asset, '$[0]') LIKE ? ESCAPE '!' OR json_extract(asset, '$[1]') LIKE ? ESCAPE '!'))""": [f"%{words}%"] * 2,
+    }
+    if _ID.fullmatch(id := text.strip().lower()):
+        tests[f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"] = [f"{id}*"] * 3
+    return f"({' OR '.join(tests)})", [value for values in tests.values() for value in values]
+
+
+def _escaped(text: str) -> str:
+    return re.sub("[!%_]", r"!\g<0>", text[:300])
+
+
 def keys_of(incident: Incident) -> list[str]:
     """The keys of all the addresses and names that an incident has kept."""
     texts = {incident.host, incident.host_name, incident.mac, *incident.peers}
-    texts.update(text for item in incident.evidence for text in (item.peer, item.name))
+    texts.update(text for item in incident.evidence for text in (item.peer, item.name, *item.ends))
     texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
     gained = incident.gain or any(item.unvouched for item in incident.evidence)
     return sorted(sort_key(text) for text in texts if text) + ([_GAIN_KEY] if gained else [])

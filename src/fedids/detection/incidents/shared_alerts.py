@@ -16,6 +16,7 @@ _PEERS = 10
 
 _MEMBERS = """SELECT body FROM outbreak_members JOIN incidents ON id = incident
     WHERE outbreak = ? AND shared = 1"""
+_CASES = _MEMBERS.replace("body", "DISTINCT case_id")
 
 
 def pause_after(revision: int) -> float:
@@ -66,6 +67,7 @@ def shared_alert(run: Callable[..., list[Any]], outbreak: str, queued: Incident)
         hosts=hosts,
         host_count=len(hosts),
         tenant=example.tenant,
+        case=_common(tuple(case for (case,) in run(_CASES, outbreak))),
     )
 
 

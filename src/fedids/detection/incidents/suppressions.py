@@ -1,8 +1,10 @@
 """Flows that an operator has explained, and that open no incident until the explanation expires."""
 
+import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Self
 
@@ -11,11 +13,33 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS, Incident
 from fedids.detection.incidents.name_patterns import NamePattern, plain_names
+from fedids.detection.incidents.scopes import FLOWS, SIDES, Size, amount_of, scopes_of, uncapitalised
 
 # The shortest prefix, by IP version, that needs no confirmation.
 _WIDEST = {4: 16, 6: 32}
 
 End = IPv4Network | IPv6Network | NamePattern
+
+
+@dataclass(frozen=True)
+class Judged:
+    """What narrows a rule that was made from an incident's finding."""
+
+    behaviour: str
+    title: str
+    most: float | None = None
+    """The largest size that it covers, in the finding's `number`."""
+    number: str = FLOWS
+    to_home: bool | None = None
+    address: str | None = None
+    """Where its peer's name was. Flows to there match while no name is known for them."""
+    device: int | None = None
+    """The key of its host, if that is a device or a named machine. The rule follows it to other addresses."""
+
+    def covers(self, other: "Judged | None") -> bool:
+        if not other or other.behaviour != self.behaviour or self.to_home not in (None, other.to_home):
+            return False
+        return self.most is None or (other.most is not None and other.most <= self.most)
 
 
 @dataclass(frozen=True)
@@ -35,6 +59,7 @@ class Suppression:
     flows: int = 0
     author: str | None = None
     tenant: str | None = None
+    finding: Judged | None = None
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
@@ -46,7 +71,9 @@ class Suppression:
             raise FedidsError(f"there is no family '{self.family}'. Choose from: {', '.join(families)}")
         if self.port is not None and not 0 <= self.port <= 65535:
             raise FedidsError(f"{self.port} is not a port number")
-        if self.host is not None and not isinstance(_end_of(self.host), IPv4Network | IPv6Network):
+        if self.host is not None and not (
+            self._device or isinstance(_end_of(self.host), IPv4Network | IPv6Network)
+        ):
             raise FedidsError(f"'{self.host}' is not an address, or a network like 10.1.0.0/16")
         if self.peer is not None and (peer := _end_of(self.peer)) is None:
             raise FedidsError(
@@ -56,13 +83,34 @@ class Suppression:
             object.__setattr__(self, "peer", str(peer))
 
     @classmethod
-    def of(cls, incident: Incident, reason: str, expires: datetime) -> Self:
-        """The suppression of an incident's family at its host."""
-        if incident.host is None:
-            raise FedidsError("this incident has no single host. Suppress a network or its family instead.")
-        if incident.role == "target":
-            return cls(reason, expires, peer=incident.host, family=incident.family, tenant=incident.tenant)
-        return cls(reason, expires, host=incident.host, family=incident.family, tenant=incident.tenant)
+    def of(cls, incident: Incident, reason: str, expires: datetime, device: int | None = None) -> list[Self]:
+        """Make a rule for each of an incident's findings. `device` is the key of its host.
+
+        A finding that has no end to go by gets no rule.
+        """
+        is_followed = incident.role == "source" and (incident.mac or not address_of(incident.host))
+        rules = []
+        for scope in scopes_of(incident):
+            other = str(scope.pattern) if scope.pattern else scope.peer or scope.range
+            host, peer = (incident.host, other) if incident.role == "source" else (other, incident.host)
+            finding = Judged(
+                scope.behaviour,
+                scope.title,
+                None if scope.size.number == FLOWS else scope.limit.amount,
+                scope.size.number,
+                scope.to_home,
+                scope.peer if scope.pattern and incident.role == "source" else None,
+                device if is_followed else None,
+            )
+            with contextlib.suppress(FedidsError):
+                if host or peer:
+                    rules.append(
+                        cls("none", expires, host, peer, scope.port, tenant=incident.tenant, finding=finding)
+                    )
+        rules = list(dict.fromkeys(rules))
+        needed = (rule for rule in rules if not any(one.covers(rule) for one in rules if one != rule and not rule.covers(one)))
+        # The reason is checked last, so that its error is not taken for that of an end.
+        return [replace(rule, reason=reason.strip()) for rule in needed]
 
     @property
     def match(self) -> tuple[str | None, str | None, int | None, str | None]:
@@ -71,21 +119,42 @@ class Suppression:
     @property
     def ends(self) -> tuple[End | None, End | None]:
         """The host and the peer, each as a network or a pattern of names."""
-        return _end_of(self.host), _end_of(self.peer)
+        return None if self._device else _end_of(self.host), _end_of(self.peer)
+
+    @property
+    def _device(self) -> int | None:
+        return self.finding.device if self.finding else None
 
     @property
     def scope(self) -> str:
         """Such as "scan flows from 10.0.0.7 to port 22"."""
         host, peer = (str(ip_network(t, strict=False)) if t and "/" in t else t for t in self.match[:2])
+        what, size = f"{self.family or 'all'} flows", ""
+        if finding := self.finding:
+            what, peer = uncapitalised(finding.title), peer or SIDES[finding.to_home]
+            size = f", up to {Size(finding.most, finding.number)}" if finding.most else ""
         to = " ".join(filter(None, [peer, None if self.port is None else f"port {self.port}"]))
-        parts = [self.family or "all", "flows", host and f"from {host}", to and f"to {to}"]
-        return " ".join(filter(None, [*parts, self.tenant and f"in tenant {self.tenant}"]))
+        parts = [what, host and f"from {host}", to and f"to {to}", self.tenant and f"in tenant {self.tenant}"]
+        return " ".join(filter(None, parts)) + size
+
+    def check_width(self, confirmed: bool) -> None:
+        """Refuse a rule that would also hide traffic which nobody has seen yet, unless it is `confirmed`."""
+        for end in () if self.finding else filter(None, self.ends):
+            check_width(end, confirmed)
+        # A scan has no one peer, and a finding's size stands in for one.
+        is_scan = self.family == "scan" and self.port is not None
+        if not (confirmed or self.peer or (self.host and (is_scan or (self.finding and self.finding.most)))):
+            raise Unconfirmed(f"that rule names no peer, so it hides {self.scope}, wherever they go")
 
     def covers(self, other: "Suppression") -> bool:
         """Whether this matches every flow that the other does."""
         for wide, narrow in zip(self.ends, other.ends, strict=True):
             if wide and not (narrow and _within(narrow, wide)):
                 return False
+        if self.finding and not (
+            self.finding.covers(other.finding) and self._device in (None, other._device)
+        ):
+            return False
         pairs = ((self.port, other.port), (self.family, other.family), (self.tenant, other.tenant))
         return all(own in (None, others) for own, others in pairs)
 
@@ -130,32 +199,45 @@ def address_of(text: str | None) -> IPv4Address | IPv6Address | None:
         return None
 
 
-def suppress(flagged: pl.DataFrame, rules: Sequence[Suppression]) -> tuple[pl.DataFrame, dict[int, int]]:
-    """The flagged flows that no live rule matches, and how many `fresh` ones each rule took.
+def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
+    """For each flow, give the number of the first live rule that matches it, or null.
 
-    Without a column `name`, no flow has a name. Without a column `tenant`, a rule's tenant is not tested.
+    The flows need `src_ip`, `dst_ip` and `dst_port`. Without a column `name`, no flow has a name. Any other
+    column that a rule asks about is tested only if it is there.
     """
-    taken = {}
-    parsed: dict[str, dict[str, IPv4Address | IPv6Address]] = {}
+    names = plain_names(flows["name"]) if "name" in flows else pl.lit(None, pl.String)
+    flows = flows.with_columns(name=names, rule=pl.lit(None, pl.Int64))
+
+    @cache
+    def addresses_in(column: str) -> dict[str, IPv4Address | IPv6Address]:
+        return {text: address for text in flows[column].unique() if (address := address_of(text))}
 
     def within(column: str, end: End) -> pl.Expr:
         if isinstance(end, NamePattern):
-            return end.test(pl.lit(plain_names(flagged["name"]))) if "name" in flagged else pl.lit(False)
-        if column not in parsed:
-            parsed[column] = {name: a for name in flagged[column].unique() if (a := address_of(name))}
-        return pl.col(column).is_in([name for name, a in parsed[column].items() if a in end])
+            return end.test(pl.col("name"))
+        return pl.col(column).is_in([text for text, one in addresses_in(column).items() if one in end])
 
     for rule in rules:
-        if rule.expired or flagged.is_empty():
+        if rule.expired or flows.is_empty():
             continue
         tests = [within(c, end) for c, end in zip(("src_ip", "dst_ip"), rule.ends, strict=True) if end]
-        if rule.tenant and "tenant" in flagged:
-            tests.append(pl.col("tenant") == rule.tenant)
+        equal: dict[str, object] = {
+            "tenant": rule.tenant or None,
+            "dst_port": rule.port,
+            "family": rule.family,
+        }
+        if finding := rule.finding:
+            equal |= {"behaviour": finding.behaviour, "to_home": finding.to_home, "device": finding.device}
+            if finding.device and "device" not in flows:
+                equal["src_ip"] = rule.host
+            if finding.address:
+                tests[-1] |= pl.col("name").is_null() & (pl.col("dst_ip") == finding.address)
+            if finding.most and "figure" in flows:
+                tests.append(amount_of(finding.number, pl.col("figure")) <= finding.most)
         tests += [
-            pl.col(c) == v for c, v in (("dst_port", rule.port), ("family", rule.family)) if v is not None
+            pl.col(c).eq(pl.lit(value)) for c, value in equal.items() if value is not None and c in flows
         ]
-        kept = flagged.remove(*tests)
-        if kept.height < flagged.height:
-            taken[rule.id] = int(flagged["fresh"].sum()) - int(kept["fresh"].sum())
-        flagged = kept
-    return flagged, taken
+        flows = flows.with_columns(
+            rule=pl.when(pl.col("rule").is_null(), *tests).then(rule.id).otherwise("rule")
+        )
+    return flows["rule"]

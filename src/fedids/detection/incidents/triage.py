@@ -9,19 +9,20 @@ from typing import Literal
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident, Technique
-from fedids.detection.incidents.suppressions import Suppression, check_width
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.store import Store
 
 Verdict = Literal["true", "false"] | None
 
 # The same words from the same person within this time were sent twice.
 _REPEAT = timedelta(minutes=1)
-_VERDICT_EVENTS = ("true", "false", "open", "inherited", "reopened")
+_VERDICT_EVENTS = ("true", "false", "open", "inherited", "disinherited", "reopened")
 _WORDS = {
     "true": "marked it a true attack",
     "false": "marked it a false alarm",
     "open": "took the verdict back",
     "inherited": "carried over the false verdict of an earlier incident with the same traffic",
+    "disinherited": "reopened it, since the verdict that it had inherited was taken back",
     "reopened": "reopened it, since its traffic had changed",
     "assigned": "assigned it to",
     "unassigned": "left it to nobody",
@@ -50,7 +51,9 @@ class Change:
         return _WORDS[self.event]
 
     def __str__(self) -> str:
-        label = f" ({self.text})" if self.event == "true" and self.text else ""
+        label = (
+            {"true": f" ({self.text})", "assigned": f" {self.text}"}.get(self.event, "") if self.text else ""
+        )
         return f"{self.author} {self.words}{label} on {self.time:%Y-%m-%d at %H:%M:%S} UTC"
 
 
@@ -85,7 +88,7 @@ class Review:
 
 
 class AlreadyJudged(FedidsError):
-    """The verdict has changed since its author looked."""
+    """Someone else has decided since the author looked."""
 
 
 class Triage:
@@ -122,8 +125,13 @@ class Triage:
     def last_verdict(self, id: str) -> Change | None:
         return next((change for change in self.history(id) if change.event in _VERDICT_EVENTS), None)
 
-    def assign(self, id: str, assignee: str | None) -> None:
-        if self.review(id).assignee != assignee:
+    def assign(self, id: str, assignee: str | None, seen: str | None = None) -> None:
+        """`seen` is the assignee that the author saw, or the empty name. If that has changed, it stays."""
+        now = self.review(id).assignee
+        if now != assignee and seen not in (None, now or ""):
+            last = next(one for one in self.history(id) if one.event in ("assigned", "unassigned"))
+            raise AlreadyJudged(f"your choice was not stored, because {last}")
+        if now != assignee:
             self._store.run("UPDATE incidents SET assignee = ? WHERE id = ?", assignee, id)
             self._store.record(self._author, "assigned" if assignee else "unassigned", id, assignee or "")
 
@@ -136,12 +144,16 @@ class Triage:
                 return
         self._store.record(self._author, "commented", id, text)
 
+    def rules_for(self, incident: Incident, reason: str, expires: datetime) -> list[Suppression]:
+        """Make the suppressions that cover an incident's findings, and nothing else."""
+        keys = self._store.run("SELECT json_extract(span, '$.key') FROM incidents WHERE id = ?", incident.id)
+        return Suppression.of(incident, reason, expires, keys[0][0] if keys else None)
+
     def suppress(self, rule: Suppression, confirmed: bool = False) -> int:
         """Returns the rule's number. The same rule sent twice is stored once."""
-        for end in filter(None, rule.ends):
-            check_width(end, confirmed)
+        rule.check_width(confirmed)
         for old in self._store.suppressions():
-            same = (old.match, old.tenant, old.reason) == (rule.match, rule.tenant, rule.reason)
+            same = (old.scope, old.finding, old.reason) == (rule.scope, rule.finding, rule.reason)
             if same and abs(old.expires - rule.expires) < _REPEAT:
                 return old.id
         number = self._store.suppress(replace(rule, author=self._author))

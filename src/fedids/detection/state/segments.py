@@ -18,6 +18,7 @@ from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, STRONG
 from fedids.detection.peers import signs
 from fedids.detection.state import marks, topics
+from fedids.detection.state.conversations import size_code
 from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, period_of, record
 from fedids.detection.state.windows import FIGURES
 
@@ -55,11 +56,14 @@ SEGMENT = record(
     ("parts", "i4"),  # those of its highest score
     ("low_port", "i4"),
     ("high_port", "i4"),
+    ("prefix", "u4"),  # that of its first target
+    ("spread", "u4"),  # the bits in which those of its other targets have differed
     ("strength", "f4"),  # the highest so far, and the figures and context that go with it
     ("weighed", "f4"),
     ("figures", "f4", FIGURES),
     ("context", marks.CONTEXT),
     ("times", "f4", TIMES),  # a ring of the latest starts, in seconds from `start`
+    ("sizes", "u2", TIMES),  # what each of those flows sent, as a `size_code`
     ("family", "u1"),
     ("traits", "u1"),
     ("grouping", "u1"),
@@ -68,7 +72,7 @@ SEGMENT = record(
 PEER = record(("flows", "i8"), ("fresh", "i8"), ("packets", "f8"), ("early", "?"), ("pending", "?"))
 
 # Why Python must see a mark.
-OPENS, RISES, SAMPLED, OF_A_PEER, STRONGEST = (1 << bit for bit in range(5))
+OPENS, RISES, SAMPLED, OF_A_PEER, STRONGEST, WIDENS = (1 << bit for bit in range(6))
 OUTCOME = np.dtype([("segment", "i8"), ("peer", "i8"), ("why", "i8")])
 # A mark of a flow that was judged alone has these figures.
 RANK, SCORE = range(2)
@@ -216,6 +220,10 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
         )
         segment.family, segment.looked_up = mark.family, event.name
         segment.low_port = segment.high_port = event.dst_port
+        segment.prefix = event.target_prefix
+    differing = event.target_prefix ^ segment.prefix
+    why |= WIDENS * bool(differing & ~segment.spread > segment.spread)
+    segment.spread |= differing
     if event.name != segment.looked_up or not event.signs & signs.LOOKED_UP:
         segment.looked_up = 0
     segment.first, segment.last = min(segment.first, mark.first), max(segment.last, event.end)
@@ -232,6 +240,7 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
     segment.unrecorded_completed += completed
     segment.fresh += mark.fresh
     segment.times[segment.marks % TIMES] = event.start - segment.start
+    segment.sizes[segment.marks % TIMES] = size_code(event.sent) if event.kind == events.CONNECTION else 0
     segment.marks += 1
     segment.pending = True
     if mark.traits & marks.PER_FLOW:
@@ -281,7 +290,7 @@ def _count_peer(peers: Table, segment: Record, mark: Record, event: Record, outc
         peer.expires, peer.early = segment.expires, segment.peers < PEERS
         segment.peers += 1
     peer.flows += mark.flows if mark.traits & marks.ONE_PEER else min(mark.flows, 1)
-    peer.fresh += min(mark.fresh, 1)
+    peer.fresh += mark.fresh if mark.traits & marks.ONE_PEER else min(mark.fresh, 1)
     peer.packets += mark.packets
     if not peer.pending and (peer.early or wanted or peer.flows >= limits.FLOWS_TO_A_PEER):
         peer.pending, outcome.peer = True, key

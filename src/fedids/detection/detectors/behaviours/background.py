@@ -41,4 +41,4 @@ def describe(facts: Facts) -> Description:
     return Description(f"{text}, mostly {wording.listed(most)}" if most else text)
 
 
-BEHAVIOUR = Behaviour("background", "Background scanning", KIND, describe, ())
+BEHAVIOUR = Behaviour("background", "Background scanning", KIND, describe, (), scattered=True)

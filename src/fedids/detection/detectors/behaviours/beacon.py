@@ -54,4 +54,4 @@ def describe(facts: Facts) -> Description:
     return Description(text, facts.peer, facts.port, numbers=rhythm.numbers(facts))
 
 
-BEHAVIOUR = Behaviour("beacon", "Beacon", KIND, describe)
+BEHAVIOUR = Behaviour("beacon", "Beacon", KIND, describe, size=rhythm.PERIOD)

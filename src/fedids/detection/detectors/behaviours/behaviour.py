@@ -67,6 +67,8 @@ class Description:
     numbers: Mapping[str, float] = field(default_factory=dict)
     title: str | None = None
     """It replaces the behaviour's own."""
+    to_home: bool | None = None
+    """Whether its many targets are home hosts, if the behaviour can have either kind."""
 
 
 @dataclass(frozen=True)
@@ -86,3 +88,7 @@ class Behaviour:
     """False if only their number gives them away, so that a model would learn to accuse ordinary flows."""
     victim: Callable[[Sequence[float], str], str] | None = None
     """From a finding's figures and one flow's target, the address or prefix that it is aimed at."""
+    size: int | None = None
+    """The place of the figure that tells how large a finding is, which a suppression can limit."""
+    scattered: bool = False
+    """Whether a finding has so many other ends that only their range says where it goes."""

@@ -65,4 +65,14 @@ def describe(facts: Facts) -> Description:
     return Description(text, numbers={"servers": servers})
 
 
-BEHAVIOUR = Behaviour("bulk-mail", "Bulk mail", KIND, describe, ("source",), ports.MAIL, teachable=False)
+BEHAVIOUR = Behaviour(
+    "bulk-mail",
+    "Bulk mail",
+    KIND,
+    describe,
+    ("source",),
+    ports.MAIL,
+    teachable=False,
+    size=_SERVERS,
+    scattered=True,
+)

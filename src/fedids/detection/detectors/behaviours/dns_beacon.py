@@ -53,4 +53,6 @@ def describe(facts: Facts) -> Description:
     )
 
 
-BEHAVIOUR = Behaviour("dns-beacon", "DNS beacon", KIND, describe, ("source", "dst_port"), teachable=False)
+BEHAVIOUR = Behaviour(
+    "dns-beacon", "DNS beacon", KIND, describe, ("source", "dst_port"), teachable=False, size=rhythm.PERIOD
+)

@@ -64,4 +64,6 @@ def describe(facts: Facts) -> Description:
     return Description(text, name=facts.domain, numbers={"names": names})
 
 
-BEHAVIOUR = Behaviour("dns-tunnel", "DNS tunnel", KIND, describe, ("source", "dst_port"), teachable=False)
+BEHAVIOUR = Behaviour(
+    "dns-tunnel", "DNS tunnel", KIND, describe, ("source", "dst_port"), teachable=False, size=_NAMES
+)

@@ -76,5 +76,5 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "dns-volume", "Unusual DNS volume", KIND, describe, ("source", "dst_port"), teachable=False
+    "dns-volume", "Unusual DNS volume", KIND, describe, ("source", "dst_port"), teachable=False, size=_QUERIES
 )

@@ -138,7 +138,7 @@ def _describe_packets(facts: Facts) -> Description:
 
 
 BEHAVIOURS = (
-    Behaviour("flood", "Flood", FROM_ONE, _describe_one, teachable=False),
+    Behaviour("flood", "Flood", FROM_ONE, _describe_one, teachable=False, size=_RATE),
     Behaviour(
         "flood",
         "Flood",
@@ -147,6 +147,10 @@ BEHAVIOURS = (
         ("target", "dst_port", "protocol"),
         events.FAILED,
         teachable=False,
+        size=_RATE,
+        scattered=True,
     ),
-    Behaviour("flood", "Flood", OF_PACKETS, _describe_packets, ("source", "target"), teachable=False),
+    Behaviour(
+        "flood", "Flood", OF_PACKETS, _describe_packets, ("source", "target"), teachable=False, size=_PACKETS
+    ),
 )

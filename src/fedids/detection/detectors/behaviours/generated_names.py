@@ -40,5 +40,5 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "generated-names", "Generated names", KIND, describe, ("source", "dst_port"), teachable=False
+    "generated-names", "Generated names", KIND, describe, ("source", "dst_port"), teachable=False, size=0
 )

@@ -101,4 +101,4 @@ def describe(facts: Facts) -> Description:
     return Description(text, facts.peer, facts.port, numbers={"tries": tries, "most_in_an_hour": fastest})
 
 
-BEHAVIOUR = Behaviour("guessing", "Password guessing", KIND, describe, teachable=False)
+BEHAVIOUR = Behaviour("guessing", "Password guessing", KIND, describe, teachable=False, size=_TRIES)

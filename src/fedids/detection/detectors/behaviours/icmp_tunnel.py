@@ -50,4 +50,4 @@ def describe(facts: Facts) -> Description:
     return Description(text, facts.peer, numbers={"bytes": carried})
 
 
-BEHAVIOUR = Behaviour("icmp-tunnel", "ICMP tunnel", KIND, describe)
+BEHAVIOUR = Behaviour("icmp-tunnel", "ICMP tunnel", KIND, describe, size=_BYTES)

@@ -67,4 +67,6 @@ BEHAVIOUR = Behaviour(
     ("source",),
     ports.ADMINISTRATION | events.TO_HOME,
     False,
+    size=_HOSTS,
+    scattered=True,
 )

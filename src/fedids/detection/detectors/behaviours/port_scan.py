@@ -84,4 +84,6 @@ def describe(facts: Facts) -> Description:
     return Description(text, facts.peer, numbers={"ports": closed + accepted})
 
 
-BEHAVIOUR = Behaviour("port-scan", "Port scan", KIND, describe, ("source", "target"), teachable=False)
+BEHAVIOUR = Behaviour(
+    "port-scan", "Port scan", KIND, describe, ("source", "target"), teachable=False, size=_CLOSED
+)

@@ -145,4 +145,6 @@ def describe(facts: Facts) -> Description:
     return Description(text, port=port, numbers={**rhythm.numbers(facts), "servers": servers})
 
 
-BEHAVIOUR = Behaviour("rotation", "Calls to servers in rotation", KIND, describe, shared=())
+BEHAVIOUR = Behaviour(
+    "rotation", "Calls to servers in rotation", KIND, describe, shared=(), size=rhythm.PERIOD
+)

@@ -104,9 +104,17 @@ def describe(facts: Facts) -> Description:
         f"tried {wording.port(facts.port, facts.protocol)} on {hosts:,} "
         f"{'home' if facts.to_home else 'outside'} hosts in {facts.span}, and {outcome(facts, silent)}"
     )
-    return Description(text, port=facts.port, numbers={"hosts": hosts})
+    return Description(text, port=facts.port, numbers={"hosts": hosts}, to_home=facts.to_home)
 
 
 BEHAVIOUR = Behaviour(
-    "sweep", "Sweep", KIND, describe, ("source", "dst_port", "protocol"), events.FAILED, teachable=False
+    "sweep",
+    "Sweep",
+    KIND,
+    describe,
+    ("source", "dst_port", "protocol"),
+    events.FAILED,
+    teachable=False,
+    size=_SILENT,
+    scattered=True,
 )

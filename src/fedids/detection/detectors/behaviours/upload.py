@@ -80,4 +80,4 @@ def describe(facts: Facts) -> Description:
     return Description(text, facts.peer, facts.port, numbers={"bytes": sent})
 
 
-BEHAVIOUR = Behaviour("upload", "Large upload", KIND, describe)
+BEHAVIOUR = Behaviour("upload", "Large upload", KIND, describe, size=_SENT)

@@ -186,7 +186,7 @@ def _describe_success(facts: Facts) -> Description:
 
 
 BEHAVIOURS = (
-    Behaviour("failed-logins", "Password guessing", GUESSING, _describe_failures),
-    Behaviour("spraying", "Password spraying", SPRAYING, _describe_failures),
-    Behaviour("guessed-login", "Login after failures", SUCCESS, _describe_success),
+    Behaviour("failed-logins", "Password guessing", GUESSING, _describe_failures, size=0),
+    Behaviour("spraying", "Password spraying", SPRAYING, _describe_failures, size=0),
+    Behaviour("guessed-login", "Login after failures", SUCCESS, _describe_success, size=0),
 )

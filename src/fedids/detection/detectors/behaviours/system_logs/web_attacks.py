@@ -111,7 +111,7 @@ def _describe_posts(facts: Facts) -> Description:
 
 
 BEHAVIOURS = (
-    Behaviour("web-probing", "Web probing", PROBING, _describe_probing),
-    Behaviour("injection", "Injection attempts", INJECTION, _describe_injection),
-    Behaviour("login-posts", "Password guessing", LOGIN_POSTS, _describe_posts),
+    Behaviour("web-probing", "Web probing", PROBING, _describe_probing, size=_COUNT),
+    Behaviour("injection", "Injection attempts", INJECTION, _describe_injection, size=_COUNT),
+    Behaviour("login-posts", "Password guessing", LOGIN_POSTS, _describe_posts, size=_COUNT),
 )

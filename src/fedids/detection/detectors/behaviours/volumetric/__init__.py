@@ -53,4 +53,6 @@ BEHAVIOUR = Behaviour(
     events.FAILED,
     teachable=False,
     victim=_victim,
+    size=targets.PACKETS,
+    scattered=True,
 )

@@ -1,0 +1,190 @@
+"""A case is the incidents of one infection: one host's over time, or those of an outbreak."""
+
+import re
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+from fedids.core.errors import FedidsError
+from fedids.core.text import counted
+from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
+from fedids.detection.incidents.samples import moment
+from fedids.detection.incidents.scopes import findings_of
+from fedids.detection.incidents.search import CASES_LIKE
+from fedids.detection.store import Store
+
+# A case's stages are read from this many of its most severe incidents, and as many of its earliest.
+_READ = 60
+_OF_CASE = "FROM incidents INDEXED BY of_case WHERE case_id = ?"
+# Ordinary hosts have low incidents every day, so an infection begins with its first medium one.
+_BEGAN = "coalesce(min(first) FILTER (WHERE severity > 0), min(first))"
+_SIGNS = "FROM incidents INDEXED BY of_case JOIN signs ON incident = id WHERE case_id = ?"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """All of a case's findings of one behaviour. `strongest` is one of them, and is in `incident`."""
+
+    title: str
+    first: datetime
+    last: datetime
+    hosts: int
+    peers: tuple[str, ...]
+    strongest: Evidence
+    incident: Incident
+
+
+@dataclass(frozen=True)
+class Member:
+    """A host of a case. `incident` is the id of its most severe one. Those `open` have no verdict."""
+
+    address: str
+    tenant: str | None
+    first: datetime
+    last: datetime
+    severity: str
+    incidents: int
+    open: int
+    incident: str
+    asset: Asset | None
+
+
+class Case:
+    """Its severity and its `leading` incident are those of its open incidents, while it has any."""
+
+    def __init__(self, store: Store, id: str) -> None:
+        self._store, self.id = store, id
+        ((self.incident_count, self.open, true, self.host_count, first, last),) = store.run(
+            f"""SELECT count(*), count(*) - count(verdict), sum(verdict IS 'true'), count(DISTINCT host),
+            {_BEGAN}, max(last) {_OF_CASE}""",
+            id,
+        )
+        leading = self._incidents("verdict ISNULL DESC, verdict DESC, severity DESC, weight DESC, last DESC", 1)
+        if not (self.incident_count and leading):
+            raise FedidsError(f"{store.folder} has no case {id}")
+        self.first, self.last = moment(first), moment(last)
+        self.verdict = None if self.open else "true" if true else "false"
+        self.is_confirmed, self.leading = bool(true), leading[0]
+
+    @property
+    def severity(self) -> str:
+        return self.leading.severity
+
+    @property
+    def title(self) -> str:
+        if self.host_count < 2:
+            return self.leading.title
+        lead = findings_of(self.leading)[0]
+        peer = lead.name or lead.peer
+        return f"Outbreak on {counted(self.host_count, 'host')}: {lead.title}{f' to {peer}' if peer else ''}"
+
+    @cached_property
+    def incidents(self) -> list[Incident]:
+        """List its incidents in order of time. Of a large case, only those that its stages need are read."""
+        chosen = [*self._incidents("severity DESC, weight DESC", _READ), *self._incidents("first", _READ)]
+        rest = (self._store.incident(id) for _, _, id, *_ in self._signs)
+        return sorted({one.id: one for one in (*chosen, *rest) if one}.values(), key=lambda one: (one.first, one.id))
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """List what the hosts did, in order of time. What was judged false is left out, unless all was."""
+        found = defaultdict[str, list[tuple[Evidence, Incident]]](list)
+        for incident in self.incidents:
+            for item in findings_of(incident):
+                if self.verdict == "false" or (incident.verdict != "false" and item.excused is None):
+                    found[item.title].append((item, incident))
+        counts = {title: (hosts, moment(last)) for title, hosts, _, last in self._signs}
+        is_whole, stages = len(self.incidents) == self.incident_count, []
+        for title, pairs in found.items():
+            # A host's harmless pollers are low beacons too, and would blur when its infection began.
+            pairs.sort(key=lambda pair: (-pair[0].strength, -pair[0].count))
+            items = [item for item, _ in pairs if item.strength >= min(pairs[0][0].strength, 1)]
+            hosts, last = len({one.host for _, one in pairs[: len(items)]}), max(item.last for item in items)
+            if not is_whole and title in counts:
+                hosts, last = counts[title]
+            peers = dict.fromkeys(end for item in items for end in filter(None, [item.name or item.peer]) or ())
+            stages.append(Stage(title, min(item.first for item in items), last, hosts, tuple(peers), *pairs[0]))
+        return sorted(stages, key=lambda stage: stage.first)
+
+    @property
+    def mark(self) -> str:
+        """A word that changes when the case gains a new kind of finding, or a verdict."""
+        ((signs,),) = self._store.run(f"SELECT count(DISTINCT sign) {_SIGNS}", self.id)
+        return f"{signs}-{self.incident_count - self.open}"
+
+    def members(self, limit: int = -1, offset: int = 0) -> list[Member]:
+        """List its hosts, the first to be infected first."""
+        rows = self._store.run(
+            f"""SELECT host, {_BEGAN}, max(last), max(severity), count(*), count(*) - count(verdict)
+            {_OF_CASE} AND host NOTNULL GROUP BY host ORDER BY 2, host LIMIT ? OFFSET ?""",
+            *(self.id, limit, offset),
+        )
+        tenant, members = self.leading.tenant, []
+        for host, first, last, severity, *counts in rows:
+            ((incident,),) = self._store.run(
+                """SELECT id FROM incidents INDEXED BY of_host WHERE host = ? AND case_id = ?
+                ORDER BY severity DESC, weight DESC LIMIT 1""",
+                *(host, self.id),
+            )
+            facts: list[Any] = [moment(first), moment(last), SEVERITIES[severity], *counts, incident]
+            members.append(Member(host, tenant, *[*facts, self._store.assets.of(host, tenant)]))
+        return members
+
+    def ids(self, *, judged: bool, host: str | None = None) -> list[str]:
+        """List its incidents that have a verdict, or those that have none, the most severe first."""
+        query = f"SELECT id {_OF_CASE} AND (verdict NOTNULL) = ? AND host IS coalesce(?, host)"
+        return [id for (id,) in self._store.run(f"{query} ORDER BY severity DESC, last DESC", self.id, judged, host)]
+
+    @cached_property
+    def _signs(self) -> list[Any]:
+        """For each behaviour of medium strength or above: its title, its hosts, an incident, and its end."""
+        query = f"SELECT json_extract(sign, '$[0]'), count(DISTINCT host), min(id), max(last) {_SIGNS}"
+        return self._store.run(f"{query} AND verdict IS NOT 'false' GROUP BY 1", self.id)
+
+    def _incidents(self, order: str, limit: int) -> list[Incident]:
+        query = f"SELECT id FROM incidents WHERE rowid IN (SELECT rowid {_OF_CASE} ORDER BY {order} LIMIT ?)"
+        return [one for (id,) in self._store.run(query, self.id, limit) if (one := self._store.incident(id))]
+
+
+class Queue:
+    """The cases that have an open incident, or else all cases."""
+
+    def __init__(self, store: Store, *, only_open: bool = True) -> None:
+        self._store = store
+        self._cases = f"incidents INDEXED BY of_case WHERE {'verdict ISNULL' if only_open else 1} GROUP BY case_id"
+
+    def counts(self) -> dict[str, int]:
+        """Count the cases by severity, the most severe first."""
+        worst = f"SELECT max(severity) AS worst FROM {self._cases}"
+        found = dict(self._store.run(f"SELECT worst, count(*) FROM ({worst}) GROUP BY 1"))
+        return {name: found.get(level, 0) for level, name in reversed([*enumerate(SEVERITIES)])}
+
+    def cases(self, limit: int, offset: int = 0) -> list[Case]:
+        """They are ranked as hosts are."""
+        query = f"""SELECT case_id FROM {self._cases} ORDER BY max(severity) DESC, max(home IS NOT 0) DESC,
+            max(importance) DESC, max(weight) DESC, max(last) DESC, case_id LIMIT ? OFFSET ?"""
+        found = []
+        for (id,) in self._store.run(query, limit, offset):
+            with suppress(FedidsError):  # the detector may have merged it meanwhile
+                found.append(Case(self._store, id))
+        return found
+
+
+def find(store: Store, text: str) -> Incident | Case:
+    """Find the incident or the case that has an id, or the only one whose id begins so."""
+    id = text.strip().lower()
+    if incident := store.incident(id):
+        return incident
+    incidents, cases = [], []
+    if re.fullmatch(r"[0-9a-f]{6,32}", id):
+        incidents = [store.incident(one) for (one,) in store.run("SELECT id FROM incidents WHERE id GLOB ?", f"{id}*")]
+        cases = [Case(store, one) for (one,) in store.run(CASES_LIKE, f"{id}*", f"{id}*")]
+    found: list[Incident | Case] = [*filter(None, incidents), *cases]
+    if len(found) > 1:
+        raise FedidsError(f"several incidents or cases have an id that begins with {id}. Give more of it.")
+    if not found:
+        raise FedidsError(f"{store.folder} has no incident {text.strip()}, and no case with that id")
+    return found[0]

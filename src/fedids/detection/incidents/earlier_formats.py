@@ -1,0 +1,27 @@
+"""Incidents that a state stored before format version 5, when evidence did not say where its flows went."""
+
+from dataclasses import replace
+
+from fedids.detection.incidents import CLASSIFIERS, INDICATOR, Evidence, Incident
+
+# Those formats' behaviours that have too many other ends to list, or none.
+_WITHOUT_ENDS = (
+    *("sweep", "bulk-mail", "lateral-movement", "background", "flood"),
+    *("dns-volume", "generated-names", "listed-lookup"),
+)
+
+
+def with_ends(incident: Incident) -> Incident:
+    """Give each finding the incident's peers that are not another finding's, and each sweep its side."""
+    of_flows = [item for item in incident.evidence if item.detector in (*CLASSIFIERS, INDICATOR, "anomaly")]
+    taken = {item.peer for item in incident.evidence if item not in of_flows}
+
+    def placed(item: Evidence) -> Evidence:
+        if item.detector == "sweep" and not item.peer:
+            return replace(item, to_home=" home hosts " in item.text)
+        if item.detector in _WITHOUT_ENDS or item.name or (item.peer and item not in of_flows):
+            return item
+        ends = {peer: flows for peer, flows in incident.peers.items() if peer not in taken}
+        return replace(item, ends=ends or incident.peers)
+
+    return replace(incident, evidence=tuple(map(placed, incident.evidence)))

@@ -1,0 +1,164 @@
+"""What a verdict or a suppression covers: one behaviour, towards one peer or range, at about one size."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from ipaddress import ip_network
+from typing import Any
+
+from fedids.detection import wording
+from fedids.detection.incidents import OF_THE_MODEL, PEERS, Evidence, Incident
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.search import is_address
+from fedids.detection.limits import DAY, FLOWS_TO_A_PEER, MANY_FLOWS
+
+# A new model may call the same flows something else, so all of a model's findings are one behaviour.
+MODEL = "model"
+# Traffic is of about the same size up to this many times. A day's window can hold two nightly backups.
+_GROWTH = 3
+# A count of flows depends on how long a finding had gone on when it was judged, so it may grow more.
+_GROWTH_OF_FLOWS = 10
+# A range that is wider than this, by IP version, is no place in particular.
+_WIDEST_RANGE = {4: 8, 6: 32}
+
+SIDES = {True: "home hosts", False: "outside hosts", None: None}
+PERIOD, FLOWS = "period_seconds", "flows"
+# The numbers of evidence that can be its size, each with its unit. The first that it has counts.
+_UNITS = {
+    PERIOD: "calls a day",
+    "bytes": "bytes",
+    "packets": "packets",
+    "flows_a_minute": "flows a minute",
+    "queries": "queries an hour",
+    "failures": "failed logins",
+    **{name: name for name in ("hosts", "servers", "ports", "names", "domains", "tries", "requests")},
+}
+
+
+@dataclass(frozen=True)
+class Size:
+    """An amount of one of the `numbers` of evidence, or of flows. A period is given as calls a day."""
+
+    amount: float
+    number: str
+
+    def __str__(self) -> str:
+        if self.number == "bytes":
+            return wording.size(self.amount)
+        return f"{self.amount:,.0f} {_UNITS.get(self.number, FLOWS)}"
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A finding's part with one other end. Without a `peer` or a `name`, it has many ends or none."""
+
+    behaviour: str
+    title: str
+    size: Size
+    strength: float
+    peer: str | None = None
+    name: str | None = None
+    port: int | None = None
+    range: str | None = None
+    to_home: bool | None = None
+
+    @property
+    def limit(self) -> Size:
+        """The largest size that is still about this one."""
+        if self.size.number != FLOWS:
+            return replace(self.size, amount=_GROWTH * self.size.amount)
+        if self.behaviour != MODEL:
+            return Size(_GROWTH_OF_FLOWS * max(self.size.amount, MANY_FLOWS), FLOWS)
+        # A model's finding rises a step at that many flows, which is news unless it was nearly there.
+        if self.size.amount < MANY_FLOWS:
+            return Size(max(2 * self.size.amount, MANY_FLOWS - 1), FLOWS)
+        return Size(_GROWTH_OF_FLOWS * self.size.amount, FLOWS)
+
+    @property
+    def pattern(self) -> NamePattern | None:
+        """The names that it covers. A finding on many names is named for their domain."""
+        if not (exact := NamePattern.parse(self.name or "")):
+            return None
+        domain = replace(exact, subdomains=True)
+        return exact if domain.is_wide else domain
+
+    @property
+    def other_end(self) -> str | None:
+        end = self.name or self.peer or self.range or SIDES[self.to_home]
+        return " ".join(filter(None, [end, None if self.port is None else f"port {self.port}"])) or None
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, [uncapitalised(self.title), self.other_end, f"up to {self.limit}"]))
+
+    def has_end_of(self, other: "Scope") -> bool:
+        """Tell whether the other is towards the same peer or range, on the same port.
+
+        A peer with a name is known by that name, at any address. Another name at its address is a new peer.
+        """
+        if self.port not in (None, other.port) or self.to_home not in (None, other.to_home):
+            return False
+        if self.name and other.name:
+            return self.name == other.name or bool(self.pattern and self.pattern.matches(other.name))
+        if self.peer or self.name or other.name or (other.peer and not other.range):
+            return self.peer is not None and self.peer == other.peer
+        return self.range is None or _is_within(other.range, self.range)
+
+    def change_in(self, other: "Scope") -> str | None:
+        """Say in words how the same behaviour, towards the same end, has outgrown this scope, if it has."""
+        if other.size.number == self.size.number and other.size.amount > self.limit.amount:
+            return f"it has grown from {self.size} to {str(other.size).removesuffix(' flows')}"
+        if self.behaviour != MODEL and int(other.strength) > int(self.strength):
+            return f"it has stronger evidence: {uncapitalised(other.title)}"
+        return None
+
+
+def behaviour_of(detector: str) -> str:
+    return MODEL if detector in OF_THE_MODEL else detector
+
+
+def uncapitalised(title: str) -> str:
+    """Put a title inside a sentence. One that begins with an abbreviation, such as DNS, stays as it is."""
+    return title if title[1:2].isupper() else title[:1].lower() + title[1:]
+
+
+def amount_of(number: str, value: Any) -> Any:
+    """Turn one of the numbers of evidence, or a column of them, into a size."""
+    return DAY / value if number == PERIOD else value
+
+
+def scopes_of(incident: Incident) -> list[Scope]:
+    """List all that a verdict on the incident is about."""
+    return list(dict.fromkeys(scope for item in findings_of(incident) for scope in scopes_in(item)))
+
+
+def findings_of(incident: Incident) -> tuple[Evidence, ...]:
+    """Give the incident's evidence. One of the first release has none, and is all a model's opinion."""
+    about = (incident.kind.title, "", 0.0, incident.count, incident.first, incident.last)
+    return incident.evidence or (Evidence(OF_THE_MODEL[0], *about, ends=incident.peers),)
+
+
+def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
+    """Give a finding's scopes. A model errs on single flows all day, so those are no `main` ones."""
+    number = next((name for name in _UNITS if item.numbers.get(name)), None)
+    size = Size(amount_of(number, item.numbers[number]), number) if number else Size(item.count, FLOWS)
+    strength = item.strength if item.excused is None else item.excused
+    scope = Scope(behaviour_of(item.detector), item.title, size, strength, port=item.port)
+    ends: Mapping[str, int] = item.ends
+    if item.name or (item.peer and not ends):
+        yield replace(scope, peer=item.peer, name=item.name)
+        return
+    if main and item.is_of_model:
+        ends = {end: flows for end, flows in ends.items() if flows >= FLOWS_TO_A_PEER} or (
+            ends if len(ends) < PEERS else {}
+        )
+    for end, flows in ends.items():
+        # A verdict on a model's scattered errors also covers a few more of them in that range.
+        is_stray = main and item.is_of_model and flows < FLOWS_TO_A_PEER and is_address(end)
+        named = NamePattern.parse(end) is not None
+        yield replace(scope, name=end) if named else replace(scope, peer=end, range=end if is_stray else None)
+    if not ends or len(ends) >= PEERS:
+        is_a_place = item.range and (one := ip_network(item.range)).prefixlen >= _WIDEST_RANGE[one.version]
+        yield replace(scope, range=item.range if is_a_place else None, to_home=item.to_home)
+
+
+def _is_within(inner: str | None, outer: str) -> bool:
+    return inner is not None and all(ip_network(inner.partition("%")[0])[end] in ip_network(outer) for end in (0, -1))
