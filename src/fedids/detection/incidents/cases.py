@@ -62,7 +62,9 @@ class Case:
             {_BEGAN}, max(last) {_OF_CASE}""",
             id,
         )
-        leading = self._incidents("verdict ISNULL DESC, verdict DESC, severity DESC, weight DESC, last DESC", 1)
+        leading = self._incidents(
+            "verdict ISNULL DESC, verdict DESC, severity DESC, weight DESC, last DESC", 1
+        )
         if not (self.incident_count and leading):
             raise FedidsError(f"{store.folder} has no case {id}")
         self.first, self.last = moment(first), moment(last)
@@ -86,7 +88,9 @@ class Case:
         """List its incidents in order of time. Of a large case, only those that its stages need are read."""
         chosen = [*self._incidents("severity DESC, weight DESC", _READ), *self._incidents("first", _READ)]
         rest = (self._store.incident(id) for _, _, id, *_ in self._signs)
-        return sorted({one.id: one for one in (*chosen, *rest) if one}.values(), key=lambda one: (one.first, one.id))
+        return sorted(
+            {one.id: one for one in (*chosen, *rest) if one}.values(), key=lambda one: (one.first, one.id)
+        )
 
     @cached_property
     def stages(self) -> list[Stage]:
@@ -105,8 +109,12 @@ class Case:
             hosts, last = len({one.host for _, one in pairs[: len(items)]}), max(item.last for item in items)
             if not is_whole and title in counts:
                 hosts, last = counts[title]
-            peers = dict.fromkeys(end for item in items for end in filter(None, [item.name or item.peer]) or ())
-            stages.append(Stage(title, min(item.first for item in items), last, hosts, tuple(peers), *pairs[0]))
+            peers = dict.fromkeys(
+                end for item in items for end in filter(None, [item.name or item.peer]) or ()
+            )
+            stages.append(
+                Stage(title, min(item.first for item in items), last, hosts, tuple(peers), *pairs[0])
+            )
         return sorted(stages, key=lambda stage: stage.first)
 
     @property
@@ -123,20 +131,23 @@ class Case:
             *(self.id, limit, offset),
         )
         tenant, members = self.leading.tenant, []
-        for host, first, last, severity, *counts in rows:
+        for host, first, last, severity, count, left in rows:
             ((incident,),) = self._store.run(
                 """SELECT id FROM incidents INDEXED BY of_host WHERE host = ? AND case_id = ?
                 ORDER BY severity DESC, weight DESC LIMIT 1""",
                 *(host, self.id),
             )
-            facts: list[Any] = [moment(first), moment(last), SEVERITIES[severity], *counts, incident]
-            members.append(Member(host, tenant, *[*facts, self._store.assets.of(host, tenant)]))
+            times, asset = (moment(first), moment(last)), self._store.assets.of(host, tenant)
+            members.append(Member(host, tenant, *times, SEVERITIES[severity], count, left, incident, asset))
         return members
 
     def ids(self, *, judged: bool, host: str | None = None) -> list[str]:
         """List its incidents that have a verdict, or those that have none, the most severe first."""
         query = f"SELECT id {_OF_CASE} AND (verdict NOTNULL) = ? AND host IS coalesce(?, host)"
-        return [id for (id,) in self._store.run(f"{query} ORDER BY severity DESC, last DESC", self.id, judged, host)]
+        return [
+            id
+            for (id,) in self._store.run(f"{query} ORDER BY severity DESC, last DESC", self.id, judged, host)
+        ]
 
     @cached_property
     def _signs(self) -> list[Any]:
@@ -154,7 +165,9 @@ class Queue:
 
     def __init__(self, store: Store, *, only_open: bool = True) -> None:
         self._store = store
-        self._cases = f"incidents INDEXED BY of_case WHERE {'verdict ISNULL' if only_open else 1} GROUP BY case_id"
+        self._cases = (
+            f"incidents INDEXED BY of_case WHERE {'verdict ISNULL' if only_open else 1} GROUP BY case_id"
+        )
 
     def counts(self) -> dict[str, int]:
         """Count the cases by severity, the most severe first."""
@@ -180,7 +193,9 @@ def find(store: Store, text: str) -> Incident | Case:
         return incident
     incidents, cases = [], []
     if re.fullmatch(r"[0-9a-f]{6,32}", id):
-        incidents = [store.incident(one) for (one,) in store.run("SELECT id FROM incidents WHERE id GLOB ?", f"{id}*")]
+        incidents = [
+            store.incident(one) for (one,) in store.run("SELECT id FROM incidents WHERE id GLOB ?", f"{id}*")
+        ]
         cases = [Case(store, one) for (one,) in store.run(CASES_LIKE, f"{id}*", f"{id}*")]
     found: list[Incident | Case] = [*filter(None, incidents), *cases]
     if len(found) > 1:

@@ -14,7 +14,10 @@ def facts_of(asset: Asset | None) -> list[str]:
     """Put an asset in words, such as "pay-1", "owned by Finance" and "critical importance"."""
     if asset is None:
         return []
-    owner, importance = asset.owner and f"owned by {asset.owner}", asset.importance and f"{asset.importance} importance"
+    owner, importance = (
+        asset.owner and f"owned by {asset.owner}",
+        asset.importance and f"{asset.importance} importance",
+    )
     return [fact for fact in (asset.name, owner, importance) if fact]
 
 

@@ -135,7 +135,9 @@ def ranked_hosts(incidents: Iterable[Incident]) -> list[Host]:
         if incident.role == "source" and incident.host and incident.verdict != "false":
             by_address[incident.host, incident.tenant or ""].append(incident)
     hosts = [Host(address, tuple(own)) for (address, _), own in sorted(by_address.items())]
-    return sorted(hosts, key=lambda h: (SEVERITIES.index(h.severity), h.home, rank_of(h.asset), h.weight), reverse=True)
+    return sorted(
+        hosts, key=lambda h: (SEVERITIES.index(h.severity), h.home, rank_of(h.asset), h.weight), reverse=True
+    )
 
 
 class Ranking:

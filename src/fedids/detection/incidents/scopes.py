@@ -161,4 +161,6 @@ def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
 
 
 def _is_within(inner: str | None, outer: str) -> bool:
-    return inner is not None and all(ip_network(inner.partition("%")[0])[end] in ip_network(outer) for end in (0, -1))
+    return inner is not None and all(
+        ip_network(inner.partition("%")[0])[end] in ip_network(outer) for end in (0, -1)
+    )

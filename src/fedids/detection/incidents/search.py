@@ -115,10 +115,13 @@ def _searching(text: str) -> tuple[str, list[object]]:
             *(end.startswith("*."), *bounds * 4, f"%{part}%")
         ],
         """id IN (SELECT id FROM incidents WHERE asset NOTNULL
-        AND (json_extract(asset, '$[0]') LIKE ? ESCAPE '!' OR json_extract(asset, '$[1]') LIKE ? ESCAPE '!'))""": [f"%{words}%"] * 2,
+        AND (json_extract(asset, '$[0]') LIKE ? ESCAPE '!'
+        OR json_extract(asset, '$[1]') LIKE ? ESCAPE '!'))""": [f"%{words}%"] * 2,
     }
     if _ID.fullmatch(id := text.strip().lower()):
-        tests[f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"] = [f"{id}*"] * 3
+        tests[f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"] = [
+            f"{id}*"
+        ] * 3
     return f"({' OR '.join(tests)})", [value for values in tests.values() for value in values]
 
 

@@ -108,7 +108,11 @@ class Suppression:
                         cls("none", expires, host, peer, scope.port, tenant=incident.tenant, finding=finding)
                     )
         rules = list(dict.fromkeys(rules))
-        needed = (rule for rule in rules if not any(one.covers(rule) for one in rules if one != rule and not rule.covers(one)))
+        needed = (
+            rule
+            for rule in rules
+            if not any(one.covers(rule) for one in rules if one != rule and not rule.covers(one))
+        )
         # The reason is checked last, so that its error is not taken for that of an end.
         return [replace(rule, reason=reason.strip()) for rule in needed]
 
