@@ -26,6 +26,7 @@ from fedids.cli import (
     settings,
     simulate,
     suppress,
+    traffic,
     upkeep,
     users,
 )
@@ -68,6 +69,7 @@ app.command()(upkeep.restore)
 app.add_typer(ledger.app, name="ledger")
 app.add_typer(model.app, name="model")
 app.add_typer(incidents.app, name="incidents")
+app.command()(traffic.traffic)
 app.add_typer(intelligence.indicators, name="indicators")
 app.command()(intelligence.campaigns)
 app.command()(intelligence.gain)

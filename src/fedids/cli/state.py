@@ -20,15 +20,20 @@ TIME = "%Y-%m-%d %H:%M"
 
 
 def state_of(folder: Path) -> Path:
-    from fedids.deployment.folders import STATE_FOLDER, require_role, role_of
-    from fedids.detection.store import FILE_NAME
+    from fedids.detection.schema import FILE_NAME, STATE_FOLDER
+
+    # The other imports take half a second.
+    for state in (folder, folder / STATE_FOLDER):
+        if (state / FILE_NAME).exists():
+            return state
+    from fedids.deployment.folders import require_role, role_of
     from fedids.intelligence.indicators import INDICATORS_FILE
 
     if role_of(folder):
         require_role(folder, "site")
         return folder / STATE_FOLDER
     for state in (folder, folder / STATE_FOLDER):
-        if (state / FILE_NAME).exists() or (state / INDICATORS_FILE).exists():
+        if (state / INDICATORS_FILE).exists():
             return state
     raise FedidsError(f"{folder} is neither a site's folder nor one that was given to detect as --state")
 

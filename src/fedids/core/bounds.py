@@ -36,6 +36,10 @@ class Bounds:
     """Flows that are known again if a second sensor reports them. It is rounded down to a power of two."""
     pending_flows: int = 200_000
     """Sample flows of findings that may wait for a commit."""
+    pending_conversations: int = 200_000
+    """Summaries of a conversation's day that may wait to be written. Each takes about 200 bytes."""
+    remembered_conversations: int = 16_000_000
+    """Those that the state keeps, at about 50 bytes each. A 32nd of them is in memory while it is merged."""
     spans: int = 100_000
     """Incidents that later flows can still join."""
 

@@ -1,7 +1,9 @@
 """Batches of flows in; the detectors' findings, as incidents and alerts in the store, out."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import math
+import secrets
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Protocol
@@ -15,10 +17,11 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection import intake, migration
 from fedids.detection.context_journal import ContextJournal
+from fedids.detection.detector import Finding
 from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in, indicator, leads
 from fedids.detection.detectors.site_rules import SiteRules
 from fedids.detection.health import Health
-from fedids.detection.incidents import Reported
+from fedids.detection.incidents import INDICATOR, Reported
 from fedids.detection.incidents.growth import Wording
 from fedids.detection.incidents.pending import Pending
 from fedids.detection.incidents.recording import Recorder
@@ -35,13 +38,17 @@ from fedids.detection.sensor_health import SensorHealth
 from fedids.detection.settings import Settings, settings_in_force
 from fedids.detection.state.marks import MARK, NO_PEER
 from fedids.detection.store import Store
-from fedids.detection.summaries import Summaries
+from fedids.detection.summaries import Summaries, in_order
+from fedids.detection.traffic.matching import Matcher, Recalled, found_afterwards
+from fedids.detection.traffic.remembering import TrafficMemory, outcomes_of
 from fedids.features.context import HostContext, is_placed
 from fedids.flows import Flows
 from fedids.models.model import Model
 from fedids.models.scoring import Scored, UnfitInput
 
 _LOG = logging.getLogger("fedids")
+# A detector that follows its logs spends this many seconds at a time on matching remembered traffic.
+_MATCHING = 2.0
 
 
 class AddressLookup(Protocol):
@@ -49,7 +56,8 @@ class AddressLookup(Protocol):
         """Of a batch's distinct addresses, those that are listed, each with a sentence that says why.
 
         It may be given names too. An object whose `has_names` is true is given all that hosts use.
-        One that follows a federation also has `leads`.
+        One that follows a federation also has `leads`. Remembered traffic is matched again whenever its
+        `version` changes, or once in each run if it has none.
         """
 
 
@@ -87,8 +95,14 @@ class Engine:
         self._rules = SiteRules(settings.rules, self._summaries)
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
+        self._traffic = TrafficMemory(store, self._summaries) if durable else None
+        self._run = secrets.token_hex(8)
+        self._matcher = self._traffic and Matcher(
+            self._traffic, self._tenants, self._may_match, self._version
+        )
         self._has_new_names = False
-        self._sensors, self._pending = SensorHealth(store, self.health), Pending(self._summaries)
+        self._sensors = SensorHealth(store, self.health)
+        self._pending = Pending(self._summaries, rule_names=[f"rule: {rule.name}" for rule in settings.rules])
         wording = Wording(self._rules, owners, self._tenants)
         self._recorder = Recorder(
             store, self._summaries, self.status, self._look_up, self._stop_plug_in, wording
@@ -145,13 +159,21 @@ class Engine:
             self._summaries.follow_devices(pieces, batch)
             self._summaries.identify(pieces, batch)
             found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
-            found += [self._judge_lookups(piece, batch) for piece in pieces if piece.kind == events.LOOKUP]
-            found += [self._judge_leads(piece, batch) for piece in pieces if piece.flows]
+            found += [
+                self._marks_of(self._listed_lookups(p, batch), p, batch)
+                for p in pieces
+                if p.kind == events.LOOKUP
+            ]
+            found += [
+                self._marks_of(self._leads(piece, batch), piece, batch) for piece in pieces if piece.flows
+            ]
             found += self._rules.marks(pieces, batch)
             self._find(pieces, batch, join([np.zeros(0, MARK), *found]))
 
     def commit(self, save_position: Callable[[], None] | None = None) -> None:
         """Store the incidents, the summaries and the input's position in one transaction: all, or none."""
+        if self._traffic:
+            self._traffic.flush()
         changes = self._pending.take()
         with self._store.transaction(), self._summaries.saving():
             self._recorder.record(changes, self._model_is_shared)
@@ -162,6 +184,8 @@ class Engine:
                 save_position()
             if self._journal:
                 self._journal.save()
+            if self._traffic:
+                self._traffic.runs.save()
             self._sensors.save()
             while self.health.alerts:
                 self._store.post(self.health.alerts.pop(0))
@@ -169,7 +193,15 @@ class Engine:
             self._store.set_note("status", self.status)
 
     def review(self) -> None:
-        """Judge the recent traffic's health. The next commit stores the result."""
+        """Match new indicators against remembered traffic, and judge the recent traffic's health.
+
+        The next commit stores the result.
+        """
+        if self._traffic and self._matcher:
+            for recalled in self._matcher.recalled(
+                self._version, _MATCHING if self._unattended else math.inf
+            ):
+                self._traffic.runs.add(self._match(recalled), recalled.texts)
         self.health.review(
             self._scorer.calibration.normal if self._scorer and self._scorer.calibration else None
         )
@@ -213,24 +245,49 @@ class Engine:
             self.health.report("model", f"The other detectors go on without the model in {error}")
             return None
 
-    def _judge_lookups(self, piece: Piece, batch: np.ndarray) -> np.ndarray:
-        """The marks of lookups of listed names, which count even if no connection follows."""
+    def _listed_lookups(self, piece: Piece, batch: np.ndarray) -> list[Finding]:
+        """Find the lookups of listed names, which count even if no connection follows."""
         listed = self._look_up(piece.table["name"].unique()) if self._watches_names else {}
         # Resolvers and mail filters look names up for others, so other sites' word takes a connection.
         if not (listed := {name: why for name, why in listed.items() if not isinstance(why, Reported)}):
-            return np.zeros(0, MARK)
+            return []
         given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, piece.table["name"])
-        found = self._pending.marks_of(
-            list(indicator.of_lookups(replace(given, listed=listed))), piece.rows, 0, batch
-        )
-        found["traits"] |= NO_PEER
+        return list(indicator.of_lookups(replace(given, listed=listed)))
+
+    def _leads(self, piece: Piece, batch: np.ndarray) -> list[Finding]:
+        if not (shared := getattr(self._watchlist, "leads", None)):
+            return []
+        return list(leads.findings_in(shared, piece, intake.events_in(piece, batch), self._summaries))
+
+    def _marks_of(self, findings: Sequence[Finding], piece: Piece, batch: np.ndarray) -> np.ndarray:
+        found = self._pending.marks_of(findings, piece.rows, 0, batch)
+        if piece.kind == events.LOOKUP:
+            found["traits"] |= NO_PEER
         return found
 
-    def _judge_leads(self, piece: Piece, batch: np.ndarray) -> np.ndarray:
-        if not (shared := getattr(self._watchlist, "leads", None)):
-            return np.zeros(0, MARK)
-        found = leads.findings_in(shared, piece, intake.events_in(piece, batch), self._summaries)
-        return self._pending.marks_of(list(found), piece.rows, 0, batch)
+    def _match(self, recalled: Recalled) -> np.ndarray:
+        """Judge remembered flows by the watchlist as new ones are. The result records the matches."""
+        batch, made = recalled.batch, []
+        for piece in recalled.pieces:
+            if piece.kind == events.LOOKUP:
+                findings = self._listed_lookups(piece, batch)
+            else:
+                self._summaries.remember_names(piece, batch)
+                listed = self._listed_in(piece, batch, names := piece.table["name"])
+                given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, names)
+                findings = findings_in(replace(given, listed=listed), [INDICATOR]) + self._leads(piece, batch)
+            made.append(self._marks_of(found_afterwards(findings), piece, batch))
+        found = recalled.counted(in_order(*made))
+        kept = self._pending.add(recalled.pieces, batch, join([found]), self._store.suppressions())
+        return recalled.matched(found, outcomes_of(batch, *kept, self._pending.silenced))
+
+    def _may_match(self, peers: pl.Series) -> Collection[str]:
+        shared = getattr(self._watchlist, "leads", None) or leads.Leads()
+        return {*self._look_up(peers), *shared.published, *shared.names, *shared.suspected}
+
+    @property
+    def _version(self) -> str | None:
+        return getattr(self._watchlist, "version", self._run) if self._watchlist else None
 
     @property
     def _watches_names(self) -> bool:
@@ -240,7 +297,10 @@ class Engine:
         return intake.names_in(piece, np.arange(piece.table.height), batch, self._summaries)
 
     def _find(self, pieces: Sequence[Piece], batch: np.ndarray, earlier: np.ndarray) -> None:
-        self._pending.add(pieces, batch, self._summaries.observe(batch, earlier), self._store.suppressions())
+        found = self._summaries.observe(batch, earlier)
+        kept = self._pending.add(pieces, batch, found, self._store.suppressions())
+        if self._traffic:
+            self._traffic.add(pieces, batch, outcomes_of(batch, *kept, self._pending.silenced))
         self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
 
     def _listed_in(self, piece: Piece, batch: np.ndarray, names: pl.Series | None) -> Mapping[str, str]:

@@ -28,6 +28,8 @@ ESTABLISHED_AFTER = 7 * DAY
 ROLE_LASTS = 14 * DAY
 # A conversation is remembered for this long after its only call, or after the latest of several.
 ONE_CALL_LASTS, CALLS_LAST = DAY, 3 * DAY
+# `fedids traffic` shows this many whole days, besides the present one.
+REMEMBERED_DAYS = 7
 # A host's name for an address is remembered for this long after its latest use.
 NAME_LASTS = DAY
 # The longest name that is remembered whole, and so the longest that sites share.

@@ -20,8 +20,9 @@ from fedids.detection.incidents import Incident
 from fedids.detection.lock import detector_lock
 from fedids.detection.state.storage import unpacked
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
+from fedids.detection.traffic.pages import check_page
 
-TRAFFIC = ("context", "journal", "summaries")
+TRAFFIC = ("context", "journal", "summaries", "conversations")
 # SQLite checks a file's structure, and not what its cells hold.
 _READERS: dict[str, Callable[[Mapping[str, Any]], object]] = {
     "incidents": lambda row: (Incident.from_json(row["body"]), json.loads(row["span"] or "0")),
@@ -31,6 +32,7 @@ _READERS: dict[str, Callable[[Mapping[str, Any]], object]] = {
     "layouts": lambda row: pl.read_ipc(row["empty"]),
     "journal": lambda row: pl.read_ipc(row["content"]),
     "summaries": lambda row: unpacked(row["content"]),
+    "conversations": lambda row: check_page(row["texts"], row["content"]),
     "segments": lambda row: json.loads(row["flow"]),
     "context": lambda row: (
         pl.read_ipc(row["content"]) if row["number"] > 0 else safetensors.numpy.load(row["content"])

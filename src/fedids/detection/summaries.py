@@ -58,7 +58,7 @@ def _threads(count: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(count, "fedids-shard")
 
 
-def _run(
+def run_loop(
     loop: Callable[..., int], length: int, tables: Iterable[Growing], arguments: Callable[[], tuple[Any, ...]]
 ) -> None:
     """Run a loop to its end, making room whenever it stops. Its arguments may have changed by then."""
@@ -93,7 +93,7 @@ class _Part:
             )
             return windows, *(table.table for table in tables), *rest
 
-        _run(loop, length, [self._summaries, self._members, *tables], arguments)
+        run_loop(loop, length, [self._summaries, self._members, *tables], arguments)
         count, self._marked[0] = self._marked[0], 0
         return join([self._marks[1 : count + 1]]) if count else _NO_MARKS
 
@@ -111,7 +111,7 @@ class _Shard(_Part):
     def before_site(self, batch: np.ndarray, rows: np.ndarray, vendors: np.ndarray) -> None:
         tables = self._uses, self.names, self._askers
         rest = vendors, self._thresholds, batch, rows
-        _run(loops.before_site, len(rows), tables, lambda: (*(one.table for one in tables), *rest))
+        run_loop(loops.before_site, len(rows), tables, lambda: (*(one.table for one in tables), *rest))
 
     def after_site(self, batch: np.ndarray, rows: np.ndarray) -> np.ndarray:
         return self.run(
@@ -177,13 +177,15 @@ class Summaries:
             (self._timelines, self.sensors, self._recent),
             1 << BOUNDS.recent_flows.bit_length() - 3,
         )
-        _run(sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch))
+        run_loop(
+            sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch)
+        )
 
     def find_machines(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """The rest of the first step. It gives addresses to the machines that system logs only name."""
         of_actions = [piece for piece in pieces if piece.kind == events.ACTION]
         ties = machines.ties_of(pieces, batch, bool(of_actions) or self._actions.is_used)
-        _run(machines.observe, len(ties), [self._machines], lambda: (self._machines.table, batch, ties))
+        run_loop(machines.observe, len(ties), [self._machines], lambda: (self._machines.table, batch, ties))
         for piece in of_actions:
             machines.write_addresses(piece, ties)
 
@@ -191,7 +193,7 @@ class Summaries:
         """An optional step before the second. It gives a device's events one key, at whichever address."""
         if self.devices.used > 1 or any(map(links.has_links, pieces)):
             tables, rest = self._device_tables, (batch, *links.links_of(pieces, batch))
-            _run(
+            run_loop(
                 devices.observe,
                 len(batch),
                 tables,
@@ -207,18 +209,20 @@ class Summaries:
         self._action_marks = self._judge_actions(pieces, batch)
         for piece in pieces:
             if piece.kind in (events.ANSWER, events.CLAIM):
-                self._remember(piece.table["name"], piece.rows, "name", batch)
+                self.remember_names(piece, batch)
         # A site whose logs have no names is spared the reading of these ranges.
         has_names = any(piece.kind == events.CLAIM for piece in pieces) or self.has_names
         vendors = self.knowledge.vendor_bounds if has_names else _NO_RANGES
         if has_names:
-            _run(answers.observe, len(batch), [self._answers], lambda: (self._answers.table, batch))
+            run_loop(answers.observe, len(batch), [self._answers], lambda: (self._answers.table, batch))
         self._of_shards(lambda shard, own: shard.before_site(batch, own, vendors))
         if has_names:
             self._observe_clients(pieces, batch)
 
     def _observe_clients(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
-        _run(prevalence.observe_clients, len(batch), [self._clients], lambda: (self._clients.table, batch))
+        run_loop(
+            prevalence.observe_clients, len(batch), [self._clients], lambda: (self._clients.table, batch)
+        )
         for piece in pieces:
             if piece.kind == events.CLAIM and "fingerprint" in piece.table:
                 # Some browsers have another fingerprint on each connection, and those need no text.
@@ -248,6 +252,9 @@ class Summaries:
         names.address_keys(hosts.astype(np.int64), addresses.astype(np.int64), wanted)
         return self.names_of(np.bitwise_or.reduce([one.names.find(wanted)["name"] for one in self._shards]))
 
+    def remember_names(self, piece: Piece, batch: np.ndarray) -> None:
+        self._remember(piece.table["name"], piece.rows, "name", batch)
+
     def _remember(self, values: pl.Series, rows: np.ndarray, field: str, batch: np.ndarray) -> None:
         """Keep the texts of the events at these rows, under the keys in that field."""
         places = (values.is_first_distinct() & values.is_not_null()).arg_true()
@@ -259,7 +266,7 @@ class Summaries:
             content,
             np.cumsum(lengths + 1, dtype=np.int64),
         )
-        _run(texts.remember, len(places), [self._texts], lambda: (self._texts.table, *rest))
+        run_loop(texts.remember, len(places), [self._texts], lambda: (self._texts.table, *rest))
 
     def _of_shards(self, step: Callable[[_Shard, np.ndarray], Any]) -> list[Any]:
         many = sum(map(len, self._rows)) >= EVENTS_FOR_THREADS and cores() > 1
@@ -275,7 +282,7 @@ class Summaries:
         """The third step. It gives the behaviours' marks, with the `earlier` ones, in their events' order."""
         across = self._site.run(loops.across_hosts, len(batch), [self.hosts], batch)
         relayed = batch["signs"][earlier["event"]] & signs.RELAYED > 0
-        found = _in_order(
+        found = in_order(
             gather(earlier, ~relayed),
             self._flood_marks,
             self._action_marks,
@@ -286,12 +293,12 @@ class Summaries:
         has_opinions = (earlier["of_model"] & (earlier["strength"] > 0)).any()
         rest = self.knowledge.vendor_bounds if has_opinions else _NO_RANGES, batch, found, weighed
         last = self._context.run(loops.in_context, len(batch), [self.services], *rest)
-        found = _in_order(found, last) if len(last) else found
+        found = in_order(found, last) if len(last) else found
         if self.has_names:
             tables, suspect = (self.name_prevalence, self._clients), np.zeros(len(batch), bool)
             is_sign = (found["weighed"] >= 1) & (found["family"] != marks.FAMILIES.index(LEAD))
             suspect[found["event"][is_sign & ~found["of_model"]]] = True
-            _run(
+            run_loop(
                 prevalence.observe_judged,
                 len(batch),
                 tables,
@@ -302,7 +309,7 @@ class Summaries:
     def fold(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
         """The fourth step. It adds marks to their segments, and gives the outcome of each."""
         tables, outcomes = (self._episodes, self.segments, self.peers), np.zeros(len(found), segments.OUTCOME)
-        _run(
+        run_loop(
             segments.fold,
             len(found),
             tables,
@@ -332,6 +339,6 @@ class Summaries:
         return np.asarray((rows["expires"] < ends[places]) & (own > 0))
 
 
-def _in_order(*parts: np.ndarray) -> np.ndarray:
+def in_order(*parts: np.ndarray) -> np.ndarray:
     found = join(list(parts))
     return gather(found, np.argsort(found["event"], kind="stable"))

@@ -1,7 +1,5 @@
 """Addresses and names as 64-bit keys. Keys are stored, so they must be the same in every version."""
 
-import hashlib
-from functools import lru_cache
 from ipaddress import IPv6Address
 from typing import Any
 
@@ -9,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.core.addresses import IPV4
+from fedids.core.addresses import IPV4, pseudonym_of
 from fedids.core.compiled import compiled, inlined, subroutine
 
 Keys = NDArray[np.uint64]
@@ -39,7 +37,7 @@ def address_keys(addresses: pl.Series) -> tuple[Keys, Keys]:
     if count := _parse_addresses(*joined_bytes(texts), keys, tops, unparsed):
         rows = unparsed[:count]
         distinct, places = distinct_values(texts.gather(rows))
-        top, bottom = np.frombuffer(b"".join(map(_pseudonym, distinct.to_list())), ">u8").reshape(-1, 2).T
+        top, bottom = np.frombuffer(b"".join(map(pseudonym_of, distinct.to_list())), ">u8").reshape(-1, 2).T
         keys[rows], tops[rows] = (top * GOLDEN + bottom)[places], top[places]
     return keys, tops
 
@@ -109,12 +107,6 @@ def joined_bytes(texts: pl.Series) -> tuple[_Bytes, _Lengths]:
     padded = pl.concat([texts, pl.Series([" " * _PADDING])], rechunk=False)
     content = padded.str.join(" ").cast(pl.Binary).cast(pl.List(pl.UInt8)).item()
     return read_only(content), read_only(texts.str.len_bytes())
-
-
-@lru_cache(maxsize=1 << 16)
-def _pseudonym(text: str) -> bytes:
-    """Return the bytes of a number in 100::/8, which is never routed."""
-    return b"\1" + hashlib.sha256(text.encode()).digest()[:15]
 
 
 @compiled

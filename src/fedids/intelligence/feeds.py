@@ -14,7 +14,7 @@ from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern,
 from fedids.detection.ingest.addresses import Networks, numbers_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.feed_files import read_feed
-from fedids.intelligence.watchlist import Watchlist, file_version
+from fedids.intelligence.watchlist import Watchlist, digest_of, file_version
 
 _log = logging.getLogger("fedids")
 
@@ -34,6 +34,11 @@ class FeedFile:
         valid = self._entries.remove(starts > now)
         self._networks = Networks(valid.drop("name", "subdomains"))
         self._names = NameTable(valid.select("name", "subdomains", "note"))
+
+    @property
+    def version(self) -> object:
+        self._refresh()
+        return self._version, self._next_change
 
     @property
     def has_names(self) -> bool:
@@ -102,6 +107,12 @@ class Watchlists:
     def has_names(self) -> bool:
         """Whether any feed, or the federation, lists a name at present."""
         return any(source.has_names for source in (*self._feeds, self._federation) if source)
+
+    @property
+    def version(self) -> str:
+        """This changes when something else may match. The federation's covers the allowlist."""
+        shared = None if self._federation is None else self._federation.version
+        return digest_of([shared, *(feed.version for feed in self._feeds)])
 
     @property
     def leads(self) -> Leads:

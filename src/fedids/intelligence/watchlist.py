@@ -1,5 +1,6 @@
 """Matching a detector's traffic against the site's indicators."""
 
+import hashlib
 import logging
 import math
 import time
@@ -40,6 +41,17 @@ class Watchlist:
     def __bool__(self) -> bool:
         self._refresh()
         return bool(self._listed or self._others)
+
+    @property
+    def version(self) -> str:
+        """This changes when something else may match, and not whenever an exchange renews the list."""
+        self._refresh()
+        now, others = (
+            self._clock(),
+            {f"{one.subject} {one.suspected} {not one.token}": one for one in self._others},
+        )
+        live = [key for key, one in (self._listed | others).items() if one.expires.timestamp() > now]
+        return digest_of([sorted(live), file_version(self._state / ALLOWLIST_FILE)])
 
     @property
     def has_names(self) -> bool:
@@ -93,6 +105,10 @@ class Watchlist:
                 self._others = [one for one in others if not self._exempt.covers(str(one.subject))]
         except (FedidsError, OSError) as error:
             _log.warning("no indicator is matched until this is mended: %s", error)
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()
 
 
 def file_version(path: Path) -> tuple[int, int, int] | None:

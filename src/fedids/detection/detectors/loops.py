@@ -30,6 +30,7 @@ from fedids.detection.detectors.behaviours import (
     long_connection,
     port_scan,
     recognised_calls,
+    rhythm,
     rotation,
     sampled_calls,
     sweep,
@@ -211,15 +212,20 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
         flood.observe_source(windows, event, np.int64(conversation.rushed))
         # Every host keeps its clock by the clock, and every mail server retries by it.
         is_routine = event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)
-        if events.is_glimpsed(event) and not is_routine:
+        if is_routine:
+            event.flags |= events.ROUTINE
+        elif events.is_glimpsed(event):
             sampled_calls.observe(windows, conversation, event)
-        elif not is_routine:
+        else:
             if event.signs & chain.SHOWN_BY:
                 chain.observe(windows, conversation, event)
                 event.signs |= conversation.signs
             if events.is_icmp(event):
                 icmp_tunnel.observe(windows, event)
             beacon.observe(windows, rings, conversation, event, scratch)
+            if conversation.calls >= windows.thresholds.beacon_calls:
+                ring = find(rings, conversation.key, event.end)
+                event.flags |= events.MANY_CALLS | events.REGULAR * (ring.figures[rhythm.CALL_SHARE] > 0)
             dead_server.observe(windows, conversation, event)
             recognised_calls.observe(windows, conversation, event)
             rotation.observe(windows, rings, conversation, event, scratch)

@@ -39,6 +39,7 @@ FORGEABLE = 1 << 31  # it came in a datagram
 JOINED = 1 << 32  # it was joined from records, which are events of their own
 LONE_SYN = 1 << 33  # its record, or the sample of its connection, has nothing but SYNs
 CLOSES, FRAGMENT = 1 << 34, 1 << 35  # its record has a FIN, or a later part of a datagram
+BROADCAST = 1 << 41  # an end of it is no single host, so it was never `UNICAST`
 FLAGLESS = 1 << 36  # its record is of TCP, and does not tell a SYN from an ACK
 # The engine's steps add these.
 REPEAT = 1 << 18  # another sensor has reported it
@@ -57,6 +58,8 @@ REAL = 1 << 30  # its source has been answered or has had several flows, so it i
 SUSPECT = 1 << 27  # a use that was part of a finding, or an action that counts towards one
 TIED = 1 << 40  # an action whose target is its server's address
 ORDINARY_CLIENT = 1 << 44  # hosts here have reached known names with its TLS fingerprint
+ROUTINE = 1 << 45  # its timing says nothing, since it is housekeeping or a mail server's delivery
+MANY_CALLS, REGULAR = 1 << 46, 1 << 47  # its conversation has enough calls for a rhythm, and has one
 
 EVENT = np.dtype(
     [
@@ -64,7 +67,10 @@ EVENT = np.dtype(
         ("end", "f8"),
         ("source", "i8"),  # the keys of the hosts at its ends
         ("target", "i8"),
-        ("top", "i8"),  # the high half of the target's address, which with its key gives the address back
+        ("top", "i8"),  # the high and the low half of the target's address
+        ("bottom", "i8"),
+        ("source_top", "i8"),  # and of the source's
+        ("source_bottom", "i8"),
         ("network", "i8"),  # an outside target's /24 or /48, or a home target itself
         ("peer", "i8"),  # whom the source deals with: a name, a domain, or else the target
         ("name", "i8"),  # the whole name that was used, or zero
@@ -267,6 +273,7 @@ def _fill(
         source, source_top, target, top = sources[row], source_tops[row], targets[row], target_tops[row]
         source_bottom, bottom = source - source_top * GOLDEN, target - top * GOLDEN
         event.source, event.target, event.peer, event.top = source, target, target, top
+        event.bottom, event.source_top, event.source_bottom = bottom, source_top, source_bottom
         event.conversation = (source * GOLDEN + target) * GOLDEN + np.uint64(service_port(event))
 
         event.source_prefix, event.target_prefix = _prefix(source_top, source_bottom), _prefix(top, bottom)
@@ -295,7 +302,9 @@ def _fill(
             flags |= UNROUTED * _holds(never_routed, top, bottom)
             unicast &= not (flags & UNROUTED and like_a_broadcast and not answered)
             event.network = bottom >> np.uint64(8) if top == 0 else top >> np.uint64(16) << np.uint64(16)
-        event.flags = flags | UNICAST * unicast | _port_flags(event, syns[row] == 1, port_table)
+        event.flags = (
+            flags | (UNICAST if unicast else BROADCAST) | _port_flags(event, syns[row] == 1, port_table)
+        )
         event.signs = MIDSTREAM * (syns[row] == 0)
         if event.protocol == TCP and answered and not event.packets_sent < 4:
             replies = event.packets_received if event.packets_received >= 0 else _SYN_ACKS

@@ -82,6 +82,10 @@ class Growing:
                 )
             self._index(rows, used, len(slots), changed)
 
+    def clear(self) -> None:
+        """Drop all rows, and keep their room."""
+        self.table.slots[:], self.table.counts[USED] = 0, 1
+
     def drop(self, unwanted: np.ndarray) -> int:
         if "pending" in (self.rows.dtype.names or ()):
             unwanted = unwanted & ~self.rows["pending"]

@@ -1,24 +1,32 @@
 """Keeping the tables in the store: each as its rows at one time, and then the rows that changed."""
 
+from __future__ import annotations
+
+import ast
 import io
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import zstandard
 
 from fedids.core.arrays import gather, join
 from fedids.core.errors import FedidsError
-from fedids.detection.state.memory import Growing, Memory
-from fedids.detection.store import Store
+
+if TYPE_CHECKING:  # `fedids traffic` reads parts too, and must start without Numba and Polars
+    from fedids.detection.state.memory import Growing, Memory
+    from fedids.detection.store import Store
 
 _PART_BYTES = 4 << 20
 # A table is written whole once its changes hold this many times its rows, or are this many parts.
 _MOST_COPIES, _MOST_PARTS = 3, 2000
-# NumPy reads a header with `ast`, which can fail in Python 3.11.7 if two threads use it at once.
+# A part is a NumPy file, whose header begins after this many bytes.
+_HEADER_BEGINS = 10
+# `ast` can fail in Python 3.11.7 if two threads use it at once.
 _LOADING = threading.Lock()
 
 
@@ -95,10 +103,17 @@ def _checked(content: bytes, store: Store) -> np.ndarray:
 
 
 def unpacked(content: bytes) -> np.ndarray:
-    stream = io.BytesIO(zstandard.decompress(content))
+    """Give a part's rows, for reading only."""
+    stored = zstandard.decompress(content)
+    end = stored.index(b"\n", _HEADER_BEGINS) + 1
+    return np.frombuffer(stored, _record_in(stored[_HEADER_BEGINS:end].partition(b"'shape'")[0]), offset=end)
+
+
+@lru_cache(maxsize=256)
+def _record_in(header: bytes) -> np.dtype:
+    """Read a NumPy header without its shape. That would take far longer than all else in a small part."""
     with _LOADING:
-        rows: np.ndarray = np.load(stream)
-    return rows
+        return np.lib.format.descr_to_dtype(ast.literal_eval(header.decode() + "}")["descr"])
 
 
 def _packed(rows: np.ndarray, places: np.ndarray) -> bytes:

@@ -1,0 +1,98 @@
+"""`fedids traffic`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from fedids.cli.state import TIME, AsJson, Folder, print_json, print_table, say, state_of
+
+if TYPE_CHECKING:
+    from fedids.detection.traffic.conversation import Conversation
+
+_SHOWN, _IN_JSON = 50, 1000
+
+
+class Sort(StrEnum):
+    reported = "reported"
+    last = "last"
+    first = "first"
+    flows = "flows"
+    sent = "sent"
+    received = "received"
+
+
+def traffic(
+    folder: Folder,
+    host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="The source: an address, a network, or a device's name or MAC address."
+        ),
+    ] = None,
+    peer: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS|NAME", help="The destination: an address, a network, a name or *.domain."
+        ),
+    ] = None,
+    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's traffic.")] = None,
+    lookups: Annotated[
+        bool, typer.Option("--lookups", help="Show DNS lookups in place of connections.")
+    ] = False,
+    sort: Annotated[
+        Sort,
+        typer.Option(case_sensitive=False, help="reported: the strongest findings, and then the latest."),
+    ] = Sort.reported,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=1,
+            max=10**9,
+            help=f"The most to show. Default: {_SHOWN}, or {_IN_JSON:,} with --json.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the conversations that the detector remembers, and why each was or was not reported."""
+    from fedids.detection.traffic import Traffic
+    from fedids.detection.traffic.selection import check_end
+
+    check_end("--host", host)
+    check_end("--peer", peer)
+    limit = limit or (_IN_JSON if as_json else _SHOWN)
+    answer = Traffic(state_of(folder)).search(
+        host, peer, tenant, lookups or None, order=sort.value, limit=limit
+    )
+    if as_json:
+        print_json(answer.conversations)
+    elif answer.conversations:
+        heading = ("host", "peer", "service", "first (UTC)", "last", "flows", "sent", "received", "why")
+        print_table(heading, [_cells(one) for one in answer.conversations])
+    elif answer.reach.since:
+        say("No remembered conversation matches.")
+    if answer.total > limit:
+        say(f"These are {limit:,} of {answer.total:,}. --limit shows more.")
+    say(str(answer.reach))
+
+
+def _cells(one: "Conversation") -> tuple[str, ...]:
+    from fedids.detection.wording import size
+
+    device = ", ".join(filter(None, [one.tenant and f"tenant {one.tenant}", one.host_name or one.mac]))
+    name = one.name or (one.disputed_name and f"claims {one.disputed_name}")
+    peer = (
+        f"{name} {'via' if one.proxied else 'at'} {one.peer}"
+        if name and one.peer not in (None, name)
+        else None
+    )
+    return (
+        f"{one.host} ({device})" if device else one.host,
+        peer or one.peer or name or "",
+        one.service,
+        *(f"{time:{TIME}}" for time in (one.first, one.last)),
+        f"{one.flows or one.lookups:,}",
+        *("-" if count is None else size(count) for count in (one.sent, one.received)),
+        f"{one.why} (incident {one.incident})" if one.incident else one.why,
+    )

@@ -1,0 +1,261 @@
+"""One conversation as an analyst reads it, with why it was or was not reported."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cache
+from ipaddress import ip_network
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fedids.core.arrays import gather
+from fedids.detection.ingest import ports
+from fedids.detection.peers import signs
+from fedids.detection.traffic import rows as fields
+from fedids.detection.traffic.devices import Device
+from fedids.detection.traffic.pages import Manifest, Query
+
+# By the bits `FROM_HOME` and `TO_HOME`.
+DIRECTIONS = ("outside", "outbound", "inbound", "internal")
+_LOWERED = {
+    fields.POPULAR: "popular here",
+    fields.ESTABLISHED: "long in use here",
+    fields.GATEWAY: "the host is a gateway",
+    fields.ROLE: "the work of the host's role",
+}
+_PROTOCOLS = {None: None, ports.TCP: "tcp", ports.UDP: "udp", ports.ICMP: "icmp", ports.ICMPV6: "icmp6"}
+_MOST_INCIDENTS = 50
+
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A source's flows to one address and service under one name, or its DNS lookups of one name."""
+
+    host: str
+    tenant: str | None
+    mac: str | None
+    """That of the source's device, where devices are followed."""
+    host_name: str | None
+    peer: str | None
+    """The destination's address, which is the proxy's if a name was `proxied`. A lookup has none."""
+    name: str | None
+    disputed_name: str | None
+    """A name that the host claimed, and that its lookups or the certificate do not bear out."""
+    port: int | None
+    protocol: int | None
+    direction: str
+    proxied: bool
+    first: datetime
+    last: datetime
+    flows: int
+    answered: int
+    """Where the sensor cannot tell, a flow counts neither as answered nor as failed."""
+    failed: int
+    lookups: int
+    sent: int | None
+    """Bytes, or None if the logs do not give them."""
+    received: int | None
+    sensor: str | None
+    reason: str
+    """One of the words in docs/traffic.md, which `why` puts into a phrase."""
+    why: str
+    incident: str | None = None
+    severity: str | None = None
+    rule: int | None = None
+
+    @property
+    def service(self) -> str:
+        if self.peer is None:
+            return "DNS lookup"
+        protocol = _PROTOCOLS.get(self.protocol, f"protocol {self.protocol}")
+        has_port = self.port is not None and self.protocol not in (ports.ICMP, ports.ICMPV6)
+        return "/".join(filter(None, [str(self.port) if has_port else None, protocol]))
+
+
+class _Reason(NamedTuple):
+    reason: str
+    why: str
+    incident: str | None = None
+    severity: str | None = None
+
+
+class Reasons:
+    """Explains rows by what the engine noted in them, and by their incidents and rules as they stand."""
+
+    def __init__(
+        self,
+        query: Query,
+        texts: Mapping[int, str],
+        manifest: Manifest,
+        devices: Mapping[int, Device],
+    ) -> None:
+        self._query, self._texts, self._manifest, self._devices = query, texts, manifest, devices
+        self._incident, self._incidents_of = cache(self._read_incident), cache(self._read_incidents_of)
+
+    def explain(self, keys: np.ndarray, rows: np.ndarray) -> list[Conversation]:
+        """Add up the rows of the conversations that have these keys, and give those in the keys' order."""
+        # Each day may have its own incident, and the latest one stands for the conversation.
+        found = gather(rows, rows["finding"] != 0)
+        found = gather(found, np.lexsort((found["finding"], found["part"] // fields.PARTS_A_DAY)))
+        latest = dict(found[["conversation", "finding"]].tolist())
+        totals = (
+            dict(zip(fields.ROW.names or (), row, strict=True))
+            for row in fields.merged(rows, by_part=False).tolist()
+        )
+        by_key = {
+            row["conversation"]: row | {"finding": latest.get(row["conversation"], 0)} for row in totals
+        }
+        return [self._conversation(by_key[key]) for key in keys.tolist()]
+
+    def _conversation(self, row: Row) -> Conversation:
+        facts, device, name = row["facts"], self._devices.get(row["device"]), self._texts.get(row["name"])
+        host = fields.address_text(row["host_top"], row["host"], self._texts)
+        peer = (
+            None if facts & fields.LOOKUP else fields.address_text(row["peer_top"], row["peer"], self._texts)
+        )
+        tenant, is_disputed = self._manifest.tenants[row["tenant"]], row["signs"] & signs.DISPUTED
+        # An incident stands at the address that its device has now.
+        source = device.address or device.mac if device else host
+        reason = self._finding(row, source, peer, tenant) or self._suppression(row) or _unreported(row)
+        return Conversation(
+            host=host,
+            tenant=tenant,
+            mac=device.mac if device else None,
+            host_name=device.name if device else None,
+            peer=peer,
+            name=None if is_disputed else name,
+            disputed_name=name if is_disputed else None,
+            port=row["port"] if row["port"] >= 0 else None,
+            protocol=row["protocol"] if row["protocol"] >= 0 else None,
+            direction=DIRECTIONS[facts & (fields.FROM_HOME | fields.TO_HOME)],
+            proxied=row["signs"] & signs.PROXIED > 0,
+            first=datetime.fromtimestamp(row["first"], UTC),
+            last=datetime.fromtimestamp(row["last"], UTC),
+            flows=0 if facts & (fields.LOOKUP | fields.LATE_NAME) else row["count"],
+            answered=row["answered"],
+            failed=row["failed"],
+            lookups=row["count"] if facts & fields.LOOKUP else 0,
+            sent=row["sent"] if facts & fields.KNOWS_SENT else None,
+            received=row["received"] if facts & fields.KNOWS_RECEIVED else None,
+            sensor=self._texts.get(row["sensor"]),
+            rule=row["rule"] or None,
+            **reason._asdict(),
+        )
+
+    def _finding(self, row: Row, host: str, peer: str | None, tenant: str | None) -> _Reason | None:
+        """Find the conversation's incident, and the evidence in that which speaks of it."""
+        name = self._texts.get(row["name"])
+
+        def is_about(item: Row) -> bool:
+            is_peer = (item["peer"] and item["peer"] in (host, peer)) or (name and item["name"] == name)
+            return bool(is_peer and item["port"] in (None, row["port"]) and _overlaps(item, row))
+
+        if row["finding"]:
+            query = "SELECT incident FROM segments WHERE key BETWEEN ? AND ?"
+            if not (ids := self._query(query, *fields.segments_of(row["finding"]))):
+                return _Reason("reported", "flagged, but its incident is no longer kept")
+            incident = self._incident(ids[0][0])
+            detector, title = self._manifest.behaviours.get(fields.topic_of(row["finding"]), (None, None))
+            own = [item for item in incident["evidence"] if detector in (None, item["detector"])]
+            of_many = (item for item in own if not item["peer"] and _overlaps(item, row))
+            strength = float(fields.strengths_of(np.array(row["finding"])))
+            unlisted = {"title": title or "a further finding", "strength": strength}
+            return _reported(row, incident, next(chain(filter(is_about, own), of_many), unlisted))
+        if row["rule"]:
+            return None
+        # A finding also covers the calls that led up to it, which may have gone to another address.
+        for incident in self._incidents_of(host, tenant, "source"):
+            if item := next(filter(is_about, incident["evidence"]), None):
+                return _reported(row, incident, item)
+        # A flood is measured in packets, and marks few of its flows.
+        for victim in _around(peer) if peer and row["facts"] & fields.FLOOD else ():
+            for incident in self._incidents_of(victim, tenant, "target"):
+                floods = incident["evidence"] if incident["family"] == "dos" else ()
+                if item := next((item for item in floods if _overlaps(item, row)), None):
+                    return _reported(row, incident, item)
+        return None
+
+    def _suppression(self, row: Row) -> _Reason | None:
+        if not row["rule"]:
+            return None
+        reasons = self._query("SELECT reason FROM suppressions WHERE id = ?", row["rule"])
+        about = f": {reasons[0][0]}" if reasons else ", which has been removed"
+        return _Reason("suppressed", f"suppressed by rule {row['rule']}{about}")
+
+    def _read_incident(self, id: str) -> Row:
+        ((body, verdict),) = self._query("SELECT body, verdict FROM incidents WHERE id = ?", id)
+        return {"evidence": [], **json.loads(body), "verdict": verdict}
+
+    def _read_incidents_of(self, host: str, tenant: str | None, role: str) -> list[Row]:
+        query = (
+            "SELECT id FROM incidents WHERE host = ? AND tenant IS ? AND role = ? ORDER BY last DESC LIMIT ?"
+        )
+        return [self._incident(id) for (id,) in self._query(query, host, tenant, role, _MOST_INCIDENTS)]
+
+
+def _overlaps(item: Row, row: Row) -> bool:
+    first, last = (datetime.fromisoformat(item[end]).timestamp() for end in ("first", "last"))
+    return bool(first - 1 <= row["last"] and row["first"] <= last + 1)
+
+
+def _around(address: str) -> list[str]:
+    """Give the address, and the prefixes around it that a flood's incident may name."""
+    try:
+        lengths = (48, 40) if ":" in address else (24, 16)
+        return [address, *(str(ip_network(f"{address}/{length}", strict=False)) for length in lengths)]
+    except ValueError:
+        return [address]
+
+
+def _reported(row: Row, incident: Row, item: Row) -> _Reason:
+    """`item` is the evidence on the conversation."""
+    about, title = (incident["id"], incident["severity"]), item["title"]
+    title = title[:1].lower() + title[1:] if title[1:2].islower() else title
+    also = f"; rule {row['rule']} suppressed some of it" if row["rule"] else ""
+    if incident["verdict"] == "false" or item.get("excused"):
+        return _Reason("judged-false", f"judged false: {title}{also}", *about)
+    if item["strength"] >= 1:
+        return _Reason("reported", f"reported: {title}{also}", *about)
+    causes = [*_standing_of(row), *(text for bit, text in _LOWERED.items() if row["facts"] & bit)]
+    if item.get("unvouched"):
+        causes.append("other sites vouch for it")
+    return _Reason("low", "; ".join([f"reported as low: {title}", *causes]) + also, *about)
+
+
+def _standing_of(row: Row) -> list[str]:
+    if row["signs"] & signs.WELL_KNOWN:
+        return ["a well-known name"]
+    return ["a vendor's own address"] if row["signs"] & signs.VENDOR else []
+
+
+def _unreported(row: Row) -> _Reason:
+    """Give the first step of the engine at which the conversation was set aside, or else what it showed."""
+    facts, direction = row["facts"], DIRECTIONS[row["facts"] & (fields.FROM_HOME | fields.TO_HOME)]
+    causes = (
+        (facts & fields.BROADCAST, "not-judged", "broadcast or multicast, which no behaviour judges"),
+        (facts & fields.FLOOD, "flood", "counted with a flood, and not judged alone"),
+        (row["signs"] & signs.RELAYED, "relayed", "relayed for a client, who is judged instead"),
+        (facts & fields.LOOKUP, "no-finding", "lookups without a finding"),
+        (
+            facts & fields.LATE_NAME,
+            "late-name",
+            "the name was read after its flows, which count under the address",
+        ),
+        (direction == "inbound", "no-finding", "inbound, without a finding"),
+        (direction == "internal", "no-finding", "between home hosts, without a finding"),
+        (not row["count"], "no-finding", "still open, without a finding"),
+        (not facts & fields.REQUEST, "not-judged", "no request, so its timing is not judged"),
+        (facts & fields.ROUTINE, "routine", "a routine service, whose timing is not judged"),
+        (facts & fields.REGULAR, "too-weak", "regular, but with too little else against it"),
+        (row["failed"] == row["count"], "unanswered", "never answered, without a finding"),
+        (facts & fields.MANY_CALLS, "not-regular", "not regular"),
+        (facts & fields.GLIMPSED, "sampled", "too little of it was sampled to show a rhythm"),
+        (True, "too-few-calls", "too few calls to show a rhythm"),
+    )
+    reason, why = next((reason, why) for holds, reason, why in causes if holds)
+    return _Reason(reason, "; ".join([why, *_standing_of(row)]))

@@ -1,0 +1,44 @@
+"""The devices that the engine follows from address to address, as of its last commit."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fedids.core.arrays import gather, join
+from fedids.detection.state.storage import unpacked
+from fedids.detection.traffic.pages import Query
+from fedids.detection.traffic.rows import address_keys, address_text
+
+DEVICES = "devices"
+
+
+class Device(NamedTuple):
+    address: str | None
+    """The one that it was last at, unless that has gone to another device."""
+    mac: str
+    name: str | None
+
+    def is_called(self, text: str) -> bool:
+        return text.lower() in (self.address, self.mac, self.name and self.name.lower())
+
+
+def stored_devices(query: Query) -> dict[int, Device]:
+    """Give each device by the key of its flows."""
+    stored = query("SELECT content FROM summaries WHERE name = ? ORDER BY number", DEVICES)
+    if not (parts := [unpacked(content) for (content,) in stored]):
+        return {}
+    rows = join(parts)[::-1]
+    rows = gather(rows, np.unique(rows["key"], return_index=True)[1])
+    rows = gather(rows, (rows["expires"] > 0) & (rows["mac"] != 0))
+    tops = rows["top"].astype(np.uint64)
+    bottoms = rows["address"].astype(np.uint64) - address_keys(tops, np.zeros_like(tops))
+    names = np.ascontiguousarray(rows["name"]).view(f"S{rows['name'].shape[1]}").ravel()
+    columns = (column.tolist() for column in (rows["key"], rows["at"], tops, bottoms, rows["mac"], names))
+    return {
+        key: Device(
+            address_text(top, bottom) if at else None,
+            mac.to_bytes(6).hex(":"),
+            name.decode(errors="ignore") or None,
+        )
+        for key, at, top, bottom, mac, name in zip(*columns, strict=True)
+    }

@@ -1,0 +1,210 @@
+"""How conversations are stored: in pages that never change, and a manifest that says which of them count.
+
+A *run* is the rows that were written at one time, in the order of their peers' addresses. It is cut into
+*pages*, in which each column is compressed alone. Beside a page stand its range of peers, its hosts and its
+texts, so that a query reads only the pages and the columns that it needs.
+"""
+
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import zstandard
+
+from fedids.detection.limits import DAY
+from fedids.detection.traffic.rows import PARTS_A_DAY, ROW, address_keys, distinct, is_pseudonym
+
+NOTE = "conversations"
+# The bucket of the runs that are too small yet to be divided among the buckets.
+RECENT = -1
+PAGE_ROWS = 4096
+_MOST_TIMELINES = 64
+# A page's number of rows, and where each column ends. The last column has the keys of the page's texts.
+_COLUMNS = {name: (place, ROW[name]) for place, name in enumerate(ROW.names or ())}
+_COLUMNS["text_keys"] = len(_COLUMNS), np.dtype("i8")
+_HEADER = struct.Struct(f"<{1 + len(_COLUMNS)}I")
+_MIXER = np.uint64(0xD6E8FEB86659FD93)
+
+Query = Callable[..., list[Any]]
+"""Runs an SQL statement with its values."""
+
+
+class Damaged(ValueError):
+    """A page's bytes are not those that were written."""
+
+
+class Run(NamedTuple):
+    id: int
+    bucket: int
+    rows: int
+    first_days: list[list[int]]
+    """Each timeline of its rows, with the earliest day of those."""
+
+
+@dataclass
+class Span:
+    """The remembered time of one of the engine's timelines. Rows of days before `first_day` have expired."""
+
+    began: float
+    events: int = 0
+    first_day: int = -(1 << 27)
+    written: float = 0.0
+    """When rows were last added, by this machine's clock."""
+
+
+@dataclass
+class Manifest:
+    runs: list[Run] = field(default_factory=list)
+    """The oldest first."""
+    timelines: dict[int, Span] = field(default_factory=dict)
+    tenants: list[str | None] = field(default_factory=lambda: [None])
+    dropped: dict[int, int] = field(default_factory=dict)
+    """By day, how many rows were dropped for lack of room."""
+    behaviours: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """Each one's name and title by its topic, for readers that do not import them."""
+    matched: str | None = None
+    """The version of the watchlist that all rows have been matched against."""
+
+    @classmethod
+    def of(cls, note: Mapping[str, Any]) -> Self:
+        return cls(
+            [Run(*run) for run in note["runs"]],
+            {int(number): Span(**span) for number, span in note["timelines"].items()},
+            note["tenants"],
+            {int(day): rows for day, rows in note["dropped"].items()},
+            {int(topic): (name, title) for topic, (name, title) in note["behaviours"].items()},
+            note["matched"],
+        )
+
+    def to_note(self) -> dict[str, Any]:
+        return vars(self) | {"timelines": {number: asdict(span) for number, span in self.timelines.items()}}
+
+    @property
+    def since(self) -> float | None:
+        """The busiest timeline counts, so that a few wrong dates change nothing."""
+        span = max(self.timelines.values(), key=lambda span: span.events, default=None)
+        return max(span.began, span.first_day * DAY) if span else None
+
+    def is_stale(self, run: Run) -> bool:
+        """Tell whether some of the run's rows have expired."""
+        spans = ((self.timelines.get(number), day) for number, day in run.first_days)
+        return any(span is None or day < span.first_day for span, day in spans)
+
+    def forget(self, written_before: float) -> None:
+        """Forget the timelines that have long had no rows, and what was dropped before `since`."""
+        latest = sorted(self.timelines.items(), key=lambda item: (item[1].events, item[0]))[-_MOST_TIMELINES:]
+        self.timelines = {number: span for number, span in latest if span.written >= written_before}
+        since = self.since or 0.0
+        self.dropped = {day: rows for day, rows in self.dropped.items() if (day + 1) * DAY > since}
+
+    def are_kept(self, timelines: np.ndarray, parts: np.ndarray) -> np.ndarray:
+        """Tell which rows have not expired. The others stay on disk until their run is next merged."""
+        kept = np.zeros(len(parts), bool)
+        for number in distinct(timelines).tolist():
+            if span := self.timelines.get(number):
+                kept |= (timelines == number) & (parts // PARTS_A_DAY >= span.first_day)
+        return kept
+
+
+class Page:
+    """A stored page. Indexing it by a field's name gives that column."""
+
+    def __init__(self, texts: bytes, content: bytes, unpacker: zstandard.ZstdDecompressor) -> None:
+        if len(content) < _HEADER.size:
+            raise Damaged
+        self._texts, self._content, self._unpacker = texts, memoryview(content)[_HEADER.size :], unpacker
+        self.size, *ends = _HEADER.unpack_from(content)
+        self._ends = [0, *ends]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        place, kind = _COLUMNS[name]
+        stored = self._content[self._ends[place] : self._ends[place + 1]]
+        if len(stored) == kind.itemsize:
+            return np.frombuffer(stored.tobytes() * self.size, kind)
+        try:
+            return np.frombuffer(self._unpacker.decompress(stored), kind)
+        except (zstandard.ZstdError, MemoryError) as error:
+            raise Damaged from error
+
+    def rows(self, places: np.ndarray | None = None) -> np.ndarray:
+        rows = np.zeros(self.size if places is None else len(places), ROW)
+        for name in ROW.names or ():
+            rows[name] = self[name] if places is None else self[name][places]
+        return rows
+
+    def texts(self) -> dict[int, str]:
+        """The names, sensors and pseudonyms of its rows, by key."""
+        keys, texts = self["text_keys"].tolist(), self._texts.decode(errors="replace").split("\n")[1:-1]
+        if len(keys) != len(texts):
+            raise Damaged
+        return {key: text for key, text in zip(keys, texts, strict=True) if text}
+
+    def keys_of(self, name: str, subdomains: bool) -> list[int]:
+        """Give the keys of the page's texts that are this name, or with `subdomains` lie under it."""
+        if f"{name}\n".encode(errors="replace") not in self._texts:
+            return []
+        under = (f".{name}",) if subdomains else ()
+        return [key for key, text in self.texts().items() if text == name or text.endswith(under)]
+
+
+def check_page(texts: bytes, content: bytes) -> None:
+    page = Page(texts, content, zstandard.ZstdDecompressor())
+    page.rows()
+    page.texts()
+
+
+def pages_in(query: Query, run: Run, test: str = "1", *values: object) -> Iterator[tuple[int, Page]]:
+    """Give the run's pages that pass an SQL test, each after its id."""
+    unpacker = zstandard.ZstdDecompressor()
+    statement = f"SELECT rowid, texts, content FROM conversations WHERE run = ? AND {test}"
+    return ((id, Page(texts, content, unpacker)) for id, texts, content in query(statement, run.id, *values))
+
+
+def page_with(query: Query, id: int) -> Page:
+    ((texts, content),) = query("SELECT texts, content FROM conversations WHERE rowid = ?", id)
+    return Page(texts, content, zstandard.ZstdDecompressor())
+
+
+def places_of(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
+    """Give the 58-bit numbers by which peers are ordered. A network's addresses have a range of them."""
+    return np.asarray(np.where(tops == 0, np.minimum(bottoms, 1 << 48), np.maximum(tops, 1 << 48)) >> 6)
+
+
+def host_marks(keys: np.ndarray) -> np.ndarray:
+    """Give the four bytes that a page lists for each key of an address or a device."""
+    return np.asarray((keys.view(np.uint64) * _MIXER >> np.uint64(32)).astype("<u4"))
+
+
+def text_keys_in(rows: np.ndarray | Mapping[str, np.ndarray]) -> np.ndarray:
+    pseudonyms = (rows[end][is_pseudonym(rows[f"{end}_top"])].view(np.int64) for end in ("host", "peer"))
+    return distinct(np.concatenate([rows["name"][rows["name"] != 0], distinct(rows["sensor"]), *pseudonyms]))
+
+
+def packed(rows: np.ndarray, texts: Mapping[int, str]) -> Iterator[tuple[int, int, bytes, bytes, bytes]]:
+    """Cut rows that are in order into pages, each as its `low`, `high`, `hosts`, `texts` and `content`."""
+    packer = zstandard.ZstdCompressor(-1, write_checksum=True)
+    for part in np.array_split(rows, -(-len(rows) // PAGE_ROWS)):
+        page = {name: part[name].copy() for name in ROW.names or ()}
+        keys, places = text_keys_in(page), places_of(page["peer_top"], page["peer"])
+        columns = [_packed_column(column.tobytes(), column.itemsize, packer) for column in page.values()]
+        columns.append(packer.compress(keys.tobytes()))
+        hosts = np.concatenate([address_keys(page["host_top"], page["host"]).view(np.int64), page["device"]])
+        yield (
+            int(places.min()),
+            int(places.max()),
+            distinct(host_marks(hosts)).tobytes(),
+            _lines(texts.get(key, "") for key in keys.tolist()),
+            b"".join([_HEADER.pack(len(part), *accumulate(map(len, columns))), *columns]),
+        )
+
+
+def _packed_column(content: bytes, width: int, packer: zstandard.ZstdCompressor) -> bytes:
+    """A column with one value throughout is stored as that value, which is shorter than any zstd frame."""
+    return content[:width] if content[width:] == content[:-width] else packer.compress(content)
+
+
+def _lines(texts: Iterable[str]) -> bytes:
+    return "\n".join(["", *(text.replace("\n", "\ufffd") for text in texts), ""]).encode(errors="replace")

@@ -1,0 +1,275 @@
+"""Reading the remembered traffic, as of the detector's last commit. The detector may go on meanwhile."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from fedids.core.arrays import join
+from fedids.core.databases import read_only
+from fedids.core.errors import FedidsError
+from fedids.core.storage import check_format_version
+from fedids.core.text import counted
+from fedids.detection.schema import FILE_NAME, VERSIONS
+from fedids.detection.traffic.conversation import Conversation, Reasons
+from fedids.detection.traffic.devices import stored_devices
+from fedids.detection.traffic.pages import NOTE, RECENT, Damaged, Manifest, Page, Query, page_with, pages_in
+from fedids.detection.traffic.rows import BUCKETS, ROW, distinct, grouped, merged, strengths_of
+from fedids.detection.traffic.selection import End, Selection
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from fedids.detection.store import Store
+
+Order = Literal["reported", "last", "first", "flows", "sent", "received"]
+# For each order its columns, each with the way to add up a conversation's rows. The first column counts most.
+_ORDERS: dict[Order, dict[str, np.ufunc]] = {
+    "reported": {"finding": np.maximum, "last": np.maximum},
+    "last": {"last": np.maximum},
+    "first": {"first": np.minimum},
+    "flows": {"count": np.add},
+    "sent": {"sent": np.add},
+    "received": {"received": np.add},
+}
+# This is longer than any time that a log can give, and short enough to leave a sum its milliseconds.
+_STRENGTH_IN_SECONDS = 4e11
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far back the memory reaches, and how many of its rows since then were dropped for lack of room."""
+
+    exists: bool = False
+    since: datetime | None = None
+    dropped: int = 0
+
+    def __str__(self) -> str:
+        if not self.exists:
+            return (
+                "This state remembers no traffic yet, since no detector of this release has run on it. "
+                "The next run begins with the flows that it reads."
+            )
+        if not self.since:
+            return "The detector has read no flow with a time and addresses since it began to remember them."
+        reach = f"The detector remembers traffic since {self.since:%Y-%m-%d %H:%M} UTC"
+        if not self.dropped:
+            return f"{reach}, and has dropped none of it."
+        return (
+            f"{reach}. For lack of room it has dropped a day of {counted(self.dropped, 'conversation')}, "
+            "from the hosts that had the most. See docs/traffic.md."
+        )
+
+
+@dataclass(frozen=True)
+class Answer:
+    """Some of the conversations that match a query. `total` counts all of them, and `hosts` their sources."""
+
+    reach: Reach
+    conversations: list[Conversation] = field(default_factory=list)
+    total: int = 0
+    hosts: int = 0
+
+
+class Traffic:
+    """The conversations in a store, or in the state folder at a path.
+
+    A `host` is the source and a `peer` the destination. Each is an address, a network or a list of
+    addresses. A peer may also be a name or `*.domain`, and a host a device's name or MAC address.
+    The empty `tenant` stands for the sensors that belong to none. With `lookups`, DNS lookups take the place
+    of connections. Left out, they come beside the connections if the peer is a name.
+    """
+
+    def __init__(self, state: "Store | Path") -> None:
+        self._folder = state if isinstance(state, Path) else state.folder
+
+    @property
+    def reach(self) -> Reach:
+        with self._reading() as (_, manifest):
+            return _reach_of(manifest)
+
+    @property
+    def since(self) -> datetime | None:
+        return self.reach.since
+
+    def conversations(
+        self, host: End = None, peer: End = None, tenant: str | None = None, lookups: bool | None = None
+    ) -> "pl.DataFrame":
+        """Give all that match, in no order, with the columns of `fedids.detection.traffic.frames.COLUMNS`."""
+        import polars as pl
+
+        from fedids.detection.traffic.frames import frame_of
+
+        frames = [frame_of(np.zeros(0, ROW), {}, [None], {})]
+        with self._reading() as (query, manifest):
+            if manifest:
+                devices = stored_devices(query)
+                selection = Selection(host, peer, _place_of(tenant, manifest), lookups, devices)
+                for found in _by_bucket(query, manifest, selection):
+                    rows = merged(join([page.rows(places) for _, page, places in found]), by_part=False)
+                    texts = {key: text for _, page, _ in found for key, text in page.texts().items()}
+                    frames.append(frame_of(rows, texts, manifest.tenants, devices))
+        return pl.concat(frames)
+
+    def search(
+        self,
+        host: End = None,
+        peer: End = None,
+        tenant: str | None = None,
+        lookups: bool | None = None,
+        *,
+        order: Order = "reported",
+        limit: int = 50,
+        offset: int = 0,
+    ) -> Answer:
+        """Give the first conversations in that order, each with why it was or was not reported."""
+        with self._reading() as (query, manifest):
+            if not manifest:
+                return Answer(Reach())
+            devices = stored_devices(query)
+            selection = Selection(host, peer, _place_of(tenant, manifest), lookups, devices)
+            leaders = _Leaders(_ORDERS[order], offset + limit)
+            for found in _by_bucket(query, manifest, selection):
+                leaders.add(found)
+            keys, rows, texts = leaders.read(query, offset)
+            reasons = Reasons(query, texts, manifest, devices)
+            return Answer(_reach_of(manifest), reasons.explain(keys, rows), leaders.total, leaders.hosts)
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Query, Manifest | None]]:
+        """Give a connection of its own, whose reads all see one commit."""
+        if not (path := self._folder / FILE_NAME).is_file():
+            raise FedidsError(
+                f"{self._folder} holds no detector state. Run: fedids detect ... --state {self._folder}"
+            )
+        with explaining_damage(self._folder), read_only(path) as db:
+            db.execute("BEGIN")
+
+            def query(statement: str, *values: object) -> list[object]:
+                return db.execute(statement, values).fetchall()
+
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            check_format_version(path, version, len(VERSIONS))
+            # A new database has no tables yet.
+            yield query, stored_manifest(query) if version else None
+
+
+def stored_manifest(query: Query) -> Manifest | None:
+    """The result is None if no detector has yet remembered traffic in this state."""
+    if not (notes := query("SELECT value FROM notes WHERE name = ?", NOTE)):
+        return None
+    # `fedids recover` keeps either all pages or none.
+    has_pages = query("SELECT 1 FROM conversations LIMIT 1")
+    return Manifest.of(json.loads(notes[0][0])) if has_pages else Manifest()
+
+
+@contextmanager
+def explaining_damage(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.OperationalError as error:
+        raise FedidsError(f"{folder / FILE_NAME}: {error}") from error
+    except (Damaged, sqlite3.DatabaseError):
+        advice = f"Restore a copy, or run: fedids recover {folder}"
+        raise FedidsError(f"{folder} has a damaged summary of its traffic. {advice}") from None
+
+
+def _reach_of(manifest: Manifest | None) -> Reach:
+    if not manifest:
+        return Reach()
+    since = None if manifest.since is None else datetime.fromtimestamp(manifest.since, UTC)
+    return Reach(True, since, sum(manifest.dropped.values()))
+
+
+def _place_of(tenant: str | None, manifest: Manifest) -> int | None:
+    """A tenant without any traffic has a place that no row has."""
+    return None if tenant is None else [*manifest.tenants, tenant].index(tenant or None)
+
+
+_Found = list[tuple[int, Page, np.ndarray]]
+"""Pages, each between its id and the places of its wanted rows."""
+
+
+def _by_bucket(query: Query, manifest: Manifest, selection: Selection) -> Iterator[_Found]:
+    """Find the wanted rows one bucket at a time. All the rows of a conversation come together."""
+    test = selection.pages()
+
+    def found_in(bucket: int) -> Iterator[tuple[int, Page, np.ndarray]]:
+        for run in (run for run in manifest.runs if run.bucket == bucket):
+            is_stale = manifest.is_stale(run)
+            for id, page in pages_in(query, run, *test):  # type: ignore[arg-type]
+                wanted = selection.rows(page)
+                if is_stale and wanted.any():
+                    wanted &= manifest.are_kept(page["timeline"], page["part"])
+                if len(places := np.flatnonzero(wanted)):
+                    yield id, page, places
+
+    recent = [(id, page, at, page["conversation"][at] % BUCKETS) for id, page, at in found_in(RECENT)]
+    for bucket in range(BUCKETS):
+        own = ((id, page, places[buckets == bucket]) for id, page, places, buckets in recent)
+        if found := [*found_in(bucket), *(one for one in own if len(one[2]))]:
+            yield found
+
+
+class _Leaders:
+    """Finds the first conversations in an order, from only the columns that it takes to rank them."""
+
+    def __init__(self, order: dict[str, np.ufunc], count: int) -> None:
+        self._order, self._count = order, count
+        self._keys, self._ranks = np.zeros(0, np.uint64), np.zeros(0)
+        self._rows = [np.zeros((3, 0), np.uint64)]
+        """The conversation, the page and the place of each row that has been among the first."""
+        self._hosts = [np.zeros(0, np.int64)]
+        self.total = 0
+
+    @property
+    def hosts(self) -> int:
+        return len(distinct(np.concatenate(self._hosts)))
+
+    def add(self, found: _Found) -> None:
+        def column(name: str) -> np.ndarray:
+            return np.concatenate(
+                [page[name] if len(at) == page.size else page[name][at] for _, page, at in found]
+            )
+
+        keys = column("conversation")
+        order, starts = grouped(keys)
+        ranks = sum(
+            _rank(name, add.reduceat(column(name)[order], starts)) for name, add in self._order.items()
+        )
+        self.total += len(starts)
+        self._hosts.append(distinct(column("device")))
+        leads = ranks <= (self._ranks[-1] if len(self._ranks) == self._count else np.inf)
+        own = keys[order[starts[leads]]]
+        every_key, every_rank = np.append(self._keys, own), np.append(self._ranks, np.asarray(ranks)[leads])
+        first = np.lexsort((every_key, every_rank))[: self._count]
+        self._keys, self._ranks = every_key[first], every_rank[first]
+        at = order[np.repeat(leads, np.diff(starts, append=len(order)))]
+        ids = np.repeat([id for id, _, _ in found], [len(places) for _, _, places in found])
+        places = np.concatenate([places for _, _, places in found])
+        self._rows.append(np.stack([keys[at], ids[at].astype(np.uint64), places[at].astype(np.uint64)]))
+
+    def read(self, query: Query, offset: int) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
+        """Give the keys of the first conversations from an offset on, with their rows and texts."""
+        every = np.concatenate(self._rows, axis=1)
+        _, ids, places = every[:, np.isin(every[0], self._keys[offset:])]
+        order, starts = grouped(ids)
+        parts, texts = [np.zeros(0, ROW)], dict[int, str]()
+        for own in np.split(order, starts[1:]) if len(order) else ():
+            page = page_with(query, int(ids[own[0]]))
+            parts.append(page.rows(places[own]))
+            texts |= page.texts()
+        return self._keys[offset:], join(parts), texts
+
+
+def _rank(name: str, values: np.ndarray) -> np.ndarray:
+    """The lowest rank comes first."""
+    if name == "finding":
+        return np.asarray(-_STRENGTH_IN_SECONDS * strengths_of(values))
+    return np.asarray(values if name == "first" else -1.0 * values)

@@ -1,0 +1,137 @@
+"""Which conversations a query asks for, as a test of pages in SQL and a test of their rows."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+import numpy as np
+
+from fedids.core.addresses import IPV4, number_of, pseudonym_of
+from fedids.core.errors import FedidsError
+from fedids.core.text import printable
+from fedids.detection.peers import signs
+from fedids.detection.traffic import rows
+from fedids.detection.traffic.devices import Device
+from fedids.detection.traffic.pages import Page, host_marks, places_of
+
+End = str | Sequence[str] | None
+"""An address, a network or a name, or a list of addresses."""
+
+_HALF = 1 << 64
+
+
+@dataclass(frozen=True)
+class _Addresses:
+    """The addresses from `low` to `high`, which are a network, or only those with these `keys`."""
+
+    low: int
+    high: int
+    keys: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, end: str | Sequence[str]) -> "_Addresses":
+        if not isinstance(end, str):
+            numbers = [cls.of(one).low for one in end]
+            return cls(min(numbers, default=1), max(numbers, default=0), rows.address_keys(*_halves(numbers)))
+        if network := _network_of(end):
+            low = number_of(str(network[0]))
+            return cls(low, low + network.num_addresses - 1)
+        return cls(number := int.from_bytes(pseudonym_of(end)), number)
+
+    def hold(self, page: Page, end: str) -> np.ndarray:
+        tops, bottoms = page[f"{end}_top"], page[end]
+        if self.keys is not None:
+            return np.isin(rows.address_keys(tops, bottoms), self.keys)
+        (top, last_top), (bottom, last_bottom) = _halves([self.low, self.high])
+        inside = (tops >= top) & (tops <= last_top) & (bottoms >= bottom) & (bottoms <= last_bottom)
+        if self.low < IPV4:  # no IPv6 network holds the IPv4 addresses, or the zeros of a lookup
+            inside &= tops > 0
+        return np.asarray(inside)
+
+
+class Selection:
+    """A `host` stands for its devices too, at whichever addresses they have had.
+
+    `lookups` is whether DNS lookups are wanted in place of connections. Left out, a name has both.
+    """
+
+    def __init__(
+        self,
+        host: End,
+        peer: End,
+        tenant: int | None,
+        lookups: bool | None,
+        devices: Mapping[int, Device],
+    ) -> None:
+        host, peer = (end.strip() if isinstance(end, str) else end for end in (host, peer))
+        self._tenant, self._lookups = tenant, lookups
+        self._hosts, self._peers = (None if end is None else _Addresses.of(end) for end in (host, peer))
+        self._devices = [key for key, one in devices.items() if isinstance(host, str) and one.is_called(host)]
+        self._names = _names_of(peer) if isinstance(peer, str) and not _network_of(peer) else None
+
+    def pages(self) -> tuple[object, ...]:
+        """Give a test that every page passes which has such a row, and then its values."""
+        tests: dict[str, Collection[object]] = {"1": ()}
+        if (hosts := self._hosts) and hosts.low == hosts.high:
+            keys = [*rows.address_keys(*_halves([hosts.low])).view(np.int64), *self._devices]
+            marks = [mark.tobytes() for mark in host_marks(np.array(keys, np.int64))[:, np.newaxis]]
+            if len(marks) <= 100:
+                tests[" OR ".join(["instr(hosts, ?)"] * len(marks))] = marks
+        if self._peers:
+            places = places_of(*_halves([self._peers.low, self._peers.high])).tolist()
+            if self._names:
+                line = f"{self._names[0]}\n".encode(errors="replace")
+                tests["high >= ? AND low <= ? OR instr(texts, ?)"] = *places, line
+            else:
+                tests["high >= ? AND low <= ?"] = places
+        return " AND ".join(f"({test})" for test in tests), *(one for own in tests.values() for one in own)
+
+    def rows(self, page: Page) -> np.ndarray:
+        """Tell which of the page's rows are wanted."""
+        wanted = self._peers.hold(page, "peer") if self._peers else np.ones(page.size, bool)
+        if self._names and (keys := page.keys_of(*self._names)):
+            wanted |= np.isin(page["name"], keys) & (page["signs"] & signs.DISPUTED == 0)
+        if self._hosts and wanted.any():
+            of_devices = np.isin(page["device"], self._devices) if self._devices else False
+            wanted &= self._hosts.hold(page, "host") | of_devices
+        if not wanted.any():
+            return wanted
+        if self._tenant is not None:
+            wanted &= page["tenant"] == self._tenant
+        facts = page["facts"]
+        if self._lookups is not None or not self._names:
+            wanted &= (facts & rows.LOOKUP > 0) == bool(self._lookups)
+        return wanted if self._names else wanted & (facts & rows.LATE_NAME == 0)
+
+
+def check_end(option: str, text: str | None) -> None:
+    """Refuse what looks like a mistyped address, which would pass for a name that nobody has used."""
+    if text is None or _network_of(text.strip()):
+        return
+    if not text.strip() or "/" in text or not text.strip("0123456789. "):
+        raise FedidsError(
+            f"{option}: '{printable(text)}' is not an address, a network like 10.1.0.0/16, or a name"
+        )
+
+
+def _names_of(text: str) -> tuple[str, bool]:
+    """Give a name in its plain spelling, and whether the names under it are meant too."""
+    if not text.isascii():
+        from fedids.detection.incidents.name_patterns import plain_name  # it imports Polars
+
+        text = plain_name(text)
+    name, wildcards = re.subn(r"^\*?\.", "", text.lower().removesuffix("."))
+    return name, bool(wildcards)
+
+
+def _network_of(text: str) -> IPv4Network | IPv6Network | None:
+    try:
+        return ip_network(text.partition("%")[0], strict=False)
+    except ValueError:
+        return None
+
+
+def _halves(numbers: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    tops, bottoms = np.array([divmod(number, _HALF) for number in numbers], np.uint64).reshape(-1, 2).T
+    return tops, bottoms

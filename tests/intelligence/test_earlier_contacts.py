@@ -1,0 +1,30 @@
+"""What the federation shares is matched against the traffic that a site remembers."""
+
+from fedids.intelligence.sharing import Sharing
+from tests.detection.office import HOST
+from tests.intelligence.calls import NAME, Logs, infect, outline
+from tests.intelligence.support import HOUR, SITES
+from tests.intelligence.test_one_witness import SERVER, publish
+
+
+def next_run(world):
+    return Logs().call([3 * HOUR], "other.example", "198.51.100.1").at(world, "west")
+
+
+def test_one_witness_gives_a_lead_and_a_listing_an_incident_each_once(world):
+    world.sharing = dict.fromkeys(SITES, Sharing(share=True, one_witness=True))
+    assert Logs().call([HOUR, 2 * HOUR], NAME, SERVER).at(world, "west") == []
+    infect(world, "north")
+    publish(world, NAME)
+    world.exchange()
+    (lead,) = next_run(world)
+    assert (outline([lead]), lead.count) == ([(HOST, "lead", "medium")], 2)
+    assert "found afterwards" in lead.summary
+    publish(world, SERVER)
+    world.exchange()
+    assert next_run(world) == []
+    Logs().bot(address="203.0.113.21").at(world, "east")
+    world.exchange()
+    (listed,) = next_run(world)
+    assert (outline([listed]), listed.count) == ([(HOST, "indicator", "medium")], 2)
+    assert "east and north reported it" in listed.summary
