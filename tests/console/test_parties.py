@@ -1,6 +1,5 @@
 """What each party's console shows, and what it does not."""
 
-import json
 import re
 import shutil
 import sqlite3
@@ -10,12 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from fedids.deployment.model_store import Comparison, Figures, ModelStore
 from fedids.deployment.standing import STANDING_FILE, Standing
 from fedids.deployment.status import StatusWriter
 from fedids.federation.history import read_rounds
-from fedids.ledger.proofs import HeadProof
-from fedids.ledger.store import BlockStore
+from tests.command import command
 from tests.console.support import HOSTILE, Page, Visitor, incidents_in
+from tests.detection.support import rule_model
 from tests.intelligence.support import SCANNER, incident, record
 
 
@@ -37,7 +37,7 @@ def test_a_coordinator_sees_standing_privacy_and_campaigns_and_no_address(made):
         "This coordinator is not running",
         "3 of 3 rounds finished",
         f"Round 3: {last.excluded['south']}",
-        f"south excluded {last.trust['south']:.2f}",
+        f"south barred {last.trust['south']:.2f}",
         "Privacy spent ε 0.30 of 1",
         "Campaign: Scan from one outside address at 2 sites",
     ):
@@ -92,7 +92,7 @@ def test_a_site_sees_only_itself(made):
 
 def test_figures_on_rows_that_a_site_labelled_itself_are_not_shown(site):
     visitor, settings = Visitor(site), site / "site.toml"
-    assert visitor.get("sites/north/models").text.count("1.23%") == 2
+    assert visitor.get("sites/north/models").text.count("1.23%") == 3
     settings.write_text(settings.read_text().replace("self_labels = false", "self_labels = true"))
     assert visitor.get("sites/north/models").text.count("1.23%") == 1  # as the later model's comparison found
 
@@ -118,6 +118,7 @@ def test_a_running_coordinators_trouble_shows_as_text(coordinator):
         reporter.fail(HOSTILE)
         page = Visitor(coordinator).first
     assert "The coordinator is running. Waiting for sites. Not connected: west." in page.text
+    assert "banner good" not in page.html
     assert HOSTILE in page.text
     assert "img" not in page.tags
 
@@ -195,16 +196,17 @@ def test_a_site_sees_its_trust_and_why_it_was_excluded(made, site):
     assert f"3 {rounds[-1].excluded['south']}".lower() in page.lower()
 
 
-def test_a_site_sees_its_standing(made, site):
+def test_a_site_without_a_model_has_no_standing_yet(site):
     assert "Standing not known yet" in Visitor(site).get("sites/north/standing").text
-    with closing(BlockStore(made.coordinator / "ledger.sqlite", writable=False)) as ledger:
-        last = json.loads(ledger.heads()[-1])
-    for barred, words in ((["south"], "Standing good"), (["north"], "This site was barred")):
-        proof = HeadProof(
-            note="", head=json.dumps(last | {"barred": barred}), inclusion=(), since=0, consistency=()
-        )
-        (site / "models/2.proof.json").write_bytes(proof.to_bytes())
-        assert words in Visitor(site).get("sites/north/standing").text
+
+
+def test_a_promoted_model_keeps_its_figures_and_its_caveat_and_says_that_nothing_uses_it(site):
+    store, caveat = ModelStore(site), "little better than guessing"
+    store.add(rule_model(), 12, Comparison(candidate=Figures(rows=50, recall=0.0432, false_positive_rate=0)))
+    assert caveat in command("model", "promote", site)
+    assert caveat in command("model", "list", site)
+    card = Visitor(site).get("sites/north/models").text.partition("Every model")[0]
+    assert re.search(f"Model 3 is active No detector is running.* Attacks caught 4.32% .*{caveat}", card)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The Overview and the report of real runs: a good one, a ruined one, and ones that did not finish."""
 
 import json
+import re
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,8 +13,8 @@ from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.reports.run_report import render_report
 from fedids.reports.wording import percent
-from fedids.simulation.traffic import write_labelled_logs
-from tests.console.support import Visitor
+from fedids.simulation.traffic import write_labelled_logs, write_live_logs
+from tests.console.support import Page, Visitor
 from tests.reports.made_up import made_up_metrics
 
 pytestmark = pytest.mark.slow
@@ -25,8 +26,8 @@ def train(tmp_path_factory):
     sites = write_labelled_logs(folder, 600)
 
     def run(name, **settings):
-        quick = {"rounds": 12, "baselines": False, "training.hidden": [16]}
-        return fedids.train(out=folder / name, sites=sites, **quick | settings).folder
+        quick = {"sites": sites, "rounds": 12, "baselines": False, "training.hidden": [16]}
+        return fedids.train(out=folder / name, **quick | settings).folder
 
     run.folder = folder
     return run
@@ -51,6 +52,37 @@ def test_a_ruined_training_is_not_shown_as_a_success(train):
     text = Visitor(train.folder / "ruined").first.text
     assert "It did not work" in text
     assert "The defence was off" in text
+    for page in (text, Visitor(train.folder / "ruined").get("report").text):
+        assert not re.search(
+            "At each site|gained by|a site ends with|model that each site keeps|ersonalised", page
+        )
+
+
+@pytest.mark.parametrize("defence", ["blind", "sketch"])
+def test_a_barred_site_is_called_so_and_has_a_page_that_says_why(train, defence):
+    visitor = Visitor(run := train(defence, defence=defence, rounds=4, **{"attack.name": "sign-flip"}))
+    metrics = json.loads((run / "metrics.json").read_text())
+    (site,) = metrics["attackers"]
+    last = [one for one in metrics["rounds"] if site in one["excluded"]][-1]
+    bar = f"Barred after round {last['round']}; none of its updates is in the model"
+    assert all(f"{site}: {bar}" in visitor.get(path).text for path in ("federation", "report"))
+    assert "absent" not in visitor.first.text
+    standing = Page(visitor.client.get(next(link for link in visitor.first.links if f"/{site}/" in link)))
+    assert (bar in standing.text, last["reasons"][site] in standing.text) == (True, True)
+    assert visitor.get("sites/nowhere/standing").status == 404
+
+
+def test_an_unlabelled_run_says_whether_its_model_learned_anything(train):
+    logs = {name: own.attacked for name, own in write_live_logs(train.folder / "live").items()}
+    for rounds, tone, words in (
+        (1, "bad", "has learned next to nothing"),
+        (12, "good", "has learned to tell"),
+    ):
+        visitor = Visitor(run := train(f"unlabelled-{rounds}", sites=logs, rounds=rounds))
+        counts = json.loads((run / "metrics.json").read_text())["agreement"]
+        for page in (visitor.first, visitor.get("report")):
+            assert (words in page.text, f"answer {tone}" in page.html) == (True, True)
+            assert f"flags {counts['attacks_flagged']:,} of the {counts['attacks']:,} that" in page.text
 
 
 def test_an_unfinished_run_is_under_way_only_while_it_runs(good, tmp_path):

@@ -88,7 +88,7 @@ def test_a_sound_organisation_passes_and_is_left_as_it_was(home):
         "pass the audit",
         "is read as zeek",
         "only receives the model",
-        "All is well",
+        "No problem found",
     ):
         assert fact in said
     assert all(path.read_bytes() == content for path, content in before.items())

@@ -20,7 +20,7 @@ from fedids.federation.site import Site
 from fedids.ledger import entries
 from fedids.ledger.audit import AuditFailed, verify
 from fedids.ledger.charter import Schedule
-from fedids.reports.integrity import check
+from fedids.ledger.integrity import check
 from fedids.secagg.identity import Identity
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, rewrite, silence, weights_of
 from tests.federation.toy import Toy, toys, training

@@ -125,8 +125,20 @@ def test_a_false_verdict_takes_the_sighting_back(world):
     world.exchange()
     assert world.listed()
     give_verdict(world.state("east"), attack().id, "false")
+    (campaign,) = world.exchange()
+    assert (world.listed(), campaign.withdrawn) == ([], ("east",))
+    assert campaign.title.endswith("at 2 sites, withdrawn by 1")
+    give_verdict(world.state("east"), attack().id, None)
+    assert [one.withdrawn for one in world.exchange()] == [()]
+
+
+def test_a_surge_is_withdrawn_by_a_false_verdict_and_not_by_growing_old(world):
+    world.see("north east south", floods(NOON))
     world.exchange()
-    assert world.listed() == []
+    give_verdict(world.state("east"), floods(NOON).id, "false")
+    assert [one.withdrawn for one in world.exchange()] == [("east",)]
+    world.now += 30 * HOUR
+    assert [one.withdrawn for one in world.exchange()] == [("east",)]
 
 
 def test_an_indicator_expires_with_or_without_the_coordinator_and_the_campaign_stays(world):

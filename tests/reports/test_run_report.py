@@ -114,8 +114,10 @@ def test_a_rising_loss_is_a_warning_unless_the_training_began_again():
 def test_test_rows_without_attacks_are_not_counted_as_misses():
     metrics = made_up_metrics(["north"], kinds=["federated"])
     metrics["models"]["federated"]["all"] |= {"recall": 0.0, "family_recall": {"benign": 0.99}}
+    metrics["models"]["federated"]["all"]["false_positive_rate"] = 0.01
     text = Page(render_report(metrics, "run")).text
     assert ("met no attack" in text, "did not work" in text, "are missed." in text) == (True, False, False)
+    assert "whether its model learned anything is not known" in text
 
 
 def test_a_site_that_was_excluded_is_not_called_honest():
@@ -127,6 +129,19 @@ def test_a_site_that_was_excluded_is_not_called_honest():
 def test_a_run_without_test_figures_still_has_a_report():
     text = Page(render_report(made_up_metrics(["north"], kinds=[]), "run")).text
     assert "what the model catches is not known" in text
+    assert "whether its model learned anything is not known" in text
+
+
+@pytest.mark.parametrize("count", [13, 45])
+def test_every_site_is_shown_or_counted(count):
+    metrics = made_up_metrics([f"site-{number}" for number in range(count)])
+    for site in metrics["sites"].values():
+        site["gain"] = {"only": [], "sooner": [], "hosts_alone": 2}
+    opening = Page(render_report(metrics, "run")).text.partition("Results")[0]
+    assert opening.count("Alone, the behaviours name") == min(count, 40)
+    assert ("These are 40 of 45 sites" in opening, "5 more metrics.json" in opening) == (count > 40,) * 2
+    assert f"{count - 12} more: metrics.json" in summary_of(metrics)
+    assert f"12 of {count} sites" in summary_of(metrics)
 
 
 def test_labels_that_the_detectors_made_give_no_accuracy():

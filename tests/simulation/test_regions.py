@@ -7,6 +7,8 @@ import pytest
 from fedids.cli.ledger import verify
 from fedids.core.errors import FedidsError
 from fedids.reports.run_report import write_report
+from tests.console.support import Visitor
+from tests.console.test_parties import change
 from tests.simulation.test_simulate import BARE, frame, run
 
 pytestmark = pytest.mark.slow
@@ -23,6 +25,8 @@ def test_a_poisoning_region_is_excluded_and_reported(tmp_path, capsys):
     assert "12 sites in 4 regions" in page
     assert f'{guilty} <span class="badge warn">excluded' in page
     assert "never excluded" not in page
+    standing = Visitor(tmp_path).get(f"sites/{regions[min(regions.keys() - {guilty})][0]}/standing")
+    assert "Updates accepted 2 in 2 rounds" in standing.text
     assert not [*tmp_path.rglob("identity.key"), *tmp_path.rglob("site.state")]
 
     verify(tmp_path)
@@ -33,6 +37,8 @@ def test_a_poisoning_region_is_excluded_and_reported(tmp_path, capsys):
     shutil.copy(tmp_path / "ledger.sqlite", region)
     with pytest.raises(FedidsError, match="is not a region's"):
         verify(tmp_path)
+    change(region, "UPDATE blocks SET entry = '{}' WHERE number = 2")
+    assert "The ledger of region-1 is damaged at block 2" in Visitor(tmp_path).first.text
 
 
 def test_regions_in_processes_train_the_same_model(tmp_path):

@@ -327,16 +327,18 @@ def status(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="An organisation's folder, or a party's.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON: a list, for an organisation.")] = False,
 ) -> None:
-    """Show who is connected, the round and the last error. Exits with 1 if a party is down or cut off."""
+    """Show who is connected, the round and the last error.
+
+    Exits with 1 if a party is down or cut off, its ledger is damaged, or a followed log is missing or silent.
+    """
+    from fedids.deployment.checked_status import check_status
     from fedids.deployment.folders import parties_in, role_of
-    from fedids.deployment.status import facts_of, read_status
     from fedids.reports.deployment import describe_status
 
-    parties = parties_in(folder)
-    statuses = [read_status(party) for party in parties]
+    checked = [check_status(party) for party in parties_in(folder)]
     if as_json:
-        found = [status.model_dump(mode="json") for status in statuses]
+        found = [one.status.model_dump(mode="json") for one in checked]
         print(json.dumps(found[0] if role_of(folder) else found, indent=2))
     else:
-        print("\n\n".join(map(describe_status, statuses, map(facts_of, parties))))
-    raise typer.Exit(0 if all(status.connected for status in statuses) else 1)
+        print("\n\n".join(describe_status(one.status, one.facts) for one in checked))
+    raise typer.Exit(0 if all(one.is_well for one in checked) else 1)

@@ -88,6 +88,8 @@ def simulate(
     """Train a federation on this machine, and compare it with training alone and with pooling."""
     from rich.console import Console
 
+    from fedids.ledger.store import LEDGER_FILE
+    from fedids.reports.overview import read_overview
     from fedids.reports.summary import print_summary
     from fedids.simulation.config import make_config, parse_setting
     from fedids.simulation.run_folder import CONFIG_FILE, config_file
@@ -129,7 +131,7 @@ def simulate(
     if resume and config is None and ((out / CONFIG_FILE).exists() or not (site or data)):
         config = config_file(out)
     run = train_with_progress(make_config(config, changes), out, resume)
-    print_summary(run.metrics, Console())
+    print_summary(run.metrics, Console(), read_overview(out / LEDGER_FILE))
     print(f"Model: {out / 'model.safetensors'}\nReport: {out / 'report.html'}", file=sys.stderr)
 
 

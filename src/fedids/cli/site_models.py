@@ -44,9 +44,12 @@ def promote(
         int | None, typer.Argument(metavar="[NUMBER]", help="Unless given, the newest.")
     ] = None,
 ) -> None:
-    """Make a model the one that the site detects with."""
+    """Make a model the one that the site detects with. A damaged ledger or proof prevents it."""
+    from fedids.deployment.provenance import promote_checked
+
     store = _store(folder)
-    print(f"Model {store.promote(number, local_user()).number} is active, as {store.active_path}.")
+    entry = promote_checked(folder, number, local_user())
+    print(f"Model {entry.number} is active, as {store.active_path}.", *entry.comparison.caveats)
 
 
 def rollback(folder: SiteFolder = Path()) -> None:

@@ -54,7 +54,11 @@ def doctor(
             for result in found:
                 level = result.level.upper() if result.level == "problem" else result.level
                 print(f"  {level:<9}{result.check:<14}{printable(' '.join(result.text.splitlines()))}")
-        print(f"{counted(problems, 'problem')} found." if problems else "All is well.")
+        notes = sum(result.level == "note" for result in results)
+        if problems:
+            print(f"{counted(problems, 'problem')} found.")
+        else:
+            print(f"No problem found, and {counted(notes, 'note')} to read." if notes else "All is well.")
     raise typer.Exit(1 if problems else 0)
 
 

@@ -9,16 +9,16 @@ from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
 
+from fedids.console.checked_ledger import checked_ledger
 from fedids.console.paging import Paging
 from fedids.console.party import Party
 from fedids.console.view import Viewing
 from fedids.core.errors import FedidsError
-from fedids.ledger import audit
+from fedids.ledger import audit, tiers
 from fedids.ledger.describe import describe
 from fedids.ledger.entries import Head, Outcome
+from fedids.ledger.integrity import Integrity, whole_block
 from fedids.ledger.store import BlockStore
-from fedids.reports.integrity import Integrity, whole_block
-from fedids.reports.overview import read_overview
 
 router = APIRouter(prefix="/ledger")
 
@@ -43,18 +43,24 @@ class ShownBlock:
 
 @router.get("")
 def blocks(view: Viewing, page: int = 1) -> Response:
-    integrity = read_overview(view.party.ledger).integrity
+    ledger = checked_ledger(view.party)
+    integrity = ledger.overview.integrity
     paging = Paging(integrity.size, page)
     shown = _shown(view.party, integrity, paging.of(range(integrity.size)[::-1]))
-    return view.page("ledger.html", blocks=shown, paging=paging, integrity=integrity)
+    return view.page("ledger.html", blocks=shown, paging=paging, integrity=integrity, ledger=ledger)
 
 
 @router.get("/verification")
 def verification(view: Viewing) -> Response:
+    folder = view.party.folder
     try:
-        return view.page("verification.html", audit=audit.verify(view.party.folder))
+        passed = audit.verify(folder, federation=view.party.federation)
+        regions = dict(tiers.verify_regions(folder, passed))
+        return view.page("verification.html", audit=passed, regions=regions)
     except FedidsError as error:
-        block = error.block if isinstance(error, audit.AuditFailed) else None
+        block = (
+            error.block if isinstance(error, audit.AuditFailed) and error.ledger.parent == folder else None
+        )
         # A parser's own words help nobody.
         failure = re.sub(r"malformed \w+:.*", "it cannot be read", str(error), flags=re.DOTALL)
         return view.page("verification.html", audit=None, failure=failure, bad_block=block)
@@ -62,10 +68,14 @@ def verification(view: Viewing) -> Response:
 
 @router.get("/{number}")
 def block(view: Viewing, number: Annotated[int, Path(ge=0)]) -> Response:
-    integrity = read_overview(view.party.ledger).integrity
+    ledger = checked_ledger(view.party)
+    integrity = ledger.overview.integrity
+    if number >= integrity.size and not ledger.is_current:
+        return view.page("checking.html")
     if number >= integrity.size:
         return view.page("no_block.html", 404, number=number, integrity=integrity)
-    return view.page("block.html", shown=_shown(view.party, integrity, [number])[0], integrity=integrity)
+    (shown,) = _shown(view.party, integrity, [number])
+    return view.page("block.html", shown=shown, integrity=integrity, ledger=ledger)
 
 
 def _shown(party: Party, integrity: Integrity, numbers: Sequence[int]) -> list[ShownBlock]:

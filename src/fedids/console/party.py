@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Literal
 
@@ -12,29 +11,15 @@ from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.core.records import Record
 from fedids.core.settings import read_toml
+from fedids.deployment.enrolment import GENESIS_FILE, genesis_of
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
-from fedids.detection.health import Status
-from fedids.detection.lock import is_running
+from fedids.detection.condition import DetectorState
 from fedids.detection.store import FILE_NAME, Store
 from fedids.intelligence.verdicts import LABELLED_FOLDER
 from fedids.ledger.store import LEDGER_FILE
 from fedids.reports.wording import Metrics
-
-# A following detector reports every ten seconds.
-_LONGEST_SILENCE = timedelta(minutes=1)
-
-
-@dataclass(frozen=True)
-class DetectorState:
-    status: Status
-    running: bool
-
-    @property
-    def stalled(self) -> bool:
-        updated = self.status.updated
-        return self.running and updated is not None and datetime.now(UTC) - updated > _LONGEST_SILENCE
 
 
 @dataclass(frozen=True)
@@ -50,7 +35,7 @@ class SiteFolder:
         return (self.state / FILE_NAME).is_file()
 
     def detector(self, store: Store) -> DetectorState:
-        return DetectorState(store.status(), is_running(self.state))
+        return DetectorState.of(store)
 
     @property
     def labelled(self) -> Path:
@@ -79,6 +64,11 @@ class Party:
     @property
     def ledger(self) -> Path:
         return self.folder / LEDGER_FILE
+
+    @property
+    def federation(self) -> str | None:
+        """The id of the federation that a deployed party has joined."""
+        return genesis_of(self.folder).charter.id if (self.folder / GENESIS_FILE).exists() else None
 
     @property
     def report(self) -> Path | None:

@@ -2,42 +2,87 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import APIRouter, Form, HTTPException, Response
 
-from fedids.console.party import SiteFolder
+from fedids.console.checked_ledger import CheckedLedger, checked_ledger
+from fedids.console.party import Party, SiteFolder
 from fedids.console.view import Administering, AtSite, RequestView, Viewing
 from fedids.core.errors import FedidsError
-from fedids.deployment.model_store import ModelStore
+from fedids.deployment.model_store import Entry, ModelStore
+from fedids.deployment.provenance import check_origin, promote_checked
+from fedids.deployment.standing import why_barred
 from fedids.deployment.status import read_status
 from fedids.detection.model.explanation import DESCRIPTIONS
 from fedids.detection.store import Store
+from fedids.ledger.entries import Head
+from fedids.ledger.store import BlockStore
+from fedids.models.file import load_model
 
 _ACTIVATING = threading.Lock()
 
 router = APIRouter(prefix="/sites/{name}")
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The hash that the ledger has for the shared weights behind a model, or why that cannot be told."""
+
+    shared_hash: str | None = None
+    fault: str | None = None
+
+
 @router.get("/models")
 def models(view: Viewing, site: AtSite) -> Response:
-    store = _models_of(site)
+    store, party = _models_of(site), view.party
+    active, candidate, detector = store.active(), store.candidate(), None
+    status = read_status(party.folder) if party.role == "site" else None
+    try:
+        barred = why_barred(party.folder, status.name) if status else None
+    except FedidsError as error:  # a damaged proof must not stand in the way of a rollback
+        barred = str(error)
+    if site.has_detected:
+        with Store(site.state) as state:
+            detector = site.detector(state)
+    ledger = checked_ledger(party) if party.role == "run" else None
+    shown = [entry for entry in (active, candidate) if entry]
     return view.page(
         "models.html",
         site=site,
         model_file=store.active_path,
         entries=store.entries(),
-        active=store.active(),
-        candidate=store.candidate(),
+        active=active,
+        candidate=candidate,
         previous=store.previous(),
         promotions=store.history(),
-        status=read_status(view.party.folder) if view.party.role == "site" else None,
+        status=status,
+        barred=barred,
+        detector=detector,
+        ledger=ledger,
+        origins={entry.number: _origin_of(entry, store, party, ledger) for entry in shown},
     )
+
+
+def _origin_of(entry: Entry, store: ModelStore, party: Party, ledger: CheckedLedger | None) -> Origin:
+    try:
+        if load_model(store.path(entry.number)).hash != entry.sha256:
+            raise FedidsError(f"{store.path(entry.number)} is not the model that arrived")
+        if ledger is None:
+            return Origin(check_origin(party.folder, entry))
+        if not ledger.is_current or ledger.overview.damage:  # the page says so
+            return Origin()
+        with closing(BlockStore(party.ledger, writable=False)) as blocks:
+            return Origin(Head.from_bytes(blocks.agreed_block(entry.block).head).model)
+    except (FedidsError, OSError) as error:
+        return Origin(fault=str(error))
 
 
 @router.post("/models/promote")
 def promote(view: Administering, site: AtSite, number: Annotated[int, Form()]) -> Response:
-    return _activate(view, site, number, lambda store: store.promote(number, view.user.name))
+    return _activate(view, site, number, lambda store: promote_checked(store.folder, number, view.user.name))
 
 
 @router.post("/models/rollback")

@@ -16,6 +16,7 @@ from fedids.core.text import counted
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.deployment.folders import ACTIVE_FILE
 from fedids.models.file import load_model, save_model
+from fedids.models.metrics import LEAST_SKILL
 from fedids.models.model import Model
 
 Standing = Literal["active", "candidate", "earlier"]
@@ -80,6 +81,20 @@ class Comparison(Record):
     shadow: Shadow | None = None
 
     @property
+    def caveats(self) -> list[str]:
+        """What should be known of the model before it is promoted, and for as long as it is active."""
+        new, found = self.candidate, []
+        if new.recall is not None and new.recall - (new.false_positive_rate or 0) < LEAST_SKILL:
+            found.append("On this site's labelled rows it is little better than guessing.")
+        elif new.recall is None and new.incidents_per_day == 0:
+            found.append("It flagged nothing in this site's recent logs, so it may have learned nothing.")
+        if self.no_worse:
+            return found
+        if self.active is None:
+            return [*found, "By these figures it may be worse than detecting with no model."]
+        return [*found, "By these figures it may be worse than the model that was active when it arrived."]
+
+    @property
     def no_worse(self) -> bool:
         new, old = self.candidate, self.active
         if self.shadow and not self.shadow.is_within_budget:
@@ -127,7 +142,7 @@ class ModelStore:
     """The link `active.safetensors` alone says which model is active, so a crash cannot leave two answers."""
 
     def __init__(self, folder: Path) -> None:
-        self.active_path = folder / ACTIVE_FILE
+        self.folder, self.active_path = folder, folder / ACTIVE_FILE
         self._shelf, self._settings = folder / "models", folder / "site.toml"
 
     def path(self, number: int) -> Path:

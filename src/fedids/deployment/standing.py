@@ -8,8 +8,11 @@ from pathlib import Path
 
 from pydantic import Field
 
+from fedids.core.errors import FedidsError
+from fedids.core.records import Refused
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
+from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.model_store import ModelStore
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
@@ -62,11 +65,38 @@ def keep_closing(folder: Path, proof: HeadProof) -> None:
 
 
 def read_closing(folder: Path) -> Head | None:
-    """The signed head that the last model came with. Earlier releases kept it only beside that model."""
+    """Check and return the signed head that the last model came with.
+
+    Earlier releases kept its proof only beside that model.
+    """
     store = ModelStore(folder)
     paths = (folder / _CLOSING_FILE, store.path(len(store.entries())).with_suffix(".proof.json"))
-    path = next((path for path in paths if path.exists()), None)
-    return Head.from_bytes(HeadProof.from_bytes(path.read_bytes()).head) if path else None
+    if not (path := next((path for path in paths if path.exists()), None)):
+        return None
+    try:
+        return HeadProof.from_bytes(path.read_bytes()).verify(genesis_of(folder).charter)[0]
+    except Refused as error:
+        raise FedidsError(f"{path} proves nothing: {error}. Restore it from a backup.") from None
+
+
+def why_barred(folder: Path, name: str) -> str | None:
+    """Tell a site why it was barred when the last training that gave it a model closed, if it was."""
+    head, own = read_closing(folder), read_standing(folder)
+    if not head or name not in head.barred:
+        return None
+    if name in head.review.barred:
+        why = "In an investigation, only the model that was trained without it was good."
+        why += " It sits the next training out, and still gets the model."
+    elif own and own.training == head.training and own.reasons:
+        number, reason = max(own.reasons.items())
+        why = f"Its update was left out of round {number}: {reason.rstrip('.')}."
+    elif own and own.training == head.training:
+        why = "It sat that training out after an investigation, and can take part in the next."
+    else:
+        why = "The coordinator has not said why. Any keeper's Overview shows it."
+    return (
+        f"This site was barred when training {head.training} closed. {why} Check its labels and its sensor."
+    )
 
 
 class StandingReports:

@@ -17,10 +17,8 @@ from fedids.core.machine import try_lock
 from fedids.core.storage import write_file
 from fedids.core.versioned import read_versioned
 from fedids.deployment.certificates import credentials_of, expiry_warnings
-from fedids.deployment.enrolment import GENESIS_FILE, genesis_of
-from fedids.deployment.folders import STATE_FOLDER, Role, require_role
+from fedids.deployment.folders import Role, require_role
 from fedids.deployment.investigating import review_warnings
-from fedids.detection.lock import is_running
 
 _STATUS_FILE = "status.json"
 _LOCK_FILE = "running.lock"
@@ -70,15 +68,6 @@ def read_status(folder: Path) -> PartyStatus:
     if _is_running(folder):
         return status.model_copy(update={"running": True, "warnings": warnings})
     return status.model_copy(update={"running": False, "connected": (), "missing": (), "warnings": warnings})
-
-
-def facts_of(folder: Path) -> list[tuple[str, str]]:
-    """What a folder shows beside its party's status: the fingerprint to compare, and the detector."""
-    joined = (folder / GENESIS_FILE).exists()
-    facts = [("federation", genesis_of(folder).charter.id if joined else "none yet")]
-    if (folder / STATE_FOLDER).is_dir():
-        facts.append(("detector", "running" if is_running(folder / STATE_FOLDER) else "not running"))
-    return facts
 
 
 def log_to_stderr() -> None:

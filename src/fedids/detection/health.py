@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from typing import TypedDict
 
 import polars as pl
 
@@ -33,6 +34,18 @@ EXPORTER_COUNTS = {
     "malformed": "Datagrams that were skipped",
     "without_template": "Datagrams with records whose template had not come",
 }
+
+
+class InputStatus(TypedDict):
+    """The condition of a followed log or port. Its times are Unix times, and None until it gives a flow."""
+
+    latest_flow: float | None
+    """The time that the log gives for the latest flow that was read."""
+    read_at: float | None
+    awaited: bool
+    """Whether the input should give flows, and has given none since the detector started."""
+    fault: str | None
+    """What keeps the input from being read, such as "does not exist"."""
 
 
 @dataclass
@@ -64,6 +77,17 @@ class Status:
     """By address, each router's `EXPORTER_COUNTS`, when it was `last_heard`, and its `clock_error`."""
     datagrams_unlisted: int = 0
     """Datagrams that were dropped because their sender is no listed exporter."""
+    inputs: dict[str, InputStatus] = field(default_factory=dict)
+    """By name, what the last detector followed. This is empty if it read complete logs."""
+
+    @property
+    def unreadable(self) -> list[str]:
+        """A sentence for each input that cannot be read."""
+        return [
+            f"The log {name} {one['fault']}, so nothing in it is examined. Check its path and its sensor."
+            for name, one in self.inputs.items()
+            if one["fault"]
+        ]
 
 
 class Health:

@@ -1,15 +1,19 @@
 """Followed logs and routers' datagrams through the engine as they arrive, with the health of each input."""
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from multiprocessing.connection import wait
 
 from fedids.core.text import printable
 from fedids.detection.engine import Engine
 from fedids.detection.exporter_health import ExporterHealth
+from fedids.detection.health import InputStatus
 from fedids.detection.ingest.following import Feed, due
+from fedids.detection.ingest.merging import time_reached
+from fedids.detection.store import Store
 from fedids.detection.wording import listed
 from fedids.flows import Flows
 from fedids.listening.listener import Listener
@@ -20,6 +24,24 @@ _POLL, _REVIEW = 0.2, 10.0
 # Datagrams have no position to save. Unless a finding is urgent, their commits take at most this share of the
 # time, or else come this many seconds apart.
 _COMMITS_SHARE, _LONGEST_DELAY = 0.02, 5.0
+_FAULTS_NAMED = 3
+
+
+def begin_inputs(store: Store, names: Collection[str]) -> None:
+    """Record what a new run follows, which is nothing if it reads complete logs.
+
+    What was found wrong with other inputs is forgotten, since no later flow of theirs would end it.
+    """
+    status = store.status()
+    with store.transaction():
+        if status.inputs.keys() - names or (names and not status.inputs):
+            status.problems = {kind: text for kind, text in status.problems.items() if kind == "memory"}
+            store.set_note("sensors", None)
+        elif not names:
+            status.problems.pop("silent", None)
+        unread = InputStatus(latest_flow=None, read_at=None, awaited=True, fault=None)
+        status.inputs = {name: {**status.inputs.get(name, unread), "awaited": True} for name in names}
+        store.set_note("status", status)
 
 
 class LiveInputs:
@@ -41,13 +63,16 @@ class LiveInputs:
         for verb, inputs in (("following", feeds), ("listening on", listeners)):
             if inputs:
                 _LOG.info("%s %s", verb, ", ".join(one.name for one in inputs))
+        self._look_at_feeds()
+        for warning in engine.status.unreadable:
+            _LOG.warning("%s", printable(warning))
 
     @property
     def ended(self) -> bool:
         return not self._listeners and all(feed.ended for feed in self._feeds)
 
     def poll(self) -> None:
-        heard = [flows for listener in self._listeners for flows in listener.poll()]
+        heard = {listener: listener.poll() for listener in self._listeners}
         self._take({feed: feed.poll() for feed in due(self._feeds)}, heard)
         if time.monotonic() - self._reviewed >= min(_REVIEW, self._silence / 2):
             self._review()
@@ -67,14 +92,20 @@ class LiveInputs:
             listener.stop()
         for listener in self._listeners:
             while listener.connection:
-                self._take({}, listener.poll(_POLL))
-        heard = [flows for listener in self._listeners for flows in listener.flush()]
+                self._take({}, {listener: listener.poll(_POLL)})
+        heard = {listener: listener.flush() for listener in self._listeners}
         self._take({feed: feed.flush() for feed in self._feeds}, heard)
         self._review()
 
-    def _take(self, arrived: Mapping[Feed, Sequence[Flows]], heard: Sequence[Flows]) -> None:
+    def _take(
+        self, arrived: Mapping[Feed, Sequence[Flows]], by_port: Mapping[Listener, Sequence[Flows]]
+    ) -> None:
         """A health alert is recorded together with the position, so a crash cannot hide a loss."""
-        engine = self._engine
+        engine, heard = self._engine, [flows for batches in by_port.values() for flows in batches]
+        for feed, batches in arrived.items():
+            self._note_arrival(feed.name, batches)
+        for listener, batches in by_port.items():
+            self._note_arrival(listener.name, batches)
         engine.status.lag = max([feed.lag for feed in self._feeds] + [one.lag for one in self._listeners])
         feeds = [feed for feed, batches in arrived.items() if batches or feed.unsaved or feed.losses]
         for feed in feeds:
@@ -102,14 +133,29 @@ class LiveInputs:
             self._has_changes = False
             self._commit_at = began + min((time.monotonic() - began) / _COMMITS_SHARE, _LONGEST_DELAY)
 
+    def _note_arrival(self, name: str, batches: Sequence[Flows]) -> None:
+        if filled := [flows for flows in batches if any(map(len, flows.tables.values()))]:
+            self._engine.status.inputs[name] = InputStatus(
+                latest_flow=time_reached(filled[-1], 1.0), read_at=time.time(), awaited=False, fault=None
+            )
+
+    def _look_at_feeds(self) -> None:
+        for feed in self._feeds:
+            shown = self._engine.status.inputs[feed.name]
+            shown["fault"] = feed.fault
+            if feed.optional or feed.last_flow == math.inf:
+                shown["awaited"] = False
+
     def _review(self) -> None:
         now, health = time.monotonic(), self._engine.health
+        self._look_at_feeds()
         expected = {feed.name: feed.last_flow for feed in self._feeds if not feed.optional}
         expected |= {listener.name: listener.last_flow for listener in self._listeners}
         expected |= self._exporters.last_heard
         if silent := [name for name, last in expected.items() if now - last >= self._silence]:
             message = f"No usable flow has come from {listed(silent)} for {self._silence:g} seconds."
-            health.report("silent", f"{message} Check the sensor.", silent)
+            advice = " ".join(health.status.unreadable[:_FAULTS_NAMED]) or "Check the sensor."
+            health.report("silent", f"{message} {advice}", silent)
         elif all(last > self._started for last in expected.values()):
             health.clear("silent")
         self._exporters.review()

@@ -16,13 +16,14 @@ from fedids.detection.health import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.ingest.following import Feed, inputs_of
 from fedids.detection.ingest.reading import Group, lookups_in, reading_options_for, unread
-from fedids.detection.live import LiveInputs
+from fedids.detection.live import LiveInputs, begin_inputs
 from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
 from fedids.detection.settings import Settings, settings_from
 from fedids.detection.store import Store
 from fedids.flows import ReadOptions, Tally, raise_if_damaged
+from fedids.flows.live import name_of
 from fedids.flows.reading import Paths
 from fedids.flows.record import SYSTEM_LOG
 from fedids.listening.listener import Listener
@@ -82,6 +83,7 @@ def detect(
     settings = None if settings is None else settings_from(settings)
     dispatcher = None if to is None else Dispatcher.to(to, format)
     with _own_store(state) as store:
+        begin_inputs(store, ())
         engine, cursor = Engine(model, store, watchlist, state is not None, home, settings), store.cursor
         tally, skipped, lookups, before = Tally(), 0, 0, replace(engine.status)
         tallies: dict[str, Tally] = {}
@@ -156,6 +158,7 @@ def follow(
     with ExitStack() as stack:
         store = stack.enter_context(_own_store(state))
         listeners = [stack.enter_context(closing(Listener(port, listed, options))) for port in ports]
+        begin_inputs(store, [*map(name_of, inputs), *(listener.name for listener in listeners)])
         engine = Engine(first_model, store, watchlist, state is not None, home, settings, unattended=True)
         engine.health.clear("model")
         own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]

@@ -22,9 +22,10 @@ from fedids.intelligence.listings import (
     Token,
     Witness,
     expiry_of,
+    hour_of,
     moment_of,
 )
-from fedids.intelligence.messages import Sighting, Sightings
+from fedids.intelligence.messages import Sighting, Sightings, counts_at
 from fedids.intelligence.subjects import SubjectKind
 
 CAMPAIGNS_FILE = "campaigns.json"
@@ -42,7 +43,10 @@ Joined = Mapping[str, Mapping[str, Sighting]]  # by token, then by site
 
 class Campaign(Record):
     """`sites` has each site's flows. `first` and `last` are whole hours around them, as are each site's
-    `spans`, which format version 1 lacks. A token stands for a subject of that `kind`. A surge has none."""
+    `spans`, which format version 1 lacks. A token stands for a subject of that `kind`. A surge has none.
+
+    The `withdrawn` sites have since taken their reports back, as a false verdict does.
+    """
 
     families: tuple[Family, ...]
     sites: dict[Name, int]
@@ -53,6 +57,7 @@ class Campaign(Record):
     listed_until: datetime | None = None
     spans: dict[Name, tuple[datetime, datetime]] = Field(default_factory=dict)
     kind: SubjectKind = "address"
+    withdrawn: tuple[Name, ...] = ()
 
     @property
     def flows(self) -> int:
@@ -62,11 +67,12 @@ class Campaign(Record):
     def title(self) -> str:
         what = " and ".join(KINDS[family].title.lower() for family in self.families)
         how = _HOW[self.kind] if self.token else "surging"
-        return f"{what.capitalize()} {how} at {len(self.sites)} sites"
+        title = f"{what.capitalize()} {how} at {len(self.sites)} sites"
+        return f"{title}, withdrawn by {len(self.withdrawn)}" if self.withdrawn else title
 
 
 class Campaigns(Versioned):
-    version: int = 3
+    version: int = 4
     campaigns: tuple[Campaign, ...] = ()
 
 
@@ -74,6 +80,12 @@ def read_campaigns(folder: Path | str) -> list[Campaign]:
     """The last month's, latest first, from a coordinator's folder."""
     now, stored = datetime.now(UTC), load(Path(folder) / CAMPAIGNS_FILE, Campaigns) or Campaigns()
     return [_unlisted(one) if (one.listed_until or now) < now else one for one in stored.campaigns]
+
+
+def last_compared(folder: Path) -> datetime | None:
+    """When the coordinator last compared the sites' sightings, if it ever has."""
+    path = folder / CAMPAIGNS_FILE
+    return datetime.fromtimestamp(path.stat().st_mtime, UTC) if path.exists() else None
 
 
 def join(reports: Mapping[str, Sightings]) -> Joined:
@@ -186,6 +198,30 @@ def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: da
     return campaigns[:_MOST_KEPT]
 
 
+def with_withdrawals(campaign: Campaign, reports: Mapping[str, Sightings], key: str, now: float) -> Campaign:
+    """Note the sites whose reports still cover the campaign's hours, and no longer tell of it."""
+    withdrawn = set(campaign.withdrawn)
+    for site, (first, last) in campaign.spans.items():
+        hours = range(hour_of(first.timestamp()), hour_of(last.timestamp()))
+        report = reports.get(site)
+        # Under another key the same subject has another token, so nothing can be told.
+        if not report or campaign.key not in (None, key):
+            continue
+        if campaign.token:
+            is_known = counts_at(now, hours[-1])
+            is_reported = any(one.token == campaign.token for one in report.sightings)
+        else:
+            family, is_known = campaign.families[0], counts_at(now, hours[0])
+            counts = [one.flows for one in report.sightings if one.family == family]
+            counts.append(report.unattributed.get(family, {}))
+            is_reported = sum(flows.get(hour, 0) for flows in counts for hour in hours) >= _SURGE_FLOWS
+        if is_reported:
+            withdrawn.discard(site)
+        elif is_known:
+            withdrawn.add(site)
+    return campaign.model_copy(update={"withdrawn": tuple(sorted(withdrawn))})
+
+
 def _may_continue(old: Campaign, new: Campaign) -> bool:
     """A new key changes every token, and then only a campaign's shape says that it is the same one."""
     return (
@@ -213,6 +249,7 @@ def _merged(old: Campaign, new: Campaign) -> Campaign:
             "first": min(old.first, new.first),
             "last": max(old.last, new.last),
             "spans": spans,
+            "withdrawn": tuple(site for site in old.withdrawn if site not in new.sites),
         }
     )
 

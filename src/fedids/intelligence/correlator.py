@@ -136,7 +136,8 @@ def _run(
 
     feed = _feed_of(counted, period)
     tokens = digest(join([deal.key.encode(), *sorted(period.keepers.values())]))
-    _record(folder, campaigns.campaigns_of(counted, campaigns.join(counted), feed.indicators, tokens), now)
+    current = campaigns.campaigns_of(counted, campaigns.join(counted), feed.indicators, tokens)
+    _record(folder, current, counted, tokens, now)
     # A site whose report was refused is still warned.
     holds, latest = {site: report.holds for site, report in reports.items()}, feed.digest
     behind = [site for site in (*reports, *answers.refusals) if holds.get(site) != latest]
@@ -306,7 +307,10 @@ def _fresh(report: Sightings, now: float) -> Sightings:
     )
 
 
-def _record(folder: Path, current: list[Campaign], now: float) -> None:
+def _record(
+    folder: Path, current: list[Campaign], reports: Mapping[str, Sightings], key: str, now: float
+) -> None:
     earlier = (load(folder / CAMPAIGNS_FILE, Campaigns) or Campaigns()).campaigns
     kept = campaigns.carried_on(earlier, current, datetime.fromtimestamp(now, UTC))
+    kept = [campaigns.with_withdrawals(one, reports, key, now) for one in kept]
     write_file(folder / CAMPAIGNS_FILE, Campaigns(campaigns=tuple(kept)).to_bytes())

@@ -32,7 +32,7 @@ _MODEL_FILE = "model.safetensors"
 class AuditFailed(FedidsError):
     def __init__(self, ledger: Path, block: int, reason: object) -> None:
         super().__init__(f"{ledger}: block {block} fails the audit: {reason}")
-        self.block = block
+        self.ledger, self.block = ledger, block
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,10 @@ from fedids.ledger.store import LEDGER_FILE, BlockStore
 REGIONS = "regions"  # the folder of a run that holds its regions' folders
 
 
+def region_ledgers(run: Path) -> list[Path]:
+    return sorted(run.glob(f"{REGIONS}/*/{LEDGER_FILE}"))
+
+
 def followed_in(region: Path) -> set[Followed]:
     with closing(BlockStore(ledger_in(region), writable=False)) as store:
         return {followed for head in store.heads() if (followed := Head.from_bytes(head).followed)}

@@ -14,6 +14,8 @@ from fedids.models.model import BENIGN
 
 # Score thresholds for the precision-recall curve, closest together near 0 and 1 where scores crowd.
 THRESHOLDS = np.concatenate([[0], 1 / (1 + np.exp(-np.linspace(-12, 12, 97)))])
+# Guessing flags attacks and harmless flows equally often. A model this close to that has learned nothing.
+LEAST_SKILL = 0.25
 
 
 def _no_scores() -> NDArray[np.int64]:

@@ -25,7 +25,7 @@ def describe_status(status: PartyStatus, facts: Sequence[tuple[str, str]] = ()) 
         *facts,
         *(("warning", warning) for warning in status.warnings),
     ]
-    return "\n".join(f"{label:<12} {text}" for label, text in lines)
+    return "\n".join(f"{label:<12} {printable(text)}" for label, text in lines)
 
 
 def describe_models(entries: Sequence[Entry]) -> str:
@@ -38,6 +38,7 @@ def describe_models(entries: Sequence[Entry]) -> str:
         lines.append(_MODEL_ROW.format(*facts, *_cells(entry.comparison.candidate)))
         if entry.comparison.active:
             lines.append(_MODEL_ROW.format("", "then active", "", "", *_cells(entry.comparison.active)))
+        lines += [f"{'':<7}{caveat}" for caveat in entry.comparison.caveats]
         if entry.comparison.gain:
             lines += [f"{'':<7}{printable(said)}" for said in Gain(**entry.comparison.gain).sentences()]
         if shadow := entry.comparison.shadow:

@@ -43,6 +43,7 @@ def describe_evaluation(figures: Mapping[str, Any]) -> str:
 def model_facts(model: Model) -> dict[str, Any]:
     return {
         "hash": model.hash,
+        "ledger_hash": model.notes.get("ledger", {}).get("shared_model"),
         "network": model.architecture.kind,
         "hidden": list(model.architecture.hidden),
         "weights": model.architecture.size,
@@ -62,6 +63,10 @@ def model_facts(model: Model) -> dict[str, Any]:
 def describe_model(model: Model) -> str:
     facts = {**model_facts(model), "features": len(model.features)}
     facts["trained_on"] = model.trained_on or "not recorded"
+    if facts["ledger_hash"]:
+        facts["ledger_hash"] += ", of the shared weights alone. The hash above covers the whole file."
+    else:
+        del facts["ledger_hash"]
     shown = {
         name: ", ".join(map(str, fact)) if isinstance(fact, list) else str(fact)
         for name, fact in facts.items()

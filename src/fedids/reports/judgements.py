@@ -7,11 +7,10 @@ from fedids.reports.wording import Metrics
 
 def sentences(metrics: Metrics) -> list[str]:
     """Empty if every site accepted the model of a plain training."""
-    said = [
-        f"{site} objects, and keeps the model that it had, since {reason}."
-        for site, reason in list((metrics.get("objections") or {}).items())[:3]
-        if metrics.get("usable", True)
-    ]
+    objections = list((metrics.get("objections") or {}).items()) if metrics.get("usable", True) else []
+    said = [f"{site} objects, and keeps the model that it had, since {why}." for site, why in objections[:3]]
+    if more := [site for site, _ in objections[3:]]:
+        said.append(f"Objecting too: {listed(more)}.")
     if not (investigation := metrics.get("investigation")):
         return said
     candidates = f"{counted(len(investigation['candidates']), 'candidate')}, each without some of the sites"

@@ -8,10 +8,10 @@ from fedids.core.storage import write_file
 from fedids.ledger.store import LEDGER_FILE
 from fedids.reports import charts, regions, rounds
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
-from fedids.reports.conclusion import conclusion_of, conclusion_of_training
-from fedids.reports.overview import read_overview
+from fedids.reports.conclusion import conclusion_of, conclusion_of_training, doubt_of
+from fedids.reports.overview import Overview, read_overview
 from fedids.reports.pages import environment
-from fedids.reports.sites import comparison, kinds_at, site_results, worst_off
+from fedids.reports.sites import as_given, comparison, kinds_at, site_results, worst_off
 from fedids.reports.wording import KINDS, Metrics, in_family_order, kinds_in
 
 REPORT_FILE = "report.html"
@@ -19,11 +19,13 @@ _MOST_ROWS = 40
 
 
 def write_report(run_folder: Path | str) -> Path:
-    """Writes RUN/report.html from RUN/metrics.json."""
+    """Writes RUN/report.html from RUN/metrics.json, and checks the run's ledger if it is there."""
     folder = Path(run_folder)
     source, path = folder / "metrics.json", folder / REPORT_FILE
     finished = datetime.fromtimestamp(source.stat().st_mtime, UTC)
-    write_file(path, render_report(json.loads(source.read_bytes()), folder.resolve().name, finished).encode())
+    overview = read_overview(folder / LEDGER_FILE) if (folder / LEDGER_FILE).exists() else None
+    text = render_report(json.loads(source.read_bytes()), folder.resolve().name, finished, overview)
+    write_file(path, text.encode())
     return path
 
 
@@ -36,10 +38,11 @@ def write_stopped_report(run_folder: Path | str) -> Path:
     text = page.render(
         name=folder.resolve().name,
         finished=datetime.now(UTC),
-        conclusion=conclusion_of_training(overview),
+        conclusion=doubt_of(overview, finished=False) or conclusion_of_training(overview),
         rounds=history,
         most_rows=_MOST_ROWS,
         attackers=[],
+        bars={site.name: site.bar for site in overview.barred},
         exclusions=rounds.exclusions(history),
         charts=[*rounds.convergence(history), *rounds.safety(history)],
     )
@@ -47,7 +50,10 @@ def write_stopped_report(run_folder: Path | str) -> Path:
     return path
 
 
-def render_report(metrics: Metrics, name: str, finished: datetime | None = None) -> str:
+def render_report(
+    metrics: Metrics, name: str, finished: datetime | None = None, overview: Overview | None = None
+) -> str:
+    metrics = as_given(metrics)
     overall = {kind: metrics["models"][kind]["all"] for kind in kinds_in(metrics)}
     families = in_family_order(family for model in overall.values() for family in model["family_recall"])
     sites, history = site_results(metrics), metrics["rounds"]
@@ -61,7 +67,9 @@ def render_report(metrics: Metrics, name: str, finished: datetime | None = None)
         metrics,
         name=name,
         finished=finished or datetime.now(UTC),
-        conclusion=conclusion_of(metrics),
+        conclusion=conclusion_of(metrics, overview),
+        usable=metrics.get("usable", True),
+        bars={site.name: site.bar for site in overview.barred} if overview else {},
         most_rows=_MOST_ROWS,
         meanings=KINDS,
         colours=KIND_COLOURS,

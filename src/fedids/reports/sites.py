@@ -63,9 +63,26 @@ def gain_in_words(gain: Metrics) -> str:
 
 
 def added_at(metrics: Metrics, most: int) -> dict[str, str]:
-    """For each site with logs, what the shared model adds to its behaviour detectors there."""
+    """For each site with logs that took the shared model, what it adds to the behaviour detectors there."""
+    objectors = metrics.get("objections") or {}
     gains = [(name, site["gain"]) for name, site in metrics["sites"].items() if site.get("gain")]
-    return {name: gain_in_words(gain) for name, gain in gains[:most]}
+    gains = [(name, gain) for name, gain in gains if name not in objectors]
+    added = {name: gain_in_words(gain) for name, gain in gains[:most]}
+    if rest := len(gains) - len(added):
+        added[f"{rest:,} more"] = "metrics.json has every site's figures."
+    return added
+
+
+def as_given(metrics: Metrics) -> Metrics:
+    """If a run's model was withheld, drop the figures of what sites would have kept or gained with it."""
+    if metrics.get("usable", True):
+        return metrics
+    trimmed = {
+        key: {kind: figures for kind, figures in metrics[key].items() if kind != "personalised"}
+        for key in ("models", "confusion", "precision_recall")
+    }
+    nothing = {"gain": None, "kept": None, "reason": None}
+    return {**metrics, **trimmed, "sites": {name: site | nothing for name, site in metrics["sites"].items()}}
 
 
 def worst_off(sites: list[SiteResult], most: int) -> list[SiteResult]:

@@ -8,18 +8,19 @@ from rich.text import Text
 from fedids.core.text import counted, printable
 from fedids.reports import judgements, regions, rounds
 from fedids.reports.conclusion import conclusion_of
+from fedids.reports.overview import Overview
 from fedids.reports.sites import added_at, kinds_at, site_results, worst_off
 from fedids.reports.wording import MISSING, Metrics, decimal, kinds_in, percent, sentence
 
 _MOST_SITES = 12
 
 
-def print_summary(metrics: Metrics, console: Console) -> None:
+def print_summary(metrics: Metrics, console: Console, overview: Overview | None = None) -> None:
     if kinds_in(metrics):
         console.print(_models(metrics))
     if kinds_in(metrics) and metrics["setup"]["test"] == "per-site" and len(metrics["sites"]) > 1:
         console.print(_sites(metrics))
-    for note in _notes(metrics):
+    for note in _notes(metrics, overview):
         console.print(Text(note))
 
 
@@ -50,8 +51,10 @@ def _models(metrics: Metrics) -> Table:
 
 def _sites(metrics: Metrics) -> Table:
     sites = site_results(metrics)
-    title = "Accuracy at each site" if len(sites) <= _MOST_SITES else "Accuracy where joining gained least"
-    kinds = kinds_at(sites)
+    title, kinds = "Accuracy at each site", kinds_at(sites)
+    if len(sites) > _MOST_SITES:
+        title = f"Accuracy at {_MOST_SITES} of {len(sites):,} sites"
+        title += ", those that gained least" if "local" in kinds else ""
     table = plain_table(title, "site", *kinds, "keeps")
     for site in worst_off(sites, _MOST_SITES):
         figures = (percent(site.figure(kind)) for kind in kinds)
@@ -59,11 +62,12 @@ def _sites(metrics: Metrics) -> Table:
     return table
 
 
-def _notes(metrics: Metrics) -> list[str]:
+def _notes(metrics: Metrics, overview: Overview | None) -> list[str]:
     history = metrics["rounds"]
     notes = [printable(f"{name}: {words}") for name, words in added_at(metrics, _MOST_SITES).items()]
-    if (conclusion := conclusion_of(metrics)).tone == "bad":
-        notes.append(f"{conclusion.headline} {conclusion.facts[0]}")
+    # The tables speak for a model that was tested, unless it failed.
+    if (conclusion := conclusion_of(metrics, overview)).tone == "bad" or not kinds_in(metrics):
+        notes.append(printable(f"{conclusion.headline} {conclusion.facts[0]}"))
     if metrics.get("model_labelled"):
         notes.append("Some rows are model-labelled, by the behaviour detectors, and give no accuracy.")
     if standings := regions.standings(metrics):
@@ -73,6 +77,10 @@ def _notes(metrics: Metrics) -> list[str]:
         named = [f"{entry.site} ({counted(len(entry.rounds), 'round')})" for entry in excluded[:_MOST_SITES]]
         more = f" and {len(excluded) - len(named):,} more" if len(excluded) > len(named) else ""
         notes.append(f"Excluded: {', '.join(named)}{more}.")
+    barred = overview.barred if overview else []
+    notes += [f"{site.name}: {site.bar}." for site in barred[:_MOST_SITES]]
+    if rest := barred[_MOST_SITES:]:
+        notes.append(f"Barred too: {counted(len(rest), 'more site')}.")
     if void := [entry["void"] for entry in history if entry["void"]]:
         notes.append(sentence(f"{len(void)} of {counted(len(history), 'round')} void. The last: {void[-1]}"))
     if metrics["backdoor_success"] is not None:

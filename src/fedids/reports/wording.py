@@ -33,6 +33,7 @@ TERMS = {
     "Validation rows": "flows that each site keeps out of training, to measure on",
     "Trust": "how far the defence relies on a site's updates, from 0 to 1",
     "Excluded": "the site's update was left out of a round, which is no proof of bad intent",
+    "Barred": "the site is no longer asked for updates, and still gets the model",
     "Candidate": "a model that was trained without some of the sites",
     "Objection": "a site's signed word that a model is clearly worse on its flows than one that it has",
     "Void round": "one that could not be completed, and left the model as it was",

@@ -1,27 +1,33 @@
 """What a run found, as the content of metrics.json."""
 
+from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from fedids.detection.model.gain import gain_of
 from fedids.detection.model.replay import Replay
 from fedids.features.context import is_placed
+from fedids.flows import Flows, Tally
 from fedids.labelling.labels import MODEL_LABELLED
 from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.local import LocalLearner
 from fedids.learning.plan import Plan
 from fedids.learning.site_data import SiteData
-from fedids.models.model import Model
+from fedids.models.metrics import Outcomes
+from fedids.models.model import BENIGN, Model
+from fedids.models.scoring import UnfitInput
 from fedids.simulation.attackers import backdoor_success
 from fedids.simulation.config import Config
 from fedids.simulation.regions import deal_regions
 from fedids.simulation.scenario import Scenario
 from fedids.simulation.sources import family_counts
-from fedids.simulation.testing import Tested, measure
+from fedids.simulation.testing import Tested, measure, outcomes_on
 from fedids.simulation.trained import Ending, Trained
 
 FORMAT_VERSION = 1
@@ -50,6 +56,7 @@ def findings(
         "format_version": FORMAT_VERSION,
         "models": {kind: test.figures for kind, test in tested.items()},
         "model_labelled": model_labelled,
+        "agreement": None if tested else _agreement(scenario, trained),
         # Agreement with the behaviours' labels is no accuracy.
         "rounds": [
             entry | {"accuracy": None} if model_labelled else entry for entry in _rounds(ending, honest)
@@ -84,6 +91,24 @@ def findings(
         "objections": {site: why for site, why in trained.objections.items() if site not in attackers},
         "investigation": _investigation(ending, trained),
     }
+
+
+def _agreement(scenario: Scenario, trained: Trained) -> dict[str, int]:
+    """For a run without test labels, count the validation rows by label, and those that are flagged."""
+    outcomes = Outcomes()
+    for site, data in scenario.sites.items():
+        model, held = trained.admitted[site], pl.int_range(pl.len()).is_in(data.validation)
+        table = data.table.with_columns(label=pl.when(held).then("label"))
+        table = table if model.architecture.reads_sequences else table.drop_nulls("label")
+        with suppress(UnfitInput):  # a site that only receives the model may have another sensor
+            outcomes += outcomes_on(model, [Flows(table, "site's", site, Tally())])
+    counts = Counter[str]()
+    for (label, answer), rows in outcomes.pairs.items():
+        kind = "harmless" if label == BENIGN else "attacks"
+        counts[kind] += rows
+        if answer != BENIGN:
+            counts[f"{kind}_flagged"] += rows
+    return {key: counts[key] for key in ("attacks", "attacks_flagged", "harmless", "harmless_flagged")}
 
 
 def _investigation(ending: Ending, trained: Trained) -> dict[str, Any] | None:

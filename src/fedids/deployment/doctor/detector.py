@@ -9,8 +9,8 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.deployment.doctor.machine import check_clock
 from fedids.deployment.doctor.results import Said
+from fedids.detection.condition import DetectorState
 from fedids.detection.health import EXPORTER_COUNTS
-from fedids.detection.lock import is_running
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
 
 
@@ -30,12 +30,13 @@ def check_state(state: Path) -> Said:
 
     with Store(state) as store:
         storage.check(store)
-        status = store.status()
+        detector = DetectorState.of(store)
+        status, running = detector.status, detector.running
         followed = [
             Path(name)
             for (name,) in store.run("SELECT substr(name, 10) FROM notes WHERE name GLOB 'position /*'")
+            if not status.inputs or name in status.inputs
         ]
-    running = is_running(state)
     yield (
         "ok",
         f"sound, with {status.rows_read:,} records read, and {'' if running else 'not '}running",
@@ -52,8 +53,14 @@ def check_state(state: Path) -> Said:
             "problem",
             f"{'it reports' if running else 'it last reported'} '{kind}': {text}",
         )
-    # It may have been given another log since, so only the loss of them all is a problem.
-    if followed and not any(os.access(log, os.R_OK) for log in followed):
+    yield from (("ok", one.summary) for one in detector.inputs if one.read_at and not one.fault)
+    yield from (("problem", fault) for fault in detector.unreadable)
+    if detector.awaited:
+        yield "note", detector.awaited
+    if detector.stalled:
+        yield "note", f"it last reported at {status.updated:%H:%M} UTC, so it has a backlog, or is stuck."
+    # Some of a sensor's logs are optional, so only the loss of them all is a problem.
+    if followed and not detector.is_blind and not any(os.access(log, os.R_OK) for log in followed):
         yield (
             "problem",
             f"{followed[-1]}, which it follows, is gone or unreadable. Check the sensor and its mode.",

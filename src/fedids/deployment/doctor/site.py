@@ -11,8 +11,9 @@ from fedids.deployment.enrolment import genesis_of
 from fedids.deployment.folders import STATE_FOLDER, settings_file
 from fedids.deployment.joining import check_keepers
 from fedids.deployment.model_store import ModelStore
+from fedids.deployment.provenance import check_origin
 from fedids.deployment.settings import DataSettings, SiteSettings
-from fedids.deployment.standing import read_closing
+from fedids.deployment.standing import read_closing, why_barred
 from fedids.detection.ingest.addresses import Home
 from fedids.features.inventory import Inventory
 from fedids.federation.site_state import last_plan, privacy_spent
@@ -137,6 +138,10 @@ def check_model(folder: Path) -> Said:
     for entry in filter(None, (active, candidate)):
         if load_model(store.path(entry.number)).hash != entry.sha256:
             raise FedidsError(f"{store.path(entry.number)} is not the model that arrived. Restore a backup.")
+        check_origin(folder, entry)
+        yield from (("note", f"model {entry.number}: {caveat}") for caveat in entry.comparison.caveats)
+    if barred := why_barred(folder, _read(folder).name):
+        yield "problem", barred
     if candidate:
         yield "note", f"model {candidate.number} has arrived. To use it, run: fedids model promote {folder}"
     else:

@@ -42,6 +42,7 @@ class Feed:
     ) -> None:
         self.name, self.optional, self._store = name_of(path), optional, store
         saved = store.note(f"position {self.name}") or {}
+        self._must_exist = None if optional or (path and _is_pattern(path)) else path
         self._input: LiveLog | Arrivals
         if path and (path.is_dir() or _is_pattern(path)):
             self._input = Arrivals(path, replace(options, as_logged=True), partial(file_was_read, store), own)
@@ -67,6 +68,13 @@ class Feed:
     @property
     def ended(self) -> bool:
         return self._input.ended
+
+    @property
+    def fault(self) -> str | None:
+        """What keeps the log from being read."""
+        if self._abandoned:
+            return "cannot be read"
+        return "does not exist" if self._must_exist and not self._must_exist.exists() else None
 
     @property
     def lag(self) -> float:

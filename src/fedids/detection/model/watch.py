@@ -39,3 +39,4 @@ class ModelWatch:
             engine.health.clear("model")
             _LOG.info("now detecting with model %s", engine.status.model[:12])
         engine.review()
+        engine.commit()
