@@ -71,6 +71,25 @@ def test_a_listed_peer_raises_no_other_peer_of_its_incident(rig):
     assert rig.add(found) == {HOST: "proposed", SERVER: "active"}
 
 
+def test_a_peer_that_is_only_one_of_a_rotation_is_left_to_a_person(rig):
+    found = incident(HOST, POLLED, weight=2.5)
+    (beacon,) = found.evidence
+    rotation = replace(beacon, detector="rotation", strength=2.5, peer=None, ends={POLLED: 9, SERVER: 9})
+    rig.policy(POLICY)
+    assert rig.add(replace(found, evidence=(rotation, beacon))) == dict.fromkeys(
+        (HOST, POLLED, SERVER), "proposed"
+    )
+    assert "several addresses together" in " ".join(rig.action(POLLED).cautions)
+
+
+def test_a_finding_that_was_judged_false_before_proposes_nothing_though_its_peer_is_listed(rig):
+    found = incident(HOST, SERVER, notes=(f"{POLLED} is listed in feed",), weight=1.0)
+    excused = replace(found.evidence[0], peer=POLLED, strength=0.0, excused=2.0)
+    assert rig.add(replace(found, evidence=(*found.evidence, excused), peers={SERVER: 9, POLLED: 9})) == {
+        HOST: "proposed"
+    }
+
+
 def test_a_medium_peer_is_not_blocked_for_what_its_host_does_elsewhere(rig):
     rig.policy(POLICY)
     assert rig.add(incident(HOST, POLLED, weight=2.0)) == {HOST: "proposed"}
@@ -95,7 +114,7 @@ def test_an_address_that_works_for_the_site_is_proposed_only_after_a_true_verdic
 
 def test_guessing_passwords_on_many_servers_does_not_make_a_client(rig):
     logs = Logs()
-    logs.conns = [Conn(10 * n, SERVER, f"10.0.1.{n % 4 + 1}", 22, 1500, 3000) for n in range(800)]
+    logs.conns = [Conn(3 * n, SERVER, f"10.0.1.{n % 4 + 1}", 22, 1500, 3000) for n in range(2400)]
     assert outcome(rig, logs) == {SERVER: "active"}
 
 
