@@ -52,6 +52,8 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
     # A resolver or a mail filter looks up listed names for others, and a lookup alone reaches no attacker.
     if incident.family == LEAD or {evidence.detector for evidence in incident.evidence} == {LISTED_LOOKUP}:
         return
+    if not (_is_high(incident.severity) or _has_a_listed_end(incident, site)):
+        return
     # An analyst has judged an excused finding false before.
     if not (evidence := tuple(one for one in incident.evidence if not one.excused)) and incident.evidence:
         return
@@ -186,6 +188,14 @@ def _about(incident: Incident, address: Address) -> list[Evidence]:
 
 def _address_in(note: str) -> Address | None:
     return plain_address(note.partition(" ")[0])
+
+
+def _has_a_listed_end(incident: Incident, site: SiteAddresses) -> bool:
+    """Tell quickly whether `_is_listed` may hold for any address, since most incidents call for nothing."""
+    if incident.notes or INDICATOR in (incident.family, *(one.detector for one in incident.evidence)):
+        return True
+    ends = {incident.host, *incident.peers, *(one.peer for one in incident.evidence)}
+    return bool(site.witnesses) and any(str(plain_address(end)) in site.witnesses for end in ends)
 
 
 def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> bool:
