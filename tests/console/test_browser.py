@@ -21,8 +21,6 @@ from tests.intelligence.support import NOON, SCANNER, incident, record
 
 pytestmark = pytest.mark.slow
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(scope="module")
 def site(made, tmp_path_factory):
@@ -134,6 +132,7 @@ def test_a_team_member_signs_in_and_works_on_a_phone(tab, office, tmp_path):
         row.get_by_role("checkbox").check()
         tab.get_by_label("Reason").fill("long" * 100)
         press(tab, "Suppress")
+        press(tab, "Yes, I mean that")
         follow(tab, "Beacon")
         tab.locator("#reason").fill("our updates")
         press(tab, "Suppress")
@@ -208,7 +207,8 @@ def test_no_page_is_wider_than_a_phone_or_spills_out_of_its_cards(tab, made, par
         .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent.slice(0, 80))"""
     for path, page in visitor.tour().items():
         if "h1" in page.tags:
-            tab.set_content(re.sub("<link.*|<script.*", "", page.html) + f"<style>{style}</style>")
+            own = "" if "/export/" in path else f"<style>{style}</style>"  # an export has its own
+            tab.set_content(re.sub("<link.*|<script.*", "", page.html) + own)
             for width in (390, 1200):
                 tab.set_viewport_size({"width": width, "height": 800})
                 assert tab.evaluate(spills) == [], (path, width)

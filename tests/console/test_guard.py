@@ -10,7 +10,9 @@ from fedids.core.authors import local_user
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.response import open_responder
 from fedids.deployment.users import ROLES, Users
+from fedids.detection.incidents.cases import Case
 from fedids.detection.incidents.triage import Triage
+from fedids.detection.store import Store
 from tests.console.support import ORIGIN, Page, Visitor, incidents_in, opt_in
 from tests.intelligence.support import SCANNER
 
@@ -21,8 +23,9 @@ CHANGES = {
     "/sites/{name}/incidents/{id}/assign": ("analyst", {"assignee": "analyst"}),
     "/sites/{name}/incidents/{id}/comment": ("analyst", {"text": "ours"}),
     "/sites/{name}/incidents": ("analyst", {"do": "open", "chosen": "{id}:false"}),
+    "/sites/{name}/cases/{id}/verdict": ("analyst", {"mark": "true", "seen": "{mark}"}),
     "/sites/{name}/incidents/{id}/suppress": ("analyst", {"days": 1, "reason": "ours"}),
-    "/sites/{name}/suppressions": ("analyst", {"days": 1, "reason": "ours", "port": 22}),
+    "/sites/{name}/suppressions": ("analyst", {"days": 1, "reason": "ours", "peer": "192.0.2.1"}),
     "/sites/{name}/suppressions/remove": ("analyst", {"number": 1}),
     "/sites/{name}/published": ("analyst", {"subject": SCANNER, "reason": "a scanner", "confirmed": True}),
     "/sites/{name}/published/withdraw": ("analyst", {"subject": SCANNER}),
@@ -69,8 +72,11 @@ def test_every_change_needs_a_session_the_consoles_own_origin_and_a_role_and_rec
         assert responder.refresh() is None
         action, incident = responder.actions()[0].id, incidents_in(site)[SCANNER].id
     for route, (role, form) in CHANGES.items():
-        path = route.format(name="north", id=action if "response" in route else incident)[1:]
-        form, before = {key: str(value).format(id=incident) for key, value in form.items()}, changes_in(site)
+        with Store(site / "state") as store:
+            case = Case(store, store.incident(incident).case)
+            form = {key: str(value).format(id=incident, mark=case.mark) for key, value in form.items()}
+        id = action if "response" in route else case.id if "cases" in route else incident
+        path, before = route.format(name="north", id=id)[1:], changes_in(site)
         for status, headers in refused:
             assert (
                 stranger.post(f"{console.guard.root}/{path}", data=form, headers=headers).status_code

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import pytest
 
-from fedids.console.pictures import picture_of
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents.search import Filter
 from fedids.detection.store import Store
+from fedids.reports.pictures import picture_of
 from tests.console.support import Visitor
 from tests.detection.office import HOST, Conn, line
 from tests.detection.support import until, write_log
@@ -25,7 +25,8 @@ AT = "sites/north"
 def test_the_console_opens_with_ranked_hosts_and_every_page_works_without_a_model(office):
     visitor = Visitor(office)
     assert re.search(
-        f"1 {GUESSER} high outside .* 2 {HOST} medium .* Beacon : \\d+ calls", visitor.first.text
+        f"1 {GUESSER} Case high outside .* 2 {HOST} Case medium .* Beacon \\S+ : \\d+ calls",
+        visitor.first.text,
     )
     pages = visitor.tour()
     assert {page.status for page in pages.values()} == {200}
@@ -41,7 +42,8 @@ def test_an_incident_shows_its_evidence_and_draws_each_call(office):
     page = Visitor(office).get(f"{AT}/incidents/{beacon.id}")
     for fact in (*beacon.reasons, f"Seen by {beacon.sensors[0]}", "cdn.updates.example"):
         assert fact in page.text
-    assert page.tags.count("circle") == len(beacon.evidence[0].times) - 1 > 100
+    gaps, sizes = len(beacon.evidence[0].times) - 1, len(beacon.evidence[0].sizes)
+    assert page.tags.count("circle") == gaps + sizes == 2 * gaps + 1 > 200
 
 
 def test_a_hosts_page_has_its_incidents_in_both_roles(office):
@@ -58,13 +60,14 @@ def test_a_hosts_page_has_its_incidents_in_both_roles(office):
         ("198.51.0.0/16", {GUESSER}),
         ("10.0.0.0/8", {HOST, GUESSER}),
         ("Updates.Example.", {HOST}),
-        ("dates.example", set()),
+        ("dates.example", {HOST}),
+        ("*.dates.example", set()),
     ],
 )
 def test_the_filter_finds_an_address_a_network_or_a_domain_at_either_end(office, text, sources):
     page = Visitor(office).get(f"{AT}/incidents", host=text)
     assert {host for host in (HOST, GUESSER) if f" from {host} " in page.text} == sources
-    assert ("so it was looked for as a domain" in page.text) == (not sources)
+    assert ("so it was looked for in names" in page.text) == (not sources)
 
 
 def test_a_steady_rhythm_is_drawn_level_and_a_flood_is_counted():

@@ -26,9 +26,14 @@ def test_an_incident_shows_its_device_and_its_peer_and_can_be_suppressed_by_doma
         "Tenant acme",
     ):
         assert fact in text
-    scope = f"botnet flows from {HOST} to *.vendor.example port 443 in tenant acme"
-    page = visitor.post(f"{AT}/incidents/{made.id}/suppress", scope=scope, days=1, reason="ours")
-    assert f"UTC: {scope}" in page.text
+    page = visitor.post(f"{AT}/incidents/{made.id}/suppress", days=1, reason="ours")
+    assert f"UTC: beacon from {HOST} to *.{NAME} port 443 in tenant acme" in page.text
+    (wider,) = (link for link in page.links if "/suppressions?" in link)
+    trial = visitor.client.get(wider).text
+    assert ("All flows to *.vendor.example" in trial, "findings in 1 stored incident" in trial) == (
+        True,
+        True,
+    )
     assert f"{NAME} 123" in visitor.get(f"{AT}/search", text="*.Vendor.example").text
 
 
@@ -52,7 +57,7 @@ def test_a_wide_pattern_must_be_confirmed(state, path, field):
 def test_each_tenants_host_has_its_own_page(state):
     record(state, *(by_name(HOST, f"{tenant}.example", tenant=tenant) for tenant in ("acme", "other")))
     visitor = Visitor(state)
-    pages = [visitor.client.get(link).text for link in visitor.first.links if "/host?" in link]
+    pages = [visitor.client.get(link).text for link in visitor.first.links if f"/host?address={HOST}" in link]
     assert [("acme.example" in page, "other.example" in page) for page in pages] == [
         (True, False),
         (False, True),

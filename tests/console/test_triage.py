@@ -190,7 +190,9 @@ def test_incidents_are_judged_assigned_and_suppressed_in_bulk(state):
 
     ben.post(f"{LIST}/{made[0].id}/verdict", mark="true", seen="open")
     assert "2 incidents. Left alone: 1 whose verdict" in ana.post(LIST, do="false", chosen=chosen).text
-    page = ana.post(LIST, do="suppress", reason="ours", chosen=[chosen[1], f"{crowd.id}:open"])
+    form = {"do": "suppress", "reason": "ours", "chosen": [chosen[1], f"{crowd.id}:open"]}
+    assert "This suppresses scan from 10.5.0.1 to 192.0.2.1" in ana.post(LIST, **form).text
+    page = ana.post(LIST, **form, confirmed=True)
     assert "1 incident. Left alone: 1 without" in page.text
     with Store(state) as store:
         assert [store.incident(one.id).verdict for one in made] == ["true", "false", "false", None]

@@ -92,7 +92,10 @@ def test_behind_a_proxy_links_last_and_only_its_origin_may_change_anything(state
     assert [cookie.secure for cookie in ana.client.cookies.jar] == [True]
     assert console.signed_in("ana", password, "//other.example").first.url.startswith(f"{base}/")
 
-    form, cookie = {"days": 1, "reason": "ours", "port": 22}, f"fedids={ana.client.cookies['fedids']}"
+    form, cookie = (
+        {"days": 1, "reason": "ours", "peer": "192.0.2.1"},
+        f"fedids={ana.client.cookies['fedids']}",
+    )
     for host, origin, status in (
         ("127.0.0.1:8600", console.origin, 303),
         ("ids.example.org", console.origin, 303),

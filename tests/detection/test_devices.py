@@ -17,6 +17,7 @@ from fedids.flows import ReadOptions
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.proposals import proposals_of
 from fedids.outputs.response.responder import Responder
+from tests.command import command
 from tests.detection.office import SERVER, Conn, calls, clock, line, named, outside, stored, write_lookups
 from tests.detection.support import DAY, HEADER, HOUR
 
@@ -252,6 +253,25 @@ def test_the_result_is_the_same_in_pieces_with_a_restart_after_each(tmp_path):
     assert [vars(one) for one in cut] == [vars(one) for one in whole]
     with Store(tmp_path / "cut") as store:
         assert store.count(Filter(host=moves[-1], role="source")) == 2
+
+
+def test_a_suppression_follows_its_device_and_does_not_cover_the_next_holder_of_its_address(tmp_path):
+    state, later = tmp_path / "state", 4 * HOUR
+    first = [(conn, None) for conn in roaming(["10.0.0.7"], 3)]
+    moved = [
+        (conn._replace(at=conn.at + later, src=src), None)
+        for conn, _ in first
+        for src in ("10.0.0.7", "10.0.0.8")
+    ]
+    leases = [
+        (0, "10.0.0.7", LAPTOP, "laptop"),
+        (later, "10.0.0.8", LAPTOP, "laptop"),
+        (later + 1, "10.0.0.7", PHONE, "phone"),
+    ]
+    (before,) = detect(None, write(tmp_path, first, leases, ended=later), home=HOME, state=state).incidents
+    command("suppress", "add", state, "--incident", before.id, "--reason", "its agent")
+    detect(None, write(tmp_path, moved, leases, began=later, suffix=".2"), state=state)
+    assert {one.host_name: one.count for one in stored(state)} == {"laptop": len(first), "phone": len(first)}
 
 
 def test_an_isolation_follows_its_device_and_frees_the_address_that_it_left(tmp_path):

@@ -130,9 +130,15 @@ def test_two_tenants_hosts_with_one_address_are_two_hosts(store):
     [
         *(
             (text, 1)
-            for text in ("*.Bücher.example", "a.xn--bcher-kva.example.", "Anna-PC", "02:00:5E:00:53:0A")
+            for text in (
+                "*.Bücher.example",
+                "a.xn--bcher-kva.example.",
+                "Anna-PC",
+                "02:00:5E:00:53:0A",
+                "anna",
+            )
         ),
-        *((text, 0) for text in ("*.cher.example", "b.bücher.example", "anna")),
+        *((text, 0) for text in ("*.cher.example", "b.bücher.example", "annb")),
     ],
 )
 def test_the_command_finds_a_name_a_domain_or_a_device(store, text, found):

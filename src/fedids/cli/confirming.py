@@ -10,8 +10,9 @@ from fedids.core.errors import FedidsError
 
 Yes = Annotated[
     bool,
-    typer.Option("--yes", help="Accept a network wider than /16 (/32 in IPv6), or a whole shared domain."),
+    typer.Option("--yes", help="Accept a wide rule, such as one for a network wider than /16."),
 ]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would cover.")]
 
 
 @contextmanager

@@ -1,15 +1,35 @@
 """`fedids incidents`."""
 
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from fedids.cli.confirming import DryRun
 from fedids.cli.history import history
+from fedids.cli.outputs import check_output
 from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, state_of
-from fedids.core.text import printable
+from fedids.core.errors import FedidsError
+from fedids.core.text import counted, printable
 
-app = typer.Typer(help="List a detector's incidents and hosts, and give verdicts.", no_args_is_help=True)
+if TYPE_CHECKING:
+    from fedids.detection.incidents.triage import Verdict
+    from fedids.detection.store import Store
+    from fedids.reports.ticket import Ticket
+
+app = typer.Typer(help="List, show, export and judge incidents and cases.", no_args_is_help=True)
+
+
+Id = Annotated[str, typer.Argument(metavar="ID", help="Of an incident or a case, or its first six digits.")]
+
+# A verdict on a case shows what it covers for this many incidents.
+_EXPLAINED = 5
+
+
+class Format(StrEnum):
+    html = "html"
+    json = "json"
 
 
 class Mark(StrEnum):
@@ -29,7 +49,7 @@ def list_incidents(
         str | None,
         typer.Option(
             metavar="ADDRESS|NAME",
-            help="An address, a network or a domain at either end, or a host's name or MAC address.",
+            help="An address, a network or a name at either end, a part of a name, an owner, or a case's id.",
         ),
     ] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's incidents.")] = None,
@@ -43,13 +63,13 @@ def list_incidents(
     from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
 
-    which = Filter(severity and severity.lower(), family and family.lower(), host, verdict, tenant=tenant)
+    which = Filter(
+        severity and severity.lower(), family and family.lower(), None, verdict, tenant=tenant, text=host
+    )
     with Store(state_of(folder)) as store:
         found, total = Triage(store).reviews(store.incidents(which, limit)), store.count(which)
     if as_json:
-        print_json(
-            [{"title": c.title, **vars(c.incident), "label": c.label, "assignee": c.assignee} for c in found]
-        )
+        print_json([review.to_dict() for review in found])
     elif found:
         rows = [
             (one.id, one.severity, f"{one.last:{TIME}}", f"{one.count:,}", one.verdict or "open", title)
@@ -63,24 +83,137 @@ def list_incidents(
 
 
 @app.command()
+def cases(
+    folder: Folder,
+    everything: Annotated[bool, typer.Option("--all", help="Also those that have a verdict.")] = False,
+    limit: Limit = 25,
+    as_json: AsJson = False,
+) -> None:
+    """Show the queue of open cases. A case is one host's incidents over time, or an outbreak's."""
+    from fedids.detection.incidents.cases import Queue
+    from fedids.detection.incidents.descriptions import described
+    from fedids.detection.store import Store
+
+    with Store(state_of(folder)) as store:
+        queue = Queue(store, only_open=not everything)
+        found, total = queue.cases(limit), sum(queue.counts().values())
+        if as_json:
+            print_json([case.to_dict() for case in found])
+        elif rows := [
+            (
+                *(
+                    one.id,
+                    one.severity,
+                    f"{one.first:{TIME}}",
+                    f"{one.last:{TIME}}",
+                    f"{one.incident_count:,}",
+                ),
+                *(
+                    one.verdict or "open",
+                    one.title if one.host_count > 1 else described(one.title, one.leading),
+                ),
+            )
+            for one in found
+        ]:
+            print_table(("id", "severity", "first (UTC)", "last (UTC)", "incidents", "verdict", "case"), rows)
+        else:
+            say("There are no cases." if everything else "No case is open.")
+    if total > limit:
+        say(f"These are {limit:,} of {total:,}. --limit shows more.")
+
+
+@app.command()
+def show(folder: Folder, id: Id, as_json: AsJson = False) -> None:
+    """Show an incident or a case: its evidence, the decisions on it, and filters that find its flows."""
+    ticket = _ticket(folder, id)
+    print(ticket.to_json() if as_json else "".join(f"{printable(line)}\n" for line in ticket.lines()), end="")
+
+
+@app.command()
+def export(
+    folder: Folder,
+    id: Id,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: standard output.")] = None,
+    format: Annotated[
+        Format | None, typer.Option(case_sensitive=False, help="Default: json for a FILE.json, or else html.")
+    ] = None,
+) -> None:
+    """Write an incident or a case for a ticket, as one self-contained page or as JSON."""
+    from fedids.core.storage import write_file
+
+    if out:
+        check_output("--out", out)
+        format = format or (Format.json if out.suffix.lower() == ".json" else None)
+    ticket = _ticket(folder, id)
+    text = ticket.to_json() if format is Format.json else ticket.to_html()
+    if out:
+        write_file(out, text.encode(), private=True)
+    else:
+        print(text, end="")
+
+
+def _ticket(folder: Path, id: str) -> "Ticket":
+    from fedids.detection.incidents.cases import find
+    from fedids.detection.store import Store
+    from fedids.reports.ticket import ticket_for
+
+    with Store(state_of(folder)) as store:
+        return ticket_for(find(store, id), store)
+
+
+@app.command()
 def mark(
     folder: Folder,
-    incident: Annotated[str, typer.Argument(metavar="ID", help="As listed, or as in its alert.")],
+    id: Id,
     verdict: Annotated[Mark, typer.Argument(case_sensitive=False, help="open takes a verdict back.")],
     family: Annotated[
         str | None, typer.Option(metavar="NAME", help="What a true incident really was, such as botnet.")
     ] = None,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a case, only this host.")] = None,
+    dry_run: DryRun = False,
 ) -> None:
-    """Mark an incident true or false. Its flows become labelled rows for this site's next training."""
-    from fedids.intelligence.verdicts import give_verdict
+    """Mark an incident, or a case's open ones. Their flows become labelled rows for the next training."""
+    from fedids.detection.incidents.cases import Case, find
+    from fedids.detection.store import Store
+    from fedids.intelligence.verdicts import give_verdict, judge_case
 
-    state, id, family = state_of(folder), incident.strip().lower(), family and family.lower()
-    if verdict is Mark.open:
-        give_verdict(state, id, None, family)
-        print("The incident is open again, and its rows are out of the next training.")
+    state, family = state_of(folder), family and family.lower()
+    given: Verdict = None if verdict is Mark.open else "true" if verdict is Mark.true else "false"
+    with Store(state) as store:
+        found = find(store, id)
+        if host and not (isinstance(found, Case) and host in [member.address for member in found.members()]):
+            raise FedidsError(f"{id} is no case that has the host {host}")
+        ids = found.ids(judged=given is None, host=host) if isinstance(found, Case) else [found.id]
+        if given == "false":
+            _show_coverage(store, ids)
+    if dry_run:
+        print(f"That would change {counted(len(ids), 'incident')}.")
+        return
+    if isinstance(found, Case):
+        count, rows = judge_case(state, found.id, given, family, host=host)
     else:
-        rows = give_verdict(state, id, "true" if verdict is Mark.true else "false", family)
-        print(f"Marked {verdict}. Labelled rows for the next training: {rows:,}.")
+        count, rows = 1, give_verdict(state, found.id, given, family)
+    if given:
+        which = f" {counted(count, 'incident')}" if isinstance(found, Case) else ""
+        print(f"Marked{which} {verdict}. Labelled rows for the next training: {rows:,}.")
+    elif isinstance(found, Case):
+        print(f"Open again, and out of the next training: {counted(count, 'incident')}.")
+    else:
+        print("The incident is open again, and its rows are out of the next training.")
+
+
+def _show_coverage(store: "Store", ids: list[str]) -> None:
+    from fedids.detection.incidents.coverage import coverage_of
+    from fedids.detection.incidents.scopes import scopes_of
+    from fedids.detection.incidents.triage import Triage
+
+    for incident in filter(None, map(store.incident, ids[:_EXPLAINED])):
+        scopes = "; ".join(map(str, scopes_of(incident)))
+        say(f"At {incident.host or 'many hosts'}, the verdict covers: {scopes}.")
+        if rules := Triage(store).rules_for(incident, "none", incident.last):
+            say(str(coverage_of(rules, store)))
+    if len(ids) > _EXPLAINED:
+        say(f"It covers the findings of {counted(len(ids) - _EXPLAINED, 'more incident')} in the same way.")
 
 
 @app.command()

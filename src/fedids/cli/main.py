@@ -7,6 +7,7 @@ import typer
 import typer.core
 
 from fedids.cli import (
+    assets,
     console,
     convert,
     data,
@@ -73,6 +74,7 @@ app.command()(traffic.traffic)
 app.add_typer(intelligence.indicators, name="indicators")
 app.command()(intelligence.campaigns)
 app.command()(intelligence.gain)
+app.add_typer(assets.app, name="assets")
 app.add_typer(suppress.app, name="suppress")
 app.add_typer(response.app, name="response")
 app.add_typer(users.app, name="users")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from fedids.cli.confirming import Yes, confirming
-from fedids.cli.state import Folder, state_of
+from fedids.cli.confirming import DryRun, Yes, confirming
+from fedids.cli.state import Folder, say, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 
@@ -21,7 +21,7 @@ def add(
     state: Folder,
     reason: Annotated[str, typer.Option(help="Why this traffic is harmless.")],
     days: Annotated[float, typer.Option(help="How long until it expires, at most 3,650.")] = 30,
-    incident: Annotated[str | None, typer.Option(metavar="ID", help="Take its host and family.")] = None,
+    incident: Annotated[str | None, typer.Option(metavar="ID", help="Cover just its findings.")] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The source, or its network.")] = None,
     peer: Annotated[
         str | None,
@@ -33,8 +33,11 @@ def add(
     ] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's flows.")] = None,
     yes: Yes = False,
+    dry_run: DryRun = False,
 ) -> None:
-    """Suppress flagged flows that match all that is given. A running detector obeys at once."""
+    """Suppress flagged flows that match all that is given, after showing what that would have covered."""
+    from fedids.detection.incidents.cases import Case, find
+    from fedids.detection.incidents.coverage import coverage_of
     from fedids.detection.incidents.suppressions import Suppression
     from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
@@ -42,23 +45,27 @@ def add(
     if not 0 < days <= 3650:
         raise FedidsError("--days must be above 0 and at most 3,650")
     expires, family = datetime.now(UTC) + timedelta(days=days), family and family.lower()
-    with Store(state_of(state)) as store, store.transaction(), confirming():
-        triage = Triage(store)
-        if incident is None:
+    with Store(state_of(state)) as store, confirming():
+        triage, found = Triage(store), None if incident is None else find(store, incident)
+        if isinstance(found, Case):
+            raise FedidsError(f"{incident} is a case. Give the id of one of its incidents.")
+        if not found:
             rules = [Suppression(reason, expires, host, peer, port, family, tenant=tenant)]
-        elif (host, peer, port, family, tenant) == (None,) * 5:
-            rules = triage.rules_for(triage.review(incident).incident, reason, expires)
-        else:
-            found = triage.review(incident).incident
+        elif (host, peer, port, family, tenant) != (None,) * 5:
             own_host, own_peer = (None, found.host) if found.role == "target" else (found.host, None)
-            ends = host or own_host, peer or own_peer
-            rules = [
-                Suppression(
-                    reason, expires, *ends, port, family or found.family, tenant=tenant or found.tenant
-                )
-            ]
+            match = host or own_host, peer or own_peer, port, family or found.family
+            rules = [Suppression(reason, expires, *match, tenant=tenant or found.tenant)]
+        elif not (rules := triage.rules_for(found, reason, expires)):
+            raise FedidsError("this incident has no host or peer to go by. Suppress a network instead.")
         for rule in rules:
-            print(f"Suppression {triage.suppress(rule, yes)} holds until {expires:%Y-%m-%d %H:%M} UTC.")
+            say(f"The rule covers {rule.scope}.")
+        say(str(coverage_of(rules, store)))
+        if dry_run:
+            return
+        with store.transaction():
+            numbers = [triage.suppress(rule, yes) for rule in rules]
+    for number in numbers:
+        print(f"Suppression {number} holds until {expires:%Y-%m-%d %H:%M} UTC.")
 
 
 @app.command("list")
@@ -71,6 +78,7 @@ def list_all(state: Folder) -> None:
     for rule in rules:
         given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family", "tenant")}
         matches = ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
+        matches = rule.scope if rule.finding else matches
         until = f"{'expired' if rule.expired else 'until'} {rule.expires:%Y-%m-%d %H:%M}"
         by = f" ({rule.author})" if rule.author else ""
         print(printable(f"{rule.id}  {matches}  {until}  {rule.flows:,} flows  {rule.reason}{by}"))

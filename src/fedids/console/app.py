@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from fedids.console import (
     address_pages,
     campaign_pages,
+    case_pages,
     federation_pages,
     history_pages,
     host_pages,
@@ -38,6 +39,7 @@ _PAGES = (
     host_pages,
     address_pages,
     history_pages,
+    case_pages,
     incident_pages,
     triage_forms,
     suppression_pages,

@@ -87,7 +87,9 @@ class Guard:
         then, expires = self._sessions.get(session, (None, 0.0))
         user = users.get(then.name) if then and expires > time.time() else None
         if not (then and user and user.password_hash == then.password_hash):
-            wanted = path.startswith(f"{self.root}/") and _is_reading(request)
+            if not _is_reading(request):
+                return self._sign_in_page("", lost=True)
+            wanted = path.startswith(f"{self.root}/")
             return self._sign_in_page(f"{path.removeprefix(self.root)}?{request.url.query}" if wanted else "")
         if request.method == "POST" and path == f"{self.root}/sign-out":
             del self._sessions[session]
@@ -98,7 +100,9 @@ class Guard:
     async def _admit_by_token(self, request: Request, serve: _Serve) -> Response:
         named = _is_reading(request) and self._is_token(request.query_params.get("token"))
         if self.origin or not (named or self._is_token(request.cookies.get(_COOKIE))):
-            return render("sign_in.html", 401, refusal=None, action=None)
+            return render(
+                "sign_in.html", 401, refusal=None, action=None, lost=not _is_reading(request) and "/"
+            )
         request.state.user = User(name=local_user(), role="administrator")
         if not named:
             return await serve(request)
@@ -120,8 +124,10 @@ class Guard:
         address = f"{request.headers['origin']}{self.root}/{wanted.lstrip('/').rstrip('?')}"
         return self._with_cookie(RedirectResponse(address, 303), session)
 
-    def _sign_in_page(self, wanted: str, refusal: str | None = None) -> Response:
-        return render("sign_in.html", 401, refusal=refusal, action=f"{self._base}/sign-in", wanted=wanted)
+    def _sign_in_page(self, wanted: str, refusal: str | None = None, *, lost: bool = False) -> Response:
+        """With `lost`, it also says that the form which was sent has not been stored."""
+        action, entrance = f"{self._base}/sign-in", lost and f"{self._base}/"
+        return render("sign_in.html", 401, refusal=refusal, action=action, wanted=wanted, lost=entrance)
 
     def _with_cookie(self, response: Response, value: str) -> Response:
         # A team follows links to incidents from other sites, which "strict" would send to the sign-in page.
@@ -140,7 +146,7 @@ class Guard:
 
 
 def _refuse(status: int, refusal: str) -> Response:
-    return render("sign_in.html", status, refusal=refusal, action=None)
+    return render("sign_in.html", status, refusal=refusal, action=None, lost=False)
 
 
 def _is_reading(request: Request) -> bool:

@@ -1,5 +1,6 @@
 """The ranked list of hosts that a site's console opens with, and its search box."""
 
+from contextlib import suppress
 from urllib.parse import urlencode
 
 from fastapi import APIRouter, Response
@@ -7,9 +8,11 @@ from fastapi import APIRouter, Response
 from fedids.console.address_pages import Address
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
+from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
+from fedids.detection.incidents.cases import Case, find
 from fedids.detection.incidents.hosts import Ranking
-from fedids.detection.incidents.search import Filter
+from fedids.detection.incidents.search import Filter, end_in
 from fedids.detection.incidents.suppressions import address_of
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
@@ -46,6 +49,12 @@ def hosts(view: Viewing, site: AtSite, page: int = 1) -> Response:
 
 @router.get("/search")
 def search(view: Viewing, site: AtSite, text: Address) -> Response:
-    if address_of(text.strip()):
-        return view.redirect("sites", site.name, "host", query=urlencode({"address": text.strip()}))
+    """An address leads to its page, an id to its incident or case, and anything else to a list."""
+    if address_of(end := end_in(text)):
+        return view.redirect("sites", site.name, "host", query=urlencode({"address": end}))
+    with suppress(FedidsError), Store(site.state) as store:
+        found = find(store, text)
+        return view.redirect(
+            "sites", site.name, "cases" if isinstance(found, Case) else "incidents", found.id
+        )
     return view.redirect("sites", site.name, "incidents", query=urlencode({"verdict": "all", "host": text}))

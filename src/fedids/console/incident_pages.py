@@ -12,12 +12,15 @@ from fedids.console.view import AtSite, Viewing
 from fedids.core.text import counted
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES, Incident
-from fedids.detection.incidents.search import is_address
-from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.incidents.coverage import coverage_of
+from fedids.detection.incidents.name_patterns import patterns_for
+from fedids.detection.incidents.scopes import findings_of, scopes_of
+from fedids.detection.incidents.search import end_in, is_address
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
 from fedids.features.families import FAMILIES
 from fedids.intelligence.verdicts import label_of
+from fedids.reports.log_filters import log_filters
 
 router = APIRouter(prefix="/sites/{name}/incidents")
 
@@ -43,7 +46,7 @@ def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
                 store.incidents(which, paging.size, paging.offset) if total else []
             ),
             elsewhere=0 if total or not which.verdict else store.count(replace(which, verdict=None)),
-            by_name=bool(which.host and not is_address(which.host)),
+            by_name=bool(listing.host and not is_address(end_in(listing.host))),
             assignees=assignees(view),
             detector=site.detector(store),
         )
@@ -53,10 +56,7 @@ def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
 def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
     with Store(site.state) as store, open_responder(site.state) as responder:
         found, triage = _find(store, id), Triage(store)
-        scopes, rules = (
-            Suppression.of(found, "none", found.last),
-            [rule for rule in store.suppressions() if not rule.expired],
-        )
+        rules = triage.rules_for(found, "none", found.last)
         return view.page(
             "incident.html",
             site=site,
@@ -69,8 +69,12 @@ def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
             label=label_of(site.state, found.id) if found.verdict else None,
             attacks=FAMILIES[1:],
             assignees=assignees(view),
-            scopes=scopes,
-            suppressions=[rule for rule in rules if any(map(rule.covers, scopes))],
+            scopes=scopes_of(found),
+            rules=rules,
+            wider=_wider_peer(found),
+            coverage=coverage_of(rules, store) if rules else None,
+            filters=log_filters([found]),
+            suppressions=triage.covering(found, store.suppressions()),
             actions=responder.actions(incident=id, limit=10),
             enforcers=responder.enforcers(),
         )
@@ -88,6 +92,14 @@ def following(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response
     return view.redirect(
         *here, query=listing.query(verdict="open"), say=word if left else "The queue is done: none is open."
     )
+
+
+def _wider_peer(incident: Incident) -> str:
+    """Suggest the peer of a rule for all hosts: the leading finding's domain, or else its address."""
+    if incident.role != "source":
+        return incident.host or ""
+    lead = findings_of(incident)[0]
+    return str(patterns[-1]) if (patterns := patterns_for(lead.name or "")) else lead.peer or ""
 
 
 def _find(store: Store, id: str) -> Incident:

@@ -28,10 +28,13 @@ class Listing(BaseModel):
         return bool(self.model_dump(exclude_defaults=True).keys() - {"verdict", "page"})
 
     def filter(self, user: str) -> Filter:
+        """A role is that of one host, so with it the text is no search."""
+        text = self.host.strip() or None
         return Filter(
             severity=self.severity or None,
             family=self.family or None,
-            host=self.host.strip() or None,
+            host=text if self.role else None,
+            text=None if self.role else text,
             verdict=None if self.verdict == "all" else self.verdict,
             since=datetime.now(UTC) - timedelta(hours=self.hours) if self.hours else None,
             assignee={"me": user, "nobody": ""}.get(self.assigned),

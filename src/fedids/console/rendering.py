@@ -7,11 +7,9 @@ from typing import Any
 
 from starlette.responses import Response
 
-from fedids.console import pictures
 from fedids.detection.incidents import Incident
-from fedids.detection.incidents.descriptions import description_of, details_of
 from fedids.reports import wording
-from fedids.reports.pages import environment
+from fedids.reports.incident_pages import incident_environment
 from fedids.reports.sites import gain_in_words
 
 _PROTOCOLS = {
@@ -20,10 +18,6 @@ _PROTOCOLS = {
     socket.IPPROTO_UDP: "udp",
     socket.IPPROTO_ICMPV6: "icmp6",
 }
-
-
-def _moment(time: datetime | None, seconds: bool = True) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M{':%S' * seconds}}" if time else wording.MISSING
 
 
 def _ago(time: datetime) -> str:
@@ -40,19 +34,13 @@ def _targets(incident: Incident) -> list[str]:
     return list(dict.fromkeys(peer for peer in peers if peer and peer not in named))
 
 
-_TEMPLATES = environment("fedids.console")
+_TEMPLATES = incident_environment("fedids.console")
 _TEMPLATES.filters.update(
-    moment=_moment,
-    minute=lambda time: _moment(time, seconds=False),
     ago=_ago,
     targets=_targets,
-    description=description_of,
-    details=details_of,
     protocol=lambda number: _PROTOCOLS.get(number, number),
     gain_in_words=gain_in_words,
     shell=lambda path: shlex.quote(str(path)),
-    picture=pictures.picture_of,
-    axis=pictures.TimeAxis.around,
 )
 
 

@@ -3,12 +3,14 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Response
+from fastapi import APIRouter, Form, Query, Response
 
 from fedids.console.listing import Listed
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
+from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS
+from fedids.detection.incidents.coverage import coverage_of
 from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
@@ -17,20 +19,48 @@ FAMILY_CHOICES = [(name, kind.title) for name, kind in KINDS.items() if name != 
 
 Days = Annotated[int, Form(ge=1, le=3650)]
 Reason = Annotated[str, Form(max_length=500)]
+Asked = Annotated[str, Query(max_length=300)]
 Word = Annotated[str, Form(max_length=300)]
 
 router = APIRouter(prefix="/sites/{name}")
 
 
 @router.get("/suppressions")
-def suppressions(view: Viewing, site: AtSite, page: int = 1) -> Response:
+def suppressions(
+    view: Viewing,
+    site: AtSite,
+    page: int = 1,
+    host: Asked = "",
+    peer: Asked = "",
+    port: Annotated[str, Query(pattern=r"^[0-9]{0,5}$")] = "",
+    family: Asked = "",
+) -> Response:
+    """With any part of a rule, the page shows what that rule would have covered, and offers to store it."""
     if not site.has_detected:
         return view.page("no_detector.html", site=site, section="suppressions")
+    asked = {"host": host.strip(), "peer": peer.strip(), "port": port, "family": family}
+    trial = coverage = problem = None
     with Store(site.state) as store:
         rules = sorted(store.suppressions(), key=lambda rule: (rule.expired, -rule.id))
-    paging = Paging(len(rules), page)
+        if any(asked.values()):
+            try:
+                ends = asked["host"] or None, asked["peer"] or None
+                trial = Suppression(
+                    "none", datetime.now(UTC), *ends, int(port) if port else None, family or None
+                )
+                coverage = coverage_of([trial], store)
+            except FedidsError as error:
+                problem = str(error)
     return view.page(
-        "suppressions.html", site=site, suppressions=rules, paging=paging, families=FAMILY_CHOICES
+        "suppressions.html",
+        site=site,
+        suppressions=rules,
+        paging=Paging(len(rules), page),
+        families=FAMILY_CHOICES,
+        asked=asked,
+        trial=trial,
+        coverage=coverage,
+        problem=problem,
     )
 
 

@@ -1,6 +1,7 @@
 """Verdicts, assignments and comments, on one incident or on several."""
 
 from datetime import UTC, datetime, timedelta
+from itertools import chain
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Form, Response
@@ -12,12 +13,13 @@ from fedids.console.suppression_pages import Days, Reason
 from fedids.console.view import AtSite, Notice, RequestView, Viewing
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
-from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.incidents.coverage import coverage_of
+from fedids.detection.incidents.suppressions import Suppression, Unconfirmed
 from fedids.detection.incidents.triage import AlreadyJudged, Triage, Verdict
 from fedids.detection.store import Store
 from fedids.intelligence.verdicts import give_verdict
 
-_VERDICTS: dict[str, Verdict] = {"true": "true", "false": "false", "open": None}
+VERDICTS: dict[str, Verdict] = {"true": "true", "false": "false", "open": None}
 
 Text = Annotated[str, Form(max_length=4000)]
 
@@ -42,19 +44,25 @@ def judge(
     """`really` corrects a true incident's family."""
     notice = None
     try:
-        give_verdict(site.state, id, _VERDICTS[mark], really, view.user.name, seen)
+        give_verdict(site.state, id, VERDICTS[mark], really, view.user.name, seen)
     except AlreadyJudged as error:
         notice = Notice(str(error), "bad")
-    if mark == "false":
-        refresh_actions(site)
+    refresh_actions(site)
     return view.redirect("sites", site.name, "incidents", id, query=listing.query(), say=notice)
 
 
 @router.post("/{id}/assign")
-def assign(view: Viewing, site: AtSite, id: str, listing: Listed, assignee: Text = "") -> Response:
-    with Store(site.state) as store, store.transaction():
-        Triage(store, view.user.name).assign(id, _assignee(view, assignee))
-    return view.redirect("sites", site.name, "incidents", id, query=listing.query())
+def assign(
+    view: Viewing, site: AtSite, id: str, listing: Listed, assignee: Text = "", seen: Text = ""
+) -> Response:
+    """`seen` is "to " and the assignee that the page showed, if any."""
+    notice, shown = None, seen.removeprefix("to ") if seen else None
+    try:
+        with Store(site.state) as store, store.transaction():
+            Triage(store, view.user.name).assign(id, _assignee(view, assignee), shown)
+    except AlreadyJudged as error:
+        notice = Notice(str(error), "bad")
+    return view.redirect("sites", site.name, "incidents", id, query=listing.query(), say=notice)
 
 
 @router.post("/{id}/comment")
@@ -74,38 +82,54 @@ def in_bulk(
     assignee: Text = "",
     reason: Reason = "",
     days: Days = 7,
+    confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
-    """Each of `chosen` is an id and, after a colon, the mark that the list showed."""
+    """Each of `chosen` is an id, and the mark and the assignee that the list showed, with colons between."""
     if not chosen:
         raise FedidsError("tick at least one incident first")
-    marks = dict(text.partition(":")[::2] for text in chosen)
+    shown = {id: rest for id, *rest in (text.split(":", 2) for text in chosen)}
+    marks = {id: "".join(rest[:1]) for id, rest in shown.items()}
     expires, left = datetime.now(UTC) + timedelta(days=days), 0
-    with Store(site.state) as store, store.transaction():
+    with Store(site.state) as store:
         triage = Triage(store, view.user.name)
-        for review in map(triage.review, marks):
-            if do == "assign":
-                triage.assign(review.incident.id, _assignee(view, assignee))
-            elif do == "suppress" and Suppression.of(review.incident, reason, expires):
-                for rule in triage.rules_for(review.incident, reason, expires):
-                    triage.suppress(rule)
-            elif do == "suppress":
+        incidents = [triage.review(id).incident for id in marks]
+        if do == "suppress":
+            rules = [triage.rules_for(one, reason, expires) for one in incidents]
+            left = rules.count([])
+            _suppress([own for own in rules if own], triage, store, confirmed)
+        for id in marks if do == "assign" else ():
+            try:
+                with store.transaction():
+                    triage.assign(id, _assignee(view, assignee), next(iter(shown[id][1:]), None))
+            except AlreadyJudged:
                 left += 1
-    if do in _VERDICTS:
+    if do in VERDICTS:
         for id, seen in marks.items():
             try:
                 # A true incident keeps its corrected family.
-                really = seen if do == "true" and seen not in _VERDICTS else None
-                give_verdict(site.state, id, _VERDICTS[do], really, view.user.name, seen)
+                really = seen if do == "true" and seen not in VERDICTS else None
+                give_verdict(site.state, id, VERDICTS[do], really, view.user.name, seen)
             except AlreadyJudged:
                 left += 1
-    if do == "false":
         refresh_actions(site)
     done = {"assign": "Assigned", "suppress": "Suppressed", "open": "Reopened"}.get(do, f"Marked as {do}")
     notice = Notice(f"{done}: {counted(len(marks) - left, 'incident')}.")
     if left:
-        why = "without a single address" if do == "suppress" else "whose verdict had changed meanwhile"
+        what = "assignee" if do == "assign" else "verdict"
+        why = "without a single address" if do == "suppress" else f"whose {what} had changed meanwhile"
         notice = Notice(f"{notice.text} Left alone: {left} {why}.", "bad")
     return view.redirect("sites", site.name, "incidents", query=listing.query(), say=notice)
+
+
+def _suppress(rules: list[list[Suppression]], triage: Triage, store: Store, confirmed: bool) -> None:
+    """Store the rules of several incidents. The list has not shown them, so they must be confirmed."""
+    if rules and not confirmed:
+        first = f"{'; '.join(rule.scope for rule in rules[0])}. {coverage_of(rules[0], store)}"
+        rest = "; ".join(rule.scope for own in rules[1:] for rule in own)
+        raise Unconfirmed(f"this suppresses {first}{f' It also suppresses {rest}' if rest else ''}")
+    with store.transaction():
+        for rule in chain.from_iterable(rules):
+            triage.suppress(rule, confirmed)
 
 
 def _assignee(view: RequestView, name: str) -> str | None:

@@ -74,6 +74,7 @@ CREATE INDEX of_host ON incidents (
     host, tenant, last, verdict, home, severity, weight, role, importance, case_id, first, family);
 CREATE INDEX of_case ON incidents (case_id, verdict, severity, last, host, home, weight, importance, first);
 CREATE INDEX judged_of_host ON incidents (host, tenant, last) WHERE judged NOTNULL;
+CREATE INDEX judged ON incidents (verdict, id) WHERE verdict NOTNULL;
 CREATE INDEX by_asset ON incidents (asset, id) WHERE asset NOTNULL;
 CREATE INDEX heirs ON history (text, subject) WHERE event = 'inherited';
 CREATE TABLE merged_cases (id TEXT PRIMARY KEY, case_id TEXT);

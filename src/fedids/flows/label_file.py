@@ -15,15 +15,9 @@ from typing import Any
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.cells import trimmed
 from fedids.flows.labels import tidy
 from fedids.flows.limits import LARGEST_LABEL_FILE
 from fedids.flows.record import ReadOptions
-from fedids.flows.shapes.header_search import find_table
-from fedids.flows.shapes.lines import check_text
-from fedids.flows.shapes.search import records_in
-from fedids.flows.shapes.shape import Known
-from fedids.flows.sources import opened_file
 from fedids.flows.times import (
     check_not_day_numbers,
     check_timezone,
@@ -31,6 +25,7 @@ from fedids.flows.times import (
     is_ambiguous,
     parse_times,
 )
+from fedids.flows.user_tables import read_user_table
 
 _SPELLINGS = {
     "start": "start start_time from begin",
@@ -148,13 +143,7 @@ def _pack(addresses: pl.Series) -> pl.Series:
 
 
 def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
-    with opened_file(path) as file:
-        content = file.head
-        file.check()
-    if len(content) > LARGEST_LABEL_FILE:
-        raise FedidsError(f"a label file may have {LARGEST_LABEL_FILE >> 20} MiB at most.")
-    check_text(content)
-    table = _read_table(content + b"\n")
+    table = _read_table(path)
     check_timezone(options.timezone)
     times = [column for column in ("start", "end") if column in table]
     check_not_day_numbers(table[column] for column in times)
@@ -180,23 +169,17 @@ def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
     return rules
 
 
-def _read_table(content: bytes) -> pl.DataFrame:
-    envelopes, layout = find_table(content, Known(lambda header: False, lambda row: None, ()))
-    records = records_in(content, envelopes)
-    first_line = content.count(b"\n") - records.count(b"\n") + 1
-    cells = layout.cut(records)
-    for line, fault in enumerate(cells.faults, first_line):
-        if fault not in (None, "blank row", "repeated header"):
-            raise FedidsError(f"line {line}: {fault}.")
-    columns = {"line": cells.faults.is_null().arg_true() + first_line}
-    for key, name in layout.header.written.items():
+def _read_table(path: Path) -> pl.DataFrame:
+    cells, lines, written = read_user_table(path, LARGEST_LABEL_FILE)
+    columns = {"line": lines}
+    for key, name in written.items():
         # A mistyped column must not be passed over: its rules would then match every flow.
         if name and key not in _COLUMN_OF:
             raise FedidsError(f"unknown column {name!r}. A label file may have: {', '.join(_SPELLINGS)}.")
         if name and _COLUMN_OF[key] != "note":
             if _COLUMN_OF[key] in columns:
                 raise FedidsError(f"two columns mean {_COLUMN_OF[key]!r}. Remove one.")
-            columns[_COLUMN_OF[key]] = trimmed(cells.table[key])
+            columns[_COLUMN_OF[key]] = cells[key]
     if "family" not in columns:
         raise FedidsError("a label file needs a column 'family'.")
     return pl.DataFrame(columns)

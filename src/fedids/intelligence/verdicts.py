@@ -6,7 +6,8 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
-from fedids.detection.incidents.triage import Triage, Verdict
+from fedids.detection.incidents.cases import Case
+from fedids.detection.incidents.triage import AlreadyJudged, Review, Triage, Verdict
 from fedids.detection.store import FILE_NAME, Store
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import FAMILIES
@@ -15,6 +16,8 @@ LABELLED_FOLDER = "labelled"
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "fedids.format_version"
+# An outbreak's hosts repeat one another, so only this many of a case's incidents give rows.
+_LABELLED_IN_A_CASE = 30
 _SAME_FLOW = ("start", "src_ip", "src_port", "dst_ip", "dst_port", "protocol")
 
 
@@ -30,24 +33,64 @@ def give_verdict(
 
     A true incident's rows get its own family, unless `family` corrects it. `seen` is as in `Triage.judge`.
     """
+    _check(verdict, family)
+    # The store's lock keeps two analysts' verdicts and rows from crossing.
+    with Store(state) as store, store.transaction():
+        return _label(store, Triage(store, author).judge(incident_id, verdict, family, seen))
+
+
+def judge_case(
+    state: Path | str,
+    case_id: str,
+    verdict: Verdict,
+    family: str | None = None,
+    author: str | None = None,
+    host: str | None = None,
+    seen: str | None = None,
+) -> tuple[int, int]:
+    """Mark a case's open incidents, or with None take its verdicts back. Counts the incidents and rows.
+
+    With a `host`, only that host's incidents change. `seen` is the `Case.mark` that the author saw.
+    """
+    _check(verdict, family)
+    with Store(state) as store, store.transaction():
+        case, triage = Case(store, store.cases.current(case_id)), Triage(store, author)
+        if seen not in (None, case.mark):
+            raise AlreadyJudged("your verdict was not stored, because the case has a new finding or verdict")
+        ids = case.ids(judged=verdict is None, host=host)
+        reviews = [triage.judge(id, verdict, family) for id in ids]
+        labelled = reviews[:_LABELLED_IN_A_CASE] if verdict else reviews
+        return len(ids), sum(_label(store, review) for review in labelled)
+
+
+def _check(verdict: Verdict, family: str | None) -> None:
     if family is not None and verdict != "true":
         raise FedidsError("only a true incident can be given a family")
     if family not in (None, *FAMILIES[1:]):
         raise FedidsError(f"there is no family of attack '{family}'. Choose from: {', '.join(FAMILIES[1:])}")
-    # The store's lock keeps two analysts' verdicts and rows from crossing.
-    with Store(state) as store, store.transaction():
-        review = Triage(store, author).judge(incident_id, verdict, family, seen)
-        path = _rows_file(store.folder, review.incident.id)
-        tables = [flows.table for flows in store.flows(review.incident.id)]
-        if verdict is None or not tables:
-            path.unlink(missing_ok=True)
-            return 0
-        attack = review.family if review.family in FAMILIES else "other"
-        rows = pl.concat(tables, how="diagonal_relaxed")
-        rows = rows.with_columns(label=pl.lit(attack if verdict == "true" else "benign"))
-        with replacing(path, private=True) as stream:
-            rows.write_parquet(stream, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
-        return rows.height
+
+
+def _label(store: Store, review: Review) -> int:
+    """Write the rows that an incident's verdict labels, or remove them if it has none. Gives their number."""
+    incident = review.incident
+    path = _rows_file(store.folder, incident.id)
+    tables = [flows.table for flows in store.flows(incident.id)] if incident.verdict else []
+    rows = pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
+    if (
+        incident.verdict == "true" and "dst_ip" in rows
+    ):  # what was marked false before is no part of the attack
+        peers = {True: set[str | None](), False: set[str | None]()}
+        for item in incident.evidence:
+            peers[item.excused is not None].update([item.peer, *item.ends])
+        rows = rows.remove(pl.col("dst_ip").cast(pl.String).is_in(list(peers[True] - peers[False] - {None})))
+    if rows.is_empty():
+        path.unlink(missing_ok=True)
+        return 0
+    attack = review.family if review.family in FAMILIES else "other"
+    rows = rows.with_columns(label=pl.lit(attack if incident.verdict == "true" else "benign"))
+    with replacing(path, private=True) as stream:
+        rows.write_parquet(stream, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+    return rows.height
 
 
 def label_of(state: Path, incident_id: str) -> str | None:

@@ -141,6 +141,14 @@ class Case:
             members.append(Member(host, tenant, *times, SEVERITIES[severity], count, left, incident, asset))
         return members
 
+    def to_dict(self) -> dict[str, object]:
+        facts = {
+            name: getattr(self, name)
+            for name in ("id", "title", "severity", "verdict", "first", "last", "open")
+        }
+        first_host = next((member.address for member in self.members(1)), None)
+        return {**facts, "incidents": self.incident_count, "hosts": self.host_count, "first_host": first_host}
+
     def ids(self, *, judged: bool, host: str | None = None) -> list[str]:
         """List its incidents that have a verdict, or those that have none, the most severe first."""
         query = f"SELECT id {_OF_CASE} AND (verdict NOTNULL) = ? AND host IS coalesce(?, host)"

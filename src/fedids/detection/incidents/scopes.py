@@ -20,6 +20,12 @@ _GROWTH_OF_FLOWS = 10
 # A range that is wider than this, by IP version, is no place in particular.
 _WIDEST_RANGE = {4: 8, 6: 32}
 
+# These parts of a score, and the strength of these behaviours, come with time alone.
+_OF_TIME = {"same_size", "many_calls", "persistent", "persistent_port", "no_timer", "fast", "relentless"}
+_LASTING = (MODEL, "dead-server", "sampled-calls")
+# Password guessing has this number once a real session has followed it.
+SESSION = "session_bytes"
+
 SIDES = {True: "home hosts", False: "outside hosts", None: None}
 PERIOD, FLOWS = "period_seconds", "flows"
 # The numbers of evidence that can be its size, each with its unit. The first that it has counts.
@@ -60,6 +66,8 @@ class Scope:
     port: int | None = None
     range: str | None = None
     to_home: bool | None = None
+    signs: frozenset[str] = frozenset()
+    """The parts of its score that say more than how long it has gone on."""
 
     @property
     def limit(self) -> Size:
@@ -86,8 +94,14 @@ class Scope:
         end = self.name or self.peer or self.range or SIDES[self.to_home]
         return " ".join(filter(None, [end, None if self.port is None else f"port {self.port}"])) or None
 
+    @property
+    def subject(self) -> str:
+        """Such as "beacon with 192.0.2.1 port 443"."""
+        joint = "on" if self.other_end and self.other_end.startswith("port") else "with"
+        return f" {joint} ".join(filter(None, [uncapitalised(self.title), self.other_end]))
+
     def __str__(self) -> str:
-        return ", ".join(filter(None, [uncapitalised(self.title), self.other_end, f"up to {self.limit}"]))
+        return f"{self.subject}, up to {self.limit}"
 
     def has_end_of(self, other: "Scope") -> bool:
         """Tell whether the other is towards the same peer or range, on the same port.
@@ -106,7 +120,11 @@ class Scope:
         """Say in words how the same behaviour, towards the same end, has outgrown this scope, if it has."""
         if other.size.number == self.size.number and other.size.amount > self.limit.amount:
             return f"it has grown from {self.size} to {str(other.size).removesuffix(' flows')}"
-        if self.behaviour != MODEL and int(other.strength) > int(self.strength):
+        is_stronger = int(other.strength) > int(self.strength)
+        # Traffic that only goes on, or grows a little, also gains strength. That is still what was judged.
+        if other.signs or other.size.number != FLOWS or self.behaviour in _LASTING:
+            is_stronger = bool(other.signs - self.signs) and (is_stronger or SESSION in other.signs)
+        if is_stronger:
             return f"it has stronger evidence: {uncapitalised(other.title)}"
         return None
 
@@ -141,7 +159,8 @@ def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
     number = next((name for name in _UNITS if item.numbers.get(name)), None)
     size = Size(amount_of(number, item.numbers[number]), number) if number else Size(item.count, FLOWS)
     strength = item.strength if item.excused is None else item.excused
-    scope = Scope(behaviour_of(item.detector), item.title, size, strength, port=item.port)
+    signs = frozenset({*item.parts} - _OF_TIME | {SESSION} & {*item.numbers})
+    scope = Scope(behaviour_of(item.detector), item.title, size, strength, port=item.port, signs=signs)
     ends: Mapping[str, int] = item.ends
     if item.name or (item.peer and not ends):
         yield replace(scope, peer=item.peer, name=item.name)

@@ -132,7 +132,10 @@ class Suppression:
     @property
     def scope(self) -> str:
         """Such as "scan flows from 10.0.0.7 to port 22"."""
-        host, peer = (str(ip_network(t, strict=False)) if t and "/" in t else t for t in self.match[:2])
+        host, peer = (
+            str(end) if end and "/" in str(text) else text
+            for end, text in zip(self.ends, self.match[:2], strict=True)
+        )
         what, size = f"{self.family or 'all'} flows", ""
         if finding := self.finding:
             what, peer = uncapitalised(finding.title), peer or SIDES[finding.to_home]

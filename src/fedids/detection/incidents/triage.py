@@ -82,6 +82,9 @@ class Review:
         """The verdict and the label as one word, to tell whether either has changed."""
         return self.label or self.incident.verdict or "open"
 
+    def to_dict(self) -> dict[str, object]:
+        return {"title": self.title, **vars(self.incident), "label": self.label, "assignee": self.assignee}
+
     @property
     def _corrected(self) -> Incident:
         return replace(self.incident, family=self.label, evidence=()) if self.label else self.incident
@@ -148,6 +151,14 @@ class Triage:
         """Make the suppressions that cover an incident's findings, and nothing else."""
         keys = self._store.run("SELECT json_extract(span, '$.key') FROM incidents WHERE id = ?", incident.id)
         return Suppression.of(incident, reason, expires, keys[0][0] if keys else None)
+
+    def covering(self, incident: Incident, rules: Sequence[Suppression]) -> list[Suppression]:
+        """List those of the rules that are live, and cover a finding of the incident."""
+        live = [rule for rule in rules if not rule.expired]
+        own = self.rules_for(incident, "none", incident.last) if live else []
+        return [
+            rule for rule in live if any(rule.covers(replace(one, family=incident.family)) for one in own)
+        ]
 
     def suppress(self, rule: Suppression, confirmed: bool = False) -> int:
         """Returns the rule's number. The same rule sent twice is stored once."""

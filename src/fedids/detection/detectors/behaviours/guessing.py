@@ -3,6 +3,7 @@
 from fedids.core.compiled import inlined
 from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.incidents.scopes import SESSION
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, HOUR
@@ -93,12 +94,14 @@ def describe(facts: Facts) -> Description:
         f"{tries:,} short {_LOGINS[facts.port or 0]} connections to {facts.service} in {facts.span}, "
         f"up to {fastest:,} an hour, most about {wording.size(figures[_USUAL])}"
     )
+    numbers: dict[str, float] = {"tries": tries, "most_in_an_hour": fastest}
     if figures[_SESSION_BYTES]:
+        numbers[SESSION] = figures[_SESSION_BYTES]
         text += (
             f"; then one of {wording.size(figures[_SESSION_BYTES])} that lasted "
             f"{wording.span(figures[_SESSION_SECONDS])}, so a guess may have succeeded"
         )
-    return Description(text, facts.peer, facts.port, numbers={"tries": tries, "most_in_an_hour": fastest})
+    return Description(text, facts.peer, facts.port, numbers=numbers)
 
 
 BEHAVIOUR = Behaviour("guessing", "Password guessing", KIND, describe, teachable=False, size=_TRIES)

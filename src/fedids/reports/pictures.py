@@ -2,19 +2,22 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
 from statistics import median
 from typing import Self
 
+from fedids.detection.incidents import Evidence
+from fedids.detection.incidents.cases import Stage
 from fedids.detection.incidents.hosts import Event
 
 _FEWEST_FLOWS, _BARS = 4, 40
 # Times are kept to a tenth of a second, so shorter gaps show no rhythm.
 _SHORTEST_GAP, _SHORTEST_RHYTHM = 0.1, 1.0
 _GAPS = {0.1: "0.1 s", 1: "1 s", 10: "10 s", 60: "1 min", 600: "10 min", 3600: "1 h", 86_400: "1 day"}
+_SIZES = {10.0**power: f"{10 ** (power % 3)} {('B', 'kB', 'MB', 'GB')[power // 3]}" for power in range(11)}
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class TimeAxis:
     last: datetime
 
     @classmethod
-    def around(cls, events: Sequence[Event]) -> Self:
+    def around(cls, events: Sequence[Event | Stage]) -> Self:
         return cls(min(event.first for event in events), max(event.last for event in events))
 
     def at(self, time: datetime) -> float:
@@ -56,13 +59,26 @@ def picture_of(times: Sequence[float]) -> Picture | None:
         most = max(counts.values())
         bars = [(100 * place / _BARS, round(100 * count / most, 1)) for place, count in counts.items()]
         return Picture(axis, {"0": 0, f"{most}": 100}, bars=bars)
-    low = max((gap for gap in _GAPS if gap < min(gaps)), default=min(_GAPS))
-    high = min((gap for gap in _GAPS if gap > max(gaps)), default=max(gaps))
+    return _dots(axis, moments[1:], gaps, _GAPS)
 
-    def height(gap: float) -> float:
-        return round(100 * math.log(gap / low) / math.log(high / low), 1)
 
-    lines = {name: height(gap) for gap, name in _GAPS.items() if low <= gap <= high}
-    return Picture(
-        axis, lines, [(axis.at(at), height(gap)) for at, gap in zip(moments[1:], gaps, strict=True)]
-    )
+def picture_of_sizes(item: Evidence) -> Picture | None:
+    """Draw the bytes that each of a finding's flows sent, if those are known."""
+    if len(item.sizes) < _FEWEST_FLOWS or len(item.sizes) != len(item.times):
+        return None
+    moments = [datetime.fromtimestamp(time, UTC) for time in item.times]
+    return _dots(TimeAxis(min(moments), max(moments)), moments, item.sizes, _SIZES)
+
+
+def _dots(
+    axis: TimeAxis, moments: Sequence[datetime], values: Sequence[float], levels: Mapping[float, str]
+) -> Picture:
+    """Place the values on a logarithmic scale, between the nearest of the named levels."""
+    low = max((level for level in levels if level < min(values)), default=min(levels))
+    high = min((level for level in levels if level > max(values)), default=max(values))
+
+    def height(value: float) -> float:
+        return round(100 * math.log(value / low) / math.log(high / low), 1)
+
+    lines = {name: height(level) for level, name in levels.items() if low <= level <= high}
+    return Picture(axis, lines, [(axis.at(at), height(one)) for at, one in zip(moments, values, strict=True)])

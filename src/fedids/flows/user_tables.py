@@ -1,0 +1,39 @@
+"""Small tables that people keep by hand or in a spreadsheet, such as label files and lists of assets."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import polars as pl
+
+from fedids.core.errors import FedidsError
+from fedids.flows.cells import trimmed
+from fedids.flows.shapes.header_search import find_table
+from fedids.flows.shapes.lines import check_text
+from fedids.flows.shapes.search import records_in
+from fedids.flows.shapes.shape import Header, Known
+from fedids.flows.sources import opened_file
+
+
+def read_user_table(
+    path: Path, largest: int, is_header: Callable[[Header], bool] = lambda header: False
+) -> tuple[pl.DataFrame, pl.Series, Mapping[str, str]]:
+    """Read a file of at most `largest` bytes. `is_header` may pick its header out from under a title.
+
+    This gives the cells as text, the line of each row, and each column's name as the file writes it.
+    """
+    content = b""
+    with opened_file(path) as file:
+        for block in file.blocks():
+            if len(content := content + block) > largest:
+                raise FedidsError(f"such a file may have {largest >> 20} MiB at most.")
+    check_text(content)
+    content += b"\n"
+    envelopes, layout = find_table(content, Known(is_header, lambda row: None, ()))
+    records = records_in(content, envelopes)
+    first_line = content.count(b"\n") - records.count(b"\n") + 1
+    cells = layout.cut(records)
+    for line, fault in enumerate(cells.faults, first_line):
+        if fault not in (None, "blank row", "repeated header"):
+            raise FedidsError(f"line {line}: {fault}.")
+    lines = cells.faults.is_null().arg_true() + first_line
+    return pl.DataFrame([trimmed(column) for column in cells.table]), lines, layout.header.written

@@ -1,0 +1,108 @@
+"""Filters that find an incident's flows in the site's own logs. Only parsed addresses go into them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from ipaddress import IPv4Network, IPv6Network, ip_network
+
+from fedids.detection.incidents import PEERS, Incident
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.scopes import findings_of
+
+_Network = IPv4Network | IPv6Network
+_DNS_PORT = 53
+_OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "dns-volume", "generated-names", "listed-lookup")
+# With more alternatives than this, a filter is too long to use, and asks only for the hosts and the time.
+_MOST_TERMS = 40
+
+
+@dataclass(frozen=True)
+class _Term:
+    """Flows from any of the `sources` to any of the `targets`. An empty side is any address."""
+
+    sources: tuple[_Network, ...]
+    targets: tuple[_Network, ...]
+    port: int | None
+
+
+def log_filters(incidents: Sequence[Incident]) -> dict[str, str]:
+    """Give a filter for each kind of tool. It finds at least the findings' flows, and may find a few more."""
+    terms = list(dict.fromkeys(term for incident in incidents for term in _terms_of(incident)))
+    if len(terms) > _MOST_TERMS:
+        terms = _widened(terms)
+    if not terms or not all(term.sources or term.targets for term in terms):
+        return {}
+    first = math.floor(min(one.first for one in incidents).timestamp())
+    last = math.ceil(max(one.last for one in incidents).timestamp())
+    start, end = (datetime.fromtimestamp(time, UTC) for time in (first, last))
+    zeek = _joined(terms, lambda net: _awk("$3", net), lambda net: _awk("$5", net), "$6 == {}", "&&", "||")
+    nfdump = _joined(terms, "src net {}".format, "dst net {}".format, "dst port {}", "and", "or")
+    ecs = _joined(
+        terms, 'source.ip: "{}"'.format, 'destination.ip: "{}"'.format, "destination.port: {}", "and", "or"
+    )
+    splunk = _joined(terms, 'src_ip="{}"'.format, 'dest_ip="{}"'.format, "dest_port={}", "AND", "OR")
+    return {
+        "Zeek": f"awk -F'\\t' '$1 >= {first} && $1 <= {last} && {zeek}' conn.log",
+        "nfdump": f"TZ=UTC nfdump -R . -t {start:%Y/%m/%d.%H:%M:%S}-{end:%Y/%m/%d.%H:%M:%S} '{nfdump}'",
+        "Kibana": f'@timestamp >= "{start.isoformat()}" and @timestamp <= "{end.isoformat()}" and {ecs}',
+        "Splunk": f"earliest={first} latest={last + 1} {splunk}",
+    }
+
+
+def _terms_of(incident: Incident) -> Iterable[_Term]:
+    own = _networks(incident.addresses or [incident.host])
+    for item in findings_of(incident):
+        ends = [*item.ends, item.peer]
+        # Through a proxy, or with too many ends to list, only the range can be told.
+        is_listed = len(item.ends) < PEERS and not any(NamePattern.parse(end) for end in ends if end)
+        others = (_networks(ends) if is_listed else ()) or _networks([item.range])
+        if item.detector in _OF_LOOKUPS:
+            yield _Term(own, (), _DNS_PORT)
+        elif incident.role == "source":
+            yield _Term(own, others, item.port if others or not item.name else None)
+        else:
+            yield _Term(others, own, item.port)
+
+
+def _widened(terms: Sequence[_Term]) -> list[_Term]:
+    """Keep only the side that has fewer addresses."""
+    sides = [[_Term(t.sources, (), None) for t in terms], [_Term((), t.targets, t.port) for t in terms]]
+    usable = [list(dict.fromkeys(side)) for side in sides if all(t.sources or t.targets for t in side)]
+    return min(usable, key=len, default=[])
+
+
+def _networks(texts: Iterable[str | None]) -> tuple[_Network, ...]:
+    found = []
+    for text in dict.fromkeys(filter(None, texts)):
+        with suppress(ValueError):
+            found.append(ip_network(text.partition("%")[0]))
+    return tuple(network for network in found if network.prefixlen)
+
+
+def _awk(column: str, network: _Network) -> str:
+    """Awk knows no networks, so a network is matched by the whole numbers that its addresses begin with."""
+    if network.num_addresses == 1:
+        return f'{column} == "{network[0]}"'
+    octets = str(network[0]).split(".")[: network.prefixlen // 8] if network.version == 4 else []
+    return f'index({column}, "{".".join(octets)}.") == 1' if octets else "1"
+
+
+def _joined(
+    terms: Sequence[_Term],
+    source: Callable[[_Network], str],
+    target: Callable[[_Network], str],
+    port: str,
+    both: str,
+    either: str,
+) -> str:
+    def group(parts: Iterable[str], word: str) -> str:
+        parts = [part for part in parts if part]
+        return f"({f' {word} '.join(parts)})" if len(parts) > 1 else "".join(parts)
+
+    def text_of(term: _Term) -> str:
+        sides = group(map(source, term.sources), either), group(map(target, term.targets), either)
+        return group([*sides, "" if term.port is None else port.format(term.port)], both)
+
+    return group(map(text_of, terms), either)
