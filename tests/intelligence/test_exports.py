@@ -4,15 +4,26 @@ import json
 import shutil
 import socket
 import subprocess
+import time
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import pytest
+import stix2
 import stix2validator
 
+from fedids.cli.main import app
+from fedids.detection.run import detect
 from fedids.intelligence.exports import to_nftables, to_stix
+from fedids.intelligence.feeds import Watchlists
 from fedids.intelligence.indicators import Listed
 from fedids.intelligence.listings import Indicator, Witness, hour_of
+from tests.detection.office import HOST, Conn, write_conns
+from tests.detection.support import until
+from tests.intelligence.support import attack
+from tests.outputs.response.namespaces import HOME, OUTSIDE
+from tests.outputs.response.test_enforcers import network  # noqa: F401
 
 NOW = datetime(2026, 3, 9, 12, 30, tzinfo=UTC)
 LISTED = [
@@ -127,6 +138,56 @@ def test_loading_adds_no_rule_and_loading_again_replaces_the_elements_and_keeps_
     assert loaded("nft -f all") == ({"203.0.113.66": 7200, "2001:db8::1": 600}, 0)
     rule = "nft add chain inet fedids mine; nft add rule inet fedids mine ip saddr @listed4 drop"
     assert loaded(f"nft -f all; {rule}; nft -f fewer") == ({"2001:db8::1": 600}, 1)
+
+
+@pytest.fixture
+def export(world, tmp_path):
+    """Three sites have reported two attackers. This runs the command at a fourth, and gives its file."""
+    world.now = time.time()
+    world.see("north east south", *(attack(one, last=world.now) for one in (OUTSIDE[0], OUTSIDE[2])))
+    world.exchange()
+
+    def run(format):
+        options = ["--format", format, "--out", str(out := tmp_path / f"listed.{format}")]
+        app(["indicators", "export", str(world.state("west")), *options], standalone_mode=False)
+        return out
+
+    return run
+
+
+def test_the_commands_sets_stop_real_packets_once_a_rule_names_them(export, network):  # noqa: F811
+    def arriving():
+        return [network.arrives(*ends) for ends in zip(OUTSIDE, HOME, strict=True)]
+
+    network.router.run(f"nft -f {export('nftables')}")
+    until(lambda: arriving() == [True, True, True])
+    network.router.run("""
+        nft add chain inet fedids mine '{ type filter hook forward priority 0; }'
+        nft add rule inet fedids mine ip saddr @listed4 drop
+        nft add rule inet fedids mine ip6 saddr @listed6 drop
+    """)
+    assert arriving() == [False, True, False]
+
+
+def test_the_commands_bundle_is_valid_and_reads_back_in_the_library_and_as_a_feed(export, validate, tmp_path):
+    text = (bundle := export("stix")).read_text()
+    assert ((result := validate(text)).is_valid, result.warnings) == (True, [])
+    indicators = [one for one in stix2.parse(text).objects if one.type == "indicator"]
+    assert {one.pattern.split("'")[1] for one in indicators} == {OUTSIDE[0], OUTSIDE[2]}
+    assert all(one.valid_from <= datetime.now(UTC) < one.valid_until for one in indicators)
+    log = write_conns(tmp_path / "conn.log", [Conn(n, HOST, peer) for n, peer in enumerate(OUTSIDE)])
+    (found,) = detect(None, log, watchlist=Watchlists([bundle])).incidents
+    assert (found.family, set(found.peers)) == ("indicator", {OUTSIDE[0], OUTSIDE[2]})
+
+
+def test_a_name_reads_back_as_a_feed_until_it_expires(validate, tmp_path):
+    listed = replace(LISTED[0], address=None, name="c2.example.org")
+    (bundle := tmp_path / "listed.json").write_text(to_stix([listed], NOW))
+    assert validate(bundle.read_text()).is_valid
+    assert Watchlists([bundle]).lookup(names := pl.Series(["c2.example.org", "example.org"])) == {}
+    now = datetime.now(UTC)
+    bundle.write_text(to_stix([replace(listed, seen=now, expires=now + timedelta(hours=1))], now))
+    assert list(Watchlists([bundle]).lookup(names)) == ["c2.example.org"]
 
 
 def test_an_address_about_to_expire_is_left_out_and_not_listed_for_ever():

@@ -42,3 +42,9 @@ def by_name(host, name, peer="203.0.113.13", *, network=None, parts=None, **chan
     sample = Sample(made.first, host, 50_000, peer or PROXY, 443 if peer else 3128, 6, "C1")
     id = hashlib.sha256(ascii([made.id, name, made.tenant]).encode()).hexdigest()[:32]
     return replace(made, id=id, evidence=(evidence,), samples=(sample,))
+
+
+def looked_up(host, name, peer="203.0.113.13"):
+    """A beacon to a name whose lookup by the host gave the address."""
+    made = by_name(host, name, peer)
+    return replace(made, evidence=(replace(made.evidence[0], looked_up=name),))

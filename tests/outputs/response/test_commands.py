@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
@@ -8,9 +10,11 @@ from pathlib import Path
 import pytest
 
 from fedids.deployment.response import open_responder
+from fedids.detection.store import Store
 from tests.detection.office import clock
 from tests.detection.support import chat, write_log
 from tests.outputs.made_up import incident
+from tests.read_only import on_read_only
 
 STORED = Path(__file__).parents[2] / "stored"
 
@@ -57,3 +61,38 @@ def test_actions_of_format_version_1_open_whole(tmp_path):
             ("Block 203.0.113.11", "active", "approved", "ana", "confirmed"),
             ("Block 203.0.113.66", "ended", "declined", "ben", "our auditor"),
         ]
+
+
+def test_actions_with_several_grounds_in_format_version_1_open_whole_and_rest_on_them_all(rig):
+    """`actions.json` is what the release that stored them listed. Its last block is of a medium peer."""
+    then, folder = datetime(2026, 3, 9, 12, tzinfo=UTC), rig.folder.parent / "upgraded"
+    ends = (("203.0.113.13", "10.0.0.1"), ("203.0.113.13", "10.0.0.2"), ("203.0.113.14", "10.0.0.1"))
+    found = [incident(*pair, "brute-force", last=then) for pair in ends]
+    found.append(incident("10.0.7.7", "203.0.113.15", last=then, weight=2.0))
+    shutil.copytree(STORED / "response-1-grounds", folder)
+    before = json.loads((folder / "actions.json").read_text())
+    with Store(folder, create=True) as store, open_responder(folder) as responder:
+        for one in found:
+            store.save(one)
+        responder.clock = lambda: then
+        for _ in ("as migrated", "after a look at every incident"):
+            after = json.loads(json.dumps([one.to_dict() for one in responder.actions()]))
+            assert [{key: one[key] for key in before[0]} for one in after] == before
+            assert responder.refresh() is None
+        store.set_verdict(found[0].id, "false")
+        (block,) = responder.actions(incident=found[0].id)
+        assert (block.state, block.incident) == ("active", found[1].id)
+
+
+@pytest.mark.slow
+def test_on_a_read_only_disk_an_action_that_ran_out_is_listed_as_expired(rig):
+    rig.wait(hours=-2)
+    rig.add(incident("203.0.113.13", "10.0.0.1", "brute-force"))
+    rig.responder.approve(rig.action("203.0.113.13").id, "ana", hours=1)
+    command = on_read_only(
+        rig.folder, sys.executable, "-m", "fedids", "response", "list", rig.folder, "--json"
+    )
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    (block,) = json.loads(done.stdout)
+    assert (block["state"], block["history"][-1]["event"]) == ("ended", "expired")
+    assert "read-only" in done.stderr

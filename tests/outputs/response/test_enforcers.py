@@ -18,7 +18,7 @@ from fedids.outputs.response.enforcers.webhook import Webhook, sign
 from fedids.outputs.response.enforcing import enforce
 from fedids.outputs.sinks.sink import Destination, Rejection
 from tests.detection.support import until
-from tests.outputs.made_up import incident
+from tests.outputs.made_up import incident, looked_up
 from tests.outputs.receivers import http_receiver
 from tests.outputs.response import namespaces
 from tests.outputs.response.namespaces import HOME, OUTSIDE, ROUTER
@@ -79,15 +79,19 @@ def test_nftables_drops_real_packets_until_the_undo_or_the_timeout(rig, network)
         until(lambda: open_paths() == [0, 0, 0, 2, 2])
         for block in blocks:
             rig.responder.undo(block.id, "ana")
-        approve(rig, BOT, hours=6 / 3600)
+        approve(rig, BOT, hours=24)
         until(lambda: open_paths() == [0, 2, 2, 0, 2])
+        approve(rig, BOT, hours=6 / 3600)
+        until(lambda: re.search(rf"{BOT} timeout \ds", network.router.run("nft list ruleset")))
     assert BOT in network.router.run("nft list ruleset")
     until(lambda: open_paths() == [2, 2, 2, 2, 2])
 
 
 @pytest.mark.slow
 def test_after_a_reboot_one_run_puts_the_blocks_back_and_leaves_other_tables_alone(rig, network):
-    approve(rig, CONTROLLER)
+    rig.add(looked_up(BOT, "c2.example"))
+    for blocked in (CONTROLLER, "c2.example"):
+        approve(rig, blocked)
     network.router.run("nft add table inet mine")
     network.router.run(f"{sys.executable} -m fedids response enforce {rig.folder} --nftables --once")
     until(lambda: network.arrives(BOT, INNOCENT))
@@ -102,7 +106,7 @@ def test_no_stored_text_reaches_nft(rig):
 
 
 @pytest.mark.slow
-def test_a_firewall_polls_the_lists_and_a_false_verdict_empties_them(rig):
+def test_a_firewall_polls_the_lists_and_a_false_verdict_empties_them(rig, fedids):
     with enforcing(rig, "--serve", "0") as process:
         port = re.search(r"127.0.0.1 port (\d+)", process.stderr.readline())[1]
 
@@ -114,7 +118,7 @@ def test_a_firewall_polls_the_lists_and_a_false_verdict_empties_them(rig):
         for address in (CONTROLLER, CONTROLLER6, BOT):
             approve(rig, address)
         until(lambda: lists() == [f"{CONTROLLER6}\n{CONTROLLER}\n", f"{BOT}\n"])
-        rig.store.set_verdict(rig.action(BOT).incident, "false")
+        fedids("incidents", "mark", rig.folder, rig.action(BOT).incident, "false")
         until(lambda: lists() == [f"{CONTROLLER6}\n", ""])
 
 
@@ -146,6 +150,16 @@ def test_a_webhook_hears_once_of_each_start_and_end_across_restarts(rig, fedids,
         signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.{body}".encode()
         assert base64.b64decode(headers["webhook-signature"][3:]) == hmac.digest(KEY, signed, "sha256")
         assert "Authorization" not in headers
+
+
+def test_a_webhook_hears_once_of_each_new_length(rig):
+    with http_receiver() as server:
+        for hours in (1, 2, 2, 3):
+            block = approve(rig, CONTROLLER, hours)
+            enforce(rig.responder, Webhook(Destination(server.url), rig.responder.store))
+    assert [what for what, _ in told(server)] == ["started", "changed", "changed"]
+    assert json.loads(server.bodies[-1])["data"]["expires"] == block.expires.isoformat()
+    assert len({headers["webhook-id"] for _, headers in server.requests}) == 3
 
 
 def test_a_webhook_that_failed_on_a_start_still_hears_of_the_end_and_before_the_next_start(rig):

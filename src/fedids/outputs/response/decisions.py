@@ -61,13 +61,14 @@ def consider(
     """Record the proposal, and let the policy approve it. Returns why not, if a rule matched in vain."""
     earlier = [action for action in store.actions(address=proposal.address) if action.kind == proposal.kind]
     uses, incident = usage.noted(store, proposal.address), proposal.incident
-    rule = policy.rule_for(proposal)
+    proposal = replace(proposal, cautions=(*uses.as_a_client(proposal), *proposal.cautions))
+    rule, cautions = policy.rule_for(proposal), (*uses.cautions, *proposal.cautions)
     if earlier and earlier[0].state != "ended":
         action = earlier[0]
     elif any(_settles(store, action, proposal, now) for action in earlier):
         return None
-    elif usage.clears(uses, proposal):
-        return " ".join(uses) if rule else None
+    elif uses.clear(proposal):
+        return " ".join(cautions) if rule else None
     else:
         action = _propose(store, proposal, len(earlier), now)
     rank = len(proposal.cautions) * len(SEVERITIES) - SEVERITIES.index(proposal.severity)
@@ -76,7 +77,7 @@ def consider(
     action = _follow_strongest_ground(store, action)
     if action.state != "proposed" or rule is None:
         return None
-    proposal = replace(proposal, cautions=(*uses, *proposal.cautions))
+    proposal = replace(proposal, cautions=cautions)
     if not (obstacle := _obstacle(store, proposal, rule, earlier, policy, now) or site.doubt):
         approve(store, action, now, POLICY, str(rule), rule.hours)
     return obstacle
@@ -84,7 +85,7 @@ def consider(
 
 def _follow_strongest_ground(store: ActionStore, action: Action) -> Action:
     (ground,) = store.grounds(action.id, 1)
-    cautions = tuple(dict.fromkeys((*usage.noted(store, action.address), *ground.cautions)))
+    cautions = tuple(dict.fromkeys((*usage.noted(store, action.address).cautions, *ground.cautions)))
     updated = replace(
         action, incident=ground.incident, reason=ground.reason or action.reason, cautions=cautions
     )

@@ -28,6 +28,7 @@ _MAIN_SOURCE = 0.05
 _LOW, _MEDIUM, _HIGH, _ = SEVERITIES
 _FORGEABLE = "No completed handshake shows that the traffic was not forged."
 _WEAK = "The evidence about it is only medium, so it may be harmless traffic of an infected host."
+_SHARED = "The strong evidence is about several addresses together, and this one may be harmless."
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,22 @@ class ProposedAction:
     severity: str = _LOW
     is_source: bool = False
     """Whether the address began the traffic, and was not merely called."""
+    ports: tuple[int | None, ...] = ()
+    """Those in the evidence about the address."""
 
 
 def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAction]:
     # A resolver or a mail filter looks up listed names for others, and a lookup alone reaches no attacker.
     if incident.family == LEAD or {evidence.detector for evidence in incident.evidence} == {LISTED_LOOKUP}:
         return
+    if not (_is_high(incident.severity) or _has_a_listed_end(incident, site)):
+        return
+    # An analyst has judged an excused finding false before.
+    if not (evidence := tuple(one for one in incident.evidence if not one.excused)) and incident.evidence:
+        return
+    summary, incident = printable(incident.summary), replace(incident, evidence=evidence)
     grounds, host = grounds_of(incident), plain_address(incident.host)
-    blamed, summary = _peers(grounds) if grounds else {}, printable(incident.summary)
+    blamed = _peers(grounds) if grounds else {}
     for address in dict.fromkeys(filter(None, (host, *blamed, *_peers(incident)))):
         is_source = (address == host) == (incident.role == "source")
         severity = _LOW
@@ -69,11 +78,16 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
             may_be_hostile = False
         is_listed = _is_listed(incident, address, site)
         if is_listed or (is_grounded and may_be_hostile):
-            weak = (_WEAK,) if severity == _MEDIUM and not is_listed else ()
-            cautions = (*_cautions(incident, address, site), *weak)
+            cautions = _cautions(incident, address, site)
+            if grounds and not is_listed and address != host:
+                own = _severity_of(grounds, [one for one in blamed[address] if one.peer], address)
+                cautions += _given(
+                    {_WEAK: severity == _MEDIUM, _SHARED: not _is_high(own) and _is_high(severity)}
+                )
             witnesses = site.witnesses.get(str(address), 0)
+            ports = tuple(one.port for one in _about(incident, address))
             yield ProposedAction(
-                "block", str(address), summary, incident, cautions, witnesses, severity, is_source
+                "block", str(address), summary, incident, cautions, witnesses, severity, is_source, ports
             )
         if grounds and may_be_hostile and not is_source:
             yield from _names(incident, grounds, address, site)
@@ -117,16 +131,24 @@ def _peers(incident: Incident) -> dict[Address, list[Evidence]]:
     elif incident.family == "dos" and incident.role != "source":
         least = _MAIN_SOURCE * incident.count
         found += [(peer, of_many) for peer, flows in incident.peers.items() if flows >= least]
-    elif not found and (incident.role != "source" or len(incident.peers) <= _FEW_PEERS):
-        # Behind a proxy a peer is a name, which an attacker can make look like any address.
-        addresses = incident.peers.keys() - {evidence.name for evidence in incident.evidence}
-        busiest = sorted(addresses, key=lambda peer: (-incident.peers[peer], peer))[:_FEW_PEERS]
-        found = [(peer, of_many) for peer in busiest]
+    elif spread := [e for e in incident.evidence if e.ends and (e in of_many or e.detector == INDICATOR)]:
+        found += [(end, [one]) for one in spread for end in _busiest(one.ends, incident)]
+    elif not found:  # earlier releases counted the peers only for the whole incident
+        found = [(peer, of_many) for peer in _busiest(incident.peers, incident)]
     peers: dict[Address, list[Evidence]] = {}
     for text, evidence in found:
         if address := plain_address(text):
             peers.setdefault(address, []).extend(evidence)
     return peers
+
+
+def _busiest(ends: Mapping[str, int], incident: Incident) -> list[str]:
+    """Give none if the host merely sprayed many."""
+    if incident.role == "source" and len(ends) > _FEW_PEERS:
+        return []
+    # Behind a proxy a peer is a name, which an attacker can make look like any address.
+    addresses = ends.keys() - {evidence.name for evidence in incident.evidence}
+    return sorted(addresses, key=lambda end: (-ends[end], end))[:_FEW_PEERS]
 
 
 def _severity_of(incident: Incident, evidence: Sequence[Evidence], address: Address | None = None) -> str:
@@ -150,9 +172,12 @@ def _severity_of(incident: Incident, evidence: Sequence[Evidence], address: Addr
 
 def _is_enough(severity: str, incident: Incident) -> bool:
     """High evidence is enough. So is medium evidence in a high incident that an analyst has marked true."""
-    level, high = SEVERITIES.index, SEVERITIES.index(_HIGH)
-    is_confirmed = incident.verdict == "true" and level(incident.severity) >= high
-    return level(severity) >= high or (severity == _MEDIUM and is_confirmed)
+    is_confirmed = incident.verdict == "true" and _is_high(incident.severity)
+    return _is_high(severity) or (severity == _MEDIUM and is_confirmed)
+
+
+def _is_high(severity: str) -> bool:
+    return SEVERITIES.index(severity) >= SEVERITIES.index(_HIGH)
 
 
 def _about(incident: Incident, address: Address) -> list[Evidence]:
@@ -163,6 +188,14 @@ def _about(incident: Incident, address: Address) -> list[Evidence]:
 
 def _address_in(note: str) -> Address | None:
     return plain_address(note.partition(" ")[0])
+
+
+def _has_a_listed_end(incident: Incident, site: SiteAddresses) -> bool:
+    """Tell quickly whether `_is_listed` may hold for any address, since most incidents call for nothing."""
+    if incident.notes or INDICATOR in (incident.family, *(one.detector for one in incident.evidence)):
+        return True
+    ends = {incident.host, *incident.peers, *(one.peer for one in incident.evidence)}
+    return bool(site.witnesses) and any(str(plain_address(end)) in site.witnesses for end in ends)
 
 
 def _is_listed(incident: Incident, address: Address, site: SiteAddresses) -> bool:

@@ -269,9 +269,9 @@ class Responder:
         """Usage is read for a new address, after some time, and whenever the policy is about to act."""
         if proposal.kind != "block":
             return False
-        if usage.is_stale(self.store, proposal.address):
+        if (uses := usage.noted(self.store, proposal.address)).is_stale:
             return True
-        has_cautions = proposal.cautions or usage.noted(self.store, proposal.address)
+        has_cautions = proposal.cautions or uses.cautions or uses.as_a_client(proposal)
         may_approve = not has_cautions and policy.rule_for(proposal)
         return bool(may_approve and not self.store.actions("active", proposal.address))
 

@@ -38,7 +38,8 @@ ALTER TABLE grounds ADD COLUMN reason TEXT DEFAULT '';
 ALTER TABLE grounds ADD COLUMN cautions TEXT DEFAULT '[]';
 ALTER TABLE grounds ADD COLUMN lost TEXT;
 ALTER TABLE grounds ADD COLUMN rank INTEGER DEFAULT 99;
-REPLACE INTO grounds SELECT coalesce(incident, ''), id, reason, cautions, NULL, 98 FROM actions;
+INSERT INTO grounds SELECT coalesce(incident, ''), id, reason, cautions, NULL, 98 FROM actions WHERE true
+    ON CONFLICT DO UPDATE SET (reason, cautions, rank) = (excluded.reason, excluded.cautions, 98);
 DROP INDEX grounds_of;
 CREATE INDEX grounds_of ON grounds (action, lost NOTNULL, rank);
 DROP INDEX by_incident;

@@ -1,80 +1,106 @@
 """What else an outside address is to this site, so that a block would hurt more than an attacker."""
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
-import numpy as np
 import polars as pl
 
 from fedids.detection.incidents import Incident
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.store import Store
+from fedids.detection.traffic import Traffic
 from fedids.outputs.response.guards import SiteAddresses, plain_address
 from fedids.outputs.response.proposals import DNS_PORTS, MANY_USERS, POPULAR, ProposedAction
 from fedids.outputs.response.store import ActionStore
 
-RESOLVER = "It answers the site's DNS queries."
-CLIENT = "It is a client of the site's own servers."
-KNOWN_NAMES = "It also serves well-known names at this site."
+_RESOLVER = "It answers the site's DNS queries."
+_CLIENT = "It is a client of the site's own servers."
+_KNOWN_NAMES = "It also serves well-known names at this site."
+_MANY_SERVERS, _MOST_PORTS = 3, 20
 # A note of an address's uses is good for this many seconds.
 _FRESH = 600.0
 
 
+@dataclass
+class Uses:
+    """`servers` holds, for each port, a few of the home servers that have answered the address there."""
+
+    cautions: list[str] = field(default_factory=list)
+    servers: list[tuple[int | None, list[str]]] = field(default_factory=list)
+    read: float = 0.0
+
+    @property
+    def is_stale(self) -> bool:
+        return abs(time.time() - self.read) > _FRESH
+
+    def as_a_client(self, proposal: ProposedAction) -> list[str]:
+        """Give a caution if many servers have answered the address, apart from its attack on them."""
+        attacked = proposal.ports if proposal.is_source else ()
+        servers = {server for port, some in self.servers if port not in attacked for server in some}
+        return [_CLIENT] if len(servers) >= _MANY_SERVERS else []
+
+    def clear(self, proposal: ProposedAction) -> bool:
+        """Tell whether the address's work for the site speaks for it, so that no block is proposed.
+
+        An attacker's server can play a resolver or a client too, so a true verdict overrides that. Calls to
+        a port of DNS that are themselves the evidence prove nothing, unless many hosts make them.
+        """
+        if proposal.is_source or (proposal.incident and proposal.incident.verdict == "true"):
+            return False
+        is_vouched = POPULAR in self.cautions or set(DNS_PORTS).isdisjoint(proposal.ports)
+        return (_RESOLVER in self.cautions and is_vouched) or bool(self.as_a_client(proposal))
+
+
 class Usage:
-    """Reads the detector's tables when they are first needed, and only once."""
+    """Reads the uses of addresses from what the detector remembers."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def of(self, addresses: Collection[str]) -> dict[str, list[str]]:
-        """Give each address's uses, as cautions."""
+    def of(self, addresses: Collection[str]) -> dict[str, Uses]:
         if not addresses:
             return {}
         from fedids.detection.ingest.events import events_of  # Numba is slow to import
 
-        texts = pl.Series("dst_ip", list(addresses))
-        events = events_of(texts.to_frame(), Home(self._store.note("home") or ()), "")
-        found = {}
-        for text, network, target in zip(
-            texts, events["network"].tolist(), events["target"].tolist(), strict=True
-        ):
-            uses = {POPULAR: network in self._popular, RESOLVER: target in self._resolvers}
-            found[text] = [use for use, holds in uses.items() if holds]
+        texts, traffic = pl.Series("dst_ip", list(addresses)), Traffic(self._store)
+        networks = events_of(texts.to_frame(), Home(self._store.note("home") or ()), "")["network"].tolist()
+        calls = traffic.conversations(peer=texts.to_list()).filter(direction="outbound")
+        having = {
+            POPULAR: {
+                text for text, network in zip(texts, networks, strict=True) if network in self._popular
+            },
+            _RESOLVER: set(calls.filter(pl.col("port").is_in(DNS_PORTS), pl.col("answered") > 0)["peer"]),
+            _KNOWN_NAMES: set(calls.filter("well_known")["peer"]),
+        }
+        found = {
+            text: Uses([caution for caution, some in having.items() if text in some], read=time.time())
+            for text in texts
+        }
+        visits = traffic.conversations(host=texts.to_list()).filter(
+            pl.col("answered") > 0, direction="inbound"
+        )
+        by_port = visits.group_by("host", "port").agg(pl.col("peer").unique().sort().head(_MANY_SERVERS))
+        for address, port, servers in by_port.sort(pl.col("peer").list.len(), "port", descending=True).rows():
+            if address in found and len(found[address].servers) < _MOST_PORTS:
+                found[address].servers.append((port, servers))
         return found
-
-    @cached_property
-    def _services(self) -> np.ndarray:
-        from fedids.detection.state import services
-
-        return services.stored(self._store)
-
-    @cached_property
-    def _resolvers(self) -> set[int]:
-        return set(self._services["target"][np.isin(self._services["port"], DNS_PORTS)].tolist())
 
     @cached_property
     def _popular(self) -> set[int]:
         """The detector counts the users of a whole /24 or /48 on one port, which errs on the safe side."""
         from fedids.detection import migration
+        from fedids.detection.state import services
 
-        rows = self._services
+        rows = services.stored(self._store)
         popular = {*rows["network"][rows["values"].sum(axis=1) > MANY_USERS].tolist()}
         return popular | migration.networks_with_users(self._store, MANY_USERS + 1)
 
 
-def clears(uses: Sequence[str], proposal: ProposedAction) -> bool:
-    """Tell whether an address's work for the site speaks for it, so that no block is proposed.
-
-    An attacker's server can play a resolver or a client too, so a true verdict overrides that.
-    """
-    is_confirmed = proposal.incident is not None and proposal.incident.verdict == "true"
-    return not (is_confirmed or proposal.is_source) and (RESOLVER in uses or CLIENT in uses)
-
-
-def note(actions: ActionStore, uses: Mapping[str, list[str]]) -> None:
-    for address, cautions in uses.items():
-        actions.set_note(f"uses {address}", [time.time(), cautions])
+def note(actions: ActionStore, found: Mapping[str, Uses]) -> None:
+    for address, uses in found.items():
+        actions.set_note(f"uses {address}", vars(uses))
 
 
 def note_popular(actions: ActionStore, incident: Incident, site: SiteAddresses) -> None:
@@ -86,11 +112,8 @@ def note_popular(actions: ActionStore, incident: Incident, site: SiteAddresses) 
             actions.set_note(f"popular {address}", True)
 
 
-def noted(actions: ActionStore, address: str) -> list[str]:
-    _, uses = actions.note(f"uses {address}") or (0, [])
-    return list(dict.fromkeys([POPULAR, *uses])) if actions.note(f"popular {address}") else uses
-
-
-def is_stale(actions: ActionStore, address: str) -> bool:
-    read, _ = actions.note(f"uses {address}") or (0, [])
-    return bool(abs(time.time() - read) > _FRESH)
+def noted(actions: ActionStore, address: str) -> Uses:
+    uses = Uses(**actions.note(f"uses {address}") or {})
+    if POPULAR not in uses.cautions and actions.note(f"popular {address}"):
+        uses.cautions.insert(0, POPULAR)
+    return uses
