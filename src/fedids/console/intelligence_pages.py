@@ -7,10 +7,13 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Form, Response
 
 from fedids.console.paging import Paging
+from fedids.console.party import SiteFolder
 from fedids.console.response_pages import refresh_actions
 from fedids.console.view import Administering, AtSite, Viewing
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import site_settings_of
+from fedids.detection.incidents.search import sort_key
+from fedids.detection.store import Store
 from fedids.intelligence import publishing
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, allowlist_lines, disallow
 from fedids.intelligence.exports import EXPORTS
@@ -29,11 +32,13 @@ def indicators(view: Viewing, site: AtSite, page: int = 1) -> Response:
     problems = [line.problem for line in allowed if line.problem]
     found = [] if problems else sorted(read_indicators(site.state), key=lambda listed: listed.subject is None)
     own, now, settings = publishing.read_published(site.state), time.time(), site_settings_of(site.state)
+    paging = Paging(len(found), page)
     return view.page(
         "indicators.html",
         site=site,
         indicators=found,
-        paging=Paging(len(found), page),
+        paging=paging,
+        contacts=_contacts(site, [one.subject for one in paging.of(found) if one.subject]),
         allowed=sorted(allowed, key=lambda line: not line.problem),
         problems=problems,
         allowlist=site.state / ALLOWLIST_FILE,
@@ -43,6 +48,16 @@ def indicators(view: Viewing, site: AtSite, page: int = 1) -> Response:
         warning=publishing.NAMES_THE_SITE,
         terms={"days": publishing.DEFAULT_DAYS, "most_days": MOST_DAYS, "reason": LONGEST_REASON},
     )
+
+
+def _contacts(site: SiteFolder, subjects: list[str]) -> dict[str, list[tuple[str, str | None]]]:
+    """For each indicator, list the home hosts that have an incident with it, each with its tenant."""
+    if not (subjects and site.has_detected):
+        return {}
+    query = """SELECT host, tenant FROM ends JOIN incidents ON id = incident
+        WHERE key = ? AND role = 'source' AND home GROUP BY 1, 2 ORDER BY max(last) DESC"""
+    with Store(site.state) as store:
+        return {subject: store.run(query, sort_key(subject)) for subject in subjects}
 
 
 @router.get("/sites/{name}/gain")

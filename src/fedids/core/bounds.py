@@ -39,7 +39,7 @@ class Bounds:
     pending_conversations: int = 200_000
     """Summaries of a conversation's day that may wait to be written. Each takes about 200 bytes."""
     remembered_conversations: int = 16_000_000
-    """Those that the state keeps, at about 50 bytes each. A 32nd of them is in memory while it is merged."""
+    """Those that the state keeps, at about 45 bytes each. A 32nd of them is in memory while it is merged."""
     spans: int = 100_000
     """Incidents that later flows can still join."""
 

@@ -324,7 +324,7 @@ def test_a_damaged_page_is_refused_until_the_state_is_recovered(tmp_path):
         closing(sqlite3.connect(state / "state.sqlite")) as db,
         db.blobopen("conversations", "content", 1) as page,
     ):
-        page[150:158] = bytes(8)
+        page[len(page) // 2 : len(page) // 2 + 8] = b"damaged!"
     with pytest.raises(FedidsError, match="fedids recover"):
         everything(state)
     assert recover(state).incomplete == ["conversations"]

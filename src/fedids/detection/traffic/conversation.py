@@ -104,8 +104,7 @@ class Reasons:
         found = gather(found, np.lexsort((found["finding"], found["part"] // fields.PARTS_A_DAY)))
         latest = dict(found[["conversation", "finding"]].tolist())
         totals = (
-            dict(zip(fields.ROW.names or (), row, strict=True))
-            for row in fields.merged(rows, by_part=False).tolist()
+            dict(zip(fields.FIELDS, row, strict=True)) for row in fields.merged(rows, by_part=False).tolist()
         )
         by_key = {
             row["conversation"]: row | {"finding": latest.get(row["conversation"], 0)} for row in totals

@@ -17,7 +17,7 @@ from fedids.detection.traffic import rows
 # The table's rows begin as `ROW` does. `began` is about when the earliest flow was logged.
 TALLY = np.dtype(
     [
-        *((name, rows.ROW[name]) for name in rows.ROW.names or ()),
+        *((name, rows.ROW[name]) for name in rows.FIELDS),
         *(("key", "i8"), ("expires", "f4"), ("events", "u4"), ("began", "f8")),
     ],
     align=True,

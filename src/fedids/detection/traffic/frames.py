@@ -23,7 +23,7 @@ def frame_of(
     """Give the `COLUMNS`, which mean what the fields of `Conversation` do."""
     facts, shown = pl.col("facts"), pl.col("signs")
     is_lookup, is_flow = facts & fields.LOOKUP > 0, facts & (fields.LOOKUP | fields.LATE_NAME) == 0
-    numbers = (name for name in fields.ROW.names or () if not name.startswith(("host", "peer")))
+    numbers = (name for name in fields.FIELDS if not name.startswith(("host", "peer")))
     return (
         pl.DataFrame({name: rows[name].copy() for name in numbers})
         .with_columns(

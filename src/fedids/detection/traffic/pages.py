@@ -6,6 +6,7 @@ texts, so that a query reads only the pages and the columns that it needs.
 """
 
 import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate
@@ -15,17 +16,21 @@ import numpy as np
 import zstandard
 
 from fedids.detection.limits import DAY
-from fedids.detection.traffic.rows import PARTS_A_DAY, ROW, address_keys, distinct, is_pseudonym
+from fedids.detection.traffic.rows import FIELDS, PARTS_A_DAY, ROW, address_keys, distinct, is_pseudonym
 
 NOTE = "conversations"
 # The bucket of the runs that are too small yet to be divided among the buckets.
 RECENT = -1
 PAGE_ROWS = 4096
 _MOST_TIMELINES = 64
-# A page's number of rows, and where each column ends. The last column has the keys of the page's texts.
-_COLUMNS = {name: (place, ROW[name]) for place, name in enumerate(ROW.names or ())}
-_COLUMNS["text_keys"] = len(_COLUMNS), np.dtype("i8")
-_HEADER = struct.Struct(f"<{1 + len(_COLUMNS)}I")
+_UNSIGNED = {size: np.dtype(f"<u{size}") for size in (1, 2, 4, 8)}
+# Each field's place, its type, and the type that its bits are stored as.
+_COLUMNS = {name: (place, ROW[name], _UNSIGNED[ROW[name].itemsize]) for place, name in enumerate(FIELDS)}
+# A page's number of rows, where each column and then the keys of its texts end, and each column's least and
+# greatest bits. A checksum comes before that.
+_HEADER, _CHECKSUM = struct.Struct(f"<{len(FIELDS) + 2}I{2 * len(FIELDS)}Q"), 4
+# Tighter packing would save a quarter of the room, and take three times as long to read.
+_LEVEL = -10
 _MIXER = np.uint64(0xD6E8FEB86659FD93)
 
 Query = Callable[..., list[Any]]
@@ -113,31 +118,54 @@ class Page:
     """A stored page. Indexing it by a field's name gives that column."""
 
     def __init__(self, texts: bytes, content: bytes, unpacker: zstandard.ZstdDecompressor) -> None:
-        if len(content) < _HEADER.size:
+        header, count = content[_CHECKSUM : _CHECKSUM + _HEADER.size], len(FIELDS)
+        if len(header) < _HEADER.size or zlib.crc32(header).to_bytes(_CHECKSUM) != content[:_CHECKSUM]:
             raise Damaged
-        self._texts, self._content, self._unpacker = texts, memoryview(content)[_HEADER.size :], unpacker
-        self.size, *ends = _HEADER.unpack_from(content)
-        self._ends = [0, *ends]
+        self._texts, self._unpacker = texts, unpacker
+        self._content, numbers = memoryview(content)[_CHECKSUM + _HEADER.size :], _HEADER.unpack(header)
+        self.size: int = numbers[0]
+        self._ends = (0, *numbers[1 : count + 2])
+        self._least, self._most = numbers[count + 2 : -count], numbers[-count:]
 
     def __getitem__(self, name: str) -> np.ndarray:
-        place, kind = _COLUMNS[name]
-        stored = self._content[self._ends[place] : self._ends[place + 1]]
-        if len(stored) == kind.itemsize:
-            return np.frombuffer(stored.tobytes() * self.size, kind)
-        try:
-            return np.frombuffer(self._unpacker.decompress(stored), kind)
-        except (zstandard.ZstdError, MemoryError) as error:
-            raise Damaged from error
+        return self.column(name)
+
+    def column(self, name: str, places: np.ndarray | None = None) -> np.ndarray:
+        """Give a field of all rows, or of those at these places."""
+        place, kind, bits = _COLUMNS[name]
+        least, stored = bits.type(self._least[place]), self._unpacked(place)
+        if not stored:
+            return np.full(self.size if places is None else len(places), least).view(kind)
+        steps = np.frombuffer(stored, _UNSIGNED[len(stored) // self.size])
+        values = (steps if places is None else steps[places]).astype(bits)
+        values += least
+        return values.view(kind)
+
+    def within(self, name: str, low: int, high: int) -> np.ndarray:
+        """Tell which rows have an unsigned field in this range. The header often settles that."""
+        least, most = self._least[place := _COLUMNS[name][0]], self._most[place]
+        if (holds := low <= least and most <= high) or most < low or high < least:
+            return np.full(self.size, holds)
+        return np.asarray(((values := self[name]) >= low) & (values <= high))
 
     def rows(self, places: np.ndarray | None = None) -> np.ndarray:
         rows = np.zeros(self.size if places is None else len(places), ROW)
-        for name in ROW.names or ():
-            rows[name] = self[name] if places is None else self[name][places]
+        for name, (place, _, _) in _COLUMNS.items():
+            if self._most[place]:
+                rows[name] = self.column(name, places)
         return rows
+
+    def _unpacked(self, place: int) -> bytes:
+        stored = self._content[self._ends[place] : self._ends[place + 1]]
+        try:
+            return self._unpacker.decompress(stored) if stored else b""
+        except (zstandard.ZstdError, MemoryError) as error:
+            raise Damaged from error
 
     def texts(self) -> dict[int, str]:
         """The names, sensors and pseudonyms of its rows, by key."""
-        keys, texts = self["text_keys"].tolist(), self._texts.decode(errors="replace").split("\n")[1:-1]
+        keys = np.frombuffer(self._unpacked(len(FIELDS)), "<i8").tolist()
+        texts = self._texts.decode(errors="replace").split("\n")[1:-1]
         if len(keys) != len(texts):
             raise Damaged
         return {key: text for key, text in zip(keys, texts, strict=True) if text}
@@ -178,32 +206,39 @@ def host_marks(keys: np.ndarray) -> np.ndarray:
     return np.asarray((keys.view(np.uint64) * _MIXER >> np.uint64(32)).astype("<u4"))
 
 
-def text_keys_in(rows: np.ndarray | Mapping[str, np.ndarray]) -> np.ndarray:
+def _text_keys_in(rows: Mapping[str, np.ndarray]) -> np.ndarray:
     pseudonyms = (rows[end][is_pseudonym(rows[f"{end}_top"])].view(np.int64) for end in ("host", "peer"))
     return distinct(np.concatenate([rows["name"][rows["name"] != 0], distinct(rows["sensor"]), *pseudonyms]))
 
 
 def packed(rows: np.ndarray, texts: Mapping[int, str]) -> Iterator[tuple[int, int, bytes, bytes, bytes]]:
     """Cut rows that are in order into pages, each as its `low`, `high`, `hosts`, `texts` and `content`."""
-    packer = zstandard.ZstdCompressor(-1, write_checksum=True)
     for part in np.array_split(rows, -(-len(rows) // PAGE_ROWS)):
-        page = {name: part[name].copy() for name in ROW.names or ()}
-        keys, places = text_keys_in(page), places_of(page["peer_top"], page["peer"])
-        columns = [_packed_column(column.tobytes(), column.itemsize, packer) for column in page.values()]
-        columns.append(packer.compress(keys.tobytes()))
+        page = {name: part[name].copy() for name in FIELDS}
+        keys, places = _text_keys_in(page), places_of(page["peer_top"], page["peer"])
         hosts = np.concatenate([address_keys(page["host_top"], page["host"]).view(np.int64), page["device"]])
         yield (
             int(places.min()),
             int(places.max()),
             distinct(host_marks(hosts)).tobytes(),
             _lines(texts.get(key, "") for key in keys.tolist()),
-            b"".join([_HEADER.pack(len(part), *accumulate(map(len, columns))), *columns]),
+            _content_of(page, keys),
         )
 
 
-def _packed_column(content: bytes, width: int, packer: zstandard.ZstdCompressor) -> bytes:
-    """A column with one value throughout is stored as that value, which is shorter than any zstd frame."""
-    return content[:width] if content[width:] == content[:-width] else packer.compress(content)
+def _content_of(page: Mapping[str, np.ndarray], text_keys: np.ndarray) -> bytes:
+    """A column is stored as its steps above its least value, in as few bytes as they need."""
+    packer = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
+    columns, least, most = [], [], []
+    for name, (_, _, bits) in _COLUMNS.items():
+        values = page[name].view(bits)
+        least.append(low := values.min())
+        most.append(high := values.max())
+        narrow = np.min_scalar_type(high - low)
+        columns.append(packer.compress((values - low).astype(narrow).data) if high > low else b"")
+    columns.append(packer.compress(text_keys.data))
+    header = _HEADER.pack(len(values), *accumulate(map(len, columns)), *least, *most)
+    return b"".join([zlib.crc32(header).to_bytes(_CHECKSUM), header, *columns])
 
 
 def _lines(texts: Iterable[str]) -> bytes:

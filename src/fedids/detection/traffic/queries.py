@@ -235,7 +235,7 @@ class _Leaders:
     def add(self, found: _Found) -> None:
         def column(name: str) -> np.ndarray:
             return np.concatenate(
-                [page[name] if len(at) == page.size else page[name][at] for _, page, at in found]
+                [page.column(name, None if len(at) == page.size else at) for _, page, at in found]
             )
 
         keys = column("conversation")

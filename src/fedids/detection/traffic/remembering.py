@@ -20,7 +20,7 @@ from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries, run_loop
 from fedids.detection.traffic import counting
 from fedids.detection.traffic.pages import Span
-from fedids.detection.traffic.rows import ROW, distinct, finding_codes, is_pseudonym
+from fedids.detection.traffic.rows import FIELDS, distinct, finding_codes, is_pseudonym
 from fedids.detection.traffic.runs import Runs
 
 
@@ -53,7 +53,7 @@ class TrafficMemory:
         if not len(tallies := self._table.rows):
             return
         self._note_times(tallies)
-        rows = tallies[list(ROW.names or ())]
+        rows = tallies[list(FIELDS)]
         names = distinct(rows["name"])
         known = zip(names.tolist(), self._summaries.names_of(names), strict=True)
         texts = {key: name for key, name in known if name} | self._texts

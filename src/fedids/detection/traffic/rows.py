@@ -1,4 +1,4 @@
-"""The summary of a conversation's flows on one day. Two summaries of the same flows' kind add up to one."""
+"""The summary of a conversation's flows on one day. Two rows of one day add up to one."""
 
 import socket
 from collections.abc import Mapping
@@ -46,6 +46,7 @@ _FIGURES = (
 # inbound ones. Those have rows of their own, so that a later match with an indicator has the right times.
 PARTS_A_DAY = 8
 ROW = np.dtype([*_IDENTITY, *((name, kind) for name, kind, _ in _FIGURES), ("part", "i4")], align=True)
+FIELDS = ROW.names or ()
 
 # The bits of `facts`. The first four hold for all of a conversation's flows, and the others for at least one.
 FROM_HOME, TO_HOME = 1 << 0, 1 << 1
@@ -79,9 +80,14 @@ def merged(rows: np.ndarray, *, by_part: bool) -> np.ndarray:
 
 
 def grouped(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Give the order that sorts the keys, and the places in it at which each distinct key begins."""
-    order = np.argsort(keys)
-    return order, starts_in(keys[order])
+    """Give the order that sorts unsigned keys, and the places in it at which each distinct key begins."""
+    # Sorting is much quicker than ranking, so each key's place rides in its low bits. That fails if keys
+    # differ only there, as well-mixed ones hardly ever do.
+    low = np.uint64((1 << len(keys).bit_length()) - 1)
+    order = (np.sort(keys & ~low | np.arange(len(keys), dtype=np.uint64)) & low).view(np.int64)
+    if ((ordered := keys[order])[1:] < ordered[:-1]).any():
+        ordered = keys[order := np.argsort(keys)]
+    return order, starts_in(ordered)
 
 
 def starts_in(ordered: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from fedids.detection.traffic.pages import NOTE, RECENT, Manifest, Run, packed, 
 from fedids.detection.traffic.queries import explaining_damage, stored_manifest
 from fedids.detection.traffic.rows import BUCKETS, PARTS_A_DAY, ROW, distinct, merged, starts_in
 
-_MOST_RUNS = 14
+_MOST_RUNS = 8
 # The recent rows are divided among the buckets once they are this many.
 _MOST_RECENT = 40_000
 # A bucket that has outgrown its room is cut to this share of it.

@@ -40,14 +40,12 @@ class _Addresses:
         return cls(number := int.from_bytes(pseudonym_of(end)), number)
 
     def hold(self, page: Page, end: str) -> np.ndarray:
-        tops, bottoms = page[f"{end}_top"], page[end]
         if self.keys is not None:
-            return np.isin(rows.address_keys(tops, bottoms), self.keys)
-        (top, last_top), (bottom, last_bottom) = _halves([self.low, self.high])
-        inside = (tops >= top) & (tops <= last_top) & (bottoms >= bottom) & (bottoms <= last_bottom)
-        if self.low < IPV4:  # no IPv6 network holds the IPv4 addresses, or the zeros of a lookup
-            inside &= tops > 0
-        return np.asarray(inside)
+            return np.isin(rows.address_keys(page[f"{end}_top"], page[end]), self.keys)
+        (top, bottom), (last_top, last_bottom) = divmod(self.low, _HALF), divmod(self.high, _HALF)
+        # No IPv6 network holds the IPv4 addresses, or the zeros of a lookup.
+        top = max(top, self.low < IPV4)
+        return np.asarray(page.within(f"{end}_top", top, last_top) & page.within(end, bottom, last_bottom))
 
 
 class Selection:
@@ -98,11 +96,11 @@ class Selection:
         if not wanted.any():
             return wanted
         if self._tenant is not None:
-            wanted &= page["tenant"] == self._tenant
-        facts = page["facts"]
-        if self._lookups is not None or not self._names:
-            wanted &= (facts & rows.LOOKUP > 0) == bool(self._lookups)
-        return wanted if self._names else wanted & (facts & rows.LATE_NAME == 0)
+            wanted &= page.within("tenant", self._tenant, self._tenant)
+        tested = 0 if self._names else rows.LOOKUP | rows.LATE_NAME
+        if self._lookups is not None:
+            tested |= rows.LOOKUP
+        return np.asarray(wanted & (page["facts"] & tested == (rows.LOOKUP if self._lookups else 0)))
 
 
 def check_end(option: str, text: str | None) -> None:
