@@ -1,16 +1,18 @@
 """`fedids traffic`."""
 
+import json
+from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.state import TIME, AsJson, Folder, print_json, print_table, say, state_of
+from fedids.cli.state import TIME, AsJson, Folder, print_table, say, state_of
 
 if TYPE_CHECKING:
     from fedids.detection.traffic.conversation import Conversation
 
-_SHOWN, _IN_JSON = 50, 1000
+_SHOWN, _IN_JSON = 50, 2000
 
 
 class Sort(StrEnum):
@@ -50,7 +52,7 @@ def traffic(
             metavar="N",
             min=1,
             max=10**9,
-            help=f"The most to show. Default: {_SHOWN}, or {_IN_JSON:,} with --json.",
+            help=f"The most to show. Default: {_SHOWN}, or with --json all if they are at most {_IN_JSON:,}.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -61,19 +63,25 @@ def traffic(
 
     check_end("--host", host)
     check_end("--peer", peer)
-    limit = limit or (_IN_JSON if as_json else _SHOWN)
     answer = Traffic(state_of(folder)).search(
-        host, peer, tenant, lookups or None, order=sort.value, limit=limit
+        host,
+        peer,
+        tenant,
+        lookups or None,
+        order=sort.value,
+        limit=limit or _SHOWN,
+        all_within=_IN_JSON if as_json and not limit else 0,
     )
-    if as_json:
-        print_json(answer.conversations)
+    if as_json:  # one to a line, since indenting thousands takes longer than finding them
+        lines = (json.dumps(vars(one), default=datetime.isoformat) for one in answer.conversations)
+        print("[" + ",\n ".join(lines) + "]")
     elif answer.conversations:
         heading = ("host", "peer", "service", "first (UTC)", "last", "flows", "sent", "received", "why")
         print_table(heading, [_cells(one) for one in answer.conversations])
     elif answer.reach.since:
         say("No remembered conversation matches.")
-    if answer.total > limit:
-        say(f"These are {limit:,} of {answer.total:,}. --limit shows more.")
+    if answer.total > len(answer.conversations):
+        say(f"These are {len(answer.conversations):,} of {answer.total:,}. --limit shows more.")
     say(str(answer.reach))
 
 

@@ -145,10 +145,10 @@ def test_one_file_gives_the_same_answer_as_many_runs(mixed, tmp_path):
     assert Traffic(whole).since.timestamp() == DAY + min(conn.at for conn in mixed_traffic())
 
 
-@pytest.mark.parametrize("order", ["last", "first", "flows", "sent", "received"])
+@pytest.mark.parametrize("order", ["reported", "last", "first", "flows", "sent", "received"])
 def test_pages_of_a_list_follow_one_another_in_its_order(mixed, order):
     every = everything(mixed, order=order)
-    values = [getattr(one, order) for one in every]
+    values = [getattr(one, "last" if order == "reported" else order) for one in every]
     assert values == sorted(values, reverse=order != "first")
     assert Traffic(mixed).search(order=order, limit=7, offset=14).conversations == every[14:21]
 
@@ -191,6 +191,12 @@ def test_each_conversation_says_why_it_was_or_was_not_reported(tmp_path):
     }
     assert {peer: (found[peer].why, found[peer].incident) for peer in expected} == expected
     assert everything(state, host=HOST)[0].peer == SERVER
+    for limit in (1, 3, 300):
+        assert Traffic(state).search(limit=limit).conversations == everything(state)[:limit]
+    assert [len(Traffic(state).search(inside(3), all_within=n).conversations) for n in (299, 300)] == [
+        50,
+        300,
+    ]
 
 
 def test_a_low_finding_says_what_lowered_it(tmp_path):

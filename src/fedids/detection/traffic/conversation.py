@@ -1,6 +1,7 @@
 """One conversation as an analyst reads it, with why it was or was not reported."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -28,6 +29,8 @@ _LOWERED = {
 }
 _PROTOCOLS = {None: None, ports.TCP: "tcp", ports.UDP: "udp", ports.ICMP: "icmp", ports.ICMPV6: "icmp6"}
 _MOST_INCIDENTS = 50
+# Most of an incident's body is these lists, which take long to parse.
+_PLOTS = re.compile(r'"(?:times|sizes)":\[[^]]*]')
 
 Row = Mapping[str, Any]
 
@@ -188,7 +191,7 @@ class Reasons:
 
     def _read_incident(self, id: str) -> Row:
         ((body, verdict),) = self._query("SELECT body, verdict FROM incidents WHERE id = ?", id)
-        return {"evidence": [], **json.loads(body), "verdict": verdict}
+        return {"evidence": [], **json.loads(_PLOTS.sub('"plot":0', body)), "verdict": verdict}
 
     def _read_incidents_of(self, host: str, tenant: str | None, role: str) -> list[Row]:
         query = (

@@ -20,7 +20,16 @@ from fedids.detection.schema import FILE_NAME, VERSIONS
 from fedids.detection.traffic.conversation import Conversation, Reasons
 from fedids.detection.traffic.devices import stored_devices
 from fedids.detection.traffic.pages import NOTE, RECENT, Damaged, Manifest, Page, Query, page_with, pages_in
-from fedids.detection.traffic.rows import BUCKETS, ROW, distinct, grouped, merged, strengths_of
+from fedids.detection.traffic.rows import (
+    BUCKETS,
+    ROW,
+    distinct,
+    grouped,
+    least_code,
+    merged,
+    starts_in,
+    strengths_of,
+)
 from fedids.detection.traffic.selection import End, Selection
 
 if TYPE_CHECKING:
@@ -38,8 +47,8 @@ _ORDERS: dict[Order, dict[str, np.ufunc]] = {
     "sent": {"sent": np.add},
     "received": {"received": np.add},
 }
-# This is longer than any time that a log can give, and short enough to leave a sum its milliseconds.
-_STRENGTH_IN_SECONDS = 4e11
+# A quarter of this is longer than any time that a log can give, and a sum with it still has milliseconds.
+_STRENGTH_IN_SECONDS = 2e12
 
 
 @dataclass(frozen=True)
@@ -127,14 +136,18 @@ class Traffic:
         order: Order = "reported",
         limit: int = 50,
         offset: int = 0,
+        all_within: int = 0,
     ) -> Answer:
-        """Give the first conversations in that order, each with why it was or was not reported."""
+        """Give the first conversations in that order, each with why it was or was not reported.
+
+        If no more than `all_within` match, there is no limit.
+        """
         with self._reading() as (query, manifest):
             if not manifest:
                 return Answer(Reach())
             devices = stored_devices(query)
             selection = Selection(host, peer, _place_of(tenant, manifest), lookups, devices)
-            leaders = _Leaders(_ORDERS[order], offset + limit)
+            leaders = _Leaders(_ORDERS[order], offset + limit, all_within)
             for found in _by_bucket(query, manifest, selection):
                 leaders.add(found)
             keys, rows, texts = leaders.read(query, offset)
@@ -220,8 +233,8 @@ def _by_bucket(query: Query, manifest: Manifest, selection: Selection) -> Iterat
 class _Leaders:
     """Finds the first conversations in an order, from only the columns that it takes to rank them."""
 
-    def __init__(self, order: dict[str, np.ufunc], count: int) -> None:
-        self._order, self._count = order, count
+    def __init__(self, order: dict[str, np.ufunc], count: int, all_within: int) -> None:
+        self._order, self._count, self._all_within = order, count, all_within
         self._keys, self._ranks = np.zeros(0, np.uint64), np.zeros(0)
         self._rows = [np.zeros((3, 0), np.uint64)]
         """The conversation, the page and the place of each row that has been among the first."""
@@ -233,27 +246,41 @@ class _Leaders:
         return len(distinct(np.concatenate(self._hosts)))
 
     def add(self, found: _Found) -> None:
-        def column(name: str) -> np.ndarray:
-            return np.concatenate(
-                [page.column(name, None if len(at) == page.size else at) for _, page, at in found]
-            )
-
-        keys = column("conversation")
+        keys, cutoff = _column(found, "conversation"), np.inf
+        self.total += len(starts_in(np.sort(keys)))
+        self._hosts.append(distinct(_column(found, "device")))
+        count = self._count if self.total > self._all_within else self._all_within
+        if len(self._ranks) >= count:
+            self._keys, self._ranks = self._keys[:count], self._ranks[:count]
+            cutoff = self._ranks[-1]
+            found = _only(found, wanted := self._may_lead(found, keys, cutoff))
+            if not len(keys := keys[wanted]):
+                return
         order, starts = grouped(keys)
-        ranks = sum(
-            _rank(name, add.reduceat(column(name)[order], starts)) for name, add in self._order.items()
-        )
-        self.total += len(starts)
-        self._hosts.append(distinct(column("device")))
-        leads = ranks <= (self._ranks[-1] if len(self._ranks) == self._count else np.inf)
-        own = keys[order[starts[leads]]]
-        every_key, every_rank = np.append(self._keys, own), np.append(self._ranks, np.asarray(ranks)[leads])
-        first = np.lexsort((every_key, every_rank))[: self._count]
+        ranks = np.zeros(len(starts))
+        for name, add in self._order.items():
+            ranks += _rank(name, add.reduceat(_column(found, name)[order], starts))
+        leads = ranks <= cutoff
+        every_key = np.append(self._keys, keys[order[starts[leads]]])
+        every_rank = np.append(self._ranks, ranks[leads])
+        first = np.lexsort((every_key, every_rank))[:count]
         self._keys, self._ranks = every_key[first], every_rank[first]
         at = order[np.repeat(leads, np.diff(starts, append=len(order)))]
         ids = np.repeat([id for id, _, _ in found], [len(places) for _, _, places in found])
         places = np.concatenate([places for _, _, places in found])
         self._rows.append(np.stack([keys[at], ids[at].astype(np.uint64), places[at].astype(np.uint64)]))
+
+    def _may_lead(self, found: _Found, keys: np.ndarray, cutoff: float) -> np.ndarray:
+        """Pass all the rows of each conversation that can rank within the cutoff, and few others."""
+        name, add = next(iter(self._order.items()))
+        if add is np.add:  # no single row tells a sum
+            return np.ones(len(keys), bool)
+        values, hashes, passed = _column(found, name), (keys >> 48).view(np.int64), np.zeros(1 << 16, bool)
+        if name == "finding":
+            passed[hashes[values >= least_code(-cutoff / _STRENGTH_IN_SECONDS - 0.25)]] = True
+        else:
+            passed[hashes[_rank(name, values) <= cutoff]] = True
+        return np.asarray(passed[hashes])
 
     def read(self, query: Query, offset: int) -> tuple[np.ndarray, np.ndarray, dict[int, str]]:
         """Give the keys of the first conversations from an offset on, with their rows and texts."""
@@ -266,6 +293,17 @@ class _Leaders:
             parts.append(page.rows(places[own]))
             texts |= page.texts()
         return self._keys[offset:], join(parts), texts
+
+
+def _column(found: _Found, name: str) -> np.ndarray:
+    return np.concatenate([page.column(name, None if len(at) == page.size else at) for _, page, at in found])
+
+
+def _only(found: _Found, wanted: np.ndarray) -> _Found:
+    parts = np.split(wanted, np.cumsum([len(places) for _, _, places in found[:-1]], dtype=int))
+    return [
+        (id, page, places[own]) for (id, page, places), own in zip(found, parts, strict=True) if own.any()
+    ]
 
 
 def _rank(name: str, values: np.ndarray) -> np.ndarray:

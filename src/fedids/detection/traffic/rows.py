@@ -1,5 +1,6 @@
 """The summary of a conversation's flows on one day. Two rows of one day add up to one."""
 
+import math
 import socket
 from collections.abc import Mapping
 
@@ -109,6 +110,11 @@ def finding_codes(marks: np.ndarray, segments: np.ndarray) -> np.ndarray:
 def strengths_of(codes: np.ndarray) -> np.ndarray:
     """A row without a finding has a negative strength."""
     return np.asarray(((codes >> 56) - 1) / 4)
+
+
+def least_code(strength: float) -> int:
+    """Give the lowest code of the findings that are stronger than this."""
+    return (math.floor(4 * strength) + 2) << 56
 
 
 def topic_of(code: int) -> int:
