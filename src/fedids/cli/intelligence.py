@@ -30,7 +30,7 @@ def campaigns(
 ) -> None:
     """Show the attacks that several sites have seen in the last 30 days."""
     from fedids.deployment.folders import require_role, role_of
-    from fedids.intelligence.campaigns import read_campaigns
+    from fedids.intelligence.campaigns import last_compared, read_campaigns
     from fedids.intelligence.correlator import read_notices
     from fedids.ledger.store import LEDGER_FILE
 
@@ -46,7 +46,8 @@ def campaigns(
             print(f"  flows: {', '.join(f'{site} {flows:,}' for site, flows in one.sites.items())}")
             print(f"  token {one.token[:12]}{listed}\n" if one.token else "")
     else:
-        say("There are no campaigns. Sites opt in with `share = true` under [intelligence] in site.toml.")
+        finding = "There are no campaigns" if last_compared(folder) else "No sightings have been compared yet"
+        say(f"{finding}. Sites opt in with `share = true` under [intelligence] in site.toml.")
     for site, notice in read_notices(folder).items():
         say(f"{site}: {notice}")
 

@@ -33,6 +33,8 @@ class Gain:
             said.append(f"Only the shared model names {hosts}.")
         for host, _, minutes in self.sooner[:_LISTED]:
             said.append(f"The shared model names {host} at least {wording.span(minutes * 60)} sooner.")
+        if more := len(self.sooner[_LISTED:]):
+            said.append(f"It also names {counted(more, 'more host')} sooner.")
         if not (self.only or self.sooner):
             said.append("The shared model names no other host, and none sooner.")
         if self.only:
