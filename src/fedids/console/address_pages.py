@@ -84,11 +84,11 @@ def host(
 def _listing(
     traffic: Traffic, side: Side, address: str, tenant: str | None, sort: Order, page: int
 ) -> Listing:
-    ends = (None, address) if side == "to" else (address, None)
+    host, peer = (None, address) if side == "to" else (address, None)
     paging = Paging(_MOST_LISTED, page)
     while True:
         answer = traffic.search(
-            *ends, tenant, side == "lookups" or None, order=sort, limit=paging.size, offset=paging.offset
+            host, peer, tenant, side == "lookups" or None, order=sort, limit=paging.size, offset=paging.offset
         )
         asked, paging = paging.number, Paging(min(answer.total, _MOST_LISTED), paging.number)
         if paging.number == asked:  # or else that page lay past the list's end

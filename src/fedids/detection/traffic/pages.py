@@ -139,7 +139,7 @@ class Page:
         steps = np.frombuffer(stored, _UNSIGNED[len(stored) // self.size])
         values = (steps if places is None else steps[places]).astype(bits)
         values += least
-        return values.view(kind)
+        return np.asarray(values.view(kind))
 
     def within(self, name: str, low: int, high: int) -> np.ndarray:
         """Tell which rows have an unsigned field in this range. The header often settles that."""
