@@ -95,6 +95,7 @@ def test_the_history_merges_verdicts_decisions_and_promotions(tmp_path, model, c
     ]
     assert re.search(".*".join(map(re.escape, lines)), page.text)
     assert "img" not in page.tags
+    (site / "site.toml").unlink()  # the sites of a simulation have none
     for folder in (site, state):
         app(["incidents", "history", str(folder), "--json", "--limit", "4"], standalone_mode=False)
         events = [one["event"] for one in json.loads(capsys.readouterr().out)]

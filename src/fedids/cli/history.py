@@ -5,12 +5,11 @@ from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_tabl
 
 def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
     """Show who judged, commented, suppressed, decided on an action or promoted a model, the latest first."""
-    from fedids.deployment.folders import STATE_FOLDER, role_of
+    from fedids.deployment.folders import STATE_FOLDER
     from fedids.deployment.history import site_history
 
     state = state_of(folder).resolve()
-    is_of_a_site = state.name == STATE_FOLDER and role_of(state.parent) == "site"
-    changes, _ = site_history(state, state.parent if is_of_a_site else None, limit)
+    changes, _ = site_history(state, state.parent if state.name == STATE_FOLDER else None, limit)
     if as_json:
         print_json(changes)
     else:

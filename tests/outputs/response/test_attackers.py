@@ -112,9 +112,10 @@ def test_an_address_that_works_for_the_site_is_proposed_only_after_a_true_verdic
     assert caution in " ".join(rig.action(SERVER).cautions)
 
 
-def test_guessing_passwords_on_many_servers_does_not_make_a_client(rig):
+def test_scanning_and_guessing_passwords_on_many_servers_does_not_make_a_client(rig):
     logs = Logs()
     logs.conns = [Conn(3 * n, SERVER, f"10.0.1.{n % 4 + 1}", 22, 1500, 3000) for n in range(2400)]
+    logs.conns += [Conn(n, SERVER, f"10.0.1.{n}", 80, 200, 120) for n in range(1, 11)]
     assert outcome(rig, logs) == {SERVER: "active"}
 
 

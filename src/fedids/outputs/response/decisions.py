@@ -71,9 +71,8 @@ def consider(
         return " ".join(cautions) if rule else None
     else:
         action = _propose(store, proposal, len(earlier), now)
-    rank = len(proposal.cautions) * len(SEVERITIES) - SEVERITIES.index(proposal.severity)
     ground = Ground(incident.id if incident else None, proposal.reason, proposal.cautions)
-    store.save_ground(action.id, ground, rank if incident else _RANK_OF_A_LISTING)
+    store.save_ground(action.id, ground, _rank_of(proposal))
     action = _follow_strongest_ground(store, action)
     if action.state != "proposed" or rule is None:
         return None
@@ -81,6 +80,13 @@ def consider(
     if not (obstacle := _obstacle(store, proposal, rule, earlier, policy, now) or site.doubt):
         approve(store, action, now, POLICY, str(rule), rule.hours)
     return obstacle
+
+
+def _rank_of(proposal: ProposedAction) -> int:
+    """The strongest ground has the fewest cautions, and among those the most severe incident."""
+    if proposal.incident is None:
+        return _RANK_OF_A_LISTING
+    return len(proposal.cautions) * len(SEVERITIES) - SEVERITIES.index(proposal.incident.severity)
 
 
 def _follow_strongest_ground(store: ActionStore, action: Action) -> Action:

@@ -15,7 +15,7 @@ from fedids.outputs.sinks.sink import Busy
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at the state, between tries after a failure, and between repeats of an unchanged set.
 # A repeat puts back what a reload of the firewall has flushed.
-_POLL, _RETRY, _REPEAT = 1.0, 5.0, 20.0
+_POLL, _RETRY, _REPEAT = 0.5, 5.0, 20.0
 
 
 def enforce(responder: Responder, enforcer: Enforcer) -> None:
@@ -42,7 +42,7 @@ def keep_enforcing(responder: Responder, enforcer: Enforcer, stop: threading.Eve
             if bool(failure) != bool(before):
                 _LOG.warning("%s: %s", enforcer.name, failure or "it works again")
             due = time.monotonic() + pause
-        stop.wait(_POLL / 4)
+        stop.wait(_POLL / 2)
 
 
 def keep_refreshing(responder: Responder, stop: threading.Event) -> None:

@@ -19,6 +19,8 @@ _RESOLVER = "It answers the site's DNS queries."
 _CLIENT = "It is a client of the site's own servers."
 _KNOWN_NAMES = "It also serves well-known names at this site."
 _MANY_SERVERS, _MOST_PORTS = 3, 20
+# A scanner sends no more than this in a flow: a handshake, and its end.
+_PROBE_BYTES = 300
 # A note of an address's uses is good for this many seconds.
 _FRESH = 600.0
 
@@ -78,9 +80,9 @@ class Usage:
             text: Uses([caution for caution, some in having.items() if text in some], read=time.time())
             for text in texts
         }
-        visits = traffic.conversations(host=texts.to_list()).filter(
-            pl.col("answered") > 0, direction="inbound"
-        )
+        is_request = (pl.col("sent") > _PROBE_BYTES * pl.col("flows")).fill_null(True)
+        visits = traffic.conversations(host=texts.to_list())
+        visits = visits.filter(pl.col("answered") > 0, is_request, direction="inbound")
         by_port = visits.group_by("host", "port").agg(pl.col("peer").unique().sort().head(_MANY_SERVERS))
         for address, port, servers in by_port.sort(pl.col("peer").list.len(), "port", descending=True).rows():
             if address in found and len(found[address].servers) < _MOST_PORTS:
