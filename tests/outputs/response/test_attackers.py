@@ -59,6 +59,8 @@ def test_of_an_infected_hosts_peers_only_the_attacker_is_named(rig):
     strengths = {one.peer: one.strength for one in confirm(rig).evidence}
     assert strengths["192.0.2.99"] < 1 <= strengths[POLLED] < 2
     assert (rig.action(POLLED).state, rig.responder.actions(address="192.0.2.99")) == ("proposed", [])
+    assert [POLLED in rig.action(one).reason for one in (POLLED, SERVER)] == [True, False]
+    assert SERVER not in rig.action(POLLED).reason
     assert "only medium" in " ".join(rig.action(POLLED).cautions)
 
 

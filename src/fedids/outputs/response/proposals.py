@@ -57,12 +57,16 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
     # An analyst has judged an excused finding false before.
     if not (evidence := tuple(one for one in incident.evidence if not one.excused)) and incident.evidence:
         return
-    summary, incident = printable(incident.summary), replace(incident, evidence=evidence)
+    incident = replace(incident, evidence=evidence)
     grounds, host = grounds_of(incident), plain_address(incident.host)
     blamed = _peers(grounds) if grounds else {}
     for address in dict.fromkeys(filter(None, (host, *blamed, *_peers(incident)))):
         is_source = (address == host) == (incident.role == "source")
-        severity = _LOW
+        about = _about(incident, address)
+        severity, summary = (
+            _LOW,
+            _summary_of(incident, () if address == host else about or blamed.get(address, ()), address),
+        )
         if grounds and address == host:
             severity = grounds.severity
         elif grounds and address in blamed:
@@ -85,7 +89,7 @@ def proposals_of(incident: Incident, site: SiteAddresses) -> Iterator[ProposedAc
                     {_WEAK: severity == _MEDIUM, _SHARED: not _is_high(own) and _is_high(severity)}
                 )
             witnesses = site.witnesses.get(str(address), 0)
-            ports = tuple(one.port for one in _about(incident, address))
+            ports = tuple(one.port for one in about)
             yield ProposedAction(
                 "block", str(address), summary, incident, cautions, witnesses, severity, is_source, ports
             )
@@ -116,7 +120,7 @@ def _names(
                 _FORGEABLE: not about[0].completed,
                 _WEAK: severity == _MEDIUM,
             }
-            reason, witnesses = printable(incident.summary), site.witnesses.get(str(address), 0)
+            reason, witnesses = _summary_of(incident, about, address), site.witnesses.get(str(address), 0)
             yield ProposedAction("block-name", name, reason, incident, _given(cautions), witnesses, severity)
 
 
@@ -157,6 +161,20 @@ def _severity_of(incident: Incident, evidence: Sequence[Evidence], address: Addr
     is_all = weight >= incident.weight and all(one in evidence for one in incident.evidence)
     if is_all and (not incident.notes or len(incident.peers) <= 1):
         return incident.severity
+    alone = replace(incident, severity=_LOW, notes=_notes_on(incident, evidence, address))
+    return min(severity_of(alone, weight), incident.severity, key=SEVERITIES.index)
+
+
+def _summary_of(incident: Incident, evidence: Sequence[Evidence], address: Address) -> str:
+    """Sum up the evidence about a peer, and leave out what the incident says of others."""
+    if evidence and tuple(evidence) != incident.evidence:
+        count, notes = max(one.count for one in evidence), _notes_on(incident, evidence, address)
+        incident = replace(incident, evidence=tuple(evidence), count=count, notes=notes, drivers=())
+    return printable(incident.summary)
+
+
+def _notes_on(incident: Incident, evidence: Sequence[Evidence], address: Address | None) -> tuple[str, ...]:
+    """Give the incident's notes that list the address, or a peer or a name in the evidence."""
     addresses, names = {address, *(plain_address(one.peer) for one in evidence)}, [e.name for e in evidence]
 
     def is_about_it(note: str) -> bool:
@@ -165,9 +183,7 @@ def _severity_of(incident: Incident, evidence: Sequence[Evidence], address: Addr
             return any(map(domain.matches, filter(None, names)))
         return _address_in(note) in addresses - {None}
 
-    notes = tuple(filter(is_about_it, incident.notes))
-    alone = severity_of(replace(incident, severity=_LOW, notes=notes), weight)
-    return min(alone, incident.severity, key=SEVERITIES.index)
+    return tuple(filter(is_about_it, incident.notes))
 
 
 def _is_enough(severity: str, incident: Incident) -> bool:
