@@ -82,6 +82,13 @@ def test_an_outbreak_is_one_case_with_its_first_host_and_all_that_its_hosts_did(
         assert find(store, early.case).id == large["id"], "an id from an earlier alert still leads to it"
 
 
+def test_a_hosts_ordinary_poller_does_not_make_it_the_first(site):
+    late = [one._replace(at=one.at + HOUR) for one in outbreak(hosts(1, 2))]
+    site.day(*late, *calls(clock(300, hours=4), OTHER, "10.0.1.2"))
+    assert [len(one.evidence) for one in sorted(site.incidents, key=lambda one: one.host)] == [1, 2]
+    assert [one["first_host"] for one in queue(site)] == hosts(1)
+
+
 def test_a_host_with_two_infections_does_not_join_their_outbreaks(site):
     site.day(*outbreak(hosts(1, 2, 3, 4, 5)), *outbreak(hosts(6, 7, 8, 9), OTHER))
     site.day(*outbreak(hosts(5), OTHER))

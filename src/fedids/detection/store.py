@@ -92,7 +92,7 @@ class Store:
             self.run(
                 "UPDATE incidents SET body = ?, judged = ?, first = ?, case_id = ? WHERE id = ?",
                 *(incident.to_json(), judged and with_ends(Incident.from_json(judged)).to_json()),
-                *(incident.first.timestamp(), self.cases.case_for(incident), id),
+                *(incident.began.timestamp(), self.cases.case_for(incident), id),
             )
             self.cases.note_signs(incident)
         self.cases.join_outbreaks()
@@ -162,7 +162,7 @@ class Store:
             *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
-            *(incident.role, incident.tenant, incident.first.timestamp()),
+            *(incident.role, incident.tenant, incident.began.timestamp()),
             *self.assets.columns_for(incident.host, incident.tenant),
             self.cases.case_for(incident) if is_new else None,
         )

@@ -26,8 +26,7 @@ def read_user_table(
         for block in file.blocks():
             if len(content := content + block) > largest:
                 raise FedidsError(f"such a file may have {largest >> 20} MiB at most.")
-    check_text(content)
-    content += b"\n"
+    check_text(content := b"\n".join([*content.splitlines(), b""]))
     envelopes, layout = find_table(content, Known(is_header, lambda row: None, ()))
     records = records_in(content, envelopes)
     first_line = content.count(b"\n") - records.count(b"\n") + 1

@@ -97,14 +97,10 @@ class Ticket:
             (one.time, f"Incident {one.subject[:8]}: {one.author} {one.words} {one.text}".strip())
             for one in self.history
         ]
-        changes += [
-            (
-                step.time,
-                f"{action.title} was {step.event} by {step.author}{step.reason and f': {step.reason}'}",
-            )
-            for action in self.actions
-            for step in action.history
-        ]
+        for action in self.actions:
+            for step in action.history:
+                why = f": {step.reason}" if step.reason and step.event != "proposed" else ""
+                changes.append((step.time, f"{action.title} was {step.event} by {step.author}{why}"))
         rules = (
             f"Suppressed until {one.expires:{_TIME}}: {one.scope}: {one.reason}" for one in self.suppressions
         )

@@ -272,6 +272,11 @@ class Incident:
         return self.evidence[0].strength if self.evidence else 0.0
 
     @property
+    def began(self) -> datetime:
+        """The first flow of its findings of medium strength or above. The rest may be ordinary software."""
+        return min((item.first for item in self.evidence if item.strength >= 1), default=self.first)
+
+    @property
     def evidence_alone(self) -> tuple[Evidence, ...]:
         """The evidence that is not a model's opinion."""
         return tuple(item for item in self.evidence if not item.is_of_model)

@@ -104,8 +104,8 @@ class Case:
         is_whole, stages = len(self.incidents) == self.incident_count, []
         for title, pairs in found.items():
             # A host's harmless pollers are low beacons too, and would blur when its infection began.
-            pairs.sort(key=lambda pair: (-pair[0].strength, -pair[0].count))
-            items = [item for item, _ in pairs if item.strength >= min(pairs[0][0].strength, 1)]
+            pairs.sort(key=lambda pair: (-int(pair[0].strength), -pair[0].count))
+            items = [item for item, _ in pairs if item.strength >= 1 or pairs[0][0].strength < 1]
             hosts, last = len({one.host for _, one in pairs[: len(items)]}), max(item.last for item in items)
             if not is_whole and title in counts:
                 hosts, last = counts[title]
