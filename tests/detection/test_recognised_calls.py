@@ -8,12 +8,14 @@ import pytest
 
 from fedids.detection.run import detect
 from fedids.features.families import FAMILIES
+from fedids.features.inputs import spans
 from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.proposals import proposals_of
 from tests.detection.office import (
     HOST,
     SERVER,
     Conn,
+    at_random,
     calls,
     inside,
     outside,
@@ -110,6 +112,18 @@ def test_two_bots_do_not_speak_for_their_web_server(tmp_path):
     conns = [one for host in (HOST, inside(1)) for one in calls(MINUTES_APART, src=host)]
     found = detect(always("botnet"), write_conns(tmp_path / "conn.log", conns)).incidents
     assert {one.host for one in found if one.severity != "low"} == {HOST, inside(1)}
+
+
+def test_the_evidence_and_the_drivers_are_those_of_their_own_flows(tmp_path):
+    model = rule_model()
+    weights, (service,) = model.weights.copy(), (one for one in model.features if one.name == "service")
+    web = spans(model.features)["service"].start + service.values.index("https")
+    model.architecture.unflatten(weights)["input.weight"][web, 1] = 2
+    conns = [*calls(at_random(200, hours=1), port=6667), *calls([9], "192.0.2.60")]
+    (found,) = detect(replace(model, weights=weights), write_conns(tmp_path / "conn.log", conns)).incidents
+    assert [driver.observed for driver in found.drivers] == ["irc"]
+    (suspected,) = (item for item in found.evidence if item.detector == "weak-classifier")
+    assert suspected.ends == {SERVER: len(conns) - 1, "192.0.2.60": 1}
 
 
 def test_calls_to_several_servers_in_turn_add_up(tmp_path):

@@ -50,8 +50,8 @@ class Update:
     """The flows whose targets have widened its range."""
     addresses: dict[str, float] = field(default_factory=dict)
     """Where devices are followed, each source address with the start of its first new flow."""
-    strongest: int | None = None
-    """The order of its strongest flow, if that is new."""
+    strongest: tuple[int, Flow] | None = None
+    """Its strongest flow after its order, if that is new."""
 
 
 @dataclass(frozen=True)
@@ -223,7 +223,7 @@ class Pending:
             if why & segments.WIDENS:
                 update.farthest.append(flow)
             if why & segments.STRONGEST:
-                update.strongest = self.flows
+                update.strongest = self.flows, flow
             self.flows += 1
 
     def take(self) -> Changes:

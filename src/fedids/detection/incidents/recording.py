@@ -17,7 +17,7 @@ from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health import Status
 from fedids.detection.incidents import OF_THE_MODEL, SEVERITIES, Incident, is_news
 from fedids.detection.incidents.adding_up import Step, with_severities
-from fedids.detection.incidents.drivers import Broken, strongest_flows
+from fedids.detection.incidents.drivers import Broken, with_drivers
 from fedids.detection.incidents.evidence import Reputation
 from fedids.detection.incidents.gains import Gains
 from fedids.detection.incidents.grouping import Grouper
@@ -84,19 +84,18 @@ class Recorder:
         }
         listed = self._look_up(pl.Series(sorted(outside), dtype=pl.String)) if outside else {}
         before = {id: old for id in parts if (old := self._store.incident(id))}
-        drivers = strongest_flows(changes, parts, before, self._broken)
-        by_host: dict[object, list[Incident]] = defaultdict(list)
+        changed = {}
         for id, own in parts.items():
             incident = grown(
                 before.get(id) or _opened(spans[id], own[0]), own, changes.peers, listed, self._wording
             )
             used = sorted((at, one) for part in own for one, at in part.update.addresses.items())
-            incident = located(incident, self._device_of(id), [address for _, address in used])
-            if id in drivers:
-                incident = replace(
-                    incident, strength=drivers[id][0], drivers=drivers[id][1], model=self._status.model
-                )
-            by_host[incident.tenant, (incident.role == "source" and incident.host) or (id,)].append(incident)
+            changed[id] = located(incident, self._device_of(id), [address for _, address in used])
+        by_host: dict[object, list[Incident]] = defaultdict(list)
+        for id, one in with_drivers(
+            changed, changes, parts, before, self._broken, self._status.model
+        ).items():
+            by_host[one.tenant, (one.role == "source" and one.host) or (id,)].append(one)
         gains = Gains(parts, listed, model_is_shared)
         finished = [done for own in by_host.values() for done in self._judged(own, before, parts, gains)]
         # The first hosts of an outbreak get alerts of their own.
