@@ -52,7 +52,8 @@ def _traffic(rules: Sequence[Suppression], store: Store, host: str | None, peer:
     if host and not is_address(host):
         return "The remembered traffic is kept by address, and this host has only a name."
     # A rule by name also covers nameless flows to its address, so a host's whole traffic is read.
-    asked = host, None if host else peer, rules[0].tenant
+    sources = host or (None if peer else [rule.host for rule in rules if rule.host] or None)
+    asked = sources, None if host else peer, rules[0].tenant
     found = pl.concat(traffic.conversations(*asked, lookups=lookups) for lookups in (False, True))
     flows = found.rename({"host": "src_ip", "peer": "dst_ip", "port": "dst_port"})
     flows = flows.with_columns(to_home=pl.col("direction") != "outbound")

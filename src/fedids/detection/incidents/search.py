@@ -11,7 +11,7 @@ from fedids.core.addresses import IPV4, number_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
-from fedids.detection.incidents.name_patterns import plain_name
+from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, plain_name
 
 # No address or name has such a key.
 _GAIN_KEY = "!gain"
@@ -134,6 +134,8 @@ def keys_of(incident: Incident) -> list[str]:
     texts = {incident.host, incident.host_name, incident.mac, *incident.peers}
     texts.update(text for item in incident.evidence for text in (item.peer, item.name, *item.ends))
     texts.update(text for sample in incident.samples for text in (sample.src_ip, sample.dst_ip))
+    listings = (note.removeprefix(LISTED_DOMAIN) for note in incident.notes if note.startswith(LISTED_DOMAIN))
+    texts.update(name for listing in listings for name in listing.split()[:1])
     gained = incident.gain or any(item.unvouched for item in incident.evidence)
     return sorted(sort_key(text) for text in texts if text) + ([_GAIN_KEY] if gained else [])
 
