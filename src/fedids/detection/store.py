@@ -164,7 +164,7 @@ class Store:
             *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
             *(incident.role, incident.tenant, incident.began.timestamp()),
             *self.assets.columns_for(incident.host, incident.tenant),
-            self.cases.case_for(incident) if is_new else None,
+            self.cases.case_for(incident, span.key if span else None) if is_new else None,
         )
         self._index(incident)
         self.cases.note_signs(incident)

@@ -30,8 +30,11 @@ class CaseLinks:
         self._run = run
         self._new_signs: dict[Sign, float] = {}
 
-    def case_for(self, incident: Incident) -> str:
-        """Find or open the case of an incident that has none. False incidents have cases of their own."""
+    def case_for(self, incident: Incident, key: int | None = None) -> str:
+        """Find or open the case of an incident that has none. False incidents have cases of their own.
+
+        A new id comes from the host's `key`, if that is known, since a device keeps it at every address.
+        """
         is_false, first, last = (
             incident.verdict == "false",
             incident.first.timestamp(),
@@ -49,7 +52,13 @@ class CaseLinks:
         )
         if found:
             return str(found[0][0])
-        about = [incident.role, incident.host or incident.family, incident.tenant, is_false, first // DAY]
+        about = [
+            incident.role,
+            key or incident.host or incident.family,
+            incident.tenant,
+            is_false,
+            first // DAY,
+        ]
         return self.current(hashlib.sha256(f"case {json.dumps(about)}".encode()).hexdigest()[:32])
 
     def current(self, id: str) -> str:
