@@ -10,13 +10,13 @@ from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
 from fedids.deployment import certificates
 from fedids.deployment.settings import FORMAT_VERSION, FederationSettings
+from fedids.detection.schema import STATE_FOLDER as STATE_FOLDER
 from fedids.federation.transports.flare import Address
 from fedids.secagg.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
 COORDINATOR: Final = "coordinator"
 ACTIVE_FILE = "active.safetensors"  # a link to the model that a site has promoted
-STATE_FOLDER = "state"  # a site's detector keeps its incidents here
 OWN_FOLDERS = (STATE_FOLDER, "models", "tls")  # each may be a link to another disk
 
 _PARTY = """\
