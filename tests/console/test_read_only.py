@@ -1,4 +1,4 @@
-"""Every command and page that only reads works on a read-only file system, and a change says why it cannot."""
+"""Commands and pages that only read work on a read-only file system, and a change says why it cannot."""
 
 import json
 import re

@@ -38,7 +38,7 @@ def check_state(state: Path) -> Said:
             if not status.inputs or name in status.inputs
         ]
     yield (
-        "ok",
+        "note" if status.inputs and not running else "ok",
         f"sound, with {status.rows_read:,} records read, and {'' if running else 'not '}running",
     )
     for name, figures in status.exporters.items():
