@@ -38,10 +38,9 @@ def test_one_witness_gives_a_lead_and_a_listing_an_incident_each_once(world):
 def test_the_indicators_page_lists_the_hosts_that_have_called_each_one(world):
     world.now = time.time()
     now = world.now - DAY
-    Logs().call([now - 5 * HOUR], NAME, "203.0.113.20").at(world, "west")
-    for site in ("north", "east"):
-        Logs().bot(f"c2.{site}.example", "203.0.113.20", now - 4 * HOUR).at(world, site)
+    Logs().call([now - 5 * HOUR], NAME, SERVER).at(world, "west")
+    infect(world, start=now - 4 * HOUR)
     world.exchange()
     Logs().call([now], "other.example", SERVER).at(world, "west")
     page = Visitor(state := world.state("west")).get(f"sites/{state.name}/indicators")
-    assert re.search(rf"203.0.113.20 .* east, north {HOST} ", page.text), page.text
+    assert re.search(rf"{NAME} .* east, north {HOST} ", page.text), page.text

@@ -1,5 +1,6 @@
 """`fedids traffic`."""
 
+import gc
 import json
 from datetime import datetime
 from enum import StrEnum
@@ -83,6 +84,7 @@ def traffic(
     if answer.total > len(answer.conversations):
         say(f"These are {len(answer.conversations):,} of {answer.total:,}. --limit shows more.")
     say(str(answer.reach))
+    gc.freeze()  # Python's last collection would be a tenth of this short run
 
 
 def _cells(one: "Conversation") -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -132,6 +133,10 @@ class Page:
 
     def column(self, name: str, places: np.ndarray | None = None) -> np.ndarray:
         """Give a field of all rows, or of those at these places."""
+        stored = self._stored(name, places)
+        return self._text_keys.take(stored) if name == "name" else stored
+
+    def _stored(self, name: str, places: np.ndarray | None = None) -> np.ndarray:
         place, kind, bits = _COLUMNS[name]
         least, stored = bits.type(self._least[place]), self._unpacked(place)
         if not stored:
@@ -151,7 +156,7 @@ class Page:
     def rows(self, places: np.ndarray | None = None) -> np.ndarray:
         rows = np.zeros(self.size if places is None else len(places), ROW)
         for name, (place, _, _) in _COLUMNS.items():
-            if self._most[place]:
+            if self._most[place] or name == "name":
                 rows[name] = self.column(name, places)
         return rows
 
@@ -162,20 +167,29 @@ class Page:
         except (zstandard.ZstdError, MemoryError) as error:
             raise Damaged from error
 
-    def texts(self) -> dict[int, str]:
-        """The names, sensors and pseudonyms of its rows, by key."""
-        keys = np.frombuffer(self._unpacked(len(FIELDS)), "<i8").tolist()
-        texts = self._texts.decode(errors="replace").split("\n")[1:-1]
-        if len(keys) != len(texts):
+    def texts(self, rows: np.ndarray | None = None) -> dict[int, str]:
+        """Give the names, sensors and pseudonyms of all its rows, or of these, by key."""
+        keys, lines = self._text_keys, self._texts.split(b"\n")[1:-1]
+        if len(keys) != len(lines):
             raise Damaged
-        return {key: text for key, text in zip(keys, texts, strict=True) if text}
+        places = np.arange(len(keys)) if rows is None else np.searchsorted(keys, _text_keys_in(rows))
+        found = zip(keys[places].tolist(), map(lines.__getitem__, places.tolist()), strict=True)
+        return {key: line.decode(errors="replace") for key, line in found if line}
 
-    def keys_of(self, name: str, subdomains: bool) -> list[int]:
-        """Give the keys of the page's texts that are this name, or with `subdomains` lie under it."""
-        if f"{name}\n".encode(errors="replace") not in self._texts:
-            return []
-        under = (f".{name}",) if subdomains else ()
-        return [key for key, text in self.texts().items() if text == name or text.endswith(under)]
+    def has_name(self, name: str, subdomains: bool) -> np.ndarray:
+        """Tell which rows have this name, or with `subdomains` one under it."""
+        if (line := f"{name}\n".encode(errors="replace")) not in self._texts:
+            return np.zeros(self.size, bool)
+        # No text has this byte, which then ends each line that matches.
+        marked = self._texts.replace(b"\n" + line, b"\n\xff\n")
+        content = np.frombuffer(marked.replace(b"." + line, b"\xff\n") if subdomains else marked, np.uint8)
+        if len(ends := np.flatnonzero(content == ord("\n"))[1:]) != len(self._text_keys):
+            raise Damaged
+        return np.asarray((content[ends - 1] == 0xFF).take(self._stored("name")))
+
+    @cached_property
+    def _text_keys(self) -> np.ndarray:
+        return np.frombuffer(self._unpacked(len(FIELDS)), "<i8")
 
 
 def check_page(texts: bytes, content: bytes) -> None:
@@ -206,9 +220,9 @@ def host_marks(keys: np.ndarray) -> np.ndarray:
     return np.asarray((keys.view(np.uint64) * _MIXER >> np.uint64(32)).astype("<u4"))
 
 
-def _text_keys_in(rows: Mapping[str, np.ndarray]) -> np.ndarray:
+def _text_keys_in(rows: np.ndarray | Mapping[str, np.ndarray]) -> np.ndarray:
     pseudonyms = (rows[end][is_pseudonym(rows[f"{end}_top"])].view(np.int64) for end in ("host", "peer"))
-    return distinct(np.concatenate([rows["name"][rows["name"] != 0], distinct(rows["sensor"]), *pseudonyms]))
+    return distinct(np.concatenate([rows["name"], distinct(rows["sensor"]), *pseudonyms]))
 
 
 def packed(rows: np.ndarray, texts: Mapping[int, str]) -> Iterator[tuple[int, int, bytes, bytes, bytes]]:
@@ -227,7 +241,11 @@ def packed(rows: np.ndarray, texts: Mapping[int, str]) -> Iterator[tuple[int, in
 
 
 def _content_of(page: Mapping[str, np.ndarray], text_keys: np.ndarray) -> bytes:
-    """A column is stored as its steps above its least value, in as few bytes as they need."""
+    """A column is stored as its steps above its least value, in as few bytes as they need.
+
+    A name is stored as the place of its key among the page's texts.
+    """
+    page = {**page, "name": np.searchsorted(text_keys, page["name"])}
     packer = zstandard.ZstdCompressor(_LEVEL, write_checksum=True)
     columns, least, most = [], [], []
     for name, (_, _, bits) in _COLUMNS.items():

@@ -291,7 +291,7 @@ class _Leaders:
         for own in np.split(order, starts[1:]) if len(order) else ():
             page = page_with(query, int(ids[own[0]]))
             parts.append(page.rows(places[own]))
-            texts |= page.texts()
+            texts |= page.texts(parts[-1])
         return self._keys[offset:], join(parts), texts
 
 

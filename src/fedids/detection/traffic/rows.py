@@ -49,10 +49,12 @@ PARTS_A_DAY = 8
 ROW = np.dtype([*_IDENTITY, *((name, kind) for name, kind, _ in _FIGURES), ("part", "i4")], align=True)
 FIELDS = ROW.names or ()
 
-# The bits of `facts`. The first four hold for all of a conversation's flows, and the others for at least one.
+# These bits of `facts` hold for all of a conversation's flows. The kinds are the highest, so that a page's
+# range of facts tells which kinds it has.
 FROM_HOME, TO_HOME = 1 << 0, 1 << 1
-LOOKUP = 1 << 2
-LATE_NAME = 1 << 3  # a handshake or request was read after its flow, which counts under the address
+LOOKUP = 1 << 31
+LATE_NAME = 1 << 30  # a handshake or request was read after its flow, which counts under the address
+# These hold for at least one.
 REQUEST = 1 << 4
 BROADCAST, FLOOD = 1 << 5, 1 << 6
 ROUTINE, GLIMPSED = 1 << 7, 1 << 8

@@ -63,10 +63,14 @@ class Selection:
         devices: Mapping[int, Device],
     ) -> None:
         host, peer = (end.strip() if isinstance(end, str) else end for end in (host, peer))
-        self._tenant, self._lookups = tenant, lookups
+        self._tenant = tenant
         self._hosts, self._peers = (None if end is None else _Addresses.of(end) for end in (host, peer))
         self._devices = [key for key, one in devices.items() if isinstance(host, str) and one.is_called(host)]
         self._names = _names_of(peer) if isinstance(peer, str) and not _network_of(peer) else None
+        # The range of `facts` that the wanted kinds of row have.
+        self._facts = (rows.LOOKUP, 2 * rows.LOOKUP) if lookups else (0, rows.LATE_NAME - 1)
+        if self._names and not lookups:
+            self._facts = 0, 2 * rows.LOOKUP if lookups is None else rows.LOOKUP - 1
 
     def pages(self) -> tuple[object, ...]:
         """Give a test that every page passes which has such a row, and then its values."""
@@ -88,8 +92,8 @@ class Selection:
     def rows(self, page: Page) -> np.ndarray:
         """Tell which of the page's rows are wanted."""
         wanted = self._peers.hold(page, "peer") if self._peers else np.ones(page.size, bool)
-        if self._names and (keys := page.keys_of(*self._names)):
-            wanted |= np.isin(page["name"], keys) & (page["signs"] & signs.DISPUTED == 0)
+        if self._names and (named := page.has_name(*self._names)).any():
+            wanted |= named & (page["signs"] & signs.DISPUTED == 0)
         if self._hosts and wanted.any():
             of_devices = np.isin(page["device"], self._devices) if self._devices else False
             wanted &= self._hosts.hold(page, "host") | of_devices
@@ -97,10 +101,7 @@ class Selection:
             return wanted
         if self._tenant is not None:
             wanted &= page.within("tenant", self._tenant, self._tenant)
-        tested = 0 if self._names else rows.LOOKUP | rows.LATE_NAME
-        if self._lookups is not None:
-            tested |= rows.LOOKUP
-        return np.asarray(wanted & (page["facts"] & tested == (rows.LOOKUP if self._lookups else 0)))
+        return np.asarray(wanted & page.within("facts", *self._facts))
 
 
 def check_end(option: str, text: str | None) -> None:
