@@ -255,6 +255,18 @@ def hardest_ends(state):
     }
 
 
+def largest_in(state):
+    """Give the pages of the case with the most incidents, and of each role's incident with the most flows."""
+    with Store(state) as store:
+        ((case,),) = store.run("SELECT case_id FROM incidents GROUP BY 1 ORDER BY count(*) DESC LIMIT 1")
+        largest = store.run("SELECT role, id, max(json_extract(body, '$.count')) FROM incidents GROUP BY 1")
+    return {
+        "the largest case": f"cases/{case}",
+        "that case, exported": f"export/{case}.html",
+        **{f"the largest incident whose role is `{role}`": f"incidents/{id}" for role, id, _ in largest},
+    }
+
+
 def print_commands(state, ends, repeats):
     # An installed package has its byte code, whatever this environment says about writing any.
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
@@ -281,6 +293,10 @@ def day(folder, options):
     chosen["that /16 by bytes sent, last page"] = (
         f"{chosen['the /16 with every host']}&show=from&sort=sent&page=1000000"
     )
+    for name in ("the most popular peer", "a domain with most of the names", "the /16 with every host"):
+        chosen[f"what a suppression of {name} covers"] = f"suppressions?{urlencode([ends[name]])}"
+    chosen["what a suppression of port 443 covers"] = "suppressions?port=443"
+    chosen |= largest_in(prepared)
     with running(
         prepared, (), lambda log, _, stop: keep_replaying(site.logs[0], log, stop), options.repeats
     ) as (state, console):

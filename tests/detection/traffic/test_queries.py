@@ -11,17 +11,22 @@ from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.detection.engine import Engine
-from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.incidents.coverage import coverage_of
+from fedids.detection.incidents.suppressions import Suppression, matching
 from fedids.detection.ingest.reading import unread
 from fedids.detection.recovery import recover
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.detection.traffic import Traffic, pages, runs
+from fedids.detection.traffic.queries import Totals
+from fedids.detection.traffic.selection import Question
+from fedids.detection.wording import size
 from fedids.flows import ReadOptions
 from tests.detection import test_devices as devices
 from tests.detection.office import (
@@ -134,6 +139,20 @@ def test_a_query_gives_the_totals_of_the_flows_that_match(mixed, query):
     assert (answer.total, answer.hosts) == (len(counted(conns)), len({conn.src for conn in conns}))
 
 
+@pytest.mark.parametrize("ends", [{"port": 80}, {"host": "10.1.0.0/30"}, {"peer": outside(7), "port": 443}])
+def test_a_suppressions_preview_counts_the_flows_that_the_rule_matches(mixed, ends):
+    rule = Suppression("a trial", datetime.now(UTC) + timedelta(1), **ends)
+    flows = pl.DataFrame(
+        [c[1:5] for c in mixed_traffic()], ["src_ip", "dst_ip", "dst_port", "sent"], orient="row"
+    )
+    flows = flows.filter(matching(flows, [rule]).is_not_null())
+    hosts, peers = flows["src_ip"].n_unique(), flows["dst_ip"].n_unique()
+    with Store(mixed) as store:
+        said = coverage_of([rule], store).traffic
+    assert f"that is {flows.height:,} flows from {hosts} hosts to {peers} peer" in said
+    assert said.endswith(f"with {size(flows['sent'].sum())} sent.")
+
+
 def test_one_file_gives_the_same_answer_as_many_runs(mixed, tmp_path):
     whole = after(tmp_path, mixed_traffic())
 
@@ -226,6 +245,10 @@ def test_a_name_is_found_at_every_address_with_its_lookups(tmp_path):
     assert found(peer="*.rare.example") == own | {gone}
     assert found(peer="rare.example") == found(host=inside(2)) == set()
     assert found(host=inside(2), lookups=True) == {gone}
+    by_name, nameless = Question(peer="*.rare.example"), Question(peer=outside(3), nameless=True)
+    assert Traffic(state).totals([by_name, Question(peer=outside(1)), nameless]) == Totals(
+        48, 49, 48 * 900, 2, 2
+    )
     # The first calls came before the finding, which covers them all the same.
     assert {one.reason for one in everything(state, peer=RARE, lookups=False)} == {"reported"}
 

@@ -1,19 +1,18 @@
 """What suppressions would have covered, in the traffic that the detector remembers and in its incidents."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-
-import polars as pl
 
 from fedids.core.text import counted
 from fedids.detection import wording
 from fedids.detection.incidents import Incident
 from fedids.detection.incidents.search import Filter, is_address
-from fedids.detection.incidents.suppressions import Suppression, matching
+from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
 from fedids.detection.traffic import Traffic
+from fedids.detection.traffic.selection import Question
 
 # This many of the most severe incidents at a rule's end are tried.
 _TRIED = 100
@@ -42,27 +41,33 @@ def coverage_of(rules: Sequence[Suppression], store: Store) -> Coverage:
     tried, triage = store.incidents(which, _TRIED), Triage(store)
 
     covered = [one for one in tried if triage.covering(one, rules)]
-    return Coverage(_traffic(rules, store, host, peer), covered, len(tried) < _TRIED)
+    return Coverage(_traffic(rules, store), covered, len(tried) < _TRIED)
 
 
-def _traffic(rules: Sequence[Suppression], store: Store, host: str | None, peer: str | None) -> str:
+def _traffic(rules: Sequence[Suppression], store: Store) -> str:
     traffic = Traffic(store)
     if traffic.since is None:
         return "The detector remembers no traffic yet."
-    if host and not is_address(host):
+    questions = list(dict.fromkeys(question for rule in rules for question in _questions(rule)))
+    found, since = traffic.totals(questions), f"{traffic.since:%Y-%m-%d %H:%M} UTC"
+    amounts = [
+        counted(count, noun) for count, noun in ((found.flows, "flow"), (found.lookups, "lookup")) if count
+    ]
+    if amounts:
+        return (
+            f"Since {since}, that is {' and '.join(amounts)} from {counted(found.hosts, 'host')} "
+            f"to {counted(found.peers, 'peer')}, with {wording.size(found.sent)} sent."
+        )
+    if all(rule.host and not is_address(rule.host) for rule in rules):
         return "The remembered traffic is kept by address, and this host has only a name."
-    # A rule by name also covers nameless flows to its address, so a host's whole traffic is read.
-    sources = host or (None if peer else [rule.host for rule in rules if rule.host] or None)
-    asked = sources, None if host else peer, rules[0].tenant
-    found = pl.concat(traffic.conversations(*asked, lookups=lookups) for lookups in (False, True))
-    flows = found.rename({"host": "src_ip", "peer": "dst_ip", "port": "dst_port"})
-    flows = flows.with_columns(to_home=pl.col("direction") != "outbound")
-    found, since = found.filter(matching(flows, rules).is_not_null()), f"{traffic.since:%Y-%m-%d %H:%M} UTC"
-    if found.is_empty():
-        return f"No traffic that the detector remembers, since {since}, matches."
-    ends = found.select(pl.col("host").n_unique(), pl.coalesce("name", "peer").n_unique()).row(0)
-    amounts = [counted(int(found[one].sum()), one[:-1]) for one in ("flows", "lookups") if found[one].sum()]
-    return (
-        f"Since {since}, that is {' and '.join(amounts)} from {counted(ends[0], 'host')} "
-        f"to {counted(ends[1], 'peer')}, with {wording.size(float(found['sent'].sum()))} sent."
-    )
+    return f"No traffic that the detector remembers, since {since}, matches."
+
+
+def _questions(rule: Suppression) -> Iterator[Question]:
+    """Ask for the traffic between a rule's ends, as `matching` would take it."""
+    asked = Question(rule.host, rule.peer, rule.tenant or None, False, rule.port)
+    if not (rule.peer and is_address(rule.peer)):
+        yield replace(asked, lookups=True)
+    yield (asked := replace(asked, to_home=rule.finding.to_home if rule.finding else None))
+    if rule.finding and rule.finding.address:
+        yield replace(asked, peer=rule.finding.address, nameless=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from fedids.core.compiled import compiled, inlined
 from fedids.detection.incidents import INDICATOR, LEAD
-from fedids.detection.ingest import events
+from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.peers import signs
@@ -117,7 +117,7 @@ def _open(row: Record, event: Record) -> None:
     row.name, row.first, row.last, row.began = event.name, np.inf, -np.inf, np.inf
     if event.kind == events.LOOKUP:
         row.facts |= rows.LOOKUP
-        row.port = row.protocol = -1
+        row.port, row.protocol = ports.DNS, -1
     else:
         row.facts |= rows.LATE_NAME * (event.kind == events.CLAIM)
         row.peer_top, row.peer, row.port, row.protocol = (

@@ -2,10 +2,11 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -16,13 +17,17 @@ from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.core.text import counted
+from fedids.detection.peers.signs import DISPUTED
 from fedids.detection.schema import FILE_NAME, VERSIONS
 from fedids.detection.traffic.conversation import Conversation, Reasons
-from fedids.detection.traffic.devices import stored_devices
+from fedids.detection.traffic.devices import Device, stored_devices
 from fedids.detection.traffic.pages import NOTE, RECENT, Damaged, Manifest, Page, Query, page_with, pages_in
 from fedids.detection.traffic.rows import (
     BUCKETS,
+    LATE_NAME,
+    LOOKUP,
     ROW,
+    address_keys,
     distinct,
     grouped,
     least_code,
@@ -30,7 +35,7 @@ from fedids.detection.traffic.rows import (
     starts_in,
     strengths_of,
 )
-from fedids.detection.traffic.selection import End, Selection
+from fedids.detection.traffic.selection import End, Question, Selection
 
 if TYPE_CHECKING:
     import polars as pl
@@ -86,13 +91,21 @@ class Answer:
     hosts: int = 0
 
 
+@dataclass(frozen=True)
+class Totals:
+    """A peer counts by its trusted name, or else by its address."""
+
+    flows: int = 0
+    lookups: int = 0
+    sent: int = 0
+    hosts: int = 0
+    peers: int = 0
+
+
 class Traffic:
     """The conversations in a store, or in the state folder at a path.
 
-    A `host` is the source and a `peer` the destination. Each is an address, a network or a list of
-    addresses. A peer may also be a name or `*.domain`, and a host a device's name or MAC address.
-    The empty `tenant` stands for the sensors that belong to none. With `lookups`, DNS lookups take the place
-    of connections. Left out, they come beside the connections if the peer is a name.
+    The methods' `host`, `peer`, `tenant` and `lookups` are those of a `Question`.
     """
 
     def __init__(self, state: "Store | Path") -> None:
@@ -119,8 +132,7 @@ class Traffic:
         with self._reading() as (query, manifest):
             if manifest:
                 devices = stored_devices(query)
-                selection = Selection(host, peer, _place_of(tenant, manifest), lookups, devices)
-                for found in _by_bucket(query, manifest, selection):
+                for found in _by_bucket(query, manifest, [Question(host, peer, tenant, lookups)], devices):
                     rows = merged(join([page.rows(places) for _, page, places in found]), by_part=False)
                     texts = {key: text for _, page, _ in found for key, text in page.texts().items()}
                     frames.append(frame_of(rows, texts, manifest.tenants, devices))
@@ -146,13 +158,30 @@ class Traffic:
             if not manifest:
                 return Answer(Reach())
             devices = stored_devices(query)
-            selection = Selection(host, peer, _place_of(tenant, manifest), lookups, devices)
             leaders = _Leaders(_ORDERS[order], offset + limit, all_within)
-            for found in _by_bucket(query, manifest, selection):
+            for found in _by_bucket(query, manifest, [Question(host, peer, tenant, lookups)], devices):
                 leaders.add(found)
             keys, rows, texts = leaders.read(query, offset)
             reasons = Reasons(query, texts, manifest, devices)
             return Answer(_reach_of(manifest), reasons.explain(keys, rows), leaders.total, leaders.hosts)
+
+    def totals(self, questions: Sequence[Question]) -> Totals:
+        """Add up the conversations that any of the questions asks for."""
+        flows = lookups = sent = 0
+        hosts, peers = [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)]
+        with self._reading() as (query, manifest):
+            for found in _by_bucket(query, manifest, questions, stored_devices(query)) if manifest else ():
+                column = partial(_column, found)
+                counts, facts, names = column("count"), column("facts"), column("name").view(np.uint64)
+                flows += int(counts.sum(where=facts < LATE_NAME))
+                lookups += int(counts.sum(where=facts >= LOOKUP))
+                sent += int(column("sent").sum())
+                hosts.append(distinct(column("device")))
+                addresses, is_named = address_keys(column("peer_top"), column("peer")), names != 0
+                if is_named.any():
+                    addresses = np.where(is_named & (column("signs") & DISPUTED == 0), names, addresses)
+                peers.append(distinct(addresses))
+        return Totals(flows, lookups, sent, *(len(distinct(np.concatenate(own))) for own in (hosts, peers)))
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Query, Manifest | None]]:
@@ -200,24 +229,23 @@ def _reach_of(manifest: Manifest | None) -> Reach:
     return Reach(True, since, sum(manifest.dropped.values()))
 
 
-def _place_of(tenant: str | None, manifest: Manifest) -> int | None:
-    """A tenant without any traffic has a place that no row has."""
-    return None if tenant is None else [*manifest.tenants, tenant].index(tenant or None)
-
-
 _Found = list[tuple[int, Page, np.ndarray]]
 """Pages, each between its id and the places of its wanted rows."""
 
 
-def _by_bucket(query: Query, manifest: Manifest, selection: Selection) -> Iterator[_Found]:
-    """Find the wanted rows one bucket at a time. All the rows of a conversation come together."""
-    test = selection.pages()
+def _by_bucket(
+    query: Query, manifest: Manifest, questions: Sequence[Question], devices: Mapping[int, Device]
+) -> Iterator[_Found]:
+    """Find the rows that any question asks for, by bucket, so that a conversation's rows come together."""
+    selections = [Selection(question, manifest.tenants, devices) for question in questions]
+    tests = [selection.pages() for selection in selections]
+    test, values = f"({' OR '.join(test for test, _ in tests)})", [one for _, own in tests for one in own]
 
     def found_in(bucket: int) -> Iterator[tuple[int, Page, np.ndarray]]:
         for run in (run for run in manifest.runs if run.bucket == bucket):
             is_stale = manifest.is_stale(run)
-            for id, page in pages_in(query, run, *test):  # type: ignore[arg-type]
-                wanted = selection.rows(page)
+            for id, page in pages_in(query, run, test, *values):
+                wanted = reduce(np.logical_or, (selection.rows(page) for selection in selections))
                 if is_stale and wanted.any():
                     wanted &= manifest.are_kept(page["timeline"], page["part"])
                 if len(places := np.flatnonzero(wanted)):

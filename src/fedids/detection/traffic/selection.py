@@ -1,7 +1,7 @@
 """Which conversations a query asks for, as a test of pages in SQL and a test of their rows."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
@@ -19,6 +19,7 @@ End = str | Sequence[str] | None
 """An address, a network or a name, or a list of addresses."""
 
 _HALF = 1 << 64
+_MOST_MARKS = 100
 
 
 @dataclass(frozen=True)
@@ -48,37 +49,51 @@ class _Addresses:
         return np.asarray(page.within(f"{end}_top", top, last_top) & page.within(end, bottom, last_bottom))
 
 
-class Selection:
-    """A `host` stands for its devices too, at whichever addresses they have had.
+@dataclass(frozen=True)
+class Question:
+    """What is asked of the remembered traffic. What is None does not matter."""
 
-    `lookups` is whether DNS lookups are wanted in place of connections. Left out, a name has both.
-    """
+    host: End = None
+    """The source. It may be a device's name or MAC address too, and stands for its device at any address."""
+    peer: End = None
+    """The destination. A name may be written as `*.domain`."""
+    tenant: str | None = None
+    """The empty name stands for the sensors that belong to no tenant."""
+    lookups: bool | None = None
+    """Whether DNS lookups are wanted in place of connections. Left out, only a name has both."""
+    port: int | None = None
+    """A lookup has that of DNS."""
+    to_home: bool | None = None
+    nameless: bool = False
+    """Only flows without a trusted name."""
+
+
+class Selection:
+    """A question about a state that has these tenants and devices."""
 
     def __init__(
-        self,
-        host: End,
-        peer: End,
-        tenant: int | None,
-        lookups: bool | None,
-        devices: Mapping[int, Device],
+        self, question: Question, tenants: Sequence[str | None], devices: Mapping[int, Device]
     ) -> None:
-        host, peer = (end.strip() if isinstance(end, str) else end for end in (host, peer))
-        self._tenant = tenant
+        host, peer = (end.strip() if isinstance(end, str) else end for end in (question.host, question.peer))
         self._hosts, self._peers = (None if end is None else _Addresses.of(end) for end in (host, peer))
         self._devices = [key for key, one in devices.items() if isinstance(host, str) and one.is_called(host)]
         self._names = _names_of(peer) if isinstance(peer, str) and not _network_of(peer) else None
-        # The range of `facts` that the wanted kinds of row have.
-        self._facts = (rows.LOOKUP, 2 * rows.LOOKUP) if lookups else (0, rows.LATE_NAME - 1)
+        self._question, tenant, lookups = question, question.tenant, question.lookups
+        # The ranges that fields must lie in. A tenant without any traffic has a place that no row has.
+        self._ranges = {"facts": (rows.LOOKUP, 2 * rows.LOOKUP) if lookups else (0, rows.LATE_NAME - 1)}
         if self._names and not lookups:
-            self._facts = 0, 2 * rows.LOOKUP if lookups is None else rows.LOOKUP - 1
+            self._ranges["facts"] = 0, 2 * rows.LOOKUP if lookups is None else rows.LOOKUP - 1
+        if tenant is not None:
+            self._ranges["tenant"] = (place := [*tenants, tenant].index(tenant or None), place)
 
-    def pages(self) -> tuple[object, ...]:
-        """Give a test that every page passes which has such a row, and then its values."""
-        tests: dict[str, Collection[object]] = {"1": ()}
+    def pages(self) -> tuple[str, list[object]]:
+        """Give a test that every page passes which has such a row, and its values."""
+        # Lookups have no peer's address, and so come first in a run.
+        tests: dict[str, Collection[object]] = {"low = 0" if self._question.lookups else "1": ()}
         if (hosts := self._hosts) and hosts.low == hosts.high:
             keys = [*rows.address_keys(*_halves([hosts.low])).view(np.int64), *self._devices]
             marks = [mark.tobytes() for mark in host_marks(np.array(keys, np.int64))[:, np.newaxis]]
-            if len(marks) <= 100:
+            if len(marks) <= _MOST_MARKS:
                 tests[" OR ".join(["instr(hosts, ?)"] * len(marks))] = marks
         if self._peers:
             places = places_of(*_halves([self._peers.low, self._peers.high])).tolist()
@@ -87,21 +102,34 @@ class Selection:
                 tests["high >= ? AND low <= ? OR instr(texts, ?)"] = *places, line
             else:
                 tests["high >= ? AND low <= ?"] = places
-        return " AND ".join(f"({test})" for test in tests), *(one for own in tests.values() for one in own)
+        return " AND ".join(f"({test})" for test in tests), [one for own in tests.values() for one in own]
 
     def rows(self, page: Page) -> np.ndarray:
         """Tell which of the page's rows are wanted."""
-        wanted = self._peers.hold(page, "peer") if self._peers else np.ones(page.size, bool)
-        if self._names and (named := page.has_name(*self._names)).any():
-            wanted |= named & (page["signs"] & signs.DISPUTED == 0)
-        if self._hosts and wanted.any():
-            of_devices = np.isin(page["device"], self._devices) if self._devices else False
-            wanted &= self._hosts.hold(page, "host") | of_devices
-        if not wanted.any():
-            return wanted
-        if self._tenant is not None:
-            wanted &= page.within("tenant", self._tenant, self._tenant)
-        return np.asarray(wanted & page.within("facts", *self._facts))
+        wanted = np.ones(page.size, bool)
+        for passes in self._tests(page):
+            if not (wanted := wanted & passes).any():
+                break
+        return wanted
+
+    def _tests(self, page: Page) -> Iterator[np.ndarray]:
+        question = self._question
+        if self._peers:
+            found = self._peers.hold(page, "peer")
+            if self._names and (named := page.has_name(*self._names)).any():
+                found |= named & (page["signs"] & signs.DISPUTED == 0)
+            yield found
+        if self._hosts:
+            yield self._hosts.hold(page, "host") | (
+                np.isin(page["device"], self._devices) if self._devices else False
+            )
+        yield from (page.within(name, *bounds) for name, bounds in self._ranges.items())
+        if question.port is not None:
+            yield page["port"] == question.port
+        if question.to_home is not None:
+            yield (page["facts"] & rows.TO_HOME > 0) == question.to_home
+        if question.nameless:
+            yield (page["name"] == 0) | (page["signs"] & signs.DISPUTED > 0)
 
 
 def check_end(option: str, text: str | None) -> None:
