@@ -83,6 +83,8 @@ def traffic(
         say("No remembered conversation matches.")
     if answer.total > len(answer.conversations):
         say(f"These are {len(answer.conversations):,} of {answer.total:,}. --limit shows more.")
+    if host and not (peer or lookups or as_json):
+        say("This is what it began. --peer shows the traffic to it, and --lookups its DNS lookups.")
     say(str(answer.reach))
     gc.freeze()  # Python's last collection would be a tenth of this short run
 

@@ -218,6 +218,13 @@ def test_each_conversation_says_why_it_was_or_was_not_reported(tmp_path):
     ]
 
 
+def test_a_floods_unmarked_flows_lead_to_its_incident(tmp_path):
+    flood = [Conn(n / 2000, f"198.19.{n // 250}.{n % 250}", HOST, 80, state="S0") for n in range(30_000)]
+    (incident,) = stored(state := after(tmp_path, flood))
+    latest = Traffic(state).search(peer=HOST, order="last", limit=500)
+    assert (latest.hosts, {one.incident for one in latest.conversations}) == (30_000, {incident.id})
+
+
 def test_a_low_finding_says_what_lowered_it(tmp_path):
     site = Site().call(hourly_poll(), server_name=FAMOUS, resolved=FAMOUS)
     detect(None, list(site.write(tmp_path).values()), state=tmp_path / "named")
@@ -354,8 +361,9 @@ def test_a_damaged_page_is_refused_until_the_state_is_recovered(tmp_path):
         db.blobopen("conversations", "content", 1) as page,
     ):
         page[len(page) // 2 : len(page) // 2 + 8] = b"damaged!"
-    with pytest.raises(FedidsError, match="fedids recover"):
-        everything(state)
+    for reading in (Traffic(state).check, Traffic(state).search):
+        with pytest.raises(FedidsError, match="fedids recover"):
+            reading()
     assert recover(state).incomplete == ["conversations"]
     assert (everything(state), Traffic(state).since) == ([], None)
     assert [one.flows for one in everything(after(tmp_path, calls([2 * HOUR])))] == [1]

@@ -15,7 +15,7 @@ from fedids.detection.traffic import Traffic
 from fedids.detection.traffic.selection import Question
 
 # This many of the most severe incidents at a rule's end are tried.
-_TRIED = 100
+_TRIED = 50
 
 
 @dataclass(frozen=True)

@@ -232,7 +232,7 @@ def _reported(row: Row, incident: Row, item: Row) -> _Reason:
 def _standing_of(row: Row) -> list[str]:
     if row["signs"] & signs.WELL_KNOWN:
         return ["a well-known name"]
-    return ["a vendor's own address"] if row["signs"] & signs.VENDOR else []
+    return ["a vendor's or a public resolver's address"] if row["signs"] & signs.VENDOR else []
 
 
 def _unreported(row: Row) -> _Reason:

@@ -21,7 +21,17 @@ from fedids.detection.peers.signs import DISPUTED
 from fedids.detection.schema import FILE_NAME, VERSIONS
 from fedids.detection.traffic.conversation import Conversation, Reasons
 from fedids.detection.traffic.devices import Device, stored_devices
-from fedids.detection.traffic.pages import NOTE, RECENT, Damaged, Manifest, Page, Query, page_with, pages_in
+from fedids.detection.traffic.pages import (
+    NOTE,
+    RECENT,
+    Damaged,
+    Manifest,
+    Page,
+    Query,
+    check_page,
+    page_with,
+    pages_in,
+)
 from fedids.detection.traffic.rows import (
     BUCKETS,
     LATE_NAME,
@@ -182,6 +192,13 @@ class Traffic:
                     addresses = np.where(is_named & (column("signs") & DISPUTED == 0), names, addresses)
                 peers.append(distinct(addresses))
         return Totals(flows, lookups, sent, *(len(distinct(np.concatenate(own))) for own in (hosts, peers)))
+
+    def check(self) -> None:
+        """Refuse a state with a damaged page."""
+        with self._reading() as (query, manifest):
+            for run in manifest.runs if manifest else ():
+                for texts, content in query("SELECT texts, content FROM conversations WHERE run = ?", run.id):
+                    check_page(texts, content)
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[Query, Manifest | None]]:

@@ -39,6 +39,7 @@ class Runs:
             "DELETE FROM conversations WHERE run NOT IN (SELECT value FROM json_each(?))", json.dumps(ids)
         )
         self._last_id = max(ids, default=0)
+        self.save()  # the manifest of a recovered state names runs that are gone
 
     def add(self, rows: np.ndarray, texts: Mapping[int, str]) -> None:
         most = min(_MOST_RECENT, BOUNDS.remembered_conversations // BUCKETS)
