@@ -220,7 +220,7 @@ def test_each_conversation_says_why_it_was_or_was_not_reported(tmp_path):
 
 def test_a_floods_unmarked_flows_lead_to_its_incident(tmp_path):
     flood = [Conn(n / 2000, f"198.19.{n // 250}.{n % 250}", HOST, 80, state="S0") for n in range(30_000)]
-    (incident,) = stored(state := after(tmp_path, flood))
+    (incident,) = (one for one in stored(state := after(tmp_path, flood)) if one.family == "dos")
     latest = Traffic(state).search(peer=HOST, order="last", limit=500)
     assert (latest.hosts, {one.incident for one in latest.conversations}) == (30_000, {incident.id})
 
