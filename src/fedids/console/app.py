@@ -26,6 +26,7 @@ from fedids.console import (
     triage_forms,
     user_pages,
 )
+from fedids.console.checked_ledger import checked_ledger
 from fedids.console.guard import Guard
 from fedids.console.party import party_in
 from fedids.console.rendering import render
@@ -104,7 +105,10 @@ def serve(folder: Path, port: int, url: str | None, announce: Callable[[str], No
     except OSError as error:
         raise FedidsError(f"port {port} cannot be used: {error.strerror}. Give another --port.") from None
     with listener:
-        response_pages.catch_up(app.state.view.party.sites.values())
+        party = app.state.view.party
+        response_pages.catch_up(party.sites.values())
+        if party.keeps_ledger:
+            checked_ledger(party)  # so that the first page need not wait for it
         announce((guard.origin or f"http://{_LOOPBACK}:{listener.getsockname()[1]}") + guard.entrance)
         # An access log would hold the token.
         config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False, ws="none")

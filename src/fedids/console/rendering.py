@@ -8,6 +8,8 @@ from typing import Any
 from starlette.responses import Response
 
 from fedids.detection.incidents import Incident
+from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.incidents.search import is_address
 from fedids.reports import wording
 from fedids.reports.incident_pages import incident_environment
 from fedids.reports.sites import gain_in_words
@@ -34,7 +36,13 @@ def _targets(incident: Incident) -> list[str]:
     return list(dict.fromkeys(peer for peer in peers if peer and peer not in named))
 
 
+def _is_end(word: str) -> bool:
+    """Tell whether a word is an address, a network, a name or a pattern of names."""
+    return is_address(word) or NamePattern.parse(word) is not None
+
+
 _TEMPLATES = incident_environment("fedids.console")
+_TEMPLATES.tests.update(end=_is_end)
 _TEMPLATES.filters.update(
     ago=_ago,
     targets=_targets,

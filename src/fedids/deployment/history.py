@@ -21,9 +21,7 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Decision(Change):
-    """Its `subject` is "action ID" or "model N". An action's `text` has its `address` in it."""
-
-    address: str | None = None
+    """Its `subject` is "action ID" or "model N"."""
 
     @property
     def words(self) -> str:
@@ -43,7 +41,7 @@ def site_history(state: Path, site: Path | None, limit: int) -> tuple[list[Chang
 def _of_action(action: Action, event: ActionEvent) -> Decision:
     what = f"the {'isolation' if action.kind == 'isolate' else 'block'} of {action.address}"
     text = f"{what}: {event.reason}" if event.reason else what
-    return Decision(event.time, event.author, event.event, f"action {action.id}", text, action.address)
+    return Decision(event.time, event.author, event.event, f"action {action.id}", text)
 
 
 def _promotions(site: Path) -> list[Decision]:

@@ -11,11 +11,11 @@ import polars as pl
 
 from fedids.core.arrays import gather, join
 from fedids.detection.detector import Finding
-from fedids.detection.detectors.behaviours import BEHAVIOURS
+from fedids.detection.detectors.behaviours import BEHAVIOURS, guessing
 from fedids.detection.detectors.classifier import lowered
 from fedids.detection.incidents import OF_THE_MODEL
 from fedids.detection.incidents.samples import Flow
-from fedids.detection.incidents.scopes import behaviour_of
+from fedids.detection.incidents.scopes import SESSION, behaviour_of
 from fedids.detection.incidents.suppressions import Suppression, matching
 from fedids.detection.ingest import events
 from fedids.detection.ingest.pieces import Piece
@@ -308,7 +308,8 @@ class Pending:
             elif number == topics.SITE_RULES and self._rule_names:
                 rules = found["figures"][own, rule_windows.NUMBER].astype(int)
                 behaviours.scatter(own, pl.Series(self._rule_names).gather(rules))
-        return behaviours, figures
+        succeeded = (found["detector"] == topics.GUESSING) & (found["figures"][:, guessing.SESSION_BYTES] > 0)
+        return behaviours.scatter(np.flatnonzero(succeeded), SESSION), figures
 
     def _flows(
         self, piece: Piece, places: np.ndarray, batch: np.ndarray, traits: np.ndarray

@@ -23,7 +23,7 @@ _WIDEST_RANGE = {4: 8, 6: 32}
 # These parts of a score, and the strength of these behaviours, come with time alone.
 _OF_TIME = {"same_size", "many_calls", "persistent", "persistent_port", "no_timer", "fast", "relentless"}
 _LASTING = (MODEL, "dead-server", "sampled-calls")
-# Password guessing has this number once a real session has followed it.
+# Password guessing has this number once a real session has followed it, and is then a further behaviour.
 SESSION = "session_bytes"
 
 SIDES = {True: "home hosts", False: "outside hosts", None: None}
@@ -123,7 +123,7 @@ class Scope:
         is_stronger = int(other.strength) > int(self.strength)
         # Traffic that only goes on, or grows a little, also gains strength. That is still what was judged.
         if other.signs or other.size.number != FLOWS or self.behaviour in _LASTING:
-            is_stronger = bool(other.signs - self.signs) and (is_stronger or SESSION in other.signs)
+            is_stronger = is_stronger and bool(other.signs - self.signs)
         if is_stronger:
             return f"it has stronger evidence: {uncapitalised(other.title)}"
         return None
@@ -159,11 +159,13 @@ def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
     number = next((name for name in _UNITS if item.numbers.get(name)), None)
     size = Size(amount_of(number, item.numbers[number]), number) if number else Size(item.count, FLOWS)
     strength = item.strength if item.excused is None else item.excused
-    signs = frozenset({*item.parts} - _OF_TIME | {SESSION} & {*item.numbers})
+    signs = frozenset({*item.parts} - _OF_TIME)
     scope = Scope(behaviour_of(item.detector), item.title, size, strength, port=item.port, signs=signs)
     ends: Mapping[str, int] = item.ends
     if item.name or (item.peer and not ends):
-        yield replace(scope, peer=item.peer, name=item.name)
+        yield (scope := replace(scope, peer=item.peer, name=item.name))
+        if SESSION in item.numbers:
+            yield replace(scope, behaviour=SESSION, title="A session after the guesses")
         return
     if main and item.is_of_model:
         ends = {end: flows for end, flows in ends.items() if flows >= FLOWS_TO_A_PEER} or (

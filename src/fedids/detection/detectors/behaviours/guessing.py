@@ -15,7 +15,7 @@ KIND = marks.kind(topics.GUESSING, "brute-force", marks.ONE_PEER | marks.FADES_W
 _LOGINS = ports.REMOTE_LOGINS | ports.ROUTINE_LOGINS
 # The figures: the tries in the day and the most in an hour, the usual bytes of one and the share that has
 # them, whether there has been a real session, and that session's bytes and seconds if it followed the tries.
-_TRIES, _FASTEST, _USUAL, _ALIKE, _HAD_SESSION, _SESSION_BYTES, _SESSION_SECONDS = range(7)
+_TRIES, _FASTEST, _USUAL, _ALIKE, _HAD_SESSION, SESSION_BYTES, _SESSION_SECONDS = range(7)
 # A job that logs in with a key many times, and then copies a file, looks the same. So this is never critical.
 _SESSION = 0.5
 
@@ -79,11 +79,11 @@ def observe(windows: Windows, event: Record) -> None:
         # Only the first session can follow a guess: who has logged in before has the key.
         figures[_HAD_SESSION] = True
         if guessing and (remote or strength):
-            figures[_SESSION_BYTES], figures[_SESSION_SECONDS] = size, seconds
+            figures[SESSION_BYTES], figures[_SESSION_SECONDS] = size, seconds
             strength = max(strength + _SESSION, 2.0)
-    elif strength and figures[_SESSION_BYTES]:
+    elif strength and figures[SESSION_BYTES]:
         strength = max(strength + _SESSION, 2.0)
-    if marks.conclude(windows, KIND, summary, event, strength, DAY) and figures[_SESSION_BYTES]:
+    if marks.conclude(windows, KIND, summary, event, strength, DAY) and figures[SESSION_BYTES]:
         marks.latest_mark(windows).grouping = marks.OWN
 
 
@@ -95,10 +95,10 @@ def describe(facts: Facts) -> Description:
         f"up to {fastest:,} an hour, most about {wording.size(figures[_USUAL])}"
     )
     numbers: dict[str, float] = {"tries": tries, "most_in_an_hour": fastest}
-    if figures[_SESSION_BYTES]:
-        numbers[SESSION] = figures[_SESSION_BYTES]
+    if figures[SESSION_BYTES]:
+        numbers[SESSION] = figures[SESSION_BYTES]
         text += (
-            f"; then one of {wording.size(figures[_SESSION_BYTES])} that lasted "
+            f"; then one of {wording.size(figures[SESSION_BYTES])} that lasted "
             f"{wording.span(figures[_SESSION_SECONDS])}, so a guess may have succeeded"
         )
     return Description(text, facts.peer, facts.port, numbers=numbers)
