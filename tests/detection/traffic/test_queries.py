@@ -28,6 +28,7 @@ from fedids.detection.traffic.queries import Totals
 from fedids.detection.traffic.selection import Question
 from fedids.detection.wording import size
 from fedids.flows import ReadOptions
+from tests.detection import router_traffic as router
 from tests.detection import test_devices as devices
 from tests.detection.office import (
     HOST,
@@ -218,11 +219,12 @@ def test_each_conversation_says_why_it_was_or_was_not_reported(tmp_path):
     ]
 
 
-def test_a_floods_unmarked_flows_lead_to_its_incident(tmp_path):
-    flood = [Conn(n / 2000, f"198.19.{n // 250}.{n % 250}", HOST, 80, state="S0") for n in range(30_000)]
-    (incident,) = (one for one in stored(state := after(tmp_path, flood)) if one.family == "dos")
-    latest = Traffic(state).search(peer=HOST, order="last", limit=500)
-    assert (latest.hosts, {one.incident for one in latest.conversations}) == (30_000, {incident.id})
+def test_the_connections_of_a_flood_that_a_router_saw_lead_to_its_incident(tmp_path):
+    lines = router.ipfix([router.background(), router.syns(at=1010, seconds=20)])
+    (incident,) = router.incidents_in(tmp_path, lines, state=tmp_path / "state")
+    found = everything(tmp_path / "state", peer=router.VICTIM)
+    assert len(found) > 3000
+    assert {(one.why, one.incident) for one in found} == {("reported: SYN flood", incident.id)}
 
 
 def test_a_low_finding_says_what_lowered_it(tmp_path):
