@@ -207,6 +207,7 @@ def test_each_conversation_says_why_it_was_or_was_not_reported(tmp_path):
         "10.0.0.80": ("between home hosts, without a finding", None),
         outside(7): ("inbound, without a finding", None),
         outside(8): ("regular, but with too little else against it", None),
+        outside(100): ("not flagged itself, but at the time of a finding: sweep", ids[inside(3)]),
         outside(399): ("reported: sweep", ids[inside(3)]),
     }
     assert {peer: (found[peer].why, found[peer].incident) for peer in expected} == expected
@@ -224,7 +225,10 @@ def test_the_connections_of_a_flood_that_a_router_saw_lead_to_its_incident(tmp_p
     (incident,) = router.incidents_in(tmp_path, lines, state=tmp_path / "state")
     found = everything(tmp_path / "state", peer=router.VICTIM)
     assert len(found) > 3000
-    assert {(one.why, one.incident) for one in found} == {("reported: SYN flood", incident.id)}
+    assert {(one.why, one.incident) for one in found} == {
+        ("reported: SYN flood", incident.id),
+        ("not flagged itself, but at the time of a finding: SYN flood", incident.id),
+    }
 
 
 def test_a_low_finding_says_what_lowered_it(tmp_path):

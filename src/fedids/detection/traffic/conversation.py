@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import ip_network
 from itertools import chain
 from typing import Any, NamedTuple
@@ -98,7 +98,7 @@ class Reasons:
         devices: Mapping[int, Device],
     ) -> None:
         self._query, self._texts, self._manifest, self._devices = query, texts, manifest, devices
-        self._incident, self._incidents_of = cache(self._read_incident), cache(self._read_incidents_of)
+        self._incident, self._evidence_on = cache(self._read_incident), cache(self._read_evidence_on)
 
     def explain(self, keys: np.ndarray, rows: np.ndarray) -> list[Conversation]:
         """Add up the rows of the conversations that have these keys, and give those in the keys' order."""
@@ -171,15 +171,19 @@ class Reasons:
         if row["rule"]:
             return None
         # A finding also covers the calls that led up to it, which may have gone to another address.
-        for incident in self._incidents_of(host, tenant, "source"):
-            if item := next(filter(is_about, incident["evidence"]), None):
+        evidence = self._evidence_on(host, tenant, "source")
+        if found := next((pair for pair in evidence if is_about(pair[1])), None):
+            return _reported(row, *found)
+        # Which flows led up to a sweep or a flood is not known, but only which went on at that time.
+        during = [pair for pair in evidence if not pair[1]["peer"] and pair[1]["port"] == row["port"]]
+        if peer and row["facts"] & (fields.TO_HOME | fields.FLOOD):
+            on_target = (pair for one in _around(peer) for pair in self._evidence_on(one, tenant, "target"))
+            during += [pair for pair in on_target if pair[0]["family"] == "dos"]
+        for incident, item in (pair for pair in during if _overlaps(pair[1], row)):
+            if row["facts"] & fields.FLOOD and incident["family"] == "dos":
                 return _reported(row, incident, item)
-        # A flood is measured in packets, and marks few of its flows.
-        for victim in _around(peer) if peer and row["facts"] & fields.FLOOD else ():
-            for incident in self._incidents_of(victim, tenant, "target"):
-                floods = incident["evidence"] if incident["family"] == "dos" else ()
-                if item := next((item for item in floods if _overlaps(item, row)), None):
-                    return _reported(row, incident, item)
+            why = f"not flagged itself, but at the time of a finding: {_title_of(item)}"
+            return _Reason("during", why, incident["id"], incident["severity"])
         return None
 
     def _suppression(self, row: Row) -> _Reason | None:
@@ -193,11 +197,17 @@ class Reasons:
         ((body, verdict),) = self._query("SELECT body, verdict FROM incidents WHERE id = ?", id)
         return {"evidence": [], **json.loads(_PLOTS.sub('"plot":0', body)), "verdict": verdict}
 
-    def _read_incidents_of(self, host: str, tenant: str | None, role: str) -> list[Row]:
-        query = (
-            "SELECT id FROM incidents WHERE host = ? AND tenant IS ? AND role = ? ORDER BY last DESC LIMIT ?"
-        )
-        return [self._incident(id) for (id,) in self._query(query, host, tenant, role, _MOST_INCIDENTS)]
+    def _read_evidence_on(self, host: str, tenant: str | None, role: str) -> list[tuple[Row, Row]]:
+        """Give each piece of evidence in the host's latest incidents, after its incident."""
+        query = """SELECT id FROM incidents WHERE host = ? AND tenant IS ? AND role = ?
+            ORDER BY last DESC LIMIT ?"""
+        incidents = (self._incident(id) for (id,) in self._query(query, host, tenant, role, _MOST_INCIDENTS))
+        return [(incident, item) for incident in incidents for item in incident["evidence"]]
+
+
+def _title_of(item: Row) -> str:
+    title: str = item["title"]
+    return title[:1].lower() + title[1:] if title[1:2].islower() else title
 
 
 def _overlaps(item: Row, row: Row) -> bool:
@@ -205,6 +215,7 @@ def _overlaps(item: Row, row: Row) -> bool:
     return bool(first - 1 <= row["last"] and row["first"] <= last + 1)
 
 
+@lru_cache(maxsize=1024)
 def _around(address: str) -> list[str]:
     """Give the address, and the prefixes around it that a flood's incident may name."""
     try:
@@ -216,8 +227,7 @@ def _around(address: str) -> list[str]:
 
 def _reported(row: Row, incident: Row, item: Row) -> _Reason:
     """`item` is the evidence on the conversation."""
-    about, title = (incident["id"], incident["severity"]), item["title"]
-    title = title[:1].lower() + title[1:] if title[1:2].islower() else title
+    about, title = (incident["id"], incident["severity"]), _title_of(item)
     also = f"; rule {row['rule']} suppressed some of it" if row["rule"] else ""
     if incident["verdict"] == "false" or item.get("excused"):
         return _Reason("judged-false", f"judged false: {title}{also}", *about)
