@@ -133,6 +133,8 @@ def test_a_filter_leaves_the_focus_on_the_list_and_the_bulk_bar_shows_the_ticked
         "203.0.113[.]13",
         "203.0.113",
         "UPDATES",
+        f"{SERVER} port 4444",
+        f"a1b2.{NAME}",
         "dn.upd",
         "id",
         "case",

@@ -90,9 +90,10 @@ def test_a_file_as_people_save_it_gives_the_same_list(load, saved):
 def test_a_short_range_an_interface_and_several_addresses(tmp_path):
     (path := tmp_path / "a.csv").write_text(
         'ip,name\n10.0.0.4-7,a\n10.0.1.7/24,b\n"10.0.2.1, fd00::1",c\n,phone\n'
+        "DHCP,laptop\n10.0.3.0 255.255.255.0,d\n"
     )
     networks = [str(network) for entry in read_assets(path)[0] for network in entry.networks]
-    assert networks == ["10.0.0.4/30", "10.0.1.7/32", "10.0.2.1/32", "fd00::1/128"]
+    assert networks == ["10.0.0.4/30", "10.0.1.7/32", "10.0.2.1/32", "fd00::1/128", "10.0.3.0/24"]
 
 
 @pytest.mark.parametrize(
@@ -131,6 +132,6 @@ def test_assets_reach_alerts_ranking_and_search_and_stored_incidents_too(load, t
         ["10.0.0.8"],
         [],
     ]
-    load("address,owner,importance\n10.0.0.7,Finance,high\n")
+    load("address,owner,importance\n10.0.0.7,Özil,high\n")
     assert listed("hosts")[0]["address"] == "10.0.0.7"
-    assert [one["host"] for one in listed("list", "--host", "finance")] == ["10.0.0.7"]
+    assert [one["host"] for one in listed("list", "--host", "özil")] == ["10.0.0.7"]

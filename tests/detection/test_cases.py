@@ -13,7 +13,7 @@ from fedids.detection.store import Store
 from fedids.intelligence.verdicts import judge_case
 from tests.command import command
 from tests.detection.judged import Site, backup, poller, sweep
-from tests.detection.office import HOST, SERVER, calls, clock, inside, stored
+from tests.detection.office import HOST, SERVER, calls, clock, inside, outside, stored
 from tests.detection.support import HOUR
 
 OTHER = "192.0.2.66"
@@ -104,13 +104,40 @@ def test_a_verdict_on_one_host_clears_no_other_and_one_on_the_case_clears_no_new
 
     command("incidents", "mark", site.state, case["id"], "true", "--host", "10.0.1.2")
     assert verdicts() == [None, "true", None]
-    assert "Marked 2 incidents false" in command("incidents", "mark", site.state, case["id"], "false")
+    with pytest.raises(FedidsError, match=r"has been marked true.*--yes"):
+        command("incidents", "mark", site.state, case["id"], "false")
+    assert "Marked 2 incidents false" in command(
+        "incidents", "mark", site.state, case["id"], "false", "--yes"
+    )
     assert (verdicts(), queue(site)) == (["false", "true", "false"], [])
     assert sorted(one.host for one in site.day(*outbreak(hosts(1, 2, 3, 4)))) == hosts(2, 4)
     command("incidents", "mark", site.state, case["id"], "open")
     assert set(verdicts()) == {None}
     with pytest.raises(FedidsError, match="no case that has the host"):
         command("incidents", "mark", site.state, case["id"], "false", "--host", HOST)
+
+
+def test_an_outbreak_neither_buries_nor_clears_what_one_host_does_besides(site):
+    site.day(*outbreak(hosts(1, 2, 3)), *backup(12, OTHER, host="10.0.1.3"))
+    (case,) = queue(site)
+    assert case["title"] == f"Outbreak on 3 hosts: Beacon to {SERVER}; also large upload to {OTHER} on 1 host"
+    with pytest.raises(FedidsError, match=r"would also clear large upload.*--yes"):
+        command("incidents", "mark", site.state, case["id"], "false")
+    assert {one.verdict for one in stored(site.state)} == {None}
+
+
+def test_one_server_under_several_names_is_one_outbreak(site):
+    names = [
+        (600 * n, host, f"id{n}.evil.example", "NOERROR", SERVER) for n, host in enumerate(hosts(1, 2, 3))
+    ]
+    site.day(*outbreak(hosts(1, 2, 3)), *names)
+    assert [one["title"] for one in queue(site)] == [f"Outbreak on 3 hosts: Beacon to {SERVER}"]
+
+
+def test_a_sweep_outside_does_not_join_those_at_home(site):
+    at_home = [call for host in hosts(1, 2, 3) for call in sweep(inside, 99, host=host)]
+    site.day(*at_home, *sweep(outside, 99))
+    assert sorted(one["hosts"] for one in queue(site)) == [1, 3]
 
 
 def test_a_case_that_has_gained_a_finding_since_it_was_shown_is_not_judged(site):

@@ -7,6 +7,7 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents.triage import Triage
+from fedids.detection.run import detect
 from fedids.detection.settings import Settings
 from fedids.detection.store import Store
 from fedids.intelligence.verdicts import give_verdict, with_verdicts
@@ -37,6 +38,22 @@ def spam():
     return [Conn(n * 10, HOST, outside(n), 25) for n in range(100)]
 
 
+def logins(port):
+    return [Conn(n * 5, HOST, inside(n), port, sent=900_000, duration=5) for n in range(60)]
+
+
+def rotation(first):
+    return [Conn(at, HOST, f"{first + n % 24}.7.7.9", 4444) for n, at in enumerate(clock(47, hours=2.1))]
+
+
+def scanner(address, ports):
+    return [one._replace(at=one.at + 10 * n) for n in range(ports) for one in sweep(address, 60, 500 + n)]
+
+
+def pollers(count):
+    return [call for n in range(count) for call in poller(outside(n), 91 + 7 * n)]
+
+
 GUESSES = calls(at_random(8, hours=0.5), port=22, sent=1500, received=2000)
 CHANGES = {
     "another domain": (tunnel("scanner.example"), tunnel("stolen.example")),
@@ -50,6 +67,11 @@ CHANGES = {
     "a faster beacon": (poller(period=290), poller(period=23)),
     "an upload to a poller's server": (poller(), backup(2, port=4444)),
     "spam": (poller(), spam()),
+    "other administrative ports": (logins(22), logins(445)),
+    "other servers in turn": (rotation(20), rotation(60)),
+    "a scanner of many ports goes outside": (scanner(inside, 40), scanner(outside, 40)),
+    "a scanner of some ports gains one": (scanner(inside, 18), scanner(inside, 19)),
+    "a fifteenth poller": (pollers(14), pollers(15)),
     "a guess that succeeds": (
         GUESSES,
         [*GUESSES, Conn(1900, HOST, SERVER, 22, 90_000, 400_000, duration=900)],
@@ -123,6 +145,63 @@ def test_an_incidents_suppression_covers_all_its_findings(site):
     assert site.day(*turns) == []
 
 
+def generated(suffix):
+    return [(at, HOST, f"x{n * 7919**3:x}.{suffix}", "NXDOMAIN") for n, at in enumerate(at_random(12, 1))]
+
+
+def flood(port):
+    return [Conn(n / 50, outside(n), "10.0.0.80", port, state="S0") for n in range(3000)]
+
+
+@pytest.mark.parametrize(("same", "other"), [(generated("com"), generated("ru")), (flood(80), flood(443))])
+def test_a_finding_without_one_peer_has_a_narrow_verdict_and_a_rule_that_needs_a_yes(site, same, other):
+    def loud(events):
+        return [one for one in site.day(*events, *calls([0], OTHER)) if one.severity != "low"]
+
+    (first,) = loud(same)
+    with pytest.raises(FedidsError, match="--yes"):
+        site.dismiss(first, "suppression")
+    site.dismiss(first)
+    assert (len(loud(same)), len(loud(other))) == (0, 1)
+
+
+def test_a_verdict_on_one_accounts_login_covers_no_other_account(tmp_path):
+    def verdicts(day, account):
+        outcomes = [*["Failed"] * 150, "Accepted"]
+        lines = (
+            f"2024-01-0{day}T01:{n // 30:02}:{2 * n % 60:02}+00:00 web1 sshd[{n}]: {outcome} password "
+            f"for {account} from {HOST} port {40000 + n} ssh2\n"
+            for n, outcome in enumerate(outcomes)
+        )
+        (log := tmp_path / f"auth.log.{day}").write_text("".join(lines))
+        return {one.id: one.verdict for one in detect(None, log, state=tmp_path / "state").incidents}
+
+    (first,) = verdicts(1, "backup")
+    give_verdict(tmp_path / "state", first, "false")
+    assert [*verdicts(3, "backup").values(), *verdicts(5, "root").values()] == ["false", None]
+    command("suppress", "add", tmp_path / "state", "--incident", first, "--reason", "ours", "--yes")
+    assert verdicts(8, "backup") == {}
+
+
+def test_a_new_peer_in_an_incident_that_was_suppressed_raises_an_alert(site):
+    (first,) = site.day(*poller(period=290))
+    site.dismiss(first, "suppression")
+    (again,) = site.day(*poller(OTHER, period=290), after=4 * HOUR)
+    assert (again.id, again.severity, OTHER in again.summary) == (first.id, first.severity, True)
+
+
+def test_a_suppression_covers_a_rhythm_that_is_much_faster_at_times(site):
+    times = [*clock(7, hours=0.3), *clock(97, hours=4, start=0.4 * HOUR)]
+    site.dismiss(*site.day(*calls(times, port=4444)), "suppression")
+    assert site.day(*calls(times, port=4444), after=100 * HOUR) == []
+
+
+def test_a_rule_takes_an_ipv4_address_in_its_mapped_form(site):
+    site.day(*calls([0]))
+    command("suppress", "add", site.state, "--peer", f"::ffff:{SERVER}", "--reason", "ours")
+    assert site.day(*poller()) == []
+
+
 def test_a_suppression_of_one_site_rule_leaves_the_others(tmp_path):
     rules = [{"name": name, "ports": [port]} for name, port in (("Telnet", 23), ("Any login", 23))]
     site = Site(tmp_path, settings=Settings(rules=rules[:1]))
@@ -148,7 +227,7 @@ def test_a_rule_without_a_peer_needs_a_yes(site, rule):
     add = ("suppress", "add", site.state, "--reason", "ours", *(word or first.id for word in rule))
     with pytest.raises(FedidsError, match=r"names no peer.*--yes"):
         command(*add)
-    command(*add, "--yes", "--dry-run")
+    assert "It needs --yes" in command(*add, "--dry-run")
     with Store(site.state) as store:
         assert store.suppressions() == []
         command(*add, "--yes")

@@ -9,12 +9,14 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
+from fedids.detection.incidents.samples import moment
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
 from fedids.reports.log_filters import log_filters
 from tests.command import command
 from tests.detection.judged import Site, backup, poller, sweep
 from tests.detection.office import HOST, SERVER, browsing, calls, inside
+from tests.detection.support import DAY
 from tests.intelligence.support import record
 from tests.outputs.made_up import HOSTILE_NAMES, by_name
 
@@ -68,6 +70,19 @@ def test_the_zeek_filter_finds_just_the_flows(site, whole):
         ["sh", "-c", text], cwd=site.folder / "2024-01-01", capture_output=True, check=True
     )
     assert len(found.stdout.splitlines()) == len(ATTACK if whole else poller())
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="needs Debian's jq, which .ci/run installs")
+@pytest.mark.parametrize("spell", [float, lambda time: moment(time).isoformat().replace("+00:00", "Z")])
+def test_the_filter_for_zeeks_json_finds_just_the_flows(site, tmp_path, spell):
+    conns = [*ATTACK, *calls([70], port=80), *calls([-60, 1e6], port=4444)]
+    rows = (
+        {"ts": spell(DAY + c.at), "id.orig_h": c.src, "id.resp_h": c.dst, "id.resp_p": c.port} for c in conns
+    )
+    (tmp_path / "conn.log").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    text = exported(site, site.beacon.case)["filters"]["Zeek, in JSON"]
+    found = subprocess.run(["sh", "-c", text], cwd=tmp_path, capture_output=True, check=True)
+    assert len(found.stdout.splitlines()) == len(ATTACK)
 
 
 @pytest.mark.skipif(not shutil.which("nfdump"), reason="needs Debian's nfdump, which .ci/run installs")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.confirming import DryRun
+from fedids.cli.confirming import DryRun, confirming
 from fedids.cli.history import history
 from fedids.cli.outputs import check_output
 from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, state_of
@@ -170,6 +170,7 @@ def mark(
         str | None, typer.Option(metavar="NAME", help="What a true incident really was, such as botnet.")
     ] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a case, only this host.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Clear a whole case, even if it is mixed.")] = False,
     dry_run: DryRun = False,
 ) -> None:
     """Mark an incident, or a case's open ones. Their flows become labelled rows for the next training."""
@@ -190,7 +191,8 @@ def mark(
         print(f"That would change {counted(len(ids), 'incident')}.")
         return
     if isinstance(found, Case):
-        count, rows = judge_case(state, found.id, given, family, host=host)
+        with confirming():
+            count, rows = judge_case(state, found.id, given, family, host=host, confirmed=yes)
     else:
         count, rows = 1, give_verdict(state, found.id, given, family)
     if given:

@@ -38,7 +38,7 @@ def add(
     """Suppress flagged flows that match all that is given, after showing what that would have covered."""
     from fedids.detection.incidents.cases import Case, find
     from fedids.detection.incidents.coverage import coverage_of
-    from fedids.detection.incidents.suppressions import Suppression
+    from fedids.detection.incidents.suppressions import Suppression, Unconfirmed
     from fedids.detection.incidents.triage import Triage
     from fedids.detection.store import Store
 
@@ -60,7 +60,14 @@ def add(
         for rule in rules:
             say(f"The rule covers {rule.scope}.")
         say(str(coverage_of(rules, store)))
+        if tenant and tenant not in (store.note("settings") or {}).get("tenants", ()):
+            say(f"The detector has no tenant named {tenant}, so the rule matches nothing until it does.")
         if dry_run:
+            try:
+                for rule in rules:
+                    rule.check_width(yes)
+            except Unconfirmed as error:
+                say(f"It needs --yes: {error}.")
             return
         with store.transaction():
             numbers = [triage.suppress(rule, yes) for rule in rules]

@@ -72,11 +72,18 @@ def judge(
     mark: Annotated[Literal["true", "false", "open"], Form()],
     seen: Text,
     host: Text = "",
+    confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
     """With a `host`, the verdict is on that host's incidents alone."""
     try:
         count, _ = judge_case(
-            site.state, id, VERDICTS[mark], author=view.user.name, host=host or None, seen=seen
+            site.state,
+            id,
+            VERDICTS[mark],
+            author=view.user.name,
+            host=host or None,
+            seen=seen,
+            confirmed=confirmed,
         )
         notice = Notice(
             f"{'Reopened' if mark == 'open' else f'Marked as {mark}'}: {counted(count, 'incident')}."

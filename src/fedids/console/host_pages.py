@@ -8,11 +8,12 @@ from fastapi import APIRouter, Response
 from fedids.console.address_pages import Address
 from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Viewing
+from fedids.core.addresses import end_in
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents.cases import Case, find
 from fedids.detection.incidents.hosts import Ranking
-from fedids.detection.incidents.search import Filter, end_in
+from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.suppressions import address_of
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store

@@ -9,13 +9,14 @@ from fedids.console.paging import Paging
 from fedids.console.suppression_pages import FAMILY_CHOICES
 from fedids.console.triage_forms import assignees
 from fedids.console.view import AtSite, Viewing
+from fedids.core.addresses import end_in
 from fedids.core.text import counted
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.incidents.coverage import coverage_of
 from fedids.detection.incidents.name_patterns import patterns_for
 from fedids.detection.incidents.scopes import findings_of, scopes_of
-from fedids.detection.incidents.search import end_in, is_address
+from fedids.detection.incidents.search import is_address
 from fedids.detection.incidents.triage import Triage
 from fedids.detection.store import Store
 from fedids.features.families import FAMILIES

@@ -21,6 +21,7 @@ _SPELLINGS = {
     "tenant": "tenant",
 }
 _IMPORTANCE = {"normal": "medium", **{name: name for name in SEVERITIES}}
+_NO_ADDRESS = ("dhcp", "dynamic", "n/a", "na", "none", "tbd", "unknown")
 _EXAMPLE = "Its first line should be like: address,name,owner,importance"
 
 
@@ -74,7 +75,8 @@ def _entries_in(row: Mapping[str, str | None], line: int) -> Iterator[AssetEntry
             f"line {line}: '{importance[:40]}' is no importance. Write {', '.join(SEVERITIES)} or nothing."
         )
     asset = Asset(name, owner, importance and _IMPORTANCE[importance.lower()])
-    cell = re.sub(r"\s*[-\u2013]\s*", "-", re.sub(r"\s*/\s*", "/", row["address"] or ""))
+    cell = "" if (row["address"] or "").lower() in _NO_ADDRESS else row["address"] or ""
+    cell = re.sub(r"\s*[-\u2013]\s*", "-", re.sub(r"\s*/\s*|\s+(?=255\.)", "/", cell))
     for text in re.findall(r"[^\s,;|]+", cell):
         try:
             yield AssetEntry(text, _networks_of(text), asset, tenant)

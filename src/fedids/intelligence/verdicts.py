@@ -7,8 +7,10 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
 from fedids.detection.incidents.cases import Case
+from fedids.detection.incidents.suppressions import Unconfirmed
 from fedids.detection.incidents.triage import AlreadyJudged, Review, Triage, Verdict
 from fedids.detection.store import FILE_NAME, Store
+from fedids.detection.wording import listed
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import FAMILIES
 
@@ -47,16 +49,25 @@ def judge_case(
     author: str | None = None,
     host: str | None = None,
     seen: str | None = None,
+    confirmed: bool = False,
 ) -> tuple[int, int]:
     """Mark a case's open incidents, or with None take its verdicts back. Counts the incidents and rows.
 
-    With a `host`, only that host's incidents change. `seen` is the `Case.mark` that the author saw.
+    With a `host`, only that host's incidents change. `seen` is the `Case.mark` that the author saw. A false
+    verdict on a whole case must be `confirmed` if a part of it is true, or few hosts have some finding.
     """
     _check(verdict, family)
     with Store(state) as store, store.transaction():
         case, triage = Case(store, store.cases.current(case_id)), Triage(store, author)
         if seen not in (None, case.mark):
             raise AlreadyJudged("your verdict was not stored, because the case has a new finding or verdict")
+        if verdict == "false" and not (host or confirmed):
+            if rare := case.rare_findings:
+                raise Unconfirmed(f"that would also clear {listed(rare, 5)}, which most hosts do not show")
+            if case.is_confirmed:
+                raise Unconfirmed(
+                    "a part of this case has been marked true, and its later days may fall silent"
+                )
         ids = case.ids(judged=verdict is None, host=host)
         reviews = [triage.judge(id, verdict, family) for id in ids]
         labelled = reviews[:_LABELLED_IN_A_CASE] if verdict else reviews

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from itertools import takewhile
 
 from fedids.detection.incidents import PEERS, Incident
 from fedids.detection.incidents.name_patterns import NamePattern
@@ -13,6 +15,7 @@ from fedids.detection.incidents.scopes import findings_of
 
 _Network = IPv4Network | IPv6Network
 _DNS_PORT = 53
+_JQ_TIME = '(.ts | if type == "string" then .[0:19] + "Z" | fromdate else . end) as $t'
 _OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "dns-volume", "generated-names", "listed-lookup")
 # With more alternatives than this, a filter is too long to use, and asks only for the hosts and the time.
 _MOST_TERMS = 40
@@ -37,7 +40,8 @@ def log_filters(incidents: Sequence[Incident]) -> dict[str, str]:
     first = math.floor(min(one.first for one in incidents).timestamp())
     last = math.ceil(max(one.last for one in incidents).timestamp())
     start, end = (datetime.fromtimestamp(time, UTC) for time in (first, last))
-    zeek = _joined(terms, lambda net: _awk("$3", net), lambda net: _awk("$5", net), "$6 == {}", "&&", "||")
+    zeek = _joined(terms, partial(_awk, "$3"), partial(_awk, "$5"), "$6 == {}", "&&", "||")
+    jq = _joined(terms, partial(_jq, "orig"), partial(_jq, "resp"), '.["id.resp_p"] == {}', "and", "or")
     nfdump = _joined(terms, "src net {}".format, "dst net {}".format, "dst port {}", "and", "or")
     ecs = _joined(
         terms, 'source.ip: "{}"'.format, 'destination.ip: "{}"'.format, "destination.port: {}", "and", "or"
@@ -45,6 +49,7 @@ def log_filters(incidents: Sequence[Incident]) -> dict[str, str]:
     splunk = _joined(terms, 'src_ip="{}"'.format, 'dest_ip="{}"'.format, "dest_port={}", "AND", "OR")
     return {
         "Zeek": f"awk -F'\\t' '$1 >= {first} && $1 <= {last} && {zeek}' conn.log",
+        "Zeek, in JSON": f"jq -c '{_JQ_TIME} | select($t >= {first} and $t <= {last} and {jq})' conn.log",
         "nfdump": f"TZ=UTC nfdump -R . -t {start:%Y/%m/%d.%H:%M:%S}-{end:%Y/%m/%d.%H:%M:%S} '{nfdump}'",
         "Kibana": f'@timestamp >= "{start.isoformat()}" and @timestamp <= "{end.isoformat()}" and {ecs}',
         "Splunk": f"earliest={first} latest={last + 1} {splunk}",
@@ -82,11 +87,23 @@ def _networks(texts: Iterable[str | None]) -> tuple[_Network, ...]:
 
 
 def _awk(column: str, network: _Network) -> str:
-    """Awk knows no networks, so a network is matched by the whole numbers that its addresses begin with."""
     if network.num_addresses == 1:
         return f'{column} == "{network[0]}"'
-    octets = str(network[0]).split(".")[: network.prefixlen // 8] if network.version == 4 else []
-    return f'index({column}, "{".".join(octets)}.") == 1' if octets else "1"
+    return f"{column} ~ /^{_start_of(network).replace('.', '[.]')}/"
+
+
+def _jq(end: str, network: _Network) -> str:
+    if network.num_addresses == 1:
+        return f'.["id.{end}_h"] == "{network[0]}"'
+    return f'(.["id.{end}_h"] | startswith("{_start_of(network)}"))'
+
+
+def _start_of(network: _Network) -> str:
+    """Give the text that all of a network's addresses begin with, for the tools that know no networks."""
+    if network.version == 4:
+        return "".join(f"{octet}." for octet in str(network[0]).split(".")[: network.prefixlen // 8])
+    groups = (int(group, 16) for group in network[0].exploded.split(":")[: network.prefixlen // 16])
+    return "".join(f"{group:x}:" for group in takewhile(bool, groups))  # zeros may be left out
 
 
 def _joined(

@@ -129,6 +129,12 @@ def test_an_address_that_also_serves_a_well_known_name_is_left_to_a_person(asked
     assert "well-known names" in " ".join(rig.action(SERVER).cautions)
 
 
+def test_an_address_that_other_hosts_reach_under_another_name_is_left_to_a_person(rig):
+    logs = Logs().bot(NAME).call([500], "www.supplier.example", SERVER, host="10.0.0.9")
+    assert outcome(rig, logs)[SERVER] == "proposed"
+    assert "different names" in " ".join(rig.action(SERVER).cautions)
+
+
 @pytest.mark.parametrize("asked", [False, "another.unheard-of.example"], ids=["no lookup", "another name's"])
 def test_a_name_that_the_host_only_claims_is_not_proposed(asked, rig):
     assert outcome(rig, Logs().bot(NAME, asked=asked)) == {SERVER: "active"}

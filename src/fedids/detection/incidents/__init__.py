@@ -21,8 +21,10 @@ OF_THE_MODEL = (*CLASSIFIERS, ANOMALY)
 # Those that count the logins and web requests in hosts' own logs, and not flows.
 OF_SYSTEM_LOGS = ("failed-logins", "spraying", "guessed-login", "web-probing", "injection", "login-posts")
 SEVERITIES = ("low", "medium", "high", "critical")
-# An incident shows this many flows, peers and findings. A model's findings have places of their own.
-SHOWN, PEERS, EVIDENCE = 5, 20, 12
+# The detector of an incident's `rest`.
+THE_REST = "the-rest"
+# An incident shows this many flows, and lists this many peers.
+SHOWN, PEERS = 5, 20
 
 Role = Literal["source", "target", "many"]
 GainSource = Literal["model", "listing", "one-witness", "client"]
@@ -163,6 +165,10 @@ class Evidence:
     """The smallest network around its targets, where it has several."""
     to_home: bool | None = None
     """Whether a sweep's targets are home hosts."""
+    ports: tuple[int, ...] = ()
+    """Its ports, where it has no one `port` and they are few."""
+    about: str | None = None
+    """What else tells it from other findings of its behaviour, such as the account that was entered."""
     sizes: tuple[int, ...] = ()
     """The bytes that each flow in `times` sent, where those are known."""
 
@@ -257,6 +263,8 @@ class Incident:
     """The id of its case, which changes if that joins an outbreak's. A health alert has none."""
     asset: Asset | None = None
     """What the site's list of assets says of `host`."""
+    rest: Evidence | None = None
+    """The findings of medium strength or above that it has no room to show, as one."""
 
     @property
     def kind(self) -> Kind:
@@ -346,14 +354,15 @@ class Incident:
         fields = parsed(text)
         for sample in fields["samples"]:
             sample["start"] = sample["start"] and datetime.fromisoformat(sample["start"])
-        for item in fields.get("evidence", ()):
+        for item in filter(None, [*fields.get("evidence", ()), fields.get("rest")]):
             item["first"] = datetime.fromisoformat(item["first"])
             item["last"] = datetime.fromisoformat(item["last"])
-            item["times"], item["sizes"] = tuple(item["times"]), tuple(item.get("sizes", ()))
+            item.update((name, tuple(item.get(name, ()))) for name in ("times", "sizes", "ports"))
             item["sources"] = tuple(Source(**source) for source in item.get("sources", ()))
         if gain := fields.get("gain"):
             times = {key: datetime.fromisoformat(gain[key]) for key in ("named", "own") if gain[key]}
             fields["gain"] = Gain(**gain | times)
+        fields["rest"] = fields.get("rest") and Evidence(**fields["rest"])
         fields["asset"] = fields.get("asset") and Asset(**fields["asset"])
         fields.update(
             evidence=tuple(Evidence(**item) for item in fields.get("evidence", ())),

@@ -20,6 +20,8 @@ class Sign(NamedTuple):
     title: str
     peer: str | None
     port: int | None
+    """Only a finding without a peer is told by its port, and by whether it is `to_home`."""
+    to_home: bool | None
     tenant: str | None
 
 
@@ -77,7 +79,7 @@ class CaseLinks:
     def join_outbreaks(self) -> None:
         """Merge the cases that have one of the newly noted signs in common.
 
-        A case is merged only if half of its hosts show the sign. One host with two infections would otherwise
+        A case is merged only if most of its hosts show the sign. One host with two infections would otherwise
         tie two outbreaks together.
         """
         signs, self._new_signs = self._new_signs, {}
@@ -89,7 +91,7 @@ class CaseLinks:
                 *(json.dumps(sign), time - _LONGEST_PAUSE),
             )
             if len(showing) > 1:
-                typical = {case: hosts for case, hosts in showing if 2 * hosts >= self._hosts_in(case)}
+                typical = {case: hosts for case, hosts in showing if 2 * hosts > self._hosts_in(case)}
                 if sum(typical.values()) >= (_WITH_A_PEER if sign.peer else _WITHOUT):
                     self._merge(*typical)
 
@@ -110,4 +112,8 @@ def _signs_of(incident: Incident) -> Iterator[Sign]:
     if incident.role == "source" and incident.home and incident.verdict != "false":
         for item in incident.evidence:
             if item.strength >= 1:
-                yield Sign(item.title, item.name or item.peer, item.port, incident.tenant)
+                # Hosts may know one server by different names, and one name at different addresses.
+                for peer in filter(None, [item.name, item.peer]):
+                    yield Sign(item.title, peer, None, None, incident.tenant)
+                if not (item.name or item.peer):
+                    yield Sign(item.title, None, item.port, item.to_home, incident.tenant)

@@ -12,8 +12,8 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import counted
 from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
 from fedids.detection.incidents.samples import moment
-from fedids.detection.incidents.scopes import findings_of
-from fedids.detection.incidents.search import CASES_LIKE
+from fedids.detection.incidents.scopes import findings_of, uncapitalised
+from fedids.detection.incidents.search import CASES_LIKE, is_address
 from fedids.detection.store import Store
 
 # A case's stages are read from this many of its most severe incidents, and as many of its earliest.
@@ -79,9 +79,21 @@ class Case:
     def title(self) -> str:
         if self.host_count < 2:
             return self.leading.title
-        lead = findings_of(self.leading)[0]
-        peer = lead.name or lead.peer
-        return f"Outbreak on {counted(self.host_count, 'host')}: {lead.title}{f' to {peer}' if peer else ''}"
+        (shared, _), *_ = self._hosts_by_sign or [((findings_of(self.leading)[0].title, None), 0)]
+        title = f"Outbreak on {counted(self.host_count, 'host')}: {_words(*shared)}"
+        if rare := self.rare_findings:
+            title += f"; also {rare[0]}{f', and {len(rare) - 1:,} more' if rare[1:] else ''}"
+        return title
+
+    @property
+    def rare_findings(self) -> list[str]:
+        """List an outbreak's open findings that most of its hosts lack. They may be another infection."""
+        signs = self._hosts_by_sign if self.host_count > 1 else []
+        return [
+            f"{uncapitalised(_words(*sign))} on {counted(hosts, 'host')}"
+            for sign, hosts in signs[1:]
+            if 2 * hosts <= self.host_count
+        ]
 
     @cached_property
     def incidents(self) -> list[Incident]:
@@ -163,9 +175,35 @@ class Case:
         query = f"SELECT json_extract(sign, '$[0]'), count(DISTINCT host), min(id), max(last) {_SIGNS}"
         return self._store.run(f"{query} AND verdict IS NOT 'false' GROUP BY 1", self.id)
 
+    @cached_property
+    def _hosts_by_sign(self) -> list[tuple[tuple[str, str | None], int]]:
+        """Count the hosts of each finding, by its title and peer. The commonest comes first, then the worst.
+
+        A finding has a sign for its name and one for its address. Only the one with more hosts is kept.
+        """
+        rows = self._store.run(
+            f"""SELECT json_extract(sign, '$[0]'), json_extract(sign, '$[1]'), count(DISTINCT host),
+            max(severity), group_concat(incidents.rowid), sum(verdict ISNULL) {_SIGNS}
+            AND verdict IS NOT 'false' GROUP BY sign""",
+            self.id,
+        )
+        rows.sort(key=lambda row: (-row[2], is_address(row[1] or ""), -row[3]))
+        kept: list[tuple[int, tuple[str, str | None], int]] = []
+        seen = defaultdict[tuple[str, bool], set[str]](set)
+        for title, peer, hosts, severity, incidents, left in rows:
+            own, kind = set(incidents.split(",")), is_address(peer or "")
+            if (left or not kept) and not own <= seen[title, not kind]:
+                kept.append((-severity if kept else -len(SEVERITIES), (title, peer), hosts))
+            seen[title, kind] |= own
+        return [(sign, hosts) for _, sign, hosts in sorted(kept, key=lambda one: one[0])]
+
     def _incidents(self, order: str, limit: int) -> list[Incident]:
         query = f"SELECT id FROM incidents WHERE rowid IN (SELECT rowid {_OF_CASE} ORDER BY {order} LIMIT ?)"
         return [one for (id,) in self._store.run(query, self.id, limit) if (one := self._store.incident(id))]
+
+
+def _words(title: str, peer: str | None) -> str:
+    return f"{title} to {peer}" if peer else title
 
 
 class Queue:

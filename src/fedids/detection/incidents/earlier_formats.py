@@ -1,5 +1,6 @@
 """Incidents that a state stored before format version 5, when evidence did not say where its flows went."""
 
+import re
 from dataclasses import replace
 
 from fedids.detection.incidents import CLASSIFIERS, INDICATOR, Evidence, Incident
@@ -12,13 +13,19 @@ _WITHOUT_ENDS = (
 
 
 def with_ends(incident: Incident) -> Incident:
-    """Give each finding the incident's peers that are not another finding's, and each sweep its side."""
+    """Give each finding the incident's peers that are not another's, and what only its text has told."""
     of_flows = [item for item in incident.evidence if item.detector in (*CLASSIFIERS, INDICATOR, "anomaly")]
     taken = {item.peer for item in incident.evidence if item not in of_flows}
 
     def placed(item: Evidence) -> Evidence:
         if item.detector == "sweep" and not item.peer:
             return replace(item, to_home=" home hosts " in item.text)
+        if item.detector == "lateral-movement" and (found := re.search(r"ports \(([\d, ]+)\)", item.text)):
+            return replace(item, ports=tuple(map(int, found[1].split(","))))
+        if item.detector == "generated-names" and (
+            found := re.search(r"such as [^.\s]+(\.[^\s;]+)", item.text)
+        ):
+            return replace(item, about=f"under {found[1]}")
         if item.detector in _WITHOUT_ENDS or item.name or (item.peer and item not in of_flows):
             return item
         ends = {peer: flows for peer, flows in incident.peers.items() if peer not in taken}

@@ -14,6 +14,7 @@ from fedids.detection.detectors.behaviours.behaviour import Facts
 from fedids.detection.incidents import PEERS, SEVERITIES, Evidence, Incident
 from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.incidents.samples import Flow, moment
+from fedids.detection.incidents.scopes import PERIOD, SHORTEST
 from fedids.detection.incidents.severity import added_up
 from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
@@ -133,6 +134,7 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
     )
     of_one_peer = not shared and (said.peer or facts.proxied)
     strength, unvouched = reputation.lowered(row["weighed"]), reputation.unvouched.lowered(row["weighed"])
+    varies = 0 < 2 * row["least"] < said.numbers.get(PERIOD, 0)
     times, sizes = _latest(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING)
     return Evidence(
         behaviour.name,
@@ -147,13 +149,15 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
         name if of_one_peer else said.name,
         round(row["context"][0]),
         2 * row["completed"] > row["flows"],
-        said.numbers,
+        {**said.numbers, SHORTEST: round(row["least"], 1)} if varies else said.numbers,
         times,
         row["parts"],
         looked_up=flow.looked_up if of_one_peer and not many_names else None,
         client=flow.client if of_one_peer else None,
         unvouched=unvouched if unvouched > strength else None,
         to_home=None if shared else said.to_home,
+        ports=said.ports,
+        about=said.about,
         sizes=sizes if row["traits"] & marks.OF_A_SERVICE and row["weighed"] >= 1 else (),
     )
 

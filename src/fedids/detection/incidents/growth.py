@@ -9,16 +9,19 @@ from fedids.detection import wording as words
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.detectors.site_rules import SiteRules
-from fedids.detection.incidents import EVIDENCE, PEERS, SHOWN, Evidence, Incident, Source
+from fedids.detection.incidents import PEERS, SHOWN, THE_REST, Evidence, Incident, Source
 from fedids.detection.incidents.evidence import Reputation, of_behaviour, of_flows
 from fedids.detection.incidents.late_names import with_name
 from fedids.detection.incidents.pending import Update
 from fedids.detection.incidents.samples import Flow, moment, sample_of
 from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.peers.networks import NetworkOwners
-from fedids.detection.state import marks, segments, topics
+from fedids.detection.state import conversations, marks, segments, topics
 
-_NOTES, _SENSORS, _SOURCES = 3, 8, 5
+_NOTES, _EVIDENCE, _SENSORS, _SOURCES = 3, 12, 8, 5
+_MOST_EVIDENCE = 2 * segments.MOST_FINDINGS
+# Calls in rotation are judged on this many, and so have no more servers at a time.
+_ENDS = conversations.RING_CALLS
 # A range is no narrower than this, by IP version, and stays within that version.
 _NARROWEST = {4: 24, 6: 48}
 
@@ -106,6 +109,7 @@ def grown(
             own_ends = _busiest(_ends_of(before), old, [part], peers, alone=True)
             item = of_flows(part.update.row, finding, incident, before, own_ends)
         elif part.update.row["detector"] == segments.THE_REST:
+            incident = replace(incident, rest=_rest_of(incident, part, peers))
             continue
         else:
             if part.update.row["detector"] == topics.SITE_RULES:
@@ -123,13 +127,24 @@ def grown(
                 item = _with_sources(item, before, part, peers)
             behaviour = BEHAVIOURS.get(part.update.row["detector"])
             is_scattered = behaviour and behaviour.scattered
-            own_ends = {} if is_scattered else _busiest(_ends_of(before), old, [part], peers)
+            own_ends = {} if is_scattered else _busiest(_ends_of(before), old, [part], peers, most=_ENDS)
         if own_ends.keys() != {item.peer}:
             item = replace(item, ends=own_ends)
         if not (item.peer or item.name) and old.role == "source":
             item = replace(item, range=_range_of(before, part))
         evidence[_key_of(item)] = wording.with_network(item, old.tenant)
     return replace(incident, evidence=_varied(list(evidence.values())))
+
+
+def _rest_of(incident: Incident, part: Part, counts: Mapping[int, tuple[int, int, float]]) -> Evidence | None:
+    """Sum up the findings that share one segment, so that a verdict on the others does not hide them."""
+    row, before = part.update.row, incident.rest
+    if row["weighed"] < 1:
+        return before
+    times = moment(row["first"]), moment(row["last"])
+    rest = Evidence(THE_REST, "Further findings", "", round(row["weighed"], 2), row["flows"], *times)
+    ends = {} if incident.family == "scan" else _busiest(_ends_of(before), incident, [part], counts)
+    return replace(rest, ends=ends, range=_range_of(before, part))
 
 
 def _key_of(item: Evidence) -> tuple[object, ...]:
@@ -177,6 +192,7 @@ def _busiest(
     counts: Mapping[int, tuple[int, int, float]],
     *,
     alone: bool = False,
+    most: int = PEERS,
 ) -> dict[str, int]:
     """Add the parts' flows to those `known` for each other end. Flows that were judged one by one add up.
 
@@ -199,20 +215,24 @@ def _busiest(
                 added = peers[peer] + fresh if part.finding else max(peers[peer], flows)
                 peers[peer] = max(added, flows) if alone else added
     return dict(
-        sorted(((peer, n) for peer, n in peers.items() if n), key=lambda item: (-item[1], item[0]))[:PEERS]
+        sorted(((peer, n) for peer, n in peers.items() if n), key=lambda item: (-item[1], item[0]))[:most]
     )
 
 
 def _varied(evidence: list[Evidence]) -> tuple[Evidence, ...]:
-    """The strongest, but each detector's best before any one's second. A model's has places of its own."""
+    """The strongest, but each detector's best before any one's second. A model's has places of its own.
+
+    Every finding of medium strength or above is kept, since a verdict covers only what the incident shows.
+    """
     evidence.sort(key=lambda item: (-item.strength, -item.count, item.first, item.detector, item.peer or ""))
-    if len(evidence) <= EVIDENCE:
+    if len(evidence) <= _EVIDENCE:
         return tuple(evidence)
     best = {id(item) for item in {item.detector: item for item in reversed(evidence)}.values()}
     ranked = sorted(evidence, key=lambda item: id(item) not in best)
     chosen = {
         id(item)
         for of_model in (False, True)
-        for item in [one for one in ranked if one.is_of_model == of_model][:EVIDENCE]
+        for item in [one for one in ranked if one.is_of_model == of_model][:_EVIDENCE]
     }
+    chosen.update(id(item) for item in evidence[:_MOST_EVIDENCE] if item.strength >= 1)
     return tuple(item for item in evidence if id(item) in chosen)

@@ -25,13 +25,12 @@ class FalseVerdicts:
 
         Each has the id of the incident that holds it. A reopened one keeps it for what was judged.
         """
-        which = "id = ?"
-        values: list[object] = [incident.id]
-        if incident.role == "source" and incident.host:
-            which = "host = ? AND tenant IS ? AND last >= ? AND role = 'source'"
-            values = [incident.host, incident.tenant, since.timestamp()]
-        query = f"SELECT id, judged FROM incidents WHERE {which} AND judged NOTNULL AND verdict IS NOT 'true'"
-        rows = self._run(f"{query} ORDER BY last DESC, id LIMIT 200", *values)
+        rows = self._run(
+            """SELECT id, judged FROM incidents WHERE host IS ?1 AND tenant IS ?2 AND last >= ?3 AND role = ?4
+            AND (?1 NOTNULL OR family = ?5) AND judged NOTNULL AND verdict IS NOT 'true'
+            ORDER BY last DESC, id LIMIT 200""",
+            *(incident.host, incident.tenant, since.timestamp(), incident.role, incident.family),
+        )
         return [Incident.from_json(judged, id=id) for id, judged in rows]
 
     def inherit(self, incident: Incident, precedents: Sequence[Incident]) -> None:
@@ -40,7 +39,8 @@ class FalseVerdicts:
         for one in precedents:
             evidence += [item for item in findings_of(one) if item not in evidence]
             self._record(PROGRAM, "inherited", incident.id, one.id)
-        judged = replace(precedents[0], evidence=tuple(evidence)).to_json()
+        rest = next(filter(None, (one.rest for one in precedents)), None)
+        judged = replace(precedents[0], evidence=tuple(evidence), rest=rest).to_json()
         self._run(
             "UPDATE incidents SET verdict = ?, judged = ? WHERE id = ?", incident.verdict, judged, incident.id
         )

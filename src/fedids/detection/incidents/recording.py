@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from fedids.core.authors import PROGRAM
 from fedids.detection.detector import Finding, Grouping
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health import Status
@@ -27,9 +28,10 @@ from fedids.detection.incidents.moves import Device, located
 from fedids.detection.incidents.outbreaks import Outbreaks
 from fedids.detection.incidents.pending import Changes, Update
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
-from fedids.detection.incidents.reopening import compare, is_crowded
+from fedids.detection.incidents.reopening import compare
 from fedids.detection.incidents.samples import Flow, moment
 from fedids.detection.incidents.severity import weight_alone
+from fedids.detection.incidents.triage import Triage
 from fedids.detection.state import marks
 from fedids.detection.store import Store
 from fedids.detection.summaries import Summaries
@@ -203,7 +205,7 @@ class Recorder:
             others = [one for one in stored if one.id not in parts]
             before.update((one.id, one) for one in others)
         verdicts = self._store.false_verdicts.on(first, since)
-        judged = [self._with_verdict(before.get(one.id), one, verdicts, parts[one.id]) for one in incidents]
+        judged = [self._with_verdict(before.get(one.id), one, verdicts) for one in incidents]
         steps = [step for one, _ in judged for step in _steps(one, parts[one.id])]
         ids = [one.id for one in (*incidents, *others)]
         earlier = {id: before[id] for id in ids if id in before}
@@ -225,7 +227,7 @@ class Recorder:
         )
 
     def _with_verdict(
-        self, old: Incident | None, incident: Incident, verdicts: Sequence[Incident], parts: Sequence[Part]
+        self, old: Incident | None, incident: Incident, verdicts: Sequence[Incident]
     ) -> tuple[Incident, Sequence[Incident]]:
         """Apply the host's false verdicts to the findings that they cover. Also give those that do."""
         was_judged = incident.verdict or any(item.excused is not None for item in incident.evidence)
@@ -233,8 +235,6 @@ class Recorder:
             return incident, ()
         found = compare(incident, verdicts)
         incident, change = found.incident, found.change
-        if is_crowded(incident) and any(p.update.opening and p.update.row["weighed"] >= 1 for p in parts):
-            change = change or "it has more findings than it can show"
         if old is None and not change:
             incident = replace(incident, verdict="false")
         elif old and old.verdict == "false" and change:
@@ -248,8 +248,18 @@ class Recorder:
         self._store.save(incident, span)
         self._status.incidents += old is None
         if incident.verdict != "false":
-            self._outbreaks.post(incident, news=is_news(old, incident))
+            self._outbreaks.post(incident, news=is_news(old, incident) or self._outgrows_rules(old, incident))
         self._late_names.note(incident)
+
+    def _outgrows_rules(self, old: Incident | None, incident: Incident) -> bool:
+        """Tell whether it has a new finding after an analyst has suppressed an earlier one, and moved on."""
+        known = (
+            {(item.detector, item.subject) for item in old.evidence if item.strength >= 1} if old else set()
+        )
+        is_new = any(
+            item.strength >= 1 and (item.detector, item.subject) not in known for item in incident.evidence
+        )
+        return bool(old and is_new and Triage(self._store, PROGRAM).covering(old, self._store.suppressions()))
 
     def _keep(self, changes: Changes, parts: Mapping[str, list[Part]]) -> None:
         """Store which incident each new segment is in, and the flows that were sampled."""

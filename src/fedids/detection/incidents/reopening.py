@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fedids.detection.incidents import EVIDENCE, Evidence, Incident
+from fedids.detection.incidents import Evidence, Incident
 from fedids.detection.incidents.scopes import Scope, findings_of, scopes_in, scopes_of, uncapitalised
 
 
@@ -26,7 +26,7 @@ def compare(incident: Incident, verdicts: Sequence[Incident]) -> Comparison:
     judged = [(scope, one) for one in unlisted for scope in scopes_of(one)]
     precedents: dict[str, Incident] = {}
     covered, changes = [], ["a peer in it has been listed"] if verdicts and not unlisted else []
-    for item in findings_of(incident):
+    for item in filter(None, [*findings_of(incident), incident.rest]):
         outcomes = [_outcome(scope, judged) for scope in scopes_in(item, main=True)]
         if own := [outcome for outcome in outcomes if isinstance(outcome, str)]:
             changes += own
@@ -40,17 +40,13 @@ def compare(incident: Incident, verdicts: Sequence[Incident]) -> Comparison:
     )
 
 
-def is_crowded(incident: Incident) -> bool:
-    """Tell whether it may have medium findings that it has no room to show, and so nobody has judged."""
-    own = incident.evidence_alone
-    return len(own) >= EVIDENCE and all(item.strength >= 1 for item in own)
-
-
 def _outcome(scope: Scope, judged: Sequence[tuple[Scope, Incident]]) -> Incident | str:
     """Give the judged incident that covers the scope, or else say why none does."""
     if not (alike := [pair for pair in judged if pair[0].behaviour == scope.behaviour]):
         return f"it has new evidence: {uncapitalised(scope.title)}"
     change = f"it now involves {scope.name or scope.peer or scope.other_end or 'other hosts'}"
+    if all(old.about != scope.about for old, _ in alike):
+        return f"it has new evidence: {scope.subject}"
     if any(old.has_end_of(replace(scope, port=old.port)) for old, _ in alike):
         change = f"it now involves {'other ports' if scope.port is None else scope.other_end}"
     for old, incident in alike:

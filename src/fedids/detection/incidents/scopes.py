@@ -1,12 +1,12 @@
 """What a verdict or a suppression covers: one behaviour, towards one peer or range, at about one size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from ipaddress import ip_network
 from typing import Any
 
 from fedids.detection import wording
-from fedids.detection.incidents import OF_THE_MODEL, PEERS, Evidence, Incident
+from fedids.detection.incidents import OF_THE_MODEL, PEERS, THE_REST, Evidence, Incident
 from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.incidents.search import is_address
 from fedids.detection.limits import DAY, FLOWS_TO_A_PEER, MANY_FLOWS
@@ -22,12 +22,14 @@ _WIDEST_RANGE = {4: 8, 6: 32}
 
 # These parts of a score, and the strength of these behaviours, come with time alone.
 _OF_TIME = {"same_size", "many_calls", "persistent", "persistent_port", "no_timer", "fast", "relentless"}
-_LASTING = (MODEL, "dead-server", "sampled-calls")
+_LASTING = (MODEL, THE_REST, "dead-server", "sampled-calls")
 # Password guessing has this number once a real session has followed it, and is then a further behaviour.
 SESSION = "session_bytes"
 
 SIDES = {True: "home hosts", False: "outside hosts", None: None}
 PERIOD, FLOWS = "period_seconds", "flows"
+# Evidence has this number too, if its rhythm has been much faster at times.
+SHORTEST = "shortest_period_seconds"
 # The numbers of evidence that can be its size, each with its unit. The first that it has counts.
 _UNITS = {
     PERIOD: "calls a day",
@@ -66,6 +68,7 @@ class Scope:
     port: int | None = None
     range: str | None = None
     to_home: bool | None = None
+    about: str | None = None
     signs: frozenset[str] = frozenset()
     """The parts of its score that say more than how long it has gone on."""
 
@@ -98,7 +101,10 @@ class Scope:
     def subject(self) -> str:
         """Such as "beacon with 192.0.2.1 port 443"."""
         joint = "on" if self.other_end and self.other_end.startswith("port") else "with"
-        return f" {joint} ".join(filter(None, [uncapitalised(self.title), self.other_end]))
+        what = " ".join(
+            filter(None, [uncapitalised(self.title), None if self.about == self.title else self.about])
+        )
+        return f" {joint} ".join(filter(None, [what, self.other_end]))
 
     def __str__(self) -> str:
         return f"{self.subject}, up to {self.limit}"
@@ -109,6 +115,8 @@ class Scope:
         A peer with a name is known by that name, at any address. Another name at its address is a new peer.
         """
         if self.port not in (None, other.port) or self.to_home not in (None, other.to_home):
+            return False
+        if self.about != other.about:
             return False
         if self.name and other.name:
             return self.name == other.name or bool(self.pattern and self.pattern.matches(other.name))
@@ -145,7 +153,16 @@ def amount_of(number: str, value: Any) -> Any:
 
 def scopes_of(incident: Incident) -> list[Scope]:
     """List all that a verdict on the incident is about."""
-    return list(dict.fromkeys(scope for item in findings_of(incident) for scope in scopes_in(item)))
+    scopes = [scope for item in findings_of(incident) for scope in scopes_in(item)]
+    if incident.rest and incident.family == "scan":
+        # A scanner tries more ports and hosts than an incident can show, so its range stands for them.
+        (rest,) = scopes_in(incident.rest)
+        largest = {
+            (one.behaviour, one.to_home): one for one in sorted(scopes, key=lambda one: one.size.amount)
+        }
+        wide = [replace(one, port=None, peer=None, range=rest.range) for one in largest.values()]
+        scopes = [*(one for one in wide if one.range or one.to_home is not None), *scopes]
+    return list(dict.fromkeys([*scopes, *(scopes_in(incident.rest) if incident.rest else ())]))
 
 
 def findings_of(incident: Incident) -> tuple[Evidence, ...]:
@@ -155,29 +172,39 @@ def findings_of(incident: Incident) -> tuple[Evidence, ...]:
 
 
 def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
-    """Give a finding's scopes. A model errs on single flows all day, so those are no `main` ones."""
+    """Give a finding's scopes. The `main` ones are those that a verdict must cover for it to be the same."""
     number = next((name for name in _UNITS if item.numbers.get(name)), None)
     size = Size(amount_of(number, item.numbers[number]), number) if number else Size(item.count, FLOWS)
+    if item.numbers.get(SHORTEST) and not main:
+        size = Size(amount_of(PERIOD, item.numbers[SHORTEST]), PERIOD)
     strength = item.strength if item.excused is None else item.excused
-    signs = frozenset({*item.parts} - _OF_TIME)
-    scope = Scope(behaviour_of(item.detector), item.title, size, strength, port=item.port, signs=signs)
-    ends: Mapping[str, int] = item.ends
-    if item.name or (item.peer and not ends):
-        yield (scope := replace(scope, peer=item.peer, name=item.name))
+    scope = Scope(behaviour_of(item.detector), item.title, size, strength, about=item.about)
+    for port in item.ports or [item.port]:
+        yield from _with_ends(
+            replace(scope, port=port, signs=frozenset({*item.parts} - _OF_TIME)), item, main
+        )
+
+
+def _with_ends(scope: Scope, item: Evidence, main: bool) -> Iterator[Scope]:
+    if item.name or (item.peer and not item.ends):
+        # The hosts that a scanner tries are covered by a verdict on their range too.
+        scanned = item.peer if main and item.detector == "port-scan" and is_address(item.peer or "") else None
+        yield (scope := replace(scope, peer=item.peer, name=item.name, range=scanned))
         if SESSION in item.numbers:
             yield replace(scope, behaviour=SESSION, title="A session after the guesses")
         return
-    if main and item.is_of_model:
-        ends = {end: flows for end, flows in ends.items() if flows >= FLOWS_TO_A_PEER} or (
-            ends if len(ends) < PEERS else {}
-        )
+    # A model errs on single flows all day, so only its busy peers must be the same.
+    ends, is_lenient = item.ends, main and item.is_of_model
+    if is_lenient:
+        busy = {end: flows for end, flows in ends.items() if flows >= FLOWS_TO_A_PEER}
+        ends = busy or (ends if len(ends) < PEERS else {})
     for end, flows in ends.items():
-        # A verdict on a model's scattered errors also covers a few more of them in that range.
-        is_stray = main and item.is_of_model and flows < FLOWS_TO_A_PEER and is_address(end)
-        named = NamePattern.parse(end) is not None
-        yield replace(scope, name=end) if named else replace(scope, peer=end, range=end if is_stray else None)
-    if not ends or len(ends) >= PEERS:
-        is_a_place = item.range and (one := ip_network(item.range)).prefixlen >= _WIDEST_RANGE[one.version]
+        stray = end if is_lenient and flows < FLOWS_TO_A_PEER and is_address(end) else None
+        yield replace(scope, name=end) if NamePattern.parse(end) else replace(scope, peer=end, range=stray)
+    is_a_place = item.range and (one := ip_network(item.range)).prefixlen >= _WIDEST_RANGE[one.version]
+    if not ends or (
+        len(ends) >= PEERS and (item.is_of_model or (is_a_place and item.detector != "rotation"))
+    ):
         yield replace(scope, range=item.range if is_a_place else None, to_home=item.to_home)
 
 

@@ -1,5 +1,6 @@
 """Finding stored incidents, above all by an address, a network or a name at either end."""
 
+import json
 import re
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,7 +8,7 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
-from fedids.core.addresses import IPV4, number_of
+from fedids.core.addresses import IPV4, end_in, number_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
@@ -15,10 +16,6 @@ from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, plain_name
 
 # No address or name has such a key.
 _GAIN_KEY = "!gain"
-_WITH_PORT = re.compile(
-    r"(?:\S+ (?:at|through the proxy) )?(?:\w+://)?(?:\[(?P<bracketed>[^]]+)]|(?P<plain>[^\s:/]+))"
-    r"(?::\d+(?:/\S*)?|/(?!\d+$)\S*| \(ICMP\))?"
-)
 _ID = re.compile(r"[0-9a-f]{6,32}")
 # The cases whose id matches a pattern, or did before they were merged. It takes the pattern twice.
 CASES_LIKE = """SELECT case_id FROM incidents WHERE case_id GLOB ?
@@ -88,35 +85,26 @@ class Filter:
         return " AND ".join(tests) or "1", [value for values in tests.values() for value in values]
 
 
-def end_in(text: str) -> str:
-    """Take the address or name out of text as pages, tickets and logs write it, such as "192.0.2.1:443/udp".
-
-    The first numbers of an IPv4 address stand for their network.
-    """
-    text = text.strip().replace("[.]", ".")
-    if found := _WITH_PORT.fullmatch(text):
-        text = found["bracketed"] or found["plain"]
-    if re.fullmatch(r"\d{1,3}(\.\d{1,3}){1,2}\.?", text):
-        octets = text.removesuffix(".").split(".")
-        return f"{'.'.join([*octets, '0', '0'][:4])}/{8 * len(octets)}"
-    return text
-
-
 def _searching(text: str) -> tuple[str, list[object]]:
-    """A part of a name is looked for only if no incident has that whole name, or one under it."""
+    """A part of a name, or a domain above it, counts only if no incident has the name or one under it."""
     end = end_in(text)
-    bounds, words = _range_of(end), _escaped(printable(text.strip()))
+    bounds = _range_of(end)
     if is_address(end):
         return _AT_AN_END, [*bounds] * 3
-    part = "%.%".join(map(_escaped, bounds[0][1:-1].split(".")))  # a key has the labels in reverse order
+    labels = bounds[0][1:-1].split(".")  # a key has them in reverse order
+    domains = [f"~{'.'.join(labels[:count])}." for count in range(2, min(len(labels), 10))]
     tests: dict[str, list[object]] = {
-        f"CASE WHEN ? OR EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ?) THEN {_AT_AN_END} "
-        "ELSE id IN (SELECT incident FROM ends WHERE key > '~' AND key LIKE ? ESCAPE '!') END": [
-            *(end.startswith("*."), *bounds * 4, f"%{part}%")
+        f"""CASE WHEN ? OR EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ?) THEN {_AT_AN_END}
+        ELSE id IN (SELECT incident FROM ends WHERE key > '~'
+        AND (key GLOB ? OR key IN (SELECT value FROM json_each(?)))) END""": [
+            *(end.startswith("*."), *bounds * 4),
+            *(f"*{'*.*'.join(map(_in_any_case, labels))}*", json.dumps(domains)),
         ],
         """id IN (SELECT id FROM incidents WHERE asset NOTNULL
-        AND (json_extract(asset, '$[0]') LIKE ? ESCAPE '!'
-        OR json_extract(asset, '$[1]') LIKE ? ESCAPE '!'))""": [f"%{words}%"] * 2,
+        AND (json_extract(asset, '$[0]') GLOB ? OR json_extract(asset, '$[1]') GLOB ?))""": [
+            f"*{_in_any_case(printable(text.strip()))}*"
+        ]
+        * 2,
     }
     if _ID.fullmatch(id := text.strip().lower()):
         tests[f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"] = [
@@ -125,8 +113,10 @@ def _searching(text: str) -> tuple[str, list[object]]:
     return f"({' OR '.join(tests)})", [value for values in tests.values() for value in values]
 
 
-def _escaped(text: str) -> str:
-    return re.sub("[!%_]", r"!\g<0>", text[:300])
+def _in_any_case(text: str) -> str:
+    """Make a pattern for GLOB. LIKE would ignore the case only of ASCII letters."""
+    letters = (f"[{one}{one.swapcase()}]" if one.isalpha() or one in "*?[" else one for one in text[:300])
+    return "".join(letters)
 
 
 def keys_of(incident: Incident) -> list[str]:

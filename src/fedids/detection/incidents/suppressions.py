@@ -1,6 +1,7 @@
 """Flows that an operator has explained, and that open no incident until the explanation expires."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -11,9 +12,10 @@ from typing import Self
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import HEALTH, KINDS, Incident
+from fedids.detection.incidents import HEALTH, KINDS, THE_REST, Incident
 from fedids.detection.incidents.name_patterns import NamePattern, plain_names
 from fedids.detection.incidents.scopes import FLOWS, SIDES, Size, amount_of, scopes_of, uncapitalised
+from fedids.detection.incidents.search import is_address
 
 # The shortest prefix, by IP version, that needs no confirmation.
 _WIDEST = {4: 16, 6: 32}
@@ -32,9 +34,11 @@ class Judged:
     number: str = FLOWS
     to_home: bool | None = None
     address: str | None = None
-    """Where its peer's name was. Flows to there match while no name is known for them."""
+    """Where its peer's name was, for the flows that have no name. Without a peer, it is a server's name."""
     device: int | None = None
     """The key of its host, if that is a device or a named machine. The rule follows it to other addresses."""
+    is_wider: bool = False
+    """Whether the finding was also told by something that a rule cannot test, such as an account."""
 
     def covers(self, other: "Judged | None") -> bool:
         if not other or other.behaviour != self.behaviour or self.to_home not in (None, other.to_home):
@@ -93,17 +97,16 @@ class Suppression:
         for scope in scopes_of(incident):
             other = str(scope.pattern) if scope.pattern else scope.peer or scope.range
             host, peer = (incident.host, other) if incident.role == "source" else (other, incident.host)
+            address = scope.peer if scope.pattern and incident.role == "source" else None
+            if peer and not (is_address(peer) or scope.pattern):  # a host's own log gives its server's name
+                peer, address = None, peer
+            most = None if scope.size.number == FLOWS else scope.limit.amount
+            about = scope.title, most, scope.size.number, scope.to_home, address
             finding = Judged(
-                scope.behaviour,
-                scope.title,
-                None if scope.size.number == FLOWS else scope.limit.amount,
-                scope.size.number,
-                scope.to_home,
-                scope.peer if scope.pattern and incident.role == "source" else None,
-                device if is_followed else None,
+                scope.behaviour, *about, device if is_followed else None, scope.about is not None
             )
             with contextlib.suppress(FedidsError):
-                if host or peer:
+                if (host or peer) and scope.behaviour != THE_REST:
                     rules.append(
                         cls("none", expires, host, peer, scope.port, tenant=incident.tenant, finding=finding)
                     )
@@ -130,6 +133,10 @@ class Suppression:
         return self.finding.device if self.finding else None
 
     @property
+    def _server(self) -> str | None:
+        return self.finding.address if self.finding and not self.peer else None
+
+    @property
     def scope(self) -> str:
         """Such as "scan flows from 10.0.0.7 to port 22"."""
         host, peer = (
@@ -138,7 +145,7 @@ class Suppression:
         )
         what, size = f"{self.family or 'all'} flows", ""
         if finding := self.finding:
-            what, peer = uncapitalised(finding.title), peer or SIDES[finding.to_home]
+            what, peer = uncapitalised(finding.title), peer or finding.address or SIDES[finding.to_home]
             size = f", up to {Size(finding.most, finding.number)}" if finding.most else ""
         to = " ".join(filter(None, [peer, None if self.port is None else f"port {self.port}"]))
         parts = [what, host and f"from {host}", to and f"to {to}", self.tenant and f"in tenant {self.tenant}"]
@@ -148,10 +155,16 @@ class Suppression:
         """Refuse a rule that would also hide traffic which nobody has seen yet, unless it is `confirmed`."""
         for end in () if self.finding else filter(None, self.ends):
             check_width(end, confirmed)
-        # A scan has no one peer, and a finding's size stands in for one.
-        is_scan = self.family == "scan" and self.port is not None
-        if not (confirmed or self.peer or (self.host and (is_scan or (self.finding and self.finding.most)))):
+        if confirmed:
+            return
+        # A scan has no one peer.
+        is_scan = (self.family == "scan" and self.port is not None) or (
+            self.finding and self.finding.to_home is not None
+        )
+        if not (self.peer or self._server or (self.host and is_scan)):
             raise Unconfirmed(f"that rule names no peer, so it hides {self.scope}, wherever they go")
+        if self.finding and (self.finding.is_wider or not self.host):
+            raise Unconfirmed(f"that rule covers more than the incident has shown: any {self.scope}")
 
     def covers(self, other: "Suppression") -> bool:
         """Whether this matches every flow that the other does."""
@@ -161,6 +174,8 @@ class Suppression:
         if self.finding and not (
             self.finding.covers(other.finding) and self._device in (None, other._device)
         ):
+            return False
+        if self._server not in (None, other._server):
             return False
         pairs = ((self.port, other.port), (self.family, other.family), (self.tenant, other.tenant))
         return all(own in (None, others) for own, others in pairs)
@@ -187,7 +202,7 @@ def check_width(end: End, confirmed: bool) -> None:
 
 def _end_of(text: str | None) -> End | None:
     try:
-        return ip_network(text or "", strict=False)
+        return ip_network(re.sub(r"(?i)^::ffff:(?=[\d.]{7,15}$)", "", text or ""), strict=False)
     except ValueError:
         return NamePattern.parse(text or "")
 
@@ -237,7 +252,9 @@ def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
             equal |= {"behaviour": finding.behaviour, "to_home": finding.to_home, "device": finding.device}
             if finding.device and "device" not in flows:
                 equal["src_ip"] = rule.host
-            if finding.address:
+            if finding.address and not rule.peer:
+                equal["dst_ip"] = finding.address
+            elif finding.address:
                 tests[-1] |= pl.col("name").is_null() & (pl.col("dst_ip") == finding.address)
             if finding.most and "figure" in flows:
                 tests.append(amount_of(finding.number, pl.col("figure")) <= finding.most)

@@ -21,7 +21,7 @@ _WORDS = {
     "true": "marked it a true attack",
     "false": "marked it a false alarm",
     "open": "took the verdict back",
-    "inherited": "carried over the false verdict of an earlier incident with the same traffic",
+    "inherited": "carried over an earlier incident's false verdict, for the traffic that is the same",
     "disinherited": "reopened it, since the verdict that it had inherited was taken back",
     "reopened": "reopened it, since its traffic had changed",
     "assigned": "assigned it to",

@@ -23,7 +23,7 @@ from fedids.detection.state.tables import Table, entry, find, is_full, key_of, m
 from fedids.detection.state.windows import FIGURES
 
 TIMES = 200
-# An incident shows a dozen findings. Past this many, those that are no stronger than an earlier one of their
+# Past this many findings in an incident, those that are no stronger than an earlier one of their
 # behaviour share one segment, which only counts their flows.
 MOST_FINDINGS, THE_REST = 24, 0
 _BEHAVIOURS = 32
@@ -60,6 +60,7 @@ SEGMENT = record(
     ("spread", "u4"),  # the bits in which those of its other targets have differed
     ("strength", "f4"),  # the highest so far, and the figures and context that go with it
     ("weighed", "f4"),
+    ("least", "f4"),  # the lowest first figure of its marks, which for a rhythm is the period
     ("figures", "f4", FIGURES),
     ("context", marks.CONTEXT),
     ("times", "f4", TIMES),  # a ring of the latest starts, in seconds from `start`
@@ -243,6 +244,8 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
     segment.sizes[segment.marks % TIMES] = size_code(event.sent) if event.kind == events.CONNECTION else 0
     segment.marks += 1
     segment.pending = True
+    if 0 < mark.figures[0] < (segment.least or np.inf):
+        segment.least = mark.figures[0]
     if mark.traits & marks.PER_FLOW:
         if why or mark.figures[RANK] > segment.figures[RANK]:
             why |= STRONGEST

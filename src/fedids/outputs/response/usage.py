@@ -18,6 +18,7 @@ from fedids.outputs.response.store import ActionStore
 _RESOLVER = "It answers the site's DNS queries."
 _CLIENT = "It is a client of the site's own servers."
 _KNOWN_NAMES = "It also serves well-known names at this site."
+_SHARED = "Several hosts reach it, under different names."
 _MANY_SERVERS, _MOST_PORTS = 3, 20
 # A scanner sends no more than this in a flow: a handshake, and its end.
 _PROBE_BYTES = 300
@@ -69,11 +70,13 @@ class Usage:
         texts, traffic = pl.Series("dst_ip", list(addresses)), Traffic(self._store)
         networks = events_of(texts.to_frame(), Home(self._store.note("home") or ()), "")["network"].tolist()
         calls = traffic.conversations(peer=texts.to_list()).filter(direction="outbound")
+        several = [pl.col(column).n_unique().over("peer") > 1 for column in ("host", "name")]
         having = {
             POPULAR: {
                 text for text, network in zip(texts, networks, strict=True) if network in self._popular
             },
             _RESOLVER: set(calls.filter(pl.col("port").is_in(DNS_PORTS), pl.col("answered") > 0)["peer"]),
+            _SHARED: set(calls.drop_nulls("name").filter(*several).get_column("peer")),
             _KNOWN_NAMES: set(calls.filter("well_known")["peer"]),
         }
         found = {

@@ -69,6 +69,9 @@ class Description:
     """It replaces the behaviour's own."""
     to_home: bool | None = None
     """Whether its many targets are home hosts, if the behaviour can have either kind."""
+    ports: tuple[int, ...] = ()
+    about: str | None = None
+    """See `fedids.detection.incidents.Evidence`."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,8 @@ def observe(windows: Windows, event: Record) -> None:
 def describe(facts: Facts) -> Description:
     domains = round(facts.figures[0])
     text = f"looked up {domains:,} domains that do not exist, in {facts.span}, such as {facts.domain}"
-    return Description(text, numbers={"domains": domains})
+    suffix = (facts.domain or "").partition(".")[2]
+    return Description(text, numbers={"domains": domains}, about=f"under .{suffix}")
 
 
 BEHAVIOUR = Behaviour(

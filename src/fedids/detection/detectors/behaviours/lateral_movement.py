@@ -52,11 +52,12 @@ def observe(windows: Windows, service_table: Table, event: Record) -> None:
 
 def describe(facts: Facts) -> Description:
     hosts = round(facts.figures[_HOSTS])
-    reached = ", ".join(f"{port:.0f}" for port in sorted(facts.figures[_PORTS:]) if port)
-    text = f"reached administrative ports ({reached}) of {hosts:,} home hosts in {facts.span}"
+    reached = tuple(round(port) for port in sorted(facts.figures[_PORTS:]) if port)
+    numbers = ", ".join(map(str, reached))
+    text = f"reached administrative ports ({numbers}) of {hosts:,} home hosts in {facts.span}"
     if facts.figures[_KNOWN]:
         text += ", and had used none of them before"
-    return Description(text, numbers={"hosts": hosts})
+    return Description(text, numbers={"hosts": hosts}, ports=reached)
 
 
 BEHAVIOUR = Behaviour(

@@ -182,7 +182,7 @@ def _describe_success(facts: Facts) -> Description:
     text, numbers = _failures(facts)
     at, own = f" at {facts.dst_ip}" if facts.dst_ip else "", round(facts.figures[_OWN_FAILURES])
     text = f"logged in to '{facts.example}'{at} after {text}, {own:,} of them to that one"
-    return Description(text, facts.dst_ip or None, facts.port, numbers=numbers)
+    return Description(text, facts.dst_ip or None, facts.port, numbers=numbers, about=f"as '{facts.example}'")
 
 
 BEHAVIOURS = (

@@ -41,7 +41,8 @@ def describe(facts: Facts) -> Description:
         "packets_a_second": round(packets),
         "packets": figures[targets.PACKETS],
     }
-    return Description(text, numbers=numbers | {"floods": floods}, title=vectors.title_of(vector))
+    title = vectors.title_of(vector)
+    return Description(text, numbers=numbers | {"floods": floods}, title=title, about=title)
 
 
 BEHAVIOUR = Behaviour(
