@@ -43,7 +43,7 @@ def logins(port):
 
 
 def rotation(first):
-    return [Conn(at, HOST, f"{first + n % 24}.7.7.9", 4444) for n, at in enumerate(clock(47, hours=2.1))]
+    return [Conn(at, HOST, f"{first + n % 20}.7.7.9", 4444) for n, at in enumerate(clock(47, hours=1.7))]
 
 
 def scanner(address, ports):
