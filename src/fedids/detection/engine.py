@@ -276,8 +276,10 @@ class Engine:
                 listed = self._listed_in(piece, batch, names := piece.table["name"])
                 given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, names)
                 findings = findings_in(replace(given, listed=listed), [INDICATOR])
-                # A lead is low if its peer is in ordinary use, and a week of such calls is no news.
-                findings += [lead for lead in self._leads(piece, batch) if lead.strength >= 1]
+                # A lead is low if its peer is in ordinary use by now, and a week of such calls is no news.
+                today = join([batch])
+                today["start"] = self._summaries.now
+                findings += [lead for lead in self._leads(piece, today) if lead.strength >= 1]
             made.append(self._marks_of(found_afterwards(findings), piece, batch))
         found = recalled.counted(in_order(*made))
         kept = self._pending.add(recalled.pieces, batch, join([found]), self._store.suppressions())

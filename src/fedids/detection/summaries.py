@@ -238,6 +238,12 @@ class Summaries:
         return self._actions.run(loops.of_actions, len(rows), [], batch, rows[order], gather(details, order))
 
     @property
+    def now(self) -> float:
+        """The time of the latest event."""
+        lines = self._timelines.rows
+        return float(lines["latest"][lines["used"].argmax()]) if len(lines) else 0.0
+
+    @property
     def has_names(self) -> bool:
         return self._texts.used > 1
 

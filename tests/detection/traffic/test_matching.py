@@ -4,13 +4,25 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from fedids.detection.incidents.severity import strength_of
 from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.run import detect
 from fedids.detection.store import Store
 from fedids.detection.traffic import Traffic
 from fedids.intelligence.allowlist import allow, disallow
 from fedids.intelligence.feeds import Watchlists
-from tests.detection.office import HOST, SERVER, Conn, browsing, calls, line, outside, stored, write_conns
+from tests.detection.office import (
+    HOST,
+    SERVER,
+    Conn,
+    at_random,
+    browsing,
+    calls,
+    line,
+    outside,
+    stored,
+    write_conns,
+)
 from tests.detection.support import DAY, HOUR, alerts_in, detecting, until
 from tests.detection.test_peers import PROXY, RARE, Site
 from tests.detection.test_tenants import BY_SENSOR, write_stream
@@ -68,6 +80,15 @@ def test_flows_that_matched_live_do_not_count_again(cron):
     assert cron.run(calls([2 * HOUR]), "192.0.2.1") == []
     (grown,) = cron.run(listing=SERVER)
     assert (grown.id, grown.count) == (found.id, 6)
+
+
+@pytest.mark.parametrize(("period", "severity"), [(1100, "medium"), (700, "high")])
+def test_days_of_contact_are_one_incident_that_weighs_as_one_of_those_days(cron, period, severity):
+    conns = calls(at_random(period, 72))
+    cron.run(conns)
+    (found,) = cron.run(listing=SERVER)
+    assert (found.count, found.evidence[0].strength) == (len(conns), strength_of(severity))
+    assert cron.run(listing=f"{SERVER}\n192.0.2.9") == []
 
 
 def test_a_run_without_the_feed_is_made_up_for(cron):

@@ -12,6 +12,7 @@ from fedids.deployment.doctor.results import Said
 from fedids.detection.condition import DetectorState
 from fedids.detection.health import EXPORTER_COUNTS
 from fedids.detection.store import FILE_NAME, FORMAT_VERSION, Store
+from fedids.detection.traffic import Traffic
 
 
 def check_state(state: Path) -> Said:
@@ -30,6 +31,7 @@ def check_state(state: Path) -> Said:
 
     with Store(state) as store:
         storage.check(store)
+        Traffic(store).check()
         detector = DetectorState.of(store)
         status, running = detector.status, detector.running
         followed = [

@@ -78,8 +78,8 @@ def _owner_of(event: Record) -> int:
 @inlined
 def _part_of(event: Record) -> int:
     is_refused = events.is_inbound(event) and event.flags & events.FAILED != 0
-    matches = marks.is_claimed(event, _INDICATOR) * 4 + marks.is_claimed(event, _LEAD) * 2
-    return period_of(event.end, DAY) * rows.PARTS_A_DAY + matches + is_refused
+    matches = marks.is_claimed(event, _INDICATOR) * rows.LISTED + marks.is_claimed(event, _LEAD) * rows.LED
+    return period_of(event.end, DAY) * rows.PARTS_A_DAY + matches + is_refused * rows.REFUSED
 
 
 @compiled

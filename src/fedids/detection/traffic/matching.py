@@ -28,17 +28,20 @@ _ENDS = {"host": fields.FROM_HOME, "peer": fields.TO_HOME}
 
 @dataclass(frozen=True)
 class Recalled:
-    """Rows as events, one for all the flows of each. `rows` are in the order of the `batch`."""
+    """Rows as events. One event stands for all of a conversation's days, so that it gives one alert."""
 
     rows: np.ndarray
+    events: np.ndarray
+    """The place of each row's event in the `batch`."""
     texts: Mapping[int, str]
     pieces: list[Piece]
     batch: np.ndarray
 
     def counted(self, found: np.ndarray) -> np.ndarray:
-        """Let each mark stand for its row's flows that have not matched before, if there are any."""
-        rows, is_lead = gather(self.rows, found["event"]), _are_leads(found)
-        found["flows"] = found["fresh"] = rows["count"] - np.where(is_lead, rows["leads"], rows["listed"])
+        """Let each mark stand for its event's flows that have not matched before, if there are any."""
+        for name, own in _by_counter(found):
+            unmatched = np.bincount(self.events, self.rows["count"] - self.rows[name])
+            found["flows"][own] = found["fresh"][own] = unmatched[found["event"][own]]
         found["traits"] |= marks.ONE_PEER
         return gather(found, found["flows"] > 0)
 
@@ -47,10 +50,10 @@ class Recalled:
         rows = join([self.rows])
         for name in _COUNTS:
             rows[name] = 0
-        for name, own in (("leads", _are_leads(found)), ("listed", ~_are_leads(found))):
-            rows[name][found["event"][own]] = found["flows"][own]
-        rows["finding"], rows["rule"] = outcomes["finding"], outcomes["rule"]
-        return gather(rows, np.unique(found["event"]))
+        for name, own in _by_counter(found):
+            rows[name] = (self.rows["count"] - self.rows[name]) * np.isin(self.events, found["event"][own])
+        rows["finding"], rows["rule"] = outcomes["finding"][self.events], outcomes["rule"][self.events]
+        return gather(rows, rows["listed"] + rows["leads"] > 0)
 
 
 class Matcher:
@@ -103,8 +106,7 @@ class Matcher:
         wanted = np.where(is_late, ~by_address, True) & (by_address | np.isin(rows["name"], keys[listed]))
         rows = fields.merged(gather(rows, wanted & (rows["signs"] & signs.RELAYED == 0)), by_part=True)
         known = [number for number, name in enumerate(self._manifest.tenants) if name in self._tenants]
-        rows = gather(rows, (rows["listed"] < rows["count"]) & np.isin(rows["tenant"], known))
-        return gather(rows, np.lexsort((rows["conversation"], rows["last"])))
+        return gather(rows, (rows["listed"] < rows["count"]) & np.isin(rows["tenant"], known))
 
     def _are_wanted(
         self, rows: np.ndarray, end: str, outside: np.ndarray, texts: Mapping[int, str]
@@ -118,22 +120,25 @@ class Matcher:
             wanted[outside] = np.isin(keys, keys[firsts][addresses.is_in(listed).fill_null(False).to_numpy()])
         return wanted
 
-    def _as_events(self, rows: np.ndarray, texts: Mapping[int, str]) -> Recalled:
+    def _as_events(self, days: np.ndarray, texts: Mapping[int, str]) -> Recalled:
+        rows = join([days])
+        rows["part"] &= fields.REFUSED
+        rows = fields.merged(rows, by_part=True)
+        rows = gather(rows, np.lexsort((rows["conversation"], rows["last"])))
         kinds = rows["tenant"].astype(np.int64) << 1 | (rows["facts"] & fields.LOOKUP > 0)
         groups = [gather(rows, kinds == kind) for kind in fields.distinct(kinds)]
         pieces = [self._piece_of(own, texts) for own in groups]
         batch, ordered = merged(pieces), np.zeros(len(rows), rows.dtype)
         for piece, own in zip(pieces, groups, strict=True):
             ordered[piece.rows], piece.flags = own, batch["flags"][piece.rows]
-        for field, column in (
-            ("source", "device"),
-            *((one, one) for one in ("timeline", "owner", "name", "signs")),
-        ):
-            batch[field] = ordered[column]
+        batch["source"] = ordered["device"]
+        for field in ("timeline", "owner", "name", "signs"):
+            batch[field] = ordered[field]
         proxied = np.flatnonzero(ordered["signs"] & signs.PROXIED)
         batch["peer"][proxied] = batch["name"][proxied]
         batch["flags"][proxied] &= ~events.TO_HOME
-        return Recalled(ordered, texts, pieces, batch)
+        order = np.argsort(keys := _event_keys(ordered))
+        return Recalled(days, order[np.searchsorted(keys[order], _event_keys(days))], texts, pieces, batch)
 
     def _piece_of(self, rows: np.ndarray, texts: Mapping[int, str]) -> Piece:
         """The rows are of one tenant, and either all lookups or none."""
@@ -165,5 +170,12 @@ def found_afterwards(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
-def _are_leads(found: np.ndarray) -> np.ndarray:
-    return np.asarray(found["family"] == marks.FAMILIES.index(LEAD))
+def _by_counter(found: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Tell which of the marks count in each of a row's two counters of matches."""
+    are_leads = found["family"] == marks.FAMILIES.index(LEAD)
+    yield from (("leads", are_leads), ("listed", ~are_leads))
+
+
+def _event_keys(rows: np.ndarray) -> np.ndarray:
+    """Refused inbound flows have an event of their own, since they weigh nothing."""
+    return np.asarray(rows["conversation"] ^ (rows["part"] & fields.REFUSED).astype(np.uint64))

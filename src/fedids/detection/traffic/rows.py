@@ -45,7 +45,7 @@ _FIGURES = (
 )
 # A row's `part` is its day, and then a bit each for flows that were listed, were leads, or were refused
 # inbound ones. Those have rows of their own, so that a later match with an indicator has the right times.
-PARTS_A_DAY = 8
+PARTS_A_DAY, LISTED, LED, REFUSED = 8, 4, 2, 1
 ROW = np.dtype([*_IDENTITY, *((name, kind) for name, kind, _ in _FIGURES), ("part", "i4")], align=True)
 FIELDS = ROW.names or ()
 
