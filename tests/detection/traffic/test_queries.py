@@ -332,7 +332,7 @@ def test_a_sweep_and_a_forged_flood_erase_no_other_history(tmp_path, monkeypatch
     assert counted(ordinary).items() <= found.items()
     assert len(found) <= 32 * 200
     assert reach.dropped == len(counted([*ordinary, *sweep, *forged])) - len(found)
-    assert f"dropped a day of {reach.dropped:,} conversations" in str(reach)
+    assert f"dropped {reach.dropped:,} daily summaries" in str(reach)
 
 
 def test_a_week_is_remembered_and_a_wrong_date_changes_nothing(tmp_path):

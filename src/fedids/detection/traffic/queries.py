@@ -16,7 +16,6 @@ from fedids.core.arrays import join
 from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
-from fedids.core.text import counted
 from fedids.detection.peers.signs import DISPUTED
 from fedids.detection.schema import FILE_NAME, VERSIONS
 from fedids.detection.traffic.conversation import Conversation, Reasons
@@ -86,8 +85,8 @@ class Reach:
         if not self.dropped:
             return f"{reach}, and has dropped none of it."
         return (
-            f"{reach}. For lack of room it has dropped a day of {counted(self.dropped, 'conversation')}, "
-            "from the hosts that had the most. See docs/traffic.md."
+            f"{reach}. For lack of room it has dropped {self.dropped:,} daily summaries of conversations, "
+            "from the hosts that had the most."
         )
 
 
