@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fedids.detection.traffic.conversation import Conversation
 
 _SHOWN, _IN_JSON = 50, 2000
+_LARGE_BLOCK = 24 << 20
 
 
 class Sort(StrEnum):
@@ -64,6 +65,8 @@ def traffic(
 
     check_end("--host", host)
     check_end("--peer", peer)
+    # Once glibc has seen a large block freed, it keeps smaller ones in place of asking the kernel for each.
+    bytes(_LARGE_BLOCK)
     answer = Traffic(state_of(folder)).search(
         host,
         peer,
