@@ -46,7 +46,7 @@ from fedids.intelligence.listings import MOST_INDICATORS, Indicator, IndicatorFe
 from fedids.models.file import save_model
 from tests.console.support import Page
 from tests.detection.office import HOST, Conn, clock, found_in
-from tests.detection.support import DAY, chat, detecting, ordinary, rule_model, until, write_log
+from tests.detection.support import DAY, detecting, ordinary, rule_model, scan, until, write_log
 
 GAP = 40  # seconds of log between two incidents
 NAMED_HOURS, FLOWS_A_SECOND = 2, 2000
@@ -103,14 +103,14 @@ def fill(folder, count):
 
 
 def keep_writing(log, state, stop):
-    """Goes on from the last incident, at up to 50 new ones and 2,000 ordinary flows a second."""
+    """Go on from the last incident, with up to 50 new hosts' sweeps and 2,000 ordinary flows a second."""
     with Store(state) as store:
         number, ((at,),) = store.count(), store.run("SELECT max(last) FROM incidents")
     with write_log(log).open("a") as sensor:
         while not stop.wait(0.02):
             number, at = number + 1, at + GAP
             flows = ordinary(GAP / 3600, at - DAY, seed=number, an_hour=3600)
-            sensor.writelines([chat(at - DAY, host(number), outside(number % 250)), *flows])
+            sensor.writelines([*scan(at - DAY, host(number), 60), *flows])
             sensor.flush()
 
 
