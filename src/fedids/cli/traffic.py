@@ -31,13 +31,14 @@ def traffic(
     host: Annotated[
         str | None,
         typer.Option(
-            metavar="ADDRESS", help="The source: an address, a network, or a device's name or MAC address."
+            metavar="ADDRESS",
+            help="The source: an address, a network, an asset's or device's name, or a MAC.",
         ),
     ] = None,
     peer: Annotated[
         str | None,
         typer.Option(
-            metavar="ADDRESS|NAME", help="The destination: an address, a network, a name or *.domain."
+            metavar="ADDRESS|NAME", help="The destination: an address, a network, a domain or an asset."
         ),
     ] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's traffic.")] = None,

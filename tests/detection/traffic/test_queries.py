@@ -17,6 +17,8 @@ import pytest
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.detection.engine import Engine
+from fedids.detection.incidents import Asset
+from fedids.detection.incidents.assets import AssetEntry
 from fedids.detection.incidents.coverage import coverage_of
 from fedids.detection.incidents.suppressions import Suppression, matching
 from fedids.detection.ingest.reading import unread
@@ -255,8 +257,14 @@ def test_a_name_is_found_at_every_address_with_its_lookups(tmp_path):
     own = {(HOST, outside(1), RARE, 24, 0), (HOST, outside(2), RARE, 24, 0), (HOST, None, RARE, 0, 48)}
     gone = (inside(2), None, "gone.rare.example", 0, 1)
     assert found(peer="CDN.rare.example.") == own
-    assert found(peer="*.rare.example") == own | {gone}
-    assert found(peer="rare.example") == found(host=inside(2)) == set()
+    assert found(peer="*.rare.example") == found(peer="rare.example") == own | {gone}
+    assert found(host=inside(2)) == set()
+    assert Traffic(state).conversations(peer="rare.example").is_empty()
+    with pytest.raises(FedidsError, match="not by resolver"):
+        found(peer="10.0.0.53", lookups=True)
+    with Store(state) as store:
+        rule = Suppression("a trial", datetime.now(UTC) + timedelta(1), peer="gone.rare.example")
+        assert coverage_of([rule], store).traffic.endswith("that is 1 lookup from 1 host, of 1 name.")
     assert found(host=inside(2), lookups=True) == {gone}
     by_name, nameless = Question(peer="*.rare.example"), Question(peer=outside(3), nameless=True)
     assert Traffic(state).totals([by_name, Question(peer=outside(1)), nameless]) == Totals(
@@ -311,6 +319,16 @@ def test_one_address_in_two_tenants_is_two_hosts_and_a_repeat_counts_once(tmp_pa
     assert {(one.tenant, one.flows) for one in everything(state, host=HOST)} == {("east", 2), ("west", 3)}
     assert Traffic(state).conversations(peer=SERVER, tenant="west")["flows"].to_list() == [3]
     assert everything(state, tenant="") == everything(state, tenant="north") == []
+
+
+def test_an_assets_name_stands_for_its_addresses(tmp_path):
+    state = after(tmp_path, [Conn(n, inside(n), HOST) for n in range(9)])
+    assets = [("Till", "10.1.0.1"), ("Till", "10.1.0.9"), ("Till", "10.1.0.4/31"), ("files", HOST)]
+    with Store(state) as store:
+        store.assets.replace(AssetEntry(text, (ip_network(text),), Asset(name)) for name, text in assets)
+    assert {one.host for one in everything(state, host="till", peer="files")} == {
+        f"10.1.0.{n}" for n in (1, 4, 5, 9)
+    }
 
 
 def test_a_pseudonym_stands_for_an_address(tmp_path):

@@ -16,6 +16,7 @@ from fedids.detection.traffic.selection import Question
 
 # This many of the most severe incidents at a rule's end are tried.
 _TRIED = 50
+_OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "generated-names")
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,10 @@ def _traffic(rules: Sequence[Suppression], store: Store) -> str:
         counted(count, noun) for count, noun in ((found.flows, "flow"), (found.lookups, "lookup")) if count
     ]
     if amounts:
-        return (
-            f"Since {since}, that is {' and '.join(amounts)} from {counted(found.hosts, 'host')} "
-            f"to {counted(found.peers, 'peer')}, with {wording.size(found.sent)} sent."
-        )
+        said = f"Since {since}, that is {' and '.join(amounts)} from {counted(found.hosts, 'host')}"
+        if not found.flows:
+            return f"{said}, of {counted(found.peers, 'name')}."
+        return f"{said} to {counted(found.peers, 'peer')}, with {wording.size(found.sent)} sent."
     if all(rule.host and not is_address(rule.host) for rule in rules):
         return "The remembered traffic is kept by address, and this host has only a name."
     return f"No traffic that the detector remembers, since {since}, matches."
@@ -68,6 +69,8 @@ def _questions(rule: Suppression) -> Iterator[Question]:
     asked = Question(rule.host, rule.peer, rule.tenant or None, False, rule.port)
     if not (rule.peer and is_address(rule.peer)):
         yield replace(asked, lookups=True)
+        if rule.finding and rule.finding.behaviour in _OF_LOOKUPS:
+            return
     yield (asked := replace(asked, to_home=rule.finding.to_home if rule.finding else None))
     if rule.finding and rule.finding.address:
         yield replace(asked, peer=rule.finding.address, nameless=True)

@@ -44,7 +44,7 @@ from fedids.detection.traffic.rows import (
     starts_in,
     strengths_of,
 )
-from fedids.detection.traffic.selection import End, Question, Selection
+from fedids.detection.traffic.selection import End, Question, Selection, as_typed
 
 if TYPE_CHECKING:
     import polars as pl
@@ -161,14 +161,16 @@ class Traffic:
     ) -> Answer:
         """Give the first conversations in that order, each with why it was or was not reported.
 
-        If no more than `all_within` match, there is no limit.
+        A name stands for those under it too, and for an asset. If at most `all_within` match, all are given.
         """
         with self._reading() as (query, manifest):
             if not manifest:
                 return Answer(Reach())
             devices = stored_devices(query)
             leaders = _Leaders(_ORDERS[order], offset + limit, all_within)
-            for found in _by_bucket(query, manifest, [Question(host, peer, tenant, lookups)], devices):
+            for found in _by_bucket(
+                query, manifest, as_typed(Question(host, peer, tenant, lookups), query), devices
+            ):
                 leaders.add(found)
             keys, rows, texts = leaders.read(query, offset)
             reasons = Reasons(query, texts, manifest, devices)

@@ -1,9 +1,11 @@
 """Which conversations a query asks for, as a test of pages in SQL and a test of their rows."""
 
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Network, ip_network
+from dataclasses import dataclass, replace
+from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from fedids.core.text import printable
 from fedids.detection.peers import signs
 from fedids.detection.traffic import rows
 from fedids.detection.traffic.devices import Device
-from fedids.detection.traffic.pages import Page, host_marks, places_of
+from fedids.detection.traffic.pages import Page, Query, host_marks, places_of
 
 End = str | Sequence[str] | None
 """An address, a network or a name, or a list of addresses."""
@@ -38,7 +40,7 @@ class _Addresses:
         if network := _network_of(end):
             low = number_of(str(network[0]))
             return cls(low, low + network.num_addresses - 1)
-        return cls(number := int.from_bytes(pseudonym_of(end)), number)
+        return cls(number := int.from_bytes(pseudonym_of(end.removeprefix("*."))), number)
 
     def hold(self, page: Page, end: str) -> np.ndarray:
         if self.keys is not None:
@@ -130,6 +132,38 @@ class Selection:
             yield (page["facts"] & rows.TO_HOME > 0) == question.to_home
         if question.nameless:
             yield (page["name"] == 0) | (page["signs"] & signs.DISPUTED > 0)
+
+
+def as_typed(question: Question, query: Query) -> list[Question]:
+    """Give the questions that a person means. A domain has the names under it, and an asset its addresses."""
+    if question.lookups and isinstance(question.peer, str) and _network_of(question.peer):
+        raise FedidsError("lookups are kept by host and name, and not by resolver. Give a name as the peer.")
+    questions = [question]
+    if isinstance(peer := question.peer, str) and not _network_of(peer):
+        questions = [replace(question, peer=f"*.{peer.strip().lstrip('*.')}")]
+    for field in ("host", "peer"):
+        if isinstance(name := getattr(question, field), str) and not _network_of(name):
+            assets = list(_assets_named(name, query))
+            questions += [
+                replace(one, tenant=tenant or one.tenant, **{field: end})
+                for one in questions
+                for end, tenant in assets
+                if tenant is None or one.tenant in (None, tenant)
+            ]
+    return questions
+
+
+def _assets_named(name: str, query: Query) -> Iterator[tuple[Any, str | None]]:
+    """Give each network of the assets that have this name, and their single addresses as lists, by tenant."""
+    singles = defaultdict[str | None, list[str]](list)
+    statement = "SELECT low, high, tenant FROM assets WHERE name = ? COLLATE NOCASE"
+    for low, high, tenant in query(statement, printable(name.strip())):
+        first = ip_address(rows.address_text(*divmod(int(low, 16), _HALF)))
+        if free := (int(high, 16) - int(low, 16)).bit_length():
+            yield f"{first}/{first.max_prefixlen - free}", tenant
+        else:
+            singles[tenant].append(str(first))
+    yield from ((some if some[1:] else some[0], tenant) for tenant, some in singles.items())
 
 
 def check_end(option: str, text: str | None) -> None:
