@@ -139,7 +139,8 @@ def test_a_query_gives_the_totals_of_the_flows_that_match(mixed, query):
         assert remembered(Traffic(store).conversations(**query)) == counted(conns)
     assert remembered([vars(one) for one in everything(mixed, **query)]) == counted(conns)
     answer = Traffic(mixed).search(**query, limit=1)
-    assert (answer.total, answer.hosts) == (len(counted(conns)), len({conn.src for conn in conns}))
+    assert answer.total == len(counted(conns))
+    assert answer.hosts == (len({conn.src for conn in conns}) if "peer" in query else None)
 
 
 @pytest.mark.parametrize("ends", [{"port": 80}, {"host": "10.1.0.0/30"}, {"peer": outside(7), "port": 443}])

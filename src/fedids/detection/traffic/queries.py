@@ -92,12 +92,13 @@ class Reach:
 
 @dataclass(frozen=True)
 class Answer:
-    """Some of the conversations that match a query. `total` counts all of them, and `hosts` their sources."""
+    """Some of the conversations that match a query. `total` counts all of them."""
 
     reach: Reach
     conversations: list[Conversation] = field(default_factory=list)
     total: int = 0
-    hosts: int = 0
+    hosts: int | None = 0
+    """How many sources they have. That is counted only for a peer."""
 
 
 @dataclass(frozen=True)
@@ -167,14 +168,17 @@ class Traffic:
             if not manifest:
                 return Answer(Reach())
             devices = stored_devices(query)
-            leaders = _Leaders(_ORDERS[order], offset + limit, all_within)
+            leaders, hosts = _Leaders(_ORDERS[order], offset + limit, all_within), [np.zeros(0, np.int64)]
             for found in _by_bucket(
                 query, manifest, as_typed(Question(host, peer, tenant, lookups), query), devices
             ):
                 leaders.add(found)
+                if peer is not None:
+                    hosts.append(distinct(_column(found, "device")))
             keys, rows, texts = leaders.read(query, offset)
             reasons = Reasons(query, texts, manifest, devices)
-            return Answer(_reach_of(manifest), reasons.explain(keys, rows), leaders.total, leaders.hosts)
+            sources = None if peer is None else len(distinct(np.concatenate(hosts)))
+            return Answer(_reach_of(manifest), reasons.explain(keys, rows), leaders.total, sources)
 
     def totals(self, questions: Sequence[Question]) -> Totals:
         """Add up the conversations that any of the questions asks for."""
@@ -284,17 +288,11 @@ class _Leaders:
         self._keys, self._ranks = np.zeros(0, np.uint64), np.zeros(0)
         self._rows = [np.zeros((3, 0), np.uint64)]
         """The conversation, the page and the place of each row that has been among the first."""
-        self._hosts = [np.zeros(0, np.int64)]
         self.total = 0
-
-    @property
-    def hosts(self) -> int:
-        return len(distinct(np.concatenate(self._hosts)))
 
     def add(self, found: _Found) -> None:
         keys, cutoff = _column(found, "conversation"), np.inf
         self.total += len(starts_in(np.sort(keys)))
-        self._hosts.append(distinct(_column(found, "device")))
         count = self._count if self.total > self._all_within else self._all_within
         if len(self._ranks) >= count:
             self._keys, self._ranks = self._keys[:count], self._ranks[:count]
