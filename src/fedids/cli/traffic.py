@@ -61,9 +61,11 @@ def traffic(
     as_json: AsJson = False,
 ) -> None:
     """Show the conversations that the detector remembers, and why each was or was not reported."""
+    from fedids.core.addresses import end_in
     from fedids.detection.traffic import Traffic
     from fedids.detection.traffic.selection import check_end
 
+    host, peer = (end and end_in(end) for end in (host, peer))
     check_end("--host", host)
     check_end("--peer", peer)
     # Once glibc has seen a large block freed, it keeps smaller ones in place of asking the kernel for each.

@@ -402,7 +402,7 @@ def test_the_command_prints_a_table_or_json_and_starts_without_heavy_imports(fed
     script = (
         "import sys, fedids.cli.main as cli\ntry: cli.main()\nfinally: print(*sys.modules, file=sys.stderr)"
     )
-    arguments = ["traffic", mixed, "--peer", outside(7), "--json"]
+    arguments = ["traffic", mixed, "--peer", f"{outside(7)}:443".replace(".", "[.]"), "--json"]
     done = subprocess.run(
         [sys.executable, "-c", script, *arguments], capture_output=True, text=True, check=True
     )

@@ -66,11 +66,12 @@ def _traffic(rules: Sequence[Suppression], store: Store) -> str:
 
 def _questions(rule: Suppression) -> Iterator[Question]:
     """Ask for the traffic between a rule's ends, as `matching` would take it."""
-    asked = Question(rule.host, rule.peer, rule.tenant or None, False, rule.port)
+    address = rule.finding.address if rule.finding else None
+    asked = Question(rule.host, rule.peer or address, rule.tenant or None, False, rule.port)
     if not (rule.peer and is_address(rule.peer)):
         yield replace(asked, lookups=True)
         if rule.finding and rule.finding.behaviour in _OF_LOOKUPS:
             return
     yield (asked := replace(asked, to_home=rule.finding.to_home if rule.finding else None))
-    if rule.finding and rule.finding.address:
-        yield replace(asked, peer=rule.finding.address, nameless=True)
+    if address:
+        yield replace(asked, peer=address, nameless=True)
