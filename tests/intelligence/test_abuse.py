@@ -86,7 +86,10 @@ def test_a_quiet_bot_gains_nothing_by_having_called_its_name_for_a_week(world):
     assert Logs().call(all_week(), NAME, ELSEWHERE).at(world, "west") == []
     infect(world)
     world.exchange()
-    assert outline(Logs().call([LATER], NAME, ELSEWHERE).at(world, "west")) == [(HOST, "indicator", "medium")]
+    found = Logs().call([LATER], NAME, ELSEWHERE).at(world, "west")
+    # That week's calls ended hours before this one, and are found afterwards as an incident of their own.
+    assert outline(found) == [(HOST, "indicator", "medium")] * 2
+    assert ["found afterwards" in one.summary for one in found] == [True, False]
 
 
 def test_one_model_that_errs_at_two_sites_lists_nothing_until_analysts_agree(world):

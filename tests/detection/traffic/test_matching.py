@@ -82,7 +82,7 @@ def test_flows_that_matched_live_do_not_count_again(cron):
     assert (grown.id, grown.count) == (found.id, 6)
 
 
-@pytest.mark.parametrize(("period", "severity"), [(700, "high")])
+@pytest.mark.parametrize(("period", "severity"), [(1100, "medium"), (700, "high")])
 def test_days_of_contact_are_one_incident_that_weighs_as_one_of_those_days(cron, period, severity):
     conns = calls(at_random(period, 72))
     cron.run(conns)

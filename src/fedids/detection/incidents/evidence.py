@@ -211,6 +211,8 @@ def of_flows(
     name = finding.name
     count = row["unrecorded"] + (old.count if old else 0)
     completed = row["unrecorded_completed"] + (old.numbers.get("completed", 0) if old else 0)
+    earlier = old.numbers.get("afterwards", 0) if old else 0
+    afterwards = earlier + row["unrecorded"] * finding.numbers.get("afterwards", 0)
     first, last = moment(row["first"]), moment(row["last"])
     if old:
         first, last = min(first, old.first), max(last, old.last)
@@ -222,15 +224,16 @@ def of_flows(
         text = f"{counted(count, 'flow')}{_where(incident, ends, port)} {finding.text}"
         # The incident's peers are those of all its evidence, of which these flows are a share.
         own = round(max(incident.peers.values(), default=count) * min(count / max(incident.count, 1), 1))
+        # Flows that were found afterwards may span a week, and must weigh no more than they would have live.
+        a_day = round(count / max((last - first).total_seconds() / limits.DAY, 1)) if afterwards else count
         strength = max(
-            added_up(finding.strength, finding.least_flows, count, own), old.strength if old else 0
+            added_up(finding.strength, finding.least_flows, a_day, own), old.strength if old else 0
         )
         peer = next((end for end, flows in ends.items() if 2 * flows > count), None)
         if peer and NamePattern.parse(peer):  # it was reached through a proxy, whose port says nothing
             peer, port, name = None, None, peer
     numbers = {**finding.numbers, "completed": completed}
-    earlier = old.numbers.get("afterwards", 0) if old else 0
-    if afterwards := earlier + row["unrecorded"] * finding.numbers.get("afterwards", 0):
+    if afterwards:
         found = "found" if afterwards == count else f"{afterwards:,} of them were found"
         text = f"{text.removesuffix('.')}; {found} afterwards, in the remembered traffic, once it was listed"
         numbers["afterwards"] = afterwards

@@ -58,7 +58,8 @@ class NamePattern:
     @property
     def is_wide(self) -> bool:
         """Whether the pattern takes in the names of unrelated owners."""
-        return self.subdomains and is_shared(pl.Series([self.name])).item()
+        parent, shared = self.name.partition(".")[2], _shared_set()
+        return self.subdomains and (not parent or self.name in shared or f"*.{parent}" in shared)
 
 
 class NameTable:
@@ -162,6 +163,11 @@ def _punycode(label: str) -> str:
         return label
     is_word = all(one in "-_" or unicodedata.category(one)[0] in "LMN" for one in label)
     return f"xn--{label.encode('punycode').decode()}" if is_word else label
+
+
+@cache
+def _shared_set() -> frozenset[str]:
+    return frozenset(_shared_domains())
 
 
 @cache

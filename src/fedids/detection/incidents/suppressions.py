@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, lru_cache
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Self
 
@@ -200,6 +200,7 @@ def check_width(end: End, confirmed: bool) -> None:
         raise Unconfirmed(f"that is {end}, a wide network: every address from {end[0]} to {end[-1]}")
 
 
+@lru_cache(maxsize=4096)
 def _end_of(text: str | None) -> End | None:
     try:
         return ip_network(re.sub(r"(?i)^::ffff:(?=[\d.]{7,15}$)", "", text or ""), strict=False)
