@@ -58,8 +58,7 @@ class NamePattern:
     @property
     def is_wide(self) -> bool:
         """Whether the pattern takes in the names of unrelated owners."""
-        parent, shared = self.name.partition(".")[2], _shared_set()
-        return self.subdomains and (not parent or self.name in shared or f"*.{parent}" in shared)
+        return self.subdomains and is_shared(self.name)
 
 
 class NameTable:
@@ -123,14 +122,14 @@ def domains_in(texts: pl.Series) -> pl.DataFrame:
     valid = _NAMES.str.contains(_NAME) & ~_NAMES.str.contains(_MISTYPED_ADDRESS)
     valid &= _NAMES.str.contains(".", literal=True) & (_NAMES.str.len_bytes() <= _LONGEST_NAME)
     table = names.to_frame("name").select(name=pl.when(valid).then(_NAMES))
-    return table.with_columns(subdomains=~is_shared(table["name"]) if table["name"].count() else False)
+    one_owner = [name is not None and not is_shared(name) for name in table["name"].to_list()]
+    return table.with_columns(subdomains=pl.Series(one_owner, dtype=pl.Boolean))
 
 
-def is_shared(domains: pl.Series) -> pl.Series:
-    """Tell which domains are public suffixes, or platforms that give names to anybody, or lie above one."""
-    shared = _shared_domains().implode()
-    rules = _NAMES.is_in(shared) | pl.format("*.{}", _parent(_NAMES)).is_in(shared).fill_null(True)
-    return domains.to_frame("name").select(rules).to_series()
+def is_shared(domain: str) -> bool:
+    """Whether a domain is a public suffix, or a platform that gives names to anybody, or lies above one."""
+    parent, shared = domain.partition(".")[2], _shared_domains()
+    return not parent or domain in shared or f"*.{parent}" in shared
 
 
 def patterns_for(name: str) -> list[NamePattern]:
@@ -139,7 +138,7 @@ def patterns_for(name: str) -> list[NamePattern]:
     if exact is None or exact.subdomains:
         return []
     domains = list(_domains_of(exact.name))
-    shared_at = is_shared(pl.Series(domains)).to_list().index(True)
+    shared_at = [*map(is_shared, domains)].index(True)
     if shared_at == 0:
         return [exact]
     # A finding on many names of one domain is named for the domain, which alone would match none of them.
@@ -166,12 +165,7 @@ def _punycode(label: str) -> str:
 
 
 @cache
-def _shared_set() -> frozenset[str]:
-    return frozenset(_shared_domains())
-
-
-@cache
-def _shared_domains() -> pl.Series:
+def _shared_domains() -> frozenset[str]:
     from publicsuffixlist import PSLFILE
 
     lines = Path(PSLFILE).read_text("utf-8").splitlines()
@@ -179,4 +173,4 @@ def _shared_domains() -> pl.Series:
     # In MISP's lists, a leading dot marks a site that gives a subdomain to anybody.
     sites = (*warning_list("dynamic-dns"), *warning_list("lots-project"))
     suffixes += [site[1:] for site in sites if site.startswith(".")]
-    return pl.Series(list({domain for suffix in suffixes for domain in _domains_of(plain_name(suffix))}))
+    return frozenset(domain for suffix in suffixes for domain in _domains_of(plain_name(suffix)))
