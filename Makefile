@@ -24,10 +24,11 @@ quick: .venv/installed-test
 	$(COMPILE)
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
 
+# Many tests wait for servers, so three processes keep two cores busy.
 test: .venv/installed-test
 	$(BIN)/python -m compileall -q src
 	$(COMPILE)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .
