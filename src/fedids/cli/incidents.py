@@ -9,7 +9,7 @@ import typer
 from fedids.cli.confirming import DryRun, confirming
 from fedids.cli.history import history
 from fedids.cli.outputs import check_output
-from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, state_of
+from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
 
@@ -78,8 +78,7 @@ def list_incidents(
         print_table(("id", "severity", "last (UTC)", "flows", "verdict", "incident"), rows)
     else:
         say("No incident matches.")
-    if total > limit:
-        say(f"These are {limit:,} of {total:,}. --limit shows more.")
+    say_if_more(limit, total)
 
 
 @app.command()
@@ -99,27 +98,23 @@ def cases(
         found, total = queue.cases(limit), sum(queue.counts().values())
         if as_json:
             print_json([case.to_dict() for case in found])
-        elif rows := [
-            (
-                *(
+        elif found:
+            rows = [
+                (
                     one.id,
                     one.severity,
                     f"{one.first:{TIME}}",
                     f"{one.last:{TIME}}",
                     f"{one.incident_count:,}",
-                ),
-                *(
                     one.verdict or "open",
                     one.title if one.host_count > 1 else described(one.title, one.leading),
-                ),
-            )
-            for one in found
-        ]:
+                )
+                for one in found
+            ]
             print_table(("id", "severity", "first (UTC)", "last (UTC)", "incidents", "verdict", "case"), rows)
         else:
             say("There are no cases." if everything else "No case is open.")
-    if total > limit:
-        say(f"These are {limit:,} of {total:,}. --limit shows more.")
+    say_if_more(limit, total)
 
 
 @app.command()
@@ -236,8 +231,7 @@ def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
         for event in host.timeline:
             print(printable(f"   {event.first:{TIME}}  {event.title}: {event.full_text}"))
         print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
-    if total > limit:
-        say(f"These are {limit:,} of {total:,}. --limit shows more.")
+    say_if_more(limit, total)
 
 
 app.command()(history)

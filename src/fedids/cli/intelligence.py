@@ -11,7 +11,7 @@ import typer
 
 from fedids.cli.confirming import Yes, confirming
 from fedids.cli.outputs import check_output
-from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, state_of
+from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
 from fedids.core.errors import FedidsError
 
 indicators = typer.Typer(
@@ -68,8 +68,7 @@ def gain(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
         print()
         print_table(("host", "named (UTC)", "by", "gain", "verdict", "incident"), rows)
         say("Minutes go by the times in the logs, and are never rounded up.")
-    if len(report.hosts) > limit:
-        say(f"These are {limit:,} of {len(report.hosts):,}. --limit shows more.")
+    say_if_more(limit, len(report.hosts))
 
 
 @indicators.command("list")

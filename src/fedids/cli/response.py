@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.state import AsJson, Folder, print_json, print_table, say, state_of
+from fedids.cli.state import TIME, AsJson, Folder, print_json, print_table, say, state_of
 from fedids.cli.stopping import until_stopped
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
@@ -23,8 +23,6 @@ app = typer.Typer(
 
 Id = Annotated[str, typer.Argument(metavar="ID", help="As listed.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the action's history.")]
-
-_TIME = "%Y-%m-%d %H:%M"
 
 
 @app.command("list")
@@ -42,7 +40,7 @@ def list_actions(folder: Folder, as_json: AsJson = False) -> None:
                 one.id,
                 one.state,
                 one.title,
-                f"{one.expires:{_TIME}}",
+                f"{one.expires:{TIME}}",
                 str(sum(not ground.lost for ground in one.grounds) + one.more_grounds),
                 shorten(one.reason, 70, placeholder=" ...") + (" (!)" if one.cautions else ""),
             )
@@ -64,7 +62,7 @@ def show(folder: Folder, id: Id) -> None:
         responder.refresh()
         action = responder.action(id)
         grounds = responder.store.grounds(action.id)
-    lines = [f"{action.title}: {action.state}, until {action.expires:{_TIME}} UTC"]
+    lines = [f"{action.title}: {action.state}, until {action.expires:{TIME}} UTC"]
     for ground in grounds:
         what = f"Incident {ground.incident}" if ground.incident else "Listing"
         lost = f" (no longer a ground, since {ground.lost})" if ground.lost else ""
@@ -72,7 +70,7 @@ def show(folder: Folder, id: Id) -> None:
     lines += [f"Caution: {caution}" for caution in action.cautions]
     for one in action.history:
         why = f": {one.reason}" if one.reason and one.event != "proposed" else ""
-        lines.append(f"  {one.time:{_TIME}}  {one.event} by {one.author}{why}")
+        lines.append(f"  {one.time:{TIME}}  {one.event} by {one.author}{why}")
     print("\n".join(map(printable, lines)))
 
 
@@ -86,7 +84,7 @@ def approve(
     """Make a proposed action active, or with --hours give an active one a new length."""
     with _responder(folder) as responder:
         action = responder.approve(id, local_user(), reason, hours)
-        print(f"{action.title}: active until {action.expires:{_TIME}} UTC.")
+        print(f"{action.title}: active until {action.expires:{TIME}} UTC.")
         for caution in action.cautions:
             say(f"Caution: {caution}")
         if not responder.enforcers():
@@ -120,7 +118,7 @@ def replay(
     elif outcomes:
         rows = [
             (
-                f"{one.incident.last:{_TIME}}",
+                f"{one.incident.last:{TIME}}",
                 one.address,
                 one.incident.family,
                 one.incident.verdict or "open",

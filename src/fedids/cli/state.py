@@ -53,3 +53,8 @@ def print_json(value: object) -> None:
 
 def say(text: str) -> None:
     typer.echo(printable(text), err=True)
+
+
+def say_if_more(limit: int, total: int) -> None:
+    if total > limit:
+        say(f"These are {limit:,} of {total:,}. --limit shows more.")

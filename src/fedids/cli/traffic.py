@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.state import TIME, AsJson, Folder, print_table, say, state_of
+from fedids.cli.state import TIME, AsJson, Folder, print_table, say, say_if_more, state_of
 
 if TYPE_CHECKING:
     from fedids.detection.traffic.conversation import Conversation
@@ -87,8 +87,7 @@ def traffic(
         print_table(heading, [_cells(one) for one in answer.conversations])
     elif answer.reach.since:
         say("No remembered conversation matches.")
-    if answer.total > len(answer.conversations):
-        say(f"These are {len(answer.conversations):,} of {answer.total:,}. --limit shows more.")
+    say_if_more(len(answer.conversations), answer.total)
     if host and not (peer or lookups or as_json):
         say("This is what it began. --peer shows the traffic to it, and --lookups its DNS lookups.")
     say(str(answer.reach))

@@ -52,7 +52,7 @@ def case(view: Viewing, site: AtSite, id: str, page: int = 1) -> Response:
         if not isinstance(found, Case):
             return view.redirect("sites", site.name, "incidents", found.id)
         paging = Paging(found.host_count, page)
-        judged = (one for one in found.incidents if not one.verdict)
+        unjudged = (one for one in found.incidents if not one.verdict)
         return view.page(
             "case.html",
             site=site,
@@ -60,7 +60,7 @@ def case(view: Viewing, site: AtSite, id: str, page: int = 1) -> Response:
             paging=paging,
             members=found.members(paging.size, paging.offset),
             reviews=Triage(store).reviews(store.incidents(Filter(case=found.id), _CasePaging.size)),
-            scopes=list(dict.fromkeys(scope.subject for one in judged for scope in scopes_of(one))),
+            scopes=list(dict.fromkeys(scope.subject for one in unjudged for scope in scopes_of(one))),
         )
 
 

@@ -11,7 +11,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.core.records import Record
 from fedids.core.settings import read_toml
-from fedids.deployment.enrolment import GENESIS_FILE, genesis_of
+from fedids.deployment.enrolment import federation_of
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.model_store import ModelStore
 from fedids.deployment.status import read_status
@@ -68,7 +68,7 @@ class Party:
     @property
     def federation(self) -> str | None:
         """The id of the federation that a deployed party has joined."""
-        return genesis_of(self.folder).charter.id if (self.folder / GENESIS_FILE).exists() else None
+        return federation_of(self.folder)
 
     @property
     def report(self) -> Path | None:

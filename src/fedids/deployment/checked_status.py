@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.enrolment import GENESIS_FILE, genesis_of
+from fedids.deployment.enrolment import federation_of
 from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.standing import why_barred
 from fedids.deployment.status import PartyStatus, read_status
@@ -26,7 +26,7 @@ class CheckedStatus:
 def check_status(folder: Path) -> CheckedStatus:
     """A party is well if it is connected, its files are sound, and no followed log is missing or silent."""
     status, state = read_status(folder), folder / STATE_FOLDER
-    federation = genesis_of(folder).charter.id if (folder / GENESIS_FILE).exists() else None
+    federation = federation_of(folder)
     facts = [("federation", federation or "none yet")]
     warnings, is_well = list(status.warnings), bool(status.connected)
     try:

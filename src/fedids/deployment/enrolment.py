@@ -141,6 +141,11 @@ def read_file(path: Path, kind: type[Kind]) -> Kind:
     )
 
 
+def federation_of(folder: Path) -> str | None:
+    """Give the id of the federation that a party has joined, if it has."""
+    return genesis_of(folder).charter.id if (folder / GENESIS_FILE).exists() else None
+
+
 def genesis_of(folder: Path) -> Genesis:
     if not (folder / GENESIS_FILE).exists():
         raise FedidsError(

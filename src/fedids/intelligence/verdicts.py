@@ -87,9 +87,8 @@ def _label(store: Store, review: Review) -> int:
     path = _rows_file(store.folder, incident.id)
     tables = [flows.table for flows in store.flows(incident.id)] if incident.verdict else []
     rows = pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
-    if (
-        incident.verdict == "true" and "dst_ip" in rows
-    ):  # what was marked false before is no part of the attack
+    # What was marked false before is no part of the attack.
+    if incident.verdict == "true" and "dst_ip" in rows:
         peers = {True: set[str | None](), False: set[str | None]()}
         for item in incident.evidence:
             peers[item.excused is not None].update([item.peer, *item.ends])

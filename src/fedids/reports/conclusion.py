@@ -26,7 +26,7 @@ _FEW_CAUGHT, _MANY_FALSE_ALARMS, _FAMILY_MISSED = 0.8, 0.02, 0.5
 _CLEARLY_WORSE = 0.01
 # A loss of half as much again as its lowest, and by a margin, is no noise.
 _LOSS_FACTOR, _LOSS_MARGIN = 1.5, 0.1
-MOST_SITES = 40
+_MOST_SITES = 40
 _MOST_NAMED = 3
 
 _WEAK = "The training finished, but its model is weak."
@@ -65,9 +65,9 @@ def conclusion_of(metrics: Metrics, overview: Overview | None = None) -> Conclus
     if not metrics.get("usable", True):
         found = _of_withheld(metrics, attention)
     elif joined_kind(metrics["models"]) in kinds_in(metrics):
-        found = replace(_of_figures(metrics, attention), added=added_at(metrics, MOST_SITES))
+        found = replace(_of_figures(metrics, attention), added=added_at(metrics, _MOST_SITES))
     else:
-        found = replace(_of_agreement(metrics, attention), added=added_at(metrics, MOST_SITES))
+        found = replace(_of_agreement(metrics, attention), added=added_at(metrics, _MOST_SITES))
     if found.tone == "bad" and metrics["setup"]["defence"] == "none":
         undefended = "The defence was off, so a single site could ruin the model."
         found = replace(found, attention=[*found.attention, undefended])
@@ -103,7 +103,7 @@ def _of_figures(metrics: Metrics, attention: Sequence[str]) -> Conclusion:
     # Without personalisation, the figures of a site that objected are of a model that it did not take.
     untaken = (metrics.get("objections") or {}) if kind == "federated" else {}
     sites = [site for site in site_results(metrics) if site.models and site.name not in untaken]
-    shown = worst_off(sites, MOST_SITES)
+    shown = worst_off(sites, _MOST_SITES)
     facts = [f"On flows kept out of training, {_quality(kept, 'the model that a site ends with')}."]
     if metrics.get("model_labelled"):
         facts.append("That is at the sites with labels of their own. The others' rows are model-labelled.")

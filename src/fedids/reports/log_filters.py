@@ -12,9 +12,9 @@ from itertools import takewhile
 from fedids.detection.incidents import PEERS, Incident
 from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.incidents.scopes import findings_of
+from fedids.detection.ingest.ports import DNS
 
 _Network = IPv4Network | IPv6Network
-_DNS_PORT = 53
 _JQ_TIME = '(.ts | if type == "string" then .[0:19] + "Z" | fromdate else . end) as $t'
 _OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "dns-volume", "generated-names", "listed-lookup")
 # With more alternatives than this, a filter is too long to use, and asks only for the hosts and the time.
@@ -64,7 +64,7 @@ def _terms_of(incident: Incident) -> Iterable[_Term]:
         is_listed = len(item.ends) < PEERS and not any(NamePattern.parse(end) for end in ends if end)
         others = (_networks(ends) if is_listed else ()) or _networks([item.range])
         if item.detector in _OF_LOOKUPS:
-            yield _Term(own, (), _DNS_PORT)
+            yield _Term(own, (), DNS)
         elif incident.role == "source":
             yield _Term(own, others, item.port if others or not item.name else None)
         else:

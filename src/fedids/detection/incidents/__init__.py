@@ -173,6 +173,11 @@ class Evidence:
     """The bytes that each flow in `times` sent, where those are known."""
 
     @property
+    def own_strength(self) -> float:
+        """The strength that it has apart from any false verdict."""
+        return self.strength if self.excused is None else self.excused
+
+    @property
     def is_of_model(self) -> bool:
         return self.detector in OF_THE_MODEL
 

@@ -1,6 +1,5 @@
 """A case is the incidents of one infection: one host's over time, or those of an outbreak."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from fedids.core.text import counted
 from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
 from fedids.detection.incidents.samples import moment
 from fedids.detection.incidents.scopes import findings_of, uncapitalised
-from fedids.detection.incidents.search import CASES_LIKE, is_address
+from fedids.detection.incidents.search import CASES_LIKE, ID, is_address
 from fedids.detection.store import Store
 
 # A case's stages are read from this many of its most severe incidents, and as many of its earliest.
@@ -121,9 +120,7 @@ class Case:
             hosts, last = len({one.host for _, one in pairs[: len(items)]}), max(item.last for item in items)
             if not is_whole and title in counts:
                 hosts, last = counts[title]
-            peers = dict.fromkeys(
-                end for item in items for end in filter(None, [item.name or item.peer]) or ()
-            )
+            peers = dict.fromkeys(filter(None, (item.name or item.peer for item in items)))
             stages.append(
                 Stage(title, min(item.first for item in items), last, hosts, tuple(peers), *pairs[0])
             )
@@ -238,7 +235,7 @@ def find(store: Store, text: str) -> Incident | Case:
     if incident := store.incident(id):
         return incident
     incidents, cases = [], []
-    if re.fullmatch(r"[0-9a-f]{6,32}", id):
+    if ID.fullmatch(id):
         incidents = [
             store.incident(one) for (one,) in store.run("SELECT id FROM incidents WHERE id GLOB ?", f"{id}*")
         ]

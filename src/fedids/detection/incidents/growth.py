@@ -119,7 +119,7 @@ def grown(
             before = evidence.get(_key_of(item))
             # Evidence that has raised an alert stays as it was, even if the peer later turns out to be
             # common.
-            if before and (item.strength, item.count) < (before.excused or before.strength, before.count):
+            if before and (item.strength, item.count) < (before.own_strength, before.count):
                 continue
             if before and before.name and not item.name:  # its name was read after its first flows
                 item = with_name(item, before.name)

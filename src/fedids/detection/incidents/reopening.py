@@ -58,9 +58,6 @@ def _outcome(scope: Scope, judged: Sequence[tuple[Scope, Incident]]) -> Incident
 
 
 def _weighed(item: Evidence, *, excused: bool) -> Evidence:
-    strength = item.strength if item.excused is None else item.excused
-    return (
-        replace(item, strength=0.0, excused=strength)
-        if excused
-        else replace(item, strength=strength, excused=None)
-    )
+    if excused:
+        return replace(item, strength=0.0, excused=item.own_strength)
+    return replace(item, strength=item.own_strength, excused=None)

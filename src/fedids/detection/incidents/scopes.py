@@ -177,8 +177,7 @@ def scopes_in(item: Evidence, *, main: bool = False) -> Iterator[Scope]:
     size = Size(amount_of(number, item.numbers[number]), number) if number else Size(item.count, FLOWS)
     if item.numbers.get(SHORTEST) and not main:
         size = Size(amount_of(PERIOD, item.numbers[SHORTEST]), PERIOD)
-    strength = item.strength if item.excused is None else item.excused
-    scope = Scope(behaviour_of(item.detector), item.title, size, strength, about=item.about)
+    scope = Scope(behaviour_of(item.detector), item.title, size, item.own_strength, about=item.about)
     for port in item.ports or [item.port]:
         yield from _with_ends(
             replace(scope, port=port, signs=frozenset({*item.parts} - _OF_TIME)), item, main

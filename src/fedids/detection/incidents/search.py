@@ -16,7 +16,8 @@ from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, plain_name
 
 # No address or name has such a key.
 _GAIN_KEY = "!gain"
-_ID = re.compile(r"[0-9a-f]{6,32}")
+# An id, or enough of its beginning to be looked for.
+ID = re.compile(r"[0-9a-f]{6,32}")
 # The cases whose id matches a pattern, or did before they were merged. It takes the pattern twice.
 CASES_LIKE = """SELECT case_id FROM incidents WHERE case_id GLOB ?
     UNION SELECT case_id FROM merged_cases WHERE id GLOB ?"""
@@ -106,7 +107,7 @@ def _searching(text: str) -> tuple[str, list[object]]:
         ]
         * 2,
     }
-    if _ID.fullmatch(id := text.strip().lower()):
+    if ID.fullmatch(id := text.strip().lower()):
         tests[f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"] = [
             f"{id}*"
         ] * 3
