@@ -295,3 +295,9 @@ def test_community_ids_match_the_published_vectors_and_zeek(shared):
     row = read_flows(shared / "formats/nfstream/http-get.csv").table.row(0, named=True)
     flow = Sample(None, row["src_ip"], row["src_port"], row["dst_ip"], row["dst_port"], row["protocol"])
     assert community_id(flow) in (shared / "formats/pcap/http-get.community-id.txt").read_text()
+
+
+def test_a_line_for_people_names_the_asset_once():
+    line = FORMATS["text"](WITH_EVERYTHING)
+    assert " Asset: payroll-db, owned by Finance, critical importance." in line
+    assert line.count("Finance") == 1

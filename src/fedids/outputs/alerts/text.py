@@ -1,20 +1,18 @@
 """A line for people."""
 
+from dataclasses import replace
+
 from fedids.core.text import printable
 from fedids.detection.incidents import Incident
-from fedids.detection.incidents.descriptions import description_of, details_of
+from fedids.detection.incidents.descriptions import description_of, details_of, facts_of
 
 
 def render(incident: Incident) -> str:
     line = f"{incident.last:%Y-%m-%d %H:%M:%S}Z {incident.severity:<8} {incident.id} {incident.summary}"
-    if host := description_of(incident):
+    if host := description_of(replace(incident, asset=None)):
         line += f" Host: {host}."
-    if asset := incident.asset:
-        owner, importance = (
-            asset.owner and f"owner {asset.owner}",
-            asset.importance and f"{asset.importance} importance",
-        )
-        line += f" Asset: {', '.join(filter(None, [asset.name, owner, importance]))}."
+    if facts := facts_of(incident.asset):
+        line += f" Asset: {', '.join(facts)}."
     if incident.case:
         line += f" Case: {incident.case}."
     for detail in details_of(incident.evidence[0]) if incident.evidence else ():
