@@ -48,3 +48,8 @@ def listed(items: list[str], most: int = 3) -> str:
     if len(items) > most:
         return f"{', '.join(items[:most])} and {len(items) - most:,} more"
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def uncapitalised(title: str) -> str:
+    """Put a title inside a sentence. One that begins with an abbreviation, such as DNS or P2P, stays."""
+    return title if title[1:2].isupper() or title[1:2].isdigit() else title[:1].lower() + title[1:]

@@ -11,9 +11,10 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import counted
 from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
 from fedids.detection.incidents.samples import moment
-from fedids.detection.incidents.scopes import findings_of, uncapitalised
+from fedids.detection.incidents.scopes import findings_of
 from fedids.detection.incidents.search import CASES_LIKE, ID, is_address
 from fedids.detection.store import Store
+from fedids.detection.wording import uncapitalised
 
 # A case's stages are read from this many of its most severe incidents, and as many of its earliest.
 _READ = 60

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from fedids.detection.incidents import Evidence, Incident
-from fedids.detection.incidents.scopes import Scope, findings_of, scopes_in, scopes_of, uncapitalised
+from fedids.detection.incidents.scopes import Scope, findings_of, scopes_in, scopes_of
+from fedids.detection.wording import uncapitalised
 
 
 @dataclass(frozen=True)

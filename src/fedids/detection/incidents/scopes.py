@@ -101,9 +101,8 @@ class Scope:
     def subject(self) -> str:
         """Such as "beacon with 192.0.2.1 port 443"."""
         joint = "on" if self.other_end and self.other_end.startswith("port") else "with"
-        what = " ".join(
-            filter(None, [uncapitalised(self.title), None if self.about == self.title else self.about])
-        )
+        about = None if self.about == self.title else self.about
+        what = " ".join(filter(None, [wording.uncapitalised(self.title), about]))
         return f" {joint} ".join(filter(None, [what, self.other_end]))
 
     def __str__(self) -> str:
@@ -133,17 +132,12 @@ class Scope:
         if other.signs or other.size.number != FLOWS or self.behaviour in _LASTING:
             is_stronger = is_stronger and bool(other.signs - self.signs)
         if is_stronger:
-            return f"it has stronger evidence: {uncapitalised(other.title)}"
+            return f"it has stronger evidence: {wording.uncapitalised(other.title)}"
         return None
 
 
 def behaviour_of(detector: str) -> str:
     return MODEL if detector in OF_THE_MODEL else detector
-
-
-def uncapitalised(title: str) -> str:
-    """Put a title inside a sentence. One that begins with an abbreviation, such as DNS, stays as it is."""
-    return title if title[1:2].isupper() else title[:1].lower() + title[1:]
 
 
 def amount_of(number: str, value: Any) -> Any:

@@ -14,8 +14,9 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import HEALTH, KINDS, THE_REST, Incident
 from fedids.detection.incidents.name_patterns import NamePattern, plain_names
-from fedids.detection.incidents.scopes import FLOWS, SIDES, Size, amount_of, scopes_of, uncapitalised
+from fedids.detection.incidents.scopes import FLOWS, SIDES, Size, amount_of, scopes_of
 from fedids.detection.incidents.search import is_address
+from fedids.detection.wording import uncapitalised
 
 # The shortest prefix, by IP version, that needs no confirmation.
 _WIDEST = {4: 16, 6: 32}

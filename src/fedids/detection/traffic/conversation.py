@@ -18,6 +18,7 @@ from fedids.detection.peers import signs
 from fedids.detection.traffic import rows as fields
 from fedids.detection.traffic.devices import Device
 from fedids.detection.traffic.pages import Manifest, Query
+from fedids.detection.wording import uncapitalised
 
 # By the bits `FROM_HOME` and `TO_HOME`.
 DIRECTIONS = ("outside", "outbound", "inbound", "internal")
@@ -182,7 +183,7 @@ class Reasons:
         for incident, item in (pair for pair in during if _overlaps(pair[1], row)):
             if row["facts"] & fields.FLOOD and incident["family"] == "dos":
                 return _reported(row, incident, item)
-            why = f"not flagged itself, but at the time of a finding: {_title_of(item)}"
+            why = f"not flagged itself, but at the time of a finding: {uncapitalised(item['title'])}"
             return _Reason("during", why, incident["id"], incident["severity"])
         return None
 
@@ -205,11 +206,6 @@ class Reasons:
         return [(incident, item) for incident in incidents for item in incident["evidence"]]
 
 
-def _title_of(item: Row) -> str:
-    title: str = item["title"]
-    return title[:1].lower() + title[1:] if title[1:2].islower() else title
-
-
 def _overlaps(item: Row, row: Row) -> bool:
     first, last = (datetime.fromisoformat(item[end]).timestamp() for end in ("first", "last"))
     return bool(first - 1 <= row["last"] and row["first"] <= last + 1)
@@ -227,7 +223,7 @@ def _around(address: str) -> list[str]:
 
 def _reported(row: Row, incident: Row, item: Row) -> _Reason:
     """`item` is the evidence on the conversation."""
-    about, title = (incident["id"], incident["severity"]), _title_of(item)
+    about, title = (incident["id"], incident["severity"]), uncapitalised(item["title"])
     also = f"; rule {row['rule']} suppressed some of it" if row["rule"] else ""
     if incident["verdict"] == "false" or item.get("excused"):
         return _Reason("judged-false", f"judged false: {title}{also}", *about)
