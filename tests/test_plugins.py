@@ -7,13 +7,13 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import Registry
 from tests.learning.tables import table
+from tests.paths import ROOT
 
 CONFIG = """
 baselines = false
@@ -28,7 +28,7 @@ attack = { name = "constant" }
 def installed(tmp_path_factory):
     """An environment that has the package."""
     folder = tmp_path_factory.mktemp("plugin")
-    source = shutil.copytree(Path(__file__).parents[1] / "examples/plugin", folder / "source")
+    source = shutil.copytree(ROOT / "examples/plugin", folder / "source")
     offline = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *offline, "--target", folder / "lib", source], check=True

@@ -1,15 +1,15 @@
 """Models and a config as format version 1 wrote them, from synthetic traffic. Never remake these files."""
 
 import tomllib
-from pathlib import Path
 
 import polars as pl
 import pytest
 
 import fedids
 from fedids.simulation.config import make_config
+from tests.paths import STORED
 
-RUN = Path(__file__).parent / "stored/run-1"
+RUN = STORED / "run-1"
 
 
 @pytest.mark.parametrize("name", ["mlp", "cnn-lstm", "pca"])

@@ -5,9 +5,9 @@ import re
 import subprocess
 import sys
 import tomllib
-from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+from tests.paths import ROOT
+
 SOURCE = ROOT / "src/fedids"
 LAYERS = (
     *(

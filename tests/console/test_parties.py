@@ -5,7 +5,6 @@ import shutil
 import sqlite3
 import time
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -17,6 +16,7 @@ from tests.command import command
 from tests.console.support import HOSTILE, Page, Visitor, incidents_in
 from tests.detection.support import rule_model
 from tests.intelligence.support import SCANNER, incident, record
+from tests.paths import STORED
 
 
 @pytest.fixture
@@ -183,7 +183,7 @@ def test_a_ledger_that_ends_early_says_where_and_is_not_under_way(coordinator):
 
 
 def test_a_ledger_of_format_1_shows_whole(tmp_path):
-    pages = tour(shutil.copytree(Path(__file__).parents[1] / "stored/ledger-1", tmp_path / "run"))
+    pages = tour(shutil.copytree(STORED / "ledger-1", tmp_path / "run"))
     assert not any("damaged" in page.text for page in pages.values())
     assert "were not run again" in pages["/ledger/verification"].text
 

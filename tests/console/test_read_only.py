@@ -5,18 +5,17 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from fedids.detection.store import Store
 from tests.command import command
 from tests.detection.support import chat, detecting, write_log
+from tests.paths import ROOT
 from tests.read_only import on_read_only
 
 pytestmark = pytest.mark.slow
 
-ROOT = Path(__file__).parents[2]
 READING = (
     "incidents list --json",
     "incidents hosts",

@@ -1,9 +1,9 @@
 """Users as an earlier release's `fedids users` stored them, with the passwords that it printed."""
 
 import shutil
-from pathlib import Path
 
 from tests.console.support import Visitor
+from tests.paths import STORED
 
 PASSWORDS = {
     "ana": "WQsXtCKd4lw6Wk5Aii52MH9-",
@@ -13,7 +13,7 @@ PASSWORDS = {
 
 
 def test_they_sign_in_with_their_roles_unless_they_were_revoked(state):
-    shutil.copy(Path(__file__).parents[1] / "stored/users-1/users.json", state)
+    shutil.copy(STORED / "users-1/users.json", state)
     console = Visitor(state)
     ana, ben, cy = (console.signed_in(*user) for user in PASSWORDS.items())
     assert [one.first.status for one in (ana, ben, cy)] == [200, 200, 401]

@@ -6,7 +6,6 @@ import socket
 import ssl
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import httpx
 import pytest
@@ -17,10 +16,11 @@ from tests.console.command import console_on
 from tests.console.support import Page, history_in, incidents_in
 from tests.detection.support import until
 from tests.intelligence.support import SCANNER
+from tests.paths import ROOT
 
 pytestmark = pytest.mark.slow
 
-MANUAL = Path(__file__).parents[2] / "docs/console.md"
+MANUAL = ROOT / "docs/console.md"
 NAME = "ids.example.org"
 
 

@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +16,7 @@ from fedids.learning.rounds import start
 from tests.defence.screener import Screener
 from tests.federation.toy import COMMON, EXTRA, training
 from tests.learning.tables import play, prepare, skewed
+from tests.paths import ROOT
 
 ROUNDS, DISTANCE = 20, 0.1 * 40
 SETTINGS = {"hidden": (160,), "strategy": "scaffold", "learning_rate": 0.1, "local_steps": 40}
@@ -225,6 +225,6 @@ def test_the_reputations_have_the_same_bits_under_another_hash_seed_and_other_pr
     }
     script = "from tests.defence.test_screening import *; print(reputations_after_a_few_rounds())"
     printed = subprocess.check_output(
-        [sys.executable, "-W", "ignore", "-c", script], cwd=Path(__file__).parents[2], env=os.environ | other
+        [sys.executable, "-W", "ignore", "-c", script], cwd=ROOT, env=os.environ | other
     )
     assert printed.decode().strip() == reputations_after_a_few_rounds()

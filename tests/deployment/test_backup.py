@@ -9,7 +9,6 @@ import tarfile
 import threading
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -24,8 +23,7 @@ from fedids.detection.store import Store
 from fedids.ledger.audit import verify
 from fedids.ledger.pruning import prune
 from tests.command import command
-
-STORED = Path(__file__).parents[1] / "stored"
+from tests.paths import STORED
 
 
 @pytest.fixture(scope="module")

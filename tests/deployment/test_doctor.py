@@ -30,10 +30,11 @@ from tests.command import command
 from tests.deployment.checks import edit
 from tests.deployment.test_service import original, until_idle  # noqa: F401
 from tests.deployment.test_upgrade import running
+from tests.paths import STORED
 
 pytestmark = pytest.mark.slow
 
-LOG = Path(__file__).parents[1] / "stored/run-1/conn.log"
+LOG = STORED / "run-1/conn.log"
 
 
 @pytest.fixture(scope="module")

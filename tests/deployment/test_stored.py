@@ -1,7 +1,6 @@
 """Folders that format 1 wrote, less their keys, must go on opening."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -15,8 +14,9 @@ from fedids.deployment.settings import FederationSettings
 from fedids.deployment.status import read_status
 from fedids.ledger.entries import Approval
 from tests.deployment.checks import edit
+from tests.paths import ROOT
 
-STORED = Path(__file__).parents[1] / "stored/federation-1"
+STORED = ROOT / "tests/stored/federation-1"
 READERS = {
     "coordinator/coordinator.toml": lambda path: read_settings(path, FederationSettings),
     "coordinator/status.json": lambda path: read_status(path.parent),

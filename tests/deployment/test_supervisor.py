@@ -26,6 +26,7 @@ from fedids.federation.transports.flare import Address
 from fedids.simulation import traffic
 from tests.deployment.checks import edit
 from tests.detection.support import rule_model
+from tests.paths import STORED
 
 SHELL = ("/bin/sh", "-c")
 HELD = {
@@ -96,7 +97,7 @@ def test_a_mistake_in_the_organisations_is_named(changes, complaint):
 
 
 def test_folders_of_the_first_release_are_run_as_they_are(tmp_path):
-    with tarfile.open(Path(__file__).parents[1] / "stored/founded-1.tar.xz") as archive:
+    with tarfile.open(STORED / "founded-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     names = {
         party: [one.name for one in services_of(tmp_path / party)]

@@ -10,7 +10,6 @@ import sqlite3
 import tarfile
 import time
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,13 +33,14 @@ from fedids.secagg.identity import Identity
 from tests.command import command
 from tests.deployment.checks import edit
 from tests.deployment.test_service import Network, until_idle
+from tests.paths import STORED
 
 FEDERATION = "2117ab37fb32b4c600a59bbf22942bc9b5b175c992f3502b78ea50db31ae98d7"
 KEEPERS, SITES, OLD_BLOCKS = ("core", "edge", "cable"), ("north", "east", "south", "west"), 13
 
 
 def unpacked(version, folder):
-    with tarfile.open(Path(__file__).parents[1] / f"stored/founded-{version}.tar.xz") as archive:
+    with tarfile.open(STORED / f"founded-{version}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 

@@ -17,7 +17,6 @@ from fedids.deployment.model_store import ModelStore
 from fedids.federation.history import read_rounds
 from fedids.federation.messages import Message
 
-ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = (sys.executable, __file__)
 ROUND = (
     *("Train", "Deliver", "Propose Commitments", "Reveal", "Measure"),

@@ -17,8 +17,7 @@ from fedids.detection.model.calibration import calibrate
 from fedids.models.file import load_model, save_model
 from fedids.simulation import traffic
 from tests.detection.office import HOST, Conn, clock, found_in
-
-STORED = Path(__file__).resolve().parents[1] / "stored"
+from tests.paths import STORED
 
 
 def write_calibration(path):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -15,6 +14,7 @@ from tests.command import command
 from tests.detection.judged import Site, backup, poller, sweep
 from tests.detection.office import HOST, SERVER, calls, clock, inside, outside, stored
 from tests.detection.support import HOUR
+from tests.paths import STORED
 
 OTHER = "192.0.2.66"
 
@@ -152,7 +152,7 @@ def test_a_case_that_has_gained_a_finding_since_it_was_shown_is_not_judged(site)
 
 @pytest.mark.parametrize("name", ["state-1", "state-2", "state-2-false"])
 def test_the_incidents_of_earlier_releases_get_cases(name, tmp_path):
-    with Store(shutil.copytree(Path(__file__).parents[1] / "stored" / name, tmp_path / "state")) as store:
+    with Store(shutil.copytree(STORED / name, tmp_path / "state")) as store:
         cases = Queue(store, only_open=False).cases(99)
         assert sum(case.incident_count for case in cases) == store.count() > 0
         assert all(case.stages for case in cases)

@@ -1,7 +1,6 @@
 """A false verdict or a suppression covers what was judged, and nothing else. The traffic is synthetic."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -25,6 +24,7 @@ from tests.detection.office import (
     outside,
 )
 from tests.detection.support import HOUR
+from tests.paths import STORED
 
 OTHER = "192.0.2.66"
 
@@ -255,7 +255,7 @@ def test_what_a_rule_would_have_covered_is_shown_first(site):
 @pytest.mark.parametrize("change", [False, True])
 def test_false_verdicts_of_the_last_release_are_narrow(tmp_path, change):
     site = Site(tmp_path)
-    shutil.copytree(Path(__file__).parents[1] / "stored/state-2-false", site.state)
+    shutil.copytree(STORED / "state-2-false", site.state)
     with Store(site.state) as store:
         assert [one.verdict for one in store.incidents()] == ["false"] * 4
         assert [rule.scope for rule in store.suppressions()] == ["botnet flows from 10.0.0.99"]

@@ -1,7 +1,6 @@
 import shutil
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -13,8 +12,8 @@ from fedids.detection.incidents.suppressions import Suppression
 from fedids.detection.model.calibration import Calibration
 from fedids.detection.store import FILE_NAME, Filter, Store
 from fedids.models.file import load_model
+from tests.paths import STORED
 
-STORED = Path(__file__).parents[1] / "stored"
 TOMORROW = datetime.now(UTC) + timedelta(days=1)
 
 

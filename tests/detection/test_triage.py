@@ -4,7 +4,6 @@ import random
 import shutil
 from dataclasses import replace
 from ipaddress import ip_address, ip_network
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -19,8 +18,7 @@ from fedids.intelligence.verdicts import give_verdict, with_verdicts
 from tests.detection.office import HOST, Conn, clock, write_conns
 from tests.detection.support import DAY
 from tests.intelligence.support import NOON, incident, record
-
-STORED = Path(__file__).parents[1] / "stored"
+from tests.paths import STORED
 
 
 @pytest.fixture

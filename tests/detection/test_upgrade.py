@@ -13,8 +13,9 @@ from fedids.detection.run import detect
 from fedids.detection.store import Store
 from tests.detection import halves
 from tests.detection.office import stored
+from tests.paths import STORED
 
-STATE = Path(__file__).parents[1] / "stored/state-2-recent"
+STATE = STORED / "state-2-recent"
 # Runs the upgrade, and kills itself at the nth statement that changes the database. Prints their number.
 KILLED = """
 import os, signal, sqlite3, sys

@@ -3,7 +3,6 @@
 import json
 from contextlib import closing
 from itertools import chain, islice
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -27,8 +26,9 @@ from tests.flows.connections.records import (
     record,
     session,
 )
+from tests.paths import STORED
 
-RELEASED = json.loads((Path(__file__).parents[1] / "stored/router-marks.json").read_text())
+RELEASED = json.loads((STORED / "router-marks.json").read_text())
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from fedids.federation.transports import flare
 from fedids.federation.transports.inprocess import InProcess
 from harness.flower_network import run_on_flower
 from harness.processes import Processes, free_port
+from tests.paths import ROOT
 
-ROOT = Path(__file__).resolve().parents[2]
 NAMES = ("north", "south")
 
 FLOWER_PROJECT = """

@@ -15,8 +15,9 @@ from fedids.intelligence.indicators import Held, Matches, read_indicators
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.intelligence.watchlist import Watchlist
 from tests.intelligence.support import SCANNER, attack
+from tests.paths import ROOT
 
-STORED = Path(__file__).parents[1] / "stored/intelligence-1"
+STORED = ROOT / "tests/stored/intelligence-1"
 KINDS = {
     "campaigns.json": Campaigns,
     "indicators.json": Held,

@@ -16,8 +16,9 @@ from fedids.models.file import save_model
 from fedids.simulation.attackers import AttackSettings, corrupt
 from tests.federation.rig import approved, silence
 from tests.learning.tables import table
+from tests.paths import ROOT
 
-STORED = Path(__file__).parents[1] / f"stored/ledger-{VERSION}"
+STORED = ROOT / f"tests/stored/ledger-{VERSION}"
 SMALL = {"hidden": (4,), "labels": "binary", "batch_size": 32, "local_steps": 10, "personalisation": "off"}
 
 

@@ -2,7 +2,6 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -23,6 +22,7 @@ from fedids.models.networks import Architecture
 from fedids.models.onnx_export import export_onnx
 from fedids.models.trees import revised
 from tests.learning.tables import prepare, table
+from tests.paths import STORED
 
 onnxruntime.disable_telemetry_events()
 FAMILIES = ("benign", "dos", "scan")
@@ -127,6 +127,6 @@ def test_onnxruntime_revises_as_we_do(model, sequences, tmp_path):
 
 def test_stored_trees_give_the_scores_that_they_gave():
     """As format version 2 wrote them, from synthetic traffic. Never remake these files."""
-    stored = Path(__file__).parents[1] / "stored/trees-2"
+    stored = STORED / "trees-2"
     found = fedids.score(stored / "model.safetensors", stored / "conn.log")["score"]
     np.testing.assert_allclose(found, pl.read_csv(stored / "scores.csv")["score"], atol=1e-3)

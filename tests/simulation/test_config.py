@@ -1,11 +1,11 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import setting_keys
 from fedids.simulation.config import Config, make_config, parse_setting
+from tests.paths import ROOT
 
 
 def test_a_resolved_config_reads_back_equal(tmp_path):
@@ -46,6 +46,6 @@ def test_a_mistake_names_the_file_and_the_cause(tmp_path, text, message):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (Path(__file__).parents[2] / "docs/configuration.md").read_text()
+    manual = (ROOT / "docs/configuration.md").read_text()
     keys = [key for key in setting_keys(Config) if ".screening." not in key]
     assert [key for key in keys if f"`{key.rpartition('.')[2]}`" not in manual] == []

@@ -1,7 +1,6 @@
 """Whole runs through the real roles, on small synthetic tables."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -22,6 +21,7 @@ from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
 from fedids.simulation.traffic import write_labelled_logs
 from tests.learning.tables import CENTRES, table
+from tests.paths import STORED
 
 pytestmark = pytest.mark.slow
 
@@ -175,7 +175,7 @@ def test_a_diverging_run_says_so_and_keeps_its_last_good_model(tmp_path):
 def test_what_would_expose_a_site_is_refused_before_anything_is_written(tmp_path):
     with pytest.raises(FedidsError, match="batch_size must be from 16"):
         run(tmp_path / "out", batch_size=1)
-    earlier = Path(__file__).parents[1] / "stored/run-1/mlp.safetensors"
+    earlier = STORED / "run-1/mlp.safetensors"
     with pytest.raises(FedidsError, match="epsilon would not cover"):
         run(tmp_path / "out", epsilon=3, start_from=earlier)
     assert not list(tmp_path.iterdir())

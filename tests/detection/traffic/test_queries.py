@@ -9,7 +9,6 @@ import sys
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address, ip_network
-from pathlib import Path
 
 import polars as pl
 import pytest
@@ -49,6 +48,7 @@ from tests.detection.office import (
 from tests.detection.support import DAY, HOUR
 from tests.detection.test_peers import FAMOUS, PROXY, RARE, Site, hourly_poll
 from tests.detection.test_tenants import BY_SENSOR, write_stream
+from tests.paths import STORED
 
 HOSTS = [*map(inside, range(6)), "fd00::7", "fd00:0:0:1::7"]
 PEERS = [*map(outside, range(30)), "10.0.0.53", "2001:db8::1", "2001:db8::2", "2001:db8:1::1"]
@@ -415,7 +415,7 @@ def test_the_command_prints_a_table_or_json_and_starts_without_heavy_imports(fed
 
 @pytest.mark.parametrize("name", ["state-1", "state-4"])
 def test_a_state_of_an_earlier_release_says_that_it_remembers_nothing_yet(fedids, name, tmp_path):
-    state = shutil.copytree(Path(__file__).parents[2] / "stored" / name, tmp_path / "state")
+    state = shutil.copytree(STORED / name, tmp_path / "state")
     done = fedids("traffic", state, "--json")
     assert (json.loads(done.stdout), "remembers no traffic yet" in done.stderr) == ([], True)
     assert Traffic(state).conversations(peer=SERVER).is_empty()

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -24,10 +23,9 @@ from tests.detection.support import DAY, HOUR
 from tests.intelligence.calls import Logs
 from tests.outputs.made_up import incident, looked_up
 from tests.outputs.response.test_decisions import SITE_TOML
+from tests.paths import ROOT
 
-POLICY = re.search(
-    r"```toml\n(.*?)```", (Path(__file__).parents[3] / "docs/response.md").read_text(), re.DOTALL
-)[1]
+POLICY = re.search(r"```toml\n(.*?)```", (ROOT / "docs/response.md").read_text(), re.DOTALL)[1]
 NAME, POLLED = "c2.unheard-of.example", "192.0.2.44"
 
 

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from dataclasses import astuple
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -14,9 +13,8 @@ from fedids.detection.store import Store
 from tests.detection.office import clock
 from tests.detection.support import chat, write_log
 from tests.outputs.made_up import incident
+from tests.paths import STORED
 from tests.read_only import on_read_only
-
-STORED = Path(__file__).parents[2] / "stored"
 
 
 @pytest.mark.slow

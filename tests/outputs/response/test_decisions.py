@@ -1,6 +1,5 @@
 from dataclasses import replace
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -19,10 +18,11 @@ from fedids.outputs.response.proposals import proposals_of
 from fedids.outputs.response.replay import replay
 from tests.detection.support import flow, write_log
 from tests.outputs.made_up import incident
+from tests.paths import STORED
 
 BOT, SERVER, OUTSIDER = "10.0.7.7", "10.0.0.22", "203.0.113.13"
 POLICY = '[[approve]]\nfamilies = ["Botnet", "brute-force"]\nhours = 2\n'
-SITE_TOML = Path(__file__).parents[2] / "stored/federation-1/north/site.toml"
+SITE_TOML = STORED / "federation-1/north/site.toml"
 
 
 def guesser(address=OUTSIDER, server=SERVER, **changes):

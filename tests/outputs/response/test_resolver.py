@@ -6,7 +6,6 @@ import socket
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import httpx
 import pytest
@@ -15,9 +14,10 @@ from fedids.outputs.response.enforcers.lists import Lists, zone
 from tests.detection.support import until
 from tests.outputs.made_up import HOSTILE_NAMES, looked_up
 from tests.outputs.response.test_enforcers import enforcing
+from tests.paths import ROOT
 
 UNBOUND = shutil.which("unbound") or shutil.which("unbound", path="/usr/sbin")
-MANUAL = Path(__file__).parents[3] / "docs/response.md"
+MANUAL = ROOT / "docs/response.md"
 NAME, LONGEST = "c2.example.org", ".".join(["a" * 55] * 4) + ".oooorg"
 OTHERS = ("example.org", "www.example.org", f"under.{NAME}")
 
