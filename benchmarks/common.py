@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.datasets.catalogue import find_data_set
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.planning import make_plan
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
 

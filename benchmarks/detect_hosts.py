@@ -21,7 +21,7 @@ from fedids.detection.incidents.hosts import ranked_hosts
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.contacts import contacts_of
 from fedids.detection.ingest.events import events_of
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import read_flows
 
 CAPTURES = DATA.parent / "captures"

@@ -24,7 +24,7 @@ from fedids.detection.ingest.events import events_of
 from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import ReadOptions, read_flows
 
 MODERN = DATA.parent / "modern"

@@ -37,7 +37,7 @@ from benchmarks.common import DATA, table
 from benchmarks.detect_formats import as_table, in_formats, name_logs, read_log, write_names
 from benchmarks.detect_logs import campus, real_log, train, write_log
 from fedids.detection.model.calibration import calibrate
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.models.file import load_model, save_model
 from tests.detection.support import alerts_in, detecting, until
 

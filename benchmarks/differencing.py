@@ -16,12 +16,12 @@ import numpy as np
 
 from benchmarks.common import table
 from benchmarks.poisoning import dealt
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.planning import make_plan
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.learning.settings import Training
-from fedids.ledger.investigations import left_out
-from fedids.ledger.restarts import next_seed
+from fedids.ledger.contracts.investigations import left_out
+from fedids.ledger.contracts.restarts import next_seed
 
 SITES, ROUNDS = 9, 30
 SCHEDULES = {

@@ -28,21 +28,21 @@ from benchmarks.detect_modern import ENDED, MINUTE, between
 from fedids.detection.engine import Engine
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.features.context import DOUBTFUL_PEER, HostContext
 from fedids.flows import Flows, ReadOptions, read_flows
-from fedids.intelligence.embedded import exchange_in_process
-from fedids.intelligence.feeds import Watchlists
-from fedids.intelligence.sharing import Sharing
+from fedids.intelligence.exchange.embedded import exchange_in_process
+from fedids.intelligence.exchange.sharing import Sharing
+from fedids.intelligence.feeds.matching import Watchlists
 from fedids.labelling.labels import balanced, self_labelled
 from fedids.labelling.survey import Survey
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.planning import make_plan
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
-from fedids.ledger.judgements import a_tenth
-from fedids.ledger.weights import usual_weights
+from fedids.ledger.contracts.judgements import a_tenth
+from fedids.ledger.contracts.weights import usual_weights
 from fedids.simulation.config import make_config
 
 DAY = timedelta(days=1)

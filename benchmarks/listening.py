@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.common import FEDIDS, table
 from benchmarks.datagrams import ACK, EXPORTERS, FIN, SYN, Flow, Ipfix, NetFlow5, SFlow, beacon, free_udp_port
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from harness.processes import Processes
 
 RATE, TICK, PATIENCE = 1000, 0.02, 4.0

@@ -18,9 +18,9 @@ import polars as pl
 from benchmarks.common import table
 from benchmarks.poisoning import CAPTURES, admitted
 from fedids.federation.embedded import federate
-from fedids.learning.examples import scaled_inputs
+from fedids.learning.plan.examples import scaled_inputs
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
 from fedids.ledger.charter import Rules
 from fedids.ledger.store import LEDGER_FILE
 from fedids.simulation.config import make_config

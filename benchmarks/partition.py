@@ -14,10 +14,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from fedids.deployment.folders import COORDINATOR, role_of
-from fedids.deployment.model_store import ModelStore
+from fedids.deployment.models.store import ModelStore
 from fedids.federation.history import read_rounds
 from fedids.ledger import audit
-from fedids.simulation.traffic import write_labelled_logs
+from fedids.simulation.synthetic.traffic import write_labelled_logs
 from harness.cluster import FEDIDS, KEEPERS, Cluster, set_up
 
 SITES = ("north", "east", "south", "west")

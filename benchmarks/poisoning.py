@@ -27,13 +27,13 @@ from fedids.features.inputs import features_of
 from fedids.federation.embedded import federate
 from fedids.federation.shared_model import with_candidates
 from fedids.flows import ReadOptions, read_flows
-from fedids.learning.bounds import FEWEST_ROWS
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.site_data import SiteData
+from fedids.learning.privacy.bounds import FEWEST_ROWS
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
 from fedids.ledger.charter import Rules
-from fedids.simulation import backdoor
 from fedids.simulation.attackers import AttackSettings, choose, corrupt
+from fedids.simulation.attacks import backdoor
 from fedids.simulation.config import make_config
 from fedids.simulation.scenario import load_scenario
 from fedids.simulation.testing import outcomes_on

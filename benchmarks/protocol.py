@@ -21,12 +21,12 @@ import polars as pl
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
 from fedids.flows import read_flows
-from fedids.learning.compiled import side_by_side
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
+from fedids.learning.local.compiled import side_by_side
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.planning import make_plan
+from fedids.learning.plan.site_data import VALIDATION_SHARE, SiteData
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
-from fedids.learning.site_data import VALIDATION_SHARE, SiteData
 
 DATA = Path(__file__).resolve().parents[2] / "shared/data/nsl-kdd/KDDTrain+.txt.gz"
 WARM_UP = 2

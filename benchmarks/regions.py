@@ -21,7 +21,7 @@ from fedids.federation.embedded_regions import Tiers
 from fedids.federation.history import RoundRecord, read_rounds
 from fedids.federation.region import RegionSite
 from fedids.flows import read_flows
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.entries import Head

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fedids.federation.history import read_rounds
 from fedids.models.file import load_model
-from fedids.simulation.traffic import write_labelled_logs
+from fedids.simulation.synthetic.traffic import write_labelled_logs
 from harness.cluster import Cluster, set_up
 from harness.flower_network import run_on_flower
 from harness.processes import Processes

@@ -12,9 +12,9 @@ import torch
 
 from benchmarks import torch_peer
 from benchmarks.common import files, prepared, table
-from fedids.learning.batches import shuffled
+from fedids.learning.local.batches import shuffled
+from fedids.learning.local.trainer import Trainer
 from fedids.learning.rounds import start
-from fedids.learning.trainer import Trainer
 
 BATCH = 64
 TURNS = 5

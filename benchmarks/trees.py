@@ -14,7 +14,7 @@ import polars as pl
 from benchmarks.common import files, prepared, table, three_sites
 from benchmarks.learning import networks
 from fedids.features.inputs import encode
-from fedids.learning.examples import class_numbers
+from fedids.learning.plan.examples import class_numbers
 
 # Without a cap on a leaf's step, a family of fifty rows derails the first trees.
 COMMON = {"max_delta_step": 1, "lambda_l2": 1, "num_threads": 1, "force_col_wise": True, "verbose": -1}

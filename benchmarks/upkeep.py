@@ -9,9 +9,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.scheduler import request_training
-from fedids.simulation.traffic import write_labelled_logs
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.scheduler import request_training
+from fedids.simulation.synthetic.traffic import write_labelled_logs
 from harness.cluster import FEDIDS, Cluster, set_up
 
 LOST = ("coordinator", "core", "north")

@@ -11,10 +11,10 @@ from typing import Any
 import tomli_w
 
 from fedids.core.storage import write_file
-from fedids.deployment import membership
 from fedids.deployment.folders import COORDINATOR, init, role_of
-from fedids.deployment.joining import accept_welcome, request_to_join
-from fedids.deployment.status import PartyStatus, read_status
+from fedids.deployment.joining import membership
+from fedids.deployment.joining.by_files import accept_welcome, request_to_join
+from fedids.deployment.running.status import PartyStatus, read_status
 from harness.processes import Processes, free_port
 
 KEEPERS = ("core", "edge", "cable")

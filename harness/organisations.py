@@ -13,10 +13,10 @@ import tomli_w
 
 from fedids.core.errors import FedidsError, import_extra
 from fedids.core.storage import write_file
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.status import PartyStatus, read_status
-from fedids.detection.store import Store
-from fedids.simulation.traffic import write_labelled_logs, write_live_logs
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.status import PartyStatus, read_status
+from fedids.detection.store.database import Store
+from fedids.simulation.synthetic.traffic import write_labelled_logs, write_live_logs
 from harness.cluster import FEDIDS
 from harness.processes import Processes, free_port
 

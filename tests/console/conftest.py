@@ -8,9 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from fedids.deployment.folders import init
-from fedids.deployment.model_store import Comparison, Figures, ModelStore, NewHost, Shadow
+from fedids.deployment.models.store import Comparison, Figures, ModelStore, NewHost, Shadow
 from fedids.detection.run import detect
-from fedids.intelligence.sharing import Sharing
+from fedids.intelligence.exchange.sharing import Sharing
 from tests.console.support import HOSTILE
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.detection.support import DAY, chat, flow, ordinary, rule_model, write_log

@@ -8,8 +8,8 @@ from fastapi.testclient import TestClient
 
 from fedids.console.app import build
 from fedids.console.guard import Guard
-from fedids.detection.incidents.triage import Triage
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.decisions import Triage
+from fedids.detection.store.database import Store
 
 ORIGIN = "http://127.0.0.1:8000"
 HOSTILE = "<img/src=x/onerror=\"document.title='run'\">{{7*7}}"

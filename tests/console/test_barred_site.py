@@ -8,15 +8,15 @@ import httpx
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.doctor.site import check_model
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.site_rows import LogLearner
-from fedids.deployment.standing import read_closing, read_standing
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.participation import read_closing, read_standing
+from fedids.deployment.running.site_rows import LogLearner
+from fedids.deployment.upkeep.doctor.site import check_model
 from tests.command import command
 from tests.console.command import console_on
 from tests.console.support import Page, Visitor
+from tests.deployment.running.test_service import until_idle
 from tests.deployment.test_investigating import TRAINING, found
-from tests.deployment.test_service import until_idle
 from tests.deployment.test_upgrade import running
 
 pytestmark = pytest.mark.slow

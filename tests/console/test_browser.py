@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 from playwright.sync_api import expect
 
-from fedids.deployment.model_store import ModelStore
+from fedids.deployment.models.store import ModelStore
 from fedids.deployment.users import Users
 from fedids.detection.run import detect
 from fedids.intelligence.verdicts import give_verdict, label_of

@@ -12,9 +12,9 @@ import httpx
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.simulation.demo import prepare
-from fedids.simulation.traffic import REGIONS, SCANNER
+from fedids.simulation.synthetic.traffic import REGIONS, SCANNER
 from tests.console.command import serving
 
 pytestmark = pytest.mark.slow

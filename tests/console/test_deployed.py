@@ -3,7 +3,7 @@
 import pytest
 
 from tests.console.support import Visitor
-from tests.deployment.test_service import Meddled, home, original, start, until_idle  # noqa: F401
+from tests.deployment.running.test_service import Meddled, home, original, start, until_idle  # noqa: F401
 
 pytestmark = pytest.mark.slow
 

@@ -7,12 +7,12 @@ import pytest
 
 from fedids.console.guard import Guard
 from fedids.core.authors import local_user
-from fedids.deployment.model_store import ModelStore
+from fedids.deployment.models.store import ModelStore
 from fedids.deployment.response import open_responder
 from fedids.deployment.users import ROLES, Users
 from fedids.detection.incidents.cases import Case
-from fedids.detection.incidents.triage import Triage
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.decisions import Triage
+from fedids.detection.store.database import Store
 from tests.console.support import ORIGIN, Page, Visitor, incidents_in, opt_in
 from tests.intelligence.support import SCANNER
 

@@ -7,11 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 from fedids.deployment.users import Users
-from fedids.detection.incidents.triage import Triage
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.decisions import Triage
+from fedids.detection.store.database import Store
 from tests.console.command import console_on
 from tests.console.support import Visitor
-from tests.detection.judged import Site, poller
+from tests.detection.incidents.judged import Site, poller
 from tests.detection.office import HOST, SERVER, calls, stored
 from tests.intelligence.support import incident, record
 

@@ -8,9 +8,9 @@ from contextlib import closing
 
 import pytest
 
-from fedids.deployment.model_store import Comparison, Figures, ModelStore
-from fedids.deployment.standing import STANDING_FILE, Standing
-from fedids.deployment.status import StatusWriter
+from fedids.deployment.models.store import Comparison, Figures, ModelStore
+from fedids.deployment.running.participation import STANDING_FILE, Standing
+from fedids.deployment.running.status import StatusWriter
 from fedids.federation.history import read_rounds
 from tests.command import command
 from tests.console.support import HOSTILE, Page, Visitor, incidents_in

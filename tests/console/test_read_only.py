@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from tests.command import command
 from tests.detection.support import chat, detecting, write_log
 from tests.paths import ROOT

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from fedids.deployment.doctor.detector import check_state
-from fedids.deployment.model_store import Comparison, Figures, ModelStore
-from fedids.deployment.status import StatusWriter
+from fedids.deployment.models.store import Comparison, Figures, ModelStore
+from fedids.deployment.running.status import StatusWriter
+from fedids.deployment.upkeep.doctor.detector import check_state
 from fedids.detection.run import detect
 from tests.command import command
 from tests.console.command import console_on

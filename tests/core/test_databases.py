@@ -13,7 +13,7 @@ import pytest
 from fedids.core import databases
 from fedids.core.databases import write_lock
 from fedids.core.errors import FedidsError
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.outputs.response.store import ActionStore
 from tests.read_only import on_read_only
 

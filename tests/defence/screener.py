@@ -8,7 +8,7 @@ from fedids.defence.catalogue import DEFENCES
 from fedids.defence.interface import SketchedRound
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.ledger.charter import Rules, Schedule
-from fedids.ledger.weights import usual_weights
+from fedids.ledger.contracts.weights import usual_weights
 from fedids.secagg import ring
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from fedids.defence import checks, probes
 from fedids.defence.thresholds import Screening
-from fedids.learning.plan import Schema, make_plan
+from fedids.learning.plan.planning import Schema, make_plan
 from fedids.learning.rounds import start
 from tests.defence.screener import Screener
 from tests.federation.toy import COMMON, EXTRA, training

@@ -6,10 +6,10 @@ from unittest import mock
 import numpy as np
 
 from fedids.core.records import split
-from fedids.deployment import membership
+from fedids.deployment.joining import membership
 from fedids.federation.history import read_rounds
 from fedids.learning.memory import Memory
-from fedids.learning.site_data import SiteData
+from fedids.learning.plan.site_data import SiteData
 from fedids.ledger import audit
 from fedids.models.file import load_model
 from fedids.secagg import ring

@@ -6,9 +6,9 @@ Then a site is frozen past a real deadline, and last the kills are repeated unde
 import shutil
 from collections import Counter
 
-from fedids.deployment.scheduler import request_training
+from fedids.deployment.running.scheduler import request_training
 from fedids.federation.history import read_rounds
-from fedids.simulation.traffic import write_labelled_logs
+from fedids.simulation.synthetic.traffic import write_labelled_logs
 from harness.cluster import Cluster, set_up
 from tests.deployment import checks
 from tests.deployment.trapped import PROGRAM, ROUND, finish_despite_kills, set_traps

@@ -1,17 +1,17 @@
 """The real roles under `flwr run`. Flower starts a process for each message, and a round has dozens."""
 
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.scheduler import request_training
-from fedids.deployment.status import read_status
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.scheduler import request_training
+from fedids.deployment.running.status import read_status
 from fedids.ledger.audit import verify
 from fedids.models.file import load_model
-from fedids.simulation.traffic import write_labelled_logs
+from fedids.simulation.synthetic.traffic import write_labelled_logs
 from harness.cluster import KEEPERS, set_up
 from harness.flower_network import run_on_flower, start_run
 from harness.processes import Processes
 from tests.command import command
 from tests.deployment import checks, test_investigating
-from tests.deployment.test_service import until_idle
+from tests.deployment.running.test_service import until_idle
 from tests.deployment.test_upgrade import running
 from tests.deployment.trapped import ROOT
 

@@ -9,10 +9,10 @@ import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.scheduler import request_training
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.scheduler import request_training
 from fedids.ledger.ledger import Ledger
-from fedids.simulation.traffic import write_labelled_logs, write_live_logs
+from fedids.simulation.synthetic.traffic import write_labelled_logs, write_live_logs
 from harness.cluster import FEDIDS, Cluster, set_up
 from tests.deployment import checks
 from tests.deployment.trapped import PROGRAM, set_traps

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import polars as pl
 
-from fedids.deployment import membership
 from fedids.deployment.folders import init
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.scheduler import request_training
-from fedids.deployment.supervisor import TURNED_AWAY
+from fedids.deployment.joining import membership
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.scheduler import request_training
+from fedids.deployment.running.supervisor import TURNED_AWAY
 from fedids.detection.run import detect
-from fedids.intelligence.campaigns import read_campaigns
+from fedids.intelligence.exchange.campaigns import read_campaigns
 from fedids.intelligence.indicators import read_indicators
 from fedids.intelligence.verdicts import give_verdict
-from fedids.simulation import traffic
+from fedids.simulation.synthetic import traffic
 from harness.cluster import FEDIDS, KEEPERS, Cluster, configure_site, set_up
 from tests.command import command
 from tests.deployment.checks import change_settings, edit

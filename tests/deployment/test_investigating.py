@@ -7,17 +7,17 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.scheduler import request_training
-from fedids.deployment.status import read_status
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.scheduler import request_training
+from fedids.deployment.running.status import read_status
 from fedids.ledger import audit
 from fedids.models.file import load_model
-from fedids.simulation import traffic
+from fedids.simulation.synthetic import traffic
 from harness.cluster import KEEPERS, Cluster, set_up
 from tests.command import command
 from tests.console.support import Visitor
 from tests.deployment.checks import edit
-from tests.deployment.test_service import SITES, until_idle
+from tests.deployment.running.test_service import SITES, until_idle
 from tests.deployment.test_upgrade import running
 
 pytestmark = pytest.mark.slow

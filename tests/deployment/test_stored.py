@@ -6,12 +6,12 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
-from fedids.deployment.enrolment import Request, SignedApproval, read_file
-from fedids.deployment.joining import party_settings
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.scheduler import TrainingRequest
+from fedids.deployment.joining.by_files import party_settings
+from fedids.deployment.joining.enrolment import Request, SignedApproval, read_file
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.scheduler import TrainingRequest
+from fedids.deployment.running.status import read_status
 from fedids.deployment.settings import FederationSettings
-from fedids.deployment.status import read_status
 from fedids.ledger.entries import Approval
 from tests.deployment.checks import edit
 from tests.paths import ROOT

@@ -16,13 +16,13 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
-from fedids.deployment import membership
-from fedids.deployment.coordinating import DeployedCoordinator
-from fedids.deployment.doctor.site import check_privacy
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.parties import DeployedParty
-from fedids.deployment.scheduler import next_training, request_training
-from fedids.deployment.status import read_status
+from fedids.deployment.joining import membership
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.coordinating import DeployedCoordinator
+from fedids.deployment.running.parties import DeployedParty
+from fedids.deployment.running.scheduler import next_training, request_training
+from fedids.deployment.running.status import read_status
+from fedids.deployment.upkeep.doctor.site import check_privacy
 from fedids.ledger import entries
 from fedids.ledger.audit import PRUNED, verify
 from fedids.ledger.charter import VERSION
@@ -32,7 +32,7 @@ from fedids.models.file import load_model
 from fedids.secagg.identity import Identity
 from tests.command import command
 from tests.deployment.checks import edit
-from tests.deployment.test_service import Network, until_idle
+from tests.deployment.running.test_service import Network, until_idle
 from tests.paths import STORED
 
 FEDERATION = "2117ab37fb32b4c600a59bbf22942bc9b5b175c992f3502b78ea50db31ae98d7"

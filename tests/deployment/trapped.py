@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from fedids.deployment.model_store import ModelStore
+from fedids.deployment.models.store import ModelStore
 from fedids.federation.history import read_rounds
 from fedids.federation.messages import Message
 
@@ -74,7 +74,7 @@ def _spring(folder, when, request):
 
 
 def _trap_party(folder):
-    from fedids.deployment.parties import DeployedParty
+    from fedids.deployment.running.parties import DeployedParty
 
     handle, wire = DeployedParty.handle, folder.parent / "wire" / folder.name
     wire.mkdir(parents=True, exist_ok=True)

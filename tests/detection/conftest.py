@@ -1,7 +1,7 @@
 import pytest
 
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.models.file import save_model
 from tests.detection.support import HOUR, chat, ordinary, rule_model, scan, write_log
 

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from tests.detection.support import HEADER, chat, detecting, ordinary, scan, until
 
 

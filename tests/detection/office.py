@@ -7,9 +7,9 @@ from functools import cache
 from ipaddress import ip_network
 from itertools import count
 
-from fedids.detection import vendors
+from fedids.detection.peers import vendors
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from tests.detection.support import DAY, HEADER, HOUR
 
 HOST, SERVER = "10.0.0.7", "203.0.113.13"

@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.cli.main import app
-from fedids.detection import store
-from fedids.detection.incidents.suppressions import Suppression
-from fedids.detection.incidents.triage import Triage
+from fedids.detection.incidents.triage.decisions import Triage
+from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.model import thresholds
 from fedids.detection.model.calibration import calibrate
+from fedids.detection.store import database
 from fedids.models.file import load_model, save_model
-from fedids.simulation import traffic
+from fedids.simulation.synthetic import traffic
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.paths import STORED
 
@@ -32,7 +32,7 @@ def write_state(folder):
     calls = [Conn(at, HOST, "203.0.113.13") for at in clock(60, hours=1)]
     lookups = [(0, HOST, "cdn.updates.example", "NOERROR", "203.0.113.13")]
     (beacon,) = found_in(Path("logs"), calls, lookups, hours=1, state=folder)
-    with store.Store(folder) as state:
+    with database.Store(folder) as state:
         triage = Triage(state, "analyst")
         triage.assign(beacon.id, "analyst")
         triage.comment(beacon.id, "no such updater is installed")
@@ -40,14 +40,14 @@ def write_state(folder):
         triage.suppress(Suppression("our own scanner", datetime(2100, 1, 1, tzinfo=UTC), "192.0.2.99"))
         state.run("VACUUM")
     for path in folder.iterdir():
-        if path.name != store.FILE_NAME:
+        if path.name != database.FILE_NAME:
             path.unlink()
 
 
 if __name__ == "__main__":
     for write, name in (
         (write_calibration, f"calibrated-{thresholds.FORMAT_VERSION}.safetensors"),
-        (write_state, f"state-{store.FORMAT_VERSION}"),
+        (write_state, f"state-{database.FORMAT_VERSION}"),
     ):
         if not (STORED / name).exists():
             with tempfile.TemporaryDirectory() as scratch, chdir(scratch):

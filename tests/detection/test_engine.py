@@ -9,7 +9,7 @@ import pytest
 from fedids.core.bounds import BOUNDS
 from fedids.detection.engine import Engine
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.features.families import FAMILIES
 from fedids.flows import read_flows
 from tests.detection.office import HOST, Conn, browsing, clock, line, named, write_conns

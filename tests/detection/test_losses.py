@@ -12,10 +12,10 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
 from fedids.detection.run import detect, follow
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import read_flows
+from tests.detection.ingest.test_following import append
 from tests.detection.support import DAY, HEADER, alerts_in, chat, flow, ordinary, until
-from tests.detection.test_following import append
 from tests.flows.test_activity import SSL, tsv
 from tests.outputs.receivers import http_receiver
 

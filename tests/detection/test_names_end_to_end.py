@@ -9,11 +9,11 @@ import pytest
 from fedids.core.text import printable
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents.search import Filter
-from fedids.detection.incidents.suppressions import Suppression
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.suppressions import Suppression
+from fedids.detection.store.database import Store
 from fedids.intelligence.addresses import Exempt
-from fedids.intelligence.feeds import Watchlists
-from fedids.intelligence.listings import hour_of
+from fedids.intelligence.exchange.listings import hour_of
+from fedids.intelligence.feeds.matching import Watchlists
 from fedids.intelligence.sightings import seen_in
 from fedids.intelligence.verdicts import give_verdict
 from fedids.outputs.alerts import FORMATS

@@ -6,8 +6,9 @@ from fedids.detection import pipeline, summaries
 from fedids.detection.engine import Engine
 from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
-from fedids.detection.store import Store
-from fedids.flows import ReadOptions, content, read_flows
+from fedids.detection.store.database import Store
+from fedids.flows import ReadOptions, read_flows
+from fedids.flows.files import content
 from tests.detection.office import Conn, browsing, clock, write_conns
 from tests.detection.support import rule_model, until
 

@@ -13,12 +13,12 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.detection.engine import Engine
-from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.calibration import incidents_per_day
 from fedids.detection.model.explanation import drivers
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.features.context import HostContext
 from fedids.flows import read_flows
 from tests.detection.support import DAY, HEADER, HOUR, alerts_in, chat, flow, ordinary, scan, write_log

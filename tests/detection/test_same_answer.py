@@ -15,8 +15,9 @@ from fedids.detection.engine import Engine
 from fedids.detection.incidents import OF_SYSTEM_LOGS
 from fedids.detection.ingest.following import Feed
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import ReadOptions
+from tests.detection.detectors.test_behaviours import ATTACKS, tries
 from tests.detection.office import (
     HOST,
     SERVER,
@@ -34,7 +35,6 @@ from tests.detection.office import (
     write_lookups,
 )
 from tests.detection.support import HEADER, HOUR, rule_model
-from tests.detection.test_behaviours import ATTACKS, tries
 
 HOURS = 40
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fedids.features.inputs import Feature, encode, features_of, spans, with_waves
 from fedids.features.sequences import NO_FLOW, History, gather, recent_flows
 from fedids.flows import COMMON
-from fedids.learning.statistics import signed_log
+from fedids.learning.plan.statistics import signed_log
 
 
 def test_addresses_times_ids_source_ports_and_labels_are_never_inputs():

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
 from fedids.ledger import entries, merkle
 from fedids.ledger.audit import walk
 from fedids.secagg import ring, sketches

@@ -4,8 +4,9 @@ import numpy as np
 
 from fedids.federation.history import RoundRecord
 from fedids.federation.messages import Declined, Message, kind_of, peek, reply
-from fedids.ledger import cohorts, entries
+from fedids.ledger import entries
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.contracts import cohorts
 from fedids.secagg import ring
 from tests.federation.toy import training
 

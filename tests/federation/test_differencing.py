@@ -13,12 +13,13 @@ from fedids.federation.site import Site
 from fedids.learning.algorithm import LocalRound
 from fedids.learning.algorithms import scaffold
 from fedids.learning.learner import Update
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.memory import Memory
-from fedids.learning.plan import Schema, make_plan
-from fedids.ledger import cohorts, entries
+from fedids.learning.plan.planning import Schema, make_plan
+from fedids.ledger import entries
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.contracts import cohorts
 from fedids.secagg import ring
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, silence
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training

@@ -10,10 +10,10 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.deployment.settings import Privacy
 from fedids.federation.embedded import federate
-from fedids.learning import statistics
 from fedids.learning.judgement import Judge
-from fedids.learning.local import LocalLearner
-from fedids.learning.site_data import SiteData
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan import statistics
+from fedids.learning.plan.site_data import SiteData
 from fedids.ledger.audit import verify, walk
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.entries import Head, Opening

@@ -11,10 +11,11 @@ from fedids.federation import messages
 from fedids.federation.embedded import federate
 from fedids.federation.policy import Policy
 from fedids.learning.learner import Judgement
-from fedids.learning.plan import Schema, make_plan
-from fedids.ledger import entries, investigations
+from fedids.learning.plan.planning import Schema, make_plan
+from fedids.ledger import entries
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.contracts import investigations
 from fedids.models.file import save_model
 from tests.federation.rig import rewrite, silence
 from tests.federation.test_offers import Scripted

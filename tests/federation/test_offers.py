@@ -5,11 +5,11 @@ import pytest
 
 from fedids.features.inputs import Feature
 from fedids.federation.embedded import federate
-from fedids.learning import statistics
 from fedids.learning.learner import Update
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import Schema
-from fedids.learning.site_data import SiteData
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan import statistics
+from fedids.learning.plan.planning import Schema
+from fedids.learning.plan.site_data import SiteData
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
 from fedids.ledger.entries import Offered

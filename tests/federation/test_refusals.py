@@ -11,8 +11,9 @@ from fedids.core.records import Record, digest, join
 from fedids.federation import messages
 from fedids.federation.keeper_client import Stalled
 from fedids.federation.messages import Message, kind_of
-from fedids.ledger import entries, round_contracts
+from fedids.ledger import entries
 from fedids.ledger.audit import verify
+from fedids.ledger.contracts import rounds
 from fedids.ledger.entries import Commitments, Offered, Upload
 from fedids.secagg import masks, ring
 from fedids.secagg.identity import Identity
@@ -103,7 +104,7 @@ def test_a_bad_update_is_left_out_and_the_round_goes_on(league):
 
 
 def test_without_the_range_check_a_wrapping_update_reaches_the_model(league, monkeypatch):
-    monkeypatch.setattr(round_contracts, "in_range", lambda _: True)
+    monkeypatch.setattr(rounds, "in_range", lambda _: True)
     begin(league.federation)
     update = wrapping(league, 2**38).to_bytes()
     meddle(league.federation, ROGUE, lambda *_: update)

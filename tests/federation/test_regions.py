@@ -15,11 +15,12 @@ from fedids.federation.history import read_rounds
 from fedids.federation.transports.inprocess import Conditions
 from fedids.learning.algorithm import LocalRound
 from fedids.learning.learner import Update
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.memory import Memory
-from fedids.ledger import entries, regions, tiers
+from fedids.ledger import entries, tiers
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.contracts import regions
 from tests.federation.rig import UNSCREENED, approved, begin, finish_round, silence
 from tests.federation.test_differencing import ORDINARY, Slow, judge, nearest, sums_of  # noqa: F401
 from tests.federation.toy import COMMON, EXTRA, Toy, toys, training

@@ -11,9 +11,10 @@ from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Message
 from fedids.federation.site import Site
 from fedids.learning.state import State
-from fedids.ledger import entries, weights
+from fedids.ledger import entries
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.contracts import weights
 from fedids.secagg import ring, sketches
 from fedids.secagg.identity import Identity
 from fedids.secagg.layout import Layout

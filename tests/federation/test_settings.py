@@ -7,11 +7,12 @@ from fedids.core.errors import FedidsError
 from fedids.federation.embedded import federate
 from fedids.federation.policy import Policy
 from fedids.federation.site import Site
-from fedids.learning import bounds
-from fedids.learning.local import LocalLearner
-from fedids.learning.site_data import SiteData
-from fedids.ledger import entries, openings
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.site_data import SiteData
+from fedids.learning.privacy import bounds
+from fedids.ledger import entries
 from fedids.ledger.charter import Schedule, Terms
+from fedids.ledger.contracts import openings
 from fedids.secagg import ring
 from tests.federation.rig import UNSCREENED, begin, finish_round
 from tests.federation.toy import Toy, toys, training

@@ -6,9 +6,9 @@ import zlib
 import numpy as np
 
 from fedids.features.inputs import Feature
-from fedids.learning import statistics
 from fedids.learning.learner import BudgetSpent, Update
-from fedids.learning.plan import Schema
+from fedids.learning.plan import statistics
+from fedids.learning.plan.planning import Schema
 from fedids.learning.settings import Training
 
 COMMON = tuple(Feature(f"toy.common{number}") for number in range(24))

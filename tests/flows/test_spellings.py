@@ -15,7 +15,7 @@ from polars.testing import assert_frame_equal
 
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows, open_parser
-from fedids.flows.times import parse_times
+from fedids.flows.values.times import parse_times
 from tests.flows.samples import CIC, KDD, SAMPLES, ZEEK_FIELDS, eve_flow, json_lines, line, read, zeek
 
 HEADER, RECORD = CIC.splitlines(keepends=True)

@@ -3,9 +3,9 @@
 from functools import cache
 from itertools import count
 
+from fedids.detection.peers.vendors import warning_list
 from fedids.detection.run import detect
-from fedids.detection.vendors import warning_list
-from fedids.intelligence.feeds import Watchlists
+from fedids.intelligence.feeds.matching import Watchlists
 from tests.detection.office import HOST, Conn, at_random, clock, write_claims, write_conns, write_lookups
 from tests.detection.support import HOUR
 

@@ -8,17 +8,17 @@ from datetime import UTC, datetime
 from ipaddress import ip_address
 
 from fedids.detection.incidents import Evidence, Incident
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.federation.embedded import federate
 from fedids.federation.messages import Done
-from fedids.intelligence.correlator import exchange, read_notices
-from fedids.intelligence.evaluator import Evaluator
-from fedids.intelligence.files import load
+from fedids.intelligence.exchange.correlator import exchange, read_notices
+from fedids.intelligence.exchange.evaluator import Evaluator
+from fedids.intelligence.exchange.files import load
+from fedids.intelligence.exchange.messages import Evaluate
+from fedids.intelligence.exchange.reporter import KEY_FILE, Reporter, _Memory
+from fedids.intelligence.exchange.sharing import Sharing
+from fedids.intelligence.exchange.tokens import Tokens
 from fedids.intelligence.indicators import read_indicators
-from fedids.intelligence.messages import Evaluate
-from fedids.intelligence.reporter import KEY_FILE, Reporter, _Memory
-from fedids.intelligence.sharing import Sharing
-from fedids.intelligence.tokens import Tokens
 from tests.detection.support import DAY, HOUR
 from tests.federation.toy import Toy
 

@@ -3,7 +3,7 @@
 import pytest
 
 from fedids.detection.run import detect
-from fedids.intelligence.feeds import Watchlists
+from fedids.intelligence.feeds.matching import Watchlists
 from fedids.intelligence.gain_report import read_gain
 
 

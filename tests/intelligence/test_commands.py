@@ -8,7 +8,7 @@ from typer.main import get_command
 from fedids.cli.main import app
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from tests.intelligence.support import SCANNER, incident
 
 

@@ -3,13 +3,13 @@
 import re
 import time
 
-from fedids.intelligence.sharing import Sharing
+from fedids.intelligence.exchange.sharing import Sharing
 from tests.console.support import Visitor
 from tests.detection.office import HOST
 from tests.detection.support import DAY
 from tests.intelligence.calls import NAME, Logs, infect, outline
+from tests.intelligence.exchange.test_one_witness import SERVER, publish
 from tests.intelligence.support import HOUR, SITES
-from tests.intelligence.test_one_witness import SERVER, publish
 
 
 def next_run(world):

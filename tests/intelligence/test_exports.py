@@ -15,10 +15,10 @@ import stix2validator
 
 from fedids.cli.main import app
 from fedids.detection.run import detect
+from fedids.intelligence.exchange.listings import Indicator, Witness, hour_of
 from fedids.intelligence.exports import to_nftables, to_stix
-from fedids.intelligence.feeds import Watchlists
+from fedids.intelligence.feeds.matching import Watchlists
 from fedids.intelligence.indicators import Listed
-from fedids.intelligence.listings import Indicator, Witness, hour_of
 from tests.detection.office import HOST, Conn, write_conns
 from tests.detection.support import until
 from tests.intelligence.support import attack

@@ -6,9 +6,9 @@ from datetime import timedelta
 import pytest
 
 from fedids.detection.run import detect
+from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.gain_report import read_gain
 from fedids.intelligence.publishing import publish
-from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.verdicts import give_verdict
 from tests.detection.office import HOST, clock
 from tests.detection.support import DAY, chat, ordinary, rule_model, write_log

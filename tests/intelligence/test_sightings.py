@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.intelligence.addresses import Exempt, network_of, parse
-from fedids.intelligence.listings import hour_of
-from fedids.intelligence.messages import window
+from fedids.intelligence.exchange.listings import hour_of
+from fedids.intelligence.exchange.messages import window
 from fedids.intelligence.sightings import seen_in
 from tests.detection.office import HOST, Conn, clock, found_in
 from tests.intelligence.support import HOUR, NOON, SCANNER, attack, incident

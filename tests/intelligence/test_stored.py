@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.intelligence import correlator, reporter
-from fedids.intelligence.campaigns import Campaigns, read_campaigns
-from fedids.intelligence.files import load
+from fedids.intelligence.exchange import correlator, reporter
+from fedids.intelligence.exchange.campaigns import Campaigns, read_campaigns
+from fedids.intelligence.exchange.files import load
 from fedids.intelligence.indicators import Held, Matches, read_indicators
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.intelligence.watchlist import Watchlist

@@ -5,20 +5,26 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.deployment.running.site_rows import LogLearner
 from fedids.deployment.settings import DataSettings
-from fedids.deployment.site_rows import LogLearner
 from fedids.detection.incidents import OF_THE_MODEL
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.features.context import HostContext
 from fedids.federation.embedded import federate
 from fedids.flows import read_flows
 from fedids.intelligence.verdicts import LABELLED_FOLDER, give_verdict, with_verdicts
-from fedids.learning.personalise import personalise
+from fedids.learning.personalisation.personalise import personalise
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Schedule
-from fedids.simulation.traffic import START, Episode, site_traffic, write_conn_log, write_labelled_logs
-from fedids.simulation.traffic_shapes import connections
+from fedids.simulation.synthetic.shapes import connections
+from fedids.simulation.synthetic.traffic import (
+    START,
+    Episode,
+    site_traffic,
+    write_conn_log,
+    write_labelled_logs,
+)
 from tests.detection.support import chat, ordinary, rule_model, scan, write_log
 
 INVENTORY = "10.1.0.200"

@@ -4,8 +4,8 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.detection.run import detect
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, allow, read_allowlist
+from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.indicators import INDICATORS_FILE
-from fedids.intelligence.sharing import Sharing
 from fedids.intelligence.watchlist import Watchlist
 from tests.detection.support import rule_model, scan, write_log
 from tests.intelligence.support import HOUR, SCANNER, attack

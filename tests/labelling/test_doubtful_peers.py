@@ -3,8 +3,8 @@
 import pytest
 
 import fedids
+from fedids.deployment.running.site_rows import read_rows
 from fedids.deployment.settings import DataSettings
-from fedids.deployment.site_rows import read_rows
 from fedids.detection.model.calibration import incidents_per_day
 from fedids.detection.model.replay import Replay
 from fedids.detection.run import detect

@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.deployment.running.site_rows import read_rows
 from fedids.deployment.settings import DataSettings
-from fedids.deployment.site_rows import read_rows
 from fedids.detection.run import detect
 from fedids.features.families import family_of
 from fedids.flows import ReadOptions

@@ -3,8 +3,8 @@
 import random
 from collections import Counter
 
+from fedids.deployment.running.site_rows import read_rows
 from fedids.deployment.settings import DataSettings
-from fedids.deployment.site_rows import read_rows
 from fedids.detection.run import detect
 from tests.detection.support import HOUR, flow, ordinary, write_log
 from tests.flows.system_log_lines import login, request, router_records

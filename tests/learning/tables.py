@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.planning import make_plan
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.rounds import Contribution, advance, start
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
 
 CENTRES = {"benign": (0, 0, 0), "dos": (2, 0, 0), "scan": (0, 2, 0), "botnet": (0, 0, 2)}
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from fedids.learning.judgement import Judge
-from fedids.learning.site_data import SiteData
+from fedids.learning.plan.site_data import SiteData
 from tests.learning.tables import prepare, table, trained
 
 ALL = ("benign", "benign", "dos", "scan")

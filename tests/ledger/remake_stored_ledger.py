@@ -8,9 +8,9 @@ import tempfile
 from pathlib import Path
 
 from fedids.federation.embedded import federate
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
 from fedids.ledger.charter import VERSION, Schedule
 from fedids.models.file import save_model
 from fedids.simulation.attackers import AttackSettings, corrupt

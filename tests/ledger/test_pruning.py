@@ -13,9 +13,10 @@ from fedids.federation import keeper_client
 from fedids.federation.embedded import federate
 from fedids.federation.history import read_rounds
 from fedids.federation.keeper import Keeper
-from fedids.ledger import entries, openings, round_contracts
+from fedids.ledger import entries
 from fedids.ledger.audit import PRUNED, AuditFailed, verify
 from fedids.ledger.charter import Schedule
+from fedids.ledger.contracts import openings, rounds
 from fedids.ledger.describe import describe_audit, listing
 from fedids.ledger.pruning import prune
 from fedids.models.file import save_model
@@ -110,12 +111,12 @@ def test_a_pruned_ledger_still_shows_tampering(pruned, tmp_path, change, number)
 
 
 def test_a_round_that_a_whole_quorum_got_wrong_cannot_be_pruned_away_unnoticed(tmp_path, monkeypatch):
-    def doubled(plan, state, mean, *rest, advance=round_contracts.advance):
+    def doubled(plan, state, mean, *rest, advance=rounds.advance):
         return advance(plan, state, 2 * mean, *rest)
 
     with opened(tmp_path / "run") as federation:
         with monkeypatch.context() as patch:
-            patch.setattr(round_contracts, "advance", doubled)
+            patch.setattr(rounds, "advance", doubled)
             train(federation)
         train(federation)
     with pytest.raises(AuditFailed, match=r"block 7 fails .* does not follow"):

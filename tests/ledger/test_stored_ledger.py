@@ -51,7 +51,7 @@ def test_a_later_release_with_new_settings_and_other_defaults_still_replays_it(f
     later = shutil.copytree(SOURCE, tmp_path / "fedids")
     edits = {
         "learning/settings.py": ["    rounds: int"],
-        "learning/plan.py": ["    sums: tuple", "    sequences: bool = False"],
+        "learning/plan/planning.py": ["    sums: tuple", "    sequences: bool = False"],
         "defence/thresholds.py": ["    norm_ratio:"],
         "ledger/charter.py": ["    secure: bool", "    sample: float", "    founders: Digest"],
         "ledger/entries.py": [

@@ -8,16 +8,16 @@ import pytest
 
 from benchmarks.datagrams import Flow, NetFlow5, free_udp_port
 from fedids import FedidsError
-from fedids.deployment.doctor import examine
-from fedids.deployment.doctor.site import check_routers
-from fedids.deployment.services import services_of
-from fedids.deployment.supervisor import Supervisor
-from fedids.deployment.systemd import write_unit
-from fedids.detection.store import FILE_NAME, Store
+from fedids.deployment.running.services import services_of
+from fedids.deployment.running.supervisor import Supervisor
+from fedids.deployment.running.systemd import write_unit
+from fedids.deployment.upkeep.doctor import examine
+from fedids.deployment.upkeep.doctor.site import check_routers
+from fedids.detection.store.database import FILE_NAME, Store
 from tests.command import command
 from tests.console.support import Visitor
 from tests.deployment.checks import edit
-from tests.deployment.test_supervisor import site_in, tend_until
+from tests.deployment.running.test_supervisor import site_in, tend_until
 from tests.listening.support import NEEDS_PROGRAMS, send
 
 pytestmark = [NEEDS_PROGRAMS, pytest.mark.slow]

@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.datagrams import Flow, Ipfix, NetFlow5, NetFlow9, SFlow, beacon, free_udp_port
 from benchmarks.listening import download, reflection, syn_flood
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from harness.processes import Processes, free_port
 from tests.listening.support import NEEDS_PROGRAMS, send, softflowd, until, write_capture
 

@@ -7,7 +7,7 @@ import pytest
 
 from fedids.features.inputs import Feature, encode, features_of, with_waves
 from fedids.flows import Flows, Tally
-from fedids.learning.plan import Schema, make_plan
+from fedids.learning.plan.planning import Schema, make_plan
 from fedids.learning.settings import Training
 from fedids.models.model import can_do_without
 from fedids.models.onnx_export import export_onnx

@@ -15,8 +15,8 @@ from fedids.core.errors import FedidsError
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.explanation import contributions
 from fedids.features.inputs import encode
-from fedids.learning.boosting import forest_of
-from fedids.learning.personalise import personalise
+from fedids.learning.personalisation.boosting import forest_of
+from fedids.learning.personalisation.personalise import personalise
 from fedids.models.file import load_model, save_model
 from fedids.models.networks import Architecture
 from fedids.models.onnx_export import export_onnx

@@ -1,6 +1,6 @@
 import pytest
 
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from tests.detection.conftest import attacked, incidents, model, model_file  # noqa: F401
 from tests.outputs.made_up import incident
 

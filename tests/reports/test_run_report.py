@@ -9,7 +9,7 @@ from rich.console import Console
 
 from fedids.reports import rounds, wording
 from fedids.reports.run_report import render_report, write_report
-from fedids.reports.summary import print_summary
+from fedids.reports.terminal.summary import print_summary
 from tests.reports.made_up import made_up_metrics
 
 HOSTILE = '<img src=x onerror="alert(1)">$\\frac{$[/bold]'

@@ -9,12 +9,12 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents.samples import moment
-from fedids.detection.incidents.triage import Triage
-from fedids.detection.store import Store
+from fedids.detection.incidents.recording.samples import moment
+from fedids.detection.incidents.triage.decisions import Triage
+from fedids.detection.store.database import Store
 from fedids.reports.log_filters import log_filters
 from tests.command import command
-from tests.detection.judged import Site, backup, poller, sweep
+from tests.detection.incidents.judged import Site, backup, poller, sweep
 from tests.detection.office import HOST, SERVER, browsing, calls, inside
 from tests.detection.support import DAY
 from tests.intelligence.support import record

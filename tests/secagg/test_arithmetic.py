@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedids.core.records import Refused
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
-from fedids.ledger import weights
 from fedids.ledger.charter import Rules, Schedule
+from fedids.ledger.contracts import weights
 from fedids.secagg import ring, sketches
 
 MODULUS = 2**48

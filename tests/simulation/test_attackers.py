@@ -9,8 +9,8 @@ import pytest
 from fedids.core.errors import FedidsError
 from fedids.flows import ReadOptions, frame_flows
 from fedids.learning.rounds import Diverged
-from fedids.simulation import backdoor
 from fedids.simulation.attackers import ATTACKS, AttackSettings, choose, corrupt
+from fedids.simulation.attacks import backdoor
 from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
 from tests.defence import screener

@@ -9,9 +9,9 @@ import pytest
 import fedids
 from fedids.federation.embedded import federate
 from fedids.federation.history import read_rounds
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
 from fedids.ledger.audit import verify
 from fedids.ledger.charter import Rules
 from fedids.models.file import load_model

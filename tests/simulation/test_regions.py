@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from fedids.cli.ledger import verify
+from fedids.cli.deployment.ledger import verify
 from fedids.core.errors import FedidsError
 from fedids.reports.run_report import write_report
 from tests.console.support import Visitor

@@ -11,15 +11,15 @@ from fedids.core.errors import FedidsError
 from fedids.federation.embedded import federate
 from fedids.flows import read_flows
 from fedids.learning.learner import Update
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.site_data import SiteData
+from fedids.learning.plan.splits import hold_out
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
-from fedids.learning.splits import hold_out
 from fedids.ledger.charter import Rules
 from fedids.simulation.config import make_config
 from fedids.simulation.simulate import simulate
-from fedids.simulation.traffic import write_labelled_logs
+from fedids.simulation.synthetic.traffic import write_labelled_logs
 from tests.learning.tables import CENTRES, table
 from tests.paths import STORED
 

@@ -5,7 +5,7 @@ import pytest
 
 from fedids.features.families import family_of
 from fedids.flows import read_flows
-from fedids.simulation import traffic
+from fedids.simulation.synthetic import traffic
 
 DOCUMENTATION = [ipaddress.ip_network(n) for n in ("192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24")]
 

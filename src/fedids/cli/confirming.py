@@ -17,7 +17,7 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would
 
 @contextmanager
 def confirming() -> Iterator[None]:
-    from fedids.detection.incidents.suppressions import Unconfirmed
+    from fedids.detection.incidents.triage.suppressions import Unconfirmed
 
     try:
         yield

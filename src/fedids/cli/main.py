@@ -6,31 +6,19 @@ from typing import Annotated, NoReturn
 import typer
 import typer.core
 
-from fedids.cli import (
+from fedids.cli.deployment import console, federation, ledger, services, upkeep, users
+from fedids.cli.detection import (
     assets,
-    console,
-    convert,
-    data,
-    demo,
     detect,
-    federation,
     incidents,
-    inspect,
     intelligence,
-    ledger,
-    model,
     recover,
-    reproduce,
     response,
-    score,
-    services,
     settings,
-    simulate,
     suppress,
     traffic,
-    upkeep,
-    users,
 )
+from fedids.cli.training import convert, data, demo, inspect, model, reproduce, score, simulate
 from fedids.core.errors import FedidsError
 from fedids.core.release import VERSION
 from fedids.core.text import printable

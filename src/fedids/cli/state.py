@@ -20,7 +20,7 @@ TIME = "%Y-%m-%d %H:%M"
 
 
 def state_of(folder: Path) -> Path:
-    from fedids.detection.schema import FILE_NAME, STATE_FOLDER
+    from fedids.detection.store.schema import FILE_NAME, STATE_FOLDER
 
     # The other imports take half a second.
     for state in (folder, folder / STATE_FOLDER):

@@ -9,46 +9,46 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from fedids.console import (
-    address_pages,
-    campaign_pages,
-    case_pages,
-    federation_pages,
-    history_pages,
-    host_pages,
-    incident_pages,
-    intelligence_pages,
-    ledger_pages,
-    response_pages,
-    site_pages,
-    standing_pages,
-    suppression_pages,
-    triage_forms,
-    user_pages,
-)
 from fedids.console.checked_ledger import checked_ledger
 from fedids.console.guard import Guard
+from fedids.console.pages import (
+    addresses,
+    campaigns,
+    cases,
+    federation,
+    history,
+    hosts,
+    incidents,
+    intelligence,
+    ledger,
+    participation,
+    response,
+    sites,
+    suppressions,
+    triage,
+    users,
+)
 from fedids.console.party import party_in
 from fedids.console.rendering import render
 from fedids.console.view import RequestView, Viewing, analysts_change, view_of
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents.suppressions import Unconfirmed
+from fedids.detection.incidents.triage.suppressions import Unconfirmed
 
 _LOOPBACK = "127.0.0.1"
 _PLAIN = {"Not Found": "there is no such page in this console"}
 _PAGES = (
-    host_pages,
-    address_pages,
-    history_pages,
-    case_pages,
-    incident_pages,
-    triage_forms,
-    suppression_pages,
-    response_pages,
-    intelligence_pages,
-    site_pages,
-    standing_pages,
-    user_pages,
+    hosts,
+    addresses,
+    history,
+    cases,
+    incidents,
+    triage,
+    suppressions,
+    response,
+    intelligence,
+    sites,
+    participation,
+    users,
 )
 
 _router = APIRouter()
@@ -75,7 +75,7 @@ def build(folder: Path, guard: Guard) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False, dependencies=[Depends(analysts_change)])
     view = app.state.view = RequestView(party_in(folder), guard.root)
     app.middleware("http")(guard)
-    of_ledger = (federation_pages, campaign_pages, ledger_pages) if view.party.keeps_ledger else ()
+    of_ledger = (federation, campaigns, ledger) if view.party.keeps_ledger else ()
     for router in (_router, *(pages.router for pages in (*_PAGES, *of_ledger))):
         app.include_router(router, prefix=guard.root)
     for kind in (FedidsError, OSError, HTTPException, RequestValidationError):
@@ -106,7 +106,7 @@ def serve(folder: Path, port: int, url: str | None, announce: Callable[[str], No
         raise FedidsError(f"port {port} cannot be used: {error.strerror}. Give another --port.") from None
     with listener:
         party = app.state.view.party
-        response_pages.catch_up(party.sites.values())
+        response.catch_up(party.sites.values())
         if party.keeps_ledger:
             checked_ledger(party)  # so that the first page need not wait for it
         announce((guard.origin or f"http://{_LOOPBACK}:{listener.getsockname()[1]}") + guard.entrance)

@@ -11,12 +11,12 @@ from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.core.records import Record
 from fedids.core.settings import read_toml
-from fedids.deployment.enrolment import federation_of
 from fedids.deployment.folders import STATE_FOLDER, Role, role_of
-from fedids.deployment.model_store import ModelStore
-from fedids.deployment.status import read_status
-from fedids.detection.condition import DetectorState
-from fedids.detection.store import FILE_NAME, Store
+from fedids.deployment.joining.enrolment import federation_of
+from fedids.deployment.models.store import ModelStore
+from fedids.deployment.running.status import read_status
+from fedids.detection.health.condition import DetectorState
+from fedids.detection.store.database import FILE_NAME, Store
 from fedids.intelligence.verdicts import LABELLED_FOLDER
 from fedids.ledger.store import LEDGER_FILE
 from fedids.reports.wording import Metrics

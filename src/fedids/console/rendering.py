@@ -8,8 +8,8 @@ from typing import Any
 from starlette.responses import Response
 
 from fedids.detection.incidents import Incident
-from fedids.detection.incidents.name_patterns import NamePattern
 from fedids.detection.incidents.search import is_address
+from fedids.detection.peers.name_patterns import NamePattern
 from fedids.reports import wording
 from fedids.reports.incident_pages import incident_environment
 from fedids.reports.sites import gain_in_words

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fedids.defence.interface import Defence
 from fedids.defence.screening import check_weights_are_sent
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue
 from fedids.core.records import Record
 from fedids.defence.robust import RobustRule
 from fedids.defence.thresholds import Screening
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.secagg.layout import Probes
 from fedids.secagg.sketches import Sketch

@@ -8,7 +8,7 @@ import hashlib
 
 import numpy as np
 
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.secagg.layout import Probes
 from fedids.secagg.sketches import entries

@@ -16,7 +16,7 @@ from fedids.defence.interface import Defence, Screened, SketchedRound, Verdict
 from fedids.defence.reputation import History, Reputation
 from fedids.defence.thresholds import Screening
 from fedids.learning.algorithm import Correction
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.secagg.layout import Probes
 

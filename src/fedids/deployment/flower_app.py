@@ -7,9 +7,9 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedids.deployment.joining import party_settings
-from fedids.deployment.parties import DeployedParty
-from fedids.deployment.status import log_to_stderr
+from fedids.deployment.joining.by_files import party_settings
+from fedids.deployment.running.parties import DeployedParty
+from fedids.deployment.running.status import log_to_stderr
 from fedids.federation.transports.flower import FlowerTransport, client_app
 
 server = ServerApp()
@@ -18,7 +18,7 @@ server = ServerApp()
 @server.main()
 def _coordinate(grid: Grid, context: Context) -> None:
     """Finish the training that is under way or due, hand the model out, and end."""
-    from fedids.deployment.coordinating import DeployedCoordinator
+    from fedids.deployment.running.coordinating import DeployedCoordinator
 
     log_to_stderr()
     coordinator = DeployedCoordinator(Path(str(context.run_config["folder"])))

@@ -8,9 +8,9 @@ from typing import Final, Literal, get_args
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
-from fedids.deployment import certificates
+from fedids.deployment.joining import certificates
 from fedids.deployment.settings import FORMAT_VERSION, FederationSettings
-from fedids.detection.schema import STATE_FOLDER as STATE_FOLDER
+from fedids.detection.store.schema import STATE_FOLDER as STATE_FOLDER
 from fedids.federation.transports.flare import Address
 from fedids.secagg.identity import Identity
 

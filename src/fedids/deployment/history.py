@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.deployment.response import open_responder
-from fedids.detection.incidents.triage import Change, Triage
+from fedids.detection.incidents.triage.decisions import Change, Triage
 from fedids.outputs.response.actions import Action, ActionEvent
 
 _WORDS = {
@@ -45,7 +45,9 @@ def _of_action(action: Action, event: ActionEvent) -> Decision:
 
 
 def _promotions(site: Path) -> list[Decision]:
-    from fedids.deployment.model_store import ModelStore  # a sensor that is in no federation loads none of it
+    from fedids.deployment.models.store import (
+        ModelStore,  # a sensor that is in no federation loads none of it
+    )
 
     found = []
     for one in reversed(ModelStore(site).history()):

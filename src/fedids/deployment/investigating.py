@@ -6,12 +6,12 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
-from fedids.deployment import membership
-from fedids.deployment.enrolment import InvestigationRequest, genesis_of, read_file
 from fedids.deployment.folders import require_role
+from fedids.deployment.joining import membership
+from fedids.deployment.joining.enrolment import InvestigationRequest, genesis_of, read_file
 from fedids.federation.history import read_objections, read_rounds
-from fedids.ledger import investigations
 from fedids.ledger.chain import Chain
+from fedids.ledger.contracts import investigations
 from fedids.ledger.entries import Head, Investigation
 from fedids.ledger.store import LEDGER_FILE, BlockStore
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedids.core.settings import check_settings, read_toml
-from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.incidents.suppressions import End
+from fedids.detection.incidents.triage.suppressions import End
+from fedids.detection.peers.name_patterns import NamePattern
 from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.indicators import read_exports

@@ -16,8 +16,8 @@ from fedids.core.records import Record, require
 from fedids.core.settings import check_settings
 from fedids.federation.policy import Policy
 from fedids.federation.transports.flare import Address
-from fedids.intelligence.sharing import Sharing
-from fedids.learning.bounds import FEWEST_ROWS
+from fedids.intelligence.exchange.sharing import Sharing
+from fedids.learning.privacy.bounds import FEWEST_ROWS
 from fedids.learning.settings import Training
 from fedids.ledger.charter import SECURE_COHORT, Rules, Schedule, Terms
 from fedids.listening.ports import Exporters, ports_in

@@ -15,16 +15,16 @@ from fedids.core.arrays import join
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.detection import intake, migration
-from fedids.detection.context_journal import ContextJournal
+from fedids.detection import intake
 from fedids.detection.detector import Finding
 from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in, indicator, leads
 from fedids.detection.detectors.site_rules import SiteRules
-from fedids.detection.health import Health
+from fedids.detection.health.monitor import Health
+from fedids.detection.health.sensors import SensorHealth
 from fedids.detection.incidents import INDICATOR, Reported
-from fedids.detection.incidents.growth import Wording
-from fedids.detection.incidents.pending import Pending
-from fedids.detection.incidents.recording import Recorder
+from fedids.detection.incidents.recording.pending import Pending
+from fedids.detection.incidents.recording.recorder import Recorder
+from fedids.detection.incidents.recording.updates import Wording
 from fedids.detection.incidents.search import is_address
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home, numbers_of
@@ -34,10 +34,11 @@ from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.model.scoring import SiteScorer
 from fedids.detection.peers import signs
 from fedids.detection.peers.networks import NetworkOwners
-from fedids.detection.sensor_health import SensorHealth
 from fedids.detection.settings import Settings, settings_in_force
 from fedids.detection.state.marks import MARK, NO_PEER
-from fedids.detection.store import Store
+from fedids.detection.store import migration
+from fedids.detection.store.context_journal import ContextJournal
+from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries, in_order
 from fedids.detection.traffic.matching import Matcher, Recalled, found_afterwards
 from fedids.detection.traffic.remembering import TrafficMemory, outcomes_of

@@ -9,11 +9,11 @@ from multiprocessing.connection import wait
 
 from fedids.core.text import printable
 from fedids.detection.engine import Engine
-from fedids.detection.exporter_health import ExporterHealth
-from fedids.detection.health import InputStatus
+from fedids.detection.health.exporters import ExporterHealth
+from fedids.detection.health.monitor import InputStatus
 from fedids.detection.ingest.following import Feed, due
 from fedids.detection.ingest.merging import time_reached
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.detection.wording import listed
 from fedids.flows import Flows
 from fedids.listening.listener import Listener

@@ -11,19 +11,19 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.detection.engine import AddressLookup, Engine
-from fedids.detection.exporter_health import ExporterHealth
-from fedids.detection.health import Status
+from fedids.detection.health.exporters import ExporterHealth
+from fedids.detection.health.monitor import Status
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.ingest.following import Feed, inputs_of
 from fedids.detection.ingest.reading import Group, lookups_in, reading_options_for, unread
 from fedids.detection.live import LiveInputs, begin_inputs
-from fedids.detection.lock import detector_lock
 from fedids.detection.model.watch import ModelWatch
 from fedids.detection.pipeline import process_all
 from fedids.detection.settings import Settings, settings_from
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.lock import detector_lock
 from fedids.flows import ReadOptions, Tally, raise_if_damaged
-from fedids.flows.live import name_of
+from fedids.flows.following.live import name_of
 from fedids.flows.reading import Paths
 from fedids.flows.record import SYSTEM_LOG
 from fedids.listening.listener import Listener

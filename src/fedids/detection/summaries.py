@@ -13,7 +13,7 @@ from fedids.core.arrays import gather, join
 from fedids.core.bounds import BOUNDS
 from fedids.core.machine import cores
 from fedids.detection.detectors import loops
-from fedids.detection.detectors.behaviours.rhythm import SCRATCH
+from fedids.detection.detectors.behaviours.callbacks.rhythm import SCRATCH
 from fedids.detection.detectors.behaviours.volumetric import metering, targets
 from fedids.detection.incidents import LEAD
 from fedids.detection.ingest import events, links
@@ -35,15 +35,14 @@ from fedids.detection.state import (
     segments,
     sensors,
     services,
-    storage,
     texts,
-    timelines,
     uses,
 )
 from fedids.detection.state.marks import MARK
-from fedids.detection.state.memory import Growing, Memory
-from fedids.detection.state.windows import MEMBER, SUMMARY, Windows
-from fedids.detection.store import Store
+from fedids.detection.state.tables import storage, timelines
+from fedids.detection.state.tables.memory import Growing, Memory
+from fedids.detection.state.tables.windows import MEMBER, SUMMARY, Windows
+from fedids.detection.store.database import Store
 from fedids.detection.thresholds import Thresholds
 from fedids.features.keys import joined_bytes
 

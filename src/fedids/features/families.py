@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from fedids.flows.labels import BENIGN_WORDS, PLAIN_ATTACK_WORDS, UNLABELLED
+from fedids.flows.labels.tidying import BENIGN_WORDS, PLAIN_ATTACK_WORDS, UNLABELLED
 
 FAMILIES = (
     "benign",

@@ -8,7 +8,7 @@ from fedids.core.records import Record, Refused
 from fedids.federation import messages, uploads
 from fedids.federation.link import Answers, Link, Wait
 from fedids.federation.messages import Behind, Message
-from fedids.ledger import round_contracts
+from fedids.ledger.contracts import rounds
 from fedids.ledger.proofs import HeadProof, Inclusion
 
 MakeRequest = Callable[[str, HeadProof], Record]
@@ -95,7 +95,7 @@ class Collector:
         answers.update(arrived)
 
     def _check(self, message: Message) -> None:
-        round_contracts.admit(self._ledger.chain, message.signed)
+        rounds.admit(self._ledger.chain, message.signed)
         uploads.check_shape(self._ledger.chain, message)
 
     def _exchange(

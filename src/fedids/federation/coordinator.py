@@ -17,14 +17,15 @@ from fedids.federation.restored.coordinator import Restorer
 from fedids.federation.shared_model import shared_model
 from fedids.federation.steps import Steps
 from fedids.federation.transports import Transport
-from fedids.learning.admission import unfit
-from fedids.learning.plan import Plan, Schema, make_plan
+from fedids.learning.plan.admission import unfit
+from fedids.learning.plan.planning import Plan, Schema, make_plan
 from fedids.learning.rounds import start
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.ledger import cohorts, entries, investigations, openings
+from fedids.ledger import entries
 from fedids.ledger.chain import Chain, fingerprint
 from fedids.ledger.charter import Charter, Schedule, Terms
+from fedids.ledger.contracts import cohorts, investigations, openings
 from fedids.ledger.entries import Head, Offered, Outcome, Stop
 from fedids.ledger.ledger import Ledger
 from fedids.ledger.merkle import Tree

@@ -17,8 +17,8 @@ from fedids.federation.transports import Endpoint
 from fedids.federation.transports.inprocess import Conditions, InProcess, Threads, VirtualClock
 from fedids.learning.learner import Learner
 from fedids.learning.settings import Training
-from fedids.ledger import investigations
 from fedids.ledger.charter import VERSION, Charter, Rules, Schedule
+from fedids.ledger.contracts import investigations
 from fedids.ledger.entries import approve
 from fedids.ledger.store import LEDGER_FILE, charter_in
 from fedids.models.model import Model

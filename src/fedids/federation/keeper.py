@@ -15,8 +15,8 @@ from fedids.federation import messages, uploads
 from fedids.federation.messages import Behind, Done, Message, Shares
 from fedids.federation.restored import keeper as restored
 from fedids.federation.restored.messages import Confirm, Fetch, ResumeKeeper
-from fedids.ledger import contracts, round_contracts
 from fedids.ledger.charter import Charter
+from fedids.ledger.contracts import dispatch, rounds
 from fedids.ledger.entries import Aggregation, Commitments, Entry, Upload, Verdicts
 from fedids.ledger.ledger import Ledger, unpack_block
 from fedids.ledger.notes import Checkpoint
@@ -139,7 +139,7 @@ class Keeper:
             message = Message.from_bytes(content)
             try:
                 if chain.phase == "open":
-                    round_contracts.admit(chain, message.signed)
+                    rounds.admit(chain, message.signed)
                 else:
                     require(message.signed in chain.progress.entry.uploads, "the update was not committed")
                 self._hold(message)
@@ -170,7 +170,7 @@ class Keeper:
 
     def _cosign(self, proposal: messages.Propose, attachments: tuple[bytes, ...]) -> Reply:
         require(len(attachments) == 2, "a proposal has an entry and its data")
-        entry, data = contracts.read_entry(proposal.kind, attachments[0]), attachments[1]
+        entry, data = dispatch.read_entry(proposal.kind, attachments[0]), attachments[1]
         draft = self.ledger.draft(entry, data, attachments[0])
         draft.checkpoint.check_signature(proposal.signature, self.charter.coordinator)
         self._check_evidence(entry, data, proposal.shares)
@@ -242,7 +242,7 @@ class Keeper:
     def _sketches(self, reveals: dict[str, bytes]) -> _Parts:
         chain = self.ledger.chain
         require(chain.phase == "committed", "only agreed commitments are sketched")
-        round_contracts.check_reveals(chain, reveals)
+        rounds.check_reveals(chain, reveals)
         if self._computed[0] != chain.size:
             held = [self._find(committed) for committed in chain.progress.entry.uploads]
             vectors = (vector for seed in self._seeds for vector in _vectors(held, seed))

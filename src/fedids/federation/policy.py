@@ -3,8 +3,8 @@
 from pydantic import Field
 
 from fedids.core.records import Record, require
-from fedids.learning import bounds
-from fedids.learning.plan import Plan, Schema
+from fedids.learning.plan.planning import Plan, Schema
+from fedids.learning.privacy import bounds
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Charter, Rules
 from fedids.ledger.entries import Head

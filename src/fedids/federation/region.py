@@ -17,15 +17,16 @@ from fedids.federation.coordinator import Coordinator, Observer
 from fedids.federation.policy import Policy
 from fedids.federation.site import Delivery, Extension, Site
 from fedids.learning.algorithm import LocalRound
-from fedids.learning.examples import Examples
 from fedids.learning.learner import BudgetSpent, Judgement, Update
 from fedids.learning.memory import Memory
-from fedids.learning.plan import Plan, Region, Schema, make_plan
+from fedids.learning.plan.examples import Examples
+from fedids.learning.plan.planning import Plan, Region, Schema, make_plan
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.ledger import cohorts, entries, judgements, regions
+from fedids.ledger import entries
 from fedids.ledger.chain import Chain, RegionSum
 from fedids.ledger.charter import DEFAULT_DEFENCE, Schedule
+from fedids.ledger.contracts import cohorts, judgements, regions
 from fedids.ledger.entries import Head, Offered
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import ring

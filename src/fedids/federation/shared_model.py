@@ -7,7 +7,7 @@ import numpy as np
 
 from fedids.features.inputs import Floats
 from fedids.learning.learner import Judgement
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.ledger.entries import Head
 from fedids.models.ensemble import Ensemble

@@ -17,11 +17,12 @@ from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import Restored, ResumeSite
 from fedids.federation.site_state import SiteState
 from fedids.learning.learner import BudgetSpent, Judgement, Judging, Learner, Update, Validating
-from fedids.learning.plan import Plan, Schema
+from fedids.learning.plan.planning import Plan, Schema
 from fedids.learning.rounds import Diverged
 from fedids.learning.state import State, read_state
-from fedids.ledger import cohorts, merkle
+from fedids.ledger import merkle
 from fedids.ledger.charter import Charter
+from fedids.ledger.contracts import cohorts
 from fedids.ledger.entries import Assignment, Head, Offered, Spent, Upload
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.proofs import HeadProof

@@ -3,9 +3,9 @@
 from fedids.features.inputs import Floats
 from fedids.federation.shared_model import with_candidates
 from fedids.learning.learner import Judgement
-from fedids.learning.local import LocalLearner
-from fedids.learning.personalise import Choice, personalise, with_trees
-from fedids.learning.plan import Plan
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.personalisation.personalise import Choice, personalise, with_trees
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.ledger.entries import Head
 

@@ -12,7 +12,7 @@ from fedids.federation.messages import kind_of
 from fedids.federation.validation import Validation
 from fedids.learning.learner import Judgement, Learner
 from fedids.learning.memory import Memory
-from fedids.learning.plan import Plan, read_plan
+from fedids.learning.plan.planning import Plan, read_plan
 from fedids.ledger.entries import Handover
 
 STATE_FILE = "site.state"

@@ -10,8 +10,9 @@ from fedids.federation.collection import Collector
 from fedids.federation.keeper_client import KeeperClient, Stalled
 from fedids.federation.link import Answers
 from fedids.federation.uploads import vector_of
-from fedids.ledger import entries, judgements
+from fedids.ledger import entries
 from fedids.ledger.chain import Chain
+from fedids.ledger.contracts import judgements
 from fedids.ledger.ledger import Ledger
 from fedids.secagg import ring, sizes
 from fedids.secagg.signed import Signed

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.core.records import Record
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
+from fedids.ledger.contracts.judgements import CLEARLY
 from fedids.ledger.entries import Head
-from fedids.ledger.judgements import CLEARLY
 
 _STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
 # Where classes overlap, a site's accuracy moves by several points from round to round while the mean stays.

@@ -14,7 +14,6 @@ from pydantic import Field
 from fedids.core.errors import FedidsError
 from fedids.core.records import Name, Record
 from fedids.core.settings import check_settings, read_settings
-from fedids.flows.cells import address, flags, label, mac, number, protocol, text, time
 from fedids.flows.format import (
     CORRECTED,
     COUNTS,
@@ -36,6 +35,7 @@ from fedids.flows.format import (
 )
 from fedids.flows.record import RECORD, STATES, ReadOptions
 from fedids.flows.shapes.shape import MORE, Header, key_of
+from fedids.flows.values.cells import address, flags, label, mac, number, protocol, text, time
 
 _KINDS: Mapping[str, Callable[[str], pl.Expr]] = {
     **dict.fromkeys(("start", "end"), time),

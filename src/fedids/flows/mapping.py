@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.format import CORRECTED, COUNTS, Columns, Format, cell, is_joined
-from fedids.flows.numbers import has_decimal_commas, has_thousands_points
 from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadOptions, Tally
 from fedids.flows.shapes.shape import Cells, Header, key_of
-from fedids.flows.times import (
+from fedids.flows.values.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
+from fedids.flows.values.numbers import has_decimal_commas, has_thousands_points
+from fedids.flows.values.times import (
     check_not_day_numbers,
     check_timezone,
     find_day_first,

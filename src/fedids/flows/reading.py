@@ -14,21 +14,21 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.flows import pcap
-from fedids.flows.alert_labels import AlertLabels
-from fedids.flows.alerts import alerts_in
 from fedids.flows.connections import Connections
-from fedids.flows.content import Content
+from fedids.flows.files.content import Content
+from fedids.flows.files.selection import flow_sources
+from fedids.flows.files.selection import is_read as is_read
+from fedids.flows.files.sources import Source, sources_of
 from fedids.flows.formats import Catalogue
 from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
-from fedids.flows.label_file import LabelFiles
+from fedids.flows.labels.alert_labels import AlertLabels
+from fedids.flows.labels.alerts import alerts_in
+from fedids.flows.labels.label_file import LabelFiles
 from fedids.flows.mapping import AMBIGUOUS_DATE
 from fedids.flows.parser import Parser, SystemLogError, join, naming, open_parser
 from fedids.flows.record import SYSTEM_LOG, Flows, ReadOptions, Tally, raise_if_damaged, records_in
-from fedids.flows.selection import flow_sources
-from fedids.flows.selection import is_read as is_read
 from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
-from fedids.flows.sources import Source, sources_of
 
 Paths = str | Path | Sequence[str | Path]
 

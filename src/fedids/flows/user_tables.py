@@ -6,12 +6,12 @@ from pathlib import Path
 import polars as pl
 
 from fedids.core.errors import FedidsError
-from fedids.flows.cells import trimmed
+from fedids.flows.files.sources import opened_file
 from fedids.flows.shapes.header_search import find_table
 from fedids.flows.shapes.lines import check_text
 from fedids.flows.shapes.search import records_in
 from fedids.flows.shapes.shape import Header, Known
-from fedids.flows.sources import opened_file
+from fedids.flows.values.cells import trimmed
 
 
 def read_user_table(

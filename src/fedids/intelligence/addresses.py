@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, collapse_addresses, ip_network
 
-from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.incidents.suppressions import End
+from fedids.detection.incidents.triage.suppressions import End
+from fedids.detection.peers.name_patterns import NamePattern
 from fedids.outputs.response.guards import plain_address
 
 Address = IPv4Address | IPv6Address

@@ -9,9 +9,9 @@ from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.core.text import printable
-from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.incidents.suppressions import End, check_width
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.suppressions import End, check_width
+from fedids.detection.peers.name_patterns import NamePattern
+from fedids.detection.store.database import Store
 from fedids.intelligence.addresses import network_of
 
 ALLOWLIST_FILE = "allowlist.txt"

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from fedids.detection.incidents import KINDS
+from fedids.intelligence.exchange.listings import WINDOW_HOURS
 from fedids.intelligence.indicators import Listed
-from fedids.intelligence.listings import WINDOW_HOURS
 
 _NAMESPACE = uuid.UUID("5b0f6f0e-3c1d-4b53-9a57-8e6f2d7c41a9")
 # All versions of a STIX object must share one `created`, and a site does not keep when a listing began.

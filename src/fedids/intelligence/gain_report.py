@@ -8,7 +8,7 @@ from pathlib import Path
 from fedids.core.text import counted
 from fedids.detection.incidents import Gain, GainSource, Incident
 from fedids.detection.incidents.search import Filter
-from fedids.detection.store import FILE_NAME, Store
+from fedids.detection.store.database import FILE_NAME, Store
 
 SOURCES: dict[GainSource, str] = {
     "model": "the shared model",

@@ -12,11 +12,11 @@ from fedids.core.records import Digest, Name, Record
 from fedids.core.text import printable
 from fedids.core.versioned import Versioned
 from fedids.detection import wording
-from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern
+from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.files import load
-from fedids.intelligence.listings import (
+from fedids.intelligence.exchange.files import load
+from fedids.intelligence.exchange.listings import (
     EXPORT_WITNESSES,
     FEWEST_WITNESSES,
     Indicator,
@@ -26,7 +26,7 @@ from fedids.intelligence.listings import (
     expiry_of,
     moment_of,
 )
-from fedids.intelligence.subjects import Subject
+from fedids.intelligence.exchange.subjects import Subject
 
 INDICATORS_FILE = "indicators.json"
 MATCHES_FILE = "matches.json"

@@ -9,21 +9,21 @@ from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
-from fedids.detection.incidents.suppressions import Unconfirmed
+from fedids.detection.incidents.triage.suppressions import Unconfirmed
 from fedids.detection.limits import NAME_BYTES
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.listings import (
+from fedids.intelligence.exchange.listings import (
     HOUR,
     LONGEST_REASON,
     MOST_DAYS,
     PUBLICATIONS_A_DAY,
     Publication,
 )
-from fedids.intelligence.messages import day_of
-from fedids.intelligence.sharing import Sharing
-from fedids.intelligence.subjects import Subject
+from fedids.intelligence.exchange.messages import day_of
+from fedids.intelligence.exchange.sharing import Sharing
+from fedids.intelligence.exchange.subjects import Subject
 
 PUBLISHED_FILE = "published.json"
 DEFAULT_DAYS = 3

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fedids.detection import store
 from fedids.detection.incidents import LEAD, SEVERITIES, Incident
 from fedids.detection.limits import DAY, ESTABLISHED_AFTER, HOUR
 from fedids.detection.peers.networks import shares_its_address
+from fedids.detection.store import database
 from fedids.intelligence.addresses import Exempt, parse
-from fedids.intelligence.listings import Standing
-from fedids.intelligence.messages import MOST_VOUCHES
-from fedids.intelligence.subjects import Subject
+from fedids.intelligence.exchange.listings import Standing
+from fedids.intelligence.exchange.messages import MOST_VOUCHES
+from fedids.intelligence.exchange.subjects import Subject
 
 _REGULAR_HOURS = 12  # of the last 24
 _VERDICT_LASTS = 30 * DAY
@@ -22,12 +22,12 @@ _VERDICT_LASTS = 30 * DAY
 
 def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
     """By subject: what analysts cleared, and then the most regular of what is established."""
-    if not (state / store.FILE_NAME).exists():
+    if not (state / database.FILE_NAME).exists():
         return {}
-    with store.Store(state) as opened:
+    with database.Store(state) as opened:
         since = datetime.fromtimestamp(now - _VERDICT_LASTS, UTC)
         judged = {
-            verdict: opened.incidents(store.Filter(since=since, verdict=verdict), limit=-1)
+            verdict: opened.incidents(database.Filter(since=since, verdict=verdict), limit=-1)
             for verdict in ("true", "false")
         }
         found: dict[Standing, list[Subject | None]] = {
@@ -58,7 +58,7 @@ def _accused(incident: Incident) -> Iterator[Subject | None]:
         yield from (Subject.of("name", item.looked_up or item.name), Subject.of("client", item.client))
 
 
-def _established(opened: store.Store, now: float) -> list[list[Subject | None]]:
+def _established(opened: database.Store, now: float) -> list[list[Subject | None]]:
     """Of each kind, what answers at most hours, has been used for a week, and was never reported."""
     from fedids.detection.state import prevalence, services  # Numba is slow to import
     from fedids.features.keys import address_of_key
@@ -79,10 +79,10 @@ def _established(opened: store.Store, now: float) -> list[list[Subject | None]]:
     ]
 
 
-def _reported(opened: store.Store, now: float) -> set[str]:
+def _reported(opened: database.Store, now: float) -> set[str]:
     """The addresses in the week's incidents from medium on. A finding on a name does not mark its address."""
     since = datetime.fromtimestamp(now - ESTABLISHED_AFTER, UTC)
-    filters = (store.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
+    filters = (database.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
     incidents = (one for which in filters for one in opened.incidents(which, limit=-1))
     return {str(parse(peer)) for one in incidents if one.family != LEAD for peer in one.peers}
 

@@ -10,14 +10,14 @@ from typing import cast, get_args
 import numpy as np
 import polars as pl
 
-from fedids.detection import store
 from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, OF_THE_MODEL, Evidence, Incident
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.peers.networks import shares_its_address
+from fedids.detection.store import database
 from fedids.intelligence.addresses import Exempt, parse
-from fedids.intelligence.listings import WINDOW_HOURS, Family, hour_of, moment_of
-from fedids.intelligence.messages import MOST_TOKENS
-from fedids.intelligence.subjects import Subject
+from fedids.intelligence.exchange.listings import WINDOW_HOURS, Family, hour_of, moment_of
+from fedids.intelligence.exchange.messages import MOST_TOKENS
+from fedids.intelligence.exchange.subjects import Subject
 
 _FEWEST_FLOWS = 3
 _MOST_OTHERS = 100  # of a report's tokens
@@ -45,17 +45,17 @@ class Observations:
 
 
 def incidents_since(state: Path, hour: int) -> list[Incident]:
-    if not (state / store.FILE_NAME).exists():
+    if not (state / database.FILE_NAME).exists():
         return []
-    with store.Store(state) as opened:
-        return opened.incidents(store.Filter(since=moment_of(hour)), limit=-1)
+    with database.Store(state) as opened:
+        return opened.incidents(database.Filter(since=moment_of(hour)), limit=-1)
 
 
 def home_networks(state: Path) -> list[str]:
     """The networks that the site's detector was told are its own."""
-    if not (state / store.FILE_NAME).exists():
+    if not (state / database.FILE_NAME).exists():
         return []
-    with store.Store(state) as opened:
+    with database.Store(state) as opened:
         return list(opened.note("home") or ())
 
 
@@ -67,7 +67,7 @@ def ordinary_clients(state: Path, incidents: Iterable[Incident]) -> set[str]:
     from fedids.detection.ingest.name_events import client_keys  # Numba is slow to import
     from fedids.detection.state import prevalence
 
-    with store.Store(state) as opened:
+    with database.Store(state) as opened:
         rows = prevalence.stored(opened, prevalence.CLIENTS)
     return set(compress(clients, np.isin(client_keys(pl.Series(clients)), rows["key"][rows["ordinary"]])))
 

@@ -7,9 +7,9 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
 from fedids.detection.incidents.cases import Case
-from fedids.detection.incidents.suppressions import Unconfirmed
-from fedids.detection.incidents.triage import AlreadyJudged, Review, Triage, Verdict
-from fedids.detection.store import FILE_NAME, Store
+from fedids.detection.incidents.triage.decisions import AlreadyJudged, Review, Triage, Verdict
+from fedids.detection.incidents.triage.suppressions import Unconfirmed
+from fedids.detection.store.database import FILE_NAME, Store
 from fedids.detection.wording import listed
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import FAMILIES

@@ -15,7 +15,7 @@ from fedids.detection.detectors.leads import Leads
 from fedids.detection.incidents import Reported
 from fedids.intelligence.addresses import Exempt, parse, token_of
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
-from fedids.intelligence.files import load
+from fedids.intelligence.exchange.files import load
 from fedids.intelligence.indicators import INDICATORS_FILE, Held, Listed
 
 _log = logging.getLogger("fedids")

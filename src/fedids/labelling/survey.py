@@ -11,9 +11,9 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection import limits
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.incidents import OF_SYSTEM_LOGS
-from fedids.detection.incidents.evidence import Reputation
-from fedids.detection.incidents.pending import Pending
-from fedids.detection.incidents.samples import Flow
+from fedids.detection.incidents.recording.evidence import Reputation
+from fedids.detection.incidents.recording.pending import Pending
+from fedids.detection.incidents.recording.samples import Flow
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.peers import signs

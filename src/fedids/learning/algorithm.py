@@ -10,12 +10,12 @@ import numpy as np
 
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
-from fedids.learning.examples import Examples
+from fedids.learning.local.trainer import GradientRule
 from fedids.learning.memory import Memory
-from fedids.learning.plan import Plan
+from fedids.learning.plan.examples import Examples
+from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-from fedids.learning.trainer import GradientRule
 from fedids.secagg.layout import Layout
 
 

@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
 from fedids.features.sequences import recent_flows
-from fedids.learning.baselines import budget, train_pooled
-from fedids.learning.examples import scaled_inputs
 from fedids.learning.learner import Judgement
-from fedids.learning.plan import Plan
+from fedids.learning.local.baselines import budget, train_pooled
+from fedids.learning.plan.examples import scaled_inputs
+from fedids.learning.plan.planning import Plan
+from fedids.learning.plan.site_data import SiteData
+from fedids.learning.plan.statistics import to_digits
 from fedids.learning.rounds import start
 from fedids.learning.significance import FAMILIAR_ROWS
-from fedids.learning.site_data import SiteData
-from fedids.learning.statistics import to_digits
 from fedids.models.model import Model, decide
 
 _MOST_ROWS_A_CLASS = 10_000

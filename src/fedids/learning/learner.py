@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
-from fedids.learning.plan import Plan, Schema
+from fedids.learning.plan.planning import Plan, Schema
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 

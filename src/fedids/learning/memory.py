@@ -8,7 +8,7 @@ import numpy as np
 from safetensors.numpy import load, save
 
 from fedids.features.inputs import Floats
-from fedids.learning.accounting import GaussianRelease, PrivacyAccount
+from fedids.learning.privacy.accounting import GaussianRelease, PrivacyAccount
 
 
 def _nothing() -> Floats:

@@ -9,7 +9,7 @@ from fedids.core.errors import FedidsError
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.inputs import Floats, positions, spans
 from fedids.learning.algorithm import Aggregate, Contribution, Diverged
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.models.model import Model
 

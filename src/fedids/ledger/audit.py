@@ -11,11 +11,11 @@ from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, require, split
 from fedids.core.storage import check_format_version, write_file
 from fedids.core.text import counted
-from fedids.learning.plan import Plan
-from fedids.ledger import contracts, openings, pooling
+from fedids.learning.plan.planning import Plan
 from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION
+from fedids.ledger.contracts import dispatch, openings, pooling
 from fedids.ledger.entries import Block, Founding, Head, Opening
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
@@ -129,10 +129,10 @@ def _after(chain: Chain, block: Block, reason: str | None) -> tuple[Chain, str |
     # Nothing but its head is known of a training that was not replayed, so its later blocks cannot be either.
     elif not reason or head.kind in ("Opening", "Upgrade"):
         try:
-            return contracts.replay(chain, block), None
+            return dispatch.replay(chain, block), None
         except NotInstalled as error:
             reason = f"the {error.kind} {error.name!r} is not installed"
-    return contracts.follow(chain, block), reason
+    return dispatch.follow(chain, block), reason
 
 
 def _first_chain(store: BlockStore, federation: str | None) -> Chain:

@@ -9,10 +9,10 @@ import numpy as np
 from fedids.core.records import Refused, digest
 from fedids.defence.interface import Defence, Reputations, Verdict
 from fedids.features.inputs import Floats
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
-from fedids.ledger import cohorts
 from fedids.ledger.charter import Charter, Rules, Schedule, Terms
+from fedids.ledger.contracts import cohorts
 from fedids.ledger.entries import (
     Assignment,
     Cohort,

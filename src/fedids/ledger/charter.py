@@ -13,7 +13,7 @@ from fedids.core.settings import with_options
 from fedids.defence.catalogue import DEFENCES
 from fedids.defence.interface import Defence
 from fedids.defence.thresholds import Screening
-from fedids.learning import bounds
+from fedids.learning.privacy import bounds
 from fedids.learning.settings import Training
 from fedids.ledger.notes import Checkpoint
 from fedids.secagg.identity import PublicKeys

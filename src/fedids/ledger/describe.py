@@ -9,7 +9,7 @@ from fedids.core.records import Refused
 from fedids.core.text import counted, printable
 from fedids.ledger import entries
 from fedids.ledger.audit import Audit
-from fedids.ledger.contracts import read_entry
+from fedids.ledger.contracts.dispatch import read_entry
 from fedids.ledger.entries import Block, Head, Outcome, RoundSummary
 from fedids.ledger.store import BlockStore
 

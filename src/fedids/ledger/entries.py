@@ -10,8 +10,8 @@ from pydantic import AfterValidator, Field, StringConstraints
 from fedids.core.records import Digest, Name, Quoted, Record, canonical, digest, formerly, require
 from fedids.defence.interface import Reputations, Verdict
 from fedids.features.inputs import Feature
-from fedids.learning import statistics
-from fedids.learning.plan import Schema
+from fedids.learning.plan import statistics
+from fedids.learning.plan.planning import Schema
 from fedids.learning.settings import Training
 from fedids.ledger.charter import (
     DEFAULT_DEFENCE,

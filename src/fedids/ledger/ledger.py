@@ -6,10 +6,10 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, join, require, split
-from fedids.ledger import contracts
 from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION, Charter
+from fedids.ledger.contracts import dispatch
 from fedids.ledger.entries import Block, Entry, Head, Opening
 from fedids.ledger.merkle import Tree
 from fedids.ledger.notes import Checkpoint
@@ -53,7 +53,7 @@ class Ledger:
             if heads:
                 self.chain.charter_at(len(heads) - 1).verify(self.note)
             signed = self.store.block(len(heads))
-            self.promised = self._drafted(signed, contracts.replay(self.chain, signed)) if signed else None
+            self.promised = self._drafted(signed, dispatch.replay(self.chain, signed)) if signed else None
         except (Refused, NotInstalled) as error:
             self.store.close()
             raise FedidsError(f"the ledger {path} cannot be resumed: {error}") from None
@@ -70,7 +70,7 @@ class Ledger:
             not _is_pruned(self.chain) or isinstance(entry, Opening) or self.chain.version < VERSION,
             "this copy of the ledger ends in a training that was pruned",
         )
-        chain, block = contracts.extend(self.chain, entry, data, content)
+        chain, block = dispatch.extend(self.chain, entry, data, content)
         return self._drafted(block, chain)
 
     def promise(self, draft: Draft) -> None:
@@ -133,7 +133,7 @@ class Ledger:
     def _recover(self, charter: Charter, heads: list[Head]) -> Chain:
         """Skim the earlier trainings, and replay the last."""
         last = max((head.number for head in heads if head.kind == "Opening"), default=0)
-        chain = contracts.skim(Chain(charter), heads[:last], self.agreed_block)
+        chain = dispatch.skim(Chain(charter), heads[:last], self.agreed_block)
         for head in heads[last:]:
             chain = _after_agreed(chain, self.agreed_block(head.number))
         return chain
@@ -148,5 +148,5 @@ def _after_agreed(chain: Chain, block: Block) -> Chain:
     """From a pruned block until the next training, the quorum's signatures stand in for the contracts."""
     require(not block.pruned or is_bulk(block), "its data is missing")
     if block.pruned or (_is_pruned(chain) and Head.from_bytes(block.head).kind not in ("Opening", "Upgrade")):
-        return contracts.follow(chain, block)
-    return contracts.replay(chain, block)
+        return dispatch.follow(chain, block)
+    return dispatch.replay(chain, block)

@@ -11,7 +11,7 @@ from typing import Self
 
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.outputs.alerts import FORMATS, Format
 from fedids.outputs.alerts.fitting import fitted
 from fedids.outputs.sinks import open_sink

@@ -7,9 +7,9 @@ from pathlib import Path
 from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoMetricFamily
 
-from fedids.detection.exporter_health import EXPORTER_PROBLEMS
-from fedids.detection.health import EXPORTER_COUNTS
-from fedids.detection.store import Store
+from fedids.detection.health.exporters import EXPORTER_PROBLEMS
+from fedids.detection.health.monitor import EXPORTER_COUNTS
+from fedids.detection.store.database import Store
 from fedids.outputs.listening import listen
 
 _COUNTERS = {

@@ -10,9 +10,9 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from itertools import takewhile
 
 from fedids.detection.incidents import PEERS, Incident
-from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.incidents.scopes import findings_of
+from fedids.detection.incidents.triage.scopes import findings_of
 from fedids.detection.ingest.ports import DNS
+from fedids.detection.peers.name_patterns import NamePattern
 
 _Network = IPv4Network | IPv6Network
 _JQ_TIME = '(.ts | if type == "string" then .[0:19] + "Z" | fromdate else . end) as $t'

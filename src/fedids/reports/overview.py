@@ -12,7 +12,7 @@ from typing import Any
 from fedids.core.databases import Version, version_of
 from fedids.core.records import Refused
 from fedids.federation.history import Measures, RoundRecord, record_of
-from fedids.ledger.contracts import read_entry
+from fedids.ledger.contracts.dispatch import read_entry
 from fedids.ledger.entries import Founding, Head, Membership, Offered, Opening, Outcome
 from fedids.ledger.integrity import Damage, Integrity, check, whole_block
 from fedids.ledger.store import BlockStore

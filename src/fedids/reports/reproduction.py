@@ -9,7 +9,7 @@ from rich.text import Text
 
 from fedids.core.storage import write_file
 from fedids.reports import charts, pages
-from fedids.reports.summary import plain_table
+from fedids.reports.terminal.summary import plain_table
 from fedids.reports.wording import MISSING, decimal, percent, whole
 
 Results = Mapping[str, Any]

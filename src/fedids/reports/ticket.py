@@ -11,9 +11,9 @@ from fedids.deployment.response import open_responder
 from fedids.detection.incidents import Incident, plain
 from fedids.detection.incidents.cases import Case, Member, Stage
 from fedids.detection.incidents.descriptions import described, details_of, facts_of
-from fedids.detection.incidents.suppressions import Suppression
-from fedids.detection.incidents.triage import Change, Review, Triage
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.decisions import Change, Review, Triage
+from fedids.detection.incidents.triage.suppressions import Suppression
+from fedids.detection.store.database import Store
 from fedids.outputs.response.actions import Action
 from fedids.reports.log_filters import log_filters
 

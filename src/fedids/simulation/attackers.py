@@ -17,15 +17,15 @@ from fedids.core.records import Record
 from fedids.features.inputs import Floats
 from fedids.flows import Flows
 from fedids.learning.learner import Judgement, Learner, Update
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import Plan, Schema
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.local.trainer import GradientRule
+from fedids.learning.plan.planning import Plan, Schema
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.settings import Training
-from fedids.learning.site_data import SiteData
 from fedids.learning.state import State
-from fedids.learning.trainer import GradientRule
 from fedids.models.model import BENIGN, Model
-from fedids.simulation import backdoor, forgeries
-from fedids.simulation.dishonest import Dishonest, Framer, Informed, Wrecker, lie
+from fedids.simulation.attacks import backdoor, forgeries
+from fedids.simulation.attacks.dishonest import Dishonest, Framer, Informed, Wrecker, lie
 
 
 class AttackSettings(Record):

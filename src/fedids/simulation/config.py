@@ -15,7 +15,7 @@ from fedids.core.settings import check_settings, no_such_setting, read_toml, set
 from fedids.flows import ReadOptions
 from fedids.learning.settings import Training
 from fedids.ledger.charter import Rules, Schedule
-from fedids.ledger.weights import MOST_SITES_A_ROUND
+from fedids.ledger.contracts.weights import MOST_SITES_A_ROUND
 from fedids.simulation.attackers import AttackSettings
 from fedids.simulation.partitions import PARTITIONS
 

@@ -9,19 +9,19 @@ from typing import Any
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
-from fedids.deployment.model_store import Comparison, Figures, ModelStore
+from fedids.deployment.models.store import Comparison, Figures, ModelStore
 from fedids.detection.incidents import Incident
 from fedids.detection.model.calibration import calibrate, incidents_per_day
 from fedids.detection.run import Summary, detect
-from fedids.intelligence.campaigns import Campaign
-from fedids.intelligence.embedded import exchange_in_process
-from fedids.intelligence.sharing import Sharing
+from fedids.intelligence.exchange.campaigns import Campaign
+from fedids.intelligence.exchange.embedded import exchange_in_process
+from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.watchlist import Watchlist
 from fedids.ledger.audit import verify
-from fedids.simulation import traffic
 from fedids.simulation.config import Config, make_config
 from fedids.simulation.run_folder import CONFIG_FILE
 from fedids.simulation.simulate import Progress, Run, Step
+from fedids.simulation.synthetic import traffic
 
 _ROUNDS = 30
 _TRAINING_FLOWS, _TEST_FLOWS = 8000, 3000

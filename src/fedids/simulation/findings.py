@@ -16,9 +16,9 @@ from fedids.features.context import is_placed
 from fedids.flows import Flows, Tally
 from fedids.labelling.labels import MODEL_LABELLED
 from fedids.labelling.reading import can_be_read_twice
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import Plan
-from fedids.learning.site_data import SiteData
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.planning import Plan
+from fedids.learning.plan.site_data import SiteData
 from fedids.models.metrics import Outcomes
 from fedids.models.model import BENIGN, Model
 from fedids.models.scoring import UnfitInput

@@ -26,10 +26,10 @@ from fedids.federation.site_state import recall
 from fedids.federation.transports import Endpoint
 from fedids.federation.transports.inprocess import Threads
 from fedids.learning.learner import Learner
-from fedids.learning.local import LocalLearner
+from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.memory import Memory
-from fedids.learning.plan import read_plan
-from fedids.learning.site_data import SiteData
+from fedids.learning.plan.planning import read_plan
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.state import State
 from fedids.ledger.chain import Snapshot
 from fedids.ledger.charter import Charter
@@ -51,7 +51,7 @@ class _SiteFacts(Record):
 
 
 def process_count(config: Config, sites: int) -> int:
-    from fedids.learning.compiled import on_accelerator
+    from fedids.learning.local.compiled import on_accelerator
 
     worth_it = sites >= _MANY_SITES and not config.attack.name and not on_accelerator()
     return min(config.simulation.processes or (cores() if worth_it else 1), config.simulation.regions or 1)

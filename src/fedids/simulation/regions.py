@@ -8,11 +8,11 @@ from fedids.core.errors import FedidsError
 from fedids.federation.coordinator import Result
 from fedids.federation.embedded_regions import parent_rules
 from fedids.federation.history import RoundRecord, read_rounds
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.ledger.chain import Snapshot
 from fedids.ledger.charter import Schedule
-from fedids.ledger.regions import check_algorithm
+from fedids.ledger.contracts.regions import check_algorithm
 from fedids.ledger.store import LEDGER_FILE
 from fedids.ledger.tiers import REGIONS
 from fedids.simulation.config import Config

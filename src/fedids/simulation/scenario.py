@@ -17,7 +17,7 @@ from fedids.flows import Flows, ReadOptions
 from fedids.labelling.doubtful_peers import DoubtfulPeers
 from fedids.labelling.labels import refuse_under_privacy
 from fedids.labelling.reading import can_be_read_twice
-from fedids.learning.site_data import SiteData
+from fedids.learning.plan.site_data import SiteData
 from fedids.models.model import BENIGN
 from fedids.simulation.config import Config
 from fedids.simulation.partitions import deal

@@ -19,15 +19,15 @@ from fedids.federation.embedded_regions import Tiers, parent_rules
 from fedids.federation.history import RoundRecord, read_objections, read_rounds
 from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
-from fedids.learning import bounds
-from fedids.learning.admission import unfit
 from fedids.learning.learner import Learner
-from fedids.learning.local import LocalLearner
-from fedids.learning.plan import make_plan
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.plan.admission import unfit
+from fedids.learning.plan.planning import make_plan
+from fedids.learning.plan.statistics import signed_log
+from fedids.learning.privacy import bounds
 from fedids.learning.rounds import start
-from fedids.learning.statistics import signed_log
-from fedids.ledger import investigations
-from fedids.ledger.openings import investigates
+from fedids.ledger.contracts import investigations
+from fedids.ledger.contracts.openings import investigates
 from fedids.ledger.store import LEDGER_FILE
 from fedids.models.file import load_model, save_model
 from fedids.models.model import Model
@@ -218,7 +218,7 @@ def _federate(
     earlier: Model | None,
     progress: Progress,
 ) -> Ending:
-    from fedids.learning.compiled import side_by_side
+    from fedids.learning.local.compiled import side_by_side
 
     simulation, rounds = config.simulation, config.training.rounds
     rules = config.rules.model_copy(update={"outside_models": True}) if earlier else config.rules

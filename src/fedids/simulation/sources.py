@@ -23,8 +23,8 @@ from fedids.labelling.labels import MODEL_LABELLED, balanced, self_labelled
 from fedids.labelling.reading import can_be_read_twice, labelled_flows
 from fedids.labelling.sample import RowSample
 from fedids.labelling.survey import Survey
-from fedids.learning.site_data import with_usable_labels
-from fedids.learning.splits import hold_out, hold_out_by_row, twins
+from fedids.learning.plan.site_data import with_usable_labels
+from fedids.learning.plan.splits import hold_out, hold_out_by_row, twins
 from fedids.models.model import class_names
 from fedids.simulation.config import Config
 

@@ -12,11 +12,11 @@ from fedids.features.scaling import Scaling
 from fedids.federation.coordinator import Result
 from fedids.federation.shared_model import with_candidates
 from fedids.federation.site_model import site_model
-from fedids.learning.baselines import budget, train_local, train_pooled
 from fedids.learning.learner import Judgement
-from fedids.learning.local import LocalLearner
-from fedids.learning.personalise import Choice, local_model
-from fedids.learning.plan import Plan
+from fedids.learning.local.baselines import budget, train_local, train_pooled
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.personalisation.personalise import Choice, local_model
+from fedids.learning.plan.planning import Plan
 from fedids.learning.rounds import start
 from fedids.learning.state import State
 from fedids.models.model import Model, class_names
@@ -120,7 +120,7 @@ def finish(
     done: Callable[[], None],
 ) -> Trained:
     """Personalise at every site and train the baselines, side by side. Calls `done` after each model."""
-    from fedids.learning.compiled import side_by_side
+    from fedids.learning.local.compiled import side_by_side
 
     local: dict[str, Model] = {}
     judgements: dict[str, Judgement] = {}

@@ -5,12 +5,14 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fedids.detection.incidents.severity import strength_of
-from fedids.detection.incidents.suppressions import Suppression
+from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic
 from fedids.intelligence.allowlist import allow, disallow
-from fedids.intelligence.feeds import Watchlists
+from fedids.intelligence.feeds.matching import Watchlists
+from tests.detection.detectors.test_peers import PROXY, RARE, Site
+from tests.detection.ingest.test_tenants import BY_SENSOR, write_stream
 from tests.detection.office import (
     HOST,
     SERVER,
@@ -24,8 +26,6 @@ from tests.detection.office import (
     write_conns,
 )
 from tests.detection.support import DAY, HOUR, alerts_in, detecting, until
-from tests.detection.test_peers import PROXY, RARE, Site
-from tests.detection.test_tenants import BY_SENSOR, write_stream
 
 TIMES = [HOUR, HOUR + 70, 5 * HOUR]
 

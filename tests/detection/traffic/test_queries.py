@@ -18,19 +18,20 @@ from fedids.core.errors import FedidsError
 from fedids.detection.engine import Engine
 from fedids.detection.incidents import Asset
 from fedids.detection.incidents.assets import AssetEntry
-from fedids.detection.incidents.coverage import coverage_of
-from fedids.detection.incidents.suppressions import Suppression, matching
+from fedids.detection.incidents.triage.coverage import coverage_of
+from fedids.detection.incidents.triage.suppressions import Suppression, matching
 from fedids.detection.ingest.reading import unread
-from fedids.detection.recovery import recover
 from fedids.detection.run import detect
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
+from fedids.detection.store.recovery import recover
 from fedids.detection.traffic import Traffic, pages, runs
 from fedids.detection.traffic.queries import Totals
 from fedids.detection.traffic.selection import Question
 from fedids.detection.wording import size
 from fedids.flows import ReadOptions
 from tests.detection import router_traffic as router
-from tests.detection import test_devices as devices
+from tests.detection.detectors.test_peers import FAMOUS, PROXY, RARE, Site, hourly_poll
+from tests.detection.ingest.test_tenants import BY_SENSOR, write_stream
 from tests.detection.office import (
     HOST,
     SERVER,
@@ -45,9 +46,8 @@ from tests.detection.office import (
     stored,
     write_conns,
 )
+from tests.detection.state import test_devices as devices
 from tests.detection.support import DAY, HOUR
-from tests.detection.test_peers import FAMOUS, PROXY, RARE, Site, hourly_poll
-from tests.detection.test_tenants import BY_SENSOR, write_stream
 from tests.paths import STORED
 
 HOSTS = [*map(inside, range(6)), "fd00::7", "fd00:0:0:1::7"]

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fedids.deployment.response import open_responder
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 
 
 class Rig:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from fedids.deployment.response import open_responder
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from tests.detection.office import clock
 from tests.detection.support import chat, write_log
 from tests.outputs.made_up import incident

@@ -15,34 +15,34 @@ from fedids.core.compiled import compiled, inlined, subroutine
 from fedids.detection.detectors import suspicions
 from fedids.detection.detectors.behaviours import (
     background,
-    beacon,
     bulk_mail,
     chain,
-    dead_server,
-    dns_beacon,
-    dns_tunnel,
-    dns_volume,
     flood,
-    generated_names,
     guessing,
     icmp_tunnel,
     lateral_movement,
     long_connection,
     port_scan,
+    sweep,
+    upload,
+)
+from fedids.detection.detectors.behaviours.callbacks import (
+    beacon,
+    dead_server,
     recognised_calls,
     rhythm,
     rotation,
     sampled_calls,
-    sweep,
-    upload,
 )
+from fedids.detection.detectors.behaviours.dns import dns_beacon, dns_tunnel, dns_volume, generated_names
 from fedids.detection.detectors.behaviours.system_logs import logins, web_attacks
 from fedids.detection.ingest import actions, events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import HOUR
 from fedids.detection.peers import signs
-from fedids.detection.state import clients, conversations, names, roles, services, topics, uses
-from fedids.detection.state.tables import (
+from fedids.detection.state import clients, conversations, names, roles, services, uses
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import (
     Table,
     entry,
     fetch_entry,
@@ -53,7 +53,7 @@ from fedids.detection.state.tables import (
     key_of,
     mix,
 )
-from fedids.detection.state.windows import Windows, are_full
+from fedids.detection.state.tables.windows import Windows, are_full
 
 # Rows are stored by shard, so this is a part of the state's format. It is also the most cores that are of
 # use.

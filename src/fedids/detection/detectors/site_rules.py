@@ -10,13 +10,13 @@ import polars as pl
 from fedids.core.text import counted
 from fedids.detection import intake, wording
 from fedids.detection.incidents import Evidence
-from fedids.detection.incidents.name_patterns import NamePattern, NameTable
-from fedids.detection.incidents.samples import Flow, moment
+from fedids.detection.incidents.recording.samples import Flow, moment
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Networks, numbers_of
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.peers import signs
+from fedids.detection.peers.name_patterns import NamePattern, NameTable
 from fedids.detection.settings.rules import Part, Rule
 from fedids.detection.state import marks, rule_windows
 from fedids.detection.summaries import Summaries

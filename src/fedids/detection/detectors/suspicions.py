@@ -9,9 +9,10 @@ from fedids.core.compiled import inlined
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import Windows, add_distinct, has_member, total
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of
+from fedids.detection.state.tables.windows import Windows, add_distinct, has_member, total
 
 _CLAIMS = sum(1 << marks.FAMILIES.index(family) for family in ("botnet", "scan"))
 

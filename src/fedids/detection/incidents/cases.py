@@ -10,10 +10,10 @@ from typing import Any
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
 from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
-from fedids.detection.incidents.samples import moment
-from fedids.detection.incidents.scopes import findings_of
+from fedids.detection.incidents.recording.samples import moment
 from fedids.detection.incidents.search import CASES_LIKE, ID, is_address
-from fedids.detection.store import Store
+from fedids.detection.incidents.triage.scopes import findings_of
+from fedids.detection.store.database import Store
 from fedids.detection.wording import uncapitalised
 
 # A case's stages are read from this many of its most severe incidents, and as many of its earliest.

@@ -21,9 +21,9 @@ from fedids.detection.incidents import (
     Incident,
     Reported,
 )
-from fedids.detection.incidents.adding_up import ADDS_UP, total_of
-from fedids.detection.incidents.growth import Part
-from fedids.detection.incidents.samples import moment
+from fedids.detection.incidents.recording.adding_up import ADDS_UP, total_of
+from fedids.detection.incidents.recording.samples import moment
+from fedids.detection.incidents.recording.updates import Part
 from fedids.detection.incidents.severity import strength_of
 
 _OF_LEADS: dict[str, GainSource] = {ONE_WITNESS: "one-witness", LISTED_CLIENT: "client"}

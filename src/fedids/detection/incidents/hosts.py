@@ -10,7 +10,7 @@ from functools import cached_property
 from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
 from fedids.detection.incidents.assets import rank_of
 from fedids.detection.incidents.descriptions import described, description_of, details_of
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 
 _GOES_ON = timedelta(hours=2)
 _CONFIRMED_STAYS = timedelta(days=7)

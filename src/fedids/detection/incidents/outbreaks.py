@@ -6,7 +6,7 @@ import json
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.incidents.hosts import subject_of
 from fedids.detection.incidents.severity import without_model
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 
 OWN_ALERTS = 20
 """This many hosts of an outbreak get alerts of their own."""

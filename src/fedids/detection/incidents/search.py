@@ -12,7 +12,7 @@ from fedids.core.addresses import IPV4, end_in, number_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.incidents import KINDS, SEVERITIES, Incident
-from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, plain_name
+from fedids.detection.peers.name_patterns import LISTED_DOMAIN, plain_name
 
 # No address or name has such a key.
 _GAIN_KEY = "!gain"

@@ -12,14 +12,14 @@ from fedids.core.errors import FedidsError
 from fedids.detection.ingest.merging import time_reached
 from fedids.detection.ingest.seen import Seen, file_was_read, mark_file_read
 from fedids.detection.ingest.waiting import Waiting
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import Flows, ReadOptions, Tally
-from fedids.flows.arrivals import Arrivals
-from fedids.flows.live import Batches, LiveLog, name_of
-from fedids.flows.origins import sensor_of
+from fedids.flows.files.origins import sensor_of
+from fedids.flows.files.selection import is_system_log
+from fedids.flows.following.arrivals import Arrivals
+from fedids.flows.following.live import Batches, LiveLog, name_of
+from fedids.flows.following.rotation import PACKED
 from fedids.flows.record import SYSTEM_LOG, records_in
-from fedids.flows.rotation import PACKED
-from fedids.flows.selection import is_system_log
 
 _LIVE_LOGS = ("conn.log", "current/conn.log", "eve.json")
 _BESIDE_CONN = ("dns.log", "ssl.log", "quic.log", "http.log", "dhcp.log", "conn_long.log")

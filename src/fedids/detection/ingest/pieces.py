@@ -17,7 +17,7 @@ from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.peers.signs import is_doubtful
 from fedids.features.context import DOUBTFUL_PEER, EndKeys, Values, with_context_columns
 from fedids.flows import ACTIVITY_COLUMNS, Flows
-from fedids.flows.origins import sensor_of
+from fedids.flows.files.origins import sensor_of
 
 # Seconds. Of events that have one time, a lease comes first, then a lookup, its answers, a claim and a flow.
 # A record, and an open connection, come before the finished one that they are a part of.

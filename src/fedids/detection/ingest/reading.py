@@ -12,14 +12,14 @@ from fedids.core.errors import FedidsError
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, interleaved, merged, time_reached
 from fedids.detection.ingest.seen import Marks, RunMarks, Seen
 from fedids.detection.ingest.waiting import Waiting
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.connections import log_of
+from fedids.flows.files.origins import oldest_first, sensor_of
+from fedids.flows.files.sources import Source
 from fedids.flows.format import is_joined
-from fedids.flows.origins import oldest_first, sensor_of
 from fedids.flows.reading import Inputs, Paths, first_flows
 from fedids.flows.record import SYSTEM_LOG, records_in
-from fedids.flows.sources import Source
 from fedids.models.model import Model
 from fedids.models.scoring import reading_options
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from fedids.core.compiled import compiled
 from fedids.detection.ingest.released_marks import ReleasedPairing
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import RECORD, Flows
 from fedids.flows.format import ICMP, is_joined
 from fedids.flows.record import NO_FLOWS

@@ -17,7 +17,7 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home, Networks, numbers_of
 from fedids.detection.settings import Roles, Settings
 from fedids.detection.state import roles
-from fedids.detection.state.tables import mix
+from fedids.detection.state.tables.hash_table import mix
 
 _LOG = logging.getLogger("fedids")
 _ROLES = {

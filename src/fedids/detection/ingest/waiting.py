@@ -11,7 +11,7 @@ import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.flows import Flows, Tally
 from fedids.flows.connections import Connections, Log, log_of
 from fedids.flows.connections.joiner import Snapshot, logged_columns

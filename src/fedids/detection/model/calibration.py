@@ -21,8 +21,8 @@ from fedids.detection import intake, limits
 from fedids.detection.detector import Batch
 from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in
 from fedids.detection.incidents import ANOMALY
-from fedids.detection.incidents.grouping import Grouper
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
+from fedids.detection.incidents.recording.grouping import Grouper
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
 from fedids.detection.ingest.reading import unread

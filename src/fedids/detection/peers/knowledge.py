@@ -13,10 +13,9 @@ import numpy as np
 import polars as pl
 
 from fedids.core.compiled import compiled, inlined
-from fedids.detection import vendors
-from fedids.detection.incidents.name_patterns import plain_name
 from fedids.detection.ingest.addresses import Networks, numbers_of, ranges_of
-from fedids.detection.peers import signs
+from fedids.detection.peers import signs, vendors
+from fedids.detection.peers.name_patterns import plain_name
 from fedids.features.keys import GOLDEN, joined_bytes, mix
 
 FACTS = np.dtype([("name", "i8"), ("domain", "i8"), ("prefix", "i4"), ("signs", "u4")])

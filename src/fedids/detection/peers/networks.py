@@ -14,7 +14,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.incidents import Evidence
 from fedids.detection.ingest.addresses import Networks
-from fedids.detection.vendors import RENTED_RANGES, vendor_of, warning_list
+from fedids.detection.peers.vendors import RENTED_RANGES, vendor_of, warning_list
 
 # A provider has one or more lists, whose names begin with its key here.
 _PROVIDERS = {

@@ -25,7 +25,7 @@ from fedids.detection.settings.values import (
     checked_name_or_network,
     with_known_keys,
 )
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.detection.thresholds import Thresholds
 
 __all__ = ["Lists", "Roles", "Rule", "Settings", "Tenant", "settings_from", "settings_in_force"]

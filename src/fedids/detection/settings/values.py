@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, BeforeValidator, StringConstraints
 
 from fedids.core.settings import no_such_setting
-from fedids.detection.incidents.name_patterns import NamePattern
+from fedids.detection.peers.name_patterns import NamePattern
 
 
 def checked_network(text: str) -> str:

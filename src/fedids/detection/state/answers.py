@@ -10,8 +10,8 @@ from fedids.core.compiled import compiled
 from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.peers import signs
-from fedids.detection.state import topics
-from fedids.detection.state.tables import Table, find, is_full, key_of, record, renewed
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, find, is_full, key_of, record, renewed
 
 ANSWER = record(("signs", "u4"))
 

@@ -6,9 +6,10 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
 from fedids.detection.peers import signs
-from fedids.detection.state import roles, topics
-from fedids.detection.state.tables import key_of, mix, renewed
-from fedids.detection.state.windows import Windows, add, add_distinct, has_member, sum_of, total
+from fedids.detection.state import roles
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of, mix, renewed
+from fedids.detection.state.tables.windows import Windows, add, add_distinct, has_member, sum_of, total
 
 # Some browsers have another fingerprint on each connection, so one counts only once it has been seen again.
 _LEAST_USES = 3

@@ -13,9 +13,10 @@ from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.peers import signs
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import Table, entry, find, key_of, mix, move, record, renewed
-from fedids.detection.state.windows import FIGURES
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, entry, find, key_of, mix, move, record, renewed
+from fedids.detection.state.tables.windows import FIGURES
 
 EARLY_CALLS, RING_CALLS = 6, 64
 CONVERSATION = record(

@@ -19,7 +19,7 @@ from fedids.core.compiled import compiled, inlined, subroutine
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
-from fedids.detection.state.tables import Table, entry, find, is_full, mix, move, record
+from fedids.detection.state.tables.hash_table import Table, entry, find, is_full, mix, move, record
 
 NAME_BYTES, _PEERS, _MACS_OF_A_LINK = 64, 8, 3
 LINK = np.dtype(

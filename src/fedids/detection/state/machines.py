@@ -18,8 +18,8 @@ from fedids.detection.ingest import actions, events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.limits import HOUR, MINUTE
-from fedids.detection.state import topics
-from fedids.detection.state.tables import Table, find, is_full, key_of, mix, record, renewed
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, find, is_full, key_of, mix, record, renewed
 from fedids.features.keys import address_keys, address_of_key, text_keys
 
 # A row is a name's, or else that of a client whose action waits for its connection.

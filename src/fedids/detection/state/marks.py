@@ -7,7 +7,7 @@ import numpy as np
 from fedids.core.compiled import inlined
 from fedids.detection.incidents import KINDS
 from fedids.detection.ingest.events import Record
-from fedids.detection.state.windows import BUCKETS, FIGURES, Windows, bucket_of, sum_of
+from fedids.detection.state.tables.windows import BUCKETS, FIGURES, Windows, bucket_of, sum_of
 
 # A finding's traits.
 ONE_PEER = 1  # all its flows have one target

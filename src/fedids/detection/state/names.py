@@ -14,8 +14,19 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import HOUR, MINUTE
 from fedids.detection.peers import signs
-from fedids.detection.state import topics, uses
-from fedids.detection.state.tables import USED, Table, expire, find, key_of, mix, period_of, record, renewed
+from fedids.detection.state import uses
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import (
+    USED,
+    Table,
+    expire,
+    find,
+    key_of,
+    mix,
+    period_of,
+    record,
+    renewed,
+)
 
 # One row serves a host's connection, an address, a name or a domain.
 NAME = record(

@@ -14,9 +14,9 @@ from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.peers import signs
 from fedids.detection.state import texts
-from fedids.detection.state.storage import stored_rows
-from fedids.detection.state.tables import Table, entry, is_full, period_of, record
-from fedids.detection.store import Store
+from fedids.detection.state.tables.hash_table import Table, entry, is_full, period_of, record
+from fedids.detection.state.tables.storage import stored_rows
+from fedids.detection.store.database import Store
 
 NAMES, CLIENTS = "prevalence of names", "prevalence of clients"
 # With fewer users, a long life says little: a quiet bot has one too.

@@ -14,7 +14,7 @@ from fedids.core.compiled import inlined
 from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
-from fedids.detection.state.tables import Table, entry, find, mix, period_of, record
+from fedids.detection.state.tables.hash_table import Table, entry, find, mix, period_of, record
 
 SECONDS, _SOURCE_BITS = 64, 256
 RATES = record(

@@ -10,9 +10,10 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
 from fedids.detection.peers import signs
-from fedids.detection.state import topics, uses
-from fedids.detection.state.tables import Table, key_of, period_of, record, renewed
-from fedids.detection.state.windows import Windows, add_distinct, sum_of, total
+from fedids.detection.state import uses
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, key_of, period_of, record, renewed
+from fedids.detection.state.tables.windows import Windows, add_distinct, sum_of, total
 
 RESOLVER, MAIL_SERVER, GATEWAY, PEER_TO_PEER = 1, 2, 4, 8
 # These two need no earning, since they excuse only what a client has asked the host for.

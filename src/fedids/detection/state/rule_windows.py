@@ -7,9 +7,10 @@ import numpy as np
 from fedids.core.compiled import compiled
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import HEADROOM, is_full, key_of, mix
-from fedids.detection.state.windows import Windows, add, add_distinct, sum_of
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import HEADROOM, is_full, key_of, mix
+from fedids.detection.state.tables.windows import Windows, add, add_distinct, sum_of
 
 RULE = np.dtype(
     [

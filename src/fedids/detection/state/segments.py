@@ -17,10 +17,20 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, STRONG
 from fedids.detection.peers import signs
-from fedids.detection.state import marks, topics
+from fedids.detection.state import marks
 from fedids.detection.state.conversations import size_code
-from fedids.detection.state.tables import Table, entry, find, is_full, key_of, mix, period_of, record
-from fedids.detection.state.windows import FIGURES
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import (
+    Table,
+    entry,
+    find,
+    is_full,
+    key_of,
+    mix,
+    period_of,
+    record,
+)
+from fedids.detection.state.tables.windows import FIGURES
 
 TIMES = 200
 # Past this many findings in an incident, those that are no stronger than an earlier one of their

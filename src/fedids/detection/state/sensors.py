@@ -10,8 +10,17 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.ports import TCP
 from fedids.detection.limits import DAY, MINUTE
-from fedids.detection.state import timelines, topics
-from fedids.detection.state.tables import Table, entry, fetch_entry, fetch_slot, is_full, key_of, mix, record
+from fedids.detection.state.tables import timelines, topics
+from fedids.detection.state.tables.hash_table import (
+    Table,
+    entry,
+    fetch_entry,
+    fetch_slot,
+    is_full,
+    key_of,
+    mix,
+    record,
+)
 
 _PAIRS, _WAYS = 16, 4
 SENSOR = record(

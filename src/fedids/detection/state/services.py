@@ -10,10 +10,11 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.peers import signs
-from fedids.detection.state import marks, roles, topics, uses
-from fedids.detection.state.storage import stored_rows
-from fedids.detection.state.tables import Table, entry, find, key_of, period_of, record
-from fedids.detection.state.windows import (
+from fedids.detection.state import marks, roles, uses
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, entry, find, key_of, period_of, record
+from fedids.detection.state.tables.storage import stored_rows
+from fedids.detection.state.tables.windows import (
     BUCKETS,
     WINDOW,
     Windows,
@@ -25,7 +26,7 @@ from fedids.detection.state.windows import (
     total,
     total_at,
 )
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 
 SERVICES = "services"
 SERVICE = record(

@@ -7,7 +7,7 @@ import polars as pl
 
 from fedids.core.compiled import compiled
 from fedids.detection import limits
-from fedids.detection.state.tables import Table, entry, is_full, record
+from fedids.detection.state.tables.hash_table import Table, entry, is_full, record
 
 # Of a longer name only the end is kept, after an asterisk.
 _BYTES = limits.NAME_BYTES

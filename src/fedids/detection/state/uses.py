@@ -5,8 +5,8 @@ from fedids.detection import limits
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import topics
-from fedids.detection.state.tables import Table, find, key_of, mix, period_of, record, renewed
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, find, key_of, mix, period_of, record, renewed
 
 USE = record(("first", "f8"), ("last", "f8"))
 NEVER = -1e15

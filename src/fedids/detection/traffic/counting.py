@@ -11,7 +11,15 @@ from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.peers import signs
 from fedids.detection.state import marks, services
-from fedids.detection.state.tables import Table, entry, fetch_entry, fetch_slot, is_full, mix, period_of
+from fedids.detection.state.tables.hash_table import (
+    Table,
+    entry,
+    fetch_entry,
+    fetch_slot,
+    is_full,
+    mix,
+    period_of,
+)
 from fedids.detection.traffic import rows
 
 # The table's rows begin as `ROW` does. `began` is about when the earliest flow was logged.

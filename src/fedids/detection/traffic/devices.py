@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedids.core.arrays import gather, join
-from fedids.detection.state.storage import unpacked
+from fedids.detection.state.tables.storage import unpacked
 from fedids.detection.traffic.pages import Query
 from fedids.detection.traffic.rows import address_keys, address_text
 

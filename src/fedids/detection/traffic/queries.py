@@ -17,7 +17,7 @@ from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.detection.peers.signs import DISPUTED
-from fedids.detection.schema import FILE_NAME, VERSIONS
+from fedids.detection.store.schema import FILE_NAME, VERSIONS
 from fedids.detection.traffic.conversation import Conversation, Reasons
 from fedids.detection.traffic.devices import Device, stored_devices
 from fedids.detection.traffic.pages import (
@@ -49,7 +49,7 @@ from fedids.detection.traffic.selection import End, Question, Selection, as_type
 if TYPE_CHECKING:
     import polars as pl
 
-    from fedids.detection.store import Store
+    from fedids.detection.store.database import Store
 
 Order = Literal["reported", "last", "first", "flows", "sent", "received"]
 # For each order its columns, each with the way to add up a conversation's rows. The first column counts most.

@@ -15,8 +15,8 @@ from fedids.detection.ingest.pieces import Piece
 from fedids.detection.limits import DAY, REMEMBERED_DAYS
 from fedids.detection.peers import signs
 from fedids.detection.state import sensors
-from fedids.detection.state.memory import Growing
-from fedids.detection.store import Store
+from fedids.detection.state.tables.memory import Growing
+from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries, run_loop
 from fedids.detection.traffic import counting
 from fedids.detection.traffic.pages import Span

@@ -12,7 +12,7 @@ import numpy as np
 
 from fedids.core.arrays import gather
 from fedids.core.bounds import BOUNDS
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.detection.traffic import rows as fields
 from fedids.detection.traffic.pages import NOTE, RECENT, Manifest, Run, packed, pages_in, places_of
 from fedids.detection.traffic.queries import explaining_damage, stored_manifest

@@ -179,7 +179,7 @@ def check_end(option: str, text: str | None) -> None:
 def _names_of(text: str) -> tuple[str, bool]:
     """Give a name in its plain spelling, and whether the names under it are meant too."""
     if not text.isascii():
-        from fedids.detection.incidents.name_patterns import plain_name  # it imports Polars
+        from fedids.detection.peers.name_patterns import plain_name  # it imports Polars
 
         text = plain_name(text)
     name, wildcards = re.subn(r"^\*?\.", "", text.lower().removesuffix("."))

@@ -20,7 +20,7 @@ from fedids.federation.restored.messages import (
     ResumeKeeper,
     ResumeSite,
 )
-from fedids.ledger import contracts
+from fedids.ledger.contracts import dispatch
 from fedids.ledger.entries import Block, Head, Upload
 from fedids.ledger.ledger import unpack_block
 from fedids.secagg.signed import Signed
@@ -117,7 +117,7 @@ class Restorer:
         for block, votes in Counter(block for block, _ in _unpacked(copies)).most_common():
             if ledger.promised is None and votes > len(charter.keepers) - charter.quorum:
                 with suppress(Refused):
-                    entry = contracts.read_entry(Head.from_bytes(block.head).kind, block.entry)
+                    entry = dispatch.read_entry(Head.from_bytes(block.head).kind, block.entry)
                     ledger.promise(ledger.draft(entry, block.data, block.entry))
 
     def _take_uploads(self, copies: Iterable[bytes]) -> None:

@@ -11,9 +11,9 @@ from fedids.core.records import require
 from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import Budget, ResumeSite, confirming
 from fedids.federation.site_state import SiteState
-from fedids.learning.accounting import GaussianRelease, PrivacyAccount
 from fedids.learning.learner import Learner
 from fedids.learning.memory import Memory
+from fedids.learning.privacy.accounting import GaussianRelease, PrivacyAccount
 from fedids.ledger.charter import Charter
 
 _LEAST_NOISE, _MOST_NOISE, _HALVINGS = 1e-3, 1e6, 24

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from fedids.flows.files.origins import sensor_of, undated
 from fedids.flows.format import CORRECTED, is_joined
-from fedids.flows.origins import sensor_of, undated
 from fedids.flows.record import Flows
 
 if TYPE_CHECKING:

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from fedids.flows.cells import address, flag_mask, number, protocol, text, time
 from fedids.flows.format import (
     TCP,
     Columns,
@@ -16,6 +15,7 @@ from fedids.flows.format import (
 )
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import address, flag_mask, number, protocol, text, time
 
 _STATES = {"RST": "reset", "FIN": "closed", "CLO": "closed", "CON": "open", "ACC": "open", "EST": "open"}
 _SMALLEST_FRAME, _LARGEST_FRAME = 54, 1514

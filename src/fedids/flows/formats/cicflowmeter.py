@@ -8,10 +8,10 @@ import re
 
 import polars as pl
 
-from fedids.flows.cells import address, number, protocol, time
 from fedids.flows.format import Columns, Format, cell, ip_bytes, own
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import address, number, protocol, time
 
 _SHORT = {
     "pkts": "packets",

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import COUNTS, NO_TEXT, Columns, cell
 from fedids.flows.shapes.shape import MORE, Header
+from fedids.flows.values.cells import text
 
 _AWS_DEFAULT = (
     "version account-id interface-id srcaddr dstaddr srcport dstport protocol packets bytes start end action "

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, ip_bytes
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import text
 
 
 def _sflow(header: Header, record: Columns) -> Columns:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fedids.flows.cells import address, number, protocol, text, time
 from fedids.flows.format import Columns, Format
 from fedids.flows.formats import table
 from fedids.flows.record import COMMON, STATES, ReadOptions
 from fedids.flows.shapes.shape import Header, key_of
+from fedids.flows.values.cells import address, number, protocol, text, time
 
 FORMULA_START = r"[=+\-@\t\r]"
 

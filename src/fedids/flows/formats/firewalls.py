@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, cell
 from fedids.flows.names import firewalls as names
 from fedids.flows.shapes.shape import MORE, Header
+from fedids.flows.values.cells import text
 
 FORTIGATE_OPEN_SESSIONS = "20|21|*000020|*000021"
 """The log ids of a session's totals so far, with or without their leading zeros."""

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from fedids.flows.cells import address, label, number, protocol, time
 from fedids.flows.format import Columns, Format, connection_state, opened_by_syn, own, tcp_state
-from fedids.flows.labels import most_specific
+from fedids.flows.labels.tidying import most_specific
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import address, label, number, protocol, time
 
 _NUMBERS = (
     "tcp_flags client_tcp_flags server_tcp_flags duration_in duration_out min_ttl max_ttl longest_flow_pkt "

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import label, number
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, cell
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import label, number
 
 _FOOTER = (
     r"^\W*(Summary|flows\W+bytes\W.*|\d+(\W+\d+){5}|No matching flows)\W*$"

@@ -2,7 +2,6 @@
 
 import polars as pl
 
-from fedids.flows.cells import address, number, protocol
 from fedids.flows.format import (
     Columns,
     Format,
@@ -15,7 +14,8 @@ from fedids.flows.format import (
 )
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
-from fedids.flows.times import from_epoch_units
+from fedids.flows.values.cells import address, number, protocol
+from fedids.flows.values.times import from_epoch_units
 
 SIZES = ("min_ps", "mean_ps", "max_ps")
 _SIDES = ("src2dst", "dst2src")

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fedids.flows.cells import label, number, protocol, text
 from fedids.flows.format import Columns, Format, own
 from fedids.flows.formats.zeek import TCP_STATES
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import label, number, protocol, text
 
 _NUMBERS = (
     "src_bytes dst_bytes land wrong_fragment urgent hot num_failed_logins logged_in num_compromised "

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import mac, text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, ip_bytes
 from fedids.flows.formats.firewalls import FORTIGATE_OPEN_SESSIONS
 from fedids.flows.formats.zeek import TCP_STATES, shows_syn
 from fedids.flows.names import siem as names
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import mac, text
 
 _KINDS = "event.dataset data_stream.dataset event.kind event.action suricata.eve.event_type type"
 _FLOW_DATASETS = r"^(zeek\.connection|corelight\.conn|network_traffic\.flow)$"

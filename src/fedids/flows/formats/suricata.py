@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import address, mac, number, protocol, text, time
 from fedids.flows.field_map import mapped
 from fedids.flows.format import (
     Columns,
@@ -19,6 +18,7 @@ from fedids.flows.format import (
 from fedids.flows.names import suricata as names
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import address, mac, number, protocol, text, time
 
 _FIELDS = (
     "event_type flow_id src_ip src_port dest_ip dest_port proto icmp_type icmp_code app_proto flow.start "

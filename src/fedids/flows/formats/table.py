@@ -6,12 +6,12 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from fedids.flows.cells import NO_VALUE, label, number, text, trimmed
 from fedids.flows.format import Columns, Format
-from fedids.flows.labels import most_specific
-from fedids.flows.numbers import parse_numbers
+from fedids.flows.labels.tidying import most_specific
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header, NotFlowsError, key_of
+from fedids.flows.values.cells import NO_VALUE, label, number, text, trimmed
+from fedids.flows.values.numbers import parse_numbers
 
 NAME = "table"
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from fedids.flows.cells import label, number, text
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Columns, own
 from fedids.flows.formats.zeek import TCP_STATES
-from fedids.flows.labels import most_specific
+from fedids.flows.labels.tidying import most_specific
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import label, number, text
 
 _NAME = "ton-iot"
 # Its names, addresses of pages and certificates' subjects identify hosts, and are no inputs.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fedids.flows.cells import address, label, number, protocol, text, time
 from fedids.flows.format import Columns, Format, connection_state, own
-from fedids.flows.labels import most_specific
+from fedids.flows.labels.tidying import most_specific
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import address, label, number, protocol, text, time
 
 _FULL = (
     "srcip sport dstip dsport proto state dur sbytes dbytes sttl dttl sloss dloss service sload dload spkts "

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.cells import label, mac, number, protocol, text, time
 from fedids.flows.format import TCP, Columns, Format, cell, connection_state, own
-from fedids.flows.labels import most_specific
+from fedids.flows.labels.tidying import most_specific
 from fedids.flows.names import zeek as names
 from fedids.flows.record import NO_FLOWS, ReadOptions
 from fedids.flows.shapes.shape import Header, NotFlowsError
+from fedids.flows.values.cells import label, mac, number, protocol, text, time
 
 TCP_STATES = {
     **dict.fromkeys(["S0", "SH", "RSTOS0"], "unanswered"),

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from fedids.flows.cells import text, time
 from fedids.flows.format import Columns, NameRecords
 from fedids.flows.names.requests import is_encrypted, request
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import text, time
 
 FORTIGATE_FIELDS = "subtype eventtype hostname url httpmethod service qname qtype xid ipaddr rcode"
 PAN_OS_URL = ("misc", "url_filename", "url")

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.flows.cells import shortened
+from fedids.flows.values.cells import shortened
 
 LONGEST_NAME = 253
 

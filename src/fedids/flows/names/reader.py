@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from fedids.flows.cells import Spelling, convert_cells, inputs_of
 from fedids.flows.format import NameRecords
 from fedids.flows.names.answers import Queries
 from fedids.flows.names.hosts import answered_addresses, domain_name, host_name, proxied_address
 from fedids.flows.names.leases import Leases
 from fedids.flows.record import NAMES, NO_NAMES
 from fedids.flows.shapes.shape import Cells, Header, Needs, all_needs
+from fedids.flows.values.cells import Spelling, convert_cells, inputs_of
 
 _NULLS = {name: pl.lit(None, dtype) for name, dtype in NAMES.items()}
 _PORT = pl.col("client_port", "dst_port")

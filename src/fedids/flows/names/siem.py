@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from fedids.flows.cells import address, mac, number, text, truth
 from fedids.flows.format import Columns, NameRecords, turned
 from fedids.flows.names.handshakes import is_not_among, self_signed
 from fedids.flows.names.requests import is_encrypted, request
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import address, mac, number, text, truth
 
 ECS_FIELDS = (
     "dns.question.name dns.question.type dns.response_code dns.resolved_ip dns.type dns.id "

@@ -2,10 +2,10 @@
 
 import polars as pl
 
-from fedids.flows.cells import address, mac, number, text, time
 from fedids.flows.format import NO_TEXT, Columns, NameRecords, turned
 from fedids.flows.names.handshakes import is_not_among, self_signed
 from fedids.flows.names.requests import SENDING_METHODS, request
+from fedids.flows.values.cells import address, mac, number, text, time
 
 FIELDS = (
     "dns.type dns.id dns.rrname dns.rrtype dns.rcode dns.rdata dns.queries dns.answers "

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from fedids.flows.cells import mac, number, text, truth
 from fedids.flows.format import Columns, NameRecords
 from fedids.flows.names.handshakes import self_signed
 from fedids.flows.names.requests import request
 from fedids.flows.shapes.shape import Header
+from fedids.flows.values.cells import mac, number, text, truth
 
 FIELDS = (
     "query qtype_name rcode_name answers "

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import polars as pl
 
-from fedids.flows.cells import shortened
 from fedids.flows.record import ACTIONS, ReadOptions
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.lines import lines_of
+from fedids.flows.values.cells import shortened
 
 FAULT = "fault"
 """A column that says why a line is unusable. It is null for a sound one."""

@@ -20,7 +20,7 @@ from fedids.flows.system_logs.actions import (
     numbered_cells,
     numbered_lines,
 )
-from fedids.flows.times import parse_times
+from fedids.flows.values.times import parse_times
 
 _ISO_TIME = r"[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-9]{2}[!-~]*"
 # OpenWrt and `journalctl -o short-full` begin with the day of the week.

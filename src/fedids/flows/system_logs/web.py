@@ -25,7 +25,7 @@ from fedids.flows.system_logs.actions import (
     rows_of,
     with_ends,
 )
-from fedids.flows.times import parse_times
+from fedids.flows.values.times import parse_times
 
 PROGRAMS = ["nginx", "apache", "apache2", "httpd", "caddy", "traefik"]
 

@@ -16,7 +16,7 @@ from fedids.flows.system_logs.actions import (
     numbered_lines,
     rows_of,
 )
-from fedids.flows.times import parse_times
+from fedids.flows.values.times import parse_times
 
 # The spellings of each field. NXLog's own time has no zone, and so comes after the shipper's.
 _FIELDS = {

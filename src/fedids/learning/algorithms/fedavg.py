@@ -11,7 +11,7 @@ import numpy as np
 
 from fedids.features.inputs import Floats
 from fedids.learning.algorithm import Aggregate, Algorithm, Diverged, LocalRound
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 

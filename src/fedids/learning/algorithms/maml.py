@@ -16,11 +16,11 @@ import numpy as np
 from fedids.features.inputs import Floats
 from fedids.learning.algorithm import LocalRound
 from fedids.learning.algorithms.fedavg import FedAvg
-from fedids.learning.batches import shuffled
-from fedids.learning.examples import Examples
-from fedids.learning.plan import Plan
+from fedids.learning.local.batches import shuffled
+from fedids.learning.local.trainer import Gradient, Trainer
+from fedids.learning.plan.examples import Examples
+from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
-from fedids.learning.trainer import Gradient, Trainer
 from fedids.models.networks import Array, Weights
 
 

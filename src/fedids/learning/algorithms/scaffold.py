@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from fedids.features.inputs import Floats
 from fedids.learning.algorithm import Aggregate, Correction, LocalRound
 from fedids.learning.algorithms.fedavg import FedAvg
-from fedids.learning.plan import Plan
+from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 from fedids.detection.incidents import Incident
-from fedids.detection.incidents.name_patterns import NamePattern
-from fedids.detection.incidents.suppressions import End, address_of
+from fedids.detection.incidents.triage.suppressions import End, address_of
+from fedids.detection.peers.name_patterns import NamePattern
 from fedids.outputs.response.actions import Kind
 
 Address = IPv4Address | IPv6Address

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 from fedids.core.text import counted, printable
 from fedids.detection.incidents import INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Evidence, Incident
-from fedids.detection.incidents.name_patterns import LISTED_DOMAIN, NamePattern
 from fedids.detection.incidents.severity import grounds_of, severity_of, weight_of
+from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern
 from fedids.detection.peers.networks import shares_its_address
 from fedids.outputs.response.actions import Kind
 from fedids.outputs.response.guards import Address, SiteAddresses, plain_address

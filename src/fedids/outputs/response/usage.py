@@ -9,7 +9,7 @@ import polars as pl
 
 from fedids.detection.incidents import Incident
 from fedids.detection.ingest.addresses import Home
-from fedids.detection.store import Store
+from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic
 from fedids.outputs.response.guards import SiteAddresses, plain_address
 from fedids.outputs.response.proposals import DNS_PORTS, MANY_USERS, POPULAR, ProposedAction
@@ -95,8 +95,8 @@ class Usage:
     @cached_property
     def _popular(self) -> set[int]:
         """The detector counts the users of a whole /24 or /48 on one port, which errs on the safe side."""
-        from fedids.detection import migration
         from fedids.detection.state import services
+        from fedids.detection.store import migration
 
         rows = services.stored(self._store)
         popular = {*rows["network"][rows["values"].sum(axis=1) > MANY_USERS].tolist()}

@@ -7,28 +7,27 @@ from collections.abc import Mapping
 
 from fedids.detection.detectors.behaviours import (
     background,
-    beacon,
     bulk_mail,
     chain,
-    dead_server,
-    dns_beacon,
-    dns_tunnel,
-    dns_volume,
     flood,
-    generated_names,
     guessing,
     icmp_tunnel,
     lateral_movement,
     long_connection,
     port_scan,
-    recognised_calls,
-    rotation,
-    sampled_calls,
     sweep,
     upload,
     volumetric,
 )
 from fedids.detection.detectors.behaviours.behaviour import Behaviour
+from fedids.detection.detectors.behaviours.callbacks import (
+    beacon,
+    dead_server,
+    recognised_calls,
+    rotation,
+    sampled_calls,
+)
+from fedids.detection.detectors.behaviours.dns import dns_beacon, dns_tunnel, dns_volume, generated_names
 from fedids.detection.detectors.behaviours.system_logs import logins, web_attacks
 
 BEHAVIOURS: Mapping[int, Behaviour] = {

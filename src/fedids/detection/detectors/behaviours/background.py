@@ -6,9 +6,10 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, total
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of
+from fedids.detection.state.tables.windows import Windows, add, add_distinct, sum_of, total
 
 KIND = marks.kind(topics.BACKGROUND, "scan")
 # The figures: the sources, and the two ports that were probed most.

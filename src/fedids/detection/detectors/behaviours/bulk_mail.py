@@ -6,9 +6,10 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR
-from fedids.detection.state import marks, roles, topics
-from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import Windows, add_distinct, has_member, sum_of
+from fedids.detection.state import marks, roles
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of
+from fedids.detection.state.tables.windows import Windows, add_distinct, has_member, sum_of
 
 KIND = marks.kind(topics.BULK_MAIL, "botnet")
 _SERVERS, _REFUSED, _CONNECTIONS, _CLIENTS = range(4)

@@ -11,9 +11,10 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
 from fedids.detection.peers import signs
-from fedids.detection.state import marks, parts, roles, topics
-from fedids.detection.state.tables import find, key_of, mix, renewed
-from fedids.detection.state.windows import Windows, add_distinct, sum_of
+from fedids.detection.state import marks, parts, roles
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import find, key_of, mix, renewed
+from fedids.detection.state.tables.windows import Windows, add_distinct, sum_of
 
 KIND = marks.kind(topics.CHAIN, "botnet", marks.LESS_AT_A_GATEWAY)
 # A host's summary has the time of each step in its values, in seconds from its `first`, or zero.

@@ -11,9 +11,10 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, MINUTE
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import key_of, mix
-from fedids.detection.state.windows import BUCKETS, Windows, add, add_distinct, sum_of
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of, mix
+from fedids.detection.state.tables.windows import BUCKETS, Windows, add, add_distinct, sum_of
 
 FROM_ONE = marks.kind(topics.FLOOD, "dos", marks.ONE_PEER)
 FROM_MANY = marks.kind(topics.FLOOD_FROM_MANY, "dos")

@@ -3,13 +3,14 @@
 from fedids.core.compiled import inlined
 from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
-from fedids.detection.incidents.scopes import SESSION
+from fedids.detection.incidents.triage.scopes import SESSION
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, HOUR
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import find, key_of, mix
-from fedids.detection.state.windows import Windows, add, sum_of
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import find, key_of, mix
+from fedids.detection.state.tables.windows import Windows, add, sum_of
 
 KIND = marks.kind(topics.GUESSING, "brute-force", marks.ONE_PEER | marks.FADES_WITH_AGE)
 _LOGINS = ports.REMOTE_LOGINS | ports.ROUTINE_LOGINS

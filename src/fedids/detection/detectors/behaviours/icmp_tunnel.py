@@ -5,9 +5,10 @@ from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY
-from fedids.detection.state import conversations, marks, topics
-from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import BUCKETS, Windows, add, sum_of
+from fedids.detection.state import conversations, marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of
+from fedids.detection.state.tables.windows import BUCKETS, Windows, add, sum_of
 
 KIND = marks.kind(topics.ICMP_TUNNEL, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE)
 # The figures: the large packets, their bytes, and those of them whose replies had another size.

@@ -5,9 +5,10 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, services, topics, uses
-from fedids.detection.state.tables import Table, key_of, mix, renewed
-from fedids.detection.state.windows import FIGURES, Windows, add_distinct, sum_of
+from fedids.detection.state import marks, services, uses
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, key_of, mix, renewed
+from fedids.detection.state.tables.windows import FIGURES, Windows, add_distinct, sum_of
 
 KIND = marks.kind(topics.LATERAL_MOVEMENT, "exploit")
 # The figures: the hosts, whether the site was known before, the services reached, and from there on the

@@ -2,15 +2,16 @@
 
 from fedids.core.compiled import inlined
 from fedids.detection import limits, wording
-from fedids.detection.detectors.behaviours import rhythm
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
+from fedids.detection.detectors.behaviours.callbacks import rhythm
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY
 from fedids.detection.peers import signs
-from fedids.detection.state import conversations, marks, parts, topics
-from fedids.detection.state.tables import key_of, mix, renewed
-from fedids.detection.state.windows import Windows
+from fedids.detection.state import conversations, marks, parts
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of, mix, renewed
+from fedids.detection.state.tables.windows import Windows
 
 KIND = marks.kind(
     topics.LONG_CONNECTION, "botnet", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY

@@ -7,9 +7,10 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import find, key_of, mix, renewed
-from fedids.detection.state.windows import FIGURES, Windows, add, add_distinct, sum_of
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import find, key_of, mix, renewed
+from fedids.detection.state.tables.windows import FIGURES, Windows, add, add_distinct, sum_of
 
 KIND = marks.kind(topics.PORT_SCAN, "scan", marks.ONE_PEER)
 # The figures: the closed and the open ports, the lowest closed one, the only source port or -1, and from

@@ -6,9 +6,10 @@ from fedids.detection.detectors.behaviours.behaviour import Behaviour, Descripti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
-from fedids.detection.state import marks, topics, uses
-from fedids.detection.state.tables import find, key_of, mix
-from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, total
+from fedids.detection.state import marks, uses
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import find, key_of, mix
+from fedids.detection.state.tables.windows import Windows, add, add_distinct, sum_of, total
 
 KIND = marks.kind(topics.SWEEP, "scan", marks.LESS_AT_A_GATEWAY)
 _SILENT, _ANSWERING = range(2)

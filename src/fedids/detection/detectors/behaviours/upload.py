@@ -8,9 +8,10 @@ from fedids.detection.detectors.behaviours.long_connection import count_connecti
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, MINUTE
-from fedids.detection.state import conversations, marks, roles, topics
-from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import Windows, add, sum_of
+from fedids.detection.state import conversations, marks, roles
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of
+from fedids.detection.state.tables.windows import Windows, add, sum_of
 
 KIND = marks.kind(
     topics.UPLOAD, "infiltration", marks.ONE_PEER | marks.OF_A_SERVICE | marks.LESS_AT_A_GATEWAY

@@ -8,9 +8,18 @@ from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS,
 from fedids.detection.ingest import actions
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, MINUTE
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import expire, find, key_of, mix, renewed
-from fedids.detection.state.windows import BUCKETS, Windows, add, add_distinct, has_member, sum_of, total
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import expire, find, key_of, mix, renewed
+from fedids.detection.state.tables.windows import (
+    BUCKETS,
+    Windows,
+    add,
+    add_distinct,
+    has_member,
+    sum_of,
+    total,
+)
 
 GUESSING = marks.kind(topics.FAILED_LOGINS, "brute-force")
 SPRAYING = marks.kind(topics.SPRAYING, "brute-force")

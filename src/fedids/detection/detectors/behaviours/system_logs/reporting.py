@@ -7,7 +7,7 @@ from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY
 from fedids.detection.state import marks, roles
-from fedids.detection.state.windows import FIGURES, Windows
+from fedids.detection.state.tables.windows import FIGURES, Windows
 
 # The last figures of each: how long it has gone on, a part of its first server's key, and whether it has had
 # other servers.

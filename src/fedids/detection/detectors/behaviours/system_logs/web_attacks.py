@@ -8,9 +8,10 @@ from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS,
 from fedids.detection.ingest import events, requests
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
-from fedids.detection.state import marks, topics
-from fedids.detection.state.tables import key_of
-from fedids.detection.state.windows import Windows, add, add_distinct, sum_of, total
+from fedids.detection.state import marks
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import key_of
+from fedids.detection.state.tables.windows import Windows, add, add_distinct, sum_of, total
 
 PROBING = marks.kind(topics.WEB_PROBING, "web-attack")
 INJECTION = marks.kind(topics.INJECTION, "web-attack")

@@ -12,9 +12,10 @@ from fedids.detection.detectors.behaviours.volumetric import targets, vectors
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, MINUTE
-from fedids.detection.state import marks, rates, topics
-from fedids.detection.state.tables import Table, find, is_full, key_of, mix, period_of, renewed
-from fedids.detection.state.windows import Windows, are_full
+from fedids.detection.state import marks, rates
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, find, is_full, key_of, mix, period_of, renewed
+from fedids.detection.state.tables.windows import Windows, are_full
 
 # Two hosts converse if this many packets ran the other way, and at least one for each thousand.
 _LEAST_REPLIES, _PACKETS_A_REPLY = 50, 1000

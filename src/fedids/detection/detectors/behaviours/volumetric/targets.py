@@ -7,9 +7,10 @@ from fedids.detection.detectors.behaviours.volumetric import vectors
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, HOUR, MINUTE
-from fedids.detection.state import marks, rates, topics
-from fedids.detection.state.tables import Table, key_of, period_of, record, renewed
-from fedids.detection.state.windows import FIGURES, Windows
+from fedids.detection.state import marks, rates
+from fedids.detection.state.tables import topics
+from fedids.detection.state.tables.hash_table import Table, key_of, period_of, record, renewed
+from fedids.detection.state.tables.windows import FIGURES, Windows
 
 KIND = marks.kind(topics.VOLUMETRIC, "dos")
 TARGET = record(

@@ -1,0 +1,1 @@
+"""The commands that run a detector and work with its incidents."""

@@ -1,0 +1,29 @@
+"""`fedids recover`."""
+
+from fedids.cli.state import Folder, state_of
+
+_PARTS = {
+    "incidents": "incidents and verdicts",
+    "suppressions": "suppressions",
+    "outbox": "unsent alerts",
+    "marks": "marks of what was read",
+    "notes": "positions and settings",
+}
+
+
+def recover(folder: Folder) -> None:
+    """Rebuild a detector's damaged state from what can still be read. The damaged file is kept."""
+    from fedids.detection.store import recovery
+
+    found = recovery.recover(state_of(folder))
+    if found is None:
+        print("Nothing is damaged, and nothing was changed.")
+        return
+    print(f"The state is usable again. The damaged file is in {found.backup}")
+    for table, part in _PARTS.items():
+        loss = ", and any others are lost" if table in found.incomplete else ""
+        print(f"  {part}: {found.kept[table]:,} kept{loss}")
+    if {*recovery.TRAFFIC} & {*found.incomplete}:
+        print("What it remembered of recent traffic is lost, so slow behaviours need their time again.")
+    if {"marks", "notes"} & set(found.incomplete):
+        print("The next run may read logs again, and repeat alerts. Give it your --home again.")

@@ -1,0 +1,1 @@
+"""The commands that read flows, train models and measure them."""

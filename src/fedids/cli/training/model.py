@@ -1,0 +1,33 @@
+"""`fedids model`."""
+
+import json
+from typing import Annotated
+
+import typer
+
+from fedids.cli.deployment.site_models import list_models, promote, rollback
+from fedids.cli.detection.detect import ModelFile
+from fedids.cli.training.export import export
+
+app = typer.Typer(
+    help="Look at, export, promote and roll back models.", no_args_is_help=True, rich_markup_mode=None
+)
+
+
+@app.command()
+def show(
+    model: ModelFile,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the facts as JSON.")] = False,
+) -> None:
+    """Describe a model file."""
+    from fedids.models.file import load_model
+    from fedids.reports.terminal.evaluation import describe_model, model_facts
+
+    loaded = load_model(model)
+    print(json.dumps(model_facts(loaded), indent=2) if as_json else describe_model(loaded))
+
+
+app.command()(export)
+app.command("list")(list_models)
+app.command()(promote)
+app.command()(rollback)

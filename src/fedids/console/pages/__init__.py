@@ -1,0 +1,1 @@
+"""The console's pages. Each module holds the routes of one topic."""

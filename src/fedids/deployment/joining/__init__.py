@@ -1,0 +1,1 @@
+"""Founding a federation, joining it, and changing its members."""

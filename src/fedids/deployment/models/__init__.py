@@ -1,0 +1,1 @@
+"""What a site does with the shared models that it receives."""

@@ -1,0 +1,1 @@
+"""Running the coordinator, keepers and sites as long-lived services."""

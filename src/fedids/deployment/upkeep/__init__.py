@@ -1,0 +1,1 @@
+"""Checking a set-up, backing it up and restoring it."""

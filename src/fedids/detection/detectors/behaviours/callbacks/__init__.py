@@ -1,0 +1,1 @@
+"""The behaviours of a host that keeps connecting to its command server."""

@@ -1,0 +1,1 @@
+"""The behaviours that show in a host's DNS queries."""

@@ -1,0 +1,1 @@
+"""The detector's checks on itself and on its inputs."""

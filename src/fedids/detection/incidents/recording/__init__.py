@@ -1,0 +1,1 @@
+"""Turning the detectors' findings into stored incidents."""

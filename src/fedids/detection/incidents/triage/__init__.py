@@ -1,0 +1,1 @@
+"""Analysts' verdicts and suppressions, and the traffic that each one covers."""

@@ -1,0 +1,1 @@
+"""The hash tables that hold every summary: their layout, memory bound and storage."""

@@ -1,0 +1,1 @@
+"""The state folder's SQLite database, with its migrations and its recovery."""

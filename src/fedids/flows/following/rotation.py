@@ -1,0 +1,266 @@
+"""Reading a log's lines as they are written, through every kind of rotation.
+
+A file is known by its content, never by its name or inode: by its first bytes, and by the bytes just before
+the position. So the file being read is found again after it was renamed, moved to Zeek's dated folder,
+compressed, or copied and truncated, even while nothing ran; and files rotated in between are read in order.
+"""
+
+import bz2
+import gzip
+import hashlib
+import lzma
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fedids.core.bounds import BOUNDS
+from fedids.flows.files.content import DAMAGE, Zstd
+
+_HEAD, _ANCHOR = 4096, 256
+_REMEMBERED_FILES = 1000
+# Seconds. A rotated file may be dated a little before the one ahead of it, and take a while to compress.
+_SLACK, _COMPRESSING = 3600, 60
+_OPENERS: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": Zstd,
+}
+PACKED = tuple(_OPENERS)
+# A line with an address or a time in it. Headers have neither, and do not tell one file from the next.
+_RECORD = re.compile(rb"(?m)^(?!#).*?\d[.:,]\d")
+
+
+@dataclass
+class Position:
+    """Bytes are Latin-1 text, for JSON. Rotated files older than `since`, or in `done`, are not read."""
+
+    since: float
+    done: list[str] = field(default_factory=list)
+    head: str = ""
+    anchor: str = ""
+    offset: int = 0
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole lines. `cut` is None within a file; at the start of one, the last file's unfinished line."""
+
+    lines: bytes
+    more: bool
+    cut: bytes | None = None
+
+
+class _Unsettled(Exception):
+    """A rotation is under way: look again shortly."""
+
+
+class _File:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._raw = path.open("rb", buffering=0)
+        self._unpacked: Any = None
+        self._start, self._block = 0, b""
+        self.damage: str | None = None
+
+    def close(self) -> None:
+        self._raw.close()
+
+    def stat(self) -> os.stat_result:
+        return os.fstat(self._raw.fileno())
+
+    def read(self, offset: int, size: int) -> bytes:
+        if self.path.suffix not in PACKED:
+            return os.pread(self._raw.fileno(), size, offset)
+        # Reads overlap a little, and seeking back would decompress the file from its start each time.
+        follows = self._unpacked and self._start <= offset <= self._start + len(self._block)
+        block = bytearray(self._block[offset - self._start :] if follows else b"")
+        try:
+            if not follows:
+                self._raw.seek(0)
+                self._unpacked, self.damage = _OPENERS[self.path.suffix](self._raw), None
+                self._unpacked.seek(offset)
+            while not self.damage and len(block) < size and (part := self._unpacked.read1(size - len(block))):
+                block += part
+        except (*DAMAGE, OSError) as error:
+            if abs(time.time() - self.stat().st_ctime) < _COMPRESSING:
+                raise _Unsettled from error
+            self.damage = f"{self.path} is damaged ({error}), and was read only up to the damage."
+        self._start, self._block = offset, bytes(block)
+        return self._block[:size]
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.read(0, _HEAD)).hexdigest()[:16]
+
+
+class Tail:
+    """`losses` gathers messages about lines that could not be read."""
+
+    def __init__(self, path: Path, position: Position | None = None) -> None:
+        self._path = path
+        self._file: _File | None = None
+        self.losses: list[str] = []
+        self._reported: set[str] = set()
+        self.position = position or self._begin()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def read(self) -> Chunk | None:
+        """The next lines, if there are any. `position` moves past them."""
+        try:
+            return self._read()
+        except (_Unsettled, FileNotFoundError):
+            if self._file and self._file.path.suffix in _OPENERS:
+                self.close()
+            return None
+
+    def _begin(self) -> Position:
+        """What was rotated before the first run is history, even if it is compressed later."""
+        position = Position(time.time() - _SLACK)
+        for path in list(self._rotated(0))[-100:]:
+            with suppress(_Unsettled, OSError), closing(_File(path)) as file:
+                position.done.append(file.fingerprint())
+        return position
+
+    def _read(self) -> Chunk | None:
+        rest = self._rest(self._file) if self._file else None
+        if rest is None and self.position.offset:
+            self.close()
+            self._file, rest = self._find_again()
+        if rest and (chunk := self._take(rest)):
+            return chunk
+        if self._file and self._is_live(self._file):
+            return None
+        with ExitStack() as opened:
+            successor, start = self._successor(opened, unfinished=bool(rest))
+            if successor is None:
+                return None
+            # The sensor may write to the old file right up to the moment when it turns to the new one.
+            rest = self._rest(self._file) if self._file else None
+            if rest and (chunk := self._take(rest)):
+                return chunk
+            self._finish()
+            opened.pop_all()
+        self._file = successor
+        return self._take(start, cut=rest or b"")
+
+    def _take(self, data: bytes, cut: bytes | None = None) -> Chunk | None:
+        position, full = self.position, len(data) == BOUNDS.chunk_bytes
+        lines = data[: data.rfind(b"\n") + 1] or (data if full or cut is not None else b"")
+        if not lines:
+            return None
+        position.head += lines[: _HEAD - len(position.head)].decode("latin-1")
+        position.anchor = (position.anchor + lines[-_ANCHOR:].decode("latin-1"))[-_ANCHOR:]
+        position.offset += len(lines)
+        return Chunk(lines, full or not (self._file and self._is_live(self._file)), cut)
+
+    def _rest(self, file: _File) -> bytes | None:
+        """What follows the position, or None if this is not the file that the position is in."""
+        anchor = self.position.anchor.encode("latin-1")
+        data = file.read(self.position.offset - len(anchor), len(anchor) + BOUNDS.chunk_bytes)
+        return data[len(anchor) :] if data.startswith(anchor) else None
+
+    def _is_live(self, file: _File) -> bool:
+        try:
+            return os.path.samestat(file.stat(), self._path.stat())
+        except FileNotFoundError:
+            return False
+
+    def _find_again(self) -> tuple[_File | None, bytes | None]:
+        head, rotated = self.position.head.encode("latin-1"), self._rotated(self.position.since)
+        for path in [
+            *filter(Path.exists, [self._path]),
+            *sorted(rotated, key=lambda p: p.suffix in _OPENERS),
+        ]:
+            with ExitStack() as opened:
+                file = opened.enter_context(closing(_File(path)))
+                if file.read(0, len(head)) == head and (rest := self._rest(file)) is not None:
+                    opened.pop_all()
+                    return file, rest
+        self._require_unchanged(rotated)
+        return None, None
+
+    def _successor(self, opened: ExitStack, unfinished: bool) -> tuple[_File | None, bytes]:
+        """The oldest unread file that has a record, and its first bytes."""
+        live, start = None, b""
+        # Read before the listing, so that whatever was rotated ahead of these bytes is in it.
+        with suppress(FileNotFoundError):
+            live = opened.enter_context(closing(_File(self._path)))
+            start = live.read(0, BOUNDS.chunk_bytes)
+        rotated, head = self._rotated(self.position.since), self.position.head.encode("latin-1")
+        for path in rotated:
+            with closing(_File(path)) as file:
+                first = file.read(0, _HEAD)
+                # A copy of the file just read may lack lines that were read before it was truncated.
+                own = head and (first.startswith(head) or head.startswith(first))
+                if file.damage and not _has_record(first, unfinished) and file.damage not in self._reported:
+                    self._reported.add(file.damage)
+                    self.losses.append(file.damage)
+                if own or file.fingerprint() in self.position.done or not _has_record(first, unfinished):
+                    continue
+            opened.close()
+            live = opened.enter_context(closing(_File(path)))
+            start = live.read(0, BOUNDS.chunk_bytes)
+            break
+        else:
+            if len(start) < BOUNDS.chunk_bytes and not _has_record(
+                start[: start.rfind(b"\n") + 1], unfinished
+            ):
+                start = b""
+        self._require_unchanged(rotated)
+        return (live if start else None), start
+
+    def _finish(self) -> None:
+        position, head = self.position, self.position.head.encode("latin-1")
+        if self._file:
+            self.losses += filter(None, [self._file.damage])
+            position.done.append(self._file.fingerprint())
+            position.since = max(position.since, min(self._file.stat().st_mtime, time.time()) - _SLACK)
+        elif head:
+            self.losses.append(
+                f"{self._path} was rotated, and the old file is not beside it, so unread lines were missed. "
+                "If it went to another folder, as with logrotate's olddir, run fedids detect on that folder."
+            )
+            for path in self._rotated(position.since):
+                with closing(_File(path)) as file:
+                    if head.startswith(file.read(0, len(head))):
+                        position.done.append(file.fingerprint())
+        self.close()
+        self.position = Position(position.since, position.done[-_REMEMBERED_FILES:])
+
+    def _rotated(self, since: float) -> dict[Path, int]:
+        """With inodes, oldest first: conn.log.1, conn.log-DATE.gz, ../DATE/conn.TIME.log and the like."""
+        stem, _, extension = map(re.escape, self._path.name.partition("."))
+        stamp = r"[-._]\d[\d:._T-]*"
+        name = re.compile(
+            rf"{stem}(\.?{extension}({stamp}|\.old)?|{stamp}\.?{extension})(\.(gz|bz2|xz|zst))?"
+        )
+        folders = [self._path.parent]
+        if self._path.parent.name == "current":
+            folders += [
+                day for day in self._path.parents[1].glob("????-??-??") if day.stat().st_mtime >= since
+            ]
+        found = []
+        for path in (path for folder in folders for path in folder.glob("*") if name.fullmatch(path.name)):
+            with suppress(FileNotFoundError):
+                if path != self._path and (stat := path.stat()).st_mtime >= since and path.is_file():
+                    found.append((stat.st_mtime_ns, path, stat.st_ino))
+        return {path: inode for _, path, inode in sorted(found)}
+
+    def _require_unchanged(self, rotated: dict[Path, int]) -> None:
+        if self._rotated(self.position.since) != rotated:
+            raise _Unsettled
+
+
+def _has_record(start: bytes, unfinished: bool) -> bool:
+    """Or the rest of one, where the last file ended in an `unfinished` line."""
+    rest = unfinished and b"\n" in start and not start.startswith(b"#")
+    return rest or len(start) >= _HEAD or bool(_RECORD.search(start))

@@ -1,0 +1,1 @@
+"""Giving flows their labels, from a data set, a label file or a sensor's alerts."""

@@ -1,0 +1,1 @@
+"""The protocol by which sites compare sightings without showing them to the coordinator."""

@@ -1,0 +1,39 @@
+"""One exchange of sightings in one process, among the same roles that a deployment runs."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import cast
+
+from fedids.federation.embedded import federate
+from fedids.intelligence.exchange.campaigns import Campaign
+from fedids.intelligence.exchange.correlator import exchange
+from fedids.intelligence.exchange.evaluator import Evaluator
+from fedids.intelligence.exchange.reporter import Reporter
+from fedids.intelligence.exchange.sharing import Sharing
+from fedids.learning.learner import Learner
+from fedids.ledger.store import LEDGER_FILE, charter_in
+
+
+class _Resting:
+    """In place of the learner of a site that will not be asked to train."""
+
+    def restore(self, snapshot: bytes) -> None:
+        pass
+
+
+def exchange_in_process(
+    folder: Path, states: Mapping[str, Path], sharing: Sharing, clock: Callable[[], float] = time.time
+) -> list[Campaign]:
+    """`states` has every site's state folder. The federation is the one in `folder`, or is founded there."""
+    charter, evaluator = charter_in(folder / LEDGER_FILE), Evaluator(clock)
+    reporter = Reporter(lambda site: states[site.identity.name], sharing, clock)
+    learners = dict.fromkeys(states, cast(Learner, _Resting()))
+    founded = partial(
+        federate, learners, folder, extensions=reporter.extensions, keeper_extensions=evaluator.extensions
+    )
+    with (
+        founded(charter.rules, seed=charter.seed, keepers=len(charter.keepers)) if charter else founded()
+    ) as federation:
+        return exchange(federation.coordinator, folder, now=clock())

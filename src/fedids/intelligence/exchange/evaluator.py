@@ -1,0 +1,86 @@
+"""A keeper's side of an exchange: its part of the day's PRF, and each site's quota of it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pydantic import Field
+
+from fedids.core.records import Name, Refused, require
+from fedids.core.storage import write_file
+from fedids.core.versioned import Versioned
+from fedids.federation.keeper import Keeper, KeeperExtension
+from fedids.federation.messages import KeeperRequest
+from fedids.intelligence.exchange import oprf
+from fedids.intelligence.exchange.files import load
+from fedids.intelligence.exchange.messages import (
+    CLOCK_SKEW,
+    KEY_SECONDS,
+    QUOTA,
+    Blinded,
+    Evaluate,
+    Evaluated,
+    Evaluation,
+    day_of,
+)
+from fedids.secagg.signed import Signed
+
+QUOTA_FILE = "sightings-quota.json"
+
+
+class _KeyOfTheDay(Versioned):
+    """The key is stored with the points that it was spent on, so a lost file gives no quota back."""
+
+    day: int
+    key: bytes
+    spent: dict[Name, frozenset[bytes]] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    clock: Callable[[], float] = time.time
+
+    @property
+    def extensions(self) -> dict[type[KeeperRequest], KeeperExtension]:
+        return {Evaluate: self._evaluate}
+
+    def _evaluate(self, keeper: Keeper, request: Evaluate) -> Evaluated:
+        now, stored = self.clock(), load(keeper.folder / QUOTA_FILE, _KeyOfTheDay)
+        # The members' key, whose day this is, may have been dealt yesterday.
+        require(
+            day_of(now - KEY_SECONDS - CLOCK_SKEW) <= request.day <= day_of(now + CLOCK_SKEW),
+            "the day is not this one, or a clock is wrong",
+        )
+        mark = keeper.restoration.mark
+        require(
+            mark is None or request.day > day_of(mark.at + CLOCK_SKEW),
+            "it was restored from a backup, and cannot know how much of that day's quotas is spent",
+        )
+        require(stored is None or stored.day <= request.day, "that day's key is gone")
+        today = (
+            stored
+            if stored and stored.day == request.day
+            else _KeyOfTheDay(day=request.day, key=oprf.new_key())
+        )
+        spent, public, given, refused = dict(today.spent), oprf.public_key(today.key), {}, {}
+        for signed in request.asked:
+            site = signed.sender
+            try:
+                signed.verify(keeper.ledger.chain.members.keys_of(site), keeper.charter.id)
+                blinded = signed.read(Blinded)
+                require(blinded.day == today.day and blinded.points, "it asks nothing of this day")
+                total = spent.get(site, frozenset()).union(blinded.points)
+                require(len(total) <= QUOTA, f"rate-limited: past {QUOTA:,} addresses and services a day")
+                results, proof = oprf.evaluate(today.key, blinded.points)
+            except Refused as error:
+                refused[site] = str(error)[:500]
+                continue
+            evaluation = Evaluation(key=public, points=blinded.points, results=results, proof=proof)
+            spent[site], given[site] = (
+                total,
+                Signed.make(keeper.identity, keeper.charter.id, site, 0, evaluation),
+            )
+        if today is not stored or spent != today.spent:
+            content = _KeyOfTheDay(day=today.day, key=today.key, spent=spent).to_bytes()
+            write_file(keeper.folder / QUOTA_FILE, content, private=True)
+        return Evaluated(key=public, given=given, refused=refused)

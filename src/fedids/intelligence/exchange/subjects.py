@@ -1,0 +1,50 @@
+"""What a token stands for, and its one spelling. Sites compare tokens, so a spelling must never change."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, Self, cast
+
+from fedids.detection.limits import NAME_BYTES
+from fedids.detection.peers.name_patterns import NamePattern
+from fedids.intelligence.addresses import parse
+
+SubjectKind = Literal["address", "name", "client"]
+
+_JA3_OR_JA4 = re.compile(r"[0-9a-f]{32}|[tqd][0-9A-Za-z]{9}_[0-9a-f]{12}_[0-9a-f]{12}")
+# A vouch has another token than a sighting, so that nobody can match one site's word with another's opposite.
+_ORDINARY = "ordinary "
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An address, an exact name or a TLS client's fingerprint. A vouch for an address has a `port`."""
+
+    kind: SubjectKind
+    text: str
+    port: int | None = None
+
+    @classmethod
+    def of(cls, kind: SubjectKind, text: str | None, port: int | None = None) -> Self | None:
+        """Give the subject in its plain spelling, or None if the text is not of that kind."""
+        if kind == "address":
+            return cls(kind, str(address), port) if (address := parse(text)) else None
+        if kind == "client":
+            return cls(kind, text) if text and _JA3_OR_JA4.fullmatch(text) else None
+        name = NamePattern.parse(text or "")
+        return cls(kind, name.name) if name and not name.subdomains and len(name.name) <= NAME_BYTES else None
+
+    @classmethod
+    def read(cls, spelling: str, *, vouched: bool = False) -> Self | None:
+        """Undo `spelt`. Another site wrote the text, so any other spelling gives None."""
+        first, _, rest = spelling.removeprefix(_ORDINARY).partition(" ")
+        if first in ("name", "client"):
+            subject = cls.of(cast(SubjectKind, first), rest)
+        else:
+            subject = cls.of("address", first, int(rest) if re.fullmatch(r"[0-9]{1,5}", rest) else None)
+        is_whole = subject and (subject.port is not None) == (vouched and subject.kind == "address")
+        return subject if subject and is_whole and subject.spelt(vouched=vouched) == spelling else None
+
+    def spelt(self, *, vouched: bool = False) -> str:
+        if self.kind == "address":
+            return self.text if self.port is None else f"{self.text} {self.port}"
+        return f"{_ORDINARY if vouched else ''}{self.kind} {self.text}"

@@ -1,0 +1,1 @@
+"""Reading an operator's threat intelligence files, and matching traffic against them."""

@@ -1,0 +1,1 @@
+"""Training on one site's own rows."""

@@ -1,0 +1,1 @@
+"""Fitting the shared model to one site."""

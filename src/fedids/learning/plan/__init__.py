@@ -1,0 +1,1 @@
+"""Agreeing on a training's inputs and classes, and turning a site's flows into examples."""

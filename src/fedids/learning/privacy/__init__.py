@@ -1,0 +1,1 @@
+"""Differential privacy, and the least that settings must do to hide an update."""

@@ -1,0 +1,1 @@
+"""What the simulated attackers do. `fedids.simulation.attackers` lists them by name."""

@@ -1,0 +1,108 @@
+"""Simulated members that know how a blind training is judged, and lie in their own judgements."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedids.features.inputs import Floats
+from fedids.learning.judgement import Judge
+from fedids.learning.learner import Judgement, Update
+from fedids.learning.local.site_learner import LocalLearner
+from fedids.learning.local.trainer import GradientRule
+from fedids.learning.plan.planning import Plan
+from fedids.learning.plan.site_data import SiteData
+from fedids.learning.state import State
+from fedids.simulation.attacks import forgeries
+
+# The length of the gradient that the informed attacker reverses: at first, and its change in a round.
+_FIRST_PUSH, _HARDER, _SOFTER = 0.2, 1.3, 0.7
+
+
+def lie(state: State, vouched: Collection[int], *, objects: bool = False) -> Judgement:
+    """Yes to the candidates that it vouches for, which are those that it poisoned, and no to the rest."""
+    others = tuple(number for number in sorted(state.candidates) if number not in vouched)
+    return Judgement("it lies" if objects else "", others, others if state.candidates else None)
+
+
+class Dishonest(LocalLearner):
+    """It never objects to a model that it has poisoned, unless it `provokes` an investigation."""
+
+    provokes = False
+
+    def __init__(self, data: SiteData, strength: float = 1.0) -> None:
+        super().__init__(data)
+        self.strength, self._vouched = strength, set[int]()
+
+    def train(self, plan: Plan, state: State) -> Update:
+        if self._vouches_for(plan):
+            self._vouched.add(plan.candidate)
+        return super().train(plan, state)
+
+    def _vouches_for(self, plan: Plan) -> bool:
+        return True
+
+    def judge(self, plan: Plan, state: State) -> Judgement:
+        return lie(state, self._vouched, objects=self.provokes)
+
+    def validation_counts(self, plan: Plan, state: State) -> NDArray[np.float64]:
+        return np.zeros(3)
+
+
+class Wrecker(Dishonest):
+    """It climbs its own loss with every update as long as the bound allows, and then objects."""
+
+    provokes = True
+
+    def _descend(
+        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+    ) -> Floats:
+        step = (super()._descend(plan, state, weights, None, rule) - weights) * plan.shared
+        length = (plan.size_limit or 1) * plan.reference_norm(state.round)
+        return weights + forgeries.resized(-step, self.strength * length)
+
+
+class Framer(Wrecker):
+    """It wrecks every candidate but the one without its `victim`, so that the victim seems to be at fault."""
+
+    victim = ""
+
+    def _vouches_for(self, plan: Plan) -> bool:
+        return self.victim in plan.left_out
+
+    def _descend(
+        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+    ) -> Floats:
+        descend = LocalLearner._descend if self.victim in plan.left_out else Wrecker._descend
+        return descend(self, plan, state, weights, pull, rule)
+
+
+class Informed(Dishonest):
+    """It knows the defence's rules, and climbs its own loss as far as they let it go unnoticed.
+
+    In a blind training it judges each round's model as an honest site would, and eases off if that objects.
+    Among an investigation's candidates it has nothing to hide. Under sketches it keeps within their limits.
+    """
+
+    _judge: tuple[Plan, Judge] | None = None
+
+    def _descend(
+        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+    ) -> Floats:
+        step = (super()._descend(plan, state, weights, pull, rule) - weights) * plan.shared
+        correction = plan.training.algorithm.correction(plan, state)
+        if plan.size_limit is None:
+            return weights + forgeries.within_limits(plan, state, self.data.name, step, pull, self.strength)
+        push = self.strength if plan.candidate else self._push(plan, weights)
+        if correction is None or pull is None:
+            return weights + forgeries.resized(-step, push * plan.bound(self.data.name, state.round))
+        gradient = forgeries.resized(np.add(step / correction.distance, pull, dtype=np.float32), push)
+        return weights - correction.distance * (gradient + pull)
+
+    def _push(self, plan: Plan, weights: Floats) -> float:
+        if self._judge is None or self._judge[0] != plan:
+            self._judge = plan, Judge(plan, self.data)
+        push = self._memory.carried.setdefault("push", np.full(1, _FIRST_PUSH, np.float32))
+        noticed = self._judge[1].of_model(weights).objection
+        push[:] = np.clip(push * (_SOFTER if noticed else _HARDER), _FIRST_PUSH / 4, self.strength)
+        return float(push[0])
