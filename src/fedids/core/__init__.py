@@ -1,1 +1,1 @@
-"""Errors, canonical records and stored files, for every other package."""
+"""What every other package uses: errors, signed records, stored files, addresses and plug-ins."""

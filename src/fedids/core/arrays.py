@@ -1,4 +1,7 @@
-"""Large structured arrays. NumPy would copy their rows field by field, which is far slower than whole."""
+"""Allocating, selecting and joining large structured arrays.
+
+NumPy copies such rows field by field. These helpers copy each row whole, which is far faster.
+"""
 
 import mmap
 from collections.abc import Sequence
@@ -11,7 +14,7 @@ _HUGE_PAGE = 8 << 20
 
 
 def lazy_zeros(count: int, dtype: np.dtype) -> np.ndarray:
-    """An array that takes memory only as far as it is written, and gives all of it back when it goes."""
+    """Return an array of zeros that takes memory only where it is written, and frees it when dropped."""
     pages = mmap.mmap(-1, max(count * dtype.itemsize, 1), mmap.MAP_PRIVATE)
     if len(pages) >= _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):
@@ -24,7 +27,7 @@ def as_bytes(rows: np.ndarray) -> np.ndarray:
 
 
 def gather(rows: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """The rows at these places, or those where a mask is true."""
+    """Return the rows at these indices, or those where a boolean mask is true."""
     chosen: np.ndarray = as_bytes(rows).take(np.flatnonzero(places) if places.dtype == bool else places)
     return chosen.view(rows.dtype)
 

@@ -1,14 +1,14 @@
-"""The names that a history gives to whoever made a change."""
+"""The names under which a history records who made a change."""
 
 import getpass
 import os
 
 PROGRAM = "fedids"
-"""The author of what no person decided."""
+"""This is the author of a change that no person decided."""
 
 
 def local_user() -> str:
-    """Whoever runs this command."""
+    """Return the name of the user who runs this command, also through sudo."""
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

@@ -36,19 +36,19 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 
 
 def compiled(function: Function) -> Function:
-    """A loop that Python calls. Give it the same types each time, since others compile it again."""
+    """Compile a loop that Python calls. Pass it the same types each time, or it is compiled again."""
     dispatcher = _njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = _Cache(function)
     return cast(Function, dispatcher)
 
 
 def inlined(function: Function) -> Function:
-    """A step that only compiled functions call, and that becomes a part of each."""
+    """Compile a step that only compiled functions call, and copy its code into each caller."""
     return cast(Function, _njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
 def subroutine(function: Function) -> Function:
-    """As `inlined`, for a step that is long or seldom taken, so that its callers stay small."""
+    """Compile a long or seldom taken step without copying it, so that its compiled callers stay small."""
     return cast(Function, _njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 
@@ -68,7 +68,10 @@ prefetch: Callable[[Any], None] = _prefetch  # type: ignore[assignment]
 
 
 class _Cache(NullCache):
-    """Numba's own cache misses a change to a constant or function in another file, such as a threshold."""
+    """Keeps compiled code on disk, under a hash of all that the code depends on.
+
+    Numba's own cache misses a change to a constant or a function in another file, such as a threshold.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
@@ -111,7 +114,10 @@ def _tell_once() -> None:
 
 
 def _folders() -> Iterator[Path]:
-    """Beside the package, then the user's cache, and for an account without a home its temporary folder."""
+    """Yield the places for compiled code: beside the package, the user's cache, and a temporary folder.
+
+    The last one serves an account that has no home.
+    """
     yield Path(__file__).parents[1] / "__pycache__"
     yield platformdirs.user_cache_path("fedids") / "compiled"
     temporary = Path(tempfile.gettempdir(), f"fedids-compiled-{os.geteuid()}")
@@ -126,7 +132,7 @@ def _folders() -> Iterator[Path]:
 
 
 def _definition(function: Any, seen: set[Any]) -> Iterator[object]:
-    """A function's code, with that of the functions and the values of the constants that it names."""
+    """Yield a function's code, the code of the functions that it calls, and the constants that they use."""
     if function in seen:
         return
     seen.add(function)

@@ -1,4 +1,4 @@
-"""What the SQLite files have in common."""
+"""Opening and locking the SQLite files in which fedids keeps its state."""
 
 import fcntl
 import math
@@ -14,6 +14,7 @@ from typing import Any
 
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
+from fedids.core.watching import file_version
 
 Version = tuple[int, ...]
 
@@ -28,11 +29,12 @@ _COPYING = threading.Lock()
 
 @contextmanager
 def write_lock(path: Path, timeout: float = math.inf) -> Iterator[None]:
-    """Admit one writer at a time, which keeps clear of a race in SQLite before 3.51.3.
+    """Let one writer in at a time, which avoids a race in SQLite before 3.51.3.
 
-    There a checkpoint can lose what another connection writes to the log at the same moment. SQLite's own
-    lock ends before a commit's checkpoint begins. `path` is a folder or a file beside the database, and never
-    the database, since closing a descriptor of that would drop SQLite's own locks.
+    In those versions a checkpoint can lose what another connection writes to the log at the same moment, and
+    SQLite's own lock ends before a commit's checkpoint begins. `path` is a folder or a file beside the
+    database. It is never the database itself, since closing a descriptor of that would drop SQLite's own
+    locks.
     """
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -50,12 +52,8 @@ def write_lock(path: Path, timeout: float = math.inf) -> Iterator[None]:
 
 def version_of(path: Path) -> Version:
     """Return a value that changes with any write to a database or to its write-ahead log."""
-    try:
-        main = path.stat()
-    except FileNotFoundError:
+    if (version := file_version(path)) is None:
         return ()
-    # An editor can set the time of modification back, but not the time of change.
-    version = (main.st_ino, main.st_size, main.st_mtime_ns, main.st_ctime_ns)
     with suppress(FileNotFoundError):
         if (log := Path(f"{path}-wal").stat()).st_size:  # a reader makes an empty log
             return (*version, log.st_ino, log.st_size, log.st_mtime_ns)
@@ -155,7 +153,7 @@ class Database:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """A transaction inside another is a part of it."""
+        """Commit all of the block's statements, or none. A nested transaction joins the outer one."""
         if self._db.in_transaction:
             yield
             return
@@ -216,6 +214,6 @@ def _connect(address: str) -> sqlite3.Connection:
 
 
 def _create_lock_file(path: Path) -> None:
-    """Every user who can enter the folder can read the file, so that root cannot lock out the detector."""
+    """Create the lock file readable by all, so that a command run by root cannot lock out the detector."""
     with suppress(FileExistsError), path.open("xb") as file:
         os.fchmod(file.fileno(), 0o644)

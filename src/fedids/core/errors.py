@@ -5,7 +5,10 @@ from types import ModuleType
 
 
 class FedidsError(Exception):
-    """Names the file or setting, the cause and what to do. The command line prints it and exits with 2."""
+    """A user's mistake. Its message names the file or setting, the cause, and what to do.
+
+    The command line prints the message and exits with status 2.
+    """
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

@@ -10,7 +10,7 @@ def cores() -> int:
 
 
 def try_lock(file: IO[Any] | int, *, shared: bool = False) -> bool:
-    """Whether the lock was free. It lasts until the file is closed or the process ends."""
+    """Take the lock if it is free, and tell whether it was. It lasts until the file is closed."""
     try:
         fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
     except BlockingIOError:

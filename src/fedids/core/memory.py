@@ -10,11 +10,12 @@ from fedids.core.errors import FedidsError
 
 LEAST = 100_000_000
 DEFAULT_SHARE = 0.25
-"""Of the machine's memory, or of the container's or service's if that has less."""
+"""By default a detector takes this share of the machine's memory, or of its container's or service's limit.
+"""
 
 
 def parse_size(text: str) -> int:
-    """A bare number is of megabytes."""
+    """Return the bytes in a size such as "150MB" or "2GiB". A bare number means megabytes."""
     if not (match := re.fullmatch(r"\s*(\d+\.?\d*)\s*(?:([kmgt])(i?))?(b?)\s*", text.lower())):
         raise FedidsError(f"--memory: '{text}' is not a size, such as 150MB or 2GB.")
     number, unit, binary, byte = match.groups()
@@ -34,7 +35,7 @@ def default_size(root: Path = Path("/")) -> int:
 
 
 def _group_limits(root: Path) -> Iterator[int]:
-    """The limits of this process's control group and of those above it, in both versions of Linux's."""
+    """Yield the memory limits of this process's control group and its parents, under cgroup v1 or v2."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)

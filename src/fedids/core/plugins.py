@@ -29,9 +29,10 @@ class NotInstalled(FedidsError, KeyError, ValueError):
 
 
 class Registry(Mapping[str, Part]):
-    """The built-in parts, and then the installed ones by name. A plug-in cannot replace a built-in part.
+    """Maps names to the built-in parts of one kind, and to the parts that installed packages add.
 
-    A plug-in is imported only when it is looked up, so a broken one harms only those who use it.
+    A plug-in cannot replace a built-in part. It is imported only when it is looked up, so a broken one harms
+    only those who use it.
     """
 
     def __init__(self, kind: str, built_in: Mapping[str, Part]) -> None:

@@ -1,4 +1,4 @@
-"""The vocabulary of everything that is signed, hashed or stored."""
+"""The base classes and helpers for every record that is signed, hashed or stored."""
 
 import hashlib
 import struct
@@ -58,8 +58,11 @@ class Record(BaseModel):
 
 
 class Document(Record):
-    """A record that is known by its hash. It keeps the bytes that it was read from, so the hash survives a
-    release that adds a field or changes a default. Within another record, annotate it as `Quoted`."""
+    """A record that is identified by its hash.
+
+    It keeps the bytes that it was read from, so the hash survives a release that adds a field or changes a
+    default. Within another record, annotate it as `Quoted`.
+    """
 
     @cached_property
     def content(self) -> bytes:
@@ -79,7 +82,7 @@ class Document(Record):
         return document
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
-        """A new document, with nothing cached from this one."""
+        """Return a changed copy, without this document's cached bytes and hash."""
         return type(self).model_construct(  # type: ignore[return-value]
             **{name: getattr(self, name) for name in type(self).model_fields} | dict(update or {})
         )
@@ -104,12 +107,15 @@ class Quoted:
 
 
 def canonical(record: BaseModel) -> bytes:
-    """For a record that every party works out for itself: RFC 8785, without the fields at their defaults."""
+    """Serialise a record so that every party that computes it gets the same bytes.
+
+    The form is RFC 8785, without the fields that have their default values.
+    """
     return rfc8785.dumps(record.model_dump(mode="json", exclude_defaults=True))
 
 
 def formerly(key: str) -> Any:
-    """Annotates a field that format version 1 stored under another key."""
+    """Annotate a field that format version 1 stored under another key."""
     return Field(validation_alias=key)
 
 
@@ -118,7 +124,7 @@ def digest(content: bytes) -> str:
 
 
 def join(parts: Iterable[bytes]) -> bytes:
-    """Several byte strings as one, each after its length."""
+    """Pack several byte strings into one, each after its length. `split` undoes this."""
     return b"".join(piece for part in parts for piece in (_LENGTH.pack(len(part)), part))
 
 

@@ -1,4 +1,4 @@
-"""Settings that people write in TOML."""
+"""Reading and checking the settings that people write in TOML, with messages that name the key at fault."""
 
 import difflib
 import tomllib
@@ -20,7 +20,7 @@ def read_settings(path: Path, kind: type[Settings]) -> Settings:
 
 
 def read_toml(path: Path, kind: type[BaseModel], advice: str = "") -> dict[str, Any]:
-    """The file's tables, unchecked but for a `format_version` above the default that `kind` has for it."""
+    """Read a TOML file, and refuse it if its `format_version` is newer than that of `kind`."""
     try:
         given = tomllib.loads(path.read_text("utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -36,11 +36,12 @@ def check_settings(given: Mapping[str, Any], kind: type[Settings], path: Path | 
     except ValidationError as error:
         # A value that fits no branch of a union has a problem with each; the first says enough.
         problems = {_key(problem["loc"]): _explain(problem, kind) for problem in reversed(error.errors())}
-        raise FedidsError(f"{path}: " * bool(path) + "; ".join(reversed(problems.values()))) from None
+        message = "; ".join(reversed(problems.values()))
+        raise FedidsError(f"{path}: {message}" if path else message) from None
 
 
 def first_difference(given: BaseModel, other: BaseModel) -> str | None:
-    """A setting that `given` spells out, and that `other` has otherwise."""
+    """Return the key of a setting that `given` sets explicitly and `other` has another value for."""
     for name in sorted(given.model_fields_set):
         ours, theirs = getattr(given, name), getattr(other, name)
         if isinstance(ours, BaseModel):
@@ -52,7 +53,7 @@ def first_difference(given: BaseModel, other: BaseModel) -> str | None:
 
 
 def with_options(given: object, defaults: Mapping[str, float], owner: str) -> object:
-    """A plug-in's own settings, with its defaults for the rest."""
+    """Check the options that a user gave a plug-in, and fill in its defaults for the rest."""
     if not isinstance(given, dict):
         return given
     if unknown := given.keys() - defaults.keys():
@@ -61,7 +62,7 @@ def with_options(given: object, defaults: Mapping[str, float], owner: str) -> ob
 
 
 def setting_keys(kind: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    """Every setting as `section.name`."""
+    """Yield the key of every setting, as `section.name`."""
     for name, field in kind.model_fields.items():
         key = prefix + (field.alias or name)
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
@@ -87,8 +88,8 @@ def _explain(problem: Any, kind: type[BaseModel]) -> str:
     if problem["type"] == "extra_forbidden":
         return no_such_setting(key, kind)
     if problem["type"] == "value_error":
-        named = key and not isinstance(problem["input"], dict)
-        return f"{key}: " * bool(named) + str(problem["ctx"]["error"])
+        error = problem["ctx"]["error"]
+        return f"{key}: {error}" if key and not isinstance(problem["input"], dict) else str(error)
     if problem.get("ctx", {}).get("pattern") == NAME_PATTERN:
         return f"{problem['input']!r} cannot be a name. {NAME_ADVICE}"
     return f"{key} is {problem['input']!r}: {text[0].lower()}{text[1:]}"

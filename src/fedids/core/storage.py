@@ -12,9 +12,10 @@ from fedids.core.errors import FedidsError
 
 @contextmanager
 def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[BinaryIO]:
-    """A stream whose content replaces `path`, and only if the block ends without an error.
+    """Open a stream whose content replaces `path` once the block ends without an error.
 
-    Unless `durable` it does not wait for the disk, so the file survives a killed process but not a power cut.
+    If `durable` is false it does not wait for the disk, so the file survives a killed process but not a power
+    cut.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")

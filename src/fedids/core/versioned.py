@@ -14,12 +14,16 @@ Kind = TypeVar("Kind", bound=BaseModel)
 
 
 class Versioned(Record):
-    """The default of `version` is the newest that this release reads. A subclass raises it as it changes."""
+    """A record that is stored as a JSON file with a format version.
+
+    The default of `version` is the newest format that this release reads. A subclass raises that default when
+    its fields change.
+    """
 
     version: int = 1
 
     def updated(self, **changes: object) -> Self:
-        """Give a changed copy. It has the newest version, whose fields it will be written with."""
+        """Return a changed copy in the newest format version."""
         return self.model_copy(update={**changes, "version": type(self).model_fields["version"].default})
 
     def write(self, path: Path) -> Path:
@@ -28,7 +32,10 @@ class Versioned(Record):
 
 
 def read_versioned(path: Path, kind: type[Kind], advice: str, content: bytes | None = None) -> Kind:
-    """`advice` says what to do about damage. `content` is for a record that is only a part of the file."""
+    """Read a versioned JSON file, and refuse one that is damaged or of a newer format.
+
+    `advice` tells the user what to do about damage. Pass `content` if the record is only a part of the file.
+    """
     content = path.read_bytes() if content is None else content
     try:
         check_format_version(path, json.loads(content)["version"], kind.model_fields["version"].default)
