@@ -1,4 +1,9 @@
-"""Files and streams to one flow table."""
+"""Reads flow logs of every supported format into one table.
+
+A file passes through these steps: `files` finds and decompresses it, `shapes` cuts its text into cells, one
+of the `formats` says what the cells mean, `values` parses them, and `connections` joins routers' records.
+`reading` runs the steps for whole files, and `following` for logs that are still being written.
+"""
 
 from fedids.flows.field_map import mapped
 from fedids.flows.format import Format

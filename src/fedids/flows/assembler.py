@@ -1,4 +1,4 @@
-"""Cells to flows, whether the cells were cut from text or came in a data frame."""
+"""Turns batches of cells into `Flows`, whether the cells were cut from text or came in a data frame."""
 
 import logging
 from collections.abc import Callable
@@ -17,7 +17,10 @@ _log = logging.getLogger("fedids")
 
 
 class Assembler:
-    """Keeps count of positions, and joins records into connections unless they are wanted `as_logged`."""
+    """The assembler of one input. It converts cells, reads names and numbers the rows.
+
+    It also joins records into connections, unless `ReadOptions.as_logged` is set.
+    """
 
     def __init__(
         self, format: Format, header: Header, options: ReadOptions, source: str, separator: str = ","
@@ -44,7 +47,7 @@ class Assembler:
         return self._connections.held if self._connections else 0
 
     def reads(self, key: str) -> bool:
-        """Whether a flow's values or a name come from this cell. A label does not count."""
+        """Return whether a flow's values or a name come from this column. Labels do not count."""
         return key in self.mapper.measured or self._names.reads(key)
 
     def add_lines(self, shape: Shape, lines: bytes) -> Flows:
@@ -55,7 +58,11 @@ class Assembler:
         return all_needs([self.mapper.needs, self._names.needs])
 
     def add(self, cells: Cells, cut_again: Callable[[], Cells] | None = None) -> Flows:
-        """`cut_again` gives the same records with the cells that the names have come to need."""
+        """Return the flows and names in `cells`.
+
+        The first record of a new kind may show that further columns are needed for its names. Then
+        `cut_again` is called, and must return the same records with those columns.
+        """
         cells = self.mapper.respell(cells)
         mapped = self.mapper.map(cells, self._records)
         self.rows += mapped.tally.rows
@@ -80,16 +87,19 @@ class Assembler:
         return self.add(Cells(self._no_cells, pl.Series([why])))
 
     def flush(self) -> Flows:
-        """All that still waits, as at the end of the input."""
+        """Return the connections and DNS queries that are still waiting, as at the end of the input."""
         flows = self._joined(self._connections.flush() if self._connections else [])
         return replace(flows, names=self._names.flush())
 
     def overdue(self) -> Flows:
-        """The connections of a live input that have waited long enough. Call this every second or so."""
+        """Return the connections of a live input that have waited long enough.
+
+        Call this about once a second.
+        """
         return self._joined(self._connections.overdue() if self._connections else [])
 
     def _joined(self, batches: list[Flows]) -> Flows:
-        """One input is one log, so there is at most one batch."""
+        """Return the only batch, or an empty one. One input is one log, so it never has several."""
         return batches[0] if batches else self._none or self.add(Cells.sound(self._no_cells))
 
     def _warn(self, subject: str, message: str) -> None:

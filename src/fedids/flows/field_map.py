@@ -1,4 +1,7 @@
-"""A format that is only a table of names and units. Users write one in TOML, with the same keys."""
+"""Builds a `Format` from a table of field names and units.
+
+Many built-in formats are such tables, made with `mapped`. A user's `--mapping` file has the same keys.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -55,15 +58,24 @@ _PRIVATE = r"^(10\.|192\.168\.|172\.(1[6-9]|2\d|3[01])\.|100\.(6[4-9]|[7-9]\d|1[
 LOST = "the sensor's note that it lost records"
 
 Condition = dict[str, str]
-"""Fields and their values, of which any one counts. Bars separate alternatives, and `*` is any text."""
+"""A test of records. It maps field names to values, and holds if any field has its value.
+
+Bars separate alternative names or values, and `*` matches any text.
+"""
 
 Refinement = Callable[[Header, Columns], Columns]
 Naming = Callable[[Header, Columns], Sequence[NameRecords]]
-"""It gives a format's records of names from their start, ends and sensor, in the columns of `NAMES`."""
+"""A function that returns a format's kinds of record with names.
+
+It is given the header, and a record's start, endpoints and sensor as columns of `NAMES`.
+"""
 
 
 class FieldMap(Record):
-    """The input's name for each field. Of alternatives, separated by bars, the first with a value counts."""
+    """The name that an input uses for each field of the common record.
+
+    Bars separate alternative names, of which the first that has a value is used.
+    """
 
     name: Name = "mapped"
     src_ip: str
@@ -98,25 +110,35 @@ class FieldMap(Record):
     """The name that the client asked for, such as its TLS server name or HTTP host."""
     nat_dst_ip: str = ""
     nat_dst_port: str = ""
-    """The destination after address translation."""
+    """`nat_dst_ip` and `nat_dst_port` hold the destination after address translation."""
     fragment_offset: str = ""
     observer: str = ""
     observed_direction: str = ""
-    """These tell apart a sensor's reports of one flow from several interfaces, or on its way in and out."""
+    """`observer` names the interface that saw the flow, and `observed_direction` whether it was on its way in
+    or out.
+
+    They tell apart one sensor's several reports of the same packets.
+    """
     one_way: bool | None = None
-    """Whether records are paired. By default they are if they count only what the source sent."""
+    """Whether each record covers one direction and must be paired with its reply.
+
+    The default is true if the records count only what the source sent.
+    """
     periodic: Literal["increments", "totals"] | None = None
-    """What a long flow's records count. By default `ongoing` ones are totals, and one-way ones increments."""
+    """What the repeated records of a long flow count.
+
+    By default, `ongoing` records hold running totals, and one-way records hold increments.
+    """
     ongoing: Condition = Field(default_factory=dict)
-    """The records of connections that are still open. Any other record ends its connection."""
+    """Selects the records of connections that are still open. Any other record ends its connection."""
     denied: Condition = Field(default_factory=dict)
-    """The records of packets that were not delivered."""
+    """Selects the records of packets that were not delivered."""
     lost: Condition = Field(default_factory=dict)
-    """The records which say that others were lost."""
+    """Selects the records which say that other records were lost."""
     counts_reversed: Condition = Field(default_factory=dict)
-    """The records in which the two sides' counts stand in each other's fields."""
+    """Selects the records in which the source's and the destination's counts are swapped."""
     start_is_end: Condition = Field(default_factory=dict)
-    """The records whose `start` is really the time at which their duration ended."""
+    """Selects the records whose `start` is really the time at which the flow ended."""
     sampled: bool = False
     """Whether the records are samples even where they give no rate."""
     scaled: bool = False
@@ -126,11 +148,11 @@ class FieldMap(Record):
     client: Client = "time"
     interval: float = Field(default=0.0, ge=0, le=86_400)
     scattered: bool = False
-    """See `Format` for these three."""
+    """`client`, `interval` and `scattered` mean the same as in `Format`."""
     only: dict[str, str] = Field(default_factory=dict)
-    """Records with other values in these fields are no flows."""
+    """Fields and the values that they must have. A record with another value is not a flow."""
     columns: tuple[str, ...] = ()
-    """Stands in for a missing header."""
+    """The columns' names, for a file without a header."""
 
     @property
     def spellings(self) -> dict[str, list[str]]:
@@ -138,12 +160,15 @@ class FieldMap(Record):
 
     @property
     def tested(self) -> list[str]:
-        """The fields that its conditions read."""
+        """The names of the input's fields that the conditions read."""
         return [name for field in _CONDITIONS for names in getattr(self, field) for name in names.split("|")]
 
 
 def mapped(name: str, refine: Refinement | None = None, naming: Naming | None = None, **table: Any) -> Format:
-    """A format from the keys of a `FieldMap`. `refine` gives further columns, or better ones."""
+    """Return the format that these keys of a `FieldMap` describe.
+
+    `refine` may add columns or replace them. `naming` finds the host names in the log.
+    """
     return _format(check_settings({"name": name, **table}, FieldMap), refine, naming)
 
 
@@ -224,7 +249,7 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
 
 
 def read_mapping(path: Path) -> Format:
-    """A user's mapping. Unlike a built-in one, it expects every field that it names."""
+    """Read a user's mapping file. Unlike a built-in format, it requires every field that it names."""
     try:
         table = read_settings(path, FieldMap)
     except OSError as error:
@@ -316,7 +341,7 @@ def _counts(values: Columns, layer: str) -> Columns:
 
 
 def _met(condition: Condition, header: Header) -> pl.Expr | None:
-    """Which records meet the condition, or None if the input has none of its fields."""
+    """Return an expression for the records that meet the condition, or None if the input lacks its fields."""
     tests = [
         text(key).str.contains(f"(?i)^({_pattern(values)})$")
         for names, values in condition.items()
@@ -339,7 +364,7 @@ def _one_way(record: Columns) -> Columns:
 
 
 def _joining(table: FieldMap, values: Columns, met: Mapping[str, pl.Expr | None], one_way: bool) -> Columns:
-    """The columns that steer the joining of records into connections."""
+    """Return the columns that control how records are joined into connections."""
     columns = {"src_flags": values.get("tcp_flags", pl.lit(None, pl.Int64))}
     # In a record of both directions, a single set of flags is that of both.
     columns["dst_flags"] = values.get("dst_tcp_flags", columns["src_flags"])
@@ -367,7 +392,7 @@ def _union(*masks: pl.Expr) -> pl.Expr:
 
 
 def _corrections(values: Columns, record: Columns, met: Mapping[str, pl.Expr | None]) -> Columns:
-    """The columns that are not to be taken as they were logged."""
+    """Return better values for the columns that must not be taken as they were logged."""
     corrections: Columns = {
         name: _plain(record[name]) for name in ("src_ip", "dst_ip", "sensor") if name in record
     }
@@ -385,15 +410,16 @@ def _corrections(values: Columns, record: Columns, met: Mapping[str, pl.Expr | N
 
 
 def _plain(address: pl.Expr) -> pl.Expr:
-    """A database with one column for both families writes an IPv4 address as ::ffff:192.0.2.1."""
+    """Turn ::ffff:192.0.2.1 into 192.0.2.1. Databases with one column for both families write the former."""
     is_ipv4 = address.str.contains(_IPV4_IN_IPV6)
     return pl.when(is_ipv4).then(address.str.strip_prefix("::ffff:")).otherwise(address)
 
 
 def _inside(values: Columns, record: Columns, logged: pl.Expr) -> Columns:
-    """The real destination. A packet has its real source before translation, and its real destination after.
+    """Return the real destination of a flow that passed through address translation.
 
-    Some firewalls log the real address first, so a private one is never replaced by a public one.
+    That is normally the translated address. Some firewalls log the real address first, so a private address
+    is never replaced by a public one.
     """
     after = _plain(values["nat_dst_ip"])
     is_outwards = logged.str.contains(_PRIVATE) & ~after.str.contains(_PRIVATE)

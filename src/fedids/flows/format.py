@@ -1,4 +1,4 @@
-"""What a format must say about itself, and the facts that several formats share."""
+"""The `Format` interface, and the helpers for TCP flags, states and byte counts that formats share."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 TCP, UDP = 6, 17
 ICMP = [1, 58]
 ETHERNET_HEADER = 14
-# The IP bytes of packets without data: the least and the most of a SYN with its options, and an IPv4 reset.
+# These are the IP sizes of packets without data: the range of a SYN with its options, and an IPv4 reset.
 BARE_SYN, BARE_RESET = (44, 80), 40
 _PADDED_RESET, _IPV6_RESET, _MOST_ATTEMPTS = 46, 60, 5
 
@@ -22,7 +22,7 @@ JOINING_COLUMNS = (
     *("src_flags", "dst_flags", "sampled", "phase", "totals", "ongoing", "observer", "denied", "fragment"),
     *("client", "interval", "scattered", "scaled", "lacks_acks"),
 )
-"""What records have beyond a connection's columns, until they are joined. See `Format`."""
+"""The extra columns that records have until they are joined into connections. See `Format.columns`."""
 CORRECTED = "corrected_"
 
 Columns = dict[str, pl.Expr]
@@ -33,96 +33,108 @@ NO_TEXT, NO_NUMBER = pl.lit(None, pl.String), pl.lit(None, pl.Float64)
 
 @dataclass(frozen=True)
 class NameRecords:
-    """One kind of record that gives rows of `NAMES`. Cells that the input lacks are null."""
+    """One kind of record from which rows of `NAMES` are made. Cells that the input lacks are null."""
 
     kind: Literal["dns", "tls", "http", "lease"]
     where: pl.Expr
-    """Which records are of this kind. It should read few cells, since those are cut from every record."""
+    """Selects the records of this kind. It should read few cells, since those are cut from every record."""
     columns: Columns
     """The columns of `NAMES`, with `name` and `answers` as the log writes them.
 
-    These names are not kept, but steer the reading:
+    The following columns control the reading, and are then dropped:
+
     - `only` is false or null for records that give no row.
-    - `nameless` marks records that would show a name if the client had sent one. Others need a name.
-    - A query and its answer that are two records share a `transaction`, and `is_answer` tells which is which.
+    - `nameless` keeps a record without a name, if the log would show any name that the client sent.
+    - `transaction` is shared by a DNS query and its answer, where they are separate records.
+    - `is_answer` tells such an answer from its query.
     """
     logs_names: bool = True
-    """Whether the log is known to have the name's field. If not, `nameless` counts once a name has come."""
+    """Whether the log is known to have a field for the name.
+
+    If it is not, `nameless` takes effect only after the first name has been seen.
+    """
 
 
 @dataclass(frozen=True)
 class Format:
-    """How one tool's cells become the common record, in whatever shape they were written."""
+    """Describes how one tool's cells become the common record, whether they are CSV, JSON or key=value."""
 
     name: str
     recognises: Callable[[Header], bool]
     columns: Callable[[Header, ReadOptions], Columns]
-    """The table's columns. One that reads a column which the input lacks is left out.
+    """Returns an expression for each column of the table. One that reads a missing cell is left out.
 
-    These names are not kept, but steer the reading:
-    - `ignore` marks lines that are no flow records, and `reject` says why a record is unusable.
+    The following columns control the reading, and are then dropped:
+    - `ignore` marks lines that are not flow records, and `reject` says why a record is unusable.
     - `ongoing` marks connections that are still open.
     - `ACTIVITY_COLUMNS` are kept only for detection. `sent_bytes` may be null where `src_bytes` is right.
-    - `corrected_NAME` replaces `NAME` afterwards. Detection knows the rows that it has read by
-      the values as logged.
+    - `corrected_NAME` replaces `NAME` in a later step. It is separate because detection recognises the
+      rows that it has already read by their values as logged.
 
     Records are joined into connections if they have `src_flags`, a TCP flag mask, or `phase`. Then:
     - `dst_flags` are the flags of the other direction, in a record that counts both.
-    - `phase` marks records that tell a connection in parts: B begins it, C continues, E ends, D denies.
+    - `phase` says that a record begins (B), continues (C) or ends (E) a connection, or that it was denied (D).
     - `totals` says that the counts are running totals, and not those of the record's own period.
     - `sampled` says that a record's reply may have gone unseen.
     - `scaled` says that counts without a `sampling_rate` above 1 may have been multiplied by one.
     - `lacks_acks` says that the flags never show an ACK by itself.
-    - `observer` tells apart the places of one sensor that may each report the same packets.
+    - `observer` tells apart the interfaces of one sensor that may each report the same packets.
     - `denied` says that a filter dropped the packets, and `fragment` that they are later IP fragments.
     """
     categories: Sequence[str] = ()
     """Which of the format's own columns hold text."""
     unnamed: Callable[[Sequence[str]], Sequence[str] | None] | None = None
-    """For files without a header: the columns' names, if this row is of the format."""
+    """For a file without a header, returns the columns' names if the given row is of this format."""
     fields: Sequence[str] = ()
-    """The fields that a record in JSON or key=value may leave out, as `parent.child` where nested."""
+    """The fields that a JSON or key=value record may leave out. Nested ones are written as `parent.child`."""
     titles: Sequence[str] = ()
-    """The names that have spaces in them, even where spaces separate the columns."""
+    """The column names that contain spaces, for tables whose columns are separated by spaces too."""
     footer: str | None = None
     """A pattern for lines that the tool writes after its records."""
     respelled: Callable[[Header], Columns] | None = None
-    """Cells made from the input's `cell`s before any is converted, such as a port from `host:port`."""
+    """Returns cells that are derived from the input's text before any is parsed, such as a port from
+    `host:port`.
+
+    The expressions read the input with `cell`.
+    """
     day_first: bool | None = None
     clock_from_zero: bool = False
     """Whether a time may be seconds since a capture began, which can look like a spreadsheet's date."""
     client: Client = "time"
-    """Which of two one-way records is the client's: the earlier, the higher port's, or the first written."""
+    """How to tell the client's one-way record: it is the earlier one, has the higher port, or is written
+    first.
+    """
     interval: float = 0.0
     """The seconds for which the tool gathers records before it writes them, if that is long."""
     scattered: bool = False
     """Whether all the files of a folder are one log, whatever they are called."""
     names: Callable[[Header], Sequence[NameRecords]] | None = None
-    """The kinds of record that hold names."""
+    """Returns the kinds of record that hold names."""
     name_fields: Sequence[str] = ()
     """The fields that only `names` reads."""
     edition: Callable[[Header], str] | None = None
-    """Which build of the tool wrote this, where builds give one column different meanings."""
+    """Returns which build of the tool wrote the input, where builds give one column different meanings."""
     warning: Callable[[Header], str | None] | None = None
-    """What the user should know about this input."""
+    """Returns a warning that the user should see about this input, if there is one."""
 
 
 def is_joined(columns: Collection[str]) -> bool:
-    """Whether rows with these columns are records that have yet to be joined into connections."""
+    """Return whether rows with these columns are records that have yet to be joined into connections."""
     return "src_flags" in columns or "phase" in columns
 
 
 def cell(key: str) -> pl.Expr:
-    """For `Format.respelled`."""
+    """Return a cell's text without padding, for use in `Format.respelled`."""
     return pl.col(key).cast(pl.String).str.strip_chars()
 
 
 def own(format_name: str, columns: Columns) -> Columns:
+    """Put the format's name before the names of the columns that only this format has."""
     return {f"{format_name}.{name}": column for name, column in columns.items()}
 
 
 def turned(columns: Columns, backwards: pl.Expr) -> Columns:
-    """The columns of `NAMES`, with the two ends swapped in the records that run from the server."""
+    """Swap the client and the server, in columns of `NAMES`, for the records where `backwards` is true."""
     others = {"src_ip": "dst_ip", "dst_ip": "src_ip", "client_port": "dst_port", "dst_port": "client_port"}
     return columns | {
         name: pl.when(backwards).then(columns[other]).otherwise(columns[name])
@@ -131,12 +143,12 @@ def turned(columns: Columns, backwards: pl.Expr) -> Columns:
 
 
 def ip_bytes(frame_bytes: pl.Expr, packets: pl.Expr) -> pl.Expr:
-    """Exact for plain Ethernet. VLAN tags, padding and tunnels make it a little too large."""
+    """Subtract Ethernet's headers. With VLAN tags, padding or tunnels, the result is a little too large."""
     return frame_bytes - ETHERNET_HEADER * packets
 
 
 def connection_state(ip_protocol: pl.Expr, dst_packets: pl.Expr, tcp_state: pl.Expr) -> pl.Expr:
-    """Without a reply a flow is unanswered. With one, only TCP can be anything but closed."""
+    """Return `unanswered` for a flow without a reply, and otherwise `tcp_state` for TCP or `closed`."""
     return (
         pl.when(dst_packets == 0)
         .then(pl.lit("unanswered"))
@@ -148,7 +160,7 @@ def connection_state(ip_protocol: pl.Expr, dst_packets: pl.Expr, tcp_state: pl.E
 
 
 def tcp_state(src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
-    """From the union of the TCP flags that each side sent. Exporters that report no flags give null."""
+    """Return the state that the union of each side's TCP flags shows, or null if no flags were reported."""
     src, dst = src_flags.cast(pl.Int64, strict=False), dst_flags.cast(pl.Int64, strict=False)
     return (
         pl.when((src & SYN > 0) & (dst & (SYN | RST) == RST))
@@ -163,9 +175,10 @@ def tcp_state(src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
 
 
 def with_refusals(record: Columns, flags: pl.Expr) -> pl.Expr:
-    """The record's `state`, or `rejected` where each SYN was answered by one bare packet.
+    """Return the record's `state`, or `rejected` where each SYN was answered by one packet without data.
 
-    `flags` is the union of both sides'. Without any, only the sizes can show that the answer was a reset.
+    `flags` is the union of both sides' flags. Where there are none, the sizes must show that the answer was a
+    reset.
     """
     sent, received, size, answer = (record[name] for name in COUNTS)
     flags, is_ipv6 = flags.fill_null(0), record["src_ip"].str.contains(":", literal=True)
@@ -180,7 +193,10 @@ def with_refusals(record: Columns, flags: pl.Expr) -> pl.Expr:
 
 
 def opened_by_syn(ip_protocol: pl.Expr, src_flags: pl.Expr, dst_flags: pl.Expr) -> pl.Expr:
-    """From the union of each side's TCP flags. A SYN with an ACK may be a server's, unless both sent one."""
+    """Return whether the source opened the connection, given the union of each side's TCP flags.
+
+    A SYN with an ACK may be a server's, so it counts only if both sides sent a SYN.
+    """
     src, dst = src_flags.cast(pl.Int64, strict=False), dst_flags.cast(pl.Int64, strict=False)
     return (ip_protocol == TCP) & ((src & (SYN | ACK) == SYN) | (src & dst & SYN > 0))
 
@@ -188,7 +204,7 @@ def opened_by_syn(ip_protocol: pl.Expr, src_flags: pl.Expr, dst_flags: pl.Expr) 
 def ports(
     ip_protocol: pl.Expr, src: pl.Expr, dst: pl.Expr, icmp_type: pl.Expr, icmp_code: pl.Expr
 ) -> Columns:
-    """ICMP has no ports, and its type and code stand in their place, as in Zeek."""
+    """Return the two port columns. For ICMP they hold the type and the code, as in Zeek."""
     icmp = ip_protocol.cast(pl.Int64, strict=False).is_in(ICMP)
     return {
         "src_port": pl.when(icmp).then(icmp_type).otherwise(src),

@@ -1,4 +1,4 @@
-"""Tables that are already typed: data frames and Parquet files."""
+"""Reads flows from tables that already have typed columns: data frames and Parquet files."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -19,7 +19,7 @@ BATCH_ROWS = 50_000
 
 
 def as_polars(frame: Any) -> pl.DataFrame:
-    """A Polars frame as it is, and a pandas frame converted without needing pyarrow."""
+    """Return a Polars or pandas frame as a Polars frame. The conversion does not need pyarrow."""
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
     if not hasattr(frame, "iloc"):

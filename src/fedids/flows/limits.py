@@ -1,4 +1,7 @@
-"""Limits on input, far above any real log, so that a wrong or hostile file is refused quickly."""
+"""Limits on the size of input.
+
+They are far above any real log, and refuse a wrong or hostile file quickly.
+"""
 
 from fedids.core.errors import FedidsError
 
@@ -18,7 +21,7 @@ def check_columns(count: int) -> None:
 
 
 def around_long_lines(chunk: bytes) -> list[bytes]:
-    """The runs of lines before, between and after those that are longer than the limit."""
+    """Split the chunk at each line that is longer than the limit, and leave those lines out."""
     runs, begin, start = [], 0, 0
     while len(chunk) - start > LONGEST_LINE:
         if (end := chunk.rfind(b"\n", start, start + LONGEST_LINE + 1)) >= 0:

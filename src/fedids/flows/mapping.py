@@ -1,4 +1,7 @@
-"""Applies a format to cells: the part of reading that files, streams and data frames share."""
+"""Applies a format to cells, and rejects or blanks the values that are impossible.
+
+Files, streams and data frames all pass through this step.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -39,10 +42,11 @@ class Mapped:
     ongoing: pl.DataFrame
     tally: Tally
     unreadable: list[str]
-    """Examples of cells that made no sense."""
+    """Descriptions of some cells that could not be parsed."""
 
 
 class Mapper:
+    """Converts the cells of one input, as its format and header say."""
     def __init__(self, format: Format, header: Header, options: ReadOptions, separator: str = ",") -> None:
         self._respelled = format.respelled(header) if format.respelled else {}
         written = {key: header.written.get(key, key) for key in (*header.written, *self._respelled)}
@@ -67,18 +71,18 @@ class Mapper:
         self.measured = respelled | {
             key for _, key in inputs_of(c for n, c in columns.items() if n != "label")
         }
-        """The cells that a flow's values come from, its label aside."""
+        """The keys of the cells from which a flow's values come, not counting its label."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
         self._reject = _rejection(ignore, reject, columns)
         self.columns, self._typed = columns, [_typed(name) for name in columns]
         self._checks: list[pl.Expr] = []
 
     def respell(self, cells: Cells) -> Cells:
-        """The cells with those that the format makes from them."""
+        """Add the cells that the format derives from the input's own."""
         return replace(cells, table=cells.table.with_columns(**self._respelled))
 
     def map(self, cells: Cells, first_row: int) -> Mapped:
-        """The usable flows in cells that have been through `respell`, numbered from `first_row`."""
+        """Return the usable flows, numbered from `first_row`. The cells must have been through `respell`."""
         written = cells.table
         ambiguous = self._ambiguous(written)
         values = convert_cells(written, self._inputs, self.spelling, cells.trimmed)
@@ -107,7 +111,10 @@ class Mapper:
         return Mapped(table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable)))
 
     def _ambiguous(self, cells: pl.DataFrame) -> pl.Series | None:
-        """The rows whose date could be read two ways. Once a date has shown the order, it holds for all."""
+        """Return the rows whose date could be read two ways.
+
+        Once any date shows the order, there are none.
+        """
         dates = [cells[key] for kind, key in self._inputs if kind == "time" and may_end_in_year(cells[key])]
         if self.spelling.day_first is not None or not dates:
             return None
@@ -118,7 +125,10 @@ class Mapper:
     def _sorted_out(
         self, mapped: pl.DataFrame, ambiguous: pl.Series | None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """The records with each reason to leave one out, and the connections that are still open."""
+        """Reject the records with unusable dates, and separate those of connections that are still open.
+
+        Return all records with their `reject` column filled in, and the open connections.
+        """
 
         def rejecting(rows: pl.Expr | pl.Series, why: str) -> pl.DataFrame:
             return mapped.with_columns(pl.col("reject").fill_null(pl.when(rows).then(pl.lit(why))))
@@ -142,7 +152,7 @@ class Mapper:
 
 
 def _extremes(times: pl.Series) -> tuple[Any, Any]:
-    """The first and the last time, in microseconds since 1970."""
+    """Return the earliest and the latest time, in microseconds since 1970."""
     numbers = times.to_physical()
     return numbers.min(), numbers.max()
 
@@ -155,7 +165,7 @@ def _is_epoch(kind: str, sample: pl.Series, format: Format) -> bool:
 
 def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
     measured = [(kind, key) for kind, key in inputs_of(columns.values()) if kind == "number"]
-    # Of a generic table nothing more is known, so there a category is a measurement too.
+    # Nothing is known about a generic table's columns, so its categories count as measurements too.
     measured += inputs_of(column for name, column in columns.items() if name.startswith("table."))
     nothing = pl.all_horizontal(
         *(pl.col(f"{kind}:{key}").is_null() for kind, key in measured), bool(measured)
@@ -207,7 +217,10 @@ def _spelling(
 
 @lru_cache(256)
 def _typed(name: str) -> pl.Expr:
-    """A common column in its own type, with null for values out of range and for a port such as 57.086."""
+    """Cast a common column to its type.
+
+    Values out of range, and fractions such as port 57.086, become null.
+    """
     column, name = pl.col(name), name.removeprefix(CORRECTED)
     if name == "syn":
         return column.fill_null(False)
@@ -220,7 +233,7 @@ def _typed(name: str) -> pl.Expr:
 
 
 def _checks(schema: pl.Schema) -> list[pl.Expr]:
-    """Null for numbers beyond Float32, and for packets and bytes that contradict each other."""
+    """Return expressions that blank numbers too large for Float32, and counts that contradict each other."""
     checks: list[pl.Expr] = []
     for name, dtype in schema.items():
         if "." in name and dtype != pl.String:

@@ -1,7 +1,7 @@
-"""Text to flows. Files and live logs go through the same parser.
+"""Parses text into flows. Files and live logs go through the same parser.
 
-Reading runs one way. Envelopes turn bytes into records, a shape cuts records into cells, and a format turns
-cells into the values of the common record.
+Wrappers turn bytes into one record a line, a shape cuts the records into cells, and a format turns the cells
+into the values of the common record.
 """
 
 from abc import ABC, abstractmethod
@@ -38,7 +38,7 @@ _SAMPLE_BYTES = 1 << 20
 
 @contextmanager
 def naming(source: str) -> Iterator[None]:
-    """Puts the input's name before a message that has only the cause."""
+    """Put the input's name before the message of any `FedidsError` that does not start with it."""
     try:
         yield
     except FedidsError as error:
@@ -52,7 +52,10 @@ class SystemLogError(NotFlowsError):
 
 
 class Parser(ABC):
-    """Takes an input's lines in order, in chunks of any size. See `open_parser`."""
+    """A parser of one input, which takes its lines in order, in chunks of any size.
+
+    `open_parser` makes one.
+    """
 
     def __init__(self, envelopes: Sequence[Envelope], head: bytes, source: str) -> None:
         self._envelopes, self._in_lines, self._source = envelopes, not is_document(head), source
@@ -68,12 +71,14 @@ class Parser(ABC):
 
     @property
     def ends_in_a_value(self) -> bool:
-        """Whether a line that is cut inside its last field could pass for another flow."""
-        # JSON, and a line quoted inside another record, show for themselves whether they are whole.
+        """Whether a line that is cut off inside its last field could be mistaken for a whole,
+        different flow.
+        """
+        # JSON, and a line that is quoted inside another record, are visibly broken when they are cut off.
         return self._in_lines and not any(isinstance(envelope, Field) for envelope in self._envelopes)
 
     def parse(self, chunk: bytes) -> Flows:
-        """The flows in these whole lines. A bad line is counted in the tally, and raises nothing."""
+        """Return the flows in these whole lines. A bad line is counted as rejected, and raises nothing."""
         records = chunk + b"\n" if chunk and self._in_lines and not chunk.endswith(b"\n") else chunk
         batches: list[Flows] = []
         with naming(self._source):
@@ -86,14 +91,14 @@ class Parser(ABC):
         return replace(flows, tally=replace(flows.tally, raw_bytes=len(chunk)))
 
     def flush(self) -> Flows:
-        """All that is still held, as at the end of the input."""
+        """Return everything that is still held, as at the end of the input."""
         rest = b""
         for envelope in self._envelopes:
             rest = envelope.unwrap(rest) + envelope.finish()
         return join([*([self._assemble(rest)] if rest else []), self._rest()])
 
     def overdue(self) -> Flows:
-        """The flows of a live input that have waited long enough. Call this every second or so."""
+        """Return the flows of a live input that have waited long enough. Call this about once a second."""
         return self._rest()
 
     @abstractmethod
@@ -121,7 +126,8 @@ class _SystemLogParser(Parser):
 
     @property
     def ends_in_a_value(self) -> bool:
-        return False  # a line that is cut has lost only what follows its address and outcome, or is malformed
+        # A line that is cut off is either malformed, or has lost only what follows its address and outcome.
+        return False
 
     def _assemble(self, records: bytes) -> Flows:
         actions, reasons = sound(self._reader(records, self._options))
@@ -193,9 +199,13 @@ class _FlowParser(Parser):
 
 
 def _fitted(shape: Shape, records: bytes, formats: Catalogue, activity: bool) -> tuple[Shape, Format, Header]:
-    """The shape's format, and the shape and the header with what that format expects."""
+    """Find the format of these records.
+
+    Return the shape extended by the fields that this format expects, the format, and the header with sample
+    rows.
+    """
     if isinstance(shape, ZeekTsv):
-        # Zeek has one spelling of numbers and times, so there is nothing to learn from its rows.
+        # Zeek always writes numbers and times in the same way, so no sample of its rows is needed.
         header = replace(
             shape.header, sample=pl.DataFrame(schema=dict.fromkeys(shape.header.written, pl.String))
         )
@@ -211,9 +221,9 @@ def _fitted(shape: Shape, records: bytes, formats: Catalogue, activity: bool) ->
 def open_parser(
     head: bytes | Iterable[bytes], options: ReadOptions | None = None, source: str = "input"
 ) -> Parser | None:
-    """A parser for the input that starts with these bytes or lines, or None if they end inside its header.
+    """Return a parser for the input that starts with `head`, or None if `head` ends inside the header.
 
-    This consumes nothing: give `parse` the input from its start, or from any later line.
+    Nothing is consumed: give `parse` the input from its start, or from any later line.
     """
     if not isinstance(head, bytes):
         head = b"".join(line if line.endswith(b"\n") else line + b"\n" for line in head)
@@ -227,7 +237,7 @@ def open_parser(
 
 
 def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | SystemLog | None:
-    """The format and header that `open_parser` would find, without the cost of making a parser."""
+    """Return the format and header that `open_parser` would find, without the cost of making a parser."""
     formats = Catalogue(options.mapping)
     layout, head = _layout_of(head, formats)
     if layout is None or isinstance(layout, SystemLog):
@@ -236,7 +246,7 @@ def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | Syst
 
 
 def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | SystemLog | None, bytes]:
-    """The layout of an input that starts with these bytes, and the part of them that showed it."""
+    """Return the layout of the input that starts with `head`, and the part of `head` that was examined."""
     check_text(head)
     runs = [head] if is_document(head) else around_long_lines(head)
     head = b"".join(runs)
@@ -257,7 +267,7 @@ def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | SystemLo
 
 
 def join(batches: list[Flows]) -> Flows:
-    """Batches as one. Columns that some lack are null there."""
+    """Concatenate batches. A column that some batches lack is null in their rows."""
     if len(batches) == 1:
         return batches[0]
     records = [batch.records for batch in batches if batch.records is not None]

@@ -1,4 +1,4 @@
-"""Packet captures, metered into flows by nfstream."""
+"""Reads packet captures, which nfstream turns into flows."""
 
 import struct
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ _IP_LAYER = 1
 
 
 def pcap_batches(path: Path) -> Iterator[pl.DataFrame]:
-    """Flows as nfstream's own CSV has them for an Ethernet capture, whatever this one's link layer is."""
+    """Yield the flows as nfstream's own CSV would have them for Ethernet, whatever the capture's
+    link layer.
+    """
     nfstream = import_extra("nfstream", "pcap")
     _check_whole(path)
     try:
@@ -52,7 +54,7 @@ def _with_frames(flows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _check_whole(path: Path) -> None:
-    """nfstream stops at a cut without a word, so follow the packets' lengths to the end first."""
+    """Raise if the packets' lengths do not add up to the file's size. nfstream would stop there silently."""
     size = path.stat().st_size
     with path.open("rb") as stream:
         start = stream.read(12)

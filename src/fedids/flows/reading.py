@@ -1,4 +1,4 @@
-"""Paths to flows."""
+"""The entry points for reading whole inputs: `stream_flows`, `read_flows` and `frame_flows`."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ from fedids.flows.shapes.shape import NotFlowsError
 Paths = str | Path | Sequence[str | Path]
 
 _SECONDS_UNTIL_FINISHED = 3600
-# Some archives and images date all their files long before this.
+# Some archives and images give all their files a false date before this one.
 _YEAR_2000 = 946_684_800
 _HALF_A_YEAR, _NEWEST_FILES = 182 * 86_400, 8
 _STAMP_WITHOUT_YEAR = re.compile(rb"(?m)^(<\d+>)?[A-Z][a-z]{2} +\d+ \d\d:")
@@ -43,7 +43,7 @@ _log = logging.getLogger("fedids")
 
 
 def stream_flows(paths: Paths, options: ReadOptions | None = None) -> Iterator[Flows]:
-    """Batches of some tens of thousands of flows, in the order of the input. Some may be empty."""
+    """Yield batches of some tens of thousands of flows, in the order of the input. Some may be empty."""
     with ExitStack() as stack:
         options = options or ReadOptions()
         inputs = Inputs(paths, options, stack)
@@ -65,11 +65,11 @@ class _Progress:
     tally: Tally = field(default_factory=Tally)
     last: Flows | None = None
     needs_excuse: bool = True
-    """Whether it has given neither a usable row nor a fault."""
+    """Whether the path has so far given neither a usable row nor an error."""
 
 
 class Inputs:
-    """The files that some paths stand for. Each is to be read once, in any order or side by side.
+    """The files that some paths stand for. The caller reads each once, in any order or interleaved.
 
     With `skip_useless`, a folder without flows counts as a damaged file, and so does not stop the others.
     """
@@ -80,7 +80,7 @@ class Inputs:
         paths = [paths] if isinstance(paths, str | Path) else list(paths)
         if not paths:
             raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
-        # A mistake in the mapping is no fault of any file.
+        # A mistake in the mapping is raised here, so that no file is blamed for it.
         Catalogue(options.mapping)
         self._options, self._faults, self._position = replace(options, as_logged=True), list[FedidsError](), 0
         self._last_useful: Flows | None = None
@@ -98,17 +98,20 @@ class Inputs:
             self._options = replace(self._options, written_by=_near_the_flows(self.sources, options))
 
     def read(self, source: Source, block_bytes: Callable[[], int] | None = None) -> Iterator[Flows]:
-        """One file's records, as logged. Their `row` counts on from those that other files gave before."""
+        """Yield one file's records as logged.
+
+        Their `row` continues from the rows that other files gave before.
+        """
         progress, first = self._progress[source], self._position
         try:
             for flows in _read(source, self._options, block_bytes):
                 progress.tally, progress.last = progress.tally + flows.tally, flows.emptied()
-                # A host's log may well be quiet.
+                # A system log without any login or request is still a valid input.
                 if records_in(flows).rows or (flows.format == SYSTEM_LOG and not flows.tally.rejected):
                     progress.needs_excuse, self._last_useful = False, progress.last
                 self._position += flows.tally.rows + flows.tally.rejected
                 yield _moved(flows, first)
-        except SystemLogError as error:  # it lies among flow logs for the labels that it gives them
+        except SystemLogError as error:  # it may lie among the flow logs only to provide their labels
             progress.needs_excuse, self._system_log = False, error
         except FedidsError as error:
             progress.needs_excuse = False
@@ -120,7 +123,10 @@ class Inputs:
             _note(_why_no_rows(progress.path, progress.tally, progress.last), self._faults, self._options)
 
     def finish(self) -> Iterator[Flows]:
-        """An empty batch that lists the damaged files, if any. If nothing was usable, they are an error."""
+        """Yield an empty batch that lists the damaged files, if there are any.
+
+        Raise if nothing was usable.
+        """
         if faults := self._faults:
             if self._last_useful is None:
                 raise FedidsError("\n".join(map(str, faults))) if faults[1:] else faults[0]
@@ -141,7 +147,7 @@ def _moved(flows: Flows, rows: int) -> Flows:
 
 
 def first_flows(source: Source, options: ReadOptions) -> Flows | None:
-    """The flows at the start of a file, or None if they cannot be read twice or at all."""
+    """Return the first flows of a file, or None if it is a pipe or cannot be read."""
     if source.is_pipe:
         return None
     options = replace(options, as_logged=True)
@@ -155,7 +161,7 @@ def _last_change(source: Source) -> float:
 
 
 def _near_the_flows(sources: list[Source], options: ReadOptions) -> float | None:
-    """The `written_by` that puts lines without a year within half a year of the newest flow logs."""
+    """Return a `written_by` that dates lines without a year within half a year of the newest flow logs."""
 
     def lacks_years(source: Source) -> bool:
         with suppress(FedidsError), source.open() as content:
@@ -176,7 +182,7 @@ def _near_the_flows(sources: list[Source], options: ReadOptions) -> float | None
 def salvaged_flows(
     paths: Paths, options: ReadOptions, read: Callable[[Paths, ReadOptions], Iterator[Flows]] = stream_flows
 ) -> Iterator[Iterator[Flows]]:
-    """The flows that can be read. Damaged files are an error only after the block has given its result."""
+    """Provide the flows that can be read. Damaged files raise an error only after the `with` block ends."""
     tally = Tally()
 
     def batches() -> Iterator[Flows]:
@@ -196,13 +202,16 @@ def _note(fault: FedidsError, faults: list[FedidsError], options: ReadOptions) -
 
 
 def read_flows(paths: Paths, options: ReadOptions | None = None) -> Flows:
-    """Every flow in one table. With mixed formats, a column is null in the rows of those that lack it."""
+    """Return every flow in one table.
+
+    With mixed formats, a column is null in the rows of those that lack it.
+    """
     flows = join(list(stream_flows(paths, options)))
     return replace(flows, source=str(paths) if isinstance(paths, str | Path) else ", ".join(map(str, paths)))
 
 
 def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
-    """A Polars or pandas data frame, recognised by its columns as a file would be."""
+    """Return the flows in a Polars or pandas data frame, whose format is recognised by its columns."""
     source, options = "the data frame", options or ReadOptions()
     if options.alert_labels:
         raise FedidsError("labels from alerts need the logs themselves, not a data frame.")
@@ -237,7 +246,10 @@ def _warn_of_unused(labels: LabelFiles | None, options: ReadOptions) -> None:
 def _read_alerts(
     paths: list[str | Path], options: ReadOptions, stack: ExitStack
 ) -> tuple[AlertLabels, list[str | Path]]:
-    """In a pass of its own, as an alert may lie in another file than its flow. Also the paths with flows."""
+    """Read all alerts first, since an alert may lie in another file than its flow.
+
+    Return the labeller, and the paths that are left when those with only alerts are taken out.
+    """
 
     def chunks(source: Source) -> Iterator[bytes]:
         if source.is_pipe:
@@ -248,7 +260,7 @@ def _read_alerts(
             with naming(source.name), source.open() as content:
                 yield from content.chunks()
         except FedidsError as error:
-            # The pass over the flows meets this again, and reports it.
+            # When salvaging, the error is dropped here. The pass over the flows meets it again and reports it.
             _note(error, [], options)
 
     def has_flows(source: Source) -> bool:
@@ -316,7 +328,7 @@ def _read_text(
 
 
 def _may_grow(source: Source, content: Content, parser: Parser) -> bool:
-    """Whether a last line without its end may yet become another flow than it seems to be."""
+    """Return whether a last line without a line break may still be half written, and so give a wrong flow."""
     recent = (
         source.path
         and not content.is_packed
@@ -326,7 +338,7 @@ def _may_grow(source: Source, content: Content, parser: Parser) -> bool:
 
 
 def _check_dates(flows: Flows) -> Flows:
-    """A stray date that could be read two ways is a bad line. If most are so, the user must say which."""
+    """Raise if most dates could be read two ways. A few such dates are merely rejected lines."""
     if 2 * flows.tally.reasons.get(AMBIGUOUS_DATE, 0) > flows.tally.rows + flows.tally.rejected:
         raise FedidsError(
             "a date such as 01/02/2024 may have its day or its month first. "
@@ -336,7 +348,7 @@ def _check_dates(flows: Flows) -> Flows:
 
 
 def _keeping_types(options: ReadOptions, flows: Flows) -> ReadOptions:
-    """Later files of a generic table get the column types of the first."""
+    """Return options under which later files of a generic table get the same column types as this one."""
     types = {name: dtype == pl.String for name, dtype in flows.table.schema.items() if "." in name}
     return replace(options, categorical={**types, **options.categorical})
 

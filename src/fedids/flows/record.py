@@ -1,4 +1,4 @@
-"""The common record, and what every reader takes and returns."""
+"""The common flow record, the readers' options, and `Flows`, the batch that every reader returns."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -36,7 +36,7 @@ NAMES: Mapping[str, pl.DataType] = {
     **dict.fromkeys(("proxied", "posted", "program", "self_signed", "wrong_certificate"), pl.Boolean()),
     "quic": pl.Boolean(),
 }
-"""The names that hosts use. Each row has a `start` and a `src_ip`, the client. Other values may be null.
+"""The columns of `Flows.names`. Only `start` and `src_ip`, the client, are never null.
 
 `kind` is "dns" for a lookup, "tls" for a TLS or QUIC handshake, "http" for a request, and "lease" for a DHCP
 lease. A handshake or request has no `name` if the client sent none, or sent an address. A lease gives
@@ -48,7 +48,7 @@ JA4 or JA3. `wrong_certificate` says that the server's certificate is not for th
 handshake from a log of QUIC.
 """
 ACTIVITY_COLUMNS = ("sensor", "syn", "sent_bytes", "src_mac", "sampling_rate")
-"""Columns that only detection reads, and that a format may lack. They are no inputs of a model.
+"""Columns that only detection reads, and that a format may lack. They are never a model's inputs.
 
 `sensor` names the device that saw a flow. `syn` is true if the log shows that the source opened the
 connection with a SYN. `sent_bytes` is `src_bytes`, or more where the log shows that the sensor missed some.
@@ -61,7 +61,7 @@ ACTIONS: Mapping[str, pl.DataType] = {
     **dict.fromkeys(("method", "url", "agent", "referrer"), pl.String()),
     "status": pl.Int32(),
 }
-"""The logins and web requests in a host's own logs. Each has a `start` and a `service`.
+"""The columns of `Flows.actions`, the logins and web requests. Each has a `start` and a `service`.
 
 `service` is "ssh", "windows", "kerberos", "ntlm" or "web". `client` and `server` are machines' names, which
 many logs give in place of addresses. The rows of one connection to sshd share a `session`.
@@ -90,9 +90,15 @@ class ReadOptions:
     timezone: str = "UTC"
     """The zone of times that are written without one."""
     day_first: bool | None = None
-    """Whether 01/02/2024 is in February. Needed only where neither the format nor the values tell."""
+    """Whether 01/02/2024 is in February.
+
+    It is needed only where neither the format nor the values show that.
+    """
     categorical: Mapping[str, bool] = field(default_factory=dict)
-    """For columns of a generic table, such as `table.flag`: category or number. Others go by their values."""
+    """Says which columns of a generic table, such as `table.flag`, are categories and which are numbers.
+
+    The type of any other column is guessed from its values.
+    """
     mapping: Path | None = None
     """A TOML file that names the fields of a log which no format reads."""
     salvage: bool = False
@@ -100,31 +106,33 @@ class ReadOptions:
     unmatched: str = field(default="benign", kw_only=True)
     """The label of a flow that no alert and no row of a label file matches."""
     quiet: bool = field(default=False, kw_only=True)
-    """Leave out the warnings about files, as another pass over them gives those."""
+    """Leave out the warnings about files, because another pass over the same files gives them."""
     written_by: float | None = field(default=None, kw_only=True)
-    """A line without a year is no later than this Unix time, nor than its file's last change."""
+    """A line without a year is dated no later than this Unix time, and no later than its file's
+    last change.
+    """
     as_logged: bool = field(default=False, kw_only=True)
-    """Give the records as they are, for a caller that passes them through `Connections` itself."""
+    """Return the records unjoined, for a caller that passes them through `Connections` itself."""
     activity: bool = False
     """Also read `Flows.names`, `ongoing` and `actions`, and those of `ACTIVITY_COLUMNS` that the log has.
 
-    This is for detection, which comes back to a log, so a last line that may be half written is left.
+    Detection sets this. It reads a log again later, so a last line that may be half written is skipped.
     """
 
 
 @dataclass(frozen=True)
 class Tally:
-    """What became of an input's records."""
+    """Counts of the records that were read, rejected or incomplete."""
 
     rows: int = 0
     reasons: Mapping[str, int] = field(default_factory=dict)
     """How many records were rejected, by cause."""
     missing: int = 0
-    """Times and measurements, in the rows kept, that were empty, not finite or impossible."""
+    """How many times and measurements in the kept rows were empty, not finite or impossible."""
     raw_bytes: int = 0
     """The size of the input once decompressed."""
     damaged: tuple[str, ...] = ()
-    """For each file that could be read only in part, or not at all: its name and the cause."""
+    """The name of each file that could not be read to its end, with the cause."""
 
     @property
     def rejected(self) -> int:
@@ -155,7 +163,10 @@ class Flows:
     source: str
     tally: Tally
     replies: pl.DataFrame = field(default_factory=NO_REPLIES.clone)
-    """Records that joined another: each one's position `reply`, and the `row` of its flow, given or not."""
+    """The records that were joined to an earlier one.
+
+    `reply` is such a record's position, and `row` is that of its flow, which may come in a later batch.
+    """
     names: pl.DataFrame = field(default_factory=NO_NAMES.clone)
     """The names that hosts asked for, in the columns of `NAMES`."""
     ongoing: pl.DataFrame = field(default_factory=NO_FLOWS.clone)
@@ -165,7 +176,7 @@ class Flows:
     records: pl.DataFrame | None = field(default=None, kw_only=True)
     """The records that have just been read, if the format's records are joined into connections.
 
-    A connection waits for its other records, and a flood cannot. These have the columns of `RECORD`, with
+    Floods are detected in these, as a connection may wait minutes. They have the columns of `RECORD`, with
     the counts of their own period alone, and where known `src_flags`, `sampling_rate` and `sensor`.
     """
     pending: int | None = field(default=None, kw_only=True)
@@ -182,18 +193,18 @@ class Flows:
         return {name: table for name, table in tables.items() if table is not None}
 
     def emptied(self) -> "Flows":
-        """A batch of the same log, without any rows."""
+        """Return a batch of the same log, without any rows."""
         tables: dict[str, Any] = {name: table.clear() for name, table in self.tables.items()}
         return replace(self, tally=Tally(), replies=NO_REPLIES, **tables)
 
 
 def records_in(flows: Flows) -> Tally:
-    """A batch's tally, with names, actions and open connections counted among the usable rows."""
+    """Return a batch's counts, with names, actions and open connections counted among the usable rows."""
     return flows.tally + Tally(flows.names.height + flows.ongoing.height + flows.actions.height)
 
 
 def raise_if_damaged(tally: Tally) -> None:
-    """For a command that has delivered its result, and must still fail."""
+    """Raise if any file was damaged. A command calls this after it has delivered its result."""
     if tally.damaged:
         raise FedidsError(
             "\n".join(["the result lacks what could not be read of these files:", *tally.damaged])

@@ -1,4 +1,6 @@
-"""Small tables that people keep by hand or in a spreadsheet, such as label files and lists of assets."""
+"""Reads the small tables that people keep by hand or in a spreadsheet, such as label files and
+asset lists.
+"""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -17,9 +19,9 @@ from fedids.flows.values.cells import trimmed
 def read_user_table(
     path: Path, largest: int, is_header: Callable[[Header], bool] = lambda header: False
 ) -> tuple[pl.DataFrame, pl.Series, Mapping[str, str]]:
-    """Read a file of at most `largest` bytes. `is_header` may pick its header out from under a title.
+    """Read a file of at most `largest` bytes. `is_header` may recognise a header that stands under a title.
 
-    This gives the cells as text, the line of each row, and each column's name as the file writes it.
+    Return the cells as text, the line number of each row, and each column's name as the file writes it.
     """
     content = b""
     with opened_file(path) as file:

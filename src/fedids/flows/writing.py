@@ -1,4 +1,4 @@
-"""Flows to a CSV or Parquet file of the common record."""
+"""Writes flows to a CSV or Parquet file of the common record, for `fedids convert`."""
 
 import tempfile
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from fedids.flows.record import COMMON, RECORD, Flows, Tally
 
 
 def write_flows(batches: Iterable[Flows], path: Path) -> Tally:
-    """Writes the common record's columns, then all others that any batch has. The suffix picks the format."""
+    """Write the common record's columns, then all others that any batch has. The suffix picks the format."""
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".parquet"):
         raise FedidsError(f"{path}: the output's name must end in .csv or .parquet.")
@@ -44,7 +44,7 @@ def write_flows(batches: Iterable[Flows], path: Path) -> Tally:
 
 
 def _for_csv(table: pl.DataFrame) -> pl.DataFrame:
-    """Counts without a decimal point, and text that a spreadsheet will not run as a formula."""
+    """Write counts without a decimal point, and escape text that a spreadsheet would run as a formula."""
     counts = pl.col("src_packets", "dst_packets", "src_bytes", "dst_bytes")
     return table.with_columns(
         counts.cast(pl.String).str.strip_suffix(".0"),

@@ -1,6 +1,7 @@
-"""Records become connections, in one step that follows reading and is the same for every format.
+"""Joins one-way and periodic records into connections. This step follows reading, and serves every format.
 
-A format steers it by columns: see `Format.columns`. A batch without them passes through as it is.
+A format controls it through the columns described in `Format.columns`. A batch without those passes through
+unchanged. A connection is emitted when it is returned as a finished flow. Stored names call that "given".
 """
 
 from collections import Counter
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
     from fedids.flows.connections.joiner import Joiner
 
 Log = tuple[str, str]
-"""A format, and the name of a sensor's log or of its folder."""
+"""Identifies a log by its format, and by the name of its sensor's file or folder."""
 
 
 class Connections:
-    """Takes the batches of any number of logs, as `ReadOptions.as_logged` gives them.
+    """Joins the batches of any number of logs, which were read with `ReadOptions.as_logged`.
 
     `files` names the files that are to come, so that `end_of_file` can tell when a log has ended.
     """
@@ -38,7 +39,10 @@ class Connections:
         return sum(joiner.held for joiner in self.joiners.values())
 
     def add(self, flows: Flows) -> Flows:
-        """The connections that are finished now, which need not be those of these records."""
+        """Add a batch, and return the connections that are finished now.
+
+        They may come from earlier batches.
+        """
         flows = replace(flows, table=_corrected(flows.table))
         if is_joined(flows.table.columns):
             flows = self.joiner_of(flows).add(flows, 1 / max(len(self.joiners), 1))
@@ -52,14 +56,14 @@ class Connections:
         return self.joiners[log]
 
     def overdue(self) -> list[Flows]:
-        """In live logs, the connections that have waited long enough. Call this every second or so."""
+        """Return the connections of live logs that have waited long enough. Call this about once a second."""
         return list(filter(None, (joiner.overdue() for joiner in self.joiners.values())))
 
     def flush(self) -> list[Flows]:
         return [joiner.flush() for joiner in self.joiners.values() if joiner.held]
 
     def end_of_file(self, file: str) -> Iterator[tuple[Flows, "Joiner"]]:
-        """For each log that ends with this file, its last connections and its spent joiner."""
+        """Yield the last connections, and the joiner, of each log that ends with this file."""
         self._files_left.subtract(_logs_of(file))
         for log in [
             log for log in self.joiners if log[1] in _logs_of(file) and self._files_left[log[1]] <= 0

@@ -1,4 +1,4 @@
-"""Which side of a connection is the client."""
+"""Decides which side of a connection is the client."""
 
 from typing import Any
 
@@ -18,7 +18,8 @@ from fedids.flows.connections.entries import (
 from fedids.flows.connections.matching import has_syns_size
 from fedids.flows.format import ACK, BARE_RESET, BARE_SYN, PSH, SYN
 
-# The recent connections of each address and port. An endpoint gives way to another once it has been outvoted.
+# A slot counts the recent connections of one address and port. Another endpoint with the same slot lowers
+# the count, and takes the slot over when it reaches zero.
 ENDPOINT = np.dtype([("tag", "u2"), ("count", "u1")], align=True)
 ENDPOINTS = 1 << 18
 _SYSTEM_PORTS, _EPHEMERAL_PORTS = 1024, 32768
@@ -26,7 +27,7 @@ _SYSTEM_PORTS, _EPHEMERAL_PORTS = 1024, 32768
 
 @inlined
 def count_endpoints(endpoints: Any, entry: Row) -> None:
-    """Call this once for each new connection."""
+    """Count both endpoints of a connection. Call this once for each new connection."""
     for side in range(2):
         endpoint, tag = endpoints[entry.ends[side] % np.uint64(ENDPOINTS)], _tag(entry, side)
         if endpoint.tag == tag or endpoint.count == 0:
@@ -76,7 +77,7 @@ def _sent_syns(entry: Row, side: int) -> bool:
 
 @inlined
 def _by_ports(entry: Row, endpoints: Any) -> int:
-    """The server has the lower port, unless the higher one clearly repeats more."""
+    """Return the client's side. The server has the lower port, unless the higher one clearly repeats more."""
     high = int(entry.port[1] > entry.port[0])
     lower_port = entry.port[1 - high]
     if lower_port < _SYSTEM_PORTS:
@@ -86,7 +87,7 @@ def _by_ports(entry: Row, endpoints: Any) -> int:
 
 @inlined
 def _repeats(entry: Row, endpoints: Any, side: int, factor: int) -> bool:
-    """Whether this side's address and port have had `factor` times as many connections as the other's."""
+    """Return whether this side's endpoint has had `factor` times as many connections as the other side's."""
     return _count(endpoints, entry, side) >= factor * max(_count(endpoints, entry, 1 - side), 1)
 
 

@@ -1,6 +1,7 @@
-"""How much time has passed in a log. That decides when a connection is given out, not what belongs to it.
+"""Measures how much time has passed in a log.
 
-Each sensor has its own time, and the log's clock follows whichever advances fastest.
+That decides when a connection is emitted, but not which records belong to it. Each sensor has its own time,
+and the log's clock follows whichever advances fastest.
 """
 
 from typing import Any
@@ -23,8 +24,8 @@ SENSOR = np.dtype(
 SENSORS = 1 << 12
 
 FIRST_LATENESS = 3600.0
-"""Seconds. A log is taken to be in no order, until its first few thousand records have shown otherwise."""
-# One record in twenty may be later than the estimate, which rises by the one factor and falls by the other.
+"""The seconds by which records are assumed to be out of order, until a few thousand have shown otherwise."""
+# The estimate of lateness rises and falls by these factors, so that one record in twenty exceeds it.
 _RISE, _FALL = 1.1, 1.1 ** (-1 / 19)
 # A longer step may be a wrong date, and so counts as only a short one.
 _LONGEST_STEP, _DOUBTED_STEP = 3600.0, 10.0

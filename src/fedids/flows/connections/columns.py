@@ -1,4 +1,4 @@
-"""Between tables of flows and the rows of the compiled loop."""
+"""Converts between tables of flows and the NumPy rows that the compiled loop works on."""
 
 from typing import Any
 
@@ -30,19 +30,19 @@ _OPTIONAL = {
     **dict.fromkeys(("phase", "client", "sensor", "observer", "state"), pl.String()),
 }
 _ICMP_REQUESTS = {0: 8, 14: 13, 16: 15, 18: 17, 129: 128, 134: 133, 136: 135}
-"""By the type of each reply."""
+"""Maps the type of each ICMP reply to the type of its request."""
 _DNS = [53, 137, 5353, 5355]  # with NetBIOS's names, multicast DNS and LLMNR
 _PER_SECOND = 1e6
 
 
 def _reader(table: pl.DataFrame) -> Any:
-    """A function that gives a column of the table, or null for one that it lacks."""
+    """Return a function that gives a column of the table by name, or null if the table lacks it."""
     present = set(table.columns)
     return lambda name: pl.col(name) if name in present else pl.lit(None, _OPTIONAL[name])
 
 
 def as_records(table: pl.DataFrame) -> np.ndarray:
-    """The rows as `entries.RECORD`. Their keys hold only within one process."""
+    """Return the table's rows as `entries.RECORD`. Their hashed keys are valid only within this process."""
     column = _reader(table)
     protocol, phase, flags = column("protocol"), column("phase"), column("src_flags")
     is_icmp, is_tcp, icmp_type = protocol.is_in(ICMP), protocol == TCP, column("src_port")
@@ -105,7 +105,7 @@ def as_records(table: pl.DataFrame) -> np.ndarray:
 
 
 def periods_of(records: np.ndarray) -> list[pl.Series]:
-    """The times and counts that the loop has left in its records."""
+    """Return the times and counts that the loop has written into the records."""
     counts = (pl.Series(name, records[name], nan_to_null=True) for name in COUNTS)
     return [*_times(records["start"], records["end"]), *counts]
 
@@ -116,7 +116,10 @@ def _times(start: np.ndarray, end: np.ndarray) -> tuple[pl.Series, pl.Series]:
 
 
 def from_entries(found: np.ndarray, kept: pl.DataFrame) -> pl.DataFrame:
-    """Each entry as one record that runs from its client. `kept` has the records that the entries name."""
+    """Return each entry as one row whose source is the client.
+
+    `kept` holds the records that entries point to.
+    """
     is_second = found["client"] == 1
 
     def sides(field: str) -> tuple[Any, Any]:
@@ -134,7 +137,7 @@ def from_entries(found: np.ndarray, kept: pl.DataFrame) -> pl.DataFrame:
     traits, records, delivered = found["traits"], sides("records"), sides("delivered")[1]
     start, duration = _times(np.fmin(*found["start"].T), np.fmax(*found["end"].T))
     has_duration = (traits & entries.TIMED > 0) | (np.maximum(*records) > 1)
-    # Counts that a rate has made estimates say nothing of a side without samples.
+    # If counts were scaled by a sampling rate, a side without samples has unknown counts, and not zero.
     is_estimate = (traits & entries.SAMPLED > 0) & ("sampling_rate" in kept)
     is_unseen = [is_estimate & (count == 0) for count in records]
     is_dropped = (records[1] > 0) & (delivered == 0)
@@ -156,7 +159,9 @@ def from_entries(found: np.ndarray, kept: pl.DataFrame) -> pl.DataFrame:
 
 
 def _turned(table: pl.DataFrame, backwards: pl.Expr) -> Columns:
-    """For connections of which only the server's packets were seen."""
+    """Return columns with the two ends swapped, for connections of which only the server's packets
+    were seen.
+    """
     pairs = [(f"src_{name}", f"dst_{name}") for name in ("ip", "port") if f"src_{name}" in table]
     others = {name: other for pair in pairs for name, other in (pair, pair[::-1]) if other in table}
     turned = {name: pl.when(backwards).then(other).otherwise(name) for name, other in others.items()}
@@ -164,7 +169,7 @@ def _turned(table: pl.DataFrame, backwards: pl.Expr) -> Columns:
 
 
 def with_states(table: pl.DataFrame) -> pl.DataFrame:
-    """The result of `from_entries`, with `state` and `syn`."""
+    """Add the columns `state` and `syn` to the result of `from_entries`."""
     column = _reader(table)
     if "phase" in table:
         denied = pl.col("phase") == "D"
@@ -186,7 +191,7 @@ def with_states(table: pl.DataFrame) -> pl.DataFrame:
     state = with_refusals(
         sizes | {"state": state, "protocol": protocol, "src_ip": column("src_ip")}, sent | received
     )
-    # Of a sampled connection's outcome, one direction alone shows only a reset.
+    # If only one direction of a connection was sampled, a reset is the only outcome that it can show.
     by_reset = (
         pl.when((received & ~ACK == RST) & (sent == 0))
         .then(pl.lit("rejected"))

@@ -1,4 +1,4 @@
-"""The rows that the compiled loop works on: a record, and the connection that records add up to.
+"""The rows that the compiled loop works on: `RECORD` for one record, and `ENTRY` for a connection.
 
 A connection has two sides. Side 0 is the sender of its first record, who need not be the client.
 """
@@ -12,7 +12,7 @@ from fedids.core.compiled import inlined
 Row = Any
 """One row of a structured array, as compiled code sees it."""
 
-# What a record says of itself. A connection has the union of its records' traits.
+# These bits are a record's traits. A connection has the union of its records' traits.
 IS_TCP, IS_ICMP, IS_DNS = 1 << 0, 1 << 1, 1 << 2
 SAMPLED = 1 << 3
 TOTALS = 1 << 4  # its counts are running totals
@@ -25,14 +25,14 @@ BY_PORT, BY_ORDER = 1 << 12, 1 << 13  # see `Format.client`
 PORTLESS = 1 << 14  # it lacks a port that it should have, so it may be of any connection between its hosts
 BUSY = 1 << 15  # it has one time, and enough packets to have lasted for minutes; see `reach_of`
 # Only connections have these.
-GIVEN = 1 << 16  # it has been given out as finished, and is kept so that late records make no second one
+GIVEN = 1 << 16  # it has been emitted, and is kept so that late records make no second one
 LONG = 1 << 17  # its latest record may have been cut off by an active timeout
 REPLACED = 1 << 18  # a later connection has the same addresses and ports
 
 ANYBODY = np.uint32(0)
 """As a side's sensor or observer, this matches every record's."""
 
-# The seconds after which routers end a silent flow's record, as a rule, and a busy flow's at the latest.
+# Routers usually end a silent flow's record after the first of these times, and a busy flow's by the second.
 _INACTIVE_TIMEOUT, LONGEST_ACTIVE_TIMEOUT = 15.0, 1800.0
 
 RECORD = np.dtype(
@@ -69,7 +69,7 @@ ENTRY = np.dtype(
         ("after", "i4"),
         ("touched", "f8"),  # the log's clock at its latest record
         ("arrived", "f4"),  # and the machine's
-        ("shown", "f4"),  # its duration when it was last given out as ongoing
+        ("shown", "f4"),  # its duration when it was last reported as ongoing
         ("row", "i8"),  # that of its first record
         ("queue", "u1"),  # or 0 if the entry is free
         ("client", "i1"),  # a side, or -1 until that is decided
@@ -81,7 +81,7 @@ ENTRY = np.dtype(
         ("end", "f8", 2),
         ("packets", "f8", 2),
         ("bytes", "f8", 2),
-        ("given_packets", "f4", 2),
+        ("given_packets", "f4", 2),  # the counts at the time when it was emitted
         ("given_bytes", "f4", 2),
         ("sensor", "u4", 2),
         ("observer", "u4", 2),
@@ -95,7 +95,10 @@ ENTRY = np.dtype(
 
 @inlined
 def reach_of(record: Row) -> float:
-    """The most seconds that a record without a duration may have lasted. A pause would have ended it."""
+    """Return the most seconds that a record without a duration may have lasted.
+
+    Each gap between its packets was shorter than the inactive timeout, or the record would have ended.
+    """
     samples = record.src_packets / record.rate
     if record.traits & TIMED or not samples > 1:
         return 0.0

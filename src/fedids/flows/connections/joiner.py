@@ -16,7 +16,7 @@ from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, RECORD, Flow
 
 _OF_RECORDS = (*RECORD, "src_flags", "sampling_rate", "sensor", "fragment", "lacks_acks")
 _COUNTED_IN_ENTRIES = ("row", "start", "duration", *COUNTS, "src_flags", "dst_flags")
-# Seconds. A live log's records are taken to be out of order by no more than this.
+# A live log's records are assumed to be out of order by at most this many seconds.
 _LIVE_LATENESS = 30.0
 _FEW_RECORDS = 10_000
 
@@ -25,7 +25,10 @@ _log = logging.getLogger("fedids")
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What a joiner held at one time. It is cheap to take, since few are ever stored."""
+    """The connections that a joiner held at one time.
+
+    Few snapshots are ever stored, so taking one is cheap and the work is left to `as_table`.
+    """
 
     entries: np.ndarray
     kept: pl.DataFrame
@@ -35,7 +38,7 @@ class Snapshot:
     endpoints: np.ndarray
 
     def as_table(self) -> pl.DataFrame:
-        """A record for each connection, to be given to `Joiner.restore`."""
+        """Return one row for each connection, in the form that `Joiner.restore` takes."""
         found = gather(self.entries, table.still_matter(self.entries, self.interval))
         table.decide_clients(found, self.endpoints)
         is_second, rows = found["client"] == 1, np.arange(len(found))
@@ -59,12 +62,12 @@ class Snapshot:
 
 
 def logged_columns(saved: pl.DataFrame) -> pl.DataFrame:
-    """The table of a `Snapshot`, without what that adds to the records' columns."""
+    """Return the table of a `Snapshot` without the columns that the snapshot added."""
     return saved.drop("asks", "longest", pl.selectors.starts_with("given"))
 
 
 class Joiner:
-    """`like` is a batch of the log, for its name and its columns."""
+    """Joins the records of one log. `like` is any batch of that log, and provides its name and columns."""
 
     def __init__(self, like: Flows, activity: bool) -> None:
         self._activity, self._born, self._warned = activity, time.monotonic(), False
@@ -72,7 +75,7 @@ class Joiner:
         self._exporters = lazy_zeros(rates.EXPORTERS, rates.EXPORTER)
         self._state = self._table.state[0]
         self.like = Flows(like.table.clear(), like.format, like.source, Tally(), edition=like.edition)
-        # What the entries cannot hold of their records, such as the addresses as text.
+        # This table keeps the parts of records that entries cannot hold, such as the addresses as text.
         self._kept = like.table.clear().drop(_COUNTED_IN_ENTRIES, strict=False)
         self._compacted = 0
 
@@ -82,7 +85,7 @@ class Joiner:
 
     @property
     def size(self) -> int:
-        """How many connections it remembers, given out or not."""
+        """How many connections are remembered, whether or not they have been emitted."""
         return int(self._state["used"])
 
     @property
@@ -92,7 +95,10 @@ class Joiner:
         return int(used["row"][used["queue"] > 0].min()) if self.size else None
 
     def add(self, flows: Flows, share: float = 1.0) -> Flows:
-        """The connections that need wait no longer. The joiner may use this `share` of the bound."""
+        """Add records, and return the connections that are finished.
+
+        The joiner may use this `share` of the limit on waiting connections.
+        """
         rows = flows.table
         self._state["limit"] = max(1, int(share * (len(self._table.entries) - table.FIRST_ENTRY)))
         records = as_records(rows)
@@ -112,7 +118,7 @@ class Joiner:
         return replace(given, records=own.filter(~records["is_copy"]) if records["is_copy"].any() else own)
 
     def overdue(self) -> Flows | None:
-        """In a live log, the connections that have waited long enough by the machine's clock."""
+        """Return the connections of a live log that have waited long enough by the machine's clock."""
         self._state["now"] = time.monotonic() - self._born
         self._state["lateness"] = min(self._state["lateness"], _LIVE_LATENESS)
         self._table = self._table.with_room(self.held, 0)
@@ -120,7 +126,7 @@ class Joiner:
         return self._without_records() if self._state["finished"] else None
 
     def flush(self) -> Flows:
-        """Every connection that waits. Records that still come for one of them show only in `ongoing`."""
+        """Return every waiting connection. Records that still come for one of them show only in `ongoing`."""
         self._table = self._table.with_room(self.held, 0)
         table.give_overdue(self._table, True)
         flows = self._without_records()
@@ -132,7 +138,7 @@ class Joiner:
         return Snapshot(gather(used, used["queue"] > 0), self._kept, columns, *times, self._table.endpoints)
 
     def restore(self, saved: pl.DataFrame) -> None:
-        """Take over the table of a `Snapshot`. Call this first."""
+        """Load the table of a `Snapshot`. Call this before adding any record."""
         saved = saved.tail(int(self._state["limit"]))
         records = as_records(saved)
         records["traits"] |= entries.GIVEN * saved["given"].to_numpy()
@@ -174,13 +180,13 @@ class Joiner:
         return replace(flows, records=no_records if self._activity else None)
 
     def _given(self, like: Flows) -> Flows:
-        """What the last call of a loop has given out, with the other parts of `like`."""
+        """Return `like` with the connections that the last call of a compiled loop emitted."""
         finished = self._connections(self._table.finished[: self._state["finished"]])
         flows = replace(like, table=finished, tally=like.tally + Tally(finished.height))
         if not (self._activity and self._state["ongoing"]):
             return flows
         found = self._table.ongoing[: self._state["ongoing"]]
-        # What was given out before has been counted.
+        # The packets and bytes that were emitted before must not be counted twice.
         found["packets"] -= np.fmin(found["given_packets"], found["packets"])
         found["bytes"] -= np.fmin(found["given_bytes"], found["bytes"])
         ongoing = self._connections(found).select(
@@ -197,7 +203,10 @@ class Joiner:
         return with_states(from_entries(found, self._kept)).select(names)
 
     def _compact(self) -> None:
-        """Drop the kept records that no entry names. It is done so seldom that it costs little a record."""
+        """Drop the kept records that no entry points to.
+
+        This is done seldom, so it costs little for each record.
+        """
         if self._kept.height > 1.5 * max(self._compacted, self.size) + _FEW_RECORDS:
             places = self._used["place"]
             named = (places >= 0) & (self._used["queue"] > 0)[:, None]

@@ -1,6 +1,6 @@
-"""Whether a record belongs to the latest connection with its addresses and ports.
+"""Decides whether a record belongs to the latest connection with its addresses and ports.
 
-The limits are Zeek's, so that a router's log and a packet sensor's give the same connections.
+The timeouts are Zeek's, so that a router's log and a packet sensor's give the same connections.
 """
 
 import numpy as np
@@ -26,7 +26,7 @@ from fedids.flows.connections.entries import (
 )
 from fedids.flows.format import ACK, BARE_RESET, BARE_SYN, FIN, RST, SYN
 
-# The seconds of silence that end a connection.
+# A connection ends after this many seconds of silence.
 TCP_IDLE, DATAGRAM_IDLE, DNS_IDLE = 300.0, 60.0, 10.0
 SESSION_IDLE = 3900.0  # if the log would say that it has ended; a firewall forgets a session after an hour
 _ATTEMPT_IDLE = 5.0  # after a SYN that led to nothing, or after the last FIN
@@ -40,7 +40,7 @@ _SAME_START = 5.0
 
 @inlined
 def is_copy(entry: Row, side: int, record: Row, interval: float) -> bool:
-    """Whether the record tells of packets that another observer of the same sensor has reported."""
+    """Return whether the record covers packets that another observer of the same sensor has reported."""
     if entry.records[side] == 0 or entry.observer[side] in (ANYBODY, record.observer):
         return False
     return not max(record.start - entry.end[side], start_of(entry) - record.end) > _APART + interval
@@ -98,19 +98,21 @@ def _tcp_idle(entry: Row, side: int, record: Row) -> float:
 
 @inlined
 def _is_established(entry: Row) -> bool:
-    """Whether the flags show an open TCP connection, so that they would show a new one's SYN too."""
+    """Return whether the flags show an open TCP connection. Such a log would show a new one's SYN too."""
     return bool((entry.flags[0] | entry.flags[1]) & (ACK | FIN | RST) == ACK and not entry.traits & SAMPLED)
 
 
 @inlined
 def may_resume(entry: Row) -> bool:
-    """Whether a record could belong to the connection even after a silence that ends most."""
+    """Return whether a record could belong to the connection even after a silence that would end
+    most others.
+    """
     return bool(_is_established(entry) or entry.traits & BUSY) and not is_closed(entry)
 
 
 @inlined
 def _is_attempt(entry: Row, side: int, record: Row) -> bool:
-    """Without flags, the sizes show SYNs that got no answer but a reset."""
+    """Return whether the sizes, in a log without flags, show SYNs that got no answer or only a reset."""
     return (
         has_syns_size(record.src_bytes, record.src_packets)
         and has_syns_size(entry.bytes[side], entry.packets[side])

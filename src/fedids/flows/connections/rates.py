@@ -49,7 +49,11 @@ def infer_rates(exporters: Any, records: Any) -> None:
 
 @inlined
 def _exporter_of(exporters: Any, record: Row) -> Row:
-    """Records that are marked as samples have a row of their own. In a full table, exporters share rows."""
+    """Return the row of the record's exporter.
+
+    An exporter's records that are marked as samples have a separate row. In a full table, exporters share
+    rows.
+    """
     key = 2 * np.int64(record.sensor) + (record.traits & SAMPLED > 0)
     for probe in range(_PROBES):
         exporter = exporters[(key + probe) % EXPORTERS]
@@ -61,7 +65,7 @@ def _exporter_of(exporters: Any, record: Row) -> Row:
 
 @inlined
 def _rate_of(exporter: Row, record: Row) -> int:
-    """Count the record in its block. The result is 0 while the first block has not ended."""
+    """Count the record in its block, and return its rate. The rate is 0 until the first block has ended."""
     for count in (record.src_packets, record.src_bytes, record.dst_packets, record.dst_bytes):
         if count > 0 and int(count) % _ROUNDED:
             exporter.divisor = math.gcd(exporter.divisor, int(count))

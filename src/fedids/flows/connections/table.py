@@ -1,7 +1,7 @@
-"""The connections that wait for further records, and the compiled loops that add records to them.
+"""The table of connections that wait for further records, and the compiled loops that add records to it.
 
-A hash table finds a record's connection. Each connection is also in one of a few queues, by how long it has
-to wait, in the order of the latest records. So no step costs more when more are waiting.
+A hash table finds a record's connection. Each connection is also in one of a few queues, chosen by how long
+it has to wait and ordered by the latest record. So no step costs more when more connections are waiting.
 """
 
 import secrets
@@ -52,12 +52,12 @@ from fedids.flows.format import FIN, SYN
 _COMPLETE, _UNANSWERED, _DATAGRAMS, _ONE_SIDED, _OPEN, _SESSION, _GIVEN, _GIVEN_OPEN, FIRST_ENTRY = range(
     1, 10
 )
-# Seconds. An exporter sends a record once its flow has been silent for this long, at most.
+# An exporter sends a record at the latest when its flow has been silent for this many seconds.
 _EXPORT_DELAY = 30.0
 _WAITS = np.array([0, 0, 0, DATAGRAM_IDLE, TCP_IDLE, TCP_IDLE, SESSION_IDLE, DATAGRAM_IDLE, SESSION_IDLE])
 # In a live log, a connection that both sides have finished waits only for this many seconds.
 _LIVE_COMPLETE = 2.0
-# Routers' active timeouts, in seconds. The shortest has room for a pause at a record's end.
+# These are routers' active timeouts, in seconds. The shortest allows for a pause at a record's end.
 _SHORTEST_TIMEOUT, _USUAL_TIMEOUT = 30.0, 60.0
 # One record changes the estimate of an active timeout by at most this share.
 _TIMEOUT_STEP = 0.1
@@ -79,7 +79,7 @@ _STATE = np.dtype(
         ("used", "i8"),
         ("top", "i8"),  # no entry from here on has been used yet
         ("free", "i8"),
-        ("hurried", "i8"),  # connections given out early, for lack of room
+        ("hurried", "i8"),  # connections emitted early, for lack of room
         ("finished", "i8"),  # rows of `Table.finished` and `Table.ongoing` that are filled
         ("ongoing", "i8"),
         ("lengths", "i8", FIRST_ENTRY),
@@ -90,24 +90,24 @@ _STATE = np.dtype(
 
 class Table(NamedTuple):
     state: Any
-    """It has one row."""
+    """An array with one row of `_STATE`."""
     entries: Any
     buckets: Any
     sensors: Any
     endpoints: Any
     finished: Any
-    """Copies of the entries that one call gives out."""
+    """Copies of the entries that one call has emitted."""
     ongoing: Any
 
     @property
     def held(self) -> int:
-        """How many connections have not been given out."""
+        """How many connections have not been emitted yet."""
         return int(self.state["lengths"][0, :_GIVEN].sum())
 
     def with_room(self, finished: int, ongoing: int) -> "Table":
-        """The table, ready for a call that gives out at most so many entries."""
+        """Return the table with its output arrays emptied, and large enough for this many entries each."""
         state = self.state[0]
-        # New pages are slow to come by, so an array is used again unless it has come to take much memory.
+        # Allocating pages is slow, so an array is used again unless it has grown to take much memory.
         arrays = {
             name: lazy_zeros(2 * needed, ENTRY)
             for name, needed in (("finished", finished), ("ongoing", ongoing))
@@ -139,7 +139,7 @@ def new_table(capacity: int, shows_ongoing: bool) -> Table:
 
 
 def still_matter(entries: np.ndarray, interval: float) -> np.ndarray:
-    """Which entries are worth storing. A new table's clock would let the old ones wait all over again."""
+    """Return which entries are worth storing. After a restart, old entries would wait all over again."""
     ends = np.fmax(*entries["end"].T)
     known = ends[~np.isnan(ends)]
     age = (np.quantile(known, 0.9) if len(known) else 0.0) - ends
@@ -151,9 +151,10 @@ def still_matter(entries: np.ndarray, interval: float) -> np.ndarray:
 
 @compiled
 def add(table: Table, records: Any, first_place: int, are_restored: bool) -> None:
-    """Each record gets the `row` of its connection, and the times and counts of its own period alone.
+    """Add records to their connections.
 
-    Records that `are_restored` are whole entries of an earlier table, so none is joined to another.
+    Each record is changed to have the `row` of its connection, and the times and counts of its own period
+    alone. If `are_restored`, the records are whole entries of an earlier table, so none is joined to another.
     """
     state, last = table.state[0], len(records) - 1
     for number in range(len(records)):
@@ -180,7 +181,10 @@ def add(table: Table, records: Any, first_place: int, are_restored: bool) -> Non
 
 @compiled
 def give_overdue(table: Table, is_last: bool) -> None:
-    """Give out what has waited long enough by the machine's clock, or everything. The entries stay."""
+    """Emit the connections that have waited long enough by the machine's clock, or all if `is_last`.
+
+    Their entries stay in the table.
+    """
     state = table.state[0]
     for queue in range(_COMPLETE, _GIVEN):
         wait = _LIVE_COMPLETE if queue == _COMPLETE else _wait(state, queue)
@@ -195,7 +199,7 @@ def give_overdue(table: Table, is_last: bool) -> None:
 
 @compiled
 def decide_clients(copies: Any, endpoints: Any) -> None:
-    """A connection that has only one side so far keeps that as its first."""
+    """Set the client of each copied entry. If only one side has been seen so far, that side is the client."""
     for entry in copies:
         if entry.client < 0 or not has_both_sides(entry):
             entry.client = clients.client_of(entry, endpoints) if has_both_sides(entry) else 0
@@ -219,7 +223,11 @@ def _side(entry: Row, record: Row) -> int:
 
 @inlined
 def _find(table: Table, record: Row) -> int:
-    """The record's connection, or 0. Each sensor has its own, unless it sees what another's lacks."""
+    """Return the index of the record's connection, or 0.
+
+    Each sensor has its own connections, but a record may supply the direction that another sensor's
+    connection lacks.
+    """
     interval, index, one_sided = table.state[0].interval, table.buckets[_bucket(table, record.key)], 0
     while index:
         entry = table.entries[index]
@@ -285,9 +293,10 @@ def _count(entry: Row, side: int, record: Row, place: int) -> None:
 
 @inlined
 def _give_period(table: Table, entry: Row, record: Row, before: float) -> None:
-    """A record that does not say when its period began runs from `before`, the end of its side's last one.
+    """Set the start of a record that does not say when its period began.
 
-    A flow's first record is taken to have lasted for its exporter's active timeout, if it has the packets.
+    The period runs from `before`, the end of the same side's previous record. A flow's first record is taken
+    to have lasted for its exporter's active timeout, if it has enough packets for that.
     """
     state, traits, reach = table.state[0], record.traits, reach_of(record)
     if before < record.end and (traits & TOTALS or not traits & (TIMED | SAMPLED) or reach):
@@ -318,7 +327,7 @@ def _observe(entry: Row, side: int, record: Row, flags: int) -> None:
 
 @inlined
 def _add_to(counts: Any, side: int, count: float, traits: int) -> float:
-    """Returns what was added. An unknown count is NaN."""
+    """Add a count to one side's total, and return what was added. An unknown count is NaN."""
     so_far = 0.0 if np.isnan(counts[side]) else counts[side]
     if not np.isnan(count):
         count = max(count - so_far, 0.0) if traits & TOTALS else count
@@ -328,7 +337,7 @@ def _add_to(counts: Any, side: int, count: float, traits: int) -> float:
 
 @inlined
 def _show(table: Table, entry: Row, record: Row) -> None:
-    """Give out a connection that its last total has ended, and now and then one that goes on."""
+    """Emit a connection whose final total has come, and report an open one as ongoing from time to time."""
     state, said = table.state[0], record.traits & (TOTALS | GOES_ON | ENDS)
     if not said and record.traits & TIMED and record.end - record.start > state.longest:
         state.longest = min(record.end - record.start, LONGEST_ACTIVE_TIMEOUT)
@@ -337,7 +346,7 @@ def _show(table: Table, entry: Row, record: Row) -> None:
         return
     duration = end_of(entry) - start_of(entry)
     is_due = duration >= entry.shown + _SHOWN_EVERY and entry.records[0] + entry.records[1] > 1
-    if is_closed(entry):  # its last counts come in its finished row, unless that has been given out
+    if is_closed(entry):  # its last counts come in its finished row, unless that has been emitted
         is_due = entry.traits & GIVEN > 0 and duration >= _SHOWN_EVERY and duration > entry.shown
     if is_due or said == TOTALS | GOES_ON:
         entry.shown = duration
@@ -422,9 +431,9 @@ def _unhash(table: Table, index: int) -> None:
 
 @subroutine
 def _forget_expired(table: Table) -> None:
-    """The connection whose wait ended first goes first.
+    """Emit and remove the connections whose wait has ended, in the order in which it ended.
 
-    One that may resume is given out but remembered, if its further records can be shown as ongoing.
+    One that may resume is emitted but kept, if its further records can be reported as ongoing.
     """
     state = table.state[0]
     state.checked = state.clock
@@ -447,7 +456,9 @@ def _forget_expired(table: Table) -> None:
 
 @subroutine
 def _make_room(table: Table) -> None:
-    """The longest queue gives way, so a flood of one kind leaves the other kinds their share."""
+    """Remove the oldest entry of the longest queue, so that a flood of one kind leaves room for
+    the others.
+    """
     state, longest = table.state[0], _COMPLETE
     for queue in range(_COMPLETE, FIRST_ENTRY):
         if state.lengths[queue] >= state.lengths[longest]:

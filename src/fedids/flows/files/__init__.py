@@ -1,1 +1,1 @@
-"""Finding the files that a path names, and reading their bytes."""
+"""Finds the files that a path names, and reads their bytes."""

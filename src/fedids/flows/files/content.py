@@ -1,4 +1,4 @@
-"""A file's bytes, decompressed and as UTF-8, read once from the start."""
+"""Reads a file's bytes once from the start, decompressed and as UTF-8."""
 
 import bz2
 import codecs
@@ -85,7 +85,11 @@ _DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
 
 
 class Content:
-    """What lies before a damaged place is given first, and the error is raised after it."""
+    """The content of one file or pipe.
+
+    If compressed data is damaged, everything before the damage is returned first, and the error is raised
+    after it.
+    """
 
     def __init__(self, stream: IO[bytes], path: Path | None, stack: ExitStack) -> None:
         self._stream: Any = stream
@@ -95,7 +99,7 @@ class Content:
         self._damage: Exception | None = None
         self._size = 0
         self.start = self._read(_START)
-        """Enough to tell the kind of file."""
+        """The first bytes, which are enough to tell text from an archive, a capture or Parquet."""
         if decompress := next(
             (d for magic, d in _DECOMPRESSORS.items() if self.start.startswith(magic)), None
         ):
@@ -109,7 +113,7 @@ class Content:
 
     @cached_property
     def head(self) -> bytes:
-        """Enough to tell the format."""
+        """The start of the content, long enough to recognise the format."""
         return self.start + self._read(LONGEST_LINE)
 
     @property
@@ -117,12 +121,12 @@ class Content:
         return self._packed is not None
 
     def check(self) -> None:
-        """Raises if what was read so far ended at a damaged place."""
+        """Raise if the reading so far has stopped at damaged data."""
         if self._damage:
-            raise FedidsError(f"the packed data is cut off or damaged ({self._damage}). Copy the file again.")
+            raise FedidsError(f"the compressed data is cut off or damaged ({self._damage}). Copy the file again.")
 
     def as_file(self) -> Path:
-        """For the readers that need to seek."""
+        """Return a file with this content, for readers that need to seek. It may be a temporary copy."""
         if self._path:
             return self._path
         copy = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="fedids-"))) / "input"
@@ -133,14 +137,14 @@ class Content:
         return copy
 
     def blocks(self) -> Iterator[bytes]:
-        """Pieces that may end anywhere."""
+        """Yield the content in pieces that may end anywhere."""
         yield self.head
         while block := self._read(BOUNDS.block_bytes):
             yield block
         self.check()
 
     def chunks(self, block_bytes: Callable[[], int] | None = None) -> Iterator[bytes]:
-        """Whole lines. Empty lines wait for what follows them, since at the very end they are no records."""
+        """Yield the content in whole lines. Empty lines at its very end are dropped."""
         rest = self.head
         while block := self._read(self._to_end_of_line(block_bytes() if block_bytes else BOUNDS.block_bytes)):
             end = block.rfind(b"\n") + 1
@@ -151,7 +155,7 @@ class Content:
                 lines = block
             else:
                 lines, rest = (rest + memoryview(block)[:end], block[end:]) if end else (b"", rest + block)
-            # Of a line that is too long, only as much is kept as shows the parser that it is.
+            # A line that is too long is cut to just over the limit, so that the parser still rejects it.
             if len(rest) > (most := rest.rfind(b"\n") + 2 + LONGEST_LINE):
                 rest = rest[:most]
             if lines:
@@ -164,7 +168,10 @@ class Content:
         self.check()
 
     def shorter_copy(self, other: "Content") -> "Content | None":
-        """If one of the two is the start of the other, that one. Of two equals, the other."""
+        """Return whichever of the two contents is a prefix of the other, or None.
+
+        Of two equal ones, return `other`.
+        """
         mine, theirs = self.head, other.head
         while mine and theirs:
             size = min(len(mine), len(theirs))
@@ -177,7 +184,7 @@ class Content:
         return self if theirs else other
 
     def _to_end_of_line(self, size: int) -> int:
-        """A little more than this size, if in a plain file the next read then ends with a line."""
+        """Return `size`, increased a little so that the next read of a plain file ends with a whole line."""
         if self._path is None or self._decoder:
             return size
         return size + os.pread(self._stream.fileno(), _BLANK_TAIL, self._size + size).find(b"\n") + 1
@@ -201,7 +208,7 @@ class Content:
 
 
 def _in_batches(chunk: bytes) -> Iterator[bytes]:
-    """Very short lines would make a block too many rows."""
+    """Split a chunk that has too many lines for one batch, which happens when they are very short."""
     if count_byte(chunk, "\n") <= _MOST_LINES:
         yield chunk
         return

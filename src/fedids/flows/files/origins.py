@@ -1,4 +1,4 @@
-"""What a log's path says about its sensor and its age, once rotation has renamed it."""
+"""Works out a log's sensor and age from its path, after rotation has added dates and numbers to it."""
 
 import re
 
@@ -6,7 +6,7 @@ _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d
 _DATE = rf"(?<!\d){_YEAR}[-_]?{_MONTH}[-_]?{_DAY}(?:[-_T:.]?\d\d){{0,3}}(?:[-_.]\d+)*(?!\d)"
 _EPOCH = r"(?<!\d)1\d{9}(?:\d{3})?(?!\d)"
 _CLOCK = r"\d\d[:_]\d\d[:_]\d\d"
-# A folder's level is dropped only if it is a date or a part of one. Any other number may name a sensor.
+# A folder is dropped from a path only if its name is a date or part of one. Another number may name a sensor.
 _DATED_LEVELS = re.compile(
     rf"(?<![^/])(?:{_EPOCH}/|(?:\w+=)?{_DATE}/(?:\d\d/){{0,2}}|{_YEAR}[-_/]{_MONTH}/(?:\d\d/){{0,3}}"
     rf"|(?:year|month|day|hour|minute|[ymdh])=\d+/)|(?<=/)current/|[-._]?{_DATE}(?=/)"
@@ -16,18 +16,18 @@ _STAMPS = re.compile(
     rf"(?:_\d{{8}})?[._]{_CLOCK}-{_CLOCK}(?:[-+]\d{{4}})?|[-._]?{_DATE}"
     rf"|[-._]?{_EPOCH}|(?<=\D)\.\d\d(?=\.[a-z])(?!\.(?:gz|bz2|xz|zst)$)"
 )
-# Directly under a dated level, a name such as 05.flows or 03-05.csv goes on with the date.
+# Directly under a dated folder, a name such as 05.flows or 03-05.csv continues the date.
 _REST_OF_DATE = re.compile(r"^(?:[0-5]\d[-_:]?){1,3}(?=\.[a-z]|$)")
 _NUMBERED = re.compile(rf"(?:(?<=\D)\.(\d+))?{_PACKED}")
 
 
 def undated(folder: str) -> str:
-    """The path of a folder, which ends in a slash, without the levels that are dates."""
+    """Return a folder's path, which must end in a slash, without the folders whose names are dates."""
     return _DATED_LEVELS.sub("", folder)
 
 
 def sensor_of(source: str) -> str:
-    """The name of a sensor whose log does not give one: the log's path, less what rotation has added."""
+    """Return a name for a sensor whose log gives none: the log's path without what rotation has added."""
     folder, slash, name = source.rpartition("/")
     if any(level.end() > len(folder) for level in _DATED_LEVELS.finditer(folder + slash)):
         name = _REST_OF_DATE.sub("", name)
@@ -35,9 +35,9 @@ def sensor_of(source: str) -> str:
 
 
 def oldest_first(names: list[str]) -> list[int]:
-    """The positions of one log's files in the order of their writing.
+    """Return the indices of one log's files in the order in which they were written.
 
-    The given order holds, except that within a folder logrotate's numbers count down to the live file.
+    The given order is kept, except that within a folder logrotate's numbers count down to the live file.
     """
     folders: dict[str, int] = {}
 

@@ -1,4 +1,4 @@
-"""Which of the files in folders and archives are read."""
+"""Chooses which of the files in folders and archives are read."""
 
 import logging
 import re
@@ -36,9 +36,9 @@ def flow_sources(
     stack: ExitStack,
     faults: list[FedidsError] | None = None,
 ) -> list[list[Source]]:
-    """For each path: the file itself, or those in a folder or archive that hold flows.
+    """Return the sources of each path: the file itself, or the files in a folder or archive that hold flows.
 
-    A path with no such file is an error, which is added to `faults` if that is given, and else raised.
+    A path with no such file is an error. It is added to `faults` if that list is given, and raised otherwise.
     """
     chosen = []
     for path in paths:
@@ -53,16 +53,16 @@ def flow_sources(
                 raise fault
             faults.append(fault)
         elif others and not options.quiet:
-            _log.warning("%s: passing over what is in no known flow format: %s", path, _listed(others))
+            _log.warning("%s: skipping files in no known flow format: %s", path, _listed(others))
     copies = _copies([source for sources in chosen for source in sources])
     if copies and not options.quiet:
         names = _listed(sorted(source.name for source in copies))
-        _log.warning("Passing over what lies beside itself, packed and unpacked: %s", names)
+        _log.warning("Skipping duplicates of logs that exist both compressed and uncompressed: %s", names)
     return [[source for source in sources if source not in copies] for sources in chosen]
 
 
 def is_read(file: Path, path: Path) -> bool:
-    """Whether `path` is the file, or a folder whose flows would come from it too."""
+    """Return whether reading `path` would read `file`, either as the path itself or from inside a folder."""
     if not path.is_dir():
         return path.is_file() and path.samefile(file)
     with ExitStack() as stack:
@@ -77,10 +77,11 @@ def is_system_log(file: Path) -> bool:
 
 
 def _with_flows(sources: list[Source], options: ReadOptions) -> list[Source]:
-    """Tables of no known format count only where nothing else does: beside logs they are notes or labels.
+    """Return the sources that are worth reading.
 
-    A file that cannot be read is kept, so that its fault is reported. So is an empty one among its like,
-    unless those are system logs, which are often empty after a rotation.
+    A table of no known format is chosen only if there are no logs, since beside logs it usually holds notes
+    or labels. A file that cannot be read is kept, so that its error is reported. An empty file is kept if it
+    is named like a chosen flow log. An empty system log is not, since those are often empty after a rotation.
     """
     probe = ReadOptions(day_first=True, mapping=options.mapping, activity=options.activity)
     formats = {source: _format_in(source, probe) for source in sources}
@@ -121,7 +122,7 @@ def _format_in(source: Source, options: ReadOptions) -> str | None:
             format, header = found
             if format.name == plain_table.NAME and not _TABLE_NAME.search(source.name):
                 return None
-            # A format may yet refuse what it has recognised, as Zeek's refuses dns.log outside detection.
+            # A format may still refuse what it has recognised, as Zeek's refuses dns.log outside detection.
             format.columns(header, options)
             return format.name
     except NotFlowsError:
@@ -131,7 +132,10 @@ def _format_in(source: Source, options: ReadOptions) -> str | None:
 
 
 def _copies(sources: list[Source]) -> set[Source]:
-    """Where a log lies beside its own packed copy, the one to leave out. Either may be half written."""
+    """Find the logs that lie beside their own compressed copies, and return the shorter of each pair.
+
+    Either one may be half written.
+    """
     by_name = {source.name: source for source in sources if not source.is_pipe}
     copies = set()
     for name, packed in by_name.items():
@@ -144,12 +148,12 @@ def _copies(sources: list[Source]) -> set[Source]:
 
 
 def _kind(name: str) -> str:
-    """A log's name without the dates and numbers that rotation adds."""
+    """Return a log's name without the dates and numbers that rotation adds."""
     return re.split(r"[\d.]", name.rpartition("/")[2])[0].rstrip("-_")
 
 
 def _listed(names: Sequence[str]) -> str:
-    """Every name if they are few, and else one of each kind."""
+    """List the names for a message. If there are many, list one of each kind."""
     if len(names) <= _MOST_NAMED:
         return ", ".join(names)
     counts, first = Counter(map(_kind, names)), {_kind(name): name for name in reversed(names)}

@@ -1,4 +1,7 @@
-"""Paths to files' contents: folders, archives and standard input."""
+"""Expands a path into the files that it stands for.
+
+It may be a file, a folder, an archive or standard input.
+"""
 
 import os
 import re
@@ -32,9 +35,9 @@ class Source:
 
 
 def sources_of(path: str | Path, stack: ExitStack) -> tuple[list[Source], bool]:
-    """The inputs that a path stands for, in order, and whether it is a folder or an archive of them.
+    """Return a path's sources in order, and whether the path is a folder or an archive.
 
-    What is wrong with one of them is raised when it is opened.
+    An error in one source is raised only when that source is opened.
     """
     if str(path) == "-":
         source = _piped("standard input", sys.stdin.buffer, stack)
@@ -86,7 +89,7 @@ def _failing(name: str, error: FedidsError) -> Source:
 
 
 def _members(source: Source, stack: ExitStack) -> list[Source] | None:
-    """None if this is no archive."""
+    """Return the files in a zip or tar archive, or None if the source is not an archive."""
     try:
         with ExitStack() as kept:
             content = kept.enter_context(source.open())
@@ -123,7 +126,10 @@ def _zipped(name: str, file: Path, stack: ExitStack) -> list[Source]:
 
 
 def _tarred(name: str, file: Path, stack: ExitStack) -> list[Source]:
-    """Members are read in place. Nothing is unpacked, so no name or link in the archive is ever followed."""
+    """Return a tar archive's files, which are read in place.
+
+    Nothing is unpacked, so no name or link in the archive is ever followed.
+    """
 
     def stream(member: tarfile.TarInfo) -> IO[bytes] | None:
         check_expansion(member.size, file.stat().st_size)
@@ -136,7 +142,7 @@ def _tarred(name: str, file: Path, stack: ExitStack) -> list[Source]:
             if member.isreg():
                 opener = partial(_opened, partial(stream, member))
                 members.append(Source(f"{name}/{member.name.removeprefix('./')}", opener))
-        # tarfile stops without a word at a damaged header. A whole archive ends in a block of zeros.
+        # tarfile stops silently at a damaged header. A whole archive ends in a block of zeros.
         with file.open("rb") as raw:
             raw.seek(archive.offset)
             whole = raw.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)
@@ -146,7 +152,10 @@ def _tarred(name: str, file: Path, stack: ExitStack) -> list[Source]:
 
 
 def walk(folder: Path) -> list[Path]:
-    """Files by name, each once. Links are followed, since Zeek's `current` is one."""
+    """Return a folder's files, sorted by name and each once.
+
+    Links are followed, since Zeek's `current` is one.
+    """
     files: dict[Path, Path] = {}
     seen = {folder.resolve()}
     for parent, folders, names in os.walk(folder, followlinks=True, onerror=_fail):
@@ -164,5 +173,5 @@ def _fail(error: OSError) -> None:
 
 
 def in_order(name: str) -> str:
-    """Sorts part2 before part10."""
+    """Return a sort key that puts part2 before part10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -1,1 +1,1 @@
-"""Reading logs while they are still being written."""
+"""Reads logs while they are still being written."""

@@ -1,4 +1,4 @@
-"""Whole files that arrive in a folder, or match a pattern, as a bucket sync or a collector leaves them."""
+"""Watches a folder or a glob pattern for whole files, such as a bucket sync or a collector leaves there."""
 
 import glob
 import hashlib
@@ -20,9 +20,10 @@ from fedids.flows.reading import stream_flows
 from fedids.flows.record import Flows, ReadOptions
 from fedids.flows.shapes.shape import NotFlowsError
 
-# Seconds between listings, which take at most the given share of the time.
+# The folder is listed at most once in this many seconds, and listing takes at most this share of the time.
 LISTING_PAUSE, _LISTING_SHARE = 1.0, 0.05
-# Seconds until a file that keeps changing is read anyway, and until a damaged one is no longer being copied.
+# A file that keeps changing is read after _GROWING seconds. A damaged file may still be being copied, so it
+# is reported only after COPYING seconds without a change.
 _GROWING, COPYING = 60.0, 30.0
 _HOUR, _DAY = 3600.0, 86_400.0
 _DRAFT = re.compile(r"(?i)(^\.|\.(part|partial|tmp|temp|gstmp|filepart|crdownload)$)")
@@ -31,10 +32,11 @@ _log = logging.getLogger("fedids")
 
 
 class Arrivals:
-    """A file is read once it has stopped changing, and again from its start if it changes later.
+    """Reads each file once it has stopped changing, and again from its start if it changes later.
 
-    A version is a number for a file's name, size and time. `was_read` says whether an earlier run read one,
-    and `finished` gathers those read since. `own` are files and folders to leave alone.
+    A file's version is a hash of its name, size and modification time. `was_read` says whether an earlier run
+    read a version, and `finished` lists the versions that this run has read. `own` lists fedids' own files
+    and folders, which are never read.
     """
 
     ended = False
@@ -66,7 +68,7 @@ class Arrivals:
         return []
 
     def poll(self) -> Batches:
-        """One batch of the first unread file."""
+        """Return one batch of the first unread file."""
         if not self.more and time.monotonic() >= self._next_listing:
             self._list()
         if self._file is None and self._queue:
@@ -85,15 +87,15 @@ class Arrivals:
                     raise NotFlowsError(f"{path}: its rows lack times or addresses.")
                 yield replace(flows, source=self._origin(path))
         except NotFlowsError as error:
-            _log.warning("Passing over %s", error)
+            _log.warning("Skipping %s", error)
         except (FedidsError, OSError) as error:
-            # Not finished, so that a restart with other options tries it again.
+            # The file is not marked as finished, so that a restart with other options tries it again.
             self._damaged[path] = version, time.monotonic() + COPYING, str(error)
             return
         self.finished.append(version)
 
     def _origin(self, path: Path) -> str:
-        """A name that lasts from file to file: the folder, less the levels that are dates."""
+        """Return a source name that stays the same from file to file: the folder's path without its dates."""
         folder = str(Path(undated(f"{path.parent}/")))
         # Only the slash shows that a name such as tap.1 is a folder's, and no rotated file's.
         return folder if sensor_of(folder) == folder else f"{folder}/"
@@ -138,7 +140,11 @@ class Arrivals:
 
 
 def _version(path: Path) -> int:
-    """A last line without its end is read only once the file is an hour old, which so counts as a change."""
+    """Return a number that changes whenever the file must be read again.
+
+    A last line without a line break is read only once the file is an hour old, so reaching that age is a
+    change too.
+    """
     stat = path.stat()
     unfinished = False
     if time.time() - stat.st_mtime < _HOUR and path.suffix not in PACKED and stat.st_size:

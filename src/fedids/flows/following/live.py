@@ -1,4 +1,4 @@
-"""A log that is still being written, as batches of flows and a position from which a restart carries on."""
+"""Turns a log that is still being written into batches of flows, and keeps a position for restarts."""
 
 import base64
 import os
@@ -20,7 +20,7 @@ from fedids.flows.parser import Parser, open_parser
 from fedids.flows.record import Flows, ReadOptions, Tally
 
 Batches = list[Flows | None]
-"""None stands where one file ends and the next begins."""
+"""A list of batches, in which None marks the end of one file and the start of the next."""
 
 _PRIMER_BYTES = 16 << 10
 _FIELDS = re.compile(rb"(?m)^#fields.*\n")
@@ -56,16 +56,17 @@ class _Pipe:
 
 
 class LiveLog:
-    """Gives the records as logged. Without a path it is standard input.
+    """Follows one log, or standard input if there is no path, and returns its records as logged.
 
-    `losses` gathers messages about flows that could not be read.
+    `saved` is the `position` of an earlier run. `losses` collects messages about flows that could not be
+    read.
     """
 
     def __init__(self, path: Path | None, options: ReadOptions, saved: Mapping[str, Any]) -> None:
         self.name, self._options = name_of(path), replace(options, as_logged=True)
         self._lines = Tail(path, Position(**saved["file"]) if saved else None) if path else _Pipe()
         self.losses, self.more = self._lines.losses, False
-        # The start of the last file that had a header: enough to make its parser again.
+        # The start of the last file that had a header is saved, so that its parser can be made again.
         self._primer: bytes = saved.get("primer", "").encode("latin-1")
         self._parser = self._primed()
         self._unparsed = b""
@@ -78,7 +79,9 @@ class LiveLog:
 
     @property
     def position(self) -> dict[str, Any] | None:
-        """Just past what `poll` has given, in a form for JSON. None while there is none to keep."""
+        """The position just past what `poll` has returned, ready for JSON. It is None if there is none to
+        keep.
+        """
         if self._lines.position is None or self._unparsed:
             return None
         position = {"file": vars(self._lines.position), "primer": self._primer.decode("latin-1")}
@@ -88,7 +91,7 @@ class LiveLog:
         self._lines.close()
 
     def poll(self) -> Batches:
-        """What has arrived since the last call."""
+        """Return what has arrived since the last call."""
         batches: Batches = []
         if self._waiting and self._parser:
             like, waited = self._parser.parse(b""), pl.read_ipc(base64.b64decode(self._waiting))
@@ -99,7 +102,7 @@ class LiveLog:
         return batches + self._read()
 
     def flush(self) -> Batches:
-        """What still waits for an answer."""
+        """Return the DNS queries that are still waiting for an answer."""
         return [self._parser.flush()] if self._parser else []
 
     def _read(self) -> Batches:
@@ -134,7 +137,7 @@ class LiveLog:
             self._primer = lines[: lines.find(b"\n", _PRIMER_BYTES) + 1 or len(lines)]
 
     def _reopen(self, lines: bytes) -> None:
-        """A new file may have a new header. If it has none that makes sense, the old one still holds."""
+        """Switch to a new file's header. If the file has no usable header, the old one stays in force."""
         try:
             parser = open_parser(lines, self._options, self.name)
         except FedidsError:
@@ -150,16 +153,18 @@ class LiveLog:
         return parser
 
     def _accepts(self, line: bytes) -> bool:
-        """Whether the line is a record under the present header."""
+        """Return whether the line is a valid record under the present header."""
         if (parser := self._primed()) is None:
             return False
         flows = parser.parse(line)
         return bool(flows.tally.rows + flows.names.height + flows.ongoing.height + flows.actions.height)
 
     def _continues(self, cut: bytes, first: bytes) -> bool:
-        """Whether truncation fell in the middle of a line, so that the new file starts with its rest.
+        """Return whether the file was truncated in the middle of a line, so that `first` is the rest of
+        `cut`.
 
-        The rest alone may pass for a flow too, if the cut fell inside the first field.
+        The joined line is tested, since the rest alone may look like a flow if the cut fell inside the first
+        field.
         """
         return not first.startswith(b"#") and self._accepts(cut + first)
 

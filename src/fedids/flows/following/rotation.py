@@ -1,8 +1,9 @@
-"""Reading a log's lines as they are written, through every kind of rotation.
+"""Reads a log's lines as they are written, through every kind of rotation.
 
-A file is known by its content, never by its name or inode: by its first bytes, and by the bytes just before
-the position. So the file being read is found again after it was renamed, moved to Zeek's dated folder,
-compressed, or copied and truncated, even while nothing ran; and files rotated in between are read in order.
+A file is identified by its first bytes and by the bytes just before the position, never by its name or inode.
+So the file being read is found again after it was renamed, moved to Zeek's dated folder, compressed, or
+copied and truncated, even if that happened while fedids was stopped. Files that were rotated in the meantime
+are read in order.
 """
 
 import bz2
@@ -23,7 +24,7 @@ from fedids.flows.files.content import DAMAGE, Zstd
 
 _HEAD, _ANCHOR = 4096, 256
 _REMEMBERED_FILES = 1000
-# Seconds. A rotated file may be dated a little before the one ahead of it, and take a while to compress.
+# A rotated file may be dated up to _SLACK seconds before its predecessor, and take _COMPRESSING to compress.
 _SLACK, _COMPRESSING = 3600, 60
 _OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -32,13 +33,18 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".zst": Zstd,
 }
 PACKED = tuple(_OPENERS)
-# A line with an address or a time in it. Headers have neither, and do not tell one file from the next.
+# This matches a line with an address or a time. Headers have neither, and are the same in every file.
 _RECORD = re.compile(rb"(?m)^(?!#).*?\d[.:,]\d")
 
 
 @dataclass
 class Position:
-    """Bytes are Latin-1 text, for JSON. Rotated files older than `since`, or in `done`, are not read."""
+    """How far a log has been read.
+
+    `offset` counts the bytes read of the present file, `head` holds its first bytes, and `anchor` those just
+    before the offset. Both are Latin-1 text, for JSON. Rotated files are skipped if they are older than
+    `since`, or if their fingerprint is in `done`.
+    """
 
     since: float
     done: list[str] = field(default_factory=list)
@@ -49,7 +55,11 @@ class Position:
 
 @dataclass(frozen=True)
 class Chunk:
-    """Whole lines. `cut` is None within a file; at the start of one, the last file's unfinished line."""
+    """Some whole lines, and whether `more` are ready.
+
+    `cut` is None within a file. At the start of a file, it is the previous file's unfinished last line, or
+    empty.
+    """
 
     lines: bytes
     more: bool
@@ -57,7 +67,7 @@ class Chunk:
 
 
 class _Unsettled(Exception):
-    """A rotation is under way: look again shortly."""
+    """A rotation is under way, so the reading must be tried again shortly."""
 
 
 class _File:
@@ -99,7 +109,7 @@ class _File:
 
 
 class Tail:
-    """`losses` gathers messages about lines that could not be read."""
+    """Follows one log across rotations. `losses` collects messages about lines that could not be read."""
 
     def __init__(self, path: Path, position: Position | None = None) -> None:
         self._path = path
@@ -114,7 +124,7 @@ class Tail:
         self._file = None
 
     def read(self) -> Chunk | None:
-        """The next lines, if there are any. `position` moves past them."""
+        """Return the next lines, if there are any, and move `position` past them."""
         try:
             return self._read()
         except (_Unsettled, FileNotFoundError):
@@ -123,7 +133,9 @@ class Tail:
             return None
 
     def _begin(self) -> Position:
-        """What was rotated before the first run is history, even if it is compressed later."""
+        """Return the first run's position, which skips the files rotated before it, even if they are
+        compressed later.
+        """
         position = Position(time.time() - _SLACK)
         for path in list(self._rotated(0))[-100:]:
             with suppress(_Unsettled, OSError), closing(_File(path)) as file:
@@ -163,7 +175,7 @@ class Tail:
         return Chunk(lines, full or not (self._file and self._is_live(self._file)), cut)
 
     def _rest(self, file: _File) -> bytes | None:
-        """What follows the position, or None if this is not the file that the position is in."""
+        """Return the bytes after the position, or None if the position is not in this file."""
         anchor = self.position.anchor.encode("latin-1")
         data = file.read(self.position.offset - len(anchor), len(anchor) + BOUNDS.chunk_bytes)
         return data[len(anchor) :] if data.startswith(anchor) else None
@@ -189,9 +201,9 @@ class Tail:
         return None, None
 
     def _successor(self, opened: ExitStack, unfinished: bool) -> tuple[_File | None, bytes]:
-        """The oldest unread file that has a record, and its first bytes."""
+        """Return the oldest unread file that has a record, and its first bytes."""
         live, start = None, b""
-        # Read before the listing, so that whatever was rotated ahead of these bytes is in it.
+        # The live file is read first, so that the listing has every file that was rotated before these bytes.
         with suppress(FileNotFoundError):
             live = opened.enter_context(closing(_File(self._path)))
             start = live.read(0, BOUNDS.chunk_bytes)
@@ -237,7 +249,10 @@ class Tail:
         self.position = Position(position.since, position.done[-_REMEMBERED_FILES:])
 
     def _rotated(self, since: float) -> dict[Path, int]:
-        """With inodes, oldest first: conn.log.1, conn.log-DATE.gz, ../DATE/conn.TIME.log and the like."""
+        """Return the rotated files and their inodes, oldest first.
+
+        Their names are such as conn.log.1, conn.log-DATE.gz and ../DATE/conn.TIME.log.
+        """
         stem, _, extension = map(re.escape, self._path.name.partition("."))
         stamp = r"[-._]\d[\d:._T-]*"
         name = re.compile(
@@ -261,6 +276,6 @@ class Tail:
 
 
 def _has_record(start: bytes, unfinished: bool) -> bool:
-    """Or the rest of one, where the last file ended in an `unfinished` line."""
+    """Return whether a file's start holds a record, or the rest of the previous file's `unfinished` line."""
     rest = unfinished and b"\n" in start and not start.startswith(b"#")
     return rest or len(start) >= _HEAD or bool(_RECORD.search(start))

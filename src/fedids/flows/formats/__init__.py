@@ -1,4 +1,4 @@
-"""The table of formats. The first that recognises a header reads it."""
+"""The table of formats. The first format that recognises a header reads the input."""
 
 import logging
 from collections.abc import Sequence
@@ -50,7 +50,7 @@ _log = logging.getLogger("fedids")
 
 
 class Catalogue:
-    """A user's mapping, then the built-in formats, then those of installed packages."""
+    """The formats in the order in which they are tried: a user's mapping, built-in ones, then plug-ins."""
 
     def __init__(self, mapping: Path | None = None) -> None:
         added = filter(None, (_plug_in(name) for name in FORMATS if name not in FORMATS.built_in))
@@ -66,7 +66,7 @@ class Catalogue:
 
 
 def _plug_in(name: str) -> Format | None:
-    """A broken one must not keep the others from being read."""
+    """Load a plug-in's format. A broken one gives a warning, so that other formats can still be read."""
     try:
         return FORMATS[name]
     except FedidsError as error:

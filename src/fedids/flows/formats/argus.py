@@ -1,4 +1,4 @@
-"""Argus, as `ra` prints it, and the Stratosphere Laboratory's binetflow files."""
+"""Reads Argus records as `ra` prints them, and the Stratosphere Laboratory's binetflow files."""
 
 import polars as pl
 
@@ -78,7 +78,10 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
 
 
 def _estimate_sent(packets: pl.Expr, sent_bytes: pl.Expr, received_bytes: pl.Expr) -> pl.Expr:
-    """CTU-13 has bytes each way, but packets only in all. Half are the source's, as far as sizes allow."""
+    """Estimate the source's packets, for CTU-13, which has bytes each way but only a total of packets.
+
+    The estimate is half of the total, as far as the sizes allow.
+    """
     fewest = [(size / _LARGEST_FRAME).ceil() for size in (sent_bytes, received_bytes)]
     most = [size // _SMALLEST_FRAME for size in (sent_bytes, received_bytes)]
     # A sensor may see several segments as one large frame, so the smallest size is the firmer bound.

@@ -1,7 +1,7 @@
-"""CICFlowMeter: the Java tool behind CICIDS2017 and 2018 in all its spellings, and the Python rewrite.
+"""Reads CICFlowMeter's CSV, from any build of the Java tool behind CICIDS2017 or from the Python rewrite.
 
-The two share their columns' names but not their meanings (payload against whole frames, microseconds
-against seconds), so each is a format of its own.
+The two tools use the same column names with different meanings: payload against whole frames, and
+microseconds against seconds. So each is a format of its own.
 """
 
 import re
@@ -70,7 +70,7 @@ _FEATURES = (
     "icmp_code",
     "total_tcp_flow_time",
 )
-# Here -1 says that the flow had none, which is a fact about it. Anywhere else a negative number is a fault.
+# In these columns -1 means that the flow had no such value. Anywhere else a negative number is a fault.
 _MAY_BE_NEGATIVE = re.compile(r"init_|icmp_")
 _TIMED = re.compile(r"flow_duration|_iat_|active_|idle_")
 _BARE_HOUR = r"^[0-9]{1,2}/[0-9]{1,2}/[0-9]{4} ([0-9]{1,2}):[0-9:.]+$"
@@ -78,7 +78,7 @@ _LAST_AFTERNOON_HOUR = 7
 
 
 def _words(key: str) -> frozenset[str]:
-    """What all spellings of a column have in common: `Avg Fwd Segment Size` and `Fwd Seg Size Avg`."""
+    """Return a key's normalised words, which `Avg Fwd Segment Size` and `Fwd Seg Size Avg` have in common."""
     return frozenset(" ".join(_SHORT.get(word, word) for word in key.split("_")).split())
 
 
@@ -100,7 +100,10 @@ def _recognises(header: Header) -> bool:
 
 
 def _recognises_python(header: Header) -> bool:
-    """Java's short names are the same, but it has another order of columns, and packets of no length."""
+    """Tell the Python tool from Java's 2018 build, which has the same short names.
+
+    That build orders its columns differently, and reports packets of length zero.
+    """
     if not (header.has("flow_byts_s", "tot_fwd_pkts") and _recognises(header)):
         return False
     keys = list(header.written)
@@ -144,14 +147,17 @@ def _java_columns(header: Header, options: ReadOptions) -> Columns:
 
 
 def _is_not_ip(key: _Columns) -> pl.Expr:
-    """The Java tool takes the bytes of other frames for addresses: 8.6.0.1 for ARP, and 0.x.y.z for STP."""
+    """Select the frames that the Java tool misreads as IP: 8.6.0.1 for ARP, and 0.x.y.z for STP."""
     source = address(key["src_ip"])
     misread = (source == "8.6.0.1") | (source.str.starts_with("0.") & (source != "0.0.0.0"))
     return (protocol("protocol") == 0) & misread
 
 
 def _is_in_seconds(header: Header, key: _Columns) -> bool:
-    """The Java tool writes whole microseconds. With fractions in the counts too, the table was rescaled."""
+    """Return whether durations were converted to seconds. The Java tool writes whole microseconds.
+
+    If the packet counts have fractions too, the whole table was rescaled, and the answer is no.
+    """
     durations, packets = (
         header.sample[name].cast(pl.Float64, strict=False)
         for name in ("flow_duration", key["total_fwd_packets"])
@@ -160,7 +166,7 @@ def _is_in_seconds(header: Header, key: _Columns) -> bool:
 
 
 def _has_half_day_clock(header: Header) -> bool:
-    """Older builds write 1 to 12, without AM or PM."""
+    """Return whether hours run from 1 to 12 without AM or PM, as older builds write them."""
     if not header.has("timestamp"):
         return False
     hours = header.sample["timestamp"].cast(pl.String).str.strip_chars().str.extract(_BARE_HOUR).cast(pl.Int8)
@@ -184,14 +190,20 @@ def _clock_warning(header: Header) -> str | None:
 
 
 def _edition(header: Header) -> str:
-    """The builds count flags, headers and the ends of flows differently, and each has its own names."""
+    """Name the build by its column names.
+
+    The builds count flags, headers and the ends of flows differently.
+    """
     if header.shows("total_fwd_packet", "total_bwd_packets"):
         return "CICFlowMeter 4"
     return "CICFlowMeter's 2018 build" if header.has("tot_fwd_pkts") else "CICFlowMeter's 2017 build"
 
 
 def _estimate_ip_bytes(key: _Columns, side: str) -> pl.Expr:
-    """Payload, plus the transport headers where their column is plausible, plus 20 bytes of IPv4 a packet."""
+    """Estimate IP bytes as the payload, the transport headers, and 20 bytes of IPv4 for each packet.
+
+    The column of header lengths is used only where it is plausible.
+    """
     packets, payload = number(key[f"total_{side}_packets"]), number(key[f"total_length_{side}_packets"])
     transport = 20 * packets
     if f"{side}_header_length" in key:

@@ -1,4 +1,4 @@
-"""The flow logs of AWS, Azure and Google Cloud."""
+"""Reads the flow logs of AWS, Azure and Google Cloud."""
 
 import re
 from collections.abc import Sequence
@@ -36,14 +36,14 @@ def _aws_names(row: Sequence[str]) -> Sequence[str] | None:
 
 
 def _idle_intervals(header: Header, record: Columns) -> Columns:
-    """An interval without traffic has a record too."""
+    """Ignore the records that AWS writes for an interval without traffic."""
     is_empty = record["src_ip"].is_null() & record["dst_ip"].is_null()
     return {"ignore": is_empty & record.get("reject", NO_TEXT).is_null()}
 
 
 _AWS = mapped(
     "aws-vpc",
-    # The other spellings are those of AWS's own table for Athena.
+    # The alternative names are those of AWS's own table for Athena.
     start="start|starttime",
     end="end|endtime",
     src_ip="pkt-srcaddr|pktSrcAddr|srcaddr|sourceaddress",
@@ -77,7 +77,7 @@ _TUPLE_COUNTS = ["packets_sent", "bytes_sent", "packets_received", "bytes_receiv
 
 
 def _azure_names(row: Sequence[str]) -> Sequence[str] | None:
-    """A network security group's tuple has a decision and a state, and a virtual network's a state alone."""
+    """Name the cells of an Azure tuple. Only a network security group's tuple has a decision."""
     if len(row) not in (8, 13) or row[6] not in ("I", "O") or not re.fullmatch(r"\d{10,13}", row[0]):
         return None
     middle = ["decision", "flow_state"] if row[5] in ("T", "U") else ["flow_state", "encryption"]

@@ -1,4 +1,4 @@
-"""Collectors of NetFlow, IPFIX and sFlow: goflow2, nProbe, pmacct and SiLK."""
+"""Reads the output of collectors of NetFlow, IPFIX and sFlow: goflow2, nProbe, pmacct and SiLK."""
 
 import re
 from collections.abc import Sequence
@@ -13,7 +13,10 @@ from fedids.flows.values.cells import text
 
 
 def _sflow(header: Header, record: Columns) -> Columns:
-    """An sFlow record is one frame, which says nothing of a reply. Some versions number the type."""
+    """Correct the counts of sFlow records, each of which is one frame and says nothing about a reply.
+
+    Some versions of goflow2 write the record's type as a number.
+    """
     if not (header.has("type") and {"src_packets", "src_bytes"} <= record.keys()):
         return {}
     is_sflow = text("type").str.contains("^SFLOW|^1$").fill_null(False)
@@ -100,7 +103,7 @@ def _is_nprobe(header: Header) -> bool:
 
 
 def _unused_address(header: Header) -> Columns:
-    """With columns for both kinds of address, an IPv6 flow has 0.0.0.0 in those for IPv4."""
+    """Blank the IPv4 columns of IPv6 flows, in which nProbe writes 0.0.0.0."""
     keys = [key for key in ("ipv4_src_addr", "ipv4_dst_addr") if header.has(key, "ipv6_src_addr")]
     is_ipv6 = pl.col("ipv6_src_addr").cast(pl.String).str.contains("[1-9a-fA-F]").fill_null(False)
     return {key: pl.when(~is_ipv6).then(pl.col(key)) for key in keys}

@@ -1,4 +1,4 @@
-"""The common record itself, as `fedids convert` writes it."""
+"""Reads the common record itself, as `fedids convert` writes it."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ FORMULA_START = r"[=+\-@\t\r]"
 
 
 def reading_columns_of(formats: Sequence[Format]) -> Format:
-    """The format that also gives these formats' own columns their names and types back."""
+    """Return the common format. It also restores the names and types of these formats' own columns."""
     categories = {format.name: format.categories for format in formats}
 
     def own_columns(header: Header) -> dict[str, str]:
@@ -59,5 +59,5 @@ def _record() -> Columns:
 
 
 def _unescaped(cell: pl.Expr) -> pl.Expr:
-    """`convert` puts an apostrophe before text that a spreadsheet would run as a formula."""
+    """Remove the apostrophe that `convert` puts before text that a spreadsheet would run as a formula."""
     return cell.str.replace(f"^'({FORMULA_START})", "$1")

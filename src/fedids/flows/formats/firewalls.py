@@ -1,4 +1,4 @@
-"""Firewalls' logs: FortiGate and PAN-OS."""
+"""Reads the traffic logs of FortiGate and PAN-OS."""
 
 import re
 from collections.abc import Sequence
@@ -13,11 +13,13 @@ from fedids.flows.shapes.shape import MORE, Header
 from fedids.flows.values.cells import text
 
 FORTIGATE_OPEN_SESSIONS = "20|21|*000020|*000021"
-"""The log ids of a session's totals so far, with or without their leading zeros."""
+"""The log ids of records with an open session's running totals, with or without leading zeros."""
 
 
 def _fortigate_kinds(header: Header, record: Columns) -> Columns:
-    """A session is logged when it ends. Its start, its failures and its totals so far may be logged too."""
+    """Ignore the records of a session's start and of failed attempts, and correct the counts of
+    denied ones.
+    """
     denied = text("action") == "deny"
     # A denied packet is logged, but often not counted.
     sent: Columns = {
@@ -82,7 +84,7 @@ FORTIGATE = replace(
     name_fields=names.FORTIGATE_FIELDS.split(),
 )
 
-# The places that matter among the fields of a traffic log. Each release adds more at the end.
+# These are the positions of the fields that are read from a traffic log. Each release adds more at the end.
 _PAN_OS_PLACES = {
     **{2: "serial", 3: "type", 4: "subtype", 7: "src", 8: "dst", 22: "sessionid", 24: "sport", 25: "dport"},
     **{29: "proto", 32: "bytes_sent", 33: "bytes_received", 35: "start", 36: "elapsed", 44: "pkts_sent"},

@@ -1,4 +1,4 @@
-"""The University of Queensland's NetFlow data sets (NF-UNSW-NB15-v2 and the others), made with nProbe."""
+"""Reads the University of Queensland's NetFlow data sets, such as NF-UNSW-NB15-v2, which nProbe made."""
 
 import polars as pl
 
@@ -52,7 +52,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     return columns | own(
         "netflow-v2",
         {
-            # Through a number, so that 7 and 7.0 are one application, as are 7.1779999 and 7.178.
+            # It is parsed and rounded, so that 7 and 7.0 are one application, as are 7.1779999 and 7.178.
             "l7_proto": number("l7_proto").round(3).cast(pl.String),
             "flow_duration_milliseconds": pl.when(milliseconds >= 0).then(milliseconds),
             **{name: number(name) for name in _NUMBERS.split()},

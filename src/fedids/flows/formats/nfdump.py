@@ -1,4 +1,4 @@
-"""nfdump's text, CSV and JSON, from versions 1.6 and 1.7, and the CIDDS data sets made with it."""
+"""Reads nfdump's text, CSV and JSON, from versions 1.6 and 1.7, and the CIDDS data sets made with it."""
 
 import re
 from collections.abc import Sequence
@@ -32,14 +32,17 @@ _UNREAD_TITLES = [
 
 
 def _is_sampled(header: Header, record: Columns) -> Columns:
-    """Only the JSON marks samples."""
+    """Mark sampled records, which only the JSON shows.
+
+    Also reject shortened addresses, and skip the summary.
+    """
     columns = {"sampled": number("sampled") > 0}
     if {"src_ip", "dst_ip"} <= record.keys():
         ends = record["src_ip"] + " " + record["dst_ip"]
         why = pl.lit("shortened IPv6 address (run nfdump with -6)")
         columns["reject"] = pl.when(ends.str.contains("..", literal=True)).then(why)
         if header.has("sa"):
-            # The closing summary, where a spreadsheet has moved its cells.
+            # This skips the closing summary even if a spreadsheet has moved its cells.
             columns["ignore"] = ~ends.str.contains("[.:]")
     return columns
 
@@ -66,7 +69,7 @@ def _respelled(header: Header) -> Columns:
 
 
 def _without_titles(row: Sequence[str]) -> Sequence[str] | None:
-    """`nfdump -q`, with the formats line and long."""
+    """Name the cells of `nfdump -q`, in its output formats `line` and `long`."""
     rest = {8: [], 10: ["Flags", "Tos"]}.get(len(row))
     fits = rest is not None and re.match(r"\d{4}-\d\d-\d\d ", row[0]) and re.search(r"[.:].*[.:]\d+$", row[3])
     return [*_LINE, *(rest or ()), "Packets", "Bytes", "Flows"] if fits and row[-1].isdigit() else None
@@ -118,7 +121,7 @@ FORMAT = replace(
 
 
 def _cidds_label(header: Header) -> pl.Expr:
-    """An attack's flows have the class attacker or victim, by their direction."""
+    """Return the label of CIDDS, where an attack's flows have the class attacker or victim by direction."""
     kind = label(header.first("class", "label"))
     detail = header.first("attacktype", "attack_type")
     named = label(detail) if header.has(detail) else pl.lit(None, pl.String)

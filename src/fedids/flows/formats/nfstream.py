@@ -1,4 +1,4 @@
-"""nfstream's CSV, in its default accounting mode, which counts whole frames."""
+"""Reads nfstream's CSV in its default accounting mode, which counts whole frames."""
 
 import polars as pl
 

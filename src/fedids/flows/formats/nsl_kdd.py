@@ -1,4 +1,4 @@
-"""NSL-KDD, as text or ARFF, and KDD Cup 1999, which has the same columns."""
+"""Reads NSL-KDD, as text or ARFF, and KDD Cup 1999, which has the same columns."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,6 @@
-"""Flows as a SIEM has renamed them: the Elastic Common Schema, Security Onion's variant, and Splunk's CIM."""
+"""Reads flows that a SIEM has renamed: the Elastic Common Schema, Security Onion's variant, and
+Splunk's CIM.
+"""
 
 from dataclasses import replace
 
@@ -18,7 +20,10 @@ _SENSORS_DATASETS = r"^(zeek|corelight|network_traffic)\."
 
 
 def _ecs_kinds(header: Header, record: Columns) -> Columns:
-    """An index holds every kind of event, and alerts and requests repeat their flow's counts."""
+    """Ignore the events that are not flows, and turn frame sizes into IP bytes.
+
+    An index holds every kind of event, and alerts and requests repeat their flow's counts.
+    """
 
     def says(key: str, pattern: str) -> pl.Expr:
         return text(key).str.contains(pattern).fill_null(False) if header.has(key) else pl.lit(False)
@@ -132,7 +137,7 @@ _SECURITY_ONION = mapped(
 
 
 def _is_security_onion(header: Header) -> bool:
-    """By its own fields, or in an export of a few columns by its name for Zeek's conn.log."""
+    """Recognise Security Onion by its own fields, or by its name for Zeek's conn.log in a narrow export."""
     datasets = header.sample.get_column("event_dataset", default=pl.Series()).cast(pl.String)
     marked = header.shows("client_ip_bytes", "connection_state", "log_id_uid")
     return _is_ecs(header) and (marked or datasets.is_in(["conn", "zeek.conn"]).any())
@@ -161,7 +166,7 @@ _SPLUNK_CIM = mapped(
     sensor="dvc",
     nat_dst_ip="dest_translated_ip",
     nat_dst_port="dest_translated_port",
-    # Splunk Stream counts as the server does.
+    # Splunk Stream counts in and out from the server's point of view.
     counts_reversed={"sourcetype": "stream:*"},
 )
 SPLUNK_CIM = replace(

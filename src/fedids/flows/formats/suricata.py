@@ -1,4 +1,7 @@
-"""Suricata's EVE log. Its events of type `flow` are the records, or else those of type `netflow`."""
+"""Reads Suricata's EVE log.
+
+The records are its events of type `flow`, or failing those, of type `netflow`.
+"""
 
 from dataclasses import replace
 
@@ -40,7 +43,7 @@ def _is_statistics(header: Header) -> bool:
 
 
 def _ip_bytes(header: Header, size: pl.Expr, packets: pl.Expr) -> pl.Expr:
-    """AWS Network Firewall gives Suricata packets without their frames."""
+    """Return IP bytes. Suricata counts whole frames, except in AWS Network Firewall, where it sees none."""
     return size if header.shows("firewall_name") else ip_bytes(size, packets)
 
 

@@ -1,4 +1,7 @@
-"""Any other table. Its columns are features, except those that only identify a row or repeat its label."""
+"""Reads any table of no known format.
+
+Its columns are features, unless they identify a row or repeat its label.
+"""
 
 import json
 import re
@@ -65,13 +68,13 @@ def is_category(name: str, sample: pl.Series, options: ReadOptions) -> bool:
 
 
 def _plain_numbers(sample: pl.Series) -> pl.Series | None:
-    """Most columns hold nothing else, and need no closer look."""
+    """Return the sample as numbers if it holds nothing else, which is a quick answer for most columns."""
     numbers = sample.cast(pl.Float64, strict=False)
     return numbers if numbers.null_count() == sample.null_count() else None
 
 
 def _is_text(sample: pl.Series) -> bool:
-    """A few stray words do not make a column of numbers a category."""
+    """Return whether a column holds text. A few stray words do not make a column of numbers a category."""
     if _plain_numbers(sample) is not None:
         return False
     cells = trimmed(sample).drop_nulls()
@@ -81,7 +84,7 @@ def _is_text(sample: pl.Series) -> bool:
 
 
 def _identifies(sample: pl.Series) -> bool:
-    """Addresses, times, row numbers and ids under a name that does not give them away."""
+    """Return whether the values are addresses, times, row numbers or ids, whatever the column is called."""
     if sample.dtype.is_temporal():
         return True
     all_differ = len(sample) >= _ENOUGH_TO_JUDGE and sample.n_unique() == len(sample)
@@ -92,7 +95,9 @@ def _identifies(sample: pl.Series) -> bool:
 
 
 def _are_epochs(numbers: pl.Series) -> bool:
-    """Seconds since 1970, or a smaller unit, that lie between 2001 and 2040 and within a few years."""
+    """Return whether the numbers are Unix times, in any unit, between 2001 and 2040 and within a
+    few years.
+    """
     known = numbers.filter(numbers != 0)
     low, high = known.min(), known.max()
     if not (isinstance(low, float) and isinstance(high, float)) or 2 * len(known) <= len(numbers):
@@ -101,7 +106,9 @@ def _are_epochs(numbers: pl.Series) -> bool:
 
 
 def unplaced(header: Header) -> str | None:
-    """For a table with two columns of addresses, which is likely a flow log: how to have it read as one."""
+    """Explain how to write a mapping, if the table has two columns of addresses and so is probably a flow
+    log.
+    """
     columns = (
         header.sample[key].head(_ENOUGH_TO_JUDGE).cast(pl.String).drop_nulls() for key in header.written
     )

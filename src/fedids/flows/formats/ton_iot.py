@@ -1,4 +1,4 @@
-"""The network part of UNSW's ToN-IoT data set: Zeek's logs under other names."""
+"""Reads the network part of UNSW's ToN-IoT data set, which is Zeek's logs with other column names."""
 
 from dataclasses import replace
 
@@ -10,7 +10,7 @@ from fedids.flows.shapes.shape import Header
 from fedids.flows.values.cells import label, number, text
 
 _NAME = "ton-iot"
-# Its names, addresses of pages and certificates' subjects identify hosts, and are no inputs.
+# Host names, URLs and certificates' subjects would identify hosts, so they are left out of the inputs.
 _CATEGORIES = (
     "service conn_state dns_aa dns_rd dns_ra dns_rejected ssl_version ssl_cipher ssl_resumed ssl_established "
     "http_method http_version weird_name"

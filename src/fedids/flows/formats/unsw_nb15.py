@@ -1,4 +1,4 @@
-"""UNSW-NB15: the training and testing partitions, and the full set's 49 columns with or without a header."""
+"""Reads UNSW-NB15: the training and testing partitions, and the full set with or without a header."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _FULL = (
     "ct_srv_src ct_srv_dst ct_dst_ltm ct_src_ltm ct_src_dport_ltm ct_dst_sport_ltm ct_dst_src_ltm "
     "attack_cat label"
 )
-# stcpb and dtcpb are TCP's random first sequence numbers: ids, not features.
+# stcpb and dtcpb are TCP's random first sequence numbers, so they are not features.
 _NUMBERS = (
     "sttl dttl sloss dloss sload dload swin dwin smean dmean trans_depth response_body_len sjit djit sinpkt "
     "dinpkt tcprtt synack ackdat is_sm_ips_ports ct_state_ttl ct_flw_http_mthd is_ftp_login ct_ftp_cmd "

@@ -1,4 +1,4 @@
-"""Zeek's and Bro's conn.log, as TSV or JSON, with or without the Stratosphere Laboratory's labels."""
+"""Reads Zeek's and Bro's conn.log, as TSV or JSON, with or without the Stratosphere Laboratory's labels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -83,13 +83,13 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
 
 
 def shows_syn(ip_protocol: pl.Expr, conn_state: pl.Expr, history: pl.Expr) -> pl.Expr:
-    """Whether the originator began with a SYN. The state is a weaker sign than the history."""
+    """Return whether the originator began with a SYN. The history decides, and the state if there is none."""
     by_state = (ip_protocol == TCP) & conn_state.is_in(_AFTER_SYN)
     return pl.when(history.is_null()).then(by_state).otherwise(history.str.starts_with("S"))
 
 
 def _sent_bytes(header: Header) -> pl.Expr:
-    """The originator's bytes by its payload, where that is more than its IP bytes and can be true.
+    """Estimate the originator's bytes from its payload, where that exceeds its IP bytes and is plausible.
 
     A sensor counts too few IP bytes if it drops packets, or sees segments before the network card splits
     them. The payload comes from sequence numbers, so one stray RST or FIN can inflate it. It is believed if
@@ -115,12 +115,12 @@ def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
 
 
 def _start(header: Header) -> pl.Expr:
-    """Splunk and Kibana rename `ts`."""
+    """Return the start time, which is `ts` unless Splunk or Kibana has renamed it."""
     return time(next(filter(header.shows, ("ts", "time", "timestamp")), "ts"))
 
 
 def _unnamed(row: Sequence[str]) -> Sequence[str] | None:
-    """Lines that a collector has kept without their header. Zeek has added two columns over the years."""
+    """Name the cells of a line that has lost its header. Zeek has added two columns over the years."""
     fits = 20 <= len(row) <= 22 and row[6] in ("tcp", "udp", "icmp") and row[11] in TCP_STATES
     fits = fits and '"' not in row[0]
     names = _COLUMNS.split()
@@ -132,14 +132,17 @@ def _unnamed(row: Sequence[str]) -> Sequence[str] | None:
 
 
 def _split_labels(header: Header) -> Columns:
-    """IoT-23 has spaces between its last three columns, so a table made from it has them as one."""
+    """Split IoT-23's labels. Spaces separate its last three columns, so other tools read them as one."""
     merged = "tunnel_parents_label_detailed_label"
     words = cell(merged).str.extract_groups(r"(\S+)\s+(\S+)$").struct
     return {"label": words[0], "detailed_label": words[1]} if header.has(merged) else {}
 
 
 def _payload(header: Header, side: str) -> pl.Expr:
-    """Zeek works payload out from TCP sequence numbers, which can claim more than was ever sent."""
+    """Return one side's payload, or null if it exceeds the IP bytes.
+
+    Zeek works payload out from TCP sequence numbers, which can claim more than was ever sent.
+    """
     payload = number(f"{side}_bytes")
     most = number(f"{side}_ip_bytes").fill_null(payload) if header.has(f"{side}_ip_bytes") else payload
     return pl.when(payload.is_between(0, most)).then(payload)

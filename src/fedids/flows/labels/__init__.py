@@ -1,1 +1,1 @@
-"""Giving flows their labels, from a data set, a label file or a sensor's alerts."""
+"""Labels flows from a data set's own column, a label file or a sensor's alerts."""

@@ -1,6 +1,7 @@
-"""Labels for any sensor's flows from signature alerts, each spread over its host, its peer and its time.
+"""Labels any sensor's flows from signature alerts.
 
-Rules fire on a few flows of an attack, so the rest of it must not be taught as benign.
+Rules fire on only a few flows of an attack, and the rest must not be taught as benign. So an alert also
+labels nearby flows of its host and peer, or marks them as unknown.
 """
 
 from datetime import timedelta
@@ -29,11 +30,12 @@ class AlertLabels:
     def __init__(self, alerts: pl.DataFrame) -> None:
         self._alerts = alerts.sort(pl.col("label").is_null(), "severity", "label", nulls_last=True)
         attacks = self._alerts.drop_nulls("label")
-        # The server that is asked for a malicious name is only the resolver for all the host's names.
+        # An alert on a DNS query must not label the host's other queries to the same resolver.
         direct = attacks.remove(port=_DNS)
         to_anyone = direct.filter(pl.col("server").is_null())
         doubt = pl.lit(_DOUBT).alias("label")
-        # The first that reaches a flow labels it: alerts, the columns that must agree, and how far in time.
+        # Each rule has some alerts, the columns that a flow must share with one, and the greatest distance in
+        # time. The first rule that matches a flow labels it.
         self._rules = [
             (attacks, ("client", "server", "client_port", "port"), _NEAR),
             (direct.filter(_INFECTION), ("client", "server", "port"), _SAME_INFECTION),
@@ -83,7 +85,7 @@ class AlertLabels:
 def _nearest(
     flows: pl.DataFrame, alerts: pl.DataFrame, keys: tuple[str, ...], reach: timedelta, height: int
 ) -> pl.Series:
-    """For each row of the table, the label of the nearest alert in time that has its keys."""
+    """Return, for each row of the table, the label of the nearest alert in time that has the same `keys`."""
     alerts = (
         alerts.select(*keys, "time", "label").drop_nulls().unique([*keys, "time"], keep="first").sort("time")
     )

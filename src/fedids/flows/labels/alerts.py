@@ -1,4 +1,4 @@
-"""Suricata's alerts and Zeek's notices, as one table of who did what to whom, and when."""
+"""Reads Suricata's alerts and Zeek's notices into one table of times, endpoints and labels."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ _NOTICE = ["ts", "uid", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "not
 _FIELDS = re.compile(rb"(?m)^#fields\t(.*\tnote\t.*?)\r?$")
 
 _ROUTINE = ["Not Suspicious Traffic", "Unknown Traffic", "Generic Protocol Command Decode"]
-# These report policy, an address's reputation or a hunch, whatever the flow did.
+# These classes and rules report policy, an address's reputation or a guess, and do not show an attack.
 _DOUBTFUL_CLASS = r"(?i)^(misc (activity|attack)|potential|possibly unwanted|device retrieving|inappropriate)"
 _DOUBTFUL_RULE = (
     r"^(ET(PRO)?|GPL) (POLICY|INFO|HUNTING|DROP|CINS|COMPROMISED|3CORESec|TOR|P2P|CHAT|GAMES|DYN_DNS|JA3)\b"
@@ -39,7 +39,7 @@ _ATTACK_NOTICES = {
 
 
 def alerts_in(chunks: Iterable[bytes]) -> pl.DataFrame:
-    """From one file, in chunks of whole lines."""
+    """Return the alerts of one file, which is given in chunks of whole lines."""
     found, fields = [pl.DataFrame(schema=ALERTS)], None
     for chunk in chunks:
         chunk = chunk.removesuffix(b"\n") + b"\n"

@@ -1,4 +1,4 @@
-"""Labels from what a SOC already has: a small table of time ranges, addresses and families."""
+"""Labels flows from a label file, which is a small table of time ranges, addresses and families."""
 
 import ipaddress
 import re
@@ -60,7 +60,10 @@ class Rule:
         return len(sizes) + (self.dst_port is not None), -sum(sizes), -seconds
 
     def matches(self, has_source_ports: bool = False) -> pl.Expr:
-        """For a table whose addresses are packed."""
+        """Return an expression for the flows that match.
+
+        The table's addresses must have been packed by `_pack`.
+        """
         if self.dst_port is None or not has_source_ports:
             return self._matches({})
         # A sensor that missed a connection's first packet may take its server for its client.
@@ -89,7 +92,11 @@ class Rule:
 
 
 class LabelFiles:
-    """Where rules overlap the narrowest wins. A flow that none matches keeps its label, or else is benign."""
+    """The rules of some label files.
+
+    Where rules overlap, the narrowest wins. A flow that matches none keeps its own label, or gets
+    `ReadOptions.unmatched` if the data has no labels.
+    """
 
     def __init__(self, paths: Sequence[Path], options: ReadOptions) -> None:
         self._names, self._unmatched = " or ".join(map(str, paths)), options.unmatched
@@ -114,7 +121,7 @@ class LabelFiles:
         can_turn = "dst_port" in self._needed and ends <= set(table.columns)
         keys = table.select("row", *{*self._needed, *(ends if can_turn else ())})
         keys = keys.with_columns(_pack(keys[side]) for side in ("src_ip", "dst_ip") if side in keys)
-        # A flow without a time cannot be placed outside the ranges either.
+        # A flow without a time may lie inside a range, so it stays unlabelled.
         timed = keys["start"].is_not_null() if "start" in keys else pl.repeat(True, table.height, eager=True)
         labels = (
             table["label"]
@@ -173,7 +180,7 @@ def _read_table(path: Path) -> pl.DataFrame:
     cells, lines, written = read_user_table(path, LARGEST_LABEL_FILE)
     columns = {"line": lines}
     for key, name in written.items():
-        # A mistyped column must not be passed over: its rules would then match every flow.
+        # A mistyped column must not be ignored, since its rules would then match every flow.
         if name and key not in _COLUMN_OF:
             raise FedidsError(f"unknown column {name!r}. A label file may have: {', '.join(_SPELLINGS)}.")
         if name and _COLUMN_OF[key] != "note":

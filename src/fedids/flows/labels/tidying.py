@@ -1,4 +1,4 @@
-"""Labels as the data's authors wrote them, tidied."""
+"""Normalises the labels that data sets' authors wrote."""
 
 import polars as pl
 
@@ -40,7 +40,7 @@ UNLABELLED = (
 
 
 def tidy(label: pl.Expr) -> pl.Expr:
-    """One spelling for each label, and null for a placeholder."""
+    """Normalise a label's spaces, dashes and punctuation. A placeholder such as "unknown" becomes null."""
     text = (
         label.str.replace_all(r"\s*(ï¿½|Â?[\x{96}\x{2013}\x{2014}]|\x{fffd})+\s*", " - ")
         .str.normalize("NFKC")
@@ -52,7 +52,10 @@ def tidy(label: pl.Expr) -> pl.Expr:
 
 
 def most_specific(label: pl.Expr, detail: pl.Expr) -> pl.Expr:
-    """Of two tidy labels, `label` decides between benign and attack, and `detail` may name the attack."""
+    """Combine two tidy labels.
+
+    `label` decides between benign and attack, and `detail` may name the attack.
+    """
     verdict, name = label.str.to_lowercase(), detail.str.to_lowercase()
     named = ~name.is_in([*BENIGN_WORDS, *PLAIN_ATTACK_WORDS]) & ~name.str.contains(r"^-?\d+$|^from.benign")
     agrees = verdict.is_in(["0", "false"]) & name.is_in(["benign", "normal"])

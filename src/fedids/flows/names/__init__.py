@@ -1,1 +1,1 @@
-"""The names that hosts use: in DNS lookups, TLS handshakes, web requests and DHCP leases."""
+"""Reads the names that hosts use, from DNS lookups, TLS handshakes, web requests and DHCP leases."""

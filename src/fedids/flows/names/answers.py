@@ -1,4 +1,4 @@
-"""Where a DNS query and its answer are two records, the query waits, so that the two make one row."""
+"""Joins a DNS query and its answer into one row, for logs that write them as two records."""
 
 from datetime import timedelta
 
@@ -16,7 +16,10 @@ class Queries:
         self._waiting: list[pl.DataFrame] = []
 
     def add(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The lookups that are answered or overdue. The rows have a `transaction`, and `is_answer`."""
+        """Return the lookups that are answered or overdue.
+
+        The rows must have `transaction` and `is_answer`.
+        """
         # The nth answer of a transaction belongs to its nth query, since ids are used again.
         rows = pl.concat([*self._waiting, rows.with_columns(pl.col("is_answer").fill_null(False))])
         rows = rows.with_columns(nth=pl.int_range(pl.len()).over(*_KEY, "is_answer"))
@@ -29,6 +32,6 @@ class Queries:
         return pl.concat([queries.filter(~recent), done]).drop("nth", "transaction", "is_answer")
 
     def flush(self) -> pl.DataFrame:
-        """The queries that have had no answer."""
+        """Return the queries that have had no answer."""
         waiting, self._waiting = self._waiting, []
         return waiting[0].select(*NAMES) if waiting else NO_NAMES

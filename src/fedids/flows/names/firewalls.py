@@ -1,4 +1,4 @@
-"""The names in FortiGate's traffic, web filter and DNS logs, and in the URL logs of PAN-OS."""
+"""Finds the names in FortiGate's traffic, web filter and DNS logs, and in the URL logs of PAN-OS."""
 
 import polars as pl
 
@@ -16,7 +16,7 @@ _HOST_AND_PATH = r"^(?:[A-Za-z]+://)?([^/?#]*)(.*)"
 
 
 def fortigate(header: Header, ends: Columns) -> list[NameRecords]:
-    """The field `dstname` is left out, since the firewall finds it by a reverse lookup."""
+    """Return FortiGate's kinds of record with names. `dstname` is left out, since it is a reverse lookup."""
     is_filter = text("subtype").is_in(["webfilter", "app-ctrl"])
     where = text("hostname").is_not_null() & ((text("type") == "traffic") | is_filter)
     method = text("httpmethod").str.to_uppercase()
@@ -59,7 +59,7 @@ def pan_os(header: Header, ends: Columns) -> list[NameRecords]:
 
 
 def _split(url: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
-    """The host and the path of a URL that a firewall has put together, with or without its scheme."""
+    """Return the host and the path of a URL that a firewall has put together, with or without its scheme."""
     return url.str.extract(_HOST_AND_PATH, 1).replace("", None), url.str.extract(_HOST_AND_PATH, 2)
 
 

@@ -1,4 +1,4 @@
-"""One spelling for host names, and for the addresses in DNS answers."""
+"""Normalises host names, and the addresses in DNS answers."""
 
 import polars as pl
 
@@ -16,13 +16,16 @@ _ADDRESS_TYPES = ["A", "AAAA", "ANY", "*"]
 
 
 def domain_name(written: pl.Expr) -> pl.Expr:
-    """The name in lower case and without a last dot. A name that is too long keeps its tail."""
+    """Return the name in lower case and without a final dot. A name that is too long keeps its tail."""
     name = written.str.to_lowercase().str.strip_chars_end(".")
     return pl.when(name.str.len_bytes() > LONGEST_NAME).then(name.str.tail(LONGEST_NAME)).otherwise(name)
 
 
 def host_name(written: pl.Expr) -> pl.Expr:
-    """The `domain_name` in a Host header or a TLS server name, less any port. An address gives null."""
+    """Return the `domain_name` in a Host header or a TLS server name, without any port.
+
+    An address gives null.
+    """
     has_port = written.str.contains(":", literal=True)
     host = pl.when(has_port).then(written.str.extract(_BEFORE_PORT)).otherwise(written)
     name = domain_name(host.str.strip_chars("[]. \t"))
@@ -30,18 +33,18 @@ def host_name(written: pl.Expr) -> pl.Expr:
 
 
 def proxied_address(written: pl.Expr) -> pl.Expr:
-    """The address that a request asks a proxy for, less any port and brackets, or null."""
+    """Return the address that a request asks a proxy for, without any port and brackets, or null."""
     host = written.str.to_lowercase().str.extract(r"^\[?(.*?)(\](:\d*)?|:\d*)?$")
     return pl.when(host.str.contains(_ADDRESS)).then(host)
 
 
 def items(written: pl.Expr) -> pl.Expr:
-    """The items of a list that is written with commas or in JSON, in lower case."""
+    """Return, in lower case, the items of a list that is written with commas or in JSON."""
     return written.str.to_lowercase().str.split(",").list.eval(pl.element().str.strip_chars(_LIST_MARKS))
 
 
 def answered_addresses(answers: pl.Series, query_types: pl.Series) -> pl.Series:
-    """The addresses among each lookup's answers, spelled as flows spell them.
+    """Return the addresses among each lookup's answers, in the same form as those of flows.
 
     Only a query for addresses has any, since a text record may hold whatever its owner likes.
     """

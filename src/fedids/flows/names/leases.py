@@ -1,4 +1,4 @@
-"""DHCP leases, with the host name that the device gave when it asked for one."""
+"""Joins each DHCP lease to the host name that the device gave in its request."""
 
 import polars as pl
 
@@ -6,13 +6,13 @@ _MOST_REQUESTS = 10_000
 
 
 class Leases:
-    """A server's acknowledgement often lacks the host name, which is in the record of the request."""
+    """Remembers recent DHCP requests, since a server's acknowledgement often lacks the host name."""
 
     def __init__(self) -> None:
         self._requests: list[pl.DataFrame] = []
 
     def add(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The rows that give an address to a device. A row without an address is a request."""
+        """Return the rows that give an address to a device. A row without an address is a request."""
         is_lease = pl.col("src_ip").is_not_null() & (pl.col("src_ip") != "0.0.0.0")
         rows = pl.concat([*self._requests, rows.drop_nulls("mac")])
         asked = pl.when(~is_lease).then("name").forward_fill().over("mac", "sensor")

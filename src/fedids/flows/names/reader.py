@@ -1,4 +1,4 @@
-"""Cells to rows of `NAMES`, for each kind of record in which a format finds names."""
+"""Turns cells into rows of `NAMES`, for each kind of record in which a format finds names."""
 
 from collections.abc import Sequence
 
@@ -19,11 +19,15 @@ _TYPES = {"time": NAMES["start"], "number": pl.Float64(), "truth": pl.Boolean()}
 _STEERING = ("transaction", "is_answer")
 
 Found = list[tuple["_Kind", pl.Series]]
-"""Kinds of record, each with which of a batch's records are of it."""
+"""The kinds of record in a batch, each with a mask of its records."""
 
 
 class NameReader:
-    """A kind of record costs next to nothing until the log has one, since only then are its cells cut."""
+    """Reads the names of one input.
+
+    The cells for a kind of record are cut only once the log has shown such a record, so unused kinds cost
+    almost nothing.
+    """
 
     def __init__(self) -> None:
         self._kinds: list[_Kind] = []
@@ -44,7 +48,10 @@ class NameReader:
         return any(key == one for kind in self._kinds for _, one in kind.inputs)
 
     def find(self, cells: Cells, spelling: Spelling) -> Found:
-        """The kinds that these records hold. From now on, `needs` has all their cells."""
+        """Return the kinds of record in these cells.
+
+        From now on, `needs` includes all cells of those kinds.
+        """
         filled = {values.name for values in cells.table if values.count()}
         kinds = [kind for kind in self._kinds if any(key in filled for _, key in kind.marks)]
         if not kinds:
@@ -70,7 +77,7 @@ class NameReader:
         return rows.drop("position")
 
     def flush(self) -> pl.DataFrame:
-        """The queries that have had no answer."""
+        """Return the DNS queries that have had no answer."""
         return self._queries.flush()
 
     def _finished(self, rows: pl.DataFrame, records: NameRecords) -> pl.DataFrame:
@@ -100,7 +107,7 @@ class _Kind:
         return {key: key not in textual for _, key in inputs if self._header.has(key)}
 
     def read(self, cells: Cells, found: pl.Series, spelling: Spelling) -> pl.DataFrame:
-        """The format's columns for the records that were found, each with its `position` among the cells."""
+        """Return the format's columns for the `found` records, each with its `position` among the cells."""
         keys = {key for _, key in self.inputs}
         table = cells.table.select(key for key in cells.table.columns if key in keys).filter(found)
         values = _converted(table, self.inputs, spelling, cells.trimmed)
@@ -111,7 +118,9 @@ class _Kind:
 def _converted(
     table: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling, is_trimmed: bool
 ) -> pl.DataFrame:
-    """Cells that are lacking or empty become null without a conversion, which costs even for no values."""
+    """Convert the cells. Missing or empty columns become null directly, since even an empty conversion is
+    slow.
+    """
     filled = {values.name for values in table if values.count()}
     values = convert_cells(table, [one for one in inputs if one[1] in filled], spelling, is_trimmed)
     empty = [
@@ -123,10 +132,10 @@ def _converted(
 
 
 def _in_columns(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
-    """The rows in the columns and spellings of `NAMES`, followed by the columns that steer the reading."""
+    """Return the rows in the columns of `NAMES`, with normalised names, followed by the control columns."""
     spell = host_name if kind in ("tls", "http") else domain_name
     name = spell(pl.col("name"))
-    if "proxied" in rows and rows["proxied"].any():  # nothing else in the record tells the peer
+    if "proxied" in rows and rows["proxied"].any():  # there, even an address identifies the peer
         name = pl.coalesce(name, pl.when("proxied").then(proxied_address(pl.col("name"))))
     lacking = {name: null for name, null in _NULLS.items() if name not in rows}
     lacking |= {"kind": pl.lit(kind), "answers": pl.lit([], NAMES["answers"])}

@@ -1,4 +1,4 @@
-"""What a web request shows: whom it asks for, whether it sent a body, and whether it fetched a program."""
+"""Works out which host a web request asks for, whether it sent a body, and whether it fetched a program."""
 
 import polars as pl
 
@@ -25,7 +25,7 @@ _LOOK_ALIKES = {"hta|wsf|sct": "html|xml", "msi": "msword|ole|Composite Document
 
 
 def is_encrypted(port: pl.Expr, method: pl.Expr, application: pl.Expr = NO_TEXT) -> pl.Expr:
-    """Whether a firewall took a name from a TLS handshake, and not from a request."""
+    """Return whether a firewall took a name from a TLS handshake, and not from a request."""
     is_tls = (port == _HTTPS_PORT) | application.str.contains("(?i)^(https|ssl|quic)$")
     return method.is_null() & is_tls.fill_null(False)
 
@@ -42,7 +42,7 @@ def request(
     declared: pl.Expr = NO_TEXT,
     sniffed: pl.Expr = NO_TEXT,
 ) -> Columns:
-    """The columns `name`, `proxied`, `posted` and `program`, from the request's target as the client sent it.
+    """Return the columns `name`, `proxied`, `posted` and `program`. `uri` is the target as it was sent.
 
     `sent` and `received` are the sizes of the two bodies. The reply's type is `declared` by the server, and
     `sniffed` by the sensor from its first bytes.
@@ -63,7 +63,7 @@ def request(
 
 
 def _is_program(uri: pl.Expr, declared: pl.Expr, sniffed: pl.Expr) -> pl.Expr:
-    """The first bytes decide. Where they do not, the declared type or the path's extension does."""
+    """Return whether a reply is a program, by its first bytes, or else by its declared type or extension."""
 
     def matches(cell: pl.Expr, pattern: str) -> pl.Expr:
         return cell.str.contains(pattern).fill_null(False)

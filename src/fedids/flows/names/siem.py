@@ -1,4 +1,4 @@
-"""The names in events of the Elastic Common Schema, and in Security Onion's variant of it."""
+"""Finds the names in events of the Elastic Common Schema, and in Security Onion's variant of it."""
 
 import polars as pl
 

@@ -1,4 +1,4 @@
-"""The names in Suricata's events of the types dns, tls, quic, http, fileinfo and dhcp."""
+"""Finds the names in Suricata's events of the types dns, tls, quic, http, fileinfo and dhcp."""
 
 import polars as pl
 
@@ -45,7 +45,10 @@ def _lookups(event: Columns) -> NameRecords:
     backwards = is_answer & (number("src_port") < number("dest_port"))
 
     def asked(field: str) -> pl.Expr:
-        """Version 3 lists the queries, and version 2 has the one query's fields beside the others."""
+        """Return a field of the query.
+
+        Version 3 lists the queries, and version 2 has one at the top level.
+        """
         return pl.coalesce(text(f"dns_{field}"), text("dns_queries").str.json_path_match(f"$[0].{field}"))
 
     groups = text("dns_grouped_a"), text("dns_grouped_aaaa")
@@ -66,7 +69,7 @@ def _lookups(event: Columns) -> NameRecords:
 
 
 def _fingerprint(protocol: str) -> pl.Expr:
-    """Some builds write JA4 as an object that holds the hash."""
+    """Return the client's JA4, or else its JA3. Some builds write JA4 as an object that holds the hash."""
     ja4 = text(f"{protocol}_ja4")
     ja4 = pl.when(ja4.str.starts_with("{")).then(ja4.str.json_path_match("$.hash")).otherwise(ja4)
     return pl.coalesce(ja4, text(f"{protocol}_ja4_hash"), text(f"{protocol}_ja3_hash"))
@@ -105,7 +108,7 @@ def _request(sniffed: pl.Expr = NO_TEXT) -> Columns:
         declared=text("http_http_content_type"),
         sniffed=sniffed,
     )
-    # Of HTTP/2, the host is logged only among the headers.
+    # For HTTP/2, the host is logged only among the headers.
     has_request = ~text("http_url").str.contains("request_uri_not_seen", literal=True)
     return columns | {"nameless": has_request & text("http_version").ne_missing("2")}
 
@@ -115,7 +118,7 @@ def _requests(event: Columns) -> NameRecords:
 
 
 def _programs(event: Columns) -> NameRecords:
-    """The source of a fileinfo event is the file's sender, so a download runs from the server."""
+    """Find downloads of programs in fileinfo events, whose source is the file's sender and so the server."""
     sniffed = pl.coalesce(text("fileinfo_magic"), text("fileinfo_mimetype"))
     may_upload = text("http_http_method").is_in(SENDING_METHODS).fill_null(False)
     from_server = pl.coalesce(

@@ -1,4 +1,4 @@
-"""The names in Zeek's dns.log, ssl.log, quic.log, http.log and dhcp.log."""
+"""Finds the names in Zeek's dns.log, ssl.log, quic.log, http.log and dhcp.log."""
 
 import polars as pl
 
@@ -17,7 +17,7 @@ FIELDS = (
 
 
 def logs_in(header: Header) -> set[str]:
-    """The logs of names whose own fields the first records have."""
+    """Return which of Zeek's logs with names the first records come from, judging by their fields."""
     has_ends = header.has("id_orig_h")
     is_request = header.shows("method", "response_body_len") and header.shows("host", "uri", "trans_depth")
     is_quic = header.shows("client_initial_dcid")
@@ -41,7 +41,7 @@ def names(header: Header, start: pl.Expr) -> list[NameRecords]:
     shown = logs_in(header)
 
     def of(log: str, field: str) -> pl.Expr:
-        """The records of one log. A stream of several logs names each record's log in `_path`."""
+        """Select the records of one log. A stream of several logs names each record's log in `_path`."""
         if header.has("path"):
             return text("path").is_in([log, f"{log}_red"])
         is_alone = shown == {log} and not header.shows("conn_state")

@@ -1,1 +1,5 @@
-"""Bytes to records, and records to columns of cells. A shape knows nothing of what the cells mean."""
+"""Cuts text into records, and records into columns of cells.
+
+A shape is a way of writing records, such as CSV, JSON lines or key=value. It knows nothing of what the cells
+mean.
+"""

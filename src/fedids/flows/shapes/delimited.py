@@ -1,4 +1,4 @@
-"""CSV and its relatives: cutting lines into cells."""
+"""Cuts the lines of CSV and similar tables into cells."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -24,10 +24,13 @@ class Delimited:
     separator: str
     quote: str | None = '"'
     notes: str | None = None
-    """A pattern for lines that are no records."""
+    """A pattern for lines that are not records, such as a footer."""
 
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
-        """Cells as text. In a chunk without surprises, the numeric columns come as numbers at once."""
+        """Cut the lines into cells of text.
+
+        If all lines are regular, numeric columns are read as numbers at once.
+        """
         numeric = {key for key, is_number in (needs or {}).items() if is_number}
         cells = self._cut_regular(lines, numeric) or self._cut_around_ragged(lines, numeric)
         return self._without_fillers(cells or self._cut_carefully(lines))
@@ -36,7 +39,7 @@ class Delimited:
         return replace(self, notes=notes or self.notes)
 
     def _number_types(self, numeric: Collection[str]) -> list[Mapping[str, type[pl.DataType]]]:
-        """The types to read the numeric columns as, in the order in which they are tried."""
+        """Return the types as which to read the numeric columns, in the order in which they are tried."""
         return [dict.fromkeys(numeric, pl.Float64)]
 
     def _read(self, chunk: bytes, types: Mapping[str, type[pl.DataType]] | None = None) -> pl.DataFrame:
@@ -56,7 +59,7 @@ class Delimited:
             quote_char=self.quote,
             null_values=EMPTY[1],
             encoding="utf8" if chunk.isascii() else "utf8-lossy",
-        ).rechunk()  # once, or each later step would do so again
+        ).rechunk()  # otherwise each later step would rechunk it again
 
     def _cut_regular(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
         if self._is_quoted(chunk):
@@ -74,7 +77,10 @@ class Delimited:
         return replace(Cells.sound(table), trimmed=not padded)
 
     def _cut_around_ragged(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
-        """For a large chunk in which a few lines have the wrong number of cells. Only those need care."""
+        """Cut a large chunk in which a few lines have the wrong number of cells.
+
+        Only those take the slow path.
+        """
         if self._is_quoted(chunk) or len(self.separator.encode()) > 1:
             return None
         ends, separators = line_ends(chunk, self.separator)
@@ -125,7 +131,9 @@ class Delimited:
         return parse_around_faults(checked["line"], checked["fault"], self._read, "misplaced quote")
 
     def _without_fillers(self, cells: Cells) -> Cells:
-        """Rows of empty cells, headers repeated where files were joined, and a spreadsheet's totals."""
+        """Reject rows of empty cells, headers repeated where files were joined, and a
+        spreadsheet's totals.
+        """
         table = cells.table
         if table.is_empty() or (table.dtypes[0] != pl.String and not table.to_series().has_nulls()):
             return cells
@@ -149,7 +157,10 @@ class Delimited:
 
 
 def _without_breaks_in_cells(chunk: bytes, separator: str, quote: str) -> bytes:
-    """Puts records back on one line. A cell may span only a few, so a stray quote cannot swallow a file."""
+    """Replace the line breaks inside quoted cells by spaces.
+
+    A cell may span only a few lines, so that a stray quote cannot swallow the rest of a file.
+    """
     part = f"(?:[^{quote}\n]|{quote}{quote})*+"
     text = f"{part}(?:\n{part}){{0,{_LINES_IN_CELL}}}+"
     cell = f"(?m)(?<![^{separator}\n]){quote}{text}{quote}(?={separator}|\r?$)"

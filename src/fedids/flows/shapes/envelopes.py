@@ -1,4 +1,7 @@
-"""What may lie around records. Each envelope takes an input's bytes in order, and gives one record a line."""
+"""Removes what surrounds records, such as a title, a syslog prefix, a SIEM's fields or a JSON array.
+
+Each wrapper takes an input's bytes in order, and returns one record a line.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from fedids.flows.shapes.lines import BOM, as_lines, lines_of
 from fedids.flows.shapes.shape import Shape
 
 DAMAGED = b"?\n"
-"""Stands for a record that could not be unwrapped. No shape accepts it, so it is counted."""
+"""The line that replaces a record which could not be unwrapped. Every shape rejects it, so it is counted."""
 
 _MOST_DAMAGED_IN_A_ROW = 200
 
@@ -30,7 +33,7 @@ for _ in range(DEEPEST_NESTING):
     _OBJECT = rb'\{(?:[^{}"]++|' + _STRING + rb"|" + _OBJECT + rb")*+\}"
 _RECORD = re.compile(_OBJECT)
 _FIRST_KEY = re.compile(rb"\{\s*+" + _STRING)
-# The start of an answer from Elasticsearch, Splunk, CloudWatch or Azure, up to its list of records.
+# These match the start of an answer from Elasticsearch, Splunk, CloudWatch or Azure, up to its list of records.
 _LIST = rb'"(?:hits|results|records|events|logEvents|entries)"\s*+:\s*+\[\s*+(?=\{)'
 _BEFORE_LIST = rb'"hits"\s*+:\s*+\{|[^{}"]++|' + _STRING + rb"|" + _OBJECT
 _LIST_OF_RECORDS = re.compile(rb"\{(?:(?!" + _LIST + rb")(?:" + _BEFORE_LIST + rb"))*+" + _LIST)
@@ -42,13 +45,13 @@ class Envelope(Protocol):
     def unwrap(self, chunk: bytes) -> bytes: ...
 
     def finish(self) -> bytes:
-        """What is left at the end of the input."""
+        """Return what is left at the end of the input."""
         return b""
 
 
 @dataclass
 class Preamble(Envelope):
-    """A title and a header. They are dropped if the input is given from its start."""
+    """Drops a title and a header, if the input is given from its start."""
 
     rest: bytes
 
@@ -62,7 +65,7 @@ class Preamble(Envelope):
 
 @dataclass
 class Rewritten(Envelope):
-    """Lines, each changed by an expression on `pl.first()`."""
+    """Changes each line by an expression on `pl.first()`."""
 
     change: pl.Expr
 
@@ -72,7 +75,7 @@ class Rewritten(Envelope):
 
 @dataclass
 class Field(Envelope):
-    """Records that have the original line in one field, as Splunk's have in `_raw`."""
+    """Extracts the original line from one field of each record, such as Splunk's `_raw`."""
 
     shape: Shape
     key: str
@@ -86,7 +89,7 @@ class Field(Envelope):
 
 @dataclass
 class JsonDocument(Envelope):
-    """JSON objects without regard to lines: in an array, indented, or listed in a server's answer."""
+    """Extracts JSON objects that are in an array, indented, or listed in a server's answer."""
 
     _rest: bytes = b""
     _opening: bytes = b"\n{"
@@ -102,7 +105,7 @@ class JsonDocument(Envelope):
                     lines.append(record[0].translate(None, b"\r\n") + b"\n")
                     self._opening = opening[0]
             elif last or len(text) - position > LONGEST_LINE or text.find(b"\n{", position) >= 0:
-                # Reading goes on at an object that begins a line, or begins as the last sound one did.
+                # Reading resumes at an object that begins a line, or that begins like the last valid one.
                 lines.append(DAMAGED)
                 found = re.compile(rb"\n[ \t]{0,2}\{|" + re.escape(self._opening)).search(text, position + 1)
                 is_junk = lines[-_MOST_DAMAGED_IN_A_ROW:].count(DAMAGED) == _MOST_DAMAGED_IN_A_ROW
@@ -124,7 +127,7 @@ def has_flow_tuples(head: bytes) -> bool:
 
 
 def is_document(head: bytes) -> bool:
-    """Whether this is JSON in which the ends of lines mean nothing, so that a line may have any length."""
+    """Return whether this is JSON in which line breaks mean nothing, so that a line may have any length."""
     start = head[: 1 << 16].lstrip(BOM + b" \t\r\n")
     first = _RECORD.match(start)
     run_together = first and start[first.end() :].startswith((b"{", b","))
@@ -135,7 +138,7 @@ def is_document(head: bytes) -> bool:
 
 @dataclass
 class FlowTuples(Envelope):
-    """Azure's records: lines of CSV, listed deep inside a JSON document of any size."""
+    """Extracts Azure's records, which are lines of CSV listed deep inside a JSON document of any size."""
 
     _rest: bytes = b""
 

@@ -1,4 +1,4 @@
-"""Finding the separator and the header of a table."""
+"""Finds the separator and the header of a table."""
 
 import csv
 import re
@@ -19,7 +19,7 @@ _HEADER_WITHIN_LINES = 100
 _NUMBER = re.compile(r"[-+]?[\d.,]+([eE][-+]?\d+)?")
 _ARFF_ATTRIBUTE = re.compile(rb"(?im)^@attribute\s+(?:'([^']*)'|\"([^\"]*)\"|(\S+))")
 _ARFF_DATA = re.compile(rb"(?im)^@data[ \t\r]*\n")
-# Where spaces separate cells, these are one cell still: a date and its time, "2d 01:00:00", and "1.2 M".
+# Where spaces separate cells, each of these is one cell: a date and its time, "2d 01:00:00", and "1.2 M".
 _WORD = r"""\d{4}[-/]\d\d[-/]\d\d +\d\d:\d\d\S*|\d+d \d\d:\d\d\S*|\d+\.\d [MGT]\b|"[^"\t]*"|\S+"""
 _ARROW = r"\s(?:<?->|<-)\s"
 _NO_NAME = re.compile(r'"\s*:')
@@ -29,7 +29,10 @@ Table = tuple[list[Envelope], Delimited]
 
 
 def find_table(head: bytes, known: Known) -> Table:
-    """The table that starts with `head`. A title or notes may stand above the header."""
+    """Return the wrappers and the shape of the table that starts with `head`.
+
+    A title may precede the header.
+    """
     if (data := _ARFF_DATA.search(head)) and (attributes := _ARFF_ATTRIBUTE.findall(head, 0, data.start())):
         names = [b"".join(spellings).decode(errors="replace") for spellings in attributes]
         check_columns(len(names))
@@ -49,7 +52,7 @@ def find_table(head: bytes, known: Known) -> Table:
             if are_names and known.header(Header.of(row)):
                 return _table(row, separator, head[: starts[number + 1]], known)
             if unnamed := _names_without_header(table, number, known):
-                # Damaged records before this one are not a title: they must be counted.
+                # Damaged records before this one must be counted, and not skipped as a title.
                 first = next(n for n, above in enumerate(table) if _is_record(above) or n == number)
                 return _table(unnamed, separator, head[: starts[first]], known)
     if _is_aligned_log(spaced) and not any(len(table[-1]) > 1 for table in rows.values()):
@@ -74,7 +77,7 @@ def _table(names: Sequence[str], separator: str, preamble: bytes, known: Known) 
 
 
 def _is_aligned_log(rows: list[list[str]]) -> bool:
-    """Any text has spaces, so they are taken as separators only between addresses."""
+    """Return whether spaces separate the cells. Any text has spaces, so most rows must have two addresses."""
     return 2 * sum(sum(bool(_IPV4.fullmatch(cell)) for cell in row) >= 2 for row in rows) >= len(rows) > 1
 
 
@@ -100,7 +103,7 @@ def _is_numeric(row: list[str]) -> bool:
 
 
 def _is_record(row: list[str]) -> bool:
-    """pandas names the columns 0, 1, 2 and so on where it was given no names."""
+    """Return whether a row holds values. The header 0, 1, 2, which pandas writes by default, does not."""
     return _is_numeric(row) and (
         len(row) < 3 or row[:-1] != [str(position) for position in range(len(row) - 1)]
     )
@@ -114,7 +117,9 @@ def _cells(text: str, separator: str) -> list[str]:
 
 
 def _plain_header(rows: dict[str, list[list[str]]]) -> tuple[str, int]:
-    """The separator that cuts most lines alike, and the first line of that width that is mostly filled."""
+    """Return the separator that cuts most lines alike, and the first line of that width that is mostly
+    filled.
+    """
     candidates = []
     for separator, table in rows.items():
         widths = Counter(len(row) for row in table if len(row) > 1 and any(row))

@@ -1,4 +1,4 @@
-"""JSON records, one a line."""
+"""Cuts JSON records, one a line, into cells."""
 
 import contextlib
 import json
@@ -26,11 +26,14 @@ Path = tuple[str, ...]
 class JsonLines:
     header: Header
     paths: Mapping[str, tuple[Path, ...]]
-    """Where each column may lie: `source.ip` is a field of that name, or `ip` inside `source`."""
+    """Where each column may lie.
+
+    For example, `source.ip` is a field of that name, or `ip` inside `source`.
+    """
     wrapper: Path = ()
-    """The object that holds the record. A line without it is no record."""
+    """The path of the object that holds the record, such as `_source`. A line without it is ignored."""
     boxed: frozenset[Path] = frozenset()
-    """Fields that are lists of one value, as Elasticsearch's `fields` are."""
+    """The fields that are lists of one value, as Elasticsearch's `fields` are."""
     separator: str = ","
 
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
@@ -54,7 +57,7 @@ class JsonLines:
         return replace(self, header=header, paths={**self.paths, **paths})
 
     def _numeric(self, paths: Mapping[str, tuple[Path, ...]], needs: Needs) -> set[Path]:
-        """The fields that need not be turned into text and back, as long as they hold JSON's numbers."""
+        """Return the fields that can be read directly as numbers, provided that they hold JSON numbers."""
         textual = [key for key, places in paths.items() if not needs.get(key) or self.boxed & set(places)]
         return {path for places in paths.values() for path in places}.difference(
             *map(paths.__getitem__, textual)
@@ -79,7 +82,7 @@ class JsonLines:
     def _read(
         self, paths: Mapping[str, tuple[Path, ...]], chunk: bytes, numeric: Collection[Path] = ()
     ) -> pl.DataFrame:
-        """With `numeric` fields, a value of another type than expected is an error."""
+        """Read the wanted fields. If any are `numeric`, a value of an unexpected type raises an error."""
         schema = _schema([path for places in paths.values() for path in places], numeric)
         records = (
             pl.read_ndjson(chunk, schema=schema, ignore_errors=not numeric)
@@ -103,7 +106,10 @@ class JsonLines:
 
 
 def _schema(paths: Sequence[Path], numeric: Collection[Path], above: Path = ()) -> dict[str, pl.DataType]:
-    """Where a name is wanted both as a value and as an object, the first wish counts."""
+    """Return the Polars schema of these paths.
+
+    If a name is both a value and an object, its first path decides.
+    """
     below: dict[str, list[Path]] = {}
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
@@ -125,7 +131,7 @@ def _columns(records: pl.DataFrame, above: Path) -> Iterator[tuple[Path, pl.Seri
 
 
 def find_json(head: bytes, known: Known) -> JsonLines | None:
-    """The fields of these records."""
+    """Return the shape of these JSON lines, with the fields that a sample of them has, or None."""
     seen: dict[Path, bool] = {}
     for line in sample_lines(head):
         with contextlib.suppress(ValueError, RecursionError):
@@ -146,7 +152,7 @@ def find_json(head: bytes, known: Known) -> JsonLines | None:
 
 
 def _fields(record: Mapping[str, Any], above: Path) -> dict[Path, bool]:
-    """The paths of single values, and whether each lies in a list."""
+    """Return the path of each single value in the record, and whether that value lies in a list."""
     fields: dict[Path, bool] = {}
     for name, value in record.items():
         if not (name and name.isprintable() and name == name.strip()):

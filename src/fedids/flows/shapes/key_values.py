@@ -1,4 +1,4 @@
-"""Lines of key=value, as firewalls write them."""
+"""Cuts lines of key=value pairs, as firewalls write them, into cells."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -47,7 +47,7 @@ class KeyValues:
 
 
 def find_key_values(head: bytes) -> KeyValues | None:
-    """The keys of these lines, if most of them consist of pairs."""
+    """Return the shape of these lines if most of them consist of pairs, and otherwise None."""
     lines = lines_of(b"\n".join(sample_lines(head)) + b"\n")
     lines = lines.filter(lines != "")
     pairs = lines.str.extract_all(_PAIR)

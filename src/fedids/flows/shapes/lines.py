@@ -30,12 +30,14 @@ def check_text(content: bytes) -> None:
 
 
 def count_byte(chunk: bytes, character: str) -> int:
-    """Several times as fast as `bytes.count`, in pieces that stay in the processor's cache."""
+    """Count a character. Working in pieces that fit the processor's cache, this is faster
+    than `bytes.count`.
+    """
     return sum(int(np.count_nonzero(codes == ord(character))) for _, codes in _pieces(chunk))
 
 
 def line_ends(chunk: bytes, separator: str) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The offset just past each line, and the number of separators in it."""
+    """Return the offset just past each line, and the number of separators in each line."""
     ends: list[NDArray[np.intp]] = [np.empty(0, np.intp)]
     counts: list[NDArray[np.intp]] = [np.zeros(1, np.intp)]
     total = 0
@@ -62,7 +64,9 @@ def as_lines(lines: pl.Series) -> bytes:
 
 
 def sample_lines(chunk: bytes) -> list[bytes]:
-    """The first lines, and as many again from all over the rest, since a log may mix kinds of record."""
+    """Return the first lines, and as many again from all over the rest, since a log may mix kinds
+    of record.
+    """
     lines = chunk.split(b"\n")[:-1]
     return lines[:_SAMPLED_LINES] + lines[_SAMPLED_LINES :: len(lines) // _SAMPLED_LINES | 1]
 
@@ -70,7 +74,10 @@ def sample_lines(chunk: bytes) -> list[bytes]:
 def parse_around_faults(
     lines: pl.Series, faults: pl.Series, read: Callable[[bytes], pl.DataFrame], why: str
 ) -> Cells:
-    """Reads the lines that have no fault yet. Where Polars still refuses some, halving finds out which."""
+    """Read the lines that have no fault yet.
+
+    If Polars refuses some, find them by bisection and mark them `why`.
+    """
     faults = faults.cast(pl.String).clone()
     tables, refused = [read(b"")], []
     waiting = [faults.is_null().arg_true()]

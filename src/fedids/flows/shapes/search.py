@@ -1,4 +1,4 @@
-"""Finds out from an input's first bytes how it writes its records."""
+"""Works out an input's layout, which is its wrappers and its shape, from its first bytes."""
 
 import re
 from collections.abc import Sequence
@@ -29,26 +29,26 @@ from fedids.flows.shapes.shape import Known, Shape
 
 _JSON_LINE = re.compile(rb'(?m)^(?:\xef\xbb\xbf)?\s*\{\s*"')
 _ARFF_WITHOUT_DATA = re.compile(rb"(?ims)^@relation(?!.*^@data)")
-# Where Splunk, Beats, CloudWatch, Fluentd and Wazuh keep the line that they collected.
+# Splunk, Beats, CloudWatch, Fluentd and Wazuh keep the line that they collected in one of these fields.
 ORIGINAL = re.compile(r"(?i)(^|\.)(_raw|@?message|event\.original|log|full_log|event)$")
 
 
 @dataclass(frozen=True)
 class RecordLayout:
     envelopes: Sequence[Envelope]
-    """From the outside in."""
+    """The wrappers to remove, the outermost first."""
     shape: Shape
 
 
 def records_in(head: bytes, envelopes: Sequence[Envelope]) -> bytes:
-    """The records in an input's first bytes. The envelopes do not remember having seen them."""
+    """Return the records in an input's first bytes, without changing the state of the wrappers."""
     for envelope in envelopes:
         head = copy(envelope).unwrap(head)
     return head
 
 
 def find_layout(head: bytes, known: Known, depth: int = 0) -> RecordLayout | None:
-    """None if the bytes end before that can be told."""
+    """Return the layout of the input that starts with `head`, or None if `head` is too short to show it."""
     start = head[: 1 << 16]
     if not head.strip(BOM + b" \t\r\n") or (b"@" in start[:4096] and _ARFF_WITHOUT_DATA.search(head)):
         return None
@@ -76,7 +76,7 @@ def names_its_fields(shape: Shape) -> bool:
 
 
 def find_again(shape: Shape, records: bytes, known: Known) -> Shape | None:
-    """The shape as these later records show it, where each record names its own fields."""
+    """Return the shape that these later JSON or key=value records have, if they are of a known format."""
     with suppress(FedidsError):
         found = find_json(records, known) if isinstance(shape, JsonLines) else find_key_values(records)
         return found if found and known.header(found.header) else None
@@ -89,7 +89,9 @@ def _inside(outer: Sequence[Envelope], head: bytes, known: Known, depth: int) ->
 
 
 def _or_original(layout: RecordLayout, head: bytes, known: Known, depth: int) -> RecordLayout:
-    """The layout of the original lines, where a collector has wrapped those of a known format."""
+    """Return the layout of the original lines if a collector has wrapped a known format, and otherwise
+    `layout`.
+    """
     header = layout.shape.header
     for key, name in header.written.items():
         # Splunk's own fields are taken from `_raw`, and are often only some of them.
@@ -104,5 +106,6 @@ def _or_original(layout: RecordLayout, head: bytes, known: Known, depth: int) ->
 def _has_syslog_prefix(start: bytes) -> bool:
     lines = lines_of(start + b"\n").head(20)
     found = lines.filter(lines != "").str.contains(SYSLOG_PREFIX)
-    # Under a header, a time at the start of each line is a column. A cut first line has numbers in it still.
+    # If the first line is a header, the time at the start of the others is a column. A first line that was
+    # merely cut off still has numbers in it.
     return 2 * found.sum() > len(found) and bool(found[0] or re.search(r"\d[:.]\d", lines[0]))

@@ -1,4 +1,4 @@
-"""What every shape takes and gives."""
+"""The `Shape` interface, and the headers and cells that shapes work with."""
 
 import re
 from collections import Counter
@@ -12,16 +12,21 @@ from fedids.core.errors import FedidsError
 
 EMPTY = ["", "-"]
 MORE = "..."
-"""As the last name of a table without a header: its lines may have fewer cells than names, or more."""
+"""Ends the names of a table without a header, to say that its lines may have fewer or more cells
+than names.
+"""
 
 _MOST_WRAPPERS = 50
 
 Needs = Mapping[str, bool]
-"""The columns to cut, and for each whether its text can be done without where it is a plain number."""
+"""The keys of the columns to cut.
+
+A key maps to True if its column may be read as numbers, and not as text.
+"""
 
 
 def all_needs(several: Iterable[Needs]) -> Needs:
-    """The columns that any of these needs. A column is cut as text if one of them needs its text."""
+    """Merge several `Needs`. A column is cut as text if any of them needs its text."""
     joined: dict[str, bool] = {}
     for needs in several:
         joined |= {key: is_number and joined.get(key, True) for key, is_number in needs.items()}
@@ -29,11 +34,11 @@ def all_needs(several: Iterable[Needs]) -> Needs:
 
 
 class NotFlowsError(FedidsError):
-    """The content is something else than flows. In a folder such a file is passed over."""
+    """The content is not a flow log. In a folder, such a file is skipped."""
 
 
 def key_of(name: str) -> str:
-    """A column's name without regard to case, spaces and punctuation."""
+    """Return a column's key, which is its name in lower case with underscores for spaces and punctuation."""
     return re.sub(r"[\W_]+", "_", name.lower()).strip("_")
 
 
@@ -44,7 +49,7 @@ class Header:
     sample: pl.DataFrame = field(default_factory=pl.DataFrame)
     """The first rows' cells, by key."""
     title: str = ""
-    """What the input calls itself: Zeek's `#path`, or else the file's name."""
+    """The name of the log, which is Zeek's `#path` or else the file's name."""
     unseen: frozenset[str] = frozenset()
     """The columns that the first records lack, and later ones may have."""
 
@@ -64,11 +69,11 @@ class Header:
         return all(key in self.written for key in keys)
 
     def shows(self, *keys: str) -> bool:
-        """Whether the first records have any of these."""
+        """Return whether the first records have any of these keys."""
         return any(key in self.written and key not in self.unseen for key in keys)
 
     def first(self, *keys: str) -> str:
-        """The first of these spellings that is present, or else the first of all."""
+        """Return the first of these keys that is present, or the first of all if none is."""
         return next((key for key in keys if key in self.written), keys[0])
 
 
@@ -77,9 +82,9 @@ class Cells:
     """A batch of records cut into cells."""
 
     table: pl.DataFrame
-    """The sound records, a column for each key that was needed."""
+    """The valid records, with a column for each key that was needed."""
     faults: pl.Series
-    """For every record, in order: null if it is in the table, or else why it is not."""
+    """Why each record, in order, was left out of the table. It is null for a record that is in the table."""
     trimmed: bool = False
     """Whether text is known to have no padding, and empty cells are null already."""
 
@@ -100,22 +105,28 @@ class Shape(Protocol):
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells: ...
 
     def expecting(self, fields: Sequence[str], notes: str | None) -> Self:
-        """The shape, told the fields that a record may leave out, and a pattern for other lines."""
+        """Return the shape, extended by `fields` that a record may leave out and a pattern for `notes` to
+        skip.
+        """
 
 
 @dataclass(frozen=True)
 class Known:
-    """What the search for a shape may ask of the formats."""
+    """What the search for a shape needs to know about the formats."""
 
     header: Callable[[Header], bool]
+    """Returns whether a header is that of a known format."""
     names_of: Callable[[Sequence[str]], Sequence[str] | None]
-    """For a table without a header: the columns' names, if this row is of a known format."""
+    """For a table without a header, returns the columns' names if the given row is of a known format."""
     titles: Sequence[str]
-    """Names that have spaces in them, even where spaces separate the columns."""
+    """The column names that contain spaces, for tables whose columns are separated by spaces too."""
 
 
 def unwrapped(names: Sequence[str], known: Known) -> tuple[str, Header]:
-    """The wrapper, such as `_source.`, inside which the names are a known format's, and those names."""
+    """Find a prefix, such as `_source.`, without which the names are a known format's.
+
+    Return the prefix, which may be empty, and the header without it.
+    """
     header = Header.of(names)
     if known.header(header):
         return "", header

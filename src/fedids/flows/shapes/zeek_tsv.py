@@ -1,4 +1,4 @@
-"""Zeek's own tab-separated layout, whose header lines may change in the middle of a stream."""
+"""Cuts Zeek's tab-separated logs into cells. Their header lines may change in the middle of a stream."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -28,12 +28,12 @@ class ZeekTsv(Delimited):
         return super().cut(mended, needs)
 
     def _number_types(self, numeric: Collection[str]) -> list[Mapping[str, type[pl.DataType]]]:
-        """Zeek writes its ports and counts as whole numbers, which are read faster as such."""
+        """Try integers first for ports and counts, since Zeek writes them so and they are faster to read."""
         whole = {key: pl.Int64 if key.endswith(_COUNTS) else pl.Float64 for key in numeric}
         return [whole, *super()._number_types(numeric)]
 
     def sections(self, chunk: bytes) -> Iterator[tuple["ZeekTsv", bytes]]:
-        """Runs of records, each with the header that holds for it. Comment lines are dropped."""
+        """Yield runs of records, each with the shape that its header declares. Comment lines are dropped."""
         # Joined logs repeat their header, and cutting each piece alone would be slow.
         shape, records, start = self, [], 0
         mark = chunk.find(b"#")
@@ -59,7 +59,7 @@ def is_zeek_tsv(head: bytes) -> bool:
 
 
 def find_fields(comments: bytes) -> ZeekTsv | None:
-    """What the first `#fields` line declares."""
+    """Return the shape that the first `#fields` line declares, if there is one."""
     found = _FIELDS.search(comments)
     if found is None:
         return None

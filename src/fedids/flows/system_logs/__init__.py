@@ -1,1 +1,1 @@
-"""Logins and web requests, from the logs that hosts keep of themselves."""
+"""Reads logins and web requests, together called actions, from the logs that hosts keep themselves."""

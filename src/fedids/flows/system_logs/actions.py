@@ -1,4 +1,4 @@
-"""What every reader of a system log gives, and the cleaning that their rows share."""
+"""The table of actions that every reader of a system log returns, and the helpers that the readers share."""
 
 from collections.abc import Callable
 
@@ -10,17 +10,17 @@ from fedids.flows.shapes.lines import lines_of
 from fedids.flows.values.cells import shortened
 
 FAULT = "fault"
-"""A column that says why a line is unusable. It is null for a sound one."""
+"""The name of the column that says why a line is unusable. It is null for a valid line."""
 ADDRESS = r"(?:\d{1,3}\.){3}\d{1,3}|[0-9A-Fa-f]{0,4}:[0-9A-Fa-f]{0,4}:[0-9A-Fa-f:.]{1,40}"
 # Regular expressions are several times as fast where they need not tell the characters of Unicode apart.
 WORD = r"[!-~]+"
 
 Reader = Callable[[bytes, ReadOptions], pl.DataFrame]
-"""Turns whole lines into `rows_of` their actions and faults. Other programs' lines give no row."""
+"""A function that turns whole lines into a table made by `rows_of`. Other programs' lines give no row."""
 
 
 def rows_of(table: pl.DataFrame) -> pl.DataFrame:
-    """Give a table the columns of `ACTIONS` and `FAULT`, and its lines' numbers as `line`."""
+    """Return the table with exactly the columns `line`, those of `ACTIONS`, and `FAULT`."""
     schema = {"line": pl.UInt32(), **ACTIONS, FAULT: pl.String()}
     return table.select(
         (
@@ -40,7 +40,7 @@ def in_order(*parts: pl.DataFrame) -> pl.DataFrame:
 
 
 def sound(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
-    """Give the usable actions among a reader's rows, and the number of the others by cause."""
+    """Return the usable actions among a reader's rows, and the number of other rows by cause."""
     faults = rows.select(
         pl.coalesce(FAULT, pl.when(pl.col("start").is_null()).then(pl.lit("unreadable time")))
     )
@@ -58,7 +58,7 @@ def by_value(values: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl
 
 
 def addresses_in(texts: pl.Series) -> pl.Series:
-    """Give each address in its shortest form, without a zone or IPv4's mapped prefix. Other text is null."""
+    """Return each address in its shortest form, without a zone or `::ffff:`. Other text becomes null."""
 
     def convert(distinct: pl.Series) -> pl.Series:
         found = distinct.str.extract(rf"^(?:::(?:ffff|FFFF):)?({ADDRESS})(?:%{WORD})?$")
@@ -68,13 +68,16 @@ def addresses_in(texts: pl.Series) -> pl.Series:
 
 
 def names_in(texts: pl.Series) -> pl.Series:
-    """Give each machine's name in lower case. What could be taken for an address, or is no name, is null."""
+    """Return each machine's name in lower case.
+
+    Text that is no name, or could be an address, becomes null.
+    """
     name = r"^\\*((?:[a-z0-9_-]{1,63}\.){0,8}[0-9_-]{0,30}[a-z][a-z0-9_-]{0,62})\.?$"
     return by_value(texts, lambda distinct: distinct.str.to_lowercase().str.extract(name))
 
 
 def with_ends(table: pl.DataFrame) -> pl.DataFrame:
-    """Read the texts in `client` and `server` as addresses where they are, and else as names."""
+    """Parse the columns `client` and `server`, each into an address where it is one, and otherwise a name."""
     ends: dict[str, pl.Series] = {}
     for name, address in (("client", "src_ip"), ("server", "dst_ip")):
         if name in table:
@@ -83,7 +86,7 @@ def with_ends(table: pl.DataFrame) -> pl.DataFrame:
 
 
 def numbered_lines(chunk: bytes) -> pl.DataFrame:
-    """Give the `text` of each line that is not blank, after its number as `line`."""
+    """Return the number (`line`) and the `text` of each line that is not blank."""
     lines = (
         lines_of(chunk)
         .str.strip_chars_start("\ufeff")
@@ -95,7 +98,7 @@ def numbered_lines(chunk: bytes) -> pl.DataFrame:
 
 
 def numbered_cells(shape: JsonLines, chunk: bytes) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Give the cells of each sound record after its number as `line`, and the rows of the other records."""
+    """Return the cells of the valid records, with their numbers in `line`, and fault rows for the others."""
     cells = shape.cut(chunk)
     faults = cells.faults.to_frame(FAULT).with_row_index("line")
     malformed = faults.filter(pl.col(FAULT) != "blank row")

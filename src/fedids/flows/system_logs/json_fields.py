@@ -9,14 +9,15 @@ import polars as pl
 from fedids.core.compiled import compiled, inlined
 
 _QUOTE, _BACKSLASH, _COLON, _SPACE, _MINUS, _ZERO, _NINE = b'"\\: -09'
-# The node of the trie from which no name goes on, and its root.
+# These are two nodes of the trie: the one from which no name continues, and the root.
 _DEAD, _ROOT = 0, 1
 
 
 def fields_in(texts: pl.Series, spellings: Mapping[str, str]) -> pl.DataFrame:
-    """Give each field's string or whole number as it is written, with its escapes.
+    """Return each field's string or whole number as it is written, with its escapes.
 
-    `spellings` has each field's names, divided by spaces. The first of them that a text has counts.
+    `spellings` lists each field's possible names, separated by spaces. The first of them that a text has is
+    used.
     """
     content = np.frombuffer(texts.str.join().cast(pl.Binary).item(), np.uint8)
     sizes = texts.str.len_bytes().fill_null(0).to_numpy().astype(np.int64)
@@ -30,7 +31,10 @@ def fields_in(texts: pl.Series, spellings: Mapping[str, str]) -> pl.DataFrame:
 
 
 def _trie(spellings: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
-    """Give each node's next node by byte, and the field and rank of the name that ends there."""
+    """Build a trie of the names.
+
+    Return each node's successors by byte, and the field and rank that end there.
+    """
     most, last = _ROOT + 1 + sum(map(len, spellings.values())), _ROOT
     nexts, ends = np.zeros((most, 256), np.int16), np.zeros((most, 2), np.int32)
     for field, names in enumerate(spellings.values()):
@@ -69,7 +73,7 @@ def _locate(content: Any, sizes: Any, nexts: Any, ends: Any, ranks: Any, starts:
 
 @inlined
 def _value(text: Any, at: int) -> tuple[int, int, int]:
-    """Give where a string's content or a number starts and ends, and the place after it."""
+    """Return where a string's content or a number starts and ends, and the position after it."""
     while at < len(text) and text[at] == _SPACE:
         at += 1
     if at < len(text) and text[at] == _QUOTE:

@@ -14,7 +14,7 @@ from fedids.flows.shapes.search import ORIGINAL, records_in
 from fedids.flows.system_logs import syslog, web, windows
 from fedids.flows.system_logs.actions import Reader, numbered_lines
 
-# Any program of these shows that a syslog is a host's, even while nobody logs in.
+# A line from any of these programs shows that a syslog is a host's, even while nobody logs in.
 _OF_A_HOST = "sshd|sudo|su|login|cron|CRON|crond|CROND|systemd|polkitd|unix_chkpwd|rsyslogd|syslog-ng|dbus"
 # Every system log has one of these, and most flow logs are spared a closer look.
 _HINT = re.compile(
@@ -30,7 +30,7 @@ class SystemLog:
     envelopes: Sequence[Envelope]
     reader: Reader
     is_sure: bool
-    """False if it may be a flow log instead, as a firewall's syslog is."""
+    """Whether the input is certainly a system log. A firewall's syslog, for example, may be a flow log."""
 
 
 def find_system_log(head: bytes, depth: int = 0) -> SystemLog | None:

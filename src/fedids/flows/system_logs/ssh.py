@@ -1,4 +1,4 @@
-"""The messages in which OpenSSH's server tells of a login.
+"""Reads the messages in which OpenSSH's server reports a login.
 
 A client chooses its user name, which may imitate any other part of a message. So each pattern matches a whole
 message, and takes the address from the one place that sshd writes after the name.
@@ -15,8 +15,8 @@ _USER, _CLIENT, _PORT = "(?P<user>.*)", f"(?P<client>{WORD})", "(?P<src_port>[0-
 # The account of an accepted login exists, but what follows the port may be a certificate's own text.
 _ACCEPTED = rf" for (?P<user>.+?) from {_CLIENT} port {_PORT}(?: ssh2(?:: .*)?)?"
 _FAILED = rf" for (?:i[a-z]+ user )?{_USER} from {_CLIENT} port {_PORT}(?: ssh2)?"
-# Each outcome, how its message begins, and the rest. Keys that are turned down are left out, as an agent
-# offers all that it has.
+# Each row has an outcome, and patterns for the start and the rest of its message. Refused keys are left out,
+# since an agent offers every key that it has.
 _MESSAGES = (
     ("failed", "Failed password", _FAILED),
     ("wrong answer", "Failed keyboard-interactive[a-z/]*", _FAILED),
@@ -40,7 +40,7 @@ _MOST_REPEATS = 100
 
 
 def logins_in(messages: pl.DataFrame) -> list[pl.DataFrame]:
-    """Read sshd's rows, which have a `message` and the columns that its header gave."""
+    """Return the logins among sshd's rows, which have a `message` and the columns of its syslog header."""
     message = pl.col("message")
     is_repeat = message.str.starts_with("message repeated ")
     if (repeats := messages.filter(is_repeat)).height:
@@ -52,7 +52,7 @@ def logins_in(messages: pl.DataFrame) -> list[pl.DataFrame]:
     for outcome, start, rest in _MESSAGES:
         if (own := messages.filter(message.str.contains(f"^{start}"))).height:
             own = own.with_columns(message.str.extract_groups(f"^{start}{rest} *$")).unnest("message")
-            # Some connections end with a reason that the client has worded, and those lines are sound.
+            # Some connections end with a reason that the client has worded, and those lines are no faults.
             own = own.remove(pl.col("client").is_null()) if "preauth" in rest else own
             fault = pl.when(pl.col("client").is_null()).then(pl.lit("login without its client"))
             own = own.with_columns(fault.alias(FAULT), service=pl.lit("ssh"), outcome=pl.lit(outcome))

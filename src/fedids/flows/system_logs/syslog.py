@@ -1,4 +1,4 @@
-"""A host's messages, as syslog's lines or journald's JSON. Logins and web requests are read."""
+"""Reads the logins and web requests among a host's messages, from syslog's lines or journald's JSON."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -70,7 +70,7 @@ def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
 
 def _read_journal(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     cells, faults = numbered_cells(shape, chunk)
-    # The kernel vouches for a process's name, while any program can give itself an identifier.
+    # The process's name comes from the kernel, while any program can choose its own identifier.
     messages = cells.select(
         "line",
         "message",
@@ -103,7 +103,7 @@ def _actions_in(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFra
 
 
 def _times(stamps: pl.Series, options: ReadOptions) -> pl.Series:
-    """A time without a year is the latest that is not after the log was written."""
+    """Parse syslog's times. One without a year gets the latest year that is not after the log was written."""
     latest = datetime.fromtimestamp(options.written_by or time.time(), UTC) + _AHEAD
     stamp = pl.first()
     has_no_year = stamp.str.contains(r"^[A-Z][a-z]{2} +[0-9]+ [0-9]+:")

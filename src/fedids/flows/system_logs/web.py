@@ -1,6 +1,6 @@
-"""Web servers' access logs, in the common and combined forms or as JSON.
+"""Reads web servers' access logs, in the common and combined forms or as JSON.
 
-Headers such as Host and X-Forwarded-For are the client's own words, so no address is taken from them.
+Headers such as Host and X-Forwarded-For are chosen by the client, so no address is taken from them.
 """
 
 from contextlib import suppress
@@ -29,10 +29,10 @@ from fedids.flows.values.times import parse_times
 
 PROGRAMS = ["nginx", "apache", "apache2", "httpd", "caddy", "traefik"]
 
-# What comes before the request: perhaps a virtual host, then the client, a dash, the user and the time.
+# Before the request there may be a virtual host, then the client, a dash, the user and the time.
 _BEFORE_REQUEST = rf"^(?:{WORD}?(?::(?P<dst_port>[0-9]+))? )??(?P<client>{WORD}) - (?P<user>.*) $"
 _STATUS = r"^ ([0-9]{3})(?: |$)"
-# The usual names of each field in nginx, Apache, Caddy, Traefik and the log shippers, the surest first.
+# These are each field's usual names in nginx, Apache, Caddy, Traefik and log shippers, the best first.
 _FIELDS = {
     "client": "remote_addr request_client_ip request_remote_ip request_remote_addr clientaddr clienthost "
     "remote_ip remoteip client_ip clientip source_ip client_address remote_address remote_host "
@@ -57,9 +57,9 @@ _FIELDS = {
 
 
 def requests_in(lines: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """Read each `text` in the common or combined form. Give the requests, and then the other lines.
+    """Read each `text` in the common or combined form. Return the requests, and the other lines.
 
-    Servers escape the quotes in whatever a client sent, so the bare ones divide a line beyond doubt.
+    Servers escape the quotes in whatever a client sent, so unescaped quotes divide a line reliably.
     """
     # Apache writes an empty user name as a pair of quotes.
     text = pl.col("text").str.replace_many(["\\\\", '\\"', ' - "" ['], ["%5C", "%22", " - - ["])
@@ -78,7 +78,7 @@ def requests_in(lines: pl.DataFrame, options: ReadOptions) -> tuple[pl.DataFrame
 
 
 def _finished(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
-    """`url` may hold a whole request line."""
+    """Turn a request's cells into a row of actions. The column `url` may hold a whole request line."""
     line = cells["url"].str.replace(r" HTTP/[0-9.]+$", "")
     first, rest = line.str.splitn(" ", 2).struct.unnest()
     has_method = line.str.contains("^[A-Z]+ ")
@@ -114,7 +114,7 @@ def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
 
 
 def as_json(chunk: bytes) -> bytes:
-    """Without escape=json, nginx escapes bytes in a way that JSON lacks. They become a URL's escapes."""
+    r"""Turn nginx's `\x` escapes, which JSON lacks, into a URL's. nginx writes them without escape=json."""
     if b"\\" not in chunk or b"\\x" not in chunk:
         return chunk
     return as_lines(lines_of(chunk).str.replace_many(["\\\\", "\\x"], ["\\\\", "%"]))

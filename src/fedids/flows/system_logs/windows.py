@@ -1,4 +1,4 @@
-"""Windows' logon events as JSON, from NXLog, Winlogbeat, Wazuh or a converter of EVTX files.
+"""Reads Windows' logon events as JSON, from NXLog, Winlogbeat, Wazuh or a converter of EVTX files.
 
 Each of these nests the fields in its own way, but keeps Windows' names for them. So a field is found by its
 name at any depth. JSON escapes the quotes inside a value, so no value can pass for a field.
@@ -18,7 +18,7 @@ from fedids.flows.system_logs.actions import (
 )
 from fedids.flows.values.times import parse_times
 
-# The spellings of each field. NXLog's own time has no zone, and so comes after the shipper's.
+# These are the names of each field. NXLog's own time has no zone, and so comes after the shipper's.
 _FIELDS = {
     "id": "EventID event_id EventId eventID EventCode",
     "user": "TargetUserName targetUserName",
@@ -32,20 +32,20 @@ _FIELDS = {
     "time": "SystemTime @SystemTime systemTime TimeCreated TimeGenerated @timestamp EventTime timestamp",
 }
 HINTS = [f'"{name}"' for name in _FIELDS["id"].split()]
-"""Each event has one of these."""
+"""Quoted field names, one of which occurs in every event."""
 # Winlogbeat moves these into its object `source`.
 _MOVED = {"address": "ip", "src_port": "port", "client": "domain"}
 # Converters of XML put a value under "#text": beside its name in one object, or beside EventID's attributes.
 _BEFORE_TEXT = r'", *"#text" *:|("EventID)" *: *\{[^#{}]*(?:#attributes[^#]*)?#text" *:'
 _SERVICES = {4624: "windows", 4625: "windows", 4768: "kerberos", 4771: "kerberos", 4776: "ntlm"}
-# The failures that say nothing against a password: it has expired or must change, a clock is wrong, no
+# These failures do not mean a wrong password: it has expired or must change, a clock is wrong, no
 # controller answers, or the account may not log on in that way.
 _NO_GUESS = [0xC0000071, 0xC0000224, 0xC0000133, 0xC000005E, 0xC0000192, 0xC000015B]
-# Kerberos' codes for an unknown account, a locked one and a wrong password.
+# These are Kerberos' codes for an unknown account, a locked one and a wrong password.
 _KERBEROS_GUESS = [0x6, 0x12, 0x18]
-# A ticket that was given for a certificate, or without any proof.
+# These pre-authentication types mean that a ticket was given for a certificate, or without any proof.
 _WITHOUT_PASSWORD = ["0", "15", "16", "17"]
-# The types of logon that come over the network, and those for which Windows checks nobody's password.
+# The first types of logon come over the network. For the second, Windows checks nobody's password.
 _REMOTE, _UNCHECKED = ["3", "10"], ["0", "5", "9"]
 _BUILT_IN = r"^(anonymous logon|system|(local|network) service|(dwm|umfd)-[0-9]+)$"
 

@@ -1,1 +1,1 @@
-"""Turning the text of a log's cells into numbers, times and other typed values."""
+"""Parses the text of a log's cells into numbers, times and other typed values."""

@@ -1,7 +1,8 @@
-"""Cells of text to typed values.
+"""Converts cells to typed values.
 
-A format asks for `number("dur")` or `time("ts")`. These are columns named for their kind, which
-`convert_cells` provides from whatever the input holds: text, JSON values or a data frame's own types.
+A format refers to a typed value with an expression such as `number("dur")` or `time("ts")`, which reads a
+column named "number:dur" or "time:ts". `convert_cells` makes those columns from whatever the input holds:
+text, JSON values or a data frame's own types.
 """
 
 import ipaddress
@@ -98,7 +99,7 @@ def label(name: str) -> pl.Expr:
 
 
 def inputs_of(expressions: Iterable[pl.Expr]) -> list[tuple[str, str]]:
-    """The (kind, column) pairs that these expressions read."""
+    """Return the (kind, key) pairs of the cells that these expressions read."""
     names = dict.fromkeys(name for expression in expressions for name in expression.meta.root_names())
     return [(kind, column) for kind, _, column in (name.partition(":") for name in names)]
 
@@ -132,7 +133,7 @@ def convert_cells(
 
 
 def describe_unreadable(written: pl.Series, values: pl.Series, name: str) -> str | None:
-    """Names a cell that holds something, but gave no value."""
+    """Describe the first cell that is not empty but could not be parsed, if there is one."""
     if written.dtype != pl.String or values.null_count() == written.null_count():
         return None
     lost = trimmed(written.filter(values.is_null())).drop_nulls()
@@ -142,7 +143,7 @@ def describe_unreadable(written: pl.Series, values: pl.Series, name: str) -> str
 
 
 def flag_mask(cell: pl.Expr) -> pl.Expr:
-    """TCP flags written as a number, as letters (`...AP.SF`) or as words (`SYN,ACK`)."""
+    """Parse TCP flags that are written as a number, as letters (`...AP.SF`) or as words (`SYN,ACK`)."""
     upper = cell.str.strip_chars().str.to_uppercase()
     letters = upper.str.replace_all("(F)IN|(S)YN|(R)ST|(P)SH|(A)CK|URG|CWR", "$1$2$3$4$5")
     seen = [letters.str.contains(letter).cast(pl.Int64) * (1 << bit) for bit, letter in enumerate("FSRPA")]
@@ -164,7 +165,7 @@ def trimmed(values: pl.Series) -> pl.Series:
 
 
 def _by_value(values: pl.Series, convert: Callable[[pl.Expr], pl.Expr]) -> pl.Series:
-    """For columns with few distinct values, where converting each row would cost more than parsing it."""
+    """Convert each distinct value once, which is much faster for a column with few of them."""
     values = values.cast(pl.String)
     distinct = values.unique()
     if len(distinct) <= _FEW_VALUES:
@@ -175,7 +176,10 @@ def _by_value(values: pl.Series, convert: Callable[[pl.Expr], pl.Expr]) -> pl.Se
 
 @lru_cache(256)
 def _choice(convert: Callable[[pl.Expr], pl.Expr], texts: frozenset[str | None]) -> pl.Expr:
-    """A comparison for each text, which for a few of them is several times as fast as a lookup."""
+    """Return a chain of comparisons that converts these texts.
+
+    For a few texts, it is faster than a lookup.
+    """
     cells = pl.Series([None, *texts], dtype=pl.String)
     converted = cells.to_frame().select(convert(pl.first())).to_series()
     choice = pl.lit(None, converted.dtype)
@@ -197,20 +201,20 @@ def _truth(cell: pl.Expr) -> pl.Expr:
 
 
 def _mac(cell: pl.Expr) -> pl.Expr:
-    """A MAC address in lower case with colons. Of a list, the first counts."""
+    """Return a MAC address in lower case with colons. If the cell is a list, its first address is used."""
     lower = cell.str.to_lowercase()
     spelled = pl.when(lower.str.contains(_MAC)).then(lower.str.replace(_MAC, "$1:$2:$3:$4:$5:$6"))
     return pl.when(~spelled.is_in(_NO_DEVICE)).then(spelled)
 
 
 def _addresses(values: pl.Series) -> pl.Series:
-    """Each address in its shortest form, so that one host is one string whichever tool wrote it."""
+    """Return each address in its shortest form, so that one host is one string whichever tool wrote it."""
     shorter = shortened(values)
     return values.replace(shorter) if shorter else values
 
 
 def shortened(addresses: pl.Series) -> dict[str, str]:
-    """The shortest form of each of these addresses that is written in another."""
+    """Map each address that is not written in its shortest form to that form."""
     long = addresses.filter(addresses.str.contains(r"(^|[:.])0\w|:0|^0:|[A-F]|^\d{8,10}$")).unique()
     return {value: short for value in long if (short := _shortest(value)) != value}
 

@@ -1,4 +1,4 @@
-"""Numbers as tools and spreadsheets write them."""
+"""Parses numbers in the forms that tools and spreadsheets write."""
 
 import polars as pl
 
@@ -17,7 +17,7 @@ _CLOCK = r"^\s*(?:(\d+) ?d(?:ays?)?,? +)?(\d+):(\d\d):(\d\d(?:\.\d+)?)\s*$"
 
 
 def parse_numbers(cells: pl.DataFrame, decimal_comma: bool) -> list[pl.Series]:
-    """Every column as Float64, with null for what is no number."""
+    """Return every column as Float64, with null for a cell that is not a number."""
     plain = cells.select(pl.all().cast(pl.Float64, strict=False))
     return [
         _parse_spelled(written, decimal_comma)
@@ -59,7 +59,7 @@ def _with_units(written: pl.Series) -> pl.Series:
 
 
 def has_thousands_points(counts: pl.Series) -> bool:
-    """Whether a column of whole numbers writes 1800 as 1.800."""
+    """Return whether a column of whole numbers writes 1800 as 1.800."""
     if counts.dtype != pl.String or counts.is_empty():
         return False
     dotted = counts.filter(counts.str.contains(".", literal=True)).str.strip_chars()
@@ -67,7 +67,7 @@ def has_thousands_points(counts: pl.Series) -> bool:
 
 
 def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
-    """Whether these cells write one and a half as 1,5."""
+    """Return whether these cells write one and a half as 1,5. Raise if they leave that in doubt."""
     if sample.is_empty():
         return False
     cells = pl.concat(

@@ -1,4 +1,4 @@
-"""Times as tools and spreadsheets write them, in UTC."""
+"""Parses times in the forms that tools and spreadsheets write, and converts them to UTC."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ _WRITTEN = (
     r"\s*(?:(?P<half>[ap])\.?m\.?)?\s*(?P<zone>[a-z]{1,5})?\s*"
     r"(?:(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?: [a-z]{3,5})?)?)?$"
 )
-# What brings other spellings to the one above.
+# These replacements bring other forms to the one that _WRITTEN matches.
 _RESPELLINGS = {
     r"^\[|\s*\[.*\]$|\s*\(.*\)$|\]$": "",
     r"\s+": " ",
@@ -28,7 +28,7 @@ _RESPELLINGS = {
     r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d):?(\d\d)(?:\.0)?$": "$1-$2-$3 $4:$5",
     r"^(\d{4})(\d\d)(\d\d)[t _-]?(\d\d):?(\d\d):?(\d\d)\.?(\d*)": "$1-$2-$3 $4:$5:$6.${7}0",
 }
-# Minutes east of UTC. Names that several zones share, such as CST and IST, need --timezone.
+# The keys are hours east of UTC. Names that several zones share, such as CST and IST, need --timezone.
 _ZONES_BY_HOURS = {
     0.0: "z ut utc gmt wet",
     1: "cet west mez",
@@ -58,7 +58,7 @@ def check_timezone(name: str) -> None:
 
 
 def check_not_day_numbers(columns: Iterable[pl.Series]) -> None:
-    """A spreadsheet's date that lost its cell format would be read as some hours into 1970."""
+    """Raise if a column holds a spreadsheet's day numbers, which would be read as hours into 1970."""
     for column in columns:
         written = column.drop_nulls().cast(pl.String).str.strip_chars()
         numbers = written.str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls()
@@ -70,9 +70,10 @@ def check_not_day_numbers(columns: Iterable[pl.Series]) -> None:
 
 
 def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.Series:
-    """Epoch numbers, or dates with an optional time and zone. Anything else, such as a bare time, is null.
+    """Parse epoch numbers, and dates with an optional time and zone.
 
-    So is a date whose day and month could be swapped, unless `day_first` says which is which.
+    Anything else, such as a time without a date, becomes null. So does a date whose day and month could be
+    swapped, unless `day_first` gives their order.
     """
     frame, cell = values.to_frame("cell"), pl.col("cell")
     if isinstance(values.dtype, pl.Datetime | pl.Date):
@@ -95,12 +96,12 @@ def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.
 
 
 def may_end_in_year(values: pl.Series) -> bool:
-    """A quick test for dates such as 01/02/2024, which spares most logs the search for their order."""
+    """Test quickly for dates such as 01/02/2024. That spares most logs the search for their order."""
     return values.dtype == pl.String and values.count() > 0 and values.str.contains(r"^\s*\d\d?[-/.]").any()
 
 
 def find_day_first(values: pl.Series) -> bool | None:
-    """The order of day and month, if one of these dates shows it."""
+    """Return whether the day comes before the month, or None if these dates do not show it."""
     if values.is_empty():
         return None
     parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
@@ -114,14 +115,18 @@ def from_epoch_units(value: pl.Expr, per_second: float | pl.Expr) -> pl.Expr:
 
 
 def is_ambiguous(values: pl.Series) -> pl.Series:
-    """Which of these dates could have their day or their month first."""
+    """Return which of these dates could have either their day or their month first."""
     parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
     first, second = (part.cast(pl.Int32, strict=False) for part in parts)
     return ((first != second) & (first <= 12) & (second <= 12)).fill_null(False)
 
 
 def _from_epoch(values: pl.Series) -> pl.Series:
-    """Seconds, or milli-, micro- or nanoseconds since 1990. Digits that spell a date are left as null."""
+    """Parse Unix times. Digits that spell a date, such as 20240201, are left as null.
+
+    The unit is taken to be milli-, micro- or nanoseconds where that gives a time after 1990, and otherwise
+    seconds.
+    """
     numbers, value = values.cast(pl.Float64, strict=False), pl.first()
     if numbers.is_between(1e8, 1e10).all() or numbers.is_between(0, 1e7).all():
         return numbers.to_frame().select(from_epoch_units(value, 1.0)).to_series()
@@ -134,7 +139,7 @@ def _from_epoch(values: pl.Series) -> pl.Series:
         value.is_between(1990 * 10.0**digits, 2100 * 10.0**digits) & (whole | (digits == 10))
         for digits in (4, 8, 10, 13)
     )
-    # A time that is too late stays so, since it marks a damaged record.
+    # A time beyond the year 3000 becomes that year and not null, so that its record is rejected as damaged.
     late = from_epoch_units(pl.when(seconds > _YEAR_3000).then(_YEAR_3000), 1.0)
     moment = pl.when(~spells_date).then(pl.coalesce(from_epoch_units(value, per_second), late))
     return numbers.to_frame().select(moment).to_series()
