@@ -7,8 +7,8 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.flows.connections import Connections
+from fedids.flows.converter import Converter
 from fedids.flows.format import Format
-from fedids.flows.mapping import Mapper
 from fedids.flows.names.reader import NameReader
 from fedids.flows.record import Flows, ReadOptions
 from fedids.flows.shapes.shape import Cells, Header, Needs, Shape, all_needs
@@ -34,11 +34,11 @@ class Assembler:
 
     def change_header(self, format: Format, header: Header, separator: str) -> None:
         header = replace(header, title=header.title or self.source.rpartition("/")[2])
-        self.format, self.mapper = format, Mapper(format, header, self._options, separator)
-        self._edition = format.edition(header) if format.edition else None
+        self.format, self.converter = format, Converter(format, header, self._options, separator)
+        self._variant = format.edition(header) if format.edition else None
         self._warning = format.warning(header) if format.warning else None
-        records = format.names(self.mapper.header) if format.names and self._options.activity else ()
-        self._names.expect(records, self.mapper.header)
+        records = format.names(self.converter.header) if format.names and self._options.activity else ()
+        self._names.expect(records, self.converter.header)
         self._no_cells = header.sample.clear()
         self._none: Flows | None = None
 
@@ -48,14 +48,14 @@ class Assembler:
 
     def reads(self, key: str) -> bool:
         """Return whether a flow's values or a name come from this column. Labels do not count."""
-        return key in self.mapper.measured or self._names.reads(key)
+        return key in self.converter.measured or self._names.reads(key)
 
     def add_lines(self, shape: Shape, lines: bytes) -> Flows:
         return self.add(shape.cut(lines, self._needs), lambda: shape.cut(lines, self._needs))
 
     @property
     def _needs(self) -> Needs:
-        return all_needs([self.mapper.needs, self._names.needs])
+        return all_needs([self.converter.needs, self._names.needs])
 
     def add(self, cells: Cells, cut_again: Callable[[], Cells] | None = None) -> Flows:
         """Return the flows and names in `cells`.
@@ -63,23 +63,23 @@ class Assembler:
         The first record of a new kind may show that further columns are needed for its names. Then
         `cut_again` is called, and must return the same records with those columns.
         """
-        cells = self.mapper.respell(cells)
-        mapped = self.mapper.map(cells, self._records)
-        self.rows += mapped.tally.rows
-        self._records += mapped.tally.rows + mapped.tally.rejected
-        if mapped.tally.rows and self._warning:
+        cells = self.converter.derive(cells)
+        converted = self.converter.convert(cells, self._records)
+        self.rows += converted.tally.rows
+        self._records += converted.tally.rows + converted.tally.rejected
+        if converted.tally.rows and self._warning:
             self._warn("format", self._warning)
-        if mapped.unreadable:
-            self._warn("cells", f"{'; '.join(mapped.unreadable[:3])}. Such values count as missing.")
-        flows = Flows(mapped.table, self.format.name, self.source, mapped.tally, edition=self._edition)
-        flows = replace(flows, ongoing=mapped.ongoing)
+        if converted.unreadable:
+            self._warn("cells", f"{'; '.join(converted.unreadable[:3])}. Such values count as missing.")
+        flows = Flows(converted.table, self.format.name, self.source, converted.tally, edition=self._variant)
+        flows = replace(flows, ongoing=converted.ongoing)
         flows = self._connections.add(flows) if self._connections else flows
         self._none = flows.emptied()
-        found = self._names.find(cells, self.mapper.spelling)
+        found = self._names.find(cells, self.converter.locale)
         if cut_again and not all(key in cells.table for key in self._names.needs):
-            cells = self.mapper.respell(cut_again())
-            found = self._names.find(cells, self.mapper.spelling)
-        names = self._names.add(cells, found, self.mapper.spelling)
+            cells = self.converter.derive(cut_again())
+            found = self._names.find(cells, self.converter.locale)
+        names = self._names.add(cells, found, self.converter.locale)
         return replace(flows, names=names)
 
     def reject(self, why: str) -> Flows:
@@ -100,7 +100,7 @@ class Assembler:
 
     def _joined(self, batches: list[Flows]) -> Flows:
         """Return the only batch, or an empty one. One input is one log, so it never has several."""
-        return batches[0] if batches else self._none or self.add(Cells.sound(self._no_cells))
+        return batches[0] if batches else self._none or self.add(Cells.all_valid(self._no_cells))
 
     def _warn(self, subject: str, message: str) -> None:
         if subject not in self._warned:

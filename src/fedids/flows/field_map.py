@@ -32,8 +32,8 @@ from fedids.flows.format import (
     ip_bytes,
     opened_by_syn,
     ports,
+    swapped,
     tcp_state,
-    turned,
     with_refusals,
 )
 from fedids.flows.record import RECORD, STATES, ReadOptions
@@ -155,7 +155,7 @@ class FieldMap(Record):
     """The columns' names, for a file without a header."""
 
     @property
-    def spellings(self) -> dict[str, list[str]]:
+    def aliases(self) -> dict[str, list[str]]:
         return {field: written.split("|") for field in _KINDS if (written := getattr(self, field))}
 
     @property
@@ -173,35 +173,39 @@ def mapped(name: str, refine: Refinement | None = None, naming: Naming | None = 
 
 
 def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | None = None) -> Format:
-    names, columns, only = table.spellings, table.columns, table.only
-    keys = {field: list(dict.fromkeys(map(key_of, spellings))) for field, spellings in names.items()}
+    names, columns, only = table.aliases, table.columns, table.only
+    keys = {field: list(dict.fromkeys(map(key_of, aliases))) for field, aliases in names.items()}
+    # An input is of this format if it has a source, a destination, and a count or a time.
     marks = [keys[field] for field in ("src_ip", "dst_ip") if field in keys]
     marks.append([key for field in (*COUNTS, "start", "end") for key in keys.get(field, ())])
-    every_name = [*(name for spellings in names.values() for name in spellings), *only, *table.tested]
+    every_name = [*(name for aliases in names.values() for name in aliases), *only, *table.tested]
 
     others = [text(key_of(field)).str.to_lowercase() != value.lower() for field, value in only.items()]
 
     def values_in(header: Header) -> Columns:
+        """Return the value of each mapped field that this input has."""
         present = {field: [key for key in found if header.has(key)] for field, found in keys.items()}
         return {field: _first(field, found) for field, found in present.items() if found}
 
     def is_paired(header: Header) -> bool:
+        """Return whether the records are one-way, and so must be paired with their replies."""
         sent, received = (
             any(header.shows(*keys.get(field, ())) for field in COUNTS[side::2]) for side in (0, 1)
         )
         return (sent and not received) if table.one_way is None else table.one_way
 
     def record(header: Header, options: ReadOptions) -> Columns:
+        """Return the columns of the common record, and those that control the reading."""
         values = values_in(header)
         record = (
             _times(values, _PER_SECOND[table.duration_unit]) | _ends(values) | _counts(values, table.bytes)
         )
-        met = {field: _met(getattr(table, field), header) for field in _CONDITIONS}
+        met = {field: _matching(getattr(table, field), header) for field in _CONDITIONS}
         one_way = is_paired(header)
         record |= _one_way(record) if one_way else _state(values, record, table.states)
         shown = header.shows(*(key_of(name) for names in table.ongoing for name in names.split("|")))
         if one_way or table.periodic or shown:
-            record |= _joining(table, values | record, met, one_way)
+            record |= _joining_columns(table, values | record, met, one_way)
         elif met["ongoing"] is not None:
             record["ongoing"] = met["ongoing"]
         if {"tcp_flags", "protocol"} <= values.keys():
@@ -211,7 +215,8 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
             record["ignore"] = pl.any_horizontal(others)
         if met["lost"] is not None:
             record["reject"] = pl.when(met["lost"]).then(pl.lit(LOST))
-        record |= refine(header, record) if refine else {}
+        if refine:
+            record |= refine(header, record)
         corrections = _corrections(values, record, met)
         if {"state", "protocol", "src_ip", *COUNTS} <= record.keys():
             flag_masks = (values[name] for name in ("tcp_flags", "dst_tcp_flags") if name in values)
@@ -224,7 +229,7 @@ def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | 
         found = list(naming(header, ends)) if naming else []
         if (name := values.get("server_name")) is not None:
             # Of two one-way records, the server's may have the name too.
-            ends = turned(ends, ends["client_port"] < ends["dst_port"]) if is_paired(header) else ends
+            ends = swapped(ends, ends["client_port"] < ends["dst_port"]) if is_paired(header) else ends
             where = name.is_not_null() & ~pl.any_horizontal(*others, False).fill_null(False)
             found.append(NameRecords("tls", where, ends | {"name": name}))
         return found
@@ -254,7 +259,7 @@ def read_mapping(path: Path) -> Format:
         table = read_settings(path, FieldMap)
     except OSError as error:
         raise FedidsError(f"{path}: the mapping cannot be read: {error.strerror}.") from None
-    format, wanted = _format(table), list(table.spellings.values())
+    format, wanted = _format(table), list(table.aliases.values())
 
     def lacking(header: Header) -> str:
         return ", ".join(repr(either[0]) for either in wanted if not header.shows(*map(key_of, either)))
@@ -340,7 +345,7 @@ def _counts(values: Columns, layer: str) -> Columns:
     return {name: count * rate for name, count in counts.items()} | {"sampling_rate": rate}
 
 
-def _met(condition: Condition, header: Header) -> pl.Expr | None:
+def _matching(condition: Condition, header: Header) -> pl.Expr | None:
     """Return an expression for the records that meet the condition, or None if the input lacks its fields."""
     tests = [
         text(key).str.contains(f"(?i)^({_pattern(values)})$")
@@ -363,7 +368,9 @@ def _one_way(record: Columns) -> Columns:
     }
 
 
-def _joining(table: FieldMap, values: Columns, met: Mapping[str, pl.Expr | None], one_way: bool) -> Columns:
+def _joining_columns(
+    table: FieldMap, values: Columns, met: Mapping[str, pl.Expr | None], one_way: bool
+) -> Columns:
     """Return the columns that control how records are joined into connections."""
     columns = {"src_flags": values.get("tcp_flags", pl.lit(None, pl.Int64))}
     # In a record of both directions, a single set of flags is that of both.
@@ -394,12 +401,12 @@ def _union(*masks: pl.Expr) -> pl.Expr:
 def _corrections(values: Columns, record: Columns, met: Mapping[str, pl.Expr | None]) -> Columns:
     """Return better values for the columns that must not be taken as they were logged."""
     corrections: Columns = {
-        name: _plain(record[name]) for name in ("src_ip", "dst_ip", "sensor") if name in record
+        name: _without_ipv6_prefix(record[name]) for name in ("src_ip", "dst_ip", "sensor") if name in record
     }
     if {"nat_dst_ip", "dst_ip"} <= values.keys():
-        corrections |= _inside(values, record, corrections["dst_ip"])
+        corrections |= _real_destination(values, record, corrections["dst_ip"])
     if met["counts_reversed"] is not None:
-        for name, other in zip(COUNTS, (COUNTS[place] for place in (1, 0, 3, 2)), strict=True):
+        for name, other in zip(COUNTS, ("dst_packets", "src_packets", "dst_bytes", "src_bytes"), strict=True):
             if {name, other} <= record.keys():
                 corrections[name] = (
                     pl.when(met["counts_reversed"]).then(record[other]).otherwise(record[name])
@@ -409,32 +416,32 @@ def _corrections(values: Columns, record: Columns, met: Mapping[str, pl.Expr | N
     return corrections
 
 
-def _plain(address: pl.Expr) -> pl.Expr:
+def _without_ipv6_prefix(address: pl.Expr) -> pl.Expr:
     """Turn ::ffff:192.0.2.1 into 192.0.2.1. Databases with one column for both families write the former."""
     is_ipv4 = address.str.contains(_IPV4_IN_IPV6)
     return pl.when(is_ipv4).then(address.str.strip_prefix("::ffff:")).otherwise(address)
 
 
-def _inside(values: Columns, record: Columns, logged: pl.Expr) -> Columns:
+def _real_destination(values: Columns, record: Columns, logged: pl.Expr) -> Columns:
     """Return the real destination of a flow that passed through address translation.
 
     That is normally the translated address. Some firewalls log the real address first, so a private address
     is never replaced by a public one.
     """
-    after = _plain(values["nat_dst_ip"])
+    after = _without_ipv6_prefix(values["nat_dst_ip"])
     is_outwards = logged.str.contains(_PRIVATE) & ~after.str.contains(_PRIVATE)
-    counts = ~after.is_in(["0.0.0.0", "::"]) & ~is_outwards
-    inside = {"dst_ip": pl.when(counts).then(after).otherwise(logged)}
+    applies = ~after.is_in(["0.0.0.0", "::"]) & ~is_outwards
+    inside = {"dst_ip": pl.when(applies).then(after).otherwise(logged)}
     if "nat_dst_port" in values and {"dst_port", "protocol"} <= record.keys():
         has_port = (values["nat_dst_port"] > 0) & ~record["protocol"].cast(pl.Int64, strict=False).is_in(ICMP)
         inside["dst_port"] = (
-            pl.when(counts & has_port).then(values["nat_dst_port"]).otherwise(record["dst_port"])
+            pl.when(applies & has_port).then(values["nat_dst_port"]).otherwise(record["dst_port"])
         )
     return inside
 
 
 def _state(values: Columns, record: Columns, states: Mapping[str, str]) -> Columns:
-    ways = [pl.lit(None, pl.String)]
+    ways = [NO_TEXT]
     if "state" in values:
         table = {written.lower(): state for written, state in ({s: s for s in STATES} | dict(states)).items()}
         ways.append(

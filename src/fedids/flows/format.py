@@ -73,7 +73,7 @@ class Format:
 
     Records are joined into connections if they have `src_flags`, a TCP flag mask, or `phase`. Then:
     - `dst_flags` are the flags of the other direction, in a record that counts both.
-    - `phase` says that a record begins (B), continues (C) or ends (E) a connection, or that it was denied (D).
+    - `phase` says that a record begins (B), continues (C) or ends (E) a connection, or is a denial (D).
     - `totals` says that the counts are running totals, and not those of the record's own period.
     - `sampled` says that a record's reply may have gone unseen.
     - `scaled` says that counts without a `sampling_rate` above 1 may have been multiplied by one.
@@ -91,7 +91,7 @@ class Format:
     """The column names that contain spaces, for tables whose columns are separated by spaces too."""
     footer: str | None = None
     """A pattern for lines that the tool writes after its records."""
-    respelled: Callable[[Header], Columns] | None = None
+    derived_cells: Callable[[Header], Columns] | None = None
     """Returns cells that are derived from the input's text before any is parsed, such as a port from
     `host:port`.
 
@@ -124,7 +124,7 @@ def is_joined(columns: Collection[str]) -> bool:
 
 
 def cell(key: str) -> pl.Expr:
-    """Return a cell's text without padding, for use in `Format.respelled`."""
+    """Return a cell's text without padding, for use in `Format.derived_cells`."""
     return pl.col(key).cast(pl.String).str.strip_chars()
 
 
@@ -133,7 +133,7 @@ def own(format_name: str, columns: Columns) -> Columns:
     return {f"{format_name}.{name}": column for name, column in columns.items()}
 
 
-def turned(columns: Columns, backwards: pl.Expr) -> Columns:
+def swapped(columns: Columns, backwards: pl.Expr) -> Columns:
     """Swap the client and the server, in columns of `NAMES`, for the records where `backwards` is true."""
     others = {"src_ip": "dst_ip", "dst_ip": "src_ip", "client_port": "dst_port", "dst_port": "client_port"}
     return columns | {

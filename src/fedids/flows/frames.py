@@ -12,7 +12,7 @@ from fedids.flows.assembler import Assembler
 from fedids.flows.formats import Catalogue
 from fedids.flows.limits import check_columns
 from fedids.flows.record import Flows, ReadOptions, Tally
-from fedids.flows.shapes.shape import Cells, Header, unwrapped
+from fedids.flows.shapes.shape import Cells, Header, without_prefix
 
 PARQUET = b"PAR1"
 BATCH_ROWS = 50_000
@@ -52,13 +52,13 @@ def assemble(batches: Iterable[pl.DataFrame], options: ReadOptions, source: str)
     for batch in batches:
         check_columns(batch.width)
         plain = list(_plain_columns(batch))
-        _, header = unwrapped([values.name for values in plain], formats.known)
+        _, header = without_prefix([values.name for values in plain], formats.hints)
         cells = pl.DataFrame(
             [_cells(values).alias(key) for key, values in zip(header.written, plain, strict=True)]
         )
         header = replace(header, sample=cells.head(5_000))
         assembler = assembler or Assembler(formats.format_of(header), header, options, source)
-        flows = assembler.add(Cells.sound(cells))
+        flows = assembler.add(Cells.all_valid(cells))
         yield replace(flows, tally=flows.tally + Tally(raw_bytes=int(batch.estimated_size())))
     if assembler and assembler.held:
         yield assembler.flush()

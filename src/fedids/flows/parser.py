@@ -18,26 +18,26 @@ from fedids.flows.formats import Catalogue
 from fedids.flows.limits import LONG_LINE, around_long_lines
 from fedids.flows.record import NO_FLOWS, SYSTEM_LOG, Flows, ReadOptions, Tally
 from fedids.flows.shapes.delimited import Delimited
-from fedids.flows.shapes.envelopes import Envelope, Field, is_document
 from fedids.flows.shapes.json_lines import JsonLines
-from fedids.flows.shapes.lines import check_text
-from fedids.flows.shapes.search import (
+from fedids.flows.shapes.layout import (
     RecordLayout,
     find_again,
     find_layout,
     names_its_fields,
-    records_in,
+    unwrap_head,
 )
+from fedids.flows.shapes.lines import check_text
 from fedids.flows.shapes.shape import Header, NotFlowsError, Shape
+from fedids.flows.shapes.wrappers import OriginalLine, Wrapper, is_document
 from fedids.flows.shapes.zeek_tsv import ZeekTsv
-from fedids.flows.system_logs.actions import sound
-from fedids.flows.system_logs.search import SystemLog, find_system_log
+from fedids.flows.system_logs.actions import valid_actions
+from fedids.flows.system_logs.recognition import SystemLog, find_system_log
 
 _SAMPLE_BYTES = 1 << 20
 
 
 @contextmanager
-def naming(source: str) -> Iterator[None]:
+def errors_named(source: str) -> Iterator[None]:
     """Put the input's name before the message of any `FedidsError` that does not start with it."""
     try:
         yield
@@ -57,8 +57,8 @@ class Parser(ABC):
     `open_parser` makes one.
     """
 
-    def __init__(self, envelopes: Sequence[Envelope], head: bytes, source: str) -> None:
-        self._envelopes, self._in_lines, self._source = envelopes, not is_document(head), source
+    def __init__(self, wrappers: Sequence[Wrapper], head: bytes, source: str) -> None:
+        self._wrappers, self._in_lines, self._source = wrappers, not is_document(head), source
 
     @property
     @abstractmethod
@@ -75,17 +75,18 @@ class Parser(ABC):
         different flow.
         """
         # JSON, and a line that is quoted inside another record, are visibly broken when they are cut off.
-        return self._in_lines and not any(isinstance(envelope, Field) for envelope in self._envelopes)
+        return self._in_lines and not any(isinstance(wrapper, OriginalLine) for wrapper in self._wrappers)
 
     def parse(self, chunk: bytes) -> Flows:
         """Return the flows in these whole lines. A bad line is counted as rejected, and raises nothing."""
         records = chunk + b"\n" if chunk and self._in_lines and not chunk.endswith(b"\n") else chunk
         batches: list[Flows] = []
-        with naming(self._source):
+        with errors_named(self._source):
             for run in around_long_lines(records) if self._in_lines else [records]:
-                batches += [self._reject(LONG_LINE)] if batches else []
-                for envelope in self._envelopes:
-                    run = envelope.unwrap(run)
+                if batches:  # a long line lay between this run and the one before
+                    batches.append(self._reject(LONG_LINE))
+                for wrapper in self._wrappers:
+                    run = wrapper.unwrap(run)
                 batches.append(self._assemble(run))
         flows = join(batches)
         return replace(flows, tally=replace(flows.tally, raw_bytes=len(chunk)))
@@ -93,9 +94,9 @@ class Parser(ABC):
     def flush(self) -> Flows:
         """Return everything that is still held, as at the end of the input."""
         rest = b""
-        for envelope in self._envelopes:
-            rest = envelope.unwrap(rest) + envelope.finish()
-        return join([*([self._assemble(rest)] if rest else []), self._rest()])
+        for wrapper in self._wrappers:
+            rest = wrapper.unwrap(rest) + wrapper.finish()
+        return join([self._assemble(rest), self._rest()]) if rest else self._rest()
 
     def overdue(self) -> Flows:
         """Return the flows of a live input that have waited long enough. Call this about once a second."""
@@ -117,7 +118,7 @@ class _SystemLogParser(Parser):
             raise SystemLogError(
                 "this is a log of logins or web requests. It has no flows, but detect reads it."
             )
-        super().__init__(log.envelopes, head, source)
+        super().__init__(log.wrappers, head, source)
         self._reader, self._options = log.reader, options
 
     @property
@@ -130,7 +131,7 @@ class _SystemLogParser(Parser):
         return False
 
     def _assemble(self, records: bytes) -> Flows:
-        actions, reasons = sound(self._reader(records, self._options))
+        actions, reasons = valid_actions(self._reader(records, self._options))
         return replace(self._rest(), tally=Tally(reasons=reasons), actions=actions)
 
     def _reject(self, why: str) -> Flows:
@@ -146,10 +147,10 @@ class _FlowParser(Parser):
     def __init__(
         self, layout: RecordLayout, head: bytes, formats: Catalogue, options: ReadOptions, source: str
     ) -> None:
-        super().__init__(layout.envelopes, head, source)
+        super().__init__(layout.wrappers, head, source)
         self._formats, self._activity = formats, options.activity
-        self._shape, format, header = _fitted(
-            layout.shape, records_in(head, layout.envelopes), formats, options.activity
+        self._shape, format, header = _match_format(
+            layout.shape, unwrap_head(head, layout.wrappers), formats, options.activity
         )
         self._assembler = Assembler(format, header, options, source, self._shape.separator)
 
@@ -182,7 +183,7 @@ class _FlowParser(Parser):
         batches = []
         for shape, part in self._sections(records):
             if shape is not self._shape:
-                self._shape, format, header = _fitted(shape, part, self._formats, self._activity)
+                self._shape, format, header = _match_format(shape, part, self._formats, self._activity)
                 self._assembler.change_header(format, header, shape.separator)
             batches.append(self._assembler.add_lines(self._shape, part))
         return join(batches)
@@ -192,13 +193,15 @@ class _FlowParser(Parser):
             return self._shape.sections(records)
         # A log of several kinds of record may show its flows' fields only after it has begun.
         if names_its_fields(self._shape) and not self._assembler.rows:
-            found, header = find_again(self._shape, records, self._formats.known), self._shape.header
+            found, header = find_again(self._shape, records, self._formats.hints), self._shape.header
             if found and not all(map(header.shows, found.header.written)):
                 return [(found, records)]
         return [(self._shape, records)]
 
 
-def _fitted(shape: Shape, records: bytes, formats: Catalogue, activity: bool) -> tuple[Shape, Format, Header]:
+def _match_format(
+    shape: Shape, records: bytes, formats: Catalogue, activity: bool
+) -> tuple[Shape, Format, Header]:
     """Find the format of these records.
 
     Return the shape extended by the fields that this format expects, the format, and the header with sample
@@ -229,7 +232,7 @@ def open_parser(
         head = b"".join(line if line.endswith(b"\n") else line + b"\n" for line in head)
     options = options or ReadOptions()
     formats = Catalogue(options.mapping)
-    with naming(source):
+    with errors_named(source):
         layout, head = _layout_of(head, formats)
         if isinstance(layout, SystemLog):
             return _SystemLogParser(layout, head, options, source)
@@ -242,7 +245,7 @@ def recognise(head: bytes, options: ReadOptions) -> tuple[Format, Header] | Syst
     layout, head = _layout_of(head, formats)
     if layout is None or isinstance(layout, SystemLog):
         return layout
-    return _fitted(layout.shape, records_in(head, layout.envelopes), formats, options.activity)[1:]
+    return _match_format(layout.shape, unwrap_head(head, layout.wrappers), formats, options.activity)[1:]
 
 
 def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | SystemLog | None, bytes]:
@@ -256,12 +259,12 @@ def _layout_of(head: bytes, formats: Catalogue) -> tuple[RecordLayout | SystemLo
     head = head[: end or head.find(b"\n") + 1]
     if log := find_system_log(head):
         with suppress(FedidsError):
-            layout = None if log.is_sure else find_layout(head, formats.known)
-            if layout and formats.known.header(layout.shape.header):
+            layout = None if log.is_confident else find_layout(head, formats.hints)
+            if layout and formats.hints.header(layout.shape.header):
                 return layout, head
         return log, head
-    layout = find_layout(head, formats.known)
-    if layout and isinstance(layout.shape, ZeekTsv) and not formats.known.header(layout.shape.header):
+    layout = find_layout(head, formats.hints)
+    if layout and isinstance(layout.shape, ZeekTsv) and not formats.hints.header(layout.shape.header):
         raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
     return layout, head
 

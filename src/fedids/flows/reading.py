@@ -13,8 +13,10 @@ from typing import Any
 import polars as pl
 
 from fedids.core.errors import FedidsError
+from fedids.core.times import DAY
 from fedids.flows import pcap
 from fedids.flows.connections import Connections
+from fedids.flows.converter import AMBIGUOUS_DATE
 from fedids.flows.files.content import Content
 from fedids.flows.files.selection import flow_sources
 from fedids.flows.files.selection import is_read as is_read
@@ -24,20 +26,20 @@ from fedids.flows.frames import PARQUET, as_polars, assemble, parquet_batches
 from fedids.flows.labels.alert_labels import AlertLabels
 from fedids.flows.labels.alerts import alerts_in
 from fedids.flows.labels.label_file import LabelFiles
-from fedids.flows.mapping import AMBIGUOUS_DATE
-from fedids.flows.parser import Parser, SystemLogError, join, naming, open_parser
+from fedids.flows.parser import Parser, SystemLogError, errors_named, join, open_parser
 from fedids.flows.record import SYSTEM_LOG, Flows, ReadOptions, Tally, raise_if_damaged, records_in
-from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
+from fedids.flows.shapes.wrappers import is_document
+from fedids.flows.values.times import ambiguous_date
 
 Paths = str | Path | Sequence[str | Path]
 
 _SECONDS_UNTIL_FINISHED = 3600
 # Some archives and images give all their files a false date before this one.
 _YEAR_2000 = 946_684_800
-_HALF_A_YEAR, _NEWEST_FILES = 182 * 86_400, 8
+_HALF_A_YEAR, _NEWEST_FILES = 182 * DAY, 8
 _STAMP_WITHOUT_YEAR = re.compile(rb"(?m)^(<\d+>)?[A-Z][a-z]{2} +\d+ \d\d:")
-_GLANCE_BYTES = 1 << 16
+_PREVIEW_BYTES = 1 << 16
 
 _log = logging.getLogger("fedids")
 
@@ -64,7 +66,7 @@ class _Progress:
     files_left: int
     tally: Tally = field(default_factory=Tally)
     last: Flows | None = None
-    needs_excuse: bool = True
+    gave_nothing: bool = True
     """Whether the path has so far given neither a usable row nor an error."""
 
 
@@ -82,7 +84,8 @@ class Inputs:
             raise FedidsError("no input was given. Name a file, a folder, or - for standard input.")
         # A mistake in the mapping is raised here, so that no file is blamed for it.
         Catalogue(options.mapping)
-        self._options, self._faults, self._position = replace(options, as_logged=True), list[FedidsError](), 0
+        self._options, self._position = replace(options, as_logged=True), 0
+        self._faults: list[FedidsError] = []
         self._last_useful: Flows | None = None
         self._system_log: SystemLogError | None = None
         self._alerts: AlertLabels | None = None
@@ -95,7 +98,7 @@ class Inputs:
             self._progress |= dict.fromkeys(files, _Progress(str(path), len(files)))
         self.sources = list(self._progress)
         if options.activity and options.written_by is None and self.sources[1:]:
-            self._options = replace(self._options, written_by=_near_the_flows(self.sources, options))
+            self._options = replace(self._options, written_by=_written_by_from_flows(self.sources, options))
 
     def read(self, source: Source, block_bytes: Callable[[], int] | None = None) -> Iterator[Flows]:
         """Yield one file's records as logged.
@@ -108,19 +111,21 @@ class Inputs:
                 progress.tally, progress.last = progress.tally + flows.tally, flows.emptied()
                 # A system log without any login or request is still a valid input.
                 if records_in(flows).rows or (flows.format == SYSTEM_LOG and not flows.tally.rejected):
-                    progress.needs_excuse, self._last_useful = False, progress.last
+                    progress.gave_nothing, self._last_useful = False, progress.last
                 self._position += flows.tally.rows + flows.tally.rejected
-                yield _moved(flows, first)
+                yield _renumbered(flows, first)
         except SystemLogError as error:  # it may lie among the flow logs only to provide their labels
-            progress.needs_excuse, self._system_log = False, error
+            progress.gave_nothing, self._system_log = False, error
         except FedidsError as error:
-            progress.needs_excuse = False
-            _note(error, self._faults, self._options)
+            progress.gave_nothing = False
+            _add_fault(error, self._faults, self._options)
         if progress.last:
             self._options = _keeping_types(self._options, progress.last)
         progress.files_left -= 1
-        if progress.needs_excuse and not progress.files_left:
-            _note(_why_no_rows(progress.path, progress.tally, progress.last), self._faults, self._options)
+        if progress.gave_nothing and not progress.files_left:
+            _add_fault(
+                _why_no_rows(progress.path, progress.tally, progress.last), self._faults, self._options
+            )
 
     def finish(self) -> Iterator[Flows]:
         """Yield an empty batch that lists the damaged files, if there are any.
@@ -142,7 +147,7 @@ class Inputs:
         return replace(flows, table=self._labels.apply(table, flows.source) if self._labels else table)
 
 
-def _moved(flows: Flows, rows: int) -> Flows:
+def _renumbered(flows: Flows, rows: int) -> Flows:
     return replace(flows, table=flows.table.with_columns(pl.col("row") + rows)) if rows else flows
 
 
@@ -151,7 +156,7 @@ def first_flows(source: Source, options: ReadOptions) -> Flows | None:
     if source.is_pipe:
         return None
     options = replace(options, as_logged=True)
-    with suppress(FedidsError), closing(_read(source, options, lambda: _GLANCE_BYTES)) as batches:
+    with suppress(FedidsError), closing(_read(source, options, lambda: _PREVIEW_BYTES)) as batches:
         return next((flows for flows in batches if records_in(flows).rows), None)
     return None
 
@@ -160,7 +165,7 @@ def _last_change(source: Source) -> float:
     return source.path.stat().st_mtime if source.path else 0.0
 
 
-def _near_the_flows(sources: list[Source], options: ReadOptions) -> float | None:
+def _written_by_from_flows(sources: list[Source], options: ReadOptions) -> float | None:
     """Return a `written_by` that dates lines without a year within half a year of the newest flow logs."""
 
     def lacks_years(source: Source) -> bool:
@@ -195,7 +200,7 @@ def salvaged_flows(
     raise_if_damaged(tally)
 
 
-def _note(fault: FedidsError, faults: list[FedidsError], options: ReadOptions) -> None:
+def _add_fault(fault: FedidsError, faults: list[FedidsError], options: ReadOptions) -> None:
     if not options.salvage:
         raise fault
     faults.append(fault)
@@ -215,7 +220,7 @@ def frame_flows(frame: Any, options: ReadOptions | None = None) -> Flows:
     source, options = "the data frame", options or ReadOptions()
     if options.alert_labels:
         raise FedidsError("labels from alerts need the logs themselves, not a data frame.")
-    with naming(source):
+    with errors_named(source):
         flows = join(list(assemble([as_polars(frame)], options, source)))
     _check_dates(flows)
     if not flows.tally.rows:
@@ -233,7 +238,9 @@ def _label_files(options: ReadOptions) -> LabelFiles | None:
 
 
 def _warn_of_unused(labels: LabelFiles | None, options: ReadOptions) -> None:
-    for path, lines in labels.unused_lines().items() if labels and not options.quiet else ():
+    if labels is None or options.quiet:
+        return
+    for path, lines in labels.unused_lines().items():
         listed = ", ".join(map(str, lines[:20]))
         _log.warning(
             "%s: no flow matches line %s. Times without a zone were taken as %s.",
@@ -257,11 +264,11 @@ def _read_alerts(
                 f"{source.name}: labels from alerts need two passes. Save the log to a file first."
             )
         try:
-            with naming(source.name), source.open() as content:
+            with errors_named(source.name), source.open() as content:
                 yield from content.chunks()
         except FedidsError as error:
-            # When salvaging, the error is dropped here. The pass over the flows meets it again and reports it.
-            _note(error, [], options)
+            # When salvaging, the error is dropped here, since the pass over the flows reports it.
+            _add_fault(error, [], options)
 
     def has_flows(source: Source) -> bool:
         try:
@@ -285,7 +292,7 @@ def _read_alerts(
 def _read(
     source: Source, options: ReadOptions, block_bytes: Callable[[], int] | None = None
 ) -> Generator[Flows]:
-    with naming(source.name), source.open() as content:
+    with errors_named(source.name), source.open() as content:
         if not content.start.startswith((PARQUET, *pcap.MAGIC)):
             yield from _read_text(content, source, options, block_bytes)
             return
@@ -331,7 +338,7 @@ def _may_grow(source: Source, content: Content, parser: Parser) -> bool:
     """Return whether a last line without a line break may still be half written, and so give a wrong flow."""
     recent = (
         source.path
-        and not content.is_packed
+        and not content.is_compressed
         and time.time() - source.path.stat().st_mtime < _SECONDS_UNTIL_FINISHED
     )
     return bool(recent) and parser.ends_in_a_value
@@ -340,10 +347,7 @@ def _may_grow(source: Source, content: Content, parser: Parser) -> bool:
 def _check_dates(flows: Flows) -> Flows:
     """Raise if most dates could be read two ways. A few such dates are merely rejected lines."""
     if 2 * flows.tally.reasons.get(AMBIGUOUS_DATE, 0) > flows.tally.rows + flows.tally.rejected:
-        raise FedidsError(
-            "a date such as 01/02/2024 may have its day or its month first. "
-            "Write dates as 2024-02-01, or pass --day-first or --month-first."
-        )
+        raise ambiguous_date("a date such as 01/02/2024")
     return flows
 
 

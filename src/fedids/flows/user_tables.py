@@ -10,9 +10,9 @@ import polars as pl
 from fedids.core.errors import FedidsError
 from fedids.flows.files.sources import opened_file
 from fedids.flows.shapes.header_search import find_table
+from fedids.flows.shapes.layout import unwrap_head
 from fedids.flows.shapes.lines import check_text
-from fedids.flows.shapes.search import records_in
-from fedids.flows.shapes.shape import Header, Known
+from fedids.flows.shapes.shape import FormatHints, Header
 from fedids.flows.values.cells import trimmed
 
 
@@ -29,8 +29,8 @@ def read_user_table(
             if len(content := content + block) > largest:
                 raise FedidsError(f"such a file may have {largest >> 20} MiB at most.")
     check_text(content := b"\n".join([*content.splitlines(), b""]))
-    envelopes, layout = find_table(content, Known(is_header, lambda row: None, ()))
-    records = records_in(content, envelopes)
+    wrappers, layout = find_table(content, FormatHints(is_header))
+    records = unwrap_head(content, wrappers)
     first_line = content.count(b"\n") - records.count(b"\n") + 1
     cells = layout.cut(records)
     for line, fault in enumerate(cells.faults, first_line):

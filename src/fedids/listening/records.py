@@ -53,7 +53,7 @@ class RecordReader:
             header = replace(Header.of(records.columns), sample=records.clear())
             format = _SFLOW if self._port.is_sflow else _NETFLOW
             self._assembler = Assembler(format, header, self._options, str(self._port))
-        flows = self._assembler.add(replace(Cells.sound(records), trimmed=True))
+        flows = self._assembler.add(replace(Cells.all_valid(records), trimmed=True))
         tally = flows.tally + Tally(reasons={"record that pmacct could not decode": undecoded})
         return replace(flows, tally=tally, forgeable=True)
 

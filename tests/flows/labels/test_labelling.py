@@ -58,7 +58,7 @@ def test_local_times_need_their_zone_and_an_unused_rule_is_reported(tmp_path, ca
     ("rules", "cause"),
     [
         ("adress,family\n192.0.2.1,dos\n", "unknown column 'adress'"),
-        ("address,family\n192.0.2,dos\n", "line 2: '192.0.2' does not appear"),
+        ("address,family\n192.0.2,dos\n", "line 2: '192.0.2' is not an address"),
         ("start,family\n\nnoon,dos\n", "line 3: 'noon' is not a time"),
         ("start,family\n01/02/2024,dos\n", "day or its month"),
         ("start,end,family\n2024-02-02,2024-02-01,dos\n", "ends before it starts"),

@@ -159,7 +159,7 @@ def test_the_limits_hold_for_every_shape(tmp_path, text, cause):
         read(tmp_path, text)
 
 
-def test_envelopes_are_opened_only_so_deep(tmp_path):
+def test_wrappers_are_opened_only_so_deep(tmp_path):
     text = json.dumps(ZEEK_FIELDS)
     for depth in range(1, 6):
         text = json.dumps({"size": 1, "message": text})
@@ -216,7 +216,7 @@ def test_a_mistake_in_a_mapping_is_named(tmp_path, text, cause):
 def test_a_flow_log_that_is_not_understood_says_how_to_map_it(tmp_path, caplog, text):
     flows = read(tmp_path, text)
     (message,) = caplog.messages
-    assert "could not be placed in the common record: seen, ms, talker" in message
+    assert "does not know its columns: seen, ms, talker" in message
     assert 'src_ip = "talker" and dst_ip = "listener"' in message
     assert (flows.format, "table.seen" in flows.table) == ("table", False)
 

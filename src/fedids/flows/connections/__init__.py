@@ -65,9 +65,8 @@ class Connections:
     def end_of_file(self, file: str) -> Iterator[tuple[Flows, "Joiner"]]:
         """Yield the last connections, and the joiner, of each log that ends with this file."""
         self._files_left.subtract(_logs_of(file))
-        for log in [
-            log for log in self.joiners if log[1] in _logs_of(file) and self._files_left[log[1]] <= 0
-        ]:
+        ended = [name for name in _logs_of(file) if self._files_left[name] <= 0]
+        for log in [log for log in self.joiners if log[1] in ended]:
             joiner = self.joiners.pop(log)
             yield self._with_pending(joiner.flush()), joiner
 

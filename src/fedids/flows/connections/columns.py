@@ -129,7 +129,7 @@ def from_entries(found: np.ndarray, kept: pl.DataFrame) -> pl.DataFrame:
     own, other = sides("place")
     table: pl.DataFrame = kept[np.where(own < 0, other, own)]
     if (own < 0).any():
-        table = table.with_columns(**_turned(table, pl.lit(pl.Series(own < 0))))
+        table = table.with_columns(**_swapped(table, pl.lit(pl.Series(own < 0))))
     if "label" in table:
         table = table.with_columns(
             pl.col("label").fill_null(kept["label"].gather(np.where(other < 0, own, other)))
@@ -158,14 +158,14 @@ def from_entries(found: np.ndarray, kept: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _turned(table: pl.DataFrame, backwards: pl.Expr) -> Columns:
+def _swapped(table: pl.DataFrame, backwards: pl.Expr) -> Columns:
     """Return columns with the two ends swapped, for connections of which only the server's packets
     were seen.
     """
     pairs = [(f"src_{name}", f"dst_{name}") for name in ("ip", "port") if f"src_{name}" in table]
     others = {name: other for pair in pairs for name, other in (pair, pair[::-1]) if other in table}
-    turned = {name: pl.when(backwards).then(other).otherwise(name) for name, other in others.items()}
-    return turned | ({"src_mac": pl.when(~backwards).then("src_mac")} if "src_mac" in table else {})
+    swapped = {name: pl.when(backwards).then(other).otherwise(name) for name, other in others.items()}
+    return swapped | ({"src_mac": pl.when(~backwards).then("src_mac")} if "src_mac" in table else {})
 
 
 def with_states(table: pl.DataFrame) -> pl.DataFrame:
@@ -175,12 +175,8 @@ def with_states(table: pl.DataFrame) -> pl.DataFrame:
         denied = pl.col("phase") == "D"
         nothing = ("duration", "dst_packets", "dst_bytes")
         table = table.with_columns(pl.when(denied).then(0.0).otherwise(name).alias(name) for name in nothing)
-    protocol, sent, received, phase = (
-        column("protocol"),
-        pl.col("src_flags"),
-        pl.col("dst_flags"),
-        column("phase"),
-    )
+    protocol, phase = column("protocol"), column("phase")
+    sent, received = pl.col("src_flags"), pl.col("dst_flags")
     sizes = {name: pl.col(name) for name in COUNTS}
     written = pl.when(column("state") != "unanswered").then(column("state"))
     by_phase = pl.when(sizes["src_packets"].is_not_null() & phase.is_not_null()).then(

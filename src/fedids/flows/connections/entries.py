@@ -25,7 +25,7 @@ BY_PORT, BY_ORDER = 1 << 12, 1 << 13  # see `Format.client`
 PORTLESS = 1 << 14  # it lacks a port that it should have, so it may be of any connection between its hosts
 BUSY = 1 << 15  # it has one time, and enough packets to have lasted for minutes; see `reach_of`
 # Only connections have these.
-GIVEN = 1 << 16  # it has been emitted, and is kept so that late records make no second one
+EMITTED = 1 << 16  # it has been emitted, and is kept so that late records make no second one
 LONG = 1 << 17  # its latest record may have been cut off by an active timeout
 REPLACED = 1 << 18  # a later connection has the same addresses and ports
 

@@ -54,7 +54,7 @@ class Snapshot:
             )
             .with_columns(
                 **{name: pl.Series(values) for name, values in given.items()},
-                given=pl.Series(found["traits"] & entries.GIVEN > 0),
+                given=pl.Series(found["traits"] & entries.EMITTED > 0),
                 longest=self.longest,
             )
             .sort("row")
@@ -107,7 +107,7 @@ class Joiner:
             sampled = records["traits"] & entries.SAMPLED > 0
             rows = rows.with_columns(sampling_rate=pl.Series(records["rate"]), sampled=pl.Series(sampled))
         self._add(replace(flows, table=rows), records, are_restored=False)
-        given = self._given(replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height)))
+        given = self._emitted(replace(flows, tally=replace(flows.tally, rows=flows.tally.rows - rows.height)))
         joined = pl.DataFrame({"row": pl.Series(records["row"], dtype=pl.UInt64), "reply": rows["row"]})
         given = replace(given, replies=joined.filter(pl.col("row") != pl.col("reply")))
         if not self._activity:
@@ -122,13 +122,13 @@ class Joiner:
         self._state["now"] = time.monotonic() - self._born
         self._state["lateness"] = min(self._state["lateness"], _LIVE_LATENESS)
         self._table = self._table.with_room(self.held, 0)
-        table.give_overdue(self._table, False)
+        table.emit_overdue(self._table, False)
         return self._without_records() if self._state["finished"] else None
 
     def flush(self) -> Flows:
         """Return every waiting connection. Records that still come for one of them show only in `ongoing`."""
         self._table = self._table.with_room(self.held, 0)
-        table.give_overdue(self._table, True)
+        table.emit_overdue(self._table, True)
         flows = self._without_records()
         return replace(flows, table=flows.table.sort("row"))
 
@@ -141,7 +141,7 @@ class Joiner:
         """Load the table of a `Snapshot`. Call this before adding any record."""
         saved = saved.tail(int(self._state["limit"]))
         records = as_records(saved)
-        records["traits"] |= entries.GIVEN * saved["given"].to_numpy()
+        records["traits"] |= entries.EMITTED * saved["given"].to_numpy()
         self._add(replace(self.like, table=logged_columns(saved)), records, are_restored=True)
         restored, self._state["longest"] = self._used, saved["longest"].max()
         restored["sensor"][:, 1] = restored["observer"][:, 1] = entries.ANYBODY
@@ -175,11 +175,11 @@ class Joiner:
             )
 
     def _without_records(self) -> Flows:
-        flows = self._given(self.like)
+        flows = self._emitted(self.like)
         no_records = flows.table.select(name for name in _OF_RECORDS if name in flows.table).clear()
         return replace(flows, records=no_records if self._activity else None)
 
-    def _given(self, like: Flows) -> Flows:
+    def _emitted(self, like: Flows) -> Flows:
         """Return `like` with the connections that the last call of a compiled loop emitted."""
         finished = self._connections(self._table.finished[: self._state["finished"]])
         flows = replace(like, table=finished, tally=like.tally + Tally(finished.height))

@@ -18,9 +18,9 @@ from fedids.flows.connections.entries import (
     BEGINS,
     BUSY,
     DELIVERED,
+    EMITTED,
     ENDS,
     ENTRY,
-    GIVEN,
     GOES_ON,
     IS_DNS,
     IS_TCP,
@@ -49,7 +49,7 @@ from fedids.flows.connections.matching import (
 from fedids.flows.format import FIN, SYN
 
 # The first entries are the heads of the queues. Entry 0 stands for none.
-_COMPLETE, _UNANSWERED, _DATAGRAMS, _ONE_SIDED, _OPEN, _SESSION, _GIVEN, _GIVEN_OPEN, FIRST_ENTRY = range(
+_COMPLETE, _UNANSWERED, _DATAGRAMS, _ONE_SIDED, _OPEN, _SESSION, _EMITTED, _EMITTED_OPEN, FIRST_ENTRY = range(
     1, 10
 )
 # An exporter sends a record at the latest when its flow has been silent for this many seconds.
@@ -61,7 +61,7 @@ _LIVE_COMPLETE = 2.0
 _SHORTEST_TIMEOUT, _USUAL_TIMEOUT = 30.0, 60.0
 # One record changes the estimate of an active timeout by at most this share.
 _TIMEOUT_STEP = 0.1
-_BUSY_REACH, _SHOWN_EVERY = 120.0, 300.0
+_BUSY_REACH, _REPORTED_EVERY = 120.0, 300.0
 _MOST_KEPT_COPIES, _ENTRY_BYTES = 50_000, ENTRY.itemsize
 
 _STATE = np.dtype(
@@ -102,7 +102,7 @@ class Table(NamedTuple):
     @property
     def held(self) -> int:
         """How many connections have not been emitted yet."""
-        return int(self.state["lengths"][0, :_GIVEN].sum())
+        return int(self.state["lengths"][0, :_EMITTED].sum())
 
     def with_room(self, finished: int, ongoing: int) -> "Table":
         """Return the table with its output arrays emptied, and large enough for this many entries each."""
@@ -121,11 +121,8 @@ def new_table(capacity: int, shows_ongoing: bool) -> Table:
     bits = capacity.bit_length() + 1
     state, entries = np.zeros(1, _STATE), lazy_zeros(FIRST_ENTRY + capacity, ENTRY)
     state["limit"], state["top"], state["shows_ongoing"] = capacity, FIRST_ENTRY, shows_ongoing
-    state["salt"], state["shift"], state["lateness"] = (
-        secrets.randbits(64) | 1,
-        64 - bits,
-        clock.FIRST_LATENESS,
-    )
+    state["salt"], state["shift"] = secrets.randbits(64) | 1, 64 - bits
+    state["lateness"] = clock.FIRST_LATENESS
     entries["before"][:FIRST_ENTRY] = entries["after"][:FIRST_ENTRY] = range(FIRST_ENTRY)
     return Table(
         state,
@@ -143,7 +140,7 @@ def still_matter(entries: np.ndarray, interval: float) -> np.ndarray:
     ends = np.fmax(*entries["end"].T)
     known = ends[~np.isnan(ends)]
     age = (np.quantile(known, 0.9) if len(known) else 0.0) - ends
-    matter: np.ndarray = (entries["queue"] < _GIVEN) | ~(
+    matter: np.ndarray = (entries["queue"] < _EMITTED) | ~(
         age > _WAITS[entries["queue"]] + _EXPORT_DELAY + interval
     )
     return matter
@@ -173,27 +170,27 @@ def add(table: Table, records: Any, first_place: int, are_restored: bool) -> Non
             side = _side(entry, record)
             before = entry.end[side]
             _count(entry, side, record, first_place + number)
-            _give_period(table, entry, record, before)
+            _infer_period(table, entry, record, before)
             if not are_restored:
-                _show(table, entry, record)
+                _report(table, entry, record)
         _requeue(table, index, _queue_for(entry))
 
 
 @compiled
-def give_overdue(table: Table, is_last: bool) -> None:
+def emit_overdue(table: Table, is_last: bool) -> None:
     """Emit the connections that have waited long enough by the machine's clock, or all if `is_last`.
 
     Their entries stay in the table.
     """
     state = table.state[0]
-    for queue in range(_COMPLETE, _GIVEN):
+    for queue in range(_COMPLETE, _EMITTED):
         wait = _LIVE_COMPLETE if queue == _COMPLETE else _wait(state, queue)
         while state.lengths[queue] > 0:
             index = table.entries[queue].after
             entry = table.entries[index]
             if state.now - entry.arrived < wait and not is_last:
                 break
-            _give(table, entry)
+            _emit(table, entry)
             _requeue(table, index, _queue_for(entry))
 
 
@@ -252,7 +249,7 @@ def _find(table: Table, record: Row) -> int:
 def _create(table: Table, record: Row) -> int:
     state, entries = table.state[0], table.entries
     while state.used >= state.limit:
-        _make_room(table)
+        _evict(table)
     index = state.free or state.top
     state.free, state.top = (entries[index].chain, state.top) if state.free else (0, state.top + 1)
     state.used += 1
@@ -292,7 +289,7 @@ def _count(entry: Row, side: int, record: Row, place: int) -> None:
 
 
 @inlined
-def _give_period(table: Table, entry: Row, record: Row, before: float) -> None:
+def _infer_period(table: Table, entry: Row, record: Row, before: float) -> None:
     """Set the start of a record that does not say when its period began.
 
     The period runs from `before`, the end of the same side's previous record. A flow's first record is taken
@@ -336,28 +333,28 @@ def _add_to(counts: Any, side: int, count: float, traits: int) -> float:
 
 
 @inlined
-def _show(table: Table, entry: Row, record: Row) -> None:
+def _report(table: Table, entry: Row, record: Row) -> None:
     """Emit a connection whose final total has come, and report an open one as ongoing from time to time."""
     state, said = table.state[0], record.traits & (TOTALS | GOES_ON | ENDS)
     if not said and record.traits & TIMED and record.end - record.start > state.longest:
         state.longest = min(record.end - record.start, LONGEST_ACTIVE_TIMEOUT)
-    if said == TOTALS | ENDS and not entry.traits & GIVEN:
-        _give(table, entry)
+    if said == TOTALS | ENDS and not entry.traits & EMITTED:
+        _emit(table, entry)
         return
     duration = end_of(entry) - start_of(entry)
-    is_due = duration >= entry.shown + _SHOWN_EVERY and entry.records[0] + entry.records[1] > 1
+    is_due = duration >= entry.shown + _REPORTED_EVERY and entry.records[0] + entry.records[1] > 1
     if is_closed(entry):  # its last counts come in its finished row, unless that has been emitted
-        is_due = entry.traits & GIVEN > 0 and duration >= _SHOWN_EVERY and duration > entry.shown
+        is_due = entry.traits & EMITTED > 0 and duration >= _REPORTED_EVERY and duration > entry.shown
     if is_due or said == TOTALS | GOES_ON:
         entry.shown = duration
         state.ongoing = _copy(table, entry, table.ongoing, state.ongoing)
 
 
 @subroutine
-def _give(table: Table, entry: Row) -> None:
+def _emit(table: Table, entry: Row) -> None:
     state = table.state[0]
     state.finished = _copy(table, entry, table.finished, state.finished)
-    entry.traits |= GIVEN
+    entry.traits |= EMITTED
     entry.shown = end_of(entry) - start_of(entry)
     for side in range(2):
         entry.given_packets[side] = np.fmax(entry.packets[side], 0.0)
@@ -387,8 +384,8 @@ def _queue_for(entry: Row) -> int:
         queue = _DATAGRAMS
     else:
         queue = _UNANSWERED if flags == SYN else _ONE_SIDED
-    if traits & GIVEN:
-        return _GIVEN_OPEN if queue >= _ONE_SIDED else _GIVEN
+    if traits & EMITTED:
+        return _EMITTED_OPEN if queue >= _ONE_SIDED else _EMITTED
     return queue
 
 
@@ -448,14 +445,14 @@ def _forget_expired(table: Table) -> None:
             return
         index = table.entries[first].after
         if state.shows_ongoing and first in (_ONE_SIDED, _OPEN) and may_resume(table.entries[index]):
-            _give(table, table.entries[index])
-            _requeue(table, index, _GIVEN_OPEN)
+            _emit(table, table.entries[index])
+            _requeue(table, index, _EMITTED_OPEN)
         else:
             _forget_first(table, first)
 
 
 @subroutine
-def _make_room(table: Table) -> None:
+def _evict(table: Table) -> None:
     """Remove the oldest entry of the longest queue, so that a flood of one kind leaves room for
     the others.
     """
@@ -463,7 +460,7 @@ def _make_room(table: Table) -> None:
     for queue in range(_COMPLETE, FIRST_ENTRY):
         if state.lengths[queue] >= state.lengths[longest]:
             longest = queue
-    state.hurried += _COMPLETE < longest < _GIVEN
+    state.hurried += _COMPLETE < longest < _EMITTED
     _forget_first(table, longest)
 
 
@@ -471,8 +468,8 @@ def _make_room(table: Table) -> None:
 def _forget_first(table: Table, queue: int) -> None:
     state, index = table.state[0], table.entries[queue].after
     entry = table.entries[index]
-    if not entry.traits & GIVEN:
-        _give(table, entry)
+    if not entry.traits & EMITTED:
+        _emit(table, entry)
     if not entry.traits & REPLACED:
         _unhash(table, index)
     _unqueue(table, entry)

@@ -1,87 +1,23 @@
 """Reads a file's bytes once from the start, decompressed and as UTF-8."""
 
-import bz2
 import codecs
-import gzip
-import io
-import lzma
 import os
-import tarfile
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-import zstandard
-
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
+from fedids.flows.files.compression import DAMAGE, compression_of
 from fedids.flows.limits import LONGEST_LINE, check_expansion
 from fedids.flows.shapes.lines import count_byte
 
 _MOST_LINES = 200_000
 _BLANK_TAIL = 4096
 _START = 512
-# In zstd: how the magic number of a frame to skip ends, and the bytes of a frame's checksum.
-_SKIPPABLE, _CHECKSUM = b"\x2a\x4d\x18", 4
-
-DAMAGE = (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, lzma.LZMAError, zstandard.ZstdError)
-DAMAGE_TO_ARCHIVES = (*DAMAGE, tarfile.TarError)
-
-
-class Zstd(io.RawIOBase):
-    """zstandard's own reader ends without a word where a file is cut off, and this raises EOFError."""
-
-    def __init__(self, packed: IO[bytes]) -> None:
-        self._packed, self._ready, self._blocks = packed, b"", self._unpacked()
-
-    def read1(self, size: int) -> bytes:
-        self._ready = self._ready or next(filter(None, self._blocks), b"")
-        block, self._ready = self._ready[:size], self._ready[size:]
-        return block
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        """Skip to this offset, before anything has been read."""
-        left = offset
-        while left and (skipped := self.read1(left)):
-            left -= len(skipped)
-        return offset - left
-
-    def _unpacked(self) -> Iterator[bytes]:
-        """A few bytes can expand to megabytes, but one block of a frame gives at most 128 KiB (RFC 8878)."""
-        while first := self._packed.read(1):
-            header = first + self._take(4)
-            if header[1:4] == _SKIPPABLE:
-                left = int.from_bytes(header[4:] + self._take(3), "little")
-                while left:
-                    left -= len(self._take(min(left, zstandard.BLOCKSIZE_MAX)))
-                continue
-            frame, is_last = zstandard.ZstdDecompressor().decompressobj(), 0
-            frame.decompress(header + self._take(zstandard.frame_header_size(header) - len(header)))
-            while not is_last:
-                fields = int.from_bytes(header := self._take(3), "little")
-                is_last, is_one_byte_repeated, size = fields & 1, fields >> 1 & 3 == 1, fields >> 3
-                yield frame.decompress(header + self._take(1 if is_one_byte_repeated else size))
-            if not frame.eof:
-                frame.decompress(self._take(_CHECKSUM))
-
-    def _take(self, size: int) -> bytes:
-        if len(taken := self._packed.read(size)) < size:
-            raise EOFError("it ends inside a frame")
-        return taken
-
-
-_DECOMPRESSORS: dict[bytes, Callable[[IO[bytes]], Any]] = {
-    b"\x1f\x8b": gzip.open,
-    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": Zstd,
-    b"\x50" + _SKIPPABLE: Zstd,  # pzstd begins with a frame to skip.
-}
 
 
 class Content:
@@ -94,17 +30,15 @@ class Content:
     def __init__(self, stream: IO[bytes], path: Path | None, stack: ExitStack) -> None:
         self._stream: Any = stream
         self._path, self._stack = path, stack
-        self._packed: IO[bytes] | None = None
+        self._compressed: IO[bytes] | None = None
         self._decoder: codecs.IncrementalDecoder | None = None
         self._damage: Exception | None = None
         self._size = 0
         self.start = self._read(_START)
         """The first bytes, which are enough to tell text from an archive, a capture or Parquet."""
-        if decompress := next(
-            (d for magic, d in _DECOMPRESSORS.items() if self.start.startswith(magic)), None
-        ):
-            self._packed = stack.enter_context(self.as_file().open("rb"))
-            self._stream = stack.enter_context(decompress(self._packed))
+        if compression := compression_of(self.start):
+            self._compressed = stack.enter_context(self.as_file().open("rb"))
+            self._stream = stack.enter_context(compression.open(self._compressed))
             self._path, self._size = None, 0
             self.start = self._read(_START)
         if self.start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -117,13 +51,15 @@ class Content:
         return self.start + self._read(LONGEST_LINE)
 
     @property
-    def is_packed(self) -> bool:
-        return self._packed is not None
+    def is_compressed(self) -> bool:
+        return self._compressed is not None
 
     def check(self) -> None:
         """Raise if the reading so far has stopped at damaged data."""
         if self._damage:
-            raise FedidsError(f"the compressed data is cut off or damaged ({self._damage}). Copy the file again.")
+            raise FedidsError(
+                f"the compressed data is cut off or damaged ({self._damage}). Copy the file again."
+            )
 
     def as_file(self) -> Path:
         """Return a file with this content, for readers that need to seek. It may be a temporary copy."""
@@ -192,17 +128,17 @@ class Content:
     def _read(self, size: int) -> bytes:
         parts: list[bytes] = []
         # Unlike `read`, `read1` does not lose what it had decompressed when it meets damage.
-        read = self._stream.read1 if self._packed else self._stream.read
+        read = self._stream.read1 if self._compressed else self._stream.read
         try:
             while size > 0 and not self._damage and (part := read(size)):
                 parts.append(part)
                 size, self._size = size - len(part), self._size + len(part)
-        except (*DAMAGE_TO_ARCHIVES, OSError) as error:
+        except (*DAMAGE, OSError) as error:
             if getattr(error, "errno", None):
                 raise
             self._damage = error
-        if self._packed:
-            check_expansion(self._size, self._packed.tell())
+        if self._compressed:
+            check_expansion(self._size, self._compressed.tell())
         block = b"".join(parts)
         return self._decoder.decode(block).encode() if self._decoder else block
 

@@ -2,6 +2,8 @@
 
 import re
 
+from fedids.flows.files.compression import SUFFIX
+
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
 _DATE = rf"(?<!\d){_YEAR}[-_]?{_MONTH}[-_]?{_DAY}(?:[-_T:.]?\d\d){{0,3}}(?:[-_.]\d+)*(?!\d)"
 _EPOCH = r"(?<!\d)1\d{9}(?:\d{3})?(?!\d)"
@@ -11,14 +13,13 @@ _DATED_LEVELS = re.compile(
     rf"(?<![^/])(?:{_EPOCH}/|(?:\w+=)?{_DATE}/(?:\d\d/){{0,2}}|{_YEAR}[-_/]{_MONTH}/(?:\d\d/){{0,3}}"
     rf"|(?:year|month|day|hour|minute|[ymdh])=\d+/)|(?<=/)current/|[-._]?{_DATE}(?=/)"
 )
-_PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
 _STAMPS = re.compile(
     rf"(?:_\d{{8}})?[._]{_CLOCK}-{_CLOCK}(?:[-+]\d{{4}})?|[-._]?{_DATE}"
-    rf"|[-._]?{_EPOCH}|(?<=\D)\.\d\d(?=\.[a-z])(?!\.(?:gz|bz2|xz|zst)$)"
+    rf"|[-._]?{_EPOCH}|(?<=\D)\.\d\d(?=\.[a-z])(?!{SUFFIX}$)"
 )
 # Directly under a dated folder, a name such as 05.flows or 03-05.csv continues the date.
 _REST_OF_DATE = re.compile(r"^(?:[0-5]\d[-_:]?){1,3}(?=\.[a-z]|$)")
-_NUMBERED = re.compile(rf"(?:(?<=\D)\.(\d+))?{_PACKED}")
+_NUMBERED = re.compile(rf"(?:(?<=\D)\.(\d+))?{SUFFIX}?$")
 
 
 def undated(folder: str) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.flows import pcap
+from fedids.flows.files.compression import SUFFIX
 from fedids.flows.files.sources import Source, opened_file, sources_of
 from fedids.flows.formats import table as plain_table
 from fedids.flows.formats import zeek
@@ -17,13 +18,13 @@ from fedids.flows.frames import PARQUET, assemble, parquet_batches
 from fedids.flows.limits import LONGEST_LINE
 from fedids.flows.parser import recognise
 from fedids.flows.record import SYSTEM_LOG, ReadOptions
-from fedids.flows.shapes.envelopes import is_document
 from fedids.flows.shapes.shape import NotFlowsError
-from fedids.flows.system_logs.search import SystemLog
+from fedids.flows.shapes.wrappers import is_document
+from fedids.flows.system_logs.recognition import SystemLog
 
-_PACKED = r"(\.(gz|bz2|xz|zstd?))?$"
+_COMPRESSED = rf"({SUFFIX}|\.zstd)?$"
 _OPEN_CONNECTIONS = re.compile(f"({zeek.OPEN_CONNECTIONS})[^/]*$")
-_TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|arff|parquet){_PACKED}")
+_TABLE_NAME = re.compile(rf"(?i)\.(csv|tsv|arff|parquet){_COMPRESSED}")
 _EMPTY, _UNREADABLE = "(empty)", "(unreadable)"
 _MOST_NAMED = 20
 
@@ -138,12 +139,12 @@ def _copies(sources: list[Source]) -> set[Source]:
     """
     by_name = {source.name: source for source in sources if not source.is_pipe}
     copies = set()
-    for name, packed in by_name.items():
-        if (plain := by_name.get(re.sub(_PACKED, "", name, count=1))) not in (None, packed):
-            assert plain is not None
-            with suppress(FedidsError), plain.open() as first, packed.open() as second:
+    for name, compressed in by_name.items():
+        plain = by_name.get(re.sub(_COMPRESSED, "", name, count=1))
+        if plain is not None and plain != compressed:
+            with suppress(FedidsError), plain.open() as first, compressed.open() as second:
                 if (shorter := first.shorter_copy(second)) is not None:
-                    copies.add(plain if shorter is first else packed)
+                    copies.add(plain if shorter is first else compressed)
     return copies
 
 

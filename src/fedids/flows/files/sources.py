@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import IO, NoReturn
 
 from fedids.core.errors import FedidsError
-from fedids.flows.files.content import DAMAGE_TO_ARCHIVES, Content
+from fedids.flows.files.compression import DAMAGE
+from fedids.flows.files.content import Content
 from fedids.flows.limits import check_expansion
 from fedids.flows.shapes.shape import NotFlowsError
 
@@ -75,7 +76,7 @@ def _opened(stream: Callable[[], IO[bytes] | None], path: Path | None = None) ->
             file = stream()
             assert file is not None
             yield Content(stack.enter_context(file), path, stack)
-    except DAMAGE_TO_ARCHIVES:
+    except DAMAGE:
         raise FedidsError(_CUT_ARCHIVE) from None
     except OSError as error:
         raise FedidsError(f"cannot be read: {error.strerror or error}.") from None
@@ -101,13 +102,13 @@ def _members(source: Source, stack: ExitStack) -> list[Source] | None:
     except FedidsError as error:
         return [_failing(source.name, error)]
     visible = (member for member in members if not _HIDDEN.search(member.name.removeprefix(source.name)))
-    return sorted(visible, key=lambda member: in_order(member.name))
+    return sorted(visible, key=lambda member: natural_key(member.name))
 
 
 def _zipped(name: str, file: Path, stack: ExitStack) -> list[Source]:
     try:
         archive = stack.enter_context(zipfile.ZipFile(file))
-    except (NotImplementedError, ValueError, *DAMAGE_TO_ARCHIVES):
+    except (NotImplementedError, ValueError, *DAMAGE):
         raise FedidsError(_CUT_ARCHIVE) from None
     if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()):
         raise NotFlowsError("this is a spreadsheet's workbook. Save the sheet as 'CSV UTF-8'.")
@@ -118,7 +119,7 @@ def _zipped(name: str, file: Path, stack: ExitStack) -> list[Source]:
             return archive.open(member)
         except RuntimeError:
             raise FedidsError(
-                "it is encrypted, or packed by a rare method. Unpack the archive first."
+                "it is encrypted, or compressed by a rare method. Unpack the archive first."
             ) from None
 
     files = (member for member in archive.infolist() if not member.is_dir())
@@ -165,13 +166,13 @@ def walk(folder: Path) -> list[Path]:
         for file in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
             if file.is_file():
                 files.setdefault(file.resolve(), file)
-    return sorted(files.values(), key=lambda file: in_order(str(file)))
+    return sorted(files.values(), key=lambda file: natural_key(str(file)))
 
 
 def _fail(error: OSError) -> None:
     raise FedidsError(f"{error.filename}: cannot be read: {error.strerror}.")
 
 
-def in_order(name: str) -> str:
+def natural_key(name: str) -> str:
     """Return a sort key that puts part2 before part10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

@@ -12,10 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
+from fedids.core.times import DAY, HOUR
+from fedids.flows.files.compression import COMPRESSIONS
 from fedids.flows.files.origins import sensor_of, undated
-from fedids.flows.files.sources import in_order, walk
+from fedids.flows.files.sources import natural_key, walk
 from fedids.flows.following.live import Batches
-from fedids.flows.following.rotation import PACKED
 from fedids.flows.reading import stream_flows
 from fedids.flows.record import Flows, ReadOptions
 from fedids.flows.shapes.shape import NotFlowsError
@@ -25,8 +26,7 @@ LISTING_PAUSE, _LISTING_SHARE = 1.0, 0.05
 # A file that keeps changing is read after _GROWING seconds. A damaged file may still be being copied, so it
 # is reported only after COPYING seconds without a change.
 _GROWING, COPYING = 60.0, 30.0
-_HOUR, _DAY = 3600.0, 86_400.0
-_DRAFT = re.compile(r"(?i)(^\.|\.(part|partial|tmp|temp|gstmp|filepart|crdownload)$)")
+_TEMPORARY_NAME = re.compile(r"(?i)(^\.|\.(part|partial|tmp|temp|gstmp|filepart|crdownload)$)")
 
 _log = logging.getLogger("fedids")
 
@@ -102,7 +102,7 @@ class Arrivals:
 
     def _list(self) -> None:
         now = time.monotonic()
-        if now - self._day > _DAY:  # asking again keeps the caller from forgetting files that are still here
+        if now - self._day > DAY:  # asking again keeps the caller from forgetting files that are still here
             self._read, self._day = {}, now
         try:
             versions = self._versions()
@@ -122,15 +122,16 @@ class Arrivals:
         for path, (version, due, cause) in list(self._damaged.items()):
             if versions.get(path) != version or due <= now:
                 del self._damaged[path]
-                self.losses += [cause] if versions.get(path) == version else []
+                if versions.get(path) == version:
+                    self.losses.append(cause)
         self._next_listing = now + max(LISTING_PAUSE, (time.monotonic() - now) / _LISTING_SHARE)
 
     def _versions(self) -> dict[Path, int]:
         matches = [self.name] if self._place.is_dir() else glob.glob(self.name, recursive=True)  # noqa: PTH207
         versions = {}
-        for match in map(Path, sorted(matches, key=in_order)):
+        for match in map(Path, sorted(matches, key=natural_key)):
             for path in walk(match) if match.is_dir() else [match]:
-                if not _DRAFT.search(path.name) and (path in self._read or not self._is_own(path)):
+                if not _TEMPORARY_NAME.search(path.name) and (path in self._read or not self._is_own(path)):
                     with suppress(FileNotFoundError):
                         versions[path] = _version(path)
         return versions
@@ -147,7 +148,7 @@ def _version(path: Path) -> int:
     """
     stat = path.stat()
     unfinished = False
-    if time.time() - stat.st_mtime < _HOUR and path.suffix not in PACKED and stat.st_size:
+    if time.time() - stat.st_mtime < HOUR and path.suffix not in COMPRESSIONS and stat.st_size:
         with suppress(PermissionError), path.open("rb") as file:
             file.seek(stat.st_size - 1)
             unfinished = file.read(1) != b"\n"

@@ -17,12 +17,12 @@ from fedids.core.errors import FedidsError
 from fedids.flows.following.rotation import Chunk, Position, Tail
 from fedids.flows.format import CORRECTED
 from fedids.flows.parser import Parser, open_parser
-from fedids.flows.record import Flows, ReadOptions, Tally
+from fedids.flows.record import Flows, ReadOptions, Tally, records_in
 
 Batches = list[Flows | None]
 """A list of batches, in which None marks the end of one file and the start of the next."""
 
-_PRIMER_BYTES = 16 << 10
+_SAVED_HEADER_BYTES = 16 << 10
 _FIELDS = re.compile(rb"(?m)^#fields.*\n")
 
 
@@ -47,11 +47,14 @@ class _Pipe:
             block = os.read(sys.stdin.fileno(), BOUNDS.chunk_bytes)
             self._rest, self.ended = self._rest + block, not block
         full = len(self._rest) >= BOUNDS.chunk_bytes
-        end = len(self._rest) if self.ended else self._rest.rfind(b"\n") + 1 or full * len(self._rest)
+        end = self._rest.rfind(b"\n") + 1
+        if self.ended or (full and not end):
+            end = len(self._rest)
         if not end:
             return None
         lines, self._rest = self._rest[:end], self._rest[end:]
-        cut, self._started = None if self._started else b"", True
+        cut = None if self._started else b""
+        self._started = True
         return Chunk(lines, full, cut)
 
 
@@ -67,8 +70,8 @@ class LiveLog:
         self._lines = Tail(path, Position(**saved["file"]) if saved else None) if path else _Pipe()
         self.losses, self.more = self._lines.losses, False
         # The start of the last file that had a header is saved, so that its parser can be made again.
-        self._primer: bytes = saved.get("primer", "").encode("latin-1")
-        self._parser = self._primed()
+        self._saved_header: bytes = saved.get("primer", "").encode("latin-1")
+        self._parser = self._parser_from_saved_header()
         self._unparsed = b""
         # State format 2 kept the records that waited for replies with the position.
         self._waiting: str | None = saved.get("waiting")
@@ -84,7 +87,7 @@ class LiveLog:
         """
         if self._lines.position is None or self._unparsed:
             return None
-        position = {"file": vars(self._lines.position), "primer": self._primer.decode("latin-1")}
+        position = {"file": vars(self._lines.position), "primer": self._saved_header.decode("latin-1")}
         return position | ({"waiting": self._waiting} if self._waiting else {})
 
     def close(self) -> None:
@@ -128,13 +131,13 @@ class LiveLog:
         if self._parser:
             batches.append(self._parser.parse(lines))
             if b"#fields" in lines and (fields := _FIELDS.findall(lines)):
-                self._primer = fields[-1]
+                self._saved_header = fields[-1]
         return batches
 
     def _adopt(self, lines: bytes) -> None:
         if parser := open_parser(lines, self._options, self.name):
             self._parser = parser
-            self._primer = lines[: lines.find(b"\n", _PRIMER_BYTES) + 1 or len(lines)]
+            self._saved_header = lines[: lines.find(b"\n", _SAVED_HEADER_BYTES) + 1 or len(lines)]
 
     def _reopen(self, lines: bytes) -> None:
         """Switch to a new file's header. If the file has no usable header, the old one stays in force."""
@@ -145,19 +148,18 @@ class LiveLog:
         if parser and self._parser and (parser.format != "table" or self._parser.format == "table"):
             self._adopt(lines)
 
-    def _primed(self) -> Parser | None:
-        parser = open_parser(self._primer, self._options, self.name) if self._primer else None
+    def _parser_from_saved_header(self) -> Parser | None:
+        parser = open_parser(self._saved_header, self._options, self.name) if self._saved_header else None
         if parser:
-            parser.parse(self._primer)
+            parser.parse(self._saved_header)
             parser.flush()
         return parser
 
     def _accepts(self, line: bytes) -> bool:
         """Return whether the line is a valid record under the present header."""
-        if (parser := self._primed()) is None:
+        if (parser := self._parser_from_saved_header()) is None:
             return False
-        flows = parser.parse(line)
-        return bool(flows.tally.rows + flows.names.height + flows.ongoing.height + flows.actions.height)
+        return bool(records_in(parser.parse(line)).rows)
 
     def _continues(self, cut: bytes, first: bytes) -> bool:
         """Return whether the file was truncated in the middle of a line, so that `first` is the rest of

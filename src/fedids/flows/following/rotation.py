@@ -6,33 +6,23 @@ copied and truncated, even if that happened while fedids was stopped. Files that
 are read in order.
 """
 
-import bz2
-import gzip
 import hashlib
-import lzma
 import os
 import re
 import time
-from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fedids.core.bounds import BOUNDS
-from fedids.flows.files.content import DAMAGE, Zstd
+from fedids.flows.files.compression import COMPRESSIONS, DAMAGE, SUFFIX
 
 _HEAD, _ANCHOR = 4096, 256
 _REMEMBERED_FILES = 1000
 # A rotated file may be dated up to _SLACK seconds before its predecessor, and take _COMPRESSING to compress.
 _SLACK, _COMPRESSING = 3600, 60
-_OPENERS: dict[str, Callable[..., Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": Zstd,
-}
-PACKED = tuple(_OPENERS)
+PACKED = tuple(COMPRESSIONS)
 # This matches a line with an address or a time. Headers have neither, and are the same in every file.
 _RECORD = re.compile(rb"(?m)^(?!#).*?\d[.:,]\d")
 
@@ -66,7 +56,7 @@ class Chunk:
     cut: bytes | None = None
 
 
-class _Unsettled(Exception):
+class _RotationUnderWay(Exception):
     """A rotation is under way, so the reading must be tried again shortly."""
 
 
@@ -74,7 +64,7 @@ class _File:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._raw = path.open("rb", buffering=0)
-        self._unpacked: Any = None
+        self._decompressed: Any = None
         self._start, self._block = 0, b""
         self.damage: str | None = None
 
@@ -85,21 +75,25 @@ class _File:
         return os.fstat(self._raw.fileno())
 
     def read(self, offset: int, size: int) -> bytes:
-        if self.path.suffix not in PACKED:
+        if self.path.suffix not in COMPRESSIONS:
             return os.pread(self._raw.fileno(), size, offset)
         # Reads overlap a little, and seeking back would decompress the file from its start each time.
-        follows = self._unpacked and self._start <= offset <= self._start + len(self._block)
+        follows = self._decompressed and self._start <= offset <= self._start + len(self._block)
         block = bytearray(self._block[offset - self._start :] if follows else b"")
         try:
             if not follows:
                 self._raw.seek(0)
-                self._unpacked, self.damage = _OPENERS[self.path.suffix](self._raw), None
-                self._unpacked.seek(offset)
-            while not self.damage and len(block) < size and (part := self._unpacked.read1(size - len(block))):
+                self._decompressed, self.damage = COMPRESSIONS[self.path.suffix].open(self._raw), None
+                self._decompressed.seek(offset)
+            while (
+                not self.damage
+                and len(block) < size
+                and (part := self._decompressed.read1(size - len(block)))
+            ):
                 block += part
         except (*DAMAGE, OSError) as error:
             if abs(time.time() - self.stat().st_ctime) < _COMPRESSING:
-                raise _Unsettled from error
+                raise _RotationUnderWay from error
             self.damage = f"{self.path} is damaged ({error}), and was read only up to the damage."
         self._start, self._block = offset, bytes(block)
         return self._block[:size]
@@ -127,8 +121,8 @@ class Tail:
         """Return the next lines, if there are any, and move `position` past them."""
         try:
             return self._read()
-        except (_Unsettled, FileNotFoundError):
-            if self._file and self._file.path.suffix in _OPENERS:
+        except (_RotationUnderWay, FileNotFoundError):
+            if self._file and self._file.path.suffix in COMPRESSIONS:
                 self.close()
             return None
 
@@ -138,7 +132,7 @@ class Tail:
         """
         position = Position(time.time() - _SLACK)
         for path in list(self._rotated(0))[-100:]:
-            with suppress(_Unsettled, OSError), closing(_File(path)) as file:
+            with suppress(_RotationUnderWay, OSError), closing(_File(path)) as file:
                 position.done.append(file.fingerprint())
         return position
 
@@ -190,7 +184,7 @@ class Tail:
         head, rotated = self.position.head.encode("latin-1"), self._rotated(self.position.since)
         for path in [
             *filter(Path.exists, [self._path]),
-            *sorted(rotated, key=lambda p: p.suffix in _OPENERS),
+            *sorted(rotated, key=lambda p: p.suffix in COMPRESSIONS),
         ]:
             with ExitStack() as opened:
                 file = opened.enter_context(closing(_File(path)))
@@ -255,9 +249,7 @@ class Tail:
         """
         stem, _, extension = map(re.escape, self._path.name.partition("."))
         stamp = r"[-._]\d[\d:._T-]*"
-        name = re.compile(
-            rf"{stem}(\.?{extension}({stamp}|\.old)?|{stamp}\.?{extension})(\.(gz|bz2|xz|zst))?"
-        )
+        name = re.compile(rf"{stem}(\.?{extension}({stamp}|\.old)?|{stamp}\.?{extension}){SUFFIX}?")
         folders = [self._path.parent]
         if self._path.parent.name == "current":
             folders += [
@@ -272,7 +264,7 @@ class Tail:
 
     def _require_unchanged(self, rotated: dict[Path, int]) -> None:
         if self._rotated(self.position.since) != rotated:
-            raise _Unsettled
+            raise _RotationUnderWay
 
 
 def _has_record(start: bytes, unfinished: bool) -> bool:

@@ -27,21 +27,35 @@ from fedids.flows.formats import (
     unsw_nb15,
     zeek,
 )
-from fedids.flows.shapes.shape import Header, Known
+from fedids.flows.shapes.shape import FormatHints, Header
 
 _TOOLS = (
-    *(zeek.FORMAT, zeek.NAMES_FORMAT, suricata.NETFLOW, suricata.FORMAT, argus.FORMAT, nfstream.FORMAT),
-    *(nfdump.CIDDS, nfdump.FORMAT, collectors.GOFLOW2, collectors.NPROBE, collectors.PMACCT, collectors.SILK),
-    *(
-        cicflowmeter.PYTHON,
-        cicflowmeter.JAVA,
-        netflow_v2.FORMAT,
-        unsw_nb15.FORMAT,
-        nsl_kdd.FORMAT,
-        ton_iot.FORMAT,
-    ),
-    *(cloud.AWS, cloud.AZURE, cloud.GCP, firewalls.FORTIGATE, firewalls.PAN_OS),
-    *(siem.SECURITY_ONION, siem.ECS, siem.SPLUNK_CIM),
+    zeek.FORMAT,
+    zeek.NAMES_FORMAT,
+    suricata.NETFLOW,
+    suricata.FORMAT,
+    argus.FORMAT,
+    nfstream.FORMAT,
+    nfdump.CIDDS,
+    nfdump.FORMAT,
+    collectors.GOFLOW2,
+    collectors.NPROBE,
+    collectors.PMACCT,
+    collectors.SILK,
+    cicflowmeter.PYTHON,
+    cicflowmeter.JAVA,
+    netflow_v2.FORMAT,
+    unsw_nb15.FORMAT,
+    nsl_kdd.FORMAT,
+    ton_iot.FORMAT,
+    cloud.AWS,
+    cloud.AZURE,
+    cloud.GCP,
+    firewalls.FORTIGATE,
+    firewalls.PAN_OS,
+    siem.SECURITY_ONION,
+    siem.ECS,
+    siem.SPLUNK_CIM,
 )
 BUILT_IN = (common.reading_columns_of(_TOOLS), *_TOOLS)
 FORMATS: Registry[Format] = Registry("format", {format.name: format for format in (*BUILT_IN, table.FORMAT)})
@@ -56,7 +70,9 @@ class Catalogue:
         added = filter(None, (_plug_in(name) for name in FORMATS if name not in FORMATS.built_in))
         self._formats = [*([read_mapping(Path(mapping))] if mapping else []), *BUILT_IN, *added]
         titles = [title for format in self._formats for title in format.titles]
-        self.known = Known(lambda header: self.format_of(header) is not table.FORMAT, self._names_of, titles)
+        self.hints = FormatHints(
+            lambda header: self.format_of(header) is not table.FORMAT, self._names_of, titles
+        )
 
     def format_of(self, header: Header) -> Format:
         return next((format for format in self._formats if format.recognises(header)), table.FORMAT)

@@ -42,7 +42,7 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     syn = pl.when(state.str.contains("_", literal=True)).then(opened_by_syn(protocol("proto"), *flags))
     by_name = state.replace_strict(_STATES, default=by_flags, return_dtype=pl.String)
     # Without a count for each side, the state and the arrow still show whether anything came back.
-    silent = state.str.contains(r"_$|^(INT|REQ)$") | ((protocol("proto") != 6) & (text("dir") == "->"))
+    silent = state.str.contains(r"_$|^(INT|REQ)$") | ((protocol("proto") != TCP) & (text("dir") == "->"))
     answered = received if header.shows("srcpkts", "srcbytes") else (~silent).cast(pl.Int8)
     icmp = number("sport")
     return {

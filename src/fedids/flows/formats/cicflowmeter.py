@@ -189,7 +189,7 @@ def _clock_warning(header: Header) -> str | None:
     )
 
 
-def _edition(header: Header) -> str:
+def _variant(header: Header) -> str:
     """Name the build by its column names.
 
     The builds count flags, headers and the ends of flows differently.
@@ -235,9 +235,9 @@ JAVA = Format(
     "cicflowmeter",
     _recognises,
     _java_columns,
-    respelled=_afternoons,
+    derived_cells=_afternoons,
     day_first=True,
-    edition=_edition,
+    edition=_variant,
     warning=_clock_warning,
 )
 PYTHON = Format("cicflowmeter-python", _recognises_python, _python_columns)

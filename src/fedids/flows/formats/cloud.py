@@ -119,7 +119,7 @@ AZURE = replace(
     ),
     recognises=lambda header: header.has("tuple_time", "direction", "flow_state"),
     unnamed=_azure_names,
-    respelled=lambda header: {"protocol": cell("protocol").replace({"T": "tcp", "U": "udp"})},
+    derived_cells=lambda header: {"protocol": cell("protocol").replace({"T": "tcp", "U": "udp"})},
 )
 
 GCP = mapped(

@@ -109,7 +109,7 @@ def _unused_address(header: Header) -> Columns:
     return {key: pl.when(~is_ipv6).then(pl.col(key)) for key in keys}
 
 
-NPROBE = replace(_NPROBE, recognises=_is_nprobe, respelled=_unused_address)
+NPROBE = replace(_NPROBE, recognises=_is_nprobe, derived_cells=_unused_address)
 
 _PMACCT = mapped(
     "pmacct",

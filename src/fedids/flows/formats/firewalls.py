@@ -22,20 +22,15 @@ def _fortigate_kinds(header: Header, record: Columns) -> Columns:
     """
     denied = text("action") == "deny"
     # A denied packet is logged, but often not counted.
-    sent: Columns = {
+    columns: Columns = {
         name: pl.when(~denied.fill_null(False) | (record[name] > 0)).then(record[name])
         for name in ("src_packets", "src_bytes")
         if name in record
     }
-    return {
-        **sent,
-        **{
-            name: record[name].fill_null(pl.when(denied).then(0))
-            for name in ("dst_packets",)
-            if name in record
-        },
-        "ignore": text("action").is_in(["start", "dns", "ip-conn"]) | record.get("ignore", False),
-    }
+    if "dst_packets" in record:
+        columns["dst_packets"] = record["dst_packets"].fill_null(pl.when(denied).then(0))
+    columns["ignore"] = text("action").is_in(["start", "dns", "ip-conn"]) | record.get("ignore", False)
+    return columns
 
 
 def _fortigate_clock(header: Header) -> Columns:
@@ -80,7 +75,7 @@ FORTIGATE = replace(
     recognises=lambda header: (
         header.has("logid", "type", "subtype") or header.has("srcip", "dstip", "sentbyte")
     ),
-    respelled=_fortigate_clock,
+    derived_cells=_fortigate_clock,
     name_fields=names.FORTIGATE_FIELDS.split(),
 )
 

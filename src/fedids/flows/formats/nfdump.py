@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.flows.field_map import mapped
-from fedids.flows.format import Columns, cell
+from fedids.flows.format import NO_TEXT, Columns, cell
 from fedids.flows.shapes.shape import Header
 from fedids.flows.values.cells import label, number
 
@@ -47,7 +47,7 @@ def _is_sampled(header: Header, record: Columns) -> Columns:
     return columns
 
 
-def _respelled(header: Header) -> Columns:
+def _derived_cells(header: Header) -> Columns:
     cells = {}
     for side, port in (("src", "src_pt"), ("dst", "dst_pt"), ("x_dst", "x_dst_port")):
         if header.has(key := f"{side}_ip_addr_port"):
@@ -116,7 +116,7 @@ FORMAT = replace(
     unnamed=_without_titles,
     titles=[*_MAPPED.titles, *_UNREAD_TITLES],
     footer=_FOOTER,
-    respelled=_respelled,
+    derived_cells=_derived_cells,
 )
 
 
@@ -124,7 +124,7 @@ def _cidds_label(header: Header) -> pl.Expr:
     """Return the label of CIDDS, where an attack's flows have the class attacker or victim by direction."""
     kind = label(header.first("class", "label"))
     detail = header.first("attacktype", "attack_type")
-    named = label(detail) if header.has(detail) else pl.lit(None, pl.String)
+    named = label(detail) if header.has(detail) else NO_TEXT
     return pl.when(kind.is_in(["attacker", "victim"])).then(named.fill_null("attack")).otherwise(kind)
 
 

@@ -3,6 +3,8 @@
 import polars as pl
 
 from fedids.flows.format import (
+    NO_NUMBER,
+    NO_TEXT,
     Columns,
     Format,
     connection_state,
@@ -51,14 +53,13 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
         )
         for side in _SIDES
     ]
-    by_flags = tcp_state(*masks) if header.has("src2dst_syn_packets") else pl.lit(None, pl.String)
-    unknown = pl.lit(None, pl.Float64)
+    by_flags = tcp_state(*masks) if header.has("src2dst_syn_packets") else NO_TEXT
     return {
         "start": from_epoch_units(number("bidirectional_first_seen_ms"), per_second=1e3),
         "duration": number("bidirectional_duration_ms") / 1000,
         "src_ip": address("src_ip"),
         "dst_ip": address("dst_ip"),
-        **ports(protocol("protocol"), number("src_port"), number("dst_port"), unknown, unknown),
+        **ports(protocol("protocol"), number("src_port"), number("dst_port"), NO_NUMBER, NO_NUMBER),
         "protocol": protocol("protocol"),
         "src_packets": sent,
         "dst_packets": received,

@@ -29,11 +29,9 @@ def _unnamed(row: Sequence[str]) -> Sequence[str] | None:
     if not 41 <= len(row) <= 43 or row[1].lower() not in ("tcp", "udp", "icmp"):
         return None
     # With its label removed, a row may still end in the difficulty.
-    return (
-        [*_NAMES[:41], "difficulty"]
-        if len(row) == 42 and row[41].isdigit() and int(row[41]) > 1
-        else _NAMES[: len(row)]
-    )
+    if len(row) == 42 and row[41].isdigit() and int(row[41]) > 1:
+        return [*_NAMES[:41], "difficulty"]
+    return _NAMES[: len(row)]
 
 
 def _columns(header: Header, options: ReadOptions) -> Columns:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from fedids.flows.field_map import mapped
-from fedids.flows.format import Columns, ip_bytes
+from fedids.flows.format import NO_TEXT, Columns, ip_bytes
 from fedids.flows.formats.firewalls import FORTIGATE_OPEN_SESSIONS
 from fedids.flows.formats.zeek import TCP_STATES, shows_syn
 from fedids.flows.names import siem as names
@@ -56,7 +56,7 @@ def _syn_by_zeek(header: Header, record: Columns, prefix: str) -> Columns:
     state, history = f"{prefix}_state", f"{prefix}_history"
     if not (header.shows(state) and "protocol" in record):
         return {}
-    letters = text(history) if header.has(history) else pl.lit(None, pl.String)
+    letters = text(history) if header.has(history) else NO_TEXT
     return {"syn": shows_syn(record["protocol"], text(state), letters)}
 
 

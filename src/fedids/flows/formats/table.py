@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 import polars as pl
 
+from fedids.core.text import listed
 from fedids.flows.format import Columns, Format
 from fedids.flows.labels.tidying import most_specific
 from fedids.flows.record import ReadOptions
@@ -48,7 +49,7 @@ _IDENTIFYING_VALUE = (
     r"|\d[ T]\d\d?:\d\d|^\d\d?[- ][A-Za-z]{3,9}[- ]\d\d|^[A-Za-z]{3,9} \d\d?, \d{4}"
 )
 _ADDRESS = r"^\s*(\d{1,3}(\.\d{1,3}){3}\b|[0-9a-fA-F]{4}:[0-9a-fA-F:]*:)"
-_ENOUGH_TO_JUDGE = 100
+_ENOUGH_ROWS = 100
 
 
 def features(header: Header, options: ReadOptions, keys: Iterable[str]) -> Columns:
@@ -87,7 +88,7 @@ def _identifies(sample: pl.Series) -> bool:
     """Return whether the values are addresses, times, row numbers or ids, whatever the column is called."""
     if sample.dtype.is_temporal():
         return True
-    all_differ = len(sample) >= _ENOUGH_TO_JUDGE and sample.n_unique() == len(sample)
+    all_differ = len(sample) >= _ENOUGH_ROWS and sample.n_unique() == len(sample)
     if (numbers := _plain_numbers(sample)) is not None:
         return _are_epochs(numbers) or (all_differ and (numbers.diff() == 1).sum() == len(numbers) - 1)
     cells = trimmed(sample).drop_nulls()
@@ -105,21 +106,18 @@ def _are_epochs(numbers: pl.Series) -> bool:
     return high < 1.1 * low and any(1e9 < low / unit < 2.2e9 for unit in (1, 1e3, 1e6, 1e9))
 
 
-def unplaced(header: Header) -> str | None:
+def mapping_advice(header: Header) -> str | None:
     """Explain how to write a mapping, if the table has two columns of addresses and so is probably a flow
     log.
     """
-    columns = (
-        header.sample[key].head(_ENOUGH_TO_JUDGE).cast(pl.String).drop_nulls() for key in header.written
-    )
+    columns = (header.sample[key].head(_ENOUGH_ROWS).cast(pl.String).drop_nulls() for key in header.written)
     ends = [cells.name for cells in columns if 2 * cells.str.contains(_ADDRESS).sum() > len(cells)]
     if len(ends) < 2:
         return None
     names = [name for name in header.written.values() if name]
-    listed = ", ".join(names[:40]) + (f" and {len(names) - 40} more" if names[40:] else "")
     src, dst = (json.dumps(header.written[key], ensure_ascii=False) for key in ends[:2])
     return (
-        f"this looks like a flow log, but these columns could not be placed in the common record: {listed}. "
+        f"this looks like a flow log, but fedids does not know its columns: {listed(names, 40)}. "
         f"To map them, write a TOML file with lines such as src_ip = {src} and dst_ip = {dst}, and likewise "
         "start, duration, src_port, dst_port, protocol, src_packets, dst_packets, src_bytes and dst_bytes. "
         "Pass it as --mapping FILE (see docs/formats.md)."
@@ -136,8 +134,8 @@ def _columns(header: Header, options: ReadOptions) -> Columns:
     columns = features(header, options, (key for key in header.written if key != chosen))
     if not columns:
         why = "this is no known flow format, and none of its columns can be a feature."
-        raise NotFlowsError(unplaced(header) or why)
+        raise NotFlowsError(mapping_advice(header) or why)
     return columns | labelled(header)
 
 
-FORMAT = Format(NAME, lambda header: True, _columns, warning=unplaced)
+FORMAT = Format(NAME, lambda header: True, _columns, warning=mapping_advice)

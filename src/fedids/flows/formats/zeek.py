@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.flows.format import TCP, Columns, Format, cell, connection_state, own
+from fedids.flows.format import NO_TEXT, TCP, Columns, Format, cell, connection_state, own
 from fedids.flows.labels.tidying import most_specific
 from fedids.flows.names import zeek as names
 from fedids.flows.record import NO_FLOWS, ReadOptions
@@ -104,10 +104,11 @@ def _sent_bytes(header: Header) -> pl.Expr:
 
 
 def _history(header: Header) -> pl.Expr:
-    return text("history") if header.has("history") else pl.lit(None, pl.String)
+    return text("history") if header.has("history") else NO_TEXT
 
 
 def _columns_beside_names(header: Header, options: ReadOptions) -> Columns:
+    """Return columns that ignore every record, for a log such as dns.log that has names but no flows."""
     if not options.activity:
         raise NotFlowsError("this Zeek log is not a connection log. fedids reads conn.log.")
     empty = {name: pl.lit(None, dtype) for name, dtype in NO_FLOWS.schema.items()}
@@ -122,13 +123,12 @@ def _start(header: Header) -> pl.Expr:
 def _unnamed(row: Sequence[str]) -> Sequence[str] | None:
     """Name the cells of a line that has lost its header. Zeek has added two columns over the years."""
     fits = 20 <= len(row) <= 22 and row[6] in ("tcp", "udp", "icmp") and row[11] in TCP_STATES
-    fits = fits and '"' not in row[0]
+    if not fits or '"' in row[0]:
+        return None
     names = _COLUMNS.split()
-    return (
-        ([name for name in names if name != "local_resp"] if len(row) == 20 else names)[: len(row)]
-        if fits
-        else None
-    )
+    if len(row) == 20:
+        names.remove("local_resp")
+    return names[: len(row)]
 
 
 def _split_labels(header: Header) -> Columns:
@@ -155,7 +155,7 @@ FORMAT = Format(
     categories=("service", "conn_state", "history"),
     unnamed=_unnamed,
     fields=_COLUMNS.split()[:-1],
-    respelled=_split_labels,
+    derived_cells=_split_labels,
     clock_from_zero=True,
     names=lambda header: names.names(header, _start(header)),
     name_fields=names.FIELDS.split(),

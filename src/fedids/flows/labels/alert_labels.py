@@ -69,13 +69,13 @@ class AlertLabels:
             maintain_order="left",
         )
         timed = flows.drop_nulls("time").sort("time")
-        turned = timed.rename(
+        swapped = timed.rename(
             {"client": "server", "server": "client", "client_port": "port", "port": "client_port"}
         )
         found = [own["label"]]
         for alerts, keys, reach in self._rules:
             # A sensor that missed a connection's first packet may take its server for its client.
-            for side in (timed, turned) if "port" in keys and "server" in keys else (timed,):
+            for side in (timed, swapped) if "port" in keys and "server" in keys else (timed,):
                 found.append(_nearest(side, alerts, keys, reach, table.height))
         alerted = pl.when(own["alerted"] | flows["time"].is_null()).then(pl.lit(_DOUBT))
         label = pl.select(pl.coalesce(*found, alerted, pl.lit(unmatched)).replace(_DOUBT, None)).to_series()

@@ -29,7 +29,7 @@ _DOUBTFUL_RULE = (
     r"^(ET(PRO)?|GPL) (POLICY|INFO|HUNTING|DROP|CINS|COMPROMISED|3CORESec|TOR|P2P|CHAT|GAMES|DYN_DNS|JA3)\b"
     r"|^POLICY-|(?i:reputation|block ?list|black ?list)"
 )
-_SURE_RULE = r"^(ET(PRO)?|GPL) (SCAN|DOS|MALWARE|TROJAN|EXPLOIT)\b"
+_CONFIDENT_RULE = r"^(ET(PRO)?|GPL) (SCAN|DOS|MALWARE|TROJAN|EXPLOIT)\b"
 _ATTACK_NOTICES = {
     r"^Scan::|^ScanUDP::": "scan",
     r"Password_Guessing|Bruteforc": "brute force",
@@ -75,7 +75,7 @@ def _tabbed(chunk: bytes, fields: list[str]) -> pl.DataFrame:
 def _suricata(events: pl.DataFrame) -> pl.DataFrame:
     signature, category = (pl.col(name).fill_null("") for name in ("alert_signature", "alert_category"))
     doubtful = signature.str.contains(_DOUBTFUL_RULE) | (
-        category.str.contains(_DOUBTFUL_CLASS) & ~signature.str.contains(_SURE_RULE)
+        category.str.contains(_DOUBTFUL_CLASS) & ~signature.str.contains(_CONFIDENT_RULE)
     )
     ports = [pl.col(name).cast(pl.Int32, strict=False) for name in ("src_port", "dest_port")]
     # An alert names the ends of its packet, which may be a reply.

@@ -1,8 +1,6 @@
 """Labels flows from a label file, which is a small table of time ranges, addresses and families."""
 
-import ipaddress
 import re
-import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -14,12 +12,14 @@ from typing import Any
 
 import polars as pl
 
+from fedids.core.addresses import Network, number_of, require_network
 from fedids.core.errors import FedidsError
 from fedids.flows.labels.tidying import tidy
 from fedids.flows.limits import LARGEST_LABEL_FILE
 from fedids.flows.record import ReadOptions
 from fedids.flows.user_tables import read_user_table
 from fedids.flows.values.times import (
+    ambiguous_date,
     check_not_day_numbers,
     check_timezone,
     find_day_first,
@@ -27,7 +27,7 @@ from fedids.flows.values.times import (
     parse_times,
 )
 
-_SPELLINGS = {
+_ALIASES = {
     "start": "start start_time from begin",
     "end": "end end_time to until stop",
     "address": "address addresses ip host",
@@ -37,11 +37,9 @@ _SPELLINGS = {
     "family": "family label attack",
     "note": "note notes comment comments remark remarks description reason ticket",
 }
-_COLUMN_OF = {spelling: column for column, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_COLUMN_OF = {alias: column for column, aliases in _ALIASES.items() for alias in aliases.split()}
 _SIDES = {"address": ("src_ip", "dst_ip"), "src_ip": ("src_ip",), "dst_ip": ("dst_ip",)}
 _LAST_SYSTEM_PORT = 1023
-
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 @dataclass(frozen=True)
@@ -67,18 +65,21 @@ class Rule:
         if self.dst_port is None or not has_source_ports:
             return self._matches({})
         # A sensor that missed a connection's first packet may take its server for its client.
-        turned = {"src_ip": "dst_ip", "dst_ip": "src_ip", "dst_port": "src_port"}
+        swapped = {"src_ip": "dst_ip", "dst_ip": "src_ip", "dst_port": "src_port"}
         from_client_port = pl.col("dst_port") > max(self.dst_port, _LAST_SYSTEM_PORT)
-        return self._matches({}) | (from_client_port & self._matches(turned))
+        return self._matches({}) | (from_client_port & self._matches(swapped))
 
-    def _matches(self, turned: dict[str, str]) -> pl.Expr:
+    def _matches(self, swapped: dict[str, str]) -> pl.Expr:
         def col(name: str) -> pl.Expr:
-            return pl.col(turned.get(name, name))
+            return pl.col(swapped.get(name, name))
 
         conditions = [pl.lit(True)]
-        conditions += [pl.col("start") >= self.start] if self.start else []
-        conditions += [pl.col("start") <= self.end] if self.end else []
-        conditions += [col("dst_port") == self.dst_port] if self.dst_port is not None else []
+        if self.start:
+            conditions.append(pl.col("start") >= self.start)
+        if self.end:
+            conditions.append(pl.col("start") <= self.end)
+        if self.dst_port is not None:
+            conditions.append(col("dst_port") == self.dst_port)
         for column, networks in self.networks.items():
             ranges = [(_packed(str(network[0])), _packed(str(network[-1]))) for network in networks]
             conditions.append(
@@ -118,8 +119,8 @@ class LabelFiles:
         if lacking := [name for name in self._needed if name not in table]:
             raise FedidsError(f"{self._names} labels by {', '.join(lacking)}, which {source} does not have.")
         ends = {"src_ip", "dst_ip", "src_port"}
-        can_turn = "dst_port" in self._needed and ends <= set(table.columns)
-        keys = table.select("row", *{*self._needed, *(ends if can_turn else ())})
+        can_swap = "dst_port" in self._needed and ends <= set(table.columns)
+        keys = table.select("row", *{*self._needed, *(ends if can_swap else ())})
         keys = keys.with_columns(_pack(keys[side]) for side in ("src_ip", "dst_ip") if side in keys)
         # A flow without a time may lie inside a range, so it stays unlabelled.
         timed = keys["start"].is_not_null() if "start" in keys else pl.repeat(True, table.height, eager=True)
@@ -128,7 +129,7 @@ class LabelFiles:
             if "label" in table
             else pl.select(pl.when(timed).then(pl.lit(self._unmatched))).to_series()
         )
-        for rule, matches in zip(self._rules, self._matches(can_turn), strict=True):
+        for rule, matches in zip(self._rules, self._matches(can_swap), strict=True):
             rows = keys.with_columns(hit=matches)["hit"].arg_true()
             if len(rows):
                 labels = labels.clone().scatter(rows, rule.label)
@@ -137,8 +138,9 @@ class LabelFiles:
 
 
 def _packed(address: str) -> bytes | None:
+    """Return an address as 16 bytes, which Polars can compare with the ends of a network."""
     try:
-        return socket.inet_pton(socket.AF_INET6, address if ":" in address else f"::ffff:{address}")
+        return number_of(address).to_bytes(16)
     except (OSError, ValueError):
         return None
 
@@ -159,10 +161,7 @@ def _read_rules(path: Path, options: ReadOptions) -> list[Rule]:
         dates = pl.concat(table[column] for column in times)
         day_first = find_day_first(dates)
         if day_first is None and len(unclear := dates.filter(is_ambiguous(dates))):
-            raise FedidsError(
-                f"the date {unclear[0]!r} may have its day or its month first. "
-                "Write dates as 2024-02-01, or pass --day-first or --month-first."
-            )
+            raise ambiguous_date(f"the date {unclear[0]!r}")
     table = table.with_columns(
         *(
             parse_times(table[column], day_first, options.timezone).alias(f"{column}_time")
@@ -182,7 +181,7 @@ def _read_table(path: Path) -> pl.DataFrame:
     for key, name in written.items():
         # A mistyped column must not be ignored, since its rules would then match every flow.
         if name and key not in _COLUMN_OF:
-            raise FedidsError(f"unknown column {name!r}. A label file may have: {', '.join(_SPELLINGS)}.")
+            raise FedidsError(f"unknown column {name!r}. A label file may have: {', '.join(_ALIASES)}.")
         if name and _COLUMN_OF[key] != "note":
             if _COLUMN_OF[key] in columns:
                 raise FedidsError(f"two columns mean {_COLUMN_OF[key]!r}. Remove one.")
@@ -209,7 +208,7 @@ def _rule(row: dict[str, Any]) -> Rule:
     try:
         listed = {column: re.findall(r"[^\s,;|]+", row.get(column) or "") for column in _SIDES}
         networks = {
-            column: [ipaddress.ip_network(address, strict=False) for address in addresses]
+            column: [require_network(address) for address in addresses]
             for column, addresses in listed.items()
             if addresses and addresses[0].lower() not in ("*", "any")
         }

@@ -10,13 +10,13 @@ from fedids.flows.names.hosts import answered_addresses, domain_name, host_name,
 from fedids.flows.names.leases import Leases
 from fedids.flows.record import NAMES, NO_NAMES
 from fedids.flows.shapes.shape import Cells, Header, Needs, all_needs
-from fedids.flows.values.cells import Spelling, convert_cells, inputs_of
+from fedids.flows.values.cells import Locale, convert_cells, inputs_of
 
 _NULLS = {name: pl.lit(None, dtype) for name, dtype in NAMES.items()}
 _PORT = pl.col("client_port", "dst_port")
 _VALID_PORTS = pl.when(_PORT.is_between(0, 65_535)).then(_PORT).cast(pl.Int32)
 _TYPES = {"time": NAMES["start"], "number": pl.Float64(), "truth": pl.Boolean()}
-_STEERING = ("transaction", "is_answer")
+_CONTROL_COLUMNS = ("transaction", "is_answer")
 
 Found = list[tuple["_Kind", pl.Series]]
 """The kinds of record in a batch, each with a mask of its records."""
@@ -47,7 +47,7 @@ class NameReader:
     def reads(self, key: str) -> bool:
         return any(key == one for kind in self._kinds for _, one in kind.inputs)
 
-    def find(self, cells: Cells, spelling: Spelling) -> Found:
+    def find(self, cells: Cells, locale: Locale) -> Found:
         """Return the kinds of record in these cells.
 
         From now on, `needs` includes all cells of those kinds.
@@ -56,17 +56,17 @@ class NameReader:
         kinds = [kind for kind in self._kinds if any(key in filled for _, key in kind.marks)]
         if not kinds:
             return []
-        marks = _converted(cells.table, self._marks, spelling, cells.trimmed)
+        marks = _converted(cells.table, self._marks, locale, cells.trimmed)
         tests = (kind.records.where.fill_null(False).alias(str(n)) for n, kind in enumerate(kinds))
         found = [(kind, own) for kind, own in zip(kinds, marks.select(tests), strict=True) if own.any()]
         for kind, _ in found:
-            kind.is_met = True
+            kind.was_seen = True
         return found
 
-    def add(self, cells: Cells, found: Found, spelling: Spelling) -> pl.DataFrame:
+    def add(self, cells: Cells, found: Found, locale: Locale) -> pl.DataFrame:
         parts, is_paired = [], False
         for kind, own in found:
-            rows = kind.read(cells, own, spelling)
+            rows = kind.read(cells, own, locale)
             is_paired = is_paired or "transaction" in rows
             parts.append(self._finished(rows, kind.records))
         if not parts:
@@ -96,33 +96,33 @@ class NameReader:
 
 class _Kind:
     def __init__(self, records: NameRecords, header: Header) -> None:
-        self.records, self.is_met, self._header = records, False, header
+        self.records, self.was_seen, self._header = records, False, header
         self.marks = inputs_of([records.where])
         self.inputs = inputs_of(records.columns.values())
 
     @property
     def needs(self) -> Needs:
-        inputs = [*self.marks, *self.inputs] if self.is_met else self.marks
+        inputs = [*self.marks, *self.inputs] if self.was_seen else self.marks
         textual = {key for kind, key in inputs if kind != "number"}
         return {key: key not in textual for _, key in inputs if self._header.has(key)}
 
-    def read(self, cells: Cells, found: pl.Series, spelling: Spelling) -> pl.DataFrame:
+    def read(self, cells: Cells, found: pl.Series, locale: Locale) -> pl.DataFrame:
         """Return the format's columns for the `found` records, each with its `position` among the cells."""
         keys = {key for _, key in self.inputs}
         table = cells.table.select(key for key in cells.table.columns if key in keys).filter(found)
-        values = _converted(table, self.inputs, spelling, cells.trimmed)
+        values = _converted(table, self.inputs, locale, cells.trimmed)
         rows = values.lazy().select(**self.records.columns).collect(engine="in-memory")
         return rows.with_columns(position=found.arg_true())
 
 
 def _converted(
-    table: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling, is_trimmed: bool
+    table: pl.DataFrame, inputs: list[tuple[str, str]], locale: Locale, is_trimmed: bool
 ) -> pl.DataFrame:
     """Convert the cells. Missing or empty columns become null directly, since even an empty conversion is
     slow.
     """
     filled = {values.name for values in table if values.count()}
-    values = convert_cells(table, [one for one in inputs if one[1] in filled], spelling, is_trimmed)
+    values = convert_cells(table, [one for one in inputs if one[1] in filled], locale, is_trimmed)
     empty = [
         pl.Series(f"{kind}:{key}", dtype=_TYPES.get(kind, pl.String)).clear(table.height)
         for kind, key in inputs
@@ -133,8 +133,8 @@ def _converted(
 
 def _in_columns(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
     """Return the rows in the columns of `NAMES`, with normalised names, followed by the control columns."""
-    spell = host_name if kind in ("tls", "http") else domain_name
-    name = spell(pl.col("name"))
+    normalise = host_name if kind in ("tls", "http") else domain_name
+    name = normalise(pl.col("name"))
     if "proxied" in rows and rows["proxied"].any():  # there, even an address identifies the peer
         name = pl.coalesce(name, pl.when("proxied").then(proxied_address(pl.col("name"))))
     lacking = {name: null for name, null in _NULLS.items() if name not in rows}
@@ -143,7 +143,7 @@ def _in_columns(rows: pl.DataFrame, kind: str) -> pl.DataFrame:
         rows.lazy()
         .with_columns(**lacking)
         .with_columns(_VALID_PORTS, name=name)
-        .select(*NAMES, "position", *(name for name in _STEERING if name in rows))
+        .select(*NAMES, "position", *(name for name in _CONTROL_COLUMNS if name in rows))
         .collect(engine="in-memory")
     )
     if "answers" not in rows:

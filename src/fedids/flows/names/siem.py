@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.flows.format import Columns, NameRecords, turned
+from fedids.flows.format import Columns, NameRecords, swapped
 from fedids.flows.names.handshakes import is_not_among, self_signed
 from fedids.flows.names.requests import is_encrypted, request
 from fedids.flows.shapes.shape import Header
@@ -68,7 +68,7 @@ def _is_own_event() -> pl.Expr:
 def _lookups(ends: Columns) -> NameRecords:
     name = _text("dns_question_name", "dns_query_name")
     is_answer = ~_text("dns_type", "dns_query_type").is_in(["query", "request"]).fill_null(False)
-    ends = turned(ends, (ends["client_port"] == 53) & (ends["dst_port"] != 53))
+    ends = swapped(ends, (ends["client_port"] == 53) & (ends["dst_port"] != 53))
     transaction = ends["src_ip"], ends["client_port"], text("dns_id")
     columns = {
         "only": _is_own_event(),

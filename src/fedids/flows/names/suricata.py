@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from fedids.flows.format import NO_TEXT, Columns, NameRecords, turned
+from fedids.flows.format import NO_TEXT, Columns, NameRecords, swapped
 from fedids.flows.names.handshakes import is_not_among, self_signed
 from fedids.flows.names.requests import SENDING_METHODS, request
 from fedids.flows.values.cells import address, mac, number, text, time
@@ -65,7 +65,7 @@ def _lookups(event: Columns) -> NameRecords:
         "transaction": pl.concat_str(text("flow_id").fill_null(""), text("dns_id"), separator=" "),
         "is_answer": is_answer,
     }
-    return NameRecords("dns", _of_type("dns"), event | turned(_ends(), backwards) | columns)
+    return NameRecords("dns", _of_type("dns"), event | swapped(_ends(), backwards) | columns)
 
 
 def _fingerprint(protocol: str) -> pl.Expr:
@@ -130,7 +130,7 @@ def _programs(event: Columns) -> NameRecords:
     columns = _request(sniffed)
     # Without the file's first bytes, the event shows no more than that of its request.
     columns["only"] = columns["program"] & sniffed.is_not_null() & (from_server | ~may_upload)
-    return NameRecords("http", _of_type("fileinfo"), event | turned(_ends(), from_server) | columns)
+    return NameRecords("http", _of_type("fileinfo"), event | swapped(_ends(), from_server) | columns)
 
 
 def _leases(event: Columns) -> NameRecords:

@@ -74,7 +74,7 @@ class Delimited:
         if count_byte(chunk, self.separator) != table.height * (table.width - 1):
             return None
         padded = b" " in chunk or (self.separator != "\t" and b"\t" in chunk)
-        return replace(Cells.sound(table), trimmed=not padded)
+        return replace(Cells.all_valid(table), trimmed=not padded)
 
     def _cut_around_ragged(self, chunk: bytes, numeric: Collection[str]) -> Cells | None:
         """Cut a large chunk in which a few lines have the wrong number of cells.

@@ -10,8 +10,8 @@ import polars as pl
 
 from fedids.flows.limits import check_columns
 from fedids.flows.shapes.delimited import Delimited
-from fedids.flows.shapes.envelopes import Envelope, Preamble, Rewritten
-from fedids.flows.shapes.shape import MORE, Header, Known, NotFlowsError, unwrapped
+from fedids.flows.shapes.shape import MORE, FormatHints, Header, NotFlowsError, without_prefix
+from fedids.flows.shapes.wrappers import LineRewrite, Preamble, Wrapper
 
 _SEPARATORS = ",\t;|"
 _SPACES = " "
@@ -25,22 +25,22 @@ _ARROW = r"\s(?:<?->|<-)\s"
 _NO_NAME = re.compile(r'"\s*:')
 _IPV4 = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 
-Table = tuple[list[Envelope], Delimited]
+Table = tuple[list[Wrapper], Delimited]
 
 
-def find_table(head: bytes, known: Known) -> Table:
+def find_table(head: bytes, hints: FormatHints) -> Table:
     """Return the wrappers and the shape of the table that starts with `head`.
 
     A title may precede the header.
     """
     if (data := _ARFF_DATA.search(head)) and (attributes := _ARFF_ATTRIBUTE.findall(head, 0, data.start())):
-        names = [b"".join(spellings).decode(errors="replace") for spellings in attributes]
+        names = [b"".join(aliases).decode(errors="replace") for aliases in attributes]
         check_columns(len(names))
         return [Preamble(head[: data.end()])], Delimited(Header.of(names), ",", quote="'", notes="^%")
     lines = head.split(b"\n", _HEADER_WITHIN_LINES)[:-1]
     texts = [line.decode("utf-8-sig", errors="replace").rstrip("\r") for line in lines]
     rows = {separator: [_cells(text, separator) for text in texts] for separator in _SEPARATORS}
-    word = re.compile("|".join([*map(re.escape, sorted(known.titles, key=len, reverse=True)), _WORD]), re.I)
+    word = re.compile("|".join([*map(re.escape, sorted(hints.titles, key=len, reverse=True)), _WORD]), re.I)
     spaced = [word.findall(re.sub(_ARROW, " ", text)) for text in texts]
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
     for number in range(len(lines)):
@@ -49,31 +49,31 @@ def find_table(head: bytes, known: Known) -> Table:
             if separator != _SPACES:
                 check_columns(len(row))
             are_names = len(row) > 1 and not _is_numeric(row) and not any(map(_NO_NAME.search, row))
-            if are_names and known.header(Header.of(row)):
-                return _table(row, separator, head[: starts[number + 1]], known)
-            if unnamed := _names_without_header(table, number, known):
+            if are_names and hints.header(Header.of(row)):
+                return _table(row, separator, head[: starts[number + 1]], hints)
+            if unnamed := _names_without_header(table, number, hints):
                 # Damaged records before this one must be counted, and not skipped as a title.
                 first = next(n for n, above in enumerate(table) if _is_record(above) or n == number)
-                return _table(unnamed, separator, head[: starts[first]], known)
+                return _table(unnamed, separator, head[: starts[first]], hints)
     if _is_aligned_log(spaced) and not any(len(table[-1]) > 1 for table in rows.values()):
         rows = {_SPACES: spaced}
     separator, number = _plain_header(rows)
-    return _table(rows[separator][number], separator, head[: starts[number + 1]], known)
+    return _table(rows[separator][number], separator, head[: starts[number + 1]], hints)
 
 
-def _table(names: Sequence[str], separator: str, preamble: bytes, known: Known) -> Table:
+def _table(names: Sequence[str], separator: str, preamble: bytes, hints: FormatHints) -> Table:
     check_columns(len(names))
-    envelopes: list[Envelope] = [Preamble(preamble)]
+    wrappers: list[Wrapper] = [Preamble(preamble)]
     line = pl.first()
     if separator == _SPACES:
         words = line.str.replace_all(_ARROW, " ").str.extract_all(_WORD)
-        envelopes.append(Rewritten(words.list.join(separator := "\t")))
+        wrappers.append(LineRewrite(words.list.join(separator := "\t")))
     if names[-1] == MORE:
         names, between = names[:-1], re.escape(separator)
         cell = f'(?:(?:"[^"]*")+|[^{between}]*)'
         padded = line + separator * len(names)
-        envelopes.append(Rewritten(padded.str.extract(f"^(?:{cell}{between}){{{len(names) - 1}}}{cell}", 0)))
-    return envelopes, Delimited(unwrapped(names, known)[1], separator)
+        wrappers.append(LineRewrite(padded.str.extract(f"^(?:{cell}{between}){{{len(names) - 1}}}{cell}", 0)))
+    return wrappers, Delimited(without_prefix(names, hints)[1], separator)
 
 
 def _is_aligned_log(rows: list[list[str]]) -> bool:
@@ -81,12 +81,12 @@ def _is_aligned_log(rows: list[list[str]]) -> bool:
     return 2 * sum(sum(bool(_IPV4.fullmatch(cell)) for cell in row) >= 2 for row in rows) >= len(rows) > 1
 
 
-def _names_without_header(table: list[list[str]], number: int, known: Known) -> Sequence[str] | None:
+def _names_without_header(table: list[list[str]], number: int, hints: FormatHints) -> Sequence[str] | None:
     row = [cell.strip() for cell in table[number]]
-    names = known.names_of(row) if _filled(row) > 1 else None
+    names = hints.names_of(row) if _filled(row) > 1 else None
     if not names and _filled(row) > 1 and not row[-1]:
         row = row[: max(position for position, cell in enumerate(row) if cell) + 1]
-        names = known.names_of(row)
+        names = hints.names_of(row)
     # Under a header of its own, a row that merely looks like a known format is a generic table's.
     alike = (above for above in table[:number] if len(above) == len(table[number]))
     if names and any(_filled(above) > len(above) / 2 and not _is_numeric(above) for above in alike):

@@ -12,7 +12,7 @@ import polars as pl
 
 from fedids.flows.limits import MOST_COLUMNS, check_columns
 from fedids.flows.shapes.lines import count_byte, lines_of, parse_around_faults, sample_lines
-from fedids.flows.shapes.shape import Cells, Header, Known, Needs, key_of, unwrapped
+from fedids.flows.shapes.shape import Cells, FormatHints, Header, Needs, key_of, without_prefix
 
 _MOST_BRACKETS = 1_000
 _DEEPEST_FIELD = 6
@@ -30,7 +30,7 @@ class JsonLines:
 
     For example, `source.ip` is a field of that name, or `ip` inside `source`.
     """
-    wrapper: Path = ()
+    parent: Path = ()
     """The path of the object that holds the record, such as `_source`. A line without it is ignored."""
     boxed: frozenset[Path] = frozenset()
     """The fields that are lists of one value, as Elasticsearch's `fields` are."""
@@ -41,16 +41,16 @@ class JsonLines:
         read, numeric = partial(self._read, paths), self._numeric(paths, needs or {})
         cells = self._cut_regular(lines, partial(read, numeric=numeric)) if numeric else None
         cells = cells or self._cut_regular(lines, read) or self._cut_carefully(lines, read)
-        if not self.wrapper:
+        if not self.parent:
             return cells
-        wrapped = cells.table[""]
-        is_record = cells.faults.is_not_null().scatter(cells.faults.is_null().arg_true(), wrapped)
-        return Cells(cells.table.filter(wrapped).drop(""), cells.faults.filter(is_record))
+        has_parent = cells.table[""]
+        is_record = cells.faults.is_not_null().scatter(cells.faults.is_null().arg_true(), has_parent)
+        return Cells(cells.table.filter(has_parent).drop(""), cells.faults.filter(is_record))
 
     def expecting(self, fields: Sequence[str], notes: str | None = None) -> Self:
         more = {key_of(name): name for name in fields if not self.header.has(key_of(name))}
         paths = {
-            key: tuple(dict.fromkeys([(*self.wrapper, *name.split(".")), (*self.wrapper, name)]))
+            key: tuple(dict.fromkeys([(*self.parent, *name.split(".")), (*self.parent, name)]))
             for key, name in more.items()
         }
         header = Header({**self.header.written, **more}, unseen=frozenset(more))
@@ -68,7 +68,7 @@ class JsonLines:
         if chunk.startswith(b"{"):
             with contextlib.suppress(pl.exceptions.PolarsError):
                 if (table := read(chunk)).height == count_byte(chunk, "\n"):
-                    return Cells.sound(table)
+                    return Cells.all_valid(table)
         return None
 
     @staticmethod
@@ -90,14 +90,14 @@ class JsonLines:
             else pl.DataFrame(schema=schema)
         )
         found = dict(_columns(records, ()))
-        columns = {"": found[self.wrapper].is_not_null()} if self.wrapper in found else {}
+        columns = {"": found[self.parent].is_not_null()} if self.parent in found else {}
         for key, places in paths.items():
             values = [
                 self._unboxed(p, found[p]) for p in places if p in found and found[p].dtype != pl.Struct
             ]
             first = values[0] if values else pl.repeat(None, records.height, dtype=pl.String, eager=True)
             columns[key] = first.fill_null(values[1]) if values[1:] else first
-        if self.wrapper:
+        if self.parent:
             columns.setdefault("", pl.repeat(True, records.height, eager=True))
         return pl.DataFrame(columns)
 
@@ -113,14 +113,13 @@ def _schema(paths: Sequence[Path], numeric: Collection[Path], above: Path = ()) 
     below: dict[str, list[Path]] = {}
     for path in paths:
         below.setdefault(path[0], []).append(path[1:])
-    return {
-        name: pl.Struct(_schema([path for path in rest if path], numeric, (*above, name)))
-        if rest[0]
-        else pl.Float64()
-        if (*above, name) in numeric
-        else pl.String()
-        for name, rest in below.items()
-    }
+    schema: dict[str, pl.DataType] = {}
+    for name, rest in below.items():
+        if rest[0]:
+            schema[name] = pl.Struct(_schema([path for path in rest if path], numeric, (*above, name)))
+        else:
+            schema[name] = pl.Float64() if (*above, name) in numeric else pl.String()
+    return schema
 
 
 def _columns(records: pl.DataFrame, above: Path) -> Iterator[tuple[Path, pl.Series]]:
@@ -130,7 +129,7 @@ def _columns(records: pl.DataFrame, above: Path) -> Iterator[tuple[Path, pl.Seri
             yield from _columns(values.struct.unnest(), (*above, values.name))
 
 
-def find_json(head: bytes, known: Known) -> JsonLines | None:
+def find_json(head: bytes, hints: FormatHints) -> JsonLines | None:
     """Return the shape of these JSON lines, with the fields that a sample of them has, or None."""
     seen: dict[Path, bool] = {}
     for line in sample_lines(head):
@@ -144,11 +143,11 @@ def find_json(head: bytes, known: Known) -> JsonLines | None:
     places: dict[str, list[Path]] = {}
     for path in islice(seen, MOST_COLUMNS):
         places.setdefault(".".join(path), []).append(path)
-    prefix, header = unwrapped(list(places), known)
+    prefix, header = without_prefix(list(places), hints)
     above = (path[:depth] for path in seen for depth in range(1, len(path)))
-    wrapper = next((path for path in above if ".".join(path) + "." == prefix), ())
+    parent = next((path for path in above if ".".join(path) + "." == prefix), ())
     paths = dict(zip(header.written, map(tuple, places.values()), strict=True))
-    return JsonLines(header, paths, wrapper, frozenset(path for path, boxed in seen.items() if boxed))
+    return JsonLines(header, paths, parent, frozenset(path for path, boxed in seen.items() if boxed))
 
 
 def _fields(record: Mapping[str, Any], above: Path) -> dict[Path, bool]:

@@ -24,18 +24,18 @@ class KeyValues:
         names = {key: name for key, name in self.header.written.items() if needs is None or key in needs}
         written = lines_of(lines)
         pairs = written.str.extract_all(_PAIR)
-        sound = pairs.list.len() >= 2
+        valid = pairs.list.len() >= 2
         faults = pl.select(
             pl.when(written.str.strip_chars() == "")
             .then(pl.lit("blank row"))
-            .when(~sound)
+            .when(~valid)
             .then(pl.lit("no key=value pairs"))
         ).to_series()
-        found = _split(pairs.filter(sound)).filter(pl.col("name").is_in(list(names.values())))
+        found = _split(pairs.filter(valid)).filter(pl.col("name").is_in(list(names.values())))
         by_name = found.unique(["row", "name"], keep="first", maintain_order=True).partition_by(
             "name", as_dict=True
         )
-        columns = {key: pl.repeat(None, int(sound.sum()), dtype=pl.String, eager=True) for key in names}
+        columns = {key: pl.repeat(None, int(valid.sum()), dtype=pl.String, eager=True) for key in names}
         for key, name in names.items():
             if (values := by_name.get((name,))) is not None:
                 columns[key].scatter(values["row"], values["value"])

@@ -16,7 +16,7 @@ MORE = "..."
 than names.
 """
 
-_MOST_WRAPPERS = 50
+_MOST_PREFIXES = 50
 
 Needs = Mapping[str, bool]
 """The keys of the columns to cut.
@@ -89,7 +89,7 @@ class Cells:
     """Whether text is known to have no padding, and empty cells are null already."""
 
     @staticmethod
-    def sound(table: pl.DataFrame) -> "Cells":
+    def all_valid(table: pl.DataFrame) -> "Cells":
         return Cells(table, pl.Series(dtype=pl.String).clear(table.height))
 
 
@@ -111,34 +111,34 @@ class Shape(Protocol):
 
 
 @dataclass(frozen=True)
-class Known:
+class FormatHints:
     """What the search for a shape needs to know about the formats."""
 
     header: Callable[[Header], bool]
     """Returns whether a header is that of a known format."""
-    names_of: Callable[[Sequence[str]], Sequence[str] | None]
+    names_of: Callable[[Sequence[str]], Sequence[str] | None] = lambda row: None
     """For a table without a header, returns the columns' names if the given row is of a known format."""
-    titles: Sequence[str]
+    titles: Sequence[str] = ()
     """The column names that contain spaces, for tables whose columns are separated by spaces too."""
 
 
-def unwrapped(names: Sequence[str], known: Known) -> tuple[str, Header]:
+def without_prefix(names: Sequence[str], hints: FormatHints) -> tuple[str, Header]:
     """Find a prefix, such as `_source.`, without which the names are a known format's.
 
     Return the prefix, which may be empty, and the header without it.
     """
     header = Header.of(names)
-    if known.header(header):
+    if hints.header(header):
         return "", header
-    wrappers = Counter(name[: dot.end()] for name in names for dot in list(re.finditer(r"\.", name))[:4])
-    for wrapper, _ in wrappers.most_common(_MOST_WRAPPERS):
-        inside = {key_of(name.removeprefix(wrapper)) for name in names if name.startswith(wrapper)}
+    prefixes = Counter(name[: dot.end()] for name in names for dot in list(re.finditer(r"\.", name))[:4])
+    for prefix, _ in prefixes.most_common(_MOST_PREFIXES):
+        inside = {key_of(name.removeprefix(prefix)) for name in names if name.startswith(prefix)}
         inner = Header.of(
-            name.removeprefix(wrapper)
-            if name.startswith(wrapper) or key_of(name) not in inside
+            name.removeprefix(prefix)
+            if name.startswith(prefix) or key_of(name) not in inside
             else f"outer {name}"
             for name in names
         )
-        if known.header(inner):
-            return wrapper, inner
+        if hints.header(inner):
+            return prefix, inner
     return "", header

@@ -24,8 +24,8 @@ class ZeekTsv(Delimited):
     has_false_tabs: bool = False
 
     def cut(self, lines: bytes, needs: Needs | None = None) -> Cells:
-        mended = lines.replace(_FALSE_TAB, self.separator.encode()) if self.has_false_tabs else lines
-        return super().cut(mended, needs)
+        repaired = lines.replace(_FALSE_TAB, self.separator.encode()) if self.has_false_tabs else lines
+        return super().cut(repaired, needs)
 
     def _number_types(self, numeric: Collection[str]) -> list[Mapping[str, type[pl.DataType]]]:
         """Try integers first for ports and counts, since Zeek writes them so and they are faster to read."""

@@ -34,12 +34,12 @@ def faults_of(lines: pl.DataFrame, why: str) -> pl.DataFrame:
     return rows_of(lines.select("line").with_columns(pl.lit(why).alias(FAULT)))
 
 
-def in_order(*parts: pl.DataFrame) -> pl.DataFrame:
+def in_line_order(*parts: pl.DataFrame) -> pl.DataFrame:
     filled = [part for part in parts if part.height]
     return pl.concat(filled).sort("line", maintain_order=True) if filled[1:] else (filled or parts)[0]
 
 
-def sound(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
+def valid_actions(rows: pl.DataFrame) -> tuple[pl.DataFrame, dict[str, int]]:
     """Return the usable actions among a reader's rows, and the number of other rows by cause."""
     faults = rows.select(
         pl.coalesce(FAULT, pl.when(pl.col("start").is_null()).then(pl.lit("unreadable time")))

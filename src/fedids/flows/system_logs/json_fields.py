@@ -13,31 +13,31 @@ _QUOTE, _BACKSLASH, _COLON, _SPACE, _MINUS, _ZERO, _NINE = b'"\\: -09'
 _DEAD, _ROOT = 0, 1
 
 
-def fields_in(texts: pl.Series, spellings: Mapping[str, str]) -> pl.DataFrame:
+def fields_in(texts: pl.Series, aliases: Mapping[str, str]) -> pl.DataFrame:
     """Return each field's string or whole number as it is written, with its escapes.
 
-    `spellings` lists each field's possible names, separated by spaces. The first of them that a text has is
+    `aliases` lists each field's possible names, separated by spaces. The first of them that a text has is
     used.
     """
     content = np.frombuffer(texts.str.join().cast(pl.Binary).item(), np.uint8)
     sizes = texts.str.len_bytes().fill_null(0).to_numpy().astype(np.int64)
-    found = np.zeros((3, len(spellings), len(texts)), np.int32)
-    _locate(content, sizes, *_trie(spellings), *found)
+    found = np.zeros((3, len(aliases), len(texts)), np.int32)
+    _locate(content, sizes, *_trie(aliases), *found)
     values = {
         field: pl.when(pl.lit(rank) > 0).then(pl.first().bin.slice(pl.lit(start), pl.lit(length)))
-        for field, rank, start, length in zip(spellings, *(map(pl.Series, one) for one in found), strict=True)
+        for field, rank, start, length in zip(aliases, *(map(pl.Series, one) for one in found), strict=True)
     }
     return texts.cast(pl.Binary).to_frame().select(**values).cast(pl.String)
 
 
-def _trie(spellings: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
+def _trie(aliases: Mapping[str, str]) -> tuple[np.ndarray, np.ndarray]:
     """Build a trie of the names.
 
     Return each node's successors by byte, and the field and rank that end there.
     """
-    most, last = _ROOT + 1 + sum(map(len, spellings.values())), _ROOT
+    most, last = _ROOT + 1 + sum(map(len, aliases.values())), _ROOT
     nexts, ends = np.zeros((most, 256), np.int16), np.zeros((most, 2), np.int32)
-    for field, names in enumerate(spellings.values()):
+    for field, names in enumerate(aliases.values()):
         for rank, name in enumerate(reversed(names.split()), 1):
             node = _ROOT
             for byte in name.encode():

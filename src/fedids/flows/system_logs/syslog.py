@@ -1,22 +1,23 @@
 """Reads the logins and web requests among a host's messages, from syslog's lines or journald's JSON."""
 
 import time
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import partial
 
 import polars as pl
 
+from fedids.core.times import utc
 from fedids.flows.record import ReadOptions
-from fedids.flows.shapes.envelopes import BSD_TIME, PRIORITY
 from fedids.flows.shapes.json_lines import JsonLines
 from fedids.flows.shapes.shape import Header
+from fedids.flows.shapes.wrappers import BSD_TIME, PRIORITY
 from fedids.flows.system_logs import ssh, web, windows
 from fedids.flows.system_logs.actions import (
     WORD,
     Reader,
     by_value,
     faults_of,
-    in_order,
+    in_line_order,
     numbered_cells,
     numbered_lines,
 )
@@ -65,7 +66,7 @@ def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
         pl.col("program").is_null(), pl.col("message").str.contains("^(Failed|Accepted) ")
     )
     malformed = pl.concat([malformed.select("line"), unread.select("line")]).unique()
-    return in_order(faults_of(malformed, "not a line of syslog"), *_actions_in(messages, options))
+    return in_line_order(faults_of(malformed, "not a line of syslog"), *_actions_in(messages, options))
 
 
 def _read_journal(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.DataFrame:
@@ -79,7 +80,7 @@ def _read_journal(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.Da
         program=pl.coalesce("comm", "syslog_identifier"),
         session=pl.coalesce("pid", "syslog_pid"),
     )
-    return in_order(faults, *_actions_in(messages, options))
+    return in_line_order(faults, *_actions_in(messages, options))
 
 
 def _actions_in(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFrame]:
@@ -104,7 +105,7 @@ def _actions_in(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFra
 
 def _times(stamps: pl.Series, options: ReadOptions) -> pl.Series:
     """Parse syslog's times. One without a year gets the latest year that is not after the log was written."""
-    latest = datetime.fromtimestamp(options.written_by or time.time(), UTC) + _AHEAD
+    latest = utc(options.written_by or time.time()) + _AHEAD
     stamp = pl.first()
     has_no_year = stamp.str.contains(r"^[A-Z][a-z]{2} +[0-9]+ [0-9]+:")
     dated, yearless = stamps.to_frame().select(

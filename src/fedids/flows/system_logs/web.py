@@ -13,13 +13,13 @@ from fedids.core.errors import FedidsError
 from fedids.flows.record import ReadOptions
 from fedids.flows.shapes.json_lines import JsonLines, find_json
 from fedids.flows.shapes.lines import as_lines, lines_of
-from fedids.flows.shapes.shape import Header, Known
+from fedids.flows.shapes.shape import FormatHints, Header
 from fedids.flows.system_logs.actions import (
     WORD,
     Reader,
     by_value,
     faults_of,
-    in_order,
+    in_line_order,
     numbered_cells,
     numbered_lines,
     rows_of,
@@ -110,7 +110,7 @@ def _times(stamps: pl.Series, options: ReadOptions) -> pl.Series:
 
 def read(chunk: bytes, options: ReadOptions) -> pl.DataFrame:
     requests, others = requests_in(numbered_lines(chunk), options)
-    return in_order(requests, faults_of(others, "not a line of an access log"))
+    return in_line_order(requests, faults_of(others, "not a line of an access log"))
 
 
 def as_json(chunk: bytes) -> bytes:
@@ -131,7 +131,7 @@ def _read_json(shape: JsonLines, chunk: bytes, options: ReadOptions) -> pl.DataF
     cells = cells.with_columns(
         client=pl.coalesce(six, four, "client"), src_port=cells.get_column("src_port", default=port)
     )
-    return in_order(faults, _finished(cells, options))
+    return in_line_order(faults, _finished(cells, options))
 
 
 def in_messages(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFrame]:
@@ -139,7 +139,7 @@ def in_messages(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFra
     is_json = pl.col("text").str.starts_with("{")
     found, records = [requests_in(messages.remove(is_json), options)[0]], messages.filter(is_json)
     chunk = as_lines(records["text"].str.replace_all("\n", " "))
-    if (shape := json_shape(chunk)) and (reader := in_json(shape)):
+    if (shape := json_shape(chunk)) and (reader := json_reader(shape)):
         rows = reader(chunk, options)
         headers = with_ends(records[rows["line"]])
         ends = (pl.col(name).fill_null(headers[name]) for name in ("server", "dst_ip"))
@@ -149,17 +149,17 @@ def in_messages(messages: pl.DataFrame, options: ReadOptions) -> list[pl.DataFra
 
 def json_shape(sample: bytes) -> JsonLines | None:
     with suppress(FedidsError):
-        return find_json(as_json(sample), Known(is_in, lambda row: None, ()))
+        return find_json(as_json(sample), FormatHints(_has_request_fields))
     return None
 
 
-def is_in(header: Header) -> bool:
+def _has_request_fields(header: Header) -> bool:
     return {"client", "time", "url", "status"} <= _keys_in(header).keys()
 
 
-def in_json(shape: JsonLines) -> Reader | None:
+def json_reader(shape: JsonLines) -> Reader | None:
     paths = {field: shape.paths[key] for field, key in _keys_in(shape.header).items()}
-    return partial(_read_json, replace(shape, paths=paths)) if is_in(shape.header) else None
+    return partial(_read_json, replace(shape, paths=paths)) if _has_request_fields(shape.header) else None
 
 
 def _keys_in(header: Header) -> dict[str, str]:

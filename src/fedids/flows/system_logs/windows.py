@@ -11,7 +11,7 @@ from fedids.flows.system_logs.actions import (
     addresses_in,
     by_value,
     faults_of,
-    in_order,
+    in_line_order,
     names_in,
     numbered_lines,
     rows_of,
@@ -83,7 +83,9 @@ def logons_in(lines: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
     text = pl.col("text")
     is_whole = text.str.contains(r"^\s*\{") & text.str.ends_with("}")
     events = lines.filter(is_whole, text.str.contains("|".join(map(str, _SERVICES))))
-    return in_order(faults_of(lines.remove(is_whole), "not valid JSON"), _logons(_cells(events), options))
+    return in_line_order(
+        faults_of(lines.remove(is_whole), "not valid JSON"), _logons(_cells(events), options)
+    )
 
 
 def _cells(events: pl.DataFrame) -> pl.DataFrame:

@@ -54,7 +54,7 @@ _PROTOCOLS = {
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Locale:
     """How one input writes its numbers and times."""
 
     decimal_comma: bool = False
@@ -105,13 +105,13 @@ def inputs_of(expressions: Iterable[pl.Expr]) -> list[tuple[str, str]]:
 
 
 def convert_cells(
-    cells: pl.DataFrame, inputs: list[tuple[str, str]], spelling: Spelling, is_trimmed: bool
+    cells: pl.DataFrame, inputs: list[tuple[str, str]], locale: Locale, is_trimmed: bool
 ) -> pl.DataFrame:
     def plain(values: pl.Series) -> pl.Series:
         return values if is_trimmed else trimmed(values)
 
     converters: dict[str, Callable[[pl.Series], pl.Series]] = {
-        "time": lambda values: parse_times(values, spelling.day_first, spelling.timezone),
+        "time": lambda values: parse_times(values, locale.day_first, locale.timezone),
         "address": lambda values: _addresses(plain(values)),
         "mac": lambda values: _by_value(values, _mac),
         "truth": lambda values: _by_value(values, _truth),
@@ -122,7 +122,7 @@ def convert_cells(
     }
     numeric = cells.select(column for kind, column in inputs if kind == "number")
     columns = [
-        values.alias(f"number:{values.name}") for values in parse_numbers(numeric, spelling.decimal_comma)
+        values.alias(f"number:{values.name}") for values in parse_numbers(numeric, locale.decimal_comma)
     ]
     columns += [
         converters[kind](cells[column]).alias(f"{kind}:{column}")
@@ -203,8 +203,8 @@ def _truth(cell: pl.Expr) -> pl.Expr:
 def _mac(cell: pl.Expr) -> pl.Expr:
     """Return a MAC address in lower case with colons. If the cell is a list, its first address is used."""
     lower = cell.str.to_lowercase()
-    spelled = pl.when(lower.str.contains(_MAC)).then(lower.str.replace(_MAC, "$1:$2:$3:$4:$5:$6"))
-    return pl.when(~spelled.is_in(_NO_DEVICE)).then(spelled)
+    formatted = pl.when(lower.str.contains(_MAC)).then(lower.str.replace(_MAC, "$1:$2:$3:$4:$5:$6"))
+    return pl.when(~formatted.is_in(_NO_DEVICE)).then(formatted)
 
 
 def _addresses(values: pl.Series) -> pl.Series:

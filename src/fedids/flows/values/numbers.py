@@ -20,14 +20,14 @@ def parse_numbers(cells: pl.DataFrame, decimal_comma: bool) -> list[pl.Series]:
     """Return every column as Float64, with null for a cell that is not a number."""
     plain = cells.select(pl.all().cast(pl.Float64, strict=False))
     return [
-        _parse_spelled(written, decimal_comma)
+        _parse_formatted(written, decimal_comma)
         if written.dtype == pl.String and (decimal_comma or parsed.null_count() > written.null_count())
         else parsed
         for written, parsed in zip(cells, plain, strict=True)
     ]
 
 
-def _parse_spelled(written: pl.Series, decimal_comma: bool) -> pl.Series:
+def _parse_formatted(written: pl.Series, decimal_comma: bool) -> pl.Series:
     cell = pl.first()
     groups, mark = (_POINT_GROUPS, ".") if decimal_comma else (_COMMA_GROUPS, ",")
     ungrouped = pl.when(cell.str.contains(groups)).then(cell.str.replace_all(mark, "", literal=True))
@@ -80,15 +80,15 @@ def has_decimal_commas(sample: pl.DataFrame, separator: str) -> bool:
     if commas.is_empty():
         return False
     points = cells.filter(cells.str.contains(r"^[-+]?[\d,\s]*\d\.\d+([eE][-+]?\d+)?$"))
-    sure_commas = commas.filter(~commas.str.contains(_COMMA_GROUPS))
-    sure_points = points.filter(~points.str.contains(_POINT_GROUPS))
-    if min(len(sure_commas), len(sure_points)) > _STRAY_CELLS:
+    clear_commas = commas.filter(~commas.str.contains(_COMMA_GROUPS))
+    clear_points = points.filter(~points.str.contains(_POINT_GROUPS))
+    if min(len(clear_commas), len(clear_points)) > _STRAY_CELLS:
         raise FedidsError(
-            f"it has both decimal commas ({sure_commas[0]!r}) and decimal points ({sure_points[0]!r}), so a "
+            f"it has both decimal commas ({clear_commas[0]!r}) and decimal points ({clear_points[0]!r}). A "
             "spreadsheet may have changed its numbers. Use the original file, or one decimal mark throughout."
         )
-    if len(sure_commas) or len(sure_points):
-        return len(sure_commas) > len(sure_points)
+    if len(clear_commas) or len(clear_points):
+        return len(clear_commas) > len(clear_points)
     if separator != ",":
         raise FedidsError(
             f"the comma in {commas[0]!r} may mark decimals or thousands. "

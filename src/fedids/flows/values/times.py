@@ -19,7 +19,7 @@ _WRITTEN = (
     r"(?:(?P<sign>[-+])(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?(?: [a-z]{3,5})?)?)?$"
 )
 # These replacements bring other forms to the one that _WRITTEN matches.
-_RESPELLINGS = {
+_REPLACEMENTS = {
     r"^\[|\s*\[.*\]$|\s*\(.*\)$|\]$": "",
     r"\s+": " ",
     r"(\d)(?:st|nd|rd|th)\b": "$1",
@@ -30,13 +30,18 @@ _RESPELLINGS = {
 }
 # The keys are hours east of UTC. Names that several zones share, such as CST and IST, need --timezone.
 _ZONES_BY_HOURS = {
-    0.0: "z ut utc gmt wet",
+    -10: "hst",
+    -8: "pst",
+    -7: "mst pdt",
+    -6: "mdt",
+    -5: "est cdt",
+    -4: "edt",
+    -3: "brt",
+    0: "z ut utc gmt wet",
     1: "cet west mez",
     2: "cest eet mesz sast",
     3: "eest msk",
     7: "wib",
-}
-_ZONES_BY_HOURS |= {
     8: "hkt sgt awst",
     9: "jst kst",
     9.5: "acst",
@@ -45,8 +50,7 @@ _ZONES_BY_HOURS |= {
     12: "nzst",
     13: "nzdt",
 }
-_ZONES_BY_HOURS |= {-3: "brt", -4: "edt", -5: "est cdt", -6: "mdt", -7: "mst pdt", -8: "pst", -10: "hst"}
-_ZONES = {name: 60 * hours for hours, names in _ZONES_BY_HOURS.items() for name in names.split()}
+_ZONES = {name: 60.0 * hours for hours, names in _ZONES_BY_HOURS.items() for name in names.split()}
 _SECONDS_OF_1990 = 631_152_000
 
 
@@ -83,12 +87,12 @@ def parse_times(values: pl.Series, day_first: bool | None, timezone: str) -> pl.
     if not values.dtype.is_numeric():
         frame = frame.cast(pl.String)
     times = _from_epoch(frame.to_series())
-    for spelling in ("%Y-%m-%dT%H:%M:%S%.f%#z", None):
+    for pattern in ("%Y-%m-%dT%H:%M:%S%.f%#z", None):
         if times.null_count() == values.null_count():
             break
         rest = frame.select(pl.when(times.is_null()).then(cell.cast(pl.String).str.strip_chars()))
-        if spelling:
-            found = rest.select(cell.str.to_datetime(spelling, time_unit="us", strict=False, cache=False))
+        if pattern:
+            found = rest.select(cell.str.to_datetime(pattern, time_unit="us", strict=False, cache=False))
         else:
             found = _from_parts(rest.to_series(), day_first, timezone)
         times = times.fill_null(found.to_series().cast(_UTC))
@@ -104,8 +108,7 @@ def find_day_first(values: pl.Series) -> bool | None:
     """Return whether the day comes before the month, or None if these dates do not show it."""
     if values.is_empty():
         return None
-    parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
-    day_first, month_first = ((part.cast(pl.Int32, strict=False) > 12).any() for part in parts)
+    day_first, month_first = ((part > 12).any() for part in _day_and_month(values))
     return day_first if day_first != month_first else None
 
 
@@ -116,9 +119,21 @@ def from_epoch_units(value: pl.Expr, per_second: float | pl.Expr) -> pl.Expr:
 
 def is_ambiguous(values: pl.Series) -> pl.Series:
     """Return which of these dates could have either their day or their month first."""
-    parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
-    first, second = (part.cast(pl.Int32, strict=False) for part in parts)
+    first, second = _day_and_month(values)
     return ((first != second) & (first <= 12) & (second <= 12)).fill_null(False)
+
+
+def ambiguous_date(which: str) -> FedidsError:
+    return FedidsError(
+        f"{which} may have its day or its month first. "
+        "Write dates as 2024-02-01, or pass --day-first or --month-first."
+    )
+
+
+def _day_and_month(values: pl.Series) -> list[pl.Series]:
+    """Return the first two numbers of each date that ends in its year, in the order in which they stand."""
+    parts = values.cast(pl.String).str.strip_chars().str.extract_groups(_YEAR_LAST).struct.unnest()
+    return [part.cast(pl.Int32, strict=False) for part in parts]
 
 
 def _from_epoch(values: pl.Series) -> pl.Series:
@@ -151,12 +166,13 @@ def _localise(naive: pl.Expr, timezone: str) -> pl.Expr:
 
 
 def _from_parts(written: pl.Series, day_first: bool | None, timezone: str) -> pl.DataFrame:
+    """Parse times that are neither Unix times nor ISO 8601, by cutting them into the parts of `_WRITTEN`."""
     if day_first is None:
         written = written.set(is_ambiguous(written), None)
     text = written.str.to_lowercase()
     groups = text.str.extract_groups(_WRITTEN)
     if groups.struct.field("first").null_count() > text.null_count():
-        for pattern, replacement in _RESPELLINGS.items():
+        for pattern, replacement in _REPLACEMENTS.items():
             text = text.str.replace_all(pattern, replacement)
         groups = text.str.extract_groups(_WRITTEN)
     parts = groups.struct.unnest()
@@ -182,9 +198,8 @@ def _from_parts(written: pl.Series, day_first: bool | None, timezone: str) -> pl
     seconds = pl.when((hour < 24) & (value("minute") < 60) & (value("seconds") < 61)).then(
         hour * 3600 + value("minute") * 60 + value("seconds")
     )
-    east = (value("zone_hours") * 60 + value("zone_minutes")) * pl.when(pl.col("sign") == "-").then(
-        -1
-    ).otherwise(1)
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    east = (value("zone_hours") * 60 + value("zone_minutes")) * sign
     named = pl.col("zone").replace_strict(_ZONES, default=None, return_dtype=pl.Float64)
     east = pl.when(pl.col("sign").is_null()).then(named).otherwise(east)
     naive = date.cast(pl.Datetime("us")) + pl.duration(microseconds=(seconds * 1e6).round().cast(pl.Int64))

@@ -33,7 +33,7 @@ for _ in range(DEEPEST_NESTING):
     _OBJECT = rb'\{(?:[^{}"]++|' + _STRING + rb"|" + _OBJECT + rb")*+\}"
 _RECORD = re.compile(_OBJECT)
 _FIRST_KEY = re.compile(rb"\{\s*+" + _STRING)
-# These match the start of an answer from Elasticsearch, Splunk, CloudWatch or Azure, up to its list of records.
+# These match an answer from Elasticsearch, Splunk, CloudWatch or Azure, up to its list of records.
 _LIST = rb'"(?:hits|results|records|events|logEvents|entries)"\s*+:\s*+\[\s*+(?=\{)'
 _BEFORE_LIST = rb'"hits"\s*+:\s*+\{|[^{}"]++|' + _STRING + rb"|" + _OBJECT
 _LIST_OF_RECORDS = re.compile(rb"\{(?:(?!" + _LIST + rb")(?:" + _BEFORE_LIST + rb"))*+" + _LIST)
@@ -41,7 +41,7 @@ _SPREAD = re.compile(rb"\[\s*(\{|$)|\{\r?\n")
 _TUPLE = re.compile(rb'"(\d{10,13},[^"\\\n]{0,300})\\?"')
 
 
-class Envelope(Protocol):
+class Wrapper(Protocol):
     def unwrap(self, chunk: bytes) -> bytes: ...
 
     def finish(self) -> bytes:
@@ -50,7 +50,7 @@ class Envelope(Protocol):
 
 
 @dataclass
-class Preamble(Envelope):
+class Preamble(Wrapper):
     """Drops a title and a header, if the input is given from its start."""
 
     rest: bytes
@@ -64,7 +64,7 @@ class Preamble(Envelope):
 
 
 @dataclass
-class Rewritten(Envelope):
+class LineRewrite(Wrapper):
     """Changes each line by an expression on `pl.first()`."""
 
     change: pl.Expr
@@ -74,7 +74,7 @@ class Rewritten(Envelope):
 
 
 @dataclass
-class Field(Envelope):
+class OriginalLine(Wrapper):
     """Extracts the original line from one field of each record, such as Splunk's `_raw`."""
 
     shape: Shape
@@ -88,7 +88,7 @@ class Field(Envelope):
 
 
 @dataclass
-class JsonDocument(Envelope):
+class JsonDocument(Wrapper):
     """Extracts JSON objects that are in an array, indented, or listed in a server's answer."""
 
     _rest: bytes = b""
@@ -137,7 +137,7 @@ def is_document(head: bytes) -> bool:
 
 
 @dataclass
-class FlowTuples(Envelope):
+class FlowTuples(Wrapper):
     """Extracts Azure's records, which are lines of CSV listed deep inside a JSON document of any size."""
 
     _rest: bytes = b""

@@ -12,10 +12,11 @@ import numpy as np
 import polars as pl
 
 from fedids.core.errors import FedidsError
+from fedids.core.times import DAY
 from fedids.flows.format import CORRECTED, COUNTS, Columns, Format, cell, is_joined
 from fedids.flows.record import ACTIVITY_COLUMNS, COMMON, NO_FLOWS, ReadOptions, Tally
 from fedids.flows.shapes.shape import Cells, Header, key_of
-from fedids.flows.values.cells import Spelling, convert_cells, describe_unreadable, inputs_of, label
+from fedids.flows.values.cells import Locale, convert_cells, describe_unreadable, inputs_of, label
 from fedids.flows.values.numbers import has_decimal_commas, has_thousands_points
 from fedids.flows.values.times import (
     check_not_day_numbers,
@@ -26,7 +27,7 @@ from fedids.flows.values.times import (
 )
 
 AMBIGUOUS_DATE = "ambiguous date (pass --day-first or --month-first)"
-LONGEST_DURATION = 30 * 86_400
+LONGEST_DURATION = 30 * DAY
 _POSSIBLE_TIMES = tuple(
     int(datetime(*day, tzinfo=UTC).timestamp()) * 10**6 for day in ((1969, 12, 31), (2200, 1, 1))
 )
@@ -37,7 +38,7 @@ _WHOLE = ("src_port", "dst_port", *COUNTS)
 
 
 @dataclass(frozen=True)
-class Mapped:
+class Converted:
     table: pl.DataFrame
     ongoing: pl.DataFrame
     tally: Tally
@@ -45,62 +46,62 @@ class Mapped:
     """Descriptions of some cells that could not be parsed."""
 
 
-class Mapper:
+class Converter:
     """Converts the cells of one input, as its format and header say."""
+
     def __init__(self, format: Format, header: Header, options: ReadOptions, separator: str = ",") -> None:
-        self._respelled = format.respelled(header) if format.respelled else {}
-        written = {key: header.written.get(key, key) for key in (*header.written, *self._respelled)}
-        header = replace(header, written=written, sample=header.sample.with_columns(**self._respelled))
+        self._derived = format.derived_cells(header) if format.derived_cells else {}
+        written = {key: header.written.get(key, key) for key in (*header.written, *self._derived)}
+        header = replace(header, written=written, sample=header.sample.with_columns(**self._derived))
         self.header, self._activity = header, options.activity
-        columns = _available(format, header, options)
+        columns = _available_columns(format, header, options)
         self._inputs = inputs_of(columns.values())
         for kind, key in inputs_of(columns[name] for name in _WHOLE if name in columns):
             if kind == "number" and has_thousands_points(header.sample[key]):
-                self._respelled[key] = self._respelled.get(key, cell(key)).str.replace_all(
-                    ".", "", literal=True
-                )
-        self.spelling = _spelling(format, header, options, self._inputs, separator)
+                dotted = self._derived.get(key, cell(key))
+                self._derived[key] = dotted.str.replace_all(".", "", literal=True)
+        self.locale = _locale(format, header, options, self._inputs, separator)
         textual = {
             key
             for kind, key in self._inputs
-            if self.spelling.decimal_comma
+            if self.locale.decimal_comma
             or (kind != "number" and not _is_epoch(kind, header.sample[key], format))
         }
-        respelled = {key for column in self._respelled.values() for key in column.meta.root_names()}
-        self.needs = {key: key not in textual for _, key in self._inputs} | dict.fromkeys(respelled, False)
-        self.measured = respelled | {
+        derived_from = {key for column in self._derived.values() for key in column.meta.root_names()}
+        self.needs = {key: key not in textual for _, key in self._inputs} | dict.fromkeys(derived_from, False)
+        self.measured = derived_from | {
             key for _, key in inputs_of(c for n, c in columns.items() if n != "label")
         }
         """The keys of the cells from which a flow's values come, not counting its label."""
         ignore, reject = columns.pop("ignore", pl.lit(False)), columns.pop("reject", pl.lit(None, pl.String))
         self._reject = _rejection(ignore, reject, columns)
         self.columns, self._typed = columns, [_typed(name) for name in columns]
-        self._checks: list[pl.Expr] = []
+        self._consistency_checks: list[pl.Expr] = []
 
-    def respell(self, cells: Cells) -> Cells:
+    def derive(self, cells: Cells) -> Cells:
         """Add the cells that the format derives from the input's own."""
-        return replace(cells, table=cells.table.with_columns(**self._respelled))
+        return replace(cells, table=cells.table.with_columns(**self._derived))
 
-    def map(self, cells: Cells, first_row: int) -> Mapped:
-        """Return the usable flows, numbered from `first_row`. The cells must have been through `respell`."""
+    def convert(self, cells: Cells, first_row: int) -> Converted:
+        """Return the usable flows, numbered from `first_row`. The cells must have been through `derive`."""
         written = cells.table
-        ambiguous = self._ambiguous(written)
-        values = convert_cells(written, self._inputs, self.spelling, cells.trimmed)
-        mapped = values.lazy().select(**self.columns, reject=self._reject).with_columns(self._typed)
-        table, ongoing = self._sorted_out(mapped.collect(engine="in-memory"), ambiguous)
+        ambiguous = self._ambiguous_dates(written)
+        values = convert_cells(written, self._inputs, self.locale, cells.trimmed)
+        converted = values.lazy().select(**self.columns, reject=self._reject).with_columns(self._typed)
+        table, ongoing = self._reject_and_split(converted.collect(engine="in-memory"), ambiguous)
         faults, reject = cells.faults, table.drop_in_place("reject")
         if reject.count():
             faults = faults.clone().scatter(faults.is_null().arg_true(), reject)
             faults = faults.filter(faults.ne_missing(_NO_RECORD))
             table, values, written = (t.filter(reject.is_null()) for t in (table, values, written))
-        self._checks = self._checks or _checks(table.schema)
-        table = _with_sent_bytes(table.lazy().with_columns(self._checks).collect(engine="in-memory"))
+        self._consistency_checks = self._consistency_checks or _consistency_checks(table.schema)
+        table = _with_sent_bytes(
+            table.lazy().with_columns(self._consistency_checks).collect(engine="in-memory")
+        )
         rows, reasons = np.arange(first_row, first_row + len(faults), dtype=np.uint64), {}
         if faults.count():
-            rows, reasons = (
-                rows[faults.is_null().to_numpy()],
-                dict(faults.drop_nulls().value_counts().iter_rows()),
-            )
+            rows = rows[faults.is_null().to_numpy()]
+            reasons = dict(faults.drop_nulls().value_counts().iter_rows())
         table.insert_column(0, pl.Series("row", rows))
         missing = sum(values.null_count() for values in table if _is_measured(values))
         unreadable = (
@@ -108,22 +109,24 @@ class Mapper:
             for kind, key in self._inputs
             if kind in ("number", "time")
         )
-        return Mapped(table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable)))
+        return Converted(
+            table, ongoing, Tally(table.height, reasons, missing), list(filter(None, unreadable))
+        )
 
-    def _ambiguous(self, cells: pl.DataFrame) -> pl.Series | None:
+    def _ambiguous_dates(self, cells: pl.DataFrame) -> pl.Series | None:
         """Return the rows whose date could be read two ways.
 
         Once any date shows the order, there are none.
         """
         dates = [cells[key] for kind, key in self._inputs if kind == "time" and may_end_in_year(cells[key])]
-        if self.spelling.day_first is not None or not dates:
+        if self.locale.day_first is not None or not dates:
             return None
         shown = next((order for order in map(find_day_first, dates) if order is not None), None)
-        self.spelling = replace(self.spelling, day_first=shown)
+        self.locale = replace(self.locale, day_first=shown)
         return pl.select(pl.any_horizontal(map(is_ambiguous, dates))).to_series() if shown is None else None
 
-    def _sorted_out(
-        self, mapped: pl.DataFrame, ambiguous: pl.Series | None
+    def _reject_and_split(
+        self, converted: pl.DataFrame, ambiguous: pl.Series | None
     ) -> tuple[pl.DataFrame, pl.DataFrame]:
         """Reject the records with unusable dates, and separate those of connections that are still open.
 
@@ -131,24 +134,26 @@ class Mapper:
         """
 
         def rejecting(rows: pl.Expr | pl.Series, why: str) -> pl.DataFrame:
-            return mapped.with_columns(pl.col("reject").fill_null(pl.when(rows).then(pl.lit(why))))
+            return converted.with_columns(pl.col("reject").fill_null(pl.when(rows).then(pl.lit(why))))
 
         ongoing = NO_FLOWS
-        if "start" in mapped:
+        if "start" in converted:
             first, last = _POSSIBLE_TIMES
-            if not all(at is None or first <= at <= last for at in _extremes(mapped["start"])):
-                mapped = rejecting(~pl.col("start").dt.epoch("us").is_between(first, last), "impossible date")
+            if not all(at is None or first <= at <= last for at in _extremes(converted["start"])):
+                converted = rejecting(
+                    ~pl.col("start").dt.epoch("us").is_between(first, last), "impossible date"
+                )
         if ambiguous is not None and ambiguous.any():
-            mapped = rejecting(ambiguous, AMBIGUOUS_DATE)
-        if "ongoing" not in mapped or is_joined(mapped.columns):
-            return mapped, ongoing
-        if mapped["ongoing"].any():
-            found = mapped.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
+            converted = rejecting(ambiguous, AMBIGUOUS_DATE)
+        if "ongoing" not in converted or is_joined(converted.columns):
+            return converted, ongoing
+        if converted["ongoing"].any():
+            found = converted.filter(pl.col("ongoing") & pl.col("reject").is_null() & self._activity)
             kept = [*NO_FLOWS.columns, *(name for name in ACTIVITY_COLUMNS if name in found)]
             ongoing = _with_sent_bytes(pl.concat([NO_FLOWS, found], how="diagonal").select(kept))
-            mapped = rejecting(pl.col("ongoing"), _NO_RECORD)
-        mapped.drop_in_place("ongoing")
-        return mapped, ongoing
+            converted = rejecting(pl.col("ongoing"), _NO_RECORD)
+        converted.drop_in_place("ongoing")
+        return converted, ongoing
 
 
 def _extremes(times: pl.Series) -> tuple[Any, Any]:
@@ -179,11 +184,12 @@ def _rejection(ignore: pl.Expr, reject: pl.Expr, columns: Columns) -> pl.Expr:
     )
 
 
-def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
+def _available_columns(format: Format, header: Header, options: ReadOptions) -> Columns:
     columns = {"label": label("label"), **format.columns(header, options)}
     if is_joined(columns):
         columns |= {"client": pl.lit(format.client), "interval": pl.lit(format.interval)}
-        columns |= {"scattered": pl.lit(True)} if format.scattered else {}
+        if format.scattered:
+            columns["scattered"] = pl.lit(True)
     elif not options.activity:
         columns = {
             name: column
@@ -202,9 +208,9 @@ def _available(format: Format, header: Header, options: ReadOptions) -> Columns:
     return {name: columns[name] for name in [*(n for n in COMMON if n in present), *present]}
 
 
-def _spelling(
+def _locale(
     format: Format, header: Header, options: ReadOptions, inputs: list[tuple[str, str]], separator: str
-) -> Spelling:
+) -> Locale:
     check_timezone(options.timezone)
     times = [header.sample[key] for kind, key in inputs if kind == "time"]
     if not format.clock_from_zero:
@@ -212,7 +218,7 @@ def _spelling(
     shown = map(find_day_first, times)
     day_first = next((o for o in (options.day_first, *shown, format.day_first) if o is not None), None)
     numbers = header.sample.select(key for kind, key in inputs if kind == "number")
-    return Spelling(has_decimal_commas(numbers, separator), day_first, options.timezone)
+    return Locale(has_decimal_commas(numbers, separator), day_first, options.timezone)
 
 
 @lru_cache(256)
@@ -226,13 +232,13 @@ def _typed(name: str) -> pl.Expr:
         return column.fill_null(False)
     if name in _LARGEST or name in COUNTS:
         possible = column.is_between(0, _LARGEST.get(name, _LARGEST_COUNT))
-        column = pl.when(possible if COMMON[name].is_float() else possible & (column.floor() == column)).then(
-            column
-        )
+        if not COMMON[name].is_float():
+            possible &= column.floor() == column
+        column = pl.when(possible).then(column)
     return column.cast(COMMON[name]) if name in COMMON else column
 
 
-def _checks(schema: pl.Schema) -> list[pl.Expr]:
+def _consistency_checks(schema: pl.Schema) -> list[pl.Expr]:
     """Return expressions that blank numbers too large for Float32, and counts that contradict each other."""
     checks: list[pl.Expr] = []
     for name, dtype in schema.items():

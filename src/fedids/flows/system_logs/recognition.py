@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from fedids.flows.limits import DEEPEST_ENVELOPES
+from fedids.flows.limits import DEEPEST_WRAPPERS
 from fedids.flows.record import ReadOptions
-from fedids.flows.shapes.envelopes import Envelope, Field, JsonDocument, is_document
+from fedids.flows.shapes.layout import ORIGINAL, unwrap_head
 from fedids.flows.shapes.lines import sample_lines
-from fedids.flows.shapes.search import ORIGINAL, records_in
+from fedids.flows.shapes.wrappers import JsonDocument, OriginalLine, Wrapper, is_document
 from fedids.flows.system_logs import syslog, web, windows
 from fedids.flows.system_logs.actions import Reader, numbered_lines
 
@@ -27,14 +27,14 @@ _NUMBERED_RECORD = re.compile(rb"Record \d+\r?\n\{")
 
 @dataclass(frozen=True)
 class SystemLog:
-    envelopes: Sequence[Envelope]
+    wrappers: Sequence[Wrapper]
     reader: Reader
-    is_sure: bool
+    is_confident: bool
     """Whether the input is certainly a system log. A firewall's syslog, for example, may be a flow log."""
 
 
 def find_system_log(head: bytes, depth: int = 0) -> SystemLog | None:
-    if depth > DEEPEST_ENVELOPES or not _HINT.search(head, 0, 1 << 16):
+    if depth > DEEPEST_WRAPPERS or not _HINT.search(head, 0, 1 << 16):
         return None
     # evtx_dump puts a line before each indented record.
     if is_document(head) or _NUMBERED_RECORD.match(head):
@@ -65,15 +65,15 @@ def _in_json(sample: bytes, lines: pl.DataFrame, depth: int) -> SystemLog | None
         return None
     if reader := syslog.journal(shape):
         return SystemLog([], reader, False)
-    if reader := web.in_json(shape):
+    if reader := web.json_reader(shape):
         # A sensor on the wire logs requests too, but with both ends, and without nginx's own names.
         has_both = shape.header.shows("destination_ip", "dest_ip", "dst_ip", "server_ip")
         is_nginx = shape.header.shows("time_iso8601", "time_local", "remote_addr")
         return SystemLog([], reader, is_nginx or not has_both)
     originals = (key for key, name in shape.header.written.items() if ORIGINAL.search(name))
-    return next(filter(None, (_inside(Field(shape, key), sample, depth) for key in originals)), None)
+    return next(filter(None, (_inside(OriginalLine(shape, key), sample, depth) for key in originals)), None)
 
 
-def _inside(envelope: Envelope, head: bytes, depth: int) -> SystemLog | None:
-    inner = find_system_log(records_in(head, [envelope]), depth + 1)
-    return inner and SystemLog([envelope, *inner.envelopes], inner.reader, inner.is_sure)
+def _inside(wrapper: Wrapper, head: bytes, depth: int) -> SystemLog | None:
+    inner = find_system_log(unwrap_head(head, [wrapper]), depth + 1)
+    return inner and SystemLog([wrapper, *inner.wrappers], inner.reader, inner.is_confident)
