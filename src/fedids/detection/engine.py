@@ -24,7 +24,7 @@ from fedids.detection.health.sensors import SensorHealth
 from fedids.detection.incidents import INDICATOR, Reported
 from fedids.detection.incidents.recording.pending import Pending
 from fedids.detection.incidents.recording.recorder import Recorder
-from fedids.detection.incidents.recording.updates import Wording
+from fedids.detection.incidents.recording.updates import SiteContext
 from fedids.detection.incidents.search import is_address
 from fedids.detection.ingest import events
 from fedids.detection.ingest.addresses import Home, numbers_of
@@ -40,8 +40,8 @@ from fedids.detection.store import migration
 from fedids.detection.store.context_journal import ContextJournal
 from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries, in_order
-from fedids.detection.traffic.matching import Matcher, Recalled, found_afterwards
-from fedids.detection.traffic.remembering import TrafficMemory, outcomes_of
+from fedids.detection.traffic.buffering import TrafficBuffer, outcomes_of
+from fedids.detection.traffic.matching import Matcher, PastEvents, found_afterwards
 from fedids.features.context import HostContext, is_placed
 from fedids.flows import Flows
 from fedids.models.model import Model
@@ -96,7 +96,7 @@ class Engine:
         self._rules = SiteRules(settings.rules, self._summaries)
         self._journal = ContextJournal(store) if durable else None
         self._context = self._journal.context if self._journal else HostContext()
-        self._traffic = TrafficMemory(store, self._summaries) if durable else None
+        self._traffic = TrafficBuffer(store, self._summaries) if durable else None
         self._run = secrets.token_hex(8)
         self._matcher = self._traffic and Matcher(
             self._traffic, self._tenants, self._may_match, self._version
@@ -104,7 +104,7 @@ class Engine:
         self._has_new_names = False
         self._sensors = SensorHealth(store, self.health)
         self._pending = Pending(self._summaries, rule_names=[f"rule: {rule.name}" for rule in settings.rules])
-        wording = Wording(self._rules, owners, self._tenants)
+        wording = SiteContext(self._rules, owners, self._tenants)
         self._recorder = Recorder(
             store, self._summaries, self.status, self._look_up, self._stop_plug_in, wording
         )
@@ -159,7 +159,7 @@ class Engine:
             batch = intake.admitted(pieces, self._summaries)
             self._summaries.follow_devices(pieces, batch)
             self._summaries.identify(pieces, batch)
-            found = [self._judge_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
+            found = [self._score_flows(piece, piece.flows, batch) for piece in pieces if piece.flows]
             found += [
                 self._marks_of(self._listed_lookups(p, batch), p, batch)
                 for p in pieces
@@ -199,17 +199,17 @@ class Engine:
         The next commit stores the result.
         """
         if self._traffic and self._matcher:
-            for recalled in self._matcher.recalled(
+            for past_events in self._matcher.past_events(
                 self._version, _MATCHING if self._unattended else math.inf
             ):
-                self._traffic.runs.add(self._match(recalled), recalled.texts)
+                self._traffic.runs.add(self._match(past_events), past_events.texts)
         self.health.review(
             self._scorer.calibration.normal if self._scorer and self._scorer.calibration else None
         )
 
-    def _judge_flows(self, piece: Piece, flows: Flows, batch: np.ndarray) -> np.ndarray:
+    def _score_flows(self, piece: Piece, flows: Flows, batch: np.ndarray) -> np.ndarray:
         """Give the flows their context and scores, and return the marks of those that are flagged."""
-        first_serial = self.status.rows_scored
+        first_flow_id = self.status.rows_scored
         self.status.rows_scored += piece.table.height
         self.status.rows_repeated += flows.table.height - piece.table.height
         if piece.table.is_empty():
@@ -229,13 +229,13 @@ class Engine:
             return np.zeros(0, MARK)
         scored = self._scored(piece, flows)
         given = intake.for_detectors(
-            piece, batch, first_serial, scored, CONTACTS if plug_ins else BUILT_IN_COLUMNS, names
+            piece, batch, first_flow_id, scored, CONTACTS if plug_ins else BUILT_IN_COLUMNS, names
         )
         if self._scorer and scored:
             self.health.observe(scored)
             given = replace(given, calibration=self._scorer.calibration, baseline=self._scorer.baseline)
         findings = findings_in(replace(given, listed=listed), list(self._detectors), self._stop_plug_in)
-        return self._pending.marks_of(findings, piece.rows, first_serial, batch)
+        return self._pending.marks_of(findings, piece.rows, first_flow_id, batch)
 
     def _scored(self, piece: Piece, flows: Flows) -> Scored | None:
         try:
@@ -266,14 +266,14 @@ class Engine:
             found["traits"] |= NO_PEER
         return found
 
-    def _match(self, recalled: Recalled) -> np.ndarray:
+    def _match(self, past_events: PastEvents) -> np.ndarray:
         """Judge remembered flows by the watchlist as new ones are. The result records the matches."""
-        batch, made = recalled.batch, []
-        for piece in recalled.pieces:
+        batch, made = past_events.batch, []
+        for piece in past_events.pieces:
             if piece.kind == events.LOOKUP:
                 findings = self._listed_lookups(piece, batch)
             else:
-                self._summaries.remember_names(piece, batch)
+                self._summaries.buffer_names(piece, batch)
                 listed = self._listed_in(piece, batch, names := piece.table["name"])
                 given = intake.for_detectors(piece, batch, 0, None, BUILT_IN_COLUMNS, names)
                 findings = findings_in(replace(given, listed=listed), [INDICATOR])
@@ -282,9 +282,9 @@ class Engine:
                 today["start"] = self._summaries.now
                 findings += [lead for lead in self._leads(piece, today) if lead.strength >= 1]
             made.append(self._marks_of(found_afterwards(findings), piece, batch))
-        found = recalled.counted(in_order(*made))
-        kept = self._pending.add(recalled.pieces, batch, join([found]), self._store.suppressions())
-        return recalled.matched(found, outcomes_of(batch, *kept, self._pending.silenced))
+        found = past_events.counted(in_order(*made))
+        kept = self._pending.add(past_events.pieces, batch, join([found]), self._store.suppressions())
+        return past_events.matched(found, outcomes_of(batch, *kept, self._pending.suppressed_events))
 
     def _may_match(self, peers: pl.Series) -> Collection[str]:
         shared = getattr(self._watchlist, "leads", None) or leads.Leads()
@@ -305,7 +305,7 @@ class Engine:
         found = self._summaries.observe(batch, earlier)
         kept = self._pending.add(pieces, batch, found, self._store.suppressions())
         if self._traffic:
-            self._traffic.add(pieces, batch, outcomes_of(batch, *kept, self._pending.silenced))
+            self._traffic.add(pieces, batch, outcomes_of(batch, *kept, self._pending.suppressed_events))
         self.health.count_dropped(self._summaries.tidy(), BOUNDS.data_bytes)
 
     def _listed_in(self, piece: Piece, batch: np.ndarray, names: pl.Series | None) -> Mapping[str, str]:

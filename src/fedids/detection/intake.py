@@ -57,7 +57,7 @@ def add_context(piece: Piece, batch: np.ndarray, context: HostContext) -> None:
 def for_detectors(
     piece: Piece,
     batch: np.ndarray,
-    first_serial: int,
+    first_flow_id: int,
     scored: Scored | None,
     columns: Iterable[str],
     names: pl.Series | None = None,
@@ -67,5 +67,5 @@ def for_detectors(
         sure = recognised(scored, batch, piece.rows)
         is_whole = (batch["flags"][sure] & events.ONE_WAY == 0) & (batch["sampling"][sure] == 1)
         batch["flags"][sure[is_whole]] |= events.RECOGNISED
-    contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_serial, columns, names)
+    contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_flow_id, columns, names)
     return Batch(contacts, scored.table if scored else piece.whole(), scored)

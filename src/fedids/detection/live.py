@@ -11,7 +11,7 @@ from fedids.core.text import printable
 from fedids.detection.engine import Engine
 from fedids.detection.health.exporters import ExporterHealth
 from fedids.detection.health.monitor import InputStatus
-from fedids.detection.ingest.following import Feed, due
+from fedids.detection.ingest.following import FollowedInput, due
 from fedids.detection.ingest.merging import time_reached
 from fedids.detection.store.database import Store
 from fedids.detection.wording import listed
@@ -50,7 +50,7 @@ class LiveInputs:
     def __init__(
         self,
         engine: Engine,
-        feeds: Sequence[Feed],
+        feeds: Sequence[FollowedInput],
         listeners: Sequence[Listener],
         exporters: ExporterHealth,
         silence: float,
@@ -98,7 +98,7 @@ class LiveInputs:
         self._review()
 
     def _take(
-        self, arrived: Mapping[Feed, Sequence[Flows]], by_port: Mapping[Listener, Sequence[Flows]]
+        self, arrived: Mapping[FollowedInput, Sequence[Flows]], by_port: Mapping[Listener, Sequence[Flows]]
     ) -> None:
         """A health alert is recorded together with the position, so a crash cannot hide a loss."""
         engine, heard = self._engine, [flows for batches in by_port.values() for flows in batches]

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from threadpoolctl import threadpool_limits
 
 from fedids.detection.engine import Engine
+from fedids.detection.ingest.checkpoints import Checkpoints
 from fedids.detection.ingest.pieces import Piece
 from fedids.detection.ingest.reading import Group
-from fedids.detection.ingest.seen import Marks
 from fedids.flows import Tally
 
 # Seconds. A crash costs the work since the last commit, and a commit writes every summary that has changed.
@@ -21,9 +21,9 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
 
     By the end `tallies` has each file's records.
     """
-    unsaved: list[Marks] = []
+    unsaved: list[Checkpoints] = []
 
-    def save_marks() -> None:
+    def save_checkpoints() -> None:
         for marks in unsaved:
             marks.save()
         unsaved.clear()
@@ -43,7 +43,7 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
                 or time.monotonic() >= due
                 or not wait([coming], due - time.monotonic()).done
             ):
-                engine.commit(save_marks)
+                engine.commit(save_checkpoints)
                 due = time.monotonic() + COMMIT_EVERY
             if (step := coming.result()) is None:
                 break
@@ -53,4 +53,4 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
     for file, records in (tallies or {}).items():
         engine.health.count_records(file, records)
     engine.review()
-    engine.commit(save_marks)
+    engine.commit(save_checkpoints)

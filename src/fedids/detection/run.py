@@ -14,7 +14,7 @@ from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.health.exporters import ExporterHealth
 from fedids.detection.health.monitor import Status
 from fedids.detection.incidents import SEVERITIES, Incident
-from fedids.detection.ingest.following import Feed, inputs_of
+from fedids.detection.ingest.following import FollowedInput, inputs_of
 from fedids.detection.ingest.reading import Group, lookups_in, reading_options_for, unread
 from fedids.detection.live import LiveInputs, begin_inputs
 from fedids.detection.model.watch import ModelWatch
@@ -163,7 +163,7 @@ def follow(
         engine.health.clear("model")
         own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]
         feeds = [
-            stack.enter_context(closing(Feed(path, store, options, own, optional)))
+            stack.enter_context(closing(FollowedInput(path, store, options, own, optional)))
             for path, optional in inputs.items()
         ]
         if metrics:

@@ -40,7 +40,7 @@ from fedids.detection.state import (
 )
 from fedids.detection.state.marks import MARK
 from fedids.detection.state.tables import storage, timelines
-from fedids.detection.state.tables.memory import Growing, Memory
+from fedids.detection.state.tables.memory import GrowingTable, Memory
 from fedids.detection.state.tables.windows import MEMBER, SUMMARY, Windows
 from fedids.detection.store.database import Store
 from fedids.detection.thresholds import Thresholds
@@ -58,13 +58,13 @@ def _threads(count: int) -> ThreadPoolExecutor:
 
 
 def run_loop(
-    loop: Callable[..., int], length: int, tables: Iterable[Growing], arguments: Callable[[], tuple[Any, ...]]
+    loop: Callable[..., int], length: int, tables: Iterable[GrowingTable], arguments: Callable[[], tuple[Any, ...]]
 ) -> None:
     """Run a loop to its end, making room whenever it stops. Its arguments may have changed by then."""
     done = 0
     while done < length:
         for table in tables:
-            table.make_room()
+            table.grow_if_full()
         done = loop(done, *arguments())
 
 
@@ -81,7 +81,7 @@ class _Part:
     def is_used(self) -> bool:
         return self._summaries.used > 1 or self._members.used > 1
 
-    def run(self, loop: Callable[..., int], length: int, tables: list[Growing], *rest: Any) -> np.ndarray:
+    def run(self, loop: Callable[..., int], length: int, tables: list[GrowingTable], *rest: Any) -> np.ndarray:
         """Run one of `loops`, and give its marks."""
 
         def arguments() -> tuple[Any, ...]:
@@ -101,14 +101,14 @@ class _Shard(_Part):
     def __init__(self, memory: Memory, number: int, thresholds: Record) -> None:
         super().__init__(memory, name := f"shard {number}", thresholds)
         self.names = memory.add(f"names of {name}", names.NAME)
-        self._askers = memory.add(f"askers of {name}", names.ASKER)
+        self._dns_clients = memory.add(f"askers of {name}", names.DNS_CLIENT)
         self._uses = memory.add(f"uses of {name}", uses.USE)
         self._conversations = memory.add(f"conversations of {name}", conversations.CONVERSATION)
         self._rings = memory.add(f"rings of {name}", conversations.RING)
         self._scratch = np.zeros(SCRATCH)
 
     def before_site(self, batch: np.ndarray, rows: np.ndarray, vendors: np.ndarray) -> None:
-        tables = self._uses, self.names, self._askers
+        tables = self._uses, self.names, self._dns_clients
         rest = vendors, self._thresholds, batch, rows
         run_loop(loops.before_site, len(rows), tables, lambda: (*(one.table for one in tables), *rest))
 
@@ -183,7 +183,7 @@ class Summaries:
     def find_machines(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """The rest of the first step. It gives addresses to the machines that system logs only name."""
         of_actions = [piece for piece in pieces if piece.kind == events.ACTION]
-        ties = machines.ties_of(pieces, batch, bool(of_actions) or self._actions.is_used)
+        ties = machines.lookups_of(pieces, batch, bool(of_actions) or self._actions.is_used)
         run_loop(machines.observe, len(ties), [self._machines], lambda: (self._machines.table, batch, ties))
         for piece in of_actions:
             machines.write_addresses(piece, ties)
@@ -205,10 +205,10 @@ class Summaries:
         rows, counts = np.empty((loops.SHARDS, len(batch)), np.int32), np.zeros(loops.SHARDS, np.int64)
         loops.divide(batch, rows, counts)
         self._rows = [own[:count] for own, count in zip(rows, counts, strict=True)]
-        self._action_marks = self._judge_actions(pieces, batch)
+        self._action_marks = self._score_actions(pieces, batch)
         for piece in pieces:
             if piece.kind in (events.ANSWER, events.CLAIM):
-                self.remember_names(piece, batch)
+                self.buffer_names(piece, batch)
         # A site whose logs have no names is spared the reading of these ranges.
         has_names = any(piece.kind == events.CLAIM for piece in pieces) or self.has_names
         vendors = self.knowledge.vendor_bounds if has_names else _NO_RANGES
@@ -227,9 +227,9 @@ class Summaries:
                 # Some browsers have another fingerprint on each connection, and those need no text.
                 known = self._clients.find(batch["client"][piece.rows])
                 again = known["last"] > known["first"]
-                self._remember(piece.table["fingerprint"].filter(again), piece.rows[again], "client", batch)
+                self._buffer_texts(piece.table["fingerprint"].filter(again), piece.rows[again], "client", batch)
 
-    def _judge_actions(self, pieces: Sequence[Piece], batch: np.ndarray) -> np.ndarray:
+    def _score_actions(self, pieces: Sequence[Piece], batch: np.ndarray) -> np.ndarray:
         if not (own := [(piece.rows, piece.details) for piece in pieces if piece.details is not None]):
             return _NO_MARKS
         rows, details = (join(list(parts)) for parts in zip(*own, strict=True))
@@ -257,10 +257,10 @@ class Summaries:
         names.address_keys(hosts.astype(np.int64), addresses.astype(np.int64), wanted)
         return self.names_of(np.bitwise_or.reduce([one.names.find(wanted)["name"] for one in self._shards]))
 
-    def remember_names(self, piece: Piece, batch: np.ndarray) -> None:
-        self._remember(piece.table["name"], piece.rows, "name", batch)
+    def buffer_names(self, piece: Piece, batch: np.ndarray) -> None:
+        self._buffer_texts(piece.table["name"], piece.rows, "name", batch)
 
-    def _remember(self, values: pl.Series, rows: np.ndarray, field: str, batch: np.ndarray) -> None:
+    def _buffer_texts(self, values: pl.Series, rows: np.ndarray, field: str, batch: np.ndarray) -> None:
         """Keep the texts of the events at these rows, under the keys in that field."""
         places = (values.is_first_distinct() & values.is_not_null()).arg_true()
         (content, lengths), rows = joined_bytes(values.gather(places)), rows[places.to_numpy()]
@@ -304,18 +304,18 @@ class Summaries:
             is_sign = (found["weighed"] >= 1) & (found["family"] != marks.FAMILIES.index(LEAD))
             suspect[found["event"][is_sign & ~found["of_model"]]] = True
             run_loop(
-                prevalence.observe_judged,
+                prevalence.observe_scored,
                 len(batch),
                 tables,
                 lambda: (*(t.table for t in tables), batch, suspect),
             )
         return found
 
-    def fold(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
+    def add_to_segments(self, batch: np.ndarray, found: np.ndarray, most_findings: int) -> np.ndarray:
         """The fourth step. It adds marks to their segments, and gives the outcome of each."""
         tables, outcomes = (self._episodes, self.segments, self.peers), np.zeros(len(found), segments.OUTCOME)
         run_loop(
-            segments.fold,
+            segments.add_to_segments,
             len(found),
             tables,
             lambda: (*(one.table for one in tables), batch, found, outcomes, most_findings),

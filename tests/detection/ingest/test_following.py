@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 
 from fedids.core.errors import FedidsError
-from fedids.detection.ingest.following import Feed
+from fedids.detection.ingest.following import FollowedInput
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store
 from fedids.detection.store.lock import is_running
@@ -36,11 +36,11 @@ class Reader:
 
     def __init__(self, log, store):
         self.log, self.store, self.uids, self.rows, self.rejected = log, store, [], 0, 0
-        self.feed = Feed(log, store, ReadOptions(activity=True))
+        self.feed = FollowedInput(log, store, ReadOptions(activity=True))
 
     def restart(self):
         self.close()
-        self.feed = Feed(self.log, self.store, ReadOptions(activity=True))
+        self.feed = FollowedInput(self.log, self.store, ReadOptions(activity=True))
 
     def close(self):
         self.feed.close()

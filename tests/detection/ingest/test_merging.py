@@ -6,7 +6,7 @@ import pytest
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.ingest import merging
-from fedids.detection.ingest.following import Feed, due
+from fedids.detection.ingest.following import FollowedInput, due
 from fedids.detection.ingest.reading import unread
 from fedids.flows import ReadOptions
 from fedids.flows.files import content
@@ -121,7 +121,7 @@ def test_of_the_feeds_with_a_backlog_only_the_furthest_behind_is_due(logs, store
     monkeypatch.setattr(BOUNDS, "chunk_bytes", 20_000)
     write(logs / "busy.log", ordinary(2, an_hour=2000))
     write(logs / "calm.log", [*ordinary(1, an_hour=400), flow(2_400_000_000), *ordinary(1, HOUR, 1, 400)])
-    feeds = [Feed(logs / name, store, OPTIONS) for name in ("busy.log", "calm.log")]
+    feeds = [FollowedInput(logs / name, store, OPTIONS) for name in ("busy.log", "calm.log")]
     batches = [flows for feed in feeds for flows in feed.poll()]
     while any(feed.more for feed in feeds):
         batches += [flows for feed in due(feeds) for flows in feed.poll()]
@@ -138,6 +138,6 @@ def test_followed_folders_with_numbers_for_names_are_two_sensors(logs, store, mo
         (logs / sensor).mkdir()
         for day in (1, 2):
             write(logs / f"{sensor}/2026-03-0{day}/flows.log", ordinary(0.1, day * HOUR, seed))
-    with closing(Feed(logs, store, OPTIONS)) as feed:
+    with closing(FollowedInput(logs, store, OPTIONS)) as feed:
         batches = [(flows, None) for _ in range(30) for flows in feed.poll()]
     assert list(map(len, uids([batches]).values())) == [40] * 4

@@ -72,7 +72,7 @@ def test_a_window_counts_the_distinct_values_of_its_buckets(seed):
         start = now - dice.choices([0, dice.uniform(0, 1.5 * HOUR)], [5, 1])[0]
         key, value = dice.randrange(1, 6), int(dice.paretovariate(0.3)) % 10**9
         for table in tables:
-            table.make_room()
+            table.grow_if_full()
         if dice.random() < 0.01:
             for table in tables:
                 table.drop(table.rows["expires"] < now)
@@ -114,7 +114,7 @@ def test_a_table_is_a_dictionary_as_it_grows_expires_is_evicted_and_is_saved(see
                 before = plain[key][0] if key in plain and plain[key][1] >= now else 0
                 assert sum_at(table.table, key, now) == before
                 plain[key] = before + amount, now + dice.uniform(0, 20_000)
-                table.make_room()
+                table.grow_if_full()
                 add_to(table.table, key, event(now, owner=1 + key % 7), amount, plain[key][1])
             dropped, plain = memory.tidy(expired_at(now)), live(plain)
             assert len(held()) == len(table.rows)
@@ -138,7 +138,7 @@ def test_eviction_takes_from_the_largest_owners_what_would_expire_first(seed):
     owners = [owner for owner, size in sizes.items() for _ in range(size)]
     dice.shuffle(owners)
     for key, owner in enumerate(owners):
-        table.make_room()
+        table.grow_if_full()
         owned[owner].append(dice.uniform(9, 999))
         add_to(table.table, key, event(1.0, owner=owner), 1, owned[owner][-1])
     dropped = memory.tidy(expired_at(1.0))

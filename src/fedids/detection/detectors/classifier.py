@@ -13,7 +13,7 @@ from fedids.detection.incidents.severity import strength_of
 from fedids.detection.ingest import ports
 from fedids.detection.limits import FLOWS_TO_A_PEER, LEAST_STRENGTH
 from fedids.detection.model.explanation import contributions, drivers
-from fedids.detection.model.thresholds import EVEN_ODDS, LIKELY, SURE
+from fedids.detection.model.thresholds import EVEN_ODDS, LIKELY, CONFIDENT
 from fedids.detection.peers import signs
 from fedids.features.families import family_of
 from fedids.models.scoring import Scored
@@ -48,7 +48,7 @@ def detect(batch: Batch) -> Iterator[Finding]:
     )
     # A call that failed has the same shape whoever made it.
     elsewhere |= (kinds == "botnet") & pl.col("failed") & pl.col("src_ip").is_not_null()
-    flows = flows.with_columns(weak=(pl.col("rank") <= SURE) | elsewhere, rationed=elsewhere)
+    flows = flows.with_columns(weak=(pl.col("rank") <= CONFIDENT) | elsewhere, rationed=elsewhere)
     for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
         kind = KINDS[family]
         yield Finding(
@@ -84,5 +84,5 @@ def recognised(scored: Scored, batch: np.ndarray, rows: NDArray[np.intp]) -> NDA
     rows = rows[likely]
     flags, protocols, bits = (batch[field][rows] for field in ("flags", "protocol", "signs"))
     unusual = (flags & ports.UNUSUAL > 0) & (protocols == ports.TCP)
-    anonymous = (bits & signs.STRANGER > 0) & (bits & signs.ANONYMOUS > 0)
-    return np.asarray(rows[(benign[likely] < np.exp(-SURE)) | unusual | anonymous])
+    anonymous = (bits & signs.UNFAMILIAR > 0) & (bits & signs.ANONYMOUS > 0)
+    return np.asarray(rows[(benign[likely] < np.exp(-CONFIDENT)) | unusual | anonymous])

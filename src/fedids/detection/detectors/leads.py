@@ -62,7 +62,7 @@ def findings_in(leads: Leads, piece: Piece, own: np.ndarray, summaries: Summarie
     if summaries.has_names:
         yield from _of_names(leads, np.where(wanted, own["name"], 0), summaries)
         # Browsers and libraries share their fingerprints with malware, so the peer must be doubtful too.
-        wanted &= own["signs"] & (signs.STRANGER | signs.BARE | signs.DISPUTED) > 0
+        wanted &= own["signs"] & (signs.UNFAMILIAR | signs.BARE | signs.DISPUTED) > 0
         wanted &= own["flags"] & (_ENDS | events.ORDINARY_CLIENT) == events.FROM_HOME
         yield from _of_clients(leads, np.where(wanted, own["client"], 0))
 

@@ -95,7 +95,7 @@ def before_site(
     first: int,
     use_table: Table,
     name_table: Table,
-    askers: Table,
+    dns_clients: Table,
     vendors: Any,
     thresholds: Record,
     batch: Any,
@@ -104,7 +104,7 @@ def before_site(
     """For one shard: each flow's peer, and what the site's loop needs to know of each source."""
     last = len(rows) - 1
     for place in range(first, len(rows)):
-        if is_full(use_table) or is_full(name_table) or is_full(askers):
+        if is_full(use_table) or is_full(name_table) or is_full(dns_clients):
             return place
         fetch_row(batch, rows[min(place + 3 * _AHEAD, last)], _EVENT_BYTES)
         fetch_slot(use_table, uses.use_key(batch[rows[min(place + 2 * _AHEAD, last)]]))
@@ -112,8 +112,8 @@ def before_site(
         event = batch[rows[place]]
         if _is_use(event):
             uses.observe(use_table, event)
-        if event.kind != events.CONNECTION or names.are_used(askers):
-            names.observe(name_table, askers, use_table, vendors, thresholds, event)
+        if event.kind != events.CONNECTION or names.are_used(dns_clients):
+            names.observe(name_table, dns_clients, use_table, vendors, thresholds, event)
     return len(rows)
 
 
@@ -214,7 +214,7 @@ def _observe_call(windows: Windows, table: Table, rings: Table, event: Record, s
         is_routine = event.flags & events.HOUSEKEEPING or bulk_mail.delivers_mail(windows.thresholds, event)
         if is_routine:
             event.flags |= events.ROUTINE
-        elif events.is_glimpsed(event):
+        elif events.is_barely_sampled(event):
             sampled_calls.observe(windows, conversation, event)
         else:
             if event.signs & chain.SHOWN_BY:

@@ -139,7 +139,7 @@ class Health:
             )
             self._judge("drift", drift, _DRIFT, message)
 
-    def judge_directions(self, one_way: Collection[str]) -> None:
+    def report_one_way(self, one_way: Collection[str]) -> None:
         if one_way:
             self.report(
                 "one-way",
@@ -164,7 +164,7 @@ class Health:
         elif time.time() - self.status.last_dropped > _REALERT.total_seconds():
             self.clear("memory")
 
-    def judge_clocks(self, wrong: Collection[str]) -> None:
+    def report_wrong_clocks(self, wrong: Collection[str]) -> None:
         if wrong:
             self.report(
                 "clock",

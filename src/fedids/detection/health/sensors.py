@@ -37,8 +37,8 @@ class SensorHealth:
                 self._wrong.add(name)
             else:
                 self._compare(name, float(np.median(starts)), float(starts.max()))
-        self._health.judge_directions(self._one_way)
-        self._health.judge_clocks(self._wrong)
+        self._health.report_one_way(self._one_way)
+        self._health.report_wrong_clocks(self._wrong)
 
     def _compare(self, name: str, clock: float, latest: float) -> None:
         """A sensor is ahead if it had flows between two of another's batches, and at a much later time."""

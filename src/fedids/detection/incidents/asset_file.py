@@ -13,7 +13,7 @@ from fedids.flows.user_tables import read_user_table
 
 _LARGEST, _LONGEST_TEXT = 16 << 20, 200
 # Each column's spellings. Where a table has several of them, the first stands.
-_SPELLINGS = {
+_HEADINGS = {
     "address": "address addresses ip ips ip_address ipaddress ipv4 range ip_range cidr network subnet",
     "name": "name hostname host_name asset asset_name host computer computer_name device device_name",
     "owner": "owner owned_by asset_owner contact team department",
@@ -53,7 +53,7 @@ def read_assets(path: Path) -> tuple[list[AssetEntry], list[str]]:
 def _columns_in(header: Header) -> dict[str, str]:
     """Find the key of each column that the header has."""
     found = {
-        name: [key for key in keys.split() if key in header.written] for name, keys in _SPELLINGS.items()
+        name: [key for key in keys.split() if key in header.written] for name, keys in _HEADINGS.items()
     }
     return {name: keys[0] for name, keys in found.items() if keys}
 

@@ -21,7 +21,7 @@ from fedids.detection.incidents import (
     Incident,
     Reported,
 )
-from fedids.detection.incidents.recording.adding_up import ADDS_UP, total_of
+from fedids.detection.incidents.recording.escalation import ADDS_UP, total_of
 from fedids.detection.incidents.recording.samples import moment
 from fedids.detection.incidents.recording.updates import Part
 from fedids.detection.incidents.severity import strength_of
@@ -59,7 +59,7 @@ class Gains:
         near = [old for old in earlier if any(abs(old.first - one.first) < ADDS_UP for one in changed)]
         known = [rise for old in near for rise in self._known(old)]
         rises = sorted((rise for one in changed for rise in self._rises(one)), key=lambda rise: rise.time)
-        own = _tipping([rise for rise in (*known, *rises) if not rise.source])
+        own = _first_to_reach_medium([rise for rise in (*known, *rises) if not rise.source])
         if not gained and all(old.severity == "low" for old in earlier):
             gained = _opened(standing, [*known, *rises], own)
         if not (gained and gained.gain):
@@ -120,7 +120,7 @@ class Gains:
         return "listing" if notes and all(isinstance(note, Reported) for note in notes) else None
 
 
-def _tipping(rises: Sequence[_Rise]) -> _Rise | None:
+def _first_to_reach_medium(rises: Sequence[_Rise]) -> _Rise | None:
     """Find the first rise with which the host's findings add up to medium."""
     strengths: dict[str, float] = {}
     for rise in rises:
@@ -132,7 +132,7 @@ def _tipping(rises: Sequence[_Rise]) -> _Rise | None:
 
 def _opened(incidents: Mapping[str, Incident], rises: Sequence[_Rise], own: _Rise | None) -> Incident | None:
     """Give the incident that has named the host, with its gain, if the site's own detectors had not yet."""
-    named = _tipping(rises)
+    named = _first_to_reach_medium(rises)
     if named is None or (own and own.time <= named.time):
         return None
     shared = [rise for rise in rises[: rises.index(named) + 1] if rise.source]

@@ -45,7 +45,7 @@ def contacts_of(
     table: pl.DataFrame,
     events: np.ndarray,
     sensor: str,
-    first_serial: int = 0,
+    first_flow_id: int = 0,
     columns: Iterable[str] = CONTACTS,
     names: pl.Series | None = None,
 ) -> pl.DataFrame:
@@ -54,7 +54,7 @@ def contacts_of(
 
     def column(name: str) -> pl.Series | pl.Expr:
         if name == "serial":
-            return pl.int_range(first_serial, first_serial + table.height, dtype=pl.UInt64)
+            return pl.int_range(first_flow_id, first_flow_id + table.height, dtype=pl.UInt64)
         if name == "name" and names is not None:
             return names
         if name == "one_way":

@@ -208,7 +208,7 @@ def samples_sent(event: Record) -> float:
 
 
 @inlined
-def is_glimpsed(event: Record) -> bool:
+def is_barely_sampled(event: Record) -> bool:
     """Whether sampling has left too little of a flow to tell when it began, or how large it was."""
     seen = known(event.packets_sent) + known(event.packets_received)
     return bool(event.sampling > 1 and seen < _FEW_SAMPLES * event.sampling)

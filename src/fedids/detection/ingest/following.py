@@ -9,9 +9,9 @@ from functools import partial
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
+from fedids.detection.ingest.checkpoints import RepeatFilter, file_was_read, mark_file_read
 from fedids.detection.ingest.merging import time_reached
-from fedids.detection.ingest.seen import Seen, file_was_read, mark_file_read
-from fedids.detection.ingest.waiting import Waiting
+from fedids.detection.ingest.pending_connections import PendingConnections
 from fedids.detection.store.database import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.files.origins import sensor_of
@@ -29,7 +29,7 @@ _REACHED = 0.9
 _WAITING_A_SECOND = 50_000
 
 
-class Feed:
+class FollowedInput:
     """An `optional` log may be missing or silent, and detection goes on if it cannot be read."""
 
     def __init__(
@@ -49,10 +49,10 @@ class Feed:
         else:
             self._input = LiveLog(path, options, saved)
         self.losses = self._input.losses
-        self._seen = Seen(store, saved)
-        self._finished: list[Seen] = []
+        self._seen = RepeatFilter(store, saved)
+        self._finished: list[RepeatFilter] = []
         self._abandoned = False
-        self._waiting, self._next_poll = Waiting(store, f"waiting {self.name}"), 0.0
+        self._waiting, self._next_poll = PendingConnections(store, f"waiting {self.name}"), 0.0
         self._tally = Tally()
         self.clock = -math.inf
         """The event time, in seconds since 1970, that the latest batch has reached."""
@@ -125,7 +125,7 @@ class Feed:
 
     def save(self) -> None:
         for seen in (*self._finished, self._seen):
-            seen.take_marks().save()
+            seen.take_checkpoints().save()
         self._finished.clear()
         if save_waiting := self._waiting.saver():
             save_waiting()
@@ -140,7 +140,7 @@ class Feed:
             if flows is None:
                 batches += self._seen.release()
                 self._finished.append(self._seen)
-                self._seen = Seen(self._store)
+                self._seen = RepeatFilter(self._store)
             else:
                 self._tally += records_in(flows)
                 self.clock = time_reached(flows, _REACHED) or self.clock
@@ -152,7 +152,7 @@ class Feed:
         return batches if more else batches + self._seen.release()
 
 
-def due(feeds: Sequence[Feed]) -> list[Feed]:
+def due(feeds: Sequence[FollowedInput]) -> list[FollowedInput]:
     """The feeds to poll now: those that have caught up, and of the others the one that is furthest behind."""
     behind = min((feed for feed in feeds if feed.more), key=lambda feed: feed.clock, default=None)
     return [feed for feed in feeds if feed is behind or not feed.more]

@@ -10,9 +10,9 @@ from fedids.core.arrays import gather, join
 from fedids.detection.ingest import events
 from fedids.detection.ingest.actions import action_events
 from fedids.detection.ingest.addresses import Home
+from fedids.detection.ingest.flood_events import traffic_events, traffic_in
 from fedids.detection.ingest.name_events import name_events
 from fedids.detection.ingest.tenants import Tenancy, Tenants
-from fedids.detection.ingest.traffic import traffic_events, traffic_in
 from fedids.detection.peers.knowledge import Knowledge
 from fedids.detection.peers.signs import is_doubtful
 from fedids.features.context import DOUBTFUL_PEER, EndKeys, Values, with_context_columns

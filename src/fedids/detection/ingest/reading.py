@@ -9,9 +9,9 @@ from dataclasses import replace
 from functools import partial
 
 from fedids.core.errors import FedidsError
+from fedids.detection.ingest.checkpoints import Checkpoints, RunCheckpoints, RepeatFilter
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, interleaved, merged, time_reached
-from fedids.detection.ingest.seen import Marks, RunMarks, Seen
-from fedids.detection.ingest.waiting import Waiting
+from fedids.detection.ingest.pending_connections import PendingConnections
 from fedids.detection.store.database import Store
 from fedids.flows import Flows, ReadOptions, Tally
 from fedids.flows.connections import log_of
@@ -23,7 +23,7 @@ from fedids.flows.record import SYSTEM_LOG, records_in
 from fedids.models.model import Model
 from fedids.models.scoring import reading_options
 
-Group = list[tuple[Flows, Marks | None]]
+Group = list[tuple[Flows, Checkpoints | None]]
 """Pieces of different streams that cover one stretch of event time, each with the marks that it adds."""
 
 _GROUPS_AHEAD = 1
@@ -55,8 +55,8 @@ def unread(
 def _groups(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
 ) -> Generator[Group]:
-    run_marks, is_usable = RunMarks(), False
-    seen: dict[int, Seen] = {}
+    run_marks, is_usable = RunCheckpoints(), False
+    seen: dict[int, RepeatFilter] = {}
 
     def fresh(stream: int, flows: Flows | None) -> Group:
         nonlocal is_usable
@@ -68,17 +68,17 @@ def _groups(
             tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
         if store is None:
             return [(flows, None)] if flows else []
-        own = seen.pop(stream, None) or Seen(store, run=run_marks)
+        own = seen.pop(stream, None) or RepeatFilter(store, run=run_marks)
         if flows is None:
-            return [(rest, own.take_marks()) for rest in own.release()]
+            return [(rest, own.take_checkpoints()) for rest in own.release()]
         seen[stream] = own
-        return [(own.fresh(flows, more=True), own.take_marks())]
+        return [(own.fresh(flows, more=True), own.take_checkpoints())]
 
     with ExitStack() as stack:
         inputs = Inputs(paths, replace(options, salvage=True), stack, skip_useless=True)
         streams = [partial(_batches, inputs, files) for files in _streams(inputs.sources, options)]
-        waiting = Waiting(store, "waiting", (source.name for source in inputs.sources))
-        files, no_marks = dict[int, str](), Marks(store, ()) if store else None
+        waiting = PendingConnections(store, "waiting", (source.name for source in inputs.sources))
+        files, no_marks = dict[int, str](), Checkpoints(store, ()) if store else None
         for step in merged(streams):
             group = _joined([piece for stream, flows in step for piece in fresh(stream, flows)], waiting)
             for stream, flows in step:
@@ -98,7 +98,7 @@ def _groups(
             yield [(flows, None)]
 
 
-def _joined(records: Group, waiting: Waiting) -> Group:
+def _joined(records: Group, waiting: PendingConnections) -> Group:
     """The connections. The records of streams that make one log are joined in order of time."""
     logs, group = defaultdict[object, Group](list), Group()
     for place, (flows, marks) in enumerate(records):
@@ -110,7 +110,7 @@ def _joined(records: Group, waiting: Waiting) -> Group:
     return group
 
 
-def _saving(group: Group, waiting: Waiting) -> Group:
+def _saving(group: Group, waiting: PendingConnections) -> Group:
     """The group, whose last marks also store the records that wait after it."""
     flows, marks = group[-1]
     return [*group[:-1], (flows, marks and replace(marks, save_waiting=waiting.saver()))]

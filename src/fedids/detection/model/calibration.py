@@ -47,12 +47,12 @@ _LEAST_ANOMALY = 4.0
 # Nor is a flow an anomaly unless it outscores this share of ordinary ones. Without that, one host that is
 # always a little odd would fit the budget as one endless incident, and leave the threshold at its lowest.
 _ORDINARY_SHARE = 0.99
-_CELLS_A_FAMILY = 200_000
+_BUCKETS_PER_FAMILY = 200_000
 _SAMPLED_DAYS = 14
 _COLUMNS = (*BUILT_IN_COLUMNS, "start", "end", "answered")
 
 
-class _Pass:
+class _LogReading:
     """One reading of the logs: their flows, the time that they cover, and the strongest flagged cells."""
 
     def __init__(
@@ -117,9 +117,9 @@ class _Pass:
         return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
 
     def keep(self, batch: Batch, calibration: Calibration | None) -> None:
-        cells = pl.concat([self._cells, detached(_cells_of(batch, calibration))], how="diagonal")
+        cells = pl.concat([self._cells, detached(_buckets_of(batch, calibration))], how="diagonal")
         place = pl.col("rank").rank("ordinal", descending=True).over("family")
-        self._cells = cells.filter(place <= _CELLS_A_FAMILY) if cells.height > _CELLS_A_FAMILY else cells
+        self._cells = cells.filter(place <= _BUCKETS_PER_FAMILY) if cells.height > _BUCKETS_PER_FAMILY else cells
 
     def cells(self) -> dict[str, pl.DataFrame]:
         """By family, in order of arrival."""
@@ -138,7 +138,7 @@ def _timed(flows: Flows) -> Flows:
     return flows
 
 
-def _cells_of(batch: Batch, calibration: Calibration | None) -> pl.DataFrame:
+def _buckets_of(batch: Batch, calibration: Calibration | None) -> pl.DataFrame:
     """The model's findings in cells: the flows of one source and kind that share their ten-minute periods.
 
     Each has the arguments of `Grouper.place`, and its highest `rank`.
@@ -181,7 +181,7 @@ def calibrate(
         raise FedidsError("calibration reads its logs more than once, so name files and not standard input")
 
     settings = None if settings is None else settings_from(settings)
-    first = _Pass(model, paths, options, home, settings)
+    first = _LogReading(model, paths, options, home, settings)
     normal, least_anomaly = _learn_normal(first)
     allowed = max(1, math.floor(incidents_per_day * first.days))
     for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
@@ -192,7 +192,7 @@ def calibrate(
     draft = Calibration(incidents_per_day, first.days, first.flows, thresholds, normal, {})
 
     # The anomaly score needs the normal ranges, and so a second reading.
-    second = _Pass(model, paths, options, home, settings)
+    second = _LogReading(model, paths, options, home, settings)
     for batch in second:
         second.keep(batch, draft)
     cells |= {family: own for family, own in second.cells().items() if family == ANOMALY}
@@ -202,7 +202,7 @@ def calibrate(
     return model.with_notes(calibration=replace(draft, thresholds=thresholds, incidents=incidents).notes())
 
 
-def _learn_normal(reading: _Pass) -> tuple[Baseline, float]:
+def _learn_normal(reading: _LogReading) -> tuple[Baseline, float]:
     """The normal ranges, and the lowest threshold for anomalies."""
     everything, unflagged = Sampler(PERIODS_A_DAY), Sampler(_SAMPLED_DAYS * PERIODS_A_DAY)
     features: dict[Feature, None] = {}
@@ -259,8 +259,8 @@ def incidents_per_day(
     model: Model, paths: Paths, options: ReadOptions | None = None, home: Sequence[str] = ()
 ) -> float:
     """How many incidents a day the model would raise on these logs, before suppressions."""
-    calibration, grouper, reading = Calibration.of(model), Grouper(), _Pass(model, paths, options, home)
+    calibration, grouper, reading = Calibration.of(model), Grouper(), _LogReading(model, paths, options, home)
     for batch in reading:
-        for cell in _cells_of(batch, calibration).drop("rank", strict=False).iter_rows():
+        for cell in _buckets_of(batch, calibration).drop("rank", strict=False).iter_rows():
             grouper.place(*cell)
     return grouper.opened / reading.days

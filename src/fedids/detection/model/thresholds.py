@@ -15,11 +15,11 @@ FORMAT_VERSION = 1
 # apart flows that all score 1.
 EVEN_ODDS, LIKELY = math.log(2), math.log(4)
 # Strong evidence: the classifier is 95% sure, or one number lies ten spreads above its normal range.
-SURE, GROSS_ANOMALY = math.log(20), 100.0
+CONFIDENT, GROSS_ANOMALY = math.log(20), 100.0
 
 
 def highest_threshold(family: str) -> float:
-    return GROSS_ANOMALY if family == ANOMALY else SURE
+    return GROSS_ANOMALY if family == ANOMALY else CONFIDENT
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ RESOLVED_HERE = 1 << 29  # some host has looked up a name that gave its address
 KNOWN_HERE = 1 << 30  # and that name was a known one, or may be an alias of one
 LOOKED_UP = 1 << 31  # the host's own lookup of this very name gave this address
 
-STRANGER = UNKNOWN | NEVER_LOOKED_UP | FALSE_NAME
+UNFAMILIAR = UNKNOWN | NEVER_LOOKED_UP | FALSE_NAME
 """With any of these, ordinary software is an unlikely explanation."""
 ANONYMOUS = BARE | SELF_SIGNED
 """With either of these, the peer has shown no identity, as every site that people visit does."""
@@ -49,4 +49,4 @@ ANONYMOUS = BARE | SELF_SIGNED
 
 def is_doubtful(bits: NDArray[np.uint32]) -> NDArray[np.bool_]:
     """Return whether each event's name, lookup or handshake tells against its peer. A model may read this."""
-    return np.asarray((bits & (STRANGER | ANONYMOUS) > 0) & (bits & (WELL_KNOWN | VENDOR) == 0))
+    return np.asarray((bits & (UNFAMILIAR | ANONYMOUS) > 0) & (bits & (WELL_KNOWN | VENDOR) == 0))

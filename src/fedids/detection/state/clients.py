@@ -44,7 +44,7 @@ def note_fingerprint(windows: Windows, event: Record) -> None:
     if event.kind == events.CLAIM:
         add_distinct(windows, key, event.source, event, limits.USERS_WINDOW).figures[0] += 1
         add_distinct(windows, everybody, event.source, event, limits.USERS_WINDOW)
-    elif event.signs & (signs.STRANGER | signs.BARE | signs.DISPUTED):
+    elif event.signs & (signs.UNFAMILIAR | signs.BARE | signs.DISPUTED):
         users = add_distinct(windows, key, event.source, event, limits.USERS_WINDOW)
         hosts = total(windows, everybody, event, limits.USERS_WINDOW)
         if (

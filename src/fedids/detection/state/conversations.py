@@ -106,7 +106,7 @@ def observe(conversations: Table, event: Record) -> Record:
     gap = event.start - conversation.last
     begins = conversation.flows == 0 or abs(gap) >= 1
     # Flows to a doubtful peer that never pause for a second are many calls, and not one long one.
-    begins |= event.signs & (signs.STRANGER | signs.BARE) != 0 and gap + conversation.times[0] >= 1
+    begins |= event.signs & (signs.UNFAMILIAR | signs.BARE) != 0 and gap + conversation.times[0] >= 1
     if conversation.flows == 0:
         conversation.first, conversation.last, gap = event.start, event.start, 0.0
     if begins:

@@ -32,7 +32,7 @@ MACHINE = record(
     ("at_home", "?"),
 )
 # What `observe` is told of an event, and what it finds. An address is a key and its high half.
-TIE = np.dtype(
+LOOKUP = np.dtype(
     [
         ("row", "i8"),
         ("client", "i8"),
@@ -51,9 +51,9 @@ _VOTES, _MOST_VOTES = 3, 10
 _CLAIM_LASTS, _NO_PORT = 10 * MINUTE, -1
 
 
-def ties_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: bool) -> np.ndarray:
-    """Give a row of `TIE` for each event that has or needs a machine's address, in the batch's order."""
-    parts = [np.zeros(0, TIE)]
+def lookups_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: bool) -> np.ndarray:
+    """Give a row of `LOOKUP` for each event that has or needs a machine's address, in the batch's order."""
+    parts = [np.zeros(0, LOOKUP)]
     for piece in pieces:
         if piece.kind not in (events.ACTION, events.LEASE, events.CONNECTION, events.TRAFFIC):
             continue
@@ -70,7 +70,7 @@ def ties_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: bool) 
                 "target",
                 "dst_ip",
             )
-        own = np.zeros(len(rows), TIE)
+        own = np.zeros(len(rows), LOOKUP)
         own["row"], own[end] = rows, np.column_stack(address_keys(table[column])).view(np.int64)
         if piece.kind == events.LEASE:
             own["client"], own["is_proof"] = (

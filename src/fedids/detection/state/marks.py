@@ -98,7 +98,7 @@ def latest_mark(windows: Windows) -> Record:
 
 
 @inlined
-def conclude(
+def mark_if_found(
     windows: Windows, kind: Kind, summary: Record, event: Record, strength: float, seconds: float
 ) -> bool:
     """Mark the event if its summary has a finding, or had one within the window. Zero strength is none.

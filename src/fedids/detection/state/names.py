@@ -40,7 +40,7 @@ NAME = record(
 # An address's notes: the host's lookup gave it, and it has counted in the host's figures.
 _RESOLVED, _COUNTED = 1, 2
 # Each host that uses names. Its recent new peers, and those of them that it had looked up, both fade.
-ASKER = record(("first", "f8"), ("latest", "f8"), ("peers", "f4"), ("resolved", "f4"))
+DNS_CLIENT = record(("first", "f8"), ("latest", "f8"), ("peers", "f4"), ("resolved", "f4"))
 _FADING = 1 - 1 / 64
 # A beacon that was running before the log began makes its first logged call within this time.
 _AT_THE_START = 10 * MINUTE
@@ -53,23 +53,23 @@ _BAD_CERTIFICATE = signs.SELF_SIGNED | signs.WRONG_CERTIFICATE
 
 
 @inlined
-def are_used(askers: Table) -> bool:
-    return bool(askers.counts[USED] > 1)
+def are_used(dns_clients: Table) -> bool:
+    return bool(dns_clients.counts[USED] > 1)
 
 
 @subroutine
 def observe(
-    names: Table, askers: Table, use_table: Table, vendors: Any, thresholds: Record, event: Record
+    names: Table, dns_clients: Table, use_table: Table, vendors: Any, thresholds: Record, event: Record
 ) -> None:
     """Learn from an event that has a name, or give a flow its name. `vendors` are their ranges' bounds."""
     if events.is_inbound(event) or event.kind == events.USE:
         return
     key = key_of(event, topics.ONLY, event.source)
-    if event.kind == events.CONNECTION and find(askers, key, event.end).expires == 0:
+    if event.kind == events.CONNECTION and find(dns_clients, key, event.end).expires == 0:
         return
-    asker = renewed(askers, key, event, limits.NAME_LASTS)
+    dns_client = renewed(dns_clients, key, event, limits.NAME_LASTS)
     if event.kind == events.ANSWER:
-        _learn_answer(names, asker, event)
+        _learn_answer(names, dns_client, event)
     elif event.kind == events.LOOKUP:
         _use_domain(names, event)
     elif event.kind == events.CLAIM:
@@ -83,10 +83,10 @@ def observe(
             and find(use_table, uses.use_key(event), event.end).last > event.start - _HANDSHAKE
         ):
             event.signs |= signs.LATE
-            _name(names, asker, vendors, thresholds, event)
+            _name(names, dns_client, vendors, thresholds, event)
     else:
         _take_claim(names, event)
-        _name(names, asker, vendors, thresholds, event)
+        _name(names, dns_client, vendors, thresholds, event)
 
 
 @inlined
@@ -123,17 +123,17 @@ def _peer_of(event: Record) -> int:
 
 
 @inlined
-def _learn_answer(names: Table, asker: Record, event: Record) -> None:
-    if asker.first == 0:
-        asker.first = event.start
-    asker.latest = max(asker.latest, event.start)
+def _learn_answer(names: Table, dns_client: Record, event: Record) -> None:
+    if dns_client.first == 0:
+        dns_client.first = event.start
+    dns_client.latest = max(dns_client.latest, event.start)
     if event.flags & events.TO_HOME:
         if event.signs & signs.UNKNOWN:  # the site's own domain is on no list either
             _domain(names, event.domain, event).signs |= signs.IN_USE
         return
     address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
     if address.notes & (_COUNTED | _RESOLVED) == _COUNTED and event.start <= address.time:
-        asker.resolved += 1  # this answer was read after the flow that it led to
+        dns_client.resolved += 1  # this answer was read after the flow that it led to
     address.name, address.domain, address.signs = event.name, event.domain, event.signs & signs.OF_THE_NAME
     address.notes |= _RESOLVED
     if _is_known(event.signs):
@@ -175,10 +175,10 @@ def _take_claim(names: Table, event: Record) -> None:
 
 
 @inlined
-def _name(names: Table, asker: Record, vendors: Any, thresholds: Record, event: Record) -> None:
+def _name(names: Table, dns_client: Record, vendors: Any, thresholds: Record, event: Record) -> None:
     """Settle the peer of a flow, which holds its own claim if it has one."""
     if events.is_outbound(event):
-        _check_claim(names, asker, thresholds, event)
+        _check_claim(names, dns_client, thresholds, event)
         event.signs |= signs.VENDOR * events.target_in(vendors, event)
     elif event.signs & signs.PROXIED and event.signs & signs.NAMED:
         event.flags = event.flags & ~(events.TO_HOME | ports.UNUSUAL) | ports.WEB
@@ -190,7 +190,7 @@ def _name(names: Table, asker: Record, vendors: Any, thresholds: Record, event: 
 
 
 @inlined
-def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record) -> None:
+def _check_claim(names: Table, dns_client: Record, thresholds: Record, event: Record) -> None:
     """Name a flow that has no claim of its own, and compare it with what its host has looked up."""
     address = renewed(names, address_key(event.source, event.target), event, limits.NAME_LASTS)
     resolved = address.notes & _RESOLVED != 0
@@ -199,7 +199,7 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
         address.time = event.start
     if opened and not event.flags & events.FAILED and not address.notes & _COUNTED:
         address.notes |= _COUNTED
-        asker.peers, asker.resolved = asker.peers * _FADING + 1, asker.resolved * _FADING + resolved
+        dns_client.peers, dns_client.resolved = dns_client.peers * _FADING + 1, dns_client.resolved * _FADING + resolved
     if event.signs & signs.NOT_PUBLIC and not resolved:  # such as localhost, which names nobody out there
         event.name = event.domain = 0
         event.signs = event.signs & ~signs.OF_THE_NAME | signs.BARE * (not event.flags & events.UNROUTED)
@@ -216,14 +216,14 @@ def _check_claim(names: Table, asker: Record, thresholds: Record, event: Record)
     if resolved and event.name == address.name and not event.signs & signs.PROXIED:
         event.signs |= signs.LOOKED_UP
     # A host may use encrypted DNS, or a resolver that the sensor does not see.
-    visible = asker.resolved + 0.5 >= max(
-        thresholds.looked_up_peers, thresholds.looked_up_share * asker.peers
+    visible = dns_client.resolved + 0.5 >= max(
+        thresholds.looked_up_peers, thresholds.looked_up_share * dns_client.peers
     )
-    cached = address.time < asker.first + _AT_THE_START and event.start < asker.first + thresholds.cached_for
+    cached = address.time < dns_client.first + _AT_THE_START and event.start < dns_client.first + thresholds.cached_for
     # Nobody can look up the resolver that it needs for that.
     unknown_here = not (resolved or event.signs & signs.RESOLVED_HERE or event.dst_port in _DNS_PORTS)
     # That an answer is absent counts only once the host's DNS log has passed the first call.
-    absent = opened and unknown_here and asker.latest > address.time
+    absent = opened and unknown_here and dns_client.latest > address.time
     if event.signs & signs.NAMED:
         if _is_known(event.signs) and not event.signs & (signs.PROXIED | signs.NOT_PUBLIC):
             _dispute(names, address, event, absent and not cached, visible)

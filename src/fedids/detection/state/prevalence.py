@@ -79,7 +79,7 @@ def observe_clients(first: int, clients: Table, batch: Any) -> int:
 
 
 @compiled
-def observe_judged(first: int, names: Table, clients: Table, batch: Any, suspect: Any) -> int:
+def observe_scored(first: int, names: Table, clients: Table, batch: Any, suspect: Any) -> int:
     """Count the names that hosts have looked up and called. `suspect` tells the events of medium findings."""
     for row in range(first, len(batch)):
         if is_full(names) or is_full(clients):

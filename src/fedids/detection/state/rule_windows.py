@@ -52,6 +52,6 @@ def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, k
         event.owner, count = owner, sum_of(summary.values)
         most = summary.figures[MOST] if summary.until >= event.end else 0.0
         summary.figures[NUMBER], summary.figures[MOST] = rule.number, max(most, count)
-        if marks.conclude(windows, kind, summary, event, rule.strength * (count >= rule.least), rule.seconds):
+        if marks.mark_if_found(windows, kind, summary, event, rule.strength * (count >= rule.least), rule.seconds):
             marks.latest_mark(windows).grouping = rule.grouping
     return len(rows)

@@ -102,7 +102,7 @@ _OF_MODEL = 256
 
 
 @compiled
-def fold(
+def add_to_segments(
     first: int,
     episodes: Table,
     segments: Table,

@@ -86,7 +86,7 @@ def observe(first: int, lines: Table, sensors: Table, recent: Table, buckets: in
         sensor.clock += min(max(event.end - sensor.clock, -10 * MINUTE), 10 * MINUTE)
         sensor.expires = sensor.clock + limits.CALLS_LAST + DAY
         if event.kind == events.CONNECTION:
-            _judge_direction(sensor, event)
+            _check_direction(sensor, event)
     return len(batch)
 
 
@@ -128,7 +128,7 @@ def _is_repeat(recent: Table, buckets: int, event: Record) -> bool:
 
 
 @inlined
-def _judge_direction(sensor: Record, event: Record) -> None:
+def _check_direction(sensor: Record, event: Record) -> None:
     """At a one-way sensor a missing reply means nothing, so no flow counts as failed."""
     sent, received = event.packets_sent, event.packets_received
     silent = event.protocol == TCP and (

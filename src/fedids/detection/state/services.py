@@ -215,7 +215,7 @@ def _count_others(
     if (
         mark.detector == topics.RECOGNISED_CALLS
         and event.flags & ports.WEB
-        and not event.signs & signs.STRANGER
+        and not event.signs & signs.UNFAMILIAR
     ):
         popular = 1.0
     if context.users >= max(popular, context.accomplices):

@@ -28,7 +28,7 @@ from fedids.detection.incidents.periods import Span
 from fedids.detection.incidents.search import Filter, keys_of
 from fedids.detection.incidents.shared_alerts import pause_after, shared_alert
 from fedids.detection.incidents.triage.inheritance import FalseVerdicts
-from fedids.detection.incidents.triage.suppressions import Judged, Suppression
+from fedids.detection.incidents.triage.suppressions import FindingLimits, Suppression
 from fedids.detection.store.schema import FILE_NAME, VERSIONS
 from fedids.flows import Flows, Tally
 
@@ -340,5 +340,5 @@ def _incident(body: str, sent: int, verdict: str | None, case: str | None, asset
 
 
 def _suppression(reason: str, expires: float, *rest: Any) -> Suppression:
-    fields: list[Any] = [*rest[:-1], rest[-1] and Judged(**json.loads(rest[-1]))]
+    fields: list[Any] = [*rest[:-1], rest[-1] and FindingLimits(**json.loads(rest[-1]))]
     return Suppression(reason, datetime.fromtimestamp(expires, UTC), *fields)

@@ -229,13 +229,13 @@ def _reported(row: Row, incident: Row, item: Row) -> _Reason:
         return _Reason("judged-false", f"judged false: {title}{also}", *about)
     if item["strength"] >= 1:
         return _Reason("reported", f"reported: {title}{also}", *about)
-    causes = [*_standing_of(row), *(text for bit, text in _LOWERED.items() if row["facts"] & bit)]
+    causes = [*_reputation_of(row), *(text for bit, text in _LOWERED.items() if row["facts"] & bit)]
     if item.get("unvouched"):
         causes.append("other sites vouch for it")
     return _Reason("low", "; ".join([f"reported as low: {title}", *causes]) + also, *about)
 
 
-def _standing_of(row: Row) -> list[str]:
+def _reputation_of(row: Row) -> list[str]:
     if row["signs"] & signs.WELL_KNOWN:
         return ["a well-known name"]
     return ["a vendor's or a public resolver's address"] if row["signs"] & signs.VENDOR else []
@@ -262,8 +262,8 @@ def _unreported(row: Row) -> _Reason:
         (facts & fields.REGULAR, "too-weak", "regular, but with too little else against it"),
         (row["failed"] == row["count"], "unanswered", "never answered, without a finding"),
         (facts & fields.MANY_CALLS, "not-regular", "not regular"),
-        (facts & fields.GLIMPSED, "sampled", "too little of it was sampled to show a rhythm"),
+        (facts & fields.BARELY_SAMPLED, "sampled", "too little of it was sampled to show a rhythm"),
         (True, "too-few-calls", "too few calls to show a rhythm"),
     )
     reason, why = next((reason, why) for holds, reason, why in causes if holds)
-    return _Reason(reason, "; ".join([why, *_standing_of(row)]))
+    return _Reason(reason, "; ".join([why, *_reputation_of(row)]))

@@ -23,7 +23,7 @@ from fedids.detection.state.tables.hash_table import (
 from fedids.detection.traffic import rows
 
 # The table's rows begin as `ROW` does. `began` is about when the earliest flow was logged.
-TALLY = np.dtype(
+COUNTS = np.dtype(
     [
         *((name, rows.ROW[name]) for name in rows.FIELDS),
         *(("key", "i8"), ("expires", "f4"), ("events", "u4"), ("began", "f8")),
@@ -35,8 +35,8 @@ OUTCOME = np.dtype([("finding", "i8"), ("rule", "u4"), ("notes", "u2"), ("tenant
 
 _INDICATOR, _LEAD = marks.FAMILIES.index(INDICATOR), marks.FAMILIES.index(LEAD)
 _LATE_NAME = signs.LATE | signs.NAMED
-_TELLING = signs.DISPUTED | signs.PROXIED | signs.RELAYED
-_AHEAD, _TALLY_BYTES = 8, TALLY.itemsize
+_IN_THE_KEY = signs.DISPUTED | signs.PROXIED | signs.RELAYED
+_AHEAD, _COUNTS_BYTES = 8, COUNTS.itemsize
 # No sum of a day's flows can then overflow, whatever a log claims.
 _MOST_BYTES = 1e14
 
@@ -61,7 +61,7 @@ def find_keys(batch: Any, keys: Any) -> bool:
             key = mix(event.conversation, mix(event.source_bottom, event.bottom))
         else:
             continue
-        traits = np.int64(event.signs & _TELLING) << 16 | _ends_of(event) << 8 | event.kind
+        traits = np.int64(event.signs & _IN_THE_KEY) << 16 | _ends_of(event) << 8 | event.kind
         key = mix(mix(key, event.name), traits) & -rows.BUCKETS | _owner_of(event) % rows.BUCKETS
         keys[place, 0], keys[place, 1] = key, mix(key, _part_of(event))
         has_pseudonyms |= event.source_top >> 56 == rows.PSEUDONYMS or event.top >> 56 == rows.PSEUDONYMS
@@ -98,7 +98,7 @@ def observe(first: int, table: Table, batch: Any, keys: Any, outcomes: Any) -> i
         if is_full(table):
             return place
         fetch_slot(table, keys[min(place + 2 * _AHEAD, last), 1])
-        fetch_entry(table, keys[min(place + _AHEAD, last), 1], _TALLY_BYTES)
+        fetch_entry(table, keys[min(place + _AHEAD, last), 1], _COUNTS_BYTES)
         if keys[place, 1] == 0:
             continue
         event, outcome = batch[place], outcomes[place]
@@ -157,7 +157,7 @@ def _facts_of(event: Record, notes: int) -> int:
         | rows.BROADCAST * (flags & events.BROADCAST != 0)
         | rows.FLOOD * (flags & (events.BROADCAST | events.UNICAST) == 0)
         | rows.ROUTINE * (flags & events.ROUTINE != 0)
-        | rows.GLIMPSED * events.is_glimpsed(event)
+        | rows.BARELY_SAMPLED * events.is_barely_sampled(event)
         | rows.MANY_CALLS * (flags & events.MANY_CALLS != 0)
         | rows.REGULAR * (flags & events.REGULAR != 0)
         | rows.COMPLETED * (flags & (events.COMPLETED | events.FORGEABLE) == events.COMPLETED)

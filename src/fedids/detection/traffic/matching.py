@@ -19,15 +19,15 @@ from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.peers import signs
 from fedids.detection.state import marks
 from fedids.detection.traffic import rows as fields
+from fedids.detection.traffic.buffering import TrafficBuffer
 from fedids.detection.traffic.frames import addresses_of, texts_of, time_of
-from fedids.detection.traffic.remembering import TrafficMemory
 
 _COUNTS = ("sent", "received", "count", "answered", "failed", "listed", "leads")
 _ENDS = {"host": fields.FROM_HOME, "peer": fields.TO_HOME}
 
 
 @dataclass(frozen=True)
-class Recalled:
+class PastEvents:
     """Rows as events. One event stands for all of a conversation's days, so that it gives one alert."""
 
     rows: np.ndarray
@@ -64,7 +64,7 @@ class Matcher:
 
     def __init__(
         self,
-        memory: TrafficMemory,
+        memory: TrafficBuffer,
         tenants: Tenants,
         wanted: Callable[[pl.Series], Collection[str]],
         version: str | None,
@@ -74,7 +74,7 @@ class Matcher:
         self._version = self._manifest.matched if self._manifest.runs else version
         self._note(version)
 
-    def recalled(self, version: str | None, seconds: float) -> Iterator[Recalled]:
+    def past_events(self, version: str | None, seconds: float) -> Iterator[PastEvents]:
         """Give the rows that may match, until that time is up. A `version` of None lists nothing."""
         self._note(version)
         deadline, runs = time.monotonic() + seconds, self._memory.runs
@@ -120,7 +120,7 @@ class Matcher:
             wanted[outside] = np.isin(keys, keys[firsts][addresses.is_in(listed).fill_null(False).to_numpy()])
         return wanted
 
-    def _as_events(self, days: np.ndarray, texts: Mapping[int, str]) -> Recalled:
+    def _as_events(self, days: np.ndarray, texts: Mapping[int, str]) -> PastEvents:
         rows = join([days])
         rows["part"] &= fields.REFUSED
         rows = fields.merged(rows, by_part=True)
@@ -138,7 +138,7 @@ class Matcher:
         batch["peer"][proxied] = batch["name"][proxied]
         batch["flags"][proxied] &= ~events.TO_HOME
         order = np.argsort(keys := _event_keys(ordered))
-        return Recalled(days, order[np.searchsorted(keys[order], _event_keys(days))], texts, pieces, batch)
+        return PastEvents(days, order[np.searchsorted(keys[order], _event_keys(days))], texts, pieces, batch)
 
     def _piece_of(self, rows: np.ndarray, texts: Mapping[int, str]) -> Piece:
         """The rows are of one tenant, and either all lookups or none."""

@@ -215,7 +215,7 @@ def places_of(tops: np.ndarray, bottoms: np.ndarray) -> np.ndarray:
     return np.asarray(np.where(tops == 0, np.minimum(bottoms, 1 << 48), np.maximum(tops, 1 << 48)) >> 6)
 
 
-def host_marks(keys: np.ndarray) -> np.ndarray:
+def host_hashes(keys: np.ndarray) -> np.ndarray:
     """Give the four bytes that a page lists for each key of an address or a device."""
     return np.asarray((keys.view(np.uint64) * _MIXER >> np.uint64(32)).astype("<u4"))
 
@@ -234,7 +234,7 @@ def packed(rows: np.ndarray, texts: Mapping[int, str]) -> Iterator[tuple[int, in
         yield (
             int(places.min()),
             int(places.max()),
-            distinct(host_marks(hosts)).tobytes(),
+            distinct(host_hashes(hosts)).tobytes(),
             _lines(texts.get(key, "") for key in keys.tolist()),
             _content_of(page, keys),
         )

@@ -168,7 +168,7 @@ class Traffic:
             if not manifest:
                 return Answer(Reach())
             devices = stored_devices(query)
-            leaders, hosts = _Leaders(_ORDERS[order], offset + limit, all_within), [np.zeros(0, np.int64)]
+            leaders, hosts = _TopConversations(_ORDERS[order], offset + limit, all_within), [np.zeros(0, np.int64)]
             for found in _by_bucket(
                 query, manifest, as_typed(Question(host, peer, tenant, lookups), query), devices
             ):
@@ -280,7 +280,7 @@ def _by_bucket(
             yield found
 
 
-class _Leaders:
+class _TopConversations:
     """Finds the first conversations in an order, from only the columns that it takes to rank them."""
 
     def __init__(self, order: dict[str, np.ufunc], count: int, all_within: int) -> None:
@@ -297,7 +297,7 @@ class _Leaders:
         if len(self._ranks) >= count:
             self._keys, self._ranks = self._keys[:count], self._ranks[:count]
             cutoff = self._ranks[-1]
-            found = _only(found, wanted := self._may_lead(found, keys, cutoff))
+            found = _only(found, wanted := self._may_rank_within(found, keys, cutoff))
             if not len(keys := keys[wanted]):
                 return
         order, starts = grouped(keys)
@@ -314,7 +314,7 @@ class _Leaders:
         places = np.concatenate([places for _, _, places in found])
         self._rows.append(np.stack([keys[at], ids[at].astype(np.uint64), places[at].astype(np.uint64)]))
 
-    def _may_lead(self, found: _Found, keys: np.ndarray, cutoff: float) -> np.ndarray:
+    def _may_rank_within(self, found: _Found, keys: np.ndarray, cutoff: float) -> np.ndarray:
         """Pass all the rows of each conversation that can rank within the cutoff, and few others."""
         name, add = next(iter(self._order.items()))
         if add is np.add:  # no single row tells a sum

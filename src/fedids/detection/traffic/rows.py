@@ -57,7 +57,7 @@ LATE_NAME = 1 << 30  # a handshake or request was read after its flow, which cou
 # These hold for at least one.
 REQUEST = 1 << 4
 BROADCAST, FLOOD = 1 << 5, 1 << 6
-ROUTINE, GLIMPSED = 1 << 7, 1 << 8
+ROUTINE, BARELY_SAMPLED = 1 << 7, 1 << 8
 MANY_CALLS, REGULAR = 1 << 9, 1 << 10
 COMPLETED, REAL = 1 << 11, 1 << 12
 KNOWS_SENT, KNOWS_RECEIVED = 1 << 13, 1 << 14

@@ -15,13 +15,13 @@ from fedids.core.text import printable
 from fedids.detection.peers import signs
 from fedids.detection.traffic import rows
 from fedids.detection.traffic.devices import Device
-from fedids.detection.traffic.pages import Page, Query, host_marks, places_of
+from fedids.detection.traffic.pages import Page, Query, host_hashes, places_of
 
 End = str | Sequence[str] | None
 """An address, a network or a name, or a list of addresses."""
 
 _HALF = 1 << 64
-_MOST_MARKS = 100
+_MOST_HASHES = 100
 
 
 @dataclass(frozen=True)
@@ -94,8 +94,8 @@ class Selection:
         tests: dict[str, Collection[object]] = {"low = 0" if self._question.lookups else "1": ()}
         if (hosts := self._hosts) and hosts.low == hosts.high:
             keys = [*rows.address_keys(*_halves([hosts.low])).view(np.int64), *self._devices]
-            marks = [mark.tobytes() for mark in host_marks(np.array(keys, np.int64))[:, np.newaxis]]
-            if len(marks) <= _MOST_MARKS:
+            marks = [mark.tobytes() for mark in host_hashes(np.array(keys, np.int64))[:, np.newaxis]]
+            if len(marks) <= _MOST_HASHES:
                 tests[" OR ".join(["instr(hosts, ?)"] * len(marks))] = marks
         if self._peers:
             places = places_of(*_halves([self._peers.low, self._peers.high])).tolist()

@@ -31,7 +31,7 @@ def observe(windows: Windows, event: Record) -> None:
             figures[_SECOND_PORT] = port
     figures[_SOURCES] = sum_of(summary.values)
     strength = limits.LEAST_STRENGTH if figures[_SOURCES] >= windows.thresholds.background_sources else 0.0
-    if marks.conclude(windows, KIND, summary, event, strength, DAY):
+    if marks.mark_if_found(windows, KIND, summary, event, strength, DAY):
         marks.latest_mark(windows).grouping = marks.MANY
         event.flags |= events.BACKGROUND
 

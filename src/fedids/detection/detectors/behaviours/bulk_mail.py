@@ -52,7 +52,7 @@ def observe(windows: Windows, event: Record) -> None:
         delivers_mail(thresholds, event)
         and figures[_SERVERS] <= thresholds.explained_by_a_client * event.served
     )
-    marks.conclude(windows, KIND, summary, event, 2.0 if bulk and not explained else 0.0, DAY)
+    marks.mark_if_found(windows, KIND, summary, event, 2.0 if bulk and not explained else 0.0, DAY)
 
 
 def describe(facts: Facts) -> Description:

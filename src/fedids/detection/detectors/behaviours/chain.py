@@ -26,7 +26,7 @@ _STEPS = (
 _STRONG = parts.PROGRAM | parts.FALSE_NAME
 _SEVERAL = 3
 _SECONDS, _PEERS = range(2)
-_SUSPECT = signs.STRANGER | signs.UNRESOLVED
+_SUSPECT = signs.UNFAMILIAR | signs.UNRESOLVED
 SHOWN_BY = _SUSPECT | signs.BARE | signs.ADDRESS_CHECK
 """A flow without any of these signs is no step."""
 

@@ -62,7 +62,7 @@ def observe_source(windows: Windows, event: Record, rushed: Any) -> None:
     else:
         floods = rate >= thresholds.answered_flood_flows and not served
     if (
-        marks.conclude(windows, FROM_ONE, summary, event, 2.0 * floods, _WINDOW)
+        marks.mark_if_found(windows, FROM_ONE, summary, event, 2.0 * floods, _WINDOW)
         or 2 * rate > thresholds.flood_flows
     ):
         event.flags |= events.FLOODING
@@ -83,7 +83,7 @@ def observe_target(windows: Windows, event: Record) -> None:
         )
         figures[_SOURCES] = max(figures[_SOURCES], sum_of(sources.values))
     floods = rate >= thresholds.flood_flows and figures[_SOURCES] > 1
-    if marks.conclude(windows, FROM_MANY, summary, event, 2.0 * floods, _WINDOW):
+    if marks.mark_if_found(windows, FROM_MANY, summary, event, 2.0 * floods, _WINDOW):
         marks.latest_mark(windows).grouping = marks.TARGET
 
 
@@ -105,7 +105,7 @@ def _count_packets(windows: Windows, event: Record) -> None:
         summary.values[summary.bucket % BUCKETS] += packets
         summary.figures[_PACKETS] = sum_of(summary.values)
         summary.figures[_SECONDS] += seconds
-        marks.conclude(
+        marks.mark_if_found(
             windows,
             OF_PACKETS,
             summary,

@@ -84,7 +84,7 @@ def observe(windows: Windows, event: Record) -> None:
             strength = max(strength + _SESSION, 2.0)
     elif strength and figures[SESSION_BYTES]:
         strength = max(strength + _SESSION, 2.0)
-    if marks.conclude(windows, KIND, summary, event, strength, DAY) and figures[SESSION_BYTES]:
+    if marks.mark_if_found(windows, KIND, summary, event, strength, DAY) and figures[SESSION_BYTES]:
         marks.latest_mark(windows).grouping = marks.OWN
 
 

@@ -33,7 +33,7 @@ def observe(windows: Windows, event: Record) -> None:
     figures[_PACKETS], figures[_BYTES] = figures[_PACKETS] + packets, sum_of(summary.values)
     figures[_UNLIKE] += packets * (abs(request - reply) > thresholds.same_size * max(request, reply))
     unlike = figures[_UNLIKE] >= max(thresholds.icmp_packets, figures[_PACKETS] / 2)
-    marks.conclude(
+    marks.mark_if_found(
         windows,
         KIND,
         summary,

@@ -48,7 +48,7 @@ def observe(windows: Windows, service_table: Table, event: Record) -> None:
             figures[_KNOWN] = event.watched - min(event.start - summary.first, DAY) >= thresholds.new_after
             strength = 1.0 + figures[_KNOWN]
     figures[_HOSTS] = max(figures[_HOSTS], hosts)
-    marks.conclude(windows, KIND, summary, event, strength, DAY)
+    marks.mark_if_found(windows, KIND, summary, event, strength, DAY)
 
 
 def describe(facts: Facts) -> Description:

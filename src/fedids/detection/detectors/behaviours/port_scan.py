@@ -59,7 +59,7 @@ def observe(windows: Windows, event: Record) -> None:
     )
     if sweep.is_scan(thresholds, event, thresholds.scanned_ports, closed, figures[_OPEN]) and not excused:
         strength, figures[_CLOSED] = sweep.strength_of(thresholds, closed, event), closed
-    marks.conclude(windows, KIND, summary, event, strength, DAY)
+    marks.mark_if_found(windows, KIND, summary, event, strength, DAY)
 
 
 @inlined

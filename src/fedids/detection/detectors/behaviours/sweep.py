@@ -96,7 +96,7 @@ def observe(windows: Windows, event: Record) -> None:
         if meshed and silent < thresholds.pooled_hosts:
             strength = limits.LEAST_STRENGTH
         summary.figures[_SILENT], summary.figures[_ANSWERING] = silent, answering
-    marks.conclude(windows, KIND, summary, event, strength, DAY)
+    marks.mark_if_found(windows, KIND, summary, event, strength, DAY)
 
 
 def describe(facts: Facts) -> Description:

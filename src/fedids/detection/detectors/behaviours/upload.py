@@ -63,7 +63,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         up.figures[_SENT], up.figures[_RECEIVED] = sent, _UNSEEN if unseen and not received else received
     elif ongoing:
         return
-    if marks.conclude(windows, KIND, up, event, strength, DAY) and (
+    if marks.mark_if_found(windows, KIND, up, event, strength, DAY) and (
         ongoing or event.end - event.start >= MINUTE
     ):
         count_connection_once(windows, marks.latest_mark(windows), event)

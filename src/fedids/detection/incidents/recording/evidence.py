@@ -61,15 +61,15 @@ class Reputation:
         if not (row["traits"] & marks.OF_A_SERVICE and flow.dst_ip):
             return cls()
         # The address of a proxy, or of a platform with tenants, says nothing about the peer.
-        is_telling = not flow.signs & (signs.PROXIED | signs.TENANT)
-        if is_telling and (vendor := knowledge.vendor_of(flow.dst_ip)):
+        is_own_address = not flow.signs & (signs.PROXIED | signs.TENANT)
+        if is_own_address and (vendor := knowledge.vendor_of(flow.dst_ip)):
             return cls(f"the address is in a service range of {vendor}")
         # A vouch speaks of calls to one peer, and no ordinary software claims a false name for those.
         is_poller = row["traits"] & marks.ONE_PEER and marks.FAMILIES[row["family"]] == "botnet"
         if vouches is None or not is_poller or flow.signs & signs.FALSE_NAME:
             return cls()
         vouch = vouches.of_name(flow.looked_up, row["last"]) if row["looked_up"] else None
-        if is_telling and not flow.signs & signs.UNKNOWN:
+        if is_own_address and not flow.signs & signs.UNKNOWN:
             vouch = vouch or vouches.of(flow.dst_ip, flow.dst_port, row["last"])
         if not vouch and (weight := row["parts"].get("rare_client")):
             return cls(client=vouches.of_client(flow.client, row["last"]), rare_client=weight)

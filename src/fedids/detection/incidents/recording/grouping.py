@@ -42,7 +42,7 @@ def _place(
 class Grouper:
     def __init__(self, spans: Iterable[Span] = ()) -> None:
         self.opened = 0
-        self._remember(spans)
+        self._buffer_texts(spans)
 
     def place(
         self,
@@ -96,7 +96,7 @@ class Grouper:
         self._recent.pop(span, None)
         self._recent[span] = None
         if len(self._recent) > 2 * BOUNDS.spans:
-            self._remember(list(self._recent)[-BOUNDS.spans :])
+            self._buffer_texts(list(self._recent)[-BOUNDS.spans :])
         return span
 
     def of_source(self, key: int) -> list[Span]:
@@ -169,7 +169,7 @@ class Grouper:
         elif (span.role, span.family) == ("target", "dos") and span.host:
             insort(self._hours.setdefault((allowance, "victims", prefix_around(span.host)), []), span.hour)
 
-    def _remember(self, spans: Iterable[Span]) -> None:
+    def _buffer_texts(self, spans: Iterable[Span]) -> None:
         self._spans: dict[_Place, list[Span]] = {}
         self._recent: dict[Span, None] = {}
         self.spans: dict[str, Span] = {}

@@ -24,13 +24,13 @@ from fedids.detection.limits import STRONG
 from fedids.detection.model.sampling import detached
 from fedids.detection.state import marks, parts, rule_windows, segments, services
 from fedids.detection.state.tables import topics
-from fedids.detection.state.tables.memory import Growing
+from fedids.detection.state.tables.memory import GrowingTable
 from fedids.detection.summaries import Summaries
 
 _WRITTEN = ("src_ip", "src_port", "dst_ip", "dst_port", "protocol", "uid", "sensor", "example")
 _FAMILIES = pl.Series(marks.FAMILIES)
-_NONE_SILENCED = np.zeros(0, int), np.zeros(0, int)
-_UNRECORDED = ("fresh", "unrecorded", "unrecorded_completed")
+_NONE_SUPPRESSED = np.zeros(0, int), np.zeros(0, int)
+_UNSAVED_COUNTERS = ("fresh", "unrecorded", "unrecorded_completed")
 
 
 @dataclass(slots=True)
@@ -83,7 +83,7 @@ class Pending:
         rule_names: Sequence[str] = (),
     ) -> None:
         self._summaries, self._most_findings, self._rule_names = summaries, most_findings, rule_names
-        self.silenced: tuple[np.ndarray, np.ndarray] = _NONE_SILENCED
+        self.suppressed_events: tuple[np.ndarray, np.ndarray] = _NONE_SUPPRESSED
         """The events of the latest batch whose marks were suppressed, and the rule that took each."""
         self._clear()
 
@@ -104,7 +104,7 @@ class Pending:
         )
 
     def marks_of(
-        self, findings: Sequence[Finding], rows: np.ndarray, first_serial: int, batch: np.ndarray
+        self, findings: Sequence[Finding], rows: np.ndarray, first_flow_id: int, batch: np.ndarray
     ) -> np.ndarray:
         """The marks of findings on the flows at these rows of the batch.
 
@@ -112,7 +112,7 @@ class Pending:
         """
         made = [np.zeros(0, marks.MARK)]
         for finding in sorted(findings, key=lambda finding: -finding.strength):
-            own = rows[finding.flows["serial"].to_numpy().astype(np.int64) - first_serial]
+            own = rows[finding.flows["serial"].to_numpy().astype(np.int64) - first_flow_id]
             family, found = marks.FAMILIES.index(finding.family), np.zeros(len(own), marks.MARK)
             claimed = batch["claimed"][own]
             batch["claimed"][own], found["fresh"] = claimed | 1 << family, ~claimed >> family & 1
@@ -165,7 +165,7 @@ class Pending:
         self, pieces: Sequence[Piece], batch: np.ndarray, found: np.ndarray, rules: Sequence[Suppression] = ()
     ) -> tuple[np.ndarray, np.ndarray]:
         """Add a batch's marks to their segments. Gives those that no rule suppresses, and their outcomes."""
-        self.silenced = _NONE_SILENCED
+        self.suppressed_events = _NONE_SUPPRESSED
         if len(found) and self._findings:
             found = self._in_context(batch, found)
         if len(found) and rules:
@@ -173,7 +173,7 @@ class Pending:
         for piece in pieces:
             if piece.tenancy.salt:  # a finding of many sources is still about one tenant
                 found["key"][piece.places_of(found["event"])[0]] ^= piece.tenancy.salt
-        outcomes = self._summaries.fold(batch, found, self._most_findings)
+        outcomes = self._summaries.add_to_segments(batch, found, self._most_findings)
         if len(found) and self._summaries.devices.used > 1:
             self._keep_addresses(pieces, batch, found, outcomes)
         if len(wanted := np.flatnonzero(outcomes["why"])):
@@ -229,7 +229,7 @@ class Pending:
 
     def take(self) -> Changes:
         """All that has changed. It then counts as recorded."""
-        rows, updates = _taken(self._summaries.segments, _UNRECORDED), []
+        rows, updates = _taken(self._summaries.segments, _UNSAVED_COUNTERS), []
         names = rows.dtype.names or ()
         columns = {name: rows[name].tolist() for name in names if name not in ("times", "sizes")}
         columns["sizes"] = list(rows["sizes"])
@@ -289,7 +289,7 @@ class Pending:
             )
             taken_by[own] = matching(flows, rules).fill_null(-1)
         taken = taken_by >= 0
-        self.silenced = found["event"][taken], taken_by[taken]
+        self.suppressed_events = found["event"][taken], taken_by[taken]
         for rule in np.unique(taken_by[taken]).tolist():
             self._suppressed[rule] += int(found["fresh"][taken_by == rule].sum())
         return gather(found, ~taken)
@@ -356,7 +356,7 @@ class Pending:
             )
 
 
-def _taken(table: Growing, counters: Sequence[str], flag: str = "pending") -> np.ndarray:
+def _taken(table: GrowingTable, counters: Sequence[str], flag: str = "pending") -> np.ndarray:
     """The table's rows that have the flag. They lose it, and count from zero again."""
     places = np.flatnonzero(table.rows[flag])
     rows = gather(table.rows, places)

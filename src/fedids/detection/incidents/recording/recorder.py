@@ -20,15 +20,15 @@ from fedids.detection.incidents import OF_THE_MODEL, SEVERITIES, Incident, is_ne
 from fedids.detection.incidents.gains import Gains
 from fedids.detection.incidents.outbreaks import Outbreaks
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
-from fedids.detection.incidents.recording.adding_up import Step, with_severities
 from fedids.detection.incidents.recording.drivers import Broken, with_drivers
+from fedids.detection.incidents.recording.escalation import Step, with_severities
 from fedids.detection.incidents.recording.evidence import Reputation
 from fedids.detection.incidents.recording.grouping import Grouper
 from fedids.detection.incidents.recording.late_names import LateNames
 from fedids.detection.incidents.recording.moves import Device, located
 from fedids.detection.incidents.recording.pending import Changes, Update
 from fedids.detection.incidents.recording.samples import Flow, moment
-from fedids.detection.incidents.recording.updates import Part, Wording, grown
+from fedids.detection.incidents.recording.updates import Part, SiteContext, grown
 from fedids.detection.incidents.severity import weight_alone
 from fedids.detection.incidents.triage.decisions import Triage
 from fedids.detection.incidents.triage.reopening import compare
@@ -55,7 +55,7 @@ class Recorder:
         status: Status,
         look_up: LookUp,
         broken: Broken,
-        wording: Wording,
+        wording: SiteContext,
     ) -> None:
         self._store, self._knowledge, self._status, self._look_up, self._broken = (
             store,

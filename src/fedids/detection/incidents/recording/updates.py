@@ -52,7 +52,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Wording:
+class SiteContext:
     """What a site's settings add to the words of its evidence."""
 
     rules: SiteRules
@@ -73,7 +73,7 @@ def grown(
     parts: Sequence[Part],
     peers: Mapping[int, tuple[int, int, float]],
     listed: Mapping[str, str],
-    wording: Wording,
+    wording: SiteContext,
 ) -> Incident:
     rows = [part.update.row for part in parts]
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]

@@ -14,9 +14,9 @@ from fedids.detection.peers.name_patterns import NamePattern
 # A new model may call the same flows something else, so all of a model's findings are one behaviour.
 MODEL = "model"
 # Traffic is of about the same size up to this many times. A day's window can hold two nightly backups.
-_GROWTH = 3
+_ALLOWED_RISE = 3
 # A count of flows depends on how long a finding had gone on when it was judged, so it may grow more.
-_GROWTH_OF_FLOWS = 10
+_ALLOWED_RISE_OF_FLOWS = 10
 # A range that is wider than this, by IP version, is no place in particular.
 _WIDEST_RANGE = {4: 8, 6: 32}
 
@@ -76,13 +76,13 @@ class Scope:
     def limit(self) -> Size:
         """The largest size that is still about this one."""
         if self.size.number != FLOWS:
-            return replace(self.size, amount=_GROWTH * self.size.amount)
+            return replace(self.size, amount=_ALLOWED_RISE * self.size.amount)
         if self.behaviour != MODEL:
-            return Size(_GROWTH_OF_FLOWS * max(self.size.amount, MANY_FLOWS), FLOWS)
+            return Size(_ALLOWED_RISE_OF_FLOWS * max(self.size.amount, MANY_FLOWS), FLOWS)
         # A model's finding rises a step at that many flows, which is news unless it was nearly there.
         if self.size.amount < MANY_FLOWS:
             return Size(max(2 * self.size.amount, MANY_FLOWS - 1), FLOWS)
-        return Size(_GROWTH_OF_FLOWS * self.size.amount, FLOWS)
+        return Size(_ALLOWED_RISE_OF_FLOWS * self.size.amount, FLOWS)
 
     @property
     def pattern(self) -> NamePattern | None:

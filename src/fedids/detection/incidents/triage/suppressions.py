@@ -25,7 +25,7 @@ End = IPv4Network | IPv6Network | NamePattern
 
 
 @dataclass(frozen=True)
-class Judged:
+class FindingLimits:
     """What narrows a rule that was made from an incident's finding."""
 
     behaviour: str
@@ -64,7 +64,7 @@ class Suppression:
     flows: int = 0
     author: str | None = None
     tenant: str | None = None
-    finding: Judged | None = None
+    finding: FindingLimits | None = None
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
@@ -103,7 +103,7 @@ class Suppression:
                 peer, address = None, peer
             most = None if scope.size.number == FLOWS else scope.limit.amount
             about = scope.title, most, scope.size.number, scope.to_home, address
-            finding = Judged(
+            finding = FindingLimits(
                 scope.behaviour, *about, device if is_followed else None, scope.about is not None
             )
             with contextlib.suppress(FedidsError):

@@ -14,10 +14,10 @@ _SPARE = 4
 # What a row takes besides its record: its flag of change, and up to four slots.
 _INDEX_BYTES = 17
 # Over the bound, the tables are cut to this share of it. A smaller table is not searched for expired rows.
-_AFTER_EVICTION, _WORTH_TIDYING = 0.75, 4096
+_AFTER_EVICTION, _WORTH_SEARCHING = 0.75, 4096
 
 
-class Growing:
+class GrowingTable:
     """One table, as Python manages it.
 
     A row that is `pending`, where rows have that field, is never dropped.
@@ -66,9 +66,9 @@ class Growing:
         replaced = self._index(held, len(places), room, lazy_zeros(len(held), np.dtype(bool)))
         if replaced.any():
             self.replace(held, np.flatnonzero(~replaced))
-        self.tidied_at = self.used
+        self.rows_at_last_expiry = self.used
 
-    def make_room(self) -> None:
+    def grow_if_full(self) -> None:
         rows, slots, changed, _ = self.table
         if 2 * ((used := self.used) + HEADROOM) > len(slots):
             if len(slots) > len(rows):
@@ -108,15 +108,15 @@ def _room_for(rows: int) -> int:
     return 1 << max(rows + HEADROOM, _FIRST_ROWS - 1).bit_length()
 
 
-class Memory(Mapping[str, Growing]):
+class Memory(Mapping[str, GrowingTable]):
     """The tables by name. `limit` is in bytes."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._tables: dict[str, Growing] = {}
-        self._unpinned: list[Growing] = []
+        self._tables: dict[str, GrowingTable] = {}
+        self._unpinned: list[GrowingTable] = []
 
-    def __getitem__(self, name: str) -> Growing:
+    def __getitem__(self, name: str) -> GrowingTable:
         return self._tables[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -125,9 +125,9 @@ class Memory(Mapping[str, Growing]):
     def __len__(self) -> int:
         return len(self._tables)
 
-    def add(self, name: str, record: np.dtype, *, pinned: bool = False) -> Growing:
+    def add(self, name: str, record: np.dtype, *, pinned: bool = False) -> GrowingTable:
         """A `pinned` table has a bound of its own, and loses no row here."""
-        self._tables[name] = Growing(record)
+        self._tables[name] = GrowingTable(record)
         if not pinned:
             self._unpinned.append(self._tables[name])
         return self._tables[name]
@@ -140,8 +140,8 @@ class Memory(Mapping[str, Growing]):
         """Drop the rows that are `expired`, and others if the limit demands it. Gives the number of those."""
         over = self.bytes > self.limit
         for table in self._unpinned:
-            if over or table.used > max(1.5 * table.tidied_at, _WORTH_TIDYING):
-                old, table.tidied_at = expired(table.rows), table.used
+            if over or table.used > max(1.5 * table.rows_at_last_expiry, _WORTH_SEARCHING):
+                old, table.rows_at_last_expiry = expired(table.rows), table.used
                 if over or 8 * np.count_nonzero(old) > table.used:
                     table.drop(old)
         if over and self.bytes > (1 + _AFTER_EVICTION) / 2 * self.limit:

@@ -18,7 +18,7 @@ from fedids.core.arrays import gather, join
 from fedids.core.errors import FedidsError
 
 if TYPE_CHECKING:  # `fedids traffic` reads parts too, and must start without Numba and Polars
-    from fedids.detection.state.tables.memory import Growing, Memory
+    from fedids.detection.state.tables.memory import GrowingTable, Memory
     from fedids.detection.store.database import Store
 
 _PART_BYTES = 4 << 20
@@ -37,7 +37,7 @@ def saving(memory: Memory, store: Store, threads: Executor) -> Iterator[None]:
     Another thread does so while the block runs, and they must not change.
     """
     # Only one table is written whole for being untidy, so that no commit takes long.
-    untidy = next(filter(_is_untidy, memory.values()), None)
+    untidy = next(filter(_is_fragmented, memory.values()), None)
     parts: list[tuple[str, int, Callable[[], bytes]]] = []
     for name, table in memory.items():
         if table.shrunk or table is untidy:
@@ -67,7 +67,7 @@ def load(memory: Memory, store: Store) -> None:
         if parts := list(stored_parts(store, name, table.rows.dtype)):
             table.saved_rows, table.saved_parts = sum(map(len, parts)), len(parts)
             table.replace(join([table.table.rows[:1], *parts]), np.arange(1 + table.saved_rows))
-            table.tidied_at = 0  # short runs would otherwise never remove what has expired
+            table.rows_at_last_expiry = 0  # short runs would otherwise never remove what has expired
 
 
 def stored_parts(store: Store, name: str, record: np.dtype) -> Iterator[np.ndarray]:
@@ -123,5 +123,5 @@ def _packed(rows: np.ndarray, places: np.ndarray) -> bytes:
     return zstandard.ZstdCompressor(-1, write_checksum=True).compress(stream.getbuffer())
 
 
-def _is_untidy(table: Growing) -> bool:
+def _is_fragmented(table: GrowingTable) -> bool:
     return table.saved_rows > _MOST_COPIES * table.used + 10_000 or table.saved_parts > _MOST_PARTS

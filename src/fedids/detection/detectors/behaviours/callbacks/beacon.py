@@ -34,13 +34,13 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
         if conversation.received > max(
             thresholds.stream_rate * seconds, thresholds.stream_part * conversation.flows
         ):
-            about &= ~(signs.STRANGER | signs.BARE)
+            about &= ~(signs.UNFAMILIAR | signs.BARE)
         if ring.calls >= ring.due:
             conversation.timer |= (
                 rhythm.measure(thresholds, ring, about, True, scratch) and ring.figures[rhythm.TIMER] > 0
             )
         found = rhythm.current_parts(thresholds, ring, about)
-        if not found and about & (signs.STRANGER | signs.BARE):
+        if not found and about & (signs.UNFAMILIAR | signs.BARE):
             found = rhythm.burst_parts(thresholds, ring, about, scratch)
         # Monitors ping by a timer, and carry nothing.
         small = events.is_icmp(event) and not event.sent > thresholds.ping_bytes * event.packets_sent

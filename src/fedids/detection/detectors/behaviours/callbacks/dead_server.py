@@ -67,7 +67,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         and not excused
     ):
         strength = 1.0 + 0.5 * unusual if periods >= thresholds.dead_for_long or hammers else 0.5
-    if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
+    if marks.mark_if_found(windows, KIND, summary, event, strength, limits.CALLS_LAST):
         conversations.count_once(conversation, marks.latest_mark(windows))
 
 

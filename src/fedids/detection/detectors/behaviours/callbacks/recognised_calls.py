@@ -48,9 +48,9 @@ def _is_exchange(event: Record) -> bool:
 
 
 @inlined
-def _is_anonymous_stranger(event: Record) -> bool:
+def _is_unfamiliar_and_anonymous(event: Record) -> bool:
     """Whether the peer is a stranger that is called without a name, or has a self-signed certificate."""
-    return bool(event.signs & signs.STRANGER and event.signs & signs.ANONYMOUS)
+    return bool(event.signs & signs.UNFAMILIAR and event.signs & signs.ANONYMOUS)
 
 
 @inlined
@@ -117,7 +117,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
     figures[_ALL] += 1
     if not sure:
         return
-    if event.flags & ports.WEB and not event.signs & signs.STRANGER:
+    if event.flags & ports.WEB and not event.signs & signs.UNFAMILIAR:
         _forget_sporadic_calls(thresholds, summary, event)
     is_another = _is_exchange(event) and _is_a_minute_apart(summary, event)
     times, share = figures[_MINUTES], figures[_SURE] / figures[_ALL]
@@ -130,14 +130,14 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
             times = max(times, _count_for_host(windows, event))
         counts &= times >= thresholds.recognised_minutes
         figures[_WITH_OTHERS] = figures[_MINUTES] < thresholds.recognised_minutes
-    if _is_anonymous_stranger(event) and share >= thresholds.recognised_share:
+    if _is_unfamiliar_and_anonymous(event) and share >= thresholds.recognised_share:
         counts |= figures[_MINUTES] >= thresholds.anonymous_minutes
     strength, calls = 0.0, sum_of(summary.values)
     if counts and calls >= limits.FLOWS_TO_A_PEER:
         strength = thresholds.recognised_strength + (calls >= limits.MANY_FLOWS)
     elif counts:
         strength = min(thresholds.recognised_strength, 1.0)
-    if marks.conclude(windows, KIND, summary, event, strength, limits.CALLS_LAST):
+    if marks.mark_if_found(windows, KIND, summary, event, strength, limits.CALLS_LAST):
         marks.latest_mark(windows).of_model = True
         conversations.count_once(conversation, marks.latest_mark(windows))
 

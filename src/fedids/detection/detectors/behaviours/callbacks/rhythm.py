@@ -75,7 +75,7 @@ def about_peer(thresholds: Record, event: Record, seconds: float) -> int:
 @inlined
 def peer_parts(about: int) -> int:
     """The parts that need no more calls than any finding has. They count only against a doubtful peer."""
-    if not about & signs.STRANGER and about & signs.NAMED:
+    if not about & signs.UNFAMILIAR and about & signs.NAMED:
         return 0
     return int(
         parts.FALSE_NAME * (about & signs.FALSE_NAME != 0)
@@ -226,7 +226,7 @@ def measure(thresholds: Record, ring: Record, about: int, loosely: bool, scratch
         ring.calls_before, ring.since = ring.calls - count, ring.base + scratch[_TIMES, 0]
         ring.flows_before = np.int64(ring.flows) * ring.calls_before // ring.calls
     calls = ring.calls - ring.calls_before
-    best = _most_telling(thresholds, fits, calls, about, scratch)
+    best = _best_fit(thresholds, fits, calls, about, scratch)
     for figure in range(_FIT):
         ring.figures[figure] = scratch[_FITS, best + figure]
     ring.figures[FLOW_SHARE] = ring.figures[CALL_SHARE] * calls / max(ring.flows - ring.flows_before, 1)
@@ -241,7 +241,7 @@ def _skipped(ring: Record, most: int) -> int:
 
 
 @subroutine
-def _most_telling(thresholds: Record, fits: int, calls: int, about: int, scratch: Any) -> int:
+def _best_fit(thresholds: Record, fits: int, calls: int, about: int, scratch: Any) -> int:
     """Where the best fit's figures begin.
 
     Retries by the clock are part of a slower rhythm, if there is one.

@@ -46,7 +46,7 @@ def observe(windows: Windows, rings: Table, conversation: Record, event: Record,
     if size <= 0 or alike < thresholds.same_share * known_calls:
         return
     key = _ring_key(rings, event, size)
-    if find(rings, key, event.end).calls == 0 and not _has_company(windows, event, size):
+    if find(rings, key, event.end).calls == 0 and not _has_other_network(windows, event, size):
         return
     ring = renewed(rings, key, event, limits.CALLS_LAST)
     if ring.calls == 0:
@@ -87,7 +87,7 @@ def _key(event: Record, band: int) -> int:
 
 
 @inlined
-def _has_company(windows: Windows, event: Record, size: Any) -> bool:
+def _has_other_network(windows: Windows, event: Record, size: Any) -> bool:
     """Whether another network gets such calls too. Most bands have only one, and need no ring."""
     own = size // _SIZE_STEP
     for band in (own, own - 1, own + 1):
@@ -127,7 +127,7 @@ def _measure(thresholds: Record, ring: Record, about: int, scratch: Any) -> None
     ):
         ring.figures[rhythm.CALL_SHARE], ring.due = 0, ring.calls + min(1 + ring.calls // 8, RING_CALLS // 4)
     # Several ordinary pollers out of step make a loose rhythm too.
-    elif rhythm.measure(thresholds, ring, about, about & signs.STRANGER != 0, scratch):
+    elif rhythm.measure(thresholds, ring, about, about & signs.UNFAMILIAR != 0, scratch):
         ring.figures[rhythm.SERVERS] = 0
         for call in range(count):
             earlier = 0

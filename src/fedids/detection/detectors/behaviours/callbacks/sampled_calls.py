@@ -40,7 +40,7 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
             strength = 1.0
         elif connections >= thresholds.many_calls:  # any poller looks like this
             strength = limits.LEAST_STRENGTH
-    if marks.conclude(windows, KIND, summary, event, strength, DAY):
+    if marks.mark_if_found(windows, KIND, summary, event, strength, DAY):
         conversations.count_once(conversation, marks.latest_mark(windows))
 
 

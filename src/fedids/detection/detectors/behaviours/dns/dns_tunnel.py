@@ -51,7 +51,7 @@ def observe(windows: Windows, event: Record) -> None:
     # A content network's long names are asked for again and again. A tunnel's are each used once.
     if names >= least and 3 * names > sum_of(summary.flows) and 2 * event.served < names:
         strength, figures[_NAMES] = 1.5 + 0.5 * (names >= thresholds.large_tunnel), names
-    marks.conclude(windows, KIND, summary, event, strength, DAY)
+    marks.mark_if_found(windows, KIND, summary, event, strength, DAY)
 
 
 def describe(facts: Facts) -> Description:

@@ -52,7 +52,7 @@ def observe(windows: Windows, event: Record) -> None:
                     others,
                     figures[_QUIETEST] + 1 if risen else 0,
                 )
-    marks.conclude(windows, KIND, summary, event, strength, HOUR)
+    marks.mark_if_found(windows, KIND, summary, event, strength, HOUR)
 
 
 @inlined

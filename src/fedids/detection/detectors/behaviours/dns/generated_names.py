@@ -31,7 +31,7 @@ def observe(windows: Windows, event: Record) -> None:
         share = 0.5 if event.roles & (roles.RESOLVER | roles.MAIL_SERVER | roles.GATEWAY) else 0.1
         if missing >= share * (missing + total(windows, existing, event, DAY)):
             strength, summary.figures[0] = 1.0 + (missing >= thresholds.many_missing_domains), missing
-    marks.conclude(windows, KIND, summary, event, strength, DAY)
+    marks.mark_if_found(windows, KIND, summary, event, strength, DAY)
 
 
 def describe(facts: Facts) -> Description:

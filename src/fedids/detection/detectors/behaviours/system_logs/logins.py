@@ -4,7 +4,7 @@ from fedids.core.compiled import inlined, subroutine
 from fedids.core.text import counted
 from fedids.detection import limits, wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
-from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS, conclude, is_inside, where
+from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS, mark_if_found, is_inside, where
 from fedids.detection.ingest import actions
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, MINUTE
@@ -99,13 +99,13 @@ def _fail(windows: Windows, event: Record, detail: Record, subject: int) -> None
     # The failures belong to one finding at a time, and pass to the other only if that is stronger.
     sprayed, guessed = max(sprayed, _found(spraying, event)), max(guessed, _found(guessing, event))
     if not (sprayed or guessed):
-        conclude(windows, SPRAYING, spraying, event, detail, 0.0)
-        conclude(windows, GUESSING, guessing, event, detail, 0.0)
+        mark_if_found(windows, SPRAYING, spraying, event, detail, 0.0)
+        mark_if_found(windows, GUESSING, guessing, event, detail, 0.0)
     elif sprayed > guessed or (sprayed == guessed and not _found(guessing, event)):
-        conclude(windows, SPRAYING, spraying, event, detail, sprayed)
+        mark_if_found(windows, SPRAYING, spraying, event, detail, sprayed)
         guessing.flows[:] = 0
     else:
-        conclude(windows, GUESSING, guessing, event, detail, guessed)
+        mark_if_found(windows, GUESSING, guessing, event, detail, guessed)
         spraying.flows[:] = 0
 
 
@@ -123,7 +123,7 @@ def _succeed(windows: Windows, event: Record, detail: Record, subject: int) -> N
             # It is reported once, and does not make its source one that people share.
             renewed(windows.members, mix(users, detail.user), event, limits.USERS_WINDOW)
             return
-        _forgive(windows, event, detail, subject)
+        _forget_failures(windows, event, detail, subject)
     if not _was_guessed(windows, users, event, detail):
         add_distinct(windows, users, detail.user, event, limits.USERS_WINDOW)
 
@@ -157,7 +157,7 @@ def _report_if_guessed(windows: Windows, event: Record, detail: Record, subject:
 
 
 @inlined
-def _forgive(windows: Windows, event: Record, detail: Record, subject: int) -> None:
+def _forget_failures(windows: Windows, event: Record, detail: Record, subject: int) -> None:
     """The failures of an account that has got in were slips of the hand."""
     key = key_of(event, topics.ACCOUNT_FAILURES, mix(subject, detail.user))
     if find(windows.summaries, key, event.end).expires == 0:

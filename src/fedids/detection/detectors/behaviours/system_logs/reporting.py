@@ -27,7 +27,7 @@ def strength_of(event: Record, is_large: bool) -> float:
 
 
 @inlined
-def conclude(
+def mark_if_found(
     windows: Windows, kind: marks.Kind, summary: Record, event: Record, detail: Record, strength: float
 ) -> None:
     """Take the event for an attempt. A finding never weakens, and a low one from outside is background."""
@@ -38,7 +38,7 @@ def conclude(
     event.flags |= events.SUSPECT | ports.LOGIN * (kind.family == _BRUTE_FORCE)
     if strength and summary.until >= event.end:
         strength = max(strength, summary.strength)
-    if marks.conclude(windows, kind, summary, event, strength, DAY):
+    if marks.mark_if_found(windows, kind, summary, event, strength, DAY):
         is_background = summary.strength < 1 and not event.flags & events.FROM_HOME
         marks.latest_mark(windows).traits |= marks.BACKGROUND * is_background
 

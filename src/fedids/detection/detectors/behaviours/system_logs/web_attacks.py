@@ -4,7 +4,7 @@ from fedids.core.compiled import inlined
 from fedids.core.text import counted
 from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
-from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS, conclude, strength_of, where
+from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS, mark_if_found, strength_of, where
 from fedids.detection.ingest import events, requests
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
@@ -54,7 +54,7 @@ def _observe_probe(windows: Windows, event: Record, detail: Record) -> None:
     summary.figures[_COUNT], summary.figures[_SERIOUS] = sum_of(summary.values), sensitive
     is_search = missing >= max(thresholds.missing_pages, thresholds.failed_share * (missing + served))
     strength = strength_of(event, summary.figures[_COUNT] >= thresholds.large_scan)
-    conclude(
+    mark_if_found(
         windows,
         PROBING,
         summary,
@@ -73,7 +73,7 @@ def _observe_injection(windows: Windows, event: Record, detail: Record) -> None:
     is_processed = detail.traits & requests.PROCESSED
     figures[_SERIOUS] = _count(windows, topics.PROCESSED_INJECTIONS, event, detail, DAY, is_processed)
     strength = strength_of(event, figures[_SERIOUS] >= thresholds.processed_injections)
-    conclude(
+    mark_if_found(
         windows, INJECTION, summary, event, detail, strength * (figures[_COUNT] >= thresholds.injections)
     )
 
@@ -84,7 +84,7 @@ def _observe_post(windows: Windows, event: Record, detail: Record) -> None:
     burst = add(windows, key_of(event, topics.POST_BURSTS, event.source), event, 10 * MINUTE, 1.0)
     summary.figures[_COUNT] = sum_of(summary.values)
     strength = strength_of(event, False) * (sum_of(burst.values) >= windows.thresholds.login_posts)
-    conclude(windows, LOGIN_POSTS, summary, event, detail, strength)
+    mark_if_found(windows, LOGIN_POSTS, summary, event, detail, strength)
 
 
 def _described(facts: Facts, what: str, more: str) -> Description:

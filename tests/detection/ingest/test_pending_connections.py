@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection.ingest.following import Feed
+from fedids.detection.ingest.following import FollowedInput
 from fedids.detection.ingest.reading import unread
 from fedids.detection.run import detect
 from fedids.flows.parser import join
@@ -64,7 +64,7 @@ def test_a_killed_follower_carries_on_with_what_waited(logs, store):
     records, log, batches = mixed(3, 300)[0], logs / "flows.json", []
     for end in range(200, len(records) + 200, 200):
         log.write_bytes(lines(records[:end]))
-        with closing(Feed(log, store, ACTIVITY)) as feed:
+        with closing(FollowedInput(log, store, ACTIVITY)) as feed:
             batches += feed.poll() + (feed.flush() if end >= len(records) else [])
             feed.save()
     assert sorted_rows(join(batches).table) == sorted_rows(joined(records).table)
@@ -103,7 +103,7 @@ def test_a_followed_folder_joins_the_files_that_arrive(logs, store, monkeypatch)
     records = session(0, 4)
     for number in range(2):
         (logs / f"{number}.json").write_bytes(lines(records[4 * number :][:4]))
-    with closing(Feed(logs, store, ACTIVITY)) as feed:
+    with closing(FollowedInput(logs, store, ACTIVITY)) as feed:
         batches = [flows for _ in range(9) for flows in feed.poll()] + feed.flush()
     assert join(batches).table["duration", "src_packets"].rows() == [(239, 20)]
 
@@ -125,7 +125,7 @@ def test_the_records_that_waited_in_a_release_get_their_replies(logs, store):
     log = logs / "live.json"
     log.write_bytes(lines([record(0), *both(1, port=50001), record(0, back=True, size=4200)]))
     store.set_note(f"position {log}", RELEASED["position"])
-    Feed(log, store, ACTIVITY).close()
-    with closing(Feed(log, store, ACTIVITY)) as feed:
+    FollowedInput(log, store, ACTIVITY).close()
+    with closing(FollowedInput(log, store, ACTIVITY)) as feed:
         flows = join(feed.poll() + feed.flush())
     assert flows.table.select("src_port", pl.col("dst_bytes")).rows() == [(50000, 4200), (50001, 900)]

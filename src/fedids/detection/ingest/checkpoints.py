@@ -12,13 +12,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.compiled import compiled
-from fedids.detection.ingest.released_marks import ReleasedPairing
+from fedids.detection.ingest.old_pairing import OldPairing
 from fedids.detection.store.database import Store
 from fedids.flows import RECORD, Flows
 from fedids.flows.format import ICMP, is_joined
 from fedids.flows.record import NO_FLOWS
 
-_ROWS_A_MARK = 1024
+_ROWS_PER_CHECKPOINT = 1024
 _FIRST_CONNECTIONS_RECORDS = 100
 # The key in a saved position of each running checksum, and its columns where they are not a flow's.
 _CHAINS = {
@@ -46,7 +46,7 @@ class _Advance:
 
 
 @dataclass(frozen=True)
-class Marks:
+class Checkpoints:
     """The marks of some rows that were given out. They stay the same however far the log is read on."""
 
     store: Store
@@ -67,16 +67,16 @@ class Marks:
 
 
 @dataclass
-class _LogMarks:
+class _LogCheckpoints:
     marks: list[int] = field(default_factory=list)
     readers: int = 0
 
 
-RunMarks = dict[int, _LogMarks]
+RunCheckpoints = dict[int, _LogCheckpoints]
 """By log, the marks that one run has made. The store may lack them yet when the run meets a copy."""
 
 
-class Seen:
+class RepeatFilter:
     """Skips the rows of a log that were read before, whatever the file is called by now.
 
     A mark is the running checksum at every 1,024th row and at the last one read. A log that grew is known up
@@ -84,14 +84,14 @@ class Seen:
     """
 
     def __init__(
-        self, store: Store, checksums: Mapping[str, Any] | None = None, run: RunMarks | None = None
+        self, store: Store, checksums: Mapping[str, Any] | None = None, run: RunCheckpoints | None = None
     ) -> None:
         self._store = store
         self._tables = {
-            key: _SeenRows(store, _Checksum(**(checksums or {}).get(key, {})), salt, run, columns)
+            key: _TableFilter(store, _Checksum(**(checksums or {}).get(key, {})), salt, run, columns)
             for salt, (key, columns) in enumerate(_CHAINS.items())
         }
-        self._released = _ReleasedMarks(store)
+        self._released = _OldCheckpoints(store)
         self._last: Flows | None = None
 
     @property
@@ -126,9 +126,9 @@ class Seen:
         """The rows that wait, now that no more are to come."""
         return [self.fresh(self._last, more=False)] if self.holding and self._last else []
 
-    def take_marks(self) -> Marks:
+    def take_checkpoints(self) -> Checkpoints:
         """The marks of what `fresh` has given out since the last call."""
-        return Marks(self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values()))))
+        return Checkpoints(self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values()))))
 
 
 def _divided(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -156,14 +156,14 @@ class _Checksum:
     whole: bool = True
 
 
-class _SeenRows:
+class _TableFilter:
     def __init__(
-        self, store: Store, checksum: _Checksum, salt: int, run: RunMarks | None, columns: Sequence[str]
+        self, store: Store, checksum: _Checksum, salt: int, run: RunCheckpoints | None, columns: Sequence[str]
     ) -> None:
         self._columns = columns
         self._store, self.checksum, self._salt, self._run = store, checksum, salt, run
         self._known = _marks(store, checksum.log) if checksum.rows else []
-        self._of_run = _LogMarks()
+        self._of_run = _LogCheckpoints()
         self._unsaved: list[int] = []
         self._end = checksum.total
         self.held: list[pl.DataFrame] = []
@@ -177,14 +177,14 @@ class _SeenRows:
         totals = _NO_TOTALS
         if table.height:
             totals = np.cumsum(self._checksums(table, checksum.rows)) + np.int64(checksum.total)
-            self._unsaved += totals[(-checksum.rows - 1) % _ROWS_A_MARK :: _ROWS_A_MARK].tolist()
+            self._unsaved += totals[(-checksum.rows - 1) % _ROWS_PER_CHECKPOINT :: _ROWS_PER_CHECKPOINT].tolist()
             checksum.total, checksum.rows = int(totals[-1]), checksum.rows + table.height
         if self.held:
             table = pl.concat([*self.held, table], how="diagonal_relaxed")
             totals = np.concatenate([self._held_totals, totals])
         if known and len(found := np.flatnonzero(np.isin(totals, known))):
             table, totals = table[int(found[-1]) + 1 :], totals[found[-1] + 1 :]
-        if more and known and table.height < _ROWS_A_MARK:
+        if more and known and table.height < _ROWS_PER_CHECKPOINT:
             self.held, self._held_totals = [table], totals
             return table.clear()
         self.held, self._known = [], []
@@ -245,12 +245,12 @@ class _SeenRows:
         return sums.view(np.int64)
 
 
-class _ReleasedMarks:
-    """Skips the records of the connections that a release has marked. See `ReleasedPairing`."""
+class _OldCheckpoints:
+    """Skips the records of the connections that a release has marked. See `OldPairing`."""
 
     def __init__(self, store: Store) -> None:
-        self._rows = _SeenRows(store, _Checksum(), 0, None, ())
-        self._pairing: ReleasedPairing | None = None
+        self._rows = _TableFilter(store, _Checksum(), 0, None, ())
+        self._pairing: OldPairing | None = None
         self._is_past = False
         self._held = pl.DataFrame()
 
@@ -274,15 +274,15 @@ class _ReleasedMarks:
 
     def _begin(self, records: pl.DataFrame) -> bool:
         """Only the first connection is made, which tells whether a release has read this log."""
-        first = ReleasedPairing(records).add(records.head(_FIRST_CONNECTIONS_RECORDS), more=False)[0].head(1)
+        first = OldPairing(records).add(records.head(_FIRST_CONNECTIONS_RECORDS), more=False)[0].head(1)
         if first.is_empty():
             return False
         if {"src_ip", "dst_ip"} <= set(records.columns) and "totals" not in records:
             hosts = pl.col("src_ip", "dst_ip").is_in(list(first["src_ip", "dst_ip"].row(0)), nulls_equal=True)
-            own = records.filter(pl.all_horizontal(hosts)).head(_ROWS_A_MARK)
-            first = ReleasedPairing(records).add(own, more=False)[0].head(1)
+            own = records.filter(pl.all_horizontal(hosts)).head(_ROWS_PER_CHECKPOINT)
+            first = OldPairing(records).add(own, more=False)[0].head(1)
         self._is_past = not self._rows.knows(first)
-        self._pairing = ReleasedPairing(records)
+        self._pairing = OldPairing(records)
         return not self._is_past
 
 

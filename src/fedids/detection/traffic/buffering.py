@@ -15,7 +15,7 @@ from fedids.detection.ingest.pieces import Piece
 from fedids.detection.limits import DAY, REMEMBERED_DAYS
 from fedids.detection.peers import signs
 from fedids.detection.state import sensors
-from fedids.detection.state.tables.memory import Growing
+from fedids.detection.state.tables.memory import GrowingTable
 from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries, run_loop
 from fedids.detection.traffic import counting
@@ -24,13 +24,13 @@ from fedids.detection.traffic.rows import FIELDS, distinct, finding_codes, is_ps
 from fedids.detection.traffic.runs import Runs
 
 
-class TrafficMemory:
+class TrafficBuffer:
     """Holds the latest events' rows, and passes them to `runs` before a commit or when they are many."""
 
     def __init__(self, store: Store, summaries: Summaries) -> None:
         self.runs, self._summaries = Runs(store), summaries
         self.runs.manifest.behaviours = {topic: (one.name, one.title) for topic, one in BEHAVIOURS.items()}
-        self._table, self._texts = Growing(counting.TALLY), dict[int, str]()
+        self._table, self._texts = GrowingTable(counting.COUNTS), dict[int, str]()
 
     def add(self, pieces: Sequence[Piece], batch: np.ndarray, outcomes: np.ndarray) -> None:
         """Remember a judged batch. `outcomes` are as `outcomes_of` gives them."""
@@ -102,14 +102,14 @@ class TrafficMemory:
 
 
 def outcomes_of(
-    batch: np.ndarray, found: np.ndarray, folded: np.ndarray, silenced: tuple[np.ndarray, np.ndarray]
+    batch: np.ndarray, found: np.ndarray, folded: np.ndarray, suppressed_events: tuple[np.ndarray, np.ndarray]
 ) -> np.ndarray:
     """Give each event's strongest finding, of the marks that were `found` and `folded`, and its rule."""
     outcomes = np.zeros(len(batch), counting.OUTCOME)
     if len(found):
         np.maximum.at(outcomes["finding"], found["event"], finding_codes(found, folded["segment"]))
         np.bitwise_or.at(outcomes["notes"], found["event"], found["context"]["notes"].astype(np.uint16))
-    np.maximum.at(outcomes["rule"], silenced[0], silenced[1].astype(np.uint32))
+    np.maximum.at(outcomes["rule"], suppressed_events[0], suppressed_events[1].astype(np.uint32))
     return outcomes
 
 

@@ -20,7 +20,7 @@ _CLOUDS = "scattered"
 _Record = dict[str, Any]
 
 
-class ReleasedPairing:
+class OldPairing:
     """Takes one file's records in order, and gives the rows that a release made of them."""
 
     def __init__(self, records: pl.DataFrame) -> None:

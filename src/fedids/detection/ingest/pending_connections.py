@@ -24,7 +24,7 @@ _Stored = dict[str, Any]
 """One log's connections, in a form for JSON."""
 
 
-class Waiting:
+class PendingConnections:
     """A record counts as read once it waits here, so this is stored in one transaction with the marks.
 
     Connections that were given out at the end of a run are stored too. A later run then knows their further

@@ -5,7 +5,7 @@ from itertools import chain
 
 import pytest
 
-from fedids.detection.ingest.following import Feed, inputs_of
+from fedids.detection.ingest.following import FollowedInput, inputs_of
 from fedids.detection.ingest.reading import unread
 from fedids.detection.store.database import Store
 from fedids.flows import ReadOptions, read_flows
@@ -125,7 +125,7 @@ def test_following_a_zeek_folder_reads_each_log_of_names_once(tmp_path):
         found = []
         with Store(tmp_path / "state", create=True) as store:
             for path, optional in inputs_of([logs]).items():
-                with closing(Feed(path, store, ReadOptions(activity=True), optional=optional)) as feed:
+                with closing(FollowedInput(path, store, ReadOptions(activity=True), optional=optional)) as feed:
                     found += [kind for flows in feed.poll() + feed.flush() for kind in flows.names["kind"]]
                     feed.save()
         return sorted(found)
