@@ -8,6 +8,7 @@ from ipaddress import ip_network
 from itertools import count
 
 from fedids.detection.peers import vendors
+from fedids.detection.peers.lists import warning_list
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store
 from tests.detection.support import DAY, HEADER, HOUR
@@ -124,16 +125,14 @@ def inside(n):
 
 @cache
 def vendor_address():
-    networks = (ip_network(entry, strict=False) for entry in vendors.warning_list("apple"))
+    networks = (ip_network(entry, strict=False) for entry in warning_list("apple"))
     addresses = (str(network[13]) for network in networks if network.version == 4)
     return next(filter(vendors.vendor_of, addresses))
 
 
 @cache
 def vendor_domain():
-    return min(
-        set(vendors.warning_list("automated-malware-analysis")) & set(vendors.warning_list("tranco10k"))
-    )
+    return min(set(warning_list("automated-malware-analysis")) & set(warning_list("tranco10k")))
 
 
 def stored(state):

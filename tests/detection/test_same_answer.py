@@ -12,7 +12,7 @@ from fedids.core.bounds import BOUNDS
 from fedids.detection import summaries
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.engine import Engine
-from fedids.detection.incidents import OF_SYSTEM_LOGS
+from fedids.detection.incidents.families import OF_SYSTEM_LOGS
 from fedids.detection.ingest.following import FollowedInput
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store
@@ -198,13 +198,16 @@ def test_followed_logs_that_grow_in_small_steps(seed, traffic, whole, tmp_path):
         log.write_text(HEADER * (log.name == "conn.log"))
     with Store(tmp_path / "state", create=True) as store, ExitStack() as stack:
         engine = Engine(None, store)
-        feeds = [stack.enter_context(closing(FollowedInput(log, store, ReadOptions(activity=True)))) for log in live]
+        followed_logs = [
+            stack.enter_context(closing(FollowedInput(log, store, ReadOptions(activity=True))))
+            for log in live
+        ]
         for began, ended in cuts(seed, 80):
             for log in traffic.write(tmp_path / "new", began, ended):
                 with (tmp_path / "live" / log.parent.name / log.name).open("a") as file:
                     file.write(log.read_text().removeprefix(HEADER))
-            engine.process([flows for feed in feeds for flows in feed.poll()])
-        engine.process([flows for feed in feeds for flows in feed.flush()])
+            engine.process([flows for followed in followed_logs for flows in followed.poll()])
+        engine.process([flows for followed in followed_logs for flows in followed.flush()])
     assert_same(tmp_path / "state", whole)
 
 

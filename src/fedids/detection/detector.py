@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 import polars as pl
 
-from fedids.detection.incidents import Driver
+from fedids.detection.incidents.incident import Driver
 from fedids.detection.ingest.contacts import CONTACTS
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.thresholds import Calibration

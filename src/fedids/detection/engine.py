@@ -21,7 +21,8 @@ from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in,
 from fedids.detection.detectors.site_rules import SiteRules
 from fedids.detection.health.monitor import Health
 from fedids.detection.health.sensors import SensorHealth
-from fedids.detection.incidents import INDICATOR, Reported
+from fedids.detection.incidents.families import INDICATOR
+from fedids.detection.incidents.incident import Reported
 from fedids.detection.incidents.recording.pending import Pending
 from fedids.detection.incidents.recording.recorder import Recorder
 from fedids.detection.incidents.recording.updates import SiteContext
@@ -98,15 +99,15 @@ class Engine:
         self._context = self._journal.context if self._journal else HostContext()
         self._traffic = TrafficBuffer(store, self._summaries) if durable else None
         self._run = secrets.token_hex(8)
-        self._matcher = self._traffic and Matcher(
-            self._traffic, self._tenants, self._may_match, self._version
-        )
+        self._matcher = None
+        if self._traffic:
+            self._matcher = Matcher(self._traffic, self._tenants, self._may_match, self._version)
         self._has_new_names = False
         self._sensors = SensorHealth(store, self.health)
         self._pending = Pending(self._summaries, rule_names=[f"rule: {rule.name}" for rule in settings.rules])
-        wording = SiteContext(self._rules, owners, self._tenants)
+        site = SiteContext(self._rules, owners, self._tenants)
         self._recorder = Recorder(
-            store, self._summaries, self.status, self._look_up, self._stop_plug_in, wording
+            store, self._summaries, self.status, self._look_up, self._stop_plug_in, site
         )
         self._detectors = list(DETECTORS)
         self.health.clear("plug-in")
@@ -177,7 +178,7 @@ class Engine:
             self._traffic.flush()
         changes = self._pending.take()
         with self._store.transaction(), self._summaries.saving():
-            self._recorder.record(changes, self._model_is_shared)
+            self._recorder.persist(changes, self._model_is_shared)
             if self._has_new_names:
                 self._recorder.name_peers()
                 self._has_new_names = False
@@ -193,7 +194,7 @@ class Engine:
             self.status.updated, self.status.summary_bytes = datetime.now(UTC), self._summaries.memory.bytes
             self._store.set_note("status", self.status)
 
-    def review(self) -> None:
+    def analyse(self) -> None:
         """Match new indicators against remembered traffic, and judge the recent traffic's health.
 
         The next commit stores the result.
@@ -203,7 +204,7 @@ class Engine:
                 self._version, _MATCHING if self._unattended else math.inf
             ):
                 self._traffic.runs.add(self._match(past_events), past_events.texts)
-        self.health.review(
+        self.health.check(
             self._scorer.calibration.normal if self._scorer and self._scorer.calibration else None
         )
 

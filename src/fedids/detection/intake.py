@@ -7,7 +7,7 @@ import polars as pl
 
 from fedids.core.arrays import gather
 from fedids.detection.detector import Batch
-from fedids.detection.detectors.classifier import recognised
+from fedids.detection.detectors.classifier import confident_botnet_rows
 from fedids.detection.ingest import events
 from fedids.detection.ingest.contacts import contacts_of
 from fedids.detection.ingest.pieces import Piece, merged
@@ -20,7 +20,7 @@ from fedids.models.scoring import Scored
 def admitted(pieces: Sequence[Piece], summaries: Summaries) -> np.ndarray:
     """The pieces' events as one batch. The pieces lose the rows that another sensor gave first."""
     batch = merged(pieces)
-    summaries.admit(batch)
+    summaries.normalise(batch)
     flags = np.ascontiguousarray(batch["flags"])
     for piece in pieces:
         piece.flags = flags if len(pieces) == 1 else flags[piece.rows]
@@ -64,8 +64,8 @@ def for_detectors(
 ) -> Batch:
     """The piece as detectors see it. This flags the events that the model is sure are a botnet's."""
     if scored:
-        sure = recognised(scored, batch, piece.rows)
-        is_whole = (batch["flags"][sure] & events.ONE_WAY == 0) & (batch["sampling"][sure] == 1)
-        batch["flags"][sure[is_whole]] |= events.RECOGNISED
+        confident = confident_botnet_rows(scored, batch, piece.rows)
+        is_whole = (batch["flags"][confident] & events.ONE_WAY == 0) & (batch["sampling"][confident] == 1)
+        batch["flags"][confident[is_whole]] |= events.RECOGNISED
     contacts = contacts_of(piece.table, events_in(piece, batch), piece.sensor, first_flow_id, columns, names)
     return Batch(contacts, scored.table if scored else piece.whole(), scored)

@@ -7,20 +7,19 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from multiprocessing.connection import wait
 
-from fedids.core.text import printable
+from fedids.core.text import listed, printable
 from fedids.detection.engine import Engine
 from fedids.detection.health.exporters import ExporterHealth
 from fedids.detection.health.monitor import InputStatus
 from fedids.detection.ingest.following import FollowedInput, due
 from fedids.detection.ingest.merging import time_reached
 from fedids.detection.store.database import Store
-from fedids.detection.wording import listed
 from fedids.flows import Flows
 from fedids.listening.listener import Listener
 
 _LOG = logging.getLogger("fedids")
 # Seconds between looks at an idle log, and between reviews of health.
-_POLL, _REVIEW = 0.2, 10.0
+_POLL, _HEALTH_CHECK = 0.2, 10.0
 # Datagrams have no position to save. Unless a finding is urgent, their commits take at most this share of the
 # time, or else come this many seconds apart.
 _COMMITS_SHARE, _LONGEST_DELAY = 0.02, 5.0
@@ -50,36 +49,36 @@ class LiveInputs:
     def __init__(
         self,
         engine: Engine,
-        feeds: Sequence[FollowedInput],
+        logs: Sequence[FollowedInput],
         listeners: Sequence[Listener],
         exporters: ExporterHealth,
         silence: float,
     ) -> None:
-        self._engine, self._feeds, self._listeners = engine, feeds, listeners
+        self._engine, self._logs, self._listeners = engine, logs, listeners
         self._exporters, self._silence = exporters, silence
         self._started = time.monotonic()
-        self._reviewed = self._started - _REVIEW
+        self._checked = self._started - _HEALTH_CHECK
         self._has_changes, self._commit_at = False, 0.0
-        for verb, inputs in (("following", feeds), ("listening on", listeners)):
+        for verb, inputs in (("following", logs), ("listening on", listeners)):
             if inputs:
                 _LOG.info("%s %s", verb, ", ".join(one.name for one in inputs))
-        self._look_at_feeds()
+        self._note_faults()
         for warning in engine.status.unreadable:
             _LOG.warning("%s", printable(warning))
 
     @property
     def ended(self) -> bool:
-        return not self._listeners and all(feed.ended for feed in self._feeds)
+        return not self._listeners and all(log.ended for log in self._logs)
 
     def poll(self) -> None:
         heard = {listener: listener.poll() for listener in self._listeners}
-        self._take({feed: feed.poll() for feed in due(self._feeds)}, heard)
-        if time.monotonic() - self._reviewed >= min(_REVIEW, self._silence / 2):
-            self._review()
+        self._take({log: log.poll() for log in due(self._logs)}, heard)
+        if time.monotonic() - self._checked >= min(_HEALTH_CHECK, self._silence / 2):
+            self._check_health()
 
     def pause(self, stop: threading.Event) -> None:
         """Wait until there may be more to poll. A batch of datagrams ends the wait at once."""
-        if any(feed.more for feed in self._feeds):
+        if any(log.more for log in self._logs):
             return
         if connections := [one.connection for one in self._listeners if one.connection]:
             wait(connections, _POLL)
@@ -94,41 +93,41 @@ class LiveInputs:
             while listener.connection:
                 self._take({}, {listener: listener.poll(_POLL)})
         heard = {listener: listener.flush() for listener in self._listeners}
-        self._take({feed: feed.flush() for feed in self._feeds}, heard)
-        self._review()
+        self._take({log: log.flush() for log in self._logs}, heard)
+        self._check_health()
 
     def _take(
         self, arrived: Mapping[FollowedInput, Sequence[Flows]], by_port: Mapping[Listener, Sequence[Flows]]
     ) -> None:
         """A health alert is recorded together with the position, so a crash cannot hide a loss."""
         engine, heard = self._engine, [flows for batches in by_port.values() for flows in batches]
-        for feed, batches in arrived.items():
-            self._note_arrival(feed.name, batches)
+        for log, batches in arrived.items():
+            self._note_arrival(log.name, batches)
         for listener, batches in by_port.items():
             self._note_arrival(listener.name, batches)
-        engine.status.lag = max([feed.lag for feed in self._feeds] + [one.lag for one in self._listeners])
-        feeds = [feed for feed, batches in arrived.items() if batches or feed.unsaved or feed.losses]
-        for feed in feeds:
-            for cause in feed.losses:
+        engine.status.lag = max([log.lag for log in self._logs] + [one.lag for one in self._listeners])
+        logs = [log for log, batches in arrived.items() if batches or log.unsaved or log.losses]
+        for log in logs:
+            for cause in log.losses:
                 _LOG.warning("%s", printable(cause))
-            if feed.losses:
-                engine.health.report_losses(feed.losses)
-                feed.losses.clear()
-            engine.health.count_records(feed.name, feed.take_tally())
+            if log.losses:
+                engine.health.report_losses(log.losses)
+                log.losses.clear()
+            engine.health.count_records(log.name, log.take_tally())
         for listener in self._listeners:
             while listener.reports:
                 self._exporters.count(listener.name, listener.reports.pop(0))
 
         def save_positions() -> None:
-            for feed in feeds:
-                feed.save()
+            for log in logs:
+                log.save()
 
-        if feeds or heard:
-            engine.observe([*(flows for feed in feeds for flows in arrived[feed]), *heard])
+        if logs or heard:
+            engine.observe([*(flows for log in logs for flows in arrived[log]), *heard])
             self._has_changes = True
         began = time.monotonic()
         is_due = began >= self._commit_at or engine.should_commit or engine.has_urgent_findings
-        if feeds or engine.health.alerts or (self._has_changes and is_due):
+        if logs or engine.health.alerts or (self._has_changes and is_due):
             engine.commit(save_positions)
             self._has_changes = False
             self._commit_at = began + min((time.monotonic() - began) / _COMMITS_SHARE, _LONGEST_DELAY)
@@ -139,17 +138,17 @@ class LiveInputs:
                 latest_flow=time_reached(filled[-1], 1.0), read_at=time.time(), awaited=False, fault=None
             )
 
-    def _look_at_feeds(self) -> None:
-        for feed in self._feeds:
-            shown = self._engine.status.inputs[feed.name]
-            shown["fault"] = feed.fault
-            if feed.optional or feed.last_flow == math.inf:
+    def _note_faults(self) -> None:
+        for log in self._logs:
+            shown = self._engine.status.inputs[log.name]
+            shown["fault"] = log.fault
+            if log.optional or log.last_flow == math.inf:
                 shown["awaited"] = False
 
-    def _review(self) -> None:
+    def _check_health(self) -> None:
         now, health = time.monotonic(), self._engine.health
-        self._look_at_feeds()
-        expected = {feed.name: feed.last_flow for feed in self._feeds if not feed.optional}
+        self._note_faults()
+        expected = {log.name: log.last_flow for log in self._logs if not log.optional}
         expected |= {listener.name: listener.last_flow for listener in self._listeners}
         expected |= self._exporters.last_heard
         if silent := [name for name, last in expected.items() if now - last >= self._silence]:
@@ -158,7 +157,7 @@ class LiveInputs:
             health.report("silent", f"{message} {advice}", silent)
         elif all(last > self._started for last in expected.values()):
             health.clear("silent")
-        self._exporters.review()
-        self._engine.review()
+        self._exporters.check()
+        self._engine.analyse()
         self._engine.commit()
-        self._reviewed = now
+        self._checked = now

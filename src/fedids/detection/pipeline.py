@@ -24,8 +24,8 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
     unsaved: list[Checkpoints] = []
 
     def save_checkpoints() -> None:
-        for marks in unsaved:
-            marks.save()
+        for checkpoints in unsaved:
+            checkpoints.save()
         unsaved.clear()
 
     def prepared() -> tuple[Group, list[Piece]] | None:
@@ -49,8 +49,8 @@ def process_all(engine: Engine, groups: Iterator[Group], tallies: Mapping[str, T
                 break
             (group, pieces), coming = step, reader.submit(prepared)
             engine.observe([flows for flows, _ in group], pieces)
-            unsaved += [marks for _, marks in group if marks]
+            unsaved += [checkpoints for _, checkpoints in group if checkpoints]
     for file, records in (tallies or {}).items():
         engine.health.count_records(file, records)
-    engine.review()
+    engine.analyse()
     engine.commit(save_checkpoints)

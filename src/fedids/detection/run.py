@@ -13,7 +13,8 @@ from fedids.core.errors import FedidsError
 from fedids.detection.engine import AddressLookup, Engine
 from fedids.detection.health.exporters import ExporterHealth
 from fedids.detection.health.monitor import Status
-from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.ingest.following import FollowedInput, inputs_of
 from fedids.detection.ingest.reading import Group, lookups_in, reading_options_for, unread
 from fedids.detection.live import LiveInputs, begin_inputs
@@ -115,16 +116,16 @@ def detect(
         suppressed = status.flows_suppressed - before.flows_suppressed
         repeated = status.rows_repeated - before.rows_repeated
         return Summary(
-            incidents,
-            store.status(),
-            tally,
-            skipped,
-            suppressed,
-            failure,
-            repeated,
-            home_flows,
-            lookups,
-            actions,
+            incidents=incidents,
+            status=store.status(),
+            tally=tally,
+            skipped=skipped,
+            suppressed=suppressed,
+            undelivered=failure,
+            repeated=repeated,
+            home_flows=home_flows,
+            lookups=lookups,
+            actions=actions,
         )
 
 
@@ -162,7 +163,7 @@ def follow(
         engine = Engine(first_model, store, watchlist, state is not None, home, settings, unattended=True)
         engine.health.clear("model")
         own = [store.folder, Path(to.to if isinstance(to, Destination) else to)]
-        feeds = [
+        logs = [
             stack.enter_context(closing(FollowedInput(path, store, options, own, optional)))
             for path, optional in inputs.items()
         ]
@@ -174,7 +175,7 @@ def follow(
             stack.enter_context(refreshing(partial(responder, store.folder)))
         store.hasten()
         routers = ExporterHealth(engine.health, listed if ports else None, silence)
-        live = LiveInputs(engine, feeds, listeners, routers, silence)
+        live = LiveInputs(engine, logs, listeners, routers, silence)
         with dispatcher.in_background(store.folder) as delivery:
             pruned = time.monotonic()
             while not (stop.is_set() or delivery.done() or live.ended):

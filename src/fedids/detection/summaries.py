@@ -15,7 +15,7 @@ from fedids.core.machine import cores
 from fedids.detection.detectors import loops
 from fedids.detection.detectors.behaviours.callbacks.rhythm import SCRATCH
 from fedids.detection.detectors.behaviours.volumetric import metering, targets
-from fedids.detection.incidents import LEAD
+from fedids.detection.incidents.families import LEAD
 from fedids.detection.ingest import events, links
 from fedids.detection.ingest.events import Record
 from fedids.detection.ingest.pieces import Piece
@@ -44,6 +44,7 @@ from fedids.detection.state.tables.memory import GrowingTable, Memory
 from fedids.detection.state.tables.windows import MEMBER, SUMMARY, Windows
 from fedids.detection.store.database import Store
 from fedids.detection.thresholds import Thresholds
+from fedids.detection.traffic.devices import DEVICES
 from fedids.features.keys import joined_bytes
 
 # With fewer events than this, a thread costs more than it saves.
@@ -58,7 +59,10 @@ def _threads(count: int) -> ThreadPoolExecutor:
 
 
 def run_loop(
-    loop: Callable[..., int], length: int, tables: Iterable[GrowingTable], arguments: Callable[[], tuple[Any, ...]]
+    loop: Callable[..., int],
+    length: int,
+    tables: Iterable[GrowingTable],
+    arguments: Callable[[], tuple[Any, ...]],
 ) -> None:
     """Run a loop to its end, making room whenever it stops. Its arguments may have changed by then."""
     done = 0
@@ -81,7 +85,9 @@ class _Part:
     def is_used(self) -> bool:
         return self._summaries.used > 1 or self._members.used > 1
 
-    def run(self, loop: Callable[..., int], length: int, tables: list[GrowingTable], *rest: Any) -> np.ndarray:
+    def run(
+        self, loop: Callable[..., int], length: int, tables: list[GrowingTable], *rest: Any
+    ) -> np.ndarray:
         """Run one of `loops`, and give its marks."""
 
         def arguments() -> tuple[Any, ...]:
@@ -137,10 +143,8 @@ class Summaries:
         self._shards = [_Shard(memory, number, figures) for number in range(loops.SHARDS)]
         self._site, self.hosts = _Part(memory, "site", figures), memory.add("hosts", roles.HOST)
         # The site's two loops share no summaries, or the first would show the second what is still to come.
-        self._context, self.services = (
-            _Part(memory, "context", figures),
-            memory.add(services.SERVICES, services.SERVICE),
-        )
+        self._context = _Part(memory, "context", figures)
+        self.services = memory.add(services.SERVICES, services.SERVICE)
         self._floods, self._flood_marks = _Part(memory, "floods", figures), _NO_MARKS
         self._flood_tables = [
             memory.add("counters", rates.COUNTER, pinned=True),
@@ -155,12 +159,10 @@ class Summaries:
         self._answers = memory.add("answers", answers.ANSWER)
         self._rows: list[np.ndarray] = []
         self._episodes = memory.add("episodes", segments.EPISODE)
-        self.segments, self.peers = (
-            memory.add("segments", segments.SEGMENT),
-            memory.add("peers", segments.PEER),
-        )
+        self.segments = memory.add("segments", segments.SEGMENT)
+        self.peers = memory.add("peers", segments.PEER)
         self._rules = _Part(memory, "rules", figures)
-        self.devices = memory.add("devices", devices.DEVICE)
+        self.devices = memory.add(DEVICES, devices.DEVICE)
         self._device_tables = (
             memory.add("addresses", devices.ADDRESS),
             memory.add("MAC addresses", devices.MAC),
@@ -170,12 +172,10 @@ class Summaries:
         if store:
             storage.load(memory, store)
 
-    def admit(self, batch: np.ndarray) -> None:
+    def normalise(self, batch: np.ndarray) -> None:
         """The first step for a batch of events. It flags repeats, and what one-way sensors saw."""
-        tables, buckets = (
-            (self._timelines, self.sensors, self._recent),
-            1 << BOUNDS.recent_flows.bit_length() - 3,
-        )
+        tables = (self._timelines, self.sensors, self._recent)
+        buckets = 1 << BOUNDS.recent_flows.bit_length() - 3
         run_loop(
             sensors.observe, len(batch), tables, lambda: (*(one.table for one in tables), buckets, batch)
         )
@@ -183,10 +183,15 @@ class Summaries:
     def find_machines(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """The rest of the first step. It gives addresses to the machines that system logs only name."""
         of_actions = [piece for piece in pieces if piece.kind == events.ACTION]
-        ties = machines.lookups_of(pieces, batch, bool(of_actions) or self._actions.is_used)
-        run_loop(machines.observe, len(ties), [self._machines], lambda: (self._machines.table, batch, ties))
+        resolutions = machines.resolutions_of(pieces, batch, bool(of_actions) or self._actions.is_used)
+        run_loop(
+            machines.observe,
+            len(resolutions),
+            [self._machines],
+            lambda: (self._machines.table, batch, resolutions),
+        )
         for piece in of_actions:
-            machines.write_addresses(piece, ties)
+            machines.write_addresses(piece, resolutions)
 
     def follow_devices(self, pieces: Sequence[Piece], batch: np.ndarray) -> None:
         """An optional step before the second. It gives a device's events one key, at whichever address."""
@@ -227,7 +232,9 @@ class Summaries:
                 # Some browsers have another fingerprint on each connection, and those need no text.
                 known = self._clients.find(batch["client"][piece.rows])
                 again = known["last"] > known["first"]
-                self._buffer_texts(piece.table["fingerprint"].filter(again), piece.rows[again], "client", batch)
+                self._buffer_texts(
+                    piece.table["fingerprint"].filter(again), piece.rows[again], "client", batch
+                )
 
     def _score_actions(self, pieces: Sequence[Piece], batch: np.ndarray) -> np.ndarray:
         if not (own := [(piece.rows, piece.details) for piece in pieces if piece.details is not None]):
@@ -271,7 +278,7 @@ class Summaries:
             content,
             np.cumsum(lengths + 1, dtype=np.int64),
         )
-        run_loop(texts.remember, len(places), [self._texts], lambda: (self._texts.table, *rest))
+        run_loop(texts.buffer, len(places), [self._texts], lambda: (self._texts.table, *rest))
 
     def _of_shards(self, step: Callable[[_Shard, np.ndarray], Any]) -> list[Any]:
         many = sum(map(len, self._rows)) >= EVENTS_FOR_THREADS and cores() > 1
@@ -327,7 +334,7 @@ class Summaries:
 
         It keeps the tables within their bound, and gives the number of live rows that cost.
         """
-        return self.memory.tidy(self._expired)
+        return self.memory.evict(self._expired)
 
     def saving(self) -> AbstractContextManager[None]:
         """Write the tables in the caller's transaction, while the block runs."""

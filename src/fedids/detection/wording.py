@@ -1,5 +1,6 @@
 """Numbers as an analyst would say them."""
 
+from fedids.core.text import listed as listed
 from fedids.detection.ingest.ports import ICMP, ICMPV6, UDP
 from fedids.detection.limits import DAY, HOUR, MINUTE
 
@@ -42,12 +43,6 @@ def port(number: int | None, protocol: int | None) -> str:
     if protocol in (ICMP, ICMPV6) or number is None:
         return "ICMP"
     return f"{'UDP ' if protocol == UDP else ''}port {number}"
-
-
-def listed(items: list[str], most: int = 3) -> str:
-    if len(items) > most:
-        return f"{', '.join(items[:most])} and {len(items) - most:,} more"
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def uncapitalised(title: str) -> str:

@@ -8,7 +8,7 @@ from ipaddress import ip_network
 import numpy as np
 import pytest
 
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.incidents.severity import without_model
 from fedids.detection.run import detect, follow
 from fedids.models.file import save_model

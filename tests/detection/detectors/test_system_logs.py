@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from fedids.core.bounds import BOUNDS
-from fedids.detection.incidents import OF_SYSTEM_LOGS
+from fedids.detection.incidents.families import OF_SYSTEM_LOGS
 from fedids.detection.ingest.requests import INJECTED, judged
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store

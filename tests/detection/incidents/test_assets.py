@@ -7,8 +7,8 @@ from ipaddress import ip_address, ip_network
 import pytest
 
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import Asset
 from fedids.detection.incidents.asset_file import read_assets
+from fedids.detection.incidents.incident import Asset
 from fedids.detection.store.database import Store
 from tests.command import command
 from tests.detection.incidents.judged import Site, poller

@@ -8,7 +8,7 @@ from ipaddress import ip_address, ip_network
 import polars as pl
 import pytest
 
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.incidents.hosts import Ranking, ranked_hosts
 from fedids.detection.incidents.search import Filter
 from fedids.detection.incidents.triage.decisions import Triage

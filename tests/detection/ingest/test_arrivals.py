@@ -52,7 +52,7 @@ def test_each_flow_is_read_once_as_files_arrive_grow_and_are_packed(bucket, read
     assert settled(reader) == [2, 10, 1, 4]
     reader.restart()
     (day / "part1.log.gz").write_bytes(packed(1, 4))
-    assert (settled(reader), reader.feed.losses) == ([2, 10, 1, 4], [])
+    assert (settled(reader), reader.followed.losses) == ([2, 10, 1, 4], [])
     assert caplog.text.count("notes.log") == 1
 
 
@@ -60,7 +60,7 @@ def test_a_crash_inside_a_file_loses_and_repeats_nothing(bucket, reader):
     for number in (1, 2):
         (bucket / f"{number}.log.gz").write_bytes(packed(number))
     while not reader.uids:
-        reader.take(reader.feed.poll())
+        reader.take(reader.followed.poll())
     reader.restart()
     assert settled(reader) == [1, 2]
 
@@ -70,11 +70,11 @@ def test_a_cut_off_file_holds_up_no_other_and_is_named_unless_it_is_completed(bu
     (bucket / "3.log.gz").write_bytes(packed(3))
     assert settled(reader) == [1, 2, 3]
     (bucket / "1.log.gz").write_bytes(packed(1, 2, 4))
-    assert (settled(reader), reader.feed.losses) == ([1, 2, 3, 4], [])
+    assert (settled(reader), reader.followed.losses) == ([1, 2, 3, 4], [])
     monkeypatch.setattr(arrivals, "COPYING", 0)
     (bucket / "5.log.gz").write_bytes(packed(5)[:30])
     settled(reader)
-    assert ["5.log.gz" in loss for loss in reader.feed.losses] == [True]
+    assert ["5.log.gz" in loss for loss in reader.followed.losses] == [True]
 
 
 def test_a_last_line_without_its_end_is_read_in_the_end(bucket, reader, monkeypatch):

@@ -125,9 +125,13 @@ def test_following_a_zeek_folder_reads_each_log_of_names_once(tmp_path):
         found = []
         with Store(tmp_path / "state", create=True) as store:
             for path, optional in inputs_of([logs]).items():
-                with closing(FollowedInput(path, store, ReadOptions(activity=True), optional=optional)) as feed:
-                    found += [kind for flows in feed.poll() + feed.flush() for kind in flows.names["kind"]]
-                    feed.save()
+                with closing(
+                    FollowedInput(path, store, ReadOptions(activity=True), optional=optional)
+                ) as followed:
+                    found += [
+                        kind for flows in followed.poll() + followed.flush() for kind in flows.names["kind"]
+                    ]
+                    followed.save()
         return sorted(found)
 
     (logs := tmp_path / "logs").mkdir()

@@ -36,17 +36,17 @@ class Reader:
 
     def __init__(self, log, store):
         self.log, self.store, self.uids, self.rows, self.rejected = log, store, [], 0, 0
-        self.feed = FollowedInput(log, store, ReadOptions(activity=True))
+        self.followed = FollowedInput(log, store, ReadOptions(activity=True))
 
     def restart(self):
         self.close()
-        self.feed = FollowedInput(self.log, self.store, ReadOptions(activity=True))
+        self.followed = FollowedInput(self.log, self.store, ReadOptions(activity=True))
 
     def close(self):
-        self.feed.close()
+        self.followed.close()
 
     def read(self):
-        while (batches := self.feed.poll()) or self.feed.unsaved:
+        while (batches := self.followed.poll()) or self.followed.unsaved:
             self.take(batches)
         return self.uids
 
@@ -54,7 +54,7 @@ class Reader:
         for flows in batches:
             self.uids.extend(flows.table.get_column("uid", default=[]))
             self.rows, self.rejected = self.rows + flows.table.height, self.rejected + flows.tally.rejected
-        self.feed.save()
+        self.followed.save()
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ def test_real_logs_of_other_sensors_are_followed_across_a_restart(name, shared, 
     reader.restart()
     reader.log.write_bytes(content)
     reader.read()
-    reader.take(reader.feed.flush())
+    reader.take(reader.followed.flush())
     assert reader.rows == read_flows(shared / "formats" / name).table.height
 
 
@@ -198,7 +198,7 @@ def test_replies_are_paired_however_the_records_trickle_in_and_across_crashes(sh
         reader.read()
         if at % 100 == 0:
             reader.restart()
-    reader.take(reader.feed.flush())
+    reader.take(reader.followed.flush())
     assert reader.rows == read_flows(sample).table.height < len(records)
 
 
@@ -217,7 +217,7 @@ def test_a_rotated_file_is_found_in_zstd(reader):
     reader.restart()
     reader.log.with_name("conn.log.1.zst").write_bytes(zstandard.compress((HEADER + lines(1, 2)).encode()))
     reader.log.write_text(HEADER + lines(3))
-    assert (reader.read(), reader.feed.losses) == (["1", "2", "3"], [])
+    assert (reader.read(), reader.followed.losses) == (["1", "2", "3"], [])
 
 
 @pytest.mark.parametrize("kept", [20, -8], ids=["at its start", "at its end"])
@@ -229,7 +229,7 @@ def test_a_damaged_archive_is_named_once_and_passed(kept, reader, monkeypatch):
     reader.log.with_name("conn.log.1.gz").write_bytes(gzip.compress((HEADER + lines(2)).encode())[:kept])
     reader.log.write_text(HEADER + lines(3))
     assert reader.read() == (["1", "3"] if kept > 0 else ["1", "2", "3"])
-    assert ["conn.log.1.gz is damaged" in loss for loss in reader.feed.losses] == [True]
+    assert ["conn.log.1.gz is damaged" in loss for loss in reader.followed.losses] == [True]
 
 
 @pytest.mark.parametrize("whole_frames", [0, 1])
@@ -242,7 +242,7 @@ def test_a_rotated_file_in_zstd_that_is_cut_off_is_a_loss(whole_frames, reader, 
     reader.log.with_name("conn.log.1.zst").write_bytes(b"".join(frames[: whole_frames + 1])[:-8])
     reader.log.write_text(HEADER + lines(4))
     assert reader.read() == (["1", "2", "4"] if whole_frames else ["1", "4"])
-    assert ["conn.log.1.zst is damaged" in loss for loss in reader.feed.losses] == [True]
+    assert ["conn.log.1.zst is damaged" in loss for loss in reader.followed.losses] == [True]
 
 
 def test_a_followed_line_that_is_too_long_loses_only_itself(reader):

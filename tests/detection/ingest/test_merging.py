@@ -121,12 +121,12 @@ def test_of_the_feeds_with_a_backlog_only_the_furthest_behind_is_due(logs, store
     monkeypatch.setattr(BOUNDS, "chunk_bytes", 20_000)
     write(logs / "busy.log", ordinary(2, an_hour=2000))
     write(logs / "calm.log", [*ordinary(1, an_hour=400), flow(2_400_000_000), *ordinary(1, HOUR, 1, 400)])
-    feeds = [FollowedInput(logs / name, store, OPTIONS) for name in ("busy.log", "calm.log")]
-    batches = [flows for feed in feeds for flows in feed.poll()]
-    while any(feed.more for feed in feeds):
-        batches += [flows for feed in due(feeds) for flows in feed.poll()]
-    for feed in feeds:
-        feed.close()
+    followed_logs = [FollowedInput(logs / name, store, OPTIONS) for name in ("busy.log", "calm.log")]
+    batches = [flows for followed in followed_logs for flows in followed.poll()]
+    while any(followed.more for followed in followed_logs):
+        batches += [flows for followed in due(followed_logs) for flows in followed.poll()]
+    for followed in followed_logs:
+        followed.close()
     assert sum(flows.table.height for flows in batches) == 4801
     assert overlap([(flows, None)] for flows in batches) < HOUR / 2
 
@@ -138,6 +138,6 @@ def test_followed_folders_with_numbers_for_names_are_two_sensors(logs, store, mo
         (logs / sensor).mkdir()
         for day in (1, 2):
             write(logs / f"{sensor}/2026-03-0{day}/flows.log", ordinary(0.1, day * HOUR, seed))
-    with closing(FollowedInput(logs, store, OPTIONS)) as feed:
-        batches = [(flows, None) for _ in range(30) for flows in feed.poll()]
+    with closing(FollowedInput(logs, store, OPTIONS)) as followed:
+        batches = [(flows, None) for _ in range(30) for flows in followed.poll()]
     assert list(map(len, uids([batches]).values())) == [40] * 4

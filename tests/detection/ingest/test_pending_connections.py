@@ -64,9 +64,9 @@ def test_a_killed_follower_carries_on_with_what_waited(logs, store):
     records, log, batches = mixed(3, 300)[0], logs / "flows.json", []
     for end in range(200, len(records) + 200, 200):
         log.write_bytes(lines(records[:end]))
-        with closing(FollowedInput(log, store, ACTIVITY)) as feed:
-            batches += feed.poll() + (feed.flush() if end >= len(records) else [])
-            feed.save()
+        with closing(FollowedInput(log, store, ACTIVITY)) as followed:
+            batches += followed.poll() + (followed.flush() if end >= len(records) else [])
+            followed.save()
     assert sorted_rows(join(batches).table) == sorted_rows(joined(records).table)
 
 
@@ -103,8 +103,8 @@ def test_a_followed_folder_joins_the_files_that_arrive(logs, store, monkeypatch)
     records = session(0, 4)
     for number in range(2):
         (logs / f"{number}.json").write_bytes(lines(records[4 * number :][:4]))
-    with closing(FollowedInput(logs, store, ACTIVITY)) as feed:
-        batches = [flows for _ in range(9) for flows in feed.poll()] + feed.flush()
+    with closing(FollowedInput(logs, store, ACTIVITY)) as followed:
+        batches = [flows for _ in range(9) for flows in followed.poll()] + followed.flush()
     assert join(batches).table["duration", "src_packets"].rows() == [(239, 20)]
 
 
@@ -126,6 +126,6 @@ def test_the_records_that_waited_in_a_release_get_their_replies(logs, store):
     log.write_bytes(lines([record(0), *both(1, port=50001), record(0, back=True, size=4200)]))
     store.set_note(f"position {log}", RELEASED["position"])
     FollowedInput(log, store, ACTIVITY).close()
-    with closing(FollowedInput(log, store, ACTIVITY)) as feed:
-        flows = join(feed.poll() + feed.flush())
+    with closing(FollowedInput(log, store, ACTIVITY)) as followed:
+        flows = join(followed.poll() + followed.flush())
     assert flows.table.select("src_port", pl.col("dst_bytes")).rows() == [(50000, 4200), (50001, 900)]

@@ -9,7 +9,7 @@ from publicsuffixlist import PublicSuffixList
 
 from fedids.detection.peers import signs
 from fedids.detection.peers.knowledge import Knowledge
-from fedids.detection.peers.vendors import warning_list
+from fedids.detection.peers.lists import warning_list
 
 KNOWLEDGE = Knowledge()
 RENTED = signs.TENANT | signs.HOSTED | signs.OPEN_SITE

@@ -5,8 +5,9 @@ from mmdb_writer import MMDBWriter
 from netaddr import IPSet
 
 from fedids.core.errors import FedidsError
-from fedids.detection.peers.networks import NetworkOwners, number_and_owner, provider_of
-from fedids.detection.peers.vendors import RENTED_RANGES, warning_list
+from fedids.detection.peers.lists import warning_list
+from fedids.detection.peers.networks import NetworkOwners, number_and_owner
+from fedids.detection.peers.vendors import RENTED_RANGES, provider_of
 
 ADDRESS = "203.0.113.9"
 SYSTEM = {"autonomous_system_number": 64500, "autonomous_system_organization": "Example Hosting"}

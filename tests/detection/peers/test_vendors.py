@@ -3,7 +3,8 @@ from ipaddress import ip_network
 import pytest
 
 from fedids.detection.peers import vendors
-from fedids.detection.peers.vendors import vendor_of, warning_list
+from fedids.detection.peers.lists import warning_list
+from fedids.detection.peers.vendors import vendor_of
 
 
 def networks(name):

@@ -4,9 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedids.detection.incidents import SEVERITIES
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.incidents.outbreaks import OWN_ALERTS
-from fedids.detection.peers.vendors import RENTED_RANGES, warning_list
+from fedids.detection.peers.lists import warning_list
+from fedids.detection.peers.vendors import RENTED_RANGES
 from fedids.detection.peers.vouches import VOUCHES_FILE, Vouch, Vouched
 from tests.detection.office import (
     HOST,

@@ -16,8 +16,8 @@ import pytest
 from fedids.core.bounds import BOUNDS
 from fedids.core.errors import FedidsError
 from fedids.detection.engine import Engine
-from fedids.detection.incidents import Asset
 from fedids.detection.incidents.assets import AssetEntry
+from fedids.detection.incidents.incident import Asset
 from fedids.detection.incidents.triage.coverage import coverage_of
 from fedids.detection.incidents.triage.suppressions import Suppression, matching
 from fedids.detection.ingest.reading import unread

@@ -12,7 +12,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.plugins import Registry
 from fedids.detection.detector import Batch, Detector, Finding
 from fedids.detection.detectors import anomaly, classifier, indicator
-from fedids.detection.incidents import HEALTH, KINDS, OF_THE_MODEL
+from fedids.detection.incidents.families import HEALTH, KINDS, OF_THE_MODEL
 from fedids.detection.state.marks import GROUPINGS
 
 DETECTORS: Registry[Detector] = Registry(
@@ -67,9 +67,9 @@ def _checked(finding: Finding, batch: Batch) -> Finding:
         text=str(finding.text),
         detector=str(finding.detector),
         flows=flows.unique("serial", maintain_order=True),
-        peer=finding.peer and str(finding.peer),
+        peer=str(finding.peer) if finding.peer else None,
         port=None if finding.port is None else int(finding.port),
-        name=finding.name and str(finding.name),
+        name=str(finding.name) if finding.name else None,
         users=int(finding.users),
         numbers={str(name): float(value) for name, value in finding.numbers.items()},
         least_flows=None if finding.least_flows is None else int(finding.least_flows),

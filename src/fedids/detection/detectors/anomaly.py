@@ -6,7 +6,8 @@ import numpy as np
 import polars as pl
 
 from fedids.detection.detector import Batch, Finding
-from fedids.detection.incidents import ANOMALY, KINDS, Driver
+from fedids.detection.incidents.families import ANOMALY, KINDS
+from fedids.detection.incidents.incident import Driver
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.limits import FLOWS_TO_A_PEER
 from fedids.detection.model.explanation import drivers
@@ -27,11 +28,11 @@ def detect(batch: Batch) -> Iterator[Finding]:
         return drivers(features, usual, table, np.column_stack([usual.surprise(f, table) for f in features]))
 
     yield Finding(
-        ANOMALY,
-        KINDS[ANOMALY].title,
-        "far from this site's normal traffic",
-        strength_of(KINDS[ANOMALY].severity),
-        batch.contacts[flagged].with_columns(score=rank / (rank + limit), rank=rank),
+        family=ANOMALY,
+        title=KINDS[ANOMALY].title,
+        text="far from this site's normal traffic",
+        strength=strength_of(KINDS[ANOMALY].severity),
+        flows=batch.contacts[flagged].with_columns(score=rank / (rank + limit), rank=rank),
         least_flows=FLOWS_TO_A_PEER,
         explain=explain,
     )

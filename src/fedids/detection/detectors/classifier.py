@@ -8,12 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.detection.detector import Batch, Finding
-from fedids.detection.incidents import KINDS, Driver
+from fedids.detection.incidents.families import KINDS
+from fedids.detection.incidents.incident import Driver
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.ingest import ports
 from fedids.detection.limits import FLOWS_TO_A_PEER, LEAST_STRENGTH
 from fedids.detection.model.explanation import contributions, drivers
-from fedids.detection.model.thresholds import EVEN_ODDS, LIKELY, CONFIDENT
+from fedids.detection.model.thresholds import CONFIDENT, EVEN_ODDS, LIKELY
 from fedids.detection.peers import signs
 from fedids.features.families import family_of
 from fedids.models.scoring import Scored
@@ -52,11 +53,11 @@ def detect(batch: Batch) -> Iterator[Finding]:
     for (family, weak), own in flows.group_by("family", "weak", maintain_order=True):
         kind = KINDS[family]
         yield Finding(
-            family,
-            kind.title,
-            f"that the model {'suspects of being' if weak else 'takes for'} {kind.title.lower()}",
-            0.0 if weak else strength_of(kind.severity),
-            own.drop("family", "weak"),
+            family=family,
+            title=kind.title,
+            text=f"that the model {'suspects of being' if weak else 'takes for'} {kind.title.lower()}",
+            strength=0.0 if weak else strength_of(kind.severity),
+            flows=own.drop("family", "weak"),
             detector="weak-classifier" if weak else "classifier",
             least_flows=FLOWS_TO_A_PEER,
             explain=explain,
@@ -73,7 +74,7 @@ def lowered(finding: Finding, *, well_known: bool) -> Finding:
     return replace(finding, detector="lowered-classifier", strength=strength, text=text)
 
 
-def recognised(scored: Scored, batch: np.ndarray, rows: NDArray[np.intp]) -> NDArray[np.intp]:
+def confident_botnet_rows(scored: Scored, batch: np.ndarray, rows: NDArray[np.intp]) -> NDArray[np.intp]:
     """Return those of the scored `rows` of the batch that the model is sure are a botnet's.
 
     Likely is enough on an unusual TCP port, and for a stranger that shows no identity.

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from fedids.detection.detector import Finding
-from fedids.detection.incidents import LEAD, LISTED_CLIENT, ONE_WITNESS, SUSPECTED_NAME
+from fedids.detection.incidents.families import LEAD, LISTED_CLIENT, ONE_WITNESS, SUSPECTED_NAME
 from fedids.detection.incidents.search import is_address
 from fedids.detection.ingest import events
 from fedids.detection.ingest.name_events import client_keys
@@ -46,10 +46,8 @@ class Leads:
 def doubted(names: list[str], summaries: Summaries) -> dict[str, str]:
     """Find the names that other sites' word cannot make medium here, each with the reason."""
     facts = summaries.knowledge.facts(pl.Series(names, dtype=pl.String))
-    common, known = (
-        summaries.name_prevalence.find(facts["name"])["common"],
-        facts["signs"] & signs.UNKNOWN == 0,
-    )
+    common = summaries.name_prevalence.find(facts["name"])["common"]
+    known = facts["signs"] & signs.UNKNOWN == 0
     return {names[place]: _COMMON if common[place] else _KNOWN for place in np.flatnonzero(common | known)}
 
 

@@ -61,12 +61,12 @@ SHARDS = 8
 # A loop asks for memory this many events before it needs it.
 _AHEAD = 6
 _EVENT_BYTES, _USE_BYTES = events.EVENT.itemsize, uses.USE.itemsize
-_JUDGED = events.PLACED | events.UNICAST
+_SCORED = events.PLACED | events.UNICAST
 
 
 @inlined
-def _is_judged(event: Record) -> bool:
-    return bool(event.flags & (_JUDGED | events.REPEAT) == _JUDGED)
+def _is_scored(event: Record) -> bool:
+    return bool(event.flags & (_SCORED | events.REPEAT) == _SCORED)
 
 
 @inlined
@@ -85,7 +85,7 @@ def divide(batch: Any, rows: Any, counts: Any) -> None:
     for row in range(len(batch)):
         event, host = batch[row], mix(batch[row].source, 0)
         event.row, event.owner = row, host >> 32 | 1
-        if _is_judged(event):
+        if _is_scored(event):
             rows[host % SHARDS, counts[host % SHARDS]] = row
             counts[host % SHARDS] += 1
 
@@ -124,12 +124,12 @@ def across_hosts(first: int, windows: Windows, hosts: Table, batch: Any) -> int:
         if are_full(windows) or is_full(hosts):
             return row
         event = batch[row]
-        is_judged = _is_judged(event) and event.kind != events.ANSWER
-        if is_judged:
+        is_scored = _is_scored(event) and event.kind != events.ANSWER
+        if is_scored:
             roles.observe(hosts, windows, event)
         if event.flags & events.MODEL_SUSPECTS and event.flags & events.PLACED:
             suspicions.observe(windows, event)
-        if not is_judged:
+        if not is_scored:
             continue
         clients.note_relaying(windows, event)
         if event.client:
@@ -273,10 +273,8 @@ def in_context(
     for row in range(first, len(batch)):
         if are_full(windows) or is_full(table):
             return row
-        later, next_one = (
-            batch[min(row + 2 * _AHEAD, len(batch) - 1)],
-            batch[min(row + _AHEAD, len(batch) - 1)],
-        )
+        later = batch[min(row + 2 * _AHEAD, len(batch) - 1)]
+        next_one = batch[min(row + _AHEAD, len(batch) - 1)]
         if uses.is_first_in(later, HOUR):
             fetch_slot(table, uses.service_of(later))
         if uses.is_first_in(next_one, HOUR):
@@ -284,7 +282,7 @@ def in_context(
         event = batch[row]
         if event.signs & signs.FIRST_IN_HOUR:
             services.observe_domain(windows, event)
-        if _is_use(event) and _is_judged(event):
+        if _is_use(event) and _is_scored(event):
             services.observe(table, windows, event)
             if _is_finished_flow(event):
                 lateral_movement.observe(windows, table, event)

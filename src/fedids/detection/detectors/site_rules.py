@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from fedids.core.text import counted
+from fedids.core.times import utc
 from fedids.detection import intake, wording
-from fedids.detection.incidents import Evidence
-from fedids.detection.incidents.recording.samples import Flow, moment
+from fedids.detection.incidents.incident import Evidence
+from fedids.detection.incidents.recording.samples import Flow
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.addresses import Networks, numbers_of
@@ -56,13 +57,14 @@ class SiteRules:
         peer = flow.dst_ip if "destination" in about and not flow.signs & signs.PROXIED else None
         port = flow.dst_port if "port" in about and rule.event != "lookup" else None
         name = flow.name if "name" in about else flow.domain if "domain" in about else None
-        words = [
-            counted(row["flows"], rule.event),
-            name and f"for {name}",
-            f"to {wording.service(peer, port, flow.protocol)}" if peer else port and f"to port {port}",
-            f"matched the site's rule '{rule.name}'",
-        ]
-        text = " ".join(word for word in words if word)
+        text = counted(row["flows"], rule.event)
+        if name:
+            text += f" for {name}"
+        if peer:
+            text += f" to {wording.service(peer, port, flow.protocol)}"
+        elif port:
+            text += f" to port {port}"
+        text += f" matched the site's rule '{rule.name}'"
         if rule.count > 1:
             what = f"distinct {rule.distinct}" if rule.distinct else rule.event
             text += f": {counted(most, what)} within {wording.span(rule.window)}"
@@ -70,16 +72,16 @@ class SiteRules:
         if flow.name and not name and (rule.names or rule.event != "connection"):
             text += f"; one was for {flow.name}"
         return Evidence(
-            f"rule: {rule.name}",
-            rule.name,
-            f"from {flow.src_ip}, {text}" if shared else text,
-            strength_of(rule.severity),
-            row["flows"],
-            moment(row["first"]),
-            moment(row["last"]),
-            flow.src_ip if shared else peer,
-            port,
-            None if shared else name,
+            detector=f"rule: {rule.name}",
+            title=rule.name,
+            text=f"from {flow.src_ip}, {text}" if shared else text,
+            strength=strength_of(rule.severity),
+            count=row["flows"],
+            first=utc(row["first"]),
+            last=utc(row["last"]),
+            peer=flow.src_ip if shared else peer,
+            port=port,
+            name=None if shared else name,
             completed=2 * row["completed"] > row["flows"],
             numbers={"most": most, "count": rule.count, "window": rule.window},
         )

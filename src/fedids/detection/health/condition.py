@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from fedids.core.text import listed
+from fedids.core.times import in_words, utc
 from fedids.detection.health.monitor import Status
 from fedids.detection.store.database import Store
 from fedids.detection.store.lock import is_running
-from fedids.detection.wording import listed
 
 # A following detector reports every ten seconds.
 _LONGEST_SILENCE = timedelta(minutes=1)
@@ -25,7 +26,7 @@ class Input:
     def summary(self) -> str:
         if self.read_at is None:
             return f"{self.name} has given no flow"
-        return f"{self.name} gave its latest flow at {self.latest_flow or self.read_at:%Y-%m-%d %H:%M} UTC"
+        return f"{self.name} gave its latest flow at {in_words(self.latest_flow or self.read_at)}"
 
 
 @dataclass(frozen=True)
@@ -79,4 +80,4 @@ class DetectorState:
 
 
 def _moment(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+    return None if seconds is None else utc(seconds)

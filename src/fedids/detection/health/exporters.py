@@ -4,10 +4,9 @@ import logging
 import time
 from collections import Counter, defaultdict
 
-from fedids.core.text import printable
+from fedids.core.text import listed, printable
 from fedids.detection.health.monitor import EXPORTER_COUNTS, Health
 from fedids.detection.limits import DAY, HOUR, MINUTE
-from fedids.detection.wording import listed
 from fedids.flows import Tally
 from fedids.listening.backlog import Counts, Report
 from fedids.listening.ports import Exporters
@@ -83,9 +82,9 @@ class ExporterHealth:
             if now - self._signs["collector"].get(sign, -HOUR) >= MINUTE:
                 _LOG.warning("%s. It is started again.", sign)
             self._signs["collector"] = {sign: now}
-            self._judge("collector")
+            self._report_or_clear("collector")
 
-    def review(self) -> None:
+    def check(self) -> None:
         now = time.monotonic()
         for name, recent in self._recent.items():
             if recent["lost"] >= max(_LEAST_LOST, _LOST_SHARE * (recent["records"] + recent["lost"])):
@@ -106,9 +105,9 @@ class ExporterHealth:
             name: now for name, figures in exporters.items() if abs(figures["clock_error"]) >= _WRONG_CLOCK
         }
         for kind in EXPORTER_PROBLEMS:
-            self._judge(kind)
+            self._report_or_clear(kind)
 
-    def _judge(self, kind: str) -> None:
+    def _report_or_clear(self, kind: str) -> None:
         names = sorted(name for name, last in self._signs[kind].items() if time.monotonic() - last < HOUR)
         if names:
             # Anybody can choose the address of an unlisted sender, so a new one gives no new alert.

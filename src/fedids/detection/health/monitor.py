@@ -1,6 +1,5 @@
 """The detector's own condition, and one alert when it goes wrong."""
 
-import hashlib
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +10,8 @@ import polars as pl
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection import wording
-from fedids.detection.incidents import HEALTH, KINDS, Incident
+from fedids.detection.incidents.families import HEALTH, KINDS
+from fedids.detection.incidents.incident import Incident, id_from
 from fedids.detection.incidents.periods import PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
@@ -118,7 +118,7 @@ class Health:
             self._pending = []
         return self._recent.table
 
-    def review(self, normal: Baseline | None) -> None:
+    def check(self, normal: Baseline | None) -> None:
         """Update drift, and end the notice of an old loss."""
         if time.monotonic() >= self._lost_until:
             self.clear("lost")
@@ -137,7 +137,7 @@ class Health:
                 f"Traffic has drifted from its calibration by {drift:.2f} of 1, most in "
                 f"{', '.join(worst[::-1])}. If the network has changed, calibrate again."
             )
-            self._judge("drift", drift, _DRIFT, message)
+            self._report_or_clear("drift", drift, _DRIFT, message)
 
     def report_one_way(self, one_way: Collection[str]) -> None:
         if one_way:
@@ -198,7 +198,7 @@ class Health:
         self.report("lost", " ".join(["Flows may have been missed.", *causes[:_LOSSES_NAMED], *more]))
         self._lost_until = time.monotonic() + _LOSS_SECONDS
 
-    def _judge(self, kind: str, value: float, limits: tuple[float, float], message: str) -> None:
+    def _report_or_clear(self, kind: str, value: float, limits: tuple[float, float], message: str) -> None:
         if value >= limits[0]:
             self.report(kind, message)
         elif value < limits[1]:
@@ -214,16 +214,16 @@ class Health:
         That holds for each of its `subjects`, so a second router that falls silent gives a second alert.
         """
         now, alerted = datetime.now(UTC), self.status.alerted
-        standing = self._subjects.get(kind, subjects) if kind in self.status.problems else ()
+        current = self._subjects.get(kind, subjects) if kind in self.status.problems else ()
         self.status.problems[kind], self._subjects[kind] = message, set(subjects)
         for key in [key for key, at in alerted.items() if now.timestamp() - at >= _REALERT.total_seconds()]:
             del alerted[key]
         if (
-            new := {f"{kind} {subject}".strip() for subject in subjects if subject not in standing}
+            new := {f"{kind} {subject}".strip() for subject in subjects if subject not in current}
             - alerted.keys()
         ):
             alerted.update(dict.fromkeys(new, now.timestamp()))
-            name = hashlib.sha256(f"{kind} {now}".encode()).hexdigest()[:32]
+            name = id_from(f"{kind} {now}")
             severity, model = KINDS[HEALTH].severity, self.status.model
             self.alerts.append(
                 Incident(name, HEALTH, None, "source", severity, 0, now, now, 1.0, model, notes=(message,))

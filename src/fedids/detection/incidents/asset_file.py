@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network, summarize_address_range
+from ipaddress import ip_address, ip_network, summarize_address_range
 from pathlib import Path
 
+from fedids.core.addresses import Network
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import SEVERITIES, Asset
 from fedids.detection.incidents.assets import AssetEntry
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Asset
 from fedids.flows.shapes.shape import Header, NotFlowsError
 from fedids.flows.user_tables import read_user_table
 
@@ -52,9 +54,7 @@ def read_assets(path: Path) -> tuple[list[AssetEntry], list[str]]:
 
 def _columns_in(header: Header) -> dict[str, str]:
     """Find the key of each column that the header has."""
-    found = {
-        name: [key for key in keys.split() if key in header.written] for name, keys in _HEADINGS.items()
-    }
+    found = {name: [key for key in keys.split() if key in header.written] for name, keys in _HEADINGS.items()}
     return {name: keys[0] for name, keys in found.items() if keys}
 
 
@@ -74,7 +74,7 @@ def _entries_in(row: Mapping[str, str | None], line: int) -> Iterator[AssetEntry
         raise FedidsError(
             f"line {line}: '{importance[:40]}' is no importance. Write {', '.join(SEVERITIES)} or nothing."
         )
-    asset = Asset(name, owner, importance and _IMPORTANCE[importance.lower()])
+    asset = Asset(name, owner, _IMPORTANCE[importance.lower()] if importance else None)
     cell = "" if (row["address"] or "").lower() in _NO_ADDRESS else row["address"] or ""
     cell = re.sub(r"\s*[-\u2013]\s*", "-", re.sub(r"\s*/\s*|\s+(?=255\.)", "/", cell))
     for text in re.findall(r"[^\s,;|]+", cell):
@@ -87,7 +87,7 @@ def _entries_in(row: Mapping[str, str | None], line: int) -> Iterator[AssetEntry
             ) from None
 
 
-def _networks_of(text: str) -> tuple[IPv4Network | IPv6Network, ...]:
+def _networks_of(text: str) -> tuple[Network, ...]:
     first, dash, last = text.partition("-")
     if dash:
         last = f"{first.rpartition('.')[0]}.{last}" if last.isdecimal() else last

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Callable, Iterable
 from dataclasses import astuple, dataclass
-from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
-from fedids.core.addresses import number_of
-from fedids.detection.incidents import SEVERITIES, Asset
+from fedids.core.addresses import Network, number_of, parse_network
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Asset
 
 
 def rank_of(asset: Asset | None) -> int:
@@ -20,7 +20,7 @@ class AssetEntry:
     """A line of the list. `text` is its address or range as written, and `networks` make that up."""
 
     text: str
-    networks: tuple[IPv4Network | IPv6Network, ...]
+    networks: tuple[Network, ...]
     asset: Asset
     tenant: str | None = None
 
@@ -35,9 +35,7 @@ class Assets:
         """Describe an address or a network. Each fact comes from the narrowest entry that has it."""
         if not (host and self._run("SELECT 1 FROM assets LIMIT 1")):
             return None
-        try:
-            network = ip_network(host.partition("%")[0])
-        except ValueError:
+        if (network := parse_network(host)) is None:
             return None
         low, high = (number_of(str(network[end])) for end in (0, -1))
         starts = {f"{low >> bits << bits:032x}" for bits in range(network.max_prefixlen + 1)}

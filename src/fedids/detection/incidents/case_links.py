@@ -1,11 +1,10 @@
 """Putting each incident into a case: that of its host, or that of an outbreak which its host is a part of."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident, id_from
 from fedids.detection.limits import DAY
 
 # A case ends after this long without an incident of medium severity or above.
@@ -37,11 +36,9 @@ class CaseLinks:
 
         A new id comes from the host's `key`, if that is known, since a device keeps it at every address.
         """
-        is_false, first, last = (
-            incident.verdict == "false",
-            incident.first.timestamp(),
-            incident.last.timestamp(),
-        )
+        is_false = incident.verdict == "false"
+        first = incident.first.timestamp()
+        last = incident.last.timestamp()
         # A host's low incidents may never end, so they keep only a case of low incidents going.
         found = self._run(
             """SELECT case_id FROM incidents WHERE host IS ?1 AND tenant IS ?2 AND role = ?3
@@ -61,7 +58,7 @@ class CaseLinks:
             is_false,
             first // DAY,
         ]
-        return self.current(hashlib.sha256(f"case {json.dumps(about)}".encode()).hexdigest()[:32])
+        return self.current(id_from(f"case {json.dumps(about)}"))
 
     def current(self, id: str) -> str:
         """Give the id that a case has now, which is another if it has become a part of an outbreak's."""

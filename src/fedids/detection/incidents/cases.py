@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
-from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
-from fedids.detection.incidents.recording.samples import moment
+from fedids.core.times import utc
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Asset, Evidence, Incident
 from fedids.detection.incidents.search import CASES_LIKE, ID, is_address
 from fedids.detection.incidents.triage.scopes import findings_of
-from fedids.detection.store.database import Store
+from fedids.detection.store.database import Store, counts_by_severity
 from fedids.detection.wording import uncapitalised
 
 # A case's stages are read from this many of its most severe incidents, and as many of its earliest.
@@ -67,7 +68,7 @@ class Case:
         )
         if not (self.incident_count and leading):
             raise FedidsError(f"{store.folder} has no case {id}")
-        self.first, self.last = moment(first), moment(last)
+        self.first, self.last = utc(first), utc(last)
         self.verdict = None if self.open else "true" if true else "false"
         self.is_confirmed, self.leading = bool(true), leading[0]
 
@@ -79,20 +80,22 @@ class Case:
     def title(self) -> str:
         if self.host_count < 2:
             return self.leading.title
-        (shared, _), *_ = self._hosts_by_sign or [((findings_of(self.leading)[0].title, None), 0)]
-        title = f"Outbreak on {counted(self.host_count, 'host')}: {_words(*shared)}"
+        commonest = self._shared_findings[0] if self._shared_findings else findings_of(self.leading)[0].title
+        title = f"Outbreak on {counted(self.host_count, 'host')}: {commonest}"
         if rare := self.rare_findings:
-            title += f"; also {rare[0]}{f', and {len(rare) - 1:,} more' if rare[1:] else ''}"
+            title += f"; also {rare[0]}"
+        if len(rare) > 1:
+            title += f", and {len(rare) - 1:,} more"
         return title
 
     @property
     def rare_findings(self) -> list[str]:
         """List an outbreak's open findings that most of its hosts lack. They may be another infection."""
-        signs = self._hosts_by_sign if self.host_count > 1 else []
+        others = self._shared_findings[1:] if self.host_count > 1 else []
         return [
-            f"{uncapitalised(_words(*sign))} on {counted(hosts, 'host')}"
-            for sign, hosts in signs[1:]
-            if 2 * hosts <= self.host_count
+            f"{uncapitalised(str(one))} on {counted(one.hosts, 'host')}"
+            for one in others
+            if 2 * one.hosts <= self.host_count
         ]
 
     @cached_property
@@ -112,7 +115,7 @@ class Case:
             for item in findings_of(incident):
                 if self.verdict == "false" or (incident.verdict != "false" and item.excused is None):
                     found[item.title].append((item, incident))
-        counts = {title: (hosts, moment(last)) for title, hosts, _, last in self._signs}
+        counts = {title: (hosts, utc(last)) for title, hosts, _, last in self._signs}
         is_whole, stages = len(self.incidents) == self.incident_count, []
         for title, pairs in found.items():
             # A host's harmless pollers are low beacons too, and would blur when its infection began.
@@ -147,7 +150,7 @@ class Case:
                 ORDER BY severity DESC, weight DESC LIMIT 1""",
                 *(host, self.id),
             )
-            times, asset = (moment(first), moment(last)), self._store.assets.of(host, tenant)
+            times, asset = (utc(first), utc(last)), self._store.assets.of(host, tenant)
             members.append(Member(host, tenant, *times, SEVERITIES[severity], count, left, incident, asset))
         return members
 
@@ -174,34 +177,56 @@ class Case:
         return self._store.run(f"{query} AND verdict IS NOT 'false' GROUP BY 1", self.id)
 
     @cached_property
-    def _hosts_by_sign(self) -> list[tuple[tuple[str, str | None], int]]:
-        """Count the hosts of each finding, by its title and peer. The commonest comes first, then the worst.
-
-        A finding has a sign for its name and one for its address. Only the one with more hosts is kept.
-        """
+    def _shared_findings(self) -> list["_SharedFinding"]:
+        """List the commonest finding, and after it the others that are still open, the most severe first."""
         rows = self._store.run(
             f"""SELECT json_extract(sign, '$[0]'), json_extract(sign, '$[1]'), count(DISTINCT host),
-            max(severity), group_concat(incidents.rowid), sum(verdict ISNULL) {_SIGNS}
+            max(severity), sum(verdict ISNULL), group_concat(incidents.rowid) {_SIGNS}
             AND verdict IS NOT 'false' GROUP BY sign""",
             self.id,
         )
-        rows.sort(key=lambda row: (-row[2], is_address(row[1] or ""), -row[3]))
-        kept: list[tuple[int, tuple[str, str | None], int]] = []
-        seen = defaultdict[tuple[str, bool], set[str]](set)
-        for title, peer, hosts, severity, incidents, left in rows:
-            own, kind = set(incidents.split(",")), is_address(peer or "")
-            if (left or not kept) and not own <= seen[title, not kind]:
-                kept.append((-severity if kept else -len(SEVERITIES), (title, peer), hosts))
-            seen[title, kind] |= own
-        return [(sign, hosts) for _, sign, hosts in sorted(kept, key=lambda one: one[0])]
+        found = _without_aliases([_SharedFinding(*row) for row in rows])
+        still_open = (one for one in found[1:] if one.open)
+        return [*found[:1], *sorted(still_open, key=lambda one: -one.severity)]
 
     def _incidents(self, order: str, limit: int) -> list[Incident]:
         query = f"SELECT id FROM incidents WHERE rowid IN (SELECT rowid {_OF_CASE} ORDER BY {order} LIMIT ?)"
         return [one for (id,) in self._store.run(query, self.id, limit) if (one := self._store.incident(id))]
 
 
-def _words(title: str, peer: str | None) -> str:
-    return f"{title} to {peer}" if peer else title
+class _SharedFinding(NamedTuple):
+    """One finding towards one peer, over all of a case's incidents that have it."""
+
+    title: str
+    peer: str | None
+    hosts: int
+    severity: int
+    open: int
+    """How many of the incidents have no verdict."""
+    incidents: str
+    """The incidents' row numbers, joined by commas."""
+
+    @property
+    def is_to_an_address(self) -> bool:
+        return is_address(self.peer or "")
+
+    def __str__(self) -> str:
+        return f"{self.title} to {self.peer}" if self.peer else self.title
+
+
+def _without_aliases(findings: list[_SharedFinding]) -> list[_SharedFinding]:
+    """Sort the findings, the commonest first, and drop those that only repeat an earlier one.
+
+    A finding is stored under its peer's name and under its address. The one with more hosts is kept, or the
+    name if they have as many.
+    """
+    kept, seen = [], defaultdict[tuple[str, bool], set[str]](set)
+    for one in sorted(findings, key=lambda one: (-one.hosts, one.is_to_an_address, -one.severity)):
+        incidents = set(one.incidents.split(","))
+        if not incidents <= seen[one.title, not one.is_to_an_address]:
+            kept.append(one)
+        seen[one.title, one.is_to_an_address] |= incidents
+    return kept
 
 
 class Queue:
@@ -215,9 +240,7 @@ class Queue:
 
     def counts(self) -> dict[str, int]:
         """Count the cases by severity, the most severe first."""
-        worst = f"SELECT max(severity) AS worst FROM {self._cases}"
-        found = dict(self._store.run(f"SELECT worst, count(*) FROM ({worst}) GROUP BY 1"))
-        return {name: found.get(level, 0) for level, name in reversed([*enumerate(SEVERITIES)])}
+        return counts_by_severity(self._store, self._cases)
 
     def cases(self, limit: int, offset: int = 0) -> list[Case]:
         """They are ranked as hosts are."""

@@ -1,11 +1,14 @@
 """What the outputs say of an incident's host and evidence, beside its title and reasons."""
 
-from fedids.detection.incidents import Asset, Evidence, Incident
+from fedids.detection.incidents.incident import Asset, Evidence, Incident
+
+# Stored evidence has no field that says whether its text lists the parts of its score. This label shows it.
+SCORE_LABEL = "score: "
 
 
 def description_of(incident: Incident) -> str:
     """List the names, the owner, the MAC address and the tenant of an incident's host, as far as known."""
-    tenant = incident.tenant and f"tenant {incident.tenant}"
+    tenant = f"tenant {incident.tenant}" if incident.tenant else None
     facts = [*facts_of(incident.asset), incident.host_name, incident.mac, tenant]
     return ", ".join(dict.fromkeys(filter(None, facts)))
 
@@ -14,11 +17,12 @@ def facts_of(asset: Asset | None) -> list[str]:
     """Put an asset in words, such as "pay-1", "owned by Finance" and "critical importance"."""
     if asset is None:
         return []
-    owner, importance = (
-        asset.owner and f"owned by {asset.owner}",
-        asset.importance and f"{asset.importance} importance",
-    )
-    return [fact for fact in (asset.name, owner, importance) if fact]
+    facts = [asset.name] if asset.name else []
+    if asset.owner:
+        facts.append(f"owned by {asset.owner}")
+    if asset.importance:
+        facts.append(f"{asset.importance} importance")
+    return facts
 
 
 def described(text: str, incident: Incident) -> str:
@@ -34,6 +38,6 @@ def parts_of(evidence: Evidence) -> str:
 
 def details_of(evidence: Evidence) -> list[str]:
     """Give the facts that the evidence's own text leaves out."""
-    score = None if "score: " in evidence.text else parts_of(evidence)
+    score = None if SCORE_LABEL in evidence.text else parts_of(evidence)
     facts = {"name": evidence.name, "network": evidence.network, "score": score}
     return [f"{label}: {fact}" for label, fact in facts.items() if fact and fact not in evidence.text]

@@ -3,13 +3,11 @@
 import re
 from dataclasses import replace
 
-from fedids.detection.incidents import CLASSIFIERS, INDICATOR, Evidence, Incident
+from fedids.detection.incidents.families import CLASSIFIERS, INDICATOR, OF_DNS
+from fedids.detection.incidents.incident import Evidence, Incident
 
 # Those formats' behaviours that have too many other ends to list, or none.
-_WITHOUT_ENDS = (
-    *("sweep", "bulk-mail", "lateral-movement", "background", "flood"),
-    *("dns-volume", "generated-names", "listed-lookup"),
-)
+_WITHOUT_ENDS = ("sweep", "bulk-mail", "lateral-movement", "background", "flood", *OF_DNS)
 
 
 def with_ends(incident: Incident) -> Incident:

@@ -9,20 +9,11 @@ reached the site, however old the logs are.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from fedids.core.times import utc
 from fedids.detection.detectors.behaviours import BEHAVIOURS
-from fedids.detection.incidents import (
-    INDICATOR,
-    LEAD,
-    LISTED_CLIENT,
-    OF_THE_MODEL,
-    ONE_WITNESS,
-    Gain,
-    GainSource,
-    Incident,
-    Reported,
-)
+from fedids.detection.incidents.families import INDICATOR, LEAD, LISTED_CLIENT, OF_THE_MODEL, ONE_WITNESS
+from fedids.detection.incidents.incident import Gain, GainSource, Incident, Reported
 from fedids.detection.incidents.recording.escalation import ADDS_UP, total_of
-from fedids.detection.incidents.recording.samples import moment
 from fedids.detection.incidents.recording.updates import Part
 from fedids.detection.incidents.severity import strength_of
 
@@ -48,26 +39,24 @@ class Gains:
     listed: Mapping[str, str]
     model_is_shared: bool
 
-    def recorded(self, incidents: Sequence[Incident], before: Mapping[str, Incident]) -> list[Incident]:
+    def applied_to(self, incidents: Sequence[Incident], before: Mapping[str, Incident]) -> list[Incident]:
         """One host's incidents, with a gain opened or closed. `before` has them as they were, unless new."""
-        standing = {one.id: one for one in incidents if one.verdict != "false" and one.role == "source"}
-        gained = next((one for one in standing.values() if one.gain and not one.gain.own), None)
+        valid = {one.id: one for one in incidents if one.verdict != "false" and one.role == "source"}
+        gained = next((one for one in valid.values() if one.gain and not one.gain.own), None)
         if not (gained or self.listed or self.model_is_shared or any(i.family == LEAD for i in incidents)):
             return list(incidents)
-        changed = [one for one in standing.values() if one.id in self.parts]
-        earlier = [before[id] for id in standing if id in before]
+        changed = [one for one in valid.values() if one.id in self.parts]
+        earlier = [before[id] for id in valid if id in before]
         near = [old for old in earlier if any(abs(old.first - one.first) < ADDS_UP for one in changed)]
         known = [rise for old in near for rise in self._known(old)]
         rises = sorted((rise for one in changed for rise in self._rises(one)), key=lambda rise: rise.time)
         own = _first_to_reach_medium([rise for rise in (*known, *rises) if not rise.source])
         if not gained and all(old.severity == "low" for old in earlier):
-            gained = _opened(standing, [*known, *rises], own)
+            gained = _opened(valid, [*known, *rises], own)
         if not (gained and gained.gain):
             return list(incidents)
         if own:
-            gain = replace(
-                gained.gain, own=max(moment(own.time), gained.gain.named), own_incident=own.incident
-            )
+            gain = replace(gained.gain, own=max(utc(own.time), gained.gain.named), own_incident=own.incident)
             gained = replace(gained, gain=gain)
         return [gained if one.id == gained.id else one for one in incidents]
 
@@ -136,6 +125,12 @@ def _opened(incidents: Mapping[str, Incident], rises: Sequence[_Rise], own: _Ris
     if named is None or (own and own.time <= named.time):
         return None
     shared = [rise for rise in rises[: rises.index(named) + 1] if rise.source]
-    loud = [one for one in (incidents[named.incident], *incidents.values()) if one.severity != "low"]
+    at_least_medium = [
+        one for one in (incidents[named.incident], *incidents.values()) if one.severity != "low"
+    ]
     source = max(shared, key=lambda rise: rise.strength).source if shared else None
-    return replace(loud[0], gain=Gain(source, moment(named.time))) if loud and source else None
+    return (
+        replace(at_least_medium[0], gain=Gain(source, utc(named.time)))
+        if at_least_medium and source
+        else None
+    )

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from fedids.detection.incidents import SEVERITIES, Asset, Evidence, Incident
 from fedids.detection.incidents.assets import rank_of
 from fedids.detection.incidents.descriptions import described, description_of, details_of
-from fedids.detection.store.database import Store
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Asset, Evidence, Incident
+from fedids.detection.store.database import Store, counts_by_severity
 
 _GOES_ON = timedelta(hours=2)
 _CONFIRMED_STAYS = timedelta(days=7)
@@ -150,18 +151,16 @@ class Ranking:
         self._store = store
         ((latest,),) = store.run("SELECT coalesce(max(last), 0) FROM incidents")
         since = min(latest, time.time()) - _CONFIRMED_STAYS.total_seconds()
-        self._standing = f"""incidents INDEXED BY of_host WHERE host NOTNULL AND role = 'source'
+        self._listed = f"""incidents INDEXED BY of_host WHERE host NOTNULL AND role = 'source'
             AND (verdict ISNULL OR verdict = 'true' AND last >= {since:f})"""
 
     def counts(self) -> dict[str, int]:
         """Hosts by severity, the most severe first."""
-        worst = f"SELECT max(severity) AS worst FROM {self._standing} GROUP BY host, tenant"
-        found = dict(self._store.run(f"SELECT worst, count(*) FROM ({worst}) GROUP BY 1"))
-        return {name: found.get(level, 0) for level, name in reversed([*enumerate(SEVERITIES)])}
+        return counts_by_severity(self._store, f"{self._listed} GROUP BY host, tenant")
 
     def hosts(self, limit: int, offset: int = 0) -> list[Host]:
         """Each has its most severe incidents, and among those the weightiest."""
-        query = f"""SELECT host, tenant FROM {self._standing} GROUP BY host, tenant
+        query = f"""SELECT host, tenant FROM {self._listed} GROUP BY host, tenant
             ORDER BY max(severity) DESC, max(home IS NOT 0) DESC, max(importance) DESC, max(weight) DESC,
             host, tenant LIMIT ? OFFSET ?"""
         found = [self._host(*host) for host in self._store.run(query, limit, offset)]
@@ -170,7 +169,7 @@ class Ranking:
     def _host(self, address: str, tenant: str | None) -> Host:
         order = "ORDER BY severity DESC, weight DESC, last DESC"
         query = (
-            f"SELECT id FROM {self._standing} AND host = ? AND tenant IS ? {order} LIMIT {_INCIDENTS_A_HOST}"
+            f"SELECT id FROM {self._listed} AND host = ? AND tenant IS ? {order} LIMIT {_INCIDENTS_A_HOST}"
         )
         found = (self._store.incident(id) for (id,) in self._store.run(query, address, tenant))
         return Host(address, tuple(filter(None, found)))

@@ -1,16 +1,16 @@
 """Many home hosts that show the same thing are an outbreak, and past the first few they share one alert."""
 
-import hashlib
 import json
 
-from fedids.detection.incidents import SEVERITIES, Incident
+from fedids.detection.incidents.families import SEVERITIES
 from fedids.detection.incidents.hosts import subject_of
+from fedids.detection.incidents.incident import Incident, id_from
 from fedids.detection.incidents.severity import without_model
+from fedids.detection.limits import DAY
 from fedids.detection.store.database import Store
 
 OWN_ALERTS = 20
 """This many hosts of an outbreak get alerts of their own."""
-_DAY = 86400
 
 
 class Outbreaks:
@@ -72,10 +72,10 @@ class Outbreaks:
     def _outbreak_at(self, key: str, time: float) -> tuple[str, int]:
         """Find or open the outbreak that began within a day of the time. Return its id and its own alerts."""
         query = "SELECT id, own_alerts FROM outbreaks WHERE key = ? AND start BETWEEN ? AND ? ORDER BY start"
-        for id, own_alerts in self._run(query, key, time - _DAY, time + _DAY):
+        for id, own_alerts in self._run(query, key, time - DAY, time + DAY):
             return id, own_alerts
         # Outbreaks with one key begin more than a day apart, so the date tells them apart.
-        id = hashlib.sha256(f"outbreak {key} {time // _DAY:.0f}".encode()).hexdigest()[:32]
+        id = id_from(f"outbreak {key} {time // DAY:.0f}")
         self._run("INSERT INTO outbreaks (id, key, start) VALUES (?, ?, ?)", id, key, time)
         return id, 0
 

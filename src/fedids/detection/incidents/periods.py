@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fedids.detection.incidents import Role
+from fedids.detection.incidents.incident import Role
 
 PERIOD = 600  # seconds
 PERIODS_AN_HOUR = 6
@@ -10,7 +10,7 @@ PERIODS_A_DAY = 144
 
 
 @dataclass(eq=False)
-class Span:
+class IncidentWindow:
     """An incident's place in time, in periods. `peer`, `hour` and `own` are its first cell's."""
 
     family: str

@@ -5,13 +5,13 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
-from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Literal
 
-from fedids.core.addresses import IPV4, end_in, number_of
+from fedids.core.addresses import end_in, number_of, parse_network
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.detection.incidents import KINDS, SEVERITIES, Incident
+from fedids.detection.incidents.families import KINDS, SEVERITIES
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.peers.name_patterns import LISTED_DOMAIN, plain_name
 
 # No address or name has such a key.
@@ -60,10 +60,10 @@ class Filter:
             if value not in (None, *known):
                 raise FedidsError(f"there is no {what} '{value}'. Choose from: {', '.join(known)}")
         single = {
-            "severity = ?": self.severity and SEVERITIES.index(self.severity),
+            "severity = ?": SEVERITIES.index(self.severity) if self.severity else None,
             "coalesce(label, family) = ?": self.family,
             "coalesce(verdict, 'open') = ?": self.verdict,
-            "last >= ?": self.since and self.since.timestamp(),
+            "last >= ?": self.since.timestamp() if self.since else None,
             "coalesce(assignee, '') = ?": self.assignee,
             "case_id = ?": self.case,
             "coalesce(tenant, '') = ?": self.tenant and printable(self.tenant),
@@ -94,23 +94,19 @@ def _searching(text: str) -> tuple[str, list[object]]:
         return _AT_AN_END, [*bounds] * 3
     labels = bounds[0][1:-1].split(".")  # a key has them in reverse order
     domains = [f"~{'.'.join(labels[:count])}." for count in range(2, min(len(labels), 10))]
-    tests: dict[str, list[object]] = {
-        f"""CASE WHEN ? OR EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ?) THEN {_AT_AN_END}
+    by_name = f"""CASE WHEN ? OR EXISTS (SELECT 1 FROM ends WHERE key BETWEEN ? AND ?) THEN {_AT_AN_END}
         ELSE id IN (SELECT incident FROM ends WHERE key > '~'
-        AND (key GLOB ? OR key IN (SELECT value FROM json_each(?)))) END""": [
-            *(end.startswith("*."), *bounds * 4),
-            *(f"*{'*.*'.join(map(_in_any_case, labels))}*", json.dumps(domains)),
-        ],
-        """id IN (SELECT id FROM incidents WHERE asset NOTNULL
-        AND (json_extract(asset, '$[0]') GLOB ? OR json_extract(asset, '$[1]') GLOB ?))""": [
-            f"*{_in_any_case(printable(text.strip()))}*"
-        ]
-        * 2,
+        AND (key GLOB ? OR key IN (SELECT value FROM json_each(?)))) END"""
+    by_asset = """id IN (SELECT id FROM incidents WHERE asset NOTNULL
+        AND (json_extract(asset, '$[0]') GLOB ? OR json_extract(asset, '$[1]') GLOB ?))"""
+    by_id = f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"
+    part_of_a_name = f"*{'*.*'.join(map(_in_any_case, labels))}*"
+    tests: dict[str, list[object]] = {
+        by_name: [end.startswith("*."), *bounds * 4, part_of_a_name, json.dumps(domains)],
+        by_asset: [f"*{_in_any_case(printable(text.strip()))}*"] * 2,
     }
     if ID.fullmatch(id := text.strip().lower()):
-        tests[f"id IN (SELECT id FROM incidents WHERE id GLOB ? OR case_id IN ({CASES_LIKE}))"] = [
-            f"{id}*"
-        ] * 3
+        tests[by_id] = [f"{id}*"] * 3
     return f"({' OR '.join(tests)})", [value for values in tests.values() for value in values]
 
 
@@ -134,7 +130,7 @@ def keys_of(incident: Incident) -> list[str]:
 def sort_key(text: str) -> str:
     """Give the key under which an address or a name is found. Addresses sort by their numbers."""
     try:  # Nearly every text is a plain address, which the general parser is slow to read.
-        return f"{number_of(text):032x}"
+        return _key(text)
     except (OSError, ValueError):
         return _range_of(text)[0]
 
@@ -146,16 +142,14 @@ def is_address(text: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _range_of(text: str) -> tuple[str, str]:
-    """The first and last key. A domain's range holds the names in it."""
+    """Return the first and last key of a network's addresses, or of a domain and the names under it."""
     text = text.strip()
-    try:
-        network = ip_network(text.partition("%")[0], strict=False)
-    except ValueError:
-        labels = printable(plain_name(text)).removeprefix("*.").strip(".").split(".")
-        key = f"~{'.'.join(reversed(labels))}."
-        return key, key + "\U0010ffff"
-    return _key(network[0]), _key(network[-1])
+    if network := parse_network(text):
+        return _key(str(network[0])), _key(str(network[-1]))
+    labels = printable(plain_name(text)).removeprefix("*.").strip(".").split(".")
+    key = f"~{'.'.join(reversed(labels))}."
+    return key, key + "\U0010ffff"
 
 
-def _key(address: IPv4Address | IPv6Address) -> str:
-    return f"{int(address) + IPV4 * (address.version == 4):032x}"
+def _key(address: str) -> str:
+    return f"{number_of(address):032x}"

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from fedids.detection.incidents import CLASSIFIERS, INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES, Incident
+from fedids.detection.incidents.families import CLASSIFIERS, INDICATOR, LEAD, LISTED_LOOKUP, SEVERITIES
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.limits import MANY_FLOWS
 
 _FEW_FLOWS_STRENGTH = 0.25

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from fedids.core.text import counted
-from fedids.detection.incidents import Incident, parsed
+from fedids.detection.incidents.incident import Incident, parsed
 from fedids.detection.incidents.search import sort_key
 
 # These are the seconds between two revisions of a shared alert, which double from the first to the second.

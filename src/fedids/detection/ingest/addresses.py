@@ -1,6 +1,5 @@
 """Addresses as numbers, so that a column of them is matched against a million networks at once."""
 
-import socket
 from collections.abc import Iterable
 from functools import cached_property
 from ipaddress import ip_network
@@ -9,7 +8,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from fedids.core.addresses import IPV4, number_of
+from fedids.core.addresses import IPV4, number_of, require_network
 from fedids.core.errors import FedidsError
 
 PRIVATE = (
@@ -38,7 +37,7 @@ def numbers_of(addresses: pl.Series) -> pl.Series:
 
 def _ipv6(text: str) -> int | None:
     try:
-        return int.from_bytes(socket.inet_pton(socket.AF_INET6, text.partition("%")[0]))
+        return number_of(text.partition("%")[0])
     except (OSError, ValueError):
         return None
 
@@ -123,6 +122,6 @@ class Home:
 
 def _checked(text: str) -> str:
     try:
-        return str(ip_network(text, strict=False))
-    except ValueError:
-        raise FedidsError(f"--home: '{text}' is not an address, or a network like 10.1.0.0/16") from None
+        return str(require_network(text))
+    except ValueError as error:
+        raise FedidsError(f"--home: {error}") from None

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from fedids.core.compiled import compiled
 from fedids.detection.ingest.old_pairing import OldPairing
+from fedids.detection.limits import DAY
 from fedids.detection.store.database import Store
 from fedids.flows import RECORD, Flows
 from fedids.flows.format import ICMP, is_joined
@@ -21,7 +22,7 @@ from fedids.flows.record import NO_FLOWS
 _ROWS_PER_CHECKPOINT = 1024
 _FIRST_CONNECTIONS_RECORDS = 100
 # The key in a saved position of each running checksum, and its columns where they are not a flow's.
-_CHAINS = {
+_CHECKSUMS = {
     **dict.fromkeys(("chain", "names", "ongoing"), ()),
     "further names": ("start", "src_ip", "client_port", "dst_ip", "dst_port", "kind", "quic"),
     "actions": ("start", "src_ip", "src_port", "dst_ip", "server", "user", "status"),
@@ -37,11 +38,11 @@ _CRC_OF_BYTE = np.array([zlib.crc32(bytes([code]), 0xFFFFFFFF) ^ 0xFFFFFFFF for 
 
 @dataclass(frozen=True)
 class _Advance:
-    """One table of a log was read from the mark `begin`, past `marks`, to `end`."""
+    """One table of a log was read from the mark `begin`, past `checkpoints`, to `end`."""
 
     log: int
     begin: int
-    marks: tuple[int, ...]
+    checkpoints: tuple[int, ...]
     end: int
 
 
@@ -59,8 +60,8 @@ class Checkpoints:
         run, now = self.store.run, time.time()
         for one in self.advances:
             run("DELETE FROM marks WHERE log = ? AND mark = ? AND is_end", one.log, one.begin)
-            marks = json.dumps(one.marks)
-            run("REPLACE INTO marks SELECT ?, value, ?, 0 FROM json_each(?)", one.log, now, marks)
+            checkpoints = json.dumps(one.checkpoints)
+            run("REPLACE INTO marks SELECT ?, value, ?, 0 FROM json_each(?)", one.log, now, checkpoints)
             run("INSERT OR IGNORE INTO marks VALUES (?, ?, ?, 1)", one.log, one.end, now)
         if self.save_waiting:
             self.save_waiting()
@@ -68,7 +69,7 @@ class Checkpoints:
 
 @dataclass
 class _LogCheckpoints:
-    marks: list[int] = field(default_factory=list)
+    checkpoints: list[int] = field(default_factory=list)
     readers: int = 0
 
 
@@ -89,14 +90,14 @@ class RepeatFilter:
         self._store = store
         self._tables = {
             key: _TableFilter(store, _Checksum(**(checksums or {}).get(key, {})), salt, run, columns)
-            for salt, (key, columns) in enumerate(_CHAINS.items())
+            for salt, (key, columns) in enumerate(_CHECKSUMS.items())
         }
-        self._released = _OldCheckpoints(store)
+        self._old = _OldCheckpoints(store)
         self._last: Flows | None = None
 
     @property
     def holding(self) -> bool:
-        return self._released.holding or any(rows.held for rows in self._tables.values())
+        return self._old.holding or any(rows.held for rows in self._tables.values())
 
     @property
     def checksums(self) -> dict[str, Any]:
@@ -107,9 +108,7 @@ class RepeatFilter:
         self._last = flows.emptied()
         names, further = _divided(flows.names)
         joined = is_joined(flows.table.columns)
-        table, records = (
-            (NO_FLOWS, self._released.fresh(flows.table, more)) if joined else (flows.table, NO_FLOWS)
-        )
+        table, records = (NO_FLOWS, self._old.fresh(flows.table, more)) if joined else (flows.table, NO_FLOWS)
         tables = table, names, flows.ongoing, further, flows.actions, records
         table, names, ongoing, further, actions, records = (
             rows.fresh(own, more) for rows, own in zip(self._tables.values(), tables, strict=True)
@@ -128,7 +127,9 @@ class RepeatFilter:
 
     def take_checkpoints(self) -> Checkpoints:
         """The marks of what `fresh` has given out since the last call."""
-        return Checkpoints(self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values()))))
+        return Checkpoints(
+            self._store, tuple(filter(None, (rows.advance() for rows in self._tables.values())))
+        )
 
 
 def _divided(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -139,7 +140,7 @@ def _divided(names: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 
 def file_was_read(store: Store, version: int) -> bool:
-    return bool(_marks(store, version))
+    return bool(_stored_checkpoints(store, version))
 
 
 def mark_file_read(store: Store, version: int) -> None:
@@ -162,7 +163,7 @@ class _TableFilter:
     ) -> None:
         self._columns = columns
         self._store, self.checksum, self._salt, self._run = store, checksum, salt, run
-        self._known = _marks(store, checksum.log) if checksum.rows else []
+        self._known = _stored_checkpoints(store, checksum.log) if checksum.rows else []
         self._of_run = _LogCheckpoints()
         self._unsaved: list[int] = []
         self._end = checksum.total
@@ -173,11 +174,13 @@ class _TableFilter:
         checksum = self.checksum
         if table.height and checksum.rows == 0:
             self._begin(table.head(1))
-        known = self._known + self._of_run.marks if self._of_run.readers > 1 else self._known
+        known = self._known + self._of_run.checkpoints if self._of_run.readers > 1 else self._known
         totals = _NO_TOTALS
         if table.height:
             totals = np.cumsum(self._checksums(table, checksum.rows)) + np.int64(checksum.total)
-            self._unsaved += totals[(-checksum.rows - 1) % _ROWS_PER_CHECKPOINT :: _ROWS_PER_CHECKPOINT].tolist()
+            self._unsaved += totals[
+                (-checksum.rows - 1) % _ROWS_PER_CHECKPOINT :: _ROWS_PER_CHECKPOINT
+            ].tolist()
             checksum.total, checksum.rows = int(totals[-1]), checksum.rows + table.height
         if self.held:
             table = pl.concat([*self.held, table], how="diagonal_relaxed")
@@ -200,7 +203,7 @@ class _TableFilter:
         if self.held or self._end == total:
             return None
         advance = _Advance(self.checksum.log, self._end, tuple(self._unsaved), total)
-        self._of_run.marks += [*self._unsaved, total]
+        self._of_run.checkpoints += [*self._unsaved, total]
         self._unsaved, self._end = [], total
         return advance
 
@@ -210,7 +213,7 @@ class _TableFilter:
         for whole in (True, False) if has_identity else (True,):
             self.checksum.whole = whole
             self.checksum.log = int(self._checksums(first, 0)[0])
-            if known := _marks(self._store, self.checksum.log):
+            if known := _stored_checkpoints(self._store, self.checksum.log):
                 self._known = known
                 break
         if self._run is not None:
@@ -325,9 +328,9 @@ def _identities(table: pl.DataFrame, rows_before: int) -> pl.LazyFrame:
     )
 
 
-def _marks(store: Store, log: int) -> list[int]:
+def _stored_checkpoints(store: Store, log: int) -> list[int]:
     """Asking renews them, so a log that stays in its folder is not forgotten and read anew."""
-    marks = store.run("SELECT mark, saved FROM marks WHERE log = ?", log)
-    if any(time.time() - saved > 7 * 86_400 for _, saved in marks):
+    checkpoints = store.run("SELECT mark, saved FROM marks WHERE log = ?", log)
+    if any(time.time() - saved > 7 * DAY for _, saved in checkpoints):
         store.run("UPDATE marks SET saved = ? WHERE log = ?", time.time(), log)
-    return [mark for mark, _ in marks]
+    return [checkpoint for checkpoint, _ in checkpoints]

@@ -148,7 +148,10 @@ def events_of(table: pl.DataFrame, home: Home, sensor: str, flags: int = 0) -> n
         (*address_keys(source), *address_keys(target)),
         tuple(filled(column(name, pl.Int32), -1) for name in ("src_port", "dst_port", "protocol")),
         tuple(map(read_only, measures)),
-        tuple(filled(mark.cast(pl.Int8), -1) for mark in (failed, column("syn", pl.Boolean))),
+        tuple(
+            filled(column_of_bools.cast(pl.Int8), -1)
+            for column_of_bools in (failed, column("syn", pl.Boolean))
+        ),
         (home.bounds, home.broadcasts, NEVER_ROUTED.bounds, NOT_UNICAST.bounds),
         ports.PORTS,
         flags | PLACED,
@@ -252,14 +255,14 @@ def _fill(
     addresses: Any,
     numbers: Any,
     measures: Any,
-    marks: Any,
+    outcomes: Any,
     networks: Any,
     port_table: Any,
     common_flags: int,
     sensor: int,
 ) -> None:
     sources, source_tops, targets, target_tops = addresses
-    failures, syns = marks  # each is -1 where the log does not tell
+    failures, syns = outcomes  # each is -1 where the log does not tell
     home, broadcasts, never_routed, not_unicast = networks
     for row in range(len(events)):
         events[row] = blank[0]

@@ -49,7 +49,7 @@ class FollowedInput:
         else:
             self._input = LiveLog(path, options, saved)
         self.losses = self._input.losses
-        self._seen = RepeatFilter(store, saved)
+        self._filter = RepeatFilter(store, saved)
         self._finished: list[RepeatFilter] = []
         self._abandoned = False
         self._waiting, self._next_poll = PendingConnections(store, f"waiting {self.name}"), 0.0
@@ -124,38 +124,38 @@ class FollowedInput:
         return self._waiting.add(self._fresh(self._input.flush(), self.more)) + self._waiting.flush()
 
     def save(self) -> None:
-        for seen in (*self._finished, self._seen):
-            seen.take_checkpoints().save()
+        for finished in (*self._finished, self._filter):
+            finished.take_checkpoints().save()
         self._finished.clear()
         if save_waiting := self._waiting.saver():
             save_waiting()
         while isinstance(self._input, Arrivals) and self._input.finished:
             mark_file_read(self._store, self._input.finished.pop())
-        if not (self._seen.holding or self._abandoned) and (position := self._input.position):
-            self._store.set_note(f"position {self.name}", position | self._seen.checksums)
+        if not (self._filter.holding or self._abandoned) and (position := self._input.position):
+            self._store.set_note(f"position {self.name}", position | self._filter.checksums)
 
     def _fresh(self, arrived: Batches, more: bool) -> list[Flows]:
         batches = []
         for flows in arrived:
             if flows is None:
-                batches += self._seen.release()
-                self._finished.append(self._seen)
-                self._seen = RepeatFilter(self._store)
+                batches += self._filter.release()
+                self._finished.append(self._filter)
+                self._filter = RepeatFilter(self._store)
             else:
                 self._tally += records_in(flows)
                 self.clock = time_reached(flows, _REACHED) or self.clock
-                batches.append(self._seen.fresh(flows, more=True))
+                batches.append(self._filter.fresh(flows, more=True))
         if any(flows.tally.rows for flows in batches):
             self.last_flow, self._has_flows = time.monotonic(), True
         elif not self._has_flows and any(flows.format == SYSTEM_LOG for flows in batches):
             self.last_flow = math.inf
-        return batches if more else batches + self._seen.release()
+        return batches if more else batches + self._filter.release()
 
 
-def due(feeds: Sequence[FollowedInput]) -> list[FollowedInput]:
+def due(logs: Sequence[FollowedInput]) -> list[FollowedInput]:
     """The feeds to poll now: those that have caught up, and of the others the one that is furthest behind."""
-    behind = min((feed for feed in feeds if feed.more), key=lambda feed: feed.clock, default=None)
-    return [feed for feed in feeds if feed is behind or not feed.more]
+    behind = min((log for log in logs if log.more), key=lambda log: log.clock, default=None)
+    return [log for log in logs if log is behind or not log.more]
 
 
 def inputs_of(paths: Sequence[str | Path]) -> dict[Path | None, bool]:

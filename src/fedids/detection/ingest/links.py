@@ -41,10 +41,6 @@ def links_of(pieces: Sequence[Piece], batch: np.ndarray) -> tuple[np.ndarray, np
     return links, np.array(names, f"S{NAME_BYTES}").view(np.uint8).reshape(-1, NAME_BYTES)
 
 
-def mac_text(number: int) -> str:
-    return number.to_bytes(6).hex(":")
-
-
 def _numbers_of(macs: pl.Series) -> np.ndarray:
     """Zero stands for none, and for a group's address, which is no device's."""
     distinct, places = distinct_values(macs.cast(pl.String))

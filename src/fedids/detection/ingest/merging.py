@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.bounds import BOUNDS
+from fedids.detection.limits import DAY
 from fedids.flows import Flows, Tally
 from fedids.flows.parser import join
 from fedids.flows.record import NO_REPLIES
@@ -24,7 +25,7 @@ Stream = Callable[[Callable[[], int]], Batches]
 
 STREAMS_AT_ONCE = 32
 _BYTES_A_ROW, _MOST_BATCHES = 128, 64
-_DAY, _YEAR_1990 = 86_400, 631_152_000
+_YEAR_1990 = 631_152_000
 
 
 def merged(streams: Sequence[Stream]) -> Iterator[list[tuple[int, Flows | None]]]:
@@ -184,7 +185,7 @@ def _times(table: pl.DataFrame) -> Times:
     end = pl.col("start").dt.epoch("us") / 1e6
     if "duration" in table.columns:
         end += pl.col("duration").fill_null(0)
-    past = end < time.time() + _DAY
+    past = end < time.time() + DAY
     # A capture's own clock may start at zero, so 1970 is wrong only beside later dates.
     credible = past & ((end > _YEAR_1990) | ((past & (end > _YEAR_1990)).sum() < (past.sum() + 9) // 10))
     times = pl.when(credible).then(end).forward_fill().backward_fill().fill_null(-np.inf)

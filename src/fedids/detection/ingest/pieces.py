@@ -68,11 +68,9 @@ class Piece:
         """All that the sensor wrote, with the context, of all rows or of those at these places."""
         table, context, rows = self.table.drop(ACTIVITY_COLUMNS, strict=False), self.context, self.rows
         if places is not None:
-            table, context, rows = (
-                table[places],
-                None if context is None else context[:, places],
-                rows[places],
-            )
+            table = table[places]
+            context = None if context is None else context[:, places]
+            rows = rows[places]
         if self.signs is not None:
             table = table.with_columns(pl.Series(DOUBTFUL_PEER, is_doubtful(self.signs[rows]), pl.Float32))
         return table if context is None else with_context_columns(table, context)

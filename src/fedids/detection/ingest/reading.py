@@ -2,14 +2,14 @@
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 
 from fedids.core.errors import FedidsError
-from fedids.detection.ingest.checkpoints import Checkpoints, RunCheckpoints, RepeatFilter
+from fedids.detection.ingest.checkpoints import Checkpoints, RepeatFilter, RunCheckpoints
 from fedids.detection.ingest.merging import STREAMS_AT_ONCE, Batches, interleaved, merged, time_reached
 from fedids.detection.ingest.pending_connections import PendingConnections
 from fedids.detection.store.database import Store
@@ -55,8 +55,8 @@ def unread(
 def _groups(
     paths: Paths, options: ReadOptions, store: Store | None, tallies: dict[str, Tally]
 ) -> Generator[Group]:
-    run_marks, is_usable = RunCheckpoints(), False
-    seen: dict[int, RepeatFilter] = {}
+    run_checkpoints, is_usable = RunCheckpoints(), False
+    filters: dict[int, RepeatFilter] = {}
 
     def fresh(stream: int, flows: Flows | None) -> Group:
         nonlocal is_usable
@@ -68,27 +68,27 @@ def _groups(
             tallies[flows.source] = tallies.get(flows.source, Tally()) + records_in(flows)
         if store is None:
             return [(flows, None)] if flows else []
-        own = seen.pop(stream, None) or RepeatFilter(store, run=run_marks)
+        own = filters.pop(stream, None) or RepeatFilter(store, run=run_checkpoints)
         if flows is None:
             return [(rest, own.take_checkpoints()) for rest in own.release()]
-        seen[stream] = own
+        filters[stream] = own
         return [(own.fresh(flows, more=True), own.take_checkpoints())]
 
     with ExitStack() as stack:
         inputs = Inputs(paths, replace(options, salvage=True), stack, skip_useless=True)
         streams = [partial(_batches, inputs, files) for files in _streams(inputs.sources, options)]
         waiting = PendingConnections(store, "waiting", (source.name for source in inputs.sources))
-        files, no_marks = dict[int, str](), Checkpoints(store, ()) if store else None
+        files, no_checkpoints = dict[int, str](), Checkpoints(store, ()) if store else None
         for step in merged(streams):
             group = _joined([piece for stream, flows in step for piece in fresh(stream, flows)], waiting)
             for stream, flows in step:
                 if flows:
                     files[stream] = flows.source
                 elif stream in files:
-                    group += [(last, no_marks) for last in waiting.end_of_file(files.pop(stream))]
+                    group += [(last, no_checkpoints) for last in waiting.end_of_file(files.pop(stream))]
             if group:
                 yield _saving(group, waiting)
-        if group := [(last, no_marks) for last in waiting.flush()]:
+        if group := [(last, no_checkpoints) for last in waiting.flush()]:
             yield _saving(group, waiting)
         damaged = list(inputs.finish())
         if inputs.sources and not is_usable:
@@ -101,19 +101,19 @@ def _groups(
 def _joined(records: Group, waiting: PendingConnections) -> Group:
     """The connections. The records of streams that make one log are joined in order of time."""
     logs, group = defaultdict[object, Group](list), Group()
-    for place, (flows, marks) in enumerate(records):
-        logs[log_of(flows) if is_joined(flows.table.columns) else place].append((flows, marks))
+    for place, (flows, checkpoints) in enumerate(records):
+        logs[log_of(flows) if is_joined(flows.table.columns) else place].append((flows, checkpoints))
     for pieces in logs.values():
-        (flows,), marks = waiting.add([interleaved([flows for flows, _ in pieces])]), pieces[0][1]
+        (flows,), checkpoints = waiting.add([interleaved([flows for flows, _ in pieces])]), pieces[0][1]
         advances = tuple(advance for _, own in pieces if own for advance in own.advances)
-        group.append((flows, marks and replace(marks, advances=advances)))
+        group.append((flows, replace(checkpoints, advances=advances) if checkpoints else None))
     return group
 
 
 def _saving(group: Group, waiting: PendingConnections) -> Group:
     """The group, whose last marks also store the records that wait after it."""
-    flows, marks = group[-1]
-    return [*group[:-1], (flows, marks and replace(marks, save_waiting=waiting.saver()))]
+    flows, checkpoints = group[-1]
+    return [*group[:-1], (flows, replace(checkpoints, save_waiting=waiting.saver()) if checkpoints else None)]
 
 
 def lookups_in(flows: Flows) -> int:
@@ -138,3 +138,10 @@ def _batches(inputs: Inputs, files: list[Source], block_bytes: Callable[[], int]
     for file in files:
         yield from inputs.read(file, block_bytes)
         yield None
+
+
+@contextmanager
+def merged_logs(paths: Paths, options: ReadOptions) -> Iterator[Iterator[list[Flows]]]:
+    """Read whole logs as a detector does, merged by time and with the peers' names, but without a state."""
+    with closing(unread(paths, replace(options, activity=True), None, {})) as groups:
+        yield ([flows for flows, _ in group] for group in groups)

@@ -9,7 +9,6 @@ import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,12 +19,12 @@ from fedids.core.errors import FedidsError
 from fedids.detection import intake, limits
 from fedids.detection.detector import Batch
 from fedids.detection.detectors import BUILT_IN_COLUMNS, DETECTORS, findings_in
-from fedids.detection.incidents import ANOMALY
+from fedids.detection.incidents.families import ANOMALY
 from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR
 from fedids.detection.incidents.recording.grouping import Grouper
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.ingest.pieces import pieces_of
-from fedids.detection.ingest.reading import unread
+from fedids.detection.ingest.reading import merged_logs
 from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.model.baseline import Baseline
 from fedids.detection.model.sampling import Sampler, detached
@@ -69,7 +68,7 @@ class _LogReading:
         self._paths, self._options = paths, reading_options(model, options)
         self._scorer = Scorer(model)
         self._periods: set[int] = set()
-        self._cells = pl.DataFrame()
+        self._buckets = pl.DataFrame()
         self.flows = 0
 
     def __iter__(self) -> Iterator[Batch]:
@@ -107,8 +106,8 @@ class _LogReading:
         if not self._scorer.model.reads_peers:
             yield from ([flows] for flows in read_ahead(stream_flows(self._paths, self._options)))
             return
-        with closing(unread(self._paths, replace(self._options, activity=True), None, {})) as groups:
-            yield from ([flows for flows, _ in group] for group in groups)
+        with merged_logs(self._paths, self._options) as groups:
+            yield from groups
 
     @property
     def days(self) -> float:
@@ -117,14 +116,16 @@ class _LogReading:
         return float(1 + np.where(steps <= PERIODS_AN_HOUR, steps, 1).sum()) / PERIODS_A_DAY
 
     def keep(self, batch: Batch, calibration: Calibration | None) -> None:
-        cells = pl.concat([self._cells, detached(_buckets_of(batch, calibration))], how="diagonal")
+        buckets = pl.concat([self._buckets, detached(_buckets_of(batch, calibration))], how="diagonal")
         place = pl.col("rank").rank("ordinal", descending=True).over("family")
-        self._cells = cells.filter(place <= _BUCKETS_PER_FAMILY) if cells.height > _BUCKETS_PER_FAMILY else cells
+        self._buckets = (
+            buckets.filter(place <= _BUCKETS_PER_FAMILY) if buckets.height > _BUCKETS_PER_FAMILY else buckets
+        )
 
-    def cells(self) -> dict[str, pl.DataFrame]:
+    def buckets(self) -> dict[str, pl.DataFrame]:
         """By family, in order of arrival."""
-        groups = self._cells.group_by("family") if self._cells.height else ()
-        return {str(family): cells for (family,), cells in groups}
+        groups = self._buckets.group_by("family") if self._buckets.height else ()
+        return {str(family): buckets for (family,), buckets in groups}
 
 
 def _timed(flows: Flows) -> Flows:
@@ -185,9 +186,9 @@ def calibrate(
     normal, least_anomaly = _learn_normal(first)
     allowed = max(1, math.floor(incidents_per_day * first.days))
     for_anomalies = math.floor(allowed * _ANOMALY_SHARE)
-    cells = first.cells()
-    granted = _share_out(cells, allowed - for_anomalies)
-    thresholds = {family: _threshold(cells[family], granted[family], EVEN_ODDS) for family in cells}
+    buckets = first.buckets()
+    granted = _share_out(buckets, allowed - for_anomalies)
+    thresholds = {family: _threshold(buckets[family], granted[family], EVEN_ODDS) for family in buckets}
     thresholds[ANOMALY] = least_anomaly
     draft = Calibration(incidents_per_day, first.days, first.flows, thresholds, normal, {})
 
@@ -195,10 +196,10 @@ def calibrate(
     second = _LogReading(model, paths, options, home, settings)
     for batch in second:
         second.keep(batch, draft)
-    cells |= {family: own for family, own in second.cells().items() if family == ANOMALY}
-    if ANOMALY in cells:
-        thresholds[ANOMALY] = _threshold(cells[ANOMALY], for_anomalies, least_anomaly)
-    incidents = {family: _count(cells[family], thresholds[family]) for family in sorted(cells)}
+    buckets |= {family: own for family, own in second.buckets().items() if family == ANOMALY}
+    if ANOMALY in buckets:
+        thresholds[ANOMALY] = _threshold(buckets[ANOMALY], for_anomalies, least_anomaly)
+    incidents = {family: _count(buckets[family], thresholds[family]) for family in sorted(buckets)}
     return model.with_notes(calibration=replace(draft, thresholds=thresholds, incidents=incidents).notes())
 
 
@@ -221,38 +222,38 @@ def _learn_normal(reading: _LogReading) -> tuple[Baseline, float]:
     return normal, min(least, highest_threshold(ANOMALY))
 
 
-def _count(cells: pl.DataFrame, threshold: float, most: float = math.inf) -> int:
+def _count(buckets: pl.DataFrame, threshold: float, most: float = math.inf) -> int:
     """The incidents that a threshold gives, counted no further than one over `most`."""
     grouper = Grouper()
-    for cell in cells.filter(pl.col("rank") > threshold).drop("rank").iter_rows():
-        grouper.place(*cell)
+    for bucket in buckets.filter(pl.col("rank") > threshold).drop("rank").iter_rows():
+        grouper.place(*bucket)
         if grouper.opened > most:
             break
     return grouper.opened
 
 
-def _share_out(cells: dict[str, pl.DataFrame], allowed: int) -> Counter[str]:
+def _share_out(buckets: dict[str, pl.DataFrame], allowed: int) -> Counter[str]:
     """Each family's first incident, strongest first, then each one's second, until the budget is spent."""
     turns = sorted(
         (turn, -strongest, family)
-        for family, strongest in ((family, own["rank"].to_numpy().max()) for family, own in cells.items())
-        for turn in range(_count(cells[family], EVEN_ODDS, allowed))
+        for family, strongest in ((family, own["rank"].to_numpy().max()) for family, own in buckets.items())
+        for turn in range(_count(buckets[family], EVEN_ODDS, allowed))
     )
     return Counter(family for _, _, family in turns[:allowed])
 
 
-def _threshold(cells: pl.DataFrame, granted: int, least: float) -> float:
+def _threshold(buckets: pl.DataFrame, granted: int, least: float) -> float:
     """A threshold that gives at most `granted` incidents, where the next lower one would give more.
 
     It stops short of strong evidence, however many incidents that leaves.
     """
     # Tried first because a higher one can give more, by cutting one long attack into pieces.
-    if _count(cells, least, granted) <= granted:
+    if _count(buckets, least, granted) <= granted:
         return least
     # The margin keeps rounding, which differs between processors, from letting a refused cell in.
-    choices = (np.unique(cells["rank"]) * 1.001).tolist()
-    fitting = choices[bisect_left(choices, True, key=lambda c: _count(cells, c, granted) <= granted)]
-    return min(float(fitting), highest_threshold(cells["family"][0]))
+    choices = (np.unique(buckets["rank"]) * 1.001).tolist()
+    fitting = choices[bisect_left(choices, True, key=lambda c: _count(buckets, c, granted) <= granted)]
+    return min(float(fitting), highest_threshold(buckets["family"][0]))
 
 
 def incidents_per_day(
@@ -261,6 +262,6 @@ def incidents_per_day(
     """How many incidents a day the model would raise on these logs, before suppressions."""
     calibration, grouper, reading = Calibration.of(model), Grouper(), _LogReading(model, paths, options, home)
     for batch in reading:
-        for cell in _buckets_of(batch, calibration).drop("rank", strict=False).iter_rows():
-            grouper.place(*cell)
+        for bucket in _buckets_of(batch, calibration).drop("rank", strict=False).iter_rows():
+            grouper.place(*bucket)
     return grouper.opened / reading.days

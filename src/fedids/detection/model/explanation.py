@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from fedids.detection.incidents import Driver
+from fedids.detection.incidents.incident import Driver
 from fedids.detection.model.baseline import Baseline, values_of
 from fedids.features import context
 from fedids.features.inputs import Feature, Floats, encode, features_of
@@ -109,16 +109,18 @@ def _usual(feature: Feature, value: float | str | None, normal: Baseline) -> boo
         return normal.shares.get(feature.name, {}).get(value, 0) >= _COMMON
     if feature.name == "dst_port":
         return value is None or _usual(_KIND_OF_PORT, _kind_of_port(value), normal)
-    span = normal.ranges.get(feature.name)
-    return value is None or (span is not None and span.low <= value <= span.high)
+    usual_range = normal.ranges.get(feature.name)
+    return value is None or (usual_range is not None and usual_range.low <= value <= usual_range.high)
 
 
 def _driver(feature: Feature, value: float | str | None, normal: Baseline) -> Driver:
     usual = "not known yet"
     if feature.name == "dst_port":  # ports are names, and lie in no range
         usual = _driver(_KIND_OF_PORT, _kind_of_port(value), normal).normal
-    elif span := normal.ranges.get(feature.name):
-        usual = " to ".join(dict.fromkeys(_text(feature, edge) for edge in (span.low, span.high)))
+    elif usual_range := normal.ranges.get(feature.name):
+        usual = " to ".join(
+            dict.fromkeys(_text(feature, edge) for edge in (usual_range.low, usual_range.high))
+        )
     elif shares := normal.shares.get(feature.name):
         commonest = max(shares, key=shares.__getitem__)
         usual = f"{_text(feature, commonest)} in {shares[commonest]:.0%} of flows"
@@ -137,7 +139,7 @@ def describe(feature: str) -> str:
 @lru_cache(maxsize=4096)
 def _kind_of_port(port: float | str | None) -> str | None:
     kind = values_of(_KIND_OF_PORT, pl.DataFrame({"dst_port": [port]}).cast(pl.Int32))[0]
-    return kind and str(kind)
+    return str(kind) if kind else None
 
 
 def _text(feature: Feature, value: float | str | None) -> str:

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from fedids.core.text import counted
+from fedids.core.text import counted, listed
 from fedids.detection import wording
-from fedids.detection.incidents import Incident
 from fedids.detection.incidents.hosts import Host, ranked_hosts
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.severity import without_model
 
 _LISTED = 3
@@ -29,7 +29,7 @@ class Gain:
     def sentences(self) -> list[str]:
         said = [f"Alone, the behaviours name {counted(self.hosts_alone, 'host')} in these logs."]
         if self.only:
-            hosts = wording.listed([f"{host} ({title.lower()})" for host, title in self.only], _LISTED)
+            hosts = listed([f"{host} ({title.lower()})" for host, title in self.only], _LISTED)
             said.append(f"Only the shared model names {hosts}.")
         for host, _, minutes in self.sooner[:_LISTED]:
             said.append(f"The shared model names {host} at least {wording.span(minutes * 60)} sooner.")

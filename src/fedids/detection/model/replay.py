@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.detection.engine import Engine
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.ingest.reading import reading_options_for, unread
 from fedids.detection.peers.vouches import VOUCHES_FILE
 from fedids.detection.pipeline import process_all

@@ -25,13 +25,13 @@ class Sampler:
 
         # The lot is a stable hash, so that the sample depends on neither batching nor the version of Polars.
         # Flows without a time or a source are dealt to made-up ones, which gives a plain random sample.
-        marks = [name for name in ("start", "src_ip", "src_port", "dst_ip") if name in table.columns]
-        table = table.with_columns(lot=row_keys(table[[*marks, "row"]]))
+        identity = [name for name in ("start", "src_ip", "src_port", "dst_ip") if name in table.columns]
+        table = table.with_columns(lot=row_keys(table[[*identity, "row"]]))
         lot = pl.col("lot")
-        period = pl.col("start").dt.epoch("s") // PERIOD if "start" in marks else pl.lit(None, pl.Int64)
+        period = pl.col("start").dt.epoch("s") // PERIOD if "start" in identity else pl.lit(None, pl.Int64)
         table = table.with_columns(period=period.fill_null((lot % 64).cast(pl.Int64)))
         table = table.with_columns(
-            source=row_keys(table[["period", "src_ip" if "src_ip" in marks else "lot"]])
+            source=row_keys(table[["period", "src_ip" if "src_ip" in identity else "lot"]])
         )
         table = pl.concat([self.table, detached(_thin(table))], how="diagonal_relaxed")
         latest = table["period"].unique(maintain_order=True).tail(self._periods)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from fedids.core.storage import check_format_version
-from fedids.detection.incidents import ANOMALY
+from fedids.detection.incidents.families import ANOMALY
 from fedids.detection.model.baseline import Baseline
 from fedids.models.model import Model
 

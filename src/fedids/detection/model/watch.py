@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
+from fedids.core.watching import file_version
 from fedids.detection.engine import Engine
 from fedids.models.file import load_model
 
@@ -15,18 +16,11 @@ class ModelWatch:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._tried = self._seen = self._stamp()
+        self._tried = self._seen = file_version(self._path)
         self.model = load_model(path)
 
-    def _stamp(self) -> tuple[int, ...]:
-        try:
-            stat = self._path.stat()
-        except OSError:
-            return ()
-        return stat.st_ino, stat.st_size, stat.st_mtime_ns
-
     def refresh(self, engine: Engine) -> None:
-        before, self._seen = self._seen, self._stamp()
+        before, self._seen = self._seen, file_version(self._path)
         # A file that changed since the last look may be half copied.
         if self._seen == self._tried or self._seen != before:
             return
@@ -38,5 +32,5 @@ class ModelWatch:
         else:
             engine.health.clear("model")
             _LOG.info("now detecting with model %s", engine.status.model[:12])
-        engine.review()
+        engine.analyse()
         engine.commit()

@@ -6,7 +6,6 @@ The lists are held as sorted numbers, and are read when the first name is met.
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,13 @@ import polars as pl
 from fedids.core.compiled import compiled, inlined
 from fedids.detection.ingest.addresses import Networks, numbers_of, ranges_of
 from fedids.detection.peers import signs, vendors
+from fedids.detection.peers.lists import (
+    ABUSED_SITES,
+    DYNAMIC_DNS,
+    list_file,
+    public_suffix_rules,
+    warning_list,
+)
 from fedids.detection.peers.name_patterns import plain_name
 from fedids.features.keys import GOLDEN, joined_bytes, mix
 
@@ -35,7 +41,7 @@ _DOT = ord(".")
 
 _POPULAR, _RANKED, _OFTEN_ASKED = "tranco10k", "tranco", "cisco_top20k"
 _VENDORS = ("google", "microsoft", "microsoft-office365", "microsoft-win10-connection-endpoints")
-_DYNAMIC_DNS, _ABUSED, _ADDRESS_CHECKS = "dynamic-dns", "lots-project", "whats-my-ip"
+_ADDRESS_CHECKS = "whats-my-ip"
 _RESOLVERS = ("public-dns-v4", "public-dns-v6")
 _NEVER_PUBLIC = ("arpa", "local", "localdomain", "lan", "home", "internal", "corp")
 
@@ -86,7 +92,7 @@ class Knowledge:
         listed = pl.DataFrame(
             vendors.service_ranges(), dict.fromkeys(("low", "high"), pl.UInt128), orient="row"
         )
-        resolvers = ranges_of(pl.Series([one for name in _RESOLVERS for one in vendors.warning_list(name)]))
+        resolvers = ranges_of(pl.Series([one for name in _RESOLVERS for one in warning_list(name)]))
         return Networks(pl.concat([listed, resolvers, self._own_networks.ranges]))
 
     @cached_property
@@ -110,19 +116,19 @@ def _merged(parts: list[np.ndarray]) -> np.ndarray:
 
 @cache
 def _listed() -> np.ndarray:
-    abused, popular = vendors.warning_list(_ABUSED), vendors.warning_list(_POPULAR)
+    abused, popular = warning_list(ABUSED_SITES), warning_list(_POPULAR)
     # A leading dot marks a site that gives a subdomain to anybody. A popular one has many names of its own
     # too, and the public suffix list tells where its customers run programs.
     shared = {entry[1:] for entry in abused if entry[0] == "."}
     lists = {
         _KNOWN_DOMAIN: popular,
-        _KNOWN_DOMAIN | _VENDORS_OWN: [entry for name in _VENDORS for entry in vendors.warning_list(name)],
-        _KNOWN_NAME: vendors.warning_list(_OFTEN_ASKED),
-        _SUFFIX | _DYNAMIC: vendors.warning_list(_DYNAMIC_DNS),
+        _KNOWN_DOMAIN | _VENDORS_OWN: [entry for name in _VENDORS for entry in warning_list(name)],
+        _KNOWN_NAME: warning_list(_OFTEN_ASKED),
+        _SUFFIX | _DYNAMIC: warning_list(DYNAMIC_DNS),
         _SUFFIX | _PLATFORM: shared.difference(popular),
         _SUFFIX | _ACCOUNTS: shared.intersection(popular),
         _OPEN_SITE: abused,
-        _ADDRESS_CHECK: vendors.warning_list(_ADDRESS_CHECKS),
+        _ADDRESS_CHECK: warning_list(_ADDRESS_CHECKS),
         _PRIVATE: _NEVER_PUBLIC,
     }
     return _merged([*(_entries(texts, meaning) for meaning, texts in lists.items()), *_suffix_rules()])
@@ -130,9 +136,7 @@ def _listed() -> np.ndarray:
 
 def _suffix_rules() -> Iterator[np.ndarray]:
     """The public suffix list. Its second part holds the platforms that give names to their customers."""
-    text = files("publicsuffixlist").joinpath("public_suffix_list.dat").read_text("utf-8")
-    for part, platform in zip(text.split("===BEGIN PRIVATE DOMAINS==="), (0, _PLATFORM), strict=True):
-        rules = [line.split()[0] for line in part.splitlines() if line.strip() and line[:2] != "//"]
+    for rules, platform in zip(public_suffix_rules(), (0, _PLATFORM), strict=True):
         rules += [plain_name(rule) for rule in rules if not rule.isascii()]
         yield _entries((rule for rule in rules if rule[0] not in "*!"), _SUFFIX | platform)
         yield _entries((rule for rule in rules if rule[0] == "*"), _WILDCARD | platform)
@@ -143,7 +147,7 @@ def _suffix_rules() -> Iterator[np.ndarray]:
 def _ranked() -> np.ndarray:
     """The first million domains, in 8 MB. Their file is read in parts, since it would take 100 MB whole."""
     parts = []
-    with vendors.list_file(_RANKED).open("rb") as file:
+    with list_file(_RANKED).open("rb") as file:
         while block := file.read(1 << 20) + file.readline():
             words = pl.Series([block.decode()]).str.extract_all(r'[^"\s,]+').explode().drop_nulls()
             parts.append(_entries(words, _KNOWN_DOMAIN))
@@ -201,12 +205,10 @@ def _look_up(content: Any, lengths: Any, table: Any, ranked: Any, seed: Any, fac
             is_suffix = labels == 1 or ((meaning & _SUFFIX or above & _WILDCARD) and not meaning & _EXCEPTION)
             if after_suffix or is_suffix or meaning & _EXCEPTION:
                 # Until a label follows it, a suffix stands for its own domain.
-                fact.domain, fact.prefix, domain_state, domain_labels = (
-                    mix(key, key),
-                    at - begin,
-                    state,
-                    labels,
-                )
+                fact.domain = mix(key, key)
+                fact.prefix = at - begin
+                domain_state = state
+                domain_labels = labels
                 known = meaning & _KNOWN_DOMAIN
             if is_suffix and at > begin:
                 platform = (meaning | above) & (_PLATFORM | _DYNAMIC | _ACCOUNTS)

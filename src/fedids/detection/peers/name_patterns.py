@@ -8,12 +8,11 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Self
 
 import polars as pl
 
-from fedids.detection.peers.vendors import warning_list
+from fedids.detection.peers.lists import ABUSED_SITES, DYNAMIC_DNS, public_suffix_rules, warning_list
 
 LISTED_DOMAIN = "the domain"
 """An incident's note begins with these words if a name is listed, and not an address."""
@@ -166,11 +165,7 @@ def _punycode(label: str) -> str:
 
 @cache
 def _shared_domains() -> frozenset[str]:
-    from publicsuffixlist import PSLFILE
-
-    lines = Path(PSLFILE).read_text("utf-8").splitlines()
-    suffixes = [line.strip() for line in lines if not line.startswith(("//", "!"))]
-    # In MISP's lists, a leading dot marks a site that gives a subdomain to anybody.
-    sites = (*warning_list("dynamic-dns"), *warning_list("lots-project"))
+    suffixes = [rule for rules in public_suffix_rules() for rule in rules if not rule.startswith("!")]
+    sites = (*warning_list(DYNAMIC_DNS), *warning_list(ABUSED_SITES))
     suffixes += [site[1:] for site in sites if site.startswith(".")]
     return frozenset(domain for suffix in suffixes for domain in _domains_of(plain_name(suffix)))

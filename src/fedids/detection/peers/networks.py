@@ -2,28 +2,17 @@
 
 import logging
 import re
-from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 from typing import Any
 
-from fedids.core.addresses import IPV4, number_of
+from fedids.core.addresses import parse_address
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.detection.incidents import Evidence
-from fedids.detection.ingest.addresses import Networks
-from fedids.detection.peers.vendors import RENTED_RANGES, vendor_of, warning_list
+from fedids.core.watching import file_version
+from fedids.detection.incidents.incident import Evidence
+from fedids.detection.peers.vendors import provider_of, vendor_of
 
-# A provider has one or more lists, whose names begin with its key here.
-_PROVIDERS = {
-    "amazon-aws": "Amazon Web Services",
-    "google-gcp": "Google Cloud",
-    "microsoft-azure": "Microsoft Azure",
-    "ovh": "OVHcloud",
-    "stackpath": "StackPath",
-}
 _RENTED = ", where anybody can rent an address"
 _LONGEST_OWNER = 80
 
@@ -46,19 +35,18 @@ class NetworkOwners:
 
     def of(self, address: str) -> str | None:
         """Give a phrase such as "AS64500 Example Hosting, NL", or None if nothing is known."""
-        try:
-            number = number_of(address)
-        except (OSError, ValueError):
+        if (parsed := parse_address(address)) is None:
             return None
-        if number >> 32 == IPV4 >> 32:  # a database need not know the IPv6 spelling of an IPv4 address
-            address = ".".join(map(str, (number - IPV4).to_bytes(4)))
+        address = str(parsed)  # a database need not know the IPv6 form of an IPv4 address
         records = [record for database in self._databases if (record := database.record_of(address))]
         system, owner, country = (_first(records, places) for places in (_NUMBER, _OWNER, _COUNTRY))
-        if system or owner:
-            owner = " ".join(filter(None, [system and f"AS{system.removeprefix('AS')}", owner]))
-        elif not (owner := vendor_of(address)) and (provider := provider_of(address)):
-            return f"{provider}{f' in {country}' if country else ''}{_RENTED}"
-        return ", ".join(filter(None, [owner, country])) if owner else country and f"a network in {country}"
+        if system:
+            owner = " ".join(filter(None, [f"AS{system.removeprefix('AS')}", owner]))
+        if owner := owner or vendor_of(address):
+            return f"{owner}, {country}" if country else owner
+        if provider := provider_of(address):
+            return f"{provider} in {country}{_RENTED}" if country else f"{provider}{_RENTED}"
+        return f"a network in {country}" if country else None
 
 
 def number_and_owner(phrase: str) -> tuple[int | None, str | None]:
@@ -68,31 +56,9 @@ def number_and_owner(phrase: str) -> tuple[int | None, str | None]:
     return None, None if phrase.startswith("a network in ") else phrase.removesuffix(_RENTED)
 
 
-def provider_of(address: str) -> str | None:
-    """Name the cloud or content delivery network that rents the address to its customers."""
-    try:
-        number = number_of(address)
-    except (OSError, ValueError):
-        return None
-    return next((name for name, edges in _rented().items() if bisect_right(edges, number) % 2), None)
-
-
 def shares_its_address(evidence: Evidence) -> bool:
     """Tell whether evidence is about a name at a rented address, which other owners' names may use too."""
     return bool(evidence.name and evidence.peer and provider_of(evidence.peer))
-
-
-@cache
-def _rented() -> dict[str, list[int]]:
-    """For each provider, list the first address of each of its ranges and the address after the last."""
-    networks = defaultdict[str, list[str]](list)
-    for name in RENTED_RANGES:
-        provider = next((title for key, title in _PROVIDERS.items() if name.startswith(key)), name.title())
-        networks[provider] += warning_list(name)
-    return {
-        provider: [edge for low, high in Networks.of(texts).ranges.rows() for edge in (low, high + 1)]
-        for provider, texts in networks.items()
-    }
 
 
 class _Database:
@@ -103,10 +69,10 @@ class _Database:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._version, self._reader = self._stamp(), self._open()
+        self._version, self._reader = file_version(self._path), self._open()
 
     def record_of(self, address: str) -> object:
-        if (version := self._stamp()) not in (self._version, None):
+        if (version := file_version(self._path)) not in (self._version, None):
             self._version, self._reader = version, None
             try:
                 self._reader = self._open()
@@ -120,13 +86,6 @@ class _Database:
             _log.warning("%s is damaged, and is not used until it is replaced: %s", self._path, error)
             self._reader = None
             return None
-
-    def _stamp(self) -> tuple[int, int, int] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_size, status.st_ctime_ns
 
     def _open(self) -> Any:
         import maxminddb  # most sensors have no database

@@ -3,15 +3,12 @@
 The lists come with the `pymispwarninglists` package. Each is read when it is first needed.
 """
 
-import json
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 
 from fedids.core.addresses import number_of
-from fedids.core.errors import FedidsError
+from fedids.detection.peers.lists import warning_list
 
 # Google's and GitHub's ranges are left out, because the same addresses serve their customers' programs.
 SERVICE_RANGES = {"apple": "Apple", "microsoft-office365-ip": "Microsoft 365"}
@@ -23,44 +20,49 @@ RENTED_RANGES = (
 )
 
 
+# A provider has one or more lists, whose names begin with its key here.
+_PROVIDERS = {
+    "amazon-aws": "Amazon Web Services",
+    "google-gcp": "Google Cloud",
+    "microsoft-azure": "Microsoft Azure",
+    "ovh": "OVHcloud",
+    "stackpath": "StackPath",
+}
+
+
 def vendor_of(address: str) -> str | None:
     """Name the vendor whose own services use the address. An address that anybody can rent has none."""
+    owner = _owner_of(address)
+    return owner if owner in SERVICE_RANGES.values() else None
+
+
+def provider_of(address: str) -> str | None:
+    """Name the cloud or content delivery network that rents the address to its customers."""
+    owner = _owner_of(address)
+    return None if owner in SERVICE_RANGES.values() else owner
+
+
+def service_ranges() -> list[tuple[int, int]]:
+    """Return the first and the last address of each range that is a vendor's own."""
+    starts, owners = _ranges()
+    return [
+        (first, after - 1)
+        for first, after, owner in zip(starts, starts[1:], owners, strict=False)
+        if owner in SERVICE_RANGES.values()
+    ]
+
+
+def _owner_of(address: str) -> str | None:
     try:
         number = number_of(address)
     except (OSError, ValueError):
         return None
-    starts, vendors = _ranges()
-    return vendors[bisect_right(starts, number) - 1]
+    starts, owners = _ranges()
+    return owners[bisect_right(starts, number) - 1]
 
 
-def service_ranges() -> list[tuple[int, int]]:
-    """The first and the last address of each range that has a vendor."""
-    starts, vendors = _ranges()
-    return [
-        (first, after - 1)
-        for first, after, vendor in zip(starts, starts[1:], vendors, strict=False)
-        if vendor
-    ]
-
-
-def list_file(name: str) -> Path:
-    """The package is not imported, since it would read all of its lists."""
-    package = find_spec("pymispwarninglists")
-    if package is None or package.origin is None:
-        raise FedidsError("the package pymispwarninglists is missing. Install fedids again.")
-    path = Path(package.origin).parent / "data/misp-warninglists/lists" / name / "list.json"
-    if not path.is_file():
-        raise FedidsError(f"{path} is missing. Install pymispwarninglists again.")
-    return path
-
-
-def warning_list(name: str) -> list[str]:
-    """Read the entries of one list."""
-    path = list_file(name)
-    try:
-        return list(json.loads(path.read_bytes())["list"])
-    except (OSError, ValueError, KeyError) as error:
-        raise FedidsError(f"cannot read {path}. Install pymispwarninglists again.") from error
+def _provider_of_list(name: str) -> str:
+    return next((title for key, title in _PROVIDERS.items() if name.startswith(key)), name.title())
 
 
 def _bounds(name: str) -> Iterator[tuple[int, int]]:
@@ -74,21 +76,27 @@ def _bounds(name: str) -> Iterator[tuple[int, int]]:
 
 @cache
 def _ranges() -> tuple[list[int], list[str | None]]:
-    """Divide all addresses into ranges. The result holds each range's first address and its vendor."""
+    """Divide all addresses into ranges, and return each range's first address and its owner.
+
+    Where lists overlap, a provider counts before a vendor, and an earlier list before a later one.
+    """
+    owner_of_list = {name: _provider_of_list(name) for name in RENTED_RANGES} | SERVICE_RANGES
     edges = sorted(
-        (edge, step, SERVICE_RANGES.get(name, ""))
-        for name in (*SERVICE_RANGES, *RENTED_RANGES)
+        (edge, step, owner)
+        for name, owner in owner_of_list.items()
         for bounds in _bounds(name)
         for edge, step in zip(bounds, (1, -1), strict=True)
     )
     starts: list[int] = [0]
-    vendors: list[str | None] = [None]
-    # This counts each vendor's networks that hold the present address. Rented ones have the empty name.
-    depth = dict.fromkeys(["", *SERVICE_RANGES.values()], 0)
+    owners: list[str | None] = [None]
+    # This counts each owner's networks that hold the present address.
+    depth = dict.fromkeys(owner_of_list.values(), 0)
     for edge, step, owner in edges:
         depth[owner] += step
-        vendor = next((name for name, networks in depth.items() if networks), None) or None
-        if vendor != vendors[-1]:
+        first = next((name for name, networks in depth.items() if networks), None)
+        if edge == starts[-1]:
+            owners[-1] = first
+        elif first != owners[-1]:
             starts.append(edge)
-            vendors.append(vendor)
-    return starts, vendors
+            owners.append(first)
+    return starts, owners

@@ -4,11 +4,12 @@ import logging
 from datetime import datetime
 from pathlib import Path
 
+from fedids.core.addresses import parse_address
 from fedids.core.errors import FedidsError
 from fedids.core.records import Record
+from fedids.core.text import listed
 from fedids.core.versioned import Versioned, read_versioned
-from fedids.detection import wording
-from fedids.detection.incidents.triage.suppressions import address_of
+from fedids.core.watching import FileWatch
 
 VOUCHES_FILE = "vouches.json"
 
@@ -31,14 +32,12 @@ class Vouch(Record):
 
     @property
     def key(self) -> tuple[object, ...]:
-        return address_of(self.address), self.port, self.name, self.client
+        return parse_address(self.address), self.port, self.name, self.client
 
     @property
     def why(self) -> str:
         grounds = {"it is established at": self.established, "analysts cleared it at": self.cleared}
-        return ", and ".join(
-            f"{text} {wording.listed(list(sites))}" for text, sites in grounds.items() if sites
-        )
+        return ", and ".join(f"{text} {listed(list(sites))}" for text, sites in grounds.items() if sites)
 
 
 class Vouched(Versioned):
@@ -47,16 +46,16 @@ class Vouched(Versioned):
 
 
 class Vouches:
-    """Follows a state folder's file. While that cannot be read, nothing is vouched for."""
+    """Follows the file of vouches in a state folder. While that cannot be read, nothing is vouched for."""
 
-    def __init__(self, state: Path | None) -> None:
-        self._path = state / VOUCHES_FILE if state else None
-        self._changed: int | None = None
+    def __init__(self, state: Path) -> None:
+        self._path = state / VOUCHES_FILE
+        self._watch = FileWatch(self._path)
         self._services: dict[tuple[object, ...], Vouch] = {}
 
     def of(self, address: str, port: int | None, at: float) -> Vouch | None:
         self._refresh()
-        return self._live((address_of(address), port, None, None), at) if self._services else None
+        return self._live((parse_address(address), port, None, None), at) if self._services else None
 
     def of_name(self, name: str | None, at: float) -> Vouch | None:
         self._refresh()
@@ -71,12 +70,12 @@ class Vouches:
         return vouch if vouch and at < vouch.expires.timestamp() else None
 
     def _refresh(self) -> None:
-        changed = self._path.stat().st_ctime_ns if self._path and self._path.exists() else None
-        if changed != self._changed:
-            self._changed, self._services = changed, {}
-            try:
-                if self._path and changed:
-                    stored = read_versioned(self._path, Vouched, "Remove it: another is made when needed.")
-                    self._services = {one.key: one for one in stored.services}
-            except (FedidsError, OSError) as error:
-                _log.warning("no service is vouched for until this is mended: %s", error)
+        if not self._watch.changed():
+            return
+        self._services = {}
+        try:
+            if self._path.exists():
+                stored = read_versioned(self._path, Vouched, "Remove it: another is made when needed.")
+                self._services = {one.key: one for one in stored.services}
+        except (FedidsError, OSError) as error:
+            _log.warning("no service is vouched for until this is repaired: %s", error)

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedids.core.records import Record
-from fedids.detection.incidents import HEALTH, INDICATOR, KINDS, LEAD
+from fedids.detection.incidents.families import HEALTH, INDICATOR, KINDS, LEAD
 from fedids.detection.limits import DAY, HOUR
 from fedids.detection.settings.values import ONE_OR_MORE, Addresses, Names, Texts, with_known_keys
 

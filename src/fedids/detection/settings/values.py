@@ -1,20 +1,17 @@
 """The kinds of value that several parts of a settings file share."""
 
-from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, StringConstraints
 
+from fedids.core.addresses import require_network
 from fedids.core.settings import no_such_setting
 from fedids.detection.peers.name_patterns import NamePattern
 
 
 def checked_network(text: str) -> str:
-    try:
-        return str(ip_network(text, strict=False))
-    except ValueError:
-        raise ValueError(f"{text!r} is not an address, or a network like 10.1.0.0/16") from None
+    return str(require_network(text))
 
 
 def checked_name(text: str) -> str:

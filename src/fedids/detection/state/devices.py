@@ -192,12 +192,10 @@ def _as_source(tables: Tables, event: Record) -> int:
 def _reach_at(device: Record, address: Record, event: Record) -> None:
     if device.at == 0 or not address.traits & LOCAL:
         device.is_news |= device.at != address.key
-        device.at, device.address, device.top, device.used = (
-            address.key,
-            address.address,
-            address.top,
-            event.start,
-        )
+        device.at = address.key
+        device.address = address.address
+        device.top = address.top
+        device.used = event.start
 
 
 @inlined

@@ -32,7 +32,7 @@ MACHINE = record(
     ("at_home", "?"),
 )
 # What `observe` is told of an event, and what it finds. An address is a key and its high half.
-LOOKUP = np.dtype(
+RESOLUTION = np.dtype(
     [
         ("row", "i8"),
         ("client", "i8"),
@@ -51,9 +51,9 @@ _VOTES, _MOST_VOTES = 3, 10
 _CLAIM_LASTS, _NO_PORT = 10 * MINUTE, -1
 
 
-def lookups_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: bool) -> np.ndarray:
-    """Give a row of `LOOKUP` for each event that has or needs a machine's address, in the batch's order."""
-    parts = [np.zeros(0, LOOKUP)]
+def resolutions_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: bool) -> np.ndarray:
+    """Return a row of `RESOLUTION` for each event that has or needs a machine's address, in order."""
+    parts = [np.zeros(0, RESOLUTION)]
     for piece in pieces:
         if piece.kind not in (events.ACTION, events.LEASE, events.CONNECTION, events.TRAFFIC):
             continue
@@ -64,19 +64,15 @@ def lookups_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: boo
             tested = wanted | events.LONE_SYN
             if not (with_connections and (inbound := piece.flags & tested == wanted).any()):
                 continue
-            table, rows, end, column = (
-                table.select("dst_ip").filter(inbound),
-                rows[inbound],
-                "target",
-                "dst_ip",
-            )
-        own = np.zeros(len(rows), LOOKUP)
+            table = table.select("dst_ip").filter(inbound)
+            rows = rows[inbound]
+            end = "target"
+            column = "dst_ip"
+        own = np.zeros(len(rows), RESOLUTION)
         own["row"], own[end] = rows, np.column_stack(address_keys(table[column])).view(np.int64)
         if piece.kind == events.LEASE:
-            own["client"], own["is_proof"] = (
-                text_keys(actions.short_names(table["name"])).view(np.int64),
-                True,
-            )
+            own["client"] = text_keys(actions.short_names(table["name"])).view(np.int64)
+            own["is_proof"] = True
         elif (details := piece.details) is not None:
             for field in ("client", "server", "lacks_source", "lacks_target"):
                 own[field] = details[field]
@@ -85,13 +81,13 @@ def lookups_of(pieces: Sequence[Piece], batch: np.ndarray, with_connections: boo
         for name in ("client", "server"):
             own[name][own[name] != 0] ^= piece.tenancy.salt
         parts.append(own)
-    ties = join(parts)
-    return gather(ties, np.argsort(ties["row"]))
+    resolutions = join(parts)
+    return gather(resolutions, np.argsort(resolutions["row"]))
 
 
-def write_addresses(piece: Piece, ties: np.ndarray) -> None:
+def write_addresses(piece: Piece, resolutions: np.ndarray) -> None:
     """Put the addresses that `observe` has found in place of the names in a piece of actions."""
-    own = gather(ties, np.searchsorted(ties["row"], piece.rows))
+    own = gather(resolutions, np.searchsorted(resolutions["row"], piece.rows))
     assert piece.details is not None
     for end, column in (("source", "src_ip"), ("target", "dst_ip")):
         places = np.flatnonzero(piece.details[f"lacks_{end}"] & ~own[f"lacks_{end}"])
@@ -102,46 +98,48 @@ def write_addresses(piece: Piece, ties: np.ndarray) -> None:
 
 
 @compiled
-def observe(first: int, table: Table, batch: Any, ties: Any) -> int:
+def observe(first: int, table: Table, batch: Any, resolutions: Any) -> int:
     """Learn names' addresses, and give each action's ends the keys of those that are known."""
-    for place in range(first, len(ties)):
+    for place in range(first, len(resolutions)):
         if is_full(table):
             return place
-        tie = ties[place]
-        event = batch[tie.row]
+        resolution = resolutions[place]
+        event = batch[resolution.row]
         if event.kind == events.CONNECTION or event.kind == events.TRAFFIC:
             if event.flags & events.ANSWERED or not events.is_half_open(event):
-                _match(table, event, tie)
-        elif tie.client and tie.is_proof:
-            _learn(table, key_of(event, topics.MACHINES, tie.client), event, tie, limits.ROLE_LASTS)
+                _match(table, event, resolution)
+        elif resolution.client and resolution.is_proof:
+            _learn(
+                table, key_of(event, topics.MACHINES, resolution.client), event, resolution, limits.ROLE_LASTS
+            )
         elif event.kind == events.ACTION:
-            if tie.client:
-                _find_source(table, event, tie)
-            if tie.lacks_target:
-                _find_target(table, event, tie)
-    return len(ties)
+            if resolution.client:
+                _find_source(table, event, resolution)
+            if resolution.lacks_target:
+                _find_target(table, event, resolution)
+    return len(resolutions)
 
 
 @inlined
-def _learn(table: Table, key: int, event: Record, tie: Record, seconds: float) -> None:
+def _learn(table: Table, key: int, event: Record, resolution: Record, seconds: float) -> None:
     row = renewed(table, key, event, seconds)
-    row.host, row.address, row.top = event.source, tie.source[0], tie.source[1]
+    row.host, row.address, row.top = event.source, resolution.source[0], resolution.source[1]
     row.votes, row.at_home = _VOTES, event.flags & events.FROM_HOME != 0
 
 
 @inlined
-def _find_source(table: Table, event: Record, tie: Record) -> None:
-    claim = key_of(event, topics.CLAIMED_NAMES, tie.client)
-    if not tie.lacks_source:
-        _learn(table, claim, event, tie, _CLAIM_LASTS)
+def _find_source(table: Table, event: Record, resolution: Record) -> None:
+    claim = key_of(event, topics.CLAIMED_NAMES, resolution.client)
+    if not resolution.lacks_source:
+        _learn(table, claim, event, resolution, _CLAIM_LASTS)
         return
     row = find(table, claim, event.end)
-    if not (tie.is_claim and row.votes):
-        row = find(table, key_of(event, topics.MACHINES, tie.client), event.end)
+    if not (resolution.is_claim and row.votes):
+        row = find(table, key_of(event, topics.MACHINES, resolution.client), event.end)
     if row.votes >= _VOTES:
         events.give_keys(event, row.host, event.target)
         event.flags = event.flags & ~events.FROM_HOME | events.FROM_HOME * row.at_home
-        tie.source[0], tie.source[1], tie.lacks_source = row.address, row.top, False
+        resolution.source[0], resolution.source[1], resolution.lacks_source = row.address, row.top, False
 
 
 @inlined
@@ -150,21 +148,21 @@ def _waiting_key(event: Record, port: int) -> int:
 
 
 @inlined
-def _find_target(table: Table, event: Record, tie: Record) -> None:
-    row = find(table, key_of(event, topics.MACHINES, tie.server), event.end)
+def _find_target(table: Table, event: Record, resolution: Record) -> None:
+    row = find(table, key_of(event, topics.MACHINES, resolution.server), event.end)
     if row.votes >= _VOTES:
         events.give_keys(event, event.source, row.host)
         event.flags |= events.TIED
-        tie.target[0], tie.target[1], tie.lacks_target = row.address, row.top, False
+        resolution.target[0], resolution.target[1], resolution.lacks_target = row.address, row.top, False
     # A server that is well known is checked again only once an hour.
     is_fresh = row.votes >= _VOTES and row.expires > event.end + limits.ROLE_LASTS - HOUR
     if not is_fresh and (event.src_port > 0 or event.flags & ports.WEB):
         waiting = renewed(table, _waiting_key(event, event.src_port), event, 10 * MINUTE)
-        waiting.host, waiting.time = tie.server, event.start
+        waiting.host, waiting.time = resolution.server, event.start
 
 
 @inlined
-def _match(table: Table, event: Record, tie: Record) -> None:
+def _match(table: Table, event: Record, resolution: Record) -> None:
     """If this connection or record carried an action, its target is that action's server."""
     waiting, votes = find(table, _waiting_key(event, event.src_port), event.start), _VOTES
     has_voted = event.kind == events.CONNECTION and event.flags & events.JOINED != 0  # through its records
@@ -174,5 +172,5 @@ def _match(table: Table, event: Record, tie: Record) -> None:
         row = renewed(table, key_of(event, topics.MACHINES, waiting.host), event, limits.ROLE_LASTS)
         row.votes = min(row.votes + (votes if row.host == event.target else -votes), _MOST_VOTES)
         if row.votes <= 0:
-            row.host, row.address, row.top = event.target, tie.target[0], tie.target[1]
+            row.host, row.address, row.top = event.target, resolution.target[0], resolution.target[1]
             row.votes, row.at_home = votes, True

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedids.core.compiled import inlined
-from fedids.detection.incidents import KINDS
+from fedids.detection.incidents.families import KINDS
 from fedids.detection.ingest.events import Record
 from fedids.detection.state.tables.windows import BUCKETS, FIGURES, Windows, bucket_of, sum_of
 

@@ -199,7 +199,10 @@ def _check_claim(names: Table, dns_client: Record, thresholds: Record, event: Re
         address.time = event.start
     if opened and not event.flags & events.FAILED and not address.notes & _COUNTED:
         address.notes |= _COUNTED
-        dns_client.peers, dns_client.resolved = dns_client.peers * _FADING + 1, dns_client.resolved * _FADING + resolved
+        dns_client.peers, dns_client.resolved = (
+            dns_client.peers * _FADING + 1,
+            dns_client.resolved * _FADING + resolved,
+        )
     if event.signs & signs.NOT_PUBLIC and not resolved:  # such as localhost, which names nobody out there
         event.name = event.domain = 0
         event.signs = event.signs & ~signs.OF_THE_NAME | signs.BARE * (not event.flags & events.UNROUTED)
@@ -219,7 +222,10 @@ def _check_claim(names: Table, dns_client: Record, thresholds: Record, event: Re
     visible = dns_client.resolved + 0.5 >= max(
         thresholds.looked_up_peers, thresholds.looked_up_share * dns_client.peers
     )
-    cached = address.time < dns_client.first + _AT_THE_START and event.start < dns_client.first + thresholds.cached_for
+    cached = (
+        address.time < dns_client.first + _AT_THE_START
+        and event.start < dns_client.first + thresholds.cached_for
+    )
     # Nobody can look up the resolver that it needs for that.
     unknown_here = not (resolved or event.signs & signs.RESOLVED_HERE or event.dst_port in _DNS_PORTS)
     # That an answer is absent counts only once the host's DNS log has passed the first call.

@@ -70,7 +70,7 @@ def observe_clients(first: int, clients: Table, batch: Any) -> int:
         if is_full(clients):
             return row
         event = batch[row]
-        if event.client and _is_call(event):
+        if event.client and _is_outbound_connection(event):
             client = _used(clients, np.int64(event.client), event)
             client.ordinary |= event.signs & (signs.NAMED | signs.UNKNOWN | signs.NOT_PUBLIC) == signs.NAMED
             if client.ordinary:
@@ -85,7 +85,7 @@ def observe_scored(first: int, names: Table, clients: Table, batch: Any, suspect
         if is_full(names) or is_full(clients):
             return row
         event = batch[row]
-        if event.signs & _LOOKED_UP == signs.LOOKED_UP and _is_call(event):
+        if event.signs & _LOOKED_UP == signs.LOOKED_UP and _is_outbound_connection(event):
             name = _used(names, event.name, event)
             name.suspect |= suspect[row]
             for place in range(COMMON_AMONG):
@@ -94,13 +94,13 @@ def observe_scored(first: int, names: Table, clients: Table, batch: Any, suspect
                     break
             lasting = name.last - name.first >= limits.ESTABLISHED_AFTER
             name.common |= lasting and name.users[COMMON_AMONG - 1] != 0 and not name.suspect
-        if suspect[row] and event.client and _is_call(event):
+        if suspect[row] and event.client and _is_outbound_connection(event):
             _used(clients, np.int64(event.client), event).suspect = True
     return len(batch)
 
 
 @inlined
-def _is_call(event: Record) -> bool:
+def _is_outbound_connection(event: Record) -> bool:
     is_flow = event.kind == events.CONNECTION or (event.kind == events.CLAIM and event.signs & signs.LATE)
     return bool(is_flow and events.is_outbound(event) and not event.flags & (events.STRAY | events.REPEAT))
 

@@ -9,8 +9,8 @@ from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.state import marks
 from fedids.detection.state.tables import topics
-from fedids.detection.state.tables.hash_table import HEADROOM, is_full, key_of, mix
-from fedids.detection.state.tables.windows import Windows, add, add_distinct, sum_of
+from fedids.detection.state.tables.hash_table import key_of, mix
+from fedids.detection.state.tables.windows import Windows, add, add_distinct, are_full, sum_of
 
 RULE = np.dtype(
     [
@@ -35,9 +35,7 @@ def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, k
     """Count the events at `rows`. Each has the parts of its key in `keys`, and its distinct value."""
     kind = marks.Kind(topics.SITE_RULES, rule.family, rule.traits)
     for place in range(first, len(rows)):
-        if is_full(windows.summaries) or is_full(windows.members):
-            return place
-        if windows.marked[0] + HEADROOM > len(windows.marks):
+        if are_full(windows):
             return place
         event, subject = batch[rows[place]], rule.key
         for part in range(keys.shape[1]):
@@ -52,6 +50,8 @@ def observe(first: int, windows: Windows, rule: Record, batch: Any, rows: Any, k
         event.owner, count = owner, sum_of(summary.values)
         most = summary.figures[MOST] if summary.until >= event.end else 0.0
         summary.figures[NUMBER], summary.figures[MOST] = rule.number, max(most, count)
-        if marks.mark_if_found(windows, kind, summary, event, rule.strength * (count >= rule.least), rule.seconds):
+        if marks.mark_if_found(
+            windows, kind, summary, event, rule.strength * (count >= rule.least), rule.seconds
+        ):
             marks.latest_mark(windows).grouping = rule.grouping
     return len(rows)

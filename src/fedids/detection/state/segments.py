@@ -12,7 +12,7 @@ import numpy as np
 
 from fedids.core.compiled import compiled, inlined
 from fedids.detection import limits
-from fedids.detection.incidents import PEERS, SHOWN
+from fedids.detection.incidents.incident import PEERS, SHOWN
 from fedids.detection.ingest import events
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, LONGEST_PAUSE, STRONG
@@ -223,12 +223,10 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
     if segment.marks == 0:
         why = OPENS
         segment.detector, segment.traits, segment.grouping = mark.detector, mark.traits, mark.grouping
-        segment.start, segment.first, segment.last, segment.since = (
-            episode.start,
-            mark.first,
-            event.end,
-            mark.since,
-        )
+        segment.start = episode.start
+        segment.first = mark.first
+        segment.last = event.end
+        segment.since = mark.since
         segment.family, segment.looked_up = mark.family, event.name
         segment.low_port = segment.high_port = event.dst_port
         segment.prefix = event.target_prefix
@@ -238,10 +236,8 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
     if event.name != segment.looked_up or not event.signs & signs.LOOKED_UP:
         segment.looked_up = 0
     segment.first, segment.last = min(segment.first, mark.first), max(segment.last, event.end)
-    segment.low_port, segment.high_port = (
-        min(segment.low_port, event.dst_port),
-        max(segment.high_port, event.dst_port),
-    )
+    segment.low_port = min(segment.low_port, event.dst_port)
+    segment.high_port = max(segment.high_port, event.dst_port)
     segment.last_start = event.start if why else max(segment.last_start, event.start)
     # A forged datagram can tell of any handshake.
     completed = mark.flows if event.flags & (events.COMPLETED | events.FORGEABLE) == events.COMPLETED else 0
@@ -269,12 +265,10 @@ def _add(segment: Record, episode: Record, mark: Record, event: Record) -> int:
         why |= RISES * (mark.weighed > segment.weighed)
         segment.weighed = mark.weighed
         context, latest = segment.context, mark.context
-        context.users, context.accomplices, context.age, context.notes = (
-            latest.users,
-            latest.accomplices,
-            latest.age,
-            latest.notes,
-        )
+        context.users = latest.users
+        context.accomplices = latest.accomplices
+        context.age = latest.age
+        context.notes = latest.notes
     if mark.fresh:
         episode.flows += 1
         if mark.traits & marks.PER_FLOW:

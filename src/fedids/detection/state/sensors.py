@@ -141,11 +141,9 @@ def _check_direction(sensor: Record, event: Record) -> None:
             sensor.judged += 1
             sensor.silent += (silent - sensor.silent) / min(sensor.judged, _RECENT_PAIRS)
             if silent and event.target != sensor.targets[0] and event.target != sensor.targets[1]:
-                sensor.targets[2], sensor.targets[1], sensor.targets[0] = (
-                    sensor.targets[1],
-                    sensor.targets[0],
-                    event.target,
-                )
+                sensor.targets[2] = sensor.targets[1]
+                sensor.targets[1] = sensor.targets[0]
+                sensor.targets[0] = event.target
             if sensor.silent >= _ONE_WAY[0] and sensor.judged >= _LEAST_PAIRS and sensor.targets[2] != 0:
                 sensor.one_way = True
             elif sensor.silent < _ONE_WAY[1]:

@@ -199,7 +199,8 @@ def _count_others(
     """A model's findings count their accomplices apart, and a single flagged flow makes no host one."""
     thresholds, context = windows.thresholds, mark.context
     context.accomplices = _accomplices(windows, topics.ACCOMPLICES, service_key, event, not mark.of_model)
-    if mark.of_model and not mark.traits & marks.PER_FLOW:
+    is_recognised = mark.of_model and not mark.traits & marks.PER_FLOW
+    if is_recognised:
         recognised = _accomplices(windows, topics.RECOGNISED_ACCOMPLICES, service_key, event, True)
         context.accomplices = max(context.accomplices, recognised)
     context.users = max(total_at(service, event, limits.USERS_WINDOW) - itself - context.accomplices, 0)
@@ -210,16 +211,19 @@ def _count_others(
     is_ordinary = event.signs & (signs.NAMED | signs.UNKNOWN) == signs.NAMED
     if context.users == 0 and hosts >= thresholds.rare_among and not is_ordinary:
         context.notes |= RARE
-    popular = max(thresholds.popular_among, thresholds.popular_share * hosts)
-    # Models err most on web services, so one user that the model does not suspect speaks for the peer.
-    if (
-        mark.detector == topics.RECOGNISED_CALLS
-        and event.flags & ports.WEB
-        and not event.signs & signs.UNFAMILIAR
+    if context.users >= max(
+        _users_to_be_popular(thresholds, hosts, is_recognised, event), context.accomplices
     ):
-        popular = 1.0
-    if context.users >= max(popular, context.accomplices):
         context.notes |= POPULAR
+
+
+@inlined
+def _users_to_be_popular(thresholds: Record, hosts: float, is_recognised: bool, event: Record) -> float:
+    """Return how many other users make a service popular, at a site with this many hosts."""
+    # Models err most on web services, so one user that the model does not suspect speaks for the peer.
+    if is_recognised and event.flags & ports.WEB and not event.signs & signs.UNFAMILIAR:
+        return 1.0
+    return float(max(thresholds.popular_among, thresholds.popular_share * hosts))
 
 
 @inlined

@@ -16,7 +16,7 @@ _STAR, _CONTINUES = ord("*"), 0x80
 
 
 @compiled
-def remember(first: int, texts: Table, batch: Any, rows: Any, keys: Any, content: Any, ends: Any) -> int:
+def buffer(first: int, texts: Table, batch: Any, rows: Any, keys: Any, content: Any, ends: Any) -> int:
     """Keep texts of the events at these rows, by key. In `content`, one byte follows each before its end."""
     for place in range(first, len(rows)):
         if is_full(texts):

@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -19,17 +19,20 @@ from fedids.core.bounds import BOUNDS
 from fedids.core.databases import Database
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, write_file
+from fedids.core.times import utc
 from fedids.detection.health.monitor import Status
-from fedids.detection.incidents import SEVERITIES, Asset, Incident, plain
 from fedids.detection.incidents.assets import Assets
 from fedids.detection.incidents.case_links import CaseLinks
 from fedids.detection.incidents.earlier_formats import with_ends
-from fedids.detection.incidents.periods import Span
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import Asset, Incident, plain
+from fedids.detection.incidents.periods import IncidentWindow
 from fedids.detection.incidents.search import Filter, keys_of
 from fedids.detection.incidents.shared_alerts import pause_after, shared_alert
 from fedids.detection.incidents.triage.inheritance import FalseVerdicts
 from fedids.detection.incidents.triage.suppressions import FindingLimits, Suppression
-from fedids.detection.store.schema import FILE_NAME, VERSIONS
+from fedids.detection.limits import DAY
+from fedids.detection.store.schema import FILE_NAME, VERSIONS, no_state_in
 from fedids.flows import Flows, Tally
 
 __all__ = ["FILE_NAME", "FORMAT_VERSION", "KEEP_DAYS", "Filter", "Store"]
@@ -52,7 +55,7 @@ class Store:
         if create and not self._path.exists():
             _create(self._path)
         elif not self._path.is_file():
-            raise FedidsError(f"{folder} holds no detector state. Run: fedids detect ... --state {folder}")
+            raise no_state_in(folder)
         if self._path.stat().st_size < _SMALLEST_DATABASE:
             raise FedidsError(
                 f"{self._path} has been emptied. Restore a copy, or run: fedids recover {folder}"
@@ -91,7 +94,7 @@ class Store:
             incident = with_ends(_incident(*row))
             self.run(
                 "UPDATE incidents SET body = ?, judged = ?, first = ?, case_id = ? WHERE id = ?",
-                *(incident.to_json(), judged and with_ends(Incident.from_json(judged)).to_json()),
+                *(incident.to_json(), with_ends(Incident.from_json(judged)).to_json() if judged else None),
                 *(incident.began.timestamp(), self.cases.case_for(incident), id),
             )
             self.cases.note_signs(incident)
@@ -148,7 +151,7 @@ class Store:
     def cursor(self) -> int:
         return int(self.run("SELECT coalesce(max(change), 0) FROM incidents")[0][0])
 
-    def save(self, incident: Incident, span: Span | None = None) -> None:
+    def save(self, incident: Incident, window: IncidentWindow | None = None) -> None:
         """Add or update an incident. Its verdict and its case are left as they are."""
         is_new = not self.run("SELECT 1 FROM incidents WHERE id = ?", incident.id)
         self.run(
@@ -161,10 +164,15 @@ class Store:
             host = ?6, body = ?8, weight = ?10, tenant = ?12, first = ?13, asset = ?14, importance = ?15""",
             *(incident.id, time.time(), SEVERITIES.index(incident.severity)),
             *(incident.last.timestamp(), incident.family, incident.host),
-            *(span and json.dumps(vars(span)), incident.to_json(), incident.home, incident.weight),
+            *(
+                json.dumps(vars(window)) if window else None,
+                incident.to_json(),
+                incident.home,
+                incident.weight,
+            ),
             *(incident.role, incident.tenant, incident.began.timestamp()),
             *self.assets.columns_for(incident.host, incident.tenant),
-            self.cases.case_for(incident, span.key if span else None) if is_new else None,
+            self.cases.case_for(incident, window.key if window else None) if is_new else None,
         )
         self._index(incident)
         self.cases.note_signs(incident)
@@ -174,11 +182,11 @@ class Store:
             "INSERT OR IGNORE INTO ends VALUES (?, ?)", [(incident.id, key) for key in keys_of(incident)]
         )
 
-    def spans(self) -> list[Span]:
+    def windows(self) -> list[IncidentWindow]:
         rows = self.run(
             "SELECT span FROM incidents WHERE span NOTNULL ORDER BY change DESC LIMIT ?", BOUNDS.spans
         )
-        return [Span(**json.loads(span)) for (span,) in reversed(rows)]
+        return [IncidentWindow(**json.loads(window)) for (window,) in reversed(rows)]
 
     def set_verdict(
         self, id: str, verdict: Literal["true", "false"] | None, label: str | None = None
@@ -229,7 +237,7 @@ class Store:
         if rule.expired:
             raise FedidsError(f"the suppression would have expired already, on {rule.expires:%Y-%m-%d %H:%M}")
         query = "INSERT INTO suppressions VALUES (NULL, ?, ?, ?, ?, ?, ?, 0, ?, ?, ?) RETURNING id"
-        finding = rule.finding and json.dumps(vars(rule.finding))
+        finding = json.dumps(vars(rule.finding)) if rule.finding else None
         values = (rule.reason, rule.expires.timestamp(), *rule.match, rule.author, rule.tenant, finding)
         return int(self.run(query, *values)[0][0])
 
@@ -296,7 +304,8 @@ class Store:
 
     def status(self) -> Status:
         status = Status(**(self.note("status") or {}))
-        status.updated = status.updated and datetime.fromisoformat(str(status.updated))
+        if status.updated:
+            status.updated = datetime.fromisoformat(str(status.updated))
         # A shared alert that only pauses between two revisions is not a sign of trouble.
         query = (
             "SELECT count(*) FROM outbox LEFT JOIN outbreaks USING (id) WHERE coalesce(quiet_until, 0) <= ?"
@@ -309,7 +318,7 @@ class Store:
 
     def prune(self) -> None:
         """Forget old incidents, except those that have a verdict or a history, or are still to be sent."""
-        before = time.time() - KEEP_DAYS * 86400
+        before = time.time() - KEEP_DAYS * DAY
         self.run(
             """DELETE FROM incidents WHERE change < ?2 AND saved < ?1
             AND verdict ISNULL AND id NOT IN (SELECT id FROM outbox UNION SELECT subject FROM history
@@ -340,5 +349,16 @@ def _incident(body: str, sent: int, verdict: str | None, case: str | None, asset
 
 
 def _suppression(reason: str, expires: float, *rest: Any) -> Suppression:
-    fields: list[Any] = [*rest[:-1], rest[-1] and FindingLimits(**json.loads(rest[-1]))]
-    return Suppression(reason, datetime.fromtimestamp(expires, UTC), *fields)
+    fields: list[Any] = [*rest[:-1], FindingLimits(**json.loads(rest[-1])) if rest[-1] else None]
+    return Suppression(reason, utc(expires), *fields)
+
+
+def counts_by_severity(store: Store, groups: str) -> dict[str, int]:
+    """Count groups of incidents by their highest severity, the most severe first.
+
+    `groups` is the part of an SQL query that follows FROM, and ends in a GROUP BY.
+    """
+    found = dict(
+        store.run(f"SELECT worst, count(*) FROM (SELECT max(severity) AS worst FROM {groups}) GROUP BY 1")
+    )
+    return {name: found.get(level, 0) for level, name in reversed([*enumerate(SEVERITIES)])}

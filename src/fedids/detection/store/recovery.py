@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.state.tables.storage import unpacked
 from fedids.detection.store.database import FILE_NAME, FORMAT_VERSION, Store
 from fedids.detection.store.lock import detector_lock

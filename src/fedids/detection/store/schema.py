@@ -1,5 +1,9 @@
 """The state database's tables: the statements that lead to each format version from the one before it."""
 
+from pathlib import Path
+
+from fedids.core.errors import FedidsError
+
 FILE_NAME = "state.sqlite"
 # In a site's folder, the detector's state is in this one.
 STATE_FOLDER = "state"
@@ -89,3 +93,12 @@ CREATE TABLE conversations (run INTEGER, low INTEGER, high INTEGER, hosts BLOB, 
 CREATE INDEX of_run ON conversations (run, low, high);
 """,
 )
+
+
+def no_state_in(folder: Path | str) -> FedidsError:
+    return FedidsError(f"{folder} holds no detector state. Run: fedids detect ... --state {folder}")
+
+
+def damaged_traffic_in(folder: Path) -> FedidsError:
+    advice = f"Restore a copy, or run: fedids recover {folder}"
+    return FedidsError(f"{folder} has a damaged summary of its traffic. {advice}")

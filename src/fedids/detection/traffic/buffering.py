@@ -19,7 +19,7 @@ from fedids.detection.state.tables.memory import GrowingTable
 from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries, run_loop
 from fedids.detection.traffic import counting
-from fedids.detection.traffic.pages import Span
+from fedids.detection.traffic.pages import TimelineExtent
 from fedids.detection.traffic.rows import FIELDS, distinct, finding_codes, is_pseudonym
 from fedids.detection.traffic.runs import Runs
 
@@ -50,10 +50,10 @@ class TrafficBuffer:
             self.flush()
 
     def flush(self) -> None:
-        if not len(tallies := self._table.rows):
+        if not len(counts_rows := self._table.rows):
             return
-        self._note_times(tallies)
-        rows = tallies[list(FIELDS)]
+        self._note_times(counts_rows)
+        rows = counts_rows[list(FIELDS)]
         names = distinct(rows["name"])
         known = zip(names.tolist(), self._summaries.names_of(names), strict=True)
         texts = {key: name for key, name in known if name} | self._texts
@@ -83,21 +83,21 @@ class TrafficBuffer:
                 if end in table:
                     keep(table[end].cast(pl.String).scatter(np.flatnonzero(~wanted), None), f"{half}bottom")
 
-    def _note_times(self, tallies: np.ndarray) -> None:
+    def _note_times(self, counts_rows: np.ndarray) -> None:
         """Move on the days that are kept, by each timeline's own clock.
 
         A timeline on which nothing comes any more, as after a long pause of the logs, goes by this machine's.
         """
         manifest, now = self.runs.manifest, time.time()
-        timelines, began, counts = (tallies[name].copy() for name in ("timeline", "began", "events"))
+        timelines, began, counts = (counts_rows[name].copy() for name in ("timeline", "began", "events"))
         for number in distinct(timelines).tolist():
-            span, own = manifest.timelines.setdefault(number, Span(np.inf)), timelines == number
-            span.began, span.written = min(span.began, float(began[own].min())), now
-            span.events += int(counts[own].sum())
+            extent, own = manifest.timelines.setdefault(number, TimelineExtent(np.inf)), timelines == number
+            extent.began, extent.written = min(extent.began, float(began[own].min())), now
+            extent.events += int(counts[own].sum())
         for number, horizon in sensors.horizons(self._summaries.sensors.rows).items():
             if number in manifest.timelines:
-                span = manifest.timelines[number]
-                span.first_day = max(span.first_day, int(horizon // DAY) - REMEMBERED_DAYS)
+                extent = manifest.timelines[number]
+                extent.first_day = max(extent.first_day, int(horizon // DAY) - REMEMBERED_DAYS)
         manifest.forget(now - REMEMBERED_DAYS * DAY)
 
 

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cache, lru_cache
 from ipaddress import ip_network
 from itertools import chain
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedids.core.arrays import gather
+from fedids.core.times import utc
 from fedids.detection.ingest import ports
 from fedids.detection.peers import signs
 from fedids.detection.traffic import rows as fields
@@ -123,7 +124,7 @@ class Reasons:
         )
         tenant, is_disputed = self._manifest.tenants[row["tenant"]], row["signs"] & signs.DISPUTED
         # An incident stands at the address that its device has now.
-        source = device.address or device.mac if device else host
+        source = (device.address or device.mac or host) if device else host
         reason = self._finding(row, source, peer, tenant) or self._suppression(row) or _unreported(row)
         return Conversation(
             host=host,
@@ -137,8 +138,8 @@ class Reasons:
             protocol=row["protocol"] if row["protocol"] >= 0 else None,
             direction=DIRECTIONS[facts & (fields.FROM_HOME | fields.TO_HOME)],
             proxied=row["signs"] & signs.PROXIED > 0,
-            first=datetime.fromtimestamp(row["first"], UTC),
-            last=datetime.fromtimestamp(row["last"], UTC),
+            first=utc(row["first"]),
+            last=utc(row["last"]),
             flows=0 if facts & (fields.LOOKUP | fields.LATE_NAME) else row["count"],
             answered=row["answered"],
             failed=row["failed"],

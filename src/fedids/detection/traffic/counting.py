@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fedids.core.compiled import compiled, inlined
-from fedids.detection.incidents import INDICATOR, LEAD
+from fedids.detection.incidents.families import INDICATOR, LEAD
 from fedids.detection.ingest import events, ports
 from fedids.detection.ingest.events import Record, known
 from fedids.detection.limits import DAY, HOUR
@@ -128,12 +128,10 @@ def _open(row: Record, event: Record) -> None:
         row.port, row.protocol = ports.DNS, -1
     else:
         row.facts |= rows.LATE_NAME * (event.kind == events.CLAIM)
-        row.peer_top, row.peer, row.port, row.protocol = (
-            event.top,
-            event.bottom,
-            event.dst_port,
-            event.protocol,
-        )
+        row.peer_top = event.top
+        row.peer = event.bottom
+        row.port = event.dst_port
+        row.protocol = event.protocol
 
 
 @inlined

@@ -15,11 +15,11 @@ DEVICES = "devices"
 class Device(NamedTuple):
     address: str | None
     """The one that it was last at, unless that has gone to another device."""
-    mac: str
+    mac: str | None
     name: str | None
 
     def is_called(self, text: str) -> bool:
-        return text.lower() in (self.address, self.mac, self.name and self.name.lower())
+        return text.lower() in (self.address, self.mac, self.name.lower() if self.name else None)
 
 
 def stored_devices(query: Query) -> dict[int, Device]:
@@ -30,15 +30,20 @@ def stored_devices(query: Query) -> dict[int, Device]:
     rows = join(parts)[::-1]
     rows = gather(rows, np.unique(rows["key"], return_index=True)[1])
     rows = gather(rows, (rows["expires"] > 0) & (rows["mac"] != 0))
+    return dict(zip(rows["key"].tolist(), devices_in(rows), strict=True))
+
+
+def devices_in(rows: np.ndarray) -> list[Device]:
+    """Read rows of the engine's table of devices."""
     tops = rows["top"].astype(np.uint64)
     bottoms = rows["address"].astype(np.uint64) - address_keys(tops, np.zeros_like(tops))
     names = np.ascontiguousarray(rows["name"]).view(f"S{rows['name'].shape[1]}").ravel()
-    columns = (column.tolist() for column in (rows["key"], rows["at"], tops, bottoms, rows["mac"], names))
-    return {
-        key: Device(
-            address_text(top, bottom) if at else None,
-            mac.to_bytes(6).hex(":"),
-            name.decode(errors="ignore") or None,
+    columns = (column.tolist() for column in (rows["at"], tops, bottoms, rows["mac"], names))
+    return [
+        Device(
+            address=address_text(top, bottom) if at else None,
+            mac=mac.to_bytes(6).hex(":") if mac else None,
+            name=name.decode(errors="ignore") or None,
         )
-        for key, at, top, bottom, mac, name in zip(*columns, strict=True)
-    }
+        for at, top, bottom, mac, name in zip(*columns, strict=True)
+    ]

@@ -52,7 +52,7 @@ def time_of(seconds: pl.Expr) -> pl.Expr:
     return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us", "UTC"))
 
 
-def texts_of(keys: np.ndarray, texts: Mapping[int, str]) -> pl.Series:
+def texts_of(keys: np.ndarray, texts: Mapping[int, str | None]) -> pl.Series:
     """Give each key's text, or null."""
     known = fields.distinct(keys)
     return pl.Series([texts.get(key) for key in known.tolist()], dtype=pl.String).gather(

@@ -12,7 +12,7 @@ import polars as pl
 
 from fedids.core.arrays import gather, join
 from fedids.detection.detector import Finding
-from fedids.detection.incidents import LEAD
+from fedids.detection.incidents.families import LEAD
 from fedids.detection.ingest import events
 from fedids.detection.ingest.pieces import Piece, merged
 from fedids.detection.ingest.tenants import Tenants
@@ -64,22 +64,22 @@ class Matcher:
 
     def __init__(
         self,
-        memory: TrafficBuffer,
+        buffer: TrafficBuffer,
         tenants: Tenants,
         wanted: Callable[[pl.Series], Collection[str]],
         version: str | None,
     ) -> None:
-        self._memory, self._tenants, self._wanted = memory, tenants, wanted
-        self._manifest, self._next, self._left = memory.runs.manifest, 0, 0
+        self._buffer, self._tenants, self._wanted = buffer, tenants, wanted
+        self._manifest, self._next, self._left = buffer.runs.manifest, 0, 0
         self._version = self._manifest.matched if self._manifest.runs else version
         self._note(version)
 
     def past_events(self, version: str | None, seconds: float) -> Iterator[PastEvents]:
         """Give the rows that may match, until that time is up. A `version` of None lists nothing."""
         self._note(version)
-        deadline, runs = time.monotonic() + seconds, self._memory.runs
+        deadline, runs = time.monotonic() + seconds, self._buffer.runs
         if self._left:
-            self._memory.flush()
+            self._buffer.flush()
             runs.divide_recent()
         while self._left and time.monotonic() < deadline:
             rows, texts = runs.read(self._next)

@@ -51,7 +51,7 @@ class Run(NamedTuple):
 
 
 @dataclass
-class Span:
+class TimelineExtent:
     """The remembered time of one of the engine's timelines. Rows of days before `first_day` have expired."""
 
     began: float
@@ -65,7 +65,7 @@ class Span:
 class Manifest:
     runs: list[Run] = field(default_factory=list)
     """The oldest first."""
-    timelines: dict[int, Span] = field(default_factory=dict)
+    timelines: dict[int, TimelineExtent] = field(default_factory=dict)
     tenants: list[str | None] = field(default_factory=lambda: [None])
     dropped: dict[int, int] = field(default_factory=dict)
     """By day, how many rows were dropped for lack of room."""
@@ -78,7 +78,7 @@ class Manifest:
     def of(cls, note: Mapping[str, Any]) -> Self:
         return cls(
             [Run(*run) for run in note["runs"]],
-            {int(number): Span(**span) for number, span in note["timelines"].items()},
+            {int(number): TimelineExtent(**extent) for number, extent in note["timelines"].items()},
             note["tenants"],
             {int(day): rows for day, rows in note["dropped"].items()},
             {int(topic): (name, title) for topic, (name, title) in note["behaviours"].items()},
@@ -86,23 +86,25 @@ class Manifest:
         )
 
     def to_note(self) -> dict[str, Any]:
-        return vars(self) | {"timelines": {number: asdict(span) for number, span in self.timelines.items()}}
+        return vars(self) | {
+            "timelines": {number: asdict(extent) for number, extent in self.timelines.items()}
+        }
 
     @property
     def since(self) -> float | None:
         """The busiest timeline counts, so that a few wrong dates change nothing."""
-        span = max(self.timelines.values(), key=lambda span: span.events, default=None)
-        return max(span.began, span.first_day * DAY) if span else None
+        extent = max(self.timelines.values(), key=lambda extent: extent.events, default=None)
+        return max(extent.began, extent.first_day * DAY) if extent else None
 
     def is_stale(self, run: Run) -> bool:
         """Tell whether some of the run's rows have expired."""
-        spans = ((self.timelines.get(number), day) for number, day in run.first_days)
-        return any(span is None or day < span.first_day for span, day in spans)
+        extents = ((self.timelines.get(number), day) for number, day in run.first_days)
+        return any(extent is None or day < extent.first_day for extent, day in extents)
 
     def forget(self, written_before: float) -> None:
         """Forget the timelines that have long had no rows, and what was dropped before `since`."""
         latest = sorted(self.timelines.items(), key=lambda item: (item[1].events, item[0]))[-_MOST_TIMELINES:]
-        self.timelines = {number: span for number, span in latest if span.written >= written_before}
+        self.timelines = {number: extent for number, extent in latest if extent.written >= written_before}
         since = self.since or 0.0
         self.dropped = {day: rows for day, rows in self.dropped.items() if (day + 1) * DAY > since}
 
@@ -110,8 +112,8 @@ class Manifest:
         """Tell which rows have not expired. The others stay on disk until their run is next merged."""
         kept = np.zeros(len(parts), bool)
         for number in distinct(timelines).tolist():
-            if span := self.timelines.get(number):
-                kept |= (timelines == number) & (parts // PARTS_A_DAY >= span.first_day)
+            if extent := self.timelines.get(number):
+                kept |= (timelines == number) & (parts // PARTS_A_DAY >= extent.first_day)
         return kept
 
 

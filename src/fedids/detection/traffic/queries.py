@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import partial, reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -16,8 +16,9 @@ from fedids.core.arrays import join
 from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
+from fedids.core.times import in_words, utc
 from fedids.detection.peers.signs import DISPUTED
-from fedids.detection.store.schema import FILE_NAME, VERSIONS
+from fedids.detection.store.schema import FILE_NAME, VERSIONS, damaged_traffic_in, no_state_in
 from fedids.detection.traffic.conversation import Conversation, Reasons
 from fedids.detection.traffic.devices import Device, stored_devices
 from fedids.detection.traffic.pages import (
@@ -81,7 +82,7 @@ class Reach:
             )
         if not self.since:
             return "The detector has read no flow with a time and addresses since it began to remember them."
-        reach = f"The detector remembers traffic since {self.since:%Y-%m-%d %H:%M} UTC"
+        reach = f"The detector remembers traffic since {in_words(self.since)}"
         if not self.dropped:
             return f"{reach}, and has dropped none of it."
         return (
@@ -168,7 +169,10 @@ class Traffic:
             if not manifest:
                 return Answer(Reach())
             devices = stored_devices(query)
-            leaders, hosts = _TopConversations(_ORDERS[order], offset + limit, all_within), [np.zeros(0, np.int64)]
+            leaders, hosts = (
+                _TopConversations(_ORDERS[order], offset + limit, all_within),
+                [np.zeros(0, np.int64)],
+            )
             for found in _by_bucket(
                 query, manifest, as_typed(Question(host, peer, tenant, lookups), query), devices
             ):
@@ -209,9 +213,7 @@ class Traffic:
     def _reading(self) -> Iterator[tuple[Query, Manifest | None]]:
         """Give a connection of its own, whose reads all see one commit."""
         if not (path := self._folder / FILE_NAME).is_file():
-            raise FedidsError(
-                f"{self._folder} holds no detector state. Run: fedids detect ... --state {self._folder}"
-            )
+            raise no_state_in(self._folder)
         with explaining_damage(self._folder), read_only(path) as db:
             db.execute("BEGIN")
 
@@ -240,14 +242,13 @@ def explaining_damage(folder: Path) -> Iterator[None]:
     except sqlite3.OperationalError as error:
         raise FedidsError(f"{folder / FILE_NAME}: {error}") from error
     except (Damaged, sqlite3.DatabaseError):
-        advice = f"Restore a copy, or run: fedids recover {folder}"
-        raise FedidsError(f"{folder} has a damaged summary of its traffic. {advice}") from None
+        raise damaged_traffic_in(folder) from None
 
 
 def _reach_of(manifest: Manifest | None) -> Reach:
     if not manifest:
         return Reach()
-    since = None if manifest.since is None else datetime.fromtimestamp(manifest.since, UTC)
+    since = None if manifest.since is None else utc(manifest.since)
     return Reach(True, since, sum(manifest.dropped.values()))
 
 

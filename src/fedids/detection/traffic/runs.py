@@ -49,7 +49,7 @@ class Runs:
             self._write([(RECENT, _in_order(rows))], texts)
             if sum(run.rows for run in self._of(RECENT)) >= most:
                 self.divide_recent()
-        self._tidy(_MERGED_A_ROW * len(rows))
+        self._compact(_MERGED_A_ROW * len(rows))
 
     def divide_recent(self) -> None:
         """Afterwards each bucket has all the rows of its conversations."""
@@ -109,7 +109,7 @@ class Runs:
         with self._store.transaction():
             self._store.run_many("INSERT INTO conversations VALUES (?, ?, ?, ?, ?, ?)", pages)
 
-    def _tidy(self, allowance: int) -> None:
+    def _compact(self, allowance: int) -> None:
         """Merge the runs of the buckets that need it most, as far as the allowance of rows goes."""
         room, sizes, own = BOUNDS.remembered_conversations // BUCKETS, Counter[int](), dict[int, list[Run]]()
         for run in self.manifest.runs:

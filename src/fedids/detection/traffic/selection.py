@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from ipaddress import IPv4Network, IPv6Network, ip_address, ip_network
+from ipaddress import ip_address
 from typing import Any
 
 import numpy as np
 
-from fedids.core.addresses import IPV4, number_of, pseudonym_of
+from fedids.core.addresses import IPV4, number_of, parse_network, pseudonym_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
 from fedids.detection.peers import signs
@@ -37,7 +37,7 @@ class _Addresses:
         if not isinstance(end, str):
             numbers = [cls.of(one).low for one in end]
             return cls(min(numbers, default=1), max(numbers, default=0), rows.address_keys(*_halves(numbers)))
-        if network := _network_of(end):
+        if network := parse_network(end):
             low = number_of(str(network[0]))
             return cls(low, low + network.num_addresses - 1)
         return cls(number := int.from_bytes(pseudonym_of(end.removeprefix("*."))), number)
@@ -79,7 +79,7 @@ class Selection:
         host, peer = (end.strip() if isinstance(end, str) else end for end in (question.host, question.peer))
         self._hosts, self._peers = (None if end is None else _Addresses.of(end) for end in (host, peer))
         self._devices = [key for key, one in devices.items() if isinstance(host, str) and one.is_called(host)]
-        self._names = _names_of(peer) if isinstance(peer, str) and not _network_of(peer) else None
+        self._names = _names_of(peer) if isinstance(peer, str) and not parse_network(peer) else None
         self._question, tenant, lookups = question, question.tenant, question.lookups
         # The ranges that fields must lie in. A tenant without any traffic has a place that no row has.
         self._ranges = {"facts": (rows.LOOKUP, 2 * rows.LOOKUP) if lookups else (0, rows.LATE_NAME - 1)}
@@ -94,9 +94,9 @@ class Selection:
         tests: dict[str, Collection[object]] = {"low = 0" if self._question.lookups else "1": ()}
         if (hosts := self._hosts) and hosts.low == hosts.high:
             keys = [*rows.address_keys(*_halves([hosts.low])).view(np.int64), *self._devices]
-            marks = [mark.tobytes() for mark in host_hashes(np.array(keys, np.int64))[:, np.newaxis]]
-            if len(marks) <= _MOST_HASHES:
-                tests[" OR ".join(["instr(hosts, ?)"] * len(marks))] = marks
+            hashes = [one_hash.tobytes() for one_hash in host_hashes(np.array(keys, np.int64))[:, np.newaxis]]
+            if len(hashes) <= _MOST_HASHES:
+                tests[" OR ".join(["instr(hosts, ?)"] * len(hashes))] = hashes
         if self._peers:
             places = places_of(*_halves([self._peers.low, self._peers.high])).tolist()
             if self._names:
@@ -136,13 +136,13 @@ class Selection:
 
 def as_typed(question: Question, query: Query) -> list[Question]:
     """Give the questions that a person means. A domain has the names under it, and an asset its addresses."""
-    if question.lookups and isinstance(question.peer, str) and _network_of(question.peer):
+    if question.lookups and isinstance(question.peer, str) and parse_network(question.peer):
         raise FedidsError("lookups are kept by host and name, and not by resolver. Give a name as the peer.")
     questions = [question]
-    if isinstance(peer := question.peer, str) and not _network_of(peer):
+    if isinstance(peer := question.peer, str) and not parse_network(peer):
         questions = [replace(question, peer=f"*.{peer.strip().lstrip('*.')}")]
     for field in ("host", "peer"):
-        if isinstance(name := getattr(question, field), str) and not _network_of(name):
+        if isinstance(name := getattr(question, field), str) and not parse_network(name):
             assets = list(_assets_named(name, query))
             questions += [
                 replace(one, tenant=tenant or one.tenant, **{field: end})
@@ -168,7 +168,7 @@ def _assets_named(name: str, query: Query) -> Iterator[tuple[Any, str | None]]:
 
 def check_end(option: str, text: str | None) -> None:
     """Refuse what looks like a mistyped address, which would pass for a name that nobody has used."""
-    if text is None or _network_of(text.strip()):
+    if text is None or parse_network(text.strip()):
         return
     if not text.strip() or "/" in text or not text.strip("0123456789. "):
         raise FedidsError(
@@ -184,13 +184,6 @@ def _names_of(text: str) -> tuple[str, bool]:
         text = plain_name(text)
     name, wildcards = re.subn(r"^\*?\.", "", text.lower().removesuffix("."))
     return name, bool(wildcards)
-
-
-def _network_of(text: str) -> IPv4Network | IPv6Network | None:
-    try:
-        return ip_network(text.partition("%")[0], strict=False)
-    except ValueError:
-        return None
 
 
 def _halves(numbers: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The Internet's constant scanning, which reaches every public address and is worth one line a day."""
 
 from fedids.core.compiled import inlined
+from fedids.core.text import listed
 from fedids.detection import limits, wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events
@@ -39,7 +40,7 @@ def observe(windows: Windows, event: Record) -> None:
 def describe(facts: Facts) -> Description:
     most = [wording.port(*divmod(int(port), 256)) for port in facts.figures[_PORT : _SECOND_PORT + 1] if port]
     text = f"{facts.figures[_SOURCES]:,.0f} outside addresses probed closed ports that day"
-    return Description(f"{text}, mostly {wording.listed(most)}" if most else text)
+    return Description(f"{text}, mostly {listed(most)}" if most else text)
 
 
 BEHAVIOUR = Behaviour("background", "Background scanning", KIND, describe, (), scattered=True)

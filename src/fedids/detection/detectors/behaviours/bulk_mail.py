@@ -67,12 +67,12 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "bulk-mail",
-    "Bulk mail",
-    KIND,
-    describe,
-    ("source",),
-    ports.MAIL,
+    name="bulk-mail",
+    title="Bulk mail",
+    kind=KIND,
+    describe=describe,
+    shared=("source",),
+    flags=ports.MAIL,
     teachable=False,
     size=_SERVERS,
     scattered=True,

@@ -141,12 +141,12 @@ def _describe_packets(facts: Facts) -> Description:
 BEHAVIOURS = (
     Behaviour("flood", "Flood", FROM_ONE, _describe_one, teachable=False, size=_RATE),
     Behaviour(
-        "flood",
-        "Flood",
-        FROM_MANY,
-        _describe_many,
-        ("target", "dst_port", "protocol"),
-        events.FAILED,
+        name="flood",
+        title="Flood",
+        kind=FROM_MANY,
+        describe=_describe_many,
+        shared=("target", "dst_port", "protocol"),
+        flags=events.FAILED,
         teachable=False,
         size=_RATE,
         scattered=True,

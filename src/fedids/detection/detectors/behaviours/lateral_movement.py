@@ -62,13 +62,13 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "lateral-movement",
-    "Lateral movement",
-    KIND,
-    describe,
-    ("source",),
-    ports.ADMINISTRATION | events.TO_HOME,
-    False,
+    name="lateral-movement",
+    title="Lateral movement",
+    kind=KIND,
+    describe=describe,
+    shared=("source",),
+    flags=ports.ADMINISTRATION | events.TO_HOME,
+    teachable=False,
     size=_HOSTS,
     scattered=True,
 )

@@ -53,11 +53,9 @@ def observe(windows: Windows, event: Record) -> None:
     )
     figures = summary.figures
     if seconds >= figures[_SECONDS] * 0.999 or event.end > summary.until:
-        figures[_SECONDS], figures[_SENT], figures[_OPEN] = (
-            seconds,
-            known(event.sent),
-            event.flags & events.ONGOING,
-        )
+        figures[_SECONDS] = seconds
+        figures[_SENT] = known(event.sent)
+        figures[_OPEN] = event.flags & events.ONGOING
         summary.until = event.end + DAY
     mark = marks.mark(windows, KIND, summary.key, event, strength, figures)
     mark.parts = found

@@ -1,7 +1,7 @@
 """A host that tries many ports of another, most of which are closed."""
 
 from fedids.core.compiled import inlined
-from fedids.detection import wording
+from fedids.core.text import listed
 from fedids.detection.detectors.behaviours import sweep
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
 from fedids.detection.ingest import events, ports
@@ -79,9 +79,9 @@ def describe(facts: Facts) -> Description:
         f"tried {closed + accepted:,} ports of {facts.dst_ip} in {facts.span}, and "
         f"{sweep.outcome(facts, closed)}"
     )
-    if listed := [f"{port:.0f}" for port in sorted(facts.figures[_LISTED:]) if port]:
-        more = [f"{accepted - len(listed):,} more"] if accepted > len(listed) else []
-        text += f"; open: {wording.listed([*listed, *more], FIGURES)}"
+    if shown := [f"{port:.0f}" for port in sorted(facts.figures[_LISTED:]) if port]:
+        more = [f"{accepted - len(shown):,} more"] if accepted > len(shown) else []
+        text += f"; open: {listed([*shown, *more], FIGURES)}"
     return Description(text, facts.peer, numbers={"ports": closed + accepted})
 
 

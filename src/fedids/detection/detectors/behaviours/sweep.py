@@ -109,12 +109,12 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "sweep",
-    "Sweep",
-    KIND,
-    describe,
-    ("source", "dst_port", "protocol"),
-    events.FAILED,
+    name="sweep",
+    title="Sweep",
+    kind=KIND,
+    describe=describe,
+    shared=("source", "dst_port", "protocol"),
+    flags=events.FAILED,
     teachable=False,
     size=_SILENT,
     scattered=True,

@@ -8,7 +8,8 @@ from dataclasses import astuple, replace
 import polars as pl
 
 from fedids.detection.detector import Finding
-from fedids.detection.incidents import OF_THE_MODEL, Driver, Incident
+from fedids.detection.incidents.families import OF_THE_MODEL
+from fedids.detection.incidents.incident import Driver, Incident
 from fedids.detection.incidents.recording.pending import Changes
 from fedids.detection.incidents.recording.updates import Part
 from fedids.detection.state.segments import RANK

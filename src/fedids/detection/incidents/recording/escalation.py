@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from fedids.detection.detectors.behaviours import BEHAVIOURS
-from fedids.detection.incidents import INDICATOR, LISTED_LOOKUP, OF_THE_MODEL, Incident
+from fedids.detection.incidents.families import INDICATOR, LISTED_LOOKUP, OF_THE_MODEL
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.severity import severity_of, weight_alone, weight_of
 
 # An incident takes findings for a day, so those that began within two may have flows within one.

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from fedids.core.text import counted, printable
+from fedids.core.times import utc
 from fedids.detection import limits, wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.detectors.behaviours.behaviour import Facts
-from fedids.detection.incidents import PEERS, SEVERITIES, Evidence, Incident
-from fedids.detection.incidents.recording.samples import Flow, moment
+from fedids.detection.incidents.descriptions import SCORE_LABEL
+from fedids.detection.incidents.families import SEVERITIES
+from fedids.detection.incidents.incident import PEERS, Evidence, Incident
+from fedids.detection.incidents.recording.samples import Flow
 from fedids.detection.incidents.severity import added_up
 from fedids.detection.incidents.triage.scopes import PERIOD, SHORTEST
 from fedids.detection.peers import signs
@@ -106,19 +109,19 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
     many_names = flow.signs & signs.MANY_NAMES and flow.dst_ip
     name = flow.domain if many_names else flow.trusted_name
     facts = Facts(
-        row["flows"],
-        row["last_start"] - row["first"],
-        row["last"] - row["first"],
-        row["figures"],
-        row["judged_flows"],
-        flow.dst_ip or "",
-        flow.dst_port,
-        flow.protocol,
-        flow.to_home,
-        name,
-        flow.domain,
-        flow.signs & signs.PROXIED > 0,
-        flow.sampling > 1,
+        flows=row["flows"],
+        seconds=row["last_start"] - row["first"],
+        lasted=row["last"] - row["first"],
+        figures=row["figures"],
+        judged_flows=row["judged_flows"],
+        dst_ip=flow.dst_ip or "",
+        port=flow.dst_port,
+        protocol=flow.protocol,
+        to_home=flow.to_home,
+        name=name,
+        domain=flow.domain,
+        proxied=flow.signs & signs.PROXIED > 0,
+        sampled=flow.sampling > 1,
         example=printable(flow.example or ""),
     )
     said = behaviour.describe(facts)
@@ -137,21 +140,21 @@ def of_behaviour(row: Row, flow: Flow, reputation: Reputation, shared: bool) -> 
     varies = 0 < 2 * row["least"] < said.numbers.get(PERIOD, 0)
     times, sizes = _latest(row, TIMES if row["weighed"] >= 1 else _TIMES_OF_A_LOW_FINDING)
     return Evidence(
-        behaviour.name,
-        said.title or behaviour.title,
-        f"from {flow.src_ip}, {text}" if shared else text,
-        strength,
-        row["flows"],
-        moment(row["first"]),
-        moment(row["last"]),
-        flow.src_ip if shared else said.peer,
-        None if facts.proxied else said.port,
-        name if of_one_peer else said.name,
-        round(row["context"][0]),
-        2 * row["completed"] > row["flows"],
-        {**said.numbers, SHORTEST: round(row["least"], 1)} if varies else said.numbers,
-        times,
-        row["parts"],
+        detector=behaviour.name,
+        title=said.title or behaviour.title,
+        text=f"from {flow.src_ip}, {text}" if shared else text,
+        strength=strength,
+        count=row["flows"],
+        first=utc(row["first"]),
+        last=utc(row["last"]),
+        peer=flow.src_ip if shared else said.peer,
+        port=None if facts.proxied else said.port,
+        name=name if of_one_peer else said.name,
+        users=round(row["context"][0]),
+        completed=2 * row["completed"] > row["flows"],
+        numbers={**said.numbers, SHORTEST: round(row["least"], 1)} if varies else said.numbers,
+        times=times,
+        parts=row["parts"],
         looked_up=flow.looked_up if of_one_peer and not many_names else None,
         client=flow.client if of_one_peer else None,
         unvouched=unvouched if unvouched > strength else None,
@@ -177,7 +180,7 @@ def _score(row: Row, reputation: Reputation) -> list[str]:
     """A finding that is low whatever its score need not give it."""
     if not row["parts"] or reputation.vendor:
         return []
-    return ["score: " + ", ".join(f"{_PARTS[name]} {weight:g}" for name, weight in row["parts"].items())]
+    return [SCORE_LABEL + ", ".join(f"{_PARTS[name]} {weight:g}" for name, weight in row["parts"].items())]
 
 
 def _context_notes(row: Row) -> list[str]:
@@ -213,7 +216,7 @@ def of_flows(
     completed = row["unrecorded_completed"] + (old.numbers.get("completed", 0) if old else 0)
     earlier = old.numbers.get("afterwards", 0) if old else 0
     afterwards = earlier + row["unrecorded"] * finding.numbers.get("afterwards", 0)
-    first, last = moment(row["first"]), moment(row["last"])
+    first, last = utc(row["first"]), utc(row["last"])
     if old:
         first, last = min(first, old.first), max(last, old.last)
     if finding.least_flows is None:  # a plug-in has put it in its own words
@@ -238,20 +241,20 @@ def of_flows(
         text = f"{text.removesuffix('.')}; {found} afterwards, in the remembered traffic, once it was listed"
         numbers["afterwards"] = afterwards
     return Evidence(
-        finding.detector,
-        finding.title,
-        text,
-        round(strength, 2),
-        count,
-        first,
-        last,
-        peer,
-        port,
-        name,
-        finding.users,
-        2 * completed > count,
-        numbers,
-        (*(old.times if old else ()), *_latest(row, row["unrecorded"])[0])[-TIMES:],
+        detector=finding.detector,
+        title=finding.title,
+        text=text,
+        strength=round(strength, 2),
+        count=count,
+        first=first,
+        last=last,
+        peer=peer,
+        port=port,
+        name=name,
+        users=finding.users,
+        completed=2 * completed > count,
+        numbers=numbers,
+        times=(*(old.times if old else ()), *_latest(row, row["unrecorded"])[0])[-TIMES:],
     )
 
 

@@ -11,8 +11,9 @@ from operator import attrgetter
 
 from fedids.core.bounds import BOUNDS
 from fedids.detection.detector import Grouping
-from fedids.detection.incidents import KINDS, Role
-from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, Span
+from fedids.detection.incidents.families import KINDS
+from fedids.detection.incidents.incident import Role
+from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, PERIODS_AN_HOUR, IncidentWindow
 from fedids.detection.ingest.addresses import prefix_around
 from fedids.detection.limits import BACKGROUND_DAYS, LONGEST_PAUSE
 
@@ -40,9 +41,9 @@ def _place(
 
 
 class Grouper:
-    def __init__(self, spans: Iterable[Span] = ()) -> None:
+    def __init__(self, windows: Iterable[IncidentWindow] = ()) -> None:
         self.opened = 0
-        self._buffer_texts(spans)
+        self._buffer_texts(windows)
 
     def place(
         self,
@@ -56,15 +57,15 @@ class Grouper:
         tenant: str | None = None,
         key: int | None = None,
         of_model: bool = False,
-    ) -> Span:
+    ) -> IncidentWindow:
         """The span of flows that `began` in one period and ended in `period`. A new one has no id yet.
 
         The source is known by its `key`, if that is given. A model's findings have their own allowance of
         sources and victims, so that they cannot use up that of the behaviours.
         """
         own = _place(family, "source", tenant, source, key)
-        span = self._join(own, began, period) if grouping in ("usual", "own") else None
-        if span is None:
+        window = self._join(own, began, period) if grouping in ("usual", "own") else None
+        if window is None:
             hour = period // PERIODS_AN_HOUR
             role = self._role(family, peer, hour, grouping, strong, (tenant, of_model))
             if role == "target" and family == "dos" and peer:
@@ -72,36 +73,42 @@ class Grouper:
             host = {"source": source, "target": peer, "many": None}[role]
             # A shared incident lasts through its day, whatever the pauses.
             shared = _place(family, role, tenant, host)
-            span = self._join(shared, began - PERIODS_A_DAY, period) if role != "source" else None
-            if span is None:
-                span = Span(family, role, host, peer, hour, period, period, "", grouping == "own", tenant)
-                span.key, span.of_model = key if role == "source" else None, of_model
-                self._open(span)
-        return self._used(span)
+            window = self._join(shared, began - PERIODS_A_DAY, period) if role != "source" else None
+            if window is None:
+                window = IncidentWindow(
+                    family, role, host, peer, hour, period, period, "", grouping == "own", tenant
+                )
+                window.key, window.of_model = key if role == "source" else None, of_model
+                self._open(window)
+        return self._used(window)
 
-    def place_background(self, family: str, period: int, tenant: str | None) -> Span:
+    def place_background(self, family: str, period: int, tenant: str | None) -> IncidentWindow:
         """The span that the Internet's failed attempts share for some days, whatever the pauses."""
         longest = BACKGROUND_DAYS * PERIODS_A_DAY
-        span = self._join(_place(family, "many", tenant), period - longest, period, longest)
-        if span is None:
-            span = Span(family, "many", None, None, period // PERIODS_AN_HOUR, period, period, tenant=tenant)
-            self._open(span)
-        return self._used(span)
+        window = self._join(_place(family, "many", tenant), period - longest, period, longest)
+        if window is None:
+            window = IncidentWindow(
+                family, "many", None, None, period // PERIODS_AN_HOUR, period, period, tenant=tenant
+            )
+            self._open(window)
+        return self._used(window)
 
-    def _open(self, span: Span) -> None:
-        self._add(span)
+    def _open(self, window: IncidentWindow) -> None:
+        self._add(window)
         self.opened += 1
 
-    def _used(self, span: Span) -> Span:
-        self._recent.pop(span, None)
-        self._recent[span] = None
+    def _used(self, window: IncidentWindow) -> IncidentWindow:
+        self._recent.pop(window, None)
+        self._recent[window] = None
         if len(self._recent) > 2 * BOUNDS.spans:
             self._buffer_texts(list(self._recent)[-BOUNDS.spans :])
-        return span
+        return window
 
-    def of_source(self, key: int) -> list[Span]:
+    def of_source(self, key: int) -> list[IncidentWindow]:
         """The remembered spans of the host that has this key."""
-        return [span for family in KINDS for span in self._spans.get(_place(family, "source", key=key), ())]
+        return [
+            window for family in KINDS for window in self._windows.get(_place(family, "source", key=key), ())
+        ]
 
     def _role(
         self,
@@ -127,8 +134,8 @@ class Grouper:
     def _victim(self, target: str, hour: int, allowance: _Allowance) -> str:
         """The target of a flood, or the prefix around it if others there have just been flooded."""
         prefix = prefix_around(target)
-        spans = self._spans.get(_place("dos", "target", allowance[0], target), ())
-        goes_on = any(span.last // PERIODS_AN_HOUR >= hour - 1 for span in spans)
+        windows = self._windows.get(_place("dos", "target", allowance[0], target), ())
+        goes_on = any(window.last // PERIODS_AN_HOUR >= hour - 1 for window in windows)
         others = self._opened_in((allowance, "victims", prefix), hour - 1, hour)
         return (
             self._victim(prefix, hour, allowance)
@@ -141,39 +148,43 @@ class Grouper:
         hours = self._hours.get(key, [])
         return bisect_right(hours, last) - bisect_right(hours, first - 1)
 
-    def _join(self, place: _Place, began: int, period: int, longest: int = PERIODS_A_DAY) -> Span | None:
-        spans = self._spans.get(place)
-        if spans is None:
+    def _join(
+        self, place: _Place, began: int, period: int, longest: int = PERIODS_A_DAY
+    ) -> IncidentWindow | None:
+        windows = self._windows.get(place)
+        if windows is None:
             return None
-        after = bisect_right(spans, period, key=_FIRST)
-        neighbours = spans[max(after - 1, 0) : after + 1]
-        for span in sorted(neighbours, key=lambda s: max(s.first - period, period - s.last)):
-            first, last = min(span.first, period), max(span.last, period)
-            early = span.first - period if span.role == "source" else 0
+        after = bisect_right(windows, period, key=_FIRST)
+        neighbours = windows[max(after - 1, 0) : after + 1]
+        for window in sorted(neighbours, key=lambda s: max(s.first - period, period - s.last)):
+            first, last = min(window.first, period), max(window.last, period)
+            early = window.first - period if window.role == "source" else 0
             # An incident ends after a day at most, so that a host that never goes quiet is reported again.
-            if max(early, began - span.last) <= _LONGEST_PAUSE and last - first < longest:
-                span.first, span.last = first, last
-                return span
+            if max(early, began - window.last) <= _LONGEST_PAUSE and last - first < longest:
+                window.first, window.last = first, last
+                return window
         return None
 
-    def _add(self, span: Span) -> None:
-        place = _place(span.family, span.role, span.tenant, span.host, span.key)
-        insort(self._spans.setdefault(place, []), span, key=_FIRST)
-        self._recent[span] = None
-        if span.id:
-            self.spans[span.id] = span
-        allowance = span.tenant, span.of_model
-        if span.role == "source" and not span.own:
-            for key in ((span.family,), (span.family, span.peer)):
-                insort(self._hours.setdefault((allowance, *key), []), span.hour)
-        elif (span.role, span.family) == ("target", "dos") and span.host:
-            insort(self._hours.setdefault((allowance, "victims", prefix_around(span.host)), []), span.hour)
+    def _add(self, window: IncidentWindow) -> None:
+        place = _place(window.family, window.role, window.tenant, window.host, window.key)
+        insort(self._windows.setdefault(place, []), window, key=_FIRST)
+        self._recent[window] = None
+        if window.id:
+            self.windows[window.id] = window
+        allowance = window.tenant, window.of_model
+        if window.role == "source" and not window.own:
+            for key in ((window.family,), (window.family, window.peer)):
+                insort(self._hours.setdefault((allowance, *key), []), window.hour)
+        elif (window.role, window.family) == ("target", "dos") and window.host:
+            insort(
+                self._hours.setdefault((allowance, "victims", prefix_around(window.host)), []), window.hour
+            )
 
-    def _buffer_texts(self, spans: Iterable[Span]) -> None:
-        self._spans: dict[_Place, list[Span]] = {}
-        self._recent: dict[Span, None] = {}
-        self.spans: dict[str, Span] = {}
+    def _buffer_texts(self, windows: Iterable[IncidentWindow]) -> None:
+        self._windows: dict[_Place, list[IncidentWindow]] = {}
+        self._recent: dict[IncidentWindow, None] = {}
+        self.windows: dict[str, IncidentWindow] = {}
         """By id. Whoever gives a new span its id adds it."""
         self._hours: dict[_Place, list[int]] = {}
-        for span in spans:
-            self._add(span)
+        for window in windows:
+            self._add(window)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from fedids.detection.incidents import LEAD, Evidence, Incident
+from fedids.detection.incidents.families import LEAD
+from fedids.detection.incidents.incident import Evidence, Incident
 from fedids.detection.incidents.recording.evidence import DISPUTE
 from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries

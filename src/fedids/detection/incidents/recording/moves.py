@@ -1,33 +1,12 @@
 """Keeping an incident's host at the address that its device has now."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import replace
 
-import numpy as np
-
-from fedids.detection.incidents import Incident
-from fedids.detection.ingest.links import mac_text
-from fedids.features.keys import address_of_key
+from fedids.detection.incidents.incident import Incident
+from fedids.detection.traffic.devices import Device
 
 _MOST_ADDRESSES = 20
-
-
-@dataclass(frozen=True)
-class Device:
-    address: str | None
-    """It has none once its last one has gone to another device."""
-    mac: str | None
-    name: str | None
-
-    @classmethod
-    def of(cls, row: np.void) -> Self:
-        """Read a row of `DEVICE`."""
-        return cls(
-            address_of_key(int(row["address"]), int(row["top"])) if row["at"] else None,
-            mac_text(int(row["mac"])) if row["mac"] else None,
-            row["name"].tobytes().rstrip(b"\0").decode(errors="ignore") or None,
-        )
 
 
 def located(incident: Incident, device: Device | None, used: Iterable[str] = ()) -> Incident:

@@ -13,7 +13,7 @@ from fedids.core.arrays import gather, join
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours import BEHAVIOURS, guessing
 from fedids.detection.detectors.classifier import lowered
-from fedids.detection.incidents import OF_THE_MODEL
+from fedids.detection.incidents.families import OF_THE_MODEL
 from fedids.detection.incidents.recording.samples import Flow
 from fedids.detection.incidents.triage.scopes import SESSION, behaviour_of
 from fedids.detection.incidents.triage.suppressions import Suppression, matching
@@ -250,12 +250,12 @@ class Pending:
         }
         whole = [(format, pl.concat(tables, rechunk=True)) for (format, _), tables in self._whole.items()]
         changes = Changes(
-            updates,
-            self._findings,
-            peers,
-            whole,
-            self._suppressed,
-            _taken(self._summaries.devices, (), "is_news"),
+            updates=updates,
+            findings=self._findings,
+            peers=peers,
+            whole=whole,
+            suppressed=self._suppressed,
+            devices=_taken(self._summaries.devices, (), "is_news"),
         )
         self._clear()
         return changes
@@ -334,25 +334,25 @@ class Pending:
             src_ip, src_port, dst_ip, dst_port, protocol, uid, sensor, example = written
             dated = flags & events.PLACED or ("start" in piece.table and piece.table["start"][place])
             yield Flow(
-                start,
-                src_ip,
-                src_port,
-                None if trait & marks.NO_PEER else dst_ip,
-                dst_port,
-                protocol,
-                uid,
-                sensor or piece.sensor,
-                name,
-                domains.get(name),
-                flags & events.FROM_HOME > 0,
-                flags & events.TO_HOME > 0,
-                None if dated else repr(piece.table.row(place)),
-                signs,
-                piece.tenancy.name,
-                source,
-                sampling,
-                example,
-                client,
+                start=start,
+                src_ip=src_ip,
+                src_port=src_port,
+                dst_ip=None if trait & marks.NO_PEER else dst_ip,
+                dst_port=dst_port,
+                protocol=protocol,
+                uid=uid,
+                sensor=sensor or piece.sensor,
+                name=name,
+                domain=domains.get(name),
+                from_home=flags & events.FROM_HOME > 0,
+                to_home=flags & events.TO_HOME > 0,
+                identity=None if dated else repr(piece.table.row(place)),
+                signs=signs,
+                tenant=piece.tenancy.name,
+                source=source,
+                sampling=sampling,
+                example=example,
+                client=client,
             )
 
 

@@ -1,6 +1,5 @@
 """Turning changed segments into new and grown incidents in the store."""
 
-import hashlib
 import json
 import math
 from collections import defaultdict
@@ -13,22 +12,24 @@ import numpy as np
 import polars as pl
 
 from fedids.core.authors import PROGRAM
+from fedids.core.times import utc
 from fedids.detection.detector import Finding, Grouping
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.health.monitor import Status
-from fedids.detection.incidents import OF_THE_MODEL, SEVERITIES, Incident, is_news
+from fedids.detection.incidents.families import OF_THE_MODEL, SEVERITIES
 from fedids.detection.incidents.gains import Gains
+from fedids.detection.incidents.incident import Incident, id_from, is_news
 from fedids.detection.incidents.outbreaks import Outbreaks
-from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, Span
+from fedids.detection.incidents.periods import PERIOD, PERIODS_A_DAY, IncidentWindow
 from fedids.detection.incidents.recording.drivers import Broken, with_drivers
 from fedids.detection.incidents.recording.escalation import Step, with_severities
 from fedids.detection.incidents.recording.evidence import Reputation
 from fedids.detection.incidents.recording.grouping import Grouper
 from fedids.detection.incidents.recording.late_names import LateNames
-from fedids.detection.incidents.recording.moves import Device, located
+from fedids.detection.incidents.recording.moves import located
 from fedids.detection.incidents.recording.pending import Changes, Update
-from fedids.detection.incidents.recording.samples import Flow, moment
-from fedids.detection.incidents.recording.updates import Part, SiteContext, grown
+from fedids.detection.incidents.recording.samples import Flow
+from fedids.detection.incidents.recording.updates import Part, SiteContext, updated
 from fedids.detection.incidents.severity import weight_alone
 from fedids.detection.incidents.triage.decisions import Triage
 from fedids.detection.incidents.triage.reopening import compare
@@ -36,6 +37,7 @@ from fedids.detection.peers.vouches import Vouches
 from fedids.detection.state import marks
 from fedids.detection.store.database import Store
 from fedids.detection.summaries import Summaries
+from fedids.detection.traffic.devices import Device, devices_in
 from fedids.features.keys import address_keys
 
 # Traffic that was marked false is known again for this long.
@@ -55,28 +57,24 @@ class Recorder:
         status: Status,
         look_up: LookUp,
         broken: Broken,
-        wording: SiteContext,
+        site: SiteContext,
     ) -> None:
-        self._store, self._knowledge, self._status, self._look_up, self._broken = (
-            store,
-            summaries.knowledge,
-            status,
-            look_up,
-            broken,
-        )
-        self._grouper, self._outbreaks, self._vouches = (
-            Grouper(_with_keys(store.spans())),
-            Outbreaks(store),
-            Vouches(store.folder),
-        )
+        self._store = store
+        self._knowledge = summaries.knowledge
+        self._status = status
+        self._look_up = look_up
+        self._broken = broken
+        self._grouper = Grouper(_with_keys(store.windows()))
+        self._outbreaks = Outbreaks(store)
+        self._vouches = Vouches(store.folder)
         self._late_names = LateNames(store, summaries, self._key_of)
-        self._devices, self._wording = summaries.devices, wording
+        self._devices, self._site = summaries.devices, site
 
-    def record(self, changes: Changes, model_is_shared: bool) -> None:
+    def persist(self, changes: Changes, model_is_shared: bool) -> None:
         self._store.count_suppressed(changes.suppressed)
         self._status.flows_suppressed += changes.suppressed.total()
         self._move(changes.devices)
-        parts, spans = self._place(changes)
+        parts, windows = self._place(changes)
         flows = (flow for own in parts.values() for part in own for flow in part.flows)
         outside = {
             end
@@ -88,8 +86,8 @@ class Recorder:
         before = {id: old for id in parts if (old := self._store.incident(id))}
         changed = {}
         for id, own in parts.items():
-            incident = grown(
-                before.get(id) or _opened(spans[id], own[0]), own, changes.peers, listed, self._wording
+            incident = updated(
+                before.get(id) or _opened(windows[id], own[0]), own, changes.peers, listed, self._site
             )
             used = sorted((at, one) for part in own for one, at in part.update.addresses.items())
             changed[id] = located(incident, self._device_of(id), [address for _, address in used])
@@ -99,10 +97,14 @@ class Recorder:
         ).items():
             by_host[one.tenant, (one.role == "source" and one.host) or (id,)].append(one)
         gains = Gains(parts, listed, model_is_shared)
-        finished = [done for own in by_host.values() for done in self._judged(own, before, parts, gains)]
+        finished = [
+            done
+            for own in by_host.values()
+            for done in self._with_verdicts_and_severities(own, before, parts, gains)
+        ]
         # The first hosts of an outbreak get alerts of their own.
         for incident, precedents in sorted(finished, key=lambda done: (done[0].first, done[0].id)):
-            self._write(before.get(incident.id), incident, spans.get(incident.id))
+            self._write(before.get(incident.id), incident, windows.get(incident.id))
             if precedents:
                 self._store.false_verdicts.inherit(incident, precedents)
         self._store.cases.join_outbreaks()
@@ -114,41 +116,44 @@ class Recorder:
             self._store.save(incident)
 
     def _key_of(self, id: str) -> int | None:
-        return span.key if (span := self._grouper.spans.get(id)) else None
+        return window.key if (window := self._grouper.windows.get(id)) else None
 
     def _device_of(self, id: str) -> Device | None:
         if self._devices.used == 1 or (key := self._key_of(id)) is None:
             return None
-        return Device.of(row) if (row := self._devices.find(np.array([key]))[0])["expires"] else None
+        rows = self._devices.find(np.array([key]))
+        return devices_in(rows)[0] if rows["expires"][0] else None
 
     def _move(self, devices: np.ndarray) -> None:
         """Bring the recent incidents of these devices to their addresses, so that they stay one host's."""
-        for row in devices:
-            for span in self._grouper.of_source(int(row["key"])):
-                is_recent = span.last * PERIOD > row["used"] - _VERDICT_LASTS.total_seconds()
-                old = self._store.incident(span.id) if is_recent else None
-                if old and (incident := located(old, Device.of(row))) != old:
+        for row, device in zip(devices, devices_in(devices), strict=True):
+            for window in self._grouper.of_source(int(row["key"])):
+                is_recent = window.last * PERIOD > row["used"] - _VERDICT_LASTS.total_seconds()
+                old = self._store.incident(window.id) if is_recent else None
+                if old and (incident := located(old, device)) != old:
                     self._store.save(incident)
 
-    def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, Span]]:
+    def _place(self, changes: Changes) -> tuple[dict[str, list[Part]], dict[str, IncidentWindow]]:
         """By incident, its changed segments and its span."""
         query = "SELECT key, incident, flow FROM segments WHERE key IN (SELECT value FROM json_each(?))"
         going_on = json.dumps([update.key for update in changes.updates if not update.opening])
         placed = {key: (id, Flow(*json.loads(flow))) for key, id, flow in self._store.run(query, going_on)}
-        parts, spans = defaultdict[str, list[Part]](list), dict[str, Span]()
+        parts, windows = defaultdict[str, list[Part]](list), dict[str, IncidentWindow]()
         for update in changes.updates:
             row, finding = update.row, changes.findings.get(update.row["detector"])
             if update.key in placed:
                 id, flow = placed[update.key]
-                span = self._grouper.spans.get(id)
+                window = self._grouper.windows.get(id)
             elif first := update.opening or next(iter(update.peers.values()), None):
-                span, flow = self._span_of(update, first, finding), first
-                id, update.opening = span.id, first
+                window, flow = self._window_of(update, first, finding), first
+                id, update.opening = window.id, first
             else:
                 continue  # its incident was lost to damage
-            if span:
-                span.last = max(span.last, min(int(row["last"] // PERIOD), span.first + PERIODS_A_DAY - 1))
-                spans[id] = span
+            if window:
+                window.last = max(
+                    window.last, min(int(row["last"] // PERIOD), window.first + PERIODS_A_DAY - 1)
+                )
+                windows[id] = window
             parts[id].append(
                 Part(
                     update,
@@ -157,9 +162,9 @@ class Recorder:
                     Reputation.of(row, flow, self._knowledge, self._vouches),
                 )
             )
-        return parts, spans
+        return parts, windows
 
-    def _span_of(self, update: Update, flow: Flow, finding: Finding | None) -> Span:
+    def _window_of(self, update: Update, flow: Flow, finding: Finding | None) -> IncidentWindow:
         row, family = update.row, marks.FAMILIES[update.row["family"]]
         if row["traits"] & marks.PER_FLOW:
             began, period = int(flow.start // PERIOD), int(max(row["start"], flow.start) // PERIOD)
@@ -171,24 +176,22 @@ class Recorder:
         if peer and behaviour and behaviour.victim:
             peer = behaviour.victim(row["figures"], peer)
         if row["traits"] & marks.BACKGROUND:
-            span = self._grouper.place_background(family, period, flow.tenant)
+            window = self._grouper.place_background(family, period, flow.tenant)
         else:
             of_model = finding is not None and finding.detector in OF_THE_MODEL
             origin = flow.tenant, flow.source, of_model
-            span = self._grouper.place(
+            window = self._grouper.place(
                 family, flow.src_ip, peer, began, period, grouping, update.strong, *origin
             )
-        if not span.id:
+        if not window.id:
             # The id comes from the flow that opened the incident, so the same traffic gives the same id.
-            about = [flow.identity] if flow.identity else [moment(flow.start), *flow[1:7], None]
+            about = [flow.identity] if flow.identity else [utc(flow.start), *flow[1:7], None]
             about += [flow.tenant] if flow.tenant else []
-            span.id = hashlib.sha256(" ".join(map(str, [family, span.role, *about])).encode()).hexdigest()[
-                :32
-            ]
-            self._grouper.spans[span.id] = span
-        return span
+            window.id = id_from(" ".join(map(str, [family, window.role, *about])))
+            self._grouper.windows[window.id] = window
+        return window
 
-    def _judged(
+    def _with_verdicts_and_severities(
         self,
         incidents: list[Incident],
         before: dict[str, Incident],
@@ -214,7 +217,7 @@ class Recorder:
             if one.id in earlier and earlier[one.id].verdict == "false" != one.verdict:
                 del earlier[one.id]
                 steps += [Step(math.inf, one.id, item.detector, item.strength) for item in one.evidence]
-        raised = gains.recorded(
+        raised = gains.applied_to(
             with_severities([*(one for one, _ in judged), *others], earlier, steps), before
         )
         yield from zip(raised, (precedents for _, precedents in judged), strict=False)
@@ -244,8 +247,8 @@ class Recorder:
         is_new = incident.id not in {one.id for one in verdicts}
         return incident, found.precedents if is_new and (change or old is None) else ()
 
-    def _write(self, old: Incident | None, incident: Incident, span: Span | None) -> None:
-        self._store.save(incident, span)
+    def _write(self, old: Incident | None, incident: Incident, window: IncidentWindow | None) -> None:
+        self._store.save(incident, window)
         self._status.incidents += old is None
         if incident.verdict != "false":
             self._outbreaks.post(incident, news=is_news(old, incident) or self._outgrows_rules(old, incident))
@@ -274,31 +277,31 @@ class Recorder:
                 self._store.add_flows(ids, table.drop("order", "segment", "kept"), format)
 
 
-def _with_keys(spans: list[Span]) -> list[Span]:
+def _with_keys(windows: list[IncidentWindow]) -> list[IncidentWindow]:
     """Earlier releases stored no keys, and knew a host by its address."""
-    if lacking := [span for span in spans if span.role == "source" and span.key is None]:
-        keys = address_keys(pl.Series([span.host for span in lacking], dtype=pl.String))[0]
-        for span, key in zip(lacking, keys.view(np.int64).tolist(), strict=True):
-            span.key = key
-    return spans
+    if lacking := [window for window in windows if window.role == "source" and window.key is None]:
+        keys = address_keys(pl.Series([window.host for window in lacking], dtype=pl.String))[0]
+        for window, key in zip(lacking, keys.view(np.int64).tolist(), strict=True):
+            window.key = key
+    return windows
 
 
-def _opened(span: Span, part: Part) -> Incident:
-    home = {"source": part.flow.from_home, "target": part.flow.to_home, "many": None}[span.role]
-    time = moment(part.update.row["first"])
+def _opened(window: IncidentWindow, part: Part) -> Incident:
+    home = {"source": part.flow.from_home, "target": part.flow.to_home, "many": None}[window.role]
+    time = utc(part.update.row["first"])
     return Incident(
-        span.id,
-        span.family,
-        span.host,
-        span.role,
-        "low",
-        0,
-        time,
-        time,
-        0.0,
-        "",
-        home=home if span.host else None,
-        tenant=span.tenant,
+        id=window.id,
+        family=window.family,
+        host=window.host,
+        role=window.role,
+        severity="low",
+        count=0,
+        first=time,
+        last=time,
+        score=0.0,
+        model="",
+        home=home if window.host else None,
+        tenant=window.tenant,
     )
 
 

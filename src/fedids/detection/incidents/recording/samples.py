@@ -4,12 +4,12 @@ import base64
 import hashlib
 import socket
 import struct
-from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import communityid
 
-from fedids.detection.incidents import Sample
+from fedids.core.times import utc
+from fedids.detection.incidents.incident import Sample
 from fedids.detection.peers.signs import DISPUTED, LOOKED_UP, NOT_PUBLIC, PROXIED, WELL_KNOWN
 
 _ICMP = {communityid.PROTO_ICMP: communityid.icmp, communityid.PROTO_ICMP6: communityid.icmp6}
@@ -61,11 +61,7 @@ class Flow(NamedTuple):
 
 def sample_of(flow: Flow) -> Sample:
     ends = flow[1:6]
-    return Sample(moment(flow.start), *ends, flow.uid, _community_id(*ends))
-
-
-def moment(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    return Sample(utc(flow.start), *ends, flow.uid, _community_id(*ends))
 
 
 def community_id(flow: Sample) -> str | None:
@@ -91,3 +87,6 @@ def _community_id(src_ip: Any, src_port: Any, dst_ip: Any, dst_port: Any, protoc
     except (OSError, TypeError, ValueError, struct.error):
         return None
     return "1:" + base64.b64encode(hashlib.sha1(content, usedforsecurity=False).digest()).decode()
+
+
+moment = utc

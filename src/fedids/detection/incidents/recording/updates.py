@@ -5,15 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from ipaddress import ip_network
 
-from fedids.detection import wording as words
+from fedids.core.addresses import parse_network
+from fedids.core.text import listed
+from fedids.core.times import utc
+from fedids.detection import wording
 from fedids.detection.detector import Finding
 from fedids.detection.detectors.behaviours import BEHAVIOURS
 from fedids.detection.detectors.site_rules import SiteRules
-from fedids.detection.incidents import PEERS, SHOWN, THE_REST, Evidence, Incident, Source
+from fedids.detection.incidents.families import THE_REST
+from fedids.detection.incidents.incident import PEERS, SHOWN, Evidence, Incident, Source
 from fedids.detection.incidents.recording.evidence import Reputation, of_behaviour, of_flows
 from fedids.detection.incidents.recording.late_names import with_name
 from fedids.detection.incidents.recording.pending import Update
-from fedids.detection.incidents.recording.samples import Flow, moment, sample_of
+from fedids.detection.incidents.recording.samples import Flow, sample_of
 from fedids.detection.ingest.tenants import Tenants
 from fedids.detection.peers.networks import NetworkOwners
 from fedids.detection.state import conversations, marks, segments
@@ -68,24 +72,24 @@ class SiteContext:
         return replace(item, network=network, text=text)
 
 
-def grown(
+def updated(
     old: Incident,
     parts: Sequence[Part],
     peers: Mapping[int, tuple[int, int, float]],
-    listed: Mapping[str, str],
-    wording: SiteContext,
+    listings: Mapping[str, str],
+    site: SiteContext,
 ) -> Incident:
     rows = [part.update.row for part in parts]
     samples = [flow for _, flow in sorted(sample for part in parts for sample in part.update.samples)]
     # Public lists name most of the Internet's scanners, which makes those no less a part of the background.
     notable = (part for part in parts if not part.update.row["traits"] & marks.BACKGROUND)
-    ends = (end for part in notable for end in part.ends) if listed else ()
-    notes = dict.fromkeys([*old.notes, *(str(listed[end]) for end in ends if end in listed)])
+    ends = (end for part in notable for end in part.ends) if listings else ()
+    notes = dict.fromkeys([*old.notes, *(str(listings[end]) for end in ends if end in listings)])
     incident = replace(
         old,
         count=old.count + sum(row["fresh"] for row in rows),
-        first=min(old.first, moment(min(row["first"] for row in rows))),
-        last=max(old.last, moment(max(row["last"] for row in rows))),
+        first=min(old.first, utc(min(row["first"] for row in rows))),
+        last=max(old.last, utc(max(row["last"] for row in rows))),
         score=max(
             old.score,
             *(round(p.update.row["figures"][segments.SCORE], 4) if p.finding else 1.0 for p in parts),
@@ -114,7 +118,7 @@ def grown(
             continue
         else:
             if part.update.row["detector"] == topics.SITE_RULES:
-                item = wording.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
+                item = site.rules.evidence(part.update.row, part.flow, part.is_shared_in(old))
             else:
                 item = of_behaviour(part.update.row, part.flow, part.reputation, part.is_shared_in(old))
             before = evidence.get(_key_of(item))
@@ -133,7 +137,7 @@ def grown(
             item = replace(item, ends=own_ends)
         if not (item.peer or item.name) and old.role == "source":
             item = replace(item, range=_range_of(before, part))
-        evidence[_key_of(item)] = wording.with_network(item, old.tenant)
+        evidence[_key_of(item)] = site.with_network(item, old.tenant)
     return replace(incident, evidence=_varied(list(evidence.values())))
 
 
@@ -142,7 +146,7 @@ def _rest_of(incident: Incident, part: Part, counts: Mapping[int, tuple[int, int
     row, before = part.update.row, incident.rest
     if row["weighed"] < 1:
         return before
-    times = moment(row["first"]), moment(row["last"])
+    times = utc(row["first"]), utc(row["last"])
     rest = Evidence(THE_REST, "Further findings", "", round(row["weighed"], 2), row["flows"], *times)
     ends = {} if incident.family == "scan" else _busiest(_ends_of(before), incident, [part], counts)
     return replace(rest, ends=ends, range=_range_of(before, part))
@@ -159,9 +163,9 @@ def _ends_of(item: Evidence | None) -> Mapping[str, int]:
 def _range_of(before: Evidence | None, part: Part) -> str | None:
     """Widen a finding's range to hold its new targets."""
     texts = {before and before.range, *(flow.dst_ip for flow in (part.flow, *part.update.farthest))}
-    try:
-        networks = [ip_network(text.partition("%")[0]) for text in texts if text]
-    except ValueError:  # a log may give something else in place of an address
+    parsed = [parse_network(text) for text in texts if text]
+    networks = [network for network in parsed if network]
+    if len(networks) < len(parsed):  # a log may give something else in place of an address
         return None
     if len({network.version for network in networks}) != 1:
         return "::/0" if networks else None
@@ -181,8 +185,8 @@ def _with_sources(
     sources = tuple(
         Source(*one) for one in sorted(sent.items(), key=lambda one: (-one[1], one[0]))[:_SOURCES]
     )
-    named = [f"{source.address} ({words.rounded(source.packets)} packets)" for source in sources[:3]]
-    text = f"{item.text}; among the busiest were {words.listed(named)}" if named else item.text
+    named = [f"{source.address} ({wording.rounded(source.packets)} packets)" for source in sources[:3]]
+    text = f"{item.text}; among the busiest were {listed(named)}" if named else item.text
     return replace(item, text=text, sources=sources)
 
 

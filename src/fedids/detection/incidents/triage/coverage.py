@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from fedids.core.text import counted
+from fedids.core.times import in_words
 from fedids.detection import wording
-from fedids.detection.incidents import Incident
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.search import Filter, is_address
 from fedids.detection.incidents.triage.decisions import Triage
 from fedids.detection.incidents.triage.suppressions import Suppression
@@ -50,7 +51,7 @@ def _traffic(rules: Sequence[Suppression], store: Store) -> str:
     if traffic.since is None:
         return "The detector remembers no traffic yet."
     questions = list(dict.fromkeys(question for rule in rules for question in _questions(rule)))
-    found, since = traffic.totals(questions), f"{traffic.since:%Y-%m-%d %H:%M} UTC"
+    found, since = traffic.totals(questions), in_words(traffic.since)
     amounts = [
         counted(count, noun) for count, noun in ((found.flows, "flow"), (found.lookups, "lookup")) if count
     ]

@@ -8,7 +8,9 @@ from typing import Literal
 
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import Incident, Technique
+from fedids.core.times import in_words, utc
+from fedids.detection.incidents.families import Technique
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.store.database import Store
 
@@ -168,7 +170,7 @@ class Triage:
             if same and abs(old.expires - rule.expires) < _REPEAT:
                 return old.id
         number = self._store.suppress(replace(rule, author=self._author))
-        text = f"{rule.scope} until {rule.expires:%Y-%m-%d %H:%M} UTC: {rule.reason}"
+        text = f"{rule.scope} until {in_words(rule.expires)}: {rule.reason}"
         self._store.record(self._author, "suppressed", f"suppression {number}", text)
         return number
 
@@ -186,7 +188,7 @@ class Triage:
         where, values = ("subject = ?", [subject]) if subject else ("1", [])
         query = f"SELECT time, author, event, subject, text FROM history WHERE {where} ORDER BY id DESC"
         rows = self._store.run(f"{query} LIMIT ? OFFSET ?", *values, limit, offset)
-        return [Change(datetime.fromtimestamp(time, UTC), *rest) for time, *rest in rows]
+        return [Change(utc(time), *rest) for time, *rest in rows]
 
     def history_length(self) -> int:
         return int(self._store.run("SELECT count(*) FROM history")[0][0])

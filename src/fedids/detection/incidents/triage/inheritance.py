@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from fedids.core.authors import PROGRAM
-from fedids.detection.incidents import Evidence, Incident
+from fedids.detection.incidents.incident import Evidence, Incident
 from fedids.detection.incidents.triage.scopes import findings_of
 
 _HEIRS = "UNION SELECT subject FROM history, related WHERE event = 'inherited' AND text = related.id"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fedids.detection.incidents import Evidence, Incident
+from fedids.detection.incidents.incident import Evidence, Incident
 from fedids.detection.incidents.triage.scopes import Scope, findings_of, scopes_in, scopes_of
 from fedids.detection.wording import uncapitalised
 

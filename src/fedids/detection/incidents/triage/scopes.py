@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from ipaddress import ip_network
 from typing import Any
 
+from fedids.core.addresses import parse_network
 from fedids.detection import wording
-from fedids.detection.incidents import OF_THE_MODEL, PEERS, THE_REST, Evidence, Incident
+from fedids.detection.incidents.families import OF_THE_MODEL, THE_REST
+from fedids.detection.incidents.incident import PEERS, Evidence, Incident
 from fedids.detection.incidents.search import is_address
 from fedids.detection.limits import DAY, FLOWS_TO_A_PEER, MANY_FLOWS
 from fedids.detection.peers.name_patterns import NamePattern
@@ -202,6 +204,5 @@ def _with_ends(scope: Scope, item: Evidence, main: bool) -> Iterator[Scope]:
 
 
 def _is_within(inner: str | None, outer: str) -> bool:
-    return inner is not None and all(
-        ip_network(inner.partition("%")[0])[end] in ip_network(outer) for end in (0, -1)
-    )
+    network = parse_network(inner)
+    return network is not None and all(network[end] in ip_network(outer) for end in (0, -1))

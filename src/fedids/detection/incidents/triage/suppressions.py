@@ -1,18 +1,18 @@
 """Flows that an operator has explained, and that open no incident until the explanation expires."""
 
 import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Self
 
 import polars as pl
 
+from fedids.core.addresses import Address, Network, parse_address, parse_network
 from fedids.core.errors import FedidsError
-from fedids.detection.incidents import HEALTH, KINDS, THE_REST, Incident
+from fedids.detection.incidents.families import HEALTH, KINDS, THE_REST
+from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.search import is_address
 from fedids.detection.incidents.triage.scopes import FLOWS, SIDES, Size, amount_of, scopes_of
 from fedids.detection.peers.name_patterns import NamePattern, plain_names
@@ -21,7 +21,7 @@ from fedids.detection.wording import uncapitalised
 # The shortest prefix, by IP version, that needs no confirmation.
 _WIDEST = {4: 16, 6: 32}
 
-End = IPv4Network | IPv6Network | NamePattern
+End = Network | NamePattern
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class FindingLimits:
     is_wider: bool = False
     """Whether the finding was also told by something that a rule cannot test, such as an account."""
 
-    def covers(self, other: "Judged | None") -> bool:
+    def covers(self, other: "FindingLimits | None") -> bool:
         if not other or other.behaviour != self.behaviour or self.to_home not in (None, other.to_home):
             return False
         return self.most is None or (other.most is not None and other.most <= self.most)
@@ -76,9 +76,7 @@ class Suppression:
             raise FedidsError(f"there is no family '{self.family}'. Choose from: {', '.join(families)}")
         if self.port is not None and not 0 <= self.port <= 65535:
             raise FedidsError(f"{self.port} is not a port number")
-        if self.host is not None and not (
-            self._device or isinstance(_end_of(self.host), IPv4Network | IPv6Network)
-        ):
+        if self.host is not None and not (self._device or isinstance(_end_of(self.host), Network)):
             raise FedidsError(f"'{self.host}' is not an address, or a network like 10.1.0.0/16")
         if self.peer is not None and (peer := _end_of(self.peer)) is None:
             raise FedidsError(
@@ -93,7 +91,7 @@ class Suppression:
 
         A finding that has no end to go by gets no rule.
         """
-        is_followed = incident.role == "source" and (incident.mac or not address_of(incident.host))
+        is_followed = incident.role == "source" and (incident.mac or not parse_address(incident.host))
         rules = []
         for scope in scopes_of(incident):
             other = str(scope.pattern) if scope.pattern else scope.peer or scope.range
@@ -203,24 +201,13 @@ def check_width(end: End, confirmed: bool) -> None:
 
 @lru_cache(maxsize=4096)
 def _end_of(text: str | None) -> End | None:
-    try:
-        return ip_network(re.sub(r"(?i)^::ffff:(?=[\d.]{7,15}$)", "", text or ""), strict=False)
-    except ValueError:
-        return NamePattern.parse(text or "")
+    return parse_network(text) or NamePattern.parse(text or "")
 
 
 def _within(inner: End, outer: End) -> bool:
     if isinstance(inner, NamePattern) or isinstance(outer, NamePattern):
         return isinstance(inner, NamePattern) and isinstance(outer, NamePattern) and outer.covers(inner)
     return inner[0] in outer and inner[-1] in outer
-
-
-def address_of(text: str | None) -> IPv4Address | IPv6Address | None:
-    """None for what a log gives in place of an IP address, such as a MAC address."""
-    try:
-        return ip_address(text or "")
-    except ValueError:
-        return None
 
 
 def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
@@ -233,8 +220,8 @@ def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
     flows = flows.with_columns(name=names, rule=pl.lit(None, pl.Int64))
 
     @cache
-    def addresses_in(column: str) -> dict[str, IPv4Address | IPv6Address]:
-        return {text: address for text in flows[column].unique() if (address := address_of(text))}
+    def addresses_in(column: str) -> dict[str, Address]:
+        return {text: address for text in flows[column].unique() if (address := parse_address(text))}
 
     def within(column: str, end: End) -> pl.Expr:
         if isinstance(end, NamePattern):
@@ -267,3 +254,6 @@ def matching(flows: pl.DataFrame, rules: Sequence[Suppression]) -> pl.Series:
             rule=pl.when(pl.col("rule").is_null(), *tests).then(rule.id).otherwise("rule")
         )
     return flows["rule"]
+
+
+address_of = parse_address

@@ -60,13 +60,13 @@ def _search(table: Table, key: int) -> tuple[int, int, int]:
     """The key's row or 0, its slot, and its mark in a slot."""
     # The seed differs in each process, so that nobody can send flows whose keys all want one slot.
     mask, hashed = len(table.slots) - 1, mix(table.counts[SEED], key)
-    slot, mark = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
+    slot, tag = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
     while table.slots[slot] != 0:
         taken = table.slots[slot]
-        if taken & ~mask == mark and table.rows[taken & mask].key == key:
-            return taken & mask, slot, mark
+        if taken & ~mask == tag and table.rows[taken & mask].key == key:
+            return taken & mask, slot, tag
         slot = (slot + 1) & mask
-    return 0, slot, mark
+    return 0, slot, tag
 
 
 @inlined
@@ -110,12 +110,12 @@ def find(table: Table, key: int, now: float) -> Record:
 @inlined
 def entry(table: Table, key: int, event: Record, now: float) -> Record:
     """The key's row, for changing. It is blank if new or expired, and the caller sets when it `expires`."""
-    number, slot, mark = _search(table, key)
+    number, slot, tag = _search(table, key)
     if number == 0 or table.rows[number].expires < now:
         if number == 0:
             number = table.counts[USED]
             table.counts[USED] += 1
-            table.slots[slot] = mark | number
+            table.slots[slot] = tag | number
         table.rows[number] = table.rows[0]
         table.rows[number].key = key
     table.changed[number] = True
@@ -162,11 +162,11 @@ def index_rows(keys: Any, slots: Any, seed: int, replaced: Any) -> None:
     mask = len(slots) - 1
     for number in range(1, len(keys)):
         hashed = mix(seed, keys[number])
-        slot, mark = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
+        slot, tag = hashed & mask, (hashed >> 32) & 0x7FFFFFFF & ~mask
         while slots[slot] != 0:
             taken = slots[slot]
-            if taken & ~mask == mark and keys[taken & mask] == keys[number]:
+            if taken & ~mask == tag and keys[taken & mask] == keys[number]:
                 replaced[taken & mask] = True
                 break
             slot = (slot + 1) & mask
-        slots[slot] = mark | number
+        slots[slot] = tag | number

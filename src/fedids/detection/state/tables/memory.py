@@ -72,14 +72,10 @@ class GrowingTable:
         rows, slots, changed, _ = self.table
         if 2 * ((used := self.used) + HEADROOM) > len(slots):
             if len(slots) > len(rows):
-                rows, changed = (
-                    lazy_zeros(_SPARE * len(slots), rows.dtype),
-                    lazy_zeros(_SPARE * len(slots), changed.dtype),
-                )
-                as_bytes(rows)[:used], changed[:used] = (
-                    as_bytes(self.table.rows)[:used],
-                    self.table.changed[:used],
-                )
+                rows = lazy_zeros(_SPARE * len(slots), rows.dtype)
+                changed = lazy_zeros(_SPARE * len(slots), changed.dtype)
+                as_bytes(rows)[:used] = as_bytes(self.table.rows)[:used]
+                changed[:used] = self.table.changed[:used]
             self._index(rows, used, len(slots), changed)
 
     def clear(self) -> None:
@@ -136,7 +132,7 @@ class Memory(Mapping[str, GrowingTable]):
     def bytes(self) -> int:
         return sum(table.used * table.row_bytes for table in self._unpinned)
 
-    def tidy(self, expired: Callable[[np.ndarray], np.ndarray]) -> int:
+    def evict(self, expired: Callable[[np.ndarray], np.ndarray]) -> int:
         """Drop the rows that are `expired`, and others if the limit demands it. Gives the number of those."""
         over = self.bytes > self.limit
         for table in self._unpinned:
@@ -145,10 +141,10 @@ class Memory(Mapping[str, GrowingTable]):
                 if over or 8 * np.count_nonzero(old) > table.used:
                     table.drop(old)
         if over and self.bytes > (1 + _AFTER_EVICTION) / 2 * self.limit:
-            return self._evict(_AFTER_EVICTION * self.limit)
+            return self._cut_to_fair_shares(_AFTER_EVICTION * self.limit)
         return 0
 
-    def _evict(self, wanted: float) -> int:
+    def _cut_to_fair_shares(self, wanted: float) -> int:
         """Cut every owner's part of every table to one size, and drop first what would expire first."""
         owners = [(table, *np.unique(table.rows["owner"], return_counts=True)) for table in self._unpinned]
         sizes = np.sort(np.concatenate([counts * table.row_bytes for table, _, counts in owners]))

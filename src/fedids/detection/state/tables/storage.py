@@ -15,7 +15,7 @@ import numpy as np
 import zstandard
 
 from fedids.core.arrays import gather, join
-from fedids.core.errors import FedidsError
+from fedids.detection.store.schema import damaged_traffic_in
 
 if TYPE_CHECKING:  # `fedids traffic` reads parts too, and must start without Numba and Polars
     from fedids.detection.state.tables.memory import GrowingTable, Memory
@@ -37,10 +37,10 @@ def saving(memory: Memory, store: Store, threads: Executor) -> Iterator[None]:
     Another thread does so while the block runs, and they must not change.
     """
     # Only one table is written whole for being untidy, so that no commit takes long.
-    untidy = next(filter(_is_fragmented, memory.values()), None)
+    fragmented = next(filter(_is_fragmented, memory.values()), None)
     parts: list[tuple[str, int, Callable[[], bytes]]] = []
     for name, table in memory.items():
-        if table.shrunk or table is untidy:
+        if table.shrunk or table is fragmented:
             store.run("DELETE FROM summaries WHERE name = ?", name)
             table.changed[:] = True
             table.shrunk, table.saved_rows, table.saved_parts = False, 0, 0
@@ -98,8 +98,7 @@ def _checked(content: bytes, store: Store) -> np.ndarray:
     try:
         return unpacked(content)
     except (zstandard.ZstdError, ValueError):
-        advice = f"Restore a copy, or run: fedids recover {store.folder}"
-        raise FedidsError(f"{store.folder} has a damaged summary of its traffic. {advice}") from None
+        raise damaged_traffic_in(store.folder) from None
 
 
 def unpacked(content: bytes) -> np.ndarray:

@@ -23,7 +23,7 @@ KIND = marks.kind(
 )
 # The figures: the flows that the model is sure of and all flows, which both fade, the sure exchanges that lie
 # a minute apart, the start of the latest of those, and whether it took calls to other servers to make enough.
-_SURE, _ALL, _MINUTES, _LATEST, _WITH_OTHERS = range(5)
+_CONFIDENT, _ALL, _MINUTES, _LATEST, _WITH_OTHERS = range(5)
 _MOST_CALLS = 1000
 # A connection that stays open for longer is a push channel or a transfer, and no call.
 _LONGEST_CALL = 5 * MINUTE
@@ -89,10 +89,10 @@ def _count_web_peers(windows: Windows, event: Record) -> float:
 @inlined
 def observe(windows: Windows, conversation: Record, event: Record) -> None:
     thresholds = windows.thresholds
-    sure = event.flags & events.RECOGNISED != 0
-    conversation.recognised |= sure and _is_exchange(event)
+    confident = event.flags & events.RECOGNISED != 0
+    conversation.recognised |= confident and _is_exchange(event)
     web_peers = 0.0
-    if sure and event.flags & ports.WEB and events.is_outbound(event):
+    if confident and event.flags & ports.WEB and events.is_outbound(event):
         web_peers = _count_web_peers(windows, event)
     # Mail, chat and tunnel clients call alike everywhere, and a model may never have met them.
     if not (
@@ -106,21 +106,21 @@ def observe(windows: Windows, conversation: Record, event: Record) -> None:
         key_of(event, topics.RECOGNISED_CALLS, conversations.subject_of(event)),
         event,
         limits.CALLS_LAST,
-        1.0 * sure,
+        1.0 * confident,
     )
     figures = summary.figures
     if figures[_ALL] == 0:
         figures[_ALL] = min(conversation.flows, _MOST_CALLS) - 1
     elif figures[_ALL] >= _MOST_CALLS:
-        figures[_SURE], figures[_ALL] = figures[_SURE] / 2, figures[_ALL] / 2
-    figures[_SURE] += sure
+        figures[_CONFIDENT], figures[_ALL] = figures[_CONFIDENT] / 2, figures[_ALL] / 2
+    figures[_CONFIDENT] += confident
     figures[_ALL] += 1
-    if not sure:
+    if not confident:
         return
     if event.flags & ports.WEB and not event.signs & signs.UNFAMILIAR:
         _forget_sporadic_calls(thresholds, summary, event)
     is_another = _is_exchange(event) and _is_a_minute_apart(summary, event)
-    times, share = figures[_MINUTES], figures[_SURE] / figures[_ALL]
+    times, share = figures[_MINUTES], figures[_CONFIDENT] / figures[_ALL]
     if event.flags & ports.WEB:  # a browser's calls vary more than a bot's
         counts = share >= thresholds.web_share and times >= thresholds.web_minutes
         counts &= web_peers <= thresholds.web_peers
@@ -151,7 +151,7 @@ def _count_for_host(windows: Windows, event: Record) -> float:
 
 
 def describe(facts: Facts) -> Description:
-    calls = round(facts.flows * facts.figures[_ALL] / facts.figures[_SURE])
+    calls = round(facts.flows * facts.figures[_ALL] / facts.figures[_CONFIDENT])
     if calls == 1:
         text = f"the model recognises a call to {facts.service} as a botnet's"
     else:

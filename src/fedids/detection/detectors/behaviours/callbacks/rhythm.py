@@ -96,10 +96,8 @@ def _parts_of(thresholds: Record, period: float, size: float, timer: float, call
         return 0
     lasting = calls >= thresholds.persistent_calls or span >= thresholds.persistent_span
     persistent, same = lasting and span >= thresholds.a_while, size > 0
-    many, fast = (
-        min(calls, limits.CALLS_LAST / period) >= thresholds.many_calls,
-        period <= thresholds.fast_period,
-    )
+    many = min(calls, limits.CALLS_LAST / period) >= thresholds.many_calls
+    fast = period <= thresholds.fast_period
     found = peer_parts(about)
     if about & signs.UNKNOWN and (found or calls >= thresholds.unknown_name_calls):
         found |= parts.UNKNOWN_NAME
@@ -139,10 +137,8 @@ def burst_parts(thresholds: Record, ring: Record, about: int, scratch: Any) -> i
     if ring.calls < calls or not 0 < span <= thresholds.burst_span:
         return 0
     # A person who browses makes calls as quickly, but of all sizes and at any time.
-    size, regular = (
-        _same_size(thresholds, _copy_calls(ring, scratch), 0.0, scratch),
-        ring.figures[CALL_SHARE] > 0,
-    )
+    size = _same_size(thresholds, _copy_calls(ring, scratch), 0.0, scratch)
+    regular = ring.figures[CALL_SHARE] > 0
     regular &= ring.figures[PERIOD] >= 2  # quicker flows are cut into calls by the clock
     if not (size or regular):
         return 0
@@ -251,10 +247,8 @@ def _best_fit(thresholds: Record, fits: int, calls: int, about: int, scratch: An
         longest = max(longest, found[at + CALL_SHARE] * found[at + PERIOD])
     best, best_strength, best_span = 0, -1.0, 0.0
     for at in range(0, fits * _FIT, _FIT):
-        on_time, span = (
-            np.floor(found[at + CALL_SHARE] * calls + 0.01),
-            found[at + CALL_SHARE] * found[at + PERIOD],
-        )
+        on_time = np.floor(found[at + CALL_SHARE] * calls + 0.01)
+        span = found[at + CALL_SHARE] * found[at + PERIOD]
         strength = parts.score(
             thresholds,
             _parts_of(thresholds, found[at + PERIOD], found[at + SIZE], found[at + TIMER], on_time, about),
@@ -286,10 +280,8 @@ def _find_periods(
         for gap in range(low, high):
             mean += gaps[gap] / (high - low)
         centre = (mean + gaps[(low + high) // 2]) / 2
-        low, high = (
-            _below(gaps, total, (1 - thresholds.jitter) * centre),
-            _below(gaps, total, (1 + thresholds.jitter) * centre),
-        )
+        low = _below(gaps, total, (1 - thresholds.jitter) * centre)
+        high = _below(gaps, total, (1 + thresholds.jitter) * centre)
         tried = total - _below(gaps, total, centre / 3)  # shorter gaps are retries
         period, chance = gaps[min((low + high) // 2, total - 1)], _BY_CHANCE * thresholds.jitter
         # Gaps that are on time by chance spread over the whole allowance, and do not crowd around the period.

@@ -47,11 +47,9 @@ def observe(windows: Windows, event: Record) -> None:
             risen = figures[_QUIETEST] >= 0 and queries >= thresholds.queries_rise * figures[_QUIETEST]
             strength = 1.0 if risen or queries >= thresholds.many_queries else 0.75
             if queries >= figures[_QUERIES]:
-                figures[_QUERIES], figures[_OTHERS], figures[_RISEN] = (
-                    queries,
-                    others,
-                    figures[_QUIETEST] + 1 if risen else 0,
-                )
+                figures[_QUERIES] = queries
+                figures[_OTHERS] = others
+                figures[_RISEN] = figures[_QUIETEST] + 1 if risen else 0
     marks.mark_if_found(windows, KIND, summary, event, strength, HOUR)
 
 

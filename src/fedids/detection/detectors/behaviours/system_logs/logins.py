@@ -4,7 +4,12 @@ from fedids.core.compiled import inlined, subroutine
 from fedids.core.text import counted
 from fedids.detection import limits, wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
-from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS, mark_if_found, is_inside, where
+from fedids.detection.detectors.behaviours.system_logs.reporting import (
+    SECONDS,
+    is_inside,
+    mark_if_found,
+    where,
+)
 from fedids.detection.ingest import actions
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, MINUTE
@@ -84,9 +89,9 @@ def _fail(windows: Windows, event: Record, detail: Record, subject: int) -> None
         summary.figures[_FAILURES], summary.figures[_ACCOUNTS] = failures, accounts
         summary.figures[_SERVICE] = detail.service
     # A device that keeps trying its owner's old password has logged in before, or is slow.
-    is_stranger = not has_member(windows, _users_key(event, detail), detail.user, event)
+    is_new_account = not has_member(windows, _users_key(event, detail), detail.user, event)
     burst = sum_of(
-        add(windows, key_of(event, topics.LOGIN_BURSTS, subject), event, _BURST, 1.0 * is_stranger).values
+        add(windows, key_of(event, topics.LOGIN_BURSTS, subject), event, _BURST, 1.0 * is_new_account).values
     )
     mostly_fails, inside = _mostly_fails(windows, event, detail, accounts), is_inside(event)
     is_spread = failures <= thresholds.sprayed_tries * accounts

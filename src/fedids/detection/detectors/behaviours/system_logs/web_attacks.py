@@ -1,10 +1,15 @@
 """Attacks that a web server's log shows: probing for pages, injection, and one login after another."""
 
 from fedids.core.compiled import inlined
-from fedids.core.text import counted
+from fedids.core.text import counted, listed
 from fedids.detection import wording
 from fedids.detection.detectors.behaviours.behaviour import Behaviour, Description, Facts
-from fedids.detection.detectors.behaviours.system_logs.reporting import SECONDS, mark_if_found, strength_of, where
+from fedids.detection.detectors.behaviours.system_logs.reporting import (
+    SECONDS,
+    mark_if_found,
+    strength_of,
+    where,
+)
 from fedids.detection.ingest import events, requests
 from fedids.detection.ingest.events import Record
 from fedids.detection.limits import DAY, HOUR, MINUTE
@@ -103,7 +108,7 @@ def _describe_injection(facts: Facts) -> Description:
     kinds = [
         name for place, name in enumerate(requests.INJECTIONS) if traits & requests.FIRST_INJECTION << place
     ]
-    what = f"{counted(count, 'different attempt')} at {wording.listed(kinds, len(kinds))} injection"
+    what = f"{counted(count, 'different attempt')} at {listed(kinds, len(kinds))} injection"
     return _described(facts, what, f"; the server processed {processed:,}")
 
 

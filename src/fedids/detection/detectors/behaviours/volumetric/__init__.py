@@ -17,16 +17,12 @@ def _victim(figures: Any, address: str) -> str:
 
 def describe(facts: Facts) -> Description:
     figures = facts.figures
-    vector, seconds, sources = (
-        round(figures[targets.VECTOR]),
-        max(figures[targets.SECONDS], 1),
-        figures[targets.SOURCES],
-    )
-    bits, packets, floods = (
-        8 * figures[targets.BYTES] / seconds,
-        figures[targets.PACKETS] / seconds,
-        round(figures[targets.FLOODS]),
-    )
+    vector = round(figures[targets.VECTOR])
+    seconds = max(figures[targets.SECONDS], 1)
+    sources = figures[targets.SOURCES]
+    bits = 8 * figures[targets.BYTES] / seconds
+    packets = figures[targets.PACKETS] / seconds
+    floods = round(figures[targets.FLOODS])
     senders = "over 1,000 sources" if sources > 1000 else f"about {sources:,.0f} sources"
     port = f" on UDP port {vector}" if vector in vectors.REFLECTORS else ""
     text = (
@@ -46,12 +42,12 @@ def describe(facts: Facts) -> Description:
 
 
 BEHAVIOUR = Behaviour(
-    "flood",
-    "Flood",
-    targets.KIND,
-    describe,
-    ("target", "protocol"),
-    events.FAILED,
+    name="flood",
+    title="Flood",
+    kind=targets.KIND,
+    describe=describe,
+    shared=("target", "protocol"),
+    flags=events.FAILED,
     teachable=False,
     victim=_victim,
     size=targets.PACKETS,

@@ -29,15 +29,17 @@ class Tables(NamedTuple):
 
 
 @compiled
-def observe(first: int, windows: Windows, counters: Table, rows: Table, judged: Table, batch: Any) -> int:
+def observe(
+    first: int, windows: Windows, counters: Table, rows: Table, target_table: Table, batch: Any
+) -> int:
     """The loop over a batch. It begins at `first`, and gives the place at which it ended or needs room."""
-    tables = Tables(counters, rows, judged)
+    tables = Tables(counters, rows, target_table)
     for row in range(first, len(batch)):
         event = batch[row]
         if event.flags & (_METERED | events.REPEAT) != _METERED:
             continue
         if event.kind == events.TRAFFIC or (event.kind == events.CONNECTION and _is_one_sided(event)):
-            if are_full(windows) or is_full(counters) or is_full(rows) or is_full(judged):
+            if are_full(windows) or is_full(counters) or is_full(rows) or is_full(target_table):
                 return row
             event.row, event.owner = row, event.target_prefix | 1
             if _is_in_a_flood(windows, tables, event) or event.kind == events.TRAFFIC:
