@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fedids.detection.incidents.severity import strength_of
+from fedids.detection.incidents.triage.coverage import coverage_of
 from fedids.detection.incidents.triage.suppressions import Suppression
 from fedids.detection.run import detect
 from fedids.detection.store.database import Store
@@ -116,6 +117,15 @@ def test_a_name_finds_connections_lookups_and_a_proxys_clients(cron):
         ("10.0.0.8", "listed-lookup"),
         ("10.0.0.9", "indicator", RARE),
     }
+
+
+def test_the_preview_of_a_rule_for_a_listed_lookup_counts_no_connections(cron):
+    site = Site().call(TIMES, outside(1))
+    site.lookups.append((60, HOST, f"gone.{RARE}", "NXDOMAIN"))
+    (incident,) = cron.run(logs=list(site.write(cron.folder).values()), listing="rare.example")
+    rules = Suppression.of(incident, "our own test", datetime.now(UTC) + timedelta(1))
+    with Store(cron.state) as store:
+        assert coverage_of(rules, store).traffic.endswith("that is 1 lookup from 1 host, of 1 name.")
 
 
 def test_an_inbound_contact_is_found_and_a_refused_one_stays_low(cron):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from fedids.core.text import counted
 from fedids.core.times import in_words
 from fedids.detection import wording
+from fedids.detection.incidents.families import OF_LOOKUPS
 from fedids.detection.incidents.incident import Incident
 from fedids.detection.incidents.search import Filter, is_address
 from fedids.detection.incidents.triage.decisions import Triage
@@ -17,7 +18,6 @@ from fedids.detection.traffic.selection import Question
 
 # This many of the most severe incidents at a rule's end are tried.
 _TRIED = 50
-_OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "generated-names")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _questions(rule: Suppression) -> Iterator[Question]:
     asked = Question(rule.host, rule.peer or address, rule.tenant or None, False, rule.port)
     if not (rule.peer and is_address(rule.peer)):
         yield replace(asked, lookups=True)
-        if rule.finding and rule.finding.behaviour in _OF_LOOKUPS:
+        if rule.finding and rule.finding.behaviour in OF_LOOKUPS:
             return
     yield (asked := replace(asked, to_home=rule.finding.to_home if rule.finding else None))
     if address:
