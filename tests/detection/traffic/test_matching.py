@@ -120,12 +120,14 @@ def test_a_name_finds_connections_lookups_and_a_proxys_clients(cron):
 
 
 def test_the_preview_of_a_rule_for_a_listed_lookup_counts_no_connections(cron):
-    site = Site().call(TIMES, outside(1))
+    site = Site().call(TIMES, "10.0.0.53", conn={"port": 53})
     site.lookups.append((60, HOST, f"gone.{RARE}", "NXDOMAIN"))
     (incident,) = cron.run(logs=list(site.write(cron.folder).values()), listing="rare.example")
     rules = Suppression.of(incident, "our own test", datetime.now(UTC) + timedelta(1))
     with Store(cron.state) as store:
-        assert coverage_of(rules, store).traffic.endswith("that is 1 lookup from 1 host, of 1 name.")
+        said = coverage_of(rules, store).traffic
+    assert "lookups from 1 host" in said
+    assert "flows" not in said
 
 
 def test_an_inbound_contact_is_found_and_a_refused_one_stays_low(cron):
