@@ -11,6 +11,7 @@ Network = IPv4Network | IPv6Network
 
 # IPv4 lies in its mapped range of IPv6, ::ffff:0:0/96.
 IPV4 = 0xFFFF << 32
+_WIDER = {4: {32: 24, 24: 16}, 6: {128: 48, 48: 40}}
 _WITH_PORT = re.compile(
     r"(?:\S+ (?:at|through the proxy) )?(?:\w+://)?(?:\[(?P<bracketed>[^]]+)]|(?P<plain>[^\s:/]+))"
     r"(?::\d+(?:/\S*)?|/(?!\d+$)\S*| \(ICMP\)| port \d+)?"
@@ -49,6 +50,13 @@ def require_network(text: str) -> Network:
     if (network := parse_network(text.strip())) is None:
         raise ValueError(f"{text!r} is not an address, or a network like 198.51.100.0/24")
     return network
+
+
+def prefix_around(text: str) -> str | None:
+    """Return the /24 or /48 around an address, or the /16 or /40 around one of those. Other text has none."""
+    network = parse_network(text)
+    length = network and _WIDER[network.version].get(network.prefixlen)
+    return str(network.supernet(new_prefix=length)) if network and length else None
 
 
 def _without_zone(text: str) -> str:

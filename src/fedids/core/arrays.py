@@ -9,6 +9,9 @@ from contextlib import suppress
 
 import numpy as np
 
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+"""Multiplying by 2**64 over the golden ratio spreads keys evenly. Stored keys depend on this value."""
+
 # A huge page is 2 MB, which would be a waste on a smaller array than this.
 _HUGE_PAGE = 8 << 20
 

@@ -79,7 +79,8 @@ class _Cache(NullCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         name = self._name(sig, target_context.codegen())
         for folder in _folders():
-            with suppress(OSError, pickle.UnpicklingError, EOFError):
+            # A file from another release may name a class that has moved since.
+            with suppress(OSError, pickle.UnpicklingError, EOFError, AttributeError, ImportError):
                 return CompileResult._rebuild(target_context, *pickle.loads((folder / name).read_bytes()))
         _tell_once()
         return None
