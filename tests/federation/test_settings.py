@@ -125,5 +125,5 @@ def test_a_site_trains_only_so_often(tmp_path, monkeypatch):
             return "site0" in federation.coordinator.train(training(rounds=1), Schedule()).plan.sites
 
         assert [takes_part() for _ in range(3)] == [True, True, False]
-        monkeypatch.setattr("fedids.federation.site._DAY", 0)
+        monkeypatch.setattr("fedids.federation.site.DAY", 0)
         assert takes_part()

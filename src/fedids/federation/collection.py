@@ -1,4 +1,4 @@
-"""The coordinator's dealings with the sites: offers, a round's uploads, and the finished model."""
+"""How the coordinator asks the sites for their schemas and uploads, and sends them the finished model."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -16,7 +16,8 @@ MakeRequest = Callable[[str, HeadProof], Record]
 
 @dataclass(frozen=True)
 class Collected:
-    answers: Answers  # every message in it is an upload that the open round may take
+    answers: Answers
+    """Every message here is an upload that the open round may take."""
     waited: float
 
 
@@ -44,7 +45,9 @@ class Collector:
         return answers
 
     def collect(self) -> Collected:
-        """The open round's uploads: all that arrive by the deadline or, if asynchronous, a buffer's worth."""
+        """Gather the open round's uploads until the deadline or, if it is asynchronous, until its buffer is
+        full.
+        """
         chain, clock = self._ledger.chain, self._link.transport.now
         schedule, began = chain.run.schedule, clock()
         buffer = chain.buffer
@@ -95,7 +98,7 @@ class Collector:
         answers.update(arrived)
 
     def _check(self, message: Message) -> None:
-        rounds.admit(self._ledger.chain, message.signed)
+        rounds.check_upload(self._ledger.chain, message.signed)
         uploads.check_shape(self._ledger.chain, message)
 
     def _exchange(

@@ -1,4 +1,7 @@
-"""The coordinator role, and the round loop. The ledger says what is next, so any start is a resumption."""
+"""The coordinator role and its round loop.
+
+The ledger says which step is next, so the coordinator resumes after any crash just by starting again.
+"""
 
 import logging
 import time
@@ -44,7 +47,10 @@ Approvals = Callable[[entries.Proposal | entries.Investigation], tuple[Signed, .
 
 @dataclass(frozen=True)
 class Result:
-    """A closed training. Unless it is `usable`, `state` is the last good one and no site is sent it."""
+    """The result of a closed training.
+
+    If it is not `usable`, `state` is the last good one, and no site gets it.
+    """
 
     plan: Plan
     state: State
@@ -55,7 +61,8 @@ class Result:
     rounds: list[RoundRecord]
     head: Head
     judged: entries.Judged | None
-    left_out: Mapping[int, tuple[str, ...]]  # of each candidate, in an investigation
+    left_out: Mapping[int, tuple[str, ...]]
+    """In an investigation, these are the sites that each candidate was trained without."""
 
     @property
     def model(self) -> Model:
@@ -63,7 +70,10 @@ class Result:
 
 
 class Coordinator:
-    """Not thread-safe: call it between trainings, or from the observer, which runs between rounds."""
+    """Orders a federation's blocks and relays its messages.
+
+    It is not thread-safe. Call it between trainings, or from the observer, which runs between rounds.
+    """
 
     def __init__(
         self,
@@ -124,7 +134,10 @@ class Coordinator:
             )
 
     def amend(self, entry: entries.Amendment) -> None:
-        """A revoked site is out from the next round. An enrolled one takes part from the next training."""
+        """Put an amendment on the ledger.
+
+        A revoked site is out from the next round. An enrolled one takes part from the next training.
+        """
         self._propose_again()
         self.keeper_client.agree(entry)
         self.keeper_client.inform()
@@ -154,9 +167,9 @@ class Coordinator:
         earlier: Model | None = None,
         investigation: entries.Investigation | None = None,
     ) -> str:
-        """Collect the sites' offers, and agree the block that opens a training. Says who is out, and why.
+        """Collect the sites' schemas, agree the block that opens a training, and say who is left out and why.
 
-        It starts from fresh weights where the federation's `earlier` model cannot be gone on from.
+        The training starts from fresh weights if it cannot go on from the federation's `earlier` model.
         """
         approvals = self.approvals_of(training, schedule)
         offers, left_out = self.invite(training, investigation=bool(investigation))
@@ -186,14 +199,19 @@ class Coordinator:
         return left_out
 
     def investigation(self) -> entries.Investigation:
-        """The keepers' leave to investigate the last training. Raises, with the reason, unless it holds."""
+        """Return the keepers' permission to investigate the last training, or raise an error that says why
+        not.
+        """
         wanted = entries.Investigation(training=self.chain.training, note=self.ledger.note)
         approved = wanted.model_copy(update={"approvals": self.approvals(wanted)})
         investigations.check_approved(self.chain, approved)
         return approved
 
     def approvals_of(self, training: Training, schedule: Schedule) -> tuple[Signed, ...]:
-        """What an opening with these settings must quote. Raises unless the keepers would take them."""
+        """Return the approvals that an opening with these settings must quote.
+
+        Raise an error if any are lacking.
+        """
         schedule.check(self.chain.rules, training)
         terms = Terms(training=training, schedule=schedule)
         proposal = self.chain.proposal(terms)
@@ -202,7 +220,9 @@ class Coordinator:
         return approvals
 
     def invite(self, training: Training, *, investigation: bool = False) -> tuple[tuple[Signed, ...], str]:
-        """The offers that the next training can take, and who is out, and why."""
+        """Return the signed schemas that the next training can take, and text that says who is left out and
+        why.
+        """
         rules, members = self.chain.rules, self.chain.members.sites
         rules.check_site_count(len(members))
 
@@ -213,7 +233,10 @@ class Coordinator:
             return max(least, openings.fewest_sites(self.chain, training, schemas))
 
         def enough(answers: Answers) -> bool:
-            """Drops the offers that the contract would refuse, lest one site keep the rest from training."""
+            """Drop the answers that the contract would refuse, and tell whether enough are left.
+
+            Otherwise one site could keep the rest from training.
+            """
             for site, offered in answers.of(Offered).items():
                 try:
                     openings.check_offer(self.chain, training, site, offered)
@@ -248,7 +271,7 @@ class Coordinator:
             self.link.reset_meters()
 
     def result(self) -> Result:
-        """The last training, once it has closed."""
+        """Return the result of the last training, which must have closed."""
         run, head = self.chain.run, Head.from_bytes(self.ledger.head)
         if self.chain.phase != "closed" or run.stop is None:
             raise FedidsError("the training has not finished; resume it")
@@ -270,9 +293,9 @@ class Coordinator:
         )
 
     def continuation(self, saved: Path | None = None) -> Model | None:
-        """The model that the next training may start from, as `earlier`.
+        """Return the model that the next training may start from, if there is one.
 
-        The ledger gives only the hash of one from before an upgrade, so that is looked for in `saved`.
+        The ledger has only the hash of a model from before an upgrade, so that one is read from `saved`.
         """
         chain = self.chain
         if chain.continuation and chain.latest:
@@ -281,7 +304,7 @@ class Coordinator:
         return model if model and fingerprint(*entries.WarmStart.of(model)) == chain.continuation else None
 
     def deliver(self) -> list[str]:
-        """Send the finished model to every member that lacks it. Returns those that still do."""
+        """Send the finished model to every member that lacks it, and return those that still lack it."""
         self.keeper_client.inform()
         if not Head.from_bytes(self.ledger.head).usable:
             return []
@@ -341,7 +364,10 @@ class Coordinator:
         return False
 
     def _propose_again(self) -> bool:
-        """Keepers may have signed the block stored before a crash, so no other can take its place."""
+        """Propose the block that was stored before a crash, and tell whether there was one.
+
+        Keepers may have signed it, so no other block can take its place.
+        """
         promised = self.ledger.promised
         # Verdicts and sums need the keepers' shares again, and their own steps come to the same block.
         if promised is None or Head.from_bytes(promised.block.head).kind in ("Verdicts", "Aggregation"):

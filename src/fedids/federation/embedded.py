@@ -43,9 +43,9 @@ class Federation:
         earlier: Model | None = None,
         observer: Observer | None = None,
     ) -> Result:
-        """The federation's one training: begun, resumed, or read back if it has finished.
+        """Begin the federation's training, resume it, or read it back if it has finished.
 
-        If a site objects to it and an investigation is possible, that follows, and is the result.
+        If a site objects to the model and an investigation is possible, that follows and gives the result.
         """
         coordinator, schedule = self.coordinator, schedule or Schedule()
         if coordinator.chain.version < VERSION:
@@ -95,7 +95,7 @@ def federate(
 
 @dataclass(frozen=True)
 class Hosting:
-    """What the federations of one process share. `stack` closes them."""
+    """The threads and settings that the federations of one process share. Closing `stack` closes them."""
 
     stack: ExitStack
     threads: Threads
@@ -113,7 +113,7 @@ class Hosting:
         conditions: Conditions,
         parent: Charter | None = None,
     ) -> Federation:
-        """`site` makes a member's role from its name, its folder and the charter."""
+        """Found or reopen one federation. `site` makes a member from its name, its folder and the charter."""
         rules.check_site_count(len(members))
         more = (f"keeper-{number + 1}" for number in range(len(KEEPERS), self.keepers))
         keeper_names = [*KEEPERS, *more][: self.keepers]
@@ -155,5 +155,5 @@ def home_of(folder: Path, party: str) -> Path:
 
 
 def _raise(name: str, fault: BaseException) -> None:
-    """Here one user owns every party, so a party's fault is that user's to see."""
+    """Raise a party's fault. One user owns every party in this process, and should see it."""
     raise fault

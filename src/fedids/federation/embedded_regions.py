@@ -1,4 +1,4 @@
-"""A parent and its regions on one machine."""
+"""Running a parent federation and its regions on one machine."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -20,7 +20,10 @@ _REGIONS_AT_ONCE = 2  # one's sites train while the other's keepers agree a bloc
 
 @dataclass(frozen=True)
 class Running:
-    """`regions` are those in this process. `snapshots` gives each region's latest plan and state."""
+    """A parent, and those of its `regions` that are in this process.
+
+    `snapshots` gives each region's latest plan and state.
+    """
 
     parent: Federation
     regions: Mapping[str, Federation]
@@ -29,9 +32,9 @@ class Running:
 
 @dataclass(frozen=True)
 class Tiers:
-    """The parent is in `folder`, and each region in folder/regions/NAME.
+    """The settings of a run in two tiers. The parent is in `folder`, and each region in folder/regions/NAME.
 
-    `rules` hold at both tiers, but for `smallest_cohort`, which counts sites. `schedule` is the regions'.
+    `rules` hold at both tiers, except for `smallest_cohort`, which counts sites. `schedule` is the regions'.
     """
 
     folder: Path
@@ -86,10 +89,9 @@ class Tiers:
         federation = Hosting(stack, threads, self.seed, self.keepers).found(
             self.folder / REGIONS / name, sites, site, self.rules, self.conditions, parent
         )
-        seat, coordinator = home_of(self.folder, name), federation.coordinator
-        return RegionSite(
-            seat, coordinator, self.schedule, on_model=coordinator.deliver, durable=False
-        ), federation
+        home, coordinator = home_of(self.folder, name), federation.coordinator
+        member = RegionSite(home, coordinator, self.schedule, on_model=coordinator.deliver, durable=False)
+        return member, federation
 
 
 def parent_rules(rules: Rules) -> Rules:

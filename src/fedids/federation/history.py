@@ -1,15 +1,17 @@
 """What happened in each round, read from the coordinator's ledger."""
 
-from contextlib import closing
 from pathlib import Path
 
 from fedids.core.records import Record
 from fedids.ledger.entries import Head, Outcome, RoundSummary
-from fedids.ledger.store import BlockStore
+from fedids.ledger.store import open_to_read
 
 
 class Measures(Record):
-    """The coordinator's own readings, which no keeper signs. `bytes_up` and `bytes_down` are of all sites."""
+    """The coordinator's own measurements of a round, which no keeper signs.
+
+    Bytes are totals over all sites.
+    """
 
     seconds: float = 0.0
     bytes_up: int = 0
@@ -27,9 +29,9 @@ def record_of(training: int, summary: RoundSummary, measures: Measures) -> Round
 
 
 def read_rounds(ledger: Path) -> list[RoundRecord]:
-    """Every training's rounds, without the statistics' round 0. A running coordinator is not disturbed."""
+    """Read every training's rounds, except round 0. This does not disturb a running coordinator."""
     records = []
-    with closing(BlockStore(ledger, writable=False)) as store:
+    with open_to_read(ledger) as store:
         for head, outcome, measured in store.outcomes():
             summary = Outcome.from_bytes(outcome).summary
             if summary and summary.round:
@@ -39,11 +41,11 @@ def read_rounds(ledger: Path) -> list[RoundRecord]:
 
 
 def read_objections(ledger: Path, training: int) -> tuple[str, ...]:
-    """The members that objected to the model which a training closed with."""
-    with closing(BlockStore(ledger, writable=False)) as store:
+    """Return the members that objected to the model that a training closed with."""
+    with open_to_read(ledger) as store:
         said = [
-            Outcome.from_bytes(o).judged
-            for h, o, _ in store.outcomes()
-            if Head.from_bytes(h).training == training
+            Outcome.from_bytes(outcome).judged
+            for head, outcome, _ in store.outcomes()
+            if Head.from_bytes(head).training == training
         ]
     return next((judged.objecting for judged in reversed(said) if judged), ())

@@ -35,12 +35,12 @@ _Step = Callable[["Keeper", Any, tuple[bytes, ...]], Reply]
 _Parts = dict[int, ring.Words]
 
 
-class _Lacking(Exception):
-    """The coordinator must first send blocks or uploads that this keeper missed."""
+class _IsBehind(Exception):
+    """The keeper has missed blocks or uploads, which the coordinator must send first."""
 
 
 @dataclass(frozen=True)
-class _Held:
+class _HeldUpload:
     message: Message
     context: bytes
     seeds: dict[int, bytes]
@@ -55,7 +55,10 @@ class Keeper:
         *,
         durable: bool = True,
     ) -> None:
-        """`folder` holds the keeper's keys. One that joins later first catches up with its handover."""
+        """`folder` holds the keeper's keys.
+
+        A keeper that joins later first catches up as far as its handover.
+        """
         self.folder, self.identity = folder, Identity.load(folder)
         self.ledger = Ledger(folder / LEDGER_FILE, charter, durable=durable)
         self.restoration = restored.KeeperRestoration(folder, self.identity.name, self.ledger)
@@ -65,9 +68,9 @@ class Keeper:
         }
         # A cache for the open round only, so that a new process can answer the next message. The coordinator
         # delivers again whatever is missing or damaged.
-        self._shelf, self._shelves = folder / "uploads", durable
-        self._shelf.mkdir(exist_ok=True)
-        self._held: dict[str, _Held] = {}
+        self._cache, self._caches = folder / "uploads", durable
+        self._cache.mkdir(exist_ok=True)
+        self._held: dict[str, _HeldUpload] = {}
         self._computed: tuple[int, _Parts] = (0, {})  # the last shares, and the ledger's size then
         self._proofs: _Parts = {}  # each seed's part of the blind uploads' proofs of size, once sketched
 
@@ -105,7 +108,7 @@ class Keeper:
                 )
                 answer = step(self, body, request.attachments)
                 answer = self.restoration.withholds(body) or answer
-            except _Lacking:
+            except _IsBehind:
                 answer = (Behind(size=len(self.ledger)),)
             return messages.reply(self.identity, self.charter, self.ledger.chain.round, *answer)
 
@@ -120,10 +123,10 @@ class Keeper:
             ledger.agree(note)
         if len(ledger) > size and ledger.chain.phase not in ("committed", "judged"):
             self._held, self._computed = {}, (0, {})
-            for path in self._shelf.iterdir():
+            for path in self._cache.iterdir():
                 path.unlink()
         if theirs.size > len(ledger):
-            raise _Lacking
+            raise _IsBehind
         require(
             (theirs.size, theirs.root) == (len(ledger), ledger.root),
             f"the coordinator's ledger of {theirs.size} blocks is not this keeper's, which has {len(ledger)}",
@@ -139,12 +142,12 @@ class Keeper:
             message = Message.from_bytes(content)
             try:
                 if chain.phase == "open":
-                    rounds.admit(chain, message.signed)
+                    rounds.check_upload(chain, message.signed)
                 else:
                     require(message.signed in chain.progress.entry.uploads, "the update was not committed")
                 self._hold(message)
-                if self._shelves:
-                    (self._shelf / digest(message.signed.sender.encode())).write_bytes(content)
+                if self._caches:
+                    (self._cache / digest(message.signed.sender.encode())).write_bytes(content)
             except Refused as error:
                 refused[message.signed.sender] = str(error)
         return (messages.Receipt(refused=refused, commitment=digest(self.identity.reveal(len(self.ledger)))),)
@@ -157,15 +160,15 @@ class Keeper:
         if self.charter.rules.secure:
             sealed = message.attachments[1 + self._own]
             seeds = masks.open_seeds(self.identity, self._own, sealed, upload.seeds, context)
-        self._held[signed.sender] = _Held(message, context, seeds)
+        self._held[signed.sender] = _HeldUpload(message, context, seeds)
 
-    def _find(self, committed: Signed) -> _Held:
+    def _find(self, committed: Signed) -> _HeldUpload:
         site = committed.sender
         if site not in self._held:
             with suppress(FileNotFoundError, Refused):
-                self._hold(Message.from_bytes((self._shelf / digest(site.encode())).read_bytes()))
+                self._hold(Message.from_bytes((self._cache / digest(site.encode())).read_bytes()))
         if site not in self._held or self._held[site].message.signed != committed:
-            raise _Lacking
+            raise _IsBehind
         return self._held[site]
 
     def _cosign(self, proposal: messages.Propose, attachments: tuple[bytes, ...]) -> Reply:
@@ -178,7 +181,7 @@ class Keeper:
         return (messages.Cosigned(line=draft.checkpoint.cosign(self.identity, int(time.time()))),)
 
     def _check_evidence(self, entry: Entry, data: bytes, shares: tuple[Signed, ...]) -> None:
-        """What the contracts cannot check, since it takes the uploads and this keeper's secrets."""
+        """Check what the contracts cannot, because it takes the uploads and this keeper's secrets."""
         if isinstance(entry, Commitments):
             mine = digest(self.identity.reveal(len(self.ledger)))
             require(
@@ -197,7 +200,11 @@ class Keeper:
                 self._check_unmasking(self._sums(), data, shares)
 
     def _check_unmasking(self, parts: _Parts, data: bytes, shares: tuple[Signed, ...]) -> None:
-        """The result less this keeper's parts must be its own seed's part, as two others signed it."""
+        """Refuse `data` unless it is the sum of every seed's part.
+
+        This keeper computes all parts but that of its own seed. What remains must be the part that two other
+        keepers signed.
+        """
         rest = ring.unpack(data)
         for part in parts.values():
             rest -= part
@@ -256,15 +263,17 @@ class Keeper:
         return self._computed[1]
 
     def _squares(self, reveals: dict[str, bytes], opened: bytes, shares: tuple[Signed, ...]) -> _Parts:
-        """Only from what was truly opened, since any other values would show more of an update."""
+        """Compute this keeper's parts of the second step in the check of sizes.
+
+        It first checks that `opened` is what the first step truly gave, since other values would show more of
+        an update.
+        """
         chain, parts = self.ledger.chain, self._sketches(reveals)
         require(chain.run.layout.blind, "only a blind training's sizes are checked so")
         require(len(opened) == len(parts[self._seeds[0]]) * ring.WORD_BYTES, "the wrong length was opened")
         self._check_unmasking(parts, opened, shares)
-        key, revealed = (
-            joint_key(self.ledger.root, reveals),
-            ring.unpack(opened).reshape(-1, sizes.OPENED_WORDS),
-        )
+        key = joint_key(self.ledger.root, reveals)
+        revealed = ring.unpack(opened).reshape(-1, sizes.OPENED_WORDS)
         return {
             seed: sizes.squares(proofs, key, revealed, chain.bounds).ravel()
             for seed, proofs in self._proofs.items()
@@ -284,7 +293,7 @@ def _step_of(extension: KeeperExtension) -> _Step:
     return lambda keeper, body, _: (extension(keeper, body),)
 
 
-def _vectors(held: list[_Held], seed: int) -> Iterator[tuple[str, ring.Words]]:
+def _vectors(held: list[_HeldUpload], seed: int) -> Iterator[tuple[str, ring.Words]]:
     for upload in held:
         if seed:
             length = len(upload.message.attachments[0]) // ring.WORD_BYTES
@@ -307,5 +316,5 @@ _STEPS: dict[str, tuple[type[messages.KeeperRequest], _Step]] = {
     "Attest": (messages.Attest, Keeper._attest),
     "Confirm": (Confirm, lambda keeper, body, _: (restored.confirm(keeper.ledger, body),)),
     "ResumeKeeper": (ResumeKeeper, lambda keeper, body, _: (keeper.restoration.resume(body),)),
-    "Fetch": (Fetch, lambda keeper, body, _: restored.fetch(keeper.ledger, body, keeper._shelf.iterdir())),
+    "Fetch": (Fetch, lambda keeper, body, _: restored.fetch(keeper.ledger, body, keeper._cache.iterdir())),
 }

@@ -1,4 +1,4 @@
-"""The coordinator's dealings with the keepers: agreeing blocks, and collecting shares that two vouch for."""
+"""How the coordinator has the keepers agree blocks, and collects their shares of the masks."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,13 +30,13 @@ class Stalled(FedidsError):
 class KeeperClient:
     def __init__(self, link: Link, folder: Path, timeout: float, durable: bool) -> None:
         self._link, self._ledger, self._timeout = link, link.ledger, timeout
-        self._shelf, self._durable = folder / "uploads", durable
+        self._cache, self._durable = folder / "uploads", durable
         self._away: set[str] = set()
         self._withheld: dict[str, int] = {}  # for each keeper that has withheld a reveal, the last such block
         self.uploads: dict[str, Message] = {}
         with suppress(FileNotFoundError, Refused):  # the keepers have copies, so it may never be missed
-            shelved = map(Message.from_bytes, split(self._shelf.read_bytes()))
-            self.uploads = {message.signed.sender: message for message in shelved}
+            cached = map(Message.from_bytes, split(self._cache.read_bytes()))
+            self.uploads = {message.signed.sender: message for message in cached}
 
     @property
     def _charter(self) -> Charter:
@@ -50,7 +50,7 @@ class KeeperClient:
         check: Callable[[str, Body, Message], None] = lambda *_: None,
         enough: Callable[[Mapping[str, Message]], bool] = lambda _: True,
     ) -> Answers:
-        """Answers of one kind that pass `check`, from at least a quorum."""
+        """Ask the keepers until a quorum has given answers of this `kind` that pass `check`."""
         keepers, answers = list(self._charter.keepers_by_name), Answers({}, {})
         for attempt in count(0 if self._away else 1):
             # One that did not answer is not waited for again in this round, unless the rest are too few.
@@ -86,7 +86,10 @@ class KeeperClient:
         names: Sequence[str] | None = None,
         attachments: Sequence[bytes] = (),
     ) -> Answers:
-        """One try at these keepers, or all, catching up those that are behind. It waits for no quorum."""
+        """Ask these keepers, or all, just once, and catch up any that are behind.
+
+        This waits for no quorum.
+        """
         asked = list(self._charter.keepers_by_name) if names is None else names
         answers = self._send(asked, request, attachments, timeout)
         behind = [name for name, lag in answers.of(Behind).items() if self._catch_up(name, lag.size)]
@@ -116,11 +119,11 @@ class KeeperClient:
         self._ledger.agree(checkpoint.note([signature, *(lines[name].line for name in sorted(lines))]))
         if self._ledger.chain.phase not in ("committed", "judged"):
             self.uploads, self._away = {}, set()
-            self._shelf.unlink(missing_ok=True)
+            self._cache.unlink(missing_ok=True)
 
     def upload(self, site: str) -> Message:
         if site not in self.uploads:
-            raise Stalled(f"{self._shelf} has lost the open round's uploads. Restore it from a backup.")
+            raise Stalled(f"{self._cache} has lost the open round's uploads. Restore it from a backup.")
         return self.uploads[site]
 
     def inform(self) -> None:
@@ -128,12 +131,12 @@ class KeeperClient:
         self.ask(messages.CatchUp(note=self._ledger.note), messages.Done)
 
     def deliver(self, uploads: Mapping[str, Message]) -> tuple[dict[str, str], dict[str, str]]:
-        """Hand a round's uploads over. Returns the keepers' commitments, and the uploads that cannot be used.
+        """Hand a round's uploads to the keepers. Return their commitments, and the uploads that they refuse.
 
-        As many keepers as a quorum can spare are passed over: first those that refuse the most.
+        As many keepers as a quorum can spare are ignored, beginning with those that refuse the most.
         """
         contents = [message.to_bytes() for message in uploads.values()]
-        write_file(self._shelf, join(contents), durable=self._durable)
+        write_file(self._cache, join(contents), durable=self._durable)
         self.uploads = {}
         objections: dict[str, dict[str, str]] = {name: {} for name in self._charter.keepers_by_name}
         receipts = {}
@@ -153,7 +156,7 @@ class KeeperClient:
         return {keeper: receipts[keeper].commitment for keeper in sorted(drawing)}, refused
 
     def reveals(self, commitments: Mapping[str, str]) -> dict[str, bytes]:
-        """The committed reveals, as far as their keepers answer."""
+        """Collect the random values that the keepers committed to, from those that answer."""
 
         def check(name: str, answer: messages.Revealed, _: Message) -> None:
             require(
@@ -173,7 +176,10 @@ class KeeperClient:
         }
 
     def unmask(self, request: Record, length: int, *attachments: bytes) -> tuple[bytes, list[Signed]]:
-        """Add up one share for each seed, and return the answers behind them. Refused if holders disagree."""
+        """Add up one share for each seed, and return the sum with the signed answers behind it.
+
+        It raises `Refused` unless two keepers give the same share of each seed.
+        """
         keepers = list(self._charter.keepers_by_name)
 
         def check(name: str, answer: Shares, message: Message) -> None:

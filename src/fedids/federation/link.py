@@ -1,4 +1,4 @@
-"""The coordinator's end of the wire: it signs requests, checks answers and counts bytes."""
+"""The coordinator's end of a transport. It signs requests, checks answers and counts bytes."""
 
 import time
 from collections import Counter
@@ -16,16 +16,20 @@ from fedids.secagg.signed import Body, Signed
 
 @dataclass(frozen=True)
 class Wait:
-    """Some parties have not answered. Unless `essential`, the work can go on without them."""
+    """Describes parties that have not answered.
+
+    If they are not `essential`, the work can go on without them.
+    """
 
     step: str
     missing: tuple[str, ...]
     essential: bool
     attempts: int
-    filled: bool = False  # the round has enough updates that count
+    filled: bool = False
+    """This is true if the round already has enough updates that count."""
 
 
-# Whether to ask again. It does its own sleeping, and may raise to stop the coordinator.
+# A retry policy tells whether to ask again. It does its own sleeping, and may raise to stop the coordinator.
 RetryPolicy = Callable[[Wait], bool]
 
 
@@ -35,13 +39,16 @@ def three_attempts(wait: Wait) -> bool:
 
 @dataclass(frozen=True)
 class Answers:
-    """Checked answers, and why other parties gave none that can be used. Silent parties are in neither."""
+    """The parties' checked answers, and the reasons why others' cannot be used.
+
+    Silent parties are in neither.
+    """
 
     messages: dict[str, Message]
     refusals: dict[str, Declined]
 
     def of(self, kind: type[Body]) -> dict[str, Body]:
-        """The answers of one kind. A malformed one becomes a refusal."""
+        """Return the answers of one kind. A malformed one becomes a refusal."""
         bodies = {}
         for name, message in list(self.messages.items()):
             if message.signed.kind == kind.__name__:
@@ -63,7 +70,9 @@ class Answers:
         self.refusals.update(later.refusals)
 
     def explain(self, asked: Iterable[str]) -> str:
-        """Why some of those asked are missing, with like reasons put together."""
+        """Say why some of the `asked` parties are missing, listing together those that have the
+        same reason.
+        """
         groups: dict[str, list[str]] = {}
         for name in asked:
             if name not in self.messages:
@@ -83,7 +92,7 @@ class Link:
         self.sent: Counter[str] = Counter()
         self.received: Counter[str] = Counter()
         self.began = time.perf_counter()
-        # Deals with parties that were restored from a backup, and may ask them again.
+        # This hook deals with parties that were restored from a backup, and may ask them again.
         self.resume: Callable[[Answers, Callable[[Iterable[str]], Answers]], None] = lambda *_: None
 
     def reset_meters(self) -> None:

@@ -32,14 +32,14 @@ class Message:
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
-        """This does not check the signature."""
+        """Read a message, without checking its signature."""
         signed, parts = peek(content), split(content, most=_MOST_PARTS)
         require(len(parts) < _MOST_PARTS, "the message has too many attachments")
         return cls(signed, tuple(parts[2:]))
 
 
 def peek(content: bytes) -> Signed:
-    """A message's statement, unverified and without its attachments."""
+    """Read a message's statement without its attachments, and without checking its signature."""
     require(content.startswith(_PROTOCOL, 4), "this is not a fedids message")
     protocol, *rest = split(content, most=2)
     version = protocol.removeprefix(_PROTOCOL)[:8].decode(errors="replace")
@@ -53,7 +53,7 @@ def peek(content: bytes) -> Signed:
 
 
 def kind_of(content: bytes) -> str:
-    """What a message claims to be, for a log."""
+    """Return the kind that a message claims to be, for a log."""
     try:
         return peek(content).kind
     except Refused:
@@ -61,7 +61,9 @@ def kind_of(content: bytes) -> str:
 
 
 def answer(content: bytes, me: Identity, charter: Charter, respond: Callable[[Message], bytes]) -> bytes:
-    """A site's or keeper's reply: to the coordinator's signed request, and a refusal to anything else."""
+    """Reply to a request with `respond` if the coordinator signed it for this party, and
+    otherwise decline.
+    """
     try:
         request = Message.from_bytes(content)
         request.signed.verify(charter.coordinator, charter.id)
@@ -85,13 +87,16 @@ class Done(Record):
 
 
 class Behind(Record):
-    """The party lacks something that the request relies on. It has `size` blocks, and a site has `plan`."""
+    """The party lacks something that the request relies on.
+
+    It has `size` blocks and, if it is a site, `plan`.
+    """
 
     size: int
     plan: Digest | None = None
 
 
-# To sites. Each request proves the ledger's last block.
+# These messages go to sites and back. Each request proves the ledger's last block.
 
 
 class SiteRequest(Record):
@@ -99,26 +104,28 @@ class SiteRequest(Record):
 
 
 class Invite(SiteRequest):
-    """Answered by Offered."""
+    """Invites a site to a training. It answers with `Offered`."""
 
     settings: Annotated[Training, Quoted]
     investigation: bool = False
 
 
 class Train(SiteRequest):
-    """With the state and, if the site lacks it, the plan. Answered by Upload, with the masked vector and the
-    seeds sealed for each keeper."""
+    """Asks a site for its update. The state is attached, and so is the plan if the site lacks it.
+
+    The site answers with `Upload`, and attaches the masked vector and the seeds sealed for each keeper.
+    """
 
     assignment: Assignment
     place: Inclusion
 
 
 class Account(SiteRequest):
-    """With the final state and, if the site lacks it, the plan. Answered by Spent."""
+    """Asks a site to judge the final model, which is attached as in `Train`. It answers with `Spent`."""
 
 
 class Announce(SiteRequest):
-    """A training has closed. Answered by Challenge, or by Done if the site has the model."""
+    """Tells a site that a training has closed. It answers with `Challenge`, or `Done` if it has the model."""
 
 
 class Challenge(Record):
@@ -126,21 +133,24 @@ class Challenge(Record):
 
 
 class Finish(SiteRequest):
-    """With the state, the plan, and the keepers' word, given after the challenge, that nothing is newer."""
+    """Gives a site the finished model, whose state and plan are attached.
+
+    In `attestations` the keepers confirm, after the site's challenge, that their ledger has nothing newer.
+    """
 
     attestations: tuple[Signed, ...]
     place: Inclusion
 
 
 class Credential(Record):
-    """That public keys are a member's. One site can check another's with it."""
+    """Proves that public keys belong to a member, so that one site can check another's."""
 
     proof: HeadProof
     party: PublicKeys
     place: Inclusion
 
 
-# To keepers. Each request carries the ledger's last checkpoint, which is how a keeper learns of it.
+# These messages go to keepers and back. A keeper learns the last checkpoint from the `note` of each request.
 
 
 class KeeperRequest(Record):
@@ -148,11 +158,11 @@ class KeeperRequest(Record):
 
 
 class CatchUp(KeeperRequest):
-    """With agreed blocks, each as head, entry, data, outcome and checkpoint. Answered by Done."""
+    """Gives a keeper the agreed blocks that are attached, with their checkpoints. It answers with `Done`."""
 
 
 class Deliver(KeeperRequest):
-    """With sites' uploads. Answered by Receipt."""
+    """Gives a keeper the sites' uploads, which are attached. It answers with `Receipt`."""
 
 
 class Receipt(Record):
@@ -161,7 +171,10 @@ class Receipt(Record):
 
 
 class Propose(KeeperRequest):
-    """With a block's entry and data. `shares` are the answers behind the data. Answered by Cosigned."""
+    """Asks a keeper to sign the block whose entry and data are attached. It answers with `Cosigned`.
+
+    `shares` are the keepers' answers from which the data was added up.
+    """
 
     kind: str
     signature: str
@@ -173,7 +186,7 @@ class Cosigned(Record):
 
 
 class Reveal(KeeperRequest):
-    """Answered by Revealed."""
+    """Asks a keeper for the random value that it committed to. It answers with `Revealed`."""
 
 
 class Revealed(Record):
@@ -181,32 +194,40 @@ class Revealed(Record):
 
 
 class Measure(KeeperRequest):
-    """Answered by Shares: the sketches of the committed uploads' masks."""
+    """Asks a keeper for the sketches of the committed uploads' masks. It answers with `Shares`."""
 
     reveals: dict[Name, bytes]
 
 
 class Square(KeeperRequest):
-    """In a blind training, with what `Measure` opened, and the `shares` behind that. Answered by Shares."""
+    """Asks a keeper for the second step in a blind training's check of sizes. It answers with `Shares`.
+
+    What `Measure` opened is attached, and `shares` are the answers that it was added up from.
+    """
 
     reveals: dict[Name, bytes]
     shares: tuple[Signed, ...]
 
 
 class Release(KeeperRequest):
-    """Answered by Shares: the weighted sums of the accepted uploads' masks. It names no sites and no weights,
-    since a keeper takes those only from its own ledger."""
+    """Asks a keeper for the weighted sums of the accepted uploads' masks. It answers with `Shares`.
+
+    It names no sites and no weights, since a keeper takes those only from its own ledger.
+    """
 
 
 class Shares(Record):
-    """With one attachment for each seed that the keeper holds, in the order of `hashes`."""
+    """A keeper's shares are attached, one for each seed that it holds, in the order of `hashes`."""
 
     root: Digest
     hashes: dict[int, Digest]
 
 
 class Attest(KeeperRequest):
-    """Answered by Attested. `challenges` is the root of a tree of sites' nonces."""
+    """Asks a keeper to confirm where its ledger ends. It answers with `Attested`.
+
+    `challenges` is the root of a Merkle tree of the sites' nonces.
+    """
 
     challenges: Digest
 

@@ -11,7 +11,7 @@ from fedids.ledger.entries import Head
 
 
 class Policy(Record):
-    """The least that a site accepts. The keepers that it trusts are those of the charter that it holds."""
+    """The least protection that a site accepts. It trusts the keepers of the charter that it holds."""
 
     secure: bool = False
     defence: bool = False
@@ -20,18 +20,28 @@ class Policy(Record):
     delta: float = 1e-5
     fewest_rows: int = Field(default=bounds.FEWEST_ROWS, ge=bounds.FEWEST_ROWS)
     trainings_per_day: int | None = None
-    investigations: bool = True  # whether it takes part in them
-    accepted_defence: str | None = None  # that an upgrade may put in place of the charter's
-    outside_models: bool = True  # whether it trains on weights that the ledger did not make
-    region: bool = False  # whether this site is a whole region
+    investigations: bool = True
+    """The site takes part in investigations if this is true."""
+    accepted_defence: str | None = None
+    """An upgrade may put this defence in place of the charter's."""
+    outside_models: bool = True
+    """The site trains on weights that the ledger did not make if this is true."""
+    region: bool = False
+    """This is true if the site is a whole region."""
 
     def limited(self, rules: Rules, training: Training, schema: Schema) -> Schema:
-        """An offer without rows, if they are too few to hide behind one another."""
+        """Return the schema to send.
+
+        It claims no rows if the site has so few that an update would show them.
+        """
         exposed = rules.secure and training.epsilon is None and schema.rows < self.fewest_rows
         return schema.model_copy(update={"rows": 0, "labels": ()}) if exposed else schema
 
     def investigates(self, charter: Charter) -> bool:
-        """A site that joined a federation which investigates every training has consented by joining."""
+        """Tell whether the site takes part in investigations.
+
+        A site that joined a federation which investigates every training has consented by joining.
+        """
         return self.investigations or charter.rules.defender.always_investigates
 
     def check_consent(self, charter: Charter, head: Head, investigation: bool) -> None:

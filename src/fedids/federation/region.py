@@ -40,8 +40,10 @@ _NO_ROWS = Examples(np.zeros((0, 0), np.float32), _NONE, np.zeros(0, np.int16), 
 
 
 class RegionLearner:
-    """Runs the region's federation in step with the parent's. Its ledger says how far it has come, so a
-    request that is repeated after a crash goes on from there."""
+    """Runs a region's federation in step with its parent's.
+
+    Its ledger says how far it has come, so a request that is repeated after a crash goes on from there.
+    """
 
     def __init__(
         self, folder: Path, coordinator: Coordinator, schedule: Schedule, observer: Observer | None
@@ -98,7 +100,10 @@ class RegionLearner:
         )
 
     def run_round(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> None:
-        """Have a sum that answers the parent's open round, or be `stranded`, or raise `Refused`."""
+        """Run the region's round for the parent's open round.
+
+        Afterwards the region has a sum or is `stranded`. Otherwise this raises `Refused`.
+        """
         self._resume(head)
         if not self._follows(head):
             self.close()
@@ -122,7 +127,7 @@ class RegionLearner:
             )
 
     def vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement | None:
-        """Close the training. Returns the sum of the sites' judgements, if they have judged this model."""
+        """Close the region's training, and return its sites' combined judgement if they judged this model."""
         self._resume()
         if self._follows(head) and self._chain.phase == "waiting" and head.phase == "stopped":
             self._relay(proof, plan, state)
@@ -164,7 +169,10 @@ class RegionLearner:
         return self._chain.phase == "waiting" and bool(self._chain.round) and self._chain.run.stranded
 
     def _is_new(self, head: Head, plan: Plan) -> bool:
-        """The round of the statistics keeps its number when it is repeated."""
+        """Tell whether the parent's round is one that the region has not run.
+
+        Round 0, which sums the statistics, keeps its number when it is repeated.
+        """
         if self.stranded and plan.restarts == self._chain.following.plan.restarts:
             return False
         return head.round > self._chain.round or (
@@ -172,7 +180,10 @@ class RegionLearner:
         )
 
     def _answers(self, head: Head) -> bool:
-        """A parent whose round was void asks again about the same model, and gets the same sum."""
+        """Tell whether the region's last sum answers this block.
+
+        A parent whose round was void asks again about the same model, and gets the same sum.
+        """
         summed = self._chain.following.last_sum
         return summed is not None and (summed.head.plan, summed.head.state) == (head.plan, head.state)
 
@@ -214,9 +225,9 @@ class RegionLearner:
         return Update(vector, np.array(layout.counts(total)), lambda: summed.quality)
 
     def _change_of_total(self, plan: Plan, state: State) -> Floats:
-        """The update of a site whose gradient is the mean of the sites' control variates.
+        """Return the update of a site whose gradient is the mean of the region's control variates.
 
-        That is the mean update when all of them are summed. It also makes up for whatever the parent missed.
+        That is the mean update when all sites are summed. It also makes up for whatever the parent missed.
         """
         algorithm, chain = plan.training.algorithm, self._chain
         theirs, ours = (
@@ -226,9 +237,9 @@ class RegionLearner:
         assert theirs  # the parent's contract has checked the algorithm
         assert ours
 
-        def descend(pull: Floats | None, _: object) -> Floats:
+        def descend(offset: Floats | None, _: object) -> Floats:
             # Just after a reset the region has no total, and leaves the parent's as it is.
-            gradient = theirs.vector if self.last_sum.reset or pull is None else ours.vector + pull
+            gradient = theirs.vector if self.last_sum.reset or offset is None else ours.vector + offset
             return plan.bounded(self.name, state.round, np.float32(-theirs.distance) * gradient)
 
         if self._memory.plan != plan.digest:
@@ -245,7 +256,7 @@ class RegionLearner:
             self._memory.credit, self._memory.summed_in = credit, round_number
 
     def spent(self) -> float | None:
-        """The most that any of its sites has spent."""
+        """Return the most privacy that any of the region's sites has spent."""
         return self._spent
 
     def _note_spent(self, training: Training, claims: list[float]) -> None:
@@ -266,7 +277,7 @@ class RegionLearner:
 
 
 class RegionSite(Site):
-    """The region as its parent sees it. Its judgement is made of its sites'."""
+    """A region in the role of one site of its parent. Its judgement combines those of its own sites."""
 
     def __init__(
         self,
@@ -279,7 +290,10 @@ class RegionSite(Site):
         *,
         durable: bool = True,
     ) -> None:
-        """`folder` holds its keys in the parent. `on_model` is called once there is a model to hand out."""
+        """`folder` holds the region's keys in the parent.
+
+        `on_model` is called when there is a model to hand out.
+        """
         parent = coordinator.charter.parent_charter
         require(parent, "this federation was founded without a parent")
         assert parent
@@ -300,7 +314,7 @@ class RegionSite(Site):
     def _is_steady(self, head: Head, update: Update) -> bool:
         return not self.region.stranded and self.region.last_sum.steady
 
-    def _asks_afresh(self) -> bool:
+    def _asks_to_restart(self) -> bool:
         return self.region.stranded
 
     def _schema(self, invite: messages.Invite) -> Schema:

@@ -1,4 +1,4 @@
-"""A closed training's result as a model: as the federation admitted it, or as one site does."""
+"""Making a model of a closed training's result, with the candidates that most sites or one site admitted."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,8 +13,10 @@ from fedids.ledger.entries import Head
 from fedids.models.ensemble import Ensemble
 from fedids.models.model import Model
 
-_AFTER_AN_OBJECTION = 0.3  # of a candidate's vote on families
-_MOST_OBJECTIONS = 20  # that count, so that no vote rounds to zero
+_AFTER_AN_OBJECTION = 0.3
+"""Each objection multiplies a candidate's vote on families by this."""
+_MOST_OBJECTIONS = 20
+"""Further objections do not count, so that no vote rounds to zero."""
 
 
 def shared_model(plan: Plan, state: State, head: Head) -> Model:
@@ -24,9 +26,10 @@ def shared_model(plan: Plan, state: State, head: Head) -> Model:
 def with_candidates(
     model: Model, candidates: Mapping[int, Floats], head: Head, judgement: Judgement | None = None
 ) -> Model:
-    """The model as the union of an investigation's candidates, if there are any.
+    """Return the model as the union of an investigation's candidates, if there are any.
 
-    A site admits those that it did not refuse. One that could not tell takes those that most sites admit.
+    A site admits the candidates that it did not refuse. If it could not tell, it takes those that most sites
+    admit.
     """
     if not candidates:
         return model

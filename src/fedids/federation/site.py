@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedids.core.records import Record, Refused, digest, require
+from fedids.core.times import DAY
 from fedids.federation import messages
 from fedids.federation.messages import Behind, Credential, Declined, Done, Message
 from fedids.federation.policy import Policy
@@ -28,8 +29,6 @@ from fedids.ledger.notes import Checkpoint
 from fedids.ledger.proofs import HeadProof
 from fedids.secagg import masks
 from fedids.secagg.identity import Identity, PublicKeys
-
-_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Site:
 
     @property
     def charter(self) -> Charter:
-        """With the latest keepers that this site has seen."""
+        """The charter with the latest keepers that this site has seen."""
         handovers = self._state.memory.handovers
         return self._founding.with_keepers(handovers[-1].keepers) if handovers else self._founding
 
@@ -86,7 +85,7 @@ class Site:
         return messages.answer(message, self.identity, self.charter, self._respond)
 
     def member(self, credential: Credential) -> PublicKeys:
-        """Another site's public keys, if a ledger no older than any seen here lists it."""
+        """Return another site's public keys, if a ledger that is no older than any seen here lists them."""
         head, checkpoint = self._verify(credential.proof)
         require(
             checkpoint.size >= self._state.memory.size, "the credential is older than the ledger seen before"
@@ -95,12 +94,13 @@ class Site:
         return credential.party
 
     def _verify(self, proof: HeadProof) -> tuple[Head, Checkpoint]:
-        """Keepers that were replaced can never vouch for anything here again."""
+        """Verify a proof and remember its handovers, so that replaced keepers are never trusted
+        here again.
+        """
         head, checkpoint, _ = proof.verify(self._founding)
         with self._lock:
-            known, shown = (
-                [h.digest for h in each] for each in (self._state.memory.handovers, proof.handovers)
-            )
+            known = [handover.digest for handover in self._state.memory.handovers]
+            shown = [handover.digest for handover in proof.handovers]
             require(shown[: len(known)] == known, "the request is older than the keepers seen before")
             if shown != known:
                 self._state.remember(handovers=proof.handovers)
@@ -163,7 +163,7 @@ class Site:
 
     def _check_pace(self, training: int) -> None:
         now, most = time.time(), self._policy.trainings_per_day
-        joined = {number: at for number, at in self._state.memory.joined if now - at < _DAY}
+        joined = {number: at for number, at in self._state.memory.joined if now - at < DAY}
         joined[training] = now
         require(most is None or len(joined) <= most, f"this site's policy allows {most} trainings a day")
         self._state.remember(joined=tuple(joined.items()))
@@ -204,12 +204,12 @@ class Site:
             seeds=masked.seed_hashes,
             quality=quality,
             steady=steady,
-            afresh=self._asks_afresh(),
+            afresh=self._asks_to_restart(),
             spent=self.learner.spent(),
         )
         return self._reply(head.round, upload, masked.vector, *masked.sealed)
 
-    def _asks_afresh(self) -> bool:
+    def _asks_to_restart(self) -> bool:
         return False
 
     def _is_steady(self, head: Head, update: Update) -> bool:
@@ -247,7 +247,7 @@ class Site:
         return self._reply(head.round, account)
 
     def _vote(self, proof: HeadProof, head: Head, plan: Plan, state: State) -> Judgement | None:
-        """The judgement that the site signs, or None if it gives none.
+        """Return the judgement that the site signs, or None if it gives none.
 
         It gives none before the training has stopped. A round's model may come on offer later, and the
         coordinator could then pass an early answer off as the site's consent.
@@ -293,12 +293,9 @@ class Site:
             if received is None:
                 return self._behind(head)
             if self._on_model:
-                signed_at = (
-                    finish.proof.verify_parent(self._founding) or finish.proof.verify(self._founding)
-                )[2]
-                self._on_model(
-                    Delivery(*received, head, signed_at, finish.proof, self._judgement(head, *received))
-                )
+                proof, judgement = finish.proof, self._judgement(head, *received)
+                _, _, signed_at = proof.verify_parent(self._founding) or proof.verify(self._founding)
+                self._on_model(Delivery(*received, head, signed_at, proof, judgement))
             self._state.remember(delivered=head.training, challenge=None)
             self._state.store()
         return self._reply(head.round, Done())
@@ -323,7 +320,7 @@ class Site:
     def _receive(
         self, proof: HeadProof, head: Head, attachments: tuple[bytes, ...]
     ) -> tuple[Plan, State] | None:
-        """The cosigned plan and state, or None if the plan is neither held nor attached."""
+        """Return the cosigned plan and state, or None if the plan is neither held nor attached."""
         require(attachments and digest(attachments[0]) == head.state, "the model is not the cosigned one")
         plan = self._state.plan
         if plan is None or plan.digest != head.plan:
@@ -342,7 +339,10 @@ class Site:
         return self._state.once(question, lambda: self._or_decline(work))
 
     def _or_decline(self, work: Callable[[], bytes]) -> bytes:
-        """The learner's own words stay at the site, since they may quote its data."""
+        """Do the work, or decline with a fixed reason.
+
+        The learner's own errors could quote the site's data.
+        """
         try:
             return work()
         except BudgetSpent:

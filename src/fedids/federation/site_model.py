@@ -1,4 +1,4 @@
-"""What a site makes of a closed training's result: the model that it admits, and the one that it runs."""
+"""Choosing the model that a site runs, from a closed training's result."""
 
 from fedids.features.inputs import Floats
 from fedids.federation.shared_model import with_candidates
@@ -18,7 +18,10 @@ def site_model(
     judgement: Judgement,
     local: Floats | None = None,
 ) -> Choice:
-    """`local` is as for `personalise`. Only trees can personalise a union of candidates."""
+    """Personalise the shared model, or the union of the candidates that the site admits.
+
+    `local` is as for `personalise`. Only trees can personalise a union of candidates.
+    """
     if not state.candidates:
         return personalise(learner, plan, state, local)
     trained = learner.data.name in plan.rows

@@ -21,22 +21,28 @@ _PLAN_FILE = "plan.json"
 
 
 class _Position(Versioned):
-    size: int = 0  # of the longest ledger seen, and its root
+    size: int = 0
+    """The longest ledger seen here has this many blocks, and this `root`."""
     root: bytes = b""
-    question: str = ""  # what the stored answer answers
-    unsettled: tuple[int, int] | None = None  # the training and round of the last update
-    settled: tuple[int, int] | None = None  # and of the last that it knows to have been summed
+    question: str = ""
+    """The stored answer belongs to this request."""
+    unsettled: tuple[int, int] | None = None
+    """The last update was for this training and round."""
+    settled: tuple[int, int] | None = None
+    """The last update that is known to have been summed was for this training and round."""
     validation: Validation = Validation()
-    judged: str = ""  # the hash of the last state that it judged
+    judged: str = ""
+    """This is the hash of the last state that the site judged."""
     judgement: Judgement = Judgement()
     handovers: tuple[Handover, ...] = ()
     challenge: str | None = None
     delivered: int = 0
-    joined: tuple[tuple[int, float], ...] = ()  # the last day's trainings, each with its Unix time
+    joined: tuple[tuple[int, float], ...] = ()
+    """The site joined these trainings in the last day, each at this Unix time."""
 
 
 def _read(path: Path) -> tuple[_Position, bytes, bytes]:
-    """The position, the last answer, and the learner's snapshot."""
+    """Return the stored position, the last answer, and the learner's snapshot."""
     advice = "It holds the privacy spent: restore a backup."
     try:
         stored, answer, snapshot = split(path.read_bytes())
@@ -46,7 +52,7 @@ def _read(path: Path) -> tuple[_Position, bytes, bytes]:
 
 
 def privacy_spent(folder: Path) -> float | None:
-    """The epsilon that the site in this folder has spent, or None if it has never trained privately."""
+    """Return the epsilon that the site in this folder has spent, or None if it never trained privately."""
     if not _has_state(folder):
         return None
     return Memory.from_bytes(_read(folder / STATE_FILE)[2]).spent
@@ -79,7 +85,7 @@ class SiteState:
 
     @property
     def answer(self) -> bytes:
-        """The stored one. It is rarely wanted again, so it is not held in memory."""
+        """The site's last answer. It is rarely wanted again, so it is read from the disk each time."""
         path = self._folder / STATE_FILE
         answer = _read(path)[1] if path.exists() else b""
         # Nobody would take an answer in an earlier version's protocol.
@@ -91,7 +97,9 @@ class SiteState:
         return self.plan
 
     def once(self, question: str, work: Callable[[], bytes]) -> bytes:
-        """The stored answer to a question, or a new one that is stored with the learner's memory first."""
+        """Return the stored answer to `question`, or do the work and store its answer with the learner's
+        state.
+        """
         if self.memory.question == question:
             return self.answer
         try:
@@ -104,7 +112,7 @@ class SiteState:
         return answer
 
     def remember(self, **changes: object) -> None:
-        """In memory only, until the next `store`."""
+        """Change the position in memory. The next `store` writes it."""
         self.memory = self.memory.model_copy(update=changes)
 
     def store(self, answer: bytes | None = None) -> None:

@@ -106,7 +106,7 @@ class Steps:
             total, shares = self._keeper_client.unmask(release, chain.run.layout.sum_length)
         except Refused as error:
             raise Stalled(
-                f"round {chain.round} cannot be completed: {error}. Mend it and start again."
+                f"round {chain.round} cannot be completed: {error}. Repair it and start again."
             ) from None
         self._keeper_client.agree(entries.Aggregation(), total, shares)
 

@@ -1,6 +1,7 @@
-"""What a site saw of a training on its own validation rows, and its two votes: to stop, and to reject.
+"""A site's record of its validation results, from which it votes to stop a training or to reject it.
 
-The summed counts cannot be screened, so one site could make them say anything. Sites must agree as well.
+The summed counts cannot be screened, so one site could make them say anything. That is why the sites must
+agree as well.
 """
 
 import math
@@ -14,7 +15,8 @@ from fedids.learning.plan.planning import Plan
 from fedids.ledger.contracts.judgements import CLEARLY
 from fedids.ledger.entries import Head
 
-_STEADY = 10  # times the tolerance, since one site's loss moves more than the mean of all
+_STEADY = 10
+"""A site's loss may move by this many times the tolerance, since it moves more than the mean of all."""
 # Where classes overlap, a site's accuracy moves by several points from round to round while the mean stays.
 # One objection is enough to have a blind training investigated, so there the fall must be larger.
 _CLEARLY_IF_BLIND = 0.1
@@ -23,7 +25,8 @@ _CLEARLY_IF_BLIND = 0.1
 class Validation(Record):
     training: int = 0
     loss: float | None = None
-    accuracies: dict[int, float] = {}  # noqa: RUF012  # of each round's starting model
+    accuracies: dict[int, float] = {}  # noqa: RUF012
+    """This is the accuracy of the model that each round began with."""
 
     def after(self, head: Head, counts: NDArray[np.float64]) -> "Validation":
         rows, loss, correct = counts.tolist()
@@ -40,10 +43,11 @@ class Validation(Record):
         return abs(self.loss - before.loss) < _STEADY * (head.tolerance or 0)
 
     def best(self, head: Head) -> float:
-        """Of the rounds that the ledger names, or the next that this site took part in.
+        """Return the accuracy that the final model is compared with.
 
-        A site's own best round would be one that happened to favour its classes. But false counts can make
-        the ledger name a poor one, so the site's own median round is the least that it compares with.
+        It is the best of the rounds that the ledger names, or of the next ones that this site took part in.
+        The site's own best round would be one that happened to favour its classes. But false counts can make
+        the ledger name a poor round, so the site's median round is the least that it compares with.
         """
         seen = self.accuracies if self.training == head.training else {}
         rounds = (min((r for r in seen if r >= named), default=0) for named in head.compared_with)

@@ -1,25 +1,24 @@
-"""Auditing a ledger offline, from the public keys in its first block."""
+"""Auditing a ledger offline. The audit trusts only the public keys in the first block."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, require, split
-from fedids.core.storage import check_format_version, write_file
+from fedids.core.storage import write_file
 from fedids.core.text import counted
 from fedids.learning.plan.planning import Plan
-from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION
 from fedids.ledger.contracts import dispatch, openings, pooling
-from fedids.ledger.entries import Block, Founding, Head, Opening
-from fedids.ledger.merkle import Tree
+from fedids.ledger.entries import Block, Head, Opening
+from fedids.ledger.integrity import Damage, signed_blocks
 from fedids.ledger.notes import Checkpoint
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, open_to_read
 from fedids.models.file import load_model
 from fedids.models.model import Model
 from fedids.secagg import ring
@@ -37,7 +36,10 @@ class AuditFailed(FedidsError):
 
 @dataclass(frozen=True)
 class Audited:
-    """A block that has passed, the chain after it, when it was cosigned, and any reason not to rerun it."""
+    """A block that has passed the audit, with the chain after it and the Unix time of its cosignature.
+
+    `not_rerun` says why its contract could not be run again, if it could not.
+    """
 
     block: Block
     chain: Chain
@@ -48,12 +50,17 @@ class Audited:
 
 @dataclass(frozen=True)
 class Audit:
+    """What an audit found: the chain at the ledger's end, and where the model file came from."""
+
     chain: Chain
     note: str
     model: Path | None
-    model_block: int | None  # the block that closed that model's training
-    not_rerun: Mapping[str, Sequence[int]]  # by reason, the blocks with only signatures and hashes checked
-    model_warning: str = ""  # why that model is not what the sites were given, if it is not
+    model_block: int | None
+    """This block closed the training that made `model`."""
+    not_rerun: Mapping[str, Sequence[int]]
+    """These blocks had only their signatures and hashes checked. The keys are the reasons."""
+    model_warning: str = ""
+    """This says why `model` is not what the sites were given, if it is not."""
 
     @property
     def caveats(self) -> list[str]:
@@ -69,80 +76,55 @@ def ledger_in(run: Path) -> Path:
 
 
 def walk(ledger: Path, held: str | None = None, federation: str | None = None) -> Iterator[Audited]:
-    """Check every signature, and rerun every contract that is here.
+    """Yield each block once its signatures are checked and, where that is possible, its contract is rerun.
 
-    `held` is a checkpoint that the ledger must contain.
+    `held` is a checkpoint that the ledger must contain. `federation` is the id that it must have.
     """
-    with closing(BlockStore(ledger, writable=False)) as store:
-        known = store.known_size()
-        size, tree, number = max(1, store.agreed(), store.stored() - 1), Tree(), 0
-        reason, pruned = None, None  # the first pruned block since the last opening
+    with open_to_read(ledger) as store:
+        number, chain, pinned, reason = 0, None, None, None
         try:
-            chain = _first_chain(store, federation)
-            pinned = _read_held(chain, held) if held is not None else None
-            for number in range(size):
-                block, note = store.block(number), store.note(number)
-                if block is None or note is None:
-                    raise Refused("it is missing" if block is None else "its checkpoint is missing")
-                tree.append(block.head)
-                checkpoint, signed_at = chain.charter.verify(note)
-                require(
-                    (checkpoint.size, checkpoint.root) == (len(tree), tree.root()),
-                    "it is not the cosigned one",
-                )
-                if pinned and pinned.size == len(tree):
+            for signed in signed_blocks(store):
+                number = signed.number
+                if chain is None:
+                    chain, id = Chain(signed.charter), signed.charter.id
+                    require(federation in (None, id), f"it founds the federation {id}, not {federation}")
+                    pinned = _read_held(chain, held) if held is not None else None
+                if pinned and pinned.size == number + 1:
                     chain.charter.verify(held or "")
                     require(
-                        pinned == checkpoint, "the ledger has forked from the held checkpoint, here or before"
+                        pinned == Checkpoint.of(signed.note),
+                        "the ledger has forked from the held checkpoint, here or before",
                     )
-                chain, reason = _after(chain, block, reason)
-                opens = Head.from_bytes(block.head).kind == "Opening"
-                pruned = None if opens else pruned or (number if block.pruned else None)
-                yield Audited(block, chain, note, signed_at, reason)
-            if pruned:
-                number = pruned
-                raise Refused(
-                    "its data is missing, and the latest training is never pruned. If this copy is still "
-                    "catching up, audit it afterwards"
-                )
-            number = size
-            require(not store.has_strays(), "there are records outside the numbered blocks")
-            require(
-                known <= size,
-                f"it is missing: the ledger had {known} blocks, and this file was copied while a reader kept "
-                f"the last ones in {LEDGER_FILE}-wal. Take the copy with `fedids backup`",
-            )
+                chain, reason = _after(chain, signed.block, reason)
+                yield Audited(signed.block, chain, signed.note, signed.signed_at, reason)
+            if chain is None:
+                raise Refused("it is missing" if store.block(0) is None else "its checkpoint is missing")
+            number = chain.size
             if pinned:
-                require(pinned.size <= size, f"it is missing: the held checkpoint has {pinned.size} blocks")
+                require(pinned.size <= number, f"it is missing: the held checkpoint has {pinned.size} blocks")
+        except Damage as damage:
+            raise AuditFailed(ledger, damage.block, damage.reason) from None
         except Refused as error:
             raise AuditFailed(ledger, number, error) from None
 
 
 def _after(chain: Chain, block: Block, reason: str | None) -> tuple[Chain, str | None]:
-    """The next chain, and why the block's contract could not be run. `reason` is that of the block before."""
+    """Return the chain after `block`, and why its contract could not be run, if it could not.
+
+    `reason` is the same for the block before.
+    """
     head = Head.from_bytes(block.head)
     if block.pruned:
-        require(is_bulk(block), "its data is missing, and is not of a kind that is pruned")
         reason = PRUNED
     elif head.version < VERSION:
         reason = f"they follow version {head.version} of the contracts, and this fedids has version {VERSION}"
-    # Nothing but its head is known of a training that was not replayed, so its later blocks cannot be either.
+    # Once a block of a training is not replayed, the state that its later blocks need is unknown.
     elif not reason or head.kind in ("Opening", "Upgrade"):
         try:
             return dispatch.replay(chain, block), None
         except NotInstalled as error:
             reason = f"the {error.kind} {error.name!r} is not installed"
     return dispatch.follow(chain, block), reason
-
-
-def _first_chain(store: BlockStore, federation: str | None) -> Chain:
-    first = store.block(0)
-    if first is None:
-        raise Refused("it is missing")
-    charter = Founding.from_bytes(first.entry).charter
-    check_format_version(store.path, charter.version, VERSION)
-    require(federation in (None, charter.id), f"it founds the federation {charter.id}, not {federation}")
-    return Chain(charter)
 
 
 def _read_held(chain: Chain, held: str) -> Checkpoint:
@@ -164,10 +146,10 @@ def verify(
     federation: str | None = None,
     complete: bool = False,
 ) -> Audit:
-    """Audit a ledger, and tie a model file to it: `model`, or else the run folder's own.
+    """Audit a ledger, and find the training that made `model`, or else the run folder's own model file.
 
-    `against` is what the auditor holds from before: a checkpoint file, or another copy of the ledger.
-    If `complete`, a block whose contract cannot be run again fails.
+    `against` is a checkpoint file or another copy of the ledger, which the auditor kept from before. If
+    `complete` is true, a block whose contract cannot be run again fails the audit.
     """
     ledger = ledger_in(run)
     loaded = load_model(model) if model else None
@@ -177,7 +159,7 @@ def verify(
     copy = _notes_of(against) if against else []
     model_block, last, not_rerun = None, None, defaultdict[str, list[int]](list)
     model_warning = ""
-    firsts: dict[str, Block] = {}  # of each kind in the training
+    firsts: dict[str, Block] = {}  # the training's first block of each kind
     for last in walk(ledger, copy[-1] if copy else None, federation):
         head, number = Head.from_bytes(last.block.head), last.chain.size - 1
         firsts = {} if head.kind == "Opening" else firsts
@@ -206,7 +188,10 @@ def verify(
 
 
 def _warning_of(model: Model, head: Head) -> str:
-    """The ledger's hash covers the weights, and neither their approval nor a choice among candidates."""
+    """Say why a model with the right weights may still not be what the sites were given.
+
+    The ledger's hash covers the weights, but neither their approval nor a choice among candidates.
+    """
     if head.followed:  # a region closes before its parent has decided
         return ""
     if not head.usable:
@@ -218,7 +203,7 @@ def _warning_of(model: Model, head: Head) -> str:
 
 
 def _plan_in(chain: Chain, firsts: Mapping[str, Block]) -> Plan:
-    """A training's plan, from its opening and its first sum, which is that of the statistics."""
+    """Rebuild a training's plan from its opening and from its first sum, which holds the statistics."""
     opening = firsts["Opening"]
     opening_entry = Opening.from_bytes(opening.entry)
     plan = openings.plan_of(chain.rules, opening_entry, opening.data)
@@ -244,7 +229,7 @@ def _notes_of(held: Path) -> list[str]:
 
 
 def save_checkpoint(audit: Audit, path: Path) -> None:
-    """Only an earlier checkpoint of the same federation is overwritten."""
+    """Write the audited checkpoint. It overwrites only an earlier checkpoint of the same federation."""
     if path.exists() and not path.read_bytes().startswith(audit.chain.charter.origin.encode()):
         raise FedidsError(f"{path} exists and is not a checkpoint of this federation. Choose another name.")
     write_file(path, audit.note.encode())

@@ -1,4 +1,4 @@
-"""What the blocks so far have established. Contracts read one of these and return the next."""
+"""The state that a ledger's blocks add up to. A contract reads one `Chain` and returns the next."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
@@ -15,6 +15,7 @@ from fedids.ledger.charter import Charter, Rules, Schedule, Terms
 from fedids.ledger.contracts import cohorts
 from fedids.ledger.entries import (
     Assignment,
+    CandidateVotes,
     Cohort,
     Commitments,
     Followed,
@@ -29,7 +30,6 @@ from fedids.ledger.entries import (
     Review,
     Spent,
     Stop,
-    Tally,
     Upgrade,
     Upload,
     WarmStart,
@@ -42,8 +42,11 @@ from fedids.secagg.layout import Layout, Probes
 
 @dataclass(frozen=True, eq=False)
 class Members:
+    """The sites that are members now, with their public keys."""
+
     sites: Mapping[str, PublicKeys] = field(default_factory=dict)
-    revoked: frozenset[bytes] = frozenset()  # these keys never return, so no approval can be used twice
+    revoked: frozenset[bytes] = frozenset()
+    """These keys can never be enrolled again, so no approval can be used twice."""
 
     @cached_property
     def tree(self) -> Tree:
@@ -68,6 +71,8 @@ class Members:
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
+    """A plan and its weights at one moment, with their hashes."""
+
     plan: Plan
     state: State
 
@@ -86,7 +91,7 @@ class Snapshot:
 
 @dataclass(frozen=True)
 class Start:
-    """What a round opened with."""
+    """The model that a round opened with, and the sites that it asked."""
 
     snapshot: Snapshot
     sample: frozenset[str]
@@ -94,7 +99,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Progress:
-    """A round from its commitments on. `uploads` is sorted by site."""
+    """A round whose uploads have been committed. `uploads` is sorted by site."""
 
     entry: Commitments
     uploads: Mapping[str, Upload]
@@ -102,24 +107,27 @@ class Progress:
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)
     weights: Mapping[str, int] = field(default_factory=dict)
     withheld: frozenset[int] = frozenset()
+    """These segments of the sum stay masked, because too few sites hold them."""
 
 
 @dataclass(frozen=True, eq=False)
 class RegionSum:
-    """A region's accepted sum, which answers the parent's `head`, and what its sites said with it."""
+    """A region's sum for one round of its parent, and what its sites reported with it."""
 
     head: Head
+    """The sum answers this block of the parent."""
     total: bytes
     weights: Mapping[str, int]
     withheld: frozenset[int]
     quality: float
     steady: bool
-    reset: bool  # whether it made the sites' running totals start afresh
+    reset: bool
+    """This is true if the round reset the sites' running totals."""
 
 
 @dataclass(frozen=True, eq=False)
 class Following:
-    """A region's place in its parent's training. `own` is the state with the region's own running totals."""
+    """Where a region stands in its parent's training. `own` is the state with the region's running totals."""
 
     proof: HeadProof
     head: Head
@@ -130,7 +138,7 @@ class Following:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """One of an investigation's models. It is `whole` if no round lacked an update of one of its `sites`."""
+    """One model of an investigation. It is `whole` if each of its `sites` had an update in every round."""
 
     weights: Floats
     sites: frozenset[str]
@@ -140,47 +148,69 @@ class Candidate:
 
 @dataclass(frozen=True, eq=False)
 class TrainingState:
-    """One training."""
+    """All that the contracts know of one training."""
 
     schedule: Schedule
     seed: int
     snapshot: Snapshot
     usual: Mapping[str, int]
+    """This is each site's weight in a sum, before its quality and staleness count."""
     spent: Mapping[str, float]
-    initial: bytes  # the starting weights
+    """This is the epsilon that each site has spent."""
+    initial: bytes
+    """These are the weights that the training started from."""
     round: int
-    starts: Mapping[int, Start] = field(default_factory=dict)  # of the rounds within the staleness limit
+    starts: Mapping[int, Start] = field(default_factory=dict)
+    """These rounds are within the staleness limit, so an update may still come from them."""
     progress: Progress | None = None
     committed_in: Mapping[str, int] = field(default_factory=dict)
-    summed_in: Mapping[str, int] = field(default_factory=dict)  # since the weights were last fresh
-    began: int = 0  # the round that ended in the last restart
+    """This is the round that each site's last committed update was trained in."""
+    summed_in: Mapping[str, int] = field(default_factory=dict)
+    """This is the round that last summed each site's update. A restart clears it."""
+    began: int = 0
+    """The last restart happened in this round."""
     cohort: Cohort | None = None
-    counted: tuple[frozenset[str], ...] = ()  # for each segment, the sites in its running total
-    missed: Mapping[str, int] = field(default_factory=dict)  # turns in a row
-    blocked: Mapping[str, int] = field(default_factory=dict)  # rounds that were void for want of the site
-    dropped: frozenset[str] = frozenset()  # sites that a restart has left out
-    let_in: frozenset[str] = frozenset()  # and those that one was made for
-    best: tuple[float, int] | None = None  # the highest accuracy so far, and the round that began with it
-    compared_with: tuple[int, ...] = ()  # the first round, if it began with an earlier model
+    counted: tuple[frozenset[str], ...] = ()
+    """For each segment, these are the sites in its running total."""
+    missed: Mapping[str, int] = field(default_factory=dict)
+    """Each site has missed this many of its turns in a row."""
+    blocked: Mapping[str, int] = field(default_factory=dict)
+    """This many rounds were void because the site was missing from its group."""
+    dropped: frozenset[str] = frozenset()
+    """A restart has left these sites out."""
+    joined_late: frozenset[str] = frozenset()
+    """These sites caused a restart by joining."""
+    best: tuple[float, int] | None = None
+    """This is the highest accuracy so far, and the round that began with that model."""
+    compared_with: tuple[int, ...] = ()
+    """This holds round 1 if the training had a warm start, since the result must not be worse than that."""
     assignments: Mapping[str, Assignment] = field(default_factory=dict)
     reputations: Reputations = field(default_factory=dict)
     barred: frozenset[str] = frozenset()
-    evaluated: tuple[str, float] | None = None  # the last model whose loss is known, and that loss
-    fall: float = 0.0  # how far its accuracy is below the best, by the summed counts
+    evaluated: tuple[str, float] | None = None
+    """This is the hash of the last model whose loss is known, and that loss."""
+    fall: float = 0.0
+    """By the summed counts, that model's accuracy is this far below the best."""
     voids: int = 0
+    """This many rounds in a row have been void."""
     clock: float = 0.0
     stop: Stop | None = None
     message: str = ""
     following: Following | None = None
-    fewest: int = 0  # sites, below which absences may not shrink the cohort
-    incomplete: bool = False  # whether a round since the weights were fresh has lacked an update
-    best_snapshot: Snapshot | None = None  # of the `best` round, while it may still be offered
-    fell_back: bool = False  # whether the model on offer is that one
-    candidates: Mapping[int, Candidate] = field(default_factory=dict)  # that an investigation has finished
-    # Once it has closed:
+    fewest: int = 0
+    """Absences may not shrink the cohort below this many sites."""
+    incomplete: bool = False
+    """This is true if any round since the last restart lacked an update."""
+    best_snapshot: Snapshot | None = None
+    """The `best` round's model is kept for as long as it may be offered in place of the last."""
+    fell_back: bool = False
+    """This is true if the best round's model is the one on offer."""
+    candidates: Mapping[int, Candidate] = field(default_factory=dict)
+    """An investigation has finished these candidates."""
+    # The remaining fields are set when the training closes.
     judged: Judged | None = None
     judgements: Mapping[str, Spent] = field(default_factory=dict)
-    tallies: Mapping[int, Tally] = field(default_factory=dict)
+    votes: Mapping[int, CandidateVotes] = field(default_factory=dict)
 
     @property
     def plan(self) -> Plan:
@@ -201,7 +231,7 @@ class TrainingState:
         return frozenset().union(*self.groups)
 
     def summable(self, sites: Set[str]) -> Set[str]:
-        """Those of these sites' updates that one sum could take, were they all accepted."""
+        """Return those of `sites` whose updates one sum could take, if all of them were accepted."""
         if not self.cohort or not self.round:
             return sites
         counted = self.counted[0] if self.counted else frozenset()
@@ -223,36 +253,46 @@ class TrainingState:
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """`latest` is None before the first training, and after blocks whose contracts were not run."""
+    """The state of a federation after some blocks.
+
+    `latest` is None before the first training, and after blocks whose contracts were not run.
+    """
 
     charter: Charter
     size: int = 0
-    upgrade: tuple[int, Upgrade] | None = None  # the last one, with its block's number
-    handovers: tuple[tuple[int, Handover], ...] = ()  # likewise. `charter` has the latest keepers.
+    upgrade: tuple[int, Upgrade] | None = None
+    """This is the last upgrade, with its block's number."""
+    handovers: tuple[tuple[int, Handover], ...] = ()
+    """These are all handovers, with their blocks' numbers. `charter` already has the latest keepers."""
     seed: int = 0
     members: Members = field(default_factory=Members)
     phase: Phase = "idle"
     training: int = 0
     continuation: str | None = None
+    """The next training may start from the model with this fingerprint."""
     latest: TrainingState | None = None
-    cohort: Cohort | None = None  # of the last training that closed
+    cohort: Cohort | None = None
+    """This is the cohort of the last training that closed."""
     pooled: Pooled | None = None
-    private: bool = False  # whether only private trainings have shaped the latest model
-    spent: Mapping[str, float] = field(default_factory=dict)  # each site's epsilon, as trainings closed
-    # The training that first had the pinned settings, and their hash.
+    private: bool = False
+    """This is true if only differentially private trainings have shaped the latest model."""
+    spent: Mapping[str, float] = field(default_factory=dict)
+    """This is the epsilon that each site had spent when the last training closed."""
+
     changed_terms: tuple[int, str] | None = None
+    """If the settings were ever changed, this is the first training with the present ones, and their hash."""
     followed: Followed | None = None
     review: Review = field(default_factory=Review)
 
     def charter_at(self, block: int) -> Charter:
-        """With the keepers that cosign this block."""
+        """Return the charter with the keepers that cosign this block."""
         earlier = [handover.keepers for number, handover in self.handovers if number < block]
         if len(earlier) == len(self.handovers):
             return self.charter
         return self.charter.with_keepers(earlier[-1]) if earlier else self.charter.as_founded
 
     def proposal(self, terms: Terms) -> Proposal | None:
-        """What the keepers' operators must approve before a training on these terms, if anything."""
+        """Return what the keepers' operators must approve before a training on these terms, if anything."""
         since, pinned = self.changed_terms or (0, self.charter.terms and self.charter.terms.digest)
         return None if terms.digest == pinned else Proposal(replaces=since, terms=terms)
 
@@ -270,7 +310,7 @@ class Chain:
 
     @cached_property
     def probes(self) -> Probes:
-        """The chosen rows of this round's sketches."""
+        """The rows that the defence adds to this round's sketches."""
         run = self.run
         if not run.round:
             return np.zeros((0, 0), np.int8)
@@ -290,7 +330,7 @@ class Chain:
 
     @cached_property
     def bounds(self) -> list[float]:
-        """On the sizes of the committed uploads, in a blind training."""
+        """The largest size that each committed upload may have in a blind training."""
         run = self.run
         return [
             run.plan.bound(site, run.starts[number].snapshot.state.round)
@@ -298,7 +338,8 @@ class Chain:
         ]
 
     @property
-    def asking_afresh(self) -> list[str]:
+    def asking_to_restart(self) -> list[str]:
+        """The regions that sent a request for fresh weights in place of an update."""
         return [
             name for name, upload in self.progress.uploads.items() if upload.afresh and self.rules.regions
         ]
@@ -332,16 +373,17 @@ class Chain:
 
     @property
     def grouped(self) -> bool:
-        """Whether the open round is bound by `cohorts`."""
+        """Whether the open round must sum whole groups, as `contracts.cohorts` describes."""
         return bool(self.round) and cohorts.apply_to(self.rules, self.run.plan)
 
     @property
     def founding(self) -> bool:
-        """Whether the open round is one that no site should miss, since it may be out of the later ones."""
+        """Whether the open round forms the cohort. A site that misses it may be out of the later rounds."""
         return self.grouped and not self.run.summed
 
     @property
     def buffer(self) -> int | None:
+        """The number of updates that close the open round, if it is asynchronous."""
         return self.run.schedule.buffer if self.round and not self.founding else None
 
     @cached_property
@@ -356,4 +398,5 @@ class Chain:
 
 
 def fingerprint(earlier: WarmStart, weights: bytes) -> str:
+    """Return the hash by which the ledger knows a model that a training may start from."""
     return digest(earlier.to_bytes() + weights)

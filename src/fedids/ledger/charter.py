@@ -1,4 +1,4 @@
-"""What the first block pins: the coordinator, the keepers and the contracts' parameters."""
+"""The charter, which the first block pins: the coordinator, the keepers and the contracts' parameters."""
 
 import math
 from collections.abc import Iterable
@@ -18,37 +18,50 @@ from fedids.learning.settings import Training
 from fedids.ledger.notes import Checkpoint
 from fedids.secagg.identity import PublicKeys
 
-# Of the contracts, and of the ledger that holds their blocks. Raise it when the same entries would give
+# This is the version of the contracts and of the ledger. Raise it when the same entries would give
 # another outcome. A new setting, threshold or field needs none if its default leaves outcomes as they were.
 VERSION = 3
 
 DEFAULT_DEFENCE = "blind"
-SCREENING_DEFENCE = "sketch"  # the default until version 3, and still under differential privacy
+SCREENING_DEFENCE = "sketch"
+"""This defence is used under differential privacy. It was the default before version 3."""
 
 SECURE_COHORT = 3
-FEWEST_REGIONS = 2  # in a secure sum. Each one's upload is a sum of sites already.
+"""A secure sum holds at least this many sites."""
+FEWEST_REGIONS = 2
+"""A secure sum of regions can be smaller, since each region's upload is a sum of sites already."""
 _SECURE_RATIO = 10
 
 
 class Rules(Document):
-    """The contracts' parameters. The first block records them all, or the block that upgraded the ledger."""
+    """The contracts' parameters. The first block records all of them, and so does a block that upgrades."""
 
     secure: bool = True
     defence: Name = DEFAULT_DEFENCE
     defence_options: dict[Name, float] = Field(default_factory=dict)
     screening: Screening = Screening()
-    assumed_attackers: int = Field(default=1, ge=0)  # for the robust rules
-    smallest_cohort: int | None = Field(default=None, ge=1)  # if secure, 3 sites or 2 regions; else 1
-    # More than this share of a sample must be accepted.
+    assumed_attackers: int = Field(default=1, ge=0)
+    """The robust rules are set to withstand this many attackers."""
+    smallest_cohort: int | None = Field(default=None, ge=1)
+    """A sum holds at least this many members. The default is 3 sites or 2 regions if secure, and else 1."""
+
     participation: float = Field(default=0.5, ge=0, le=1, alias="quorum")
-    weight_ratio: float = Field(default=4.0, ge=1)  # the heaviest update over the lightest
-    staleness_limit: int = Field(default=16, ge=0, le=256)  # in asynchronous rounds
-    void_limit: int = Field(default=5, ge=1)  # void rounds in a row that end a training
-    investigation_days: float = Field(default=7.0, ge=0)  # the least time between two investigations
+    """More than this share of the sites that a round asks must be accepted."""
+    weight_ratio: float = Field(default=4.0, ge=1)
+    """The heaviest update counts at most this many times as much as the lightest."""
+    staleness_limit: int = Field(default=16, ge=0, le=256)
+    """An asynchronous update may be this many rounds old."""
+    void_limit: int = Field(default=5, ge=1)
+    """This many void rounds in a row end a training."""
+    investigation_days: float = Field(default=7.0, ge=0)
+    """At least this many days lie between two investigations."""
     epsilon_limit: float | None = Field(default=None, gt=0)
-    epsilon_slack: float = Field(default=1e-6, ge=0, le=1e-3)  # accountants round, so may read a hair over
-    outside_models: bool = False  # whether a training may start from a model that this ledger did not make
-    regions: bool = False  # whether the members are regions, and not sites
+    epsilon_slack: float = Field(default=1e-6, ge=0, le=1e-3)
+    """Accountants round, so a site may report this share more than its budget."""
+    outside_models: bool = False
+    """If this is true, a training may start from a model that this ledger did not make."""
+    regions: bool = False
+    """If this is true, the members are regions and not sites."""
 
     @model_validator(mode="before")
     @classmethod
@@ -77,6 +90,7 @@ class Rules(Document):
 
     @property
     def cohort(self) -> int:
+        """The fewest members that a sum may hold."""
         return self.smallest_cohort or (self._fewest if self.secure else 1)
 
     @property
@@ -84,7 +98,7 @@ class Rules(Document):
         return FEWEST_REGIONS if self.regions else SECURE_COHORT
 
     def check_parent(self, parent: "Rules") -> None:
-        """A region's sites train on the parent's weights, so its rules must guard those no less."""
+        """Refuse a parent whose rules are weaker, since this region's sites train on its weights."""
         require(parent.regions, "the parent's members are sites; it needs `regions = true` under [rules]")
         require(not self.regions, "a region's members must be sites: there are only two tiers")
         require(parent.secure or not self.secure, "a region with secure aggregation needs a parent with it")
@@ -102,11 +116,14 @@ class Rules(Document):
         return DEFENCES[self.defence]
 
     def defender_of(self, training: Training) -> Defence:
-        """Under privacy a second training would cost budget, and noise covers the sketches."""
+        """Return the defence for a training, which is screening if the training is differentially private.
+
+        There an investigation would cost privacy budget, and the noise already covers the sketches.
+        """
         return DEFENCES[SCREENING_DEFENCE] if self.defender.blind and training.epsilon else self.defender
 
     def quorum_among(self, sites: int) -> int:
-        """The fewest of so many sites that may train together."""
+        """Return how many of this number of sites must take part in a training or a round."""
         return max(self.cohort, min(sites, math.floor(self.participation * sites) + 1))
 
     def check_site_count(self, count: int) -> None:
@@ -135,10 +152,14 @@ class Schedule(Document):
     """How the rounds of one training are run."""
 
     weights: Literal["rows", "equal", "quality"] = "rows"
-    sample: float = Field(default=1.0, gt=0, le=1)  # the share of sites asked in a round
-    deadline: float | None = Field(default=None, gt=0)  # seconds
-    buffer: int | None = Field(default=None, ge=1)  # asynchronous: a round closes at this many updates
-    tolerance: float | None = Field(default=None, gt=0)  # stop when the loss changes by less
+    sample: float = Field(default=1.0, gt=0, le=1)
+    """A round asks this share of the sites."""
+    deadline: float | None = Field(default=None, gt=0)
+    """A round waits at most this many seconds for updates."""
+    buffer: int | None = Field(default=None, ge=1)
+    """If this is set, rounds are asynchronous, and each closes at this many updates."""
+    tolerance: float | None = Field(default=None, gt=0)
+    """The training stops when the loss changes by less than this."""
 
     def check_in_region(self) -> None:
         require(not self.buffer, "a region's rounds follow its parent's, so they cannot have a buffer")
@@ -171,7 +192,7 @@ class Terms(Record):
 
     @property
     def digest(self) -> str:
-        """Of the values, however they were written."""
+        """The hash of the settings' values, however they were written."""
         return digest(canonical(self.training) + canonical(self.schedule))
 
     def __str__(self) -> str:
@@ -185,11 +206,15 @@ class Charter(Document):
     version: int = VERSION
     coordinator: PublicKeys
     keepers: tuple[PublicKeys, ...] = Field(min_length=3, max_length=16)
-    founders: Digest  # of the first sites' public keys, which the first block lists
+    founders: Digest
+    """This is the hash of the first sites' public keys, which the first block lists."""
     rules: Rules
-    seed: int | None = Field(default=None, ge=0)  # None: the keepers draw it
-    terms: Terms | None = None  # None: the first training needs approvals
-    parent: str | None = None  # the charter of the federation that this one is a region of
+    seed: int | None = Field(default=None, ge=0)
+    """If there is no seed, the keepers draw one."""
+    terms: Terms | None = None
+    """If there are no terms, the first training's settings need approvals."""
+    parent: str | None = None
+    """In a region, this is the parent federation's charter."""
 
     @classmethod
     def draw_up(
@@ -227,7 +252,7 @@ class Charter(Document):
         return self.digest
 
     def with_keepers(self, keepers: tuple[PublicKeys, ...]) -> Self:
-        """The charter as it stands after a handover. It keeps the founding bytes, and so the same id."""
+        """Return the charter after a handover. It keeps the founding bytes, and so the same id."""
         amended = self.model_copy(update={"keepers": keepers})
         vars(amended)["content"] = self.content
         return amended
@@ -250,11 +275,14 @@ class Charter(Document):
 
     @property
     def seed_holders(self) -> tuple[PublicKeys, ...]:
-        """The keepers that masks are shared among: none in plain rounds."""
+        """The keepers that hold shares of the masks. There are none without secure aggregation."""
         return self.keepers if self.rules.secure else ()
 
     def verify(self, note: str) -> tuple[Checkpoint, int]:
-        """The checkpoint that the coordinator and a quorum signed, and the time of its last cosignature."""
+        """Refuse a note unless the coordinator and a quorum of keepers signed it.
+
+        Return its checkpoint, and the Unix time of its last cosignature.
+        """
         checkpoint = Checkpoint.of(note)
         require(checkpoint.origin == self.origin, "the checkpoint is another federation's")
         checkpoint.check_signature(note, self.coordinator)
@@ -267,7 +295,7 @@ class Charter(Document):
 
 
 def quorum_of(keepers: int) -> int:
-    """Any two quorums share two keepers, so one bad keeper cannot make two ledgers."""
+    """Return a quorum so large that any two share two keepers. One bad keeper then cannot fork the ledger."""
     return (keepers + 3) // 2
 
 

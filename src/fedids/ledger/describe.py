@@ -1,7 +1,6 @@
-"""A ledger in words. Nothing here checks a signature or a contract; `audit` does."""
+"""Describing a ledger's blocks in words. Nothing here checks a signature or a contract; `audit` does."""
 
 from collections.abc import Collection, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any, assert_never
 
@@ -11,7 +10,7 @@ from fedids.ledger import entries
 from fedids.ledger.audit import Audit
 from fedids.ledger.contracts.dispatch import read_entry
 from fedids.ledger.entries import Block, Head, Outcome, RoundSummary
-from fedids.ledger.store import BlockStore
+from fedids.ledger.store import open_to_read
 
 _ENDINGS = {
     "rounds": "at the round limit",
@@ -25,15 +24,15 @@ _ENDINGS = {
 
 
 def describe(block: Block) -> str:
-    """One line about one block. Parties chose some of its words, so control characters are replaced."""
+    """Describe a block in one line. Parties chose some of its words, so control characters are replaced."""
     head = Head.from_bytes(block.head)
     text = _describe(head, read_entry(head.kind, block.entry), Outcome.from_bytes(block.outcome))
     return printable(text)
 
 
 def listing(ledger: Path) -> Iterator[dict[str, Any]]:
-    """Every agreed block, as JSON values."""
-    with closing(BlockStore(ledger, writable=False)) as store:
+    """Yield every agreed block as a dictionary of JSON values."""
+    with open_to_read(ledger) as store:
         for number in range(store.agreed()):
             block = store.block(number)
             try:
@@ -107,7 +106,7 @@ def _describe(head: Head, entry: entries.Entry, outcome: Outcome) -> str:
                 f"{counted(len(outcome.weights or ()), 'site')}: {settings.model}, {settings.strategy}, "
                 f"up to {counted(settings.rounds, 'round')}, {privacy}"
                 + (f"; new settings, approved by {_names(signers, 'keeper')}" if signers else "")
-                + _leave(entry.investigation)
+                + _investigation_words(entry.investigation)
             )
         case entries.Commitments():
             return f"{_round(head.round)}: {counted(len(entry.uploads), 'site')} committed"
@@ -143,7 +142,7 @@ def _ending(head: Head, summary: RoundSummary) -> str:
     return text + (f"; epsilon spent {summary.epsilon:.3f}" if summary.epsilon is not None else "")
 
 
-def _leave(investigation: entries.Investigation | None) -> str:
+def _investigation_words(investigation: entries.Investigation | None) -> str:
     if investigation is None:
         return ""
     approvers = _names({approval.sender for approval in investigation.approvals}, "keeper")
@@ -155,7 +154,7 @@ def _judged(head: Head, judged: entries.Judged | None) -> str:
         return ""
     text = f"; {_names(judged.objecting, 'site')} of {judged.sites} objected"
     if head.candidates:
-        counts = ", ".join(str(tally.objections) for tally in head.candidates.values())
+        counts = ", ".join(str(count_votes.objections) for count_votes in head.candidates.values())
         text = f"; objections to its {counted(len(head.candidates), 'candidate')}: {counts}"
     if judged.silent:
         text += f"; {_names(judged.silent, 'site')} did not judge it"

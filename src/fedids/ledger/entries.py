@@ -1,4 +1,8 @@
-"""What a block holds: an entry that the coordinator proposes, the contracts' outcome, and a short head."""
+"""The parts of a block: the entry that the coordinator proposes, the contracts' outcome, and a short head.
+
+Class and field names here are signed and stored, so they never change. In them, an "offer" is the schema of
+the data that a site brings to a training.
+"""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +11,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, Field, StringConstraints
 
-from fedids.core.records import Digest, Name, Quoted, Record, canonical, digest, formerly, require
+from fedids.core.records import Digest, Name, Quoted, Record, Refused, canonical, digest, formerly, require
 from fedids.defence.interface import Reputations, Verdict
 from fedids.features.inputs import Feature
 from fedids.learning.plan import statistics
@@ -45,13 +49,15 @@ Stop = Literal["rounds", "tolerance", "budget", "diverged", "void", "worse", "un
 
 
 class Approval(Record):
-    """A keeper's operator's word for one amendment, whose hash is `subject`."""
+    """A keeper's operator approves one amendment, whose hash is `subject`."""
 
     action: Name
     subject: Annotated[Digest, formerly("card")]
 
 
 class Offered(Record):
+    """A site agrees to the settings of a training, and gives the schema of its data."""
+
     training: int
     settings: Digest
     data: Annotated[Schema, formerly("offer")]
@@ -59,23 +65,26 @@ class Offered(Record):
 
 
 class Upload(Record):
-    """A site's commitment to a masked vector. The round that it was trained in is in the signed wrapper."""
+    """A site commits to a masked vector. The signed wrapper says in which round it was trained."""
 
     training: int
     model: Digest
     vector: Digest
     seeds: tuple[Digest, ...]
     quality: float = Field(ge=0, le=1)
-    steady: bool = False  # whether its own loss has all but stopped changing, if there is a tolerance
-    afresh: bool = False  # in place of an update, a region asks for fresh weights
+    steady: bool = False
+    """This is true if the training has a tolerance, and the site's own loss has nearly stopped changing."""
+    afresh: bool = False
+    """A region sets this to ask for fresh weights in place of sending an update."""
     spent: Epsilon | None
 
 
 class Spent(Record):
-    """A site's last word on a training, with its judgement of the `model` on offer: `worse` is an objection.
+    """A site's final account of a training: the privacy that it spent, and its judgement of `model`.
 
-    Of an investigation's candidates it names those that it objects to, and those that raise too many false
-    alarms there. `refused` is None where it has too little benign traffic to tell.
+    `worse` is an objection to the model. After an investigation, `objected_to` lists the candidates that the
+    site objects to, and `refused` lists those that raise too many false alarms there. `refused` is None if
+    the site has too little benign traffic to tell.
     """
 
     training: int
@@ -110,7 +119,7 @@ class Membership(Record):
 
 
 class Upgrade(Record):
-    """From here on the ledger follows a newer version of the contracts, with these thresholds."""
+    """Moves the ledger to a newer version of the contracts, with these rules."""
 
     version: int
     rules: Annotated[Rules, Quoted]
@@ -118,9 +127,9 @@ class Upgrade(Record):
 
     @classmethod
     def of(cls, charter: Charter, *, keep_defence: bool = False) -> Self:
-        """To this release's version: the charter's rules, and today's defaults for those that it lacks.
+        """Make the upgrade to this release's version. Rules that the charter lacks get today's defaults.
 
-        A federation with the earlier default defence moves to today's, unless it is to keep it.
+        A federation with the earlier default defence moves to today's default, unless `keep_defence` is true.
         """
         moves = charter.rules.defence == SCREENING_DEFENCE and not keep_defence
         rules = charter.rules.model_copy(update={"defence": DEFAULT_DEFENCE} if moves else {})
@@ -136,7 +145,7 @@ class Upgrade(Record):
 
 
 class Handover(Record):
-    """From the next block on, these are the keepers. `previous` is the hash of those that approve it."""
+    """Names the keepers from the next block on. `previous` is the hash of the keepers that approve it."""
 
     previous: Digest
     keepers: tuple[PublicKeys, ...] = Field(min_length=3, max_length=16)
@@ -178,7 +187,10 @@ class Handover(Record):
 
 
 class Proposal(Record):
-    """New settings, in place of those that date from the training `replaces`. It is thus good only once."""
+    """Proposes new settings, in place of those that the training `replaces` brought in.
+
+    Naming that training means that an approval can be used only once.
+    """
 
     replaces: int
     terms: Terms
@@ -194,7 +206,7 @@ class Proposal(Record):
 
 
 class Investigation(Record):
-    """Leave to investigate the last training. `note` is the ledger's last checkpoint, which dates it."""
+    """Permits an investigation of the last training. `note` is the last checkpoint, which gives its date."""
 
     training: int
     note: str = ""
@@ -215,7 +227,7 @@ Approvable = Amendment | Proposal | Investigation
 
 
 def approve(keeper: Identity, charter: Charter, amendment: Approvable) -> Signed:
-    """No message makes a keeper sign one: its operator does."""
+    """Sign a keeper's approval. Only the keeper's operator causes this, and no message can."""
     return Signed.make(keeper, charter.id, charter.coordinator.name, 0, amendment.approval)
 
 
@@ -237,7 +249,8 @@ class WarmStart(Record):
     features: tuple[Feature, ...]
     sensors: tuple[tuple[str, ...], ...]
     classes: tuple[str, ...]
-    known_classes: tuple[str, ...]  # only a model of ledger version 1 or 2 has any, and its hash covers them
+    known_classes: tuple[str, ...]
+    """Only a model of ledger version 1 or 2 has any, and its hash covers them."""
     labels: Labels
     architecture: Architecture
 
@@ -262,12 +275,16 @@ class WarmStart(Record):
 
 
 class Opening(Record):
+    """Opens a training, with its settings and the sites' signed schemas."""
+
     settings: Annotated[Training, Quoted]
     schedule: Annotated[Schedule, Quoted]
     offers: tuple[Signed, ...]
     warm_start: Annotated[WarmStart | None, formerly("earlier")]
-    approvals: tuple[Signed, ...] = ()  # of the settings, if they are not the pinned ones
-    parent: str | None = None  # in a region, as in `Relay`
+    approvals: tuple[Signed, ...] = ()
+    """These approve the settings, if they differ from the pinned ones."""
+    parent: str | None = None
+    """In a region, this proves the parent's block, as in `Relay`."""
     investigation: Investigation | None = None
 
     @property
@@ -276,42 +293,56 @@ class Opening(Record):
 
 
 class Relay(Record):
-    """A region follows the block that `parent` proves. The data is its state, and its plan if new."""
+    """A region follows the parent's block that `parent` proves.
+
+    The block's data is the parent's state, and also its plan if that is new.
+    """
 
     parent: str
 
 
 class Commitments(Record):
+    """Fixes a round's uploads, before the keepers draw the projection that checks them."""
+
     uploads: tuple[Signed, ...]
-    # Hashes of the keepers' reveals for this round's projection.
+
     commitments: Annotated[dict[Name, Digest], formerly("pledges")]
+    """These are the hashes of the random values that the keepers will reveal for the projection."""
     waited: Seconds
-    refused: dict[Name, Reason]  # why other sites' answers are not here, in the coordinator's words
+    refused: dict[Name, Reason]
+    """The coordinator says here why other sites' answers are left out."""
 
 
 class Verdicts(Record):
-    """The block's data is the sketches or, in a blind training, what the check of sizes opened."""
+    """Decides which uploads are accepted.
+
+    The block's data is the sketches or, in a blind training, what the check of sizes opened.
+    """
 
     reveals: Annotated[dict[Name, bytes], formerly("draws")]
 
 
 class Aggregation(Record):
-    """The block's data is the accepted uploads' weighted sum."""
+    """Completes a round. The block's data is the weighted sum of the accepted uploads."""
 
 
 class Void(Record):
+    """Gives a round up, and leaves the model unchanged."""
+
     reason: Reason
     waited: Seconds = 0.0
     refused: dict[Name, Reason] = Field(default_factory=dict)
 
 
 class Rejection(Record):
-    """These judgements withhold the final model, so the best round's is offered in its place."""
+    """Quotes judgements that withhold the final model, so that the best round's model is offered instead."""
 
     spent: tuple[Signed, ...]
 
 
 class Closing(Record):
+    """Closes a training, with the sites' final accounts."""
+
     spent: tuple[Signed, ...]
 
 
@@ -335,36 +366,42 @@ class RoundSummary(Record):
     refused: dict[str, str]
     trust: dict[str, float]
     void: str | None
-    restart: str | None = None  # why the training begins again, from fresh weights
-    waiting: tuple[str, ...] = ()  # passed the defence, but could not be summed without exposing a site
+    restart: str | None = None
+    """This says why the training begins again from fresh weights, if it does."""
+    waiting: tuple[str, ...] = ()
+    """These sites passed the defence, but could not be summed without exposing a site."""
     rows: int = 0
     loss: float | None = None
     accuracy: float | None = None
     clock: float
     epsilon: float | None
-    candidate: int = 0  # that it trained, in an investigation
+    candidate: int = 0
+    """In an investigation, the round trained this candidate."""
 
 
-Group = dict[str, int]  # its sites, with their weights
+Group = dict[str, int]
+"""A group maps the sites that are always summed together to their weights."""
 
 
 class Cohort(Record):
-    """The sites that a model is trained by. See `cohorts`."""
+    """The sites that train one model. See `contracts.cohorts`."""
 
     groups: tuple[Group, ...]
-    sensors: dict[str, Digest]  # of each site's features
-    aligned: bool  # whether each group has enough holders of every segment, or none
+    sensors: dict[str, Digest]
+    """This is the hash of each site's features."""
+    aligned: bool
+    """This is true if, for every segment, each group has either enough holders or none."""
 
 
 class Pooled(Record):
-    """The sites' summed statistics of these features, as in `Plan.sums`. See `pooling`."""
+    """The sites' summed statistics of these features, as in `Plan.sums`. See `contracts.pooling`."""
 
     features: tuple[Feature, ...]
     sums: tuple[float, ...]
 
 
 class Judged(Record):
-    """Of the `sites` that were to judge a model, those that said no and those that said nothing.
+    """How many `sites` were to judge a model, which of them objected, and which did not answer.
 
     `suspect` is the site that an investigation points to.
     """
@@ -375,18 +412,20 @@ class Judged(Record):
     suspect: str | None = None
 
 
-class Tally(Record):
-    """How many of a candidate's own sites object to it, and whether most find its false alarms few."""
+class CandidateVotes(Record):
+    """How many of a candidate's own sites object to it, and whether most sites accept its false alarms."""
 
     objections: int
     admitted: bool
 
 
 class Review(Record):
-    """What judgements leave for the next training."""
+    """What the sites' judgements mean for the next training."""
 
-    objections: int = 0  # to the last one, if it can be investigated
-    investigated_at: int | None = None  # Unix time
+    objections: int = 0
+    """This many sites objected to the last training. It is 0 if that cannot be investigated."""
+    investigated_at: int | None = None
+    """The last investigation dates from this Unix time."""
     barred: tuple[Name, ...] = ()
 
 
@@ -408,48 +447,70 @@ class Followed(Record):
     """The last block of its parent's ledger that a region has followed."""
 
     block: int
-    root: Digest  # of the parent's ledger up to that block
+    root: Digest
+    """This is the root of the parent's ledger up to that block."""
     training: int
     handovers: tuple[Digest, ...] = ()
 
 
 class Head(Record):
-    """A leaf of the Merkle tree. It is all that a site sees of a block, however many sites there are."""
+    """The summary of a block, which is a leaf of the Merkle tree.
+
+    It is all that a site sees of a block, and its size does not grow with the number of sites.
+    """
 
     number: int
     kind: str
-    version: int = 1  # of the contracts that made it
-    rules: int = 0  # the number of the block that holds their thresholds
+    version: int = 1
+    """This version of the contracts made the block."""
+    rules: int = 0
+    """The block with this number holds the rules that applied."""
     entry: Digest
     data: Digest
     outcome: Digest
-    members: Digest  # the root of a tree of the sites' public keys
-    keepers: Digest | None = None  # the hash of their public keys, in order, once there has been a handover
+    members: Digest
+    """This is the root of a Merkle tree of the sites' public keys."""
+    keepers: Digest | None = None
+    """Once there has been a handover, this is the hash of the keepers' public keys, in order."""
     phase: Phase
     training: int
     round: int = 0
     plan: Digest | None = None
-    state: Digest | None = None  # weights, control variate and server moments
-    model: Digest | None = None  # Plan.model_hash
-    roster: Digest | None = None  # the root of a tree of the open round's assignments
-    barred: tuple[Name, ...] = ()  # members that the defence holds not to be in good standing
-    weighs_quality: bool = False  # otherwise sites keep their validation quality to themselves
+    state: Digest | None = None
+    """This is the hash of the weights, the control variate and the server's moments."""
+    model: Digest | None = None
+    """This is the hash that `Plan.model_hash` gives."""
+    roster: Digest | None = None
+    """This is the root of a Merkle tree of the open round's assignments."""
+    barred: tuple[Name, ...] = ()
+    """The defence has barred these members."""
+    weighs_quality: bool = False
+    """Unless this is true, sites keep their validation quality to themselves."""
     tolerance: float | None = None
-    compared_with: tuple[int, ...] = ()  # the rounds whose starting models the final one must not fall behind
+    compared_with: tuple[int, ...] = ()
+    """The final model must not be clearly worse than the models that these rounds began with."""
     stop: Stop | None = None
-    usable: bool = False  # whether a closed training ended with a model to use
-    continuation: Digest | None = None  # the model that the next training may start from
+    usable: bool = False
+    """This is true if a training has closed with a model that sites may use."""
+    continuation: Digest | None = None
+    """The next training may start from the model with this fingerprint."""
     followed: Followed | None = None
-    defence: Name | None = None  # if an upgrade has changed the charter's
+    defence: Name | None = None
+    """This is set if an upgrade has replaced the charter's defence."""
     review: Review = Review()
-    candidates: dict[int, Tally] = Field(default_factory=dict)  # of an investigation that has closed
+    candidates: dict[int, CandidateVotes] = Field(default_factory=dict)
+    """These are the votes on the candidates of an investigation that has closed."""
 
     def to_bytes(self) -> bytes:
         return canonical(self)
 
 
 class Assignment(Record):
-    """A site's place in a round, and what became of its last update that was summed."""
+    """A site's place in a round, and what became of its last update that was summed.
+
+    That update was trained in round `trained_in`, and went into round `summed_into`. `credit` is the weight
+    that it got, as a share of the site's usual weight.
+    """
 
     site: Name
     trained_in: int | None = None
@@ -462,15 +523,34 @@ class Assignment(Record):
 
 @dataclass(frozen=True)
 class Block:
-    """The bytes as they are hashed and stored."""
+    """The four parts of a block, as the bytes that are hashed and stored."""
 
     head: bytes
     entry: bytes
     data: bytes
     outcome: bytes
-    pruned: bool = False  # this copy no longer has the data, and `data` is empty
+    pruned: bool = False
+    """If this is true, this copy no longer has the block's data, and `data` is empty."""
+
+    def checked_head(self) -> Head:
+        """Read the head, and refuse the block unless its other parts have the hashes that the head holds."""
+        try:
+            head = Head.from_bytes(self.head)
+        except Refused:
+            raise Refused("its head cannot be read") from None
+        for part in ("entry", "outcome") if self.pruned else ("entry", "data", "outcome"):
+            require(digest(getattr(self, part)) == getattr(head, part), f"its {part} has been changed")
+        require(not self.pruned or self.is_prunable, "its data is missing, and such data is never pruned")
+        return head
 
     @property
-    def parts(self) -> tuple[str, ...]:
-        """Those that are here, of the parts whose hashes the head holds."""
-        return ("entry", "outcome") if self.pruned else ("entry", "data", "outcome")
+    def is_prunable(self) -> bool:
+        """Whether the data is a round's sketches or its sum, or the weights that a region took for it.
+
+        The statistics and an opening's weights are never pruned, since they tie a model file to its training.
+        A region receives its parent's statistics with round 1.
+        """
+        head, summary = Head.from_bytes(self.head), Outcome.from_bytes(self.outcome).summary
+        if head.kind == "Relay":
+            return head.round > 1
+        return head.kind in ("Verdicts", "Aggregation") and bool(summary.round if summary else head.round)

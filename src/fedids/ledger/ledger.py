@@ -1,4 +1,4 @@
-"""The ledger of the coordinator or a keeper: the stored blocks, and what the contracts made of them."""
+"""The ledger as the coordinator or a keeper runs it: the stored blocks, and the chain that they add up to."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.plugins import NotInstalled
 from fedids.core.records import Refused, join, require, split
-from fedids.ledger.bulk import is_bulk
 from fedids.ledger.chain import Chain
 from fedids.ledger.charter import VERSION, Charter
 from fedids.ledger.contracts import dispatch
@@ -29,7 +28,7 @@ class Draft:
 
 
 def unpack_block(content: bytes) -> tuple[Block, str]:
-    """The block and checkpoint that `Ledger.packed` made. Neither is checked."""
+    """Read the block and the checkpoint that `Ledger.packed` made. Neither is checked."""
     parts = split(content, most=7)
     pruned = parts[5:] == [_PRUNED] and not parts[2]
     require(len(parts) == 5 or pruned, "a block is malformed")
@@ -37,6 +36,8 @@ def unpack_block(content: bytes) -> tuple[Block, str]:
 
 
 class Ledger:
+    """Appends a block in three steps: `draft` runs its contract, `promise` stores it, and `agree` ends it."""
+
     def __init__(self, path: Path, charter: Charter, *, durable: bool = True) -> None:
         self.store = BlockStore(path, writable=True, durable=durable)
         heads = self.store.heads()
@@ -74,7 +75,7 @@ class Ledger:
         return self._drafted(block, chain)
 
     def promise(self, draft: Draft) -> None:
-        """Store a block before signing it. A party signs one block in each place, whatever restarts it."""
+        """Store a block before signing it, so that no restart makes a party sign two blocks in one place."""
         if self.promised is None:
             self.store.add_block(len(self), draft.block)
             self.promised = draft
@@ -99,6 +100,7 @@ class Ledger:
         self._append(draft, note)
 
     def prove(self, since: int) -> HeadProof:
+        """Prove the last block to a party that has seen `since` blocks."""
         since = min(since, len(self))
         return HeadProof(
             note=self.note,
@@ -114,11 +116,10 @@ class Ledger:
         return self.store.agreed_block(number)
 
     def packed(self, number: int) -> bytes:
-        """A stored block and its checkpoint, if it has one yet, for another party."""
+        """Pack a stored block and its checkpoint, if it has one yet, for sending to another party."""
         block, note = self.agreed_block(number), self.store.note(number) or ""
-        return join(
-            [block.head, block.entry, block.data, block.outcome, note.encode(), *[_PRUNED] * block.pruned]
-        )
+        parts = [block.head, block.entry, block.data, block.outcome, note.encode()]
+        return join([*parts, _PRUNED] if block.pruned else parts)
 
     def _drafted(self, block: Block, chain: Chain) -> Draft:
         return Draft(
@@ -145,8 +146,10 @@ def _is_pruned(chain: Chain) -> bool:
 
 
 def _after_agreed(chain: Chain, block: Block) -> Chain:
-    """From a pruned block until the next training, the quorum's signatures stand in for the contracts."""
-    require(not block.pruned or is_bulk(block), "its data is missing")
+    """Return the chain after an agreed block.
+
+    From a pruned block until the next training the contracts cannot run, so the quorum's signatures must do.
+    """
     if block.pruned or (_is_pruned(chain) and Head.from_bytes(block.head).kind not in ("Opening", "Upgrade")):
         return dispatch.follow(chain, block)
     return dispatch.replay(chain, block)

@@ -17,7 +17,7 @@ def _parent(left: bytes, right: bytes) -> bytes:
 
 
 def _left_size(size: int) -> int:
-    """The largest power of two below `size`."""
+    """Return the largest power of two below `size`."""
     return 1 << (size - 1).bit_length() - 1
 
 
@@ -45,7 +45,7 @@ class Tree:
         return self._subtree(0, size) if size else hashlib.sha256().digest()
 
     def root_with(self, leaf: bytes) -> bytes:
-        """The root that appending `leaf` would give."""
+        """Return the root that appending `leaf` would give."""
         node = leaf_hash(leaf)
         for level in self._levels:
             if len(level) % 2:
@@ -71,7 +71,7 @@ class Tree:
         return proof[::-1]
 
     def _descend(self, start: int, size: int, index: int) -> tuple[int, int, bytes]:
-        """The half of a subtree that holds `index`, and the hash of the other half."""
+        """Return the start and size of the subtree's half that holds `index`, and the other half's hash."""
         left = _left_size(size)
         if index < start + left:
             return start, left, self._subtree(start + left, size - left)
@@ -85,9 +85,9 @@ class Tree:
 
 
 def _turns(index: int, size: int, *, to_leaf: bool) -> list[bool]:
-    """From the bottom up, whether the path to `index` is in the right half.
+    """List, from the bottom up, whether the path to `index` takes the right half at each level.
 
-    Unless `to_leaf`, the path ends at the first subtree whose last leaf is `index`.
+    If `to_leaf` is false, the path ends at the first subtree whose last leaf is `index`.
     """
     turns = []
     while size > 1 and (to_leaf or index < size - 1):

@@ -27,7 +27,7 @@ class Checkpoint:
 
     @classmethod
     def of(cls, note: str) -> Self:
-        """What a note claims, with no signature checked."""
+        """Read the checkpoint that a note claims, without checking any signature."""
         try:
             origin, size, root = note.split("\n")[:3]
             checkpoint = cls(origin, int(size), base64.b64decode(root, validate=True))
@@ -41,7 +41,7 @@ class Checkpoint:
         return f"{self.text}\n{''.join(lines)}"
 
     def sign(self, log: Identity) -> str:
-        """The signature line of the party that orders the blocks. Its key is named after the origin."""
+        """Return the coordinator's signature line. The format names its key after the ledger's origin."""
         return _line(self.origin, _LOG_KEY, log.public, log.sign(self.text.encode()))
 
     def cosign(self, keeper: Identity, time: int) -> str:
@@ -56,7 +56,7 @@ class Checkpoint:
         log.verify(signature, self.text.encode())
 
     def cosigned_at(self, note: str, keeper: PublicKeys) -> int | None:
-        """When this keeper cosigned, or None if it has not. A false cosignature is refused."""
+        """Return when this keeper cosigned, or None if it has not. A false cosignature is refused."""
         found = _find(note, keeper.name, _COSIGNER_KEY, keeper)
         if found is None:
             return None

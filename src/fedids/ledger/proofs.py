@@ -10,6 +10,8 @@ from fedids.ledger.notes import Checkpoint
 
 
 class Inclusion(Record):
+    """Proves that a leaf is in a Merkle tree."""
+
     index: int
     size: int
     path: tuple[bytes, ...]
@@ -26,18 +28,23 @@ class Inclusion(Record):
 
 
 class HeadProof(Record):
-    """That `head` is the last block of a cosigned ledger, which extends the one of size `since`."""
+    """Proves that `head` is the last block of a cosigned ledger, which extends the one of size `since`."""
 
     note: str
     head: str
     inclusion: tuple[bytes, ...]
     since: int
     consistency: tuple[bytes, ...]
-    handovers: tuple[Handover, ...] = ()  # all since the founding
-    parent: "HeadProof | None" = None  # in a region: of the parent's block whose weights the head has
+    handovers: tuple[Handover, ...] = ()
+    """These are all handovers since the founding, from which a site learns the keepers."""
+    parent: "HeadProof | None" = None
+    """In a region, this proves the parent's block whose weights `head` has."""
 
     def verify(self, charter: Charter) -> tuple[Head, Checkpoint, int]:
-        """The head, its checkpoint, and when the keepers signed it. This does not check consistency."""
+        """Return the head, its checkpoint, and when the keepers signed it.
+
+        This does not check consistency.
+        """
         head, charters = Head.from_bytes(self.head), [charter.as_founded]
         for handover in self.handovers:
             charters.append(handover.applied_to(charters[-1]))
@@ -49,7 +56,7 @@ class HeadProof(Record):
         return head, checkpoint, time
 
     def verify_parent(self, charter: Charter) -> tuple[Head, Checkpoint, int] | None:
-        """In a region, the same of the parent's block that the head follows."""
+        """Do as `verify` does for the parent's block that a region follows. Return None outside a region."""
         if not charter.parent_charter:
             return None
         if not self.parent:

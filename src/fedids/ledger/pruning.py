@@ -7,7 +7,6 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
 from fedids.ledger.audit import PRUNED, walk
-from fedids.ledger.bulk import is_bulk
 from fedids.ledger.charter import VERSION
 from fedids.ledger.entries import Head
 from fedids.ledger.store import BlockStore
@@ -15,7 +14,9 @@ from fedids.ledger.store import BlockStore
 
 @dataclass(frozen=True)
 class Pruning:
-    """`before` and `after` are bytes on disk. `kept` is the number of trainings that were to stay whole."""
+    """What a pruning did. `before` and `after` are bytes on disk, and `kept` counts the trainings
+    left whole.
+    """
 
     ledger: Path
     blocks: int
@@ -40,14 +41,14 @@ def prune(ledger: Path, keep: int = 1) -> Pruning:
     """
     if keep < 1:
         raise FedidsError("the latest training is always kept, so keep at least 1")
-    bulk, latest, begun = [], 0, False
+    prunable, latest, begun = [], 0, False
     for audited in walk(ledger):
         head = Head.from_bytes(audited.block.head)
         latest = head.training
         begun = begun or audited.block.pruned
-        if audited.block.data and is_bulk(audited.block):
-            bulk.append((head, audited.not_rerun))
-    old = [(head, reason) for head, reason in bulk if head.training <= latest - keep]
+        if audited.block.data and audited.block.is_prunable:
+            prunable.append((head, audited.not_rerun))
+    old = [(head, reason) for head, reason in prunable if head.training <= latest - keep]
     for head, reason in old:
         if reason not in (None, PRUNED) and head.version == VERSION:
             raise FedidsError(

@@ -1,4 +1,7 @@
-"""A party's copy of the ledger, in SQLite. A block without a checkpoint has been signed but not agreed."""
+"""A party's copy of the ledger, in SQLite.
+
+A block that has no checkpoint yet has been signed by this party, but not agreed by a quorum.
+"""
 
 import os
 import sqlite3
@@ -12,7 +15,7 @@ from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.storage import check_format_version
 from fedids.ledger.charter import VERSION, Charter
-from fedids.ledger.entries import Block, Founding
+from fedids.ledger.entries import Block, Founding, Head
 
 LEDGER_FILE = "ledger.sqlite"
 
@@ -31,18 +34,32 @@ def _bytes(column: str) -> str:
 
 
 _BLOCK = ", ".join(map(_bytes, ("head", "entry", "data", "outcome")))
-_PRUNED = "pruned"  # stands, as text, in place of a block's data, which is always a blob
+_PRUNED = "pruned"
+"""This text takes the place of a pruned block's data. Real data is a blob, so the two cannot be confused."""
 _APPLICATION_ID = 68  # the offset of that field in SQLite's header
 _READERS_MILLISECONDS = 1000
 
 
+def open_to_read(ledger: Path) -> "closing[BlockStore]":
+    return closing(BlockStore(ledger, writable=False))
+
+
 def charter_in(ledger: Path) -> Charter | None:
-    """What the first block claims, if there is one. Nothing is checked."""
+    """Return the charter that a ledger's first block claims, if there is one. Nothing is checked."""
     if not ledger.exists():
         return None
-    with closing(BlockStore(ledger, writable=False)) as store:
-        block = store.block(0)
-    return Founding.from_bytes(block.entry).charter if block else None
+    with open_to_read(ledger) as store:
+        return store.charter()
+
+
+def last_agreed(ledger: Path) -> tuple[Head | None, str]:
+    """Return the head and the checkpoint of the last agreed block, if there is one. Nothing is checked."""
+    if not ledger.exists():
+        return None, ""
+    with open_to_read(ledger) as store:
+        number = store.agreed() - 1
+        block = store.block(number)
+        return Head.from_bytes(block.head) if block else None, store.note(number) or ""
 
 
 class BlockStore:
@@ -80,18 +97,18 @@ class BlockStore:
             self._header = None
 
     def known_size(self) -> int:
-        """A number of blocks that the ledger is known to have had. A copy with fewer lacks some."""
-        return int(next(self._rows("PRAGMA application_id"))[0])
+        """Return a number of blocks that the ledger is known to have had. A copy with fewer lacks some."""
+        return self._number("PRAGMA application_id")
 
     def agreed(self) -> int:
-        """One more than the last block that has a checkpoint."""
-        return int(next(self._rows("SELECT coalesce(max(number) + 1, 0) FROM checkpoints"))[0])
+        """Return the number of blocks up to the last one that has a checkpoint."""
+        return self._number("SELECT coalesce(max(number) + 1, 0) FROM checkpoints")
 
     def stored(self) -> int:
-        return int(next(self._rows("SELECT coalesce(max(number) + 1, 0) FROM blocks"))[0])
+        return self._number("SELECT coalesce(max(number) + 1, 0) FROM blocks")
 
     def has_strays(self) -> bool:
-        """Whether a table has more rows than places: one numbered below zero, or two in one place."""
+        """Tell whether a table has a row that is numbered below zero, or two rows with one number."""
         extra = "SELECT count(*) > max(number) + 1 FROM"
         return any(next(self._rows(f"SELECT ({extra} blocks), ({extra} checkpoints)")))
 
@@ -101,6 +118,10 @@ class BlockStore:
             return None
         head, entry, data, outcome, pruned = rows[0]
         return Block(head, entry, b"" if pruned else data, outcome, bool(pruned))
+
+    def charter(self) -> Charter | None:
+        block = self.block(0)
+        return Founding.from_bytes(block.entry).charter if block else None
 
     def agreed_block(self, number: int) -> Block:
         block = self.block(number)
@@ -117,14 +138,16 @@ class BlockStore:
         return [head for (head,) in self._rows(query)]
 
     def outcomes(self) -> Iterator[tuple[Any, ...]]:
-        """Each agreed block's head, outcome, and the coordinator's measures of its round if there are any."""
+        """Yield each agreed block's head and outcome, with any measures that the coordinator took of its
+        round.
+        """
         return self._rows(
             "SELECT head, outcome, content FROM blocks JOIN checkpoints USING (number) "
             "LEFT JOIN measures USING (number) ORDER BY number"
         )
 
     def add_block(self, number: int, block: Block) -> None:
-        """Fails if the place is taken, even by another process."""
+        """Store a block. This fails if its number is taken, even by another process."""
         with self._writing():
             self._insert(number, block)
 
@@ -134,7 +157,7 @@ class BlockStore:
             self._flush(number + 1)
 
     def add_agreed(self, number: int, block: Block, note: str) -> None:
-        """An agreed block, in place of one that only this party may have signed."""
+        """Store an agreed block, replacing any block with that number that only this party signed."""
         with self._writing():
             with self._db:
                 self._run("BEGIN")
@@ -156,17 +179,17 @@ class BlockStore:
                 self._mark_version()
                 self._run("UPDATE blocks SET data = ? WHERE number = ?", _PRUNED, number)
             self._run("COMMIT")
-            if next(self._rows("PRAGMA freelist_count"))[0] or self._db.total_changes:
+            if self._number("PRAGMA freelist_count") or self._db.total_changes:
                 self._run("VACUUM")
             self._run("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def _flush(self, size: int) -> None:
-        """Make a copy of the main file alone either whole or recognisably short.
+        """Make sure that a copy of the main file alone is either whole or recognisably short.
 
-        SQLite keeps commits in its log while an older reader is open. A brief reader is waited for. Behind
-        a lasting one, the size goes straight into a header field that SQLite leaves to applications.
+        SQLite keeps commits in its log while an older reader is open. This waits for a brief reader. If the
+        reader stays, it writes the ledger's size into a header field that SQLite leaves to applications.
         """
-        (usual,) = next(self._rows("PRAGMA busy_timeout"))
+        usual = self._number("PRAGMA busy_timeout")
         self._run(f"PRAGMA busy_timeout = {0 if self._behind else _READERS_MILLISECONDS}")
         with suppress(FedidsError):  # the block is stored, so a full disk must not fail its caller
             self._behind = True
@@ -193,11 +216,14 @@ class BlockStore:
             self._run(f"PRAGMA user_version = {VERSION}")
 
     def _writing(self) -> AbstractContextManager[None]:
-        """The lock is on the folder, so that a ledger remains a single file."""
+        """Take the write lock. It is on the folder, so that a ledger remains a single file."""
         return write_lock(self._folder)
 
     def _run(self, statement: str, *values: object) -> None:
         list(self._rows(statement, *values))
+
+    def _number(self, query: str) -> int:
+        return int(next(self._rows(query))[0])
 
     def _rows(self, statement: str, *values: object) -> Iterator[tuple[Any, ...]]:
         try:

@@ -1,7 +1,6 @@
 """Checking that the blocks which a region followed are on its parent's ledger."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import closing
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
@@ -9,7 +8,7 @@ from fedids.ledger.audit import Audit, ledger_in, verify
 from fedids.ledger.charter import Charter
 from fedids.ledger.entries import Followed, Head
 from fedids.ledger.notes import Checkpoint
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, open_to_read
 
 REGIONS = "regions"  # the folder of a run that holds its regions' folders
 
@@ -19,19 +18,19 @@ def region_ledgers(run: Path) -> list[Path]:
 
 
 def followed_in(region: Path) -> set[Followed]:
-    with closing(BlockStore(ledger_in(region), writable=False)) as store:
+    with open_to_read(ledger_in(region)) as store:
         return {followed for head in store.heads() if (followed := Head.from_bytes(head).followed)}
 
 
 def check_followed(
     region: Path, charter: Charter, blocks: Iterable[Followed], parent: Path, audit: Audit
 ) -> None:
-    """That the `parent` ledger, which has passed its `audit`, has these blocks."""
+    """Refuse a region unless its `parent` ledger, which has passed its `audit`, has these `blocks`."""
     if not charter.parent_charter:
         raise FedidsError(f"{region} is not a region's, so it has no parent")
     if charter.parent_charter.id != audit.chain.charter.id:
         raise FedidsError(f"the parent of {region} is {charter.parent_charter.id}, and {parent} is another's")
-    with closing(BlockStore(ledger_in(parent), writable=False)) as store:
+    with open_to_read(ledger_in(parent)) as store:
         for followed in sorted(blocks, key=lambda followed: followed.block):
             if followed.block >= audit.chain.size:
                 raise FedidsError(f"{region} follows block {followed.block}, and {parent} ends before it")

@@ -1,4 +1,6 @@
-"""The coordinator's part: carrying the keepers' word to restored parties, and coming back from a backup."""
+"""The coordinator's part after a restore: catching up itself, and bringing other parties
+their confirmations.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -36,7 +38,9 @@ class Restorer:
         self._resuming: set[str] = set()
 
     def resume(self, answers: Answers, ask_again: Callable[[Iterable[str]], Answers]) -> None:
-        """Replace each answer that says that its party was restored, by the real one or by a refusal."""
+        """Resume each party that answers that it was restored, and put its real answer or a refusal in
+        `answers`.
+        """
         restored = {name: said for name, said in answers.of(Restored).items() if name not in self._resuming}
         keepers = restored.keys() & self._ledger.chain.charter.keepers_by_name.keys()
         for names in (keepers, restored.keys() - keepers):
@@ -104,7 +108,10 @@ class Restorer:
         )
 
     def _adopt(self, copies: Sequence[bytes]) -> bool:
-        """The first sound copy of the next block, and a whole one before a pruned one."""
+        """Append the first sound copy of the next block, preferring whole copies.
+
+        Tell whether there was one.
+        """
         for block, note in sorted(_unpacked(copies), key=lambda copy: copy[0].pruned):
             with suppress(Refused):
                 self._ledger.adopt(block, note)
@@ -112,7 +119,7 @@ class Restorer:
         return False
 
     def _take_promise(self, copies: Sequence[bytes]) -> None:
-        """A block that so many keepers have signed that no other can take its place."""
+        """Store any further block that so many keepers have signed that no other can take its place."""
         ledger, charter = self._ledger, self._ledger.chain.charter
         for block, votes in Counter(block for block, _ in _unpacked(copies)).most_common():
             if ledger.promised is None and votes > len(charter.keepers) - charter.quorum:

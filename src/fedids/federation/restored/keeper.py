@@ -36,7 +36,10 @@ class KeeperRestoration(Restoration):
         self._name, self._ledger = name, ledger
 
     def withholds(self, request: Record) -> tuple[Restored] | None:
-        """What to send in place of the answer, which must have been worked out already."""
+        """Return `Restored` if the keeper must not send its answer to this request yet.
+
+        The caller must have worked the answer out already.
+        """
         mark, ledger = self.mark, self._ledger
         if mark is None or isinstance(request, CatchUp | ResumeKeeper | Fetch):
             return None
@@ -48,9 +51,8 @@ class KeeperRestoration(Restoration):
             return None
         doubtful = mark.reached is None
         if isinstance(request, Propose):
-            doubtful = (mark.reached is None or len(ledger) <= mark.reached) and mark.endorsed != _promised(
-                ledger
-            )
+            may_have_signed = mark.reached is None or len(ledger) <= mark.reached
+            doubtful = may_have_signed and mark.endorsed != _promised(ledger)
         return (Restored(nonce=self.nonce, size=len(ledger)),) if doubtful else None
 
     def resume(self, request: ResumeKeeper) -> Done:

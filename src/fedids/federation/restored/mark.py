@@ -5,27 +5,32 @@ import time
 from pathlib import Path
 
 from fedids.core.records import Digest
-from fedids.core.versioned import Versioned, read_versioned
+from fedids.core.versioned import read_if_present, Versioned, read_versioned
 
 MARK_FILE = "restored.json"
 
 
 class Mark(Versioned):
-    """A backup holds a blank one, so that each folder made from it draws its own nonce."""
+    """Marks a folder as restored.
+
+    A backup holds a blank one, so each folder made from it draws its own nonce.
+    """
 
     nonce: Digest | None = None
-    at: float = 0.0  # when the party first started again, in Unix time
-    reached: int | None = None  # once keepers have confirmed it: the most blocks that it can have known
-    endorsed: str = ""  # the head of the last block that enough other keepers stored before this one signed
+    at: float = 0.0
+    """The party first started again at this Unix time."""
+    reached: int | None = None
+    """Once keepers have confirmed the ledger, this is the most blocks that the party can have known."""
+    endorsed: str = ""
+    """This is the head of the last block that enough other keepers stored before this one signed it."""
 
 
 def read_mark(folder: Path) -> Mark | None:
-    path = folder / MARK_FILE
-    return read_versioned(path, Mark, "Restore the backup again.") if path.exists() else None
+    return read_if_present(folder / MARK_FILE, Mark, "Restore the backup again.")
 
 
 class Restoration:
-    """`mark` is None for a party that was never restored."""
+    """A party's way back from a backup. `mark` is None if the party was never restored."""
 
     def __init__(self, folder: Path) -> None:
         self._path, self.mark = folder / MARK_FILE, read_mark(folder)

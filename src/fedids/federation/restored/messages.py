@@ -13,47 +13,57 @@ Budget = tuple[float, float]  # epsilon and delta
 
 
 class Restored(Record):
-    """In place of any answer. The party has seen `size` blocks."""
+    """A restored party sends this in place of any answer. It has seen `size` blocks."""
 
     nonce: Digest
     size: int
 
 
 class Confirm(KeeperRequest):
-    """Answered by Confirmed. The nonces are those of restored keepers, or else of restored sites."""
+    """Asks a keeper to confirm its ledger to restored parties. It answers with `Confirmed`.
+
+    The nonces are either all from keepers or all from sites.
+    """
 
     nonces: dict[Name, Digest]
 
 
 class Confirmed(Record):
-    """Where a keeper's ledger ends. `budgets` are those of the private trainings that each site was in."""
+    """Says where a keeper's ledger ends.
+
+    `budgets` are those of the private trainings that each site was in.
+    """
 
     nonces: dict[Name, Digest]
     root: Digest
-    promised: str  # the head of a further block that it has stored, and may have signed
+    promised: str
+    """This is the head of any further block that the keeper has stored, and may have signed."""
     budgets: dict[Name, tuple[Budget, ...]]
 
 
 class ResumeKeeper(KeeperRequest):
-    """Answered by Done."""
+    """Gives a restored keeper the other keepers' confirmations. It answers with `Done`."""
 
     confirmations: tuple[Signed, ...]
 
 
 class ResumeSite(SiteRequest):
-    """Answered by Done."""
+    """Gives a restored site the keepers' confirmations. It answers with `Done`."""
 
     confirmations: tuple[Signed, ...]
 
 
 class Fetch(KeeperRequest):
-    """From a restored coordinator, which has `since` blocks. Answered by Fetched."""
+    """Asks a keeper for what a restored coordinator with `since` blocks lacks. It answers with `Fetched`."""
 
     since: int
 
 
 class Fetched(Record):
-    """With that many agreed blocks. If there are none: any promised block, then the round's uploads."""
+    """This many agreed `blocks` are attached.
+
+    If there are none, any promised block is attached instead, and then the open round's uploads.
+    """
 
     blocks: int
     promised: bool
@@ -62,7 +72,7 @@ class Fetched(Record):
 def confirming(
     given: Iterable[Signed], charter: Charter, party: str, nonce: str, root: bytes
 ) -> list[Confirmed]:
-    """One statement from each other keeper that has seen this nonce, and whose ledger has this root."""
+    """Return one statement from each other keeper that has seen this nonce and whose ledger has this root."""
     found = {}
     for signed in given:
         if signed.sender != party and signed.sender in charter.keepers_by_name:

@@ -27,7 +27,11 @@ def resume(
     state: SiteState,
     learner: Learner,
 ) -> None:
-    """`state` has just taken the request's checkpoint as its place in the ledger."""
+    """Resume a restored site if a quorum of keepers confirms the ledger, and charge the privacy that it
+    forgot.
+
+    `state` must have taken the request's checkpoint as its place in the ledger.
+    """
     if not restoration.pending:
         return
     said = confirming(request.confirmations, charter, name, restoration.nonce, state.memory.root)
@@ -46,7 +50,10 @@ def resume(
 
 
 def _charged(memory: Memory, budgets: Iterable[Budget]) -> Memory:
-    """Each training counts in full, since the ledger lacks any update that the coordinator kept off it."""
+    """Charge the whole budget of each private training that the site was in.
+
+    The ledger cannot give the true amount, since it lacks any update that the coordinator kept off it.
+    """
     for epsilon, delta in budgets:
         memory.account, memory.delta = _spent_up_to(memory.account, epsilon, delta), delta
     memory.claimed_rows = memory.claimed_rows or 1  # it may have forgotten its offer to an open training
@@ -54,7 +61,7 @@ def _charged(memory: Memory, budgets: Iterable[Budget]) -> Memory:
 
 
 def _spent_up_to(account: PrivacyAccount, epsilon: float, delta: float) -> PrivacyAccount:
-    """With the one further release that just reaches `epsilon`."""
+    """Return the account with the one further release that just brings it to `epsilon`."""
     if account.epsilon(delta) >= epsilon:
         return account
     reaches, falls_short = _LEAST_NOISE, _MOST_NOISE

@@ -8,12 +8,12 @@ class Endpoint(Protocol):
     """A site or a keeper. Its state is in a folder, so a fresh process can answer the next message."""
 
     def handle(self, message: bytes) -> bytes:
-        """Answer one message. Thread-safe. A refusal is an answer too, so bad input never raises."""
+        """Answer one message. This is thread-safe. A refusal is an answer too, so bad input never raises."""
 
 
 class Transport(Protocol):
     def exchange(self, requests: Mapping[str, bytes], timeout: float | None) -> dict[str, bytes]:
-        """Deliver each request to the party of that name, side by side, and collect the answers.
+        """Deliver each request to the party of that name, in parallel, and collect the answers.
 
         A party that is unknown, fails, or takes more than `timeout` seconds is absent from the result.
         Its work need not be cancelled: a party answers a repeated request from what it stored.
@@ -25,7 +25,7 @@ class TimedTransport(Transport, Protocol):
     """A transport that keeps its own time, and so can leave requests in flight without threads."""
 
     def now(self) -> float:
-        """Seconds since any fixed moment."""
+        """Return the seconds since some fixed moment."""
 
     def send(self, requests: Mapping[str, bytes]) -> None:
         """Start the requests and return at once."""

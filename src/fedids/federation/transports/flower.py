@@ -31,7 +31,10 @@ class FlowerTransport:
         return {nodes[node]: answer for node, answer in answers.items() if answer is not None}
 
     def _nodes(self) -> dict[str, int]:
-        """Flower numbers its nodes, so a new one is asked for its name. A false name has no keys to sign."""
+        """Map the parties' names to Flower's numbers for their nodes.
+
+        A new node is asked for its name. Lying gains it nothing, since it lacks that party's keys.
+        """
         online = set(self._grid.get_node_ids())
         new = dict.fromkeys(online - self._names.keys(), b"")
         answers = self._ask("query.name", new, _INTRODUCTION_SECONDS)
@@ -41,7 +44,10 @@ class FlowerTransport:
     def _ask(
         self, kind: str, requests: Mapping[int, bytes], timeout: float | None
     ) -> dict[int, bytes | None]:
-        """None stands for a node that failed. One that is late is absent."""
+        """Send the requests and collect the answers.
+
+        A node that failed gives None, and a late one is absent.
+        """
         if not requests:
             return {}
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -57,7 +63,10 @@ class FlowerTransport:
 
 
 def client_app(name_of: Callable[[Context], str], party_of: Callable[[Context], Endpoint]) -> ClientApp:
-    """Flower starts a new process for every message, so `party_of` must find the party's state on disk."""
+    """Make the app of a site or keeper.
+
+    Flower starts a new process for every message, so `party_of` must find the party's state on disk.
+    """
     app = ClientApp()
 
     @app.query("name")
@@ -73,7 +82,10 @@ def client_app(name_of: Callable[[Context], str], party_of: Callable[[Context], 
 
 
 def _refuse_telemetry() -> None:
-    """Flower reads this switch before it loads an app, so the app cannot turn it off itself."""
+    """Refuse to run while Flower's telemetry is on.
+
+    Flower reads the switch before an app could turn it off.
+    """
     if os.environ.get("FLWR_TELEMETRY_ENABLED", "1") == "1":
         raise FedidsError(
             "Flower's telemetry is on. Start the SuperLink and each SuperNode with FLWR_TELEMETRY_ENABLED=0."

@@ -1,4 +1,4 @@
-"""The embedded transport: parties in this process, side by side in threads, and a virtual clock for it."""
+"""The transport for simulations: all parties are threads of this process, and time is on a virtual clock."""
 
 import logging
 import random
@@ -12,7 +12,7 @@ from fedids.core.machine import cores
 from fedids.federation.messages import kind_of, peek
 from fedids.federation.transports import Endpoint, Transport
 
-# So few parties all run at once. Three keepers taking turns on two cores would leave one core idle.
+# Up to this many parties all run at once. Three keepers taking turns on two cores would leave one core idle.
 _FEW = 4
 
 Result = TypeVar("Result")
@@ -23,10 +23,10 @@ def _log_fault(name: str, fault: BaseException) -> None:
 
 
 class Threads:
-    """Those that parties answer in. Several federations may share them."""
+    """The threads in which parties answer. Several federations may share them."""
 
     def __init__(self, workers: int | None = None) -> None:
-        """With 0 `workers` there are none but the caller's."""
+        """If `workers` is 0, parties answer in the caller's thread."""
         self._many, self._few = (
             OwnThread() if workers == 0 else ThreadPoolExecutor(count, thread_name_prefix="fedids-party")
             for count in (workers or cores(), _FEW)
@@ -44,7 +44,7 @@ class Threads:
 
 
 class OwnThread(Executor):
-    """Parties answer in turn, in the thread that asks."""
+    """An executor that does each piece of work at once, in the caller's thread."""
 
     def submit(self, work: Callable[..., Result], /, *arguments: Any, **named: Any) -> Future[Result]:
         future = Future[Result]()
@@ -56,7 +56,7 @@ class OwnThread(Executor):
 
 
 class InProcess:
-    """A name that is not in `parties` is a party that is down."""
+    """Passes messages to parties in this process. A name that is not in `parties` counts as down."""
 
     def __init__(
         self,
@@ -90,18 +90,21 @@ class InProcess:
 
 @dataclass(frozen=True)
 class Conditions:
-    """How long each site's training takes, in virtual seconds (1 unless given), and the chance that a site
-    fails when it is asked to train. One that is `cut_off` is not reached from one round to another. Nothing
-    else takes time or fails."""
+    """The delays and failures of a simulated network. Only a site's training takes time or fails."""
 
     seconds: Mapping[str, float] = field(default_factory=dict)
+    """Each site's training takes this many virtual seconds, or 1 if it is not listed."""
     failure: float = 0.0
+    """A site fails with this chance when it is asked to train."""
     seed: int = 0
     cut_off: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """These sites cannot be reached from the first round given to the second."""
 
 
 class VirtualClock:
-    """Has every request answered at once, and holds each answer back until its time on the clock."""
+    """A transport that has every request answered at once, and holds each answer back until its
+    virtual time.
+    """
 
     def __init__(self, transport: Transport, conditions: Conditions) -> None:
         self._transport, self._conditions = transport, conditions
@@ -129,7 +132,7 @@ class VirtualClock:
         self._now = max(self._now, moment if timeout is None else min(moment, self._now + timeout))
 
     def _carry(self, requests: Mapping[str, bytes]) -> dict[str, tuple[float, bytes | None]]:
-        """When each request ends, and its answer."""
+        """Deliver the requests, and return when each one ends, with its answer."""
         failing = {name for name, request in requests.items() if self._fails(name, request)}
         replies = self._transport.exchange({n: r for n, r in requests.items() if n not in failing}, None)
         flights = {}
@@ -152,5 +155,5 @@ class VirtualClock:
 
 
 def _round_of(message: bytes, kind: str) -> int:
-    """The round of a message of that kind. Zero for any other, as for the statistics, which take no time."""
+    """Return the round of a message of this kind, and 0 for any other. Round 0 takes no virtual time."""
     return peek(message).round if kind_of(message) == kind else 0

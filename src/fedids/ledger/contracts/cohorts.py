@@ -22,7 +22,10 @@ from fedids.ledger.entries import Cohort, Group
 
 @dataclass(frozen=True)
 class Selection:
-    """`withheld` are the segments that stay masked. `counted` has each segment's sites in a running total."""
+    """The sites that a round sums, with their weights.
+
+    `withheld` lists the segments that stay masked. `counted` lists the sites in each segment's running total.
+    """
 
     weights: Mapping[str, int]
     withheld: frozenset[int] = frozenset()
@@ -30,7 +33,11 @@ class Selection:
 
 
 def apply_to(rules: Rules, plan: Plan) -> bool:
-    """Under differential privacy an update is safe by itself, and in plain rounds it is read anyway."""
+    """Tell whether a training's sums must keep to groups.
+
+    They need not under differential privacy, where an update is safe by itself, or in plain rounds, where it
+    is read anyway.
+    """
     return rules.secure and plan.training.epsilon is None
 
 
@@ -39,7 +46,7 @@ def sensor_of(plan: Plan, site: str) -> str:
 
 
 def found(plan: Plan, weights: Mapping[str, int], size: int) -> Cohort:
-    """Sites with the same features go together where they can."""
+    """Deal the sites into groups of at least `size`, keeping those with the same features together."""
     sites = sorted(weights, key=lambda site: (plan.sensor_of[site], site))
     count = len(sites) // size
     dealt = [sites[n * len(sites) // count : (n + 1) * len(sites) // count] for n in range(count)]
@@ -52,7 +59,7 @@ def found(plan: Plan, weights: Mapping[str, int], size: int) -> Cohort:
 
 
 def intact(cohort: Cohort, plan: Plan) -> list[Group]:
-    """The groups whose sites have all come to this training, with the features that they had."""
+    """Return the groups whose sites have all come to this training, with the features that they had."""
     return [
         group
         for group in cohort.groups
@@ -61,7 +68,10 @@ def intact(cohort: Cohort, plan: Plan) -> list[Group]:
 
 
 def suits(cohort: Cohort, plan: Plan, fewest: int = 0) -> bool:
-    """Whether going on with this cohort takes in every new site, most of all, and at least `fewest`."""
+    """Tell whether a training can go on with this cohort.
+
+    It can if no site is new, and its intact groups hold most of the sites and at least `fewest`.
+    """
     known = all(cohort.sensors.get(site) == sensor_of(plan, site) for site in plan.sites)
     training = sum(map(len, intact(cohort, plan)))
     return known and 2 * training > len(plan.sites) and training >= fewest
@@ -74,7 +84,10 @@ def select(
     counted: tuple[frozenset[str], ...],
     wanted: Mapping[str, int],
 ) -> Selection:
-    """`wanted` has the accepted sites, with the weights that their quality and staleness would give them."""
+    """Choose the updates and segments that a round may sum.
+
+    `wanted` has the accepted sites, with the weights that their quality and staleness would give them.
+    """
     segments, running = plan.layout.segments, plan.training.algorithm.running_totals
     counted = counted or (frozenset(),) * len(segments)
     groups = intact(cohort, plan)
@@ -103,11 +116,15 @@ def select(
 
 
 def _whole(groups: Collection[Group], holders: frozenset[str], sites: frozenset[str]) -> bool:
+    """Tell whether `sites` includes, from each group, either all of a segment's holders or none."""
     return all(len({site in sites for site in holders & group.keys()}) < 2 for group in groups)
 
 
 def _scaled(group: Group, wanted: Mapping[str, int]) -> Group:
-    """As near to the wanted total as exact proportions allow. Rounded ones could be subtracted."""
+    """Scale a group's weights as near to the wanted total as whole multiples allow.
+
+    The proportions must stay exact, or two sums could be subtracted to leave one site's update.
+    """
     steps = math.gcd(*group.values())
     times = min(steps, max(1, -(-steps * sum(wanted[site] for site in group) // sum(group.values()))))
     return {site: weight // steps * times for site, weight in group.items()}

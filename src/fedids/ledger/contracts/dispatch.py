@@ -1,6 +1,7 @@
-"""The contracts: pure functions that keepers run before they cosign, and auditors run again.
+"""Running each entry's contract, and the contracts for members, upgrades and closing a training.
 
-Each takes the chain so far, an entry and its data, and returns the next chain or raises `Refused`.
+A contract takes the chain so far, an entry and its data. It returns the next chain and an outcome, or raises
+`Refused`.
 """
 
 from collections.abc import Callable, Iterable
@@ -73,7 +74,10 @@ def hand_over(chain: Chain, entry: entries.Handover, data: bytes) -> Step:
 
 
 def upgrade(chain: Chain, entry: entries.Upgrade, data: bytes) -> Step:
-    """A training that is under way is given up, since nobody has the contracts that could finish it."""
+    """Move to newer contracts.
+
+    A training that is under way is given up, since the new ones cannot finish it.
+    """
     require(chain.version < entry.version, f"the ledger follows version {chain.version} already")
     require(entry.version == VERSION, f"this fedids upgrades to version {VERSION}, not {entry.version}")
     moves = (chain.rules.defence, entry.rules.defence) == (SCREENING_DEFENCE, DEFAULT_DEFENCE)
@@ -101,7 +105,7 @@ def close_training(chain: Chain, entry: entries.Closing, data: bytes) -> Step:
     if run.candidates and run.stop == "rounds":
         judged = judged.model_copy(update={"suspect": investigations.suspect(run)})
         barred = (judged.suspect,) if judged.suspect and investigations.can_bar(chain) else ()
-        run = replace(run, tallies=investigations.tally(run), barred=run.barred.union(barred))
+        run = replace(run, votes=investigations.count_votes(run), barred=run.barred.union(barred))
     objections = len(judged.objecting) if run.plan.size_limit and not run.plan.candidate else 0
     review = chain.review.model_copy(update={"objections": objections, "barred": barred})
     learned = run.snapshot.state.weights
@@ -143,7 +147,7 @@ def reject(chain: Chain, entry: entries.Rejection, data: bytes) -> Step:
 
 
 def _closed(chain: Chain, outcome: Outcome) -> Chain:
-    """What a closing leaves for later trainings."""
+    """Record on the chain what a closed training leaves for later ones."""
     spent = {**chain.spent, **(outcome.spent or {})}
     return replace(chain, cohort=outcome.cohort, spent=spent, pooled=chain.pooled or outcome.pooled)
 
@@ -156,7 +160,7 @@ _CONTRACTS: dict[type[Entry], Callable[[Chain, Any, bytes], Step]] = {
     entries.Opening: openings.open_training,
     entries.Relay: openings.relay,
     entries.Commitments: rounds.commit,
-    entries.Verdicts: rounds.judge,
+    entries.Verdicts: rounds.give_verdicts,
     entries.Aggregation: rounds.aggregate,
     entries.Void: rounds.void,
     entries.Rejection: reject,
@@ -219,7 +223,7 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
         "compared_with": (*run.compared_with, *(run.best[1:] if run.best else ())),
         "stop": run.stop,
         "usable": chain.phase == "closed" and run.summed and run.stop in ("rounds", "tolerance", "budget"),
-        "candidates": run.tallies,
+        "candidates": run.votes,
     }
     if run.following:
         parent = run.following.head
@@ -230,9 +234,9 @@ def _describe_run(chain: Chain) -> dict[str, Any]:
 
 
 def replay(chain: Chain, block: Block) -> Chain:
-    """The chain after a block that another party made, which must be just what the contracts give.
+    """Run the contract of a block that another party made, and refuse the block if the result differs.
 
-    This release has no contracts for an earlier version's blocks, so those are only followed.
+    This release has no contracts for an earlier version's blocks, so it only follows those.
     """
     head = _checked_head(chain, block)
     if head.version < VERSION:
@@ -248,7 +252,7 @@ def replay(chain: Chain, block: Block) -> Chain:
 
 
 def follow(chain: Chain, block: Block) -> Chain:
-    """The chain after a cosigned block, with its hashes and signatures checked but no contract run."""
+    """Return the chain after a cosigned block, checking its hashes and signatures but running no contract."""
     head = _checked_head(chain, block)
     match read_entry(head.kind, block.entry):
         case entries.Founding(sites=sites):
@@ -286,7 +290,7 @@ def _verify_sites(chain: Chain, quoted: tuple[Signed, ...]) -> None:
 
 
 def skim(chain: Chain, heads: Iterable[Head], block_at: Callable[[int], Block]) -> Chain:
-    """The chain after these agreed blocks, without reading those of rounds, which leave nothing lasting."""
+    """Return the chain after these agreed blocks. It skips those of rounds, which leave nothing lasting."""
     for head in heads:
         in_round = head.kind in ("Relay", "Commitments", "Verdicts", "Aggregation", "Void", "Rejection")
         chain = at_head(chain, head) if in_round else follow(chain, block_at(head.number))
@@ -301,8 +305,6 @@ def at_head(chain: Chain, head: Head) -> Chain:
 
 
 def _checked_head(chain: Chain, block: Block) -> Head:
-    head = Head.from_bytes(block.head)
+    head = block.checked_head()
     require(head.number == chain.size, f"it is numbered {head.number}, so it is out of place")
-    for part in block.parts:
-        require(digest(getattr(block, part)) == getattr(head, part), f"its {part} has been changed")
     return head

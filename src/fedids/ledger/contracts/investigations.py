@@ -12,17 +12,19 @@ from statistics import median_low
 import numpy as np
 
 from fedids.core.records import Refused, require
+from fedids.core.times import DAY
 from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.ledger import entries
 from fedids.ledger.chain import Candidate, Chain, Snapshot, TrainingState
 from fedids.ledger.charter import Rules
 from fedids.ledger.contracts import restarts
-from fedids.ledger.entries import Investigation, Tally
+from fedids.ledger.entries import CandidateVotes, Investigation
 
-_DAY = 86_400
-_MOST_ALONE = 6  # up to so many sites, each is left out alone
-_CANDIDATES = 5  # among more
+_MOST_ALONE = 6
+"""With up to this many sites, each candidate leaves out one site."""
+_CANDIDATES = 5
+"""With more sites, there are this many candidates."""
 # In this order, any first few of the pairs name each candidate about equally often.
 _PAIRS = ((0, 1), (2, 3), (4, 0), (1, 2), (3, 4), (0, 2), (1, 3), (2, 4), (3, 0), (4, 1))
 
@@ -32,10 +34,11 @@ def fewest_sites(rules: Rules) -> int:
 
 
 def left_out(plan: Plan, seed: int) -> list[tuple[str, ...]]:
-    """The sites that each candidate is trained without.
+    """Return the sites that each candidate is trained without.
 
-    Among many, each site is left out of two of five, and ten groups have ten different pairs. So for any
-    poisoner, and any site of another group, one candidate has that site and lacks the poisoner.
+    In a large federation, each site is left out of two of five candidates, and ten groups of sites get the
+    ten different pairs. So for any poisoner, and any site of another group, one candidate has that site and
+    lacks the poisoner.
     """
     sites = sorted(plan.sites, key=lambda site: hashlib.sha256(f"{seed} {site}".encode()).digest())
     if len(sites) <= _MOST_ALONE:
@@ -52,7 +55,7 @@ def left_out(plan: Plan, seed: int) -> list[tuple[str, ...]]:
 
 
 def obstacle(chain: Chain, note: str) -> str | None:
-    """Why the last training cannot be investigated, if it cannot. `note` is the ledger's last checkpoint."""
+    """Say why the last training cannot be investigated, if it cannot. `note` is the last checkpoint."""
     review, rules = chain.review, chain.rules
     if chain.charter.parent:
         return "a region's trainings are investigated by its parent"
@@ -60,14 +63,16 @@ def obstacle(chain: Chain, note: str) -> str | None:
         return "no site has objected to the last training, or it was not a blind one"
     if len(chain.members.sites) < fewest_sites(rules):
         return f"it takes {fewest_sites(rules)} sites, since a sum without one must still hide the others"
-    due = (review.investigated_at or -np.inf) + rules.investigation_days * _DAY
+    due = (review.investigated_at or -np.inf) + rules.investigation_days * DAY
     if _time_of(chain, note) < due:
         return f"the last investigation was less than {rules.investigation_days:g} days before this training"
     return None
 
 
 def check_approved(chain: Chain, investigation: Investigation) -> int:
-    """The time that the investigation counts from."""
+    """Refuse an investigation that is not due or not approved, and return the Unix time that it
+    dates from.
+    """
     require(investigation.training == chain.training, "the investigation is of another training")
     if reason := obstacle(chain, investigation.note):
         raise Refused(f"there can be no investigation: {reason}")
@@ -76,7 +81,10 @@ def check_approved(chain: Chain, investigation: Investigation) -> int:
 
 
 def _time_of(chain: Chain, note: str) -> int:
-    """Contracts have no clock. The median of the keepers' times is one that no single keeper can move."""
+    """Return the median time of a checkpoint's cosignatures.
+
+    Contracts have no clock, and no single keeper can move the median.
+    """
     checkpoint, _ = chain.charter_at(chain.size - 1).verify(note)
     require(checkpoint.size == chain.size, "the investigation does not quote the last checkpoint")
     times = (checkpoint.cosigned_at(note, keeper) for keeper in chain.charter_at(chain.size - 1).keepers)
@@ -88,7 +96,7 @@ def first_candidate(plan: Plan, seed: int) -> Plan:
 
 
 def after_candidate(chain: Chain, run: TrainingState) -> TrainingState:
-    """The next candidate's training or, after the last, the stopped one whose state holds them all.
+    """Begin the next candidate's training or, after the last, stop with a state that holds them all.
 
     A candidate that failed is passed over, so that its poisoner cannot end the investigation.
     """
@@ -100,7 +108,7 @@ def after_candidate(chain: Chain, run: TrainingState) -> TrainingState:
     staying = (plan.rows.keys() & chain.members.sites.keys()) - run.barred - run.dropped
     for number, absent in list(enumerate(left_out(plan, run.seed), 1))[plan.candidate :]:
         if len(asked := staying.difference(absent)) >= chain.rules.cohort:
-            fresh = restarts.afresh(
+            fresh = restarts.reinitialise(
                 chain, run, plan.model_copy(update={"candidate": number, "left_out": absent})
             )
             return replace(fresh, candidates=candidates, fewest=chain.rules.quorum_among(len(asked)))
@@ -122,13 +130,16 @@ def after_candidate(chain: Chain, run: TrainingState) -> TrainingState:
     )
 
 
-def tally(run: TrainingState) -> dict[int, Tally]:
-    """Only a candidate's own sites can object to it. A poisoner thus has no say against the clean one."""
+def count_votes(run: TrainingState) -> dict[int, CandidateVotes]:
+    """Count each candidate's objections, and decide whether most sites admit it.
+
+    Only a candidate's own sites can object to it, so a poisoner has no say against the one without it.
+    """
     able = [said.refused for said in run.judgements.values() if said.refused is not None]
     refusals = {number: sum(number in refused for refused in able) for number in run.candidates}
     most = max(min(refusals.values()), (len(able) - 1) // 2)
     return {
-        number: Tally(objections=len(_objecting(run, number)), admitted=refusals[number] <= most)
+        number: CandidateVotes(objections=len(_objecting(run, number)), admitted=refusals[number] <= most)
         for number in run.candidates
     }
 
@@ -139,9 +150,10 @@ def _objecting(run: TrainingState, number: int) -> set[str]:
 
 
 def suspect(run: TrainingState) -> str | None:
-    """The site without which alone the model is good, while two others object to every model with it.
+    """Return the site that an investigation points to, if there is one.
 
-    Nobody is named if any update or judgement is missing, since the coordinator may have dropped it.
+    Nobody may object to the candidate without that site, and two others must object to every candidate with
+    it. Nobody is named if any update or judgement is missing, since the coordinator may have dropped it.
     """
     sites, candidates = run.plan.sites, run.candidates
     complete = len(run.judgements) == len(sites) and all(one.whole for one in candidates.values())
@@ -157,10 +169,10 @@ def suspect(run: TrainingState) -> str | None:
 
 
 def can_bar(chain: Chain) -> bool:
-    """Whether a minority of the federation's sites is one site.
+    """Tell whether a suspect may be barred, which is only where two sites would not be a minority.
 
-    Two in league can make any member the suspect, by poisoning every candidate but the one without it.
-    Members that sat the investigation out count too, since they may all be honest.
+    Two sites in league can make any member the suspect, by poisoning every candidate but the one without it.
+    Members that took no part in the investigation count too, since they may all be honest.
     """
     sites = len(chain.members.sites.keys() | chain.run.plan.rows.keys())
     return not chain.rules.regions and (sites - 1) // 2 < 2

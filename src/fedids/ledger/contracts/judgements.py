@@ -13,7 +13,8 @@ from fedids.ledger.chain import Chain, TrainingState
 from fedids.ledger.entries import Judged, Spent
 from fedids.secagg.signed import Signed
 
-CLEARLY = 0.03  # of accuracy
+CLEARLY = 0.03
+"""A model is clearly worse if its accuracy is lower by this much."""
 
 
 def read_accounts(chain: Chain, quoted: tuple[Signed, ...]) -> dict[str, Spent]:
@@ -30,7 +31,7 @@ def read_accounts(chain: Chain, quoted: tuple[Signed, ...]) -> dict[str, Spent]:
 
 
 def judges_of(chain: Chain) -> Set[str]:
-    """The sites whose judgement is needed. Private training has none, since it would cost privacy."""
+    """Return the sites that must judge the model. There are none if judging would cost privacy budget."""
     run = chain.run
     if chain.phase != "stopped" or run.stop not in ("rounds", "tolerance") or run.plan.training.epsilon:
         return frozenset()
@@ -39,7 +40,7 @@ def judges_of(chain: Chain) -> Set[str]:
 
 
 def judgements_in(chain: Chain, accounts: Mapping[str, Spent]) -> dict[str, Spent]:
-    """The judges' accounts that are about the model on offer."""
+    """Return those of the judges' accounts that are about the model on offer."""
     judges, model = judges_of(chain), chain.run.snapshot.digest
     return {site: said for site, said in accounts.items() if site in judges and said.model == model}
 
@@ -54,10 +55,10 @@ def count(chain: Chain, accounts: Mapping[str, Spent]) -> Judged:
 
 
 def withholds(run: TrainingState, against: int, sites: int) -> bool:
-    """Whether so many objections keep the model from every site.
+    """Tell whether this many objections keep the model from every site.
 
     One is never enough, or one member could stop any training. Where updates were screened, it takes most
-    sites, or two that the fall in the summed counts bears out.
+    sites, or two sites and a clear fall in the summed accuracy.
     """
     if run.plan.size_limit:
         return against >= max(2, a_tenth(sites))
@@ -69,14 +70,15 @@ def a_tenth(sites: int) -> int:
 
 
 def after(run: TrainingState, judged: Judged) -> TrainingState:
-    """The training, stopped for another reason if the judgements withhold its model.
+    """Return the training, with another reason for stopping if the judgements withhold its model.
 
-    No objection withholds an investigation's result, of which each site admits what it finds sound. But
-    most sites must have judged it.
+    No objection withholds an investigation's result, since each site admits only the candidates that it finds
+    sound. But most sites must have judged it.
     """
     against, silent = len(judged.objecting), len(judged.silent)
     most_have_judged = not silent or 2 * silent < judged.sites
-    if most_have_judged if run.plan.candidate else not withholds(run, against + silent, judged.sites):
+    stands = most_have_judged if run.plan.candidate else not withholds(run, against + silent, judged.sites)
+    if stands:
         return run
     if not run.plan.candidate and withholds(run, against, judged.sites):
         votes = f"{against} of {judged.sites} sites"
@@ -86,16 +88,17 @@ def after(run: TrainingState, judged: Judged) -> TrainingState:
 
 
 def of_region(run: TrainingState) -> Judgement:
-    """What a region says to its parent. In a blind training one site of ten can make it object."""
+    """Combine the judgements of a region's sites into its own.
+
+    In a blind training, a tenth of its sites can make the region object.
+    """
     said = list(run.judgements.values())
     least = max(1, a_tenth(len(said)))
     objects = run.stop in ("worse", "unjudged") or (
         run.plan.size_limit and sum(one.worse for one in said) >= least
     )
-    numbers, able = (
-        sorted(run.snapshot.state.candidates),
-        [one.refused for one in said if one.refused is not None],
-    )
+    numbers = sorted(run.snapshot.state.candidates)
+    able = [one.refused for one in said if one.refused is not None]
     return Judgement(
         "its sites object" if objects else "",
         tuple(n for n in numbers if sum(n in one.objected_to for one in said) >= least),

@@ -35,12 +35,15 @@ def plan_of(rules: Rules, entry: entries.Opening, data: bytes) -> Plan:
 
 
 def investigates(rules: Rules, settings: Training, sites: int) -> bool:
-    """Whether the rules themselves make a training among so many sites an investigation."""
+    """Tell whether the rules make every training among this many sites an investigation."""
     return rules.defender_of(settings).always_investigates and sites >= investigations.fewest_sites(rules)
 
 
 def fewest_sites(chain: Chain, settings: Training, offers: Mapping[str, Schema]) -> int:
-    """Of those that must train. A coordinator that could choose a few would learn what each has seen."""
+    """Return how many sites must train.
+
+    A coordinator that could choose a few would learn what each has seen.
+    """
     if not chain.rules.secure or settings.epsilon is not None:
         return chain.rules.cohort
     excused = {site for site, offer in offers.items() if not offer.rows}.union(chain.review.barred)
@@ -150,7 +153,10 @@ def _first_run(
 
 
 def _open_in_region(chain: Chain, entry: entries.Opening, data: bytes, offers: Mapping[str, Offered]) -> Step:
-    """A region that has missed a training opens it without offers, only to hand its model out."""
+    """Open a region's part in its parent's training.
+
+    A region that has missed the training opens it without any site's schema, only to hand the model out.
+    """
     require(entry.parent and not entry.warm_start, "a region trains only on its parent's weights")
     entry.schedule.check_in_region()
     proof, head, parent, state = regions.read_parent(chain, entry.parent or "", data)
@@ -179,7 +185,7 @@ def _open_in_region(chain: Chain, entry: entries.Opening, data: bytes, offers: M
 
 
 def relay(chain: Chain, entry: entries.Relay, data: bytes) -> Step:
-    """A region opens its parent's round, has its sites vote on the final model, or hands that out."""
+    """Follow the parent's next block, which opens a round, offers the final model or hands it out."""
     before = chain.following
     proof, head, parent, state = regions.read_parent(chain, entry.parent, data, before.plan)
     require(head.training == before.head.training, "the parent has gone on to another training")
@@ -205,7 +211,7 @@ def check_terms(chain: Chain, terms: Terms, approvals: tuple[Signed, ...]) -> No
 
 
 def after_opening(chain: Chain, entry: entries.Opening) -> Chain:
-    """What an opening leaves for later trainings."""
+    """Record on the chain what an opening leaves for later trainings."""
     if chain.proposal(entry.terms):
         chain = replace(chain, changed_terms=(chain.training + 1, entry.terms.digest))
     private = entry.settings.epsilon is not None and (chain.private or not entry.warm_start)

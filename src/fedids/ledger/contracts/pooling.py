@@ -17,7 +17,7 @@ _ADVICE = (
 
 
 def newly_pooled(chain: Chain) -> Pooled | None:
-    """What a closing training leaves for later ones.
+    """Return the statistics that a closing training leaves for later ones, if it was the first to sum them.
 
     A region trains with its parent's statistics, so it only notes that its own sites' have been summed.
     """
@@ -30,12 +30,12 @@ def newly_pooled(chain: Chain) -> Pooled | None:
 
 
 def check_region(chain: Chain, parent_round: int) -> None:
-    """A parent that gave a training up before its first sum would ask its regions for theirs again."""
+    """Refuse to sum a region's statistics twice, as a parent that gave a training up would ask."""
     require(parent_round or not chain.pooled, f"this region has summed its statistics before, and {_ADVICE}")
 
 
 def with_pooled(chain: Chain, plan: Plan) -> Plan:
-    """The plan with the ledger's earlier statistics, if it needs any and there are any."""
+    """Give the plan the ledger's earlier statistics, if it needs any and there are any."""
     pooled = chain.pooled
     if not pooled or not plan.statistics_blocks:
         return plan

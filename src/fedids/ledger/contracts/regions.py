@@ -1,7 +1,8 @@
-"""What sets a region's ledger apart: its plan and weights are its parent's, as the parent's keepers signed.
+"""The parts of the contracts that only a region needs. It takes its plan and weights from its parent.
 
-A round is a `Relay` of the parent's open round, and then the usual three blocks. The region then waits. What
-it sends to the parent follows from its sums, so the parent learns nothing that this ledger does not hold.
+A region's round is a `Relay` of the parent's open round, and then the usual three blocks. The region then
+waits. What it sends to the parent follows from its sums, so the parent learns nothing that the region's
+ledger does not hold.
 """
 
 from collections.abc import Mapping
@@ -14,14 +15,14 @@ from fedids.features.inputs import union
 from fedids.learning.plan.planning import Plan, Schema, read_plan
 from fedids.learning.state import State, read_state
 from fedids.ledger.chain import Chain, Following, Snapshot, TrainingState
-from fedids.ledger.contracts import weights
+from fedids.ledger.contracts import restarts, weights
 from fedids.ledger.entries import Followed, Head
 from fedids.ledger.notes import Checkpoint
 from fedids.ledger.proofs import HeadProof
 
 
 def pack(plan: Plan, state: State, with_plan: bool) -> bytes:
-    """The data of a block that follows the parent."""
+    """Return the data of a block that follows the parent."""
     return join([state.to_bytes(), *([plan.to_bytes()] if with_plan else [])])
 
 
@@ -34,7 +35,10 @@ def plan_in(data: bytes) -> Plan:
 def read_parent(
     chain: Chain, content: str, data: bytes, held: Plan | None = None
 ) -> tuple[HeadProof, Head, Plan, State]:
-    """A later block than any followed so far, with its state and its plan, unless that is `held`."""
+    """Check the proof of a parent's block, which must be later than any followed so far.
+
+    Return the proof with the block's head, plan and state. `held` is the plan to use if `data` has none.
+    """
     parent, last = chain.charter.parent_charter, chain.followed
     require(parent, "this federation has no parent")
     assert parent
@@ -61,7 +65,7 @@ def followed(proof: HeadProof, head: Head) -> Followed:
 
 
 def plan_under(parent: Plan, offers: Mapping[str, Schema], smallest_block: int) -> Plan:
-    """The parent's inputs, classes and network, held by this region's sites."""
+    """Return the region's plan, which has the parent's inputs, classes and network, and its own sites."""
     offers = {site: offers[site] for site in sorted(offers) if offers[site].rows}
     features, sensor_of = set(parent.features), {}
     for site, offer in offers.items():
@@ -88,7 +92,7 @@ def plan_under(parent: Plan, offers: Mapping[str, Schema], smallest_block: int) 
 
 
 def check_algorithm(plan: Plan) -> None:
-    """A region must be able to work its own update out from its sum."""
+    """Refuse an algorithm under which a region could not work out its own update from its sum."""
     algorithm = plan.training.algorithm
     corrects = algorithm.correction(plan, algorithm.start(plan, np.zeros(plan.size, np.float32)))
     require(
@@ -98,14 +102,14 @@ def check_algorithm(plan: Plan) -> None:
 
 
 def first_state(plan: Plan, like: State) -> State:
-    """With nothing added up yet."""
+    """Return a state with the weights and round of `like`, and with empty running totals."""
     return replace(plan.training.algorithm.start(plan, like.weights), round=like.round)
 
 
 def take_over(
     run: TrainingState, own: State, proof: HeadProof, head: Head, plan: Plan, state: State
 ) -> TrainingState:
-    """The run at the parent's block. Weights that only this region's sites hold stay its own."""
+    """Move the training to the parent's block. Weights that only this region's sites hold stay its own."""
 
     def taken(theirs: np.ndarray, ours: np.ndarray) -> np.ndarray:
         return theirs if plan.shared.all() else np.where(plan.shared, theirs, ours)
@@ -131,37 +135,34 @@ def take_over(
 
 
 def with_parent_plan(chain: Chain, parent: Plan, head: Head, state: State) -> tuple[TrainingState, State]:
-    """The run and the region's own state, once the parent has its statistics or has begun again."""
+    """Return the training and the region's own state under the parent's latest plan.
+
+    That plan changes when the parent has its statistics, and when it restarts.
+    """
     run, before = chain.run, chain.following
     if parent.digest == before.plan.digest:
         return run, before.own
-    restarts = parent.restarts - before.plan.restarts
+    new_restarts = parent.restarts - before.plan.restarts
     changes = {"parent": parent.content.decode(), "sums": parent.sums}
-    counts = {"candidate": parent.candidate, "restarts": run.plan.restarts + restarts}
+    counts = {"candidate": parent.candidate, "restarts": run.plan.restarts + new_restarts}
     plan = run.plan.model_copy(update=changes | counts)
-    if not restarts:
+    if not new_restarts:
         return replace(run, snapshot=Snapshot(plan, run.snapshot.state)), before.own
     own = first_state(plan, state)
     usual = weights.usual_weights(chain.rules, run.schedule, plan)
-    return replace(_afresh(run, plan, own), cohort=None, usual=usual, began=head.round - state.round - 1), own
+    return replace(
+        _reset_sums(run, plan, own), cohort=None, usual=usual, began=head.round - state.round - 1
+    ), own
 
 
 def without_leavers(chain: Chain, run: TrainingState) -> tuple[TrainingState, str] | None:
-    """The run without the groups of the sites that must leave, and the reason, if any must.
+    """Drop the sites that must leave a region, and return the training with the reason.
 
-    One site must not restart all regions. So its own does what a training that goes on from the last model
-    does: it keeps its cohort, adds everything up anew, and a site that is out takes its group along. If no
-    group is left, it asks the parent to begin again.
+    It returns None if none must leave. One site must not restart all regions, so its own region keeps its
+    cohort and adds everything up anew, as in a warm start. A site that leaves takes its group along. If no
+    group is left, the region asks the parent to begin again.
     """
-    leaving = {}
-    for site in sorted(run.in_cohort):
-        if site in run.barred or site not in chain.members.sites:
-            leaving[site] = "was barred" if site in run.barred else "was revoked"
-        elif (
-            run.missed.get(site, 0) > run.plan.training.absence_limit
-            or run.blocked.get(site, 0) >= chain.rules.void_limit
-        ):
-            leaving[site] = "missed too many rounds"
+    leaving = restarts.leavers(chain, run, run.plan.training.absence_limit)
     if not leaving:
         return None
     reason = ", ".join(f"{site} {why}" for site, why in leaving.items())[:1000]
@@ -177,11 +178,11 @@ def without_leavers(chain: Chain, run: TrainingState) -> tuple[TrainingState, st
         }
     )
     own = first_state(plan, chain.following.own)
-    return replace(_afresh(run, plan, own), following=replace(chain.following, own=own)), reason
+    return replace(_reset_sums(run, plan, own), following=replace(chain.following, own=own)), reason
 
 
-def _afresh(run: TrainingState, plan: Plan, state: State) -> TrainingState:
-    """With nothing summed. What the defence knows and what privacy has cost stay."""
+def _reset_sums(run: TrainingState, plan: Plan, state: State) -> TrainingState:
+    """Forget all that was summed. The reputations and the privacy spent stay."""
     return replace(
         run,
         snapshot=Snapshot(plan, state),

@@ -1,4 +1,4 @@
-"""When a training must begin again from fresh weights, because its cohort has to change."""
+"""Restarting a training from fresh weights when its cohort has to change."""
 
 import hashlib
 from collections.abc import Collection
@@ -19,10 +19,11 @@ def next_seed(seed: int, purpose: object) -> int:
 
 def may_join(run: TrainingState, site: str) -> bool:
     early = run.round - run.began <= max(_JOINING_ROUNDS, _JOINING_SHARE * run.plan.training.rounds)
-    return early and site not in run.let_in and not (run.cohort and site in run.cohort.sensors)
+    return early and site not in run.joined_late and not (run.cohort and site in run.cohort.sensors)
 
 
 def with_absences(run: TrainingState, asked: Collection[str], accepted: Collection[str]) -> TrainingState:
+    """Count one more missed turn for each site that was asked and not accepted, and reset the others'."""
     missed = {site: count for site, count in run.missed.items() if site not in accepted}
     for site in run.in_cohort.intersection(asked).difference(accepted):
         missed[site] = missed.get(site, 0) + 1
@@ -30,26 +31,34 @@ def with_absences(run: TrainingState, asked: Collection[str], accepted: Collecti
 
 
 def with_blockers(run: TrainingState, asked: Collection[str], accepted: Collection[str]) -> TrainingState:
-    """Count a round in which no group was whole against those that it lacked."""
+    """Count a round in which no group was whole against the sites that it lacked."""
     lacking = run.in_cohort.intersection(asked).difference(accepted)
     return replace(run, blocked={**run.blocked, **{site: run.blocked.get(site, 0) + 1 for site in lacking}})
 
 
+def leavers(chain: Chain, run: TrainingState, absences: float) -> dict[str, str]:
+    """Return the cohort's sites that must leave it, with the reasons. A site may miss `absences` rounds."""
+    leaving = {}
+    for site in sorted(run.in_cohort):
+        if site in run.barred:
+            leaving[site] = "was barred"
+        elif site not in chain.members.sites:
+            leaving[site] = "was revoked"
+        elif run.missed.get(site, 0) > absences or run.blocked.get(site, 0) >= chain.rules.void_limit:
+            leaving[site] = "missed too many rounds"
+    return leaving
+
+
 def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tuple[TrainingState, str] | None:
-    """The training from fresh weights, and the reason, if this round's verdicts call for that.
+    """Return the restarted training and the reason, or None if this round's verdicts call for no restart.
 
     A site can cause one restart by joining, and one by leaving. A region may join anew with fewer sites.
     """
     rules, training = chain.rules, run.plan.training
-    patience = training.absence_limit + (rules.staleness_limit if run.schedule.buffer else 0)
-    leaving = {}
-    for site in sorted(run.in_cohort):
-        if site in run.barred or site not in chain.members.sites:
-            leaving[site] = "was barred" if site in run.barred else "was revoked"
-        elif run.missed.get(site, 0) > patience or run.blocked.get(site, 0) >= rules.void_limit:
-            leaving[site] = "missed too many rounds"
+    absences = training.absence_limit + (rules.staleness_limit if run.schedule.buffer else 0)
+    leaving = leavers(chain, run, absences)
     joining = [site for site in accepted if run.cohort and may_join(run, site)]
-    joining += [region for region in chain.asking_afresh if region not in run.let_in]
+    joining += [region for region in chain.asking_to_restart if region not in run.joined_late]
     dropped = run.dropped.union(leaving)
     sites = run.plan.rows.keys() - run.plan.left_out
     staying = (sites & chain.members.sites.keys()) - dropped - run.barred
@@ -57,13 +66,15 @@ def restart(chain: Chain, run: TrainingState, accepted: Collection[str]) -> tupl
     absent = (dropped & chain.members.sites.keys()) - run.barred
     if not (leaving or joining) or len(staying) < rules.cohort or len(sites - absent) < run.fewest:
         return None
-    fresh = replace(afresh(chain, run, run.plan), dropped=dropped, let_in=run.let_in.union(joining))
+    fresh = replace(
+        reinitialise(chain, run, run.plan), dropped=dropped, joined_late=run.joined_late.union(joining)
+    )
     reasons = [*(f"{site} {why}" for site, why in leaving.items()), *(f"{site} joins" for site in joining)]
     return fresh, ", ".join(reasons)[:1000]
 
 
-def afresh(chain: Chain, run: TrainingState, plan: Plan) -> TrainingState:
-    """The training under this plan, from weights that it has not had before."""
+def reinitialise(chain: Chain, run: TrainingState, plan: Plan) -> TrainingState:
+    """Start the training over under `plan`, from weights that it has not had before."""
     plan = plan.model_copy(update={"restarts": plan.restarts + 1, "outside": False})
     state = start(plan, next_seed(run.seed, f"restart {plan.restarts}"))
     return TrainingState(
@@ -80,7 +91,7 @@ def afresh(chain: Chain, run: TrainingState, plan: Plan) -> TrainingState:
         reputations=run.reputations,
         barred=run.barred,
         dropped=run.dropped,
-        let_in=run.let_in,
+        joined_late=run.joined_late,
         compared_with=run.compared_with,
         clock=run.clock,
         fewest=run.fewest,

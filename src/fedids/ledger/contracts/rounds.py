@@ -1,7 +1,9 @@
-"""The contracts of one round: commitments, then verdicts, then the aggregation. Until it has verdicts, a
-round can be declared void. After that it can only be completed."""
+"""The contracts of one round: its commitments, then its verdicts, then its aggregation.
 
-from collections.abc import Mapping
+A round can be declared void until it has verdicts. After that it can only be completed.
+"""
+
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from statistics import median_low
 from typing import Any
@@ -30,7 +32,7 @@ from fedids.secagg.sketches import ROWS
 
 Step = tuple[Chain, Outcome]
 
-_AFRESH = Verdict(accepted=False, reason="it has lost a site, and needs fresh weights")
+_NEEDS_RESTART = Verdict(accepted=False, reason="it has lost a site, and needs fresh weights")
 _TOO_LARGE = "its update is larger than the bound"
 
 
@@ -63,7 +65,7 @@ def _sample(chain: Chain) -> frozenset[str]:
 
 
 def declared(plan: Plan, spent: Mapping[str, float | None]) -> dict[str, float]:
-    """The sites' epsilons. What they spent in earlier trainings says nothing of one that is not private."""
+    """Return the epsilons that sites declared, or none if this training is not differentially private."""
     private = plan.training.epsilon is not None
     return {site: epsilon for site, epsilon in spent.items() if private and epsilon is not None}
 
@@ -79,8 +81,8 @@ def check_spent(chain: Chain, site: str, spent: float | None) -> None:
         require((spent or 0) >= run.spent.get(site, 0), f"{site} reports less privacy spent than before")
 
 
-def admit(chain: Chain, signed: Signed) -> Upload:
-    """The upload, if the open round may take it. The signature is checked apart."""
+def check_upload(chain: Chain, signed: Signed) -> Upload:
+    """Read an upload, and refuse it unless the open round may take it. The caller checks the signature."""
     run, site, upload = chain.run, signed.sender, signed.read(Upload)
     chain.members.keys_of(site)
     require(upload.training == chain.training, f"{site}'s update is from another training")
@@ -118,7 +120,7 @@ def commit(chain: Chain, entry: Commitments, data: bytes) -> Step:
     uploads = {}
     for signed in entry.uploads:
         signed.verify(chain.members.keys_of(signed.sender), charter.id)
-        uploads[signed.sender] = admit(chain, signed)
+        uploads[signed.sender] = check_upload(chain, signed)
     trained_in = {signed.sender: signed.round for signed in entry.uploads}
     spent = declared(run.plan, {site: upload.spent for site, upload in uploads.items()})
     run = replace(
@@ -140,13 +142,14 @@ def check_reveals(chain: Chain, reveals: Mapping[str, bytes]) -> None:
     )
 
 
-def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
+def give_verdicts(chain: Chain, entry: Verdicts, data: bytes) -> Step:
+    """Accept or exclude each committed upload. The round is void if too few are left to sum."""
     require(chain.phase == "committed", "no round awaits verdicts")
     check_reveals(chain, entry.reveals)
     run, progress = chain.run, chain.progress
     screened = _check_sizes(chain, data) if run.layout.blind else _screen(chain, data)
-    for region in chain.asking_afresh:
-        screened = replace(screened, verdicts={**screened.verdicts, region: _AFRESH})
+    for region in chain.asking_to_restart:
+        screened = replace(screened, verdicts={**screened.verdicts, region: _NEEDS_RESTART})
     verdicts = {site: screened.verdicts[site] for site in progress.uploads}
     run = replace(
         run,
@@ -158,49 +161,57 @@ def judge(chain: Chain, entry: Verdicts, data: bytes) -> Step:
     accepted = [site for site, verdict in verdicts.items() if verdict.accepted]
     enough = len(accepted) >= chain.needed
     blocked = enough and run.cohort and len(run.summable(set(accepted))) < chain.rules.cohort
+
+    def give_up(run: TrainingState, reason: str, **more: Any) -> Step:
+        after, summary = _end_round(chain, run, reason, **more)
+        return after, outcome.model_copy(update={"summary": summary})
+
     if chain.grouped:
         run = restarts.with_absences(run, chain.sample, accepted)
-        run = restarts.with_blockers(run, chain.sample, accepted) if blocked else run
-        restarted = (
-            regions.without_leavers(chain, run) if run.following else restarts.restart(chain, run, accepted)
-        )
+        if blocked:
+            run = restarts.with_blockers(run, chain.sample, accepted)
+        if run.following:
+            restarted, then = regions.without_leavers(chain, run), "the region goes on without a site"
+        else:
+            restarted, then = restarts.restart(chain, run, accepted), "the training begins again"
         if restarted:
             run, reason = restarted
-            then = "the region goes on without a site" if run.following else "the training begins again"
-            after, summary = _end_round(chain, run, f"{then}: {reason}", restart=reason)
-            return after, outcome.model_copy(update={"summary": summary})
+            return give_up(run, f"{then}: {reason}", restart=reason)
     if blocked:
         lacking = ", ".join(sorted((run.in_cohort & chain.sample.keys()) - set(accepted)))
-        after, summary = _end_round(
-            chain, run, f"only whole groups are summed, and they lack {lacking[:500]}"
-        )
-        return after, outcome.model_copy(update={"summary": summary})
+        return give_up(run, f"only whole groups are summed, and they lack {lacking[:500]}")
     if not enough:
         excluded = "; ".join(f"{site}: {v.reason}" for site, v in verdicts.items() if not v.accepted)
         reason = f"too few sites to exclude any: {len(accepted)} of the {chain.needed} needed would remain"
-        after, summary = _end_round(chain, run, void=f"{reason} ({excluded[:500]})")
-        return after, outcome.model_copy(update={"summary": summary})
-    by_quality = run.schedule.weights == "quality"
-    used = weights.round_weights(
+        return give_up(run, f"{reason} ({excluded[:500]})")
+    judged = replace(chain, phase="judged", latest=_with_weights(chain, run, accepted))
+    return judged, outcome.model_copy(update={"weights": judged.progress.weights})
+
+
+def _with_weights(chain: Chain, run: TrainingState, accepted: Collection[str]) -> TrainingState:
+    """Decide which of the accepted updates the round sums, and with what weights."""
+    progress, by_quality = run.progress, run.schedule.weights == "quality"
+    assert progress
+    wanted = weights.round_weights(
         chain.rules,
         run.usual,
         {site: progress.uploads[site].quality if by_quality else 1.0 for site in accepted},
         {site: run.round - progress.trained_in[site] for site in accepted},
     )
-    chosen = cohorts.Selection(used)
+    chosen = cohorts.Selection(wanted)
     if chain.grouped:
-        cohort = run.cohort or cohorts.found(
-            run.plan, {s: run.usual[s] for s in accepted}, chain.rules.cohort
-        )
-        chosen = cohorts.select(chain.rules, run.plan, cohort, run.counted, used)
+        usual = {site: run.usual[site] for site in accepted}
+        cohort = run.cohort or cohorts.found(run.plan, usual, chain.rules.cohort)
+        chosen = cohorts.select(chain.rules, run.plan, cohort, run.counted, wanted)
         run = replace(run, cohort=cohort, counted=chosen.counted)
-    progress = replace(progress, verdicts=verdicts, weights=chosen.weights, withheld=chosen.withheld)
-    judged = replace(chain, phase="judged", latest=replace(run, progress=progress))
-    return judged, outcome.model_copy(update={"weights": chosen.weights})
+    return replace(run, progress=replace(progress, weights=chosen.weights, withheld=chosen.withheld))
 
 
 def _check_sizes(chain: Chain, data: bytes) -> Screened:
-    """Honest sites keep within the bound, so one failure bars a site, if the rest can train without it."""
+    """Exclude the uploads that are larger than their bounds.
+
+    Honest sites keep within the bound, so one failure bars a site, if the rest can train without it.
+    """
     run, sites = chain.run, list(chain.progress.uploads)
     width = sizes.OPENED_WORDS + sizes.SQUARE_WORDS
     require(len(data) == len(sites) * width * ring.WORD_BYTES, "the check of sizes has the wrong length")
@@ -224,7 +235,7 @@ def _screen(chain: Chain, data: bytes) -> Screened:
     require(len(data) == np.prod(shape) * ring.WORD_BYTES, "the sketches have the wrong size")
     verdicts, sketches, bases = {}, {}, {}
     for site, rows in zip(progress.uploads, ring.signed(ring.unpack(data)).reshape(shape), strict=True):
-        if site in chain.asking_afresh:
+        if site in chain.asking_to_restart:
             continue
         if in_range(rows[:ROWS]):
             verdicts[site] = Verdict(accepted=True)
@@ -255,7 +266,10 @@ def _screen(chain: Chain, data: bytes) -> Screened:
 
 
 def in_range(rows: ring.Integers) -> bool:
-    """Whether an update is so small that no sum with it wraps the modulus. This holds under any defence."""
+    """Tell whether an update is too small for any sum with it to wrap the modulus.
+
+    Every defence checks this.
+    """
     return bool((np.abs(rows) <= ring.SKETCH_LIMIT).all())
 
 
@@ -277,7 +291,7 @@ def aggregate(chain: Chain, entry: Aggregation, data: bytes) -> Step:
 
 
 def _with_sum(chain: Chain, run: TrainingState, total: bytes) -> TrainingState:
-    """A region keeps its sum for the parent."""
+    """In a region, keep the round's sum, which is the answer to the parent."""
     if not run.following or run.stop:
         return run
     progress, algorithm = chain.progress, run.plan.training.algorithm

@@ -19,7 +19,7 @@ def sample_size(rules: Rules, schedule: Schedule, sites: int) -> int:
 
 
 def sample(units: Sequence[Sequence[str]], size: int, seed: int, round: int) -> frozenset[str]:
-    """At least `size` sites, drawn in whole units."""
+    """Draw at least `size` sites, taking all or none of each of the `units`."""
     drawn: set[str] = set()
     for unit in sorted(
         units, key=lambda unit: hashlib.sha256(f"{seed} {round} {min(unit)}".encode()).digest()
@@ -30,7 +30,10 @@ def sample(units: Sequence[Sequence[str]], size: int, seed: int, round: int) -> 
 
 
 def usual_weights(rules: Rules, schedule: Schedule, plan: Plan) -> dict[str, int]:
-    """Claimed rows are held within the pinned ratio, around the median so that no claim moves the rest."""
+    """Give each site a weight by the rows that it claims, within the rules' `weight_ratio`.
+
+    The cap is set around the median, so that no one site's claim moves the others' weights.
+    """
     rows, all_at_once = plan.rows, schedule.buffer or cohorts.apply_to(rules, plan)
     most = len(rows) if all_at_once else sample_size(rules, schedule, len(rows))
     require(

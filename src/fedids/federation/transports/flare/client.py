@@ -43,7 +43,7 @@ class Connection:
         return link
 
     def connected(self) -> bool:
-        """Whether the coordinator answers. Raises once it has turned this party away."""
+        """Tell whether the coordinator answers. Raise an error once it has turned this party away."""
         if self._ended.done():
             self._ended.result()
         return time.monotonic() - self._heard < _SILENCE_SECONDS
@@ -58,7 +58,7 @@ class Connection:
             return make_reply(ReturnCode.PROCESS_EXCEPTION)
 
     def _admits(self, message: Message) -> bool:
-        """Only bytes for the role, and replies to logging in and heartbeats."""
+        """Let in only plain bytes for the role, and the replies to logging in and to heartbeats."""
         header = message.get_header
         if header(MessageHeaderKey.ORIGIN) != FQCN.ROOT_SERVER:
             return False

@@ -1,4 +1,4 @@
-"""What FLARE has no setting for.
+"""Hardening NVIDIA FLARE in ways that it has no settings for.
 
 As shipped, a client checks its policy on a job or a file-reading command only if the server's message asks it
 to, both ends accept TLS 1.2 and listen on a second port without TLS, and a client trusts the system's
@@ -37,7 +37,7 @@ LARGEST_FRAME = 4 << 20
 def harden(
     name: str, credentials: Credentials, admits: Callable[[Message], bool], binding: Address | None = None
 ) -> None:
-    """From its first byte, this end speaks TLS 1.3, relays nothing, and drops what `admits` does not pass."""
+    """Patch FLARE so that this end speaks only TLS 1.3, relays nothing, and drops what `admits` refuses."""
 
     def guard(message: Message) -> Message | None:
         header = message.get_header
@@ -64,7 +64,7 @@ def harden(
 
 
 class _PatientLogin(authenticator.Authenticator):  # type: ignore[misc]
-    """FLARE's client gives up for good if the server stalls or restarts during the login."""
+    """Keeps trying to log in. FLARE's own client gives up if the server stalls or restarts meanwhile."""
 
     def authenticate(self, *arguments: Any) -> Any:
         self.logger = logging.getLogger(authenticator.__name__)  # its notes belong in FLARE's log
@@ -76,7 +76,7 @@ class _PatientLogin(authenticator.Authenticator):  # type: ignore[misc]
 
 
 def streams_bytes(message: Message, channel: str) -> bool:
-    """Whether this is part of a stream of plain bytes on `channel`, or the acknowledgement of a stream."""
+    """Tell whether a message is part of a stream of plain bytes on `channel`, or acknowledges a stream."""
     header = message.get_header
     if header(MessageHeaderKey.CHANNEL) != STREAM_CHANNEL:
         return False

@@ -25,7 +25,10 @@ _SECONDS = 60
 
 @dataclass(frozen=True)
 class Post:
-    """`sender` and `serial` are from the certificate that TLS has checked."""
+    """A request that has reached the coordinator.
+
+    `sender` and `serial` come from its checked TLS certificate.
+    """
 
     sender: str
     serial: int

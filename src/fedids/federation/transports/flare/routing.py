@@ -1,4 +1,4 @@
-"""What reaches the coordinator's port: posts go to fedids, and only a party's connection goes to FLARE."""
+"""Routing what reaches the coordinator's port. Posts go to fedids, and only a party's connection to FLARE."""
 
 import asyncio
 import logging

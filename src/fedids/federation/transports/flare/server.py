@@ -107,7 +107,7 @@ class FlareTransport:
         return bytes(reply.payload or b"") if answered else None
 
     def _drop(self, name: str) -> None:
-        """FLARE itself would wait out the whole deadline for a party that has gone."""
+        """Stop waiting for a party that has gone. FLARE itself would wait out the whole deadline."""
         with self._lock:
             self._heard.pop(name, None)
             for signal, asked in self._waiting.items():
@@ -115,7 +115,7 @@ class FlareTransport:
                     signal.trigger(True)
 
     def _admits(self, message: Message) -> bool:
-        """Only logging in, heartbeats and answers: no commands and no jobs."""
+        """Let in only logins, heartbeats and answers, and so no commands and no jobs."""
         header = message.get_header
         name = message.get_prop(MessagePropKey.COMMON_NAME)
         if header(MessageHeaderKey.ORIGIN) != name:
@@ -145,7 +145,10 @@ class CoordinatorComponent(FLComponent):  # type: ignore[misc]
 
 
 def _bindable(address: Address) -> Address:
-    """With its host as a number. FLARE would only log a port in use, and try again for ever."""
+    """Check that the address can be listened on, and return it with its host as a number.
+
+    FLARE would only log a port that is in use, and try again for ever.
+    """
     try:
         with socket.create_server((address.host, address.port)) as server:
             return Address(*server.getsockname())

@@ -19,7 +19,10 @@ def tls_context(credentials: Credentials, serving: bool) -> ssl.SSLContext:
 
 
 def obstacle(address: Address, credentials: Credentials) -> str | None:
-    """What keeps a party from its coordinator, and what to do. FLARE only dials again, and says nothing."""
+    """Say what keeps a party from reaching its coordinator, and what to do.
+
+    FLARE would silently dial again.
+    """
     context = tls_context(credentials, serving=False)
     try:
         with socket.create_connection((address.host, address.port), _PROBE_SECONDS) as plain:

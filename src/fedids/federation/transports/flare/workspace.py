@@ -37,7 +37,7 @@ class Address:
 
 @dataclass(frozen=True)
 class Credentials:
-    """PEM files. A certificate's common name is its party's name, and its key is RSA, as FLARE requires."""
+    """A party's PEM files. A certificate's common name is the party's name. FLARE requires RSA keys."""
 
     root: Path
     certificate: Path
