@@ -22,7 +22,7 @@ FEDIDS = (sys.executable, "-m", "fedids")
 
 
 def set_up(folder: Path, logs: Mapping[str, Path | None], **settings: Any) -> None:
-    """Found a federation in `folder`, with a site for each log and a region's seat for each None.
+    """Found a federation in `folder`, with a site for each log and a region's uplink for each None.
 
     `settings` are the federation file's.
     """

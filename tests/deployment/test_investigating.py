@@ -95,7 +95,7 @@ def test_operators_are_told_who_objected_and_what_they_can_do(home):
             command("federation", "status", home / party, status=1),
             Visitor(home / party).get("federation").text,
         ):
-            assert "(east, north, south" in said
+            assert "3 members (east, north and south)" in said
             assert "objected to the model of training 2. No site was given it" in said
             assert "approve DIR --investigation" in said
     # Both reasons are true, and a site's secret batches decide which it finds first.

@@ -6,7 +6,7 @@ import pytest
 
 from fedids.core.errors import FedidsError
 from fedids.core.settings import read_settings
-from fedids.deployment.joining.by_files import party_settings
+from fedids.deployment.folders import party_settings
 from fedids.deployment.joining.enrolment import Request, SignedApproval, read_file
 from fedids.deployment.models.store import ModelStore
 from fedids.deployment.running.scheduler import TrainingRequest

@@ -1,4 +1,4 @@
-"""Changes that the command line makes only with --yes."""
+"""The options and the error for changes that need confirming with --yes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -108,6 +108,9 @@ def _is_sensor() -> bool:
 
 
 def _refuse(message: str) -> NoReturn:
-    """Messages quote file names, headers and other parties' reasons."""
+    """Print an error and exit.
+
+    Control characters are replaced, since messages quote files and other parties.
+    """
     print("fedids:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     sys.exit(2)

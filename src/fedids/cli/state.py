@@ -1,4 +1,4 @@
-"""What the commands share that show a detector's state."""
+"""The arguments and the printing helpers that many commands share."""
 
 import json
 from collections.abc import Sequence
@@ -52,6 +52,7 @@ def print_json(value: object) -> None:
 
 
 def say(text: str) -> None:
+    """Tell the user something on standard error, which leaves standard output for results."""
     typer.echo(printable(text), err=True)
 
 

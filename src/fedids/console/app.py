@@ -95,7 +95,7 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 
 def serve(folder: Path, port: int, url: str | None, announce: Callable[[str], None]) -> None:
-    """Runs until interrupted. `announce` is given the address to open, once it can be."""
+    """Serve the console until interrupted. `announce` is given the address to open once it is ready."""
     if url and not port:
         raise FedidsError("with --url, give the --port that the proxy forwards to")
     guard = Guard(folder, url)

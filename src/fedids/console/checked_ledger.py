@@ -1,14 +1,13 @@
-"""A ledger as last checked in full. No page waits for the check of a large one."""
+"""Checking a ledger in the background, so that no page waits for the check of a large one."""
 
 import threading
 from concurrent.futures import Future
-from contextlib import closing
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
 from fedids.console.party import Party
-from fedids.ledger.store import BlockStore
+from fedids.ledger.store import open_to_read
 from fedids.reports.overview import Overview, read_overview, versions_of
 
 # A ledger within both limits is checked in about a quarter of a second.
@@ -17,7 +16,10 @@ _FEW_BLOCKS, _FEW_BYTES = 250, 40_000_000
 
 @dataclass(frozen=True)
 class CheckedLedger:
-    """Unless it `is_current`, the file has changed since `overview`, and another check is under way."""
+    """The result of the last check.
+
+    If it is not current, the file has changed and a new check is under way.
+    """
 
     overview: Overview
     is_current: bool
@@ -62,7 +64,7 @@ _checker_of = cache(_Checker)
 def _is_small(ledgers: list[Path]) -> bool:
     blocks = size = 0
     for ledger in ledgers:
-        with closing(BlockStore(ledger, writable=False)) as store:
+        with open_to_read(ledger) as store:
             blocks, size = blocks + store.stored(), size + ledger.stat().st_size
         if blocks > _FEW_BLOCKS or size > _FEW_BYTES:
             return False

@@ -36,7 +36,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Every page lies under `root`, and the cookie is sent only there.
+    """The middleware that lets users in. Every page lies under `root`, and the cookie is sent only there.
 
     On loopback `root` is random, since a browser sends a host's cookies to all its ports. Behind a TLS proxy
     it is the path of `url`, the address at which people open the console.
@@ -125,7 +125,10 @@ class Guard:
         return self._with_cookie(RedirectResponse(address, 303), session)
 
     def _sign_in_page(self, wanted: str, refusal: str | None = None, *, lost: bool = False) -> Response:
-        """With `lost`, it also says that the form which was sent has not been stored."""
+        """Show the sign-in form.
+
+        If `lost` is true, also say that the form which was sent has not been stored.
+        """
         action, entrance = f"{self._base}/sign-in", lost and f"{self._base}/"
         return render("sign_in.html", 401, refusal=refusal, action=action, wanted=wanted, lost=entrance)
 

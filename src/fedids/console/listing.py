@@ -11,7 +11,10 @@ from fedids.detection.incidents.search import Filter
 
 
 class Listing(BaseModel):
-    """An incident's page carries them, to lead back and on to the next."""
+    """The filters of the list.
+
+    An incident's page carries them too, to lead back and on to the next incident.
+    """
 
     verdict: Literal["open", "true", "false", "all"] = "open"
     severity: str = ""
@@ -28,7 +31,7 @@ class Listing(BaseModel):
         return bool(self.model_dump(exclude_defaults=True).keys() - {"verdict", "page"})
 
     def filter(self, user: str) -> Filter:
-        """A role is that of one host, so with it the text is no search."""
+        """Make the store's filter. The text names one host if a role is given, and is otherwise a search."""
         text = self.host.strip() or None
         return Filter(
             severity=self.severity or None,
@@ -43,7 +46,7 @@ class Listing(BaseModel):
         )
 
     def query(self, **changes: Any) -> str:
-        """A changed filter starts again at the first page."""
+        """Write the filters, with any changes, as a query string. A change leads back to the first page."""
         changed = self.model_copy(update={"page": 1, **changes} if changes else None)
         return "?" + urlencode(changed.model_dump(exclude_defaults=True))
 

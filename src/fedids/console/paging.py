@@ -20,7 +20,7 @@ class Paging:
 
     @property
     def number(self) -> int:
-        """The last page stands in for one past the end, since a list shrinks as it is triaged."""
+        """The page to show. One past the end becomes the last, since a list shrinks as it is triaged."""
         return max(1, min(self.wanted, self.last))
 
     @property

@@ -15,8 +15,7 @@ from fedids.deployment.folders import STATE_FOLDER, Role, role_of
 from fedids.deployment.joining.enrolment import federation_of
 from fedids.deployment.models.store import ModelStore
 from fedids.deployment.running.status import read_status
-from fedids.detection.health.condition import DetectorState
-from fedids.detection.store.database import FILE_NAME, Store
+from fedids.detection.store.database import FILE_NAME
 from fedids.intelligence.verdicts import LABELLED_FOLDER
 from fedids.ledger.store import LEDGER_FILE
 from fedids.reports.wording import Metrics
@@ -24,7 +23,10 @@ from fedids.reports.wording import Metrics
 
 @dataclass(frozen=True)
 class SiteFolder:
-    """`state` is its detector's. `folder` has its models, and is None for a detector outside a federation."""
+    """Where a site's files are. `state` is its detector's folder.
+
+    `folder` has its models, and is None for a detector outside a federation.
+    """
 
     name: str
     state: Path
@@ -34,16 +36,13 @@ class SiteFolder:
     def has_detected(self) -> bool:
         return (self.state / FILE_NAME).is_file()
 
-    def detector(self, store: Store) -> DetectorState:
-        return DetectorState.of(store)
-
     @property
     def labelled(self) -> Path:
         return self.state / LABELLED_FOLDER
 
     @property
     def model_file(self) -> Path | None:
-        """None while no model is active, and the behaviours run alone."""
+        """The active model's file, or None while the behaviours run without a model."""
         path = self.folder and ModelStore(self.folder).active_path
         return path if path and path.exists() else None
 
@@ -108,7 +107,10 @@ class Party:
 
     @property
     def sites(self) -> Mapping[str, SiteFolder]:
-        """Only a simulated run holds several sites: those of its sites that have run a detector."""
+        """The sites in this folder.
+
+        Only a simulated run has several, which are those that have run a detector.
+        """
         if self.role == "detector" and (self.folder / FILE_NAME).is_file():
             return {self.name: SiteFolder(self.name, self.folder, None)}
         if self.role in ("site", "detector"):

@@ -1,4 +1,4 @@
-"""What every page needs: the party, the user, addresses under the console's root, and a word on a change."""
+"""What every page needs: the party, the user, links under the console's root, and the notice of a change."""
 
 import secrets
 from dataclasses import dataclass, field, replace
@@ -17,7 +17,7 @@ _MOST_NOTICES = 1000
 
 @dataclass(frozen=True)
 class Notice:
-    """What became of a change. It waits on the server, so that no link can put words into a page."""
+    """A message about a change. It waits on the server, so that no link can put words into a page."""
 
     text: str
     tone: Literal["good", "bad"] = "good"
@@ -67,7 +67,7 @@ def _require(view: RequestView, role: UserRole) -> None:
 
 
 def analysts_change(view: Viewing, request: Request) -> None:
-    """Every route depends on this, so a new form cannot be left open to viewers."""
+    """Refuse a change by a viewer. Every route depends on this, so a new form cannot be left open to them."""
     if request.method not in ("GET", "HEAD"):
         _require(view, "analyst")
 

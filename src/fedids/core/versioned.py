@@ -42,3 +42,10 @@ def read_versioned(path: Path, kind: type[Kind], advice: str, content: bytes | N
         return kind.model_validate_json(content)
     except (ValueError, KeyError, TypeError, RecursionError):
         raise FedidsError(f"{path} is damaged, or is another kind of file. {advice}") from None
+
+
+def read_if_present(
+    path: Path, kind: type[Kind], advice: str = "Remove it: another is made when needed."
+) -> Kind | None:
+    """Read a file as `read_versioned` does, or return None if there is no such file."""
+    return read_versioned(path, kind, advice) if path.exists() else None

@@ -1,4 +1,7 @@
-"""The roles under `flwr run`. The run's and each node's configuration name a party's `folder`."""
+"""The roles as a Flower app, for `flwr run`.
+
+The run's and each node's configuration name a party's `folder`.
+"""
 
 import time
 from contextlib import closing
@@ -7,7 +10,7 @@ from pathlib import Path
 from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
-from fedids.deployment.joining.by_files import party_settings
+from fedids.deployment.folders import party_settings
 from fedids.deployment.running.parties import DeployedParty
 from fedids.deployment.running.status import log_to_stderr
 from fedids.federation.transports.flower import FlowerTransport, client_app

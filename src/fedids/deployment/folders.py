@@ -1,4 +1,7 @@
-"""A folder for each party, made from the federation's file. Only the coordinator's comes with keys."""
+"""The folder of each party: telling its role, reading its settings, and making it from the federation's file.
+
+Only the coordinator's folder is made with keys. Every other party makes its own when it joins.
+"""
 
 import json
 from dataclasses import dataclass
@@ -6,25 +9,33 @@ from pathlib import Path
 from typing import Final, Literal, get_args
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import read_settings
+from fedids.core.settings import check_settings, read_settings, read_toml
 from fedids.core.storage import write_file
 from fedids.deployment.joining import certificates
-from fedids.deployment.settings import FORMAT_VERSION, FederationSettings
+from fedids.deployment.settings import (
+    FORMAT_VERSION,
+    FederationSettings,
+    KeeperSettings,
+    SiteSettings,
+    UplinkSettings,
+)
 from fedids.detection.store.schema import STATE_FOLDER as STATE_FOLDER
 from fedids.federation.transports.flare import Address
 from fedids.secagg.identity import Identity
 
 Role = Literal["coordinator", "keeper", "site"]
 COORDINATOR: Final = "coordinator"
-ACTIVE_FILE = "active.safetensors"  # a link to the model that a site has promoted
-OWN_FOLDERS = (STATE_FOLDER, "models", "tls")  # each may be a link to another disk
+ACTIVE_FILE = "active.safetensors"
+"""This file is a link to the model that a site has promoted."""
+OWN_FOLDERS = (STATE_FOLDER, "models", "tls")
+"""These folders belong to a party even if they are links to another disk."""
 
 _PARTY = """\
 format_version = {version}
 name = "{name}"
 address = "{address}"  # the coordinator's
 """
-SEAT = "region = true  # this site stands for a whole region, and has no logs of its own\n"
+UPLINK_TABLES = "region = true  # this site stands for a whole region, and has no logs of its own\n"
 _NO_HOME = '# home = ["10.0.0.0/8", "198.51.100.0/24"]'
 _SITE = """
 [data]
@@ -80,7 +91,7 @@ def role_of(folder: Path) -> Role | None:
 
 
 def require_role(folder: Path, *roles: Role) -> Role:
-    """The folder's role, which must be one of these."""
+    """Return the folder's role, or raise an error if it is none of `roles`."""
     found = role_of(folder)
     if found not in roles:
         cause = f"is a {found}'s folder" if found else f"has no {' or '.join(f'{r}.toml' for r in roles)}"
@@ -92,7 +103,7 @@ def require_role(folder: Path, *roles: Role) -> Role:
 
 
 def parties_in(folder: Path) -> list[Path]:
-    """A party's own folder, or those that lie in an organisation's."""
+    """Return `folder` if it is a party's, or else the parties' folders in it."""
     found = [folder] if role_of(folder) else [path for path in sorted(folder.glob("*")) if role_of(path)]
     if not found:
         raise FedidsError(
@@ -103,13 +114,25 @@ def parties_in(folder: Path) -> list[Path]:
 
 
 def party_in(folder: Path, role: Role) -> Path:
-    """The party of that role in an organisation's folder. Any other folder is returned as it is."""
+    """Return the party with this role in an organisation's folder. Any other folder is returned as it is."""
     found = [] if role_of(folder) else [path for path in folder.glob("*") if role_of(path) == role]
     return found[0] if len(found) == 1 else folder
 
 
 def settings_file(folder: Path, *roles: Role) -> Path:
     return folder / f"{require_role(folder, *roles)}.toml"
+
+
+def federation_settings(centre: Path) -> FederationSettings:
+    return read_settings(settings_file(centre, COORDINATOR), FederationSettings)
+
+
+def party_settings(folder: Path) -> KeeperSettings:
+    path = settings_file(folder, "site", "keeper")
+    if path.stem == "keeper":
+        return read_settings(path, KeeperSettings)
+    given = read_toml(path, SiteSettings)
+    return check_settings(given, UplinkSettings if "region" in given else SiteSettings, path)
 
 
 def welcome_path(centre: Path, name: str) -> Path:
@@ -124,7 +147,7 @@ def init(federation_file: Path, out: Path) -> list[Path]:
         create_coordinator(centre, federation_file)
         made.append(centre)
     root = certificates.credentials_of(centre).root.read_bytes()
-    tables = SEAT if settings.rules.regions else site_tables(settings.epsilon)
+    tables = UPLINK_TABLES if settings.rules.regions else site_tables(settings.epsilon)
     for role, names, rest in (("keeper", settings.keepers, ""), ("site", settings.sites, tables)):
         for name in names:
             if not role_of(out / name) and not welcome_path(centre, name).exists():
@@ -149,7 +172,10 @@ def create_party(folder: Path, role: str, name: str, address: Address, root: byt
 
 
 def site_tables(asked: float | None, choices: SiteChoices | None = None) -> str:
-    """`asked` is the federation's epsilon. Without `choices`, the site's operator fills them in."""
+    """Write the tables of a site.toml. `asked` is the federation's epsilon.
+
+    Without `choices`, the site's operator must fill in the logs and the epsilon.
+    """
     lines = {
         "paths": _line("paths", list(choices.logs) if choices else ["logs"]),
         "epsilon": _line("epsilon", choices.epsilon or "off")

@@ -21,7 +21,7 @@ _WORDS = {
 
 @dataclass(frozen=True)
 class Decision(Change):
-    """Its `subject` is "action ID" or "model N"."""
+    """A decision on an action or a model. Its `subject` is "action ID" or "model N"."""
 
     @property
     def words(self) -> str:
@@ -29,7 +29,10 @@ class Decision(Change):
 
 
 def site_history(state: Path, site: Path | None, limit: int) -> tuple[list[Change], int]:
-    """Give the latest changes, the latest first, and the number of all. `site` has the models."""
+    """Return the latest changes, the latest first, and the number of all.
+
+    `site` is the folder of the models.
+    """
     with open_responder(state) as responder:
         triage, (decided, total) = Triage(responder.incidents), responder.decisions(limit)
         promotions = _promotions(site) if site else []
@@ -45,9 +48,8 @@ def _of_action(action: Action, event: ActionEvent) -> Decision:
 
 
 def _promotions(site: Path) -> list[Decision]:
-    from fedids.deployment.models.store import (
-        ModelStore,  # a sensor that is in no federation loads none of it
-    )
+    # A sensor that is in no federation never loads this.
+    from fedids.deployment.models.store import ModelStore
 
     found = []
     for one in reversed(ModelStore(site).history()):

@@ -1,11 +1,10 @@
 """What operators can do when sites have objected to a model: approve an investigation, and request it."""
 
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.core.text import counted
+from fedids.core.text import counted, listed
 from fedids.deployment.folders import require_role
 from fedids.deployment.joining import membership
 from fedids.deployment.joining.enrolment import InvestigationRequest, genesis_of, read_file
@@ -13,7 +12,7 @@ from fedids.federation.history import read_objections, read_rounds
 from fedids.ledger.chain import Chain
 from fedids.ledger.contracts import investigations
 from fedids.ledger.entries import Head, Investigation
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, last_agreed
 
 REQUEST_FILE = "investigation.json"
 _MOST_NAMES, _MOST_CANDIDATES = 5, 10
@@ -26,7 +25,7 @@ WHAT_IT_REVEALS = (
 
 
 def approve_investigation(folder: Path) -> tuple[str, Path]:
-    """Returns who objected, in words, and the approval's file."""
+    """Write a keeper's approval. Return a sentence that says who objected, and the approval's file."""
     require_role(folder, "keeper")
     _, wanted = _wanted(folder)
     objected = _who_objected(folder, wanted.training)
@@ -47,7 +46,7 @@ def request_investigation(folder: Path, approvals: Sequence[Path]) -> None:
 
 
 def requested_investigation(folder: Path, training: int) -> Investigation | None:
-    """A request names its training, so it lapses once another has opened."""
+    """Return the requested investigation of this training. A request lapses once another training opens."""
     if not (folder / REQUEST_FILE).exists():
         return None
     requested = read_file(folder / REQUEST_FILE, InvestigationRequest).investigation
@@ -55,8 +54,11 @@ def requested_investigation(folder: Path, training: int) -> Investigation | None
 
 
 def review_warnings(folder: Path) -> list[str]:
-    """What the sites' judgements of the last training leave to do, by a coordinator's or keeper's ledger."""
-    head = _last_head(folder)
+    """Say what the sites' judgements of the last training leave for operators to do.
+
+    `folder` is a coordinator's or a keeper's, since only those have a ledger.
+    """
+    head, _ = last_agreed(folder / LEDGER_FILE)
     if head is None or head.phase != "closed":
         return []
     found = [
@@ -64,7 +66,7 @@ def review_warnings(folder: Path) -> list[str]:
         "operator to check its labels and its sensor, or revoke it."
         for site in head.review.barred
     ]
-    if any(tally.objections for tally in head.candidates.values()) and not head.followed:
+    if any(votes.objections for votes in head.candidates.values()) and not head.followed:
         found.append(_findings(folder, head))
     if head.review.objections:
         outcome = "The other sites were given it" if head.usable else "No site was given it"
@@ -73,26 +75,22 @@ def review_warnings(folder: Path) -> list[str]:
 
 
 def _findings(folder: Path, head: Head) -> str:
-    """The objections to each candidate, from which operators may tell whom to ask."""
+    """Describe the objections to each candidate, from which operators may tell whom to ask."""
     trained: dict[int, set[str]] = {number: set() for number in head.candidates}
     for record in read_rounds(folder / LEDGER_FILE):
         if record.training == head.training and record.candidate in trained:
             trained[record.candidate].update(record.accepted)
     everyone = set[str]().union(*trained.values())
+    left_out = {number: listed(sorted(everyone - sites), _MOST_NAMES) for number, sites in trained.items()}
     counts = "; ".join(
-        f"{tally.objections} without {_listed(sorted(everyone - trained[number])) or 'the others'}"
-        for number, tally in sorted(head.candidates.items())[:_MOST_CANDIDATES]
+        f"{votes.objections} without {left_out[number] or 'the others'}"
+        for number, votes in sorted(head.candidates.items())[:_MOST_CANDIDATES]
     )
     return (
         f"training {head.training} was an investigation, and its candidates drew these objections: {counts}. "
         "A site that spoils the model is missing from those with the fewest. Two sites in league can make "
         "an honest one look so, so ask its operator before you revoke it."
     )
-
-
-def _listed(sites: Sequence[str]) -> str:
-    more = f" and {len(sites) - _MOST_NAMES} more" if len(sites) > _MOST_NAMES else ""
-    return ", ".join(sites[:_MOST_NAMES]) + more
 
 
 def _next_step(folder: Path) -> str:
@@ -112,23 +110,13 @@ def _next_step(folder: Path) -> str:
 
 def _who_objected(folder: Path, training: int) -> str:
     sites = read_objections(folder / LEDGER_FILE, training)
-    return f"{counted(len(sites), 'member')} ({_listed(sites)}) objected to the model of training {training}"
+    who = f"{counted(len(sites), 'member')} ({listed(sites, _MOST_NAMES)})"
+    return f"{who} objected to the model of training {training}"
 
 
 def _wanted(folder: Path) -> tuple[Chain, Investigation]:
-    """The investigation that this party's own ledger allows, without approvals."""
-    chain, note = membership.chain_of(folder), ""
-    if chain.size:
-        with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
-            note = store.note(chain.size - 1) or ""
+    """Return the chain, and the investigation that this party's own ledger allows, without approvals."""
+    chain, (_, note) = membership.chain_of(folder), last_agreed(folder / LEDGER_FILE)
     if reason := investigations.obstacle(chain, note):
         raise FedidsError(f"there can be no investigation: {reason}")
     return chain, Investigation(training=chain.training, note=note)
-
-
-def _last_head(folder: Path) -> Head | None:
-    if not (folder / LEDGER_FILE).exists():
-        return None
-    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
-        block = store.block(store.agreed() - 1)
-    return Head.from_bytes(block.head) if block else None

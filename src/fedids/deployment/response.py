@@ -1,4 +1,4 @@
-"""A responder that knows the site's allowlist, its listed addresses and its coordinator."""
+"""Opening a site's responder, with the addresses that it must not block and those that other sites list."""
 
 import socket
 import time
@@ -6,10 +6,11 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedids.core.addresses import require_network
 from fedids.core.settings import check_settings, read_toml
 from fedids.detection.incidents.triage.suppressions import End
 from fedids.detection.peers.name_patterns import NamePattern
-from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
+from fedids.intelligence.addresses import NEVER_OUTSIDE
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.indicators import read_exports
 from fedids.outputs.response.guards import Networks, SiteAddresses
@@ -45,7 +46,7 @@ def _site_of(state: Path) -> SiteAddresses:
             doubt = f"The coordinator's name, {host}, does not resolve, so the policy approves nothing."
         parties += tuple(filter(None, [NamePattern.parse(host)]))
     return SiteAddresses(
-        internal=tuple(map(network_of, (*NEVER_OUTSIDE, *own))),
+        internal=tuple(map(require_network, (*NEVER_OUTSIDE, *own))),
         allowed=tuple(read_allowlist(state)),
         parties=parties,
         witnesses={one.address: len(one.sites) for one in read_exports(state) if one.address},
@@ -59,4 +60,4 @@ def _resolve(host: str, period: float) -> Networks:
         found = socket.getaddrinfo(host, None)
     except (OSError, UnicodeError):
         return ()
-    return tuple(map(network_of, sorted({str(address[0]).partition("%")[0] for *_, address in found})))
+    return tuple(map(require_network, sorted({str(address[0]) for *_, address in found})))

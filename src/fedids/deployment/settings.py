@@ -1,4 +1,7 @@
-"""The TOML files: one that describes a federation, and one in each party's folder."""
+"""The settings of a deployment: one TOML file describes the federation, and each party's folder has its own.
+
+docs/deployment.md explains every setting.
+"""
 
 import socket
 from typing import Annotated, Any, Literal, Self
@@ -59,18 +62,25 @@ def _has_epsilon(given: Any) -> Any:
 
 
 class Timing(Record):
-    every_hours: Positive | None = None  # from the end of a training to the next; unset, only on request
-    start_seconds: Positive = 3600  # how long a training that could start waits for missing sites
-    grace_seconds: Positive = 120  # how long a round waits for a site that has just dropped out
-    answer_seconds: Positive = 900  # for any answer but an update, which has the schedule's deadline
-    check_seconds: Positive = 30  # between the chores of an idle coordinator
-    sightings_seconds: Positive = 300  # between exchanges of sightings and indicators
+    every_hours: Positive | None = None
+    """A training begins this long after the last one ended. If this is unset, it begins only on request."""
+    start_seconds: Positive = 3600
+    """A training that could start waits this long for missing sites."""
+    grace_seconds: Positive = 120
+    """A round waits this long for a site that has just dropped out."""
+    answer_seconds: Positive = 900
+    """The coordinator waits this long for any answer but an update, which has the schedule's deadline."""
+    check_seconds: Positive = 30
+    """The coordinator does its housekeeping this often."""
+    sightings_seconds: Positive = 300
+    """Sightings and indicators are exchanged this often."""
 
 
 class Console(Record):
     """How `fedids up` runs this party's console."""
 
-    enabled: bool | None = None  # unset, a site and the coordinator have one, and a keeper has none
+    enabled: bool | None = None
+    """If this is unset, a site and the coordinator have a console, and a keeper has none."""
     port: int = Field(default=0, ge=0, le=65_535)
     url: str | None = None
 
@@ -84,7 +94,9 @@ class Organisation(Record):
 
     @property
     def parties(self) -> dict[Literal["site", "keeper"], str]:
-        """The site comes first: the keepers that approve it are those before the new keeper's handover."""
+        """The names by role. The site comes first, so that the keepers from before the handover
+        approve it.
+        """
         held: dict[Literal["site", "keeper"], str | None] = {"site": self.site, "keeper": self.keeper}
         return {role: name for role, name in held.items() if name}
 
@@ -97,7 +109,7 @@ class _Organisations(Record):
 
 
 class FederationSettings(Record):
-    """What `federation init` reads, and the coordinator's own file."""
+    """The file that `federation init` reads, which becomes the coordinator's own settings."""
 
     format_version: int = FORMAT_VERSION
     address: HostPort
@@ -107,8 +119,10 @@ class FederationSettings(Record):
     sites: tuple[PartyName, ...] = Field(min_length=1)
     epsilon: Epsilon
     seed: int | None = Field(default=None, ge=0)
-    from_scratch: bool = False  # otherwise a training goes on from the last one's model
-    parent: str | None = None  # a region's seat, as a path from the coordinator's folder
+    from_scratch: bool = False
+    """Unless this is true, a training goes on from the last one's model."""
+    parent: str | None = None
+    """In a region, this is the path from the coordinator's folder to the uplink's."""
     training: Training
     schedule: Schedule
     rules: Rules = Rules()
@@ -117,7 +131,7 @@ class FederationSettings(Record):
 
     @property
     def binding(self) -> Address:
-        """Where the coordinator listens. A file without `organisations` has always meant every interface."""
+        """Where the coordinator listens. A file that has no `organisations` means every interface."""
         if self.listen or self.address.is_loopback:
             return self.listen or self.address
         if not self.organisations:
@@ -208,7 +222,10 @@ class KeeperSettings(Record):
 
 
 class DataSettings(Record):
-    """`paths` are files, folders or patterns, relative to the site's folder."""
+    """The logs that a site trains on.
+
+    `paths` are files, folders or patterns, relative to the site's folder.
+    """
 
     paths: tuple[str, ...] = Field(min_length=1)
     days: Positive | None = None
@@ -216,7 +233,8 @@ class DataSettings(Record):
     label_column: str | None = None
     label_file: str | tuple[str, ...] | None = None
     alert_labels: bool = False
-    self_labels: bool = False  # off unless written: a site without labels may count on only receiving
+    self_labels: bool = False
+    """This is off unless it is written, since a site without labels may count on only receiving models."""
     home: tuple[str, ...] = ()
     timezone: str = "UTC"
     day_first: bool | None = None
@@ -224,6 +242,8 @@ class DataSettings(Record):
 
 
 class Privacy(Record):
+    """The least protection that a site accepts. See `federation.policy.Policy`."""
+
     epsilon: Epsilon
     delta: Positive = 1e-5
     secure: bool = True
@@ -231,30 +251,38 @@ class Privacy(Record):
     smallest_cohort: int = Field(default=SECURE_COHORT, ge=1)
     fewest_rows: int = Field(default=FEWEST_ROWS, ge=FEWEST_ROWS)
     trainings_per_day: int = Field(default=6, ge=1)
-    investigations: bool = False  # they tell the members what this site taught
-    accepted_defence: Literal["blind"] | None = None  # that an upgrade may put in place of the charter's
+    investigations: bool = False
+    """This is off by default, because an investigation tells the members what this site taught."""
+    accepted_defence: Literal["blind"] | None = None
+    """An upgrade may put this defence in place of the charter's."""
 
     def policy(self) -> Policy:
         return Policy(**self.model_dump(), outside_models=False)
 
 
 class Models(Record):
-    recent: tuple[str, ...] = ()  # the logs to compare and calibrate on; unset, the training data
+    recent: tuple[str, ...] = ()
+    """A new model is compared and calibrated on these logs. The default is the training data."""
     recent_days: Positive = 7
     incidents_per_day: Positive | None = None
     promote: Literal["manually", "if-no-worse", "always"] = "manually"
-    new_hosts: NonNegativeInt = 0  # that a model may name in shadow, unconfirmed, and still be no worse
+    new_hosts: NonNegativeInt = 0
+    """A model that names up to this many unconfirmed new hosts in shadow still counts as no worse."""
 
 
 class Detector(Record):
     """How `fedids up` runs this site's detector."""
 
     enabled: bool = True
-    paths: tuple[str, ...] = ()  # logs, or ports such as netflow://HOST:2055; unset, the training data
-    exporters: tuple[str, ...] = ()  # as for `fedids detect --exporter`
+    paths: tuple[str, ...] = ()
+    """These are logs, or ports such as netflow://HOST:2055. The default is the training data."""
+    exporters: tuple[str, ...] = ()
+    """Each of these is passed as `fedids detect --exporter`."""
     to: str = "alerts.jsonl"
-    settings: str | None = None  # a file for `fedids detect --settings`
-    options: tuple[str, ...] = ()  # further words for `fedids detect`
+    settings: str | None = None
+    """This file is passed as `fedids detect --settings`."""
+    options: tuple[str, ...] = ()
+    """These further words are passed to `fedids detect`."""
 
     @model_validator(mode="after")
     def _check_the_ports(self) -> Self:
@@ -266,11 +294,15 @@ class Detector(Record):
 
 
 class MemberSettings(KeeperSettings):
-    keepers: dict[str, str] = Field(default_factory=dict)  # the fingerprints of those that the site trusts
+    keepers: dict[str, str] = Field(default_factory=dict)
+    """The site trusts the keepers with these names and fingerprints."""
 
 
-class SeatSettings(MemberSettings):
-    """The site through which a region takes part in its parent federation. It has no logs of its own."""
+class UplinkSettings(MemberSettings):
+    """The settings of an uplink, through which a region takes part in its parent federation.
+
+    It has no logs.
+    """
 
     region: Literal[True]
 

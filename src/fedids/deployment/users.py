@@ -3,8 +3,6 @@
 A password is 144 random bits and never chosen, so its SHA-256 hash cannot be searched and guessing is futile.
 """
 
-import fcntl
-import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from fedids.core.authors import PROGRAM
+from fedids.core.databases import write_lock
 from fedids.core.errors import FedidsError
 from fedids.core.records import Digest, Record, digest
 from fedids.core.storage import write_file
@@ -24,11 +23,14 @@ USERS_FILE = "users.json"
 
 UserRole = Literal["viewer", "analyst", "administrator"]
 ROLES: tuple[UserRole, ...] = get_args(UserRole)
-"""Each may do all that the one before it may."""
+"""Each role may do all that the one before it may."""
 
 
 class User(Record):
-    """A revoked user has no `password_hash`. The name stays, so that it goes on meaning one person."""
+    """A user of the console.
+
+    A revoked user has no `password_hash`, and keeps the name so that nobody reuses it.
+    """
 
     name: str
     role: UserRole
@@ -45,7 +47,10 @@ class _UsersFile(Versioned):
 
 
 class Users:
-    """It reads its file at every call, so a change holds at once in a running console."""
+    """The users of one folder.
+
+    The file is read at every call, so a change holds at once in a running console.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / USERS_FILE
@@ -61,7 +66,7 @@ class Users:
         return user if user and secrets.compare_digest(given, user.password_hash or "") else None
 
     def add(self, name: str, role: str, author: str) -> str:
-        """Returns the password, which is not stored."""
+        """Add a user, and return the password. Only its hash is stored."""
         name = name.strip().lower()
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name) or name in (PROGRAM, POLICY):
             raise FedidsError(
@@ -77,7 +82,7 @@ class Users:
         return password
 
     def reset(self, name: str, author: str) -> str:
-        """Returns a new password. This ends the user's sessions, and lets a revoked user back in."""
+        """Return a new password. This ends the user's sessions, and lets a revoked user back in."""
         password = _new_password()
         self._change(name, author, password_hash=digest(password.encode()))
         return password
@@ -89,7 +94,7 @@ class Users:
         self._change(name, author, password_hash=None)
 
     def revoke_all(self) -> list[str]:
-        """Returns the names of those who could sign in until now."""
+        """Revoke every user, and return the names of those who could sign in until now."""
         names = [user.name for user in self.all().values() if user.password_hash]
         for name in names:
             self.revoke(name, PROGRAM)
@@ -104,14 +109,10 @@ class Users:
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, User]]:
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
+        with write_lock(self._path.parent):
             yield (users := self.all())
             content = _UsersFile(users=tuple(users.values())).model_dump_json(indent=1)
             write_file(self._path, content.encode(), private=True)
-        finally:
-            os.close(folder)
 
 
 def _new_password() -> str:

@@ -1,1 +1,1 @@
-"""What people read after a run: the report, its charts and the closing table."""
+"""What people read: a run's report, an incident's ticket, and results for the terminal."""

@@ -61,7 +61,7 @@ class Line:
 
 @dataclass(frozen=True)
 class Series:
-    """A value, or None, for each of a chart's labels."""
+    """A named series, with a value or None for each of a chart's labels."""
 
     name: str
     colour: str
@@ -90,7 +90,7 @@ def over_rounds(title: str, lines: tuple[Line, ...], *, fractions: bool = False)
 
 def precision_against_recall(title: str, lines: Sequence[Line]) -> Chart:
     def draw(axes: Axes) -> None:
-        # In steps, since a straight line between two points would claim precision that no threshold has.
+        # It is drawn in steps, since a straight line would claim a precision that no threshold has.
         for line in lines:
             axes.plot(line.x, line.y, color=line.colour, linewidth=1.8, drawstyle="steps-post")
         _fraction_axes(axes, "recall", "precision")
@@ -109,11 +109,14 @@ def against_diagonal(title: str, x_name: str, y_name: str, cloud: Line) -> Chart
 
 
 def dots(title: str, labels: Sequence[str], series: Sequence[Series]) -> Chart:
-    """Fractions that lie close together, on an axis that need not start at zero."""
+    """Draw fractions as dots.
+
+    The axis need not start at zero, so values that lie close together show apart.
+    """
 
     def draw(axes: Axes) -> None:
         for index, one in enumerate(series):
-            # A little apart, since equal values are common.
+            # The series are set a little apart, since equal values are common.
             rows, values = _placed(one, 0.14 * (index - (len(series) - 1) / 2))
             axes.plot(values, rows, "o", color=one.colour, markersize=6, markeredgewidth=0, clip_on=False)
         _label_rows(axes, labels)

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from fedids.core.text import counted
-from fedids.detection.wording import listed
+from fedids.core.text import counted, listed
 from fedids.models.metrics import LEAST_SKILL
 from fedids.models.model import BENIGN
 from fedids.reports import judgements, regions, rounds
@@ -43,7 +42,10 @@ _FAILURES = {
 
 @dataclass(frozen=True)
 class Conclusion:
-    """`sites` are tested with the `kind` of model that they end with."""
+    """A verdict on a training in words.
+
+    The figures of `sites` are for the `kind` of model that they end with.
+    """
 
     tone: Literal["good", "warn", "bad", ""]
     headline: str
@@ -75,7 +77,7 @@ def conclusion_of(metrics: Metrics, overview: Overview | None = None) -> Conclus
 
 
 def doubt_of(overview: Overview, *, finished: bool) -> Conclusion | None:
-    """The conclusion if the ledger is damaged, or ends early in a run that has `finished`."""
+    """Return a conclusion if the ledger is damaged, or if it ends early though the run has `finished`."""
     if overview.damage:
         headline = "The ledger is damaged, so how the training went cannot be told from it."
         return Conclusion("bad", headline, [sentence(overview.damage)])
@@ -126,7 +128,7 @@ def _of_figures(metrics: Metrics, attention: Sequence[str]) -> Conclusion:
 
 
 def _of_agreement(metrics: Metrics, attention: Sequence[str]) -> Conclusion:
-    """Without test labels, all that can be asked is whether the model has learned the sites' own labels."""
+    """Conclude for a run without test labels, by whether the model has learned the sites' own labels."""
     if metrics.get("model_labelled"):
         about = "The sites' rows are model-labelled, by the behaviour detectors, and give no accuracy."
         labeller = "the detectors"

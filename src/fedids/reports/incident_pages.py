@@ -4,13 +4,16 @@ from datetime import UTC, datetime
 
 import jinja2
 
+from fedids.core.times import TO_THE_MINUTE
 from fedids.detection.incidents.descriptions import description_of, details_of, facts_of
 from fedids.reports import pictures, wording
 from fedids.reports.pages import environment
 
 
 def _moment(time: datetime | None, seconds: bool = True) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M{':%S' * seconds}}" if time else wording.MISSING
+    if not time:
+        return wording.MISSING
+    return time.astimezone(UTC).strftime(f"{TO_THE_MINUTE}:%S" if seconds else TO_THE_MINUTE)
 
 
 def incident_environment(*packages: str) -> jinja2.Environment:

@@ -1,12 +1,14 @@
-"""What the sites' judgements of a run's model, and any investigation, came to."""
+"""Describing the sites' judgements of a run's model, and any investigation."""
 
-from fedids.core.text import counted
-from fedids.detection.wording import listed
+from fedids.core.text import counted, listed
 from fedids.reports.wording import Metrics
 
 
 def sentences(metrics: Metrics) -> list[str]:
-    """Empty if every site accepted the model of a plain training."""
+    """Describe the objections and any investigation.
+
+    There is nothing to say if every site accepted the model.
+    """
     objections = list((metrics.get("objections") or {}).items()) if metrics.get("usable", True) else []
     said = [f"{site} objects, and keeps the model that it had, since {why}." for site, why in objections[:3]]
     if more := [site for site, _ in objections[3:]]:

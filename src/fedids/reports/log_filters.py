@@ -2,19 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
-from ipaddress import IPv4Network, IPv6Network, ip_network
 from itertools import takewhile
 
+from fedids.core.addresses import Network, parse_network
+from fedids.core.times import utc
 from fedids.detection.incidents import PEERS, Incident
 from fedids.detection.incidents.triage.scopes import findings_of
 from fedids.detection.ingest.ports import DNS
 from fedids.detection.peers.name_patterns import NamePattern
 
-_Network = IPv4Network | IPv6Network
 _JQ_TIME = '(.ts | if type == "string" then .[0:19] + "Z" | fromdate else . end) as $t'
 _OF_LOOKUPS = ("dns-tunnel", "dns-beacon", "dns-volume", "generated-names", "listed-lookup")
 # With more alternatives than this, a filter is too long to use, and asks only for the hosts and the time.
@@ -23,10 +21,10 @@ _MOST_TERMS = 40
 
 @dataclass(frozen=True)
 class _Term:
-    """Flows from any of the `sources` to any of the `targets`. An empty side is any address."""
+    """Matches flows from any of the `sources` to any of the `targets`. An empty side matches any address."""
 
-    sources: tuple[_Network, ...]
-    targets: tuple[_Network, ...]
+    sources: tuple[Network, ...]
+    targets: tuple[Network, ...]
     port: int | None
 
 
@@ -39,7 +37,7 @@ def log_filters(incidents: Sequence[Incident]) -> dict[str, str]:
         return {}
     first = math.floor(min(one.first for one in incidents).timestamp())
     last = math.ceil(max(one.last for one in incidents).timestamp())
-    start, end = (datetime.fromtimestamp(time, UTC) for time in (first, last))
+    start, end = (utc(time) for time in (first, last))
     zeek = _joined(terms, partial(_awk, "$3"), partial(_awk, "$5"), "$6 == {}", "&&", "||")
     jq = _joined(terms, partial(_jq, "orig"), partial(_jq, "resp"), '.["id.resp_p"] == {}', "and", "or")
     nfdump = _joined(terms, "src net {}".format, "dst net {}".format, "dst port {}", "and", "or")
@@ -78,27 +76,24 @@ def _widened(terms: Sequence[_Term]) -> list[_Term]:
     return min(usable, key=len, default=[])
 
 
-def _networks(texts: Iterable[str | None]) -> tuple[_Network, ...]:
-    found = []
-    for text in dict.fromkeys(filter(None, texts)):
-        with suppress(ValueError):
-            found.append(ip_network(text.partition("%")[0]))
-    return tuple(network for network in found if network.prefixlen)
+def _networks(texts: Iterable[str | None]) -> tuple[Network, ...]:
+    networks = (parse_network(text) for text in texts)
+    return tuple(dict.fromkeys(network for network in networks if network and network.prefixlen))
 
 
-def _awk(column: str, network: _Network) -> str:
+def _awk(column: str, network: Network) -> str:
     if network.num_addresses == 1:
         return f'{column} == "{network[0]}"'
     return f"{column} ~ /^{_start_of(network).replace('.', '[.]')}/"
 
 
-def _jq(end: str, network: _Network) -> str:
+def _jq(end: str, network: Network) -> str:
     if network.num_addresses == 1:
         return f'.["id.{end}_h"] == "{network[0]}"'
     return f'(.["id.{end}_h"] | startswith("{_start_of(network)}"))'
 
 
-def _start_of(network: _Network) -> str:
+def _start_of(network: Network) -> str:
     """Give the text that all of a network's addresses begin with, for the tools that know no networks."""
     if network.version == 4:
         return "".join(f"{octet}." for octet in str(network[0]).split(".")[: network.prefixlen // 8])
@@ -108,8 +103,8 @@ def _start_of(network: _Network) -> str:
 
 def _joined(
     terms: Sequence[_Term],
-    source: Callable[[_Network], str],
-    target: Callable[[_Network], str],
+    source: Callable[[Network], str],
+    target: Callable[[Network], str],
     port: str,
     both: str,
     either: str,

@@ -1,8 +1,7 @@
-"""The latest training and its sites, as far as a ledger's sound blocks record them."""
+"""Reading how the latest training went, and how each site fared, from a ledger's sound blocks."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
@@ -15,13 +14,14 @@ from fedids.federation.history import Measures, RoundRecord, record_of
 from fedids.ledger.contracts.dispatch import read_entry
 from fedids.ledger.entries import Founding, Head, Membership, Offered, Opening, Outcome
 from fedids.ledger.integrity import Damage, Integrity, check, whole_block
-from fedids.ledger.store import BlockStore
+from fedids.ledger.store import open_to_read
 from fedids.ledger.tiers import region_ledgers
 
 
 @dataclass(frozen=True)
 class SiteStanding:
-    """`state` is what became of it in the last round, and `reason` why it was last left out.
+    """How a site fared. `state` is what became of it in the last round, and `reason` why it was last left
+    out.
 
     If the site is barred, `bar` says since when, and what that means for the model.
     """
@@ -38,9 +38,9 @@ class SiteStanding:
 
 @dataclass(frozen=True)
 class Overview:
-    """It ends before any `integrity.damage`. `head` is the latest of the training, if there is any.
+    """A ledger's latest training, as far as the first damaged block. `head` is that training's latest.
 
-    A simulated run holds the ledgers of its `regions` too.
+    A simulated run also holds the ledgers of its `regions`.
     """
 
     integrity: Integrity = field(default_factory=lambda: Integrity(0, None, None))
@@ -81,7 +81,7 @@ def read_overview(ledger: Path, federation: str | None = None) -> Overview:
 
 
 def versions_of(ledger: Path) -> tuple[tuple[Path, Version], ...]:
-    """The ledger's file and its regions', each with a value that changes when the file does."""
+    """List the ledger's file and its regions', each with a value that changes when the file does."""
     return tuple((path, version_of(path)) for path in (ledger, *region_ledgers(ledger.parent)))
 
 
@@ -97,7 +97,7 @@ def _with_regions(
 
 
 def _overview(ledger: Path, federation: str | None = None) -> Overview:
-    with closing(BlockStore(ledger, writable=False)) as store:
+    with open_to_read(ledger) as store:
         integrity, opening = check(store).of_federation(federation), None
         revoked: dict[str, bool] = {}
         latest: list[tuple[Head, str, str | None]] = []
@@ -146,7 +146,7 @@ def _overview(ledger: Path, federation: str | None = None) -> Overview:
 
 
 def _bars(opening: Opening, heads: Sequence[Head], rounds: Sequence[RoundRecord]) -> dict[str, str]:
-    """For each barred site, since when it is barred, and how much of its work the model holds."""
+    """Say, for each barred site, since when it is barred and how much of its work the model holds."""
     # A restart, and each of an investigation's candidates, begins from fresh weights.
     summed: dict[int, Counter[str]] = {}
     for record in rounds:

@@ -31,7 +31,7 @@ def _as_text(value: object) -> object:
 
 
 def environment(*packages: str) -> jinja2.Environment:
-    """Finds templates in the packages' `templates` folders, and then among the report's."""
+    """Make an environment that finds templates in the packages' `templates` folders, then in the report's."""
     pages = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (*packages, "fedids.reports")]),
         autoescape=True,

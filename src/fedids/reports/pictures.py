@@ -1,14 +1,15 @@
-"""Where the marks of the evidence's pictures go, in percent of their box, so that they fit any screen."""
+"""Laying out the small pictures of an incident's evidence. Positions are percentages, to fit any screen."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from itertools import pairwise
 from statistics import median
 from typing import Self
 
+from fedids.core.times import utc
 from fedids.detection.incidents import Evidence
 from fedids.detection.incidents.cases import Stage
 from fedids.detection.incidents.hosts import Event
@@ -37,7 +38,7 @@ class TimeAxis:
 
 @dataclass(frozen=True)
 class Picture:
-    """Flows over time: `dots` for the gap before each, or else `bars` that count them."""
+    """A picture of flows over time. It has `dots` for the gap before each flow, or `bars` that count them."""
 
     axis: TimeAxis
     lines: dict[str, float]
@@ -47,11 +48,14 @@ class Picture:
 
 
 def picture_of(times: Sequence[float]) -> Picture | None:
-    """A beacon's dots lie on a level line. Flows that come too fast for that are counted."""
+    """Draw the gaps between flows, so that a beacon's dots lie on a level line.
+
+    Very fast flows are counted.
+    """
     times = sorted(times)
     if len(times) < _FEWEST_FLOWS or times[0] == times[-1]:
         return None
-    moments = [datetime.fromtimestamp(time, UTC) for time in times]
+    moments = [utc(time) for time in times]
     axis = TimeAxis(moments[0], moments[-1])
     gaps = [max(later - earlier, _SHORTEST_GAP) for earlier, later in pairwise(times)]
     if median(gaps) < _SHORTEST_RHYTHM:
@@ -66,7 +70,7 @@ def picture_of_sizes(item: Evidence) -> Picture | None:
     """Draw the bytes that each of a finding's flows sent, if those are known."""
     if len(item.sizes) < _FEWEST_FLOWS or len(item.sizes) != len(item.times):
         return None
-    moments = [datetime.fromtimestamp(time, UTC) for time in item.times]
+    moments = [utc(time) for time in item.times]
     return _dots(TimeAxis(min(moments), max(moments)), moments, item.sizes, _SIZES)
 
 

@@ -15,7 +15,7 @@ class RegionStanding:
 
 
 def standings(metrics: Metrics) -> list[RegionStanding]:
-    """The excluded ones first. Empty for a run without regions."""
+    """List a run's regions, with the excluded ones first. A run without regions has none."""
     excluded = {one.site: one for one in exclusions(metrics["rounds"])}
     regions = metrics["setup"].get("regions") or {}
     found = (RegionStanding(name, sites, excluded.get(name)) for name, sites in regions.items())
@@ -23,7 +23,9 @@ def standings(metrics: Metrics) -> list[RegionStanding]:
 
 
 def attackers_never_excluded(metrics: Metrics) -> list[str]:
-    """Neither by themselves nor with their region, nor from one of an investigation's candidates."""
+    """List the attackers that were never excluded, alone or with their region, unless there was an
+    investigation.
+    """
     if metrics.get("investigation"):
         return []
     caught = {one.site for one in exclusions(metrics["rounds"])}

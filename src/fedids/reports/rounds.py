@@ -1,4 +1,4 @@
-"""What a list of round records shows. The report and the console draw from the same one."""
+"""Charts and summaries of a training's rounds, which the report and the console share."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ class Exclusion:
 
     @property
     def when(self) -> str:
-        """Such as "3-7, 12"."""
+        """The rounds as ranges, such as "3-7, 12"."""
         runs = np.split(self.rounds, np.flatnonzero(np.diff(self.rounds) != 1) + 1)
         return ", ".join(f"{run[0]}\N{EN DASH}{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
 
 
 def curve(rounds: Sequence[Metrics], key: str, title: str, *, fractions: bool = False) -> Chart | None:
-    """None if no round has a value, as under differential privacy, which withholds loss and accuracy."""
+    """Chart one value over the rounds. Return None if no round has it, as with the loss under privacy."""
     known = {entry["round"]: entry[key] for entry in rounds if entry.get(key) is not None}
     if not known:
         return None
@@ -36,7 +36,7 @@ def curve(rounds: Sequence[Metrics], key: str, title: str, *, fractions: bool = 
 
 
 def since_restart(rounds: Sequence[Metrics]) -> Sequence[Metrics]:
-    """Those after the training last began again from fresh weights."""
+    """Return the rounds since the training last began again from fresh weights."""
     last = [entry for entry in rounds if entry.get("candidate") == rounds[-1].get("candidate")]
     return last[max((place for place, entry in enumerate(last, 1) if entry.get("restart")), default=0) :]
 
@@ -50,13 +50,13 @@ def convergence(rounds: Sequence[Metrics]) -> list[Chart]:
 
 
 def safety(rounds: Sequence[Metrics]) -> list[Chart]:
-    """Trust, and beside it the privacy spent, or without a budget how many sites each sum had."""
+    """Chart the sites' trust, and either the privacy spent or the number of sites in each sum."""
     beside = curve(rounds, "epsilon", "Epsilon spent") or curve(rounds, "accepted", "Sites in the sum")
     return [chart for chart in (_trust(rounds), beside) if chart]
 
 
 def _trust(rounds: Sequence[Metrics]) -> Chart | None:
-    """A line for each of the least trusted sites, and one for the median of the rest."""
+    """Chart a line for each of the least trusted sites, and one for the median of the rest."""
     history: dict[str, dict[int, float]] = defaultdict(dict)
     for entry in rounds:
         for site, value in (entry.get("trust") or {}).items():
@@ -87,7 +87,7 @@ def _named(sites: Sequence[str]) -> str:
 
 
 def exclusions(rounds: Sequence[Metrics]) -> list[Exclusion]:
-    """The most often excluded sites first."""
+    """List the excluded sites, beginning with the most often excluded."""
     reasons: dict[str, dict[int, str]] = defaultdict(dict)
     for entry in rounds:
         for site in entry["excluded"]:

@@ -1,10 +1,11 @@
-"""report.html: everything that a run measured, in one file that needs no network."""
+"""Writing report.html, which shows all that a run measured in one file that needs no network."""
 
 import json
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.core.storage import write_file
+from fedids.core.times import utc
 from fedids.ledger.store import LEDGER_FILE
 from fedids.reports import charts, regions, rounds
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
@@ -19,10 +20,10 @@ _MOST_ROWS = 40
 
 
 def write_report(run_folder: Path | str) -> Path:
-    """Writes RUN/report.html from RUN/metrics.json, and checks the run's ledger if it is there."""
+    """Write RUN/report.html from RUN/metrics.json, and check the run's ledger if it is there."""
     folder = Path(run_folder)
     source, path = folder / "metrics.json", folder / REPORT_FILE
-    finished = datetime.fromtimestamp(source.stat().st_mtime, UTC)
+    finished = utc(source.stat().st_mtime)
     overview = read_overview(folder / LEDGER_FILE) if (folder / LEDGER_FILE).exists() else None
     text = render_report(json.loads(source.read_bytes()), folder.resolve().name, finished, overview)
     write_file(path, text.encode())
@@ -30,7 +31,7 @@ def write_report(run_folder: Path | str) -> Path:
 
 
 def write_stopped_report(run_folder: Path | str) -> Path:
-    """For a run that ended without a model to test, from its ledger."""
+    """Write the report of a run that ended without a model to test, from its ledger."""
     folder = Path(run_folder)
     overview = read_overview(folder / LEDGER_FILE)
     history, path = overview.history, folder / REPORT_FILE

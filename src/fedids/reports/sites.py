@@ -38,7 +38,7 @@ class SiteResult:
 
 
 def caught_by(model: Metrics) -> float | None:
-    """None where the test rows have no attack, for which metrics.json holds 0."""
+    """Return a model's recall, or None if the test rows have no attack. There metrics.json holds 0."""
     return float(model["recall"]) if model.get("family_recall", {}).keys() - {BENIGN} else None
 
 
@@ -63,7 +63,7 @@ def gain_in_words(gain: Metrics) -> str:
 
 
 def added_at(metrics: Metrics, most: int) -> dict[str, str]:
-    """For each site with logs that took the shared model, what it adds to the behaviour detectors there."""
+    """Say, for each site with logs that took the shared model, what it adds to the behaviours there."""
     objectors = metrics.get("objections") or {}
     gains = [(name, site["gain"]) for name, site in metrics["sites"].items() if site.get("gain")]
     gains = [(name, gain) for name, gain in gains if name not in objectors]
@@ -86,7 +86,7 @@ def as_given(metrics: Metrics) -> Metrics:
 
 
 def worst_off(sites: list[SiteResult], most: int) -> list[SiteResult]:
-    """All of them in order, or if they are too many, those that gained least."""
+    """Return all sites in order or, if there are more than `most`, those that gained least."""
     return sites if len(sites) <= most else sorted(sites, key=lambda site: site.gain or 0)[:most]
 
 

@@ -1,4 +1,4 @@
-"""An incident or a case for a ticket: its evidence, the decisions on it, and where to find its flows."""
+"""Exporting an incident or a case as a ticket, with its evidence, its decisions and filters for its flows."""
 
 import json
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from fedids.core.release import VERSION
 from fedids.core.text import counted
+from fedids.core.times import TO_THE_MINUTE
 from fedids.deployment.response import open_responder
 from fedids.detection.incidents import Incident, plain
 from fedids.detection.incidents.cases import Case, Member, Stage
@@ -18,13 +19,12 @@ from fedids.outputs.response.actions import Action
 from fedids.reports.log_filters import log_filters
 
 FORMAT_VERSION = 1
-_TIME = "%Y-%m-%d %H:%M"
 _VERDICTS = {"true": "true attack", "false": "false alarm", None: "open"}
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """`reviews` has every incident. An incident's own ticket has no `hosts` or `stages`."""
+    """An incident or a case. `reviews` has every incident, and only a case has `hosts` and `stages`."""
 
     id: str
     kind: str
@@ -70,14 +70,14 @@ class Ticket:
     def lines(self) -> Iterator[str]:
         """Put the ticket into lines for a terminal."""
         yield f"{self.title}  {self.severity}, {_VERDICTS[self.verdict]}"
-        yield f"{self.kind} {self.id}, from {self.first:{_TIME}} to {self.last:{_TIME}} UTC"
+        yield f"{self.kind} {self.id}, from {_minute(self.first)} to {_minute(self.last)} UTC"
         sections = {
             "Hosts, the first infected first": [
-                f"{one.first:{_TIME}}  {', '.join([one.address, *facts_of(one.asset)])}  {one.severity}"
+                f"{_minute(one.first)}  {', '.join([one.address, *facts_of(one.asset)])}  {one.severity}"
                 for one in self.hosts
             ],
             "Stages": [
-                f"{one.first:{_TIME}} to {one.last:{_TIME}}  {one.title}: {one.strongest.text}"
+                f"{_minute(one.first)} to {_minute(one.last)}  {one.title}: {one.strongest.text}"
                 for one in self.stages
             ],
             "Incidents" if self.stages else "Evidence": [
@@ -102,14 +102,14 @@ class Ticket:
                 why = f": {step.reason}" if step.reason and step.event != "proposed" else ""
                 changes.append((step.time, f"{action.title} was {step.event} by {step.author}{why}"))
         rules = (
-            f"Suppressed until {one.expires:{_TIME}}: {one.scope}: {one.reason}" for one in self.suppressions
+            f"Suppressed until {_minute(one.expires)}: {one.scope}: {one.reason}" for one in self.suppressions
         )
-        return [*(f"{time:{_TIME}}  {text}" for time, text in sorted(changes)), *rules]
+        return [*(f"{_minute(time)}  {text}" for time, text in sorted(changes)), *rules]
 
     def _lines_of(self, review: Review) -> Iterator[str]:
         one = review.incident
         if self.stages:
-            yield f"{one.id}  {one.first:{_TIME}}  {one.severity}, {_VERDICTS[one.verdict]}  {review.title}"
+            yield f"{one.id}  {_minute(one.first)}  {one.severity}, {_VERDICTS[one.verdict]}  {review.title}"
             return
         yield f"{described(one.host or 'many hosts', one)}, {counted(one.count, 'flow')}, in case {one.case}"
         yield from filter(None, [one.reopened, *one.notes])
@@ -117,6 +117,10 @@ class Ticket:
             excuse = ["marked false before"] if item.excused is not None else []
             yield "; ".join([f"{item.title}: {item.text}", *details_of(item), *excuse])
         yield from map(str, one.drivers)
+
+
+def _minute(time: datetime) -> str:
+    return time.strftime(TO_THE_MINUTE)
 
 
 def ticket_for(subject: Incident | Case, store: Store) -> Ticket:
@@ -130,7 +134,7 @@ def ticket_for(subject: Incident | Case, store: Store) -> Ticket:
     with open_responder(store.folder) as responder:
         actions = {action.id: action for one in incidents for action in responder.actions(incident=one.id)}
     # A host's low findings are mostly its ordinary software, which would bury the flows that matter.
-    telling = [one for one in incidents if one.severity != "low" and one.verdict != "false"]
+    reported = [one for one in incidents if one.severity != "low" and one.verdict != "false"]
     return Ticket(
         *(subject.id, kind, title, subject.severity, subject.verdict, subject.first, subject.last),
         triage.reviews(incidents),
@@ -141,6 +145,6 @@ def ticket_for(subject: Incident | Case, store: Store) -> Ticket:
         ),
         actions=list(actions.values()),
         suppressions=list(dict.fromkeys(rule for one in incidents for rule in triage.covering(one, rules))),
-        filters=log_filters(telling or incidents),
+        filters=log_filters(reported or incidents),
         exported=datetime.now(UTC),
     )

@@ -51,7 +51,9 @@ def in_family_order(names: Iterable[str]) -> list[str]:
 
 
 def percent(fraction: float | None, digits: int = 2) -> str:
-    """It takes more digits where rounding would turn "nearly all" into 100%, or "a few" into 0%."""
+    """Write a percentage, with more digits where rounding would turn "nearly all" into 100% or "a few" into
+    0%.
+    """
     if fraction is None:
         return MISSING
     for places in range(digits, max(digits, 2) + 1):

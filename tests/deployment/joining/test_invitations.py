@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from fedids.cli.deployment.invitations import approve_applicants, join_by_invitation, site_choices
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
-from fedids.deployment.folders import SiteChoices
+from fedids.deployment.folders import SiteChoices, party_settings
 from fedids.deployment.joining import applying, certificates, membership
 from fedids.deployment.joining.applying import Joiner, applicants, approve_applicant, renew_if_due
-from fedids.deployment.joining.by_files import make_request, party_settings
+from fedids.deployment.joining.by_files import make_request
 from fedids.deployment.joining.enrolment import Genesis, Reply, genesis_of
 from fedids.deployment.joining.invitations import init_organisations, invite, read_invitation, records_of
 from fedids.deployment.joining.registrar import Registrar
@@ -114,8 +114,8 @@ def test_a_region_joins_as_a_site_without_logs_detector_or_console(tmp_path):
     file.write_text(FEDERATION.format(port=8002))
     edit(file, ("secure = false", "regions = true"), ('"cable"', '"cable", site = "south"'))
     init_organisations(file, tmp_path)
-    seat, _ = Joiner(read_invitation(tmp_path / "birch.invitation"), tmp_path / "birch").folders
-    (seat / "charter.json").touch()
+    uplink_folder, _ = Joiner(read_invitation(tmp_path / "birch.invitation"), tmp_path / "birch").folders
+    (uplink_folder / "charter.json").touch()
     assert [service.name for service in services_of(tmp_path / "birch")] == ["site east"]
 
 

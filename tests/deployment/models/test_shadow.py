@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from fedids.deployment.models.candidates import tried
+from fedids.deployment.models.candidates import calibrated_and_compared
 from fedids.deployment.models.store import Comparison, Figures, ModelStore
 from fedids.deployment.running.site_rows import read_rows
 from fedids.deployment.settings import DataSettings, Models, SiteSettings
@@ -36,7 +36,7 @@ class Site:
         data = DataSettings(paths=["logs"], self_labels=True, **(data or {}))
         settings = SiteSettings.model_construct(data=data, models=Models(**models))
         rows = read_rows(self.folder, settings.data, unlabelled=False)
-        return tried(model, self.folder, settings, SiteData("east", rows, 0))[1]
+        return calibrated_and_compared(model, self.folder, settings, SiteData("east", rows, 0))[1]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 
-from fedids.deployment.joining.by_files import party_settings
+from fedids.deployment.folders import party_settings
 from fedids.deployment.joining.certificates import credentials_of
 from fedids.federation.transports import flare
 from fedids.federation.transports.flare.tls import tls_context

@@ -51,7 +51,7 @@ def tend_until(supervisor, wanted, done):
     deadline = time.monotonic() + 300
     while not done():
         assert time.monotonic() < deadline
-        supervisor.tend(wanted, 0.05)
+        supervisor.reconcile(wanted, 0.05)
 
 
 def has_ended(pid):
@@ -176,7 +176,7 @@ import os, pathlib
 from fedids.deployment.running.supervisor import Service, Supervisor
 supervisor, pid = Supervisor(("/bin/sh", "-c")), pathlib.Path("pid")
 while not (pid.exists() and pid.read_text()):
-    supervisor.tend([Service("site", pid.parent, ("echo $$ > pid; exec sleep 600",))])
+    supervisor.reconcile([Service("site", pid.parent, ("echo $$ > pid; exec sleep 600",))])
 os.kill(os.getpid(), 9)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == -9

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from fedids.deployment.folders import SEAT
+from fedids.deployment.folders import UPLINK_TABLES
 from fedids.deployment.joining import certificates
 from fedids.deployment.running.scheduler import request_training
 from fedids.deployment.running.status import StatusWriter
@@ -195,7 +195,7 @@ def test_a_silent_coordinator_a_full_disk_and_a_missing_extra_are_all_told(home,
 def test_a_regions_place_in_its_parent_needs_no_logs(home):
     settings = (home / "north/site.toml").read_text()
     (home / "north/site.toml").write_text(
-        settings.partition("[data]")[0] + SEAT + "[keepers]" + settings.rpartition("[keepers]")[2]
+        settings.partition("[data]")[0] + UPLINK_TABLES + "[keepers]" + settings.rpartition("[keepers]")[2]
     )
     shutil.rmtree(home / "north/logs")
     assert problems(home / "north") == {}

@@ -1,4 +1,4 @@
-"""`fedids console`."""
+"""The command `fedids console`, which serves the web console."""
 
 from contextlib import suppress
 from pathlib import Path

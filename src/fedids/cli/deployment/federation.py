@@ -11,9 +11,9 @@ from fedids.cli.deployment.invitations import (
     approve_applicants,
     join_by_invitation,
     site_choices,
-    tell,
 )
 from fedids.cli.reading import Home
+from fedids.cli.state import say
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
 
@@ -53,23 +53,23 @@ def init(
     from fedids.deployment.settings import FederationSettings
 
     settings = read_settings(file, FederationSettings)
-    tell(describe_keepers(len(settings.keepers)))
-    tell(describe_sites(len(settings.sites), settings.rules))
+    say(describe_keepers(len(settings.keepers)))
+    say(describe_sites(len(settings.sites), settings.rules))
     if settings.organisations:
         centre, invitations = init_organisations(file, out)
         for path in invitations:
             print(path)
-        tell(
+        say(
             f"Send each organisation its invitation, in private. It works once, within {DAYS} days."
             if invitations
             else "Every organisation has been invited. `fedids federation invite` makes a new invitation."
         )
-        tell(f"Unless it is running already, run: fedids up {centre.parent}")
+        say(f"Unless it is running already, run: fedids up {centre.parent}")
         return
     made = init(file, out)
     for folder in made:
         print(folder)
-    tell(
+    say(
         "Give each keeper and site its folder. Its operator then runs `fedids federation join DIR`."
         if made
         else f"Every party has joined, or has a folder in {out} already."
@@ -93,10 +93,10 @@ def invite(
 
     holds = check_settings({"site": site, "keeper": keeper}, Organisation) if site or keeper else None
     print(invite(_party(folder, "coordinator"), organisation, out, holds, replace, days))
-    tell(f"Send it in private. It works once, within {counted(days, 'day')}.")
+    say(f"Send it in private. It works once, within {counted(days, 'day')}.")
     if keeper:
-        tell(ONE_KEEPER_EACH)
-    tell("When a new member has used it, each keeper's operator runs `fedids federation approve DIR`.")
+        say(ONE_KEEPER_EACH)
+    say("When a new member has used it, each keeper's operator runs `fedids federation approve DIR`.")
 
 
 @app.command()
@@ -132,8 +132,8 @@ def join(
         raise FedidsError("those options are for an invitation. Name only its file.")
     if welcome is None:
         print(request_to_join(folder))
-        tell(f"Fingerprint: {Identity.load(folder).public.fingerprint}")
-        tell("Send this request to the coordinator's operator. It holds no secret.")
+        say(f"Fingerprint: {Identity.load(folder).public.fingerprint}")
+        say("Send this request to the coordinator's operator. It holds no secret.")
         return
     accepted = accept_welcome(folder, welcome)
     genesis = accepted.genesis
@@ -142,8 +142,8 @@ def join(
             print(f"{party.fingerprint}  {role} {party.name}")
     print(f"{genesis.charter.id}  the federation")
     if genesis.charter.terms:
-        tell(f"It was founded with these settings: {genesis.charter.terms}")
-    tell(
+        say(f"It was founded with these settings: {genesis.charter.terms}")
+    say(
         "Confirm these fingerprints with their owners, not through the coordinator. "
         f"Then run: fedids {role_of(folder)} {folder}"
     )
@@ -191,29 +191,29 @@ def approve(
     if upgrade:
         change, path = approve_upgrade(folder, keep_defence)
         print(path)
-        tell(f"If you agree to {change.purpose}, send this to the coordinator's operator.")
+        say(f"If you agree to {change.purpose}, send this to the coordinator's operator.")
         _tell_of_a_new_defence(folder, change.rules.defence)
         return
     if investigation:
         objected, path = approve_investigation(folder)
         print(path)
-        tell(f"{objected}. {WHAT_IT_REVEALS} Only sites that allow it take part.")
-        tell("If you accept that, send this to the coordinator's operator.")
+        say(f"{objected}. {WHAT_IT_REVEALS} Only sites that allow it take part.")
+        say("If you accept that, send this to the coordinator's operator.")
         return
     if request and request.suffix == ".proposal":
         terms, path = approve_settings(folder, request)
         print(path)
-        tell(f"If you accept these settings, send this to the coordinator's operator: {terms}")
+        say(f"If you accept these settings, send this to the coordinator's operator: {terms}")
         return
     if request:
         asking, path = approve_enrolment(folder, request, replace)
         party = asking.party
         if asking.role == "keeper":
-            tell(ONE_KEEPER_EACH)
+            say(ONE_KEEPER_EACH)
     else:
         party, path = approve_revocation(folder, revoke or "")
     print(path)
-    tell(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
+    say(f"If {party.name}'s fingerprint is {party.fingerprint}, send this to the coordinator's operator.")
 
 
 @app.command()
@@ -231,7 +231,7 @@ def enrol(
         raise FedidsError("these are all approvals. Name the site's request too.")
     for welcome in enrol(_party(folder, "coordinator"), requests, approvals, replace):
         print(welcome)
-    tell("Send each party its welcome. Its operator then runs `fedids federation join DIR WELCOME`.")
+    say("Send each party its welcome. Its operator then runs `fedids federation join DIR WELCOME`.")
 
 
 @app.command()
@@ -250,17 +250,17 @@ def revoke(
     is_keeper = name in members_of(folder).chain.charter.keepers_by_name
     left = revoke(folder, name, approvals)
     if is_keeper:
-        tell(describe_keepers(len(left.charter.keepers)))
-        tell(f"The coordinator puts {name}'s removal on the ledger once no training is under way.")
+        say(describe_keepers(len(left.charter.keepers)))
+        say(f"The coordinator puts {name}'s removal on the ledger once no training is under way.")
         return
     if len(left.members.sites) <= left.rules.cohort:
-        tell(f"Warning: {describe_sites(len(left.members.sites), left.rules)}")
+        say(f"Warning: {describe_sites(len(left.members.sites), left.rules)}")
     for keeper in keepers_beside(folder, name):
-        tell(
+        say(
             f"Warning: the same organisation still holds the keeper {keeper}. To remove that too, each "
             f"keeper's operator runs: fedids federation approve DIR --revoke {keeper}"
         )
-    tell(f"The coordinator puts {name}'s revocation on the ledger before its next round.")
+    say(f"The coordinator puts {name}'s revocation on the ledger before its next round.")
 
 
 @app.command()
@@ -269,7 +269,7 @@ def propose(folder: CoordinatorFolder) -> None:
     from fedids.deployment.joining.membership import propose_settings
 
     print(propose_settings(_party(folder, "coordinator")))
-    tell("Send this to the keepers' operators. Each runs `fedids federation approve DIR settings.proposal`.")
+    say("Send this to the keepers' operators. Each runs `fedids federation approve DIR settings.proposal`.")
 
 
 @app.command()
@@ -280,7 +280,7 @@ def adopt(
     from fedids.deployment.joining.membership import adopt_settings
 
     adopt_settings(_party(folder, "coordinator"), approvals)
-    tell("Restart the coordinator, unless you have done so since you edited its file.")
+    say("Restart the coordinator, unless you have done so since you edited its file.")
 
 
 @app.command()
@@ -292,7 +292,7 @@ def upgrade(
 
     folder = _party(folder, "coordinator")
     change = upgrade(folder, approvals)
-    tell("The coordinator puts the upgrade on the ledger as soon as it and the keepers are running.")
+    say("The coordinator puts the upgrade on the ledger as soon as it and the keepers are running.")
     _tell_of_a_new_defence(folder, change.rules.defence)
 
 
@@ -300,7 +300,7 @@ def _tell_of_a_new_defence(folder: Path, defence: str) -> None:
     from fedids.deployment.joining.enrolment import genesis_of
 
     if defence != genesis_of(folder).charter.rules.defence:
-        tell(
+        say(
             f"With the defence {defence}, keepers check only an update's size, and sites judge the result. "
             f'A site trains again once its site.toml has accepted_defence = "{defence}" under [privacy].'
         )
@@ -315,8 +315,8 @@ def investigate(
     from fedids.deployment.investigating import WHAT_IT_REVEALS, request_investigation
 
     request_investigation(_party(folder, "coordinator"), approvals or ())
-    tell(WHAT_IT_REVEALS)
-    tell("The coordinator begins it as soon as it is running and idle, among the sites that allow it.")
+    say(WHAT_IT_REVEALS)
+    say("The coordinator begins it as soon as it is running and idle, among the sites that allow it.")
 
 
 @app.command()
@@ -325,7 +325,7 @@ def train(folder: CoordinatorFolder) -> None:
     from fedids.deployment.running.scheduler import request_training
 
     request_training(_party(folder, "coordinator"))
-    tell("The coordinator begins a training as soon as it is running and idle.")
+    say("The coordinator begins a training as soon as it is running and idle.")
 
 
 @app.command()

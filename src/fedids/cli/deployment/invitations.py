@@ -5,18 +5,14 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from fedids.cli.state import say
 from fedids.core.errors import FedidsError
-from fedids.core.text import printable
 
 if TYPE_CHECKING:
     from fedids.deployment.folders import SiteChoices
 
 
 ONE_KEEPER_EACH = "Make sure that its owner controls no other keeper: any two can read every site's update."
-
-
-def tell(text: str) -> None:
-    print(printable(text), file=sys.stderr, flush=True)
 
 
 def site_choices(
@@ -43,16 +39,17 @@ def join_by_invitation(
     invitation = read_invitation(path)
     folder = out or Path(invitation.organisation)
     joiner = Joiner(invitation, folder, choices)
-    tell(f"The keys of {invitation.holds} are in {folder}. `fedids up {folder}` can run from now on.")
-    tell(f"If a keeper's operator asks, your fingerprint is {_spaced(joiner.application.fingerprint)}")
-    welcomes = joiner.wait(lambda reason: tell(f"{reason} You may stop this, and run it again later."))
+    say(f"The keys of {invitation.holds} are in {folder}. `fedids up {folder}` can run from now on.")
+    say(f"If a keeper's operator asks, your fingerprint is {_spaced(joiner.application.fingerprint)}")
+    welcomes = joiner.wait(lambda reason: say(f"{reason} You may stop this, and run it again later."))
     genesis, own = welcomes[0].genesis, [request.party for request in joiner.application.requests]
     for role, parties in (("keeper", welcomes[0].charter.keepers), ("founder", genesis.founders)):
         for party in parties:
-            print(f"{party.fingerprint}  {role} {party.name}" + " (yours)" * (party in own))
+            yours = " (yours)" if party in own else ""
+            print(f"{party.fingerprint}  {role} {party.name}{yours}")
     print(f"{genesis.charter.id}  the federation", flush=True)
     if fingerprint or not joiner.is_member:
-        tell(f"It was founded with these settings: {genesis.charter.terms or 'none'}")
+        say(f"It was founded with these settings: {genesis.charter.terms or 'none'}")
         question = (
             "Call the other organisations, and not through the coordinator. Does each keeper and founder "
             "above have an owner who sees this fingerprint of the federation?"
@@ -64,7 +61,7 @@ def join_by_invitation(
                 "an invitation is in the wrong hands, and the founders must start again in new folders."
             )
     joiner.accept(welcomes)
-    tell(f"Joined. Unless it is running already, run: fedids up {folder}")
+    say(f"Joined. Unless it is running already, run: fedids up {folder}")
 
 
 def approve_applicants(keeper: Path, replacing: str | None, fingerprint: str | None) -> None:
@@ -79,13 +76,13 @@ def approve_applicants(keeper: Path, replacing: str | None, fingerprint: str | N
     for applicant in waiting:
         print(f"{applicant.fingerprint}  {applicant}", flush=True)
         if any(request.role == "keeper" for request in applicant.requests):
-            tell(ONE_KEEPER_EACH)
+            say(ONE_KEEPER_EACH)
         question = (
             f"Call {applicant.organisation}, and not through the coordinator. Does it see this fingerprint?"
         )
         if _confirmed(question, applicant.fingerprint, fingerprint):
             approve_applicant(keeper, applicant, replacing)
-            tell(f"Approved {applicant}.")
+            say(f"Approved {applicant}.")
             approved += 1
     if not approved:
         raise FedidsError("no fingerprint is confirmed, so nothing was approved")
@@ -99,7 +96,7 @@ def _confirmed(question: str, fingerprint: str, given: str | None) -> bool:
 
 
 def _spaced(fingerprint: str) -> str:
-    """In groups, to be read aloud."""
+    """Write a fingerprint in groups of four, to be read aloud."""
     return " ".join(fingerprint[at : at + 4] for at in range(0, len(fingerprint), 4))
 
 

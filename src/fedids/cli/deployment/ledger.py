@@ -1,4 +1,4 @@
-"""`fedids ledger`."""
+"""The commands of `fedids ledger`, which audit, list and prune a ledger."""
 
 import json
 from pathlib import Path

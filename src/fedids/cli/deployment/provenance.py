@@ -1,4 +1,6 @@
-"""What `fedids ledger verify` says of the tiers above and below a ledger, and of a site, which has none."""
+"""What `fedids ledger verify` says about a ledger's regions and parent, and about a site, which has no
+ledger.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from fedids.cli.deployment.federation import CoordinatorFolder, Folder
-from fedids.cli.deployment.invitations import tell
+from fedids.cli.state import say
 from fedids.core.errors import FedidsError
 
 
@@ -30,8 +30,8 @@ def up(
     if systemd:
         unit = write_unit(folder, systemd)
         print(unit)
-        tell(f"It runs as {folder.owner()}, who owns {folder} and must be able to read the logs.")
-        tell(f"Start it with: systemctl enable --now {unit.absolute()}")
+        say(f"It runs as {folder.owner()}, who owns {folder} and must be able to read the logs.")
+        say(f"Start it with: systemctl enable --now {unit.absolute()}")
         return
     log_to_stderr()
     received: list[int] = []
@@ -66,7 +66,10 @@ def site(folder: Folder) -> None:
 
 
 def _serve(service: Callable[[Path], NoReturn], folder: Path) -> NoReturn:
-    """FLARE's threads never end, so the process ends under them. A role is safe to stop at any point."""
+    """Run a party until it is stopped.
+
+    FLARE's threads never end, so the process exits without waiting for them. A role is safe to stop anywhere.
+    """
     from fedids.deployment.running.status import describe, log_to_stderr
     from fedids.deployment.running.supervisor import TURNED_AWAY
     from fedids.federation.transports.flare.posts import TurnedAway

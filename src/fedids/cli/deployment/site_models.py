@@ -1,4 +1,4 @@
-"""`fedids model list`, `promote` and `rollback`."""
+"""The commands `fedids model list`, `promote` and `rollback`, which manage a site's models."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`fedids backup`, `restore` and `doctor`."""
+"""The commands `fedids backup`, `restore` and `doctor`."""
 
 import json
 import sys
@@ -13,6 +13,7 @@ from fedids.cli.reading import DayFirst, Exporter, MappingFile, Timezone
 from fedids.cli.state import AsJson, say
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
+from fedids.core.times import in_words
 
 Folder = Annotated[
     Path,
@@ -92,7 +93,7 @@ def restore(
     else:
         with archive.open("rb") as stream:
             restored = restoring.restore(stream, folder, str(archive))
-    say(f"Restored {folder} as it was at {restored.made:%Y-%m-%d %H:%M} UTC.")
+    say(f"Restored {folder} as it was at {in_words(restored.made)}.")
     for place, names in restored.users.items():
         if names:
             say(

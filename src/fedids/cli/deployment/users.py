@@ -1,4 +1,4 @@
-"""`fedids users`."""
+"""The commands of `fedids users`, which manage who may sign in to the console."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +7,7 @@ import typer
 
 from fedids.cli.state import print_table, say
 from fedids.core.authors import local_user
+from fedids.core.times import TO_THE_MINUTE
 
 if TYPE_CHECKING:
     from fedids.deployment.users import Users
@@ -38,7 +39,7 @@ def list_users(folder: Folder) -> None:
         (
             one.name,
             one.role if one.password_hash else "revoked",
-            f"{one.changed:%Y-%m-%d %H:%M}",
+            f"{one.changed:{TO_THE_MINUTE}}",
             one.changed_by,
         )
         for one in _users(folder).all().values()

@@ -47,9 +47,9 @@ def host(
     sort: Order = "reported",
     page: int = 1,
 ) -> Response:
-    """Without a tenant, the page has every tenant's incidents, and a timeline for each host.
+    """Show an address's incidents and conversations, or with `show` only that list of conversations.
 
-    With `show`, it has only that list of conversations.
+    Without a tenant, the page has every tenant's incidents, and a timeline for each host.
     """
     address = str(address_of(address) or address)
     if not site.has_detected:

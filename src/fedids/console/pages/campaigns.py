@@ -1,4 +1,7 @@
-"""Campaigns. A coordinator sees tokens. A run also holds its sites' states, and so their incidents."""
+"""The pages of campaigns.
+
+A coordinator sees only tokens, and a simulated run also has the sites' incidents.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -27,9 +30,10 @@ router = APIRouter(prefix="/campaigns")
 
 @dataclass(frozen=True)
 class SitePart:
-    """`reported` is the flows that it reported, and None if it met the address without reporting it.
+    """One site's part in a campaign.
 
-    Unless `is_exact`, its times are the whole hours that it reported.
+    `reported` counts the flows that it reported, and is None if it met the address without reporting it.
+    Unless `is_exact` is true, its times are the whole hours that it reported.
     """
 
     name: str
@@ -86,7 +90,7 @@ class ShownCampaign:
 
 
 def shown_campaign(campaign: Campaign, party: Party) -> ShownCampaign:
-    """Its parts are in the order in which the sites met it."""
+    """Add each site's part to a campaign, in the order in which the sites met it."""
     address, sites = _address_of(campaign, party), party.sites
     names = dict.fromkeys([*campaign.sites, *(sites if address else ())])
     parts = [_part(name, sites.get(name), campaign, address) for name in names]
@@ -157,7 +161,7 @@ def _part(name: str, site: SiteFolder | None, campaign: Campaign, address: str |
 
 
 def _main_of(incidents: list[Incident], reported: int) -> list[Incident]:
-    """The incidents that account for a surge, or none if most of its flows lie elsewhere."""
+    """Return the incidents that account for a surge, or none if most of its flows lie elsewhere."""
     total, taken = sum(one.count for one in incidents), 0
     main = []
     for incident in sorted(incidents, key=lambda one: -one.count) if 2 * total >= reported else ():
@@ -168,5 +172,5 @@ def _main_of(incidents: list[Incident], reported: int) -> list[Incident]:
 
 
 def _periods(incident: Incident, address: str | None) -> Sequence[Incident | Evidence]:
-    """Where the address is one peer among others, only the evidence about it gives its times."""
+    """Return the evidence that concerns the address, for its times, or else the whole incident."""
     return [item for item in incident.evidence if address and address in (item.peer, item.name)] or [incident]

@@ -10,6 +10,7 @@ from fedids.console.paging import Paging
 from fedids.console.view import AtSite, Notice, Viewing
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted
+from fedids.detection.health.condition import DetectorState
 from fedids.detection.incidents import Incident
 from fedids.detection.incidents.cases import Case, Queue, find
 from fedids.detection.incidents.search import Filter
@@ -41,7 +42,7 @@ def cases(view: Viewing, site: AtSite, show: Literal["open", "all"] = "open", pa
             counts=counts,
             paging=paging,
             cases=queue.cases(paging.size, paging.offset),
-            detector=site.detector(store),
+            detector=DetectorState.of(store),
         )
 
 
@@ -74,7 +75,7 @@ def judge(
     host: Text = "",
     confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
-    """With a `host`, the verdict is on that host's incidents alone."""
+    """Give a verdict on a case or, if `host` is given, on that host's incidents alone."""
     try:
         count, _ = judge_case(
             site.state,

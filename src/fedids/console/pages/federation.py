@@ -32,7 +32,7 @@ router = APIRouter()
 
 @router.get("/federation")
 def federation(view: Viewing, page: int = 1) -> Response:
-    # In this order, since a run that ends meanwhile writes its ledger, then its figures, and then stops.
+    # The order matters: a run that ends meanwhile writes its ledger, then its figures, and then stops.
     party = view.party
     running, metrics, ledger = party.is_running, party.metrics, checked_ledger(party)
     overview, status = ledger.overview, None if party.role == "run" else read_status(party.folder)
@@ -58,7 +58,7 @@ def federation(view: Viewing, page: int = 1) -> Response:
 
 @router.get("/report")
 def report(view: Viewing) -> Response:
-    """The stored report knows the ledger only as it was, so it is shown only while the ledger is sound."""
+    """Show the stored report, but only while the ledger is still sound, since the report cannot know that."""
     party = view.party
     if not party.report:
         raise HTTPException(404, "There is no report here. `fedids simulate` writes one when its run ends")
@@ -73,7 +73,7 @@ def report(view: Viewing) -> Response:
 def _conclusion(
     party: Party, ledger: CheckedLedger, metrics: Metrics | None, running: bool, status: PartyStatus | None
 ) -> Conclusion | None:
-    """None before the first training."""
+    """Return the conclusion that the page opens with, or None before the first training."""
     overview, head = ledger.overview, ledger.overview.head
     closed = bool(head and head.kind == "Closing")
     if doubt := doubt_of(overview, finished=bool(metrics) and ledger.is_current):
@@ -98,6 +98,6 @@ def _conclusion(
 
 
 def _open_incidents(site: SiteFolder) -> dict[str, int]:
-    """By severity."""
+    """Count the site's open incidents by severity."""
     with Store(site.state) as store:
         return store.counts("severity", Filter(verdict="open"))

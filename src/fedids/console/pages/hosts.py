@@ -11,6 +11,7 @@ from fedids.console.view import AtSite, Viewing
 from fedids.core.addresses import end_in
 from fedids.core.errors import FedidsError
 from fedids.deployment.response import open_responder
+from fedids.detection.health.condition import DetectorState
 from fedids.detection.incidents.cases import Case, find
 from fedids.detection.incidents.hosts import Ranking
 from fedids.detection.incidents.search import Filter
@@ -44,13 +45,15 @@ def hosts(view: Viewing, site: AtSite, page: int = 1) -> Response:
             hosts=ranking.hosts(paging.size, paging.offset),
             shared=Triage(store).reviews(store.incidents(_SHARED, 6)),
             proposed=responder.counts()["proposed"],
-            detector=site.detector(store),
+            detector=DetectorState.of(store),
         )
 
 
 @router.get("/search")
 def search(view: Viewing, site: AtSite, text: Address) -> Response:
-    """An address leads to its page, an id to its incident or case, and anything else to a list."""
+    """Send an address to its page, an id to its incident or case, and anything else to a list
+    of incidents.
+    """
     if address_of(end := end_in(text)):
         return view.redirect("sites", site.name, "host", query=urlencode({"address": end}))
     with suppress(FedidsError), Store(site.state) as store:

@@ -12,6 +12,7 @@ from fedids.console.view import AtSite, Viewing
 from fedids.core.addresses import end_in
 from fedids.core.text import counted
 from fedids.deployment.response import open_responder
+from fedids.detection.health.condition import DetectorState
 from fedids.detection.incidents import SEVERITIES, Incident
 from fedids.detection.incidents.search import is_address
 from fedids.detection.incidents.triage.coverage import coverage_of
@@ -49,7 +50,7 @@ def incidents(view: Viewing, site: AtSite, listing: Listed) -> Response:
             elsewhere=0 if total or not which.verdict else store.count(replace(which, verdict=None)),
             by_name=bool(listing.host and not is_address(end_in(listing.host))),
             assignees=assignees(view),
-            detector=site.detector(store),
+            detector=DetectorState.of(store),
         )
 
 
@@ -83,7 +84,7 @@ def incident(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
 
 @router.get("/{id}/next")
 def following(view: Viewing, site: AtSite, id: str, listing: Listed) -> Response:
-    """The open incident after this one in the list, whether or not this one is still open."""
+    """Go to the open incident after this one in the list, whether or not this one is still open."""
     waiting, here = replace(listing.filter(view.user.name), verdict="open"), ("sites", site.name, "incidents")
     with Store(site.state) as store:
         if after := store.incidents(replace(waiting, after=_find(store, id)), 1):

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Path, Response
@@ -14,18 +13,19 @@ from fedids.console.paging import Paging
 from fedids.console.party import Party
 from fedids.console.view import Viewing
 from fedids.core.errors import FedidsError
+from fedids.core.times import utc
 from fedids.ledger import audit, tiers
 from fedids.ledger.describe import describe
 from fedids.ledger.entries import Head, Outcome
 from fedids.ledger.integrity import Integrity, whole_block
-from fedids.ledger.store import BlockStore
+from fedids.ledger.store import BlockStore, open_to_read
 
 router = APIRouter(prefix="/ledger")
 
 
 @dataclass(frozen=True)
 class ShownBlock:
-    """A block with a `fault` shows nothing else. `signed` has each keeper's time, or None."""
+    """A block as a page shows it. One with a `fault` shows nothing else. `signed` has each keeper's time."""
 
     number: int
     fault: str | None = None
@@ -81,7 +81,7 @@ def block(view: Viewing, number: Annotated[int, Path(ge=0)]) -> Response:
 def _shown(party: Party, integrity: Integrity, numbers: Sequence[int]) -> list[ShownBlock]:
     if not numbers:
         return []
-    with closing(BlockStore(party.ledger, writable=False)) as store:
+    with open_to_read(party.ledger) as store:
         return [_show(store, integrity, number) for number in numbers]
 
 
@@ -97,7 +97,7 @@ def _show(store: BlockStore, integrity: Integrity, number: int) -> ShownBlock:
         block, note = whole_block(store, number), store.note(number) or ""
         checkpoint = charter.verify(note)[0]
         times = {party.name: checkpoint.cosigned_at(note, party) for party in charter.keepers}
-        signed = {name: None if at is None else datetime.fromtimestamp(at, UTC) for name, at in times.items()}
+        signed = {name: None if at is None else utc(at) for name, at in times.items()}
         head, outcome = Head.from_bytes(block.head), Outcome.from_bytes(block.outcome)
         return ShownBlock(number, None, False, describe(block), note, signed, head, outcome)
     except FedidsError as error:

@@ -36,7 +36,7 @@ def standing(view: Viewing, name: str) -> Response:
 
 
 def _in_run(view: RequestView, name: str) -> Response:
-    """Every member of a run has this page, whether or not it has run a detector."""
+    """Show a simulated site's standing. Every member has this page, whether or not it has run a detector."""
     ledger, site = checked_ledger(view.party), view.party.sites.get(name)
     tiers = (ledger.overview, *ledger.overview.regions.values())
     own, tier = next(((one, tier) for tier in tiers for one in tier.sites if one.name == name), (None, None))

@@ -13,6 +13,7 @@ from fedids.console.paging import Paging
 from fedids.console.party import SiteFolder
 from fedids.console.view import AtSite, Notice, Viewing
 from fedids.core.errors import FedidsError
+from fedids.core.times import in_words
 from fedids.deployment.response import open_responder
 from fedids.outputs.response.actions import DEFAULT_HOURS, State
 
@@ -22,7 +23,10 @@ router = APIRouter(prefix="/sites/{name}/response")
 
 
 def catch_up(sites: Iterable[SiteFolder]) -> None:
-    """The first look at a large state folder takes seconds, so it starts at once and no page waits for it."""
+    """Read each site's incidents for proposals in the background.
+
+    A large state takes seconds the first time.
+    """
 
     def work(state: Path) -> None:
         with suppress(FedidsError, OSError):  # a page meets the same error, and shows it
@@ -41,7 +45,9 @@ def catch_up(sites: Iterable[SiteFolder]) -> None:
 
 
 def refresh_actions(site: SiteFolder) -> str | None:
-    """Take in new incidents and verdicts. Returns what hinders that, if anything does."""
+    """Update the proposed actions from new incidents and verdicts, and return what hinders that,
+    if anything.
+    """
     if site.state in _catching_up:
         return "the stored incidents are still being read, so more proposals may come"
     with open_responder(site.state) as responder:
@@ -83,7 +89,10 @@ def decide(
     hours: Annotated[float, Form()] = DEFAULT_HOURS,
     incident: Annotated[str, Form()] = "",
 ) -> Response:
-    """A decision holds only in the state that its button was shown in. `incident` is where to return."""
+    """Decide on an action, if it is still in the state that the page showed.
+
+    `incident` is where to return.
+    """
     was_active = do in ("changed", "undone")
     with open_responder(site.state) as responder:
         action, author = responder.action(id), view.user.name
@@ -96,7 +105,7 @@ def decide(
         elif decides:
             action = responder.undo(id, view.user.name, reason.strip())
     last = action.history[-1]
-    until = f", until {action.expires:%Y-%m-%d %H:%M} UTC" if action.state == "active" else ""
+    until = f", until {in_words(action.expires)}" if action.state == "active" else ""
     if decides or (last.event, last.author) == (do, author):
         notice = Notice(f"{action.title}: {last.event}{until}.")
     else:

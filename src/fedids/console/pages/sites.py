@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,11 +15,11 @@ from fedids.deployment.models.provenance import check_origin, promote_checked
 from fedids.deployment.models.store import Entry, ModelStore
 from fedids.deployment.running.participation import why_barred
 from fedids.deployment.running.status import read_status
+from fedids.detection.health.condition import DetectorState
 from fedids.detection.model.explanation import DESCRIPTIONS
 from fedids.detection.store.database import Store
 from fedids.ledger.entries import Head
-from fedids.ledger.store import BlockStore
-from fedids.models.file import load_model
+from fedids.ledger.store import open_to_read
 
 _ACTIVATING = threading.Lock()
 
@@ -46,7 +45,7 @@ def models(view: Viewing, site: AtSite) -> Response:
         barred = str(error)
     if site.has_detected:
         with Store(site.state) as state:
-            detector = site.detector(state)
+            detector = DetectorState.of(state)
     ledger = checked_ledger(party) if party.role == "run" else None
     shown = [entry for entry in (active, candidate) if entry]
     return view.page(
@@ -68,13 +67,12 @@ def models(view: Viewing, site: AtSite) -> Response:
 
 def _origin_of(entry: Entry, store: ModelStore, party: Party, ledger: CheckedLedger | None) -> Origin:
     try:
-        if load_model(store.path(entry.number)).hash != entry.sha256:
-            raise FedidsError(f"{store.path(entry.number)} is not the model that arrived")
+        store.check_file(entry)
         if ledger is None:
             return Origin(check_origin(party.folder, entry))
         if not ledger.is_current or ledger.overview.damage:  # the page says so
             return Origin()
-        with closing(BlockStore(party.ledger, writable=False)) as blocks:
+        with open_to_read(party.ledger) as blocks:
             return Origin(Head.from_bytes(blocks.agreed_block(entry.block).head).model)
     except (FedidsError, OSError) as error:
         return Origin(fault=str(error))
@@ -87,7 +85,7 @@ def promote(view: Administering, site: AtSite, number: Annotated[int, Form()]) -
 
 @router.post("/models/rollback")
 def rollback(view: Administering, site: AtSite, number: Annotated[int, Form()]) -> Response:
-    """`number` is the model that the page offered to go back to, so two clicks go back one step."""
+    """Go back to model `number`. The page names that model, so two clicks go back only one step."""
 
     def go_back(store: ModelStore) -> None:
         if (previous := store.previous()) is None or previous.number != number:
@@ -102,7 +100,9 @@ def health(view: Viewing, site: AtSite) -> Response:
     if not site.has_detected:
         return view.page("no_detector.html", site=site, section="health")
     with Store(site.state) as store:
-        return view.page("health.html", site=site, detector=site.detector(store), descriptions=DESCRIPTIONS)
+        return view.page(
+            "health.html", site=site, detector=DetectorState.of(store), descriptions=DESCRIPTIONS
+        )
 
 
 def _activate(

@@ -35,7 +35,10 @@ def suppressions(
     port: Annotated[str, Query(pattern=r"^[0-9]{0,5}$")] = "",
     family: Asked = "",
 ) -> Response:
-    """With any part of a rule, the page shows what that rule would have covered, and offers to store it."""
+    """List the suppressions.
+
+    If part of a rule is given, also show what it would cover and offer to store it.
+    """
     if not site.has_detected:
         return view.page("no_detector.html", site=site, section="suppressions")
     asked = {"host": host.strip(), "peer": peer.strip(), "port": port, "family": family}

@@ -41,7 +41,7 @@ def judge(
     seen: Text,
     really: Annotated[str | None, Form()] = None,
 ) -> Response:
-    """`really` corrects a true incident's family."""
+    """Give a verdict on an incident. `really` corrects a true incident's family."""
     notice = None
     try:
         give_verdict(site.state, id, VERDICTS[mark], really, view.user.name, seen)
@@ -55,7 +55,7 @@ def judge(
 def assign(
     view: Viewing, site: AtSite, id: str, listing: Listed, assignee: Text = "", seen: Text = ""
 ) -> Response:
-    """`seen` is "to " and the assignee that the page showed, if any."""
+    """Assign an incident. `seen` is "to " followed by the assignee that the page showed, if any."""
     notice, shown = None, seen.removeprefix("to ") if seen else None
     try:
         with Store(site.state) as store, store.transaction():
@@ -84,7 +84,10 @@ def in_bulk(
     days: Days = 7,
     confirmed: Annotated[bool, Form()] = False,
 ) -> Response:
-    """Each of `chosen` is an id, and the mark and the assignee that the list showed, with colons between."""
+    """Do one thing to several incidents.
+
+    Each of `chosen` is an id, then the verdict and the assignee that the list showed, with colons between.
+    """
     if not chosen:
         raise FedidsError("tick at least one incident first")
     shown = {id: rest for id, *rest in (text.split(":", 2) for text in chosen)}

@@ -1,4 +1,4 @@
-"""An organisation's side of joining by invitation, a keeper's side of approving it, and renewing."""
+"""The requests that members send to the registrar: joining by invitation, approving, and renewing."""
 
 import glob
 import math
@@ -12,11 +12,18 @@ from pathlib import Path
 from fedids.core.errors import FedidsError
 from fedids.core.records import require
 from fedids.core.storage import write_file
-from fedids.deployment.folders import SEAT, SiteChoices, create_party, require_role, role_of, site_tables
+from fedids.deployment.folders import (
+    UPLINK_TABLES,
+    SiteChoices,
+    create_party,
+    party_settings,
+    require_role,
+    role_of,
+    site_tables,
+)
 from fedids.deployment.joining import certificates, membership
-from fedids.deployment.joining.by_files import check_welcome, keep_welcome, make_request, party_settings
+from fedids.deployment.joining.by_files import check_welcome, keep_welcome, make_request
 from fedids.deployment.joining.enrolment import (
-    GENESIS_FILE,
     Applicant,
     Applicants,
     Application,
@@ -24,6 +31,7 @@ from fedids.deployment.joining.enrolment import (
     Reply,
     Welcome,
     genesis_of,
+    has_joined,
 )
 from fedids.deployment.joining.invitations import WAITING_PERIOD, Invitation
 from fedids.deployment.settings import SiteSettings
@@ -37,7 +45,10 @@ _FIRST_CONTACT_SECONDS = 120  # the coordinator may just be starting
 
 
 class Joiner:
-    """One organisation on its way in. Every step can be repeated, so it may be stopped at any point."""
+    """Takes one organisation through joining.
+
+    Every step can be repeated, so it may be stopped at any point.
+    """
 
     def __init__(self, invitation: Invitation, folder: Path, choices: SiteChoices | None = None) -> None:
         """Make the folders and keys that are not there yet."""
@@ -61,7 +72,7 @@ class Joiner:
         self.application = Application(requests=tuple(map(make_request, self.folders)))
 
     def ask(self) -> Reply:
-        # The folder's address, which its operator may have corrected.
+        # The address comes from the folder, where the operator may have corrected it.
         invitation, address = self.invitation, party_settings(self.folders[0]).address
         reply = Reply.from_bytes(post(address, self._context, "join", self.application.to_bytes()))
         if reply.waiting is None:
@@ -99,7 +110,7 @@ class Joiner:
     @property
     def is_member(self) -> bool:
         """Whether people have compared this federation's fingerprint before."""
-        return all((folder / GENESIS_FILE).exists() for folder in self.folders)
+        return all(has_joined(folder) for folder in self.folders)
 
     def accept(self, welcomes: Sequence[Welcome]) -> None:
         for folder, welcome in zip(self.folders, welcomes, strict=True):
@@ -107,7 +118,7 @@ class Joiner:
 
 
 def applicants(keeper: Path) -> tuple[Applicant, ...]:
-    """The organisations that wait for this keeper's approval."""
+    """Ask the coordinator which organisations wait for this keeper's approval."""
     require_role(keeper, "keeper")
     genesis_of(keeper)  # raises if it has not joined
     waiting = Applicants.from_bytes(_post_from(keeper, "applicants")).applicants
@@ -118,7 +129,11 @@ def applicants(keeper: Path) -> tuple[Applicant, ...]:
 
 
 def approve_applicant(keeper: Path, applicant: Applicant, replacing: str | None = None) -> None:
-    """Only the operator's own `replacing` is signed, so the coordinator cannot slip a keeper's removal in."""
+    """Sign a keeper's approval of an applicant, and send it to the coordinator.
+
+    Only the `replacing` that the operator typed is signed, so the coordinator cannot slip in a keeper's
+    removal.
+    """
     if applicant.replacing != replacing:
         asked = f"with --replace {applicant.replacing}" if applicant.replacing else "without --replace"
         raise FedidsError(
@@ -132,7 +147,10 @@ def approve_applicant(keeper: Path, applicant: Applicant, replacing: str | None 
 
 
 def renew_if_due(folder: Path) -> bool:
-    """The next connection uses the new certificate, so nothing has to restart."""
+    """Renew the party's certificate if it is due, and tell whether it was.
+
+    The next connection uses the new certificate, so nothing has to restart.
+    """
     if not certificates.is_due(folder):
         return False
     welcome = Welcome.from_bytes(_post_from(folder, "renew", make_request(folder).to_bytes()))
@@ -163,7 +181,7 @@ def _tls_context(invitation: Invitation) -> ssl.SSLContext:
 
 def _site_tables(invitation: Invitation, choices: SiteChoices | None) -> str:
     if invitation.regions:
-        return SEAT
+        return UPLINK_TABLES
     asked = invitation.epsilon or "off"
     if not choices:
         raise FedidsError(

@@ -1,30 +1,31 @@
-"""Joining, as a site's or keeper's operator sees it: ask, then check and accept the answer."""
+"""A site's or keeper's part in joining: making a request, then checking and keeping the welcome.
+
+Operators can pass these as files. With an invitation, `applying` sends the same ones over the network.
+"""
 
 from pathlib import Path
 
 import tomli_w
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import check_settings, read_settings, read_toml
 from fedids.core.storage import write_file
-from fedids.deployment.folders import require_role, settings_file
+from fedids.deployment.folders import party_settings, require_role, settings_file
 from fedids.deployment.joining import certificates
-from fedids.deployment.joining.enrolment import GENESIS_FILE, Request, Welcome, genesis_of, read_file
-from fedids.deployment.settings import KeeperSettings, MemberSettings, SeatSettings, SiteSettings
+from fedids.deployment.joining.enrolment import (
+    GENESIS_FILE,
+    Request,
+    Welcome,
+    genesis_of,
+    has_joined,
+    read_file,
+)
+from fedids.deployment.settings import MemberSettings
 from fedids.ledger.charter import Charter, check_distinct, digest_of
 from fedids.secagg.identity import Identity
 
 
-def party_settings(folder: Path) -> KeeperSettings:
-    path = settings_file(folder, "site", "keeper")
-    if path.stem == "keeper":
-        return read_settings(path, KeeperSettings)
-    given = read_toml(path, SiteSettings)
-    return check_settings(given, SeatSettings if "region" in given else SiteSettings, path)
-
-
 def make_request(folder: Path) -> Request:
-    """Makes this party's keys, unless it has them."""
+    """Make a request to join, and first the party's keys if it has none."""
     name = party_settings(folder).name
     return Request.make(
         Identity.create(folder, name),
@@ -47,12 +48,15 @@ def accept_welcome(folder: Path, path: Path) -> Welcome:
 
 
 def check_welcome(folder: Path, welcome: Welcome, source: str) -> None:
-    """Each party vouches for its own keys in the charter. All that see one fingerprint then have the same."""
+    """Refuse a welcome unless its charter has this party's own keys and the keepers that it trusts.
+
+    Each party checks its own keys, so parties that see the same fingerprint know that all keys are right.
+    """
     settings, charter, founders = party_settings(folder), welcome.genesis.charter, welcome.genesis.founders
     if digest_of(founders) != charter.founders:
         raise FedidsError(f"{source} lists other founding sites than its charter does")
     check_distinct([charter.coordinator, *welcome.charter.keepers, *founders])
-    if (folder / GENESIS_FILE).exists() and genesis_of(folder).charter.id != charter.id:
+    if has_joined(folder) and genesis_of(folder).charter.id != charter.id:
         raise FedidsError(f"{source} has another charter than the one that {folder} joined")
     if not certificates.credentials_of(folder).key.exists():
         raise FedidsError(f"{folder} has no keys. Name the folder that the request was made in.")

@@ -19,7 +19,8 @@ from fedids.federation.transports.flare.workspace import SERVER_IDENTITY, Creden
 
 PARTY_LIFETIME = timedelta(days=730)
 ROOT_LIFETIME = timedelta(days=3650)
-RENEWAL_PERIOD = PARTY_LIFETIME / 2  # so a party may be away for a year
+RENEWAL_PERIOD = PARTY_LIFETIME / 2
+"""A certificate is renewed this long before it ends, so a party may be away for a year."""
 WARNING_PERIOD = timedelta(days=60)
 
 _PEM = serialization.Encoding.PEM
@@ -35,8 +36,16 @@ def create_authority(folder: Path, federation: str) -> bytes:
     key = ec.generate_private_key(ec.SECP256R1())
     subject = _subject(f"{federation} authority"[-64:])
     usage = x509.KeyUsage(
-        False, False, False, False, False, True, True, False, False
-    )  # certificates and lists
+        key_cert_sign=True,
+        crl_sign=True,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     root = (
         _draft(subject, subject, key.public_key(), ROOT_LIFETIME)
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
@@ -59,7 +68,10 @@ def signing_request(folder: Path, name: str) -> bytes:
 
 
 def issue(folder: Path, name: str, request: bytes, lifetime: timedelta = PARTY_LIFETIME) -> bytes:
-    """A certificate for `name`. Only the key comes from the request, and only the coordinator may serve."""
+    """Issue a certificate for `name`.
+
+    Only the key comes from the request, and only the coordinator may serve.
+    """
     return _certify(folder, name, requested_key(name, request), lifetime).public_bytes(_PEM)
 
 
@@ -75,7 +87,7 @@ def requested_key(name: str, request: bytes) -> rsa.RSAPublicKey:
 
 
 def issue_for_secret(folder: Path, name: str, secret: bytes, lifetime: timedelta) -> tuple[bytes, int]:
-    """A certificate that whoever knows `secret` can use, and its serial number."""
+    """Issue a certificate that whoever knows `secret` can use, and return it with its serial number."""
     key = ed25519.Ed25519PrivateKey.from_private_bytes(secret)
     certificate = _certify(folder, name, key.public_key(), lifetime)
     return certificate.public_bytes(_PEM), certificate.serial_number
@@ -86,7 +98,7 @@ def save_key_for_secret(path: Path, secret: bytes) -> None:
 
 
 def _certify(folder: Path, name: str, key: PublicKey, lifetime: timedelta) -> x509.Certificate:
-    root, authority = _load(credentials_of(folder).root), _load_key(folder / "tls/authority.key")
+    root, authority = load_certificate(credentials_of(folder).root), _load_key(folder / "tls/authority.key")
     purpose = ExtendedKeyUsageOID.SERVER_AUTH if name == SERVER_IDENTITY else ExtendedKeyUsageOID.CLIENT_AUTH
     return (
         _draft(_subject(name), root.subject, key, lifetime)
@@ -102,7 +114,7 @@ def install(folder: Path, certificate: bytes) -> None:
     credentials = credentials_of(folder)
     try:
         parsed = x509.load_pem_x509_certificate(certificate)
-        parsed.verify_directly_issued_by(_load(credentials.root))
+        parsed.verify_directly_issued_by(load_certificate(credentials.root))
     except (ValueError, TypeError, InvalidSignature) as error:
         raise FedidsError(f"the certificate is not from the federation of {folder}") from error
     if parsed.public_key() != _load_key(credentials.key).public_key():
@@ -113,11 +125,14 @@ def install(folder: Path, certificate: bytes) -> None:
 
 
 def is_due(folder: Path) -> bool:
-    return _load(credentials_of(folder).certificate).not_valid_after_utc < datetime.now(UTC) + RENEWAL_PERIOD
+    return (
+        load_certificate(credentials_of(folder).certificate).not_valid_after_utc
+        < datetime.now(UTC) + RENEWAL_PERIOD
+    )
 
 
 def expiry_warnings(folder: Path) -> Iterator[str]:
-    """A sentence for each certificate that ends soon. Raises if one has ended."""
+    """Yield a sentence for each certificate that ends soon, and raise an error if one has ended."""
     credentials = credentials_of(folder)
     remedies = {
         credentials.certificate: "It renews itself while it is valid and the party is connected. After that, "
@@ -125,7 +140,7 @@ def expiry_warnings(folder: Path) -> Iterator[str]:
         credentials.root: "The federation needs a new authority.",
     }
     for path, remedy in remedies.items():
-        end = _load(path).not_valid_after_utc
+        end = load_certificate(path).not_valid_after_utc
         if end < datetime.now(UTC):
             raise FedidsError(f"{path} expired on {end:%Y-%m-%d}. {remedy}")
         if end < datetime.now(UTC) + WARNING_PERIOD:
@@ -148,7 +163,7 @@ def _draft(
     return builder.not_valid_before(now - _CLOCK_SLACK).not_valid_after(now + lifetime)
 
 
-def _load(path: Path) -> x509.Certificate:
+def load_certificate(path: Path) -> x509.Certificate:
     try:
         return x509.load_pem_x509_certificate(path.read_bytes())
     except ValueError as error:

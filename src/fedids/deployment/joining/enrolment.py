@@ -35,7 +35,7 @@ class Request(Versioned):
         return unsigned.model_copy(update={"signature": identity.sign(unsigned._text(root))})
 
     def verify(self, root: bytes) -> None:
-        """`root` is the federation's root certificate."""
+        """Check the request's signature. `root` is the federation's root certificate."""
         try:
             self.party.verify(self.signature, self._text(root))
         except Refused:
@@ -49,7 +49,7 @@ class Request(Versioned):
 
 
 class Genesis(Versioned):
-    """What the first block pins. Every party keeps a copy."""
+    """The charter and the first sites, which the first block pins. Every party keeps a copy."""
 
     version: int = 2
     charter: Annotated[Charter, Quoted]
@@ -57,13 +57,15 @@ class Genesis(Versioned):
 
 
 class Welcome(Versioned):
+    """The coordinator's answer to a request: the charter, a TLS certificate, and any changes of keepers."""
+
     genesis: Annotated[Genesis, formerly("foundation")]
     certificate: str
     handovers: tuple[Handover, ...] = ()
 
     @property
     def charter(self) -> Charter:
-        """With the latest keepers."""
+        """The charter with the latest keepers."""
         return reduce(
             lambda charter, handover: handover.applied_to(charter), self.handovers, self.genesis.charter
         )
@@ -80,7 +82,7 @@ class Application(Versioned):
 
 
 class Reply(Versioned):
-    """What an application still waits for, or else a welcome for each request."""
+    """The answer to an application. It says what is still awaited, or has a welcome for each request."""
 
     waiting: str | None = Field(default=None, max_length=1 << 20)
     welcomes: tuple[Welcome, ...] = ()
@@ -92,9 +94,8 @@ class Applicant(Application):
 
     def __str__(self) -> str:
         parties = " and ".join(f"{request.role} {request.party.name}" for request in self.requests)
-        return f"{self.organisation}, with {parties}" + f" in place of {self.replacing}" * bool(
-            self.replacing
-        )
+        replacing = f" in place of {self.replacing}" if self.replacing else ""
+        return f"{self.organisation}, with {parties}{replacing}"
 
 
 class Applicants(Versioned):
@@ -121,7 +122,7 @@ class PendingAmendment(Versioned):
 
 
 class SettingsProposal(Versioned):
-    """The coordinator's operator asks for new settings. Its own copy gains the approvals."""
+    """The coordinator's operator asks for new settings. The approvals are added to the coordinator's copy."""
 
     proposal: Proposal
 
@@ -141,13 +142,18 @@ def read_file(path: Path, kind: type[Kind]) -> Kind:
     )
 
 
+def has_joined(folder: Path) -> bool:
+    """Tell whether a party has its federation's charter. The coordinator has it from the founding on."""
+    return (folder / GENESIS_FILE).exists()
+
+
 def federation_of(folder: Path) -> str | None:
     """Give the id of the federation that a party has joined, if it has."""
-    return genesis_of(folder).charter.id if (folder / GENESIS_FILE).exists() else None
+    return genesis_of(folder).charter.id if has_joined(folder) else None
 
 
 def genesis_of(folder: Path) -> Genesis:
-    if not (folder / GENESIS_FILE).exists():
+    if not has_joined(folder):
         raise FedidsError(
             f"{folder} is in no federation yet. Finish `fedids federation join`, with an invitation or with "
             "the welcome from the coordinator's `fedids federation enrol`."

@@ -16,9 +16,14 @@ from fedids.core.records import Digest
 from fedids.core.settings import check_settings, read_settings
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned, read_versioned
-from fedids.deployment.folders import COORDINATOR, create_coordinator, role_of, settings_file
+from fedids.deployment.folders import (
+    COORDINATOR,
+    create_coordinator,
+    federation_settings,
+    role_of,
+)
 from fedids.deployment.joining import certificates
-from fedids.deployment.joining.enrolment import GENESIS_FILE
+from fedids.deployment.joining.enrolment import has_joined
 from fedids.deployment.joining.membership import members_of
 from fedids.deployment.settings import FederationSettings, HostPort, Organisation, PartyName
 from fedids.federation.transports.flare.posts import INVITED
@@ -26,7 +31,7 @@ from fedids.secagg.identity import Identity
 
 DAYS = 7
 INVITE_AGAIN = "Delete it, and invite that organisation again if it has not joined."
-# One that was used in time must still fetch its welcome, once the others have joined or approved.
+# An invitation that was used in time can fetch its welcome for this long, while others join or approve.
 WAITING_PERIOD = timedelta(days=90)
 
 
@@ -39,14 +44,17 @@ class Invited(Versioned):
     expires: AwareDatetime
     address: Annotated[HostPort, PlainSerializer(str)]
     epsilon: float | None
-    regions: bool = False  # whether the federation's sites are regions
+    regions: bool = False
+    """This is true if the federation's members are regions."""
 
 
 class InvitationRecord(Invited):
     """The coordinator's note of an organisation's latest invitation. No earlier one is honoured."""
 
-    serial: str  # empty once it has been cancelled
-    earlier_keepers: tuple[str, ...] = ()  # of the organisation's earlier invitations
+    serial: str
+    """This is the serial number of the invitation's certificate. It is empty once that is cancelled."""
+    earlier_keepers: tuple[str, ...] = ()
+    """The organisation's earlier invitations named these keepers."""
 
     @property
     def keepers(self) -> tuple[str, ...]:
@@ -54,7 +62,7 @@ class InvitationRecord(Invited):
 
 
 class Invitation(Invited):
-    """`root` and `coordinator` pin whom the holder will talk to, and whose charter it will take."""
+    """The file that an organisation is sent. `root` and `coordinator` pin whom it will talk to and trust."""
 
     root: str
     coordinator: Digest
@@ -86,7 +94,7 @@ def init_organisations(federation_file: Path, out: Path) -> tuple[Path, list[Pat
         create_coordinator(centre, federation_file)
     records = records_of(centre)
     wanted = {name: held for name, held in organisations.items() if held.parties}
-    if not (centre / GENESIS_FILE).exists():
+    if not has_joined(centre):
         write_file(centre / "coordinator.toml", federation_file.read_bytes())
         for name, old in list(records.items()):
             outdated = any(getattr(old, key) != value for key, value in _terms(settings).items())
@@ -105,10 +113,7 @@ def invite(
     days: float = DAYS,
 ) -> Path:
     """Write an invitation into `out`, and cancel the last. Without `holds`, it is for the same parties."""
-    settings, records = (
-        read_settings(settings_file(centre, COORDINATOR), FederationSettings),
-        records_of(centre),
-    )
+    settings, records = federation_settings(centre), records_of(centre)
     if not holds:
         if organisation not in records:
             raise FedidsError(
@@ -140,17 +145,17 @@ def invite(
 
 
 def keepers_beside(centre: Path, site: str) -> set[str]:
-    """The present keepers of the organisation that was invited with this site."""
+    """Return the present keepers of the organisation that was invited with this site."""
     held = (record.keepers for record in records_of(centre).values() if record.holds.site == site)
     return members_of(centre).chain.charter.keepers_by_name.keys() & {name for own in held for name in own}
 
 
 def cancel_all(centre: Path) -> list[str]:
-    """Returns the organisations that were invited and are not members yet."""
+    """Cancel every invitation, and return the organisations that were invited and are not members yet."""
     records = records_of(centre)
     for name, record in records.items():
         record.model_copy(update={"serial": ""}).write(_record_path(centre, name))
-    members = members_of(centre) if records and (centre / GENESIS_FILE).exists() else None
+    members = members_of(centre) if records and has_joined(centre) else None
     known = members.names | members.revoked if members else frozenset()
     return [name for name, record in records.items() if not known.issuperset(record.holds.parties.values())]
 
@@ -174,7 +179,7 @@ def _check_names(centre: Path, invited: Invited, records: dict[str, InvitationRe
         taken = names & {name.lower() for name in record.holds.parties.values()}
         if taken and other != invited.organisation:
             raise FedidsError(f"{other} was invited with the name {min(taken)}. Choose another.")
-    if not (centre / GENESIS_FILE).exists():
+    if not has_joined(centre):
         return
     members = members_of(centre)
     if gone := members.revoked & set(holds.parties.values()):

@@ -1,4 +1,4 @@
-"""What a federation of a given size can stand, in words."""
+"""Telling an operator how many failures a federation of a given size can stand."""
 
 from fedids.core.text import counted
 from fedids.ledger.charter import Rules, quorum_of
@@ -9,7 +9,7 @@ def describe_keepers(count: int) -> str:
     if not spare:
         return (
             f"With {count} keepers, training stops while any one is down or lies, and one that is lost "
-            "cannot be replaced. A fourth would mend both. Any two in league can read every update."
+            "cannot be replaced. A fourth would solve both. Any two in league can read every update."
         )
     return (
         f"With {count} keepers, training goes on while {spare} {'is' if spare == 1 else 'are'} down, or one "

@@ -5,7 +5,7 @@ These run beside a live coordinator. They only read its ledger, and leave each a
 
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar, cast
@@ -13,7 +13,7 @@ from typing import TypeVar, cast
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused, require
 from fedids.core.settings import first_difference, read_settings
-from fedids.deployment.folders import require_role, settings_file, welcome_path
+from fedids.deployment.folders import federation_settings, require_role, settings_file, welcome_path
 from fedids.deployment.joining import certificates
 from fedids.deployment.joining.enrolment import (
     GENESIS_FILE,
@@ -24,6 +24,7 @@ from fedids.deployment.joining.enrolment import (
     SignedApproval,
     Welcome,
     genesis_of,
+    has_joined,
     read_file,
 )
 from fedids.deployment.running.uplink import parent_charter
@@ -42,7 +43,7 @@ from fedids.ledger.entries import (
     Proposal,
     Upgrade,
 )
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, open_to_read
 from fedids.secagg.identity import Identity, PublicKeys
 from fedids.secagg.signed import Signed
 
@@ -53,7 +54,7 @@ Kind = TypeVar("Kind", bound=Approvable)
 
 @dataclass(frozen=True)
 class MemberList:
-    """The members as the ledger and the changes that wait for it have them."""
+    """The members, once the changes that still wait for the ledger are applied too."""
 
     chain: Chain
     revoked: frozenset[str] = frozenset()
@@ -75,6 +76,7 @@ class MemberList:
         return party in self.chain.charter.keepers or party == self.chain.members.sites.get(party.name)
 
     def holds(self, change: Membership | Handover) -> bool:
+        """Tell whether this change has been applied already."""
         if isinstance(change, Handover):
             return change.previous != digest_of(self.chain.charter.keepers)
         gone = change.party.name in self.revoked
@@ -108,7 +110,7 @@ def enrol(
     """Answer requests with welcomes. The first call founds the federation; a member's request renews it."""
     require_role(folder, "coordinator")
     asking = [_read_request(folder, path) for path in requests]
-    if not (folder / GENESIS_FILE).exists():
+    if not has_joined(folder):
         found(folder, asking)
     if not any(request.role == "keeper" for request in asking):
         _refuse_replacing(asking[0], replacing)
@@ -119,7 +121,7 @@ def enrol(
 def admit(
     folder: Path, requests: Sequence[Request], approvals: Sequence[Signed] = (), replacing: str | None = None
 ) -> tuple[Welcome, ...]:
-    """A welcome for each checked request. Only those that are not members yet need approvals."""
+    """Return a welcome for each checked request. Only parties that are not members yet need approvals."""
     members = members_of(folder)
     changes = [with_approvals(change, approvals) for change in _admissions(members, requests, replacing)]
     for change in changes:
@@ -134,7 +136,7 @@ def admit(
 def admissions(
     folder: Path, requests: Sequence[Request], replacing: str | None
 ) -> list[Membership | Handover]:
-    """What the keepers have to approve before these requests are answered."""
+    """Return the changes that the keepers must approve before these requests are answered."""
     return _admissions(members_of(folder), requests, replacing)
 
 
@@ -156,7 +158,7 @@ def _admissions(
 
 
 def revoke(folder: Path, name: str, approvals: Sequence[Path]) -> Chain:
-    """Remove a site or a keeper. Returns the chain with the members that are left."""
+    """Remove a site or a keeper, and return the chain with the members that are left."""
     require_role(folder, "coordinator")
     members = members_of(folder)
     change = with_approvals(_revocation(members.chain, name)[1], read_approvals(approvals))
@@ -166,13 +168,14 @@ def revoke(folder: Path, name: str, approvals: Sequence[Path]) -> Chain:
 
 
 def revoked_by(folder: Path, approvals: Sequence[Path]) -> str:
-    """The name of the site or keeper whose removal these approve."""
+    """Return the name of the site or keeper whose removal these files approve."""
     require_role(folder, "coordinator")
     members, given = members_of(folder), {signed.read(Approval) for signed in read_approvals(approvals)}
     names = []
     for name in sorted(members.names):
         with suppress(Refused):  # none of three keepers can be removed
-            names += [name] if _revocation(members.chain, name)[1].approval in given else []
+            if _revocation(members.chain, name)[1].approval in given:
+                names.append(name)
     if len(names) != 1:
         raise FedidsError(
             f"these approve the removal of {' and '.join(names) or 'no present member'}. Name the files "
@@ -189,7 +192,7 @@ def _revocation(chain: Chain, name: str) -> tuple[PublicKeys, Membership | Hando
 
 
 def upgrade(folder: Path, approvals: Sequence[Path]) -> Upgrade:
-    """The approvals say whether the defence is kept."""
+    """Submit the upgrade that the keepers approved. Their approvals say whether the defence is kept."""
     require_role(folder, "coordinator")
     given = read_approvals(approvals)
     choices = [with_approvals(_upgrade_for(folder, keep), given) for keep in (False, True)]
@@ -205,7 +208,10 @@ def upgrade(folder: Path, approvals: Sequence[Path]) -> Upgrade:
 
 
 def check_rules(folder: Path, settings: FederationSettings) -> None:
-    """The file may name the defence of the founding, or the one that an upgrade puts in its place."""
+    """Refuse settings whose rules or seed differ from the charter's.
+
+    They may name either the founding defence, or the one that an upgrade puts in its place.
+    """
     charter = genesis_of(folder).charter
     allowed = [charter.rules, Upgrade.of(charter).rules] if charter.version < VERSION else [charter.rules]
     if all(first_difference(settings.rules, rules) for rules in allowed) or settings.seed != charter.seed:
@@ -314,13 +320,11 @@ def check_request(folder: Path, request: Request) -> None:
 
 
 def found(folder: Path, requests: Sequence[Request]) -> None:
-    settings = read_settings(settings_file(folder, "coordinator"), FederationSettings)
+    settings = federation_settings(folder)
     parties = {(request.role, request.party.name): request.party for request in requests}
     named = [("keeper", name) for name in settings.keepers] + [("site", name) for name in settings.sites]
-    missing, strangers = (
-        [key for key in named if key not in parties],
-        [key for key in parties if key not in named],
-    )
+    missing = [key for key in named if key not in parties]
+    strangers = [key for key in parties if key not in named]
     if missing or strangers or len(requests) != len(named):
         wrong = [f"{role} {name} is missing" for role, name in missing]
         wrong += [f"{role} {name} is not in it" for role, name in strangers]
@@ -359,15 +363,15 @@ def chain_of(folder: Path) -> Chain:
     chain = Chain(genesis_of(folder).charter)
     if not (folder / LEDGER_FILE).exists():
         return chain
-    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
+    with open_to_read(folder / LEDGER_FILE) as store:
         return dispatch.skim(chain, map(Head.from_bytes, store.heads()), store.agreed_block)
 
 
 def _recorded(folder: Path) -> list[entries.Entry]:
-    """The ledger's amendments."""
+    """Read the amendments on this party's ledger."""
     if not (folder / LEDGER_FILE).exists():
         return []
-    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
+    with open_to_read(folder / LEDGER_FILE) as store:
         heads = (
             h for h in map(Head.from_bytes, store.heads()) if h.kind in ("Membership", "Handover", "Upgrade")
         )

@@ -1,7 +1,7 @@
 """The coordinator's side of joining by invitation and of renewing.
 
 It carries the requests, approvals and welcomes that operators can also pass as files, and `membership`
-judges them in the same way.
+checks them in the same way.
 """
 
 import logging
@@ -13,13 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedids.core.records import Refused, require
-from fedids.core.settings import read_settings
-from fedids.core.versioned import read_versioned
-from fedids.deployment.folders import COORDINATOR, settings_file
+from fedids.core.versioned import read_if_present
+from fedids.deployment.folders import COORDINATOR, federation_settings
 from fedids.deployment.joining import membership
 from fedids.deployment.joining.certificates import credentials_of
 from fedids.deployment.joining.enrolment import (
-    GENESIS_FILE,
     Applicant,
     Applicants,
     Application,
@@ -27,10 +25,10 @@ from fedids.deployment.joining.enrolment import (
     Reply,
     Request,
     genesis_of,
+    has_joined,
 )
 from fedids.deployment.joining.invitations import INVITE_AGAIN, InvitationRecord, records_of
 from fedids.deployment.running.status import StatusWriter
-from fedids.deployment.settings import FederationSettings
 from fedids.federation.transports import flare
 from fedids.federation.transports.flare.posts import Post
 from fedids.ledger.entries import Approval
@@ -50,7 +48,10 @@ class UsedInvitation(Application):
 
 
 class Registrar:
-    """Keeps nothing in memory, so invitations can be made, and the coordinator restarted, at any time."""
+    """Answers the requests of parties that join, approve or renew.
+
+    It keeps nothing in memory, so invitations can be made, and the coordinator restarted, at any time.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._lock = folder, threading.Lock()
@@ -67,7 +68,7 @@ class Registrar:
             return topics[post.topic](post)
 
     def missing_founders(self) -> list[str]:
-        settings, asking = self._settings(), self._requests()
+        settings, asking = federation_settings(self._folder), self._requests()
         return [name for name in (*settings.keepers, *settings.sites) if name not in asking]
 
     def _join(self, post: Post) -> bytes:
@@ -92,7 +93,7 @@ class Registrar:
             datetime.now(UTC) < record.expires,
             f"this invitation expired on {record.expires:%Y-%m-%d}. Ask its operator for a new one.",
         )
-        if self._is_founded():
+        if has_joined(self._folder):
             membership.admissions(self._folder, requests, record.replacing)  # such as a name that is taken
         used = UsedInvitation(requests=requests, serial=record.serial)
         used.write(self._path(record))
@@ -102,10 +103,10 @@ class Registrar:
         return used
 
     def _reply(self, record: InvitationRecord, used: UsedInvitation) -> Reply:
-        if not self._is_founded():
+        if not has_joined(self._folder):
             if missing := self.missing_founders():
                 return Reply(waiting=f"{', '.join(missing)} to join")
-            settings, asking = self._settings(), self._requests()
+            settings, asking = federation_settings(self._folder), self._requests()
             membership.found(self._folder, [asking[name] for name in (*settings.keepers, *settings.sites)])
         charter = membership.members_of(self._folder).chain.charter
         approvals = [one for one in used.approvals if one.sender in charter.keepers_by_name]
@@ -120,7 +121,7 @@ class Registrar:
         request = Request.from_bytes(post.body)
         membership.check_request(self._folder, request)
         require(
-            self._is_founded()
+            has_joined(self._folder)
             and post.sender == request.party.name
             and request.party in membership.members_of(self._folder),
             f"{post.sender} is not a member with these keys",
@@ -129,7 +130,7 @@ class Registrar:
         return membership.admit(self._folder, [request])[0].to_bytes()
 
     def _list(self, post: Post) -> bytes:
-        """Those that wait for this keeper's approval."""
+        """List the applicants that wait for this keeper's approval."""
         self._require_keeper(post)
         applicants = []
         for record, used in self._answered():
@@ -160,7 +161,7 @@ class Registrar:
 
     def _require_keeper(self, post: Post) -> None:
         require(
-            self._is_founded()
+            has_joined(self._folder)
             and post.sender in membership.members_of(self._folder).chain.charter.keepers_by_name,
             f"{post.sender} is not a keeper",
         )
@@ -181,22 +182,15 @@ class Registrar:
         ]
 
     def _used(self, record: InvitationRecord) -> UsedInvitation | None:
-        path = self._path(record)
-        used = read_versioned(path, UsedInvitation, INVITE_AGAIN) if path.exists() else None
+        used = read_if_present(self._path(record), UsedInvitation, INVITE_AGAIN)
         return used if used and used.serial == record.serial else None
 
     def _path(self, record: InvitationRecord) -> Path:
         return self._folder / f"invitations/{record.organisation}.used"
 
-    def _is_founded(self) -> bool:
-        return (self._folder / GENESIS_FILE).exists()
-
-    def _settings(self) -> FederationSettings:
-        return read_settings(settings_file(self._folder, COORDINATOR), FederationSettings)
-
 
 def listen(folder: Path) -> "FlareTransport":
-    binding = read_settings(settings_file(folder, COORDINATOR), FederationSettings).binding
+    binding = federation_settings(folder).binding
     transport = flare.listen(folder / "flare", binding, credentials_of(folder), Registrar(folder).answer)
     _LOG.info("listening on %s", binding)
     return transport
@@ -204,11 +198,11 @@ def listen(folder: Path) -> "FlareTransport":
 
 def await_founders(folder: Path) -> "FlareTransport | None":
     """If founders are invited and have not all joined, listen until they have."""
-    if (folder / GENESIS_FILE).exists() or not records_of(folder):
+    if has_joined(folder) or not records_of(folder):
         return None
     with closing(StatusWriter(folder, COORDINATOR, COORDINATOR)) as status_writer:
         transport = listen(folder)
-        while not (folder / GENESIS_FILE).exists():
+        while not has_joined(folder):
             if missing := tuple(Registrar(folder).missing_founders()):
                 status_writer.report(activity=f"waiting for {', '.join(missing)} to join", missing=missing)
             time.sleep(0.5)

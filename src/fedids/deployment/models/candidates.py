@@ -40,7 +40,7 @@ _LISTED_HOSTS = 100
 
 
 class _ContextKept(HostContext):
-    """For rows that have their host context already, from traffic that is no longer around them."""
+    """Leaves rows' host context as it is, since the traffic that it was computed from is no longer there."""
 
     def extend(self, table: pl.DataFrame) -> pl.DataFrame:
         return table
@@ -57,7 +57,7 @@ def receive(folder: Path, settings: SiteSettings, learner: LocalLearner, deliver
         entry = entries[-1]  # the site stopped before it could confirm this one
     else:
         model = _own_model(learner, delivery).with_notes(ledger=origin)
-        model, comparison = tried(model, folder, settings, learner.data)
+        model, comparison = calibrated_and_compared(model, folder, settings, learner.data)
         write_file(store.path(len(entries) + 1).with_suffix(".proof.json"), delivery.proof.to_bytes())
         entry = store.add(model, block, comparison)
     rule = settings.models.promote
@@ -74,8 +74,10 @@ def receive(folder: Path, settings: SiteSettings, learner: LocalLearner, deliver
         _log.info("%s", printable(entry.comparison.shadow.summary))
 
 
-def tried(model: Model, folder: Path, settings: SiteSettings, data: SiteData) -> tuple[Model, Comparison]:
-    """The model as the site would run it, and how it compares with the active one."""
+def calibrated_and_compared(
+    model: Model, folder: Path, settings: SiteSettings, data: SiteData
+) -> tuple[Model, Comparison]:
+    """Return the model as the site would run it, and how it compares with the active one."""
     store = ModelStore(folder)
     active = load_model(store.active_path) if store.active() else None
     new = _measure(model, folder, settings, data)
@@ -127,15 +129,18 @@ def _in_shadow(
 def _new_hosts(
     incidents: Sequence[Incident], before: Sequence[Incident] | None, attacks: Mapping[str, bool]
 ) -> list[NewHost]:
-    """The sources, and the targets of many sources, that reach medium only in `incidents`."""
+    """List the hosts that reach medium severity in `incidents` and did not `before`.
+
+    A host counts as a source, or as the target of many sources.
+    """
 
     def by_host(found: Iterable[Incident]) -> dict[object, Incident]:
-        """Each host's most severe incident."""
-        loud = sorted((one for one in found if one.host and one.severity != "low"), key=_gravity)
-        return {(one.host, one.tenant, one.role): one for one in loud}
+        """Return each host's most severe incident."""
+        reported = sorted((one for one in found if one.host and one.severity != "low"), key=_severity_order)
+        return {(one.host, one.tenant, one.role): one for one in reported}
 
     known = by_host(filter(None, map(without_model, incidents)) if before is None else before)
-    new = sorted((one for key, one in by_host(incidents).items() if key not in known), key=_gravity)
+    new = sorted((one for key, one in by_host(incidents).items() if key not in known), key=_severity_order)
     return [
         NewHost(
             host=described(f"{one.host}{'' if one.role == 'source' else ', as a target'}", one),
@@ -147,7 +152,7 @@ def _new_hosts(
     ]
 
 
-def _gravity(incident: Incident) -> tuple[int, float, str]:
+def _severity_order(incident: Incident) -> tuple[int, float, str]:
     return SEVERITIES.index(incident.severity), incident.weight, incident.id
 
 

@@ -1,11 +1,11 @@
-"""Where a site's model came from, checked again from the proof that came with it."""
+"""Checking where a site's model came from, by the proof that came with it."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused, require
+from fedids.core.times import in_words, utc
 from fedids.deployment.folders import role_of
 from fedids.deployment.joining.enrolment import genesis_of
 from fedids.deployment.models.store import Entry, ModelStore
@@ -81,5 +81,5 @@ def check_provenance(folder: Path, number: int | None = None) -> Provenance:
 
 def _signed(charter: Charter, verified: tuple[Head, Checkpoint, int]) -> str:
     head, _, at = verified
-    when = f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC"
+    when = in_words(utc(at))
     return f"block {head.number}, which a quorum of the keepers of {charter.id} signed on {when}"

@@ -1,4 +1,6 @@
-"""A site's models: each as it arrived, which one is active, and the way back."""
+"""A site's stored models: each as it arrived, which one is active, and the history that a
+rollback follows.
+"""
 
 import fcntl
 from collections.abc import Iterator
@@ -13,19 +15,19 @@ from fedids.core.records import Record
 from fedids.core.settings import read_toml
 from fedids.core.storage import sync_folder
 from fedids.core.text import counted
-from fedids.core.versioned import Versioned, read_versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.deployment.folders import ACTIVE_FILE
 from fedids.models.file import load_model, save_model
 from fedids.models.metrics import LEAST_SKILL
 from fedids.models.model import Model
 
-Standing = Literal["active", "candidate", "earlier"]
+ModelStatus = Literal["active", "candidate", "earlier"]
 
 
 class Figures(Record):
-    """Quality on `rows` held-out rows, and incidents a day on recent traffic before any calibration.
+    """A model's quality on `rows` held-out rows, and its incidents a day on recent logs before calibration.
 
-    Rows that the site labelled itself are not among them. What the site's data cannot give is None.
+    Rows that the site labelled itself do not count. A figure that the site's data cannot give is None.
     """
 
     rows: int = 0
@@ -36,7 +38,10 @@ class Figures(Record):
 
 
 class NewHost(Record):
-    """A host is `confirmed` if the site's own labels or verdicts show it attacking."""
+    """A host that only the new model names.
+
+    It is `confirmed` if the site's labels or verdicts show it attacking.
+    """
 
     host: str
     severity: str
@@ -77,7 +82,8 @@ class Comparison(Record):
 
     candidate: Figures
     active: Figures | None = None
-    gain: dict[str, Any] | None = None  # a detection.gain.Gain, on the site's recent logs
+    gain: dict[str, Any] | None = None
+    """These are the fields of a `detection.model.gain.Gain`, measured on the site's recent logs."""
     shadow: Shadow | None = None
 
     @property
@@ -119,7 +125,7 @@ class _Stored(Record):
 
 
 class Entry(_Stored):
-    standing: Standing
+    standing: ModelStatus
 
 
 class Promotion(Record):
@@ -139,20 +145,23 @@ class _Index(Versioned):
 
 
 class ModelStore:
-    """The link `active.safetensors` alone says which model is active, so a crash cannot leave two answers."""
+    """The models in a site's folder.
+
+    The link `active.safetensors` alone says which model is active, so a crash cannot leave two answers.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.active_path = folder, folder / ACTIVE_FILE
-        self._shelf, self._settings = folder / "models", folder / "site.toml"
+        self._models, self._settings = folder / "models", folder / "site.toml"
 
     def path(self, number: int) -> Path:
-        return self._shelf / f"{number}.safetensors"
+        return self._models / f"{number}.safetensors"
 
     def entries(self) -> list[Entry]:
         models, active = self._read().models, self._active_number()
-        standings: dict[int | None, Standing] = {len(models): "candidate", active: "active"}
+        statuses: dict[int | None, ModelStatus] = {len(models): "candidate", active: "active"}
         return [
-            Entry(**dict(self._as_shown(model)), standing=standings.get(model.number, "earlier"))
+            Entry(**dict(self._as_shown(model)), standing=statuses.get(model.number, "earlier"))
             for model in models
         ]
 
@@ -163,7 +172,7 @@ class ModelStore:
         return next((entry for entry in self.entries() if entry.standing == "candidate"), None)
 
     def previous(self) -> Entry | None:
-        """The model that `rollback` would make active."""
+        """Return the model that `rollback` would make active."""
         promoted = self._in_force(self._read().promoted)
         return self.entries()[promoted[-2] - 1] if len(promoted) > 1 else None
 
@@ -174,7 +183,9 @@ class ModelStore:
         """Store the model of a ledger block as the candidate."""
         with self._locked() as index:
             if index.models and block <= index.models[-1].block:
-                raise FedidsError(f"the model of block {block} is no newer than one that {self._shelf} holds")
+                raise FedidsError(
+                    f"the model of block {block} is no newer than one that {self._models} holds"
+                )
             number = len(index.models) + 1
             save_model(model, self.path(number))
             stored = _Stored(
@@ -192,14 +203,14 @@ class ModelStore:
         with self._locked() as index:
             if not index.models:
                 raise FedidsError(
-                    f"no model has reached {self._shelf.parent} yet. One comes when a training ends."
+                    f"no model has reached {self._models.parent} yet. One comes when a training ends."
                 )
             number = len(index.models) if number is None else number
             if not 1 <= number <= len(index.models):
                 raise FedidsError(f"there is no model {number}; this site has 1 to {len(index.models)}")
             if number == self._active_number():
                 raise FedidsError(f"model {number} is active already")
-            self._check(index.models[number - 1])
+            self.check_file(index.models[number - 1])
             self._write(index, promoted=(*index.promoted, number))
             return self._activate(Promotion(time=datetime.now(UTC), author=author, number=number))
 
@@ -209,15 +220,15 @@ class ModelStore:
             if len(index.promoted) < 2:
                 raise FedidsError("no other model was active before this one, so there is none to go back to")
             number = index.promoted[-2]
-            self._check(index.models[number - 1])
+            self.check_file(index.models[number - 1])
             return self._activate(
                 Promotion(time=datetime.now(UTC), author=author, number=number, rollback=True)
             )
 
     @contextmanager
     def _locked(self) -> Iterator[_Index]:
-        self._shelf.mkdir(exist_ok=True)
-        with (self._shelf / "lock").open("a") as lock:
+        self._models.mkdir(exist_ok=True)
+        with (self._models / "lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             index = self._read()
             promoted = self._in_force(index.promoted)
@@ -226,14 +237,17 @@ class ModelStore:
             yield index.model_copy(update={"promoted": promoted})
 
     def _in_force(self, promoted: tuple[int, ...]) -> tuple[int, ...]:
-        """The promotions, less any last ones that were rolled back or cut short."""
+        """Return the promotions, without any last ones that were rolled back or never took effect."""
         active = self._active_number()
         while promoted and promoted[-1] != active:
             promoted = promoted[:-1]
         return promoted
 
     def _as_shown(self, stored: _Stored) -> _Stored:
-        """Before models had a shadow, their quality was measured against a site's self-labels too."""
+        """Hide the quality figures of an old entry, if they were measured against the site's self-labels.
+
+        Releases before the shadow run counted those rows.
+        """
         if stored.comparison.shadow or not self._settings.exists():
             return stored
         data = read_toml(self._settings, Record).get("data")
@@ -243,7 +257,8 @@ class ModelStore:
         bare = {key: one and Figures(incidents_per_day=one.incidents_per_day) for key, one in figures.items()}
         return stored.model_copy(update={"comparison": stored.comparison.model_copy(update=bare)})
 
-    def _check(self, stored: _Stored) -> None:
+    def check_file(self, stored: _Stored) -> None:
+        """Raise an error unless the model's file still has the hash that it arrived with."""
         if load_model(self.path(stored.number)).hash != stored.sha256:
             raise FedidsError(
                 f"{self.path(stored.number)} is not the model that arrived. Restore it from a backup."
@@ -252,7 +267,7 @@ class ModelStore:
     def _activate(self, promotion: Promotion) -> Entry:
         if self.active_path.exists() and not self.active_path.is_symlink():
             raise FedidsError(f"{self.active_path} was put there by hand. Move it away first.")
-        draft = self._shelf / "next"
+        draft = self._models / "next"
         draft.unlink(missing_ok=True)
         draft.symlink_to(self.path(promotion.number).relative_to(self.active_path.parent))
         draft.replace(self.active_path)
@@ -266,8 +281,7 @@ class ModelStore:
         return int(stem) if stem.isdecimal() else None
 
     def _read(self) -> _Index:
-        path = self._shelf / "store.json"
-        return read_versioned(path, _Index, "Restore it from a backup.") if path.exists() else _Index()
+        return read_if_present(self._models / "store.json", _Index, "Restore it from a backup.") or _Index()
 
     def _write(self, index: _Index, **changes: object) -> None:
-        index.model_copy(update={**changes, "version": _Index().version}).write(self._shelf / "store.json")
+        index.model_copy(update={**changes, "version": _Index().version}).write(self._models / "store.json")

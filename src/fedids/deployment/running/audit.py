@@ -30,6 +30,8 @@ class AuditLog:
         with self._lock, self._path.open("a+b") as log:
             # A full disk can leave half a line, which must not swallow this one.
             torn = log.tell() and os.pread(log.fileno(), 1, log.tell() - 1) != b"\n"
-            log.write(b"\n" * bool(torn) + json.dumps(line).encode() + b"\n")
+            if torn:
+                log.write(b"\n")
+            log.write(json.dumps(line).encode() + b"\n")
             log.flush()
             os.fsync(log.fileno())

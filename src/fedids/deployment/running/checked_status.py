@@ -1,4 +1,4 @@
-"""A party's status for `fedids federation status`, with what its ledger, standing and detector add to it."""
+"""What `fedids federation status` shows: a party's own status, and checks of its ledger and detector."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from fedids.ledger.store import LEDGER_FILE
 
 @dataclass(frozen=True)
 class CheckedStatus:
-    """`facts` are further lines, each with its label."""
+    """A party's status after the checks. `facts` are further lines to show, each with its label."""
 
     status: PartyStatus
     facts: list[tuple[str, str]]
@@ -24,7 +24,7 @@ class CheckedStatus:
 
 
 def check_status(folder: Path) -> CheckedStatus:
-    """A party is well if it is connected, its files are sound, and no followed log is missing or silent."""
+    """Check a party. It is well if it is connected, its files are sound, and no log is missing or silent."""
     status, state = read_status(folder), folder / STATE_FOLDER
     federation = federation_of(folder)
     facts = [("federation", federation or "none yet")]

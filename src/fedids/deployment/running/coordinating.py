@@ -1,15 +1,14 @@
-"""The coordinator as its folder describes it."""
+"""The coordinator as a service: it trains when that is due, changes members, and hands models out."""
 
 import time
 from collections.abc import Callable, Collection
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
 
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
-from fedids.core.settings import read_settings
-from fedids.deployment.folders import COORDINATOR, settings_file
+from fedids.core.times import in_words, utc
+from fedids.deployment.folders import COORDINATOR, federation_settings
 from fedids.deployment.investigating import REQUEST_FILE, requested_investigation
 from fedids.deployment.joining.enrolment import PendingAmendment, genesis_of, read_file
 from fedids.deployment.joining.membership import approvals_for, check_rules, members_of, pending_changes
@@ -18,7 +17,6 @@ from fedids.deployment.running.retry import GracePeriod
 from fedids.deployment.running.scheduler import next_training
 from fedids.deployment.running.status import StatusWriter, describe
 from fedids.deployment.running.uplink import parent_charter
-from fedids.deployment.settings import FederationSettings
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.history import RoundRecord
 from fedids.federation.transports import Transport
@@ -38,15 +36,15 @@ _MUST_UPGRADE = f"the ledger must be upgraded to version {VERSION}"
 
 class ConnectedTransport(Transport, Protocol):
     def connected(self) -> set[str]:
-        """The parties that could be asked now."""
+        """Return the parties that could be asked now."""
 
 
 class DeployedCoordinator:
-    """Founds the ledger, changes members, trains when due and hands models out, from where it stopped."""
+    """Runs the coordinator role from its folder, going on from wherever it last stopped."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.settings = read_settings(settings_file(folder, COORDINATOR), FederationSettings)
+        self.settings = federation_settings(folder)
         self._genesis = genesis_of(folder)
         charter = self._genesis.charter
         check_rules(folder, self.settings)
@@ -61,12 +59,15 @@ class DeployedCoordinator:
         self._published = 0
         self._standings = StandingReports()
         self._offer_after: dict[str, float] = {}
-        self._chores_after = self._sightings_after = 0.0
+        self._housekeeping_after = self._sightings_after = 0.0
 
     def attach(
         self, network: ConnectedTransport, bar: Callable[[Collection[str]], None] = lambda _: None
     ) -> None:
-        """`bar` shuts revoked sites out of the network. The ledger refuses them with or without it."""
+        """Begin to use a network.
+
+        `bar` shuts revoked sites out of it, though the ledger refuses them anyway.
+        """
         self._network, self._bar, timing = network, bar, self.settings.timing
         self._grace = GracePeriod(
             network.connected, self.status_writer, timing.grace_seconds, timing.answer_seconds
@@ -83,7 +84,7 @@ class DeployedCoordinator:
         self._note_members()
 
     def attend(self) -> bool:
-        """Do whatever can be done now. Returns whether the coordinator is idle, with no training due."""
+        """Do whatever can be done now, and tell whether the coordinator is idle, with no training due."""
         if not self._settle():
             return False
         role = self.role
@@ -93,7 +94,7 @@ class DeployedCoordinator:
         due = next_training(self.folder, role.ledger, self.settings.timing.every_hours)
         investigating = requested_investigation(self.folder, role.chain.training)
         if not investigating and (due is None or due > time.time()):
-            plan = f"at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC" if due else "on request"
+            plan = f"at {in_words(utc(due))}" if due else "on request"
             self.status_writer.report(activity=f"idle; the next training begins {plan}")
             return True
         if not self._sites_are_in():
@@ -105,9 +106,12 @@ class DeployedCoordinator:
         return False
 
     def _settle(self) -> bool:
-        """Finish the block in hand, and change members. False while too few keepers are there."""
+        """Finish any block that was begun, and apply changes of members.
+
+        Return False if too few keepers are up.
+        """
         charter, role = self.role.charter, self.role
-        self._do_chores()
+        self._housekeep_if_due()
         if len(charter.keepers_by_name.keys() & self._network.connected()) < charter.quorum:
             return self._wait_for(charter.keepers_by_name)
         size = len(role.ledger)
@@ -128,7 +132,10 @@ class DeployedCoordinator:
         return requested.approvals if requested else ()
 
     def _sites_are_in(self) -> bool:
-        """A site that misses a training's start is out of all of it, so the start waits for a while."""
+        """Tell whether a training can start.
+
+        A site that misses the start is out of the whole training, so this waits a while for all of them.
+        """
         chain, now = self.role.chain, time.monotonic()
         members = chain.members.sites.keys() - chain.review.barred
         self._due_since = self._due_since or now
@@ -158,7 +165,9 @@ class DeployedCoordinator:
             self.status_writer.fail(f"training {role.chain.training} goes without {left_out}")
 
     def _open_investigation(self) -> None:
-        """One that too few sites allow is dropped, or it would hold up every later training."""
+        """Open the requested investigation, or drop the request so that it does not hold up
+        later trainings.
+        """
         try:
             self._open(None, self.role.investigation())
         except FedidsError as error:
@@ -179,7 +188,7 @@ class DeployedCoordinator:
             self.status_writer.fail(f"round {record.round} went without {reasons}")
         self._report_round()
         self._amend()
-        self._do_chores()
+        self._housekeep_if_due()
 
     def _report_round(self) -> None:
         chain, rounds = self.role.chain, self.role.chain.run.plan.training.rounds
@@ -192,17 +201,17 @@ class DeployedCoordinator:
         )
 
     def _round(self) -> int:
-        """Rounds are counted from the last fresh weights."""
+        """Return the round's number, counted from the last restart."""
         run = self.role.chain.run
         return min(run.round - run.began, run.plan.training.rounds)
 
-    def _do_chores(self) -> None:
+    def _housekeep_if_due(self) -> None:
         self._grace.notice_returns()
-        if len(self.role.ledger) and time.monotonic() > self._chores_after:
-            self._chores_after = time.monotonic() + self.settings.timing.check_seconds
-            self._chores()
+        if len(self.role.ledger) and time.monotonic() > self._housekeeping_after:
+            self._housekeeping_after = time.monotonic() + self.settings.timing.check_seconds
+            self._housekeeping()
 
-    def _chores(self) -> None:
+    def _housekeeping(self) -> None:
         self.status_writer.warn_of_expiry()
         present = self.role.chain.members.sites.keys() & self._network.connected()
         # Sightings stay within a region.
@@ -214,7 +223,10 @@ class DeployedCoordinator:
             self._sightings_after = time.monotonic() + self.settings.timing.sightings_seconds
 
     def _upgrade(self) -> None:
-        """Nothing else can go on the ledger before its upgrade."""
+        """Put the approved upgrade on the ledger, or raise an error.
+
+        Nothing else can go on it before that.
+        """
         promised = self.role.ledger.promised
         if promised and promised.chain.version < VERSION:
             raise FedidsError(

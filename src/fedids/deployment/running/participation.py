@@ -11,7 +11,7 @@ from pydantic import Field
 from fedids.core.errors import FedidsError
 from fedids.core.records import Refused
 from fedids.core.storage import write_file
-from fedids.core.versioned import Versioned, read_versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.deployment.joining.enrolment import genesis_of
 from fedids.deployment.models.store import ModelStore
 from fedids.federation.coordinator import Coordinator
@@ -27,7 +27,10 @@ _MOST_REASONS = 20
 
 
 class Standing(Versioned):
-    """The coordinator's word. `reasons` has the last rounds that the site was left out of."""
+    """How a site fared in a training, as the coordinator reports it.
+
+    `reasons` says why the site was left out of each of the last rounds that lacked it.
+    """
 
     training: int
     rounds: int
@@ -55,8 +58,7 @@ def keep_standing(site: Site, standing: Standing) -> Done:
 
 
 def read_standing(folder: Path) -> Standing | None:
-    path = folder / STANDING_FILE
-    return read_versioned(path, Standing, "Delete it.") if path.exists() else None
+    return read_if_present(folder / STANDING_FILE, Standing, "Delete it.")
 
 
 def keep_closing(folder: Path, proof: HeadProof) -> None:
@@ -80,7 +82,7 @@ def read_closing(folder: Path) -> Head | None:
 
 
 def why_barred(folder: Path, name: str) -> str | None:
-    """Tell a site why it was barred when the last training that gave it a model closed, if it was."""
+    """Say why this site was barred, if it was when the last training that gave it a model closed."""
     head, own = read_closing(folder), read_standing(folder)
     if not head or name not in head.barred:
         return None
@@ -100,7 +102,7 @@ def why_barred(folder: Path, name: str) -> str | None:
 
 
 class StandingReports:
-    """Each site is told once, when it is connected after the training."""
+    """Tells each site its standing once, when it is first connected after a training."""
 
     def __init__(self) -> None:
         self._told: dict[str, int] = {}

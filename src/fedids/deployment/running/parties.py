@@ -1,4 +1,4 @@
-"""A site or a keeper as its folder describes it, and running one on FLARE."""
+"""A site, keeper or uplink as a service that answers the coordinator over FLARE."""
 
 import logging
 import time
@@ -8,16 +8,16 @@ from typing import NoReturn
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.deployment.folders import STATE_FOLDER, require_role
+from fedids.deployment.folders import STATE_FOLDER, party_settings, require_role
 from fedids.deployment.joining.applying import renew_if_due
-from fedids.deployment.joining.by_files import check_keepers, party_settings
+from fedids.deployment.joining.by_files import check_keepers
 from fedids.deployment.joining.certificates import credentials_of
 from fedids.deployment.joining.enrolment import genesis_of
 from fedids.deployment.running.audit import AuditLog
 from fedids.deployment.running.participation import Standing, keep_closing, keep_standing
 from fedids.deployment.running.status import StatusWriter, describe, is_full_disk
-from fedids.deployment.running.uplink import Seat
-from fedids.deployment.settings import SeatSettings, SiteSettings
+from fedids.deployment.running.uplink import Uplink
+from fedids.deployment.settings import SiteSettings, UplinkSettings
 from fedids.federation import messages
 from fedids.federation.keeper import Keeper
 from fedids.federation.messages import Declined, Message
@@ -36,24 +36,27 @@ _LOCAL_PROBLEM = Declined(reason="it has a problem of its own; its operator has 
 
 
 class DeployedParty:
-    """Answers as the role does, keeps the status and a site's audit log, and sends no failure's cause."""
+    """Runs a role from its folder, and keeps its status and a site's audit log.
+
+    The cause of a failure stays in the folder, and is never sent to the coordinator.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.settings = party_settings(folder)
         charter = genesis_of(folder).charter
         self.status_writer = StatusWriter(folder, require_role(folder, "site", "keeper"), self.settings.name)
-        self._role: Site | Keeper | Seat
+        self._role: Site | Keeper | Uplink
         self._audit: AuditLog | None = None
         if isinstance(self.settings, SiteSettings):
             self._role, self._audit = _site(folder, self.settings, charter), AuditLog(folder)
-        elif isinstance(self.settings, SeatSettings):
+        elif isinstance(self.settings, UplinkSettings):
             check_keepers(folder, self.settings, charter)
-            self._role, self._audit = Seat(folder), AuditLog(folder)
+            self._role, self._audit = Uplink(folder), AuditLog(folder)
         else:
             self._role = Keeper(folder, charter, Evaluator().extensions)
 
     def wait_until_ready(self) -> None:
-        while isinstance(self._role, Seat) and not self._role.is_served():
+        while isinstance(self._role, Uplink) and not self._role.is_served():
             self.status_writer.report(activity="waiting for its region's coordinator, keepers and sites")
             time.sleep(1)
 
@@ -62,15 +65,15 @@ class DeployedParty:
             answer = self._role.handle(message)
             self._note(answer)
         except Exception as error:
-            self._fail(error)
-            if is_full_disk(error) or isinstance(self._role, Seat):
+            self.status_writer.fail_with(error)
+            if is_full_disk(error) or isinstance(self._role, Uplink):
                 raise  # the coordinator waits for a silent party, but a refusal could make the round void
             answer = messages.reply(self._role.identity, self._role.charter, 0, _LOCAL_PROBLEM)
         try:
             if self._audit:
                 self._audit.record(answer)
         except OSError as error:
-            self._fail(error)
+            self.status_writer.fail_with(error)
             raise
         return answer
 
@@ -88,11 +91,6 @@ class DeployedParty:
                 "only with investigations = true under [privacy] in site.toml."
             )
             self.status_writer.report(objection=objection if said.worse else None)
-
-    def _fail(self, error: Exception) -> None:
-        if not isinstance(error, FedidsError | OSError):
-            logging.getLogger("fedids").error("a fault in fedids", exc_info=error)
-        self.status_writer.fail(describe(error))
 
 
 def serve_party(folder: Path) -> NoReturn:
@@ -136,7 +134,7 @@ def _renew(folder: Path, status_writer: StatusWriter) -> None:
 
 
 def _site(folder: Path, settings: SiteSettings, charter: Charter) -> Site:
-    # Here, so that a keeper never loads JAX.
+    # These are imported here, so that a keeper never loads the training libraries.
     from fedids.deployment.models.candidates import receive
     from fedids.deployment.running.site_rows import LogLearner, latest
 

@@ -1,6 +1,5 @@
-"""A region's coordinator as its folder describes it. It trains when its parent asks, and never by itself."""
+"""A region's coordinator as a service. It trains when its parent asks, and never by itself."""
 
-import logging
 import threading
 from collections.abc import Callable, Collection
 
@@ -9,7 +8,6 @@ from fedids.core.records import canonical
 from fedids.deployment.running import uplink
 from fedids.deployment.running.coordinating import ConnectedTransport, DeployedCoordinator
 from fedids.deployment.running.participation import Standing, keep_standing
-from fedids.deployment.running.status import describe
 from fedids.federation.region import RegionSite
 from fedids.ledger.entries import Head, Investigation, Proposal
 from fedids.secagg.signed import Signed
@@ -20,11 +18,11 @@ class RegionalCoordinator(DeployedCoordinator):
         self, network: ConnectedTransport, bar: Callable[[Collection[str]], None] = lambda _: None
     ) -> None:
         super().attach(network, bar)
-        self._seat = uplink.seat_of(self.folder, self.settings)
+        self._uplink = uplink.uplink_folder_of(self.folder, self.settings)
         self._turn = threading.Lock()  # the role is not thread-safe, and the parent calls at any time
         self._listening = False
         self.member = RegionSite(
-            self._seat,
+            self._uplink,
             self.role,
             self.settings.schedule,
             self._after_round,
@@ -36,11 +34,11 @@ class RegionalCoordinator(DeployedCoordinator):
             if not self._settle():
                 return False
             chain = self.role.chain
-            # The parent begins once every seat has dialled, and a seat dials once it is served.
+            # The parent begins once every uplink has dialled, and an uplink dials once it is served.
             if not self._listening:
                 if not chain.training and not self._sites_are_in():
                     return self._wait_for(chain.members.sites)
-                uplink.listen(self._seat, self.answer)
+                uplink.listen(self._uplink, self.answer)
                 self._listening = True
             if self.role.under_way:
                 self._report_round()
@@ -51,14 +49,12 @@ class RegionalCoordinator(DeployedCoordinator):
             return True
 
     def answer(self, request: bytes) -> bytes:
-        """Silence, if the region cannot go on for now. The cause stays here."""
+        """Answer the parent, or return nothing if the region cannot go on for now. The cause is not sent."""
         with self._turn:
             try:
                 return self.member.handle(request)
             except Exception as error:
-                if not isinstance(error, FedidsError | OSError):
-                    logging.getLogger("fedids").error("a fault in fedids", exc_info=error)
-                self.status_writer.fail(describe(error))
+                self.status_writer.fail_with(error)
                 return b""
 
     def _approvals(self, wanted: Proposal | Investigation) -> tuple[Signed, ...]:

@@ -12,7 +12,8 @@ _TRIES_WHEN_CONNECTED = 2
 
 
 class GracePeriod:
-    """Waits out a restart, but does not wait again in every round for a party that stays away or fails.
+    """A retry policy that waits out a party's restart, but does not wait in every round for one that stays
+    away.
 
     Rounds can be far shorter than a restart, so without it a site would miss much of a training.
     """
@@ -20,7 +21,7 @@ class GracePeriod:
     def __init__(
         self, connected: Callable[[], set[str]], status_writer: StatusWriter, seconds: float, judging: float
     ) -> None:
-        """`judging` is the wait, in seconds, for judgements without which a training's model is lost."""
+        """`judging` is how many seconds to wait for judgements without which a training's model is lost."""
         self._judging_seconds = max(seconds, judging)
         self._connected, self._status_writer, self._seconds = connected, status_writer, seconds
         self._gone_since: dict[str, float] = {}

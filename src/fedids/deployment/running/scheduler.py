@@ -1,41 +1,37 @@
 """When the next training is due: the first at once, later ones on the schedule or on request."""
 
 import time
-from contextlib import closing
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.deployment.folders import require_role
-from fedids.deployment.joining.enrolment import GENESIS_FILE, genesis_of
+from fedids.deployment.joining.enrolment import genesis_of, has_joined
 from fedids.ledger.entries import Head
 from fedids.ledger.ledger import Ledger
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, last_agreed
 
 _REQUEST_FILE = "wanted.json"
 
 
 class TrainingRequest(Versioned):
-    """It names the training, so it is granted once however often the coordinator restarts."""
+    """Asks for the training with this number, so it is granted once however often the
+    coordinator restarts.
+    """
 
     training: int
 
 
 def request_training(folder: Path) -> None:
     require_role(folder, "coordinator")
-    if (folder / GENESIS_FILE).exists() and genesis_of(folder).charter.parent:
+    if has_joined(folder) and genesis_of(folder).charter.parent:
         raise FedidsError(f"{folder} coordinates a region, which trains when its parent does. Ask there.")
-    heads = []
-    if (folder / LEDGER_FILE).exists():
-        with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
-            heads = store.heads()
-    TrainingRequest(training=1 + (Head.from_bytes(heads[-1]).training if heads else 0)).write(
-        folder / _REQUEST_FILE
-    )
+    head, _ = last_agreed(folder / LEDGER_FILE)
+    TrainingRequest(training=head.training + 1 if head else 1).write(folder / _REQUEST_FILE)
 
 
 def next_training(folder: Path, ledger: Ledger, every_hours: float | None) -> float | None:
-    """The Unix time at which an idle coordinator should train, or None if only a request will start it."""
+    """Return the Unix time of an idle coordinator's next training, or None if that waits for a request."""
     request, done = folder / _REQUEST_FILE, ledger.chain.training
     if not done or (
         request.exists() and read_versioned(request, TrainingRequest, "Delete it.").training > done

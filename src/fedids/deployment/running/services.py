@@ -1,14 +1,20 @@
-"""The processes that an organisation's folder calls for, as it stands now."""
+"""Working out which processes an organisation's folder needs, and their command lines."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fedids.core.settings import read_settings
-from fedids.deployment.folders import ACTIVE_FILE, COORDINATOR, STATE_FOLDER, parties_in, role_of
-from fedids.deployment.joining.by_files import party_settings
-from fedids.deployment.joining.enrolment import GENESIS_FILE
-from fedids.deployment.settings import Console, FederationSettings, SiteSettings
+from fedids.deployment.folders import (
+    ACTIVE_FILE,
+    COORDINATOR,
+    STATE_FOLDER,
+    federation_settings,
+    parties_in,
+    party_settings,
+    role_of,
+)
+from fedids.deployment.joining.enrolment import has_joined
+from fedids.deployment.settings import Console, SiteSettings
 from fedids.listening.ports import is_url
 
 CONSOLE_ADDRESS_FILE = "console.url"
@@ -16,7 +22,10 @@ CONSOLE_ADDRESS_FILE = "console.url"
 
 @dataclass(frozen=True)
 class Service:
-    """`words` follow `fedids`, in `folder`. `secret_output` takes what it prints, which no log may hold."""
+    """A process to run in `folder`, as `fedids` followed by `words`.
+
+    If it prints a secret, that goes to the file `secret_output` and not into a log.
+    """
 
     name: str
     folder: Path
@@ -32,11 +41,11 @@ def _services_of_party(folder: Path) -> Iterator[Service]:
     role, usually_shown = role_of(folder), True
     if role == COORDINATOR:
         yield Service(COORDINATOR, folder, (COORDINATOR, str(folder)))
-        console = read_settings(folder / "coordinator.toml", FederationSettings).console
+        console = federation_settings(folder).console
     else:
         settings = party_settings(folder)
         console, usually_shown = settings.console, isinstance(settings, SiteSettings)
-        if (folder / GENESIS_FILE).exists():  # its operator has compared the fingerprint
+        if has_joined(folder):  # its operator has compared the fingerprint
             yield Service(f"{role} {folder.name}", folder, (str(role), str(folder)))
         if isinstance(settings, SiteSettings) and settings.detector.enabled:
             yield _detector(folder, settings)
@@ -45,7 +54,10 @@ def _services_of_party(folder: Path) -> Iterator[Service]:
 
 
 def _detector(folder: Path, site: SiteSettings) -> Service:
-    """The first promotion changes its words, and so restarts it. It takes later models up by itself."""
+    """Describe a site's detector.
+
+    The first promotion of a model changes its command line, which restarts it. It loads later models itself.
+    """
     data, detector = site.data, site.detector
     words = [
         "detect",

@@ -6,18 +6,15 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import read_settings
-from fedids.deployment.folders import COORDINATOR, settings_file
+from fedids.deployment.folders import federation_settings
 from fedids.deployment.joining.registrar import await_founders, listen
 from fedids.deployment.running.coordinating import DeployedCoordinator
 from fedids.deployment.running.regional import RegionalCoordinator
-from fedids.deployment.running.status import describe
 from fedids.deployment.running.uplink import parent_charter
-from fedids.deployment.settings import FederationSettings
 
 
 def serve_coordinator(folder: Path) -> NoReturn:
-    parent = parent_charter(folder, read_settings(settings_file(folder, COORDINATOR), FederationSettings))
+    parent = parent_charter(folder, federation_settings(folder))
     listening = await_founders(folder)
     coordinator = (RegionalCoordinator if parent else DeployedCoordinator)(folder)
     status_writer = coordinator.status_writer
@@ -39,5 +36,5 @@ def serve_coordinator(folder: Path) -> NoReturn:
             coordinator.attend()
             time.sleep(0.5)
         except (FedidsError, OSError) as error:
-            status_writer.fail(describe(error))
+            status_writer.fail_with(error)
             time.sleep(coordinator.settings.timing.check_seconds)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
+from fedids.core.times import DAY
 from fedids.deployment.folders import STATE_FOLDER
 from fedids.deployment.settings import DataSettings
 from fedids.detection.incidents import Incident
@@ -34,12 +35,13 @@ from fedids.models.file import load_model, save_model
 
 _ROWS_FILE = "training.parquet"
 _ACCEPTED_FILE = "accepted.safetensors"
-_DAY = 86_400
 _MOST_ROWS = 2_000_000
 
 
 def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Path]:
-    """What the patterns match, less what last changed over `days` before the newest match did."""
+    """Return the files that the patterns match, except those that are more than `days` older than
+    the newest.
+    """
     paths: list[Path] = []
     for pattern in patterns:
         path = folder / Path(pattern).expanduser()
@@ -48,7 +50,7 @@ def latest(folder: Path, patterns: Sequence[str], days: float | None) -> list[Pa
             raise FedidsError(f"nothing matches {path}. Correct the path in {folder / 'site.toml'}.")
         paths += (folder / match for match in found)
     changed = {path: path.stat().st_mtime for path in paths}
-    oldest = max(changed.values()) - days * _DAY if days else -np.inf
+    oldest = max(changed.values()) - days * DAY if days else -np.inf
     return [path for path, at in changed.items() if at >= oldest]
 
 
@@ -62,17 +64,14 @@ def reading(folder: Path, data: DataSettings) -> ReadOptions:
 
 
 def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bool = False) -> pl.DataFrame:
-    """A sample of the logs' flows with their host context, then the rows that analysts' verdicts labelled.
+    """Read a sample of the logs' flows with their host context, and add the rows that verdicts labelled.
 
     Most of a sensor's flows have no label. They shape the host context, and only a sequence model keeps them.
     """
     if private:
         refuse_under_privacy(data.self_labels, data.alert_labels, data.most_rows)
-    paths, options, state = (
-        latest(folder, data.paths, data.days),
-        reading(folder, data),
-        folder / STATE_FOLDER,
-    )
+    paths = latest(folder, data.paths, data.days)
+    options, state = reading(folder, data), folder / STATE_FOLDER
     survey = Survey.of_logs(paths, options, data.home) if data.self_labels else None
     context, dismissed = HostContext(), dismissed_incidents(state) if survey else []
     sample = RowSample(None if private else data.most_rows or _MOST_ROWS, [0])
@@ -85,7 +84,7 @@ def read_rows(folder: Path, data: DataSettings, *, unlabelled: bool, private: bo
 
 
 def dismissed_incidents(state: Path) -> list[Incident]:
-    """The incidents that analysts marked false."""
+    """Return the incidents that analysts marked false."""
     if not (state / FILE_NAME).exists():
         return []
     with Store(state) as store:
@@ -93,7 +92,9 @@ def dismissed_incidents(state: Path) -> list[Incident]:
 
 
 class LogLearner:
-    """A `Learner` whose rows outlast log rotation and restarts, so that every round sees the same."""
+    """A `Learner` that saves its rows, so that every round sees the same despite log rotation
+    and restarts.
+    """
 
     def __init__(self, folder: Path, name: str, data: DataSettings, seed: int, *, adversarial: bool) -> None:
         self._folder, self._name, self._data, self._seed = folder, name, data, seed

@@ -15,7 +15,8 @@ from pydantic import BaseModel, ConfigDict
 from fedids.core.errors import FedidsError
 from fedids.core.machine import try_lock
 from fedids.core.storage import write_file
-from fedids.core.versioned import read_versioned
+from fedids.core.times import DAY
+from fedids.core.versioned import read_if_present
 from fedids.deployment.folders import Role, require_role
 from fedids.deployment.investigating import review_warnings
 from fedids.deployment.joining.certificates import credentials_of, expiry_warnings
@@ -23,13 +24,15 @@ from fedids.deployment.joining.certificates import credentials_of, expiry_warnin
 _STATUS_FILE = "status.json"
 _LOCK_FILE = "running.lock"
 _LITTLE_ROOM = 2**24
-_DAY = 86_400
 _REPEAT_SECONDS = 600
 _log = logging.getLogger("fedids")
 
 
 class PartyStatus(BaseModel):
-    """`connected` and `missing` are parties. A site or keeper sees only the coordinator."""
+    """What a party last reported.
+
+    `connected` and `missing` list parties; a member sees only the coordinator.
+    """
 
     model_config = ConfigDict(frozen=True)
 
@@ -46,7 +49,8 @@ class PartyStatus(BaseModel):
     rounds: int | None = None
     last_error: str | None = None
     last_error_at: datetime | None = None
-    objection: str | None = None  # a site's, to the model of the last training that it judged
+    objection: str | None = None
+    """This says why a site objected to the last model that it judged, if it did."""
     warnings: tuple[str, ...] = ()
 
 
@@ -79,7 +83,7 @@ def log_to_stderr() -> None:
 
 
 def describe(error: Exception) -> str:
-    """A failure in the operator's words."""
+    """Describe an error in words for the operator."""
     if not isinstance(error, OSError):
         return str(error)
     if is_full_disk(error):
@@ -92,7 +96,7 @@ def is_full_disk(error: Exception) -> bool:
 
 
 class StatusWriter:
-    """A party's status. Whoever holds one is the only process that works in the folder."""
+    """Writes a party's status. It locks the folder, so only one process at a time can run the party."""
 
     def __init__(self, folder: Path, role: Role, name: str) -> None:
         self._folder, self._lock = folder, threading.Lock()
@@ -125,8 +129,14 @@ class StatusWriter:
             _log.error("%s", problem)
         self.report(last_error=problem, last_error_at=datetime.now(UTC))
 
+    def fail_with(self, error: Exception) -> None:
+        """Report an error. One that is not the operator's to fix is also logged with its traceback."""
+        if not isinstance(error, FedidsError | OSError):
+            _log.error("a fault in fedids", exc_info=error)
+        self.fail(describe(error))
+
     def warn_of_expiry(self) -> None:
-        if time.monotonic() - self._warned > _DAY:
+        if time.monotonic() - self._warned > DAY:
             self._warned = time.monotonic()
             for warning in expiry_warnings(self._folder):
                 _log.warning("%s", warning)
@@ -141,9 +151,8 @@ class StatusWriter:
 
 
 def _stored(folder: Path) -> PartyStatus | None:
-    path = folder / _STATUS_FILE
     advice = "Delete it: it holds nothing that is needed."
-    return read_versioned(path, PartyStatus, advice) if path.exists() else None
+    return read_if_present(folder / _STATUS_FILE, PartyStatus, advice)
 
 
 def _is_running(folder: Path) -> bool:

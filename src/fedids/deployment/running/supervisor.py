@@ -22,12 +22,14 @@ from fedids.deployment.running.status import describe
 
 PROGRAM = (sys.executable, "-P", "-m", "fedids")  # -P: nothing is imported from a party's folder
 STOP_SECONDS = 60
-TURNED_AWAY = 3  # the exit status of a party that the coordinator says is revoked
+TURNED_AWAY = 3
+"""A party exits with this status when the coordinator says that it is revoked."""
 
 _LOCK_FILE = "up.lock"
 _LOOK_SECONDS = 2.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 300.0
-_STEADY_SECONDS = 60  # a process that ran this long starts again after the first pause
+_STEADY_SECONDS = 60
+"""A process that ran for this long starts again after only the first pause."""
 _PR_SET_PDEATHSIG = 1
 _LOG = logging.getLogger("fedids")
 
@@ -37,12 +39,13 @@ class _Child:
     service: Service
     process: subprocess.Popen[bytes]
     started: float
-    kill_at: float | None = None  # set once it has been asked to stop
+    kill_at: float | None = None
+    """Once the process has been asked to stop, it is killed if it still runs at this time."""
     half_line: bytes = b""
 
 
 class Supervisor:
-    """Starts what is wanted, starts again what ends, and stops what is no longer wanted in that form."""
+    """Starts the wanted services, restarts those that end, and stops those that changed or are not wanted."""
 
     def __init__(self, program: Sequence[str] = PROGRAM, stop_seconds: float = STOP_SECONDS) -> None:
         self._program, self._stop_seconds = program, stop_seconds
@@ -50,12 +53,12 @@ class Supervisor:
         self._retry: dict[Service, tuple[float, float]] = {}  # when to start it, and the pause before that
         self._output = selectors.DefaultSelector()
 
-    def tend(self, wanted: Sequence[Service], seconds: float = 0.2) -> None:
+    def reconcile(self, wanted: Sequence[Service], seconds: float = 0.2) -> None:
         """Bring the processes a step closer to `wanted`, and relay their messages for up to `seconds`."""
         now = time.monotonic()
         for child in list(self._children.values()):
             if child.process.poll() is not None:
-                self._bury(child)
+                self._reap(child)
             elif child.kill_at is None and child.service not in wanted:
                 child.process.terminate()
                 child.kill_at = now + self._stop_seconds
@@ -73,7 +76,7 @@ class Supervisor:
 
     def close(self) -> None:
         while self._children:
-            self.tend((), 0.05)
+            self.reconcile((), 0.05)
         self._output.close()
 
     def _start(self, service: Service) -> None:
@@ -105,7 +108,8 @@ class Supervisor:
             return
         chunk = pipe.read()  # all that is there: None if that is nothing, and empty at the pipe's end
         ended = ended or chunk == b""
-        *lines, child.half_line = (child.half_line + (chunk or b"") + b"\n" * ended).split(b"\n")
+        lines = (child.half_line + (chunk or b"")).split(b"\n")
+        child.half_line = b"" if ended else lines.pop()
         for line in filter(None, lines):
             text = line.decode(errors="replace").removeprefix("fedids: ")
             _LOG.info("%s: %s", child.service.name, printable(text))
@@ -113,7 +117,7 @@ class Supervisor:
             self._output.unregister(pipe)
             pipe.close()
 
-    def _bury(self, child: _Child) -> None:
+    def _reap(self, child: _Child) -> None:
         service, status = child.service, child.process.returncode
         with suppress(ProcessLookupError):
             os.killpg(child.process.pid, signal.SIGKILL)  # its own children may hold its locks
@@ -138,7 +142,10 @@ class Supervisor:
 
 
 def supervise(folder: Path, stopped: Callable[[], bool]) -> None:
-    """Run what the folder calls for. It is looked at anew all the time, so a party that joins is started."""
+    """Run the folder's services until `stopped`.
+
+    It keeps reading the folder, so a party that joins is started.
+    """
     wanted, problem, looked = services_of(folder), "", time.monotonic()
     with (folder / _LOCK_FILE).open("w") as lock:
         if not try_lock(lock):
@@ -146,19 +153,21 @@ def supervise(folder: Path, stopped: Callable[[], bool]) -> None:
         supervisor = Supervisor()
         try:
             while not stopped():
-                supervisor.tend(wanted)
+                supervisor.reconcile(wanted)
                 if time.monotonic() - looked > _LOOK_SECONDS:
                     looked = time.monotonic()
                     try:
                         wanted, problem = services_of(folder), ""
                     except (FedidsError, OSError) as error:
                         if problem != (problem := printable(describe(error))):
-                            _LOG.error("nothing changes until this is mended: %s", problem)
+                            _LOG.error("nothing changes until this is repaired: %s", problem)
         finally:
             supervisor.close()
 
 
 def _end_with_parent() -> None:
-    """Even after `kill -9` of the supervisor, no service is left to hold its folder against the next one."""
+    """Have the kernel stop this process when the supervisor dies, so that it cannot keep its
+    folder locked.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)

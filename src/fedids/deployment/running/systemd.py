@@ -7,13 +7,18 @@ from itertools import pairwise
 from pathlib import Path
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import read_settings
 from fedids.core.storage import write_file
-from fedids.deployment.folders import COORDINATOR, OWN_FOLDERS, STATE_FOLDER, parties_in, role_of
+from fedids.deployment.folders import (
+    COORDINATOR,
+    OWN_FOLDERS,
+    STATE_FOLDER,
+    federation_settings,
+    parties_in,
+    role_of,
+)
 from fedids.deployment.running.services import Service, services_of
 from fedids.deployment.running.supervisor import PROGRAM, STOP_SECONDS
-from fedids.deployment.running.uplink import seat_of
-from fedids.deployment.settings import FederationSettings
+from fedids.deployment.running.uplink import uplink_folder_of
 from fedids.listening.ports import ports_in
 
 _UNIT = """\
@@ -31,7 +36,7 @@ RestartSec=15
 # It stops its own processes, and starts again one that the kernel killed for its memory.
 KillMode=mixed
 OOMPolicy=continue
-TimeoutStopSec={patience}
+TimeoutStopSec={timeout}
 # FLARE keeps a thread for about a minute after every answer.
 TasksMax=infinity
 UMask=0027
@@ -50,7 +55,7 @@ WantedBy=multi-user.target
 
 
 def write_unit(folder: Path, out: Path) -> Path:
-    """The service runs as the folder's owner, with this installation of fedids."""
+    """Write a unit that runs this installation of fedids as the folder's owner."""
     folder = folder.resolve()
     services = services_of(folder)  # a mistake in a file is better told now than in the journal
     name = "fedids-" + re.sub(r"[^A-Za-z0-9_.-]", "-", folder.name)
@@ -63,7 +68,7 @@ def write_unit(folder: Path, out: Path) -> Path:
         name=name,
         user=user,
         command=" ".join([_quoted(program), *(_quoted(word).replace("$", "$$") for word in words)]),
-        patience=STOP_SECONDS + 15,
+        timeout=STOP_SECONDS + 15,
         capabilities="AmbientCapabilities=CAP_NET_BIND_SERVICE\n" if _has_a_low_port(services) else "",
         writable=" ".join(_quoted(str(path)) for path in _writable(folder, services)),
     )
@@ -72,19 +77,19 @@ def write_unit(folder: Path, out: Path) -> Path:
 
 
 def _has_a_low_port(services: list[Service]) -> bool:
-    """Whether a detector listens to routers on a port that takes a privilege."""
+    """Tell whether a detector listens to routers on a privileged port."""
     return any(port.number < 1024 for service in services for port in ports_in(service.words))
 
 
 def _writable(folder: Path, services: list[Service]) -> list[Path]:
-    """The folder, and wherever its links and its detectors' files lead out of it.
+    """List the folder, and the places outside it that its links and its detectors' files lead to.
 
-    systemd starts no unit that lists a missing folder, and the service could not make one, so this does.
+    This makes any that are missing, since systemd starts no unit that lists a missing folder.
     """
     places = [party.resolve() for party in parties_in(folder)]
     for centre in [party for party in places if role_of(party) == COORDINATOR]:
-        federation = read_settings(centre / "coordinator.toml", FederationSettings)
-        places += [] if federation.parent is None else [seat_of(centre, federation)]
+        federation = federation_settings(centre)
+        places += [] if federation.parent is None else [uplink_folder_of(centre, federation)]
     places += [target for party in places for target in _linked(party)]
     for service in services:
         state, alerts = (_option(service, name) for name in ("--state", "--to"))
@@ -97,7 +102,7 @@ def _writable(folder: Path, services: list[Service]) -> list[Path]:
 
 
 def _linked(party: Path) -> Iterator[Path]:
-    """The folders that a party writes to through its links. Links to logs are only read."""
+    """Yield the folders that a party writes to through its links. Links to logs are only read."""
     folders = [party / name for name in (*OWN_FOLDERS, "flare")]
     files = [party / "audit.jsonl", *party.glob("*.sqlite"), *(party / STATE_FOLDER).glob("*.sqlite")]
     for link in filter(Path.is_symlink, (*folders, *files)):
@@ -107,7 +112,7 @@ def _linked(party: Path) -> Iterator[Path]:
 
 
 def _option(service: Service, name: str) -> str | None:
-    """The last value that a service is given for an option, which is the one that counts."""
+    """Return the last value that a service is given for an option, which is the one that counts."""
     words = [part for word in service.words for part in word.split("=", 1)]
     return next((value for key, value in reversed(list(pairwise(words))) if key == name), None)
 

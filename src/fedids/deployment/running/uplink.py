@@ -1,7 +1,7 @@
-"""A region's seat: its site folder in the parent, and the socket there that joins two processes.
+"""A region's uplink: the process that stands for the region as one site of its parent.
 
-FLARE allows a process one end. So the seat's process dials the parent, and hands each request to the region's
-coordinator, which listens for its own sites.
+FLARE allows a process only one connection end, and the region's coordinator already listens for its own
+sites. So the uplink dials the parent, and passes each request to the coordinator through a Unix socket.
 """
 
 import logging
@@ -15,34 +15,38 @@ from pathlib import Path
 from typing import NoReturn
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.joining.enrolment import GENESIS_FILE, genesis_of
+from fedids.deployment.joining.enrolment import genesis_of, has_joined
 from fedids.deployment.settings import FederationSettings
 from fedids.ledger.charter import Charter
 
 _SOCKET = "region.sock"
-_LONGEST_PATH = 100  # of a socket, in bytes
+_LONGEST_PATH = 100
+"""A Unix socket's path can have about this many bytes."""
 _RESTART_SECONDS = 120
 
 
-def seat_of(centre: Path, settings: FederationSettings) -> Path:
+def uplink_folder_of(centre: Path, settings: FederationSettings) -> Path:
     return (centre / Path(settings.parent or "").expanduser()).resolve()
 
 
 def parent_charter(centre: Path, settings: FederationSettings) -> Charter | None:
-    """The charter that a region's seat has joined. Raises unless the region's settings suit it."""
+    """Return the charter that a region's uplink has joined.
+
+    Raise an error unless the region's settings suit it.
+    """
     if settings.parent is None:
         return None
-    seat = seat_of(centre, settings)
-    if not (seat / "site.toml").exists() or not (seat / GENESIS_FILE).exists():
+    uplink = uplink_folder_of(centre, settings)
+    if not (uplink / "site.toml").exists() or not has_joined(uplink):
         raise FedidsError(
-            f"`parent` in {centre / 'coordinator.toml'} leads to {seat}, which has not joined a federation. "
-            "Join the parent first, and give that folder's path from the coordinator's."
+            f"`parent` in {centre / 'coordinator.toml'} leads to {uplink}, which has not joined a "
+            "federation. Join the parent first, and give that folder's path from the coordinator's."
         )
-    _address(seat)
-    parent = genesis_of(seat).charter
+    _address(uplink)
+    parent = genesis_of(uplink).charter
     settings.rules.check_parent(parent.rules)
     theirs, ours = parent.terms and parent.terms.schedule.deadline, settings.schedule.deadline
-    if theirs and ours and ours >= theirs and not (centre / GENESIS_FILE).exists():
+    if theirs and ours and ours >= theirs and not has_joined(centre):
         raise FedidsError(
             f"the parent waits {theirs:g} s for a round, so one late site would make the whole region late. "
             f"Set a shorter deadline under [schedule] in {centre / 'coordinator.toml'}."
@@ -50,14 +54,17 @@ def parent_charter(centre: Path, settings: FederationSettings) -> Charter | None
     return parent
 
 
-def listen(seat: Path, answer: Callable[[bytes], bytes]) -> None:
-    """Answer the seat's process in the background. An empty answer is silence."""
-    Path(address := _address(seat)).unlink(missing_ok=True)
+def listen(uplink: Path, answer: Callable[[bytes], bytes]) -> None:
+    """Answer the uplink's process in the background.
+
+    An empty answer means that the parent is told nothing.
+    """
+    Path(address := _address(uplink)).unlink(missing_ok=True)
     listener = Listener(address)
     Path(address).chmod(0o600)
 
     def serve(connection: Connection) -> None:
-        with connection, suppress(EOFError, OSError):  # the seat has gone, and the parent will ask again
+        with connection, suppress(EOFError, OSError):  # the uplink has gone, and the parent will ask again
             connection.send_bytes(answer(connection.recv_bytes()))
 
     def accept() -> NoReturn:
@@ -65,18 +72,18 @@ def listen(seat: Path, answer: Callable[[bytes], bytes]) -> None:
             try:
                 threading.Thread(target=serve, args=[listener.accept()], daemon=True).start()
             except OSError as error:
-                logging.getLogger("fedids").error("the seat could not be answered: %s", error)
+                logging.getLogger("fedids").error("the uplink could not be answered: %s", error)
                 time.sleep(1)
 
     threading.Thread(target=accept, daemon=True).start()
 
 
 class Unanswered(OSError):
-    """The parent is told nothing, so that it waits or asks again."""
+    """The region has no answer. The parent is told nothing, so that it waits or asks again."""
 
 
-class Seat:
-    """Passes the parent's requests on. It waits out a restart of the coordinator, but only once."""
+class Uplink:
+    """Passes the parent's requests on to the region's coordinator, and waits out one restart of that."""
 
     def __init__(self, folder: Path) -> None:
         self._address = _address(folder)
@@ -105,7 +112,7 @@ class Seat:
         return answer
 
 
-def _address(seat: Path) -> str:
-    if len(os.fsencode(path := seat.resolve() / _SOCKET)) > _LONGEST_PATH:
-        raise FedidsError(f"the path of {seat} is too long to hold a socket. Move it to a shorter one.")
+def _address(uplink: Path) -> str:
+    if len(os.fsencode(path := uplink.resolve() / _SOCKET)) > _LONGEST_PATH:
+        raise FedidsError(f"the path of {uplink} is too long to hold a socket. Move it to a shorter one.")
     return str(path)

@@ -1,4 +1,4 @@
-"""A folder as one gzipped tar file, taken while its parties run."""
+"""Backing a folder up into one gzipped tar file, while its parties run."""
 
 import gzip
 import io
@@ -20,13 +20,13 @@ from fedids.core.errors import FedidsError
 from fedids.core.storage import replacing
 from fedids.core.versioned import Versioned
 from fedids.deployment.folders import OWN_FOLDERS, role_of
-from fedids.deployment.upkeep.contents import holdings_in
+from fedids.deployment.upkeep.contents import folders_in
 from fedids.federation.restored.mark import MARK_FILE, Mark
 
 MANIFEST_FILE = "fedids-backup.json"
 
-# What a running process makes anew, and the drafts of files that are being replaced.
-_PASSING = (
+# A backup leaves out what a running process makes anew, and the drafts of files that are being replaced.
+_TRANSIENT = (
     "*.lock",
     "*.sqlite-wal",
     "*.sqlite-shm",
@@ -45,8 +45,8 @@ class Manifest(Versioned):
 
 
 def back_up(folder: Path, archive: Path) -> list[Path]:
-    """Write a new file that only its owner can read. Returns the links that were left out."""
-    holdings_in(folder)
+    """Write a backup that only its owner can read, and return the links that were left out."""
+    folders_in(folder)
     if archive.exists():
         raise FedidsError(f"{archive} exists. Choose another name, so that no earlier backup is lost.")
     if archive.resolve().is_relative_to(folder.resolve()):
@@ -56,8 +56,8 @@ def back_up(folder: Path, archive: Path) -> list[Path]:
 
 
 def write_backup(folder: Path, stream: BinaryIO, scratch: Path | None = None) -> list[Path]:
-    """Databases pass through a private folder in `scratch`."""
-    holdings_in(folder)
+    """Write a backup to a stream. Databases are first copied into a private folder in `scratch`."""
+    folders_in(folder)
     with (
         tempfile.TemporaryDirectory(prefix=".fedids-backup-", dir=scratch) as work,
         gzip.GzipFile("", "wb", 1, stream) as packed,
@@ -70,7 +70,7 @@ def write_backup(folder: Path, stream: BinaryIO, scratch: Path | None = None) ->
 
 
 class _Writer:
-    """Names are relative to `root`."""
+    """Adds files to the archive, under names that are relative to `root`."""
 
     def __init__(self, tar: tarfile.TarFile, root: Path, work: Path) -> None:
         self._tar, self._root, self._work = tar, root, work
@@ -84,12 +84,12 @@ class _Writer:
     def add_folder(self, name: Path) -> None:
         folder = self._root / name
         if is_party := bool(role_of(folder)):
-            # In the archive itself, so that a party is also safe if it is unpacked with tar.
+            # The mark is in the archive itself, so that a party is also safe if it is unpacked with tar.
             self.add_bytes(name / MARK_FILE, Mark().to_bytes())
         for child in _children(folder):
-            passing = any(fnmatch(child, pattern) for pattern in _PASSING)
+            transient = any(fnmatch(child, pattern) for pattern in _TRANSIENT)
             own = (is_party and child in (MARK_FILE, "flare")) or name / child == Path(MANIFEST_FILE)
-            if not passing and not own:
+            if not transient and not own:
                 self._add(name / child)
 
     def _add(self, name: Path) -> None:
@@ -110,7 +110,9 @@ class _Writer:
             self.left_out.append(name)
 
     def _is_ours(self, link: Path, target: Path) -> bool:
-        """Whether a link leads to a part of the party on another disk, and not, say, to a sensor's logs."""
+        """Tell whether a link leads to a part of the party on another disk, and not, say, to a
+        sensor's logs.
+        """
         circular = any(above.resolve().is_relative_to(target) for above in link.parents)
         return not circular and (link.name in OWN_FOLDERS or bool(role_of(link)))
 
@@ -121,7 +123,7 @@ class _Writer:
             self._tar.addfile(member, content)
 
     def _snapshot(self, path: Path) -> Path:
-        """The database as of one moment, with what is still in its write-ahead log."""
+        """Copy a database as of one moment, including what is still in its write-ahead log."""
         copy = self._work / "snapshot"
         copy.unlink(missing_ok=True)
         try:

@@ -1,4 +1,4 @@
-"""What a folder that is named to an upkeep command holds: parties, or a detector's state alone."""
+"""Finding the parties, detector states and ledgers in a folder that is named to an upkeep command."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -9,8 +9,10 @@ from fedids.detection.store.database import FILE_NAME
 from fedids.ledger.store import LEDGER_FILE
 
 
-def holdings_in(folder: Path) -> list[Path]:
-    """The folder itself, or the parties' folders in an organisation's, or a detector's state folder."""
+def folders_in(folder: Path) -> list[Path]:
+    """Return the parties' folders in `folder`, which may be one itself, or else its detector's
+    state folder.
+    """
     if not folder.is_dir():
         raise FedidsError(f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}")
     with suppress(FedidsError):
@@ -25,7 +27,9 @@ def holdings_in(folder: Path) -> list[Path]:
 
 
 def ledgers_in(path: Path) -> list[Path]:
-    """A ledger's own file, or those in a party's, an organisation's or a simulated run's folder."""
+    """Return `path` if it is a ledger, or else the ledgers in a party's, an organisation's or a
+    run's folder.
+    """
     if path.is_file():
         return [path]
     if not (found := sorted(path.rglob(LEDGER_FILE))):

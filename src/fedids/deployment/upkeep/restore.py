@@ -17,7 +17,7 @@ from fedids.core.storage import sync_folder
 from fedids.core.versioned import read_versioned
 from fedids.deployment.folders import COORDINATOR, role_of
 from fedids.deployment.upkeep.backup import MANIFEST_FILE, Manifest
-from fedids.deployment.upkeep.contents import holdings_in
+from fedids.deployment.upkeep.contents import folders_in
 from fedids.deployment.users import Users
 
 _CHUNK = 1 << 20
@@ -25,7 +25,7 @@ _CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class Restored:
-    """By folder, the console users who need a new password and the organisations to invite again."""
+    """When the backup was made and, by folder, who needs a new password or a new invitation."""
 
     made: datetime
     users: dict[Path, list[str]]
@@ -33,7 +33,7 @@ class Restored:
 
 
 def restore(archive: BinaryIO, folder: Path, source: str = "the backup") -> Restored:
-    """Nothing appears in `folder` until the whole archive has passed its checksum.
+    """Restore a backup. Nothing appears in `folder` until the whole archive has passed its checksum.
 
     No password or invitation is restored, since any of them may have been withdrawn after the backup.
     """
@@ -59,7 +59,7 @@ def restore(archive: BinaryIO, folder: Path, source: str = "the backup") -> Rest
 
 def _without_credentials(work: Path, folder: Path, manifest: Manifest) -> Restored:
     restored = Restored(manifest.made, {}, {})
-    for held in sorted({work, *holdings_in(work)}):
+    for held in sorted({work, *folders_in(work)}):
         place = folder / held.relative_to(work)
         restored.users[place] = Users(held).revoke_all()
         if role_of(held) == COORDINATOR:
@@ -86,7 +86,7 @@ def _unpack(archive: BinaryIO, root: Path, source: str) -> Manifest:
                 _place(tar, member, root, links, source)
             while packed.read(_CHUNK):  # the checksum comes last
                 pass
-        # Last of all, so that nothing is ever written through a link.
+        # Links are made last of all, so that nothing is ever written through one.
         for path, target in links.items():
             path.symlink_to(target)
     except (
@@ -121,10 +121,8 @@ def _place(
     elif member.type == tarfile.REGTYPE and not member.issparse():
         if member.size > shutil.disk_usage(root).free:
             raise FedidsError(f"the disk has no room for {member.name} from {source}. Nothing was restored.")
-        content, mode = (
-            tar.extractfile(member),
-            0o600 if path.suffix == ".key" else member.mode & 0o755 | 0o600,
-        )
+        mode = 0o600 if path.suffix == ".key" else member.mode & 0o755 | 0o600
+        content = tar.extractfile(member)
         assert content
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             shutil.copyfileobj(content, file, _CHUNK)

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from fedids.core.records import Digest
-from fedids.core.versioned import read_if_present, Versioned, read_versioned
+from fedids.core.versioned import Versioned, read_if_present
 
 MARK_FILE = "restored.json"
 

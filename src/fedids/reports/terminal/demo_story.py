@@ -62,7 +62,7 @@ def print_live(live: Live, metrics: Metrics, console: Console) -> None:
 
 
 def _print_attacks(live: Live, metrics: Metrics, console: Console) -> None:
-    """A row for each attack that was put in, so that one that was missed shows too."""
+    """Print a row for each attack that was planted, so that one that was missed shows too."""
     table = plain_table("Attacks in unlabelled traffic, and the severity of their incidents", "site")
     for heading in ("attack", "alone, no model", "with the shared model", "learned from"):
         table.add_column(heading)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fedids.core.text import printable
+from fedids.core.times import TO_THE_MINUTE
 from fedids.deployment.models.store import Entry, Figures, Shadow
 from fedids.deployment.running.status import PartyStatus
 from fedids.detection.model.gain import Gain
@@ -31,10 +32,10 @@ def describe_status(status: PartyStatus, facts: Sequence[tuple[str, str]] = ()) 
 def describe_models(entries: Sequence[Entry]) -> str:
     if not entries:
         return "No model has reached this site yet. One comes when a training ends."
-    titles = ("model", "standing", "received (UTC)", "block", "rows", "F1", "recall", "FPR", "incidents/day")
+    titles = ("model", "status", "received (UTC)", "block", "rows", "F1", "recall", "FPR", "incidents/day")
     lines = [_MODEL_ROW.format(*titles)]
     for entry in entries:
-        facts = (entry.number, entry.standing, f"{entry.received:%Y-%m-%d %H:%M}", entry.block)
+        facts = (entry.number, entry.standing, f"{entry.received:{TO_THE_MINUTE}}", entry.block)
         lines.append(_MODEL_ROW.format(*facts, *_cells(entry.comparison.candidate)))
         if entry.comparison.active:
             lines.append(_MODEL_ROW.format("", "then active", "", "", *_cells(entry.comparison.active)))

@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from fedids.core.text import counted, printable
+from fedids.core.times import TO_THE_MINUTE
 from fedids.detection.incidents import Incident
 from fedids.detection.incidents.descriptions import described
 from fedids.detection.incidents.hosts import Event, Host, ranked_hosts, timeline_of
@@ -39,7 +40,7 @@ def _print_timeline(console: Console, heading: str, severity: str, incidents: Se
     table.add_column(overflow="fold")
     shown = sorted(events, key=lambda event: -event.strength)[:_EVENTS]
     for event in (event for event in events if event in shown):
-        table.add_row(f"   {event.first:%Y-%m-%d %H:%M}", _line(event))
+        table.add_row(f"   {event.first:{TO_THE_MINUTE}}", _line(event))
     if len(events) > len(shown):
         table.add_row("", f"and {len(events) - len(shown)} more")
     for incident in incidents[:3]:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from fedids.deployment.folders import role_of
-from fedids.deployment.upkeep.contents import holdings_in
+from fedids.deployment.upkeep.contents import folders_in
 from fedids.deployment.upkeep.doctor import detector, logs, machine, routers
 from fedids.deployment.upkeep.doctor.results import Check, Result, run
 from fedids.flows import ReadOptions
@@ -18,10 +18,13 @@ def examine(
     options: ReadOptions | None = None,
     exporters: Sequence[str] = (),
 ) -> list[Result]:
-    """`paths` are logs or ports that a detector is to read. With them, `folder` need not exist yet."""
+    """Run every check that applies to `folder`.
+
+    `paths` are logs or ports that a detector is to read. If any are given, `folder` need not exist yet.
+    """
     unused = bool(paths) and (not folder.exists() or (folder.is_dir() and not any(folder.iterdir())))
     results = []
-    for held in [folder] if unused else holdings_in(folder):
+    for held in [folder] if unused else folders_in(folder):
         checks: dict[str, Check] = {
             "disk": partial(machine.check_disk, held),
             "permissions": partial(machine.check_permissions, held),

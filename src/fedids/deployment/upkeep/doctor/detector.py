@@ -8,14 +8,14 @@ from fedids.core.databases import read_only
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version
 from fedids.deployment.upkeep.doctor.machine import check_clock
-from fedids.deployment.upkeep.doctor.results import Said
+from fedids.deployment.upkeep.doctor.results import Remarks
 from fedids.detection.health.condition import DetectorState
 from fedids.detection.health.monitor import EXPORTER_COUNTS
 from fedids.detection.store.database import FILE_NAME, FORMAT_VERSION, Store
 from fedids.detection.traffic import Traffic
 
 
-def check_state(state: Path) -> Said:
+def check_state(state: Path) -> Remarks:
     path = state / FILE_NAME
     if not path.exists():
         yield "note", f"no detector has run with --state {state} yet."

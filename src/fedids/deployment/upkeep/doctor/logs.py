@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from fedids.core.errors import FedidsError
-from fedids.deployment.upkeep.doctor.results import Said
+from fedids.deployment.upkeep.doctor.results import Remarks
 from fedids.features.inventory import Inventory, take_inventory
 from fedids.flows import ReadOptions, stream_flows
 from fedids.flows.files.sources import walk
@@ -39,7 +39,7 @@ def sample(paths: Sequence[Path], options: ReadOptions) -> Inventory:
     return take_inventory(batches)
 
 
-def judge(name: object, found: Inventory) -> Said:
+def check_sample(name: object, found: Inventory) -> Remarks:
     if found.rejected > _REJECTED_SHARE * (found.rows + found.rejected):
         yield (
             "problem",
@@ -58,8 +58,8 @@ def judge(name: object, found: Inventory) -> Said:
         yield "problem", warning
 
 
-def check_logs(paths: Sequence[Path], options: ReadOptions) -> Said:
-    """For a detector, which also takes patterns."""
+def check_logs(paths: Sequence[Path], options: ReadOptions) -> Remarks:
+    """Check that a detector can read these paths, which may be patterns."""
     for path in paths:
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         try:
@@ -67,6 +67,6 @@ def check_logs(paths: Sequence[Path], options: ReadOptions) -> Said:
         except FedidsError as error:
             yield "problem", str(error)
             continue
-        yield from judge(path, found)
+        yield from check_sample(path, found)
         if found.rows and not PLACED.issubset(found.common_columns):
             yield "note", f"{path} lacks times or addresses, so only a model can judge its flows."

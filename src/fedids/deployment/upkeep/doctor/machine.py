@@ -8,15 +8,16 @@ from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
 
-from fedids.deployment.upkeep.doctor.results import Said
+from fedids.core.times import TO_THE_MINUTE, in_words
+from fedids.deployment.upkeep.doctor.results import Remarks
 
 _LITTLE_ROOM = 256e6
 _CLOCK_SLACK = timedelta(minutes=5)
-# Keys, and what holds a site's addresses, rows or gradients.
+# These files hold keys, or a site's addresses, rows or gradients.
 _PRIVATE = ("*.key", "site.state", "training.parquet", "users.json", "state.sqlite", "response.sqlite")
 
 
-def check_disk(folder: Path) -> Said:
+def check_disk(folder: Path) -> Remarks:
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     free = shutil.disk_usage(nearest).free
     if not os.access(nearest, os.W_OK | os.X_OK):
@@ -27,14 +28,14 @@ def check_disk(folder: Path) -> Said:
         yield "ok", f"{free / 1e9:,.1f} GB free"
 
 
-def check_permissions(folder: Path) -> Said:
+def check_permissions(folder: Path) -> Remarks:
     if not folder.exists():
         return
     places = (folder, folder / "tls", folder / "state")
     private = sorted(path for place in places for pattern in _PRIVATE for path in place.glob(pattern))
     exposed = [str(path) for path in private if path.stat().st_mode & 0o077]
     owner = folder.stat().st_uid
-    # As after a command that was run with sudo. The party's own user can then no longer open them.
+    # A command that was run with sudo can leave files that the party's own user cannot open.
     foreign = [str(path) for path in private if owner and path.stat().st_uid != owner]
     if exposed:
         yield "problem", f"other users may open private files. Run: chmod 600 {shlex.join(exposed)}"
@@ -49,22 +50,22 @@ def check_permissions(folder: Path) -> Said:
         yield "ok", "only their owner can read the private files"
 
 
-def check_clock(past: Mapping[str, datetime]) -> Said:
-    """`past` has things that have happened, each with its time."""
+def check_clock(past: Mapping[str, datetime]) -> Remarks:
+    """Check that nothing is dated in the future. `past` maps things that have happened to their times."""
     now = datetime.now(UTC)
     what, latest = max(past.items(), key=lambda item: item[1], default=("", now))
     if latest > now + _CLOCK_SLACK:
         yield (
             "problem",
-            f"it is {now:%Y-%m-%d %H:%M} UTC here, yet {what} at {latest:%Y-%m-%d %H:%M}. One of "
+            f"it is {in_words(now)} here, yet {what} at {latest:{TO_THE_MINUTE}}. One of "
             "the clocks is or was wrong: set this one by NTP.",
         )
     elif past:
         yield "ok", "nothing here is dated in the future"
 
 
-def check_installed(modules: Mapping[str, str]) -> Said:
-    """Each module with the extra that brings it, which is empty for those of a full installation."""
+def check_installed(modules: Mapping[str, str]) -> Remarks:
+    """Check that modules are installed. Each maps to the extra that brings it, or to "" if it needs none."""
     missing = {extra: module for module, extra in modules.items() if find_spec(module) is None}
     for extra, module in missing.items():
         wanted = f"'.[{extra}]'" if extra else "."

@@ -2,27 +2,31 @@
 
 import socket
 import ssl
-from contextlib import closing, suppress
-from datetime import UTC, datetime
+from contextlib import suppress
 from functools import partial
 from importlib import metadata
 from pathlib import Path
+from statistics import median_low
 
-from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 
 from fedids.core.errors import FedidsError
-from fedids.core.settings import read_settings
 from fedids.core.text import counted
-from fedids.deployment.folders import COORDINATOR, STATE_FOLDER, role_of, settings_file
+from fedids.core.times import in_words, utc
+from fedids.deployment.folders import (
+    COORDINATOR,
+    STATE_FOLDER,
+    federation_settings,
+    party_settings,
+    role_of,
+)
 from fedids.deployment.joining import membership
-from fedids.deployment.joining.by_files import party_settings
-from fedids.deployment.joining.certificates import credentials_of, expiry_warnings
+from fedids.deployment.joining.certificates import credentials_of, expiry_warnings, load_certificate
 from fedids.deployment.joining.enrolment import genesis_of
 from fedids.deployment.running.status import read_status
 from fedids.deployment.settings import FederationSettings, KeeperSettings, SiteSettings
 from fedids.deployment.upkeep.doctor import detector, machine, site
-from fedids.deployment.upkeep.doctor.results import Check, Said
+from fedids.deployment.upkeep.doctor.results import Check, Remarks
 from fedids.federation.restored.mark import read_mark
 from fedids.federation.transports import flare
 from fedids.federation.transports.flare.posts import check_admitted
@@ -30,7 +34,7 @@ from fedids.federation.transports.flare.tls import tls_context
 from fedids.ledger import audit
 from fedids.ledger.charter import VERSION
 from fedids.ledger.notes import Checkpoint
-from fedids.ledger.store import LEDGER_FILE, BlockStore
+from fedids.ledger.store import LEDGER_FILE, last_agreed
 from fedids.secagg.identity import KEY_FILE, Identity
 
 
@@ -47,32 +51,29 @@ def checks_of(folder: Path) -> dict[str, Check]:
 
 
 def _has_logs(folder: Path) -> bool:
-    """A region's place in its parent is a site without any."""
-    with suppress(FedidsError, OSError):  # which `settings` tells
+    """Tell whether this is a site with logs, which a region's uplink is not."""
+    with suppress(FedidsError, OSError):  # the check of the settings reports it
         return isinstance(_read(folder), SiteSettings)
     return False
 
 
 def _read(folder: Path) -> FederationSettings | KeeperSettings:
     if role_of(folder) == COORDINATOR:
-        return read_settings(settings_file(folder, COORDINATOR), FederationSettings)
+        return federation_settings(folder)
     return party_settings(folder)
 
 
-def _settings(folder: Path) -> Said:
+def _settings(folder: Path) -> Remarks:
     settings, charter = _read(folder), genesis_of(folder).charter
     if isinstance(settings, FederationSettings):
         membership.check_rules(folder, settings)
         chain = membership.members_of(folder).chain
         if chain.version == VERSION and (wanted := chain.proposal(settings.terms)):
             membership.approvals_for(folder, wanted)
-    yield (
-        "ok",
-        f"{role_of(folder)} in the federation {charter.id}",
-    )
+    yield "ok", f"{role_of(folder)} in the federation {charter.id}"
 
 
-def _packages(folder: Path) -> Said:
+def _packages(folder: Path) -> Remarks:
     role, enabled = role_of(folder), _read(folder).console.enabled
     console = dict.fromkeys(("fastapi", "python_multipart", "uvicorn"), "console")
     training = dict.fromkeys(("jax", "optax", "dp_accounting", "lightgbm") if _has_logs(folder) else (), "")
@@ -91,7 +92,7 @@ def _packages(folder: Path) -> Said:
             )
 
 
-def _keys(folder: Path) -> Said:
+def _keys(folder: Path) -> Remarks:
     genesis, keys, settings = genesis_of(folder), Identity.load(folder).public, _read(folder)
     name = COORDINATOR if isinstance(settings, FederationSettings) else settings.name
     # Keys that a later block brought are not here, but a name never gets new ones.
@@ -106,10 +107,10 @@ def _keys(folder: Path) -> Said:
     yield "ok", f"{name} has the fingerprint {keys.fingerprint}"
 
 
-def _certificates(folder: Path) -> Said:
+def _certificates(folder: Path) -> Remarks:
     genesis_of(folder)
     credentials, warnings = credentials_of(folder), list(expiry_warnings(folder))
-    own, root = _certificate(credentials.certificate), _certificate(credentials.root)
+    own, root = load_certificate(credentials.certificate), load_certificate(credentials.root)
     if role_of(folder) == COORDINATOR:
         (folder / "tls/authority.key").stat()
     try:
@@ -125,23 +126,9 @@ def _certificates(folder: Path) -> Said:
         yield "ok", f"valid until {own.not_valid_after_utc:%Y-%m-%d}"
 
 
-def _certificate(path: Path) -> x509.Certificate:
-    try:
-        return x509.load_pem_x509_certificate(path.read_bytes())
-    except ValueError:
-        raise FedidsError(f"{path} is damaged. Restore it from a backup.") from None
-
-
-def _last_note(folder: Path) -> str | None:
-    if not (folder / LEDGER_FILE).exists():
-        return None
-    with closing(BlockStore(folder / LEDGER_FILE, writable=False)) as store:
-        return store.note(store.agreed() - 1)
-
-
-def _ledger(folder: Path) -> Said:
+def _ledger(folder: Path) -> Remarks:
     charter, ledger = genesis_of(folder).charter, folder / LEDGER_FILE
-    if _last_note(folder) is None:
+    if not last_agreed(ledger)[1]:
         if read_status(folder).round and not read_mark(folder):
             raise FedidsError(
                 f"{ledger} is missing or empty, though this party has trained. Restore a backup."
@@ -166,20 +153,22 @@ def _ledger(folder: Path) -> Said:
         yield "problem", "this keeper has been removed or replaced, and can be stopped."
 
 
-def _clock(folder: Path) -> Said:
+def _clock(folder: Path) -> Remarks:
     genesis_of(folder)
-    past = {"its certificate begins": _certificate(credentials_of(folder).certificate).not_valid_before_utc}
+    past = {
+        "its certificate begins": load_certificate(credentials_of(folder).certificate).not_valid_before_utc
+    }
     if updated := read_status(folder).updated:
         past["it last ran"] = updated
-    if note := _last_note(folder):
+    if note := last_agreed(folder / LEDGER_FILE)[1]:
         keepers = membership.members_of(folder).chain.charter.keepers
         times = sorted(filter(None, (Checkpoint.of(note).cosigned_at(note, party) for party in keepers)))
         if times:  # not the latest, which one keeper alone could set
-            past["keepers signed the last block"] = datetime.fromtimestamp(times[(len(times) - 1) // 2], UTC)
+            past["keepers signed the last block"] = utc(median_low(times))
     yield from machine.check_clock(past)
 
 
-def _process(folder: Path) -> Said:
+def _process(folder: Path) -> Remarks:
     status, mark = read_status(folder), read_mark(folder)
     yield ("ok", f"running: {status.activity}") if status.running else ("note", "it is not running.")
     if mark and mark.reached is None:
@@ -187,10 +176,10 @@ def _process(folder: Path) -> Said:
     if status.running and status.missing:
         yield "problem", f"it is not connected to {', '.join(status.missing)}. Run `fedids doctor` there."
     if status.last_error and status.last_error_at:
-        yield "note", f"its last error, at {status.last_error_at:%Y-%m-%d %H:%M} UTC: {status.last_error}"
+        yield "note", f"its last error, at {in_words(status.last_error_at)}: {status.last_error}"
 
 
-def _network(folder: Path) -> Said:
+def _network(folder: Path) -> Remarks:
     settings = _read(folder)
     if isinstance(settings, FederationSettings):
         binding = settings.binding

@@ -1,4 +1,4 @@
-"""What a check finds."""
+"""The results of checks, and running a set of checks."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from fedids.core.errors import FedidsError
 
 # A note is worth knowing, and may be just what the operator wants. A problem says what to do.
 Level = Literal["ok", "note", "problem"]
-Said = Iterator[tuple[Level, str]]
-Check = Callable[[], Said]
+Remarks = Iterator[tuple[Level, str]]
+Check = Callable[[], Remarks]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,10 @@ class Result:
 
 
 def run(folder: Path, checks: Mapping[str, Check]) -> list[Result]:
-    """A check's error is a problem, and the others still run. One cause is told once."""
+    """Run the checks. An error counts as a problem and does not stop the others.
+
+    Each text is reported once.
+    """
     results: dict[str, Result] = {}
     for name, check in checks.items():
         for level, text in _caught(check):
@@ -30,7 +33,7 @@ def run(folder: Path, checks: Mapping[str, Check]) -> list[Result]:
     return list(results.values())
 
 
-def _caught(check: Check) -> Said:
+def _caught(check: Check) -> Remarks:
     try:
         yield from check()
     except FedidsError as error:

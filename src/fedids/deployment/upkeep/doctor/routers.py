@@ -4,14 +4,16 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedids.deployment.upkeep.doctor.results import Said
+from fedids.deployment.upkeep.doctor.results import Remarks
 from fedids.detection.store.lock import is_running
 from fedids.listening.collector import find_programs
 from fedids.listening.ports import SOCKET_BYTES, Exporters, ports_in
 
 
-def check_ports(sources: Sequence[Path | str], exporters: Sequence[str], state: Path) -> Said:
-    """A port is bound for a moment, unless the detector of this `state` runs and so may hold it."""
+def check_ports(sources: Sequence[Path | str], exporters: Sequence[str], state: Path) -> Remarks:
+    """Check each port by binding it for a moment, unless the detector of this `state` runs and may
+    hold it.
+    """
     listed = Exporters(exporters)
     for port in ports_in(sources, listed):
         daemon, _ = find_programs(port.is_sflow)

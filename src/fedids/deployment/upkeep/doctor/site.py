@@ -13,14 +13,13 @@ from fedids.deployment.models.store import ModelStore
 from fedids.deployment.running.participation import read_closing, why_barred
 from fedids.deployment.settings import DataSettings, SiteSettings
 from fedids.deployment.upkeep.doctor import logs, routers
-from fedids.deployment.upkeep.doctor.results import Said
+from fedids.deployment.upkeep.doctor.results import Remarks
 from fedids.detection.ingest.addresses import Home
 from fedids.features.inventory import Inventory
 from fedids.federation.site_state import last_plan, privacy_spent
 from fedids.labelling.labels import refuse_under_privacy
 from fedids.ledger.charter import DEFAULT_DEFENCE, SCREENING_DEFENCE, VERSION, Charter
 from fedids.listening.ports import is_url
-from fedids.models.file import load_model
 
 _SPENT = 0.99
 
@@ -29,11 +28,9 @@ def _read(folder: Path) -> SiteSettings:
     return read_settings(settings_file(folder, "site"), SiteSettings)
 
 
-def check_data(folder: Path) -> Said:
-    from fedids.deployment.running.site_rows import (  # needs what `packages` may have found missing
-        latest,
-        reading,
-    )
+def check_data(folder: Path) -> Remarks:
+    # These need packages that another check may have found missing.
+    from fedids.deployment.running.site_rows import latest, reading
     from fedids.detection.peers.networks import NetworkOwners
     from fedids.detection.settings import settings_from
 
@@ -54,7 +51,7 @@ def check_data(folder: Path) -> Said:
             yield "problem", str(error)
             continue
         samples += [found] if pattern in data.paths else []
-        yield from logs.judge(pattern, found)
+        yield from logs.check_sample(pattern, found)
     followed = [folder / Path(path).expanduser() for path in settings.detector.paths if not is_url(path)]
     if settings.detector.enabled and not settings.detector.options:  # which may say how to read them
         yield from logs.check_logs(followed, options)
@@ -62,13 +59,13 @@ def check_data(folder: Path) -> Said:
         yield from _labels(data, samples)
 
 
-def check_routers(folder: Path) -> Said:
+def check_routers(folder: Path) -> Remarks:
     detector = _read(folder).detector
     if detector.enabled:
         yield from routers.check_ports(detector.paths, detector.exporters, folder / STATE_FOLDER)
 
 
-def _labels(data: DataSettings, samples: list[Inventory]) -> Said:
+def _labels(data: DataSettings, samples: list[Inventory]) -> Remarks:
     families = sorted({family for found in samples for family in found.labels})
     placed = any(logs.PLACED.issubset(found.common_columns) for found in samples)
     if unknown := sorted({label for found in samples for label in found.unknown_labels}):
@@ -90,7 +87,7 @@ def _labels(data: DataSettings, samples: list[Inventory]) -> Said:
         )
 
 
-def check_privacy(folder: Path) -> Said:
+def check_privacy(folder: Path) -> Remarks:
     settings, charter, spent = _read(folder), genesis_of(folder).charter, privacy_spent(folder)
     check_keepers(folder, settings, charter)
     # Keepers may have approved other settings since, which a site learns only when it is invited.
@@ -118,8 +115,11 @@ def check_privacy(folder: Path) -> Said:
         )
 
 
-def _consent(folder: Path, settings: SiteSettings, charter: Charter) -> Said:
-    """A site holds no ledger, so it knows of an upgrade only from the last model that it was sent."""
+def _consent(folder: Path, settings: SiteSettings, charter: Charter) -> Remarks:
+    """Check that the site accepts the defence that an upgrade brings.
+
+    A site holds no ledger, so it knows of an upgrade only from the last model that it was sent.
+    """
     closing = read_closing(folder)
     may_move = charter.version < VERSION and charter.rules.defence == SCREENING_DEFENCE
     if closing and closing.version == VERSION:
@@ -135,12 +135,11 @@ def _consent(folder: Path, settings: SiteSettings, charter: Charter) -> Said:
         )
 
 
-def check_model(folder: Path) -> Said:
+def check_model(folder: Path) -> Remarks:
     store = ModelStore(folder)
     active, candidate = store.active(), store.candidate()
     for entry in filter(None, (active, candidate)):
-        if load_model(store.path(entry.number)).hash != entry.sha256:
-            raise FedidsError(f"{store.path(entry.number)} is not the model that arrived. Restore a backup.")
+        store.check_file(entry)
         check_origin(folder, entry)
         yield from (("note", f"model {entry.number}: {caveat}") for caveat in entry.comparison.caveats)
     if barred := why_barred(folder, _read(folder).name):
