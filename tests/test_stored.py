@@ -1,4 +1,4 @@
-"""Models and a config as format version 1 wrote them, from synthetic traffic. Never remake these files."""
+"""Models and configs as earlier releases wrote them, from synthetic traffic. Never remake these files."""
 
 import tomllib
 
@@ -18,7 +18,8 @@ def test_a_stored_model_gives_the_scores_that_it_gave(name):
     assert scores.to_list() == pytest.approx(pl.read_csv(RUN / "scores.csv")[name].to_list(), abs=1e-3)
 
 
-def test_a_stored_config_keeps_every_setting():
+@pytest.mark.parametrize("run", ["run-1", "run-2"])
+def test_a_stored_config_keeps_every_setting(run):
     apart = ("site", "lean_limit", "dissent_ratio")  # the last two are migrated
 
     def kept(then, now):
@@ -26,6 +27,7 @@ def test_a_stored_config_keeps_every_setting():
             return then == now
         return all(kept(value, now[key]) for key, value in then.items() if key not in apart)
 
-    config = make_config(RUN / "config.toml")
-    assert kept(tomllib.loads((RUN / "config.toml").read_text()), tomllib.loads(config.to_toml()))
-    assert config.data.site["north"] == (RUN / "conn.log",)
+    path = STORED / run / "config.toml"
+    config = make_config(path)
+    assert kept(tomllib.loads(path.read_text()), tomllib.loads(config.to_toml()))
+    assert [log.resolve() for log in config.data.site["north"]] == [RUN / "conn.log"]

@@ -60,6 +60,22 @@ def mode(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
+def test_a_backup_that_the_second_release_made_is_restored_whole(tmp_path):
+    archive, back = STORED / "backup-1.tar.gz", tmp_path / "back"
+    command("restore", archive, back)
+    with tarfile.open(archive) as tar:
+        stored = {one.name: tar.extractfile(one).read() for one in tar if one.isfile()}
+    changed = {
+        name for name in stored if not (back / name).exists() or (back / name).read_bytes() != stored[name]
+    }
+    assert changed == {"fedids-backup.json", "east/users.json"}  # the manifest is dropped, and passwords end
+    assert Users(back / "east").all()["ana"].role == "administrator"
+    assert verify(back / "core").chain.size == 13
+    assert ModelStore(back / "east").active().number == 1
+    with Store(back / "east/state") as store:
+        assert [one.verdict for one in store.incidents()] == ["true"]
+
+
 def test_the_commands_copy_an_organisation_and_keep_its_keys_private(acme, tmp_path):
     archive, back = tmp_path / "acme.tar.gz", tmp_path / "back"
     (acme / "core/identity.key").chmod(0o644)
