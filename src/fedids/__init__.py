@@ -1,4 +1,4 @@
-"""Federated network intrusion detection."""
+"""Federated network intrusion detection. The functions of `fedids.api` can be imported from here."""
 
 from typing import TYPE_CHECKING, Any
 

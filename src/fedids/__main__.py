@@ -1,3 +1,5 @@
+"""Runs the command line, as `python -m fedids`."""
+
 from fedids.cli.main import main
 
 main()
