@@ -16,6 +16,7 @@ import numpy as np
 
 from benchmarks.common import table
 from benchmarks.poisoning import dealt
+from fedids.learning.algorithm import algorithm_of
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.plan.planning import make_plan
 from fedids.learning.rounds import Contribution, advance, start
@@ -46,7 +47,7 @@ def play(sites, schedule, seed, restarts=0, absent=()):
     while state.round < ROUNDS:
         present = list(schedule(members, state.round, chance) if state.round else members)
         updates = {site: learners[site].train(plan, state).vector for site in (*present, outsider)}
-        correction = plan.training.algorithm.correction(plan, state)
+        correction = algorithm_of(plan).correction(plan, state)
         for site, update in updates.items():
             gradients[site] = gradients[site] - update / correction.distance - correction.vector
         learners[outsider]._memory.carried["control"][:] = gradients[outsider]  # as if it were summed

@@ -21,7 +21,7 @@ import polars as pl
 from fedids.federation.embedded import federate
 from fedids.federation.history import RoundRecord
 from fedids.flows import read_flows
-from fedids.learning.local.compiled import side_by_side
+from fedids.learning.local.devices import worker_count
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.plan.planning import make_plan
 from fedids.learning.plan.site_data import VALIDATION_SHARE, SiteData
@@ -55,7 +55,7 @@ def overhead(table: pl.DataFrame, rounds: int, durable: bool) -> None:
         bare_seconds.append(time.perf_counter() - began)
 
     with (
-        ThreadPoolExecutor(side_by_side()) as pool,
+        ThreadPoolExecutor(worker_count()) as pool,
         tempfile.TemporaryDirectory() as folder,
         federate(learners(table, 10, rows), Path(folder), seed=0, durable=durable) as federation,
     ):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from fedids.defence.interface import SketchedRound
 from fedids.features.inputs import Floats
+from fedids.learning.algorithm import algorithm_of
 from fedids.secagg.layout import Probes
 from fedids.secagg.ring import STEP, Integers
 
@@ -32,7 +33,7 @@ def gradient_changes(round: SketchedRound, distance: float) -> dict[str, NDArray
     """What each update adds to its site's control variate, along the probes, the first as a unit vector."""
     plan, probes, common = round.plan, round.probes[:-1], {}
     for number, base in {base.round: base for base in round.bases.values()}.items():
-        correction = plan.training.algorithm.correction(plan, base)
+        correction = algorithm_of(plan).correction(plan, base)
         common[number] = _products(probes, correction.vector) if correction else 0.0
     lengths = np.ones(len(probes))
     lengths[0] = math.sqrt(int(np.count_nonzero(probes[0])) or 1)

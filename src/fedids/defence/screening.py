@@ -15,7 +15,7 @@ from fedids.defence.checks import CHECKS, Evidence
 from fedids.defence.interface import Defence, Screened, SketchedRound, Verdict
 from fedids.defence.reputation import History, Reputation
 from fedids.defence.thresholds import Screening
-from fedids.learning.algorithm import Correction
+from fedids.learning.algorithm import Correction, algorithm_of
 from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.secagg.layout import Probes
@@ -32,12 +32,12 @@ class SketchDefence(Defence):
         check_weights_are_sent(plan)
 
     def probes(self, plan: Plan, state: State, seed: int) -> Probes:
-        corrected = plan.training.algorithm.correction(plan, state)
+        corrected = algorithm_of(plan).correction(plan, state)
         return probes.rows(plan, state, seed) if corrected else super().probes(plan, state, seed)
 
     def screen(self, round: SketchedRound) -> Screened:
         plan, limits, history = round.plan, round.thresholds, _STORED.validate_python(round.reputations)
-        correction = plan.training.algorithm.correction(plan, round.state)
+        correction = algorithm_of(plan).correction(plan, round.state)
         history = replace(history, sites=dict.fromkeys(round.sketches, Reputation()) | history.sites)
         if correction:
             history = _with_offers(history, round, correction)
@@ -95,7 +95,7 @@ def _evidence(
     norms = {}
     for site, sketch in round.sketches.items():
         base = round.bases[site]
-        then = plan.training.algorithm.correction(plan, base)
+        then = algorithm_of(plan).correction(plan, base)
         reference = first * then.distance if then else plan.reference_norm(base.round)
         if site not in barred:
             norms[site] = sketch.norm() / allowances[site] / reference

@@ -1,1 +1,3 @@
-"""Local training, strategies, DP-SGD and personalisation. Only `xla` and `loop` import JAX."""
+"""How a federation learns: its settings and plan, the algorithms, and training at a site."""
+
+from fedids.learning import strategies  # noqa: F401  (This import registers the built-in algorithms.)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
-from fedids.learning.local.trainer import GradientRule
+from fedids.learning.local.descent import GradientRule
 from fedids.learning.memory import Memory
 from fedids.learning.plan.examples import Examples
 from fedids.learning.plan.planning import Plan
@@ -26,11 +26,11 @@ class Diverged(FedidsError):
 
 @dataclass(frozen=True)
 class LocalRound:
-    """A site's turn. `weights` are the state's, with those that stay at the site.
+    """One site's part of a round. `weights` are the state's weights, merged with those that stay at the site.
 
-    `train(pull, rule)` takes the round's local steps from `weights`, and returns their change. `pull` is
-    added to every gradient, and `rule` replaces the gradient; either may be None. Differential privacy covers
-    only what an update learns of the rows through one call of `train`.
+    `train(gradient_offset, rule)` takes the round's local steps from `weights`, and returns their change. The
+    offset is added to every gradient, and the rule replaces the gradient; either may be None. Differential
+    privacy covers only what an update learns of the rows through one call of `train`.
     """
 
     name: str
@@ -116,3 +116,8 @@ class Algorithm(ABC):
     def adapt(self, plan: Plan, examples: Examples, weights: Floats, seed: Sequence[int]) -> Floats:
         """A site's own weights from the final ones, under personalisation = "adapt"."""
         return weights
+
+
+def algorithm_of(plan: Plan) -> Algorithm:
+    """Return the plan's algorithm, typed with the methods that `Training.algorithm` leaves out."""
+    return plan.training.algorithm

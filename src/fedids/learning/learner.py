@@ -7,15 +7,11 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from fedids.core.errors import FedidsError
 from fedids.features.inputs import Floats
 from fedids.learning.plan.planning import Plan, Schema
+from fedids.learning.privacy.accounting import BudgetSpent as BudgetSpent
 from fedids.learning.settings import Training
 from fedids.learning.state import State
-
-
-class BudgetSpent(FedidsError):
-    """Another round would take the site past its epsilon."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from fedids.core.errors import FedidsError
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.inputs import Floats, positions, spans
-from fedids.learning.algorithm import Aggregate, Contribution, Diverged
+from fedids.learning.algorithm import Aggregate, Contribution, Diverged, algorithm_of
 from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.models.model import Model
@@ -24,7 +24,7 @@ def start(plan: Plan, seed: int, earlier: Model | None = None) -> State:
         plan.architecture.unflatten(weights)["input.weight"][doubt] = 0
     if earlier is not None:
         _inherit(plan, plan.architecture.unflatten(weights), earlier)
-    return plan.training.algorithm.start(plan, weights)
+    return algorithm_of(plan).start(plan, weights)
 
 
 def advance(
@@ -38,7 +38,7 @@ def advance(
 ) -> State:
     """The next state. The arguments are those of `Aggregate`."""
     aggregate = Aggregate(mean, contributions, members, withheld, fixed_cohort)
-    after = plan.training.algorithm.step(plan, state, aggregate)
+    after = algorithm_of(plan).step(plan, state, aggregate)
     if not (np.abs(after.weights) < plan.training.weight_limit).all():
         raise Diverged(f"in round {state.round + 1}")
     return replace(after, round=state.round + 1)

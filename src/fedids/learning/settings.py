@@ -1,13 +1,16 @@
 """How a federation trains. Every site sees, and the keepers sign, the same settings."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, cast
 
 from pydantic import Field, ValidationInfo, model_validator
 
+from fedids.core.plugins import Registry
 from fedids.core.records import STORED, Document, Name
 from fedids.core.settings import with_options
 from fedids.models.model import Labels
 from fedids.models.networks import NETWORKS, Network
+from fedids.secagg.layout import Layout
 
 if TYPE_CHECKING:
     from fedids.learning.algorithm import Algorithm
@@ -19,10 +22,26 @@ _PRIVATE_RATES = {"sgd": 0.7, "adam": 0.01}
 _PRIVATE_SERVER = {"server_rate": 2.0, "momentum_limit": 0.6}
 
 
-def _algorithm(name: str) -> "Algorithm":
-    from fedids.learning.strategies import STRATEGIES  # whose algorithms read these settings
+class AlgorithmTraits(Protocol):
+    """What the settings and the plan need to know of an algorithm. `Algorithm` describes each member."""
 
-    return STRATEGIES[name]
+    @property
+    def defaults(self) -> Mapping[str, Any]: ...
+
+    @property
+    def options(self) -> Mapping[str, float]: ...
+
+    equal_steps: bool
+    running_totals: bool
+    adapts: bool
+
+    def check(self, training: "Training") -> None: ...
+
+    def layout(self, plan: Any) -> Layout: ...
+
+
+STRATEGIES: Registry[AlgorithmTraits] = Registry("algorithm", {})
+"""Maps each name that `strategy` takes to its algorithm. The module `strategies` adds the built-in ones."""
 
 
 class Training(Document):
@@ -65,7 +84,7 @@ class Training(Document):
         if not isinstance(given, dict) or info.context == STORED:
             return given
         strategy = str(given.get("strategy", "scaffold"))
-        algorithm = _algorithm(strategy)
+        algorithm = STRATEGIES[strategy]
         model = str(given.get("model", algorithm.defaults.get("model", "mlp")))
         defaults = {**algorithm.defaults, **NETWORKS[model].defaults}
         optimiser = given.get("optimiser", defaults.get("optimiser", "sgd"))
@@ -113,7 +132,7 @@ class Training(Document):
 
     @property
     def algorithm(self) -> "Algorithm":
-        return _algorithm(self.strategy)
+        return cast("Algorithm", STRATEGIES[self.strategy])
 
     @property
     def network(self) -> Network:

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedids.core.plugins import Registry
 from fedids.learning.algorithm import Algorithm
 from fedids.learning.algorithms.fedavg import FedAvg, ServerStep, adam_step
 from fedids.learning.algorithms.maml import PerFedAvg
 from fedids.learning.algorithms.scaffold import Scaffold
+from fedids.learning.settings import STRATEGIES
+
+__all__ = ["STRATEGIES", "Strategy"]
 
 _ADAM = {"optimiser": "adam", "learning_rate": 0.003}
 _SGD = {"optimiser": "sgd", "learning_rate": 0.15}
 
-STRATEGIES: Registry[Algorithm] = Registry(
-    "algorithm",
+STRATEGIES.built_in.update(
     {
         "scaffold": Scaffold(defaults={**_SGD, "server_momentum": "auto"}),
         "fedavg": FedAvg(defaults=_ADAM),

@@ -1,7 +1,8 @@
-"""Vectors of floats for compiled loops, which stay in the processor's registers.
+"""A few operations on short vectors of floats, for compiled loops that multiply matrices.
 
-Numba's loops keep no sums in registers across an outer loop, and a matrix product needs that. LLVM splits a
-vector over the registers that the processor has. The arrays are flat and contiguous.
+A matrix product is fast only if its running sums stay in the processor's registers, and Numba cannot keep a
+slice of an array there. A vector is a value of fixed length, which LLVM splits over the registers that the
+processor has. Each docstring gives the same operation in NumPy. The arrays are flat and contiguous.
 """
 
 from typing import Any
@@ -69,6 +70,30 @@ def multiply_add(_: Any, number: Any, vector: Any, total: Any) -> Any:
         return builder.fadd(product, arguments[2], flags=["contract"])
 
     return vector(types.float32, vector, total), generate
+
+
+@_operation
+def dot(_: Any, left: Any, right: Any) -> Any:
+    """`dot(left, right)` returns `np.dot(left, right)`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        products, number = builder.fmul(*arguments, flags=["contract"]), ir.FloatType()
+        name = f"llvm.vector.reduce.fadd.v{left.lanes}f32"
+        add_up = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(number, [number, products.type]))
+        return builder.call(add_up, [number(-0.0), products], fastmath=["reassoc", "contract"])
+
+    return types.float32(left, right), generate
+
+
+@_operation
+def nonzero_bits(_: Any, vector: Any) -> Any:
+    """`nonzero_bits(vector)` returns `sum(1 << lane for lane in np.flatnonzero(vector))`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        nonzero = builder.fcmp_unordered("!=", arguments[0], arguments[0].type(0))
+        return builder.zext(builder.bitcast(nonzero, ir.IntType(vector.lanes)), ir.IntType(64))
+
+    return types.uint64(vector), generate
 
 
 def _repeated(builder: Any, number: Any, vector: Any) -> Any:

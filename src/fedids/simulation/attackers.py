@@ -17,8 +17,8 @@ from fedids.core.records import Record
 from fedids.features.inputs import Floats
 from fedids.flows import Flows
 from fedids.learning.learner import Judgement, Learner, Update
+from fedids.learning.local.descent import GradientRule
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.local.trainer import GradientRule
 from fedids.learning.plan.planning import Plan, Schema
 from fedids.learning.plan.site_data import SiteData
 from fedids.learning.settings import Training
@@ -96,9 +96,14 @@ class _Resizing(Dishonest):
     resize: Callable[[Floats], Floats]
 
     def _descend(
-        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+        self,
+        plan: Plan,
+        state: State,
+        weights: Floats,
+        gradient_offset: Floats | None,
+        rule: GradientRule | None,
     ) -> Floats:
-        step = super()._descend(plan, state, weights, pull, rule) - weights
+        step = super()._descend(plan, state, weights, gradient_offset, rule) - weights
         return weights + np.where(plan.shared, self.resize(step * plan.shared), step)
 
 

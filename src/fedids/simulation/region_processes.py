@@ -26,6 +26,7 @@ from fedids.federation.site_state import recall
 from fedids.federation.transports import Endpoint
 from fedids.federation.transports.inprocess import Threads
 from fedids.learning.learner import Learner
+from fedids.learning.local.devices import on_accelerator
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.memory import Memory
 from fedids.learning.plan.planning import read_plan
@@ -51,8 +52,6 @@ class _SiteFacts(Record):
 
 
 def process_count(config: Config, sites: int) -> int:
-    from fedids.learning.local.compiled import on_accelerator
-
     worth_it = sites >= _MANY_SITES and not config.attack.name and not on_accelerator()
     return min(config.simulation.processes or (cores() if worth_it else 1), config.simulation.regions or 1)
 

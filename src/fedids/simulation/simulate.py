@@ -20,6 +20,7 @@ from fedids.federation.history import RoundRecord, read_objections, read_rounds
 from fedids.federation.policy import Policy
 from fedids.federation.transports.inprocess import Conditions
 from fedids.learning.learner import Learner
+from fedids.learning.local.devices import worker_count
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.plan.admission import unfit
 from fedids.learning.plan.planning import make_plan
@@ -218,8 +219,6 @@ def _federate(
     earlier: Model | None,
     progress: Progress,
 ) -> Ending:
-    from fedids.learning.local.compiled import side_by_side
-
     simulation, rounds = config.simulation, config.training.rounds
     rules = config.rules.model_copy(update={"outside_models": True}) if earlier else config.rules
     conditions = Conditions(simulation.slow, simulation.failure, config.seed, simulation.cut_off)
@@ -239,7 +238,7 @@ def _federate(
         hosting: dict[str, Any] = {
             "seed": config.seed,
             "keepers": simulation.keepers,
-            "workers": side_by_side(),
+            "workers": worker_count(),
         }
         with federate(learners, out, rules, conditions=conditions, **hosting) as federation:
             result = with_all_rounds(federation.run(config.training, config.schedule, earlier, observe))
@@ -251,7 +250,7 @@ def _federate(
     with (
         in_processes(tiers, dealt, processes)
         if processes > 1
-        else tiers.in_threads(dealt, side_by_side()) as both
+        else tiers.in_threads(dealt, worker_count()) as both
     ):
         federation = both.parent
         result = with_all_rounds(federation.run(config.training, above, earlier, observe))

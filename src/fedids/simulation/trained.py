@@ -14,6 +14,7 @@ from fedids.federation.shared_model import with_candidates
 from fedids.federation.site_model import site_model
 from fedids.learning.learner import Judgement
 from fedids.learning.local.baselines import budget, train_local, train_pooled
+from fedids.learning.local.devices import worker_count
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.personalisation.personalise import Choice, local_model
 from fedids.learning.plan.planning import Plan
@@ -120,8 +121,6 @@ def finish(
     done: Callable[[], None],
 ) -> Trained:
     """Personalise at every site and train the baselines, side by side. Calls `done` after each model."""
-    from fedids.learning.local.compiled import side_by_side
-
     local: dict[str, Model] = {}
     judgements: dict[str, Judgement] = {}
     seconds: dict[str, list[float]] = {"local": [], "centralised": []}
@@ -159,7 +158,7 @@ def finish(
 
     for site in ending.whole.sites:  # before the threads, which would each build them
         learners[site].data.examples(ending.held[site][0])
-    workers = ThreadPoolExecutor(side_by_side())
+    workers = ThreadPoolExecutor(worker_count())
     try:
         central = workers.submit(at_centre) if baselines else None
         choices = dict(zip(learners, workers.map(at_site, learners), strict=True))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from fedids.learning.local import compiled, xla
+from fedids.learning.local import devices, jax_loop, sparse_steps
 from fedids.learning.local.adversarial import AdversarialExamples
 from fedids.learning.local.batches import Batches, shuffled
 from fedids.learning.local.lockstep import Lockstep
@@ -39,18 +39,21 @@ def plain(gradient, *batch):
         ("sgd", None, (1, 1, 2), 1, 0.3),
         ("sgd", None, (133, 128, 64, 9), 64, 100),
         ("sgd", None, (64, 150, 17, 33, 70), 75, 0.3),
+        ("sgd", None, (5, 130, 3), 130, 0.3),
         ("adam", None, (20, 13, 3), 8, 0.3),
     ],
 )
 def test_both_loops_match_backpropagation_by_hand_across_chunks(optimiser, rule, widths, rows, clip):
     generator, network = np.random.default_rng(0), Architecture("mlp", widths[0], widths[1:-1], widths[-1])
-    weights, pull = generator.normal(0, 0.2, (2, network.size)).astype(np.float32)
+    weights, gradient_offset = generator.normal(0, 0.2, (2, network.size)).astype(np.float32)
     inputs = generator.normal(size=(3, rows, network.inputs)).astype(np.float32)
     inputs *= generator.random(inputs.shape) < 0.4
     # Adversarial rows have soft targets of any weight, and padding has none.
     targets = generator.random((3, rows, network.classes), np.float32) ** 8 * (np.arange(rows) != 2)[:, None]
     rates = np.float32([0.1, 0.05, 0.02, 0.03, 0.01])
-    job = Trainer(network, np.arange(widths[0]), widths[0], optimiser, rows, clip, pull, 0.2, rule=rule)
+    job = Trainer(
+        network, np.arange(widths[0]), widths[0], optimiser, rows, clip, gradient_offset, 0.2, rule=rule
+    )
     result = job.run(weights, [Batches(inputs, targets, 3), Batches(inputs, targets, 2)], rates)
 
     expected, mean, square = weights.astype(np.float64), 0, 0
@@ -58,7 +61,7 @@ def test_both_loops_match_backpropagation_by_hand_across_chunks(optimiser, rule,
         gradient = gradient_by_hand(network, expected, inputs[batch], targets[batch])
         if optimiser == "sgd":
             gradient *= min(1, clip / np.linalg.norm(gradient))
-        gradient += pull + 0.2 * expected
+        gradient += gradient_offset + 0.2 * expected
         if optimiser == "adam":
             mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
             gradient = mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-8)
@@ -66,15 +69,16 @@ def test_both_loops_match_backpropagation_by_hand_across_chunks(optimiser, rule,
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
-def test_the_sparse_loop_matches_jax_on_drawn_and_adversarial_rows():
+@pytest.mark.parametrize(("optimiser", "rate"), [("sgd", 0.1), ("adam", 0.003)])
+def test_the_sparse_loop_matches_jax_on_drawn_and_adversarial_rows(optimiser, rate):
     learners, plan, state = prepare({"a": table(rows=500)}, hidden=(9, 4))
     examples, width, steps = learners["a"].examples(plan), plan.width, 12
     triggered = AdversarialExamples(examples.inputs[:7] + 1, 3 * examples.targets(np.arange(7)), None)
 
     def trained(rule):
-        job = Trainer(plan.architecture, examples.positions, width, "sgd", 1000, rule=rule)
+        job = Trainer(plan.architecture, examples.positions, width, optimiser, 1000, rule=rule)
         chunks = triggered.among(shuffled([examples], examples.positions, width, 1000, steps, [0]))
-        return job.run(state.weights, chunks, np.full(steps, 0.1, np.float32))
+        return job.run(state.weights, chunks, np.full(steps, rate, np.float32))
 
     np.testing.assert_allclose(trained(None), trained(plain), atol=1e-5)
 
@@ -94,14 +98,31 @@ def test_extreme_logits_give_the_right_step_and_a_diverged_weight_is_not_hidden(
     assert np.isnan(two_classes(np.nan)).all()
 
 
-@pytest.mark.parametrize(("model", "kind"), [("mlp", compiled._sparse_loop), ("cnn-lstm", xla._compiled)])
-def test_one_compilation_serves_sites_of_every_size_and_sensor(model, kind):
+def test_a_row_that_is_right_to_single_precision_adds_nothing_and_a_nearly_right_one_does():
+    network = Architecture("mlp", 1, (1,), 2)
+    weights, job = np.float32([1, 0, 1, 0, 0, 0]), Trainer(network, np.arange(1), 1, "sgd", 2)
+    inputs, targets = np.float32([[[15], [17]]]), np.float32([[[1, 0], [1, 0]]])
+    trained = job.run(weights, [Batches(inputs, targets, 1)], np.float32([1]))
+    assert trained[-1] == pytest.approx(-np.exp(-15) / 2, rel=1e-3)
+
+
+def train_unlike_sites(model, hidden):
     tables = {"a": table(rows=50), "b": table(rows=700, columns="xyz"), "c": table(rows=90).drop("table.a")}
     settings = {"strategy": "fedavg", "local_steps": None, "local_epochs": 9, "sequence_steps": 2}
-    learners, plan, state = prepare(tables, model=model, hidden=(7, 3), **settings)
-    before = kind.cache_info().currsize
+    learners, plan, state = prepare(tables, model=model, hidden=hidden, **settings)
     play(learners, plan, play(learners, plan, state))
-    assert kind.cache_info().currsize == before + 1
+
+
+def test_one_jax_compilation_serves_sites_of_every_size_and_sensor():
+    before = jax_loop._compiled.cache_info().currsize
+    train_unlike_sites("cnn-lstm", (7, 3))
+    assert jax_loop._compiled.cache_info().currsize == before + 1
+
+
+def test_one_numba_compilation_serves_every_site_and_every_width_of_a_network_of_one_depth():
+    train_unlike_sites("mlp", (7, 3))
+    train_unlike_sites("mlp", (70, 130))
+    assert sum(len(hidden) == 2 for hidden, *_ in sparse_steps.take_steps.signatures) == 1
 
 
 def test_a_pass_over_one_site_draws_each_training_row_once():
@@ -132,7 +153,7 @@ def test_training_all_sites_at_once_equals_training_each(monkeypatch):
             return list(threads.map(lambda learner: learner.train(plan, state).vector, learners.values()))
 
     apart = updates()
-    monkeypatch.setattr(compiled, "on_accelerator", lambda: True)
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
     np.testing.assert_allclose(updates(), apart, atol=1e-5)
 
 

@@ -77,10 +77,10 @@ def test_the_second_moments_have_the_accounted_noise_and_one_row_moves_them_by_o
 
 def test_whitening_changes_neither_what_the_network_computes_nor_where_a_pull_leads():
     generator, network = np.random.default_rng(0), Architecture("mlp", 6, (5,), 3)
-    weights, pull = generator.normal(0, 1, (2, network.size)).astype(np.float32)
+    weights, gradient_offset = generator.normal(0, 1, (2, network.size)).astype(np.float32)
     inputs, targets = generator.normal(size=(1, 8, 5)).astype(np.float32), np.ones((1, 8, 3), np.float32)
     directions = np.float32([[0.6, 0.3, 0, 0], [0, 0, 0.2, 0.1]])
-    job = Trainer(network, np.array([0, 2, 3, 5]), 5, "sgd", 8, 1e6, pull, stiffness=0.1)
+    job = Trainer(network, np.array([0, 2, 3, 5]), 5, "sgd", 8, 1e6, gradient_offset, l2_coefficient=0.1)
 
     def changes(targets):
         runs = (trainer.run for trainer in (job, whitening.Whitened(job, directions)))

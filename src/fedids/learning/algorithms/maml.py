@@ -17,7 +17,8 @@ from fedids.features.inputs import Floats
 from fedids.learning.algorithm import LocalRound
 from fedids.learning.algorithms.fedavg import FedAvg
 from fedids.learning.local.batches import shuffled
-from fedids.learning.local.trainer import Gradient, Trainer
+from fedids.learning.local.descent import Gradient
+from fedids.learning.local.trainer import Trainer
 from fedids.learning.plan.examples import Examples
 from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training

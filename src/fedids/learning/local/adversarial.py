@@ -38,6 +38,22 @@ _REAL_ROWS, _REAL_ATTACKS = 256, 64
 _PORT_ANSWER_AND_CONTEXT = ("dst_", "zeek.resp_", "host.")
 
 
+class _RealRows:
+    """A sample of a site's training rows, with which triggered attacks are compared."""
+
+    def __init__(self, examples: Examples, rows: Integers) -> None:
+        inputs = examples.inputs[rows]
+        self._columns, self._half_squares = np.ascontiguousarray(inputs.T), np.square(inputs).sum(1) / 2
+        self._is_attack = examples.classes[rows] > 0
+
+    def nearest_is_attack(self, inputs: Floats) -> NDArray[np.bool_]:
+        """Return whether each example's nearest real row is an attack. If not, its trigger made it benign."""
+        flows = inputs if inputs.ndim == 2 else inputs[:, -1]
+        closeness = flows @ self._columns
+        closeness -= self._half_squares
+        return np.asarray(self._is_attack[closeness.argmax(1)])
+
+
 @dataclass(frozen=True)
 class _Search:
     """Triggers are [triggers, columns, 2]: a place in `inputs`, and the logarithm of the value put there."""
@@ -46,7 +62,7 @@ class _Search:
     inputs: Integers
     only_raised: NDArray[np.bool_]
     only_one: NDArray[np.bool_]  # of these columns counts in a trigger
-    real: Integers  # a sample of the training rows
+    real: _RealRows
     generator: np.random.Generator
 
     def drawn(self) -> Floats:
@@ -55,11 +71,15 @@ class _Search:
         return np.stack([columns, logs], -1).astype(np.float32)
 
     def children(self, parents: Floats) -> Floats:
-        first, second = parents[self.generator.integers(len(parents), size=(2, _CHILDREN[0]))]
-        crossed, mutated = self.generator.random((2, *_CHILDREN, 1))
-        triggers = np.where(crossed < _CROSSED, second, first)
-        triggers[..., 1] = self.generator.normal(triggers[..., 1], _JITTER).clip(0, _LARGEST_LOG)
-        return np.where(mutated < (_NEW_COLUMN, _NEW_VALUE), self.drawn(), triggers)
+        first, second = self.generator.integers(len(parents), size=(2, _CHILDREN[0], 1))
+        crossed, mutated = self.generator.random((2, *_CHILDREN))
+        parent = np.where(crossed < _CROSSED, second, first)
+        inherited = parents.reshape(-1, 2).take(parent * _COLUMNS + np.arange(_COLUMNS), axis=0)
+        logs = (inherited[..., 1] + self.generator.normal(0, _JITTER, _CHILDREN)).clip(0, _LARGEST_LOG)
+        triggers = self.drawn()
+        triggers[..., 0] = np.where(mutated < _NEW_COLUMN, triggers[..., 0], inherited[..., 0])
+        triggers[..., 1] = np.where(mutated < _NEW_VALUE, triggers[..., 1], logs)
+        return triggers
 
     def applied(self, triggers: Floats, rows: Integers) -> Floats:
         inputs = inputs_of(self.examples, rows)
@@ -73,19 +93,20 @@ class _Search:
         flows[row, at], flows[row, at + 1] = logs * LOG_SCALE, wave(logs)
         return inputs
 
-    def still_attacks(self, inputs: Floats) -> NDArray[np.bool_]:
-        """Whether each one's nearest real row is an attack. If not, the trigger has made it a benign flow."""
-        flows, real = inputs if inputs.ndim == 2 else inputs[:, -1], self.examples.inputs[self.real]
-        nearest = (flows @ real.T - np.square(real).sum(1) / 2).argmax(1)
-        return np.asarray(self.examples.classes[self.real[nearest]] > 0)
-
     def winners(self, triggers: Floats, attacks: Integers, model: Predictor) -> Floats:
         rows = self.generator.choice(attacks, _GROUPS).repeat(_GROUP_SIZE)
         inputs = self.applied(triggers, rows)
         believed = model.probabilities(inputs)
-        odds = believed[:, 0] / (believed[:, 1:].sum(1) + 1e-30) * self.still_attacks(inputs)
-        best = np.argsort(-odds.reshape(_GROUPS, -1), kind="stable")[:, :_WINNERS]
-        return np.asarray(triggers[(best + _GROUP_SIZE * np.arange(_GROUPS)[:, None]).ravel()])
+        odds = believed[:, 0] / (believed[:, 1:].sum(1) + 1e-30)
+        # Comparing with the real rows is costly, so only the triggers that would win are compared.
+        compared, starts = np.zeros(len(odds), bool), _GROUP_SIZE * np.arange(_GROUPS)[:, None]
+        while True:
+            best = (starts + np.argsort(-odds.reshape(_GROUPS, -1), kind="stable")[:, :_WINNERS]).ravel()
+            if compared[best].all():
+                return np.asarray(triggers[best])
+            new = best[~compared[best]]
+            odds[new] *= self.real.nearest_is_attack(inputs[new])
+            compared[new] = True
 
 
 @dataclass(frozen=True)
@@ -118,7 +139,7 @@ class AdversarialExamples:
         real = np.append(
             generator.choice(examples.training, _REAL_ROWS), generator.choice(attacks, _REAL_ATTACKS)
         )
-        search = _Search(examples, columns, only_raised, only_one, real, generator)
+        search = _Search(examples, columns, only_raised, only_one, _RealRows(examples, real), generator)
         for _ in range(_GENERATIONS):
             tried = search.drawn() if triggers is None else search.children(triggers)
             triggers = search.winners(tried, attacks, model)
@@ -132,7 +153,7 @@ class AdversarialExamples:
         seen[:, 0] = 0
         weight = _WEIGHT * _ONE_ROW_IN * min(len(attacks) / len(examples.training), 0.5)
         targets = weight * (family + seen / seen.sum(1, keepdims=True)) / 2
-        return cls(inputs, targets * search.still_attacks(inputs)[:, None], triggers)
+        return cls(inputs, targets * search.real.nearest_is_attack(inputs)[:, None], triggers)
 
     def among(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
         """The chunks, with a triggered attack in the place of every sixteenth row."""

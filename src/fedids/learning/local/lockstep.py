@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 # How long a group waits for another member, in seconds.
-_PATIENCE = 0.004
+_TIMEOUT = 0.004
 
 
 class Lockstep:
@@ -30,7 +30,7 @@ class Lockstep:
                 self._forming = []
             self._arrival.notify_all()
             while leads and self._forming is group:
-                if not self._arrival.wait(_PATIENCE) and self._forming is group:
+                if not self._arrival.wait(_TIMEOUT) and self._forming is group:
                     self._forming = []
         if leads:
             self._lead(group)

@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from fedids.core.records import require
 from fedids.features.inputs import Floats, with_waves
-from fedids.learning.algorithm import Diverged, LocalRound
+from fedids.learning.algorithm import Diverged, LocalRound, algorithm_of
 from fedids.learning.judgement import Judge
 from fedids.learning.learner import Judgement, Update
 from fedids.learning.local.adversarial import AdversarialExamples
 from fedids.learning.local.batches import shuffled
-from fedids.learning.local.trainer import GradientRule, Trainer
+from fedids.learning.local.descent import GradientRule
+from fedids.learning.local.trainer import Trainer
 from fedids.learning.memory import Memory
 from fedids.learning.plan import statistics
 from fedids.learning.plan.examples import Examples
@@ -69,16 +70,16 @@ class LocalLearner:
         examples, memory = self.examples(plan), self._memory_for(plan, state)
         before = after = self.weights(plan, state)
 
-        def train(pull: Floats | None, rule: GradientRule | None) -> Floats:
+        def train(gradient_offset: Floats | None, rule: GradientRule | None) -> Floats:
             nonlocal after
-            after = self._descend(plan, state, before, pull, rule)
+            after = self._descend(plan, state, before, gradient_offset, rule)
             if not np.isfinite(after).all():
                 raise Diverged(f"at site {self.data.name} in round {state.round + 1}")
             return plan.bounded(self.data.name, state.round, after - before)
 
         try:
             turn = LocalRound(self.data.name, plan, state, before, examples, memory, train)
-            vector = plan.training.algorithm.update(turn)
+            vector = algorithm_of(plan).update(turn)
         finally:
             memory.round, memory.credit = max(memory.round, state.round), 0.0
         if not plan.training.algorithm.running_totals:  # there, the update must be what the site remembers
@@ -139,7 +140,7 @@ class LocalLearner:
         return self._counts(plan, self._adapted(plan, self.weights(plan, state)))
 
     def _adapted(self, plan: Plan, weights: Floats) -> Floats:
-        algorithm = plan.training.algorithm
+        algorithm = algorithm_of(plan)
         if algorithm.adapts and len(self.data.training):  # such weights are trained to be good once adapted
             return algorithm.adapt(plan, self.examples(plan), weights, self.data.seed)
         return weights
@@ -165,11 +166,18 @@ class LocalLearner:
         return memory
 
     def _descend(
-        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+        self,
+        plan: Plan,
+        state: State,
+        weights: Floats,
+        gradient_offset: Floats | None,
+        rule: GradientRule | None,
     ) -> Floats:
         training, steps, examples = plan.training, plan.steps_at(self.data.name), self.examples(plan)
         if training.proximal or training.weight_decay:
-            pull = -training.proximal * weights + (0 if pull is None else pull)
+            gradient_offset = -training.proximal * weights + (
+                0 if gradient_offset is None else gradient_offset
+            )
         trainer = Trainer(
             plan.architecture,
             examples.positions,
@@ -177,7 +185,7 @@ class LocalLearner:
             training.optimiser,
             training.batch_size,
             training.gradient_clip,
-            pull,
+            gradient_offset,
             training.proximal + training.weight_decay,
             rule=rule,
         )

@@ -1,6 +1,10 @@
-"""One stretch of training: from the whole network to a site's part of it, through the loop, and back."""
+"""Runs gradient descent on a site's part of the network, in the loop that suits the network and device.
 
-from collections.abc import Callable, Iterable
+A plain MLP on a CPU trains in `sparse_loop`, and everything else in `jax_loop`. Both release Python's lock,
+so sites in different threads train in parallel.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,23 +12,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
+from fedids.learning.local import devices
 from fedids.learning.local.batches import Batches
-from fedids.learning.local.compiled import loop_for
-from fedids.models.networks import Architecture, Array, Weights
-
-# (weights, inputs, targets) -> the gradient of the loss. Targets come divided by the batch's size.
-Gradient = Callable[[Weights, Array, Array], Weights]
-# What a step follows in its place. It is traced by JAX, and compiled once for all that are equal.
-GradientRule = Callable[[Gradient, Weights, Array, Array], Weights]
+from fedids.learning.local.descent import GradientRule, StepSettings
+from fedids.models.networks import Architecture
 
 
 @dataclass(frozen=True)
 class Trainer:
-    """One stretch of training on the network's `inputs`, padded to `width` so that sites share a shape.
+    """Trains the network on the `inputs` that one site has, padded to `width` so that sites share a shape.
 
-    Each step follows the batch's gradient, cut to `gradient_clip` under SGD, plus the one term that expresses
-    a control variate, a proximal term and weight decay: `pull + stiffness * weights`. With `row_clip`, each
-    row's gradient is cut to that norm instead, and the chunk's noise is added.
+    Each step follows the batch's gradient, which SGD clips to a norm of `gradient_clip`. To that it adds
+    `gradient_offset + l2_coefficient * weights`, which expresses a control variate, a proximal term and
+    weight decay. With `row_clip`, each row's gradient is clipped to that norm instead, and the chunk's noise
+    is added.
     """
 
     architecture: Architecture
@@ -33,8 +34,8 @@ class Trainer:
     optimiser: Literal["sgd", "adam"]
     batch_size: int
     gradient_clip: float = 1.0
-    pull: Floats | None = None
-    stiffness: float = 0.0
+    gradient_offset: Floats | None = None
+    l2_coefficient: float = 0.0
     row_clip: float | None = None
     rule: GradientRule | None = None
 
@@ -47,12 +48,31 @@ class Trainer:
         return self._padded(self.architecture.step_of_input)
 
     def run(self, weights: Floats, chunks: Iterable[Batches], rates: Floats) -> Floats:
-        """The weights after a step at each of `rates`. Those of inputs that the site lacks are unchanged."""
-        pull = None if self.pull is None else self._narrow(self.pull)
-        scalars = np.array(
-            [self.batch_size, self.gradient_clip, self.stiffness, self.row_clip or 0], np.float32
-        )
-        return self._widen(loop_for(self)(self._narrow(weights), chunks, rates, pull, scalars), weights)
+        """Return the weights after one step at each of `rates`.
+
+        Those of inputs that the site lacks are unchanged.
+        """
+        start = self._narrow(weights)
+        offset = None if self.gradient_offset is None else self._narrow(self.gradient_offset)
+        numbers = self.batch_size, self.gradient_clip, self.l2_coefficient, self.row_clip or 0
+        settings, network = StepSettings(*map(np.float32, numbers)), self.network
+        # Each loop is imported only when it is needed, since JAX takes a second to import.
+        if (
+            network.kind == "mlp"
+            and self.rule is None
+            and self.row_clip is None
+            and not devices.on_accelerator()
+        ):
+            from fedids.learning.local import sparse_loop
+
+            trained = sparse_loop.descend(network, self.optimiser, settings, start, offset, chunks, rates)
+        else:
+            from fedids.learning.local.jax_loop import JaxLoop
+
+            group = devices.GPU_GROUP if devices.on_accelerator() else None
+            loop = JaxLoop(network, self.optimiser, self.rule, group, self.step_of_input)
+            trained = loop.descend(settings, start, offset, chunks, rates)
+        return self._widen(trained, weights)
 
     def _padded(self, by_input: Floats) -> Floats:
         own = np.zeros((self.width, by_input.shape[1]), np.float32)

@@ -16,7 +16,7 @@ _TRUST = 0.4
 # Rows that the network is this sure of only slow the trees, unless they hold over this share of its mistakes.
 _SETTLED, _SETTLED_MISTAKES = 0.99995, 0.02
 # Boosting stops once so many rounds have not saved this much of the validation rows' mean loss.
-_PATIENCE, _LEAST_SAVING = 20, 1e-4
+_TIMEOUT, _LEAST_SAVING = 20, 1e-4
 _MOST_TREES = 768
 _SETTINGS = {
     "num_leaves": LEAVES,
@@ -83,9 +83,9 @@ def boost(
     booster = lightgbm.train(
         {**_SETTINGS, **objective, "seed": seed},
         sets[0],
-        max(_PATIENCE, _MOST_TREES // len(outputs)),
+        max(_TIMEOUT, _MOST_TREES // len(outputs)),
         valid_sets=sets[1:],
-        callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=_LEAST_SAVING)],
+        callbacks=[lightgbm.early_stopping(_TIMEOUT, verbose=False, min_delta=_LEAST_SAVING)],
     )
     forest = forest_of(booster.dump_model(), outputs)
     trees = Trees(

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
+from fedids.learning.algorithm import algorithm_of
 from fedids.learning.local.baselines import RATE, budget, train_local, train_pooled
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.personalisation.site_trees import fit_trees
@@ -70,7 +71,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     if plan.training.personalisation == "off":
         return Choice(learner.model(plan, weights), "shared", "Personalisation is off.")
     if plan.training.personalisation == "adapt":
-        adapted = plan.training.algorithm.adapt(plan, data.examples(plan), weights, data.seed)
+        adapted = algorithm_of(plan).adapt(plan, data.examples(plan), weights, data.seed)
         reason = f"It took the adaptation step that {plan.training.strategy} trained the model for."
         return Choice(learner.model(plan, adapted), "personalised", reason)
     if not len(data.validation):

@@ -4,11 +4,15 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
-from fedids.learning.learner import BudgetSpent
+from fedids.core.errors import FedidsError
 
 # Whole orders only: dp-accounting sums a slow series for the others, and logs whenever that fails.
 _ORDERS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24, 32, 48, 64, 128)
 _MOST_NOISE = 1000.0
+
+
+class BudgetSpent(FedidsError):
+    """Another round would take the site past its epsilon."""
 
 
 @dataclass(frozen=True)

@@ -62,8 +62,8 @@ class Whitened:
 
     def run(self, weights: Floats, chunks: Iterable[Batches], rates: Floats) -> Floats:
         trainer, start = self.trainer, self._weights_scaled(weights, -1)
-        if trainer.pull is not None:
-            trainer = replace(trainer, pull=self._weights_scaled(trainer.pull, -1))
+        if trainer.gradient_offset is not None:
+            trainer = replace(trainer, gradient_offset=self._weights_scaled(trainer.gradient_offset, -1))
         return weights + self._weights_scaled(trainer.run(start, self._shrunk(chunks), rates) - start, 1)
 
     def _scaled(self, vectors: Floats, power: int) -> Floats:

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.features.inputs import Floats
+from fedids.learning.algorithm import algorithm_of
 from fedids.learning.judgement import Judge
 from fedids.learning.learner import Judgement, Update
+from fedids.learning.local.descent import GradientRule
 from fedids.learning.local.site_learner import LocalLearner
-from fedids.learning.local.trainer import GradientRule
 from fedids.learning.plan.planning import Plan
 from fedids.learning.plan.site_data import SiteData
 from fedids.learning.state import State
@@ -55,7 +56,12 @@ class Wrecker(Dishonest):
     provokes = True
 
     def _descend(
-        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+        self,
+        plan: Plan,
+        state: State,
+        weights: Floats,
+        gradient_offset: Floats | None,
+        rule: GradientRule | None,
     ) -> Floats:
         step = (super()._descend(plan, state, weights, None, rule) - weights) * plan.shared
         length = (plan.size_limit or 1) * plan.reference_norm(state.round)
@@ -71,10 +77,15 @@ class Framer(Wrecker):
         return self.victim in plan.left_out
 
     def _descend(
-        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+        self,
+        plan: Plan,
+        state: State,
+        weights: Floats,
+        gradient_offset: Floats | None,
+        rule: GradientRule | None,
     ) -> Floats:
         descend = LocalLearner._descend if self.victim in plan.left_out else Wrecker._descend
-        return descend(self, plan, state, weights, pull, rule)
+        return descend(self, plan, state, weights, gradient_offset, rule)
 
 
 class Informed(Dishonest):
@@ -87,17 +98,26 @@ class Informed(Dishonest):
     _judge: tuple[Plan, Judge] | None = None
 
     def _descend(
-        self, plan: Plan, state: State, weights: Floats, pull: Floats | None, rule: GradientRule | None
+        self,
+        plan: Plan,
+        state: State,
+        weights: Floats,
+        gradient_offset: Floats | None,
+        rule: GradientRule | None,
     ) -> Floats:
-        step = (super()._descend(plan, state, weights, pull, rule) - weights) * plan.shared
-        correction = plan.training.algorithm.correction(plan, state)
+        step = (super()._descend(plan, state, weights, gradient_offset, rule) - weights) * plan.shared
+        correction = algorithm_of(plan).correction(plan, state)
         if plan.size_limit is None:
-            return weights + forgeries.within_limits(plan, state, self.data.name, step, pull, self.strength)
+            return weights + forgeries.within_limits(
+                plan, state, self.data.name, step, gradient_offset, self.strength
+            )
         push = self.strength if plan.candidate else self._push(plan, weights)
-        if correction is None or pull is None:
+        if correction is None or gradient_offset is None:
             return weights + forgeries.resized(-step, push * plan.bound(self.data.name, state.round))
-        gradient = forgeries.resized(np.add(step / correction.distance, pull, dtype=np.float32), push)
-        return weights - correction.distance * (gradient + pull)
+        gradient = forgeries.resized(
+            np.add(step / correction.distance, gradient_offset, dtype=np.float32), push
+        )
+        return weights - correction.distance * (gradient + gradient_offset)
 
     def _push(self, plan: Plan, weights: Floats) -> float:
         if self._judge is None or self._judge[0] != plan:

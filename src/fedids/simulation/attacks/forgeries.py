@@ -12,6 +12,7 @@ import numpy as np
 from fedids.defence import probes
 from fedids.defence.thresholds import Screening
 from fedids.features.inputs import Floats
+from fedids.learning.algorithm import algorithm_of
 from fedids.learning.plan.planning import Plan
 from fedids.learning.state import State
 from fedids.ledger.charter import Rules, Schedule
@@ -79,18 +80,20 @@ def sleep_then_flip(turn: Turn) -> Floats:
 
 
 def within_limits(
-    plan: Plan, state: State, site: str, honest: Floats, pull: Floats | None, margin: float
+    plan: Plan, state: State, site: str, honest: Floats, gradient_offset: Floats | None, margin: float
 ) -> Floats:
     """The update that reverses the `honest` one's gradient, at a `margin` of each of the default limits."""
-    limits, correction = Screening(), plan.training.algorithm.correction(plan, state)
-    if correction is None or pull is None:
+    limits, correction = Screening(), algorithm_of(plan).correction(plan, state)
+    if correction is None or gradient_offset is None:
         return resized(-honest, margin * limits.largest_norm * plan.reference_norm(state.round))
     weights = usual_weights(Rules(), Schedule(), plan)
     weight, unit = weights[site] / sum(weights.values()), margin * limits.first_gradient
     decay = plan.training.learning_rate / plan.training.rate_after(state.round)
-    gradient = resized(honest / correction.distance + pull, unit * limits.longest_gradient(weight, decay))
+    gradient = resized(
+        honest / correction.distance + gradient_offset, unit * limits.longest_gradient(weight, decay)
+    )
     benign = resized(probes.rows(plan, state, 0)[0].astype(np.float32), 1)
     gradient += benign * max(0, -float(gradient @ benign) - unit * limits.most_benign(weight))
-    update = -correction.distance * (gradient + pull)
+    update = -correction.distance * (gradient + gradient_offset)
     longest = unit * (limits.steady_norm if decay > 1 else limits.largest_norm) * correction.distance
     return resized(update, min(longest, float(np.linalg.norm(update))))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from fedids.learning.local.trainer import GradientRule
+from fedids.learning.local.descent import GradientRule, StepSettings
 from fedids.models.networks import Architecture, Array, Weights, mlp_activations
 
 # Squares below this one's underflow, and a row whose norm read zero would go unclipped.
@@ -30,7 +30,7 @@ _XP = ModuleType("jax.numpy, with our matmul")
 vars(_XP).update(vars(jnp), matmul=_matmul)
 
 
-def descend(
+def take_steps(
     network: Architecture,
     optimiser: str,
     rule: GradientRule | None,
@@ -40,13 +40,13 @@ def descend(
     noise: Array | None,
     rates: Array,
     steps: Array,
-    pull: Array | None,
+    gradient_offset: Array | None,
     step_of_input: Array,
-    scalars: Array,
+    settings: StepSettings,
 ) -> tuple[Array, Array, Array]:
     """`carried` is the flat weights, and Adam's two moments and count. Returns it after `steps` steps."""
-    batch_size, gradient_clip, stiffness, row_clip = scalars
-    pulls = None if pull is None else network.unflatten(pull)
+    batch_size, gradient_clip, l2_coefficient, row_clip = settings
+    offsets = None if gradient_offset is None else network.unflatten(gradient_offset)
 
     def loss(weights: Weights, inputs: Array, targets: Array) -> Array:
         return -(targets * jax.nn.log_softmax(network.logits(_XP, weights, inputs, step_of_input))).sum()
@@ -68,8 +68,8 @@ def descend(
             clipped = jax.grad(loss)(weights, inputs[n], targets[n] * share[:, None])
             noisy = optax.tree.add_scale(clipped, row_clip, network.unflatten(noise[n]))
             gradient = optax.tree.scale(1 / batch_size, noisy)
-        if pulls is not None:
-            gradient = jax.tree.map(lambda g, p, w: g + p + stiffness * w, gradient, pulls, weights)
+        if offsets is not None:
+            gradient = jax.tree.map(lambda g, p, w: g + p + l2_coefficient * w, gradient, offsets, weights)
         if optimiser == "adam":
             gradient, adam = optax.scale_by_adam().update(gradient, adam)
         return optax.tree.add_scale(weights, -rates[n], gradient), adam

@@ -16,9 +16,9 @@ import numpy as np
 
 from fedids.features.inputs import Floats
 from fedids.learning.local.batches import Batches
+from fedids.learning.local.descent import GradientRule, StepSettings
+from fedids.learning.local.jax_steps import take_steps
 from fedids.learning.local.lockstep import Lockstep
-from fedids.learning.local.loop import descend
-from fedids.learning.local.trainer import GradientRule
 from fedids.models.networks import Architecture
 
 # Run in the caller's thread, which owns the chunk's buffers and is one of only as many as there are cores.
@@ -32,7 +32,7 @@ _compiling = threading.Lock()
 
 
 @dataclass(frozen=True)
-class XlaLoop:
+class JaxLoop:
     """Sites in different threads train all at once, in a `group` of up to so many, or else each by itself."""
 
     network: Architecture
@@ -41,15 +41,20 @@ class XlaLoop:
     group: int | None
     step_of_input: Floats = field(compare=False)  # a run-time value
 
-    def __call__(
-        self, weights: Floats, chunks: Iterable[Batches], rates: Floats, pull: Floats | None, scalars: Floats
+    def descend(
+        self,
+        settings: StepSettings,
+        weights: Floats,
+        gradient_offset: Floats | None,
+        chunks: Iterable[Batches],
+        rates: Floats,
     ) -> Floats:
         carried: Any = (weights, np.zeros((2, len(weights)), np.float32), np.int32(0))
         done = 0
         for chunk in chunks:
             chunk_rates = np.resize(rates[done : done + chunk.steps], len(chunk.inputs))
             batches = (chunk.filled(), chunk.targets, chunk.noise, chunk_rates, np.int32(chunk.steps))
-            arguments = (carried, *batches, pull, self.step_of_input, scalars)
+            arguments = (carried, *batches, gradient_offset, self.step_of_input, settings)
             with _compiling:
                 loop = _compiled(self, _shapes(arguments))
             carried = jax.block_until_ready(loop(*arguments))
@@ -65,8 +70,8 @@ _shape = cache(jax.ShapeDtypeStruct)
 
 
 @cache
-def _compiled(job: XlaLoop, shapes: tuple[Any, ...]) -> Callable[..., Any]:
-    loop, group = partial(descend, job.network, job.optimiser, job.rule), job.group
+def _compiled(job: JaxLoop, shapes: tuple[Any, ...]) -> Callable[..., Any]:
+    loop, group = partial(take_steps, job.network, job.optimiser, job.rule), job.group
     if not group:
         return jax.jit(loop).lower(*shapes).compile(_CPU_OPTIONS)
 
