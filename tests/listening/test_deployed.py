@@ -50,7 +50,7 @@ def test_a_site_s_detector_listens_and_its_counts_are_shown(tmp_path):
 
 
 def test_a_mistake_in_the_site_s_file_is_named(tmp_path):
-    with pytest.raises(FedidsError, match=r"site\.toml.*'router' is no exporter"):
+    with pytest.raises(FedidsError, match=r"site\.toml.*'router' is not an exporter"):
         services_of(listening_site(tmp_path, "sflow://", "router"))
 
 

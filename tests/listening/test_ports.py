@@ -23,7 +23,7 @@ def test_a_port_may_leave_out_its_host_or_number(written, meant):
 
 @pytest.mark.parametrize("written", ["netflow://:0", "netflow://:70000", "sflow://::1:2", "sflow://a:1/b"])
 def test_a_port_that_makes_no_sense_is_refused(written):
-    with pytest.raises(FedidsError, match="no place to listen"):
+    with pytest.raises(FedidsError, match="not a valid port"):
         ports_in([written])
 
 
@@ -47,5 +47,5 @@ def test_the_narrowest_entry_gives_the_rate():
 
 @pytest.mark.parametrize("written", ["", "router", "10.0.0.1=", "10.0.0.1=0", "10.0.0.1=1:1000"])
 def test_an_exporter_that_makes_no_sense_is_refused(written):
-    with pytest.raises(FedidsError, match="is no exporter"):
+    with pytest.raises(FedidsError, match="is not an exporter"):
         Exporters([written])

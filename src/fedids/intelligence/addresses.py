@@ -1,4 +1,6 @@
-"""Which addresses may be spoken of, and the tokens that stand for them."""
+"""Says which addresses and names a site never reports to others, and never matches against
+their indicators.
+"""
 
 import hmac
 from collections.abc import Iterable
@@ -12,7 +14,7 @@ from fedids.outputs.response.guards import plain_address
 Address = IPv4Address | IPv6Address
 Network = IPv4Network | IPv6Network
 
-# Not `is_private`, which also takes in the documentation ranges and changes between Python releases.
+# Python's `is_private` is not used, since it includes the documentation ranges and changes between releases.
 NEVER_OUTSIDE = (
     *("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"),  # private
     "100.64.0.0/10",  # carrier NAT
@@ -45,7 +47,7 @@ def token_of(key: bytes, subject: str) -> str:
 
 @dataclass(frozen=True)
 class Exempt:
-    """What a site neither reports nor matches: its own addresses, and what is on its allowlist."""
+    """The networks and names that a site neither reports nor matches: its own, and those on its allowlist."""
 
     networks: tuple[Network, ...]
     names: tuple[NamePattern, ...] = ()
@@ -61,6 +63,6 @@ class Exempt:
         return any(address in network for network in self.networks)
 
     def covers(self, text: str) -> bool:
-        """Whether an address or a name is exempt."""
+        """Return whether an address or a name is exempt."""
         address = parse(text)
         return address in self if address else any(pattern.matches(text) for pattern in self.names)

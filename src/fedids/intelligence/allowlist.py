@@ -1,4 +1,6 @@
-"""A site's allowlist: a text file of addresses, networks and names, which people may edit at any time."""
+"""Reads and edits a site's allowlist, a text file of addresses, networks and names that people may
+edit too.
+"""
 
 import logging
 from collections.abc import Sequence
@@ -24,7 +26,10 @@ _log = logging.getLogger("fedids")
 
 @dataclass(frozen=True)
 class AllowlistLine:
-    """What a line has `allowed` is a network or a pattern of names. A bad line has a `problem`."""
+    """One line of the allowlist.
+
+    A valid line has a network or a name pattern in `allowed`, and a bad one a `problem`.
+    """
 
     entry: str
     comment: str
@@ -46,7 +51,10 @@ def allowlist_lines(state: Path) -> list[AllowlistLine]:
 
 
 def read_allowlist(state: Path) -> list[End]:
-    """For reporting, exporting and blocking, which must wait while a line cannot be understood."""
+    """Return the allowlist, or raise if a line is bad.
+
+    Reporting, exporting and blocking must wait for a fix.
+    """
     lines = allowlist_lines(state)
     if problem := next((line.problem for line in lines if line.problem), None):
         raise FedidsError(problem)
@@ -54,10 +62,10 @@ def read_allowlist(state: Path) -> list[End]:
 
 
 def usable_allowlist(state: Path) -> list[End]:
-    """For matching, which must go on. A bad line is logged and passed over."""
+    """Return the valid lines, and log a bad one. This is for matching, which must go on."""
     lines = allowlist_lines(state)
     if problem := next((line.problem for line in lines if line.problem), None):
-        _log.warning("%s. The other lines hold.", problem)
+        _log.warning("%s. The other lines still apply.", problem)
     return [line.allowed for line in lines if line.allowed]
 
 
@@ -71,7 +79,7 @@ def allow(
         raise FedidsError(str(error)) from None
     check_width(entry, confirmed)
     reason = " ".join(reason.split())
-    with Store(state, create=True) as store, store.transaction():  # which keeps two people's edits apart
+    with Store(state, create=True) as store, store.transaction():  # the lock keeps two people's edits apart
         if entry not in [line.allowed for line in allowlist_lines(state)]:
             store.record(author or local_user(), "allowed", "allowlist", f"{entry} {reason}".strip())
             _write(state, [*(_lines(state) or [_HEADING]), f"{entry}  # {reason}" if reason else f"{entry}"])
@@ -79,7 +87,7 @@ def allow(
 
 
 def disallow(state: Path, text: str, author: str | None = None) -> bool:
-    """Remove a network or a name, in any spelling, or a bad line. Returns whether it was there."""
+    """Remove a network or a name, however it is written, or a bad line. Return whether it was there."""
     with Store(state, create=True) as store, store.transaction():
         lines = _lines(state)
         kept = [line for line in lines if not _spelt(text) or _spelt(line) != _spelt(text)]
@@ -103,7 +111,7 @@ def _spelt(line: str) -> str:
     try:
         return str(_parsed(entry))
     except ValueError:
-        return printable(entry)  # the console shows a bad line so, and sends that back
+        return printable(entry)  # the console shows a bad line in this form, and sends that back
 
 
 def _lines(state: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""Indicators in the forms that other tools load. Each must have its address or its name."""
+"""Writes indicators in the forms that other tools load. Each indicator must have an address or a name."""
 
 import uuid
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _WINDOW = timedelta(hours=WINDOW_HOURS)
 
 
 def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
-    """A STIX 2.1 bundle. A subject keeps its id, so a platform takes a renewal as a new version."""
+    """Return a STIX 2.1 bundle. A subject keeps its id, so a platform takes a renewal as a new version."""
     from stix2 import v21
 
     objects = []
@@ -47,13 +47,19 @@ def to_stix(indicators: Sequence[Listed], now: datetime) -> str:
 
 
 def _version(listed: Listed) -> datetime:
-    """The hour of the latest sighting. Within it, a later expiry adds seconds and a witness a millisecond."""
+    """Return a STIX `modified` time that rises whenever the indicator changes.
+
+    It is the hour of the latest sighting, plus seconds for a later expiry and a millisecond for each witness.
+    """
     renewed = (listed.expires + _WINDOW - listed.seen) // timedelta(hours=1)
     return listed.seen + timedelta(seconds=renewed, milliseconds=len(listed.sites))
 
 
 def to_nftables(indicators: Sequence[Listed], now: datetime) -> str:
-    """Two sets and no rule. Loading it replaces the sets' elements, and leaves the table's rules alone."""
+    """Return a script with two sets and no rule.
+
+    Loading it replaces the sets' elements, and leaves rules alone.
+    """
     lines = [
         f"# Listed addresses at {now:%Y-%m-%d %H:%M} UTC. Load this at once: timeouts count from loading.",
         "# It blocks nothing until a rule of yours names a set.",
@@ -63,7 +69,7 @@ def to_nftables(indicators: Sequence[Listed], now: datetime) -> str:
         name = f"inet fedids listed{version}"
         lines += [f"add set {name} {{ type ipv{version}_addr; flags timeout; }}", f"flush set {name}"]
         for listed in indicators:
-            # To nftables a timeout of zero is none at all.
+            # nftables reads a timeout of zero as "never".
             seconds = int((listed.expires - now).total_seconds())
             if seconds > 0 and listed.address and (":" in listed.address) == (version == 6):
                 lines.append(f"add element {name} {{ {listed.address} timeout {seconds}s }}")

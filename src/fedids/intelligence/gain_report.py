@@ -1,4 +1,6 @@
-"""What joining has given a site, read from the events that `detection.incidents.gains` has recorded."""
+"""Reports what a site has gained from the federation, from the events that `detection.incidents.gains`
+recorded.
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -64,14 +66,17 @@ class NamedHost:
 
 @dataclass(frozen=True)
 class GainReport:
-    """`hosts` has the latest first. `lowered` counts the incidents that vouches kept a step less severe."""
+    """The hosts that the federation named first, with the latest first.
+
+    `lowered` counts the incidents that are one step less severe because of other sites' vouches.
+    """
 
     hosts: tuple[NamedHost, ...] = ()
     lowered: int = 0
 
     @property
     def summary(self) -> list[str]:
-        """Sentences that hold only counts. A false alarm is a cost, and no gain."""
+        """Sentences that hold only counts. A false alarm is reported as a cost, and not as a gain."""
         sentences = []
         for home, noun in ((True, "home host"), (False, "outside host")):
             named = [one for one in self.hosts if one.home == home and one.verdict != "false"]
@@ -115,7 +120,10 @@ def _counted(hosts: list[NamedHost], noun: str) -> str:
 
 
 def _verdicts(hosts: list[NamedHost]) -> str:
-    """A host that was named more than once counts as confirmed if any of those times was."""
+    """Count the hosts by verdict.
+
+    A host that was named several times is confirmed if any of those times was.
+    """
     verdicts = {(one.host, one.tenant): one.verdict for one in sorted(hosts, key=lambda one: one.verdict)}
     counts = Counter(verdicts.values())
     return f"{counts['true']:,} confirmed, {counts['open']:,} without a verdict"

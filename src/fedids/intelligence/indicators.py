@@ -1,4 +1,4 @@
-"""A site's indicators, as its state folder keeps them."""
+"""Stores and reads the indicators that a site has received from the federation."""
 
 import time
 from dataclasses import dataclass, replace
@@ -33,7 +33,10 @@ MATCHES_FILE = "matches.json"
 
 
 class Received(Record):
-    """One site's publications as of the time `at`. `taken` has the day on which each counted in its quota."""
+    """Another site's publications as of the time `at`.
+
+    `taken` has the day on which each subject was counted against that site's quota.
+    """
 
     at: float = 0.0
     entries: tuple[Publication, ...] = ()
@@ -41,11 +44,14 @@ class Received(Record):
 
 
 class Held(Versioned):
-    """A checked feed with its proven witnesses and their `subjects`, under the site's settings.
+    """The content of indicators.json: a checked feed, and the site's settings at the time when it came.
 
-    `digest` is of the feed as it came. `arrived` has the time at which each indicator first did, by its
-    `Listed.key`. Format version 1 has no addresses, but the `secret` that all its tokens are under, and those
-    that the site had `met`.
+    `feed` has only the witnesses whose proofs held, and `subjects` says what each token stands for. Their
+    stored names are "bulletin" and "addresses". `digest` is the hash of the feed as it came. `arrived` has
+    the time at which each indicator first came, by its `Listed.key`.
+
+    Format version 1 had no `subjects`. It had the `secret` from which all its tokens were made, and the
+    addresses that the site had `met`.
     """
 
     version: int = 3
@@ -67,27 +73,28 @@ class Held(Versioned):
         return [Listed.of(one, self.subjects.get(one.token), needed) for one in enough]
 
     def published(self) -> list["Listed"]:
-        """The indicators with one witness."""
+        """Return the indicators that other sites have published on their word alone."""
         return [Listed.of_one(site, entry) for site, own in self.received.items() for entry in own.entries]
 
     def stamped(self, before: "Held | None", now: float) -> "Held":
-        """Give this with the times of arrival, of which `before` has the earlier ones."""
+        """Return a copy with times of arrival: those in `before`, and `now` for indicators that are new."""
         earlier, listed = before.arrived if before else {}, (*self.listed(self.witnesses), *self.published())
         return self.model_copy(update={"arrived": {one.key: earlier.get(one.key, now) for one in listed}})
 
 
 class Matches(Versioned):
-    """More addresses that a site had met, beside format version 1 of `Held`."""
+    """Further addresses that a site had met, which were stored beside format version 1 of `Held`."""
 
     addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Listed:
-    """`seen` is the start of the hour of the latest sighting. It has an `address`, a `name` or a `client`.
+    """One indicator, ready to be matched or shown.
 
-    Only format version 1 has none of them. An indicator with one witness has a `reason` and no `token`.
-    A name is only `suspected` if it takes weak witnesses to make up their number.
+    It has an `address`, a `name` or a `client`, unless it comes from format version 1. `seen` is the start of
+    the hour of the latest sighting. An indicator with one witness has a `reason` and no `token`. A name is
+    `suspected` if it has enough witnesses only when the weak ones are counted.
     """
 
     token: str | None
@@ -131,12 +138,17 @@ class Listed:
 
     @property
     def key(self) -> str:
-        """It stays the same when the tokens change."""
+        """An identifier that stays the same when the tokens change."""
         return f"{'listed' if self.token else 'published'} {self.subject}"
 
     @property
     def why(self) -> str:
-        """It names no time, so that an incident's notes do not repeat it as the listing is renewed."""
+        """A sentence for an incident's notes.
+
+        It names no time, so that a renewed listing adds no second note.
+
+        `outputs.response.suspects` and the search of incidents read the address or the domain from its start.
+        """
         sites = wording.listed(list(self.sites), len(self.sites))
         families = ", ".join(self.families)
         if self.token is None:
@@ -151,12 +163,16 @@ class Listed:
 
 
 def read_indicators(state: Path | str, now: float | None = None) -> list[Listed]:
-    """Those that have the site's number of witnesses or are published, latest first, less what is exempt."""
+    """Return the live indicators, with the latest first.
+
+    They are those with the site's number of witnesses and those that were published, except for what is
+    exempt.
+    """
     return _read(Path(state), now, exporting=False)
 
 
 def read_exports(state: Path | str, now: float | None = None) -> list[Listed]:
-    """The addresses and names with as many witnesses as the site asks of what it hands to other tools."""
+    """Return the addresses and names that have enough witnesses to be exported to other tools."""
     listed = _read(Path(state), now, exporting=True)
     return [one for one in listed if (one.address or one.name) and not one.suspected]
 

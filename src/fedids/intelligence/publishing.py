@@ -1,4 +1,4 @@
-"""The indicators that this site's analysts publish on its word alone. The next exchange carries them."""
+"""Keeps the indicators that this site's analysts publish on its word alone. The next exchange sends them."""
 
 import time
 from pathlib import Path
@@ -39,7 +39,10 @@ class OwnPublication(Publication):
 
 
 class Published(Versioned):
-    """A withdrawn entry stays until it would have expired, since it has used up quota."""
+    """The content of published.json.
+
+    A withdrawn entry stays until it would have expired, since it used quota.
+    """
 
     changed: float = 0.0
     entries: tuple[OwnPublication, ...] = ()
@@ -66,7 +69,10 @@ def publish(
     confirmed: bool = False,
     now: float | None = None,
 ) -> OwnPublication:
-    """Publish an address or an exact name. Unless `confirmed`, this only says what that would reveal."""
+    """Publish an address or an exact name.
+
+    Unless `confirmed`, raise `Unconfirmed` to say what that would reveal.
+    """
     now, subject, reason = time.time() if now is None else now, _subject_in(text), " ".join(reason.split())
     if not sharing.one_witness:
         raise FedidsError(
@@ -82,10 +88,10 @@ def publish(
             raise FedidsError(f"{subject.text} is this site's own, is private, or is on the allowlist")
         if subject.kind == "name" and not _was_looked_up(store, subject.text):
             raise FedidsError(
-                f"{subject.text} cannot be published: it is well known, or no host here has lately called an "
+                f"{subject.text} cannot be published: it is well known, or no host here has lately reached an "
                 "address that its own lookup of that exact name gave. Publish the address instead."
             )
-        with store.transaction():  # which keeps two people's changes apart
+        with store.transaction():  # the lock keeps two people's changes apart
             published = read_published(state)
             if any(one.subject == subject.text for one in published.live(now)):
                 raise FedidsError(f"{subject.text} is published already. Withdraw it first to change it.")
@@ -109,7 +115,7 @@ def publish(
 
 
 def withdraw(state: Path, text: str, author: str | None = None, now: float | None = None) -> str:
-    """Take a published indicator back, and give its plain spelling."""
+    """Take a published indicator back, and return its normalised text."""
     now, subject = time.time() if now is None else now, _subject_in(text).text
     with Store(state, create=True) as store, store.transaction():
         published = read_published(state)

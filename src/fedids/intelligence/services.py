@@ -1,4 +1,7 @@
-"""The services, names and TLS clients that a site vouches for. This is in the clear, and stays there."""
+"""Chooses the services, names and TLS clients that a site vouches for as ordinary.
+
+The result is in clear text and stays at the site. The exchange sends only tokens of it.
+"""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -21,7 +24,10 @@ _VERDICT_LASTS = 30 * DAY
 
 
 def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
-    """By subject: what analysts cleared, and then the most regular of what is established."""
+    """Return the kind of vouch for each subject.
+
+    What analysts cleared comes first, and then the established subjects that are used most regularly.
+    """
     if not (state / database.FILE_NAME).exists():
         return {}
     with database.Store(state) as opened:
@@ -59,7 +65,7 @@ def _accused(incident: Incident) -> Iterator[Subject | None]:
 
 
 def _established(opened: database.Store, now: float) -> list[list[Subject | None]]:
-    """Of each kind, what answers at most hours, has been used for a week, and was never reported."""
+    """Return the addresses, names and clients that are used in most hours, for a week, and never reported."""
     from fedids.detection.state import prevalence, services  # Numba is slow to import
     from fedids.features.keys import address_of_key
 
@@ -80,7 +86,10 @@ def _established(opened: database.Store, now: float) -> list[list[Subject | None
 
 
 def _reported(opened: database.Store, now: float) -> set[str]:
-    """The addresses in the week's incidents from medium on. A finding on a name does not mark its address."""
+    """Return the peers of the week's open incidents from medium up.
+
+    They must be looked up here, since a finding on a name does not mark its address as suspect.
+    """
     since = datetime.fromtimestamp(now - ESTABLISHED_AFTER, UTC)
     filters = (database.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
     incidents = (one for which in filters for one in opened.incidents(which, limit=-1))
@@ -88,7 +97,10 @@ def _reported(opened: database.Store, now: float) -> set[str]:
 
 
 def _regular(rows: np.ndarray, now: float) -> np.ndarray:
-    """The most regular first. A row's `hours` have a bit for its latest hour, and for each before that."""
+    """Return the rows that were active in most of the last 24 hours, with the most regular first.
+
+    A row's `hours` has one bit for its latest hour, and one for each hour before that.
+    """
     recent = np.clip(24 - (int(now // HOUR) - rows["hour"].astype(np.int64)), 0, 24)
     hours = np.bitwise_count(rows["hours"] & (1 << recent) - 1).astype(np.int64)
     order = np.argsort(-hours, kind="stable")

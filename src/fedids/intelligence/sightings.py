@@ -1,4 +1,7 @@
-"""What a site's recent incidents say about outside peers. This is in the clear, and stays at the site."""
+"""Works out which outside peers a site's recent incidents show to be attackers.
+
+The result is in clear text and stays at the site. The exchange sends only tokens of it.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -20,17 +23,18 @@ from fedids.intelligence.exchange.messages import MOST_TOKENS
 from fedids.intelligence.exchange.subjects import Subject
 
 _FEWEST_FLOWS = 3
-_MOST_OTHERS = 100  # of a report's tokens
+_MOST_OTHERS = 100  # names and TLS clients in one report
 # In these families the far end of an inside host's flows is the attacker. In the others it is a victim.
 _CALLS_HOME = ("botnet", "infiltration")
 
 
 @dataclass(frozen=True)
 class Observations:
-    """Flows by hour: for the busiest addresses, each under its main family, and for the rest by family.
+    """The attacks' flows, counted by hour.
 
-    `others` has names and TLS clients. They tell of the same flows again, so no total counts them.
-    The `weak` names among them have only a medium finding.
+    `addresses` has the busiest attackers, each under its main family, and `unattributed` has all other flows
+    by family. `others` has names and TLS clients. Those repeat the same flows, so no total counts them. The
+    `weak` names among them have only a medium finding.
     """
 
     addresses: dict[tuple[str, Family], Counter[int]]
@@ -52,7 +56,7 @@ def incidents_since(state: Path, hour: int) -> list[Incident]:
 
 
 def home_networks(state: Path) -> list[str]:
-    """The networks that the site's detector was told are its own."""
+    """Return the networks that the site's detector was told are its own."""
     if not (state / database.FILE_NAME).exists():
         return []
     with database.Store(state) as opened:
@@ -75,7 +79,11 @@ def ordinary_clients(state: Path, incidents: Iterable[Incident]) -> set[str]:
 def seen_in(
     incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range, ordinary: Collection[str] = ()
 ) -> Observations:
-    """`exempt` is the site's `own` ranges and its allowlist. `ordinary` clients are never reported."""
+    """Return what the incidents show within these `hours`.
+
+    `exempt` is the site's `own` ranges together with its allowlist. `ordinary` TLS clients are never
+    reported.
+    """
     found: dict[tuple[str | None, Family], Counter[int]] = defaultdict(Counter)
     confirmed, incidents = set(), list(filter(_is_evidence, incidents))
     for incident in incidents:
@@ -102,9 +110,10 @@ def seen_in(
 def _names_and_clients(
     incidents: Iterable[Incident], own: Exempt, exempt: Exempt, hours: range, ordinary: Collection[str]
 ) -> tuple[dict[tuple[Subject, Family], Counter[int]], frozenset[Subject]]:
-    """Give what home hosts called and called with, under its first incident's family, and the weak names.
+    """Return the names and TLS clients in home hosts' outbound attacks, and the set of weak names.
 
-    Today's malware seldom gives more than a medium finding, so that is enough for a weak sighting of a name.
+    Each is listed under the family of its first incident. Today's malware seldom gives more than a medium
+    finding, so that is enough for a weak sighting of a name.
     """
     found, families = defaultdict[Subject, Counter[int]](Counter), dict[Subject, Family]()
     strong = set[Subject]()
@@ -132,20 +141,26 @@ def _names_and_clients(
 
 
 def _is_outside(incident: Incident, own: Exempt) -> bool:
-    """A tenant's networks need not be among the site's own."""
+    """Return whether the incident's host is an outsider.
+
+    A tenant's hosts need not lie in the site's `own` ranges.
+    """
     host = parse(incident.host)
     return host is not None and host not in own and not (incident.tenant and incident.home)
 
 
 def _is_evidence(incident: Incident) -> bool:
-    """An incident that an indicator opened is none, or a listing would keep itself alive."""
+    """Return whether an incident may give sightings.
+
+    One that an indicator opened may not, or a listing would keep itself alive.
+    """
     if incident.family == ANOMALY:
         return incident.verdict == "true"
     return incident.family in get_args(Family) and incident.verdict != "false"
 
 
 def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tuple[str | None, int]]:
-    """The incident's flows by attacking outside address, under None where no address can be blamed.
+    """Yield each attacking outside address with its number of flows, and None for flows with no culprit.
 
     Anyone can send packets in another's name, so only completed connections blame an address.
     """
@@ -185,9 +200,11 @@ def _blameless(incident: Incident, exempt: Exempt) -> set[str | None]:
 
 
 def _is_strong(item: Evidence, incident: Incident) -> bool:
-    """Several sites may well use one poller or backup service, so a home host's peer takes more to blame.
+    """Return whether this evidence is enough to report a home host's peer.
 
-    A shared model makes the same mistakes at every site, so two sites' findings by it are only one witness.
+    The bar is high, since several sites may well use one poller or backup service. A model's findings need a
+    true verdict: a shared model makes the same mistakes at every site, so two sites' findings are only one
+    witness.
     """
     if incident.verdict == "true":
         return item.strength >= min(incident.strongest, 1)
@@ -195,11 +212,11 @@ def _is_strong(item: Evidence, incident: Incident) -> bool:
 
 
 def _completed_by_peer(incident: Incident, evidence: Iterable[Evidence]) -> dict[str, int]:
-    """The flows of each peer that this evidence shows to have completed its connections."""
+    """Return the number of flows of each peer that this evidence shows to have completed its connections."""
     flows = Counter[str]()
     for item in evidence:
         # A model's evidence covers all peers, and any of them may have made all the connections that failed.
-        # Beside a behaviour's it is not taken for all peers, since a spam bot's are its victims.
+        # It is not applied to all peers if there is other evidence too, since a spam bot's peers are victims.
         if "completed" in item.numbers and len(incident.evidence) == 1:
             failed = max(incident.count - int(item.numbers["completed"]), 0)
             flows |= Counter({peer: count - failed for peer, count in incident.peers.items()})
@@ -209,7 +226,10 @@ def _completed_by_peer(incident: Incident, evidence: Iterable[Evidence]) -> dict
 
 
 def _period_of(address: str | None, incident: Incident) -> Incident | Evidence:
-    """The Internet's background shares an incident for days, of which each source was active on one."""
+    """Return the evidence or incident whose first and last times say when the address was active.
+
+    The Internet's background noise shares one incident for days, though each source is active only briefly.
+    """
     own = (
         one for one in incident.evidence if one.detector in OF_SYSTEM_LOGS and address and one.peer == address
     )
@@ -217,7 +237,9 @@ def _period_of(address: str | None, incident: Incident) -> Incident | Evidence:
 
 
 def _spread(incident: Incident | Evidence, flows: int, hours: range) -> Counter[int]:
-    """An incident has only its first and last times, so its flows are taken to lie evenly between them."""
+    """Divide flows evenly among the hours from the first time to the last, since nothing more exact
+    is known.
+    """
     first, last = (hour_of(time.timestamp()) for time in (incident.first, incident.last))
     if last >= hours.stop + WINDOW_HOURS:
         return Counter()

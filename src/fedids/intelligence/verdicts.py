@@ -1,4 +1,6 @@
-"""Analysts' verdicts, which turn an incident's flows into labelled rows for the site's next training."""
+"""Records analysts' verdicts, which turn an incident's flows into labelled rows for the site's
+next training.
+"""
 
 from pathlib import Path
 
@@ -31,7 +33,7 @@ def give_verdict(
     author: str | None = None,
     seen: str | None = None,
 ) -> int:
-    """Mark an incident, or with None take the mark back. Returns how many rows that labels.
+    """Mark an incident, or with None take the mark back. Return how many rows that labels.
 
     A true incident's rows get its own family, unless `family` corrects it. `seen` is as in `Triage.judge`.
     """
@@ -51,7 +53,7 @@ def judge_case(
     seen: str | None = None,
     confirmed: bool = False,
 ) -> tuple[int, int]:
-    """Mark a case's open incidents, or with None take its verdicts back. Counts the incidents and rows.
+    """Mark a case's open incidents, or with None take its verdicts back. Return (incidents, rows).
 
     With a `host`, only that host's incidents change. `seen` is the `Case.mark` that the author saw. A false
     verdict on a whole case must be `confirmed` if a part of it is true, or few hosts have some finding.
@@ -82,12 +84,12 @@ def _check(verdict: Verdict, family: str | None) -> None:
 
 
 def _label(store: Store, review: Review) -> int:
-    """Write the rows that an incident's verdict labels, or remove them if it has none. Gives their number."""
+    """Write the rows that an incident's verdict labels, or remove them if it has none. Return how many."""
     incident = review.incident
     path = _rows_file(store.folder, incident.id)
     tables = [flows.table for flows in store.flows(incident.id)] if incident.verdict else []
     rows = pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
-    # What was marked false before is no part of the attack.
+    # Peers that an earlier false verdict excused are not part of the attack.
     if incident.verdict == "true" and "dst_ip" in rows:
         peers = {True: set[str | None](), False: set[str | None]()}
         for item in incident.evidence:
@@ -104,15 +106,15 @@ def _label(store: Store, review: Review) -> int:
 
 
 def label_of(state: Path, incident_id: str) -> str | None:
-    """The label that a verdict gave an incident's rows, if it has any."""
+    """Return the label that a verdict gave an incident's rows, if it has any."""
     path = _rows_file(state, incident_id)
     return str(_read(path)["label"][0]) if path.exists() else None
 
 
 def with_verdicts(table: pl.DataFrame, state: Path) -> pl.DataFrame:
-    """A site's rows, which have their host context, and after them the rows that its analysts labelled.
+    """Append the rows that analysts labelled to a site's rows, which must already have their host context.
 
-    Where a flow is in both, the analyst's label stands and the log's goes.
+    Where a flow is in both, the log's label is removed, so that only the analyst's counts.
     """
     paths = sorted((state / LABELLED_FOLDER).glob("*.parquet"))
     if paths and (state / FILE_NAME).is_file():

@@ -1,4 +1,4 @@
-"""Matching a detector's traffic against the site's indicators."""
+"""Matches a detector's traffic against the indicators that the site has received from the federation."""
 
 import hashlib
 import logging
@@ -44,7 +44,9 @@ class Watchlist:
 
     @property
     def version(self) -> str:
-        """This changes when something else may match, and not whenever an exchange renews the list."""
+        """A hash that changes when what can match changes, but not when an exchange merely renews
+        the list.
+        """
         self._refresh()
         now, others = (
             self._clock(),
@@ -78,7 +80,7 @@ class Watchlist:
         named = addresses.filter(addresses.is_in(list(names))).to_list() if names else []
         found: dict[str, str] = {name: names[name] for name in named}
         for text in addresses.to_list() if self._listed else ():
-            # Parsing is slow, and only IPv6 has several spellings.
+            # Parsing is slow, and only IPv6 can be written in several ways.
             spelt = str(parse(text)) if ":" in text else text
             listed = self._listed.get(token_of(self._secret, spelt) if self._secret else spelt)
             if listed and listed.expires.timestamp() > now and (at := parse(text)) and at not in self._exempt:
@@ -104,7 +106,7 @@ class Watchlist:
                 others = [*(one for one in listed if one.name or one.client), *held.published()]
                 self._others = [one for one in others if not self._exempt.covers(str(one.subject))]
         except (FedidsError, OSError) as error:
-            _log.warning("no indicator is matched until this is mended: %s", error)
+            _log.warning("no indicator is matched until this is fixed: %s", error)
 
 
 def digest_of(value: object) -> str:

@@ -1,5 +1,5 @@
-"""Listening to routers: NetFlow, IPFIX and sFlow datagrams in, and batches of flows out.
+"""Listens to routers, and turns their NetFlow, IPFIX and sFlow datagrams into batches of flows.
 
-For each port a `receiver` process checks the datagrams, counts them and has pmacct decode them. A `listener`
-in the detector's process turns its text into flows.
+For each port, a `receiver` process checks and counts the datagrams, and has pmacct (the `collector`) decode
+them. A `listener` in the detector's process turns pmacct's text into flows.
 """

@@ -1,4 +1,4 @@
-"""The datagrams that wait for the collector, and the counts of what became of each exporter's."""
+"""Queues the datagrams that wait for the collector, and counts what became of each exporter's datagrams."""
 
 import json
 import struct
@@ -15,9 +15,9 @@ from fedids.listening.templates import Templates
 SEQUENCE_NUMBERS = 2**31
 """The collector's sequence numbers run from 1 to this, and then begin again."""
 
-# The most exporters, streams and templates together, in all and of one exporter.
+# An entry is an exporter, a stream or a template. These limit their total, and their number for one exporter.
 _MOST_ENTRIES, _MOST_OF_AN_EXPORTER = 8192, 512
-# The bytes that Python takes for a waiting datagram, beside its content.
+# Python takes this many bytes for a waiting datagram, in addition to its content.
 _OVERHEAD = 500
 
 
@@ -26,10 +26,10 @@ class Counts:
     """What one exporter has sent since the last report."""
 
     datagrams: int = 0
-    """Those that were sound."""
+    """Datagrams that were well formed."""
     records: int = 0
     lost: float = 0
-    """Records that never arrived, going by the sequence numbers."""
+    """Records that never arrived, judging by the sequence numbers."""
     dropped: int = 0
     """Records that arrived while the backlog was full, or that the collector had when it failed."""
     without_template: int = 0
@@ -37,16 +37,16 @@ class Counts:
     malformed: dict[str, int] = field(default_factory=dict)
     """Datagrams that were skipped, by cause."""
     clock_error: float = 0
-    """The seconds by which its clock is ahead. They have been taken off its times."""
+    """The seconds by which the exporter's clock is ahead. They have been subtracted from its times."""
 
 
 class Origin(NamedTuple):
-    """What the collector's text does not say of a datagram."""
+    """The facts about a datagram that the collector's text does not include."""
 
     exporter: str
     arrived: float
     correction: float
-    """The seconds to add to its times."""
+    """The seconds to add to the times in the datagram."""
     exported: float | None
     uptime: int | None
     records: int
@@ -61,7 +61,7 @@ class Report:
     """Datagrams from senders that are not listed. `last_unlisted` is the latest such sender."""
     last_unlisted: str = ""
     datagrams: list[Origin] = field(default_factory=list)
-    """Those of the batch. The collector was given them with new sequence numbers, from `first` up."""
+    """The batch's datagrams. The collector was given them with new sequence numbers, starting at `first`."""
     first: int = 1
     failure: str = ""
     """What went wrong with the collector or the receiver."""
@@ -74,7 +74,9 @@ class Report:
 
 
 def pack(reports: list[Report], text: bytes) -> bytes:
-    """A message to the listener: the reports of successive batches, and the collector's text for them."""
+    """Encode a message to the listener: the reports of successive batches, and the collector's text
+    for them.
+    """
     return json.dumps(reports, default=vars).encode() + b"\n" + text
 
 
@@ -88,7 +90,10 @@ def unpack(message: bytes) -> tuple[list[Report], bytes]:
 
 
 class Backlog:
-    """A queue of up to `most_bytes`. Its caller keeps two threads from using it at once."""
+    """A queue of datagrams that takes at most `most_bytes`.
+
+    It is not thread-safe, so its caller holds a lock.
+    """
 
     def __init__(self, is_sflow: bool, exporters: Exporters, most_bytes: int) -> None:
         self._is_sflow, self._exporters, self._room = is_sflow, exporters, most_bytes
@@ -135,7 +140,9 @@ class Backlog:
             self._room, self.records = self._room - size, self.records + datagram.records
 
     def take(self, most_records: int) -> tuple[Report, list[tuple[int, bytes]]]:
-        """The counts since the last call, and the oldest datagrams as `Collector.submit` takes them."""
+        """Return the counts since the last call, and the oldest datagrams in the form that the collector
+        takes.
+        """
         report, self._report = self._report, Report()
         report.first = self._taken % SEQUENCE_NUMBERS + 1
         batch = [
@@ -175,7 +182,7 @@ class Backlog:
 
     def _reserve(self, exporter: str) -> None:
         if self._all_entries >= _MOST_ENTRIES or self._entries[exporter] >= _MOST_OF_AN_EXPORTER:
-            raise Malformed("datagram with a template or domain too many")
+            raise Malformed("datagram past the limit on templates and domains")
         self._entries[exporter] += 1
         self._all_entries += 1
 

@@ -1,4 +1,4 @@
-"""pmacct as a child process: datagrams in, and their records out as CSV.
+"""Runs pmacct as a child process, which is given datagrams and returns their records as CSV.
 
 It opens no port. It reads the datagrams from a pipe as a packet capture, so it loses none, and it ends when
 the pipe does. Its memory plugin is emptied after each batch, because its other plugins write once a second at
@@ -26,7 +26,8 @@ from fedids.listening.templates import REVERSE_BYTES, REVERSE_FLAGS, REVERSE_PAC
 
 _FIELDS = "src_host,dst_host,src_port,dst_port,proto,tcpflags,sampling_rate,export_proto_seqno,flows"
 _NETFLOW_FIELDS = "timestamp_start,timestamp_end,post_nat_dst_host,post_nat_dst_port,in_iface"
-# What pmacct has no name for, by information element or place in the packet. `raw` takes any length.
+# pmacct has no names for these fields, so they are defined by information element or by their offset in the
+# packet. `raw` accepts any length.
 _MORE_OF_NETFLOW = {
     "first_uptime": "field_type=22 len=4 semantics=u_int",
     "last_uptime": "field_type=21 len=4 semantics=u_int",
@@ -67,7 +68,7 @@ class CollectorFailed(Exception):
 
 
 def find_programs(is_sflow: bool) -> tuple[str, str]:
-    """The paths of pmacct's daemon and client. A user's PATH often lacks the daemon's folder."""
+    """Return the paths of pmacct's daemon and client. A user's PATH often lacks the daemon's folder."""
     name, client = "sfacctd" if is_sflow else "nfacctd", shutil.which("pmacct")
     daemon = client and (shutil.which(name) or shutil.which(name, path=Path(client).parents[1] / "sbin"))
     if not (client and daemon):
@@ -79,7 +80,7 @@ def find_programs(is_sflow: bool) -> tuple[str, str]:
 
 
 class Collector:
-    """One run of the daemon, in a private `folder`, for two batches at a time of up to `most_records`."""
+    """One run of pmacct's daemon, in a private `folder`. It can hold two batches of `most_records` each."""
 
     def __init__(self, is_sflow: bool, folder: Path, most_records: int) -> None:
         daemon, self._client = find_programs(is_sflow)
@@ -121,7 +122,7 @@ class Collector:
             os.truncate(log, 0)
 
     def submit(self, datagrams: Iterable[tuple[int, bytes]]) -> None:
-        """Give it a batch. Each datagram follows the number of its stream, whose templates apply to it."""
+        """Give the daemon a batch of (stream number, datagram) pairs. Each stream has its own templates."""
         ends = os.urandom(8)
         self._marker = f"{socket.inet_ntoa(ends[:4])},{socket.inet_ntoa(ends[4:])},".encode()
         filler = _sflow_filler(ends) if self._is_sflow else _netflow_filler(ends)
@@ -129,10 +130,11 @@ class Collector:
         self._write(b"".join([*starmap(_packet, datagrams), self._fill]))
 
     def collect(self, meanwhile: Callable[[], object]) -> tuple[bytes, bool]:
-        """The submitted records under a header, in no order, with filler whose sequence number is 0.
+        """Return the submitted records as CSV, and whether a further batch is still to be collected.
 
-        Printing them takes as long as decoding them did, so `meanwhile` may submit the next batch. The second
-        result says whether that batch is still to be collected, or else its records are among these.
+        The records are in no order, and include filler whose sequence number is 0. Printing them takes as
+        long as decoding them did, so `meanwhile` is called during that time and may submit the next batch. If
+        that batch is not still to be collected, its records are among these.
         """
         parts: list[bytes] = []
         with self._watchdog():
@@ -159,7 +161,7 @@ class Collector:
 
     def _write(self, capture: bytes) -> None:
         assert self._process.stdin
-        with self._watchdog(), suppress(BrokenPipeError):  # `check` tells why
+        with self._watchdog(), suppress(BrokenPipeError):  # `check` reports the cause
             self._process.stdin.write(capture)
             self._process.stdin.flush()
 
@@ -192,13 +194,13 @@ def _packet(sender: int, datagram: bytes) -> bytes:
 
 
 def _netflow_filler(ends: bytes) -> bytes:
-    """Thirty NetFlow 5 records of one packet between these two addresses."""
+    """Return thirty NetFlow 5 records of one packet each, between the two addresses in `ends`."""
     record = ends + struct.pack("!8xII24x", 1, 1)
     return struct.pack("!HH20x", 5, 30) + 30 * record
 
 
 def _sflow_filler(ends: bytes) -> bytes:
-    """Thirty samples of an Ethernet frame between these two addresses."""
+    """Return thirty sFlow samples of an Ethernet frame between the two addresses in `ends`."""
     frame = struct.pack("!12xHBxH5xB2x", 0x800, 0x45, 20, 255) + ends + bytes(2)
     record = struct.pack("!6I", 1, 16 + len(frame), 1, 64, 4, len(frame)) + frame
     return sflow_datagram(30 * [flow_sample(1, record)])

@@ -1,4 +1,4 @@
-"""A datagram's header, and all the framing of NetFlow 5 and sFlow, which have no templates.
+"""Reads a datagram's header, and checks the framing of NetFlow 5 and sFlow, which have no templates.
 
 The layouts are those of RFC 3954, RFC 7011 and sflow.org's version 5. No flow's fields are read here.
 """
@@ -7,9 +7,9 @@ import struct
 from dataclasses import dataclass
 
 NETFLOW5, NETFLOW9, IPFIX, SFLOW = 5, 9, 10, 0
-"""A datagram's first two bytes."""
+"""The value of a datagram's first two bytes in each protocol."""
 MOST_RECORDS = 4096
-"""Of one datagram."""
+"""The most records that one datagram may have."""
 WRONG_LENGTH = "datagram with a wrong length"
 TWO_SHORTS = struct.Struct("!HH")
 
@@ -17,7 +17,7 @@ _V5, _V9, _IPFIX, _SFLOW = map(struct.Struct, ("!HHIIIIHH", "!HHIIII", "!HHIII",
 _TWO_LONGS = struct.Struct("!II")
 _V5_RECORD_BYTES, _V5_MOST_RECORDS = 48, 30
 _SFLOW_ADDRESS_BYTES = {0: 0, 1: 4, 2: 16}
-# The two kinds of flow sample, each with its sampling rate and its number of records.
+# These unpack the sampling rate and the number of records, from each of the two kinds of flow sample.
 _FLOW_SAMPLES = {1: struct.Struct("!8xI16xI"), 3: struct.Struct("!12xI24xI")}
 _FLOW_SAMPLE, _SFLOW_HEADER = struct.Struct("!II8xI16xI"), struct.Struct("!III12xI")
 # A sample's record has the first bytes of the packet, or else a summary of an IPv4 or IPv6 one.
@@ -25,26 +25,29 @@ _PACKET, _SUMMARY_BYTES = 1, {3: 32, 4: 56}
 
 
 class Malformed(Exception):
-    """The datagram is skipped, and the argument says why. One that ends too soon raises `struct.error`."""
+    """The datagram must be skipped, for the reason given.
+
+    One that is too short raises `struct.error` instead.
+    """
 
 
 @dataclass(slots=True)
 class Datagram:
     version: int
     domain: int
-    """It tells apart the line cards or processes of one exporter."""
+    """A number that tells apart the line cards or processes of one exporter."""
     sequence: int
     exported: int | None
     """The exporter's time, in seconds since 1970."""
     content: bytes
-    """What the collector is to get. The sequence number lies at `sequence_at`."""
+    """The bytes to give to the collector. The sequence number lies at the offset `sequence_at`."""
     sequence_at: int
     records: int = 0
-    """Records of flows. `Templates` counts those that need one."""
+    """The number of flow records. In NetFlow 9 and IPFIX, `Templates.apply` counts them."""
     uptime: int | None = None
     """The exporter's uptime in milliseconds, by which its records may give their times."""
     options: int = 0
-    """Records about the exporter itself, such as its sampling rate."""
+    """The number of records about the exporter itself, such as its sampling rate."""
     lacks_template: bool = False
     announces: bool = False
     """Whether it holds templates or options, which later datagrams depend on."""
@@ -76,7 +79,7 @@ def read_header(content: bytes) -> Datagram:
 
 
 def _read_sflow(content: bytes, header_at: int) -> Datagram:
-    """Only each flow sample's packet is kept. The rest is of no use, and can crash pmacct."""
+    """Rebuild an sFlow datagram with only the packet of each flow sample. The rest can crash pmacct."""
     subagent, sequence, _, count = _SFLOW.unpack_from(content, header_at)
     end, samples = header_at + _SFLOW.size, []
     for _ in range(count):
@@ -113,5 +116,5 @@ def flow_sample(rate: int, record: bytes) -> bytes:
 
 
 def sflow_datagram(samples: list[bytes]) -> bytes:
-    """All have one agent's address, since pmacct keeps a table for each."""
+    """Build an sFlow datagram. Its agent address is always the same, since pmacct keeps a table for each."""
     return b"".join([_SFLOW_HEADER.pack(5, 1, 0x7F000001, len(samples)), *samples])

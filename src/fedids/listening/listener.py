@@ -1,4 +1,4 @@
-"""The detector's end of one port: it starts and watches the receiver, and takes its batches."""
+"""The detector's side of listening on one port. It starts and watches the receiver, and takes its batches."""
 
 import json
 import subprocess
@@ -16,13 +16,16 @@ from fedids.listening.collector import find_programs
 from fedids.listening.ports import Exporters, Port
 from fedids.listening.records import RecordReader
 
-# The collector's text for one record, and the backlog's size, against the size of a live log's chunk.
+# A record takes about _RECORD_BYTES of the collector's text. The backlog is as large as this many chunks.
 _RECORD_BYTES, _BACKLOG_CHUNKS = 128, 12
 _RESTART_PAUSE = 2.0
 
 
 class Listener:
-    """`reports` gathers what the receiver has counted. Datagrams have no position to carry on from."""
+    """Listens on one port. `reports` collects what the receiver has counted.
+
+    Unlike a log, a port has no position from which a restart could continue.
+    """
 
     def __init__(self, port: Port, exporters: Exporters, options: ReadOptions) -> None:
         find_programs(port.is_sflow)
@@ -32,7 +35,7 @@ class Listener:
         self.reports: list[Report] = []
         self.lag, self.last_flow = 0.0, time.monotonic()
         self.connection: Connection | None = None
-        """It is readable when a batch has come, and None while no receiver runs."""
+        """The connection to the receiver, or None while none runs. It is readable when a batch has come."""
         self._is_stopping, self._overdue_at = False, 0.0
         self._start()
 
@@ -57,7 +60,7 @@ class Listener:
         self.connection, self._started = Connection(self._channel.dup().detach()), time.monotonic()
 
     def poll(self, timeout: float = 0.0) -> list[Flows]:
-        """The next batch, and the connections that have waited long enough for more of their records."""
+        """Return the next batch, and the connections that have waited long enough for more records."""
         if not (self.connection or self._is_stopping) and time.monotonic() > self._started + _RESTART_PAUSE:
             self._start()
         batches, self.lag = [], 0.0
@@ -83,7 +86,7 @@ class Listener:
             return None
 
     def _disconnect(self) -> int:
-        """Wait for the receiver's end, and give its exit status."""
+        """Wait for the receiver to end, and return its exit status."""
         if self.connection:
             self.connection.close()
         self.connection = None
@@ -91,7 +94,7 @@ class Listener:
         return self._receiver.wait()
 
     def stop(self) -> None:
-        """Close the port. `poll` gives what had arrived, until there is no `connection`."""
+        """Close the port. `poll` still returns what had arrived, until `connection` is None."""
         self._is_stopping = True
         self._socket.close()
         with suppress(OSError):

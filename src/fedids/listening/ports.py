@@ -1,4 +1,4 @@
-"""Where to listen, and which senders to accept."""
+"""Parses the ports to listen on, and the list of exporters that may send to them."""
 
 import errno
 import ipaddress
@@ -18,7 +18,7 @@ from fedids.core.errors import FedidsError
 SOCKET_BYTES = 8 << 20
 
 _USUAL_PORTS = {"netflow": 2055, "ipfix": 4739, "sflow": 6343}
-# A `Path` has merged the two slashes.
+# One slash is accepted too, since a `Path` merges the two.
 _URL = re.compile(rf"(?is)({'|'.join(_USUAL_PORTS)}):(?://?|$)(.*)")
 
 
@@ -43,7 +43,7 @@ class Exporters:
                     raise ValueError(rate)
             except (ValueError, OSError):
                 raise FedidsError(
-                    f"{text!r} is no exporter. Write an address or a network, and perhaps its sampling rate: "
+                    f"{text!r} is not an exporter. Write an address or a network, with an optional rate: "
                     "192.0.2.1, 192.0.2.0/28 or 192.0.2.1=1000"
                 ) from None
             host_bits = network.max_prefixlen - network.prefixlen
@@ -53,7 +53,7 @@ class Exporters:
         self._rates = dict(sorted(self._rates.items()))
 
     def rate_of(self, address: str) -> int | None:
-        """The sampling rate of the narrowest entry that holds the address, or None if it is not listed."""
+        """Return the sampling rate of the narrowest entry that holds the address, or None if none does."""
         number = number_of(address)
         for host_bits, rates in self._rates.items():
             if rate := rates.get(number >> host_bits):
@@ -88,7 +88,7 @@ class Port:
             if parts.port != 0 and not re.search(r"[/?#@\s]", rest):
                 return cls(scheme, parts.hostname or "127.0.0.1", parts.port or _USUAL_PORTS[scheme])
         raise FedidsError(
-            f"{url} is no place to listen. Write {scheme}://HOST:PORT, with an IPv6 address in brackets."
+            f"{url} is not a valid port. Write {scheme}://HOST:PORT, with an IPv6 address in brackets."
         )
 
     def __str__(self) -> str:
@@ -100,7 +100,10 @@ class Port:
         return self.scheme == "sflow"
 
     def resolve(self, exporters: Exporters) -> tuple[socket.AddressFamily, str]:
-        """The address to bind. One that other machines can reach is refused without a list of exporters."""
+        """Return the address to bind.
+
+        One that other machines can reach is refused without a list of exporters.
+        """
         try:
             family, *_, (address, *_) = min(socket.getaddrinfo(self.host, None, type=socket.SOCK_DGRAM))
         except (OSError, UnicodeError):
@@ -124,7 +127,7 @@ class Port:
             advice = "Name an address of this machine, and a port above 1023."
             if error.errno == errno.EADDRINUSE:
                 advice = (
-                    f"Choose another port, or stop what has it: `ss -ulpn sport = {self.number}` shows that."
+                    f"Choose another port, or stop the program that `ss -ulpn sport = {self.number}` shows."
                 )
             raise FedidsError(f"cannot listen on {self}: {error.strerror}. {advice}") from None
         return bound

@@ -22,13 +22,14 @@ from fedids.listening.backlog import Backlog, Report, pack
 from fedids.listening.collector import Collector, CollectorFailed
 from fedids.listening.ports import Exporters
 
-# Seconds between batches that are not full. Each has a fixed cost, so a few records wait for twice as long.
+# A batch that is not full is sent after _INTERVAL seconds. Each batch has a fixed cost, so one with fewer
+# than _FEW_RECORDS waits twice as long.
 _INTERVAL, _FEW_RECORDS = 0.1, 10
-# Seconds after which an idle collector gets an empty batch, since only that shows whether its plugin lives.
+# An idle collector gets an empty batch after this many seconds, since only that shows that its plugin works.
 _HEARTBEAT = 3.0
-# Seconds between two starts of the collector, at least.
+# At least this many seconds lie between two starts of the collector.
 _RESTART_PAUSE = 2.0
-# The most datagrams that are read before the listener's end is looked at again, and after it has closed.
+# The listener's connection is checked after every _BURST datagrams. Once it closes, _LAST_BURST more are read.
 _BURST, _LAST_BURST = 256, 100_000
 
 
@@ -57,7 +58,7 @@ class _Receiver:
                 self._changed.notify()
 
     def _read(self, port: socket.socket, most: int) -> bool:
-        """Whether more datagrams may be waiting."""
+        """Move at most `most` datagrams to the backlog. Return whether more may be waiting."""
         with self._changed:
             try:
                 for _ in range(most):
@@ -84,7 +85,7 @@ class _Receiver:
             with self._changed:
                 is_last = not self._is_open
                 self._submitted.append(self._backlog.take(sys.maxsize)[0] if is_last else Report())
-                if self._has_decoded:  # or else a template may be what it fails on
+                if self._has_decoded:  # otherwise a template may be the cause of the failure
                     self._backlog.announce_again()
             for report in self._submitted:
                 report.drop_batch(failure)
@@ -139,7 +140,7 @@ class _Receiver:
 def main(
     port: int, listener: int, is_sflow: bool, exporters: list[str], batch_records: int, backlog_bytes: int
 ) -> None:
-    """`port` and `listener` are file descriptors."""
+    """Run the receiver. `port` and `listener` are file descriptors that the listener has passed on."""
     for number in (signal.SIGINT, signal.SIGTERM):  # the listener says when to stop
         signal.signal(number, lambda *_: None)
     backlog = Backlog(is_sflow, Exporters(exporters), backlog_bytes)

@@ -1,4 +1,6 @@
-"""The collector's text to flows, each with its exporter, its corrected times and its sampling rate."""
+"""Turns the collector's text into flows, each with its exporter, its corrected times and its
+sampling rate.
+"""
 
 from dataclasses import replace
 from typing import Any
@@ -36,7 +38,7 @@ _NETFLOW = mapped(
 _SFLOW = mapped("sflow", bytes="frames", sampled=True, **_SHARED)
 _FRAME_CHECK_BYTES = 4
 _ORIGINS = dict.fromkeys(Origin._fields, pl.Float64) | {"exporter": pl.String}
-# Seconds after which a router's uptime begins again at 0, and by which a record may end after its export.
+# A router's uptime wraps to 0 after _UPTIME_WRAPS seconds. A record may end _LATEST_END after its export.
 _UPTIME_WRAPS, _LATEST_END = 2**32 / 1000, 60
 
 
@@ -47,7 +49,7 @@ class RecordReader:
         self._assembler: Assembler | None = None
 
     def read(self, datagrams: list[Origin], first: int, text: bytes) -> Flows:
-        """`first` is the sequence number that the text gives for the first of the datagrams."""
+        """Return the flows in the collector's text, where `datagrams[0]` has the sequence number `first`."""
         records, undecoded = self._records(datagrams, first, text)
         if self._assembler is None:
             header = replace(Header.of(records.columns), sample=records.clear())
@@ -58,7 +60,7 @@ class RecordReader:
         return replace(flows, tally=tally, forgeable=True)
 
     def overdue(self) -> list[Flows]:
-        """The connections that have waited long enough for more of their records."""
+        """Return the connections that have waited long enough for more records."""
         flows = self._assembler.overdue() if self._assembler else None
         return [replace(flows, forgeable=True)] if flows and flows.table.height else []
 
@@ -66,7 +68,7 @@ class RecordReader:
         return [replace(self._assembler.flush(), forgeable=True)] if self._assembler else []
 
     def _records(self, datagrams: list[Origin], first: int, text: bytes) -> tuple[pl.DataFrame, int]:
-        """The records of IP traffic in the order of their datagrams, and how many the collector left out."""
+        """Return the records of IP traffic in the order of their datagrams, and how many pmacct left out."""
         origins = pl.DataFrame(datagrams, _ORIGINS, orient="row")
         rates = {name: self._exporters.rate_of(name) for name in origins["exporter"].unique()}
         origins = origins.with_columns(given_rate=pl.col("exporter").replace_strict(rates))
@@ -100,7 +102,7 @@ def _table(text: bytes) -> pl.DataFrame:
 
 
 def _sflow_columns() -> Columns:
-    """A sample has no time of its own, and its frame's length counts the check sequence."""
+    """Date each sample by its arrival, and subtract the frame check sequence from its length."""
     return {
         "start": _time(pl.col("arrived")),
         "bytes": pl.col("bytes") - _FRAME_CHECK_BYTES * pl.col("packets"),

@@ -1,19 +1,22 @@
-"""The datagrams of one version and domain from one exporter: the gaps between them, and their clock."""
+"""Tracks lost datagrams and clock errors for a stream, which is one version and domain of one exporter."""
 
 from collections.abc import Callable
 
 from fedids.listening.datagrams import IPFIX, NETFLOW9, SFLOW, Datagram
 from fedids.listening.templates import Templates
 
-# A longer jump of the sequence number is a restart of the exporter, and no loss.
+# A longer jump of the sequence number is a restart of the exporter, and not a loss.
 _LONGEST_GAP = 1 << 24
 _MOST_SESSIONS = 16
-# Seconds. A clock is corrected once it has been wrong by more than this, for half as long.
+# A clock is corrected once it has been wrong by more than this many seconds, for half as many seconds.
 _CLOCK_TOLERANCE = 5.0
 
 
 class Stream:
-    """The collector knows the stream by the number `sender`. `reserve` may refuse a new template."""
+    """One stream, which the collector knows by the number `sender`.
+
+    `reserve` is called for each new template, and raises `Malformed` if there are too many.
+    """
 
     def __init__(self, sender: int, version: int, reserve: Callable[[], None]) -> None:
         self.sender, self._version = sender, version
@@ -26,7 +29,7 @@ class Stream:
         """The seconds to add to the exporter's times."""
 
     def missed_before(self, datagram: Datagram, source_port: int) -> float:
-        """The records that the sequence numbers show to be missing. A late datagram takes its own back.
+        """Return how many records are missing before this datagram. For a late one, the result is negative.
 
         NetFlow 9 and sFlow number their datagrams and not their records, so for them this is an estimate.
         """
@@ -47,7 +50,10 @@ class Stream:
         return step - last_records
 
     def time_of(self, datagram: Datagram, arrived: float) -> float | None:
-        """When it was sent, by its exporter's clock. In NetFlow 9, its arrival adds to whole seconds."""
+        """Return when the datagram was sent, by its exporter's clock.
+
+        NetFlow 9 gives only whole seconds, so the time of arrival supplies the fraction where it fits.
+        """
         if self._version == NETFLOW9 and 0 <= arrived - self.correction - (datagram.exported or 0) < 1:
             return arrived - self.correction
         return datagram.exported

@@ -1,6 +1,6 @@
-"""The templates of NetFlow 9 and IPFIX, by which a datagram's records are counted.
+"""Reads the templates of NetFlow 9 and IPFIX, and uses them to count a datagram's records.
 
-pmacct can crash on a field of an unexpected length. So each template is written anew for it, and every field
+pmacct can crash on a field of an unexpected length. So each template is rewritten for it, and every field
 that fedids does not read, or that has an impossible length, becomes one that pmacct does not know.
 """
 
@@ -19,7 +19,7 @@ from fedids.listening.datagrams import (
 )
 
 REVERSE_BYTES, REVERSE_PACKETS, REVERSE_FLAGS = 19_001, 19_002, 19_006
-"""The numbers under which pmacct is given what the other end sent, in a record of both directions."""
+"""The field numbers under which pmacct is given the reverse direction of a two-way record."""
 
 _VARIABLE, _ENTERPRISE, _UNKNOWN, _BOOT_TIME = 0xFFFF, 0x8000, 20_000, 160
 _RATES = (34, 50, 305)
@@ -58,12 +58,15 @@ class _Template:
     of_options: bool
     has_rate: bool
     written: bytes
-    """As a set of its own, for pmacct."""
+    """The rewritten template for pmacct, as a set of its own."""
     boot_time_at: int | None
-    """Where a record has the time at which the exporter's uptime began."""
+    """The offset in a record of the time at which the exporter's uptime began."""
 
     def measure(self, body: bytes) -> tuple[int, int]:
-        """The records in a data set, and their bytes. What is too short for one more is padding."""
+        """Return the number of records in a data set, and their size.
+
+        A rest too short for a record is padding.
+        """
         shortest = sum(self.runs) + len(self.runs) - 1
         if len(self.runs) == 1:
             return len(body) // shortest, len(body) - len(body) % shortest
@@ -80,18 +83,18 @@ class _Template:
 
 
 class Templates:
-    """Those of one version and domain of one exporter. `reserve` may refuse a new one."""
+    """The templates of one stream. `reserve` is called for each new one, and may refuse it by raising."""
 
     def __init__(self, version: int, reserve: Callable[[], None]) -> None:
         self._version, self._reserve = version, reserve
         self._templates: dict[int, _Template] = {}
         self.rates: dict[int, bytes] = {}
-        """By template, the latest set of options that announces a sampling rate."""
+        """For each template, the latest set of options that announced a sampling rate."""
         self._header = b""
         self._boot_time: int | None = None
 
     def apply(self, datagram: Datagram) -> None:
-        """Learn the datagram's templates, count its records, and leave it only the sets that can be read."""
+        """Learn the datagram's templates, count its records, and remove the sets that cannot be read."""
         templates: dict[int, _Template] = {}
         header, options, sets = datagram.content[: datagram.sequence_at + 8], {}, []
         for number, body in _sets(datagram.content, len(header)):
@@ -122,7 +125,7 @@ class Templates:
             datagram.uptime = (1000 * datagram.exported - self._boot_time) % 2**32
 
     def announcements(self) -> list[bytes]:
-        """Datagrams that tell a collector all the templates and the latest rates."""
+        """Return datagrams that tell a collector all the templates and the latest sampling rates."""
         sets = *(template.written for template in self._templates.values()), *self.rates.values()
         return list(map(self._datagram, sets))
 
@@ -140,6 +143,7 @@ class Templates:
                 self._boot_time = int.from_bytes(written[4 + template.boot_time_at :][:8])
 
     def _read(self, set_number: int, body: bytes) -> Iterator[tuple[int, _Template]]:
+        """Yield the number and the rewritten form of each template in a set of templates."""
         at, of_options = 0, set_number == _OPTIONS_SETS[self._version]
         while len(body) - at >= 4 and body[at : at + 4] != bytes(4):
             head = body[at : at + (6 if of_options else 4)]
@@ -164,7 +168,10 @@ class Templates:
             yield number, _template(fields, of_options, _set(set_number, written))
 
     def _datagram(self, *sets: bytes) -> bytes:
-        """pmacct reads no more sets than a NetFlow 9 header counts, and some exporters count too few."""
+        """Build a datagram of these sets, with a correct length or count in its header.
+
+        pmacct reads no more sets than a NetFlow 9 header counts, and some exporters count too few.
+        """
         size = len(self._header) + sum(map(len, sets)) if self._version == IPFIX else len(sets)
         return b"".join([TWO_SHORTS.pack(self._version, size), self._header[4:], *sets])
 

@@ -1,1 +1,1 @@
-"""Where incidents go: alert formats, sinks and metrics."""
+"""Sends incidents to other systems. It has the alert formats, their sinks, metrics and response."""

@@ -1,4 +1,4 @@
-"""Emptying the outbox into a sink. An alert leaves the outbox only once the sink has it."""
+"""Sends the alerts in a detector's outbox to a sink. An alert leaves the outbox only once the sink has it."""
 
 import logging
 import threading
@@ -19,11 +19,12 @@ from fedids.outputs.sinks.files import StandardOutput
 from fedids.outputs.sinks.sink import Busy, Destination, Rejection, Sink
 
 _LOG = logging.getLogger("fedids")
-# Seconds between looks at the outbox, and at most between tries of a receiver that fails.
+# The outbox is checked every _POLL seconds. While a receiver fails, the pause doubles up to _LONGEST_PAUSE.
 _POLL, _LONGEST_PAUSE = 0.05, 5.0
-# Seconds until a refused alert is tried again: doubling between the first two, or the last if it is blamed.
+# A refused alert is tried again after _FIRST_RETRY seconds, which doubles up to _LONGEST_RETRY. If the
+# receiver blamed the alert itself, it waits for _BLAMED_RETRY.
 _FIRST_RETRY, _LONGEST_RETRY, _BLAMED_RETRY = 2.0, 300.0, 3600.0
-# The most seconds that a run which is ending waits for a busy receiver.
+# A run that is ending waits at most this many seconds for a busy receiver.
 _PATIENCE = 30.0
 
 
@@ -42,7 +43,7 @@ class Dispatcher:
         )
 
     def deliver(self, store: Store) -> str | None:
-        """Try every waiting alert, before a run ends. Returns why some still wait, if any do."""
+        """Try every waiting alert, before a run ends. If some still wait afterwards, return the reason."""
         deadline = time.monotonic() + _PATIENCE
         while self._busy_until < deadline:
             time.sleep(max(0, self._busy_until - time.monotonic()))
@@ -78,7 +79,7 @@ class Dispatcher:
                 pause = min(2 * pause, _LONGEST_PAUSE) if failure else _POLL
 
     def _send_due(self, store: Store, stop: threading.Event) -> str | None:
-        """Try each due alert once, unless the receiver itself fails. Returns the last failure."""
+        """Try each due alert once, unless the receiver itself fails. Return the last failure, if any."""
         failure, retries = None, {}
         while not stop.is_set() and (alerts := store.waiting(self._sink.batch)):
             try:
@@ -93,7 +94,7 @@ class Dispatcher:
             store.delivered({ticket: alert for ticket, alert in alerts.items() if alert.id not in refusals})
             for ticket, alert in alerts.items():
                 if refusal := refusals.get(alert.id):
-                    # Out of the way until all the others have had their turn.
+                    # The alert is set aside until all others have been tried, and gets its real delay below.
                     store.postpone([ticket], _BLAMED_RETRY)
                     retries[ticket] = self._next_retry(alert.id, refusal)
                     failure = f"{self._sink.name} refused an alert: {refusal}"

@@ -1,4 +1,4 @@
-"""A small HTTP server in a thread, for what other programs poll."""
+"""Runs a small HTTP server in a thread, for the metrics and block lists that other programs poll."""
 
 import logging
 import socket
@@ -17,7 +17,7 @@ class _Server(ThreadingMixIn, WSGIServer):
     daemon_threads = True
 
     def handle_error(self, *_: object) -> None:
-        """A client that goes away is no news."""
+        """Log nothing, since clients often disconnect early."""
 
 
 class _Server6(_Server):
@@ -33,7 +33,7 @@ class _Handler(WSGIRequestHandler):
 
 @contextmanager
 def listen(address: str, what: str, application: WSGIApplication) -> Iterator[int]:
-    """`address` is PORT, which listens on loopback, or HOST:PORT. Gives the port."""
+    """Serve a WSGI application, and yield its port. `address` is HOST:PORT, or PORT alone for loopback."""
     try:
         url = urlsplit(f"//{address}" if ":" in address else f"//:{address}")
         if url.port is None:

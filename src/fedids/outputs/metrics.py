@@ -1,4 +1,4 @@
-"""Prometheus metrics, read from the state folder at each scrape."""
+"""Serves Prometheus metrics, which are read from the state folder at each scrape."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -14,15 +14,15 @@ from fedids.outputs.listening import listen
 
 _COUNTERS = {
     "rows_read": "Records read from the logs",
-    "rows_rejected": "Records that were no usable flow",
+    "rows_rejected": "Records that were not a usable flow",
     "rows_scored": "Flows scored",
     "flows_suppressed": "Flagged flows that a suppression matched",
     "summaries_dropped": "Summaries of traffic that were dropped to stay within the memory limit",
     "incidents": "Incidents opened",
-    "datagrams_unlisted": "Datagrams that were dropped because their sender is no listed exporter",
+    "datagrams_unlisted": "Datagrams that were dropped because their sender is not a listed exporter",
 }
 _EXPORTER_GAUGES = {
-    "last_heard": "The Unix time of an exporter's latest sound datagram, or 0",
+    "last_heard": "The Unix time of an exporter's latest valid datagram, or 0",
     "clock_error": "How far an exporter's clock is ahead of this machine's",
 }
 _PROBLEMS = (

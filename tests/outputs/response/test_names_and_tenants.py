@@ -46,5 +46,5 @@ def test_only_a_host_of_the_enforcers_own_tenant_is_isolated(rig):
     rig.policy('tenant = "acme"')
     assert rig.states() == {"10.0.0.1": "ended", "10.0.0.2": "proposed"}
     rig.policy("tenant = acme")
-    assert "until this is mended" in rig.responder.refresh()
+    assert "until this is fixed" in rig.responder.refresh()
     assert [action.address for action in rig.responder.actions("proposed")] == ["10.0.0.2"]

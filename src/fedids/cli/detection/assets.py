@@ -1,4 +1,4 @@
-"""`fedids assets`."""
+"""The `fedids assets` commands, which tell the detector whose machine each address is."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,10 +15,10 @@ app = typer.Typer(help="Tell the detector whose machine each address is.", no_ar
 def load(
     folder: Folder,
     file: Annotated[
-        Path, typer.Argument(metavar="CSV", help="With the columns address, name, owner, importance.")
+        Path, typer.Argument(metavar="CSV", help="A table with the columns address, name, owner and importance.")
     ],
 ) -> None:
-    """Replace the list of assets. It holds at once, for stored incidents too. A missing DIR is made."""
+    """Replace the list of assets. It applies at once, to stored incidents too. A missing DIR is made."""
     from fedids.detection.incidents.asset_file import read_assets
     from fedids.detection.store.database import Store
 

@@ -1,4 +1,4 @@
-"""`fedids detect` and `fedids calibrate`."""
+"""The commands `fedids detect` and `fedids calibrate`."""
 
 import gc
 import sys
@@ -72,11 +72,11 @@ def detect(
         str | None,
         typer.Option(
             metavar="SIZE",
-            help="The most that the detector's data may take. Default: a quarter of the memory.",
+            help="The most memory that the detector's data may take. Default: a quarter of the memory.",
         ),
     ] = None,
     ca_file: Annotated[
-        Path | None, typer.Option(metavar="PEM", help="The authority of the TLS receiver.")
+        Path | None, typer.Option(metavar="PEM", help="The certificate authority of the TLS receiver.")
     ] = None,
     client_cert: Annotated[
         Path | None, typer.Option(metavar="PEM", help="A certificate and key to show the TLS receiver.")
@@ -95,7 +95,7 @@ def detect(
     from fedids.listening.ports import is_url
     from fedids.outputs.sinks.sink import Destination
 
-    # Python's collector would otherwise go through all the modules' objects again and again.
+    # Python's garbage collector would otherwise go through all the modules' objects again and again.
     gc.freeze()
     urls, named = list(filter(is_url, inputs)), [Path(one) for one in inputs if not is_url(one)]
     model, paths = _model_and_logs(named)
@@ -164,7 +164,9 @@ def _model_and_logs(inputs: list[Path]) -> tuple[Path | None, list[Path]]:
 
 
 def _is_model(path: Path) -> bool:
-    """A safetensors file starts with its header's length in eight bytes, and then that JSON object."""
+    """Recognise a safetensors file, which starts with its header's length in eight bytes and then a JSON
+    object.
+    """
     if not path.is_file():
         return path.suffix == ".safetensors"
     with path.open("rb") as file:
@@ -230,7 +232,7 @@ def calibrate(
     paths: Paths,
     out: Annotated[Path, typer.Option(metavar="MODEL", help="Where to write the calibrated model.")],
     incidents_per_day: Annotated[
-        float, typer.Option(metavar="N", help="How many your team can look at.")
+        float, typer.Option(metavar="N", help="How many incidents your team can look at in a day.")
     ] = 10,
     home: Home = None,
     settings: SettingsFile = None,
@@ -256,7 +258,7 @@ def calibrate(
     for family, count in found.incidents.items():
         print(f"  {family:<13} {counted(count, 'incident')} in these logs, {count / found.days:.1f} a day")
     if sum(found.incidents.values()) > max(1, incidents_per_day * found.days):
-        print("That is over the budget, which never silences strong evidence.")
+        print("That is over the budget, because strong evidence is reported whatever the budget.")
     met = run.detect(calibrated, paths, options=options, home=home or (), settings=settings).incidents
     if attacks := [incident for incident in met if incident.severity != "low"]:
         print(f"These logs seem to hold {counted(len(attacks), 'attack')}, which will still be reported:")

@@ -1,4 +1,4 @@
-"""`fedids incidents`."""
+"""The `fedids incidents` commands, which show incidents and cases and record verdicts on them."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 app = typer.Typer(help="List, show, export and judge incidents and cases.", no_args_is_help=True)
 
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="Of an incident or a case, or its first six digits.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="An incident's or case's id, or its first six digits.")]
 
 # A verdict on a case shows what it covers for this many incidents.
 _EXPLAINED = 5
@@ -53,7 +53,7 @@ def list_incidents(
         ),
     ] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's incidents.")] = None,
-    verdict: Annotated[Mark | None, typer.Option(case_sensitive=False, help="open: not marked yet.")] = None,
+    verdict: Annotated[Mark | None, typer.Option(case_sensitive=False, help="open means not marked yet.")] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -84,7 +84,7 @@ def list_incidents(
 @app.command()
 def cases(
     folder: Folder,
-    everything: Annotated[bool, typer.Option("--all", help="Also those that have a verdict.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Include cases that have a verdict.")] = False,
     limit: Limit = 25,
     as_json: AsJson = False,
 ) -> None:
@@ -164,7 +164,7 @@ def mark(
     family: Annotated[
         str | None, typer.Option(metavar="NAME", help="What a true incident really was, such as botnet.")
     ] = None,
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Of a case, only this host.")] = None,
+    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Mark only this host of a case.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Clear a whole case, even if it is mixed.")] = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -178,7 +178,7 @@ def mark(
     with Store(state) as store:
         found = find(store, id)
         if host and not (isinstance(found, Case) and host in [member.address for member in found.members()]):
-            raise FedidsError(f"{id} is no case that has the host {host}")
+            raise FedidsError(f"{id} is not a case that has the host {host}")
         ids = found.ids(judged=given is None, host=host) if isinstance(found, Case) else [found.id]
         if given == "false":
             _show_coverage(store, ids)

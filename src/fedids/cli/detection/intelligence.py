@@ -1,4 +1,4 @@
-"""`fedids campaigns`, `fedids gain` and `fedids indicators`."""
+"""The commands `fedids campaigns`, `fedids gain` and `fedids indicators`."""
 
 import shlex
 import time
@@ -67,7 +67,7 @@ def gain(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
     ]:
         print()
         print_table(("host", "named (UTC)", "by", "gain", "verdict", "incident"), rows)
-        say("Minutes go by the times in the logs, and are never rounded up.")
+        say("Minutes are measured by the times in the logs, and are never rounded up.")
     say_if_more(limit, len(report.hosts))
 
 

@@ -1,4 +1,4 @@
-"""`fedids recover`."""
+"""The command `fedids recover`, which rebuilds a damaged state folder."""
 
 from fedids.cli.state import Folder, state_of
 
@@ -6,7 +6,7 @@ _PARTS = {
     "incidents": "incidents and verdicts",
     "suppressions": "suppressions",
     "outbox": "unsent alerts",
-    "marks": "marks of what was read",
+    "marks": "checkpoints of what was read",
     "notes": "positions and settings",
 }
 
@@ -24,6 +24,6 @@ def recover(folder: Folder) -> None:
         loss = ", and any others are lost" if table in found.incomplete else ""
         print(f"  {part}: {found.kept[table]:,} kept{loss}")
     if {*recovery.TRAFFIC} & {*found.incomplete}:
-        print("What it remembered of recent traffic is lost, so slow behaviours need their time again.")
+        print("The summaries of recent traffic are lost, so slow behaviours must build them up again.")
     if {"marks", "notes"} & set(found.incomplete):
         print("The next run may read logs again, and repeat alerts. Give it your --home again.")

@@ -1,4 +1,4 @@
-"""`fedids response`."""
+"""The `fedids response` commands, which decide on actions and enforce them."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -21,8 +21,8 @@ app = typer.Typer(
     help="List, approve, undo and enforce blocks and isolations.", no_args_is_help=True, rich_markup_mode=None
 )
 
-Id = Annotated[str, typer.Argument(metavar="ID", help="As listed.")]
-Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the action's history.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="The action's id, as `list` shows it.")]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Your reason, for the action's history.")]
 
 
 @app.command("list")
@@ -150,7 +150,7 @@ def enforce(
         str | None,
         typer.Option(metavar="URL", help="Post starts and ends, signed with FEDIDS_WEBHOOK_SECRET."),
     ] = None,
-    ca_file: Annotated[Path | None, typer.Option(metavar="PEM", help="The webhook's authority.")] = None,
+    ca_file: Annotated[Path | None, typer.Option(metavar="PEM", help="The webhook's certificate authority.")] = None,
     once: Annotated[bool, typer.Option("--once", help="Enforce the present actions, and exit.")] = False,
 ) -> None:
     """Keep firewalls, resolvers and orchestrators in step with the active actions."""
@@ -179,7 +179,7 @@ def enforce(
             if problem:
                 raise FedidsError(problem)
             return
-        if nftables:  # a lack of privilege will not pass, so it should stop the start
+        if nftables:  # retrying cannot cure a lack of privilege, so that must fail now
             enforcing.enforce(responder, Nftables())
         if serve:
             lists = Lists(responder.store)

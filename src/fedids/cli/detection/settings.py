@@ -1,4 +1,4 @@
-"""`fedids settings`, and the option of the commands that read such a file."""
+"""The command `fedids settings`, and the `--settings` option of the commands that read its file."""
 
 from pathlib import Path
 from typing import Annotated

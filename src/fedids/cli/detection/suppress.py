@@ -1,4 +1,4 @@
-"""`fedids suppress`."""
+"""The `fedids suppress` commands, which keep known harmless traffic from opening incidents."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
@@ -21,7 +21,7 @@ def add(
     state: Folder,
     reason: Annotated[str, typer.Option(help="Why this traffic is harmless.")],
     days: Annotated[float, typer.Option(help="How long until it expires, at most 3,650.")] = 30,
-    incident: Annotated[str | None, typer.Option(metavar="ID", help="Cover just its findings.")] = None,
+    incident: Annotated[str | None, typer.Option(metavar="ID", help="Cover this incident's findings.")] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The source, or its network.")] = None,
     peer: Annotated[
         str | None,
@@ -35,7 +35,10 @@ def add(
     yes: Yes = False,
     dry_run: DryRun = False,
 ) -> None:
-    """Suppress flagged flows that match all that is given, after showing what that would have covered."""
+    """Suppress the flagged flows that match every option given.
+
+    It first shows what the rule would have covered.
+    """
     from fedids.detection.incidents.cases import Case, find
     from fedids.detection.incidents.triage.coverage import coverage_of
     from fedids.detection.incidents.triage.decisions import Triage
@@ -56,7 +59,7 @@ def add(
             match = host or own_host, peer or own_peer, port, family or found.family
             rules = [Suppression(reason, expires, *match, tenant=tenant or found.tenant)]
         elif not (rules := triage.rules_for(found, reason, expires)):
-            raise FedidsError("this incident has no host or peer to go by. Suppress a network instead.")
+            raise FedidsError("this incident has no host or peer to match. Suppress a network instead.")
         for rule in rules:
             say(f"The rule covers {rule.scope}.")
         say(str(coverage_of(rules, store)))
@@ -95,7 +98,7 @@ def list_all(state: Folder) -> None:
 
 @app.command()
 def remove(
-    state: Folder, number: Annotated[int, typer.Argument(min=1, max=2**62, help="As listed.")]
+    state: Folder, number: Annotated[int, typer.Argument(min=1, max=2**62, help="The number that `list` shows.")]
 ) -> None:
     """Remove a suppression."""
     from fedids.detection.incidents.triage.decisions import Triage

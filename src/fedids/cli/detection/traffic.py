@@ -1,4 +1,4 @@
-"""`fedids traffic`."""
+"""The command `fedids traffic`, which shows the conversations that the detector remembers."""
 
 import gc
 import json
@@ -47,7 +47,7 @@ def traffic(
     ] = False,
     sort: Annotated[
         Sort,
-        typer.Option(case_sensitive=False, help="reported: the strongest findings, and then the latest."),
+        typer.Option(case_sensitive=False, help="reported puts the strongest findings first, then the latest."),
     ] = Sort.reported,
     limit: Annotated[
         int | None,
@@ -89,7 +89,7 @@ def traffic(
         say("No remembered conversation matches.")
     say_if_more(len(answer.conversations), answer.total)
     if host and not (peer or lookups or as_json):
-        say("This is what it began. --peer shows the traffic to it, and --lookups its DNS lookups.")
+        say("These are the host's own connections. --peer shows traffic to it, and --lookups its lookups.")
     say(str(answer.reach))
     gc.freeze()  # Python's last collection would be a tenth of this short run
 

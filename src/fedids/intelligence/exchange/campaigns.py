@@ -1,4 +1,6 @@
-"""Campaigns: one token at several sites, or one family surging at several at once."""
+"""Finds campaigns in the sites' reports: one token at several sites, or one family surging at several at
+once.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -42,10 +44,12 @@ Joined = Mapping[str, Mapping[str, Sighting]]  # by token, then by site
 
 
 class Campaign(Record):
-    """`sites` has each site's flows. `first` and `last` are whole hours around them, as are each site's
-    `spans`, which format version 1 lacks. A token stands for a subject of that `kind`. A surge has none.
+    """An attack that several sites have seen.
 
-    The `withdrawn` sites have since taken their reports back, as a false verdict does.
+    `sites` has each site's number of flows. `first` and `last` are the whole hours around those flows, and
+    `spans` has the same for each site, except in format version 1. `token` stands for a subject of this
+    `kind`, and is None for a surge. The `withdrawn` sites have since taken their reports back, as after a
+    false verdict.
     """
 
     families: tuple[Family, ...]
@@ -77,19 +81,19 @@ class Campaigns(Versioned):
 
 
 def read_campaigns(folder: Path | str) -> list[Campaign]:
-    """The last month's, latest first, from a coordinator's folder."""
+    """Return the last month's campaigns from a coordinator's folder, with the latest first."""
     now, stored = datetime.now(UTC), load(Path(folder) / CAMPAIGNS_FILE, Campaigns) or Campaigns()
     return [_unlisted(one) if (one.listed_until or now) < now else one for one in stored.campaigns]
 
 
 def last_compared(folder: Path) -> datetime | None:
-    """When the coordinator last compared the sites' sightings, if it ever has."""
+    """Return when the coordinator last compared the sites' sightings, if it ever has."""
     path = folder / CAMPAIGNS_FILE
     return datetime.fromtimestamp(path.stat().st_mtime, UTC) if path.exists() else None
 
 
 def join(reports: Mapping[str, Sightings]) -> Joined:
-    """The tokens that enough sites have seen."""
+    """Group the sightings by token and site, for the tokens that enough sites have seen."""
     by_token: dict[str, dict[str, Sighting]] = defaultdict(dict)
     for site, report in sorted(reports.items()):
         for sighting in report.sightings:
@@ -98,7 +102,10 @@ def join(reports: Mapping[str, Sightings]) -> Joined:
 
 
 def indicators_of(witnessed: Mapping[str, Sequence[Witness]]) -> tuple[Indicator, ...]:
-    """The tokens with enough witnesses, each with its latest. If there are too many, those with the most."""
+    """Return an indicator for each token with enough witnesses, keeping its strongest and latest ones.
+
+    If there are too many tokens, those with the most witnesses are kept.
+    """
     tokens = [token for token, witnesses in witnessed.items() if len(witnesses) >= FEWEST_WITNESSES]
     tokens.sort(key=lambda token: (-len(witnessed[token]), token))
     latest = {
@@ -111,7 +118,7 @@ def indicators_of(witnessed: Mapping[str, Sequence[Witness]]) -> tuple[Indicator
 def campaigns_of(
     reports: Mapping[str, Sightings], joined: Joined, listed: Iterable[Indicator], key: str
 ) -> list[Campaign]:
-    """`key` is any digest that changes when the tokens do."""
+    """Return the campaigns in these reports. `key` is any digest that changes when the tokens do."""
     expiries = {indicator.token: expiry_of(indicator.witnesses) for indicator in listed}
     campaigns = []
     for token, seen in joined.items():
@@ -141,7 +148,7 @@ def _surges(reports: Mapping[str, Sightings], joined: Joined) -> Iterator[Campai
                     peaks[family][hour][site] = count
     needed = max(_SURGE_SITES, math.ceil(_SURGE_SHARE * len(reports)))
     for family, by_hour in sorted(peaks.items()):
-        # Neighbouring hours count together, since an attack pays no heed to the clock.
+        # Neighbouring hours count together, since an attack may straddle the full hour.
         pairs = ([hour for hour in (start, start + 1) if hour in by_hour] for start in by_hour)
         busy = {hour for pair in pairs if len(_added(by_hour[h] for h in pair)) >= needed for hour in pair}
         for run in _runs(sorted(busy)):
@@ -156,7 +163,7 @@ def _span(hours: Collection[int]) -> tuple[datetime, datetime]:
 
 
 def _unexplained(report: Sightings, joined: Joined) -> dict[Family, Counter[int]]:
-    """A site's flows by family and hour, less those of any token that is a campaign of its own."""
+    """Return a site's flows by family and hour, without those of any token that is a campaign of its own."""
     flows: dict[Family, Counter[int]] = defaultdict(Counter)
     for family, by_hour in report.unattributed.items():
         flows[family].update(by_hour)
@@ -180,7 +187,11 @@ def _runs(hours: Sequence[int]) -> list[list[int]]:
 
 
 def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: datetime) -> list[Campaign]:
-    """The current campaigns with what has slid out of their window, and the earlier ones that have ended."""
+    """Merge the current campaigns with the stored ones.
+
+    A current campaign gets back the hours that have left the reports' window. One that has ended is kept for
+    a month.
+    """
     left = dict(enumerate(earlier))
     by_token = {one.token: number for number, one in left.items() if one.token}
     # A change of keepers can leave an exchange without any token, so a campaign that is unlisted may return.
@@ -199,12 +210,12 @@ def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: da
 
 
 def with_withdrawals(campaign: Campaign, reports: Mapping[str, Sightings], key: str, now: float) -> Campaign:
-    """Note the sites whose reports still cover the campaign's hours, and no longer tell of it."""
+    """Mark as withdrawn the sites whose reports still cover the campaign's hours, but no longer show it."""
     withdrawn = set(campaign.withdrawn)
     for site, (first, last) in campaign.spans.items():
         hours = range(hour_of(first.timestamp()), hour_of(last.timestamp()))
         report = reports.get(site)
-        # Under another key the same subject has another token, so nothing can be told.
+        # Under another key the same subject has another token, so the reports cannot be compared.
         if not report or campaign.key not in (None, key):
             continue
         if campaign.token:
@@ -223,7 +234,7 @@ def with_withdrawals(campaign: Campaign, reports: Mapping[str, Sightings], key: 
 
 
 def _may_continue(old: Campaign, new: Campaign) -> bool:
-    """A new key changes every token, and then only a campaign's shape says that it is the same one."""
+    """Return whether `new` may be `old` under another token. A new key changes every token."""
     return (
         (old.token is None, old.kind) == (new.token is None, new.kind)
         and (old.key != new.key or old.token is None)

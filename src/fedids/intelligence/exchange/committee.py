@@ -1,7 +1,7 @@
-"""The coordinator's dealings with the committee: the keepers whose keys make up the tokens for now.
+"""The coordinator's requests to the committee, which is the keepers whose keys make up the present tokens.
 
-One that is gone, or whose answer fails its proof, is left out. That changes every token, but costs no quota.
-It stays out for the rest of the day, since sites refuse a committee whose members take turns.
+A keeper that does not answer, or whose proof fails, is left out. That changes every token, but costs no
+quota. It stays out for the rest of the day, since sites refuse a committee whose members take turns.
 """
 
 from collections import defaultdict
@@ -22,12 +22,16 @@ from fedids.intelligence.exchange.messages import (
 )
 from fedids.secagg.signed import Signed
 
-# A few seconds' work for a keeper.
+# One request covers this many sites, which is a few seconds' work for a keeper.
 _SITES_AT_ONCE = 10
 
 
 class Committee:
-    """`keys` has the public key of each keeper that is still in it. `notices` is told who was refused."""
+    """The committee of one exchange.
+
+    `keys` has the public key of each keeper that is still in it, and `last` those of the day's previous
+    exchange. Each refusal of a site or a keeper is written to `notices`.
+    """
 
     def __init__(
         self, coordinator: Coordinator, day: int, last: Mapping[str, bytes], notices: dict[str, str]
@@ -44,7 +48,7 @@ class Committee:
         require(len(self.keys) >= FEWEST_KEEPERS, reason)
 
     def evaluate(self, asked: Mapping[str, Signed]) -> dict[str, list[Signed]]:
-        """For each site's Blinded, the keepers' evaluations."""
+        """Send each site's `Blinded` message to the keepers, and return their signed evaluations by site."""
         sites, evaluations = list(asked), defaultdict[str, list[Signed]](list)
         for start in range(0, len(sites), _SITES_AT_ONCE):
             batch = {site: asked[site] for site in sites[start : start + _SITES_AT_ONCE]}
@@ -58,7 +62,11 @@ class Committee:
         }
 
     def _checked(self, site: str, blinded: Blinded, answers: Mapping[str, Evaluated]) -> list[Signed]:
-        """If fewer than half of the keepers serve a site, the site is at fault. Otherwise the rest are."""
+        """Return the valid evaluations for one site.
+
+        If fewer than half of the keepers gave one, the site is at fault. Otherwise the keepers that did not
+        are left out.
+        """
         served, charter = {}, self._coordinator.chain.charter
         for name, key in self.keys.items():
             if signed := answers[name].given.get(site):

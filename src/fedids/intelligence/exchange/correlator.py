@@ -67,7 +67,10 @@ _MOST_REPORT_BYTES = 1024 * MOST_TOKENS + 2 * MOST_LIST_BYTES
 
 
 class _Period(Versioned):
-    """All that was said under one members' key, in the tokens of these `keepers`. `sealed` is by site."""
+    """Everything that sites have reported under one members' key, with tokens made by these `keepers`.
+
+    `sealed` has each site's sealed subjects. `failed` says that most sites refused the key.
+    """
 
     version: int = 3
     deal: Signed
@@ -83,14 +86,17 @@ class _Notices(Versioned):
 
 
 def read_notices(folder: Path | str) -> dict[str, str]:
-    """What went wrong with each site or keeper in the last exchange, if anything did."""
+    """Return what went wrong with each site or keeper in the last exchange, if anything did."""
     return (load(Path(folder) / NOTICES_FILE, _Notices) or _Notices()).sites
 
 
 def exchange(
     coordinator: Coordinator, folder: Path, present: Collection[str] | None = None, now: float | None = None
 ) -> list[Campaign]:
-    """One exchange with the members that are `present`, or all. An absent site's last report counts."""
+    """Run one exchange with the members that are `present`, or with all.
+
+    An absent site's last report counts.
+    """
     now, members = time.time() if now is None else now, coordinator.chain.members.sites
     head, notices = Head.from_bytes(coordinator.ledger.head), dict[str, str]()
     sites = [site for site in members if present is None or site in present]
@@ -115,6 +121,7 @@ def _run(
     now: float,
     notices: dict[str, str],
 ) -> None:
+    """Run steps 2 to 6 of the exchange."""
     deal = period.deal.read(KeyDeal)
     committee = Committee(coordinator, day_of(deal.made), period.keepers, notices)
     answers, failed = _collect(coordinator, period.deal, committee, sites, notices)
@@ -138,7 +145,7 @@ def _run(
     tokens = digest(join([deal.key.encode(), *sorted(period.keepers.values())]))
     current = campaigns.campaigns_of(counted, campaigns.join(counted), feed.indicators, tokens)
     _record(folder, current, counted, tokens, now)
-    # A site whose report was refused is still warned.
+    # A site whose report was refused still gets the feed.
     holds, latest = {site: report.holds for site, report in reports.items()}, feed.digest
     behind = [site for site in (*reports, *answers.refusals) if holds.get(site) != latest]
     taken = _ask(
@@ -169,7 +176,7 @@ def _feed_of(reports: Mapping[str, Sightings], period: _Period) -> IndicatorFeed
 def _gather_seals(
     coordinator: Coordinator, period: _Period, feed: IndicatorFeed, sites: Iterable[str]
 ) -> None:
-    """From every witness, since only the members can tell whether a seal is sound."""
+    """Ask every witness to seal its new listings, since only the members can tell whether a seal is valid."""
 
     def unsealed(listings: Iterable[Indicator], site: str) -> tuple[Indicator, ...]:
         return tuple(one for one in listings if any(w.site == site and not w.sealed for w in one.witnesses))
@@ -198,6 +205,7 @@ def _is_spent(period: _Period, head: Head, now: float) -> bool:
 
 
 def _in_turn(sites: Iterable[str], last: _Period | None) -> list[str]:
+    """Order the sites as dealers of the next key, starting after the site that dealt the last one."""
     dealer = last.deal.sender if last else ""
     return sorted(sites, key=lambda site: (site <= dealer, site))
 
@@ -236,7 +244,10 @@ def _collect(
     sites: Iterable[str],
     notices: dict[str, str],
 ) -> tuple[Answers, bool]:
-    """The sites' reports, and whether the deal has failed, which takes most of the sites and never one."""
+    """Return the sites' reports, and whether the key has failed.
+
+    A key fails only if most sites refuse it, and never because of one site.
+    """
     key = deal.read(KeyDeal).key
 
     def ask(kind: type[Record], fields: Mapping[str, Mapping[str, object]]) -> Answers:
@@ -262,7 +273,7 @@ def _collect(
 
 
 def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[str, Sightings]:
-    """The reports that pass every check. The others join the refusals."""
+    """Return the reports that pass every check. The others are added to the refusals in `answers`."""
     reports = {}
     for site, message in list(answers.messages.items()):
         try:
@@ -290,7 +301,7 @@ def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[
 
 
 def _fresh(report: Sightings, now: float) -> Sightings:
-    """The report without what has aged out since, or lies in the future."""
+    """Return the report without the sightings that have since expired, or that lie in the future."""
 
     def counted(flows: Mapping[int, int]) -> dict[int, int]:
         return {hour: count for hour, count in flows.items() if counts_at(now, hour)}

@@ -1,4 +1,4 @@
-"""One exchange of sightings in one process, among the same roles that a deployment runs."""
+"""Runs one exchange of sightings in a single process, with the same roles that a deployment uses."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ from fedids.ledger.store import LEDGER_FILE, charter_in
 
 
 class _Resting:
-    """In place of the learner of a site that will not be asked to train."""
+    """Stands in for the learner of a site that will not be asked to train."""
 
     def restore(self, snapshot: bytes) -> None:
         pass
@@ -26,7 +26,10 @@ class _Resting:
 def exchange_in_process(
     folder: Path, states: Mapping[str, Path], sharing: Sharing, clock: Callable[[], float] = time.time
 ) -> list[Campaign]:
-    """`states` has every site's state folder. The federation is the one in `folder`, or is founded there."""
+    """Run an exchange among the sites whose state folders are in `states`.
+
+    The federation is the one in `folder`, and is founded there if there is none.
+    """
     charter, evaluator = charter_in(folder / LEDGER_FILE), Evaluator(clock)
     reporter = Reporter(lambda site: states[site.identity.name], sharing, clock)
     learners = dict.fromkeys(states, cast(Learner, _Resting()))

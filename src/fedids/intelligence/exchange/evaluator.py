@@ -1,4 +1,4 @@
-"""A keeper's side of an exchange: its part of the day's PRF, and each site's quota of it."""
+"""A keeper's side of an exchange. It evaluates its part of the day's PRF, within each site's quota."""
 
 import time
 from collections.abc import Callable
@@ -29,7 +29,10 @@ QUOTA_FILE = "sightings-quota.json"
 
 
 class _KeyOfTheDay(Versioned):
-    """The key is stored with the points that it was spent on, so a lost file gives no quota back."""
+    """The day's key, and the points that each site has had evaluated with it.
+
+    They share one file, so losing the counts loses the key too, and gives no quota back.
+    """
 
     day: int
     key: bytes
@@ -46,7 +49,7 @@ class Evaluator:
 
     def _evaluate(self, keeper: Keeper, request: Evaluate) -> Evaluated:
         now, stored = self.clock(), load(keeper.folder / QUOTA_FILE, _KeyOfTheDay)
-        # The members' key, whose day this is, may have been dealt yesterday.
+        # The request's day is that on which the members' key was dealt, which may be yesterday.
         require(
             day_of(now - KEY_SECONDS - CLOCK_SKEW) <= request.day <= day_of(now + CLOCK_SKEW),
             "the day is not this one, or a clock is wrong",

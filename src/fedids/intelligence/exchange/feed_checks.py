@@ -1,4 +1,4 @@
-"""Checking the coordinator's feed, and opening its tokens."""
+"""A site's checks of the coordinator's feed, and its opening of the feed's tokens."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -24,7 +24,9 @@ from fedids.intelligence.exchange.tokens import opening_of
 def check_feed(
     feed: IndicatorFeed, key: HeldKey, federation: str, barred: Collection[str], now: float
 ) -> None:
-    """Each indicator needs the signed sightings of different members in good standing."""
+    """Refuse the feed unless each indicator has the signed sightings of different members in
+    good standing.
+    """
     parties, backed = {party.name: party for party in key.members}, Counter[str]()
     for indicator in (*feed.indicators, *feed.vouched):
         sites = [witness.site for witness in indicator.witnesses]
@@ -49,9 +51,10 @@ def check_feed(
 
 
 def listings_in(feed: IndicatorFeed, key: HeldKey, vouched: Vouched) -> dict[str, Indicator]:
-    """Give the listings by subject. Weak witnesses count only for a name that other sites do not vouch for.
+    """Return the feed's listings by subject.
 
-    A TLS client that they vouch for is ordinary software's too, and is left out.
+    Weak witnesses count only for a name that other sites do not vouch for. A TLS client that they vouch for
+    is also used by ordinary software, and is left out.
     """
     names, clients = {one.name for one in vouched.services}, {one.client for one in vouched.services}
     listed = {}
@@ -64,7 +67,10 @@ def listings_in(feed: IndicatorFeed, key: HeldKey, vouched: Vouched) -> dict[str
 
 
 def services_in(feed: IndicatorFeed, key: HeldKey, site: str, needed: int) -> Vouched:
-    """Those that `needed` other sites vouch for. What this site knows of a service counts already."""
+    """Return the subjects that `needed` other sites vouch for.
+
+    This site's own vouch is not counted, since its detector already knows its own traffic.
+    """
     services = []
     for subject, indicator in _opened(feed.vouched, key, vouched=True):
         others = [witness for witness in indicator.witnesses if witness.site != site]
@@ -81,7 +87,7 @@ def services_in(feed: IndicatorFeed, key: HeldKey, site: str, needed: int) -> Vo
 def _opened(
     listings: Iterable[Indicator], key: HeldKey, *, vouched: bool
 ) -> Iterator[tuple[Subject, Indicator]]:
-    """Each subject with the witnesses that prove that they know it, if those are enough."""
+    """Yield each subject with the witnesses that prove that they know it, if there are enough of them."""
     families = get_args(Standing if vouched else Family)
     for indicator in listings:
         opening = opening_of(indicator, key)

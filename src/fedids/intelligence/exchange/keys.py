@@ -1,4 +1,7 @@
-"""The members' key. One site draws it and seals it to each member. No coordinator or keeper ever has it."""
+"""Deals and accepts the members' key. One site draws it and seals it to each member.
+
+No coordinator or keeper ever has this key.
+"""
 
 import secrets
 from collections.abc import Sequence
@@ -25,7 +28,7 @@ class HeldKey(Versioned):
         return digest(self.secret)
 
     def check(self, head: Head, now: float) -> None:
-        """A coordinator that withholds a new key gets no more use out of the old one."""
+        """Refuse a key that is out of date, so that a coordinator gains nothing by withholding a new one."""
         require(self.root == head.members, "the members have changed since the key was dealt")
         require(
             -CLOCK_SKEW <= now - self.made <= KEY_SECONDS + CLOCK_SKEW,

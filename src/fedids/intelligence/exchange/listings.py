@@ -1,4 +1,7 @@
-"""An indicator feed and its witnesses, as sites store it. An `hour` is a whole number of hours since 1970."""
+"""The indicator feed and its witnesses, as they are sent and stored.
+
+An `hour` counts whole hours since 1970.
+"""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -38,9 +41,10 @@ def moment_of(hour: int) -> datetime:
 
 
 class Witness(Record):
-    """A site's word on a token. It is `weak` if it rests on a medium finding that nobody has confirmed.
+    """A site's signed sighting of a token, or its vouch for one.
 
-    The signature is of `testimony`. See `tokens.TokenOpening` for the proof and the seal.
+    It is `weak` if it rests on a medium finding that nobody has confirmed. The signature covers
+    `messages.testimony`. See `tokens.TokenOpening` for the proof and the seal.
     """
 
     site: Name
@@ -58,7 +62,10 @@ class Indicator(Record):
 
 
 def expiry_of(witnesses: Iterable[Witness], needed: int = FEWEST_WITNESSES) -> datetime:
-    """When fewer than `needed` sightings are left in the window. Hours are signed, so none can put it off."""
+    """Return when fewer than `needed` sightings will be left in the window.
+
+    The hours are signed, so nobody else can postpone that time.
+    """
     return moment_of(sorted(witness.hour for witness in witnesses)[-needed] + WINDOW_HOURS)
 
 
@@ -76,14 +83,18 @@ class Publication(Record):
 
 
 class SealedList(Record):
-    """All of a site's publications `at` that time, which only the members can read."""
+    """All of a site's publications as of the time `at`, encrypted so that only the members can read them."""
 
     at: float = Field(ge=0)
     sealed: bytes = Field(max_length=MOST_LIST_BYTES)
 
 
 class IndicatorFeed(Record):
-    """`indicators` stand for attackers, and `vouched` for what is ordinary. `published` has `SealedList`s."""
+    """The feed that the coordinator sends to sites.
+
+    `indicators` stand for attackers, and `vouched` for ordinary subjects. `published` holds signed
+    `SealedList`s.
+    """
 
     key: Digest
     indicators: tuple[Indicator, ...] = Field(max_length=MOST_INDICATORS)

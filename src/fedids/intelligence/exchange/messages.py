@@ -1,4 +1,4 @@
-"""What the parties say in an exchange, and its limits. No field holds a subject in the clear."""
+"""The messages of an exchange, and their limits. No field holds a subject in clear text."""
 
 from typing import Annotated
 
@@ -43,17 +43,17 @@ def day_of(seconds: float) -> int:
 
 
 def window(now: float) -> range:
-    """The hours whose sightings count."""
+    """Return the hours whose sightings count."""
     return range(hour_of(now) - WINDOW_HOURS + 1, hour_of(now) + 1)
 
 
 def counts_at(now: float, hour: int) -> bool:
-    """Whether another party's sighting counts, given that its clock may be ahead."""
+    """Return whether another party's sighting in this hour counts, allowing for its clock being ahead."""
     return window(now).start <= hour <= hour_of(now + CLOCK_SKEW)
 
 
 class DrawKey(Record):
-    """Asks one site for a new key for all of `members`. Answered by KeyDeal."""
+    """Asks one site to draw a new key for all of `members`. The answer is `KeyDeal`."""
 
     credential: Credential
     members: tuple[PublicKeys, ...]
@@ -61,7 +61,10 @@ class DrawKey(Record):
 
 
 class KeyDeal(Record):
-    """`key` is the hash of the key, and `members` the root of the members' public keys."""
+    """A new members' key, sealed to each.
+
+    `key` is its hash, and `members` the root of the members' public keys.
+    """
 
     key: Digest
     members: Digest
@@ -70,16 +73,16 @@ class KeyDeal(Record):
 
 
 class Grant(Record):
-    """A KeyDeal as its dealer signed it, with the public keys to check it by."""
+    """A `KeyDeal` as its dealer signed it, with the public keys that are needed to check it."""
 
     deal: Signed
     members: tuple[PublicKeys, ...]
 
 
 class AskBlinded(Record):
-    """Answered by Blinded, or by KeyWanted if the site lacks the members' key and no grant comes with this.
+    """Asks a site for its blinded subjects. `keepers` has the public PRF key of each keeper in the committee.
 
-    `keepers` has the public PRF key of each keeper that has a part in the tokens.
+    The answer is `Blinded`, or `KeyWanted` if the site lacks the members' key and no grant comes with this.
     """
 
     credential: Credential
@@ -93,7 +96,7 @@ class KeyWanted(Record):
 
 
 class Blinded(Record):
-    """The subjects that the site has no token for. `withheld` counts those that its quota has no room for."""
+    """The blinded subjects that the site has no token for. `withheld` counts those beyond its quota."""
 
     day: int
     points: tuple[Point, ...] = Field(max_length=MOST_TOKENS + MOST_VOUCHES)
@@ -101,7 +104,10 @@ class Blinded(Record):
 
 
 class Evaluate(KeeperRequest):
-    """With Blinded as sites signed them, so that nobody spends another's quota. Answered by Evaluated."""
+    """Asks a keeper to evaluate sites' `Blinded` messages. The answer is `Evaluated`.
+
+    The messages are signed by the sites, so that nobody can spend another's quota.
+    """
 
     day: int
     asked: tuple[Signed, ...]
@@ -115,7 +121,9 @@ class Evaluation(Record):
 
 
 class Evaluated(Record):
-    """The keeper's public key for the day, and for each site a signed Evaluation or a reason."""
+    """The keeper's public key for the day, and for each site a signed `Evaluation` or a reason
+    for refusing.
+    """
 
     key: Point
     given: dict[Name, Signed]
@@ -123,7 +131,7 @@ class Evaluated(Record):
 
 
 class AskSightings(Record):
-    """With the keepers' evaluations of the site's Blinded. Answered by Sightings."""
+    """Gives a site the keepers' evaluations, and asks for its report. The answer is `Sightings`."""
 
     credential: Credential
     key: Digest
@@ -132,7 +140,7 @@ class AskSightings(Record):
 
 
 class Sighting(Record):
-    """Flows by hour, with what other sites can check without the counts."""
+    """A token's flows by hour. The signature and the proof can be checked without the counts."""
 
     token: Token
     family: Family
@@ -154,7 +162,7 @@ class Sighting(Record):
 
 
 class Sightings(Record):
-    """All that a site has to say of the window, which replaces its last report.
+    """A site's whole report on the window, which replaces its last one.
 
     `unattributed` counts the flows that no sighting of an address does. `holds` is the digest of the site's
     last feed. `published` is its `SealedList`, if it has one.
@@ -169,7 +177,10 @@ class Sightings(Record):
 
 
 class AskSeals(Record):
-    """With the listings that the site is a witness of, and has yet to seal. Answered by Seals."""
+    """Asks a site to seal the listings that it is a witness of, and has not sealed yet.
+
+    The answer is `Seals`.
+    """
 
     credential: Credential
     feed: IndicatorFeed
@@ -180,13 +191,13 @@ class Seals(Record):
 
 
 class Publish(Record):
-    """The feed replaces the site's last one. Answered by Done."""
+    """Gives a site the feed, which replaces its last one. The answer is `Done`."""
 
     credential: Credential
     feed: IndicatorFeed
 
 
 def testimony(federation: str, key: str, site: str, token: str, family: str, hour: int, weak: bool) -> bytes:
-    """What a site signs: that it last saw this token in this hour."""
+    """Return the statement that a site signs: that it last saw this token in this hour."""
     claim = f"suspected {family}" if weak else family
     return "\n".join(("fedids sighting 1", federation, key, site, token, claim, str(hour))).encode()

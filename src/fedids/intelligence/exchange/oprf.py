@@ -37,7 +37,7 @@ def blind(secret: bytes, subject: str) -> bytes:
 
 
 def finalize(secret: bytes, subject: str, evaluated: bytes) -> bytes:
-    """The first half of the RFC's output."""
+    """Remove the blinding from a keeper's result, and return the first half of the RFC's output."""
     inverse = sodium.crypto_core_ed25519_scalar_invert(_blinding(secret, subject))
     try:
         transcript = _framed(subject.encode()) + _points(_times(inverse, evaluated))
@@ -47,7 +47,7 @@ def finalize(secret: bytes, subject: str, evaluated: bytes) -> bytes:
 
 
 def evaluate(key: bytes, points: Sequence[bytes]) -> tuple[tuple[bytes, ...], bytes]:
-    """The results for one or more points, and one proof for them all."""
+    """Return the results for one or more points, and one proof for them all."""
     try:
         results, public, nonce = tuple(_times(key, point) for point in points), public_key(key), new_key()
     except CryptoError:
@@ -74,12 +74,17 @@ def verify(public: bytes, points: Sequence[bytes], results: Sequence[bytes], pro
 
 
 def _blinding(secret: bytes, subject: str) -> bytes:
-    """The same secret gives the same point, so that a keeper can count a repeated question once."""
+    """Derive the blinding. One secret always gives the same point, so a keeper counts a repeated
+    query once.
+    """
     return _scalar(join((secret, subject.encode())), b"Blind-")
 
 
 def _mapped(uniform: bytes) -> bytes:
-    """One map reaches only half of the group. The sum of two is uniform (RFC 9380)."""
+    """Map 64 bytes to the group.
+
+    One map reaches only half of it, but the sum of two is uniform (RFC 9380).
+    """
     return _add(*(sodium.crypto_core_ed25519_from_uniform(half) for half in (uniform[:32], uniform[32:])))
 
 
@@ -98,6 +103,7 @@ def _challenge(*points: bytes) -> bytes:
 
 
 def _points(*points: bytes) -> bytes:
+    """Encode points for hashing. The tests replace this, to check the RFC's vectors in its own encoding."""
     return _framed(*points)
 
 
@@ -110,7 +116,7 @@ def _scalar(message: bytes, purpose: bytes = b"HashToScalar-") -> bytes:
 
 
 def _expanded(purpose: bytes, message: bytes) -> bytes:
-    """RFC 9380's expand_message_xmd with SHA-512, for 64 bytes."""
+    """Return 64 bytes by RFC 9380's expand_message_xmd with SHA-512."""
     domain = purpose + _CONTEXT + len(purpose + _CONTEXT).to_bytes(1)
     first = hashlib.sha512(bytes(128) + message + b"\x00\x40\x00" + domain).digest()
     return hashlib.sha512(first + b"\x01" + domain).digest()

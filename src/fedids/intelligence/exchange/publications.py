@@ -1,4 +1,4 @@
-"""How indicators with one witness travel, and the quota to which each receiving site holds their publisher.
+"""Sends and receives indicators with one witness. Each receiving site holds the publisher to a quota.
 
 A site seals its whole list to the members and signs it, in every exchange. A later list replaces an earlier
 one, which is how an entry is withdrawn. The coordinator cannot read it.
@@ -39,7 +39,10 @@ class _List(Record):
 
 
 def sealed_list(site: Site, key: HeldKey, published: Published, now: float) -> Signed | None:
-    """It is the same within an hour, so that the feed does not change with every exchange."""
+    """Return the site's signed and encrypted list, if it has one.
+
+    It stays the same within an hour, so that the feed does not change with every exchange.
+    """
     if not any(one.expires > now for one in published.entries):
         return None
     shared = set(Publication.model_fields)
@@ -55,7 +58,10 @@ def sealed_list(site: Site, key: HeldKey, published: Published, now: float) -> S
 def received(
     lists: Iterable[Signed], key: HeldKey, before: Mapping[str, Received], now: float
 ) -> dict[str, Received]:
-    """What a site holds after these checked lists. A list that cannot be read costs only its publisher."""
+    """Return each site's publications after these checked lists.
+
+    An unreadable list affects only its publisher.
+    """
     # A site whose list is missing is remembered, so that it gains no quota and no older list comes back.
     held = {
         site: old.model_copy(update={"entries": ()})
@@ -75,7 +81,10 @@ def received(
 
 
 def _within_quota(entries: Iterable[Publication], at: float, old: Received, now: float) -> Received:
-    """The quota goes by this site's own clock and memory. The latest come first, and the rest wait a day."""
+    """Keep the entries that fit the publisher's quota, counted by this site's own clock and records.
+
+    The latest are taken first, and the rest wait a day.
+    """
     today, kept = day_of(now), dict[str, Publication]()
     taken = {subject: day for subject, day in old.taken.items() if day >= today}
     room = PUBLICATIONS_A_DAY - len(taken)

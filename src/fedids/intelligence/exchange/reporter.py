@@ -1,4 +1,4 @@
-"""A site's side of an exchange. All that it remembers is on disk, so any process can answer."""
+"""A site's side of an exchange. All its state is on disk, so any process can answer a request."""
 
 import time
 from collections.abc import Callable
@@ -59,13 +59,13 @@ KEY_FILE = "sightings.key"
 
 
 class _Memory(Versioned):
-    block: int = 0  # the ledger's latest that an exchange has shown
+    block: int = 0  # the latest block of the ledger that an exchange has shown
     key: HeldKey | None = None
 
 
 @dataclass(frozen=True)
 class Reporter:
-    """`state_of` gives the folder of a site's detector."""
+    """Answers the coordinator's requests. `state_of` returns the folder of a site's detector."""
 
     state_of: Callable[[Site], Path]
     sharing: Sharing
@@ -136,7 +136,7 @@ class Reporter:
             if service in openings
         }
         published = read_published(self.state_of(site)) if self.sharing.one_witness else None
-        # In the tokens' order, since any other would say something of the subjects.
+        # The sightings are sorted by token, since any other order would reveal something about the subjects.
         return Sightings(
             key=key.id,
             holds=self._holds(site),
@@ -157,17 +157,22 @@ class Reporter:
         return seen, vouched_here(state, own, now) if self.sharing.vouch else {}
 
     def _holds(self, site: Site) -> str | None:
-        """A change of the site's settings reaches its detector with the next feed, so it asks for one."""
+        """Return the digest of the site's feed, or None to ask for the feed again.
+
+        Changed settings reach the detector only with a feed, so it is asked for whenever they have changed.
+        """
         held = load(self.state_of(site) / INDICATORS_FILE, Held)
         return held.digest if held and self._settings.items() <= dict(held).items() else None
 
     @property
     def _settings(self) -> dict[str, Any]:
-        """Those that a feed is stored with."""
+        """The settings that are stored together with a feed."""
         return self.sharing.model_dump(exclude={"share", "vouch"})
 
     def _seal(self, site: Site, request: AskSeals) -> Seals:
-        """Only what this site has reported, and another has shown that it knows too."""
+        """Seal only the subjects that this site has reported, and that another site has proved to
+        know too.
+        """
         key, sealed = self._checked(site, request.credential, request.feed), {}
         openings = {
             opening.token: opening for opening in Tokens(site, key, self.state_of(site)).openings().values()
@@ -215,7 +220,10 @@ class Reporter:
 
 
 def _recall(site: Site, credential: Credential) -> tuple[Head, HeldKey | None]:
-    """The ledger's cosigned head, and the site's key. An older head could bring a revoked site back."""
+    """Return the ledger's cosigned head, and the site's key.
+
+    A head older than the last one seen is refused, since it could bring a revoked site back.
+    """
     require(site.member(credential) == site.identity.public, "the credential is another site's")
     head, memory = (
         credential.proof.verify(site.charter)[0],

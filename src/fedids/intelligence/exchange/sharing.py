@@ -10,8 +10,10 @@ from fedids.intelligence.exchange.listings import EXPORT_WITNESSES, FEWEST_WITNE
 
 
 class Sharing(Record):
-    """A site takes listings in any case. It reports attackers only with `share`, and ordinary services only
-    with `vouch`. `own` adds to the private ranges. A listing with too few witnesses is ignored.
+    """What a site shares and accepts.
+
+    A site always takes listings, and ignores those with fewer than `witnesses`. It reports attackers only
+    with `share`, and ordinary services only with `vouch`. `own` adds to the private ranges.
 
     With `one_witness`, the site may publish indicators, and takes those of all sites or of the sites named.
     With `client_alerts`, a listed TLS client is a medium finding and not a low one.
@@ -26,5 +28,5 @@ class Sharing(Record):
     client_alerts: bool = False
 
     def takes_from(self, site: str) -> bool:
-        """Whether this site takes the indicators that the other publishes on its word alone."""
+        """Return whether this site takes the indicators that `site` publishes on its word alone."""
         return self.one_witness if isinstance(self.one_witness, bool) else site in self.one_witness

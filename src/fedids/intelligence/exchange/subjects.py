@@ -1,4 +1,7 @@
-"""What a token stands for, and its one spelling. Sites compare tokens, so a spelling must never change."""
+"""The subjects that tokens stand for, and their canonical text.
+
+Sites compare tokens that are made from this text, so its form must never change.
+"""
 
 import re
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ from fedids.intelligence.addresses import parse
 SubjectKind = Literal["address", "name", "client"]
 
 _JA3_OR_JA4 = re.compile(r"[0-9a-f]{32}|[tqd][0-9A-Za-z]{9}_[0-9a-f]{12}_[0-9a-f]{12}")
-# A vouch has another token than a sighting, so that nobody can match one site's word with another's opposite.
+# A vouch has another token than a sighting, so nobody can tell that one site trusts what another accuses.
 _ORDINARY = "ordinary "
 
 
@@ -25,7 +28,7 @@ class Subject:
 
     @classmethod
     def of(cls, kind: SubjectKind, text: str | None, port: int | None = None) -> Self | None:
-        """Give the subject in its plain spelling, or None if the text is not of that kind."""
+        """Return the normalised subject, or None if the text is not of that kind."""
         if kind == "address":
             return cls(kind, str(address), port) if (address := parse(text)) else None
         if kind == "client":
@@ -35,7 +38,7 @@ class Subject:
 
     @classmethod
     def read(cls, spelling: str, *, vouched: bool = False) -> Self | None:
-        """Undo `spelt`. Another site wrote the text, so any other spelling gives None."""
+        """Parse the result of `spelt`. Another site wrote the text, so any other form gives None."""
         first, _, rest = spelling.removeprefix(_ORDINARY).partition(" ")
         if first in ("name", "client"):
             subject = cls.of(cast(SubjectKind, first), rest)

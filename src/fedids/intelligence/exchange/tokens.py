@@ -1,4 +1,4 @@
-"""The tokens that stand for a site's subjects, and opening one.
+"""Makes the tokens that stand for a site's subjects, and opens those of other sites.
 
 A subject's own key comes from the members' key and from each keeper's PRF of it. So one honest keeper's quota
 bounds the guesses of all the others together, and without a member nobody can guess at all. Each keeper has a
@@ -46,7 +46,9 @@ class TokenOpening:
         return token_of(self.key, self.subject)
 
     def proof(self, site: str) -> str:
-        """Shows that a witness knows the subject, and did not copy the token from another's report."""
+        """Return the proof that `site` knows the subject, and did not copy the token from
+        another's report.
+        """
         return token_of(self.key, f"known to {site}")
 
     def proven(self, indicator: Indicator) -> tuple[Witness, ...]:
@@ -58,7 +60,7 @@ class TokenOpening:
 
 
 def opening_of(indicator: Indicator, members: HeldKey) -> TokenOpening | None:
-    """From the first witness whose seal holds what the token stands for."""
+    """Return the opening from the first witness whose seal matches the token, or None."""
     for sealed in filter(None, (witness.sealed for witness in indicator.witnesses)):
         with suppress(InvalidTag, ValueError):
             content = _cipher(members).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
@@ -73,9 +75,10 @@ def _cipher(members: HeldKey) -> AESGCM:
 
 
 class _Day(Versioned):
-    """`asked` has each subject's blinded point, and `outputs` its PRF under each of the `keepers`' keys.
+    """What a site has had evaluated on one day.
 
-    `constant` has the keys that were a part of every report of the day, and is None before the first.
+    `asked` has each subject's blinded point, and `outputs` its PRF under each of the `keepers`' keys.
+    `constant` has the keys that took part in every report of the day, and is None before the first.
     """
 
     version: int = 2
@@ -88,7 +91,10 @@ class _Day(Versioned):
 
 
 class Tokens:
-    """What a site has had evaluated on the members' key's day. It has subjects, so it lies in `state`."""
+    """A site's tokens for the day of the members' key.
+
+    Their file names subjects, so it is kept in `state`.
+    """
 
     def __init__(self, site: Site, members: HeldKey, state: Path) -> None:
         self._path = state / TOKENS_FILE
@@ -101,7 +107,10 @@ class Tokens:
         )
 
     def blind(self, subjects: Iterable[str], keepers: Mapping[str, bytes]) -> Blinded:
-        """Asks for those that some keeper has yet to evaluate. The first come first when quota is short."""
+        """Blind the subjects that some keeper has yet to evaluate.
+
+        If the quota is short, earlier subjects win.
+        """
         outputs, asked, points, withheld = self._outputs_under(keepers), dict(self._day.asked), [], 0
         for subject in subjects:
             if subject not in asked and len(asked) >= QUOTA:
@@ -113,7 +122,10 @@ class Tokens:
         return Blinded(day=self._day.day, points=tuple(sorted(points)), withheld=withheld)
 
     def take(self, keepers: Mapping[str, bytes], evaluations: Sequence[Signed]) -> None:
-        """Only a keeper's signature counts: a key of the coordinator's own would have no quota."""
+        """Store the keepers' evaluations.
+
+        Each must be signed by a keeper, since any other key would have no quota.
+        """
         outputs, charter = self._outputs_under(keepers), self._site.charter
         parties = charter.keepers_by_name
         require(keepers.keys() <= parties.keys(), "a key for the tokens is not a keeper's")
@@ -130,12 +142,12 @@ class Tokens:
         constant = dict(sorted(keepers.items() & before.items()))
         require(
             len(constant) >= FEWEST_KEEPERS,
-            f"tokens need {FEWEST_KEEPERS} keepers that have had a part in all of the day's",
+            f"tokens need {FEWEST_KEEPERS} keepers that have had a part in all of the day's tokens",
         )
         self._keep(keepers=dict(keepers), outputs=outputs, constant=constant)
 
     def openings(self) -> dict[str, TokenOpening]:
-        """By subject, for those that every keeper has evaluated."""
+        """Return the opening of each subject that every keeper has evaluated."""
         outputs = [known for _, known in sorted(self._day.outputs.items())]
         return {
             subject: TokenOpening(

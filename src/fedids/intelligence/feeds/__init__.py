@@ -1,1 +1,1 @@
-"""Reading an operator's threat intelligence files, and matching traffic against them."""
+"""Reads an operator's threat intelligence files, and matches traffic against them."""

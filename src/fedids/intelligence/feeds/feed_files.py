@@ -1,4 +1,4 @@
-"""Reading a threat intelligence file: a plain list, a CSV table, a STIX bundle or a MISP export."""
+"""Reads a threat intelligence file: a plain list, a CSV table, a STIX bundle or a MISP export."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ _log = logging.getLogger("fedids")
 
 
 def read_feed(path: Path) -> pl.DataFrame:
-    """Give each entry with the feed's `note` on it, and when it `starts` and `expires`.
+    """Return each entry with the feed's `note` on it, and when it `starts` and `expires`.
 
     A network has a `low` and a `high` number. A domain has a `name`, and may cover its `subdomains`.
     Anything that a server may have sent in place of a feed is an error.
@@ -41,12 +41,14 @@ def read_feed(path: Path) -> pl.DataFrame:
     if found.is_empty() and not may_be_empty:
         raise FedidsError(f"{path} has no IP address, network or domain. {_KINDS}")
     if unread := entries["item"].n_unique() - found["item"].n_unique():
-        _log.warning("%s: entries not read, as they give no usable address or domain: %d", path, unread)
+        _log.warning("%s: entries skipped for lack of a usable address or domain: %d", path, unread)
     return found.drop("entry", "item")
 
 
 def _entries(path: Path, text: str) -> tuple[pl.DataFrame, bool]:
-    """Give the entries with the `item` of the feed that each is from, and whether there may be none."""
+    """Return the entries, each with the feed's `item` that it came from, and whether the feed may
+    be empty.
+    """
     if re.match(r'\s*(\{|\[\s*[{"\]])', text):
         try:
             entries, is_feed = entries_in_json(text)

@@ -1,4 +1,4 @@
-"""Finding the addresses and names in a feed of JSON: a STIX bundle, a MISP export or a list of objects."""
+"""Finds the addresses and names in a JSON feed: a STIX bundle, a MISP export or a list of objects."""
 
 import json
 import re
@@ -16,7 +16,7 @@ _STIX_VALUES = re.compile(
 )
 _MISP_TYPES = re.compile(r"(ip-src|ip-dst|hostname)(\|port)?|domain(\|ip)?")
 _CONTAINERS = ("objects", "response", "Event", "Object", "Attribute")
-# Where other services put their list of objects.
+# Other services put their list of objects under one of these keys.
 _LISTS = ("data", "results", "indicators", "items")
 _VERDICT = re.compile(r"(?i)success|ok|result|(http|error)?_?(status|code|status_?code)")
 _FAILURE = re.compile(r"(?i)false|error|fail(ed|ure)?|[45]\d\d")
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 def entries_in_json(text: str) -> tuple[list[Entry], bool]:
-    """Give the entries, and whether the document has the form of a feed even if it lists nothing."""
+    """Return the entries, and whether the document has the form of a feed even if it lists nothing."""
     try:
         document = json.loads(text)
     except json.JSONDecodeError as error:
@@ -44,7 +44,7 @@ def entries_in_json(text: str) -> tuple[list[Entry], bool]:
 
 
 def _is_failure(answer: dict[str, Any]) -> bool:
-    """Whether a server's answer says that the request failed, whatever else it holds."""
+    """Return whether a server's answer says that the request failed, whatever else it holds."""
     verdicts = (value for key, value in answer.items() if _VERDICT.fullmatch(key))
     return _is_error(answer) or any(_FAILURE.fullmatch(str(value)) for value in verdicts)
 
@@ -54,7 +54,7 @@ def _is_feed(node: Any) -> bool:
         return not node or any(map(_is_feed, node))
     if not isinstance(node, dict) or _is_error(node):
         return False
-    # An empty list beside a message is an excuse, and not an empty feed.
+    # An empty list beside a message is taken for an error, and not for an empty feed.
     has_message = any(node.get(key) for key in ("message", "msg", "detail", "reason"))
     return _is_standard(node) or (not has_message and any(_is_feed(node.get(key)) for key in _CONTAINERS))
 
@@ -64,13 +64,13 @@ def _is_error(node: dict[str, Any]) -> bool:
 
 
 def _is_standard(node: dict[str, Any]) -> bool:
-    """Whether this is an object of STIX, whose id begins with its type, or an attribute of MISP."""
+    """Return whether this is a STIX object, whose id begins with its type, or a MISP attribute."""
     kind = node.get("type")
     return kind == "bundle" or str(node.get("id")).startswith(f"{kind}--") or "to_ids" in node
 
 
 def _walk(node: Any, event: str | None, in_list: bool = False) -> Iterator[Entry]:
-    """Indicators lie at several depths: in a bundle, an event, its objects, or a search's response."""
+    """Yield the entries at any depth: in a bundle, an event, its objects, or a search's response."""
     if isinstance(node, list):
         for item in _without_observed(_latest_versions(node)):
             yield from [Entry(item, event)] if isinstance(item, str) else _walk(item, event, in_list=True)
@@ -148,7 +148,7 @@ def _latest_versions(items: list[Any]) -> list[Any]:
 
 
 def _without_observed(items: list[Any]) -> list[Any]:
-    """Leave out the STIX domain objects that were merely observed, or on which an indicator decides."""
+    """Leave out the STIX domain objects that were merely observed, or that an indicator already covers."""
     objects = [item for item in items if isinstance(item, dict)]
     if not any(item.get("type") == "domain-name" for item in objects):
         return items

@@ -1,4 +1,4 @@
-"""Finding the addresses and names in a feed of lines: a plain list, a hosts file or a CSV table."""
+"""Finds the addresses and names in a feed of lines: a plain list, a hosts file or a CSV table."""
 
 import re
 from dataclasses import dataclass
@@ -39,7 +39,7 @@ _MOST_ENTRIES_OF_SENTENCE, _MOST_SENTENCES = 2, 4
 
 
 def entries_in(text: str) -> pl.DataFrame:
-    """Give each `entry` with its line's number as `item`. A line without one gives a null entry.
+    """Return each `entry` with its line's number as `item`. A line without one gives a null entry.
 
     A line's entries are in the columns that a header names, or else are its first address and its name.
     """
@@ -61,7 +61,9 @@ def entries_in(text: str) -> pl.DataFrame:
 
 
 def is_message(text: str, entries: pl.Series) -> bool:
-    """Whether the text is a web page, or a complaint that happens to have an address or a name in it."""
+    """Return whether the text is a web page, or an error message that happens to hold an address or
+    a name.
+    """
     if _PAGE.match(text):
         return True
     start = text[:4096]
@@ -106,7 +108,10 @@ class _Header:
 
 
 def _name(header: _Header) -> pl.Expr:
-    """A URL lists no name, since its host may serve many others' pages."""
+    """Return each line's listed name.
+
+    A URL gives none, since its host may serve many other people's pages.
+    """
     cell = header.cell(NAME_COLUMN) if header.names else pl.col("line")
     if cell is None or header.cell(URL_COLUMN) is not None:
         return pl.lit(None, pl.String)

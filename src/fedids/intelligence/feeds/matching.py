@@ -1,4 +1,4 @@
-"""Matching traffic against the operator's own threat intelligence files, and the federation's indicators."""
+"""Matches traffic against the operator's own threat intelligence files, and the federation's indicators."""
 
 import logging
 import time
@@ -20,7 +20,7 @@ _log = logging.getLogger("fedids")
 
 
 class FeedFile:
-    """Follows one file. A new version that cannot be read leaves the old entries at work."""
+    """Follows one feed file. If a new version cannot be read, the old entries stay in use."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._version = path, file_version(path)
@@ -55,7 +55,11 @@ class FeedFile:
         }
 
     def lookup_names(self, names: pl.Series) -> dict[str, str]:
-        """The sentence names the feed's entry, so it holds no text from a log and is one for a domain."""
+        """Return the listed names, each with a sentence that says why.
+
+        The sentence names the feed's entry. So it holds no text from a log, and is the same for all names in
+        a domain.
+        """
         at = self._names.find(names)
         entries = self._names.patterns.select("name", "note")[at.drop_nulls()]
         return {
@@ -86,7 +90,7 @@ class FeedFile:
 
 
 class Watchlists:
-    """All that a detector watches for. The state folder's allowlist outranks every feed."""
+    """Everything that a detector watches for. The state folder's allowlist overrides every feed."""
 
     def __init__(
         self,
@@ -100,7 +104,7 @@ class Watchlists:
         self._allowed, self._allowed_names, self._version = Networks.of(()), NameTable.of(()), object()
 
     def __bool__(self) -> bool:
-        """Whether anything is watched for at present."""
+        """Return whether anything is watched for at present."""
         return bool(self._feeds or self._federation)
 
     @property
@@ -110,7 +114,7 @@ class Watchlists:
 
     @property
     def version(self) -> str:
-        """This changes when something else may match. The federation's covers the allowlist."""
+        """A hash that changes when what can match changes. The federation's part covers the allowlist too."""
         shared = None if self._federation is None else self._federation.version
         return digest_of([shared, *(feed.version for feed in self._feeds)])
 
@@ -119,7 +123,7 @@ class Watchlists:
         return self._federation.leads if self._federation else Leads()
 
     def lookup(self, peers: pl.Series) -> dict[str, str]:
-        """Find the listed ones among addresses and names. Each is given with a sentence that says why."""
+        """Return the listed ones among these addresses and names, each with a sentence that says why."""
         listed: dict[str, str] = {}
         peers = peers.cast(pl.String).drop_nulls()
         if self._feeds:
@@ -134,7 +138,7 @@ class Watchlists:
                 for feed in reversed(self._feeds):
                     listed |= feed.lookup_names(names)
         reported = self._federation.lookup(peers) if self._federation else {}
-        # What a feed lists too is the site's own knowledge, which a plain string says.
+        # A plain string, unlike a `Reported`, says that the site knew of the peer from a feed of its own.
         return listed | {peer: str(why) if peer in listed else why for peer, why in reported.items()}
 
     def _read_allowlist(self) -> None:

@@ -1,4 +1,7 @@
-"""Alert formats. Each turns an incident into one line, in which text from logs stays text."""
+"""The table of alert formats.
+
+Each turns an incident into one line, and escapes any text that came from a log.
+"""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""ArcSight's Common Event Format."""
+"""Writes an alert in ArcSight's Common Event Format."""
 
 from fedids.core.release import VERSION
 from fedids.core.text import printable

@@ -1,4 +1,4 @@
-"""Elastic Common Schema 9.4."""
+"""Writes an alert in the Elastic Common Schema, version 9.4."""
 
 from fedids.core.release import VERSION
 from fedids.detection.incidents import HEALTH, Incident

@@ -1,4 +1,4 @@
-"""Suricata's EVE alert, for tools that already read it."""
+"""Writes an alert as Suricata's EVE does, for tools that already read that format."""
 
 from datetime import datetime
 

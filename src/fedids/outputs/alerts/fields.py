@@ -1,4 +1,4 @@
-"""What the alert formats share."""
+"""Works out the fields that several alert formats need, such as an incident's main flow and its two ends."""
 
 import json
 import math
@@ -39,7 +39,10 @@ class End:
 
 
 def main_flow(incident: Incident) -> Sample:
-    """The flow for a format's one pair of addresses: with the strongest evidence's peer, if it has one."""
+    """Return the flow that fills a format's one pair of addresses.
+
+    It is a flow with the strongest evidence's peer, if that evidence has one.
+    """
     for evidence in incident.evidence[:1]:
         if evidence.peer or evidence.name or not incident.samples:
             return flow_of(incident, evidence)
@@ -47,7 +50,7 @@ def main_flow(incident: Incident) -> Sample:
 
 
 def flow_of(incident: Incident, evidence: Evidence) -> Sample:
-    """A sample flow between the host and the evidence's peer, or else just their addresses and the port.
+    """Return a sample flow between the host and the evidence's peer, or else their addresses and the port.
 
     A peer that is known only by name has no address: its flows lead to a proxy or a resolver.
     """
@@ -91,7 +94,10 @@ def protocol_name(flow: Sample) -> str | None:
 
 
 def ip(text: str | None) -> str | None:
-    """The text if it is an IP address. A SIEM drops an alert that has anything else in an address field."""
+    """Return the text if it is an IP address.
+
+    A SIEM drops an alert with anything else in an address field.
+    """
     try:
         socket.inet_pton(socket.AF_INET6 if ":" in (text or "") else socket.AF_INET, text or "")
     except (OSError, ValueError):
@@ -100,7 +106,7 @@ def ip(text: str | None) -> str | None:
 
 
 def mac(text: str | None) -> str | None:
-    """The text if it is a MAC address, for the same reason."""
+    """Return the text if it is a MAC address. A SIEM drops an alert with anything else in such a field."""
     return text if text and re.fullmatch(r"([0-9A-Fa-f]{2}[:-]){5}[0-9A-Fa-f]{2}", text) else None
 
 
@@ -109,7 +115,7 @@ def milliseconds(time: datetime) -> int:
 
 
 def details(incident: Incident) -> dict[str, Any]:
-    """What no standard has a field for."""
+    """Return the facts for which no standard has a field."""
     return {
         "family": incident.family,
         "severity": incident.severity,
@@ -149,7 +155,7 @@ def evidence_details(evidence: Evidence) -> dict[str, Any]:
 
 
 def _floats(values: Mapping[str, float]) -> dict[str, float]:
-    """An index takes a field's type from the first value that it sees, so none may be an integer."""
+    """Make every number a float, since an index takes a field's type from the first value that it sees."""
     return {name: float(value) for name, value in values.items() if math.isfinite(value)}
 
 

@@ -1,4 +1,4 @@
-"""Shortening an alert for a receiver that would otherwise cut it, and leave half a JSON document."""
+"""Shortens an alert for a receiver that would otherwise cut it off, and leave half a JSON document."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -14,7 +14,10 @@ _FEW = 3
 
 
 def fitted(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> str:
-    """Render the incident, less as little as it takes. The alert's reasons say that it was shortened."""
+    """Render the incident in at most `most_bytes`, leaving out as little as possible.
+
+    A note in the alert says that it was shortened.
+    """
     for shorter in _ever_shorter(incident, render, most_bytes):
         if len((line := render(shorter)).encode()) <= most_bytes:
             break
@@ -29,7 +32,11 @@ def with_fewer_hosts(incident: Incident, render: Callable[[Incident], str], most
 
 
 def _ever_shorter(incident: Incident, render: Callable[[Incident], str], most: int) -> Iterator[Incident]:
-    """Give up hosts, overlong texts, sample flows, the weakest findings, and then the ends of all texts."""
+    """Yield ever shorter versions of the incident.
+
+    They lose hosts, then overlong texts, sample flows, the weakest findings, and finally the ends of all
+    texts.
+    """
     yield with_fewer_hosts(incident, render, most)
     findings = len(incident.evidence)
 

@@ -1,4 +1,4 @@
-"""OCSF 1.8.0, class Detection Finding."""
+"""Writes an alert as a Detection Finding of OCSF 1.8.0."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ def render(incident: Incident) -> str:
         "is_alert": True,
         "risk_level_id": 1 + SEVERITIES.index(incident.severity),
         "risk_score": fields.RISK[incident.severity],
-        # Only a model's finding has a score. Any other's is 1, which is no measure of confidence.
+        # Only a model's finding has a score. Other findings have 1, which does not measure confidence.
         "confidence_score": round(100 * incident.score) if incident.model and is_opinion else None,
         "message": incident.title,
         "metadata": {

@@ -1,4 +1,4 @@
-"""A line for people."""
+"""Writes an alert as one line for people to read."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""An action, and the record of who decided what about it."""
+"""The records of response: an action, the grounds for it, and the history of decisions about it."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,7 +9,7 @@ Kind = Literal[AddressKind, "block-name"]
 State = Literal["active", "proposed", "ended"]
 EventName = Literal["proposed", "approved", "changed", "declined", "undone", "expired", "withdrawn"]
 
-# The author of what the policy approves.
+# This name stands as the author of whatever the policy approves.
 POLICY = "policy"
 
 DEFAULT_HOURS, MOST_HOURS = 24.0, 90 * 24.0
@@ -25,20 +25,24 @@ class ActionEvent:
 
 @dataclass(frozen=True)
 class Ground:
-    """An incident that calls for an action or, without an `incident`, the listing of its address."""
+    """A reason for an action.
+
+    It is an incident or, if `incident` is None, the federation's listing of the address.
+    """
 
     incident: str | None
     reason: str
     cautions: tuple[str, ...] = ()
     lost: str | None = None
-    """Why it no longer holds."""
+    """Why the ground no longer holds, or None while it does."""
 
 
 @dataclass(frozen=True)
 class Action:
-    """`block` cuts off an outside address, `isolate` a home host, and `block-name` the name in `address`.
+    """One thing to do about an address or a name.
 
-    `expires` is when the proposal lapses or the action ends, or else when it ended. `incident` and `reason`
+    `block` cuts off an outside address, `isolate` a home host, and `block-name` the name that `address` then
+    holds. `expires` is when the proposal lapses, or when the action ends or ended. `incident` and `reason`
     are those of its strongest ground.
     """
 
@@ -52,9 +56,9 @@ class Action:
     cautions: tuple[str, ...] = ()
     history: tuple[ActionEvent, ...] = ()
     grounds: tuple[Ground, ...] = ()
-    """The strongest first, and the lost ones last."""
+    """The grounds, with the strongest first and the lost ones last."""
     more_grounds: int = 0
-    """How many are left out of `grounds`, which holds twenty at most."""
+    """How many grounds are left out of `grounds`, which holds at most twenty."""
 
     @property
     def title(self) -> str:

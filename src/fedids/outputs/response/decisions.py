@@ -1,4 +1,7 @@
-"""How an action changes state. The caller holds the transaction, and gives the time: it may be a replay."""
+"""Changes the state of actions: proposing, approving and ending them.
+
+The caller holds the transaction. It also passes the time, which lies in the past during a replay.
+"""
 
 import hashlib
 from dataclasses import replace
@@ -14,7 +17,7 @@ from fedids.outputs.response.proposals import ProposedAction
 from fedids.outputs.response.store import ActionStore
 
 _PROPOSAL_LIFE = timedelta(days=7)
-# How long the policy leaves an address alone, once a person has turned down its block.
+# Once a person has turned down an address's block, the policy leaves that address alone for this long.
 _OVERRULED_FOR = timedelta(days=30)
 _BY_A_PERSON = ("declined", "undone")
 FALSE_VERDICT = "its incident was marked false"
@@ -25,7 +28,7 @@ _RANK_OF_A_LISTING = 100
 def approve(
     store: ActionStore, action: Action, now: datetime, author: str, reason: str, hours: float
 ) -> None:
-    """Make a proposal active, or give an active action another end."""
+    """Make a proposal active, or change when an active action ends."""
     active = replace(action, state="active", expires=now + timedelta(hours=hours))
     if action.state == "active":
         until = f"until {active.expires:%Y-%m-%d %H:%M} UTC"
@@ -58,7 +61,10 @@ def lose_ground(store: ActionStore, id: str, incident: str | None, why: str, now
 def consider(
     store: ActionStore, proposal: ProposedAction, site: SiteAddresses, policy: ResponsePolicy, now: datetime
 ) -> str | None:
-    """Record the proposal, and let the policy approve it. Returns why not, if a rule matched in vain."""
+    """Record the proposal, and let the policy approve it.
+
+    If a rule matched but the action was not approved, return the reason.
+    """
     earlier = [action for action in store.actions(address=proposal.address) if action.kind == proposal.kind]
     uses, incident = usage.noted(store, proposal.address), proposal.incident
     proposal = replace(proposal, cautions=(*uses.as_a_client(proposal), *proposal.cautions))
@@ -83,7 +89,7 @@ def consider(
 
 
 def _rank_of(proposal: ProposedAction) -> int:
-    """The strongest ground has the fewest cautions, and among those the most severe incident."""
+    """Rank a ground. The lowest rank has the fewest cautions, and among those the most severe incident."""
     if proposal.incident is None:
         return _RANK_OF_A_LISTING
     return len(proposal.cautions) * len(SEVERITIES) - SEVERITIES.index(proposal.incident.severity)
@@ -112,7 +118,7 @@ def _propose(store: ActionStore, proposal: ProposedAction, number: int, now: dat
 
 
 def _settles(store: ActionStore, ended: Action, proposal: ProposedAction, now: datetime) -> bool:
-    """Whether an action that has ended has dealt with this already."""
+    """Return whether an action that has ended has already dealt with this proposal."""
     how = ended.history[-1].event
     if proposal.incident is None:
         is_final = how != "withdrawn" or ended.history[-1].reason == FALSE_VERDICT
@@ -130,6 +136,7 @@ def _obstacle(
     policy: ResponsePolicy,
     now: datetime,
 ) -> str | None:
+    """Return why the policy may not approve a proposal that its rule matches, if there is a reason."""
     endings = [action.history[-1] for action in earlier if now - action.expires < _OVERRULED_FOR]
     if proposal.cautions:
         return " ".join(proposal.cautions)

@@ -1,4 +1,4 @@
-"""Keeping the actions up to date, and each enforcer in step with them."""
+"""The loops that keep the actions up to date, and keep each enforcer in step with them."""
 
 import logging
 import threading
@@ -13,13 +13,13 @@ from fedids.outputs.response.responder import Responder
 from fedids.outputs.sinks.sink import Busy
 
 _LOG = logging.getLogger("fedids")
-# Seconds between looks at the state, between tries after a failure, and between repeats of an unchanged set.
-# A repeat puts back what a reload of the firewall has flushed.
+# The state is checked every _POLL seconds, and a failed enforcer is tried again after _RETRY. An unchanged
+# set of actions is applied again after _REPEAT, which restores what a reload of the firewall has flushed.
 _POLL, _RETRY, _REPEAT = 0.5, 5.0, 20.0
 
 
 def enforce(responder: Responder, enforcer: Enforcer) -> None:
-    """Once. Raises OSError if the enforcer fails."""
+    """Apply the active actions once, and record the outcome. Raise `OSError` if the enforcer fails."""
     try:
         enforcer.apply(responder.actions("active"), responder.clock())
     except OSError as error:
@@ -56,7 +56,10 @@ def keep_refreshing(responder: Responder, stop: threading.Event) -> None:
 
 @contextmanager
 def refreshing(open_responder: Callable[[], Responder]) -> Iterator[None]:
-    """In a thread beside a detector, which goes on whatever becomes of response."""
+    """Keep the actions up to date from a thread beside a detector.
+
+    Errors are logged, and detection goes on.
+    """
     stop = threading.Event()
 
     def work() -> None:
@@ -65,7 +68,7 @@ def refreshing(open_responder: Callable[[], Responder]) -> Iterator[None]:
                 with open_responder() as responder:
                     keep_refreshing(responder, stop)
             except (FedidsError, OSError) as error:
-                _LOG.warning("nothing is proposed until this is mended: %s", error)
+                _LOG.warning("nothing is proposed until this is fixed: %s", error)
                 stop.wait(60)
 
     with ThreadPoolExecutor(1) as thread:
@@ -81,7 +84,10 @@ Opening = Callable[[Responder], Enforcer]
 
 
 def run(open_responder: Callable[[], Responder], enforcers: Sequence[Opening], stop: threading.Event) -> None:
-    """Until `stop` is set. Each has a thread, so that a slow orchestrator never delays the firewall."""
+    """Refresh and enforce until `stop` is set.
+
+    Each enforcer has its own thread, so that a slow orchestrator never delays the firewall.
+    """
 
     def work(opening: Opening | None) -> None:
         try:

@@ -1,4 +1,4 @@
-"""The addresses and names that no action may touch, whoever approves it."""
+"""Says which addresses and names no action may touch, whoever approves it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -19,11 +19,12 @@ _LONGEST_NAME = 230
 
 @dataclass(frozen=True)
 class SiteAddresses:
-    """What a site knows of addresses, apart from its incidents.
+    """What a site knows about addresses, apart from its incidents.
 
-    `internal` is the private and reserved ranges and the site's public ones. `parties` are the federation's.
-    `witnesses` is how many sites reported each listed address. `doubt` says why `parties` may be incomplete.
-    `tenant` is the one whose network the enforcers guard.
+    `internal` holds the private and reserved ranges and the site's public ones. `home` is what the detector
+    was given as `--home`, and `allowed` is the allowlist. `parties` are the addresses of the federation's
+    members, and `doubt` says why that list may be incomplete. `witnesses` is how many sites reported each
+    listed address. `tenant` is the tenant whose network the enforcers guard.
     """
 
     internal: Networks
@@ -39,7 +40,7 @@ class SiteAddresses:
         return is_host and _within(address, self.home or self.internal)
 
     def protects(self, kind: Kind, subject: Address | str, incident: Incident | None = None) -> str | None:
-        """Say why the action is out of the question, if it is. `incident` is one of its grounds."""
+        """Return why the action is forbidden, or None if it is not. `incident` is one of its grounds."""
         address = str(subject) if kind == "block-name" else ip_address(subject)
         if _within(address, self.allowed):
             return f"{address} is on the allowlist"

@@ -1,4 +1,4 @@
-"""The policy file: which blocks need no person's approval."""
+"""Reads the policy file, which says which blocks need no person's approval."""
 
 from pathlib import Path
 from typing import Annotated
@@ -27,7 +27,10 @@ Family = Annotated[str, _one_of(*(family for family in KINDS if family not in (H
 
 
 class ApprovalRule(Record):
-    """`severity` and `witnesses` are the least that it takes. With `names` it approves names too."""
+    """Approves blocks for these `families` that have at least this `severity` and this many `witnesses`.
+
+    With `names`, it approves blocks of names too.
+    """
 
     families: tuple[Family, ...] = Field(min_length=1)
     severity: Annotated[str, _one_of(*SEVERITIES)] = "high"
@@ -61,7 +64,7 @@ class ResponsePolicy(Record):
 
 
 def read_policy(state: Path) -> ResponsePolicy:
-    """Without a file, the policy approves nothing."""
+    """Read a state folder's policy. Without a file, the policy approves nothing."""
     return (
         read_settings(state / POLICY_FILE, ResponsePolicy)
         if (state / POLICY_FILE).exists()

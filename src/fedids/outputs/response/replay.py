@@ -1,4 +1,4 @@
-"""What a policy would have done to past incidents. Nothing is stored or enforced."""
+"""Works out what a policy would have done about past incidents. Nothing is stored or enforced."""
 
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from fedids.outputs.response.store import ActionStore
 
 @dataclass(frozen=True)
 class RuleMatch:
-    """A rule matched. The address would have been blocked, unless there is an `obstacle`."""
+    """A rule that matched an incident. The address would have been blocked, unless there is an `obstacle`."""
 
     address: str
     incident: Incident
@@ -27,7 +27,7 @@ class RuleMatch:
 
 
 def replay(policy: ResponsePolicy, incidents: Store, site: SiteAddresses) -> list[RuleMatch]:
-    """Each incident is met as it stood at its last flow, and before it had a verdict."""
+    """Put each stored incident to the policy, as if at the time of its last flow."""
     site = replace(site, tenant=policy.tenant)
     past = sorted(incidents.incidents(limit=-1), key=lambda incident: (incident.last, incident.id))
     steps = [(incident, list(proposals_of(incident, site))) for incident in past]

@@ -1,4 +1,4 @@
-"""The one entry to response, for the commands, the console and a running detector."""
+"""The single entry point to response, for the commands, the console and a running detector."""
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -36,7 +36,10 @@ _BATCH = 250
 
 
 class Responder:
-    """For one thread. Any number of them, in any processes, may share a state folder."""
+    """Lists, approves and ends a state folder's actions.
+
+    A responder belongs to one thread. Any number of them, in any processes, may share a folder.
+    """
 
     def __init__(
         self,
@@ -59,9 +62,9 @@ class Responder:
         return replace(self._read_site(), home=home)
 
     def refresh(self) -> str | None:
-        """Bring the actions up to date. Returns what hinders proposals or the policy, if anything does.
+        """Bring the actions up to date. Return the problem that hinders proposals or the policy, if any.
 
-        Whatever that is, actions still expire, and a false verdict still takes their ground.
+        Even then, actions still expire, and a false verdict still removes their ground.
         """
         if self.store.read_only:
             return None
@@ -70,7 +73,7 @@ class Responder:
             site, policy, problem = self._settings()
         except (FedidsError, OSError) as error:
             self._settle()
-            return f"nothing is proposed or approved until this is mended: {error}"
+            return f"nothing is proposed or approved until this is fixed: {error}"
         self._withdraw_protected(site)
         # New grounds come before lost ones, so that an action never ends while something calls for it.
         uses, listed = Usage(self.incidents), self.store.listings()
@@ -94,7 +97,7 @@ class Responder:
     ) -> list[Action]:
         """List actions as `ActionStore.actions` does. `incident` matches any of an action's grounds.
 
-        Expiries and false verdicts hold at once. So does any verdict on the `incident` that is asked for.
+        Expiries and false verdicts are applied first, and so is any new verdict on that `incident`.
         """
         if (verdicts := self._settle()) and incident in verdicts:
             with suppress(FedidsError, OSError):  # a refresh reports it
@@ -107,7 +110,7 @@ class Responder:
         return self.store.counts()
 
     def decisions(self, limit: int) -> tuple[list[tuple[Action, ActionEvent]], int]:
-        """Give the latest decisions on actions, and the number of all."""
+        """Return the latest decisions on actions, and the number of all decisions."""
         self._settle()
         return self.store.decisions(limit), self.store.count_decisions()
 
@@ -118,7 +121,7 @@ class Responder:
         raise FedidsError(f"{self.incidents.folder} has no action {id}")
 
     def approve(self, id: str, author: str, reason: str = "", hours: float | None = None) -> Action:
-        """Make a proposal active. With `hours`, an action that is active already ends that long from now."""
+        """Make a proposal active. With `hours`, an action that is already active ends that long from now."""
         length, site = DEFAULT_HOURS if hours is None else hours, self.site()
         if not 0 < length <= MOST_HOURS:
             raise FedidsError(f"an action must last more than 0 hours, and at most {MOST_HOURS:,.0f}")
@@ -150,7 +153,7 @@ class Responder:
         return self.action(id)
 
     def enforcers(self) -> dict[str, str | None]:
-        """Those that are at work, each with its last failure or None."""
+        """Return the enforcers that have reported lately, each with its last failure or None."""
         since = (self.clock() - _ENFORCER_SILENCE).timestamp()
         reports = self.store.note("enforcers") or {}
         return {name: failure for name, (time, failure) in reports.items() if time >= since}
@@ -168,14 +171,14 @@ class Responder:
         return action
 
     def _settings(self) -> tuple[SiteAddresses, ResponsePolicy, str | None]:
-        """Read the site's addresses and its policy, and say what keeps that from approving."""
+        """Return the site's addresses, its policy, and any problem that keeps the policy from approving."""
         site = self.site()
         try:
             policy = read_policy(self.incidents.folder)
             problem = site.doubt if policy.approve else None
         except (FedidsError, OSError) as error:
             policy = ResponsePolicy(tenant=self.store.note("tenant"))
-            problem = f"the policy approves nothing until this is mended: {error}"
+            problem = f"the policy approves nothing until this is fixed: {error}"
         return replace(site, tenant=policy.tenant), policy, problem
 
     def _expire(self) -> None:
@@ -184,7 +187,7 @@ class Responder:
                 decisions.expire(self.store, self.clock())
 
     def _settle(self) -> dict[str, str | None]:
-        """End what is overdue or rests only on false incidents. Returns the other new verdicts.
+        """End the actions that are overdue or rest only on false incidents. Return the other new verdicts.
 
         This needs no settings, and takes the lock only if there is something to do.
         """
@@ -200,13 +203,17 @@ class Responder:
         return {id: verdict for id, verdict in verdicts.items() if id not in false}
 
     def _new_verdicts(self) -> dict[str, str | None]:
-        """Give the verdicts that the actions do not reflect yet, with None for one that was taken back."""
+        """Return the verdicts that the actions do not reflect yet, with None for one that was taken back."""
         seen = self.store.verdicts()
         given = dict(self.incidents.run("SELECT id, verdict FROM incidents WHERE verdict NOTNULL"))
         return {id: given.get(id) for id, _ in sorted(given.items() ^ seen.items())}
 
     def _take_in_changes(self, site: SiteAddresses, policy: ResponsePolicy, uses: Usage) -> None:
-        """Other networks, another policy or a state begun anew call for a new look at every incident."""
+        """Reconsider the incidents that have changed since the last call.
+
+        All incidents are reconsidered if the networks, the allowlist or the policy have changed, or the state
+        is new.
+        """
         basis = hashlib.sha256(repr((site.internal, site.home, site.allowed, policy)).encode()).hexdigest()
         if basis != self.store.note("basis") or (self.store.note("cursor") or 0) > self.incidents.cursor:
             with self.store.transaction():
@@ -219,7 +226,7 @@ class Responder:
             if not changed:
                 return
             self._review(changed, site, policy, uses)
-            with self.store.transaction():  # another process may have got further, or begun anew
+            with self.store.transaction():  # another process may have got further, or started again
                 if (basis, cursor) == (self.store.note("basis"), self.store.note("cursor")):
                     self.store.set_note("cursor", after)
 
@@ -246,8 +253,8 @@ class Responder:
         policy: ResponsePolicy,
         uses: Usage,
     ) -> None:
-        """Record the proposals, and take away those grounds in the incidents that no longer hold."""
-        # The detector's tables are slow to read, so the lock waits for that.
+        """Record the proposals, and remove these incidents as grounds where they no longer hold."""
+        # The detector's tables are slow to read, so that is done before the lock is taken.
         found = uses.of({one.address for one in proposals if self._needs_usage(one, policy)})
         by_id = {incident.id: incident for incident in incidents}
         called_for = {(one.incident and one.incident.id, one.kind, one.address) for one in proposals}
@@ -266,7 +273,9 @@ class Responder:
             self.store.set_verdicts({id: incident.verdict for id, incident in by_id.items()})
 
     def _needs_usage(self, proposal: ProposedAction, policy: ResponsePolicy) -> bool:
-        """Usage is read for a new address, after some time, and whenever the policy is about to act."""
+        """Return whether to read the address's uses: if they are unknown or stale, or the policy is about to
+        act.
+        """
         if proposal.kind != "block":
             return False
         if (uses := usage.noted(self.store, proposal.address)).is_stale:
@@ -276,7 +285,11 @@ class Responder:
         return bool(may_approve and not self.store.actions("active", proposal.address))
 
     def _unlist(self, listed: Collection[str]) -> None:
-        """A person who approved a listing alone chose a length, which is often longer than the listing's."""
+        """Remove the listing as a ground for each address that is no longer in `listed`.
+
+        An active action whose only ground is the listing stays. The person who approved it chose its length,
+        which is often longer than the listing's.
+        """
         with self.store.transaction():
             for address, (id, _) in self.store.listings().items():
                 action = None if address in listed else self.store.action(id)
@@ -298,9 +311,10 @@ class Responder:
 def _why_lost(
     incident: Incident, kind: Kind, address: str, site: SiteAddresses, verdict_before: str | None
 ) -> str | None:
-    """Say why an incident that no longer calls for an action has ceased to be its ground, if it has.
+    """Return why an incident that no longer calls for an action has stopped being its ground, or None.
 
-    Stronger evidence on other peers can crowd an attacker out of an incident, and that clears nobody.
+    Often it has not: stronger evidence on other peers can crowd an attacker out of an incident, and that
+    clears nobody.
     """
     if incident.verdict == "false":
         return decisions.FALSE_VERDICT
@@ -313,7 +327,7 @@ def _why_lost(
 
 
 def _person(author: str) -> str:
-    """A user who happens to be named like the program must not pass for it."""
+    """Return the name to record for an author. A user who is named like the program must not pass for it."""
     if not author.strip():
         raise FedidsError("a decision needs its author's name")
     return f"user {author}" if author in (PROGRAM, POLICY) else author

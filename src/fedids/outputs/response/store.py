@@ -1,4 +1,4 @@
-"""The state folder's database of actions. Nothing is ever deleted from its history."""
+"""Stores the actions in a state folder's response.sqlite. Nothing is ever deleted from their history."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from fedids.outputs.response.actions import POLICY, Action, ActionEvent, Ground,
 FILE_NAME = "response.sqlite"
 
 # These statements lead to each format version from the one before it. A listing's ground has an empty
-# `incident`. `verdicts` holds those that the actions have been brought into line with.
+# `incident`. The table `verdicts` holds the verdicts that the actions already reflect.
 _VERSIONS = (
     """
 CREATE TABLE actions (
@@ -53,18 +53,18 @@ _OPEN = "state != 'ended'"
 # These are the events of each action that a person or the policy has decided on, except its proposal.
 _DECISIONS = f"""events WHERE event != 'proposed'
     AND action IN (SELECT action FROM events WHERE author < '{PROGRAM}' OR author > '{PROGRAM}')"""
-_ADVICE = "If it is damaged, restore a copy, or move it away to start anew."
+_ADVICE = "If it is damaged, restore a copy, or move it away to start again."
 _STATES: tuple[State, ...] = get_args(State)
 
 
 class ActionStore:
-    """One connection, for one thread. Without a folder it is kept in memory."""
+    """One connection to the database, for one thread. Without a folder, the database is kept in memory."""
 
     def __init__(self, folder: Path | None) -> None:
         self._path = (folder or Path()) / FILE_NAME
         if folder and not self._path.exists() and not is_read_only(self._path):
             self._path.touch(mode=0o600)
-            if os.geteuid() == 0:  # as for nftables; the detector's user must not be locked out
+            if os.geteuid() == 0:  # nftables needs root, which must not lock the detector's user out
                 os.chown(self._path, folder.stat().st_uid, folder.stat().st_gid, follow_symlinks=False)
         self._db = Database(folder and self._path, lambda _: _ADVICE)
         self._run, self.read_only = self._db.run, self._db.read_only
@@ -97,7 +97,7 @@ class ActionStore:
         limit: int = -1,
         offset: int = 0,
     ) -> list[Action]:
-        """Active ones, then proposed, then ended, and among those the latest first."""
+        """List the active actions, then the proposed, then the ended, each with the latest first."""
         tests = {
             f"{self._state} = ?": state,
             "address = ?": address,
@@ -119,13 +119,15 @@ class ActionStore:
         return self._run(f"SELECT id, kind, address FROM actions WHERE {_OPEN}")
 
     def resting_on(self, incidents: Collection[str]) -> list[tuple[str, str, Kind, str]]:
-        """List each of these incidents beside the id, kind and address of each open action that it holds."""
+        """List (incident, action id, kind, address) for each open action that one of these incidents
+        supports.
+        """
         query = f"""SELECT grounds.incident, id, kind, address FROM grounds CROSS JOIN actions ON id = action
             WHERE grounds.incident IN (SELECT value FROM json_each(?)) AND lost ISNULL AND {_OPEN}"""
         return self._run(query, json.dumps(list(incidents)))
 
     def listings(self) -> dict[str, tuple[str, str]]:
-        """For each address whose open action rests on its listing, give that action's id and the reason."""
+        """Map each address whose open action rests on its listing to that action's id and the reason."""
         query = f"""SELECT address, id, grounds.reason FROM grounds CROSS JOIN actions ON id = action
             WHERE grounds.incident = '' AND lost ISNULL AND {_OPEN}"""
         return {address: (id, reason) for address, id, reason in self._run(query)}
@@ -157,7 +159,7 @@ class ActionStore:
         return bool(self._run("SELECT 1 FROM grounds WHERE incident = ? AND action = ?", incident, action))
 
     def grounds(self, action: str, limit: int = -1) -> list[Ground]:
-        """The strongest first, and the lost ones last."""
+        """List an action's grounds, with the strongest first and the lost ones last."""
         query = """SELECT incident, reason, cautions, lost FROM grounds WHERE action = ?
             ORDER BY lost NOTNULL, rank, rowid LIMIT ?"""
         return [

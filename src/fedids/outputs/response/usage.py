@@ -1,4 +1,4 @@
-"""What else an outside address is to this site, so that a block would hurt more than an attacker."""
+"""Finds an outside address's harmless uses at this site, which would make blocking it hurt others."""
 
 import time
 from collections.abc import Collection, Mapping
@@ -22,13 +22,16 @@ _SHARED = "Several hosts reach it, under different names."
 _MANY_SERVERS, _MOST_PORTS = 3, 20
 # A scanner sends no more than this in a flow: a handshake, and its end.
 _PROBE_BYTES = 300
-# A note of an address's uses is good for this many seconds.
+# An address's stored uses are read again after this many seconds.
 _FRESH = 600.0
 
 
 @dataclass
 class Uses:
-    """`servers` holds, for each port, a few of the home servers that have answered the address there."""
+    """What one address is used for, as it is stored. `read` is the Unix time at which that was looked up.
+
+    `servers` holds, for each port, a few of the home servers that have answered the address there.
+    """
 
     cautions: list[str] = field(default_factory=list)
     servers: list[tuple[int | None, list[str]]] = field(default_factory=list)
@@ -39,16 +42,17 @@ class Uses:
         return abs(time.time() - self.read) > _FRESH
 
     def as_a_client(self, proposal: ProposedAction) -> list[str]:
-        """Give a caution if many servers have answered the address, apart from its attack on them."""
+        """Return a caution if many home servers have answered the address, apart from its attack on them."""
         attacked = proposal.ports if proposal.is_source else ()
         servers = {server for port, some in self.servers if port not in attacked for server in some}
         return [_CLIENT] if len(servers) >= _MANY_SERVERS else []
 
     def clear(self, proposal: ProposedAction) -> bool:
-        """Tell whether the address's work for the site speaks for it, so that no block is proposed.
+        """Return whether the address's work for the site means that no block is proposed.
 
-        An attacker's server can play a resolver or a client too, so a true verdict overrides that. Calls to
-        a port of DNS that are themselves the evidence prove nothing, unless many hosts make them.
+        An attacker's server can pose as a resolver or a client too, so a true verdict overrides this. If
+        connections to a DNS port are themselves the evidence, they do not show a resolver, unless many hosts
+        make them.
         """
         if proposal.is_source or (proposal.incident and proposal.incident.verdict == "true"):
             return False
@@ -94,7 +98,7 @@ class Usage:
 
     @cached_property
     def _popular(self) -> set[int]:
-        """The detector counts the users of a whole /24 or /48 on one port, which errs on the safe side."""
+        """The networks with many users. Counting a whole /24 or /48 on one port errs on the safe side."""
         from fedids.detection.state import services
         from fedids.detection.store import migration
 
@@ -109,7 +113,9 @@ def note(actions: ActionStore, found: Mapping[str, Uses]) -> None:
 
 
 def note_popular(actions: ActionStore, incident: Incident, site: SiteAddresses) -> None:
-    """Remember the addresses that an incident shows many hosts to use, for any later incident's sake."""
+    """Record the addresses that an incident shows many hosts to use, so that later proposals can warn
+    of it.
+    """
     texts = [one.peer for one in incident.evidence if one.users >= MANY_USERS]
     texts += [incident.host] if incident.role == "target" else []
     for address in filter(None, map(plain_address, texts)):

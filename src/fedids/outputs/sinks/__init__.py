@@ -1,4 +1,7 @@
-"""Where alerts go. The scheme of `--to` chooses the sink, and for HTTP so does the path."""
+"""The table of sinks, to which alerts are sent.
+
+The scheme of `--to` chooses one, and for HTTP so does the path.
+"""
 
 import re
 from collections.abc import Callable
@@ -10,7 +13,7 @@ from fedids.outputs.sinks.syslog import SyslogSink
 
 
 def _http_sink(destination: Destination) -> Sink:
-    # Imported here, since the HTTP client is 6 MB that a small sensor may need.
+    # The HTTP client takes 6 MB of memory, which a small sensor should not pay for unless it is used.
     from fedids.outputs.sinks import bulk, http, splunk
 
     path = destination.url().path

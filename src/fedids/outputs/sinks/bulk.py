@@ -1,4 +1,4 @@
-"""The bulk API of Elasticsearch and OpenSearch."""
+"""Sends alerts to the bulk API of Elasticsearch or OpenSearch."""
 
 import hashlib
 import json
@@ -14,7 +14,10 @@ _DEFAULT_INDEX = "fedids-alerts"
 
 
 class BulkSink:
-    """`create` suits both indices and data streams. An id from the content makes a repeat harmless."""
+    """Uses the `create` operation, which both indices and data streams accept.
+
+    A document's id comes from its content, so sending it twice is harmless.
+    """
 
     batch = 100
 

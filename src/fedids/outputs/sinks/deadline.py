@@ -1,4 +1,7 @@
-"""A limit on a whole exchange. A socket's timeout is for each read, so a receiver that drips outlasts it."""
+"""Limits the time of a whole exchange with a receiver.
+
+A socket's timeout applies to each read, so a receiver that answers a byte at a time would never reach it.
+"""
 
 import socket
 import threading
@@ -14,7 +17,7 @@ _Result = TypeVar("_Result")
 
 
 def within_deadline(exchange: Callable[[Watch], _Result]) -> _Result:
-    """Run an exchange, which hands each socket that it connects to `Watch`. Raises TimeoutError if it lasts.
+    """Run `exchange`, and raise `TimeoutError` at the deadline. It must pass each socket to its argument.
 
     It runs in a thread, since nothing can interrupt the lookup of a name. Its sockets are shut down at the
     deadline, so that thread ends too, and sends nothing afterwards.

@@ -1,4 +1,4 @@
-"""Posting to an HTTP endpoint. No redirect or proxy is followed, so data and the token go only where told."""
+"""Posts to an HTTP endpoint. It follows no redirect and uses no proxy, so data and tokens go nowhere else."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _ANSWER_BYTES, _REASON_CHARACTERS, _LONGEST_WAIT = 1 << 20, 300, 3600.0
 
 
 class HttpEndpoint:
-    """`variable` names the environment variable that holds the Authorization header."""
+    """One URL to post to. `variable` names the environment variable that holds the Authorization header."""
 
     def __init__(self, destination: Destination, variable: str = "FEDIDS_HTTP_AUTHORIZATION") -> None:
         url = destination.url()
@@ -31,7 +31,7 @@ class HttpEndpoint:
         except httpx.InvalidURL as error:
             raise FedidsError(f"the address to send to is not a valid URL ({error})") from error
         self._tls = destination.tls(url.scheme == "https")
-        # Without the path, which is the secret of many a webhook.
+        # The name appears in messages, so it leaves out the path, which is often a webhook's secret.
         self.name = f"{url.scheme}://{url.netloc}"
         authorization = os.environ.get(variable, "").strip()
         if not (authorization.isascii() and authorization.isprintable()):
@@ -42,7 +42,10 @@ class HttpEndpoint:
         self._secrets = [s for s in (authorization.rpartition(" ")[2], url.path, url.query) if len(s) > 1]
 
     def post(self, body: str, headers: Mapping[str, str]) -> dict[str, Any]:
-        """The JSON object of a 2xx answer, or an empty one. Otherwise raises Rejection, Busy or OSError."""
+        """Post, and return the JSON object of a 2xx answer, or an empty one.
+
+        Any other answer raises `Rejection`, `Busy` or `OSError`.
+        """
         response, text = within_deadline(lambda watch: self._exchange(body, headers, watch))
         status, answer = response.status_code, None
         with suppress(ValueError, RecursionError):
@@ -57,13 +60,13 @@ class HttpEndpoint:
         raise Rejection(reason, lasting=status in _BLAMES_THE_REQUEST)
 
     def deliver(self, body: str, headers: Mapping[str, str]) -> None:
-        """Post to a receiver of unknown make, many of which report a failure in an answer of status 200."""
+        """Post to a receiver of unknown make. Many of those report a failure in an answer of status 200."""
         answer = self.post(body, headers)
         if answer.get("errors") or answer.get("error") or False in (answer.get("ok"), answer.get("success")):
             raise Rejection(f"its answer reports an error ({self.reason(answer)})")
 
     def reason(self, answer: Any) -> str:
-        """What the server said, on one short line, less any secret of ours that it repeats."""
+        """Return what the server said, on one short line, without any secret of ours that it repeats."""
         for key in ("error", "reason", "text", "message"):
             if isinstance(answer, dict) and isinstance(answer.get(key), dict | str):
                 answer = answer[key]
@@ -95,7 +98,7 @@ class HttpEndpoint:
 
 
 def _seconds(retry_after: str) -> float:
-    """Retry-After is a number of seconds, or a date."""
+    """Return the wait that a Retry-After header asks for, as a number of seconds or as a date."""
     with suppress(ValueError, OverflowError):
         date = parsedate_tz(retry_after)
         return max(0.0, min(mktime_tz(date) - time.time() if date else int(retry_after), _LONGEST_WAIT))

@@ -1,4 +1,4 @@
-"""Alerts as lines, on standard output or appended to a file."""
+"""Writes alerts as lines, to standard output or to the end of a file."""
 
 import errno
 import os

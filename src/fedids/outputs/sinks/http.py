@@ -1,4 +1,4 @@
-"""One POST for each alert, with the alert as its body."""
+"""Sends each alert as the body of its own HTTP POST."""
 
 from fedids.outputs.sinks.endpoint import HttpEndpoint
 from fedids.outputs.sinks.sink import Alerts, Destination, Rejection

@@ -1,4 +1,4 @@
-"""What a sink is given, and what it promises."""
+"""The `Sink` interface, the errors that a sink may raise, and the `Destination` from which one is made."""
 
 import ssl
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,10 @@ Alerts = Sequence[tuple[Incident, str]]
 
 
 class Rejection(OSError):
-    """The receiver would not take this alert, and may take others. If `lasting`, it blames the alert."""
+    """The receiver refused this alert, but may take others.
+
+    `lasting` says that it blamed the alert itself.
+    """
 
     def __init__(self, reason: str, *, lasting: bool = False) -> None:
         super().__init__(reason)
@@ -32,21 +35,27 @@ class Busy(OSError):
 
 
 class Sink(Protocol):
-    """A sink whose receivers cut long lines also has `line_bytes`, to which alerts are shortened."""
+    """Sends alerts to one receiver.
+
+    If the receiver cuts off long lines, the sink also has `line_bytes`, and alerts are shortened to that
+    size.
+    """
 
     name: str
     batch: int
 
     def send(self, alerts: Alerts) -> Mapping[str, Rejection]:
-        """Send at most `batch` alerts. Returns the refused ones by id, once the receiver has all the others.
+        """Send at most `batch` alerts. Once the receiver has taken them, return the refused ones by id.
 
-        Raises OSError if the receiver itself fails, or takes longer than the deadline.
+        Raise `OSError` if the receiver itself fails, or takes longer than the deadline.
         """
 
 
 @dataclass(frozen=True)
 class Destination:
-    """`to` is "-", a file or a URL. Without `ca_file`, TLS trusts the system's authorities."""
+    """Where alerts go. `to` is "-", a file or a URL. Without `ca_file`, TLS trusts the
+    system's authorities.
+    """
 
     to: str = "-"
     ca_file: Path | None = None

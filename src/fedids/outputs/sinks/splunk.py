@@ -1,4 +1,4 @@
-"""Splunk's HTTP Event Collector."""
+"""Sends alerts to Splunk's HTTP Event Collector."""
 
 import json
 from urllib.parse import parse_qsl

@@ -1,4 +1,6 @@
-"""RFC 5424 syslog over TCP (RFC 6587) or TLS (RFC 5425), framed by octet counts or by newlines."""
+"""Sends alerts as RFC 5424 syslog over TCP (RFC 6587) or TLS (RFC 5425), framed by octet counts
+or newlines.
+"""
 
 import socket
 import ssl
@@ -22,10 +24,10 @@ _FRAMINGS: dict[str, Callable[[bytes], bytes]] = {
 
 
 class SyslogSink:
-    """Syslog has no acknowledgement, and a write to a dead server can succeed.
+    """Sends each batch over a connection of its own.
 
-    So each batch gets its own connection, and counts as delivered when the server, having read to the end,
-    closes its side in good order.
+    Syslog has no acknowledgement, and a write to a dead server can succeed. So a batch counts as delivered
+    only when the server has read to the end and closed its side cleanly.
     """
 
     batch = 100
@@ -67,7 +69,10 @@ class SyslogSink:
 
 
 def _require_open(secured: ssl.SSLSocket) -> None:
-    """Under TLS 1.3 a server turns a client's certificate down only after the handshake seems done."""
+    """Wait briefly for a refusal.
+
+    Under TLS 1.3, a client's certificate is refused only after the handshake.
+    """
     secured.settimeout(_REFUSAL_WAIT)
     with suppress(TimeoutError):
         if not secured.recv(4096):

@@ -11,4 +11,7 @@ class Enforcer(Protocol):
     name: str
 
     def apply(self, active: Sequence[Action], now: datetime) -> None:
-        """Enforce these and no others, or raise OSError. It is called again and again, changed or not."""
+        """Enforce these actions and no others, or raise `OSError`.
+
+        This is called repeatedly, even without a change.
+        """

@@ -1,4 +1,4 @@
-"""Lists over HTTP for firewalls to poll, and a response policy zone for a resolver, as a WSGI application."""
+"""Serves address lists for firewalls to poll, and a response policy zone for a resolver, over WSGI."""
 
 import hashlib
 from collections.abc import Sequence
@@ -18,7 +18,10 @@ _EXPIRE_SECONDS = 86400
 
 
 class Lists:
-    """The `store` keeps the zone's serial across restarts."""
+    """The enforcer, which is also the WSGI application.
+
+    `store` keeps the zone's serial number across restarts.
+    """
 
     name = "address list"
 
@@ -47,7 +50,10 @@ class Lists:
         return "200 OK", "".join(sorted(lines))
 
     def _serial(self, names: Sequence[str], now: datetime) -> int:
-        """The serial is the time of the last change, and rises at each one even if the clock is put back."""
+        """Return the zone's serial, which is the time of its last change.
+
+        It rises even if the clock is put back.
+        """
         digest = hashlib.sha256(repr(names).encode()).hexdigest()
         with self._store.transaction():
             known, serial = self._store.note("zone") or (None, 0)
@@ -58,7 +64,7 @@ class Lists:
 
 
 def zone(names: Sequence[str], serial: int) -> str:
-    """Write a zone in which each of the names, and no name under it, does not exist.
+    """Write a zone that answers NXDOMAIN for exactly these names, and not for the names under them.
 
     It has no origin, so a resolver can give it any name.
     """

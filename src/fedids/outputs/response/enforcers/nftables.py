@@ -1,4 +1,4 @@
-"""An nftables table of its own, whose elements time out even if fedids is gone."""
+"""Enforces actions in an nftables table of its own, whose elements time out even if fedids has stopped."""
 
 import math
 import shutil
@@ -45,7 +45,7 @@ class Nftables:
 
 
 def ruleset(active: Sequence[Action], now: datetime) -> str:
-    """Replaces the whole table in one transaction, so no packet slips through in between."""
+    """Return a script that replaces the whole table in one transaction, so that no packet slips through."""
     lines = [f"add table {TABLE}", f"delete table {TABLE}", f"add table {TABLE}"]
     for kind, version in _SETS:
         lines.append(f"add set {TABLE} {kind}{version} {{ type ipv{version}_addr; flags timeout; }}")
@@ -57,7 +57,7 @@ def ruleset(active: Sequence[Action], now: datetime) -> str:
                 f"add rule {TABLE} {hook} {'ip' if version == 4 else 'ip6'} {end} @{kind}{version} drop"
             )
     for action in active:
-        # To nftables a timeout of zero is none at all. And nft is privileged, so no stored text reaches it.
+        # nftables reads a timeout of zero as "never". nft is privileged, so only parsed addresses reach it.
         seconds, address = math.ceil((action.expires - now).total_seconds()), plain_address(action.address)
         if seconds > 0 and address and (action.kind, address.version) in _SETS:
             lines.append(

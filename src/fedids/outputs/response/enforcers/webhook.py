@@ -1,4 +1,4 @@
-"""A signed POST as each action starts, changes and ends, after the Standard Webhooks specification."""
+"""Sends a signed POST when an action starts, changes or ends, as the Standard Webhooks specification says."""
 
 import base64
 import hashlib
@@ -21,7 +21,11 @@ _LEAST_KEY_BYTES = 24
 
 
 class Webhook:
-    """An action is noted before its start is sent, so whoever may have heard that also hears of its end."""
+    """Posts to one URL.
+
+    An action is recorded before its start is sent, so a receiver that may have seen the start also gets the
+    end.
+    """
 
     def __init__(self, destination: Destination, store: ActionStore) -> None:
         if destination.url().scheme not in ("http", "https"):
@@ -32,7 +36,7 @@ class Webhook:
         self.name = f"webhook {self._endpoint.name}"
 
     def apply(self, active: Sequence[Action], now: datetime) -> None:
-        # For each action, the `_revision` that the receiver has accepted, or zero.
+        # This maps each action to the `_revision` that the receiver has accepted, or to zero.
         confirmed: dict[str, int] = self._store.note(self._note) or {}
         ids = {action.id for action in active}
         ended = filter(None, (self._store.action(id) for id in confirmed if id not in ids))
