@@ -15,7 +15,7 @@ from fedids.intelligence.exchange.correlator import exchange, read_notices
 from fedids.intelligence.exchange.evaluator import Evaluator
 from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.messages import Evaluate
-from fedids.intelligence.exchange.reporter import KEY_FILE, Reporter, _Memory
+from fedids.intelligence.exchange.reporter import KEY_FILE, Reporter, _SiteState
 from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.exchange.tokens import Tokens
 from fedids.intelligence.indicators import read_indicators
@@ -82,7 +82,7 @@ class World:
         return self.lies.get((keeper.identity.name, type(honest)), lambda _, answer: answer)(keeper, honest)
 
     def key(self, name="west"):
-        return load(self.federation.sites[name].folder / KEY_FILE, _Memory).key
+        return load(self.federation.sites[name].folder / KEY_FILE, _SiteState).key
 
     def openings(self, name):
         return Tokens(self.federation.sites[name], self.key(name), self.state(name)).openings()

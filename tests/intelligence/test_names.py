@@ -14,9 +14,9 @@ from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import allow, disallow, read_allowlist
 from fedids.intelligence.exchange.messages import window
 from fedids.intelligence.feeds.matching import Watchlists
-from fedids.intelligence.services import vouched_here
 from fedids.intelligence.sightings import seen_in
 from fedids.intelligence.verdicts import give_verdict
+from fedids.intelligence.vouching import vouched_here
 from tests.intelligence.support import record
 from tests.outputs.made_up import by_name
 

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedids.intelligence.addresses import Exempt, network_of, parse
+from fedids.core.addresses import parse_address, require_network
+from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.listings import hour_of
 from fedids.intelligence.exchange.messages import window
 from fedids.intelligence.sightings import seen_in
@@ -17,7 +18,9 @@ PEERS = {"192.0.2.1": 100, "10.0.0.2": 30, "198.51.100.1": 10}
 
 
 def seen(*incidents):
-    return seen_in(incidents, OWN, Exempt.of(["198.51.100.0/24"], [network_of("192.0.2.99")]), window(NOON))
+    return seen_in(
+        incidents, OWN, Exempt.of(["198.51.100.0/24"], [require_network("192.0.2.99")]), window(NOON)
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,11 +83,11 @@ def test_an_incidents_flows_are_all_counted_once_and_reach_its_last_hour(count, 
 
 @given(st.ip_addresses())
 def test_every_spelling_of_an_address_is_one_address(address):
-    spelt = [str(address), address.exploded.upper()]
+    canonical = [str(address), address.exploded.upper()]
     if address.version == 4:
-        spelt += [f"::ffff:{address}", IPv6Address(f"::ffff:{address}").exploded]
-    (one,) = set(map(parse, spelt))
-    assert all(one in network_of(text) for text in spelt)
+        canonical += [f"::ffff:{address}", IPv6Address(f"::ffff:{address}").exploded]
+    (one,) = set(map(parse_address, canonical))
+    assert all(one in require_network(text) for text in canonical)
 
 
 def test_only_strong_evidence_blames_a_home_hosts_peer(tmp_path):

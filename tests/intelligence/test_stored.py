@@ -24,7 +24,7 @@ KINDS = {
     "matches.json": Matches,
     "notices.json": correlator._Notices,
     "sightings.json": correlator._Period,
-    "sightings.key": reporter._Memory,
+    "sightings.key": reporter._SiteState,
 }
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedids.core.addresses import require_network
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
@@ -14,7 +15,6 @@ from fedids.core.text import printable
 from fedids.detection.incidents.triage.suppressions import End, check_width
 from fedids.detection.peers.name_patterns import NamePattern
 from fedids.detection.store.database import Store
-from fedids.intelligence.addresses import network_of
 
 ALLOWLIST_FILE = "allowlist.txt"
 
@@ -90,23 +90,23 @@ def disallow(state: Path, text: str, author: str | None = None) -> bool:
     """Remove a network or a name, however it is written, or a bad line. Return whether it was there."""
     with Store(state, create=True) as store, store.transaction():
         lines = _lines(state)
-        kept = [line for line in lines if not _spelt(text) or _spelt(line) != _spelt(text)]
+        kept = [line for line in lines if not _canonical(text) or _canonical(line) != _canonical(text)]
         if kept != lines:
-            store.record(author or local_user(), "disallowed", "allowlist", _spelt(text))
+            store.record(author or local_user(), "disallowed", "allowlist", _canonical(text))
             _write(state, kept)
     return kept != lines
 
 
 def _parsed(text: str) -> End:
     try:
-        return NamePattern.parse(text) or network_of(text)
+        return NamePattern.parse(text) or require_network(text)
     except ValueError:
         raise ValueError(
             f"{text!r} is not an address, a network like 198.51.100.0/24, or a name like *.example.org"
         ) from None
 
 
-def _spelt(line: str) -> str:
+def _canonical(line: str) -> str:
     entry = line.partition("#")[0].strip()
     try:
         return str(_parsed(entry))

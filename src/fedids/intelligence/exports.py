@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 
+from fedids.core.times import in_words
 from fedids.detection.incidents import KINDS
 from fedids.intelligence.exchange.listings import WINDOW_HOURS
 from fedids.intelligence.indicators import Listed
@@ -61,7 +62,7 @@ def to_nftables(indicators: Sequence[Listed], now: datetime) -> str:
     Loading it replaces the sets' elements, and leaves rules alone.
     """
     lines = [
-        f"# Listed addresses at {now:%Y-%m-%d %H:%M} UTC. Load this at once: timeouts count from loading.",
+        f"# Listed addresses at {in_words(now)}. Load this at once: timeouts count from loading.",
         "# It blocks nothing until a rule of yours names a set.",
         "add table inet fedids",
     ]

@@ -48,7 +48,9 @@ class NamedHost:
 
     @property
     def title(self) -> str:
-        facts = [*([f"tenant {self.tenant}"] if self.tenant else []), *([] if self.home else ["outside"])]
+        facts = [f"tenant {self.tenant}"] if self.tenant else []
+        if not self.home:
+            facts.append("outside")
         return f"{self.host} ({', '.join(facts)})" if facts else self.host
 
     @property

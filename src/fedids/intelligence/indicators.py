@@ -2,18 +2,20 @@
 
 import time
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import Field
 
+from fedids.core.addresses import parse_address
 from fedids.core.records import Digest, Name, Record
+from fedids.core.text import listed as listed_in_words
 from fedids.core.text import printable
+from fedids.core.times import utc
 from fedids.core.versioned import Versioned
-from fedids.detection import wording
 from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern
-from fedids.intelligence.addresses import Exempt, parse, token_of
+from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.listings import (
@@ -26,7 +28,7 @@ from fedids.intelligence.exchange.listings import (
     expiry_of,
     moment_of,
 )
-from fedids.intelligence.exchange.subjects import Subject
+from fedids.intelligence.exchange.subjects import Subject, token_of
 
 INDICATORS_FILE = "indicators.json"
 MATCHES_FILE = "matches.json"
@@ -109,11 +111,9 @@ class Listed:
     suspected: bool = False
 
     @classmethod
-    def of(cls, indicator: Indicator, spelling: str | None, needed: int = FEWEST_WITNESSES) -> "Listed":
-        strong, subject = (
-            tuple(one for one in indicator.witnesses if not one.weak),
-            Subject.read(spelling or ""),
-        )
+    def of(cls, indicator: Indicator, canonical_text: str | None, needed: int = FEWEST_WITNESSES) -> "Listed":
+        strong = tuple(one for one in indicator.witnesses if not one.weak)
+        subject = Subject.read(canonical_text or "")
         witnesses = strong if len(strong) >= needed else indicator.witnesses
         named: dict[str, Any] = {subject.kind: subject.text} if subject else {}
         return cls(
@@ -128,8 +128,8 @@ class Listed:
 
     @classmethod
     def of_one(cls, site: str, entry: Publication) -> "Listed":
-        seen = datetime.fromtimestamp(entry.published, UTC)
-        named: dict[str, Any] = {"address" if parse(entry.subject) else "name": entry.subject}
+        seen = utc(entry.published)
+        named: dict[str, Any] = {"address" if parse_address(entry.subject) else "name": entry.subject}
         return cls(None, (), (site,), seen, entry.until, **named, reason=printable(entry.reason))
 
     @property
@@ -149,7 +149,7 @@ class Listed:
 
         `outputs.response.suspects` and the search of incidents read the address or the domain from its start.
         """
-        sites = wording.listed(list(self.sites), len(self.sites))
+        sites = listed_in_words(self.sites, len(self.sites))
         families = ", ".join(self.families)
         if self.token is None:
             what = f"the site {sites} published {self.subject} on its word alone"
@@ -182,13 +182,14 @@ def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:
     if held is None:
         return []
     listed = held.listed(max(held.witnesses, held.export_witnesses) if exporting else held.witnesses)
-    if held.secret:
+    if held.secret:  # format version 1 knew a token's address only if the site had met that address
         matched = (load(state / MATCHES_FILE, Matches) or Matches()).addresses
         networks = (end for end in allowed if not isinstance(end, NamePattern))
         texts = {*held.met, *matched, *(str(network.network_address) for network in networks)}
-        met = {token_of(held.secret, address): address for address in map(str, map(parse, texts))}
+        met = {token_of(held.secret, address): address for address in map(str, map(parse_address, texts))}
         listed = [replace(one, address=met.get(one.token or "")) for one in listed]
-    listed += [] if exporting else held.published()
+    if not exporting:
+        listed += held.published()
     exempt, now = Exempt.of(held.own, allowed), time.time() if now is None else now
     live = [one for one in listed if one.expires.timestamp() > now]
     watched = [one for one in live if not exempt.covers(one.address or one.name or "")]

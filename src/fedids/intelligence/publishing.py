@@ -8,19 +8,14 @@ import polars as pl
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
+from fedids.core.times import DAY
 from fedids.core.versioned import Versioned, read_versioned
 from fedids.detection.incidents.triage.suppressions import Unconfirmed
 from fedids.detection.limits import NAME_BYTES
 from fedids.detection.store.database import Store
 from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.exchange.listings import (
-    HOUR,
-    LONGEST_REASON,
-    MOST_DAYS,
-    PUBLICATIONS_A_DAY,
-    Publication,
-)
+from fedids.intelligence.exchange.listings import LONGEST_REASON, MOST_DAYS, PUBLICATIONS_A_DAY, Publication
 from fedids.intelligence.exchange.messages import day_of
 from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.exchange.subjects import Subject
@@ -88,8 +83,8 @@ def publish(
             raise FedidsError(f"{subject.text} is this site's own, is private, or is on the allowlist")
         if subject.kind == "name" and not _was_looked_up(store, subject.text):
             raise FedidsError(
-                f"{subject.text} cannot be published: it is well known, or no host here has lately reached an "
-                "address that its own lookup of that exact name gave. Publish the address instead."
+                f"{subject.text} cannot be published: it is well known, or no host here has lately reached "
+                "an address that its own lookup of that exact name gave. Publish the address instead."
             )
         with store.transaction():  # the lock keeps two people's changes apart
             published = read_published(state)
@@ -106,7 +101,7 @@ def publish(
                 subject=subject.text,
                 reason=reason.encode(errors="replace").decode(),
                 published=int(now),
-                expires=int(now) + days * 24 * HOUR,
+                expires=int(now) + days * DAY,
                 author=author or local_user(),
             )
             store.record(entry.author, "published", "indicators", f"{entry.subject}: {entry.reason}")

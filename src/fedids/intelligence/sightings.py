@@ -13,11 +13,12 @@ from typing import cast, get_args
 import numpy as np
 import polars as pl
 
+from fedids.core.addresses import parse_address
 from fedids.detection.incidents import ANOMALY, OF_SYSTEM_LOGS, OF_THE_MODEL, Evidence, Incident
 from fedids.detection.incidents.severity import strength_of
 from fedids.detection.peers.networks import shares_its_address
 from fedids.detection.store import database
-from fedids.intelligence.addresses import Exempt, parse
+from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.listings import WINDOW_HOURS, Family, hour_of, moment_of
 from fedids.intelligence.exchange.messages import MOST_TOKENS
 from fedids.intelligence.exchange.subjects import Subject
@@ -25,7 +26,7 @@ from fedids.intelligence.exchange.subjects import Subject
 _FEWEST_FLOWS = 3
 _MOST_OTHERS = 100  # names and TLS clients in one report
 # In these families the far end of an inside host's flows is the attacker. In the others it is a victim.
-_CALLS_HOME = ("botnet", "infiltration")
+_PEER_IS_ATTACKER = ("botnet", "infiltration")
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,9 @@ def _names_and_clients(
     strong = set[Subject]()
     for incident in incidents:
         is_inside = incident.role == "source" and not _is_outside(incident, own)
-        for item in incident.evidence if is_inside and incident.family in _CALLS_HOME else ():
+        if not (is_inside and incident.family in _PEER_IS_ATTACKER):
+            continue
+        for item in incident.evidence:
             enough = item.completed and (item.count >= _FEWEST_FLOWS or incident.verdict == "true")
             if not enough or any(map(exempt.covers, filter(None, (item.peer, item.name, item.looked_up)))):
                 continue
@@ -135,9 +138,8 @@ def _names_and_clients(
     first = sorted(
         filter(found.get, found), key=lambda one: (one not in strong, -found[one].total(), one.text)
     )
-    return {(one, families[one]): found[one] for one in first[:_MOST_OTHERS]}, frozenset(
-        found.keys() - strong
-    )
+    weak = frozenset(found.keys() - strong)
+    return {(one, families[one]): found[one] for one in first[:_MOST_OTHERS]}, weak
 
 
 def _is_outside(incident: Incident, own: Exempt) -> bool:
@@ -145,7 +147,7 @@ def _is_outside(incident: Incident, own: Exempt) -> bool:
 
     A tenant's hosts need not lie in the site's `own` ranges.
     """
-    host = parse(incident.host)
+    host = parse_address(incident.host)
     return host is not None and host not in own and not (incident.tenant and incident.home)
 
 
@@ -164,7 +166,7 @@ def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tupl
 
     Anyone can send packets in another's name, so only completed connections blame an address.
     """
-    host, suspects = parse(incident.host), dict[str, int]()
+    host, suspects = parse_address(incident.host), dict[str, int]()
     if incident.role != "source":
         # A flood from many sources is most often a flood from forged ones.
         suspects = {} if incident.family == "dos" else _completed_by_peer(incident, incident.evidence)
@@ -174,12 +176,12 @@ def _outsiders(incident: Incident, own: Exempt, exempt: Exempt) -> Iterator[tupl
             suspects = {str(host): incident.count}
         elif host not in exempt:
             yield None, incident.count
-    elif host is not None and incident.family in _CALLS_HOME:
+    elif host is not None and incident.family in _PEER_IS_ATTACKER:
         strong = [item for item in incident.evidence if _is_strong(item, incident)]
         suspects = _completed_by_peer(incident, strong)
     blameless = _blameless(incident, exempt)
     for text, flows in suspects.items():
-        address = parse(text)
+        address = parse_address(text)
         if address is not None and address not in exempt and text not in blameless:
             yield str(address), flows
 

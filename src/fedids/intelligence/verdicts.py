@@ -2,17 +2,19 @@
 next training.
 """
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.storage import check_format_version, replacing
+from fedids.core.text import listed
+from fedids.detection.incidents import Evidence
 from fedids.detection.incidents.cases import Case
 from fedids.detection.incidents.triage.decisions import AlreadyJudged, Review, Triage, Verdict
 from fedids.detection.incidents.triage.suppressions import Unconfirmed
 from fedids.detection.store.database import FILE_NAME, Store
-from fedids.detection.wording import listed
 from fedids.features.context import DOUBTFUL_PEER
 from fedids.features.families import FAMILIES
 
@@ -91,10 +93,9 @@ def _label(store: Store, review: Review) -> int:
     rows = pl.concat(tables, how="diagonal_relaxed") if tables else pl.DataFrame()
     # Peers that an earlier false verdict excused are not part of the attack.
     if incident.verdict == "true" and "dst_ip" in rows:
-        peers = {True: set[str | None](), False: set[str | None]()}
-        for item in incident.evidence:
-            peers[item.excused is not None].update([item.peer, *item.ends])
-        rows = rows.remove(pl.col("dst_ip").cast(pl.String).is_in(list(peers[True] - peers[False] - {None})))
+        excused = _peers_in(item for item in incident.evidence if item.excused is not None)
+        accused = _peers_in(item for item in incident.evidence if item.excused is None)
+        rows = rows.remove(pl.col("dst_ip").cast(pl.String).is_in(list(excused - accused)))
     if rows.is_empty():
         path.unlink(missing_ok=True)
         return 0
@@ -103,6 +104,10 @@ def _label(store: Store, review: Review) -> int:
     with replacing(path, private=True) as stream:
         rows.write_parquet(stream, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
     return rows.height
+
+
+def _peers_in(evidence: Iterable[Evidence]) -> set[str]:
+    return {peer for item in evidence for peer in (item.peer, *item.ends) if peer is not None}
 
 
 def label_of(state: Path, incident_id: str) -> str | None:

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import polars as pl
 
+from fedids.core.addresses import parse_address
 from fedids.core.errors import FedidsError
+from fedids.core.watching import FileWatch, file_version
 from fedids.detection.detectors.leads import Leads
 from fedids.detection.incidents import Reported
-from fedids.intelligence.addresses import Exempt, parse, token_of
+from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.exchange.files import load
+from fedids.intelligence.exchange.subjects import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held, Listed
 
 _log = logging.getLogger("fedids")
@@ -29,7 +32,7 @@ class Watchlist:
 
     def __init__(self, state: Path | str, clock: Callable[[], float] = time.time) -> None:
         self._state, self._clock = Path(state), clock
-        self._versions: object = None
+        self._files = FileWatch(self._state / INDICATORS_FILE, self._state / ALLOWLIST_FILE)
         self._secret: bytes | None = None
         self._exempt = Exempt(())
         self._listed: dict[str, Listed] = {}
@@ -48,10 +51,8 @@ class Watchlist:
         the list.
         """
         self._refresh()
-        now, others = (
-            self._clock(),
-            {f"{one.subject} {one.suspected} {not one.token}": one for one in self._others},
-        )
+        now = self._clock()
+        others = {f"{one.subject} {one.suspected} {not one.token}": one for one in self._others}
         live = [key for key, one in (self._listed | others).items() if one.expires.timestamp() > now]
         return digest_of([sorted(live), file_version(self._state / ALLOWLIST_FILE)])
 
@@ -81,20 +82,24 @@ class Watchlist:
         found: dict[str, str] = {name: names[name] for name in named}
         for text in addresses.to_list() if self._listed else ():
             # Parsing is slow, and only IPv6 can be written in several ways.
-            spelt = str(parse(text)) if ":" in text else text
-            listed = self._listed.get(token_of(self._secret, spelt) if self._secret else spelt)
-            if listed and listed.expires.timestamp() > now and (at := parse(text)) and at not in self._exempt:
-                found[text] = self._why(replace(listed, address=spelt))
+            canonical = str(parse_address(text)) if ":" in text else text
+            listed = self._listed.get(token_of(self._secret, canonical) if self._secret else canonical)
+            if (
+                listed
+                and listed.expires.timestamp() > now
+                and (at := parse_address(text))
+                and at not in self._exempt
+            ):
+                found[text] = self._why(replace(listed, address=canonical))
         return found
 
     def _why(self, listed: Listed) -> Reported:
         return Reported(listed.why, self._arrived.get(listed.key, 0.0))
 
     def _refresh(self) -> None:
-        versions = [file_version(self._state / name) for name in (INDICATORS_FILE, ALLOWLIST_FILE)]
-        if versions == self._versions:
+        if not self._files.changed():
             return
-        self._versions, self._listed, self._others, self._leads_expire = versions, {}, [], 0.0
+        self._listed, self._others, self._leads_expire = {}, [], 0.0
         try:
             if held := load(self._state / INDICATORS_FILE, Held):
                 self._secret, self._exempt = held.secret, Exempt.of(held.own, usable_allowlist(self._state))
@@ -111,11 +116,3 @@ class Watchlist:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()
-
-
-def file_version(path: Path) -> tuple[int, int, int] | None:
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns

@@ -4,11 +4,12 @@ import json
 import struct
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+from fedids.core.addresses import parse_address
 from fedids.listening.datagrams import SFLOW, WRONG_LENGTH, Datagram, Malformed, read_header
-from fedids.listening.ports import Exporters, plain_address
+from fedids.listening.ports import Exporters
 from fedids.listening.streams import Stream
 from fedids.listening.templates import Templates
 
@@ -89,6 +90,11 @@ def unpack(message: bytes) -> tuple[list[Report], bytes]:
     return [Report(**fields) for fields in reports], text
 
 
+@lru_cache(_MOST_ENTRIES)
+def _exporter_name(sender: str) -> str:
+    return str(parse_address(sender))
+
+
 class Backlog:
     """A queue of datagrams that takes at most `most_bytes`.
 
@@ -112,7 +118,7 @@ class Backlog:
         return bool(self._waiting or self._report.exporters or self._report.unlisted)
 
     def add(self, content: bytes, sender: str, source_port: int, arrived: float) -> None:
-        exporter = sender if sender in self._entries else plain_address(sender)
+        exporter = _exporter_name(sender)
         if exporter not in self._entries and not self._accept(exporter):
             self._report.unlisted += 1
             self._report.last_unlisted = exporter

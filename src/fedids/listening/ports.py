@@ -1,7 +1,6 @@
 """Parses the ports to listen on, and the list of exporters that may send to them."""
 
 import errno
-import ipaddress
 import re
 import socket
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import urlsplit
 
-from fedids.core.addresses import IPV4, number_of
+from fedids.core.addresses import number_of, parse_address, require_network
 from fedids.core.errors import FedidsError
 
 # The kernel grants no more than net.core.rmem_max of this.
@@ -37,19 +36,18 @@ class Exporters:
         for text in texts:
             written, has_rate, rate = text.partition("=")
             try:
-                network = ipaddress.ip_network(written.strip(), strict=False)
-                first = number_of(str(network.network_address))
+                network = require_network(written)
                 if has_rate and not 1 <= int(rate) < 2**32:
                     raise ValueError(rate)
-            except (ValueError, OSError):
+            except ValueError:
                 raise FedidsError(
                     f"{text!r} is not an exporter. Write an address or a network, with an optional rate: "
                     "192.0.2.1, 192.0.2.0/28 or 192.0.2.1=1000"
                 ) from None
-            host_bits = network.max_prefixlen - network.prefixlen
-            self._rates.setdefault(host_bits, {})[first >> host_bits] = int(rate or 1)
+            first, host_bits = str(network.network_address), network.max_prefixlen - network.prefixlen
+            self._rates.setdefault(host_bits, {})[number_of(first) >> host_bits] = int(rate or 1)
             if not host_bits:
-                self.addresses.append(plain_address(str(network.network_address)))
+                self.addresses.append(first)
         self._rates = dict(sorted(self._rates.items()))
 
     def rate_of(self, address: str) -> int | None:
@@ -59,15 +57,6 @@ class Exporters:
             if rate := rates.get(number >> host_bits):
                 return rate
         return None
-
-
-def plain_address(address: str) -> str:
-    """An address without its zone, and one that is IPv4 inside IPv6 as IPv4."""
-    if ":" not in address:
-        return address
-    address = address.partition("%")[0]
-    number = number_of(address)
-    return str(ipaddress.IPv4Address(number - IPV4)) if number >> 32 == IPV4 >> 32 else address
 
 
 @dataclass(frozen=True)
@@ -108,7 +97,8 @@ class Port:
             family, *_, (address, *_) = min(socket.getaddrinfo(self.host, None, type=socket.SOCK_DGRAM))
         except (OSError, UnicodeError):
             raise FedidsError(f"cannot listen on {self}: the name {self.host} is unknown here.") from None
-        if not (exporters.texts or ipaddress.ip_address(plain_address(str(address))).is_loopback):
+        parsed = parse_address(str(address))
+        if not (exporters.texts or (parsed and parsed.is_loopback)):
             raise FedidsError(
                 f"other machines can reach {self}, so name the routers that may send to it: --exporter "
                 "ADDRESS for each, or `exporters` under [detector] in site.toml."

@@ -29,7 +29,7 @@ _INTERVAL, _FEW_RECORDS = 0.1, 10
 _HEARTBEAT = 3.0
 # At least this many seconds lie between two starts of the collector.
 _RESTART_PAUSE = 2.0
-# The listener's connection is checked after every _BURST datagrams. Once it closes, _LAST_BURST more are read.
+# The listener's connection is checked after every _BURST datagrams. Once it closes, _LAST_BURST are read.
 _BURST, _LAST_BURST = 256, 100_000
 
 
@@ -44,10 +44,9 @@ class _Receiver:
     def receive(self, port: socket.socket) -> None:
         port.setblocking(False)
         try:
-            while (
-                self._listener.fileno()
-                not in select.select([port.fileno(), self._listener.fileno()], [], [])[0]
-            ):
+            # The listener never writes, so its connection becomes readable only when it closes.
+            listener = self._listener.fileno()
+            while listener not in select.select([port.fileno(), listener], [], [])[0]:
                 if not self._read(port, _BURST):
                     time.sleep(0.001)  # lets some gather, which costs less than waking for each
             self._read(port, _LAST_BURST)
@@ -103,7 +102,7 @@ class _Receiver:
             if not self._submitted:
                 self._submit(collector)
             text, is_ahead = collector.collect(submit_next)
-            self._send(len(self._submitted) - is_ahead, text)
+            self._send(len(self._submitted) - 1 if is_ahead else len(self._submitted), text)
             self._has_decoded = True
 
     def _wait(self, collector: Collector) -> bool:

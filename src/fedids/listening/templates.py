@@ -108,7 +108,8 @@ class Templates:
                 datagram.lacks_template = True
             else:
                 records, size = template.measure(body)
-                sets += [_set(number, body[:size])] if records else []
+                if records:
+                    sets.append(_set(number, body[:size]))
                 if not template.of_options:
                     datagram.records += records
                 elif records:

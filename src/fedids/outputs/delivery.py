@@ -13,7 +13,7 @@ from fedids.core.errors import FedidsError
 from fedids.detection.incidents import Incident
 from fedids.detection.store.database import Store
 from fedids.outputs.alerts import FORMATS, Format
-from fedids.outputs.alerts.fitting import fitted
+from fedids.outputs.alerts.shortening import render_within
 from fedids.outputs.sinks import open_sink
 from fedids.outputs.sinks.files import StandardOutput
 from fedids.outputs.sinks.sink import Busy, Destination, Rejection, Sink
@@ -25,7 +25,7 @@ _POLL, _LONGEST_PAUSE = 0.05, 5.0
 # receiver blamed the alert itself, it waits for _BLAMED_RETRY.
 _FIRST_RETRY, _LONGEST_RETRY, _BLAMED_RETRY = 2.0, 300.0, 3600.0
 # A run that is ending waits at most this many seconds for a busy receiver.
-_PATIENCE = 30.0
+_BUSY_TIMEOUT = 30.0
 
 
 class Dispatcher:
@@ -44,7 +44,7 @@ class Dispatcher:
 
     def deliver(self, store: Store) -> str | None:
         """Try every waiting alert, before a run ends. If some still wait afterwards, return the reason."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _BUSY_TIMEOUT
         while self._busy_until < deadline:
             time.sleep(max(0, self._busy_until - time.monotonic()))
             store.hasten()
@@ -108,7 +108,7 @@ class Dispatcher:
 
     def _line(self, alert: Incident) -> str:
         most_bytes = getattr(self._sink, "line_bytes", None)
-        return fitted(alert, self._render, most_bytes) if most_bytes else self._render(alert)
+        return render_within(alert, self._render, most_bytes) if most_bytes else self._render(alert)
 
     def _next_retry(self, id: str, refusal: Rejection) -> float:
         self._retries[id] = min(2 * self._retries.get(id, _FIRST_RETRY / 2), _LONGEST_RETRY)

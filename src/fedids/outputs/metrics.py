@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, InfoM
 from fedids.detection.health.exporters import EXPORTER_PROBLEMS
 from fedids.detection.health.monitor import EXPORTER_COUNTS
 from fedids.detection.store.database import Store
-from fedids.outputs.listening import listen
+from fedids.outputs.http_server import listen
 
 _COUNTERS = {
     "rows_read": "Records read from the logs",

@@ -8,8 +8,8 @@ from fedids.detection.incidents import Evidence
 from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.publishing import publish
-from fedids.intelligence.services import vouched_here
 from fedids.intelligence.verdicts import give_verdict
+from fedids.intelligence.vouching import vouched_here
 from tests.detection.office import HOST, Conn, at_random, clock
 from tests.intelligence.calls import (
     ELSEWHERE,

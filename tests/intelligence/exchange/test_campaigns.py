@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from fedids.intelligence.exchange.campaigns import Campaign, carried_on
+from fedids.intelligence.exchange.campaigns import Campaign, merge_with_stored
 
 NOW, HOUR = datetime(2026, 3, 1, 12, tzinfo=UTC), timedelta(hours=1)
 
@@ -13,6 +13,6 @@ def test_a_campaign_stays_one_when_its_token_changes_after_an_empty_exchange():
         seen = {"families": ("scan",), "sites": sites, "first": NOW - HOUR, "last": NOW}
         return Campaign(**seen, token=key * 32, key=key * 64, listed_until=NOW + HOUR)
 
-    lapsed = carried_on([under("a")], [], NOW)
+    lapsed = merge_with_stored([under("a")], [], NOW)
     assert [one.listed_until for one in lapsed] == [None]
-    assert [one.token for one in carried_on(lapsed, [under("b")], NOW)] == ["b" * 32]
+    assert [one.token for one in merge_with_stored(lapsed, [under("b")], NOW)] == ["b" * 32]

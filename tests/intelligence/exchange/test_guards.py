@@ -33,7 +33,9 @@ NOW = hour_of(NOON)
 
 def witness(world, site, opening, signer=None, hour=NOW):
     key = world.key()
-    said = messages.testimony(world.federation.charter.id, key.id, site, opening.token, "scan", hour, False)
+    said = messages.signed_statement(
+        world.federation.charter.id, key.id, site, opening.token, "scan", hour, False
+    )
     signature = (signer or world.federation.sites[site].identity).sign(said)
     shown = {"proof": opening.proof(site), "sealed": opening.sealed(key)}
     return Witness(site=site, family="scan", hour=hour, signature=signature, **shown)

@@ -6,7 +6,6 @@ import pytest
 from nacl import bindings as sodium
 
 from fedids.core.records import Refused
-from fedids.intelligence.addresses import token_of
 from fedids.intelligence.exchange import evaluator, messages, oprf, tokens
 from fedids.intelligence.exchange.evaluator import QUOTA_FILE
 from fedids.intelligence.exchange.messages import (
@@ -17,6 +16,7 @@ from fedids.intelligence.exchange.messages import (
     Evaluation,
     day_of,
 )
+from fedids.intelligence.exchange.subjects import token_of
 from fedids.secagg.signed import Signed
 from tests.intelligence.support import (
     HOUR,

@@ -264,9 +264,9 @@ def test_another_sites_subject_counts_only_in_its_one_spelling(text):
 )
 def test_every_subject_is_read_as_it_was_spelt_and_fits_its_seal(kind, text, vouched):
     if subject := Subject.of(kind, text, 443 if vouched else None):
-        spelling = subject.spelt(vouched=vouched)
-        assert (Subject.read(spelling, vouched=vouched), len(spelling) <= 128) == (subject, True)
-        assert Subject.read(spelling, vouched=not vouched) is None
+        canonical_text = subject.canonical(vouched=vouched)
+        assert (Subject.read(canonical_text, vouched=vouched), len(canonical_text) <= 128) == (subject, True)
+        assert Subject.read(canonical_text, vouched=not vouched) is None
 
 
 def suspect(world, sites="north east"):

@@ -9,8 +9,8 @@ from fedids.detection.peers.vouches import VOUCHES_FILE, Vouch, Vouched, Vouches
 from fedids.detection.run import detect
 from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.exchange.sharing import Sharing
-from fedids.intelligence.services import vouched_here
 from fedids.intelligence.verdicts import give_verdict
+from fedids.intelligence.vouching import vouched_here
 from tests.detection.office import HOST, Conn, at_random, clock, found_in, write_conns
 from tests.intelligence.support import DAY, HOUR, NOON, files_in, leaked
 

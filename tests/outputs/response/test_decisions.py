@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fedids.core.addresses import require_network
 from fedids.core.errors import FedidsError
 from fedids.deployment import response
 from fedids.detection.incidents import KINDS
 from fedids.detection.run import detect
-from fedids.intelligence.addresses import NEVER_OUTSIDE, network_of
+from fedids.intelligence.addresses import NEVER_OUTSIDE
 from fedids.intelligence.allowlist import allow
 from fedids.intelligence.indicators import Listed
 from fedids.outputs.response.guards import SiteAddresses
@@ -73,9 +74,9 @@ def test_what_an_incident_proposes(found, titles, rig):
     role=st.sampled_from(["source", "target", "many"]),
 )
 def test_no_incident_proposes_to_block_an_internal_address(ends, family, role):
-    site = SiteAddresses(tuple(map(network_of, NEVER_OUTSIDE)))
+    site = SiteAddresses(tuple(map(require_network, NEVER_OUTSIDE)))
     for proposal in proposals_of(incident(*map(str, ends), family, role=role), site):
-        address = network_of(proposal.address).network_address
+        address = require_network(proposal.address).network_address
         assert any(address in network for network in site.internal) == (proposal.kind == "isolate")
 
 
@@ -147,7 +148,7 @@ def test_the_coordinator_and_the_sites_own_ranges_are_never_blocked(rig):
 
 
 def test_a_site_that_has_not_chosen_its_epsilon_still_proposes(rig, monkeypatch):
-    monkeypatch.setattr(response, "_resolve", lambda *_: (network_of("192.0.2.200"),))
+    monkeypatch.setattr(response, "_resolve", lambda *_: (require_network("192.0.2.200"),))
     lines = [line for line in SITE_TOML.read_text().splitlines() if not line.startswith("epsilon")]
     assert len(lines) < len(SITE_TOML.read_text().splitlines())
     (rig.folder.parent / "site.toml").write_text("\n".join(lines))

@@ -15,7 +15,8 @@ app = typer.Typer(help="Tell the detector whose machine each address is.", no_ar
 def load(
     folder: Folder,
     file: Annotated[
-        Path, typer.Argument(metavar="CSV", help="A table with the columns address, name, owner and importance.")
+        Path,
+        typer.Argument(metavar="CSV", help="A table with the columns address, name, owner and importance."),
     ],
 ) -> None:
     """Replace the list of assets. It applies at once, to stored incidents too. A missing DIR is made."""

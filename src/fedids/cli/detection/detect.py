@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from fedids.detection.run import Summary
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
-_ATTACKS = 20
+_MOST_ATTACKS_SHOWN = 20
 
 
 def detect(
@@ -201,7 +201,8 @@ def _report(summary: "Summary", state: Path | None) -> None:
     lines += [problem for kind, problem in status.problems.items() if kind != "delivery"]
     if status.model and not status.calibrated:
         lines.append("The model is not calibrated for this site. See: fedids calibrate --help")
-    lines += _respond(state) if state else []
+    if state:
+        lines += _respond(state)
     print("\n".join(map(printable, lines)), file=sys.stderr)
     failures = []
     if summary.undelivered:
@@ -224,7 +225,9 @@ def _respond(state: Path) -> list[str]:
     except FedidsError as error:
         problem, proposed = str(error), 0
     lines = [f"{counted(proposed, 'proposed action')}. See: fedids response list {state}"] if proposed else []
-    return lines + ([f"Response: {problem}"] if problem else [])
+    if problem:
+        lines.append(f"Response: {problem}")
+    return lines
 
 
 def calibrate(
@@ -262,7 +265,7 @@ def calibrate(
     met = run.detect(calibrated, paths, options=options, home=home or (), settings=settings).incidents
     if attacks := [incident for incident in met if incident.severity != "low"]:
         print(f"These logs seem to hold {counted(len(attacks), 'attack')}, which will still be reported:")
-        for incident in attacks[:_ATTACKS]:
+        for incident in attacks[:_MOST_ATTACKS_SHOWN]:
             print(printable(f"  {incident.severity:<9} {incident.title}: {counted(incident.count, 'flow')}"))
         print("  For all of them and their reasons, run fedids detect on these logs.")
     if found.days < 1:

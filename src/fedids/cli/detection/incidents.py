@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from fedids.cli.confirming import DryRun, confirming
-from fedids.cli.detection.history import history
 from fedids.cli.outputs import check_output
 from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
 from fedids.core.errors import FedidsError
@@ -53,7 +52,9 @@ def list_incidents(
         ),
     ] = None,
     tenant: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tenant's incidents.")] = None,
-    verdict: Annotated[Mark | None, typer.Option(case_sensitive=False, help="open means not marked yet.")] = None,
+    verdict: Annotated[
+        Mark | None, typer.Option(case_sensitive=False, help="open means not marked yet.")
+    ] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -164,7 +165,9 @@ def mark(
     family: Annotated[
         str | None, typer.Option(metavar="NAME", help="What a true incident really was, such as botnet.")
     ] = None,
-    host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Mark only this host of a case.")] = None,
+    host: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Mark only this host of a case.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Clear a whole case, even if it is mixed.")] = False,
     dry_run: DryRun = False,
 ) -> None:
@@ -226,12 +229,25 @@ def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
         print_json([host.to_dict() for host in found])
     elif not found:
         say("No host is accused by an open incident, or by a recent true one.")
-    for place, host in enumerate([] if as_json else found, 1):
-        print(printable(f"{place}. {host.title}{'' if host.home else ', outside'}  {host.severity}"))
-        for event in host.timeline:
-            print(printable(f"   {event.first:{TIME}}  {event.title}: {event.full_text}"))
-        print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
+    else:
+        for place, host in enumerate(found, 1):
+            print(printable(f"{place}. {host.title}{'' if host.home else ', outside'}  {host.severity}"))
+            for event in host.timeline:
+                print(printable(f"   {event.first:{TIME}}  {event.title}: {event.full_text}"))
+            print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
     say_if_more(limit, total)
 
 
-app.command()(history)
+@app.command()
+def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
+    """Show who judged, commented, suppressed, decided on an action or promoted a model, the latest first."""
+    from fedids.deployment.folders import STATE_FOLDER
+    from fedids.deployment.history import site_history
+
+    state = state_of(folder).resolve()
+    changes, _ = site_history(state, state.parent if state.name == STATE_FOLDER else None, limit)
+    if as_json:
+        print_json(changes)
+    else:
+        rows = [(f"{c.time:{TIME}}", c.author, c.subject, f"{c.words} {c.text}") for c in changes]
+        print_table(("time (UTC)", "author", "subject", "change"), rows)

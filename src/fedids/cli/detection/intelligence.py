@@ -13,6 +13,7 @@ from fedids.cli.confirming import Yes, confirming
 from fedids.cli.outputs import check_output
 from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
 from fedids.core.errors import FedidsError
+from fedids.core.times import in_words
 
 indicators = typer.Typer(
     help="The addresses, names and TLS clients that sites have shared.", no_args_is_help=True
@@ -111,7 +112,7 @@ def publish(
         raise FedidsError(f"{folder} is not a site's folder, and only a federation's site can publish")
     with confirming():
         entry = publishing.publish(state, settings.intelligence, subject, reason, days, confirmed=yes)
-    print(f"The next exchange publishes {entry.subject}, until {entry.until:{TIME}} UTC.")
+    print(f"The next exchange publishes {entry.subject}, until {in_words(entry.until)}.")
     print(f"{publishing.NAMES_THE_SITE}.")
     print(f"To withdraw it: fedids indicators withdraw {shlex.quote(str(folder))} {entry.subject}")
 

@@ -12,9 +12,10 @@ from fedids.cli.stopping import until_stopped
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
+from fedids.core.times import in_words
 
 if TYPE_CHECKING:
-    from fedids.outputs.response.enforcing import Opening
+    from fedids.outputs.response.enforcing import EnforcerFactory
     from fedids.outputs.response.responder import Responder
 
 app = typer.Typer(
@@ -62,7 +63,7 @@ def show(folder: Folder, id: Id) -> None:
         responder.refresh()
         action = responder.action(id)
         grounds = responder.store.grounds(action.id)
-    lines = [f"{action.title}: {action.state}, until {action.expires:{TIME}} UTC"]
+    lines = [f"{action.title}: {action.state}, until {in_words(action.expires)}"]
     for ground in grounds:
         what = f"Incident {ground.incident}" if ground.incident else "Listing"
         lost = f" (no longer a ground, since {ground.lost})" if ground.lost else ""
@@ -84,7 +85,7 @@ def approve(
     """Make a proposed action active, or with --hours give an active one a new length."""
     with _responder(folder) as responder:
         action = responder.approve(id, local_user(), reason, hours)
-        print(f"{action.title}: active until {action.expires:{TIME}} UTC.")
+        print(f"{action.title}: active until {in_words(action.expires)}.")
         for caution in action.cautions:
             say(f"Caution: {caution}")
         if not responder.enforcers():
@@ -150,11 +151,13 @@ def enforce(
         str | None,
         typer.Option(metavar="URL", help="Post starts and ends, signed with FEDIDS_WEBHOOK_SECRET."),
     ] = None,
-    ca_file: Annotated[Path | None, typer.Option(metavar="PEM", help="The webhook's certificate authority.")] = None,
+    ca_file: Annotated[
+        Path | None, typer.Option(metavar="PEM", help="The webhook's certificate authority.")
+    ] = None,
     once: Annotated[bool, typer.Option("--once", help="Enforce the present actions, and exit.")] = False,
 ) -> None:
     """Keep firewalls, resolvers and orchestrators in step with the active actions."""
-    from fedids.outputs.listening import listen
+    from fedids.outputs.http_server import listen
     from fedids.outputs.response import enforcing
     from fedids.outputs.response.enforcers.lists import Lists
     from fedids.outputs.response.enforcers.nftables import Nftables
@@ -166,14 +169,15 @@ def enforce(
     if once and serve:
         raise FedidsError("--serve must keep running. Leave out --once.")
     stop = until_stopped()
-    enforcers: list[Opening] = [lambda _: Nftables()] if nftables else []
-    enforcers += [lambda own: Webhook(Destination(webhook, ca_file), own.store)] if webhook else []
+    enforcers: list[EnforcerFactory] = [lambda _: Nftables()] if nftables else []
+    if webhook:
+        enforcers.append(lambda own: Webhook(Destination(webhook, ca_file), own.store))
     with _responder(folder) as responder, ExitStack() as stack:
         if responder.store.read_only:
             raise FedidsError(f"{folder} is read-only, so its actions cannot be kept up to date and enforced")
         problem = responder.refresh()
         if once:
-            for enforcer in [opening(responder) for opening in enforcers]:
+            for enforcer in [factory(responder) for factory in enforcers]:
                 enforcing.enforce(responder, enforcer)
             print(f"Enforced {counted(responder.counts()['active'], 'action')}.")
             if problem:

@@ -6,9 +6,10 @@ from typing import Annotated
 import typer
 
 from fedids.cli.confirming import DryRun, Yes, confirming
-from fedids.cli.state import Folder, say, state_of
+from fedids.cli.state import TIME, Folder, say, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+from fedids.core.times import in_words
 
 app = typer.Typer(
     help="Keep explained traffic from opening incidents, for a time.",
@@ -21,7 +22,9 @@ def add(
     state: Folder,
     reason: Annotated[str, typer.Option(help="Why this traffic is harmless.")],
     days: Annotated[float, typer.Option(help="How long until it expires, at most 3,650.")] = 30,
-    incident: Annotated[str | None, typer.Option(metavar="ID", help="Cover this incident's findings.")] = None,
+    incident: Annotated[
+        str | None, typer.Option(metavar="ID", help="Cover this incident's findings.")
+    ] = None,
     host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="The source, or its network.")] = None,
     peer: Annotated[
         str | None,
@@ -75,7 +78,7 @@ def add(
         with store.transaction():
             numbers = [triage.suppress(rule, yes) for rule in rules]
     for number in numbers:
-        print(f"Suppression {number} holds until {expires:%Y-%m-%d %H:%M} UTC.")
+        print(f"Suppression {number} holds until {in_words(expires)}.")
 
 
 @app.command("list")
@@ -89,16 +92,17 @@ def list_all(state: Folder) -> None:
         given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family", "tenant")}
         matches = ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
         matches = rule.scope if rule.finding else matches
-        until = f"{'expired' if rule.expired else 'until'} {rule.expires:%Y-%m-%d %H:%M}"
+        until = f"{'expired' if rule.expired else 'until'} {rule.expires:{TIME}}"
         by = f" ({rule.author})" if rule.author else ""
         print(printable(f"{rule.id}  {matches}  {until}  {rule.flows:,} flows  {rule.reason}{by}"))
     if not rules:
-        typer.echo("There are no suppressions.", err=True)
+        say("There are no suppressions.")
 
 
 @app.command()
 def remove(
-    state: Folder, number: Annotated[int, typer.Argument(min=1, max=2**62, help="The number that `list` shows.")]
+    state: Folder,
+    number: Annotated[int, typer.Argument(min=1, max=2**62, help="The number that `list` shows.")],
 ) -> None:
     """Remove a suppression."""
     from fedids.detection.incidents.triage.decisions import Triage

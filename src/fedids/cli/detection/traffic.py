@@ -47,7 +47,9 @@ def traffic(
     ] = False,
     sort: Annotated[
         Sort,
-        typer.Option(case_sensitive=False, help="reported puts the strongest findings first, then the latest."),
+        typer.Option(
+            case_sensitive=False, help="reported puts the strongest findings first, then the latest."
+        ),
     ] = Sort.reported,
     limit: Annotated[
         int | None,

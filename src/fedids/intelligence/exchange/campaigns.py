@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import Field
 
 from fedids.core.records import Digest, Name, Record
+from fedids.core.times import utc
 from fedids.core.versioned import Versioned
 from fedids.detection.incidents import KINDS
 from fedids.intelligence.exchange.files import load
@@ -89,7 +90,7 @@ def read_campaigns(folder: Path | str) -> list[Campaign]:
 def last_compared(folder: Path) -> datetime | None:
     """Return when the coordinator last compared the sites' sightings, if it ever has."""
     path = folder / CAMPAIGNS_FILE
-    return datetime.fromtimestamp(path.stat().st_mtime, UTC) if path.exists() else None
+    return utc(path.stat().st_mtime) if path.exists() else None
 
 
 def join(reports: Mapping[str, Sightings]) -> Joined:
@@ -186,7 +187,9 @@ def _runs(hours: Sequence[int]) -> list[list[int]]:
     return runs
 
 
-def carried_on(earlier: Sequence[Campaign], current: Sequence[Campaign], now: datetime) -> list[Campaign]:
+def merge_with_stored(
+    earlier: Sequence[Campaign], current: Sequence[Campaign], now: datetime
+) -> list[Campaign]:
     """Merge the current campaigns with the stored ones.
 
     A current campaign gets back the hours that have left the reports' window. One that has ended is kept for

@@ -12,13 +12,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 
 from pydantic import Field
 
 from fedids.core.records import Name, Record, Refused, digest, join, require
 from fedids.core.storage import write_file
+from fedids.core.times import utc
 from fedids.core.versioned import Versioned
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.link import Answers
@@ -40,7 +40,7 @@ from fedids.intelligence.exchange.messages import (
     FEWEST_KEEPERS,
     KEY_SECONDS,
     MOST_TOKENS,
-    QUOTA,
+    OVER_QUOTA,
     AskBlinded,
     AskSeals,
     AskSightings,
@@ -55,7 +55,7 @@ from fedids.intelligence.exchange.messages import (
     Sightings,
     counts_at,
     day_of,
-    testimony,
+    signed_statement,
 )
 from fedids.ledger.entries import Head
 from fedids.secagg.signed import Signed
@@ -101,8 +101,8 @@ def exchange(
     head, notices = Head.from_bytes(coordinator.ledger.head), dict[str, str]()
     sites = [site for site in members if present is None or site in present]
     period = load(folder / SIGHTINGS_FILE, _Period)
-    if period is None or _is_spent(period, head, now):
-        dealers = _in_turn([site for site in sites if site not in head.barred], period)
+    if period is None or _has_expired(period, head, now):
+        dealers = _dealer_order([site for site in sites if site not in head.barred], period)
         period = _new_period(coordinator, dealers, period, head, now, notices)
     try:
         if period is not None:
@@ -128,15 +128,13 @@ def _run(
     committee.check()
     if committee.keys != period.keepers:
         period = _Period(deal=period.deal, keepers=committee.keys)
-    period, reports = (
-        period.updated(failed=failed),
-        _read_reports(coordinator, answers, deal.key),
-    )
+    period = period.updated(failed=failed)
+    reports = _read_reports(coordinator, answers, deal.key)
     period.reports.update(reports)
     notices |= {site: f"its report was not taken: {no.reason}" for site, no in answers.refusals.items()}
     notices |= dict.fromkeys(head.barred, "its sightings do not count: it is not in good standing")
     counted = {
-        site: _fresh(report, now) for site, report in period.reports.items() if site not in head.barred
+        site: _current_part(report, now) for site, report in period.reports.items() if site not in head.barred
     }
     _gather_seals(coordinator, period, _feed_of(counted, period), reports)
     write_file(folder / SIGHTINGS_FILE, period.to_bytes(), private=True)
@@ -144,7 +142,7 @@ def _run(
     feed = _feed_of(counted, period)
     tokens = digest(join([deal.key.encode(), *sorted(period.keepers.values())]))
     current = campaigns.campaigns_of(counted, campaigns.join(counted), feed.indicators, tokens)
-    _record(folder, current, counted, tokens, now)
+    _store_campaigns(folder, current, counted, tokens, now)
     # A site whose report was refused still gets the feed.
     holds, latest = {site: report.holds for site, report in reports.items()}, feed.digest
     behind = [site for site in (*reports, *answers.refusals) if holds.get(site) != latest]
@@ -199,12 +197,12 @@ def _ask(coordinator: Coordinator, requests: Mapping[str, Record]) -> Answers:
     return link.exchange({site: link.request(site, body) for site, body in requests.items()}, ANSWER_SECONDS)
 
 
-def _is_spent(period: _Period, head: Head, now: float) -> bool:
+def _has_expired(period: _Period, head: Head, now: float) -> bool:
     deal = period.deal.read(KeyDeal)
     return period.failed or deal.members != head.members or not 0 <= now - deal.made < KEY_SECONDS
 
 
-def _in_turn(sites: Iterable[str], last: _Period | None) -> list[str]:
+def _dealer_order(sites: Iterable[str], last: _Period | None) -> list[str]:
     """Order the sites as dealers of the next key, starting after the site that dealt the last one."""
     dealer = last.deal.sender if last else ""
     return sorted(sites, key=lambda site: (site <= dealer, site))
@@ -226,11 +224,8 @@ def _new_period(
         )
         answers = _ask(coordinator, {dealer: request})
         deal = answers.of(KeyDeal).get(dealer)
-        if deal and (deal.members, deal.made, deal.sealed.keys()) == (
-            head.members,
-            request.made,
-            parties.keys(),
-        ):
+        expected = head.members, request.made, parties.keys()
+        if deal and (deal.members, deal.made, deal.sealed.keys()) == expected:
             return _Period(deal=answers.messages[dealer].signed, keepers=keepers)
         if refusal := answers.refusals.get(dealer):
             notices[dealer] = f"it dealt no key: {refusal.reason}"
@@ -263,8 +258,9 @@ def _collect(
     granted = ask(AskBlinded, {site: {"grant": grant} for site in answers.of(KeyWanted)})
     answers.update(granted)
     failed, blinded = len(granted.refusals) > max(len(answers.messages), 1), answers.of(Blinded)
-    for site, withheld in ((site, one.withheld) for site, one in blinded.items() if one.withheld):
-        notices[site] = f"rate-limited: past {QUOTA:,} addresses and services a day; left out: {withheld}"
+    for site, one in blinded.items():
+        if one.withheld:
+            notices[site] = f"{OVER_QUOTA}; left out: {one.withheld}"
     given = committee.evaluate(
         {site: answers.messages[site].signed for site in blinded if blinded[site].points}
     )
@@ -287,7 +283,7 @@ def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[
             seen = [(sighting.token, sighting.witness(site)) for sighting in report.sightings]
             for token, witness in (*seen, *report.vouches.items()):
                 require(witness.site == site, "it speaks for another site")
-                said = testimony(
+                said = signed_statement(
                     coordinator.charter.id, key, site, token, witness.family, witness.hour, witness.weak
                 )
                 party.verify(witness.signature, said)
@@ -300,7 +296,7 @@ def _read_reports(coordinator: Coordinator, answers: Answers, key: str) -> dict[
     return reports
 
 
-def _fresh(report: Sightings, now: float) -> Sightings:
+def _current_part(report: Sightings, now: float) -> Sightings:
     """Return the report without the sightings that have since expired, or that lie in the future."""
 
     def counted(flows: Mapping[int, int]) -> dict[int, int]:
@@ -318,10 +314,10 @@ def _fresh(report: Sightings, now: float) -> Sightings:
     )
 
 
-def _record(
+def _store_campaigns(
     folder: Path, current: list[Campaign], reports: Mapping[str, Sightings], key: str, now: float
 ) -> None:
     earlier = (load(folder / CAMPAIGNS_FILE, Campaigns) or Campaigns()).campaigns
-    kept = campaigns.carried_on(earlier, current, datetime.fromtimestamp(now, UTC))
+    kept = campaigns.merge_with_stored(earlier, current, utc(now))
     kept = [campaigns.with_withdrawals(one, reports, key, now) for one in kept]
     write_file(folder / CAMPAIGNS_FILE, Campaigns(campaigns=tuple(kept)).to_bytes())

@@ -16,7 +16,7 @@ from fedids.learning.learner import Learner
 from fedids.ledger.store import LEDGER_FILE, charter_in
 
 
-class _Resting:
+class _IdleLearner:
     """Stands in for the learner of a site that will not be asked to train."""
 
     def restore(self, snapshot: bytes) -> None:
@@ -32,7 +32,7 @@ def exchange_in_process(
     """
     charter, evaluator = charter_in(folder / LEDGER_FILE), Evaluator(clock)
     reporter = Reporter(lambda site: states[site.identity.name], sharing, clock)
-    learners = dict.fromkeys(states, cast(Learner, _Resting()))
+    learners = dict.fromkeys(states, cast(Learner, _IdleLearner()))
     founded = partial(
         federate, learners, folder, extensions=reporter.extensions, keeper_extensions=evaluator.extensions
     )

@@ -16,6 +16,7 @@ from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.messages import (
     CLOCK_SKEW,
     KEY_SECONDS,
+    OVER_QUOTA,
     QUOTA,
     Blinded,
     Evaluate,
@@ -73,16 +74,14 @@ class Evaluator:
                 blinded = signed.read(Blinded)
                 require(blinded.day == today.day and blinded.points, "it asks nothing of this day")
                 total = spent.get(site, frozenset()).union(blinded.points)
-                require(len(total) <= QUOTA, f"rate-limited: past {QUOTA:,} addresses and services a day")
+                require(len(total) <= QUOTA, OVER_QUOTA)
                 results, proof = oprf.evaluate(today.key, blinded.points)
             except Refused as error:
                 refused[site] = str(error)[:500]
                 continue
             evaluation = Evaluation(key=public, points=blinded.points, results=results, proof=proof)
-            spent[site], given[site] = (
-                total,
-                Signed.make(keeper.identity, keeper.charter.id, site, 0, evaluation),
-            )
+            spent[site] = total
+            given[site] = Signed.make(keeper.identity, keeper.charter.id, site, 0, evaluation)
         if today is not stored or spent != today.spent:
             content = _KeyOfTheDay(day=today.day, key=today.key, spent=spent).to_bytes()
             write_file(keeper.folder / QUOTA_FILE, content, private=True)

@@ -12,11 +12,11 @@ from fedids.intelligence.exchange.listings import (
     Family,
     Indicator,
     IndicatorFeed,
-    Standing,
+    VouchKind,
     expiry_of,
     hour_of,
 )
-from fedids.intelligence.exchange.messages import CLOCK_SKEW, MOST_TOKENS, MOST_VOUCHES, testimony
+from fedids.intelligence.exchange.messages import CLOCK_SKEW, MOST_TOKENS, MOST_VOUCHES, signed_statement
 from fedids.intelligence.exchange.subjects import Subject
 from fedids.intelligence.exchange.tokens import opening_of
 
@@ -40,7 +40,7 @@ def check_feed(
             require(
                 witness.hour <= hour_of(now + 2 * CLOCK_SKEW), f"a sighting of {site}'s lies in the future"
             )
-            said = testimony(
+            said = signed_statement(
                 federation, key.id, site, indicator.token, witness.family, witness.hour, witness.weak
             )
             parties[site].verify(witness.signature, said)
@@ -62,7 +62,7 @@ def listings_in(feed: IndicatorFeed, key: HeldKey, vouched: Vouched) -> dict[str
         takes_weak = subject.kind == "name" and subject.text not in names
         witnesses = tuple(one for one in indicator.witnesses if takes_weak or not one.weak)
         if len(witnesses) >= FEWEST_WITNESSES and not (subject.kind == "client" and subject.text in clients):
-            listed[subject.spelt()] = Indicator(token=indicator.token, witnesses=witnesses)
+            listed[subject.canonical()] = Indicator(token=indicator.token, witnesses=witnesses)
     return listed
 
 
@@ -76,8 +76,8 @@ def services_in(feed: IndicatorFeed, key: HeldKey, site: str, needed: int) -> Vo
         others = [witness for witness in indicator.witnesses if witness.site != site]
         if len(others) >= needed:
             grounds = {
-                standing: tuple(sorted(one.site for one in others if one.family == standing))
-                for standing in get_args(Standing)
+                vouch_kind: tuple(sorted(one.site for one in others if one.family == vouch_kind))
+                for vouch_kind in get_args(VouchKind)
             }
             fields = {subject.kind: subject.text, "port": subject.port, "expires": expiry_of(others, needed)}
             services.append(Vouch.model_validate(fields | grounds))
@@ -88,7 +88,7 @@ def _opened(
     listings: Iterable[Indicator], key: HeldKey, *, vouched: bool
 ) -> Iterator[tuple[Subject, Indicator]]:
     """Yield each subject with the witnesses that prove that they know it, if there are enough of them."""
-    families = get_args(Standing if vouched else Family)
+    families = get_args(VouchKind if vouched else Family)
     for indicator in listings:
         opening = opening_of(indicator, key)
         if opening and (subject := Subject.read(opening.subject, vouched=vouched)):

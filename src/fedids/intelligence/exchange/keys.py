@@ -46,11 +46,8 @@ def deal(site: Site, request: DrawKey, head: Head, now: float) -> KeyDeal:
 
 def accept(site: Site, grant: Grant, head: Head) -> HeldKey:
     _check_members(grant.members, head)
-    parties, dealer, name = (
-        {party.name: party for party in grant.members},
-        grant.deal.sender,
-        site.identity.name,
-    )
+    parties = {party.name: party for party in grant.members}
+    dealer, name = grant.deal.sender, site.identity.name
     require(dealer in parties, f"the key was dealt by {dealer}, which is not a member")
     grant.deal.verify(parties[dealer], site.charter.id)
     dealt = grant.deal.read(KeyDeal)

@@ -4,16 +4,16 @@ An `hour` counts whole hours since 1970.
 """
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
 from fedids.core.records import Digest, Name, Record, digest
+from fedids.core.times import HOUR, utc
 from fedids.detection.limits import NAME_BYTES
 from fedids.secagg.signed import Signed
 
-HOUR = 3600
 WINDOW_HOURS = 24  # how far back a report goes, and so how long a sighting counts
 FEWEST_WITNESSES = 2
 MOST_WITNESSES = 5
@@ -24,7 +24,7 @@ PUBLICATIONS_A_DAY, MOST_DAYS, LONGEST_REASON, MOST_LIST_BYTES = 10, 7, 200, 2**
 Family = Literal[
     "dos", "scan", "brute-force", "web-attack", "botnet", "exploit", "infiltration", "other", "anomaly"
 ]
-Standing = Literal["established", "cleared"]
+VouchKind = Literal["established", "cleared"]
 Token = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
 Hour = Annotated[int, Field(ge=0, lt=2**24)]
 Seconds = Annotated[int, Field(ge=0, lt=2**32)]
@@ -37,18 +37,18 @@ def hour_of(seconds: float) -> int:
 
 
 def moment_of(hour: int) -> datetime:
-    return datetime.fromtimestamp(hour * HOUR, UTC)
+    return utc(hour * HOUR)
 
 
 class Witness(Record):
     """A site's signed sighting of a token, or its vouch for one.
 
     It is `weak` if it rests on a medium finding that nobody has confirmed. The signature covers
-    `messages.testimony`. See `tokens.TokenOpening` for the proof and the seal.
+    `messages.signed_statement`. See `tokens.TokenOpening` for the proof and the seal.
     """
 
     site: Name
-    family: Family | Standing
+    family: Family | VouchKind
     hour: Hour
     signature: Signature
     proof: Token | None = None
@@ -79,7 +79,7 @@ class Publication(Record):
 
     @property
     def until(self) -> datetime:
-        return datetime.fromtimestamp(self.expires, UTC)
+        return utc(self.expires)
 
 
 class SealedList(Record):

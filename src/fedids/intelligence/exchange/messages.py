@@ -5,9 +5,9 @@ from typing import Annotated
 from pydantic import Field
 
 from fedids.core.records import Digest, Name, Record
+from fedids.core.times import DAY, HOUR
 from fedids.federation.messages import Credential, KeeperRequest
 from fedids.intelligence.exchange.listings import (
-    HOUR,
     WINDOW_HOURS,
     Family,
     Hour,
@@ -22,7 +22,7 @@ from fedids.intelligence.exchange.subjects import SubjectKind
 from fedids.secagg.identity import PublicKeys
 from fedids.secagg.signed import Signed
 
-KEY_SECONDS = 24 * HOUR
+KEY_SECONDS = DAY
 CLOCK_SKEW = HOUR
 # An exchange may run between two rounds, and a frozen party must not hold the training up for long.
 ANSWER_SECONDS = 30
@@ -30,6 +30,7 @@ ANSWER_SECONDS = 30
 MOST_TOKENS = 500  # in one report
 MOST_VOUCHES = 200  # in one report
 QUOTA = 2000  # the subjects that a keeper evaluates for one site in a day
+OVER_QUOTA = f"rate-limited: past {QUOTA:,} addresses and services a day"
 FEWEST_KEEPERS = 2  # so that one is honest
 
 Hours = Annotated[
@@ -197,7 +198,9 @@ class Publish(Record):
     feed: IndicatorFeed
 
 
-def testimony(federation: str, key: str, site: str, token: str, family: str, hour: int, weak: bool) -> bytes:
+def signed_statement(
+    federation: str, key: str, site: str, token: str, family: str, hour: int, weak: bool
+) -> bytes:
     """Return the statement that a site signs: that it last saw this token in this hour."""
     claim = f"suspected {family}" if weak else family
     return "\n".join(("fedids sighting 1", federation, key, site, token, claim, str(hour))).encode()

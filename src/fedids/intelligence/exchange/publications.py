@@ -13,10 +13,10 @@ from cryptography.hazmat.primitives.ciphers.aead import AESSIV
 from pydantic import Field
 
 from fedids.core.records import Record, Refused
+from fedids.core.times import DAY, HOUR
 from fedids.federation.site import Site
 from fedids.intelligence.exchange.keys import HeldKey
 from fedids.intelligence.exchange.listings import (
-    HOUR,
     MOST_DAYS,
     PUBLICATIONS_A_DAY,
     WINDOW_HOURS,
@@ -30,7 +30,6 @@ from fedids.intelligence.indicators import Received
 from fedids.intelligence.publishing import Published
 from fedids.secagg.signed import Signed
 
-_DAY = 24 * HOUR
 _PADDED_TO = 2048
 
 
@@ -64,9 +63,7 @@ def received(
     """
     # A site whose list is missing is remembered, so that it gains no quota and no older list comes back.
     held = {
-        site: old.model_copy(update={"entries": ()})
-        for site, old in before.items()
-        if old.at > now - 2 * _DAY
+        site: old.model_copy(update={"entries": ()}) for site, old in before.items() if old.at > now - 2 * DAY
     }
     for signed in lists:
         site, said = signed.sender, signed.read(SealedList)

@@ -22,7 +22,7 @@ from fedids.intelligence.exchange.listings import (
     FEWEST_WITNESSES,
     Family,
     IndicatorFeed,
-    Standing,
+    VouchKind,
     Witness,
     hour_of,
 )
@@ -38,14 +38,13 @@ from fedids.intelligence.exchange.messages import (
     Seals,
     Sighting,
     Sightings,
-    testimony,
+    signed_statement,
     window,
 )
 from fedids.intelligence.exchange.sharing import Sharing
 from fedids.intelligence.exchange.tokens import Tokens
 from fedids.intelligence.indicators import INDICATORS_FILE, Held
 from fedids.intelligence.publishing import read_published
-from fedids.intelligence.services import vouched_here
 from fedids.intelligence.sightings import (
     Observations,
     home_networks,
@@ -53,12 +52,13 @@ from fedids.intelligence.sightings import (
     ordinary_clients,
     seen_in,
 )
+from fedids.intelligence.vouching import vouched_here
 from fedids.ledger.entries import Head
 
 KEY_FILE = "sightings.key"
 
 
-class _Memory(Versioned):
+class _SiteState(Versioned):
     block: int = 0  # the latest block of the ledger that an exchange has shown
     key: HeldKey | None = None
 
@@ -82,19 +82,19 @@ class Reporter:
         }
 
     def _deal(self, site: Site, request: DrawKey) -> KeyDeal:
-        return keys.deal(site, request, _recall(site, request.credential)[0], self.clock())
+        return keys.deal(site, request, _load_state(site, request.credential)[0], self.clock())
 
     def _blind(self, site: Site, request: AskBlinded) -> Blinded | KeyWanted:
-        head, key = _recall(site, request.credential)
+        head, key = _load_state(site, request.credential)
         if request.grant:
             key = keys.accept(site, request.grant, head)
             key.check(head, self.clock())
-            _remember(site, head, key)
+            _save_state(site, head, key)
         if key is None or key.id != request.key:
             return KeyWanted()
         key.check(head, self.clock())
         seen, services = self._observe(site)
-        subjects = [*(subject.spelt() for subject, _ in seen.sightings), *services]
+        subjects = [*(subject.canonical() for subject, _ in seen.sightings), *services]
         return Tokens(site, key, self.state_of(site)).blind(subjects, request.keepers)
 
     def _report(self, site: Site, request: AskSightings) -> Sightings:
@@ -103,10 +103,10 @@ class Reporter:
         tokens.take(request.keepers, request.evaluations)
         (seen, services), openings = self._observe(site), tokens.openings()
 
-        def witness(subject: str, family: Family | Standing, hour: int, weak: bool = False) -> Witness:
+        def witness(subject: str, family: Family | VouchKind, hour: int, weak: bool = False) -> Witness:
             opening = openings[subject]
             signature = site.identity.sign(
-                testimony(site.charter.id, key.id, name, opening.token, family, hour, weak)
+                signed_statement(site.charter.id, key.id, name, opening.token, family, hour, weak)
             )
             return Witness(
                 site=name, family=family, hour=hour, signature=signature, proof=opening.proof(name), weak=weak
@@ -114,13 +114,10 @@ class Reporter:
 
         sightings = {}
         for (subject, family), flows in seen.sightings.items():
-            if opening := openings.get(subject.spelt()):
-                token, said = (
-                    opening.token,
-                    witness(opening.subject, family, max(flows), subject in seen.weak),
-                )
-                sightings[token] = Sighting(
-                    token=token,
+            if opening := openings.get(subject.canonical()):
+                said = witness(opening.subject, family, max(flows), subject in seen.weak)
+                sightings[opening.token] = Sighting(
+                    token=opening.token,
                     family=family,
                     flows=flows,
                     signature=said.signature,
@@ -131,8 +128,8 @@ class Reporter:
             elif subject.kind == "address":
                 seen.unattributed[family] += flows
         vouches = {
-            openings[service].token: witness(service, standing, hour_of(self.clock()))
-            for service, standing in services.items()
+            openings[service].token: witness(service, vouch_kind, hour_of(self.clock()))
+            for service, vouch_kind in services.items()
             if service in openings
         }
         published = read_published(self.state_of(site)) if self.sharing.one_witness else None
@@ -146,7 +143,7 @@ class Reporter:
             published=published and publications.sealed_list(site, key, published, self.clock()),
         )
 
-    def _observe(self, site: Site) -> tuple[Observations, dict[str, Standing]]:
+    def _observe(self, site: Site) -> tuple[Observations, dict[str, VouchKind]]:
         state, now = self.state_of(site), self.clock()
         networks = [*self.sharing.own, *home_networks(state)]
         own, seen = Exempt.of(networks), Observations({}, {})
@@ -212,28 +209,26 @@ class Reporter:
         return key
 
     def _key(self, site: Site, credential: Credential, id: str) -> tuple[Head, HeldKey]:
-        head, key = _recall(site, credential)
+        head, key = _load_state(site, credential)
         if key is None or key.id != id:
             raise Refused("this site does not hold that key for sightings")
         key.check(head, self.clock())
         return head, key
 
 
-def _recall(site: Site, credential: Credential) -> tuple[Head, HeldKey | None]:
+def _load_state(site: Site, credential: Credential) -> tuple[Head, HeldKey | None]:
     """Return the ledger's cosigned head, and the site's key.
 
     A head older than the last one seen is refused, since it could bring a revoked site back.
     """
     require(site.member(credential) == site.identity.public, "the credential is another site's")
-    head, memory = (
-        credential.proof.verify(site.charter)[0],
-        load(site.folder / KEY_FILE, _Memory) or _Memory(),
-    )
-    require(head.number >= memory.block, "the request is older than the ledger seen before")
-    if head.number > memory.block:
-        _remember(site, head, memory.key)
-    return head, memory.key
+    head = credential.proof.verify(site.charter)[0]
+    stored = load(site.folder / KEY_FILE, _SiteState) or _SiteState()
+    require(head.number >= stored.block, "the request is older than the ledger seen before")
+    if head.number > stored.block:
+        _save_state(site, head, stored.key)
+    return head, stored.key
 
 
-def _remember(site: Site, head: Head, key: HeldKey | None) -> None:
-    write_file(site.folder / KEY_FILE, _Memory(block=head.number, key=key).to_bytes(), private=True)
+def _save_state(site: Site, head: Head, key: HeldKey | None) -> None:
+    write_file(site.folder / KEY_FILE, _SiteState(block=head.number, key=key).to_bytes(), private=True)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
+from fedids.core.addresses import require_network
 from fedids.core.records import Name, Record
-from fedids.intelligence.addresses import network_of
 from fedids.intelligence.exchange.listings import EXPORT_WITNESSES, FEWEST_WITNESSES, MOST_WITNESSES
 
 
@@ -23,7 +23,7 @@ class Sharing(Record):
     vouch: bool = False
     witnesses: int = Field(default=FEWEST_WITNESSES, ge=FEWEST_WITNESSES, le=MOST_WITNESSES)
     export_witnesses: int = Field(default=EXPORT_WITNESSES, ge=FEWEST_WITNESSES, le=MOST_WITNESSES)
-    own: tuple[Annotated[str, AfterValidator(lambda text: str(network_of(text)))], ...] = ()
+    own: tuple[Annotated[str, AfterValidator(lambda text: str(require_network(text)))], ...] = ()
     one_witness: bool | tuple[Name, ...] = False
     client_alerts: bool = False
 

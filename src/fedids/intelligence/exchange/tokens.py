@@ -20,12 +20,12 @@ from fedids.core.records import Name, join, require
 from fedids.core.storage import write_file
 from fedids.core.versioned import Versioned
 from fedids.federation.site import Site
-from fedids.intelligence.addresses import token_of
 from fedids.intelligence.exchange import oprf
 from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.keys import HeldKey
 from fedids.intelligence.exchange.listings import Indicator, Witness
 from fedids.intelligence.exchange.messages import FEWEST_KEEPERS, QUOTA, Blinded, Evaluation, day_of
+from fedids.intelligence.exchange.subjects import token_of
 from fedids.secagg.signed import Signed
 
 TOKENS_FILE = "sightings-tokens.json"

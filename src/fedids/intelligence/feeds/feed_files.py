@@ -58,9 +58,8 @@ def _entries(path: Path, text: str) -> tuple[pl.DataFrame, bool]:
     lines = entries_in(text)
     if is_message(text, lines["entry"]):
         raise FedidsError(f"{path} is a web page or an error message. {_KINDS}")
-    return lines.match_to_schema(
-        {"item": pl.UInt32(), **_COLUMNS}, missing_columns="insert"
-    ), lines.is_empty()
+    table = lines.match_to_schema({"item": pl.UInt32(), **_COLUMNS}, missing_columns="insert")
+    return table, lines.is_empty()
 
 
 def _networks(entries: pl.DataFrame) -> pl.DataFrame:

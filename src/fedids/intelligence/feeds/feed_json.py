@@ -73,7 +73,10 @@ def _walk(node: Any, event: str | None, in_list: bool = False) -> Iterator[Entry
     """Yield the entries at any depth: in a bundle, an event, its objects, or a search's response."""
     if isinstance(node, list):
         for item in _without_observed(_latest_versions(node)):
-            yield from [Entry(item, event)] if isinstance(item, str) else _walk(item, event, in_list=True)
+            if isinstance(item, str):
+                yield Entry(item, event)
+            else:
+                yield from _walk(item, event, in_list=True)
     elif not isinstance(node, dict) or node.get("revoked") or node.get("deleted") in (True, "1"):
         return
     elif node.get("type") == "indicator":
@@ -92,7 +95,8 @@ def _walk(node: Any, event: str | None, in_list: bool = False) -> Iterator[Entry
             # MISP's object for a URL repeats the URL's host and domain as attributes of their own.
             yield from _addresses_only(within) if node.get("name") == "url" else within
     elif _is_standard(node):
-        yield from [Entry(None)] if "value" in node else []
+        if "value" in node:
+            yield Entry(None)
     elif in_list and not _is_error(node):
         yield Entry(_of_object(node))
 

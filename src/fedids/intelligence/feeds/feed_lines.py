@@ -71,7 +71,9 @@ def is_message(text: str, entries: pl.Series) -> bool:
         return False
     if entries.is_empty():
         return len(lines) <= _MOST_SENTENCES and bool(_COMPLAINT_IN_COMMENT.search(start))
-    sentences = min(len(_SENTENCE.findall(start)), _MOST_SENTENCES) or bool(_COMPLAINT.search(start))
+    sentences = min(len(_SENTENCE.findall(start)), _MOST_SENTENCES)
+    if not sentences and _COMPLAINT.search(start):
+        sentences = 1
     return (
         0 < entries.filter(entries.str.contains("[.:]")).n_unique() <= _MOST_ENTRIES_OF_SENTENCE * sentences
     )

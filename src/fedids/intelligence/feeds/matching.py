@@ -9,12 +9,13 @@ import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
+from fedids.core.watching import FileWatch, file_version
 from fedids.detection.detectors.leads import Leads
 from fedids.detection.ingest.addresses import Networks, numbers_of
 from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern, NameTable
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
 from fedids.intelligence.feeds.feed_files import read_feed
-from fedids.intelligence.watchlist import Watchlist, digest_of, file_version
+from fedids.intelligence.watchlist import Watchlist, digest_of
 
 _log = logging.getLogger("fedids")
 
@@ -68,7 +69,8 @@ class FeedFile:
         }
 
     def _why(self, subject: str, note: str | None) -> str:
-        return f"{subject} is listed in {self._path.name}{f': {printable(note[:200])}' if note else ''}"
+        why = f"{subject} is listed in {self._path.name}"
+        return f"{why}: {printable(note[:200])}" if note else why
 
     def _refresh(self) -> None:
         if (version := file_version(self._path)) != self._version:
@@ -101,7 +103,8 @@ class Watchlists:
         self._feeds = [FeedFile(Path(file)) for file in files]
         self._state = Path(state) if state else None
         self._federation = Watchlist(state, clock) if state else None
-        self._allowed, self._allowed_names, self._version = Networks.of(()), NameTable.of(()), object()
+        self._allowlist = FileWatch(Path(state or "") / ALLOWLIST_FILE)
+        self._allowed, self._allowed_names = Networks.of(()), NameTable.of(())
 
     def __bool__(self) -> bool:
         """Return whether anything is watched for at present."""
@@ -142,8 +145,7 @@ class Watchlists:
         return listed | {peer: str(why) if peer in listed else why for peer, why in reported.items()}
 
     def _read_allowlist(self) -> None:
-        if self._state and (version := file_version(self._state / ALLOWLIST_FILE)) != self._version:
-            self._version = version
+        if self._state and self._allowlist.changed():
             try:
                 ends = usable_allowlist(self._state)
                 self._allowed = Networks.of(str(end) for end in ends if not isinstance(end, NamePattern))

@@ -5,7 +5,7 @@ from fedids.core.text import printable
 from fedids.detection.incidents import Asset, Incident
 from fedids.detection.incidents.descriptions import parts_of
 from fedids.outputs.alerts import fields
-from fedids.outputs.alerts.fitting import with_fewer_hosts
+from fedids.outputs.alerts.shortening import with_fewer_hosts
 
 _SEVERITY = {"low": 3, "medium": 5, "high": 8, "critical": 10}
 _ESCAPES = str.maketrans({"\\": "\\\\", "=": "\\=", "\n": "\\n", "\r": "\\r"})

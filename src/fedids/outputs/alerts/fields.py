@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from fedids.core.addresses import number_of
 from fedids.detection.incidents import Asset, Evidence, Incident, Sample, plain
 from fedids.detection.peers.name_patterns import NamePattern
 from fedids.detection.peers.networks import number_and_owner
@@ -99,7 +100,7 @@ def ip(text: str | None) -> str | None:
     A SIEM drops an alert with anything else in an address field.
     """
     try:
-        socket.inet_pton(socket.AF_INET6 if ":" in (text or "") else socket.AF_INET, text or "")
+        number_of(text or "")
     except (OSError, ValueError):
         return None
     return text
@@ -168,9 +169,8 @@ def _without_blanks(value: dict[Any, Any] | list[Any]) -> Any:
     kept = {}
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if type(item) in _NESTED:
-            item = item and _without_blanks(item)
-            if item:
-                kept[key] = item
+            if item and (inner := _without_blanks(item)):
+                kept[key] = inner
         elif item is not None:
             kept[key] = item
     return kept if isinstance(value, dict) else list(kept.values())

@@ -8,6 +8,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from fedids.core.authors import PROGRAM
+from fedids.core.times import in_words
 from fedids.detection.incidents import SEVERITIES
 from fedids.outputs.response import usage
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, EventName, Ground
@@ -31,7 +32,7 @@ def approve(
     """Make a proposal active, or change when an active action ends."""
     active = replace(action, state="active", expires=now + timedelta(hours=hours))
     if action.state == "active":
-        until = f"until {active.expires:%Y-%m-%d %H:%M} UTC"
+        until = f"until {in_words(active.expires)}"
         store.save(active, ActionEvent(now, "changed", author, f"{until}, {reason}" if reason else until))
     else:
         store.save(active, ActionEvent(now, "approved", author, reason))
@@ -71,9 +72,9 @@ def consider(
     rule, cautions = policy.rule_for(proposal), (*uses.cautions, *proposal.cautions)
     if earlier and earlier[0].state != "ended":
         action = earlier[0]
-    elif any(_settles(store, action, proposal, now) for action in earlier):
+    elif any(_already_handled(store, action, proposal, now) for action in earlier):
         return None
-    elif uses.clear(proposal):
+    elif uses.rules_out_block(proposal):
         return " ".join(cautions) if rule else None
     else:
         action = _propose(store, proposal, len(earlier), now)
@@ -117,7 +118,7 @@ def _propose(store: ActionStore, proposal: ProposedAction, number: int, now: dat
     return action
 
 
-def _settles(store: ActionStore, ended: Action, proposal: ProposedAction, now: datetime) -> bool:
+def _already_handled(store: ActionStore, ended: Action, proposal: ProposedAction, now: datetime) -> bool:
     """Return whether an action that has ended has already dealt with this proposal."""
     how = ended.history[-1].event
     if proposal.incident is None:

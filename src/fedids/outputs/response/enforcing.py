@@ -80,20 +80,22 @@ def refreshing(open_responder: Callable[[], Responder]) -> Iterator[None]:
     working.result()
 
 
-Opening = Callable[[Responder], Enforcer]
+EnforcerFactory = Callable[[Responder], Enforcer]
 
 
-def run(open_responder: Callable[[], Responder], enforcers: Sequence[Opening], stop: threading.Event) -> None:
+def run(
+    open_responder: Callable[[], Responder], enforcers: Sequence[EnforcerFactory], stop: threading.Event
+) -> None:
     """Refresh and enforce until `stop` is set.
 
     Each enforcer has its own thread, so that a slow orchestrator never delays the firewall.
     """
 
-    def work(opening: Opening | None) -> None:
+    def work(factory: EnforcerFactory | None) -> None:
         try:
             with open_responder() as responder:
-                if opening:
-                    keep_enforcing(responder, opening(responder), stop)
+                if factory:
+                    keep_enforcing(responder, factory(responder), stop)
                 else:
                     keep_refreshing(responder, stop)
         finally:

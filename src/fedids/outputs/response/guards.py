@@ -1,17 +1,16 @@
 """Says which addresses and names no action may touch, whoever approves it."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from ipaddress import ip_address
 
+from fedids.core.addresses import Address, Network, parse_address
 from fedids.detection.incidents import Incident
-from fedids.detection.incidents.triage.suppressions import End, address_of
+from fedids.detection.incidents.triage.suppressions import End
 from fedids.detection.peers.name_patterns import NamePattern
 from fedids.outputs.response.actions import Kind
 
-Address = IPv4Address | IPv6Address
-Networks = tuple[IPv4Network | IPv6Network, ...]
+Networks = tuple[Network, ...]
 
 # A name must fit into DNS with the policy zone's own name after it.
 _LONGEST_NAME = 230
@@ -58,21 +57,12 @@ class SiteAddresses:
         if kind == "isolate":
             # An enforcer knows only addresses, and another tenant may give the same one to another host.
             return None if incident.tenant == self.tenant else f"{address} is a host of another tenant"
-        if incident.tenant and incident.home and address == plain_address(incident.host):
+        if incident.tenant and incident.home and address == parse_address(incident.host):
             return f"{address} is a home host of a tenant"
-        names = (item.name for item in incident.evidence if item.name and plain_address(item.peer) == address)
+        names = (item.name for item in incident.evidence if item.name and parse_address(item.peer) == address)
         if any(_within(name, self.allowed) for name in names):
             return f"{address} was reached by a name on the allowlist"
         return None
-
-
-def plain_address(text: str | None) -> Address | None:
-    """The address as a firewall knows it: not mapped into IPv6, and with no zone, which may be any text.
-
-    Only IPv6 has zones. Any other text with a percent sign is a name that was made to look like an address.
-    """
-    address = address_of(text and re.sub(r"(?s)^([^%]*:[^%]*)%.*", r"\1", text))
-    return address.ipv4_mapped or address if isinstance(address, IPv6Address) else address
 
 
 def is_blockable_name(name: str) -> bool:

@@ -65,8 +65,5 @@ class ResponsePolicy(Record):
 
 def read_policy(state: Path) -> ResponsePolicy:
     """Read a state folder's policy. Without a file, the policy approves nothing."""
-    return (
-        read_settings(state / POLICY_FILE, ResponsePolicy)
-        if (state / POLICY_FILE).exists()
-        else ResponsePolicy()
-    )
+    path = state / POLICY_FILE
+    return read_settings(path, ResponsePolicy) if path.exists() else ResponsePolicy()

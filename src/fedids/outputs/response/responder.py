@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_network
@@ -11,6 +11,7 @@ from typing import Self
 
 from fedids.core.authors import PROGRAM
 from fedids.core.errors import FedidsError
+from fedids.core.times import in_words
 from fedids.detection.incidents import Incident
 from fedids.detection.store.database import Store
 from fedids.outputs.response import decisions, usage
@@ -20,6 +21,7 @@ from fedids.outputs.response.actions import (
     POLICY,
     Action,
     ActionEvent,
+    EventName,
     Kind,
     State,
 )
@@ -54,8 +56,8 @@ class Responder:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self.incidents, closing(self.store):
-            pass
+        with self.incidents:  # leaving the block closes it, even if the other fails to close
+            self.store.close()
 
     def site(self) -> SiteAddresses:
         home = tuple(ip_network(text, strict=False) for text in self.incidents.note("home") or ())
@@ -72,7 +74,7 @@ class Responder:
         try:
             site, policy, problem = self._settings()
         except (FedidsError, OSError) as error:
-            self._settle()
+            self._end_lapsed()
             return f"nothing is proposed or approved until this is fixed: {error}"
         self._withdraw_protected(site)
         # New grounds come before lost ones, so that an action never ends while something calls for it.
@@ -81,8 +83,8 @@ class Responder:
         news = [one for address, one in listings.items() if listed.get(address, ("", ""))[1] != one.reason]
         if news:
             self._consider(news, (), site, policy, uses)
-        self._take_in_changes(site, policy, uses)
-        self._take_in_verdicts(self._new_verdicts(), site, policy, uses)
+        self._process_changes(site, policy, uses)
+        self._process_verdicts(self._new_verdicts(), site, policy, uses)
         if listed.keys() - listings.keys():
             self._unlist(listings)
         return problem
@@ -99,23 +101,23 @@ class Responder:
 
         Expiries and false verdicts are applied first, and so is any new verdict on that `incident`.
         """
-        if (verdicts := self._settle()) and incident in verdicts:
+        if (verdicts := self._end_lapsed()) and incident in verdicts:
             with suppress(FedidsError, OSError):  # a refresh reports it
                 site, policy, _ = self._settings()
-                self._take_in_verdicts([str(incident)], site, policy, Usage(self.incidents))
+                self._process_verdicts([str(incident)], site, policy, Usage(self.incidents))
         return self.store.actions(state, address, incident, limit, offset)
 
     def counts(self) -> dict[State, int]:
-        self._settle()
+        self._end_lapsed()
         return self.store.counts()
 
     def decisions(self, limit: int) -> tuple[list[tuple[Action, ActionEvent]], int]:
         """Return the latest decisions on actions, and the number of all decisions."""
-        self._settle()
+        self._end_lapsed()
         return self.store.decisions(limit), self.store.count_decisions()
 
     def action(self, id: str) -> Action:
-        self._settle()
+        self._end_lapsed()
         if action := self.store.action(id.strip().lower()):
             return action
         raise FedidsError(f"{self.incidents.folder} has no action {id}")
@@ -130,7 +132,7 @@ class Responder:
             action = self._open(id)
             if action.state == "active" and hours is None:
                 raise FedidsError(
-                    f"action {action.id} is active already, until {action.expires:%Y-%m-%d %H:%M} UTC. "
+                    f"action {action.id} is active already, until {in_words(action.expires)}. "
                     "To change that, give its hours."
                 )
             if protection := site.protects(action.kind, action.address):
@@ -146,10 +148,8 @@ class Responder:
         self.refresh()
         with self.store.transaction():
             action = self._open(id)
-            if action.state == "active":
-                decisions.end(self.store, action, self.clock(), "undone", _person(author), reason)
-            else:
-                decisions.end(self.store, action, self.clock(), "declined", _person(author), reason)
+            event: EventName = "undone" if action.state == "active" else "declined"
+            decisions.end(self.store, action, self.clock(), event, _person(author), reason)
         return self.action(id)
 
     def enforcers(self) -> dict[str, str | None]:
@@ -167,7 +167,7 @@ class Responder:
         action = self.action(id)
         if action.state == "ended":
             last = action.history[-1]
-            raise FedidsError(f"action {action.id} has ended: {last.event} on {last.time:%Y-%m-%d %H:%M} UTC")
+            raise FedidsError(f"action {action.id} has ended: {last.event} on {in_words(last.time)}")
         return action
 
     def _settings(self) -> tuple[SiteAddresses, ResponsePolicy, str | None]:
@@ -186,7 +186,7 @@ class Responder:
             with self.store.transaction():
                 decisions.expire(self.store, self.clock())
 
-    def _settle(self) -> dict[str, str | None]:
+    def _end_lapsed(self) -> dict[str, str | None]:
         """End the actions that are overdue or rest only on false incidents. Return the other new verdicts.
 
         This needs no settings, and takes the lock only if there is something to do.
@@ -208,7 +208,7 @@ class Responder:
         given = dict(self.incidents.run("SELECT id, verdict FROM incidents WHERE verdict NOTNULL"))
         return {id: given.get(id) for id, _ in sorted(given.items() ^ seen.items())}
 
-    def _take_in_changes(self, site: SiteAddresses, policy: ResponsePolicy, uses: Usage) -> None:
+    def _process_changes(self, site: SiteAddresses, policy: ResponsePolicy, uses: Usage) -> None:
         """Reconsider the incidents that have changed since the last call.
 
         All incidents are reconsidered if the networks, the allowlist or the policy have changed, or the state
@@ -225,21 +225,21 @@ class Responder:
             changed, after = self.incidents.changed_since(cursor, _BATCH)
             if not changed:
                 return
-            self._review(changed, site, policy, uses)
+            self._reconsider(changed, site, policy, uses)
             with self.store.transaction():  # another process may have got further, or started again
                 if (basis, cursor) == (self.store.note("basis"), self.store.note("cursor")):
                     self.store.set_note("cursor", after)
 
-    def _take_in_verdicts(
+    def _process_verdicts(
         self, ids: Iterable[str], site: SiteAddresses, policy: ResponsePolicy, uses: Usage
     ) -> None:
         found = {id: self.incidents.incident(id) for id in ids}
         if judged := list(filter(None, found.values())):
-            self._review(judged, site, policy, uses)
+            self._reconsider(judged, site, policy, uses)
         if gone := [id for id, incident in found.items() if not incident]:
             self.store.set_verdicts(dict.fromkeys(gone))
 
-    def _review(
+    def _reconsider(
         self, incidents: Sequence[Incident], site: SiteAddresses, policy: ResponsePolicy, uses: Usage
     ) -> None:
         proposals = [p for one in incidents if one.verdict != "false" for p in proposals_of(one, site)]

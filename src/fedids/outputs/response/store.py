@@ -5,13 +5,14 @@ import os
 import time
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
 
 from fedids.core.authors import PROGRAM
 from fedids.core.databases import Database, is_read_only
 from fedids.core.storage import check_format_version
+from fedids.core.times import utc
 from fedids.outputs.response.actions import POLICY, Action, ActionEvent, Ground, Kind, State
 
 FILE_NAME = "response.sqlite"
@@ -182,7 +183,7 @@ class ActionStore:
         """List what people and the policy have decided, and how those actions ended, the latest first."""
         query = f"SELECT action, time, event, author, reason FROM {_DECISIONS} ORDER BY time DESC, rowid DESC"
         return [
-            (self._select("id = ?", id)[0], ActionEvent(_time(seconds), *rest))
+            (self._select("id = ?", id)[0], ActionEvent(utc(seconds), *rest))
             for id, seconds, *rest in self._run(f"{query} LIMIT ?", limit)
         ]
 
@@ -211,10 +212,10 @@ class ActionStore:
             )
             if state != stored_state:
                 events.append((expires, "expired", PROGRAM, ""))
-            history = tuple(ActionEvent(_time(seconds), *rest) for seconds, *rest in events)
+            history = tuple(ActionEvent(utc(seconds), *rest) for seconds, *rest in events)
             grounds = tuple(self.grounds(id, _SHOWN_GROUNDS))
             more = self._run("SELECT count(*) FROM grounds WHERE action = ?", id)[0][0] - len(grounds)
-            stored = id, kind, address, state, _time(expires), incident, reason, tuple(json.loads(cautions))
+            stored = id, kind, address, state, utc(expires), incident, reason, tuple(json.loads(cautions))
             found.append(Action(*stored, history, grounds, more))
         return found
 
@@ -222,7 +223,3 @@ class ActionStore:
         version = int(self._run("PRAGMA user_version")[0][0])
         check_format_version(self._path, version, FORMAT_VERSION)
         return version
-
-
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)

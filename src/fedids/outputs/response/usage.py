@@ -7,11 +7,12 @@ from functools import cached_property
 
 import polars as pl
 
+from fedids.core.addresses import parse_address
 from fedids.detection.incidents import Incident
 from fedids.detection.ingest.addresses import Home
 from fedids.detection.store.database import Store
 from fedids.detection.traffic import Traffic
-from fedids.outputs.response.guards import SiteAddresses, plain_address
+from fedids.outputs.response.guards import SiteAddresses
 from fedids.outputs.response.proposals import DNS_PORTS, MANY_USERS, POPULAR, ProposedAction
 from fedids.outputs.response.store import ActionStore
 
@@ -47,7 +48,7 @@ class Uses:
         servers = {server for port, some in self.servers if port not in attacked for server in some}
         return [_CLIENT] if len(servers) >= _MANY_SERVERS else []
 
-    def clear(self, proposal: ProposedAction) -> bool:
+    def rules_out_block(self, proposal: ProposedAction) -> bool:
         """Return whether the address's work for the site means that no block is proposed.
 
         An attacker's server can pose as a resolver or a client too, so a true verdict overrides this. If
@@ -56,8 +57,8 @@ class Uses:
         """
         if proposal.is_source or (proposal.incident and proposal.incident.verdict == "true"):
             return False
-        is_vouched = POPULAR in self.cautions or set(DNS_PORTS).isdisjoint(proposal.ports)
-        return (_RESOLVER in self.cautions and is_vouched) or bool(self.as_a_client(proposal))
+        is_credible = POPULAR in self.cautions or set(DNS_PORTS).isdisjoint(proposal.ports)
+        return (_RESOLVER in self.cautions and is_credible) or bool(self.as_a_client(proposal))
 
 
 class Usage:
@@ -117,8 +118,9 @@ def note_popular(actions: ActionStore, incident: Incident, site: SiteAddresses) 
     of it.
     """
     texts = [one.peer for one in incident.evidence if one.users >= MANY_USERS]
-    texts += [incident.host] if incident.role == "target" else []
-    for address in filter(None, map(plain_address, texts)):
+    if incident.role == "target":
+        texts.append(incident.host)
+    for address in filter(None, map(parse_address, texts)):
         if not site.protects("block", address):
             actions.set_note(f"popular {address}", True)
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import get_args
 
+from fedids.core.addresses import parse_address
 from fedids.core.errors import FedidsError
 from fedids.outputs.response.actions import Action, AddressKind
-from fedids.outputs.response.guards import plain_address
 from fedids.outputs.sinks.deadline import DEADLINE
 
 TABLE = "inet fedids_response"
@@ -58,7 +58,7 @@ def ruleset(active: Sequence[Action], now: datetime) -> str:
             )
     for action in active:
         # nftables reads a timeout of zero as "never". nft is privileged, so only parsed addresses reach it.
-        seconds, address = math.ceil((action.expires - now).total_seconds()), plain_address(action.address)
+        seconds, address = math.ceil((action.expires - now).total_seconds()), parse_address(action.address)
         if seconds > 0 and address and (action.kind, address.version) in _SETS:
             lines.append(
                 f"add element {TABLE} {action.kind}{address.version} {{ {address} timeout {seconds}s }}"

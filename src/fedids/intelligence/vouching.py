@@ -4,18 +4,19 @@ The result is in clear text and stays at the site. The exchange sends only token
 """
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
 
+from fedids.core.addresses import parse_address
+from fedids.core.times import DAY, HOUR, utc
 from fedids.detection.incidents import LEAD, SEVERITIES, Incident
-from fedids.detection.limits import DAY, ESTABLISHED_AFTER, HOUR
+from fedids.detection.limits import ESTABLISHED_AFTER
 from fedids.detection.peers.networks import shares_its_address
 from fedids.detection.store import database
-from fedids.intelligence.addresses import Exempt, parse
-from fedids.intelligence.exchange.listings import Standing
+from fedids.intelligence.addresses import Exempt
+from fedids.intelligence.exchange.listings import VouchKind
 from fedids.intelligence.exchange.messages import MOST_VOUCHES
 from fedids.intelligence.exchange.subjects import Subject
 
@@ -23,7 +24,7 @@ _REGULAR_HOURS = 12  # of the last 24
 _VERDICT_LASTS = 30 * DAY
 
 
-def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
+def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, VouchKind]:
     """Return the kind of vouch for each subject.
 
     What analysts cleared comes first, and then the established subjects that are used most regularly.
@@ -31,22 +32,22 @@ def vouched_here(state: Path, own: Exempt, now: float) -> dict[str, Standing]:
     if not (state / database.FILE_NAME).exists():
         return {}
     with database.Store(state) as opened:
-        since = datetime.fromtimestamp(now - _VERDICT_LASTS, UTC)
+        since = utc(now - _VERDICT_LASTS)
         judged = {
             verdict: opened.incidents(database.Filter(since=since, verdict=verdict), limit=-1)
             for verdict in ("true", "false")
         }
-        found: dict[Standing, list[Subject | None]] = {
+        found: dict[VouchKind, list[Subject | None]] = {
             "cleared": [subject for one in judged["false"] for subject in _beacons(one)],
             # The kinds take turns, or a large site's addresses would leave no room for its names.
             "established": list(chain.from_iterable(zip_longest(*_established(opened, now)))),
         }
     hostile = {subject.text for one in judged["true"] for subject in _accused(one) if subject}
-    subjects: dict[str, Standing] = {}
-    for standing, candidates in found.items():
+    subjects: dict[str, VouchKind] = {}
+    for vouch_kind, candidates in found.items():
         for subject in filter(None, candidates):
             if subject.text not in hostile and not own.covers(subject.text) and len(subjects) < MOST_VOUCHES:
-                subjects.setdefault(subject.spelt(vouched=True), standing)
+                subjects.setdefault(subject.canonical(vouched=True), vouch_kind)
     return subjects
 
 
@@ -90,10 +91,10 @@ def _reported(opened: database.Store, now: float) -> set[str]:
 
     They must be looked up here, since a finding on a name does not mark its address as suspect.
     """
-    since = datetime.fromtimestamp(now - ESTABLISHED_AFTER, UTC)
+    since = utc(now - ESTABLISHED_AFTER)
     filters = (database.Filter(severity, verdict="open", since=since) for severity in SEVERITIES[1:])
     incidents = (one for which in filters for one in opened.incidents(which, limit=-1))
-    return {str(parse(peer)) for one in incidents if one.family != LEAD for peer in one.peers}
+    return {str(parse_address(peer)) for one in incidents if one.family != LEAD for peer in one.peers}
 
 
 def _regular(rows: np.ndarray, now: float) -> np.ndarray:

@@ -13,7 +13,7 @@ _LONG_TEXT, _SHORT_TEXTS = 1200, (400, 150, 50)
 _FEW = 3
 
 
-def fitted(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> str:
+def render_within(incident: Incident, render: Callable[[Incident], str], most_bytes: int) -> str:
     """Render the incident in at most `most_bytes`, leaving out as little as possible.
 
     A note in the alert says that it was shortened.
