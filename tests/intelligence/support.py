@@ -7,13 +7,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from ipaddress import ip_address
 
+from fedids.core.versioned import read_if_present
 from fedids.detection.incidents import Evidence, Incident
 from fedids.detection.store.database import Store
 from fedids.federation.embedded import federate
 from fedids.federation.messages import Done
 from fedids.intelligence.exchange.correlator import exchange, read_notices
 from fedids.intelligence.exchange.evaluator import Evaluator
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.messages import Evaluate
 from fedids.intelligence.exchange.reporter import KEY_FILE, Reporter, _SiteState
 from fedids.intelligence.exchange.sharing import Sharing
@@ -82,7 +82,7 @@ class World:
         return self.lies.get((keeper.identity.name, type(honest)), lambda _, answer: answer)(keeper, honest)
 
     def key(self, name="west"):
-        return load(self.federation.sites[name].folder / KEY_FILE, _SiteState).key
+        return read_if_present(self.federation.sites[name].folder / KEY_FILE, _SiteState).key
 
     def openings(self, name):
         return Tokens(self.federation.sites[name], self.key(name), self.state(name)).openings()

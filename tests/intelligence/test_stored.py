@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 from fedids.core.errors import FedidsError
+from fedids.core.versioned import read_if_present
 from fedids.intelligence.exchange import correlator, reporter
 from fedids.intelligence.exchange.campaigns import Campaigns, read_campaigns
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.indicators import Held, Matches, read_indicators
 from fedids.intelligence.verdicts import with_verdicts
 from fedids.intelligence.watchlist import Watchlist
@@ -55,7 +55,7 @@ def test_an_exchange_goes_on_from_them(world):
 @pytest.mark.parametrize("name", KINDS)
 def test_each_opens_and_a_newer_one_is_refused(tmp_path, name):
     path = Path(shutil.copy(STORED / name, tmp_path))
-    assert load(path, KINDS[name]).version == 1
+    assert read_if_present(path, KINDS[name]).version == 1
     path.write_text(path.read_text().replace('"version":1', '"version":99', 1))
     with pytest.raises(FedidsError, match="Upgrade fedids"):
-        load(path, KINDS[name])
+        read_if_present(path, KINDS[name])

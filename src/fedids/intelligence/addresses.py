@@ -19,9 +19,6 @@ NEVER_OUTSIDE = (
 )
 
 
-network_of = require_network
-
-
 @dataclass(frozen=True)
 class Exempt:
     """The networks and names that a site neither reports nor matches: its own, and those on its allowlist."""

@@ -13,11 +13,10 @@ from fedids.core.records import Digest, Name, Record
 from fedids.core.text import listed as listed_in_words
 from fedids.core.text import printable
 from fedids.core.times import utc
-from fedids.core.versioned import Versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.peers.name_patterns import LISTED_DOMAIN, NamePattern
 from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.listings import (
     EXPORT_WITNESSES,
     FEWEST_WITNESSES,
@@ -178,12 +177,12 @@ def read_exports(state: Path | str, now: float | None = None) -> list[Listed]:
 
 
 def _read(state: Path, now: float | None, *, exporting: bool) -> list[Listed]:
-    held, allowed = load(state / INDICATORS_FILE, Held), read_allowlist(state)
+    held, allowed = read_if_present(state / INDICATORS_FILE, Held), read_allowlist(state)
     if held is None:
         return []
     listed = held.listed(max(held.witnesses, held.export_witnesses) if exporting else held.witnesses)
     if held.secret:  # format version 1 knew a token's address only if the site had met that address
-        matched = (load(state / MATCHES_FILE, Matches) or Matches()).addresses
+        matched = (read_if_present(state / MATCHES_FILE, Matches) or Matches()).addresses
         networks = (end for end in allowed if not isinstance(end, NamePattern))
         texts = {*held.met, *matched, *(str(network.network_address) for network in networks)}
         met = {token_of(held.secret, address): address for address in map(str, map(parse_address, texts))}

@@ -9,7 +9,7 @@ from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.storage import write_file
 from fedids.core.times import DAY
-from fedids.core.versioned import Versioned, read_versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.incidents.triage.suppressions import Unconfirmed
 from fedids.detection.limits import NAME_BYTES
 from fedids.detection.store.database import Store
@@ -51,7 +51,7 @@ class Published(Versioned):
 
 def read_published(state: Path) -> Published:
     path, advice = state / PUBLISHED_FILE, "Remove it, and publish the indicators again."
-    return read_versioned(path, Published, advice) if path.exists() else Published()
+    return read_if_present(path, Published, advice) or Published()
 
 
 def publish(

@@ -12,12 +12,12 @@ import polars as pl
 
 from fedids.core.addresses import parse_address
 from fedids.core.errors import FedidsError
+from fedids.core.versioned import read_if_present
 from fedids.core.watching import FileWatch, file_version
 from fedids.detection.detectors.leads import Leads
 from fedids.detection.incidents import Reported
 from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import ALLOWLIST_FILE, usable_allowlist
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.subjects import token_of
 from fedids.intelligence.indicators import INDICATORS_FILE, Held, Listed
 
@@ -101,7 +101,7 @@ class Watchlist:
             return
         self._listed, self._others, self._leads_expire = {}, [], 0.0
         try:
-            if held := load(self._state / INDICATORS_FILE, Held):
+            if held := read_if_present(self._state / INDICATORS_FILE, Held):
                 self._secret, self._exempt = held.secret, Exempt.of(held.own, usable_allowlist(self._state))
                 listed, self._clients_alert = held.listed(held.witnesses), held.client_alerts
                 self._arrived = held.arrived

@@ -178,4 +178,4 @@ def test_a_range_lists_exactly_its_addresses(tmp_path_factory, first, more, dash
 )
 def test_entries_that_are_not_read_are_counted(feed, text, caplog):
     assert listed(feed, text) == [BAD]
-    assert "no usable address or domain: 2" in caplog.text
+    assert "a usable address or domain: 2" in caplog.text

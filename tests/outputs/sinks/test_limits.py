@@ -15,7 +15,7 @@ import pytest
 from fedids.detection.incidents import Asset, Driver
 from fedids.detection.store.database import Store
 from fedids.outputs.alerts import FORMATS
-from fedids.outputs.alerts.fitting import fitted
+from fedids.outputs.alerts.shortening import render_within
 from fedids.outputs.delivery import Dispatcher
 from fedids.outputs.response.actions import Action
 from fedids.outputs.response.enforcers.webhook import Webhook
@@ -157,6 +157,6 @@ def test_every_format_fits_whatever_the_logs_hold(text):
         case="c" * 32,
     )
     for name, render in FORMATS.items():
-        line = fitted(large, render, SyslogSink.line_bytes)
+        line = render_within(large, render, SyslogSink.line_bytes)
         assert len(line.encode()) <= (1900 if name == "cef" else SyslogSink.line_bytes), name
         assert (large.id in line, large.case in line) == (True, True)

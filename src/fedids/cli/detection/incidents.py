@@ -8,9 +8,10 @@ import typer
 
 from fedids.cli.confirming import DryRun, confirming
 from fedids.cli.outputs import check_output
-from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
+from fedids.cli.state import AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
+from fedids.core.times import TO_THE_MINUTE
 
 if TYPE_CHECKING:
     from fedids.detection.incidents.triage.decisions import Verdict
@@ -73,7 +74,14 @@ def list_incidents(
         print_json([review.to_dict() for review in found])
     elif found:
         rows = [
-            (one.id, one.severity, f"{one.last:{TIME}}", f"{one.count:,}", one.verdict or "open", title)
+            (
+                one.id,
+                one.severity,
+                f"{one.last:{TO_THE_MINUTE}}",
+                f"{one.count:,}",
+                one.verdict or "open",
+                title,
+            )
             for one, title in ((c.incident, described(c.title, c.incident)) for c in found)
         ]
         print_table(("id", "severity", "last (UTC)", "flows", "verdict", "incident"), rows)
@@ -104,8 +112,8 @@ def cases(
                 (
                     one.id,
                     one.severity,
-                    f"{one.first:{TIME}}",
-                    f"{one.last:{TIME}}",
+                    f"{one.first:{TO_THE_MINUTE}}",
+                    f"{one.last:{TO_THE_MINUTE}}",
                     f"{one.incident_count:,}",
                     one.verdict or "open",
                     one.title if one.host_count > 1 else described(one.title, one.leading),
@@ -233,7 +241,7 @@ def hosts(folder: Folder, limit: Limit = 25, as_json: AsJson = False) -> None:
         for place, host in enumerate(found, 1):
             print(printable(f"{place}. {host.title}{'' if host.home else ', outside'}  {host.severity}"))
             for event in host.timeline:
-                print(printable(f"   {event.first:{TIME}}  {event.title}: {event.full_text}"))
+                print(printable(f"   {event.first:{TO_THE_MINUTE}}  {event.title}: {event.full_text}"))
             print(f"   incidents: {' '.join(incident.id for incident in host.incidents)}\n")
     say_if_more(limit, total)
 
@@ -249,5 +257,5 @@ def history(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
     if as_json:
         print_json(changes)
     else:
-        rows = [(f"{c.time:{TIME}}", c.author, c.subject, f"{c.words} {c.text}") for c in changes]
+        rows = [(f"{c.time:{TO_THE_MINUTE}}", c.author, c.subject, f"{c.words} {c.text}") for c in changes]
         print_table(("time (UTC)", "author", "subject", "change"), rows)

@@ -11,9 +11,9 @@ import typer
 
 from fedids.cli.confirming import Yes, confirming
 from fedids.cli.outputs import check_output
-from fedids.cli.state import TIME, AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
+from fedids.cli.state import AsJson, Folder, Limit, print_json, print_table, say, say_if_more, state_of
 from fedids.core.errors import FedidsError
-from fedids.core.times import in_words
+from fedids.core.times import TO_THE_MINUTE, in_words
 
 indicators = typer.Typer(
     help="The addresses, names and TLS clients that sites have shared.", no_args_is_help=True
@@ -42,8 +42,12 @@ def campaigns(
         print_json([{"title": one.title, **dict(one)} for one in found])
     elif found:
         for one in found:
-            listed = f", listed until {one.listed_until:{TIME}}" if one.listed_until else ", not listed now"
-            print(f"{one.title}\n  {one.first:{TIME}} to {one.last:{TIME}} UTC")
+            listed = (
+                f", listed until {one.listed_until:{TO_THE_MINUTE}}"
+                if one.listed_until
+                else ", not listed now"
+            )
+            print(f"{one.title}\n  {one.first:{TO_THE_MINUTE}} to {one.last:{TO_THE_MINUTE}} UTC")
             print(f"  flows: {', '.join(f'{site} {flows:,}' for site, flows in one.sites.items())}")
             print(f"  token {one.token[:12]}{listed}\n" if one.token else "")
     else:
@@ -63,7 +67,7 @@ def gain(folder: Folder, limit: Limit = 50, as_json: AsJson = False) -> None:
         return
     print(*report.summary, sep="\n")
     if rows := [
-        (one.title, f"{one.named:{TIME}}", one.named_by, one.outcome, one.verdict, one.incident)
+        (one.title, f"{one.named:{TO_THE_MINUTE}}", one.named_by, one.outcome, one.verdict, one.incident)
         for one in report.hosts[:limit]
     ]:
         print()
@@ -84,7 +88,7 @@ def list_indicators(folder: Folder, as_json: AsJson = False) -> None:
         rows = [
             (
                 one.subject or f"token {str(one.token)[:12]}",
-                f"{one.expires:{TIME}}",
+                f"{one.expires:{TO_THE_MINUTE}}",
                 ("suspected " if one.suspected else "") + (",".join(one.families) or "-"),
                 ",".join(one.sites) if one.token else f"{one.sites[0]} alone: {one.reason}",
             )
@@ -133,7 +137,9 @@ def published(folder: Folder, as_json: AsJson = False) -> None:
     own, now = read_published(state_of(folder)), time.time()
     if as_json:
         print_json([one.model_dump(exclude={"withdrawn"}) for one in own.live(now)])
-    elif rows := [(one.subject, f"{one.until:{TIME}}", one.author, one.reason) for one in own.live(now)]:
+    elif rows := [
+        (one.subject, f"{one.until:{TO_THE_MINUTE}}", one.author, one.reason) for one in own.live(now)
+    ]:
         print_table(("indicator", "expires (UTC)", "author", "reason"), rows)
     say(f"This site has {len(own.live(now))} published, and may publish {own.left_today(now)} more today.")
 

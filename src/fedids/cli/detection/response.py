@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.state import TIME, AsJson, Folder, print_json, print_table, say, state_of
+from fedids.cli.state import AsJson, Folder, print_json, print_table, say, state_of
 from fedids.cli.stopping import until_stopped
 from fedids.core.authors import local_user
 from fedids.core.errors import FedidsError
 from fedids.core.text import counted, printable
-from fedids.core.times import in_words
+from fedids.core.times import TO_THE_MINUTE, in_words
 
 if TYPE_CHECKING:
     from fedids.outputs.response.enforcing import EnforcerFactory
@@ -41,7 +41,7 @@ def list_actions(folder: Folder, as_json: AsJson = False) -> None:
                 one.id,
                 one.state,
                 one.title,
-                f"{one.expires:{TIME}}",
+                f"{one.expires:{TO_THE_MINUTE}}",
                 str(sum(not ground.lost for ground in one.grounds) + one.more_grounds),
                 shorten(one.reason, 70, placeholder=" ...") + (" (!)" if one.cautions else ""),
             )
@@ -71,7 +71,7 @@ def show(folder: Folder, id: Id) -> None:
     lines += [f"Caution: {caution}" for caution in action.cautions]
     for one in action.history:
         why = f": {one.reason}" if one.reason and one.event != "proposed" else ""
-        lines.append(f"  {one.time:{TIME}}  {one.event} by {one.author}{why}")
+        lines.append(f"  {one.time:{TO_THE_MINUTE}}  {one.event} by {one.author}{why}")
     print("\n".join(map(printable, lines)))
 
 
@@ -119,7 +119,7 @@ def replay(
     elif outcomes:
         rows = [
             (
-                f"{one.incident.last:{TIME}}",
+                f"{one.incident.last:{TO_THE_MINUTE}}",
                 one.address,
                 one.incident.family,
                 one.incident.verdict or "open",

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from fedids.cli.confirming import DryRun, Yes, confirming
-from fedids.cli.state import TIME, Folder, say, state_of
+from fedids.cli.state import Folder, say, state_of
 from fedids.core.errors import FedidsError
 from fedids.core.text import printable
-from fedids.core.times import in_words
+from fedids.core.times import TO_THE_MINUTE, in_words
 
 app = typer.Typer(
     help="Keep explained traffic from opening incidents, for a time.",
@@ -92,7 +92,7 @@ def list_all(state: Folder) -> None:
         given = {name: getattr(rule, name) for name in ("host", "peer", "port", "family", "tenant")}
         matches = ", ".join(f"{name} {value}" for name, value in given.items() if value is not None)
         matches = rule.scope if rule.finding else matches
-        until = f"{'expired' if rule.expired else 'until'} {rule.expires:{TIME}}"
+        until = f"{'expired' if rule.expired else 'until'} {rule.expires:{TO_THE_MINUTE}}"
         by = f" ({rule.author})" if rule.author else ""
         print(printable(f"{rule.id}  {matches}  {until}  {rule.flows:,} flows  {rule.reason}{by}"))
     if not rules:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from fedids.cli.state import TIME, AsJson, Folder, print_table, say, say_if_more, state_of
+from fedids.cli.state import AsJson, Folder, print_table, say, say_if_more, state_of
+from fedids.core.times import TO_THE_MINUTE
 
 if TYPE_CHECKING:
     from fedids.detection.traffic.conversation import Conversation
@@ -110,7 +111,7 @@ def _cells(one: "Conversation") -> tuple[str, ...]:
         f"{one.host} ({device})" if device else one.host,
         peer or one.peer or name or "",
         one.service,
-        *(f"{time:{TIME}}" for time in (one.first, one.last)),
+        *(f"{time:{TO_THE_MINUTE}}" for time in (one.first, one.last)),
         f"{one.flows or one.lookups:,}",
         *("-" if count is None else size(count) for count in (one.sent, one.received)),
         f"{one.why} (incident {one.incident})" if one.incident else one.why,

@@ -12,9 +12,8 @@ from pydantic import Field
 
 from fedids.core.records import Digest, Name, Record
 from fedids.core.times import utc
-from fedids.core.versioned import Versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.incidents import KINDS
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.listings import (
     FEWEST_WITNESSES,
     MOST_INDICATORS,
@@ -83,7 +82,7 @@ class Campaigns(Versioned):
 
 def read_campaigns(folder: Path | str) -> list[Campaign]:
     """Return the last month's campaigns from a coordinator's folder, with the latest first."""
-    now, stored = datetime.now(UTC), load(Path(folder) / CAMPAIGNS_FILE, Campaigns) or Campaigns()
+    now, stored = datetime.now(UTC), read_if_present(Path(folder) / CAMPAIGNS_FILE, Campaigns) or Campaigns()
     return [_unlisted(one) if (one.listed_until or now) < now else one for one in stored.campaigns]
 
 

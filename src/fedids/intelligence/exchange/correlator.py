@@ -19,13 +19,12 @@ from pydantic import Field
 from fedids.core.records import Name, Record, Refused, digest, join, require
 from fedids.core.storage import write_file
 from fedids.core.times import utc
-from fedids.core.versioned import Versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.federation.coordinator import Coordinator
 from fedids.federation.link import Answers
 from fedids.intelligence.exchange import campaigns
 from fedids.intelligence.exchange.campaigns import CAMPAIGNS_FILE, Campaign, Campaigns
 from fedids.intelligence.exchange.committee import Committee
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.listings import (
     MOST_LIST_BYTES,
     Indicator,
@@ -87,7 +86,7 @@ class _Notices(Versioned):
 
 def read_notices(folder: Path | str) -> dict[str, str]:
     """Return what went wrong with each site or keeper in the last exchange, if anything did."""
-    return (load(Path(folder) / NOTICES_FILE, _Notices) or _Notices()).sites
+    return (read_if_present(Path(folder) / NOTICES_FILE, _Notices) or _Notices()).sites
 
 
 def exchange(
@@ -100,7 +99,7 @@ def exchange(
     now, members = time.time() if now is None else now, coordinator.chain.members.sites
     head, notices = Head.from_bytes(coordinator.ledger.head), dict[str, str]()
     sites = [site for site in members if present is None or site in present]
-    period = load(folder / SIGHTINGS_FILE, _Period)
+    period = read_if_present(folder / SIGHTINGS_FILE, _Period)
     if period is None or _has_expired(period, head, now):
         dealers = _dealer_order([site for site in sites if site not in head.barred], period)
         period = _new_period(coordinator, dealers, period, head, now, notices)
@@ -317,7 +316,7 @@ def _current_part(report: Sightings, now: float) -> Sightings:
 def _store_campaigns(
     folder: Path, current: list[Campaign], reports: Mapping[str, Sightings], key: str, now: float
 ) -> None:
-    earlier = (load(folder / CAMPAIGNS_FILE, Campaigns) or Campaigns()).campaigns
+    earlier = (read_if_present(folder / CAMPAIGNS_FILE, Campaigns) or Campaigns()).campaigns
     kept = campaigns.merge_with_stored(earlier, current, utc(now))
     kept = [campaigns.with_withdrawals(one, reports, key, now) for one in kept]
     write_file(folder / CAMPAIGNS_FILE, Campaigns(campaigns=tuple(kept)).to_bytes())

@@ -8,11 +8,10 @@ from pydantic import Field
 
 from fedids.core.records import Name, Refused, require
 from fedids.core.storage import write_file
-from fedids.core.versioned import Versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.federation.keeper import Keeper, KeeperExtension
 from fedids.federation.messages import KeeperRequest
 from fedids.intelligence.exchange import oprf
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.messages import (
     CLOCK_SKEW,
     KEY_SECONDS,
@@ -49,7 +48,7 @@ class Evaluator:
         return {Evaluate: self._evaluate}
 
     def _evaluate(self, keeper: Keeper, request: Evaluate) -> Evaluated:
-        now, stored = self.clock(), load(keeper.folder / QUOTA_FILE, _KeyOfTheDay)
+        now, stored = self.clock(), read_if_present(keeper.folder / QUOTA_FILE, _KeyOfTheDay)
         # The request's day is that on which the members' key was dealt, which may be yesterday.
         require(
             day_of(now - KEY_SECONDS - CLOCK_SKEW) <= request.day <= day_of(now + CLOCK_SKEW),

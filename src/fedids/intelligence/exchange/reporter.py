@@ -8,7 +8,7 @@ from typing import Any
 
 from fedids.core.records import Record, Refused, require
 from fedids.core.storage import write_file
-from fedids.core.versioned import Versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.detection.peers.vouches import VOUCHES_FILE
 from fedids.federation.messages import Credential, Done
 from fedids.federation.site import Extension, Site
@@ -16,7 +16,6 @@ from fedids.intelligence.addresses import Exempt
 from fedids.intelligence.allowlist import read_allowlist
 from fedids.intelligence.exchange import keys, publications
 from fedids.intelligence.exchange.feed_checks import check_feed, listings_in, services_in
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.keys import HeldKey
 from fedids.intelligence.exchange.listings import (
     FEWEST_WITNESSES,
@@ -158,7 +157,7 @@ class Reporter:
 
         Changed settings reach the detector only with a feed, so it is asked for whenever they have changed.
         """
-        held = load(self.state_of(site) / INDICATORS_FILE, Held)
+        held = read_if_present(self.state_of(site) / INDICATORS_FILE, Held)
         return held.digest if held and self._settings.items() <= dict(held).items() else None
 
     @property
@@ -185,7 +184,7 @@ class Reporter:
         state, feed, sharing = self.state_of(site), request.feed, self.sharing
         key = self._checked(site, request.credential, feed)
         vouched = services_in(feed, key, site.identity.name, sharing.witnesses)
-        listed, before = listings_in(feed, key, vouched), load(state / INDICATORS_FILE, Held)
+        listed, before = listings_in(feed, key, vouched), read_if_present(state / INDICATORS_FILE, Held)
         lists = (
             one
             for one in feed.published
@@ -223,7 +222,7 @@ def _load_state(site: Site, credential: Credential) -> tuple[Head, HeldKey | Non
     """
     require(site.member(credential) == site.identity.public, "the credential is another site's")
     head = credential.proof.verify(site.charter)[0]
-    stored = load(site.folder / KEY_FILE, _SiteState) or _SiteState()
+    stored = read_if_present(site.folder / KEY_FILE, _SiteState) or _SiteState()
     require(head.number >= stored.block, "the request is older than the ledger seen before")
     if head.number > stored.block:
         _save_state(site, head, stored.key)

@@ -18,10 +18,9 @@ from pydantic import Field
 
 from fedids.core.records import Name, join, require
 from fedids.core.storage import write_file
-from fedids.core.versioned import Versioned
+from fedids.core.versioned import Versioned, read_if_present
 from fedids.federation.site import Site
 from fedids.intelligence.exchange import oprf
-from fedids.intelligence.exchange.files import load
 from fedids.intelligence.exchange.keys import HeldKey
 from fedids.intelligence.exchange.listings import Indicator, Witness
 from fedids.intelligence.exchange.messages import FEWEST_KEEPERS, QUOTA, Blinded, Evaluation, day_of
@@ -99,7 +98,7 @@ class Tokens:
     def __init__(self, site: Site, members: HeldKey, state: Path) -> None:
         self._path = state / TOKENS_FILE
         self._site, self._members, day = site, members, day_of(members.made)
-        self._stored = stored = load(self._path, _Day)
+        self._stored = stored = read_if_present(self._path, _Day)
         # Going back and forth between two days' keys would make the site forget its keepers.
         require(stored is None or stored.day <= day, "the site has gone on to a later day's key")
         self._day = (
