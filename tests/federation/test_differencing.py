@@ -10,7 +10,7 @@ from fedids.defence.catalogue import DEFENCES
 from fedids.defence.interface import Screened, Verdict
 from fedids.federation.embedded import federate
 from fedids.federation.site import Site
-from fedids.learning.algorithm import LocalRound
+from fedids.learning.algorithm import LocalRound, algorithm_of
 from fedids.learning.algorithms import scaffold
 from fedids.learning.learner import Update
 from fedids.learning.local.site_learner import LocalLearner
@@ -53,7 +53,7 @@ class Slow(Toy):
             return (-distance * (gradient + (0 if pull is None else pull))).astype(np.float32)
 
         turn = LocalRound(self.name, plan, state, state.weights, None, memory, descend)
-        vector = plan.training.algorithm.update(turn)
+        vector = algorithm_of(plan).update(turn)
         memory.round, memory.credit = max(memory.round, state.round), 0.0
         return Update(vector, np.zeros(3))
 

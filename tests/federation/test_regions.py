@@ -13,7 +13,7 @@ from fedids.federation.embedded import federate
 from fedids.federation.embedded_regions import Tiers
 from fedids.federation.history import read_rounds
 from fedids.federation.transports.inprocess import Conditions
-from fedids.learning.algorithm import LocalRound
+from fedids.learning.algorithm import LocalRound, algorithm_of
 from fedids.learning.learner import Update
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.memory import Memory
@@ -51,7 +51,7 @@ class Bowl(Toy):
             return (-distance * held * (gradient + (0 if pull is None else pull))).astype(np.float32)
 
         turn = LocalRound(self.name, plan, state, state.weights, None, memory, descend)
-        vector = plan.training.algorithm.update(turn)
+        vector = algorithm_of(plan).update(turn)
         memory.round, memory.credit = max(memory.round, state.round), 0.0
         return Update(vector, np.array([10.0, 1, 9]))
 

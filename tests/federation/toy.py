@@ -6,9 +6,10 @@ import zlib
 import numpy as np
 
 from fedids.features.inputs import Feature
-from fedids.learning.learner import BudgetSpent, Update
+from fedids.learning.learner import Update
 from fedids.learning.plan import statistics
 from fedids.learning.plan.planning import Schema
+from fedids.learning.privacy.accounting import BudgetSpent
 from fedids.learning.settings import Training
 
 COMMON = tuple(Feature(f"toy.common{number}") for number in range(24))

@@ -16,11 +16,12 @@ from fedids.federation import messages
 from fedids.federation.coordinator import Coordinator, Observer
 from fedids.federation.policy import Policy
 from fedids.federation.site import Delivery, Extension, Site
-from fedids.learning.algorithm import LocalRound
-from fedids.learning.learner import BudgetSpent, Judgement, Update
+from fedids.learning.algorithm import LocalRound, algorithm_of
+from fedids.learning.learner import Judgement, Update
 from fedids.learning.memory import Memory
 from fedids.learning.plan.examples import Examples
 from fedids.learning.plan.planning import Plan, Region, Schema, make_plan
+from fedids.learning.privacy.accounting import BudgetSpent
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 from fedids.ledger import entries
@@ -229,7 +230,7 @@ class RegionLearner:
 
         That is the mean update when all sites are summed. It also makes up for whatever the parent missed.
         """
-        algorithm, chain = plan.training.algorithm, self._chain
+        algorithm, chain = algorithm_of(plan), self._chain
         theirs, ours = (
             algorithm.correction(plan, state),
             algorithm.correction(chain.run.plan, chain.following.own),

@@ -17,8 +17,9 @@ from fedids.federation.restored import site as restored
 from fedids.federation.restored.mark import Restoration
 from fedids.federation.restored.messages import Restored, ResumeSite
 from fedids.federation.site_state import SiteState
-from fedids.learning.learner import BudgetSpent, Judgement, Judging, Learner, Update, Validating
+from fedids.learning.learner import Judgement, Judging, Learner, Update, Validating
 from fedids.learning.plan.planning import Plan, Schema
+from fedids.learning.privacy.accounting import BudgetSpent
 from fedids.learning.rounds import Diverged
 from fedids.learning.state import State, read_state
 from fedids.ledger import merkle

@@ -178,8 +178,10 @@ def _chart(
     with _DRAWING, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         # The browser draws the text, with fonts of its own.
         warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure((_WIDTH, height), layout="tight")
+        figure = Figure((_WIDTH, height))
         draw(figure.add_subplot())
+        figure.tight_layout()
+        figure.set_layout_engine(None)  # with an engine, saving would draw everything twice
         metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(text, format="svg", transparent=True, metadata=metadata)
     svg = text.getvalue()

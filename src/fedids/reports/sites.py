@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from fedids.detection.model.gain import Gain
 from fedids.models.model import BENIGN
 from fedids.reports import charts
 from fedids.reports.charts import KIND_COLOURS, Chart, Line, Series
@@ -59,6 +58,8 @@ def site_results(metrics: Metrics) -> list[SiteResult]:
 
 
 def gain_in_words(gain: Metrics) -> str:
+    from fedids.detection.model.gain import Gain  # it loads much of the detector
+
     return " ".join(Gain(**gain).sentences())
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from fedids.core.records import digest, join, require, split
 from fedids.features.inputs import union
+from fedids.learning.algorithm import algorithm_of
 from fedids.learning.plan.planning import Plan, Schema, read_plan
 from fedids.learning.state import State, read_state
 from fedids.ledger.chain import Chain, Following, Snapshot, TrainingState
@@ -93,7 +94,7 @@ def plan_under(parent: Plan, offers: Mapping[str, Schema], smallest_block: int) 
 
 def check_algorithm(plan: Plan) -> None:
     """Refuse an algorithm under which a region could not work out its own update from its sum."""
-    algorithm = plan.training.algorithm
+    algorithm = algorithm_of(plan)
     corrects = algorithm.correction(plan, algorithm.start(plan, np.zeros(plan.size, np.float32)))
     require(
         plan.layout.segments is plan.blocks and bool(corrects) == algorithm.running_totals,
@@ -103,7 +104,7 @@ def check_algorithm(plan: Plan) -> None:
 
 def first_state(plan: Plan, like: State) -> State:
     """Return a state with the weights and round of `like`, and with empty running totals."""
-    return replace(plan.training.algorithm.start(plan, like.weights), round=like.round)
+    return replace(algorithm_of(plan).start(plan, like.weights), round=like.round)
 
 
 def take_over(

@@ -12,6 +12,7 @@ import numpy as np
 
 from fedids.core.records import digest, require
 from fedids.defence.interface import Screened, SketchedRound, Verdict
+from fedids.learning.algorithm import algorithm_of
 from fedids.learning.plan.planning import Plan
 from fedids.learning.rounds import Contribution, Diverged, advance
 from fedids.ledger.chain import Chain, Progress, RegionSum, Snapshot, Start, TrainingState
@@ -294,7 +295,7 @@ def _with_sum(chain: Chain, run: TrainingState, total: bytes) -> TrainingState:
     """In a region, keep the round's sum, which is the answer to the parent."""
     if not run.following or run.stop:
         return run
-    progress, algorithm = chain.progress, run.plan.training.algorithm
+    progress, algorithm = chain.progress, algorithm_of(run.plan)
     uploads = [progress.uploads[site] for site in progress.weights]
     before, after = (algorithm.correction(run.plan, each.own) for each in (chain.following, run.following))
     summed = RegionSum(
