@@ -8,6 +8,7 @@ skew: each site has one attack family. The peer keeps that recipe, and our round
 """
 
 import argparse
+import compileall
 import json
 import os
 import socket
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 
@@ -70,6 +72,13 @@ def fedids(folder, *options):
     return cost, [(entry["accuracy"], end) for entry, end in zip(rounds, ends, strict=True)]
 
 
+def warm_up():
+    """Compile fedids' bytecode, as pip did the peer's, and its Numba loops, as a user's first run does."""
+    compileall.compile_dir(Path(find_spec("fedids").origin).parent, quiet=1)
+    _, cost, _ = timed(fedids, "--rounds", 3)
+    print(f"A first run of three rounds took {cost.seconds:.1f} s, with any compiling.\n", flush=True)
+
+
 def timed(side, *arguments):
     """A side's processor seconds, and its result, from a folder of its own."""
     with tempfile.TemporaryDirectory() as folder:
@@ -104,6 +113,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--turns", type=int, default=3)
     options = parser.parse_args()
+    warm_up()
     for name in options.races:
         race(*RACES[name], options.rounds, options.turns)
 

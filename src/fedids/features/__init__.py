@@ -1,1 +1,1 @@
-"""From a flow table to model inputs: encodings, label families, host context and sequences."""
+"""Turns a flow table into a model's inputs: encodings, label families, host context and sequences."""

@@ -20,6 +20,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.bounds import BOUNDS
+from fedids.features.context_tables import SUCCEEDED, UNPLACED, WAYS, Table
 from fedids.flows.record import FAILED_STATES
 
 DESCRIPTIONS = {
@@ -37,16 +38,12 @@ DESCRIPTIONS = {
     "host.dst_failed": "share of the destination's recent flows that were unanswered or rejected",
 }
 DOUBTFUL_PEER = "host.doubtful_peer"
-"""The column that is 1 where names tell against a flow's peer. It takes the detector to work that out."""
+"""This column is 1 where names cast doubt on a flow's peer. Only the detector can work that out."""
 
 _BUCKETS_A_PART = 1 << 15
-WAYS = 4
-"""The entries in each bucket of a table."""
-SUCCEEDED, FAILED, UNPLACED = range(3)
-"""A flow's outcomes. One that is unplaced lacks a time or an address, and is not counted."""
 
 _PLACING = ("start", "src_ip", "dst_ip")
-# For each table, its entries for each of `BOUNDS.context_slots` and the 64-bit words of an entry.
+# Each table has this many entries for each of `BOUNDS.context_slots`, and this many 64-bit words an entry.
 _TABLES = {
     "source": (1, 3),
     "destination": (1, 3),
@@ -58,10 +55,9 @@ _TABLES = {
 # A batch of this many flows touches most pages of the tables anyway, and large pages are quicker to reach.
 _LARGE_BATCH = 20_000
 
-Table = NDArray[np.int64]
 Values = NDArray[np.float32]
 EndKeys = tuple[NDArray[np.uint64], NDArray[np.uint64]]
-"""The `address_keys` of a table's sources and of its destinations."""
+"""These are the `address_keys` of a table's sources and of its destinations."""
 
 
 def is_placed(table: pl.DataFrame) -> bool:
@@ -106,7 +102,7 @@ def with_context_columns(table: pl.DataFrame, values: Values) -> pl.DataFrame:
 
 
 class HostContext:
-    """The memory of recent flows. One instance follows one stream of flows."""
+    """Counts the recent flows of each host. One instance follows one stream of flows."""
 
     def __init__(self) -> None:
         self._slots = max(1 << (BOUNDS.context_slots.bit_length() - 1), 2 * WAYS)
@@ -173,7 +169,7 @@ class HostContext:
             if name.endswith(".entries"):
                 table = self._tables[name.removesuffix(".entries")]
                 self._expect(len(entries))
-                shaped = entries.reshape(-1, table.shape[2])  # the loop checks no index
+                shaped = entries.reshape(-1, table.shape[2])  # The loop checks no index.
                 insert_entries(table, np.require(shaped, np.int64, ["C", "W", "A"]))
 
 

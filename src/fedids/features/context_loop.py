@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedids.core.compiled import compiled, inlined, prefetch
-from fedids.features.context import FAILED, UNPLACED, WAYS, Table
+from fedids.features.context_tables import FAILED, UNPLACED, WAYS, Table
 from fedids.features.keys import Keys, mix
 
 _MINUTE, _HOUR, _DAY = 60_000_000, 3_600_000_000, 86_400_000_000

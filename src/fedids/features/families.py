@@ -1,4 +1,4 @@
-"""Every data set's labels, mapped to one set of families."""
+"""Maps every data set's labels to one set of families."""
 
 import re
 from functools import lru_cache
@@ -17,7 +17,10 @@ FAMILIES = (
     "other",
 )
 
-# Names that say nothing by their words. NSL-KDD's DoS, Probe, R2L and U2R each get a family to themselves.
+MODEL_LABELLED = "model_labelled"
+"""This column marks the rows whose label came from the behaviours."""
+
+# These names are matched whole. NSL-KDD's DoS, Probe, R2L and U2R each get a family to themselves.
 _NAMES = {
     "benign": " ".join(BENIGN_WORDS),
     "dos": "back land neptune pod smurf teardrop apache2 mailbomb processtable udpstorm",
@@ -49,14 +52,17 @@ _BY_WORDS = (
 
 
 def family_of(label: str | None) -> str | None:
-    """The label's family, or None if it means unlabelled. An unknown name is an attack of family `other`."""
+    """Return the label's family, or None if it means unlabelled.
+
+    An unknown name is an attack of family `other`.
+    """
     if label is None or re.search(UNLABELLED, label.strip()):
         return None
     return _match(label) or "other"
 
 
 def is_known(label: str) -> bool:
-    """False for a label that counts as an attack only because nothing recognises it."""
+    """Return false for a label that counts as an attack only because nothing recognises it."""
     return family_of(label) is None or _match(label) is not None
 
 

@@ -1,4 +1,4 @@
-"""Which columns of a flow table are features, and how each becomes model inputs.
+"""Decides which columns of a flow table are features, and encodes them as a model's inputs.
 
 No encoding depends on the data: sites agree on inputs without revealing a value or a category name.
 """
@@ -87,7 +87,9 @@ _COMMON = (
 
 
 def features_of(table: pl.DataFrame) -> tuple[Feature, ...]:
-    """The common record's features that the table has, then its dotted columns by name."""
+    """Return the common record's features that the table has, and then its dotted columns in order
+    of name.
+    """
     common = [feature for feature in _COMMON if feature.column in table.columns]
     dotted = [
         Feature(name, buckets=_BUCKETS if kind == pl.String else 0)
@@ -102,7 +104,7 @@ def with_waves(features: Iterable[Feature]) -> tuple[Feature, ...]:
 
 
 def signed_log(values: Floats) -> Floats:
-    if values.min(initial=0) == 0:  # nearly always, and copying signs costs more than the logarithm
+    if values.min(initial=0) == 0:  # This is usual, and copying signs costs more than the logarithm.
         return np.log1p(values)
     return np.copysign(np.log1p(np.abs(values)), values)
 
@@ -112,27 +114,27 @@ def wave(logs: Floats) -> Floats:
 
 
 def union(feature_sets: Iterable[Sequence[Feature]]) -> tuple[Feature, ...]:
-    """Every feature once, in the order that `features_of` uses."""
+    """Return every feature once, in the order that `features_of` uses."""
     rank = {feature.name: position for position, feature in enumerate(_COMMON)}
     distinct = {feature for features in feature_sets for feature in features}
     return tuple(sorted(distinct, key=lambda f: (rank.get(f.name, len(rank)), f.name, f.width)))
 
 
 def spans(features: Sequence[Feature]) -> dict[str, slice]:
-    """Where each feature's inputs lie in an encoded row."""
+    """Return where each feature's inputs lie in an encoded row."""
     ends = np.cumsum([feature.width for feature in features]).tolist()
     return {f.name: slice(end - f.width, end) for f, end in zip(features, ends, strict=True)}
 
 
 def positions(features: Sequence[Feature], among: Sequence[Feature]) -> NDArray[np.intp]:
-    """The inputs of `features` as indices into the inputs of `among`."""
+    """Return the inputs of `features` as indices into the inputs of `among`."""
     where = spans(among)
     return np.array([i for f in features for i in range(where[f.name].start, where[f.name].stop)], np.intp)
 
 
 def encode(features: Sequence[Feature], table: pl.DataFrame) -> Floats:
-    """Unscaled inputs, a row for each flow. A missing value gives zeros."""
-    # Filled input by input, because the table is columnar; the transpose costs nothing.
+    """Return the unscaled inputs, with a row for each flow. A missing value gives zeros."""
+    # The array is filled input by input, because the table is columnar; the transpose costs nothing.
     inputs = np.empty((sum(feature.width for feature in features), table.height), np.float32)
     for feature, span in zip(features, spans(features).values(), strict=True):
         column = table[feature.column]
@@ -173,7 +175,7 @@ def category_patterns(feature: Feature, column: pl.Series) -> tuple[Floats, Inte
 
 
 def value_codes(feature: Feature, column: pl.Series) -> Integers:
-    """Each row's place among the feature's fixed values, or -1."""
+    """Return each row's place among the feature's fixed values, or -1."""
     if feature.name == "service":
         return np.asarray(_service_of_port()[column.fill_null(-1).to_numpy()])
     codes = np.full(len(column), -1, np.int8)

@@ -1,4 +1,4 @@
-"""What was understood of an input, for `fedids inspect`."""
+"""Summarises what fedids understood of an input, for `fedids inspect`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -15,28 +15,28 @@ from fedids.flows import COMMON, Flows, Tally
 @dataclass(frozen=True)
 class Inventory:
     format: str
-    """Several are joined by a plus sign."""
+    """Several formats are joined by a plus sign."""
     rows: int
     rejected: int
     reasons: dict[str, int]
     labels: dict[str, int]
-    """Rows by family."""
+    """This counts the rows of each family."""
     unlabelled: int
     names: dict[str, dict[str, int]]
-    """For each family, rows by the data's own label."""
+    """For each family, this counts the rows by the data's own label."""
     unknown_labels: list[str]
-    """Labels that count as attacks only because nothing recognises them."""
+    """These labels count as attacks only because nothing recognises them."""
     common_columns: list[str]
     own_columns: list[str]
     missing: dict[str, int]
-    """Rows without a value, for each column that has such rows."""
+    """This counts the rows without a value, for each column that has any."""
     first: str | None
     last: str | None
     raw_bytes: int
     files: dict[str, str]
-    """Each file's format."""
+    """This maps each file to its format."""
     warnings: list[str]
-    """Signs of a fault in the sensor."""
+    """These describe signs of a fault in the sensor."""
 
 
 def take_inventory(batches: Iterable[Flows]) -> Inventory:

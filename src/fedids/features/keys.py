@@ -1,4 +1,4 @@
-"""Addresses and names as 64-bit keys. Keys are stored, so they must be the same in every version."""
+"""Turns addresses and names into 64-bit keys. Keys are stored, so they must be the same in every version."""
 
 from ipaddress import IPv6Address
 from typing import Any
@@ -8,6 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from fedids.core.addresses import IPV4, pseudonym_of
+from fedids.core.arrays import GOLDEN as GOLDEN
 from fedids.core.compiled import compiled, inlined, subroutine
 
 Keys = NDArray[np.uint64]
@@ -16,10 +17,10 @@ _Lengths = NDArray[np.uint32]
 
 NULL_KEY = 0
 
-GOLDEN, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD6E8FEB86659FD93)
+_MIXER = np.uint64(0xD6E8FEB86659FD93)
 _DOT, _COLON, _PERCENT, _ZERO = b".:%0"
 _HEX = np.array([int(chr(b), 16) if b in b"0123456789abcdefABCDEF" else -1 for b in range(256)], np.int8)
-# Looked up, because the compiler would turn a comparison into a branch.
+# Digits are looked up, because the compiler would turn a comparison into a branch.
 _IS_DIGIT = (np.arange(256) < 10).astype(np.uint8)
 # The loops read a little past the end of a text.
 _PADDING = 24

@@ -1,4 +1,4 @@
-"""Keeps training data from being called held out."""
+"""Refuses a test set that has the same rows as the training data."""
 
 import zlib
 from collections.abc import Iterable
@@ -16,7 +16,9 @@ _ENOUGH_ROWS = 50
 
 
 class TrainingRows:
-    """Goes by content, so that a copy, a packed or shuffled file, or a part of a folder is known too."""
+    """Remembers rows by content, so that it also recognises a copy, a compressed or shuffled file, or part of
+    a folder.
+    """
 
     def __init__(self) -> None:
         self._rows: dict[str, pl.Series] = {}
@@ -42,7 +44,10 @@ def _lie_in(rows: pl.Series, others: pl.Series) -> bool:
 
 
 def _hashes(table: pl.DataFrame) -> pl.Series:
-    """Empty cells add nothing, since in a table of several formats each has the others' columns empty."""
+    """Return a hash of each row.
+
+    Empty cells add nothing, since one format's rows have the others' columns empty.
+    """
     cells: Iterable[pl.Expr] = (
         pl.when(pl.col(name).is_not_null()).then(pl.col(name).hash(zlib.crc32(name.encode()))).otherwise(0)
         for name in table.columns

@@ -1,4 +1,4 @@
-"""Tells when a sensor's values cannot mean what a model's training data did.
+"""Warns when a sensor's values cannot mean what they did in a model's training data.
 
 A profile holds only names, so that it tells nothing of a site's traffic.
 """
@@ -11,7 +11,10 @@ import polars as pl
 from fedids.flows import Flows
 
 Profile = Mapping[str, Sequence[str]]
-"""`editions` of tools that wrote the training data, and the `binary` columns, which held only 0 and 1."""
+"""`editions` lists the variants of the tools that wrote the training data.
+
+`binary` lists the columns that held only 0 and 1.
+"""
 
 _ENOUGH_ROWS = 50
 # A sensor's fault shows at once. Later rows are not looked at, so they cost nothing.
@@ -24,11 +27,11 @@ class Profiler:
     """Gathers the profile of training data, which a model keeps in its note `profile`."""
 
     def __init__(self) -> None:
-        self._editions: set[str] = set()
+        self._variants: set[str] = set()
         self._binary: dict[str, bool] = {}
 
     def add(self, flows: Flows) -> None:
-        self._editions.update(_editions(flows))
+        self._variants.update(_variants(flows))
         for values in flows.table:
             if "." in values.name and values.dtype.is_float() and not values.name.startswith("host."):
                 self._binary[values.name] = (
@@ -37,7 +40,7 @@ class Profiler:
 
     @property
     def profile(self) -> Profile:
-        return {"editions": sorted(self._editions), "binary": sorted(filter(self._binary.get, self._binary))}
+        return {"editions": sorted(self._variants), "binary": sorted(filter(self._binary.get, self._binary))}
 
 
 class SensorCheck:
@@ -50,7 +53,7 @@ class SensorCheck:
 
     def warnings(self, flows: Flows) -> list[str]:
         counts = self._counts.setdefault(flows.format, Counter())
-        found = self._other_edition(flows)
+        found = self._other_variant(flows)
         if flows.table.height and counts["rows"] < _MOST_ROWS:
             counts["rows"] += flows.table.height
             found |= _zero_durations(flows.table, counts) | self._no_longer_binary(flows.table, counts)
@@ -60,12 +63,12 @@ class SensorCheck:
         self._given.update(found)
         return new
 
-    def _other_edition(self, flows: Flows) -> dict[str, str]:
+    def _other_variant(self, flows: Flows) -> dict[str, str]:
         trained = self._profile.get("editions", ())
         return {
             edition: f"its header is that of {edition}, and the model was trained on "
             f"{' and '.join(trained)}. Builds compute their columns differently, so scores are unreliable."
-            for edition in _editions(flows)
+            for edition in _variants(flows)
             if trained and edition not in trained
         }
 
@@ -84,7 +87,10 @@ class SensorCheck:
 
 
 def _zero_durations(table: pl.DataFrame, counts: Counter[str]) -> dict[str, str]:
-    """An exchange of several packets takes time, and even a coarse clock shows that now and then."""
+    """Warn if all durations are zero.
+
+    An exchange of several packets takes time, which even a coarse clock shows.
+    """
     if not {"duration", "src_packets"} <= set(table.columns):
         return {}
     counts["lasting"] += int((table["duration"] > 0).sum())
@@ -96,5 +102,5 @@ def _zero_durations(table: pl.DataFrame, counts: Counter[str]) -> dict[str, str]
     return {"durations": message} if counts["exchanges"] >= _ENOUGH_ROWS and not counts["lasting"] else {}
 
 
-def _editions(flows: Flows) -> list[str]:
+def _variants(flows: Flows) -> list[str]:
     return flows.edition.split("+") if flows.edition else []

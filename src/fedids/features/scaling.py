@@ -1,4 +1,4 @@
-"""Bringing encoded inputs to the range that a network learns from."""
+"""Scales encoded inputs to the range that a network learns from."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -7,15 +7,15 @@ import numpy as np
 
 from fedids.features.inputs import Floats, Integers, signed_log
 
-# Keeps a value far outside the fitted range from overflowing the network.
+# Inputs are clipped to this, so that a value far outside the fitted range cannot overflow the network.
 LIMIT = 1e4
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """`(squash(x) - shift) * scale`, then an optional projection on principal components.
+    """Computes `(squash(x) - shift) * scale`, and then an optional projection on principal components.
 
-    `squash` is the signed logarithm for the inputs marked in `log`, and nothing for the others.
+    `squash` is the signed logarithm for the inputs marked in `log`, and leaves the others as they are.
     """
 
     log: Floats
@@ -28,7 +28,7 @@ class Scaling:
         return len(self.shift) if self.projection is None else self.projection.shape[1]
 
     def of(self, inputs: Integers) -> Self:
-        """The scaling of some inputs only."""
+        """Return the scaling of these inputs only."""
         projection = None if self.projection is None else self.projection[inputs]
         return replace(
             self,
@@ -39,7 +39,7 @@ class Scaling:
         )
 
     def apply(self, encoded: Floats) -> Floats:
-        """Scaled inputs. Overwrites `encoded`."""
+        """Return the scaled inputs. This overwrites `encoded`."""
         for values, log, shift, scale in zip(encoded.T, self.log, self.shift, self.scale, strict=True):
             if log:
                 values[:] = signed_log(values)

@@ -1,4 +1,4 @@
-"""A source host's most recent flows, in time order: what the CNN-LSTM reads."""
+"""Finds each source host's most recent flows, which the CNN-LSTM reads in order of time."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ def has_sequences(table: pl.DataFrame) -> bool:
 
 
 def recent_flows(table: pl.DataFrame, steps: int) -> NDArray[np.int32]:
-    """For each flow, the row numbers of its source's last `steps` flows, itself last.
+    """Return, for each flow, the row numbers of its source's last `steps` flows, ending with itself.
 
     The earlier flows are those that had arrived before it, sorted by start, so a stream gives what a whole
     file gives. A shorter history is padded in front with `NO_FLOW`.
@@ -37,7 +37,7 @@ def recent_flows(table: pl.DataFrame, steps: int) -> NDArray[np.int32]:
 
 
 def gather(inputs: Floats, rows: NDArray[np.integer]) -> Floats:
-    """`inputs[rows]`, with zeros for `NO_FLOW`."""
+    """Return `inputs[rows]`, with zeros for `NO_FLOW`."""
     gathered: Floats = inputs[rows]
     gathered[rows == NO_FLOW] = 0
     return gathered
@@ -55,7 +55,9 @@ class History:
     _inputs: Floats | None = None
 
     def extend(self, table: pl.DataFrame, inputs: Floats) -> tuple[Floats, NDArray[np.int32]]:
-        """The remembered inputs followed by `inputs`, and each new flow's sequence as rows of that."""
+        """Return the remembered inputs followed by `inputs`, and each new flow's sequence as row numbers in
+        that array.
+        """
         if not has_sequences(table):
             return inputs, recent_flows(table, self.steps)
         keys = table.select("src_ip", "start")

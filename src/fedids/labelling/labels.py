@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.detection.incidents import PEERS, Incident
+from fedids.features.families import MODEL_LABELLED
 from fedids.flows import Flows, ReadOptions
-from fedids.labelling.survey import Survey
 
-MODEL_LABELLED = "model_labelled"
-"""The column that marks the rows whose label came from the behaviours."""
+if TYPE_CHECKING:
+    from fedids.labelling.survey import Survey
+
 _UNMATCHED = "\0unmatched"
 # The most rows that a host gives of one family, and of benign traffic.
 _ATTACKS_A_HOST, _BENIGN_A_HOST = 400, 600
@@ -36,6 +38,8 @@ def refuse_under_privacy(self_labels: bool | None, alert_labels: bool, most_rows
 
 def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] = ()) -> Iterator[Flows]:
     """A flow that no ticket or alert matches is benign, unless it is part of a strong finding."""
+    from fedids.labelling.survey import Survey  # It imports the detector, which most trainings do without.
+
     survey, label = Survey(read(replace(options, unmatched=_UNMATCHED, quiet=True)), home), pl.col("label")
     for flows in read(replace(options, unmatched=_UNMATCHED)):
         benign = pl.when(survey.judge(flows.table)["family"].is_null()).then(pl.lit(options.unmatched))
@@ -45,7 +49,7 @@ def with_doubt_unlabelled(read: Read, options: ReadOptions, home: Sequence[str] 
         )
 
 
-def self_labelled(table: pl.DataFrame, survey: Survey, dismissed: Sequence[Incident] = ()) -> pl.DataFrame:
+def self_labelled(table: pl.DataFrame, survey: "Survey", dismissed: Sequence[Incident] = ()) -> pl.DataFrame:
     """The unlabelled flows of strong findings become attacks, and ordinary ones benign.
 
     Where the logs have names, the table also gains the input that says whether a flow's peer is doubtful.

@@ -19,7 +19,7 @@ def labelled_flows(paths: Paths, options: ReadOptions, home: Sequence[str] | Non
     """Unless `home` is None, the behaviours take the label from what only passes for benign."""
     if home is None or not (options.label_file or options.alert_labels):
         return stream_flows(paths, options)
-    from fedids.labelling.labels import with_doubt_unlabelled  # slow to import, and seldom needed
+    from fedids.labelling.labels import with_doubt_unlabelled  # It is slow to import, and seldom needed.
 
     kept: list[Flows] = []
 

@@ -1,10 +1,12 @@
-"""What the protocol asks of an algorithm: a vector's layout, a site's update, a step from the mean."""
+"""The interface of a federated algorithm: the layout of its vector, a site's update, and the
+server's step.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -44,7 +46,7 @@ class LocalRound:
 
 @dataclass(frozen=True)
 class Contribution:
-    """An accepted update's weight in the mean, and the state that it was trained from."""
+    """One accepted update's weight in the mean, and the `base` state that it was trained from."""
 
     site: str
     weight: float
@@ -53,12 +55,12 @@ class Contribution:
 
 @dataclass(frozen=True)
 class Aggregate:
-    """All that a round reveals of the updates.
+    """Holds all that a round reveals of the updates.
 
-    `mean` is their weighted mean, each segment over its accepted holders, and zero in a segment with too few.
-    `members` has the usual weight of each site in good standing, which does not change during a training.
-    `withheld` are the segments that stayed masked. With a `fixed_cohort`, what sites have added up must never
-    be started afresh: the protocol restarts the training instead.
+    `mean` is their weighted mean. Each segment is averaged over its accepted holders, and is zero if it has
+    too few. `members` maps each site that is not barred to its usual weight, which does not change during a
+    training. `withheld` lists the segments that stayed masked. If `fixed_cohort` is true, an algorithm must
+    never reset the sites' running totals: the protocol restarts the training instead.
     """
 
     mean: Floats
@@ -70,7 +72,11 @@ class Aggregate:
 
 @dataclass(frozen=True)
 class Correction:
-    """Against drift, each update from a state holds `-distance * vector`, built up `since` a round."""
+    """SCAFFOLD's drift correction. Each update from a state contains `-distance * vector`.
+
+    `vector` is the global control variate. `distance` is the learning rate times the steps. `since` is the
+    round of its last reset.
+    """
 
     vector: Floats
     distance: float
@@ -78,24 +84,32 @@ class Correction:
 
 
 class Algorithm(ABC):
-    """Keepers and auditors repeat `start` and `step`, and must get the same bits. So those two may only add,
-    multiply, divide, compare and take square roots, entry by entry, and sum with `math.fsum`."""
+    """A federated algorithm, with a half that runs at each site and a half that runs at the server.
 
-    defaults: Mapping[str, Any] = MappingProxyType({})  # for the training settings that the user leaves out
-    options: Mapping[str, float] = MappingProxyType({})  # its own settings, read with `Training.option`
-    equal_steps = False  # whether all sites must take the same number of local steps
-    # Whether an update, but for public terms, is the change in a value since the site's last summed one.
-    # Then any site may miss a round. Otherwise secure aggregation sums only whole groups of sites.
+    Keepers and auditors repeat `start` and `step`, and must get the same bits. So those two may only add,
+    multiply, divide, compare and take square roots, entry by entry, and sum with `math.fsum`.
+    """
+
+    defaults: Mapping[str, Any] = MappingProxyType({})
+    """These are the values of the training settings that the user leaves out."""
+    options: Mapping[str, float] = MappingProxyType({})
+    """These are the algorithm's own settings and their defaults. `Training.option` reads one."""
+    equal_steps = False
+    """This says whether all sites must take the same number of local steps."""
     running_totals = False
-    adapts = False  # whether it has `adapt`
+    """This says whether an update, apart from public terms, is the change in some value since the site's last
+    summed update. If so, any site may miss a round. Otherwise secure aggregation sums only whole groups.
+    """
+    adapts = False
+    """This says whether the algorithm implements `adapt`."""
 
     def check(self, training: Training) -> None:
-        """Raise ValueError for settings that it cannot work with."""
+        """Raise ValueError if the algorithm cannot work with these settings."""
         if training.epsilon is not None:
             raise ValueError(f"{training.strategy} cannot train with differential privacy")
 
     def layout(self, plan: Plan) -> Layout:
-        """By default a site uploads one number for each shared weight."""
+        """Return the layout of a site's upload, which by default has one number for each shared weight."""
         return Layout(plan.size, plan.blocks, plan.smallest_block, rounds=plan.training.rounds)
 
     def start(self, plan: Plan, weights: Floats) -> State:
@@ -103,21 +117,21 @@ class Algorithm(ABC):
 
     @abstractmethod
     def update(self, site: LocalRound) -> Floats:
-        """The site's half: its vector for this round. It may keep arrays in `site.memory.carried`."""
+        """Return the site's vector for this round. Arrays in `site.memory.carried` last until the next."""
 
     @abstractmethod
     def step(self, plan: Plan, state: State, aggregate: Aggregate) -> State:
-        """The server's half: the next state, whose round the caller counts up."""
+        """Return the server's next state. The caller increases its round."""
 
     def correction(self, plan: Plan, state: State) -> Correction | None:
-        """What a defence must take out of an update to see the site's own part."""
+        """Return what a defence must subtract from an update to see the site's own part, if anything."""
         return None
 
     def adapt(self, plan: Plan, examples: Examples, weights: Floats, seed: Sequence[int]) -> Floats:
-        """A site's own weights from the final ones, under personalisation = "adapt"."""
+        """Return a site's own weights from the final ones, when `personalisation` is "adapt"."""
         return weights
 
 
 def algorithm_of(plan: Plan) -> Algorithm:
     """Return the plan's algorithm, typed with the methods that `Training.algorithm` leaves out."""
-    return plan.training.algorithm
+    return cast(Algorithm, plan.training.algorithm)

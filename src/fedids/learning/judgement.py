@@ -1,7 +1,7 @@
-"""A site's judgement of a shared model, on its own rows, against a model that it already has.
+"""Lets a site judge a shared model on its own rows, against a model that it already has.
 
 The other model is the last shared one, or one that the site trains alone. A shared model must also serve
-sites with other traffic, so it may fall somewhat behind. docs/defence.md gives the tolerances and why.
+sites with other traffic, so it may fall somewhat behind. docs/defence.md explains the tolerances.
 """
 
 import math
@@ -26,30 +26,31 @@ from fedids.learning.significance import FAMILIAR_ROWS
 from fedids.models.model import Model, decide
 
 _MOST_ROWS_A_CLASS = 10_000
-_GUESSED = "model_labelled"
 
-# The site's own model gets a share of its steps in the training, or enough to learn from if it took as many.
-# It gets far fewer in a training of few rounds, from which less can be expected.
+# The site's own model trains for _OWN_SHARE of the site's steps in the training, and for at least
+# _ENOUGH_STEPS if the site took that many. Below _FULL_ROUNDS it gets far fewer, since less can be expected.
 _OWN_SHARE, _ENOUGH_STEPS, _FULL_ROUNDS = 0.25, 300, 30
-# It is no standard if it gets the first share of the rows wrong, or the second more than the shared model.
+# The own model is no standard if it gets over _UNTRAINED of the rows wrong, or _CLEARLY_WORSE of them more
+# than the shared model does.
 _UNTRAINED, _CLEARLY_WORSE = 0.25, 0.03
 
-# Further mistakes that a shared model may make, as shares of the site's rows...
+# A shared model may make this many further mistakes, as shares of the site's rows.
 _AMONG_OWN_CLASSES = 0.006
 _FALSE_ALARMS = 0.03
-# ...and of the federation's, which is counted as at most so many sites.
+# It may also miss or misname this share of the federation's rows, counting at most _MOST_SITES sites.
 _ON_ATTACKS, _MOST_SITES = 0.01, 10
-_OF_A_FAMILY = 0.5
-_FEWEST_MISTAKES = 10
-# Where classes overlap, a model cannot suit every site's mix of them. So all these grow by three times the
-# other model's own mistakes, past the first share of the rows, and at most by the second.
+_OF_A_FAMILY = 0.5  # Missing this share more of one family is always an objection.
+_FEWEST_MISTAKES = 10  # This many further mistakes are always tolerated.
+# Where classes overlap, a model cannot suit every site's mix of them. So the tolerances grow by _SLACK
+# times the other model's mistakes beyond _SEPARABLE of the rows, and by at most _MOST_SLACK of the rows.
 _SEPARABLE, _MOST_SLACK, _SLACK = 0.01, 0.06, 3
-_LENIENT = 0.15  # in their place, where only gross faults are objected to
-_RULED_OUT = 0.05  # a family with more probability than this was confused with another, and not forgotten
+_LENIENT = 0.15  # This is the slack where a site objects only to gross faults.
+_RULED_OUT = 0.05  # A family with more probability than this was confused with another, and not forgotten.
+# A site has a broad mix of traffic if it has this many families and this share of benign rows.
 _BROAD_FAMILIES, _BROAD_BENIGN = 2, 0.2
 
-# A candidate may raise more false alarms than the quietest sound one by this share of the benign rows, or by
-# the second if the site objects to it. With fewer benign rows than the third, the site cannot tell.
+# A candidate may raise more false alarms than the quietest sound one by _NOISIER of the benign rows, or by
+# _NOISIER_IF_WORSE if the site objects to it. With under _FEWEST_BENIGN benign rows, the site cannot tell.
 _NOISIER, _NOISIER_IF_WORSE, _FEWEST_BENIGN = 0.0125, 0.005, 200
 
 Mask = NDArray[np.bool_]
@@ -57,7 +58,11 @@ Mask = NDArray[np.bool_]
 
 @dataclass(frozen=True)
 class _Mistakes:
-    """Counts of rows. `missed` is by class, and `within` has only answers that are classes of the site's."""
+    """Counts the rows that a model gets wrong.
+
+    `missed` counts attacks called benign, by class. `misnamed` counts attacks given the wrong family.
+    `false_alarms_within` counts only the false alarms that name a family which the site has.
+    """
 
     missed: NDArray[np.float64]
     misnamed: float
@@ -70,7 +75,7 @@ class _Mistakes:
 
 
 class Judge:
-    """`last` is the shared model that the site accepted before, if any."""
+    """Judges models for one site. `last` is the shared model that the site accepted before, if any."""
 
     def __init__(self, plan: Plan, data: SiteData, last: Model | None = None) -> None:
         self._plan, self._data, self._last, self._examples = plan, data, last, data.examples(plan)
@@ -82,12 +87,7 @@ class Judge:
         self._truth = self._examples.classes[self._rows]
         self._stands_for = every[self._truth].astype(np.float64)
         self._has = (self._counts >= FAMILIAR_ROWS) | (np.arange(len(every)) == 0)
-        guessed = data.table.get_column(_GUESSED, default=None)
-        self._guessed = (
-            np.zeros(len(self._rows), bool)
-            if guessed is None
-            else guessed.fill_null(False).to_numpy()[self._rows]
-        )
+        self._guessed = data.model_labelled[self._rows]
         whole = plan.parent_plan or plan
         # A fine objection is of no use if it cannot be investigated, or if the algorithm's drift explains it.
         enough = whole.sites_behind(whole.sites) > max(2, plan.smallest_block)
@@ -126,15 +126,18 @@ class Judge:
         return Judgement(self._forgets(admitted), objected_to, refused)
 
     def _forgets(self, answers: Sequence[Floats]) -> str:
-        """If every candidate is poisoned, their union may miss what the last model found."""
+        """Return an objection if the candidates together miss what the last model found, as when all are
+        poisoned.
+        """
         if not (last := self._last_mistakes):
             return ""
         most_alarmed = np.argmin([probabilities[:, 0] for probabilities in answers], axis=0)
         union = self._mistakes(np.stack(answers)[most_alarmed, np.arange(len(self._rows))])
         why = self._shortfall(replace(last, missed=union.missed), last, last)
-        return why and f"{why} than the last shared model"
+        return f"{why} than the last shared model" if why else ""
 
     def _objection(self, made: _Mistakes) -> str:
+        """Return the site's reason to refuse a model that makes these mistakes, or an empty text."""
         # Training the site's own model takes time, and is needless if even a faultless one would not tell.
         faultless = _Mistakes(np.zeros_like(made.missed), 0, 0, 0)
         if not self._shortfall(made, faultless, faultless):
@@ -145,10 +148,14 @@ class Judge:
         if own.total > min(_UNTRAINED * rows, made.total + _CLEARLY_WORSE * rows):
             return ""
         why = self._shortfall(made, own, diluted)
-        return why and f"{why} than a model trained here alone"
+        return f"{why} than a model trained here alone" if why else ""
 
     def _shortfall(self, made: _Mistakes, other: _Mistakes, diluted: _Mistakes) -> str:
-        """`diluted` are the other model's mistakes if attacks were as rare as the federation makes them."""
+        """Return how the mistakes `made` exceed the `other` model's by more than is tolerated, or an empty
+        text.
+
+        `diluted` are the other model's mistakes if attacks were as rare as they are in the whole federation.
+        """
         missed, misnamed = np.maximum(made.missed - diluted.missed, 0), made.misnamed - other.misnamed
         for family in np.flatnonzero(self._has & (missed > _OF_A_FAMILY * self._counts)):
             return f"it misses far more {self._plan.classes[family]} flows"
@@ -186,8 +193,10 @@ class Judge:
         )
 
     def _without_suspects(self, alarms: Mask) -> Mask:
-        """Behaviours miss infections, and finding those is what a site joins for. So where they gave the
-        labels, the alarms of the most flagged tenth of the hosts are not counted as false."""
+        """Drop the alarms of the most flagged tenth of the hosts, where the behaviours gave the labels.
+
+        The behaviours miss some infections, and a site joins in order to find those.
+        """
         if not (alarms & self._guessed).any() or "src_ip" not in self._data.table:
             return alarms
         hosts = self._data.table["src_ip"].gather(self._rows)
@@ -203,6 +212,7 @@ class Judge:
 
     @cached_property
     def _own_mistakes(self) -> tuple[_Mistakes, _Mistakes]:
+        """The mistakes of a model that the site trains alone, as they are and diluted. See `_shortfall`."""
         plan, data = self._plan, self._data
         taken, length = budget(plan, data.name), min(1, plan.training.rounds / _FULL_ROUNDS)
         steps = math.ceil(max(_OWN_SHARE * taken, min(taken, _ENOUGH_STEPS)) * length**2)
@@ -215,7 +225,9 @@ class Judge:
 
     @cached_property
     def _last_mistakes(self) -> _Mistakes | None:
-        """None unless there is a last model, with these classes, that can read the site's flows."""
+        """The last model's mistakes, or None if there is none with these classes that can read the site's
+        flows.
+        """
         last, names = self._last, {feature.name for feature in self._data.features}
         sensors = [sensor for sensor in last.sensors if names.issuperset(sensor)] if last else []
         if not last or not sensors or last.classes != self._plan.classes[: len(last.classes)]:

@@ -1,4 +1,4 @@
-"""What a site remembers between rounds."""
+"""The state that a site's learner keeps between rounds, and its stored form."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -17,10 +17,12 @@ def _nothing() -> Floats:
 
 @dataclass
 class Memory:
-    """`round` is that of the last state trained from, and `credit` what the update got in round `summed_in`.
+    """A learner's state. The names of its fields are stored.
 
-    `own_weights` and `own_moments` cover the weights that stay at the site. `carried` is the algorithm's,
-    and in an investigation also has those weights for each candidate.
+    `plan` is the digest of the current plan, and `round` is the round of the last state trained from. The
+    last update was summed in round `summed_in`, at `credit` times the site's usual weight. `noise` is
+    DP-SGD's noise multiplier. `own_weights` and `own_moments` cover the weights that stay at the site.
+    `carried` holds the algorithm's arrays, and in an investigation also each candidate's own weights.
     """
 
     account: PrivacyAccount = field(default_factory=PrivacyAccount)

@@ -1,4 +1,4 @@
-"""A training's first state, and the step from one to the next, under any algorithm."""
+"""Makes a training's first state, and steps from one state to the next, under any algorithm."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -17,9 +17,12 @@ __all__ = ["Contribution", "Diverged", "State", "advance", "start"]
 
 
 def start(plan: Plan, seed: int, earlier: Model | None = None) -> State:
-    """The state before the first round, with the weights of an `earlier` model where it has them."""
+    """Return the state before the first round.
+
+    It takes the weights of an `earlier` model where that has them.
+    """
     weights = plan.architecture.initial_weights(seed, plan.widest_site)
-    # The doubt about peers starts silent, since the sites may have too few names to train it.
+    # The input for doubtful peers starts at zero, since the sites may have too few names to train it.
     if (doubt := spans(plan.features).get(DOUBTFUL_PEER)) and not plan.training.pca:
         plan.architecture.unflatten(weights)["input.weight"][doubt] = 0
     if earlier is not None:
@@ -36,7 +39,7 @@ def advance(
     withheld: frozenset[int] = frozenset(),
     fixed_cohort: bool = False,
 ) -> State:
-    """The next state. The arguments are those of `Aggregate`."""
+    """Return the next state. The arguments from `mean` on are the fields of `Aggregate`."""
     aggregate = Aggregate(mean, contributions, members, withheld, fixed_cohort)
     after = algorithm_of(plan).step(plan, state, aggregate)
     if not (np.abs(after.weights) < plan.training.weight_limit).all():
@@ -60,7 +63,7 @@ def _inherit(plan: Plan, tensors: dict[str, Floats], earlier: Model) -> None:
         )
     old = theirs.unflatten(earlier.weights)
     known = positions(earlier.features, plan.features)
-    # New inputs start silent, so that the model begins exactly where the earlier one ended.
+    # New inputs start with zero weights, so that the model begins exactly where the earlier one ended.
     tensors["input.weight"][:] = 0
     tensors["input.weight"][known] = old.pop("input.weight")
     for name, tensor in old.items():

@@ -1,7 +1,7 @@
-"""How a federation trains. Every site sees, and the keepers sign, the same settings."""
+"""The settings of a training. Every site sees the same ones, and the keepers sign them."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, Self, cast
+from typing import Annotated, Any, Literal, Protocol, Self
 
 from pydantic import Field, ValidationInfo, model_validator
 
@@ -12,13 +12,10 @@ from fedids.models.model import Labels
 from fedids.models.networks import NETWORKS, Network
 from fedids.secagg.layout import Layout
 
-if TYPE_CHECKING:
-    from fedids.learning.algorithm import Algorithm
-
 # Noise is added once a step, so private training takes few steps on large batches.
 _PRIVATE_DEFAULTS: dict[str, Any] = {"batch_size": 512, "local_steps": 10}
 _PRIVATE_RATES = {"sgd": 0.7, "adam": 0.01}
-# Under "auto" momentum. The sites' mean has less noise than any of them, so the server takes the longer step.
+# These apply under "auto" momentum. The sites' mean is less noisy than one site, so the server steps further.
 _PRIVATE_SERVER = {"server_rate": 2.0, "momentum_limit": 0.6}
 
 
@@ -45,6 +42,8 @@ STRATEGIES: Registry[AlgorithmTraits] = Registry("algorithm", {})
 
 
 class Training(Document):
+    """docs/configuration.md describes each setting."""
+
     model: Name = "mlp"
     hidden: tuple[Annotated[int, Field(ge=1, le=2048)], ...] = Field((128, 64), min_length=1, max_length=8)
     sequence_steps: int = Field(8, ge=2, le=32)
@@ -57,9 +56,9 @@ class Training(Document):
     algorithm_options: dict[Name, float] = Field(default_factory=dict)
     server_rate: float = Field(1.0, gt=0)
     server_momentum: Annotated[float, Field(ge=0, lt=1)] | Literal["auto"] = 0.0
-    momentum_limit: float = Field(0.85, ge=0, lt=1)  # of "auto"
-    absence_limit: float = Field(10.0, ge=1)  # turns in a row that a site may miss
-    weight_limit: float = Field(1e4, gt=0, le=1e6)  # a weight beyond it means that training has diverged
+    momentum_limit: float = Field(0.85, ge=0, lt=1)  # This bounds the momentum that "auto" chooses.
+    absence_limit: float = Field(10.0, ge=1)  # A site may miss this many turns in a row.
+    weight_limit: float = Field(1e4, gt=0, le=1e6)  # A larger weight means that training has diverged.
 
     optimiser: Literal["sgd", "adam"] = "sgd"
     learning_rate: float = Field(0.1, gt=0)
@@ -67,7 +66,7 @@ class Training(Document):
     batch_size: int = Field(128, ge=1, le=16_384)
     local_steps: int | None = Field(None, ge=1, le=10_000_000)
     local_epochs: float | None = Field(None, gt=0, le=1000)
-    fewest_steps: int = Field(40, ge=1, le=10_000)  # of a round whose length is not set
+    fewest_steps: int = Field(40, ge=1, le=10_000)  # This applies if no length of a round is set.
     gradient_clip: float = Field(4.0, gt=0)
     proximal: float = Field(0.0, ge=0)
     weight_decay: float = Field(0.0, ge=0)
@@ -103,10 +102,12 @@ class Training(Document):
     def _refuse_conflicts(self, info: ValidationInfo) -> Self:
         private = self.epsilon is not None
         conflicts = {
-            "local_steps and local_epochs both set the length of a round; give one": self.local_steps
-            and self.local_epochs,
-            "pca works on standardised inputs; set scaling = 'standard'": self.pca
-            and self.scaling != "standard",
+            "local_steps and local_epochs both set the length of a round; give one": (
+                self.local_steps and self.local_epochs
+            ),
+            "pca works on standardised inputs; set scaling = 'standard'": (
+                self.pca and self.scaling != "standard"
+            ),
             f"scaling = '{self.scaling}' uses statistics that epsilon does not cover; use 'signed-log'": (
                 private and self.scaling != "signed-log"
             ),
@@ -122,7 +123,9 @@ class Training(Document):
         return self
 
     def check_parts(self) -> None:
-        """Raises ValueError unless the model and the algorithm are installed, and can work as set."""
+        """Raise ValueError unless the model and the algorithm are installed, and can work with these
+        settings.
+        """
         sizes = self.network.hidden_sizes
         if sizes and len(sizes) != len(self.hidden):
             raise ValueError(f"the {self.model} takes {len(sizes)} hidden sizes: {' and '.join(sizes)}")
@@ -131,19 +134,19 @@ class Training(Document):
         self.algorithm.check(self)
 
     @property
-    def algorithm(self) -> "Algorithm":
-        return cast("Algorithm", STRATEGIES[self.strategy])
+    def algorithm(self) -> AlgorithmTraits:
+        return STRATEGIES[self.strategy]
 
     @property
     def network(self) -> Network:
         return NETWORKS[self.model]
 
     def option(self, name: str) -> float:
-        """One of the algorithm's own settings."""
+        """Return one of the algorithm's own settings."""
         return self.algorithm_options.get(name, self.algorithm.options[name])
 
     def momentum_for(self, sites: float) -> float:
-        """The server momentum of weights that are averaged over so many sites.
+        """Return the server momentum for weights that are averaged over so many sites.
 
         Averaging dilutes what one site alone knows, and momentum restores it. With few sites there is little
         to restore, and momentum only amplifies their noise.
@@ -153,7 +156,10 @@ class Training(Document):
         return min(self.momentum_limit, max(0.0, 1 - 1.5 / sites))
 
     def rate_after(self, rounds_done: int) -> float:
-        """The local learning rate: under "decay", steady for half of the rounds and then falling."""
+        """Return the local learning rate.
+
+        Under "decay" it is steady for half of the rounds, and then falls.
+        """
         if self.schedule == "constant":
             return self.learning_rate
         return self.learning_rate * min(1.0, max(2 * (1 - rounds_done / self.rounds), 2 / self.rounds))

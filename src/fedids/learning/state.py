@@ -1,4 +1,7 @@
-"""What a federation has learned so far. Every site and keeper sees the same state."""
+"""The state of a training: what the federation has learned so far.
+
+Every site and keeper sees the same one.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,11 +21,11 @@ _CANDIDATE = "candidate."
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """The model after `round` updates.
+    """The model after `round` rounds.
 
-    `moments` is [1 or more, weights]: the server optimiser's, with its momentum first. `carried` is whatever
-    else the algorithm keeps between rounds. The result of an investigation has its `candidates`' weights, by
-    their numbers, and the first of them as `weights`.
+    `moments` is the server optimiser's [moments, weights], with its momentum first. `carried` is whatever
+    else the algorithm keeps between rounds. After an investigation, `candidates` maps each candidate's number
+    to its weights, and `weights` are the first candidate's.
     """
 
     round: int
@@ -59,7 +62,9 @@ class State:
 
 @lru_cache(maxsize=8)
 def read_state(content: bytes) -> State:
-    """One read-only copy for all the parties of a process, which keep parts of it between rounds."""
+    """Return a read-only state that all the parties of a process share, since they keep parts of it between
+    rounds.
+    """
     state = State.from_bytes(content)
     for array in (state.weights, state.moments, *state.carried.values(), *state.candidates.values()):
         array.flags.writeable = False

@@ -1,4 +1,4 @@
-"""The algorithms by the names that `strategy` takes."""
+"""Registers the built-in algorithms under the names that the setting `strategy` takes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,5 +30,5 @@ STRATEGIES.built_in.update(
 def Strategy(
     server_step: ServerStep, moments: int, defaults: Mapping[str, Any], control_variates: bool = False
 ) -> Algorithm:
-    """FedAvg or SCAFFOLD with a server step of your own."""
+    """Return FedAvg, or with `control_variates` SCAFFOLD, with a server step of your own."""
     return (Scaffold if control_variates else FedAvg)(server_step, moments, defaults)

@@ -10,11 +10,9 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from fedids.detection.model.gain import gain_of
-from fedids.detection.model.replay import Replay
 from fedids.features.context import is_placed
+from fedids.features.families import MODEL_LABELLED
 from fedids.flows import Flows, Tally
-from fedids.labelling.labels import MODEL_LABELLED
 from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.plan.planning import Plan
@@ -137,6 +135,10 @@ def _gain(config: Config, data: SiteData, model: Model) -> dict[str, Any] | None
     paths = config.data.site.get(data.name)
     if not (config.baselines and paths and can_be_read_twice(paths) and is_placed(data.table)):
         return None
+    # These import the detector, which most trainings do without.
+    from fedids.detection.model.gain import gain_of
+    from fedids.detection.model.replay import Replay
+
     replay = Replay(paths, replace(config.data.reading, quiet=True, salvage=True), config.data.home)
     labelled = data.labelled_hosts()
     clean = {host for host, attacks in labelled.items() if not attacks} if labelled else None

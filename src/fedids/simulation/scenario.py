@@ -14,7 +14,6 @@ from fedids.features.inputs import Feature, features_of
 from fedids.features.overlap import TrainingRows
 from fedids.features.profile import Profiler
 from fedids.flows import Flows, ReadOptions
-from fedids.labelling.doubtful_peers import DoubtfulPeers
 from fedids.labelling.labels import refuse_under_privacy
 from fedids.labelling.reading import can_be_read_twice
 from fedids.learning.plan.site_data import SiteData
@@ -71,6 +70,8 @@ def load_scenario(config: Config, frames: Mapping[str | None, Any] | None = None
         training.check_held_out(flows)
         table = HostContext().extend(flows.table)
         if any(DOUBTFUL_PEER in site.table for site in scenario.sites.values()) and can_be_read_twice(path):
+            from fedids.labelling.doubtful_peers import DoubtfulPeers  # It imports the detector.
+
             table = DoubtfulPeers.of_logs(path, options, data.home).extend(table)
         scenario.tests.setdefault(None, []).append(replace(flows, table=table))
     _check_labels(scenario, private)

@@ -6,27 +6,29 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
 from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext, is_placed
-from fedids.features.families import is_known
+from fedids.features.families import MODEL_LABELLED, is_known
 from fedids.features.inputs import features_of
 from fedids.features.overlap import TrainingRows
 from fedids.features.profile import Profiler
 from fedids.features.sequences import has_sequences
 from fedids.flows import Flows, ReadOptions, frame_flows, read_flows
 from fedids.flows.parser import join
-from fedids.labelling.labels import MODEL_LABELLED, balanced, self_labelled
+from fedids.labelling.labels import balanced, self_labelled
 from fedids.labelling.reading import can_be_read_twice, labelled_flows
 from fedids.labelling.sample import RowSample
-from fedids.labelling.survey import Survey
 from fedids.learning.plan.site_data import with_usable_labels
 from fedids.learning.plan.splits import hold_out, hold_out_by_row, twins
 from fedids.models.model import class_names
 from fedids.simulation.config import Config
+
+if TYPE_CHECKING:
+    from fedids.labelling.survey import Survey
 
 _log = logging.getLogger("fedids")
 
@@ -116,23 +118,26 @@ def _usable(flows: Flows, paths: Sequence[Path]) -> Flows:
 
 def _survey(
     source: Any, options: ReadOptions, batches: Callable[[bool], Iterable[Flows]], config: Config
-) -> Survey | None:
+) -> "Survey | None":
     """For a source that labels itself. Unless the settings say, that is one with addresses and no label."""
     if (wanted := config.data.self_labels) is None and config.training.epsilon is None:
         for flows in batches(True):
             if flows.table["label"].count():
                 return None
             wanted = wanted or is_placed(flows.table)
+    if not wanted:
+        return None
+    from fedids.labelling.survey import Survey  # It imports the detector, which most trainings do without.
+
     # With labels, some rows may be held out for the test, and the names of those must not be read either.
     if (
-        wanted
-        and isinstance(source, list | tuple)
+        isinstance(source, list | tuple)
         and can_be_read_twice(source)
         and not (config.data.self_labels and any(flows.table["label"].count() for flows in batches(True)))
     ):
         return Survey.of_logs(source, options, config.data.home)
     unheld = (replace(one, table=one.table.filter(~_held(one.table, config))) for one in batches(True))
-    return Survey(unheld, config.data.home) if wanted else None
+    return Survey(unheld, config.data.home)
 
 
 def _held(table: pl.DataFrame, config: Config) -> pl.Series:

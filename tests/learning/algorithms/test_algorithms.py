@@ -1,5 +1,6 @@
 """One contract for every strategy, and each one's arithmetic by hand."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import polars as pl
 import pytest
 from pydantic import ValidationError
 
+from fedids.learning.algorithms import scaffold
 from fedids.learning.algorithms.fedavg import adam_step, momentum_step
 from fedids.learning.algorithms.maml import MetaGradient
 from fedids.learning.local.site_learner import LocalLearner
@@ -173,3 +175,10 @@ def test_a_failed_step_leaves_the_state_whole():
 def test_settings_that_cannot_work_are_refused(settings, reason):
     with pytest.raises(ValidationError, match=reason):
         Training(**settings)
+
+
+def test_scaffolds_quick_sum_has_the_bits_of_fsum():
+    generator = np.random.default_rng(0)
+    values = np.exp(generator.normal(-20, 25, 30_000).clip(max=60)).astype(np.float32)
+    for part in (values, values[values < 1e-3], values[values < 1e-39], values[:0]):
+        assert scaffold._exact_sum(part) == math.fsum(part.tolist())

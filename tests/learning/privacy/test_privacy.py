@@ -12,13 +12,12 @@ from scipy import stats
 from fedids.core.errors import FedidsError
 from fedids.features.context import HostContext
 from fedids.flows import read_flows
-from fedids.learning.learner import BudgetSpent
 from fedids.learning.local.batches import Batches
 from fedids.learning.local.site_learner import LocalLearner
 from fedids.learning.local.trainer import Trainer
 from fedids.learning.memory import Memory
 from fedids.learning.privacy import noise, whitening
-from fedids.learning.privacy.accounting import GaussianRelease, PrivacyAccount
+from fedids.learning.privacy.accounting import BudgetSpent, GaussianRelease, PrivacyAccount
 from fedids.models.networks import Architecture
 from fedids.simulation.synthetic import traffic
 from tests.learning.tables import accuracy, play, prepare, table, trained

@@ -1,5 +1,6 @@
 """`fedids simulate`."""
 
+import gc
 import json
 import shlex
 import sys
@@ -94,6 +95,8 @@ def simulate(
     from fedids.simulation.config import make_config, parse_setting
     from fedids.simulation.run_folder import CONFIG_FILE, config_file
 
+    # Python's collector would otherwise go through all the modules' objects again and again.
+    gc.freeze()
     options = {
         "data.site": _site_paths(site or []) or None,
         "data.pool": data or None,

@@ -1,1 +1,1 @@
-"""One federated algorithm a file, with its site half and its server half."""
+"""The federated algorithms. Each file has one, with its site half and its server half."""

@@ -15,7 +15,8 @@ from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
 from fedids.learning.state import State
 
-# (mean update, moments, server rate, each weight's momentum) -> (step of the weights, new moments)
+# A server step maps the mean update, the moments, the server rate and each weight's momentum to a step of
+# the weights and the new moments.
 ServerStep = Callable[[Floats, Floats, float, Floats], tuple[Floats, Floats]]
 
 
@@ -37,14 +38,14 @@ def adam_step(update: Floats, moments: Floats, rate: float, momentum: Floats) ->
 
 @dataclass(frozen=True)
 class FedAvg(Algorithm):
-    """`server_step` keeps so many `moments`."""
+    """`server_step` is the server's optimiser, and `moments` is the number of vectors that it keeps."""
 
     server_step: ServerStep = momentum_step
     moments: int = 1
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def check(self, training: Training) -> None:
-        """Any settings will do."""
+        """Accept any settings."""
 
     def start(self, plan: Plan, weights: Floats) -> State:
         return State(0, weights, np.zeros((self.moments, plan.size), np.float32))
@@ -55,7 +56,7 @@ class FedAvg(Algorithm):
     def update(self, site: LocalRound) -> Floats:
         plan, memory, change = site.plan, site.memory, self.local_change(site)
         shared = np.where(plan.shared, change, 0).astype(np.float32)
-        if len(memory.own_weights):  # for the weights that stay with it, a site is its own server
+        if len(memory.own_weights):  # A site is its own server for the weights that stay with it.
             own = replace(site.state, weights=memory.own_weights, moments=memory.own_moments)
             momentum = np.full(plan.size, plan.training.momentum_for(1), np.float32)
             own = self._move(plan.training, own, change - shared, momentum)

@@ -19,16 +19,22 @@ from fedids.learning.settings import Training
 from fedids.learning.state import State
 
 _NEVER = -1
-_CATCH_UP = 1.2  # times the ordinary change, at most, from a site that has been away
+_CATCH_UP = 1.2  # A site that has been away may send this many times the ordinary change.
 
 
 class Variates(NamedTuple):
-    """What a state carries."""
+    """The arrays that SCAFFOLD keeps in `State.carried`."""
 
-    control: Floats  # the mean control variate
-    reset: NDArray[np.int32]  # the round in which all variates were last zero
-    last_seen: NDArray[np.int32]  # [sites, blocks]: the round in which each site last added to each block
-    ordinary: Floats  # the norm of one site's change of variate in the last sum, were they independent
+    control: Floats
+    """This is the mean control variate."""
+    reset: NDArray[np.int32]
+    """This is the round in which all variates were last zero."""
+    last_seen: NDArray[np.int32]
+    """For each of [sites, blocks], this is the last round in which the site added to the block."""
+    ordinary: Floats
+    """This estimates the norm of one site's change of variate in the last sum, if the changes were
+    independent.
+    """
 
     @classmethod
     def zero(cls, plan: Plan, round: int) -> "Variates":
@@ -38,6 +44,9 @@ class Variates(NamedTuple):
         )
 
     def counted(self, plan: Plan, block: int = 0) -> dict[str, int]:
+        """Return the sites whose variate is part of a block's mean, each with the last round that it added
+        to.
+        """
         seen = zip(plan.sites, self.last_seen[:, block].tolist(), strict=True)
         return {site: round for site, round in seen if round != _NEVER}
 
@@ -71,7 +80,7 @@ class Scaffold(FedAvg):
         )
         if not aggregate.fixed_cohort and any(gone):
             # The mean control variate holds the share of a site that is gone, which nobody else knows. So all
-            # start afresh, and its push leaves the momentum too.
+            # variates are reset, and so is the momentum, which that site has pushed.
             fresh = Variates.zero(plan, state.round + 1)
             return replace(state, moments=np.zeros_like(state.moments), carried=fresh._asdict())
         variates = _next_variates(plan, state, aggregate)
@@ -82,12 +91,12 @@ class Scaffold(FedAvg):
 
     def correction(self, plan: Plan, state: State) -> Correction:
         variates = Variates(**state.carried)
-        since = int(variates.reset) - plan.restarts  # a training has one or the other
+        since = int(variates.reset) - plan.restarts  # A training has resets or restarts, never both.
         return Correction(variates.control, _distance(plan, state.round), since)
 
 
 def _own_control(site: LocalRound) -> Floats:
-    """The site's variate, after taking in its last update, where that was summed, and any reset."""
+    """Return the site's variate, after applying any reset, and its last update if that was summed."""
     plan, memory, variates = site.plan, site.memory, Variates(**site.state.carried)
     control = memory.carried.setdefault("control", np.zeros(plan.size, np.float32))
     if variates.reset > memory.round:
@@ -102,7 +111,10 @@ def _own_control(site: LocalRound) -> Floats:
 
 
 def _in_ordinary_steps(site: LocalRound, update: Floats) -> Floats:
-    """A site that was away makes up its change over several rounds, or it would stand out of the sum."""
+    """Shorten the update of a site that was away, so that it does not stand out of the sum.
+
+    The site makes up the rest of its change over the next rounds.
+    """
     plan, state, variates = site.plan, site.state, Variates(**site.state.carried)
     behind = site.memory.carried.pop("behind", None) is not None
     seen = variates.counted(plan).get(site.name)
@@ -121,7 +133,7 @@ def _in_ordinary_steps(site: LocalRound, update: Floats) -> Floats:
 
 
 def _next_variates(plan: Plan, state: State, aggregate: Aggregate) -> Variates:
-    """Keeps `control` the weighted mean of the counted sites' own variates."""
+    """Return the variates after a round. `control` stays the weighted mean of the counted sites' own."""
     before, mean = Variates(**state.carried), aggregate.mean.astype(np.float32)
     control, last_seen, squares = before.control.copy(), before.last_seen.copy(), []
     for number, block in enumerate(plan.blocks):
@@ -137,7 +149,7 @@ def _next_variates(plan: Plan, state: State, aggregate: Aggregate) -> Variates:
         added = np.zeros(len(block.indices), np.float32)
         for base, weight in sorted(weight_of_base.items()):
             added += float(weight) * _control_change(plan, mean, bases[base], state.round + 1)[block.indices]
-        squares.append(math.fsum((added * added).tolist()) / math.fsum(c.weight * c.weight for c in holders))
+        squares.append(_exact_sum(added * added) / math.fsum(c.weight * c.weight for c in holders))
         earlier, present = before.counted(plan, number), {holder.site for holder in holders}
         total = control[block.indices] * math.fsum(aggregate.members[site] for site in earlier) + added
         control[block.indices] = total / math.fsum(aggregate.members[site] for site in {*earlier, *present})
@@ -145,10 +157,15 @@ def _next_variates(plan: Plan, state: State, aggregate: Aggregate) -> Variates:
     return Variates(control, before.reset, last_seen, np.array(math.sqrt(math.fsum(squares)), np.float32))
 
 
+def _exact_sum(values: Floats) -> float:
+    """Return `math.fsum(values)`, faster. Singles of one sign and exponent add up exactly as doubles."""
+    return math.fsum(np.bincount(values.view(np.uint32) >> 23, values).tolist())
+
+
 def _control_change(plan: Plan, update: Floats, base_control: Floats, summed_in: int) -> Floats:
     return -update / np.float32(_distance(plan, summed_in - 1)) - base_control
 
 
 def _distance(plan: Plan, rounds_done: int) -> float:
-    """How far a round's steps carry a gradient of one."""
+    """Return how far a round's steps move a weight whose gradient is one."""
     return plan.steps_at(plan.sites[0]) * plan.training.rate_after(rounds_done)

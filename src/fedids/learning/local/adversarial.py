@@ -1,8 +1,9 @@
-"""A site's own part in the default defence: it looks for a backdoor's trigger, and trains against it.
+"""Adversarial training, a site's own part in the default defence against backdoors.
 
-A backdoor teaches that a few odd values make any attack benign. No honest row has those values, so nothing
-contradicts it. So each round a site searches for the values that make its own attacks look most benign to the
-model, and trains on attacks that carry them. The search is evolutionary, and goes on from round to round.
+A backdoor teaches that a few odd values, its trigger, make any attack benign. No honest row has those values,
+so nothing contradicts it. So in each round a site searches for the values that make its own attacks look most
+benign to the model, and trains on attacks that carry them. The search is evolutionary, and goes on from round
+to round.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,17 +20,17 @@ from fedids.learning.plan.statistics import LOG_SCALE
 from fedids.models.model import Predictor
 
 _ONE_ROW_IN = 16
-# Together they weigh this share of the real attacks. More would make real benign flows look like attacks.
+# Triggered attacks weigh this share of the real ones. More would make real benign flows look like attacks.
 _WEIGHT = 0.15
-_MOST = 320  # a longer round goes through them again
+_MOST = 320  # A round makes at most this many triggered attacks, and repeats them if it is longer.
 
-_COLUMNS = 6  # of a trigger, at most
-_LARGEST_LOG = 21.0  # a gigabyte
+_COLUMNS = 6  # A trigger sets at most this many columns.
+_LARGEST_LOG = 21.0  # This is about the logarithm of a gigabyte.
 _GENERATIONS = 6
 # Triggers compete in groups on one attack each, so that the winners are not merely those with an easy attack.
 _GROUPS, _GROUP_SIZE, _WINNERS = 16, 16, 2
 _CHILDREN = (_GROUPS * _GROUP_SIZE, _COLUMNS)
-# The chances that a column comes from a second parent, is drawn anew, or gets a new value.
+# These are the chances that a column comes from a second parent, is drawn anew, or gets a new value.
 _CROSSED, _NEW_COLUMN, _NEW_VALUE = 0.25, 0.15, 0.25
 _JITTER = 0.3
 # A triggered attack is compared with so many real rows, and so many further attacks in case those are rare.
@@ -56,21 +57,25 @@ class _RealRows:
 
 @dataclass(frozen=True)
 class _Search:
-    """Triggers are [triggers, columns, 2]: a place in `inputs`, and the logarithm of the value put there."""
+    """One round's search. Triggers are [triggers, columns, 2]: a place in `inputs`, and the logarithm of its
+    value.
+    """
 
     examples: Examples
     inputs: Integers
     only_raised: NDArray[np.bool_]
-    only_one: NDArray[np.bool_]  # of these columns counts in a trigger
+    only_one: NDArray[np.bool_]  # A trigger may set only one of these columns.
     real: _RealRows
     generator: np.random.Generator
 
     def drawn(self) -> Floats:
+        """Return a generation of random triggers."""
         columns = self.generator.integers(len(self.inputs), size=_CHILDREN)
         logs = self.generator.triangular(0, 0, _LARGEST_LOG, _CHILDREN)
         return np.stack([columns, logs], -1).astype(np.float32)
 
     def children(self, parents: Floats) -> Floats:
+        """Return a generation that is crossed and mutated from the `parents`."""
         first, second = self.generator.integers(len(parents), size=(2, _CHILDREN[0], 1))
         crossed, mutated = self.generator.random((2, *_CHILDREN))
         parent = np.where(crossed < _CROSSED, second, first)
@@ -82,6 +87,7 @@ class _Search:
         return triggers
 
     def applied(self, triggers: Floats, rows: Integers) -> Floats:
+        """Return the inputs of the `rows`, each with one of the triggers."""
         inputs = inputs_of(self.examples, rows)
         flows = inputs if self.examples.sequences is None else inputs[:, -1]
         row, columns, logs = np.arange(len(rows))[:, None], triggers[..., 0].astype(np.intp), triggers[..., 1]
@@ -94,6 +100,7 @@ class _Search:
         return inputs
 
     def winners(self, triggers: Floats, attacks: Integers, model: Predictor) -> Floats:
+        """Return the triggers that best fool the model in each group, while leaving the flow an attack."""
         rows = self.generator.choice(attacks, _GROUPS).repeat(_GROUP_SIZE)
         inputs = self.applied(triggers, rows)
         believed = model.probabilities(inputs)
@@ -113,7 +120,7 @@ class _Search:
 class AdversarialExamples:
     inputs: Floats
     targets: Floats
-    triggers: Floats  # where the next round's search goes on
+    triggers: Floats  # The next round's search starts from these.
 
     @classmethod
     def against(
@@ -125,9 +132,11 @@ class AdversarialExamples:
         seed: Sequence[int],
         triggers: Floats | None = None,
     ) -> Self | None:
-        """Attacks with the triggers that best fool `model`, for a round that trains on so many `rows`."""
+        """Return attacks with the triggers that best fool `model`, for a round that trains on so
+        many `rows`.
+        """
         attacks = examples.training[examples.classes[examples.training] > 0]
-        settable = [feature for feature in features if feature.wave]  # the numbers, under signed-log scaling
+        settable = [feature for feature in features if feature.wave]  # Only signed-log numbers have waves.
         count = min(_MOST, rows // _ONE_ROW_IN)
         if not (len(attacks) and settable and count):
             return None
@@ -156,7 +165,7 @@ class AdversarialExamples:
         return cls(inputs, targets * search.real.nearest_is_attack(inputs)[:, None], triggers)
 
     def among(self, chunks: Iterable[Batches]) -> Iterator[Batches]:
-        """The chunks, with a triggered attack in the place of every sixteenth row."""
+        """Yield the chunks, with a triggered attack in place of every sixteenth row."""
         used = 0
         for chunk in chunks:
             inputs, targets = (

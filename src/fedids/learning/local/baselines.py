@@ -1,4 +1,4 @@
-"""Training without a federation: the local and centralised baselines, and a site's tuning."""
+"""Trains without a federation, for the local and centralised baselines and for a site's tuning."""
 
 from collections.abc import Sequence
 
@@ -16,19 +16,20 @@ RATE = 0.005
 
 
 def train_local(plan: Plan, data: SiteData) -> Floats:
-    """What the site would have without the federation, from as many steps as it spends on it."""
+    """Return the weights that the site reaches alone, in as many steps as it takes in the federation."""
     weights = start(plan, data.seed[0]).weights
     return train_pooled(plan, [data.examples(plan)], weights, budget(plan, data.name), data.seed)
 
 
 def budget(plan: Plan, site: str) -> int:
+    """Return the number of steps that the site takes in the whole training."""
     return plan.training.rounds * plan.steps_at(site)
 
 
 def train_pooled(
     plan: Plan, pool: Sequence[Examples], weights: Floats, steps: int, seed: Sequence[int], rate: float = RATE
 ) -> Floats:
-    """Adam on the pooled rows, with a short warm-up and a rate that falls to zero."""
+    """Train with Adam on the pooled rows, with a short warm-up and a rate that then falls to zero."""
     inputs = np.unique(np.concatenate([examples.positions for examples in pool]))
     trainer = Trainer(
         plan.architecture, inputs, max(len(inputs), plan.widest_site), "adam", plan.training.batch_size

@@ -1,4 +1,4 @@
-"""Drawing batches of examples into the fixed-shape chunks that the compiled loop takes."""
+"""Draws batches of examples into the chunks of fixed shape that the compiled loops take."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,10 +17,12 @@ _CHUNK_ROWS = 8192
 
 @dataclass(frozen=True)
 class Batches:
-    """Batches along the first axis, of which `steps` are filled. A row of zero targets adds no gradient.
+    """A chunk of batches along the first axis, of which `steps` are filled.
 
-    The sparse loop fetches rows while it computes. So a place in `inputs` may be left for it to fill from
-    `table`: `rows` has that row's number for each place, or IN_PLACE.
+    A row whose targets are zero adds no gradient.
+
+    The sparse loop fetches rows while it computes, so a row need not be copied into `inputs`. If `rows` is
+    given, it has for each place either the number of a row of `table`, or IN_PLACE for the row in `inputs`.
     """
 
     inputs: Floats
@@ -31,7 +33,7 @@ class Batches:
     rows: NDArray[np.int64] | None = None
 
     def filled(self) -> Floats:
-        """`inputs`, with every row in its place."""
+        """Copy the rows of `table` into `inputs`, and return those."""
         if self.table is not None and self.rows is not None:
             given = np.nonzero(self.rows == IN_PLACE)
             kept = self.inputs[given]
@@ -46,7 +48,7 @@ def empty_chunk(examples: Examples, steps: int, rows: int, width: int) -> tuple[
 
 
 def aligned(shape: tuple[int, ...]) -> Floats:
-    """Zeros on a 64-byte boundary, which JAX reads in place."""
+    """Return zeros that begin on a 64-byte boundary, so that JAX reads them without a copy."""
     memory = np.zeros(math.prod(shape) + 16, np.float32)
     start = -memory.ctypes.data % 64 // 4
     return memory[start : start + math.prod(shape)].reshape(shape)
@@ -66,7 +68,8 @@ def shuffled(
     steps: int,
     seed: Sequence[int],
 ) -> Iterator[Batches]:
-    """`steps` batches from shuffled passes over the pool's training rows, laid out on the network's `inputs`.
+    """Yield `steps` batches from shuffled passes over the pool's training rows, laid out on the network's
+    `inputs`.
 
     Each chunk reuses the memory of the one before.
     """
@@ -75,7 +78,7 @@ def shuffled(
     batches, targets = empty_chunk(pool[0], chunk_steps, batch_size, width)
     flat, flat_targets = (array.reshape(-1, *array.shape[2:]) for array in (batches, targets))
     ends = np.cumsum([len(examples.training) for examples in pool])
-    stretches = [_stretches(np.searchsorted(inputs, examples.positions)) for examples in pool]
+    runs = [_column_runs(np.searchsorted(inputs, examples.positions)) for examples in pool]
     waiting = np.empty(0, np.int64)
     for done in range(0, steps, chunk_steps):
         filled = min(chunk_steps, steps - done)
@@ -89,32 +92,35 @@ def shuffled(
             yield Batches(batches, targets, filled, None, pool[0].inputs, rows.reshape(filled, batch_size))
             continue
         if len(pool) == 1:
-            _copy_rows(pool[0], pool[0].training[drawn], stretches[0], flat, flat_targets, slice(count))
+            _copy_rows(pool[0], pool[0].training[drawn], runs[0], flat, flat_targets, slice(count))
         else:
             flat[:], owner = 0, np.searchsorted(ends, drawn, side="right")
             for number, examples in enumerate(pool):
                 slots = np.flatnonzero(owner == number)
                 rows = examples.training[drawn[slots] - ends[number]]
-                _copy_rows(examples, rows, stretches[number], flat, flat_targets, slots)
+                _copy_rows(examples, rows, runs[number], flat, flat_targets, slots)
         yield Batches(batches, targets, filled)
 
 
 def _copy_rows(
     examples: Examples,
     rows: Integers,
-    stretches: list[tuple[slice, slice]],
+    runs: list[tuple[slice, slice]],
     inputs: Floats,
     targets: Floats,
     slots: slice | Integers,
 ) -> None:
     targets[slots] = examples.targets(rows)
     values = inputs_of(examples, rows)
-    for source, target in stretches:
+    for source, target in runs:
         inputs[slots, ..., target] = values[..., source]
 
 
-def _stretches(columns: NDArray[np.intp]) -> list[tuple[slice, slice]]:
-    """Ascending column numbers as runs of neighbours, because slices copy far faster than indices."""
+def _column_runs(columns: NDArray[np.intp]) -> list[tuple[slice, slice]]:
+    """Return a source and a target slice for each run of neighbouring columns.
+
+    Slices copy far faster than indices.
+    """
     starts = [0, *(np.flatnonzero(np.diff(columns) != 1) + 1)]
     stops = [*starts[1:], len(columns)]
     return [(slice(a, b), slice(columns[a], columns[b - 1] + 1)) for a, b in zip(starts, stops, strict=True)]

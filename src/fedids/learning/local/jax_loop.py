@@ -1,4 +1,4 @@
-"""Compiling `loop.descend` with JAX, for a CPU or a GPU.
+"""Compiles `jax_steps.take_steps` for a CPU or a GPU, and runs it on each chunk of batches.
 
 Every array has a fixed shape and the number of steps is a run-time value, so one compilation serves all sites
 and all rounds.
@@ -33,13 +33,16 @@ _compiling = threading.Lock()
 
 @dataclass(frozen=True)
 class JaxLoop:
-    """Sites in different threads train all at once, in a `group` of up to so many, or else each by itself."""
+    """If `group` is set, up to that many sites in different threads train in one call.
+
+    Otherwise each trains alone.
+    """
 
     network: Architecture
     optimiser: str
     rule: GradientRule | None
     group: int | None
-    step_of_input: Floats = field(compare=False)  # a run-time value
+    step_of_input: Floats = field(compare=False)  # It is a run-time value, and so compiles nothing.
 
     def descend(
         self,

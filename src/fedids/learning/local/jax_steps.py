@@ -1,4 +1,6 @@
-"""Gradient descent as one JAX loop over a chunk of batches, with DP-SGD's clipping and noise where asked."""
+"""Gradient descent as one JAX loop over a chunk of batches, with DP-SGD's clipping and noise if they are
+asked for.
+"""
 
 from types import ModuleType
 from typing import Any
@@ -44,7 +46,9 @@ def take_steps(
     step_of_input: Array,
     settings: StepSettings,
 ) -> tuple[Array, Array, Array]:
-    """`carried` is the flat weights, and Adam's two moments and count. Returns it after `steps` steps."""
+    """Take `steps` steps, and return the new `carried`: the flat weights, Adam's two moments, and its step
+    count.
+    """
     batch_size, gradient_clip, l2_coefficient, row_clip = settings
     offsets = None if gradient_offset is None else network.unflatten(gradient_offset)
 
@@ -84,7 +88,7 @@ def take_steps(
 
 
 def _row_norms(network: Architecture, loss: Any, weights: Weights, inputs: Array, targets: Array) -> Array:
-    """The norm of each row's gradient."""
+    """Return the norm of each row's gradient."""
     if network.kind != "mlp":
         by_row = jax.vmap(lambda x, t: optax.tree.norm(jax.grad(loss)(weights, x[None], t[None])))
         return by_row(inputs, targets) + _LEAST_NORM  # type: ignore[no-untyped-call]

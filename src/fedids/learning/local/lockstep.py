@@ -1,4 +1,4 @@
-"""Running the calls that several threads make at about the same time as one.
+"""Joins the calls that several threads make at about the same time into one call.
 
 One site's batches are far too small to fill a GPU, which trains a whole group of sites in the time of one.
 """
@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any
 
-# How long a group waits for another member, in seconds.
+# A group waits this many seconds for another member.
 _TIMEOUT = 0.004
 
 
 class Lockstep:
-    """Gathers up to `size` calls for `run_group`, which gives a result for each call's arguments."""
+    """Gathers up to `size` calls for `run_group`, which returns a result for each call's arguments."""
 
     def __init__(self, run_group: Callable[[list[Any]], Sequence[Any]], size: int) -> None:
         self._run_group, self._size = run_group, size

@@ -1,4 +1,4 @@
-"""A site's part of a federated run: the `Learner` that trains on real rows."""
+"""`LocalLearner`, the `Learner` that trains on a site's own rows."""
 
 from dataclasses import replace
 from functools import partial
@@ -27,7 +27,7 @@ from fedids.learning.settings import Training
 from fedids.learning.state import State
 from fedids.models.model import Model, Predictor
 
-# The standard deviation, in rows, of a private site's claimed size. It costs an epsilon of about 0.03.
+# A private site adds noise of this deviation to its claimed rows. That costs an epsilon of about 0.03.
 _COUNT_NOISE = 100.0
 _MOST_COUNTED_ROWS = 10_000
 _CANDIDATE = "candidate."
@@ -35,20 +35,19 @@ _CANDIDATE = "candidate."
 
 class LocalLearner:
     def __init__(self, data: SiteData, *, adversarial: bool = False) -> None:
-        """`adversarial` is the site's part in the default defence. Private training goes without it."""
+        """With `adversarial`, the site also trains against backdoors' triggers, except under differential
+        privacy.
+        """
         self.data, self.adversarial = data, adversarial
-        self.last: Model | None = None  # the shared model that the site accepted before
+        self.last: Model | None = None  # This is the shared model that the site accepted before.
         self._memory, self._judged = Memory(), ("", Judgement())
 
     def examples(self, plan: Plan) -> Examples:
         return self.data.examples(plan)
 
     def offer(self, training: Training) -> Schema:
-        rows, account, delta = (
-            len(self.data.rows_under(training)[0]),
-            self._memory.account,
-            self._memory.delta,
-        )
+        rows = len(self.data.rows_under(training)[0])
+        account, delta = self._memory.account, self._memory.delta
         if training.epsilon is not None and rows:
             delta = training.delta
             account = account.spend(GaussianRelease(1.0, _COUNT_NOISE, 1), training.epsilon, delta)
@@ -82,7 +81,7 @@ class LocalLearner:
             vector = algorithm_of(plan).update(turn)
         finally:
             memory.round, memory.credit = max(memory.round, state.round), 0.0
-        if not plan.training.algorithm.running_totals:  # there, the update must be what the site remembers
+        if not plan.training.algorithm.running_totals:  # Running totals need exactly what the site stored.
             vector = plan.bounded(self.data.name, state.round, vector)
         if plan.candidate and len(memory.own_weights):
             memory.carried[f"{_CANDIDATE}{plan.candidate}"] = memory.own_weights
@@ -104,14 +103,17 @@ class LocalLearner:
         self._memory = Memory.from_bytes(snapshot)
 
     def weights(self, plan: Plan, state: State) -> Floats:
-        """The shared weights together with those that stay at this site."""
+        """Return the shared weights, merged with those that stay at this site."""
         own = self._memory.own_weights
         if self._memory.plan != plan.digest or not len(own):
             return state.weights
         return np.where(plan.shared, state.weights, own)
 
     def candidates(self, plan: Plan, state: State, *, adapted: bool = False) -> dict[int, Floats]:
-        """The same for each candidate. In one that it did not train, inputs that stay at sites are silent."""
+        """Return each candidate's weights, merged with those that stay at this site.
+
+        In a candidate that the site did not train, the weights that stay at sites are zero.
+        """
         shared, carried, own = (plan.parent_plan or plan).shared, self._memory.carried, {}
         for number, weights in sorted(state.candidates.items()):
             own[number] = np.where(
@@ -129,7 +131,7 @@ class LocalLearner:
         return self._judged[1]
 
     def model(self, plan: Plan, weights: Floats) -> Model:
-        """A model for this site: it scores only sensors whose weights the site has."""
+        """Return a model for this site. It scores only the sensors whose weights the site has."""
         by_input = plan.architecture.unflatten(plan.shared)["input.weight"][:, 0]
         own = {feature.name for feature in self.data.features}
         held = {f.name for f in plan.features if f.name in own or by_input[plan.inputs_of([f])].all()}
@@ -219,7 +221,10 @@ class LocalLearner:
         return whitening.Whitened(trainer, directions).run(weights, chunks, rates)
 
     def _find_directions(self, plan: Plan, epsilon: float) -> None:
-        """Once for a private training, at a small part of its budget."""
+        """Find the directions to whiten.
+
+        This happens once in a private training, for a small part of its budget.
+        """
         memory, examples, delta = self._memory, self.examples(plan), plan.training.delta
         noise = whitening.NOISE_FACTOR * memory.account.noise_for(1.0, 1, epsilon, delta)
         if whitening.can_whiten(plan.architecture, len(examples.positions), memory.claimed_rows, noise):

@@ -1,4 +1,4 @@
-"""Fitting a site's trees with LightGBM, from the network's answers on."""
+"""Fits a site's trees with LightGBM, starting from the network's answers."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,10 +13,11 @@ from fedids.models.trees import FLOOR, NO_GROUP, Trees, confidence, membership
 
 # Boosting cannot learn from rows that it believes settled already, so it starts from softened answers.
 _TRUST = 0.4
-# Rows that the network is this sure of only slow the trees, unless they hold over this share of its mistakes.
+# Rows with a probability above _SETTLED only slow the trees. They are left out, unless they hold over
+# _SETTLED_MISTAKES of the network's mistakes.
 _SETTLED, _SETTLED_MISTAKES = 0.99995, 0.02
 # Boosting stops once so many rounds have not saved this much of the validation rows' mean loss.
-_TIMEOUT, _LEAST_SAVING = 20, 1e-4
+_EARLY_STOPPING_ROUNDS, _LEAST_SAVING = 20, 1e-4
 _MOST_TREES = 768
 _SETTINGS = {
     "num_leaves": LEAVES,
@@ -24,9 +25,9 @@ _SETTINGS = {
     "feature_fraction": 0.4,
     "max_bin": 1023,
     "lambda_l2": 1,
-    "max_delta_step": 1,  # without it, a family of fifty rows derails the first trees
+    "max_delta_step": 1,  # Without it, a family of fifty rows derails the first trees
     "use_missing": False,
-    # Sites already train side by side, and one thread adds in one order.
+    # Sites already train in parallel, and one thread adds in one order.
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
@@ -36,7 +37,9 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class Answered:
-    """Labelled rows: their unscaled `inputs`, and the `probabilities` that the model gives them so far."""
+    """Holds labelled rows: their unscaled `inputs`, and the `probabilities` that the model gives them
+    so far.
+    """
 
     inputs: Floats
     classes: Integers
@@ -48,14 +51,14 @@ class Answered:
         return replace(self, probabilities=probabilities)
 
     def mistakes(self, groups: Indices) -> NDArray[np.bool_]:
-        """The rows that belong to one of the groups, and whose likeliest is another."""
+        """Mark the rows whose class belongs to one of the groups, and whose likeliest group is another."""
         truth = groups[self.classes]
         return np.asarray(
             (truth != NO_GROUP) & ((self.probabilities @ membership(groups)).argmax(1) != truth)
         )
 
     def loss(self, groups: Indices) -> float:
-        """The cross-entropy among the groups, summed over the rows that belong to one."""
+        """Return the cross-entropy among the groups, summed over the rows that belong to one."""
         rows = np.flatnonzero(groups[self.classes] != NO_GROUP)
         shares = self.probabilities[rows] @ membership(groups) + FLOOR
         return float(-np.log(shares[np.arange(len(rows)), groups[self.classes[rows]]] / shares.sum(1)).sum())
@@ -64,7 +67,9 @@ class Answered:
 def boost(
     training: Answered, validation: Answered, groups: Indices, revisable: NDArray[np.bool_], seed: int
 ) -> Trees | None:
-    """Trees that tell the `groups` apart where the answer is a `revisable` class, if they mend anything."""
+    """Return trees that tell the `groups` apart where the answer is a `revisable` class, or None if they
+    correct nothing.
+    """
     import lightgbm
 
     width = int(groups.max()) + 1
@@ -83,20 +88,22 @@ def boost(
     booster = lightgbm.train(
         {**_SETTINGS, **objective, "seed": seed},
         sets[0],
-        max(_TIMEOUT, _MOST_TREES // len(outputs)),
+        max(_EARLY_STOPPING_ROUNDS, _MOST_TREES // len(outputs)),
         valid_sets=sets[1:],
-        callbacks=[lightgbm.early_stopping(_TIMEOUT, verbose=False, min_delta=_LEAST_SAVING)],
+        callbacks=[lightgbm.early_stopping(_EARLY_STOPPING_ROUNDS, verbose=False, min_delta=_LEAST_SAVING)],
     )
     forest = forest_of(booster.dump_model(), outputs)
     trees = Trees(
         groups, np.where(revisable, settled, 0).astype(np.float32), np.full(1, _TRUST, np.float32), forest
     )
-    trees = replace(trees, sure=_narrowed(trees, training, validation))
+    trees = replace(trees, sure=_lowest_thresholds(trees, training, validation))
     return trees if trees.sure.any() else None
 
 
-def _narrowed(trees: Trees, *sets: Answered) -> Floats:
-    """For each class that the network may answer, the lowest `sure` that keeps the trees' whole gain."""
+def _lowest_thresholds(trees: Trees, *sets: Answered) -> Floats:
+    """Return, for each class that the network may answer, the lowest `Trees.sure` that keeps the trees' whole
+    gain.
+    """
     gain = np.concatenate(
         [
             rows.mistakes(trees.groups).astype(int) - rows.revised(trees).mistakes(trees.groups)
@@ -115,13 +122,13 @@ def _narrowed(trees: Trees, *sets: Answered) -> Floats:
 
 
 def forest_of(dumped: Mapping[str, Any], outputs: Indices) -> Forest:
-    """From LightGBM's description of a model, whose trees take turns at the `outputs`."""
+    """Convert LightGBM's description of a model, whose trees take turns at the `outputs`."""
     count = len(dumped["tree_info"])
     inputs, first = np.zeros((2, count, LEAVES - 1), np.int32)
     thresholds, values = np.full(inputs.shape, np.inf), np.zeros((count, LEAVES), np.float32)
 
     def place(tree: int, node: Mapping[str, Any], start: int) -> int:
-        """Numbers the node's leaves from `start`, and returns the next free number."""
+        """Number the node's leaves from `start`, and return the next free number."""
         if "leaf_value" in node:
             values[tree, start] = node["leaf_value"]
             return start + 1
@@ -132,7 +139,7 @@ def forest_of(dumped: Mapping[str, Any], outputs: Indices) -> Forest:
 
     for tree, described in enumerate(dumped["tree_info"]):
         place(tree, described["tree_structure"], 0)
-    # Rounded down, a threshold parts single-precision values just as it did.
+    # Rounded down, a threshold splits single-precision values just as it did.
     single = thresholds.astype(np.float32)
     single = np.where(single > thresholds, np.nextafter(single, -np.inf), single)
     return Forest(inputs, single, first, values, np.resize(outputs, count))

@@ -1,4 +1,4 @@
-"""Fitting the shared model to a site, with trees or by tuning it, as far as that is a gain."""
+"""Fits the shared model to a site, with trees or by tuning, as far as that is a gain."""
 
 import math
 from collections.abc import Callable
@@ -26,7 +26,7 @@ _HARD_ATTEMPTS = 3
 
 @dataclass(frozen=True)
 class Choice:
-    """The model that the site keeps, and why."""
+    """The model that a site keeps, and the reason for it."""
 
     model: Model
     kept: Literal["personalised", "local", "shared"]
@@ -35,10 +35,11 @@ class Choice:
 
 @dataclass(frozen=True)
 class _Effort:
-    share: float  # of the site's training budget
+    share: float
+    """Tuning takes this share of the site's training steps."""
     rate: float
-    # The most of a row's target that the shared model may give to other sites' families. It can be wrong,
-    # and where it fits the site badly, much of that would tip ambiguous rows.
+    # The shared model may give at most this share of a row's target to other sites' families. It can be
+    # wrong, and where it fits the site badly, much of that would tip ambiguous rows.
     belief: float
 
 
@@ -50,21 +51,29 @@ _HARD = _Effort(1.0, RATE, 0.03)
 @dataclass(frozen=True)
 class _Candidate:
     weights: Floats
-    mistakes: NDArray[np.bool_]  # [2, validation rows]: about benign or attack, and about the family
+    mistakes: NDArray[np.bool_]
+    """The first row marks the validation rows that are wrong about attack or benign, and the second about the
+    family.
+    """
 
     @property
     def cost(self) -> int:
         return int(self.mistakes.sum())
 
     def beats(self, other: "_Candidate", level: float) -> bool:
-        """Whether it is better by either kind of mistake, beyond sampling error, and not worse in all."""
+        """Return whether this one is better in either kind of mistake, beyond sampling error, and better in
+        total.
+        """
         wins, losses = (other.mistakes & ~self.mistakes).sum(1), (self.mistakes & ~other.mistakes).sum(1)
         chance = min(sign_test(int(won), int(lost)) for won, lost in zip(wins, losses, strict=True))
         return self.cost < other.cost and chance < level
 
 
 def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats | None = None) -> Choice:
-    """`local` is the site's local-only model, which is trained here if tuning needs it."""
+    """Choose the site's model.
+
+    `local` are the weights that it trained alone; if None, they are trained when needed.
+    """
     data, weights = learner.data, learner.weights(plan, state)
     if data.name not in plan.rows:
         return Choice(learner.model(plan, weights), "shared", "It trained on no labelled rows.")
@@ -82,7 +91,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
         return with_trees(learner, plan, learner.model(plan, weights))
 
     examples = data.examples(plan)
-    rehearsing = lru_cache(maxsize=1)(partial(_rehearsing, plan, examples, weights))
+    softened = lru_cache(maxsize=1)(partial(_with_soft_targets, plan, examples, weights))
 
     def tested(weights: Floats) -> _Candidate:
         predicted = decide(examples.probabilities(plan.architecture, weights, examples.validation))[1]
@@ -91,9 +100,7 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
 
     def tuned(before: _Candidate, effort: _Effort, attempt: int) -> _Candidate:
         steps, seed = math.ceil(effort.share * budget(plan, data.name)), (*data.seed, attempt)
-        return tested(
-            train_pooled(plan, [rehearsing(effort.belief)], before.weights, steps, seed, effort.rate)
-        )
+        return tested(train_pooled(plan, [softened(effort.belief)], before.weights, steps, seed, effort.rate))
 
     at_home = tested(train_local(plan, data) if local is None else local)
     best = shared = tested(weights)
@@ -106,10 +113,12 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
 
     rows = len(examples.validation)
     wrong, wrong_alone = best.mistakes[1].sum(), at_home.mistakes[1].sum()
-    tally = f"differs from the labels on {wrong:,} of {rows:,} validation rows, against {wrong_alone:,} alone"
+    comparison = (
+        f"differs from the labels on {wrong:,} of {rows:,} validation rows, against {wrong_alone:,} alone"
+    )
     if at_home.beats(best, PROOF):
         model = local_model(learner, plan, at_home.weights)
-        return Choice(model, "local", f"The federation's model {tally}: beyond sampling error.")
+        return Choice(model, "local", f"The federation's model {comparison}: beyond sampling error.")
     verdict = "within sampling error, and it has learned from more rows"
     if best.beats(at_home, PROOF):
         verdict = "better beyond sampling error"
@@ -117,17 +126,17 @@ def personalise(learner: LocalLearner, plan: Plan, state: State, local: Floats |
     return Choice(
         learner.model(plan, best.weights),
         "shared" if untouched else "personalised",
-        f"{'Tuning gained nothing. ' if untouched else ''}It {tally}: {verdict}.",
+        f"{'Tuning gained nothing. ' if untouched else ''}It {comparison}: {verdict}.",
     )
 
 
 def with_trees(learner: LocalLearner, plan: Plan, model: Model) -> Choice:
     trees, before, after = fit_trees(plan, learner.data, model)
     was, now = ((decide(rows.probabilities)[1] != rows.classes).sum() for rows in (before, after))
-    tally = f"differs from the labels on {now:,} of {len(after.classes):,} validation rows"
+    comparison = f"differs from the labels on {now:,} of {len(after.classes):,} validation rows"
     if not trees:
-        return Choice(model, "shared", f"Trees were no gain. It {tally}.")
-    reason = f"With trees it {tally}, and without them on {was:,}."
+        return Choice(model, "shared", f"Trees were no gain. It {comparison}.")
+    reason = f"With trees it {comparison}, and without them on {was:,}."
     return Choice(replace(model, trees=trees), "personalised", reason)
 
 
@@ -138,7 +147,10 @@ def _tune(
     tuned: Callable[[_Candidate, _Effort, int], _Candidate],
     little_to_forget: bool,
 ) -> _Candidate:
-    """Each step fits the site better and keeps less of the others, so each needs a reason."""
+    """Tune in ever stronger stages.
+
+    Each fits the site better and forgets more of the others, so each needs evidence.
+    """
     gentle = tuned(shared, _GENTLE, 1)
     # Halfway to the tuned weights lies most of the gain, and little of the forgetting.
     best = min(shared, tested((shared.weights + gentle.weights) / 2), key=attrgetter("cost"))
@@ -160,16 +172,17 @@ def _tune(
 
 
 def local_model(learner: LocalLearner, plan: Plan, weights: Floats) -> Model:
-    """A model that knows only the site's own sensor and families."""
+    """Return a model that knows only the site's own sensor and families."""
     seen = np.flatnonzero(learner.data.examples(plan).seen_classes())
     model = replace(learner.model(plan, weights), sensors=(plan.sensors[plan.sensor_of[learner.data.name]],))
     return model.with_notes(trained_on=[plan.classes[number] for number in seen])
 
 
-def _rehearsing(plan: Plan, examples: Examples, shared: Floats, most: float) -> Examples:
-    """The examples, with targets that keep the shared model's belief in the families that the site lacks.
+def _with_soft_targets(plan: Plan, examples: Examples, shared: Floats, most: float) -> Examples:
+    """Return the examples with targets that keep the shared model's belief in the families that the site
+    lacks.
 
-    Hard labels would say of every row that it is none of them, and the model would unlearn them.
+    Hard labels would say that no row is of those families, and the model would unlearn them.
     """
     rows = examples.training
     foreign = examples.probabilities(plan.architecture, shared, rows) * ~examples.seen_classes()

@@ -1,7 +1,7 @@
-"""Which of the shared network's answers a site's trees may revise, and whether they are worth keeping.
+"""Decides which of the shared network's answers a site's trees may revise, and whether to keep the trees.
 
-A site's rows say of every flow that it is no attack of another site's kind. Left to themselves, trees would
-learn just that. So they overrule only answers that the site has the rows to judge.
+None of a site's rows is an attack of a family that only other sites have, and unrestricted trees would learn
+to deny those families. So trees overrule only the answers that the site has the rows to judge.
 """
 
 from dataclasses import replace
@@ -13,23 +13,24 @@ from fedids.features.inputs import Integers, encode, spans
 from fedids.learning.personalisation.boosting import Answered, boost
 from fedids.learning.plan.examples import scaled_inputs
 from fedids.learning.plan.planning import Plan
-from fedids.learning.plan.site_data import GUESSED, SiteData
+from fedids.learning.plan.site_data import SiteData
 from fedids.learning.significance import FAMILIAR_ROWS, HINT, sign_test
 from fedids.models.forest import Indices
 from fedids.models.model import Model
 from fedids.models.trees import NO_GROUP, Trees
 
-# A site can judge a family that it has this many rows of, or that is the wrong answer to this share of all.
+# A site can judge a family that it has _JUDGING_ROWS of, or that is the wrong answer to _FLOOD of its rows.
 _JUDGING_ROWS, _FLOOD = 100, 0.01
 # Trees need this many mistakes on the validation rows to show what they can do, and must save this much loss.
 _FEWEST_MISTAKES, _LEAST_GAIN = 3, 0.05
-# With people's labels for this many families, and half of all, it can also judge any unsure answer.
-_MANY_FAMILIES, _SURE = 3, 0.95
+# A site with given labels for _MANY_FAMILIES, and for half of those that the network knows, can also judge
+# any answer whose probability is below _CONFIDENT.
+_MANY_FAMILIES, _CONFIDENT = 3, 0.95
 _MOST_ROWS = 500_000
 
 
 def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ...], Answered, Answered]:
-    """The stages that are worth keeping, and the validation rows' answers before and after them.
+    """Return the stages that are worth keeping, and the validation rows' answers before and after them.
 
     The first stage tells benign from attack, and the second one family from another.
     """
@@ -50,7 +51,7 @@ def fit_trees(plan: Plan, data: SiteData, model: Model) -> tuple[tuple[Trees, ..
 
     kept = []
     for groups, revisable, least in (
-        (attack, judged | ~attack, _SURE * broad),
+        (attack, judged | ~attack, _CONFIDENT if broad else 0),
         (by_family, judged & attack, 0),
     ):
         trees = _worth_keeping(training, validation, groups.astype(np.int32), revisable, least, data.seed[0])
@@ -83,23 +84,24 @@ def _worth_keeping(
 
 
 def _answered(plan: Plan, data: SiteData, model: Model) -> tuple[Answered, Answered]:
-    """The training and the validation rows as they will be scored, with none of their columns blanked."""
+    """Return the training and the validation rows as they will be scored, with none of their
+    columns blanked.
+    """
     features, examples = data.features_in(plan), data.examples(plan)
     view = model.view(features)
     inputs = scaled_inputs(features, view.scaling, data.table)
     # A wave tells a tree nothing that its number does not.
     plain = [replace(feature, wave=False) for feature in features]
-    guessed = data.table.get_column(GUESSED, default=None)
 
     def part(rows: Integers) -> Answered:
         rows = rows[:: 1 + len(rows) // _MOST_ROWS]
         probabilities = view.probabilities(
             inputs, rows if examples.sequences is None else examples.sequences[rows]
         )
-        if guessed is not None:
+        if data.labels_itself:
             # Behaviours miss infections and guess at families, so they never contradict a flagged flow.
             answers = probabilities.argmax(axis=1)
-            sound = ~guessed.fill_null(False).to_numpy()[rows] | (answers == 0)
+            sound = ~data.model_labelled[rows] | (answers == 0)
             sound |= answers == examples.classes[rows]
             rows, probabilities = rows[sound], probabilities[sound]
         return Answered(encode(plain, data.table[rows]), examples.classes[rows], probabilities)
@@ -108,7 +110,7 @@ def _answered(plan: Plan, data: SiteData, model: Model) -> tuple[Answered, Answe
 
 
 def _places(plan: Plan, data: SiteData) -> Indices:
-    """Where the inputs that the trees were fitted on lie among the model's."""
+    """Return where the inputs that the trees were fitted on lie among the model's inputs."""
     where = spans(plan.features)
     places = [where[f.name].start + np.arange(f.width - f.wave) for f in data.features_in(plan)]
     return np.concatenate(places).astype(np.int32)

@@ -1,23 +1,28 @@
-"""Which offers a training can take, so that a bad one costs only its own site."""
+"""Decides which sites' schemas a training can take, so that a bad one excludes only its own site."""
 
 from collections import Counter
 from collections.abc import Mapping
+from statistics import median_low
 
 from fedids.core.errors import FedidsError
 from fedids.learning.plan.planning import Schema, make_plan
 from fedids.learning.settings import Training
 
-# Inputs that one site alone has are still in everybody's model. It may add this many, or as many as is usual.
+# Inputs that one site alone has are still in everybody's model. A site may add this many, or as many
+# as the median site has in all.
 _OWN_INPUTS = 2000
 
 
 def unfit(training: Training, offers: Mapping[str, Schema], smallest_block: int) -> dict[str, str]:
-    """The sites to leave out, each with the reason. Where offers conflict, the more usual ones stay."""
+    """Return the sites to leave out, each with the reason.
+
+    Where schemas conflict, the more common ones stay.
+    """
     offers = {site: offer for site, offer in offers.items() if offer.rows}
     holders = Counter(feature for offer in offers.values() for feature in set(offer.features))
     names = Counter(feature.name for feature in holders.elements())
-    widths = sorted(sum(feature.width for feature in offer.features) for offer in offers.values())
-    most, reasons = max([_OWN_INPUTS, *widths[(len(widths) - 1) // 2 :][:1]]), {}
+    widths = [sum(feature.width for feature in offer.features) for offer in offers.values()]
+    most, reasons = max(_OWN_INPUTS, median_low(widths or [0])), {}
     for site, offer in offers.items():
         if (own := sum(feature.width for feature in offer.features if holders[feature] == 1)) > most:
             reasons[site] = f"it offers {own:,} inputs that no other site has; the limit is {most:,}"
@@ -38,10 +43,11 @@ def unfit(training: Training, offers: Mapping[str, Schema], smallest_block: int)
         kind = (rest[site].features, rest[site].labels, rest[site].sequences)
         if kind not in obstacles:
             obstacles[kind] = _obstacle(training, {**taken, site: rest[site]}, smallest_block)
-            taken |= {} if obstacles[kind] else {site: rest[site]}
+            if not obstacles[kind]:
+                taken[site] = rest[site]
         if obstacle := obstacles[kind]:
             reasons[site] = obstacle
-    if not taken:  # the settings are at fault, and no site
+    if not taken:  # The settings are at fault, and not any one site.
         raise FedidsError(next(iter(obstacles.values())))
     return reasons
 

@@ -1,4 +1,4 @@
-"""A site's flows as arrays to train and validate on."""
+"""Holds a site's flows as the arrays that it trains and validates on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,9 +19,10 @@ _PROBES, _PROBE_NOISE = 4000, 0.5
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """Scaled `inputs` for every flow, which feed the network's inputs at `positions`.
+    """`inputs` has the scaled inputs of every flow, which feed the network's inputs at `positions`.
 
-    `training` and `validation` are row numbers. `soft_targets`, where given, stand in for `classes`.
+    `training` and `validation` are row numbers. If `soft_targets` are given, they replace `classes` as
+    targets.
     """
 
     inputs: Floats
@@ -43,15 +44,16 @@ class Examples:
         return predictor.probabilities(self.inputs, rows if self.sequences is None else self.sequences[rows])
 
     def counts(self, architecture: Architecture, weights: Floats, rows: Integers) -> NDArray[np.float64]:
-        """The number of rows, their summed cross-entropy and the number classed correctly."""
+        """Return the number of rows, their summed cross-entropy and the number that are classed correctly."""
         probabilities, truth = self.probabilities(architecture, weights, rows), self.classes[rows]
         losses = -np.log(np.maximum(probabilities[np.arange(len(rows)), truth], 1e-12))
         return np.array([len(rows), losses.sum(dtype=np.float64), (probabilities.argmax(1) == truth).sum()])
 
     def families_learned(self, architecture: Architecture, weights: Floats) -> int:
-        """The number of attack families that a model names on scrambled and noised rows.
+        """Return how many attack families a model names on scrambled and noised rows.
 
-        No site says which it has. A model does not name one that it has seen no rows of, or very few.
+        This estimates how many the federation has, since no site says. A model does not name a family that it
+        has seen few or no rows of.
         """
         generator = np.random.default_rng(0)
         probes = generator.permuted(self.inputs[generator.choice(self.training, _PROBES)], axis=0)
@@ -80,7 +82,7 @@ def encoded_slices(features: Sequence[Feature], table: pl.DataFrame) -> Iterator
 
 
 def scaled_inputs(features: Sequence[Feature], scaling: Scaling, table: pl.DataFrame) -> Floats:
-    """Row-major, for drawing batches, and built slice by slice so that only one full copy ever exists."""
+    """Return the inputs in row-major order, for drawing batches. They are built in slices to save memory."""
     inputs = np.empty((table.height, scaling.width), np.float32)
     for number, part in enumerate(encoded_slices(features, table)):
         inputs[number * _SLICE_ROWS :][: len(part)] = scaling.apply(part)

@@ -1,4 +1,4 @@
-"""Keeping what a model knows in the common record, so that it holds at every sensor."""
+"""Blanks a format's own columns in some rows, so that what a model learns also holds at other sensors."""
 
 from collections.abc import Sequence
 
@@ -12,9 +12,10 @@ _BLANKED_SHARE = 0.5
 
 
 def blank_own_columns(features: Sequence[Feature], examples: Examples) -> None:
-    """Where the model may score other sensors' flows, half of the training rows look as those will.
+    """Zero the format's own inputs in half of the training rows, if the model can do without them.
 
-    A row's own values decide, so that no row affects another, as differential privacy requires.
+    Each row's own values decide whether it is blanked, so that no row affects another, as differential
+    privacy requires.
     """
     own = [feature for feature in features if feature.format and can_do_without(feature.format, features)]
     if own:

@@ -1,4 +1,4 @@
-"""The plan of a run: its inputs, classes and network, and which sites hold which weights."""
+"""The plan of a training: its inputs, classes and network, and which sites hold which weights."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,23 +26,27 @@ from fedids.secagg.sizes import LARGEST_BOUND, SMALLEST_BOUND
 MOST_INPUTS = 20_000
 MOST_CLASSES = 200
 _WIDEST_FEATURE = 127
-_MOST_EXCUSED = 10.0  # times the usual bound, for a site that takes more steps
+_MOST_EXCUSED = 10.0  # A site that takes more steps gets up to this many times the usual bound.
 _MOST_TEXT = 1_000_000
-_MOST_ROWS = 2**53 - 1  # the largest whole number of canonical JSON
+_MOST_ROWS = 2**53 - 1  # This is the largest whole number of canonical JSON.
 
 
 class Region(Record):
-    """What a region says of its sites. `shared` are the features that enough of them have to be summed."""
+    """Describes a region's sites to its parent.
+
+    `shared` are the features that enough of them have to be summed.
+    """
 
     sites: int = Field(ge=1, le=_MOST_ROWS)
     typical_rows: int = Field(ge=1, le=_MOST_ROWS)
     sensors: tuple[tuple[str, ...], ...]
     shared: tuple[str, ...] = Field(min_length=1)
-    afresh: bool = False  # its sites have changed, which only a training from fresh weights can take in
+    afresh: bool = False
+    """If true, the region's sites have changed, so the training must restart from fresh weights."""
 
 
 class Schema(Record):
-    """What a site brings. With no labelled rows it takes the model without training it."""
+    """Describes a site's data. A site with no labelled `rows` receives the model without training it."""
 
     features: tuple[Feature, ...] = Field(max_length=MOST_INPUTS)
     rows: int = Field(ge=0)
@@ -72,7 +76,10 @@ class Schema(Record):
 
 
 class Plan(Document):
-    """`sensors` are the distinct feature sets; each training site has one, and a claimed number of rows."""
+    """`sensors` are the distinct sets of features.
+
+    Each training site has one of them, and claims a number of `rows`.
+    """
 
     training: Annotated[Training, Quoted]
     features: tuple[Feature, ...]
@@ -82,19 +89,24 @@ class Plan(Document):
     classes: tuple[str, ...]
     sequences: bool
     smallest_block: int
-    inherited: tuple[str, ...] = ()  # unused; stored plans of ledger versions 1 and 2 may have it
+    """A weight is shared only if at least this many sites hold it."""
+    inherited: tuple[str, ...] = ()
+    """Nothing reads this, but stored plans of ledger versions 1 and 2 may have it."""
     sums: tuple[float, ...] = ()
-    restarts: int = 0  # how often the training has begun again from fresh weights
-    trainings_before: int = 0  # on the ledger
-    outside: bool = False  # whether it starts from weights that its ledger did not make
-    # A federation of regions has each one's number of sites and their typical rows, and says whether it goes
-    # on from an earlier model. A region's own plan has the bytes of its parent's.
+    restarts: int = 0
+    """This counts how often the training has begun again from fresh weights."""
+    trainings_before: int = 0
+    """This counts the earlier trainings on the ledger."""
+    outside: bool = False
+    """If true, the training starts from weights that its ledger did not make."""
+    # In a federation of regions, `regions` has each one's number of sites and their typical rows, and
+    # `continued` says whether it goes on from an earlier model. In a region, `parent` is the parent's plan.
     regions: dict[str, tuple[int, int]] = Field(default_factory=dict)
     continued: bool = False
     parent: str | None = None
-    # In a blind training, the bound on an update's norm, as a multiple of `reference_norm`.
+    # In a blind training, this is the bound on an update's norm, as a multiple of `reference_norm`.
     size_limit: float | None = None
-    # In an investigation, the number of the candidate in training, from 1, and the members that it lacks.
+    # In an investigation, these are the current candidate's number, from 1, and the members that it lacks.
     candidate: int = 0
     left_out: tuple[str, ...] = ()
 
@@ -121,7 +133,7 @@ class Plan(Document):
 
     @cached_property
     def width(self) -> int:
-        """Encoded inputs, before any projection."""
+        """The number of encoded inputs, before any projection."""
         return sum(feature.width for feature in self.features)
 
     @cached_property
@@ -146,7 +158,7 @@ class Plan(Document):
         return tuple(feature for feature in self.features if feature.name in names)
 
     def inputs_of(self, features: Sequence[Feature]) -> NDArray[np.intp]:
-        """The network's inputs that a site with these features multiplies."""
+        """Return the network's inputs that a site with these features multiplies."""
         return np.arange(self.training.pca) if self.training.pca else positions(features, self.features)
 
     @cached_property
@@ -154,7 +166,7 @@ class Plan(Document):
         return max(len(self.inputs_of(self.features_at(sensor))) for sensor in set(self.sensor_of.values()))
 
     def steps_at(self, site: str) -> int:
-        """Local steps a round."""
+        """Return the number of local steps that a site takes in a round."""
         training = self.training
         if training.local_steps:
             return training.local_steps
@@ -168,7 +180,9 @@ class Plan(Document):
         return median_low(map(self.steps_at, self.sites))
 
     def reference_norm(self, rounds_done: int) -> float:
-        """About what an honest site sends when it has everything to learn, without control variates."""
+        """Return about the norm that an honest site sends when it has everything to learn, without control
+        variates.
+        """
         training, steps = self.training, self.typical_steps
         rate = training.rate_after(rounds_done)
         norm = 2 * math.sqrt(training.learning_rate * rate * steps)
@@ -178,13 +192,15 @@ class Plan(Document):
         return norm if training.epsilon else min(norm, rate * steps * training.gradient_clip)
 
     def bound(self, site: str, rounds_done: int) -> float:
-        """The longest update that a site may send in a blind training."""
+        """Return the norm of the longest update that a site may send in a blind training."""
         excused = min(math.sqrt(max(1, self.steps_at(site) / self.typical_steps)), _MOST_EXCUSED)
         bound = (self.size_limit or math.inf) * excused * self.reference_norm(rounds_done)
         return min(max(bound, SMALLEST_BOUND), LARGEST_BOUND)
 
     def bounded(self, site: str, rounds_done: int, change: Floats) -> Floats:
-        """A change of the weights, shortened if need be so that its shared part is within the bound."""
+        """Return a change of the weights, shortened if need be so that its shared part is within
+        the bound.
+        """
         if self.size_limit is None:
             return change
         over = float(np.linalg.norm(change * self.shared)) / self.bound(site, rounds_done)
@@ -194,12 +210,15 @@ class Plan(Document):
     def _typical_rows(self) -> int:
         if self.parent_plan:
             return self.parent_plan._typical_rows
-        # The median, so that one site's claim cannot lengthen everyone's round.
-        return sorted(map(self._rows_a_site, self.rows))[(len(self.rows) - 1) // 2]
+        # The median is used so that one site's claim cannot lengthen everyone's round.
+        return median_low(map(self._rows_a_site, self.rows))
 
     @cached_property
     def _input_groups(self) -> dict[frozenset[str], list[int]]:
-        """The encoded inputs that enough sites hold, by their holders. The first group is everyone's."""
+        """The encoded inputs that enough sites hold, grouped by their holders.
+
+        The first group is everyone's.
+        """
         sensors_of_input: list[tuple[int, ...]] = [() for _ in range(self.width)]
         for sensor in range(len(self.sensors)):
             for position in positions(self.features_at(sensor), self.features):
@@ -232,7 +251,7 @@ class Plan(Document):
 
     @cached_property
     def layout(self) -> Layout:
-        """Of what a site uploads in a round."""
+        """The layout of what a site uploads in a round."""
         return replace(self.training.algorithm.layout(self), blind=self.size_limit is not None)
 
     @cached_property
@@ -248,7 +267,10 @@ class Plan(Document):
 
     @cached_property
     def statistics_blocks(self) -> tuple[Segment, ...]:
-        """The entries of `Learner.statistics` that may be summed, by holders. Only standardising has any."""
+        """The entries of `Learner.statistics` that may be summed, by holders.
+
+        Only "standard" scaling has any.
+        """
         if self.training.scaling != "standard" or self.training.epsilon is not None:
             return ()
         index = np.arange(self.statistics_size).reshape(-1, statistics.DIGITS)
@@ -268,7 +290,10 @@ class Plan(Document):
         return (per_input + products) * statistics.DIGITS
 
     def split_sums(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Views of the inputs' moments and their products. Stored sums may have more before those."""
+        """Return views of the inputs' moments and of their products.
+
+        Stored sums may begin with further entries.
+        """
         per_input = 3 * self.width if self.training.scaling == "standard" else 0
         size = self.statistics_size // statistics.DIGITS
         # A training that stopped in its round 0 has none.
@@ -276,11 +301,14 @@ class Plan(Document):
         return by_input.reshape(per_input // 3, 3, *sums.shape[1:]), products
 
     def fitted(self, total: NDArray[np.integer]) -> Self:
-        """The plan with the sites' summed statistics (zeros for a block that was not summed)."""
+        """Return the plan with the sites' summed statistics. A block that was not summed has zeros."""
         return self.model_copy(update={"sums": tuple(statistics.from_digits(total).tolist())})
 
     def draw(self, rounds_done: int) -> int:
-        """A number that no other round on the ledger has, from which a site draws that round's batches."""
+        """Return a number that no other round on the ledger has.
+
+        A site seeds that round's batches with it.
+        """
         return rounds_done + (self.restarts << 32) + (self.trainings_before << 64)
 
     @cached_property
@@ -305,12 +333,15 @@ class Plan(Document):
         )
 
     def model_hash(self, weights: Floats, plan_digest: str | None = None) -> str:
-        """What the ledger records: the plan and the shared weights, without those that stay at the sites."""
+        """Return the hash that the ledger records.
+
+        It covers the plan and the shared weights, but none that stay at sites.
+        """
         shared = weights[..., self.shared].astype("<f4")
         return digest((plan_digest or self.digest).encode() + shared.tobytes())
 
     def describes(self, model: Model) -> bool:
-        """Whether a model file reads flows and names classes as this plan does."""
+        """Return whether a model reads flows and names classes as this plan does."""
         layout = (model.features, model.classes, model.labels, model.architecture)
         if layout != (self.features, self.classes, self.training.labels, self.architecture):
             return False
@@ -336,7 +367,7 @@ def read_plan(content: bytes) -> Plan:
 def make_plan(
     training: Training, offers: Mapping[str, Schema], smallest_block: int, earlier: Model | None = None
 ) -> Plan:
-    """The plan for these sites, going on from an `earlier` model if there is one."""
+    """Return the plan for these sites, going on from an `earlier` model if there is one."""
     offers = {site: offers[site] for site in sorted(offers) if offers[site].rows}
     if not offers:
         raise FedidsError("no site has labelled rows, so there is nothing to train on")

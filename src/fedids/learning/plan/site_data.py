@@ -1,4 +1,4 @@
-"""A site's flows, and how a plan turns them into examples."""
+"""Holds a site's flows, and turns them into examples as a plan prescribes."""
 
 import zlib
 from dataclasses import replace
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedids.core.errors import FedidsError
 from fedids.features.context import DOUBTFUL_PEER
+from fedids.features.families import MODEL_LABELLED
 from fedids.features.inputs import Feature, Integers, features_of, positions
 from fedids.features.scaling import Scaling
 from fedids.features.sequences import has_sequences, recent_flows
@@ -21,9 +22,7 @@ from fedids.learning.settings import Training
 from fedids.models.model import BENIGN, class_names
 
 VALIDATION_SHARE = 0.1
-GUESSED = "model_labelled"
-"""The column that marks the rows whose label came from the behaviours."""
-# A self-labelled family is drawn this often for each benign row, and less if it has under this many rows.
+# A self-labelled family is drawn _DRAWS_A_BENIGN_ROW times for each benign row, or less below _AMPLE_ROWS.
 _DRAWS_A_BENIGN_ROW, _AMPLE_ROWS = 0.2, 50
 
 
@@ -47,19 +46,24 @@ class SiteData:
         return has_sequences(self.table)
 
     @property
+    def model_labelled(self) -> NDArray[np.bool_]:
+        """Whether each row's label came from the behaviours."""
+        if MODEL_LABELLED not in self.table:
+            return np.zeros(self.table.height, bool)
+        return self.table[MODEL_LABELLED].fill_null(False).to_numpy()
+
+    @property
     def labels_itself(self) -> bool:
         """Whether any label came from the behaviours."""
-        return GUESSED in self.table and self.table[GUESSED].any()
+        return bool(self.model_labelled.any())
 
     @property
     def given_labels(self) -> pl.Series:
         """Each row's label, or null where the behaviours guessed it. Only these can measure a model."""
-        guessed = self.table.get_column(GUESSED, default=None)
-        labels = self.table["label"]
-        return labels if guessed is None else labels.clone().set(guessed.fill_null(False), None)
+        return self.table["label"].clone().set(pl.Series(self.model_labelled), None)
 
     def labelled_hosts(self) -> dict[str, bool]:
-        """For each source with given labels, whether any of them is an attack."""
+        """Return, for each source with given labels, whether any of them is an attack."""
         if "src_ip" not in self.table:
             return {}
         rows = self.table.select("src_ip", attack=class_names(self.given_labels, "binary") != BENIGN)
@@ -69,16 +73,18 @@ class SiteData:
         return tuple(class_names(self.table["label"], "own").drop_nulls().unique().sort())
 
     def features_under(self, training: Training) -> tuple[Feature, ...]:
-        """Epsilon covers one row, and a flow shapes the host context of many.
+        """Return the features that the site may use under these settings.
 
-        Principal components need the same inputs at every site, whether or not it logs names.
+        Differential privacy rules out host context, since epsilon covers one row and a flow shapes the
+        context of many. Principal components need the same inputs at every site, whether or not it logs
+        names.
         """
         private = training.epsilon is not None
         features = (f for f in self.features if not (training.pca and f.name == DOUBTFUL_PEER))
         return tuple(f for f in features if not (private and f.name.startswith("host.")))
 
     def rows_under(self, training: Training) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-        """The training and the validation rows."""
+        """Return the numbers of the training rows and of the validation rows."""
         if training.epsilon is None:
             return self.training, self.validation
         held = hold_out_by_row(self.table, VALIDATION_SHARE, self.seed)
@@ -89,7 +95,7 @@ class SiteData:
         return tuple(feature for feature in plan.features if feature.name in names)
 
     def sums(self, plan: Plan) -> statistics.Doubles:
-        """This site's part of the plan's statistics, from its training rows."""
+        """Return this site's part of the plan's statistics, from its training rows."""
         sums = np.zeros(plan.statistics_size // statistics.DIGITS)
         by_input, products = plan.split_sums(sums)
         if plan.training.scaling == "standard":
@@ -99,7 +105,7 @@ class SiteData:
         return sums
 
     def scaling(self, plan: Plan) -> Scaling:
-        """The plan's scaling, with what this site has to fit for itself."""
+        """Return the plan's scaling, completed with what this site has to fit for itself."""
         own = positions(self.features_in(plan), plan.features)
         if plan.training.scaling == "signed-log" or not len(self.training):
             return plan.scaling
@@ -146,14 +152,14 @@ class SiteData:
 
 
 def _with_rare_repeated(rows: NDArray[np.intp], classes: Integers) -> NDArray[np.intp]:
-    """A site's benign self-labels grow with its hosts, and would outweigh the few rows of its one bot."""
+    """Repeat the rows of rare classes, or a site's many benign self-labels would outweigh its one bot."""
     counts = np.bincount(classes[rows], minlength=1)
     times = np.rint(_DRAWS_A_BENIGN_ROW * counts[0] / np.maximum(counts, _AMPLE_ROWS)).clip(1).astype(np.intp)
     return np.repeat(rows, times[classes[rows]])
 
 
 def with_usable_labels(table: pl.DataFrame) -> pl.DataFrame:
-    """The table with a `label` column that is null wherever the row counts as unlabelled."""
+    """Return the table with a `label` column that is null wherever the row counts as unlabelled."""
     if "label" not in table.columns:
         return table.with_columns(label=pl.lit(None, pl.String))
     labelled = class_names(table["label"], "binary").is_not_null()

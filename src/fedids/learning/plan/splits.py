@@ -1,4 +1,4 @@
-"""Holding rows out."""
+"""Chooses the rows to hold out for validation or testing."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from fedids.features.inputs import features_of
 
 
 def twins(table: pl.DataFrame) -> pl.Series:
-    """A number that rows with identical features share.
+    """Return a number for each row, which rows with identical features share.
 
     Host context does not count as a difference: a repeated flow would otherwise be learned and then tested.
     """
@@ -19,7 +19,7 @@ def twins(table: pl.DataFrame) -> pl.Series:
 
 
 def hold_out(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[np.bool_]:
-    """Marks about `share` of each label's rows, keeping twins on one side."""
+    """Mark about `share` of each label's rows, keeping identical rows on one side."""
     rows = table.select("label").with_columns(twin=twins(table))
     rows = rows.with_row_index().filter(pl.col("label").is_not_null())
     # Groups are drawn by position, so the choice depends neither on the hash function nor on the values.
@@ -37,7 +37,7 @@ def hold_out(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[
 
 
 def hold_out_by_row(table: pl.DataFrame, share: float, seed: Sequence[int]) -> NDArray[np.bool_]:
-    """Marks each row by its own features alone, so that no other row's presence can move it."""
+    """Mark about `share` of the rows, each by its own features alone, so that no other row can move it."""
     salt = int(np.random.default_rng(seed).integers(2**63))
     drawn = (twins(table).hash(salt) / 2.0**64).to_numpy()
     return np.asarray((drawn < share) & table["label"].is_not_null().to_numpy())

@@ -1,4 +1,4 @@
-"""Scalings, and the sums that they are fitted from.
+"""Makes the scalings of inputs, and the sums that they are fitted from.
 
 The sums are the count, sum and sum of squares of each input and then, for PCA, the upper triangle of the
 inputs' products.
@@ -37,7 +37,7 @@ def from_digits(digits: NDArray[np.integer]) -> Doubles:
 
 
 def signed_log(features: Sequence[Feature]) -> Scaling:
-    """The default, which needs no statistics."""
+    """Return the default scaling, which needs no statistics."""
     is_number = np.array([f.is_number and n == 0 for f in features for n in range(f.width)], np.float32)
     scale = np.where(is_number, LOG_SCALE, 1).astype(np.float32)
     return Scaling(log=is_number, shift=np.zeros_like(scale), scale=scale)
@@ -49,7 +49,9 @@ def min_max(low: Floats, high: Floats) -> Scaling:
 
 
 def moments(batches: Iterable[Floats], inputs: int, products: bool) -> tuple[Doubles, Doubles]:
-    """Each input's count, sum and sum of squares as [inputs, 3], and the upper triangle of their products."""
+    """Return each input's count, sum and sum of squares as [inputs, 3], and the upper triangle of their
+    products.
+    """
     sums, crossed = np.zeros((inputs, 3)), np.zeros((inputs, inputs) if products else (0, 0))
     for batch in batches:
         values = batch.astype(np.float64)
@@ -60,7 +62,7 @@ def moments(batches: Iterable[Floats], inputs: int, products: bool) -> tuple[Dou
 
 
 def standard(sums: Doubles, products: Doubles, components: int | None) -> Scaling:
-    """Standardisation, and PCA on the standardised inputs, from `moments`."""
+    """Return the standardisation that follows from `moments`, with PCA if `components` is given."""
     count = np.maximum(sums[:, 0], 1)
     mean = sums[:, 1] / count
     variance = sums[:, 2] / count - mean**2
@@ -80,7 +82,9 @@ def standard(sums: Doubles, products: Doubles, components: int | None) -> Scalin
 
 
 def check_fit(scaling: Scaling, sums: Doubles) -> None:
-    """Refuse pooled statistics that flatten or blow up most of the inputs whose `moments` these are.
+    """Refuse pooled statistics that flatten or blow up most of a site's inputs.
+
+    `sums` are that site's `moments`.
 
     Masked sums cannot be screened, and a model trained on such inputs would be useless without a warning.
     """

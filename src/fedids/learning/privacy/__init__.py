@@ -1,1 +1,1 @@
-"""Differential privacy, and the least that settings must do to hide an update."""
+"""Differential privacy, and the limits on settings that keep an update hidden."""

@@ -1,4 +1,4 @@
-"""A site's privacy budget, kept with dp-accounting's Rényi accountant."""
+"""Keeps a site's privacy budget, with dp-accounting's Rényi accountant."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from fedids.core.errors import FedidsError
 
-# Whole orders only: dp-accounting sums a slow series for the others, and logs whenever that fails.
+# The orders are whole, since dp-accounting sums a slow series for others, and logs whenever that fails.
 _ORDERS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24, 32, 48, 64, 128)
 _MOST_NOISE = 1000.0
 
@@ -17,14 +17,16 @@ class BudgetSpent(FedidsError):
 
 @dataclass(frozen=True)
 class GaussianRelease:
-    """`steps` Gaussian releases with `noise` times the sensitivity, each on a Poisson sample at `rate`."""
+    """Stands for `steps` Gaussian releases with `noise` times the sensitivity, each on a Poisson sample at
+    `rate`.
+    """
 
     rate: float
     noise: float
     steps: int
 
     def event(self) -> Any:
-        import dp_accounting  # takes a second to import, and most runs have no use for it
+        import dp_accounting  # It takes a second to import, and most runs have no use for it.
 
         sampled = dp_accounting.PoissonSampledDpEvent(self.rate, dp_accounting.GaussianDpEvent(self.noise))
         return dp_accounting.SelfComposedDpEvent(sampled, self.steps)
@@ -32,7 +34,7 @@ class GaussianRelease:
 
 @dataclass(frozen=True)
 class PrivacyAccount:
-    """Everything that a site has ever released about its rows, over all runs."""
+    """Lists everything that a site has ever released about its rows, over all trainings."""
 
     releases: tuple[GaussianRelease, ...] = ()
 
@@ -52,7 +54,9 @@ class PrivacyAccount:
         return after
 
     def noise_for(self, rate: float, steps: int, epsilon: float, delta: float) -> float:
-        """The least noise, to a part in a thousand, with which `steps` more steps stay within `epsilon`."""
+        """Return the least noise, to a part in a thousand, with which `steps` more steps stay within
+        `epsilon`.
+        """
         low, high = 0.1, _MOST_NOISE
         self.spend(GaussianRelease(rate, high, steps), epsilon, delta)
         while high / low > 1.001:

@@ -1,17 +1,18 @@
-"""The settings under which an update may be called hidden. Keepers and each site check them.
+"""Limits the settings to those under which an update stays hidden. Keepers and each site check them.
 
-A sum of a few rows' gradients is those rows: a layer's weight change over its bias change is its input. A
-model that barely moves is answered again and again, and a tiny clip or rate defeats the checks on sizes.
+A sum of a few rows' gradients gives those rows away: a layer's weight change over its bias change is its
+input. If the model barely moves, a site answers the same question again and again. A tiny clip or rate
+defeats the checks on sizes.
 """
 
 from fedids.core.records import require
 from fedids.learning.plan.planning import Plan
 from fedids.learning.settings import Training
 
-FEWEST_ROWS = 32  # that a site trains on, unless differential privacy hides them
-_FEWEST_DRAWN = 128  # rows in all of a round's batches
+FEWEST_ROWS = 32  # A site needs this many rows to train, unless differential privacy hides them.
+_FEWEST_DRAWN = 128  # A round's batches must have this many rows in all.
 _WIDEST_LAYER = 1024
-_STRONGEST_PULL = 0.5  # at 1, each step would undo those before it, and leave the last batch alone
+_LARGEST_DECAY = 0.5  # At 1, each step would undo those before it, and leave only the last batch.
 _RANGES = {
     "batch_size": (16, 16_384),
     "local_steps": (1, 100_000),
@@ -37,15 +38,18 @@ def check_settings(training: Training) -> None:
         max(training.hidden) <= _WIDEST_LAYER, f"a hidden layer may have up to {_WIDEST_LAYER} units {_WHY}"
     )
     require(
-        training.learning_rate * (training.proximal + training.weight_decay) <= _STRONGEST_PULL,
-        f"learning_rate * (proximal + weight_decay) must be at most {_STRONGEST_PULL} {_WHY}",
+        training.learning_rate * (training.proximal + training.weight_decay) <= _LARGEST_DECAY,
+        f"learning_rate * (proximal + weight_decay) must be at most {_LARGEST_DECAY} {_WHY}",
     )
     if training.local_epochs is None:
         _check_drawn(training, training.local_steps or training.fewest_steps, _FEWEST_DRAWN)
 
 
 def check_round(plan: Plan, site: str) -> None:
-    """What the settings alone do not tell: a round in epochs must not come to a handful of rows."""
+    """Refuse a round that draws only a handful of rows.
+
+    If it is set in epochs, the settings alone do not tell.
+    """
     if site in plan.rows:
         _check_drawn(plan.training, plan.steps_at(site), min(_FEWEST_DRAWN, plan.rows[site]))
 

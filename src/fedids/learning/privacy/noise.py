@@ -1,4 +1,4 @@
-"""Poisson samples and Gaussian noise for DP-SGD, from the operating system and never from a seed."""
+"""Draws DP-SGD's Poisson samples and Gaussian noise from the operating system, and never from a seed."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from fedids.learning.privacy.accounting import GaussianRelease
 
 
 def _uniform(count: int) -> NDArray[np.float64]:
-    """Strictly between 0 and 1."""
+    """Return random numbers strictly between 0 and 1."""
     return ((np.frombuffer(os.urandom(8 * count), np.uint64) >> 12) + 0.5) / 2.0**52
 
 
@@ -27,7 +27,10 @@ def gaussian(count: int) -> NDArray[np.float64]:
 def private_batches(
     examples: Examples, release: GaussianRelease, batch_size: int, width: int, size: int
 ) -> Iterator[Batches]:
-    """One chunk a step: each training row with probability `release.rate`, and noise for `size` weights."""
+    """Yield a chunk for each step.
+
+    It has each training row with probability `release.rate`, and noise for `size` weights.
+    """
     for _ in range(release.steps):
         rows = examples.training[_uniform(len(examples.training)) < release.rate]
         # A sample is never cut to fit, since the accountant assumes all of it; a rare large one recompiles.

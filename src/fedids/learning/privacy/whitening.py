@@ -1,7 +1,7 @@
-"""Whitening a private site's inputs, so that a clipped gradient is spent on what tells rows apart.
+"""Whitens a private site's inputs, so that a clipped gradient is spent on what tells rows apart.
 
-Flows are much alike: a few directions hold most of every row's length, and so most of its clipped gradient.
-A site finds them in its rows' noised second moments, and trains with them shrunk. That is only a change of
+Flows are much alike: a few directions hold most of every row's length, and so most of its clipped gradient. A
+site finds them in its rows' noised second moments, and trains with them shrunk. That is only a change of
 coordinates, which it undoes before it uploads. The model reads ordinary inputs.
 """
 
@@ -18,25 +18,36 @@ from fedids.learning.plan.examples import Examples
 from fedids.learning.privacy.noise import gaussian
 from fedids.models.networks import Architecture
 
-NOISE_FACTOR = 4.0  # times the noise that would spend all of the budget, so this costs about a sixteenth
-_SHRUNK_FROM = 0.03  # a direction's share of the rows' squared length
-_GAIN = 1.8  # gives the rows back about the length that they had
+NOISE_FACTOR = 4.0
+"""The moments get this many times the noise that would spend the whole budget, and so cost about
+a sixteenth.
+"""
+_SHRUNK_FROM = 0.03
+"""Shrinking sets in for a direction that has this share of the rows' squared length."""
+_GAIN = 1.8
+"""This factor gives the rows back about the length that they had."""
 _MOST_INPUTS = 2000
 _SLICE_ROWS = 8192
 
 
 def can_whiten(architecture: Architecture, inputs: int, rows: int, noise: float) -> bool:
-    """Only an MLP begins with a plain product. With few rows, the noise would hide every direction."""
+    """Return whether whitening can work.
+
+    It needs an MLP, and enough rows for a direction to show in the noise.
+    """
     return architecture.kind == "mlp" and inputs <= _MOST_INPUTS and _noise_floor(inputs, rows, noise) < 0.5
 
 
 def _noise_floor(inputs: int, rows: int, noise: float) -> float:
-    """A little above the largest eigenvalue that the noise has by itself."""
+    """Return a value a little above the largest eigenvalue that the noise has by itself."""
     return 1.1 * noise * math.sqrt(2 * inputs) / rows
 
 
 def noised_moments(examples: Examples, noise: float) -> np.ndarray:
-    """A Gaussian release: each training row is cut to length one, and so adds a matrix of norm one."""
+    """Return the rows' second moments as a Gaussian release.
+
+    Each row is scaled to length one, so it adds a norm of one.
+    """
     width = examples.inputs.shape[1]
     total = noise * gaussian(width * width).reshape(width, width)
     for start in range(0, len(examples.training), _SLICE_ROWS):
@@ -47,7 +58,9 @@ def noised_moments(examples: Examples, noise: float) -> np.ndarray:
 
 
 def main_directions(moments: np.ndarray, rows: int, noise: float) -> Floats:
-    """Those that stand out of the noise, as rows. Each one's squared length is its share of the moments."""
+    """Return the directions that stand out of the noise, as rows whose squared length is their share of the
+    moments.
+    """
     shares, axes = np.linalg.eigh((moments + moments.T) / (2 * rows))
     clear = shares > _noise_floor(len(moments), rows, noise)
     return np.ascontiguousarray((axes[:, clear] * np.sqrt(shares[clear])).T, np.float32)
@@ -55,7 +68,7 @@ def main_directions(moments: np.ndarray, rows: int, noise: float) -> Floats:
 
 @dataclass(frozen=True)
 class Whitened:
-    """The trainer's run, with the inputs shrunk along `directions` and their weights stretched to match."""
+    """Runs a trainer with the inputs shrunk along `directions`, and their weights stretched to match."""
 
     trainer: Trainer
     directions: Floats
