@@ -173,84 +173,105 @@ def mapped(name: str, refine: Refinement | None = None, naming: Naming | None = 
 
 
 def _format(table: FieldMap, refine: Refinement | None = None, naming: Naming | None = None) -> Format:
-    names, columns, only = table.aliases, table.columns, table.only
-    keys = {field: list(dict.fromkeys(map(key_of, aliases))) for field, aliases in names.items()}
-    # An input is of this format if it has a source, a destination, and a count or a time.
-    marks = [keys[field] for field in ("src_ip", "dst_ip") if field in keys]
-    marks.append([key for field in (*COUNTS, "start", "end") for key in keys.get(field, ())])
-    every_name = [*(name for aliases in names.values() for name in aliases), *only, *table.tested]
+    reader = _MappedReader(table, refine, naming)
+    fields = [*(name for aliases in table.aliases.values() for name in aliases), *table.only, *table.tested]
+    return Format(
+        table.name,
+        reader.recognises,
+        reader.columns,
+        unnamed=reader.unnamed if table.columns else None,
+        fields=fields,
+        names=reader.names,
+        client=table.client,
+        interval=table.interval,
+        scattered=table.scattered,
+        titles=[name for name in fields if " " in name],
+    )
 
-    others = [text(key_of(field)).str.to_lowercase() != value.lower() for field, value in only.items()]
 
-    def values_in(header: Header) -> Columns:
-        """Return the value of each mapped field that this input has."""
-        present = {field: [key for key in found if header.has(key)] for field, found in keys.items()}
-        return {field: _first(field, found) for field, found in present.items() if found}
+class _MappedReader:
+    """Provides the functions of a `Format` from a `FieldMap`. Each public method has its field's name."""
 
-    def is_paired(header: Header) -> bool:
-        """Return whether the records are one-way, and so must be paired with their replies."""
-        sent, received = (
-            any(header.shows(*keys.get(field, ())) for field in COUNTS[side::2]) for side in (0, 1)
-        )
-        return (sent and not received) if table.one_way is None else table.one_way
+    def __init__(self, table: FieldMap, refine: Refinement | None, naming: Naming | None) -> None:
+        self._table, self._refine, self._naming = table, refine, naming
+        self._keys = {
+            field: list(dict.fromkeys(map(key_of, names))) for field, names in table.aliases.items()
+        }
+        # An input is of this format if it has a source, a destination, and a count or a time.
+        self._required = [self._keys[field] for field in ("src_ip", "dst_ip") if field in self._keys]
+        self._required.append(self._keys_of(*COUNTS, "start", "end"))
+        self._is_other_record = [
+            text(key_of(field)).str.to_lowercase() != value.lower() for field, value in table.only.items()
+        ]
 
-    def record(header: Header, options: ReadOptions) -> Columns:
-        """Return the columns of the common record, and those that control the reading."""
-        values = values_in(header)
-        record = (
-            _times(values, _PER_SECOND[table.duration_unit]) | _ends(values) | _counts(values, table.bytes)
-        )
-        met = {field: _matching(getattr(table, field), header) for field in _CONDITIONS}
-        one_way = is_paired(header)
-        record |= _one_way(record) if one_way else _state(values, record, table.states)
-        shown = header.shows(*(key_of(name) for names in table.ongoing for name in names.split("|")))
-        if one_way or table.periodic or shown:
-            record |= _joining_columns(table, values | record, met, one_way)
-        elif met["ongoing"] is not None:
-            record["ongoing"] = met["ongoing"]
-        if {"tcp_flags", "protocol"} <= values.keys():
-            flags = values["tcp_flags"], values.get("dst_tcp_flags", values["tcp_flags"])
-            record["syn"] = opened_by_syn(values["protocol"], *flags)
-        if only:
-            record["ignore"] = pl.any_horizontal(others)
-        if met["lost"] is not None:
-            record["reject"] = pl.when(met["lost"]).then(pl.lit(LOST))
-        if refine:
-            record |= refine(header, record)
+    def recognises(self, header: Header) -> bool:
+        return all(header.shows(*keys) for keys in self._required if keys)
+
+    def unnamed(self, row: Sequence[str]) -> Sequence[str] | None:
+        names = self._table.columns
+        fits = len(row) == len(names) or (names[-1] == MORE and len(row) >= len(names) - 1)
+        sources = [cell for name, cell in zip(names, row, strict=False) if key_of(name) in self._required[0]]
+        has_address = any(cell.count(".") == 3 or cell.count(":") > 1 for cell in sources)
+        return names if fits and has_address else None
+
+    def columns(self, header: Header, options: ReadOptions) -> Columns:
+        values = self._values(header)
+        met = {field: _matching(getattr(self._table, field), header) for field in _CONDITIONS}
+        record = self._record(header, values, met)
+        if self._refine:
+            record |= self._refine(header, record)
         corrections = _corrections(values, record, met)
         if {"state", "protocol", "src_ip", *COUNTS} <= record.keys():
             flag_masks = (values[name] for name in ("tcp_flags", "dst_tcp_flags") if name in values)
             record["state"] = with_refusals(record | corrections, _union(*flag_masks))
         return record | {CORRECTED + name: column for name, column in corrections.items()}
 
-    def named(header: Header) -> list[NameRecords]:
-        values = values_in(header)
-        ends = _ends_of_names(values | _times(values, _PER_SECOND[table.duration_unit]))
-        found = list(naming(header, ends)) if naming else []
+    def names(self, header: Header) -> list[NameRecords]:
+        values = self._values(header)
+        ends = _ends_of_names(values | _times(values, _PER_SECOND[self._table.duration_unit]))
+        found = list(self._naming(header, ends)) if self._naming else []
         if (name := values.get("server_name")) is not None:
-            # Of two one-way records, the server's may have the name too.
-            ends = swapped(ends, ends["client_port"] < ends["dst_port"]) if is_paired(header) else ends
-            where = name.is_not_null() & ~pl.any_horizontal(*others, False).fill_null(False)
+            if self._is_one_way(header):  # the server's record may have the name too
+                ends = swapped(ends, ends["client_port"] < ends["dst_port"])
+            where = name.is_not_null() & ~pl.any_horizontal(*self._is_other_record, False).fill_null(False)
             found.append(NameRecords("tls", where, ends | {"name": name}))
         return found
 
-    def unnamed(row: Sequence[str]) -> Sequence[str] | None:
-        fits = len(row) == len(columns) or (columns[-1] == MORE and len(row) >= len(columns) - 1)
-        ends = [cell for name, cell in zip(columns, row, strict=False) if key_of(name) in marks[0]]
-        return columns if fits and any(cell.count(".") == 3 or cell.count(":") > 1 for cell in ends) else None
+    def _record(self, header: Header, values: Columns, met: Mapping[str, pl.Expr | None]) -> Columns:
+        """Return the columns that the table alone gives. `met` selects the records of each condition."""
+        table, one_way = self._table, self._is_one_way(header)
+        record = (
+            _times(values, _PER_SECOND[table.duration_unit]) | _ends(values) | _counts(values, table.bytes)
+        )
+        record |= _one_way(record) if one_way else _state(values, record, table.states)
+        shows_ongoing = header.shows(*(key_of(name) for names in table.ongoing for name in names.split("|")))
+        if one_way or table.periodic or shows_ongoing:
+            record |= _joining_columns(table, values | record, met, one_way)
+        elif met["ongoing"] is not None:
+            record["ongoing"] = met["ongoing"]
+        if {"tcp_flags", "protocol"} <= values.keys():
+            both_flags = values["tcp_flags"], values.get("dst_tcp_flags", values["tcp_flags"])
+            record["syn"] = opened_by_syn(values["protocol"], *both_flags)
+        if table.only:
+            record["ignore"] = pl.any_horizontal(self._is_other_record)
+        if met["lost"] is not None:
+            record["reject"] = pl.when(met["lost"]).then(pl.lit(LOST))
+        return record
 
-    return Format(
-        table.name,
-        lambda header: all(header.shows(*either) for either in marks if either),
-        record,
-        unnamed=unnamed if columns else None,
-        fields=every_name,
-        names=named,
-        client=table.client,
-        interval=table.interval,
-        scattered=table.scattered,
-        titles=[name for name in every_name if " " in name],
-    )
+    def _values(self, header: Header) -> Columns:
+        """Return the value of each mapped field that this input has."""
+        present = {field: [key for key in keys if header.has(key)] for field, keys in self._keys.items()}
+        return {field: _first(field, keys) for field, keys in present.items() if keys}
+
+    def _is_one_way(self, header: Header) -> bool:
+        """Return whether each record covers one direction, and so must be paired with its reply."""
+        if self._table.one_way is not None:
+            return self._table.one_way
+        counts_sent = header.shows(*self._keys_of("src_packets", "src_bytes"))
+        return counts_sent and not header.shows(*self._keys_of("dst_packets", "dst_bytes"))
+
+    def _keys_of(self, *fields: str) -> list[str]:
+        return [key for field in fields for key in self._keys.get(field, ())]
 
 
 def read_mapping(path: Path) -> Format:

@@ -1,4 +1,4 @@
-"""What each maker's log does that could be misread without a word."""
+"""What each maker's log does that could be misread silently."""
 
 from datetime import UTC, datetime
 

@@ -17,6 +17,7 @@ from fedids.core.memory import checked_size
 from fedids.core.text import counted, printable
 
 if TYPE_CHECKING:
+    from fedids.detection.health.monitor import Status
     from fedids.detection.run import Summary
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model.safetensors file.")]
@@ -147,11 +148,15 @@ def detect(
         responder=open_responder,
         exporters=exporter or (),
     )
+    _report_unsent(status, state, stop.is_set())
+
+
+def _report_unsent(status: "Status", state: Path | None, was_stopped: bool) -> None:
     if status.waiting:
         fate = f"wait in {state}" if state else "were never delivered, and without --state they are not kept"
         message = f"stopped; {counted(status.waiting, 'alert')} {fate}"
         # A service that is told to stop has lost nothing, if its state keeps them.
-        if not (state and stop.is_set()):
+        if not (state and was_stopped):
             raise FedidsError("; ".join(filter(None, [status.problems.get("delivery"), message])))
         print(f"fedids: {message}", file=sys.stderr)
 

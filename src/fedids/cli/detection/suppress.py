@@ -57,7 +57,8 @@ def add(
             raise FedidsError(f"{incident} is a case. Give the id of one of its incidents.")
         if not found:
             rules = [Suppression(reason, expires, host, peer, port, family, tenant=tenant)]
-        elif (host, peer, port, family, tenant) != (None,) * 5:
+        elif any(option is not None for option in (host, peer, port, family, tenant)):
+            # The incident supplies the host, the family and the tenant where no option does.
             own_host, own_peer = (None, found.host) if found.role == "target" else (found.host, None)
             match = host or own_host, peer or own_peer, port, family or found.family
             rules = [Suppression(reason, expires, *match, tenant=tenant or found.tenant)]

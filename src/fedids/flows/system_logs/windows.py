@@ -110,16 +110,33 @@ def _logons(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
         client=names_in(cells["client"]),
         server=names_in(cells["server"]),
     )
+    is_loopback = pl.col("src_ip").str.contains(r"^(127\.|::1$|0\.0\.0\.0$)").fill_null(False)
+    is_local = pl.col("src_ip").is_null() & ~kind.is_in(_REMOTE) | is_loopback
+    is_machine = user.str.ends_with("$")
+    # For a remote desktop's logon, Windows gives its own name as the workstation.
+    claimed = pl.when(kind.ne_missing("10")).then("client")
+    cells = cells.with_columns(
+        outcome=_outcome(is_machine, is_loopback),
+        src_ip=pl.when(~is_loopback).then("src_ip"),
+        client=pl.when(is_machine)
+        .then(user.str.strip_suffix("$"))
+        .when(is_local)
+        .then("server")
+        .otherwise(claimed),
+    )
+    return rows_of(cells.drop("status").drop_nulls("outcome"))
+
+
+def _outcome(is_machine: pl.Expr, is_loopback: pl.Expr) -> pl.Expr:
+    """Return each event's `outcome` as `ACTIONS` describes it, or null for an event that does not count."""
+    id, user, kind, status = map(pl.col, ("id", "user", "type", "status"))
     succeeded = (id == 4624) | (id.is_in([4768, 4776]) & (status == 0)).fill_null(False)
     is_guess = (
         pl.when(id.is_in([4768, 4771]))
         .then(status.is_in(_KERBEROS_GUESS))
         .otherwise(~status.is_in(_NO_GUESS))
     )
-    is_loopback = pl.col("src_ip").str.contains(r"^(127\.|::1$|0\.0\.0\.0$)").fill_null(False)
-    is_local = pl.col("src_ip").is_null() & ~kind.is_in(_REMOTE) | is_loopback
-    is_machine = user.str.ends_with("$")
-    outcome = (
+    return (
         pl.when(is_machine)
         .then(pl.when(succeeded & pl.col("src_ip").is_not_null() & ~is_loopback).then(pl.lit("machine")))
         .when(~succeeded)
@@ -130,15 +147,3 @@ def _logons(cells: pl.DataFrame, options: ReadOptions) -> pl.DataFrame:
         .then(pl.lit("by key"))
         .otherwise(pl.lit("accepted"))
     )
-    # For a remote desktop's logon, Windows gives its own name as the workstation.
-    claimed = pl.when(kind.ne_missing("10")).then("client")
-    cells = cells.with_columns(
-        outcome=outcome,
-        src_ip=pl.when(~is_loopback).then("src_ip"),
-        client=pl.when(is_machine)
-        .then(user.str.strip_suffix("$"))
-        .when(is_local)
-        .then("server")
-        .otherwise(claimed),
-    )
-    return rows_of(cells.drop("status").drop_nulls("outcome"))

@@ -120,7 +120,8 @@ def _run(
     now: float,
     notices: dict[str, str],
 ) -> None:
-    """Run steps 2 to 6 of the exchange."""
+    """Run the exchange under a valid key. The steps are those in the module's docstring."""
+    # Steps 2 and 3: collect the reports. Another committee gives other tokens, so older reports are dropped.
     deal = period.deal.read(KeyDeal)
     committee = Committee(coordinator, day_of(deal.made), period.keepers, notices)
     answers, failed = _collect(coordinator, period.deal, committee, sites, notices)
@@ -135,6 +136,7 @@ def _run(
     counted = {
         site: _current_part(report, now) for site, report in period.reports.items() if site not in head.barred
     }
+    # Step 5 works on a first join of the reports, and step 4 then repeats the join with the seals.
     _gather_seals(coordinator, period, _feed_of(counted, period), reports)
     write_file(folder / SIGHTINGS_FILE, period.to_bytes(), private=True)
 
@@ -142,7 +144,7 @@ def _run(
     tokens = digest(join([deal.key.encode(), *sorted(period.keepers.values())]))
     current = campaigns.campaigns_of(counted, campaigns.join(counted), feed.indicators, tokens)
     _store_campaigns(folder, current, counted, tokens, now)
-    # A site whose report was refused still gets the feed.
+    # Step 6: send the feed. A site whose report was refused still gets it.
     holds, latest = {site: report.holds for site, report in reports.items()}, feed.digest
     behind = [site for site in (*reports, *answers.refusals) if holds.get(site) != latest]
     taken = _ask(
